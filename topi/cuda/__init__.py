@@ -1,0 +1,39 @@
+"""The scan core bound to the CUDA kernels. Importing this loads no CuPy and no code generator."""
+
+from collections.abc import Callable
+from typing import Any
+
+from topi import maths, scan
+from topi.trace import bound_to
+
+__all__ = ["scanop", "cumsum", "cumprod", "exclusive_scan", "inclusive_scan"]
+
+scanop = bound_to("cuda", scan.scanop)
+cumsum = bound_to("cuda", scan.cumsum)
+cumprod = bound_to("cuda", scan.cumprod)
+
+
+def exclusive_scan(
+    data: Any,
+    axis: int | None = -1,
+    return_reduction: bool = False,
+    output_dtype: Any = None,
+    binop: Callable[[Any, Any], Any] = maths.add,
+    identity: Any = 0,
+) -> Any:
+    """The scan that leaves each element out of its own result, and so begins with `identity`.
+
+    `return_reduction` gives `(scan, total)`, where the total lacks `axis`.
+    """
+    return scanop(data, binop, identity, axis, output_dtype, True, return_final=return_reduction)
+
+
+def inclusive_scan(
+    data: Any,
+    axis: int | None = -1,
+    output_dtype: Any = None,
+    binop: Callable[[Any, Any], Any] = maths.add,
+    identity: Any = 0,
+) -> Any:
+    """The scan that begins with the first element."""
+    return scanop(data, binop, identity, axis, output_dtype)

@@ -1,0 +1,128 @@
+"""The CUDA back end: the launch code that a GPU and the emulator share."""
+
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from topi.backend import Array, Backend, Launch, count_compile
+from topi.cuda import codegen
+from topi.cuda.device import Buffer, Device
+from topi.cuda.geometry import Path, geometry
+from topi.dtypes import DType
+from topi.lowering.kernels import CompactKernel, Kernel
+
+_Known = tuple[tuple[int, int], ...]
+
+
+class CudaBackend(Backend):
+    """Kernels in CUDA C++, on a GPU through CuPy or, if `emulated`, on the CPU."""
+
+    kind = "cuda"
+
+    def __init__(self, emulated: bool) -> None:
+        self.on_host = emulated
+        self._device: Device
+        if emulated:
+            from topi.cuda.emulator import Emulator
+
+            self._device = Emulator()
+        else:
+            from topi.cuda.gpu import Gpu
+
+            self._device = Gpu()
+        self._function = lru_cache(maxsize=512)(self._compile)
+
+    def _compile(self, source: str) -> Any:
+        function = self._device.load(source)
+        count_compile()
+        return function
+
+    def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
+        kernel = _runnable(kernel)
+        return _source_for(kernel, geometry(kernel, parameters).path, parameters)
+
+    def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
+        return geometry(_runnable(kernel), parameters).scratch_bytes
+
+    def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
+        steps = [_Step(launch, self._function) for launch in launches]
+        device = self._device
+
+        def run(*arrays: Array) -> None:
+            for step in steps:
+                step.run(device, arrays)
+
+        return run
+
+    def require(self) -> None:
+        self._device.require()
+
+    def synchronize(self) -> None:
+        self._device.synchronize()
+
+    def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
+        return self._device.context(arrays)
+
+    def adopt(self, array: Any) -> Array:
+        return self._device.arrays.from_dlpack(array)
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        return self._device.arrays.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self._device.arrays.empty(shape, dtype)
+
+    def address(self, array: Array) -> int:
+        return self._device.address(array)
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return bool(self._device.arrays.may_share_memory(a, b))
+
+
+class _Step:
+    """One launch, with all of its arguments but the addresses."""
+
+    def __init__(self, launch: Launch, compiled: Callable[[str], Any]) -> None:
+        kernel = _runnable(launch.kernel)
+        path, grid, self._blocks, self._scratch_bytes = geometry(kernel, launch.parameters)
+        self._threads = path.threads
+        self._function = compiled(_source_for(kernel, path, launch.parameters))
+        written = codegen.written_operands(kernel)
+        self._buffers = [
+            Buffer(place, dtype.itemsize, k in written)
+            for k, (place, dtype) in enumerate(zip(launch.operands, kernel.operands))
+        ]
+        if self._scratch_bytes:
+            self._buffers.append(
+                Buffer(launch.scratch._replace(nbytes=self._scratch_bytes), 8, True)
+            )
+        self._places = [buffer.place for buffer in self._buffers]
+        self._words = array("q", [*[0] * (len(kernel.operands) + 1), *grid, *launch.parameters])
+
+    def run(self, device: Device, arrays: Sequence[Array]) -> None:
+        words = self._words[:]  # Other threads may be running this step.
+        for k, (number, offset, _) in enumerate(self._places):
+            words[k] = device.address(arrays[number]) + offset
+        if self._scratch_bytes:
+            device.zero(words[len(self._places) - 1], self._scratch_bytes)
+        device.launch(self._function, self._blocks, self._threads, words, self._buffers, arrays)
+
+
+def _runnable(kernel: Kernel) -> Kernel:
+    return _as_scan(kernel) if isinstance(kernel, CompactKernel) else kernel
+
+
+_as_scan = lru_cache(maxsize=512)(CompactKernel.as_scan)
+
+
+def _source_for(kernel: Kernel, path: Path, parameters: Sequence[int]) -> str:
+    return _source(kernel, path, kernel.unit_strides(path.axis, parameters))
+
+
+@lru_cache(maxsize=512)
+def _source(kernel: Kernel, path: Path, strides: _Known) -> str:
+    return codegen.source(kernel.specialized(strides), path)

@@ -1,0 +1,74 @@
+"""Building the emulator's machine, and kernels to run on it, with g++."""
+
+import _ctypes
+import ctypes
+import itertools
+import shutil
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from topi.errors import DispatchError
+
+_HERE = Path(__file__).parent
+_COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-w")
+_KERNEL = (
+    *("-O0", "-nostdlib", "-fvisibility=hidden", "-fno-plt", "-fno-exceptions"),
+    *("-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-ffp-contract=off"),
+    # The compiler calls a hook before each access. memory.cpp has the hooks, not the sanitizer.
+    "-fsanitize=thread",
+    "--param=tsan-distinguish-volatile=1",
+    "--param=tsan-instrument-func-entry-exit=0",
+)
+_MACHINE = ("-O2", "-fcf-protection=none", "-Wl,-Bsymbolic", "-Wl,-soname,libopdef_emulator.so")
+
+# The loader knows a library by its path, so no two may share one.
+_numbers = itertools.count()
+
+
+def _compiler() -> str:
+    found = shutil.which("g++")
+    if found is None:
+        raise DispatchError("the CUDA emulator needs g++ 11 or newer on the PATH: install it")
+    return found
+
+
+def _build(folder: str, arguments: Sequence[str], source: str = "") -> Path:
+    library = Path(folder, f"{next(_numbers)}.so")
+    command = [_compiler(), *_COMMON, *arguments, "-o", str(library)]
+    result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise DispatchError(f"g++ cannot build for the CUDA emulator:\n{result.stderr}")
+    return library
+
+
+@cache
+def machine() -> tuple[ctypes.PyDLL, bytes]:
+    """The scheduler and the memory checker: loaded, and as a file's bytes to link against.
+
+    Calls hold the GIL, since there is one machine for all threads.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = _build(folder, [*_MACHINE, str(_HERE / "scheduler.cpp"), str(_HERE / "memory.cpp")])
+        library = ctypes.PyDLL(str(path))
+        library.emu_run.restype = ctypes.c_char_p
+        library.emu_run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_size_t] * 4
+        return library, path.read_bytes()
+
+
+class Program:
+    """A kernel built for the machine. It is unloaded when nothing refers to it."""
+
+    def __init__(self, source: str) -> None:
+        before, after = ((_HERE / name).read_text("utf-8") for name in ("builtins.h", "entry.h"))
+        with tempfile.TemporaryDirectory() as folder:
+            # The loader finds the machine by its soname, among the libraries that it has loaded.
+            link = Path(folder, "machine.so")
+            link.write_bytes(machine()[1])
+            arguments = [*_KERNEL, "-x", "c++", "-", "-x", "none", str(link), "-lm"]
+            library = ctypes.CDLL(str(_build(folder, arguments, before + source + after)))
+        self.address = ctypes.addressof(ctypes.c_char.in_dll(library, "emu_program"))
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False

@@ -1,0 +1,149 @@
+"""A real GPU as a `Device`, through CuPy, which is imported when it is first needed."""
+
+import sys
+import threading
+from array import array
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
+
+from topi.backend import Array
+from topi.cuda.device import Buffer, Device
+from topi.cuda.nvrtc import compile_cubin, import_cupy
+from topi.errors import ArgumentError, DispatchError
+
+_DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
+_NO_DEVICE = 100  # cudaErrorNoDevice
+_EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
+
+
+class _Functions(dict[int, Any]):
+    """A kernel on each device that it has run on."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def __missing__(self, device: int) -> Any:
+        cuda = import_cupy().cuda
+        module = cuda.Module()
+        module.load(compile_cubin(self._source, cuda.Device(device).compute_capability).cubin)
+        return self.setdefault(device, module.get_function("kernel"))
+
+
+class _ForeignStream:
+    """A stream's handle, under the CUDA stream protocol."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+class Gpu(Device):
+    def __init__(self) -> None:
+        # Other libraries' arrays that kernels may still use, each batch with an event after it.
+        self._borrowed: deque[tuple[Any, list[Any]]] = deque()
+        self._lock = threading.Lock()
+
+    @cached_property
+    def arrays(self) -> Any:
+        cupy = import_cupy()
+        runtime = cupy.cuda.runtime
+        if runtime.driverGetVersion() == 0:
+            raise DispatchError(f"no NVIDIA driver is loaded: install one, {_EMULATE}")
+        try:
+            runtime.getDeviceCount()
+        except runtime.CUDARuntimeError as error:
+            if error.status == _NO_DEVICE:
+                raise DispatchError(
+                    "the NVIDIA driver finds no device: check nvidia-smi and "
+                    f"CUDA_VISIBLE_DEVICES, {_EMULATE}"
+                ) from error
+            raise DispatchError(
+                f"the NVIDIA driver does not work with this CuPy ({error}): update the driver, or "
+                "install the extra for its CUDA version, opdef[cuda12] or opdef[cuda13]"
+            ) from error
+        return cupy
+
+    def require(self) -> None:
+        _ = self.arrays
+
+    def synchronize(self) -> None:
+        self.arrays.cuda.get_current_stream().synchronize()
+
+    def address(self, array: Array) -> int:
+        address: int = array.data.ptr
+        return address
+
+    def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
+        cupy, devices, foreign = self.arrays, set(), []
+        for x in arrays:
+            if isinstance(x, cupy.ndarray):
+                devices.add(x.data.device_id)
+            elif hasattr(x, "__dlpack_device__"):
+                kind, number = x.__dlpack_device__()
+                if kind in _DLPACK_CUDA:
+                    devices.add(number)
+                    foreign.append(x)
+        if len(devices) > 1:
+            raise ArgumentError(
+                f"expected arrays on one GPU, got some on each of {sorted(devices)}"
+            )
+        current = cupy.cuda.runtime.getDevice()
+        device = devices.pop() if devices else current
+        if foreign or device != current:
+            return self._switched(device, foreign)
+        return nullcontext(self._stream_name(device))
+
+    def _stream_name(self, device: int) -> Hashable:
+        return device, self.arrays.cuda.get_current_stream(device).ptr
+
+    @contextmanager
+    def _switched(self, device: int, foreign: list[Any]) -> Iterator[Hashable]:
+        """With PyTorch's tensors, kernels go on its current stream, which orders their reuse."""
+        cuda, torch = self.arrays.cuda, sys.modules.get("torch")
+        others = [x for x in foreign if not (torch and isinstance(x, torch.Tensor))]
+        with cuda.Device(device), ExitStack() as stack:
+            if torch and len(others) < len(foreign):
+                handle = torch.cuda.current_stream(device).cuda_stream
+                ours = cuda.get_current_stream(device)
+                if handle != ours.ptr:
+                    stack.enter_context(cuda.Stream.from_external(_ForeignStream(handle)))
+            if others:
+                stack.callback(self._keep_alive, others)
+            yield self._stream_name(device)
+
+    def _keep_alive(self, foreign: list[Any]) -> None:
+        """Hold arrays until a later call finds that the kernels launched so far have ended."""
+        event = self.arrays.cuda.Event(disable_timing=True)
+        event.record()
+        with self._lock:
+            while self._borrowed and self._borrowed[0][0].done:
+                self._borrowed.popleft()
+            self._borrowed.append((event, foreign))
+
+    def load(self, source: str) -> _Functions:
+        functions = _Functions(source)
+        functions[self.arrays.cuda.runtime.getDevice()]
+        return functions
+
+    def zero(self, address: int, nbytes: int) -> None:
+        cuda = self.arrays.cuda
+        cuda.runtime.memsetAsync(address, 0, nbytes, cuda.get_current_stream().ptr)
+
+    def launch(
+        self,
+        function: _Functions,
+        blocks: int,
+        threads: int,
+        words: "array[int]",
+        buffers: Sequence[Buffer],
+        arrays: Sequence[Array],
+    ) -> None:
+        cuda = self.arrays.cuda
+        # A CPointer says where an argument's bytes lie. The driver copies them during the call.
+        argument = cuda.function.CPointer(words.buffer_info()[0])
+        function[cuda.runtime.getDevice()]((blocks,), (threads,), (argument,))

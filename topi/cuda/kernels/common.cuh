@@ -1,0 +1,116 @@
+// What every kernel uses: types, the launch geometry, vector accesses and shuffles.
+//
+// A kernel's source is this file, then code generated from its expressions, then the files of its
+// path. It includes no header, and keeps to the part of CUDA C++ that the emulator understands.
+//
+// A thread works on packs: up to ITEMS elements that follow each other along one axis, from `at`.
+// A lane is one (outer, inner) pair. The generated code defines `Args` and these:
+//
+//   fetch(a, at, count, in)          makes all the loads of a pack
+//   emit(a, at, in, j, state, out)   computes the stores of element j, and steps a recurrence
+//   flush(a, at, in, out)            makes those stores that were held back to go as vectors
+//   start(a, at)                     the state before the first element of a lane
+//   finish(a, at, state)             the stores that follow its last element
+//   element(a, at, in, j)            element j of a scan
+//   combine(a, early, late)          the operator of a scan
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+#define DEVICE __device__ __forceinline__
+
+constexpr int WARP = 32;
+constexpr u32 WHOLE_WARP = 0xffffffffu;
+
+// A point of the domain.
+struct At {
+  i64 outer, length, inner;
+};
+
+// How threads are laid over the domain. Mirrors `Grid` in geometry.py.
+struct Grid {
+  i64 across_log2;  // threads side by side on the axis that is fastest in memory
+  i64 along_log2;   // the threads of a warp that share a lane
+  i64 strip;        // the elements of a lane that a warp takes from a tile
+  i64 tiles;        // the tiles of a lane, or of a row of a map
+  i64 groups;       // the sets of lanes, or of rows, that share their tiles
+};
+
+template <class To, class From>
+DEVICE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// x // divisor, for a divisor that the host has turned into a multiplier and a shift.
+DEVICE i64 index_divide(i64 x, i64 magic, i64 shift) {
+  const u64 sign = x >> 63;
+  return (__umul64hi((x ^ sign) << 1, magic) >> shift) ^ sign;
+}
+
+// The number of elements, at most `most`, that lie in [begin, end).
+DEVICE int count_between(i64 begin, i64 end, int most) {
+  return end - begin >= most ? most : end > begin ? int(end - begin) : 0;
+}
+
+// Neighbours in memory, aligned so that they move in accesses of up to 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+  T at[N];
+};
+
+// Loads the elements `first[STEP * j]` whose bit j is set in `mask`, in the order of memory.
+template <int STEP, class T, int N>
+DEVICE void load_vector(Vector<T, N>& to, const T* first, u32 mask) {
+  const T* low = STEP > 0 ? first : first - (N - 1);
+  if (mask == (1u << N) - 1 && u64(low) % alignof(Vector<T, N>) == 0) {
+    to = *reinterpret_cast<const Vector<T, N>*>(low);
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      if (mask >> (STEP > 0 ? k : N - 1 - k) & 1) to.at[k] = low[k];
+    }
+  }
+}
+
+template <int STEP, class T, int N>
+DEVICE void store_vector(const Vector<T, N>& from, T* first, u32 mask) {
+  T* low = STEP > 0 ? first : first - (N - 1);
+  if (mask == (1u << N) - 1 && u64(low) % alignof(Vector<T, N>) == 0) {
+    *reinterpret_cast<Vector<T, N>*>(low) = from;
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      if (mask >> (STEP > 0 ? k : N - 1 - k) & 1) low[k] = from.at[k];
+    }
+  }
+}
+
+// Any value as 32-bit words.
+template <class T>
+union Words {
+  static constexpr int COUNT = (sizeof(T) + 3) / 4;
+  u32 word[COUNT];
+  T value;
+};
+
+// The `value` of the thread at position `source` of this warp.
+template <class T>
+DEVICE T shuffle(const T& value, int source) {
+  Words<T> words = {};
+  words.value = value;
+#pragma unroll
+  for (int k = 0; k < Words<T>::COUNT; ++k) {
+    words.word[k] = __shfl_sync(WHOLE_WARP, words.word[k], source);
+  }
+  return words.value;
+}

@@ -1,0 +1,174 @@
+"""The loads and stores of a pack: which move as vectors, and the C++ that moves them."""
+
+from collections.abc import Iterable, Sequence
+
+from topi import scalar
+from topi.cuda.printer import Printer, memory_type, value_type
+from topi.dtypes import BOOL
+from topi.lowering.kernels import Kernel, Store, stride
+from topi.scalar import TRUE, Scalar
+
+_AXES = ("outer", "length", "inner")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [line if line.startswith("#") else f"  {line}" for line in lines]
+
+
+def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
+    return [f"{head} {{".lstrip(), *indented(body), f"}}{tail}"]
+
+
+def variable(x: Scalar) -> str | None:
+    """What a variable is called in the generated functions."""
+    if x.op != "var":
+        return None
+    role, number, _ = x.value
+    if role == "axis":
+        return f"at.{_AXES[number]}"
+    if role == "parameter":
+        return f"a.extent.{_AXES[number]}" if number < 3 else f"a.p{number}"
+    return f"{role}.s{number}"
+
+
+def direct_store(kernel: Kernel, store: Store, text: Printer) -> str:
+    """The statement that makes `store`. Any number of threads may raise the fault flag at once."""
+    pointer = f"a.b{store.operand}"
+    if store.operand == kernel.fault:
+        pointer = f"((volatile {memory_type(kernel.operands[store.operand])}*){pointer})"
+    return _guarded(store.guard, text, f"{pointer}[{text(store.offset)}] = {text(store.value)};")
+
+
+def _guarded(guard: Scalar, text: Printer, statement: str) -> str:
+    return statement if guard is TRUE else f"if ({text(guard)}) {statement}"
+
+
+class Pack:
+    """`items` elements along `axis`. Each load that the state does not steer is made up front.
+
+    `roots` are the kernel's per-element expressions, other than its stores.
+    """
+
+    def __init__(self, kernel: Kernel, roots: Sequence[Scalar], axis: Scalar, items: int) -> None:
+        self._kernel, self._axis, self._items = kernel, axis, items
+        stored = [x for s in kernel.stores for x in (s.offset, s.value, s.guard)]
+        self.nodes = list(scalar.walk([*roots, *stored]))
+        loads = [x for x in self.nodes if x.op == "load" and not _reads_state(x)]
+        self._fields = {x: f"v{k}" for k, x in enumerate(loads)}
+        self._steps = {x: self._step(x.args[0]) for x in loads}
+        self._held = {
+            k: step
+            for k, store in enumerate(kernel.stores)
+            if store.operand != kernel.fault and (step := self._step(store.offset))
+        }
+
+    @property
+    def loaded_bytes(self) -> int:
+        return sum(x.dtype.itemsize * self._items for x in self._fields if self._varies(x))
+
+    def _varies(self, x: Scalar) -> bool:
+        return self._axis.value in x.free
+
+    def _step(self, offset: Scalar) -> int | None:
+        """1 or -1 if the pack's elements are neighbours in memory."""
+        step = None if _reads_state(offset) else stride(offset, self._axis)
+        if step is None or step.op != "const" or abs(step.value) != 1:
+            return None
+        return int(step.value)
+
+    def _slot(self, step: int | None, j: str) -> str:
+        return f"at[ITEMS - 1 - {j}]" if step == -1 else f"at[{j}]"
+
+    def printer(self, j: str = "j") -> Printer:
+        """A printer for expressions at element `j`."""
+
+        def named(x: Scalar) -> str | None:
+            if x is self._axis and j != "0":
+                return f"({variable(x)} + {j})"
+            if x not in self._fields:
+                return variable(x)
+            return f"bool({self._field(x, j)})" if x.dtype == BOOL else self._field(x, j)
+
+        return Printer(named)
+
+    def _field(self, load: Scalar, j: str) -> str:
+        field = f"in.{self._fields[load]}"
+        return f"{field}.{self._slot(self._steps[load], j)}" if self._varies(load) else field
+
+    def types(self) -> list[str]:
+        loads = []
+        for x, field in self._fields.items():
+            name = memory_type(x.dtype)
+            loads += [f"Vector<{name}, ITEMS> {field};" if self._varies(x) else f"{name} {field};"]
+        held = [
+            f"Vector<{memory_type(self._kernel.stores[k].value.dtype)}, ITEMS> v{k}; u32 mask{k};"
+            for k in self._held
+        ]
+        return [*block("struct Loads", loads, ";"), *block("struct Stores", held, ";")]
+
+    def fetch(self) -> list[str]:
+        body = [line for load in self._fields for line in self._fetch(load)]
+        head = "DEVICE void fetch(const Args& a, const At& at, int count, Loads& in)"
+        return block(head, ["if (count == 0) return;", *body])
+
+    def _fetch(self, load: Scalar) -> list[str]:
+        (offset, guard), step = load.args, self._steps[load]
+        each = self.printer()
+        if step is None:
+            text = each if self._varies(load) else self.printer("0")
+            move = f"{self._field(load, 'j')} = a.b{load.value}[{text(offset)}];"
+            move = _guarded(guard, text, move)
+            body = [*text.lines, move]
+            return _for_elements(body) if self._varies(load) else block("", body)
+        mask = ["const u32 mask = (1u << count) - 1;"]
+        if guard is not TRUE:
+            wanted = f"mask |= u32({each(guard)}) << j;"
+            mask = ["u32 mask = 0;", *_for_elements([*each.lines, wanted])]
+        first = self.printer("0")
+        pointer = f"a.b{load.value} + {first(offset)}"
+        move = f"load_vector<{step}>(in.{self._fields[load]}, {pointer}, mask);"
+        return block("", [*mask, *first.lines, move])
+
+    def emit(self, update: Sequence[Scalar] = ()) -> list[str]:
+        """Every value is computed before anything is stored, or the state is replaced."""
+        text, effects = self.printer(), []
+        for k, store in enumerate(self._kernel.stores):
+            if k in self._held:
+                hold = f"out.v{k}.{self._slot(self._held[k], 'j')} = {text(store.value)};"
+                effects += [hold, _guarded(store.guard, text, f"out.mask{k} |= 1u << j;")]
+            else:
+                effects += [direct_store(self._kernel, store, text)]
+        if update:
+            effects += [f"state = State{state_of(update, text)};"]
+        head = (
+            "DEVICE void emit(const Args& a, const At& at, const Loads& in, int j, State& state, "
+        )
+        return block(head + "Stores& out)", [*text.lines, *effects])
+
+    def flush(self) -> list[str]:
+        text, moves = self.printer("0"), []
+        for k, step in self._held.items():
+            store = self._kernel.stores[k]
+            first = f"a.b{store.operand} + {text(store.offset)}"
+            moves += [f"store_vector<{step}>(out.v{k}, {first}, out.mask{k});"]
+        head = "DEVICE void flush(const Args& a, const At& at, const Loads& in, const Stores& out)"
+        return block(head, [*text.lines, *moves])
+
+
+def state_type(values: Sequence[Scalar]) -> list[str]:
+    return block(
+        "struct State", [f"{value_type(x.dtype)} s{k};" for k, x in enumerate(values)], ";"
+    )
+
+
+def state_of(values: Sequence[Scalar], text: Printer) -> str:
+    return f"{{{', '.join(map(text, values))}}}"
+
+
+def _for_elements(body: Iterable[str]) -> list[str]:
+    loop = block("for (int j = 0; j < ITEMS; ++j)", ["if (j >= count) break;", *body])
+    return ["#pragma unroll", *loop]
+
+
+def _reads_state(x: Scalar) -> bool:
+    return any(label[0] == "state" for label in x.free)
