@@ -1,0 +1,112 @@
+"""The thirteen dtypes, and NumPy 2's rule for combining them."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from topi.errors import TypeInferenceError
+
+DType: TypeAlias = np.dtype[Any]
+
+NAMES = (
+    "bool",
+    *("int8", "int16", "int32", "int64"),
+    *("uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+
+BOOL: DType = np.dtype("bool")
+INT64: DType = np.dtype("int64")
+UINT64: DType = np.dtype("uint64")
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+
+def as_dtype(value: Any) -> DType:
+    """The supported dtype, in native byte order, that `value` names."""
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    if isinstance(value, str) and value == "bfloat16":
+        import ml_dtypes  # Slow to import, so only bfloat16 users pay.
+
+        value = ml_dtypes.bfloat16
+    try:
+        dtype = None if value is None else np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    supported = None if dtype is None else _supported(dtype)
+    if supported is None:
+        came = repr(value) if dtype is None else dtype
+        raise TypeInferenceError(f"expected one of the dtypes {', '.join(NAMES)}, got {came}")
+    return supported
+
+
+def _supported(dtype: DType) -> DType | None:
+    if dtype in _KNOWN:
+        return _KNOWN[dtype]
+    if dtype.name not in NAMES:
+        return None
+    return _KNOWN.setdefault(dtype, np.dtype(dtype.name))
+
+
+_KNOWN: dict[DType, DType] = {}
+
+
+@cache
+def kind(dtype: DType) -> str:
+    """One of "b", "i", "u" and "f". Unlike `dtype.kind`, this calls bfloat16 a float."""
+    return dtype.kind if dtype.kind in "biu" else "f"
+
+
+def is_float(dtype: DType) -> bool:
+    return kind(dtype) == "f"
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether `dtype` is float16 or bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def lowest(dtype: DType) -> Any:
+    """The least value of `dtype`: the identity of `maximum`."""
+    if is_float(dtype):
+        return -np.inf
+    return np.iinfo(dtype).min if is_integer(dtype) else False
+
+
+def highest(dtype: DType) -> Any:
+    """The greatest value of `dtype`: the identity of `minimum`."""
+    if is_float(dtype):
+        return np.inf
+    return np.iinfo(dtype).max if is_integer(dtype) else True
+
+
+def promote(operands: Iterable[tuple[DType, bool]]) -> tuple[DType, bool]:
+    """The common (dtype, weak) of (dtype, weak) pairs. A weak value counts only by its kind."""
+    pairs = list(operands)
+    strong = frozenset(dtype for dtype, weak in pairs if not weak)
+    weak_rank = max((_RANK[kind(dtype)] for dtype, weak in pairs if weak), default=0)
+    if strong:
+        common = _common(strong)
+        if _RANK[kind(common)] >= weak_rank:
+            return common, False
+    return (BOOL, INT64, FLOAT64)[weak_rank], not strong
+
+
+_RANK = {"b": 0, "i": 1, "u": 1, "f": 2}
+
+
+@cache
+def _common(dtypes: frozenset[DType]) -> DType:
+    # NumPy has no rule for bfloat16, so it promotes as float16 does, and the two meet in float32.
+    halves = [dtype for dtype in dtypes if is_half(dtype)]
+    others = [dtype for dtype in dtypes if not is_half(dtype)]
+    common = np.result_type(*others, *(FLOAT16, FLOAT32)[: len(halves)])
+    return halves[0] if common == FLOAT16 else common

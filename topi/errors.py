@@ -1,0 +1,55 @@
+"""The errors. Each derives from `OpdefError` and from the built-in that a user would catch."""
+
+
+class OpdefError(Exception):
+    """The base of every error that opdef raises on purpose."""
+
+
+class AttrError(OpdefError, ValueError, TypeError):
+    """An attribute is unknown, missing or has a bad value."""
+
+
+class TypeInferenceError(OpdefError, TypeError, ValueError):
+    """Shapes or dtypes do not fit an operator."""
+
+
+class AxisError(TypeInferenceError, IndexError):
+    """An axis is out of range."""
+
+
+class RangeError(TypeInferenceError, OverflowError):
+    """A Python integer does not fit the dtype that it meets."""
+
+
+class TraceError(OpdefError, TypeError):
+    """A compute asked for something that is not known until the kernel runs."""
+
+
+class DefinitionError(OpdefError, ValueError, TypeError):
+    """An operator is declared wrongly."""
+
+
+class UnknownOpError(OpdefError, KeyError):
+    """No operator has this name."""
+
+    __str__ = Exception.__str__
+
+
+class ArgumentError(OpdefError, TypeError, ValueError):
+    """An input array or `out` cannot be used."""
+
+
+class BoundsError(OpdefError, IndexError):
+    """An index is out of range."""
+
+
+class DispatchError(OpdefError, ValueError, RuntimeError):
+    """A target is malformed, unavailable here, or has no implementation."""
+
+
+class ParseError(OpdefError, ValueError):
+    """A graph's text is malformed."""
+
+
+class CheckError(OpdefError, AssertionError):
+    """`opdef.check` found a fault."""

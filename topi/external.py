@@ -1,0 +1,54 @@
+"""`extern`: the way to a library or a hand-written kernel. `argsort` is one."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from topi import maths
+from topi.dtypes import FLOAT32, INT64, is_half
+from topi.errors import TraceError
+from topi.maps import as_tensor, checked_shape
+from topi.stages import Extern
+from topi.tensor import Tensor
+from topi.types import TensorType, TupleType, as_axis
+from topi.views import reshape
+
+
+def extern(fn: Callable[..., Any], inputs: Sequence[Any], out_types: Any) -> Any:
+    """A stage that `fn(*inputs, *outs)` computes, on the target's own arrays.
+
+    Those are NumPy's, or CuPy's on the current stream: C-contiguous, and no output overlaps
+    anything. `fn` fills every output and writes no input. One `TensorType` gives a tensor, and a
+    sequence of them a tuple.
+    """
+    if not callable(fn):
+        raise TraceError(f"fn: expected a function, got {fn!r}")
+    if not isinstance(inputs, tuple | list):
+        raise TraceError(f"inputs: expected a list of tensors, got {inputs!r}")
+    several = isinstance(out_types, TupleType | tuple | list)
+    types = getattr(out_types, "fields", out_types) if several else [out_types]
+    if not types or not all(isinstance(type_, TensorType) for type_ in types):
+        raise TraceError(f"out_types: expected a TensorType or several, got {out_types!r}")
+    checked = tuple(TensorType(checked_shape(t.shape), t.dtype) for t in types)
+    outputs = Extern.of(fn, tuple(map(as_tensor, inputs)), checked).outputs
+    return outputs if several else outputs[0]
+
+
+@cache
+def _sorter(axis: int) -> Callable[[Any, Any], None]:
+    def argsort(keys: Any, out: Any) -> None:
+        out[...] = np.argsort(keys, axis=axis, kind="stable")  # NumPy hands CuPy arrays to CuPy.
+
+    return argsort
+
+
+def argsort(x: Any, axis: int | None = -1) -> Tensor:
+    """The int64 positions that sort `x` along `axis`, or flattened. Stable, with NaN last."""
+    keys = as_tensor(x)
+    keys = reshape(keys, keys.size) if axis is None else keys
+    keys = maths.cast(keys, FLOAT32) if is_half(keys.dtype) else keys
+    sorter = _sorter(as_axis(axis or 0, keys.ndim))
+    order: Tensor = extern(sorter, [keys], TensorType(keys.shape, INT64))
+    return order

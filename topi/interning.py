@@ -1,0 +1,61 @@
+"""One object per distinct value, so that `is` finds common subexpressions and caches key cheaply."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+T = TypeVar("T")
+
+_table: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+
+class ForkSafeLock:
+    """A re-entrant lock that a forked child never inherits held. For module-level use."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self.__enter__, after_in_parent=self.__exit__, after_in_child=self._renew
+            )
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+_lock = ForkSafeLock()
+
+
+def intern(key: Hashable, make: Callable[[], T]) -> T:
+    """The living object made for `key`, or else a new one from `make`."""
+    found: T | None = _table.get(key)
+    if found is None:
+        made = make()
+        with _lock:
+            found = _table.setdefault(key, made)
+    return found
+
+
+def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """Each node of a DAG once, children first, with no recursion."""
+    seen: dict[int, T] = {}
+    stack: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]
+    while stack:
+        parent, rest = stack[-1]
+        for node in rest:
+            if id(node) not in seen:
+                seen[id(node)] = node
+                stack.append((node, iter(children(node))))
+                break
+        else:
+            stack.pop()
+            if stack:
+                yield parent

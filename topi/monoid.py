@@ -1,0 +1,129 @@
+"""A traced `binop` with its identity and dtypes: what scans and reductions settle alike."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from topi import maths, scalar, trees
+from topi.dtypes import BOOL, FLOAT32, FLOAT64, DType, as_dtype, is_float, is_half
+from topi.errors import TraceError, TypeInferenceError
+from topi.maps import as_tensor, broadcast_to, close, scope
+from topi.scalar import Scalar
+from topi.sizes import Shape
+from topi.tensor import Tensor
+
+
+@attrs.frozen(eq=False)
+class Monoid:
+    """`update` works in the `carries`, which are at least as wide as the results' `dtypes`."""
+
+    structure: trees.Structure
+    dtypes: tuple[DType, ...]
+    carries: tuple[DType, ...]
+    update: tuple[Scalar, ...]
+    fragile: tuple[int, ...]
+
+    @classmethod
+    def trace(cls, data: Any, binop: Callable[[Any, Any], Any], dtype: Any) -> "Monoid":
+        structure = trees.structure(data)
+        if not trees.leaves(data):
+            raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
+        asked = spread(dtype, structure, "dtype")
+        dtypes = tuple(
+            as_tensor(x).dtype if wanted is None or str(wanted) == "" else as_dtype(wanted)
+            for x, wanted in zip(trees.leaves(data), asked)
+        )
+        carries = [FLOAT32 if is_half(dtype) else dtype for dtype in dtypes]
+        update = list(_trace_binop(binop, structure, carries))
+        fragile = []
+        for k, carry in enumerate(carries):
+            if is_float(carry) and _is_plain(update, k):
+                carries[k] = FLOAT64
+                update[k] = scalar.make(update[k].op, *_operands(k, FLOAT64))
+                fragile += [k] if update[k].op == "multiply" else []
+        return cls(structure, dtypes, tuple(carries), tuple(update), tuple(fragile))
+
+    def carried(self, values: Sequence[Any]) -> tuple[Tensor, ...]:
+        """`values` rounded to the results' dtypes, and then in the carries'."""
+        return tuple(
+            maths.cast(maths.cast(as_tensor(x), dtype), carry)
+            for x, dtype, carry in zip(values, self.dtypes, self.carries)
+        )
+
+    def identity(self, identity: Any, shape: Shape) -> tuple[Tensor, ...]:
+        """`identity` is a value, a tuple, or a function of each component's dtype."""
+        values = spread(identity, self.structure, "identity")
+        for k, dtype in enumerate(self.dtypes):
+            if callable(values[k]):
+                values[k] = spread(values[k](dtype), self.structure, "identity")[k]
+            if values[k] is None or isinstance(values[k], str) or as_tensor(values[k]).shape:
+                raise TypeInferenceError(f"identity: expected a scalar, got {values[k]!r}")
+        return tuple(broadcast_to(x, shape) for x in self.carried(values))
+
+    def initial(self, initial: Any, shape: Shape) -> tuple[Tensor, ...]:
+        """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
+        values = [as_tensor(x) for x in spread(initial, self.structure, "initial")]
+        try:
+            return tuple(
+                broadcast_to(rounded if x.type.weak else maths.cast(x, rounded.dtype), shape)
+                for x, rounded in zip(values, self.carried(values))
+            )
+        except TypeInferenceError as error:
+            raise TypeInferenceError(f"initial: {error}") from None
+
+    def segmented(self) -> "Monoid":
+        """With a last, bool component: where it is true, what came before is forgotten."""
+        early, late = _operands(len(self.carries), BOOL)
+        update = [
+            scalar.make("where", late, _operands(k, carry)[1], self.update[k])
+            for k, carry in enumerate(self.carries)
+        ]
+        return attrs.evolve(
+            self,
+            dtypes=(*self.dtypes, BOOL),
+            carries=(*self.carries, BOOL),
+            update=(*update, early | late),
+        )
+
+
+def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
+    """One value per component, from a matching tuple or from a single value for all."""
+    count = len(trees.leaves(structure))
+    if trees.structure(value) is None or (structure is None and what == "initial"):
+        return [value] * count
+    if trees.structure(value) != structure:
+        came = trees.describe(trees.structure(value))
+        raise TypeInferenceError(f"{what}: expected {trees.describe(structure)}, got {came}")
+    return trees.leaves(value)
+
+
+def _operands(k: int, dtype: DType, depth: int = 0) -> tuple[Scalar, Scalar]:
+    return scalar.variable("state", k, dtype, depth), scalar.variable("late", k, dtype, depth)
+
+
+def _trace_binop(
+    binop: Callable[[Any, Any], Any], structure: trees.Structure, dtypes: Sequence[DType]
+) -> tuple[Scalar, ...]:
+    if not callable(binop):
+        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
+    with scope() as depth:
+        early, late = zip(*(_operands(k, dtype, depth) for k, dtype in enumerate(dtypes)))
+        result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+    if trees.structure(result) != structure:
+        came = trees.describe(trees.structure(result))
+        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+    update = scalar.rewrite(close(trees.leaves(result), depth, "binop"), scalar.rebuild)
+    if any(x.op == "read" and x.free for x in scalar.walk(update)):
+        raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
+    return tuple(map(scalar.cast, update, dtypes))
+
+
+def _is_plain(update: Sequence[Scalar], k: int) -> bool:
+    """Whether component `k` is a sum or product of its own operands, and no other reads them."""
+    own = set(_operands(k, update[k].dtype))
+    return (
+        update[k].op in ("add", "multiply")
+        and set(update[k].args) == own
+        and all(x.free.isdisjoint(update[k].free) for j, x in enumerate(update) if j != k)
+    )

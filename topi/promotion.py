@@ -1,0 +1,91 @@
+"""Bringing scalars to one dtype, as NumPy 2 does, before an operation on them is made."""
+
+import numpy as np
+
+from topi import dtypes, scalar, sizes, trace
+from topi.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, is_integer, kind
+from topi.errors import RangeError, TypeInferenceError
+from topi.scalar import Scalar, make
+from topi.tensor import Input
+
+_INT8 = np.dtype("int8")
+
+
+def common_dtype(*operands: Scalar) -> DType:
+    return dtypes.promote((x.dtype, x.weak) for x in operands)[0]
+
+
+def convert(x: Scalar, dtype: DType) -> Scalar:
+    """`x` as `dtype`. Unlike a cast, this refuses a Python int or a size that would wrap."""
+    if x.weak and is_integer(x.dtype) and is_integer(dtype) and dtype != x.dtype:
+        if x.op == "const":
+            check_fits(int(x.value), dtype)
+        elif x.op == "size":
+            message = f"the size {{}} does not fit {dtype}; cast the other operand to a wider dtype"
+            trace.require(x.value, "<=", int(np.iinfo(dtype).max), message, RangeError)
+        elif x.op == "read" and isinstance(x.value[0].stage, Input):
+            trace.current().fits.setdefault(x.value[0].stage.number, set()).add(dtype)
+    return scalar.cast(x, dtype)
+
+
+def check_fits(value: int, dtype: DType) -> None:
+    if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise RangeError(f"the Python int {value} does not fit {dtype}")
+
+
+def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
+    """`op` in `dtype`. The result is weak if every operand is."""
+    result = make(op, *(convert(x, dtype) for x in operands))
+    return scalar.with_weak(result, all(x.weak for x in operands) and result.dtype != BOOL)
+
+
+def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
+    """An operation on any numbers. On bools it is `on_bool`: another, "int8", or None to refuse."""
+    dtype = common_dtype(*operands)
+    if dtype != BOOL:
+        return operation(op, dtype, *operands)
+    if on_bool is None:
+        raise TypeInferenceError(f"{op}: expected numbers, got bool; use ^ or ~, or cast first")
+    return operation(op, _INT8, *operands) if on_bool == "int8" else make(on_bool, *operands)
+
+
+def floating(op: str, *operands: Scalar) -> Scalar:
+    """An operation on floats. Integers become the narrowest float that holds them."""
+    dtype = common_dtype(*operands)
+    if kind(dtype) != "f":
+        dtype = FLOAT64 if op == "divide" else np.promote_types(dtype, dtypes.FLOAT16)
+    return operation(op, dtype, *operands)
+
+
+def bitwise(op: str, *operands: Scalar) -> Scalar:
+    if kind(common_dtype(*operands)) == "f":
+        came = " and ".join(str(x.dtype) for x in operands)
+        raise TypeInferenceError(f"{op}: expected integers or bools, got {came}")
+    return arithmetic(op, "int8" if op.endswith("shift") else op, *operands)
+
+
+def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
+    """Integers compare by value, whatever their dtypes."""
+    dtype = common_dtype(a, b)
+    if not (is_integer(a.dtype) and is_integer(b.dtype)) or (
+        is_integer(dtype) and all(_holds(dtype, x) for x in (a, b))
+    ):
+        return make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
+    if (a.dtype == UINT64) == (b.dtype == UINT64):
+        dtype = a.dtype if a.dtype == UINT64 else INT64
+        return make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
+    signed = b if a.dtype == UINT64 else a
+    negative = make("less", scalar.cast(signed, INT64), scalar.ZERO)
+    if_negative = op == "not_equal" or (op != "equal" and signed is a)
+    unsigned = make(op, scalar.cast(a, UINT64), scalar.cast(b, UINT64))
+    return make("where", negative, scalar.const(if_negative, BOOL), unsigned)
+
+
+def _holds(dtype: DType, x: Scalar) -> bool:
+    if x.op == "const":
+        return bool(np.iinfo(dtype).min <= int(x.value) <= np.iinfo(dtype).max)
+    return bool(np.can_cast(x.dtype, dtype))
+
+
+def is_size(x: object) -> bool:
+    return isinstance(x, sizes.Size) or type(x) is int

@@ -1,0 +1,276 @@
+"""Symbolic sizes and indices: integer polynomials, in a normal form so that equal ones compare equal.
+
+A remainder is stored as `a - b * (a // b)`. Splitting a flat index and flattening it again therefore
+cancels, which is how reshapes and contiguous loads cost no division.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from topi.errors import TraceError
+from topi.interning import intern, postorder
+from topi.operators import Operators, elementwise
+
+# True while a compute is traced. There `n == 3` is a run-time question; elsewhere it is False.
+tracing: ContextVar[bool] = ContextVar("tracing", default=False)
+
+_serials = itertools.count()
+
+
+class Atom:
+    """A factor of a polynomial.
+
+    `op` is "name" (`label` is the name), "data" (`label` is the tensor that holds the size),
+    "index" (`label` is (nesting depth, axis)), or "//", "min" or "max" of `args`.
+    """
+
+    __slots__ = ("op", "label", "args", "leaves", "serial", "__weakref__")
+
+    def __init__(self, op: str, label: Any, args: tuple[Dim, ...]) -> None:
+        self.op, self.label, self.args = op, label, args
+        self.leaves: frozenset[Atom] = frozenset().union(*map(leaves, args))
+        self.serial = next(_serials)
+
+    def __str__(self) -> str:
+        if self.op == "//":
+            top, bottom = (f"({a})" if _is_compound(a) else str(a) for a in self.args)
+            return f"({top} // {bottom})"
+        if self.args:
+            return f"{self.op}({self.args[0]}, {self.args[1]})"
+        if self.op == "index":
+            return f"i{self.label[1]}"
+        return "?" if self.op == "data" else str(self.label)
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = Mapping[Monomial, int]
+
+
+class Size(Operators):
+    """A size that is not known until run time. Arithmetic with ints and sizes gives sizes."""
+
+    __slots__ = ("terms", "leaves", "_hash")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        atoms = {atom for monomial in terms for atom in monomial}
+        self.leaves: frozenset[Atom] = frozenset().union(*(a.leaves or (a,) for a in atoms))
+        # Doubled because hash(-1) == hash(-2), and a clash would reach the traced `==`.
+        self._hash = hash(frozenset((monomial, 2 * c) for monomial, c in terms.items()))
+
+    def _apply(self, name: str, *operands: Any) -> Any:
+        if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
+            return NotImplemented  # NumPy's protocol for "let me do it", which `Any` uses.
+        if name not in _ARITHMETIC or not all(isinstance(x, _INTEGERS) for x in operands):
+            return elementwise(name, *operands)
+        return _ARITHMETIC[name](*(x if isinstance(x, Size) else int(x) for x in operands))
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Size) and self.terms == other.terms:
+            return True
+        if tracing.get() and isinstance(other, (*_INTEGERS, float, Operators)):
+            return elementwise("equal", self, other)
+        return isinstance(other, str) and same(self, size(other))
+
+    def __ne__(self, other: object) -> Any:
+        equal = self == other
+        return not equal if isinstance(equal, bool) else ~equal
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def _unknown(self) -> NoReturn:
+        raise TraceError(
+            f"the size {self} is not known until run time, so Python cannot branch or loop on it; "
+            "use topi.where, topi.minimum or topi.maximum, make it an attr, "
+            "or choose an implementation with when="
+        )
+
+    __bool__ = __index__ = __float__ = _unknown
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        terms = [(c, [(a.op, a.label, a.args) for a in m]) for m, c in self.terms.items()]
+        return _restore, (terms,)
+
+    def __repr__(self) -> str:
+        named = sorted((-len(m), sorted(map(str, m)), c) for m, c in self.terms.items())
+        text = ""
+        for _, factors, c in sorted(named, key=lambda term: term[2] < 0):
+            product = "*".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
+            text += f" {'-' if c < 0 else '+'} {product}"
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+_INTEGERS = (int, Size, np.integer)
+
+
+def _restore(terms: list[tuple[int, list[tuple[str, Any, Shape]]]]) -> Dim:
+    return total(product([c, *(_atom(*atom) for atom in atoms)]) for c, atoms in terms)
+
+
+def _is_compound(dim: Dim) -> bool:
+    return isinstance(dim, Size) and as_atom(dim) is None
+
+
+def _atom(op: str, label: Any, args: Shape = ()) -> Size:
+    key = (Atom, op, label, tuple(frozenset(terms_of(a).items()) for a in args))
+    return of_atom(intern(key, lambda: Atom(op, label, args)))
+
+
+def size(name: str) -> Size:
+    """The named size `name`, for arithmetic such as `4 * size("n")`."""
+    if not isinstance(name, str) or not name:
+        raise TraceError(f"a size's name is a non-empty string, got {name!r}")
+    return _atom("name", name)
+
+
+def data_size(count: Any) -> Size:
+    """The size that the 0-d tensor `count` will hold."""
+    return _atom("data", count)
+
+
+def index(axis: int, depth: int = 0) -> Size:
+    """The index variable of `axis`. Computes traced inside other computes have a `depth`."""
+    return _atom("index", (depth, axis))
+
+
+def of_atom(atom: Atom) -> Size:
+    return Size({(atom,): 1})
+
+
+def as_atom(dim: Dim) -> Atom | None:
+    """The atom that `dim` is, if it is exactly one."""
+    if isinstance(dim, Size) and len(dim.terms) == 1:
+        ((monomial, c),) = dim.terms.items()
+        if c == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def terms_of(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Size) else {(): dim} if dim else {}
+
+
+def from_terms(terms: Terms) -> Dim:
+    terms = {monomial: c for monomial, c in terms.items() if c}
+    return Size(terms) if any(terms) else terms.get((), 0)
+
+
+def leaves(dim: Dim) -> frozenset[Atom]:
+    """The names, data-dependent sizes and indices that `dim` mentions."""
+    return dim.leaves if isinstance(dim, Size) else frozenset()
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether `a` and `b` are the same polynomial."""
+    return a is b or terms_of(a) == terms_of(b)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    terms: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, c in terms_of(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + c
+    return from_terms(terms)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    terms: Terms = {(): 1}
+    for dim in dims:
+        result: dict[Monomial, int] = {}
+        for (m1, c1), (m2, c2) in itertools.product(terms.items(), terms_of(dim).items()):
+            monomial = tuple(sorted(m1 + m2, key=_serial)) if m1 and m2 else m1 or m2
+            result[monomial] = result.get(monomial, 0) + c1 * c2
+        terms = result
+    return from_terms(terms)
+
+
+_serial = operator.attrgetter("serial")
+
+
+def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """Polynomials (q, r) with a = q * b + r, by long division. `b` is not 0."""
+    lead, scale = max(terms_of(b).items(), key=lambda t: (len(t[0]), [x.serial for x in t[0]]))
+    quotient: Dim = 0
+    while True:
+        part = {}
+        for monomial, c in terms_of(a).items():
+            if c % scale == 0 and all(monomial.count(x) >= lead.count(x) for x in lead):
+                rest = list(monomial)
+                for atom in lead:
+                    rest.remove(atom)
+                part[tuple(rest)] = c // scale
+        if not part:
+            return quotient, a
+        quotient, a = quotient + from_terms(part), a - from_terms(part) * b
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """`a // b`, and 0 where `b` is 0."""
+    if isinstance(b, int) and (b == 0 or isinstance(a, int)):
+        return a // b if b else 0
+    quotient, rest = divide(a, b)
+    if len(terms_of(rest)) >= len(terms_of(a)):
+        quotient, rest = 0, a
+    if isinstance(rest, int) and (rest == 0 or isinstance(b, int)):
+        return quotient + (rest // b if rest else 0)
+    return quotient + _atom("//", None, (rest, b))
+
+
+def extremum(op: str, a: Dim, b: Dim) -> Dim:
+    """The unsimplified "min" or "max" of two sizes. `topi.ranges` simplifies first."""
+    return _atom(op, None, (a, b))
+
+
+_ARITHMETIC: dict[str, Callable[..., Dim]] = {
+    "add": lambda a, b: total((a, b)),
+    "subtract": lambda a, b: total((a, product((-1, b)))),
+    "multiply": lambda a, b: product((a, b)),
+    "negative": lambda a: product((-1, a)),
+    "positive": lambda a: a,
+    "floor_divide": floordiv,
+    "remainder": lambda a, b: a - b * floordiv(a, b),
+}
+
+_ON_INTS: dict[str, Callable[[Any, Any], Any]] = {
+    "//": lambda a, b: a // b if b else 0,
+    "min": min,
+    "max": max,
+}
+
+
+def evaluate(
+    dim: Dim, values: dict[Atom, Any], rules: Mapping[str, Callable[[Any, Any], Any]] = _ON_INTS
+) -> Any:
+    """`dim` given its leaves' `values`, which gains the value of each compound atom met."""
+    if isinstance(dim, int):
+        return dim
+    result: Any = 0
+    for monomial, term in dim.terms.items():
+        for atom in monomial:
+            if atom not in values:
+                for part in postorder([atom], lambda a: () if a in values else _atoms_in(a)):
+                    if part not in values:
+                        values[part] = rules[part.op](
+                            *(evaluate(arg, values, rules) for arg in part.args)
+                        )
+            term = values[atom] * term
+        result = term + result
+    return result
+
+
+def _atoms_in(atom: Atom) -> list[Atom]:
+    return [a for arg in atom.args for monomial in terms_of(arg) for a in monomial]

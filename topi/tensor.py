@@ -1,0 +1,186 @@
+"""Symbolic tensors, and the stages that every graph has: inputs, constants and maps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import attrs
+import numpy as np
+
+from topi import scalar, sizes, trace
+from topi.dtypes import DType
+from topi.errors import TraceError
+from topi.interning import intern
+from topi.operators import Operators, elementwise
+from topi.scalar import Scalar
+from topi.sizes import Atom, Shape
+from topi.types import TensorType
+
+# Out of range, a "checked" read raises and a "soft" one gives 0. A "trusted" one is never there.
+ReadMode: TypeAlias = Literal["checked", "soft", "trusted"]
+
+
+class Tensor(Operators):
+    """Output number `slot` of a `stage`. It has a shape and a dtype, and no data."""
+
+    __slots__ = ("stage", "slot", "type", "__weakref__")
+
+    def __init__(self, stage: Stage, slot: int) -> None:
+        self.stage, self.slot = stage, slot
+        self.type: TensorType = stage.type_of(slot)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def size(self) -> sizes.Dim:
+        return sizes.product(self.shape)
+
+    def read(self, positions: tuple[Scalar, ...], mode: ReadMode) -> Scalar:
+        """The element at int64 `positions`."""
+        if isinstance(self.stage, Map) and self.stage.body.op == "const" and not positions:
+            return self.stage.body
+        return scalar.node("read", positions, self.dtype, (self, mode), self.type.weak)
+
+    def at(self, positions: Shape, mode: ReadMode = "trusted") -> Scalar:
+        """The element at polynomial `positions`."""
+        return self.read(tuple(map(scalar.of_size, positions)), mode)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _views().index(self, key)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        result: Tensor = _views().reshape(self, shape[0] if len(shape) == 1 else shape)
+        return result
+
+    def transpose(self, *axes: Any) -> Tensor:
+        result: Tensor = _views().transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return result
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def astype(self, dtype: Any) -> Tensor:
+        result: Tensor = elementwise("cast", self, dtype)
+        return result
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TraceError("a 0-d tensor has no elements to iterate over")
+        return (self[k] for k in range(self.shape[0]))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TraceError("tensors are immutable: build a new one with topi.where or topi.compute")
+
+    def __repr__(self) -> str:
+        return f"<traced {self.type}>"
+
+
+def _views() -> Any:
+    from topi import views  # It builds on this module.
+
+    return views
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """One step of a compute. Make one with `of`: equal stages are then the same object."""
+
+    @classmethod
+    def of(cls, *fields: Any) -> Self:
+        stage = intern((cls, *fields), lambda: cls(*fields))
+        trace.current().owners.setdefault(stage, trace.current().label)
+        return stage
+
+    @property
+    def num_outputs(self) -> int:
+        return 1
+
+    def type_of(self, slot: int) -> TensorType:
+        raise NotImplementedError
+
+    def output(self, slot: int = 0) -> Tensor:
+        return intern((Tensor, id(self), slot), lambda: Tensor(self, slot))
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(map(self.output, range(self.num_outputs)))
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """The tensors that it consumes whole."""
+        return ()
+
+    @property
+    def formulas(self) -> tuple[Scalar, ...]:
+        """Its scalar expressions, which may read further tensors."""
+        return ()
+
+    @property
+    def dims(self) -> Shape:
+        """The sizes that it needs to know before it starts."""
+        return self.type_of(0).shape
+
+    @cached_property
+    def reads(self) -> tuple[Scalar, ...]:
+        return tuple(x for x in scalar.walk(self.formulas) if x.op == "read")
+
+    @cached_property
+    def counts(self) -> tuple[Tensor, ...]:
+        """The tensors that hold the data-dependent sizes that it mentions."""
+        mentioned = [*self.dims, *(x.value for x in scalar.walk(self.formulas) if x.op == "size")]
+        atoms: set[Atom] = set().union(*map(sizes.leaves, mentioned))
+        return tuple(a.label for a in sorted(atoms, key=lambda a: a.serial) if a.op == "data")
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Every tensor that it depends on directly."""
+        return (*self.sources, *(x.value[0] for x in self.reads), *self.counts)
+
+
+@attrs.frozen(eq=False)
+class Input(Stage):
+    """The caller's array number `number`."""
+
+    number: int
+    type: TensorType
+
+    def type_of(self, slot: int) -> TensorType:
+        return self.type
+
+
+@attrs.frozen(eq=False)
+class Constant(Stage):
+    """A C-contiguous array that nobody writes."""
+
+    array: np.ndarray[Any, Any]
+
+    def type_of(self, slot: int) -> TensorType:
+        return TensorType(self.array.shape, self.array.dtype)
+
+
+@attrs.frozen(eq=False)
+class Map(Stage):
+    """Each element is `body`, in which `sizes.index(k)` is the position on axis k."""
+
+    shape: Shape
+    body: Scalar
+
+    def type_of(self, slot: int) -> TensorType:
+        return TensorType(self.shape, self.body.dtype, weak=self.body.weak and not self.shape)
+
+    @property
+    def formulas(self) -> tuple[Scalar, ...]:
+        return (self.body,)
