@@ -1,0 +1,10 @@
+"""The llvm target: vector code on threads. The computes here are the core's, bound to its kernel."""
+
+from topi import scan
+from topi.trace import bound_to
+
+__all__ = ["scanop", "cumsum", "cumprod"]
+
+scanop = bound_to("cpu", scan.scanop)
+cumsum = bound_to("cpu", scan.cumsum)
+cumprod = bound_to("cpu", scan.cumprod)

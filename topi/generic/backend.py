@@ -1,0 +1,133 @@
+"""Runs a kernel on whole NumPy arrays: all elements at once, or one step of LENGTH at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from topi import scalar, semantics
+from topi.backend import Backend, Launch
+from topi.lowering import kernels
+from topi.lowering.kernels import AXES, Kernel, RecurKernel, ScanKernel, Store, variables
+from topi.lowering.listing import listing
+from topi.scalar import TRUE, Scalar
+
+Values = dict[Scalar, Any]
+
+
+class GenericBackend(Backend):
+    kind = "generic"
+    strided = False
+    unaligned = True
+
+    def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
+        def run(*arrays: Any) -> None:
+            for kernel, parameters, places, _ in launches:
+                buffers = [
+                    arrays[number].reshape(-1).view(np.uint8)[offset : offset + nbytes].view(dtype)
+                    for (number, offset, nbytes), dtype in zip(places, kernel.operands)
+                ]
+                with np.errstate(all="ignore"):
+                    _Run(parameters, buffers).kernel(kernel)
+
+        return run
+
+    def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
+        return listing(kernel)
+
+
+class _Run:
+    """Every value is an array that broadcasts to (OUTER, LENGTH, INNER)."""
+
+    def __init__(self, parameters: Sequence[int], buffers: Sequence[Any]) -> None:
+        self.buffers = buffers
+        self.shape = tuple(parameters[:3])
+        self.rows: Values = {kernels.parameter(k): np.int64(p) for k, p in enumerate(parameters)}
+        self.rows.update(zip(AXES, np.ix_(*(np.arange(n, dtype=np.int64) for n in self.shape))))
+        self.values = dict(self.rows)
+
+    def kernel(self, kernel: Kernel) -> None:
+        if isinstance(kernel, kernels.CompactKernel):
+            kernel = kernel.as_scan()
+        if isinstance(kernel, ScanKernel | RecurKernel):
+            state = variables("state", kernel.start)
+            states = self.states(kernel)
+            after = isinstance(kernel, ScanKernel) and not kernel.exclusive
+            self.values.update(zip(state, (x[:, 1:] if after else x[:, :-1] for x in states)))
+            self.rows.update(zip(state, (x[:, -1:] for x in states)))
+            finals = self.pending(kernel.finals, self.rows)
+        else:
+            finals = []
+        stores = self.pending(kernel.stores, self.values) if self.shape[1] else []
+        for operand, offset, value in stores + finals:
+            self.buffers[operand][offset] = value
+
+    def states(self, kernel: ScanKernel | RecurKernel) -> list[Any]:
+        """The state before each element and after the last."""
+        outer, length, inner = self.shape
+        states = [np.empty((outer, length + 1, inner), x.dtype) for x in kernel.start]
+        for history, start in zip(states, self.evaluate(kernel.start, self.rows)):
+            history[:, :1] = start
+        if length and isinstance(kernel, ScanKernel) and kernel.commutative:
+            elements = self.evaluate(kernel.elements, self.values)
+            for history, x, combine in zip(states, elements, kernel.combine):
+                history[:, 1:] = x
+                scanned = history if kernel.seeded else history[:, 1:]
+                getattr(np, combine.op).accumulate(scanned, 1, history.dtype, scanned)
+        elif length:
+            self.walk(kernel.in_order() if isinstance(kernel, ScanKernel) else kernel, states)
+        return states
+
+    def walk(self, kernel: RecurKernel, states: list[Any]) -> None:
+        """Fill in `states` in order. What does not depend on them is worked out beforehand."""
+        state = variables("state", kernel.start)
+        labels = {x.value for x in state}
+        moving = [x for x in scalar.walk(kernel.update) if x.args and x.free & labels]
+        needed = {*kernel.update, *(arg for x in moving for arg in x.args)}
+        fixed = [x for x in needed if not x.free & labels]
+        columns = [np.broadcast_to(x, self.shape) for x in self.evaluate(fixed, self.values)]
+        steps = [(x, self.function(x)) for x in moving]
+        for t in range(self.shape[1]):
+            values = {x: column[:, t] for x, column in zip((*fixed, *state), (*columns, *states))}
+            for x, function in steps:
+                values[x] = function(*[values[arg] for arg in x.args])
+            for history, x in zip(states, kernel.update):
+                history[:, t + 1] = values[x]
+
+    def evaluate(self, roots: Iterable[Scalar], known: Values) -> list[Any]:
+        roots, values = list(roots), dict(known)
+        nodes = list(scalar.walk(roots))
+        last_use = {arg: x for x in nodes for arg in x.args} | dict.fromkeys(roots)
+        for x in nodes:
+            if x.op != "var":
+                values[x] = self.function(x)(*(values[arg] for arg in x.args))
+            for arg in set(x.args):
+                if last_use[arg] is x:
+                    del values[arg]
+        return [values[root] for root in roots]
+
+    def function(self, x: Scalar) -> Callable[..., Any]:
+        if x.op == "const":
+            return lambda: x.value
+        if x.op != "load":
+            return semantics.function(x.op, x.args[-1].dtype, x.dtype)
+
+        def load(offset: Any, guard: Any) -> Any:
+            if x.args[1] is TRUE:
+                return self.buffers[x.value][offset]
+            offset, guard = np.broadcast_arrays(offset, guard)
+            result = np.zeros(offset.shape, x.dtype)
+            result[guard] = self.buffers[x.value][offset[guard]]
+            return result
+
+        return load
+
+    def pending(self, stores: Sequence[Store], known: Values) -> list[tuple[int, Any, Any]]:
+        """What to write. All of it is worked out first, as an output may be an input."""
+        parts = iter(self.evaluate((x for s in stores for x in (s.offset, s.value, s.guard)), known))
+        writes = []
+        for store in stores:
+            offset, value, guard = np.broadcast_arrays(next(parts), next(parts), next(parts))
+            chosen = ... if store.guard is TRUE else guard
+            writes.append((store.operand, offset[chosen], value[chosen]))
+        return writes

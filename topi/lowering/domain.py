@@ -1,0 +1,139 @@
+"""From a stage's N axes and symbolic sizes to a kernel's three axes and numbered parameters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from topi import ranges, scalar, sizes
+from topi.lowering.kernels import AXES, POSITION, Scalars, parameter
+from topi.scalar import Scalar, make
+from topi.sizes import Atom, Dim, Monomial, Shape
+from topi.tensor import Tensor
+
+# The stage's axes that make up OUTER, LENGTH and INNER.
+Split: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
+
+
+class Parameter(NamedTuple):
+    """`derive(size)`, worked out on the host."""
+
+    size: Dim
+    derive: Callable[[int], int] = int
+
+
+def _shift(divisor: int) -> int:
+    return max(divisor - 1, 0).bit_length()
+
+
+def _magic(divisor: int) -> int:
+    """ceil(2**(63 + shift) / divisor), as the int64 with those bits."""
+    return -(-(1 << (63 + _shift(divisor))) // divisor) - 2**64 if divisor else 0
+
+
+def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
+    """INNER and LENGTH take as many axes as can be walked with no division."""
+    nodes = list(scalar.walk(roots))
+    polynomials = [x.value for x in nodes if x.op == "size" and x.free]
+    axes = [k for k, n in enumerate(shape) if not sizes.same(n, 1)]
+    atoms = list(ranges.extents_of(shape))
+
+    def run_ending_at(last: int) -> list[int]:
+        run = [last]
+        for k in reversed(axes[: axes.index(last)]):
+            joined = sizes.index(k) * shape[run[0]] + sizes.index(run[0])
+            merge = {atoms[k]: 0, atoms[run[0]]: joined}
+            if not all(sizes.same(ranges.substitute(p, merge), p) for p in polynomials):
+                break
+            run.insert(0, k)
+        return run
+
+    inner = run_ending_at(axes[-1]) if axes else []
+    axes = [k for k in axes if k not in inner]
+    # A load that is contiguous along some other axis makes this a transpose, tiled over that axis.
+    offsets = [x.args[0].value for x in nodes if x.op == "load" and x.args[0].op == "size"]
+    moving = [p for p in offsets if inner and atoms[inner[-1]] in p.leaves]
+    fast = [k for k in axes if any(abs(p.terms.get((atoms[k],), 0)) == 1 for p in moving)]
+    length = run_ending_at((fast or axes)[-1]) if axes else []
+    return [k for k in axes if k not in length], length, inner
+
+
+class Domain:
+    """Rewrites one kernel's expressions, and gathers its `parameters` and `operands` on the way.
+
+    An axis that `split` leaves out has length one, or is a compaction's `position`.
+    """
+
+    def __init__(
+        self, shape: Shape, split: Split, reverse: bool = False, position: int | None = None
+    ) -> None:
+        lengths = tuple(sizes.product(shape[k] for k in axes) for axes in split)
+        self.parameters = [Parameter(n) for n in lengths]
+        self.operands: dict[Tensor, int] = {}
+        self._numbers: dict[Parameter, int] = {}
+        self._extents = ranges.extents_of(lengths)
+        self._scalars = dict(zip(ranges.extents_of((0, 0, 0, 0)), (*AXES, POSITION)))
+        atoms = list(ranges.extents_of(shape))
+        self._indices: dict[Atom, Dim] = {}
+        for number, axes in enumerate(split):
+            flat = sizes.index(number)
+            flat = lengths[1] - 1 - flat if reverse and number == 1 else flat
+            at = ranges.unravel(flat, tuple(shape[k] for k in axes), self._extents)
+            self._indices.update(zip((atoms[k] for k in axes), at))
+        if position is not None:
+            self._indices[atoms[position]] = sizes.index(3)
+
+    def operand(self, tensor: Tensor) -> int:
+        return self.operands.setdefault(tensor, len(self.operands))
+
+    def lower(self, roots: Iterable[Scalar]) -> Scalars:
+        def rule(x: Scalar, args: Scalars) -> Scalar:
+            if x.op == "size":
+                return self._polynomial(ranges.substitute(x.value, self._indices, self._extents))
+            if x.op == "load":
+                return scalar.node("load", args, x.dtype, self.operand(x.value))
+            return scalar.rebuild(x, args)
+
+        return scalar.rewrite(roots, rule)
+
+    def _parameter(self, size: Dim, derive: Callable[[int], int] = int) -> Scalar:
+        if isinstance(size, int) and abs(size) <= 1 and derive is int:
+            return scalar.const(size)
+        number = self._numbers.setdefault(Parameter(size, derive), len(self.parameters))
+        if number == len(self.parameters):
+            self.parameters.append(Parameter(size, derive))
+        return parameter(number)
+
+    def _polynomial(self, dim: Dim) -> Scalar:
+        """A sum of (product of indices) * (parameter), outermost index first so that it hoists."""
+        factors: defaultdict[Monomial, dict[Monomial, int]] = defaultdict(dict)
+        for monomial, c in sizes.terms_of(dim).items():
+            moving = tuple(atom for atom in monomial if _axes_of(atom))
+            factors[moving][tuple(atom for atom in monomial if atom not in moving)] = c
+        total = scalar.ZERO
+        for moving in sorted(factors, key=lambda m: sorted(map(_axes_of, m), reverse=True)):
+            term = scalar.ONE
+            for atom in moving:
+                term = make("multiply", term, self._atom(atom))
+            coefficient = self._parameter(sizes.from_terms(factors[moving]))
+            total = make("add", total, make("multiply", term, coefficient))
+        return total
+
+    def _atom(self, atom: Atom) -> Scalar:
+        if atom not in self._scalars:
+            a, b = map(self._polynomial, atom.args)
+            divisor = atom.args[1]
+            if atom.op == "//" and not b.free & _AXIS_LABELS and ranges.nonnegative(divisor):
+                magic, shift = self._parameter(divisor, _magic), self._parameter(divisor, _shift)
+                self._scalars[atom] = make("index_divide", a, b, magic, shift)
+            else:
+                self._scalars[atom] = make(_OPERATIONS[atom.op], a, b)
+        return self._scalars[atom]
+
+
+_OPERATIONS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
+_AXIS_LABELS = frozenset(axis.value for axis in (*AXES, POSITION))
+
+
+def _axes_of(atom: Atom) -> list[int]:
+    """The axes that `atom` depends on, innermost first."""
+    return sorted((a.label[1] for a in atom.leaves or [atom] if a.op == "index"), reverse=True)

@@ -1,0 +1,204 @@
+"""One fused group of stages as kernels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from topi import ranges, scalar, sizes
+from topi.dtypes import INT64
+from topi.lowering import kernels
+from topi.lowering.domain import Domain, Parameter, split_map
+from topi.lowering.fusion import Fusion, Group, Root
+from topi.lowering.inline import Inliner, Value
+from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
+from topi.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
+from topi.sizes import Dim, Shape
+from topi.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
+from topi.tensor import Map, Tensor
+from topi.views import without
+
+_RAISED = scalar.const(1, np.dtype("int32"))
+
+
+@attrs.frozen(eq=False)
+class KernelStep:
+    """A kernel, with the sizes and tensors that its parameters and operands stand for."""
+
+    kernel: Kernel
+    parameters: Sequence[Parameter]
+    operands: Sequence[Tensor]
+    written: frozenset[Tensor]
+
+
+class _Write(NamedTuple):
+    tensor: Tensor
+    offset: Scalar
+    value: Scalar
+    guard: Scalar = TRUE
+
+
+def emit(group: Group, fusion: Fusion) -> Iterator[KernelStep]:
+    stage = group.roots[0].stage
+    if isinstance(stage, Loop):
+        yield _loop(stage, group, fusion)
+    elif isinstance(stage, Compact):
+        yield _count(stage, fusion)
+        yield from _compact(stage, group, fusion)
+    else:
+        yield _map(group, fusion)
+
+
+def clear(flag: Tensor) -> KernelStep:
+    """The kernel that lowers a fault flag."""
+    store = Store(0, ZERO, scalar.const(0, flag.dtype))
+    kernel = kernels.MapKernel(operands=(flag.dtype,), num_parameters=3, stores=(store,))
+    return KernelStep(kernel, [Parameter(1)] * 3, [flag], frozenset([flag]))
+
+
+class _Body:
+    """What one kernel computes and writes, in the indices of its N-d `domain`."""
+
+    def __init__(self, fusion: Fusion, domain: Shape) -> None:
+        self.stored = fusion.stored
+        self.inliner = Inliner(fusion.inlined, domain)
+        self.flag = Map((), scalar.const(0, _RAISED.dtype)).output()
+        # Both are indexed by `final`: per element, then once per row.
+        self.writes: tuple[list[_Write], list[_Write]] = ([], [])
+        self.spoilt = [FALSE, FALSE]
+
+    def take(self, values: Sequence[Value], final: bool = False) -> Scalars:
+        self.spoilt[final] = any_of([self.spoilt[final], *(v.spoilt for v in values)])
+        return tuple(v.value for v in values)
+
+    def load(self, tensors: Sequence[Tensor], at: Shape, final: bool = False) -> Scalars:
+        return self.take([self.inliner.element(x, at) for x in tensors], final)
+
+    def define(self, tensor: Tensor, at: Shape, value: Scalar, final: bool = False) -> None:
+        self.inliner.local[tensor] = value
+        if tensor in self.stored:
+            self.writes[final].append(_Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value))
+
+    def add(self, root: Root, shape: Shape, at: Shape, guard: Scalar = TRUE) -> None:
+        """A map or a piece that has as many elements as `shape`, in which this one is `at`."""
+        stage, tensor = root.stage, root.tensor
+        if not sizes.same_shape(tensor.shape, shape):
+            at = ranges.unravel(ranges.ravel(at, shape), tensor.shape, self.inliner.extents)
+        if isinstance(stage, Concat):
+            (value,) = self.take([self.inliner.element(tensor, at, guard)], root.final)
+            shifted = [i + stage.starts[root.piece] * (k == stage.axis) for k, i in enumerate(at)]
+            offset = of_size(ranges.ravel(shifted, stage.shape))
+            self.writes[root.final].append(_Write(stage.output(), offset, value))
+        else:
+            positions = tuple(map(of_size, at))
+            body = self.inliner.formulas(stage.formulas, tensor.shape, positions, guard)
+            self.define(tensor, at, *self.take(body, root.final), root.final)
+
+    def expressions(self) -> list[Scalar]:
+        return [*self.spoilt, *(x for w in self.writes[0] for x in (w.offset, w.value))]
+
+    def finish(self, cls: type[Kernel], domain: Domain, **parts: Any) -> KernelStep:
+        writes = [list(some) for some in self.writes]
+        for some, spoilt in zip(writes, self.spoilt):
+            some += [] if spoilt is FALSE else [_Write(self.flag, ZERO, _RAISED, spoilt)]
+        stores, finals = (
+            tuple(Store(domain.operand(w.tensor), w.offset, w.value, w.guard) for w in some)
+            for some in writes
+        )
+        if "start" in parts:
+            parts["finals"] = finals
+        draft = cls(operands=(), num_parameters=0, stores=stores, **parts).rewritten(domain.lower)
+        kernel = attrs.evolve(
+            draft,
+            operands=tuple(x.dtype for x in domain.operands),
+            num_parameters=len(domain.parameters),
+            fault=domain.operands.get(self.flag),
+        )
+        written = frozenset(w.tensor for some in writes for w in some)
+        return KernelStep(kernel, domain.parameters, list(domain.operands), written)
+
+
+def _map(group: Group, fusion: Fusion) -> KernelStep:
+    shape = group.roots[0].tensor.shape
+    body = _Body(fusion, shape)
+    for root in group.roots:
+        body.add(root, shape, ranges.indices(shape))
+    return body.finish(kernels.MapKernel, Domain(shape, split_map(shape, body.expressions())))
+
+
+def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
+    shape, at = stage.shape, ranges.indices(stage.shape)
+    row = without(at, stage.axes)
+    body = _Body(fusion, shape)
+    elements, start = body.load(stage.elements, at), body.load(stage.start, row, final=True)
+    state = variables("state", start)
+    formulas = body.take(body.inliner.formulas(stage.formulas))
+    cls: type[Kernel]
+    parts: dict[str, Any]
+    if isinstance(stage, Fold):
+        results = tuple(map(scalar.cast, state, stage.dtypes))
+        results = results * 2 if isinstance(stage, Scan) else results
+        cls, parts = kernels.ScanKernel, _fold_parts(stage, elements, formulas)
+    else:
+        assert isinstance(stage, Recur)
+        late = dict(zip(variables("late", elements), elements))
+        body.spoilt[0], *replaced = scalar.replace([body.spoilt[0], *formulas], late)
+        results = (*replaced[len(state) :], *state)
+        cls, parts = kernels.RecurKernel, {"update": tuple(replaced[: len(state)])}
+    for tensor, value in zip(stage.outputs, results):
+        final = tensor.slot >= stage.num_running
+        body.define(tensor, row if final else at, value, final)
+    for root in group.roots[1:]:
+        body.add(root, *((stage.final_shape, row) if root.final else (shape, at)))
+    last = max(stage.axes, default=-1)
+    outer = [k for k in range(last) if k not in stage.axes]
+    domain = Domain(shape, (outer, stage.axes, range(last + 1, len(shape))), stage.reverse)
+    return body.finish(cls, domain, start=start, **parts)
+
+
+def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, Any]:
+    return {
+        "elements": elements,
+        "combine": combine,
+        "seeded": stage.seeded,
+        "exclusive": isinstance(stage, Scan) and stage.exclusive,
+        "fragile": stage.fragile,
+        # A float product keeps a scan's grouping, which knows how to stay in range.
+        "reduction": isinstance(stage, Reduce) and not stage.fragile,
+    }
+
+
+def _count(stage: Compact, fusion: Fusion) -> KernelStep:
+    shape = stage.mask.shape
+    body = _Body(fusion, shape)
+    (mask,) = body.load([stage.mask], ranges.indices(shape))
+    body.writes[True].append(_Write(stage.output(0), ZERO, POSITION))
+    return body.finish(
+        kernels.ScanKernel,
+        Domain(shape, ((), (0,), ())),
+        elements=(scalar.cast(mask, INT64),),
+        combine=(make("add", POSITION, *variables("late", [POSITION])),),
+        start=(ZERO,),
+        seeded=False,
+        exclusive=False,
+        reduction=True,
+    )
+
+
+def _compact(stage: Compact, group: Group, fusion: Fusion) -> Iterator[KernelStep]:
+    shape = (*stage.mask.shape, stage.length)
+    source: Dim = ranges.indices(shape)[0]
+    target = (sizes.index(1),)
+    body = _Body(fusion, shape)
+    mask = body.inliner.element(stage.mask, [source]).value  # The count has checked its reads.
+    for tensor, value in zip(stage.outputs[1:], body.load(stage.columns, (source,))):
+        body.define(tensor, target, value)
+    # With no capacity this still guards memory, should another thread change the mask meanwhile.
+    fits = make("less", of_size(target[0]), of_size(stage.length))
+    for root in group.roots[1:]:
+        body.add(root, shape[1:], target, fits)
+    body.writes[False][:] = [write._replace(guard=fits) for write in body.writes[False]]
+    if body.writes[False]:
+        domain = Domain(shape, ((), (0,), ()), position=1)
+        yield body.finish(kernels.CompactKernel, domain, mask=mask)

@@ -1,0 +1,201 @@
+"""Which stages share a kernel.
+
+Backwards from the results, each map is either inlined into its readers or becomes a root. Forwards,
+a root that reads the latest kernel before it only element for element joins that kernel's stores.
+Stages that no result needs are never visited.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from topi import ranges, scalar, sizes
+from topi.interning import postorder
+from topi.scalar import Scalar
+from topi.stages import Compact, Concat, Extern, Loop
+from topi.tensor import Constant, Input, Map, Stage, Tensor
+
+_BUDGET = 600  # The `scalar.cost` that fusion may pile into one kernel.
+_MAX_DEPTH = 64  # Maps inlined into one another.
+_MAX_COPIES = 8  # Places that one free map is inlined in.
+_CHEAP = 4  # A map this cheap is recomputed under a broadcast.
+
+
+@attrs.define(eq=False)
+class Root:
+    """A stage, or one `piece` of a concatenation, with the maps inlined into it."""
+
+    stage: Stage
+    piece: int = 0
+    cost: int = 1
+    inlined: list[Stage] = attrs.Factory(list)
+    # Each tensor that it loads, and whether only ever at its own flat position.
+    reads: dict[Tensor, bool] = attrs.Factory(dict)
+    counts: set[Tensor] = attrs.Factory(set)
+    final: bool = False  # In a loop's kernel: whether it goes with the finals.
+
+    @property
+    def tensor(self) -> Tensor:
+        """What a map or a piece computes."""
+        if isinstance(self.stage, Concat):
+            return self.stage.pieces[self.piece]
+        return self.stage.output()
+
+
+@attrs.define(eq=False)
+class Group:
+    """The roots of one kernel. The first sets its kind and its domain."""
+
+    roots: list[Root]
+    cost: int
+
+
+@attrs.frozen
+class Fusion:
+    groups: list[Group]
+    inlined: set[Tensor]
+    stored: set[Tensor]  # Read by another kernel, or wanted by the caller.
+
+
+class _Use(NamedTuple):
+    root: Root
+    path: tuple[Any, ...]  # The reads between the root and the tensor that move elements about.
+    repeated: bool  # Whether a broadcast on the way reads each element many times.
+
+
+def fuse(results: Sequence[Tensor], barriers: Collection[Tensor]) -> Fusion:
+    stages = list(postorder((x.stage for x in results), lambda s: (x.stage for x in s.inputs)))
+    whole = {*results, *barriers}
+    whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)
+    inliner = _Inliner(whole)
+    for stage in reversed(stages):
+        inliner.visit(stage)
+    groups, stored = _join(inliner.roots[::-1], barriers)
+    return Fusion(groups, inliner.inlined, stored | set(results))
+
+
+class _Inliner:
+    def __init__(self, whole: set[Tensor]) -> None:
+        self.whole = whole
+        self.uses: defaultdict[Tensor, dict[_Use, int]] = defaultdict(dict)  # Use -> its depth.
+        self.roots: list[Root] = []
+        self.inlined: set[Tensor] = set()
+
+    def visit(self, stage: Stage) -> None:
+        """Decide `stage`, after every stage that reads it."""
+        if isinstance(stage, Map) and self._inline(stage):
+            return
+        for tensor in stage.outputs:
+            for use in self.uses.pop(tensor, ()):
+                use.root.reads[tensor] = use.root.reads.get(tensor, True) and not use.path
+        if isinstance(stage, Concat):
+            for k in reversed(range(len(stage.pieces))):
+                self._use(stage.pieces[k], _Use(self._root(stage, k), (), False), 0)
+        elif not isinstance(stage, Input | Constant):
+            root = self._root(stage)
+            start = stage.start if isinstance(stage, Loop) else ()
+            for k, source in enumerate(stage.sources):
+                once_per_row = k >= len(stage.sources) - len(start)
+                self._use(source, _Use(root, ("start",) * once_per_row, False), 0)
+            self._follow(stage, {_Use(root, (), False): 0})
+
+    def _root(self, stage: Stage, piece: int = 0) -> Root:
+        self.roots.append(Root(stage, piece, _weight(stage), counts=set(stage.counts)))
+        return self.roots[-1]
+
+    def _use(self, tensor: Tensor, use: _Use, depth: int) -> None:
+        self.uses[tensor][use] = max(depth, self.uses[tensor].get(use, 0))
+
+    def _follow(self, stage: Stage, uses: dict[_Use, int]) -> None:
+        for read in stage.reads:
+            shape = stage.shape if isinstance(stage, Map) else None
+            step = () if shape is not None and _is_flat(read, shape) else ((read.args, shape),)
+            repeats = shape is None or any(not i.free <= read.free for i in _positions(shape))
+            for use, depth in uses.items():
+                further = _Use(use.root, use.path + step, use.repeated or repeats)
+                self._use(read.value[0], further, depth + 1)
+
+    def _inline(self, stage: Map) -> bool:
+        tensor, cost = stage.output(), scalar.cost([stage.body])
+        uses = self.uses[tensor]
+        if stage.body.op != "const" or tensor in self.whole:
+            free = cost == 0 or not stage.shape or (not stage.reads and cost <= _CHEAP)
+            once = len(uses) == 1 and (cost <= _CHEAP or not any(use.repeated for use in uses))
+            if (
+                tensor in self.whole
+                or not (once or (free and len(uses) <= _MAX_COPIES))
+                or max(uses.values()) >= _MAX_DEPTH
+                or any(use.root.cost + _weight(stage) > _BUDGET for use in uses)
+            ):
+                return False
+        for use in uses:
+            use.root.cost += _weight(stage)
+            use.root.inlined.append(stage)
+            use.root.counts.update(stage.counts)
+        self._follow(stage, self.uses.pop(tensor))
+        self.inlined.add(tensor)
+        return True
+
+
+def _weight(stage: Stage) -> int:
+    return scalar.cost(stage.formulas) + len(stage.reads)
+
+
+def _positions(shape: sizes.Shape) -> list[Scalar]:
+    return [scalar.of_size(i) for i in ranges.indices(shape)]
+
+
+def _is_flat(read: Scalar, shape: sizes.Shape) -> bool:
+    """Whether `read`, in a map of `shape`, takes each element at that element's flat position."""
+    tensor, mode = read.value
+    positions = [i for i in map(scalar.as_size, read.args) if i is not None]
+    own = ranges.indices(shape)
+    if len(positions) < tensor.ndim:
+        return False
+    if sizes.same_shape(tensor.shape, shape) and sizes.same_shape(tuple(positions), own):
+        return True
+    return (
+        mode == "trusted"
+        and sizes.same(tensor.size, sizes.product(shape))
+        and sizes.same(ranges.ravel(positions, tensor.shape), ranges.ravel(own, shape))
+    )
+
+
+def _join(roots: list[Root], barriers: Collection[Tensor]) -> tuple[list[Group], set[Tensor]]:
+    groups: list[Group] = []
+    ready: dict[Tensor, int] = {}  # The group after which a tensor is complete.
+    local: dict[Tensor, bool] = {}  # Tensors that later roots can take from registers -> `final`.
+    stored: set[Tensor] = set()
+    for root in roots:
+        latest = max((ready.get(x, -1) for x in (*root.reads, *root.counts)), default=-1)
+        near = [x for x in root.reads if ready.get(x, -1) == latest >= 0]
+        if (
+            isinstance(root.stage, Map | Concat)
+            and all(x in local and root.reads[x] and x not in barriers for x in near)
+            and len({local[x] for x in near}) == 1
+            and groups[latest].cost + root.cost <= _BUDGET
+        ):
+            root.final, position = local[near[0]], latest
+            groups[position].roots.append(root)
+            groups[position].cost += root.cost + 1
+        else:
+            position = len(groups)
+            groups.append(Group([root], root.cost))
+        stored.update(x for x in root.reads if ready.get(x) != position)
+        for tensor in root.stage.outputs:
+            ready[tensor] = max(position, ready.get(tensor, -1))
+        local.update(_in_registers(root))
+    return groups, stored
+
+
+def _in_registers(root: Root) -> dict[Tensor, bool]:
+    stage = root.stage
+    if isinstance(stage, Map):
+        return {stage.output(): root.final}
+    if isinstance(stage, Loop):
+        return {x: x.slot >= stage.num_running for x in stage.outputs}
+    if isinstance(stage, Compact) and stage.capacity is None:
+        return dict.fromkeys(stage.outputs[1:], False)
+    return {}

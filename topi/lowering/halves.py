@@ -1,0 +1,104 @@
+"""float16 and bfloat16 on any hardware: stored as uint16, computed in float32, rounded each step."""
+
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from topi import scalar
+from topi.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, is_half
+from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
+from topi.maths import where
+from topi.scalar import Scalar, cast, make, node
+
+K = TypeVar("K", bound=Kernel)
+
+_UINT16, _UINT32 = np.dtype("uint16"), np.dtype("uint32")
+_EXACT = {"where", "negative", "abs", "copysign", "maximum", "minimum", "floor", "ceil", "trunc"}
+
+
+def widened(kernel: K) -> K:
+    """`kernel` with no 16-bit float left in it."""
+    bits: dict[tuple[Scalar, DType], Scalar] = {}  # The stored form of values that came from one.
+
+    def decoded(stored: Scalar, dtype: DType) -> Scalar:
+        value = _decode(stored, dtype)
+        bits[value, dtype] = stored
+        return value
+
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if not is_half(x.dtype):
+            return scalar.rebuild(x, args)
+        if x.op == "const":
+            return scalar.const(x.value.astype(FLOAT32), FLOAT32)
+        if x.op == "var":
+            return node("var", (), FLOAT32, x.value)
+        if x.op == "load":
+            return decoded(node("load", args, _UINT16, x.value), x.dtype)
+        if x.op == "cast":
+            value = _toward_float16(args[0]) if x.dtype == FLOAT16 else cast(args[0], FLOAT32)
+        else:
+            value = make(x.op, *args)
+        return value if x.op in _EXACT else decoded(_encode(value, x.dtype), x.dtype)
+
+    def encoded(store: Store) -> Store:
+        dtype = kernel.operands[store.operand]
+        if not is_half(dtype):
+            return store
+        key = (store.value, dtype)
+        return attrs.evolve(store, value=bits[key] if key in bits else _encode(*key))
+
+    wide = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
+    changes: dict[str, Any] = {
+        "operands": tuple(_UINT16 if is_half(dtype) else dtype for dtype in wide.operands),
+        "stores": tuple(map(encoded, wide.stores)),
+    }
+    if isinstance(wide, ScanKernel | RecurKernel):
+        changes["finals"] = tuple(map(encoded, wide.finals))
+    return attrs.evolve(wide, **changes)
+
+
+def _bits(x: Any) -> Any:
+    return make("bitcast", x, dtype=_UINT32)
+
+
+def _float(x: Any) -> Any:
+    return make("bitcast", x, dtype=FLOAT32)
+
+
+def _toward_float16(x: Scalar) -> Scalar:
+    """A float32 that rounds to the float16 nearest `x`: inexact values get an odd last bit."""
+    near = cast(x, FLOAT32)
+    if x.dtype != FLOAT64:
+        return near  # Integers that float32 cannot hold overflow float16 anyway.
+    back = cast(near, FLOAT64)
+    truncated = _bits(near) - cast(abs(back) > abs(x), _UINT32)
+    result: Scalar = _float(truncated | cast(back != x, _UINT32))
+    return result
+
+
+def _decode(stored: Scalar, dtype: DType) -> Scalar:
+    word = cast(stored, _UINT32)
+    result: Scalar
+    if dtype != FLOAT16:
+        result = _float(word << 16)
+        return result
+    # Moved into float32's fields, the value is 2**112 too small. Subnormals are counted in 2**-24.
+    magnitude = word & 0x7FFF
+    normal = (magnitude << 13) + where(magnitude >= 0x7C00, np.uint32(224 << 23), 112 << 23)
+    tiny = _bits(cast(cast(magnitude, np.dtype("int32")), FLOAT32) * 2.0**-24)
+    result = _float(where(magnitude < 0x400, tiny, normal) | ((word & 0x8000) << 16))
+    return result
+
+
+def _encode(x: Scalar, dtype: DType) -> Scalar:
+    """The bits of the nearest value of `dtype`, ties to even."""
+    word = _bits(x)
+    if dtype != FLOAT16:
+        return cast(where(x != x, 0x7FC0, (word + 0x7FFF + ((word >> 16) & 1)) >> 16), _UINT16)
+    magnitude = word & 0x7FFFFFFF
+    normal = (magnitude - ((112 << 23) - 0xFFF) + ((magnitude >> 13) & 1)) >> 13
+    # Adding 0.5, whose last place is 2**-24, makes the hardware round a subnormal.
+    tiny = _bits(abs(x) + 0.5) - 0x3F000000
+    finite = where(magnitude < (113 << 23), tiny, where(normal < 0x7C00, normal, 0x7C00))
+    return cast(where(x != x, 0x7E00, finite) | ((word >> 16) & 0x8000), _UINT16)

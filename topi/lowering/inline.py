@@ -1,0 +1,131 @@
+"""A tensor's element as one expression over flat loads, with the bounds checks that it needs."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from topi import ranges, scalar, sizes
+from topi.interning import postorder
+from topi.lowering.kernels import Scalars
+from topi.scalar import FALSE, TRUE, ZERO, Scalar, all_of, any_of, make, of_size
+from topi.sizes import Dim, Shape
+from topi.tensor import Map, Tensor
+
+
+class Value(NamedTuple):
+    """A value, and when an index out of range has spoilt it."""
+
+    value: Scalar
+    spoilt: Scalar = FALSE
+
+
+class Inliner:
+    """Expressions in one kernel's N-d indices. Loads name their tensor, not yet an operand."""
+
+    def __init__(self, inlined: Collection[Tensor], domain: Shape) -> None:
+        self.inlined = inlined
+        self.extents = ranges.extents_of(domain)
+        self.local: dict[Tensor, Scalar] = {}  # What this kernel has computed for this element.
+        self._done: dict[tuple[object, ...], Value] = {}
+
+    def element(self, tensor: Tensor, positions: Sequence[Dim], guard: Scalar = TRUE) -> Value:
+        return self._element(tensor, tuple(map(of_size, positions)), guard)
+
+    def _element(self, tensor: Tensor, positions: Scalars, guard: Scalar) -> Value:
+        """`positions` are in range wherever `guard` holds."""
+        if tensor in self.local:
+            return Value(self.local[tensor])
+        if not (isinstance(tensor.stage, Map) and tensor in self.inlined):
+            offset = _offset(positions, tensor.shape)
+            return Value(scalar.node("load", (offset, guard), tensor.dtype, tensor))
+        key = (tensor, guard, *positions)
+        if key not in self._done:
+            (self._done[key],) = self.formulas([tensor.stage.body], tensor.shape, positions, guard)
+        return self._done[key]
+
+    def formulas(
+        self, roots: Sequence[Scalar], shape: Shape = (), at: Scalars = (), guard: Scalar = TRUE
+    ) -> list[Value]:
+        """`roots`, which are written in the indices of `shape`, at the positions `at`."""
+        own = ranges.extents_of(shape)
+        done: dict[Scalar, Value] = {}
+        for x in scalar.walk(roots):
+            args = tuple(done[arg].value for arg in x.args)
+            spoilt = [done[arg].spoilt for arg in x.args]
+            if x.op == "size":
+                done[x] = Value(self._substituted(x.value, dict(zip(own, at))))
+            elif x.op == "read":
+                value, more = self._read(x, args, own, guard)
+                done[x] = Value(value, any_of([*spoilt, more]))
+            elif x.op == "where":
+                untaken = make("bitwise_not", args[0])
+                branches = _given(args[0], spoilt[1]), _given(untaken, spoilt[2])
+                done[x] = Value(scalar.rebuild(x, args), any_of([spoilt[0], *branches]))
+            else:
+                done[x] = Value(scalar.rebuild(x, args), any_of(spoilt))
+        return [done[root] for root in roots]
+
+    def _substituted(self, dim: Dim, at: dict[sizes.Atom, Scalar]) -> Scalar:
+        used = {atom: at[atom] for atom in sizes.leaves(dim) if atom in at}
+        affine = {a: i for a, x in used.items() if (i := scalar.as_size(x)) is not None}
+        if len(affine) == len(used):
+            return of_size(ranges.substitute(dim, affine, self.extents))
+        values = {a: used[a] if a in used else of_size(sizes.of_atom(a)) for a in sizes.leaves(dim)}
+        result: Scalar = ZERO + sizes.evaluate(dim, values, _ON_SCALARS)
+        return result
+
+    def _read(self, read: Scalar, positions: Scalars, own: ranges.Extents, guard: Scalar) -> Value:
+        tensor, mode = read.value
+        conditions = []
+        for written, position, n in zip(read.args, positions, tensor.shape):
+            index = scalar.as_size(written)
+            if mode != "trusted" and (index is None or not ranges.nonnegative(index, own)):
+                conditions.append(make("less_equal", ZERO, position))
+            if mode != "trusted" and (index is None or not ranges.nonnegative(n - 1 - index, own)):
+                conditions.append(make("less", position, of_size(n)))
+        inside = all_of(conditions)
+        value, spoilt = self._element(tensor, positions, all_of([guard, inside]))
+        if mode == "soft":
+            zero = scalar.const(0, value.dtype)
+            return Value(make("where", inside, value, zero), all_of([inside, spoilt]))
+        return Value(value, any_of([make("bitwise_not", inside), spoilt]))
+
+
+_ON_SCALARS = {
+    "//": lambda a, b: make("floor_divide", ZERO + a, ZERO + b),
+    "min": lambda a, b: make("minimum", ZERO + a, ZERO + b),
+    "max": lambda a, b: make("maximum", ZERO + a, ZERO + b),
+}
+
+
+def _offset(positions: Scalars, shape: Shape) -> Scalar:
+    affine = [scalar.as_size(position) for position in positions]
+    offset = of_size(ranges.ravel([0 if i is None else i for i in affine], shape))
+    for k, position in enumerate(positions):
+        if affine[k] is None:
+            step = of_size(sizes.product(shape[k + 1 :]))
+            offset = make("add", offset, make("multiply", position, step))
+    return offset
+
+
+def _given(condition: Scalar, spoilt: Scalar) -> Scalar:
+    """`condition & spoilt`, which is often plainly false: `where(i > 0, x[i - 1], 0)`."""
+    if spoilt is FALSE:
+        return FALSE
+    known: dict[Scalar, Scalar] = {}
+    for fact in postorder([condition], _conjuncts):
+        known[fact], known[make("bitwise_not", fact)] = TRUE, FALSE
+    # Only the logic on top is rewritten. A load below it runs whatever the condition.
+    for x in postorder([spoilt], lambda x: x.args if _is_logic(x) and x not in known else ()):
+        if x not in known:
+            known[x] = scalar.rebuild(x, tuple(known[a] for a in x.args)) if _is_logic(x) else x
+    return all_of([condition, known[spoilt]])
+
+
+def _conjuncts(x: Scalar) -> Scalars:
+    if x.op == "bitwise_not" and x.args[0].op == "bitwise_or":
+        return tuple(make("bitwise_not", arg) for arg in x.args[0].args)
+    return x.args if x.op == "bitwise_and" else ()
+
+
+def _is_logic(x: Scalar) -> bool:
+    return x.op in ("bitwise_and", "bitwise_or", "bitwise_not")

@@ -1,0 +1,248 @@
+"""Kernels: what a back end is asked to run. They hold no sizes, so they double as cache keys.
+
+Every kernel runs over three axes, (OUTER, LENGTH, INNER), whose extents are its first three int64
+parameters. Its operands are flat buffers, read by "load" nodes and written by `Store`s; offsets
+count elements, and may be negative on a strided input. OUTER and INNER are never empty. LENGTH is
+empty only where there are `finals`, and then no element may be loaded.
+
+An output may be the very memory of an input that is loaded at the same offset, so an element's
+loads come before its stores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import attrs
+
+from topi import scalar
+from topi.dtypes import INT64, DType
+from topi.scalar import ONE, TRUE, ZERO, Scalar, make
+
+OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in range(3))
+
+Scalars: TypeAlias = tuple[Scalar, ...]
+
+
+def parameter(number: int) -> Scalar:
+    return scalar.variable("parameter", number, INT64)
+
+
+def variables(role: str, like: Iterable[Scalar]) -> Scalars:
+    """The "state" or "late" variables for a tuple of values."""
+    return tuple(scalar.variable(role, k, x.dtype) for k, x in enumerate(like))
+
+
+@attrs.frozen
+class Store:
+    """`operands[operand][offset] = value`, where `guard` holds."""
+
+    operand: int
+    offset: Scalar
+    value: Scalar
+    guard: Scalar = TRUE
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class Kernel:
+    """`stores` happen once per element.
+
+    `fault` is the number of the operand, if any, that flags a failed bounds check. Guarded stores
+    set it, and any number of threads may store the same 1 there.
+    """
+
+    operands: tuple[DType, ...]
+    num_parameters: int
+    stores: tuple[Store, ...]
+    fault: int | None = None
+
+    def scalars(self) -> list[Scalar]:
+        """The root of every expression in the kernel."""
+        roots: list[Scalar] = []
+        self._map(lambda x: roots.append(x) or x)  # type: ignore[func-returns-value]
+        return roots
+
+    def rewritten(self, transform: Callable[[Sequence[Scalar]], Iterable[Scalar]]) -> Self:
+        """This kernel with `transform(self.scalars())` in place of its expressions."""
+        results = iter(transform(self.scalars()))
+        return self._map(lambda _: next(results))
+
+    def _map(self, fn: Callable[[Scalar], Scalar]) -> Self:
+        def visit(part: object) -> object:
+            if isinstance(part, Store):
+                return Store(part.operand, fn(part.offset), fn(part.value), fn(part.guard))
+            if isinstance(part, tuple):
+                return tuple(map(visit, part))
+            return fn(part) if isinstance(part, Scalar) else part
+
+        parts = attrs.asdict(self, recurse=False)
+        return attrs.evolve(self, **{name: visit(part) for name, part in parts.items()})  # type: ignore[arg-type]
+
+    @cached_property
+    def offsets(self) -> Scalars:
+        """The offset of each load and of each per-element store."""
+        loads = [x.args[0] for x in scalar.walk(self.scalars()) if x.op == "load"]
+        return (*loads, *(store.offset for store in self.stores))
+
+    @cached_property
+    def _stride_parameters(self) -> tuple[tuple[int, ...], ...]:
+        products = [x.args for x in scalar.walk(self.scalars()) if x.op == "multiply"]
+        return tuple(
+            tuple(b.value[1] for a, b in products if a is axis and _is_parameter(b))
+            for axis in AXES
+        )
+
+    def unit_strides(self, axis: Scalar, parameters: Sequence[int]) -> tuple[tuple[int, int], ...]:
+        """(number, value) for each parameter that multiplies `axis` and is now -1, 0 or 1."""
+        numbers = self._stride_parameters[axis.value[1]]
+        return tuple([(k, parameters[k]) for k in numbers if -1 <= parameters[k] <= 1])
+
+    def specialized(self, known: Iterable[tuple[int, int]]) -> Self:
+        """This kernel with constants for some parameters, such as the `unit_strides`."""
+        values = {parameter(k): scalar.const(value) for k, value in known}
+        return self.rewritten(lambda roots: scalar.replace(roots, values))
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class MapKernel(Kernel):
+    """Independent elements."""
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class RecurKernel(Kernel):
+    """Strictly in order along LENGTH. `update` and `stores` see the state before the step.
+
+    `start` and `finals` depend on OUTER and INNER alone; `finals` see the last state.
+    """
+
+    start: Scalars
+    update: Scalars
+    finals: tuple[Store, ...]
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class ScanKernel(Kernel):
+    """A scan of `elements` along LENGTH under `combine`, of the "state" and "late" variables.
+
+    In `stores` the state is the scan's value at that element, and in `finals` it is the total.
+    If `seeded`, `start` is a carry-in. If not, it is only an output (the first of an exclusive scan,
+    the total of nothing) and is never combined. `combine` may load, at offsets free of the axes.
+
+    `fragile` components are float products: where regrouping takes one out of `SAFE_PRODUCTS`, that
+    stretch is redone in order. In a `reduction` no per-element store reads the state, and grouping
+    may differ from a scan's. Grouping depends on `combine`, `reduction` and the extents alone.
+    """
+
+    elements: Scalars
+    combine: Scalars
+    start: Scalars
+    seeded: bool
+    exclusive: bool
+    finals: tuple[Store, ...]
+    fragile: tuple[int, ...] = ()
+    reduction: bool = False
+
+    @cached_property
+    def commutative(self) -> bool:
+        """Whether each component is plainly a sum, a maximum or the like of its own operands."""
+        pairs = zip(variables("state", self.start), variables("late", self.start))
+        return all(
+            result.op in _COMMUTATIVE and set(result.args) == set(pair)
+            for result, pair in zip(self.combine, pairs)
+        )
+
+    def in_order(self) -> RecurKernel:
+        state = variables("state", self.start)
+        update = scalar.replace(self.combine, dict(zip(variables("late", state), self.elements)))
+        if not self.seeded:
+            first = make("equal", LENGTH, ZERO)
+            update = tuple(make("where", first, x, new) for x, new in zip(self.elements, update))
+        seen = {} if self.exclusive else dict(zip(state, update))
+        return RecurKernel(
+            operands=self.operands,
+            num_parameters=self.num_parameters,
+            fault=self.fault,
+            stores=tuple(
+                Store(s.operand, *scalar.replace((s.offset, s.value, s.guard), seen))
+                for s in self.stores
+            ),
+            start=self.start,
+            update=update,
+            finals=self.finals,
+        )
+
+
+# If every prefix of a tile is within these magnitudes, no regrouped part of it left the normal range.
+SAFE_PRODUCTS = (2.0**-500, 2.0**500)
+
+_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
+
+POSITION = scalar.variable("state", 0, INT64)
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class CompactKernel(Kernel):
+    """`stores` happen where `mask` holds, and see in `POSITION` how often it held before.
+
+    OUTER and INNER have extent one.
+    """
+
+    mask: Scalar
+
+    def as_scan(self) -> ScanKernel:
+        return ScanKernel(
+            operands=self.operands,
+            num_parameters=self.num_parameters,
+            fault=self.fault,
+            stores=tuple(
+                attrs.evolve(s, guard=make("bitwise_and", self.mask, s.guard)) for s in self.stores
+            ),
+            elements=(scalar.cast(self.mask, INT64),),
+            combine=(make("add", POSITION, *variables("late", [POSITION])),),
+            start=(ZERO,),
+            seeded=False,
+            exclusive=True,
+            finals=(),
+        )
+
+
+def _is_parameter(x: Scalar) -> bool:
+    return x.op == "var" and x.value[0] == "parameter"
+
+
+def stride(offset: Scalar, axis: Scalar, *, piecewise: bool = False) -> Scalar | None:
+    """How far `offset` moves per step along `axis`, or None if that varies along it.
+
+    With `piecewise`, the answer is for a stretch over which no "index_divide" changes.
+    """
+    strides: dict[Scalar, Scalar | None] = {axis: ONE}
+    for x in scalar.walk([offset]):
+        if axis.value not in x.free or (piecewise and x.op == "index_divide"):
+            strides[x] = ZERO
+        elif x is not axis:
+            steps = [step for arg in x.args if (step := strides[arg]) is not None]
+            strides[x] = _stride_of(x, steps) if len(steps) == len(x.args) else None
+    return strides[offset]
+
+
+def _stride_of(x: Scalar, steps: list[Scalar]) -> Scalar | None:
+    if all(step is ZERO for step in steps):
+        return ZERO
+    if x.op in ("add", "subtract", "negative"):
+        return make(x.op, *steps)
+    if x.op == "multiply" and steps[1] is ZERO:
+        return make("multiply", steps[0], x.args[1])
+    if x.op == "multiply" and steps[0] is ZERO:
+        return make("multiply", steps[1], x.args[0])
+    return None
+
+
+def known_value(x: Scalar | None, parameters: Sequence[int]) -> int | None:
+    """The number that a `stride` is for these parameters, if it is a constant or a parameter."""
+    if x is None:
+        return None
+    if x.op == "const":
+        return int(x.value)
+    return parameters[x.value[1]] if _is_parameter(x) else None

@@ -1,0 +1,107 @@
+"""A program: the steps that compute some tensors, for any sizes and any back end."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import attrs
+
+from topi import scalar
+from topi.lowering.emit import KernelStep, clear, emit
+from topi.lowering.fusion import Group, fuse
+from topi.stages import Compact, Concat, Extern
+from topi.tensor import Constant, Input, Stage, Tensor
+
+
+@attrs.frozen(eq=False)
+class ExternStep:
+    stage: Extern
+
+    @property
+    def operands(self) -> Sequence[Tensor]:
+        return (*self.stage.operands, *self.stage.outputs)
+
+    @property
+    def written(self) -> frozenset[Tensor]:
+        return frozenset(self.stage.outputs)
+
+
+@attrs.frozen(eq=False)
+class ReadStep:
+    """The host reads a 0-d tensor: a data-dependent size, or else a fault flag."""
+
+    tensor: Tensor
+    is_size: bool
+    written: frozenset[Tensor] = frozenset()
+
+    @property
+    def operands(self) -> Sequence[Tensor]:
+        return (self.tensor,)
+
+
+Step: TypeAlias = KernelStep | ExternStep | ReadStep
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """`results` are distinct, and some step writes each. `group_of` numbers each step's group."""
+
+    steps: list[Step]
+    results: list[Tensor]
+    groups: list[list[Stage]]  # The stages fused into each.
+    group_of: dict[Step, int]
+
+    @cached_property
+    def clashes(self) -> frozenset[tuple[int, int]]:
+        """The (input, result) pairs that must not be exactly the same memory."""
+        first_write = {x: k for k, s in reversed(list(enumerate(self.steps))) for x in s.written}
+        last_read = {x: k for k, step in enumerate(self.steps) for x in step.operands}
+        return frozenset(
+            (source.stage.number, number)
+            for source, read in last_read.items()
+            if isinstance(source.stage, Input)
+            for number, result in enumerate(self.results)
+            if read >= first_write[result]
+            and not (read == first_write[result] and _in_lockstep(self.steps[read], source, result))
+        )
+
+
+def _in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
+    """Whether `step` loads `source` only where the same element stores `result`."""
+    if not isinstance(step, KernelStep):
+        return False
+    loaded = {
+        x.args[0]
+        for x in scalar.walk(step.kernel.scalars())
+        if x.op == "load" and step.operands[x.value] is source
+    }
+    stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]
+    pieces = len(result.stage.pieces) if isinstance(result.stage, Concat) else 1
+    return pieces == len(stores) == 1 and loaded == {stores[0].offset}
+
+
+def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Program:
+    results: dict[Tensor, None] = {}
+    for tensor in wanted:
+        copy = tensor in results or isinstance(tensor.stage, Input | Constant)
+        results[Concat((tensor,), 0, tensor.shape).output() if copy else tensor] = None
+    fusion = fuse(list(results), barriers)
+    group_of: dict[Step, int] = {}
+    for number, group in enumerate(fusion.groups):
+        stage = group.roots[0].stage
+        steps: list[Step] = [ExternStep(stage)] if isinstance(stage, Extern) else []
+        for step in () if steps else emit(group, fusion):
+            if step.kernel.fault is None:
+                steps.append(step)
+            else:
+                flag = step.operands[step.kernel.fault]
+                steps += [clear(flag), step, ReadStep(flag, is_size=False)]
+            if isinstance(stage, Compact) and stage.capacity is None:
+                count = stage.output(0)
+                steps += [ReadStep(count, is_size=True)] if count in step.written else []
+        group_of.update(dict.fromkeys(steps, number))
+    return Program(list(group_of), list(results), list(map(_stages, fusion.groups)), group_of)
+
+
+def _stages(group: Group) -> list[Stage]:
+    return list({s: None for root in group.roots for s in (*root.inlined[::-1], root.stage)})
