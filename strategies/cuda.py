@@ -1,0 +1,17 @@
+"""Strategies for the keys "cuda" and "gpu"."""
+
+from typing import Any
+
+import topi
+from strategies.dispatch import OpStrategy, StrategyFunction
+from strategies.generic import ScanSpec
+from strategies.target import Target
+
+
+def scan_strategy(scan: ScanSpec) -> StrategyFunction:
+    def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
+        options = OpStrategy()
+        options.add_implementation(scan.on(topi.cuda.scanop), name=f"{scan.name}.cuda")
+        return options
+
+    return strategy

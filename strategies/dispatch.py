@@ -1,0 +1,113 @@
+"""Strategies, and the rule that picks one implementation."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from strategies.target import Target
+from topi.errors import DispatchError, TraceError
+from topi.trace import Trace
+
+
+class Implementation(NamedTuple):
+    """A compute with the operator's own signature, and when to prefer it."""
+
+    compute: Callable[..., Any]
+    name: str
+    plevel: int = 10
+    when: Callable[..., Any] | None = None
+
+    def accepts(self, input_types: Sequence[Any]) -> bool:
+        """Whether `when` holds. A question about a size that is not known counts as no."""
+        if self.when is None:
+            return True
+        try:
+            with Trace().active():
+                return bool(self.when(*input_types))
+        except TraceError:
+            return False
+
+
+class OpStrategy:
+    """The implementations of one operator for one target."""
+
+    def __init__(self) -> None:
+        self.implementations: list[Implementation] = []
+
+    def add_implementation(
+        self,
+        compute: Callable[..., Any],
+        name: str = "default",
+        plevel: int = 10,
+        when: Callable[..., Any] | None = None,
+    ) -> None:
+        """Offer `compute`. Of those whose `when(*input_types)` holds, the highest `plevel` wins."""
+        for field, value, expected, fits in (
+            ("compute", compute, "a function", callable(compute)),
+            ("name", name, "a string", isinstance(name, str)),
+            ("plevel", plevel, "an int", isinstance(plevel, int)),
+            ("when", when, "a function or None", when is None or callable(when)),
+        ):
+            if not fits:
+                raise DispatchError(f"{field}: expected {expected}, got {value!r}")
+        self.implementations.append(Implementation(compute, name, plevel, when))
+
+
+# fn(attrs, input_types, out_type, target)
+StrategyFunction: TypeAlias = Callable[[Any, Any, Any, Target], OpStrategy]
+
+_clock = itertools.count()
+
+
+def now() -> int:
+    """A moment that later registrations come after."""
+    return next(_clock)
+
+
+class StrategyTable:
+    """One operator's strategies by key. It remembers when each came, for modules built before."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, list[tuple[int, StrategyFunction]]] = {}
+
+    def register(self, keys: Iterable[str], function: StrategyFunction) -> None:
+        for key in keys:
+            self._entries.setdefault(key, []).append((now(), function))
+
+    def latest(self) -> dict[str, StrategyFunction]:
+        return {key: entries[-1][1] for key, entries in self._entries.items()}
+
+    def functions(self, target: Target, moment: int) -> list[StrategyFunction]:
+        """What was registered at `moment` for each of the target's keys, then for "generic"."""
+        earlier = (
+            [function for time, function in self._entries.get(key, ()) if time < moment]
+            for key in (*target.keys, "generic")
+        )
+        return list({functions[-1]: None for functions in earlier if functions})
+
+
+def ranked(
+    functions: Iterable[StrategyFunction],
+    attrs: Any,
+    input_types: Sequence[Any],
+    out_type: Any,
+    target: Target,
+) -> Iterator[Implementation]:
+    """Implementations in the order that they are tried: by key, by `plevel`, then as added."""
+    for function in functions:
+        strategy = function(attrs, list(input_types), out_type, target)
+        if not isinstance(strategy, OpStrategy):
+            raise DispatchError(f"a strategy function returns an OpStrategy, got {strategy!r}")
+        yield from sorted(strategy.implementations, key=lambda option: -option.plevel)
+
+
+def choose(
+    options: Iterable[Implementation], input_types: Sequence[Any]
+) -> tuple[Implementation, list[Implementation]]:
+    """The first of `options` that accepts, and those that declined before it."""
+    declined = []
+    for option in options:
+        if option.accepts(input_types):
+            return option, declined
+        declined.append(option)
+    raise DispatchError("no implementation accepts these inputs")

@@ -1,0 +1,115 @@
+"""Targets: where code runs, and the keys that strategies are looked up by."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from contextvars import ContextVar
+from functools import cache
+
+import attrs
+
+from topi.backend import Backend
+from topi.errors import DispatchError
+
+# Name -> (its keys, the kind of back end that builds for it).
+_KINDS: dict[str, tuple[tuple[str, ...], str | None]] = {
+    "generic": ((), "generic"),
+    "llvm": (("cpu",), "cpu"),
+    "cuda": (("cuda", "gpu"), "cuda"),
+    "nvptx": (("cuda", "gpu"), "cuda"),
+    **{name: ((name, "gpu"), None) for name in ("rocm", "vulkan", "metal", "opencl")},
+}
+_OPTION = re.compile(r"--?(keys|device|libs)=([\w.+-]+(?:,[\w.+-]+)*)")
+
+# The innermost `with Target(...)`, and the ones around it.
+current: ContextVar[Target | None] = ContextVar("target", default=None)
+_outer: ContextVar[tuple[Target | None, ...]] = ContextVar("outer_targets", default=())
+
+
+@attrs.frozen(init=False, repr=False, cache_hash=True)
+class Target:
+    """A target such as "llvm" or "cuda -libs=cub". As a context manager it sets the default.
+
+    `keys` are those of `-keys=`, then that of `-device=`, then the kind's own.
+    """
+
+    kind: str
+    keys: tuple[str, ...]
+    device: str | None
+    libs: tuple[str, ...]
+
+    def __init__(self, text: str | Target) -> None:
+        if not isinstance(text, str | Target):
+            raise DispatchError(f"target: expected a Target or its text, got {text!r}")
+        kind, *words = str(text).split() or [""]
+        if kind not in _KINDS:
+            near = {"cpu": ["llvm"], "gpu": ["cuda"]}.get(kind) or difflib.get_close_matches(
+                kind, _KINDS, 1
+            )
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            raise DispatchError(f"target: expected one of {', '.join(_KINDS)}, got {kind!r}{hint}")
+        options: dict[str, list[str]] = {}
+        for word in words:
+            match = _OPTION.fullmatch(word)
+            if match is None or match[1] in options or (match[1] == "device" and "," in word):
+                raise DispatchError(
+                    f"target {text!r}: expected -keys=a,b, -device=name or -libs=a,b, "
+                    f"each at most once, got {word!r}"
+                )
+            options[match[1]] = match[2].split(",")
+        device = options.get("device", [])
+        keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *_KINDS[kind][0]]))
+        self.__attrs_init__(kind, keys, device[0] if device else None, tuple(options.get("libs", [])))
+
+    def __str__(self) -> str:
+        implied = tuple(dict.fromkeys([*filter(None, [self.device]), *_KINDS[self.kind][0]]))
+        options = {
+            "keys": "" if self.keys == implied else ",".join(self.keys),
+            "device": self.device,
+            "libs": ",".join(self.libs),
+        }
+        return " ".join([self.kind, *(f"-{k}={v}" for k, v in options.items() if v)])
+
+    def __repr__(self) -> str:
+        return f"Target({str(self)!r})"
+
+    def __enter__(self) -> Target:
+        _outer.set((*_outer.get(), current.get()))
+        current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        current.set(_outer.get()[-1])
+        _outer.set(_outer.get()[:-1])
+
+    @staticmethod
+    def current() -> Target | None:
+        """The target of the innermost `with` in this thread or task."""
+        return current.get()
+
+
+def backend_for(target: Target) -> Backend:
+    """The back end that builds for `target`. Its modules load on first use."""
+    kind = _KINDS[target.kind][1]
+    if kind is None:
+        raise DispatchError(
+            f"target {target.kind} has no back end, and serves for dispatch only; "
+            "build for llvm, cuda or generic"
+        )
+    return _backend(kind, kind == "cuda" and target.device == "emulator")
+
+
+@cache
+def _backend(kind: str, emulated: bool) -> Backend:
+    if kind == "cuda":
+        from topi.cuda.backend import CudaBackend
+
+        return CudaBackend(emulated)
+    if kind == "cpu":
+        from topi.cpu.backend import CpuBackend
+
+        return CpuBackend()
+    from topi.generic.backend import GenericBackend
+
+    return GenericBackend()
