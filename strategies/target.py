@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 
 import attrs
 
@@ -27,7 +27,7 @@ current: ContextVar[Target | None] = ContextVar("target", default=None)
 _outer: ContextVar[tuple[Target | None, ...]] = ContextVar("outer_targets", default=())
 
 
-@attrs.frozen(init=False, repr=False, cache_hash=True)
+@attrs.frozen(init=False, repr=False)
 class Target:
     """A target such as "llvm" or "cuda -libs=cub". As a context manager it sets the default.
 
@@ -60,7 +60,9 @@ class Target:
             options[match[1]] = match[2].split(",")
         device = options.get("device", [])
         keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *_KINDS[kind][0]]))
-        self.__attrs_init__(kind, keys, device[0] if device else None, tuple(options.get("libs", [])))
+        self.__attrs_init__(
+            kind, keys, device[0] if device else None, tuple(options.get("libs", []))
+        )
 
     def __str__(self) -> str:
         implied = tuple(dict.fromkeys([*filter(None, [self.device]), *_KINDS[self.kind][0]]))
@@ -87,6 +89,16 @@ class Target:
     def current() -> Target | None:
         """The target of the innermost `with` in this thread or task."""
         return current.get()
+
+
+def parsed(target: str | Target) -> Target:
+    """`Target(target)`, quickly for text that has been seen before."""
+    if isinstance(target, Target):
+        return target
+    return _parsed(target) if isinstance(target, str) else Target(target)
+
+
+_parsed = lru_cache(maxsize=64)(Target)
 
 
 def backend_for(target: Target) -> Backend:

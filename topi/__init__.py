@@ -6,7 +6,7 @@ from typing import Any
 from topi import maths
 from topi.compaction import compact
 from topi.dtypes import highest, lowest
-from topi.external import argsort, extern
+from topi.external import argsort, extern, matmul
 from topi.join import concatenate
 from topi.maps import broadcast_to, compute
 from topi.maths import *  # noqa: F403
@@ -21,7 +21,7 @@ __all__ = [
     "compute", "scanop", "recur", "reduce", "compact", "extern", "concatenate",
     "cumsum", "cumprod", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "argsort",
     "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip",
-    "lowest", "highest",
+    "matmul", "lowest", "highest",
 ]  # fmt: skip
 __all__ += maths.__all__
 

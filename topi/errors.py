@@ -1,5 +1,11 @@
 """The errors. Each derives from `OpdefError` and from the built-in that a user would catch."""
 
+__all__ = [
+    "OpdefError", "AttrError", "TypeInferenceError", "AxisError", "RangeError", "TraceError",
+    "DefinitionError", "UnknownOpError", "ArgumentError", "BoundsError", "DispatchError",
+    "ParseError", "CheckError",
+]  # fmt: skip
+
 
 class OpdefError(Exception):
     """The base of every error that opdef raises on purpose."""

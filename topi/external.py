@@ -1,4 +1,4 @@
-"""`extern`: the way to a library or a hand-written kernel. `argsort` is one."""
+"""`extern`: the way to a library or a hand-written kernel. `matmul` and `argsort` take it."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from topi import maths
-from topi.dtypes import FLOAT32, INT64, is_half
-from topi.errors import TraceError
-from topi.maps import as_tensor, checked_shape
+from topi import maths, trace
+from topi.dtypes import FLOAT32, INT64, is_half, promote
+from topi.errors import TraceError, TypeInferenceError
+from topi.maps import as_tensor, broadcast_shapes, checked_shape
 from topi.stages import Extern
 from topi.tensor import Tensor
 from topi.types import TensorType, TupleType, as_axis
@@ -34,6 +34,29 @@ def extern(fn: Callable[..., Any], inputs: Sequence[Any], out_types: Any) -> Any
     checked = tuple(TensorType(checked_shape(t.shape), t.dtype) for t in types)
     outputs = Extern.of(fn, tuple(map(as_tensor, inputs)), checked).outputs
     return outputs if several else outputs[0]
+
+
+def _matmul(a: Any, b: Any, out: Any) -> None:
+    if out.ndim and a.ndim > 1 and b.ndim > 1:
+        np.matmul(a, b, out=out)
+    else:
+        out[...] = a @ b
+
+
+def matmul(a: Any, b: Any) -> Tensor:
+    """NumPy's `matmul`, run by NumPy or CuPy. 16-bit floats are multiplied in float32."""
+    left, right = as_tensor(a), as_tensor(b)
+    if not left.ndim or not right.ndim:
+        raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")
+    shared = right.shape[-2 if right.ndim > 1 else 0]
+    trace.require(left.shape[-1], "==", shared, "expected equal inner sizes, got {} and {}")
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
+    dtype = promote([(left.dtype, False), (right.dtype, False)])[0]
+    wide = FLOAT32 if is_half(dtype) else dtype
+    operands = [maths.cast(x, wide) for x in (left, right)]
+    product: Tensor = maths.cast(extern(_matmul, operands, TensorType(shape, wide)), dtype)
+    return product
 
 
 @cache

@@ -23,7 +23,9 @@ def concatenate(tensors: Sequence[Any], axis: int | None = 0) -> Tensor:
     axis = as_axis(axis or 0, len(shape))
     for number, piece in enumerate(pieces):
         if piece.ndim != len(shape):
-            raise TypeInferenceError(f"tensors[{number}]: expected rank {len(shape)}, got {piece.ndim}")
+            raise TypeInferenceError(
+                f"tensors[{number}]: expected rank {len(shape)}, got {piece.ndim}"
+            )
         for k, n in enumerate(piece.shape):
             if k != axis:
                 message = f"tensors[{number}]: expected size {{}} on axis {k}, got {{}}"

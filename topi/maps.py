@@ -179,4 +179,6 @@ def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
     if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):
         return fn(*map(as_scalar, values))
     tensors = [as_tensor(x) for x in values]
-    return mapped(broadcast_shapes(*shapes), lambda at: fn(*(broadcast_read(x, at) for x in tensors)))
+    return mapped(
+        broadcast_shapes(*shapes), lambda at: fn(*(broadcast_read(x, at) for x in tensors))
+    )

@@ -110,7 +110,12 @@ log, log1p, log2, log10 = map(_floating, ("log", "log1p", "log2", "log10"))
 sin, cos, tan, sinh, cosh, tanh = map(_floating, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
 arcsin, arccos, arctan = map(_floating, ("arcsin", "arccos", "arctan"))
 arcsinh, arccosh, arctanh = map(_floating, ("arcsinh", "arccosh", "arctanh"))
-floor, ceil, trunc, rint = _rounding("floor"), _rounding("ceil"), _rounding("trunc"), _floating("rint")
+floor, ceil, trunc, rint = (
+    _rounding("floor"),
+    _rounding("ceil"),
+    _rounding("trunc"),
+    _floating("rint"),
+)
 
 _INF = float("inf")
 isnan = _lift("isnan", 1, lambda x: x != x if is_float(x.dtype) else scalar.FALSE)

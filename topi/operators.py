@@ -9,12 +9,13 @@ _UFUNC_ALIASES = {"absolute": "abs", "fabs": "abs", "invert": "bitwise_not"}
 
 
 def elementwise(name: str, *operands: Any) -> Any:
-    """Call the function `name` of `topi.maths`, which imports the classes that need this one."""
-    from topi import maths
+    """Call the function `name` of `topi`, which imports the classes that need this one."""
+    import topi
 
-    if name not in maths.__all__:
-        raise TraceError(f"numpy.{name} cannot be traced; topi offers {', '.join(maths.__all__)}")
-    return getattr(maths, name)(*operands)
+    if name not in topi.__all__:
+        offered = ", ".join(topi.maths.__all__)
+        raise TraceError(f"numpy.{name} cannot be traced; topi offers {offered}")
+    return getattr(topi, name)(*operands)
 
 
 def _forward(name: str) -> Callable[[Any, Any], Any]:

@@ -34,7 +34,9 @@ def reduce(
     axes = tuple(sorted(as_axes(axis, len(shape))))
     if identity is None:
         for k in axes:
-            trace.require(1, "<=", shape[k], f"axis {k} is empty, and this reduction has no identity")
+            trace.require(
+                1, "<=", shape[k], f"axis {k} is empty, and this reduction has no identity"
+            )
     start = monoid.identity(0 if identity is None else identity, without(shape, axes))
     results = Reduce.of(
         elements, axes, False, start, monoid.update, monoid.dtypes, False, monoid.fragile

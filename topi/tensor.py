@@ -60,6 +60,12 @@ class Tensor(Operators):
     def __getitem__(self, key: Any) -> Any:
         return _views().index(self, key)
 
+    def __matmul__(self, other: Any) -> Any:
+        return elementwise("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return elementwise("matmul", other, self)
+
     def reshape(self, *shape: Any) -> Tensor:
         result: Tensor = _views().reshape(self, shape[0] if len(shape) == 1 else shape)
         return result

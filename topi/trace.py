@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar
 
 import attrs
 
@@ -21,7 +21,16 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@attrs.frozen(eq=False)
+class Check(Protocol):
+    """Something to verify for each set of sizes, as soon as its `leaves` have values."""
+
+    @property
+    def leaves(self) -> frozenset[Atom]: ...
+
+    def check(self, values: dict[Atom, int]) -> None: ...
+
+
+@attrs.frozen
 class Requirement:
     """`left <relation> right` must hold. `message` has a "{}" for each side that it shows."""
 
@@ -47,7 +56,9 @@ class Requirement:
 
     def check(self, values: dict[Atom, int]) -> None:
         left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
-        holds = left <= right if self.relation == "<=" else (left == right) == (self.relation == "==")
+        holds = (
+            left <= right if self.relation == "<=" else (left == right) == (self.relation == "==")
+        )
         if not holds:
             raise self.failure(left, right)
 
@@ -63,7 +74,7 @@ class Trace:
     kind: str | None = None
     origin: str = ""  # The operator being traced, for messages.
     label: str = ""  # Its implementation, for `explain`.
-    requirements: list[Requirement] = attrs.Factory(list)
+    requirements: list[Check] = attrs.Factory(list)
     barriers: set[Tensor] = attrs.Factory(set)  # Stored whole, and not fused across.
     owners: dict[Stage, str] = attrs.Factory(dict)
     # Input number -> the integer dtypes that this Python int must fit.

@@ -164,7 +164,9 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
         positions = tuple(
             broadcast_read(step, gathered)
             if isinstance(step, Tensor)
-            else scalar.of_size(step[1] + step[2] * sliced[step[0]] if type(step) is tuple else step)
+            else scalar.of_size(
+                step[1] + step[2] * sliced[step[0]] if type(step) is tuple else step
+            )
             for step in plan
         )
         return x.read(positions, "checked" if gathers else "trusted")

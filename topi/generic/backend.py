@@ -124,7 +124,9 @@ class _Run:
 
     def pending(self, stores: Sequence[Store], known: Values) -> list[tuple[int, Any, Any]]:
         """What to write. All of it is worked out first, as an output may be an input."""
-        parts = iter(self.evaluate((x for s in stores for x in (s.offset, s.value, s.guard)), known))
+        parts = iter(
+            self.evaluate((x for s in stores for x in (s.offset, s.value, s.guard)), known)
+        )
         writes = []
         for store in stores:
             offset, value, guard = np.broadcast_arrays(next(parts), next(parts), next(parts))

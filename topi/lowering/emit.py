@@ -78,7 +78,9 @@ class _Body:
     def define(self, tensor: Tensor, at: Shape, value: Scalar, final: bool = False) -> None:
         self.inliner.local[tensor] = value
         if tensor in self.stored:
-            self.writes[final].append(_Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value))
+            self.writes[final].append(
+                _Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value)
+            )
 
     def add(self, root: Root, shape: Shape, at: Shape, guard: Scalar = TRUE) -> None:
         """A map or a piece that has as many elements as `shape`, in which this one is `at`."""

@@ -1,0 +1,51 @@
+"""Declare a tensor operator once, and get types, dispatch, fused kernels, gradients and checks."""
+
+import importlib
+
+from opdef import _siblings  # noqa: F401
+
+# isort: split
+from opdef import ops
+from opdef.graph.expr import Call, Expr, Function, const, var
+from opdef.graph.infer import infer_type, select_implementation
+from opdef.op import Op, define
+from opdef.ops import *  # noqa: F403
+from opdef.registry import get_op, list_ops
+from opdef.runtime.jit import jit
+from opdef.runtime.module import Module, build
+from opdef.scans import ScanopAttrs, define_scan, scanop_rel
+from opdef.schema import attr
+from opdef.solver import FuncType, IncompleteType
+from strategies import OpStrategy, Target
+from topi import errors
+from topi.backend import compile_count
+from topi.cpu.threads import get_num_threads, set_num_threads
+from topi.errors import *  # noqa: F403
+from topi.sizes import size
+from topi.types import ANY as Any
+from topi.types import TensorType, TupleType
+
+__version__ = "0.1.0"
+
+# Public name -> the module that defines it, which loads on first use.
+_LAZY: dict[str, str] = {}
+
+__all__ = [
+    "attr", "define", "define_scan", "get_op", "list_ops", "Op", "ScanopAttrs", "scanop_rel",
+    "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
+    "Target", "OpStrategy", "select_implementation",
+    "var", "const", "Expr", "Call", "Function", "infer_type", "build", "Module", "jit",
+    "compile_count", "get_num_threads", "set_num_threads",
+]  # fmt: skip
+__all__ += errors.__all__
+__all__ += ops.__all__
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'opdef' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,256 @@
+"""`Op`: one declaration, and the call that sends it to a graph, a compute or the runtime."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from attrs import NOTHING
+
+from opdef import registry, schema, tracing
+from opdef.graph.expr import Call, Expr, as_expr
+from opdef.runtime import foreign
+from opdef.runtime.cache import remember
+from opdef.runtime.executable import Executable, forget_eager_plans
+from opdef.solver import Reporter
+from strategies.dispatch import StrategyFunction, StrategyTable
+from topi import trees
+from topi.errors import ArgumentError, DefinitionError
+from topi.operators import Operators
+from topi.scalar import Scalar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_Parameter = inspect.Parameter
+_SEQUENCE = re.compile(r"\b(Sequence|[Ll]ist|[Tt]uple)\b")
+_PLAIN = frozenset([int, bool, str, type(None)])  # Attr values that are their own cache keys.
+
+
+class Op:
+    """An operator. `define` makes one."""
+
+    def __init__(
+        self,
+        compute: Callable[..., Any],
+        attrs: type | None,
+        rel: Callable[..., Any] | None,
+        reference: Callable[..., Any] | None,
+        name: str,
+        opaque: bool,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise DefinitionError(f"name: expected a non-empty string, got {name!r}")
+        self.name = self.__name__ = self.__qualname__ = name
+        self.compute, self.attrs, self.rel, self.reference = compute, attrs, rel, reference
+        self.opaque = opaque
+        self.doc = inspect.cleandoc(compute.__doc__ or "")
+        self.strategies = StrategyTable()
+        self.gradient: Callable[..., Any] | None = None
+        self.__module__ = compute.__module__
+        with tracing.blaming(name):
+            for what, function in (("rel", rel), ("reference", reference)):
+                if function is not None and not callable(function):
+                    raise DefinitionError(f"{what}: expected a function, got {function!r}")
+            parameters = _inputs_of(compute, attrs is not None)
+            self.inputs = tuple(p.name for p in parameters)
+            self.optional = frozenset(p.name for p in parameters if p.default is None)
+            self.sequences = frozenset(
+                p.name for p in parameters if _SEQUENCE.search(str(p.annotation))
+            )
+            if attrs is not None:
+                schema.check_schema(attrs, (*self.inputs, "out", "target"))
+        self.__doc__ = self._documentation()
+        self._executables: dict[Hashable, Executable] = {}
+        self._arity = -1 if self.sequences else len(self.inputs)
+
+    def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
+        if len(args) == self._arity:
+            # A repeated call on NumPy arrays goes straight to its plan.
+            spelling = tuple([(k, type(v), v) for k, v in named.items()]) if named else ()
+            if not named or all(cls in _PLAIN for _, cls, _ in spelling):
+                executable = self._executables.get(spelling)
+                if executable is None and named.keys().isdisjoint(self.inputs):
+                    executable = self.executable(self.bind(args, named)[1])
+                    remember(self._executables, spelling, executable)
+                if executable and (plan := executable.known_plan(args, target)):
+                    return plan.run(args, out)
+        inputs, attrs = self.bind(args, named)
+        leaves = trees.leaves(inputs) if self.sequences else inputs
+        if not any(isinstance(x, Operators) for x in leaves):
+            return foreign.call(self.executable(attrs), inputs, out, target)
+        if out is not None or target is not None:
+            raise ArgumentError(
+                f"{self.name}: out= and target= go with arrays, not with expressions or tensors; "
+                "give them to opdef.build and to its module"
+            )
+        with tracing.blaming(self.name):
+            if any(isinstance(x, Expr) for x in leaves):
+                return Call(self, [x if x is None else as_expr(x) for x in inputs], attrs)
+            if any(isinstance(x, Scalar) and x.free for x in leaves):
+                return self.invoke(self.compute, attrs, inputs)
+            tensors = [x if x is None else tracing.as_tensors(x) for x in inputs]
+        return tracing.apply(self, attrs, tensors)
+
+    def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
+        """A call's inputs and attrs. Only a `Sequence` input is a tuple."""
+        given = dict(zip(self.inputs, args))
+        with tracing.blaming(self.name):
+            for name in self.inputs:
+                if name in given and name in named:
+                    raise ArgumentError(f"the input {name!r} is given by position and by name")
+                value = given.setdefault(name, named.get(name))
+                if value is None and name not in self.optional:
+                    raise ArgumentError(f"the input {name!r} is missing")
+                if isinstance(value, tuple | list):
+                    given[name] = tuple(value) if name in self.sequences else list(value)
+            rest = {name: value for name, value in named.items() if name not in given}
+            attrs = schema.instantiate(self.attrs, args[len(self.inputs) :], rest)
+        return tuple([given[name] for name in self.inputs]), attrs
+
+    def executable(self, attrs: Any) -> Executable:
+        """What runs this operator, with `attrs`, on arrays."""
+        with tracing.blaming(self.name):
+            key = "attrs", schema.value_key(attrs)
+        return self._executables.get(key) or remember(
+            self._executables,
+            key,
+            Executable(self.applied(attrs), self.name, self.inputs),
+        )
+
+    def applied(self, attrs: Any) -> Callable[..., Any]:
+        """This operator, with `attrs`, as a function of symbolic tensors."""
+        return partial(_apply, self, attrs)
+
+    def invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
+        """Call what has the compute's signature: a compute, an implementation or the reference."""
+        return function(*inputs) if self.attrs is None else function(attrs, *inputs)
+
+    def relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
+        rel = self.rel
+        assert rel is not None
+        return lambda types, reporter: rel(types, attrs, reporter)
+
+    def register_strategy(self, *keys: str) -> Callable[[StrategyFunction], StrategyFunction]:
+        """Decorate `fn(attrs, input_types, out_type, target) -> OpStrategy` for target `keys`."""
+        if not keys or not all(isinstance(key, str) for key in keys):
+            raise DefinitionError(
+                f"{self.name}: expected target keys, as in @op.register_strategy('cpu'), got {keys}"
+            )
+
+        def register(function: StrategyFunction) -> StrategyFunction:
+            self.strategies.register(keys, function)
+            forget_eager_plans()
+            return function
+
+        return register
+
+    def register_gradient(self, function: F) -> F:
+        """Decorate `fn(attrs, inputs, outputs, cotangents)`, which gives a gradient per input."""
+        self.gradient = function
+        forget_eager_plans()
+        return function
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        def parameter(name: str, default: Any, keyword_only: bool) -> _Parameter:
+            kind = _Parameter.KEYWORD_ONLY if keyword_only else _Parameter.POSITIONAL_OR_KEYWORD
+            return _Parameter(
+                name, kind, default=_Parameter.empty if default is NOTHING else default
+            )
+
+        listed = [(name, None if name in self.optional else NOTHING) for name in self.inputs]
+        listed += [(field.alias, field.default) for field in schema.fields_of(self.attrs)]
+        # Python cannot show a required parameter after an optional one, other than by keyword.
+        defaults = [default is not NOTHING for _, default in listed]
+        cut = next(
+            (k for k, has in enumerate(defaults) if not has and any(defaults[:k])), len(listed)
+        )
+        listed += [("out", None), ("target", None)]
+        return inspect.Signature([parameter(*item, k >= cut) for k, item in enumerate(listed)])
+
+    def _documentation(self) -> str:
+        inputs = [
+            name + " (a tuple)" * (name in self.sequences) + " (optional)" * (name in self.optional)
+            for name in self.inputs
+        ]
+        lines = [self.doc, "", f"Inputs: {', '.join(inputs) or 'none'}"]
+        lines += ["", "Attrs:"] if self.attrs else []
+        for field in schema.fields_of(self.attrs):
+            default = "" if field.default is NOTHING else f" = {field.default!r}"
+            lines.append(f"    {field.alias}: {schema.spelled(field.type or Any)}{default}")
+            lines += [f"        {field.metadata['doc']}"] if field.metadata.get("doc") else []
+        return "\n".join(lines).strip()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Op:
+        return self  # `help` shows a signature only for what looks like a routine.
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+
+def _apply(op: Op, attrs: Any, *inputs: Any) -> Any:
+    return tracing.apply(op, attrs, inputs)
+
+
+def _inputs_of(compute: Callable[..., Any], has_attrs: bool) -> list[_Parameter]:
+    parameters = list(inspect.signature(compute).parameters.values())
+    if has_attrs and not parameters:
+        raise DefinitionError("a compute with attrs= takes them as its first parameter")
+    if not has_attrs and parameters and parameters[0].name == "attrs":
+        raise DefinitionError("the compute takes `attrs`, but define was given no attrs= class")
+    for p in parameters[has_attrs:]:
+        if p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+            raise DefinitionError(
+                f"the parameter {p} is not a plain input: annotate one input as a Sequence for "
+                "any number of tensors, and declare options with attrs="
+            )
+        if p.default is not p.empty and p.default is not None:
+            raise DefinitionError(f"the input {p} may default only to None; make it an attr")
+        if p.name in ("out", "target"):
+            raise DefinitionError(f"an input may not be named {p.name!r}, as every call takes that")
+    return parameters[has_attrs:]
+
+
+@overload
+def define(compute: Callable[..., Any], /) -> Op: ...
+@overload
+def define(
+    *,
+    attrs: type | None = None,
+    rel: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    name: str | None = None,
+    opaque: bool = False,
+) -> Callable[[Callable[..., Any]], Op]: ...
+def define(
+    attrs: Any = None,
+    rel: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    name: str | None = None,
+    opaque: bool = False,
+) -> Any:
+    """Make and register an operator from `compute(attrs, *inputs)`, or `compute(*inputs)`.
+
+    The function gives the name, the inputs and the doc. An input annotated `Sequence[...]` takes a
+    tuple of tensors, and one that defaults to None is optional.
+
+    Args:
+        attrs: A frozen attrs class: the compile-time options.
+        rel: `rel(types, attrs, reporter) -> bool`. Without one the type comes from the compute.
+        reference: The compute's signature on NumPy arrays, for `opdef.check`.
+        opaque: Never fuse this operator with its neighbours.
+    """
+    bare = callable(attrs) and not isinstance(attrs, type)
+
+    def decorate(compute: Callable[..., Any]) -> Op:
+        if not callable(compute) or isinstance(compute, type):
+            raise DefinitionError(f"define: expected a function, got {compute!r}")
+        called = getattr(compute, "__name__", "") if name is None else name
+        op = Op(compute, None if bare else attrs, rel, reference, called, opaque)
+        registry.register(op)
+        return op
+
+    return decorate(attrs) if bare else decorate

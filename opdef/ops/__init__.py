@@ -1,0 +1,15 @@
+"""The built-in operators, declared as a user's are. Each is also an attribute of `opdef`."""
+
+from opdef.ops import elementwise, reductions, scans, selection, shapes
+from opdef.ops.elementwise import *  # noqa: F403
+from opdef.ops.reductions import *  # noqa: F403
+from opdef.ops.scans import *  # noqa: F403
+from opdef.ops.selection import *  # noqa: F403
+from opdef.ops.shapes import *  # noqa: F403
+
+__all__: list[str] = []
+__all__ += scans.__all__
+__all__ += elementwise.__all__
+__all__ += reductions.__all__
+__all__ += shapes.__all__
+__all__ += selection.__all__

@@ -1,0 +1,90 @@
+"""Reductions, and what is built on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+import topi
+from opdef.op import Op, define
+from opdef.scans import optional_dtype
+from opdef.schema import attr
+
+__all__ = [
+    "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax", "matmul",
+]  # fmt: skip
+
+_AXES = "The axis or axes to reduce. None reduces all."
+_KEEP = "Leave each reduced axis in place, with length one."
+
+
+@attrs.frozen
+class SumAttrs:
+    axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
+    dtype: np.dtype | None = attr(None, doc="The result's dtype.", converter=optional_dtype)
+    keepdims: bool = attr(False, doc=_KEEP)
+
+
+@attrs.frozen
+class ReduceAttrs:
+    axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
+    keepdims: bool = attr(False, doc=_KEEP)
+
+
+@attrs.frozen
+class ArgReduceAttrs:
+    axis: int | None = attr(None, doc="The axis to search. None searches the flattened input.")
+    keepdims: bool = attr(False, doc=_KEEP)
+
+
+def _reduction(fn: Callable[..., Any], schema: type) -> Op:
+    def compute(options: Any, x: Any) -> Any:
+        return fn(x, **attrs.asdict(options, recurse=False))
+
+    compute.__doc__ = fn.__doc__
+    return define(attrs=schema, name=fn.__name__)(compute)
+
+
+sum = _reduction(topi.sum, SumAttrs)
+prod = _reduction(topi.prod, SumAttrs)
+mean = _reduction(topi.mean, SumAttrs)
+max = _reduction(topi.max, ReduceAttrs)
+min = _reduction(topi.min, ReduceAttrs)
+argmax = _reduction(topi.argmax, ArgReduceAttrs)
+argmin = _reduction(topi.argmin, ArgReduceAttrs)
+
+
+@attrs.frozen
+class SoftmaxAttrs:
+    axis: int = attr(-1, doc="The axis whose probabilities sum to one.")
+
+
+def _shifted(x: Any, axis: int) -> tuple[Any, Any]:
+    """x less its greatest element, in float32 at least, and the result's dtype."""
+    dtype = topi.exp(x).dtype
+    x = topi.cast(x, "float32" if dtype.itemsize < 4 else dtype)
+    return x - topi.reduce(x, topi.maximum, -np.inf, axis, keepdims=True), dtype
+
+
+@define(attrs=SoftmaxAttrs)
+def softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
+    """exp(x) / sum(exp(x)) along an axis, without overflow."""
+    shifted, dtype = _shifted(x, attrs.axis)
+    weights = topi.exp(shifted)
+    return topi.cast(weights / topi.sum(weights, attrs.axis, keepdims=True), dtype)
+
+
+@define(attrs=SoftmaxAttrs)
+def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
+    """log(softmax(x)), accurate where the probability is tiny."""
+    shifted, dtype = _shifted(x, attrs.axis)
+    return topi.cast(
+        shifted - topi.log(topi.sum(topi.exp(shifted), attrs.axis, keepdims=True)), dtype
+    )
+
+
+@define
+def matmul(a: Any, b: Any) -> Any:
+    """The matrix product, batched as in NumPy. NumPy or CuPy computes it."""
+    return topi.matmul(a, b)

@@ -1,0 +1,72 @@
+"""Scans."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+import topi
+from opdef.op import define
+from opdef.scans import define_scan
+from opdef.schema import attr
+from topi.dtypes import is_float
+from topi.scan import counting_dtype
+
+__all__ = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "linear_recurrence"]
+
+
+def floating_dtype(dtype: Any) -> Any:
+    """A float dtype itself, or the narrowest that holds an integer one, as `numpy.exp` gives."""
+    return dtype if is_float(dtype) else np.promote_types(dtype, np.float16)
+
+
+cumsum = define_scan(
+    "cumsum",
+    topi.add,
+    identity=0,
+    result_dtype=counting_dtype,
+    doc="The running sum. Floats carry float64, integers wrap, and bool gives int64.",
+)
+cumprod = define_scan(
+    "cumprod",
+    topi.multiply,
+    identity=1,
+    result_dtype=counting_dtype,
+    doc="The running product. Floats carry float64, integers wrap, and bool gives int64.",
+)
+cummax = define_scan(
+    "cummax", topi.maximum, topi.lowest, doc="The running maximum. After a NaN it stays NaN."
+)
+cummin = define_scan(
+    "cummin", topi.minimum, topi.highest, doc="The running minimum. After a NaN it stays NaN."
+)
+logcumsumexp = define_scan(
+    "logcumsumexp",
+    topi.logaddexp,
+    identity=-np.inf,
+    result_dtype=floating_dtype,
+    doc="log(cumsum(exp(data))), without overflow.",
+)
+
+
+@attrs.frozen
+class RecurrenceAttrs:
+    axis: int = attr(-1, doc="The axis that time runs along.")
+    reverse: bool = attr(False, doc="Run from the last step to the first.")
+
+
+@define(attrs=RecurrenceAttrs)
+def linear_recurrence(attrs: RecurrenceAttrs, a: Any, b: Any, initial: Any = None) -> Any:
+    """h[t] = a[t] * h[t-1] + b[t], from `initial` or from zero.
+
+    `a` and `b` broadcast together, and `initial` to their shape without the axis.
+    """
+
+    def compose(early: Any, late: Any) -> Any:
+        return early[0] * late[0], late[0] * early[1] + late[1]
+
+    start = None if initial is None else (1, initial)
+    dtype = (a * b).dtype
+    return topi.scanop(
+        (a, b), compose, (1, 0), attrs.axis, dtype, reverse=attrs.reverse, initial=start
+    )[1]

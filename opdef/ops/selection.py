@@ -1,0 +1,113 @@
+"""Operators whose data decide which elements come out, or in what order."""
+
+from typing import Any
+
+import attrs
+
+import topi
+from opdef.op import define
+from opdef.schema import attr
+from topi.errors import TypeInferenceError
+from topi.types import as_axis
+
+__all__ = ["take", "take_along_axis", "argsort", "sort", "nonzero", "unique"]
+
+
+def _positions(n: Any) -> Any:
+    return topi.compute((n,), lambda i: i)
+
+
+def _along(x: Any, axis: int | None) -> tuple[Any, int]:
+    """`x` and its axis counted from the front, or `x` flattened and 0."""
+    return (x.reshape(x.size), 0) if axis is None else (x, as_axis(axis, x.ndim))
+
+
+@attrs.frozen
+class TakeAttrs:
+    axis: int | None = attr(None, doc="The axis to index. None indexes the flattened input.")
+
+
+@define(attrs=TakeAttrs)
+def take(attrs: TakeAttrs, x: Any, indices: Any) -> Any:
+    """The slices of x at `indices`. Negative ones count from the end; others out of range raise."""
+    x, axis = _along(x, attrs.axis)
+    return x[(*[slice(None)] * axis, indices, ...)]
+
+
+@attrs.frozen
+class AlongAxisAttrs:
+    axis: int | None = attr(-1, doc="The axis to work along. None flattens the input.")
+
+
+@define(attrs=AlongAxisAttrs)
+def take_along_axis(attrs: AlongAxisAttrs, x: Any, indices: Any) -> Any:
+    """For each 1-D slice of x, its elements at that slice's own `indices`."""
+    x, axis = _along(x, attrs.axis)
+    if indices.ndim != x.ndim:
+        raise TypeInferenceError(f"indices: expected rank {x.ndim}, got {indices.ndim}")
+    grid = [_positions(n).reshape(n, *[1] * (x.ndim - 1 - k)) for k, n in enumerate(x.shape)]
+    return x[(*grid[:axis], indices, *grid[axis + 1 :])]
+
+
+@define(attrs=AlongAxisAttrs)
+def argsort(attrs: AlongAxisAttrs, x: Any) -> Any:
+    """The int64 positions that sort x. Stable, with NaN last. NumPy or CuPy computes them."""
+    return topi.argsort(x, attrs.axis)
+
+
+@define(attrs=AlongAxisAttrs)
+def sort(attrs: AlongAxisAttrs, x: Any) -> Any:
+    """x in ascending order. Stable, with NaN last."""
+    return take_along_axis(x, topi.argsort(x, attrs.axis), attrs.axis)
+
+
+@attrs.frozen
+class NonzeroAttrs:
+    size: int | None = attr(
+        None,
+        doc="A fixed number of rows: the result is cut short or padded.",
+        validator=attrs.validators.optional(attrs.validators.ge(0)),
+    )
+    fill_value: int = attr(-1, doc="What pads the result to `size`.")
+
+
+@define(attrs=NonzeroAttrs)
+def nonzero(attrs: NonzeroAttrs, x: Any) -> Any:
+    """The int64 positions of the nonzero elements, row-major, in shape (count, ndim).
+
+    NaN counts, and -0.0 does not.
+    """
+    positions = topi.compute(x.shape, lambda *at: at or (0,))
+    columns = topi.compact(x != 0, positions, size=attrs.size, fill_value=attrs.fill_value)
+    table = topi.concatenate([column[:, None] for column in columns], 1)
+    return table if x.ndim else table[:, :0]
+
+
+@attrs.frozen
+class UniqueAttrs:
+    is_sorted: bool = attr(True, doc="Ascending order. If false, the order of first occurrence.")
+    return_counts: bool = attr(False, doc="Also give how often each value occurs.")
+
+
+@define(attrs=UniqueAttrs)
+def unique(attrs: UniqueAttrs, x: Any) -> Any:
+    """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
+    x = x.reshape(x.size)
+    n, order = x.size, topi.argsort(x)
+    keys = x[order]
+
+    def begins_a_run(i: Any) -> Any:
+        previous = keys[topi.maximum(i - 1, 0)]
+        return (i == 0) | ((keys[i] != previous) & ~topi.isnan(previous))
+
+    begins = topi.compute((n,), begins_a_run)
+    values, first, starts = topi.compact(begins, (keys, order, _positions(n)))
+    inverse = (topi.cumsum(begins) - 1)[topi.argsort(order)]
+    counts = topi.compute(
+        starts.shape, lambda i: topi.where(i + 1 < starts.size, starts[i + 1], n) - starts[i]
+    )
+    if not attrs.is_sorted:
+        by_arrival = topi.argsort(first)
+        values, first, counts = values[by_arrival], first[by_arrival], counts[by_arrival]
+        inverse = topi.argsort(by_arrival)[inverse]
+    return (values, first, inverse, counts)[: 3 + attrs.return_counts]

@@ -1,0 +1,141 @@
+"""Operators that only move elements. They fuse into their readers as index arithmetic."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+import topi
+from opdef import indexing
+from opdef.op import define
+from opdef.schema import attr
+from topi import trace
+from topi.errors import TypeInferenceError
+from topi.sizes import Size
+from topi.types import as_axis, as_size
+
+__all__ = [
+    "getitem", "reshape", "broadcast_to", "transpose", "flip", "squeeze", "expand_dims",
+    "concatenate", "split",
+]  # fmt: skip
+
+
+def _key(text: Any) -> Any:
+    if isinstance(text, str):
+        indexing.decode(text, [None] * text.count("@"))
+    return text
+
+
+@attrs.frozen
+class GetitemAttrs:
+    key: str = attr(
+        "...", doc="What stands between the brackets, with @ for each index tensor.", converter=_key
+    )
+
+
+@define(attrs=GetitemAttrs)
+def getitem(attrs: GetitemAttrs, x: Any, indices: Sequence[Any] | None = None) -> Any:
+    """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""
+    key = indexing.decode(attrs.key, indices or ())
+    return x[key if any(item is ... for item in key) else (*key, ...)]
+
+
+def _shape(value: Any) -> tuple[Any, ...]:
+    items = value if isinstance(value, tuple | list | np.ndarray) else [value]
+    return tuple(-1 if isinstance(n, int | np.integer) and n == -1 else as_size(n) for n in items)
+
+
+@attrs.frozen
+class ShapeAttrs:
+    shape: tuple[int | Size, ...] = attr(
+        doc="The result's shape. In a graph a size may be a name.", converter=_shape
+    )
+
+
+@define(attrs=ShapeAttrs)
+def reshape(attrs: ShapeAttrs, x: Any) -> Any:
+    """The elements of x, row-major, in another shape. One size may be -1."""
+    return topi.reshape(x, attrs.shape)
+
+
+@define(attrs=ShapeAttrs)
+def broadcast_to(attrs: ShapeAttrs, x: Any) -> Any:
+    """x, repeated along new leading axes and along axes of length one."""
+    return topi.broadcast_to(x, attrs.shape)
+
+
+@attrs.frozen
+class TransposeAttrs:
+    axes: tuple[int, ...] | None = attr(None, doc="The new order of the axes. None reverses them.")
+
+
+@define(attrs=TransposeAttrs)
+def transpose(attrs: TransposeAttrs, x: Any) -> Any:
+    """x with its axes in another order."""
+    return topi.transpose(x, attrs.axes)
+
+
+@attrs.frozen
+class AxesAttrs:
+    axis: int | tuple[int, ...] | None = attr(None, doc="An axis, several, or None for all.")
+
+
+@define(attrs=AxesAttrs)
+def flip(attrs: AxesAttrs, x: Any) -> Any:
+    """x reversed along some axes."""
+    return topi.flip(x, attrs.axis)
+
+
+@define(attrs=AxesAttrs)
+def squeeze(attrs: AxesAttrs, x: Any) -> Any:
+    """x without some axes of length one, or without all of them."""
+    return topi.squeeze(x, attrs.axis)
+
+
+@attrs.frozen
+class ExpandDimsAttrs:
+    axis: int | tuple[int, ...] = attr(0, doc="Where in the result the new axes stand.")
+
+
+@define(attrs=ExpandDimsAttrs)
+def expand_dims(attrs: ExpandDimsAttrs, x: Any) -> Any:
+    """x with new axes of length one."""
+    return topi.expand_dims(x, attrs.axis)
+
+
+@attrs.frozen
+class ConcatenateAttrs:
+    axis: int | None = attr(0, doc="The axis to join along. None joins the flattened inputs.")
+
+
+@define(attrs=ConcatenateAttrs)
+def concatenate(attrs: ConcatenateAttrs, tensors: Sequence[Any]) -> Any:
+    """The tensors end to end, in their common dtype."""
+    return topi.concatenate(tensors, attrs.axis)
+
+
+_MAX_SECTIONS = 4096
+
+
+@attrs.frozen
+class SplitAttrs:
+    indices_or_sections: int | tuple[int, ...] = attr(
+        doc=f"How many equal parts (at most {_MAX_SECTIONS}), or the positions to cut at."
+    )
+    axis: int = attr(0, doc="The axis to cut.")
+
+
+@define(attrs=SplitAttrs)
+def split(attrs: SplitAttrs, x: Any) -> Any:
+    """x cut along an axis, as a tuple."""
+    axis, cuts = as_axis(attrs.axis, x.ndim), attrs.indices_or_sections
+    if not isinstance(cuts, int):
+        bounds = zip((None, *cuts), (*cuts, None))
+        return tuple(x[(*[slice(None)] * axis, slice(*pair))] for pair in bounds)
+    if not 1 <= cuts <= _MAX_SECTIONS:
+        raise TypeInferenceError(f"expected from 1 to {_MAX_SECTIONS} sections, got {cuts}")
+    n = x.shape[axis]
+    trace.require(n % cuts, "==", 0, f"{cuts} equal sections leave {{}} over on axis {axis}")
+    parts = x.reshape(*x.shape[:axis], cuts, n // cuts, *x.shape[axis + 1 :])
+    return tuple(parts[(*[slice(None)] * axis, k, ...)] for k in range(cuts))

@@ -1,0 +1,60 @@
+"""One buffer for all intermediates: who lies where, and the buffer that each thread keeps."""
+
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from topi.backend import Array, Backend
+
+ALIGNMENT = 64
+_BYTE = np.dtype("uint8")
+
+
+class Layout:
+    """First fit. `size` is the high-water mark."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._live: list[tuple[int, int]] = []  # (start, end), ascending.
+
+    def take(self, nbytes: int) -> int:
+        nbytes = max(-(-nbytes // ALIGNMENT), 1) * ALIGNMENT
+        offset, position = 0, 0
+        for start, end in self._live:
+            if start - offset >= nbytes:
+                break
+            offset, position = end, position + 1
+        self._live.insert(position, (offset, offset + nbytes))
+        self.size = max(self.size, offset + nbytes)
+        return offset
+
+    def release(self, offset: int) -> None:
+        self._live = [block for block in self._live if block[0] != offset]
+
+    def copy(self) -> "Layout":
+        other = Layout()
+        other.size, other._live = self.size, list(self._live)
+        return other
+
+
+class Workspace(threading.local):
+    """What one thread keeps for one module: an arena per device, and its last run's last segment.
+
+    An arena is taken out while it is in use, so a call from inside an `extern` gets its own.
+    """
+
+    def __init__(self) -> None:
+        self.arenas: dict[Hashable, Array] = {}
+        self.last: Any = None
+
+
+def grown(old: Array | None, size: int, backend: Backend) -> Array:
+    """An aligned arena of `size` bytes that begins with the contents of `old`."""
+    memory = backend.empty((size + ALIGNMENT,), _BYTE)
+    start = -backend.address(memory) % ALIGNMENT
+    arena = memory[start : start + size]
+    if old is not None:
+        arena[: len(old)] = old
+    return arena

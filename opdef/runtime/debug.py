@@ -1,0 +1,123 @@
+"""The debug executor: one operator at a time, each result checked against its inferred type."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+
+from opdef import tracing
+from opdef.graph.evaluate import evaluate
+from opdef.graph.expr import Expr, Function
+from opdef.op import Op
+from opdef.runtime import arrays as users
+from opdef.runtime.cache import remember
+from opdef.runtime.executable import Executable, flatten, restore, structure
+from opdef.runtime.module import Module
+from opdef.runtime.plan import Watch
+from opdef.runtime.signature import Signature, Slot
+from opdef.schema import fields_of, value_key
+from opdef.solver import agree
+from strategies import Target, dispatch
+from strategies.target import backend_for
+from topi import ranges, sizes, trees
+from topi.errors import TypeInferenceError
+from topi.sizes import Atom
+from topi.types import ANY, TensorType, TupleType, tensor_types
+
+
+class DebugModule(Module):
+    def __init__(self, function: Function, target: Target | None) -> None:
+        super().__init__(function, target)
+        self._moment = dispatch.now()
+        self._steps: dict[Hashable, Executable] = {}
+        self._ran = threading.local()
+
+    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        return self._run(arrays, {}, out, None)
+
+    def _run(
+        self, args: Sequence[Any], static: dict[str, Any], out: Any, watch: Watch | None
+    ) -> Any:
+        whole, inputs = self._prepare(args, static)
+        named = flatten(inputs, whole.input_names)
+        declared = list(tensor_types(TupleType(self._params)))
+        with tracing.blaming("module"):
+            target = whole.target_for(named, None)
+            backend = backend_for(target)
+            backend.require()
+            context = backend.context([x for _, x in named])
+        with context:
+            with tracing.blaming("module"):
+                arrays = [whole.adopt(k, name, x, backend) for k, (name, x) in enumerate(named)]
+                values = Signature([Slot(n, t) for (n, _), t in zip(named, declared)]).values(
+                    arrays
+                )
+            self._ran.segments = []
+            result = evaluate(
+                self.function,
+                restore(structure(inputs), iter(arrays)),
+                partial(self._call, values, target, watch),
+                lambda x: x if isinstance(x, int | float) else backend.upload(x),
+            )
+            # The last copy keeps results apart from inputs and constants, and honours `out`.
+            result = self._step("module", "copy", lambda x: x, ["result"])([result], out, target)
+            return users.like([x for _, x in named], result, out)
+
+    def _step(
+        self, name: str, key: Hashable, fn: Callable[..., Any], names: Sequence[str]
+    ) -> Executable:
+        return self._steps.get(key) or remember(
+            self._steps,
+            key,
+            Executable(fn, name, names, None, None, self._moment, self._workspace),
+            4096,
+        )
+
+    def _call(
+        self,
+        values: dict[Atom, int],
+        target: Target,
+        watch: Watch | None,
+        node: Expr,
+        op: Op,
+        options: Any,
+        inputs: list[Any],
+    ) -> Any:
+        options = _with_sizes(options, values)
+        step = self._step(op.name, (op, value_key(options)), op.applied(options), op.inputs)
+        result = step(inputs, None, target, watch)
+        self._ran.segments.append(self._workspace.last)
+        expected = tracing.concrete(self._types[node], values, ANY)
+        came = _type_of(result)
+        if not agree(expected, came):
+            raise TypeInferenceError(f"{op.name}: its type is {expected}, but it gave {came}")
+        pairs = zip(trees.leaves(result), tensor_types(expected))
+        return trees.unflatten(
+            trees.structure(result), [x.item() if t.weak else x for x, t in pairs]
+        )
+
+    def _segments(self) -> list[Any]:
+        return getattr(self._ran, "segments", [])
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return TupleType(map(_type_of, value))
+    return TensorType(value.shape, value.dtype)
+
+
+def _with_sizes(options: Any, values: dict[Atom, int]) -> Any:
+    """Attrs that name sizes, such as a shape, with this run's numbers in them."""
+
+    def settle(n: Any) -> Any:
+        return ranges.substitute(n, values) if isinstance(n, sizes.Size) else n
+
+    given = {f.alias: getattr(options, f.name) for f in fields_of(options and type(options))}
+    changes = {
+        name: trees.map_leaves(settle, value)
+        for name, value in given.items()
+        if any(isinstance(n, sizes.Size) for n in trees.leaves(value))
+    }
+    return attrs.evolve(options, **changes) if changes else options

@@ -1,0 +1,92 @@
+"""`jit`: a Python function traced into the static runtime."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from opdef.runtime import foreign
+from opdef.runtime.cache import remember
+from opdef.runtime.executable import Executable
+from opdef.runtime.report import Inspectable
+from opdef.schema import value_key
+from opdef.tracing import blaming
+from topi import trees
+from topi.errors import ArgumentError, DefinitionError
+from topi.operators import Operators
+
+
+class Jitted(Inspectable):
+    """`jitted(*arrays, out=None, target=None, **static)`."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__()
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._name = fn, getattr(fn, "__name__", "jit")
+        self._signature = inspect.signature(fn)
+        self._executables: dict[Hashable, Executable] = {}
+        if not {"out", "target"}.isdisjoint(self._signature.parameters):
+            raise DefinitionError(f"{self._name}: every call takes out= and target=; rename yours")
+
+    def __call__(self, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
+        executable = None if named else self._executables.get(len(args))
+        if executable and (plan := executable.known_plan(args, target)):
+            return plan.run(args, out)
+        if out is None and target is None and _is_traced([*args, *named.values()]):
+            return self._fn(*args, **named)
+        return foreign.call(*self._prepare(args, named), out, target)
+
+    def _prepare(
+        self, args: Sequence[Any], static: dict[str, Any]
+    ) -> tuple[Executable, tuple[Any, ...]]:
+        with blaming(self._name):
+            try:
+                bound = self._signature.bind(*args, **static)
+            except TypeError as error:
+                raise ArgumentError(str(error)) from None
+            bound.apply_defaults()
+            inputs, static = tuple(map(_as_input, bound.args)), bound.kwargs
+            key = (len(inputs), value_key(sorted(static.items())))
+        executable = self._executables.get(key)
+        if executable is None:
+            names = [
+                p.name for p in self._signature.parameters.values() if p.kind < p.VAR_POSITIONAL
+            ]
+            names += [f"args[{k}]" for k in range(len(inputs) - len(names))]
+            fn = functools.partial(self._fn, **static)
+            executable = Executable(fn, self._name, names, workspace=self._workspace)
+            remember(self._executables, key, executable)
+        if (
+            len(args) == len(inputs)
+            and all(
+                value is self._signature.parameters[name].default
+                for name, value in static.items()
+                if name in self._signature.parameters
+            )
+            and static.keys() <= self._signature.parameters.keys()
+        ):
+            self._executables[len(args)] = executable
+        return executable, inputs
+
+
+def _is_traced(values: Sequence[Any]) -> bool:
+    return any(isinstance(x, Operators) for x in trees.leaves(values))
+
+
+def _as_input(value: Any) -> Any:
+    """A tuple is several inputs, and so is a list of arrays. A list of numbers is one."""
+    several = isinstance(value, tuple) or (
+        isinstance(value, list) and any(getattr(x, "ndim", 0) for x in value)
+    )
+    return tuple(map(_as_input, value)) if several else value
+
+
+def jit(fn: Callable[..., Any]) -> Jitted:
+    """Trace `fn` on symbolic tensors, and run it fused, with planned memory.
+
+    Positional arguments are inputs: arrays, numbers, None, or tuples of them. A new size or number
+    traces nothing. Keyword-only arguments are static, and each new value is traced again.
+    """
+    if not callable(fn):
+        raise DefinitionError(f"jit: expected a function, got {fn!r}")
+    return Jitted(fn)

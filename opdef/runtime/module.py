@@ -1,0 +1,117 @@
+"""`build`: a function made callable, by the static runtime or operator by operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opdef import tracing
+from opdef.graph.evaluate import evaluate
+from opdef.graph.expr import Expr, Function
+from opdef.graph.infer import node_types
+from opdef.op import Op
+from opdef.runtime import arrays as users
+from opdef.runtime import foreign
+from opdef.runtime.executable import Executable
+from opdef.runtime.report import Inspectable
+from opdef.runtime.variant import Variant
+from strategies import Target, dispatch
+from strategies.target import backend_for, current, parsed
+from topi import trace, trees
+from topi.errors import ArgumentError, DispatchError
+from topi.maps import as_tensor
+from topi.operators import Operators
+from topi.tensor import Constant
+from topi.types import TupleType
+
+
+class Module(Inspectable):
+    """A built function: `module(*arrays, out=None)`. Any number of threads may share one."""
+
+    def __init__(self, function: Function, target: Target | None) -> None:
+        super().__init__()
+        self.function, self.target = function, target
+        self._types = node_types(function)
+        self._params = [self._types[x] for x in function.params]
+        self._executable = Executable(
+            lambda *tensors: evaluate(function, tensors, _apply_or_fold, as_tensor),
+            "module",
+            [x.name for x in function.params],
+            self._params,
+            target,
+            dispatch.now(),
+            self._workspace,
+        )
+        placeholders = [tracing.from_type(type_, lambda t: t) for type_ in self._params]
+        self._nominal: Variant | None = self._executable.prepare(
+            placeholders, target or parsed("llvm")
+        )
+
+    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        if plan := self._executable.known_plan(arrays, None):
+            return plan.run(arrays, out)
+        return foreign.call(*self._prepare(arrays, {}), out, None)
+
+    def _prepare(
+        self, args: Sequence[Any], static: dict[str, Any]
+    ) -> tuple[Executable, tuple[Any, ...]]:
+        names = self._executable.input_names
+        if len(args) != len(names):
+            raise ArgumentError(
+                f"module: expected {len(names)} inputs ({', '.join(names)}), got {len(args)}"
+            )
+        return self._executable, tuple(map(_shaped, args, self._params, names))
+
+
+def _shaped(value: Any, type_: Any, name: str) -> Any:
+    """`value` with a tuple exactly where `type_` has one."""
+    if value is None or isinstance(value, Operators):
+        raise ArgumentError(f"module: {name}: expected an array, got {value!r}")
+    if not isinstance(type_, TupleType):
+        return list(value) if isinstance(value, tuple) else value
+    if not isinstance(value, tuple | list) or len(value) != len(type_.fields):
+        came = trees.describe(trees.structure(value))
+        raise ArgumentError(f"module: {name}: expected a tuple of {len(type_.fields)}, got {came}")
+    return tuple(_shaped(x, t, f"{name}[{k}]") for k, (x, t) in enumerate(zip(value, type_.fields)))
+
+
+def _apply_or_fold(node: Expr, op: Op, attrs: Any, inputs: list[Any]) -> Any:
+    """A call of constants is run now, on the same target, unless that would take more memory."""
+    result = tracing.apply(op, attrs, inputs)
+    given = [x for x in trees.leaves(inputs) if x is not None]
+    arrays = [x for x in given if isinstance(x.stage, Constant)]
+    counts = [x.size for x in trees.leaves(result)]
+    if (
+        op.opaque
+        or not arrays
+        or any(x.shape or x.stage.inputs or not x.stage.formulas for x in set(given) - set(arrays))
+        or not all(isinstance(n, int) and n <= sum(x.size for x in arrays) for n in counts)
+    ):
+        return result
+    record = trace.current()
+    assert isinstance(record, tracing.Dispatching)
+    try:
+        backend_for(record.target).require()
+    except DispatchError:
+        return result  # Built only to be looked at.
+    folded = Executable(lambda: result, op.name, (), moment=record.moment)((), None, record.target)
+    return trees.map_leaves(lambda x: as_tensor(users.to_host(x)), folded)
+
+
+def build(
+    function: Function, target: Target | str | None = None, executor: str = "graph"
+) -> Module:
+    """Infer the types of `function`, and make it callable on arrays.
+
+    With no `target`, it is that of the enclosing `with Target(...)`, or else each call's arrays
+    decide. The "graph" executor fuses and plans memory. The "debug" executor runs one operator at a
+    time, and checks each result against its type.
+    """
+    if not isinstance(function, Function):
+        raise ArgumentError(f"build: expected an opdef.Function, got {function!r}")
+    if executor not in ("graph", "debug"):
+        raise ArgumentError(f"build: executor: expected 'graph' or 'debug', got {executor!r}")
+    chosen = current.get() if target is None else parsed(target)
+    if executor == "graph":
+        return Module(function, chosen)
+    from opdef.runtime.debug import DebugModule  # It builds on this module.
+
+    return DebugModule(function, chosen)

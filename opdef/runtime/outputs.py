@@ -1,0 +1,119 @@
+"""`out=`: checked before anything is written, and written directly wherever that is safe."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdef.runtime import arrays as users
+from topi import sizes, trees
+from topi.backend import Array
+from topi.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from opdef.runtime.plan import Plan, Segment
+
+
+class Outputs:
+    """One call's `out`. What cannot be written in place goes to a temporary, and is copied last."""
+
+    def __init__(self, plan: Plan, inputs: Sequence[Array], out: Any) -> None:
+        self._plan, self._inputs = plan, inputs
+        self._given = [out] if plan.structure is None else self._flatten(out, plan.structure)
+        self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
+        present = [x for x in self._views if x is not None and x.flags.c_contiguous]
+        if any(itertools.starmap(plan.backend.overlap, itertools.combinations(present, 2))):
+            raise ArgumentError(f"{plan.name}: out: expected separate arrays, got two that overlap")
+
+    def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:
+        if structure is None or out is None:
+            return [out] * len(trees.leaves(structure))
+        if not isinstance(out, tuple | list) or len(out) != len(structure):
+            came = trees.describe(trees.structure(out))
+            expected = trees.describe(structure)
+            raise ArgumentError(f"{self._plan.name}: out: expected {expected}, got {came}")
+        return [x for part in zip(out, structure) for x in self._flatten(*part)]
+
+    def _name(self, k: int) -> str:
+        return f"{self._plan.name}: out" + f"[{k}]" * (self._plan.structure is not None)
+
+    def _view(self, k: int, out: Any) -> Array:
+        backend = self._plan.backend
+        if type(out) is np.ndarray and backend.on_host:
+            view = out
+        elif hasattr(out, "__dlpack__") and not (users.is_torch(out) and out.is_neg()):
+            view = users.view(out, self._name(k), backend)
+            view = np.asarray(out) if isinstance(out, np.ndarray) else view  # Even if byte-swapped.
+        else:
+            raise ArgumentError(f"{self._name(k)}: expected an array, got a {type(out).__name__}")
+        if isinstance(view, np.ndarray) and not view.flags.writeable:
+            raise ArgumentError(f"{self._name(k)}: expected a writable array, got a read-only one")
+        if not view.flags.c_contiguous and any(
+            n > 1 and not s for n, s in zip(view.shape, view.strides)
+        ):
+            raise ArgumentError(f"{self._name(k)}: its elements share memory, as it is broadcast")
+        return view
+
+    def provide(self, segment: Segment, arrays: list[Array]) -> None:
+        """Give each result that `segment` begins to write its array."""
+        plan = self._plan
+        for number, shape, dtype in segment.results:
+            k = number - plan.first_result
+            out = self._views[k]
+            if out is not None and (out.shape != shape or out.dtype != dtype):
+                out = self._views[k] = self._fitted(k, out, shape, dtype)
+            # Until every size is known, another `out` may yet be refused.
+            direct = out is not None and segment.count is None and self._is_safe(k, out, dtype)
+            arrays[number] = out if direct else plan.backend.empty(shape, dtype)
+
+    def _fitted(self, k: int, out: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+        """The part of `out` that the result fills, where its length depends on data."""
+        symbolic = self._plan.variant.program.results[k].shape
+        loose = [any(atom.op == "data" for atom in sizes.leaves(n)) for n in symbolic]
+        fits = out.ndim == len(shape) and all(
+            have >= n if capacity else have == n
+            for have, n, capacity in zip(out.shape, shape, loose)
+        )
+        if not fits or out.dtype.name != dtype.name:
+            room = "room for " * any(loose)
+            raise ArgumentError(
+                f"{self._name(k)}: expected {room}shape {shape} and dtype {dtype}, "
+                f"got shape {out.shape} and dtype {out.dtype}"
+            )
+        if out.shape == shape:
+            return out
+        part = tuple(map(slice, shape))
+        self._given[k] = self._given[k][part]
+        return out[part]
+
+    def _is_safe(self, k: int, out: Array, dtype: Any) -> bool:
+        backend = self._plan.backend
+        if not (out.flags.c_contiguous and out.dtype == dtype and users.aligned(out, backend)):
+            return False
+        for number, x in enumerate(self._inputs):
+            if backend.overlap(out, x) and not (
+                x.flags.c_contiguous
+                and (
+                    x is out
+                    or (x.itemsize, backend.address(x)) == (out.itemsize, backend.address(out))
+                )
+                and (number, k) not in self._plan.variant.program.clashes
+            ):
+                return False
+        return True
+
+    def deliver(self, arrays: list[Array]) -> None:
+        """Finish the copies, and put the caller's own objects in the results' places."""
+        for number, (given, view) in enumerate(
+            zip(self._given, self._views), self._plan.first_result
+        ):
+            if view is not None:
+                if arrays[number] is not view:
+                    view[...] = arrays[number]
+                if users.is_torch(given):
+                    sys.modules["torch"].autograd.graph.increment_version(given)
+                arrays[number] = given

@@ -1,0 +1,239 @@
+"""A variant bound to one set of sizes: places for its tensors, and kernels ready to run.
+
+Actions take the arrays [arena, inputs, constants, results]. A data-dependent size ends a segment,
+and the next one is bound once that size is known.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opdef.runtime.arena import Layout, Workspace, grown
+from opdef.runtime.cache import remember
+from opdef.runtime.outputs import Outputs
+from opdef.runtime.variant import Variant
+from strategies.target import backend_for
+from topi import sizes, trees
+from topi.backend import Array, Launch, Place
+from topi.errors import BoundsError, TypeInferenceError
+from topi.lowering.emit import KernelStep
+from topi.lowering.program import ExternStep, ReadStep, Step
+from topi.sizes import Atom
+from topi.tensor import Input, Tensor
+
+Action: TypeAlias = Callable[..., object]
+# Given, each step is bound alone, and `watch(variant, step, its bytes, action)` stands in for it.
+Watch: TypeAlias = Callable[[Variant, Step, int, Action], Action]
+
+_NOWHERE = Place(0, 0, 0)
+
+
+class Plan:
+    def __init__(
+        self,
+        name: str,
+        variant: Variant,
+        values: dict[Atom, int],
+        context: Hashable,
+        workspace: Workspace | None,
+        watch: Watch | None = None,
+    ) -> None:
+        self.name, self.variant, self.context, self.watch = name, variant, context, watch
+        self.workspace = workspace
+        self.backend = backend = backend_for(variant.record.target)
+        self.structure = trees.structure(variant.result)
+        self._flat = all(field is None for field in self.structure or ())
+        if context not in variant.uploads:
+            remember(
+                variant.uploads, context, [*map(backend.upload, variant.constants.values())], 8
+            )
+        results = variant.program.results
+        self._rest = (*variant.uploads[context], *[None] * len(results))
+        self.first_result = 1 + len(variant.inputs) + len(variant.constants)
+        self.numbers = {
+            x: k for k, x in enumerate([*variant.constants, *results], 1 + len(variant.inputs))
+        }
+        self._empty = np.empty if backend.on_host else backend.empty
+        self.first = Segment(self, 0, values, Layout(), {})
+
+    def run(self, inputs: Sequence[Array], out: Any = None) -> Any:
+        segment, workspace = self.first, self.workspace
+        arena = workspace.arenas.pop(self.context, None) if workspace else None
+        arrays = [arena, *inputs, *self._rest]
+        outputs = None if out is None else Outputs(self, inputs, out)
+        while True:
+            if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
+                arrays[0] = arena = None if segment is self.first else arena
+                arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend)
+            if outputs is None:
+                for number, shape, dtype in segment.results:
+                    arrays[number] = self._empty(shape, dtype)
+            else:
+                outputs.provide(segment, arrays)
+            for action in segment.actions:
+                action(*arrays)
+            if segment.count is None:
+                break
+            count = segment.count(arrays)
+            segment = segment.following.get(count) or segment.after(count)
+        if workspace:
+            workspace.arenas[self.context], workspace.last = arena, segment
+        if outputs is not None:
+            outputs.deliver(arrays)
+        if self.structure is None:
+            return arrays[-1]
+        if self._flat:
+            return tuple(arrays[self.first_result :])
+        return trees.unflatten(self.structure, arrays[self.first_result :])
+
+
+class Segment:
+    """The steps from `start` up to the next data-dependent size, which `count` then reads."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        start: int,
+        values: dict[Atom, int],
+        layout: Layout,
+        live: dict[Tensor, Place],
+    ) -> None:
+        self.plan, self.values, self._layout, self._live = plan, values, layout, live
+        self.actions: list[Action] = []
+        self.results: list[tuple[int, tuple[int, ...], Any]] = []
+        self.count: Callable[[Sequence[Array]], int] | None = None
+        self.following: dict[int, Segment] = {}
+        self.intermediates: dict[Tensor, Place] = {}  # Of this segment and the earlier ones.
+        self._launches: list[Launch] = []
+        steps, last_use = plan.variant.program.steps, plan.variant.last_use
+        for self._end in range(start, len(steps)):
+            step = steps[self._end]
+            self._bind(step, [live.get(x) or self._place(x) for x in step.operands])
+            for x in step.operands:
+                if last_use[x] == self._end and x in live and live[x].array == 0:
+                    layout.release(live.pop(x).offset)
+            if self.count:
+                break
+        self._flush()
+        self.arena_bytes = layout.size
+
+    def after(self, count: int) -> Segment:
+        (atom,) = sizes.data_size(self.plan.variant.program.steps[self._end].operands[0]).leaves
+        values = {**self.values, atom: count}
+        for leaves, check in self.plan.variant.checks:
+            if atom in leaves and leaves <= values.keys():
+                check.check(values)
+        segment = Segment(self.plan, self._end + 1, values, self._layout.copy(), dict(self._live))
+        segment.intermediates = self.intermediates | segment.intermediates
+        return remember(self.following, count, segment, 16)
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple([sizes.evaluate(n, self.values) for n in tensor.shape])
+
+    def _place(self, tensor: Tensor) -> Place:
+        shape = self.shape(tensor)
+        nbytes = math.prod(shape) * tensor.dtype.itemsize
+        if isinstance(tensor.stage, Input):
+            strided = self.plan.variant.signature.slots[tensor.stage.number].layout
+            place = Place(1 + tensor.stage.number, 0, 0 if strided else nbytes)
+        elif nbytes >= 2**62:
+            raise MemoryError(f"{self.plan.name}: no array can have the shape {shape}")
+        elif tensor in self.plan.numbers:
+            place = Place(self.plan.numbers[tensor], 0, nbytes)
+            if place.array >= self.plan.first_result:
+                self.results.append((place.array, shape, tensor.dtype))
+        else:
+            place = self.intermediates[tensor] = Place(0, self._layout.take(nbytes), nbytes)
+        self._live[tensor] = place
+        return place
+
+    def _bind(self, step: Step, places: list[Place]) -> None:
+        if isinstance(step, KernelStep):
+            self._launch(step, places)
+            return
+        self._flush()
+        views = [_viewer(place, self.shape(x), x) for place, x in zip(places, step.operands)]
+        if isinstance(step, ExternStep):
+            self._add(step, places, _extern(step, views))
+        elif step.is_size:
+            self.count = lambda arrays: int(views[0](arrays))
+        else:
+            self.actions.append(_raiser(self.plan, step, views[0]))
+
+    def _launch(self, step: KernelStep, places: list[Place]) -> None:
+        backend, scratch = self.plan.backend, _NOWHERE
+        parameters = [derive(sizes.evaluate(n, self.values)) for n, derive in step.parameters]
+        outer, length, inner = parameters[:3]
+        if not (outer and inner and (length or getattr(step.kernel, "finals", ()))):
+            return
+        if (
+            outer * length * inner >= 2**62
+            or not -(2**63) <= min(parameters) <= max(parameters) < 2**63
+        ):
+            raise TypeInferenceError(
+                f"{self.plan.name}: a size or an offset does not fit in 62 bits"
+            )
+        if nbytes := backend.scratch_bytes(step.kernel, parameters):
+            scratch = Place(0, self._layout.take(nbytes), nbytes)
+            self._layout.release(scratch.offset)
+        launch = Launch(step.kernel, parameters, places, scratch)
+        if self.plan.watch:
+            self._add(step, places, backend.bind([launch]))
+        else:
+            self._launches.append(launch)
+
+    def _add(self, step: Step, places: list[Place], action: Action) -> None:
+        watch, nbytes = self.plan.watch, sum(place.nbytes for place in places)
+        self.actions.append(watch(self.plan.variant, step, nbytes, action) if watch else action)
+
+    def _flush(self) -> None:
+        """Consecutive kernels become one action."""
+        if self._launches:
+            self.actions.append(self.plan.backend.bind(self._launches))
+            self._launches = []
+
+
+def _viewer(
+    place: Place, shape: tuple[int, ...], tensor: Tensor
+) -> Callable[[Sequence[Array]], Array]:
+    (number, offset, nbytes), dtype = place, tensor.dtype
+
+    def view(arrays: Sequence[Array]) -> Array:
+        if number:
+            return arrays[number].view()
+        if type(arrays[0]) is np.ndarray:
+            return np.ndarray(shape, dtype, arrays[0], offset)
+        return arrays[0][offset : offset + nbytes].view(dtype).reshape(shape)
+
+    return view
+
+
+def _extern(step: ExternStep, views: Sequence[Callable[[Sequence[Array]], Array]]) -> Action:
+    def call(*arrays: Array) -> None:
+        operands = [view(arrays) for view in views]
+        for x in operands[: len(step.stage.operands)]:
+            if isinstance(x, np.ndarray):
+                x.flags.writeable = False
+        step.stage.fn(*operands)
+
+    return call
+
+
+def _raiser(plan: Plan, step: ReadStep, flag: Callable[[Sequence[Array]], Array]) -> Action:
+    program, owners = plan.variant.program, plan.variant.record.owners
+    stages = program.groups[program.group_of[step]]
+    suspects = {
+        owners.get(s): None for s in stages if any(x.value[1] == "checked" for x in s.reads)
+    }
+    where = " or ".join(x for x in suspects if x and not x.startswith(f"{plan.name}."))
+    message = f"{plan.name}: an index is out of range" + f" in {where}" * bool(where)
+
+    def check(*arrays: Array) -> None:
+        if int(flag(arrays)):
+            raise BoundsError(message)
+
+    return check

@@ -1,0 +1,133 @@
+"""A function traced and lowered for one signature and target, and the sizes that it serves."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+
+from opdef.runtime.signature import Signature
+from opdef.tracing import Dispatching, OtherChoice, as_tensors
+from strategies import Target
+from strategies.target import backend_for
+from topi import ranges, sizes, trees
+from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError
+from topi.lowering.program import Program, lower
+from topi.sizes import Atom, Dim
+from topi.stages import Compact, Loop
+from topi.tensor import Constant, Tensor
+from topi.trace import Check, Requirement
+
+
+@attrs.define(eq=False, slots=False)
+class Variant:
+    """`assumed` says which sizes were taken to be 1, or to equal another."""
+
+    signature: Signature
+    assumed: dict[Atom, Dim]
+    record: Dispatching
+    inputs: list[Tensor]
+    result: Any
+    uploads: dict[Hashable, list[Any]] = attrs.Factory(dict)  # The constants, per device.
+
+    @cached_property
+    def checks(self) -> list[tuple[frozenset[Atom], Check]]:
+        return [(check.leaves, check) for check in dict.fromkeys(self.record.requirements)]
+
+    @cached_property
+    def program(self) -> Program:
+        barriers = set(self.record.barriers)
+        if any(isinstance(stage, Loop | Compact) for stage in self.record.owners):
+            # Only a map's kernel can tile a transpose, so a scan reads a copy of such an input.
+            slots = self.signature.slots
+            barriers.update(x for x, slot in zip(self.inputs, slots) if "u" in slot.layout[:-1])
+        return lower(trees.leaves(self.result), barriers)
+
+    @cached_property
+    def constants(self) -> dict[Tensor, Any]:
+        operands = (x for step in self.program.steps for x in step.operands)
+        return {x: x.stage.array for x in operands if isinstance(x.stage, Constant)}
+
+    @cached_property
+    def last_use(self) -> dict[Tensor, int]:
+        return {x: k for k, step in enumerate(self.program.steps) for x in step.operands}
+
+    def check(self, values: dict[Atom, int]) -> None:
+        for leaves, check in self.checks:
+            if leaves <= values.keys():
+                check.check(values)
+
+    def serves(self, values: dict[Atom, int]) -> bool:
+        if any(values[atom] != sizes.evaluate(n, values) for atom, n in self.assumed.items()):
+            return False
+        try:
+            self.check(values)
+        except (OpdefError, OtherChoice):
+            return False
+        return True
+
+
+def specialize(
+    fn: Callable[[Sequence[Tensor]], Any],
+    signature: Signature,
+    values: dict[Atom, int],
+    target: Target,
+    moment: int,
+) -> Variant:
+    """The most general variant of `fn` that serves `values`."""
+
+    def attempt(assumed: dict[Atom, Dim]) -> Variant:
+        kind = backend_for(target).kind
+        record = Dispatching(kind, target=target, moment=moment, values=values)
+        with record.active():
+            inputs = signature.tensors(assumed)
+            result = fn(inputs)
+            if any(leaf is None for leaf in trees.leaves(result)):
+                raise TraceError(
+                    f"expected a tensor or a tuple of them as the result, got {result}"
+                )
+            variant = Variant(signature, assumed, record, inputs, as_tensors(result))
+        variant.check(values)
+        return variant
+
+    known: dict[Atom, Dim] = {atom: values[atom] for atom in signature.free if atom in values}
+    ones: dict[Atom, Dim] = {atom: 1 for atom, n in known.items() if n == 1}
+    for assumed in [{}, ones] if ones else [{}]:
+        try:
+            variant = attempt(assumed)
+        except (TraceError, DispatchError):
+            raise
+        except OpdefError as error:
+            failure = error
+            continue
+        # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
+        names = {a for type_ in signature.types for n in type_.shape for a in sizes.leaves(n)}
+        merged = _equalities((check for _, check in variant.checks), assumed, names)
+        return _grounded(attempt(merged) if len(merged) > len(assumed) else variant, names)
+    if known:
+        attempt(known)  # With plain numbers for sizes, the error says more.
+    raise failure
+
+
+def _equalities(
+    checks: Iterable[Check], assumed: dict[Atom, Dim], names: set[Atom]
+) -> dict[Atom, Dim]:
+    merged = dict(assumed)
+    for check in checks:
+        if isinstance(check, Requirement) and check.relation == "==" and check.leaves <= names:
+            sides = [ranges.substitute(n, merged) for n in (check.left, check.right)]
+            for keep, drop in (sides, sides[::-1]):
+                atom = sizes.as_atom(drop)
+                if atom in names and atom not in sizes.leaves(keep):
+                    merged = {a: ranges.substitute(n, {atom: keep}) for a, n in merged.items()}
+                    merged[atom] = keep
+                    break
+    return merged
+
+
+def _grounded(variant: Variant, names: set[Atom]) -> Variant:
+    for stage in variant.record.owners:
+        for atom in set().union(*map(sizes.leaves, stage.dims)) - names:
+            if atom.op == "name" and not atom.label.startswith("?"):
+                raise TypeInferenceError(f"no input's shape has the size {atom.label!r}")
+    return variant

@@ -1,0 +1,237 @@
+"""One operator applied to symbolic tensors: its relation, then its strategy, then a compute."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from opdef.schema import value_key
+from opdef.solver import IncompleteType, Relation, Solver, agree
+from strategies import Implementation, Target, dispatch, generic
+from topi import sizes, trace, trees
+from topi.errors import OpdefError, TraceError, TypeInferenceError
+from topi.maps import as_tensor
+from topi.sizes import Atom
+from topi.tensor import Input, Tensor
+from topi.types import ANY, TensorType, TupleType, tensor_types
+
+if TYPE_CHECKING:
+    from opdef.op import Op
+
+
+@attrs.define(kw_only=True)
+class Dispatching(trace.Trace):
+    """A trace for one target. `values` has the sizes of the call that caused it, for `when`."""
+
+    target: Target
+    moment: int
+    values: dict[Atom, int]
+    calls: list[Application] = attrs.Factory(list)  # As they ended, so nested ones come first.
+
+
+class Application(NamedTuple):
+    """One call of an operator in a trace. `within` names the operator whose compute made it."""
+
+    choice: Choice
+    attrs: Any
+    inputs: Sequence[Any]
+    result: Any
+    within: str
+
+
+class OtherChoice(Exception):
+    """For these sizes another implementation wins, so they need a trace of their own."""
+
+
+def type_of(value: Any) -> Any:
+    """The type of a tensor or a tuple of them, or None for an input that was left out."""
+    if isinstance(value, tuple):
+        return TupleType(map(type_of, value))
+    return None if value is None else value.type
+
+
+def from_type(type_: Any, make: Callable[[TensorType], Any]) -> Any:
+    """A value of `type_` whose tensors come from `make`, from left to right."""
+    if isinstance(type_, TupleType):
+        return tuple([from_type(field, make) for field in type_.fields])
+    return None if type_ is None else make(type_)
+
+
+def map_sizes(type_: Any, fn: Callable[[Any], Any]) -> Any:
+    if isinstance(type_, TupleType):
+        return TupleType([map_sizes(field, fn) for field in type_.fields])
+    return type_ and TensorType([fn(n) for n in type_.shape], type_.dtype, weak=type_.weak)
+
+
+def strong(type_: Any) -> Any:
+    """`type_` with no weak scalar in it."""
+    if isinstance(type_, TupleType):
+        return TupleType(map(strong, type_.fields))
+    return TensorType((), type_.dtype) if isinstance(type_, TensorType) and type_.weak else type_
+
+
+def concrete(type_: Any, values: dict[Atom, int], unknown: Any = None) -> Any:
+    """`type_` with the sizes that `values` settle. The others become `unknown`, or stay."""
+
+    def settle(n: Any) -> Any:
+        if not isinstance(n, sizes.Size):
+            return n
+        return max(sizes.evaluate(n, values), 0) if n.leaves <= values.keys() else unknown or n
+
+    return map_sizes(type_, settle)
+
+
+def as_tensors(value: Any) -> Any:
+    if isinstance(value, tuple | list) and not all(
+        isinstance(x, int | float) for x in value or [()]
+    ):
+        return tuple(map(as_tensors, value))
+    return as_tensor(value)
+
+
+class blaming:
+    """A context whose errors begin with `name`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: object, traceback: object) -> None:
+        if isinstance(error, OpdefError) and not str(error).startswith(f"{self._name}: "):
+            error.args = (f"{self._name}: {error}",)
+
+
+def related_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+    """The result's type by the relation of `op`."""
+    solver, result = Solver(), IncompleteType()
+    solver.add(Relation(op.relation(attrs), [*map(strong, inputs), result]))
+    solver.solve()
+    return solver.resolve(result)
+
+
+def computed_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+    """The result's type by the compute of `op`. A size that depends on data is `Any`."""
+    count = itertools.count()
+
+    def placeholder(type_: TensorType) -> Tensor:
+        named = map_sizes(type_, lambda n: sizes.size(f"?{next(count)}") if n is ANY else n)
+        return Input.of(-1 - next(count), named).output()
+
+    def vague(n: Any) -> Any:
+        return ANY if any(a.op == "data" or a.label[0] == "?" for a in sizes.leaves(n)) else n
+
+    with trace.Trace().active():
+        result = _computed(op, op.compute, attrs, [from_type(t, placeholder) for t in inputs])
+    return map_sizes(type_of(result), vague)
+
+
+def check_agreement(related: Any, computed: Any, by: str = "its compute") -> None:
+    if not agree(related, computed):
+        raise TypeInferenceError(f"its relation says {related}, but {by} gives {computed}")
+
+
+def implementations(
+    op: Op, attrs: Any, inputs: Sequence[Any], target: Target, moment: int
+) -> list[Implementation]:
+    """What may run `op` on `target`, in the order that they are tried. Its own compute is last."""
+    functions = op.strategies.functions(target, moment)
+    out_type = computed_type(op, attrs, inputs) if functions else None
+    offered = dispatch.ranked(functions, attrs, inputs, out_type, target)
+    return [*offered, generic.fallback(op.name, op.compute)]
+
+
+@attrs.frozen(eq=False)
+class Choice:
+    """The implementation that a call got. As a check, that other sizes would get the same."""
+
+    op: Op
+    types: Sequence[Any]
+    declined: list[Implementation]
+    chosen: Implementation
+    leaves: frozenset[Atom] = frozenset()
+
+    def check(self, values: dict[Atom, int]) -> None:
+        types = [concrete(type_, values) for type_ in self.types]
+        if any(option.accepts(types) for option in self.declined) or not self.chosen.accepts(types):
+            raise OtherChoice
+
+
+@attrs.frozen
+class _ShapeFunction:
+    """The relation on each run's concrete types, which the traced result must agree with."""
+
+    op: Op
+    options: Any = attrs.field(eq=value_key)
+    types: tuple[Any, ...]
+    result: Any = None
+    by: str = ""
+
+    @property
+    def leaves(self) -> frozenset[Atom]:
+        shapes = (t.shape for t in tensor_types(TupleType(self.types)))
+        return frozenset().union(*(sizes.leaves(n) for shape in shapes for n in shape))
+
+    def check(self, values: dict[Atom, int]) -> None:
+        with blaming(self.op.name):
+            related = related_type(self.op, self.options, [concrete(t, values) for t in self.types])
+            if self.result is not None:
+                check_agreement(related, concrete(self.result, values, ANY), self.by)
+
+
+def apply(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+    """The tensors that `op` gives, by the implementation that the active trace's target picks."""
+    record = trace.current()
+    types = tuple(type_of(x) for x in inputs)
+    values = record.values if isinstance(record, Dispatching) else {}
+    choice = Choice(op, types, [], generic.fallback(op.name, op.compute))
+    with blaming(op.name):
+        relation = _ShapeFunction(op, attrs, types)
+        if op.rel is not None and relation.leaves <= values.keys():
+            relation.check(values)  # It has the first word on bad input.
+        if isinstance(record, Dispatching):
+            choice = _choose(op, attrs, types, record)
+        chosen = choice.chosen
+        outer = record.origin, record.label
+        record.origin, record.label = op.name, chosen.name
+        try:
+            result = _computed(op, chosen.compute, attrs, inputs)
+        finally:
+            record.origin, record.label = outer
+        by = "its compute" if chosen.compute is op.compute else f"the implementation {chosen.name}"
+        if op.rel is not None:
+            result = trees.map_leaves(lambda x: x.astype(x.dtype), result)  # No longer weak.
+            record.requirements.append(_ShapeFunction(op, attrs, types, type_of(result), by))
+        elif chosen.compute is not op.compute:
+            own, got = computed_type(op, attrs, types), type_of(result)
+            if not agree(concrete(own, values, ANY), concrete(got, values, ANY)):
+                raise TypeInferenceError(f"its compute gives {own}, but {by} gives {got}")
+    if op.opaque:
+        record.barriers.update(x for x in trees.leaves((inputs, result)) if x is not None)
+    if isinstance(record, Dispatching):
+        record.calls.append(Application(choice, attrs, inputs, result, record.origin))
+    return result
+
+
+def _choose(op: Op, attrs: Any, types: Sequence[Any], record: Dispatching) -> Choice:
+    options = implementations(op, attrs, types, record.target, record.moment)
+    chosen, declined = dispatch.choose(options, [concrete(t, record.values) for t in types])
+    choice = Choice(op, types, declined, chosen)
+    if declined or chosen.when is not None:
+        record.requirements.append(choice)
+    return choice
+
+
+def _computed(op: Op, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
+    for name, value in zip(op.inputs, inputs):
+        if value is not None and isinstance(value, tuple) != (name in op.sequences):
+            expected = "a tuple of tensors" if name in op.sequences else "a tensor"
+            raise TypeInferenceError(f"{name}: expected {expected}, got {type_of(value)}")
+    result = op.invoke(compute, attrs, inputs)
+    if any(leaf is None for leaf in trees.leaves(result)):
+        raise TraceError(f"a compute returns a tensor or a tuple of them, got {result!r}")
+    return as_tensors(result)

@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import settings
+from support import TARGETS, unavailable
+
+import opdef
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long and the large tests")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
+    if item.get_closest_marker("gpu") and (reason := unavailable("cuda")):
+        pytest.skip(reason)
+
+
+def _under(names):
+    params = [
+        pytest.param(TARGETS[name], id=name, marks=[pytest.mark.gpu] * (name == "gpu"))
+        for name in names
+    ]
+
+    @pytest.fixture(params=params)
+    def fixture(request):
+        if reason := unavailable(request.param):
+            pytest.skip(reason)
+        with opdef.Target(request.param) as chosen:
+            yield chosen
+
+    return fixture
+
+
+# Each runs a test under `with Target(...)`. Wide sweeps leave out the emulator, which builds slowly.
+target = _under(TARGETS)
+quick_target = _under(["generic", "llvm", "gpu"])

@@ -1,0 +1,84 @@
+"""What the tests share: the targets, and moving arrays to and from the current one."""
+
+from functools import cache
+
+import numpy as np
+
+import opdef
+from strategies.target import backend_for
+from topi.dtypes import NAMES, as_dtype
+
+TARGETS = {"generic": "generic", "llvm": "llvm", "emulator": "cuda -device=emulator", "gpu": "cuda"}
+DTYPES = NAMES
+
+
+@cache
+def unavailable(target):
+    """Why `target` cannot run here, or None."""
+    try:
+        backend_for(opdef.Target(target)).require()
+    except opdef.DispatchError as error:
+        return str(error)
+    return None
+
+
+def to_device(x):
+    """NumPy arrays in `x`, as the current target's. Strides are kept."""
+    if isinstance(x, tuple):
+        return tuple(map(to_device, x))
+    if not isinstance(x, np.ndarray) or backend_for(opdef.Target.current() or _LLVM).on_host:
+        return x
+    import cupy
+
+    if x.flags.c_contiguous or any(step % x.itemsize for step in x.strides):
+        return cupy.asarray(x.astype(as_dtype(x.dtype), order="C"))
+    steps = [step // x.itemsize for step in x.strides]
+    below = sum(-step * (n - 1) for step, n in zip(steps, x.shape) if step < 0)
+    span = 1 + sum(abs(step) * (n - 1) for step, n in zip(steps, x.shape))
+    memory = np.zeros(span, as_dtype(x.dtype))
+    np.ndarray(x.shape, memory.dtype, memory.view("u1"), below * x.itemsize, x.strides)[...] = x
+    copy = cupy.asarray(memory)
+    return cupy.ndarray(x.shape, memory.dtype, copy.data + below * x.itemsize, x.strides)
+
+
+_LLVM = opdef.Target("llvm")
+
+
+def to_host(x):
+    if isinstance(x, tuple):
+        return tuple(map(to_host, x))
+    return x.get() if hasattr(x, "get") else x
+
+
+def run(fn, *inputs, **named):
+    """`fn` on NumPy arrays, wherever the current target wants them."""
+    return to_host(fn(*to_device(inputs), **{k: to_device(v) for k, v in named.items()}))
+
+
+def junk(shape, dtype):
+    """An output buffer in which an element left unwritten shows."""
+    buffer = np.empty(shape, as_dtype(dtype))
+    buffer.reshape(-1).view("u1")[:] = 1 if buffer.dtype == bool else 0x5B
+    return buffer
+
+
+def sample(shape, dtype, seed=0):
+    """Small values of both signs, whose float sums are exact."""
+    dtype = as_dtype(dtype)
+    low, high = {"b": (0, 2), "u": (0, 5)}.get(dtype.kind, (-4, 5))
+    return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
+
+
+def same(actual, expected, rtol=0.0, atol=0.0):
+    """Assert the same structure, dtype and shape, and values within the tolerances."""
+    if isinstance(expected, tuple):
+        assert isinstance(actual, tuple) and len(actual) == len(expected)
+        for pair in zip(actual, expected):
+            same(*pair, rtol, atol)
+        return
+    actual, expected = to_host(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol, atol)
