@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -63,7 +63,7 @@ class Op:
             if attrs is not None:
                 schema.check_schema(attrs, (*self.inputs, "out", "target"))
         self.__doc__ = self._documentation()
-        self._executables: dict[Hashable, Executable] = {}
+        self._executables: dict[Any, Executable] = {}
         self._arity = -1 if self.sequences else len(self.inputs)
 
     def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:

@@ -34,20 +34,20 @@ def attr(
             raise AttrError(f"{field.name}: {error}") from error
         return _conform(type(instance), field.name, value)
 
-    checked = attrs.Converter(convert, takes_self=True, takes_field=True)  # type: ignore[call-overload]
+    checked = attrs.Converter(convert, takes_self=True, takes_field=True)
     return attrs.field(
         default=default, validator=validator, converter=checked, metadata={"doc": doc}
     )
 
 
-def fields_of(schema: type | None) -> tuple["attrs.Attribute[Any]", ...]:
+def fields_of(schema: type | None) -> tuple[Any, ...]:
     """The fields that a call can set."""
     return () if schema is None else tuple(field for field in attrs.fields(schema) if field.init)
 
 
 def check_schema(schema: Any, reserved: Sequence[str]) -> None:
-    frozen = isinstance(schema, type) and schema.__setattr__ is _Frozen.__setattr__
-    if not (frozen and attrs.has(schema)):
+    frozen = schema.__setattr__ is _Frozen.__setattr__
+    if not (frozen and isinstance(schema, type) and attrs.has(schema)):
         raise DefinitionError(f"attrs: expected a class made with @attrs.frozen, got {schema!r}")
     for field in fields_of(schema):
         if field.alias in reserved:
@@ -162,7 +162,7 @@ def _as(annotation: Any, value: Any) -> Any:
     return value if not checkable or isinstance(value, cls) else _UNFIT
 
 
-def value_key(value: Any) -> Hashable:
+def value_key(value: Any) -> Any:
     """A cache key by type and bits: 0.0 is not -0.0, and 1 is not True."""
     cls = type(value)
     if cls is float:

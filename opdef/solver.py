@@ -147,9 +147,10 @@ class Solver:
                 self._step(relation)
             while news:
                 self._queue.extend(self._waiting.pop(news.pop(), ()))
-        for self.running in self._relations:
-            *inputs, result = types = [self.resolve(type_) for type_ in self.running.types]
-            if not self.running.solved or any(unknowns(result)):
+        for relation in self._relations:
+            self.running = relation
+            *inputs, result = types = [self.resolve(type_) for type_ in relation.types]
+            if not relation.solved or any(unknowns(result)):
                 known = not any(unknowns(TupleType(inputs)))
                 cause = "its relation does not hold" if known else "too little is known"
                 raise TypeInferenceError(f"cannot infer a type, as {cause} for {tuple(types)}")

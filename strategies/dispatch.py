@@ -105,7 +105,7 @@ def choose(
     options: Iterable[Implementation], input_types: Sequence[Any]
 ) -> tuple[Implementation, list[Implementation]]:
     """The first of `options` that accepts, and those that declined before it."""
-    declined = []
+    declined: list[Implementation] = []
     for option in options:
         if option.accepts(input_types):
             return option, declined

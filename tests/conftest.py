@@ -35,6 +35,6 @@ def _under(names):
     return fixture
 
 
-# Each runs a test under `with Target(...)`. Wide sweeps leave out the emulator, which builds slowly.
+# Each runs a test under `with Target(...)`. Wide sweeps leave out the slow emulator.
 target = _under(TARGETS)
 quick_target = _under(["generic", "llvm", "gpu"])

@@ -1,4 +1,4 @@
-"""One object per distinct value, so that `is` finds common subexpressions and caches key cheaply."""
+"""One object per distinct value, so that `is` finds common subexpressions."""
 
 import os
 import threading
@@ -34,7 +34,7 @@ class ForkSafeLock:
 _lock = ForkSafeLock()
 
 
-def intern(key: Hashable, make: Callable[[], T]) -> T:
+def intern(key: Any, make: Callable[[], T]) -> T:
     """The living object made for `key`, or else a new one from `make`."""
     found: T | None = _table.get(key)
     if found is None:

@@ -22,7 +22,7 @@ def recur(
 
     The state, `x` and `y` are each a value or a tuple, and `y` may be None. The tensors of `data`
     broadcast together, and those of `initial` against the shape without the axis. The state keeps
-    the dtypes of `initial`; one that starts as a Python number takes the dtype that `step` gives it.
+    the dtypes of `initial`; a Python number there takes the dtype that `step` gives it.
     """
     elements = [as_tensor(x) for x in trees.leaves(data)]
     start = [as_tensor(x) for x in trees.leaves(initial)]

@@ -1,4 +1,4 @@
-"""What each scalar operation means, said in NumPy. The generic target and constant folding use it."""
+"""What each scalar operation means, said in NumPy. For the generic target, and for folding."""
 
 import math
 from collections.abc import Callable

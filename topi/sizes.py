@@ -1,7 +1,7 @@
-"""Symbolic sizes and indices: integer polynomials, in a normal form so that equal ones compare equal.
+"""Symbolic sizes and indices: integer polynomials, in a normal form, so equal ones compare equal.
 
-A remainder is stored as `a - b * (a // b)`. Splitting a flat index and flattening it again therefore
-cancels, which is how reshapes and contiguous loads cost no division.
+A remainder is stored as `a - b * (a // b)`. Splitting a flat index and flattening it again
+therefore cancels, which is how reshapes and contiguous loads cost no division.
 """
 
 from __future__ import annotations
@@ -227,7 +227,7 @@ def floordiv(a: Dim, b: Dim) -> Dim:
         quotient, rest = 0, a
     if isinstance(rest, int) and (rest == 0 or isinstance(b, int)):
         return quotient + (rest // b if rest else 0)
-    return quotient + _atom("//", None, (rest, b))
+    return total((quotient, _atom("//", None, (rest, b))))
 
 
 def extremum(op: str, a: Dim, b: Dim) -> Dim:

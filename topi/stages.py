@@ -94,7 +94,7 @@ class Reduce(Fold):
 
 @attrs.frozen(eq=False)
 class Recur(Loop):
-    """In order along one axis. Outputs: `emit` of the same variables as `update`, then the state."""
+    """In order along one axis. Outputs: `emit`, of the variables of `update`, then the state."""
 
     emit: tuple[Scalar, ...]
 

@@ -126,7 +126,8 @@ def _position(item: Any, length: Dim) -> Scalar:
     """A Python int counts from the end if negative. A traced index does not."""
     if isinstance(item, int | np.integer) and not isinstance(item, bool) and item < 0:
         item = length + int(item)
-    return as_index(as_scalar(item))
+    position: Scalar = as_index(as_scalar(item))
+    return position
 
 
 def as_index(value: Any) -> Any:
@@ -194,6 +195,8 @@ def _slice(item: slice, n: Dim) -> tuple[Dim, int, Dim]:
     if not isinstance(step, int | np.integer) or step == 0:
         raise TypeInferenceError(f"a slice's step is an int other than 0, got {step!r}")
     step = max(-(2**62), min(int(step), 2**62))
+    low: Dim
+    high: Dim
     low, high = (0, n) if step > 0 else (-1, n - 1)
     lower, upper = (item.start, item.stop) if step > 0 else (item.stop, item.start)
     low = low if lower is None else ranges.maximum(_bound(lower, n), low)
@@ -207,4 +210,4 @@ def _bound(value: Any, n: Dim) -> Dim:
         return max(int(value), -(2**62)) + n if value < 0 else min(int(value), 2**62)
     if not isinstance(value, Size):
         raise TypeInferenceError(f"a slice's bounds are ints or sizes, got {value!r}")
-    return value + n * ranges.minimum(ranges.maximum(-value, 0), 1)
+    return sizes.total((value, n * ranges.minimum(ranges.maximum(-value, 0), 1)))

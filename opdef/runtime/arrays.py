@@ -138,7 +138,7 @@ def layout(array: Array) -> str:
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
-    return array if isinstance(array, np.ndarray) else array.get()  # type: ignore[no-any-return]
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def like(inputs: list[Any], result: Any, out: Any) -> Any:

@@ -40,8 +40,8 @@ class Executable:
     """Runs `fn`, a function of symbolic tensors, on arrays.
 
     Each of its inputs is an array, None, or a tuple of those; a list is an array's data. `declared`
-    types bind the arrays; without them any dtype, rank and size will do. With a `moment`, strategies
-    registered later are ignored. With a `workspace`, each thread keeps its arena between calls.
+    types bind the arrays; without them any dtype, rank and size will do. Strategies registered
+    after a `moment` are ignored. With a `workspace`, each thread keeps its arena between calls.
     """
 
     def __init__(

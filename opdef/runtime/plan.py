@@ -168,7 +168,7 @@ class Segment:
         backend, scratch = self.plan.backend, _NOWHERE
         parameters = [derive(sizes.evaluate(n, self.values)) for n, derive in step.parameters]
         outer, length, inner = parameters[:3]
-        if not (outer and inner and (length or getattr(step.kernel, "finals", ()))):
+        if not (outer and inner and (length or getattr(step.kernel, "finals", None))):
             return
         if (
             outer * length * inner >= 2**62

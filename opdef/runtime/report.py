@@ -89,8 +89,8 @@ class Inspectable:
         lines.append(f"memory: an arena of {self.arena_bytes} bytes")
         for segment in self._segments():
             lines += [
-                f"  {place.offset} to {place.offset + place.nbytes}: {concrete(x.type, segment.values)}"
-                for x, place in segment.intermediates.items()
+                f"  {start} to {start + nbytes}: {concrete(x.type, segment.values)}"
+                for x, (_, start, nbytes) in segment.intermediates.items()
             ]
         return Report("\n".join(lines))
 
@@ -109,7 +109,7 @@ class Inspectable:
         return Report("\n".join(dict.fromkeys(texts)))
 
     def profile(self, *arrays: Any, **static: Any) -> Report:
-        """Run on `arrays`, and give each kernel's median time, its share, and the bytes it moves."""
+        """Run on `arrays`, and give each kernel's median time, its share and its GB/s."""
         runs: list[defaultdict[Step, list[float]]] = []
         moved: dict[Step, int] = {}
 
@@ -139,8 +139,8 @@ class Inspectable:
         total = sum(seconds for _, seconds, _ in rows)
         lines = [f"{'kernel':>6} {'time (us)':>11} {'share':>6} {'GB/s':>8}  operators"]
         lines += [
-            f"{k:>6} {t * 1e6:>11.1f} {t / (total or 1):>6.0%} {nbytes / (t or 1) / 1e9:>8.2f}  {text}"
-            for k, (text, t, nbytes) in enumerate(rows)
+            f"{k:>6} {t * 1e6:>11.1f} {t / (total or 1):>6.0%} {n / (t or 1) / 1e9:>8.2f}  {text}"
+            for k, (text, t, n) in enumerate(rows)
         ]
         return Report("\n".join([*lines, f"{'total':>6} {total * 1e6:>11.1f}"]))
 
@@ -161,7 +161,8 @@ def _kernels(variant: Variant, values: dict[Atom, int]) -> Iterator[str]:
     for step, group in variant.program.group_of.items():
         written[group].update((x, None) for x in step.operands if x in step.written)
     for group, tensors in enumerate(written):
-        yield f"{describe(variant, group)} -> {', '.join(str(concrete(x.type, values)) for x in tensors)}"
+        types = ", ".join(str(concrete(x.type, values)) for x in tensors)
+        yield f"{describe(variant, group)} -> {types}"
 
 
 def _choices(variant: Variant, values: dict[Atom, int]) -> Iterator[str]:

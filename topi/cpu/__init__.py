@@ -1,4 +1,4 @@
-"""The llvm target: vector code on threads. The computes here are the core's, bound to its kernel."""
+"""The llvm target: vector code on threads. The computes are the core's, bound to it."""
 
 from topi import scan
 from topi.trace import bound_to

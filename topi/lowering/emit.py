@@ -95,7 +95,7 @@ class _Body:
         else:
             positions = tuple(map(of_size, at))
             body = self.inliner.formulas(stage.formulas, tensor.shape, positions, guard)
-            self.define(tensor, at, *self.take(body, root.final), root.final)
+            self.define(tensor, at, self.take(body, root.final)[0], root.final)
 
     def expressions(self) -> list[Scalar]:
         return [*self.spoilt, *(x for w in self.writes[0] for x in (w.offset, w.value))]

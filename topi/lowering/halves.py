@@ -1,4 +1,4 @@
-"""float16 and bfloat16 on any hardware: stored as uint16, computed in float32, rounded each step."""
+"""float16 and bfloat16 on any hardware: kept as uint16, computed in float32, always rounded."""
 
 from typing import Any, TypeVar
 

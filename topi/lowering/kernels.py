@@ -127,8 +127,8 @@ class ScanKernel(Kernel):
     """A scan of `elements` along LENGTH under `combine`, of the "state" and "late" variables.
 
     In `stores` the state is the scan's value at that element, and in `finals` it is the total.
-    If `seeded`, `start` is a carry-in. If not, it is only an output (the first of an exclusive scan,
-    the total of nothing) and is never combined. `combine` may load, at offsets free of the axes.
+    If `seeded`, `start` is a carry-in. If not, it is only an output (the first of an exclusive
+    scan, the total of nothing), never combined. `combine` may load, at offsets free of the axes.
 
     `fragile` components are float products: where regrouping takes one out of `SAFE_PRODUCTS`, that
     stretch is redone in order. In a `reduction` no per-element store reads the state, and grouping
@@ -174,7 +174,7 @@ class ScanKernel(Kernel):
         )
 
 
-# If every prefix of a tile is within these magnitudes, no regrouped part of it left the normal range.
+# If every prefix of a tile is within these magnitudes, no regrouping left the normal range.
 SAFE_PRODUCTS = (2.0**-500, 2.0**500)
 
 _COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
