@@ -40,9 +40,10 @@ class Store:
     """`operands[operand][offset] = value`, where `guard` holds."""
 
     operand: int
-    offset: Scalar
-    value: Scalar
-    guard: Scalar = TRUE
+    # `==` on a scalar builds an expression, so these compare by identity.
+    offset: Scalar = attrs.field(eq=id)
+    value: Scalar = attrs.field(eq=id)
+    guard: Scalar = attrs.field(default=TRUE, eq=id)
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -189,7 +190,7 @@ class CompactKernel(Kernel):
     OUTER and INNER have extent one.
     """
 
-    mask: Scalar
+    mask: Scalar = attrs.field(eq=id)
 
     def as_scan(self) -> ScanKernel:
         return ScanKernel(
