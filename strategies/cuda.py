@@ -1,17 +1,52 @@
 """Strategies for the keys "cuda" and "gpu"."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
 from strategies.generic import ScanSpec
 from strategies.target import Target
+from topi.dtypes import BOOL, FLOAT64, is_float
+from topi.types import TensorType
+
+_ADDITIONS = (topi.add, np.add, operator.add)
 
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
         options = OpStrategy()
         options.add_implementation(scan.on(topi.cuda.scanop), name=f"{scan.name}.cuda")
+        if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
+            options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
         return options
 
     return strategy
+
+
+def _cub_covers(scan: ScanSpec, attrs: Any, data: TensorType) -> bool:
+    """CuPy hands CUB the inclusive, forward sum of a whole array of numbers, and nothing else."""
+    return (
+        any(scan.binop is addition for addition in _ADDITIONS)
+        and (attrs.axis is None or data.ndim == 1)
+        and not (attrs.exclusive or attrs.reverse or attrs.include_initial)
+        and scan.dtype(attrs, data) != BOOL
+    )
+
+
+def _on_cub(scan: ScanSpec) -> Callable[[Any, Any], Any]:
+    def compute(attrs: Any, data: Any) -> Any:
+        elements = topi.cast(topi.reshape(data, data.size), scan.dtype(attrs, data))
+        # CUB carries the dtype that it is given, and a float sum must carry float64.
+        wide = topi.cast(elements, FLOAT64) if is_float(elements.dtype) else elements
+        sums = topi.extern(_library_cumsum, [wide], TensorType(wide.shape, wide.dtype))
+        return topi.cast(sums, elements.dtype)
+
+    return compute
+
+
+def _library_cumsum(data: Any, out: Any) -> None:
+    data.cumsum(dtype=out.dtype, out=out)

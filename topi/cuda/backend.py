@@ -10,10 +10,10 @@ import numpy as np
 
 from topi.backend import Array, Backend, Launch, count_compile
 from topi.cuda import codegen
-from topi.cuda.device import Buffer, Device
+from topi.cuda.device import Buffer, Device, Task
 from topi.cuda.geometry import Path, geometry
 from topi.dtypes import DType
-from topi.lowering.kernels import CompactKernel, Kernel
+from topi.lowering.kernels import Kernel
 
 _Known = tuple[tuple[int, int], ...]
 
@@ -42,19 +42,19 @@ class CudaBackend(Backend):
         return function
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        kernel = _runnable(kernel)
         return _source_for(kernel, geometry(kernel, parameters).path, parameters)
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
-        return geometry(_runnable(kernel), parameters).scratch_bytes
+        return geometry(kernel, parameters).scratch_bytes
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
         steps = [_Step(launch, self._function) for launch in launches]
         device = self._device
 
         def run(*arrays: Array) -> None:
+            queue = device.queue()
             for step in steps:
-                step.run(device, arrays)
+                step.run(device, queue, arrays)
 
         return run
 
@@ -87,36 +87,29 @@ class _Step:
     """One launch, with all of its arguments but the addresses."""
 
     def __init__(self, launch: Launch, compiled: Callable[[str], Any]) -> None:
-        kernel = _runnable(launch.kernel)
-        path, grid, self._blocks, self._scratch_bytes = geometry(kernel, launch.parameters)
-        self._threads = path.threads
-        self._function = compiled(_source_for(kernel, path, launch.parameters))
-        written = codegen.written_operands(kernel)
-        self._buffers = [
-            Buffer(place, dtype.itemsize, k in written)
-            for k, (place, dtype) in enumerate(zip(launch.operands, kernel.operands))
-        ]
+        kernel, parameters, self._operands, self._scratch = launch
+        path, grid, blocks, self._scratch_bytes = geometry(kernel, parameters)
+        function = compiled(_source_for(kernel, path, parameters))
+        buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
         if self._scratch_bytes:
-            self._buffers.append(
-                Buffer(launch.scratch._replace(nbytes=self._scratch_bytes), 8, True)
-            )
-        self._places = [buffer.place for buffer in self._buffers]
-        self._words = array("q", [*[0] * (len(kernel.operands) + 1), *grid, *launch.parameters])
+            buffers.append(Buffer(self._scratch._replace(nbytes=self._scratch_bytes), 8, True))
+        self._task = Task(function, blocks, path.threads, buffers)
+        self._rest = (*grid, *parameters)
 
-    def run(self, device: Device, arrays: Sequence[Array]) -> None:
-        words = self._words[:]  # Other threads may be running this step.
-        for k, (number, offset, _) in enumerate(self._places):
-            words[k] = device.address(arrays[number]) + offset
+    def run(self, device: Device, queue: Any, arrays: Sequence[Array]) -> None:
+        address, scratch = device.address, 0
         if self._scratch_bytes:
-            device.zero(words[len(self._places) - 1], self._scratch_bytes)
-        device.launch(self._function, self._blocks, self._threads, words, self._buffers, arrays)
+            scratch = address(arrays[self._scratch.array]) + self._scratch.offset
+            device.zero(queue, scratch, self._scratch_bytes)
+        pointers = [address(arrays[number]) + offset for number, offset, _ in self._operands]
+        device.launch(queue, self._task, array("q", (*pointers, scratch, *self._rest)), arrays)
 
 
-def _runnable(kernel: Kernel) -> Kernel:
-    return _as_scan(kernel) if isinstance(kernel, CompactKernel) else kernel
-
-
-_as_scan = lru_cache(maxsize=512)(CompactKernel.as_scan)
+@lru_cache(maxsize=512)
+def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
+    """Each operand's element size, and whether it is written."""
+    written = codegen.written_operands(kernel)
+    return [(dtype.itemsize, k in written) for k, dtype in enumerate(kernel.operands)]
 
 
 def _source_for(kernel: Kernel, path: Path, parameters: Sequence[int]) -> str:

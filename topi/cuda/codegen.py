@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 
+import attrs
+
 from topi import scalar
-from topi.cuda.geometry import HEADER_WORDS, Path
+from topi.cuda.geometry import HEADER_WORDS, Path, span_bytes
 from topi.cuda.packs import Pack, block, direct_store, state_of, state_type, variable
 from topi.cuda.printer import Printer, memory_type
-from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel
+from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
 from topi.scalar import Scalar
 
-_FILES = {
-    "map": ["map.cu"],
-    "recur": ["recur.cu"],
-    "lanes": ["warp.cuh", "lanes.cu"],
-    "tiles": ["warp.cuh", "lookback.cuh", "tiles.cu"],
+_HEADERS = {
+    "map": [],
+    "serial": ["seat.cuh", "stage.cuh"],
+    "reduce": ["seat.cuh", "steps.cuh", "chain.cuh"],
+    "scan": ["seat.cuh", "stage.cuh", "steps.cuh", "chain.cuh", "lookback.cuh"],
+    "compact": ["seat.cuh", "stage.cuh", "steps.cuh", "chain.cuh", "lookback.cuh"],
 }
-_BATCH_BYTES = 64  # What a thread has in flight.
-_BATCH_COST = 400  # The instructions that a batch may unroll into.
+_SHARED_BYTES = 47 << 10  # A block's static shared memory, less its small variables.
+_UNROLL_COST = 160  # The instructions that a loop over packs may unroll into.
+_MIN_BLOCKS = 1
 
 
 @cache
@@ -29,21 +33,19 @@ def _file(name: str) -> str:
 
 def source(kernel: Kernel, path: Path) -> str:
     """A whole translation unit, which defines `kernel(Args)`."""
-    constants: dict[str, int] = {"THREADS": path.threads, "ITEMS": path.items}
-    files = _FILES[path.name]
+    kernel = _recast(kernel, path)
+    constants = _constants(kernel, path)
+    files = [*_HEADERS[path.name], f"{path.name}.cu"]
     if isinstance(kernel, ScanKernel):
-        constants |= _scan_constants(kernel, path)
-        files = ["product.cuh" if kernel.fragile else "span.cuh", *files]
+        files.insert(0, "product.cuh" if kernel.fragile else "span.cuh")
     kernel = legalize(kernel)
     state, per_element, combine = _parts(kernel)
-    pack = Pack(kernel, per_element, path.axis, path.items)
-    constants["BATCH"] = _batch(pack, combine, path.items)
+    pack = Pack(kernel, per_element, path.axis)
+    cost = path.items * scalar.cost([*pack.nodes, *combine])
+    constants["UNROLL"] = next(n for n in (4, 2, 1) if n == 1 or n * cost <= _UNROLL_COST)
     sections = [
         ["// Generated from the kernel's expressions."],
-        [
-            f"constexpr {type(v).__name__} {name} = {str(v).lower()};"
-            for name, v in constants.items()
-        ],
+        [f"constexpr {type(v).__name__} {k} = {str(v).lower()};" for k, v in constants.items()],
         _arguments(kernel),
         [*state_type(state), *pack.types()],
         pack.fetch(),
@@ -58,6 +60,13 @@ def source(kernel: Kernel, path: Path) -> str:
     return "\n".join([_file("common.cuh"), generated, *map(_file, files)])
 
 
+def _recast(kernel: Kernel, path: Path) -> Kernel:
+    """The kernel in the form that the path's file expects."""
+    if isinstance(kernel, CompactKernel):
+        return attrs.evolve(kernel.as_scan(), stores=(), finals=kernel.stores)
+    return kernel.in_order() if isinstance(kernel, ScanKernel) and path.name == "serial" else kernel
+
+
 def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence[Scalar]]:
     """The first state, what is computed per element beside the stores, and the operator."""
     if isinstance(kernel, ScanKernel):
@@ -67,24 +76,35 @@ def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence
     return (), (), ()
 
 
-def _scan_constants(kernel: ScanKernel, path: Path) -> dict[str, int]:
-    return {
-        "COLUMNS": path.columns,
-        "TILED": path.name == "tiles",
-        "SEEDED": bool(kernel.seeded),
-        "EXCLUSIVE": bool(kernel.exclusive),
-        "REDUCTION": kernel.reduction,
-        "COMMUTATIVE": kernel.commutative and not kernel.fragile,
-        "PRODUCTS": len(kernel.fragile),
-        "HEADER_WORDS": HEADER_WORDS,
-    }
+def _constants(kernel: Kernel, path: Path) -> dict[str, int]:
+    constants = {"THREADS": path.threads, "ITEMS": path.items}
+    if path.name != "map":
+        constants |= {
+            "THREADS_LOG2": path.threads.bit_length() - 1,
+            "RUN": path.run,
+            "COLUMNS": path.columns,
+            "SERIAL": path.name == "serial",
+            "CHAINED": path.chained,
+            "STAGE_BYTES": _SHARED_BYTES - path.threads * _other_shared_bytes(kernel, path),
+            "MIN_BLOCKS": _MIN_BLOCKS,
+        }
+    if isinstance(kernel, ScanKernel):
+        constants |= {
+            "SEEDED": bool(kernel.seeded),
+            "EXCLUSIVE": bool(kernel.exclusive),
+            "STORES": bool(kernel.stores) or path.name == "compact",
+            "PRODUCTS": len(kernel.fragile),
+            "REACH": path.reach,
+            "HEADER_WORDS": HEADER_WORDS,
+        }
+    return constants
 
 
-def _batch(pack: Pack, combine: Sequence[Scalar], items: int) -> int:
-    """How many packs a thread loads before it uses the first. This changes no result."""
-    cost = items * (scalar.cost(pack.nodes) + 4 * scalar.cost(combine))
-    most = min(_BATCH_BYTES // max(pack.loaded_bytes, 1), _BATCH_COST // max(cost, 1))
-    return 4 if most >= 4 else 2 if most >= 2 else 1
+def _other_shared_bytes(kernel: Kernel, path: Path) -> int:
+    """At least what a block keeps for each thread, beside the stage."""
+    if path.name == "compact":
+        return 2 * path.run
+    return 2 * span_bytes(kernel) if isinstance(kernel, ScanKernel) else 0
 
 
 def _arguments(kernel: Kernel) -> list[str]:

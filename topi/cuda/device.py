@@ -17,6 +17,15 @@ class Buffer(NamedTuple):
     writable: bool
 
 
+class Task(NamedTuple):
+    """A function from `Device.load`, and its grid."""
+
+    function: Any
+    blocks: int
+    threads: int
+    buffers: Sequence[Buffer]
+
+
 class Device(ABC):
     """`require`, `synchronize`, `context` and `address` are as in `Backend`."""
 
@@ -36,20 +45,15 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, source: str) -> Any:
-        """Compile `source`, and return its `kernel` function for `launch`."""
+        """Compile `source`, and return its `kernel` function."""
 
     @abstractmethod
-    def zero(self, address: int, nbytes: int) -> None:
-        """Clear memory, in order with the launches."""
+    def queue(self) -> Any:
+        """Where this thread's work goes now. What is put on one queue runs in order."""
 
     @abstractmethod
-    def launch(
-        self,
-        function: Any,
-        blocks: int,
-        threads: int,
-        words: "array[int]",
-        buffers: Sequence[Buffer],
-        arrays: Sequence[Array],
-    ) -> None:
-        """Start `function`, whose one argument is a struct with the bytes of `words`."""
+    def zero(self, queue: Any, address: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def launch(self, queue: Any, task: Task, words: "array[int]", arrays: Sequence[Array]) -> None:
+        """Start a kernel, whose one argument is a struct with the bytes of `words`."""

@@ -1,6 +1,7 @@
 """Which path a kernel takes for given extents, and how its threads are laid over the domain.
 
-For a scan all of this follows from the operator and the extents, and it alone fixes the grouping.
+This alone fixes the grouping of a scan, so all that bears on it follows from the operator and the
+extents. Only the size of a pack, and how a map is tiled, look at the operands.
 """
 
 from collections.abc import Sequence
@@ -8,9 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from topi import scalar
+from topi.dtypes import is_float
 from topi.lowering.kernels import (
     INNER,
     LENGTH,
+    CompactKernel,
     Kernel,
     RecurKernel,
     ScanKernel,
@@ -20,29 +23,34 @@ from topi.lowering.kernels import (
 from topi.scalar import Scalar
 
 WARP = 32
-HEADER_WORDS = 16  # Of scratch memory: the tile counter has a cache line to itself.
+HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
 
-_THREADS = {"map": 256, "recur": 64, "lanes": 128, "tiles": 256}
+_THREADS = 256
+_SCAN_THREADS = 128
+_SERIAL_THREADS = 64
+_RUN = 32
+_SHORT_RUN = 8
+_REACH = 2
 _MAX_MAP_BLOCKS = 1 << 20
-_ENOUGH_WARPS = 2048  # To keep a large GPU's memory busy with no lane split up.
-_SHORT_ROUNDS = 8  # A lane of no more rounds is not worth splitting.
-_STRIP_ROUNDS = 8
-_REDUCTION_STRIP_ROUNDS = 32
-_FEW_LANES = 256  # With fewer, tiles are narrow, so that a block looks further back in each lane.
-_MAX_SPAN_BYTES = 56  # Larger ones do not fit a tile's shared memory.
-_COSTLY = 16  # An operator for which long packs pay, since they combine less often.
+_MANY_LANES = 1 << 14  # Enough to keep a large GPU's memory busy with one thread each.
+_FEW_LANES = 1024  # With fewer, tiles are narrow, so that each lane has more steps.
+_NARROW = 8
+_RESIDENT = 1024  # Roughly the blocks that a large GPU runs at once.
+_MAX_SPAN_BYTES = 128  # Larger ones would crowd shared memory.
+_MAX_PACK_COST = 800  # The instructions that a pack may unroll into.
+_MAX_TILE_SIZE = 1 << 30
 
 
 class Path(NamedTuple):
-    """What is fixed when a kernel is compiled. `columns` is for a scan whose INNER exceeds one."""
+    """What is fixed when a kernel is compiled."""
 
-    name: str
-    items: int
-    columns: bool = False
-
-    @property
-    def threads(self) -> int:
-        return _THREADS[self.name]
+    name: str  # Of its file in kernels/.
+    threads: int
+    items: int  # In a pack.
+    columns: bool = False  # Whether INNER exceeds one.
+    run: int = 0  # The consecutive elements that a thread takes.
+    chained: bool = False  # Whether a lane fills the block, and may go on in further tiles.
+    reach: int = 1  # The tiles that one thread waits for.
 
     @property
     def axis(self) -> Scalar:
@@ -55,7 +63,8 @@ class Grid(NamedTuple):
 
     across_log2: int = 0
     along_log2: int = 0
-    strip: int = 0
+    tile_size: int = 0
+    period: int = 1
     tiles: int = 1
     groups: int = 1
 
@@ -69,23 +78,24 @@ class Geometry(NamedTuple):
 
 def geometry(kernel: Kernel, parameters: Sequence[int]) -> Geometry:
     outer, length, inner = parameters[:3]
+    if isinstance(kernel, CompactKernel):
+        path = Path("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
+        return _tiled(path, 1, length, 0, _log2(_THREADS), _THREADS * path.run, 8)
     if isinstance(kernel, ScanKernel):
-        return _scan(kernel, outer, length, inner)
+        return _scan(kernel, outer * inner, length, inner)
     if isinstance(kernel, RecurKernel):
-        path = Path("recur", 4)
-        return Geometry(path, Grid(), _ceil(outer * inner, path.threads))
+        return _serial(kernel, outer * inner, length, inner)
     return _map(kernel, parameters)
 
 
 def _map(kernel: Kernel, parameters: Sequence[int]) -> Geometry:
     outer, length, inner = parameters[:3]
-    items, strides = _map_traits(kernel)
-    path = Path("map", items)
-    height, packs = outer * length, _ceil(inner, items)
+    path = Path("map", _THREADS, _items(kernel, INNER))
+    height, packs = outer * length, _ceil(inner, path.items)
     transposes = height > 1 and any(
         known_value(down, parameters) in (1, -1)
         and known_value(right, parameters) not in (-1, 0, 1)
-        for down, right in strides
+        for down, right in _strides(kernel)
     )
     across = _log2(min(packs, 4 if transposes else path.threads))
     tiles, groups = _ceil(packs, 1 << across), _ceil(height, path.threads >> across)
@@ -93,51 +103,91 @@ def _map(kernel: Kernel, parameters: Sequence[int]) -> Geometry:
     return Geometry(path, grid, min(tiles * groups, _MAX_MAP_BLOCKS))
 
 
-@lru_cache(maxsize=1024)
-def _map_traits(kernel: Kernel) -> tuple[int, list[tuple[Scalar | None, Scalar | None]]]:
-    """The items of a pack, and the strides of each access along LENGTH and INNER."""
-    widest = max(dtype.itemsize for k, dtype in enumerate(kernel.operands) if k != kernel.fault)
-    return 16 // widest, [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets]
+def _serial(kernel: Kernel, lanes: int, length: int, inner: int) -> Geometry:
+    threads, run = (_THREADS, _SHORT_RUN) if length <= _SHORT_RUN else (_SERIAL_THREADS, _RUN)
+    path = Path("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
+    return Geometry(path, Grid(), _ceil(lanes, threads))
 
 
-def _scan(kernel: ScanKernel, outer: int, length: int, inner: int) -> Geometry:
-    items, span_bytes = _scan_traits(kernel)
-    lanes, packs = outer * inner, _ceil(length, items)
-    across = _log2(min(inner, WARP))
-    along = _log2(min(packs, WARP >> across))
-    groups = _ceil(lanes, WARP >> along)
-    if groups >= _ENOUGH_WARPS or packs <= _SHORT_ROUNDS << along or span_bytes > _MAX_SPAN_BYTES:
-        path = Path("lanes", items, inner > 1)
-        return Geometry(
-            path, Grid(across, along, groups=groups), _ceil(groups * WARP, path.threads)
-        )
+def _scan(kernel: ScanKernel, lanes: int, length: int, inner: int) -> Geometry:
+    state, span = state_bytes(kernel), span_bytes(kernel)
+    run = _RUN if state <= 8 else _RUN // 2 if state <= 16 else _SHORT_RUN
+    if length <= run or span > _MAX_SPAN_BYTES or (lanes >= _MANY_LANES and inner >= WARP):
+        return _serial(kernel, lanes, length, inner)
+    across = _log2(min(inner, _NARROW if lanes < _FEW_LANES else WARP))
+    if kernel.reduction and kernel.commutative:
+        return _reduce(kernel, lanes, length, inner, across)
+    most = _log2(_SCAN_THREADS) - across
+    along = min(_log2(_ceil(length, run)), most)
+    reach = 1 if span > 32 else 4 if inner > 1 else _REACH
+    items = min(_items(kernel, LENGTH), run)
+    path = Path("scan", _SCAN_THREADS, items, inner > 1, run, along == most, reach)
+    return _tiled(path, lanes, length, across, along, run << along, span, bool(kernel.fragile))
 
-    path = Path("tiles", items, inner > 1)
-    across = min(across, 3) if lanes < _FEW_LANES else across
-    along, warps = _log2(WARP) - across, path.threads // WARP
-    most = _REDUCTION_STRIP_ROUNDS if kernel.reduction else _STRIP_ROUNDS
-    strip = min(most, _ceil(packs, warps << along)) * (items << along)
-    tiles, groups = _ceil(length, warps * strip), _ceil(lanes, 1 << across)
-    words = HEADER_WORDS + (tiles * groups << across) * _ceil(span_bytes, 4)
-    grid = Grid(across, along, strip, tiles, groups)
+
+def _reduce(kernel: ScanKernel, lanes: int, length: int, inner: int, across: int) -> Geometry:
+    # Packs are dealt out to the steps, so here their size is part of the grouping.
+    items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
+    span, most = span_bytes(kernel), _log2(_THREADS) - across
+    along = min(_log2(_ceil(length, 8 * items)), most)
+    path = Path("reduce", _THREADS, items, inner > 1, 0, along == most, 8 if span <= 16 else 2)
+    least = 8 * items << along
+    wanted = min(_ceil(2 * _RESIDENT, _ceil(lanes, _THREADS >> along)), path.reach << along)
+    size = min(_ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
+    return _tiled(path, lanes, length, across, along, size, span)
+
+
+def _tiled(
+    path: Path,
+    lanes: int,
+    length: int,
+    across: int,
+    along: int,
+    size: int,
+    span: int,
+    products: bool = False,
+) -> Geometry:
+    tiles, groups = _ceil(length, size), _ceil(lanes, path.threads >> along)
+    # An anchor waits for the one before it, so they should be about a whole GPU of blocks apart.
+    period = min(_ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * path.reach)
+    words = HEADER_WORDS + (tiles * groups << across) * _ceil(span, 4) * (1 + products)
+    grid = Grid(across, along, size, period, tiles, groups)
     return Geometry(path, grid, tiles * groups, 8 * words if tiles > 1 else 0)
 
 
 @lru_cache(maxsize=1024)
-def _scan_traits(kernel: ScanKernel) -> tuple[int, int]:
-    """The items of a pack, and at least the size of a `Span`."""
-    sizes = [
-        max(x.dtype.itemsize, 4) if x.dtype.kind not in "biu" else x.dtype.itemsize
-        for x in kernel.start
-    ]
-    widest, state = max(sizes), 0
+def _items(kernel: Kernel, axis: Scalar) -> int:
+    """The elements of a pack: 16 bytes of the widest operand, or fewer if each costs much."""
+    roots = [kernel.mask] if isinstance(kernel, CompactKernel) else kernel.scalars()
+    moving = [x for x in scalar.walk(roots) if x.op == "load" and axis.value in x.free]
+    stores = () if isinstance(kernel, CompactKernel) else kernel.stores
+    moving += [store.value for store in stores if store.operand != kernel.fault]
+    items = 16 // max((x.dtype.itemsize for x in moving), default=4)
+    while items > 1 and items * scalar.cost(roots) > _MAX_PACK_COST:
+        items //= 2
+    return items
+
+
+@lru_cache(maxsize=1024)
+def _strides(kernel: Kernel) -> list[tuple[Scalar | None, Scalar | None]]:
+    """The strides of each access along LENGTH and INNER."""
+    return [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets]
+
+
+@lru_cache(maxsize=1024)
+def state_bytes(kernel: ScanKernel) -> int:
+    """The size of the C++ `State`, in which 16-bit floats are widened."""
+    sizes = [max(x.dtype.itemsize, 4 * is_float(x.dtype)) for x in kernel.start]
+    total = 0
     for size in sizes:
-        state = _ceil(state, size) * size + size
-    state = _ceil(state, widest) * widest
-    if kernel.fragile:
-        return 8, 2 * state + 16 * len(kernel.fragile)
-    costly = scalar.cost(kernel.combine) >= _COSTLY and state <= 8
-    return max(16 // widest, 8 if costly else 4), state
+        total = _ceil(total, size) * size + size
+    return _ceil(total, max(sizes)) * max(sizes)
+
+
+def span_bytes(kernel: ScanKernel) -> int:
+    """The size of the C++ `Span`: see span.cuh and product.cuh."""
+    state = state_bytes(kernel)
+    return 2 * state + 16 * len(kernel.fragile) if kernel.fragile else state
 
 
 def _ceil(count: int, size: int) -> int:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from topi.backend import Array
-from topi.cuda.device import Buffer, Device
+from topi.cuda.device import Device, Task
 from topi.cuda.nvrtc import compile_cubin, import_cupy
 from topi.errors import ArgumentError, DispatchError
 
@@ -130,20 +130,23 @@ class Gpu(Device):
         functions[self.arrays.cuda.runtime.getDevice()]
         return functions
 
-    def zero(self, address: int, nbytes: int) -> None:
+    def queue(self) -> tuple[int, int]:
+        """The current device, and the handle of its current stream."""
         cuda = self.arrays.cuda
-        cuda.runtime.memsetAsync(address, 0, nbytes, cuda.get_current_stream().ptr)
+        device = cuda.runtime.getDevice()
+        if not cuda.driver.ctxGetCurrent():  # A new thread has no context until it asks for one.
+            cuda.runtime.setDevice(device)
+        return device, cuda.get_current_stream(device).ptr
+
+    def zero(self, queue: tuple[int, int], address: int, nbytes: int) -> None:
+        self.arrays.cuda.runtime.memsetAsync(address, 0, nbytes, queue[1])
 
     def launch(
-        self,
-        function: _Functions,
-        blocks: int,
-        threads: int,
-        words: "array[int]",
-        buffers: Sequence[Buffer],
-        arrays: Sequence[Array],
+        self, queue: tuple[int, int], task: Task, words: "array[int]", arrays: Sequence[Array]
     ) -> None:
-        cuda = self.arrays.cuda
-        # A CPointer says where an argument's bytes lie. The driver copies them during the call.
-        argument = cuda.function.CPointer(words.buffer_info()[0])
-        function[cuda.runtime.getDevice()]((blocks,), (threads,), (argument,))
+        (device, stream), (functions, blocks, threads, _) = queue, task
+        # The driver takes a list of the arguments' addresses, and copies them during the call.
+        arguments = array("q", words.buffer_info())
+        self.arrays.cuda.driver.launchKernel(
+            functions[device].ptr, blocks, 1, 1, threads, 1, 1, 0, stream, arguments.buffer_info()[0], 0
+        )  # fmt: skip

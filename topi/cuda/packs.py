@@ -44,30 +44,26 @@ def _guarded(guard: Scalar, text: Printer, statement: str) -> str:
 
 
 class Pack:
-    """`items` elements along `axis`. Each load that the state does not steer is made up front.
+    """Elements that follow each other along `axis`.
 
-    `roots` are the kernel's per-element expressions, other than its stores.
+    Loads that move with the axis are made up front, unless the state steers them. Stores to
+    neighbouring addresses are held back. `roots` are the other per-element expressions.
     """
 
-    def __init__(self, kernel: Kernel, roots: Sequence[Scalar], axis: Scalar, items: int) -> None:
-        self._kernel, self._axis, self._items = kernel, axis, items
+    def __init__(self, kernel: Kernel, roots: Sequence[Scalar], axis: Scalar) -> None:
+        self._kernel, self._axis = kernel, axis
         stored = [x for s in kernel.stores for x in (s.offset, s.value, s.guard)]
         self.nodes = list(scalar.walk([*roots, *stored]))
-        loads = [x for x in self.nodes if x.op == "load" and not _reads_state(x)]
+        loads = [
+            x for x in self.nodes if x.op == "load" and axis.value in x.free and not _reads_state(x)
+        ]
         self._fields = {x: f"v{k}" for k, x in enumerate(loads)}
         self._steps = {x: self._step(x.args[0]) for x in loads}
         self._held = {
             k: step
             for k, store in enumerate(kernel.stores)
-            if store.operand != kernel.fault and (step := self._step(store.offset))
+            if store.guard is TRUE and (step := self._step(store.offset))
         }
-
-    @property
-    def loaded_bytes(self) -> int:
-        return sum(x.dtype.itemsize * self._items for x in self._fields if self._varies(x))
-
-    def _varies(self, x: Scalar) -> bool:
-        return self._axis.value in x.free
 
     def _step(self, offset: Scalar) -> int | None:
         """1 or -1 if the pack's elements are neighbours in memory."""
@@ -76,55 +72,42 @@ class Pack:
             return None
         return int(step.value)
 
-    def _slot(self, step: int | None, j: str) -> str:
-        return f"at[ITEMS - 1 - {j}]" if step == -1 else f"at[{j}]"
-
-    def printer(self, j: str = "j") -> Printer:
+    def printer(self) -> Printer:
         """A printer for expressions at element `j`."""
 
         def named(x: Scalar) -> str | None:
-            if x is self._axis and j != "0":
-                return f"({variable(x)} + {j})"
+            if x is self._axis:
+                return f"({variable(x)} + j)"
             if x not in self._fields:
                 return variable(x)
-            return f"bool({self._field(x, j)})" if x.dtype == BOOL else self._field(x, j)
+            return f"bool({self._field(x)})" if x.dtype == BOOL else self._field(x)
 
         return Printer(named)
 
-    def _field(self, load: Scalar, j: str) -> str:
-        field = f"in.{self._fields[load]}"
-        return f"{field}.{self._slot(self._steps[load], j)}" if self._varies(load) else field
+    def _field(self, load: Scalar) -> str:
+        return f"in.{self._fields[load]}.{_slot(self._steps[load])}"
 
     def types(self) -> list[str]:
-        loads = []
-        for x, field in self._fields.items():
-            name = memory_type(x.dtype)
-            loads += [f"Vector<{name}, ITEMS> {field};" if self._varies(x) else f"{name} {field};"]
-        held = [
-            f"Vector<{memory_type(self._kernel.stores[k].value.dtype)}, ITEMS> v{k}; u32 mask{k};"
-            for k in self._held
-        ]
+        loads = [f"Vector<{memory_type(x.dtype)}, ITEMS> {v};" for x, v in self._fields.items()]
+        values = {k: self._kernel.stores[k].value for k in self._held}
+        held = [f"Vector<{memory_type(x.dtype)}, ITEMS> v{k};" for k, x in values.items()]
         return [*block("struct Loads", loads, ";"), *block("struct Stores", held, ";")]
 
     def fetch(self) -> list[str]:
         body = [line for load in self._fields for line in self._fetch(load)]
-        head = "DEVICE void fetch(const Args& a, const At& at, int count, Loads& in)"
-        return block(head, ["if (count == 0) return;", *body])
+        return block("DEVICE void fetch(const Args& a, const At& at, int count, Loads& in)", body)
 
     def _fetch(self, load: Scalar) -> list[str]:
         (offset, guard), step = load.args, self._steps[load]
         each = self.printer()
         if step is None:
-            text = each if self._varies(load) else self.printer("0")
-            move = f"{self._field(load, 'j')} = a.b{load.value}[{text(offset)}];"
-            move = _guarded(guard, text, move)
-            body = [*text.lines, move]
-            return _for_elements(body) if self._varies(load) else block("", body)
-        mask = ["const u32 mask = (1u << count) - 1;"]
+            move = _guarded(guard, each, f"{self._field(load)} = a.b{load.value}[{each(offset)}];")
+            return _for_elements([*each.lines, move])
+        mask = ["const u32 mask = leading(count);"]
         if guard is not TRUE:
             wanted = f"mask |= u32({each(guard)}) << j;"
             mask = ["u32 mask = 0;", *_for_elements([*each.lines, wanted])]
-        first = self.printer("0")
+        first = Printer(variable)
         pointer = f"a.b{load.value} + {first(offset)}"
         move = f"load_vector<{step}>(in.{self._fields[load]}, {pointer}, mask);"
         return block("", [*mask, *first.lines, move])
@@ -134,25 +117,28 @@ class Pack:
         text, effects = self.printer(), []
         for k, store in enumerate(self._kernel.stores):
             if k in self._held:
-                hold = f"out.v{k}.{self._slot(self._held[k], 'j')} = {text(store.value)};"
-                effects += [hold, _guarded(store.guard, text, f"out.mask{k} |= 1u << j;")]
+                effects += [f"out.v{k}.{_slot(self._held[k])} = {text(store.value)};"]
             else:
                 effects += [direct_store(self._kernel, store, text)]
         if update:
             effects += [f"state = State{state_of(update, text)};"]
         head = (
-            "DEVICE void emit(const Args& a, const At& at, const Loads& in, int j, State& state, "
+            "emit(const Args& a, const At& at, const Loads& in, int j, State& state, Stores& out)"
         )
-        return block(head + "Stores& out)", [*text.lines, *effects])
+        return block(f"DEVICE void {head}", [*text.lines, *effects])
 
     def flush(self) -> list[str]:
-        text, moves = self.printer("0"), []
+        text, moves = Printer(variable), []
         for k, step in self._held.items():
             store = self._kernel.stores[k]
             first = f"a.b{store.operand} + {text(store.offset)}"
-            moves += [f"store_vector<{step}>(out.v{k}, {first}, out.mask{k});"]
-        head = "DEVICE void flush(const Args& a, const At& at, const Loads& in, const Stores& out)"
+            moves += [f"store_vector<{step}>(out.v{k}, {first}, leading(count));"]
+        head = "DEVICE void flush(const Args& a, const At& at, int count, const Stores& out)"
         return block(head, [*text.lines, *moves])
+
+
+def _slot(step: int | None) -> str:
+    return "at[ITEMS - 1 - j]" if step == -1 else "at[j]"
 
 
 def state_type(values: Sequence[Scalar]) -> list[str]:

@@ -19,7 +19,8 @@ struct EmuIndex {
 #define __syncthreads() emu_barrier(0)
 #define __syncthreads_or emu_barrier
 #define __shfl_sync emu_shuffle
-#define __any_sync emu_any
+#define __popc __builtin_popcount
+#define __ffs __builtin_ffs
 #define __umul64hi(x, y) u64((unsigned __int128)u64(x) * u64(y) >> 64)
 
 #define EMU_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
@@ -32,7 +33,6 @@ unsigned emu_block_index();
 unsigned emu_grid_size();
 int emu_barrier(int vote);
 unsigned emu_shuffle(unsigned mask, unsigned value, unsigned source);
-int emu_any(unsigned mask, int vote);
 unsigned atomicAdd(unsigned* address, unsigned value);
 int atomicMin(int* address, int value);
 

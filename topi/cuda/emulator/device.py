@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from topi.backend import Array
-from topi.cuda.device import Buffer, Device
+from topi.cuda.device import Buffer, Device, Task
 from topi.cuda.emulator.build import Program, machine
 from topi.errors import OpdefError
 
@@ -51,24 +51,20 @@ class Emulator(Device):
     def load(self, source: str) -> Program:
         return Program(source)
 
-    def zero(self, address: int, nbytes: int) -> None:
+    def queue(self) -> int:
+        """The seed of the schedule."""
+        return _seed.get()
+
+    def zero(self, queue: int, address: int, nbytes: int) -> None:
         ctypes.memset(address, 0, nbytes)
 
-    def launch(
-        self,
-        function: Program,
-        blocks: int,
-        threads: int,
-        words: "array[int]",
-        buffers: Sequence[Buffer],
-        arrays: Sequence[Array],
-    ) -> None:
+    def launch(self, queue: int, task: Task, words: "array[int]", arrays: Sequence[Array]) -> None:
+        program, blocks, threads, buffers = task
         regions = array("Q", [word for buffer in buffers for word in _region(buffer, arrays)])
-        pointers = function.address, words.buffer_info()[0], regions.buffer_info()[0]
-        seed = _seed.get()
-        fault = machine()[0].emu_run(*pointers, len(buffers), blocks, threads, seed)
+        pointers = program.address, words.buffer_info()[0], regions.buffer_info()[0]
+        fault = machine()[0].emu_run(*pointers, len(buffers), blocks, threads, queue)
         if fault:
-            raise EmulatorError(f"{fault.decode()} (schedule {seed})")
+            raise EmulatorError(f"{fault.decode()} (schedule {queue})")
 
 
 def _region(buffer: Buffer, arrays: Sequence[Array]) -> tuple[int, int, int, int]:

@@ -257,11 +257,4 @@ unsigned emu_shuffle(unsigned mask, unsigned value, unsigned source) {
   return fiber->received;
 }
 
-int emu_any(unsigned mask, int vote) {
-  for (unsigned gap = 1; gap < WARP; gap *= 2) {
-    vote |= emu_shuffle(mask, vote, running.who.thread ^ gap);
-  }
-  return vote != 0;
-}
-
 }  // extern "C"

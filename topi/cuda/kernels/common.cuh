@@ -6,9 +6,9 @@
 // A thread works on packs: up to ITEMS elements that follow each other along one axis, from `at`.
 // A lane is one (outer, inner) pair. The generated code defines `Args` and these:
 //
-//   fetch(a, at, count, in)          makes all the loads of a pack
+//   fetch(a, at, count, in)          makes the loads of a pack, before they are needed
 //   emit(a, at, in, j, state, out)   computes the stores of element j, and steps a recurrence
-//   flush(a, at, in, out)            makes those stores that were held back to go as vectors
+//   flush(a, at, count, out)         makes those stores that were held back to go as vectors
 //   start(a, at)                     the state before the first element of a lane
 //   finish(a, at, state)             the stores that follow its last element
 //   element(a, at, in, j)            element j of a scan
@@ -38,8 +38,9 @@ struct At {
 // How threads are laid over the domain. Mirrors `Grid` in geometry.py.
 struct Grid {
   i64 across_log2;  // threads side by side on the axis that is fastest in memory
-  i64 along_log2;   // the threads of a warp that share a lane
-  i64 strip;        // the elements of a lane that a warp takes from a tile
+  i64 along_log2;   // threads that share a lane
+  i64 tile_size;    // the elements of a lane that a block takes
+  i64 period;       // the tiles from one anchor to the next: see lookback.cuh
   i64 tiles;        // the tiles of a lane, or of a row of a map
   i64 groups;       // the sets of lanes, or of rows, that share their tiles
 };
@@ -57,6 +58,9 @@ DEVICE i64 index_divide(i64 x, i64 magic, i64 shift) {
   return (__umul64hi((x ^ sign) << 1, magic) >> shift) ^ sign;
 }
 
+DEVICE int least(int x, int y) { return x < y ? x : y; }
+DEVICE int greatest(int x, int y) { return x > y ? x : y; }
+
 // The number of elements, at most `most`, that lie in [begin, end).
 DEVICE int count_between(i64 begin, i64 end, int most) {
   return end - begin >= most ? most : end > begin ? int(end - begin) : 0;
@@ -68,11 +72,14 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T at[N];
 };
 
+// The mask of a pack's first `count` elements.
+DEVICE u32 leading(int count) { return (1u << count) - 1; }
+
 // Loads the elements `first[STEP * j]` whose bit j is set in `mask`, in the order of memory.
 template <int STEP, class T, int N>
 DEVICE void load_vector(Vector<T, N>& to, const T* first, u32 mask) {
   const T* low = STEP > 0 ? first : first - (N - 1);
-  if (mask == (1u << N) - 1 && u64(low) % alignof(Vector<T, N>) == 0) {
+  if (mask == leading(N) && u64(low) % alignof(Vector<T, N>) == 0) {
     to = *reinterpret_cast<const Vector<T, N>*>(low);
   } else {
 #pragma unroll
@@ -85,7 +92,7 @@ DEVICE void load_vector(Vector<T, N>& to, const T* first, u32 mask) {
 template <int STEP, class T, int N>
 DEVICE void store_vector(const Vector<T, N>& from, T* first, u32 mask) {
   T* low = STEP > 0 ? first : first - (N - 1);
-  if (mask == (1u << N) - 1 && u64(low) % alignof(Vector<T, N>) == 0) {
+  if (mask == leading(N) && u64(low) % alignof(Vector<T, N>) == 0) {
     *reinterpret_cast<Vector<T, N>*>(low) = from;
   } else {
 #pragma unroll

@@ -1,76 +1,58 @@
 // Decoupled look-back that gives the same bits on every run.
 //
-// A tile publishes the span of its own elements, and later the prefix that includes them. To find
-// its carry, a tile takes the nearest prefix and folds the spans after it strictly left to right.
-// Every prefix is made by that same fold, so it does not matter which one was nearest.
+// A tile publishes the span of its own elements as soon as it has it. One tile in every `period` is
+// an anchor, and instead publishes the state after it. To find its carry, a tile joins the last
+// anchor and the spans since, in a tree whose shape depends on the tile's number alone.
 //
-// Each 64-bit word of a slot holds 32 bits of the value and the status that they belong to. A word
-// is written at once, so no flag can be seen before its value, and no fence is needed.
+// For products each tile also publishes the state after it, in a second record. That is awaited
+// only if the tile's span cannot be skipped.
 
-enum Status : u32 { EMPTY, AGGREGATE, PREFIX };
+__shared__ State carries[COLUMNS ? WARP : 1];
 
-constexpr int WINDOW = 64;  // the most tiles that a block looks back over
-constexpr int SLOT_WORDS = Words<Span>::COUNT;
+// The state before a tile other than the first. Step 0 watches the anchor, and each later step
+// REACH tiles.
+DEVICE State look_back(const Args& a, const Seat& seat, const Tile& tile) {
+  const int spans = (tile.number - 1) % u32(a.grid.period);
+  const int limit = 1 + (spans + REACH - 1) / REACH;
+  const i64 anchor = tile.number - 1 - spans;
+  const i64 watched = seat.step ? anchor + 1 + (seat.step - 1) * REACH : anchor;
+  const int count = seat.step ? count_between(watched, tile.number, REACH) : 1;
+  Span own = {};
+  if (seat.between(0, limit)) own = gather(a, seat, tile, watched, count);
 
-DEVICE void publish(volatile u64* slot, Status status, const Span& span) {
-  Words<Span> words = {};
-  words.value = span;
-#pragma unroll
-  for (int k = 0; k < SLOT_WORDS; ++k) slot[k] = u64(status) << 32 | words.word[k];
+  const Span before = scan_steps(a, seat, own, 0, limit);
+  const Ends ends = spread(a, seat, own, before, limit, State{}, false, [&](State, bool) {
+    if (seat.step == 0) return own.total;
+    Words<Span> after;
+    while (!peek(record(a, seat, tile, watched + count - 1) + RECORD_WORDS, after)) continue;
+    return after.value.total;
+  });
+  if (seat.step == limit - 1) carries[seat.lane] = ends.after;
+  __syncthreads();
+  return carries[seat.lane];
 }
 
-DEVICE void publish_prefix(volatile u64* slot, const State& prefix) {
-  Span span = {};
-  span.total = prefix;
-  publish(slot, PREFIX, span);
-}
+// The state before this thread's run, whose span is `own`. `redo` is as in `spread`.
+template <class Redo>
+DEVICE State state_before(const Args& a, const Seat& seat, const Tile& tile, const Span& own,
+                          Redo redo) {
+  const int limit = (tile.size + RUN - 1) / RUN;
+  const bool anchor = tile.number % u32(a.grid.period) == 0;
+  const bool publishes = !tile.last && seat.between(limit - 1, limit);
+  const Span before = scan_steps(a, seat, own, 0, limit);
+  if (publishes && !anchor) publish(record(a, seat, tile, tile.number), join(a, before, own));
 
-// Waits until `slot` holds a whole value.
-DEVICE Status await(const volatile u64* slot, Span& span) {
-  for (;;) {
-    u64 seen[SLOT_WORDS];
-#pragma unroll
-    for (int k = 0; k < SLOT_WORDS; ++k) seen[k] = slot[k];
-    const Status status = Status(seen[0] >> 32);
-    bool whole = status != EMPTY;
-    Words<Span> words;
-#pragma unroll
-    for (int k = 0; k < SLOT_WORDS; ++k) {
-      whole &= seen[k] >> 32 == status;
-      words.word[k] = u32(seen[k]);
-    }
-    if (whole) {
-      span = words.value;
-      return status;
-    }
-  }
-}
-
-// Finds, for the threads that `lead` a lane, the state before `tile`. The whole block takes part,
-// each thread watching one earlier tile of one lane. A lane's slots are `pitch` words apart.
-// `window` has a span per thread, and `nearest` holds WINDOW for each lane.
-DEVICE State look_back(const Args& a, const Seat& seat, bool lead, i64 tile, const u64* slot,
-                       i64 pitch, Span* window, int* nearest) {
-  const int lane = seat.first, back = threadIdx.x / seat.across;
-  bool watching = seat.live && back < WINDOW && back < tile;
   State carry = {};
-  do {
-    if (watching && await(slot - (back + 1) * pitch, window[threadIdx.x]) == PREFIX) {
-      atomicMin(&nearest[lane], back);
-      watching = false;
-    }
-    __syncthreads();
-    if (lead && nearest[lane] < WINDOW) {
-      const int depth = nearest[lane];
-      carry = window[depth * seat.across + lane].total;
-      bool right = true;
-#pragma unroll 4
-      for (int k = depth - 1; k >= 0; --k) {
-        right &= advance(a, carry, true, window[k * seat.across + lane]);
-      }
-      // A tile that cannot be skipped publishes its prefix when it has been through its elements.
-      lead = !right;
-    }
-  } while (__syncthreads_or(lead));
-  return carry;
+  if (!(STORES || PRODUCTS || anchor || tile.last)) return carry;  // nothing would read it
+  if (tile.number > 0) {
+    carry = look_back(a, seat, tile);
+  } else if (seat.live) {
+    carry = start(a, seat.at(0));
+  }
+  const Ends ends = spread(a, seat, own, before, limit, carry, SEEDED || tile.number > 0, redo);
+  if (publishes && (anchor || PRODUCTS)) {
+    u64* to = record(a, seat, tile, tile.number) + (anchor ? 0 : RECORD_WORDS);
+    publish(to, span_of(a, ends.after));
+  }
+  return ends.before;
 }

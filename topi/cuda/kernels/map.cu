@@ -24,6 +24,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
     for (int j = 0; j < ITEMS; ++j) {
       if (j < count) emit(a, at, in, j, none, out);
     }
-    flush(a, at, in, out);
+    flush(a, at, count, out);
   }
 }

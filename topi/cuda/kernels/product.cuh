@@ -15,11 +15,11 @@ constexpr int MARGIN = 16 * OCTAVE;  // covers the error of adding magnitudes to
 DEVICE int magnitude(f64 x) { return int(bit_cast<u64>(x) >> 32) & 0x7fffffff; }
 DEVICE f64 with_magnitude(u32 high) { return bit_cast<f64>(u64(high) << 32); }
 DEVICE bool absorbs(f64 x) { return x == 0 || magnitude(x) >= INFINITE; }
-DEVICE int least(int x, int y) { return x < y ? x : y; }
-DEVICE int most(int x, int y) { return x > y ? x : y; }
 
 // The magnitude of a product, held between those of zero and infinity.
-DEVICE int times(int x, int y) { return UNITY + least(most(x - UNITY + (y - UNITY), -UNITY), UNITY); }
+DEVICE int times(int x, int y) {
+  return UNITY + least(greatest(x - UNITY + (y - UNITY), -UNITY), UNITY);
+}
 
 struct Bounds {
   int low, high;          // of the span's prefixes
@@ -52,8 +52,8 @@ DEVICE Span join(const Args& a, Span early, const Span& late) {
     const int scale = magnitude(product(early.total, k));
     // The late prefixes count both scaled and as they are, since the operator may restart.
     span.bounds[k] = {least(x.low, least(y.low, times(scale, y.low))),
-                      most(x.high, most(y.high, times(scale, y.high))),
-                      least(x.smallest, y.smallest), most(x.largest, y.largest)};
+                      greatest(x.high, greatest(y.high, times(scale, y.high))),
+                      least(x.smallest, y.smallest), greatest(x.largest, y.largest)};
   }
   return span;
 }
