@@ -82,3 +82,63 @@ def same(actual, expected, rtol=0.0, atol=0.0):
         np.testing.assert_array_equal(actual, expected)
     else:
         np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol, atol)
+
+
+def identical(actual, expected):
+    """Assert the same bits, but for which NaN a NaN is."""
+    actual, expected = to_host(actual), to_host(expected)
+    same(actual, expected)
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected):
+            identical(*pair)
+    elif actual.dtype.kind not in "biu":
+        a, b = actual.astype("f8"), np.asarray(expected).astype("f8")
+        np.testing.assert_array_equal(np.signbit(a) & (a == 0), np.signbit(b) & (b == 0))
+
+
+def _unaligned(x):
+    memory = np.empty(x.nbytes + 1, "u1")
+    return np.ndarray(x.shape, x.dtype, memory, 1)
+
+
+def _filled(make):
+    def lay_out(x):
+        view = make(x)
+        view[...] = x
+        return view
+
+    return lay_out
+
+
+def _read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def _within(x, grow, part):
+    return junk([grow(n) for n in x.shape], x.dtype)[(*[part] * x.ndim, ...)]
+
+
+# Name -> a function that gives a copy of an array, with the same values laid out in that way.
+LAYOUTS = {
+    "contiguous": np.copy,
+    "fortran": lambda x: x.copy(order="F"),
+    "strided": _filled(lambda x: _within(x, lambda n: 2 * n, slice(None, None, 2))),
+    "reversed": _filled(lambda x: _within(x, lambda n: n, slice(None, None, -1))),
+    "window": _filled(lambda x: _within(x, lambda n: n + 3, slice(1, -2))),
+    "unaligned": _filled(_unaligned),
+    "swapped": lambda x: x.astype(x.dtype.newbyteorder()) if x.dtype.kind != "V" else x.copy(),
+    "read-only": _read_only,
+}
+
+
+def executors(function):
+    """`function` built with each executor, for the current target."""
+    return [opdef.build(function, executor=executor) for executor in ("graph", "debug")]
+
+
+def function_of(fn, *arrays):
+    """`fn` as a `Function` of variables with the types of `arrays`."""
+    params = [opdef.var(f"x{k}", x.shape, x.dtype) for k, x in enumerate(arrays)]
+    return opdef.Function(params, fn(*params))
