@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 from attrs import NOTHING
 
-from opdef import registry, schema, tracing
+from opdef import pickling, registry, schema, tracing
 from opdef.graph.expr import Call, Expr, as_expr
 from opdef.runtime import foreign
 from opdef.runtime.cache import remember
@@ -186,6 +186,16 @@ class Op:
 
     def __get__(self, instance: object, owner: type | None = None) -> Op:
         return self  # `help` shows a signature only for what looks like a routine.
+
+    __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "strategies": self.strategies.latest(), "_executables": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, strategies=StrategyTable())
+        for key, function in state["strategies"].items():
+            self.strategies.register([key], function)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from opdef import pickling
 from opdef.runtime import foreign
 from opdef.runtime.cache import remember
 from opdef.runtime.executable import Executable
@@ -35,6 +36,14 @@ class Jitted(Inspectable):
         if out is None and target is None and _is_traced([*args, *named.values()]):
             return self._fn(*args, **named)
         return foreign.call(*self._prepare(args, named), out, target)
+
+    __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
+
+    def __getstate__(self) -> Callable[..., Any]:
+        return self._fn
+
+    def __setstate__(self, fn: Callable[..., Any]) -> None:
+        Jitted.__init__(self, fn)
 
     def _prepare(
         self, args: Sequence[Any], static: dict[str, Any]
