@@ -24,6 +24,11 @@ def needs_gradient(value: Any) -> bool:
     return is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether `value` is a Dask collection, which NumPy would compute whole to look at."""
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
+
+
 def on_gpu(value: Any, what: str) -> bool:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return False
@@ -56,6 +61,11 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
 
 
 def _host_view(value: Any, what: str) -> np.ndarray[Any, Any]:
+    if "dask" in sys.modules and any(map(is_lazy, trees.leaves(value))):
+        raise ArgumentError(
+            f"{what}: got a lazy {type(value).__name__}, which is never gathered silently; "
+            "compute it first, or pass a dask.array.Array straight to an operator"
+        )
     try:
         if is_torch(value):
             tensor, torch = _plain(value, what), sys.modules["torch"]

@@ -98,7 +98,7 @@ class Executable:
                 key = (chosen, device, form, *shapes)
                 plan = None if watch else self._plans.get(key)
                 if plan is None:
-                    variant, values = self._variant(chosen, inputs, named, arrays)
+                    variant, values = self.variant(chosen, inputs, named, arrays)
                     plan = Plan(self.name, variant, values, device, self._workspace, watch)
                     if not watch:
                         remember(self._plans, key, plan, 512)
@@ -129,9 +129,10 @@ class Executable:
             raise TypeInferenceError(f"{name}: expected {type_}, got {came}")
         return array
 
-    def _variant(
+    def variant(
         self, target: Target, inputs: Sequence[Any], named: Any, arrays: Sequence[Array]
     ) -> tuple[Variant, dict[Atom, int]]:
+        """The trace that serves these adopted `arrays`, and the values of its sizes."""
         kinds = tuple(
             [
                 (x.dtype, x.ndim, type(given) in (int, float), users.layout(x))

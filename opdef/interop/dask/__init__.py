@@ -1,0 +1,78 @@
+"""Calls on Dask arrays: traced once, split into a task per block, and left to Dask to run.
+
+`splitting` decides which axes may be cut, `blocks` rewrites the trace for one block, `tasks` makes
+the graph, and `program` carries a block's stages to the worker, which compiles them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.tokenize import tokenize
+
+from opdef.interop.dask.program import records_of
+from opdef.interop.dask.splitting import Splitting
+from opdef.interop.dask.tasks import Tasks
+from opdef.runtime import arrays as users
+from opdef.runtime.executable import Executable, flatten, restore, structure
+from opdef.tracing import blaming
+from strategies import Target
+from strategies.target import backend_for
+from topi import trees
+from topi.errors import ArgumentError
+from topi.promotion import check_fits
+
+__all__ = ["call"]
+
+
+def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
+    """The results of `executable` as Dask arrays. Nothing is computed."""
+    with blaming(executable.name):
+        if out is not None:
+            raise ArgumentError(
+                "out= cannot be used with Dask arrays, whose results are lazy; "
+                "write them with dask.array.store"
+            )
+        named = flatten(inputs, executable.input_names)
+        named_stand_ins = [(name, _stand_in(name, x)) for name, x in named]
+        chosen = _host_target(executable.target_for(named_stand_ins, target))
+        arrays = [
+            executable.adopt(k, name, x, backend_for(chosen))
+            for k, (name, x) in enumerate(named_stand_ins)
+        ]
+        given = restore(structure(tuple(inputs)), (x for _, x in named_stand_ins))
+        variant, values = executable.variant(chosen, given, named_stand_ins, arrays)
+        for number, dtypes in variant.record.fits.items():
+            for dtype in dtypes if number >= 0 else ():
+                check_fits(named[number][1], dtype)
+
+        sources = {
+            tensor: x if isinstance(x, da.Array) else array
+            for tensor, (_, x), array in zip(variant.inputs, named, arrays)
+        }
+        results = trees.leaves(variant.result)
+        splitting = Splitting(results, sources, values)
+        records = records_of(results, list(splitting.sources))
+        token = tokenize(repr(records), list(splitting.sources.values()), str(chosen))
+        tasks = Tasks(splitting, executable.name, token, chosen)
+        return trees.unflatten(trees.structure(variant.result), tasks.arrays(results))
+
+
+def _stand_in(name: str, value: Any) -> Any:
+    """For a Dask array, a NumPy array of its shape and dtype that takes no memory."""
+    if not isinstance(value, da.Array):
+        return value
+    if any(np.isnan(n) for n in value.shape):
+        raise ArgumentError(
+            f"{name}: expected known chunk sizes, got shape {value.shape}; "
+            "call its compute_chunk_sizes() first"
+        )
+    dtype = users.host_array(value._meta, name).dtype
+    return np.broadcast_to(np.zeros((), dtype), value.shape)
+
+
+def _host_target(target: Target) -> Target:
+    if not backend_for(target).on_host:
+        raise ArgumentError(f"Dask arrays run in host memory, and the target {target} does not")
+    return target
