@@ -226,7 +226,12 @@ def replace(roots: Iterable[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[S
 
 def cost(roots: Iterable[Scalar]) -> int:
     """Roughly the machine instructions that `roots` take, leaving out loads and casts."""
-    return sum(_COSTS.get(x.op, 1) for x in walk(roots) if x.args)
+    return cost_of(walk(roots))
+
+
+def cost_of(nodes: Iterable[Scalar]) -> int:
+    """The `cost` of these nodes alone, without their operands."""
+    return sum(_COSTS.get(x.op, 1) for x in nodes if x.args)
 
 
 _COSTS = {

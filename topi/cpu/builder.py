@@ -1,0 +1,273 @@
+"""LLVM IR as typed values and `with` blocks, so that no kernel handles a basic block."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from topi.dtypes import BOOL, INT64, DType
+
+INT32 = np.dtype("int32")
+POINTER = np.dtype("O")
+
+# Operation -> its instruction on (floats, signed integers, unsigned integers and bools).
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "", ""),
+    "quot": ("", "sdiv", "udiv"),
+    "rem": ("", "srem", "urem"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "bitwise_and": ("", "and", "and"),
+    "bitwise_or": ("", "or", "or"),
+    "bitwise_xor": ("", "xor", "xor"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+}
+BINARY = frozenset(_INSTRUCTIONS)
+
+
+def type_text(dtype: DType, lanes: int = 1) -> str:
+    named = {"b": "i1", "O": "ptr", "f": "float" if dtype.itemsize == 4 else "double"}
+    element = named.get(dtype.kind) or f"i{8 * dtype.itemsize}"
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _operator(op: str, swap: bool = False) -> Callable[[Value, Any], Value]:
+    return lambda a, b: a.builder.binary(op, *((b, a) if swap else (a, b)))
+
+
+class Value:
+    """A scalar, or a vector of `lanes`. Operators spread a scalar or a number over a vector."""
+
+    __slots__ = ("builder", "name", "dtype", "lanes")
+
+    def __init__(self, builder: Builder, name: str, dtype: DType, lanes: int = 1) -> None:
+        self.builder, self.name, self.dtype, self.lanes = builder, name, dtype, lanes
+
+    @property
+    def type(self) -> str:
+        return type_text(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __floordiv__, __mod__ = _operator("divide"), _operator("quot"), _operator("rem")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__, eq, ne = _operator("bitwise_xor"), _operator("equal"), _operator("not_equal")
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __neg__(self) -> Value:
+        return self._like(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+
+    def _like(self, instruction: str, dtype: DType | None = None) -> Value:
+        return self.builder.value(instruction, self.dtype if dtype is None else dtype, self.lanes)
+
+    def astype(self, dtype: DType) -> Value:
+        """C's conversion. To bool it keeps the lowest bit."""
+        source, target = self.dtype.kind, type_text(dtype, self.lanes)
+        if target == self.type:
+            return Value(self.builder, self.name, dtype, self.lanes)
+        wider = source == "b" or (dtype != BOOL and dtype.itemsize > self.dtype.itemsize)
+        if source == "f" and dtype.kind == "f":
+            op = "fpext" if wider else "fptrunc"
+        elif source == "f":
+            op = "fptosi" if dtype.kind == "i" else "fptoui"
+        elif dtype.kind == "f":
+            op = "sitofp" if source == "i" else "uitofp"
+        else:
+            op = ("sext" if source == "i" else "zext") if wider else "trunc"
+        return self._like(f"{op} {self} to {target}", dtype)
+
+    def view(self, dtype: DType) -> Value:
+        return self._like(f"bitcast {self} to {type_text(dtype, self.lanes)}", dtype)
+
+    def bits(self) -> Value:
+        """A bool vector as an int64, with lane 0 in the lowest bit."""
+        packed = self.builder.value(f"bitcast {self} to i{self.lanes}", INT64)
+        if self.lanes == 64:
+            return packed
+        return self.builder.value(f"zext i{self.lanes} {packed.name} to i64", INT64)
+
+    def spread(self, lanes: int) -> Value:
+        if self.lanes == lanes:
+            return self
+        if self.name[0] != "%":
+            return Value(self.builder, f"splat ({self})", self.dtype, lanes)
+        empty = f"{type_text(self.dtype, lanes)} poison"
+        first = self.builder.value(f"insertelement {empty}, {self}, i64 0", self.dtype, lanes)
+        return first.shuffle([0] * lanes)
+
+    def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
+        """Lanes picked from this vector followed by `other`."""
+        second = f"{self.type} poison" if other is None else other
+        mask = f"<{len(order)} x i32> <{', '.join(f'i32 {k}' for k in order)}>"
+        return self.builder.value(f"shufflevector {self}, {second}, {mask}", self.dtype, len(order))
+
+    def lane(self, index: Value | int) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.builder.value(f"extractelement {self}, {self.builder.const(index)}", self.dtype)
+
+
+class Variable:
+    """A value that loops and branches may change."""
+
+    def __init__(self, initial: Value) -> None:
+        self._like = initial
+        self._slot = initial.builder.stack(initial.type)
+        self.set(initial)
+
+    def get(self) -> Value:
+        like = self._like
+        return like.builder.value(f"load {like.type}, {self._slot}", like.dtype, like.lanes)
+
+    def set(self, value: Value | int) -> None:
+        builder, like = self._like.builder, self._like
+        builder.line(f"store {builder.const(value, like.dtype).spread(like.lanes)}, {self._slot}")
+
+
+class Builder:
+    """One function's body."""
+
+    def __init__(self) -> None:
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._numbers = itertools.count()
+
+    def module(self, header: str) -> str:
+        body = "\n".join([*self._entry, *self._lines, "  ret void"])
+        return "\n".join([f"{header} {{", body, "}", *self._declarations, ""])
+
+    def line(self, instruction: str) -> None:
+        self._lines.append(f"  {instruction}")
+
+    def value(self, instruction: str, dtype: DType, lanes: int = 1) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"  {name} = {instruction}")
+        return Value(self, name, dtype, lanes)
+
+    def stack(self, type_: str) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self._entry.append(f"  {name} = alloca {type_}, align 64")
+        return Value(self, name, POINTER)
+
+    def const(self, number: Any, dtype: DType = INT64) -> Value:
+        if isinstance(number, Value):
+            return number
+        if dtype.kind == "f":
+            text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
+        else:
+            text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
+        return Value(self, text, dtype)
+
+    def iota(self, lanes: int, dtype: DType = INT64) -> Value:
+        items = ", ".join(f"{type_text(dtype)} {k}" for k in range(lanes))
+        return Value(self, f"<{items}>", dtype, lanes)
+
+    def vector(self, items: Sequence[Value]) -> Value:
+        result = Value(self, "poison", items[0].dtype, len(items))
+        for k, item in enumerate(items if len(items) > 1 else ()):
+            result = self.value(f"insertelement {result}, {item}, i64 {k}", item.dtype, len(items))
+        return result if len(items) > 1 else items[0]
+
+    def alike(self, *operands: Any, lanes: int = 1) -> list[Value]:
+        """Values and numbers, as values of one dtype and width."""
+        values = [x for x in operands if isinstance(x, Value)]
+        lanes, dtype = (
+            max([lanes, *(x.lanes for x in values)]),
+            values[0].dtype if values else INT64,
+        )
+        return [self.const(x, dtype).spread(lanes) for x in operands]
+
+    def binary(self, op: str, left: Any, right: Any) -> Value:
+        a, b = self.alike(left, right)
+        instruction = _INSTRUCTIONS[op][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
+        dtype = BOOL if "cmp" in instruction else a.dtype
+        return self.value(f"{instruction} {a}, {b.name}", dtype, a.lanes)
+
+    def where(self, condition: Value, yes: Any, no: Any) -> Value:
+        a, b = self.alike(yes, no, lanes=condition.lanes)
+        return self.value(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
+
+    def minimum(self, a: Value, b: Value | int) -> Value:
+        return self.where(a < b, a, b)
+
+    def call(self, name: str, like: Value | None, *args: Value, attributes: str = "") -> Any:
+        """Call an external function whose result has the type of `like`."""
+        returns = "void" if like is None else like.type
+        signature = ", ".join(arg.type for arg in args)
+        self._declarations[f"declare {returns} @{name}({signature}) {attributes}".strip()] = None
+        instruction = f"call {returns} @{name}({', '.join(map(str, args))})"
+        return self.line(instruction) if like is None else like._like(instruction)
+
+    def intrinsic(self, name: str, *operands: Any, flags: Sequence[Value] = ()) -> Value:
+        """An intrinsic whose operands and result have one type."""
+        args = self.alike(*operands)
+        result: Value = self.call(f"llvm.{name}.{mangled(args[0])}", args[0], *args, *flags)
+        return result
+
+    def _label(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    @contextmanager
+    def if_(self, condition: Value) -> Iterator[Callable[[], None]]:
+        """`with b.if_(c) as otherwise:`. What follows a call of `otherwise()` is the else part."""
+        number = next(self._numbers)
+        pending = [f"else{number}"]
+
+        def otherwise() -> None:
+            self.line(f"br label %end{number}")
+            self._label(pending.pop())
+
+        self.line(f"br {condition}, label %then{number}, label %else{number}")
+        self._label(f"then{number}")
+        yield otherwise
+        if pending:
+            otherwise()
+        self.line(f"br label %end{number}")
+        self._label(f"end{number}")
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
+        number = next(self._numbers)
+        self.line(f"br label %test{number}")
+        self._label(f"test{number}")
+        self.line(f"br {condition()}, label %body{number}, label %end{number}")
+        self._label(f"body{number}")
+        yield
+        self.line(f"br label %test{number}")
+        self._label(f"end{number}")
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        counter = Variable(self.const(start))
+        with self.while_(lambda: counter.get() < stop):
+            index = counter.get()
+            yield index
+            counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
+
+
+def mangled(value: Value) -> str:
+    """The suffix that names the type of `value` in an intrinsic."""
+    kind, bits = value.dtype.kind, 8 * value.dtype.itemsize
+    element = {"O": "p0", "b": "i1", "f": f"f{bits}"}.get(kind, f"i{bits}")
+    return element if value.lanes == 1 else f"v{value.lanes}{element}"

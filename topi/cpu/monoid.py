@@ -1,0 +1,110 @@
+"""A scan's `combine` on values and on vectors, and the carry that is folded through it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from topi import dtypes
+from topi.cpu.builder import Value, Variable
+from topi.cpu.frame import Frame, Values
+from topi.dtypes import BOOL
+from topi.lowering.kernels import ScanKernel, variables
+
+
+def exact_identities(kernel: ScanKernel) -> tuple[Any, ...] | None:
+    """For plain sums, maxima and the like: values that change no bit of what they meet."""
+    if not kernel.commutative:
+        return None
+    return tuple(
+        {
+            "add": -0.0,
+            "multiply": 1,
+            "maximum": dtypes.lowest(x.dtype),
+            "minimum": dtypes.highest(x.dtype),
+            "bitwise_and": -1,
+        }.get(x.op, 0)
+        for x in kernel.combine
+    )
+
+
+class Monoid:
+    def __init__(self, kernel: ScanKernel, identities: Sequence[Any] | None, frame: Frame) -> None:
+        self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
+        self._frame.hoist(kernel.combine)
+        self.state = variables("state", kernel.start)
+        self.identity = identities and [
+            self.b.const(n, x.dtype) for n, x in zip(identities, self.state)
+        ]
+
+    def combine(self, early: Values, late: Values) -> Values:
+        lanes = max(x.lanes for x in (*early, *late))
+        known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
+        return [x.spread(lanes) for x in self._frame.at(known).values(self.kernel.combine)]
+
+    def choose(self, condition: Value, yes: Values, no: Values) -> Values:
+        return [self.b.where(condition, a, b) for a, b in zip(yes, no)]
+
+    def prefix(self, values: Values) -> Values:
+        """The inclusive scan of one vector: each upper half takes in the end of its lower half.
+
+        Nothing is padded, and a sum of non-negative values never steps backwards.
+        """
+        width = values[0].lanes
+        for half in (1 << k for k in range(width.bit_length() - 1)):
+            ends = [k // (2 * half) * 2 * half + half - 1 for k in range(width)]
+            joined = self.combine([x.shuffle(ends) for x in values], values)
+            uppers = [k + width if k & half else k for k in range(width)]
+            values = [x.shuffle(uppers, y) for x, y in zip(values, joined)]
+        return values
+
+
+class Carry:
+    """All that came before, in `width` equal lanes. At the start of a row there may be nothing."""
+
+    def __init__(self, monoid: Monoid, seed: Values | None, width: int = 1) -> None:
+        b, self._monoid = monoid.b, monoid
+        values = seed or monoid.identity or [b.const(0, x.dtype) for x in monoid.state]
+        self._values = [Variable(x.spread(width)) for x in values]
+        self._present = Variable(b.const(bool(seed or monoid.identity), BOOL))
+
+    def get(self) -> Values:
+        return [x.get() for x in self._values]
+
+    def set(self, values: Values) -> None:
+        for variable, value in zip(self._values, values):
+            variable.set(value)
+        self._present.set(True)
+
+    def before(self, late: Values) -> Values:
+        """`late` with the carry combined into it."""
+        return self._monoid.choose(
+            self._present.get(), self._monoid.combine(self.get(), late), late
+        )
+
+    def copy(self, width: int = 1) -> "Carry":
+        other = Carry(self._monoid, self.get(), width)
+        other._present.set(self._present.get())
+        return other
+
+    def forget(self) -> None:
+        """Make `before` change nothing."""
+        self.set(self._monoid.identity or self.get())
+        self._present.set(bool(self._monoid.identity))
+
+    @property
+    def present(self) -> Value:
+        return self._present.get()
+
+
+def last_lane(values: Values, frame: Frame) -> Values:
+    """The last real lane of each value, in every lane."""
+    assert frame.lanes
+    width, count = frame.lanes.width, frame.lanes.count
+    if count is None:
+        return [x.shuffle([width - 1] * width) for x in values]
+    return [x.lane(count - 1).spread(width) for x in values]
+
+
+def shifted(previous: Values, values: Values) -> Values:
+    """`values` one lane later, after the last lane of `previous`."""
+    width = values[0].lanes
+    return [x.shuffle(range(width - 1, 2 * width - 1), y) for x, y in zip(previous, values)]

@@ -1,0 +1,216 @@
+"""Which kind of loop nest suits a kernel's extents, and how its work is cut into tasks.
+
+Whatever regroups a scan is chosen from `combine` and the extents alone. Strides, fusion and the
+number of threads only choose among nests that give the same bits.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import attrs
+
+from topi import scalar
+from topi.cpu import maps, recurrences, scans, tasks, threads, tiles
+from topi.cpu.machine import Machine
+from topi.cpu.monoid import exact_identities
+from topi.dtypes import BOOL, FLOAT32, FLOAT64
+from topi.lowering.kernels import (
+    INNER,
+    LENGTH,
+    OUTER,
+    CompactKernel,
+    Kernel,
+    MapKernel,
+    RecurKernel,
+    ScanKernel,
+    known_value,
+    stride,
+)
+from topi.lowering.legalize import legalize
+from topi.scalar import Scalar
+
+_WORK_PER_THREAD = 1 << 19  # About 20 microseconds, in vector operations times lanes.
+_SCALAR_PENALTY = 6
+_SHORT_ROW = 16  # Below this a row is scanned in order.
+_LONG_ROW = 1 << 17  # From here threads share a row, unless there are `_MANY_ROWS`.
+_MANY_ROWS = 32
+_COSTLY = 12  # The `scalar.cost` of a `combine` that is worth doing as seldom as possible.
+_NARROW = 6  # An INNER below this is not worth a vector.
+_MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
+
+
+class Path(NamedTuple):
+    """`nest` emits a task's loops. `axes` are those whose strides of -1, 0 and 1 it exploits."""
+
+    nest: Any
+    width: int
+    axes: tuple[Scalar, ...]
+
+
+class Schedule(NamedTuple):
+    path: Path
+    box: tuple[int, int, int]
+    threads: int
+    work: int
+    scratch_bytes: int = 0
+
+
+class _Traits(NamedTuple):
+    weight: int  # Work per element.
+    widest: int  # Bytes of the widest value that is not an index.
+    steps: list[tuple[Scalar | None, Scalar | None]]  # Each access's strides on LENGTH and INNER.
+    combine_cost: int
+
+
+@lru_cache(maxsize=1024)
+def _traits(kernel: Kernel) -> _Traits:
+    nodes = list(scalar.walk(kernel.scalars()))
+    indices = set(scalar.walk(kernel.offsets))
+    combine = scalar.walk(kernel.combine if isinstance(kernel, ScanKernel) else ())
+    own = [x for x in combine if x.args and any(label[0] in ("state", "late") for label in x.free)]
+    return _Traits(
+        scalar.cost_of(x for x in nodes if x not in indices)
+        + sum(x.itemsize for x in kernel.operands) // 2,
+        max((x.dtype.itemsize for x in nodes if x.args and x not in indices), default=4),
+        [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets],
+        scalar.cost_of(own),
+    )
+
+
+def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine) -> Schedule:
+    outer, length, inner = extents = tuple(parameters[:3])
+    traits = _traits(kernel)
+    # Two registers of the widest values keep two chains of work in flight.
+    width = min(max(2 * machine.vector_bytes // traits.widest, 8), machine.vector_bytes // 2)
+    work = outer * max(length, 1) * inner * (traits.weight + 4 * traits.combine_cost)
+    if isinstance(kernel, MapKernel):
+        path = _map_path(traits, parameters, width)
+        grain = (1, 16, 16) if path.nest is maps.squares else (1, 1, 64)
+        return _cut(path, extents, grain if path.nest is not maps.columns else (1, 64, inner), work)
+    if inner == 1 and (path := _row_path(kernel, outer, length, traits, machine)):  # type: ignore[assignment]
+        if path.nest is scans.rows or outer >= _MANY_ROWS:
+            return _cut(path, extents, (1, length, 1), work)
+        fold = _as_fold(kernel)
+        shared = _cut(path, extents, (1, path.nest.size(fold), 1), work, exact=True)
+        if shared.threads == 1 or length <= shared.box[1]:
+            return _cut(path, extents, (1, length, 1), work)
+        return shared._replace(scratch_bytes=8 * len(fold.start))
+    assert isinstance(kernel, ScanKernel | RecurKernel)
+    return _in_order(kernel, extents, width, work)
+
+
+def _map_path(traits: _Traits, parameters: Sequence[int], width: int) -> Path:
+    _, length, inner = parameters[:3]
+    if inner < _NARROW and length >= 2 * width:
+        return Path(maps.columns, min(width, 8), (LENGTH,))
+    if length >= 8 and inner >= 8:
+        for along, across in traits.steps:
+            if known_value(along, parameters) in (-1, 1) and known_value(
+                across, parameters
+            ) not in (-1, 0, 1):
+                return Path(
+                    maps.squares,
+                    16 if min(length, inner) >= 64 and traits.widest <= 4 else 8,
+                    (LENGTH, INNER),
+                )
+    return Path(maps.rows, width, (INNER,))
+
+
+def _row_path(
+    kernel: Kernel, outer: int, length: int, traits: _Traits, machine: Machine
+) -> Path | None:
+    """A path with vectors along LENGTH, or None if the rows are better walked in order."""
+    lanes = machine.vector_bytes // 4
+    if isinstance(kernel, CompactKernel):
+        return Path(tiles.Select, 2 * lanes, (LENGTH,))
+    if not isinstance(kernel, ScanKernel) or not length:
+        return None
+    if outer > 1 and length < _SHORT_ROW:
+        return None
+    if kernel.reduction and kernel.commutative:
+        return Path(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes, (LENGTH,))
+    awkward = kernel.reduction or traits.combine_cost > _COSTLY
+    if outer >= _MANY_ROWS and (awkward or kernel.fragile):
+        return None
+    if awkward and not kernel.fragile:
+        return Path(tiles.Tree, 2 * lanes, (LENGTH,))
+    shared = length >= _LONG_ROW and outer < _MANY_ROWS
+    return Path(tiles.Prefix if shared or kernel.fragile else scans.rows, lanes, (LENGTH,))
+
+
+def _counts(kernel: ScanKernel) -> bool:
+    """Whether it sums a mask in int64."""
+    element = kernel.elements[0]
+    plain = len(kernel.elements) == 1 and kernel.combine[0].op == "add" and element.dtype == "int64"
+    return plain and element.op == "cast" and element.args[0].dtype == BOOL
+
+
+def _in_order(
+    kernel: ScanKernel | RecurKernel, extents: Sequence[int], width: int, work: int
+) -> Schedule:
+    outer, length, inner = extents
+    whole = max(length, 1)
+    if inner == 1 and outer >= 3 and length >= _SHORT_ROW:
+        lanes = 16 if outer >= _MANY_ROWS else 4
+        return _cut(
+            Path(recurrences.rows, lanes, (OUTER, LENGTH)), extents, (lanes, whole, 1), 2 * work
+        )
+    if inner == 1:
+        return _cut(Path(recurrences.rows, 1, ()), extents, (1, whole, 1), _SCALAR_PENALTY * work)
+    if inner < _NARROW:
+        path = Path(recurrences.singly if length <= _SHORT_ROW else recurrences.blocks, 1, (INNER,))
+        return _cut(path, extents, (1, whole, inner), _SCALAR_PENALTY * work)
+    # Long runs along INNER stream best, so it is cut only as far as the threads need.
+    path = Path(recurrences.blocks, width if inner >= width else 8, (INNER,))
+    parts = -(-min(threads.limit.value, max(work // _WORK_PER_THREAD, 1)) // outer)
+    block = min(
+        max(_round_up(-(-inner // parts), 64), _MIN_BLOCK), recurrences.block_lanes(kernel.start)
+    )
+    return _cut(path, extents, (1, whole, block), work, exact=block < inner)
+
+
+def _cut(
+    path: Path, extents: Sequence[int], grain: Sequence[int], work: int, exact: bool = False
+) -> Schedule:
+    """Boxes that are multiples of `grain`, or `grain` itself: several to a thread, to even out."""
+    wanted = max(work // _WORK_PER_THREAD, 1)
+    parts, box, count = 1 if wanted == 1 else min(2 * wanted, 8 * threads.limit.value), [], 1
+    for n, unit in zip(extents, grain):
+        box.append(unit if exact else _round_up(max(-(-n // parts), 1), unit))
+        pieces = max(-(-n // box[-1]), 1)
+        parts, count = -(-parts // pieces), count * pieces
+    return Schedule(path, (box[0], box[1], box[2]), min(wanted, count), work)
+
+
+def _round_up(n: int, unit: int) -> int:
+    return -(-n // unit) * unit
+
+
+@lru_cache(maxsize=1024)
+def _as_fold(kernel: Kernel) -> ScanKernel:
+    """A compaction is the scan that counts its mask, with stores that only `Select` does right."""
+    if isinstance(kernel, CompactKernel):
+        return attrs.evolve(kernel.as_scan(), stores=kernel.stores)
+    assert isinstance(kernel, ScanKernel)
+    return kernel
+
+
+def module(kernel: Kernel, path: Path) -> str:
+    """The LLVM IR of `kernel` on `path`."""
+    nest: Callable[..., None] = path.nest
+    kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
+    if path.nest is scans.rows or isinstance(path.nest, type):
+        fold = _as_fold(kernel)
+        nest = partial(scans.tiled, path.nest) if isinstance(path.nest, type) else nest
+        kernel = legalize(fold)
+        return tasks.function(kernel, partial(nest, kernel, path.width, exact_identities(fold)))
+    kernel = legalize(kernel.in_order() if isinstance(kernel, ScanKernel) else kernel)
+    return tasks.function(kernel, partial(nest, kernel, path.width))
+
+
+def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    """`logaddexp` cancels near zero, so it goes through float64, other than in a scan's `combine`."""
+    if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label[0] != "late" for label in x.free):
+        return scalar.cast(scalar.make(x.op, *(scalar.cast(a, FLOAT64) for a in args)), FLOAT32)
+    return scalar.rebuild(x, args)

@@ -1,0 +1,246 @@
+; The native half of the llvm target: one entry that runs a sequence of kernels, and the threads
+; that help it. It needs only CPython's own C API and sched_yield.
+
+; A job is a kernel with its three arguments. The pool serves one job at a time; a caller that finds
+; it busy works alone. A kernel is complete however many threads join, so none is ever waited for
+; unless it has taken a seat.
+%Job = type { ptr, ptr, ptr, ptr }
+%Worker = type { i64, ptr }                    ; whether it sleeps, and the lock that it sleeps on
+%Pool = type { i64, [7 x i64],                 ; 0: free seats
+               i64, [7 x i64],                 ; 2: helpers that have finished
+               i64, i64, ptr,                  ; 4: busy, 5: workers started, 6: the job
+               [256 x %Worker] }               ; 7
+
+@opdef_pool = global %Pool zeroinitializer, align 64
+@opdef_pool_bytes = constant i64 ptrtoint (ptr getelementptr (%Pool, ptr null, i64 1) to i64)
+@opdef_thread_limit = global ptr null
+@opdef_data_offset = global i64 0              ; of the data pointer in a NumPy array
+
+declare ptr @PyBytes_AsString(ptr)
+declare void @Py_IncRef(ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyThread_allocate_lock()
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare i32 @sched_yield()
+declare i64 @llvm.smin.i64(i64, i64)
+
+; Wait until the counter has this value: spinning at first, then letting other threads run.
+define void @opdef_await(ptr %counter, i64 %value) nounwind {
+entry:
+  br label %look
+look:
+  %tries = phi i64 [0, %entry], [%more, %spin], [%more, %yield]
+  %now = load atomic i64, ptr %counter acquire, align 8
+  %more = add i64 %tries, 1
+  %there = icmp eq i64 %now, %value
+  br i1 %there, label %done, label %wait
+wait:
+  %early = icmp ult i64 %tries, 1000
+  br i1 %early, label %spin, label %yield
+spin:
+  call void @pause()
+  br label %look
+yield:
+  call i32 @sched_yield()
+  br label %look
+done:
+  ret void
+}
+
+define internal void @work(ptr %job) nounwind {
+  %fields = load %Job, ptr %job
+  %kernel = extractvalue %Job %fields, 0
+  %operands = extractvalue %Job %fields, 1
+  %words = extractvalue %Job %fields, 2
+  %shared = extractvalue %Job %fields, 3
+  call void %kernel(ptr %operands, ptr %words, ptr %shared)
+  ret void
+}
+
+; A worker looks for a seat for some tens of microseconds, and then sleeps.
+define internal void @worker(ptr %self) nounwind {
+entry:
+  br label %look
+look:
+  %tries = phi i64 [0, %entry], [0, %help], [%more, %spin], [%more, %claim], [0, %sleep], [0, %stir]
+  %seats = load atomic i64, ptr @opdef_pool monotonic, align 8
+  %more = add i64 %tries, 1
+  %offered = icmp sgt i64 %seats, 0
+  br i1 %offered, label %claim, label %idle
+claim:
+  %fewer = sub i64 %seats, 1
+  %swap = cmpxchg ptr @opdef_pool, i64 %seats, i64 %fewer acquire monotonic
+  %seated = extractvalue { i64, i1 } %swap, 1
+  br i1 %seated, label %help, label %look
+help:
+  %job = load ptr, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 6)
+  call void @work(ptr %job)
+  atomicrmw add ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 1 release
+  br label %look
+idle:
+  %early = icmp ult i64 %tries, 3000
+  br i1 %early, label %spin, label %doze
+spin:
+  call void @pause()
+  br label %look
+doze:
+  store atomic i64 1, ptr %self seq_cst, align 8
+  %late = load atomic i64, ptr @opdef_pool seq_cst, align 8
+  %missed = icmp sgt i64 %late, 0
+  br i1 %missed, label %stir, label %sleep
+stir:                                          ; If a caller has seen the flag, it frees the lock.
+  %flag = atomicrmw xchg ptr %self, i64 0 seq_cst
+  %unseen = icmp eq i64 %flag, 1
+  br i1 %unseen, label %look, label %sleep
+sleep:
+  %slot = getelementptr %Worker, ptr %self, i32 0, i32 1
+  %lock = load ptr, ptr %slot
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %look
+}
+
+; Start worker number %k, or wake it. If no thread can be had, the others do its share.
+define internal void @rouse(i64 %k) nounwind {
+entry:
+  %self = getelementptr %Pool, ptr @opdef_pool, i32 0, i32 7, i64 %k
+  %slot = getelementptr %Worker, ptr %self, i32 0, i32 1
+  %started = load i64, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 5)
+  %exists = icmp slt i64 %k, %started
+  br i1 %exists, label %wake, label %start
+wake:
+  %flag = atomicrmw xchg ptr %self, i64 0 seq_cst
+  %asleep = icmp eq i64 %flag, 1
+  br i1 %asleep, label %release, label %done
+release:
+  %lock = load ptr, ptr %slot
+  call void @PyThread_release_lock(ptr %lock)
+  br label %done
+start:
+  %count = add i64 %k, 1
+  store i64 %count, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 5)
+  %new = call ptr @PyThread_allocate_lock()
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %done, label %launch
+launch:
+  store ptr %new, ptr %slot
+  call i32 @PyThread_acquire_lock(ptr %new, i32 1)
+  call i64 @PyThread_start_new_thread(ptr @worker, ptr %self)
+  br label %done
+done:
+  ret void
+}
+
+; Run a job on up to %threads threads. On return no other thread is in it.
+define internal void @share(ptr %job, i64 %threads) nounwind {
+entry:
+  %where = load ptr, ptr @opdef_thread_limit
+  %limit = load atomic i64, ptr %where monotonic, align 8
+  %allowed = call i64 @llvm.smin.i64(i64 %threads, i64 %limit)
+  %helpers = sub i64 %allowed, 1
+  %wanted = icmp sgt i64 %helpers, 0
+  br i1 %wanted, label %ask, label %alone
+ask:
+  %busy = atomicrmw xchg ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 4), i64 1 acquire
+  %free = icmp eq i64 %busy, 0
+  br i1 %free, label %offer, label %alone
+alone:
+  call void @work(ptr %job)
+  ret void
+offer:
+  store ptr %job, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 6)
+  store atomic i64 0, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2) monotonic, align 8
+  store atomic i64 %helpers, ptr @opdef_pool seq_cst, align 8
+  br label %call
+call:
+  %k = phi i64 [0, %offer], [%next, %call]
+  call void @rouse(i64 %k)
+  %next = add i64 %k, 1
+  %again = icmp slt i64 %next, %helpers
+  br i1 %again, label %call, label %together
+together:
+  call void @work(ptr %job)
+  %empty = atomicrmw xchg ptr @opdef_pool, i64 0 seq_cst
+  %joined = sub i64 %helpers, %empty
+  call void @opdef_await(ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 %joined)
+  store atomic i64 0, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 4) release, align 8
+  ret void
+}
+
+; One launch: [kernel, threads, places, words], an (array, byte offset) per place, then the words.
+; Returns the launch after it.
+define internal ptr @launch(ptr %record, ptr %arrays) nounwind noinline {
+entry:
+  %job = alloca %Job
+  %shared = alloca [16 x i64], align 64
+  store [16 x i64] zeroinitializer, ptr %shared
+  %head = load { ptr, i64, i64, i64 }, ptr %record
+  %kernel = extractvalue { ptr, i64, i64, i64 } %head, 0
+  %threads = extractvalue { ptr, i64, i64, i64 } %head, 1
+  %places = extractvalue { ptr, i64, i64, i64 } %head, 2
+  %count = extractvalue { ptr, i64, i64, i64 } %head, 3
+  %slots = add i64 %places, 1                  ; A kernel with no scratch still loads its address.
+  %operands = alloca ptr, i64 %slots
+  %pairs = getelementptr i64, ptr %record, i64 4
+  %field = load i64, ptr @opdef_data_offset
+  br label %place
+place:
+  %k = phi i64 [0, %entry], [%next, %place]
+  %at = getelementptr { i64, i64 }, ptr %pairs, i64 %k
+  %pair = load { i64, i64 }, ptr %at
+  %number = extractvalue { i64, i64 } %pair, 0
+  %offset = extractvalue { i64, i64 } %pair, 1
+  %argument = getelementptr ptr, ptr %arrays, i64 %number
+  %array = load ptr, ptr %argument
+  %holder = getelementptr i8, ptr %array, i64 %field
+  %data = load ptr, ptr %holder
+  %address = getelementptr i8, ptr %data, i64 %offset
+  %slot = getelementptr ptr, ptr %operands, i64 %k
+  store ptr %address, ptr %slot
+  %next = add i64 %k, 1
+  %again = icmp slt i64 %next, %places
+  br i1 %again, label %place, label %run
+run:
+  %words = getelementptr { i64, i64 }, ptr %pairs, i64 %places
+  %with0 = insertvalue %Job poison, ptr %kernel, 0
+  %with1 = insertvalue %Job %with0, ptr %operands, 1
+  %with2 = insertvalue %Job %with1, ptr %words, 2
+  %with3 = insertvalue %Job %with2, ptr %shared, 3
+  store %Job %with3, ptr %job
+  call void @share(ptr %job, i64 %threads)
+  %following = getelementptr i64, ptr %words, i64 %count
+  ret ptr %following
+}
+
+; A METH_FASTCALL function of NumPy arrays. %self is bytes: whether to release the GIL, the
+; launches, and a zero.
+define ptr @opdef_run(ptr %self, ptr %arrays, i64 %count) nounwind {
+entry:
+  %script = call ptr @PyBytes_AsString(ptr %self)
+  %first = getelementptr i64, ptr %script, i64 1
+  %long = load i64, ptr %script
+  %detach = icmp ne i64 %long, 0
+  br i1 %detach, label %release, label %begin
+release:
+  %saved = call ptr @PyEval_SaveThread()
+  br label %begin
+begin:
+  %state = phi ptr [null, %entry], [%saved, %release]
+  br label %step
+step:
+  %record = phi ptr [%first, %begin], [%following, %step]
+  %following = call ptr @launch(ptr %record, ptr %arrays)
+  %kernel = load i64, ptr %following
+  %again = icmp ne i64 %kernel, 0
+  br i1 %again, label %step, label %end
+end:
+  br i1 %detach, label %reacquire, label %done
+reacquire:
+  call void @PyEval_RestoreThread(ptr %state)
+  br label %done
+done:
+  call void @Py_IncRef(ptr %self)
+  ret ptr %self
+}

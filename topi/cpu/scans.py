@@ -1,0 +1,73 @@
+"""Scans and reductions along contiguous rows, where INNER is one and vectors run along LENGTH."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from topi.cpu.builder import Variable
+from topi.cpu.frame import Frame
+from topi.cpu.loops import roots_of, sweep
+from topi.cpu.memory import Array
+from topi.cpu.monoid import Carry, Monoid, last_lane, shifted
+from topi.cpu.tasks import Task
+from topi.cpu.tiles import Tile
+from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
+
+
+def rows(kernel: ScanKernel, width: int, identities: Sequence[Any] | None, task: Task) -> None:
+    """One pass over each row: a prefix within each vector, and one carry from vector to vector."""
+    b = task.frame.b
+    monoid = Monoid(kernel, identities, task.frame)
+
+    def body(lanes: Frame) -> None:
+        local = monoid.prefix(lanes.vectors(kernel.elements))
+        scanned = carry.before(local)
+        if kernel.exclusive:
+            scanned, ending = shifted([x.get() for x in previous], scanned), scanned
+            for variable, value in zip(previous, ending):
+                variable.set(value)
+        lanes.at(zip(monoid.state, scanned)).store(kernel.stores)
+        carry.set(carry.before(last_lane(local, lanes)))  # One `combine` is all that must wait.
+
+    with b.loop(*task.outer) as o:
+        row = task.frame.at({OUTER: o, INNER: b.const(0)})
+        start = row.values(kernel.start)
+        carry = Carry(monoid, start if kernel.seeded else None, width)
+        previous = [Variable(x.spread(width)) for x in start]
+        sweep(row, LENGTH, task.length, width, [*kernel.elements, *roots_of(kernel.stores)], body)
+        row.at(zip(monoid.state, (x.lane(0) for x in carry.get()))).store(kernel.finals)
+
+
+def tiled(
+    method: type[Tile], kernel: ScanKernel, width: int, identities: Sequence[Any] | None, task: Task
+) -> None:
+    """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
+
+    A task is whole rows, or one tile of a row that threads share. The tiles are the same either way.
+    """
+    b = task.frame.b
+    monoid = Monoid(kernel, identities, task.frame)
+    tile, length = method(monoid, width), task.frame.value(parameter(1))
+    handed = [Array(task.scratch, x.dtype) for x in monoid.state]
+    slots = [8 * k // x.dtype.itemsize for k, x in enumerate(monoid.state)]
+    shared = task.length[1] - task.length[0] < length
+
+    with b.loop(*task.outer) as o:
+        row = task.frame.at({OUTER: o, INNER: b.const(0)})
+        start = row.values(kernel.start)
+        carry = Carry(monoid, start if kernel.seeded else None)
+        with b.loop(*task.length, tile.size(kernel)) as t:
+            span = t, b.minimum(t + tile.size(kernel), task.length[1])
+            total = tile.fold(row, span)
+            with b.if_(shared):
+                task.await_turn()
+                with b.if_(t > 0):
+                    carry.set([array.load(slot) for array, slot in zip(handed, slots)])
+            previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
+            carry.set(incoming.before(tile.settle(row, span, incoming, total)))
+            with b.if_(shared):
+                for array, slot, value in zip(handed, slots, carry.get()):
+                    array.store(slot, value)
+                task.pass_turn()
+            last = tile.write(row, span, incoming, previous) or carry.get()
+            with b.if_(span[1].eq(length)):
+                row.at(zip(monoid.state, last)).store(kernel.finals)

@@ -1,0 +1,268 @@
+"""The ways to fold one cache-sized tile of a row, and to write it once its carry is known."""
+
+import math
+import sys
+
+import numpy as np
+
+from topi.cpu.builder import Value, Variable
+from topi.cpu.frame import Frame, Values
+from topi.cpu.loops import roots_of, sweep
+from topi.cpu.memory import Array
+from topi.cpu.monoid import Carry, Monoid, last_lane
+from topi.cpu.tasks import Span
+from topi.dtypes import BOOL, FLOAT64, INT64
+from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel
+
+_BUFFER_BYTES = 65536
+
+
+class Tile:
+    def __init__(self, monoid: Monoid, width: int) -> None:
+        self.monoid, self.kernel, self.b, self.width = monoid, monoid.kernel, monoid.b, width
+
+    @classmethod
+    def size(cls, kernel: ScanKernel) -> int:
+        """Elements per tile: a power of two."""
+        fit = _BUFFER_BYTES // sum(x.dtype.itemsize for x in kernel.start)
+        return max(1 << fit.bit_length() - 1, 64)
+
+    def fold(self, row: Frame, span: Span) -> Values:
+        """The tile's total. It stores nothing that an element might be loaded from."""
+        raise NotImplementedError
+
+    def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
+        """The total, after a last chance to change the tile and its `carry`."""
+        return total
+
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> Values | None:
+        """Do the stores, after the output `previous`. Give the last value, if not the next carry."""
+        return None
+
+
+class Accumulate(Tile):
+    """A reduction that commutes: each lane keeps a total of its own."""
+
+    @classmethod
+    def size(cls, kernel: ScanKernel) -> int:
+        return 32768
+
+    def fold(self, row: Frame, span: Span) -> Values:
+        kernel, monoid = self.kernel, self.monoid
+        assert monoid.identity
+        totals = Carry(monoid, None, self.width)
+
+        def body(lanes: Frame) -> None:
+            joined = totals.before(lanes.vectors(kernel.elements))
+            totals.set(monoid.choose(lanes.mask, joined, totals.get()) if lanes.mask else joined)
+            lanes.store(kernel.stores)
+
+        sweep(row, LENGTH, span, self.width, [*kernel.elements, *roots_of(kernel.stores)], body)
+        values = totals.get()
+        while (half := values[0].lanes // 2) > 1:
+            low, high = ([x.shuffle(range(k, k + half)) for x in values] for k in (0, half))
+            values = monoid.combine(low, high)
+        return monoid.combine(*([x.lane(k) for x in values] for k in (0, 1)))
+
+
+class _Buffered(Tile):
+    """Holds a value per element, from slot `width` on. The slot before those is for the carry."""
+
+    def __init__(self, monoid: Monoid, width: int, slots: int) -> None:
+        super().__init__(monoid, width)
+        self._buffers = [Array.on_stack(self.b, x.dtype, slots + width) for x in monoid.state]
+
+    def _get(self, slot: Value | int, width: int = 1) -> Values:
+        return [buffer.load(slot + self.width, width) for buffer in self._buffers]
+
+    def _put(self, slot: Value | int, values: Values) -> None:
+        for buffer, value in zip(self._buffers, values):
+            buffer.store(slot + self.width, value)
+
+    def _write(self, row: Frame, span: Span, carry: Carry | None, previous: Values) -> None:
+        """The stores, from the scan in the buffers, and from a `carry` that it still lacks."""
+        kernel, monoid, b = self.kernel, self.monoid, self.b
+
+        def body(lanes: Frame) -> None:
+            slot = lanes.position(LENGTH) - span[0]
+            values = self._get(slot - kernel.exclusive, self.width)
+            values = carry.before(values) if carry else values
+            if kernel.exclusive:
+                values = monoid.choose((slot + b.iota(self.width)).eq(0), previous, values)
+            lanes.at(zip(monoid.state, values)).store(kernel.stores)
+
+        self._put(-1, previous)
+        sweep(row, LENGTH, span, self.width, roots_of(kernel.stores), body)
+
+
+class Prefix(_Buffered):
+    """A cheap scan: the tile's own scan, a vector at a time, with the carry added on the way out."""
+
+    def __init__(self, monoid: Monoid, width: int) -> None:
+        super().__init__(monoid, width, self.size(monoid.kernel))
+
+    def fold(self, row: Frame, span: Span) -> Values:
+        kernel, monoid, b = self.kernel, self.monoid, self.b
+        carry = Carry(monoid, None, self.width)
+        # The least and greatest magnitude of each product so far. A NaN never comes first.
+        one = b.const(1, FLOAT64).spread(self.width)
+        self._ranges = {k: (Variable(one), Variable(one)) for k in kernel.fragile}
+
+        def body(lanes: Frame) -> None:
+            local = monoid.prefix(lanes.vectors(kernel.elements))
+            scanned = carry.before(local)
+            self._put(lanes.position(LENGTH) - span[0], scanned)
+            carry.set(carry.before(last_lane(local, lanes)))
+            lanes.prefetch(kernel.stores)
+            for k, (least, greatest) in self._ranges.items():
+                size = b.intrinsic("fabs", scanned[k])
+                size = b.where(lanes.mask, size, 1) if lanes.mask else size
+                least.set(b.where(size < least.get(), size, least.get()))
+                greatest.set(b.where(size > greatest.get(), size, greatest.get()))
+
+        sweep(row, LENGTH, span, self.width, kernel.elements, body)
+        return [x.lane(0) for x in carry.get()]
+
+    def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
+        """Redo in order a tile whose products, regrouped, may have left the normal range."""
+        if not self._ranges:
+            return total
+        b, safe = self.b, self.b.const(True, BOOL)
+        for k, bounds in self._ranges.items():
+            least, greatest = (bound.get() for bound in bounds)
+            size = b.where(carry.present, b.intrinsic("fabs", carry.get()[k]), 1)
+            inside = (least >= SAFE_PRODUCTS[0]) & (greatest <= SAFE_PRODUCTS[1])
+            fine = inside & (least * size >= sys.float_info.min) & (greatest * size < math.inf)
+            if (
+                self.monoid.identity
+            ):  # 0, infinity and NaN absorb whatever does not contradict them.
+                fine |= (size.eq(0) & (greatest < math.inf)) | (size.eq(math.inf) & (least > 0))
+            safe &= ((~fine).bits().eq(0) & total[k].eq(total[k])) | (
+                size.ne(size) & bool(self.monoid.identity)
+            )
+        result = Carry(self.monoid, total)
+        with b.if_(~safe):
+            running = carry.copy()
+            with b.loop(*span) as t:
+                running.set(running.before(row.at({LENGTH: t}).values(self.kernel.elements)))
+                self._put(t - span[0], running.get())
+            result.set(running.get())
+            carry.forget()
+        return result.get()
+
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> None:
+        self._write(row, span, carry.copy(self.width), previous)
+
+
+class Tree(_Buffered):
+    """A costly scan, or a reduction that does not commute: two `combine`s per element at most.
+
+    Each level holds the neighbouring pairs of the level below, combined. On the way back down a
+    level turns into its own scan. Within a level nothing waits on anything else.
+    """
+
+    def __init__(self, monoid: Monoid, width: int) -> None:
+        size = self.size(monoid.kernel)
+        super().__init__(monoid, width, 2 * size + 3 * width * size.bit_length())
+
+    @classmethod
+    def size(cls, kernel: ScanKernel) -> int:
+        return max(super().size(kernel) // 4, 64)
+
+    def _level(self, level: Value, span: Span) -> tuple[Value, Value]:
+        """Where a level begins, and how many values it has."""
+        size = self.b.const(2 * self.size(self.kernel))
+        return size - (size >> level) + level * (3 * self.width), (
+            (span[1] - span[0] - 1) >> level
+        ) + 1
+
+    def _pairs(self, slot: Value) -> tuple[Values, Values]:
+        both = self._get(slot, 2 * self.width)
+        evens, odds = ([x.shuffle(range(k, 2 * self.width, 2)) for x in both] for k in (0, 1))
+        return evens, odds
+
+    def fold(self, row: Frame, span: Span) -> Values:
+        kernel, monoid, b, width = self.kernel, self.monoid, self.b, self.width
+
+        def body(lanes: Frame) -> None:
+            self._put(lanes.position(LENGTH) - span[0], lanes.vectors(kernel.elements))
+            lanes.store(kernel.stores) if kernel.reduction else lanes.prefetch(kernel.stores)
+
+        stored = roots_of(kernel.stores) if kernel.reduction else []
+        sweep(row, LENGTH, span, width, [*kernel.elements, *stored], body)
+        self._top = 64 - b.intrinsic("ctlz", span[1] - span[0] - 1, flags=[b.const(False, BOOL)])
+        with b.loop(0, self._top) as level:
+            (below, count), (above, pairs) = self._level(level, span), self._level(level + 1, span)
+            odd_one = self._get(below + count - 1)
+            # Whole vectors are combined, so what follows the end gets harmless values.
+            self._put(below + count, [x.spread(2 * width) for x in odd_one])
+            with b.loop(0, pairs, width) as j:
+                self._put(above + j, monoid.combine(*self._pairs(below + 2 * j)))
+            with b.if_((count & 1).ne(0)):
+                self._put(above + pairs - 1, odd_one)
+        return self._get(self._level(self._top, span)[0])
+
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> Values | None:
+        if self.kernel.reduction:
+            return None
+        monoid, b, width = self.monoid, self.b, self.width
+        root = self._level(self._top, span)[0]
+        self._put(root, carry.before(self._get(root)))
+        with b.loop(0, self._top) as k:
+            level = self._top - 1 - k
+            below, (above, pairs) = self._level(level, span)[0], self._level(level + 1, span)
+            first = self._get(below)
+            self._put(above - 1, carry.get())
+            with b.loop(0, pairs, width) as j:
+                evens = monoid.combine(
+                    self._get(above + j - 1, width), self._pairs(below + 2 * j)[0]
+                )
+                order = [lane // 2 + width * (lane % 2) for lane in range(2 * width)]
+                woven = [x.shuffle(order, y) for x, y in zip(evens, self._get(above + j, width))]
+                self._put(below + 2 * j, woven)
+            with b.if_(~carry.present):
+                self._put(below, first)
+        self._write(row, span, None, previous)
+        return self._get(span[1] - span[0] - 1)
+
+
+class Select(Tile):
+    """A compaction: the mask as bits, whose count is the total, then a visit to each set bit."""
+
+    def __init__(self, monoid: Monoid, width: int) -> None:
+        super().__init__(monoid, width)
+        self._words = Array.on_stack(self.b, INT64, self.size(self.kernel) // 64)
+
+    @classmethod
+    def size(cls, kernel: ScanKernel) -> int:
+        return 32768
+
+    def fold(self, row: Frame, span: Span) -> Values:
+        b, total = self.b, Variable(self.b.const(0))
+        pieces = Array(self._words.pointer, np.dtype(f"u{self.width // 8}"))
+
+        def body(lanes: Frame) -> None:
+            mask = lanes.vectors(self.kernel.elements)[0].ne(0)
+            bits = (mask & lanes.mask if lanes.mask else mask).bits()
+            pieces.store((lanes.position(LENGTH) - span[0]) >> (self.width.bit_length() - 1), bits)
+            total.set(total.get() + b.intrinsic("ctpop", bits))
+            lanes.store(self.kernel.stores if self.kernel.reduction else ())
+
+        self._words.store((span[1] - span[0] - 1) >> 6, b.const(0))
+        stored = roots_of(self.kernel.stores) if self.kernel.reduction else []
+        sweep(row, LENGTH, span, self.width, [*self.kernel.elements, *stored], body)
+        return [total.get()]
+
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> None:
+        if self.kernel.reduction:
+            return
+        b, position = self.b, Variable(carry.get()[0])
+        row = row.at({})
+        row.hoist(roots_of(self.kernel.stores))
+        with b.loop(*span, 64) as base:
+            bits = Variable(self._words.load((base - span[0]) >> 6))
+            with b.while_(lambda: bits.get().ne(0)):
+                at = base + b.intrinsic("cttz", bits.get(), flags=[b.const(True, BOOL)])
+                row.at({LENGTH: at, self.monoid.state[0]: position.get()}).store(self.kernel.stores)
+                position.set(position.get() + 1)
+                bits.set(bits.get() & (bits.get() - 1))
