@@ -28,13 +28,15 @@ from topi.types import TensorType, TupleType
 __version__ = "0.1.0"
 
 # Public name -> the module that defines it, which loads on first use.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "parse": "opdef.text.parser",
+}
 
 __all__ = [
     "attr", "define", "define_scan", "get_op", "list_ops", "Op", "ScanopAttrs", "scanop_rel",
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
     "Target", "OpStrategy", "select_implementation",
-    "var", "const", "Expr", "Call", "Function", "infer_type", "build", "Module", "jit",
+    "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
     "compile_count", "get_num_threads", "set_num_threads",
 ]  # fmt: skip
 __all__ += errors.__all__

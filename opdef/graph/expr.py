@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 _OWN_PACKAGES = ("opdef", "topi")
 
 
+class Location(NamedTuple):
+    """Where a node was made. `source` is that line, if it came from text and not from Python."""
+
+    path: str
+    line: int
+    source: str = ""
+
+
 class Expr(Operators):
     """A node. Python's operators and indexing make further nodes.
 
@@ -36,6 +44,11 @@ class Expr(Operators):
 
     def _apply(self, name: str, *operands: Any) -> Any:
         return get_op(name)(*operands)
+
+    def __str__(self) -> str:
+        from opdef.text.printer import to_text  # It builds on this module.
+
+        return to_text(self)
 
     def __matmul__(self, other: Any) -> Any:
         return self._apply("matmul", self, other)
@@ -117,10 +130,12 @@ class Constant(Expr):
 class Call(Expr):
     """`op` of `args`, with None for an optional input left out. `location` is the user's line."""
 
-    def __init__(self, op: Op, args: Sequence[Expr | None], attrs: Any) -> None:
+    def __init__(
+        self, op: Op, args: Sequence[Expr | None], attrs: Any, location: Location | None = None
+    ) -> None:
         super().__init__(x for x in args if x is not None)
         self.op, self.args, self.attrs = op, tuple(args), attrs
-        self.location = _users_line()
+        self.location = location or _users_line()
 
     def __repr__(self) -> str:
         return f"<call of {self.op.name}>"
@@ -145,20 +160,20 @@ class Tuple(Expr):
 class Item(Expr):
     """`value[key]`, for the text of one int or slice. Its type tells a tuple from a tensor."""
 
-    def __init__(self, value: Expr, key: str) -> None:
+    def __init__(self, value: Expr, key: str, location: Location | None = None) -> None:
         super().__init__([value])
         self.value, self.key = value, key
-        self.location = _users_line()
+        self.location = location or _users_line()
 
     def __repr__(self) -> str:
         return f"<item [{self.key}]>"
 
 
-def _users_line() -> tuple[str, int]:
+def _users_line() -> Location:
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in _OWN_PACKAGES:
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
 class Function:
@@ -179,6 +194,18 @@ class Function:
                 raise ArgumentError(
                     f"Function: the body uses {node.name!r}, which is not in params"
                 )
+
+    def __str__(self) -> str:
+        """The text form, which `opdef.parse` reads."""
+        from opdef.text.printer import to_text  # It builds on this module.
+
+        return to_text(self)
+
+    def graphviz(self) -> str:
+        """Graphviz text that draws each node with its type."""
+        from opdef.text.drawing import draw_function  # It builds on this module.
+
+        return draw_function(self)
 
 
 def nodes(root: Expr) -> Iterator[Expr]:

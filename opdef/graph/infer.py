@@ -57,7 +57,8 @@ class _Inference:
             solver.solve()
         except OpdefError as error:
             if solver.running is not None and solver.running.owner is not None:
-                error.args = (_blame(solver.running.owner, str(error), whole),)
+                given = [solver.resolve(type_) for type_ in solver.running.types[:-1]]
+                error.args = (_blame(solver.running.owner, given, str(error), whole),)
             raise
         for node, type_ in self.types.items():
             self.types[node] = solver.resolve(type_)
@@ -122,10 +123,13 @@ def _returns(types: list[Any], reporter: Reporter) -> bool:
     return True
 
 
-def _blame(node: Call | Item, message: str, whole: Expr | Function) -> str:
+def _blame(node: Call | Item, given: list[Any], message: str, whole: Expr | Function) -> str:
+    from opdef.text.printer import excerpt  # Loaded only when there is something to show.
+
     name = node.op.name if isinstance(node, Call) else "getitem"
-    path, line = node.location
+    path, line, source = node.location
     lines = [f"{name}: {message.removeprefix(f'{name}: ')}", f'  File "{path}", line {line}']
-    if source := linecache.getline(path, line).strip():
+    if source := (source or linecache.getline(path, line)).strip():
         lines.append(f"    {source}")
+    lines += ["  In the graph", *(f"    {text}" for text in excerpt(whole, node, given))]
     return "\n".join(lines)

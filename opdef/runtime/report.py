@@ -108,6 +108,12 @@ class Inspectable:
                     texts.append(backend.source(step.kernel, numbers))
         return Report("\n".join(dict.fromkeys(texts)))
 
+    def graphviz(self) -> Report:
+        """Graphviz text that draws each call with its type, and each kernel as a cluster."""
+        from opdef.text.drawing import draw_kernels  # It builds on this module.
+
+        return draw_kernels(self._variants())
+
     def profile(self, *arrays: Any, **static: Any) -> Report:
         """Run on `arrays`, and give each kernel's median time, its share and its GB/s."""
         runs: list[defaultdict[Step, list[float]]] = []

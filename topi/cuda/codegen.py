@@ -27,7 +27,8 @@ _MIN_BLOCKS = 1
 
 
 @cache
-def _file(name: str) -> str:
+def read(name: str) -> str:
+    """A file of kernels/."""
     return (resources.files(__package__) / "kernels" / name).read_text("utf-8")
 
 
@@ -57,7 +58,7 @@ def source(kernel: Kernel, path: Path) -> str:
     if isinstance(kernel, ScanKernel):
         sections += _operator(kernel, pack)
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
-    return "\n".join([_file("common.cuh"), generated, *map(_file, files)])
+    return "\n".join([read("common.cuh"), generated, *map(read, files)])
 
 
 def _recast(kernel: Kernel, path: Path) -> Kernel:

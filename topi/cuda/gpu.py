@@ -147,6 +147,6 @@ class Gpu(Device):
         (device, stream), (functions, blocks, threads, _) = queue, task
         # The driver takes a list of the arguments' addresses, and copies them during the call.
         arguments = array("q", words.buffer_info())
-        self.arrays.cuda.driver.launchKernel(
-            functions[device].ptr, blocks, 1, 1, threads, 1, 1, 0, stream, arguments.buffer_info()[0], 0
-        )  # fmt: skip
+        function, address = functions[device].ptr, arguments.buffer_info()[0]
+        launch = self.arrays.cuda.driver.launchKernel
+        launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0)

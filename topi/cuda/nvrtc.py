@@ -45,7 +45,8 @@ def compile_cubin(source: str, arch: str) -> Compiled:
         ) from error
     try:
         nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{arch}", *_OPTIONS))
-        return Compiled(nvrtc.getCUBIN(program), nvrtc.getProgramLog(program))
+        # CuPy takes the file's last byte for a string's terminator, and drops it.
+        return Compiled(nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise DispatchError(f"NVRTC cannot compile a kernel for sm_{arch}:\n{log}") from error

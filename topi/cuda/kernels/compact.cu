@@ -19,7 +19,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
   for (int done = 0; done < RUN; done += CHUNK) {
     if (done) __syncthreads();
     stage.load(a, seat, tile.begin + done);
-    stage.deliver(a, seat);
+    stage.deliver();
     stage.walk<false>(seat.at(tile.begin + offset + done), count - done, false,
                       [&](const At& at, const Loads& in, int j, Stores&, bool) {
                         mask |= u32(element(a, at, in, j).s0) << (at.length % RUN + j);

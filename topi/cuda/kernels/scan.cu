@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) kernel(const A
   for (int done = 0; done < RUN; done += CHUNK) {
     if (done) __syncthreads();
     stage.load(a, seat, tile.begin + done);
-    stage.deliver(a, seat);
+    stage.deliver();
     stage.walk<false>(seat.at(begin + done), count - done, done == 0,
                       [&](const At& at, const Loads& in, int j, Stores&, bool first) {
                         const Span next = span_of(a, element(a, at, in, j));
@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) kernel(const A
   for (int done = 0; done < RUN; done += CHUNK) {
     if (CHUNK < RUN) {
       stage.load(a, seat, tile.begin + done);
-      stage.deliver(a, seat);
+      stage.deliver();
     }
     stage.walk<true>(seat.at(begin + done), count - done, !SEEDED && begin + done == 0,
                      [&](const At& at, const Loads& in, int j, Stores& out, bool first) {

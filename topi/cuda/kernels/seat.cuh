@@ -4,8 +4,9 @@
 
 struct Seat {
   i64 outer, inner;
-  bool live;  // whether the lane exists
-  int lane;   // within the block
+  bool live;      // whether the lane exists
+  bool all_live;  // whether all of the block's do
+  int lane;       // within the block
   int step;
   int across_log2, along_log2;
 
@@ -19,10 +20,12 @@ DEVICE Seat seat_in(const Args& a, i64 group) {
   seat.across_log2 = COLUMNS ? a.grid.across_log2 : 0;
   seat.along_log2 = SERIAL ? 0 : CHAINED ? THREADS_LOG2 - seat.across_log2 : a.grid.along_log2;
   seat.step = (thread >> seat.across_log2) & ((1 << seat.along_log2) - 1);
-  seat.lane = (thread >> (seat.across_log2 + seat.along_log2) << seat.across_log2) +
-              (thread & ((1 << seat.across_log2) - 1));
-  const i64 lane = group * (THREADS >> seat.along_log2) + seat.lane;
-  seat.live = lane < a.extent.outer * a.extent.inner;
+  const int others = CHAINED ? 0 : thread >> (seat.across_log2 + seat.along_log2);
+  seat.lane = (others << seat.across_log2) + (thread & ((1 << seat.across_log2) - 1));
+  const int lanes = THREADS >> seat.along_log2;
+  const i64 lane = group * lanes + seat.lane, all = a.extent.outer * a.extent.inner;
+  seat.live = lane < all;
+  seat.all_live = (group + 1) * lanes <= all;
   seat.outer = COLUMNS ? lane / a.extent.inner : lane;
   seat.inner = COLUMNS ? lane - seat.outer * a.extent.inner : 0;
   return seat;

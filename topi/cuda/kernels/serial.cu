@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
   Stage stage;
   stage.load(a, seat, 0);
   for (i64 base = 0; base < a.extent.length; base += CHUNK) {
-    stage.deliver(a, seat);
+    stage.deliver();
     if (base + CHUNK < a.extent.length) stage.load(a, seat, base + CHUNK);
     const int count = seat.live ? count_between(base, a.extent.length, CHUNK) : 0;
     stage.walk<true>(seat.at(base), count, false,

@@ -17,53 +17,60 @@ __device__ constexpr int fitting(int packs) {
 constexpr int DEPTH = fitting(RUN / ITEMS);  // packs in a chunk
 constexpr int CHUNK = DEPTH * ITEMS;
 constexpr bool STAGED = DEPTH > 1;
-constexpr bool EXCHANGED = STAGED && !(SERIAL && COLUMNS);  // else each thread moves its own packs
+constexpr bool EXCHANGED = STAGED && !COLUMNS;  // on an inner axis, own packs already coalesce
 
 __shared__ Slot slots[STAGED ? THREADS : 1][STAGED ? DEPTH + 1 : 1];
-
-// A pack that this thread carries to or from memory, for the thread `owner`.
-struct Errand {
-  At at;
-  int count, owner, pack;
-};
 
 // In what follows, `base` is where the chunk of step 0 begins.
 struct Stage {
   Loads flying[DEPTH];
   Slot only;  // for loads too large to stage
 
-  DEVICE Slot& slot(int owner, int pack) { return STAGED ? slots[owner][pack] : only; }
+  DEVICE Slot& slot(int thread, int k) { return STAGED ? slots[thread][k] : only; }
 
-  static DEVICE Errand errand(const Args& a, const Seat& seat, i64 base, int turn) {
-    const u32 place = COLUMNS ? (turn << seat.along_log2) + seat.step : turn * THREADS + threadIdx.x;
-    const int run = place / DEPTH, pack = place % DEPTH;
-    const int step = COLUMNS ? run : run & ((1 << seat.along_log2) - 1);
-    const int owner = COLUMNS ? threadIdx.x + (step - seat.step) * (1 << seat.across_log2) : run;
-    const i64 outer = COLUMNS || CHAINED ? seat.outer
-                                         : seat.outer - seat.lane + (run >> seat.along_log2);
-    const int offset = step * RUN + pack * ITEMS;
-    const int left = count_between(base, a.extent.length, THREADS * RUN) - offset;
-    const int count = outer < a.extent.outer ? least(left, ITEMS) : 0;
-    return {{outer, base + offset, seat.inner}, count, owner, pack};
+  // Whose pack this thread carries on each turn, and which.
+  static DEVICE int owner(int turn) {
+    return EXCHANGED ? turn * (THREADS / DEPTH) + threadIdx.x / DEPTH : threadIdx.x;
+  }
+  static DEVICE int pack(int turn) { return EXCHANGED ? threadIdx.x % DEPTH : turn; }
+
+  // Calls `move(turn, at, count)` for each pack that this thread carries to or from memory.
+  template <class Move>
+  static DEVICE void carry(const Args& a, const Seat& seat, i64 base, Move move) {
+    const int left = count_between(base, a.extent.length, THREADS * RUN);
+    const auto turns = [&](bool whole) {
+#pragma unroll
+      for (int turn = 0; turn < DEPTH; ++turn) {
+        const bool own_lane = !EXCHANGED || CHAINED;
+        const int lane = own_lane ? seat.lane : owner(turn) >> seat.along_log2;
+        const int step = EXCHANGED ? owner(turn) - (lane << seat.along_log2) : seat.step;
+        const int offset = step * RUN + pack(turn) * ITEMS;
+        const At at = {seat.outer + (lane - seat.lane), base + offset, seat.inner};
+        if (whole || (offset < left && at.outer < a.extent.outer)) {
+          move(turn, at, whole ? ITEMS : least(left - offset, ITEMS));
+        }
+      }
+    };
+    if (seat.all_live && left >= (RUN << seat.along_log2) - RUN + CHUNK) {
+      turns(true);
+    } else {
+      turns(false);
+    }
   }
 
   // Starts all the loads of a chunk.
   DEVICE void load(const Args& a, const Seat& seat, i64 base) {
 #pragma unroll
-    for (int turn = 0; turn < DEPTH; ++turn) {
-      const Errand e = errand(a, seat, base, turn);
-      flying[turn] = {};
-      if (e.count > 0) fetch(a, e.at, e.count, flying[turn]);
-    }
+    for (int turn = 0; turn < DEPTH; ++turn) flying[turn] = {};
+    carry(a, seat, base, [&](int turn, const At& at, int count) {
+      fetch(a, at, count, flying[turn]);
+    });
   }
 
   // Hands the loads to their owners.
-  DEVICE void deliver(const Args& a, const Seat& seat) {
+  DEVICE void deliver() {
 #pragma unroll
-    for (int turn = 0; turn < DEPTH; ++turn) {
-      const Errand e = errand(a, seat, 0, turn);
-      slot(e.owner, e.pack).in = flying[turn];
-    }
+    for (int turn = 0; turn < DEPTH; ++turn) slot(owner(turn), pack(turn)).in = flying[turn];
     if (EXCHANGED) __syncthreads();
   }
 
@@ -72,9 +79,9 @@ struct Stage {
   template <bool STORES, class Visit>
   DEVICE void walk(At at, int count, bool starts, Visit visit) {
 #pragma unroll UNROLL
-    for (int pack = 0; pack < DEPTH; ++pack, at.length += ITEMS, count -= ITEMS, starts = false) {
+    for (int k = 0; k < DEPTH; ++k, at.length += ITEMS, count -= ITEMS, starts = false) {
       if (count <= 0) break;
-      Slot& mine = slot(threadIdx.x, pack);
+      Slot& mine = slot(threadIdx.x, k);
       const Loads in = mine.in;
       Stores out = {};
       if (count >= ITEMS && !starts) {
@@ -93,10 +100,8 @@ struct Stage {
   // Makes the stores that a walk has left, after which the slots are free.
   DEVICE void store(const Args& a, const Seat& seat, i64 base) {
     if (EXCHANGED) __syncthreads();
-#pragma unroll
-    for (int turn = 0; turn < DEPTH; ++turn) {
-      const Errand e = errand(a, seat, base, turn);
-      if (e.count > 0) flush(a, e.at, e.count, Stores(slot(e.owner, e.pack).out));
-    }
+    carry(a, seat, base, [&](int turn, const At& at, int count) {
+      flush(a, at, count, Stores(slot(owner(turn), pack(turn)).out));
+    });
   }
 };
