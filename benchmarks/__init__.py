@@ -1,0 +1,1 @@
+"""Timings of opdef beside its peers. Run ``python -m benchmarks --help``."""
