@@ -15,7 +15,7 @@ from topi.cpu import machine, threads
 _METH_FASTCALL = 0x80
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
-    "aarch64": 'call void asm sideeffect "isb", ""()',
+    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
 }
 
 
