@@ -75,7 +75,7 @@ class Op:
                 if executable is None and named.keys().isdisjoint(self.inputs):
                     executable = self.executable(self.bind(args, named)[1])
                     remember(self._executables, spelling, executable)
-                if executable and (plan := executable.known_plan(args, target)):
+                if executable and (plan := executable.known_plan(args, out, target)):
                     return plan.run(args, out)
         inputs, attrs = self.bind(args, named)
         leaves = trees.leaves(inputs) if self.sequences else inputs

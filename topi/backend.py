@@ -83,6 +83,13 @@ class Backend(ABC):
         """
         return nullcontext()
 
+    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        """All that a plan depends on, for device arrays that need no `context` and no `adopt`.
+
+        None for any others.
+        """
+        return None
+
     def adopt(self, array: Any) -> Array:
         """A view, with no copy, of a DLPack producer on this back end's device."""
         return np.from_dlpack(array)

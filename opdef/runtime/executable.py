@@ -59,6 +59,7 @@ class Executable:
             None if declared is None else [x for t in declared for x in tensor_types(t)]
         )
         self._moment, self._workspace = moment, workspace
+        self._gpu: Backend | None = None  # Once a call has run on one.
         self.forget()
         if moment is None:
             with _lock:
@@ -68,12 +69,15 @@ class Executable:
         self._plans: dict[Hashable, Plan] = {}
         self._variants: dict[Hashable, tuple[Signature, list[Variant]]] = {}
 
-    def known_plan(self, inputs: Sequence[Any], target: Any) -> Plan | None:
-        """The plan for plain NumPy arrays like ones that have been here before."""
+    def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | None:
+        """The plan for plain NumPy or CuPy arrays like ones that have been here before."""
         key = [(self.target or current.get()) if target is None else target]
         for x in inputs:
             if type(x) is not np.ndarray:
-                return None
+                if self._gpu is None:
+                    return None
+                key[1:] = [self._gpu.describe(inputs, out)]
+                break
             key += x.dtype, x.shape, x.strides
         try:
             return self._plans.get(tuple(key))
@@ -89,6 +93,7 @@ class Executable:
             chosen = self.target_for(named, target)
             backend = backend_for(chosen)
             backend.require()
+            described = backend.describe(inputs, out)
             context = backend.context(leaves if out is None else leaves + trees.leaves(out))
         with context as device:
             with blaming(self.name):
@@ -108,6 +113,11 @@ class Executable:
             as_given = len(arrays) == len(inputs) and all(a is b for a, b in zip(arrays, inputs))
             if as_given and backend.on_host and backend.unaligned and not watch:
                 remember(self._plans, (target or self.target or current.get(), *shapes), plan, 512)
+            elif as_given and described and not watch:
+                self._gpu = backend
+                remember(
+                    self._plans, (target or self.target or current.get(), described), plan, 512
+                )
             return users.like(leaves, plan.run(arrays, out), out)
 
     def target_for(self, named: Sequence[tuple[str, Any]], target: Any) -> Target:

@@ -31,7 +31,7 @@ class Jitted(Inspectable):
 
     def __call__(self, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
         executable = None if named else self._executables.get(len(args))
-        if executable and (plan := executable.known_plan(args, target)):
+        if executable and (plan := executable.known_plan(args, out, target)):
             return plan.run(args, out)
         if out is None and target is None and _is_traced([*args, *named.values()]):
             return self._fn(*args, **named)

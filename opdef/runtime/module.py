@@ -46,7 +46,7 @@ class Module(Inspectable):
         )
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
-        if plan := self._executable.known_plan(arrays, None):
+        if plan := self._executable.known_plan(arrays, out, None):
             return plan.run(arrays, out)
         return foreign.call(*self._prepare(arrays, {}), out, None)
 

@@ -67,14 +67,18 @@ class CudaBackend(Backend):
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
         return self._device.context(arrays)
 
+    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        return self._device.describe(inputs, out)
+
     def adopt(self, array: Any) -> Array:
-        return self._device.arrays.from_dlpack(array)
+        arrays = self._device.arrays
+        return array if type(array) is arrays.ndarray else arrays.from_dlpack(array)
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
         return self._device.arrays.asarray(array)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self._device.arrays.empty(shape, dtype)
+        return self._device.arrays.ndarray(shape, dtype)
 
     def address(self, array: Array) -> int:
         return self._device.address(array)

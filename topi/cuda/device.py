@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
 
 class Device(ABC):
-    """`require`, `synchronize`, `context` and `address` are as in `Backend`."""
+    """`require`, `synchronize`, `context`, `describe` and `address` are as in `Backend`."""
 
     arrays: Any  # NumPy or CuPy.
 
@@ -39,6 +39,9 @@ class Device(ABC):
 
     @abstractmethod
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]: ...
+
+    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        return None
 
     @abstractmethod
     def address(self, array: Array) -> int: ...

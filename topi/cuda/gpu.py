@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import cached_property
 from typing import Any
 
+from topi import trees
 from topi.backend import Array
 from topi.cuda.device import Device, Task
 from topi.cuda.nvrtc import compile_cubin, import_cupy
@@ -97,6 +98,17 @@ class Gpu(Device):
         if foreign or device != current:
             return self._switched(device, foreign)
         return nullcontext(self._stream_name(device))
+
+    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        ndarray, key = self.arrays.ndarray, self.queue()
+        for x in () if out is None else trees.leaves(out):
+            if type(x) is not ndarray or x.data.device_id != key[0]:
+                return None
+        for x in inputs:
+            if type(x) is not ndarray or x.data.device_id != key[0] or x.data.ptr % x.itemsize:
+                return None
+            key += x.dtype, x.shape, x.strides  # type: ignore[assignment]
+        return key
 
     def _stream_name(self, device: int) -> Hashable:
         return device, self.arrays.cuda.get_current_stream(device).ptr
