@@ -30,12 +30,13 @@ __version__ = "0.1.0"
 # Public name -> the module that defines it, which loads on first use.
 _LAZY: dict[str, str] = {
     "parse": "opdef.text.parser",
+    "OpPattern": "opdef.pattern",
 }
 
 __all__ = [
     "attr", "define", "define_scan", "get_op", "list_ops", "Op", "ScanopAttrs", "scanop_rel",
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
-    "Target", "OpStrategy", "select_implementation",
+    "Target", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
     "compile_count", "get_num_threads", "set_num_threads",
 ]  # fmt: skip
@@ -44,6 +45,8 @@ __all__ += ops.__all__
 
 
 def __getattr__(name: str) -> object:
+    if name == "testing":
+        return importlib.import_module("opdef.testing")
     if name not in _LAZY:
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

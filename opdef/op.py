@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from attrs import NOTHING
 
@@ -21,6 +21,9 @@ from topi import trees
 from topi.errors import ArgumentError, DefinitionError
 from topi.operators import Operators
 from topi.scalar import Scalar
+
+if TYPE_CHECKING:
+    from opdef.pattern import OpPattern
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -152,6 +155,13 @@ class Op:
         self.gradient = function
         forget_eager_plans()
         return function
+
+    @property
+    def pattern(self) -> OpPattern:
+        """How it fuses with its neighbours, by the stages of its compute."""
+        from opdef.pattern import derive  # It builds on this module.
+
+        return derive(self)
 
     @property
     def __signature__(self) -> inspect.Signature:

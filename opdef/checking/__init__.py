@@ -1,0 +1,1 @@
+"""`check`: varied calls of one operator, on every implementation, shrunk when one fails."""

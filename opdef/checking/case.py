@@ -1,0 +1,106 @@
+"""One call of an operator, and the two ways in which trying it can end badly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opdef import schema, tracing
+from opdef.op import Op
+from opdef.runtime import arrays as users
+from opdef.runtime.executable import flatten, restore, structure
+from topi.errors import ArgumentError
+from topi.operators import Operators
+from topi.types import TensorType, TupleType
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class Refused(Exception):
+    """The case lies outside the operator's domain, and so proves nothing."""
+
+
+class Fault(Exception):
+    """What is wrong. `headline` holds no numbers, so it stays the same as a case shrinks."""
+
+    def __init__(self, headline: str, *details: str) -> None:
+        super().__init__(headline)
+        self.headline, self.details = headline, details
+
+
+def told(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+@attrs.frozen(eq=False, slots=False)
+class Case:
+    """`arrays` are the inputs laid flat, and `weak` the numbers of those that are Python's."""
+
+    op: Op
+    form: tuple[Any, ...]
+    arrays: tuple[Array, ...]
+    named: dict[str, Any]
+    weak: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, op: Op, inputs: Sequence[Any], named: dict[str, Any]) -> Case:
+        leaves = flatten(inputs, op.inputs)
+        weak = frozenset(k for k, (_, x) in enumerate(leaves) if type(x) in (int, float))
+        arrays = tuple(_copied(x, name) for name, x in leaves)
+        return cls(op, structure(tuple(inputs)), arrays, named, weak)
+
+    @cached_property
+    def options(self) -> Any:
+        """The attrs, as the compute gets them."""
+        return schema.instantiate(self.op.attrs, (), self.named)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in flatten(self.nested(self.arrays), self.op.inputs)]
+
+    @property
+    def size(self) -> int:
+        """The elements of the largest input."""
+        return max((x.size for x in self.arrays), default=0)
+
+    def nested(self, leaves: Iterable[Any]) -> tuple[Any, ...]:
+        """One of `leaves` for each array, arranged as the operator's inputs."""
+        inputs: tuple[Any, ...] = restore(self.form, iter(leaves))
+        return inputs
+
+    def inputs(self, arrays: Iterable[Any] | None = None) -> tuple[Any, ...]:
+        """The arguments of a call: copies of the arrays, or else `arrays` in their places."""
+        given = (x.copy() for x in self.arrays) if arrays is None else arrays
+        return self.nested(x.item() if k in self.weak else x for k, x in enumerate(given))
+
+    def types(self, shapes: Iterable[Any] | None = None) -> list[Any]:
+        """The type of each input, with its own shapes or with `shapes`."""
+        shapes = [x.shape for x in self.arrays] if shapes is None else shapes
+        pairs = enumerate(zip(shapes, self.arrays))
+        leaves = (TensorType(shape, x.dtype, weak=k in self.weak) for k, (shape, x) in pairs)
+        return [_tupled(part) for part in self.nested(leaves)]
+
+    def computed_type(self) -> Any:
+        return tracing.computed_type(self.op, self.options, self.types())
+
+    def with_arrays(self, arrays: Iterable[Any]) -> Case:
+        return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
+
+    def with_attrs(self, named: dict[str, Any]) -> Case:
+        return attrs.evolve(self, named=named)
+
+
+def _tupled(part: Any) -> Any:
+    return TupleType(map(_tupled, part)) if isinstance(part, tuple) else part
+
+
+def _copied(value: Any, name: str) -> Array:
+    if isinstance(value, Operators | TensorType):
+        raise ArgumentError(f"{name}: expected an array as an example, got {value!r}")
+    value = value.detach().cpu() if users.is_torch(value) else value
+    value = users.to_host(value) if users.on_gpu(value, name) else value
+    return np.array(users.host_array(value, name), order="C")

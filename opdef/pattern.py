@@ -1,0 +1,106 @@
+"""`OpPattern`: how an operator meets its neighbours, read off the stages of its compute."""
+
+import enum
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from opdef import tracing
+from opdef.checking import discovery
+from opdef.checking.case import Case
+from opdef.op import Op
+from topi import ranges, scalar, sizes, trace, trees
+from topi.interning import postorder
+from topi.stages import Compact, Concat, Extern, Loop, Reduce
+from topi.tensor import Input, Map, Stage
+
+__all__ = ["OpPattern"]
+
+
+class OpPattern(enum.IntEnum):
+    """From what fuses most freely to what never does. An operator has its stages' highest."""
+
+    ELEMWISE = 0  # Each element comes from the same position of the inputs.
+    BROADCAST = 1  # The same, once the inputs are broadcast.
+    INJECTIVE = 2  # Elements move: views, gathers and joins.
+    REDUCE = 3
+    SCAN = 4  # Recurrences too.
+    COMPACTION = 5
+    OPAQUE = 6  # Declared so, or with an `extern`.
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+_KINDS: list[tuple[type[Stage], OpPattern]] = [
+    (Extern, OpPattern.OPAQUE),
+    (Compact, OpPattern.COMPACTION),
+    (Reduce, OpPattern.REDUCE),
+    (Loop, OpPattern.SCAN),
+    (Concat, OpPattern.INJECTIVE),
+]
+
+
+def derive(op: Op) -> OpPattern:
+    """The highest pattern over a few calls that `op` accepts. With none found, it is opaque."""
+    cases = [] if op.opaque else list(_calls(op))
+    if not cases:
+        return OpPattern.OPAQUE
+    stages = (stage for case in cases for stage in stages_of(_traced(case)))
+    # What only hands on its input is a view, which other attrs or shapes may set moving.
+    working = itertools.filterfalse(_hands_on, stages)
+    return max(map(_of_stage, working), default=OpPattern.INJECTIVE)
+
+
+def stages_of(result: Any) -> list[Stage]:
+    """Every stage that some tensors need, each after those that it reads."""
+    roots = [x.stage for x in trees.leaves(result)]
+    return list(postorder(roots, lambda stage: [x.stage for x in stage.inputs]))
+
+
+def _calls(op: Op) -> Iterator[Case]:
+    for form in discovery.forms(op):
+        try:
+            guesses = discovery.guesses(op, form, {})
+            case = next(case for case in guesses if not discovery.refusal(case))
+        except (StopIteration, discovery.NoGuess):
+            continue
+        choices = discovery.attr_choices(case, {})
+        cases = [case.with_attrs({**case.named, k: v}) for k in choices for v in choices[k]]
+        if len(case.arrays) > 1 and case.arrays[-1].ndim:
+            cases.append(case.with_arrays([*case.arrays[:-1], case.arrays[-1][0]]))
+        yield from [case, *itertools.filterfalse(discovery.refusal, cases)]
+
+
+def _traced(case: Case) -> Any:
+    numbers = itertools.count()
+    with trace.Trace().active():
+        inputs = [
+            tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
+            for type_ in case.types()
+        ]
+        return tracing.apply(case.op, case.options, inputs)
+
+
+def _hands_on(stage: Stage) -> bool:
+    copies = isinstance(stage, Map) and stage.body.op == "read"
+    return isinstance(stage, Input) or (copies and _of_stage(stage) is OpPattern.ELEMWISE)
+
+
+def _of_stage(stage: Stage) -> OpPattern:
+    if not isinstance(stage, Map):
+        return next((p for cls, p in _KINDS if isinstance(stage, cls)), OpPattern.ELEMWISE)
+    return max((_of_read(stage, read) for read in stage.reads), default=OpPattern.ELEMWISE)
+
+
+def _of_read(stage: Map, read: scalar.Scalar) -> OpPattern:
+    shape = read.value[0].shape
+    own = ranges.indices(stage.shape)[len(stage.shape) - len(shape) :]
+    aligned = len(shape) <= len(stage.shape) and all(
+        sizes.same(n, 1) or (sizes.same(n, whole) and position is scalar.of_size(i))
+        for n, whole, position, i in zip(shape, stage.shape[-len(shape) :], read.args, own)
+    )
+    if not aligned:
+        return OpPattern.INJECTIVE
+    same = not shape or sizes.same_shape(shape, stage.shape)
+    return OpPattern.ELEMWISE if same else OpPattern.BROADCAST

@@ -1,0 +1,66 @@
+"""Helpers for a pytest suite of one's own operators."""
+
+import re
+from typing import Any
+
+from opdef.checking.targets import DEFAULT_TARGETS, unavailable
+from opdef.graph.expr import Function
+from opdef.graph.infer import infer_type
+from strategies import Target
+from topi.errors import TypeInferenceError
+from topi.types import TensorType, TupleType
+
+__all__ = ["assert_type", "assert_type_error", "available_targets", "parametrize_targets"]
+
+
+def available_targets() -> list[str]:
+    """Those of generic, llvm, the CUDA emulator and cuda that can run here."""
+    return [text for text in DEFAULT_TARGETS if not unavailable(Target(text))]
+
+
+def parametrize_targets(*targets: Any) -> Any:
+    """Decorate a test that takes `target`, to run it on each of `targets` or else on every one.
+
+    A target that cannot run here is skipped, with the reason. Bare `@parametrize_targets` works.
+    """
+    import pytest  # Only this function needs it.
+
+    if len(targets) == 1 and callable(targets[0]):
+        return parametrize_targets()(targets[0])
+    params = []
+    for target in map(Target, targets or DEFAULT_TARGETS):
+        reason = unavailable(target)
+        marks = [pytest.mark.skip(reason=reason)] if reason else []
+        params.append(pytest.param(str(target), id=str(target), marks=marks))
+    return pytest.mark.parametrize("target", params)
+
+
+def assert_type(value: Any, expected: Any, dtype: Any = None) -> None:
+    """Assert the type of an expression, or of a function's result.
+
+    `expected` is a type or a tuple of types, or a shape if `dtype` is given.
+    """
+    __tracebackhide__ = True
+    wanted = _as_type(expected) if dtype is None else TensorType(expected, dtype)
+    found = infer_type(value)
+    if isinstance(value, Function) and isinstance(wanted, TensorType | TupleType):
+        found = found.ret_type
+    if found != wanted:
+        raise AssertionError(f"expected the type {wanted}, but inferred {found}")
+
+
+def _as_type(expected: Any) -> Any:
+    return TupleType(map(_as_type, expected)) if isinstance(expected, tuple | list) else expected
+
+
+def assert_type_error(value: Any, match: str = "") -> TypeInferenceError:
+    """Assert that `value` has no type, with a message in which the regex `match` is found."""
+    __tracebackhide__ = True
+    try:
+        found = infer_type(value)
+    except TypeInferenceError as error:
+        # The lines after the first quote the caller's source, which may hold `match` itself.
+        if not re.search(match, str(error).partition('\n  File "')[0]):
+            raise AssertionError(f"expected a type error with {match!r}, got: {error}") from error
+        return error
+    raise AssertionError(f"expected a type error, but inferred {found}")
