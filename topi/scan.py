@@ -90,10 +90,14 @@ def _arithmetic_scan(name: str, binop: Callable[..., Any], identity: int) -> Cal
     ) -> Any:
         if dtype is None or str(dtype) == "":
             dtype = trees.map_leaves(lambda x: counting_dtype(as_tensor(x).dtype), data)
-        return scanop(data, binop, identity, axis, dtype, exclusive, reverse, **options)
+        return scanop(data, each, identity, axis, dtype, exclusive, reverse, **options)
+
+    def each(early: Any, late: Any) -> Any:
+        results = map(binop, trees.leaves(early), trees.leaves(late))
+        return trees.unflatten(trees.structure(early), results)
 
     scan.__name__ = scan.__qualname__ = name
-    scan.__doc__ = f"`scanop` under `{binop.__name__}`. Bool data gives int64."
+    scan.__doc__ = f"`scanop` under `{binop.__name__}`, of a tensor or a tuple. Bool gives int64."
     return scan
 
 
