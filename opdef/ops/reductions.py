@@ -77,11 +77,12 @@ def softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
 
 @define(attrs=SoftmaxAttrs)
 def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
-    """log(softmax(x)), accurate where the probability is tiny."""
+    """log(softmax(x)), accurate where the probability is tiny or nearly one."""
     shifted, dtype = _shifted(x, attrs.axis)
-    return topi.cast(
-        shifted - topi.log(topi.sum(topi.exp(shifted), attrs.axis, keepdims=True)), dtype
-    )
+    # The greatest element's weight of 1 stays out of the sum, where it would swallow tiny ones.
+    top = topi.cast(shifted == 0, shifted.dtype)
+    rest, ties = (topi.sum(v, attrs.axis, keepdims=True) for v in (topi.exp(shifted) - top, top))
+    return topi.cast(shifted - topi.log1p(rest + (ties - 1)), dtype)
 
 
 @define
