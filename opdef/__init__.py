@@ -30,6 +30,7 @@ __version__ = "0.1.0"
 # Public name -> the module that defines it, which loads on first use.
 _LAZY: dict[str, str] = {
     "parse": "opdef.text.parser",
+    "from_onnx": "opdef.interop.onnx",
     "OpPattern": "opdef.pattern",
 }
 
@@ -40,6 +41,7 @@ __all__ = [
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
     "compile_count", "get_num_threads", "set_num_threads",
 ]  # fmt: skip
+__all__ += ["from_onnx"]
 __all__ += errors.__all__
 __all__ += ops.__all__
 

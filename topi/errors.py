@@ -3,7 +3,7 @@
 __all__ = [
     "OpdefError", "AttrError", "TypeInferenceError", "AxisError", "RangeError", "TraceError",
     "DefinitionError", "UnknownOpError", "ArgumentError", "BoundsError", "DispatchError",
-    "ParseError", "CheckError",
+    "ParseError", "CheckError", "UnsupportedError",
 ]  # fmt: skip
 
 
@@ -54,7 +54,11 @@ class DispatchError(OpdefError, ValueError, RuntimeError):
 
 
 class ParseError(OpdefError, ValueError):
-    """A graph's text is malformed."""
+    """A graph's text, or an ONNX model, is malformed."""
+
+
+class UnsupportedError(OpdefError, NotImplementedError):
+    """A well-formed model needs something that opdef lacks."""
 
 
 class CheckError(OpdefError, AssertionError):

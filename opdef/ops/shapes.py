@@ -17,7 +17,7 @@ from topi.types import as_axis, as_size
 
 __all__ = [
     "getitem", "reshape", "broadcast_to", "transpose", "flip", "squeeze", "expand_dims",
-    "concatenate", "split",
+    "concatenate", "split", "shape_of", "arange_like",
 ]  # fmt: skip
 
 
@@ -139,3 +139,24 @@ def split(attrs: SplitAttrs, x: Any) -> Any:
     trace.require(n % cuts, "==", 0, f"{cuts} equal sections leave {{}} over on axis {axis}")
     parts = x.reshape(*x.shape[:axis], cuts, n // cuts, *x.shape[axis + 1 :])
     return tuple(parts[(*[slice(None)] * axis, k, ...)] for k in range(cuts))
+
+
+@define
+def shape_of(x: Any) -> Any:
+    """The shape of x as an int64 vector, with sizes that depend on data. It reads no element."""
+
+    def size(axis: Any) -> Any:
+        return sum((topi.where(axis == k, n, 0) for k, n in enumerate(x.shape)), 0)
+
+    return topi.compute((x.ndim,), size)
+
+
+@attrs.frozen
+class ArangeLikeAttrs:
+    axis: int = attr(0, doc="The axis whose positions to count.")
+
+
+@define(attrs=ArangeLikeAttrs)
+def arange_like(attrs: ArangeLikeAttrs, x: Any) -> Any:
+    """`numpy.arange(x.shape[axis])`, in int64. It reads no element."""
+    return topi.compute((x.shape[as_axis(attrs.axis, x.ndim)],), lambda i: i)

@@ -1,0 +1,142 @@
+"""ONNX's standard backend interface. This module and its class `Backend` both offer it."""
+
+import hashlib
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+from opdef.interop.onnx import protos
+from opdef.interop.onnx.folding import Array, NotConstant
+from opdef.interop.onnx.importer import Importer, as_input
+from opdef.runtime.arrays import host_array, to_host
+from opdef.runtime.cache import remember
+from opdef.runtime.module import Module, build
+from strategies import Target
+from strategies.target import backend_for
+from topi import trees
+from topi.errors import ArgumentError, DispatchError, TypeInferenceError, UnsupportedError
+
+__all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_TARGETS = {"CPU": "llvm", "CPU:0": "llvm", "CUDA": "cuda", "CUDA:0": "cuda"}
+_MAX_MODULES = 64
+
+
+class Prepared(base.BackendRep):  # type: ignore[misc]
+    """A model, built once if it can be, and else for each set of shapes and of folded inputs."""
+
+    def __init__(self, model: Any, target: Target) -> None:
+        self._model, self._target = model, target
+        self._general: Module | None = None
+        with suppress(NotConstant):
+            self._general = build(Importer(model, {}).function(), target)
+        self.inputs = {info.name: protos.type_of(info) for info in protos.inputs_of(model)}
+        self.outputs = [info.name for info in model.graph.output]
+        self._result = base.namedtupledict("Outputs", self.outputs)
+        self._folded: frozenset[str] = frozenset()
+        self._modules: dict[Hashable, Module] = {}
+
+    def run(self, inputs: Any, **_: Any) -> tuple[Array, ...]:
+        """The outputs, by position and by name, for a list of inputs or a dict of them."""
+        arrays = self._arrays(inputs)
+        backend = backend_for(self._target)
+        given = [
+            x if backend.on_host else backend.upload(np.asarray(x, order="C"))
+            for x in arrays.values()
+        ]
+        results = None
+        if self._general is not None:
+            # With plain numbers for sizes, a named size of 1 broadcasts, and an error says more.
+            with suppress(TypeInferenceError):
+                results = self._general(*given)
+        results = self.module(arrays)(*given) if results is None else results
+        return self._result(*map(to_host, trees.leaves(results)))  # type: ignore[no-any-return]
+
+    def _arrays(self, inputs: Any) -> dict[str, Array]:
+        expected = f"expected the inputs ({', '.join(self.inputs)})"
+        if not isinstance(inputs, Mapping):
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(listed) != len(self.inputs):
+                raise ArgumentError(f"{expected}, got {len(listed)}")
+            inputs = dict(zip(self.inputs, listed))
+        if inputs.keys() != self.inputs.keys():
+            raise ArgumentError(f"{expected}, got ({', '.join(map(str, inputs))})")
+        return {name: as_input(inputs[name], name, type_) for name, type_ in self.inputs.items()}
+
+    def module(self, arrays: Mapping[str, Array]) -> Module:
+        """The module for the shapes of `arrays`, and for the values of those that it folds."""
+
+        def key(folded: frozenset[str]) -> Hashable:
+            values = (hashlib.sha256(arrays[name].tobytes()).digest() for name in sorted(folded))
+            return folded, *values, *(x.shape for x in arrays.values())
+
+        module = self._modules.get(key(self._folded))
+        if module is None:
+            importer = Importer(self._model, {}, arrays)
+            module = build(importer.function(), self._target)
+            self._folded = folded = self._folded | importer.used
+            remember(self._modules, key(folded), module, _MAX_MODULES)
+        return module
+
+
+class Backend(base.Backend):  # type: ignore[misc]
+    """Runs ONNX models on NumPy arrays. The device "CPU" is the target llvm, and "CUDA" is cuda."""
+
+    @classmethod
+    def prepare(
+        cls, model: Any, device: str = "CPU", target: Target | str | None = None, **_: Any
+    ) -> Prepared:
+        """`model` is what `from_onnx` takes. A `target` overrides the device's."""
+        if device not in _TARGETS:
+            raise DispatchError(f"device: expected CPU or CUDA, got {device!r}")
+        return Prepared(protos.load(model), Target(target or _TARGETS[device]))
+
+    @classmethod
+    def is_compatible(cls, model: Any, device: str = "CPU", **options: Any) -> bool:
+        try:
+            cls.prepare(model, device, **options)
+        except UnsupportedError:
+            return False
+        return cls.supports_device(device)
+
+    @classmethod
+    def run_node(
+        cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
+    ) -> tuple[Array, ...]:
+        """Run one node, under `opset_version` or the newest. An input left out has no array."""
+        names = [name for name in node.input if name]
+        if not isinstance(inputs, Mapping):
+            if len(inputs) != len(names):
+                raise ArgumentError(f"expected the inputs ({', '.join(names)}), got {len(inputs)}")
+            inputs = dict(zip(names, inputs))
+        arrays = {name: host_array(x, name) for name, x in inputs.items()}
+        graph = onnx.helper.make_graph(
+            [node],
+            "node",
+            [onnx.helper.make_value_info(name, protos.type_proto(x)) for name, x in arrays.items()],
+            [onnx.ValueInfoProto(name=name) for name in node.output if name],
+        )
+        version = options.pop("opset_version", onnx.defs.onnx_opset_version())
+        opsets = [onnx.helper.make_opsetid(node.domain, version)]
+        model = onnx.helper.make_model(graph, opset_imports=opsets)
+        return cls.prepare(model, device, **options).run(arrays)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            backend_for(Target(_TARGETS[device])).require()
+        except (KeyError, DispatchError):
+            return False
+        return True
+
+
+prepare, is_compatible, supports_device = (
+    Backend.prepare,
+    Backend.is_compatible,
+    Backend.supports_device,
+)
+run_model, run_node = Backend.run_model, Backend.run_node

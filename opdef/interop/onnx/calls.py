@@ -1,0 +1,102 @@
+"""One node, converted: by a converter, by a user's operator, or as the body of a function."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import onnx
+
+from opdef import registry, schema
+from opdef.graph.expr import Call, Tuple
+from opdef.interop.onnx import elementwise, protos, reductions, selection, shapes  # noqa: F401
+from opdef.interop.onnx.node import CONVERTERS, Node
+from opdef.op import Op
+from topi.errors import ParseError, UnsupportedError
+from topi.types import TupleType
+
+
+def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
+    """ONNX's own definition of the node's operator, which the node is checked against, or None."""
+    domain = protos.domain_of(node)
+    if domain not in opsets:
+        raise ParseError(f"the model imports no opset of the domain {domain!r}")
+    if not domain and opsets[domain] > onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {opsets[domain]}, which is newer than the onnx package")
+    if not onnx.defs.has(node.op_type, min(opsets[domain], 2**31 - 1), domain):
+        return None
+    if not any(attribute.HasField("g") for attribute in node.attribute):
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opsets[domain]}
+        try:
+            onnx.checker.check_node(node, context)
+        except onnx.checker.ValidationError as error:
+            raise ParseError(str(error).partition("\n")[0]) from None
+    return onnx.defs.get_schema(node.op_type, opsets[domain], domain)
+
+
+def defaults_of(definition: Any) -> dict[str, Any]:
+    """The default `AttributeProto`s of a schema."""
+    attributes = definition.attributes.items()
+    return {name: entry.default_value for name, entry in attributes if entry.default_value.type}
+
+
+@cache
+def _keywords(convert: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(convert).parameters)
+
+
+def by_converter(node: Node, proto: Any, definition: Any, inputs: Sequence[Any]) -> Any:
+    """An attribute that the converter does not know may only have its default."""
+    convert = CONVERTERS[node.op_type]
+    defaults = {name: protos.value_of(x) for name, x in defaults_of(definition).items()}
+    named = defaults | {x.name: protos.value_of(x) for x in proto.attribute}
+    for name in sorted(named.keys() - _keywords(convert)):
+        if name not in defaults or named[name] != defaults[name]:
+            raise UnsupportedError(f"the attribute {name}")
+        del named[name]
+    try:
+        inspect.signature(convert).bind(node, *inputs, **named)
+    except TypeError:
+        raise UnsupportedError(f"the form that it has in opset {node.version}") from None
+    return convert(node, *inputs, **named)
+
+
+def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -> Any:
+    """The `FunctionProto` by which ONNX defines the operator in terms of others."""
+    versions = definition.function_opset_versions
+    dependent = definition.context_dependent_function_opset_versions
+    offered = sorted({*versions, *dependent})
+    version = max((v for v in offered if v <= opset), default=offered[0])
+    if version in versions:
+        body = definition.get_function_with_opset_version(version)
+    else:
+        types = [protos.type_proto(None if x is None else x.checked_type) for x in inputs]
+        body = definition.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [type_.SerializeToString() for type_ in types]
+        )
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise UnsupportedError("these attributes and types")
+    return function
+
+
+def users_op(node: Any) -> Op | None:
+    """The operator named `domain.op_type`, or else `op_type`, for a node of a custom domain."""
+    names = [f"{node.domain}.{node.op_type}", node.op_type] if protos.domain_of(node) else []
+    return next((registry.get_op(name) for name in names if name in registry.list_ops()), None)
+
+
+def by_user(op: Op, node: Any, inputs: Sequence[Any]) -> Any:
+    """The node's inputs go to the operator's, in order. A `Sequence` input takes all the rest."""
+    args = list(inputs)
+    if op.inputs and op.inputs[-1] in op.sequences:
+        args[len(op.inputs) - 1 :] = [Tuple(args[len(op.inputs) - 1 :])]
+    if len(args) > len(op.inputs):
+        raise ParseError(f"expected the inputs ({', '.join(op.inputs)}), got {len(args)} inputs")
+    named = {x.name: protos.value_of(x) for x in node.attribute}
+    for name, annotation in (schema.annotations(op.attrs) if op.attrs else {}).items():
+        if annotation in (bool, bool | None) and named.get(name) in (0, 1):
+            named[name] = bool(named[name])  # ONNX has no attribute of type bool.
+    call = Call(op, *op.bind(args, named))
+    return tuple(call) if isinstance(call.checked_type, TupleType) else call

@@ -1,0 +1,159 @@
+"""ONNX passes axes and shapes as tensors. This works out their values, for use as attrs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from opdef import indexing
+from opdef.graph.expr import Call, Constant, Expr, Function, Item, Tuple, Var, nodes
+from opdef.ops import shape_of
+from opdef.runtime.module import build
+from topi import ranges, trees
+from topi.dtypes import INT64
+from topi.errors import UnsupportedError
+from topi.interning import postorder
+from topi.sizes import Size
+from topi.trace import Requirement
+from topi.types import ANY
+
+Array = np.ndarray[Any, Any]
+
+
+class NotConstant(UnsupportedError):
+    """The graph depends on something that only a run's inputs settle."""
+
+
+class Folder:
+    """Values that follow from constants and shapes. A shape's elements may be named sizes.
+
+    Given one run's `arrays`, it can find any value, and notes in `used` which of them it read.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array] | None) -> None:
+        self._arrays = arrays
+        self._known: dict[Expr, Any] = {}  # None where nothing is known.
+        self.used: set[str] = set()
+
+    def partial(self, root: Expr) -> Array | None:
+        """What is known without any input's values. An element that is not known is `ANY`."""
+
+        def needs(node: Expr) -> tuple[Expr, ...]:
+            settled = node in self._known or (isinstance(node, Call) and node.op is shape_of)
+            return () if settled else node.operands
+
+        for node in postorder([root], needs):
+            if node not in self._known:
+                self._known[node] = self._step(node)
+        value: Array | None = self._known[root]
+        return value
+
+    def value(self, root: Expr, what: str, symbolic: bool) -> Array:
+        """The elements of `root`: numbers or, if `symbolic`, also sizes."""
+        value = self.partial(root)
+        if value is not None and value.dtype != object:
+            return value
+        if value is not None and symbolic and not any(n is ANY for n in value.flat):
+            return value
+        params = [node for node in nodes(root) if isinstance(node, Var)]
+        if self._arrays is None:
+            names = ", ".join(repr(x.name) for x in params)
+            raise NotConstant(f"{what} is not a constant, but depends on the input {names}")
+        self.used.update(x.name for x in params)
+        run = build(Function(params, root), "generic")
+        return np.asarray(run(*(self._arrays[x.name] for x in params)))
+
+    def _step(self, node: Expr) -> Any:
+        if isinstance(node, Constant):
+            return node.value
+        if isinstance(node, Call) and node.op is shape_of:
+            return _settled(node.operands[0].shape, INT64)
+        operands = [self._known[x] for x in node.operands]
+        if isinstance(node, Var) or any(x is None for x in operands):
+            return None
+        if isinstance(node, Tuple):
+            return tuple(operands)
+        if isinstance(node, Item):
+            chosen = operands[0][indexing.decode(node.key)[0]]
+            return _settled(chosen, node.dtype)
+        assert isinstance(node, Call)
+        args = [None if x is None else self._argument(x) for x in node.args]
+        if all(x.dtype != object for x in trees.leaves(tuple(operands))):
+            return node.op.executable(node.attrs)(args, None, "generic")
+        rule = _ON_SIZES.get(node.op.name)
+        if rule is None or node.dtype.name not in ("int32", "int64", "bool"):
+            return None
+        try:
+            return _settled(rule(node.attrs, *args), node.dtype)
+        except (TypeError, IndexError):  # A size stands as an index. Only a run can tell.
+            return None
+
+    def _argument(self, node: Expr) -> Any:
+        weak = isinstance(node, Constant) and node.type.weak
+        return self._known[node].item() if weak else self._known[node]
+
+
+def _settled(values: Any, dtype: Any) -> Array:
+    """An array of `dtype` if every element is a number, and else of objects."""
+    if isinstance(values, np.ndarray | np.generic) and values.dtype != object:
+        return np.asarray(values)
+    array = _objects(values)
+    return (
+        array if any(n is ANY or isinstance(n, Size) for n in array.flat) else array.astype(dtype)
+    )
+
+
+def _objects(values: Any) -> Array:
+    return np.array(values, object)
+
+
+def _each(fn: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(attrs: Any, *operands: Any) -> Array:
+        together: Any = np.broadcast(*map(_objects, operands))
+        results = [ANY if any(n is ANY for n in each) else fn(*each) for each in together]
+        return _objects(results).reshape(together.shape)
+
+    return rule
+
+
+def _decided(a: Any, relation: Any, b: Any) -> Any:
+    verdict = Requirement(a, relation, b, "").decide()
+    return ANY if verdict is None else verdict
+
+
+def _cast(attrs: Any, x: Array) -> Any:
+    return _each(lambda n: _decided(n, "!=", 0))(attrs, x) if attrs.dtype == bool else x
+
+
+def _where(attrs: Any, condition: Array, a: Any, b: Any) -> Any:
+    return np.where(_settled(condition, bool).astype(bool, casting="no"), _objects(a), _objects(b))
+
+
+# What shape arithmetic is made of, on arrays of sizes. A rule gets the attrs, then the inputs.
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "add": _each(lambda a, b: a + b),
+    "subtract": _each(lambda a, b: a - b),
+    "multiply": _each(lambda a, b: a * b),
+    "negative": _each(lambda a: -a),
+    "floor_divide": _each(lambda a, b: a // b if b != 0 else 0),
+    "remainder": _each(lambda a, b: a % b if b != 0 else 0),
+    "fmod": _each(
+        lambda a, b: a % b if ranges.nonnegative(a) and ranges.nonnegative(b - 1) else ANY
+    ),
+    "abs": _each(lambda a: ranges.maximum(a, -a)),
+    "maximum": _each(ranges.maximum),
+    "minimum": _each(ranges.minimum),
+    "equal": _each(lambda a, b: _decided(a, "==", b)),
+    "less": _each(lambda a, b: _decided(a + 1, "<=", b)),
+    "greater": _each(lambda a, b: _decided(b + 1, "<=", a)),
+    "where": _where,
+    "cast": _cast,
+    "prod": lambda attrs, x: np.prod(x, attrs.axis, keepdims=attrs.keepdims),
+    "take": lambda attrs, x, indices: np.take(x, indices, attrs.axis),
+    "getitem": lambda attrs, x, indices: x[indexing.decode(attrs.key, indices or ())],
+    "concatenate": lambda attrs, pieces: np.concatenate(list(map(_objects, pieces)), attrs.axis),
+    "reshape": lambda attrs, x: x.reshape(attrs.shape),
+    "broadcast_to": lambda attrs, x: np.broadcast_to(x, attrs.shape),
+    "expand_dims": lambda attrs, x: np.expand_dims(x, attrs.axis),
+    "squeeze": lambda attrs, x: np.squeeze(x, attrs.axis),
+}

@@ -1,0 +1,90 @@
+"""What a converter is: a function from one ONNX node's inputs and attributes to expressions.
+
+It is called as `convert(node, *inputs, **attributes)`, with the defaults of the node's schema.
+Where an opset turned an attribute into an input, one parameter takes either.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+
+from opdef import ops
+from opdef.graph.expr import Expr, const
+from opdef.interop.onnx.folding import Folder
+from topi.errors import TypeInferenceError, UnsupportedError
+from topi.types import ANY
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CONVERTERS: dict[str, Callable[..., Any]] = {}
+
+
+def converts(*names: str) -> Callable[[F], F]:
+    def register(convert: F) -> F:
+        CONVERTERS.update(dict.fromkeys(names, convert))
+        return convert
+
+    return register
+
+
+@attrs.frozen
+class Node:
+    """`version` is the opset in which the operator last changed."""
+
+    op_type: str
+    version: int
+    num_outputs: int
+    folder: Folder
+
+    def numbers(self, value: Any, what: str, symbolic: bool = False) -> tuple[Any, ...]:
+        """The elements of an attribute or an input, if given. `symbolic` allows named sizes."""
+        if isinstance(value, Expr):
+            return tuple(self.folder.value(value, what, symbolic).ravel().tolist())
+        return () if value is None else value if isinstance(value, tuple) else (value,)
+
+    def number(self, value: Any, what: str, symbolic: bool = False) -> Any:
+        found = self.numbers(value, what, symbolic)
+        if len(found) != 1:
+            raise TypeInferenceError(f"{what}: expected one element, got {len(found)}")
+        return found[0]
+
+    def size(self, x: Any, axis: int) -> Any:
+        """The length of an axis, as an int or a named size."""
+        n = x.shape[axis]
+        return self.number(ops.shape_of(x)[axis], "the input's shape") if n is ANY else n
+
+
+def reshaped(x: Any, shape: Any) -> Any:
+    """`x` in `shape`, where one size may depend on data."""
+    if sum(n is ANY or n == -1 for n in shape) > 1 and any(n is ANY for n in shape):
+        raise UnsupportedError("a shape with two sizes that depend on data")
+    return ops.reshape(x, [-1 if n is ANY else n for n in shape])
+
+
+def full(shape: Any, value: Any, dtype: Any = None) -> Any:
+    return ops.broadcast_to(const(value, dtype), shape)
+
+
+def arange(n: Any) -> Any:
+    return ops.arange_like(full((n,), False))
+
+
+def positions(x: Any, axis: int) -> Any:
+    """Each element's position along `axis`, in a shape that broadcasts to that of `x`."""
+    return along(ops.arange_like(x, axis), axis, x.ndim)
+
+
+def along(vector: Any, axis: int, ndim: int) -> Any:
+    """A vector that broadcasts along `axis` of a tensor of rank `ndim`."""
+    after = tuple(range(1, ndim - axis % ndim))
+    return ops.expand_dims(vector, after) if after else vector
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else ops.cast(x, dtype)
+
+
+def widened(x: Any) -> Any:
+    """`x`, with 16-bit floats as float32, for a formula of several steps."""
+    return cast(x, "float32") if x.dtype.name in ("float16", "bfloat16") else x

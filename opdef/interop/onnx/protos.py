@@ -1,0 +1,111 @@
+"""ONNX's messages, read: models, tensors, types and attributes."""
+
+import os
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from topi import dtypes
+from topi.errors import ArgumentError, ParseError, UnsupportedError
+from topi.types import TensorType
+
+_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(d): d for d in map(dtypes.as_dtype, dtypes.NAMES)}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def load(source: Any) -> Any:
+    """A `ModelProto` from one, from its bytes or from a path."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+    try:
+        if isinstance(source, onnx.ModelProto):
+            model = source
+        elif isinstance(source, bytes):
+            model = onnx.load_model_from_string(source)
+        elif isinstance(source, str | os.PathLike):
+            model = onnx.load(source, format="protobuf")
+        else:
+            came = type(source).__name__
+            raise ArgumentError(f"model: expected a ModelProto, its bytes or a path, got a {came}")
+    except DecodeError:
+        raise ParseError(f"{name} is not an ONNX model, or is cut short") from None
+    except ArgumentError:
+        raise
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise ParseError(f"{name}: cannot read its external data: {error}") from None
+    for part, found in (("outputs", model.graph.output), ("opset", model.opset_import)):
+        if not found:
+            raise ParseError(f"{name} is not an ONNX model, or is cut short: it has no {part}")
+    return model
+
+
+def domain_of(proto: Any) -> str:
+    return "" if proto.domain == "ai.onnx" else str(proto.domain)
+
+
+def opsets_of(proto: Any) -> dict[str, int]:
+    """The version of each domain that a model or a function imports."""
+    return {domain_of(entry): entry.version for entry in proto.opset_import}
+
+
+def inputs_of(model: Any) -> list[Any]:
+    """The inputs that a caller must give."""
+    given = {tensor.name for tensor in model.graph.initializer}
+    return [info for info in model.graph.input if info.name not in given]
+
+
+def dtype_of(code: int) -> dtypes.DType:
+    if code not in _DTYPES:
+        names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+        raise UnsupportedError(f"the dtype {str(names.get(code, code)).lower()}")
+    return _DTYPES[code]
+
+
+def array_of(tensor: Any) -> np.ndarray[Any, Any]:
+    dtype_of(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise ParseError(f"the data of {tensor.name!r} are in another file; give the model's path")
+    try:
+        return np.asarray(onnx.numpy_helper.to_array(tensor))
+    except ValueError as error:
+        raise ParseError(f"the data of {tensor.name!r} do not fit its type: {error}") from None
+
+
+def type_of(info: Any) -> TensorType:
+    """An input's type. A dimension with no name is named after the input."""
+    kind = info.type.WhichOneof("value")
+    if kind != "tensor_type":
+        raise UnsupportedError(f"{str(kind).removesuffix('_type').replace('_', ' ')} values")
+    tensor = info.type.tensor_type
+    dtype = dtype_of(tensor.elem_type)
+    if not tensor.HasField("shape"):
+        raise ParseError(f"the input {info.name!r} has no shape, not even a rank")
+    shape = [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else dim.dim_param.strip("?") or f"{info.name}_{k}"
+        for k, dim in enumerate(tensor.shape.dim)
+    ]
+    return TensorType(shape, dtype)
+
+
+def type_proto(type_: Any) -> Any:
+    """The `TypeProto` of a tensor's type, or an empty one for None."""
+    if type_ is None:
+        return onnx.TypeProto()
+    shape = [n if isinstance(n, int) else None for n in type_.shape]
+    return onnx.helper.make_tensor_type_proto(_CODES[type_.dtype], shape)
+
+
+def value_of(attribute: Any) -> Any:
+    """An attribute in Python: strings are `str`, tensors arrays, and lists tuples."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(plain, value))
+        if isinstance(value, onnx.TensorProto):
+            return array_of(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return plain(onnx.helper.get_attribute_value(attribute))

@@ -1,0 +1,233 @@
+"""Converters for ONNX's operators that read shapes or move elements."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from opdef import ops
+from opdef.graph.expr import Expr, const
+from opdef.interop.onnx import protos
+from opdef.interop.onnx.node import Node, arange, cast, converts, positions, reshaped
+from opdef.solver import may_equal
+from topi import ranges, sizes
+from topi.dtypes import is_float
+from topi.errors import AttrError, AxisError, TypeInferenceError
+from topi.types import ANY, as_axes, as_axis
+
+_FAR = 2**62  # Further than any axis reaches. Exporters write 2**63 - 1 for "to the end".
+
+
+def _dims(x: Any, chosen: slice) -> Any:
+    dims = x.shape[chosen]
+    if all(isinstance(n, int) for n in dims):
+        return const(np.array(dims, "int64"))
+    return ops.shape_of(x) if len(dims) == x.ndim else ops.shape_of(x)[chosen]
+
+
+@converts("Shape")
+def _shape(node: Node, x: Any, start: int = 0, end: int | None = None) -> Any:
+    return _dims(x, slice(start, end))
+
+
+@converts("Size")
+def _size(node: Node, x: Any) -> Any:
+    return ops.prod(_dims(x, slice(None)))
+
+
+@converts("Reshape")
+def _reshape(node: Node, x: Any, shape: Any, allowzero: int = 0) -> Any:
+    known = node.folder.partial(shape) if isinstance(shape, Expr) else None
+    dims = [ANY, ANY] if known is None else known.ravel().tolist()
+    if sum(n is ANY or n == -1 for n in dims) > 1:
+        dims = list(node.numbers(shape, "shape", symbolic=True))
+    if not allowzero:
+        if any(n == 0 for n in dims[x.ndim :]):
+            raise AxisError(f"shape: a 0 in {dims} copies an axis past the input's rank, {x.ndim}")
+        dims = [node.size(x, k) if n == 0 else n for k, n in enumerate(dims)]
+    return reshaped(x, dims)
+
+
+@converts("Flatten")
+def _flatten(node: Node, x: Any, axis: int) -> Any:
+    cut = axis if axis == x.ndim else as_axis(axis, x.ndim)
+    return reshaped(x, (math.prod(x.shape[:cut]), math.prod(x.shape[cut:])))
+
+
+@converts("Squeeze")
+def _squeeze(node: Node, x: Any, axes: Any = None) -> Any:
+    if axes is None:
+        dims = node.numbers(_dims(x, slice(None)), "with no axes, the input's shape", False)
+        return ops.squeeze(x, tuple(k for k, n in enumerate(dims) if n == 1))
+    return ops.squeeze(x, node.numbers(axes, "axes"))
+
+
+@converts("Unsqueeze")
+def _unsqueeze(node: Node, x: Any, axes: Any) -> Any:
+    return ops.expand_dims(x, node.numbers(axes, "axes"))
+
+
+@converts("Transpose")
+def _transpose(node: Node, x: Any, perm: Any = None) -> Any:
+    return ops.transpose(x, perm)
+
+
+@converts("Concat")
+def _concat(node: Node, *inputs: Any, axis: int = 1) -> Any:
+    return ops.concatenate(inputs, axis)
+
+
+@converts("Expand")
+def _expand(node: Node, x: Any, shape: Any) -> Any:
+    """The input and the shape broadcast against each other."""
+    dims = list(node.numbers(shape, "shape", symbolic=True))
+    dims[:0] = [1] * (x.ndim - len(dims))
+    for k in range(-x.ndim, 0):
+        dims[k] = node.size(x, k) if dims[k] == 1 else dims[k]
+    return ops.broadcast_to(x, dims)
+
+
+@converts("Tile")
+def _tile(node: Node, x: Any, repeats: Any) -> Any:
+    counts = node.numbers(repeats, "repeats", symbolic=True)
+    if len(counts) != x.ndim:
+        raise TypeInferenceError(f"repeats: expected {x.ndim} counts, got {len(counts)}")
+    pairs = [(count, node.size(x, k)) for k, count in enumerate(counts)]
+    spread = ops.expand_dims(x, tuple(range(0, 2 * x.ndim, 2)))
+    tiled = ops.broadcast_to(spread, [n for pair in pairs for n in pair])
+    return ops.reshape(tiled, [count * n for count, n in pairs])
+
+
+def _sliced(node: Node, x: Any, axis: int, start: Any, stop: Any, step: int = 1) -> Any:
+    """ONNX's slice of one axis. The bounds may be named sizes."""
+    if not step:
+        raise AttrError("steps: expected a step other than 0")
+    # Python's slices differ in one case: going backward from before the first element.
+    plain = step > 0 or not isinstance(start, int) or start >= -1
+    if isinstance(start, int) and isinstance(stop, int) and plain:
+        end = None if abs(stop) >= _FAR and (stop > 0) == (step > 0) else stop
+        return x[(*[slice(None)] * axis, slice(start, end, None if step == 1 else step))]
+    n = node.size(x, axis)
+    last = n if step > 0 else n - 1
+    first = ranges.minimum(ranges.maximum(_from_front(start, n), 0), last)
+    limit = ranges.minimum(ranges.maximum(_from_front(stop, n), 0 if step > 0 else -1), last)
+    return ops.take(x, _progression(first, limit, step), axis)
+
+
+def _from_front(bound: Any, n: Any) -> Any:
+    if isinstance(bound, int) and abs(bound) >= _FAR:
+        return n if bound > 0 else -1
+    return bound + n * ranges.minimum(ranges.maximum(-bound, 0), 1)
+
+
+def _progression(start: Any, stop: Any, step: int) -> Any:
+    """`range(start, stop, step)`, in int64."""
+    span = stop - start if step > 0 else start - stop
+    counted = arange(sizes.floordiv(ranges.maximum(span, 0) + abs(step) - 1, abs(step)))
+    counted = counted if step == 1 else counted * step
+    return counted if start == 0 else counted + _scalar(start)
+
+
+def _scalar(n: Any) -> Any:
+    """An int or a named size, of either sign, as an int64 tensor."""
+    if isinstance(n, int):
+        return const(n, "int64")
+    above, below = (ops.shape_of(arange(ranges.maximum(m, 0)))[0] for m in (n, -n))
+    return above if ranges.nonnegative(n) else above - below
+
+
+@converts("Slice")
+def _slice(node: Node, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    starts, ends = node.numbers(starts, "starts", True), node.numbers(ends, "ends", True)
+    axes = as_axes(node.numbers(axes, "axes") or tuple(range(len(starts))), x.ndim)
+    steps = node.numbers(steps, "steps") or (1,) * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise TypeInferenceError("expected starts, ends, axes and steps of one length")
+    for bounds in zip(axes, starts, ends, steps):
+        x = _sliced(node, x, *bounds)
+    return x
+
+
+@converts("Split")
+def _split(node: Node, x: Any, split: Any = None, *, axis: int, num_outputs: int = 0) -> Any:
+    axis, count = as_axis(axis, x.ndim), node.num_outputs
+    n = node.size(x, axis)
+    if lengths := node.numbers(split, "split", symbolic=True):
+        cuts = [0, *itertools.accumulate(lengths)]
+        wrong = any(isinstance(m, int) and m < 0 for m in lengths)
+        if wrong or len(lengths) != count or not may_equal(cuts[-1], n):
+            raise TypeInferenceError(f"split: expected {count} sizes with sum {n}, got {lengths}")
+    elif num_outputs not in (0, count):
+        raise AttrError(f"num_outputs: expected {count}, as the node has, got {num_outputs}")
+    elif not num_outputs:
+        return tuple(ops.split(x, count, axis))
+    else:
+        cuts = [*(k * sizes.floordiv(n + count - 1, count) for k in range(count)), _FAR]
+    return tuple(_sliced(node, x, axis, *pair) for pair in itertools.pairwise(cuts))
+
+
+@converts("Pad")
+def _pad(node: Node, x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Any:
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise AttrError(f"mode: expected constant, edge, reflect or wrap, got {mode!r}")
+    pads = node.numbers(pads, "pads", symbolic=True)
+    axes = as_axes(None if axes is None else node.numbers(axes, "axes"), x.ndim)
+    if len(pads) != 2 * len(axes):
+        raise TypeInferenceError(f"pads: expected {2 * len(axes)} sizes, got {len(pads)}")
+    fill = ops.reshape(value, ()) if isinstance(value, Expr) else const(value or 0, x.dtype)
+    for axis, *widths in zip(axes, pads, pads[len(axes) :]):
+        # A negative width crops: before the input is copied from, but after a constant is added.
+        x = x if mode == "constant" else _cropped(node, x, axis, widths)
+        before, after = (ranges.maximum(width, 0) for width in widths)
+        if before != 0 or after != 0:
+            x = _padded(node, x, axis, before, after, mode, fill)
+        x = _cropped(node, x, axis, widths) if mode == "constant" else x
+    return x
+
+
+def _cropped(node: Node, x: Any, axis: int, widths: list[Any]) -> Any:
+    if all(map(ranges.nonnegative, widths)):
+        return x
+    front, back = (ranges.maximum(-width, 0) for width in widths)
+    return _sliced(node, x, axis, front, ranges.maximum(node.size(x, axis) - back, 0))
+
+
+def _padded(node: Node, x: Any, axis: int, before: Any, after: Any, mode: str, fill: Any) -> Any:
+    if mode == "constant":
+        dims = [node.size(x, k) for k in range(x.ndim)]
+        front, back = (
+            [ops.broadcast_to(fill, (*dims[:axis], n, *dims[axis + 1 :]))] * (n != 0)
+            for n in (before, after)
+        )
+        return ops.concatenate((*front, x, *back), axis)
+    n = node.size(x, axis)
+    at, last = arange(before + n + after) - _scalar(before), _scalar(n - 1)
+    if mode == "reflect":
+        return ops.take(x, last - ops.abs(at % (2 * last) - last), axis)
+    return ops.take(x, ops.clip(at, 0, last) if mode == "edge" else at % (last + 1), axis)
+
+
+@converts("Range")
+def _range(node: Node, start: Any, limit: Any, delta: Any, stash_type: int = 1) -> Any:
+    dtype, step = start.dtype, node.number(delta, "delta")
+    if not step:
+        raise AttrError("delta: expected a step other than 0")
+    first, stop = node.number(start, "start", True), node.number(limit, "limit", True)
+    if is_float(dtype):
+        if not math.isfinite(length := (stop - first) / step):
+            raise AttrError(f"expected a finite range, got {first} to {stop} by {step}")
+        return cast(arange(max(math.ceil(length), 0)) * float(step) + float(first), dtype)
+    return cast(_progression(first, stop, step), dtype)
+
+
+@converts("EyeLike")
+def _eye_like(node: Node, x: Any, k: int, dtype: int | None = None) -> Any:
+    ones = ops.equal(positions(x, -1) - positions(x, -2), k)
+    return cast(ones, x.dtype if dtype is None else protos.dtype_of(dtype))
+
+
+@converts("Trilu")
+def _trilu(node: Node, x: Any, k: Any = None, *, upper: int) -> Any:
+    diagonal, k = positions(x, -1) - positions(x, -2), 0 if k is None else ops.reshape(k, ())
+    return ops.where(diagonal >= k if upper else diagonal <= k, x, const(0, x.dtype))
