@@ -29,7 +29,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _Parameter = inspect.Parameter
 _SEQUENCE = re.compile(r"\b(Sequence|[Ll]ist|[Tt]uple)\b")
-_PLAIN = frozenset([int, bool, str, type(None)])  # Attr values that are their own cache keys.
 
 
 class Op:
@@ -67,23 +66,28 @@ class Op:
                 schema.check_schema(attrs, (*self.inputs, "out", "target"))
         self.__doc__ = self._documentation()
         self._executables: dict[Any, Executable] = {}
-        self._arity = -1 if self.sequences else len(self.inputs)
+        self._arity = len(self.inputs)
 
     def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
-        if len(args) == self._arity:
-            # A repeated call on NumPy arrays goes straight to its plan.
-            spelling = tuple([(k, type(v), v) for k, v in named.items()]) if named else ()
-            if not named or all(cls in _PLAIN for _, cls, _ in spelling):
-                executable = self._executables.get(spelling)
-                if executable is None and named.keys().isdisjoint(self.inputs):
-                    executable = self.executable(self.bind(args, named)[1])
-                    remember(self._executables, spelling, executable)
-                if executable and (plan := executable.known_plan(args, out, target)):
-                    return plan.run(args, out)
+        # A repeated call on plain arrays goes straight to its plan.
+        arrays, spelling = args[: self._arity], args[self._arity :]
+        for value in spelling:
+            spelling += (type(value),)
+        for name, value in named.items():
+            spelling += name, value, type(value)
+        try:
+            executable = self._executables.get(spelling)
+        except TypeError:
+            executable = None
+        if executable and (plan := executable.known_plan(arrays, out, target)):
+            return plan.run(arrays, out)
         inputs, attrs = self.bind(args, named)
         leaves = trees.leaves(inputs) if self.sequences else inputs
         if not any(isinstance(x, Operators) for x in leaves):
-            return foreign.call(self.executable(attrs), inputs, out, target)
+            executable = self.executable(attrs)
+            if named.keys().isdisjoint(self.inputs) and all(map(schema.is_own_key, spelling)):
+                remember(self._executables, spelling, executable)
+            return foreign.call(executable, inputs, out, target)
         if out is not None or target is not None:
             raise ArgumentError(
                 f"{self.name}: out= and target= go with arrays, not with expressions or tensors; "

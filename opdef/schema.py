@@ -150,6 +150,7 @@ def _as(annotation: Any, value: Any) -> Any:
         fits = isinstance(value, _ACCEPTED[cls]) and (cls is bool or not isinstance(value, bool))
         return cls(value) if fits else _UNFIT
     if cls in (tuple, list, Sequence):
+        value = value.tolist() if isinstance(value, np.ndarray) else value
         if not isinstance(value, tuple | list | range):
             return _UNFIT
         fixed = cls is tuple and args and args[-1] is not ...
@@ -160,6 +161,13 @@ def _as(annotation: Any, value: Any) -> Any:
         return items if cls is list else tuple(items)
     checkable = isinstance(cls, type) and cls is not Any and not getattr(cls, "_is_protocol", False)
     return value if not checkable or isinstance(value, cls) else _UNFIT
+
+
+def is_own_key(value: Any) -> bool:
+    """Whether `value` equals nothing else of its type, so that it needs no `value_key`."""
+    if type(value) is float:
+        return value != 0
+    return type(value) in (int, bool, str, type(None)) or isinstance(value, type | np.dtype)
 
 
 def value_key(value: Any) -> Any:

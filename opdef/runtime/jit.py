@@ -10,7 +10,7 @@ from opdef.runtime import foreign
 from opdef.runtime.cache import remember
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
-from opdef.schema import value_key
+from opdef.schema import is_own_key, value_key
 from opdef.tracing import blaming
 from topi import trees
 from topi.errors import ArgumentError, DefinitionError
@@ -30,12 +30,21 @@ class Jitted(Inspectable):
             raise DefinitionError(f"{self._name}: every call takes out= and target=; rename yours")
 
     def __call__(self, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
-        executable = None if named else self._executables.get(len(args))
+        spelling: tuple[Any, ...] = (len(args),)
+        for name, value in named.items():
+            spelling += name, value, type(value)
+        try:
+            executable = self._executables.get(spelling)
+        except TypeError:
+            executable = None
         if executable and (plan := executable.known_plan(args, out, target)):
             return plan.run(args, out)
         if out is None and target is None and _is_traced([*args, *named.values()]):
             return self._fn(*args, **named)
-        return foreign.call(*self._prepare(args, named), out, target)
+        executable, inputs = self._prepare(args, named)
+        if len(args) == len(inputs) and all(map(is_own_key, spelling)):
+            remember(self._executables, spelling, executable)
+        return foreign.call(executable, inputs, out, target)
 
     __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
 
@@ -65,16 +74,6 @@ class Jitted(Inspectable):
             fn = functools.partial(self._fn, **static)
             executable = Executable(fn, self._name, names, workspace=self._workspace)
             remember(self._executables, key, executable)
-        if (
-            len(args) == len(inputs)
-            and all(
-                value is self._signature.parameters[name].default
-                for name, value in static.items()
-                if name in self._signature.parameters
-            )
-            and static.keys() <= self._signature.parameters.keys()
-        ):
-            self._executables[len(args)] = executable
         return executable, inputs
 
 

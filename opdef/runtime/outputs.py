@@ -18,6 +18,17 @@ if TYPE_CHECKING:
     from opdef.runtime.plan import Plan, Segment
 
 
+def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Array]) -> bool:
+    """Whether `out` is plainly a NumPy array that a kernel can write. If not, `Outputs` decides."""
+    if type(out) is not np.ndarray or out.dtype != dtype or out.shape != shape:
+        return False
+    flags = out.flags
+    for x in inputs:
+        if x is out or (not (flags.owndata and x.flags.owndata) and np.may_share_memory(x, out)):
+            return False
+    return flags.carray
+
+
 class Outputs:
     """One call's `out`. What cannot be written in place goes to a temporary, and is copied last."""
 
@@ -73,7 +84,7 @@ class Outputs:
     def _fitted(self, k: int, out: Array, shape: tuple[int, ...], dtype: Any) -> Array:
         """The part of `out` that the result fills, where its length depends on data."""
         symbolic = self._plan.variant.program.results[k].shape
-        loose = [any(atom.op == "data" for atom in sizes.leaves(n)) for n in symbolic]
+        loose = list(map(sizes.depends_on_data, symbolic))
         fits = out.ndim == len(shape) and all(
             have >= n if capacity else have == n
             for have, n, capacity in zip(out.shape, shape, loose)

@@ -14,7 +14,7 @@ import numpy as np
 
 from opdef.runtime.arena import Layout, Workspace, grown
 from opdef.runtime.cache import remember
-from opdef.runtime.outputs import Outputs
+from opdef.runtime.outputs import Outputs, is_ready
 from opdef.runtime.variant import Variant
 from strategies.target import backend_for
 from topi import sizes, trees
@@ -58,10 +58,24 @@ class Plan:
             x: k for k, x in enumerate([*variant.constants, *results], 1 + len(variant.inputs))
         }
         self._empty = np.empty if backend.on_host else backend.empty
-        self.first = Segment(self, 0, values, Layout(), {})
+        self.first = first = Segment(self, 0, values, Layout(), {})
+        # One action, on nothing but the inputs and one result, is most eager calls.
+        self._lone = (
+            backend.unaligned
+            and len(first.actions) == len(first.results) == len(self._rest) == 1
+            and not (first.arena_bytes or first.count or self.structure is not None)
+        )
 
     def run(self, inputs: Sequence[Array], out: Any = None) -> Any:
         segment, workspace = self.first, self.workspace
+        if self._lone:
+            _, shape, dtype = segment.results[0]
+            if out is None or is_ready(out, shape, dtype, inputs):
+                out = np.empty(shape, dtype) if out is None else out
+                segment.actions[0](None, *inputs, out)
+                if workspace:
+                    workspace.last = segment
+                return out
         arena = workspace.arenas.pop(self.context, None) if workspace else None
         arrays = [arena, *inputs, *self._rest]
         outputs = None if out is None else Outputs(self, inputs, out)

@@ -1,4 +1,4 @@
-"""The llvm back end: each kernel compiled once per path, and a sequence of them bound as one call."""
+"""The llvm back end: each kernel compiled once per path, and a run of them bound as one call."""
 
 from array import array
 from collections.abc import Callable, Sequence
@@ -9,9 +9,8 @@ from topi.backend import Backend, Launch, count_compile
 from topi.cpu import machine, paths, runtime
 from topi.lowering.kernels import Kernel
 
-_LONG_WORK = (
-    1 << 17
-)  # A few microseconds. For less, letting go of the GIL costs more than it gives.
+# A few microseconds. For less, letting go of the GIL costs more than it gives.
+_LONG_WORK = 1 << 17
 
 _Known = tuple[tuple[int, int], ...]
 
@@ -24,18 +23,14 @@ class CpuBackend(Backend):
         path = _schedule(kernel, tuple(parameters)).path
         return paths.module(kernel.specialized(_unit_strides(kernel, path, parameters)), path)
 
-    def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
-        return _schedule(kernel, tuple(parameters)).scratch_bytes
-
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
         as_function, words, engines, work = runtime.entry(), [0], [], 0
-        for kernel, parameters, operands, scratch in launches:
+        for kernel, parameters, operands, _ in launches:
             schedule = _schedule(kernel, tuple(parameters))
             path = schedule.path
             engine, address = _compiled(kernel, path, _unit_strides(kernel, path, parameters))
-            places = [*operands, scratch] if schedule.scratch_bytes else operands
-            words += address, schedule.threads, len(places), 3 + len(parameters)
-            words += [n for place in places for n in place[:2]]
+            words += address, schedule.threads, schedule.carries, len(operands), 3 + len(parameters)
+            words += [n for place in operands for n in place[:2]]
             words += *schedule.box, *parameters
             engines.append(engine)
             work += schedule.work

@@ -53,7 +53,7 @@ class Schedule(NamedTuple):
     box: tuple[int, int, int]
     threads: int
     work: int
-    scratch_bytes: int = 0
+    carries: int = 0  # Values that one task hands to the next.
 
 
 class _Traits(NamedTuple):
@@ -95,7 +95,7 @@ def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine) -> Sch
         shared = _cut(path, extents, (1, path.nest.size(fold), 1), work, exact=True)
         if shared.threads == 1 or length <= shared.box[1]:
             return _cut(path, extents, (1, length, 1), work)
-        return shared._replace(scratch_bytes=8 * len(fold.start))
+        return shared._replace(carries=len(fold.start))
     assert isinstance(kernel, ScanKernel | RecurKernel)
     return _in_order(kernel, extents, width, work)
 

@@ -5,6 +5,7 @@
 ; it busy works alone. A kernel is complete however many threads join, so none is ever waited for
 ; unless it has taken a seat.
 %Job = type { ptr, ptr, ptr, ptr }
+%Launch = type { ptr, i64, i64, i64, i64 }
 %Worker = type { i64, ptr }                    ; whether it sleeps, and the lock that it sleeps on
 %Pool = type { i64, [7 x i64],                 ; 0: free seats
                i64, [7 x i64],                 ; 2: helpers that have finished
@@ -27,23 +28,30 @@ declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
 
-; Wait until the counter has this value: spinning at first, then letting other threads run.
-define void @opdef_await(ptr %counter, i64 %value) nounwind {
+; Wait until the counter has this value. If it stands still for %patience spins, say in the word
+; after it which value is overdue, and let other threads run.
+define void @opdef_await(ptr %counter, i64 %value, i64 %patience) nounwind {
 entry:
+  %overdue = getelementptr i64, ptr %counter, i64 1
   br label %look
 look:
   %tries = phi i64 [0, %entry], [%more, %spin], [%more, %yield]
+  %seen = phi i64 [0, %entry], [%now, %spin], [%now, %yield]
   %now = load atomic i64, ptr %counter acquire, align 8
-  %more = add i64 %tries, 1
+  %still = icmp eq i64 %now, %seen
+  %again = add i64 %tries, 1
+  %more = select i1 %still, i64 %again, i64 0
   %there = icmp eq i64 %now, %value
   br i1 %there, label %done, label %wait
 wait:
-  %early = icmp ult i64 %tries, 1000
+  %early = icmp ult i64 %more, %patience
   br i1 %early, label %spin, label %yield
 spin:
   call void @pause()
   br label %look
 yield:
+  %next = add i64 %now, 1
+  store atomic i64 %next, ptr %overdue monotonic, align 8
   call i32 @sched_yield()
   br label %look
 done:
@@ -164,26 +172,27 @@ together:
   call void @work(ptr %job)
   %empty = atomicrmw xchg ptr @opdef_pool, i64 0 seq_cst
   %joined = sub i64 %helpers, %empty
-  call void @opdef_await(ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 %joined)
+  call void @opdef_await(ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 %joined, i64 1000)
   store atomic i64 0, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 4) release, align 8
   ret void
 }
 
-; One launch: [kernel, threads, places, words], an (array, byte offset) per place, then the words.
-; Returns the launch after it.
+; One launch: [kernel, threads, carry words, places, words], an (array, byte offset) per place, then
+; the words. Returns the launch after it.
 define internal ptr @launch(ptr %record, ptr %arrays) nounwind noinline {
 entry:
   %job = alloca %Job
-  %shared = alloca [16 x i64], align 64
-  store [16 x i64] zeroinitializer, ptr %shared
-  %head = load { ptr, i64, i64, i64 }, ptr %record
-  %kernel = extractvalue { ptr, i64, i64, i64 } %head, 0
-  %threads = extractvalue { ptr, i64, i64, i64 } %head, 1
-  %places = extractvalue { ptr, i64, i64, i64 } %head, 2
-  %count = extractvalue { ptr, i64, i64, i64 } %head, 3
-  %slots = add i64 %places, 1                  ; A kernel with no scratch still loads its address.
-  %operands = alloca ptr, i64 %slots
-  %pairs = getelementptr i64, ptr %record, i64 4
+  %head = load %Launch, ptr %record
+  %kernel = extractvalue %Launch %head, 0
+  %threads = extractvalue %Launch %head, 1
+  %carry = extractvalue %Launch %head, 2
+  %places = extractvalue %Launch %head, 3
+  %count = extractvalue %Launch %head, 4
+  %slots = add i64 %carry, 10
+  %shared = alloca i64, i64 %slots, align 64
+  store [10 x i64] zeroinitializer, ptr %shared
+  %operands = alloca ptr, i64 %places
+  %pairs = getelementptr %Launch, ptr %record, i64 1
   %field = load i64, ptr @opdef_data_offset
   br label %place
 place:

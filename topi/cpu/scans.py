@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from topi import scalar
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.memory import Array
 from topi.cpu.monoid import Carry, Monoid, last_lane, shifted
 from topi.cpu.tasks import Task
 from topi.cpu.tiles import Tile
@@ -47,8 +47,7 @@ def tiled(
     b = task.frame.b
     monoid = Monoid(kernel, identities, task.frame)
     tile, length = method(monoid, width), task.frame.value(parameter(1))
-    handed = [Array(task.scratch, x.dtype) for x in monoid.state]
-    slots = [8 * k // x.dtype.itemsize for k, x in enumerate(monoid.state)]
+    handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
     shared = task.length[1] - task.length[0] < length
 
     with b.loop(*task.outer) as o:
@@ -59,14 +58,14 @@ def tiled(
             span = t, b.minimum(t + tile.size(kernel), task.length[1])
             total = tile.fold(row, span)
             with b.if_(shared):
-                task.await_turn()
+                task.await_turn(tile.size(kernel) * scalar.cost(kernel.scalars()))
                 with b.if_(t > 0):
-                    carry.set([array.load(slot) for array, slot in zip(handed, slots)])
+                    carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
             carry.set(incoming.before(tile.settle(row, span, incoming, total)))
             with b.if_(shared):
-                for array, slot, value in zip(handed, slots, carry.get()):
-                    array.store(slot, value)
+                for array, value in zip(handed, carry.get()):
+                    array.store(0, value)
                 task.pass_turn()
             last = tile.write(row, span, incoming, previous) or carry.get()
             with b.if_(span[1].eq(length)):

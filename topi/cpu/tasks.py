@@ -6,15 +6,15 @@ from typing import NamedTuple
 from topi.cpu.builder import POINTER, Builder, Value, Variable
 from topi.cpu.frame import Frame
 from topi.cpu.memory import Array
-from topi.dtypes import INT64
+from topi.dtypes import INT64, DType
 from topi.lowering.kernels import Kernel, parameter
 
 Span = tuple[Value, Value]
 
-# `%words` are the box's three extents and then the parameters. `%shared` is zeroed memory: the next
-# ticket, then on a cache line of its own whose turn it is.
+# `%words` are the box's three extents and then the parameters. `%shared` begins zeroed: the next
+# ticket, then on another cache line whose turn it is, which turn is overdue, and the carry.
 _HEADER = "define void @kernel(ptr %operands, ptr %words, ptr %shared) nounwind"
-_TURN = 8
+_TURN, _OVERDUE, _CARRY = 8, 9, 10
 
 
 class Task(NamedTuple):
@@ -25,19 +25,24 @@ class Task(NamedTuple):
     length: Span
     inner: Span
     ticket: Value
-    turn: Value
-    scratch: Value
+    shared: Array
 
-    def await_turn(self) -> None:
-        """Wait until every earlier task has passed its turn on."""
-        self.frame.b.call("opdef_await", None, self.turn, self.ticket)
+    def await_turn(self, work: int) -> None:
+        """Wait until every earlier task, of this much `work`, has passed its turn on."""
+        b, spins = self.frame.b, 10_000 + work // 32  # A few hundred microseconds at least.
+        b.call("opdef_await", None, self.shared.address(_TURN), self.ticket, b.const(spins))
+
+    def carry(self, number: int, dtype: DType) -> Array:
+        """Where the task whose turn it is finds and leaves a value."""
+        return Array(self.shared.address(_CARRY + number), dtype)
 
     def pass_turn(self) -> None:
-        self.frame.b.line(f"store atomic {self.ticket + 1}, {self.turn} release, align 8")
+        turn = self.shared.address(_TURN)
+        self.frame.b.line(f"store atomic {self.ticket + 1}, {turn} release, align 8")
 
 
 def function(kernel: Kernel, run: Callable[[Task], None]) -> str:
-    """The module in which `run` emits the code of one task. Scratch follows the operands."""
+    """The module in which `run` emits the code of one task."""
     b = Builder()
     table = Array(Value(b, "%operands", POINTER), POINTER)
     words, shared = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
@@ -49,15 +54,19 @@ def function(kernel: Kernel, run: Callable[[Task], None]) -> str:
     def claim() -> Value:
         return b.value(f"atomicrmw add {shared.pointer}, i64 1 monotonic", INT64)
 
-    next_ticket = Variable(claim())
-    with b.while_(lambda: next_ticket.get() < counts[0] * counts[1] * counts[2]):
+    next_ticket, total = Variable(claim()), counts[0] * counts[1] * counts[2]
+    with b.while_(lambda: next_ticket.get() < total):
         ticket = next_ticket.get()
         above = ticket // counts[2]
         places = (above // counts[1], above % counts[1], ticket % counts[2])
         outer, length, inner = (
             (k * size, b.minimum((k + 1) * size, n)) for k, size, n in zip(places, box, extents)
         )
-        frame, scratch = Frame(b, operands, known), table.load(len(operands))
-        run(Task(frame, outer, length, inner, ticket, shared.address(_TURN), scratch))
-        next_ticket.set(claim())
+        run(Task(Frame(b, operands, known), outer, length, inner, ticket, shared))
+        # A thread that kept another waiting has lost its core to something, and would do so again.
+        # It leaves the rest to that other thread.
+        overdue = b.value(f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8", INT64)
+        next_ticket.set(total)
+        with b.if_(overdue.ne(ticket + 1)):
+            next_ticket.set(claim())
     return b.module(_HEADER)
