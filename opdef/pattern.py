@@ -46,16 +46,10 @@ def derive(op: Op) -> OpPattern:
     cases = [] if op.opaque else list(_calls(op))
     if not cases:
         return OpPattern.OPAQUE
-    stages = (stage for case in cases for stage in stages_of(_traced(case)))
+    stages = (stage for case in cases for stage in case.stages)
     # What only hands on its input is a view, which other attrs or shapes may set moving.
     working = itertools.filterfalse(_hands_on, stages)
     return max(map(_of_stage, working), default=OpPattern.INJECTIVE)
-
-
-def stages_of(result: Any) -> list[Stage]:
-    """Every stage that some tensors need, each after those that it reads."""
-    roots = [x.stage for x in trees.leaves(result)]
-    return list(postorder(roots, lambda stage: [x.stage for x in stage.inputs]))
 
 
 def _calls(op: Op) -> Iterator[Case]:
@@ -70,16 +64,6 @@ def _calls(op: Op) -> Iterator[Case]:
         if len(case.arrays) > 1 and case.arrays[-1].ndim:
             cases.append(case.with_arrays([*case.arrays[:-1], case.arrays[-1][0]]))
         yield from [case, *itertools.filterfalse(discovery.refusal, cases)]
-
-
-def _traced(case: Case) -> Any:
-    numbers = itertools.count()
-    with trace.Trace().active():
-        inputs = [
-            tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
-            for type_ in case.types()
-        ]
-        return tracing.apply(case.op, case.options, inputs)
 
 
 def _hands_on(stage: Stage) -> bool:

@@ -114,19 +114,25 @@ def related_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     return solver.resolve(result)
 
 
+def named(types: Sequence[Any]) -> list[Any]:
+    """`types` with a name of its own, which begins with "?", for each size that is `Any`."""
+    fresh = (sizes.size(f"?{k}") for k in itertools.count())
+    return [map_sizes(type_, lambda n: next(fresh) if n is ANY else n) for type_ in types]
+
+
 def computed_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     """The result's type by the compute of `op`. A size that depends on data is `Any`."""
     count = itertools.count()
 
     def placeholder(type_: TensorType) -> Tensor:
-        named = map_sizes(type_, lambda n: sizes.size(f"?{next(count)}") if n is ANY else n)
-        return Input.of(-1 - next(count), named).output()
+        return Input.of(-1 - next(count), type_).output()
 
     def vague(n: Any) -> Any:
         return ANY if any(a.op == "data" or a.label[0] == "?" for a in sizes.leaves(n)) else n
 
     with trace.Trace().active():
-        result = _computed(op, op.compute, attrs, [from_type(t, placeholder) for t in inputs])
+        tensors = [from_type(type_, placeholder) for type_ in named(inputs)]
+        result = _computed(op, op.compute, attrs, tensors)
     return map_sizes(type_of(result), vague)
 
 

@@ -3,6 +3,7 @@ from hypothesis import settings
 from support import TARGETS, unavailable
 
 import opdef
+from opdef import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,6 +18,16 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --slow")
     if item.get_closest_marker("gpu") and (reason := unavailable("cuda")):
         pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def _own_operator_names(request):
+    """Operators that a test defines leave the registry with it, so other modules may reuse a name."""
+    before = dict(registry._ops)
+    yield
+    for name, op in list(registry._ops.items()):
+        if name not in before and op.__module__ == request.module.__name__:
+            del registry._ops[name]
 
 
 def _under(names):

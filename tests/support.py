@@ -1,5 +1,6 @@
 """What the tests share: the targets, and moving arrays to and from the current one."""
 
+import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -142,3 +143,13 @@ def function_of(fn, *arrays):
     """`fn` as a `Function` of variables with the types of `arrays`."""
     params = [opdef.var(f"x{k}", x.shape, x.dtype) for k, x in enumerate(arrays)]
     return opdef.Function(params, fn(*params))
+
+
+def peak_bytes(call):
+    """The most host memory that `call` holds at once, beyond what was there before it."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

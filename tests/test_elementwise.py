@@ -172,7 +172,7 @@ def test_integer_powers(quick_target, dtype):
 
     expected = [power(int(x), int(y)) for x, y in zip(a, b)]
     same(run(opdef.power, a, b), np.array(expected, "uint64").astype(wide))
-    same(run(opdef.reciprocal, a), np.where(np.isin(a, [1, -1]), a, 0).astype(wide))
+    same(run(opdef.reciprocal, a), np.where((a == 1) | (a == -1), a, 0).astype(wide))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -128,6 +128,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         for k, n in enumerate(shape, len(result) - len(shape)):
             if sizes.same(result[k], 1):
                 result[k] = n
+            elif _is_thin(n) != _is_thin(result[k]) and not sizes.same(n, 1):
+                thin, result[k] = (n, result[k]) if _is_thin(n) else (result[k], n)
+                _require_stretches(thin, result[k], k)
             elif not sizes.same(n, 1):
                 if isinstance(n, int) and isinstance(result[k], int) and n != result[k]:
                     listed = " and ".join(map(str, shapes))
@@ -136,6 +139,18 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 trace.require(result[k], "==", n, message)
                 result[k] = min(result[k], n, key=_vagueness)
     return tuple(result)
+
+
+def _is_thin(n: Dim) -> bool:
+    """Whether `n` is at most 1, as the length of `x[:1]` is, and so is read at position 0 alone."""
+    if isinstance(n, int):
+        return n == 1
+    return any(atom.args for monomial in n.terms for atom in monomial) and ranges.nonnegative(1 - n)
+
+
+def _require_stretches(thin: Dim, n: Dim, axis: int) -> None:
+    message = f"a size of 0 does not broadcast to a larger one on axis {axis}"
+    trace.require(ranges.minimum(n, 1), "<=", thin, message)
 
 
 def _vagueness(n: Dim) -> int:
@@ -147,7 +162,7 @@ def _vagueness(n: Dim) -> int:
 def broadcast_read(x: Tensor, positions: Shape) -> Scalar:
     """The element of `x` that broadcasts to `positions`."""
     own = positions[len(positions) - x.ndim :]
-    return x.at(tuple(0 if sizes.same(n, 1) else i for i, n in zip(own, x.shape)))
+    return x.at(tuple(0 if _is_thin(n) else i for i, n in zip(own, x.shape)))
 
 
 def broadcast_to(x: Any, shape: Any) -> Tensor:
@@ -158,7 +173,9 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
     if tensor.ndim > len(dims):
         raise TypeInferenceError(f"shape {tensor.shape} does not broadcast to {dims}")
     for k, n in enumerate(tensor.shape, len(dims) - tensor.ndim):
-        if not sizes.same(n, 1):
+        if _is_thin(n):
+            _require_stretches(n, dims[k], k)
+        else:
             trace.require(n, "==", dims[k], f"size {{}} does not broadcast to {{}} on axis {k}")
     return mapped(dims, lambda positions: broadcast_read(tensor, positions))
 

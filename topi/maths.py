@@ -72,6 +72,10 @@ def _truth(x: Scalar) -> Scalar:
     return scalar.cast(x, BOOL)
 
 
+def _reciprocal(x: Scalar) -> Any:
+    return 1 / x if is_float(x.dtype) else arithmetic("multiply", "int8", x, abs(x) == 1)
+
+
 add = _arithmetic("add", "bitwise_or")
 subtract = _arithmetic("subtract", None)
 multiply = _arithmetic("multiply", "bitwise_and")
@@ -83,7 +87,7 @@ negative = _arithmetic("negative", None, 1)
 positive = _lift("positive", 1, lambda x: x)
 abs = _lift("abs", 1, lambda x: x if x.dtype.kind in "bu" else arithmetic("abs", None, x))
 square = _lift("square", 1, lambda x: arithmetic("multiply", "int8", x, x))
-reciprocal = _lift("reciprocal", 1, lambda x: 1 / x if is_float(x.dtype) else x**-1)
+reciprocal = _lift("reciprocal", 1, _reciprocal)
 _maximum = _arithmetic("maximum", "bitwise_or")
 _minimum = _arithmetic("minimum", "bitwise_and")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from topi.errors import TraceError
 
-_UFUNC_ALIASES = {"absolute": "abs", "fabs": "abs", "invert": "bitwise_not"}
+_UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not"}
 
 
 def elementwise(name: str, *operands: Any) -> Any:

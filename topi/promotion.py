@@ -53,7 +53,9 @@ def floating(op: str, *operands: Scalar) -> Scalar:
     """An operation on floats. Integers become the narrowest float that holds them."""
     dtype = common_dtype(*operands)
     if kind(dtype) != "f":
-        dtype = FLOAT64 if op == "divide" else np.promote_types(dtype, dtypes.FLOAT16)
+        # Each widens on its own: int8 with uint8 is float16, though their sum is int16.
+        narrow = [dtype] if any(x.weak for x in operands) else [x.dtype for x in operands]
+        dtype = FLOAT64 if op == "divide" else np.result_type(dtypes.FLOAT16, *narrow)
     return operation(op, dtype, *operands)
 
 

@@ -30,11 +30,13 @@ def recur(
         raise TypeInferenceError("recur needs at least one tensor of data and one value of state")
     shape = broadcast_shapes(*(x.shape for x in elements))
     axis = as_axis(axis, len(shape))
-    rest = broadcast_shapes(without(shape, [axis]), *(x.shape for x in start))
-    if len(rest) >= len(shape):
-        raise TypeInferenceError(
-            f"initial: expected a shape that broadcasts to {without(shape, [axis])}, got {rest}"
-        )
+    rest = without(shape, [axis])
+    for x in start:
+        if x.ndim > len(rest):
+            raise TypeInferenceError(
+                f"initial: expected a shape that broadcasts to {rest}, got {x.shape}"
+            )
+    rest = broadcast_shapes(rest, *(x.shape for x in start))
     shape = (*rest[:axis], shape[axis], *rest[axis:])
 
     def trace_step(types: list[tuple[dtypes.DType, bool]]) -> tuple[list[Any], Any, int]:

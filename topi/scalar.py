@@ -21,6 +21,7 @@ import numpy as np
 
 from topi import ranges, semantics, sizes
 from topi.dtypes import BOOL, INT64, DType, is_integer
+from topi.errors import TraceError
 from topi.interning import intern, postorder
 from topi.operators import Operators, elementwise
 from topi.sizes import Dim
@@ -45,6 +46,13 @@ class Scalar(Operators):
 
     def astype(self, dtype: Any) -> Any:
         return elementwise("cast", self, dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.free:
+            raise TraceError(f"expected a tuple or a tensor to index, got {self!r}")
+        return elementwise("reshape", self, ())[key]
+
+    __iter__ = None
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} {self.op}>"
@@ -159,7 +167,9 @@ def _polynomial(op: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar | Non
         case "floor_divide" if not args[1].free and ranges.nonnegative(b - 1):
             return of_size(sizes.floordiv(a, b))
         case "floor_divide" if not args[1].free and all(map(ranges.nonnegative, dims)):
-            return of_size(sizes.floordiv(a, b))
+            # The divisor may be 0, so it must not cancel: i * n // n is then 0, and not i.
+            cancels = isinstance(b, sizes.Size) and not sizes.same(sizes.divide(a, b)[0], 0)
+            return None if cancels else of_size(sizes.floordiv(a, b))
         case "remainder" if not args[1].free and ranges.nonnegative(b):
             return of_size(a % ranges.maximum(b, 1))
     return None

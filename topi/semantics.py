@@ -46,6 +46,9 @@ def _power(x: Any, y: Any) -> Any:
 
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "power": _power,
+    # Of 0.0 and -0.0 the second wins. NumPy's own choice depends on the processor.
+    "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
+    "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
     "erf": np.vectorize(math.erf, otypes=[float]),
     "index_divide": lambda x, divisor, magic, shift: np.floor_divide(x, divisor),
 }

@@ -170,6 +170,10 @@ def leaves(dim: Dim) -> frozenset[Atom]:
     return dim.leaves if isinstance(dim, Size) else frozenset()
 
 
+def depends_on_data(dim: Dim) -> bool:
+    return any(atom.op == "data" for atom in leaves(dim))
+
+
 def same(a: Dim, b: Dim) -> bool:
     """Whether `a` and `b` are the same polynomial."""
     return a is b or terms_of(a) == terms_of(b)

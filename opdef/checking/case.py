@@ -13,11 +13,17 @@ from opdef import schema, tracing
 from opdef.op import Op
 from opdef.runtime import arrays as users
 from opdef.runtime.executable import flatten, restore, structure
-from topi.errors import ArgumentError
+import itertools
+from topi import trace, trees
+from topi.interning import postorder
+from topi.tensor import Input, Stage
+from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
 from topi.operators import Operators
 from topi.types import TensorType, TupleType
 
 Array: TypeAlias = np.ndarray[Any, Any]
+# Axes that must have one size, each as (the number of an input array, its axis).
+Group: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Refused(Exception):
@@ -30,6 +36,13 @@ class Fault(Exception):
     def __init__(self, headline: str, *details: str) -> None:
         super().__init__(headline)
         self.headline, self.details = headline, details
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether `error` is how code turns input down on purpose, rather than a crash."""
+    if isinstance(error, TraceError | DispatchError):
+        return False
+    return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
 
 
 def told(error: BaseException) -> str:
@@ -87,11 +100,41 @@ class Case:
     def computed_type(self) -> Any:
         return tracing.computed_type(self.op, self.options, self.types())
 
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """Those of the operator's own compute, at these very sizes."""
+        numbers = itertools.count()
+        with trace.Trace().active():
+            inputs = [
+                tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
+                for type_ in self.types()
+            ]
+            return stages_of(self.op.applied(self.options)(*inputs))
+
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
 
+    def length(self, group: Group) -> int:
+        leaf, axis = group[0]
+        return int(self.arrays[leaf].shape[axis])
+
+    def taking(self, group: Group, positions: Iterable[int]) -> Case:
+        """With these `positions` along `group`. One past the end starts from the front again."""
+        arrays, chosen = list(self.arrays), np.fromiter(positions, int)
+        for leaf, axis in group:
+            x = arrays[leaf]
+            x = x if x.shape[axis] else np.ones([n or 1 for n in x.shape], x.dtype)
+            arrays[leaf] = np.take(x, chosen, axis, mode="wrap")
+        return self.with_arrays(arrays)
+
     def with_attrs(self, named: dict[str, Any]) -> Case:
         return attrs.evolve(self, named=named)
+
+
+def stages_of(result: Any) -> list[Stage]:
+    """Every stage that some tensors need, each after those that it reads."""
+    roots = [x.stage for x in trees.leaves(result)]
+    return list(postorder(roots, lambda stage: [x.stage for x in stage.inputs]))
 
 
 def _tupled(part: Any) -> Any:

@@ -41,7 +41,7 @@ def select_implementation(call: Call, target: Target | str) -> Implementation:
         options = tracing.implementations(
             call.op, call.attrs, inputs, Target(target), dispatch.now()
         )
-        return dispatch.choose(options, inputs)[0]
+        return dispatch.choose(options, tracing.named(inputs))[0]
 
 
 class _Inference:

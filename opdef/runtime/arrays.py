@@ -147,6 +147,10 @@ def layout(array: Array) -> str:
     return letters
 
 
+def to_device(array: np.ndarray[Any, Any], backend: Backend) -> Array:
+    return array if backend.on_host else backend.upload(np.asarray(array, order="C"))
+
+
 def to_host(array: Array) -> np.ndarray[Any, Any]:
     return array if isinstance(array, np.ndarray) else array.get()
 

@@ -33,6 +33,8 @@ class DebugModule(Module):
         self._moment = dispatch.now()
         self._steps: dict[Hashable, Executable] = {}
         self._ran = threading.local()
+        assert self._nominal is not None
+        self._symbolic = self._nominal.result
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         return self._run(arrays, {}, out, None)
@@ -61,6 +63,7 @@ class DebugModule(Module):
                 partial(self._call, values, target, watch),
                 lambda x: x if isinstance(x, int | float) else backend.upload(x),
             )
+            out = _within_capacity(out, result, self._symbolic)
             # The last copy keeps results apart from inputs and constants, and honours `out`.
             result = self._step("module", "copy", lambda x: x, ["result"])([result], out, target)
             return users.like([x for _, x in named], result, out)
@@ -100,6 +103,18 @@ class DebugModule(Module):
 
     def _segments(self) -> list[Any]:
         return getattr(self._ran, "segments", [])
+
+
+def _within_capacity(out: Any, result: Any, symbolic: Any) -> Any:
+    """`out`, cut to the result's length on each axis where that depends on data."""
+    if isinstance(result, tuple):
+        matches = isinstance(out, tuple | list) and len(out) == len(result)
+        return tuple(map(_within_capacity, out, result, symbolic)) if matches else out
+    loose = list(map(sizes.depends_on_data, symbolic.shape))
+    if not any(loose) or getattr(out, "ndim", None) != len(loose):
+        return out
+    part = out[tuple(slice(n if cut else None) for n, cut in zip(result.shape, loose))]
+    return out if part.shape == out.shape else part
 
 
 def _type_of(value: Any) -> Any:

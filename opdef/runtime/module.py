@@ -1,6 +1,7 @@
 """`build`: a function made callable, by the static runtime or operator by operator."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from opdef import tracing
@@ -92,7 +93,9 @@ def _apply_or_fold(node: Expr, op: Op, attrs: Any, inputs: list[Any]) -> Any:
         backend_for(record.target).require()
     except DispatchError:
         return result  # Built only to be looked at.
-    folded = Executable(lambda: result, op.name, (), moment=record.moment)((), None, record.target)
+    # Traced again, so that the conditions on its data-dependent sizes are checked in that run.
+    alone = Executable(partial(tracing.apply, op, attrs, inputs), op.name, (), moment=record.moment)
+    folded = alone((), None, record.target)
     return trees.map_leaves(lambda x: as_tensor(users.to_host(x)), folded)
 
 

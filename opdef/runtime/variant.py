@@ -41,7 +41,11 @@ class Variant:
             # Only a map's kernel can tile a transpose, so a scan reads a copy of such an input.
             slots = self.signature.slots
             barriers.update(x for x, slot in zip(self.inputs, slots) if "u" in slot.layout[:-1])
-        return lower(trees.leaves(self.result), barriers)
+        # Threads that lower at once must all go on with one program.
+        program: Program = vars(self).setdefault(
+            "program", lower(trees.leaves(self.result), barriers)
+        )
+        return program
 
     @cached_property
     def constants(self) -> dict[Tensor, Any]:
@@ -91,6 +95,7 @@ def specialize(
         return variant
 
     known: dict[Atom, Dim] = {atom: values[atom] for atom in signature.free if atom in values}
+    names = {a for type_ in signature.types for n in type_.shape for a in sizes.leaves(n)}
     ones: dict[Atom, Dim] = {atom: 1 for atom, n in known.items() if n == 1}
     for assumed in [{}, ones] if ones else [{}]:
         try:
@@ -101,12 +106,13 @@ def specialize(
             failure = error
             continue
         # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
-        names = {a for type_ in signature.types for n in type_.shape for a in sizes.leaves(n)}
         merged = _equalities((check for _, check in variant.checks), assumed, names)
         return _grounded(attempt(merged) if len(merged) > len(assumed) else variant, names)
-    if known:
-        attempt(known)  # With plain numbers for sizes, the error says more.
-    raise failure
+    if not known:
+        raise failure
+    # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy, and
+    # an error says more.
+    return _grounded(attempt(known), names)
 
 
 def _equalities(

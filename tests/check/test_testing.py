@@ -48,7 +48,11 @@ def test_a_parametrised_test_gets_its_target(target):
 
 
 def test_parametrize_targets_skips_with_the_reason():
-    (mark,) = testing.parametrize_targets(lambda target: None).pytestmark
+    @testing.parametrize_targets
+    def test(target):
+        pass
+
+    (mark,) = test.pytestmark
     ready = [param.values[0] for param in mark.args[1] if not param.marks]
     assert ready == testing.available_targets()
     (metal,) = testing.parametrize_targets("metal").args[1]

@@ -62,7 +62,7 @@ def _bits(x: Any) -> Any:
     return make("bitcast", x, dtype=_UINT32)
 
 
-def _float(x: Any) -> Any:
+def _float(x: Any) -> Scalar:
     return make("bitcast", x, dtype=FLOAT32)
 
 
@@ -73,22 +73,18 @@ def _toward_float16(x: Scalar) -> Scalar:
         return near  # Integers that float32 cannot hold overflow float16 anyway.
     back = cast(near, FLOAT64)
     truncated = _bits(near) - cast(abs(back) > abs(x), _UINT32)
-    result: Scalar = _float(truncated | cast(back != x, _UINT32))
-    return result
+    return _float(truncated | cast(back != x, _UINT32))
 
 
 def _decode(stored: Scalar, dtype: DType) -> Scalar:
     word = cast(stored, _UINT32)
-    result: Scalar
     if dtype != FLOAT16:
-        result = _float(word << 16)
-        return result
+        return _float(word << 16)
     # Moved into float32's fields, the value is 2**112 too small. Subnormals are counted in 2**-24.
     magnitude = word & 0x7FFF
     normal = (magnitude << 13) + where(magnitude >= 0x7C00, np.uint32(224 << 23), 112 << 23)
     tiny = _bits(cast(cast(magnitude, np.dtype("int32")), FLOAT32) * 2.0**-24)
-    result = _float(where(magnitude < 0x400, tiny, normal) | ((word & 0x8000) << 16))
-    return result
+    return _float(where(magnitude < 0x400, tiny, normal) | ((word & 0x8000) << 16))
 
 
 def _encode(x: Scalar, dtype: DType) -> Scalar:

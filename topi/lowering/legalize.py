@@ -62,6 +62,8 @@ def _cast(x: Scalar, dtype: DType) -> Any:
 
 
 def _maximum(a: Scalar, b: Scalar, greater: bool = True) -> Any:
+    if b.op == "const" and b.value == 0:  # Of two zeros the second wins, constant or not.
+        return where(a <= b if greater else a >= b, b, a)
     # With the constant first no NaN test is needed, and x86 does the rest in one instruction.
     a, b = (b, a) if b.op == "const" else (a, b)
     first = a > b if greater else a < b

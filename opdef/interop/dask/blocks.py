@@ -55,10 +55,9 @@ class Block:
         carries = tuple(x.dtype for x in stage.start)
         return _changed(scan, dtypes=carries, exclusive=False).outputs[len(carries) :]
 
-    def combined(self, stage: Scan, totals: str) -> tuple[Tensor, ...]:
-        """The carry-in of `stage`, combined with this block's entry in the layer `totals`."""
-        early = self._carry(stage, self.axes, final=False)
-        late = self._state(stage, self.axes, Feed(totals, lambda index: index))
+    def combined(self, stage: Scan) -> tuple[Tensor, ...]:
+        """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""
+        early, late = self._state(stage, self.axes), self._state(stage, self.axes)
         at = ranges.indices(early[0].shape)
         operands = {
             scalar.variable(role, k, x.dtype): x.at(at)
@@ -165,14 +164,13 @@ class Block:
                 own = _index(axes, index)
                 return (*own[:along], order[-1] if final else before[own[along]], *own[along + 1 :])
 
-            feed = Feed(self._tasks.carries(stage, tuple(grid)), locate)
-            self._carries[stage, axes, final] = self._state(stage, axes, feed)
+            self.feeds.append(Feed(self._tasks.carries(stage, tuple(grid)), locate))
+            self._carries[stage, axes, final] = self._state(stage, axes)
         return self._carries[stage, axes, final]
 
-    def _state(self, stage: Scan, axes: Link, feed: Feed) -> list[Tensor]:
+    def _state(self, stage: Scan, axes: Link) -> list[Tensor]:
         shape = list(self._shape(self._splitting.access[stage].shape, axes))
         del shape[stage.axes[0]]
-        self.feeds.append(feed)
         return [self._input(tuple(shape), x.dtype) for x in stage.start]
 
     def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:

@@ -63,25 +63,51 @@ class Tasks:
     def carries(self, stage: Scan, grid: Chunks) -> str:
         """The layer that has the state of `stage` after each block, as a tuple of arrays.
 
-        Blocks are totalled independently, and only the totals are combined in order. A float
-        product goes in order throughout, as one block's total may leave the range where no
-        running product does.
+        Blocks are totalled independently, and only the totals are combined. A float product goes
+        in order throughout, as one block's total may leave the range where no running product does.
         """
         if (stage, grid) not in self._carries:
             name = self._carries[stage, grid] = self._layer_name("carry", [stage], grid)
-            (axis,), totals = stage.axes, self._layer_name("total", [stage], grid)
-            if not stage.fragile:
-                first = filled(grid[axis], stage.reverse)[0]
-                later = [index for index in _filled_blocks(grid) if index[axis] != first]
-                self._add(totals, grid, later, lambda block: block.last_state(stage, alone=True))
-
-            def state(block: Block) -> tuple[Tensor, ...]:
-                if stage.fragile or (axis, stage.reverse) in block.edges:
-                    return block.last_state(stage)
-                return block.combined(stage, totals)
-
-            self._add(name, grid, _filled_blocks(grid), state)
+            blocks = _filled_blocks(grid)
+            if stage.fragile:
+                self._add(name, grid, blocks, lambda block: block.last_state(stage))
+            else:
+                totals = self._layer_name("total", [stage], grid)
+                self._add(totals, grid, blocks, lambda block: block.last_state(stage, alone=True))
+                self._accumulate(name, totals, stage, grid)
         return self._carries[stage, grid]
+
+    def _accumulate(self, name: str, totals: str, stage: Scan, grid: Chunks) -> None:
+        """The layer `name` as the running combination of `totals`, by a Fenwick tree.
+
+        No carry needs a later block, and none waits on more than a logarithmic chain of tasks.
+        Behind one long chain, Dask would go on loading blocks that it could not yet let go of.
+        """
+        block, (axis,) = Block(self, grid, frozenset()), stage.axes
+        program = Program(self._name, block.combined(stage), block.inputs, self._target)
+        spans, order = self._layer_name("span", [stage], grid), filled(grid[axis], stage.reverse)
+        counts = {k: count for count, k in enumerate(order, 1)}
+
+        def before(at: Index, width: int) -> Index:
+            return (*at[:axis], order[counts[at[axis]] - 1 - width], *at[axis + 1 :])
+
+        def span(at: Index, width: int) -> tuple[Any, ...]:
+            """The key of the total of the `width` blocks that end with `at`."""
+            return (totals, *at) if width == 1 else (spans, width, *at)
+
+        layer: dict[Any, Any] = {}
+        for at in _filled_blocks(grid):
+            join, rest = partial(program, _sizes(grid, at)), _keys(block.feeds, at)
+            count, width = counts[at[axis]], 1
+            while count % (2 * width) == 0:
+                halves = span(before(at, width), width), span(at, width)
+                width *= 2
+                layer[span(at, width)] = (join, *halves, *rest)
+            own = span(at, width)
+            layer[name, *at] = (
+                own if count == width else (join, (name, *before(at, width)), own, *rest)
+            )
+        self._link(name, layer, {totals, *(feed.name for feed in block.feeds)})
 
     def _keep(self, x: Tensor, chunks: Chunks, array: Any) -> None:
         self._arrays[x, chunks], self._graphs[array.name] = array, array.dask
@@ -162,8 +188,7 @@ class Tasks:
                 program = Program(self._name, results, block.inputs, self._target)
                 programs[edges] = program, block.feeds
             program, feeds = programs[edges]
-            keys = [(feed.name, *feed.locate(at)) for feed in feeds]
-            layer[name, *at] = (partial(program, _sizes(grid, at)), *keys)
+            layer[name, *at] = (partial(program, _sizes(grid, at)), *_keys(feeds, at))
         self._link(name, layer, {f.name for _, feeds in programs.values() for f in feeds} - {name})
 
     def _link(self, name: str, layer: dict[Any, Any], needs: Iterable[str]) -> None:
@@ -181,6 +206,10 @@ def _blocks(chunks: Chunks) -> Iterable[Index]:
 
 def _filled_blocks(chunks: Chunks) -> list[Index]:
     return list(itertools.product(*(filled(cuts, False) for cuts in chunks)))
+
+
+def _keys(feeds: Iterable[Feed], index: Index) -> list[tuple[Any, ...]]:
+    return [(feed.name, *feed.locate(index)) for feed in feeds]
 
 
 def _sizes(chunks: Chunks, index: Index) -> tuple[int, ...]:

@@ -5,14 +5,13 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend import base
 
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.folding import Array, NotConstant
 from opdef.interop.onnx.importer import Importer, as_input
-from opdef.runtime.arrays import host_array, to_host
+from opdef.runtime.arrays import host_array, to_device, to_host
 from opdef.runtime.cache import remember
 from opdef.runtime.module import Module, build
 from strategies import Target
@@ -42,12 +41,9 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
     def run(self, inputs: Any, **_: Any) -> tuple[Array, ...]:
         """The outputs, by position and by name, for a list of inputs or a dict of them."""
-        arrays = self._arrays(inputs)
+        arrays = self.arrays(inputs)
         backend = backend_for(self._target)
-        given = [
-            x if backend.on_host else backend.upload(np.asarray(x, order="C"))
-            for x in arrays.values()
-        ]
+        given = [to_device(x, backend) for x in arrays.values()]
         results = None
         if self._general is not None:
             # With plain numbers for sizes, a named size of 1 broadcasts, and an error says more.
@@ -56,7 +52,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         results = self.module(arrays)(*given) if results is None else results
         return self._result(*map(to_host, trees.leaves(results)))  # type: ignore[no-any-return]
 
-    def _arrays(self, inputs: Any) -> dict[str, Array]:
+    def arrays(self, inputs: Any) -> dict[str, Array]:
+        """The inputs by name, in the model's order, checked against their types."""
         expected = f"expected the inputs ({', '.join(self.inputs)})"
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
@@ -70,7 +67,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     def module(self, arrays: Mapping[str, Array]) -> Module:
         """The module for the shapes of `arrays`, and for the values of those that it folds."""
 
-        def key(folded: frozenset[str]) -> Hashable:
+        def key(folded: frozenset[str]) -> tuple[Any, ...]:
             values = (hashlib.sha256(arrays[name].tobytes()).digest() for name in sorted(folded))
             return folded, *values, *(x.shape for x in arrays.values())
 

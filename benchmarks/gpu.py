@@ -1,0 +1,261 @@
+"""Times opdef on a GPU beside CuPy, CUB, PyTorch, JAX and a device copy.
+
+Run it from a checkout, with `python -m benchmarks.gpu`. It prints a Markdown table.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import cupy
+import jax
+import numpy as np
+import torch
+
+import opdef
+import topi
+from benchmarks.harness import Work, duration
+
+_ROUNDS = 7
+_SAMPLE_SECONDS = 0.004
+_MAX_REPEATS = 100  # More would fill the driver's queue, and make the host wait.
+_ON_PAR = 1 / 1.15
+
+_spin = cupy.RawKernel(
+    'extern "C" __global__ void spin(long long n) { for (n += clock64(); clock64() < n;) {} }',
+    "spin",
+)
+
+
+class Case(NamedTuple):
+    """`target` is the ratio to reach, and `nbytes` what must be read and written."""
+
+    ours: Work
+    expected: Work
+    peers: Mapping[str, Work]
+    nbytes: int
+    target: float | None = None
+
+
+class Time(NamedTuple):
+    """Seconds per call: on the device alone, and for a Python loop of calls."""
+
+    device: float
+    call: float
+
+
+def _random(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> Any:
+    x = cupy.random.default_rng(seed).random(shape, "float32")
+    return x < 0.5 if dtype == "bool" else ((x - 0.5) * 8).astype(dtype)
+
+
+def _scan(name: str, shape: tuple[int, ...], axis: int, dtype: str = "float32") -> Case:
+    x = _random(shape, dtype)
+    x = cupy.exp(x * 1e-5) if name == "cumprod" else x
+    result = "int64" if dtype == "bool" else dtype
+    tensor, op = torch.from_dlpack(x), getattr(opdef, name)
+    flat = None if len(shape) == 1 else axis  # CuPy reaches CUB only with no axis.
+    peers = {
+        "PyTorch": partial(getattr(torch, name), tensor, axis, dtype=getattr(torch, result)),
+        "CuPy": partial(getattr(cupy, name), x, flat, result),
+    }
+    if x.size >= 1 << 28 and name == "cumsum" and flat is None and dtype == result:
+        peers["CUB"] = partial(cupy.cuda.cub.cub_scan, x.copy(), cupy.cuda.cub.CUPY_CUB_CUMSUM)
+    exact = "float64" if x.dtype.kind == "f" else result
+    nbytes = x.nbytes + x.size * np.dtype(result).itemsize
+    return Case(
+        lambda: op(x, axis), lambda: getattr(cupy, name)(x, flat, exact), peers, nbytes, _ON_PAR
+    )
+
+
+def _compose(early: Any, late: Any) -> Any:
+    return early[0] * late[0], late[0] * early[1] + late[1]
+
+
+def _decay(shape: tuple[int, ...], axis: int, target: float | None = None) -> Case:
+    a, b = 0.9 + _random(shape) / 40, _random(shape, seed=1)
+    ours = opdef.jit(lambda a, b: topi.scanop((a, b), _compose, (1, 0), axis)[1])
+    scan = jax.jit(lambda a, b: jax.lax.associative_scan(_compose, (a, b), axis=axis)[1])
+    peer = partial(scan, jax.numpy.from_dlpack(a), jax.numpy.from_dlpack(b))
+    return Case(lambda: ours(a, b), peer, {"JAX": peer}, 3 * a.nbytes, target)
+
+
+def _clipped(shape: tuple[int, ...], axis: int) -> Case:
+    def step(state: Any, x: Any, maximum: Any) -> Any:
+        return (maximum(state + x, 0),) * 2
+
+    def on_jax(x: Any) -> Any:
+        x = jax.numpy.moveaxis(x, axis, 0)
+        ys = jax.lax.scan(partial(step, maximum=jax.numpy.maximum), 0 * x[0], x, unroll=16)[1]
+        return jax.numpy.moveaxis(ys, 0, axis)
+
+    x = _random(shape)
+    ours = opdef.jit(lambda x: topi.recur(partial(step, maximum=topi.maximum), 0, x, axis)[1])
+    peer = partial(jax.jit(on_jax), jax.numpy.from_dlpack(x))
+    return Case(lambda: ours(x), peer, {"JAX": peer}, 2 * x.nbytes)
+
+
+def _beside_torch(ours: Any, peer: Any, shape: tuple[int, ...], dtype: str = "float32") -> Case:
+    """`ours` is traced, and `peer` is the same function of one tensor in PyTorch."""
+    x, ours = _random(shape, dtype), opdef.jit(ours)
+    tensor = torch.from_dlpack(x)
+    wide = tensor.double() if tensor.is_floating_point() else tensor
+    nbytes = x.nbytes + ours(x).nbytes
+    return Case(lambda: ours(x), lambda: peer(wide), {"PyTorch": lambda: peer(tensor)}, nbytes)
+
+
+_SHAPES = [
+    *(((1 << k,), 0) for k in (20, 22, 24)),
+    *(
+        (shape, axis)
+        for shape in [(1024, 1024), (4096, 4096), (16384, 16384), (1 << 18, 4), (4, 1 << 18)]
+        for axis in (0, 1)
+    ),
+    *(((1 << 22, 3), axis) for axis in (0, 1)),
+    *(((3, 1 << 22), axis) for axis in (0, 1)),
+    *((((1 << 26) // n, n), 1) for n in (2, 8, 12, 32, 33, 100, 1000, 5000)),
+    *(((n, (1 << 26) // n), 0) for n in (2, 16, 100, 1000)),
+    *((shape, 1) for shape in [(8, 4096, 256), (1 << 16, 100, 3), (64, 1 << 14, 20)]),
+]
+_OTHERS: dict[str, tuple[Any, ...]] = {
+    "sign": (opdef.sign, torch.sign, (1 << 26,)),
+    "sign float16": (opdef.sign, torch.sign, (1 << 26,), "float16"),
+    "transpose": (lambda x: x.T + 1, lambda x: (x.T + 1).contiguous(), (8192, 8192)),
+    "x - x[0]": (lambda x: x - x[0], lambda x: x - x[0], (1 << 24, 3)),
+    "concatenate": (
+        lambda x: topi.concatenate((x, x), 1),
+        lambda x: torch.cat((x, x), 1),
+        (1 << 15, 1000),
+    ),
+    "cumsum(sign(x) * x)": (
+        lambda x: topi.cumsum(topi.sign(x) * x),
+        lambda x: torch.cumsum(x.sign() * x, 0),
+        (1 << 26,),
+    ),
+    "running maximum": (
+        lambda x: topi.scanop(x, topi.maximum, -math.inf, 1),
+        lambda x: torch.cummax(x, 1).values,
+        (4096, 4096),
+    ),
+    "logcumsumexp": (
+        lambda x: topi.scanop(x, topi.logaddexp, -math.inf),
+        lambda x: torch.logcumsumexp(x, 0),
+        (1 << 26,),
+    ),
+    "sum": (lambda x: topi.sum(x), torch.sum, (1 << 26,)),
+    "sum, axis 0": (lambda x: topi.sum(x, 0), lambda x: x.sum(0), (8192, 8192)),
+    "sum, axis 1": (lambda x: topi.sum(x, 1), lambda x: x.sum(1), (8192, 8192)),
+    "sum of short rows": (lambda x: topi.sum(x, 1), lambda x: x.sum(1), (1 << 19, 100)),
+    "argmax": (lambda x: topi.argmax(x), torch.argmax, (1 << 26,)),
+    "nonzero, 50% set": (opdef.nonzero, torch.nonzero, (8192, 8192), "bool"),
+    "x[x > 3.9]": (lambda x: topi.compact(x > 3.9, x), lambda x: x[x > 3.9], (1 << 26,)),
+}
+
+
+def _cases() -> Iterator[tuple[str, Callable[[], Case]]]:
+    def spelled(shape: tuple[int, ...], axis: int | None = None) -> str:
+        sizes = [f"2^{n.bit_length() - 1}" if n > 9999 and n.bit_count() == 1 else n for n in shape]
+        return "×".join(map(str, sizes)) + f", axis {axis}" * (len(shape) > 1 and axis is not None)
+
+    for dtype in ("float32", "int32", "float64", "int64", "float16", "int8", "bool"):
+        yield f"cumsum {dtype}, 2^28", partial(_scan, "cumsum", (1 << 28,), 0, dtype)
+    for shape, axis in _SHAPES:
+        yield f"cumsum, {spelled(shape, axis)}", partial(_scan, "cumsum", shape, axis)
+    for shape, axis in [((1 << 28,), 0), ((4096, 4096), 0), ((4096, 4096), 1)]:
+        yield f"cumprod, {spelled(shape, axis)}", partial(_scan, "cumprod", shape, axis)
+    for shape, axis, target in [((8, 4096, 256), 1, 3.0), ((1 << 23,), 0, None)]:
+        yield f"h = a·h + b, {spelled(shape, axis)}", partial(_decay, shape, axis, target)
+    for shape, axis in [((8, 4096, 256), 1), ((1 << 16, 1024), 1)]:
+        yield f"recur, {spelled(shape, axis)}", partial(_clipped, shape, axis)
+    for name, parts in _OTHERS.items():
+        yield f"{name}, {spelled(parts[2])}", partial(_beside_torch, *parts)
+
+
+def _check(name: str, case: Case) -> None:
+    got, expected = case.ours(), cupy.from_dlpack(jax.block_until_ready(case.expected()))
+    assert got.shape == expected.shape, name
+    if got.dtype.kind == "f":
+        tolerance = max(2 * np.finfo(got.dtype).eps, 1e-4)
+        assert cupy.isclose(got, expected.astype(got.dtype), tolerance, tolerance).all(), name
+    else:
+        assert (got == expected).all(), name
+
+
+def _loop(work: Work, repeats: int) -> float:
+    cupy.cuda.runtime.deviceSynchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = work()
+    if isinstance(result, jax.Array):
+        result.block_until_ready()
+    cupy.cuda.runtime.deviceSynchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def _on_device(work: Work, repeats: int, call: float) -> float:
+    """The stream is kept busy while the calls are queued, so that they then run back to back."""
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    _spin((1,), (1,), (int(3e9 * repeats * min(call, 2e-4)),))
+    start.record()
+    for _ in range(repeats):
+        work()
+    end.record()
+    end.synchronize()
+    return cupy.cuda.get_elapsed_time(start, end) / 1e3 / repeats
+
+
+def _interleaved(works: Mapping[str, Work]) -> dict[str, Time]:
+    first = {name: min(_loop(work, 1), _loop(work, 1)) for name, work in works.items()}
+    samples: dict[str, list[Time]] = {name: [] for name in works}
+    for _ in range(_ROUNDS if max(first.values()) < 0.02 else 1):
+        for name, work in works.items():
+            repeats = min(math.ceil(_SAMPLE_SECONDS / first[name]), _MAX_REPEATS)
+            call = _loop(work, repeats)
+            # JAX has a stream of its own, which no event of ours can watch.
+            device = call if name == "JAX" else _on_device(work, repeats, call)
+            samples[name].append(Time(device, call))
+    return {name: Time(*map(statistics.median, zip(*times))) for name, times in samples.items()}
+
+
+def _row(name: str, case: Case) -> str:
+    _check(name, case)
+    source, copy = cupy.ones(case.nbytes // 2, "uint8"), cupy.empty(case.nbytes // 2, "uint8")
+    times = _interleaved(
+        {"opdef": case.ours, **case.peers, "copy": partial(cupy.copyto, copy, source)}
+    )
+    ours, floor = times.pop("opdef"), times.pop("copy")
+    ratios = [min(column) / own for own, column in zip(ours, zip(*times.values()))]
+    cells = [
+        name,
+        duration(ours.device),
+        ", ".join(f"{peer} {duration(time.device)}" for peer, time in times.items()),
+        f"{ours.device / floor.device:.2f}",
+        *(f"{r:.2f}×" + " (missed)" * (r < (case.target or 0)) for r in ratios),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("-k", default="", help="run only the cases whose names contain this")
+    options = parser.parse_args()
+    versions = ", ".join(f"{x.__name__} {x.__version__}" for x in (cupy, torch, jax))
+    print(f"{torch.cuda.get_device_name()}; {versions}\n")
+    print("| Case | opdef | Peers | Time over copy | Ratio on the device | Ratio of calls |")
+    print("|---|---|---|---|---|---|")
+    for name, make in _cases():
+        if options.k in name:
+            print(_row(name, make()), flush=True)
+            cupy.get_default_memory_pool().free_all_blocks()
+            torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    main()

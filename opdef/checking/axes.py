@@ -1,0 +1,99 @@
+"""Which sizes of an example can vary, and which of them must vary together."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opdef.checking.case import Case, Fault, Group, Refused
+from opdef.checking.oracle import answer
+from opdef.checking.relation import result_type
+from opdef.checking.runner import own_compute
+from topi.dtypes import is_integer
+
+_SMALL = 8
+_MAX_PROBED = 1 << 16  # Elements of an example whose sizes are still doubled to see what happens.
+_MAX_SUBSETS = 64
+
+
+def free_axes(example: Case) -> list[Group]:
+    """The groups of axes that the operator takes at other sizes too."""
+    case = _cut_down(example)
+    if case.size > _MAX_PROBED:
+        return []
+    groups: list[set[tuple[int, int]]] = []
+    for alike in _by_size(example):
+        for slot in alike:
+            if not any(slot in group for group in groups):
+                grown = 2 * max(case.length((slot,)), 1)
+                fitting = (
+                    set(subset)
+                    for subset in itertools.islice(_subsets(case, slot, alike), _MAX_SUBSETS)
+                    if _accepts(case.taking(subset, range(grown)))
+                )
+                found = next(fitting, set())
+                met = [group for group in groups if group & found]
+                groups = [group for group in groups if group not in met]
+                groups += [found.union(*met)] if found else []
+    listed = sorted(tuple(sorted(group)) for group in groups)
+    return [group for group in listed if not _is_structure(case, group)]
+
+
+def _by_size(case: Case) -> list[Group]:
+    slots = [(leaf, axis) for leaf, x in enumerate(case.arrays) for axis in range(x.ndim)]
+    lengths = sorted({case.length((slot,)) for slot in slots})
+    return [tuple(slot for slot in slots if case.length((slot,)) == n) for n in lengths]
+
+
+def _cut_down(example: Case) -> Case:
+    """A small case to probe with. Its integers, which may be indices, are small too."""
+    case = example
+    for number, alike in enumerate(g for g in _by_size(example) if example.length(g) > 2 * _SMALL):
+        case = case.taking(alike, range(_SMALL + 2 + 2 * number))
+    narrow = case.with_arrays(np.clip(x, 0, 1) if is_integer(x.dtype) else x for x in case.arrays)
+    return next((option for option in (narrow, case) if _accepts(option)), example)
+
+
+def _subsets(case: Case, slot: tuple[int, int], alike: Sequence[tuple[int, int]]) -> Iterator[Group]:
+    """`slot` with those that it would broadcast against, and then with any, fewest first."""
+
+    def from_end(leaf: int, axis: int) -> int:
+        return case.arrays[leaf].ndim - axis
+
+    aligned = tuple(other for other in alike if from_end(*other) == from_end(*slot))
+    if case.length((slot,)) <= 1:  # It would be accepted alone, by broadcasting the others.
+        yield aligned
+    others = [other for other in alike if other != slot]
+    yield from ((slot,), aligned)
+    for count in range(1, len(others) + 1):
+        yield from ((slot, *chosen) for chosen in itertools.combinations(others, count))
+
+
+def _accepts(case: Case) -> bool:
+    try:
+        result_type(case)
+        answer(case)
+    except Refused:
+        return False
+    except Fault:
+        pass  # It is met again, and reported, when the sizes vary.
+    return True
+
+
+def _is_structure(case: Case, group: Group) -> bool:
+    """Whether the compute picks out each position by number, as in a 2x2 matrix's last axes.
+
+    It then runs on a longer axis too, but that is not what its author meant.
+    """
+
+    def runs(length: int) -> bool:
+        shorter = case.taking(group, range(length))
+        arrays = [np.zeros_like(x) if is_integer(x.dtype) else x for x in shorter.arrays]
+        try:
+            own_compute(shorter.with_arrays(arrays))
+        except Exception:
+            return False
+        return True
+
+    length = case.length(group)
+    return 1 < length <= _SMALL and runs(length) and not any(map(runs, range(1, length)))

@@ -1,0 +1,150 @@
+"""That the binop of each scan and reduction is associative, and that its identity is one.
+
+The laws are tried on the elements that the stage really gets, three neighbours at a time. So a
+binop need only obey them on what its compute feeds it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import topi
+from opdef.checking.case import Array, Case, Fault, stages_of
+from opdef.checking.runner import Runner, on_host
+from opdef.checking.wording import position
+from strategies import Target
+from topi import ranges, scalar, sizes, trace
+from topi.dtypes import FLOAT64, is_float
+from topi.maps import mapped
+from topi.stages import Fold, Reduce
+from topi.tensor import Tensor
+from topi.trace import Requirement
+
+_GENERIC = Target("generic")
+_CHANCE = 0.01  # The share of float samples that may lie by a pole or a threshold.
+
+Value = Sequence[Array]  # An array for each component of the state.
+
+
+def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
+    """Give how many triples were tried for associativity, and elements for the identity."""
+    target = _GENERIC if runner.backend.on_host else runner.target  # Which compiles nothing.
+    folds = on_host(runner.run(case, runner.upload(case), around=_samples, target=target))
+    triples = elements = 0
+    for is_reduction, groupings, neutrality in folds:
+        stage = f"{runner.name}: its {'reduction' if is_reduction else 'scan'}"
+        triples += _require_associative(stage, *groupings)
+        elements += _require_identity(stage, *neutrality) if neutrality else 0
+    return triples, elements
+
+
+def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    record = trace.current()
+    record.kind = None  # Only the binops are wanted, so one bound to any kernel will do.
+    folds = [stage for stage in stages_of(call(*inputs)) if isinstance(stage, Fold)]
+    return tuple(_sample(fold, record) for fold in folds)
+
+
+def _sample(fold: Fold, record: trace.Trace) -> Any:
+    others = [k for k in range(len(fold.shape)) if k not in fold.axes]
+    lanes, length = (sizes.product(fold.shape[k] for k in axes) for axes in (others, fold.axes))
+    rows = [x.transpose(*others, *fold.axes).reshape(lanes, length) for x in fold.elements]
+    rows = [x[:, ::-1] for x in rows] if fold.reverse else rows
+
+    def binop(early: Sequence[Tensor], late: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        shape, at = early[0].shape, ranges.indices(early[0].shape)
+        operands = {
+            scalar.variable(role, k, x.dtype): x.at(at)
+            for role, side in (("state", early), ("late", late))
+            for k, x in enumerate(side)
+        }
+        return tuple(mapped(shape, lambda _, x=x: x) for x in scalar.replace(fold.update, operands))  # type: ignore[misc]
+
+    shape = (lanes, ranges.maximum(length - 2, 0))
+    a, b, c = ([_shifted(x, k, shape) for x in rows] for k in range(3))
+    groupings = a, b, c, binop(a, b), binop(b, c), binop(binop(a, b), c), binop(a, binop(b, c))
+    neutrality: tuple[Any, ...] = ()
+    if not fold.seeded and not _never_empty(fold, record):
+        start = [topi.broadcast_to(x.reshape(lanes, 1), (lanes, length)) for x in fold.start]
+        neutrality = start, rows, binop(start, rows), binop(rows, start)
+    return isinstance(fold, Reduce), groupings, neutrality
+
+
+def _shifted(x: Tensor, by: int, shape: sizes.Shape) -> Tensor:
+    return mapped(shape, lambda at: x.at((at[0], at[1] + by)))
+
+
+def _never_empty(fold: Fold, record: trace.Trace) -> bool:
+    """Whether it is a reduction whose identity cannot show, as with `identity=None`."""
+    filled = [
+        check.right
+        for check in record.requirements
+        if isinstance(check, Requirement) and check.relation == "<=" and sizes.same(check.left, 1)
+    ]
+    return isinstance(fold, Reduce) and all(
+        ranges.nonnegative(n - 1) or any(sizes.same(n, other) for other in filled)
+        for n in (fold.shape[k] for k in fold.axes)
+    )
+
+
+def _require_associative(
+    stage: str, a: Value, b: Value, c: Value, ab: Value, bc: Value, left: Value, right: Value
+) -> int:
+    # Outside its domain or its range, a binop gives NaN or infinity by either grouping.
+    tried = _finite([*ab, *bc, *left, *right])
+    broken = tried & _apart(left, right, [a, b, c, ab, bc, left, right])
+    if _too_many(broken, tried, left):
+        at = position(broken)
+        raise Fault(
+            f"{stage} has a binop that is not associative",
+            f"for a = {_at(a, at)}, b = {_at(b, at)} and c = {_at(c, at)},",
+            f"binop(binop(a, b), c) is {_at(left, at)}",
+            f"binop(a, binop(b, c)) is {_at(right, at)}",
+            "topi.recur runs any step strictly in order",
+        )
+    return int(np.count_nonzero(tried))
+
+
+def _require_identity(stage: str, identity: Value, x: Value, left: Value, right: Value) -> int:
+    tried = _finite(x)
+    for call, got in (("binop(identity, x)", left), ("binop(x, identity)", right)):
+        broken = tried & _apart(got, x, [x])
+        if _too_many(broken, tried, x):
+            at = position(broken)
+            raise Fault(
+                f"{stage} has a wrong identity: it changes what it is combined with",
+                f"for identity = {_at(identity, at)} and x = {_at(x, at)},",
+                f"{call} is {_at(got, at)}, and should be x",
+            )
+    return int(np.count_nonzero(tried))
+
+
+def _finite(arrays: Value) -> Array:
+    return np.asarray(np.all([np.isfinite(x) for x in arrays], 0))
+
+
+def _apart(left: Value, right: Value, around: Sequence[Value]) -> Array:
+    """Where a component differs by half its digits, of the largest value `around` it or of 1."""
+    apart = np.zeros(left[0].shape, bool)
+    for k, (x, y) in enumerate(zip(left, right)):
+        if not is_float(x.dtype):
+            apart |= x != y
+        elif x.size:
+            with np.errstate(all="ignore"):
+                magnitudes = np.nan_to_num(np.abs([v[k] for v in around], dtype=FLOAT64), posinf=0)
+                eps = float(ml_dtypes.finfo(x.dtype).eps)
+                apart |= ~(np.abs(x - y) <= math.sqrt(eps) * magnitudes.max(0) + 32 * eps)
+    return apart
+
+
+def _too_many(broken: Array, tried: Array, state: Value) -> bool:
+    share = _CHANCE if any(is_float(x.dtype) for x in state) else 0
+    return bool(np.count_nonzero(broken) > share * np.count_nonzero(tried))
+
+
+def _at(value: Value, at: tuple[int, ...]) -> str:
+    parts = ", ".join(str(x[at]) for x in value)
+    return f"({parts})" if len(value) > 1 else parts

@@ -1,0 +1,198 @@
+"""What a case should give, and how far from that a right answer may lie."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from opdef.checking.case import Array, Case, Fault, Refused, is_refusal, told
+from opdef.checking.relation import result_type
+from opdef.checking.runner import blame, own_compute
+from opdef.checking.wording import difference, result_name
+from topi import semantics, trees
+from topi.dtypes import FLOAT32, FLOAT64, DType, is_float
+from topi.stages import Extern, Loop
+
+_ULPS = 32  # For one element of a map. It grows with the root of the length that is combined.
+_NUDGES = 3
+
+
+class Tolerance(NamedTuple):
+    """The caller's own. With neither, it follows from the dtype, the length and the data."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+def source(case: Case) -> str:
+    return "its compute on generic" if case.op.reference is None else "its reference"
+
+
+def answer(case: Case) -> Any:
+    """The reference's result, or else that of the operator's own compute on generic."""
+    op = case.op
+    if op.reference is not None:
+        try:
+            with np.errstate(all="ignore"):
+                return op.invoke(op.reference, case.options, case.inputs())
+        except Exception as error:
+            raise Refused(f"its reference raises {told(error)}") from error
+    try:
+        return own_compute(case)
+    except Exception as error:
+        fault = blame(f"{op.name}.generic on generic", error)
+        if (is_refusal(error) or isinstance(error, IndexError)) and "raises" in fault.headline:
+            raise Refused(f"its compute raises {told(error)}") from error
+        raise fault from error
+
+
+class Expected:
+    """The right result for `case`. Making one raises `Refused` if there is none."""
+
+    def __init__(self, case: Case, tolerance: Tolerance) -> None:
+        self.case, self._tolerance = case, tolerance
+        self.type = result_type(case)
+        self._result = answer(case)
+
+    def compare(self, actual: Any, who: str) -> None:
+        """Raise a `Fault` unless `actual` is the expected result, to within rounding."""
+        against = source(self.case)
+        wanted = _parts(self._result, trees.structure(actual))
+        if wanted is None:
+            ours, theirs = (trees.describe(trees.structure(x)) for x in (actual, self._result))
+            raise Fault(f"{who} gives {ours}, but {against} gives {theirs}")
+        for k, (got, want) in enumerate(zip(trees.leaves(actual), wanted)):
+            name = result_name(actual, k)
+            if want.dtype.kind not in "biufV":
+                raise Fault(f"{against} gives no array of real numbers", f"{name}: {want!r}")
+            if got.shape != want.shape and (got.size or want.size):
+                raise Fault(
+                    f"{who} gives another shape than {against}",
+                    f"{name}: expected shape {want.shape}, got {got.shape}",
+                )
+            wrong = self._wrong(got, want, k, trees.structure(actual)) if got.size else None
+            if wrong is not None and wrong.any():
+                headline = f"{who} gives other values than {against}"
+                raise Fault(headline, *difference(name, _like(want, got.dtype), got, wrong))
+
+    def _wrong(self, got: Array, want: Array, k: int, structure: trees.Structure) -> Array:
+        """Where `got` is off by more than rounding can explain. Dearer excuses come later."""
+        wrong = ~_same(got, _like(want, got.dtype))
+        if not wrong.any():
+            return wrong
+        rtol, atol = self._tolerance
+        exact = not is_float(got.dtype)
+        rtol = (0.0 if exact else self._rtol(got.dtype)) if rtol is None else rtol
+        atol = rtol * self._scale(want) if atol is None else atol
+        if rtol or atol:
+            wrong &= ~(_gap(got, want) <= atol + rtol * _magnitude(want))
+        if wrong.any() and self.case.op.reference is not None:
+            # A reference that sums in float32 is itself less accurate than what it judges.
+            wide = [x.astype(FLOAT64) if is_float(x.dtype) else x for x in self.case.arrays]
+            finer = self._again(wide, k, structure, want)
+            wrong &= ~_same(got, _like(finer, got.dtype))
+            wrong &= ~(_gap(got, finer) <= atol + rtol * _magnitude(finer)) | exact
+        if not wrong.any() or self._tolerance != Tolerance():
+            return wrong
+        # Where the inputs' last bits move the result, as after cancellation, so may rounding.
+        moved = np.zeros(want.shape)
+        for seed in range(_NUDGES):
+            nudged = [_nudged(x, seed) for x in self.case.arrays]
+            moved = np.fmax(moved, _gap(self._again(nudged, k, structure, want), want))
+        wrong &= ~((moved > 0) & (_gap(got, want) <= moved * (1 if exact else self._ulps / 4)))
+        if not exact and self._length > 1 and _leaves_range(want, got.dtype):
+            # Once a running value leaves the dtype's range, where it overflows is up to grouping.
+            wrong &= np.isfinite(got.astype(FLOAT64)) & np.isfinite(want.astype(FLOAT64))
+        return wrong
+
+    def _again(self, arrays: list[Array], k: int, structure: trees.Structure, want: Array) -> Array:
+        """Result `k` for other arrays, or `want` if that cannot be had in the same shape."""
+        try:
+            parts = _parts(answer(self.case.with_arrays(arrays)), structure)
+        except (Refused, Fault):
+            return want
+        return parts[k] if parts and parts[k].shape == want.shape else want
+
+    @cached_property
+    def _length(self) -> int:
+        """How many elements may go into one of the result."""
+        lengths = [1]
+        for stage in self.case.stages:
+            if isinstance(stage, Loop):
+                lengths.append(math.prod(stage.shape[k] for k in stage.axes))
+            lengths += [self.case.size] if isinstance(stage, Extern) else []
+        return max(n if isinstance(n, int) else self.case.size for n in lengths)
+
+    @property
+    def _ulps(self) -> float:
+        return _ULPS * math.sqrt(self._length)
+
+    def _rtol(self, dtype: DType) -> float:
+        """By the coarsest float in sight. The 16-bit ones are carried in float32."""
+        coarsest = max(_eps(x) for x in (dtype, *(x.dtype for x in self.case.arrays)) if is_float(x))
+        return 8 * coarsest + self._ulps * min(coarsest, _eps(FLOAT32))
+
+    def _scale(self, want: Array) -> float:
+        """The size of a typical value, to which errors near zero are compared."""
+        inputs = max((_typical(x) for x in self.case.arrays), default=0.0)
+        return max(_typical(want), min(inputs, 1.0))
+
+
+def _parts(result: Any, structure: trees.Structure) -> list[Array] | None:
+    """The arrays in a reference's `result`, or None if it does not have `structure`."""
+    if structure is None:
+        return None if isinstance(result, tuple) else [np.asarray(result)]
+    if not isinstance(result, tuple | list) or len(result) != len(structure):
+        return None
+    parts = [_parts(*pair) for pair in zip(result, structure)]
+    return None if any(p is None for p in parts) else [x for p in parts for x in p or ()]
+
+
+def _like(want: Array, dtype: DType) -> Array:
+    """`want` in the result's dtype, since NumPy often widens. No fraction is cut off."""
+    if not is_float(dtype) and (is_float(want.dtype) or dtype.kind == "b"):
+        return want
+    with np.errstate(all="ignore"):
+        return np.asarray(semantics.convert(want, dtype))
+
+
+def _same(a: Array, b: Array) -> Array:
+    if is_float(a.dtype) or is_float(b.dtype):
+        a, b = a.astype(FLOAT64), b.astype(FLOAT64)
+    return np.asarray((a == b) | ((a != a) & (b != b)))
+
+
+def _gap(a: Array, b: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(a.astype(FLOAT64) - b.astype(FLOAT64)))
+
+
+def _magnitude(x: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.abs(x.astype(FLOAT64)), posinf=0))
+
+
+def _typical(x: Array) -> float:
+    magnitudes = _magnitude(x)
+    return float(np.median(magnitudes[magnitudes > 0])) if magnitudes.any() else 0.0
+
+
+def _eps(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def _leaves_range(x: Array, dtype: DType) -> bool:
+    limit, magnitudes = math.sqrt(ml_dtypes.finfo(dtype).max), _magnitude(x)
+    return bool(((magnitudes > limit) | ((magnitudes > 0) & (magnitudes < 1 / limit))).any())
+
+
+def _nudged(x: Array, seed: int) -> Array:
+    """`x`, a few last bits away. Ties stay ties and round values stay, so that edges still show."""
+    if not is_float(x.dtype):
+        return x
+    values, inverse = np.unique(x.astype(FLOAT64), return_inverse=True)
+    steps = np.random.default_rng(seed).choice([-4, -2, 2, 4], values.shape)
+    with np.errstate(all="ignore"):
+        moved = np.where(values % 0.125 == 0, values, values * (1 + steps * _eps(x.dtype)))
+        return np.asarray(moved[inverse].reshape(x.shape).astype(x.dtype))

@@ -1,0 +1,75 @@
+"""The type relation against the compute, on concrete sizes and on symbolic ones."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opdef import tracing
+from opdef.checking.case import Case, Fault, Group, Refused, is_refusal, told
+from opdef.solver import agree
+from topi import sizes
+from topi.errors import AttrError
+from topi.types import ANY
+
+
+def result_type(case: Case) -> Any:
+    """The type on which the relation and the compute agree. Either may refuse the case."""
+    try:
+        op, options, types = case.op, case.options, case.types()
+    except AttrError as error:
+        raise Refused(str(error)) from None
+    if op.rel is None:
+        return _outcome(case.computed_type, "its compute")
+    try:
+        related = _outcome(lambda: tracing.related_type(op, options, types), "its relation")
+    except Fault:
+        _outcome(case.computed_type, "its compute")  # Input that it refuses is no concern.
+        raise
+    _require_agreement(related, _outcome(case.computed_type, "its compute"))
+    return related
+
+
+def check_symbolic(case: Case, groups: Sequence[Group]) -> None:
+    """With a name for each size that can vary, the type must come to the concrete one."""
+    expected = result_type(case)
+    shapes: list[list[Any]] = [list(x.shape) for x in case.arrays]
+    values = {}
+    for number, group in enumerate(groups):
+        name = sizes.size(f"n{number}")
+        for leaf, axis in group:
+            if shapes[leaf][axis] > 1:  # An axis of one may be there to broadcast.
+                values.update(dict.fromkeys(name.leaves, shapes[leaf][axis]))
+                shapes[leaf][axis] = name
+    types = case.types(shapes)
+    rules: dict[str, Callable[..., Any]] = {"compute": tracing.computed_type}
+    if case.op.rel is not None:
+        rules["relation"] = tracing.related_type
+    given = f"for the input types {', '.join(str(t) for t in types if t is not None)}"
+    for name, rule in rules.items():
+        try:
+            symbolic = rule(case.op, case.options, types)
+        except Exception as error:
+            raise Fault(f"its {name} fails on symbolic sizes", given, told(error)) from error
+        if not agree(tracing.concrete(symbolic, values, ANY), expected):
+            raise Fault(
+                f"its {name} is wrong for symbolic sizes",
+                f"{given} it gives {symbolic}",
+                f"expected what comes to {expected} for the inputs below",
+            )
+
+
+def _outcome(rule: Callable[[], Any], who: str) -> Any:
+    try:
+        return rule()
+    except Exception as error:
+        if is_refusal(error):
+            raise Refused(f"{who} raises {told(error)}") from error
+        raise Fault(f"{who} crashes", told(error)) from error
+
+
+def _require_agreement(related: Any, computed: Any) -> None:
+    if not agree(related, computed):
+        raise Fault(
+            "its type relation disagrees with its compute",
+            f"the relation says {related}",
+            f"the compute gives {computed}",
+        )

@@ -1,0 +1,137 @@
+"""Running one implementation on one target, whether or not the dispatcher would choose it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdef import schema, tracing
+from opdef.checking.case import Array, Case, Fault, Refused, stages_of, told
+from opdef.op import Op
+from opdef.runtime.arena import Workspace
+from opdef.runtime.arrays import to_host
+from opdef.runtime.executable import Executable
+from strategies import Implementation, OpStrategy, Target, dispatch
+from strategies.target import backend_for
+from topi import trees
+from topi.stages import Extern
+from topi.tensor import Stage
+
+# What to trace in place of the plain call: `around(call, inputs)`.
+Around = Callable[[Callable[..., Any], Sequence[Any]], Any]
+
+
+def own_compute(case: Case) -> Any:
+    """The result of the operator's own compute on generic: the definition of all the others."""
+    alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
+    with np.errstate(all="ignore"):
+        return alone.executable(case.options)(case.inputs(), None, "generic")
+
+
+def blame(who: str, error: Exception) -> Fault:
+    """The fault that an error during a run stands for."""
+    if isinstance(error, ValueError) and "read-only" in str(error):
+        return Fault(f"{who} writes its input, which an extern may only read", told(error))
+    return Fault(f"{who} raises {type(error).__name__}", str(error))
+
+
+def offered(case: Case, target: Target) -> dict[str, Implementation]:
+    """Every implementation for `case` on `target`. Names that repeat are numbered."""
+    try:
+        options = tracing.implementations(
+            case.op, case.options, case.types(), target, dispatch.now()
+        )
+    except Exception as error:
+        raise blame(f"its strategy for {target}", error) from error
+    return _by_name(options)
+
+
+def _by_name(options: Sequence[Implementation]) -> dict[str, Implementation]:
+    names = [option.name for option in options]
+    return {
+        name + (f" #{names[:k].count(name) + 1}" if name in names[:k] else ""): option
+        for k, (name, option) in enumerate(zip(names, options))
+    }
+
+
+def _offering(op: Op, strategy: dispatch.StrategyFunction | None) -> Op:
+    """A copy of `op`, outside the registry, with no other strategy than this."""
+    copy = Op(op.compute, op.attrs, op.rel, op.reference, op.name, op.opaque)
+    if strategy is not None:
+        copy.strategies.register(["generic"], strategy)
+    return copy
+
+
+class Runner:
+    """The implementation `name` of `op` on `target`."""
+
+    def __init__(self, op: Op, name: str, target: Target) -> None:
+        self.name, self.target, self.backend = name, target, backend_for(target)
+        self.who = f"{name} on {target}"
+        self._workspace = Workspace()
+        self._executables: dict[Hashable, Executable] = {}
+        functions = op.strategies.functions(target, dispatch.now())
+
+        def strategy(attrs: Any, input_types: Any, out_type: Any, _: Target) -> OpStrategy:
+            options = _by_name(list(dispatch.ranked(functions, attrs, input_types, out_type, target)))
+            alone = OpStrategy()
+            alone.implementations += [options[name]] if name in options else []
+            return alone
+
+        self._op = _offering(op, strategy if functions else None)
+
+    def takes(self, case: Case, options: dict[str, Implementation]) -> bool:
+        """Whether it is among the `options` for `case`, and its `when` holds."""
+        try:
+            return self.name in options and options[self.name].accepts(case.types())
+        except Exception as error:
+            raise blame(f"the `when` of {self.who}", error) from error
+
+    def upload(self, case: Case) -> list[Any]:
+        return [self.backend.upload(x.copy()) for x in case.arrays]
+
+    def run(
+        self,
+        case: Case,
+        arrays: Sequence[Any],
+        out: Any = None,
+        around: Around | None = None,
+        target: Target | None = None,
+    ) -> Any:
+        """Its result on the back end's `arrays`, which hold the values of `case`."""
+        key = schema.value_key(case.options), around
+        if key not in self._executables:
+            call = self._op.applied(case.options)
+            fn = call if around is None else lambda *inputs: around(call, inputs)
+            self._executables[key] = Executable(
+                fn, case.op.name, case.op.inputs, workspace=self._workspace
+            )
+        try:
+            with np.errstate(all="ignore"):
+                return self._executables[key](case.inputs(arrays), out, target or self.target)
+        except Exception as error:
+            raise blame(self.who, error) from error
+
+    def poison(self, byte: int) -> None:
+        """Fill the memory that the next run's intermediates will get."""
+        for arena in self._workspace.arenas.values():
+            if arena is not None:
+                arena.fill(byte)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Those of the last run."""
+        return stages_of(self._workspace.last.plan.variant.result)
+
+    @property
+    def has_extern(self) -> bool:
+        return any(isinstance(stage, Extern) for stage in self.stages)
+
+
+def on_host(result: Any) -> Any:
+    """A copy of `result` in NumPy arrays."""
+
+    def copied(x: Any) -> Array:
+        return np.array(to_host(x), order="C")
+
+    return trees.map_leaves(copied, result)

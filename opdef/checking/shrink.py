@@ -1,0 +1,88 @@
+"""The smallest and plainest case that still shows a fault."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdef.checking.case import Case, Fault, Group, Refused
+from opdef.checking.values import Hint
+from opdef.checking.wording import MAX_LITERAL
+from topi.dtypes import is_float
+
+_MAX_SECONDS = 10
+
+
+def shrink(
+    case: Case,
+    fault: Fault,
+    test: Callable[[Case], Any],
+    groups: Sequence[Group],
+    plain_attrs: dict[str, Any],
+) -> tuple[Case, Fault]:
+    """Take any simpler case on which `test` meets the same fault, until there is none."""
+    deadline = time.monotonic() + _MAX_SECONDS
+
+    def improves(simpler: Case) -> bool:
+        nonlocal case, fault
+        try:
+            if time.monotonic() < deadline:
+                test(simpler)
+        except Fault as found:
+            if found.headline == fault.headline:
+                case, fault = simpler, found
+                return True
+        except Refused:
+            pass
+        return False
+
+    for name in case.named:
+        rest = {key: value for key, value in case.named.items() if key != name}
+        improves(case.with_attrs({**plain_attrs, **rest}))
+    longest_last = sorted(groups, key=case.length)
+    while any(any(map(improves, _shorter(case, group))) for group in longest_last):
+        pass
+    for k in range(len(case.arrays)):
+        for steps in (_repeating, _rounder):
+            any(map(improves, steps(case, k)))
+    return case, fault
+
+
+def _shorter(case: Case, group: Group) -> Iterator[Case]:
+    """Each tiny window, and then ever smaller cuts from either end. An empty case stays so."""
+    length = case.length(group)
+    for width in range(1, min(length, 4)):
+        starts = range(min(length - width + 1, 16))
+        yield from (case.taking(group, range(start, start + width)) for start in starts)
+    cut = length // 2
+    while cut:
+        yield case.taking(group, range(length - cut))
+        yield case.taking(group, range(cut, length))
+        cut //= 2
+
+
+def _with_array(case: Case, k: int, values: Any) -> Case:
+    return case.with_arrays(
+        np.asarray(values).astype(x.dtype) if j == k else x for j, x in enumerate(case.arrays)
+    )
+
+
+def _repeating(case: Case, k: int) -> Iterator[Case]:
+    """A long array as a few values over and over, which one line can spell."""
+    x = case.arrays[k]
+    for period in (1, 2, 3, 7, 31) if x.size > MAX_LITERAL else ():
+        for start in (0, x.size - period):
+            yield _with_array(case, k, np.resize(x.ravel()[start : start + period], x.shape))
+
+
+def _rounder(case: Case, k: int) -> Iterator[Case]:
+    """Fewer digits, with no change of sign or magnitude that might leave the domain."""
+    x = case.arrays[k]
+    if is_float(x.dtype):
+        values = x.astype(np.float64)
+        with np.errstate(all="ignore"):
+            for digits in (1, 2, 3):
+                unit = 10 ** (np.floor(np.log10(np.abs(values))) + 1 - digits)
+                rounded = np.rint(values / unit) * unit
+                yield _with_array(case, k, np.where(np.isfinite(rounded), rounded, values))

@@ -1,0 +1,84 @@
+"""The calls to try: sizes, values and attrs, varied around an example."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from opdef.checking import discovery
+from opdef.checking.case import Case, Group
+from opdef.checking.values import Style
+
+_EDGES = [n + step for n in (8, 16, 32, 64, 128, 256, 1024) for step in (-1, 0, 1)]
+_LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, (1 << 17) + 2, *_EDGES])
+_SPARSE = (0, 1, 4097)
+_MODERATE = 37
+_LONG = 1030
+_MIXTURES = 4
+
+
+class Trial(NamedTuple):
+    """`like` has the shapes and attrs. `along` is the group whose length is being swept."""
+
+    like: Case
+    style: Style = Style.PLAIN
+    along: Group | None = None
+    deep: bool = False  # Also laws, symbolic sizes and gradients: once for each setting of attrs.
+    thorough: bool = False  # Also `out=`, layouts and fusion.
+    sparse: bool = False  # One of the few that are worth an emulated kernel of any operator.
+
+
+def sized(case: Case, lengths: dict[Group, int]) -> Case:
+    """The shapes of `case` with these lengths, and no values yet."""
+    shapes = [list(x.shape) for x in case.arrays]
+    for group, length in lengths.items():
+        for leaf, axis in group:
+            shapes[leaf][axis] = length
+    blank = (np.broadcast_to(np.zeros((), x.dtype), s) for x, s in zip(case.arrays, shapes))
+    return attrs.evolve(case, arrays=tuple(blank))
+
+
+def trials(example: Case, groups: Sequence[Group], fixed: dict[str, Any], seed: int) -> Iterator[Trial]:
+    """From small to large, so that a fault tends to show early and plainly."""
+    small = example
+    for group, length in zip(groups, itertools.chain([3, 4], itertools.repeat(2))):
+        options = (sized(small, {group: n}) for n in (length, 4, 8))
+        small = next(itertools.filterfalse(discovery.refusal, options), small)
+    yield Trial(small, deep=True, thorough=True)
+    moderate = [sized(small, {group: _MODERATE}) for group in groups] or [small]
+    for like in moderate:
+        yield Trial(like, Style.SIGNED, deep=True)
+        yield from (Trial(like, style, deep=True) for style in (Style.ROUND, Style.WIDE))
+        yield Trial(like, Style.SPECIAL)
+    variants = _variants(small, fixed, seed)
+    for named in variants:
+        yield Trial(small.with_attrs(named), deep=True)
+        yield Trial(small.with_attrs(named), Style.ROUND)
+        for group, length in itertools.product(groups, (0, 1)):
+            yield Trial(sized(small, {group: length}).with_attrs(named))
+    side = math.ceil(_LONG ** (1.2 / max(len(groups), 2)))
+    yield Trial(sized(small, dict.fromkeys(groups, side)))
+    for length, group in itertools.product(_LENGTHS, groups):
+        yield Trial(sized(small, {group: length}), along=group, sparse=length in _SPARSE)
+        if length == 1025:
+            long = sized(small, {group: _LONG})
+            yield from (Trial(long.with_attrs(named), along=group) for named in variants)
+
+
+def _variants(case: Case, fixed: dict[str, Any], seed: int) -> list[dict[str, Any]]:
+    """Each free attr changed alone, and then a few changed together."""
+    choices = discovery.attr_choices(case, fixed)
+    others = {
+        name: [v for v in values if repr(v) != repr(case.named.get(name, values[0]))]
+        for name, values in choices.items()
+    }
+    others = {name: values for name, values in others.items() if values}
+    changes = [{name: value} for name, values in others.items() for value in values]
+    rng = np.random.default_rng(seed)
+    for share in [1.0, *[0.6] * (_MIXTURES - 1)]:
+        chosen = [name for name in others if rng.random() < share]
+        changes.append({name: others[name][rng.integers(len(others[name]))] for name in chosen})
+    return list({repr(c): {**case.named, **c} for c in changes if c}.values())

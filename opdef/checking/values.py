@@ -1,0 +1,107 @@
+"""Random values in the range that an example hints at."""
+
+import enum
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opdef.checking.case import Array, Case
+from topi.dtypes import BOOL, FLOAT64, DType, is_float
+
+
+class Style(enum.Enum):
+    PLAIN = "evenly spread"
+    ROUND = "round, with ties and zeros"
+    WIDE = "of many magnitudes"
+    SPECIAL = "with the example's NaNs and infinities"
+    SIGNED = "of both signs, where the example is constant"
+
+
+class Hint(NamedTuple):
+    """The range of one input. It is `loose` if no varied example vouches for its bounds."""
+
+    dtype: DType
+    low: float
+    high: float
+    loose: bool = False
+    specials: tuple[float, ...] = ()
+
+    @classmethod
+    def unknown(cls, dtype: DType) -> "Hint":
+        reach = 2 if is_float(dtype) else 9
+        return cls(dtype, -reach * (dtype.kind != "u"), reach, True)
+
+    @classmethod
+    def of(cls, x: Array, is_parameter: bool) -> "Hint":
+        """A constant stands for values up to itself. A parameter's sign is never in doubt."""
+        values = x.astype(FLOAT64) if is_float(x.dtype) else x
+        finite, specials = values[np.isfinite(values)], np.unique(values[~np.isfinite(values)])
+        low, high = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
+        if low != high:
+            hint = cls(x.dtype, low, high)
+        elif not low:
+            hint = cls(x.dtype, 0, 0) if is_parameter else cls.unknown(x.dtype)
+        else:
+            other = low / 2 if is_float(x.dtype) else 4 * low if abs(low) == 1 else low // 2
+            hint = cls(x.dtype, min(low, other), max(low, other), not is_parameter)
+        return hint._replace(specials=tuple(specials))
+
+    def narrowed(self, bound: int) -> "Hint":
+        """Positive floats, or integers that can index an axis of `bound` elements."""
+        if is_float(self.dtype):
+            return self._replace(low=self.high / 20, high=self.high / 2) if self.low < 0 else self
+        high = max(min(self.high, bound - 1), 0)
+        return self._replace(low=min(max(self.low, 0), high), high=high)
+
+    def draw(self, shape: Sequence[int], style: Style, rng: np.random.Generator) -> Array:
+        if self.dtype == BOOL:
+            return np.asarray(rng.random(shape) < (0.1 if style is Style.ROUND else 0.5))
+        low, high = self.low, self.high
+        if style in (Style.SIGNED, Style.WIDE) and self.loose:
+            reach = max(abs(low), abs(high), 4 if style is Style.SIGNED else 20)
+            low, high = -reach, reach
+        if not is_float(self.dtype):
+            if style is Style.WIDE and self.loose:
+                low, high = 50 * low, 50 * high
+            if style is Style.ROUND:
+                low = max(low, min(-1, high - 2))
+                high = min(high, low + 2)
+            info = np.iinfo(self.dtype)
+            bounds = max(int(low), info.min), min(int(high), info.max)
+            return np.asarray(rng.integers(*bounds, shape, self.dtype, endpoint=True))
+        share = rng.random(shape)
+        values = np.asarray(low * (1 - share) + high * share)
+        if style is Style.WIDE and low > 0:
+            values = np.asarray(low ** (1 - share) * high**share)
+        elif style is Style.WIDE and low < 0 <= high:
+            values = values * 10 ** rng.uniform(-3, 0, shape)
+        elif style is Style.ROUND:
+            values = self.rounded(values, 8)
+        elif style is Style.SPECIAL and self.specials:
+            values = np.where(rng.random(shape) < 0.2, rng.choice(self.specials, shape), values)
+        return np.asarray(values).astype(self.dtype)
+
+    def rounded(self, values: Array, steps: int) -> Array:
+        """`values` on a grid of powers of two that cuts the range into about `steps` parts."""
+        if not self.low < self.high:
+            return values
+        step = 2.0 ** math.floor(math.log2(self.high / 2 - self.low / 2) - math.log2(steps / 2))
+        first, last = math.ceil(self.low / step), math.floor(self.high / step)
+        on_grid = np.clip(np.rint(values.astype(FLOAT64) / step), first, last) * step + 0.0
+        return np.where(np.isfinite(on_grid) & np.isfinite(values), on_grid, values)
+
+
+def hints_of(example: Case) -> list[Hint]:
+    return [Hint.of(x, x.size == 1 < example.size) for x in example.arrays]
+
+
+def drawn(like: Case, hints: Sequence[Hint], style: Style, seed: Sequence[int]) -> Iterator[Case]:
+    """`like` with new values, and then with narrower ones, for an operator that refuses those."""
+    bound = min((n for x in like.arrays for n in x.shape), default=1)
+    positive = [hint._replace(low=1) if hint.low <= 0 < 1 < hint.high else hint for hint in hints]
+    for ranges in dict.fromkeys(map(tuple, (hints, [h.narrowed(bound) for h in hints], positive))):
+        rng = np.random.default_rng(seed)
+        ranges = ranges if ranges == tuple(hints) else tuple(h._replace(loose=False) for h in ranges)
+        yield like.with_arrays(h.draw(x.shape, style, rng) for h, x in zip(ranges, like.arrays))

@@ -1,0 +1,98 @@
+"""Arrays and cases as text: for a person to read, and for Python to run again."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdef.checking.case import Array, Case
+from topi import trees
+from topi.dtypes import FLOAT32, is_half
+
+MAX_LITERAL = 64  # The most values of one array that a line to reproduce spells out.
+
+
+def shown(x: Array) -> str:
+    x = x.astype(FLOAT32) if is_half(x.dtype) else x
+    text = np.array2string(x, separator=", ", threshold=24, formatter={"all": str})
+    return " ".join(text.split())
+
+
+def position(wrong: Array) -> tuple[int, ...]:
+    """Where `wrong` first holds."""
+    return tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+
+
+def element(name: str, at: tuple[int, ...]) -> str:
+    return f"{name}{list(at)}" if at else name
+
+
+def result_name(result: Any, k: int) -> str:
+    return "result" if trees.structure(result) is None else f"result {k}"
+
+
+def difference(name: str, expected: Array, actual: Array, wrong: Array) -> list[str]:
+    at = position(wrong)
+    return [
+        f"{element(name, at)}: expected {expected[at]!s}, got {actual[at]!s} "
+        f"({np.count_nonzero(wrong)} of {wrong.size} elements differ)",
+        f"expected: {shown(expected)}",
+        f"actual:   {shown(actual)}",
+    ]
+
+
+def described(case: Case) -> list[str]:
+    lines = [
+        f"{name}: {x.dtype} of shape {x.shape}: {shown(x)}"
+        for name, x in zip(case.names, case.arrays)
+    ]
+    listed = ", ".join(f"{name}={_value(value)}" for name, value in case.named.items())
+    return [*lines, f"attrs: {listed}"] if listed else lines
+
+
+def reproduction(case: Case, keywords: dict[str, Any]) -> str:
+    """A call of `check` that meets the same fault. Too long an array comes from the error."""
+    texts = [_literal(x, k in case.weak) for k, x in enumerate(case.arrays)]
+    inputs = ["*error.inputs"] if None in texts else map(_argument, case.nested(texts))
+    listed = ", ".join(f"{name!r}: {_value(value)}" for name, value in case.named.items())
+    named = [f"attrs={{{listed}}}"] if listed else []
+    named += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+    return f"opdef.check({', '.join([f'opdef.get_op({case.op.name!r})', *inputs, *named])})"
+
+
+def _argument(part: Any) -> str:
+    if not isinstance(part, tuple):
+        return str(part)
+    return f"({', '.join(map(_argument, part))}{',' * (len(part) == 1)})"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return repr(np.dtype(value).name)
+    return _number(value) if isinstance(value, float) else repr(value)
+
+
+def _number(value: Any) -> str:
+    return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
+
+
+def _listed(x: Any) -> str:
+    return f"[{', '.join(map(_listed, x))}]" if x.ndim else _number(x[()])
+
+
+def _literal(x: Array, weak: bool) -> str | None:
+    if weak:
+        return _number(x.item())
+    dtype, flat = repr(x.dtype.name), x.ravel()
+    dtype = "ml_dtypes.bfloat16" if x.dtype.name == "bfloat16" else dtype
+    if not x.size:
+        return f"np.zeros({x.shape}, {dtype})"
+    if x.size <= MAX_LITERAL:
+        return f"np.array({_listed(x)}, {dtype})"
+    for period in range(1, MAX_LITERAL + 1):
+        if flat[period:].tobytes() == flat[:-period].tobytes():
+            return f"np.resize(np.array({_listed(flat[:period])}, {dtype}), {x.shape})"
+    return None

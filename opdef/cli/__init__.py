@@ -1,0 +1,114 @@
+"""The `opdef` command: its arguments, and how it fails. docs/cli.md is its manual."""
+
+import argparse
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import opdef
+from opdef.cli import graphs, operators, reference, sources
+from topi.errors import OpdefError
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The status is 0, 1 for a failure, or 2 for wrong usage."""
+    args = _arguments(sys.argv[1:] if argv is None else list(argv))
+    try:
+        for source in args.imports:
+            sources.load(source)
+        status: int | None = args.command(args)
+        sys.stdout.flush()
+        return status or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader has seen enough. Python would flush once more on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        if args.traceback:
+            raise
+        print(f"opdef: {_message(error)}", file=sys.stderr)
+        return 1
+
+
+def _message(error: Exception) -> str:
+    """The error, and the last line of the user's own code that it passed through."""
+    ours = [Path(opdef.__file__).parent.with_name(name) for name in ("opdef", "strategies", "topi")]
+    libraries = [*ours, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    frames = [
+        f'\n  File "{frame.filename}", line {frame.lineno}\n    {frame.line}'
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.line and not any(map(Path(frame.filename).is_relative_to, libraries))
+    ]
+    where = "".join(frames[-1:])
+    if isinstance(error, OpdefError):
+        return f"{error}{where}"
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}{where}"
+    return f"{type(error).__name__}: {error}{where}\n(--traceback shows more)"
+
+
+def _arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="opdef", description="Look at, check and run operators.")
+    parser.add_argument("--version", action="version", version=f"opdef {opdef.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, function: Callable[..., int | None]) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        sub.set_defaults(command=function)
+        sub.add_argument(
+            *("-i", "--import"),
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="SOURCE",
+            help="first run a .py file, or import a module, that defines operators",
+        )
+        sub.add_argument("--traceback", action="store_true", help="show an error's traceback")
+        return sub
+
+    for name, function in (("list", operators.list_), ("reference", reference.command)):
+        command(name, function).add_argument(
+            "sources", nargs="*", metavar="SOURCE", help="only those of a .py file or a module"
+        )
+
+    describe = command("describe", operators.describe)
+    describe.add_argument("name", metavar="OPERATOR")
+    check = command("check", operators.check)
+    check.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="a .py file, a module or an operator's name"
+    )
+    check.add_argument("--seed", type=int, default=0, help="for the random inputs (default: 0)")
+    check.add_argument("-v", "--verbose", action="store_true", help="print each report")
+    for sub in (describe, check):
+        sub.add_argument("-t", "--target", action="append", help="a target; may be repeated")
+
+    show, run = command("show", graphs.show), command("run", graphs.run)
+    explain, profile = command("explain", graphs.explain), command("profile", graphs.profile)
+    for sub in (show, run, explain, profile):
+        sub.add_argument("graph", metavar="GRAPH", help="a file in the text form, or an .onnx file")
+    for sub in (run, explain, profile):
+        sub.add_argument(
+            "inputs",
+            nargs="*",
+            metavar="INPUT",
+            help="FILE.npy in the parameters' order, NAME=FILE.npy, NAME=JSON or FILE.npz",
+        )
+        sub.add_argument("-t", "--target", default="llvm", help="default: llvm")
+    show.add_argument("-o", "--output", metavar="FILE", help="write to a file")
+    run.add_argument(
+        "-o", "--output", action="append", metavar="FILE", help="an .npy per result, or one .npz"
+    )
+    explain.add_argument("--source", action="store_true", help="print the generated code")
+    for sub in (show, explain):
+        sub.add_argument("--dot", action="store_true", help="print a drawing, as Graphviz text")
+    command("targets", operators.targets)
+
+    if argv and argv[0] in subparsers.choices:  # Only a subparser can mix options among inputs.
+        return subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv or ["--help"])

@@ -1,0 +1,130 @@
+"""Arrays in from the command line, and files out, whole or not at all."""
+
+import json
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from opdef.runtime.arrays import host_array, literal_as
+from topi.errors import ArgumentError
+from topi.types import TensorType
+
+Array = np.ndarray[Any, Any]
+Writer = Callable[[BinaryIO], object]
+
+
+def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, Array]:
+    """An array for each of `types`, in order. Files with no name go to those not given by name."""
+    expected = f"the inputs are ({', '.join(f'{name}: {x}' for name, x in types.items())})"
+    named: dict[str, Any] = {}
+    unnamed = []
+    for name, value in (pair for word in words for pair in _read(word, types)):
+        if name is None:
+            unnamed.append(value)
+        elif name not in types:
+            raise ArgumentError(f"no input is named {name!r}; {expected}")
+        elif name in named:
+            raise ArgumentError(f"the input {name!r} is given twice")
+        else:
+            named[name] = value
+    rest = [name for name in types if name not in named]
+    if len(unnamed) > len(rest):
+        raise ArgumentError(f"got {len(named) + len(unnamed)} inputs, but {expected}")
+    if len(unnamed) < len(rest):
+        raise ArgumentError(f"the input {rest[len(unnamed)]!r} is missing; {expected}")
+    named.update(zip(rest, unnamed))
+    return {name: _conformed(named[name], name, type_) for name, type_ in types.items()}
+
+
+def _read(word: str, types: Mapping[str, TensorType]) -> Iterator[tuple[str | None, Any]]:
+    name, equals, text = word.partition("=")
+    if not equals or (name not in types and os.path.exists(word)):
+        loaded = _load(word)
+        yield from loaded.items() if isinstance(loaded, dict) else [(None, loaded)]
+        return
+    try:
+        yield name, json.loads(text)
+    except ValueError:
+        if isinstance(loaded := _load(text), dict):
+            raise ArgumentError(
+                f"{text}: an .npz names its own arrays; leave out {name}="
+            ) from None
+        yield name, loaded
+
+
+def _load(path: str) -> Any:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise ArgumentError(
+            f"{path}: expected a whole .npy or .npz file of numbers, as numpy.save writes"
+        ) from None
+
+
+def _conformed(value: Any, name: str, type_: TensorType) -> Array:
+    if not isinstance(value, np.ndarray):
+        return literal_as(value, type_.dtype, name)
+    # The format has no name for bfloat16, and stores it as pairs of bytes.
+    raw = value.dtype == "V2" and type_.dtype.name == "bfloat16"
+    return host_array(value.view(type_.dtype) if raw else value, name)
+
+
+def array_writers(paths: Sequence[str], results: Mapping[str, Array]) -> dict[str, Writer]:
+    """One .npz for all the `results`, or an .npy for each."""
+
+    def npy(array: Array) -> Writer:
+        return lambda file: np.save(file, array)
+
+    def npz(file: BinaryIO) -> None:  # `numpy.savez` would take a result named "file" amiss.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+
+    if len(paths) == 1 and paths[0].lower().endswith(".npz"):
+        return {paths[0]: npz}
+    if not len({os.path.realpath(path) for path in paths}) == len(paths) == len(results):
+        raise ArgumentError(
+            f"-o: expected one .npz, or a different .npy for each of ({', '.join(results)})"
+        )
+    return dict(zip(paths, map(npy, results.values())))
+
+
+def write(writers: Mapping[str, Writer]) -> None:
+    """Each file is written beside its place. None is moved in until all are complete."""
+    with ExitStack() as cleanup:
+        moves = []
+        for given, writer in writers.items():
+            path = Path(given).resolve()
+            if path.exists() and not path.is_file():
+                raise ArgumentError(f"{given}: expected a regular file to write to")
+            draft = path.with_name(f".opdef-{secrets.token_hex(8)}")
+            with _naming(given), draft.open("xb") as file:
+                cleanup.callback(draft.unlink, missing_ok=True)
+                writer(file)
+                file.flush()
+                os.fsync(file.fileno())
+                if path.exists():
+                    shutil.copymode(path, draft)
+            moves.append((draft, path))
+        for draft, path in moves:
+            draft.replace(path)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None

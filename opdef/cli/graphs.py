@@ -1,0 +1,110 @@
+"""The commands about a graph in a file."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opdef import tracing
+from opdef.cli import files
+from opdef.graph.expr import Function, Var, nodes
+from opdef.graph.infer import infer_type
+from opdef.interop.onnx import from_onnx, require_onnx
+from opdef.runtime.arrays import to_device, to_host
+from opdef.runtime.module import Module, build
+from opdef.text.parser import parse
+from strategies.target import Target, backend_for
+from topi import trees
+from topi.errors import ParseError
+from topi.types import TensorType, TupleType
+
+
+class _Call(NamedTuple):
+    module: Module
+    arguments: list[Any]
+    results: Sequence[str]
+
+
+def _is_onnx(path: str) -> bool:
+    return path.lower().endswith(".onnx")
+
+
+def _function(path: str) -> Function:
+    """The free variables of a bare expression become its parameters."""
+    if _is_onnx(path):
+        return from_onnx(path)
+    try:
+        graph = parse(Path(path).read_text(encoding="utf-8"), path)
+    except UnicodeDecodeError:
+        raise ParseError(f"{path}: expected text in UTF-8, or a name that ends in .onnx") from None
+    if isinstance(graph, Function):
+        return graph
+    return Function([x for x in nodes(graph) if isinstance(x, Var)], graph)
+
+
+def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
+    if not isinstance(type_, TupleType):
+        yield name, type_
+        return
+    for k, field in enumerate(type_.fields):
+        yield from _leaves(f"{name}.{k}", field)
+
+
+def _call(args: Namespace) -> _Call:
+    target = Target(args.target)
+    backend = backend_for(target)
+    backend.require()
+    if _is_onnx(args.graph):
+        require_onnx()
+        from opdef.interop.onnx.backend import prepare
+
+        model = prepare(args.graph, target=target)
+        arrays = model.arrays(files.read_inputs(args.inputs, model.inputs))
+        given = [to_device(x, backend) for x in arrays.values()]
+        return _Call(model.module(arrays), given, model.outputs)
+    function = _function(args.graph)
+    whole, types = infer_type(function), dict[str, TensorType]()
+    for k, (param, type_) in enumerate(zip(function.params, whole.arg_types)):
+        for name, leaf in _leaves(param.name, type_):
+            types[f"{name}~{k}" if name in types else name] = leaf
+    leaves = (to_device(x, backend) for x in files.read_inputs(args.inputs, types).values())
+    given = [tracing.from_type(type_, lambda _: next(leaves)) for type_ in whole.arg_types]
+    return _Call(build(function, target), given, list(dict(_leaves("result", whole.ret_type))))
+
+
+def show(args: Namespace) -> None:
+    """Check a graph's types, and print it in the text form."""
+    function = _function(args.graph)
+    typed = Function(function.params, function.body, infer_type(function).ret_type)
+    text = function.graphviz() if args.dot else str(typed)
+    if args.output is None:
+        print(text)
+    else:
+        files.write({args.output: lambda file: file.write(f"{text}\n".encode())})
+
+
+def run(args: Namespace) -> None:
+    """Run a graph, and print or save its results."""
+    call = _call(args)
+    results = dict(zip(call.results, map(to_host, trees.leaves(call.module(*call.arguments)))))
+    if args.output:
+        files.write(files.array_writers(args.output, results))
+        return
+    for name, x in results.items():
+        print(f"{name}: {TensorType(x.shape, x.dtype)}\n{x}")
+
+
+def explain(args: Namespace) -> None:
+    """Show a graph's kernels, implementations and, given inputs, memory plan."""
+    if args.inputs:
+        module, arguments, _ = _call(args)
+        module(*arguments)
+    else:
+        module = build(_function(args.graph), args.target)
+    print(module.graphviz() if args.dot else module.source() if args.source else module.explain())
+
+
+def profile(args: Namespace) -> None:
+    """Time each kernel of a graph."""
+    call = _call(args)
+    print(call.module.profile(*call.arguments))

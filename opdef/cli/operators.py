@@ -1,0 +1,97 @@
+"""The commands about operators and targets."""
+
+import inspect
+import textwrap
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+
+import opdef
+from opdef import tracing
+from opdef.checking import discovery
+from opdef.checking.case import Case
+from opdef.checking.targets import DEFAULT_TARGETS, unavailable
+from opdef.cli import sources
+from opdef.cli.reference import signature
+from opdef.op import Op
+from opdef.registry import get_op
+from strategies import Target, dispatch
+from topi.errors import OpdefError
+
+
+def _table(rows: Sequence[tuple[str, str]], indent: str = "") -> str:
+    width = max(len(key) for key, _ in rows)
+    return "\n".join(f"{indent}{key:<{width}}  {text}".rstrip() for key, text in rows)
+
+
+def list_(args: Namespace) -> None:
+    """List the operators."""
+    print(_table([(op.name, op.doc.partition("\n")[0]) for op in sources.operators(args.sources)]))
+
+
+def describe(args: Namespace) -> None:
+    """Show an operator's attrs, type relation and implementations."""
+    op = get_op(args.name)
+    chosen = list(map(Target, args.target or ("generic", "llvm", "cuda")))
+    rel = "derived from the compute" if op.rel is None else getattr(op.rel, "__name__", op.rel)
+    print(f"{signature(op)}\n\n{op.__doc__}\n\nModule: {op.__module__}\nRelation: {rel}")
+    if op.rel is not None and (doc := inspect.getdoc(op.rel)):
+        print(textwrap.indent(doc, "    "))
+    print(f"Pattern: {op.pattern}\nStrategies: {', '.join(op.strategies.latest()) or 'none'}")
+    case = _example(op)
+    if case is None:
+        print("Implementations: unknown, as no call that it accepts was found")
+        return
+    given = [*(str(x) for x in case.types() if x), *(f"{k}={v!r}" for k, v in case.named.items())]
+    print(f"Example: ({', '.join(given)}) -> {case.computed_type()}")
+    print("Implementations of the example, in the order that they are tried:")
+    print(_table([(str(t), ", ".join(_offered(case, t))) for t in chosen], "    "))
+
+
+def _example(op: Op) -> Case | None:
+    try:
+        cases = (case for form in discovery.forms(op) for case in discovery.guesses(op, form, {}))
+        return next(case for case in cases if not discovery.refusal(case))
+    except (StopIteration, discovery.NoGuess):
+        return None
+
+
+def _offered(case: Case, target: Target) -> Iterator[str]:
+    options = tracing.implementations(case.op, case.options, case.types(), target, dispatch.now())
+    for option in options[:-1]:
+        yield f"{option.name} (plevel {option.plevel}{', conditional' * bool(option.when)})"
+    yield options[-1].name
+
+
+def check(args: Namespace) -> int:
+    """Check operators on every implementation and target."""
+    ops, failed = sources.operators(args.sources), []
+    chosen = args.target and list(map(Target, args.target))
+    for target in chosen or ():
+        if reason := unavailable(target):
+            raise opdef.DispatchError(reason)
+    for number, op in enumerate(ops, 1):
+        print(f"[{number}/{len(ops)}] {op.name} ... ", end="", flush=True)
+        start = time.perf_counter()
+        try:
+            report = opdef.check(op, targets=chosen, seed=args.seed)  # type: ignore[operator]
+        except OpdefError as error:
+            failed.append(op.name)
+            print(f"FAILED\n{textwrap.indent(str(error), '    ')}", flush=True)
+            continue
+        print(f"ok ({time.perf_counter() - start:.1f} s)", flush=True)
+        if args.verbose:
+            print(textwrap.indent(str(report), "    "))
+    failures = f", {len(failed)} failed: {', '.join(failed)}" * bool(failed)
+    print(f"{len(ops) - len(failed)} passed{failures}")
+    return int(bool(failed))
+
+
+def targets(args: Namespace) -> None:
+    """Say which targets work here, and why the others do not."""
+    rows = []
+    for text in (*DEFAULT_TARGETS, "rocm", "vulkan", "metal", "opencl"):
+        reason = unavailable(Target(text))
+        threads = f", with {opdef.get_num_threads()} threads" * (text == "llvm")
+        rows.append((text, f"no: {' '.join(reason.split())}" if reason else f"works{threads}"))
+    print(_table(rows))

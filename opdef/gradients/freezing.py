@@ -1,0 +1,77 @@
+"""A plain Python function as it is at this call, with whatever it closes over.
+
+It is traced every time, as in JAX. Equal stages are one object, so a function that has not changed
+gives the very tensors that it gave before, and those find what was derived and planned for them.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from opdef.gradients.passes import Passes, Recorded, present
+from opdef.runtime.cache import remember
+from opdef.runtime.executable import Executable, flatten, structure
+from opdef.tracing import blaming
+from strategies.target import backend_for
+from topi import trace, trees
+from topi.tensor import Constant
+from topi.trace import Requirement
+
+_known: dict[Hashable, Passes] = {}
+
+
+def frozen(executable: Executable, inputs: Sequence[Any]) -> Passes:
+    """The passes of `executable` on `inputs`, which will not call its function again."""
+    replay = _Replay(executable.fn)
+    probe = Executable(replay.capture, executable.name, executable.input_names)
+    with blaming(probe.name):
+        named = flatten(inputs, probe.input_names)
+        target = probe.target_for(named, None)
+        backend = backend_for(target)
+        backend.require()
+        with backend.context([x for _, x in named]):
+            arrays = [probe.adopt(k, name, x, backend) for k, (name, x) in enumerate(named)]
+        variant, _ = probe.variant(target, inputs, named, arrays)
+    key = (probe.name, target, *replay.key())
+    if passes := _known.get(key):
+        return passes
+    passes = Passes(Executable(replay, probe.name, probe.input_names))
+    # A captured array is copied at each trace, so its key would never come again.
+    read = (x for stage in variant.record.owners for x in stage.inputs)
+    if any(isinstance(x.stage, Constant) for x in read):
+        return passes
+    return remember(_known, key, passes, 64)
+
+
+class _Replay:
+    """Gives what `fn` gave for the same symbolic inputs, and leaves the same notes in the trace."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._traces: dict[Hashable, tuple[Any, trace.Trace]] = {}
+
+    def capture(self, *inputs: Any) -> Any:
+        result = Recorded(self._fn, inputs).result
+        self._traces[structure(inputs), *present(inputs)] = result, trace.current()
+        return result
+
+    def key(self) -> list[Hashable]:
+        return [
+            (inputs, trees.structure(result), *trees.leaves(result), *_requirements(record))
+            for inputs, (result, record) in self._traces.items()
+        ]
+
+    def __call__(self, *inputs: Any) -> Any:
+        found = self._traces.get((structure(inputs), *present(inputs)))
+        if found is None:  # Such as a trace with plain numbers for sizes, to word an error.
+            return self._fn(*inputs)
+        (result, earlier), record = found, trace.current()
+        record.requirements += _requirements(earlier)
+        record.barriers |= earlier.barriers
+        record.owners |= earlier.owners
+        record.fits |= earlier.fits
+        return result
+
+
+def _requirements(record: trace.Trace) -> list[Requirement]:
+    """Relations and choices are left out: each call's own trace has checked them."""
+    return [check for check in record.requirements if isinstance(check, Requirement)]

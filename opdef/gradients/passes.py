@@ -1,0 +1,100 @@
+"""Forward and backward passes: as functions of symbolic tensors, and as executables."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+from opdef.gradients.overrides import shaped_like, zeros_like
+from opdef.runtime.cache import remember
+from opdef.runtime.executable import Executable
+from opdef.tracing import as_tensors
+from topi import trace, trees
+from topi.autodiff.marks import recording
+from topi.autodiff.reverse import conformed, pullback
+from topi.dtypes import is_float
+from topi.errors import GradientError, TraceError
+from topi.interning import postorder
+from topi.maps import as_tensor
+from topi.tensor import Input, Tensor
+
+
+def present(tree: Any) -> list[Any]:
+    """The leaves of `tree` other than None."""
+    return [x for x in trees.leaves(tree) if x is not None]
+
+
+class Recorded:
+    """`fn(*inputs)`, traced for differentiation. `fn` must reach those tensors in no other way."""
+
+    def __init__(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        with recording():
+            result = fn(*inputs)
+        if any(x is None for x in trees.leaves(result)):
+            raise TraceError(f"expected a tensor or a tuple of them as the result, got {result}")
+        self.result = as_tensors(result)
+        self.results: list[Tensor] = trees.leaves(self.result)
+
+    def pull(
+        self, variables: Sequence[Tensor], cotangents: Sequence[Any], saved: Sequence[Any] = ()
+    ) -> list[Tensor]:
+        """The cotangents of `variables`. The other two have a tensor or None for each result."""
+
+        def fitted(x: Any, k: int) -> Tensor:
+            what = "the cotangent" + f" of result {k}" * (len(self.results) > 1)
+            return conformed(shaped_like(as_tensor(x), self.results[k], what), self.results[k])
+
+        given = [
+            fitted(g, k) if g is not None and is_float(x.dtype) else None
+            for k, (x, g) in enumerate(zip(self.results, cotangents))
+        ]
+        known = {self.results[k]: fitted(x, k) for k, x in enumerate(saved) if x is not None}
+        found = pullback(self.results, given, variables, known)
+        return [zeros_like(x) if g is None else g for x, g in zip(variables, found)]
+
+    def worth_saving(self, variables: Sequence[Tensor]) -> tuple[bool, ...]:
+        """For each result, whether the backward pass would have to compute it again."""
+        types = [x.type for x in self.results] * 2
+        blanks = [Input.of(-1 - k, type_).output() for k, type_ in enumerate(types)]
+        saved, cotangents = blanks[: len(self.results)], blanks[len(self.results) :]
+        try:
+            with trace.Trace(trace.current().kind).active():
+                found = self.pull(variables, cotangents, saved)
+        except GradientError:
+            found = []  # That is for the backward pass to raise, if one is ever asked for.
+        needed = set(postorder(found, lambda x: x.stage.inputs))
+        return tuple(x in needed for x in saved)
+
+
+def derived(base: Executable, fn: Callable[..., Any], more: Sequence[str] = ()) -> Executable:
+    """What runs `fn`, which takes the inputs of `base` and then `more`."""
+    return Executable(fn, base.name, [*base.input_names, *more], base.declared, base.target)
+
+
+class Passes:
+    """The executables that are derived from `base`, each made once."""
+
+    def __init__(self, base: Executable) -> None:
+        self.base = base
+        self._made: dict[Hashable, Executable] = {}
+
+    def get(
+        self, step: Callable[..., Any], *options: Hashable, more: Sequence[str] = ()
+    ) -> Executable:
+        """What runs `step(base.fn, *options, *inputs, *more)`."""
+        key = (step, *options)
+        return self._made.get(key) or remember(
+            self._made, key, derived(self.base, partial(step, self.base.fn, *options), more), 32
+        )
+
+    def backward(self, wanted: tuple[bool, ...]) -> Executable:
+        """It takes the inputs, the saved results and the cotangents, as `Recorded.pull` does.
+
+        It gives a flat tuple: the cotangent of each array among the inputs that is `wanted`.
+        """
+        return self.get(_backward, wanted, more=("saved", "cotangent"))
+
+
+def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:
+    *inputs, saved, cotangents = arguments
+    variables = [x for x, chosen in zip(present(inputs), wanted) if chosen]
+    return tuple(Recorded(fn, inputs).pull(variables, cotangents, saved))

@@ -1,0 +1,55 @@
+"""The computes in `topi.cuda`, and the library's implementation of `cumsum`."""
+
+import numpy as np
+import pytest
+from support import run, same, sample
+
+import opdef
+import topi
+
+
+def test_relay_building_blocks(cuda):
+    @opdef.jit
+    def scans(x):
+        before, total = topi.cuda.exclusive_scan(x, return_reduction=True, output_dtype="int64")
+        return before, total, topi.cuda.inclusive_scan(x, 0, binop=topi.maximum, identity=-9)
+
+    x = sample((3, 50), "int32")
+    same(run(scans, x), (x.cumsum(1) - x, x.sum(1), np.maximum.accumulate(x)))
+
+
+def test_a_compute_for_cuda_is_refused_elsewhere():
+    with pytest.raises(opdef.DispatchError, match="cuda"):
+        opdef.jit(lambda x: topi.cuda.cumprod(x))(np.ones(3), target="llvm")
+
+
+@pytest.mark.parametrize(
+    ("libs", "attrs", "name"),
+    [
+        ("", {}, "cuda"),
+        ("-libs=cub", {}, "cub"),
+        ("-libs=thrust", {"dtype": "int64"}, "cub"),
+        ("-libs=cub", {"axis": 1}, "cuda"),
+        ("-libs=cub", {"exclusive": True}, "cuda"),
+        ("-libs=cub", {"reverse": True}, "cuda"),
+        ("-libs=cub", {"include_initial": True}, "cuda"),
+        ("-libs=cub", {"dtype": "bool"}, "cuda"),
+    ],
+)
+def test_cub_is_chosen_for_what_it_covers(libs, attrs, name):
+    x, target = opdef.var("x", ("n", 5), "float32"), f"cuda {libs}"
+    assert opdef.select_implementation(opdef.cumsum(x, **attrs), target).name == f"cumsum.{name}"
+    assert opdef.select_implementation(opdef.cumprod(x, **attrs), target).name == "cumprod.cuda"
+
+
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    [
+        (np.float16([[2048, 1, 1]]), np.float16([2048, 2048, 2050])),
+        (np.int8([127, 1]), np.int8([127, -128])),
+        (np.array([True, True, False]), np.int64([1, 2, 2])),
+        (np.float64([]), np.float64([])),
+    ],
+)
+def test_cub_keeps_the_rules_of_results(cuda, x, expected):
+    same(run(opdef.cumsum, x, target=f"{cuda} -libs=cub"), expected)

@@ -1,0 +1,143 @@
+"""What only a real device shows: streams, threads and foreign arrays. And how its lack is told."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import same, sample
+
+import opdef
+import topi
+from topi.cuda.gpu import Gpu
+
+gpu = pytest.mark.gpu
+X = sample(100_000, "float32")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def test_no_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(opdef.DispatchError, match=r"needs CuPy.*opdef\[cuda13\]"):
+        Gpu().require()
+    x = opdef.var("x", (99,), "float32")
+    assert "__global__" in opdef.build(opdef.Function([x], opdef.cumsum(x)), "cuda").source()
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "message"),
+    [
+        (0, 35, "no NVIDIA driver"),
+        (13000, 100, "finds no device"),
+        (11000, 35, "update the driver"),
+    ],
+)
+def test_no_driver_or_no_device(cupy, monkeypatch, version, status, message):
+    def count():
+        raise cupy.cuda.runtime.CUDARuntimeError(status)
+
+    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: version)
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", count)
+    with pytest.raises(opdef.DispatchError, match=message):
+        Gpu().require()
+
+
+@gpu
+def test_arrays_on_the_wrong_device(cupy):
+    x = cupy.asarray(X)
+    for _ in range(2):  # The second time round, the plan is known.
+        same(opdef.cumsum(x), X.cumsum())
+        with pytest.raises(opdef.OpdefError, match="out: expected an array on the GPU"):
+            opdef.cumsum(x, out=X.copy())
+        with pytest.raises(opdef.OpdefError, match="host memory, got one on a GPU"):
+            opdef.cumsum(x, target="llvm")
+
+
+@gpu
+def test_a_known_plan_does_not_take_a_misaligned_array(cupy):
+    memory = cupy.zeros(X.nbytes + 1, "uint8")
+    memory[1:] = cupy.asarray(X.view("uint8"))
+    same(opdef.cumsum(cupy.asarray(X)), X.cumsum())
+    same(opdef.cumsum(cupy.ndarray(X.shape, X.dtype, memory.data + 1)), X.cumsum())
+
+
+@gpu
+def test_a_graph_can_be_captured(cupy):
+    """Capture fails on any synchronisation, and misses whatever goes to another stream."""
+    fused = opdef.jit(lambda x: topi.cumsum(topi.sign(x)) - topi.sum(x))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.zeros_like(X)
+        out = fused(x)
+        stream.begin_capture()
+        fused(x, out=out)
+        graph = stream.end_capture()
+        for values in (X, -X):
+            x.set(values)
+            graph.launch()
+            same(out, np.sign(values).cumsum() - values.sum())
+
+
+@gpu
+def test_threads_share_a_module_on_their_own_streams(cupy):
+    twice = opdef.jit(lambda x: topi.cumsum(topi.cumsum(x)))
+
+    def work(seed):
+        x = sample(300_000, "int64", seed)
+        with cupy.cuda.Stream(non_blocking=True):
+            there = cupy.asarray(x)
+            for result in [twice(there) for _ in range(20)]:
+                same(result, x.cumsum().cumsum())
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+
+
+@gpu
+def test_a_dlpack_producer_is_read_and_written_where_it_lies(cupy):
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    x = cupy.asarray(X)
+    assert isinstance(opdef.cumsum(Foreign(x)), cupy.ndarray)
+    opdef.cumsum(Foreign(x), out=Foreign(x))
+    same(x, X.cumsum())
+
+
+@gpu
+def test_torch_tensors_follow_their_stream():
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(len(X), device="cuda")
+        opdef.cumsum(x)
+        torch.cuda._sleep(50_000_000)
+        result = opdef.cumsum(x.add_(1)) * 2
+        same(result.cpu().numpy(), np.arange(1, len(X) + 1, dtype="float32") * 2)
+
+
+@gpu
+@pytest.mark.parametrize(
+    "shape", [(1 << 25,), (3, 1 << 23), (1 << 20, 20), (1 << 13, 3000)], ids=str
+)
+def test_a_busy_device_gives_the_same_bits_every_time(cupy, shape):
+    x = cupy.random.default_rng(0).standard_normal(shape)
+    axis = int(np.argmax(shape))
+    first = opdef.cumsum(x, axis)
+    assert cupy.allclose(first, x.cumsum(axis), atol=1e-7)
+    assert all((opdef.cumsum(x, axis) == first).all() for _ in range(20))
+
+
+@gpu
+@pytest.mark.parametrize("shape", [(-1,), (-1, 4), (4, -1)], ids=str)
+def test_more_than_2_to_the_32_elements(cupy, shape):
+    if cupy.cuda.Device().mem_info[0] < 10 << 30:
+        pytest.skip("needs 10 GB of device memory")
+    x = cupy.ones(2**32 + 100, "int8").reshape(shape)
+    opdef.cumsum(x, 0, out=x)
+    assert (int(x.ravel()[0]), int(x.ravel()[-1])) == (1, len(x) % 256)
+    del x
+    cupy.get_default_memory_pool().free_all_blocks()

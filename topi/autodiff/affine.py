@@ -1,0 +1,70 @@
+"""The linear recurrence v[t] = M[t] v[t-1] + u[t] as one scan, for a sparse square matrix M."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, TypeAlias
+
+from topi import maths, scalar
+from topi.autodiff.reads import as_map
+from topi.autodiff.scalars import Adjoint, is_one, times
+from topi.scalar import TRUE, Scalar
+from topi.scan import scanop
+from topi.sizes import Shape
+from topi.tensor import Tensor
+
+# (row, column) -> an entry that may be other than zero.
+Matrix: TypeAlias = Mapping[tuple[int, int], Adjoint]
+
+
+def affine_scan(
+    matrix: Matrix, vector: Mapping[int, Scalar], shape: Shape, axis: int, reverse: bool
+) -> dict[int, Tensor]:
+    """Each component of v, which starts at u. Entries are formulas in the indices of `shape`.
+
+    The scan carries u, the entries of M that a product can change, and, if M can vanish as a whole,
+    a flag for that: nothing crosses such a place, not even a NaN.
+    """
+    if not matrix:
+        return {k: as_map(shape, x) for k, x in vector.items()}
+    linked = scalar.any_of(dict.fromkeys(entry.guard for entry in matrix.values()))
+    entries = {at: x.value if x.guard is linked else x.total for at, x in matrix.items()}
+    pattern = _closure(set(entries))
+    ones = {
+        (k, k): entries[k, k]
+        for k in vector
+        if (k, k) in entries
+        and is_one(entries[k, k])
+        and not any((k, j) in pattern and (j, k) in pattern for j in vector if j != k)
+    }
+    parts: dict[Any, Scalar] = dict(vector)
+    for row, column in sorted(pattern - ones.keys()):
+        parts[row, column] = entries.get((row, column), scalar.const(0, vector[row].dtype))
+    if linked is not TRUE:
+        parts["linked"] = linked
+
+    def compose(first: Any, second: Any) -> Any:
+        early, late = (dict(zip(parts, side)) | ones for side in (first, second))
+
+        def combined(key: Any) -> Any:
+            if key == "linked":
+                return early[key] & late[key]
+            row = key if key in vector else key[0]
+            pairs = [((row, j), j if key in vector else (j, key[1])) for j in vector]
+            terms = [times(late[a], early[b]) for a, b in pairs if a in late and b in early]
+            terms += [late[key]] if key in vector else []
+            total = scalar.cast(reduce(maths.add, terms), late[key].dtype) if terms else 0
+            return maths.where(late.get("linked", TRUE), total, late[key])
+
+        return tuple(map(combined, parts))
+
+    # The identity is never used, as the scan is inclusive and its total is not wanted.
+    scans = scanop(tuple(as_map(shape, x) for x in parts.values()), compose, 0, axis, None, False, reverse)
+    return dict(zip(vector, scans))
+
+
+def _closure(pattern: set[tuple[int, int]]) -> set[tuple[int, int]]:
+    """Where a product of matrices with this pattern may be other than zero."""
+    for via in {column for _, column in pattern}:
+        rows, columns = [r for r, c in pattern if c == via], [c for r, c in pattern if r == via]
+        pattern = pattern | {(r, c) for r in rows for c in columns}
+    return pattern

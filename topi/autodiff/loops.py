@@ -1,0 +1,261 @@
+"""The gradients of scans, reductions and recurrences.
+
+Each step is s[t] = f(s[t-1], x[t]). The cotangents of the states obey a linear recurrence that runs
+the other way, with the Jacobian of f by the state as its matrix. That is a scan for a scan, and a
+recurrence for a recurrence. A map, which fuses into it, then gives those of x. Nothing is inverted.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from topi import maths, ranges, reduction, scalar, sizes
+from topi.autodiff.affine import affine_scan
+from topi.autodiff.reads import as_map
+from topi.autodiff.scalars import Adjoint, adjoints, times
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.lowering.kernels import Scalars
+from topi.maps import broadcast_to
+from topi.scalar import Scalar, at_least_zero, cast, make
+from topi.sizes import Dim, Shape
+from topi.stages import Loop, Recur, Reduce, Scan
+from topi.tensor import Tensor
+from topi.views import expand_dims, reshape, transpose, without
+
+
+class _Steps:
+    """A loop along one axis: its variables, and positions in the order that it visits them."""
+
+    def __init__(self, stage: Loop) -> None:
+        self.stage, (self.axis,) = stage, stage.axes
+        self.state = _variables("state", stage.start)
+        self.late = _variables("late", stage.elements)
+        self.length = stage.shape[self.axis]
+        self.at = ranges.indices(stage.shape)
+        self.row = without(self.at, stage.axes)
+
+    def moved(self, at: Shape, by: int) -> Shape:
+        step = -by if self.stage.reverse else by
+        return tuple(i + step * (k == self.axis) for k, i in enumerate(at))
+
+    def count(self, at: Shape) -> Dim:
+        """How many steps come before the one `at`."""
+        return self.length - 1 - at[self.axis] if self.stage.reverse else at[self.axis]
+
+    def is_first(self, at: Shape) -> Scalar:
+        return at_least_zero(-self.count(at))
+
+    def before(self, k: int, states: Tensor, at: Shape) -> Scalar:
+        """State `k` before the step `at`, from its values after each step."""
+        start = self.stage.start[k].at(without(at, self.stage.axes))
+        earlier = cast(states.at(self.moved(at, -1), "soft"), start.dtype)
+        return make("where", self.is_first(at), start, earlier)
+
+    def elements(self, at: Shape) -> dict[Scalar, Scalar]:
+        return {x: tensor.at(at, "soft") for x, tensor in zip(self.late, self.stage.elements)}
+
+    def reached(self, formulas: Iterable[Scalar], components: Iterable[int]) -> list[int]:
+        """`components` of the state, and those that a cotangent gets to from them or `formulas`."""
+        found = set(components)
+        pending = [*formulas, *(self.stage.update[k] for k in found)]
+        while pending:
+            by = _partials(pending.pop())
+            more = {k for k, x in enumerate(self.state) if x in by} - found
+            pending += [self.stage.update[k] for k in more]
+            found |= more
+        return sorted(found)
+
+    def terms(
+        self, found: Mapping[Scalar, Adjoint], known: Mapping[Scalar, Scalar], sweep: Sweep
+    ) -> Terms:
+        """The terms for the elements, and for the tensors that the formulas read."""
+        for x, tensor in zip(self.late, self.stage.elements):
+            if x in found and tensor in sweep.active:
+                yield tensor, as_map(tensor.shape, *scalar.replace([found[x].total], known))
+        yield from sweep.through_reads(found, self.stage.shape, known)
+
+
+def _variables(role: str, like: Iterable[Tensor | Scalar]) -> Scalars:
+    return tuple(scalar.variable(role, k, x.dtype) for k, x in enumerate(like))
+
+
+def _partials(formula: Scalar) -> dict[Scalar, Adjoint]:
+    return adjoints([(formula, Adjoint(scalar.const(1, formula.dtype)))])
+
+
+def _sum(terms: Sequence[Scalar], like: Scalar) -> Scalar:
+    total = cast(terms[0], like.dtype) if terms else scalar.const(0, like.dtype)
+    for term in terms[1:]:
+        total = total + cast(term, like.dtype)
+    return total
+
+
+def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    steps, count = _Steps(stage), len(stage.start)
+    at, state = steps.at, steps.state
+    running, finals = cotangents[:count], cotangents[count:]
+    components = steps.reached((), (k % count for k, g in enumerate(cotangents) if g is not None))
+    partials = {k: _partials(stage.update[k]) for k in components}
+    jacobian = {(j, k): by[x] for k, by in partials.items() for j, x in enumerate(state) if x in by}
+    # A product's outputs may have left the range that its carry stayed in.
+    history = _unrounded(stage) if stage.fragile else stage
+
+    def known(at: Shape) -> dict[Scalar, Scalar]:
+        values = steps.elements(at)
+        for k, x in enumerate(state):
+            states = sweep.value(history.output(k))
+            if stage.exclusive or not stage.seeded:
+                place = at if stage.exclusive else steps.moved(at, -1)
+                values[x] = cast(states.at(place, "soft"), x.dtype)
+            else:
+                values[x] = steps.before(k, states, at)
+        return values
+
+    def direct(k: int) -> Scalar:
+        """What the outputs give the state after each step."""
+        terms = []
+        if (g := running[k]) is not None:
+            terms.append(g.at(steps.moved(at, stage.exclusive), "soft"))
+        if (g := finals[k]) is not None:
+            last = at_least_zero(steps.count(at) + 1 - steps.length)
+            terms.append(Adjoint(g.at(steps.row), last).total)
+        return _sum(terms, state[k])
+
+    following = known(steps.moved(at, 1))
+    totals = affine_scan(
+        {key: Adjoint(*scalar.replace(entry, following)) for key, entry in jacobian.items()},
+        {k: direct(k) for k in components},
+        *(stage.shape, steps.axis, not stage.reverse),
+    )
+
+    seeds = dict(zip(components, _variables("seed", (state[k] for k in components))))
+    found = adjoints((stage.update[k], Adjoint(seed)) for k, seed in seeds.items())
+    if not stage.seeded:
+        found = _first_is_copied(found, {steps.late[k]: x for k, x in seeds.items()}, steps)
+    values = known(at) | {seed: totals[k].at(at) for k, seed in seeds.items()}
+    yield from steps.terms(found, values, sweep)
+
+    row = ranges.indices(stage.final_shape)
+    first = (*row[: steps.axis], steps.length - 1 if stage.reverse else 0, *row[steps.axis :])
+    for j in (j for j in components if stage.start[j] in sweep.active):
+        entries = {k: x for (i, k), x in jacobian.items() if i == j and stage.seeded}
+        terms = [
+            Adjoint(times(x.value, totals[k].at(first, "soft")), x.guard).total
+            for k, x in entries.items()
+        ]
+        if stage.exclusive and (g := running[j]) is not None:
+            terms.append(g.at(first, "soft"))
+        (stepped,) = scalar.replace([_sum(terms, state[j])], known(first))
+        untouched = _sum([g.at(row) for g in [finals[j]] if g is not None], state[j])
+        body = make("where", at_least_zero(-steps.length), untouched, stepped)
+        yield stage.start[j], as_map(stage.final_shape, body)
+
+
+def _first_is_copied(
+    found: Mapping[Scalar, Adjoint], seeds: Mapping[Scalar, Scalar], steps: _Steps
+) -> dict[Scalar, Adjoint]:
+    """With no carry-in, the first state is the first element itself."""
+    first = steps.is_first(steps.at)
+    result = {x: Adjoint(value, ~first).given(guard) for x, (value, guard) in found.items()}
+    for x, seed in seeds.items():
+        later = found[x].total if x in found else scalar.const(0, x.dtype)
+        result[x] = Adjoint(make("where", first, seed, later))
+    return result
+
+
+def _unrounded(stage: Scan) -> Scan:
+    return Scan.of(
+        *(stage.elements, stage.axes, stage.reverse, stage.start, stage.update),
+        *(tuple(x.dtype for x in stage.start), stage.seeded, stage.fragile, stage.exclusive),
+    )
+
+
+def reduce_gradient(stage: Reduce, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    pairs = zip(_variables("state", stage.start), _variables("late", stage.start))
+    plain = [x.op if set(x.args) == set(pair) else None for x, pair in zip(stage.update, pairs)]
+    given = {k: g for k, g in enumerate(cotangents) if g is not None}
+    if any(plain[k] not in ("add", "maximum", "minimum") for k in given):
+        yield from _as_scan(stage, cotangents, sweep)
+        return
+    empty = at_least_zero(-sizes.product(stage.shape[k] for k in stage.axes))
+    for k, g in given.items():
+        x, shares = stage.elements[k], expand_dims(g, stage.axes)
+        if plain[k] != "add":
+            best = expand_dims(sweep.value(stage.output(k)), stage.axes)
+            ties = (x == best) | maths.isnan(x)
+            count = reduction.sum(ties, stage.axes, x.dtype, keepdims=True)
+            shares = maths.where(ties, shares / count, 0)
+        yield x, broadcast_to(shares, x.shape)
+        if stage.start[k] in sweep.active:
+            yield stage.start[k], maths.where(empty, g, 0)
+
+
+def _as_scan(stage: Reduce, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """A reduction is the total of a scan, once its axes are side by side and merged."""
+    axis = min(stage.axes, default=0)
+    others = without(tuple(range(len(stage.shape))), stage.axes)
+    order = (*others[:axis], *stage.axes, *others[axis:])
+    length = sizes.product(stage.shape[k] for k in stage.axes)
+    shape = (*stage.final_shape[:axis], length, *stage.final_shape[axis:])
+    moved = [transpose(x, order) for x in stage.elements]  # type: ignore[arg-type]
+    elements = tuple(reshape(x, shape) for x in moved)
+    scan = Scan.of(
+        *(elements, (axis,), False, stage.start, stage.update),
+        *(tuple(x.dtype for x in stage.start), False, stage.fragile, True),
+    )
+    sources = dict(zip(elements, stage.elements))
+    active = sweep.active | {x for x, source in sources.items() if source in sweep.active}
+    none = [None] * len(elements)
+    for x, term in scan_gradient(scan, [*none, *cotangents], Sweep(active, sweep.saved)):
+        if x in sources and x is not sources[x]:
+            inverse = [order.index(k) for k in range(len(order))]
+            x, term = sources[x], transpose(reshape(term, moved[0].shape), inverse)
+        yield x, term
+
+
+def recur_gradient(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    steps, count = _Steps(stage), len(stage.emit)
+    emitted = [(x, g) for x, g in zip(stage.emit, cotangents) if g is not None]
+    finals = {k: g for k, g in enumerate(cotangents[count:]) if g is not None}
+    components = steps.reached((x for x, _ in emitted), finals)
+    formulas = [*(stage.update[k] for k in components), *(x for x, _ in emitted)]
+    seeds = _variables("seed", formulas)
+    carried = seeds[: len(components)]
+    found = adjoints(zip(formulas, map(Adjoint, seeds)))
+
+    tensors = dict(zip(steps.late, stage.elements))
+    tensors.update(zip(steps.state, _states_before(steps, stage, sweep)))
+    tensors.update(zip(seeds[len(components) :], (g for _, g in emitted)))
+    if components:
+        zeros = [scalar.const(0, x.dtype) for x in carried]
+        states = [steps.state[k] for k in components]
+        update = [found[x].total if x in found else zero for x, zero in zip(states, zeros)]
+        read = _mentioned(tensors, update) or [steps.late[0]]
+        state = _variables("state", carried)
+        names = dict(zip(carried, state)) | dict(zip(read, _variables("late", read)))
+        start = [
+            finals[k] if k in finals else broadcast_to(zero, stage.final_shape)
+            for k, zero in zip(components, zeros)
+        ]
+        backward = Recur.of(
+            *(tuple(tensors[x] for x in read), stage.axes, not stage.reverse, tuple(start)),
+            *(scalar.replace(update, names), state),
+        ).outputs
+        tensors.update(zip(carried, backward))
+        yield from zip((stage.start[k] for k in components), backward[len(components) :])
+    yield from steps.terms(found, {x: tensor.at(steps.at) for x, tensor in tensors.items()}, sweep)
+
+
+def _mentioned(variables: Collection[Scalar], formulas: Sequence[Scalar]) -> list[Scalar]:
+    return [x for x in variables if any(x.value in formula.free for formula in formulas)]
+
+
+def _states_before(steps: _Steps, stage: Recur, sweep: Sweep) -> Iterable[Tensor]:
+    """Each state before each step: from an output that shows it, or else from a second run."""
+    shown = {x: sweep.value(tensor) for x, tensor in zip(stage.emit, stage.outputs)}
+    again = Recur.of(
+        stage.elements, stage.axes, stage.reverse, stage.start, stage.update, steps.state
+    )
+    for k, (old, new) in enumerate(zip(steps.state, stage.update)):
+        if new in shown:
+            yield as_map(stage.shape, steps.before(k, shown[new], steps.at))
+        else:
+            yield shown.get(old, again.output(k))

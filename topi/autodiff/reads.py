@@ -1,0 +1,111 @@
+"""The transpose of a read: each element gets the sum of the cotangents of those that read it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from topi import maths, ranges, reduction, scalar, sizes
+from topi.autodiff.scalars import Adjoint
+from topi.dtypes import FLOAT64
+from topi.external import extern
+from topi.maps import mapped
+from topi.scalar import ZERO, Scalar, of_size
+from topi.sizes import Atom, Dim, Shape
+from topi.tensor import Map, Tensor
+from topi.types import TensorType
+from topi.views import reshape, without
+
+
+def as_map(shape: Shape, body: Scalar) -> Tensor:
+    """The tensor whose elements are `body`: a new map, unless `body` only copies one."""
+    if body.op == "read":
+        source: Tensor = body.value[0]
+        own = map(of_size, ranges.indices(shape))
+        if sizes.same_shape(source.shape, shape) and all(a is b for a, b in zip(body.args, own)):
+            return source
+    return Map.of(shape, body).output()
+
+
+def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor:
+    """The cotangent of the tensor that `read` takes an element of, at each position of `shape`."""
+    tensor, mode = read.value
+    values = as_map(shape, adjoint.total)
+    positions = tuple(p for p in map(scalar.as_size, read.args) if p is not None)
+    if len(positions) == tensor.ndim:
+        if (placed := _placed(values, positions, tensor.shape)) is not None:
+            return placed
+        flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
+        if mode == "trusted" and sizes.same(*flat):
+            return _reshaped(values, tensor.shape)
+    return _scattered(read, values)
+
+
+def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
+    """For broadcasts, slices, transposes and diagonals, where each index can be solved for."""
+    atoms = list(ranges.extents_of(values.shape))
+    at = ranges.indices(shape)
+    solved: dict[Atom, Dim] = {}
+    for position, j in zip(positions, at):
+        used = sizes.leaves(position).intersection(atoms)
+        if len(used) == 1 and not used <= solved.keys():
+            (atom,) = used
+            step = sizes.terms_of(position).get((atom,), 0)
+            first = position - step * sizes.of_atom(atom)
+            if atom not in sizes.leaves(first):
+                solved[atom] = sizes.floordiv(j - first if step > 0 else first - j, abs(step))
+    if any(sizes.leaves(p).intersection(atoms) - solved.keys() for p in positions):
+        return None
+    repeated = [
+        k for k, a in enumerate(atoms) if a not in solved and not sizes.same(values.shape[k], 1)
+    ]
+    totals = reduction.sum(values, repeated) if repeated else values
+    source = totals.at(without(tuple(solved.get(a, 0) for a in atoms), repeated), "soft")
+    hit = scalar.all_of(
+        of_size(ranges.substitute(p, solved) - j) == ZERO for p, j in zip(positions, at)
+    )
+    return as_map(shape, Adjoint(source, hit).total)
+
+
+def _reshaped(values: Tensor, shape: Shape) -> Tensor:
+    """The elements of `values`, row-major, and then zeros."""
+    if sizes.same(values.size, sizes.product(shape)):
+        return reshape(values, shape)
+    flat = reshape(values, values.size)
+    return mapped(shape, lambda at: flat.at((ranges.ravel(at, shape),), "soft"))
+
+
+def _scattered(read: Scalar, values: Tensor) -> Tensor:
+    """For gathers. Bins count from 1, so that what a soft read finds out of range goes to bin 0."""
+    tensor, mode = read.value
+    shape = tensor.shape
+    bins = mapped(shape, lambda at: of_size(ranges.ravel(at, shape) + 1))
+    chosen = bins.read(read.args, mode)
+    if mode == "checked":
+        # An element that no result used had no need to be in range.
+        used = values.at(ranges.indices(values.shape)) != 0
+        chosen = maths.where(used, chosen, bins.read(tuple(map(_unchecked, read.args)), "soft"))
+    keys = Map.of(values.shape, chosen).output()
+    operands = [keys, maths.cast(values, FLOAT64)]
+    totals = extern(scatter_add, operands, TensorType((tensor.size + 1,), FLOAT64))
+    return mapped(
+        shape, lambda at: scalar.cast(totals.at((ranges.ravel(at, shape) + 1,)), tensor.dtype)
+    )
+
+
+def _unchecked(x: Scalar) -> Scalar:
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        checked = x.op == "read" and x.value[1] == "checked"
+        return x.value[0].read(args, "soft") if checked else scalar.rebuild(x, args)  # type: ignore[no-any-return]
+
+    return scalar.rewrite([x], rule)[0]
+
+
+def scatter_add(keys: Any, values: Any, out: Any) -> None:
+    out.fill(0)
+    np.add.at(out, keys.reshape(-1), values.reshape(-1))  # NumPy hands CuPy arrays to CuPy.
+
+
+def scatter_add_gradient(operands: Sequence[Tensor], cotangent: Tensor) -> list[Tensor | None]:
+    keys = operands[0]
+    return [None, mapped(keys.shape, lambda at: cotangent.read((keys.at(at),), "soft"))]

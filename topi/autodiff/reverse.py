@@ -1,0 +1,158 @@
+"""The reverse sweep, and the rules for the stages that are not loops."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from topi import external, maths, ranges, reduction, scalar, sizes, trace
+from topi.autodiff import loops, reads
+from topi.autodiff.marks import Alias, Override, producer
+from topi.autodiff.scalars import Adjoint, adjoints
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.dtypes import is_float
+from topi.errors import GradientError
+from topi.interning import postorder
+from topi.maps import mapped
+from topi.scan import cumsum
+from topi.stages import Compact, Concat, Extern, Recur, Reduce, Scan
+from topi.tensor import Map, Stage, Tensor
+from topi.views import expand_dims, reshape, transpose
+
+
+def pullback(
+    results: Sequence[Tensor],
+    cotangents: Cotangents,
+    variables: Sequence[Tensor],
+    saved: Mapping[Tensor, Tensor],
+) -> list[Tensor | None]:
+    """The cotangent of each of `variables`, or None where it is zero, given those of `results`.
+
+    Trace `results` while `marks.recording`. `saved` maps some of them to tensors of equal value,
+    which the gradient reads where it would otherwise compute them again.
+    """
+    ends = set(variables)
+
+    def producers(tensors: Sequence[Tensor]) -> list[Stage]:
+        return [producer(x) for x in tensors if is_float(x.dtype) and x not in ends]
+
+    sweep = Sweep({x for x in variables if is_float(x.dtype)}, saved)
+    stages = []
+    for stage in postorder(producers(results), lambda stage: producers(stage.inputs)):
+        if not sweep.active.isdisjoint(stage.inputs):
+            stages.append(stage)
+            sweep.active.update(x for x in stage.outputs if is_float(x.dtype))
+
+    terms: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+
+    def add(pairs: Any) -> None:
+        for x, term in pairs:
+            if term is not None and x in sweep.active:
+                terms[x].append(conformed(term, x))
+
+    def total(x: Tensor) -> Tensor | None:
+        return reduce(maths.add, terms[x]) if x in terms else None
+
+    add(zip(results, cotangents))
+    for stage in reversed(stages):
+        given = [total(x) for x in stage.outputs]
+        if any(g is not None for g in given):
+            add(_RULES[type(stage)](stage, given, sweep))
+    return [total(x) for x in variables]
+
+
+def conformed(x: Tensor, like: Tensor) -> Tensor:
+    """`x` in the dtype of `like`, and in its spelling of a shape that is equal at run time."""
+    if not sizes.same_shape(x.shape, like.shape):
+        x = mapped(like.shape, lambda at: x.at(at, "soft"))
+    result: Tensor = maths.cast(x, like.dtype)
+    return result
+
+
+def _map(stage: Map, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    at, body = ranges.indices(stage.shape), scalar.with_weak(stage.body, False)
+    known = {
+        x: sweep.saved[x.value[0]].read(x.args, x.value[1])
+        for x in stage.reads
+        if x.value[0] in sweep.saved
+    }
+    if body.op != "read":
+        known[body] = scalar.with_weak(sweep.value(stage.output()).at(at), False)
+    found = adjoints([(body, Adjoint(cotangents[0].at(at)))])
+    return sweep.through_reads(found, stage.shape, known)
+
+
+def _concat(stage: Concat, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    for piece, start in zip(stage.pieces, stage.starts):
+        at = [i + start * (k == stage.axis) for k, i in enumerate(ranges.indices(piece.shape))]
+        yield piece, reads.as_map(piece.shape, cotangents[0].at(tuple(at)))
+
+
+def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    at, places = ranges.indices(stage.mask.shape), cumsum(stage.mask, exclusive=True)
+    for column, g in zip(stage.columns, cotangents[1:]):
+        if g is not None:
+            kept = Adjoint(g.read((places.at(at),), "soft"), stage.mask.at(at))
+            yield column, reads.as_map(column.shape, kept.total)
+
+
+def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    terms = stage.rule(stage.operands, tuple(map(sweep.value, stage.outputs)), cotangents)
+    return ((x, term) for x, term in zip(stage.operands, terms) if term is not None)
+
+
+def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    rule = next((rule for fn, rule in _LIBRARY if fn is stage.fn), None)
+    if rule is None:
+        owner = trace.current().owners.get(stage, "").rpartition(".")[0]
+        name = getattr(stage.fn, "__name__", repr(stage.fn))
+        fix = f"@{owner}.register_gradient" if owner else "its register_gradient"
+        raise GradientError(
+            f"no gradient can be derived for the extern stage {name}"
+            + (f" of {owner}: " if owner else ": call it from an operator of its own, and ")
+            + f"decorate fn(attrs, inputs, outputs, cotangents) with {fix}"
+        )
+    return zip(stage.operands, rule(stage.operands, cotangents[0]))
+
+
+def _matmul_gradient(operands: Sequence[Tensor], g: Tensor) -> list[Tensor]:
+    a, b = operands
+    if b.ndim == 1:
+        b, g = expand_dims(b, -1), expand_dims(g, -1)
+    if a.ndim == 1:
+        a, g = expand_dims(a, 0), expand_dims(g, -2)
+    by_a = _summed_to(g @ _swapped(b), a)
+    if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
+        a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
+    by_b = _summed_to(_swapped(a) @ g, b)
+    return [reshape(term, x.shape) for term, x in zip((by_a, by_b), operands)]
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return transpose(x, [*range(x.ndim - 2), -1, -2])
+
+
+def _summed_to(g: Tensor, x: Tensor) -> Tensor:
+    """The cotangent of `x`, from that of a broadcast of it."""
+    shape = (1,) * (g.ndim - x.ndim) + x.shape
+    axes = [k for k, n in enumerate(shape) if sizes.same(n, 1) and not sizes.same(g.shape[k], 1)]
+    return reduction.sum(g, axes, keepdims=True) if axes else g
+
+
+# The externs that topi itself makes.
+_LIBRARY: list[tuple[Any, Callable[..., Any]]] = [
+    (external._matmul, _matmul_gradient),
+    (reads.scatter_add, reads.scatter_add_gradient),
+]
+
+_RULES: dict[type[Stage], Callable[..., Terms]] = {
+    Map: _map,
+    Alias: _map,
+    Concat: _concat,
+    Compact: _compact,
+    Override: _override,
+    Extern: _extern,
+    Scan: loops.scan_gradient,
+    Reduce: loops.reduce_gradient,
+    Recur: loops.recur_gradient,
+}

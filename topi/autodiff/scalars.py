@@ -1,0 +1,140 @@
+"""The derivatives of scalar formulas."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from topi import maths, scalar
+from topi.dtypes import is_float
+from topi.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
+from topi.scalar import FALSE, TRUE, Scalar, make
+
+
+class Adjoint(NamedTuple):
+    """A cotangent that is `value` where `guard` holds. Elsewhere it is 0, whatever `value` is.
+
+    So a branch that `where` does not take gives the gradient neither a NaN nor a bad index.
+    """
+
+    value: Scalar
+    guard: Scalar = TRUE
+
+    @property
+    def total(self) -> Scalar:
+        return make("where", self.guard, self.value, scalar.const(0, self.value.dtype))
+
+    def given(self, condition: Scalar) -> "Adjoint":
+        guard = condition if self.guard is TRUE else make("where", self.guard, condition, FALSE)
+        return Adjoint(self.value, guard)
+
+    def plus(self, other: "Adjoint") -> "Adjoint":
+        if self.guard is other.guard:
+            return Adjoint(self.value + other.value, self.guard)
+        return Adjoint(self.total + other.total, self.guard | other.guard)
+
+
+def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]]) -> dict[Scalar, Adjoint]:
+    """The cotangent of each float variable and read, given those of some formulas over them."""
+    found: dict[Scalar, Adjoint] = {}
+
+    def add(x: Scalar, adjoint: Adjoint) -> None:
+        if is_float(x.dtype) and x.op != "const" and adjoint.guard is not FALSE:
+            found[x] = found[x].plus(adjoint) if x in found else adjoint
+
+    for root, seed in seeds:
+        add(scalar.with_weak(root, False), seed)
+    for x in reversed(list(scalar.walk(list(found)))):
+        if x in found and x.op not in ("var", "read"):
+            for arg, adjoint in _operands(x, found.pop(x)):
+                add(arg, adjoint)
+    return found
+
+
+def times(a: Any, b: Any) -> Any:
+    """`a * b`, leaving out a factor of one."""
+    return b if is_one(a) else a if is_one(b) else a * b
+
+
+def is_one(x: Scalar) -> bool:
+    return x.op == "const" and bool(x.value == 1)
+
+
+def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
+    g, guard = adjoint
+    if x.op == "where":
+        condition, a, b = x.args
+        return (a, adjoint.given(condition)), (b, adjoint.given(~condition))
+    if x.op in ("maximum", "minimum"):
+        a, b = x.args
+        shared = Adjoint(where(a == b, g * 0.5, g), guard)
+        losses = (a < b, b < a) if x.op == "maximum" else (b < a, a < b)
+        return [(arg, shared.given(~lost)) for arg, lost in zip(x.args, losses)]
+    if x.op == "cast":
+        source = x.args[0]
+        return [(source, Adjoint(scalar.cast(g, source.dtype), guard))] * is_float(source.dtype)
+    if x.op in _STEPS:
+        return ()
+    return [
+        (arg, Adjoint(rule(g, x, *x.args), guard))
+        for arg, rule in zip(x.args, _RULES[x.op])
+        if arg.op != "const"
+    ]
+
+
+def _share(a: Scalar, b: Scalar) -> Any:
+    """exp(a) / (exp(a) + exp(b)). Equal infinities get half each."""
+    gap = where((a == b) & maths.isinf(a), 0, a - b)
+    tail = exp(where(gap < 0, gap, -gap))
+    return where(gap < 0, tail, 1) / (1 + tail)
+
+
+def _by_base(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
+    if b.op == "const" and b.value == 2:
+        return g * (b * a)
+    return g * where((b == 0) & ((a == 0) | (b.op == "const")), 0, b * a ** (b - 1))
+
+
+def _by_exponent(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
+    return g * where((a == 0) & (b >= 0), 0, y * log(a))
+
+
+_STEPS = frozenset({"floor", "ceil", "trunc", "rint", "floor_divide", "bitcast"})
+
+# Per operand, its cotangent from the result's cotangent `g`, the result `y` and the operands.
+_RULES: dict[str, list[Callable[..., Any]]] = {
+    "add": [lambda g, y, a, b: g, lambda g, y, a, b: g],
+    "subtract": [lambda g, y, a, b: g, lambda g, y, a, b: -g],
+    "multiply": [lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)],
+    "divide": [lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y],
+    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)],
+    "fmod": [lambda g, y, a, b: g, lambda g, y, a, b: -g * maths.rint((a - y) / b)],
+    "power": [_by_base, _by_exponent],
+    "logaddexp": [lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a)],
+    "arctan2": [
+        lambda g, y, a, b: g * b / (a * a + b * b),
+        lambda g, y, a, b: -g * a / (a * a + b * b),
+    ],
+    "copysign": [lambda g, y, a, b: g * maths.sign(a) * maths.sign(y)],
+    "negative": [lambda g, y, a: -g],
+    "abs": [lambda g, y, a: g * maths.sign(a)],
+    "sqrt": [lambda g, y, a: g / (2 * y)],
+    "exp": [lambda g, y, a: times(g, y)],
+    "expm1": [lambda g, y, a: g * exp(a)],
+    "log": [lambda g, y, a: g / a],
+    "log1p": [lambda g, y, a: g / (1 + a)],
+    "log2": [lambda g, y, a: g / (a * math.log(2))],
+    "log10": [lambda g, y, a: g / (a * math.log(10))],
+    "erf": [lambda g, y, a: g * (2 / math.sqrt(math.pi)) * exp(-a * a)],
+    "sin": [lambda g, y, a: g * cos(a)],
+    "cos": [lambda g, y, a: -g * sin(a)],
+    "tan": [lambda g, y, a: g * (1 + y * y)],
+    "arcsin": [lambda g, y, a: g / sqrt((1 - a) * (1 + a))],
+    "arccos": [lambda g, y, a: -g / sqrt((1 - a) * (1 + a))],
+    "arctan": [lambda g, y, a: g / (1 + a * a)],
+    "sinh": [lambda g, y, a: g * cosh(a)],
+    "cosh": [lambda g, y, a: g * sinh(a)],
+    "tanh": [lambda g, y, a: g * ((1 - y) * (1 + y))],
+    "arcsinh": [lambda g, y, a: g / cosh(y)],
+    "arccosh": [lambda g, y, a: g / (sqrt(a - 1) * sqrt(a + 1))],
+    "arctanh": [lambda g, y, a: g / ((1 - a) * (1 + a))],
+}

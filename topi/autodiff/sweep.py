@@ -1,0 +1,39 @@
+"""What the rules of one reverse sweep share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from topi import scalar
+from topi.autodiff.reads import transposed
+from topi.autodiff.scalars import Adjoint
+from topi.scalar import Scalar
+from topi.sizes import Shape
+from topi.tensor import Tensor
+
+# One per output of a stage. None stands for zeros.
+Cotangents: TypeAlias = Sequence[Tensor | None]
+# What a rule gives: tensors, each with a term of its cotangent.
+Terms: TypeAlias = Iterator[tuple[Tensor, Tensor]]
+
+
+@attrs.frozen
+class Sweep:
+    """`active` tensors depend on a variable. `saved` ones need not be computed again."""
+
+    active: set[Tensor]
+    saved: Mapping[Tensor, Tensor]
+
+    def value(self, x: Tensor) -> Tensor:
+        return self.saved.get(x, x)
+
+    def through_reads(
+        self, found: Mapping[Scalar, Adjoint], shape: Shape, known: Mapping[Scalar, Scalar]
+    ) -> Terms:
+        """The terms for the reads among `found`, whose formulas have `known` values put in."""
+        for read, adjoint in found.items():
+            if read.op == "read" and read.value[0] in self.active:
+                value, guard, *positions = scalar.replace([*adjoint, *read.args], known)
+                moved = scalar.rebuild(read, tuple(positions))
+                yield read.value[0], transposed(moved, shape, Adjoint(value, guard))
