@@ -3,14 +3,11 @@
 import enum
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
-from opdef import tracing
 from opdef.checking import discovery
 from opdef.checking.case import Case
 from opdef.op import Op
-from topi import ranges, scalar, sizes, trace, trees
-from topi.interning import postorder
+from topi import ranges, scalar, sizes
 from topi.stages import Compact, Concat, Extern, Loop, Reduce
 from topi.tensor import Input, Map, Stage
 

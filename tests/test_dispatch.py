@@ -58,7 +58,16 @@ def test_a_bad_target_is_explained(text, message):
         opdef.build(opdef.Function([x], -x), text)
 
 
-_PIECES = [" -keys=", " -device=", " --libs=", " -libs=cub", " -keys=gpu,a", "cpu", "emulator", *" ,=-"]
+_PIECES = [
+    " -keys=",
+    " -device=",
+    " --libs=",
+    " -libs=cub",
+    " -keys=gpu,a",
+    "cpu",
+    "emulator",
+    *" ,=-",
+]
 
 
 @settings(max_examples=400)

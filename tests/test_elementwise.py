@@ -15,19 +15,9 @@ from topi.dtypes import as_dtype, is_float
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-EXACT_UNARY = (
-    "negative positive abs square isnan isinf isfinite bitwise_not logical_not "
-    "floor ceil trunc rint sqrt"
-).split()
-EXACT_BINARY = (
-    "add subtract multiply divide floor_divide remainder fmod maximum minimum copysign "
-    "equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor "
-    "left_shift right_shift logical_and logical_or logical_xor"
-).split()
-CLOSE_UNARY = (
-    "exp expm1 log log1p log2 log10 sin cos tan arcsin arccos arctan "
-    "sinh cosh tanh arcsinh arccosh arctanh"
-).split()
+EXACT_UNARY = ["negative", "positive", "abs", "square", "isnan", "isinf", "isfinite", "bitwise_not", "logical_not", "floor", "ceil", "trunc", "rint", "sqrt"]
+EXACT_BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "maximum", "minimum", "copysign", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "logical_and", "logical_or", "logical_xor"]
+CLOSE_UNARY = ["exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"]
 CLOSE_BINARY = ["logaddexp", "arctan2"]
 
 
@@ -140,7 +130,9 @@ def test_bfloat16_promotes_as_float16_does(other, expected):
     "dtypes", [("int64", "uint64"), ("uint64", "int8"), ("uint8", "int8"), ("int32", "float32")]
 )
 def test_mixed_dtypes(quick_target, dtypes):
-    compare(["add", "multiply", "less", "greater_equal", "equal", "not_equal"], pairs(*dtypes), exactly)
+    compare(
+        ["add", "multiply", "less", "greater_equal", "equal", "not_equal"], pairs(*dtypes), exactly
+    )
 
 
 @pytest.mark.parametrize("source", DTYPES)
@@ -229,7 +221,7 @@ def test_broadcasting(quick_target):
 
 @pytest.mark.parametrize(
     "name",
-    "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne".split(),
+    ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne"],
 )
 def test_pythons_operators_on_expressions_tensors_and_scalars(name):
     fn, x = getattr(operator, name), np.array([1, 2, 5], "int32")

@@ -22,7 +22,9 @@ def random_key(rng):
         return rng.choice([None, None, 0, 1, 2, 5, -1, -2, -9, 2**70, -(2**70)])
 
     def item():
-        return rng.choice([slice(bound(), bound(), rng.choice([None, 1, 2, 7, -1, -2]))] * 3 + [0, -1])
+        return rng.choice(
+            [slice(bound(), bound(), rng.choice([None, 1, 2, 7, -1, -2]))] * 3 + [0, -1]
+        )
 
     key = [item() for _ in range(rng.randint(0, 3))]
     for extra in rng.sample([None, None, ...], rng.randint(0, 2)):
@@ -203,7 +205,15 @@ def test_a_read_in_the_branch_not_taken_is_no_error(target):
 
 def test_index_arithmetic_floors_and_survives_a_zero_divisor(quick_target):
     def formulas(i, n):
-        return (i - 3) // 2, (i - 3) % 4, i // n, i % n, (i * n + 1) // n, (i * n) // n, i // (n - 2)
+        return (
+            (i - 3) // 2,
+            (i - 3) % 4,
+            i // n,
+            i % n,
+            (i * n + 1) // n,
+            (i * n) // n,
+            i // (n - 2),
+        )
 
     fn = opdef.jit(lambda x, y: topi.compute(x.shape, lambda i: formulas(i, y.size)))
     for n in (0, 1, 2, 3):

@@ -58,7 +58,7 @@ def test_a_fused_graph_on_the_emulator(target, seed):
 
 
 _UNARY = ["abs", "negative", "sign", "square", "floor"]
-_BINARY = "add subtract multiply maximum minimum floor_divide remainder".split()
+_BINARY = ["add", "subtract", "multiply", "maximum", "minimum", "floor_divide", "remainder"]
 _DTYPES = ["int8", "uint16", "int32", "int64", "float16", "float32", "float64"]
 
 

@@ -84,9 +84,14 @@ def test_every_axis_on_both_executors(quick_target, name, ufunc, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(target, dtype):
     x = sample((3, 70), dtype)
-    same(run(opdef.cumsum, x, 1), accumulated(np.add, 0, x, 1, "int64" if dtype == "bool" else None))
+    same(
+        run(opdef.cumsum, x, 1), accumulated(np.add, 0, x, 1, "int64" if dtype == "bool" else None)
+    )
     if target.device != "emulator":
-        for op, ufunc, edge in [(opdef.cummax, np.maximum, lowest), (opdef.cummin, np.minimum, highest)]:
+        for op, ufunc, edge in [
+            (opdef.cummax, np.maximum, lowest),
+            (opdef.cummin, np.minimum, highest),
+        ]:
             expected = accumulated(ufunc, edge(x.dtype), x, 1, exclusive=True)
             same(run(op, x, 1, exclusive=True), expected)
 
@@ -138,7 +143,9 @@ def test_sums_around_vector_and_tile_boundaries(quick_target, seed):
         shape, axis = boundary_shape(rng, limit_of(quick_target))
         x = sample(shape, dtype, seed)
         expected = accumulated(np.add, 0, x, axis, **flags)
-        same(run(opdef.cumsum, lay_out(x), axis, **flags, out=junk(expected.shape, dtype)), expected)
+        same(
+            run(opdef.cumsum, lay_out(x), axis, **flags, out=junk(expected.shape, dtype)), expected
+        )
 
 
 @opdef.jit

@@ -104,7 +104,9 @@ def test_compact_gives_one_length_that_later_stages_use(target):
 
 
 def test_compact_pads_each_column(quick_target):
-    fn = opdef.jit(lambda x: topi.compact(x > 1, (x, x * 0.5), size=x.size, fill_value=(-1, np.nan)))
+    fn = opdef.jit(
+        lambda x: topi.compact(x > 1, (x, x * 0.5), size=x.size, fill_value=(-1, np.nan))
+    )
     same(run(fn, np.array([2, 0, 3])), (np.array([2, 3, -1]), np.array([1, 1.5, np.nan])))
 
 

@@ -61,7 +61,10 @@ def test_a_new_kernel_is_counted():
         (lambda x: None, "returns a tensor or a tuple of them, got None"),
         (lambda x: topi.compute(x.shape, lambda i: x + i), "cannot be used as a tensor"),
         (lambda x: topi.scanop(x, lambda a, b: a[0], 0), "expected a tuple or a tensor to index"),
-        (lambda x: topi.scanop((x, x), lambda a, b: a[0], 0), "expected a tuple of 2, got a single"),
+        (
+            lambda x: topi.scanop((x, x), lambda a, b: a[0], 0),
+            "expected a tuple of 2, got a single",
+        ),
         (lambda x: topi.scanop(x, topi.add, None), "identity: expected a scalar, got None"),
         (lambda x: topi.cumsum(x, reset=x), "reset: expected a bool tensor, got float64"),
         (lambda x: topi.cumsum(x, initial=x), "initial: shape"),

@@ -69,7 +69,9 @@ def test_a_bad_shape_is_refused(shape):
     ],
 )
 def test_the_scan_relation(shape, options, expected):
-    assert infer_type(opdef.cumprod(var("x", shape, "int8"), **options)) == TensorType(expected, "i1")
+    assert infer_type(opdef.cumprod(var("x", shape, "int8"), **options)) == TensorType(
+        expected, "i1"
+    )
     assert infer_type(opdef.cummax(var("x", shape), dtype="int64", **options)).dtype == "int64"
 
 
@@ -129,7 +131,9 @@ def test_an_undecided_equality_is_checked_by_the_relation_at_run_time(quick_targ
     a, b = var("a", ("n",), "float64"), var("b", (Any,), "float64")
     for call in (first_of_two, *executors(Function([a, b], first_of_two(a, b)))):
         same(run(call, np.ones(3), np.ones(3)), np.ones(3))
-        with pytest.raises(ValueError, match="first_of_two: a and b need as many rows: got 3 and 1"):
+        with pytest.raises(
+            ValueError, match="first_of_two: a and b need as many rows: got 3 and 1"
+        ):
             run(call, np.ones(3), np.ones(1))
     assert (n,) in seen and (3,) in seen
     with pytest.raises(opdef.TypeInferenceError, match=r"rows: got n and n \+ 1"):

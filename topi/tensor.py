@@ -49,7 +49,11 @@ class Tensor(Operators):
 
     def read(self, positions: tuple[Scalar, ...], mode: ReadMode) -> Scalar:
         """The element at int64 `positions`."""
-        if isinstance(self.stage, Map) and self.stage.body.op in ("const", "size") and not positions:
+        if (
+            isinstance(self.stage, Map)
+            and self.stage.body.op in ("const", "size")
+            and not positions
+        ):
             return self.stage.body
         return scalar.node("read", positions, self.dtype, (self, mode), self.type.weak)
 

@@ -54,7 +54,9 @@ def _cut_down(example: Case) -> Case:
     return next((option for option in (narrow, case) if _accepts(option)), example)
 
 
-def _subsets(case: Case, slot: tuple[int, int], alike: Sequence[tuple[int, int]]) -> Iterator[Group]:
+def _subsets(
+    case: Case, slot: tuple[int, int], alike: Sequence[tuple[int, int]]
+) -> Iterator[Group]:
     """`slot` with those that it would broadcast against, and then with any, fewest first."""
 
     def from_end(leaf: int, axis: int) -> int:

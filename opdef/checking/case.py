@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -13,12 +14,11 @@ from opdef import schema, tracing
 from opdef.op import Op
 from opdef.runtime import arrays as users
 from opdef.runtime.executable import flatten, restore, structure
-import itertools
 from topi import trace, trees
-from topi.interning import postorder
-from topi.tensor import Input, Stage
 from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
+from topi.interning import postorder
 from topi.operators import Operators
+from topi.tensor import Input, Stage
 from topi.types import TensorType, TupleType
 
 Array: TypeAlias = np.ndarray[Any, Any]

@@ -1,27 +1,17 @@
 """`check`: finds examples, tries each variation on every implementation, and keeps the tally."""
 
-import math
-import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from opdef import schema
-from opdef.checking import axes, discovery, laws, memory, relation, wording
-from opdef.checking.case import Case, Fault, Group, Refused
-from opdef.checking.oracle import Expected, Tolerance, source
+from opdef.checking import memory
+from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally
-from opdef.checking.runner import Runner, offered
-from opdef.checking.shrink import shrink
 from opdef.checking.targets import chosen_targets
-from opdef.checking.trials import Trial, trials
-from opdef.checking.values import Hint, Style, drawn, hints_of
 from opdef.op import Op
 from opdef.tracing import blaming
 from strategies import Target
-from topi.errors import ArgumentError, CheckError
-from topi.stages import Fold
+from topi.errors import ArgumentError
 
 __all__ = ["check"]
 
@@ -30,7 +20,11 @@ T = TypeVar("T")
 _MAX_ELEMENTS = 1 << 20  # Of any stage of a varied case.
 _MAX_INTERPRETED = 20_000  # Elements of an input, on generic and the emulator.
 _MAX_SECONDS = 0.25  # That the expected result of one varied case may be forecast to take.
-_THOROUGH = {"out=": memory.check_out, "layouts": memory.check_layouts, "fusion": memory.check_fusion}
+_THOROUGH = {
+    "out=": memory.check_out,
+    "layouts": memory.check_layouts,
+    "fusion": memory.check_fusion,
+}
 
 
 def check(

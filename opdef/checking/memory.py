@@ -125,7 +125,9 @@ def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: An
         return on_host(runner.run(case, arrays, out))
 
     first, second, third = over(0xFF), over(0xFF), over(0)
-    _require_bits(first, second, f"{runner.who} is not deterministic: the same call gives other bits")
+    _require_bits(
+        first, second, f"{runner.who} is not deterministic: the same call gives other bits"
+    )
     for k, (a, b) in enumerate(zip(trees.leaves(first), trees.leaves(third))):
         if a.shape != b.shape or _differing(a, b).any():
             name = result_name(like, k)

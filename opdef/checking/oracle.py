@@ -131,7 +131,9 @@ class Expected:
 
     def _rtol(self, dtype: DType) -> float:
         """By the coarsest float in sight. The 16-bit ones are carried in float32."""
-        coarsest = max(_eps(x) for x in (dtype, *(x.dtype for x in self.case.arrays)) if is_float(x))
+        coarsest = max(
+            _eps(x) for x in (dtype, *(x.dtype for x in self.case.arrays)) if is_float(x)
+        )
         return 8 * coarsest + self._ulps * min(coarsest, _eps(FLOAT32))
 
     def _scale(self, want: Array) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef import schema, tracing
-from opdef.checking.case import Array, Case, Fault, Refused, stages_of, told
+from opdef.checking.case import Array, Case, Fault, stages_of, told
 from opdef.op import Op
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arrays import to_host
@@ -73,7 +73,9 @@ class Runner:
         functions = op.strategies.functions(target, dispatch.now())
 
         def strategy(attrs: Any, input_types: Any, out_type: Any, _: Target) -> OpStrategy:
-            options = _by_name(list(dispatch.ranked(functions, attrs, input_types, out_type, target)))
+            options = _by_name(
+                list(dispatch.ranked(functions, attrs, input_types, out_type, target))
+            )
             alone = OpStrategy()
             alone.implementations += [options[name]] if name in options else []
             return alone

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from opdef.checking.case import Case, Fault, Group, Refused
-from opdef.checking.values import Hint
 from opdef.checking.wording import MAX_LITERAL
 from topi.dtypes import is_float
 

@@ -41,7 +41,9 @@ def sized(case: Case, lengths: dict[Group, int]) -> Case:
     return attrs.evolve(case, arrays=tuple(blank))
 
 
-def trials(example: Case, groups: Sequence[Group], fixed: dict[str, Any], seed: int) -> Iterator[Trial]:
+def trials(
+    example: Case, groups: Sequence[Group], fixed: dict[str, Any], seed: int
+) -> Iterator[Trial]:
     """From small to large, so that a fault tends to show early and plainly."""
     small = example
     for group, length in zip(groups, itertools.chain([3, 4], itertools.repeat(2))):

@@ -1,7 +1,6 @@
 """Arrays and cases as text: for a person to read, and for Python to run again."""
 
 import enum
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np

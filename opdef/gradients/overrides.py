@@ -80,7 +80,9 @@ class _Registered:
             expected, came = (trees.describe(trees.structure(x)) for x in (like, answer))
             raise GradientError(f"{self.name}: {what}: expected {expected}, got {came}")
         if several:
-            parts = (self._checked(*pair, f"{what}[{k}]") for k, pair in enumerate(zip(answer, like)))
+            parts = (
+                self._checked(*pair, f"{what}[{k}]") for k, pair in enumerate(zip(answer, like))
+            )
             return [term for part in parts for term in part]
         return [shaped_like(as_tensor(answer), like, f"{self.name}: {what}")]
 

@@ -158,7 +158,9 @@ def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
         return tuple(present(vjp(fn, *inputs)[1](given)))
 
     found = _as_operator(backward, f"vjp_{_name(fn)}")((tuple(arrays), cotangent))
-    wanted = [is_float(x.dtype) if hasattr(x, "dtype") else type(x) is float for x in present(arrays)]
+    wanted = [
+        is_float(x.dtype) if hasattr(x, "dtype") else type(x) is float for x in present(arrays)
+    ]
     return _arranged(tuple(arrays), wanted, [found[k] for k in range(sum(wanted))])
 
 

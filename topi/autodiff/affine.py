@@ -58,7 +58,9 @@ def affine_scan(
         return tuple(map(combined, parts))
 
     # The identity is never used, as the scan is inclusive and its total is not wanted.
-    scans = scanop(tuple(as_map(shape, x) for x in parts.values()), compose, 0, axis, None, False, reverse)
+    scans = scanop(
+        tuple(as_map(shape, x) for x in parts.values()), compose, 0, axis, None, False, reverse
+    )
     return dict(zip(vector, scans))
 
 
