@@ -32,6 +32,8 @@ _LAZY: dict[str, str] = {
     "parse": "opdef.text.parser",
     "from_onnx": "opdef.interop.onnx",
     "OpPattern": "opdef.pattern",
+    "grad": "opdef.gradients.transforms",
+    "vjp": "opdef.gradients.transforms",
 }
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "compile_count", "get_num_threads", "set_num_threads",
 ]  # fmt: skip
 __all__ += ["from_onnx"]
+__all__ += ["grad", "vjp"]
 __all__ += errors.__all__
 __all__ += ops.__all__
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
+from opdef.gradients.overrides import borrowed, registered
 from opdef.schema import value_key
 from opdef.solver import IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic
 from topi import sizes, trace, trees
+from topi.autodiff.marks import is_recording
 from topi.errors import OpdefError, TraceError, TypeInferenceError
 from topi.maps import as_tensor
 from topi.sizes import Atom
@@ -127,13 +129,15 @@ def computed_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     def placeholder(type_: TensorType) -> Tensor:
         return Input.of(-1 - next(count), type_).output()
 
-    def vague(n: Any) -> Any:
-        return ANY if any(a.op == "data" or a.label[0] == "?" for a in sizes.leaves(n)) else n
-
     with trace.Trace().active():
         tensors = [from_type(type_, placeholder) for type_ in named(inputs)]
         result = _computed(op, op.compute, attrs, tensors)
-    return map_sizes(type_of(result), vague)
+    return map_sizes(type_of(result), _vague)
+
+
+def _vague(n: Any) -> Any:
+    unknown = n is ANY or any(a.op == "data" or a.label[0] == "?" for a in sizes.leaves(n))
+    return ANY if unknown else n
 
 
 def check_agreement(related: Any, computed: Any, by: str = "its compute") -> None:
@@ -147,7 +151,8 @@ def implementations(
     """What may run `op` on `target`, in the order that they are tried. Its own compute is last."""
     functions = op.strategies.functions(target, moment)
     out_type = computed_type(op, attrs, inputs) if functions else None
-    offered = dispatch.ranked(functions, attrs, inputs, out_type, target)
+    shown = [map_sizes(type_, _vague) for type_ in inputs] if functions else []
+    offered = dispatch.ranked(functions, attrs, shown, out_type, target)
     return [*offered, generic.fallback(op.name, op.compute)]
 
 
@@ -218,9 +223,23 @@ def apply(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
                 raise TypeInferenceError(f"its compute gives {own}, but {by} gives {got}")
     if op.opaque:
         record.barriers.update(x for x in trees.leaves((inputs, result)) if x is not None)
+    if is_recording() and op.gradient is not None:
+        result = registered(op.name, op.gradient, attrs, inputs, result)
+    elif is_recording() and chosen.compute is not op.compute:
+        result = borrowed(_as_declared(op, attrs, inputs), result)
     if isinstance(record, Dispatching):
         record.calls.append(Application(choice, attrs, inputs, result, record.origin))
     return result
+
+
+def _as_declared(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+    """What the operator's own compute gives, whichever implementation runs."""
+    record = trace.current()
+    outer, record.label = record.label, generic.fallback(op.name, op.compute).name
+    try:
+        return _computed(op, op.compute, attrs, inputs)
+    finally:
+        record.label = outer
 
 
 def _choose(op: Op, attrs: Any, types: Sequence[Any], record: Dispatching) -> Choice:

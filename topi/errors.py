@@ -3,7 +3,7 @@
 __all__ = [
     "OpdefError", "AttrError", "TypeInferenceError", "AxisError", "RangeError", "TraceError",
     "DefinitionError", "UnknownOpError", "ArgumentError", "BoundsError", "DispatchError",
-    "ParseError", "CheckError", "UnsupportedError",
+    "ParseError", "CheckError", "UnsupportedError", "GradientError",
 ]  # fmt: skip
 
 
@@ -59,6 +59,10 @@ class ParseError(OpdefError, ValueError):
 
 class UnsupportedError(OpdefError, NotImplementedError):
     """A well-formed model needs something that opdef lacks."""
+
+
+class GradientError(OpdefError, TypeError, ValueError):
+    """A gradient cannot be derived, or a registered one or a cotangent does not fit."""
 
 
 class CheckError(OpdefError, AssertionError):

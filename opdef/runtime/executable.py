@@ -40,7 +40,7 @@ class Executable:
     """Runs `fn`, a function of symbolic tensors, on arrays.
 
     Each of its inputs is an array, None, or a tuple of those; a list is an array's data. `declared`
-    types bind the arrays; without them any dtype, rank and size will do. Strategies registered
+    types bind the first arrays; for the others any dtype, rank and size will do. Strategies added
     after a `moment` are ignored. With a `workspace`, each thread keeps its arena between calls.
     """
 
@@ -55,9 +55,7 @@ class Executable:
         workspace: Workspace | None = None,
     ) -> None:
         self.fn, self.name, self.input_names, self.target = fn, name, input_names, target
-        self._declared = (
-            None if declared is None else [x for t in declared for x in tensor_types(t)]
-        )
+        self.declared = [x for t in declared or () for x in tensor_types(t)]
         self._moment, self._workspace = moment, workspace
         self._gpu: Backend | None = None  # Once a call has run on one.
         self.forget()
@@ -129,7 +127,7 @@ class Executable:
 
     def adopt(self, number: int, name: str, value: Any, backend: Backend) -> Array:
         """Input `number` as kernels can read it, checked against its declared rank and dtype."""
-        type_ = None if self._declared is None else self._declared[number]
+        type_ = self.declared[number] if number < len(self.declared) else None
         if type_ is not None and isinstance(value, users.LITERALS) and not hasattr(value, "dtype"):
             array = backend.upload(users.literal_as(value, type_.dtype, name))
         else:
@@ -152,9 +150,8 @@ class Executable:
         key = (target, structure(tuple(inputs)), kinds)
         found = self._variants.get(key)
         if found is None:
-            types = self._declared or [
-                TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds
-            ]
+            types = [TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds]
+            types[: len(self.declared)] = self.declared
             slots = [Slot(name, t, kind[3]) for (name, _), t, kind in zip(named, types, kinds)]
             found = remember(self._variants, key, (Signature(slots), []))
         signature, variants = found
@@ -183,7 +180,7 @@ class Executable:
         signature = Signature([Slot(name, type_) for name, type_ in named])
         with blaming(self.name):
             variant = self._specialize(signature, form, {}, target)
-        if self._declared is not None:
+        if len(self.declared) == len(named):
             kinds = tuple((t.dtype, t.ndim, t.weak, "") for _, t in named)
             self._variants[target, form, kinds] = signature, [variant]
         return variant

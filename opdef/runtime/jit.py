@@ -63,7 +63,7 @@ class Jitted(Inspectable):
             except TypeError as error:
                 raise ArgumentError(str(error)) from None
             bound.apply_defaults()
-            inputs, static = tuple(map(_as_input, bound.args)), bound.kwargs
+            inputs, static = tuple(map(as_input, bound.args)), bound.kwargs
             key = (len(inputs), value_key(sorted(static.items())))
         executable = self._executables.get(key)
         if executable is None:
@@ -81,12 +81,12 @@ def _is_traced(values: Sequence[Any]) -> bool:
     return any(isinstance(x, Operators) for x in trees.leaves(values))
 
 
-def _as_input(value: Any) -> Any:
+def as_input(value: Any) -> Any:
     """A tuple is several inputs, and so is a list of arrays. A list of numbers is one."""
     several = isinstance(value, tuple) or (
         isinstance(value, list) and any(getattr(x, "ndim", 0) for x in value)
     )
-    return tuple(map(_as_input, value)) if several else value
+    return tuple(map(as_input, value)) if several else value
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:
