@@ -18,7 +18,7 @@ from opdef.runtime.executable import Executable, forget_eager_plans
 from opdef.solver import Reporter
 from strategies.dispatch import StrategyFunction, StrategyTable
 from topi import trees
-from topi.errors import ArgumentError, DefinitionError
+from topi.errors import ArgumentError, AttrError, DefinitionError
 from topi.operators import Operators
 from topi.scalar import Scalar
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _Parameter = inspect.Parameter
+_Options = tuple[Sequence[Any], dict[str, Any]]  # Attr values, by position and by name.
 _SEQUENCE = re.compile(r"\b(Sequence|[Ll]ist|[Tt]uple)\b")
 
 
@@ -81,13 +82,15 @@ class Op:
             executable = None
         if executable and (plan := executable.known_plan(arrays, out, target)):
             return plan.run(arrays, out)
-        inputs, attrs = self.bind(args, named)
+        inputs, options = self._split(args, named)
         leaves = trees.leaves(inputs) if self.sequences else inputs
         if not any(isinstance(x, Operators) for x in leaves):
-            executable = self.executable(attrs)
-            if named.keys().isdisjoint(self.inputs) and all(map(schema.is_own_key, spelling)):
-                remember(self._executables, spelling, executable)
+            if executable is None:
+                executable = self._spelled(options)
+                if len(options[1]) == len(named) and all(map(schema.is_own_key, spelling)):
+                    remember(self._executables, spelling, executable)
             return foreign.call(executable, inputs, out, target)
+        attrs = self._instantiate(options)
         if out is not None or target is not None:
             raise ArgumentError(
                 f"{self.name}: out= and target= go with arrays, not with expressions or tensors; "
@@ -103,19 +106,39 @@ class Op:
 
     def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
         """A call's inputs and attrs. Only a `Sequence` input is a tuple."""
-        given = dict(zip(self.inputs, args))
+        inputs, options = self._split(args, named)
+        return inputs, self._instantiate(options)
+
+    def _split(
+        self, args: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], _Options]:
+        inputs, rest = [], dict(named)
+        for k, name in enumerate(self.inputs):
+            if k < len(args) and name in named:
+                raise ArgumentError(
+                    f"{self.name}: the input {name!r} is given by position and by name"
+                )
+            value = args[k] if k < len(args) else rest.pop(name, None)
+            if value is None and name not in self.optional:
+                raise ArgumentError(f"{self.name}: the input {name!r} is missing")
+            if isinstance(value, (tuple, list)):
+                value = tuple(value) if name in self.sequences else list(value)
+            inputs.append(value)
+        return tuple(inputs), (args[self._arity :], rest)
+
+    def _instantiate(self, options: _Options) -> Any:
         with tracing.blaming(self.name):
-            for name in self.inputs:
-                if name in given and name in named:
-                    raise ArgumentError(f"the input {name!r} is given by position and by name")
-                value = given.setdefault(name, named.get(name))
-                if value is None and name not in self.optional:
-                    raise ArgumentError(f"the input {name!r} is missing")
-                if isinstance(value, tuple | list):
-                    given[name] = tuple(value) if name in self.sequences else list(value)
-            rest = {name: value for name, value in named.items() if name not in given}
-            attrs = schema.instantiate(self.attrs, args[len(self.inputs) :], rest)
-        return tuple([given[name] for name in self.inputs]), attrs
+            return schema.instantiate(self.attrs, *options)
+
+    def _spelled(self, options: _Options) -> Executable:
+        """The executable for these `options`, which are validated only the first time."""
+        try:
+            key = schema.value_key(options)
+        except AttrError:  # A converter may yet make a value of them.
+            return self.executable(self._instantiate(options))
+        return self._executables.get(key) or remember(
+            self._executables, key, self.executable(self._instantiate(options))
+        )
 
     def executable(self, attrs: Any) -> Executable:
         """What runs this operator, with `attrs`, on arrays."""

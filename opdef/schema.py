@@ -89,7 +89,8 @@ def instantiate(schema: type | None, positional: Sequence[Any], named: Mapping[s
     except (TypeError, ValueError) as error:
         # A validator's own words may not name its field, so show what came.
         came = ", ".join(f"{name}={value!r}" for name, value in values.items())
-        raise AttrError(f"{error.args[0] if error.args else error!r} (given {came})") from error
+        words = error.args[0] if error.args else repr(error)
+        raise AttrError(f"{words} (given {came})") from error
     for field in fields.values():
         _conform(schema, field.name, getattr(instance, field.name))
     return instance
@@ -163,16 +164,21 @@ def _as(annotation: Any, value: Any) -> Any:
     return value if not checkable or isinstance(value, cls) else _UNFIT
 
 
+_PLAIN = frozenset((int, bool, str, type(None)))
+
+
 def is_own_key(value: Any) -> bool:
     """Whether `value` equals nothing else of its type, so that it needs no `value_key`."""
     if type(value) is float:
         return value != 0
-    return type(value) in (int, bool, str, type(None)) or isinstance(value, type | np.dtype)
+    return type(value) in _PLAIN or isinstance(value, type | np.dtype)
 
 
 def value_key(value: Any) -> Any:
     """A cache key by type and bits: 0.0 is not -0.0, and 1 is not True."""
     cls = type(value)
+    if cls in _PLAIN:
+        return cls, value
     if cls is float:
         return cls, struct.pack("d", value)
     if isinstance(value, np.ndarray | np.generic):

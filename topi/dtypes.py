@@ -27,6 +27,8 @@ FLOAT64: DType = np.dtype("float64")
 
 def as_dtype(value: Any) -> DType:
     """The supported dtype, in native byte order, that `value` names."""
+    if isinstance(value, np.dtype) and value in _KNOWN:
+        return _KNOWN[value]
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
     if isinstance(value, str) and value == "bfloat16":
@@ -53,6 +55,11 @@ def _supported(dtype: DType) -> DType | None:
 
 
 _KNOWN: dict[DType, DType] = {}
+
+
+def is_native(dtype: DType) -> bool:
+    """Whether `as_dtype` is known to leave `dtype` as it is."""
+    return _KNOWN.get(dtype) is dtype
 
 
 @cache

@@ -48,9 +48,9 @@ def as_size(value: Any) -> Any:
 
 
 def as_shape(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, str) or not isinstance(value, Iterable):
+    if isinstance(value, str) or not hasattr(value, "__iter__"):
         value = (value,)
-    shape = tuple(map(as_size, value))
+    shape = tuple([n if type(n) is int and n >= 0 else as_size(n) for n in value])
     if len(shape) > MAX_RANK:
         raise TypeInferenceError(f"expected at most {MAX_RANK} axes, got {len(shape)}")
     return shape

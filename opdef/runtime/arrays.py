@@ -7,7 +7,7 @@ import numpy as np
 
 from topi import trees
 from topi.backend import Array, Backend
-from topi.dtypes import as_dtype, is_float, is_integer, kind
+from topi.dtypes import as_dtype, is_float, is_integer, is_native, kind
 from topi.errors import ArgumentError, RangeError, TypeInferenceError
 
 _ON_HOST = (1, 3, 11)  # DLPack's CPU memory, and the pinned memory of CUDA and ROCm.
@@ -44,6 +44,8 @@ def on_gpu(value: Any, what: str) -> bool:
 
 def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]:
     """`value` as a NumPy array of a supported dtype, in native byte order."""
+    if type(value) is np.ndarray and dtype is None and is_native(value.dtype):
+        return value
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(value, masked.MaskedArray):
         raise ArgumentError(f"{what}: expected a plain array, got a masked one; call its filled()")
@@ -166,6 +168,6 @@ def like(inputs: list[Any], result: Any, out: Any) -> Any:
 def _to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
     convert = torch.from_numpy if isinstance(array, np.ndarray) else torch.from_dlpack
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind not in "biuf":  # bfloat16
         return convert(array.view(np.int16)).view(torch.bfloat16)
     return convert(array)
