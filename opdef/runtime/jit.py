@@ -42,7 +42,7 @@ class Jitted(Inspectable):
         if out is None and target is None and _is_traced([*args, *named.values()]):
             return self._fn(*args, **named)
         if executable:
-            return foreign.call(executable, tuple(map(_as_input, args)), out, target)
+            return foreign.call(executable, tuple(map(as_input, args)), out, target)
         executable, inputs = self._prepare(args, named)
         if len(args) == len(inputs) and all(map(is_own_key, spelling)):
             remember(self._executables, spelling, executable)
