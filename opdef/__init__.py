@@ -32,6 +32,7 @@ _LAZY: dict[str, str] = {
     "parse": "opdef.text.parser",
     "from_onnx": "opdef.interop.onnx",
     "OpPattern": "opdef.pattern",
+    "check": "opdef.checking.checker",
     "grad": "opdef.gradients.transforms",
     "vjp": "opdef.gradients.transforms",
 }
@@ -45,6 +46,7 @@ __all__ = [
 ]  # fmt: skip
 __all__ += ["from_onnx"]
 __all__ += ["grad", "vjp"]
+__all__ += ["check"]
 __all__ += errors.__all__
 __all__ += ops.__all__
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -36,6 +36,14 @@ class Fault(Exception):
     def __init__(self, headline: str, *details: str) -> None:
         super().__init__(headline)
         self.headline, self.details = headline, details
+
+
+class Crash(Fault):
+    """A run raised an error."""
+
+
+class WrongValue(Fault):
+    """It may instead mean that the case lies outside a domain that nothing declares."""
 
 
 def is_refusal(error: Exception) -> bool:
@@ -100,16 +108,23 @@ class Case:
     def computed_type(self) -> Any:
         return tracing.computed_type(self.op, self.options, self.types())
 
-    @cached_property
-    def stages(self) -> list[Stage]:
-        """Those of the operator's own compute, at these very sizes."""
+    def traced(self, compute: Callable[..., Any]) -> Any:
+        """The tensors that `compute` gives at these very sizes. Equal work gives the same ones."""
         numbers = itertools.count()
         with trace.Trace().active():
             inputs = [
                 tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
                 for type_ in self.types()
             ]
-            return stages_of(self.op.applied(self.options)(*inputs))
+            return tracing.as_tensors(self.op.invoke(compute, self.options, inputs))
+
+    @cached_property
+    def result(self) -> Any:
+        return self.traced(self.op.compute)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages_of(self.result)
 
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))

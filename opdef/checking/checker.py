@@ -1,10 +1,11 @@
-"""`check`: finds examples, tries each variation on every implementation, and keeps the tally."""
+"""`check`: its arguments, and the examples that it explores."""
 
+import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from opdef import schema
-from opdef.checking import memory
+from opdef.checking import examples as starts
+from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally
 from opdef.checking.targets import chosen_targets
@@ -14,17 +15,6 @@ from strategies import Target
 from topi.errors import ArgumentError
 
 __all__ = ["check"]
-
-T = TypeVar("T")
-
-_MAX_ELEMENTS = 1 << 20  # Of any stage of a varied case.
-_MAX_INTERPRETED = 20_000  # Elements of an input, on generic and the emulator.
-_MAX_SECONDS = 0.25  # That the expected result of one varied case may be forecast to take.
-_THOROUGH = {
-    "out=": memory.check_out,
-    "layouts": memory.check_layouts,
-    "fusion": memory.check_fusion,
-}
 
 
 def check(
@@ -49,13 +39,18 @@ def check(
         raise ArgumentError(f"check: expected an operator made by opdef.define, got {op!r}")
     with blaming("check"):
         _validate(attrs, rtol, atol, seed)
-        tally = Tally(op)
+        if len(examples) > len(op.inputs):
+            raise ArgumentError(
+                f"expected the inputs of one call ({', '.join(op.inputs)}), got {len(examples)} "
+                "examples; attrs go in attrs="
+            )
+        tally = Tally(op.name)
         available = chosen_targets(op, targets, tally)
-    fields = [field.alias for field in schema.fields_of(op.attrs)]
-    fixed = {**dict(zip(fields, examples[len(op.inputs) :])), **(attrs or {})}
-    checker = _Checker(op, fixed, available, Tolerance(rtol, atol), seed, tally)
-    for example, hints in checker.given(examples) if examples else checker.found():
-        checker.explore(example, hints)
+    fixed = dict(attrs or {})
+    keywords = {"targets": targets and [*map(str, available)], "rtol": rtol, "atol": atol}
+    explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
+    for example in [starts.given(op, examples, fixed)] if examples else starts.found(op, fixed):
+        explorer.explore(example)
     return tally.report()
 
 

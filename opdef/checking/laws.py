@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import topi
-from opdef.checking.case import Array, Case, Fault, stages_of
+from opdef.checking.case import Array, Case, WrongValue, stages_of
 from opdef.checking.runner import Runner, on_host
 from opdef.checking.wording import position
 from strategies import Target
@@ -69,7 +69,9 @@ def _sample(fold: Fold, record: trace.Trace) -> Any:
     neutrality: tuple[Any, ...] = ()
     if not fold.seeded and not _never_empty(fold, record):
         start = [topi.broadcast_to(x.reshape(lanes, 1), (lanes, length)) for x in fold.start]
-        neutrality = start, rows, binop(start, rows), binop(rows, start)
+        neutrality = tuple(
+            (start, x, binop(start, x), binop(x, start)) for x in (rows, binop(rows, rows))
+        )
     return isinstance(fold, Reduce), groupings, neutrality
 
 
@@ -98,7 +100,7 @@ def _require_associative(
     broken = tried & _apart(left, right, [a, b, c, ab, bc, left, right])
     if _too_many(broken, tried, left):
         at = position(broken)
-        raise Fault(
+        raise WrongValue(
             f"{stage} has a binop that is not associative",
             f"for a = {_at(a, at)}, b = {_at(b, at)} and c = {_at(c, at)},",
             f"binop(binop(a, b), c) is {_at(left, at)}",
@@ -108,13 +110,16 @@ def _require_associative(
     return int(np.count_nonzero(tried))
 
 
-def _require_identity(stage: str, identity: Value, x: Value, left: Value, right: Value) -> int:
-    tried = _finite(x)
-    for call, got in (("binop(identity, x)", left), ("binop(x, identity)", right)):
-        broken = tried & _apart(got, x, [x])
+def _require_identity(stage: str, plain: Sequence[Value], combined: Sequence[Value]) -> int:
+    """It may change an element as any operand would, as `hypot` drops a sign, but no result."""
+    identity, x, *sides = plain
+    _, xx, *again = combined
+    tried = _finite([*x, *xx])
+    for call, got, got_again in zip(("binop(identity, x)", "binop(x, identity)"), sides, again):
+        broken = tried & _apart(got, x, [x]) & _apart(got_again, xx, [xx])
         if _too_many(broken, tried, x):
             at = position(broken)
-            raise Fault(
+            raise WrongValue(
                 f"{stage} has a wrong identity: it changes what it is combined with",
                 f"for identity = {_at(identity, at)} and x = {_at(x, at)},",
                 f"{call} is {_at(got, at)}, and should be x",

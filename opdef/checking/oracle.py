@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from opdef.checking.case import Array, Case, Fault, Refused, is_refusal, told
+from opdef.checking.case import Array, Case, Crash, Fault, Refused, WrongValue, is_refusal, told
 from opdef.checking.relation import result_type
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
@@ -43,9 +43,24 @@ def answer(case: Case) -> Any:
         return own_compute(case)
     except Exception as error:
         fault = blame(f"{op.name}.generic on generic", error)
-        if (is_refusal(error) or isinstance(error, IndexError)) and "raises" in fault.headline:
+        if (is_refusal(error) or isinstance(error, IndexError)) and isinstance(fault, Crash):
             raise Refused(f"its compute raises {told(error)}") from error
         raise fault from error
+
+
+def require_in_domain(case: Case) -> None:
+    """Refuse values for which only one of the reference and the compute has a number."""
+    if case.op.reference is None:
+        return
+    try:
+        own = own_compute(case)
+    except Exception as error:
+        if is_refusal(error):
+            raise Refused(f"its compute raises {told(error)}") from error
+        return  # It is met again, and reported, as an implementation.
+    for ours, theirs in zip(trees.leaves(own), _parts(answer(case), trees.structure(own)) or ()):
+        if ours.shape == theirs.shape and ((ours != ours) != (theirs != theirs)).any():
+            raise Refused("only one of its compute and its reference gives NaN")
 
 
 class Expected:
@@ -75,7 +90,7 @@ class Expected:
             wrong = self._wrong(got, want, k, trees.structure(actual)) if got.size else None
             if wrong is not None and wrong.any():
                 headline = f"{who} gives other values than {against}"
-                raise Fault(headline, *difference(name, _like(want, got.dtype), got, wrong))
+                raise WrongValue(headline, *difference(name, _like(want, got.dtype), got, wrong))
 
     def _wrong(self, got: Array, want: Array, k: int, structure: trees.Structure) -> Array:
         """Where `got` is off by more than rounding can explain. Dearer excuses come later."""

@@ -1,8 +1,11 @@
 """What `check` ran, and what it skipped and why."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import attrs
+
+_SAME_CAUSE = 50  # Letters.
 
 
 class Row(NamedTuple):
@@ -25,3 +28,39 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
         return "\n".join([f"{self.name}: no fault found", *lines])
+
+
+class Tally:
+    """The rows of a report, as they mount up. A check that ran at all is not listed as skipped."""
+
+    _ORDER = ("relation", "associativity", "identity", "values", "memory", "gradient")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._details: dict[tuple[str, str], str] = {}
+        self._reasons: dict[tuple[str, str], str] = {}
+        self._left_out: dict[str, list[str]] = {}
+
+    def ran(self, check: str, subject: str, detail: str, count: int = 1) -> None:
+        """`detail` follows the total of the counts."""
+        if count:
+            self._counts[check, subject] += count
+            self._details[check, subject] = detail
+
+    def skipped(self, check: str, subject: str, reason: str) -> None:
+        self._reasons.setdefault((check, subject), " ".join(reason.split()))
+
+    def left_out(self, case: str, reason: str) -> None:
+        """Cases whose reasons differ only in their numbers share the first one's row."""
+        reason = " ".join(reason.split())
+        cause = "".join(filter(str.isalpha, reason))[:_SAME_CAUSE]
+        self._left_out.setdefault(cause, []).append(f"{reason}, for {case}")
+
+    def report(self) -> Report:
+        rows = [Row(*key, True, f"{n:,} {self._details[key]}") for key, n in self._counts.items()]
+        rows.sort(key=lambda row: self._ORDER.index(row.check))
+        rows += [Row(*k, False, why) for k, why in self._reasons.items() if k not in self._counts]
+        for first, *others in self._left_out.values():
+            rows.append(Row("cases", f"{1 + len(others)} of those varied", False, first))
+        return Report(self._name, tuple(rows))

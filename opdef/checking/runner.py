@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef import schema, tracing
-from opdef.checking.case import Array, Case, Fault, stages_of, told
+from opdef.checking.case import Array, Case, Crash, Fault, stages_of, told
 from opdef.op import Op
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arrays import to_host
@@ -32,7 +32,7 @@ def blame(who: str, error: Exception) -> Fault:
     """The fault that an error during a run stands for."""
     if isinstance(error, ValueError) and "read-only" in str(error):
         return Fault(f"{who} writes its input, which an extern may only read", told(error))
-    return Fault(f"{who} raises {type(error).__name__}", str(error))
+    return Crash(f"{who} raises {type(error).__name__}", str(error))
 
 
 def offered(case: Case, target: Target) -> dict[str, Implementation]:
@@ -88,6 +88,14 @@ class Runner:
             return self.name in options and options[self.name].accepts(case.types())
         except Exception as error:
             raise blame(f"the `when` of {self.who}", error) from error
+
+    def is_own_compute(self, case: Case, options: dict[str, Implementation]) -> bool:
+        """Whether it builds the very stages that the operator's own compute does."""
+        try:
+            result = case.traced(options[self.name].compute)
+        except Exception:
+            return False  # Running it will tell more.
+        return [*map(id, trees.leaves(result))] == [*map(id, trees.leaves(case.result))]
 
     def upload(self, case: Case) -> list[Any]:
         return [self.backend.upload(x.copy()) for x in case.arrays]

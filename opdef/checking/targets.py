@@ -1,7 +1,11 @@
 """The targets that can run here."""
 
+from typing import Any
+
+from opdef.checking.report import Tally
+from opdef.op import Op
 from strategies.target import Target, backend_for
-from topi.errors import DispatchError
+from topi.errors import ArgumentError, DispatchError
 
 DEFAULT_TARGETS = ("generic", "llvm", "cuda -device=emulator", "cuda")
 
@@ -13,3 +17,26 @@ def unavailable(target: Target) -> str | None:
     except DispatchError as error:
         return str(error)
     return None
+
+
+def chosen_targets(op: Op, asked: Any, tally: Tally) -> list[Target]:
+    """Those `asked` for, which must all work, or else the usual ones that do."""
+    texts = DEFAULT_TARGETS if asked is None else asked
+    texts = texts if isinstance(texts, tuple | list | set) else [texts]
+    if not texts:
+        raise ArgumentError("targets: expected at least one, or None for all that work here")
+    chosen = []
+    for target in dict.fromkeys(map(Target, texts)):
+        reason = unavailable(target)
+        if reason is None:
+            chosen.append(target)
+        elif asked is None:
+            tally.skipped("target", str(target), reason)
+        else:
+            raise DispatchError(reason)
+    reached = {"generic", *(key for target in chosen for key in target.keys)}
+    strategies = op.strategies.latest()
+    checked = [strategies[key] for key in reached & strategies.keys()]
+    for key in (key for key, function in strategies.items() if function not in checked):
+        tally.skipped("strategy", key, "no target that was checked has this key")
+    return chosen

@@ -13,7 +13,7 @@ from opdef.checking.case import Case, Group
 from opdef.checking.values import Style
 
 _EDGES = [n + step for n in (8, 16, 32, 64, 128, 256, 1024) for step in (-1, 0, 1)]
-_LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, (1 << 17) + 2, *_EDGES])
+_LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, 8193, 32769, (1 << 17) + 2, *_EDGES])
 _SPARSE = (0, 1, 4097)
 _MODERATE = 37
 _LONG = 1030
@@ -49,7 +49,7 @@ def trials(
     for group, length in zip(groups, itertools.chain([3, 4], itertools.repeat(2))):
         options = (sized(small, {group: n}) for n in (length, 4, 8))
         small = next(itertools.filterfalse(discovery.refusal, options), small)
-    yield Trial(small, deep=True, thorough=True)
+    yield Trial(small, deep=True, thorough=True, sparse=True)
     moderate = [sized(small, {group: _MODERATE}) for group in groups] or [small]
     for like in moderate:
         yield Trial(like, Style.SIGNED, deep=True)

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,11 @@ class Style(enum.Enum):
     WIDE = "of many magnitudes"
     SPECIAL = "with the example's NaNs and infinities"
     SIGNED = "of both signs, where the example is constant"
+
+    def applies(self, hints: Sequence["Hint"]) -> bool:
+        if self is Style.SPECIAL:
+            return any(hint.specials for hint in hints)
+        return self is not Style.SIGNED or any(hint.loose for hint in hints)
 
 
 class Hint(NamedTuple):
@@ -51,9 +57,17 @@ class Hint(NamedTuple):
     def narrowed(self, bound: int) -> "Hint":
         """Positive floats, or integers that can index an axis of `bound` elements."""
         if is_float(self.dtype):
-            return self._replace(low=self.high / 20, high=self.high / 2) if self.low < 0 else self
+            both = self.low < 0 < self.high
+            return self._replace(low=self.high / 20, high=self.high / 2) if both else self
         high = max(min(self.high, bound - 1), 0)
         return self._replace(low=min(max(self.low, 0), high), high=high)
+
+    def vouches_for(self, x: Array) -> bool:
+        """Whether the operator can be expected to take `x`, as it would any value of an example."""
+        if not self.loose or self.dtype == BOOL:
+            return True
+        _, low, high, *_ = self.narrowed(sys.maxsize) if self.low < 0 < self.high else self
+        return not ((x < low) | (x > high)).any()
 
     def draw(self, shape: Sequence[int], style: Style, rng: np.random.Generator) -> Array:
         if self.dtype == BOOL:

@@ -46,8 +46,16 @@ def described(case: Case) -> list[str]:
         f"{name}: {x.dtype} of shape {x.shape}: {shown(x)}"
         for name, x in zip(case.names, case.arrays)
     ]
-    listed = ", ".join(f"{name}={_value(value)}" for name, value in case.named.items())
-    return [*lines, f"attrs: {listed}"] if listed else lines
+    return [*lines, f"attrs: {', '.join(_attrs(case))}"] if case.named else lines
+
+
+def listed_types(case: Case) -> str:
+    types = [f"{x.dtype}{list(x.shape)}" for x in case.arrays]
+    return ", ".join([*types, *_attrs(case)]) or "no inputs"
+
+
+def _attrs(case: Case) -> list[str]:
+    return [f"{name}={_value(value)}" for name, value in case.named.items()]
 
 
 def reproduction(case: Case, keywords: dict[str, Any]) -> str:

@@ -1,0 +1,90 @@
+"""Where a check begins: the caller's example, or inputs that the operator is found to accept."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opdef.checking import discovery
+from opdef.checking.case import Case, Crash, Fault, Refused
+from opdef.checking.oracle import answer
+from opdef.checking.values import Hint, Style, drawn, hints_of
+from opdef.checking.wording import listed_types
+from opdef.op import Op
+from opdef.tracing import blaming
+from topi.errors import CheckError
+
+_MAX_RUNS = 100
+
+
+class Example(NamedTuple):
+    case: Case
+    hints: list[Hint]
+    is_given: bool
+
+
+def given(op: Op, arguments: Sequence[Any], fixed: dict[str, Any]) -> Example:
+    """An attr that has no default, and is not `fixed`, is guessed."""
+    with blaming(op.name):
+        guess = _settings(_blank(op, fixed))[0]
+        case = Case.of(op, op.bind(arguments, guess)[0], fixed)
+        cases = [case.with_attrs(named) for named in _settings(case)]
+        case = next((case for case in cases if not discovery.refusal(case)), cases[0])
+    return Example(case, hints_of(case), True)
+
+
+def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
+    """One with the optional inputs, and one without."""
+    reasons: list[str] = []
+    with blaming(op.name):
+        op.bind([0] * len(op.inputs), _settings(_blank(op, fixed))[0])  # Bad attrs raise here.
+        searches = [_search(op, form, fixed, reasons) for form in discovery.forms(op)]
+    if not any(searches):
+        raise CheckError(
+            f"{op.name}: found no inputs that it accepts; give some, as in opdef.check(op, x)\n"
+            f"  {reasons[0]}"
+        )
+    return [example for example in searches if example]
+
+
+def _blank(op: Op, fixed: dict[str, Any]) -> Case:
+    return Case(op, (True,), (np.zeros((1, 1), "float32"),), fixed)
+
+
+def _settings(case: Case) -> list[dict[str, Any]]:
+    try:
+        return discovery.settings(case, case.named)
+    except discovery.NoGuess as error:
+        raise CheckError(
+            f"the attr {str(error)!r} has no default, and its annotation suggests no value; "
+            f"give one, as in opdef.check(op, attrs={{{str(error)!r}: ...}})"
+        ) from None
+
+
+def _search(
+    op: Op, form: tuple[Any, ...], fixed: dict[str, Any], reasons: list[str]
+) -> Example | None:
+    """What gets as far as running says more than what does not, so its reason goes first."""
+    runs = 0
+    for guess in discovery.guesses(op, form, fixed):
+        if reason := discovery.refusal(guess):
+            reasons.append(f"for {listed_types(guess)}: {reason}")
+            continue
+        hints = [Hint.unknown(x.dtype) for x in guess.arrays]
+        for case in drawn(guess, hints, Style.PLAIN, [0]):
+            try:
+                answer(case)
+            except Refused as refusal:
+                reason = str(refusal)
+                continue
+            except Crash as crash:  # As a library does on a dtype that it lacks.
+                reason = ": ".join([crash.headline, *crash.details])
+                continue
+            except Fault:
+                pass  # It is met again, and reported.
+            return Example(case, hints, False)
+        reasons.insert(runs, f"for {listed_types(guess)}: {reason}")
+        runs += 1
+        if runs == _MAX_RUNS:
+            break
+    return None

@@ -1,0 +1,218 @@
+"""Each variation of an example, put to each test on each implementation."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from opdef.checking import discovery, laws, memory, wording
+from opdef.checking.axes import free_axes
+from opdef.checking.case import Case, Fault, Group, Refused, WrongValue
+from opdef.checking.examples import Example
+from opdef.checking.gradient import check_gradient
+from opdef.checking.oracle import Expected, Tolerance, require_in_domain
+from opdef.checking.relation import check_symbolic, result_type
+from opdef.checking.report import Tally
+from opdef.checking.runner import Runner, offered
+from opdef.checking.shrink import shrink
+from opdef.checking.trials import Trial, trials
+from opdef.checking.values import Style, drawn
+from strategies import Target
+from topi.errors import CheckError
+
+T = TypeVar("T")
+
+_MAX_ELEMENTS = 1 << 22  # Of any stage of a varied case.
+_MAX_EMULATED = 20_000  # Elements of an input.
+_SURE = 20_000  # Elements up to which only a very slow reference makes a case be left out.
+_MAX_SECONDS = 0.25  # That the expected result of a larger one may be forecast to take.
+_MAX_DIFFERENCED = 64
+
+
+class Explorer:
+    def __init__(
+        self,
+        fixed: dict[str, Any],
+        targets: Sequence[Target],
+        tolerance: Tolerance,
+        seed: int,
+        tally: Tally,
+        keywords: dict[str, Any],
+    ) -> None:
+        """`keywords` are those that a line to reproduce a fault hands on."""
+        self._fixed, self._targets, self._keywords = fixed, targets, keywords
+        self._tolerance, self._seed, self._tally = tolerance, seed, tally
+        self._runners: dict[tuple[str, Target], Runner] = {}
+        self._largest: Counter[Runner] = Counter()
+
+    def explore(self, example: Example) -> None:
+        """Raise a `CheckError` at the first fault."""
+        self._example, self._groups = example, free_axes(example.case)
+        self._rates: dict[Group | None, float] = {}  # Seconds that an element's answer took.
+        case, self._op = example.case, example.case.op
+        # An example gets every test that a case shrunk to it may have failed.
+        own = Trial(case, deep=True, thorough=case.size <= _MAX_DIFFERENCED, sparse=True)
+        early = example.is_given and (case.size <= _SURE or not self._groups)
+        if early:
+            self._insist(partial(self._try, case, own))
+        elif example.is_given:
+            self._insist(partial(self._guard, case, result_type))
+        for number, trial in enumerate(trials(case, self._groups, self._fixed, self._seed)):
+            self._vary(trial, number)
+        if example.is_given and not early and self._affords(own, patient=True):
+            self._insist(partial(self._try, case, own))
+        for name, values in discovery.attr_choices(case, self._fixed).items():
+            if len(values) < 2:
+                self._tally.skipped("varying", name, "its annotation suggests no other value")
+
+    def _insist(self, attempt: Callable[[], Any]) -> None:
+        try:
+            attempt()
+        except Refused as refusal:
+            lines = [str(refusal), *wording.described(self._example.case)]
+            headline = f"{self._op.name}: the example cannot be checked"
+            raise CheckError("\n  ".join([headline, *lines])) from refusal.__cause__
+
+    def _vary(self, trial: Trial, number: int) -> None:
+        hints = self._example.hints
+        if not trial.style.applies(hints):
+            return
+        try:
+            self._guard(trial.like, result_type)
+            if not self._affords(trial):
+                return
+        except Refused as refusal:
+            self._refused(trial, refusal)
+            return
+        for case in drawn(trial.like, hints, trial.style, [self._seed, number]):
+            try:
+                return self._try(case, trial)
+            except Refused as refusal:
+                last = refusal
+        self._refused(trial, last)
+
+    def _refused(self, trial: Trial, refusal: Refused) -> None:
+        self._tally.left_out(wording.listed_types(trial.like), str(refusal))
+
+    def _affords(self, trial: Trial, patient: bool = False) -> bool:
+        like = trial.like
+        rates = self._rates.values() if patient else [self._rates.get(trial.along, 0.0)]
+        allowed = _MAX_SECONDS * (20 if patient or like.size <= _SURE else 1)
+        shapes = (x.shape for stage in like.stages for x in stage.outputs)
+        largest = max(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)
+        if largest > max(_MAX_ELEMENTS, self._example.case.size):
+            reason = f"a stage would have over {_MAX_ELEMENTS:,} elements"
+        elif (trial.along or patient) and max(rates, default=0) * like.size > allowed:
+            reason = "the expected result would take too long"
+        else:
+            return True
+        self._tally.left_out(wording.listed_types(like), reason)
+        return False
+
+    def _try(self, case: Case, trial: Trial) -> None:
+        start = time.thread_time()
+        expected = self._guard(case, self._expected)
+        if trial.along and case.size > 1000:
+            self._rates[trial.along] = (time.thread_time() - start) / case.size
+        self._tally.ran("relation", "concrete sizes", "cases")
+        if trial.deep and trial.style is Style.PLAIN:
+            self._guard(case, partial(check_symbolic, groups=self._groups))
+            self._tally.ran("relation", "symbolic sizes", "cases")
+        runners = list(self._runners_for(case, trial))
+        if trial.deep:
+            self._laws(case, runners)
+        for runner, _ in runners:
+            self._values(runner, expected, runners)
+            if trial.thorough:
+                for test in (memory.check_out, memory.check_layouts, memory.check_fusion):
+                    self._guard(case, self._on(runner, test, expected))
+                self._tally.ran("memory", runner.who, "cases of out=, layouts and fusion")
+        if trial.deep and trial.style is Style.PLAIN and case.size <= _MAX_DIFFERENCED:
+            try:
+                self._guard(case, check_gradient)
+                self._tally.ran("gradient", self._op.name, "cases, against finite differences")
+            except Refused as refusal:
+                self._tally.skipped("gradient", self._op.name, str(refusal))
+
+    def _expected(self, case: Case) -> Expected:
+        expected = Expected(case, self._tolerance)
+        if self._is_speculative(case):
+            require_in_domain(case)
+        return expected
+
+    def _is_speculative(self, case: Case) -> bool:
+        example, hints, is_given = self._example
+        vouched = (hint.vouches_for(x) for hint, x in zip(hints, case.arrays))
+        return not (is_given and case is example) and not all(vouched)
+
+    def _runners_for(self, case: Case, trial: Trial) -> Iterator[tuple[Runner, bool]]:
+        """Those to run, and whether each builds just what the operator's own compute does."""
+        for target in self._targets:
+            options = self._guard(case, partial(offered, target=target))
+            for name in reversed(options):
+                if (name, target) not in self._runners:
+                    self._runners[name, target] = Runner(self._op, name, target)
+                runner = self._runners[name, target]
+                if not self._guard(case, partial(runner.takes, options=options)):
+                    self._tally.skipped("values", runner.who, "its `when` held for no case")
+                    continue
+                is_own = runner.is_own_compute(case, options)
+                # The emulator takes long over a kernel. Stages that other targets run get a few.
+                if target.device != "emulator" or (
+                    case.size <= _MAX_EMULATED
+                    and (trial.sparse or not is_own or len(self._targets) == 1)
+                ):
+                    yield runner, is_own
+                else:
+                    self._tally.skipped("values", runner.who, "the cases are too large to emulate")
+
+    def _laws(self, case: Case, runners: Sequence[tuple[Runner, bool]]) -> None:
+        own = [runner for runner, is_own in runners if is_own]
+        for runner in own[:1] + [runner for runner, is_own in runners if not is_own]:
+            triples, elements = self._guard(case, partial(laws.check_laws, runner))
+            self._tally.ran("associativity", runner.name, "triples", triples)
+            self._tally.ran("identity", runner.name, "elements", elements)
+
+    def _values(self, runner: Runner, expected: Expected, runners: Any) -> None:
+        case, test = expected.case, self._on(runner, memory.check_values, expected)
+        try:
+            test(case)
+        except Fault as fault:
+            self._laws(case, runners)  # A broken law would be the cause.
+            raise self._failure(case, fault, test) from fault.__cause__
+        self._largest[runner] = max(self._largest[runner], case.size)
+        self._tally.ran("values", runner.who, f"cases of up to {self._largest[runner]:,} elements")
+
+    def _on(
+        self, runner: Runner, test: Callable[[Runner, Expected], Any], known: Expected
+    ) -> Callable[[Case], None]:
+        """`test` as a function of any case, for shrinking."""
+
+        def run(case: Case) -> None:
+            expected = known if case is known.case else self._expected(case)
+            if case is known.case or runner.takes(case, offered(case, runner.target)):
+                test(runner, expected)
+
+        return run
+
+    def _guard(self, case: Case, test: Callable[[Case], T]) -> T:
+        try:
+            return test(case)
+        except Fault as fault:
+            raise self._failure(case, fault, test) from fault.__cause__
+
+    def _failure(self, case: Case, fault: Fault, test: Callable[[Case], Any]) -> CheckError:
+        example = self._example.case
+        case, fault = shrink(case, fault, test, self._groups, example.named)
+        notes = []
+        if isinstance(fault, WrongValue) and self._is_speculative(case):
+            notes.append("if these values are outside its domain, give an example that spans it")
+        if varied := [name for name in case.named if name not in example.named]:
+            notes.append(f"check varied {', '.join(varied)}; attrs= holds an attr fixed")
+        lines = [*fault.details, *wording.described(case), *(f"note: {x}" for x in notes)]
+        lines.append(f"reproduce: {wording.reproduction(case, self._keywords)}")
+        error = CheckError("\n  ".join([f"{self._op.name}: {fault.headline}", *lines]))
+        vars(error).update(inputs=case.inputs(), attrs=dict(case.named))
+        return error

@@ -1,0 +1,113 @@
+"""The gradient, derived or registered, against finite differences of the compute on generic."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from opdef.checking import discovery
+from opdef.checking.case import Array, Case, Refused, WrongValue
+from opdef.checking.runner import blame, own_compute
+from opdef.checking.wording import difference
+from opdef.gradients.transforms import vjp
+from strategies import Target
+from topi import trees
+from topi.dtypes import FLOAT64, is_float
+from topi.errors import GradientError
+
+_MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
+
+
+def check_gradient(given: Case) -> None:
+    """Both differentiate a random weighted sum of the results, in float64 if the operator can."""
+    case = given.with_arrays(x.astype(FLOAT64) if is_float(x.dtype) else x for x in given.arrays)
+    case = given if discovery.refusal(case) else case
+    floats = [k for k, x in enumerate(case.arrays) if is_float(x.dtype) and x.size]
+    results, rng = trees.leaves(own_compute(case)), np.random.default_rng(0)
+    if not floats or not any(is_float(y.dtype) and y.size for y in results):
+        raise Refused("it has no float input, or no float result")
+    dtypes = {x.dtype for stage in case.stages for x in stage.outputs if is_float(x.dtype)}
+    eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes)
+    if eps > _MAX_EPS:
+        raise Refused("it computes in 16 bits, which are too few for finite differences")
+    weights = [rng.uniform(0.5, 1.5, y.shape).astype(y.dtype) for y in results]
+    weights = [w * np.isfinite(y) * is_float(y.dtype) for w, y in zip(weights, results)]
+    gradients = _pulled(case, weights)
+    for k in floats:
+        _compare(case, k, gradients[k], _slope(case, k, results, weights, eps), rng)
+
+
+def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
+    """The gradient for each array of `case`."""
+    try:
+        with Target("generic"), np.errstate(all="ignore"):
+            result, pull = vjp(case.op.applied(case.options), *case.inputs())
+            cotangents = [w if is_float(w.dtype) else None for w in weights]
+            found = pull(trees.unflatten(trees.structure(result), cotangents))
+    except Exception as error:
+        if isinstance(error, GradientError) and case.op.gradient is None:
+            raise Refused(str(error)) from error
+        raise blame("its gradient", error) from error
+    return [x for x, present in zip(trees.leaves(found), trees.leaves(case.form)) if present]
+
+
+def _slope(
+    case: Case, k: int, results: Sequence[Array], weights: Sequence[Array], eps: float
+) -> Callable[[Array], tuple[float, float]]:
+    """A function from a direction of input `k` to the slope along it, and how far off that may be.
+
+    By a kink, a jump or the domain's edge the two sides disagree, and so anything goes.
+    """
+    x, step = case.arrays[k], eps ** (1 / 3)
+
+    def change(moved: Array) -> float:
+        try:
+            arrays = [*case.arrays[:k], moved.astype(x.dtype), *case.arrays[k + 1 :]]
+            others = trees.leaves(own_compute(case.with_arrays(arrays)))
+        except Exception:
+            return np.nan
+        if any(a.shape != b.shape for a, b in zip(others, results)):
+            return np.nan
+        return _weighted(weights, [a.astype(FLOAT64) - b for a, b in zip(others, results)])
+
+    noise = 16 * eps * _weighted(weights, [np.abs(y.astype(FLOAT64)) for y in results]) / step
+
+    def slope(direction: Array) -> tuple[float, float]:
+        ahead, behind = (change(x + h * direction) / h for h in (step, -step))
+        return (ahead + behind) / 2, 2 * abs(ahead - behind) + noise + 30 * step * abs(ahead)
+
+    return slope
+
+
+def _weighted(weights: Sequence[Array], terms: Sequence[Array]) -> float:
+    return float(sum((w * term)[w != 0].sum() for w, term in zip(weights, terms)))
+
+
+def _compare(
+    case: Case,
+    k: int,
+    gradient: Array,
+    slope: Callable[[Array], tuple[float, float]],
+    rng: np.random.Generator,
+) -> None:
+    """Along one random direction, and element by element only if that leaves a doubt."""
+    x = case.arrays[k]
+    scale = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
+    direction = scale * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
+    along, slack = slope(direction)
+    if abs(along - (gradient * direction).sum()) <= slack <= 1e-2 * abs(along):
+        return
+    units = np.eye(x.size).reshape(x.size, *x.shape)
+    slopes, slacks = np.transpose([slope(unit * scale) for unit in units]).reshape(2, *x.shape)
+    slopes, slacks = np.asarray(slopes / scale), slacks / scale
+    wrong = np.isfinite(slopes) & np.isfinite(slacks) & ~(np.abs(slopes - gradient) <= slacks)
+    if case.op.gradient is not None and wrong.any() and not slopes[np.isfinite(slopes)].any():
+        raise Refused("the result is flat, so its registered gradient is taken for a surrogate")
+    if (wrong & np.isfinite(x)).any():
+        kind = "derived" if case.op.gradient is None else "registered"
+        name = case.names[k]
+        raise WrongValue(
+            f"its {kind} gradient by {name} differs from finite differences",
+            *difference(f"d{name}", slopes, gradient, wrong & np.isfinite(x)),
+        )
