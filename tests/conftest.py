@@ -13,16 +13,20 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long and the large tests")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("needs --slow")
     if item.get_closest_marker("gpu") and (reason := unavailable("cuda")):
         pytest.skip(reason)
 
 
 @pytest.fixture(autouse=True)
 def _own_operator_names(request):
-    """Operators that a test defines leave the registry with it, so other modules may reuse a name."""
+    """A test's operators leave the registry with it, so that other modules may reuse a name."""
     before = dict(registry._ops)
     yield
     for name, op in list(registry._ops.items()):

@@ -73,7 +73,7 @@ def test_scan_attrs_take_relays_spellings():
 
 
 def test_help_and_the_signature_show_inputs_and_attrs():
-    signature = "(x, factor=2.0, mode='up', offsets=(), out=None, target=None)"
+    signature = "(x, factor=2.0, mode='up', offsets=(), *, out=None, target=None)"
     assert str(inspect.signature(stretch)) == signature
     text = pydoc.render_doc(stretch, renderer=pydoc.plaintext)
     for part in (signature, "Scale and shift.", "Inputs: x", "factor: float = 2.0", "multiply by"):
@@ -126,7 +126,7 @@ def test_the_pattern_is_derived():
         "reshape": "INJECTIVE",
         "sum": "REDUCE",
         "cumsum": "SCAN",
-        "nonzero": "COMPACT",
+        "nonzero": "COMPACTION",
         "matmul": "OPAQUE",
     }
     assert {name: opdef.get_op(name).pattern.name for name in patterns} == patterns

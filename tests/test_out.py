@@ -33,7 +33,7 @@ def test_nothing_beside_out_is_written(target):
 
 OVERLAPPING = {
     "map": (lambda x: x * 2, lambda x: x * 2),
-    "flip": (opdef.flip, np.flip),
+    "flip": (lambda x: opdef.flip(x), np.flip),
     "scan": (lambda x: opdef.cumsum(x, exclusive=True), lambda x: x.cumsum() - x),
     "reversed scan": (lambda x: opdef.cumsum(x[::-1]), lambda x: x[::-1].cumsum()),
     "centred": (lambda x: x - x[3], lambda x: x - x[3]),
@@ -41,7 +41,7 @@ OVERLAPPING = {
     "carry-in": (lambda x: topi.cumsum(x, initial=x[0]), lambda x: x.cumsum() + x[0]),
     "rolled": (lambda x: opdef.concatenate([x[-3:], x[:-3]]), lambda x: np.roll(x, 3)),
     "gather": (lambda x: x[x], lambda x: x[x]),
-    "sort": (opdef.sort, np.sort),
+    "sort": (lambda x: opdef.sort(x), np.sort),
 }
 
 

@@ -16,6 +16,19 @@ from topi.tensor import Constant, Map, Tensor
 from topi.types import ANY, as_shape
 
 
+def _has_axes(x: Any) -> bool:
+    return isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.ndim > 0)
+
+
+def _plain(x: Any) -> np.ndarray[Any, Any]:
+    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+        raise TraceError("expected a plain array, got a masked one; call its filled()")
+    try:
+        return np.asarray(x)
+    except ValueError as error:
+        raise TraceError(f"expected a rectangular array of numbers: {error}") from None
+
+
 def as_scalar(x: Any) -> Scalar:
     """A traced scalar from a number, a size or a 0-d tensor. Python numbers and sizes are weak."""
     if isinstance(x, Scalar):
@@ -23,7 +36,7 @@ def as_scalar(x: Any) -> Scalar:
     if isinstance(x, Tensor) and not x.shape:
         return x.at(())
     if isinstance(x, np.generic | np.ndarray) and not x.shape:
-        return scalar.const(x, as_dtype(x.dtype))
+        return scalar.const(_plain(x), as_dtype(x.dtype))
     if isinstance(x, bool):
         return scalar.const(x, BOOL)
     if isinstance(x, float):
@@ -41,8 +54,8 @@ def as_tensor(x: Any) -> Tensor:
     """A tensor from a tensor, an array (which is copied) or a scalar."""
     if isinstance(x, Tensor):
         return x
-    if isinstance(x, np.ndarray | list | tuple) and np.ndim(x):
-        array = np.asarray(x)
+    if _has_axes(x):
+        array = _plain(x)
         frozen = array.flags.owndata and not array.flags.writeable
         array = np.array(array, as_dtype(array.dtype), order="C", copy=None if frozen else True)
         array.flags.writeable = False
@@ -188,10 +201,7 @@ def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:
 
 def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
     """`fn` of scalars, or mapped over tensors that broadcast."""
-    values = [
-        as_tensor(x) if isinstance(x, np.ndarray | list | tuple) and np.ndim(x) else x
-        for x in operands
-    ]
+    values = [as_tensor(x) if _has_axes(x) else x for x in operands]
     shapes = [x.shape for x in values if isinstance(x, Tensor)]
     if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):
         return fn(*map(as_scalar, values))

@@ -36,8 +36,9 @@ class Outputs:
         self._plan, self._inputs = plan, inputs
         self._given = [out] if plan.structure is None else self._flatten(out, plan.structure)
         self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
-        present = [x for x in self._views if x is not None and x.flags.c_contiguous]
-        if any(itertools.starmap(plan.backend.overlap, itertools.combinations(present, 2))):
+        pairs = itertools.combinations([x for x in self._views if x is not None], 2)
+        # The second test is exact, so that two may interleave. NumPy hands CuPy's arrays to CuPy.
+        if any(plan.backend.overlap(*pair) and np.shares_memory(*pair) for pair in pairs):
             raise ArgumentError(f"{plan.name}: out: expected separate arrays, got two that overlap")
 
     def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:

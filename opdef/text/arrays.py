@@ -127,6 +127,7 @@ def _read_rows(cursor: Cursor, numbers: list[Number]) -> tuple[int, ...]:
 
 def converted(cursor: Cursor, numbers: list[Number], dtype: DType, at: Token) -> Array:
     """`numbers` in `dtype`, which may round a float but change nothing else."""
+    unfit: list[Number]
     if is_float(dtype):
         unfit = [x for x in numbers if isinstance(x, int) and x.bit_length() > 1023]
         wide = np.array([] if unfit else numbers, "f8")

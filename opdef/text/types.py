@@ -150,7 +150,8 @@ def _factor(cursor: Cursor) -> Dim:
             return sign * (min(a, b) if name == "min" else max(a, b))
         return _limited(cursor, start, sign * sizes.extremum(name, a, b))
     with cursor.blaming(start):
-        return sign * sizes.size(name)
+        named: Dim = sign * sizes.size(name)
+    return named
 
 
 def _operands(cursor: Cursor, count: int) -> list[Dim]:

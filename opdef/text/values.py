@@ -107,7 +107,8 @@ def read_value(cursor: Cursor, classes: Classes) -> Any:
     if start.kind == "string":
         return cursor.name("")
     if start.kind == "(":
-        return cursor.grouped(item, tuple)
+        make: Callable[[list[Any]], Any] = tuple
+        return cursor.grouped(item, make)
     if start.kind == "[":
         return cursor.items("[]", item)[0]
     if start.kind == "{":
@@ -169,8 +170,8 @@ def _built(cursor: Cursor, at: Token, cls: type, /, *args: Any, **named: Any) ->
 
 def write_attrs(options: Any) -> list[str]:
     """`name=value` for each attr off its default. One that would not read back gets a mark."""
-    cls, fields = type(options), schema.fields_of(type(options))
-    classes = classes_of(cls)
+    cls: type = type(options)
+    fields, classes = schema.fields_of(cls), classes_of(cls)
 
     def text_of(instance: Any, name: str) -> str:
         try:

@@ -83,7 +83,11 @@ def _hardmax(x: Any, axis: int) -> Any:
     return cast(ops.equal(positions(x, axis), ops.argmax(x, axis, keepdims=True)), x.dtype)
 
 
-_SOFTMAXES = {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax, "Hardmax": _hardmax}
+_SOFTMAXES: dict[str, Any] = {
+    "Softmax": ops.softmax,
+    "LogSoftmax": ops.log_softmax,
+    "Hardmax": _hardmax,
+}
 
 
 @converts(*_SOFTMAXES)
