@@ -102,6 +102,8 @@ class Frame:
                 known[x] = self._load(self.operands[x.value], *x.args)
             else:
                 known[x] = functions.apply(x.op, x.dtype, [known[arg] for arg in x.args])
+                if _is_extreme(x):  # Merged with the NaN test around it, it is no `maxps`.
+                    known[x] = self.b.intrinsic("arithmetic.fence", known[x])
         return [known[root] for root in roots]
 
     def vectors(self, roots: Iterable[Scalar]) -> list[Value]:
@@ -171,18 +173,34 @@ class Frame:
         else:
             array.store(self.value(store.offset).spread(width), value.spread(width), mask)
 
-    def prefetch(self, stores: Sequence[Store]) -> None:
+    def prefetch_stores(self, stores: Sequence[Store]) -> None:
         """Ask for the cache lines that contiguous `stores` will write at this point."""
         for store in stores:
-            moving = {label[0] for label in store.offset.free}
-            if self.lanes and moving <= {"axis", "parameter"} and is_unit(self.step(store.offset)):
-                array, start = self.operands[store.operand], self.lanes.first.value(store.offset)
-                for k in range(0, self.width, 64 // array.dtype.itemsize):
-                    array.prefetch(start + k, write=True)
+            self._prefetch(store.operand, store.offset, 0, write=True)
+
+    def prefetch_loads(self, roots: Iterable[Scalar], ahead: Value) -> None:
+        """Ask for the cache lines that contiguous loads will read `ahead` lanes from here."""
+        for x in scalar.walk(roots):
+            if x.op == "load":
+                self._prefetch(x.value, x.args[0], ahead, write=False)
+
+    def _prefetch(self, operand: int, offset: Scalar, ahead: Value | int, write: bool) -> None:
+        plain = all(label[0] in ("axis", "parameter") for label in offset.free)
+        if self.lanes and plain and is_unit(step := self.step(offset)):
+            array, start = self.operands[operand], self.lanes.first.value(offset)
+            start = start + ahead if step is scalar.ONE else start - ahead
+            for k in range(0, self.width, 64 // array.dtype.itemsize):
+                array.prefetch(start + k, write)
 
 
 def is_unit(step: Scalar | None) -> bool:
     return step is not None and step.op == "const" and abs(int(step.value)) == 1
+
+
+def _is_extreme(x: Scalar) -> bool:
+    """Whether `x` picks the greater or the lesser of two floats."""
+    picks = x.op == "where" and x.dtype.kind == "f" and x.args[0].op == "less"
+    return picks and set(x.args[0].args) == set(x.args[1:])
 
 
 def _any(mask: Value) -> Value:

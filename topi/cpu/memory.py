@@ -1,4 +1,4 @@
-"""Loads and stores of scalars and vectors. Nothing is assumed aligned, and masked lanes never fault."""
+"""Loads and stores of scalars and vectors. None need be aligned, and masked lanes never fault."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Array:
         return self._b.value(instruction, POINTER, index.lanes)
 
     def load(self, index: Value | int, lanes: int = 1, mask: Value | None = None) -> Value:
-        """`lanes` elements from `index` on, or one per lane of a vector `index`. Masked ones are 0."""
+        """`lanes` elements from `index` on, or one per lane of a vector `index`; 0 if masked."""
         b, address = self._b, self.address(index)
         zero = b.const(0, self._stored).spread(lanes)
         if mask is None and address.lanes == 1:

@@ -6,34 +6,35 @@ from typing import Any
 from topi import dtypes
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
-from topi.dtypes import BOOL
+from topi.dtypes import BOOL, DType
 from topi.lowering.kernels import ScanKernel, variables
 
 
-def exact_identities(kernel: ScanKernel) -> tuple[Any, ...] | None:
-    """For plain sums, maxima and the like: values that change no bit of what they meet."""
-    if not kernel.commutative:
-        return None
-    return tuple(
-        {
-            "add": -0.0,
-            "multiply": 1,
-            "maximum": dtypes.lowest(x.dtype),
-            "minimum": dtypes.highest(x.dtype),
-            "bitwise_and": -1,
-        }.get(x.op, 0)
-        for x in kernel.combine
-    )
+_IDEMPOTENT = {"maximum", "minimum", "bitwise_and", "bitwise_or"}
+
+
+def plain_operations(kernel: ScanKernel) -> tuple[str, ...]:
+    """The name of each component's operation, if all are plain sums, maxima or the like."""
+    return tuple(x.op for x in kernel.combine) if kernel.commutative else ()
+
+
+def _identity(operation: str, dtype: DType) -> Any:
+    """The value that changes no bit of what it meets."""
+    extremes = {"maximum": dtypes.lowest(dtype), "minimum": dtypes.highest(dtype)}
+    return {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}.get(operation, 0)
 
 
 class Monoid:
-    def __init__(self, kernel: ScanKernel, identities: Sequence[Any] | None, frame: Frame) -> None:
+    """`identity` is empty unless the kernel had `plain_operations` before it was legalized."""
+
+    def __init__(self, kernel: ScanKernel, plain: Sequence[str], frame: Frame) -> None:
         self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
         self._frame.hoist(kernel.combine)
         self.state = variables("state", kernel.start)
-        self.identity = identities and [
-            self.b.const(n, x.dtype) for n, x in zip(identities, self.state)
+        self.identity = [
+            self.b.const(_identity(name, x.dtype), x.dtype) for name, x in zip(plain, self.state)
         ]
+        self._idempotent = [name in _IDEMPOTENT for name in plain]
 
     def combine(self, early: Values, late: Values) -> Values:
         lanes = max(x.lanes for x in (*early, *late))
@@ -46,14 +47,21 @@ class Monoid:
     def prefix(self, values: Values) -> Values:
         """The inclusive scan of one vector: each upper half takes in the end of its lower half.
 
-        Nothing is padded, and a sum of non-negative values never steps backwards.
+        A sum of non-negative values never steps backwards.
         """
         width = values[0].lanes
         for half in (1 << k for k in range(width.bit_length() - 1)):
             ends = [k // (2 * half) * 2 * half + half - 1 for k in range(width)]
-            joined = self.combine([x.shuffle(ends) for x in values], values)
-            uppers = [k + width if k & half else k for k in range(width)]
-            values = [x.shuffle(uppers, y) for x, y in zip(values, joined)]
+            if self.identity:
+                # The lower halves meet what leaves them as they are, so need not be put back.
+                order = [end if k & half else width + k for k, end in enumerate(ends)]
+                parts = zip(values, self.identity, self._idempotent)
+                early = [x.shuffle(order, x if own else e.spread(width)) for x, e, own in parts]
+                values = self.combine(early, values)
+            else:
+                joined = self.combine([x.shuffle(ends) for x in values], values)
+                uppers = [k + width if k & half else k for k in range(width)]
+                values = [x.shuffle(uppers, y) for x, y in zip(values, joined)]
         return values
 
 

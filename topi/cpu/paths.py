@@ -13,7 +13,7 @@ import attrs
 from topi import scalar
 from topi.cpu import maps, recurrences, scans, tasks, threads, tiles
 from topi.cpu.machine import Machine
-from topi.cpu.monoid import exact_identities
+from topi.cpu.monoid import plain_operations
 from topi.dtypes import BOOL, FLOAT32, FLOAT64
 from topi.lowering.kernels import (
     INNER,
@@ -204,7 +204,7 @@ def module(kernel: Kernel, path: Path) -> str:
         fold = _as_fold(kernel)
         nest = partial(scans.tiled, path.nest) if isinstance(path.nest, type) else nest
         kernel = legalize(fold)
-        return tasks.function(kernel, partial(nest, kernel, path.width, exact_identities(fold)))
+        return tasks.function(kernel, partial(nest, kernel, path.width, plain_operations(fold)))
     kernel = legalize(kernel.in_order() if isinstance(kernel, ScanKernel) else kernel)
     return tasks.function(kernel, partial(nest, kernel, path.width))
 

@@ -12,6 +12,8 @@ from topi.scalar import Scalar
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
 _NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
+_WIDE = 1024  # From here each step's elements fill a page, and so are a stream of their own.
+_WIDE_STEPS = 4
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -64,10 +66,11 @@ def singly(kernel: RecurKernel, width: int, task: Task) -> None:
 
 
 def blocks(kernel: RecurKernel, width: int, task: Task) -> None:
-    """Series that lie side by side. All of a block take a step before any takes the next."""
+    """Series that lie side by side. All of a block take a few steps before any goes on."""
     b, first = task.frame.b, task.inner[0]
     states = [Array.on_stack(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
-    stride = 1 if width > 1 else _NARROW_STEPS
+    count = task.inner[1] - first
+    stride = b.where(count <= max(width, 8), _NARROW_STEPS, b.where(count < _WIDE, 1, _WIDE_STEPS))
 
     def load(lanes: Frame) -> Values:
         return [x.load(lanes.position(INNER) - first, width) for x in states]
@@ -77,12 +80,9 @@ def blocks(kernel: RecurKernel, width: int, task: Task) -> None:
             array.store(lanes.position(INNER) - first, value)
 
     def advance(lanes: Frame) -> None:
-        if width > 1:
-            save(lanes, _step(kernel, lanes, load(lanes)))
-        else:
-            state = [Variable(x) for x in load(lanes)]
-            _steps(kernel, lanes, state, (t, b.minimum(t + stride, task.length[1])))
-            save(lanes, [x.get() for x in state])
+        state = [Variable(x) for x in load(lanes)]
+        _steps(kernel, lanes, state, (t, b.minimum(t + stride, task.length[1])))
+        save(lanes, [x.get() for x in state])
 
     def finish(lanes: Frame) -> None:
         lanes.at(zip(variables("state", kernel.start), load(lanes))).store(kernel.finals)
@@ -94,8 +94,6 @@ def blocks(kernel: RecurKernel, width: int, task: Task) -> None:
         )
         with b.loop(*task.length, stride) as t:
             roots = [*kernel.update, *roots_of(kernel.stores)]
-            sweep(
-                row.at({LENGTH: t}) if width > 1 else row, INNER, task.inner, width, roots, advance
-            )
+            sweep(row, INNER, task.inner, width, roots, advance)
         if kernel.finals:
             sweep(row, INNER, task.inner, width, roots_of(kernel.finals), finish)

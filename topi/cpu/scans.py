@@ -1,7 +1,6 @@
 """Scans and reductions along contiguous rows, where INNER is one and vectors run along LENGTH."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from topi import scalar
 from topi.cpu.builder import Variable
@@ -13,10 +12,10 @@ from topi.cpu.tiles import Tile
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
 
 
-def rows(kernel: ScanKernel, width: int, identities: Sequence[Any] | None, task: Task) -> None:
+def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task) -> None:
     """One pass over each row: a prefix within each vector, and one carry from vector to vector."""
     b = task.frame.b
-    monoid = Monoid(kernel, identities, task.frame)
+    monoid = Monoid(kernel, plain, task.frame)
 
     def body(lanes: Frame) -> None:
         local = monoid.prefix(lanes.vectors(kernel.elements))
@@ -38,14 +37,14 @@ def rows(kernel: ScanKernel, width: int, identities: Sequence[Any] | None, task:
 
 
 def tiled(
-    method: type[Tile], kernel: ScanKernel, width: int, identities: Sequence[Any] | None, task: Task
+    method: type[Tile], kernel: ScanKernel, width: int, plain: Sequence[str], task: Task
 ) -> None:
     """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
 
-    A task is whole rows, or one tile of a row that threads share. The tiles are the same either way.
+    A task is whole rows, or one tile of a row that threads share: the same tiles either way.
     """
     b = task.frame.b
-    monoid = Monoid(kernel, identities, task.frame)
+    monoid = Monoid(kernel, plain, task.frame)
     tile, length = method(monoid, width), task.frame.value(parameter(1))
     handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
     shared = task.length[1] - task.length[0] < length
@@ -63,10 +62,12 @@ def tiled(
                     carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
             carry.set(incoming.before(tile.settle(row, span, incoming, total)))
+            ahead = Variable(b.const(tile.size(kernel)))
             with b.if_(shared):
                 for array, value in zip(handed, carry.get()):
                     array.store(0, value)
                 task.pass_turn()
-            last = tile.write(row, span, incoming, previous) or carry.get()
+                ahead.set((task.claim_next() - task.ticket) * tile.size(kernel))
+            last = tile.write(row, span, incoming, previous, ahead.get()) or carry.get()
             with b.if_(span[1].eq(length)):
                 row.at(zip(monoid.state, last)).store(kernel.finals)

@@ -26,6 +26,7 @@ class Task(NamedTuple):
     inner: Span
     ticket: Value
     shared: Array
+    claim_next: Callable[[], Value]  # This thread's next ticket, if it is wanted early.
 
     def await_turn(self, work: int) -> None:
         """Wait until every earlier task, of this much `work`, has passed its turn on."""
@@ -54,6 +55,16 @@ def function(kernel: Kernel, run: Callable[[Task], None]) -> str:
     def claim() -> Value:
         return b.value(f"atomicrmw add {shared.pointer}, i64 1 monotonic", INT64)
 
+    def claim_next() -> Value:
+        with b.if_(next_ticket.get().eq(ticket)):
+            # A thread that kept another waiting has lost its core to something, and would do so
+            # again. It leaves the rest to that other thread.
+            overdue = f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8"
+            next_ticket.set(total)
+            with b.if_(b.value(overdue, INT64).ne(ticket + 1)):
+                next_ticket.set(claim())
+        return next_ticket.get()
+
     next_ticket, total = Variable(claim()), counts[0] * counts[1] * counts[2]
     with b.while_(lambda: next_ticket.get() < total):
         ticket = next_ticket.get()
@@ -62,11 +73,6 @@ def function(kernel: Kernel, run: Callable[[Task], None]) -> str:
         outer, length, inner = (
             (k * size, b.minimum((k + 1) * size, n)) for k, size, n in zip(places, box, extents)
         )
-        run(Task(Frame(b, operands, known), outer, length, inner, ticket, shared))
-        # A thread that kept another waiting has lost its core to something, and would do so again.
-        # It leaves the rest to that other thread.
-        overdue = b.value(f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8", INT64)
-        next_ticket.set(total)
-        with b.if_(overdue.ne(ticket + 1)):
-            next_ticket.set(claim())
+        run(Task(Frame(b, operands, known), outer, length, inner, ticket, shared, claim_next))
+        claim_next()
     return b.module(_HEADER)

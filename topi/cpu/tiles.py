@@ -14,7 +14,7 @@ from topi.cpu.tasks import Span
 from topi.dtypes import BOOL, FLOAT64, INT64
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel
 
-_BUFFER_BYTES = 65536
+_BUFFER_BYTES = 32768
 
 
 class Tile:
@@ -35,8 +35,13 @@ class Tile:
         """The total, after a last chance to change the tile and its `carry`."""
         return total
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> Values | None:
-        """Do the stores, after the output `previous`. Give the last value, if not the next carry."""
+    def write(
+        self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value
+    ) -> Values | None:
+        """Do the stores, after the output `previous`. Give the last value, if not the next carry.
+
+        This thread's next tile lies `ahead` elements on.
+        """
         return None
 
 
@@ -79,7 +84,9 @@ class _Buffered(Tile):
         for buffer, value in zip(self._buffers, values):
             buffer.store(slot + self.width, value)
 
-    def _write(self, row: Frame, span: Span, carry: Carry | None, previous: Values) -> None:
+    def _write(
+        self, row: Frame, span: Span, carry: Carry | None, previous: Values, ahead: Value
+    ) -> None:
         """The stores, from the scan in the buffers, and from a `carry` that it still lacks."""
         kernel, monoid, b = self.kernel, self.monoid, self.b
 
@@ -90,13 +97,14 @@ class _Buffered(Tile):
             if kernel.exclusive:
                 values = monoid.choose((slot + b.iota(self.width)).eq(0), previous, values)
             lanes.at(zip(monoid.state, values)).store(kernel.stores)
+            lanes.prefetch_loads(kernel.elements, ahead)
 
         self._put(-1, previous)
         sweep(row, LENGTH, span, self.width, roots_of(kernel.stores), body)
 
 
 class Prefix(_Buffered):
-    """A cheap scan: the tile's own scan, a vector at a time, with the carry added on the way out."""
+    """A cheap scan: the tile's own scan, a vector at a time. The carry is added on the way out."""
 
     def __init__(self, monoid: Monoid, width: int) -> None:
         super().__init__(monoid, width, self.size(monoid.kernel))
@@ -113,7 +121,7 @@ class Prefix(_Buffered):
             scanned = carry.before(local)
             self._put(lanes.position(LENGTH) - span[0], scanned)
             carry.set(carry.before(last_lane(local, lanes)))
-            lanes.prefetch(kernel.stores)
+            lanes.prefetch_stores(kernel.stores)
             for k, (least, greatest) in self._ranges.items():
                 size = b.intrinsic("fabs", scanned[k])
                 size = b.where(lanes.mask, size, 1) if lanes.mask else size
@@ -150,8 +158,8 @@ class Prefix(_Buffered):
             carry.forget()
         return result.get()
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> None:
-        self._write(row, span, carry.copy(self.width), previous)
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> None:
+        self._write(row, span, carry.copy(self.width), previous, ahead)
 
 
 class Tree(_Buffered):
@@ -186,7 +194,7 @@ class Tree(_Buffered):
 
         def body(lanes: Frame) -> None:
             self._put(lanes.position(LENGTH) - span[0], lanes.vectors(kernel.elements))
-            lanes.store(kernel.stores) if kernel.reduction else lanes.prefetch(kernel.stores)
+            lanes.store(kernel.stores) if kernel.reduction else lanes.prefetch_stores(kernel.stores)
 
         stored = roots_of(kernel.stores) if kernel.reduction else []
         sweep(row, LENGTH, span, width, [*kernel.elements, *stored], body)
@@ -202,7 +210,9 @@ class Tree(_Buffered):
                 self._put(above + pairs - 1, odd_one)
         return self._get(self._level(self._top, span)[0])
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> Values | None:
+    def write(
+        self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value
+    ) -> Values | None:
         if self.kernel.reduction:
             return None
         monoid, b, width = self.monoid, self.b, self.width
@@ -222,7 +232,7 @@ class Tree(_Buffered):
                 self._put(below + 2 * j, woven)
             with b.if_(~carry.present):
                 self._put(below, first)
-        self._write(row, span, None, previous)
+        self._write(row, span, None, previous, ahead)
         return self._get(span[1] - span[0] - 1)
 
 
@@ -253,7 +263,7 @@ class Select(Tile):
         sweep(row, LENGTH, span, self.width, [*self.kernel.elements, *stored], body)
         return [total.get()]
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values) -> None:
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> None:
         if self.kernel.reduction:
             return
         b, position = self.b, Variable(carry.get()[0])

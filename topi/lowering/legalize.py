@@ -66,8 +66,8 @@ def _maximum(a: Scalar, b: Scalar, greater: bool = True) -> Any:
         return where(a <= b if greater else a >= b, b, a)
     # With the constant first no NaN test is needed, and x86 does the rest in one instruction.
     a, b = (b, a) if b.op == "const" else (a, b)
-    first = a > b if greater else a < b
-    return where(first | (a != a) if is_float(a.dtype) else first, a, b)
+    extreme = where(a > b if greater else a < b, a, b)
+    return where(a != a, a, extreme) if is_float(a.dtype) else extreme
 
 
 def _minimum(a: Scalar, b: Scalar) -> Any:
