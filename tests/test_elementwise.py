@@ -15,15 +15,26 @@ from topi.dtypes import as_dtype, is_float
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-EXACT_UNARY = ["negative", "positive", "abs", "square", "isnan", "isinf", "isfinite", "bitwise_not", "logical_not", "floor", "ceil", "trunc", "rint", "sqrt"]
-EXACT_BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "maximum", "minimum", "copysign", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "logical_and", "logical_or", "logical_xor"]
-CLOSE_UNARY = ["exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"]
+EXACT_UNARY = [
+    "negative", "positive", "abs", "square", "isnan", "isinf", "isfinite", "bitwise_not",
+    "logical_not", "floor", "ceil", "trunc", "rint", "sqrt",
+]  # fmt: skip
+EXACT_BINARY = [
+    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "maximum",
+    "minimum", "copysign", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "logical_and",
+    "logical_or", "logical_xor",
+]  # fmt: skip
+CLOSE_UNARY = [
+    "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "arcsin", "arccos",
+    "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
+]  # fmt: skip
 CLOSE_BINARY = ["logaddexp", "arctan2"]
 
 
 def edge_values(dtype):
     dtype = as_dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.array([False, True])
     if not is_float(dtype):
         info = np.iinfo(dtype)
@@ -221,8 +232,11 @@ def test_broadcasting(quick_target):
 
 @pytest.mark.parametrize(
     "name",
-    ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne"],
-)
+    [
+        "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift",
+        "rshift", "lt", "le", "gt", "ge", "eq", "ne",
+    ],
+)  # fmt: skip
 def test_pythons_operators_on_expressions_tensors_and_scalars(name):
     fn, x = getattr(operator, name), np.array([1, 2, 5], "int32")
 

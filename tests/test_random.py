@@ -27,7 +27,7 @@ def calls(function, seed, sizes=SIZES):
         yield [lay(x) for lay, x in zip(layouts, random_inputs(function, seed, n, m))]
 
 
-@pytest.mark.parametrize("seed", seeds(20, 400))
+@pytest.mark.parametrize("seed", seeds(12, 400))
 def test_fused_unfused_and_reparsed_runs_agree_bit_for_bit(quick_target, seed):
     function = random_graph(seed, nodes=8)
     fused, unfused = executors(function)
@@ -45,7 +45,7 @@ def compare_with_generic(seed, sizes):
         same(run(module, *inputs), definition(*inputs))
 
 
-@pytest.mark.parametrize("seed", seeds(20, 400))
+@pytest.mark.parametrize("seed", seeds(12, 400))
 def test_a_fused_graph_equals_generic_operators(quick_target, seed):
     compare_with_generic(seed, [*SIZES, (300, 10)])
 

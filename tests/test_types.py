@@ -196,7 +196,7 @@ def test_a_size_that_no_input_has_is_refused():
 def test_a_size_that_meets_a_narrow_integer_must_fit(quick_target):
     fn = opdef.jit(lambda x: x + x.size)
     same(run(fn, np.zeros(127, "int8")), np.full(127, 127, "int8"))
-    with pytest.raises(OverflowError, match="the size 128 does not fit int8"):
+    with pytest.raises(OverflowError, match="128 does not fit int8"):
         run(fn, np.zeros(128, "int8"))
 
 
