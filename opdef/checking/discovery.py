@@ -18,7 +18,7 @@ from opdef.op import Op
 from topi.dtypes import FLOAT32, FLOAT64, INT64, as_dtype, is_float
 
 _AXIS = re.compile(r"(^|_)(axis|axes)\d*($|_)|^dims?\d*$")
-_SHAPES = [(3, 4), (4, 4), (4,), (4, 2), (4, 3), (4, 2, 2), (4, 4, 4), (2, 3, 4, 4), ()]
+_SHAPES = [(3, 4), (4, 4), (4,), (4, 2), (4, 3), (4, 2, 2), (4, 3, 3), (4, 4, 4), (2, 3, 4, 4), ()]
 _MIXED_SHAPES = [(4, 4), (4,), (), (4, 4, 4)]
 _DTYPES = [as_dtype(name) for name in ("float32", "int32", "bool")]
 _RARE_DTYPES = [as_dtype(name) for name in ("float64", "int64", "uint8", "uint32", "uint64")]
@@ -116,7 +116,7 @@ def guesses(op: Op, form: tuple[Any, ...], fixed: dict[str, Any]) -> Iterator[Ca
     shapes = [(shape,) * count for shape in _SHAPES]
     shapes[3:3] = _mixtures(_MIXED_SHAPES, count)
     dtypes = [(dtype,) * count for dtype in _DTYPES + _RARE_DTYPES]
-    dtypes[2:2] = _mixtures(_DTYPES, count)
+    dtypes[1:1] = _mixtures(_DTYPES, count)
     pairs = itertools.product(enumerate(dict.fromkeys(shapes)), enumerate(dict.fromkeys(dtypes)))
     ordered = sorted(pairs, key=lambda pair: pair[0][0] + pair[1][0])
     bare = (Case(op, form, tuple(map(np.zeros, s, d)), fixed) for (_, s), (_, d) in ordered)
@@ -127,7 +127,7 @@ def guesses(op: Op, form: tuple[Any, ...], fixed: dict[str, Any]) -> Iterator[Ca
 def _mixtures(options: Sequence[Any], count: int) -> list[tuple[Any, ...]]:
     """One of `options` per input: the first for all but one or two, and those late ones."""
     found = []
-    for changed in (1, 2):
+    for changed in (1, 2)[: max(count - 1, 0)]:
         for kinds in itertools.product(options[1:], repeat=changed):
             for places in itertools.combinations(reversed(range(count)), changed):
                 chosen = dict(zip(places, kinds))

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from opdef.checking.relation import check_symbolic, result_type
 from opdef.checking.report import Tally
 from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
-from opdef.checking.trials import Trial, trials
+from opdef.checking.trials import Trial, sized, trials
 from opdef.checking.values import Style, drawn
 from strategies import Target
 from topi.errors import CheckError
@@ -27,7 +28,7 @@ T = TypeVar("T")
 _MAX_ELEMENTS = 1 << 22  # Of any stage of a varied case.
 _MAX_EMULATED = 20_000  # Elements of an input.
 _SURE = 20_000  # Elements up to which only a very slow reference makes a case be left out.
-_MAX_SECONDS = 0.25  # That the expected result of a larger one may be forecast to take.
+_MAX_SECONDS = 0.3  # That a larger one may be forecast to take on the reference and generic.
 _MAX_DIFFERENCED = 64
 
 
@@ -50,7 +51,7 @@ class Explorer:
     def explore(self, example: Example) -> None:
         """Raise a `CheckError` at the first fault."""
         self._example, self._groups = example, free_axes(example.case)
-        self._rates: dict[Group | None, float] = {}  # Seconds that an element's answer took.
+        self._rates: dict[Group | None, float] = {}  # Seconds per element, in NumPy.
         case, self._op = example.case, example.case.op
         # An example gets every test that a case shrunk to it may have failed.
         own = Trial(case, deep=True, thorough=case.size <= _MAX_DIFFERENCED, sparse=True)
@@ -63,9 +64,24 @@ class Explorer:
             self._vary(trial, number)
         if example.is_given and not early and self._affords(own, patient=True):
             self._insist(partial(self._try, case, own))
+        self._look_beyond()
         for name, values in discovery.attr_choices(case, self._fixed).items():
             if len(values) < 2:
                 self._tally.skipped("varying", name, "its annotation suggests no other value")
+
+    def _look_beyond(self) -> None:
+        """Laws need hold only in the example's range, but its author should hear if that is all."""
+        case, hints, _ = self._example
+        runner = next((x for x in self._runners.values() if x.name.endswith(".generic")), None)
+        if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
+            return
+        like = sized(case, dict.fromkeys(self._groups, 6))
+        wide = next(drawn(like, [x._replace(loose=True) for x in hints], Style.SIGNED, [0]))
+        with suppress(Fault):
+            try:
+                laws.check_laws(runner, wide)
+            except WrongValue as fault:
+                self._tally.skipped("laws", "negative values", f"there, {fault.headline}")
 
     def _insist(self, attempt: Callable[[], Any]) -> None:
         try:
@@ -105,7 +121,7 @@ class Explorer:
         if largest > max(_MAX_ELEMENTS, self._example.case.size):
             reason = f"a stage would have over {_MAX_ELEMENTS:,} elements"
         elif (trial.along or patient) and max(rates, default=0) * like.size > allowed:
-            reason = "the expected result would take too long"
+            reason = "the reference, or generic, would take too long"
         else:
             return True
         self._tally.left_out(wording.listed_types(like), reason)
@@ -114,8 +130,7 @@ class Explorer:
     def _try(self, case: Case, trial: Trial) -> None:
         start = time.thread_time()
         expected = self._guard(case, self._expected)
-        if trial.along and case.size > 1000:
-            self._rates[trial.along] = (time.thread_time() - start) / case.size
+        interpreting = time.thread_time() - start
         self._tally.ran("relation", "concrete sizes", "cases")
         if trial.deep and trial.style is Style.PLAIN:
             self._guard(case, partial(check_symbolic, groups=self._groups))
@@ -124,15 +139,19 @@ class Explorer:
         if trial.deep:
             self._laws(case, runners)
         for runner, _ in runners:
+            start = time.thread_time()
             self._values(runner, expected, runners)
+            interpreting += (time.thread_time() - start) * (runner.target.kind == "generic")
             if trial.thorough:
                 for test in (memory.check_out, memory.check_layouts, memory.check_fusion):
                     self._guard(case, self._on(runner, test, expected))
                 self._tally.ran("memory", runner.who, "cases of out=, layouts and fusion")
+        if trial.along and case.size > 1000:
+            self._rates[trial.along] = interpreting / case.size
         if trial.deep and trial.style is Style.PLAIN and case.size <= _MAX_DIFFERENCED:
             try:
                 self._guard(case, check_gradient)
-                self._tally.ran("gradient", self._op.name, "cases, against finite differences")
+                self._tally.ran("gradient", self._op.name, "cases against finite differences")
             except Refused as refusal:
                 self._tally.skipped("gradient", self._op.name, str(refusal))
 

@@ -9,7 +9,7 @@ import numpy as np
 from opdef.checking import discovery
 from opdef.checking.case import Array, Case, Refused, WrongValue
 from opdef.checking.runner import blame, own_compute
-from opdef.checking.wording import difference
+from opdef.checking.wording import difference, shown
 from opdef.gradients.transforms import vjp
 from strategies import Target
 from topi import trees
@@ -19,6 +19,7 @@ from topi.errors import GradientError
 _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
 
 
+@np.errstate(all="ignore")
 def check_gradient(given: Case) -> None:
     """Both differentiate a random weighted sum of the results, in float64 if the operator can."""
     case = given.with_arrays(x.astype(FLOAT64) if is_float(x.dtype) else x for x in given.arrays)
@@ -31,17 +32,23 @@ def check_gradient(given: Case) -> None:
     eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes)
     if eps > _MAX_EPS:
         raise Refused("it computes in 16 bits, which are too few for finite differences")
-    weights = [rng.uniform(0.5, 1.5, y.shape).astype(y.dtype) for y in results]
+    weights = [rng.uniform(0.5, 1.5, y.shape).round(1).astype(y.dtype) for y in results]
     weights = [w * np.isfinite(y) * is_float(y.dtype) for w, y in zip(weights, results)]
     gradients = _pulled(case, weights)
+    in_domain = all(np.isfinite(y).all() for y in results)
     for k in floats:
-        _compare(case, k, gradients[k], _slope(case, k, results, weights, eps), rng)
+        judged = np.isfinite(case.arrays[k]) & (in_domain | np.isfinite(gradients[k]))
+        slope = _slope(case, k, results, weights, eps)
+        if lines := _differences(case, k, gradients[k], judged, slope):
+            kind = "derived" if case.op.gradient is None else "registered"
+            headline = f"its {kind} gradient by {case.names[k]} differs from finite differences"
+            raise WrongValue(headline, *lines, f"cotangent: {', '.join(map(shown, weights))}")
 
 
 def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
     """The gradient for each array of `case`."""
     try:
-        with Target("generic"), np.errstate(all="ignore"):
+        with Target("generic"):
             result, pull = vjp(case.op.applied(case.options), *case.inputs())
             cotangents = [w if is_float(w.dtype) else None for w in weights]
             found = pull(trees.unflatten(trees.structure(result), cotangents))
@@ -84,30 +91,24 @@ def _weighted(weights: Sequence[Array], terms: Sequence[Array]) -> float:
     return float(sum((w * term)[w != 0].sum() for w, term in zip(weights, terms)))
 
 
-def _compare(
+def _differences(
     case: Case,
     k: int,
     gradient: Array,
+    judged: Array,
     slope: Callable[[Array], tuple[float, float]],
-    rng: np.random.Generator,
-) -> None:
+) -> list[str]:
     """Along one random direction, and element by element only if that leaves a doubt."""
-    x = case.arrays[k]
+    x, rng = case.arrays[k], np.random.default_rng(k)
     scale = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
     direction = scale * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
     along, slack = slope(direction)
     if abs(along - (gradient * direction).sum()) <= slack <= 1e-2 * abs(along):
-        return
+        return []
     units = np.eye(x.size).reshape(x.size, *x.shape)
     slopes, slacks = np.transpose([slope(unit * scale) for unit in units]).reshape(2, *x.shape)
     slopes, slacks = np.asarray(slopes / scale), slacks / scale
-    wrong = np.isfinite(slopes) & np.isfinite(slacks) & ~(np.abs(slopes - gradient) <= slacks)
+    wrong = judged & np.isfinite(slopes + slacks) & ~(np.abs(slopes - gradient) <= slacks)
     if case.op.gradient is not None and wrong.any() and not slopes[np.isfinite(slopes)].any():
         raise Refused("the result is flat, so its registered gradient is taken for a surrogate")
-    if (wrong & np.isfinite(x)).any():
-        kind = "derived" if case.op.gradient is None else "registered"
-        name = case.names[k]
-        raise WrongValue(
-            f"its {kind} gradient by {name} differs from finite differences",
-            *difference(f"d{name}", slopes, gradient, wrong & np.isfinite(x)),
-        )
+    return difference(f"d{case.names[k]}", slopes, gradient, wrong) if wrong.any() else []

@@ -70,6 +70,7 @@ class Expected:
         self.case, self._tolerance = case, tolerance
         self.type = result_type(case)
         self._result = answer(case)
+        self._others: dict[int | None, Any] = {}
 
     def compare(self, actual: Any, who: str) -> None:
         """Raise a `Fault` unless `actual` is the expected result, to within rounding."""
@@ -105,8 +106,7 @@ class Expected:
             wrong &= ~(_gap(got, want) <= atol + rtol * _magnitude(want))
         if wrong.any() and self.case.op.reference is not None:
             # A reference that sums in float32 is itself less accurate than what it judges.
-            wide = [x.astype(FLOAT64) if is_float(x.dtype) else x for x in self.case.arrays]
-            finer = self._again(wide, k, structure, want)
+            finer = self._again(None, k, structure, want)
             wrong &= ~_same(got, _like(finer, got.dtype))
             wrong &= ~(_gap(got, finer) <= atol + rtol * _magnitude(finer)) | exact
         if not wrong.any() or self._tolerance != Tolerance():
@@ -114,20 +114,22 @@ class Expected:
         # Where the inputs' last bits move the result, as after cancellation, so may rounding.
         moved = np.zeros(want.shape)
         for seed in range(_NUDGES):
-            nudged = [_nudged(x, seed) for x in self.case.arrays]
-            moved = np.fmax(moved, _gap(self._again(nudged, k, structure, want), want))
+            moved = np.fmax(moved, _gap(self._again(seed, k, structure, want), want))
         wrong &= ~((moved > 0) & (_gap(got, want) <= moved * (1 if exact else self._ulps / 4)))
         if not exact and self._length > 1 and _leaves_range(want, got.dtype):
             # Once a running value leaves the dtype's range, where it overflows is up to grouping.
             wrong &= np.isfinite(got.astype(FLOAT64)) & np.isfinite(want.astype(FLOAT64))
         return wrong
 
-    def _again(self, arrays: list[Array], k: int, structure: trees.Structure, want: Array) -> Array:
-        """Result `k` for other arrays, or `want` if that cannot be had in the same shape."""
-        try:
-            parts = _parts(answer(self.case.with_arrays(arrays)), structure)
-        except (Refused, Fault):
-            return want
+    def _again(self, seed: int | None, k: int, structure: trees.Structure, want: Array) -> Array:
+        """Result `k` for nudged inputs, or with no `seed` for float64 ones. If none, `want`."""
+        if seed not in self._others:
+            arrays = (_widened(x) if seed is None else _nudged(x, seed) for x in self.case.arrays)
+            try:
+                self._others[seed] = _parts(answer(self.case.with_arrays(arrays)), structure)
+            except (Refused, Fault):
+                self._others[seed] = None
+        parts: list[Array] | None = self._others[seed]
         return parts[k] if parts and parts[k].shape == want.shape else want
 
     @cached_property
@@ -202,6 +204,10 @@ def _eps(dtype: DType) -> float:
 def _leaves_range(x: Array, dtype: DType) -> bool:
     limit, magnitudes = math.sqrt(ml_dtypes.finfo(dtype).max), _magnitude(x)
     return bool(((magnitudes > limit) | ((magnitudes > 0) & (magnitudes < 1 / limit))).any())
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(FLOAT64) if is_float(x.dtype) else x
 
 
 def _nudged(x: Array, seed: int) -> Array:

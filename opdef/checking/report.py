@@ -43,7 +43,7 @@ class Tally:
         self._left_out: dict[str, list[str]] = {}
 
     def ran(self, check: str, subject: str, detail: str, count: int = 1) -> None:
-        """`detail` follows the total of the counts."""
+        """`detail` begins with the plural of what is counted."""
         if count:
             self._counts[check, subject] += count
             self._details[check, subject] = detail
@@ -57,8 +57,12 @@ class Tally:
         cause = "".join(filter(str.isalpha, reason))[:_SAME_CAUSE]
         self._left_out.setdefault(cause, []).append(f"{reason}, for {case}")
 
+    def _detail(self, key: tuple[str, str]) -> str:
+        count, (noun, space, rest) = self._counts[key], self._details[key].partition(" ")
+        return f"{count:,} {noun.removesuffix('s' * (count == 1))}{space}{rest}"
+
     def report(self) -> Report:
-        rows = [Row(*key, True, f"{n:,} {self._details[key]}") for key, n in self._counts.items()]
+        rows = [Row(*key, True, self._detail(key)) for key in self._counts]
         rows.sort(key=lambda row: self._ORDER.index(row.check))
         rows += [Row(*k, False, why) for k, why in self._reasons.items() if k not in self._counts]
         for first, *others in self._left_out.values():

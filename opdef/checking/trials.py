@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     along: Group | None = None
     deep: bool = False  # Also laws, symbolic sizes and gradients: once for each setting of attrs.
     thorough: bool = False  # Also `out=`, layouts and fusion.
-    sparse: bool = False  # One of the few that are worth an emulated kernel of any operator.
+    sparse: bool = False  # One of the few that the emulator runs for any implementation.
 
 
 def sized(case: Case, lengths: dict[Group, int]) -> Case:
@@ -55,19 +55,23 @@ def trials(
         yield Trial(like, Style.SIGNED, deep=True)
         yield from (Trial(like, style, deep=True) for style in (Style.ROUND, Style.WIDE))
         yield Trial(like, Style.SPECIAL)
-    variants = _variants(small, fixed, seed)
-    for named in variants:
-        yield Trial(small.with_attrs(named), deep=True)
-        yield Trial(small.with_attrs(named), Style.ROUND)
+    # Other attrs may tie other sizes together, or need one that is 1.
+    shapes = [small, *(sized(small, dict.fromkeys(groups, n)) for n in (4, 1))]
+    variants = []
+    for named in _variants(small, fixed, seed):
+        options = (like.with_attrs(named) for like in shapes)
+        like = next(itertools.filterfalse(discovery.refusal, options), small.with_attrs(named))
+        variants.append(like)
+        yield Trial(like, deep=True)
+        yield Trial(like, Style.ROUND)
         for group, length in itertools.product(groups, (0, 1)):
-            yield Trial(sized(small, {group: length}).with_attrs(named))
+            yield Trial(sized(like, {group: length}))
     side = math.ceil(_LONG ** (1.2 / max(len(groups), 2)))
     yield Trial(sized(small, dict.fromkeys(groups, side)))
     for length, group in itertools.product(_LENGTHS, groups):
         yield Trial(sized(small, {group: length}), along=group, sparse=length in _SPARSE)
         if length == 1025:
-            long = sized(small, {group: _LONG})
-            yield from (Trial(long.with_attrs(named), along=group) for named in variants)
+            yield from (Trial(sized(like, {group: _LONG}), along=group) for like in variants)
 
 
 def _variants(case: Case, fixed: dict[str, Any], seed: int) -> list[dict[str, Any]]:

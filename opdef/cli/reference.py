@@ -16,9 +16,9 @@ from opdef.op import Op
 _INTRODUCTION = """\
 # Operators
 
-`opdef reference` writes this page from the registry. An operator takes its inputs, then its attrs, by
-position or by name. On arrays it also takes `out=` and `target=`. `opdef describe NAME` adds its type
-relation and its implementations."""
+`opdef reference` writes this page from the registry. An operator takes its inputs, then its attrs,
+by position or by name. On arrays it also takes `out=` and `target=`. `opdef describe NAME` adds its
+type relation and its implementations."""
 
 
 def command(args: Namespace) -> None:
