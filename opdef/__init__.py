@@ -35,6 +35,7 @@ _LAZY: dict[str, str] = {
     "check": "opdef.checking.checker",
     "grad": "opdef.gradients.transforms",
     "vjp": "opdef.gradients.transforms",
+    "to_torch": "opdef.interop.torch",
 }
 
 __all__ = [
@@ -45,7 +46,7 @@ __all__ = [
     "compile_count", "get_num_threads", "set_num_threads",
 ]  # fmt: skip
 __all__ += ["from_onnx"]
-__all__ += ["grad", "vjp"]
+__all__ += ["grad", "vjp", "to_torch"]
 __all__ += ["check"]
 __all__ += errors.__all__
 __all__ += ops.__all__

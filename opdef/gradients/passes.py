@@ -1,7 +1,7 @@
 """Forward and backward passes: as functions of symbolic tensors, and as executables."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from opdef.gradients.overrides import shaped_like, zeros_like
@@ -92,6 +92,9 @@ class Passes:
         It gives a flat tuple: the cotangent of each array among the inputs that is `wanted`.
         """
         return self.get(_backward, wanted, more=("saved", "cotangent"))
+
+
+passes_of = lru_cache(maxsize=128)(Passes)
 
 
 def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:

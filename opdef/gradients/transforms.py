@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any
 
 from opdef.gradients.freezing import frozen
-from opdef.gradients.passes import Passes, Recorded, present
+from opdef.gradients.passes import Passes, Recorded, passes_of, present
 from opdef.graph.expr import Expr, Function
 from opdef.op import Op
 from opdef.runtime import foreign
-from opdef.runtime.cache import remember
 from opdef.runtime.executable import Executable
 from opdef.runtime.jit import Jitted, as_input
 from opdef.runtime.module import Module, build
@@ -21,8 +20,6 @@ from topi.dtypes import is_float
 from topi.errors import ArgumentError, GradientError
 from topi.operators import Operators
 from topi.tensor import Tensor
-
-_passes: dict[Executable, Passes] = {}
 
 
 def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -42,7 +39,7 @@ def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
             return _as_operator(partial(gradient, **named), gradient.__name__)(args)
         if _is_traced(args):
             return _gradient(_on_tensors(fn, named), numbers, *args)
-        passes, inputs = _prepared(fn, args, named)
+        passes, inputs = prepared(fn, args, named)
         return foreign.call(passes.get(_gradient, numbers), inputs, None, None)
 
     gradient.__name__ = gradient.__qualname__ = f"grad_{_name(fn)}"
@@ -69,7 +66,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
 
         return recorded.result, pull_tensors
 
-    passes, inputs = _prepared(fn, arrays, {})
+    passes, inputs = prepared(fn, arrays, {})
     target = passes.base.target or current.get()
     result, copies, marks = foreign.call(passes.get(_forward), inputs, None, target)
     saved = tuple(copy[0] if copy else None for copy in copies)
@@ -195,9 +192,7 @@ def _on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:
     return partial(fn, **named)
 
 
-def _prepared(
-    fn: Any, args: Sequence[Any], named: dict[str, Any]
-) -> tuple[Passes, tuple[Any, ...]]:
+def prepared(fn: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Passes, tuple[Any, ...]]:
     """What is derived from `fn` for this call, and the call's inputs."""
     if isinstance(fn, Op):
         inputs, options = fn.bind(args, named)
@@ -208,4 +203,4 @@ def _prepared(
         inputs = tuple(map(as_input, args))
         names = [f"args[{k}]" for k in range(len(inputs))]
         return frozen(Executable(partial(fn, **named), _name(fn), names), inputs), inputs
-    return _passes.get(base) or remember(_passes, base, Passes(base), 64), inputs
+    return passes_of(base), inputs

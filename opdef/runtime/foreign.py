@@ -1,21 +1,25 @@
 """Arrays that need more than a kernel run on them."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from opdef.runtime.arrays import is_lazy
+from opdef.runtime.arrays import is_lazy, needs_gradient
 from opdef.runtime.executable import Executable
 
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
     """Run `executable` on what a user passed."""
-    if "dask.array" in sys.modules and _any_lazy(tuple(inputs)):
+    if "dask.array" in sys.modules and _any(is_lazy, tuple(inputs)):
         from opdef.interop import dask  # It loads Dask.
 
         return dask.call(executable, inputs, out, target)
+    if out is None and "torch" in sys.modules and _any(needs_gradient, tuple(inputs)):
+        from opdef.interop.torch import calls  # It registers an op with PyTorch.
+
+        return calls.call(executable, inputs, target)
     return executable(inputs, out, target)
 
 
-def _any_lazy(value: Any) -> bool:
-    return any(map(_any_lazy, value)) if isinstance(value, tuple) else is_lazy(value)
+def _any(test: Callable[[Any], bool], value: Any) -> bool:
+    return any(_any(test, x) for x in value) if isinstance(value, tuple) else test(value)

@@ -1,0 +1,112 @@
+"""A Python signature as a PyTorch schema, and PyTorch's arguments as inputs and static values."""
+
+import inspect
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from opdef.op import Op
+from opdef.runtime.jit import Jitted, as_input
+from opdef.runtime.module import Module
+from opdef.schema import fields_of, spelled
+from topi.errors import ArgumentError, DefinitionError
+from topi.types import TupleType
+
+Parameter = inspect.Parameter
+
+# By annotation. PyTorch's `Any` takes the rest.
+_STATIC_TYPES = {
+    **{name: name for name in ("bool", "int", "float", "str")},
+    "dtype": "ScalarType",
+    **dict.fromkeys(("tuple[int,...]", "tuple[int|Size,...]"), "int[1]"),
+}
+
+
+class Schema:
+    """Its text is the schema, less the name."""
+
+    def __init__(self, source: Op | Jitted | Module) -> None:
+        self._inputs, self._static = _parameters(source)
+        self._all = [*self._inputs, *self._static]
+        for p in self._all:
+            if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+                raise DefinitionError(f"expected a name for each parameter, got {p}")
+        self._signature = inspect.Signature(self._all)
+
+    def __str__(self) -> str:
+        types = list(map(_input_type, self._inputs))
+        types += [_STATIC_TYPES.get(_annotation(p), "Any") for p in self._static]
+        parts = list(map(_declaration, self._all, types))
+        positional = sum(p.kind != p.KEYWORD_ONLY for p in self._all)
+        parts[positional:positional] = ["*"] * (positional < len(parts))
+        return f"({', '.join(parts)}) -> Tensor[]"
+
+    def given(self, args: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        """What the dispatcher passed, by name, less each None that stands for a default."""
+        named = dict(zip(self._signature.parameters, args)) | named
+        hidden = {p.name for p in self._all if _is_hidden(p)}
+        return {name: x for name, x in named.items() if x is not None or name not in hidden}
+
+    def bind(
+        self, args: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[dict[str, Any], tuple[Any, ...]]:
+        """The static values that were given, and all of the inputs."""
+        try:
+            given = self._signature.bind(*args, **named).arguments
+        except TypeError as error:
+            raise ArgumentError(str(error)) from None
+        static = {p.name: given[p.name] for p in self._static if p.name in given}
+        return static, tuple(as_input(given.get(p.name, p.default)) for p in self._inputs)
+
+
+def _parameters(source: Op | Jitted | Module) -> tuple[list[Parameter], list[Parameter]]:
+    """The inputs, and the static parameters."""
+    if isinstance(source, Module):
+        kinds = [tuple if isinstance(x.type, TupleType) else Any for x in source.function.params]
+        return [
+            Parameter(f"x{k}", Parameter.POSITIONAL_OR_KEYWORD, annotation=kind)
+            for k, kind in enumerate(kinds)
+        ], []
+    listed = inspect.signature(source).parameters
+    if isinstance(source, Jitted):
+        inputs = [p for p in listed.values() if p.kind < p.KEYWORD_ONLY]
+        inputs = [p.replace(kind=max(p.kind, p.POSITIONAL_OR_KEYWORD)) for p in inputs]
+        return inputs, list(listed.values())[len(inputs) :]
+    written = inspect.signature(source.compute).parameters
+    return (
+        [listed[name].replace(annotation=written[name].annotation) for name in source.inputs],
+        [listed[field.alias].replace(annotation=field.type) for field in fields_of(source.attrs)],
+    )
+
+
+def _annotation(p: Parameter) -> str:
+    """Its text, less modules, spaces and None."""
+    text = re.sub(r"\w+\.(?=\w)|\s|\| *None\b|\bNone *\|", "", spelled(p.annotation))
+    return re.sub(r"^Optional\[(.*)\]$", r"\1", text)
+
+
+def _input_type(p: Parameter) -> str:
+    if re.match(r"Sequence|[Ll]ist|[Tt]uple", _annotation(p)):
+        return "Tensor[]"
+    numbers = {"bool", "int", "float"}
+    is_number = set(_annotation(p).split("|")) <= numbers or type(p.default).__name__ in numbers
+    return "Scalar" if is_number else "Tensor"
+
+
+def _is_hidden(p: Parameter) -> bool:
+    """Whether a schema cannot spell its default, so that None stands for that."""
+    if type(p.default) is float:
+        return not math.isfinite(p.default)
+    if type(p.default) is str:
+        return _annotation(p) == "dtype" or not re.fullmatch(r"[\w .+-]*", p.default, re.A)
+    return type(p.default) not in (bool, int, type(None)) and p.default is not p.empty
+
+
+def _declaration(p: Parameter, type_: str) -> str:
+    if p.default is p.empty:
+        optional = re.search(r"None|Optional", spelled(p.annotation)) and type_ != "Any"
+        return f"{type_}{'?' if optional else ''} {p.name}"
+    default = None if _is_hidden(p) else p.default
+    return f"{type_}? {p.name}={json.dumps(default) if type(default) is str else default}"
