@@ -47,8 +47,8 @@ def scans_in_order(tiles, seed=0):
 BUGS = {
     "a missing barrier": ("if (EXCHANGED) __syncthreads();", "", "race in shared memory"),
     "a barrier that some miss": (
-        "if (EXCHANGED) __syncthreads();",
-        "if (threadIdx.x) __syncthreads();",
+        "if (count > 0 && begin + count",
+        "if (threadIdx.x) __syncthreads(); if (count > 0 && begin + count",
         "deadlock: .* wait at a barrier",
     ),
     "a write past the end": (

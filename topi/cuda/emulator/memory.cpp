@@ -14,11 +14,13 @@ namespace {
 
 constexpr uint64_t MANY_BLOCKS = 0xffffffff;
 constexpr uint64_t MANY_THREADS = 0x7ff;
+constexpr size_t READS_PER_TURN = 1 << 12;
 constexpr size_t STACK_RESERVE = 8 << 10;  // for the checker's own frames
 
 enum Access { READ, WRITE, SYNCHRONISED_READ, SYNCHRONISED_WRITE };
 
 std::vector<Cell*> global_cells;  // per region; made on first use, and only for writable ones
+size_t plain_reads;               // of writable global memory
 
 bool writes(Access access) { return access == WRITE || access == SYNCHRONISED_WRITE; }
 const char* verb(Access access) { return writes(access) ? "write" : "read"; }
@@ -106,6 +108,8 @@ void check_global(const char* address, size_t bytes, size_t alignment, Access ac
   for (size_t at = offset; at < offset + bytes; at += region->itemsize) {
     record(cells[at / region->itemsize], access, "global", at);
   }
+  // A thread that spins on a plain read must give way, or the write that it races with never comes.
+  if (access == READ && ++plain_reads % READS_PER_TURN == 0) before_poll();
 }
 
 inline void check(const void* pointer, size_t bytes, size_t alignment, Access access) {
@@ -126,6 +130,7 @@ inline void check(const void* pointer, size_t bytes, size_t alignment, Access ac
 void forget_accesses() {
   for (Cell* cells : global_cells) free(cells);
   global_cells.clear();
+  plain_reads = 0;
 }
 
 #define HOOKS(N)                                                \

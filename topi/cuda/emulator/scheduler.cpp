@@ -20,7 +20,7 @@ namespace {
 constexpr unsigned WARP = 32;
 constexpr unsigned MAX_THREADS = 1024;
 constexpr size_t MAX_RESIDENT = 48;
-constexpr size_t MAX_IDLE_POLLS = 20'000'000;  // without any progress: a deadlock
+constexpr size_t MAX_IDLE_POLLS = 10'000'000;  // without any progress: a deadlock
 
 using Context = void* [5];
 
