@@ -72,9 +72,12 @@ def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -
         body = definition.get_function_with_opset_version(version)
     else:
         types = [protos.type_proto(None if x is None else x.checked_type) for x in inputs]
-        body = definition.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), [type_.SerializeToString() for type_ in types]
-        )
+        try:
+            body = definition.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), [type_.SerializeToString() for type_ in types]
+            )
+        except onnx.shape_inference.InferenceError as error:
+            raise ParseError(str(error)) from None
     function = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise UnsupportedError("these attributes and types")

@@ -104,7 +104,12 @@ def _settled(values: Any, dtype: Any) -> Array:
 
 
 def _objects(values: Any) -> Array:
-    return np.array(values, object)
+    if isinstance(values, np.ndarray | np.generic):
+        return np.array(values, object)
+    # `np.array` would ask each size for its data.
+    if isinstance(values, list | tuple):
+        return np.fromiter(values, object)
+    return np.fromiter([values], object).reshape(())
 
 
 def _each(fn: Callable[..., Any]) -> Callable[..., Any]:

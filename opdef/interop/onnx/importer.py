@@ -196,6 +196,8 @@ def _typed(result: Any) -> list[Any]:
 
 
 def _check_output(info: Any, result: Any) -> None:
+    if result is None:
+        raise ParseError(f"no node gives the output {info.name!r}")
     declared = info.type.tensor_type.elem_type
     if declared and result is not _LOST and result.dtype != protos.dtype_of(declared):
         raise TypeInferenceError(

@@ -1,11 +1,12 @@
 """ONNX's messages, read: models, tensors, types and attributes."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from topi import dtypes
 from topi.errors import ArgumentError, ParseError, UnsupportedError
@@ -37,7 +38,23 @@ def load(source: Any) -> Any:
     for part, found in (("outputs", model.graph.output), ("opset", model.opset_import)):
         if not found:
             raise ParseError(f"{name} is not an ONNX model, or is cut short: it has no {part}")
+    for text in _strings(model):
+        if isinstance(text, bytes):  # So protobuf hands over what it cannot decode.
+            raise ParseError(f"{name} is damaged: {text[:40]!r} is not UTF-8")
     return model
+
+
+def _strings(message: Any) -> Iterator[str | bytes]:
+    """Every name in a message, but not the doc strings. Protobuf limits the depth."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
+            value = getattr(message, field.name)
+            if not isinstance(value, str | bytes | Message):
+                items = value
+            else:
+                items = [value] * message.HasField(field.name)
+            for item in items:
+                yield from _strings(item) if isinstance(item, Message) else [item]
 
 
 def domain_of(proto: Any) -> str:
