@@ -25,6 +25,7 @@ def sweep(
     roots: Sequence[Scalar],
     body: Body,
     hoist: bool = True,
+    down: bool = False,
 ) -> None:
     """`body` for each vector of `span`, which is not empty. It evaluates `roots`."""
     b, (start, stop), frame = frame.b, span, frame.at({})
@@ -48,7 +49,7 @@ def sweep(
     else:
         rest = (stop - start) & (width - 1)
         with b.loop(start, stop - rest, width) as i:
-            body(frame.across(axis, i, width))
+            body(frame.across(axis, start + stop - rest - width - i if down else i, width))
         with b.if_(rest > 0):
             body(frame.across(axis, stop - rest, width, rest))
 

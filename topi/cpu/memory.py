@@ -30,10 +30,10 @@ class Array:
         zero = b.const(0, self._stored).spread(lanes)
         if mask is None and address.lanes == 1:
             value = b.value(f"load {zero.type}, {address}, align 1", self._stored, lanes)
-        elif mask is not None and lanes == 1:
+        elif mask is not None and mask.lanes == address.lanes == 1:
             result = Variable(zero)
             with b.if_(mask):
-                result.set(b.value(f"load {zero.type}, {address}, align 1", self._stored))
+                result.set(self.load(index, lanes).astype(self._stored))
             value = result.get()
         else:
             name = "load" if address.lanes == 1 else "gather"

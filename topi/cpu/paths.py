@@ -97,7 +97,8 @@ def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine) -> Sch
             return _cut(path, extents, (1, length, 1), work)
         return shared._replace(carries=len(fold.start))
     assert isinstance(kernel, ScanKernel | RecurKernel)
-    return _in_order(kernel, extents, width, work)
+    down = sum(known_value(along, parameters) or 0 for along, _ in traits.steps) < 0
+    return _in_order(kernel, extents, width, work, down)
 
 
 def _map_path(traits: _Traits, parameters: Sequence[int], width: int) -> Path:
@@ -147,7 +148,7 @@ def _counts(kernel: ScanKernel) -> bool:
 
 
 def _in_order(
-    kernel: ScanKernel | RecurKernel, extents: Sequence[int], width: int, work: int
+    kernel: ScanKernel | RecurKernel, extents: Sequence[int], width: int, work: int, down: bool
 ) -> Schedule:
     outer, length, inner = extents
     whole = max(length, 1)
@@ -162,7 +163,8 @@ def _in_order(
         path = Path(recurrences.singly if length <= _SHORT_ROW else recurrences.blocks, 1, (INNER,))
         return _cut(path, extents, (1, whole, inner), _SCALAR_PENALTY * work)
     # Long runs along INNER stream best, so it is cut only as far as the threads need.
-    path = Path(recurrences.blocks, width if inner >= width else 8, (INNER,))
+    nest = recurrences.blocks_down if down else recurrences.blocks
+    path = Path(nest, width if inner >= width else 8, (INNER,))
     parts = -(-min(threads.limit.value, max(work // _WORK_PER_THREAD, 1)) // outer)
     block = min(
         max(_round_up(-(-inner // parts), 64), _MIN_BLOCK), recurrences.block_lanes(kernel.start)

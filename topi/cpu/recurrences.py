@@ -65,7 +65,12 @@ def singly(kernel: RecurKernel, width: int, task: Task) -> None:
     _whole(kernel, INNER, 1, task)
 
 
-def blocks(kernel: RecurKernel, width: int, task: Task) -> None:
+def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
+    """`blocks` for steps that go down through memory. So do the vectors, to make one stream."""
+    blocks(kernel, width, task, down=True)
+
+
+def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> None:
     """Series that lie side by side. All of a block take a few steps before any goes on."""
     b, first = task.frame.b, task.inner[0]
     states = [Array.on_stack(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
@@ -94,6 +99,6 @@ def blocks(kernel: RecurKernel, width: int, task: Task) -> None:
         )
         with b.loop(*task.length, stride) as t:
             roots = [*kernel.update, *roots_of(kernel.stores)]
-            sweep(row, INNER, task.inner, width, roots, advance)
+            sweep(row, INNER, task.inner, width, roots, advance, down=down)
         if kernel.finals:
             sweep(row, INNER, task.inner, width, roots_of(kernel.finals), finish)
