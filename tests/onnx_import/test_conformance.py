@@ -1,5 +1,6 @@
 """The node tests of the installed onnx package, through its own runner: right, or else refused."""
 
+import copy
 import re
 import warnings
 from collections import defaultdict
@@ -9,6 +10,8 @@ import pytest
 import opdef
 
 runner = pytest.importorskip("onnx.backend.test")
+backend = pytest.importorskip("opdef.interop.onnx.backend")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 # The expected values round each step to float16, and lie further than ours from float64's.
 ROUNDED = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
@@ -17,24 +20,22 @@ COMPOSITE = re.compile("test_(attention|flexattention|sce|nllloss|rotary|affine)
 REQUIRED = re.compile("test_(cumsum|cumprod|concat|nonzero|sign|unique(?!.*with_.*axis))_")
 
 
-@pytest.fixture(scope="module")
-def node_tests():
+def node_tests(backend):
     """The runner's `TestCase` of single operators. Its others would download models."""
-    from opdef.interop.onnx import backend
-
     with warnings.catch_warnings(action="ignore"):
         suite = runner.BackendTest(backend, __name__, {name: {"rtol": 2e-3} for name in ROUNDED})
     return suite.test_cases["OnnxBackendNodeModelTest"]
 
 
-def outcomes(node_tests, device, stride):
-    """Outcome -> names, for every simple test and for one composite test in `stride`."""
-    names = [name for name in sorted(vars(node_tests)) if name.endswith(f"_{device}")]
+def outcomes(backend, device, stride, step=1):
+    """Outcome -> names, for one test in `step`, and of the composite ones for one in `stride`."""
+    case = node_tests(backend)
+    names = [name for name in sorted(vars(case)) if name.endswith(f"_{device}")][::step]
     composite = list(filter(COMPOSITE.match, names))
     found = defaultdict(list)
     for name in sorted({*names} - {*composite} | {*composite[::stride]}):
         try:
-            getattr(node_tests(name), name)()
+            getattr(case(name), name)()
         except opdef.UnsupportedError:
             found["refused"].append(name)
         except Exception as error:
@@ -44,7 +45,6 @@ def outcomes(node_tests, device, stride):
     return found
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("device", "stride"),
     [
@@ -53,10 +53,39 @@ def outcomes(node_tests, device, stride):
         pytest.param("cuda", 12, id="gpu", marks=[pytest.mark.gpu, pytest.mark.slow]),
     ],
 )
-def test_each_node_test_passes_or_is_refused(node_tests, device, stride):
-    found = outcomes(node_tests, device, stride)
+def test_each_node_test_passes_or_is_refused(device, stride):
+    found = outcomes(backend, device, stride)
     print({outcome: len(names) for outcome, names in found.items()})
     assert found["wrong"] == []
     assert list(filter(REQUIRED.match, found["refused"])) == []
     assert len(list(filter(REQUIRED.match, found["passed"]))) >= 25
     assert len(found["passed"]) >= 600
+
+
+class WithNamedSizes:
+    """A backend that makes each size above 1 a name, and each axis or shape a constant."""
+
+    def __init__(self, model):
+        self.model = copy.deepcopy(model)
+
+    prepare = classmethod(lambda cls, model, device, **_: cls(model))
+    supports_device = staticmethod(lambda device: device == "CPU")
+
+    def run(self, inputs):
+        constants, arrays = {}, []
+        for info, x in zip(self.model.graph.input, inputs):
+            if getattr(x, "size", 9) < 9 and x.ndim <= (x.dtype.kind == "i"):
+                constants[info.name] = x
+                continue
+            arrays.append(x)
+            for dim in info.type.tensor_type.shape.dim:
+                if dim.dim_value > 1:
+                    dim.dim_param = f"d{dim.dim_value}"
+        result = opdef.build(opdef.from_onnx(self.model, constants=constants), "generic")(*arrays)
+        return result if isinstance(result, tuple) else [result]
+
+
+@pytest.mark.parametrize("step", [6, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_same_with_named_sizes(step):
+    found = outcomes(WithNamedSizes, "cpu", step, step)
+    assert found["wrong"] == [] and len(found["passed"]) >= 600 // step
