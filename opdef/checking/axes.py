@@ -46,12 +46,12 @@ def _by_size(case: Case) -> list[Group]:
 
 
 def _cut_down(example: Case) -> Case:
-    """A small case to probe with. Its integers, which may be indices, are small too."""
+    """A small case to probe with. If its integers are indices, they become small too."""
     case = example
     for number, alike in enumerate(g for g in _by_size(example) if example.length(g) > 2 * _SMALL):
         case = case.taking(alike, range(_SMALL + 2 + 2 * number))
     narrow = case.with_arrays(np.clip(x, 0, 1) if is_integer(x.dtype) else x for x in case.arrays)
-    return next((option for option in (narrow, case) if _accepts(option)), example)
+    return next((option for option in (case, narrow) if _accepts(option)), example)
 
 
 def _subsets(

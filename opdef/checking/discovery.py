@@ -19,10 +19,10 @@ from topi.dtypes import FLOAT32, FLOAT64, INT64, as_dtype, is_float
 
 _AXIS = re.compile(r"(^|_)(axis|axes)\d*($|_)|^dims?\d*$")
 _SHAPES = [(3, 4), (4, 4), (4,), (4, 2), (4, 3), (4, 2, 2), (4, 3, 3), (4, 4, 4), (2, 3, 4, 4), ()]
-_MIXED_SHAPES = [(4, 4), (4,), (), (4, 4, 4)]
+_MIXED_SHAPES = [(4, 4), (4,), (), (4, 4, 4), (8,)]
 _DTYPES = [as_dtype(name) for name in ("float32", "int32", "bool")]
 _RARE_DTYPES = [as_dtype(name) for name in ("float64", "int64", "uint8", "uint32", "uint64")]
-_MAX_MIXTURES = 40
+_MAX_MIXTURES = 60
 _MAX_TRIES = 1500
 
 

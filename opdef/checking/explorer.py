@@ -24,6 +24,7 @@ from strategies import Target
 from topi.errors import CheckError
 
 T = TypeVar("T")
+Runners = Sequence[tuple[Runner, bool]]
 
 _MAX_ELEMENTS = 1 << 22  # Of any stage of a varied case.
 _MAX_EMULATED = 20_000  # Elements of an input.
@@ -138,9 +139,9 @@ class Explorer:
         runners = list(self._runners_for(case, trial))
         if trial.deep:
             self._laws(case, runners)
-        for runner, _ in runners:
+        for runner, is_own in runners:
             start = time.thread_time()
-            self._values(runner, expected, runners)
+            self._values(runner, is_own, expected, runners)
             interpreting += (time.thread_time() - start) * (runner.target.kind == "generic")
             if trial.thorough:
                 for test in (memory.check_out, memory.check_layouts, memory.check_fusion):
@@ -187,22 +188,31 @@ class Explorer:
                 else:
                     self._tally.skipped("values", runner.who, "the cases are too large to emulate")
 
-    def _laws(self, case: Case, runners: Sequence[tuple[Runner, bool]]) -> None:
+    def _laws(self, case: Case, runners: Runners) -> None:
         own = [runner for runner, is_own in runners if is_own]
         for runner in own[:1] + [runner for runner, is_own in runners if not is_own]:
             triples, elements = self._guard(case, partial(laws.check_laws, runner))
             self._tally.ran("associativity", runner.name, "triples", triples)
             self._tally.ran("identity", runner.name, "elements", elements)
 
-    def _values(self, runner: Runner, expected: Expected, runners: Any) -> None:
+    def _values(self, runner: Runner, is_own: bool, expected: Expected, runners: Runners) -> None:
         case, test = expected.case, self._on(runner, memory.check_values, expected)
         try:
             test(case)
         except Fault as fault:
             self._laws(case, runners)  # A broken law would be the cause.
+            # The same stages, grouped otherwise, may part ways where a binop has a pole.
+            regrouped = is_own and runner.target.kind != "generic" and expected.may_be_regrouped
+            if regrouped and isinstance(fault, WrongValue) and self._is_speculative(case):
+                self._require_definition(expected)
+                raise Refused("rounding depends too much on grouping") from None
             raise self._failure(case, fault, test) from fault.__cause__
         self._largest[runner] = max(self._largest[runner], case.size)
         self._tally.ran("values", runner.who, f"cases of up to {self._largest[runner]:,} elements")
+
+    def _require_definition(self, expected: Expected) -> None:
+        runner = Runner(self._op, f"{self._op.name}.generic", Target("generic"))
+        self._guard(expected.case, self._on(runner, memory.check_values, expected))
 
     def _on(
         self, runner: Runner, test: Callable[[Runner, Expected], Any], known: Expected

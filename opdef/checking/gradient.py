@@ -47,14 +47,19 @@ def check_gradient(given: Case) -> None:
 
 def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
     """The gradient for each array of `case`."""
+
+    def call(*inputs: Any) -> Any:
+        return case.op.applied(case.options)(*inputs)
+
+    call.__name__ = case.op.name
     try:
         with Target("generic"):
-            result, pull = vjp(case.op.applied(case.options), *case.inputs())
+            result, pull = vjp(call, *case.inputs())
             cotangents = [w if is_float(w.dtype) else None for w in weights]
             found = pull(trees.unflatten(trees.structure(result), cotangents))
     except Exception as error:
         if isinstance(error, GradientError) and case.op.gradient is None:
-            raise Refused(str(error)) from error
+            raise Refused(str(error).removeprefix(f"{case.op.name}: ")) from error
         raise blame("its gradient", error) from error
     return [x for x, present in zip(trees.leaves(found), trees.leaves(case.form)) if present]
 

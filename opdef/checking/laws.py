@@ -116,7 +116,9 @@ def _require_identity(stage: str, plain: Sequence[Value], combined: Sequence[Val
     _, xx, *again = combined
     tried = _finite([*x, *xx])
     for call, got, got_again in zip(("binop(identity, x)", "binop(x, identity)"), sides, again):
-        broken = tried & _apart(got, x, [x]) & _apart(got_again, xx, [xx])
+        # An infinite identity may be one only in the limit. No kernel combines it with anything.
+        limit = np.any([np.isinf(y) for y in identity], 0) & np.any([y != y for y in got], 0)
+        broken = tried & ~limit & _apart(got, x, [x]) & _apart(got_again, xx, [xx])
         if _too_many(broken, tried, x):
             at = position(broken)
             raise WrongValue(

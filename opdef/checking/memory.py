@@ -36,7 +36,7 @@ def check_values(runner: Runner, expected: Expected) -> Any:
     if runner.has_extern:
         _require_written(runner, case, arrays, result)
     try:
-        expected.compare(result, runner.who)
+        expected.compare(result, runner.who, runner.result)
     except Fault as fault:
         if _swaps_operands(runner, case):
             hint = "its binop is that of the operator's own compute, with the operands swapped"
@@ -76,7 +76,7 @@ def check_layouts(runner: Runner, expected: Expected) -> None:
 
 def check_fusion(runner: Runner, expected: Expected) -> None:
     case = expected.case
-    result = on_host(runner.run(case, runner.upload(case)))
+    result = runner.result(case)
     mirrored = case.with_arrays(map(np.flip, case.arrays))
     fused = on_host(runner.run(mirrored, runner.upload(mirrored), around=_between_flips))
     _require_same(runner, expected, result, trees.map_leaves(_flipped, fused), "fused neighbours")
@@ -149,7 +149,7 @@ def _junk(like: Any, byte: int) -> Array:
 def _require_same(runner: Runner, expected: Expected, plain: Any, other: Any, what: str) -> None:
     """A library may round differently at another address, and nothing else may."""
     if runner.has_extern:
-        expected.compare(on_host(other), f"{runner.who}, with {what},")
+        expected.compare(on_host(other), f"{runner.who}, with {what},", runner.result)
     else:
         _require_bits(plain, on_host(other), f"{runner.who} gives other bits with {what}")
 

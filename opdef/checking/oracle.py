@@ -1,6 +1,7 @@
 """What a case should give, and how far from that a right answer may lie."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from opdef.checking.relation import result_type
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
 from topi import semantics, trees
-from topi.dtypes import FLOAT32, FLOAT64, DType, is_float
-from topi.stages import Extern, Loop
+from topi.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
+from topi.stages import Extern, Fold, Loop
 
 _ULPS = 32  # For one element of a map. It grows with the root of the length that is combined.
 _NUDGES = 3
@@ -43,7 +44,8 @@ def answer(case: Case) -> Any:
         return own_compute(case)
     except Exception as error:
         fault = blame(f"{op.name}.generic on generic", error)
-        if (is_refusal(error) or isinstance(error, IndexError)) and isinstance(fault, Crash):
+        indexes = isinstance(error, IndexError) and any(is_integer(x.dtype) for x in case.arrays)
+        if (is_refusal(error) or indexes) and isinstance(fault, Crash):
             raise Refused(f"its compute raises {told(error)}") from error
         raise fault from error
 
@@ -72,8 +74,8 @@ class Expected:
         self._result = answer(case)
         self._others: dict[int | None, Any] = {}
 
-    def compare(self, actual: Any, who: str) -> None:
-        """Raise a `Fault` unless `actual` is the expected result, to within rounding."""
+    def compare(self, actual: Any, who: str, rerun: Callable[[Case], Any]) -> None:
+        """Raise a `Fault` unless `actual`, which `rerun` gave, is right to within rounding."""
         against = source(self.case)
         wanted = _parts(self._result, trees.structure(actual))
         if wanted is None:
@@ -88,8 +90,13 @@ class Expected:
                     f"{who} gives another shape than {against}",
                     f"{name}: expected shape {want.shape}, got {got.shape}",
                 )
-            wrong = self._wrong(got, want, k, trees.structure(actual)) if got.size else None
-            if wrong is not None and wrong.any():
+            if not got.size:
+                continue
+            wrong = self._wrong(got, want, k, trees.structure(actual))
+            rounds = is_float(got.dtype) and self._tolerance == Tolerance()
+            if wrong.any() and rounds and self.may_be_regrouped:
+                wrong &= ~(_gap(got, want) <= self._noise(got, k, rerun))
+            if wrong.any():
                 headline = f"{who} gives other values than {against}"
                 raise WrongValue(headline, *difference(name, _like(want, got.dtype), got, wrong))
 
@@ -120,6 +127,22 @@ class Expected:
             # Once a running value leaves the dtype's range, where it overflows is up to grouping.
             wrong &= np.isfinite(got.astype(FLOAT64)) & np.isfinite(want.astype(FLOAT64))
         return wrong
+
+    @property
+    def may_be_regrouped(self) -> bool:
+        """Whether a scan or a reduction rounds, so that its grouping shows in the result."""
+        folds = (stage for stage in self.case.stages if isinstance(stage, Fold))
+        return any(is_float(x.dtype) for fold in folds for x in fold.update)
+
+    def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
+        """How far the inputs' last bits move `got`. A binop may cancel in one grouping alone."""
+        size, share = np.maximum(_magnitude(got), self._scale(got) or 1.0), 0.0
+        for seed in range(_NUDGES):
+            nudged = self.case.with_arrays(_nudged(x, seed) for x in self.case.arrays)
+            other = trees.leaves(rerun(nudged))[k]
+            if other.shape == got.shape:
+                share = max(share, (_magnitude(_gap(other, got)) / size).max())
+        return np.asarray(4 * min(share, 1.0) * size)
 
     def _again(self, seed: int | None, k: int, structure: trees.Structure, want: Array) -> Array:
         """Result `k` for nudged inputs, or with no `seed` for float64 ones. If none, `want`."""

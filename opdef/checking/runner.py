@@ -122,6 +122,9 @@ class Runner:
         except Exception as error:
             raise blame(self.who, error) from error
 
+    def result(self, case: Case) -> Any:
+        return on_host(self.run(case, self.upload(case)))
+
     def poison(self, byte: int) -> None:
         """Fill the memory that the next run's intermediates will get."""
         for arena in self._workspace.arenas.values():

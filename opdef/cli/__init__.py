@@ -83,6 +83,20 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     check.add_argument(
         "sources", nargs="+", metavar="SOURCE", help="a .py file, a module or an operator's name"
     )
+    check.add_argument(
+        *("-e", "--example"),
+        action="append",
+        default=[],
+        metavar="INPUT",
+        help="FILE.npy or JSON, once for each input of a single operator",
+    )
+    check.add_argument(
+        *("-a", "--attr"),
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="hold an attr fixed, in each operator that has it",
+    )
     check.add_argument("--seed", type=int, default=0, help="for the random inputs (default: 0)")
     check.add_argument("-v", "--verbose", action="store_true", help="print each report")
     for sub in (describe, check):

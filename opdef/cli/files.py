@@ -43,6 +43,15 @@ def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[s
     return {name: _conformed(named[name], name, type_) for name, type_ in types.items()}
 
 
+def read_example(word: str) -> Any:
+    """An array, or from an .npz a tuple of them."""
+    try:
+        return json.loads(word)
+    except ValueError:
+        loaded = _load(word)
+    return tuple(loaded.values()) if isinstance(loaded, dict) else loaded
+
+
 def _read(word: str, types: Mapping[str, TensorType]) -> Iterator[tuple[str | None, Any]]:
     name, equals, text = word.partition("=")
     if not equals or (name not in types and os.path.exists(word)):

@@ -1,22 +1,24 @@
 """The commands about operators and targets."""
 
+import ast
 import inspect
 import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import opdef
-from opdef import tracing
-from opdef.checking import discovery
+from opdef import schema, tracing
+from opdef.checking import checker, discovery
 from opdef.checking.case import Case
 from opdef.checking.targets import DEFAULT_TARGETS, unavailable
-from opdef.cli import sources
+from opdef.cli import files, sources
 from opdef.cli.reference import signature
 from opdef.op import Op
 from opdef.registry import get_op
 from strategies import Target, dispatch
-from topi.errors import OpdefError
+from topi.errors import ArgumentError, DispatchError, OpdefError
 
 
 def _table(rows: Sequence[tuple[str, str]], indent: str = "") -> str:
@@ -69,12 +71,19 @@ def check(args: Namespace) -> int:
     chosen = args.target and list(map(Target, args.target))
     for target in chosen or ():
         if reason := unavailable(target):
-            raise opdef.DispatchError(reason)
+            raise DispatchError(reason)
+    fixed = dict(_attr(word, _attr_names(ops)) for word in args.attr)
+    examples = list(map(files.read_example, args.example))
+    if examples and len(ops) > 1:
+        raise ArgumentError("--example goes with one operator, as in: opdef check -i FILE.py NAME")
+    if args.seed < 0:
+        raise ArgumentError(f"--seed: expected an int from 0 up, got {args.seed}")
     for number, op in enumerate(ops, 1):
         print(f"[{number}/{len(ops)}] {op.name} ... ", end="", flush=True)
         start = time.perf_counter()
         try:
-            report = opdef.check(op, targets=chosen, seed=args.seed)  # type: ignore[operator]
+            own = {name: value for name, value in fixed.items() if name in _attr_names([op])}
+            report = checker.check(op, *examples, attrs=own, targets=chosen, seed=args.seed)
         except OpdefError as error:
             failed.append(op.name)
             print(f"FAILED\n{textwrap.indent(str(error), '    ')}", flush=True)
@@ -85,6 +94,22 @@ def check(args: Namespace) -> int:
     failures = f", {len(failed)} failed: {', '.join(failed)}" * bool(failed)
     print(f"{len(ops) - len(failed)} passed{failures}")
     return int(bool(failed))
+
+
+def _attr_names(ops: Sequence[Op]) -> set[str]:
+    return {field.alias for op in ops for field in schema.fields_of(op.attrs)}
+
+
+def _attr(word: str, known: set[str]) -> tuple[str, Any]:
+    """The value is a Python literal, or else text."""
+    name, equals, text = word.partition("=")
+    if not equals or name not in known:
+        listed = ", ".join(sorted(known)) or "none"
+        raise ArgumentError(f"--attr: expected NAME=VALUE, got {word!r}; the attrs are {listed}")
+    try:
+        return name, ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return name, text
 
 
 def targets(args: Namespace) -> None:

@@ -185,6 +185,13 @@ def test_an_extern_that_fails_on_an_empty_input():
     assert caught(op, ONES, match="raises IndexError").inputs[0].shape == (0,)
 
 
+def test_an_extern_that_overruns_a_table_of_its_own():
+    def weighs(x, out):
+        out[...] = x * np.ones(500)[np.arange(len(x))]
+
+    assert caught(external(weighs), ONES, match="raises IndexError").inputs[0].shape == (501,)
+
+
 def test_an_extern_that_is_not_deterministic():
     calls = itertools.count()
 

@@ -93,6 +93,19 @@ def test_a_domain_of_positive_numbers(compute, reference, examples):
     passes(opdef.define(name="positive_only", reference=reference)(compute), *examples)
 
 
+@pytest.mark.parametrize(
+    ("binop", "identity", "examples"),
+    [
+        (lambda a, b: a + b - a * b, 0, ()),
+        (lambda a, b: (a + b) / (1 + a * b), 0, ()),
+        (lambda a, b: a * b / (a + b), np.inf, (POSITIVE[0],)),
+    ],
+    ids=["either", "velocities", "identity in the limit"],
+)
+def test_a_binop_that_cancels_or_has_a_pole(binop, identity, examples):
+    passes(along_rows(binop, identity, None), *examples)
+
+
 def test_a_binop_that_is_associative_only_in_the_examples_range_gets_a_remark():
     capped = along_rows(lambda a, b: topi.minimum(a + b, 5), 0, None)
     (row,) = (row for row in passes(capped, POSITIVE[0]).rows if row.check == "laws")
