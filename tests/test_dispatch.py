@@ -1,13 +1,11 @@
 """Targets, strategies, and which implementation runs."""
 
 import asyncio
-import contextlib
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import executors, run, same
 
 import opdef
@@ -70,19 +68,20 @@ _PIECES = [
 ]
 
 
-@settings(max_examples=400)
-@given(
-    st.sampled_from(["llvm", "cuda", "generic", "metal", ""]),
-    st.lists(st.sampled_from(_PIECES) | st.text(max_size=3), max_size=6),
-)
-def test_any_text_is_refused_or_round_trips(kind, pieces):
-    with contextlib.suppress(opdef.DispatchError):
-        target = Target(kind + "".join(pieces))
-        assert len(set(target.keys)) == len(target.keys)
+@pytest.mark.parametrize("runs", [5000, pytest.param(500_000, marks=pytest.mark.slow)])
+def test_any_text_is_refused_or_round_trips(runs):
+    rng, accepted = random.Random(0), 0
+    for _ in range(runs):
+        odd = chr(rng.randrange(rng.choice([0x80, 0x3000, 0x110000])))
+        pieces = rng.choices([*_PIECES, odd], k=rng.randint(0, 6))
         try:
-            assert Target(str(target)) == target
-        except opdef.DispatchError as error:
-            pytest.fail(str(error))
+            target = Target(rng.choice(["llvm", "cuda", "generic", "metal", ""]) + "".join(pieces))
+        except opdef.DispatchError:
+            continue
+        accepted += 1
+        assert len(set(target.keys)) == len(target.keys)
+        assert Target(str(target)) == target
+    assert accepted > runs // 10
 
 
 def test_the_context_nests_and_is_local_to_its_thread_or_task():
