@@ -1,6 +1,7 @@
 """Targets, strategies, and which implementation runs."""
 
 import asyncio
+import contextlib
 import random
 from concurrent.futures import ThreadPoolExecutor
 
