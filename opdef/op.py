@@ -100,7 +100,7 @@ class Op:
             if any(isinstance(x, Expr) for x in leaves):
                 return Call(self, [x if x is None else as_expr(x) for x in inputs], attrs)
             if any(isinstance(x, Scalar) and x.free for x in leaves):
-                return self.invoke(self.compute, attrs, inputs)
+                return tracing.apply_to_scalars(self, attrs, inputs)
             tensors = [x if x is None else tracing.as_tensors(x) for x in inputs]
         return tracing.apply(self, attrs, tensors)
 

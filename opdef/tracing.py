@@ -13,8 +13,8 @@ from opdef.schema import value_key
 from opdef.solver import IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic
 from topi import sizes, trace, trees
-from topi.autodiff.marks import is_recording
-from topi.errors import OpdefError, TraceError, TypeInferenceError
+from topi.autodiff.marks import is_recording, recording
+from topi.errors import GradientError, OpdefError, TraceError, TypeInferenceError
 from topi.maps import as_tensor
 from topi.sizes import Atom
 from topi.tensor import Input, Tensor
@@ -210,7 +210,9 @@ def apply(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
         outer = record.origin, record.label
         record.origin, record.label = op.name, chosen.name
         try:
-            result = _computed(op, chosen.compute, attrs, inputs)
+            # Stages whose gradient comes from elsewhere are never differentiated.
+            with recording(is_recording() and op.gradient is None and chosen.compute is op.compute):
+                result = _computed(op, chosen.compute, attrs, inputs)
         finally:
             record.origin, record.label = outer
         by = "its compute" if chosen.compute is op.compute else f"the implementation {chosen.name}"
@@ -230,6 +232,16 @@ def apply(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     if isinstance(record, Dispatching):
         record.calls.append(Application(choice, attrs, inputs, result, record.origin))
     return result
+
+
+def apply_to_scalars(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+    """A call inside a formula, where the compute is inlined as it stands."""
+    if is_recording() and op.gradient is not None:
+        raise GradientError(
+            "its registered gradient works on tensors, and this call is inside a compute, binop or "
+            "step; call it on tensors, or register a gradient for the operator that calls it"
+        )
+    return op.invoke(op.compute, attrs, inputs)
 
 
 def _as_declared(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:

@@ -26,7 +26,7 @@ def registered(
 
 
 def borrowed(own: Any, result: Any) -> Any:
-    """An implementation's `result`, with the gradient of what the operator's `own` compute gives."""
+    """An implementation's `result`, with the gradient of the operator's `own` result."""
     operands = tuple(trees.leaves(own))
     if all(a is b for a, b in zip(operands, trees.leaves(result))):
         return result

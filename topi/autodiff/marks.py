@@ -19,9 +19,9 @@ _recording: ContextVar[bool] = ContextVar("recording", default=False)
 
 
 @contextmanager
-def recording() -> Iterator[None]:
+def recording(on: bool = True) -> Iterator[None]:
     """Around the tracing of what will be differentiated. Other graphs carry no overrides."""
-    token = _recording.set(True)
+    token = _recording.set(on)
     try:
         yield
     finally:

@@ -1,7 +1,7 @@
 """Operators and jitted functions as PyTorch custom ops.
 
-`to_torch` defines an op with the user's own parameters (`schema`), which decomposes into one call of
-`opdef::run` (`calls`). That op has the kernel, the fake kernel (`outline`) and the autograd formula.
+`to_torch` defines an op with the user's own parameters (`schema`). It decomposes into one call of
+`opdef::run` (`calls`), which has the kernel, the fake kernel (`outline`) and the gradient.
 """
 
 import itertools

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -24,7 +24,10 @@ from strategies.target import backend_for, current, parsed
 from topi import sizes, trees
 from topi.errors import ArgumentError, UnknownOpError
 
-# What a call may name. An op's kernel, or the autograd node of a direct call, keeps each alive.
+# Never an empty list, which PyTorch would take for one of tensors.
+Numbers: TypeAlias = list[Any] | None
+
+# What a call may name. A `TorchOp`, or the autograd node of a direct call, keeps each alive.
 sources: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
@@ -91,9 +94,9 @@ def _filled(form: Any, leaves: dict[str, Iterator[Any]]) -> Any:
     return None if form is None else next(leaves[form])
 
 
-def _split(inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def _split(inputs: Sequence[Any]) -> tuple[list[Any], Numbers]:
     leaves = present(inputs)
-    return [x for x in leaves if not is_number(x)], [x for x in leaves if is_number(x)]
+    return [x for x in leaves if not is_number(x)], [x for x in leaves if is_number(x)] or None
 
 
 class _Call:
@@ -112,8 +115,8 @@ class _Call:
         for wanted in self.wanted:
             self.executable = passes_of(self.executable).backward(wanted)
 
-    def inputs(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> Any:
-        return _filled(self.form, {"t": iter(tensors), "n": iter(numbers)})
+    def inputs(self, tensors: Sequence[Any], numbers: Numbers) -> Any:
+        return _filled(self.form, {"t": iter(tensors), "n": iter(numbers or ())})
 
 
 _parsed = lru_cache(maxsize=256)(_Call)
@@ -125,7 +128,7 @@ def _with_tuples(value: Any) -> Any:
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
-def _kernel(text: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
+def _kernel(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
     what = _parsed(text)
     inputs = what.inputs([x.detach() for x in tensors], numbers)
     shown, device = outline(what.executable, inputs), tensors[0].device
@@ -139,7 +142,7 @@ def _kernel(text: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
     return trees.leaves(what.executable(inputs, trees.unflatten(shown.structure, out)))
 
 
-def _fake(text: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
+def _fake(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
     what = _parsed(text)
     results = outline(what.executable, what.inputs(tensors, numbers)).results
     loose = dict.fromkeys(n for _, shape in results for n in shape if isinstance(n, sizes.Size))
@@ -150,7 +153,7 @@ def _fake(text: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
     ]
 
 
-def _remember(ctx: Any, inputs: tuple[str, list[Any], list[Any]], output: list[Any]) -> None:
+def _remember(ctx: Any, inputs: tuple[str, list[Any], Numbers], output: list[Any]) -> None:
     text, tensors, ctx.numbers = inputs
     ctx.what, ctx.target, ctx.count = _parsed(text), current.get(), len(tensors)
     given = ctx.what.inputs(tensors, ctx.numbers)
@@ -167,15 +170,14 @@ def _backward(ctx: Any, cotangents: list[Any]) -> tuple[Any, ...]:
     with ctx.target or nullcontext():  # Autograd may run this later, and on another thread.
         found = iter(_run(text, *_split(inputs)))
     gradients = [next(found) if needed else None for needed in ctx.needs_input_grad[1]]
-    # PyTorch takes an empty list of numbers for one of tensors, and wants a gradient like it.
-    return None, gradients, None if ctx.numbers else []
+    return None, gradients, None
 
 
 _run = torch.library.custom_op(
     "opdef::run",
     _kernel,
     mutates_args=(),
-    schema="(str call, Tensor[] tensors, Scalar[] numbers) -> Tensor[]",
+    schema="(str call, Tensor[] tensors, Scalar[]? numbers) -> Tensor[]",
 )
 _run.register_fake(_fake)
 _run.register_autograd(_backward, setup_context=_remember)
