@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import DTYPES, junk, run, same, sample, to_device
+from support import DTYPES, identical, junk, run, same, sample, to_device
 
 import opdef
 import topi
@@ -136,6 +136,18 @@ def test_a_state_too_large_for_tiles(cuda):
     x = sample(300, "int64")
     sums = opdef.jit(lambda x: topi.scanop(tuple(x + k for k in range(20)), add_all, 0)[-1])
     same(run(sums, x), np.cumsum(x + 19))
+
+
+def test_float16_converts_exactly(cuda):
+    """Every float16, and the float64 values at and on either side of each tie between two."""
+    every = np.arange(1 << 16, dtype="uint16").view("float16")
+    finite = every[:0x7C00].astype("float64")
+    ties = (finite + np.append(finite[1:], 65536)) / 2
+    near = np.concatenate([ties, -np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    convert = opdef.jit(lambda h, x: (h.astype("float32"), topi.copysign(1, h), x.astype(h.dtype)))
+    with np.errstate(all="ignore"):
+        expected = every.astype("float32"), np.copysign(1, every), near.astype("float16")
+        identical(run(convert, every, near), expected)
 
 
 def test_subnormals_are_kept_and_nothing_is_contracted(cuda):

@@ -39,7 +39,7 @@ def source(kernel: Kernel, path: Path) -> str:
     files = [*_HEADERS[path.name], f"{path.name}.cu"]
     if isinstance(kernel, ScanKernel):
         files.insert(0, "product.cuh" if kernel.fragile else "span.cuh")
-    kernel = legalize(kernel)
+    kernel = legalize(kernel, native_float16=True)
     state, per_element, combine = _parts(kernel)
     pack = Pack(kernel, per_element, path.axis)
     cost = path.items * scalar.cost([*pack.nodes, *combine])

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from topi.errors import DispatchError
 
-INSTALL = "pip install 'opdef[cuda13]' (or 'opdef[cuda12]' for a CUDA 12 driver)"
+INSTALL = "install opdef[cuda13], or opdef[cuda12] for a CUDA 12 driver"
 
 # CuPy's RawKernel would add -ftz=true after these, and so flush subnormals: hence our own compile.
 _OPTIONS = (

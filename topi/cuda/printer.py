@@ -72,6 +72,10 @@ def _expression(x: Scalar, texts: Mapping[Scalar, str]) -> str:
             return f"{value_type(x.dtype)}({args[0]})"
         case "bitcast":
             return f"bit_cast<{value_type(x.dtype)}>({args[0]})"
+        case "from_float16":
+            return f"__nv_half2float({args[0]})"
+        case "to_float16":
+            return f"__nv_float2half_rn({args[0]})"
         case "index_divide":
             return f"index_divide({args[0]}, {args[2]}, {args[3]})"
     function = _FUNCTIONS.get(x.op, x.op.replace("arc", "a"))

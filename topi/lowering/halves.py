@@ -13,16 +13,18 @@ from topi.scalar import Scalar, cast, make, node
 
 K = TypeVar("K", bound=Kernel)
 
+INSTRUCTIONS = ("from_float16", "to_float16")  # Of its bits. A NaN may lose its sign.
+
 _UINT16, _UINT32 = np.dtype("uint16"), np.dtype("uint32")
 _EXACT = {"where", "negative", "abs", "copysign", "maximum", "minimum", "floor", "ceil", "trunc"}
 
 
-def widened(kernel: K) -> K:
-    """`kernel` with no 16-bit float left in it."""
+def widened(kernel: K, native: bool) -> K:
+    """`kernel` with no 16-bit float left in it. If `native`, it may hold the `INSTRUCTIONS`."""
     bits: dict[tuple[Scalar, DType], Scalar] = {}  # The stored form of values that came from one.
 
     def decoded(stored: Scalar, dtype: DType) -> Scalar:
-        value = _decode(stored, dtype)
+        value = _decode(stored, dtype, native)
         bits[value, dtype] = stored
         return value
 
@@ -39,14 +41,14 @@ def widened(kernel: K) -> K:
             value = _toward_float16(args[0]) if x.dtype == FLOAT16 else cast(args[0], FLOAT32)
         else:
             value = make(x.op, *args)
-        return value if x.op in _EXACT else decoded(_encode(value, x.dtype), x.dtype)
+        return value if x.op in _EXACT else decoded(_encode(value, x.dtype, native), x.dtype)
 
     def encoded(store: Store) -> Store:
         dtype = kernel.operands[store.operand]
         if not is_half(dtype):
             return store
         key = (store.value, dtype)
-        return attrs.evolve(store, value=bits[key] if key in bits else _encode(*key))
+        return attrs.evolve(store, value=bits[key] if key in bits else _encode(*key, native))
 
     wide = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
     changes: dict[str, Any] = {
@@ -76,10 +78,12 @@ def _toward_float16(x: Scalar) -> Scalar:
     return _float(truncated | cast(back != x, _UINT32))
 
 
-def _decode(stored: Scalar, dtype: DType) -> Scalar:
+def _decode(stored: Scalar, dtype: DType, native: bool) -> Scalar:
     word = cast(stored, _UINT32)
     if dtype != FLOAT16:
         return _float(word << 16)
+    if native:
+        return _float(_bits(node("from_float16", (stored,), FLOAT32)) | ((word & 0x8000) << 16))
     # Moved into float32's fields, the value is 2**112 too small. Subnormals are counted in 2**-24.
     magnitude = word & 0x7FFF
     normal = (magnitude << 13) + where(magnitude >= 0x7C00, np.uint32(224 << 23), 112 << 23)
@@ -87,11 +91,13 @@ def _decode(stored: Scalar, dtype: DType) -> Scalar:
     return _float(where(magnitude < 0x400, tiny, normal) | ((word & 0x8000) << 16))
 
 
-def _encode(x: Scalar, dtype: DType) -> Scalar:
+def _encode(x: Scalar, dtype: DType, native: bool) -> Scalar:
     """The bits of the nearest value of `dtype`, ties to even."""
     word = _bits(x)
     if dtype != FLOAT16:
         return cast(where(x != x, 0x7FC0, (word + 0x7FFF + ((word >> 16) & 1)) >> 16), _UINT16)
+    if native:
+        return cast(node("to_float16", (x,), _UINT16) | ((word >> 16) & 0x8000), _UINT16)
     magnitude = word & 0x7FFFFFFF
     normal = (magnitude - ((112 << 23) - 0xFFF) + ((magnitude >> 13) & 1)) >> 13
     # Adding 0.5, whose last place is 2**-24, makes the hardware round a subnormal.

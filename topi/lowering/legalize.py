@@ -13,6 +13,7 @@ beside constants, variables and loads, only these operations, none of which can 
 - `cast`: as in C, never to bool, and from float to integer only in range. `bitcast`.
 - Floats only: `divide`, `abs`, `sqrt`, `floor`, `ceil`, `trunc`, `rint`, `copysign`, `fmod`, and
   the names in `semantics.TRANSCENDENTAL` other than `logaddexp`.
+- `halves.INSTRUCTIONS`, for a back end that says that it has them.
 """
 
 from collections.abc import Callable
@@ -30,8 +31,8 @@ from topi.scalar import Scalar, const, node
 K = TypeVar("K", bound=Kernel)
 
 
-def legalize(kernel: K) -> K:
-    kernel = halves.widened(kernel) if _has_halves(kernel) else kernel
+def legalize(kernel: K, native_float16: bool = False) -> K:
+    kernel = halves.widened(kernel, native_float16) if _has_halves(kernel) else kernel
     return kernel.rewritten(lambda roots: scalar.rewrite(roots, _expand))
 
 
@@ -43,6 +44,8 @@ def _expand(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     result: Scalar | None = None
     if x.op == "cast":
         result = _cast(args[0], x.dtype)
+    elif x.op in halves.INSTRUCTIONS:
+        result = node(x.op, args, x.dtype)  # There is no rule to fold it by.
     elif args:
         rule = _RULES.get((x.op, kind(args[0].dtype).replace("u", "i")))
         result = rule(*args) if rule else None

@@ -52,7 +52,7 @@ def machine() -> tuple[ctypes.PyDLL, bytes]:
     Calls hold the GIL, since there is one machine for all threads.
     """
     with tempfile.TemporaryDirectory() as folder:
-        path = _build(folder, [*_MACHINE, str(_HERE / "scheduler.cpp"), str(_HERE / "memory.cpp")])
+        path = _build(folder, [*_MACHINE, *map(str, sorted(_HERE.glob("*.cpp")))])
         library = ctypes.PyDLL(str(path))
         library.emu_run.restype = ctypes.c_char_p
         library.emu_run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_size_t] * 4

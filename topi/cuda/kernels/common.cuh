@@ -27,6 +27,10 @@ using f64 = double;
 
 #define DEVICE __device__ __forceinline__
 
+// From libdevice, which NVRTC links in. Each is one instruction.
+extern "C" __device__ f32 __nv_half2float(u16 bits);
+extern "C" __device__ u16 __nv_float2half_rn(f32 value);
+
 constexpr int WARP = 32;
 constexpr u32 WHOLE_WARP = 0xffffffffu;
 
