@@ -122,12 +122,13 @@ class _Inliner:
         uses = self.uses[tensor]
         if stage.body.op != "const" or tensor in self.whole:
             free = cost == 0 or not stage.shape or (not stage.reads and cost <= _CHEAP)
+            view = cost == 0 and len(stage.reads) == 1  # One load in place of another.
             once = len(uses) == 1 and (cost <= _CHEAP or not any(use.repeated for use in uses))
             if (
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
                 or max(uses.values()) >= _MAX_DEPTH
-                or any(use.root.cost + _weight(stage) > _BUDGET for use in uses)
+                or (not view and any(use.root.cost + _weight(stage) > _BUDGET for use in uses))
             ):
                 return False
         for use in uses:
