@@ -11,6 +11,7 @@ from opdef.graph.infer import infer_type, select_implementation
 from opdef.op import Op, define
 from opdef.ops import *  # noqa: F403
 from opdef.registry import get_op, list_ops
+from opdef.runtime.executable import set_num_threads
 from opdef.runtime.jit import jit
 from opdef.runtime.module import Module, build
 from opdef.scans import ScanopAttrs, define_scan, scanop_rel
@@ -19,7 +20,7 @@ from opdef.solver import FuncType, IncompleteType
 from strategies import OpStrategy, Target
 from topi import errors
 from topi.backend import compile_count
-from topi.cpu.threads import get_num_threads, set_num_threads
+from topi.cpu.threads import get_num_threads
 from topi.errors import *  # noqa: F403
 from topi.sizes import size
 from topi.types import ANY as Any

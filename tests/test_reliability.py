@@ -155,10 +155,10 @@ def test_an_arena_that_cannot_grow_midway_leaves_out_untouched(target, monkeypat
     x, grown = np.ones(500, "int64"), plan.grown
     out = np.full_like(x, -1)
 
-    def failing(old, size, backend):
+    def failing(old, size, *rest):
         if size > 1000:
             raise MemoryError
-        return grown(old, size, backend)
+        return grown(old, size, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(plan, "grown", failing)

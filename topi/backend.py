@@ -53,6 +53,7 @@ class Backend(ABC):
     on_host = True  # Whether its arrays are NumPy's.
     strided = True  # Whether kernels read strided inputs where they lie. If not, they get copies.
     unaligned = False  # Whether they read inputs that are not aligned to their element size.
+    transposes = False  # Whether a loop reads well what is contiguous along it but not across it.
 
     @abstractmethod
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:

@@ -1,5 +1,6 @@
 """One object per distinct value, so that `is` finds common subexpressions."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -29,6 +30,16 @@ class ForkSafeLock:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+
+class cached_property(functools.cached_property[T]):
+    """Threads that race all get the first value. Python 3.11's own has a lock that `fork` keeps."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:  # type: ignore[override]
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self.attrname, self.func(instance))
+        return value
 
 
 _lock = ForkSafeLock()

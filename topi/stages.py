@@ -1,7 +1,6 @@
 """The stages that are not maps. The functions that build them settle every option first."""
 
 from collections.abc import Callable
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -9,6 +8,7 @@ import attrs
 
 from topi import sizes
 from topi.dtypes import INT64, DType
+from topi.interning import cached_property
 from topi.scalar import Scalar
 from topi.sizes import Dim, Shape
 from topi.tensor import Stage, Tensor

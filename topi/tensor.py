@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
@@ -12,7 +11,7 @@ import numpy as np
 from topi import scalar, sizes, trace
 from topi.dtypes import DType
 from topi.errors import TraceError
-from topi.interning import intern
+from topi.interning import cached_property, intern
 from topi.operators import Operators, elementwise
 from topi.scalar import Scalar
 from topi.sizes import Atom, Shape

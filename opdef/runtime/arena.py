@@ -9,6 +9,7 @@ import numpy as np
 from topi.backend import Array, Backend
 
 ALIGNMENT = 64
+_SMALL = 1 << 16
 _BYTE = np.dtype("uint8")
 
 
@@ -50,11 +51,15 @@ class Workspace(threading.local):
         self.last: Any = None
 
 
-def grown(old: Array | None, size: int, backend: Backend) -> Array:
-    """An aligned arena of `size` bytes that begins with the contents of `old`."""
-    memory = backend.empty((size + ALIGNMENT,), _BYTE)
-    start = -backend.address(memory) % ALIGNMENT
-    arena = memory[start : start + size]
+def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:
+    """An aligned arena of `size` bytes that begins with the contents of `old`.
+
+    For a small one that serves a single call, finding its address costs more than aligning saves.
+    """
+    arena = backend.empty((size + ALIGNMENT,), _BYTE)
+    if kept or size > _SMALL or not backend.unaligned:
+        start = -backend.address(arena) % ALIGNMENT
+        arena = arena[start : start + size]
     if old is not None:
         arena[: len(old)] = old
     return arena

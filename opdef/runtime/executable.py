@@ -17,6 +17,7 @@ from strategies import Target, dispatch
 from strategies.target import backend_for, current, parsed
 from topi import trees
 from topi.backend import Array, Backend
+from topi.cpu import threads
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.interning import ForkSafeLock
 from topi.promotion import check_fits
@@ -25,15 +26,24 @@ from topi.types import ANY, TensorType, tensor_types
 
 _MAX_VARIANTS = 32
 
-_eager: "WeakSet[Executable]" = WeakSet()
+_all: "WeakSet[Executable]" = WeakSet()
 _lock = ForkSafeLock()
 
 
 def forget_eager_plans() -> None:
     """Make a registration count from the next call on. Built modules keep what they have."""
     with _lock:
-        for executable in _eager:
-            executable.forget()
+        for executable in _all:
+            if executable._moment is None:
+                executable.forget()
+
+
+def set_num_threads(n: int) -> None:
+    """Let CPU kernels use up to `n` threads, the caller's included. No result depends on it."""
+    with _lock:
+        if threads.set_limit(n):
+            for executable in _all:  # Their work was cut to suit another number.
+                executable._plans = {}
 
 
 class Executable:
@@ -59,9 +69,8 @@ class Executable:
         self._moment, self._workspace = moment, workspace
         self._gpu: Backend | None = None  # Once a call has run on one.
         self.forget()
-        if moment is None:
-            with _lock:
-                _eager.add(self)
+        with _lock:
+            _all.add(self)
 
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}

@@ -24,7 +24,9 @@ def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Arra
         return False
     flags = out.flags
     for x in inputs:
-        if x is out or (not (flags.owndata and x.flags.owndata) and np.may_share_memory(x, out)):
+        owner = x if x.base is None else x.base
+        apart = flags.owndata and type(owner) is np.ndarray and owner.flags.owndata
+        if owner is out or (not apart and np.may_share_memory(x, out)):
             return False
     return flags.carray
 

@@ -82,7 +82,7 @@ class Plan:
         while True:
             if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
                 arrays[0] = arena = None if segment is self.first else arena
-                arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend)
+                arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend, bool(workspace))
             if outputs is None:
                 for number, shape, dtype in segment.results:
                     arrays[number] = self._empty(shape, dtype)

@@ -1,7 +1,6 @@
 """A function traced and lowered for one signature and target, and the sizes that it serves."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import attrs
@@ -12,6 +11,7 @@ from strategies import Target
 from strategies.target import backend_for
 from topi import ranges, sizes, trees
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError
+from topi.interning import cached_property
 from topi.lowering.program import Program, lower
 from topi.sizes import Atom, Dim
 from topi.stages import Compact, Loop
@@ -36,16 +36,15 @@ class Variant:
 
     @cached_property
     def program(self) -> Program:
-        barriers = set(self.record.barriers)
-        if any(isinstance(stage, Loop | Compact) for stage in self.record.owners):
-            # Only a map's kernel can tile a transpose, so a scan reads a copy of such an input.
-            slots = self.signature.slots
-            barriers.update(x for x, slot in zip(self.inputs, slots) if "u" in slot.layout[:-1])
-        # Threads that lower at once must all go on with one program.
-        program: Program = vars(self).setdefault(
-            "program", lower(trees.leaves(self.result), barriers)
-        )
-        return program
+        # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
+        barriers, backend = set(self.record.barriers), backend_for(self.record.target)
+        loops = [stage for stage in self.record.owners if isinstance(stage, Loop | Compact)]
+        for x, (_, _, layout) in zip(self.inputs, self.signature.slots):
+            if "u" in layout[:-1] and not all(
+                backend.transposes and _walks_along(stage, layout) for stage in loops
+            ):
+                barriers.add(x)
+        return lower(trees.leaves(self.result), barriers)
 
     @cached_property
     def constants(self) -> dict[Tensor, Any]:
@@ -69,6 +68,12 @@ class Variant:
         except (OpdefError, OtherChoice):
             return False
         return True
+
+
+def _walks_along(stage: Loop | Compact, layout: str) -> bool:
+    """Whether the one axis of `stage` is that on which an input of this `layout` is contiguous."""
+    alike = isinstance(stage, Loop) and len(stage.shape) == len(layout)
+    return alike and tuple(stage.axes) == (layout.index("u"),)  # type: ignore[union-attr]
 
 
 def specialize(

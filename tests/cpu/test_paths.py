@@ -29,7 +29,7 @@ def test_each_shape_matches_numpy(name):
         same(fn(x, axis=axis, out=out), expected, rtol=1e-4 * (name == "logcumsumexp"))
 
 
-@pytest.mark.parametrize("name", ["cumsum", "sum", "logcumsumexp"])
+@pytest.mark.parametrize("name", ["cumsum", "sum", "logcumsumexp", "exclusive"])
 def test_threads_change_no_bit(name):
     for shape, axis in SHAPES:
         x, results = np.random.default_rng(1).normal(size=shape), []
@@ -45,6 +45,24 @@ def test_layouts_change_no_bit(layout):
     for shape, axis in SHAPES:
         x = np.random.default_rng(2).normal(size=shape)
         identical(opdef.cumsum(LAYOUTS[layout](x), axis), opdef.cumsum(x, axis))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float64"])
+def test_short_extents_with_kernels_of_their_own(dtype):
+    for n in (2, 5, 8, 15):
+        x = sample((1100, n), dtype)
+        for view, axis in ((x, 0), (x, 1), (x[::-1, ::-1], 0), (x[::-1, ::-1], 1)):
+            expected = np.maximum.accumulate(np.flip(view, axis), axis)
+            same(opdef.cummax(view, axis, reverse=True), np.flip(expected, axis))
+
+
+def test_a_sum_in_order_keeps_the_sign_of_zero():
+    x = np.full((600, 4), -0.0)
+    for axis in (0, 1):
+        identical(opdef.cumsum(x, axis), x)
+        expected = x.copy()
+        np.moveaxis(expected, axis, 0)[0] = 0
+        identical(opdef.cumsum(x, axis, exclusive=True), expected)
 
 
 def test_in_place():

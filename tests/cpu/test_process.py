@@ -24,7 +24,7 @@ assert right()
 def _run(program, **environment):
     command = [sys.executable, "-W", "ignore", "-c", program]
     return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=200
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=90
     )
 
 
@@ -47,6 +47,20 @@ def test_a_child_forked_in_the_middle_of_work_can_run_and_compile():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert _prints(body) == ["7"] * 4
+
+
+def test_kernels_that_the_garbage_collector_drops_are_freed_safely():
+    body = """
+    import gc
+    from topi.cpu import backend, machine
+    for k in range(6):
+        assert opdef.jit(lambda x: opdef.cumsum(x * (k + 2)))(x[:9])[-1] == 9 * (k + 2)
+        for cache in (backend._compiled, backend._loaded):
+            cache.cache_clear()
+        gc.collect()
+        print(len(machine._unused))
+    """
+    assert _prints(body) == ["1"] * 6
 
 
 def test_ctrl_c_leaves_no_worker_writing():

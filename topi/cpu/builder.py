@@ -34,10 +34,11 @@ _INSTRUCTIONS = {
     "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
 }
 BINARY = frozenset(_INSTRUCTIONS)
+_FLOATS = {2: "half", 4: "float", 8: "double"}
 
 
 def type_text(dtype: DType, lanes: int = 1) -> str:
-    named = {"b": "i1", "O": "ptr", "f": "float" if dtype.itemsize == 4 else "double"}
+    named = {"b": "i1", "O": "ptr", "f": _FLOATS.get(dtype.itemsize)}
     element = named.get(dtype.kind) or f"i{8 * dtype.itemsize}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
@@ -120,6 +121,11 @@ class Value:
         second = f"{self.type} poison" if other is None else other
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {k}' for k in order)}>"
         return self.builder.value(f"shufflevector {self}, {second}, {mask}", self.dtype, len(order))
+
+    def resized(self, lanes: int) -> Value:
+        """This vector cut short, or padded with zeros."""
+        zeros = self.builder.const(0, self.dtype).spread(self.lanes)
+        return self.shuffle([min(k, self.lanes) for k in range(lanes)], zeros)
 
     def lane(self, index: Value | int) -> Value:
         if self.lanes == 1:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+
+import attrs
 
 from topi import scalar
 from topi.cpu import functions
@@ -17,7 +18,8 @@ from topi.scalar import TRUE, Scalar
 Values = Sequence[Value]
 
 
-class Lanes(NamedTuple):
+@attrs.frozen
+class Lanes:
     """`width` neighbours along `axis`, from `base`. With a `count`, only that many are real.
 
     If `piecewise`, no index division changes across them. `first` is the frame of lane 0.
@@ -56,7 +58,7 @@ class Frame:
         inner._values = self._values | news
         if self.lanes:
             uniform = {x: value for x, value in news.items() if value.lanes == 1}
-            inner.lanes = self.lanes._replace(first=self.lanes.first.at(uniform))
+            inner.lanes = attrs.evolve(self.lanes, first=self.lanes.first.at(uniform))
         return inner
 
     def without(self, axis: Scalar) -> Frame:
@@ -131,12 +133,22 @@ class Frame:
             return condition
         return self.mask if condition is None else self.mask & condition
 
+    def _known_count(self, guard: Scalar) -> int | None:
+        """The number of real lanes, if that constant is all that masks an access."""
+        count = self.lanes.count if self.lanes and guard is TRUE else None
+        return int(count.name) if count is not None and count.name.isdecimal() else None
+
     def _load(self, array: Array, offset: Scalar, guard: Scalar) -> Value:
         step, width = self.step(offset), self.width
         mask = self._guard(guard, step is scalar.ZERO)
         first = self.lanes.first if self.lanes else self
         if step is scalar.ZERO:
             return array.load(first.value(offset), 1, mask and _any(mask))
+        if step is not None and (count := self._known_count(guard)):
+            start, gap = first.values([offset, step])
+            if step is scalar.ONE:
+                return array.load(start, count).resized(width)
+            return self.b.vector([array.load(start + gap * k) for k in range(count)]).resized(width)
         if step is not None and is_unit(step):
             order = flipped if step is not scalar.ONE else _as_is
             return order(array.load(self._start(offset, step), width, mask and order(mask)))
@@ -162,6 +174,8 @@ class Frame:
         first = self.lanes.first if self.lanes else self
         if uniform:
             array.store(first.value(store.offset), value, mask and _any(mask))
+        elif step is scalar.ONE and (count := self._known_count(store.guard)):
+            array.store(first.value(store.offset), value.spread(width).resized(count))
         elif step is not None and is_unit(step):
             order = flipped if step is not scalar.ONE else _as_is
             start = self._start(store.offset, step)

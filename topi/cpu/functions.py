@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.cpu.builder import BINARY, INT32, Value, type_text
-from topi.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
+from topi.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
 
 _INTRINSICS = {
     "abs": "fabs",
@@ -189,10 +189,20 @@ def _log1p(x: Value) -> Value:
     return b.intrinsic("copysign", _log_at_edges(sum_, result), x)
 
 
+def _from_float16(bits: Value) -> Value:
+    return bits.view(FLOAT16).astype(FLOAT32)
+
+
+def _to_float16(x: Value) -> Value:
+    return x.astype(FLOAT16).view(np.dtype("uint16"))
+
+
 _OWN: dict[str, Callable[..., Value]] = {
     "negative": lambda x: -x,
     "bitwise_not": lambda x: ~x,
     "index_divide": _index_divide,
+    "from_float16": _from_float16,
+    "to_float16": _to_float16,
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,

@@ -76,37 +76,81 @@ def walk(
     """
     b, (start, stop), frame, lanes = frame.b, span, frame.at({}), frame.lanes
     frame.hoist(roots)
-    loads = [x for x in scalar.walk(roots) if x.op == "load" and _is_crosswise(frame, *x.args)]
-    writes = [store for store in stores if _is_crosswise(frame, store.offset, store.guard)]
-    if lanes and (loads or writes):
+    staged = _Staged(frame, roots, stores, partial(_is_crosswise, frame))
+    if lanes and staged.any:
         width = lanes.width
         rest = (stop - start) & (width - 1)
-        dtypes = [*(x.dtype for x in loads), *(store.value.dtype for store in writes)]
-        squares = [Array.on_stack(b, dtype, width * width) for dtype in dtypes]
         outside = lanes.first.without(lanes.axis)
         with b.loop(start, stop - rest, width) as corner:
             rows = [
                 outside.at({lanes.axis: lanes.base + r}).across(LENGTH, corner, width)
                 for r in range(width)
             ]
-            for x, square in zip(loads, squares):
+            for x, square in staged.loads.items():
                 for k, column in enumerate(transposed([row.value(x) for row in rows])):
                     square.store(k * width, column)
-            with b.loop(0, width) as t:
-                staged = {x: square.load(t * width, width) for x, square in zip(loads, squares)}
-                step = frame.at({LENGTH: corner + t, **staged})
-                step.diverted = {
-                    store: partial(square.store, t * width)
-                    for store, square in zip(writes, squares[len(loads) :])
-                }
-                body(step)
-            for store, square in zip(writes, squares[len(loads) :]):
+            staged.steps(corner, width, body)
+            for store, square in staged.stores.items():
                 columns = [square.load(k * width, width) for k in range(width)]
                 for row, values in zip(rows, transposed(columns)):
                     row.write(store, values)
         start = stop - rest
     with b.loop(start, stop) as t:
         body(frame.at({LENGTH: t}))
+
+
+def walk_packed(
+    frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
+) -> None:
+    """`walk` for whole rows of this `length`. Those that lie back to back move as one block."""
+    b, frame, width = frame.b, frame.at({}), frame.width
+    frame.hoist(roots)
+
+    def is_packed(offset: Scalar, guard: Scalar) -> bool:
+        return _is_crosswise(frame, offset, guard) and frame.step(offset) is scalar.const(length)
+
+    def block(offset: Scalar) -> tuple[Value, list[int]]:
+        """Where the block begins, and the place in it of each step's lanes."""
+        assert frame.lanes
+        steps = range(length)[:: 1 if stride(offset, LENGTH) is scalar.ONE else -1]
+        start = frame.lanes.first.at({LENGTH: b.const(steps[0])}).value(offset)
+        return start, [t + k * length for t in steps for k in range(width)]
+
+    staged = _Staged(frame, roots, stores, is_packed, length)
+    for x, buffer in staged.loads.items():
+        start, places = block(x.args[0])
+        buffer.store(0, frame.operands[x.value].load(start, len(places)).shuffle(places))
+    staged.steps(b.const(0), length, body)
+    for store, buffer in staged.stores.items():
+        start, places = block(store.offset)
+        back = sorted(range(len(places)), key=places.__getitem__)
+        frame.operands[store.operand].store(start, buffer.load(0, len(places)).shuffle(back))
+
+
+class _Staged:
+    """The `chosen` loads and stores of some steps, in buffers that hold a vector for each step."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        roots: Sequence[Scalar],
+        stores: Sequence[Store],
+        chosen: Callable[[Scalar, Scalar], bool],
+        steps: int | None = None,
+    ) -> None:
+        buffer = partial(Array.on_stack, frame.b, count=frame.width * (steps or frame.width))
+        loads = (x for x in scalar.walk(roots) if x.op == "load")
+        self.loads = {x: buffer(x.dtype) for x in loads if chosen(*x.args)}
+        self.stores = {s: buffer(s.value.dtype) for s in stores if chosen(s.offset, s.guard)}
+        self.any, self._frame = bool(self.loads or self.stores), frame
+
+    def steps(self, first: Value, count: int, body: Body) -> None:
+        width = self._frame.width
+        with self._frame.b.loop(0, count) as t:
+            loaded = {x: buffer.load(t * width, width) for x, buffer in self.loads.items()}
+            step = self._frame.at({LENGTH: first + t, **loaded})
+            step.diverted = {s: partial(x.store, t * width) for s, x in self.stores.items()}
+            body(step)
 
 
 def _is_crosswise(frame: Frame, offset: Scalar, guard: Scalar) -> bool:

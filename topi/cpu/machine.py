@@ -1,6 +1,7 @@
 """LLVM IR to machine code, for the processor that this process runs on or for another."""
 
 import os
+import weakref
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,6 +10,20 @@ import llvmlite.binding as llvm
 from topi.interning import ForkSafeLock
 
 lock = ForkSafeLock()
+_unused: list[tuple[Any, Any]] = []
+
+
+class Code:
+    """Machine code, which stays loaded for as long as this lives.
+
+    The garbage collector would free an engine and its context in any order, and outside `lock`.
+    So they are set aside, and the next `load` frees them.
+    """
+
+    def __init__(self, engine: Any, context: Any) -> None:
+        self.function = engine.get_function_address
+        self.variable = engine.get_global_value_address
+        weakref.finalize(self, _unused.append, (engine, context)).atexit = False
 
 
 class Machine(NamedTuple):
@@ -21,12 +36,17 @@ class Machine(NamedTuple):
         """What kernels treat as one register. Narrower ones are used in pairs."""
         return 64 if "+avx512bw" in self.features else 32
 
+    @property
+    def converts_float16(self) -> bool:
+        """Whether float16 conversions are instructions, and not calls into a compiler's library."""
+        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
     def _target(self) -> Any:
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
 
-    def _optimized(self, source: str, target: Any) -> Any:
-        module = llvm.parse_assembly(source, llvm.create_context())
+    def _optimized(self, source: str, target: Any, context: Any) -> Any:
+        module = llvm.parse_assembly(source, context)
         module.triple, module.data_layout = self.triple, str(target.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -39,16 +59,19 @@ class Machine(NamedTuple):
         with lock:
             llvm.initialize_all_targets()
             llvm.initialize_all_asmprinters()
-            target = self._target()
-            return str(target.emit_assembly(self._optimized(source, target)))
+            target, context = self._target(), llvm.create_context()
+            with self._optimized(source, target, context) as module:
+                return str(target.emit_assembly(module))
 
-    def load(self, source: str) -> Any:
-        """An engine that holds the code of `source` for as long as it lives."""
+    def load(self, source: str) -> Code:
         with lock:
-            target = self._target()
-            engine = llvm.create_mcjit_compiler(self._optimized(source, target), target)
+            while _unused:
+                for part in _unused.pop():
+                    part.close()
+            target, context = self._target(), llvm.create_context()
+            engine = llvm.create_mcjit_compiler(self._optimized(source, target, context), target)
             engine.finalize_object()
-            return engine
+            return Code(engine, context)
 
 
 @cache

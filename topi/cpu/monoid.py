@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from topi import dtypes
+import attrs
+import numpy as np
+
+from topi import dtypes, scalar
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
 from topi.dtypes import BOOL, DType
-from topi.lowering.kernels import ScanKernel, variables
-
+from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
+from topi.scalar import Scalar
 
 _IDEMPOTENT = {"maximum", "minimum", "bitwise_and", "bitwise_or"}
 
@@ -21,7 +24,34 @@ def plain_operations(kernel: ScanKernel) -> tuple[str, ...]:
 def _identity(operation: str, dtype: DType) -> Any:
     """The value that changes no bit of what it meets."""
     extremes = {"maximum": dtypes.lowest(dtype), "minimum": dtypes.highest(dtype)}
-    return {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}.get(operation, 0)
+    return np.array(
+        {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}.get(operation, 0)
+    ).astype(dtype)
+
+
+def in_order(kernel: ScanKernel) -> RecurKernel:
+    """`kernel.in_order()`. Where it can start from an identity, no step asks if it is the first."""
+    plain = plain_operations(kernel)
+    if kernel.seeded or not plain:
+        return kernel.in_order()
+    state = variables("state", kernel.start)
+
+    def showing_start(stores: Sequence[Store], count: Scalar) -> tuple[Store, ...]:
+        nothing = scalar.make("equal", count, scalar.ZERO)
+        shown = {
+            x: scalar.make("where", nothing, start, x) for x, start in zip(state, kernel.start)
+        }
+        return tuple(
+            Store(s.operand, *scalar.replace((s.offset, s.value, s.guard), shown)) for s in stores
+        )
+
+    return attrs.evolve(
+        kernel,
+        seeded=True,
+        start=tuple(scalar.const(_identity(op, x.dtype), x.dtype) for op, x in zip(plain, state)),
+        stores=showing_start(kernel.stores, LENGTH) if kernel.exclusive else kernel.stores,
+        finals=showing_start(kernel.finals, parameter(1)),
+    ).in_order()
 
 
 class Monoid:

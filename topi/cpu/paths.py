@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import attrs
 
 from topi import scalar
-from topi.cpu import maps, recurrences, scans, tasks, threads, tiles
+from topi.cpu import maps, recurrences, scans, tasks, tiles
 from topi.cpu.machine import Machine
-from topi.cpu.monoid import plain_operations
+from topi.cpu.monoid import in_order, plain_operations
 from topi.dtypes import BOOL, FLOAT32, FLOAT64
 from topi.lowering.kernels import (
     INNER,
@@ -36,7 +36,8 @@ _SHORT_ROW = 16  # Below this a row is scanned in order.
 _LONG_ROW = 1 << 17  # From here threads share a row, unless there are `_MANY_ROWS`.
 _MANY_ROWS = 32
 _COSTLY = 12  # The `scalar.cost` of a `combine` that is worth doing as seldom as possible.
-_NARROW = 6  # An INNER below this is not worth a vector.
+_NARROW = 6  # A map puts no vector across an INNER below this.
+_OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel of its own.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 
 
@@ -46,6 +47,8 @@ class Path(NamedTuple):
     nest: Any
     width: int
     axes: tuple[Scalar, ...]
+    length: int = 0  # The one length of row that it serves, if not any.
+    tile: int = 0  # The tiles whose grouping a single pass follows.
 
 
 class Schedule(NamedTuple):
@@ -78,27 +81,31 @@ def _traits(kernel: Kernel) -> _Traits:
     )
 
 
-def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine) -> Schedule:
+def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int) -> Schedule:
+    """How to run `kernel` on up to `limit` threads."""
     outer, length, inner = extents = tuple(parameters[:3])
-    traits = _traits(kernel)
+    traits, cut = _traits(kernel), partial(_cut, extents, limit)
     # Two registers of the widest values keep two chains of work in flight.
     width = min(max(2 * machine.vector_bytes // traits.widest, 8), machine.vector_bytes // 2)
     work = outer * max(length, 1) * inner * (traits.weight + 4 * traits.combine_cost)
     if isinstance(kernel, MapKernel):
         path = _map_path(traits, parameters, width)
         grain = (1, 16, 16) if path.nest is maps.squares else (1, 1, 64)
-        return _cut(path, extents, grain if path.nest is not maps.columns else (1, 64, inner), work)
-    if inner == 1 and (path := _row_path(kernel, outer, length, traits, machine)):  # type: ignore[assignment]
-        if path.nest is scans.rows or outer >= _MANY_ROWS:
-            return _cut(path, extents, (1, length, 1), work)
-        fold = _as_fold(kernel)
-        shared = _cut(path, extents, (1, path.nest.size(fold), 1), work, exact=True)
-        if shared.threads == 1 or length <= shared.box[1]:
-            return _cut(path, extents, (1, length, 1), work)
-        return shared._replace(carries=len(fold.start))
-    assert isinstance(kernel, ScanKernel | RecurKernel)
-    down = sum(known_value(along, parameters) or 0 for along, _ in traits.steps) < 0
-    return _in_order(kernel, extents, width, work, down)
+        return cut(path, grain if path.nest is not maps.columns else (1, 64, inner), work)
+    along = _row_path(kernel, outer, length, traits, machine) if inner == 1 else None
+    if along is None:
+        assert isinstance(kernel, ScanKernel | RecurKernel)
+        return cut(*_in_order(kernel, parameters, width, work, limit))
+    if along.nest is scans.rows or outer >= _MANY_ROWS:
+        return cut(along, (1, length, 1), work)
+    fold = _as_fold(kernel)
+    tile = along.nest.size(fold)
+    if along.nest is tiles.Prefix and not fold.fragile and outer % limit == 0:
+        return cut(along._replace(nest=scans.rows, tile=tile), (1, length, 1), work)
+    shared = cut(along, (1, tile, 1), work, exact=True)
+    if shared.threads == 1 or length <= tile:
+        return cut(along, (1, length, 1), work)
+    return shared._replace(carries=len(fold.start))
 
 
 def _map_path(traits: _Traits, parameters: Sequence[int], width: int) -> Path:
@@ -148,41 +155,49 @@ def _counts(kernel: ScanKernel) -> bool:
 
 
 def _in_order(
-    kernel: ScanKernel | RecurKernel, extents: Sequence[int], width: int, work: int, down: bool
-) -> Schedule:
-    outer, length, inner = extents
-    whole = max(length, 1)
+    kernel: ScanKernel | RecurKernel, parameters: Sequence[int], width: int, work: int, limit: int
+) -> tuple[Path, Sequence[int], int, bool]:
+    """The arguments of `_cut`, for series that are walked in order."""
+    outer, length, inner = parameters[:3]
+    whole, sizable = max(length, 1), outer * length * inner >= _OWN_KERNEL
+    if inner == 1 and sizable and 1 < length < _SHORT_ROW:
+        lanes = min(width, 16) if length < _NARROW else 8
+        path = Path(recurrences.rows, lanes, (OUTER, LENGTH), length)
+        return path, (lanes, whole, 1), work, False
     if inner == 1 and outer >= 3 and length >= _SHORT_ROW:
         lanes = 16 if outer >= _MANY_ROWS else 4
-        return _cut(
-            Path(recurrences.rows, lanes, (OUTER, LENGTH)), extents, (lanes, whole, 1), 2 * work
-        )
+        return Path(recurrences.rows, lanes, (OUTER, LENGTH)), (lanes, whole, 1), 2 * work, False
     if inner == 1:
-        return _cut(Path(recurrences.rows, 1, ()), extents, (1, whole, 1), _SCALAR_PENALTY * work)
-    if inner < _NARROW:
-        path = Path(recurrences.singly if length <= _SHORT_ROW else recurrences.blocks, 1, (INNER,))
-        return _cut(path, extents, (1, whole, inner), _SCALAR_PENALTY * work)
+        return Path(recurrences.rows, 1, ()), (1, whole, 1), _SCALAR_PENALTY * work, False
+    if sizable and inner < _SHORT_ROW:
+        path = Path(recurrences.narrow, inner, (INNER,))
+        return path, (1, whole, inner), work * max(8 // inner, 1), False
     # Long runs along INNER stream best, so it is cut only as far as the threads need.
+    down = sum(known_value(along, parameters) or 0 for along, _ in _traits(kernel).steps) < 0
     nest = recurrences.blocks_down if down else recurrences.blocks
     path = Path(nest, width if inner >= width else 8, (INNER,))
-    parts = -(-min(threads.limit.value, max(work // _WORK_PER_THREAD, 1)) // outer)
-    block = min(
-        max(_round_up(-(-inner // parts), 64), _MIN_BLOCK), recurrences.block_lanes(kernel.start)
-    )
-    return _cut(path, extents, (1, whole, block), work, exact=block < inner)
+    parts = -(-min(limit, max(work // _WORK_PER_THREAD, 1)) // outer)
+    block = max(_round_up(-(-inner // parts), 64), _MIN_BLOCK)
+    block = min(block, recurrences.block_lanes(kernel.start))
+    return path, (1, whole, block), work, block < inner
 
 
 def _cut(
-    path: Path, extents: Sequence[int], grain: Sequence[int], work: int, exact: bool = False
+    extents: Sequence[int],
+    limit: int,
+    path: Path,
+    grain: Sequence[int],
+    work: int,
+    exact: bool = False,
 ) -> Schedule:
     """Boxes that are multiples of `grain`, or `grain` itself: several to a thread, to even out."""
     wanted = max(work // _WORK_PER_THREAD, 1)
-    parts, box, count = 1 if wanted == 1 else min(2 * wanted, 8 * threads.limit.value), [], 1
+    parts, box, count = 1 if wanted == 1 else min(2 * wanted, 8 * limit), [], 1
     for n, unit in zip(extents, grain):
         box.append(unit if exact else _round_up(max(-(-n // parts), 1), unit))
         pieces = max(-(-n // box[-1]), 1)
         parts, count = -(-parts // pieces), count * pieces
-    return Schedule(path, (box[0], box[1], box[2]), min(wanted, count), work)
+    return Schedule(path, (box[0], box[1], box[2]), min(wanted, count, limit), work)
 
 
 def _round_up(n: int, unit: int) -> int:
@@ -198,21 +213,27 @@ def _as_fold(kernel: Kernel) -> ScanKernel:
     return kernel
 
 
-def module(kernel: Kernel, path: Path) -> str:
+def module(kernel: Kernel, path: Path, machine: Machine) -> str:
     """The LLVM IR of `kernel` on `path`."""
     nest: Callable[..., None] = path.nest
     kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
     if path.nest is scans.rows or isinstance(path.nest, type):
         fold = _as_fold(kernel)
-        nest = partial(scans.tiled, path.nest) if isinstance(path.nest, type) else nest
-        kernel = legalize(fold)
+        nest = (
+            partial(scans.tiled, path.nest)
+            if isinstance(path.nest, type)
+            else partial(nest, tile=path.tile)
+        )
+        kernel = legalize(fold, machine.converts_float16)
         return tasks.function(kernel, partial(nest, kernel, path.width, plain_operations(fold)))
-    kernel = legalize(kernel.in_order() if isinstance(kernel, ScanKernel) else kernel)
+    kernel = in_order(kernel) if isinstance(kernel, ScanKernel) else kernel
+    kernel = legalize(kernel, machine.converts_float16)
+    nest = partial(nest, length=path.length) if path.length else nest
     return tasks.function(kernel, partial(nest, kernel, path.width))
 
 
 def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-    """`logaddexp` cancels near zero, so it goes through float64, other than in a scan's `combine`."""
+    """`logaddexp` cancels near zero, so outside a scan's `combine` it goes through float64."""
     if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label[0] != "late" for label in x.free):
         return scalar.cast(scalar.make(x.op, *(scalar.cast(a, FLOAT64) for a in args)), FLOAT32)
     return scalar.rebuild(x, args)

@@ -1,19 +1,21 @@
 """Kernels that walk LENGTH strictly in order, with one series in each lane."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from topi.cpu.builder import Variable
-from topi.cpu.frame import Frame, Values
-from topi.cpu.loops import roots_of, sweep, walk
+from topi.cpu.frame import Frame, Values, is_unit
+from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
 from topi.cpu.tasks import Span, Task
-from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, variables
-from topi.scalar import Scalar
+from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, stride, variables
+from topi.scalar import ZERO, Scalar
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
 _NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
 _WIDE = 1024  # From here each step's elements fill a page, and so are a stream of their own.
 _WIDE_STEPS = 4
+_TRANSPOSED_STEPS = 128
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -21,48 +23,51 @@ def block_lanes(start: Sequence[Scalar]) -> int:
     return max(_STATE_BYTES // sum(x.dtype.itemsize for x in start) // 64 * 64, 64)
 
 
-def _steps(kernel: RecurKernel, lanes: Frame, state: Sequence[Variable], span: Span) -> None:
+def _steps(kernel: RecurKernel, lanes: Frame, state: Values, span: Span | int) -> Values:
+    """The state after the steps of `span`, or after whole rows of that length."""
+    held, names = [Variable(x) for x in state], variables("state", kernel.start)
+
     def step(frame: Frame) -> None:
-        for variable, value in zip(state, _step(kernel, frame, [x.get() for x in state])):
+        frame = frame.at(zip(names, [x.get() for x in held]))
+        following = frame.vectors(kernel.update)
+        frame.store(kernel.stores)
+        for variable, value in zip(held, following):
             variable.set(value)
 
-    walk(lanes, span, [*kernel.update, *roots_of(kernel.stores)], kernel.stores, step)
+    roots = [*kernel.update, *roots_of(kernel.stores)]
+    if isinstance(span, int):
+        walk_packed(lanes, span, roots, kernel.stores, step)
+    else:
+        with lanes.b.if_(span[1] > span[0]):
+            walk(lanes, span, roots, kernel.stores, step)
+    return [x.get() for x in held]
 
 
-def _step(kernel: RecurKernel, frame: Frame, state: Values) -> Values:
-    frame = frame.at(zip(variables("state", kernel.start), state))
-    following = frame.vectors(kernel.update)
-    frame.store(kernel.stores)
-    return following
+def _series(kernel: RecurKernel, span: Span | int, lanes: Frame) -> None:
+    """A vector of series from start to finish, with its state in registers."""
+    state = _steps(kernel, lanes, lanes.vectors(kernel.start), span)
+    lanes.at(zip(variables("state", kernel.start), state)).store(kernel.finals)
 
 
-def _whole(kernel: RecurKernel, axis: Scalar, width: int, task: Task) -> None:
-    """Each vector of series from start to finish, with its state in registers."""
+def rows(kernel: RecurKernel, width: int, task: Task, length: int = 0) -> None:
+    """Series that lie one after another, `width` at a time. Short ones have a known `length`."""
+    series, frame = partial(_series, kernel, length or task.length), task.frame
+    with frame.b.loop(*task.inner) as i:
+        sweep(frame.at({INNER: i}), OUTER, task.outer, width, kernel.scalars(), series, hoist=False)
+
+
+def narrow(kernel: RecurKernel, width: int, task: Task) -> None:
+    """Exactly `width` series side by side."""
     b = task.frame.b
-
-    def series(lanes: Frame) -> None:
-        state = [Variable(x) for x in lanes.vectors(kernel.start)]
-        with b.if_(task.length[1] > 0):
-            _steps(kernel, lanes, state, task.length)
-        lanes.at(zip(variables("state", kernel.start), (x.get() for x in state))).store(
-            kernel.finals
-        )
-
-    other, (outside, inside) = (
-        (OUTER, (task.outer, task.inner)) if axis is INNER else (INNER, (task.inner, task.outer))
-    )
-    with b.loop(*outside) as k:
-        sweep(task.frame.at({other: k}), axis, inside, width, kernel.scalars(), series, hoist=False)
+    with b.loop(*task.outer) as o:
+        row, lanes = task.frame.at({OUTER: o}), 1 << (width - 1).bit_length()
+        count = None if lanes == width else b.const(width)
+        _series(kernel, task.length, row.across(INNER, b.const(0), lanes, count))
 
 
-def rows(kernel: RecurKernel, width: int, task: Task) -> None:
-    """Series that lie one after another, `width` of them at a time."""
-    _whole(kernel, OUTER, width, task)
-
-
-def singly(kernel: RecurKernel, width: int, task: Task) -> None:
-    """Short series, one at a time."""
-    _whole(kernel, INNER, 1, task)
+def _is_transposed(offset: Scalar) -> bool:
+    across = stride(offset, INNER)
+    return is_unit(stride(offset, LENGTH)) and across is not ZERO and not is_unit(across)
 
 
 def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
@@ -75,7 +80,9 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> N
     b, first = task.frame.b, task.inner[0]
     states = [Array.on_stack(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
     count = task.inner[1] - first
-    stride = b.where(count <= max(width, 8), _NARROW_STEPS, b.where(count < _WIDE, 1, _WIDE_STEPS))
+    steps = b.where(count <= 2 * width, _NARROW_STEPS, b.where(count < _WIDE, 1, _WIDE_STEPS))
+    if any(map(_is_transposed, kernel.offsets)):
+        steps = b.const(_TRANSPOSED_STEPS)
 
     def load(lanes: Frame) -> Values:
         return [x.load(lanes.position(INNER) - first, width) for x in states]
@@ -85,9 +92,7 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> N
             array.store(lanes.position(INNER) - first, value)
 
     def advance(lanes: Frame) -> None:
-        state = [Variable(x) for x in load(lanes)]
-        _steps(kernel, lanes, state, (t, b.minimum(t + stride, task.length[1])))
-        save(lanes, [x.get() for x in state])
+        save(lanes, _steps(kernel, lanes, load(lanes), (t, b.minimum(t + steps, task.length[1]))))
 
     def finish(lanes: Frame) -> None:
         lanes.at(zip(variables("state", kernel.start), load(lanes))).store(kernel.finals)
@@ -97,7 +102,7 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> N
         sweep(
             row, INNER, task.inner, width, kernel.start, lambda x: save(x, x.vectors(kernel.start))
         )
-        with b.loop(*task.length, stride) as t:
+        with b.loop(*task.length, steps) as t:
             roots = [*kernel.update, *roots_of(kernel.stores)]
             sweep(row, INNER, task.inner, width, roots, advance, down=down)
         if kernel.finals:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -22,7 +21,7 @@ _PAUSES = {
 class Script(bytes):
     """The launches, as runtime.ll reads them. It keeps their machine code alive."""
 
-    engines: list[Any]
+    codes: list[machine.Code]
 
 
 class _MethodDef(ctypes.Structure):
@@ -51,18 +50,18 @@ def _entry() -> Callable[[Script], Callable[..., object]]:
     text = source(machine.host().triple)
     for name in re.findall(r"^declare \w+ @(Py\w+)", text, re.M):
         llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
-    engine = machine.host().load(text)
+    code = machine.host().load(text)
 
     def word(name: str) -> ctypes.c_int64:
-        return ctypes.c_int64.from_address(engine.get_global_value_address(name))
+        return ctypes.c_int64.from_address(code.variable(name))
 
     word("opdef_thread_limit").value = ctypes.addressof(threads.limit)
     word("opdef_data_offset").value = object.__basicsize__
     pool, size = ctypes.addressof(word("opdef_pool")), word("opdef_pool_bytes").value
     os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))  # It has no workers.
-    llvm.add_symbol("opdef_await", engine.get_function_address("opdef_await"))
-    method = _MethodDef(b"kernels", engine.get_function_address("opdef_run"), _METH_FASTCALL, None)
-    for forever in (engine, method, threads.limit):  # Workers outlive the interpreter's modules.
+    llvm.add_symbol("opdef_await", code.function("opdef_await"))
+    method = _MethodDef(b"kernels", code.function("opdef_run"), _METH_FASTCALL, None)
+    for forever in (code, method, threads.limit):  # Workers outlive the interpreter's modules.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(forever))
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p

@@ -7,33 +7,46 @@ from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
 from topi.cpu.monoid import Carry, Monoid, last_lane, shifted
-from topi.cpu.tasks import Task
+from topi.cpu.tasks import Span, Task
 from topi.cpu.tiles import Tile
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
 
 
-def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task) -> None:
-    """One pass over each row: a prefix within each vector, and one carry from vector to vector."""
+def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile: int = 0) -> None:
+    """One pass over each row: a prefix within each vector, and one carry from vector to vector.
+
+    With a `tile`, it groups as threads do that share the row in tiles of that size.
+    """
     b = task.frame.b
     monoid = Monoid(kernel, plain, task.frame)
 
-    def body(lanes: Frame) -> None:
-        local = monoid.prefix(lanes.vectors(kernel.elements))
-        scanned = carry.before(local)
-        if kernel.exclusive:
-            scanned, ending = shifted([x.get() for x in previous], scanned), scanned
-            for variable, value in zip(previous, ending):
-                variable.set(value)
-        lanes.at(zip(monoid.state, scanned)).store(kernel.stores)
-        carry.set(carry.before(last_lane(local, lanes)))  # One `combine` is all that must wait.
+    def scan(span: Span, carry: Carry, earlier: Carry | None = None) -> None:
+        def body(lanes: Frame) -> None:
+            local = monoid.prefix(lanes.vectors(kernel.elements))
+            scanned = carry.before(local)
+            scanned = earlier.before(scanned) if earlier else scanned
+            if kernel.exclusive:
+                scanned, ending = shifted([x.get() for x in previous], scanned), scanned
+                for variable, value in zip(previous, ending):
+                    variable.set(value)
+            lanes.at(zip(monoid.state, scanned)).store(kernel.stores)
+            carry.set(carry.before(last_lane(local, lanes)))  # One `combine` is all that must wait.
+
+        sweep(row, LENGTH, span, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
         start = row.values(kernel.start)
-        carry = Carry(monoid, start if kernel.seeded else None, width)
+        total = Carry(monoid, start if kernel.seeded else None, width)
         previous = [Variable(x.spread(width)) for x in start]
-        sweep(row, LENGTH, task.length, width, [*kernel.elements, *roots_of(kernel.stores)], body)
-        row.at(zip(monoid.state, (x.lane(0) for x in carry.get()))).store(kernel.finals)
+        if tile:
+            with b.loop(*task.length, tile) as t:
+                own = Carry(monoid, None, width)
+                scan((t, b.minimum(t + tile, task.length[1])), own, total)
+                total.set(total.before(own.get()))
+        else:
+            scan(task.length, total)
+        row.at(zip(monoid.state, (x.lane(0) for x in total.get()))).store(kernel.finals)
 
 
 def tiled(

@@ -24,11 +24,12 @@ def _default() -> int:
 limit = ctypes.c_int64(_default())
 
 
-def set_num_threads(n: int) -> None:
-    """Let CPU kernels use up to `n` threads, the caller's included. No result depends on it."""
+def set_limit(n: int) -> bool:
+    """Set the limit, and say whether that changed it."""
     if isinstance(n, bool) or not hasattr(n, "__index__") or not 1 <= n <= MAX_THREADS:
         raise ArgumentError(f"set_num_threads: expected an int from 1 to {MAX_THREADS}, got {n!r}")
-    limit.value = int(n)
+    before, limit.value = limit.value, int(n)
+    return before != n
 
 
 def get_num_threads() -> int:

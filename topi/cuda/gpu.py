@@ -6,7 +6,6 @@ from array import array
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cached_property
 from typing import Any
 
 from topi import trees
@@ -14,6 +13,7 @@ from topi.backend import Array
 from topi.cuda.device import Device, Task
 from topi.cuda.nvrtc import compile_cubin, import_cupy
 from topi.errors import ArgumentError, DispatchError
+from topi.interning import cached_property
 
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 _NO_DEVICE = 100  # cudaErrorNoDevice

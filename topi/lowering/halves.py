@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from topi import scalar
-from topi.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, is_half
+from topi.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, DType, is_half
 from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
 from topi.maths import where
 from topi.scalar import Scalar, cast, make, node
@@ -70,12 +70,12 @@ def _float(x: Any) -> Scalar:
 
 def _toward_float16(x: Scalar) -> Scalar:
     """A float32 that rounds to the float16 nearest `x`: inexact values get an odd last bit."""
-    near = cast(x, FLOAT32)
     if x.dtype != FLOAT64:
-        return near  # Integers that float32 cannot hold overflow float16 anyway.
-    back = cast(near, FLOAT64)
-    truncated = _bits(near) - cast(abs(back) > abs(x), _UINT32)
-    return _float(truncated | cast(back != x, _UINT32))
+        return cast(x, FLOAT32)  # Integers that float32 cannot hold overflow float16 anyway.
+    word: Any = make("bitcast", x, dtype=UINT64)
+    lost = (1 << 29) - 1  # Adding this to the bits that it covers carries if any is set.
+    odd = (word | ((word & lost) + lost)) & (2**64 - 1 - lost)
+    return cast(make("bitcast", odd, dtype=FLOAT64), FLOAT32)
 
 
 def _decode(stored: Scalar, dtype: DType, native: bool) -> Scalar:

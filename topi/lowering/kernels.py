@@ -12,13 +12,13 @@ loads come before its stores.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Self, TypeAlias
 
 import attrs
 
 from topi import scalar
 from topi.dtypes import INT64, DType
+from topi.interning import cached_property
 from topi.scalar import ONE, TRUE, ZERO, Scalar, make
 
 OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in range(3))
@@ -95,10 +95,12 @@ class Kernel:
             for axis in AXES
         )
 
-    def unit_strides(self, axis: Scalar, parameters: Sequence[int]) -> tuple[tuple[int, int], ...]:
-        """(number, value) for each parameter that multiplies `axis` and is now -1, 0 or 1."""
+    def unit_strides(
+        self, axis: Scalar, parameters: Sequence[int], also: int = 0
+    ) -> tuple[tuple[int, int], ...]:
+        """(number, value) for each parameter that multiplies `axis` and is -1, 0, 1 or `also`."""
         numbers = self._stride_parameters[axis.value[1]]
-        return tuple([(k, parameters[k]) for k in numbers if -1 <= parameters[k] <= 1])
+        return tuple([(k, parameters[k]) for k in numbers if parameters[k] in (-1, 0, 1, also)])
 
     def specialized(self, known: Iterable[tuple[int, int]]) -> Self:
         """This kernel with constants for some parameters, such as the `unit_strides`."""

@@ -1,12 +1,12 @@
 """A program: the steps that compute some tensors, for any sizes and any back end."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 import attrs
 
 from topi import scalar
+from topi.interning import cached_property
 from topi.lowering.emit import KernelStep, clear, emit
 from topi.lowering.fusion import Group, fuse
 from topi.stages import Compact, Concat, Extern
