@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import attrs
@@ -16,7 +15,7 @@ from opdef.runtime import arrays as users
 from opdef.runtime.executable import flatten, restore, structure
 from topi import trace, trees
 from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
-from topi.interning import postorder
+from topi.interning import cached_property, postorder
 from topi.operators import Operators
 from topi.tensor import Input, Stage
 from topi.types import TensorType, TupleType

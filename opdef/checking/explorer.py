@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,18 +18,19 @@ from opdef.checking.report import Tally
 from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
 from opdef.checking.trials import Trial, sized, trials
-from opdef.checking.values import Style, drawn
+from opdef.checking.values import Hint, Style, drawn
 from strategies import Target
 from topi.errors import CheckError
+from topi.stages import Extern
 
 T = TypeVar("T")
-Runners = Sequence[tuple[Runner, bool]]
 
 _MAX_ELEMENTS = 1 << 22  # Of any stage of a varied case.
 _MAX_EMULATED = 20_000  # Elements of an input.
 _SURE = 20_000  # Elements up to which only a very slow reference makes a case be left out.
-_MAX_SECONDS = 0.3  # That a larger one may be forecast to take on the reference and generic.
-_MAX_DIFFERENCED = 64
+_MAX_SECONDS = 0.2  # That a larger one may be forecast to take on the reference and generic.
+_TIMED = 1000  # Elements from which time is taken to grow in proportion.
+_MODEST = 64  # Elements up to which a case gets the dearer tests.
 
 
 class Explorer:
@@ -55,7 +55,7 @@ class Explorer:
         self._rates: dict[Group | None, float] = {}  # Seconds per element, in NumPy.
         case, self._op = example.case, example.case.op
         # An example gets every test that a case shrunk to it may have failed.
-        own = Trial(case, deep=True, thorough=case.size <= _MAX_DIFFERENCED, sparse=True)
+        own = Trial(case, deep=True, thorough=case.size <= _MODEST, sparse=True)
         early = example.is_given and (case.size <= _SURE or not self._groups)
         if early:
             self._insist(partial(self._try, case, own))
@@ -68,7 +68,7 @@ class Explorer:
         self._look_beyond()
         for name, values in discovery.attr_choices(case, self._fixed).items():
             if len(values) < 2:
-                self._tally.skipped("varying", name, "its annotation suggests no other value")
+                self._tally.skipped("varying", name, "no other value was found to try")
 
     def _look_beyond(self) -> None:
         """Laws need hold only in the example's range, but its author should hear if that is all."""
@@ -76,13 +76,20 @@ class Explorer:
         runner = next((x for x in self._runners.values() if x.name.endswith(".generic")), None)
         if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
             return
-        like = sized(case, dict.fromkeys(self._groups, 6))
-        wide = next(drawn(like, [x._replace(loose=True) for x in hints], Style.SIGNED, [0]))
-        with suppress(Fault):
-            try:
-                laws.check_laws(runner, wide)
-            except WrongValue as fault:
-                self._tally.skipped("laws", "negative values", f"there, {fault.headline}")
+        if broken := self._broken_law(runner, case, [x._replace(loose=True) for x in hints]):
+            self._tally.skipped("laws", "negative values", f"there, {broken[1].headline}")
+
+    def _broken_law(
+        self, runner: Runner, like: Case, hints: Sequence[Hint]
+    ) -> tuple[Case, Fault] | None:
+        """On a few hundred fresh elements, with the attrs of `like`."""
+        side = math.ceil(200 ** (1 / max(len(self._groups), 1)))
+        case = next(drawn(sized(like, dict.fromkeys(self._groups, side)), hints, Style.SIGNED, [0]))
+        try:
+            laws.check_laws(runner, case)
+        except Fault as fault:
+            return (case, fault) if isinstance(fault, WrongValue) else None
+        return None
 
     def _insist(self, attempt: Callable[[], Any]) -> None:
         try:
@@ -94,32 +101,22 @@ class Explorer:
 
     def _vary(self, trial: Trial, number: int) -> None:
         hints = self._example.hints
-        if not trial.style.applies(hints):
-            return
-        try:
-            self._guard(trial.like, result_type)
-            if not self._affords(trial):
-                return
-        except Refused as refusal:
-            self._refused(trial, refusal)
+        if not trial.style.applies(hints) or not self._affords(trial):
             return
         for case in drawn(trial.like, hints, trial.style, [self._seed, number]):
             try:
                 return self._try(case, trial)
             except Refused as refusal:
                 last = refusal
-        self._refused(trial, last)
-
-    def _refused(self, trial: Trial, refusal: Refused) -> None:
-        self._tally.left_out(wording.listed_types(trial.like), str(refusal))
+        self._tally.left_out(wording.listed_types(trial.like), str(last))
 
     def _affords(self, trial: Trial, patient: bool = False) -> bool:
         like = trial.like
         rates = self._rates.values() if patient else [self._rates.get(trial.along, 0.0)]
         allowed = _MAX_SECONDS * (20 if patient or like.size <= _SURE else 1)
-        shapes = (x.shape for stage in like.stages for x in stage.outputs)
-        largest = max(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)
-        if largest > max(_MAX_ELEMENTS, self._example.case.size):
+        if like.size > _MODEST and _largest_stage(like) > max(
+            _MAX_ELEMENTS, self._example.case.size
+        ):
             reason = f"a stage would have over {_MAX_ELEMENTS:,} elements"
         elif (trial.along or patient) and max(rates, default=0) * like.size > allowed:
             reason = "the reference, or generic, would take too long"
@@ -141,15 +138,15 @@ class Explorer:
             self._laws(case, runners)
         for runner, is_own in runners:
             start = time.thread_time()
-            self._values(runner, is_own, expected, runners)
+            self._values(runner, is_own, expected)
             interpreting += (time.thread_time() - start) * (runner.target.kind == "generic")
             if trial.thorough:
                 for test in (memory.check_out, memory.check_layouts, memory.check_fusion):
                     self._guard(case, self._on(runner, test, expected))
                 self._tally.ran("memory", runner.who, "cases of out=, layouts and fusion")
-        if trial.along and case.size > 1000:
+        if trial.along and case.size > _TIMED:
             self._rates[trial.along] = interpreting / case.size
-        if trial.deep and trial.style is Style.PLAIN and case.size <= _MAX_DIFFERENCED:
+        if trial.deep and trial.style is Style.PLAIN and case.size <= _MODEST:
             try:
                 self._guard(case, check_gradient)
                 self._tally.ran("gradient", self._op.name, "cases against finite differences")
@@ -179,6 +176,8 @@ class Explorer:
                     self._tally.skipped("values", runner.who, "its `when` held for no case")
                     continue
                 is_own = runner.is_own_compute(case, options)
+                if is_own and target.kind == "generic" and _is_definition(case):
+                    continue
                 # The emulator takes long over a kernel. Stages that other targets run get a few.
                 if target.device != "emulator" or (
                     case.size <= _MAX_EMULATED
@@ -188,19 +187,22 @@ class Explorer:
                 else:
                     self._tally.skipped("values", runner.who, "the cases are too large to emulate")
 
-    def _laws(self, case: Case, runners: Runners) -> None:
+    def _laws(self, case: Case, runners: Sequence[tuple[Runner, bool]]) -> None:
         own = [runner for runner, is_own in runners if is_own]
         for runner in own[:1] + [runner for runner, is_own in runners if not is_own]:
             triples, elements = self._guard(case, partial(laws.check_laws, runner))
             self._tally.ran("associativity", runner.name, "triples", triples)
             self._tally.ran("identity", runner.name, "elements", elements)
 
-    def _values(self, runner: Runner, is_own: bool, expected: Expected, runners: Runners) -> None:
+    def _values(self, runner: Runner, is_own: bool, expected: Expected) -> None:
         case, test = expected.case, self._on(runner, memory.check_values, expected)
         try:
             test(case)
         except Fault as fault:
-            self._laws(case, runners)  # A broken law would be the cause.
+            # A broken law would be the cause.
+            self._laws(case, [(runner, is_own)])
+            if broken := self._broken_law(runner, case, self._example.hints):
+                raise self._failure(*broken, partial(laws.check_laws, runner)) from None
             # The same stages, grouped otherwise, may part ways where a binop has a pole.
             regrouped = is_own and runner.target.kind != "generic" and expected.may_be_regrouped
             if regrouped and isinstance(fault, WrongValue) and self._is_speculative(case):
@@ -245,3 +247,18 @@ class Explorer:
         error = CheckError("\n  ".join([f"{self._op.name}: {fault.headline}", *lines]))
         vars(error).update(inputs=case.inputs(), attrs=dict(case.named))
         return error
+
+
+def _largest_stage(case: Case) -> int:
+    """In elements. What has no stages is refused, or found at fault, when it is tried."""
+    try:
+        shapes = [x.shape for stage in case.stages for x in stage.outputs]
+    except Exception:
+        return 0
+    return max(math.prod([n for n in shape if isinstance(n, int)]) for shape in shapes)
+
+
+def _is_definition(case: Case) -> bool:
+    """Whether its compute on generic is the expected result itself, and too slow to run twice."""
+    has_extern = any(isinstance(stage, Extern) for stage in case.stages)
+    return case.size > _TIMED and case.op.reference is None and not has_extern

@@ -143,7 +143,7 @@ def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: An
 
 def _junk(like: Any, byte: int) -> Array:
     junk = np.full(like.nbytes, byte & 1 if like.dtype == bool else byte, np.uint8)
-    return junk.view(like.dtype).reshape(like.shape)
+    return np.asarray(junk.view(like.dtype).reshape(like.shape))
 
 
 def _require_same(runner: Runner, expected: Expected, plain: Any, other: Any, what: str) -> None:

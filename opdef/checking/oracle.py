@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -12,8 +11,9 @@ from opdef.checking.case import Array, Case, Crash, Fault, Refused, WrongValue, 
 from opdef.checking.relation import result_type
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
-from topi import semantics, trees
+from topi import semantics, sizes, trees
 from topi.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
+from topi.interning import cached_property
 from topi.stages import Extern, Fold, Loop
 
 _ULPS = 32  # For one element of a map. It grows with the root of the length that is combined.
@@ -158,10 +158,10 @@ class Expected:
     @cached_property
     def _length(self) -> int:
         """How many elements may go into one of the result."""
-        lengths = [1]
+        lengths: list[sizes.Dim] = [1]
         for stage in self.case.stages:
             if isinstance(stage, Loop):
-                lengths.append(math.prod(stage.shape[k] for k in stage.axes))
+                lengths.append(sizes.product(stage.shape[k] for k in stage.axes))
             lengths += [self.case.size] if isinstance(stage, Extern) else []
         return max(n if isinstance(n, int) else self.case.size for n in lengths)
 

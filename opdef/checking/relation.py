@@ -44,14 +44,14 @@ def check_symbolic(case: Case, groups: Sequence[Group]) -> None:
     if case.op.rel is not None:
         rules["relation"] = tracing.related_type
     given = f"for the input types {', '.join(str(t) for t in types if t is not None)}"
-    for name, rule in rules.items():
+    for who, rule in rules.items():
         try:
             symbolic = rule(case.op, case.options, types)
         except Exception as error:
-            raise Fault(f"its {name} fails on symbolic sizes", given, told(error)) from error
+            raise Fault(f"its {who} fails on symbolic sizes", given, told(error)) from error
         if not agree(tracing.concrete(symbolic, values, ANY), expected):
             raise Fault(
-                f"its {name} is wrong for symbolic sizes",
+                f"its {who} is wrong for symbolic sizes",
                 f"{given} it gives {symbolic}",
                 f"expected what comes to {expected} for the inputs below",
             )

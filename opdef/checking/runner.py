@@ -91,6 +91,8 @@ class Runner:
 
     def is_own_compute(self, case: Case, options: dict[str, Implementation]) -> bool:
         """Whether it builds the very stages that the operator's own compute does."""
+        if options[self.name].compute is case.op.compute:
+            return True
         try:
             result = case.traced(options[self.name].compute)
         except Exception:

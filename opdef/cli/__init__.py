@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _message(error: Exception) -> str:
     """The error, and the last line of the user's own code that it passed through."""
     ours = [Path(opdef.__file__).parent.with_name(name) for name in ("opdef", "strategies", "topi")]
-    libraries = [*ours, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    libraries = ours + [Path(sysconfig.get_path(x)) for x in ("stdlib", "purelib", "platlib")]
     frames = [
         f'\n  File "{frame.filename}", line {frame.lineno}\n    {frame.line}'
         for frame in traceback.extract_tb(error.__traceback__)

@@ -47,7 +47,9 @@ def compose(early, late):
     return early[0] * late[0], late[0] * early[1] + late[1]
 
 
-@pytest.mark.parametrize("examples", [(), (ONES,), (MIXED,), (np.ones(8, "int32"),)])
+@pytest.mark.parametrize(
+    "examples", [(), (ONES,), (MIXED,), (np.ones(8, "int32"),), ([3, -1, 4, -5],)]
+)
 def test_a_clamped_sum_is_not_associative(examples):
     op = opdef.define_scan("clamped", lambda a, b: topi.maximum(0, a + b), 0)
     error = caught(op, *examples, match="its scan has a binop that is not associative")
