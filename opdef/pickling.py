@@ -4,7 +4,6 @@ A pickle by value holds one cloudpickle payload, so plain `pickle` copes with la
 The copy stays out of the registry, and a process makes one copy per payload, with one set of plans.
 """
 
-import hashlib
 import importlib
 import io
 import pickle
@@ -14,7 +13,7 @@ from typing import Any
 
 from opdef.runtime.cache import remember
 
-_copies: dict[bytes, Any] = {}
+_copies: dict[str, Any] = {}
 # What the payload that is being written is for.
 _subject: ContextVar[Any] = ContextVar("pickled", default=None)
 
@@ -32,7 +31,7 @@ def reduce(thing: Any) -> tuple[Any, ...]:
 
 def token(thing: Any) -> str:
     """A digest of the definition, and not of its name alone."""
-    return hashlib.sha256(_payload(thing, for_token=True)).hexdigest()
+    return _digest(_payload(thing, for_token=True))
 
 
 def _place(thing: Any) -> tuple[str, str] | None:
@@ -75,6 +74,12 @@ def _payload(thing: Any, for_token: bool = False) -> bytes:
     return file.getvalue()
 
 
+def _digest(payload: bytes) -> str:
+    import hashlib  # It loads OpenSSL, which `import opdef` can do without.
+
+    return hashlib.sha256(payload).hexdigest()
+
+
 def _copy(payload: bytes) -> Any:
-    digest = hashlib.sha256(payload).digest()
+    digest = _digest(payload)
     return _copies.get(digest) or remember(_copies, digest, pickle.loads(payload))

@@ -1,14 +1,18 @@
 """What the runtime asks of a back end: memory, and kernels bound to sizes and run in sequence."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from topi.dtypes import DType
-from topi.lowering.kernels import Kernel
+
+if TYPE_CHECKING:
+    from topi.lowering.kernels import Kernel
 
 # A NumPy array, or on a GPU a CuPy array.
 Array: TypeAlias = Any

@@ -20,8 +20,7 @@ from strategies.target import backend_for
 from topi import sizes, trees
 from topi.backend import Array, Launch, Place
 from topi.errors import BoundsError, TypeInferenceError
-from topi.lowering.emit import KernelStep
-from topi.lowering.program import ExternStep, ReadStep, Step
+from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.sizes import Atom
 from topi.tensor import Input, Tensor
 

@@ -1,6 +1,5 @@
 """Seeing inside a module or a jitted function: its kernels, choices, memory, time and code."""
 
-import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,7 @@ from opdef.tracing import concrete
 from strategies.target import backend_for
 from topi import sizes
 from topi.errors import ArgumentError
-from topi.lowering.emit import KernelStep
-from topi.lowering.program import Step
+from topi.lowering.steps import KernelStep, Step
 from topi.sizes import Atom
 from topi.stages import Concat, Extern
 from topi.tensor import Map
@@ -139,7 +137,7 @@ class Inspectable:
             seconds, traffic = ([0.0] * len(variant.program.groups) for _ in range(2))
             for step, group in variant.program.group_of.items():
                 times = [t for run in runs[1:] for t in run[step]]
-                seconds[group] += statistics.median(times) if times else 0
+                seconds[group] += sorted(times)[len(times) // 2] if times else 0
                 traffic[group] += moved.get(step, 0)
             rows += [(describe(variant, k), *row) for k, row in enumerate(zip(seconds, traffic))]
         total = sum(seconds for _, seconds, _ in rows)

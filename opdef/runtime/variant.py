@@ -1,7 +1,7 @@
 """A function traced and lowered for one signature and target, and the sizes that it serves."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -12,11 +12,13 @@ from strategies.target import backend_for
 from topi import ranges, sizes, trees
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError
 from topi.interning import cached_property
-from topi.lowering.program import Program, lower
 from topi.sizes import Atom, Dim
 from topi.stages import Compact, Loop
 from topi.tensor import Constant, Tensor
 from topi.trace import Check, Requirement
+
+if TYPE_CHECKING:
+    from topi.lowering.program import Program
 
 
 @attrs.define(eq=False, slots=False)
@@ -35,7 +37,9 @@ class Variant:
         return [(check.leaves, check) for check in dict.fromkeys(self.record.requirements)]
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> "Program":
+        from topi.lowering.program import lower  # This keeps it out of `import opdef`.
+
         # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
         barriers, backend = set(self.record.barriers), backend_for(self.record.target)
         loops = [stage for stage in self.record.owners if isinstance(stage, Loop | Compact)]

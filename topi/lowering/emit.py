@@ -13,6 +13,7 @@ from topi.lowering.domain import Domain, Parameter, split_map
 from topi.lowering.fusion import Fusion, Group, Root
 from topi.lowering.inline import Inliner, Value
 from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
+from topi.lowering.steps import KernelStep
 from topi.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
 from topi.sizes import Dim, Shape
 from topi.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
@@ -20,16 +21,6 @@ from topi.tensor import Map, Tensor
 from topi.views import without
 
 _RAISED = scalar.const(1, np.dtype("int32"))
-
-
-@attrs.frozen(eq=False)
-class KernelStep:
-    """A kernel, with the sizes and tensors that its parameters and operands stand for."""
-
-    kernel: Kernel
-    parameters: Sequence[Parameter]
-    operands: Sequence[Tensor]
-    written: frozenset[Tensor]
 
 
 class _Write(NamedTuple):

@@ -1,45 +1,16 @@
 """A program: the steps that compute some tensors, for any sizes and any back end."""
 
 from collections.abc import Collection, Sequence
-from typing import TypeAlias
 
 import attrs
 
 from topi import scalar
 from topi.interning import cached_property
-from topi.lowering.emit import KernelStep, clear, emit
+from topi.lowering.emit import clear, emit
 from topi.lowering.fusion import Group, fuse
+from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.stages import Compact, Concat, Extern
 from topi.tensor import Constant, Input, Stage, Tensor
-
-
-@attrs.frozen(eq=False)
-class ExternStep:
-    stage: Extern
-
-    @property
-    def operands(self) -> Sequence[Tensor]:
-        return (*self.stage.operands, *self.stage.outputs)
-
-    @property
-    def written(self) -> frozenset[Tensor]:
-        return frozenset(self.stage.outputs)
-
-
-@attrs.frozen(eq=False)
-class ReadStep:
-    """The host reads a 0-d tensor: a data-dependent size, or else a fault flag."""
-
-    tensor: Tensor
-    is_size: bool
-    written: frozenset[Tensor] = frozenset()
-
-    @property
-    def operands(self) -> Sequence[Tensor]:
-        return (self.tensor,)
-
-
-Step: TypeAlias = KernelStep | ExternStep | ReadStep
 
 
 @attrs.frozen(eq=False)
