@@ -38,6 +38,10 @@ def cumprod(x):
     return topi.cumprod(x, 1)
 
 
+def costly(x):
+    return topi.scanop(x, topi.logaddexp, 0, 1, exclusive=True, reverse=True)
+
+
 def clipped(x):
     return topi.recur(lambda s, x: (topi.maximum(s + x, 0), s), 0, x, axis=1)
 
@@ -47,7 +51,7 @@ LONG, SHORT, COLUMNS = (2, 1 << 20), (4096, 100), (2, 1 << 14, 64)
 # Name -> (the compute, its inputs' shape and dtypes, the file of its last kernel).
 FAMILIES = {
     "map": (every_cast, SHORT, ["float32"], "map"),
-    "gather": (lambda x, i: topi.compute(x.shape, lambda k: x[i[k]]), (99,), ["int8", "int32"], "map"),
+    "gather": (lambda x, i: x[i], (99,), ["int8", "int32"], "map"),
     "transpose": (lambda x: x.T + 1, SHORT, ["float16"], "map"),
     "tiny rows": (cumsum, (4096, 3), ["float32"], "serial"),
     "recurrence": (clipped, SHORT, ["float32"], "serial"),
@@ -61,13 +65,13 @@ FAMILIES = {
     "restarts": (lambda x, r: topi.cumprod(x, 1, reset=r), LONG, ["float32", "bool"], "scan"),
     "tuple": (decay, COLUMNS, ["float32"] * 2, "scan"),
     "wide tuple": (decay, LONG, ["float64"] * 2, "scan"),
-    "costly": (lambda x: topi.scanop(x, topi.logaddexp, 0, 1, None, True, True), LONG, ["float32"], "scan"),
+    "costly": (costly, LONG, ["float32"], "scan"),
     "argmax": (lambda x: topi.argmax(x, 1), LONG, ["float32"], "scan"),
     "sum": (lambda x: topi.sum(x, 1), LONG, ["float32"], "reduce"),
     "sum of short rows": (lambda x: topi.sum(x, 1), SHORT, ["bfloat16"], "reduce"),
     "max of columns": (lambda x: topi.max(x, 1), COLUMNS, ["float32"], "reduce"),
     "compaction": (lambda x: topi.compact(x > 0, x), LONG, ["float32"], "compact"),
-}  # fmt: skip
+}
 
 
 def sources(compute, shape, dtypes):
