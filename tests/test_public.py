@@ -1,0 +1,77 @@
+"""The public names and their signatures, which every later release must keep.
+
+A new name or argument is added to public.txt: `python tests/test_public.py > tests/public.txt`.
+"""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import opdef
+import opdef.testing
+import topi
+import topi.cpu
+import topi.cuda
+
+MEMBERS = {
+    opdef.Op: "__call__ register_strategy register_gradient pattern",
+    opdef.Module: "__call__ explain profile source graphviz num_kernels arena_bytes",
+    opdef.OpStrategy: "add_implementation",
+    opdef.Target: "kind keys device libs current",
+    opdef.Function: "graphviz",
+    opdef.Expr: "T astype checked_type dtype ndim reshape shape transpose",
+    topi.Tensor: "T astype dtype ndim reshape shape size transpose",
+}
+GIVEN_NOT_MADE = (opdef.Op, opdef.Module, opdef.Expr, opdef.Call, topi.Tensor)
+
+
+def _default(value):
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def _described(value):
+    if isinstance(value, type) and issubclass(value, Exception):
+        return f": {', '.join(sorted(cls.__name__ for cls in value.__mro__[1:-3]))}"
+    if value is opdef.OpPattern:
+        return f": {', '.join(value.__members__)}"
+    if not callable(value) or any(value is cls for cls in GIVEN_NOT_MADE):
+        return ""
+    parameters = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else _Text(p.default))
+        for p in inspect.signature(value).parameters.values()
+    ]
+    return str(inspect.Signature(parameters))
+
+
+class _Text:
+    def __init__(self, value):
+        self.text = _default(value)
+
+    def __repr__(self):
+        return self.text
+
+
+def surface():
+    for module in (opdef, opdef.testing, topi, topi.cpu, topi.cuda):
+        for name in sorted(module.__all__):
+            yield f"{module.__name__}.{name}{_described(getattr(module, name))}"
+    for cls, names in MEMBERS.items():
+        for name in names.split():
+            yield f"{cls.__name__}.{name}{_described(getattr(cls, name))}"
+
+
+def test_names_and_signatures_are_those_pinned():
+    pinned = Path(__file__).with_name("public.txt").read_text(encoding="utf-8")
+    assert list(surface()) == pinned.splitlines()
+
+
+def test_import_loads_no_heavy_package():
+    program = "import sys, opdef; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "opdef" in loaded
+    assert set(loaded).isdisjoint(["llvmlite", "ml_dtypes", "torch", "cupy", "onnx", "dask"])
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
