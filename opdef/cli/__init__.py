@@ -1,6 +1,7 @@
 """The `opdef` command: its arguments, and how it fails. docs/cli.md is its manual."""
 
 import argparse
+import io
 import os
 import sys
 import sysconfig
@@ -18,6 +19,8 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0, 1 for a failure, or 2 for wrong usage."""
     args = _arguments(sys.argv[1:] if argv is None else list(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As standard error does.
     try:
         for source in args.imports:
             sources.load(source)

@@ -1,6 +1,7 @@
 """Users' Python files and modules, and the operators that they define."""
 
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -17,7 +18,7 @@ def load(source: str) -> list[Op]:
     """Run a .py file, or import a module. Gives its operators, and any others that it brought."""
     before = set(list_ops())
     try:
-        name = _run_file(Path(source)) if source.endswith(".py") else _import(source)
+        name = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
     except SystemExit:
         raise ArgumentError(
             f'{source} exits when it is imported; put that under `if __name__ == "__main__":`'
@@ -45,11 +46,12 @@ def _run_file(path: Path) -> str:
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
         name = str(path)
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
+        loader = importlib.machinery.SourceFileLoader(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
         sys.path.append(str(path.parent))
         sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
+        loader.exec_module(sys.modules[name])
     return name
 
 

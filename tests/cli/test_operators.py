@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,13 @@ def test_a_file_or_a_module_gives_its_own_operators(command, source, text):
         "doubled       Twice x | or *so*.",
         "running_less  The scan `running_less`.",
     ]
+
+
+def test_a_capital_suffix_and_a_terminal_that_lacks_a_letter(command, monkeypatch):
+    Path("MINE.PY").write_text(MINE.replace("Twice", "2 ×"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command("list MINE.PY").status == 0
+    assert b"doubled       2 \\xd7 x" in sys.stdout.buffer.getvalue()
 
 
 def test_describe(command):
