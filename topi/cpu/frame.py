@@ -11,6 +11,7 @@ from topi import scalar
 from topi.cpu import functions
 from topi.cpu.builder import INT32, Builder, Value
 from topi.cpu.memory import Array, flipped
+from topi.dtypes import INT64
 from topi.interning import postorder
 from topi.lowering.kernels import Store, stride
 from topi.scalar import TRUE, Scalar
@@ -102,11 +103,28 @@ class Frame:
                 known[x] = self.b.const(x.value, x.dtype)
             elif x.op == "load":
                 known[x] = self._load(self.operands[x.value], *x.args)
+            elif (edge := self._edge(x)) is not None:
+                known[x] = edge
             else:
                 known[x] = functions.apply(x.op, x.dtype, [known[arg] for arg in x.args])
                 if _is_extreme(x):  # Merged with the NaN test around it, it is no `maxps`.
                     known[x] = self.b.intrinsic("arithmetic.fence", known[x])
         return [known[root] for root in roots]
+
+    def _edge(self, x: Scalar) -> Value | None:
+        """`x`, if it is `0 <= index` for consecutive indices, from the first lane alone."""
+        if not self.lanes or x.op != "less_equal" or x.args[0] is not scalar.ZERO:
+            return None
+        index, b, width = x.args[1], self.b, self.width
+        if not all(map(_is_index_arithmetic, scalar.walk([index]))):
+            return None
+        if not is_unit(step := self.step(index)):
+            return None
+        first = b.minimum(self.lanes.first.value(index), width)
+        first = b.where(first < -width, -width, first).astype(INT32)
+        return (
+            b.iota(width, INT32) >= -first if step is scalar.ONE else b.iota(width, INT32) <= first
+        )
 
     def vectors(self, roots: Iterable[Scalar]) -> list[Value]:
         return [x.spread(self.width) for x in self.values(roots)]
@@ -209,6 +227,13 @@ class Frame:
 
 def is_unit(step: Scalar | None) -> bool:
     return step is not None and step.op == "const" and abs(int(step.value)) == 1
+
+
+def _is_index_arithmetic(x: Scalar) -> bool:
+    if x.op == "var":
+        return x.value[0] in ("axis", "parameter")
+    small = x.op == "const" and x.dtype == INT64 and abs(int(x.value)) < 2**32
+    return small or x.op in ("add", "multiply")
 
 
 def _is_extreme(x: Scalar) -> bool:
