@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opdef.gradients.passes import Passes, Recorded, present
+from opdef.runtime.arrays import is_torch
 from opdef.runtime.cache import remember
 from opdef.runtime.executable import Executable, flatten, structure
 from opdef.tracing import blaming
@@ -25,6 +26,7 @@ def frozen(executable: Executable, inputs: Sequence[Any]) -> Passes:
     probe = Executable(replay.capture, executable.name, executable.input_names)
     with blaming(probe.name):
         named = flatten(inputs, probe.input_names)
+        named = [(name, x.detach() if is_torch(x) else x) for name, x in named]  # For types only.
         target = probe.target_for(named, None)
         backend = backend_for(target)
         backend.require()

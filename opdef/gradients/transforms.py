@@ -46,7 +46,7 @@ def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     return gradient
 
 
-def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     """`fn(*arrays)`, and a function from a cotangent of that to a tuple of those of `arrays`.
 
     The cotangent is shaped like the result, and may have None for zeros. What is not a float gets
@@ -60,7 +60,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         recorded = Recorded(_on_tensors(fn, {}), variables)
         floats = _floats(variables)
 
-        def pull_tensors(cotangent: Any) -> tuple[Any, ...]:
+        def pull_tensors(cotangent: Any) -> Any:
             found = recorded.pull(floats, _per_result(cotangent, recorded.result))
             return _arranged(variables, [is_float(x.dtype) for x in present(variables)], found)
 
@@ -72,7 +72,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     saved = tuple(copy[0] if copy else None for copy in copies)
     wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
 
-    def pull(cotangent: Any) -> tuple[Any, ...]:
+    def pull(cotangent: Any) -> Any:
         given = (*inputs, saved, tuple(_per_result(cotangent, form)))
         found = foreign.call(passes.backward(wanted), given, None, target)
         return _arranged(inputs[: len(arrays)], wanted, found)

@@ -21,7 +21,14 @@ def is_torch(value: Any) -> bool:
 
 
 def needs_gradient(value: Any) -> bool:
-    return is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+    if not is_torch(value):
+        return False
+    return (value.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(value)
+
+
+def has_tangent(tensor: Any) -> bool:
+    """Whether PyTorch's forward mode is following `tensor`."""
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_lazy(value: Any) -> bool:

@@ -10,11 +10,14 @@ from opdef.runtime.executable import Executable
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
     """Run `executable` on what a user passed."""
+    torch = sys.modules.get("torch")
+    if torch and torch.compiler.is_dynamo_compiling():  # Break its graph, and keep it out of here.
+        return torch.compiler.disable(call)(executable, inputs, out, target)
     if "dask.array" in sys.modules and _any(is_lazy, tuple(inputs)):
         from opdef.interop import dask  # It loads Dask.
 
         return dask.call(executable, inputs, out, target)
-    if out is None and "torch" in sys.modules and _any(needs_gradient, tuple(inputs)):
+    if out is None and torch and _any(needs_gradient, tuple(inputs)):
         from opdef.interop.torch import calls  # It registers an op with PyTorch.
 
         return calls.call(executable, inputs, target)

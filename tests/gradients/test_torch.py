@@ -169,6 +169,13 @@ def test_compile_among_other_operators(device):
     compiled_like_eager(fn, [(3, 5), (4, 7)], device, "aot_eager")
 
 
+def test_a_direct_call_in_a_compiled_function_runs_eagerly():
+    torch.compiler.reset()
+    x, fn = leaf(3), torch.compile(lambda x: opdef.cumsum(x.sin()).cos(), backend="aot_eager")
+    actual, expected = fn(x), x.sin().cumsum(0).cos()
+    close(*((y, *torch.autograd.grad(y.sum(), x)) for y in (actual, expected)))
+
+
 def test_export():
     class Model(torch.nn.Module):
         def forward(self, a, b):
@@ -266,6 +273,19 @@ def test_the_backward_pass_keeps_the_target_of_the_forward_pass():
         close(torch.autograd.grad(result.sum(), x)[0], x.exp())
 
 
+def test_autograd_follows_a_gradient_that_opdef_took():
+    x = leaf(3)
+    slope = opdef.grad(lambda x: topi.sum(x**3))(x)
+    close((slope, *torch.autograd.grad(slope.sum(), x)), (3 * x**2, 6 * x))
+
+
+@pytest.mark.parametrize("fn", [cumsum, opdef.cumsum], ids=["op", "direct"])
+def test_a_tangent_is_never_dropped(fn):
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(opdef.GradientError, match="reverse mode only"):
+        fn(forward.make_dual(torch.ones(3), torch.ones(3)))
+
+
 def test_only_a_result_that_the_gradient_reads_is_saved():
     x = leaf(3)
     cumsum(x).mul_(2).sum().backward()
@@ -313,8 +333,8 @@ REFUSALS = {
     "cumsum: axis: expected int": lambda: cumsum(ONES, 1.5),
     "cumsum: .*unexpected keyword argument 'dim'": lambda: cumsum(ONES, dim=1),
     "cumsum: data: expected one of the dtypes .* got torch.complex64": lambda: cumsum(ONES * 1j),
-    "cumsum: expected tensors .* got a ndarray": lambda: cumsum(np.ones(3)),
-    "cumsum: expected tensors .* got none": lambda: cumsum(2.0),
+    "cumsum: expected torch tensors.* got a numpy.ndarray": lambda: cumsum(np.ones(3)),
+    "cumsum: expected torch tensors.* got none": lambda: cumsum(2.0),
     "cannot hold the attr value <built-in function len>": lambda: cumsum(ONES, len),
     "linear_recurrence: .*do not broadcast": lambda: recurrence(ONES, ONES.T),
     "needs a gradient": lambda: opdef.exp(leaf(3), out=torch.empty(3).double()),

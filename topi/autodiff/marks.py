@@ -81,5 +81,6 @@ class Override(Stage):
 def producer(x: Tensor) -> Stage:
     """The stage that the cotangent of `x` goes to."""
     stage = x.stage
-    overridden = isinstance(stage, Alias) and isinstance(stage.origin, Override)
-    return stage.origin if overridden else stage  # type: ignore[attr-defined,no-any-return]
+    if isinstance(stage, Alias) and isinstance(stage.origin, Override):
+        return stage.origin
+    return stage

@@ -96,7 +96,7 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
 def _unchecked(x: Scalar) -> Scalar:
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         checked = x.op == "read" and x.value[1] == "checked"
-        return x.value[0].read(args, "soft") if checked else scalar.rebuild(x, args)  # type: ignore[no-any-return]
+        return x.value[0].read(args, "soft") if checked else scalar.rebuild(x, args)
 
     return scalar.rewrite([x], rule)[0]
 

@@ -36,7 +36,8 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
     """`torch.ops.opdef.<name>`, in the form that `torch.library.opcheck` takes.
 
     A schema must fix the form of the result, which attrs may decide, so that op gives a flat list.
-    A call of this object decomposes in the same way, and keeps the tuples.
+    A call of this object decomposes in the same way, and keeps the tuples. The base class's
+    own registrations are left out, as `opdef::run` has them.
     """
 
     def __init__(self, source: Op | Jitted | Module) -> None:

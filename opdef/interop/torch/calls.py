@@ -22,7 +22,7 @@ from opdef.runtime.executable import Executable, flatten
 from opdef.tracing import blaming
 from strategies.target import backend_for, current, parsed
 from topi import sizes, trees
-from topi.errors import ArgumentError, UnknownOpError
+from topi.errors import ArgumentError, GradientError, UnknownOpError
 
 # Never an empty list, which PyTorch would take for one of tensors.
 Numbers: TypeAlias = list[Any] | None
@@ -58,8 +58,10 @@ def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...]) -> Any:
     with blaming(name):
         for x in tensors or [None]:
             if not isinstance(x, torch.Tensor):
-                came = "none" if x is None else f"a {type(x).__name__}"
-                raise ArgumentError(f"expected tensors as inputs, besides any numbers, got {came}")
+                came = "none" if x is None else f"a {type(x).__module__}.{type(x).__name__}"
+                raise ArgumentError(f"expected torch tensors, besides any numbers, got {came}")
+            if users.has_tangent(x):
+                raise GradientError("gradients are derived in reverse mode only, got a dual tensor")
         text = json.dumps([name, static, [], _form(inputs)], default=_plain)
     results = _run(text, tensors, numbers)
     return trees.unflatten(outline(_parsed(text).executable, inputs).structure, results)
@@ -132,7 +134,9 @@ def _kernel(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
     what = _parsed(text)
     inputs = what.inputs([x.detach() for x in tensors], numbers)
     shown, device = outline(what.executable, inputs), tensors[0].device
-    # PyTorch's allocator provides each result whose size is known beforehand.
+    if device.type == "cpu":  # NumPy asks for huge pages, which are much quicker to touch first.
+        return trees.leaves(what.executable(inputs))
+    # Each result whose size is known beforehand comes from PyTorch's pool, and not from CuPy's.
     out = [
         torch.empty(shape, dtype=dtype, device=device)
         if all(type(n) is int for n in shape)
