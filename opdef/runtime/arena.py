@@ -52,13 +52,13 @@ class Workspace(threading.local):
 
 
 def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:
-    """An aligned arena of `size` bytes that begins with the contents of `old`.
+    """An aligned arena of at least `size` bytes that begins with the contents of `old`.
 
     For a small one that serves a single call, finding its address costs more than aligning saves.
     """
     arena = backend.empty((size + ALIGNMENT,), _BYTE)
-    if kept or size > _SMALL or not backend.unaligned:
-        start = -backend.address(arena) % ALIGNMENT
+    aligns = kept or size > _SMALL or not backend.unaligned
+    if aligns and (start := -backend.address(arena) % ALIGNMENT):
         arena = arena[start : start + size]
     if old is not None:
         arena[: len(old)] = old
