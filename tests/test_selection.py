@@ -131,3 +131,9 @@ def test_they_are_also_compared_when_constants_are_folded(quick_target):
 def test_a_mask_must_be_bool():
     with pytest.raises(opdef.TypeInferenceError, match="mask: expected a bool tensor, got int64"):
         opdef.jit(lambda x: topi.compact(x, x))(np.arange(3))
+
+
+def test_sort_keeps_the_order_of_zeros(quick_target):
+    x = np.random.default_rng(0).choice(np.float32([0.0, -0.0, 1, -1, np.nan]), (3, 200))
+    for axis in (0, 1, None):
+        identical(run(opdef.sort, x, axis=axis), np.sort(x, axis, kind="stable"))

@@ -3,10 +3,13 @@
 from typing import Any
 
 import attrs
+import numpy as np
 
 import topi
 from opdef.op import define
 from opdef.schema import attr
+from strategies import OpStrategy
+from topi.dtypes import is_half
 from topi.errors import TypeInferenceError
 from topi.types import as_axis
 
@@ -61,6 +64,39 @@ def sort(attrs: AlongAxisAttrs, x: Any) -> Any:
     return take_along_axis(x, topi.argsort(x, attrs.axis), attrs.axis)
 
 
+def _sort_values(x: Any, out: Any) -> None:
+    """Along the last axis. NumPy's unstable sort is far faster, and only zeros and NaNs show it."""
+    out[...] = x
+    out.sort()
+    if x.dtype.kind == "f":
+        for alike in (lambda y: y == 0, np.isnan):
+            out[alike(out)] = x[alike(x)]
+
+
+def _sort_by_value(attrs: AlongAxisAttrs, x: Any) -> Any:
+    x, axis = _along(x, attrs.axis)
+    order = list(range(x.ndim))
+    order[axis], order[-1] = order[-1], order[axis]
+    rows = topi.cast(x.transpose(order), "float32" if is_half(x.dtype) else x.dtype)
+    return topi.cast(topi.extern(_sort_values, [rows], rows.type).transpose(order), x.dtype)
+
+
+@sort.register_strategy("cpu")
+def _sort_strategy(attrs: Any, input_types: Any, out_type: Any, target: Any) -> OpStrategy:
+    strategy = OpStrategy()
+    strategy.add_implementation(_sort_by_value, name="sort.cpu")
+    return strategy
+
+
+def _scatter(values: Any, places: Any, out: Any) -> None:
+    out[places] = values
+
+
+def _placed(values: Any, permutation: Any) -> Any:
+    """The vector that has `values[i]` at `permutation[i]`."""
+    return topi.extern(_scatter, [values, permutation], values.type)
+
+
 @attrs.frozen
 class NonzeroAttrs:
     size: int | None = attr(
@@ -102,12 +138,12 @@ def unique(attrs: UniqueAttrs, x: Any) -> Any:
 
     begins = topi.compute((n,), begins_a_run)
     values, first, starts = topi.compact(begins, (keys, order, _positions(n)))
-    inverse = (topi.cumsum(begins) - 1)[topi.argsort(order)]
+    inverse = _placed(topi.cumsum(begins) - 1, order)
     counts = topi.compute(
         starts.shape, lambda i: topi.where(i + 1 < starts.size, starts[i + 1], n) - starts[i]
     )
     if not attrs.is_sorted:
         by_arrival = topi.argsort(first)
         values, first, counts = values[by_arrival], first[by_arrival], counts[by_arrival]
-        inverse = topi.argsort(by_arrival)[inverse]
+        inverse = _placed(_positions(first.size), by_arrival)[inverse]
     return (values, first, inverse, counts)[: 3 + attrs.return_counts]

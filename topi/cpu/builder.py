@@ -107,6 +107,9 @@ class Value:
             return packed
         return self.builder.value(f"zext i{self.lanes} {packed.name} to i64", INT64)
 
+    def any(self) -> Value:
+        return self if self.lanes == 1 else self.bits().ne(0)
+
     def spread(self, lanes: int) -> Value:
         if self.lanes == lanes:
             return self

@@ -161,7 +161,7 @@ class Frame:
         mask = self._guard(guard, step is scalar.ZERO)
         first = self.lanes.first if self.lanes else self
         if step is scalar.ZERO:
-            return array.load(first.value(offset), 1, mask and _any(mask))
+            return array.load(first.value(offset), 1, mask and mask.any())
         if step is not None and (count := self._known_count(guard)):
             start, gap = first.values([offset, step])
             if step is scalar.ONE:
@@ -191,7 +191,7 @@ class Frame:
         mask = self._guard(store.guard, uniform)
         first = self.lanes.first if self.lanes else self
         if uniform:
-            array.store(first.value(store.offset), value, mask and _any(mask))
+            array.store(first.value(store.offset), value, mask and mask.any())
         elif step is scalar.ONE and (count := self._known_count(store.guard)):
             array.store(first.value(store.offset), value.spread(width).resized(count))
         elif step is not None and is_unit(step):
@@ -240,10 +240,6 @@ def _is_extreme(x: Scalar) -> bool:
     """Whether `x` picks the greater or the lesser of two floats."""
     picks = x.op == "where" and x.dtype.kind == "f" and x.args[0].op == "less"
     return picks and set(x.args[0].args) == set(x.args[1:])
-
-
-def _any(mask: Value) -> Value:
-    return mask if mask.lanes == 1 else mask.bits().ne(0)
 
 
 def _as_is(value: Value) -> Value:

@@ -52,7 +52,11 @@ class Machine(NamedTuple):
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         passes = llvm.create_pass_builder(target, options)
-        passes.getModulePassManager().run(module, passes)
+        manager = passes.getModulePassManager()
+        manager.run(module, passes)
+        # llvmlite's own `close` frees nothing here, and each manager holds some 60 KB.
+        llvm.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()
         return module
 
     def assembly(self, source: str) -> str:
@@ -69,7 +73,12 @@ class Machine(NamedTuple):
                 for part in _unused.pop():
                     part.close()
             target, context = self._target(), llvm.create_context()
-            engine = llvm.create_mcjit_compiler(self._optimized(source, target, context), target)
+            with context, self._optimized(source, target, context) as module:
+                compiled = llvm.ObjectFileRef.from_data(target.emit_object(module))
+            # An engine that compiled the module itself would keep most of a megabyte for it.
+            context = llvm.create_context()
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
+            engine.add_object_file(compiled)
             engine.finalize_object()
             return Code(engine, context)
 
