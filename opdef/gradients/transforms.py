@@ -38,9 +38,10 @@ def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
         if any(isinstance(x, Expr) for x in trees.leaves(args)):
             return _as_operator(partial(gradient, **named), gradient.__name__)(args)
         if _is_traced(args):
-            return _gradient(_on_tensors(fn, named), numbers, *args)
+            return _gradient(_on_tensors(fn, named), numbers, _variables, *args)
         passes, inputs = prepared(fn, args, named)
-        return foreign.call(passes.get(_gradient, numbers), inputs, None, None)
+        # A call's inputs are distinct already, and a frozen function knows them as they are.
+        return foreign.call(passes.get(_gradient, numbers, as_input), inputs, None, None)
 
     gradient.__name__ = gradient.__qualname__ = f"grad_{_name(fn)}"
     return gradient
@@ -91,12 +92,12 @@ def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:
     return recorded.result, copies, tuple(((),) * is_float(x.dtype) for x in present(inputs))
 
 
-def _gradient(fn: Callable[..., Any], numbers: Any, *args: Any) -> Any:
+def _gradient(fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any], *args: Any) -> Any:
     with blaming("grad"):
         for k in trees.leaves(numbers):
             if not -len(args) <= k < len(args):
                 raise ArgumentError(f"argnums: expected one of {len(args)} arguments, got {k}")
-        chosen = {k % len(args): _variables(args[k]) for k in trees.leaves(numbers)}
+        chosen = {k % len(args): apart(args[k]) for k in trees.leaves(numbers)}
         for k, x in ((k, x) for k, value in chosen.items() for x in present(value)):
             if not is_float(x.dtype):
                 raise GradientError(f"argument {k}: expected floats, got {x.dtype}")

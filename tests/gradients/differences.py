@@ -1,6 +1,7 @@
 """The oracle for gradients: central differences of the forward pass on the generic target."""
 
 import numpy as np
+import pytest
 from support import same, to_device
 
 import opdef
@@ -9,6 +10,10 @@ from topi import trees
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape)
+
+
+def mostly_slow(names, *quick):
+    return [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in names]
 
 
 def is_float(x):

@@ -9,9 +9,9 @@ torch = pytest.importorskip("torch")
 mamba, mingru = (pytest.importorskip(f"examples.{name}") for name in ("mamba", "mingru"))
 
 
-def match(ours, plain, inputs):
+def match(ours, plain, inputs, device):
     """The results and the gradients."""
-    inputs = [x.double().requires_grad_() for x in inputs]
+    inputs = [x.to(device, torch.float64).requires_grad_() for x in inputs]
 
     def everything(fn):
         results = fn(*inputs)
@@ -21,9 +21,9 @@ def match(ours, plain, inputs):
     torch.testing.assert_close(everything(ours), everything(plain))
 
 
-def test_min_gru_matches_a_loop():
+def test_min_gru_matches_a_loop(device):
     torch.manual_seed(0)
-    match(mingru.min_gru, mingru.min_gru_loop, torch.randn(2, 3, 20, 9))
+    match(mingru.min_gru, mingru.min_gru_loop, torch.randn(2, 3, 20, 9), device)
 
 
 def test_min_gru_learns():
@@ -31,10 +31,10 @@ def test_min_gru_learns():
     assert losses[-1] < losses[0] / 20
 
 
-def test_the_selective_scan_matches_a_loop():
+def test_the_selective_scan_matches_a_loop(device):
     scan = opdef.to_torch(mamba.selective_scan)
     inputs = mamba.random_inputs(2, 7, 9, 3)
-    match(lambda *xs: scan(*xs, state_size=3), mamba.selective_scan_loop, inputs)
+    match(lambda *xs: scan(*xs, state_size=3), mamba.selective_scan_loop, inputs, device)
     with pytest.raises(opdef.TypeInferenceError, match="cannot reshape"):
         scan(*inputs, state_size=2)
 

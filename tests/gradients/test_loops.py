@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from gradients.differences import agrees, normal
+from gradients.differences import agrees, mostly_slow, normal
 from support import run, same, to_device
 
 import opdef
@@ -143,7 +143,7 @@ def test_loops(quick_target, name):
     agrees(LOOPS[name], A, B, ROW)
 
 
-@pytest.mark.parametrize("name", ["reduce-product", "recur-state-shown"])
+@pytest.mark.parametrize("name", mostly_slow(LOOPS, "reduce-product", "recur-state-shown"))
 def test_each_kind_of_loop_on_every_target(target, name):
     agrees(LOOPS[name], A, B, ROW)
 

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from gradients.differences import agrees, normal
+from gradients.differences import agrees, mostly_slow, normal
 from support import LAYOUTS, run, same, to_device
 
 import opdef
@@ -50,8 +50,8 @@ def test_maps(quick_target, name):
     agrees(MAPS[name], X, Y, PICKS)
 
 
-@pytest.mark.parametrize("name", ["gather", "compact"])
-def test_scatters_on_every_target(target, name):
+@pytest.mark.parametrize("name", mostly_slow(MAPS, "gather", "compact"))
+def test_maps_on_every_target(target, name):
     agrees(MAPS[name], X, Y, PICKS)
 
 

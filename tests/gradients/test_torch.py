@@ -26,13 +26,6 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return request.param
-
-
 def leaf(*shape, low=-1.0, high=1.0, dtype=torch.float64, device="cpu"):
     return torch.empty(shape, dtype=dtype, device=device).uniform_(low, high).requires_grad_()
 

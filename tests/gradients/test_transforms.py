@@ -86,6 +86,21 @@ def test_a_python_function_sees_what_it_closes_over_now():
     same(pull(Y), (2 * Y,))
 
 
+def test_a_function_that_has_changed_is_never_called_for_an_equal_one():
+    scale = [2.0]
+    same(opdef.grad(lambda x, y: topi.sum(x * y) * scale[0])(X, Y), 2 * Y)
+    scale[0] = 3.0
+    same(opdef.grad(lambda x, y: topi.sum(x * y) * 2.0, 1)(X, Y), 2 * X)
+
+
+@pytest.mark.parametrize("shapes", [[(4,), (4,)], [(1,), (4,)], [(3, 1), (1, 4)], [(1,), (1,)]])
+def test_a_backward_pass_sees_the_function_as_it_was(shapes):
+    scale, (x, y) = [2.0], map(np.ones, shapes)
+    result, pull = opdef.vjp(lambda x, y: opdef.cumsum(x * y * scale[0], exclusive=True), x, y)
+    scale[0] = 0.0
+    assert pull(np.ones_like(result))[0].sum() == result.sum()
+
+
 def test_a_new_size_compiles_nothing():
     gradient = opdef.grad(loss)
     gradient(normal(40), normal(40))

@@ -182,6 +182,7 @@ _run = torch.library.custom_op(
     _kernel,
     mutates_args=(),
     schema="(str call, Tensor[] tensors, Scalar[]? numbers) -> Tensor[]",
+    tags=(torch.Tag.cudagraph_unsafe,),  # A replay would use scratch memory that CuPy has reused.
 )
 _run.register_fake(_fake)
 _run.register_autograd(_backward, setup_context=_remember)
