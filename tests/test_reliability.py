@@ -64,11 +64,12 @@ def test_calls_with_changing_shapes_leave_memory_flat(calls):
     calls = [opdef.cumsum, module, lambda x: jitted(x, x.size), lambda x: opdef.cummax(x, 0)]
 
     def step(k):
-        calls[k % 4](np.ones((2 + k // 4 % 160, 2 + k // 640), "int64"))
+        shape = divmod(k // 4 * 7919 % 170**2, 170)  # Each once, in no order of size.
+        calls[k % 4](np.ones(np.add(shape, 2), "int64"))
     """
     # Both counts are whole cycles of the caches, which drop half of their entries when full.
-    megabytes, objects = growth(setup, 3072, calls)
-    assert megabytes < 8 and objects < calls // 4
+    megabytes, objects = growth(setup, 8192, calls)
+    assert megabytes < 3 and objects < calls // 4
 
 
 @on_linux

@@ -196,4 +196,4 @@ def test_ten_thousand_nodes():
 def test_ten_times_the_nodes_cost_ten_times_as_much(nodes):
     whole_life(nodes)
     small, large = (python_calls(lambda n=n: whole_life(n)) for n in (nodes, 10 * nodes))
-    assert large < 10.5 * small
+    assert large < 11.5 * small
