@@ -1,6 +1,7 @@
 """Declare a tensor operator once, and get types, dispatch, fused kernels, gradients and checks."""
 
 import importlib
+import typing
 
 from opdef import _siblings  # noqa: F401
 
@@ -26,6 +27,14 @@ from topi.sizes import size
 from topi.types import ANY as Any
 from topi.types import TensorType, TupleType
 
+if typing.TYPE_CHECKING:
+    from opdef.checking.checker import check
+    from opdef.gradients.transforms import grad, vjp
+    from opdef.interop.onnx import from_onnx
+    from opdef.interop.torch import to_torch
+    from opdef.pattern import OpPattern
+    from opdef.text.parser import parse
+
 __version__ = "0.1.0"
 
 # Public name -> the module that defines it, which loads on first use.
@@ -45,10 +54,8 @@ __all__ = [
     "Target", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
     "compile_count", "get_num_threads", "set_num_threads",
+    "check", "grad", "vjp", "to_torch", "from_onnx",
 ]  # fmt: skip
-__all__ += ["from_onnx"]
-__all__ += ["grad", "vjp", "to_torch"]
-__all__ += ["check"]
 __all__ += errors.__all__
 __all__ += ops.__all__
 

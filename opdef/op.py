@@ -104,7 +104,7 @@ class Op:
             tensors = [x if x is None else tracing.as_tensors(x) for x in inputs]
         return tracing.apply(self, attrs, tensors)
 
-    def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
+    def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
         """A call's inputs and attrs. Only a `Sequence` input is a tuple."""
         inputs, options = self._split(args, named)
         return inputs, self._instantiate(options)
@@ -135,30 +135,30 @@ class Op:
         try:
             key = schema.value_key(options)
         except AttrError:  # A converter may yet make a value of them.
-            return self.executable(self._instantiate(options))
+            return self._executable(self._instantiate(options))
         return self._executables.get(key) or remember(
-            self._executables, key, self.executable(self._instantiate(options))
+            self._executables, key, self._executable(self._instantiate(options))
         )
 
-    def executable(self, attrs: Any) -> Executable:
+    def _executable(self, attrs: Any) -> Executable:
         """What runs this operator, with `attrs`, on arrays."""
         with tracing.blaming(self.name):
             key = "attrs", schema.value_key(attrs)
         return self._executables.get(key) or remember(
             self._executables,
             key,
-            Executable(self.applied(attrs), self.name, self.inputs),
+            Executable(self._applied(attrs), self.name, self.inputs),
         )
 
-    def applied(self, attrs: Any) -> Callable[..., Any]:
+    def _applied(self, attrs: Any) -> Callable[..., Any]:
         """This operator, with `attrs`, as a function of symbolic tensors."""
         return partial(_apply, self, attrs)
 
-    def invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
+    def _invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
         """Call what has the compute's signature: a compute, an implementation or the reference."""
         return function(*inputs) if self.attrs is None else function(attrs, *inputs)
 
-    def relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
+    def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
         rel = self.rel
         assert rel is not None
         return lambda types, reporter: rel(types, attrs, reporter)

@@ -111,7 +111,7 @@ class blaming:
 def related_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     """The result's type by the relation of `op`."""
     solver, result = Solver(), IncompleteType()
-    solver.add(Relation(op.relation(attrs), [*map(strong, inputs), result]))
+    solver.add(Relation(op._relation(attrs), [*map(strong, inputs), result]))
     solver.solve()
     return solver.resolve(result)
 
@@ -241,7 +241,7 @@ def apply_to_scalars(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
             "its registered gradient works on tensors, and this call is inside a compute, binop or "
             "step; call it on tensors, or register a gradient for the operator that calls it"
         )
-    return op.invoke(op.compute, attrs, inputs)
+    return op._invoke(op.compute, attrs, inputs)
 
 
 def _as_declared(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
@@ -268,7 +268,7 @@ def _computed(op: Op, compute: Callable[..., Any], attrs: Any, inputs: Sequence[
         if value is not None and isinstance(value, tuple) != (name in op.sequences):
             expected = "a tuple of tensors" if name in op.sequences else "a tensor"
             raise TypeInferenceError(f"{name}: expected {expected}, got {type_of(value)}")
-    result = op.invoke(compute, attrs, inputs)
+    result = op._invoke(compute, attrs, inputs)
     if any(leaf is None for leaf in trees.leaves(result)):
         raise TraceError(f"a compute returns a tensor or a tuple of them, got {result!r}")
     return as_tensors(result)

@@ -24,7 +24,7 @@ def cases():
             yield pytest.param(page, True, id=f"{page.name}-gpu", marks=pytest.mark.gpu)
 
 
-@pytest.mark.parametrize(("page", "with_gpu"), cases())
+@pytest.mark.parametrize(("page", "with_gpu"), list(cases()))
 def test_examples_run(page, with_gpu, tmp_path):
     code = "\n".join(text for gpu, text in blocks(page) if with_gpu or not gpu)
     for package in set(re.findall(r"^\s*(?:import|from) (\w+)", code, re.M)):

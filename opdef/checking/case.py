@@ -115,7 +115,7 @@ class Case:
                 tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
                 for type_ in self.types()
             ]
-            return tracing.as_tensors(self.op.invoke(compute, self.options, inputs))
+            return tracing.as_tensors(self.op._invoke(compute, self.options, inputs))
 
     @cached_property
     def result(self) -> Any:

@@ -27,7 +27,7 @@ def given(op: Op, arguments: Sequence[Any], fixed: dict[str, Any]) -> Example:
     """An attr that has no default, and is not `fixed`, is guessed."""
     with blaming(op.name):
         guess = _settings(_blank(op, fixed))[0]
-        case = Case.of(op, op.bind(arguments, guess)[0], fixed)
+        case = Case.of(op, op._bind(arguments, guess)[0], fixed)
         cases = [case.with_attrs(named) for named in _settings(case)]
         case = next((case for case in cases if not discovery.refusal(case)), cases[0])
     return Example(case, hints_of(case), True)
@@ -37,7 +37,7 @@ def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
     """One with the optional inputs, and one without."""
     reasons: list[str] = []
     with blaming(op.name):
-        op.bind([0] * len(op.inputs), _settings(_blank(op, fixed))[0])  # Bad attrs raise here.
+        op._bind([0] * len(op.inputs), _settings(_blank(op, fixed))[0])  # Bad attrs raise here.
         searches = [_search(op, form, fixed, reasons) for form in discovery.forms(op)]
     if not any(searches):
         raise CheckError(

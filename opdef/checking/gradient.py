@@ -49,7 +49,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
     """The gradient for each array of `case`."""
 
     def call(*inputs: Any) -> Any:
-        return case.op.applied(case.options)(*inputs)
+        return case.op._applied(case.options)(*inputs)
 
     call.__name__ = case.op.name
     try:

@@ -37,7 +37,7 @@ def answer(case: Case) -> Any:
     if op.reference is not None:
         try:
             with np.errstate(all="ignore"):
-                return op.invoke(op.reference, case.options, case.inputs())
+                return op._invoke(op.reference, case.options, case.inputs())
         except Exception as error:
             raise Refused(f"its reference raises {told(error)}") from error
     try:

@@ -25,7 +25,7 @@ def own_compute(case: Case) -> Any:
     """The result of the operator's own compute on generic: the definition of all the others."""
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
     with np.errstate(all="ignore"):
-        return alone.executable(case.options)(case.inputs(), None, "generic")
+        return alone._executable(case.options)(case.inputs(), None, "generic")
 
 
 def blame(who: str, error: Exception) -> Fault:
@@ -113,7 +113,7 @@ class Runner:
         """Its result on the back end's `arrays`, which hold the values of `case`."""
         key = schema.value_key(case.options), around
         if key not in self._executables:
-            call = self._op.applied(case.options)
+            call = self._op._applied(case.options)
             fn = call if around is None else lambda *inputs: around(call, inputs)
             self._executables[key] = Executable(
                 fn, case.op.name, case.op.inputs, workspace=self._workspace

@@ -196,8 +196,8 @@ def _on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:
 def prepared(fn: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Passes, tuple[Any, ...]]:
     """What is derived from `fn` for this call, and the call's inputs."""
     if isinstance(fn, Op):
-        inputs, options = fn.bind(args, named)
-        base = fn.executable(options)
+        inputs, options = fn._bind(args, named)
+        base = fn._executable(options)
     elif isinstance(fn, Jitted | Module):
         base, inputs = fn._prepare(args, named)
     else:

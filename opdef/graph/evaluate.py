@@ -32,7 +32,7 @@ def evaluate(
             values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
         elif isinstance(node, Item):
             op = get_op("getitem")
-            operands, attrs = op.bind([values[node.value]], {"key": node.key})
+            operands, attrs = op._bind([values[node.value]], {"key": node.key})
             values[node] = call(node, op, attrs, list(operands))
         for x in node.operands:
             uses[x] -= 1

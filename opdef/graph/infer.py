@@ -107,14 +107,14 @@ class _Inference:
             reporter.assign(result, TupleType(chosen) if isinstance(chosen, tuple) else chosen)
         elif isinstance(value, TensorType):
             op = get_op("getitem")
-            attrs = op.bind([value], {"key": item.key})[1]
+            attrs = op._bind([value], {"key": item.key})[1]
             reporter.assign(result, self._computed_type(op, attrs, [value, None]))
         return not isinstance(value, IncompleteType)
 
 
 def _related(call: Call, types: list[Any], reporter: Reporter) -> Any:
     """The operator's relation. It sees no weak types, and so cannot pass one on to its result."""
-    return call.op.relation(call.attrs)([tracing.strong(type_) for type_ in types], reporter)
+    return call.op._relation(call.attrs)([tracing.strong(type_) for type_ in types], reporter)
 
 
 def _returns(types: list[Any], reporter: Reporter) -> bool:

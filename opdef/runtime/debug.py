@@ -89,7 +89,7 @@ class DebugModule(Module):
         inputs: list[Any],
     ) -> Any:
         options = _with_sizes(options, values)
-        step = self._step(op.name, (op, value_key(options)), op.applied(options), op.inputs)
+        step = self._step(op.name, (op, value_key(options)), op._applied(options), op.inputs)
         result = step(inputs, None, target, watch)
         self._ran.segments.append(self._workspace.last)
         expected = tracing.concrete(self._types[node], values, ANY)

@@ -190,7 +190,7 @@ class _Parser:
 
         cursor.items("()", argument)
         with cursor.blaming(start):
-            return Call(op, *op.bind(args, named), self._location(start))
+            return Call(op, *op._bind(args, named), self._location(start))
 
     def _location(self, at: Token) -> Location:
         return Location(self._cursor.filename, at.line, self._cursor.source(at)[0])

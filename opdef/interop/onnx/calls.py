@@ -101,5 +101,5 @@ def by_user(op: Op, node: Any, inputs: Sequence[Any]) -> Any:
     for name, annotation in (schema.annotations(op.attrs) if op.attrs else {}).items():
         if annotation in (bool, bool | None) and named.get(name) in (0, 1):
             named[name] = bool(named[name])  # ONNX has no attribute of type bool.
-    call = Call(op, *op.bind(args, named))
+    call = Call(op, *op._bind(args, named))
     return tuple(call) if isinstance(call.checked_type, TupleType) else call

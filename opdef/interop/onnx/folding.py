@@ -79,7 +79,7 @@ class Folder:
         assert isinstance(node, Call)
         args = [None if x is None else self._argument(x) for x in node.args]
         if all(x.dtype != object for x in trees.leaves(tuple(operands))):
-            return node.op.executable(node.attrs)(args, None, "generic")
+            return node.op._executable(node.attrs)(args, None, "generic")
         rule = _ON_SIZES.get(node.op.name)
         if rule is None or node.dtype.name not in ("int32", "int64", "bool"):
             return None
