@@ -182,6 +182,16 @@ BAD_READS = {
 }
 
 
+@pytest.mark.parametrize("shift", [58, 60, 61, 62, 63])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_huge_step_is_harmless_at_index_zero(quick_target, shift, dtype):
+    def read(x, i):
+        far = topi.compute(x.shape, lambda k: x[k * 2 ** min(shift, 62)] + x[2 * k])
+        return far + x[i << shift]
+
+    same(run(opdef.jit(read), np.ones(1, dtype), np.zeros(40, "int64")), np.full(40, 3, dtype))
+
+
 @pytest.mark.parametrize("name", BAD_READS)
 def test_every_kind_of_stage_checks_its_reads(target, name):
     if target.device and name not in ("into a scan", "into a column", "step"):

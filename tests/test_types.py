@@ -26,6 +26,13 @@ def test_types_are_frozen_and_comparable():
         a.shape = ()
 
 
+def test_unequal_sizes_never_share_a_hash():
+    """A dict would compare them, which is traced. Python hashes ints modulo 2^61 - 1."""
+    n = size("n")
+    unequal = [2 * n, 2**62 * n, n - 1, n - 2, n + 1, n + 2**61]
+    assert len(set(map(hash, unequal))) == len(unequal)
+
+
 def test_equal_polynomials_compare_equal():
     assert (n + m) * (n - m) == n * n - m * m and n * 4 == n + 3 * n and n + 1 != n
     assert n - n == 0 and (6 * n + 3) // 3 == 2 * n + 1 and 2 * n % 2 == 0

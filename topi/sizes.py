@@ -53,17 +53,20 @@ Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = Mapping[Monomial, int]
 
 
+class _Form:
+    """What equal sizes share."""
+
+
 class Size(Operators):
     """A size that is not known until run time. Arithmetic with ints and sizes gives sizes."""
 
-    __slots__ = ("terms", "leaves", "_hash")
+    __slots__ = ("terms", "leaves", "_form")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         atoms = {atom for monomial in terms for atom in monomial}
         self.leaves: frozenset[Atom] = frozenset().union(*(a.leaves or (a,) for a in atoms))
-        # Doubled because hash(-1) == hash(-2), and a clash would reach the traced `==`.
-        self._hash = hash(frozenset((monomial, 2 * c) for monomial, c in terms.items()))
+        self._form: _Form | None = None
 
     def _apply(self, name: str, *operands: Any) -> Any:
         if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
@@ -84,7 +87,10 @@ class Size(Operators):
         return not equal if isinstance(equal, bool) else ~equal
 
     def __hash__(self) -> int:
-        return self._hash
+        # Hashes of terms can clash, and a dict would then reach the traced `==`. Addresses cannot.
+        if self._form is None:
+            self._form = intern((Size, frozenset(self.terms.items())), _Form)
+        return hash(self._form)
 
     def _unknown(self) -> NoReturn:
         raise TraceError(

@@ -20,8 +20,10 @@ class Array:
         return cls(b.stack(f"[{count * dtype.itemsize} x i8]"), dtype)
 
     def address(self, index: Value | int) -> Value:
-        index = self._b.const(index)
-        instruction = f"getelementptr {type_text(self._stored)}, {self.pointer}, {index}"
+        index, unit = self._b.const(index), self._stored
+        if index.lanes > 1:  # LLVM's x86 back end aborts if scaling a shifted index overflows.
+            index, unit = index * unit.itemsize, _BYTE
+        instruction = f"getelementptr {type_text(unit)}, {self.pointer}, {index}"
         return self._b.value(instruction, POINTER, index.lanes)
 
     def load(self, index: Value | int, lanes: int = 1, mask: Value | None = None) -> Value:
