@@ -9,7 +9,7 @@ import numpy as np
 from topi import dtypes, scalar
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
-from topi.dtypes import BOOL, DType
+from topi.dtypes import BOOL, FLOAT64, DType
 from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
 from topi.scalar import Scalar
 
@@ -65,6 +65,7 @@ class Monoid:
             self.b.const(_identity(name, x.dtype), x.dtype) for name, x in zip(plain, self.state)
         ]
         self._idempotent = [name in _IDEMPOTENT for name in plain]
+        self._float_sums = set(plain) == {"add"} and all(x.dtype == FLOAT64 for x in self.state)
 
     def combine(self, early: Values, late: Values) -> Values:
         lanes = max(x.lanes for x in (*early, *late))
@@ -87,12 +88,40 @@ class Monoid:
                 order = [end if k & half else width + k for k, end in enumerate(ends)]
                 parts = zip(values, self.identity, self._idempotent)
                 early = [x.shuffle(order, x if own else e.spread(width)) for x, e, own in parts]
-                values = self.combine(early, values)
+                in_register = self._float_sums and 2 * half < width
+                values = (self._by_multiplier if in_register else self.combine)(early, values)
             else:
                 joined = self.combine([x.shuffle(ends) for x in values], values)
                 uppers = [k + width if k & half else k for k in range(width)]
                 values = [x.shuffle(uppers, y) for x, y in zip(values, joined)]
         return values
+
+    def _by_multiplier(self, early: Values, late: Values) -> Values:
+        """Sums as a * 1 + b: the same bits, from units that would idle while the adders queue."""
+        one = self.b.intrinsic("arithmetic.fence", self.b.const(1, FLOAT64))
+        return [self.b.intrinsic("fmuladd", a, one, b) for a, b in zip(early, late)]
+
+    def scan(self, lanes: Frame, carry: "Carry") -> Values:
+        """The scan of one vector of elements after `carry`, which then moves past them."""
+        b, elements = self.b, lanes.vectors(self.kernel.elements)
+
+        def whole() -> Values:
+            local = self.prefix(elements)
+            scanned = carry.before(local)
+            # One `combine` is all that must wait for the vector before.
+            carry.set([*map(_one_register, carry.before(_last_lane(local, lanes)))])
+            return scanned
+
+        if not (self._idempotent and all(self._idempotent)):
+            return whole()
+        # A running maximum seldom moves. If no element moves it, no combination of them does.
+        results, moved = [Variable(x) for x in carry.get()], b.const(False, BOOL)
+        for old, new in zip(carry.get(), carry.before(elements)):
+            moved |= _bits(old).ne(_bits(new))
+        with b.if_(moved.any()):
+            for result, value in zip(results, whole()):
+                result.set(value)
+        return [x.get() for x in results]
 
 
 class Carry:
@@ -133,7 +162,16 @@ class Carry:
         return self._present.get()
 
 
-def last_lane(values: Values, frame: Frame) -> Values:
+def _bits(x: Value) -> Value:
+    return x.view(np.dtype(f"i{x.dtype.itemsize}")) if x.dtype.kind == "f" else x
+
+
+def _one_register(x: Value) -> Value:
+    """A vector of equal lanes. 64-bit ones fill two registers, of which this computes only one."""
+    return x.shuffle([*range(x.lanes // 2)] * 2) if x.dtype.itemsize == 8 else x
+
+
+def _last_lane(values: Values, frame: Frame) -> Values:
     """The last real lane of each value, in every lane."""
     assert frame.lanes
     width, count = frame.lanes.width, frame.lanes.count

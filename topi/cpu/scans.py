@@ -6,7 +6,7 @@ from topi import scalar
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.monoid import Carry, Monoid, last_lane, shifted
+from topi.cpu.monoid import Carry, Monoid, shifted
 from topi.cpu.tasks import Span, Task
 from topi.cpu.tiles import Tile
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
@@ -22,15 +22,13 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
 
     def scan(span: Span, carry: Carry, earlier: Carry | None = None) -> None:
         def body(lanes: Frame) -> None:
-            local = monoid.prefix(lanes.vectors(kernel.elements))
-            scanned = carry.before(local)
+            scanned = monoid.scan(lanes, carry)
             scanned = earlier.before(scanned) if earlier else scanned
             if kernel.exclusive:
                 scanned, ending = shifted([x.get() for x in previous], scanned), scanned
                 for variable, value in zip(previous, ending):
                     variable.set(value)
             lanes.at(zip(monoid.state, scanned)).store(kernel.stores)
-            carry.set(carry.before(last_lane(local, lanes)))  # One `combine` is all that must wait.
 
         sweep(row, LENGTH, span, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 

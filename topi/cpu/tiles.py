@@ -9,7 +9,7 @@ from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import roots_of, sweep
 from topi.cpu.memory import Array
-from topi.cpu.monoid import Carry, Monoid, last_lane
+from topi.cpu.monoid import Carry, Monoid
 from topi.cpu.tasks import Span
 from topi.dtypes import BOOL, FLOAT64, INT64
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel
@@ -117,10 +117,8 @@ class Prefix(_Buffered):
         self._ranges = {k: (Variable(one), Variable(one)) for k in kernel.fragile}
 
         def body(lanes: Frame) -> None:
-            local = monoid.prefix(lanes.vectors(kernel.elements))
-            scanned = carry.before(local)
+            scanned = monoid.scan(lanes, carry)
             self._put(lanes.position(LENGTH) - span[0], scanned)
-            carry.set(carry.before(last_lane(local, lanes)))
             lanes.prefetch_stores(kernel.stores)
             for k, (least, greatest) in self._ranges.items():
                 size = b.intrinsic("fabs", scanned[k])
