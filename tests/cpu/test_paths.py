@@ -9,6 +9,7 @@ from cpu_jobs import JOBS, SHAPES, compiled
 from support import LAYOUTS, identical, junk, same, sample
 
 import opdef
+import topi
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +64,20 @@ def test_a_sum_in_order_keeps_the_sign_of_zero():
         expected = x.copy()
         np.moveaxis(expected, axis, 0)[0] = 0
         identical(opdef.cumsum(x, axis, exclusive=True), expected)
+
+
+@pytest.mark.parametrize("length", [100, 5000, 700_001])
+def test_a_maximum_that_moves_now_and_then(length):
+    rng = np.random.default_rng(4)
+    walk = rng.normal(size=length).cumsum().astype("float32")
+    walk[-length // 9] = np.nan
+    same(opdef.cummax(walk), np.maximum.accumulate(walk))
+    same(opdef.cummin(walk, exclusive=True)[1:], np.minimum.accumulate(walk)[:-1])
+    zeros = np.where(rng.random(length) < 0.02, 0.0, -0.0)
+    identical(opdef.cummax(zeros), opdef.cummax(zeros, target="generic"))
+    flags = (rng.random(length) < 0.01) << rng.integers(63, size=length)
+    running_or = opdef.jit(lambda x: topi.scanop(x, topi.bitwise_or, 0))
+    same(running_or(flags), np.bitwise_or.accumulate(flags))
 
 
 def test_in_place():

@@ -137,12 +137,15 @@ class Value:
 
 
 class Variable:
-    """A value that loops and branches may change."""
+    """A value that loops and branches may change.
 
-    def __init__(self, initial: Value) -> None:
-        self._like = initial
-        self._slot = initial.builder.stack(initial.type)
-        self.set(initial)
+    One that is `lasting` gets its `initial` constant on entry to the function, and not here.
+    """
+
+    def __init__(self, initial: Value, lasting: bool = False) -> None:
+        self._like, b = initial, initial.builder
+        self._slot = b.stack(initial.type)
+        (b.on_entry if lasting else b.line)(f"store {initial}, {self._slot}")
 
     def get(self) -> Value:
         like = self._like
@@ -174,9 +177,12 @@ class Builder:
         self._lines.append(f"  {name} = {instruction}")
         return Value(self, name, dtype, lanes)
 
+    def on_entry(self, instruction: str) -> None:
+        self._entry.append(f"  {instruction}")
+
     def stack(self, type_: str) -> Value:
         name = f"%v{next(self._numbers)}"
-        self._entry.append(f"  {name} = alloca {type_}, align 64")
+        self.on_entry(f"{name} = alloca {type_}, align 64")
         return Value(self, name, POINTER)
 
     def const(self, number: Any, dtype: DType = INT64) -> Value:

@@ -205,25 +205,6 @@ class Frame:
         else:
             array.store(self.value(store.offset).spread(width), value.spread(width), mask)
 
-    def prefetch_stores(self, stores: Sequence[Store]) -> None:
-        """Ask for the cache lines that contiguous `stores` will write at this point."""
-        for store in stores:
-            self._prefetch(store.operand, store.offset, 0, write=True)
-
-    def prefetch_loads(self, roots: Iterable[Scalar], ahead: Value) -> None:
-        """Ask for the cache lines that contiguous loads will read `ahead` lanes from here."""
-        for x in scalar.walk(roots):
-            if x.op == "load":
-                self._prefetch(x.value, x.args[0], ahead, write=False)
-
-    def _prefetch(self, operand: int, offset: Scalar, ahead: Value | int, write: bool) -> None:
-        plain = all(label[0] in ("axis", "parameter") for label in offset.free)
-        if self.lanes and plain and is_unit(step := self.step(offset)):
-            array, start = self.operands[operand], self.lanes.first.value(offset)
-            start = start + ahead if step is scalar.ONE else start - ahead
-            for k in range(0, self.width, 64 // array.dtype.itemsize):
-                array.prefetch(start + k, write)
-
 
 def is_unit(step: Scalar | None) -> bool:
     return step is not None and step.op == "const" and abs(int(step.value)) == 1

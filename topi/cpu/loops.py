@@ -31,19 +31,19 @@ def sweep(
     b, (start, stop), frame = frame.b, span, frame.at({})
     if hoist:
         frame.hoist(roots)
-    divisions = _divisions(roots, axis)
+    moving = divisions(roots, axis)
     if width == 1:
         with b.loop(start, stop) as i:
             body(frame.at({axis: i}))
-    elif divisions:
+    elif moving:
         # A flat index that is split into several: most vectors lie within one row.
         with b.loop(start, stop, width) as i:
-            quotients = frame.at({axis: i}).values(divisions)
+            quotients = frame.at({axis: i}).values(moving)
             whole = i + width <= stop
-            for first, last in zip(quotients, frame.at({axis: i + (width - 1)}).values(divisions)):
+            for first, last in zip(quotients, frame.at({axis: i + (width - 1)}).values(moving)):
                 whole &= first.eq(last)
             with b.if_(whole) as otherwise:
-                body(frame.across(axis, i, width, None, dict(zip(divisions, quotients))))
+                body(frame.across(axis, i, width, None, dict(zip(moving, quotients))))
                 otherwise()
                 body(frame.across(axis, i, width, b.minimum(stop - i, width)))
     else:
@@ -54,7 +54,7 @@ def sweep(
             body(frame.across(axis, stop - rest, width, rest))
 
 
-def _divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
+def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
     """The index divisions that move along `axis`, if each is monotonic and needs no other axis."""
     found = [x for x in scalar.walk(roots) if x.op == "index_divide" and axis.value in x.free]
     others = {label for x in found for label in x.free if label[0] != "parameter"} - {axis.value}

@@ -1,6 +1,6 @@
 """A scan's `combine` on values and on vectors, and the carry that is folded through it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -123,6 +123,21 @@ class Monoid:
                 result.set(value)
         return [x.get() for x in results]
 
+    def emitter(self, previous: Values, width: int) -> Callable[[Frame, Values], None]:
+        """Does the stores of each vector in turn, from its inclusive scan. `previous` came last."""
+        held = [Variable(x.spread(width)) for x in previous]
+
+        def emit(lanes: Frame, scanned: Values) -> None:
+            shown = scanned
+            if self.kernel.exclusive:
+                later = range(width - 1, 2 * width - 1)
+                shown = [x.get().shuffle(later, y) for x, y in zip(held, scanned)]
+                for variable, value in zip(held, scanned):
+                    variable.set(value)
+            lanes.at(zip(self.state, shown)).store(self.kernel.stores)
+
+        return emit
+
 
 class Carry:
     """All that came before, in `width` equal lanes. At the start of a row there may be nothing."""
@@ -178,9 +193,3 @@ def _last_lane(values: Values, frame: Frame) -> Values:
     if count is None:
         return [x.shuffle([width - 1] * width) for x in values]
     return [x.lane(count - 1).spread(width) for x in values]
-
-
-def shifted(previous: Values, values: Values) -> Values:
-    """`values` one lane later, after the last lane of `previous`."""
-    width = values[0].lanes
-    return [x.shuffle(range(width - 1, 2 * width - 1), y) for x, y in zip(previous, values)]

@@ -30,7 +30,7 @@ from topi.lowering.kernels import (
 from topi.lowering.legalize import legalize
 from topi.scalar import Scalar
 
-_WORK_PER_THREAD = 1 << 19  # About 20 microseconds, in vector operations times lanes.
+_WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 _SCALAR_PENALTY = 6
 _SHORT_ROW = 16  # Below this a row is scanned in order.
 _LONG_ROW = 1 << 17  # From here threads share a row, unless there are `_MANY_ROWS`.

@@ -6,7 +6,7 @@ from topi import scalar
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.monoid import Carry, Monoid, shifted
+from topi.cpu.monoid import Carry, Monoid
 from topi.cpu.tasks import Span, Task
 from topi.cpu.tiles import Tile
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
@@ -23,12 +23,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
     def scan(span: Span, carry: Carry, earlier: Carry | None = None) -> None:
         def body(lanes: Frame) -> None:
             scanned = monoid.scan(lanes, carry)
-            scanned = earlier.before(scanned) if earlier else scanned
-            if kernel.exclusive:
-                scanned, ending = shifted([x.get() for x in previous], scanned), scanned
-                for variable, value in zip(previous, ending):
-                    variable.set(value)
-            lanes.at(zip(monoid.state, scanned)).store(kernel.stores)
+            emit(lanes, earlier.before(scanned) if earlier else scanned)
 
         sweep(row, LENGTH, span, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 
@@ -36,7 +31,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
         start = row.values(kernel.start)
         total = Carry(monoid, start if kernel.seeded else None, width)
-        previous = [Variable(x.spread(width)) for x in start]
+        emit = monoid.emitter(start, width)
         if tile:
             with b.loop(*task.length, tile) as t:
                 own = Carry(monoid, None, width)

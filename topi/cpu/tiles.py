@@ -1,20 +1,32 @@
 """The ways to fold one cache-sized tile of a row, and to write it once its carry is known."""
 
+import itertools
 import math
 import sys
+from functools import partial
 
 import numpy as np
 
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
-from topi.cpu.loops import roots_of, sweep
+from topi.cpu.loops import Body, divisions, roots_of, sweep
 from topi.cpu.memory import Array
 from topi.cpu.monoid import Carry, Monoid
 from topi.cpu.tasks import Span
 from topi.dtypes import BOOL, FLOAT64, INT64
-from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel
+from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter
 
-_BUFFER_BYTES = 32768
+# Memory streams take microseconds to reach their speed, so a tile is as long as the second-level
+# cache allows. It is shorter where it is passed over many times, or may have to be redone in order.
+_PREFIX_BYTES = 1 << 19
+_PRODUCT_BYTES = 1 << 16
+_TREE_BYTES = 1 << 13
+_MAX_ELEMENTS = 1 << 17
+
+
+def _fitting(kernel: ScanKernel, nbytes: int) -> int:
+    fit = nbytes // sum(x.dtype.itemsize for x in kernel.start)
+    return min(1 << max(fit, 64).bit_length() - 1, _MAX_ELEMENTS)
 
 
 class Tile:
@@ -24,8 +36,7 @@ class Tile:
     @classmethod
     def size(cls, kernel: ScanKernel) -> int:
         """Elements per tile: a power of two."""
-        fit = _BUFFER_BYTES // sum(x.dtype.itemsize for x in kernel.start)
-        return max(1 << fit.bit_length() - 1, 64)
+        return 32768
 
     def fold(self, row: Frame, span: Span) -> Values:
         """The tile's total. It stores nothing that an element might be loaded from."""
@@ -48,10 +59,6 @@ class Tile:
 class Accumulate(Tile):
     """A reduction that commutes: each lane keeps a total of its own."""
 
-    @classmethod
-    def size(cls, kernel: ScanKernel) -> int:
-        return 32768
-
     def fold(self, row: Frame, span: Span) -> Values:
         kernel, monoid = self.kernel, self.monoid
         assert monoid.identity
@@ -71,63 +78,62 @@ class Accumulate(Tile):
 
 
 class _Buffered(Tile):
-    """Holds a value per element, from slot `width` on. The slot before those is for the carry."""
+    """Holds a value per element."""
 
     def __init__(self, monoid: Monoid, width: int, slots: int) -> None:
         super().__init__(monoid, width)
-        self._buffers = [Array.on_stack(self.b, x.dtype, slots + width) for x in monoid.state]
+        self._buffers = [Array.on_stack(self.b, x.dtype, slots) for x in monoid.state]
 
     def _get(self, slot: Value | int, width: int = 1) -> Values:
-        return [buffer.load(slot + self.width, width) for buffer in self._buffers]
+        return [buffer.load(slot, width) for buffer in self._buffers]
 
     def _put(self, slot: Value | int, values: Values) -> None:
         for buffer, value in zip(self._buffers, values):
-            buffer.store(slot + self.width, value)
+            buffer.store(slot, value)
 
-    def _write(
-        self, row: Frame, span: Span, carry: Carry | None, previous: Values, ahead: Value
-    ) -> None:
-        """The stores, from the scan in the buffers, and from a `carry` that it still lacks."""
-        kernel, monoid, b = self.kernel, self.monoid, self.b
+    def _writer(self, first: Value, carry: Carry | None, previous: Values) -> Body:
+        """Does a vector's stores, from the scan in the buffers and a `carry` that it lacks."""
+        emit = self.monoid.emitter(previous, self.width)
 
         def body(lanes: Frame) -> None:
-            slot = lanes.position(LENGTH) - span[0]
-            values = self._get(slot - kernel.exclusive, self.width)
-            values = carry.before(values) if carry else values
-            if kernel.exclusive:
-                values = monoid.choose((slot + b.iota(self.width)).eq(0), previous, values)
-            lanes.at(zip(monoid.state, values)).store(kernel.stores)
-            lanes.prefetch_loads(kernel.elements, ahead)
+            values = self._get(lanes.position(LENGTH) - first, self.width)
+            emit(lanes, carry.before(values) if carry else values)
 
-        self._put(-1, previous)
-        sweep(row, LENGTH, span, self.width, roots_of(kernel.stores), body)
+        return body
 
 
 class Prefix(_Buffered):
-    """A cheap scan: the tile's own scan, a vector at a time. The carry is added on the way out."""
+    """A cheap scan: the tile's own scan, a vector at a time. The carry is added on the way out.
+
+    The loop that writes one tile also folds the thread's next, so that loads, stores and arithmetic
+    all overlap, as they do in a single pass.
+    """
 
     def __init__(self, monoid: Monoid, width: int) -> None:
         super().__init__(monoid, width, self.size(monoid.kernel))
+        self._folded = Variable(self.b.const(False, BOOL), lasting=True)
+
+    @classmethod
+    def size(cls, kernel: ScanKernel) -> int:
+        return _fitting(kernel, _PRODUCT_BYTES if kernel.fragile else _PREFIX_BYTES)
 
     def fold(self, row: Frame, span: Span) -> Values:
-        kernel, monoid, b = self.kernel, self.monoid, self.b
-        carry = Carry(monoid, None, self.width)
-        # The least and greatest magnitude of each product so far. A NaN never comes first.
-        one = b.const(1, FLOAT64).spread(self.width)
-        self._ranges = {k: (Variable(one), Variable(one)) for k in kernel.fragile}
+        with self.b.if_(~self._folded.get()):
+            self._total = Carry(self.monoid, None, self.width)
+            # The least and greatest magnitude of each product so far. A NaN never comes first.
+            one = self.b.const(1, FLOAT64).spread(self.width)
+            self._ranges = {k: (Variable(one), Variable(one)) for k in self.kernel.fragile}
+            sweep(row, LENGTH, span, self.width, self.kernel.elements, partial(self._fold, span[0]))
+        return [x.lane(0) for x in self._total.get()]
 
-        def body(lanes: Frame) -> None:
-            scanned = monoid.scan(lanes, carry)
-            self._put(lanes.position(LENGTH) - span[0], scanned)
-            lanes.prefetch_stores(kernel.stores)
-            for k, (least, greatest) in self._ranges.items():
-                size = b.intrinsic("fabs", scanned[k])
-                size = b.where(lanes.mask, size, 1) if lanes.mask else size
-                least.set(b.where(size < least.get(), size, least.get()))
-                greatest.set(b.where(size > greatest.get(), size, greatest.get()))
-
-        sweep(row, LENGTH, span, self.width, kernel.elements, body)
-        return [x.lane(0) for x in carry.get()]
+    def _fold(self, first: Value, lanes: Frame) -> None:
+        b, scanned = self.b, self.monoid.scan(lanes, self._total)
+        self._put(lanes.position(LENGTH) - first, scanned)
+        for k, (least, greatest) in self._ranges.items():
+            size = b.intrinsic("fabs", scanned[k])
+            size = b.where(lanes.mask, size, 1) if lanes.mask else size
+            least.set(b.where(size < least.get(), size, least.get()))
+            greatest.set(b.where(size > greatest.get(), size, greatest.get()))
 
     def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
         """Redo in order a tile whose products, regrouped, may have left the normal range."""
@@ -157,7 +163,24 @@ class Prefix(_Buffered):
         return result.get()
 
     def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> None:
-        self._write(row, span, carry.copy(self.width), previous, ahead)
+        kernel, b, width = self.kernel, self.b, self.width
+        writer, stored = self._writer(span[0], carry.copy(width), previous), roots_of(kernel.stores)
+        if not divisions([*kernel.elements, *stored], LENGTH):
+            self._folded.set(span[0] + ahead + self.size(kernel) <= row.value(parameter(1)))
+        with b.if_(self._folded.get()) as otherwise:
+            self._total.forget()
+            for bound in itertools.chain(*self._ranges.values()):
+                bound.set(1)
+            both = row.at({})
+            both.hoist([*kernel.elements, *stored])
+            with b.loop(*span, width) as t:
+                following = both.across(LENGTH, t + ahead, width)
+                # A load would wait for an earlier store at the same place in another page.
+                following.values(kernel.elements)
+                writer(both.across(LENGTH, t, width))
+                self._fold(span[0] + ahead, following)
+            otherwise()
+            sweep(row, LENGTH, span, width, stored, writer)
 
 
 class Tree(_Buffered):
@@ -173,7 +196,7 @@ class Tree(_Buffered):
 
     @classmethod
     def size(cls, kernel: ScanKernel) -> int:
-        return max(super().size(kernel) // 4, 64)
+        return _fitting(kernel, _TREE_BYTES)
 
     def _level(self, level: Value, span: Span) -> tuple[Value, Value]:
         """Where a level begins, and how many values it has."""
@@ -192,7 +215,7 @@ class Tree(_Buffered):
 
         def body(lanes: Frame) -> None:
             self._put(lanes.position(LENGTH) - span[0], lanes.vectors(kernel.elements))
-            lanes.store(kernel.stores) if kernel.reduction else lanes.prefetch_stores(kernel.stores)
+            lanes.store(kernel.stores if kernel.reduction else ())
 
         stored = roots_of(kernel.stores) if kernel.reduction else []
         sweep(row, LENGTH, span, width, [*kernel.elements, *stored], body)
@@ -230,7 +253,8 @@ class Tree(_Buffered):
                 self._put(below + 2 * j, woven)
             with b.if_(~carry.present):
                 self._put(below, first)
-        self._write(row, span, None, previous, ahead)
+        writer = self._writer(span[0], None, previous)
+        sweep(row, LENGTH, span, width, roots_of(self.kernel.stores), writer)
         return self._get(span[1] - span[0] - 1)
 
 
@@ -240,10 +264,6 @@ class Select(Tile):
     def __init__(self, monoid: Monoid, width: int) -> None:
         super().__init__(monoid, width)
         self._words = Array.on_stack(self.b, INT64, self.size(self.kernel) // 64)
-
-    @classmethod
-    def size(cls, kernel: ScanKernel) -> int:
-        return 32768
 
     def fold(self, row: Frame, span: Span) -> Values:
         b, total = self.b, Variable(self.b.const(0))
