@@ -256,3 +256,12 @@ def test_numpys_ufuncs_can_be_traced():
 
     x = np.array([-4, 0, np.nan], "float32")
     same(opdef.jit(fn)(x, target="generic"), fn(x))
+
+
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+@pytest.mark.parametrize("shift", [0.0, 1.0])
+def test_of_two_zeros_the_second_is_the_extreme(quick_target, zero, shift):
+    x = np.array([0.0, -0.0, 1.0, np.nan, 3.0, -3.0], "float32")
+    both = opdef.jit(lambda x: (topi.maximum(x - shift, zero), topi.minimum(x - shift, zero)))
+    y = x - shift
+    identical(run(both, x), (np.where(y <= 0, zero, y), np.where(y >= 0, zero, y)))

@@ -33,6 +33,7 @@ from topi.scalar import Scalar
 _WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 _SCALAR_PENALTY = 6
 _SHORT_ROW = 16  # Below this a row is scanned in order.
+_MEDIUM_ROW = 128  # Below this the end of a row, which fills no vector, matters.
 _LONG_ROW = 1 << 17  # From here threads share a row, unless there are `_MANY_ROWS`.
 _MANY_ROWS = 32
 _COSTLY = 12  # The `scalar.cost` of a `combine` that is worth doing as seldom as possible.
@@ -143,6 +144,11 @@ def _row_path(
         return None
     if awkward and not kernel.fragile:
         return Path(tiles.Tree, 2 * lanes, (LENGTH,))
+    if outer >= _MANY_ROWS and length < _MEDIUM_ROW:
+        if kernel.widened:  # Transposing narrow values takes fewer shuffles than a wide prefix.
+            return None
+        if any(x.dtype.itemsize == 8 for x in kernel.start):
+            lanes //= 2
     shared = length >= _LONG_ROW and outer < _MANY_ROWS
     return Path(tiles.Prefix if shared or kernel.fragile else scans.rows, lanes, (LENGTH,))
 
@@ -160,12 +166,13 @@ def _in_order(
     """The arguments of `_cut`, for series that are walked in order."""
     outer, length, inner = parameters[:3]
     whole, sizable = max(length, 1), outer * length * inner >= _OWN_KERNEL
-    if inner == 1 and sizable and 1 < length < _SHORT_ROW:
+    packs = length < _NARROW or all(x.itemsize < 8 for x in kernel.operands)
+    if inner == 1 and sizable and 1 < length < _SHORT_ROW and packs:
         lanes = min(width, 16) if length < _NARROW else 8
         path = Path(recurrences.rows, lanes, (OUTER, LENGTH), length)
         return path, (lanes, whole, 1), work, False
-    if inner == 1 and outer >= 3 and length >= _SHORT_ROW:
-        lanes = 16 if outer >= _MANY_ROWS else 4
+    if inner == 1 and outer >= 3 and (length >= _SHORT_ROW or (sizable and length > 1)):
+        lanes = 4 if outer < _MANY_ROWS else 8 if length < _MEDIUM_ROW else 16
         return Path(recurrences.rows, lanes, (OUTER, LENGTH)), (lanes, whole, 1), 2 * work, False
     if inner == 1:
         return Path(recurrences.rows, 1, ()), (1, whole, 1), _SCALAR_PENALTY * work, False

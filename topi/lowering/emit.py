@@ -159,6 +159,7 @@ def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, A
         "fragile": stage.fragile,
         # A float product keeps a scan's grouping, which knows how to stay in range.
         "reduction": isinstance(stage, Reduce) and not stage.fragile,
+        "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, stage.dtypes)),
     }
 
 

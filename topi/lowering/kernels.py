@@ -135,7 +135,8 @@ class ScanKernel(Kernel):
 
     `fragile` components are float products: where regrouping takes one out of `SAFE_PRODUCTS`, that
     stretch is redone in order. In a `reduction` no per-element store reads the state, and grouping
-    may differ from a scan's. Grouping depends on `combine`, `reduction` and the extents alone.
+    may differ from a scan's. A `widened` state is larger than the results that it is rounded to.
+    Grouping depends on `combine`, these flags and the extents alone.
     """
 
     elements: Scalars
@@ -146,6 +147,7 @@ class ScanKernel(Kernel):
     finals: tuple[Store, ...]
     fragile: tuple[int, ...] = ()
     reduction: bool = False
+    widened: bool = False
 
     @cached_property
     def commutative(self) -> bool:

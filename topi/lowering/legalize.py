@@ -65,7 +65,9 @@ def _cast(x: Scalar, dtype: DType) -> Any:
 
 
 def _maximum(a: Scalar, b: Scalar, greater: bool = True) -> Any:
-    if b.op == "const" and b.value == 0:  # Of two zeros the second wins, constant or not.
+    # Of two zeros the second wins, constant or not. A sum is -0.0 only if both its terms are zeros.
+    shifted = a.op in ("add", "subtract") and any(x.op == "const" and x.value for x in a.args)
+    if b.op == "const" and b.value == 0 and (np.signbit(b.value) or not shifted):
         return where(a <= b if greater else a >= b, b, a)
     # With the constant first no NaN test is needed, and x86 does the rest in one instruction.
     a, b = (b, a) if b.op == "const" else (a, b)
