@@ -31,6 +31,7 @@ from topi.lowering.legalize import legalize
 from topi.scalar import Scalar
 
 _WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
+_WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
 _SCALAR_PENALTY = 6
 _SHORT_ROW = 16  # Below this a row is scanned in order.
 _MEDIUM_ROW = 128  # Below this the end of a row, which fills no vector, matters.
@@ -183,7 +184,7 @@ def _in_order(
     down = sum(known_value(along, parameters) or 0 for along, _ in _traits(kernel).steps) < 0
     nest = recurrences.blocks_down if down else recurrences.blocks
     path = Path(nest, width if inner >= width else 8, (INNER,))
-    parts = -(-min(limit, max(work // _WORK_PER_THREAD, 1)) // outer)
+    parts = -(-min(limit, max(work // _WORK_PER_BAND, 1)) // outer)
     block = max(_round_up(-(-inner // parts), 64), _MIN_BLOCK)
     block = min(block, recurrences.block_lanes(kernel.start))
     return path, (1, whole, block), work, block < inner

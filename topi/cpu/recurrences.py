@@ -8,13 +8,14 @@ from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
 from topi.cpu.tasks import Span, Task
-from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, stride, variables
+from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride, variables
 from topi.scalar import ZERO, Scalar
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
 _NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
 _WIDE = 1024  # From here each step's elements fill a page, and so are a stream of their own.
 _WIDE_STEPS = 4
+_BAND_STEPS = 8  # A band of each row is no stream, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
 
 
@@ -80,7 +81,8 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> N
     b, first = task.frame.b, task.inner[0]
     states = [Array.on_stack(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
     count = task.inner[1] - first
-    steps = b.where(count <= 2 * width, _NARROW_STEPS, b.where(count < _WIDE, 1, _WIDE_STEPS))
+    steps = b.where(count < task.frame.value(parameter(2)), _BAND_STEPS, 1)
+    steps = b.where(count <= 2 * width, _NARROW_STEPS, b.where(count < _WIDE, steps, _WIDE_STEPS))
     if any(map(_is_transposed, kernel.offsets)):
         steps = b.const(_TRANSPOSED_STEPS)
 
