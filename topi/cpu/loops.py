@@ -1,7 +1,8 @@
 """The two loops that kernels are made of: vectors along an axis, and steps along LENGTH."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from topi import scalar
 from topi.cpu.builder import Value
@@ -38,12 +39,9 @@ def sweep(
     elif moving:
         # A flat index that is split into several: most vectors lie within one row.
         with b.loop(start, stop, width) as i:
-            quotients = frame.at({axis: i}).values(moving)
-            whole = i + width <= stop
-            for first, last in zip(quotients, frame.at({axis: i + (width - 1)}).values(moving)):
-                whole &= first.eq(last)
-            with b.if_(whole) as otherwise:
-                body(frame.across(axis, i, width, None, dict(zip(moving, quotients))))
+            quotients, steady = quotients_over(frame, axis, i, width, moving)
+            with b.if_(steady & (i + width <= stop)) as otherwise:
+                body(frame.across(axis, i, width, None, quotients))
                 otherwise()
                 body(frame.across(axis, i, width, b.minimum(stop - i, width)))
     else:
@@ -60,6 +58,14 @@ def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
     others = {label for x in found for label in x.free if label[0] != "parameter"} - {axis.value}
     monotonic = all(stride(x.args[0], axis, piecewise=True) is not None for x in found)
     return found if monotonic and not others else []
+
+
+def quotients_over(
+    frame: Frame, axis: Scalar, first: Value, count: int, moving: Sequence[Scalar]
+) -> tuple[dict[Scalar, Value], Value]:
+    """The `divisions` at `first`, and whether they stay so for `count` elements."""
+    early, late = (frame.at({axis: first + k}).values(moving) for k in (0, count - 1))
+    return dict(zip(moving, early)), reduce(operator.and_, (x.eq(y) for x, y in zip(early, late)))
 
 
 def walk(

@@ -9,7 +9,7 @@ import numpy as np
 
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
-from topi.cpu.loops import Body, divisions, roots_of, sweep
+from topi.cpu.loops import Body, divisions, quotients_over, roots_of, sweep
 from topi.cpu.memory import Array
 from topi.cpu.monoid import Carry, Monoid
 from topi.cpu.tasks import Span
@@ -22,6 +22,7 @@ _PREFIX_BYTES = 1 << 19
 _PRODUCT_BYTES = 1 << 16
 _TREE_BYTES = 1 << 13
 _MAX_ELEMENTS = 1 << 17
+_SPARSE = 4  # For more set bits in a word, its index is split into rows once.
 
 
 def _fitting(kernel: ScanKernel, nbytes: int) -> int:
@@ -285,12 +286,21 @@ class Select(Tile):
         if self.kernel.reduction:
             return
         b, position = self.b, Variable(carry.get()[0])
-        row = row.at({})
-        row.hoist(roots_of(self.kernel.stores))
-        with b.loop(*span, 64) as base:
-            bits = Variable(self._words.load((base - span[0]) >> 6))
+        row, stores = row.at({}), self.kernel.stores
+        row.hoist(roots_of(stores))
+
+        def visit(frame: Frame) -> None:
             with b.while_(lambda: bits.get().ne(0)):
                 at = base + b.intrinsic("cttz", bits.get(), flags=[b.const(True, BOOL)])
-                row.at({LENGTH: at, self.monoid.state[0]: position.get()}).store(self.kernel.stores)
+                frame.at({LENGTH: at, self.monoid.state[0]: position.get()}).store(stores)
                 position.set(position.get() + 1)
                 bits.set(bits.get() & (bits.get() - 1))
+
+        with b.loop(*span, 64) as base:
+            bits = Variable(self._words.load((base - span[0]) >> 6))
+            if moving := divisions(roots_of(stores), LENGTH):
+                with b.if_(b.intrinsic("ctpop", bits.get()) > _SPARSE):
+                    quotients, steady = quotients_over(row, LENGTH, base, 64, moving)
+                    with b.if_(steady):
+                        visit(row.at(quotients))
+            visit(row)
