@@ -171,6 +171,16 @@ def test_a_binop_may_close_over_a_lazy_scalar():
     same(computed(capped(lazy, lazy.max() * 5)), np.minimum(x.cumsum(dtype="uint32"), 20))
 
 
+def test_dask_loads_blocks_nearly_in_the_order_of_the_scan():
+    """A block that is loaded early stays in memory until its carry is known."""
+    from dask.order import order
+
+    x = da.arange(512, chunks=2)
+    turns = order(dict(opdef.cumsum(x).sum().dask))
+    loaded = sorted(range(256), key=lambda k: turns[x.name, k])
+    assert max(k - turn for turn, k in enumerate(loaded)) <= 8
+
+
 def test_a_chain_of_scans_and_maps_takes_linear_work():
     @opdef.jit
     def chain(x, *, scans, maps):

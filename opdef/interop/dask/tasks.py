@@ -18,6 +18,8 @@ from strategies import Target
 from topi.stages import Concat, Scan
 from topi.tensor import Tensor
 
+_MAX_SPAN = 4  # The most blocks that one link of the chain of carries passes over.
+
 
 class Tasks:
     """The graph of one call, whose `token` sets it apart from every other."""
@@ -80,8 +82,8 @@ class Tasks:
     def _accumulate(self, name: str, totals: str, stage: Scan, grid: Chunks) -> None:
         """The layer `name` as the running combination of `totals`, by a Fenwick tree.
 
-        No carry needs a later block, and none waits on more than a logarithmic chain of tasks.
-        Behind one long chain, Dask would go on loading blocks that it could not yet let go of.
+        No carry needs a later block. Dask holds all the blocks of a span at once, so spans are
+        short. With none, it would load blocks faster than one chain of tasks could release them.
         """
         block, (axis,) = Block(self, grid, frozenset()), stage.axes
         program = Program(self._name, block.combined(stage), block.inputs, self._target)
@@ -99,7 +101,7 @@ class Tasks:
         for at in _filled_blocks(grid):
             join, rest = partial(program, _sizes(grid, at)), _keys(block.feeds, at)
             count, width = counts[at[axis]], 1
-            while count % (2 * width) == 0:
+            while width < _MAX_SPAN and count % (2 * width) == 0:
                 halves = span(before(at, width), width), span(at, width)
                 width *= 2
                 layer[span(at, width)] = (join, *halves, *rest)
