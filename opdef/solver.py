@@ -34,7 +34,8 @@ class IncompleteType:
 class FuncType:
     """The types of a function's parameters and of its result."""
 
-    arg_types: tuple[Any, ...] = attrs.field(converter=tuple)
+    # attrs would spend milliseconds of every import on the signature of `tuple` itself.
+    arg_types: tuple[Any, ...] = attrs.field(converter=lambda types: tuple(types))
     ret_type: Any
 
     def __repr__(self) -> str:

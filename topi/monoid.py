@@ -14,7 +14,7 @@ from topi.sizes import Shape
 from topi.tensor import Tensor
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Monoid:
     """`update` works in the `carries`, which are at least as wide as the results' `dtypes`."""
 

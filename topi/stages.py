@@ -15,7 +15,7 @@ from topi.tensor import Stage, Tensor
 from topi.types import TensorType
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Loop(Stage):
     """Walks `axes` of `elements`, which share one shape, carrying a tuple of values.
 
@@ -55,7 +55,7 @@ class Loop(Stage):
         return self.num_outputs - len(self.start)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Fold(Loop):
     """A loop whose `update` is associative. Elements and state have the carry's dtypes.
 
@@ -72,7 +72,7 @@ class Fold(Loop):
         return TensorType(shape, self.dtypes[slot % len(self.dtypes)])
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Scan(Fold):
     """Along one axis. Outputs: each component's scan, then each component's total."""
 
@@ -83,7 +83,7 @@ class Scan(Fold):
         return 2 * len(self.start)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Reduce(Fold):
     """Over ascending `axes`, in row-major order. Outputs: each component's total."""
 
@@ -92,7 +92,7 @@ class Reduce(Fold):
         return len(self.start)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Recur(Loop):
     """In order along one axis. Outputs: `emit`, of the variables of `update`, then the state."""
 
@@ -112,7 +112,7 @@ class Recur(Loop):
         return TensorType(self.final_shape, self.start[slot - len(self.emit)].dtype)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Compact(Stage):
     """The elements of 1-D `columns` where `mask` holds. Outputs: their count, then the columns.
 
@@ -145,7 +145,7 @@ class Compact(Stage):
         return TensorType((self.length,), self.columns[slot - 1].dtype)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Concat(Stage):
     """`pieces` of one dtype, end to end along `axis`."""
 
@@ -166,7 +166,7 @@ class Concat(Stage):
         return TensorType(self.shape, self.pieces[0].dtype)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Extern(Stage):
     """`fn(*operands, *outputs)` on the back end's own arrays."""
 

@@ -103,7 +103,7 @@ def _views() -> Any:
     return views
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Stage:
     """One step of a compute. Make one with `of`: equal stages are then the same object."""
 
@@ -159,7 +159,7 @@ class Stage:
         return (*self.sources, *(x.value[0] for x in self.reads), *self.counts)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Input(Stage):
     """The caller's array number `number`."""
 
@@ -170,7 +170,7 @@ class Input(Stage):
         return self.type
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Constant(Stage):
     """A C-contiguous array that nobody writes."""
 
@@ -180,7 +180,7 @@ class Constant(Stage):
         return TensorType(self.array.shape, self.array.dtype)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Map(Stage):
     """Each element is `body`, in which `sizes.index(k)` is the position on axis k."""
 

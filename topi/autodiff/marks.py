@@ -32,7 +32,7 @@ def is_recording() -> bool:
     return _recording.get()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Alias(Map):
     """A copy that fuses away. Equal stages are one object, and `origin` sets this one apart."""
 
@@ -52,7 +52,7 @@ def variable(x: Tensor) -> Tensor:
     return _alias(x, len(trace.current().owners))  # Each new stage adds an owner.
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Override(Stage):
     """Its outputs have the values of `results`, and the gradient that `rule` gives `operands`.
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from topi.lowering.kernels import Kernel
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class KernelStep:
     """A kernel, with the sizes and tensors that its parameters and operands stand for."""
 
@@ -25,7 +25,7 @@ class KernelStep:
     written: frozenset[Tensor]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class ExternStep:
     stage: Extern
 
@@ -38,7 +38,7 @@ class ExternStep:
         return frozenset(self.stage.outputs)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class ReadStep:
     """The host reads a 0-d tensor: a data-dependent size, or else a fault flag."""
 
