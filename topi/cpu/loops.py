@@ -13,6 +13,9 @@ from topi.scalar import TRUE, ZERO, Scalar
 
 Body = Callable[[Frame], None]
 
+# Shorter series share pages, where the processor sees no stream. The next ones are prefetched.
+_SHORT_WALK = 512
+
 
 def roots_of(stores: Iterable[Store]) -> list[Scalar]:
     return [x for store in stores for x in (store.offset, store.value, store.guard)]
@@ -83,7 +86,7 @@ def walk(
     b, (start, stop), frame, lanes = frame.b, span, frame.at({}), frame.lanes
     frame.hoist(roots)
     staged = _Staged(frame, roots, stores, partial(_is_crosswise, frame))
-    if lanes and staged.any:
+    if lanes and staged.accesses:
         width = lanes.width
         rest = (stop - start) & (width - 1)
         outside = lanes.first.without(lanes.axis)
@@ -92,6 +95,12 @@ def walk(
                 outside.at({lanes.axis: lanes.base + r}).across(LENGTH, corner, width)
                 for r in range(width)
             ]
+            with b.if_(stop - start <= _SHORT_WALK):
+                for r in range(width, 2 * width):
+                    later = outside.at({lanes.axis: lanes.base + r, LENGTH: corner})
+                    for operand, offset in staged.accesses:
+                        if frame.step(offset) is not None:  # A gather's would load past the end.
+                            frame.operands[operand].prefetch(later.value(offset))
             for x, square in staged.loads.items():
                 for k, column in enumerate(transposed([row.value(x) for row in rows])):
                     square.store(k * width, column)
@@ -148,7 +157,9 @@ class _Staged:
         loads = (x for x in scalar.walk(roots) if x.op == "load")
         self.loads = {x: buffer(x.dtype) for x in loads if chosen(*x.args)}
         self.stores = {s: buffer(s.value.dtype) for s in stores if chosen(s.offset, s.guard)}
-        self.any, self._frame = bool(self.loads or self.stores), frame
+        self.accesses = [(x.value, x.args[0]) for x in self.loads]
+        self.accesses += [(store.operand, store.offset) for store in self.stores]
+        self._frame = frame
 
     def steps(self, first: Value, count: int, body: Body) -> None:
         width = self._frame.width
