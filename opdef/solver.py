@@ -1,7 +1,7 @@
 """The type solver: unification, and a queue of relations that may answer "not yet"."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import attrs
@@ -30,12 +30,16 @@ class IncompleteType:
         return "?"
 
 
+def _as_types(types: Iterable[Any]) -> tuple[Any, ...]:
+    # With `tuple` as a converter, attrs spends milliseconds of every import on its signature.
+    return tuple(types)
+
+
 @attrs.frozen(repr=False)
 class FuncType:
     """The types of a function's parameters and of its result."""
 
-    # attrs would spend milliseconds of every import on the signature of `tuple` itself.
-    arg_types: tuple[Any, ...] = attrs.field(converter=lambda types: tuple(types))
+    arg_types: tuple[Any, ...] = attrs.field(converter=_as_types)
     ret_type: Any
 
     def __repr__(self) -> str:
