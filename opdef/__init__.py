@@ -60,7 +60,7 @@ __all__ += errors.__all__
 __all__ += ops.__all__
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> typing.Any:
     if name == "testing":
         return importlib.import_module("opdef.testing")
     if name not in _LAZY:
