@@ -90,7 +90,7 @@ def _measure(family, x, axis, threads):
     if min(x.strides) >= 0 and (x.dtype.kind != "u" or x.itemsize == 1):  # PyTorch has no others.
         source, result = _tensor(x), _tensor(theirs)
         works["PyTorch"] = lambda: torch.cumsum(source, axis, dtype=result.dtype, out=result)
-    times = interleaved(works, seconds=0, settle=0.01 * (threads > 1))
+    times = interleaved(works, seconds=0, settle=0.03 * (threads > 1))
     ours = times.pop("opdef")
     steps = "" if x.flags.c_contiguous else f", strides {x.strides}"
     label = f"{x.dtype} {x.shape}{steps}, axis {axis}"
