@@ -41,6 +41,8 @@ _COSTLY = 12  # The `scalar.cost` of a `combine` that is worth doing as seldom a
 _NARROW = 6  # A map puts no vector across an INNER below this.
 _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel of its own.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
+_PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
+_WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
 
 
 class Path(NamedTuple):
@@ -185,6 +187,9 @@ def _in_order(
     nest = recurrences.blocks_down if down else recurrences.blocks
     path = Path(nest, width if inner >= width else 8, (INNER,))
     parts = -(-min(limit, max(work // _WORK_PER_BAND, 1)) // outer)
+    row = inner * max(x.itemsize for x in kernel.operands)
+    bands = row // (_PAGE if kernel.stores else _PAGE // 2)
+    parts = min(parts, max(bands, work // (outer * whole * _WORK_PER_STEP), 1))
     block = max(_round_up(-(-inner // parts), 64), _MIN_BLOCK)
     block = min(block, recurrences.block_lanes(kernel.start))
     return path, (1, whole, block), work, block < inner
