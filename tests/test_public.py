@@ -73,5 +73,20 @@ def test_import_loads_no_heavy_package():
     assert set(loaded).isdisjoint(["llvmlite", "ml_dtypes", "torch", "cupy", "onnx", "dask"])
 
 
+def test_every_name_loads_without_the_extras():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "onnx", "dask", "cupy"]))
+from opdef import *
+for needs_extra in (to_torch, from_onnx):
+    try:
+        needs_extra(cumsum)
+    except UnsupportedError as error:
+        print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "opdef[torch]" in printed and "opdef[onnx]" in printed
+
+
 if __name__ == "__main__":
     print(*surface(), sep="\n")

@@ -1,0 +1,81 @@
+"""One PyTorch custom op for each operator, jitted function or module."""
+
+import itertools
+import re
+from keyword import iskeyword
+from typing import Any
+
+import torch
+
+from opdef.graph.expr import Function
+from opdef.interop.torch import calls, to_torch
+from opdef.interop.torch.schema import Schema
+from opdef.op import Op
+from opdef.runtime.jit import Jitted, jit
+from opdef.runtime.module import Module, build
+from opdef.tracing import blaming
+from topi import trees
+from topi.errors import ArgumentError, DefinitionError
+from topi.interning import ForkSafeLock
+
+_library = torch.library.Library("opdef", "FRAGMENT")
+_defined: dict[Any, "TorchOp"] = {}  # PyTorch keeps an op for good, and so does this.
+_lock = ForkSafeLock()
+
+
+class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
+    """`torch.ops.opdef.<name>`, in the form that `torch.library.opcheck` takes.
+
+    A schema must fix the form of the result, which attrs may decide, so that op gives a flat list.
+    A call of this object decomposes in the same way, and keeps the tuples. The base class's
+    own registrations are left out, as `opdef::run` has them.
+    """
+
+    def __init__(self, source: Op | Jitted | Module) -> None:
+        schema, name = Schema(source), _unused_name(getattr(source, "__name__", "module"))
+
+        def call(*args: Any, **named: Any) -> Any:
+            with blaming(name):
+                static, inputs = schema.bind(args, named)
+            return calls.apply(name, static, inputs)
+
+        def decomposition(*args: Any, **named: Any) -> list[Any]:
+            return trees.leaves(call(**schema.given(args, named)))
+
+        try:
+            _library.define(f"{name}{schema}", tags=(torch.Tag.pt2_compliant_tag,))
+        except RuntimeError as error:
+            raise DefinitionError(f"PyTorch refuses the schema {name}{schema}") from error
+        _library.impl(name, decomposition, "CompositeImplicitAutograd")
+        calls.sources[name] = self._source = source
+        call.__name__ = call.__qualname__ = name
+        self._namespace, self._name, self.__doc__ = "opdef", name, source.__doc__
+        self._opoverload = getattr(torch.ops.opdef, name).default
+        self._call = torch.compiler.allow_in_graph(call)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        return self._call(*args, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return to_torch, (self._source,)
+
+    def __deepcopy__(self, memo: object) -> "TorchOp":
+        return self
+
+
+def defined(fn: Any) -> TorchOp:
+    """The op of `fn`, which is defined the first time."""
+    if not callable(fn) and not isinstance(fn, Function):
+        raise ArgumentError(f"to_torch: expected an operator or a function, got {fn!r}")
+    with _lock, blaming("to_torch"):
+        if fn not in _defined:
+            known = isinstance(fn, Op | Jitted | Module)
+            source = fn if known else jit(fn) if callable(fn) else build(fn)
+            _defined[fn] = _defined[source] = TorchOp(source)
+        return _defined[fn]
+
+
+def _unused_name(wanted: str) -> str:
+    stem = re.sub(r"^[\W\d_]+", "", re.sub(r"\W", "_", wanted, flags=re.A)).rstrip("_") or "op"
+    names = itertools.chain([stem], (f"{stem}_{k}" for k in itertools.count(2)))
+    return next(x for x in names if not hasattr(torch.ops.opdef, x) and not iskeyword(x))
