@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python( gpu)?\n(.*?)^```", re.M | re.S)
+OPTIONAL = {"torch", "onnx", "onnxruntime", "dask", "distributed", "pandas", "scipy"}
 
 
 def blocks(page):
@@ -27,9 +28,9 @@ def cases():
 @pytest.mark.parametrize(("page", "with_gpu"), list(cases()))
 def test_examples_run(page, with_gpu, tmp_path):
     code = "\n".join(text for gpu, text in blocks(page) if with_gpu or not gpu)
-    for package in set(re.findall(r"^\s*(?:import|from) (\w+)", code, re.M)):
-        if package in ("torch", "onnx", "onnxruntime", "dask", "distributed", "pandas", "scipy"):
-            pytest.importorskip(package)
+    imports = " ".join(re.findall(r"^\s*(?:import|from) .*", code, re.M))
+    for package in OPTIONAL.intersection(re.findall(r"\w+", imports)):
+        pytest.importorskip(package)
     (tmp_path / "page.py").write_text(code, encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
