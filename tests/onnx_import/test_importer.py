@@ -183,6 +183,11 @@ def test_the_backend_runs_a_node_and_knows_its_devices():
         ("z = other.Relu(x)", opdef.ParseError, "imports no opset of the domain 'other'"),
         ("z = IsNaN(x)", opdef.TypeInferenceError, "'z' is declared as float32, but .* bool"),
         ("t = Transpose(x)  z = Add(x, t)", opdef.TypeInferenceError, "Add node 'z': .*broadcast"),
+        (
+            "s = Shape(x)  z = ConstantOfShape <value = float[2] {1, 2}> (s)",
+            opdef.TypeInferenceError,
+            "ConstantOfShape node 'z': value: expected one element, got 2",
+        ),
     ],
 )
 def test_a_wrong_model_is_explained(nodes, error, message):
