@@ -1,14 +1,14 @@
 """The type solver: unification, and a queue of relations that may answer "not yet"."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import attrs
 
 from topi.errors import TypeInferenceError
 from topi.trace import Requirement
-from topi.types import ANY, TensorType, TupleType, as_size
+from topi.types import ANY, TensorType, TupleType, as_fields, as_size
 
 
 class _NotYet(AttributeError):
@@ -30,16 +30,11 @@ class IncompleteType:
         return "?"
 
 
-def _as_types(types: Iterable[Any]) -> tuple[Any, ...]:
-    # With `tuple` as a converter, attrs spends milliseconds of every import on its signature.
-    return tuple(types)
-
-
 @attrs.frozen(repr=False)
 class FuncType:
     """The types of a function's parameters and of its result."""
 
-    arg_types: tuple[Any, ...] = attrs.field(converter=_as_types)
+    arg_types: tuple[Any, ...] = attrs.field(converter=as_fields)
     ret_type: Any
 
     def __repr__(self) -> str:

@@ -96,7 +96,8 @@ class TensorType:
         return f"Tensor[{self.shape}, {'weak ' * self.weak}{self.dtype}]"
 
 
-def _as_fields(fields: Iterable[Any]) -> tuple[Any, ...]:
+def as_fields(fields: Iterable[Any]) -> tuple[Any, ...]:
+    # With `tuple` as a converter, attrs spends milliseconds of every import on its signature.
     return tuple(fields)
 
 
@@ -104,7 +105,7 @@ def _as_fields(fields: Iterable[Any]) -> tuple[Any, ...]:
 class TupleType:
     """A fixed number of types."""
 
-    fields: tuple[Any, ...] = attrs.field(converter=_as_fields)
+    fields: tuple[Any, ...] = attrs.field(converter=as_fields)
 
     def __repr__(self) -> str:
         return repr(self.fields)
