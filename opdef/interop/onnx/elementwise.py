@@ -10,7 +10,7 @@ from opdef.graph.expr import Constant, const
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.node import Node, cast, converts, full, widened
 from topi.dtypes import is_float
-from topi.errors import AttrError, TypeInferenceError, UnsupportedError
+from topi.errors import AttrError, UnsupportedError
 
 _SAME = {
     "Abs": ops.abs, "Neg": ops.negative, "Reciprocal": ops.reciprocal, "Sqrt": ops.sqrt,
@@ -146,7 +146,5 @@ def _constant(
 
 @converts("ConstantOfShape")
 def _constant_of_shape(node: Node, shape: Any, value: Any = None) -> Any:
-    if value is not None and value.size != 1:
-        raise TypeInferenceError(f"value: expected one element, got {value.size}")
-    fill = np.float32(0) if value is None else value.reshape(())
+    fill = np.float32(0) if value is None else node.number(tuple(value.flat), "value")
     return full(node.numbers(shape, "shape", symbolic=True), fill)
