@@ -71,6 +71,7 @@ _OWN: dict[str, Callable[..., Value]] = {
     "index_divide": _index_divide,
     "from_float16": _from_float16,
     "to_float16": _to_float16,
+    "multiply_add": series.fma,
     "exp": series.exp,
     "expm1": series.expm1,
     "tanh": series.tanh,

@@ -1,13 +1,15 @@
 """A scan's `combine` on values and on vectors, and the carry that is folded through it."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import attrs
 import numpy as np
 
 from topi import dtypes, scalar
-from topi.cpu.builder import Value, Variable
+from topi.cpu.builder import INT32, Value, Variable, mangled
 from topi.cpu.frame import Frame, Values
 from topi.dtypes import BOOL, FLOAT64, DType
 from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
@@ -59,7 +61,8 @@ class Monoid:
 
     def __init__(self, kernel: ScanKernel, plain: Sequence[str], frame: Frame) -> None:
         self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
-        self._frame.hoist(kernel.combine)
+        self._combine = scalar.rewrite(kernel.combine, _contracted)
+        self._frame.hoist(self._combine)
         self.state = variables("state", kernel.start)
         self.identity = [
             self.b.const(_identity(name, x.dtype), x.dtype) for name, x in zip(plain, self.state)
@@ -70,7 +73,7 @@ class Monoid:
     def combine(self, early: Values, late: Values) -> Values:
         lanes = max(x.lanes for x in (*early, *late))
         known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
-        return [x.spread(lanes) for x in self._frame.at(known).values(self.kernel.combine)]
+        return [x.spread(lanes) for x in self._frame.at(known).values(self._combine)]
 
     def choose(self, condition: Value, yes: Values, no: Values) -> Values:
         return [self.b.where(condition, a, b) for a, b in zip(yes, no)]
@@ -123,20 +126,61 @@ class Monoid:
                 result.set(value)
         return [x.get() for x in results]
 
-    def emitter(self, previous: Values, width: int) -> Callable[[Frame, Values], None]:
-        """Does the stores of each vector in turn, from its inclusive scan. `previous` came last."""
-        held = [Variable(x.spread(width)) for x in previous]
+    def overflows(self, before: "Carry", after: Values) -> Value:
+        """Whether a watched component is finite `before`, or absent, and is not so `after`."""
+        found = self.b.const(False, BOOL)
+        for k in self.kernel.watched:
+            was_finite = ~before.present | ~_not_finite(before.get()[k]).any()
+            found |= was_finite & _not_finite(after[k]).any()
+        return found
 
-        def emit(lanes: Frame, scanned: Values) -> None:
-            shown = scanned
-            if self.kernel.exclusive:
-                later = range(width - 1, 2 * width - 1)
-                shown = [x.get().shuffle(later, y) for x, y in zip(held, scanned)]
-                for variable, value in zip(held, scanned):
-                    variable.set(value)
-            lanes.at(zip(self.state, shown)).store(self.kernel.stores)
 
-        return emit
+class Output:
+    """Does the stores of each vector in turn, from its inclusive scan.
+
+    `previous` is the result before the first vector. A vector in which the scan overflows is first
+    done again in order, from the result before it.
+    """
+
+    def __init__(self, monoid: Monoid, previous: Values, width: int) -> None:
+        self._monoid, self._width = monoid, width
+        self._held = [Variable(x.spread(width)) for x in previous]
+
+    def last(self, count: Value) -> Values:
+        """The last result, once there have been `count`."""
+        return [x.get().lane((count - 1) & (self._width - 1)) for x in self._held]
+
+    def write(self, lanes: Frame, scanned: Values, carry: "Carry | None" = None) -> None:
+        """If the vector is done again, `carry` becomes its last result."""
+        kernel, width = self._monoid.kernel, self._width
+        shown = scanned = self._repaired(lanes, scanned, carry) if kernel.watched else scanned
+        if kernel.exclusive:
+            later = range(width - 1, 2 * width - 1)
+            shown = [x.get().shuffle(later, y) for x, y in zip(self._held, scanned)]
+        for variable, value in zip(self._held, scanned):
+            variable.set(value)
+        lanes.at(zip(self._monoid.state, shown)).store(kernel.stores)
+
+    def _repaired(self, lanes: Frame, scanned: Values, carry: "Carry | None") -> Values:
+        monoid, b, width, kernel = self._monoid, self._monoid.b, self._width, self._monoid.kernel
+        assert lanes.lanes
+        first, count = lanes.position(LENGTH), lanes.lanes.count or width
+        real = [b.where(lanes.mask, x, 0) for x in scanned] if lanes.mask else scanned
+        results = [Variable(x) for x in scanned]
+        suspect = reduce(operator.or_, (_not_finite(real[k]) for k in kernel.watched))
+        with b.if_(b.intrinsic("expect", suspect.any(), False)):
+            running = Carry(monoid, [x.get().lane(width - 1) for x in self._held])
+            with b.if_(first.eq(0) & (not kernel.seeded)):
+                running.forget()
+            with b.if_(monoid.overflows(running, real)):
+                row = lanes.lanes.first.without(LENGTH)
+                with b.loop(0, count) as k:
+                    running.absorb(row.at({LENGTH: first + k}).values(kernel.elements))
+                    for result, value in zip(results, running.get()):
+                        result.set(b.where(b.iota(width) >= k, value, result.get()))
+                if carry:
+                    carry.set(running.get())
+        return [x.get() for x in results]
 
 
 class Carry:
@@ -162,6 +206,9 @@ class Carry:
             self._present.get(), self._monoid.combine(self.get(), late), late
         )
 
+    def absorb(self, late: Values) -> None:
+        self.set(self.before(late))
+
     def copy(self, width: int = 1) -> "Carry":
         other = Carry(self._monoid, self.get(), width)
         other._present.set(self._present.get())
@@ -175,6 +222,23 @@ class Carry:
     @property
     def present(self) -> Value:
         return self._present.get()
+
+
+def _contracted(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    """A rewrite of `a * b + c`, on the operands of a binop, to one instruction."""
+    if x.op == "add" and x.dtype.kind == "f":
+        for product, rest in (args, args[::-1]):
+            if product.op == "multiply" and any(v[0] in ("state", "late") for v in product.free):
+                return scalar.node("multiply_add", (*product.args, rest), x.dtype)
+    return scalar.node(x.op, args, x.dtype, x.value)
+
+
+def _not_finite(x: Value) -> Value:
+    """Whether `x` is NaN or infinite."""
+    like = x.builder.const(False, BOOL).spread(x.lanes)
+    classes = x.builder.const(0b10_0000_0111, INT32)
+    found: Value = x.builder.call(f"llvm.is.fpclass.{mangled(x)}", like, x, classes)
+    return found
 
 
 def _bits(x: Value) -> Value:

@@ -6,7 +6,7 @@ from topi import scalar
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.monoid import Carry, Monoid
+from topi.cpu.monoid import Carry, Monoid, Output
 from topi.cpu.tasks import Span, Task
 from topi.cpu.tiles import Tile
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
@@ -23,7 +23,10 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
     def scan(span: Span, carry: Carry, earlier: Carry | None = None) -> None:
         def body(lanes: Frame) -> None:
             scanned = monoid.scan(lanes, carry)
-            emit(lanes, earlier.before(scanned) if earlier else scanned)
+            if earlier:
+                output.write(lanes, earlier.before(scanned))
+            else:
+                output.write(lanes, scanned, carry)
 
         sweep(row, LENGTH, span, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 
@@ -31,12 +34,13 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
         start = row.values(kernel.start)
         total = Carry(monoid, start if kernel.seeded else None, width)
-        emit = monoid.emitter(start, width)
+        output = Output(monoid, start, width)
         if tile:
             with b.loop(*task.length, tile) as t:
-                own = Carry(monoid, None, width)
-                scan((t, b.minimum(t + tile, task.length[1])), own, total)
-                total.set(total.before(own.get()))
+                own, stop = Carry(monoid, None, width), b.minimum(t + tile, task.length[1])
+                scan((t, stop), own, total)
+                moved = total.before(own.get())
+                total.set(monoid.choose(monoid.overflows(total, moved), output.last(stop), moved))
         else:
             scan(task.length, total)
         row.at(zip(monoid.state, (x.lane(0) for x in total.get()))).store(kernel.finals)
@@ -47,13 +51,20 @@ def tiled(
 ) -> None:
     """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
 
-    A task is whole rows, or one tile of a row that threads share: the same tiles either way.
+    A task is whole rows, or one tile of a row that threads share: the same tiles either way. If the
+    carry overflows, the tile is written first, and passes on its last result instead.
     """
     b = task.frame.b
     monoid = Monoid(kernel, plain, task.frame)
     tile, length = method(monoid, width), task.frame.value(parameter(1))
     handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
     shared = task.length[1] - task.length[0] < length
+
+    def pass_on(carry: Carry) -> None:
+        with b.if_(shared):
+            for array, value in zip(handed, carry.get()):
+                array.store(0, value)
+            task.pass_turn()
 
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
@@ -68,12 +79,15 @@ def tiled(
                     carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
             carry.set(incoming.before(tile.settle(row, span, incoming, total)))
+            overflows = monoid.overflows(incoming, carry.get())
+            with b.if_(~overflows):
+                pass_on(carry)
             ahead = Variable(b.const(tile.size(kernel)))
             with b.if_(shared):
-                for array, value in zip(handed, carry.get()):
-                    array.store(0, value)
-                task.pass_turn()
                 ahead.set((task.claim_next() - task.ticket) * tile.size(kernel))
             last = tile.write(row, span, incoming, previous, ahead.get()) or carry.get()
+            with b.if_(overflows):
+                carry.set(last)
+                pass_on(carry)
             with b.if_(span[1].eq(length)):
                 row.at(zip(monoid.state, last)).store(kernel.finals)

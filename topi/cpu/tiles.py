@@ -9,9 +9,9 @@ import numpy as np
 
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
-from topi.cpu.loops import Body, divisions, quotients_over, roots_of, sweep
+from topi.cpu.loops import divisions, quotients_over, roots_of, sweep
 from topi.cpu.memory import Array
-from topi.cpu.monoid import Carry, Monoid
+from topi.cpu.monoid import Carry, Monoid, Output
 from topi.cpu.tasks import Span
 from topi.dtypes import BOOL, FLOAT64, INT64
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter
@@ -50,7 +50,7 @@ class Tile:
     def write(
         self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value
     ) -> Values | None:
-        """Do the stores, after the output `previous`. Give the last value, if not the next carry.
+        """Do the stores, after the output `previous`. Give the last result, if that is known.
 
         This thread's next tile lies `ahead` elements on.
         """
@@ -92,15 +92,10 @@ class _Buffered(Tile):
         for buffer, value in zip(self._buffers, values):
             buffer.store(slot, value)
 
-    def _writer(self, first: Value, carry: Carry | None, previous: Values) -> Body:
-        """Does a vector's stores, from the scan in the buffers and a `carry` that it lacks."""
-        emit = self.monoid.emitter(previous, self.width)
-
-        def body(lanes: Frame) -> None:
-            values = self._get(lanes.position(LENGTH) - first, self.width)
-            emit(lanes, carry.before(values) if carry else values)
-
-        return body
+    def _write(self, output: Output, first: Value, carry: Carry | None, lanes: Frame) -> None:
+        """Do a vector's stores, from the scan in the buffers and a `carry` that it lacks."""
+        values = self._get(lanes.position(LENGTH) - first, self.width)
+        output.write(lanes, carry.before(values) if carry else values)
 
 
 class Prefix(_Buffered):
@@ -157,15 +152,16 @@ class Prefix(_Buffered):
         with b.if_(~safe):
             running = carry.copy()
             with b.loop(*span) as t:
-                running.set(running.before(row.at({LENGTH: t}).values(self.kernel.elements)))
+                running.absorb(row.at({LENGTH: t}).values(self.kernel.elements))
                 self._put(t - span[0], running.get())
             result.set(running.get())
             carry.forget()
         return result.get()
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> None:
+    def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> Values:
         kernel, b, width = self.kernel, self.b, self.width
-        writer, stored = self._writer(span[0], carry.copy(width), previous), roots_of(kernel.stores)
+        output, stored = Output(self.monoid, previous, width), roots_of(kernel.stores)
+        writer = partial(self._write, output, span[0], carry.copy(width))
         if not divisions([*kernel.elements, *stored], LENGTH):
             self._folded.set(span[0] + ahead + self.size(kernel) <= row.value(parameter(1)))
         with b.if_(self._folded.get()) as otherwise:
@@ -182,6 +178,7 @@ class Prefix(_Buffered):
                 self._fold(span[0] + ahead, following)
             otherwise()
             sweep(row, LENGTH, span, width, stored, writer)
+        return output.last(span[1])
 
 
 class Tree(_Buffered):
@@ -232,6 +229,18 @@ class Tree(_Buffered):
                 self._put(above + pairs - 1, odd_one)
         return self._get(self._level(self._top, span)[0])
 
+    def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
+        """Redo in order a reduction's tile that overflows. Its elements are the lowest level."""
+        if not (self.kernel.reduction and self.kernel.watched):
+            return total
+        result = Carry(self.monoid, total)
+        with self.b.if_(self.monoid.overflows(carry, carry.before(total))):
+            with self.b.loop(0, span[1] - span[0]) as k:
+                carry.absorb(self._get(k))
+            result.set(carry.get())
+            carry.forget()
+        return result.get()
+
     def write(
         self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value
     ) -> Values | None:
@@ -254,9 +263,10 @@ class Tree(_Buffered):
                 self._put(below + 2 * j, woven)
             with b.if_(~carry.present):
                 self._put(below, first)
-        writer = self._writer(span[0], None, previous)
+        output = Output(monoid, previous, width)
+        writer = partial(self._write, output, span[0], None)
         sweep(row, LENGTH, span, width, roots_of(self.kernel.stores), writer)
-        return self._get(span[1] - span[0] - 1)
+        return output.last(span[1])
 
 
 class Select(Tile):

@@ -95,6 +95,7 @@ def _constants(kernel: Kernel, path: Path) -> dict[str, int]:
             "EXCLUSIVE": bool(kernel.exclusive),
             "STORES": bool(kernel.stores) or path.name == "compact",
             "PRODUCTS": len(kernel.fragile),
+            "REDOES": kernel.redoes,
             "REACH": path.reach,
             "HEADER_WORDS": HEADER_WORDS,
         }
@@ -142,9 +143,14 @@ def _ends(kernel: ScanKernel | RecurKernel) -> list[list[str]]:
 def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
     element = "element(const Args& a, const At& at, const Loads& in, int j)"
     combine = "combine(const Args& a, const State& state, const State& late)"
+    lost = [f"(is_finite(before.s{k}) && !is_finite(after.s{k}))" for k in kernel.watched]
     sections = [
         _returning(element, kernel.elements, pack.printer()),
         _returning(combine, kernel.combine, Printer(variable)),
+        block(
+            "DEVICE bool overflows(const State& before, const State& after)",
+            [f"return {' || '.join(lost) or 'false'};"],
+        ),
     ]
     if kernel.fragile:
         *others, last = kernel.fragile

@@ -122,7 +122,7 @@ def _scan(kernel: ScanKernel, lanes: int, length: int, inner: int) -> Geometry:
     reach = 1 if span > 32 else 4 if inner > 1 else _REACH
     items = min(_items(kernel, LENGTH), run)
     path = Path("scan", _SCAN_THREADS, items, inner > 1, run, along == most, reach)
-    return _tiled(path, lanes, length, across, along, run << along, span, bool(kernel.fragile))
+    return _tiled(path, lanes, length, across, along, run << along, span, kernel.redoes)
 
 
 def _reduce(kernel: ScanKernel, lanes: int, length: int, inner: int, across: int) -> Geometry:
@@ -145,12 +145,12 @@ def _tiled(
     along: int,
     size: int,
     span: int,
-    products: bool = False,
+    redoes: bool = False,
 ) -> Geometry:
     tiles, groups = _ceil(length, size), _ceil(lanes, path.threads >> along)
     # An anchor waits for the one before it, so they should be about a whole GPU of blocks apart.
     period = min(_ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * path.reach)
-    words = HEADER_WORDS + (tiles * groups << across) * _ceil(span, 4) * (1 + products)
+    words = HEADER_WORDS + (tiles * groups << across) * _ceil(span, 4) * (1 + redoes)
     grid = Grid(across, along, size, period, tiles, groups)
     return Geometry(path, grid, tiles * groups, 8 * words if tiles > 1 else 0)
 

@@ -13,6 +13,7 @@ from topi.lowering.domain import Domain, Parameter, split_map
 from topi.lowering.fusion import Fusion, Group, Root
 from topi.lowering.inline import Inliner, Value
 from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
+from topi.lowering.overflow import watched_components
 from topi.lowering.steps import KernelStep
 from topi.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
 from topi.sizes import Dim, Shape
@@ -157,6 +158,7 @@ def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, A
         "seeded": stage.seeded,
         "exclusive": isinstance(stage, Scan) and stage.exclusive,
         "fragile": stage.fragile,
+        "watched": watched_components(stage.update, stage.fragile),
         # A float product keeps a scan's grouping, which knows how to stay in range.
         "reduction": isinstance(stage, Reduce) and not stage.fragile,
         "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, stage.dtypes)),

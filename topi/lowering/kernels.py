@@ -134,9 +134,10 @@ class ScanKernel(Kernel):
     scan, the total of nothing), never combined. `combine` may load, at offsets free of the axes.
 
     `fragile` components are float products: where regrouping takes one out of `SAFE_PRODUCTS`, that
-    stretch is redone in order. In a `reduction` no per-element store reads the state, and grouping
-    may differ from a scan's. A `widened` state is larger than the results that it is rounded to.
-    Grouping depends on `combine`, these flags and the extents alone.
+    stretch is redone in order. So is one over which a `watched` component stops being finite. In a
+    `reduction` no per-element store reads the state, and grouping may differ from a scan's. A
+    `widened` state is larger than the results that it is rounded to. Grouping depends on `combine`,
+    these flags and the extents alone.
     """
 
     elements: Scalars
@@ -146,8 +147,14 @@ class ScanKernel(Kernel):
     exclusive: bool
     finals: tuple[Store, ...]
     fragile: tuple[int, ...] = ()
+    watched: tuple[int, ...] = ()
     reduction: bool = False
     widened: bool = False
+
+    @property
+    def redoes(self) -> bool:
+        """Whether a stretch may have to be done again in order."""
+        return bool(self.fragile or self.watched)
 
     @cached_property
     def commutative(self) -> bool:

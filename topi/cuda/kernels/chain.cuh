@@ -5,7 +5,7 @@
 // flag can be seen before its value, and no fence is needed.
 
 constexpr int RECORD_WORDS = Words<Span>::COUNT;
-constexpr int RECORDS = PRODUCTS ? 2 : 1;
+constexpr int RECORDS = REDOES ? 2 : 1;
 constexpr u64 PUBLISHED = u64(1) << 32;
 
 struct Tile {

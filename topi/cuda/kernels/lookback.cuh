@@ -4,8 +4,8 @@
 // an anchor, and instead publishes the state after it. To find its carry, a tile joins the last
 // anchor and the spans since, in a tree whose shape depends on the tile's number alone.
 //
-// For products each tile also publishes the state after it, in a second record. That is awaited
-// only if the tile's span cannot be skipped.
+// In a scan that may overflow, each tile also publishes the state after it, in a second record.
+// That is awaited only if the tile's span cannot be skipped.
 
 __shared__ State carries[COLUMNS ? WARP : 1];
 
@@ -43,14 +43,14 @@ DEVICE State state_before(const Args& a, const Seat& seat, const Tile& tile, con
   if (publishes && !anchor) publish(record(a, seat, tile, tile.number), join(a, before, own));
 
   State carry = {};
-  if (!(STORES || PRODUCTS || anchor || tile.last)) return carry;  // nothing would read it
+  if (!(STORES || REDOES || anchor || tile.last)) return carry;  // nothing would read it
   if (tile.number > 0) {
     carry = look_back(a, seat, tile);
   } else if (seat.live) {
     carry = start(a, seat.at(0));
   }
   const Ends ends = spread(a, seat, own, before, limit, carry, SEEDED || tile.number > 0, redo);
-  if (publishes && (anchor || PRODUCTS)) {
+  if (publishes && (anchor || REDOES)) {
     u64* to = record(a, seat, tile, tile.number) + (anchor ? 0 : RECORD_WORDS);
     publish(to, span_of(a, ends.after));
   }

@@ -40,13 +40,19 @@ struct Ends {
   State before, after;
 };
 
-__shared__ int culprits[PRODUCTS ? THREADS : 1];
-__shared__ State redone[PRODUCTS ? THREADS : 1];
+__shared__ int culprits[REDOES ? THREADS : 1];
+__shared__ State redone[REDOES ? THREADS : 1];
+
+// Moves `carry` past `span`, or fails because regrouping may have overflowed.
+DEVICE bool skip(const Args& a, State& carry, bool carried, const Span& span) {
+  const State before = carried ? carry : State{};
+  return advance(a, carry, carried, span) && !overflows(before, carry);
+}
 
 // Moves `carry` to each step below `limit`, given `before` from `scan_steps`. Without `carried`,
 // nothing came before step 0.
 //
-// Where a product cannot be regrouped, the first step at fault calls `redo(state, carried)` to go
+// Where a span cannot be skipped, the first step at fault calls `redo(state, carried)` to go
 // through its span in order, and the steps after it start afresh from what that returns.
 template <class Redo>
 DEVICE Ends spread(const Args& a, const Seat& seat, const Span& own, Span before, int limit,
@@ -57,14 +63,14 @@ DEVICE Ends spread(const Args& a, const Seat& seat, const Span& own, Span before
     int blamed = THREADS;
     if (seat.between(first, limit)) {
       ends.before = carry;
-      if (follows && !advance(a, ends.before, carried, before)) {
+      if (follows && !skip(a, ends.before, carried, before)) {
         blamed = seat.step - 1;
       } else if (seat.step == limit - 1) {
         ends.after = ends.before;
-        if (!advance(a, ends.after, carried || follows, own)) blamed = seat.step;
+        if (!skip(a, ends.after, carried || follows, own)) blamed = seat.step;
       }
     }
-    if (!PRODUCTS || !__syncthreads_or(blamed < THREADS)) return ends;
+    if (!REDOES || !__syncthreads_or(blamed < THREADS)) return ends;
 
     if (seat.step == 0) culprits[seat.lane] = THREADS;
     __syncthreads();
