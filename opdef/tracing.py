@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from opdef.op import Op
 
 
-@attrs.define(kw_only=True)
+@attrs.define
 class Dispatching(trace.Trace):
     """A trace for one target. `values` has the sizes of the call that caused it, for `when`."""
 
-    target: Target
-    moment: int
-    values: dict[Atom, int]
+    target: Target = attrs.field(kw_only=True)
+    moment: int = attrs.field(kw_only=True)
+    values: dict[Atom, int] = attrs.field(kw_only=True)
     calls: list[Application] = attrs.Factory(list)  # As they ended, so nested ones come first.
 
 
