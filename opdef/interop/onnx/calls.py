@@ -15,6 +15,9 @@ from opdef.op import Op
 from topi.errors import ParseError, UnsupportedError
 from topi.types import TupleType
 
+# ONNX gave these a function only in a later opset, and left their meaning as it was.
+_DEFINED_LATER = {"DepthToSpace", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "SpaceToDepth"}
+
 
 def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
     """ONNX's own definition of the node's operator, which the node is checked against, or None."""
@@ -25,14 +28,27 @@ def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
         raise UnsupportedError(f"opset {opsets[domain]}, which is newer than the onnx package")
     if not onnx.defs.has(node.op_type, min(opsets[domain], 2**31 - 1), domain):
         return None
+    definition = checked = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
+    if definition.deprecated:  # The checker refuses every such node, so it gets the successor's.
+        checked = onnx.defs.get_schema(node.op_type, domain)
+        if checked.deprecated:
+            return None
     if not any(attribute.HasField("g") for attribute in node.attribute):
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opsets[domain]}
+        context, version = onnx.checker.C.CheckerContext(), checked.since_version
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: version}
         try:
             onnx.checker.check_node(node, context)
         except onnx.checker.ValidationError as error:
             raise ParseError(str(error).partition("\n")[0]) from None
-    return onnx.defs.get_schema(node.op_type, opsets[domain], domain)
+    return definition
+
+
+def with_function(definition: Any) -> Any:
+    """The schema whose function says what `definition` computes, or None."""
+    schemas = [definition]
+    if not definition.domain and definition.name in _DEFINED_LATER:
+        schemas.append(onnx.defs.get_schema(definition.name))
+    return next((x for x in schemas if x.has_function or x.has_context_dependent_function), None)
 
 
 def defaults_of(definition: Any) -> dict[str, Any]:

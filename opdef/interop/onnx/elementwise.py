@@ -8,7 +8,7 @@ import numpy as np
 from opdef import ops
 from opdef.graph.expr import Constant, const
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.node import Node, cast, converts, full, widened
+from opdef.interop.onnx.node import Node, along, cast, converts, floating, full, widened
 from topi.dtypes import is_float
 from topi.errors import AttrError, UnsupportedError
 
@@ -109,6 +109,22 @@ def _clip(node: Node, x: Any, min: Any = None, max: Any = None) -> Any:
 @converts("Relu")
 def _relu(node: Node, x: Any) -> Any:
     return ops.maximum(x, 0)
+
+
+@converts("PRelu")
+def _prelu(node: Node, x: Any, slope: Any, consumed_inputs: Any = None) -> Any:
+    """Before opset 7, a vector has one slope for each channel."""
+    if node.version < 7 and slope.ndim == 1 and x.ndim > 1:
+        slope = along(slope, 1, x.ndim)
+    return ops.where(x < 0, x * slope, x)
+
+
+@converts("Shrink")
+def _shrink(node: Node, x: Any, bias: float, lambd: float) -> Any:
+    """ONNX's own function casts the attributes to the input's dtype, where integers wrap."""
+    wide = floating(x)
+    shrunk = ops.where(wide < -lambd, wide + bias, ops.where(wide > lambd, wide - bias, 0))
+    return cast(shrunk, x.dtype)
 
 
 @converts("Softplus")

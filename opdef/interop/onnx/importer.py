@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from opdef.graph.expr import Expr, Function, Var, const, var
-from opdef.interop.onnx import calls, protos
+from opdef.interop.onnx import calls, limits, protos
 from opdef.interop.onnx.folding import Array, Folder, NotConstant
 from opdef.interop.onnx.node import CONVERTERS, Node
 from opdef.runtime.arrays import LITERALS, host_array, literal_as
@@ -16,7 +16,6 @@ from opdef.tracing import blaming
 from topi.errors import ArgumentError, ParseError, TypeInferenceError, UnsupportedError
 from topi.types import TensorType
 
-_MAX_DEPTH = 50  # Functions and branches inside each other.
 _LOST: Any = object()  # The value of what could not be converted, and of all that reads it.
 
 
@@ -39,9 +38,11 @@ class Importer:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._missing: set[str] = set()
         self._refusals: dict[str, bool] = {}  # Reason -> whether a run's inputs would lift it.
+        self._too_deep = False
         self.used = self._folder.used
 
     def function(self) -> Function:
+        limits.check(self._model)
         scope = _Scope({}, protos.opsets_of(self._model), {}, "", 0)
         inputs = {info.name: info for info in protos.inputs_of(self._model)}
         for name in self._constants.keys() - inputs.keys():
@@ -93,8 +94,9 @@ class Importer:
         return self._body(graph.node, [info.name for info in graph.output], scope)
 
     def _body(self, nodes: Sequence[Any], outputs: Sequence[str], scope: _Scope) -> list[Any]:
-        if scope.depth > _MAX_DEPTH:
-            raise UnsupportedError(f"functions and branches more than {_MAX_DEPTH} deep")
+        self._too_deep |= scope.depth > limits.MAX_DEPTH  # From then on, nothing more is inlined.
+        if self._too_deep:
+            raise UnsupportedError(limits.TOO_DEEP)
         for node in nodes:
             results = [_LOST] * len(node.output)
             label = f"{node.op_type} node {node.name or (node.output or [''])[0]!r}"
@@ -126,12 +128,13 @@ class Importer:
             return None if lost else _typed(calls.by_converter(facts, node, definition, inputs))
         if op := calls.users_op(node):
             return None if lost else _typed(calls.by_user(op, node, inputs))
-        if definition and (definition.has_function or definition.has_context_dependent_function):
+        if definition and (source := calls.with_function(definition)):
             if lost:
                 return None
-            function = calls.function_of(node, definition, scope.opsets[domain], inputs)
+            function = calls.function_of(node, source, scope.opsets[domain], inputs)
             inner = scope._replace(within=scope.within or node.op_type)
-            return self._call(function, node, calls.defaults_of(definition), inputs, inner)
+            defaults = calls.defaults_of(source) | calls.defaults_of(definition)
+            return self._call(function, node, defaults, inputs, inner)
         name = f"{domain}::{node.op_type}" if domain else node.op_type
         self._missing.add(f"{name} (for {scope.within})" if scope.within else name)
         return None

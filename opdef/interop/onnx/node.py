@@ -12,6 +12,7 @@ import attrs
 from opdef import ops
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx.folding import Folder
+from topi.dtypes import is_float
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.types import ANY
 
@@ -88,3 +89,8 @@ def cast(x: Any, dtype: Any) -> Any:
 def widened(x: Any) -> Any:
     """`x`, with 16-bit floats as float32, for a formula of several steps."""
     return cast(x, "float32") if x.dtype.name in ("float16", "bfloat16") else x
+
+
+def floating(x: Any) -> Any:
+    """`x` widened, with integers as float64, for a formula whose steps must not wrap."""
+    return widened(x) if is_float(x.dtype) else cast(x, "float64")

@@ -5,7 +5,17 @@ from typing import Any
 
 from opdef import ops
 from opdef.graph.expr import Call
-from opdef.interop.onnx.node import Node, along, cast, converts, full, positions, reshaped, widened
+from opdef.interop.onnx.node import (
+    Node,
+    along,
+    cast,
+    converts,
+    floating,
+    full,
+    positions,
+    reshaped,
+    widened,
+)
 from topi.dtypes import highest, is_float, lowest
 from topi.errors import AttrError, UnsupportedError
 from topi.types import as_axes, as_axis
@@ -39,11 +49,24 @@ _max = _extreme(ops.max, lowest)
 
 
 def _log_sum_exp(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    x = x if is_float(x.dtype) else cast(x, "float64")
     top = _max(x, axes, True)
     shift = ops.where(ops.isfinite(top), top, 0)
     result = ops.log(_sum(ops.exp(x - shift), axes, True)) + shift
     return result if keepdims else ops.squeeze(result, axes)
+
+
+def _sum_of(term: Any) -> Any:
+    """The reduction that sums `term(x)`. An integer total is exact, or else saturates."""
+
+    def reduce(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+        estimate = _sum(term(floating(x)), axes, keepdims)
+        if is_float(x.dtype):
+            return estimate
+        exact = _sum(term(x), axes, keepdims)
+        wrapped = estimate - exact > 2.0 ** (8 * x.dtype.itemsize - 1)
+        return ops.where(wrapped, cast(estimate, x.dtype), exact)
+
+    return reduce
 
 
 _REDUCTIONS = {
@@ -52,11 +75,11 @@ _REDUCTIONS = {
     "ReduceMean": lambda x, axes, keepdims: ops.mean(x, axes, x.dtype, keepdims),
     "ReduceMax": _max,
     "ReduceMin": _extreme(ops.min, highest),
-    "ReduceL1": lambda x, *how: _sum(ops.abs(x), *how),
-    "ReduceL2": lambda x, *how: ops.sqrt(_sum(ops.square(widened(x)), *how)),
-    "ReduceSumSquare": lambda x, *how: _sum(ops.square(widened(x)), *how),
-    "ReduceLogSum": lambda x, *how: ops.log(_sum(widened(x), *how)),
-    "ReduceLogSumExp": lambda x, *how: _log_sum_exp(widened(x), *how),
+    "ReduceL1": _sum_of(ops.abs),
+    "ReduceL2": lambda x, *how: ops.sqrt(_sum(ops.square(floating(x)), *how)),
+    "ReduceSumSquare": _sum_of(ops.square),
+    "ReduceLogSum": lambda x, *how: ops.log(_sum(floating(x), *how)),
+    "ReduceLogSumExp": lambda x, *how: _log_sum_exp(floating(x), *how),
 }
 
 
@@ -167,7 +190,8 @@ def _gemm(
 ) -> Any:
     if transA and a.ndim > 1:
         a = a.transpose((*range(a.ndim - 2), -1, -2))
-    result = widened(a) @ widened(b.T if transB else b)
+    wide = widened if alpha == 1 and (c is None or beta in (0, 1)) else floating
+    result = wide(a) @ wide(b.T if transB else b)
     result = result if alpha == 1 else result * alpha
     if c is not None and beta:
         result = result + (c if beta == 1 else widened(c) * beta)
