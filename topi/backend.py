@@ -80,6 +80,10 @@ class Backend(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the kernels launched so far."""
 
+    def capturing(self) -> bool:
+        """Whether launches are being recorded, to be run again later on the same addresses."""
+        return False
+
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
         """Make current the device and stream that the caller's `arrays` belong to.
 
@@ -95,9 +99,10 @@ class Backend(ABC):
         """
         return None
 
-    def adopt(self, array: Any) -> Array:
-        """A view, with no copy, of a DLPack producer on this back end's device."""
-        return np.from_dlpack(array)
+    def adopt(self, array: Any) -> tuple[Array, bool]:
+        """A view of a DLPack producer on this back end's device, and whether it may be written."""
+        view = np.from_dlpack(array)
+        return view, view.flags.writeable
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
         """A C-contiguous host array (a constant, or a scalar input) on the device."""

@@ -110,7 +110,7 @@ def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
     return array.astype(dtype)
 
 
-def view(value: Any, what: str, backend: Backend) -> Array:
+def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:
     """`value` as an array of `backend`. Only numbers and lists ever change device."""
     if backend.on_host:
         return host_array(value, what)
@@ -121,7 +121,9 @@ def view(value: Any, what: str, backend: Backend) -> Array:
             f"{what}: expected an array on the GPU, got a {type(value).__name__} in host memory; "
             "move it with cupy.asarray"
         )
-    array = backend.adopt(_plain(value, what) if is_torch(value) else value)
+    array, writable = backend.adopt(_plain(value, what) if is_torch(value) else value)
+    if written and not (writable or is_torch(value)):
+        raise ArgumentError(f"{what}: expected a writable array, got a read-only one")
     try:
         as_dtype(array.dtype)
     except TypeInferenceError as error:

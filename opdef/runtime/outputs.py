@@ -13,6 +13,7 @@ from opdef.runtime import arrays as users
 from topi import sizes, trees
 from topi.backend import Array
 from topi.errors import ArgumentError
+from topi.overlap import overlaps_itself, share_bytes
 
 if TYPE_CHECKING:
     from opdef.runtime.plan import Plan, Segment
@@ -39,8 +40,9 @@ class Outputs:
         self._given = [out] if plan.structure is None else self._flatten(out, plan.structure)
         self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
         pairs = itertools.combinations([x for x in self._views if x is not None], 2)
-        # The second test is exact, so that two may interleave. NumPy hands CuPy's arrays to CuPy.
-        if any(plan.backend.overlap(*pair) and np.shares_memory(*pair) for pair in pairs):
+        overlap, address = plan.backend.overlap, plan.backend.address
+        # The second test is exact, so that two may interleave.
+        if any(overlap(a, b) and share_bytes(a, b, address(b) - address(a)) for a, b in pairs):
             raise ArgumentError(f"{plan.name}: out: expected separate arrays, got two that overlap")
 
     def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:
@@ -60,16 +62,17 @@ class Outputs:
         if type(out) is np.ndarray and backend.on_host:
             view = out
         elif hasattr(out, "__dlpack__") and not (users.is_torch(out) and out.is_neg()):
-            view = users.view(out, self._name(k), backend)
+            view = users.view(out, self._name(k), backend, written=True)
             view = np.asarray(out) if isinstance(out, np.ndarray) else view  # Even if byte-swapped.
         else:
             raise ArgumentError(f"{self._name(k)}: expected an array, got a {type(out).__name__}")
         if isinstance(view, np.ndarray) and not view.flags.writeable:
             raise ArgumentError(f"{self._name(k)}: expected a writable array, got a read-only one")
-        if not view.flags.c_contiguous and any(
-            n > 1 and not s for n, s in zip(view.shape, view.strides)
-        ):
-            raise ArgumentError(f"{self._name(k)}: its elements share memory, as it is broadcast")
+        if overlaps_itself(view):
+            raise ArgumentError(
+                f"{self._name(k)}: its elements share memory, with the shape {view.shape} and the "
+                f"strides {view.strides}"
+            )
         return view
 
     def provide(self, segment: Segment, arrays: list[Array]) -> None:

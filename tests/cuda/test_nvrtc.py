@@ -8,7 +8,7 @@ from support import DTYPES
 import opdef
 import topi
 from topi.cuda.codegen import read
-from topi.cuda.nvrtc import compile_cubin
+from topi.cuda.nvrtc import compile_for
 from topi.semantics import TRANSCENDENTAL
 
 pytest.importorskip("cupy")
@@ -85,7 +85,7 @@ def sources(compute, shape, dtypes):
 
 
 def compile_cleanly(source, arch):
-    cubin, log = compile_cubin(source, arch)
+    cubin, log = compile_for(source, arch)
     assert cubin.startswith(b"\x7fELF")
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
@@ -110,4 +110,19 @@ def test_every_transcendental_function(dtype):
 
 def test_a_failed_compile_shows_the_log():
     with pytest.raises(opdef.DispatchError, match=r'(?s)sm_90.*"nonsense" is undefined'):
-        compile_cubin("__global__ void kernel() { nonsense(); }", "90")
+        compile_for("__global__ void kernel() { nonsense(); }", "90")
+
+
+def test_a_gpu_newer_than_nvrtc_gets_ptx_that_cannot_be_contracted():
+    (source,) = sources(lambda x, y: x * y + x, (99,), ["float32"] * 2)
+    ptx = compile_for(source, "990").image
+    assert b".entry kernel" in ptx and ptx.endswith(b"\0")
+    assert b"mul.rn.f32" in ptx and b"fma." not in ptx and b".ftz" not in ptx
+
+
+def test_a_gpu_older_than_nvrtc_is_told_which_extra_to_install(monkeypatch):
+    nvrtc = pytest.importorskip("cupy").cuda.nvrtc
+    monkeypatch.setattr(nvrtc, "getSupportedArchs", lambda: (75, 80, 90))
+    monkeypatch.setattr(nvrtc, "getVersion", lambda: (13, 0))
+    with pytest.raises(opdef.DispatchError, match=r"sm_70.*sm_75 or newer.*opdef\[cuda12\]"):
+        compile_for("", "70")

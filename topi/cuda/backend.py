@@ -11,9 +11,12 @@ import numpy as np
 from topi.backend import Array, Backend, Launch, count_compile
 from topi.cuda import codegen
 from topi.cuda.device import Buffer, Device, Task
+from topi.cuda.dlpack import Export
 from topi.cuda.geometry import Path, geometry
 from topi.dtypes import DType
+from topi.errors import ArgumentError
 from topi.lowering.kernels import Kernel
+from topi.overlap import byte_range
 
 _Known = tuple[tuple[int, int], ...]
 
@@ -70,11 +73,22 @@ class CudaBackend(Backend):
     def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
         return self._device.describe(inputs, out)
 
-    def adopt(self, array: Any) -> Array:
+    def capturing(self) -> bool:
+        return self._device.capturing()
+
+    def adopt(self, array: Any) -> tuple[Array, bool]:
         arrays = self._device.arrays
-        return array if type(array) is arrays.ndarray else arrays.from_dlpack(array)
+        if type(array) is arrays.ndarray:
+            return array, True
+        export = Export(array)
+        return arrays.from_dlpack(export), export.writable
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        if self.capturing():
+            raise ArgumentError(
+                "a CUDA graph cannot capture a copy from the host: move lists to the GPU first, "
+                "and make one call on this stream before the capture"
+            )
         return self._device.arrays.asarray(array)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -84,7 +98,10 @@ class CudaBackend(Backend):
         return self._device.address(array)
 
     def overlap(self, a: Array, b: Array) -> bool:
-        return bool(self._device.arrays.may_share_memory(a, b))
+        # CuPy's own test compares allocations, and takes each DLPack view for a separate one.
+        a_low, a_high = byte_range(a, self.address(a))
+        b_low, b_high = byte_range(b, self.address(b))
+        return max(a_low, b_low) < min(a_high, b_high)
 
 
 class _Step:

@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
 
 class Device(ABC):
-    """`require`, `synchronize`, `context`, `describe` and `address` are as in `Backend`."""
+    """The methods with no docstring of their own are as in `Backend`."""
 
     arrays: Any  # NumPy or CuPy.
 
@@ -39,6 +39,9 @@ class Device(ABC):
 
     @abstractmethod
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]: ...
+
+    def capturing(self) -> bool:
+        return False
 
     def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
         return None
@@ -55,7 +58,8 @@ class Device(ABC):
         """Where this thread's work goes now. What is put on one queue runs in order."""
 
     @abstractmethod
-    def zero(self, queue: Any, address: int, nbytes: int) -> None: ...
+    def zero(self, queue: Any, address: int, nbytes: int) -> None:
+        """Put on `queue` the clearing of `nbytes` at `address`."""
 
     @abstractmethod
     def launch(self, queue: Any, task: Task, words: "array[int]", arrays: Sequence[Array]) -> None:

@@ -11,11 +11,12 @@ from typing import Any
 from topi import trees
 from topi.backend import Array
 from topi.cuda.device import Device, Task
-from topi.cuda.nvrtc import compile_cubin, import_cupy
+from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
 from topi.interning import cached_property
 
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
+_LEGACY_STREAM = 1  # cudaStreamLegacy, which PyTorch calls 0. To CuPy, 0 may be a thread's own.
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
 
@@ -29,7 +30,7 @@ class _Functions(dict[int, Any]):
     def __missing__(self, device: int) -> Any:
         cuda = import_cupy().cuda
         module = cuda.Module()
-        module.load(compile_cubin(self._source, cuda.Device(device).compute_capability).cubin)
+        module.load(compile_for(self._source, cuda.Device(device).compute_capability).image)
         return self.setdefault(device, module.get_function("kernel"))
 
 
@@ -75,15 +76,19 @@ class Gpu(Device):
     def synchronize(self) -> None:
         self.arrays.cuda.get_current_stream().synchronize()
 
+    def capturing(self) -> bool:
+        return bool(self.arrays.cuda.get_current_stream().is_capturing())
+
     def address(self, array: Array) -> int:
         address: int = array.data.ptr
         return address
 
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
-        cupy, devices, foreign = self.arrays, set(), []
+        cupy, devices, foreign, mixed = self.arrays, set(), [], False
         for x in arrays:
             if isinstance(x, cupy.ndarray):
                 devices.add(x.data.device_id)
+                mixed = True
             elif hasattr(x, "__dlpack_device__"):
                 kind, number = x.__dlpack_device__()
                 if kind in _DLPACK_CUDA:
@@ -96,7 +101,7 @@ class Gpu(Device):
         current = cupy.cuda.runtime.getDevice()
         device = devices.pop() if devices else current
         if foreign or device != current:
-            return self._switched(device, foreign)
+            return self._switched(device, foreign, mixed)
         return nullcontext(self._stream_name(device))
 
     def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
@@ -114,19 +119,35 @@ class Gpu(Device):
         return device, self.arrays.cuda.get_current_stream(device).ptr
 
     @contextmanager
-    def _switched(self, device: int, foreign: list[Any]) -> Iterator[Hashable]:
+    def _switched(self, device: int, foreign: list[Any], mixed: bool) -> Iterator[Hashable]:
         """With PyTorch's tensors, kernels go on its current stream, which orders their reuse."""
         cuda, torch = self.arrays.cuda, sys.modules.get("torch")
         others = [x for x in foreign if not (torch and isinstance(x, torch.Tensor))]
         with cuda.Device(device), ExitStack() as stack:
             if torch and len(others) < len(foreign):
-                handle = torch.cuda.current_stream(device).cuda_stream
-                ours = cuda.get_current_stream(device)
-                if handle != ours.ptr:
-                    stack.enter_context(cuda.Stream.from_external(_ForeignStream(handle)))
-            if others:
+                stack.enter_context(torch.cuda.device(device))  # It exports from no other.
+                handle = torch.cuda.current_stream(device).cuda_stream or _LEGACY_STREAM
+                stack.enter_context(self._on_stream(handle, mixed))
+            if others and not self.capturing():
                 stack.callback(self._keep_alive, others)
             yield self._stream_name(device)
+
+    @contextmanager
+    def _on_stream(self, handle: int, ordered: bool) -> Iterator[None]:
+        """Make a foreign stream current. If `ordered`, its work takes a turn in CuPy's stream."""
+        cuda = self.arrays.cuda
+        ours, theirs = cuda.get_current_stream(), cuda.Stream.from_external(_ForeignStream(handle))
+        # A stream that is being captured cannot wait for one that is not.
+        ordered = ordered and (ours.ptr or _LEGACY_STREAM) != handle and not theirs.is_capturing()
+        if ordered:
+            theirs.wait_event(ours.record(cuda.Event(disable_timing=True)))
+        theirs.use()  # On leaving a `with`, CuPy forgets a stream that was set by `use`.
+        try:
+            yield
+        finally:
+            ours.use()
+            if ordered:
+                ours.wait_event(theirs.record(cuda.Event(disable_timing=True)))
 
     def _keep_alive(self, foreign: list[Any]) -> None:
         """Hold arrays until a later call finds that the kernels launched so far have ended."""

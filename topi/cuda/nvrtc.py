@@ -18,9 +18,9 @@ _OPTIONS = (
 
 
 class Compiled(NamedTuple):
-    """`log` has any warnings, and the registers, shared memory and spills."""
+    """`image` is a cubin or PTX. `log` has any warnings, and a cubin's registers and spills."""
 
-    cubin: bytes
+    image: bytes
     log: str
 
 
@@ -34,8 +34,11 @@ def import_cupy() -> Any:
     return cupy
 
 
-def compile_cubin(source: str, arch: str) -> Compiled:
-    """Compile for a compute capability, such as "90"."""
+def compile_for(source: str, arch: str) -> Compiled:
+    """Compile for a compute capability, such as "90".
+
+    A GPU that is newer than NVRTC gets PTX for an earlier one, which its driver finishes.
+    """
     nvrtc = import_cupy().cuda.nvrtc
     try:
         program = nvrtc.createProgram(source, "kernel.cu", (), ())
@@ -44,11 +47,25 @@ def compile_cubin(source: str, arch: str) -> Compiled:
             f"the cuda target needs NVRTC, which cannot be loaded ({error}): {INSTALL}"
         ) from error
     try:
-        nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{arch}", *_OPTIONS))
+        nearest = _nearest_known(nvrtc, int(arch))
+        kind, read = ("sm", nvrtc.getCUBIN) if nearest == int(arch) else ("compute", nvrtc.getPTX)
+        nvrtc.compileProgram(program, (f"--gpu-architecture={kind}_{nearest}", *_OPTIONS))
         # CuPy takes the file's last byte for a string's terminator, and drops it.
-        return Compiled(nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program))
+        return Compiled(read(program) + b"\0", nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise DispatchError(f"NVRTC cannot compile a kernel for sm_{arch}:\n{log}") from error
     finally:
         nvrtc.destroyProgram(program)
+
+
+def _nearest_known(nvrtc: Any, arch: int) -> int:
+    """The newest architecture that NVRTC knows and whose code a GPU of `arch` can run."""
+    known: tuple[int, ...] = nvrtc.getSupportedArchs()
+    if arch < min(known):
+        major = nvrtc.getVersion()[0]
+        advice = "; install opdef[cuda12] in place of opdef[cuda13]" * (major > 12)
+        raise DispatchError(
+            f"this GPU is sm_{arch}, and CUDA {major} needs sm_{min(known)} or newer{advice}"
+        )
+    return max(x for x in known if x <= arch)
