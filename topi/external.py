@@ -1,5 +1,6 @@
 """`extern`: the way to a library or a hand-written kernel. `matmul` and `argsort` take it."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from topi import maths, trace
-from topi.dtypes import FLOAT32, INT64, is_half, promote
+from topi.dtypes import FLOAT32, INT64, is_float, is_half, promote
 from topi.errors import TraceError, TypeInferenceError
 from topi.maps import as_tensor, broadcast_shapes, checked_shape
 from topi.stages import Extern
@@ -72,6 +73,9 @@ def argsort(x: Any, axis: int | None = -1) -> Tensor:
     keys = as_tensor(x)
     keys = reshape(keys, keys.size) if axis is None else keys
     keys = maths.cast(keys, FLOAT32) if is_half(keys.dtype) else keys
+    if is_float(keys.dtype) and trace.current().kind == "cuda":
+        # CuPy's radix sort goes by the bits, and would put a NaN with its sign set before -inf.
+        keys = maths.where(maths.isnan(keys), math.nan, maths.where(keys == 0, 0, keys))
     sorter = _sorter(as_axis(axis or 0, keys.ndim))
     order: Tensor = extern(sorter, [keys], TensorType(keys.shape, INT64))
     return order
