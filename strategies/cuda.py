@@ -19,6 +19,8 @@ _ADDITIONS = (topi.add, np.add, operator.add)
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
         options = OpStrategy()
+        if "cuda" not in target.keys:  # Vulkan, Metal and ROCm have the key "gpu" too.
+            return options
         options.add_implementation(scan.on(topi.cuda.scanop), name=f"{scan.name}.cuda")
         if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
             options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
