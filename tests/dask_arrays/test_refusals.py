@@ -1,5 +1,9 @@
 """What cannot be split says so at the call, and computes nothing."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -95,3 +99,16 @@ def test_a_chunk_of_another_dtype_than_promised():
     lying = da.ones(4, chunks=2).map_blocks(np.negative, dtype="float32")
     with pytest.raises(opdef.TypeInferenceError, match="a chunk: expected .*float32"):
         opdef.cumsum(lying).compute()
+
+
+@pytest.mark.parametrize(("setting", "printed"), [("True", "set it to False"), ("False", "[1 2]")])
+def test_query_planning_is_refused_with_the_way_out(setting, printed):
+    script = """
+import dask.array as da, opdef
+try:
+    print(opdef.cumsum(da.ones(2, dtype=int, chunks=1), target="generic").compute())
+except opdef.UnsupportedError as error:
+    print(error)
+"""
+    env = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": setting}
+    assert printed in subprocess.check_output([sys.executable, "-c", script], env=env, text=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array import core
 from dask.tokenize import tokenize
 
 from opdef.interop.dask.program import records_of
@@ -20,7 +21,7 @@ from opdef.tracing import blaming
 from strategies import Target
 from strategies.target import backend_for
 from topi import trees
-from topi.errors import ArgumentError
+from topi.errors import ArgumentError, UnsupportedError
 from topi.promotion import check_fits
 
 __all__ = ["call"]
@@ -29,6 +30,12 @@ __all__ = ["call"]
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
     """The results of `executable` as Dask arrays. Nothing is computed."""
     with blaming(executable.name):
+        if da.Array is not core.Array:
+            raise UnsupportedError(
+                "Dask arrays cannot be split with array.query-planning on, as that mode "
+                "has no public way to make an array from tasks; set it to False before "
+                "dask.array is imported"
+            )
         if out is not None:
             raise ArgumentError(
                 "out= cannot be used with Dask arrays, whose results are lazy; "
@@ -43,9 +50,9 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
         ]
         given = restore(structure(tuple(inputs)), (x for _, x in named_stand_ins))
         variant, values = executable.variant(chosen, given, named_stand_ins, arrays)
-        for number, dtypes in variant.record.fits.items():
-            for dtype in dtypes if number >= 0 else ():
-                check_fits(named[number][1], dtype)
+        for number, fits in variant.record.fits.items():
+            for fit in fits if number >= 0 else ():
+                check_fits(named[number][1], fit)
 
         sources = {
             tensor: x if isinstance(x, da.Array) else array
