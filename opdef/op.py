@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -16,9 +17,10 @@ from opdef.runtime import foreign
 from opdef.runtime.cache import remember
 from opdef.runtime.executable import Executable, forget_eager_plans
 from opdef.solver import Reporter
-from strategies.dispatch import StrategyFunction, StrategyTable
+from strategies.dispatch import StrategyFunction, StrategyTable, key_for_kind
 from topi import trees
-from topi.errors import ArgumentError, AttrError, DefinitionError
+from topi.errors import ArgumentError, AttrError, DefinitionError, OpdefError, TraceError
+from topi.maps import beside_floats
 from topi.operators import Operators
 from topi.scalar import Scalar
 
@@ -29,7 +31,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _Parameter = inspect.Parameter
 _Options = tuple[Sequence[Any], dict[str, Any]]  # Attr values, by position and by name.
+_OFFERED = {"return_dtype"}  # Keywords that other libraries try on a function that they are given.
 _SEQUENCE = re.compile(r"\b(Sequence|[Ll]ist|[Tt]uple)\b")
+_NEEDS_A_NUMBER = (
+    "its relation needs the value of a size that is not known until run time. Use "
+    "reporter.assert_eq, or put the test under `if isinstance(n, int)`: the relation runs again "
+    "on the sizes of each call"
+)
 
 
 class Op:
@@ -83,6 +91,7 @@ class Op:
         if executable and (plan := executable.known_plan(arrays, out, target)):
             return plan.run(arrays, out)
         inputs, options = self._split(args, named)
+        inputs = tuple(beside_floats(inputs))
         leaves = trees.leaves(inputs) if self.sequences else inputs
         if not any(isinstance(x, Operators) for x in leaves):
             if executable is None:
@@ -101,7 +110,7 @@ class Op:
                 return Call(self, [x if x is None else as_expr(x) for x in inputs], attrs)
             if any(isinstance(x, Scalar) and x.free for x in leaves):
                 return tracing.apply_to_scalars(self, attrs, inputs)
-            tensors = [x if x is None else tracing.as_tensors(x) for x in inputs]
+            tensors = [x if x is None else tracing.input_tensors(x) for x in inputs]
         return tracing.apply(self, attrs, tensors)
 
     def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
@@ -128,7 +137,14 @@ class Op:
 
     def _instantiate(self, options: _Options) -> Any:
         with tracing.blaming(self.name):
-            return schema.instantiate(self.attrs, *options)
+            try:
+                return schema.instantiate(self.attrs, *options)
+            except AttrError as error:
+                # Polars offers a keyword, and calls again without it if it gets Python's own words.
+                known = {field.alias for field in schema.fields_of(self.attrs)}
+                for name in options[1].keys() & _OFFERED - known:
+                    error.args = (f"{error} (an unexpected keyword argument {name!r})",)
+                raise
 
     def _spelled(self, options: _Options) -> Executable:
         """The executable for these `options`, which are validated only the first time."""
@@ -161,7 +177,19 @@ class Op:
     def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
         rel = self.rel
         assert rel is not None
-        return lambda types, reporter: rel(types, attrs, reporter)
+
+        def relation(types: list[Any], reporter: Reporter) -> Any:
+            try:
+                return rel(types, attrs, reporter)
+            except TraceError as error:
+                raise TraceError(_NEEDS_A_NUMBER) from error
+            except OpdefError:
+                raise
+            except Exception as error:
+                _name_in(error, f"{self.name}: in its relation")
+                raise
+
+        return relation
 
     def register_strategy(self, *keys: str) -> Callable[[StrategyFunction], StrategyFunction]:
         """Decorate `fn(attrs, input_types, out_type, target) -> OpStrategy` for target `keys`."""
@@ -169,6 +197,13 @@ class Op:
             raise DefinitionError(
                 f"{self.name}: expected target keys, as in @op.register_strategy('cpu'), got {keys}"
             )
+        for kind in keys:
+            if key := key_for_kind(kind):
+                warnings.warn(
+                    f"{self.name}: {kind!r} is a kind of target and not a key, so the target "
+                    f"{kind} will not use this strategy; register it for {key!r}",
+                    stacklevel=2,
+                )
 
         def register(function: StrategyFunction) -> StrategyFunction:
             self.strategies.register(keys, function)
@@ -240,6 +275,14 @@ class Op:
 
 def _apply(op: Op, attrs: Any, *inputs: Any) -> Any:
     return tracing.apply(op, attrs, inputs)
+
+
+def _name_in(error: Exception, place: str) -> None:
+    """Put `place` before the message of `error` if that is plain text, and else in a note."""
+    if error.args == (str(error),):
+        error.args = (f"{place}: {error}",)
+    else:
+        error.add_note(place)
 
 
 def _inputs_of(compute: Callable[..., Any], has_attrs: bool) -> list[_Parameter]:

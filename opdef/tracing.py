@@ -16,6 +16,7 @@ from topi import sizes, trace, trees
 from topi.autodiff.marks import is_recording, recording
 from topi.errors import GradientError, OpdefError, TraceError, TypeInferenceError
 from topi.maps import as_tensor
+from topi.operators import Operators
 from topi.sizes import Atom
 from topi.tensor import Input, Tensor
 from topi.types import ANY, TensorType, TupleType, tensor_types
@@ -92,6 +93,14 @@ def as_tensors(value: Any) -> Any:
     ):
         return tuple(map(as_tensors, value))
     return as_tensor(value)
+
+
+def input_tensors(value: Any) -> Any:
+    """An operator's input as tensors. A list with nothing traced in it is one array's data."""
+    if isinstance(value, list) and not any(isinstance(x, Operators) for x in trees.leaves(value)):
+        return as_tensor(value)
+    nested = isinstance(value, tuple) and any(isinstance(x, list) for x in value)
+    return tuple(map(input_tensors, value)) if nested else as_tensors(value)
 
 
 class blaming:

@@ -64,6 +64,15 @@ def now() -> int:
     return next(_clock)
 
 
+def key_for_kind(name: str) -> str | None:
+    """The key to use in place of `name`, if that is a kind of target which has no such key."""
+    try:
+        keys = Target(name).keys
+    except DispatchError:
+        return None
+    return keys[0] if keys and name not in keys else None
+
+
 class StrategyTable:
     """One operator's strategies by key. It remembers when each came, for modules built before."""
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from topi import ranges, scalar, sizes, trace, trees
-from topi.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
+from topi import hints, ranges, scalar, sizes, trace, trees
+from topi.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype, is_float
 from topi.errors import RangeError, TraceError, TypeInferenceError
 from topi.scalar import Scalar
 from topi.sizes import Dim, Shape, Size
@@ -29,6 +29,33 @@ def _plain(x: Any) -> np.ndarray[Any, Any]:
         raise TraceError(f"expected a rectangular array of numbers: {error}") from None
 
 
+def is_wide(x: Any) -> bool:
+    """Whether `x` is a Python int that does not fit in 64 bits."""
+    return isinstance(x, int) and not -(2**63) <= x < 2**64
+
+
+def wide_as_float(x: Any) -> Any:
+    """`x` as a float if it is a Python int past 64 bits, and else as it is."""
+    try:
+        return float(x) if is_wide(x) else x
+    except OverflowError:
+        raise RangeError(f"a Python int of {x.bit_length()} bits does not fit float64") from None
+
+
+def beside_floats(operands: Sequence[Any]) -> Sequence[Any]:
+    """`operands`, with each Python int past 64 bits as a float if some other operand has floats."""
+    if any(map(is_wide, operands)) and any(map(_has_floats, trees.leaves(operands))):
+        return tuple(map(wide_as_float, operands))
+    return operands
+
+
+def _has_floats(x: Any) -> bool:
+    try:
+        return isinstance(x, float) or is_float(as_dtype(getattr(x, "dtype", None)))
+    except TypeInferenceError:
+        return False
+
+
 def as_scalar(x: Any) -> Scalar:
     """A traced scalar from a number, a size or a 0-d tensor. Python numbers and sizes are weak."""
     if isinstance(x, Scalar):
@@ -41,13 +68,13 @@ def as_scalar(x: Any) -> Scalar:
         return scalar.const(x, BOOL)
     if isinstance(x, float):
         return scalar.with_weak(scalar.const(x, FLOAT64), True)
-    if isinstance(x, int) and not -(2**63) <= x < 2**64:
+    if is_wide(x):
         raise RangeError(f"the Python int {x} does not fit in 64 bits")
     if isinstance(x, int):
         return scalar.with_weak(scalar.const(x, INT64 if x < 2**63 else UINT64), True)
     if isinstance(x, Size):
         return scalar.with_weak(scalar.of_size(x), True)
-    raise TraceError(f"expected a number or a traced scalar, got {x!r}")
+    raise TraceError(hints.refusal(x, "a number or a traced scalar"))
 
 
 def as_tensor(x: Any) -> Tensor:
@@ -61,7 +88,7 @@ def as_tensor(x: Any) -> Tensor:
         array.flags.writeable = False
         return Constant(array).output()
     if not isinstance(x, Scalar | Size | int | float | np.generic | np.ndarray):
-        raise TraceError(f"expected a tensor, got {x!r}")
+        raise TraceError(hints.refusal(x, "a tensor"))
     body = as_scalar(x)
     if body.free:
         raise TraceError(
@@ -201,7 +228,7 @@ def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:
 
 def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
     """`fn` of scalars, or mapped over tensors that broadcast."""
-    values = [as_tensor(x) if _has_axes(x) else x for x in operands]
+    values = [as_tensor(x) if _has_axes(x) else x for x in beside_floats(operands)]
     shapes = [x.shape for x in values if isinstance(x, Tensor)]
     if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):
         return fn(*map(as_scalar, values))

@@ -9,6 +9,7 @@ from topi.dtypes import BOOL, as_dtype, is_float
 from topi.maps import apply
 from topi.promotion import (
     arithmetic,
+    as_bound,
     bitwise,
     common_dtype,
     comparison,
@@ -139,6 +140,15 @@ def maximum(a: Any, b: Any, /) -> Any:
 def minimum(a: Any, b: Any, /) -> Any:
     """The lesser operand, or NaN if either is. Of two sizes, a size."""
     return ranges.minimum(a, b) if _both_sizes(a, b) else _minimum(a, b)
+
+
+def clip(x: Any, low: Any, high: Any, /) -> Any:
+    """`x` kept between the bounds that are not None. Python ints may lie outside its dtype."""
+    if low is not None:
+        x = apply(lambda a, b: _maximum(a, as_bound(b, a, upper=False)), (x, low))
+    if high is not None:
+        x = apply(lambda a, b: _minimum(a, as_bound(b, a, upper=True)), (x, high))
+    return x
 
 
 def _where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from topi import hints
 from topi.errors import TraceError
 
 _UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not"}
@@ -68,6 +69,13 @@ class Operators:
         if method != "__call__" or options:
             raise TraceError(f"only a plain call of numpy.{ufunc.__name__} can be traced")
         return self._apply(_UFUNC_ALIASES.get(ufunc.__name__, ufunc.__name__), *operands)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), *_: Any) -> Any:
+        name = getattr(function, "__name__", "")
+        if name.startswith("__"):  # An operator of a PyTorch tensor, as in `weights[traced]`.
+            raise TraceError(hints.refusal(args[0], "a tensor"))
+        raise TraceError(f"PyTorch's {name} cannot be traced; {hints.advice(name)}")
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TraceError(

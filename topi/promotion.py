@@ -1,5 +1,7 @@
 """Bringing scalars to one dtype, as NumPy 2 does, before an operation on them is made."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from topi import dtypes, scalar, sizes, trace
@@ -15,22 +17,51 @@ def common_dtype(*operands: Scalar) -> DType:
     return dtypes.promote((x.dtype, x.weak) for x in operands)[0]
 
 
+class Fit(NamedTuple):
+    """A check of a Python int: that it is not `below` the range of `dtype`, or not `above` it."""
+
+    dtype: DType
+    below: bool = True
+    above: bool = True
+
+
 def convert(x: Scalar, dtype: DType) -> Scalar:
     """`x` as `dtype`. Unlike a cast, this refuses a Python int or a size that would wrap."""
-    if x.weak and is_integer(x.dtype) and is_integer(dtype) and dtype != x.dtype:
-        if x.op == "const":
-            check_fits(int(x.value), dtype)
-        elif x.op == "size":
-            message = f"the size {{}} does not fit {dtype}; cast the other operand to a wider dtype"
-            trace.require(x.value, "<=", int(np.iinfo(dtype).max), message, RangeError)
-        elif x.op == "read" and isinstance(x.value[0].stage, Input):
-            trace.current().fits.setdefault(x.value[0].stage.number, set()).add(dtype)
+    if _is_python_int(x) and is_integer(dtype) and dtype != x.dtype:
+        _require(x, Fit(dtype))
     return scalar.cast(x, dtype)
 
 
-def check_fits(value: int, dtype: DType) -> None:
-    if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
-        raise RangeError(f"the Python int {value} does not fit {dtype}")
+def as_bound(x: Scalar, bounded: Scalar, upper: bool) -> Scalar:
+    """`x` as a bound on `bounded`. A Python int that nothing can pass is the dtype's limit."""
+    dtype = bounded.dtype
+    if not _is_python_int(x) or bounded.weak or not is_integer(dtype) or dtype == x.dtype:
+        return x
+    _require(x, Fit(dtype, below=upper, above=not upper))
+    limit = scalar.const((dtypes.highest if upper else dtypes.lowest)(dtype), dtype)
+    beyond = comparison("less", limit, x) if upper else comparison("less", x, limit)
+    return make("where", beyond, limit, scalar.cast(x, dtype))
+
+
+def _is_python_int(x: Scalar) -> bool:
+    return x.weak and is_integer(x.dtype)
+
+
+def _require(x: Scalar, fit: Fit) -> None:
+    """Check a constant now, and a size or an input at each call."""
+    if x.op == "const":
+        check_fits(int(x.value), fit)
+    elif x.op == "size" and fit.above:
+        message = f"the size {{}} does not fit {fit.dtype}; cast the other operand to a wider dtype"
+        trace.require(x.value, "<=", int(np.iinfo(fit.dtype).max), message, RangeError)
+    elif x.op == "read" and isinstance(x.value[0].stage, Input):
+        trace.current().fits.setdefault(x.value[0].stage.number, set()).add(fit)
+
+
+def check_fits(value: int, fit: Fit) -> None:
+    limits = np.iinfo(fit.dtype)
+    if (fit.below and value < limits.min) or (fit.above and value > limits.max):
+        raise RangeError(f"the Python int {value} does not fit {fit.dtype}")
 
 
 def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import attrs
 import numpy as np
 
-from topi import scalar, sizes, trace
-from topi.dtypes import DType
+from topi import hints, scalar, sizes, trace, trees
+from topi.dtypes import FLOAT64, INT64, DType
 from topi.errors import TraceError
 from topi.interning import cached_property, intern
 from topi.operators import Operators, elementwise
@@ -61,7 +61,8 @@ class Tensor(Operators):
         return self.read(tuple(map(scalar.of_size, positions)), mode)
 
     def __getitem__(self, key: Any) -> Any:
-        return _views().index(self, key)
+        items = key if isinstance(key, tuple) else (key,)
+        return _views().index(self, tuple(map(_as_index, items)))
 
     def __matmul__(self, other: Any) -> Any:
         return elementwise("matmul", self, other)
@@ -93,8 +94,21 @@ class Tensor(Operators):
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TraceError("tensors are immutable: build a new one with topi.where or topi.compute")
 
+    if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.
+
+        def __getattr__(self, name):
+            raise AttributeError(f"a traced tensor has no attribute {name!r}; {hints.advice(name)}")
+
     def __repr__(self) -> str:
         return f"<traced {self.type}>"
+
+
+def _as_index(item: Any) -> Any:
+    """An index with no elements as int64. NumPy makes an empty list float64, yet indexes by it."""
+    if isinstance(item, list) and not trees.leaves(item):
+        return np.array(item, INT64)
+    floats = isinstance(item, Tensor) and item.dtype == FLOAT64
+    return item.astype(INT64) if floats and sizes.same(item.size, 0) else item
 
 
 def _views() -> Any:

@@ -77,7 +77,7 @@ class Trace:
     requirements: list[Check] = attrs.Factory(list)
     barriers: set[Tensor] = attrs.Factory(set)  # Stored whole, and not fused across.
     owners: dict[Stage, str] = attrs.Factory(dict)
-    # Input number -> the integer dtypes that this Python int must fit.
+    # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
 
     @contextmanager

@@ -12,8 +12,10 @@ from opdef import indexing
 from opdef.registry import get_op
 from opdef.runtime.arrays import host_array
 from opdef.solver import IncompleteType, unknowns
+from topi.dtypes import as_dtype, is_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.interning import postorder
+from topi.maps import is_wide, wide_as_float
 from topi.operators import Operators
 from topi.types import TensorType, TupleType
 
@@ -229,6 +231,8 @@ def var(name: str, shape: Any = None, dtype: Any = None) -> Var:
 
 def const(value: Any, dtype: Any = None) -> Constant:
     """A copy of an array. A Python number with no `dtype` stays weak."""
+    if is_wide(value) and dtype is not None and is_float(as_dtype(dtype)):
+        value = wide_as_float(value)
     array = np.array(host_array(value, "const", dtype), order="C")
     array.flags.writeable = False
     return Constant(array, dtype is None and type(value) in (int, float))

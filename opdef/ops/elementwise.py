@@ -136,8 +136,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 @define
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     """x kept between the bounds that are given. If they cross, `max` wins."""
-    x = x if min is None else topi.maximum(x, min)
-    return x if max is None else topi.minimum(x, max)
+    return topi.maths.clip(x, min, max)
 
 
 @define

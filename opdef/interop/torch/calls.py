@@ -5,6 +5,7 @@ process but the name that `to_torch` gave. The gradient of a run is another run.
 """
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
@@ -29,6 +30,7 @@ Numbers: TypeAlias = list[Any] | None
 
 # What a call may name. A `TorchOp`, or the autograd node of a direct call, keeps each alive.
 sources: WeakValueDictionary[str, Any] = WeakValueDictionary()
+_warned: set[str] = set()  # The ops of `to_torch` that have said that they widen to float64.
 
 
 def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:
@@ -64,7 +66,17 @@ def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...]) -> Any:
                 raise GradientError("gradients are derived in reverse mode only, got a dual tensor")
         text = json.dumps([name, static, [], _form(inputs)], default=_plain)
     results = _run(text, tensors, numbers)
-    return trees.unflatten(outline(_parsed(text).executable, inputs).structure, results)
+    what = _parsed(text)
+    shown = outline(what.executable, inputs)
+    if shown.widened_by and not isinstance(what.source, Executable) and name not in _warned:
+        _warned.add(name)
+        warnings.warn(
+            f"{name}: gives float64 from narrower floats, because {shown.widened_by} is float64 "
+            "under NumPy's promotion rules, which differ from PyTorch's; set its dtype with "
+            "opdef.cast",
+            stacklevel=4,
+        )
+    return trees.unflatten(shown.structure, results)
 
 
 def _plain(value: Any) -> Any:

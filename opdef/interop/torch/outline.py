@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opdef.gradients.passes import Recorded, present
+from opdef.interop.torch.widening import widening
 from opdef.runtime.executable import Executable, flatten, restore, structure
 from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import as_tensors, blaming
@@ -56,6 +57,7 @@ class _Traced:
             result = as_tensors(result)
         self.structure = trees.structure(result)
         self.types = [x.type for x in trees.leaves(result)]
+        self.widened_by = widening(present(self._inputs), trees.leaves(result), record)
         self.requirements = []
         for check in dict.fromkeys(record.requirements):
             if isinstance(check, Requirement):
@@ -95,6 +97,7 @@ class Outline:
             return sizes.evaluate(n, values, _ON_SIZES)
 
         self.structure, self.worth_saving = traced.structure, traced.worth_saving
+        self.widened_by = traced.widened_by
         self.results = [
             _Kind(getattr(torch, t.dtype.name), tuple(map(settled, t.shape))) for t in traced.types
         ]
