@@ -4,6 +4,10 @@ from support import TARGETS, unavailable
 
 import opdef
 from opdef import registry
+from topi.cpu import threads
+
+# A test that asks for more threads than this machine has processors gets them all.
+threads.cores = lambda: threads.MAX_THREADS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -5,8 +5,9 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 _table: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
@@ -53,6 +54,18 @@ def intern(key: Any, make: Callable[[], T]) -> T:
         with _lock:
             found = _table.setdefault(key, made)
     return found
+
+
+def weak_cache(fn: Callable[[K], T]) -> Callable[[K], T]:
+    """`fn`, with each result kept for as long as its argument lives. It must not refer to that."""
+    results: WeakKeyDictionary[K, T] = WeakKeyDictionary()
+
+    @functools.wraps(fn)
+    def cached(key: K) -> T:
+        found = results.get(key)
+        return results.setdefault(key, fn(key)) if found is None else found
+
+    return cached
 
 
 def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Iterator[T]:

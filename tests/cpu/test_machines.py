@@ -39,7 +39,7 @@ def test_runs_without_the_wider_instructions(cpu):
 def test_compiles_to_vector_code(other, register, monkeypatch):
     sources, load = [], backend._loaded
     monkeypatch.setattr(backend, "_loaded", lambda text: sources.append(text) or load(text))
-    backend._compiled.cache_clear()
+    monkeypatch.setattr(backend, "_versions", lambda kernel: {})
     for name in JOBS:
         compiled(name)(sample((3, 140_001), "float32"), axis=1)
     listings = [other.assembly(source).replace("\t", " ") for source in sources]

@@ -14,6 +14,8 @@ import opdef
 
 _SETUP = """
 import os, signal, threading, time, numpy as np, opdef
+from topi.cpu import threads
+threads.cores = lambda: 64
 opdef.set_num_threads(4)
 x = np.ones(1 << 21, "int64")
 right = lambda: np.array_equal(opdef.cumsum(x), np.arange(1, len(x) + 1))
@@ -52,11 +54,12 @@ def test_a_child_forked_in_the_middle_of_work_can_run_and_compile():
 def test_kernels_that_the_garbage_collector_drops_are_freed_safely():
     body = """
     import gc
-    from topi.cpu import backend, machine
+    from topi.cpu import backend, machine, paths
     for k in range(6):
         assert opdef.jit(lambda x: opdef.cumsum(x * (k + 2)))(x[:9])[-1] == 9 * (k + 2)
-        for cache in (backend._compiled, backend._loaded):
+        for cache in (paths._as_fold, backend._schedule):
             cache.cache_clear()
+        backend._latest.clear()
         gc.collect()
         print(len(machine._unused))
     """

@@ -1,18 +1,25 @@
 """The llvm back end: each kernel compiled once per path, and a run of them bound as one call."""
 
-from array import array
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from topi.backend import Backend, Launch, count_compile
 from topi.cpu import machine, paths, runtime
 from topi.cpu.threads import limit
+from topi.interning import weak_cache
 from topi.lowering.kernels import Kernel
 
 # A few microseconds. For less, letting go of the GIL costs more than it gives.
 _LONG_WORK = 1 << 17
 
 _Known = tuple[tuple[int, int], ...]
+
+# Machine code lives as long as a kernel or a plan that uses it. The latest kernels are kept on, so
+# that a function that is made anew for each call is not compiled anew.
+_by_source: WeakValueDictionary[str, machine.Code] = WeakValueDictionary()
+_latest: deque[Kernel] = deque(maxlen=128)
 
 
 class CpuBackend(Backend):
@@ -24,7 +31,8 @@ class CpuBackend(Backend):
         return _source(kernel, path, _unit_strides(kernel, path, parameters))
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        as_function, words, codes, work = runtime.entry(), [0], [], 0
+        entry, codes, work = runtime.entry(), [], 0
+        words: list[int] = []
         for kernel, parameters, operands, _ in launches:
             schedule = _schedule(kernel, tuple(parameters), limit.value)
             path = schedule.path
@@ -34,10 +42,8 @@ class CpuBackend(Backend):
             words += *schedule.box, *parameters
             codes.append(code)
             work += schedule.work
-        words[0] = work >= _LONG_WORK
-        script = runtime.Script(array("q", [*words, 0]))
-        script.codes = codes
-        return as_function(script)
+        script = runtime.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
+        return runtime.interruptible(script) if work >= paths.INTERRUPTIBLE_WORK else entry(script)
 
 
 @lru_cache(maxsize=64)
@@ -50,18 +56,28 @@ def _unit_strides(kernel: Kernel, path: paths.Path, parameters: Sequence[int]) -
     return tuple([pair for pairs in found for pair in pairs])
 
 
-@lru_cache(maxsize=1024)
+@weak_cache
+def _versions(kernel: Kernel) -> dict[tuple[paths.Path, _Known], tuple[machine.Code, int]]:
+    """The code of `kernel` and its address, for each way in which it has been compiled."""
+    _latest.append(kernel)
+    return {}
+
+
 def _compiled(kernel: Kernel, path: paths.Path, strides: _Known) -> tuple[machine.Code, int]:
-    return _loaded(_source(kernel, path, strides))
+    versions = _versions(kernel)
+    return versions.get((path, strides)) or versions.setdefault(
+        (path, strides), _loaded(_source(kernel, path, strides))
+    )
 
 
 def _source(kernel: Kernel, path: paths.Path, strides: _Known) -> str:
     return paths.module(kernel.specialized(strides), path, machine.host())
 
 
-@lru_cache(maxsize=1024)
 def _loaded(source: str) -> tuple[machine.Code, int]:
     with machine.lock:
-        code = machine.host().load(source)
-        count_compile()
+        code = _by_source.get(source)
+        if code is None:
+            code = _by_source[source] = machine.host().load(source)
+            count_compile()
         return code, code.function("kernel")

@@ -14,6 +14,7 @@ from topi.dtypes import BOOL, INT64, DType
 
 INT32 = np.dtype("int32")
 POINTER = np.dtype("O")
+_STACK_BYTES = 1 << 14  # For all of a kernel's buffers. A thread of musl's has 128 KiB of stack.
 
 # Operation -> its instruction on (floats, signed integers, unsigned integers and bools).
 _INSTRUCTIONS = {
@@ -157,17 +158,38 @@ class Variable:
 
 
 class Builder:
-    """One function's body."""
+    """One function's body.
 
-    def __init__(self) -> None:
+    `scratch_bytes` is how much `buffer` has taken from `%scratch`, which the prologue must define.
+    With a `stop` condition, each turn of each loop first returns if it holds. With
+    `opaque_counters`, LLVM cannot see that a loop's index moves in even steps.
+    """
+
+    def __init__(self, opaque_counters: bool = False) -> None:
+        self.scratch_bytes: Value | None = None
+        self.stop: Callable[[], Value] | None = None
+        self._opaque_counters, self._stack_bytes = opaque_counters, 0
         self._entry: list[str] = []
+        self._prologue: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._numbers = itertools.count()
 
     def module(self, header: str) -> str:
-        body = "\n".join([*self._entry, *self._lines, "  ret void"])
-        return "\n".join([f"{header} {{", body, "}", *self._declarations, ""])
+        body = [*self._entry, *self._prologue, *self._lines, "  br label %exit", "exit: ret void"]
+        return "\n".join([f"{header} {{", *body, "}", *self._declarations, ""])
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """Emit code that runs once, ahead of all that is emitted outside such a block."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
+    def return_if(self, condition: Value) -> None:
+        label, rarely = f"stay{next(self._numbers)}", self.intrinsic("expect", condition, False)
+        self.line(f"br {rarely}, label %exit, label %{label}")
+        self._label(label)
 
     def line(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -184,6 +206,20 @@ class Builder:
         name = f"%v{next(self._numbers)}"
         self.on_entry(f"{name} = alloca {type_}, align 64")
         return Value(self, name, POINTER)
+
+    def buffer(self, nbytes: Value | int) -> Value:
+        """Uninitialised memory, aligned to 64 bytes, that is this thread's until the kernel ends.
+
+        The first few small ones are on the stack, and the rest in the thread's scratch memory. A
+        size that is not a number must come from the `prologue`.
+        """
+        if isinstance(nbytes, int) and self._stack_bytes + nbytes <= _STACK_BYTES:
+            self._stack_bytes += nbytes
+            return self.stack(f"[{nbytes} x i8]")
+        with self.prologue():
+            offset = self.scratch_bytes or self.const(0)
+            self.scratch_bytes = (offset + nbytes + 63) & -64
+        return self.value(f"getelementptr i8, ptr %scratch, {offset}", POINTER)
 
     def const(self, number: Any, dtype: DType = INT64) -> Value:
         if isinstance(number, Value):
@@ -230,7 +266,7 @@ class Builder:
         """Call an external function whose result has the type of `like`."""
         returns = "void" if like is None else like.type
         signature = ", ".join(arg.type for arg in args)
-        self._declarations[f"declare {returns} @{name}({signature}) {attributes}".strip()] = None
+        self.declare(f"{returns} @{name}({signature}) {attributes}")
         instruction = f"call {returns} @{name}({', '.join(map(str, args))})"
         return self.line(instruction) if like is None else like._like(instruction)
 
@@ -268,6 +304,8 @@ class Builder:
         self._label(f"test{number}")
         self.line(f"br {condition()}, label %body{number}, label %end{number}")
         self._label(f"body{number}")
+        if self.stop:
+            self.return_if(self.stop())
         yield
         self.line(f"br label %test{number}")
         self._label(f"end{number}")
@@ -277,8 +315,15 @@ class Builder:
         counter = Variable(self.const(start))
         with self.while_(lambda: counter.get() < stop):
             index = counter.get()
-            yield index
+            yield self._opaque(index) if self._opaque_counters else index
             counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
+
+    def _opaque(self, x: Value) -> Value:
+        """`x`, through an empty piece of assembly."""
+        return self.value(f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)', INT64)
+
+    def declare(self, declaration: str) -> None:
+        self._declarations[f"declare {declaration}".strip()] = None
 
 
 def mangled(value: Value) -> str:

@@ -153,7 +153,7 @@ class _Staged:
         chosen: Callable[[Scalar, Scalar], bool],
         steps: int | None = None,
     ) -> None:
-        buffer = partial(Array.on_stack, frame.b, count=frame.width * (steps or frame.width))
+        buffer = partial(Array.local, frame.b, count=frame.width * (steps or frame.width))
         loads = (x for x in scalar.walk(roots) if x.op == "load")
         self.loads = {x: buffer(x.dtype) for x in loads if chosen(*x.args)}
         self.stores = {s: buffer(s.value.dtype) for s in stores if chosen(s.offset, s.guard)}

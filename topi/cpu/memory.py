@@ -16,8 +16,9 @@ class Array:
         self._stored = _BYTE if dtype == BOOL else dtype
 
     @classmethod
-    def on_stack(cls, b: Builder, dtype: DType, count: int) -> "Array":
-        return cls(b.stack(f"[{count * dtype.itemsize} x i8]"), dtype)
+    def local(cls, b: Builder, dtype: DType, count: int) -> "Array":
+        """`count` elements in a `Builder.buffer`. `Task.local` takes a count that varies."""
+        return cls(b.buffer(count * dtype.itemsize), dtype)
 
     def address(self, index: Value | int) -> Value:
         index, unit = self._b.const(index), self._stored

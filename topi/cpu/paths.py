@@ -15,6 +15,7 @@ from topi.cpu import maps, recurrences, scans, tasks, tiles
 from topi.cpu.machine import Machine
 from topi.cpu.monoid import in_order, plain_operations
 from topi.dtypes import BOOL, FLOAT32, FLOAT64
+from topi.interning import weak_cache
 from topi.lowering.kernels import (
     INNER,
     LENGTH,
@@ -39,10 +40,12 @@ _LONG_ROW = 1 << 17  # From here threads share a row, unless there are `_MANY_RO
 _MANY_ROWS = 32
 _COSTLY = 12  # The `scalar.cost` of a `combine` that is worth doing as seldom as possible.
 _NARROW = 6  # A map puts no vector across an INNER below this.
+_WIDEST_SQUARE = 16  # The code that transposes a square grows as its area does.
 _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel of its own.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 _PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
 _WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
+INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
 
 
 class Path(NamedTuple):
@@ -53,6 +56,7 @@ class Path(NamedTuple):
     axes: tuple[Scalar, ...]
     length: int = 0  # The one length of row that it serves, if not any.
     tile: int = 0  # The tiles whose grouping a single pass follows.
+    stoppable: bool = False  # Whether its loops look out for Ctrl-C.
 
 
 class Schedule(NamedTuple):
@@ -70,7 +74,7 @@ class _Traits(NamedTuple):
     combine_cost: int
 
 
-@lru_cache(maxsize=1024)
+@weak_cache
 def _traits(kernel: Kernel) -> _Traits:
     nodes = list(scalar.walk(kernel.scalars()))
     indices = set(scalar.walk(kernel.offsets))
@@ -116,17 +120,19 @@ def _map_path(traits: _Traits, parameters: Sequence[int], width: int) -> Path:
     _, length, inner = parameters[:3]
     if inner < _NARROW and length >= 2 * width:
         return Path(maps.columns, min(width, 8), (LENGTH,))
-    if length >= 8 and inner >= 8:
-        for along, across in traits.steps:
-            if known_value(along, parameters) in (-1, 1) and known_value(
-                across, parameters
-            ) not in (-1, 0, 1):
-                return Path(
-                    maps.squares,
-                    16 if min(length, inner) >= 64 and traits.widest <= 4 else 8,
-                    (LENGTH, INNER),
-                )
+    if length >= 8 and inner >= 8 and _transposes(traits, parameters):
+        side = 16 if min(length, inner) >= 64 and traits.widest <= 4 else 8
+        return Path(maps.squares, side, (LENGTH, INNER))
     return Path(maps.rows, width, (INNER,))
+
+
+def _transposes(traits: _Traits, parameters: Sequence[int]) -> int:
+    """The number of accesses that are contiguous along LENGTH, and not along INNER."""
+    return sum(
+        known_value(along, parameters) in (-1, 1)
+        and known_value(across, parameters) not in (-1, 0, 1)
+        for along, across in traits.steps
+    )
 
 
 def _row_path(
@@ -185,6 +191,8 @@ def _in_order(
     # Long runs along INNER stream best, so it is cut only as far as the threads need.
     down = sum(known_value(along, parameters) or 0 for along, _ in _traits(kernel).steps) < 0
     nest = recurrences.blocks_down if down else recurrences.blocks
+    if _transposes(_traits(kernel), parameters):
+        width = min(width, _WIDEST_SQUARE)
     path = Path(nest, width if inner >= width else 8, (INNER,))
     parts = -(-min(limit, max(work // _WORK_PER_BAND, 1)) // outer)
     row = inner * max(x.itemsize for x in kernel.operands)
@@ -210,6 +218,7 @@ def _cut(
         box.append(unit if exact else _round_up(max(-(-n // parts), 1), unit))
         pieces = max(-(-n // box[-1]), 1)
         parts, count = -(-parts // pieces), count * pieces
+    path = path._replace(stoppable=True) if work >= INTERRUPTIBLE_WORK else path
     return Schedule(path, (box[0], box[1], box[2]), min(wanted, count, limit), work)
 
 
@@ -217,7 +226,7 @@ def _round_up(n: int, unit: int) -> int:
     return -(-n // unit) * unit
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
 def _as_fold(kernel: Kernel) -> ScanKernel:
     """A compaction is the scan that counts its mask, with stores that only `Select` does right."""
     if isinstance(kernel, CompactKernel):
@@ -238,11 +247,12 @@ def module(kernel: Kernel, path: Path, machine: Machine) -> str:
             else partial(nest, tile=path.tile)
         )
         kernel = legalize(fold, machine.converts_float16)
-        return tasks.function(kernel, partial(nest, kernel, path.width, plain_operations(fold)))
+        run = partial(nest, kernel, path.width, plain_operations(fold))
+        return tasks.function(kernel, run, path.stoppable)
     kernel = in_order(kernel) if isinstance(kernel, ScanKernel) else kernel
     kernel = legalize(kernel, machine.converts_float16)
     nest = partial(nest, length=path.length) if path.length else nest
-    return tasks.function(kernel, partial(nest, kernel, path.width))
+    return tasks.function(kernel, partial(nest, kernel, path.width), path.stoppable)
 
 
 def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:

@@ -79,7 +79,7 @@ def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
 def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> None:
     """Series that lie side by side. All of a block take a few steps before any goes on."""
     b, first = task.frame.b, task.inner[0]
-    states = [Array.on_stack(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
+    states = [Array.local(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
     count = task.inner[1] - first
     steps = b.where(count < task.frame.value(parameter(2)), _BAND_STEPS, 1)
     steps = b.where(count <= 2 * width, _NARROW_STEPS, b.where(count < _WIDE, steps, _WIDE_STEPS))

@@ -1,10 +1,10 @@
 ; The native half of the llvm target: one entry that runs a sequence of kernels, and the threads
-; that help it. It needs only CPython's own C API and sched_yield.
+; that help it. It needs only CPython's own C API, and sched_yield or Windows's SwitchToThread.
 
-; A job is a kernel with its three arguments. The pool serves one job at a time; a caller that finds
-; it busy works alone. A kernel is complete however many threads join, so none is ever waited for
-; unless it has taken a seat.
-%Job = type { ptr, ptr, ptr, ptr }
+; A job is a kernel with four of its arguments. The pool serves one job at a time; a caller that
+; finds it busy works alone. A kernel is complete however many threads join, so none is ever waited
+; for unless it has taken a seat.
+%Job = type { ptr, ptr, ptr, ptr, ptr }
 %Launch = type { ptr, i64, i64, i64, i64 }
 %Worker = type { i64, ptr }                    ; whether it sleeps, and the lock that it sleeps on
 %Pool = type { i64, [7 x i64],                 ; 0: free seats
@@ -16,8 +16,10 @@
 @opdef_pool_bytes = constant i64 ptrtoint (ptr getelementptr (%Pool, ptr null, i64 1) to i64)
 @opdef_thread_limit = global ptr null
 @opdef_data_offset = global i64 0              ; of the data pointer in a NumPy array
+@never = internal global i64 0
 
-declare ptr @PyBytes_AsString(ptr)
+declare ptr @PyByteArray_AsString(ptr)
+declare ptr @PyErr_NoMemory()
 declare void @Py_IncRef(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -28,9 +30,9 @@ declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
 
-; Wait until the counter has this value. If it stands still for %patience spins, say in the word
-; after it which value is overdue, and let other threads run.
-define void @opdef_await(ptr %counter, i64 %value, i64 %patience) nounwind {
+; Wait until the counter has this value, or the word at %stop is set. If it stands still for
+; %patience spins, say in the word after it which value is overdue, and let other threads run.
+define void @opdef_await(ptr %counter, i64 %value, i64 %patience, ptr %stop) nounwind {
 entry:
   %overdue = getelementptr i64, ptr %counter, i64 1
   br label %look
@@ -53,24 +55,29 @@ yield:
   %next = add i64 %now, 1
   store atomic i64 %next, ptr %overdue monotonic, align 8
   call i32 @sched_yield()
-  br label %look
+  %flag = load atomic i64, ptr %stop monotonic, align 8
+  %stopped = icmp ne i64 %flag, 0
+  br i1 %stopped, label %done, label %look
 done:
   ret void
 }
 
-define internal void @work(ptr %job) nounwind {
+define internal void @work(ptr %job, ptr %own) nounwind {
   %fields = load %Job, ptr %job
   %kernel = extractvalue %Job %fields, 0
   %operands = extractvalue %Job %fields, 1
   %words = extractvalue %Job %fields, 2
   %shared = extractvalue %Job %fields, 3
-  call void %kernel(ptr %operands, ptr %words, ptr %shared)
+  %stop = extractvalue %Job %fields, 4
+  call void %kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own)
   ret void
 }
 
 ; A worker looks for a seat for some tens of microseconds, and then sleeps.
 define internal void @worker(ptr %self) nounwind {
 entry:
+  %own = alloca ptr
+  store ptr null, ptr %own
   br label %look
 look:
   %tries = phi i64 [0, %entry], [0, %help], [%more, %spin], [%more, %claim], [0, %sleep], [0, %stir]
@@ -85,8 +92,9 @@ claim:
   br i1 %seated, label %help, label %look
 help:
   %job = load ptr, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 6)
-  call void @work(ptr %job)
+  call void @work(ptr %job, ptr %own)
   atomicrmw add ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 1 release
+  call void @trim_scratch(ptr %own)
   br label %look
 idle:
   %early = icmp ult i64 %tries, 3000
@@ -142,7 +150,7 @@ done:
 }
 
 ; Run a job on up to %threads threads. On return no other thread is in it.
-define internal void @share(ptr %job, i64 %threads) nounwind {
+define internal void @share(ptr %job, i64 %threads, ptr %own) nounwind {
 entry:
   %where = load ptr, ptr @opdef_thread_limit
   %limit = load atomic i64, ptr %where monotonic, align 8
@@ -155,7 +163,7 @@ ask:
   %free = icmp eq i64 %busy, 0
   br i1 %free, label %offer, label %alone
 alone:
-  call void @work(ptr %job)
+  call void @work(ptr %job, ptr %own)
   ret void
 offer:
   store ptr %job, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 6)
@@ -169,17 +177,17 @@ call:
   %again = icmp slt i64 %next, %helpers
   br i1 %again, label %call, label %together
 together:
-  call void @work(ptr %job)
+  call void @work(ptr %job, ptr %own)
   %empty = atomicrmw xchg ptr @opdef_pool, i64 0 seq_cst
   %joined = sub i64 %helpers, %empty
-  call void @opdef_await(ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 %joined, i64 1000)
+  call void @opdef_await(ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 %joined, i64 1000, ptr @never)
   store atomic i64 0, ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 4) release, align 8
   ret void
 }
 
 ; One launch: [kernel, threads, carry words, places, words], an (array, byte offset) per place, then
-; the words. Returns the launch after it.
-define internal ptr @launch(ptr %record, ptr %arrays) nounwind noinline {
+; the words. Returns the launch after it, or null if no thread had the memory to claim a ticket.
+define internal ptr @launch(ptr %record, ptr %arrays, ptr %stop, ptr %own) nounwind noinline {
 entry:
   %job = alloca %Job
   %head = load %Launch, ptr %record
@@ -217,19 +225,26 @@ run:
   %with1 = insertvalue %Job %with0, ptr %operands, 1
   %with2 = insertvalue %Job %with1, ptr %words, 2
   %with3 = insertvalue %Job %with2, ptr %shared, 3
-  store %Job %with3, ptr %job
-  call void @share(ptr %job, i64 %threads)
+  %with4 = insertvalue %Job %with3, ptr %stop, 4
+  store %Job %with4, ptr %job
+  call void @share(ptr %job, i64 %threads, ptr %own)
   %following = getelementptr i64, ptr %words, i64 %count
-  ret ptr %following
+  %tickets = load i64, ptr %shared
+  %ran = icmp ne i64 %tickets, 0
+  %result = select i1 %ran, ptr %following, ptr null
+  ret ptr %result
 }
 
-; A METH_FASTCALL function of NumPy arrays. %self is bytes: whether to release the GIL, the
-; launches, and a zero.
+; A METH_FASTCALL function of NumPy arrays. %self is a bytearray: whether to stop, whether to release
+; the GIL, the launches, and a zero.
 define ptr @opdef_run(ptr %self, ptr %arrays, i64 %count) nounwind {
 entry:
-  %script = call ptr @PyBytes_AsString(ptr %self)
-  %first = getelementptr i64, ptr %script, i64 1
-  %long = load i64, ptr %script
+  %own = alloca ptr
+  store ptr null, ptr %own
+  %script = call ptr @PyByteArray_AsString(ptr %self)
+  %second = getelementptr i64, ptr %script, i64 1
+  %first = getelementptr i64, ptr %script, i64 2
+  %long = load i64, ptr %second
   %detach = icmp ne i64 %long, 0
   br i1 %detach, label %release, label %begin
 release:
@@ -239,16 +254,28 @@ begin:
   %state = phi ptr [null, %entry], [%saved, %release]
   br label %step
 step:
-  %record = phi ptr [%first, %begin], [%following, %step]
-  %following = call ptr @launch(ptr %record, ptr %arrays)
+  %record = phi ptr [%first, %begin], [%following, %next]
+  %following = call ptr @launch(ptr %record, ptr %arrays, ptr %script, ptr %own)
+  %failed = icmp eq ptr %following, null
+  br i1 %failed, label %end, label %next
+next:
   %kernel = load i64, ptr %following
-  %again = icmp ne i64 %kernel, 0
+  %flag = load atomic i64, ptr %script monotonic, align 8
+  %more = icmp ne i64 %kernel, 0
+  %wanted = icmp eq i64 %flag, 0
+  %again = and i1 %more, %wanted
   br i1 %again, label %step, label %end
 end:
-  br i1 %detach, label %reacquire, label %done
+  call void @return_scratch(ptr %own)
+  br i1 %detach, label %reacquire, label %report
 reacquire:
   call void @PyEval_RestoreThread(ptr %state)
-  br label %done
+  br label %report
+report:
+  br i1 %failed, label %raise, label %done
+raise:
+  %null = call ptr @PyErr_NoMemory()
+  ret ptr %null
 done:
   call void @Py_IncRef(ptr %self)
   ret ptr %self

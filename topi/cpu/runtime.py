@@ -3,14 +3,18 @@
 import ctypes
 import os
 import re
-from collections.abc import Callable
+import threading
+from array import array
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
+from typing import Any, Self
 
 import llvmlite.binding as llvm
 
 from topi.cpu import machine, threads
 
+_SOURCES = ("runtime.ll", "scratch.ll")
 _METH_FASTCALL = 0x80
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
@@ -18,10 +22,24 @@ _PAUSES = {
 }
 
 
-class Script(bytes):
+class Script(bytearray):
     """The launches, as runtime.ll reads them. It keeps their machine code alive."""
 
     codes: list[machine.Code]
+
+    @classmethod
+    def of(cls, launches: Sequence[int], codes: list[machine.Code], releases_gil: bool) -> Self:
+        script = cls(array("q", [0, releases_gil, *launches, 0]))
+        script.codes = codes
+        return script
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self[0])
+
+    def stop(self) -> None:
+        """Make every run of this script end soon, with its work unfinished."""
+        self[0] = 1
 
 
 class _MethodDef(ctypes.Structure):
@@ -35,8 +53,47 @@ class _MethodDef(ctypes.Structure):
 
 def source(triple: str) -> str:
     pause = _PAUSES.get(triple.split("-")[0].replace("arm64", "aarch64"), "")
-    text = files("topi.cpu").joinpath("runtime.ll").read_text(encoding="utf-8")
+    text = "".join(files("topi.cpu").joinpath(name).read_text("utf-8") for name in _SOURCES)
+    text = text.replace("@sched_yield", "@SwitchToThread") if "windows" in triple else text
     return f"{text}\ndefine internal void @pause() nounwind {{\n  {pause}\n  ret void\n}}\n"
+
+
+def interruptible(script: Script) -> Callable[..., None]:
+    """A function that runs `script`, and that a signal handler's exception ends at once.
+
+    Python handles signals on the main thread, and not while that is in native code. So it hands the
+    work to another thread, and waits.
+    """
+
+    def run(*arrays: Any) -> None:
+        own = Script(script)
+        own.codes = script.codes
+        kernels, errors, done = entry()(own), [], threading.Event()
+
+        def work() -> None:
+            try:
+                if not own.stopped:
+                    kernels(*arrays)
+            except MemoryError as error:
+                errors.append(error)
+            finally:
+                done.set()
+
+        thread = threading.Thread(target=work, name="opdef")
+        try:
+            # Once the interpreter has begun to exit, no thread can be started.
+            main = threading.main_thread()
+            (thread.start if threading.current_thread() is main and main.is_alive() else work)()
+            while not done.wait(0.1):  # On Windows no signal ends a wait.
+                pass
+        finally:
+            own.stop()
+            if thread.ident is not None:
+                done.wait()
+        if errors:
+            raise errors.pop()
+
+    return run
 
 
 def entry() -> Callable[[Script], Callable[..., object]]:
@@ -58,8 +115,10 @@ def _entry() -> Callable[[Script], Callable[..., object]]:
     word("opdef_thread_limit").value = ctypes.addressof(threads.limit)
     word("opdef_data_offset").value = object.__basicsize__
     pool, size = ctypes.addressof(word("opdef_pool")), word("opdef_pool_bytes").value
-    os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))  # It has no workers.
-    llvm.add_symbol("opdef_await", code.function("opdef_await"))
+    if hasattr(os, "register_at_fork"):  # A child has no workers.
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))
+    for name in ("opdef_await", "opdef_scratch"):
+        llvm.add_symbol(name, code.function(name))
     method = _MethodDef(b"kernels", code.function("opdef_run"), _METH_FASTCALL, None)
     for forever in (code, method, threads.limit):  # Workers outlive the interpreter's modules.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(forever))

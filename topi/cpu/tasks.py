@@ -3,18 +3,27 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from topi import scalar
 from topi.cpu.builder import POINTER, Builder, Value, Variable
 from topi.cpu.frame import Frame
 from topi.cpu.memory import Array
-from topi.dtypes import INT64, DType
+from topi.dtypes import BOOL, INT64, DType
 from topi.lowering.kernels import Kernel, parameter
+from topi.scalar import Scalar
 
 Span = tuple[Value, Value]
 
 # `%words` are the box's three extents and then the parameters. `%shared` begins zeroed: the next
-# ticket, then on another cache line whose turn it is, which turn is overdue, and the carry.
-_HEADER = "define void @kernel(ptr %operands, ptr %words, ptr %shared) nounwind"
+# ticket, then on another cache line whose turn it is, which turn is overdue, and the carry. The
+# word at `%stop` is set when the call is abandoned, and `%own` holds this thread's scratch memory.
+_HEADER = (
+    "define void @kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own) nounwind"
+)
 _TURN, _OVERDUE, _CARRY = 8, 9, 10
+
+# LLVM's loop strength reduction takes time that is cubic in a loop's streams of memory, and with
+# this many it has too few registers to gain anything.
+_MANY_STREAMS = 12
 
 
 class Task(NamedTuple):
@@ -27,11 +36,25 @@ class Task(NamedTuple):
     ticket: Value
     shared: Array
     claim_next: Callable[[], Value]  # This thread's next ticket, if it is wanted early.
+    parameters: Frame  # Knows the kernel's parameters alone. For use in the prologue.
+
+    def local(self, dtype: DType, count: Scalar) -> Array:
+        """`count` uninitialised elements in this thread's scratch memory, aligned to 64 bytes.
+
+        `count` is an expression in the kernel's parameters, and may come to many megabytes. If no
+        thread can get that much, the call raises MemoryError.
+        """
+        b = self.frame.b
+        with b.prologue():
+            nbytes = self.parameters.value(count) * dtype.itemsize
+        return Array(b.buffer(nbytes), dtype)
 
     def await_turn(self, work: int) -> None:
         """Wait until every earlier task, of this much `work`, has passed its turn on."""
         b, spins = self.frame.b, 10_000 + work // 32  # A few hundred microseconds at least.
-        b.call("opdef_await", None, self.shared.address(_TURN), self.ticket, b.const(spins))
+        turn, stop = self.shared.address(_TURN), Value(b, "%stop", POINTER)
+        b.call("opdef_await", None, turn, self.ticket, b.const(spins), stop)
+        b.return_if(_is_stopped(b))
 
     def carry(self, number: int, dtype: DType) -> Array:
         """Where the task whose turn it is finds and leaves a value."""
@@ -42,13 +65,35 @@ class Task(NamedTuple):
         self.frame.b.line(f"store atomic {self.ticket + 1}, {turn} release, align 8")
 
 
-def function(kernel: Kernel, run: Callable[[Task], None]) -> str:
-    """The module in which `run` emits the code of one task."""
-    b = Builder()
+def _is_stopped(b: Builder) -> Value:
+    return b.value("load atomic i64, ptr %stop monotonic, align 8", INT64).ne(0)
+
+
+def _streams(kernel: Kernel) -> int:
+    """The number of accesses whose offsets differ by more than a constant."""
+
+    def varying(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        kept = [arg for arg in args if arg.op != "const"]
+        return kept[0] if x.op == "add" and len(kept) == 1 else scalar.rebuild(x, args)
+
+    accesses = [(x.value, x.args[0]) for x in scalar.walk(kernel.scalars()) if x.op == "load"]
+    accesses += [(store.operand, store.offset) for store in kernel.stores]
+    offsets = scalar.rewrite([offset for _, offset in accesses], varying)
+    return len({(operand, id(offset)) for (operand, _), offset in zip(accesses, offsets)})
+
+
+def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = False) -> str:
+    """The module in which `run` emits the code of one task.
+
+    If `stoppable`, every loop ends as soon as the call is abandoned.
+    """
+    b = Builder(opaque_counters=_streams(kernel) >= _MANY_STREAMS)
+    b.stop = (lambda: _is_stopped(b)) if stoppable else None
     table = Array(Value(b, "%operands", POINTER), POINTER)
     words, shared = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
     operands = [Array(table.load(k), dtype) for k, dtype in enumerate(kernel.operands)]
-    known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
+    with b.prologue():
+        known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
     box, extents = [words.load(k) for k in range(3)], [known[parameter(k)] for k in range(3)]
     counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, box)]
 
@@ -73,6 +118,12 @@ def function(kernel: Kernel, run: Callable[[Task], None]) -> str:
         outer, length, inner = (
             (k * size, b.minimum((k + 1) * size, n)) for k, size, n in zip(places, box, extents)
         )
-        run(Task(Frame(b, operands, known), outer, length, inner, ticket, shared, claim_next))
+        frame, parameters = Frame(b, operands, known), Frame(b, (), known)
+        run(Task(frame, outer, length, inner, ticket, shared, claim_next, parameters))
         claim_next()
+    if b.scratch_bytes:
+        with b.prologue():  # A thread that gets no memory claims nothing.
+            b.declare("noalias align 64 ptr @opdef_scratch(ptr, i64) nounwind")
+            b.line(f"%scratch = call ptr @opdef_scratch(ptr %own, {b.scratch_bytes})")
+            b.return_if(b.value("icmp eq ptr %scratch, null", BOOL))
     return b.module(_HEADER)

@@ -83,7 +83,7 @@ class _Buffered(Tile):
 
     def __init__(self, monoid: Monoid, width: int, slots: int) -> None:
         super().__init__(monoid, width)
-        self._buffers = [Array.on_stack(self.b, x.dtype, slots) for x in monoid.state]
+        self._buffers = [Array.local(self.b, x.dtype, slots) for x in monoid.state]
 
     def _get(self, slot: Value | int, width: int = 1) -> Values:
         return [buffer.load(slot, width) for buffer in self._buffers]
@@ -274,7 +274,7 @@ class Select(Tile):
 
     def __init__(self, monoid: Monoid, width: int) -> None:
         super().__init__(monoid, width)
-        self._words = Array.on_stack(self.b, INT64, self.size(self.kernel) // 64)
+        self._words = Array.local(self.b, INT64, self.size(self.kernel) // 64)
 
     def fold(self, row: Frame, span: Span) -> Values:
         b, total = self.b, Variable(self.b.const(0))
