@@ -7,6 +7,7 @@ import numpy as np
 
 from topi import trees
 from topi.backend import Array, Backend
+from topi.columns import TICKS, hidden_fault, mixture
 from topi.dtypes import as_dtype, is_float, is_integer, is_native, kind
 from topi.errors import ArgumentError, RangeError, TypeInferenceError
 
@@ -53,9 +54,8 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
     """`value` as a NumPy array of a supported dtype, in native byte order."""
     if type(value) is np.ndarray and dtype is None and is_native(value.dtype):
         return value
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(value, masked.MaskedArray):
-        raise ArgumentError(f"{what}: expected a plain array, got a masked one; call its filled()")
+    if not (isinstance(value, int | float) or is_torch(value)) and (why := hidden_fault(value)):
+        raise ArgumentError(f"{what}: {why}")
     if on_gpu(value, what):
         raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
     array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
@@ -65,7 +65,8 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
         native = as_dtype(array.dtype)
     except TypeInferenceError as error:
         came = "" if hasattr(value, "dtype") else f" from a {type(value).__name__}"
-        raise ArgumentError(f"{what}: {error}{came}") from None
+        advice = f"; {TICKS}" if array.dtype.kind in "mM" else ""
+        raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
     return array.astype(native if dtype is None else as_dtype(dtype), copy=False)
 
 
