@@ -1,12 +1,15 @@
 """Times opdef on a GPU beside CuPy, CUB, PyTorch, JAX and a device copy.
 
-Run it from a checkout, with `python -m benchmarks.gpu`. It prints a Markdown table.
+Run it from a checkout, with `python -m benchmarks.gpu`. It prints a Markdown table. PyTorch and JAX
+take part if they are installed and can use the GPU. A case that fails gets a row that says why.
 """
 
 import argparse
+import importlib
 import math
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -15,9 +18,7 @@ from typing import Any, NamedTuple
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import cupy
-import jax
 import numpy as np
-import torch
 
 import opdef
 import topi
@@ -27,6 +28,19 @@ _ROUNDS = 7
 _SAMPLE_SECONDS = 0.004
 _MAX_REPEATS = 100  # More would fill the driver's queue, and make the host wait.
 _ON_PAR = 1 / 1.15
+
+
+def _peer(name: str, reaches_gpu: Callable[[Any], bool]) -> Any:
+    """The library `name`, or None if it cannot use the GPU."""
+    try:
+        library = importlib.import_module(name)
+        return library if reaches_gpu(library) else None
+    except (ImportError, RuntimeError):
+        return None
+
+
+torch = _peer("torch", lambda torch: torch.cuda.is_available())
+jax = _peer("jax", lambda jax: jax.default_backend() == "gpu")
 
 _spin = cupy.RawKernel(
     'extern "C" __global__ void spin(long long n) { for (n += clock64(); clock64() < n;) {} }',
@@ -60,12 +74,12 @@ def _scan(name: str, shape: tuple[int, ...], axis: int, dtype: str = "float32") 
     x = _random(shape, dtype)
     x = cupy.exp(x * 1e-5) if name == "cumprod" else x
     result = "int64" if dtype == "bool" else dtype
-    tensor, op = torch.from_dlpack(x), getattr(opdef, name)
+    op = getattr(opdef, name)
     flat = None if len(shape) == 1 else axis  # CuPy reaches CUB only with no axis.
-    peers = {
-        "PyTorch": partial(getattr(torch, name), tensor, axis, dtype=getattr(torch, result)),
-        "CuPy": partial(getattr(cupy, name), x, flat, result),
-    }
+    peers = {"CuPy": partial(getattr(cupy, name), x, flat, result)}
+    if torch:
+        tensor, dtype_ = torch.from_dlpack(x), getattr(torch, result)
+        peers["PyTorch"] = partial(getattr(torch, name), tensor, axis, dtype=dtype_)
     if x.size >= 1 << 28 and name == "cumsum" and flat is None and dtype == result:
         peers["CUB"] = partial(cupy.cuda.cub.cub_scan, x.copy(), cupy.cuda.cub.CUPY_CUB_CUMSUM)
     exact = "float64" if x.dtype.kind == "f" else result
@@ -75,6 +89,16 @@ def _scan(name: str, shape: tuple[int, ...], axis: int, dtype: str = "float32") 
     )
 
 
+def _alone(ours: Any, *inputs: Any) -> Case:
+    """A case whose peer is missing. It is checked against the CPU, and timed beside a copy."""
+
+    def expected() -> Any:
+        return cupy.asarray(ours(*[x.get() for x in inputs], target="llvm"))
+
+    nbytes = sum(x.nbytes for x in inputs) + ours(*inputs).nbytes
+    return Case(lambda: ours(*inputs), expected, {}, nbytes)
+
+
 def _compose(early: Any, late: Any) -> Any:
     return early[0] * late[0], late[0] * early[1] + late[1]
 
@@ -82,6 +106,8 @@ def _compose(early: Any, late: Any) -> Any:
 def _decay(shape: tuple[int, ...], axis: int, target: float | None = None) -> Case:
     a, b = 0.9 + _random(shape) / 40, _random(shape, seed=1)
     ours = opdef.jit(lambda a, b: topi.scanop((a, b), _compose, (1, 0), axis)[1])
+    if not jax:
+        return _alone(ours, a, b)
     scan = jax.jit(lambda a, b: jax.lax.associative_scan(_compose, (a, b), axis=axis)[1])
     peer = partial(scan, jax.numpy.from_dlpack(a), jax.numpy.from_dlpack(b))
     return Case(lambda: ours(a, b), peer, {"JAX": peer}, 3 * a.nbytes, target)
@@ -98,6 +124,8 @@ def _clipped(shape: tuple[int, ...], axis: int) -> Case:
 
     x = _random(shape)
     ours = opdef.jit(lambda x: topi.recur(partial(step, maximum=topi.maximum), 0, x, axis)[1])
+    if not jax:
+        return _alone(ours, x)
     peer = partial(jax.jit(on_jax), jax.numpy.from_dlpack(x))
     return Case(lambda: ours(x), peer, {"JAX": peer}, 2 * x.nbytes)
 
@@ -105,6 +133,8 @@ def _clipped(shape: tuple[int, ...], axis: int) -> Case:
 def _beside_torch(ours: Any, peer: Any, shape: tuple[int, ...], dtype: str = "float32") -> Case:
     """`ours` is traced, and `peer` is the same function of one tensor in PyTorch."""
     x, ours = _random(shape, dtype), opdef.jit(ours)
+    if not torch:
+        return _alone(ours, x)
     tensor = torch.from_dlpack(x)
     wide = tensor.double() if tensor.is_floating_point() else tensor
     nbytes = x.nbytes + ours(x).nbytes
@@ -125,8 +155,8 @@ _SHAPES = [
     *((shape, 1) for shape in [(8, 4096, 256), (1 << 16, 100, 3), (64, 1 << 14, 20)]),
 ]
 _OTHERS: dict[str, tuple[Any, ...]] = {
-    "sign": (opdef.sign, torch.sign, (1 << 26,)),
-    "sign float16": (opdef.sign, torch.sign, (1 << 26,), "float16"),
+    "sign": (lambda x: opdef.sign(x), lambda x: x.sign(), (1 << 26,)),
+    "sign float16": (lambda x: opdef.sign(x), lambda x: x.sign(), (1 << 26,), "float16"),
     "transpose": (lambda x: x.T + 1, lambda x: (x.T + 1).contiguous(), (8192, 8192)),
     "x - x[0]": (lambda x: x - x[0], lambda x: x - x[0], (1 << 24, 3)),
     "concatenate": (
@@ -149,12 +179,12 @@ _OTHERS: dict[str, tuple[Any, ...]] = {
         lambda x: torch.logcumsumexp(x, 0),
         (1 << 26,),
     ),
-    "sum": (lambda x: topi.sum(x), torch.sum, (1 << 26,)),
+    "sum": (lambda x: topi.sum(x), lambda x: x.sum(), (1 << 26,)),
     "sum, axis 0": (lambda x: topi.sum(x, 0), lambda x: x.sum(0), (8192, 8192)),
     "sum, axis 1": (lambda x: topi.sum(x, 1), lambda x: x.sum(1), (8192, 8192)),
     "sum of short rows": (lambda x: topi.sum(x, 1), lambda x: x.sum(1), (1 << 19, 100)),
-    "argmax": (lambda x: topi.argmax(x), torch.argmax, (1 << 26,)),
-    "nonzero, 50% set": (opdef.nonzero, torch.nonzero, (8192, 8192), "bool"),
+    "argmax": (lambda x: topi.argmax(x), lambda x: x.argmax(), (1 << 26,)),
+    "nonzero, 50% set": (lambda x: opdef.nonzero(x), lambda x: x.nonzero(), (8192, 8192), "bool"),
     "x[x > 3.9]": (lambda x: topi.compact(x > 3.9, x), lambda x: x[x > 3.9], (1 << 26,)),
 }
 
@@ -179,7 +209,7 @@ def _cases() -> Iterator[tuple[str, Callable[[], Case]]]:
 
 
 def _check(name: str, case: Case) -> None:
-    got, expected = case.ours(), cupy.from_dlpack(jax.block_until_ready(case.expected()))
+    got, expected = case.ours(), cupy.from_dlpack(case.expected())
     assert got.shape == expected.shape, name
     if got.dtype.kind == "f":
         tolerance = max(2 * np.finfo(got.dtype).eps, 1e-4)
@@ -193,7 +223,7 @@ def _loop(work: Work, repeats: int) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
         result = work()
-    if isinstance(result, jax.Array):
+    if jax and isinstance(result, jax.Array):
         result.block_until_ready()
     cupy.cuda.runtime.deviceSynchronize()
     return (time.perf_counter() - start) / repeats
@@ -237,25 +267,34 @@ def _row(name: str, case: Case) -> str:
         duration(ours.device),
         ", ".join(f"{peer} {duration(time.device)}" for peer, time in times.items()),
         f"{ours.device / floor.device:.2f}",
-        *(f"{r:.2f}×" + " (missed)" * (r < (case.target or 0)) for r in ratios),
+        *([f"{r:.2f}×" + " (missed)" * (r < (case.target or 0)) for r in ratios] or ["", ""]),
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("-k", default="", help="run only the cases whose names contain this")
     options = parser.parse_args()
-    versions = ", ".join(f"{x.__name__} {x.__version__}" for x in (cupy, torch, jax))
-    print(f"{torch.cuda.get_device_name()}; {versions}\n")
+    versions = ", ".join(f"{x.__name__} {x.__version__}" for x in (cupy, torch, jax) if x)
+    device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+    print(f"{device}; {versions}\n")
     print("| Case | opdef | Peers | Time over copy | Ratio on the device | Ratio of calls |")
     print("|---|---|---|---|---|---|")
+    failed = False
     for name, make in _cases():
-        if options.k in name:
+        if options.k not in name:
+            continue
+        try:
             print(_row(name, make()), flush=True)
-            cupy.get_default_memory_pool().free_all_blocks()
+        except Exception as error:
+            failed = True
+            print(f"| {name} | failed | {error!r:.300} | | | |", flush=True)
+        cupy.get_default_memory_pool().free_all_blocks()
+        if torch:
             torch.cuda.empty_cache()
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
