@@ -64,7 +64,8 @@ class Backend(ABC):
         """A function `run(*arrays)` that runs `launches` in order, for any thread to call.
 
         It is made once per set of sizes, and should cost a few microseconds a launch once the
-        kernels are compiled. The arrays may differ from call to call.
+        kernels are compiled. The arrays may differ from call to call. On any back end a 0-d input
+        may be a NumPy array, whose value then travels with the launch.
         """
 
     @abstractmethod

@@ -70,3 +70,17 @@ def test_the_sign_of_a_nan_or_a_zero_does_not_sort(cuda, monkeypatch, dtype):
         monkeypatch.setattr(np, "argsort", radix_argsort)
     same(run(opdef.argsort, x), expected)
     same(run(opdef.unique, x)[0], np.array([-np.inf, 0, 1, 2, 3, np.nan], dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "float64"])
+def test_a_number_keeps_every_bit_on_its_way_into_each_kind_of_kernel(cuda, dtype):
+    @opdef.jit
+    def uses(x, number):
+        joined = topi.concatenate([topi.reshape(number, 1), x])
+        return joined, topi.scanop(x, topi.maximum, 0, initial=number)
+
+    x = sample(5000, dtype)
+    for bits in np.random.default_rng(0).integers(0, 2**64, 4, "uint64"):
+        number = np.array([bits]).view(dtype)[0] if dtype != "bool" else bits % 2 == 0
+        joined = np.concatenate([[number], x])
+        same(run(uses, x, number), (joined, np.maximum.accumulate(joined)[1:]))

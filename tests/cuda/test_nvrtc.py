@@ -7,6 +7,7 @@ from support import DTYPES
 
 import opdef
 import topi
+from topi.cuda import backend, codegen
 from topi.cuda.codegen import read
 from topi.cuda.nvrtc import compile_for
 from topi.semantics import TRANSCENDENTAL
@@ -126,3 +127,14 @@ def test_a_gpu_older_than_nvrtc_is_told_which_extra_to_install(monkeypatch):
     monkeypatch.setattr(nvrtc, "getVersion", lambda: (13, 0))
     with pytest.raises(opdef.DispatchError, match=r"sm_70.*sm_75 or newer.*opdef\[cuda12\]"):
         compile_for("", "70")
+
+
+def test_numbers_passed_by_value_take_no_stack(monkeypatch):
+    def source(kernel, path, *_):
+        halves = [k for k, dtype in enumerate(kernel.operands) if dtype == "float16"]
+        return codegen.source(kernel, path, halves)
+
+    monkeypatch.setattr(backend, "_source", source)
+    x, number = opdef.var("x", LONG, "float32"), opdef.var("number", (), "float16")
+    text = opdef.build(opdef.Function([x, number], opdef.cumsum(x * number, 1)), "cuda").source()
+    assert "Immediate<u16> b" in text and "0 bytes stack frame" in compile_cleanly(str(text), "90")

@@ -95,7 +95,7 @@ class CudaBackend(Backend):
         return self._device.arrays.ndarray(shape, dtype)
 
     def address(self, array: Array) -> int:
-        return self._device.address(array)
+        return super().address(array) if _is_number(array) else self._device.address(array)
 
     def overlap(self, a: Array, b: Array) -> bool:
         # CuPy's own test compares allocations, and takes each DLPack view for a separate one.
@@ -105,25 +105,57 @@ class CudaBackend(Backend):
 
 
 class _Step:
-    """One launch, with all of its arguments but the addresses."""
+    """One launch, with all of its arguments but the addresses and the numbers passed by value."""
 
     def __init__(self, launch: Launch, compiled: Callable[[str], Any]) -> None:
+        self._launch, self._compiled = launch, compiled
         kernel, parameters, self._operands, self._scratch = launch
-        path, grid, blocks, self._scratch_bytes = geometry(kernel, parameters)
-        function = compiled(_source_for(kernel, path, parameters))
-        buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
+        self._path, grid, self._blocks, self._scratch_bytes = geometry(kernel, parameters)
+        self._buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
+        # The operands that may be 0-d inputs, each with its array's number.
+        self._single = [
+            (k, place.array)
+            for k, (place, itemsize, written) in enumerate(self._buffers)
+            if place.array and place.nbytes == itemsize and not written
+        ]
         if self._scratch_bytes:
-            buffers.append(Buffer(self._scratch._replace(nbytes=self._scratch_bytes), 8, True))
-        self._task = Task(function, blocks, path.threads, buffers)
+            self._buffers.append(
+                Buffer(self._scratch._replace(nbytes=self._scratch_bytes), 8, True)
+            )
         self._rest = (*grid, *parameters)
+        self._tasks: dict[tuple[int, ...], Task] = {}
+        if not self._single:
+            self._task(())
+
+    def _task(self, immediates: tuple[int, ...]) -> Task:
+        kernel, parameters, *_ = self._launch
+        function = self._compiled(_source_for(kernel, self._path, parameters, immediates))
+        buffers = [x for k, x in enumerate(self._buffers) if k not in immediates]
+        task = self._tasks[immediates] = Task(function, self._blocks, self._path.threads, buffers)
+        return task
 
     def run(self, device: Device, queue: Any, arrays: Sequence[Array]) -> None:
         address, scratch = device.address, 0
+        immediates: tuple[int, ...] = ()
+        if self._single:
+            immediates = tuple([k for k, number in self._single if _is_number(arrays[number])])
+        task = self._tasks.get(immediates) or self._task(immediates)
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
             device.zero(queue, scratch, self._scratch_bytes)
-        pointers = [address(arrays[number]) + offset for number, offset, _ in self._operands]
-        device.launch(queue, self._task, array("q", (*pointers, scratch, *self._rest)), arrays)
+        words = [
+            _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
+            for k, (number, offset, _) in enumerate(self._operands)
+        ]
+        device.launch(queue, task, array("q", (*words, scratch, *self._rest)), arrays)
+
+
+def _is_number(x: Array) -> bool:
+    return type(x) is np.ndarray and not x.ndim
+
+
+def _word(number: Array) -> int:
+    return int.from_bytes(number.tobytes(), "little", signed=True)
 
 
 @lru_cache(maxsize=512)
@@ -133,10 +165,12 @@ def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
     return [(dtype.itemsize, k in written) for k, dtype in enumerate(kernel.operands)]
 
 
-def _source_for(kernel: Kernel, path: Path, parameters: Sequence[int]) -> str:
-    return _source(kernel, path, kernel.unit_strides(path.axis, parameters))
+def _source_for(
+    kernel: Kernel, path: Path, parameters: Sequence[int], immediates: tuple[int, ...] = ()
+) -> str:
+    return _source(kernel, path, kernel.unit_strides(path.axis, parameters), immediates)
 
 
 @lru_cache(maxsize=512)
-def _source(kernel: Kernel, path: Path, strides: _Known) -> str:
-    return codegen.source(kernel.specialized(strides), path)
+def _source(kernel: Kernel, path: Path, strides: _Known, immediates: tuple[int, ...]) -> str:
+    return codegen.source(kernel.specialized(strides), path, immediates)

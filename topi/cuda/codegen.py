@@ -32,8 +32,11 @@ def read(name: str) -> str:
     return (resources.files(__package__) / "kernels" / name).read_text("utf-8")
 
 
-def source(kernel: Kernel, path: Path) -> str:
-    """A whole translation unit, which defines `kernel(Args)`."""
+def source(kernel: Kernel, path: Path, immediates: Sequence[int] = ()) -> str:
+    """A whole translation unit, which defines `kernel(Args)`.
+
+    `immediates` are the numbers of the 0-d operands that are passed by value.
+    """
     kernel = _recast(kernel, path)
     constants = _constants(kernel, path)
     files = [*_HEADERS[path.name], f"{path.name}.cu"]
@@ -47,7 +50,7 @@ def source(kernel: Kernel, path: Path) -> str:
     sections = [
         ["// Generated from the kernel's expressions."],
         [f"constexpr {type(v).__name__} {k} = {str(v).lower()};" for k, v in constants.items()],
-        _arguments(kernel),
+        _arguments(kernel, immediates),
         [*state_type(state), *pack.types()],
         pack.fetch(),
         pack.emit(kernel.update if isinstance(kernel, RecurKernel) else ()),
@@ -109,13 +112,15 @@ def _other_shared_bytes(kernel: Kernel, path: Path) -> int:
     return 2 * span_bytes(kernel) if isinstance(kernel, ScanKernel) else 0
 
 
-def _arguments(kernel: Kernel) -> list[str]:
+def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
     """Each field is a 64-bit word. `backend._Step` fills them in this order."""
     written = written_operands(kernel)
     pointers = [
         f"{'' if k in written else 'const '}{memory_type(dtype)}* b{k};"
         for k, dtype in enumerate(kernel.operands)
     ]
+    for k in immediates:
+        pointers[k] = f"Immediate<{memory_type(kernel.operands[k])}> b{k};"
     parameters = [f"i64 p{k};" for k in range(3, kernel.num_parameters)]
     fields = [*pointers, "u64* scratch;", "Grid grid;", "At extent;", *parameters]
     return block("struct Args", fields, ";")

@@ -50,6 +50,13 @@ struct Grid {
   i64 groups;       // the sets of lanes, or of rows, that share their tiles
 };
 
+// An operand of one element that is passed in the word where its address would be.
+template <class T>
+struct alignas(8) Immediate {
+  T value;
+  DEVICE T operator[](i64) const { return value; }
+};
+
 template <class To, class From>
 DEVICE To bit_cast(From from) {
   To to;
