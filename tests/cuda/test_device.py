@@ -1,5 +1,7 @@
 """What only a real device shows: streams, threads and foreign arrays. And how its lack is told."""
 
+import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -109,8 +111,7 @@ def test_a_dlpack_producer_is_read_and_written_where_it_lies(cupy):
 
 
 @gpu
-def test_torch_tensors_follow_their_stream():
-    torch = pytest.importorskip("torch")
+def test_torch_tensors_follow_their_stream(torch):
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.zeros(len(X), device="cuda")
         opdef.cumsum(x)
@@ -141,3 +142,70 @@ def test_more_than_2_to_the_32_elements(cupy, shape):
     assert (int(x.ravel()[0]), int(x.ravel()[-1])) == (1, len(x) % 256)
     del x
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return torch
+
+
+@gpu
+def test_slices_of_one_torch_tensor_do_not_race(torch):
+    x = torch.ones(1 << 24, dtype=torch.int32, device="cuda")
+    opdef.cumsum(x[:-1], out=x[1:])
+    assert torch.equal(x[1:], torch.arange(1, len(x), dtype=torch.int32, device="cuda"))
+
+
+@gpu
+def test_a_jax_array_is_never_written(cupy, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    out = jax.numpy.zeros_like(X)
+    with pytest.raises(opdef.ArgumentError, match="out: expected a writable array"):
+        opdef.cumsum(cupy.asarray(X), out=out)
+    assert not out.any()
+
+
+@gpu
+def test_arrays_on_a_second_device(cupy, torch):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    torch.cuda.set_device(0)
+    result = opdef.cumsum(torch.from_numpy(X).to("cuda:1"))
+    assert result.device.index == 1
+    same(result.cpu().numpy(), X.cumsum())
+    assert torch.cuda.current_device() == cupy.cuda.runtime.getDevice() == 0
+    with pytest.raises(opdef.ArgumentError, match="arrays on one GPU"):
+        opdef.add(result, cupy.asarray(X))
+
+
+@gpu
+def test_cupy_and_torch_arrays_meet_on_side_streams(cupy, torch):
+    """Each stream in turn is held back, so that a missing wait gives a stale value."""
+    ours, theirs = cupy.cuda.Stream(non_blocking=True), torch.cuda.Stream()
+    x, y = cupy.zeros_like(X), torch.ones(len(X), device="cuda")
+    ours.use()
+    try:
+        with torch.cuda.stream(theirs):
+            for slow in (None, torch.cuda.ExternalStream(ours.ptr), theirs):
+                torch.cuda.synchronize()
+                with torch.cuda.stream(slow):
+                    torch.cuda._sleep(50_000_000)
+                x.fill(1)
+                opdef.add(x, y, out=x)
+                assert cupy.cuda.get_current_stream() is ours
+                same(x, np.full_like(X, 2))
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+@gpu
+def test_torch_tensors_under_per_thread_default_streams(torch):
+    code = "import opdef, torch; assert opdef.sum(torch.ones(9, device='cuda')).item() == 9"
+    settings = {**os.environ, "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}
+    subprocess.run([sys.executable, "-c", code], env=settings, check=True)
