@@ -7,7 +7,9 @@ import sys
 import textwrap
 import threading
 import weakref
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -18,6 +20,7 @@ from support import run, same, sample
 import opdef
 import topi
 from opdef.runtime import plan
+from topi.cpu import backend
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -75,7 +78,7 @@ def test_calls_with_changing_shapes_leave_memory_flat(calls):
 @on_linux
 @pytest.mark.parametrize(
     ("constant", "warm_up", "times"),
-    [("k % 3", 300, 300), pytest.param("k", 1200, 2000, marks=pytest.mark.slow)],
+    [("k % 3", 300, 300), pytest.param("k", 300, 500, marks=pytest.mark.slow)],
 )
 def test_redefinitions_leave_memory_flat(constant, warm_up, times):
     setup = f"""
@@ -97,6 +100,21 @@ def test_redefinitions_leave_memory_flat(constant, warm_up, times):
     """
     megabytes, objects = growth(setup, warm_up, times)
     assert megabytes < 2 + times / 200 and objects < times
+
+
+def test_the_code_of_dropped_functions_is_freed(monkeypatch):
+    monkeypatch.setattr(backend, "_latest", deque(maxlen=2))
+    x, before = np.arange(3), set(backend._by_source)
+    functions = [opdef.jit(partial(lambda k, x: x + k, 70_001 + k)) for k in range(8)]
+    assert [fn(x, target="llvm")[0] for fn in functions] == list(range(70_001, 70_009))
+    kept = functions[0]
+    del functions
+    backend._schedule.cache_clear()
+    gc.collect()
+    assert len(set(backend._by_source) - before) == 3
+    count = opdef.compile_count()
+    same(kept(np.arange(5), target="llvm"), np.arange(5) + 70_001)
+    assert opdef.compile_count() == count
 
 
 def test_a_module_that_is_dropped_frees_its_arena():

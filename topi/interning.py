@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -58,12 +58,18 @@ def intern(key: Any, make: Callable[[], T]) -> T:
 
 def weak_cache(fn: Callable[[K], T]) -> Callable[[K], T]:
     """`fn`, with each result kept for as long as its argument lives. It must not refer to that."""
-    results: WeakKeyDictionary[K, T] = WeakKeyDictionary()
+    by_value: WeakKeyDictionary[K, T] = WeakKeyDictionary()
+    by_identity: dict[int, T] = {}  # It is quicker, and outlasts an equal argument that came first.
 
     @functools.wraps(fn)
     def cached(key: K) -> T:
-        found = results.get(key)
-        return results.setdefault(key, fn(key)) if found is None else found
+        found = by_identity.get(id(key))
+        if found is None:
+            found = by_value.get(key)
+            found = by_value.setdefault(key, fn(key)) if found is None else found
+            finalize(key, by_identity.pop, id(key), None).atexit = False
+            by_identity[id(key)] = found
+        return found
 
     return cached
 
