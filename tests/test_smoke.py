@@ -69,4 +69,4 @@ def test_nvrtc():
 
     x = opdef.var("x", (4096,), "float16")
     source = opdef.build(opdef.Function([x], opdef.cumsum(x)), target="cuda").source()
-    assert compile_for(source, "80").image.startswith(b"\x7fELF")
+    assert compile_for(str(source), "80").image.startswith(b"\x7fELF")
