@@ -92,8 +92,7 @@ def define_scan(
     compute = scan.on(topi.scanop)
     compute.__doc__ = doc or f"The scan `{name}`."
     compute.__module__ = sys._getframe(1).f_globals.get("__name__", "__main__")
-    relation = scanop_rel if result_dtype is None else rel
-    op = define(attrs=ScanopAttrs, rel=relation, reference=reference, name=name)(compute)
+    op = define(attrs=ScanopAttrs, rel=rel, reference=reference, name=name)(compute)
     op.strategies.register(["cpu"], cpu.scan_strategy(scan))
     op.strategies.register(["cuda", "gpu"], cuda.scan_strategy(scan))
     return op

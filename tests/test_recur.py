@@ -76,9 +76,9 @@ def test_no_steps_leave_the_initial_state(quick_target):
     same(run(fn, x, start), (start, x))
 
 
-def test_a_half_state_is_rounded_at_each_step(quick_target):
+def test_a_half_state_is_rounded_once(quick_target):
     fn = opdef.jit(lambda x: topi.recur(lambda s, x: (s + x, None), np.float16(2040), x)[0])
-    same(run(fn, np.ones(100, "float16")), np.float16(2048))
+    same(run(fn, np.ones(100, "float16")), np.float16(2140))
 
 
 def test_a_fused_product_is_not_contracted_into_the_step(target):

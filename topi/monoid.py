@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
-from topi import maths, scalar, trees
-from topi.dtypes import BOOL, FLOAT32, FLOAT64, DType, as_dtype, is_float, is_half
+from topi import associativity, maths, scalar, trace, trees
+from topi.carry import carry_dtype, promoted
+from topi.dtypes import BOOL, FLOAT64, DType, as_dtype, is_float
 from topi.errors import TraceError, TypeInferenceError
 from topi.maps import as_tensor, broadcast_to, close, scope
 from topi.scalar import Scalar
 from topi.sizes import Shape
 from topi.tensor import Tensor
+
+_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -25,17 +29,36 @@ class Monoid:
     fragile: tuple[int, ...]
 
     @classmethod
-    def trace(cls, data: Any, binop: Callable[[Any, Any], Any], dtype: Any) -> "Monoid":
+    def trace(
+        cls, data: Any, binop: Callable[[Any, Any], Any], dtype: Any, initial: Any = None
+    ) -> "Monoid":
+        """Integers and bools that `binop` or `initial` gives floats are promoted to hold them."""
         structure = trees.structure(data)
         if not trees.leaves(data):
             raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
-        asked = spread(dtype, structure, "dtype")
-        dtypes = tuple(
-            as_tensor(x).dtype if wanted is None or str(wanted) == "" else as_dtype(wanted)
+        asked = [
+            None if wanted is None or str(wanted) == "" else as_dtype(wanted)
+            for wanted in spread(dtype, structure, "dtype")
+        ]
+        given = [
+            as_tensor(x).dtype if wanted is None else wanted
             for x, wanted in zip(trees.leaves(data), asked)
-        )
-        carries = [FLOAT32 if is_half(dtype) else dtype for dtype in dtypes]
-        update = list(_trace_binop(binop, structure, carries))
+        ]
+        starts = spread(initial, structure, "initial")
+        dtypes = tuple(given)
+        while True:
+            carries = list(map(carry_dtype, dtypes))
+            results = _trace_binop(binop, structure, carries)
+            settled = tuple(
+                now if is_float(given[k]) else _settled(now, results[k], starts[k], asked[k])
+                for k, now in enumerate(dtypes)
+            )
+            if settled == dtypes:
+                break
+            dtypes = settled
+        update = list(map(scalar.cast, results, carries))
+        if trace.current().kind and not all(_is_own(x, k) for k, x in enumerate(update)):
+            associativity.probe(update)
         fragile = []
         for k, carry in enumerate(carries):
             if is_float(carry) and _is_plain(update, k):
@@ -53,17 +76,15 @@ class Monoid:
 
     def identity(self, identity: Any, shape: Shape) -> tuple[Tensor, ...]:
         """`identity` is a value, a tuple, or a function of each component's dtype."""
-        values = spread(identity, self.structure, "identity")
-        for k, dtype in enumerate(self.dtypes):
-            if callable(values[k]):
-                values[k] = spread(values[k](dtype), self.structure, "identity")[k]
-            if values[k] is None or isinstance(values[k], str) or as_tensor(values[k]).shape:
-                raise TypeInferenceError(f"identity: expected a scalar, got {values[k]!r}")
+        values = self._per_component(identity, "identity")
+        for value in values:
+            if value is None or isinstance(value, str) or as_tensor(value).shape:
+                raise TypeInferenceError(f"identity: expected a scalar, got {value!r}")
         return tuple(broadcast_to(x, shape) for x in self.carried(values))
 
     def initial(self, initial: Any, shape: Shape) -> tuple[Tensor, ...]:
         """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
-        values = [as_tensor(x) for x in spread(initial, self.structure, "initial")]
+        values = [as_tensor(x) for x in self._per_component(initial, "initial")]
         try:
             return tuple(
                 broadcast_to(rounded if x.type.weak else maths.cast(x, rounded.dtype), shape)
@@ -71,6 +92,12 @@ class Monoid:
             )
         except TypeInferenceError as error:
             raise TypeInferenceError(f"initial: {error}") from None
+
+    def _per_component(self, given: Any, what: str) -> list[Any]:
+        return [
+            spread(value(self.dtypes[k]), self.structure, what)[k] if callable(value) else value
+            for k, value in enumerate(spread(given, self.structure, what))
+        ]
 
     def segmented(self) -> "Monoid":
         """With a last, bool component: where it is true, what came before is forgotten."""
@@ -116,14 +143,40 @@ def _trace_binop(
     update = scalar.rewrite(close(trees.leaves(result), depth, "binop"), scalar.rebuild)
     if any(x.op == "read" and x.free for x in scalar.walk(update)):
         raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
-    return tuple(map(scalar.cast, update, dtypes))
+    return update
+
+
+def _settled(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
+    """The dtype of a component that began as integers or bools, after one `binop`."""
+    floats = [("binop gives", result)]
+    if initial is not None and not callable(initial):
+        start = as_tensor(initial)
+        value = start.at((0,) * start.ndim)
+        # A whole number loses nothing, and nor does an infinity that is only ever compared.
+        harmless = value.op == "const" and (
+            float(value.value).is_integer()
+            or (np.isinf(value.value) and result.op in ("maximum", "minimum", "where"))
+        )
+        floats += [] if harmless else [("initial is", value)]
+    for cause, value in floats:
+        if asked is not None and is_float(value.dtype):
+            raise TypeInferenceError(
+                f"dtype: {asked} was asked for, but {cause} {value.dtype}, whose fractions it "
+                "would lose; ask for a float dtype, or round with topi.cast"
+            )
+        dtype = promoted(dtype, value)
+    return dtype
+
+
+def _is_own(result: Scalar, k: int) -> bool:
+    """Whether `result` is one commutative operation on the two operands of component `k`."""
+    return result.op in _COMMUTATIVE and set(result.args) == set(_operands(k, result.dtype))
 
 
 def _is_plain(update: Sequence[Scalar], k: int) -> bool:
     """Whether component `k` is a sum or product of its own operands, and no other reads them."""
-    own = set(_operands(k, update[k].dtype))
     return (
         update[k].op in ("add", "multiply")
-        and set(update[k].args) == own
+        and _is_own(update[k], k)
         and all(x.free.isdisjoint(update[k].free) for j, x in enumerate(update) if j != k)
     )

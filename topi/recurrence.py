@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from topi import dtypes, maths, scalar, trees
+from topi.carry import carry_dtype, promoted
 from topi.errors import TraceError, TypeInferenceError
 from topi.maps import as_scalar, as_tensor, broadcast_shapes, broadcast_to, close, scope
 from topi.stages import Recur
@@ -22,12 +23,16 @@ def recur(
 
     The state, `x` and `y` are each a value or a tuple, and `y` may be None. The tensors of `data`
     broadcast together, and those of `initial` against the shape without the axis. The state keeps
-    the dtypes of `initial`; a Python number there takes the dtype that `step` gives it.
+    the dtypes of `initial`, but integers and bools become floats if `step` gives them floats. A
+    Python number there takes the dtype that `step` gives it, as does a function of that dtype, such
+    as `topi.lowest`. 16-bit floats are carried in float32.
     """
     elements = [as_tensor(x) for x in trees.leaves(data)]
-    start = [as_tensor(x) for x in trees.leaves(initial)]
-    if not elements or not start:
+    given = trees.leaves(initial)
+    if not elements or not given:
         raise TypeInferenceError("recur needs at least one tensor of data and one value of state")
+    blank = False if all(x.dtype == dtypes.BOOL for x in elements) else 0
+    start = [as_tensor(blank if callable(x) else x) for x in given]
     shape = broadcast_shapes(*(x.shape for x in elements))
     axis = as_axis(axis, len(shape))
     rest = without(shape, [axis])
@@ -57,26 +62,38 @@ def recur(
             raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
         return trees.leaves(result[0]), result[1], depth
 
-    # Widen the weak parts of the state until a step leaves their dtypes alone.
+    def widened(k: int, new: scalar.Scalar) -> tuple[dtypes.DType, bool]:
+        if start[k].type.weak or callable(given[k]):
+            return dtypes.promote([types[k], (new.dtype, new.weak)])
+        return types[k] if dtypes.is_float(start[k].dtype) else (promoted(types[k][0], new), False)
+
+    # Widen the state until a step leaves its dtypes alone.
     types = [(x.dtype, x.type.weak) for x in start]
     while True:
         update, ys, depth = trace_step(types)
-        wider = [
-            dtypes.promote([old, (new.dtype, new.weak)]) if x.type.weak else old
-            for x, old, new in zip(start, types, map(as_scalar, update))
-        ]
+        wider = [widened(k, as_scalar(x)) for k, x in enumerate(update)]
         if wider == types:
             break
         types = wider
+    results = [y.dtype for y in close([] if ys is None else trees.leaves(ys), depth, "step")]
+    settled = [dtype for dtype, _ in types]
+    carries = list(map(carry_dtype, settled))
+    if carries != settled:
+        update, ys, depth = trace_step([(carry, weak) for carry, (_, weak) in zip(carries, types)])
     emitted = [] if ys is None else trees.leaves(ys)
     formulas = scalar.rewrite(close([*update, *emitted], depth, "step"), scalar.rebuild)
+    start = [
+        maths.cast(as_tensor(x(dtype)) if callable(x) else tensor, dtype)
+        for x, tensor, dtype in zip(given, start, settled)
+    ]
     outputs = Recur.of(
         tuple(broadcast_to(maths.cast(x, x.dtype), shape) for x in elements),
         (axis,),
         bool(reverse),
-        tuple(broadcast_to(maths.cast(x, dtype), rest) for x, (dtype, _) in zip(start, types)),
-        tuple(scalar.cast(x, dtype) for x, (dtype, _) in zip(formulas, types)),
-        formulas[len(start) :],
+        tuple(broadcast_to(maths.cast(x, carry), rest) for x, carry in zip(start, carries)),
+        tuple(map(scalar.cast, formulas, carries)),
+        tuple(map(scalar.cast, formulas[len(start) :], results)),
     ).outputs
-    final = trees.unflatten(trees.structure(initial), outputs[len(emitted) :])
+    finals = map(maths.cast, outputs[len(emitted) :], settled)
+    final = trees.unflatten(trees.structure(initial), finals)
     return final, None if ys is None else trees.unflatten(trees.structure(ys), outputs)

@@ -35,14 +35,15 @@ def scanop(
         binop: `binop(early, late)` is associative, and need not commute. It gets what was scanned
             first on the left, also under `reverse`.
         identity: A value, a tuple, or a function of the result's dtype.
-        dtype: The result's dtype, or a tuple of them. By default the data's.
+        dtype: The result's dtype, or a tuple of them. By default the data's, but integers and bools
+            become floats if `binop` or `initial` gives them floats.
         exclusive: Leave each element out of its own result. The first is `initial` or `identity`.
         include_initial: Give n + 1 results, from `initial` or `identity` to the total.
         initial: A carry-in, which broadcasts to the shape without the axis.
         reset: A bool tensor. Where it is true, the scan restarts before that element.
         return_final: Give `(scan, final)`; `final` is the total, `initial` included.
     """
-    monoid = Monoid.trace(data, binop, dtype)
+    monoid = Monoid.trace(data, binop, dtype, initial)
     count = len(monoid.dtypes)
     if reset is not None and as_tensor(reset).dtype != BOOL:
         raise TypeInferenceError(f"reset: expected a bool tensor, got {as_tensor(reset).dtype}")
@@ -79,6 +80,11 @@ def counting_dtype(dtype: Any) -> Any:
     return INT64 if dtype == BOOL else dtype
 
 
+def _counted(x: Any) -> Any:
+    tensor = as_tensor(x)
+    return maths.cast(tensor, counting_dtype(tensor.dtype))
+
+
 def _arithmetic_scan(name: str, binop: Callable[..., Any], identity: int) -> Callable[..., Any]:
     def scan(
         data: Any,
@@ -89,7 +95,7 @@ def _arithmetic_scan(name: str, binop: Callable[..., Any], identity: int) -> Cal
         **options: Any,
     ) -> Any:
         if dtype is None or str(dtype) == "":
-            dtype = trees.map_leaves(lambda x: counting_dtype(as_tensor(x).dtype), data)
+            data = trees.map_leaves(_counted, data)
         return scanop(data, each, identity, axis, dtype, exclusive, reverse, **options)
 
     def each(early: Any, late: Any) -> Any:

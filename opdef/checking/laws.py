@@ -97,8 +97,11 @@ def _require_associative(
 ) -> int:
     # Outside its domain or its range, a binop gives NaN or infinity by either grouping.
     tried = _finite([*ab, *bc, *left, *right])
-    broken = tried & _apart(left, right, [a, b, c, ab, bc, left, right])
-    if _too_many(broken, tried, left):
+    apart = _apart(left, right, [a, b, c, ab, bc, left, right])
+    # But two finite results that differ, of a NaN or an infinity that it was given, are no chance.
+    special = ~_finite([*a, *b, *c]) & _finite([*left, *right]) & apart
+    broken = special if special.any() else tried & apart
+    if special.any() or _too_many(broken, tried, left):
         at = position(broken)
         raise WrongValue(
             f"{stage} has a binop that is not associative",

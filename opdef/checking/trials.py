@@ -10,7 +10,7 @@ import numpy as np
 
 from opdef.checking import discovery
 from opdef.checking.case import Case, Group
-from opdef.checking.values import Style
+from opdef.checking.values import TRIPLES_LENGTH, Style
 
 _EDGES = [n + step for n in (8, 16, 32, 64, 128, 256, 1024) for step in (-1, 0, 1)]
 _LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, 8193, 32769, (1 << 17) + 2, *_EDGES])
@@ -49,6 +49,8 @@ def trials(
     for group, length in zip(groups, itertools.chain([3, 4], itertools.repeat(2))):
         options = (sized(small, {group: n}) for n in (length, 4, 8))
         small = next(itertools.filterfalse(discovery.refusal, options), small)
+    for group in groups:
+        yield Trial(sized(small, {group: TRIPLES_LENGTH}), Style.TRIPLES, deep=True)
     yield Trial(small, deep=True, thorough=True, sparse=True)
     moderate = [sized(small, {group: _MODERATE}) for group in groups] or [small]
     for like in moderate:

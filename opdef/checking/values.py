@@ -1,6 +1,7 @@
 """Random values in the range that an example hints at."""
 
 import enum
+import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,16 +12,19 @@ import numpy as np
 from opdef.checking.case import Array, Case
 from topi.dtypes import BOOL, FLOAT64, DType, is_float
 
+TRIPLES_LENGTH = 3 * 5**3  # Of NaN, the two infinities and two numbers.
+
 
 class Style(enum.Enum):
     PLAIN = "evenly spread"
     ROUND = "round, with ties and zeros"
     WIDE = "of many magnitudes"
     SPECIAL = "with the example's NaNs and infinities"
+    TRIPLES = "every triple of the example's NaNs and infinities and two numbers"
     SIGNED = "of both signs, where the example is constant"
 
     def applies(self, hints: Sequence["Hint"]) -> bool:
-        if self is Style.SPECIAL:
+        if self in (Style.SPECIAL, Style.TRIPLES):
             return any(hint.specials for hint in hints)
         return self is not Style.SIGNED or any(hint.loose for hint in hints)
 
@@ -85,6 +89,8 @@ class Hint(NamedTuple):
             info = np.iinfo(self.dtype)
             bounds = max(int(low), info.min), min(int(high), info.max)
             return np.asarray(rng.integers(*bounds, shape, self.dtype, endpoint=True))
+        if style is Style.TRIPLES and self.specials:
+            return self._triples(shape)
         share = rng.random(shape)
         values = np.asarray(low * (1 - share) + high * share)
         if style is Style.WIDE and low > 0:
@@ -96,6 +102,12 @@ class Hint(NamedTuple):
         elif style is Style.SPECIAL and self.specials:
             values = np.where(rng.random(shape) < 0.2, rng.choice(self.specials, shape), values)
         return np.asarray(values).astype(self.dtype)
+
+    def _triples(self, shape: Sequence[int]) -> Array:
+        """Each triple as three neighbours, along any axis that is `TRIPLES_LENGTH` long."""
+        first, last = (1, 2) if self.low <= 1 and self.high >= 2 else (self.low, self.high)
+        series = np.ravel(list(itertools.product([first, *self.specials, last], repeat=3)))
+        return np.asarray(series[np.indices(shape).sum(0) % series.size], self.dtype)
 
     def rounded(self, values: Array, steps: int) -> Array:
         """`values` on a grid of powers of two that cuts the range into about `steps` parts."""

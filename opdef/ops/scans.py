@@ -66,7 +66,5 @@ def linear_recurrence(attrs: RecurrenceAttrs, a: Any, b: Any, initial: Any = Non
         return early[0] * late[0], late[0] * early[1] + late[1]
 
     start = None if initial is None else (1, initial)
-    dtype = (a * b).dtype
-    return topi.scanop(
-        (a, b), compose, (1, 0), attrs.axis, dtype, reverse=attrs.reverse, initial=start
-    )[1]
+    data = tuple(topi.cast(x, (a * b).dtype) for x in (a, b))
+    return topi.scanop(data, compose, (1, 0), attrs.axis, reverse=attrs.reverse, initial=start)[1]

@@ -57,6 +57,7 @@ def test_a_clamped_sum_is_not_associative(examples):
     assert max(0, max(0, a + b) + c) != max(0, a + max(0, b + c))
 
 
+@pytest.mark.filterwarnings("ignore:.*not associative")
 def test_a_reduction_that_is_not_associative():
     op = opdef.define(name="halving")(lambda x: topi.reduce(x, lambda a, b: (a + b) / 2, None))
     caught(op, ONES, match="its reduction has a binop that is not associative")
