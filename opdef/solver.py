@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import attrs
 
+from topi import ranges, sizes
 from topi.errors import TypeInferenceError
 from topi.trace import Requirement
 from topi.types import ANY, TensorType, TupleType, as_fields, as_size
@@ -50,10 +51,17 @@ def unknowns(type_: Any) -> Iterator[IncompleteType]:
 
 
 def may_equal(a: Any, b: Any) -> bool:
-    """False only if two sizes certainly differ."""
+    """False only if two sizes certainly differ, unless they are empty, as 4 * n and 5 * n do."""
     if isinstance(a, int) and isinstance(b, int):
         return a == b
-    return a is ANY or b is ANY or Requirement(a, "==", b, "").decide() is not False
+    if a is ANY or b is ANY or sizes.same(a, b):
+        return True
+    if sizes.leaves(a) == sizes.leaves(b):
+        from_one = {name: sizes.of_atom(name) + 1 for name in sizes.leaves(a)}
+        zero = dict.fromkeys(from_one, 0)
+        if sizes.evaluate(a, zero) == sizes.evaluate(b, zero) == 0:
+            a, b = ranges.substitute(a, from_one), ranges.substitute(b, from_one)
+    return Requirement(a, "==", b, "").decide() is not False
 
 
 @attrs.define(eq=False)
@@ -72,6 +80,7 @@ class Reporter:
     def __init__(self) -> None:
         self._found: dict[IncompleteType, Any] = {}
         self._news: list[IncompleteType] = []
+        self._undecided: list[Requirement] = []
 
     def assign(self, a: Any, b: Any) -> None:
         """Make two types equal. Whichever of them is incomplete learns from the other."""
@@ -83,8 +92,12 @@ class Reporter:
 
     def assert_eq(self, size1: Any, size2: Any, message: str | None = None) -> None:
         """Require two sizes to be equal. If that cannot be decided now, each run decides it."""
-        if not may_equal(as_size(size1), as_size(size2)):
-            self.fail(f"{message or 'expected equal sizes'}: got {size1} and {size2}")
+        a, b, why = as_size(size1), as_size(size2), message or "expected equal sizes"
+        if not may_equal(a, b):
+            self.fail(f"{why}: got {size1} and {size2}")
+        if a is not ANY and b is not ANY:
+            text = why.replace("{", "{{").replace("}", "}}")
+            self._undecided.append(Requirement(a, "==", b, text + ": got {} and {}"))
 
     def fail(self, message: str) -> NoReturn:
         """Raise a `TypeInferenceError`."""

@@ -131,14 +131,16 @@ def named(types: Sequence[Any]) -> list[Any]:
     return [map_sizes(type_, lambda n: next(fresh) if n is ANY else n) for type_ in types]
 
 
-def computed_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+def computed_type(
+    op: Op, attrs: Any, inputs: Sequence[Any], record: trace.Trace | None = None
+) -> Any:
     """The result's type by the compute of `op`. A size that depends on data is `Any`."""
     count = itertools.count()
 
     def placeholder(type_: TensorType) -> Tensor:
         return Input.of(-1 - next(count), type_).output()
 
-    with trace.Trace().active():
+    with (record or trace.Trace()).active():
         tensors = [from_type(type_, placeholder) for type_ in named(inputs)]
         result = _computed(op, op.compute, attrs, tensors)
     return map_sizes(type_of(result), _vague)

@@ -31,7 +31,7 @@ def concatenate(tensors: Sequence[Any], axis: int | None = 0) -> Tensor:
                 message = f"tensors[{number}]: expected size {{}} on axis {k}, got {{}}"
                 trace.require(shape[k], "==", n, message)
                 shape[k] = n if isinstance(n, int) else shape[k]
-    shape[axis] = sizes.total(x.shape[axis] for x in pieces)
+    shape[axis] = sizes.running_totals(x.shape[axis] for x in pieces)[-1]
     dtype = dtypes.promote((x.dtype, x.type.weak) for x in pieces)[0]
     cast = tuple(maths.cast(x, dtype) for x in pieces)
     return cast[0] if len(cast) == 1 else Concat.of(cast, axis, tuple(shape)).output()

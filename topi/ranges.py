@@ -1,9 +1,11 @@
 """What can be proved about sizes and indices, and the simplifications that follow."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import TypeAlias
 
 from topi import sizes
+from topi.interning import postorder
 from topi.sizes import Atom, Dim, Shape, Size
 
 # Index variable -> its extent.
@@ -11,6 +13,7 @@ Extents: TypeAlias = Mapping[Atom, Dim]
 
 _DEPTH = 8  # Bounds substituted in one proof.
 _EFFORT = 200  # Goals tried in one proof.
+_LEVELS = 4  # Of nested //, min and max that one proof looks into.
 
 
 def indices(shape: Shape, depth: int = 0) -> Shape:
@@ -26,7 +29,7 @@ def nonnegative(dim: Dim, extents: Extents | None = None) -> bool:
     """Whether `dim >= 0` is certain, given that sizes are and that indices are in range."""
     if isinstance(dim, int):
         return dim >= 0
-    return _Proof(extents or {}).holds(dim, _DEPTH)
+    return _Proof(extents or {}, sizes.height(dim) - _LEVELS).holds(dim, _DEPTH)
 
 
 def in_range(position: Dim, length: Dim, extents: Extents) -> bool:
@@ -34,25 +37,32 @@ def in_range(position: Dim, length: Dim, extents: Extents) -> bool:
 
 
 class _Proof:
-    """Replaces one atom at a time by a bound that can only lower the goal."""
+    """Replaces one atom at a time by a bound that can only lower the goal.
 
-    def __init__(self, extents: Extents) -> None:
-        self.extents, self.effort = extents, _EFFORT
+    It does not look into atoms whose height is `floor` or less, so that the cost of a proof does
+    not grow with the history of a size.
+    """
+
+    def __init__(self, extents: Extents, floor: int) -> None:
+        self.extents, self.floor, self.effort = extents, max(floor, 0), _EFFORT
 
     def holds(self, goal: Dim, depth: int) -> bool:
         if isinstance(goal, int):
             return goal >= 0
+        if min(sizes.samples(goal) or [0]) < 0:
+            return False
         self.effort -= 1
         if self.effort < 0 or depth < 0:
             return False
         atoms = sorted({a for m in goal.terms for a in m}, key=lambda a: -a.serial)
         if min(goal.terms.values()) > 0 and all(self._signless(a, depth) for a in atoms):
             return True
-        return any(self._without(goal, a, depth - 1) for a in atoms if a.args or a in self.extents)
+        open_atoms = (a for a in atoms if a.height > self.floor or a in self.extents)
+        return any(self._without(goal, a, depth - 1) for a in open_atoms)
 
     def _signless(self, atom: Atom, depth: int) -> bool:
         enough = any if atom.op == "max" else all
-        return enough(self.holds(arg, depth - 1) for arg in atom.args)
+        return enough(self.holds(arg, depth - 1) for arg in reversed(atom.args))
 
     def _without(self, goal: Size, atom: Atom, depth: int) -> bool:
         factor, rest = sizes.divide(goal, sizes.of_atom(atom))
@@ -99,17 +109,60 @@ def quotient(a: Dim, b: Dim, extents: Extents) -> Dim:
 
 def substitute(dim: Dim, values: Mapping[Atom, Dim], extents: Extents | None = None) -> Dim:
     """`dim` with some leaves replaced, all at once. `extents` describes the result's indices."""
-    if isinstance(dim, int) or dim.leaves.isdisjoint(values):
+    if isinstance(dim, int) or values.keys().isdisjoint(dim.leaves):
         return dim
     known = extents or {}
-    rules = {
-        "//": lambda a, b: quotient(a, b, known),
-        "min": lambda a, b: minimum(a, b, known),
-        "max": lambda a, b: maximum(a, b, known),
-    }
-    start = {a: values[a] if a in values else sizes.of_atom(a) for a in dim.leaves}
-    result: Dim = sizes.evaluate(dim, start, rules)
-    return result
+    rules: dict[str, Callable[..., Dim]] = {"//": quotient, "min": minimum, "max": maximum}
+    done: dict[Atom, Dim] = {}
+
+    def touched(atoms: Iterable[Atom]) -> list[Atom]:
+        return [a for a in atoms if not values.keys().isdisjoint(a.leaves or [a])]
+
+    def replaced(part: Dim) -> Dim:
+        terms = sizes.terms_of(part)
+        changed = [
+            sizes.product([c, *(done[a] if a in done else sizes.of_atom(a) for a in monomial)])
+            for monomial, c in terms.items()
+            if not done.keys().isdisjoint(monomial)
+        ]
+        kept = {monomial: c for monomial, c in terms.items() if done.keys().isdisjoint(monomial)}
+        return sizes.total([*changed, sizes.from_terms(kept)])
+
+    roots = touched(atom for monomial in dim.terms for atom in monomial)
+    for atom in postorder(roots, lambda a: touched(sizes.atoms_in(a))):
+        done[atom] = rules[atom.op](*map(replaced, atom.args), known) if atom.args else values[atom]
+    return replaced(dim)
+
+
+def solve(
+    equalities: Iterable[tuple[Dim, Dim]], names: Set[Atom], known: Mapping[Atom, Dim]
+) -> dict[Atom, Dim]:
+    """`known`, and what each of `names` must be that an equality gives in terms of the others."""
+    solved = dict(known)
+    mentions: defaultdict[Atom, list[Atom]] = defaultdict(list)  # The names whose values have it.
+    for sides in equalities:
+        left, right = (substitute(n, solved) for n in sides)
+        for value, side in ((left, right), (right, left), _linear(left - right)):
+            name = sizes.as_atom(side)
+            if name is not None and name in names and name not in sizes.leaves(value):
+                solved[name] = side
+                for other in dict.fromkeys([name, *mentions.pop(name, ())]):
+                    solved[other] = substitute(solved[other], {name: value})
+                    for atom in sizes.leaves(value):
+                        mentions[atom].append(other)
+                break
+    return solved
+
+
+def _linear(gap: Dim) -> tuple[Dim, Dim]:
+    """(v, n) if `gap` is a * n + b and is 0 where n is the size v. Else (0, 0)."""
+    terms = dict(sizes.terms_of(gap))
+    b = terms.pop((), 0)
+    if len(terms) == 1:
+        ((monomial, a),) = terms.items()
+        if b % a == 0 and -b // a >= 0:
+            return -b // a, sizes.from_terms({monomial: 1})
+    return 0, 0
 
 
 def ravel(positions: Sequence[Dim], shape: Shape) -> Dim:

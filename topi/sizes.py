@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 import operator
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from topi.errors import TraceError
+from topi.errors import TraceError, TypeInferenceError
 from topi.interning import intern, postorder
 from topi.operators import Operators, elementwise
 
@@ -23,27 +24,53 @@ tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 
 _serials = itertools.count()
 
+# Past these a size is refused. Real shapes stay far below, and the work grows without bound above.
+MAX_DEGREE = 1024  # Named sizes multiplied together.
+MAX_TERMS = 1 << 16  # Of a product, multiplied out.
+_MAX_BITS = 1 << 14  # Of a coefficient.
+_MAX_SHOWN = 400  # Characters of a //, min or max in a message.
+_MAX_OPEN_TERMS = 32  # Of a sum that `running_totals` leaves as it is.
+
 
 class Atom:
     """A factor of a polynomial.
 
     `op` is "name" (`label` is the name), "data" (`label` is the tensor that holds the size),
-    "index" (`label` is (nesting depth, axis)), or "//", "min" or "max" of `args`.
+    "index" (`label` is (nesting depth, axis)), or "//", "min" or "max" of `args`. `height` is how
+    deep those nest. `samples` are its values at a few points, or None if it depends on an index.
     """
-
-    __slots__ = ("op", "label", "args", "leaves", "serial", "__weakref__")
 
     def __init__(self, op: str, label: Any, args: tuple[Dim, ...]) -> None:
         self.op, self.label, self.args = op, label, args
         self.leaves: frozenset[Atom] = frozenset().union(*map(leaves, args))
         self.serial = next(_serials)
+        self.height: int = 1 + max(map(height, args), default=-1)
+        self.degree: int = 1
+        self.samples: tuple[int, ...] | None = None
+        if args:
+            a, b = map(_degree, args)
+            self.degree = max(a - b, 0) if op == "//" else max(a, b)
+            left, right = map(samples, args)
+            if left and right:
+                self.samples = tuple(map(_ON_INTS[op], left, right))
+        elif op != "index":
+            scattered = zlib.crc32(label.encode(errors="replace")) % 997 if op == "name" else 500
+            self.samples = (0, 1, 1000 + scattered, 2000 - scattered)
 
     def __str__(self) -> str:
+        texts: dict[Atom, str] = {}
+        for atom in postorder([self], atoms_in):
+            texts[atom] = atom._text([_written(arg, texts.__getitem__) for arg in atom.args])
+        return texts[self]
+
+    def _text(self, args: list[str]) -> str:
+        if sum(map(len, args)) > _MAX_SHOWN:
+            args = ["..." if len(text) > _MAX_SHOWN // 2 else text for text in args]
         if self.op == "//":
-            top, bottom = (f"({a})" if _is_compound(a) else str(a) for a in self.args)
+            top, bottom = (f"({x})" if _is_compound(a) else x for a, x in zip(self.args, args))
             return f"({top} // {bottom})"
         if self.args:
-            return f"{self.op}({self.args[0]}, {self.args[1]})"
+            return f"{self.op}({args[0]}, {args[1]})"
         if self.op == "index":
             return f"i{self.label[1]}"
         return "?" if self.op == "data" else str(self.label)
@@ -60,13 +87,20 @@ class _Form:
 class Size(Operators):
     """A size that is not known until run time. Arithmetic with ints and sizes gives sizes."""
 
-    __slots__ = ("terms", "leaves", "_form")
+    __slots__ = ("terms", "_leaves", "_form")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        atoms = {atom for monomial in terms for atom in monomial}
-        self.leaves: frozenset[Atom] = frozenset().union(*(a.leaves or (a,) for a in atoms))
+        self._leaves: frozenset[Atom] | None = None
         self._form: _Form | None = None
+
+    @property
+    def leaves(self) -> frozenset[Atom]:
+        """The names, data-dependent sizes and indices that it mentions."""
+        if self._leaves is None:
+            atoms = {atom for monomial in self.terms for atom in monomial}
+            self._leaves = frozenset().union(*(a.leaves or (a,) for a in atoms))
+        return self._leaves
 
     def _apply(self, name: str, *operands: Any) -> Any:
         if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
@@ -106,17 +140,50 @@ class Size(Operators):
         return _restore, (terms,)
 
     def __repr__(self) -> str:
-        named = sorted((-len(m), sorted(map(str, m)), c) for m, c in self.terms.items())
-        text = ""
-        for _, factors, c in sorted(named, key=lambda term: term[2] < 0):
-            product = "*".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
-            text += f" {'-' if c < 0 else '+'} {product}"
-        return text[3:] if text[1] == "+" else "-" + text[3:]
+        return _written(self, str)
 
 
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 _INTEGERS = (int, Size, np.integer)
+
+
+def _written(dim: Dim, text_of: Callable[[Atom], str]) -> str:
+    if isinstance(dim, int):
+        return str(dim)
+    named = sorted((-len(m), sorted(map(text_of, m)), c) for m, c in dim.terms.items())
+    text = ""
+    for _, factors, c in sorted(named, key=lambda term: term[2] < 0):
+        product = "*".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
+        text += f" {'-' if c < 0 else '+'} {product}"
+    return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+def height(dim: Dim) -> int:
+    """How deep //, min and max nest in `dim`."""
+    return max([atom.height for monomial in terms_of(dim) for atom in monomial], default=0)
+
+
+def divides_index(dim: Dim) -> bool:
+    """Whether `dim` has the quotient of an index as a factor."""
+    return any(a.op == "//" and a.samples is None for monomial in terms_of(dim) for a in monomial)
+
+
+def _degree(dim: Dim) -> int:
+    return max([sum([atom.degree for atom in monomial]) for monomial in terms_of(dim)], default=0)
+
+
+def samples(dim: Dim) -> tuple[int, ...] | None:
+    """Its values at a few points, which refute most false claims. None if it has an index."""
+    terms: list[Iterable[int]] = [(0, 0, 0, 0)]
+    for monomial, c in terms_of(dim).items():
+        term: Iterable[int] = (c, c, c, c)
+        for atom in monomial:
+            if atom.samples is None:
+                return None
+            term = tuple(map(operator.mul, term, atom.samples))
+        terms.append(term)
+    return tuple(map(sum, zip(*terms)))
 
 
 def _restore(terms: list[tuple[int, list[tuple[str, Any, Shape]]]]) -> Dim:
@@ -200,12 +267,41 @@ def total(dims: Iterable[Dim]) -> Dim:
 def product(dims: Iterable[Dim]) -> Dim:
     terms: Terms = {(): 1}
     for dim in dims:
+        if len(terms) == 1 and terms.get(()) == 1:
+            terms = terms_of(dim)
+            continue
+        _require_modest(terms, terms_of(dim))
         result: dict[Monomial, int] = {}
         for (m1, c1), (m2, c2) in itertools.product(terms.items(), terms_of(dim).items()):
             monomial = tuple(sorted(m1 + m2, key=_serial)) if m1 and m2 else m1 or m2
             result[monomial] = result.get(monomial, 0) + c1 * c2
         terms = result
     return from_terms(terms)
+
+
+def _require_modest(a: Terms, b: Terms) -> None:
+    """Refuse to multiply out a product that is past the limits."""
+    if len(a) * len(b) > MAX_TERMS:
+        excess = f"more than {MAX_TERMS:,} terms once multiplied out"
+    elif any(a) and any(b) and _degree(Size(a)) + _degree(Size(b)) > MAX_DEGREE:
+        excess = f"more than {MAX_DEGREE:,} named sizes as factors"
+    elif sum(max(map(int.bit_length, x.values()), default=0) for x in (a, b)) > _MAX_BITS:
+        excess = f"more than {_MAX_BITS:,} bits"
+    else:
+        return
+    raise TypeInferenceError(f"a size is past the limit: it would have {excess}")
+
+
+def running_totals(lengths: Iterable[Dim]) -> Shape:
+    """0, and then the sum of `lengths` up to each.
+
+    A long sum n becomes the one factor max(n, 0), which the later ones share and do not copy.
+    """
+    sums: list[Dim] = [0]
+    for length in lengths:
+        n = total((sums[-1], length))
+        sums.append(extremum("max", n, 0) if len(terms_of(n)) > _MAX_OPEN_TERMS else n)
+    return tuple(sums)
 
 
 _serial = operator.attrgetter("serial")
@@ -233,7 +329,9 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int) and (b == 0 or isinstance(a, int)):
         return a // b if b else 0
     quotient, rest = divide(a, b)
-    if len(terms_of(rest)) >= len(terms_of(a)):
+    # The terms of a divided index are huge and cancel. Kernels wrap in 64 bits, which gets their
+    # sum right, but not the quotient of a part of it.
+    if len(terms_of(rest)) >= len(terms_of(a)) or (divides_index(a) and not same(rest, 0)):
         quotient, rest = 0, a
     if isinstance(rest, int) and (rest == 0 or isinstance(b, int)):
         return quotient + (rest // b if rest else 0)
@@ -245,11 +343,15 @@ def extremum(op: str, a: Dim, b: Dim) -> Dim:
     return _atom(op, None, (a, b))
 
 
+def _negated(dim: Dim) -> Dim:
+    return Size({m: -c for m, c in dim.terms.items()}) if isinstance(dim, Size) else -dim
+
+
 _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "add": lambda a, b: total((a, b)),
-    "subtract": lambda a, b: total((a, product((-1, b)))),
+    "subtract": lambda a, b: total((a, _negated(b))),
     "multiply": lambda a, b: product((a, b)),
-    "negative": lambda a: product((-1, a)),
+    "negative": _negated,
     "positive": lambda a: a,
     "floor_divide": floordiv,
     "remainder": lambda a, b: a - b * floordiv(a, b),
@@ -272,7 +374,7 @@ def evaluate(
     for monomial, term in dim.terms.items():
         for atom in monomial:
             if atom not in values:
-                for part in postorder([atom], lambda a: () if a in values else _atoms_in(a)):
+                for part in postorder([atom], lambda a: () if a in values else atoms_in(a)):
                     if part not in values:
                         values[part] = rules[part.op](
                             *(evaluate(arg, values, rules) for arg in part.args)
@@ -282,5 +384,6 @@ def evaluate(
     return result
 
 
-def _atoms_in(atom: Atom) -> list[Atom]:
+def atoms_in(atom: Atom) -> list[Atom]:
+    """The factors of its operands."""
     return [a for arg in atom.args for monomial in terms_of(arg) for a in monomial]

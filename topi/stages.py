@@ -1,7 +1,6 @@
 """The stages that are not maps. The functions that build them settle every option first."""
 
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 import attrs
@@ -160,7 +159,7 @@ class Concat(Stage):
     @cached_property
     def starts(self) -> Shape:
         """Where along the axis each piece begins."""
-        return (0, *accumulate(piece.shape[self.axis] for piece in self.pieces[:-1]))
+        return sizes.running_totals(piece.shape[self.axis] for piece in self.pieces[:-1])
 
     def type_of(self, slot: int) -> TensorType:
         return TensorType(self.shape, self.pieces[0].dtype)

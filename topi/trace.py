@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar
@@ -65,6 +65,15 @@ class Requirement:
     def failure(self, left: Dim, right: Dim) -> OpdefError:
         text = self.message.format(left, right)
         return self.error(f"{self.origin}: {text}" if self.origin else text)
+
+
+def equalities(checks: Iterable[Check], names: Set[Atom]) -> list[tuple[Dim, Dim]]:
+    """The two sides of each check that requires sizes made of `names` alone to be equal."""
+    return [
+        (check.left, check.right)
+        for check in checks
+        if isinstance(check, Requirement) and check.relation == "==" and check.leaves <= names
+    ]
 
 
 @attrs.define

@@ -43,6 +43,7 @@ class Expr(Operators):
         self.operands = tuple(operands)
         self.closed: bool = all(x.closed for x in self.operands)
         self.known_type: Any = None
+        self.requirements: Sequence[Any] = ()  # Of named sizes, by the latest inference.
 
     def _apply(self, name: str, *operands: Any) -> Any:
         return get_op(name)(*operands)
@@ -74,10 +75,10 @@ class Expr(Operators):
 
     @property
     def checked_type(self) -> Any:
-        """`opdef.infer_type` of this expression."""
-        from opdef.graph.infer import infer_type  # It builds on this module.
+        """The type of this expression."""
+        from opdef.graph.infer import type_of  # It builds on this module.
 
-        return infer_type(self)
+        return type_of(self)
 
     @property
     def shape(self) -> Any:

@@ -1,6 +1,6 @@
 """A function traced and lowered for one signature and target, and the sizes that it serves."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -15,7 +15,7 @@ from topi.interning import cached_property
 from topi.sizes import Atom, Dim
 from topi.stages import Compact, Loop
 from topi.tensor import Constant, Tensor
-from topi.trace import Check, Requirement
+from topi.trace import Check, equalities
 
 if TYPE_CHECKING:
     from topi.lowering.program import Program
@@ -115,29 +115,13 @@ def specialize(
             failure = error
             continue
         # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
-        merged = _equalities((check for _, check in variant.checks), assumed, names)
+        merged = ranges.solve(equalities(variant.record.requirements, names), names, assumed)
         return _grounded(attempt(merged) if len(merged) > len(assumed) else variant, names)
     if not known:
         raise failure
     # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy, and
     # an error says more.
     return _grounded(attempt(known), names)
-
-
-def _equalities(
-    checks: Iterable[Check], assumed: dict[Atom, Dim], names: set[Atom]
-) -> dict[Atom, Dim]:
-    merged = dict(assumed)
-    for check in checks:
-        if isinstance(check, Requirement) and check.relation == "==" and check.leaves <= names:
-            sides = [ranges.substitute(n, merged) for n in (check.left, check.right)]
-            for keep, drop in (sides, sides[::-1]):
-                atom = sizes.as_atom(drop)
-                if atom in names and atom not in sizes.leaves(keep):
-                    merged = {a: ranges.substitute(n, {atom: keep}) for a, n in merged.items()}
-                    merged[atom] = keep
-                    break
-    return merged
 
 
 def _grounded(variant: Variant, names: set[Atom]) -> Variant:

@@ -21,6 +21,11 @@ class Parameter(NamedTuple):
     derive: Callable[[int], int] = int
 
 
+def _wrapped(coefficient: int) -> int:
+    """As int64. What multiplies an index may be huge, but the sum that it is part of is not."""
+    return (coefficient + 2**63) % 2**64 - 2**63
+
+
 def _shift(divisor: int) -> int:
     return max(divisor - 1, 0).bit_length()
 
@@ -96,7 +101,7 @@ class Domain:
         return scalar.rewrite(roots, rule)
 
     def _parameter(self, size: Dim, derive: Callable[[int], int] = int) -> Scalar:
-        if isinstance(size, int) and abs(size) <= 1 and derive is int:
+        if isinstance(size, int) and abs(size) <= 1 and derive in (int, _wrapped):
             return scalar.const(size)
         number = self._numbers.setdefault(Parameter(size, derive), len(self.parameters))
         if number == len(self.parameters):
@@ -109,12 +114,12 @@ class Domain:
         for monomial, c in sizes.terms_of(dim).items():
             moving = tuple(atom for atom in monomial if _axes_of(atom))
             factors[moving][tuple(atom for atom in monomial if atom not in moving)] = c
-        total = scalar.ZERO
+        total, derive = scalar.ZERO, _wrapped if any(factors) else int
         for moving in sorted(factors, key=lambda m: sorted(map(_axes_of, m), reverse=True)):
             term = scalar.ONE
             for atom in moving:
                 term = make("multiply", term, self._atom(atom))
-            coefficient = self._parameter(sizes.from_terms(factors[moving]))
+            coefficient = self._parameter(sizes.from_terms(factors[moving]), derive)
             total = make("add", total, make("multiply", term, coefficient))
         return total
 

@@ -19,6 +19,7 @@ from topi.tensor import Constant, Input, Map, Stage, Tensor
 
 _BUDGET = 600  # The `scalar.cost` that fusion may pile into one kernel.
 _MAX_DEPTH = 64  # Maps inlined into one another.
+_DIVISION_DEPTH = 16  # What a reshape that divides counts as, for it multiplies an index's terms.
 _MAX_COPIES = 8  # Places that one free map is inlined in.
 _CHEAP = 4  # A map this cheap is recomputed under a broadcast.
 
@@ -113,9 +114,10 @@ class _Inliner:
             shape = stage.shape if isinstance(stage, Map) else None
             step = () if shape is not None and _is_flat(read, shape) else ((read.args, shape),)
             repeats = shape is None or any(not i.free <= read.free for i in _positions(shape))
+            divides = any(i.op == "size" and sizes.divides_index(i.value) for i in read.args)
             for use, depth in uses.items():
                 further = _Use(use.root, use.path + step, use.repeated or repeats)
-                self._use(read.value[0], further, depth + 1)
+                self._use(read.value[0], further, depth + (_DIVISION_DEPTH if divides else 1))
 
     def _inline(self, stage: Map) -> bool:
         tensor, cost = stage.output(), scalar.cost([stage.body])
