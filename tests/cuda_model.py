@@ -45,6 +45,9 @@ class DeviceArray:
     def __dlpack_device__(self):
         return 2, 0
 
+    def __dlpack__(self, stream=None, **options):
+        return self.host.__dlpack__(**options)
+
     def view(self, *dtype):
         return self._part(self.host.view(*dtype))
 

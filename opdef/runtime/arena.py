@@ -49,6 +49,12 @@ class Workspace(threading.local):
     def __init__(self) -> None:
         self.arenas: dict[Hashable, Array] = {}
         self.last: Any = None
+        self._captured: list[Array] = []
+
+    def keep_if_captured(self, temporary: Array, backend: Backend) -> None:
+        """Hold on to `temporary` if a graph is being captured, as each replay will write it."""
+        if backend.capturing():
+            self._captured.append(temporary)
 
 
 def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:

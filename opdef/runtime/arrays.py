@@ -112,11 +112,9 @@ def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
 
 
 def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:
-    """`value` as an array of `backend`. Only numbers and lists ever change device."""
+    """`value` as an array of `backend`. Nothing changes device."""
     if backend.on_host:
         return host_array(value, what)
-    if isinstance(value, LITERALS):
-        return backend.upload(host_array(value, what))
     if not on_gpu(value, what):
         raise ArgumentError(
             f"{what}: expected an array on the GPU, got a {type(value).__name__} in host memory; "

@@ -104,7 +104,10 @@ class Executable:
             context = backend.context(leaves if out is None else leaves + trees.leaves(out))
         with context as device:
             with blaming(self.name):
-                arrays = [self.adopt(k, name, x, backend) for k, (name, x) in enumerate(named)]
+                arrays = [
+                    self.adopt(k, name, x, backend, by_value=True)
+                    for k, (name, x) in enumerate(named)
+                ]
                 form = (structure(tuple(inputs)), *[type(x) in (int, float) for x in leaves])
                 shapes = [part for x in arrays for part in (x.dtype, x.shape, x.strides)]
                 key = (chosen, device, form, *shapes)
@@ -134,13 +137,25 @@ class Executable:
             target = "cuda" if any(users.on_gpu(x, name) for name, x in named) else "llvm"
         return parsed(target)
 
-    def adopt(self, number: int, name: str, value: Any, backend: Backend) -> Array:
-        """Input `number` as kernels can read it, checked against its declared rank and dtype."""
+    def adopt(
+        self, number: int, name: str, value: Any, backend: Backend, by_value: bool = False
+    ) -> Array:
+        """Input `number` as kernels can read it, checked against its declared rank and dtype.
+
+        With `by_value` a number stays in host memory, and each launch carries it to the device.
+        """
         type_ = self.declared[number] if number < len(self.declared) else None
-        if type_ is not None and isinstance(value, users.LITERALS) and not hasattr(value, "dtype"):
-            array = backend.upload(users.literal_as(value, type_.dtype, name))
+        if isinstance(value, users.LITERALS):
+            if type_ is None or hasattr(value, "dtype"):
+                array = users.host_array(value, name)
+            else:
+                array = users.literal_as(value, type_.dtype, name)
+            array = array if by_value and not array.ndim else backend.upload(array)
         else:
-            array = users.readable(users.view(value, name, backend), backend)
+            view = users.view(value, name, backend)
+            array = users.readable(view, backend)
+            if array is not view and self._workspace:
+                self._workspace.keep_if_captured(array, backend)
         if type_ is not None and (array.dtype != type_.dtype or array.ndim != type_.ndim):
             came = TensorType(array.shape, array.dtype)
             raise TypeInferenceError(f"{name}: expected {type_}, got {came}")

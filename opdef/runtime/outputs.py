@@ -131,6 +131,8 @@ class Outputs:
             if view is not None:
                 if arrays[number] is not view:
                     view[...] = arrays[number]
+                    if workspace := self._plan.workspace:
+                        workspace.keep_if_captured(arrays[number], self._plan.backend)
                 if users.is_torch(given):
                     sys.modules["torch"].autograd.graph.increment_version(given)
                 arrays[number] = given

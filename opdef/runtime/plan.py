@@ -18,7 +18,7 @@ from opdef.runtime.outputs import Outputs, is_ready
 from opdef.runtime.variant import Variant
 from strategies.target import backend_for
 from topi import sizes, trees
-from topi.backend import Array, Launch, Place
+from topi.backend import Array, Backend, Launch, Place
 from topi.errors import BoundsError, TypeInferenceError
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.sizes import Atom
@@ -171,7 +171,7 @@ class Segment:
         self._flush()
         views = [_viewer(place, self.shape(x), x) for place, x in zip(places, step.operands)]
         if isinstance(step, ExternStep):
-            self._add(step, places, _extern(step, views))
+            self._add(step, places, _extern(step, views, self.plan.backend))
         elif step.is_size:
             self.count = lambda arrays: int(views[0](arrays))
         else:
@@ -225,12 +225,15 @@ def _viewer(
     return view
 
 
-def _extern(step: ExternStep, views: Sequence[Callable[[Sequence[Array]], Array]]) -> Action:
+def _extern(
+    step: ExternStep, views: Sequence[Callable[[Sequence[Array]], Array]], backend: Backend
+) -> Action:
     def call(*arrays: Array) -> None:
         operands = [view(arrays) for view in views]
-        for x in operands[: len(step.stage.operands)]:
+        for k, x in enumerate(operands[: len(step.stage.operands)]):
             if isinstance(x, np.ndarray):
                 x.flags.writeable = False
+                operands[k] = x if backend.on_host else backend.upload(x)  # A number.
         step.stage.fn(*operands)
 
     return call

@@ -84,6 +84,21 @@ def test_a_graph_can_be_captured(cupy):
 
 
 @gpu
+def test_a_graph_with_a_number_and_a_strided_out_leaves_later_arrays_alone(cupy):
+    scaled = opdef.jit(lambda x, k: topi.cumsum(x * k))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, out = cupy.asarray(X), cupy.zeros(2 * len(X), X.dtype)[::2]
+        scaled(x, 1.0, out=out)
+        stream.begin_capture()
+        scaled(x, 2.0, out=out)
+        graph = stream.end_capture()
+        later = [cupy.full(n, 7, X.dtype) for n in (1, len(X)) * 4]  # These take any freed block.
+        graph.launch()
+        same(out, 2 * X.cumsum())
+        assert all((y == 7).all() for y in later)
+
+
+@gpu
 def test_threads_share_a_module_on_their_own_streams(cupy):
     twice = opdef.jit(lambda x: topi.cumsum(topi.cumsum(x)))
 

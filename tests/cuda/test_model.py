@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda_model import Foreign, ModelGpu, Stream, model_backend, on_device
-from support import junk, same, sample
+from cuda_model import DeviceArray, Foreign, ModelGpu, Stream, model_backend, on_device
+from support import LAYOUTS, function_of, junk, same, sample
 
 import opdef
 import strategies.target
+import topi
 from opdef.runtime.executable import forget_eager_plans
+from strategies.target import backend_for
 
 X = sample(20_000, "float32")
 
@@ -119,3 +121,35 @@ def test_pytorchs_default_stream_is_never_taken_for_a_threads_own(monkeypatch, o
     Stream(gpu.cuda, ours).use()
     with gpu.context([torch.Tensor()]):
         assert gpu.queue() == (0, 1)
+
+
+def test_a_number_reaches_a_kernel_with_no_upload(model, monkeypatch):
+    x, half = on_device(X), on_device(np.float32(0.5))
+    scaled = opdef.jit(lambda x, k: opdef.cumsum(x * k))
+    module = opdef.build(function_of(scaled, X, np.float32(1)))
+    monkeypatch.setattr(backend_for(opdef.Target("cuda"))._device.arrays, "asarray", None)
+    for fn in (scaled, module):
+        for number, value in [(half, 0.5), (np.float32(3), 3), (-2.0, -2), (half, 0.5)]:
+            same(fn(x, number, out=on_device(X)), (X * value).cumsum())
+    same(opdef.negative(3), np.int64(-3))
+
+
+def test_an_extern_and_the_debug_executor_get_a_number_on_the_device(model):
+    def copy(number, out):
+        out[...] = number.reshape(())  # This fails for a NumPy array.
+
+    same(opdef.jit(lambda k: topi.extern(copy, [k], k.type))(np.int8(7)), np.int8(7))
+    module = opdef.build(function_of(opdef.add, X, np.float32(1)), executor="debug")
+    same(module(on_device(X), 2), X + 2)
+
+
+def test_a_captured_graph_uses_no_memory_that_is_freed(model):
+    scaled = opdef.jit(lambda x, k: opdef.cumsum(x * k))
+    unaligned = DeviceArray(None, None, LAYOUTS["unaligned"](X))
+    strided = on_device(np.tile(X, 2))[::2]
+    scaled(unaligned, 2.0, out=strided)
+    model.graph = []
+    scaled(unaligned, 2.0, out=strided)
+    assert model.graph and all(allocation() for allocation in model.graph)
+    with pytest.raises(opdef.ArgumentError, match="cannot capture a copy from the host"):
+        scaled(unaligned, [2.0], out=strided)
