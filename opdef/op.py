@@ -91,7 +91,6 @@ class Op:
         if executable and (plan := executable.known_plan(arrays, out, target)):
             return plan.run(arrays, out)
         inputs, options = self._split(args, named)
-        inputs = tuple(beside_floats(inputs))
         leaves = trees.leaves(inputs) if self.sequences else inputs
         if not any(isinstance(x, Operators) for x in leaves):
             if executable is None:
@@ -99,7 +98,7 @@ class Op:
                 if len(options[1]) == len(named) and all(map(schema.is_own_key, spelling)):
                     remember(self._executables, spelling, executable)
             return foreign.call(executable, inputs, out, target)
-        attrs = self._instantiate(options)
+        attrs, inputs = self._instantiate(options), tuple(beside_floats(inputs))
         if out is not None or target is not None:
             raise ArgumentError(
                 f"{self.name}: out= and target= go with arrays, not with expressions or tensors; "

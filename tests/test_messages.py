@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from support import run, same
 
 import opdef
 import topi
@@ -55,6 +56,45 @@ def test_that_advice_works():
     assert module(np.ones(3)).tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match="picky: in its relation: too short"):
         module(np.ones(2))
+
+
+def test_the_math_module_on_a_size():
+    x = np.ones(4, "float32")
+    with pytest.raises(opdef.TraceError, match=r"use topi.sqrt.*n \*\* -0.5") as caught:
+        opdef.jit(lambda x: x / math.sqrt(x.shape[-1]))(x)
+    assert "topi.where" not in str(caught.value)
+    for scaled in (lambda x: x / topi.sqrt(x.shape[-1]), lambda x: x * x.shape[-1] ** -0.5):
+        same(opdef.jit(scaled)(x, target="generic"), x / 2)
+
+
+def test_a_read_out_of_range_names_the_operator_and_the_tensor(target):
+    @opdef.define
+    def change(x):
+        return topi.compute(x.shape, lambda i: x[i] - x[i - 1])
+
+    @opdef.jit
+    def returns(prices):
+        return change(prices) / prices
+
+    @opdef.jit
+    def inline(a, b):
+        return topi.compute(a.shape, lambda i: a[i] + b[i - 1])
+
+    @opdef.jit
+    def shifted(a):
+        doubled = 2 * a
+        return topi.compute(a.shape, lambda i: a[i] + doubled[i + 1])
+
+    x, type_ = np.ones(3), "a Tensor[(3,), float64]"
+    for fn, inputs, words in [
+        (change, (x,), f"its read of `x`, {type_}"),
+        (returns, (x,), f"change's read of `x`, {type_}"),
+        (inline, (x, np.ones(6)[::2]), f"its read of `b`, {type_}"),
+        (shifted, (x,), f"its read of an intermediate, {type_}"),
+    ]:
+        with pytest.raises(opdef.BoundsError) as caught:
+            run(fn, *inputs)
+        assert str(caught.value) == f"{fn.__name__}: an index is out of range in {words}"
 
 
 def test_a_strategy_for_a_kind_that_is_not_a_key():

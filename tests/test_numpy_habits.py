@@ -42,6 +42,7 @@ def test_a_huge_int_meets_floats(target, dtype, number):
     x = np.array([1, -(2**72), 2**71], dtype)
     for result in each_way(lambda x: (opdef.add(x, number), opdef.less(number, x)), x):
         same(result, (x + number, number < x))
+    same(run(opdef.jit(lambda x, n: x * n), x[:1], number), x[:1] * number)
     by_element = opdef.jit(lambda x: topi.compute(x.shape, lambda i: number - x[i]))
     same(run(by_element, x), number - x)
 

@@ -133,7 +133,13 @@ class Size(Operators):
             "or choose an implementation with when="
         )
 
-    __bool__ = __index__ = __float__ = _unknown
+    __bool__ = __index__ = _unknown
+
+    def __float__(self) -> NoReturn:
+        raise TraceError(
+            f"the size {self} is not known until run time, so it is not a Python number; "
+            "use topi.sqrt and the like for the math module, or arithmetic such as `n ** -0.5`"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         terms = [(c, [(a.op, a.label, a.args) for a in m]) for m, c in self.terms.items()]

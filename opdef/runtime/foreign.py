@@ -6,6 +6,7 @@ from typing import Any
 
 from opdef.runtime.arrays import is_lazy, needs_gradient
 from opdef.runtime.executable import Executable
+from topi.maps import beside_floats
 
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
@@ -13,6 +14,7 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
     torch = sys.modules.get("torch")
     if torch and torch.compiler.is_dynamo_compiling():  # Break its graph, and keep it out of here.
         return torch.compiler.disable(call)(executable, inputs, out, target)
+    inputs = beside_floats(inputs)
     if "dask.array" in sys.modules and _any(is_lazy, tuple(inputs)):
         from opdef.interop import dask  # It loads Dask.
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opdef.runtime import bounds
 from opdef.runtime.arena import Layout, Workspace, grown
 from opdef.runtime.cache import remember
 from opdef.runtime.outputs import Outputs, is_ready
@@ -175,7 +176,7 @@ class Segment:
         elif step.is_size:
             self.count = lambda arrays: int(views[0](arrays))
         else:
-            self.actions.append(_raiser(self.plan, step, views[0]))
+            self.actions.append(_raiser(self.plan, self.values, step, views[0]))
 
     def _launch(self, step: KernelStep, places: list[Place]) -> None:
         backend, scratch = self.plan.backend, _NOWHERE
@@ -239,17 +240,14 @@ def _extern(
     return call
 
 
-def _raiser(plan: Plan, step: ReadStep, flag: Callable[[Sequence[Array]], Array]) -> Action:
-    program, owners = plan.variant.program, plan.variant.record.owners
-    stages = program.groups[program.group_of[step]]
-    suspects = {
-        owners.get(s): None for s in stages if any(x.value[1] == "checked" for x in s.reads)
-    }
-    where = " or ".join(x for x in suspects if x and not x.startswith(f"{plan.name}."))
-    message = f"{plan.name}: an index is out of range" + f" in {where}" * bool(where)
+def _raiser(
+    plan: Plan, values: dict[Atom, int], step: ReadStep, flag: Callable[[Sequence[Array]], Array]
+) -> Action:
+    name, variant = plan.name, plan.variant
+    stages = variant.program.groups[variant.program.group_of[step]]
 
     def check(*arrays: Array) -> None:
         if int(flag(arrays)):
-            raise BoundsError(message)
+            raise BoundsError(bounds.message(name, variant, stages, values))
 
     return check
