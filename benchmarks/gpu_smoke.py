@@ -12,7 +12,7 @@ import numpy as np
 
 import opdef
 import topi
-from opdef.runtime.arrays import to_device, to_host
+from opdef.arrays import to_device, to_host
 from strategies.target import backend_for
 
 

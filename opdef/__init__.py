@@ -7,44 +7,44 @@ from opdef import _siblings  # noqa: F401
 
 # isort: split
 from opdef import ops
+from opdef.api.build import build
+from opdef.api.jit import jit
+from opdef.api.module import Module
+from opdef.api.op import Op, define
+from opdef.api.scans import ScanopAttrs, define_scan, scanop_rel
+from opdef.definition.registry import get_op, list_ops
+from opdef.definition.schema import attr
+from opdef.definition.solver import FuncType, IncompleteType
 from opdef.graph.expr import Call, Expr, Function, const, var
-from opdef.graph.infer import infer_type, select_implementation
-from opdef.op import Op, define
+from opdef.graph.queries import infer_type, select_implementation
 from opdef.ops import *  # noqa: F403
-from opdef.registry import get_op, list_ops
+from opdef.probing.pattern import OpPattern
 from opdef.runtime.executable import set_num_threads
-from opdef.runtime.jit import jit
-from opdef.runtime.module import Module, build
-from opdef.scans import ScanopAttrs, define_scan, scanop_rel
-from opdef.schema import attr
-from opdef.solver import FuncType, IncompleteType
 from strategies import OpStrategy, Target
 from topi import errors
 from topi.backend import compile_count
 from topi.cpu.threads import get_num_threads
 from topi.errors import *  # noqa: F403
-from topi.sizes import size
-from topi.types import ANY as Any
-from topi.types import TensorType, TupleType
+from topi.ir.sizes import size
+from topi.ir.types import ANY as Any
+from topi.ir.types import TensorType, TupleType
 
 if typing.TYPE_CHECKING:
+    from opdef.api.gradients import grad, vjp
     from opdef.checking.checker import check
-    from opdef.gradients.transforms import grad, vjp
+    from opdef.graph.parser import parse
     from opdef.interop.onnx import from_onnx
     from opdef.interop.torch import to_torch
-    from opdef.pattern import OpPattern
-    from opdef.text.parser import parse
 
 __version__ = "0.1.0"
 
 # Public name -> the module that defines it, which loads on first use.
 _LAZY: dict[str, str] = {
-    "parse": "opdef.text.parser",
+    "parse": "opdef.graph.parser",
     "from_onnx": "opdef.interop.onnx",
-    "OpPattern": "opdef.pattern",
     "check": "opdef.checking.checker",
-    "grad": "opdef.gradients.transforms",
-    "vjp": "opdef.gradients.transforms",
+    "grad": "opdef.api.gradients",
+    "vjp": "opdef.api.gradients",
     "to_torch": "opdef.interop.torch",
 }
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from opdef.checking.targets import DEFAULT_TARGETS, unavailable
 from opdef.graph.expr import Function
-from opdef.graph.infer import infer_type
+from opdef.graph.queries import infer_type
 from strategies import Target
 from topi.errors import TypeInferenceError
-from topi.types import TensorType, TupleType
+from topi.ir.types import TensorType, TupleType
 
 __all__ = ["assert_type", "assert_type_error", "available_targets", "parametrize_targets"]
 

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import attrs
 
-from opdef.gradients.overrides import borrowed, registered
-from opdef.schema import value_key
-from opdef.solver import IncompleteType, Relation, Solver, agree
+from opdef.definition.declaration import Declaration
+from opdef.definition.overrides import borrowed, registered
+from opdef.definition.schema import value_key
+from opdef.definition.solver import IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic
-from topi import sizes, trace, trees
 from topi.autodiff.marks import is_recording, recording
-from topi.errors import GradientError, OpdefError, TraceError, TypeInferenceError
-from topi.maps import as_tensor
-from topi.operators import Operators
-from topi.sizes import Atom
-from topi.tensor import Input, Tensor
-from topi.types import ANY, TensorType, TupleType, tensor_types
-
-if TYPE_CHECKING:
-    from opdef.op import Op
+from topi.computes.maps import as_tensor
+from topi.errors import GradientError, TraceError, TypeInferenceError, blaming
+from topi.ir import sizes, trace
+from topi.ir.operators import Operators
+from topi.ir.sizes import Atom
+from topi.ir.tensor import Input, Tensor
+from topi.ir.types import ANY, TensorType, TupleType, tensor_types
+from topi.util import trees
 
 
 @attrs.define
@@ -30,7 +30,7 @@ class Dispatching(trace.Trace):
     """A trace for one target. `values` has the sizes of the call that caused it, for `when`."""
 
     target: Target = attrs.field(kw_only=True)
-    moment: int = attrs.field(kw_only=True)
+    as_of: int = attrs.field(kw_only=True)
     values: dict[Atom, int] = attrs.field(kw_only=True)
     calls: list[Application] = attrs.Factory(list)  # As they ended, so nested ones come first.
 
@@ -95,6 +95,13 @@ def as_tensors(value: Any) -> Any:
     return as_tensor(value)
 
 
+def result_tensors(result: Any) -> Any:
+    """What a traced function returned, as a tensor or tuples of them."""
+    if any(leaf is None for leaf in trees.leaves(result)):
+        raise TraceError(f"expected a tensor or a tuple of them as the result, got {result}")
+    return as_tensors(result)
+
+
 def input_tensors(value: Any) -> Any:
     """An operator's input as tensors. A list with nothing traced in it is one array's data."""
     if isinstance(value, list) and not any(isinstance(x, Operators) for x in trees.leaves(value)):
@@ -103,21 +110,7 @@ def input_tensors(value: Any) -> Any:
     return tuple(map(input_tensors, value)) if nested else as_tensors(value)
 
 
-class blaming:
-    """A context whose errors begin with `name`."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, cls: object, error: object, traceback: object) -> None:
-        if isinstance(error, OpdefError) and not str(error).startswith(f"{self._name}: "):
-            error.args = (f"{self._name}: {error}",)
-
-
-def related_type(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+def related_type(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """The result's type by the relation of `op`."""
     solver, result = Solver(), IncompleteType()
     solver.add(Relation(op._relation(attrs), [*map(strong, inputs), result]))
@@ -132,7 +125,7 @@ def named(types: Sequence[Any]) -> list[Any]:
 
 
 def computed_type(
-    op: Op, attrs: Any, inputs: Sequence[Any], record: trace.Trace | None = None
+    op: Declaration, attrs: Any, inputs: Sequence[Any], record: trace.Trace | None = None
 ) -> Any:
     """The result's type by the compute of `op`. A size that depends on data is `Any`."""
     count = itertools.count()
@@ -157,10 +150,10 @@ def check_agreement(related: Any, computed: Any, by: str = "its compute") -> Non
 
 
 def implementations(
-    op: Op, attrs: Any, inputs: Sequence[Any], target: Target, moment: int
+    op: Declaration, attrs: Any, inputs: Sequence[Any], target: Target, as_of: int
 ) -> list[Implementation]:
     """What may run `op` on `target`, in the order that they are tried. Its own compute is last."""
-    functions = op.strategies.functions(target, moment)
+    functions = op.strategies.functions(target, as_of)
     out_type = computed_type(op, attrs, inputs) if functions else None
     shown = [map_sizes(type_, _vague) for type_ in inputs] if functions else []
     offered = dispatch.ranked(functions, attrs, shown, out_type, target)
@@ -169,9 +162,12 @@ def implementations(
 
 @attrs.frozen(eq=False)
 class Choice:
-    """The implementation that a call got. As a check, that other sizes would get the same."""
+    """The implementation that a call got, and those whose `when` declined it first.
 
-    op: Op
+    `check` raises `OtherChoice` for sizes that would get another.
+    """
+
+    op: Declaration
     types: Sequence[Any]
     declined: list[Implementation]
     chosen: Implementation
@@ -185,9 +181,9 @@ class Choice:
 
 @attrs.frozen
 class _ShapeFunction:
-    """The relation on each run's concrete types, which the traced result must agree with."""
+    """A check that runs the relation on each call's real sizes, and compares it with `result`."""
 
-    op: Op
+    op: Declaration
     options: Any = attrs.field(eq=value_key)
     types: tuple[Any, ...]
     result: Any = None
@@ -205,7 +201,7 @@ class _ShapeFunction:
                 check_agreement(related, concrete(self.result, values, ANY), self.by)
 
 
-def apply(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """The tensors that `op` gives, by the implementation that the active trace's target picks."""
     record = trace.current()
     types = tuple(type_of(x) for x in inputs)
@@ -245,7 +241,16 @@ def apply(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     return result
 
 
-def apply_to_scalars(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+def applied(op: Declaration, attrs: Any) -> Callable[..., Any]:
+    """`op`, with `attrs`, as a function of symbolic tensors."""
+    return partial(_apply_flat, op, attrs)
+
+
+def _apply_flat(op: Declaration, attrs: Any, *inputs: Any) -> Any:
+    return apply(op, attrs, inputs)
+
+
+def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """A call inside a formula, where the compute is inlined as it stands."""
     if is_recording() and op.gradient is not None:
         raise GradientError(
@@ -255,7 +260,7 @@ def apply_to_scalars(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
     return op._invoke(op.compute, attrs, inputs)
 
 
-def _as_declared(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
+def _as_declared(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """What the operator's own compute gives, whichever implementation runs."""
     record = trace.current()
     outer, record.label = record.label, generic.fallback(op.name, op.compute).name
@@ -265,8 +270,8 @@ def _as_declared(op: Op, attrs: Any, inputs: Sequence[Any]) -> Any:
         record.label = outer
 
 
-def _choose(op: Op, attrs: Any, types: Sequence[Any], record: Dispatching) -> Choice:
-    options = implementations(op, attrs, types, record.target, record.moment)
+def _choose(op: Declaration, attrs: Any, types: Sequence[Any], record: Dispatching) -> Choice:
+    options = implementations(op, attrs, types, record.target, record.as_of)
     chosen, declined = dispatch.choose(options, [concrete(t, record.values) for t in types])
     choice = Choice(op, types, declined, chosen)
     if declined or chosen.when is not None:
@@ -274,7 +279,9 @@ def _choose(op: Op, attrs: Any, types: Sequence[Any], record: Dispatching) -> Ch
     return choice
 
 
-def _computed(op: Op, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
+def _computed(
+    op: Declaration, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]
+) -> Any:
     for name, value in zip(op.inputs, inputs):
         if value is not None and isinstance(value, tuple) != (name in op.sequences):
             expected = "a tuple of tensors" if name in op.sequences else "a tensor"

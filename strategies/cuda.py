@@ -10,8 +10,8 @@ import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
 from strategies.generic import ScanSpec
 from strategies.target import Target
-from topi.dtypes import BOOL, FLOAT64, is_float
-from topi.types import TensorType
+from topi.ir.dtypes import BOOL, FLOAT64, is_float
+from topi.ir.types import TensorType
 
 _ADDITIONS = (topi.add, np.add, operator.add)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from strategies.target import Target
 from topi.errors import DispatchError, TraceError
-from topi.trace import Trace
+from topi.ir.trace import Trace
 
 
 class Implementation(NamedTuple):
@@ -86,10 +86,10 @@ class StrategyTable:
     def latest(self) -> dict[str, StrategyFunction]:
         return {key: entries[-1][1] for key, entries in self._entries.items()}
 
-    def functions(self, target: Target, moment: int) -> list[StrategyFunction]:
-        """What was registered at `moment` for each of the target's keys, then for "generic"."""
+    def functions(self, target: Target, as_of: int) -> list[StrategyFunction]:
+        """What was registered at `as_of` for each of the target's keys, then for "generic"."""
         earlier = (
-            [function for time, function in self._entries.get(key, ()) if time < moment]
+            [function for time, function in self._entries.get(key, ()) if time < as_of]
             for key in (*target.keys, "generic")
         )
         return list({functions[-1]: None for functions in earlier if functions})

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from strategies.dispatch import Implementation
-from topi.dtypes import is_float
-from topi.monoid import Monoid
-from topi.trace import Trace
+from topi.computes.monoid import Monoid
+from topi.ir.dtypes import is_float
+from topi.ir.trace import Trace
 
 
 def fallback(name: str, compute: Callable[..., Any]) -> Implementation:

@@ -3,7 +3,7 @@ from hypothesis import settings
 from support import TARGETS, unavailable
 
 import opdef
-from opdef import registry
+from opdef.definition import registry
 from topi.cpu import threads
 
 # A test that asks for more threads than this machine has processors gets them all.

@@ -12,8 +12,8 @@ import numpy as np
 
 import opdef
 import topi
-from topi import sizes
-from topi.dtypes import NAMES, is_float
+from topi.ir import sizes
+from topi.ir.dtypes import NAMES, is_float
 
 _SHAPES = [("n", "m"), ("n", "m"), ("m", "n"), ("n",), ("m",), ("n", 3), (2, "n", "m"), (4, 1), ()]
 _COMMON = ["float32", "float32", "float64", "int32", "int64"]

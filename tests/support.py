@@ -7,7 +7,7 @@ import numpy as np
 
 import opdef
 from strategies.target import backend_for
-from topi.dtypes import NAMES, as_dtype
+from topi.ir.dtypes import NAMES, as_dtype
 
 TARGETS = {"generic": "generic", "llvm": "llvm", "emulator": "cuda -device=emulator", "gpu": "cuda"}
 DTYPES = NAMES

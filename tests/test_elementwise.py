@@ -11,7 +11,7 @@ from support import DTYPES, identical, run, same
 
 import opdef
 import topi
-from topi.dtypes import as_dtype, is_float
+from topi.ir.dtypes import as_dtype, is_float
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -10,7 +10,7 @@ from support import junk, same, to_device
 
 import opdef
 from strategies.target import backend_for
-from topi.overlap import share_bytes
+from topi.util.overlap import share_bytes
 
 MEMORY = np.zeros(4096, "u1")
 

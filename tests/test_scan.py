@@ -9,7 +9,7 @@ from support import DTYPES, LAYOUTS, executors, function_of, identical, junk, ru
 
 import opdef
 import topi
-from topi.dtypes import as_dtype, highest, is_float, lowest
+from topi.ir.dtypes import as_dtype, highest, is_float, lowest
 
 FLAGS = ("exclusive", "reverse", "include_initial")
 

@@ -8,7 +8,7 @@ from support import run, same
 
 import opdef
 import topi
-from topi import ranges, sizes
+from topi.ir import ranges, sizes
 
 
 def _library(x):

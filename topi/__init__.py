@@ -3,18 +3,19 @@
 import importlib
 from typing import Any
 
-from topi import maths
-from topi.compaction import compact
-from topi.dtypes import highest, lowest
-from topi.external import argsort, extern, matmul
-from topi.join import concatenate
-from topi.maps import broadcast_to, compute
-from topi.maths import *  # noqa: F403
-from topi.recurrence import recur
-from topi.reduction import argmax, argmin, max, mean, min, prod, reduce, sum
-from topi.scan import cumprod, cumsum, scanop
-from topi.tensor import Tensor
-from topi.views import expand_dims, flip, reshape, squeeze, transpose
+from topi.computes import maths
+from topi.computes.compaction import compact
+from topi.computes.external import argsort, extern, matmul
+from topi.computes.join import concatenate
+from topi.computes.maps import broadcast_to, compute
+from topi.computes.maths import *  # noqa: F403
+from topi.computes.recurrence import recur
+from topi.computes.reduction import argmax, argmin, max, mean, min, prod, reduce, sum
+from topi.computes.scan import cumprod, cumsum, scanop
+from topi.computes.views import expand_dims, flip, index, reshape, squeeze, transpose
+from topi.ir.dtypes import highest, lowest
+from topi.ir.operators import FUNCTIONS
+from topi.ir.tensor import Tensor
 
 __all__ = [
     "Tensor",
@@ -24,6 +25,12 @@ __all__ = [
     "matmul", "lowest", "highest",
 ]  # fmt: skip
 __all__ += maths.__all__
+
+# What Python's operators, indexing and NumPy's ufuncs call on traced values.
+FUNCTIONS.update(
+    {name: globals()[name] for name in (*maths.__all__, "matmul", "reshape", "transpose")}
+)
+FUNCTIONS["getitem"] = index
 
 
 def __getattr__(name: str) -> Any:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from topi.dtypes import DType
-
-if TYPE_CHECKING:
-    from topi.lowering.kernels import Kernel
+from topi.ir.dtypes import DType
+from topi.lowering.kernels import Kernel
 
 # A NumPy array, or on a GPU a CuPy array.
 Array: TypeAlias = Any
@@ -93,8 +91,8 @@ class Backend(ABC):
         """
         return nullcontext()
 
-    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
-        """All that a plan depends on, for device arrays that need no `context` and no `adopt`.
+    def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        """The value of `context`, for device arrays that need no switch and no `adopt`.
 
         None for any others.
         """

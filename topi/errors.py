@@ -67,3 +67,17 @@ class GradientError(OpdefError, TypeError, ValueError):
 
 class CheckError(OpdefError, AssertionError):
     """`opdef.check` found a fault."""
+
+
+class blaming:
+    """A context whose errors begin with `name`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: object, traceback: object) -> None:
+        if isinstance(error, OpdefError) and not str(error).startswith(f"{self._name}: "):
+            error.args = (f"{self._name}: {error}",)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opdef.checking.case import Case, Fault, Group, Refused
 from opdef.checking.oracle import answer
 from opdef.checking.relation import result_type
 from opdef.checking.runner import own_compute
-from topi.dtypes import is_integer
+from opdef.probing.case import Case, Fault, Group, Refused
+from topi.ir.dtypes import is_integer
 
 _SMALL = 8
 _MAX_PROBED = 1 << 16  # Elements of an example whose sizes are still doubled to see what happens.

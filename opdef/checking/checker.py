@@ -4,15 +4,14 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from opdef.api.op import Op
 from opdef.checking import examples as starts
 from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally
 from opdef.checking.targets import chosen_targets
-from opdef.op import Op
-from opdef.tracing import blaming
 from strategies import Target
-from topi.errors import ArgumentError
+from topi.errors import ArgumentError, blaming
 
 __all__ = ["check"]
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from opdef.checking import discovery, laws, memory, wording
+from opdef.checking import laws, memory, wording
 from opdef.checking.axes import free_axes
-from opdef.checking.case import Case, Fault, Group, Refused, WrongValue
 from opdef.checking.examples import Example
 from opdef.checking.gradient import check_gradient
 from opdef.checking.oracle import Expected, Tolerance, require_in_domain
@@ -19,9 +18,11 @@ from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
 from opdef.checking.trials import Trial, sized, trials
 from opdef.checking.values import Hint, Style, drawn
+from opdef.probing import discovery
+from opdef.probing.case import Case, Fault, Group, Refused, WrongValue
 from strategies import Target
 from topi.errors import CheckError
-from topi.stages import Extern
+from topi.ir.stages import Extern
 
 T = TypeVar("T")
 

@@ -6,15 +6,16 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opdef.checking import discovery
-from opdef.checking.case import Array, Case, Refused, WrongValue
+from opdef import tracing
+from opdef.api.gradients import vjp
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, shown
-from opdef.gradients.transforms import vjp
+from opdef.probing import discovery
+from opdef.probing.case import Array, Case, Refused, WrongValue
 from strategies import Target
-from topi import trees
-from topi.dtypes import FLOAT64, is_float
 from topi.errors import GradientError
+from topi.ir.dtypes import FLOAT64, is_float
+from topi.util import trees
 
 _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
 
@@ -49,7 +50,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
     """The gradient for each array of `case`."""
 
     def call(*inputs: Any) -> Any:
-        return case.op._applied(case.options)(*inputs)
+        return tracing.applied(case.op, case.options)(*inputs)
 
     call.__name__ = case.op.name
     try:
@@ -61,7 +62,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
         if isinstance(error, GradientError) and case.op.gradient is None:
             raise Refused(str(error).removeprefix(f"{case.op.name}: ")) from error
         raise blame("its gradient", error) from error
-    return [x for x, present in zip(trees.leaves(found), trees.leaves(case.form)) if present]
+    return [x for x, part in zip(trees.leaves(found), trees.leaves(case.form)) if part is None]
 
 
 def _slope(

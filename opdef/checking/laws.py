@@ -12,16 +12,16 @@ import ml_dtypes
 import numpy as np
 
 import topi
-from opdef.checking.case import Array, Case, WrongValue, stages_of
 from opdef.checking.runner import Runner, on_host
 from opdef.checking.wording import position
+from opdef.probing.case import Array, Case, WrongValue, stages_of
 from strategies import Target
-from topi import ranges, scalar, sizes, trace
-from topi.dtypes import FLOAT64, is_float
-from topi.maps import mapped
-from topi.stages import Fold, Reduce
-from topi.tensor import Tensor
-from topi.trace import Requirement
+from topi.computes.maps import mapped
+from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir.stages import Fold, Reduce
+from topi.ir.tensor import Tensor
+from topi.ir.trace import Requirement
 
 _GENERIC = Target("generic")
 _CHANCE = 0.01  # The share of float samples that may lie by a pole or a threshold.

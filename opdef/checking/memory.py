@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 import topi
-from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
 from opdef.checking.runner import Runner, on_host
 from opdef.checking.wording import difference, element, position, result_name, shown
-from opdef.solver import agree
-from topi import scalar, trees
-from topi.dtypes import FLOAT64, is_float
-from topi.stages import Fold
-from topi.types import TensorType, TupleType
+from opdef.definition.solver import agree
+from opdef.probing.case import Array, Case, Fault
+from topi.ir import scalar
+from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir.stages import Fold
+from topi.ir.types import TensorType, TupleType
+from topi.util import trees
 
 
 def check_values(runner: Runner, expected: Expected) -> Any:
@@ -180,8 +181,8 @@ def _swaps_operands(runner: Runner, case: Case) -> bool:
     def swap(x: Any, args: tuple[Any, ...]) -> Any:
         if x.op != "var":
             return scalar.rebuild(x, args)
-        role = {"state": "late", "late": "state"}[x.value[0]]
-        return scalar.variable(role, x.value[1], x.dtype)
+        role = {"state": "late", "late": "state"}[x.var.role]
+        return scalar.variable(role, x.var.number, x.dtype)
 
     own, its = updates(case.stages), updates(runner.stages)
     swapped = [*map(id, scalar.rewrite(own, swap))]

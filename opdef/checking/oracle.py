@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from opdef.checking.case import Array, Case, Crash, Fault, Refused, WrongValue, is_refusal, told
 from opdef.checking.relation import result_type
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
-from topi import semantics, sizes, trees
-from topi.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
-from topi.interning import cached_property
-from topi.stages import Extern, Fold, Loop
+from opdef.probing.case import Array, Case, Crash, Fault, Refused, WrongValue, is_refusal, told
+from topi.ir import semantics, sizes
+from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
+from topi.ir.stages import Extern, Fold, Loop
+from topi.util import trees
+from topi.util.interning import cached_property
 
 _ULPS = 32  # For one element of a map. It grows with the root of the length that is combined.
 _NUDGES = 3

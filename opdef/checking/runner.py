@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from opdef import schema, tracing
-from opdef.checking.case import Array, Case, Crash, Fault, stages_of, told
-from opdef.op import Op
+from opdef import tracing
+from opdef.api.op import Op
+from opdef.arrays import to_host
+from opdef.definition import schema
+from opdef.probing.case import Array, Case, Crash, Fault, stages_of, told
 from opdef.runtime.arena import Workspace
-from opdef.runtime.arrays import to_host
 from opdef.runtime.executable import Executable
 from strategies import Implementation, OpStrategy, Target, dispatch
 from strategies.target import backend_for
-from topi import trees
-from topi.stages import Extern
-from topi.tensor import Stage
+from topi.ir.stages import Extern
+from topi.ir.tensor import Stage
+from topi.util import trees
 
 # What to trace in place of the plain call: `around(call, inputs)`.
 Around = Callable[[Callable[..., Any], Sequence[Any]], Any]
@@ -113,7 +114,7 @@ class Runner:
         """Its result on the back end's `arrays`, which hold the values of `case`."""
         key = schema.value_key(case.options), around
         if key not in self._executables:
-            call = self._op._applied(case.options)
+            call = tracing.applied(self._op, case.options)
             fn = call if around is None else lambda *inputs: around(call, inputs)
             self._executables[key] = Executable(
                 fn, case.op.name, case.op.inputs, workspace=self._workspace

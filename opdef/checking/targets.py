@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from opdef.api.op import Op
 from opdef.checking.report import Tally
-from opdef.op import Op
 from strategies.target import Target, backend_for
 from topi.errors import ArgumentError, DispatchError
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdef.checking.case import Array, Case
-from topi.dtypes import BOOL, FLOAT64, DType, is_float
+from opdef.probing.case import Array, Case
+from topi.ir.dtypes import BOOL, FLOAT64, DType, is_float
 
 TRIPLES_LENGTH = 3 * 5**3  # Of NaN, the two infinities and two numbers.
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opdef.checking.case import Array, Case
-from topi import trees
-from topi.dtypes import FLOAT32, is_half
+from opdef.probing.case import Array, Case
+from topi.ir.dtypes import FLOAT32, is_half
+from topi.util import trees
 
 MAX_LITERAL = 64  # The most values of one array that a line to reproduce spells out.
 

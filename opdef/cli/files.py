@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from opdef.runtime.arrays import host_array, literal_as
+from opdef.arrays import host_array, literal_as
 from topi.errors import ArgumentError
-from topi.types import TensorType
+from topi.ir.types import TensorType
 
 Array = np.ndarray[Any, Any]
 Writer = Callable[[BinaryIO], object]

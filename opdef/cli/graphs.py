@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opdef import tracing
+from opdef.api.build import build
+from opdef.api.module import Module
+from opdef.arrays import to_device, to_host
 from opdef.cli import files
-from opdef.graph.expr import Function, Var, nodes
-from opdef.graph.infer import infer_type
+from opdef.graph.expr import Function, Var
+from opdef.graph.nodes import nodes
+from opdef.graph.parser import parse
+from opdef.graph.queries import infer_type
 from opdef.interop.onnx import from_onnx, require_onnx
-from opdef.runtime.arrays import to_device, to_host
-from opdef.runtime.module import Module, build
-from opdef.text.parser import parse
 from strategies.target import Target, backend_for
-from topi import trees
 from topi.errors import ParseError
-from topi.types import TensorType, TupleType
+from topi.ir.types import TensorType, TupleType
+from topi.util import trees
 
 
 class _Call(NamedTuple):

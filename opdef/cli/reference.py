@@ -9,16 +9,20 @@ from typing import Any
 
 import attrs
 
-from opdef import schema
+from opdef.api.op import Op
 from opdef.cli import sources
-from opdef.op import Op
+from opdef.definition import schema
 
 _INTRODUCTION = """\
 # Operators
 
 `opdef reference` writes this page from the registry. An operator takes its inputs, then its attrs,
 by position or by name. On arrays it also takes `out=` and `target=`. `opdef describe NAME` adds its
-type relation and its implementations."""
+type relation and its implementations.
+
+A [data-frame column](frames.md) may stand for an array, and the result is a NumPy array. Its labels
+are ignored. A null in a float column becomes NaN, and one in an integer or bool column is
+refused."""
 
 
 def command(args: Namespace) -> None:

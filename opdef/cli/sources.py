@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from opdef.op import Op
-from opdef.registry import get_op, list_ops
-from opdef.schema import suggestion
+from opdef.api.op import Op
+from opdef.definition.registry import get_op, list_ops
+from opdef.definition.schema import suggestion
 from topi.errors import ArgumentError
 
 

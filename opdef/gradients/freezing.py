@@ -7,15 +7,15 @@ gives the very tensors that it gave before, and those find what was derived and 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from opdef.gradients.passes import Passes, Recorded, present
-from opdef.runtime.arrays import is_torch
-from opdef.runtime.cache import remember
-from opdef.runtime.executable import Executable, flatten, structure
-from opdef.tracing import blaming
-from strategies.target import backend_for
-from topi import trace, trees
-from topi.tensor import Constant
-from topi.trace import Requirement
+from opdef.arrays import is_torch
+from opdef.gradients.passes import Passes, Recorded
+from opdef.runtime.executable import Executable
+from topi.errors import blaming
+from topi.ir import trace
+from topi.ir.tensor import Constant
+from topi.ir.trace import Requirement
+from topi.util import trees
+from topi.util.cache import remember
 
 _known: dict[Hashable, Passes] = {}
 
@@ -25,20 +25,17 @@ def frozen(executable: Executable, inputs: Sequence[Any]) -> Passes:
     replay = _Replay(executable.fn)
     probe = Executable(replay.capture, executable.name, executable.input_names)
     with blaming(probe.name):
-        named = flatten(inputs, probe.input_names)
-        named = [(name, x.detach() if is_torch(x) else x) for name, x in named]  # For types only.
-        target = probe.target_for(named, None)
-        backend = backend_for(target)
-        backend.require()
-        with backend.context([x for _, x in named]):
-            arrays = [probe.adopt(k, name, x, backend) for k, (name, x) in enumerate(named)]
-        variant, _ = probe.variant(target, inputs, named, arrays)
-    key = (probe.name, target, *replay.key())
+        given = probe.bind(inputs)
+        given.values = [x.detach() if is_torch(x) else x for x in given.values]  # For types only.
+        given.backend.require()
+        with given.backend.context(given.values):
+            specialization, _ = probe.specialization(given, given.arrays())
+    key = (probe.name, given.target, *replay.key())
     if passes := _known.get(key):
         return passes
     passes = Passes(Executable(replay, probe.name, probe.input_names))
     # A captured array is copied at each trace, so its key would never come again.
-    read = (x for stage in variant.record.owners for x in stage.inputs)
+    read = (x for stage in specialization.record.owners for x in stage.inputs)
     if any(isinstance(x.stage, Constant) for x in read):
         return passes
     return remember(_known, key, passes, 64)
@@ -53,7 +50,10 @@ class _Replay:
 
     def capture(self, *inputs: Any) -> Any:
         result = Recorded(self._fn, inputs).result
-        self._traces[structure(inputs), *present(inputs)] = result, trace.current()
+        self._traces[trees.structure(inputs, arguments=True), *trees.present(inputs)] = (
+            result,
+            trace.current(),
+        )
         return result
 
     def key(self) -> list[Hashable]:
@@ -63,7 +63,7 @@ class _Replay:
         ]
 
     def __call__(self, *inputs: Any) -> Any:
-        found = self._traces.get((structure(inputs), *present(inputs)))
+        found = self._traces.get((trees.structure(inputs, arguments=True), *trees.present(inputs)))
         if found is None:  # Such as a trace with plain numbers for sizes, to word an error.
             return self._fn(*inputs)
         (result, earlier), record = found, trace.current()

@@ -4,23 +4,19 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from opdef.gradients.overrides import shaped_like, zeros_like
-from opdef.runtime.cache import remember
+from opdef.definition.overrides import shaped_like, zeros_like
 from opdef.runtime.executable import Executable
-from opdef.tracing import as_tensors
-from topi import trace, trees
+from opdef.tracing import result_tensors
 from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
-from topi.dtypes import is_float
-from topi.errors import GradientError, TraceError
-from topi.interning import postorder
-from topi.maps import as_tensor
-from topi.tensor import Input, Tensor
-
-
-def present(tree: Any) -> list[Any]:
-    """The leaves of `tree` other than None."""
-    return [x for x in trees.leaves(tree) if x is not None]
+from topi.computes.maps import as_tensor
+from topi.errors import GradientError
+from topi.ir import trace
+from topi.ir.dtypes import is_float
+from topi.ir.tensor import Input, Tensor
+from topi.util import trees
+from topi.util.cache import remember
+from topi.util.interning import postorder
 
 
 class Recorded:
@@ -29,9 +25,7 @@ class Recorded:
     def __init__(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> None:
         with recording():
             result = fn(*inputs)
-        if any(x is None for x in trees.leaves(result)):
-            raise TraceError(f"expected a tensor or a tuple of them as the result, got {result}")
-        self.result = as_tensors(result)
+        self.result = result_tensors(result)
         self.results: list[Tensor] = trees.leaves(self.result)
 
     def pull(
@@ -99,5 +93,5 @@ passes_of = lru_cache(maxsize=128)(Passes)
 
 def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:
     *inputs, saved, cotangents = arguments
-    variables = [x for x, chosen in zip(present(inputs), wanted) if chosen]
+    variables = [x for x, chosen in zip(trees.present(inputs), wanted) if chosen]
     return tuple(Recorded(fn, inputs).pull(variables, cotangents, saved))

@@ -1,1 +1,1 @@
-"""Graphs of operator calls: their nodes, their types and their text."""
+"""Graphs of operator calls: their nodes, text form, types, and the expressions that users hold."""

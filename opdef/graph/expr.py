@@ -1,56 +1,43 @@
-"""The nodes of a graph. They are immutable, and equal only to themselves."""
+"""Expressions and functions: a graph's nodes, with the operators and methods that users call."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from opdef import indexing
-from opdef.registry import get_op
-from opdef.runtime.arrays import host_array
-from opdef.solver import IncompleteType, unknowns
-from topi.dtypes import as_dtype, is_float
+from opdef.arrays import host_array
+from opdef.definition.registry import get_op
+from opdef.definition.solver import IncompleteType
+from opdef.graph import indexing
+from opdef.graph.drawing import draw_function
+from opdef.graph.infer import type_of
+from opdef.graph.nodes import (
+    CallNode,
+    ConstNode,
+    FunctionNode,
+    ItemNode,
+    Node,
+    TupleNode,
+    VarNode,
+    nodes,
+)
+from opdef.graph.text.printer import to_text
+from topi.computes.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.interning import postorder
-from topi.maps import is_wide, wide_as_float
-from topi.operators import Operators
-from topi.types import TensorType, TupleType
-
-if TYPE_CHECKING:
-    from opdef.op import Op
-
-_OWN_PACKAGES = ("opdef", "topi")
+from topi.ir.dtypes import as_dtype, is_float
+from topi.ir.operators import Operators
+from topi.ir.types import TensorType, TupleType
 
 
-class Location(NamedTuple):
-    """Where a node was made. `source` is that line, if it came from text and not from Python."""
-
-    path: str
-    line: int
-    source: str = ""
-
-
-class Expr(Operators):
-    """A node. Python's operators and indexing make further nodes.
-
-    `closed` says that every variable below has a full type, so that `known_type` can be kept.
-    """
-
-    def __init__(self, operands: Iterable[Expr]) -> None:
-        self.operands = tuple(operands)
-        self.closed: bool = all(x.closed for x in self.operands)
-        self.known_type: Any = None
-        self.requirements: Sequence[Any] = ()  # Of named sizes, by the latest inference.
+class Expr(Node, Operators):
+    """A node of a graph. Python's operators and indexing make further nodes."""
 
     def _apply(self, name: str, *operands: Any) -> Any:
         return get_op(name)(*operands)
 
     def __str__(self) -> str:
-        from opdef.text.printer import to_text  # It builds on this module.
-
         return to_text(self)
 
     def __matmul__(self, other: Any) -> Any:
@@ -76,8 +63,6 @@ class Expr(Operators):
     @property
     def checked_type(self) -> Any:
         """The type of this expression."""
-        from opdef.graph.infer import type_of  # It builds on this module.
-
         return type_of(self)
 
     @property
@@ -106,46 +91,24 @@ class Expr(Operators):
         return self._apply("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
 
-class Var(Expr):
+class Var(VarNode, Expr):
     """A function's parameter."""
 
-    def __init__(self, name: str, type: Any) -> None:
-        super().__init__(())
-        self.name, self.type = name, type
-        self.closed = not any(unknowns(type))
 
-    def __repr__(self) -> str:
-        return f"<var {self.name}: {self.type}>"
+class Const(ConstNode, Expr):
+    """A constant."""
 
 
-class Constant(Expr):
-    """A read-only array. A `weak` one stands for a Python number, and takes the dtype it meets."""
-
-    def __init__(self, value: np.ndarray[Any, Any], weak: bool = False) -> None:
-        super().__init__(())
-        self.value = value
-        self.type = TensorType(value.shape, value.dtype, weak=weak)
-
-    def __repr__(self) -> str:
-        return f"<const {self.type}>"
+class Call(CallNode, Expr):
+    """A call of the operator `op` on `args`, with `attrs`."""
 
 
-class Call(Expr):
-    """`op` of `args`, with None for an optional input left out. `location` is the user's line."""
-
-    def __init__(
-        self, op: Op, args: Sequence[Expr | None], attrs: Any, location: Location | None = None
-    ) -> None:
-        super().__init__(x for x in args if x is not None)
-        self.op, self.args, self.attrs = op, tuple(args), attrs
-        self.location = location or _users_line()
-
-    def __repr__(self) -> str:
-        return f"<call of {self.op.name}>"
+class Item(ItemNode, Expr):
+    """A field of a tuple, or a slice of a tensor."""
 
 
-class Tuple(Expr):
-    """Its `operands`, as one value."""
+class Tuple(TupleNode, Expr):
+    """Several expressions as one."""
 
     def __getitem__(self, key: Any) -> Expr:
         if isinstance(key, int | np.integer | slice):
@@ -156,30 +119,8 @@ class Tuple(Expr):
     def __iter__(self) -> Iterator[Expr]:
         return iter(self.operands)
 
-    def __repr__(self) -> str:
-        return f"<tuple of {len(self.operands)}>"
 
-
-class Item(Expr):
-    """`value[key]`, for the text of one int or slice. Its type tells a tuple from a tensor."""
-
-    def __init__(self, value: Expr, key: str, location: Location | None = None) -> None:
-        super().__init__([value])
-        self.value, self.key = value, key
-        self.location = location or _users_line()
-
-    def __repr__(self) -> str:
-        return f"<item [{self.key}]>"
-
-
-def _users_line() -> Location:
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in _OWN_PACKAGES:
-        frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno)
-
-
-class Function:
+class Function(FunctionNode):
     """`body`, an expression or a tuple of them, as a function of the variables `params`.
 
     A `ret_type` is unified with the body's, and so can settle what is left open.
@@ -200,20 +141,11 @@ class Function:
 
     def __str__(self) -> str:
         """The text form, which `opdef.parse` reads."""
-        from opdef.text.printer import to_text  # It builds on this module.
-
         return to_text(self)
 
     def graphviz(self) -> str:
         """Graphviz text that draws each node with its type."""
-        from opdef.text.drawing import draw_function  # It builds on this module.
-
         return draw_function(self)
-
-
-def nodes(root: Expr) -> Iterator[Expr]:
-    """Each node that `root` needs, once, after its operands."""
-    return postorder([root], lambda node: node.operands)
 
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Var:
@@ -230,13 +162,13 @@ def var(name: str, shape: Any = None, dtype: Any = None) -> Var:
     return Var(name, TensorType(shape, "float32" if dtype is None else dtype))
 
 
-def const(value: Any, dtype: Any = None) -> Constant:
+def const(value: Any, dtype: Any = None) -> Const:
     """A copy of an array. A Python number with no `dtype` stays weak."""
     if is_wide(value) and dtype is not None and is_float(as_dtype(dtype)):
         value = wide_as_float(value)
     array = np.array(host_array(value, "const", dtype), order="C")
     array.flags.writeable = False
-    return Constant(array, dtype is None and type(value) in (int, float))
+    return Const(array, dtype is None and type(value) in (int, float))
 
 
 def as_expr(value: Any) -> Expr:

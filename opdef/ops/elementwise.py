@@ -7,9 +7,10 @@ import attrs
 import numpy as np
 
 import topi
-from opdef.op import Op, define
-from opdef.schema import attr
-from topi.dtypes import as_dtype
+from opdef.api.op import Op, define
+from opdef.definition.schema import attr
+from topi.computes import maths
+from topi.ir.dtypes import as_dtype
 
 __all__ = [
     "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "power",
@@ -136,7 +137,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 @define
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     """x kept between the bounds that are given. If they cross, `max` wins."""
-    return topi.maths.clip(x, min, max)
+    return maths.clip(x, min, max)
 
 
 @define

@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 
 import topi
-from opdef.op import Op, define
-from opdef.scans import optional_dtype
-from opdef.schema import attr
+from opdef.api.op import Op, define
+from opdef.api.scans import optional_dtype
+from opdef.definition.schema import attr
 
 __all__ = [
     "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax", "matmul",

@@ -6,11 +6,11 @@ import attrs
 import numpy as np
 
 import topi
-from opdef.op import define
-from opdef.scans import define_scan
-from opdef.schema import attr
-from topi.dtypes import is_float
-from topi.scan import counting_dtype
+from opdef.api.op import define
+from opdef.api.scans import define_scan
+from opdef.definition.schema import attr
+from topi.computes.scan import counting_dtype
+from topi.ir.dtypes import is_float
 
 __all__ = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "linear_recurrence"]
 

@@ -6,12 +6,12 @@ import attrs
 import numpy as np
 
 import topi
-from opdef.op import define
-from opdef.schema import attr
+from opdef.api.op import define
+from opdef.definition.schema import attr
 from strategies import OpStrategy
-from topi.dtypes import is_half
 from topi.errors import TypeInferenceError
-from topi.types import as_axis
+from topi.ir.dtypes import is_half
+from topi.ir.types import as_axis
 
 __all__ = ["take", "take_along_axis", "argsort", "sort", "nonzero", "unique"]
 

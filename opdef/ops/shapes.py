@@ -7,13 +7,13 @@ import attrs
 import numpy as np
 
 import topi
-from opdef import indexing
-from opdef.op import define
-from opdef.schema import attr
-from topi import trace
+from opdef.api.op import define
+from opdef.definition.schema import attr
+from opdef.graph import indexing
 from topi.errors import TypeInferenceError
-from topi.sizes import Size
-from topi.types import as_axis, as_size
+from topi.ir import trace
+from topi.ir.sizes import Size
+from topi.ir.types import as_axis, as_size
 
 __all__ = [
     "getitem", "reshape", "broadcast_to", "transpose", "flip", "squeeze", "expand_dims",

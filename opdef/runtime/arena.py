@@ -1,7 +1,7 @@
 """One buffer for all intermediates: who lies where, and the buffer that each thread keeps."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,10 @@ class Workspace(threading.local):
         self.last: Any = None
         self._captured: list[Array] = []
 
-    def keep_if_captured(self, temporary: Array, backend: Backend) -> None:
-        """Hold on to `temporary` if a graph is being captured, as each replay will write it."""
+    def keep_if_captured(self, arrays: Iterable[Array], backend: Backend) -> None:
+        """Hold on to `arrays` if a graph is being captured, as each replay will use them."""
         if backend.capturing():
-            self._captured.append(temporary)
+            self._captured += arrays
 
 
 def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:

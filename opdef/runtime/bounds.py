@@ -1,20 +1,23 @@
 """The message for a read out of range. A kernel only raises a flag, so this names the suspects."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from opdef.runtime.variant import Variant
+from opdef.runtime.specialization import Specialization
 from opdef.tracing import concrete
-from topi import ranges, scalar
-from topi.scalar import Scalar
-from topi.sizes import Atom
-from topi.tensor import Map, Stage, Tensor
+from topi.ir import ranges, scalar
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Atom
+from topi.ir.tensor import Map, Stage, Tensor
+from topi.util import trees
 
 
-def message(name: str, variant: Variant, stages: Iterable[Stage], values: dict[Atom, int]) -> str:
+def message(
+    name: str, specialization: Specialization, stages: Iterable[Stage], values: dict[Atom, int]
+) -> str:
     """For a call of `name`: the operator and tensor of each read in `stages` that can fail."""
     suspects = {
-        _described(name, variant, stage, read.value[0], values): None
+        _described(name, specialization, stage, read.tensor, values): None
         for stage in stages
         for read in stage.reads
         if _may_fail(read, stage)
@@ -23,7 +26,7 @@ def message(name: str, variant: Variant, stages: Iterable[Stage], values: dict[A
 
 
 def _may_fail(read: Scalar, stage: Stage) -> bool:
-    tensor, mode = read.value
+    tensor, mode = read.tensor, read.mode
     extents = ranges.extents_of(stage.shape if isinstance(stage, Map) else ())
     return mode == "checked" and not all(
         i is not None and ranges.nonnegative(i, extents) and ranges.nonnegative(n - 1 - i, extents)
@@ -32,24 +35,16 @@ def _may_fail(read: Scalar, stage: Stage) -> bool:
 
 
 def _described(
-    name: str, variant: Variant, stage: Stage, tensor: Tensor, values: dict[Atom, int]
+    name: str, specialization: Specialization, stage: Stage, tensor: Tensor, values: dict[Atom, int]
 ) -> str:
     """The tensor goes by the operator's own name for it, or else by that of the call's input."""
-    owner, operator = variant.record.owners.get(stage), ""
+    owner, operator = specialization.record.owners.get(stage), ""
     names: list[tuple[str, Any]] = []
-    for call in variant.record.calls:
+    for call in specialization.record.calls:
         if call.choice.chosen.name == owner:
             operator = call.choice.op.name
-            names += _named(call.choice.op.inputs, call.inputs)
-    names += zip((slot.name for slot in variant.signature.slots), variant.inputs)
+            names += trees.named_leaves(call.inputs, call.choice.op.inputs)
+    names += zip((slot.name for slot in specialization.signature.slots), specialization.inputs)
     called = next((f"`{label}`" for label, x in names if x is tensor), "an intermediate")
     reader = f"{operator}'s" if operator not in ("", name) else "its"
     return f"{reader} read of {called}, a {concrete(tensor.type, values)}"
-
-
-def _named(names: Sequence[str], inputs: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in zip(names, inputs):
-        if isinstance(value, tuple):
-            yield from _named([f"{name}[{k}]" for k in range(len(value))], value)
-        else:
-            yield name, value

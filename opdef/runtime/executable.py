@@ -1,30 +1,34 @@
-"""The one path from arrays to kernels, which eager calls, modules and jitted functions share."""
+"""The one road from arrays to kernels, which eager calls, modules and jitted functions share.
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+A call binds its arguments, finds the specialization for their dtypes and layouts, finds the plan
+for their sizes, and runs it. A call like an earlier one goes straight to its plan.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
-from opdef.runtime import arrays as users
+from opdef import arrays as users
 from opdef.runtime.arena import Workspace
-from opdef.runtime.cache import remember
+from opdef.runtime.arguments import Arguments
 from opdef.runtime.plan import Plan, Watch
 from opdef.runtime.signature import Signature, Slot
-from opdef.runtime.variant import Variant, specialize
-from opdef.tracing import blaming
+from opdef.runtime.specialization import Specialization, specialize
 from strategies import Target, dispatch
-from strategies.target import backend_for, current, parsed
-from topi import trees
+from strategies.target import current
 from topi.backend import Array, Backend
 from topi.cpu import threads
-from topi.errors import ArgumentError, TypeInferenceError
-from topi.interning import ForkSafeLock
-from topi.promotion import check_fits
-from topi.sizes import Atom
-from topi.types import ANY, TensorType, tensor_types
+from topi.errors import blaming
+from topi.ir.sizes import Atom
+from topi.ir.types import ANY, TensorType, tensor_types
+from topi.util import trees
+from topi.util.cache import remember
+from topi.util.interning import ForkSafeLock
 
-_MAX_VARIANTS = 32
+_MAX_SPECIALIZATIONS = 32  # For one set of dtypes, ranks and layouts.
+_MAX_PLANS = 512
 
 _all: "WeakSet[Executable]" = WeakSet()
 _lock = ForkSafeLock()
@@ -34,7 +38,7 @@ def forget_eager_plans() -> None:
     """Make a registration count from the next call on. Built modules keep what they have."""
     with _lock:
         for executable in _all:
-            if executable._moment is None:
+            if executable._as_of is None:
                 executable.forget()
 
 
@@ -49,9 +53,9 @@ def set_num_threads(n: int) -> None:
 class Executable:
     """Runs `fn`, a function of symbolic tensors, on arrays.
 
-    Each of its inputs is an array, None, or a tuple of those; a list is an array's data. `declared`
-    types bind the first arrays; for the others any dtype, rank and size will do. Strategies added
-    after a `moment` are ignored. With a `workspace`, each thread keeps its arena between calls.
+    `declared` types bind the first arrays; for the others any dtype, rank and size will do.
+    Strategies that were registered after `as_of`, a `dispatch.now()`, are ignored. With a
+    `workspace`, each thread keeps its arena between calls.
     """
 
     def __init__(
@@ -61,12 +65,12 @@ class Executable:
         input_names: Sequence[str],
         declared: Sequence[Any] | None = None,
         target: Target | None = None,
-        moment: int | None = None,
+        as_of: int | None = None,
         workspace: Workspace | None = None,
     ) -> None:
         self.fn, self.name, self.input_names, self.target = fn, name, input_names, target
         self.declared = [x for t in declared or () for x in tensor_types(t)]
-        self._moment, self._workspace = moment, workspace
+        self._as_of, self._workspace = as_of, workspace
         self._gpu: Backend | None = None  # Once a call has run on one.
         self.forget()
         with _lock:
@@ -74,162 +78,106 @@ class Executable:
 
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}
-        self._variants: dict[Hashable, tuple[Signature, list[Variant]]] = {}
+        self._specializations: dict[Hashable, tuple[Signature, list[Specialization]]] = {}
 
     def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | None:
         """The plan for plain NumPy or CuPy arrays like ones that have been here before."""
-        key = [(self.target or current.get()) if target is None else target]
+        context = None
         for x in inputs:
             if type(x) is not np.ndarray:
-                if self._gpu is None:
+                context = self._gpu and self._gpu.plain_context(inputs, out)
+                if not context:
                     return None
-                key[1:] = [self._gpu.describe(inputs, out)]
                 break
-            key += x.dtype, x.shape, x.strides
         try:
-            return self._plans.get(tuple(key))
-        except TypeError:
+            return self._plans.get(self._plan_key(target, context, inputs))
+        except TypeError:  # The target is malformed.
             return None
 
     def __call__(
         self, inputs: Sequence[Any], out: Any = None, target: Any = None, watch: Watch | None = None
     ) -> Any:
         with blaming(self.name):
-            named = flatten(inputs, self.input_names)
-            leaves = [x for _, x in named]
-            chosen = self.target_for(named, target)
-            backend = backend_for(chosen)
+            given = self.bind(inputs, target)
+            backend, values = given.backend, given.values
             backend.require()
-            described = backend.describe(inputs, out)
-            context = backend.context(leaves if out is None else leaves + trees.leaves(out))
-        with context as device:
+            device = backend.context(values if out is None else values + trees.leaves(out))
+        with device as context:
             with blaming(self.name):
-                arrays = [
-                    self.adopt(k, name, x, backend, by_value=True)
-                    for k, (name, x) in enumerate(named)
-                ]
-                form = (structure(tuple(inputs)), *[type(x) in (int, float) for x in leaves])
-                shapes = [part for x in arrays for part in (x.dtype, x.shape, x.strides)]
-                key = (chosen, device, form, *shapes)
+                arrays = given.arrays(by_value=True)
+                key = self._plan_key(target, _with_form(context, given), arrays)
                 plan = None if watch else self._plans.get(key)
                 if plan is None:
-                    variant, values = self.variant(chosen, inputs, named, arrays)
-                    plan = Plan(self.name, variant, values, device, self._workspace, watch)
+                    specialization, sizes = self.specialization(given, arrays)
+                    plan = Plan(self.name, specialization, sizes, context, self._workspace, watch)
                     if not watch:
-                        remember(self._plans, key, plan, 512)
-                for number, dtypes in plan.variant.record.fits.items():
-                    for dtype in dtypes if number >= 0 else ():
-                        check_fits(leaves[number], dtype)
-            as_given = len(arrays) == len(inputs) and all(a is b for a, b in zip(arrays, inputs))
-            if as_given and backend.on_host and backend.unaligned and not watch:
-                remember(self._plans, (target or self.target or current.get(), *shapes), plan, 512)
-            elif as_given and described and not watch:
+                        remember(self._plans, key, plan, _MAX_PLANS)
+                plan.specialization.check_numbers(values)
+            if not backend.on_host:
                 self._gpu = backend
-                remember(
-                    self._plans, (target or self.target or current.get(), described), plan, 512
-                )
-            return users.like(leaves, plan.run(arrays, out), out)
+                if self._workspace:
+                    self._workspace.keep_if_captured(given.copies, backend)
+            return users.like(values, plan.run(arrays, out), out)
 
-    def target_for(self, named: Sequence[tuple[str, Any]], target: Any) -> Target:
-        """The call's own target, else the module's, the context's, or the one for the arrays."""
-        target = (self.target or current.get()) if target is None else target
-        if target is None:
-            target = "cuda" if any(users.on_gpu(x, name) for name, x in named) else "llvm"
-        return parsed(target)
+    def bind(self, inputs: Sequence[Any], target: Any = None) -> Arguments:
+        """`inputs` for the call's own `target`, or else for the one that this was built for."""
+        chosen = self.target if target is None else target
+        return Arguments(inputs, self.input_names, self.declared, chosen)
 
-    def adopt(
-        self, number: int, name: str, value: Any, backend: Backend, by_value: bool = False
-    ) -> Array:
-        """Input `number` as kernels can read it, checked against its declared rank and dtype.
-
-        With `by_value` a number stays in host memory, and each launch carries it to the device.
-        """
-        type_ = self.declared[number] if number < len(self.declared) else None
-        if isinstance(value, users.LITERALS):
-            if type_ is None or hasattr(value, "dtype"):
-                array = users.host_array(value, name)
-            else:
-                array = users.literal_as(value, type_.dtype, name)
-            array = array if by_value and not array.ndim else backend.upload(array)
-        else:
-            view = users.view(value, name, backend)
-            array = users.readable(view, backend)
-            if array is not view and self._workspace:
-                self._workspace.keep_if_captured(array, backend)
-        if type_ is not None and (array.dtype != type_.dtype or array.ndim != type_.ndim):
-            came = TensorType(array.shape, array.dtype)
-            raise TypeInferenceError(f"{name}: expected {type_}, got {came}")
-        return array
-
-    def variant(
-        self, target: Target, inputs: Sequence[Any], named: Any, arrays: Sequence[Array]
-    ) -> tuple[Variant, dict[Atom, int]]:
-        """The trace that serves these adopted `arrays`, and the values of its sizes."""
-        kinds = tuple(
-            [
-                (x.dtype, x.ndim, type(given) in (int, float), users.layout(x))
-                for x, (_, given) in zip(arrays, named)
-            ]
-        )
-        key = (target, structure(tuple(inputs)), kinds)
-        found = self._variants.get(key)
+    def specialization(
+        self, given: Arguments, arrays: Sequence[Array]
+    ) -> tuple[Specialization, dict[Atom, int]]:
+        """The trace that serves the `arrays` of these arguments, and the values of its sizes."""
+        kinds = [(x.dtype, x.ndim, weak, users.layout(x)) for x, weak in zip(arrays, given.weak)]
+        key = (given.target, given.structure, *kinds)
+        found = self._specializations.get(key)
         if found is None:
             types = [TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds]
             types[: len(self.declared)] = self.declared
-            slots = [Slot(name, t, kind[3]) for (name, _), t, kind in zip(named, types, kinds)]
-            found = remember(self._variants, key, (Signature(slots), []))
-        signature, variants = found
-        values = signature.values(arrays)
-        variant = next((v for v in variants if v.serves(values)), None)
-        if variant is None:
-            variant = self._specialize(signature, key[1], values, target)
-            variants[:] = [*variants[1 - _MAX_VARIANTS :], variant]
-        return variant, values
+            slots = [Slot(name, t, kind[3]) for name, t, kind in zip(given.names, types, kinds)]
+            found = remember(self._specializations, key, (Signature(slots), []))
+        signature, known = found
+        sizes = signature.values(arrays)
+        specialization = next((x for x in known if x.serves(sizes)), None)
+        if specialization is None:
+            specialization = self._specialize(signature, given, sizes)
+            known[:] = [*known[1 - _MAX_SPECIALIZATIONS :], specialization]
+        return specialization, sizes
+
+    def prepare(self, types: Sequence[Any], target: Target) -> Specialization:
+        """Trace ahead of any call, with a `TensorType` in the place of each contiguous array."""
+        given = self.bind(types, target)
+        signature = Signature([Slot(*pair) for pair in zip(given.names, given.values)])
+        with blaming(self.name):
+            specialization = self._specialize(signature, given, {})
+        if len(self.declared) == len(given.values):
+            kinds = ((t.dtype, t.ndim, t.weak, "") for t in given.values)
+            self._specializations[target, given.structure, *kinds] = signature, [specialization]
+        return specialization
 
     def _specialize(
-        self, signature: Signature, form: Any, values: dict[Atom, int], target: Target
-    ) -> Variant:
-        moment = dispatch.now() if self._moment is None else self._moment
+        self, signature: Signature, given: Arguments, sizes: dict[Atom, int]
+    ) -> Specialization:
         return specialize(
-            lambda tensors: self.fn(*restore(form, iter(tensors))),
+            lambda tensors: self.fn(*trees.unflatten(given.structure, tensors)),
             signature,
-            values,
-            target,
-            moment,
+            sizes,
+            given.target,
+            dispatch.now() if self._as_of is None else self._as_of,
         )
 
-    def prepare(self, inputs: Sequence[Any], target: Target) -> Variant:
-        """Trace ahead of any call. `inputs` has a `TensorType` for each contiguous array."""
-        named, form = flatten(inputs, self.input_names), structure(tuple(inputs))
-        signature = Signature([Slot(name, type_) for name, type_ in named])
-        with blaming(self.name):
-            variant = self._specialize(signature, form, {}, target)
-        if len(self.declared) == len(named):
-            kinds = tuple((t.dtype, t.ndim, t.weak, "") for _, t in named)
-            self._variants[target, form, kinds] = signature, [variant]
-        return variant
+    def _plan_key(self, target: Any, context: Hashable, arrays: Sequence[Array]) -> Hashable:
+        """All that a plan depends on. `target` is as the caller spelled it."""
+        key = [(self.target or current.get()) if target is None else target, context]
+        for x in arrays:
+            key += x.dtype, x.shape, x.strides
+        return tuple(key)
 
 
-def flatten(inputs: Sequence[Any], names: Sequence[str]) -> list[tuple[str, Any]]:
-    """Each array among `inputs`, with a name for messages."""
-    if len(inputs) != len(names):
-        raise ArgumentError(f"expected {len(names)} inputs ({', '.join(names)}), got {len(inputs)}")
-    found = []
-    for name, value in zip(names, inputs):
-        if isinstance(value, tuple):
-            found += flatten(value, [f"{name}[{k}]" for k in range(len(value))])
-        elif value is not None:
-            found.append((name, value))
-    return found
-
-
-def structure(value: Any) -> Any:
-    """`value` with True for each array, and False for each None."""
-    return tuple(map(structure, value)) if isinstance(value, tuple) else value is not None
-
-
-def restore(form: Any, leaves: Iterator[Any]) -> Any:
-    """The inverse of `flatten`, given the inputs' `structure`."""
-    if isinstance(form, tuple):
-        return tuple([restore(part, leaves) for part in form])
-    return next(leaves) if form else None
+def _with_form(context: Hashable, given: Arguments) -> Hashable:
+    """`context`, with whatever else keeps a later call from going straight to this one's plan."""
+    count = len(given.values)
+    flat = given.structure == (None,) * count + (False,) * (len(given.structure) - count)
+    aligned = given.backend.unaligned or not given.backend.on_host
+    plain = flat and aligned and not any(given.weak)
+    return context if plain else (context, given.structure, given.weak)

@@ -1,22 +1,24 @@
 """`out=`: checked before anything is written, and written directly wherever that is safe."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdef.runtime import arrays as users
-from topi import sizes, trees
+from opdef import arrays as users
+from opdef.runtime.arena import Workspace
+from opdef.runtime.specialization import Specialization
+from strategies.target import backend_for
 from topi.backend import Array
 from topi.errors import ArgumentError
-from topi.overlap import overlaps_itself, share_bytes
+from topi.ir import sizes
+from topi.util import trees
+from topi.util.overlap import overlaps_itself, share_bytes
 
-if TYPE_CHECKING:
-    from opdef.runtime.plan import Plan, Segment
+# An array's number among those of a run, with its shape and dtype.
+Result: TypeAlias = tuple[int, tuple[int, ...], Any]
 
 
 def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Array]) -> bool:
@@ -35,15 +37,21 @@ def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Arra
 class Outputs:
     """One call's `out`. What cannot be written in place goes to a temporary, and is copied last."""
 
-    def __init__(self, plan: Plan, inputs: Sequence[Array], out: Any) -> None:
-        self._plan, self._inputs = plan, inputs
-        self._given = [out] if plan.structure is None else self._flatten(out, plan.structure)
+    def __init__(
+        self, name: str, specialization: Specialization, inputs: Sequence[Array], out: Any
+    ) -> None:
+        self._owner, self._program, self._inputs = name, specialization.program, inputs
+        self._backend = backend_for(specialization.record.target)
+        self._structure = trees.structure(specialization.result)
+        self._given = [out] if self._structure is None else self._flatten(out, self._structure)
         self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
         pairs = itertools.combinations([x for x in self._views if x is not None], 2)
-        overlap, address = plan.backend.overlap, plan.backend.address
+        overlap, address = self._backend.overlap, self._backend.address
         # The second test is exact, so that two may interleave.
         if any(overlap(a, b) and share_bytes(a, b, address(b) - address(a)) for a, b in pairs):
-            raise ArgumentError(f"{plan.name}: out: expected separate arrays, got two that overlap")
+            raise ArgumentError(
+                f"{self._owner}: out: expected separate arrays, got two that overlap"
+            )
 
     def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:
         if structure is None or out is None:
@@ -51,14 +59,14 @@ class Outputs:
         if not isinstance(out, tuple | list) or len(out) != len(structure):
             came = trees.describe(trees.structure(out))
             expected = trees.describe(structure)
-            raise ArgumentError(f"{self._plan.name}: out: expected {expected}, got {came}")
+            raise ArgumentError(f"{self._owner}: out: expected {expected}, got {came}")
         return [x for part in zip(out, structure) for x in self._flatten(*part)]
 
     def _name(self, k: int) -> str:
-        return f"{self._plan.name}: out" + f"[{k}]" * (self._plan.structure is not None)
+        return f"{self._owner}: out" + f"[{k}]" * (self._structure is not None)
 
     def _view(self, k: int, out: Any) -> Array:
-        backend = self._plan.backend
+        backend = self._backend
         if type(out) is np.ndarray and backend.on_host:
             view = out
         elif hasattr(out, "__dlpack__") and not (users.is_torch(out) and out.is_neg()):
@@ -75,21 +83,20 @@ class Outputs:
             )
         return view
 
-    def provide(self, segment: Segment, arrays: list[Array]) -> None:
-        """Give each result that `segment` begins to write its array."""
-        plan = self._plan
-        for number, shape, dtype in segment.results:
-            k = number - plan.first_result
+    def provide(self, results: Sequence[Result], last: bool, arrays: list[Array]) -> None:
+        """Give an array to each of `results`. They go in the last places of `arrays`."""
+        for number, shape, dtype in results:
+            k = number - (len(arrays) - len(self._views))
             out = self._views[k]
             if out is not None and (out.shape != shape or out.dtype != dtype):
                 out = self._views[k] = self._fitted(k, out, shape, dtype)
             # Until every size is known, another `out` may yet be refused.
-            direct = out is not None and segment.count is None and self._is_safe(k, out, dtype)
-            arrays[number] = out if direct else plan.backend.empty(shape, dtype)
+            direct = out is not None and last and self._is_safe(k, out, dtype)
+            arrays[number] = out if direct else self._backend.empty(shape, dtype)
 
     def _fitted(self, k: int, out: Array, shape: tuple[int, ...], dtype: Any) -> Array:
         """The part of `out` that the result fills, where its length depends on data."""
-        symbolic = self._plan.variant.program.results[k].shape
+        symbolic = self._program.results[k].shape
         loose = list(map(sizes.depends_on_data, symbolic))
         fits = out.ndim == len(shape) and all(
             have >= n if capacity else have == n
@@ -108,7 +115,7 @@ class Outputs:
         return out[part]
 
     def _is_safe(self, k: int, out: Array, dtype: Any) -> bool:
-        backend = self._plan.backend
+        backend = self._backend
         if not (out.flags.c_contiguous and out.dtype == dtype and users.aligned(out, backend)):
             return False
         for number, x in enumerate(self._inputs):
@@ -118,21 +125,21 @@ class Outputs:
                     x is out
                     or (x.itemsize, backend.address(x)) == (out.itemsize, backend.address(out))
                 )
-                and (number, k) not in self._plan.variant.program.clashes
+                and (number, k) not in self._program.clashes
             ):
                 return False
         return True
 
-    def deliver(self, arrays: list[Array]) -> None:
+    def deliver(self, arrays: list[Array], workspace: Workspace | None) -> None:
         """Finish the copies, and put the caller's own objects in the results' places."""
         for number, (given, view) in enumerate(
-            zip(self._given, self._views), self._plan.first_result
+            zip(self._given, self._views), len(arrays) - len(self._views)
         ):
             if view is not None:
                 if arrays[number] is not view:
                     view[...] = arrays[number]
-                    if workspace := self._plan.workspace:
-                        workspace.keep_if_captured(arrays[number], self._plan.backend)
+                    if workspace:
+                        workspace.keep_if_captured(arrays[number], self._backend)
                 if users.is_torch(given):
                     sys.modules["torch"].autograd.graph.increment_version(given)
                 arrays[number] = given

@@ -1,4 +1,4 @@
-"""A variant bound to one set of sizes: places for its tensors, and kernels ready to run.
+"""A specialization bound to one set of sizes: places for its tensors, and kernels ready to run.
 
 Actions take the arrays [arena, inputs, constants, results]. A data-dependent size ends a segment,
 and the next one is bound once that size is known.
@@ -14,48 +14,62 @@ import numpy as np
 
 from opdef.runtime import bounds
 from opdef.runtime.arena import Layout, Workspace, grown
-from opdef.runtime.cache import remember
-from opdef.runtime.outputs import Outputs, is_ready
-from opdef.runtime.variant import Variant
+from opdef.runtime.outputs import Outputs, Result, is_ready
+from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
-from topi import sizes, trees
 from topi.backend import Array, Backend, Launch, Place
 from topi.errors import BoundsError, TypeInferenceError
+from topi.ir import sizes
+from topi.ir.sizes import Atom
+from topi.ir.tensor import Input, Tensor
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
-from topi.sizes import Atom
-from topi.tensor import Input, Tensor
+from topi.util import trees
+from topi.util.cache import remember
 
 Action: TypeAlias = Callable[..., object]
-# Given, each step is bound alone, and `watch(variant, step, its bytes, action)` stands in for it.
-Watch: TypeAlias = Callable[[Variant, Step, int, Action], Action]
+# For profiling: `watch(specialization, step, its bytes, action)` gives what to run for one step.
+Watch: TypeAlias = Callable[[Specialization, Step, int, Action], Action]
 
 _NOWHERE = Place(0, 0, 0)
 
 
 class Plan:
+    """A specialization with numbers for its sizes: where each tensor lies, and what to launch."""
+
     def __init__(
         self,
         name: str,
-        variant: Variant,
+        specialization: Specialization,
         values: dict[Atom, int],
         context: Hashable,
         workspace: Workspace | None,
         watch: Watch | None = None,
     ) -> None:
-        self.name, self.variant, self.context, self.watch = name, variant, context, watch
+        self.name, self.specialization, self.context, self.watch = (
+            name,
+            specialization,
+            context,
+            watch,
+        )
         self.workspace = workspace
-        self.backend = backend = backend_for(variant.record.target)
-        self.structure = trees.structure(variant.result)
+        self.backend = backend = backend_for(specialization.record.target)
+        self.structure = trees.structure(specialization.result)
         self._flat = all(field is None for field in self.structure or ())
-        if context not in variant.uploads:
+        if context not in specialization.uploads:
             remember(
-                variant.uploads, context, [*map(backend.upload, variant.constants.values())], 8
+                specialization.uploads,
+                context,
+                [*map(backend.upload, specialization.constants.values())],
+                8,
             )
-        results = variant.program.results
-        self._rest = (*variant.uploads[context], *[None] * len(results))
-        self.first_result = 1 + len(variant.inputs) + len(variant.constants)
+        results = specialization.program.results
+        self._rest = (*specialization.uploads[context], *[None] * len(results))
+        self.first_result = 1 + len(specialization.inputs) + len(specialization.constants)
         self.numbers = {
-            x: k for k, x in enumerate([*variant.constants, *results], 1 + len(variant.inputs))
+            x: k
+            for k, x in enumerate(
+                [*specialization.constants, *results], 1 + len(specialization.inputs)
+            )
         }
         self._empty = np.empty if backend.on_host else backend.empty
         self.first = first = Segment(self, 0, values, Layout(), {})
@@ -78,7 +92,7 @@ class Plan:
                 return out
         arena = workspace.arenas.pop(self.context, None) if workspace else None
         arrays = [arena, *inputs, *self._rest]
-        outputs = None if out is None else Outputs(self, inputs, out)
+        outputs = None if out is None else Outputs(self.name, self.specialization, inputs, out)
         while True:
             if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
                 arrays[0] = arena = None if segment is self.first else arena
@@ -87,7 +101,7 @@ class Plan:
                 for number, shape, dtype in segment.results:
                     arrays[number] = self._empty(shape, dtype)
             else:
-                outputs.provide(segment, arrays)
+                outputs.provide(segment.results, segment.count is None, arrays)
             for action in segment.actions:
                 action(*arrays)
             if segment.count is None:
@@ -97,7 +111,7 @@ class Plan:
         if workspace:
             workspace.arenas[self.context], workspace.last = arena, segment
         if outputs is not None:
-            outputs.deliver(arrays)
+            outputs.deliver(arrays, workspace)
         if self.structure is None:
             return arrays[-1]
         if self._flat:
@@ -118,12 +132,12 @@ class Segment:
     ) -> None:
         self.plan, self.values, self._layout, self._live = plan, values, layout, live
         self.actions: list[Action] = []
-        self.results: list[tuple[int, tuple[int, ...], Any]] = []
+        self.results: list[Result] = []
         self.count: Callable[[Sequence[Array]], int] | None = None
         self.following: dict[int, Segment] = {}
         self.intermediates: dict[Tensor, Place] = {}  # Of this segment and the earlier ones.
         self._launches: list[Launch] = []
-        steps, last_use = plan.variant.program.steps, plan.variant.last_use
+        steps, last_use = plan.specialization.program.steps, plan.specialization.last_use
         for self._end in range(start, len(steps)):
             step = steps[self._end]
             self._bind(step, [live.get(x) or self._place(x) for x in step.operands])
@@ -136,9 +150,11 @@ class Segment:
         self.arena_bytes = layout.size
 
     def after(self, count: int) -> Segment:
-        (atom,) = sizes.data_size(self.plan.variant.program.steps[self._end].operands[0]).leaves
+        (atom,) = sizes.data_size(
+            self.plan.specialization.program.steps[self._end].operands[0]
+        ).leaves
         values = {**self.values, atom: count}
-        for leaves, check in self.plan.variant.checks:
+        for leaves, check in self.plan.specialization.checks:
             if atom in leaves and leaves <= values.keys():
                 check.check(values)
         segment = Segment(self.plan, self._end + 1, values, self._layout.copy(), dict(self._live))
@@ -152,7 +168,7 @@ class Segment:
         shape = self.shape(tensor)
         nbytes = math.prod(shape) * tensor.dtype.itemsize
         if isinstance(tensor.stage, Input):
-            strided = self.plan.variant.signature.slots[tensor.stage.number].layout
+            strided = self.plan.specialization.signature.slots[tensor.stage.number].layout
             place = Place(1 + tensor.stage.number, 0, 0 if strided else nbytes)
         elif nbytes >= 2**62:
             raise MemoryError(f"{self.plan.name}: no array can have the shape {shape}")
@@ -182,7 +198,7 @@ class Segment:
         backend, scratch = self.plan.backend, _NOWHERE
         parameters = [derive(sizes.evaluate(n, self.values)) for n, derive in step.parameters]
         outer, length, inner = parameters[:3]
-        if not (outer and inner and (length or getattr(step.kernel, "finals", None))):
+        if not (outer and inner and (length or getattr(step.kernel, "final_stores", None))):
             return
         if (
             outer * length * inner >= 2**62
@@ -202,7 +218,9 @@ class Segment:
 
     def _add(self, step: Step, places: list[Place], action: Action) -> None:
         watch, nbytes = self.plan.watch, sum(place.nbytes for place in places)
-        self.actions.append(watch(self.plan.variant, step, nbytes, action) if watch else action)
+        self.actions.append(
+            watch(self.plan.specialization, step, nbytes, action) if watch else action
+        )
 
     def _flush(self) -> None:
         """Consecutive kernels become one action."""
@@ -243,11 +261,11 @@ def _extern(
 def _raiser(
     plan: Plan, values: dict[Atom, int], step: ReadStep, flag: Callable[[Sequence[Array]], Array]
 ) -> Action:
-    name, variant = plan.name, plan.variant
-    stages = variant.program.groups[variant.program.group_of[step]]
+    name, specialization = plan.name, plan.specialization
+    stages = specialization.program.groups[specialization.program.group_of[step]]
 
     def check(*arrays: Array) -> None:
         if int(flag(arrays)):
-            raise BoundsError(bounds.message(name, variant, stages, values))
+            raise BoundsError(bounds.message(name, specialization, stages, values))
 
     return check

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opdef.tracing import map_sizes
-from topi import ranges, sizes
+from topi.computes.maps import mapped
 from topi.errors import TypeInferenceError
-from topi.maps import mapped
-from topi.sizes import Atom, Dim, Size
-from topi.tensor import Input, Tensor
-from topi.types import ANY, TensorType
+from topi.ir import ranges, sizes
+from topi.ir.sizes import Atom, Dim, Size
+from topi.ir.tensor import Input, Tensor
+from topi.ir.types import ANY, TensorType
 
 
 class Slot(NamedTuple):

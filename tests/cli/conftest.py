@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import pytest
 
-from opdef import registry
 from opdef.cli import main
+from opdef.definition import registry
 
 
 class Outcome(NamedTuple):

@@ -9,7 +9,7 @@ from support import same
 import opdef
 from topi.cpu import machine, runtime, tasks
 from topi.cpu.memory import Array
-from topi.dtypes import INT64
+from topi.ir.dtypes import INT64
 from topi.lowering.kernels import MapKernel, parameter
 
 

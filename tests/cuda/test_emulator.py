@@ -91,7 +91,7 @@ def test_a_flag_before_its_value_shows(plant):
 
 
 def test_look_backs_go_deeper_than_32_tiles(plant):
-    """With only the records of more than 32 tiles ago spoilt, the result is wrong."""
+    """With only the records of more than 32 tiles ago out_of_range, the result is wrong."""
     assert scans_in_order(70)
     first = "Span span = seen[0].value;"
     plant(first, f"{first} if (tile.number - number > 32) span = {{}};")

@@ -10,7 +10,7 @@ import topi
 from topi.cuda import backend, codegen
 from topi.cuda.codegen import read
 from topi.cuda.nvrtc import compile_for
-from topi.semantics import TRANSCENDENTAL
+from topi.ir.semantics import TRANSCENDENTAL
 
 pytest.importorskip("cupy")
 

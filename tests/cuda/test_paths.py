@@ -6,7 +6,7 @@ from support import DTYPES, identical, junk, run, same, sample, to_device
 
 import opdef
 import topi
-from topi.dtypes import as_dtype
+from topi.ir.dtypes import as_dtype
 
 # (outer, length, inner). Rows: serial, part of a block, a whole block, and several tiles.
 ROWS = [(300, 1, 1), (300, 7, 1), (70, 9, 1), (70, 32, 1), (70, 33, 1), (9, 300, 1), (3, 2048, 1)]

@@ -224,7 +224,7 @@ def test_strided_and_byte_swapped_chunks():
     ],
 )  # fmt: skip
 def test_carries_lose_nothing(target, op, values, dtype, chunks, expected):
-    dtype = topi.dtypes.as_dtype(dtype)
+    dtype = topi.ir.dtypes.as_dtype(dtype)
     result = computed(op(da.from_array(np.array(values, dtype), chunks), target=target))
     expected = np.array(expected).astype(dtype)
     same(result, expected, rtol=1e-7)

@@ -5,7 +5,7 @@ import pytest
 from support import same, to_device
 
 import opdef
-from topi import trees
+from topi.util import trees
 
 
 def normal(*shape, seed=0):

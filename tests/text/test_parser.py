@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import opdef
-from opdef.text import tokens
+from opdef.graph.text import tokens
 
 CLEAN = """#[version = 1]
 fn (%x: Tensor[(n, 3), float32]) {

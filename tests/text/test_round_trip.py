@@ -16,9 +16,10 @@ from support import DTYPES, same
 
 import opdef
 import topi
-from opdef.graph.expr import Constant, Item, Var, nodes
-from opdef.schema import value_key
-from topi.dtypes import as_dtype
+from opdef.definition.schema import value_key
+from opdef.graph.expr import Const, Item, Var
+from opdef.graph.nodes import nodes
+from topi.ir.dtypes import as_dtype
 
 NAMES = st.text(st.characters(), max_size=6) | st.sampled_from(
     ["0", "1", "min", "weak", "fn", "None", "a~2", "नमस्ते", "\ud83d\ude00", "<x>", "//", "\ufeff"]
@@ -34,7 +35,7 @@ def outline(root):
         found.append((type(node), [number[x] for x in node.operands]))
         if isinstance(node, opdef.Call):
             found.append((node.op, value_key(node.attrs), [x is None for x in node.args]))
-        elif isinstance(node, Constant):
+        elif isinstance(node, Const):
             found.append((node.type, node.value.tobytes()))
         elif isinstance(node, Var | Item):
             found.append(node.key if isinstance(node, Item) else (node.name, node.type))

@@ -10,7 +10,7 @@ from support import run, same
 
 import opdef
 import topi
-from topi.dtypes import as_dtype
+from topi.ir.dtypes import as_dtype
 
 TEXT = (Path(__file__).parent / "version1.opdef").read_text(encoding="utf-8")
 BFLOAT16 = as_dtype("bfloat16")

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
-from topi import maths, scalar
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint, is_one, times
-from topi.scalar import TRUE, Scalar
-from topi.scan import scanop
-from topi.sizes import Shape
-from topi.tensor import Tensor
+from topi.computes import maths
+from topi.computes.scan import scanop
+from topi.ir import scalar
+from topi.ir.scalar import TRUE, Scalar
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
 
 # (row, column) -> an entry that may be other than zero.
 Matrix: TypeAlias = Mapping[tuple[int, int], Adjoint]

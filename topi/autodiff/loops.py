@@ -7,18 +7,20 @@ recurrence for a recurrence. A map, which fuses into it, then gives those of x. 
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from topi import maths, ranges, reduction, scalar, sizes
 from topi.autodiff.affine import affine_scan
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint, adjoints, times
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.lowering.kernels import Scalars
-from topi.maps import broadcast_to
-from topi.scalar import Scalar, at_least_zero, cast, make
-from topi.sizes import Dim, Shape
-from topi.stages import Loop, Recur, Reduce, Scan
-from topi.tensor import Tensor
-from topi.views import expand_dims, reshape, transpose, without
+from topi.computes import maths, reduction
+from topi.computes.maps import broadcast_to
+from topi.computes.views import expand_dims, reshape, transpose, without
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import DType
+from topi.ir.scalar import Scalar, at_least_zero, cast, make
+from topi.ir.sizes import Dim, Shape
+from topi.ir.stages import Loop, Recur, Reduce, Scan
+from topi.ir.tensor import Tensor
+from topi.lowering.kernels import variables
 
 
 class _Steps:
@@ -26,8 +28,8 @@ class _Steps:
 
     def __init__(self, stage: Loop) -> None:
         self.stage, (self.axis,) = stage, stage.axes
-        self.state = _variables("state", stage.start)
-        self.late = _variables("late", stage.elements)
+        self.state = variables("state", stage.start)
+        self.late = variables("late", stage.elements)
         self.length = stage.shape[self.axis]
         self.at = ranges.indices(stage.shape)
         self.row = without(self.at, stage.axes)
@@ -46,11 +48,11 @@ class _Steps:
     def before(self, k: int, states: Tensor, at: Shape) -> Scalar:
         """State `k` before the step `at`, from its values after each step."""
         start = self.stage.start[k].at(without(at, self.stage.axes))
-        earlier = cast(states.at(self.moved(at, -1), "soft"), start.dtype)
+        earlier = cast(states.at(self.moved(at, -1), "padded"), start.dtype)
         return make("where", self.is_first(at), start, earlier)
 
     def elements(self, at: Shape) -> dict[Scalar, Scalar]:
-        return {x: tensor.at(at, "soft") for x, tensor in zip(self.late, self.stage.elements)}
+        return {x: tensor.at(at, "padded") for x, tensor in zip(self.late, self.stage.elements)}
 
     def reached(self, formulas: Iterable[Scalar], components: Iterable[int]) -> list[int]:
         """`components` of the state, and those that a cotangent gets to from them or `formulas`."""
@@ -73,8 +75,8 @@ class _Steps:
         yield from sweep.through_reads(found, self.stage.shape, known)
 
 
-def _variables(role: str, like: Iterable[Tensor | Scalar]) -> Scalars:
-    return tuple(scalar.variable(role, k, x.dtype) for k, x in enumerate(like))
+def _carries(stage: Loop) -> tuple[DType, ...]:
+    return tuple(x.dtype for x in stage.start)
 
 
 def _partials(formula: Scalar) -> dict[Scalar, Adjoint]:
@@ -96,7 +98,7 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
     partials = {k: _partials(stage.update[k]) for k in components}
     jacobian = {(j, k): by[x] for k, by in partials.items() for j, x in enumerate(state) if x in by}
     # A product's outputs may have left the range that its carry stayed in.
-    history = _unrounded(stage) if stage.fragile else stage
+    history = stage.replace(dtypes=_carries(stage)) if stage.products else stage
 
     def known(at: Shape) -> dict[Scalar, Scalar]:
         values = steps.elements(at)
@@ -104,7 +106,7 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
             states = sweep.value(history.output(k))
             if stage.exclusive or not stage.seeded:
                 place = at if stage.exclusive else steps.moved(at, -1)
-                values[x] = cast(states.at(place, "soft"), x.dtype)
+                values[x] = cast(states.at(place, "padded"), x.dtype)
             else:
                 values[x] = steps.before(k, states, at)
         return values
@@ -113,7 +115,7 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
         """What the outputs give the state after each step."""
         terms = []
         if (g := running[k]) is not None:
-            terms.append(g.at(steps.moved(at, stage.exclusive), "soft"))
+            terms.append(g.at(steps.moved(at, stage.exclusive), "padded"))
         if (g := finals[k]) is not None:
             last = at_least_zero(steps.count(at) + 1 - steps.length)
             terms.append(Adjoint(g.at(steps.row), last).total)
@@ -123,10 +125,12 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
     totals = affine_scan(
         {key: Adjoint(*scalar.replace(entry, following)) for key, entry in jacobian.items()},
         {k: direct(k) for k in components},
-        *(stage.shape, steps.axis, not stage.reverse),
+        stage.shape,
+        steps.axis,
+        not stage.reverse,
     )
 
-    seeds = dict(zip(components, _variables("seed", (state[k] for k in components))))
+    seeds = dict(zip(components, variables("seed", (state[k] for k in components))))
     found = adjoints((stage.update[k], Adjoint(seed)) for k, seed in seeds.items())
     if not stage.seeded:
         found = _first_is_copied(found, {steps.late[k]: x for k, x in seeds.items()}, steps)
@@ -138,11 +142,11 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
     for j in (j for j in components if stage.start[j] in sweep.active):
         entries = {k: x for (i, k), x in jacobian.items() if i == j and stage.seeded}
         terms = [
-            Adjoint(times(x.value, totals[k].at(first, "soft")), x.guard).total
+            Adjoint(times(x.value, totals[k].at(first, "padded")), x.guard).total
             for k, x in entries.items()
         ]
         if stage.exclusive and (g := running[j]) is not None:
-            terms.append(g.at(first, "soft"))
+            terms.append(g.at(first, "padded"))
         (stepped,) = scalar.replace([_sum(terms, state[j])], known(first))
         untouched = _sum([g.at(row) for g in [finals[j]] if g is not None], state[j])
         body = make("where", at_least_zero(-steps.length), untouched, stepped)
@@ -161,16 +165,8 @@ def _first_is_copied(
     return result
 
 
-def _unrounded(stage: Scan) -> Scan:
-    return Scan.of(
-        *(stage.elements, stage.axes, stage.reverse, stage.start, stage.update),
-        *(tuple(x.dtype for x in stage.start), stage.seeded, stage.fragile, stage.exclusive),
-    )
-
-
 def reduce_gradient(stage: Reduce, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    pairs = zip(_variables("state", stage.start), _variables("late", stage.start))
-    plain = [x.op if set(x.args) == set(pair) else None for x, pair in zip(stage.update, pairs)]
+    plain = [x.op if scalar.is_commutative(x, k) else None for k, x in enumerate(stage.update)]
     given = {k: g for k, g in enumerate(cotangents) if g is not None}
     if any(plain[k] not in ("add", "maximum", "minimum") for k in given):
         yield from _as_scan(stage, cotangents, sweep)
@@ -197,10 +193,8 @@ def _as_scan(stage: Reduce, cotangents: Cotangents, sweep: Sweep) -> Terms:
     shape = (*stage.final_shape[:axis], length, *stage.final_shape[axis:])
     moved = [transpose(x, order) for x in stage.elements]  # type: ignore[arg-type]
     elements = tuple(reshape(x, shape) for x in moved)
-    scan = Scan.of(
-        *(elements, (axis,), False, stage.start, stage.update),
-        *(tuple(x.dtype for x in stage.start), False, stage.fragile, True),
-    )
+    changes = {"elements": elements, "axes": (axis,), "dtypes": _carries(stage), "exclusive": True}
+    scan = Scan.of(**stage.fields | changes)
     sources = dict(zip(elements, stage.elements))
     active = sweep.active | {x for x, source in sources.items() if source in sweep.active}
     none = [None] * len(elements)
@@ -217,7 +211,7 @@ def recur_gradient(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
     finals = {k: g for k, g in enumerate(cotangents[count:]) if g is not None}
     components = steps.reached((x for x, _ in emitted), finals)
     formulas = [*(stage.update[k] for k in components), *(x for x, _ in emitted)]
-    seeds = _variables("seed", formulas)
+    seeds = variables("seed", formulas)
     carried = seeds[: len(components)]
     found = adjoints(zip(formulas, map(Adjoint, seeds)))
 
@@ -229,31 +223,33 @@ def recur_gradient(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
         states = [steps.state[k] for k in components]
         update = [found[x].total if x in found else zero for x, zero in zip(states, zeros)]
         read = _mentioned(tensors, update) or [steps.late[0]]
-        state = _variables("state", carried)
-        names = dict(zip(carried, state)) | dict(zip(read, _variables("late", read)))
+        state = variables("state", carried)
+        names = dict(zip(carried, state)) | dict(zip(read, variables("late", read)))
         start = [
             finals[k] if k in finals else broadcast_to(zero, stage.final_shape)
             for k, zero in zip(components, zeros)
         ]
         backward = Recur.of(
-            *(tuple(tensors[x] for x in read), stage.axes, not stage.reverse, tuple(start)),
-            *(scalar.replace(update, names), state),
+            elements=tuple(tensors[x] for x in read),
+            axes=stage.axes,
+            reverse=not stage.reverse,
+            start=tuple(start),
+            update=scalar.replace(update, names),
+            emit=state,
         ).outputs
         tensors.update(zip(carried, backward))
         yield from zip((stage.start[k] for k in components), backward[len(components) :])
     yield from steps.terms(found, {x: tensor.at(steps.at) for x, tensor in tensors.items()}, sweep)
 
 
-def _mentioned(variables: Collection[Scalar], formulas: Sequence[Scalar]) -> list[Scalar]:
-    return [x for x in variables if any(x.value in formula.free for formula in formulas)]
+def _mentioned(candidates: Collection[Scalar], formulas: Sequence[Scalar]) -> list[Scalar]:
+    return [x for x in candidates if any(x.var in formula.free for formula in formulas)]
 
 
 def _states_before(steps: _Steps, stage: Recur, sweep: Sweep) -> Iterable[Tensor]:
     """Each state before each step: from an output that shows it, or else from a second run."""
     shown = {x: sweep.value(tensor) for x, tensor in zip(stage.emit, stage.outputs)}
-    again = Recur.of(
-        stage.elements, stage.axes, stage.reverse, stage.start, stage.update, steps.state
-    )
+    again = stage.replace(emit=steps.state)
     for k, (old, new) in enumerate(zip(steps.state, stage.update)):
         if new in shown:
             yield as_map(stage.shape, steps.before(k, shown[new], steps.at))

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from topi import ranges, scalar, trace
-from topi.tensor import Map, Stage, Tensor
-from topi.types import TensorType
+from topi.ir import ranges, scalar, trace
+from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.types import TensorType
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 # Maps operands, results and the results' cotangents to a cotangent or None per operand.
@@ -43,7 +43,7 @@ class Alias(Map):
 def _alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
     positions = tuple(map(scalar.of_size, ranges.indices(x.shape)))
     # Not `x.read`, which would fold a constant, and its readers would then pass the alias by.
-    body = scalar.node("read", positions, x.dtype, (x, "trusted"), x.type.weak)
+    body = scalar.node("read", positions, x.dtype, scalar.Read(x, "unchecked"), x.type.weak)
     return Alias.of(x.shape, body, origin, slot).output()
 
 

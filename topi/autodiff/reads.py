@@ -5,22 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from topi import maths, ranges, reduction, scalar, sizes
 from topi.autodiff.scalars import Adjoint
-from topi.dtypes import FLOAT64
-from topi.external import extern
-from topi.maps import mapped
-from topi.scalar import ZERO, Scalar, of_size
-from topi.sizes import Atom, Dim, Shape
-from topi.tensor import Map, Tensor
-from topi.types import TensorType
-from topi.views import reshape, without
+from topi.computes import maths, reduction
+from topi.computes.external import extern
+from topi.computes.maps import mapped
+from topi.computes.views import reshape, without
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import FLOAT64
+from topi.ir.scalar import ZERO, Scalar, of_size
+from topi.ir.sizes import Atom, Dim, Shape
+from topi.ir.tensor import Map, Tensor
+from topi.ir.types import TensorType
 
 
 def as_map(shape: Shape, body: Scalar) -> Tensor:
     """The tensor whose elements are `body`: a new map, unless `body` only copies one."""
     if body.op == "read":
-        source: Tensor = body.value[0]
+        source: Tensor = body.tensor
         own = map(of_size, ranges.indices(shape))
         if sizes.same_shape(source.shape, shape) and all(a is b for a, b in zip(body.args, own)):
             return source
@@ -29,14 +30,14 @@ def as_map(shape: Shape, body: Scalar) -> Tensor:
 
 def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor:
     """The cotangent of the tensor that `read` takes an element of, at each position of `shape`."""
-    tensor, mode = read.value
+    tensor, mode = read.tensor, read.mode
     values = as_map(shape, adjoint.total)
     positions = tuple(p for p in map(scalar.as_size, read.args) if p is not None)
     if len(positions) == tensor.ndim:
         if (placed := _placed(values, positions, tensor.shape)) is not None:
             return placed
         flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
-        if mode == "trusted" and sizes.same(*flat):
+        if mode == "unchecked" and sizes.same(*flat):
             return _reshaped(values, tensor.shape)
     return _scattered(read, values)
 
@@ -60,7 +61,7 @@ def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
         k for k, a in enumerate(atoms) if a not in solved and not sizes.same(values.shape[k], 1)
     ]
     totals = reduction.sum(values, repeated) if repeated else values
-    source = totals.at(without(tuple(solved.get(a, 0) for a in atoms), repeated), "soft")
+    source = totals.at(without(tuple(solved.get(a, 0) for a in atoms), repeated), "padded")
     hit = scalar.all_of(
         of_size(ranges.substitute(p, solved) - j) == ZERO for p, j in zip(positions, at)
     )
@@ -72,19 +73,19 @@ def _reshaped(values: Tensor, shape: Shape) -> Tensor:
     if sizes.same(values.size, sizes.product(shape)):
         return reshape(values, shape)
     flat = reshape(values, values.size)
-    return mapped(shape, lambda at: flat.at((ranges.ravel(at, shape),), "soft"))
+    return mapped(shape, lambda at: flat.at((ranges.ravel(at, shape),), "padded"))
 
 
 def _scattered(read: Scalar, values: Tensor) -> Tensor:
-    """For gathers. Bins count from 1, so that what a soft read finds out of range goes to bin 0."""
-    tensor, mode = read.value
+    """For gathers. Bins count from 1, so that a padded read out of range goes to bin 0."""
+    tensor, mode = read.tensor, read.mode
     shape = tensor.shape
     bins = mapped(shape, lambda at: of_size(ranges.ravel(at, shape) + 1))
     chosen = bins.read(read.args, mode)
     if mode == "checked":
         # An element that no result used had no need to be in range.
         used = values.at(ranges.indices(values.shape)) != 0
-        chosen = maths.where(used, chosen, bins.read(tuple(map(_unchecked, read.args)), "soft"))
+        chosen = maths.where(used, chosen, bins.read(tuple(map(_unchecked, read.args)), "padded"))
     keys = Map.of(values.shape, chosen).output()
     operands = [keys, maths.cast(values, FLOAT64)]
     totals = extern(scatter_add, operands, TensorType((tensor.size + 1,), FLOAT64))
@@ -95,8 +96,8 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
 
 def _unchecked(x: Scalar) -> Scalar:
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        checked = x.op == "read" and x.value[1] == "checked"
-        return x.value[0].read(args, "soft") if checked else scalar.rebuild(x, args)
+        checked = x.op == "read" and x.mode == "checked"
+        return x.tensor.read(args, "padded") if checked else scalar.rebuild(x, args)
 
     return scalar.rewrite([x], rule)[0]
 
@@ -108,4 +109,4 @@ def scatter_add(keys: Any, values: Any, out: Any) -> None:
 
 def scatter_add_gradient(operands: Sequence[Tensor], cotangent: Tensor) -> list[Tensor | None]:
     keys = operands[0]
-    return [None, mapped(keys.shape, lambda at: cotangent.read((keys.at(at),), "soft"))]
+    return [None, mapped(keys.shape, lambda at: cotangent.read((keys.at(at),), "padded"))]

@@ -5,19 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from topi import external, maths, ranges, reduction, scalar, sizes, trace
 from topi.autodiff import loops, reads
 from topi.autodiff.marks import Alias, Override, producer
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.dtypes import is_float
+from topi.computes import external, maths, reduction
+from topi.computes.maps import mapped
+from topi.computes.scan import cumsum
+from topi.computes.views import expand_dims, reshape, transpose
 from topi.errors import GradientError
-from topi.interning import postorder
-from topi.maps import mapped
-from topi.scan import cumsum
-from topi.stages import Compact, Concat, Extern, Recur, Reduce, Scan
-from topi.tensor import Map, Stage, Tensor
-from topi.views import expand_dims, reshape, transpose
+from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.dtypes import is_float
+from topi.ir.stages import Compact, Concat, Extern, Recur, Reduce, Scan
+from topi.ir.tensor import Map, Stage, Tensor
+from topi.util.interning import postorder
 
 
 def pullback(
@@ -64,7 +65,7 @@ def pullback(
 def conformed(x: Tensor, like: Tensor) -> Tensor:
     """`x` in the dtype of `like`, and in its spelling of a shape that is equal at run time."""
     if not sizes.same_shape(x.shape, like.shape):
-        x = mapped(like.shape, lambda at: x.at(at, "soft"))
+        x = mapped(like.shape, lambda at: x.at(at, "padded"))
     result: Tensor = maths.cast(x, like.dtype)
     return result
 
@@ -72,9 +73,9 @@ def conformed(x: Tensor, like: Tensor) -> Tensor:
 def _map(stage: Map, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
     at, body = ranges.indices(stage.shape), scalar.with_weak(stage.body, False)
     known = {
-        x: sweep.saved[x.value[0]].read(x.args, x.value[1])
+        x: sweep.saved[x.tensor].read(x.args, x.mode)
         for x in stage.reads
-        if x.value[0] in sweep.saved
+        if x.tensor in sweep.saved
     }
     if body.op != "read":
         known[body] = scalar.with_weak(sweep.value(stage.output()).at(at), False)
@@ -92,7 +93,7 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
     at, places = ranges.indices(stage.mask.shape), cumsum(stage.mask, exclusive=True)
     for column, g in zip(stage.columns, cotangents[1:]):
         if g is not None:
-            kept = Adjoint(g.read((places.at(at),), "soft"), stage.mask.at(at))
+            kept = Adjoint(g.read((places.at(at),), "padded"), stage.mask.at(at))
             yield column, reads.as_map(column.shape, kept.total)
 
 

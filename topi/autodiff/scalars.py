@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from topi import maths, scalar
-from topi.dtypes import is_float
-from topi.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
-from topi.scalar import FALSE, TRUE, Scalar, make
+from topi.computes import maths
+from topi.computes.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
+from topi.ir import scalar
+from topi.ir.dtypes import is_float
+from topi.ir.scalar import FALSE, TRUE, Scalar, make
 
 
 class Adjoint(NamedTuple):

@@ -5,12 +5,12 @@ from typing import TypeAlias
 
 import attrs
 
-from topi import scalar
 from topi.autodiff.reads import transposed
 from topi.autodiff.scalars import Adjoint
-from topi.scalar import Scalar
-from topi.sizes import Shape
-from topi.tensor import Tensor
+from topi.ir import scalar
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
 
 # One per output of a stage. None stands for zeros.
 Cotangents: TypeAlias = Sequence[Tensor | None]
@@ -33,7 +33,7 @@ class Sweep:
     ) -> Terms:
         """The terms for the reads among `found`, whose formulas have `known` values put in."""
         for read, adjoint in found.items():
-            if read.op == "read" and read.value[0] in self.active:
+            if read.op == "read" and read.tensor in self.active:
                 value, guard, *positions = scalar.replace([*adjoint, *read.args], known)
                 moved = scalar.rebuild(read, tuple(positions))
-                yield read.value[0], transposed(moved, shape, Adjoint(value, guard))
+                yield read.tensor, transposed(moved, shape, Adjoint(value, guard))

@@ -1,7 +1,7 @@
 """The llvm target: vector code on threads. The computes are the core's, bound to it."""
 
-from topi import scan
-from topi.trace import bound_to
+from topi.computes import scan
+from topi.ir.trace import bound_to
 
 __all__ = ["scanop", "cumsum", "cumprod"]
 

@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 from topi.backend import Backend, Launch, count_compile
 from topi.cpu import machine, paths, runtime
 from topi.cpu.threads import limit
-from topi.interning import weak_cache
 from topi.lowering.kernels import Kernel
+from topi.util.interning import weak_cache
 
 # A few microseconds. For less, letting go of the GIL costs more than it gives.
 _LONG_WORK = 1 << 17

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from topi import scalar
 from topi.cpu import functions
 from topi.cpu.builder import INT32, Builder, Value
 from topi.cpu.memory import Array, flipped
-from topi.dtypes import INT64
-from topi.interning import postorder
+from topi.ir import scalar
+from topi.ir.dtypes import INT64
+from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import Store, stride
-from topi.scalar import TRUE, Scalar
+from topi.util.interning import postorder
 
 Values = Sequence[Value]
 
@@ -64,7 +64,7 @@ class Frame:
 
     def without(self, axis: Scalar) -> Frame:
         """This scalar frame with `axis`, and all that follows from it, unbound."""
-        known = {x: value for x, value in self._values.items() if axis.value not in x.free}
+        known = {x: value for x, value in self._values.items() if axis.var not in x.free}
         return Frame(self.b, self.operands, known)
 
     def across(
@@ -87,7 +87,7 @@ class Frame:
 
     def hoist(self, roots: Iterable[Scalar]) -> None:
         """Work out now, ahead of a loop that runs at least once, whatever can be."""
-        bound = {x.value for x in self._values if x.op == "var"}
+        bound = {x.var for x in self._values if x.op == "var"}
         ready = (x for x in scalar.walk(roots) if x.free <= bound)
         self.values(x for x in ready if x.op == "load" or x.dtype.kind == "f")
 
@@ -102,7 +102,7 @@ class Frame:
             if x.op == "const":
                 known[x] = self.b.const(x.value, x.dtype)
             elif x.op == "load":
-                known[x] = self._load(self.operands[x.value], *x.args)
+                known[x] = self._load(self.operands[x.operand], *x.args)
             elif (edge := self._edge(x)) is not None:
                 known[x] = edge
             else:
@@ -133,7 +133,7 @@ class Frame:
         """How far `offset` moves from lane to lane, if that is the same for all."""
         if self.lanes is None:
             return scalar.ZERO
-        states = (x for x in scalar.walk([offset]) if x.op == "var" and x.value[0] == "state")
+        states = (x for x in scalar.walk([offset]) if x.op == "var" and x.var.role == "state")
         if any(self._values[x].lanes > 1 for x in states):
             return None
         return stride(offset, self.lanes.axis, piecewise=self.lanes.piecewise)
@@ -212,7 +212,7 @@ def is_unit(step: Scalar | None) -> bool:
 
 def _is_index_arithmetic(x: Scalar) -> bool:
     if x.op == "var":
-        return x.value[0] in ("axis", "parameter")
+        return x.var.role in ("axis", "parameter")
     small = x.op == "const" and x.dtype == INT64 and abs(int(x.value)) < 2**32
     return small or x.op in ("add", "multiply")
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from topi.cpu import series, via_double
+from topi.cpu import transcendentals, via_double
 from topi.cpu.builder import BINARY, Value, Variable, type_text
-from topi.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
+from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
 
 _INTRINSICS = {
     "abs": "fabs",
@@ -71,10 +71,10 @@ _OWN: dict[str, Callable[..., Value]] = {
     "index_divide": _index_divide,
     "from_float16": _from_float16,
     "to_float16": _to_float16,
-    "multiply_add": series.fma,
-    "exp": series.exp,
-    "expm1": series.expm1,
-    "tanh": series.tanh,
-    "log": series.log,
-    "log1p": series.log1p,
+    "multiply_add": transcendentals.fma,
+    "exp": transcendentals.exp,
+    "expm1": transcendentals.expm1,
+    "tanh": transcendentals.tanh,
+    "log": transcendentals.log,
+    "log1p": transcendentals.log1p,
 }

@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
-from topi import scalar
 from topi.cpu.builder import Value
 from topi.cpu.frame import Frame, is_unit
 from topi.cpu.memory import Array, transposed
+from topi.ir import scalar
+from topi.ir.scalar import TRUE, ZERO, Scalar
 from topi.lowering.kernels import LENGTH, Store, stride
-from topi.scalar import TRUE, ZERO, Scalar
 
 Body = Callable[[Frame], None]
 
@@ -57,8 +57,8 @@ def sweep(
 
 def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
     """The index divisions that move along `axis`, if each is monotonic and needs no other axis."""
-    found = [x for x in scalar.walk(roots) if x.op == "index_divide" and axis.value in x.free]
-    others = {label for x in found for label in x.free if label[0] != "parameter"} - {axis.value}
+    found = [x for x in scalar.walk(roots) if x.op == "index_divide" and axis.var in x.free]
+    others = {label for x in found for label in x.free if label.role != "parameter"} - {axis.var}
     monotonic = all(stride(x.args[0], axis, piecewise=True) is not None for x in found)
     return found if monotonic and not others else []
 
@@ -134,7 +134,7 @@ def walk_packed(
     staged = _Staged(frame, roots, stores, is_packed, length)
     for x, buffer in staged.loads.items():
         start, places = block(x.args[0])
-        buffer.store(0, frame.operands[x.value].load(start, len(places)).shuffle(places))
+        buffer.store(0, frame.operands[x.operand].load(start, len(places)).shuffle(places))
     staged.steps(b.const(0), length, body)
     for store, buffer in staged.stores.items():
         start, places = block(store.offset)
@@ -157,7 +157,7 @@ class _Staged:
         loads = (x for x in scalar.walk(roots) if x.op == "load")
         self.loads = {x: buffer(x.dtype) for x in loads if chosen(*x.args)}
         self.stores = {s: buffer(s.value.dtype) for s in stores if chosen(s.offset, s.guard)}
-        self.accesses = [(x.value, x.args[0]) for x in self.loads]
+        self.accesses = [(x.operand, x.args[0]) for x in self.loads]
         self.accesses += [(store.operand, store.offset) for store in self.stores]
         self._frame = frame
 
@@ -173,7 +173,7 @@ class _Staged:
 def _is_crosswise(frame: Frame, offset: Scalar, guard: Scalar) -> bool:
     if frame.lanes is None or frame.mask is not None or guard is not TRUE:
         return False
-    if any(label[0] == "state" for label in offset.free):
+    if any(label.role == "state" for label in offset.free):
         return False
     step = frame.step(offset)
     return step is not ZERO and not is_unit(step) and is_unit(stride(offset, LENGTH))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from topi.interning import ForkSafeLock
+from topi.util.interning import ForkSafeLock
 
 lock = ForkSafeLock()
 _unused: list[tuple[Any, Any]] = []

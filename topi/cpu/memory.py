@@ -3,7 +3,7 @@
 import numpy as np
 
 from topi.cpu.builder import INT32, POINTER, Builder, Value, Variable, mangled, type_text
-from topi.dtypes import BOOL, DType
+from topi.ir.dtypes import BOOL, DType
 
 _BYTE = np.dtype("uint8")
 

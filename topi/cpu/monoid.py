@@ -8,12 +8,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi import dtypes, scalar
 from topi.cpu.builder import INT32, Value, Variable, mangled
 from topi.cpu.frame import Frame, Values
-from topi.dtypes import BOOL, FLOAT64, DType
+from topi.ir import dtypes, scalar
+from topi.ir.dtypes import BOOL, FLOAT64, DType
+from topi.ir.scalar import Scalar
 from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
-from topi.scalar import Scalar
 
 _IDEMPOTENT = {"maximum", "minimum", "bitwise_and", "bitwise_or"}
 
@@ -52,11 +52,11 @@ def in_order(kernel: ScanKernel) -> RecurKernel:
         seeded=True,
         start=tuple(scalar.const(_identity(op, x.dtype), x.dtype) for op, x in zip(plain, state)),
         stores=showing_start(kernel.stores, LENGTH) if kernel.exclusive else kernel.stores,
-        finals=showing_start(kernel.finals, parameter(1)),
+        final_stores=showing_start(kernel.final_stores, parameter(1)),
     ).in_order()
 
 
-class Monoid:
+class Combiner:
     """`identity` is empty unless the kernel had `plain_operations` before it was legalized."""
 
     def __init__(self, kernel: ScanKernel, plain: Sequence[str], frame: Frame) -> None:
@@ -142,7 +142,7 @@ class Output:
     done again in order, from the result before it.
     """
 
-    def __init__(self, monoid: Monoid, previous: Values, width: int) -> None:
+    def __init__(self, monoid: Combiner, previous: Values, width: int) -> None:
         self._monoid, self._width = monoid, width
         self._held = [Variable(x.spread(width)) for x in previous]
 
@@ -186,7 +186,7 @@ class Output:
 class Carry:
     """All that came before, in `width` equal lanes. At the start of a row there may be nothing."""
 
-    def __init__(self, monoid: Monoid, seed: Values | None, width: int = 1) -> None:
+    def __init__(self, monoid: Combiner, seed: Values | None, width: int = 1) -> None:
         b, self._monoid = monoid.b, monoid
         values = seed or monoid.identity or [b.const(0, x.dtype) for x in monoid.state]
         self._values = [Variable(x.spread(width)) for x in values]
@@ -228,9 +228,9 @@ def _contracted(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     """A rewrite of `a * b + c`, on the operands of a binop, to one instruction."""
     if x.op == "add" and x.dtype.kind == "f":
         for product, rest in (args, args[::-1]):
-            if product.op == "multiply" and any(v[0] in ("state", "late") for v in product.free):
+            if product.op == "multiply" and any(v.role in ("state", "late") for v in product.free):
                 return scalar.node("multiply_add", (*product.args, rest), x.dtype)
-    return scalar.node(x.op, args, x.dtype, x.value)
+    return scalar.node(x.op, args, x.dtype, x.payload)
 
 
 def _not_finite(x: Value) -> Value:

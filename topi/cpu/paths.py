@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi import scalar
 from topi.cpu import maps, recurrences, scans, tasks, tiles
 from topi.cpu.machine import Machine
 from topi.cpu.monoid import in_order, plain_operations
-from topi.dtypes import BOOL, FLOAT32, FLOAT64
-from topi.interning import weak_cache
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64
+from topi.ir.scalar import Scalar
 from topi.lowering.kernels import (
     INNER,
     LENGTH,
@@ -29,7 +29,7 @@ from topi.lowering.kernels import (
     stride,
 )
 from topi.lowering.legalize import legalize
-from topi.scalar import Scalar
+from topi.util.interning import weak_cache
 
 _WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 _WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
@@ -79,7 +79,9 @@ def _traits(kernel: Kernel) -> _Traits:
     nodes = list(scalar.walk(kernel.scalars()))
     indices = set(scalar.walk(kernel.offsets))
     combine = scalar.walk(kernel.combine if isinstance(kernel, ScanKernel) else ())
-    own = [x for x in combine if x.args and any(label[0] in ("state", "late") for label in x.free)]
+    own = [
+        x for x in combine if x.args and any(label.role in ("state", "late") for label in x.free)
+    ]
     return _Traits(
         scalar.cost_of(x for x in nodes if x not in indices)
         + sum(x.itemsize for x in kernel.operands) // 2,
@@ -108,7 +110,7 @@ def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit:
         return cut(along, (1, length, 1), work)
     fold = _as_fold(kernel)
     tile = along.nest.size(fold)
-    if along.nest is tiles.Prefix and not fold.fragile and outer % limit == 0:
+    if along.nest is tiles.Prefix and not fold.products and outer % limit == 0:
         return cut(along._replace(nest=scans.rows, tile=tile), (1, length, 1), work)
     shared = cut(along, (1, tile, 1), work, exact=True)
     if shared.threads == 1 or length <= tile:
@@ -149,9 +151,9 @@ def _row_path(
     if kernel.reduction and kernel.commutative:
         return Path(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes, (LENGTH,))
     awkward = kernel.reduction or traits.combine_cost > _COSTLY
-    if outer >= _MANY_ROWS and (awkward or kernel.fragile):
+    if outer >= _MANY_ROWS and (awkward or kernel.products):
         return None
-    if awkward and not kernel.fragile:
+    if awkward and not kernel.products:
         return Path(tiles.Tree, 2 * lanes, (LENGTH,))
     if outer >= _MANY_ROWS and length < _MEDIUM_ROW:
         if kernel.widened:  # Transposing narrow values takes fewer shuffles than a wide prefix.
@@ -159,7 +161,7 @@ def _row_path(
         if any(x.dtype.itemsize == 8 for x in kernel.start):
             lanes //= 2
     shared = length >= _LONG_ROW and outer < _MANY_ROWS
-    return Path(tiles.Prefix if shared or kernel.fragile else scans.rows, lanes, (LENGTH,))
+    return Path(tiles.Prefix if shared or kernel.products else scans.rows, lanes, (LENGTH,))
 
 
 def _counts(kernel: ScanKernel) -> bool:
@@ -257,6 +259,6 @@ def module(kernel: Kernel, path: Path, machine: Machine) -> str:
 
 def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     """`logaddexp` cancels near zero, so outside a scan's `combine` it goes through float64."""
-    if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label[0] != "late" for label in x.free):
+    if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label.role != "late" for label in x.free):
         return scalar.cast(scalar.make(x.op, *(scalar.cast(a, FLOAT64) for a in args)), FLOAT32)
     return scalar.rebuild(x, args)

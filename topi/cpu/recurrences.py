@@ -8,8 +8,8 @@ from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
 from topi.cpu.tasks import Span, Task
+from topi.ir.scalar import ZERO, Scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride, variables
-from topi.scalar import ZERO, Scalar
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
 _NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
@@ -47,7 +47,7 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, span: Span | int) -
 def _series(kernel: RecurKernel, span: Span | int, lanes: Frame) -> None:
     """A vector of series from start to finish, with its state in registers."""
     state = _steps(kernel, lanes, lanes.vectors(kernel.start), span)
-    lanes.at(zip(variables("state", kernel.start), state)).store(kernel.finals)
+    lanes.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
 
 
 def rows(kernel: RecurKernel, width: int, task: Task, length: int = 0) -> None:
@@ -97,7 +97,7 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> N
         save(lanes, _steps(kernel, lanes, load(lanes), (t, b.minimum(t + steps, task.length[1]))))
 
     def finish(lanes: Frame) -> None:
-        lanes.at(zip(variables("state", kernel.start), load(lanes))).store(kernel.finals)
+        lanes.at(zip(variables("state", kernel.start), load(lanes))).store(kernel.final_stores)
 
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o})
@@ -107,5 +107,5 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> N
         with b.loop(*task.length, steps) as t:
             roots = [*kernel.update, *roots_of(kernel.stores)]
             sweep(row, INNER, task.inner, width, roots, advance, down=down)
-        if kernel.finals:
-            sweep(row, INNER, task.inner, width, roots_of(kernel.finals), finish)
+        if kernel.final_stores:
+            sweep(row, INNER, task.inner, width, roots_of(kernel.final_stores), finish)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from topi import scalar
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.monoid import Carry, Monoid, Output
+from topi.cpu.monoid import Carry, Combiner, Output
 from topi.cpu.tasks import Span, Task
 from topi.cpu.tiles import Tile
+from topi.ir import scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
 
 
@@ -18,7 +18,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
     With a `tile`, it groups as threads do that share the row in tiles of that size.
     """
     b = task.frame.b
-    monoid = Monoid(kernel, plain, task.frame)
+    monoid = Combiner(kernel, plain, task.frame)
 
     def scan(span: Span, carry: Carry, earlier: Carry | None = None) -> None:
         def body(lanes: Frame) -> None:
@@ -43,7 +43,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
                 total.set(monoid.choose(monoid.overflows(total, moved), output.last(stop), moved))
         else:
             scan(task.length, total)
-        row.at(zip(monoid.state, (x.lane(0) for x in total.get()))).store(kernel.finals)
+        row.at(zip(monoid.state, (x.lane(0) for x in total.get()))).store(kernel.final_stores)
 
 
 def tiled(
@@ -55,7 +55,7 @@ def tiled(
     carry overflows, the tile is written first, and passes on its last result instead.
     """
     b = task.frame.b
-    monoid = Monoid(kernel, plain, task.frame)
+    monoid = Combiner(kernel, plain, task.frame)
     tile, length = method(monoid, width), task.frame.value(parameter(1))
     handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
     shared = task.length[1] - task.length[0] < length
@@ -90,4 +90,4 @@ def tiled(
                 carry.set(last)
                 pass_on(carry)
             with b.if_(span[1].eq(length)):
-                row.at(zip(monoid.state, last)).store(kernel.finals)
+                row.at(zip(monoid.state, last)).store(kernel.final_stores)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from topi import scalar
 from topi.cpu.builder import POINTER, Builder, Value, Variable
 from topi.cpu.frame import Frame
 from topi.cpu.memory import Array
-from topi.dtypes import BOOL, INT64, DType
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Kernel, parameter
-from topi.scalar import Scalar
 
 Span = tuple[Value, Value]
 
@@ -76,7 +76,7 @@ def _streams(kernel: Kernel) -> int:
         kept = [arg for arg in args if arg.op != "const"]
         return kept[0] if x.op == "add" and len(kept) == 1 else scalar.rebuild(x, args)
 
-    accesses = [(x.value, x.args[0]) for x in scalar.walk(kernel.scalars()) if x.op == "load"]
+    accesses = [(x.operand, x.args[0]) for x in scalar.walk(kernel.scalars()) if x.op == "load"]
     accesses += [(store.operand, store.offset) for store in kernel.stores]
     offsets = scalar.rewrite([offset for _, offset in accesses], varying)
     return len({(operand, id(offset)) for (operand, _), offset in zip(accesses, offsets)})

@@ -11,9 +11,9 @@ from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import divisions, quotients_over, roots_of, sweep
 from topi.cpu.memory import Array
-from topi.cpu.monoid import Carry, Monoid, Output
+from topi.cpu.monoid import Carry, Combiner, Output
 from topi.cpu.tasks import Span
-from topi.dtypes import BOOL, FLOAT64, INT64
+from topi.ir.dtypes import BOOL, FLOAT64, INT64
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter
 
 # Memory streams take microseconds to reach their speed, so a tile is as long as the second-level
@@ -31,7 +31,7 @@ def _fitting(kernel: ScanKernel, nbytes: int) -> int:
 
 
 class Tile:
-    def __init__(self, monoid: Monoid, width: int) -> None:
+    def __init__(self, monoid: Combiner, width: int) -> None:
         self.monoid, self.kernel, self.b, self.width = monoid, monoid.kernel, monoid.b, width
 
     @classmethod
@@ -81,7 +81,7 @@ class Accumulate(Tile):
 class _Buffered(Tile):
     """Holds a value per element."""
 
-    def __init__(self, monoid: Monoid, width: int, slots: int) -> None:
+    def __init__(self, monoid: Combiner, width: int, slots: int) -> None:
         super().__init__(monoid, width)
         self._buffers = [Array.local(self.b, x.dtype, slots) for x in monoid.state]
 
@@ -105,20 +105,20 @@ class Prefix(_Buffered):
     all overlap, as they do in a single pass.
     """
 
-    def __init__(self, monoid: Monoid, width: int) -> None:
+    def __init__(self, monoid: Combiner, width: int) -> None:
         super().__init__(monoid, width, self.size(monoid.kernel))
         self._folded = Variable(self.b.const(False, BOOL), lasting=True)
 
     @classmethod
     def size(cls, kernel: ScanKernel) -> int:
-        return _fitting(kernel, _PRODUCT_BYTES if kernel.fragile else _PREFIX_BYTES)
+        return _fitting(kernel, _PRODUCT_BYTES if kernel.products else _PREFIX_BYTES)
 
     def fold(self, row: Frame, span: Span) -> Values:
         with self.b.if_(~self._folded.get()):
             self._total = Carry(self.monoid, None, self.width)
             # The least and greatest magnitude of each product so far. A NaN never comes first.
             one = self.b.const(1, FLOAT64).spread(self.width)
-            self._ranges = {k: (Variable(one), Variable(one)) for k in self.kernel.fragile}
+            self._ranges = {k: (Variable(one), Variable(one)) for k in self.kernel.products}
             sweep(row, LENGTH, span, self.width, self.kernel.elements, partial(self._fold, span[0]))
         return [x.lane(0) for x in self._total.get()]
 
@@ -188,7 +188,7 @@ class Tree(_Buffered):
     level turns into its own scan. Within a level nothing waits on anything else.
     """
 
-    def __init__(self, monoid: Monoid, width: int) -> None:
+    def __init__(self, monoid: Combiner, width: int) -> None:
         size = self.size(monoid.kernel)
         super().__init__(monoid, width, 2 * size + 3 * width * size.bit_length())
 
@@ -272,7 +272,7 @@ class Tree(_Buffered):
 class Select(Tile):
     """A compaction: the mask as bits, whose count is the total, then a visit to each set bit."""
 
-    def __init__(self, monoid: Monoid, width: int) -> None:
+    def __init__(self, monoid: Combiner, width: int) -> None:
         super().__init__(monoid, width)
         self._words = Array.local(self.b, INT64, self.size(self.kernel) // 64)
 

@@ -11,8 +11,8 @@ from functools import cache, partial
 import numpy as np
 
 from topi.cpu.builder import Value
-from topi.cpu.series import exp, fma, log, polynomial
-from topi.dtypes import FLOAT64, INT64
+from topi.cpu.transcendentals import exp, fma, log, polynomial
+from topi.ir.dtypes import FLOAT64, INT64
 
 _PI = Fraction("3.14159265358979323846264338327950288")
 _PI_HEAD = Fraction(math.floor(_PI * 2**30), 2**30)  # Exact when multiplied by half turns.

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from topi import maths, scan
-from topi.trace import bound_to
+from topi.computes import maths, scan
+from topi.ir.trace import bound_to
 
 __all__ = ["scanop", "cumsum", "cumprod", "exclusive_scan", "inclusive_scan"]
 

@@ -13,10 +13,10 @@ from topi.cuda import codegen
 from topi.cuda.device import Buffer, Device, Task
 from topi.cuda.dlpack import Export
 from topi.cuda.geometry import Path, geometry
-from topi.dtypes import DType
 from topi.errors import ArgumentError
+from topi.ir.dtypes import DType
 from topi.lowering.kernels import Kernel
-from topi.overlap import byte_range
+from topi.util.overlap import byte_range
 
 _Known = tuple[tuple[int, int], ...]
 
@@ -70,8 +70,8 @@ class CudaBackend(Backend):
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
         return self._device.context(arrays)
 
-    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
-        return self._device.describe(inputs, out)
+    def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        return self._device.plain_context(inputs, out)
 
     def capturing(self) -> bool:
         return self._device.capturing()

@@ -6,13 +6,13 @@ from importlib import resources
 
 import attrs
 
-from topi import scalar
 from topi.cuda.geometry import HEADER_WORDS, Path, span_bytes
 from topi.cuda.packs import Pack, block, direct_store, state_of, state_type, variable
 from topi.cuda.printer import Printer, memory_type
+from topi.ir import scalar
+from topi.ir.scalar import Scalar
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
-from topi.scalar import Scalar
 
 _HEADERS = {
     "map": [],
@@ -41,7 +41,7 @@ def source(kernel: Kernel, path: Path, immediates: Sequence[int] = ()) -> str:
     constants = _constants(kernel, path)
     files = [*_HEADERS[path.name], f"{path.name}.cu"]
     if isinstance(kernel, ScanKernel):
-        files.insert(0, "product.cuh" if kernel.fragile else "span.cuh")
+        files.insert(0, "product.cuh" if kernel.products else "span.cuh")
     kernel = legalize(kernel, native_float16=True)
     state, per_element, combine = _parts(kernel)
     pack = Pack(kernel, per_element, path.axis)
@@ -67,7 +67,7 @@ def source(kernel: Kernel, path: Path, immediates: Sequence[int] = ()) -> str:
 def _recast(kernel: Kernel, path: Path) -> Kernel:
     """The kernel in the form that the path's file expects."""
     if isinstance(kernel, CompactKernel):
-        return attrs.evolve(kernel.as_scan(), stores=(), finals=kernel.stores)
+        return attrs.evolve(kernel.as_scan(), stores=(), final_stores=kernel.stores)
     return kernel.in_order() if isinstance(kernel, ScanKernel) and path.name == "serial" else kernel
 
 
@@ -97,7 +97,7 @@ def _constants(kernel: Kernel, path: Path) -> dict[str, int]:
             "SEEDED": bool(kernel.seeded),
             "EXCLUSIVE": bool(kernel.exclusive),
             "STORES": bool(kernel.stores) or path.name == "compact",
-            "PRODUCTS": len(kernel.fragile),
+            "PRODUCTS": len(kernel.products),
             "REDOES": kernel.redoes,
             "REACH": path.reach,
             "HEADER_WORDS": HEADER_WORDS,
@@ -127,7 +127,7 @@ def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
 
 
 def written_operands(kernel: Kernel) -> set[int]:
-    return {store.operand for store in (*kernel.stores, *getattr(kernel, "finals", ()))}
+    return {store.operand for store in (*kernel.stores, *getattr(kernel, "final_stores", ()))}
 
 
 def _returning(head: str, values: Sequence[Scalar], text: Printer) -> list[str]:
@@ -137,7 +137,7 @@ def _returning(head: str, values: Sequence[Scalar], text: Printer) -> list[str]:
 
 def _ends(kernel: ScanKernel | RecurKernel) -> list[list[str]]:
     text = Printer(variable)
-    stores = [direct_store(kernel, store, text) for store in kernel.finals]
+    stores = [direct_store(kernel, store, text) for store in kernel.final_stores]
     head = "DEVICE void finish(const Args& a, const At& at, const State& state)"
     return [
         _returning("start(const Args& a, const At& at)", kernel.start, Printer(variable)),
@@ -157,8 +157,8 @@ def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
             [f"return {' || '.join(lost) or 'false'};"],
         ),
     ]
-    if kernel.fragile:
-        *others, last = kernel.fragile
+    if kernel.products:
+        *others, last = kernel.products
         choices = "".join(f"k == {k} ? state.s{part} : " for k, part in enumerate(others))
         head = "DEVICE f64& product(State& state, int k)"
         sections += [block(head, [f"return {choices}state.s{last};"])]

@@ -43,7 +43,7 @@ class Device(ABC):
     def capturing(self) -> bool:
         return False
 
-    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
+    def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
         return None
 
     @abstractmethod

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from topi import scalar
-from topi.dtypes import is_float
+from topi.ir import scalar
+from topi.ir.dtypes import is_float
+from topi.ir.scalar import Scalar
 from topi.lowering.kernels import (
     INNER,
     LENGTH,
@@ -20,7 +21,6 @@ from topi.lowering.kernels import (
     known_value,
     stride,
 )
-from topi.scalar import Scalar
 
 WARP = 32
 HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
@@ -159,7 +159,7 @@ def _tiled(
 def _items(kernel: Kernel, axis: Scalar) -> int:
     """The elements of a pack: 16 bytes of the widest operand, or fewer if each costs much."""
     roots = [kernel.mask] if isinstance(kernel, CompactKernel) else kernel.scalars()
-    moving = [x for x in scalar.walk(roots) if x.op == "load" and axis.value in x.free]
+    moving = [x for x in scalar.walk(roots) if x.op == "load" and axis.var in x.free]
     stores = () if isinstance(kernel, CompactKernel) else kernel.stores
     moving += [store.value for store in stores if store.operand != kernel.fault]
     items = 16 // max((x.dtype.itemsize for x in moving), default=4)
@@ -187,7 +187,7 @@ def state_bytes(kernel: ScanKernel) -> int:
 def span_bytes(kernel: ScanKernel) -> int:
     """The size of the C++ `Span`: see span.cuh and product.cuh."""
     state = state_bytes(kernel)
-    return 2 * state + 16 * len(kernel.fragile) if kernel.fragile else state
+    return 2 * state + 16 * len(kernel.products) if kernel.products else state
 
 
 def _ceil(count: int, size: int) -> int:

@@ -8,12 +8,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from topi import trees
 from topi.backend import Array
 from topi.cuda.device import Device, Task
 from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
-from topi.interning import cached_property
+from topi.util import trees
+from topi.util.interning import cached_property
 
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 _LEGACY_STREAM = 1  # cudaStreamLegacy, which PyTorch calls 0. To CuPy, 0 may be a thread's own.
@@ -104,7 +104,7 @@ class Gpu(Device):
             return self._switched(device, foreign, mixed)
         return nullcontext(self._stream_name(device))
 
-    def describe(self, inputs: Sequence[Any], out: Any) -> Hashable:
+    def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
         ndarray, key = self.arrays.ndarray, self.queue()
         for x in () if out is None else trees.leaves(out):
             if type(x) is not ndarray or x.data.device_id != key[0]:
@@ -112,7 +112,6 @@ class Gpu(Device):
         for x in inputs:
             if type(x) is not ndarray or x.data.device_id != key[0] or x.data.ptr % x.itemsize:
                 return None
-            key += x.dtype, x.shape, x.strides  # type: ignore[assignment]
         return key
 
     def _stream_name(self, device: int) -> Hashable:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from topi import scalar
 from topi.cuda.printer import Printer, memory_type, value_type
-from topi.dtypes import BOOL
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL
+from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import Kernel, Store, stride
-from topi.scalar import TRUE, Scalar
 
 _AXES = ("outer", "length", "inner")
 
@@ -23,7 +23,7 @@ def variable(x: Scalar) -> str | None:
     """What a variable is called in the generated functions."""
     if x.op != "var":
         return None
-    role, number, _ = x.value
+    role, number, _ = x.var
     if role == "axis":
         return f"at.{_AXES[number]}"
     if role == "parameter":
@@ -55,7 +55,7 @@ class Pack:
         stored = [x for s in kernel.stores for x in (s.offset, s.value, s.guard)]
         self.nodes = list(scalar.walk([*roots, *stored]))
         loads = [
-            x for x in self.nodes if x.op == "load" and axis.value in x.free and not _reads_state(x)
+            x for x in self.nodes if x.op == "load" and axis.var in x.free and not _reads_state(x)
         ]
         self._fields = {x: f"v{k}" for k, x in enumerate(loads)}
         self._steps = {x: self._step(x.args[0]) for x in loads}
@@ -101,14 +101,16 @@ class Pack:
         (offset, guard), step = load.args, self._steps[load]
         each = self.printer()
         if step is None:
-            move = _guarded(guard, each, f"{self._field(load)} = a.b{load.value}[{each(offset)}];")
+            move = _guarded(
+                guard, each, f"{self._field(load)} = a.b{load.operand}[{each(offset)}];"
+            )
             return _for_elements([*each.lines, move])
         mask = ["const u32 mask = leading(count);"]
         if guard is not TRUE:
             wanted = f"mask |= u32({each(guard)}) << j;"
             mask = ["u32 mask = 0;", *_for_elements([*each.lines, wanted])]
         first = Printer(variable)
-        pointer = f"a.b{load.value} + {first(offset)}"
+        pointer = f"a.b{load.operand} + {first(offset)}"
         move = f"load_vector<{step}>(in.{self._fields[load]}, {pointer}, mask);"
         return block("", [*mask, *first.lines, move])
 
@@ -157,4 +159,4 @@ def _for_elements(body: Iterable[str]) -> list[str]:
 
 
 def _reads_state(x: Scalar) -> bool:
-    return any(label[0] == "state" for label in x.free)
+    return any(label.role == "state" for label in x.free)

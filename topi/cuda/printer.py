@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from topi.dtypes import BOOL, DType
-from topi.interning import postorder
-from topi.scalar import TRUE, Scalar
+from topi.ir.dtypes import BOOL, DType
+from topi.ir.scalar import TRUE, Scalar
+from topi.util.interning import postorder
 
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quot": "/", "rem": "%",
@@ -60,7 +60,7 @@ def _expression(x: Scalar, texts: Mapping[Scalar, str]) -> str:
         return f" {_INFIX[x.op]} ".join(args)
     match x.op:
         case "load":
-            load = f"a.b{x.value}[{args[0]}]"
+            load = f"a.b{x.operand}[{args[0]}]"
             return load if x.args[1] is TRUE else f"{args[1]} ? {load} : 0"
         case "where":
             return "{} ? {} : {}".format(*args)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from topi import scalar, semantics
 from topi.backend import Backend, Launch
+from topi.ir import scalar, semantics
+from topi.ir.scalar import TRUE, Scalar
 from topi.lowering import kernels
 from topi.lowering.kernels import AXES, Kernel, RecurKernel, ScanKernel, Store, variables
 from topi.lowering.listing import listing
-from topi.scalar import TRUE, Scalar
 
 Values = dict[Scalar, Any]
 
@@ -55,7 +55,7 @@ class _Run:
             after = isinstance(kernel, ScanKernel) and not kernel.exclusive
             self.values.update(zip(state, (x[:, 1:] if after else x[:, :-1] for x in states)))
             self.rows.update(zip(state, (x[:, -1:] for x in states)))
-            finals = self.pending(kernel.finals, self.rows)
+            finals = self.pending(kernel.final_stores, self.rows)
         else:
             finals = []
         stores = self.pending(kernel.stores, self.values) if self.shape[1] else []
@@ -81,7 +81,7 @@ class _Run:
     def walk(self, kernel: RecurKernel, states: list[Any]) -> None:
         """Fill in `states` in order. What does not depend on them is worked out beforehand."""
         state = variables("state", kernel.start)
-        labels = {x.value for x in state}
+        labels = {x.var for x in state}
         moving = [x for x in scalar.walk(kernel.update) if x.args and x.free & labels]
         needed = {*kernel.update, *(arg for x in moving for arg in x.args)}
         fixed = [x for x in needed if not x.free & labels]
@@ -114,10 +114,10 @@ class _Run:
 
         def load(offset: Any, guard: Any) -> Any:
             if x.args[1] is TRUE:
-                return self.buffers[x.value][offset]
+                return self.buffers[x.operand][offset]
             offset, guard = np.broadcast_arrays(offset, guard)
             result = np.zeros(offset.shape, x.dtype)
-            result[guard] = self.buffers[x.value][offset[guard]]
+            result[guard] = self.buffers[x.operand][offset[guard]]
             return result
 
         return load

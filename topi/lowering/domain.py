@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from topi import ranges, scalar, sizes
+from topi.ir import ranges, scalar, sizes
+from topi.ir.scalar import Scalar, make
+from topi.ir.sizes import Atom, Dim, Monomial, Shape
+from topi.ir.tensor import Tensor
 from topi.lowering.kernels import AXES, POSITION, Scalars, parameter
-from topi.scalar import Scalar, make
-from topi.sizes import Atom, Dim, Monomial, Shape
-from topi.tensor import Tensor
 
 # The stage's axes that make up OUTER, LENGTH and INNER.
 Split: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
@@ -38,7 +38,7 @@ def _magic(divisor: int) -> int:
 def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
     """INNER and LENGTH take as many axes as can be walked with no division."""
     nodes = list(scalar.walk(roots))
-    polynomials = [x.value for x in nodes if x.op == "size" and x.free]
+    polynomials = [x.dim for x in nodes if x.op == "size" and x.free]
     axes = [k for k, n in enumerate(shape) if not sizes.same(n, 1)]
     atoms = list(ranges.extents_of(shape))
 
@@ -55,7 +55,7 @@ def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
     inner = run_ending_at(axes[-1]) if axes else []
     axes = [k for k in axes if k not in inner]
     # A load that is contiguous along some other axis makes this a transpose, tiled over that axis.
-    offsets = [x.args[0].value for x in nodes if x.op == "load" and x.args[0].op == "size"]
+    offsets = [x.args[0].dim for x in nodes if x.op == "load" and x.args[0].op == "size"]
     moving = [p for p in offsets if inner and atoms[inner[-1]] in p.leaves]
     fast = [k for k in axes if any(abs(p.terms.get((atoms[k],), 0)) == 1 for p in moving)]
     length = run_ending_at((fast or axes)[-1]) if axes else []
@@ -93,9 +93,9 @@ class Domain:
     def lower(self, roots: Iterable[Scalar]) -> Scalars:
         def rule(x: Scalar, args: Scalars) -> Scalar:
             if x.op == "size":
-                return self._polynomial(ranges.substitute(x.value, self._indices, self._extents))
+                return self._polynomial(ranges.substitute(x.dim, self._indices, self._extents))
             if x.op == "load":
-                return scalar.node("load", args, x.dtype, self.operand(x.value))
+                return scalar.node("load", args, x.dtype, self.operand(x.operand))
             return scalar.rebuild(x, args)
 
         return scalar.rewrite(roots, rule)
@@ -136,9 +136,9 @@ class Domain:
 
 
 _OPERATIONS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
-_AXIS_LABELS = frozenset(axis.value for axis in (*AXES, POSITION))
+_AXIS_LABELS = frozenset(axis.var for axis in (*AXES, POSITION))
 
 
 def _axes_of(atom: Atom) -> list[int]:
     """The axes that `atom` depends on, innermost first."""
-    return sorted((a.label[1] for a in atom.leaves or [atom] if a.op == "index"), reverse=True)
+    return sorted((a.label.axis for a in atom.leaves or [atom] if a.op == "index"), reverse=True)

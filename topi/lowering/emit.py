@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from topi import ranges, scalar, sizes
-from topi.dtypes import INT64
+from topi.computes.views import without
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import INT64
+from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
+from topi.ir.sizes import Dim, Shape
+from topi.ir.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
+from topi.ir.tensor import Map, Tensor
 from topi.lowering import kernels
 from topi.lowering.domain import Domain, Parameter, split_map
 from topi.lowering.fusion import Fusion, Group, Root
-from topi.lowering.inline import Inliner, Value
+from topi.lowering.inline import Element, Inliner
 from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
 from topi.lowering.overflow import watched_components
 from topi.lowering.steps import KernelStep
-from topi.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
-from topi.sizes import Dim, Shape
-from topi.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
-from topi.tensor import Map, Tensor
-from topi.views import without
 
 _RAISED = scalar.const(1, np.dtype("int32"))
 
@@ -58,10 +58,12 @@ class _Body:
         self.flag = Map((), scalar.const(0, _RAISED.dtype)).output()
         # Both are indexed by `final`: per element, then once per row.
         self.writes: tuple[list[_Write], list[_Write]] = ([], [])
-        self.spoilt = [FALSE, FALSE]
+        self.out_of_range = [FALSE, FALSE]
 
-    def take(self, values: Sequence[Value], final: bool = False) -> Scalars:
-        self.spoilt[final] = any_of([self.spoilt[final], *(v.spoilt for v in values)])
+    def take(self, values: Sequence[Element], final: bool = False) -> Scalars:
+        self.out_of_range[final] = any_of(
+            [self.out_of_range[final], *(v.out_of_range for v in values)]
+        )
         return tuple(v.value for v in values)
 
     def load(self, tensors: Sequence[Tensor], at: Shape, final: bool = False) -> Scalars:
@@ -90,18 +92,20 @@ class _Body:
             self.define(tensor, at, self.take(body, root.final)[0], root.final)
 
     def expressions(self) -> list[Scalar]:
-        return [*self.spoilt, *(x for w in self.writes[0] for x in (w.offset, w.value))]
+        return [*self.out_of_range, *(x for w in self.writes[0] for x in (w.offset, w.value))]
 
     def finish(self, cls: type[Kernel], domain: Domain, **parts: Any) -> KernelStep:
         writes = [list(some) for some in self.writes]
-        for some, spoilt in zip(writes, self.spoilt):
-            some += [] if spoilt is FALSE else [_Write(self.flag, ZERO, _RAISED, spoilt)]
+        for some, out_of_range in zip(writes, self.out_of_range):
+            some += (
+                [] if out_of_range is FALSE else [_Write(self.flag, ZERO, _RAISED, out_of_range)]
+            )
         stores, finals = (
             tuple(Store(domain.operand(w.tensor), w.offset, w.value, w.guard) for w in some)
             for some in writes
         )
         if "start" in parts:
-            parts["finals"] = finals
+            parts["final_stores"] = finals
         draft = cls(operands=(), num_parameters=0, stores=stores, **parts).rewritten(domain.lower)
         kernel = attrs.evolve(
             draft,
@@ -137,7 +141,7 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     else:
         assert isinstance(stage, Recur)
         late = dict(zip(variables("late", elements), elements))
-        body.spoilt[0], *replaced = scalar.replace([body.spoilt[0], *formulas], late)
+        body.out_of_range[0], *replaced = scalar.replace([body.out_of_range[0], *formulas], late)
         results = (*replaced[len(state) :], *state)
         cls, parts = kernels.RecurKernel, {"update": tuple(replaced[: len(state)])}
     for tensor, value in zip(stage.outputs, results):
@@ -157,10 +161,10 @@ def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, A
         "combine": combine,
         "seeded": stage.seeded,
         "exclusive": isinstance(stage, Scan) and stage.exclusive,
-        "fragile": stage.fragile,
-        "watched": watched_components(stage.update, stage.fragile),
+        "products": stage.products,
+        "watched": watched_components(stage.update, stage.products),
         # A float product keeps a scan's grouping, which knows how to stay in range.
-        "reduction": isinstance(stage, Reduce) and not stage.fragile,
+        "reduction": isinstance(stage, Reduce) and not stage.products,
         "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, stage.dtypes)),
     }
 

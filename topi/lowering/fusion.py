@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi import ranges, scalar, sizes
-from topi.interning import postorder
-from topi.scalar import Scalar
-from topi.stages import Compact, Concat, Extern, Loop
-from topi.tensor import Constant, Input, Map, Stage, Tensor
+from topi.ir import ranges, scalar, sizes
+from topi.ir.scalar import Scalar
+from topi.ir.stages import Compact, Concat, Extern, Loop
+from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.util.interning import postorder
 
 _BUDGET = 600  # The `scalar.cost` that fusion may pile into one kernel.
 _MAX_DEPTH = 64  # Maps inlined into one another.
@@ -114,10 +114,10 @@ class _Inliner:
             shape = stage.shape if isinstance(stage, Map) else None
             step = () if shape is not None and _is_flat(read, shape) else ((read.args, shape),)
             repeats = shape is None or any(not i.free <= read.free for i in _positions(shape))
-            divides = any(i.op == "size" and sizes.divides_index(i.value) for i in read.args)
+            divides = any(i.op == "size" and sizes.divides_index(i.dim) for i in read.args)
             for use, depth in uses.items():
                 further = _Use(use.root, use.path + step, use.repeated or repeats)
-                self._use(read.value[0], further, depth + (_DIVISION_DEPTH if divides else 1))
+                self._use(read.tensor, further, depth + (_DIVISION_DEPTH if divides else 1))
 
     def _inline(self, stage: Map) -> bool:
         tensor, cost = stage.output(), scalar.cost([stage.body])
@@ -152,7 +152,7 @@ def _positions(shape: sizes.Shape) -> list[Scalar]:
 
 def _is_flat(read: Scalar, shape: sizes.Shape) -> bool:
     """Whether `read`, in a map of `shape`, takes each element at that element's flat position."""
-    tensor, mode = read.value
+    tensor, mode = read.tensor, read.mode
     positions = [i for i in map(scalar.as_size, read.args) if i is not None]
     own = ranges.indices(shape)
     if len(positions) < tensor.ndim:
@@ -160,7 +160,7 @@ def _is_flat(read: Scalar, shape: sizes.Shape) -> bool:
     if sizes.same_shape(tensor.shape, shape) and sizes.same_shape(tuple(positions), own):
         return True
     return (
-        mode == "trusted"
+        mode == "unchecked"
         and sizes.same(tensor.size, sizes.product(shape))
         and sizes.same(ranges.ravel(positions, tensor.shape), ranges.ravel(own, shape))
     )

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from topi import scalar
-from topi.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, DType, is_half
+from topi.computes.maths import where
+from topi.ir import scalar
+from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, DType, is_half
+from topi.ir.scalar import Scalar, cast, make, node
 from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
-from topi.maths import where
-from topi.scalar import Scalar, cast, make, node
 
 K = TypeVar("K", bound=Kernel)
 
@@ -34,9 +34,9 @@ def widened(kernel: K, native: bool) -> K:
         if x.op == "const":
             return scalar.const(x.value.astype(FLOAT32), FLOAT32)
         if x.op == "var":
-            return node("var", (), FLOAT32, x.value)
+            return node("var", (), FLOAT32, x.var)
         if x.op == "load":
-            return decoded(node("load", args, _UINT16, x.value), x.dtype)
+            return decoded(node("load", args, _UINT16, x.operand), x.dtype)
         if x.op == "cast":
             value = _toward_float16(args[0]) if x.dtype == FLOAT16 else cast(args[0], FLOAT32)
         else:
@@ -56,7 +56,7 @@ def widened(kernel: K, native: bool) -> K:
         "stores": tuple(map(encoded, wide.stores)),
     }
     if isinstance(wide, ScanKernel | RecurKernel):
-        changes["finals"] = tuple(map(encoded, wide.finals))
+        changes["final_stores"] = tuple(map(encoded, wide.final_stores))
     return attrs.evolve(wide, **changes)
 
 

@@ -3,19 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from topi import ranges, scalar, sizes
-from topi.interning import postorder
+from topi.ir import ranges, scalar, sizes
+from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, all_of, any_of, make, of_size
+from topi.ir.sizes import Dim, Shape
+from topi.ir.tensor import Map, Tensor
 from topi.lowering.kernels import Scalars
-from topi.scalar import FALSE, TRUE, ZERO, Scalar, all_of, any_of, make, of_size
-from topi.sizes import Dim, Shape
-from topi.tensor import Map, Tensor
+from topi.util.interning import postorder
 
 
-class Value(NamedTuple):
-    """A value, and when an index out of range has spoilt it."""
+class Element(NamedTuple):
+    """A value, and the condition under which an index that it needed was out of range."""
 
     value: Scalar
-    spoilt: Scalar = FALSE
+    out_of_range: Scalar = FALSE
 
 
 class Inliner:
@@ -25,18 +25,18 @@ class Inliner:
         self.inlined = inlined
         self.extents = ranges.extents_of(domain)
         self.local: dict[Tensor, Scalar] = {}  # What this kernel has computed for this element.
-        self._done: dict[tuple[object, ...], Value] = {}
+        self._done: dict[tuple[object, ...], Element] = {}
 
-    def element(self, tensor: Tensor, positions: Sequence[Dim], guard: Scalar = TRUE) -> Value:
+    def element(self, tensor: Tensor, positions: Sequence[Dim], guard: Scalar = TRUE) -> Element:
         return self._element(tensor, tuple(map(of_size, positions)), guard)
 
-    def _element(self, tensor: Tensor, positions: Scalars, guard: Scalar) -> Value:
+    def _element(self, tensor: Tensor, positions: Scalars, guard: Scalar) -> Element:
         """`positions` are in range wherever `guard` holds."""
         if tensor in self.local:
-            return Value(self.local[tensor])
+            return Element(self.local[tensor])
         if not (isinstance(tensor.stage, Map) and tensor in self.inlined):
             offset = _offset(positions, tensor.shape)
-            return Value(scalar.node("load", (offset, guard), tensor.dtype, tensor))
+            return Element(scalar.node("load", (offset, guard), tensor.dtype, tensor))
         key = (tensor, guard, *positions)
         if key not in self._done:
             (self._done[key],) = self.formulas([tensor.stage.body], tensor.shape, positions, guard)
@@ -44,24 +44,24 @@ class Inliner:
 
     def formulas(
         self, roots: Sequence[Scalar], shape: Shape = (), at: Scalars = (), guard: Scalar = TRUE
-    ) -> list[Value]:
+    ) -> list[Element]:
         """`roots`, which are written in the indices of `shape`, at the positions `at`."""
         own = ranges.extents_of(shape)
-        done: dict[Scalar, Value] = {}
+        done: dict[Scalar, Element] = {}
         for x in scalar.walk(roots):
             args = tuple(done[arg].value for arg in x.args)
-            spoilt = [done[arg].spoilt for arg in x.args]
+            out_of_range = [done[arg].out_of_range for arg in x.args]
             if x.op == "size":
-                done[x] = Value(self._substituted(x.value, dict(zip(own, at))))
+                done[x] = Element(self._substituted(x.dim, dict(zip(own, at))))
             elif x.op == "read":
                 value, more = self._read(x, args, own, guard)
-                done[x] = Value(value, any_of([*spoilt, more]))
+                done[x] = Element(value, any_of([*out_of_range, more]))
             elif x.op == "where":
                 untaken = make("bitwise_not", args[0])
-                branches = _given(args[0], spoilt[1]), _given(untaken, spoilt[2])
-                done[x] = Value(scalar.rebuild(x, args), any_of([spoilt[0], *branches]))
+                branches = _given(args[0], out_of_range[1]), _given(untaken, out_of_range[2])
+                done[x] = Element(scalar.rebuild(x, args), any_of([out_of_range[0], *branches]))
             else:
-                done[x] = Value(scalar.rebuild(x, args), any_of(spoilt))
+                done[x] = Element(scalar.rebuild(x, args), any_of(out_of_range))
         return [done[root] for root in roots]
 
     def _substituted(self, dim: Dim, at: dict[sizes.Atom, Scalar]) -> Scalar:
@@ -73,21 +73,25 @@ class Inliner:
         result: Scalar = ZERO + sizes.evaluate(dim, values, _ON_SCALARS)
         return result
 
-    def _read(self, read: Scalar, positions: Scalars, own: ranges.Extents, guard: Scalar) -> Value:
-        tensor, mode = read.value
+    def _read(
+        self, read: Scalar, positions: Scalars, own: ranges.Extents, guard: Scalar
+    ) -> Element:
+        tensor, mode = read.tensor, read.mode
         conditions = []
         for written, position, n in zip(read.args, positions, tensor.shape):
             index = scalar.as_size(written)
-            if mode != "trusted" and (index is None or not ranges.nonnegative(index, own)):
+            if mode != "unchecked" and (index is None or not ranges.nonnegative(index, own)):
                 conditions.append(make("less_equal", ZERO, position))
-            if mode != "trusted" and (index is None or not ranges.nonnegative(n - 1 - index, own)):
+            if mode != "unchecked" and (
+                index is None or not ranges.nonnegative(n - 1 - index, own)
+            ):
                 conditions.append(make("less", position, of_size(n)))
         inside = all_of(conditions)
-        value, spoilt = self._element(tensor, positions, all_of([guard, inside]))
-        if mode == "soft":
+        value, out_of_range = self._element(tensor, positions, all_of([guard, inside]))
+        if mode == "padded":
             zero = scalar.const(0, value.dtype)
-            return Value(make("where", inside, value, zero), all_of([inside, spoilt]))
-        return Value(value, any_of([make("bitwise_not", inside), spoilt]))
+            return Element(make("where", inside, value, zero), all_of([inside, out_of_range]))
+        return Element(value, any_of([make("bitwise_not", inside), out_of_range]))
 
 
 _ON_SCALARS = {
@@ -107,18 +111,18 @@ def _offset(positions: Scalars, shape: Shape) -> Scalar:
     return offset
 
 
-def _given(condition: Scalar, spoilt: Scalar) -> Scalar:
-    """`condition & spoilt`, which is often plainly false: `where(i > 0, x[i - 1], 0)`."""
-    if spoilt is FALSE:
+def _given(condition: Scalar, out_of_range: Scalar) -> Scalar:
+    """`condition & out_of_range`, which is often plainly false: `where(i > 0, x[i - 1], 0)`."""
+    if out_of_range is FALSE:
         return FALSE
     known: dict[Scalar, Scalar] = {}
     for fact in postorder([condition], _conjuncts):
         known[fact], known[make("bitwise_not", fact)] = TRUE, FALSE
     # Only the logic on top is rewritten. A load below it runs whatever the condition.
-    for x in postorder([spoilt], lambda x: x.args if _is_logic(x) and x not in known else ()):
+    for x in postorder([out_of_range], lambda x: x.args if _is_logic(x) and x not in known else ()):
         if x not in known:
             known[x] = scalar.rebuild(x, tuple(known[a] for a in x.args)) if _is_logic(x) else x
-    return all_of([condition, known[spoilt]])
+    return all_of([condition, known[out_of_range]])
 
 
 def _conjuncts(x: Scalar) -> Scalars:

@@ -3,7 +3,7 @@
 Every kernel runs over three axes, (OUTER, LENGTH, INNER), whose extents are its first three int64
 parameters. Its operands are flat buffers, read by "load" nodes and written by `Store`s; offsets
 count elements, and may be negative on a strided input. OUTER and INNER are never empty. LENGTH is
-empty only where there are `finals`, and then no element may be loaded.
+empty only where there are `final_stores`, and then no element may be loaded.
 
 An output may be the very memory of an input that is loaded at the same offset, so an element's
 loads come before its stores.
@@ -16,10 +16,11 @@ from typing import Self, TypeAlias
 
 import attrs
 
-from topi import scalar
-from topi.dtypes import INT64, DType
-from topi.interning import cached_property
-from topi.scalar import ONE, TRUE, ZERO, Scalar, make
+from topi.ir import scalar
+from topi.ir.dtypes import INT64, DType
+from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, make
+from topi.ir.tensor import Tensor
+from topi.util.interning import cached_property
 
 OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in range(3))
 
@@ -30,7 +31,7 @@ def parameter(number: int) -> Scalar:
     return scalar.variable("parameter", number, INT64)
 
 
-def variables(role: str, like: Iterable[Scalar]) -> Scalars:
+def variables(role: str, like: Iterable[Scalar | Tensor]) -> Scalars:
     """The "state" or "late" variables for a tuple of values."""
     return tuple(scalar.variable(role, k, x.dtype) for k, x in enumerate(like))
 
@@ -48,7 +49,7 @@ class Store:
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Kernel:
-    """`stores` happen once per element.
+    """What every kernel has: the dtypes of its buffers, and `stores` that happen once per element.
 
     `fault` is the number of the operand, if any, that flags a failed bounds check. Guarded stores
     set it, and any number of threads may store the same 1 there.
@@ -91,7 +92,7 @@ class Kernel:
     def _stride_parameters(self) -> tuple[tuple[int, ...], ...]:
         products = [x.args for x in scalar.walk(self.scalars()) if x.op == "multiply"]
         return tuple(
-            tuple(b.value[1] for a, b in products if a is axis and _is_parameter(b))
+            tuple(b.var.number for a, b in products if a is axis and _is_parameter(b))
             for axis in AXES
         )
 
@@ -99,7 +100,7 @@ class Kernel:
         self, axis: Scalar, parameters: Sequence[int], also: int = 0
     ) -> tuple[tuple[int, int], ...]:
         """(number, value) for each parameter that multiplies `axis` and is -1, 0, 1 or `also`."""
-        numbers = self._stride_parameters[axis.value[1]]
+        numbers = self._stride_parameters[axis.var.number]
         return tuple([(k, parameters[k]) for k in numbers if parameters[k] in (-1, 0, 1, also)])
 
     def specialized(self, known: Iterable[tuple[int, int]]) -> Self:
@@ -117,27 +118,28 @@ class MapKernel(Kernel):
 class RecurKernel(Kernel):
     """Strictly in order along LENGTH. `update` and `stores` see the state before the step.
 
-    `start` and `finals` depend on OUTER and INNER alone; `finals` see the last state.
+    `start` and `final_stores` depend on OUTER and INNER alone; `final_stores` see the last state.
     """
 
     start: Scalars
     update: Scalars
-    finals: tuple[Store, ...]
+    final_stores: tuple[Store, ...]
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class ScanKernel(Kernel):
     """A scan of `elements` along LENGTH under `combine`, of the "state" and "late" variables.
 
-    In `stores` the state is the scan's value at that element, and in `finals` it is the total.
-    If `seeded`, `start` is a carry-in. If not, it is only an output (the first of an exclusive
-    scan, the total of nothing), never combined. `combine` may load, at offsets free of the axes.
+    In `stores` the state is the scan's value at that element, and in `final_stores` it is the
+    total. If `seeded`, `start` is a carry-in. If not, it is only an output (the first of an
+    exclusive scan, the total of nothing), never combined. `combine` may load, at offsets free of
+    the axes.
 
-    `fragile` components are float products: where regrouping takes one out of `SAFE_PRODUCTS`, that
-    stretch is redone in order. So is one over which a `watched` component stops being finite. In a
-    `reduction` no per-element store reads the state, and grouping may differ from a scan's. A
-    `widened` state is larger than the results that it is rounded to. Grouping depends on `combine`,
-    these flags and the extents alone.
+    `products` numbers the components that are plain float products: where regrouping takes one out
+    of `SAFE_PRODUCTS`, that stretch is redone in order. So is one over which a `watched` component
+    stops being finite. In a `reduction` no per-element store reads the state, and grouping may
+    differ from a scan's. A `widened` state is larger than the results that it is rounded to.
+    Grouping depends on `combine`, these flags and the extents alone.
     """
 
     elements: Scalars
@@ -145,8 +147,8 @@ class ScanKernel(Kernel):
     start: Scalars
     seeded: bool
     exclusive: bool
-    finals: tuple[Store, ...]
-    fragile: tuple[int, ...] = ()
+    final_stores: tuple[Store, ...]
+    products: tuple[int, ...] = ()
     watched: tuple[int, ...] = ()
     reduction: bool = False
     widened: bool = False
@@ -154,16 +156,12 @@ class ScanKernel(Kernel):
     @property
     def redoes(self) -> bool:
         """Whether a stretch may have to be done again in order."""
-        return bool(self.fragile or self.watched)
+        return bool(self.products or self.watched)
 
     @cached_property
     def commutative(self) -> bool:
         """Whether each component is plainly a sum, a maximum or the like of its own operands."""
-        pairs = zip(variables("state", self.start), variables("late", self.start))
-        return all(
-            result.op in _COMMUTATIVE and set(result.args) == set(pair)
-            for result, pair in zip(self.combine, pairs)
-        )
+        return all(scalar.is_commutative(x, k) for k, x in enumerate(self.combine))
 
     def in_order(self) -> RecurKernel:
         state = variables("state", self.start)
@@ -182,14 +180,12 @@ class ScanKernel(Kernel):
             ),
             start=self.start,
             update=update,
-            finals=self.finals,
+            final_stores=self.final_stores,
         )
 
 
 # If every prefix of a tile is within these magnitudes, no regrouping left the normal range.
 SAFE_PRODUCTS = (2.0**-500, 2.0**500)
-
-_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
 
 POSITION = scalar.variable("state", 0, INT64)
 
@@ -216,12 +212,12 @@ class CompactKernel(Kernel):
             start=(ZERO,),
             seeded=False,
             exclusive=True,
-            finals=(),
+            final_stores=(),
         )
 
 
 def _is_parameter(x: Scalar) -> bool:
-    return x.op == "var" and x.value[0] == "parameter"
+    return x.op == "var" and x.var.role == "parameter"
 
 
 def stride(offset: Scalar, axis: Scalar, *, piecewise: bool = False) -> Scalar | None:
@@ -231,7 +227,7 @@ def stride(offset: Scalar, axis: Scalar, *, piecewise: bool = False) -> Scalar |
     """
     strides: dict[Scalar, Scalar | None] = {axis: ONE}
     for x in scalar.walk([offset]):
-        if axis.value not in x.free or (piecewise and x.op == "index_divide"):
+        if axis.var not in x.free or (piecewise and x.op == "index_divide"):
             strides[x] = ZERO
         elif x is not axis:
             steps = [step for arg in x.args if (step := strides[arg]) is not None]
@@ -257,4 +253,4 @@ def known_value(x: Scalar | None, parameters: Sequence[int]) -> int | None:
         return None
     if x.op == "const":
         return int(x.value)
-    return parameters[x.value[1]] if _is_parameter(x) else None
+    return parameters[x.var.number] if _is_parameter(x) else None

@@ -21,12 +21,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from topi import maths, scalar
-from topi.dtypes import BOOL, DType, is_float, is_half, is_integer, kind
+from topi.computes import maths
+from topi.computes.maths import where
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, DType, is_float, is_half, is_integer, kind
+from topi.ir.scalar import Scalar, const, node
 from topi.lowering import halves
 from topi.lowering.kernels import Kernel
-from topi.maths import where
-from topi.scalar import Scalar, const, node
 
 K = TypeVar("K", bound=Kernel)
 

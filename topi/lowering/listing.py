@@ -2,9 +2,9 @@
 
 import attrs
 
-from topi import scalar
+from topi.ir import scalar
+from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import Kernel, Store
-from topi.scalar import TRUE, Scalar
 
 
 def listing(kernel: Kernel) -> str:
@@ -22,11 +22,11 @@ def listing(kernel: Kernel) -> str:
         if x.op == "const":
             names[x] = str(x.value)
         elif x.op == "var":
-            role, number, _ = x.value
+            role, number, _ = x.var
             names[x] = ("outer", "length", "inner")[number] if role == "axis" else f"{role}{number}"
         else:
             text = f"{x.op}({', '.join(names[arg] for arg in x.args)})"
-            text = guarded(access(x.value, x.args[0]), x.args[1]) if x.op == "load" else text
+            text = guarded(access(x.operand, x.args[0]), x.args[1]) if x.op == "load" else text
             names[x] = f"v{len(lines)}"
             lines.append(f"    {names[x]}: {x.dtype} = {text}")
 

@@ -7,10 +7,10 @@ in order. The choice follows from the binop alone, so that fusion changes no bit
 
 from collections.abc import Collection, Sequence
 
-from topi import scalar
-from topi.dtypes import is_float
-from topi.interning import postorder
-from topi.scalar import Scalar
+from topi.ir import scalar
+from topi.ir.dtypes import is_float
+from topi.ir.scalar import Scalar
+from topi.util.interning import postorder
 
 # The result of these is about as large as their operands, however those were grouped.
 _BOUNDED = frozenset(

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 
 import attrs
 
-from topi import scalar
-from topi.interning import cached_property
+from topi.ir import scalar
+from topi.ir.stages import Compact, Concat, Extern
+from topi.ir.tensor import Constant, Input, Stage, Tensor
 from topi.lowering.emit import clear, emit
 from topi.lowering.fusion import Group, fuse
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
-from topi.stages import Compact, Concat, Extern
-from topi.tensor import Constant, Input, Stage, Tensor
+from topi.util.interning import cached_property
 
 
 @attrs.frozen(eq=False)
@@ -44,7 +44,7 @@ def _in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
     loaded = {
         x.args[0]
         for x in scalar.walk(step.kernel.scalars())
-        if x.op == "load" and step.operands[x.value] is source
+        if x.op == "load" and step.operands[x.operand] is source
     }
     stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]
     pieces = len(result.stage.pieces) if isinstance(result.stage, Concat) else 1

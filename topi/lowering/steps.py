@@ -1,18 +1,14 @@
 """The three kinds of step in a program."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import attrs
 
-from topi.stages import Extern
-from topi.tensor import Tensor
-
-if TYPE_CHECKING:
-    from topi.lowering.domain import Parameter
-    from topi.lowering.kernels import Kernel
+from topi.ir.stages import Extern
+from topi.ir.tensor import Tensor
+from topi.lowering.domain import Parameter
+from topi.lowering.kernels import Kernel
 
 
 @attrs.frozen(eq=False, repr=False)

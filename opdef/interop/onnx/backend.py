@@ -8,16 +8,17 @@ from typing import Any
 import onnx
 from onnx.backend import base
 
+from opdef.api.build import build
+from opdef.api.module import Module
+from opdef.arrays import host_array, to_device, to_host
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.folding import Array, NotConstant
 from opdef.interop.onnx.importer import Importer, as_input
-from opdef.runtime.arrays import host_array, to_device, to_host
-from opdef.runtime.cache import remember
-from opdef.runtime.module import Module, build
 from strategies import Target
 from strategies.target import backend_for
-from topi import trees
 from topi.errors import ArgumentError, DispatchError, TypeInferenceError, UnsupportedError
+from topi.util import trees
+from topi.util.cache import remember
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import onnx
 
-from opdef import registry, schema
+from opdef.api.op import Op
+from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple
 from opdef.interop.onnx import elementwise, protos, reductions, selection, shapes  # noqa: F401
 from opdef.interop.onnx.node import CONVERTERS, Node
-from opdef.op import Op
 from topi.errors import ParseError, UnsupportedError
-from topi.types import TupleType
+from topi.ir.types import TupleType
 
 # ONNX gave these a function only in a later opset, and left their meaning as it was.
 _DEFINED_LATER = {"DepthToSpace", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "SpaceToDepth"}

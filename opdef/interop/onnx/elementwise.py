@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from opdef import ops
-from opdef.graph.expr import Constant, const
+from opdef.graph.expr import Const, const
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.node import Node, along, cast, converts, floating, full, widened
-from topi.dtypes import is_float
 from topi.errors import AttrError, UnsupportedError
+from topi.ir.dtypes import is_float
 
 _SAME = {
     "Abs": ops.abs, "Neg": ops.negative, "Reciprocal": ops.reciprocal, "Sqrt": ops.sqrt,
@@ -69,7 +69,7 @@ def _mod(node: Node, a: Any, b: Any, fmod: int) -> Any:
 
 @converts("Pow")
 def _pow(node: Node, x: Any, y: Any) -> Any:
-    if isinstance(y, Constant) and y.value.ndim == 0 and y.value == 2:
+    if isinstance(y, Const) and y.value.ndim == 0 and y.value == 2:
         return ops.square(x)
     whole = not is_float(x.dtype) and not is_float(y.dtype)
     return cast(ops.power(x, cast(y, "int64") if whole else y), x.dtype)

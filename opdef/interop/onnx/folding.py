@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from opdef import indexing
-from opdef.graph.expr import Call, Constant, Expr, Function, Item, Tuple, Var, nodes
+from opdef.api.build import build
+from opdef.graph import indexing
+from opdef.graph.expr import Call, Const, Expr, Function, Item, Tuple, Var
+from opdef.graph.nodes import nodes
 from opdef.ops import shape_of
-from opdef.runtime.module import build
-from topi import ranges, trees
-from topi.dtypes import INT64
 from topi.errors import UnsupportedError
-from topi.interning import postorder
-from topi.sizes import Size
-from topi.trace import Requirement
-from topi.types import ANY
+from topi.ir import ranges
+from topi.ir.dtypes import INT64
+from topi.ir.sizes import Size
+from topi.ir.trace import Requirement
+from topi.ir.types import ANY
+from topi.util import trees
+from topi.util.interning import postorder
 
 Array = np.ndarray[Any, Any]
 
@@ -64,7 +66,7 @@ class Folder:
         return np.asarray(run(*(self._arrays[x.name] for x in params)))
 
     def _step(self, node: Expr) -> Any:
-        if isinstance(node, Constant):
+        if isinstance(node, Const):
             return node.value
         if isinstance(node, Call) and node.op is shape_of:
             return _settled(node.operands[0].shape, INT64)
@@ -89,7 +91,7 @@ class Folder:
             return None
 
     def _argument(self, node: Expr) -> Any:
-        weak = isinstance(node, Constant) and node.type.weak
+        weak = isinstance(node, Const) and node.type.weak
         return self._known[node].item() if weak else self._known[node]
 
 

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from opdef.arrays import LITERALS, host_array, literal_as
 from opdef.graph.expr import Expr, Function, Var, const, var
 from opdef.interop.onnx import calls, limits, protos
 from opdef.interop.onnx.folding import Array, Folder, NotConstant
 from opdef.interop.onnx.node import CONVERTERS, Node
-from opdef.runtime.arrays import LITERALS, host_array, literal_as
-from opdef.tracing import blaming
-from topi.errors import ArgumentError, ParseError, TypeInferenceError, UnsupportedError
-from topi.types import TensorType
+from topi.errors import ArgumentError, ParseError, TypeInferenceError, UnsupportedError, blaming
+from topi.ir.types import TensorType
 
 _LOST: Any = object()  # The value of what could not be converted, and of all that reads it.
 

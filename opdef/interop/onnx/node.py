@@ -12,9 +12,9 @@ import attrs
 from opdef import ops
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx.folding import Folder
-from topi.dtypes import is_float
 from topi.errors import TypeInferenceError, UnsupportedError
-from topi.types import ANY
+from topi.ir.dtypes import is_float
+from topi.ir.types import ANY
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from topi import dtypes
 from topi.errors import ArgumentError, ParseError, UnsupportedError
-from topi.types import TensorType
+from topi.ir import dtypes
+from topi.ir.types import TensorType
 
 _DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(d): d for d in map(dtypes.as_dtype, dtypes.NAMES)}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}

@@ -16,9 +16,9 @@ from opdef.interop.onnx.node import (
     reshaped,
     widened,
 )
-from topi.dtypes import highest, is_float, lowest
 from topi.errors import AttrError, UnsupportedError
-from topi.types import as_axes, as_axis
+from topi.ir.dtypes import highest, is_float, lowest
+from topi.ir.types import as_axes, as_axis
 
 
 @converts("CumSum", "CumProd")

@@ -5,7 +5,7 @@ from typing import Any
 from opdef import ops
 from opdef.interop.onnx.node import Node, along, arange, cast, converts, positions
 from topi.errors import TypeInferenceError, UnsupportedError
-from topi.types import as_axis
+from topi.ir.types import as_axis
 
 
 @converts("Gather")

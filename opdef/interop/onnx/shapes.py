@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from opdef import ops
+from opdef.definition.solver import may_equal
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.node import Node, arange, cast, converts, positions, reshaped
-from opdef.solver import may_equal
-from topi import ranges, sizes
-from topi.dtypes import is_float
 from topi.errors import AttrError, AxisError, TypeInferenceError
-from topi.types import ANY, as_axes, as_axis
+from topi.ir import ranges, sizes
+from topi.ir.dtypes import is_float
+from topi.ir.types import ANY, as_axes, as_axis
 
 _FAR = 2**62  # Further than any axis reaches. Exporters write 2**63 - 1 for "to the end".
 

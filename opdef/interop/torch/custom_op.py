@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
+from opdef.api.build import build
+from opdef.api.jit import Jitted, jit
+from opdef.api.module import Module
+from opdef.api.op import Op
+from opdef.foreign.torch import calls
 from opdef.graph.expr import Function
-from opdef.interop.torch import calls, to_torch
 from opdef.interop.torch.schema import Schema
-from opdef.op import Op
-from opdef.runtime.jit import Jitted, jit
-from opdef.runtime.module import Module, build
-from opdef.tracing import blaming
-from topi import trees
-from topi.errors import ArgumentError, DefinitionError
-from topi.interning import ForkSafeLock
+from topi.errors import ArgumentError, DefinitionError, blaming
+from topi.util import trees
+from topi.util.interning import ForkSafeLock
 
 _library = torch.library.Library("opdef", "FRAGMENT")
 _defined: dict[Any, "TorchOp"] = {}  # PyTorch keeps an op for good, and so does this.
@@ -57,7 +57,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         return self._call(*args, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return to_torch, (self._source,)
+        return defined, (self._source,)
 
     def __deepcopy__(self, memo: object) -> "TorchOp":
         return self

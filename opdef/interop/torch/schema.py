@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from opdef.op import Op
-from opdef.runtime.jit import Jitted, as_input
-from opdef.runtime.module import Module
-from opdef.schema import fields_of, spelled
+from opdef.api.jit import Jitted, as_input
+from opdef.api.module import Module
+from opdef.api.op import Op
+from opdef.definition.schema import fields_of, spelled
 from topi.errors import ArgumentError, DefinitionError
-from topi.types import TupleType
+from topi.ir.types import TupleType
 
 Parameter = inspect.Parameter
 

@@ -1,0 +1,25 @@
+"""`build`: a function made callable, by the static runtime or operator by operator."""
+
+from opdef.api.debug import DebugModule
+from opdef.api.module import Module
+from opdef.graph.expr import Function
+from strategies import Target
+from strategies.target import current, parsed
+from topi.errors import ArgumentError
+
+
+def build(
+    function: Function, target: Target | str | None = None, executor: str = "graph"
+) -> Module:
+    """Infer the types of `function`, and make it callable on arrays.
+
+    With no `target`, it is that of the enclosing `with Target(...)`, or else each call's arrays
+    decide. The "graph" executor fuses and plans memory. The "debug" executor runs one operator at a
+    time, and checks each result against its type.
+    """
+    if not isinstance(function, Function):
+        raise ArgumentError(f"build: expected an opdef.Function, got {function!r}")
+    if executor not in ("graph", "debug"):
+        raise ArgumentError(f"build: executor: expected 'graph' or 'debug', got {executor!r}")
+    chosen = current.get() if target is None else parsed(target)
+    return (Module if executor == "graph" else DebugModule)(function, chosen)

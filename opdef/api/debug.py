@@ -1,0 +1,138 @@
+"""The debug executor: one operator at a time, each result checked against its inferred type."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+
+from opdef import arrays as users
+from opdef import tracing
+from opdef.api.module import Module
+from opdef.definition.declaration import Declaration
+from opdef.definition.schema import fields_of, value_key
+from opdef.definition.solver import agree
+from opdef.graph.evaluate import evaluate
+from opdef.graph.expr import Function
+from opdef.graph.nodes import Node
+from opdef.runtime.executable import Executable
+from opdef.runtime.plan import Watch
+from opdef.runtime.signature import Signature, Slot
+from strategies import Target, dispatch
+from topi.errors import TypeInferenceError, blaming
+from topi.ir import ranges, sizes
+from topi.ir.sizes import Atom
+from topi.ir.types import ANY, TensorType, TupleType, tensor_types
+from topi.util import trees
+from topi.util.cache import remember
+
+
+class DebugModule(Module):
+    def __init__(self, function: Function, target: Target | None) -> None:
+        super().__init__(function, target)
+        self._as_of = dispatch.now()
+        self._steps: dict[Hashable, Executable] = {}
+        self._ran = threading.local()
+        assert self._nominal is not None
+        self._symbolic = self._nominal.result
+
+    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        return self._run(arrays, {}, out, None)
+
+    def _run(
+        self, args: Sequence[Any], static: dict[str, Any], out: Any, watch: Watch | None
+    ) -> Any:
+        whole, inputs = self._prepare(args, static)
+        with blaming("module"):
+            given = whole.bind(inputs)
+            target, backend = given.target, given.backend
+            backend.require()
+            context = backend.context(given.values)
+        with context:
+            with blaming("module"):
+                arrays = given.arrays()
+                slots = [Slot(*pair) for pair in zip(given.names, whole.declared)]
+                values = Signature(slots).values(arrays)
+            self._ran.segments = []
+            result = evaluate(
+                self.function,
+                trees.unflatten(given.structure, arrays),
+                partial(self._call, values, target, watch),
+                lambda x: x if isinstance(x, int | float) else backend.upload(x),
+            )
+            out = _within_capacity(out, result, self._symbolic)
+            # The last copy keeps results apart from inputs and constants, and honours `out`.
+            result = self._step("module", "copy", lambda x: x, ["result"])([result], out, target)
+            return users.like(given.values, result, out)
+
+    def _step(
+        self, name: str, key: Hashable, fn: Callable[..., Any], names: Sequence[str]
+    ) -> Executable:
+        return self._steps.get(key) or remember(
+            self._steps,
+            key,
+            Executable(fn, name, names, None, None, self._as_of, self._workspace),
+            4096,
+        )
+
+    def _call(
+        self,
+        values: dict[Atom, int],
+        target: Target,
+        watch: Watch | None,
+        node: Node,
+        op: Declaration,
+        options: Any,
+        inputs: list[Any],
+    ) -> Any:
+        options = _with_sizes(options, values)
+        step = self._step(
+            op.name, (op, value_key(options)), tracing.applied(op, options), op.inputs
+        )
+        result = step(inputs, None, target, watch)
+        self._ran.segments.append(self._workspace.last)
+        expected = tracing.concrete(self._types[node], values, ANY)
+        came = _type_of(result)
+        if not agree(expected, came):
+            raise TypeInferenceError(f"{op.name}: its type is {expected}, but it gave {came}")
+        pairs = zip(trees.leaves(result), tensor_types(expected))
+        return trees.unflatten(
+            trees.structure(result), [x.item() if t.weak else x for x, t in pairs]
+        )
+
+    def _segments(self) -> list[Any]:
+        return getattr(self._ran, "segments", [])
+
+
+def _within_capacity(out: Any, result: Any, symbolic: Any) -> Any:
+    """`out`, cut to the result's length on each axis where that depends on data."""
+    if isinstance(result, tuple):
+        matches = isinstance(out, tuple | list) and len(out) == len(result)
+        return tuple(map(_within_capacity, out, result, symbolic)) if matches else out
+    loose = list(map(sizes.depends_on_data, symbolic.shape))
+    if not any(loose) or getattr(out, "ndim", None) != len(loose):
+        return out
+    part = out[tuple(slice(n if cut else None) for n, cut in zip(result.shape, loose))]
+    return out if part.shape == out.shape else part
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return TupleType(map(_type_of, value))
+    return TensorType(value.shape, value.dtype)
+
+
+def _with_sizes(options: Any, values: dict[Atom, int]) -> Any:
+    """Attrs that name sizes, such as a shape, with this run's numbers in them."""
+
+    def settle(n: Any) -> Any:
+        return ranges.substitute(n, values) if isinstance(n, sizes.Size) else n
+
+    given = {f.alias: getattr(options, f.name) for f in fields_of(options and type(options))}
+    changes = {
+        name: trees.map_leaves(settle, value)
+        for name, value in given.items()
+        if any(isinstance(n, sizes.Size) for n in trees.leaves(value))
+    }
+    return attrs.evolve(options, **changes) if changes else options

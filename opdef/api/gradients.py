@@ -1,0 +1,211 @@
+"""`grad` and `vjp`: on arrays they run, and inside a trace they add stages to it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from opdef.api.build import build
+from opdef.api.jit import Jitted, as_input
+from opdef.api.module import Module
+from opdef.api.op import Op
+from opdef.foreign import routing
+from opdef.gradients.freezing import frozen
+from opdef.gradients.passes import Passes, Recorded, passes_of
+from opdef.graph.expr import Expr, Function
+from opdef.runtime.executable import Executable
+from opdef.tracing import as_tensors
+from strategies.target import current
+from topi.autodiff.marks import variable
+from topi.errors import ArgumentError, GradientError, blaming
+from topi.ir import sizes
+from topi.ir.dtypes import is_float
+from topi.ir.operators import Operators
+from topi.ir.tensor import Tensor
+from topi.util import trees
+
+
+def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The function that gives the gradient of `fn`, whose result is one float scalar.
+
+    `fn` is an operator, a Python or jitted function, a `Function` or a module. The gradient is by
+    the argument `argnums`, and shaped like it; several numbers give a tuple. Keyword arguments are
+    static. A Python function is traced at each call: `jit(grad(fn))` traces it once.
+    """
+    fn = _callable(fn, "grad")
+    numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
+    if not all(type(k) is int for k in trees.leaves(numbers)):
+        raise ArgumentError(f"grad: argnums: expected an int or a tuple of them, got {argnums!r}")
+
+    def gradient(*args: Any, **named: Any) -> Any:
+        if any(isinstance(x, Expr) for x in trees.leaves(args)):
+            return _as_operator(partial(gradient, **named), gradient.__name__)(args)
+        if _is_traced(args):
+            return _gradient(_on_tensors(fn, named), numbers, _variables, *args)
+        passes, inputs = _prepared(fn, args, named)
+        # A call's inputs are distinct already, and a frozen function knows them as they are.
+        return routing.call(passes.get(_gradient, numbers, as_input), inputs, None, None)
+
+    gradient.__name__ = gradient.__qualname__ = f"grad_{_name(fn)}"
+    return gradient
+
+
+def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """`fn(*arrays)`, and a function from a cotangent of that to a tuple of those of `arrays`.
+
+    The cotangent is shaped like the result, and may have None for zeros. What is not a float gets
+    None. The function reads `arrays` again, so leave them unchanged until it has been called.
+    """
+    fn = _callable(fn, "vjp")
+    if any(isinstance(x, Expr) for x in trees.leaves(arrays)):
+        return fn(*arrays), partial(_pull_expressions, fn, arrays)
+    if _is_traced(arrays):
+        variables = tuple(map(_variables, arrays))
+        recorded = Recorded(_on_tensors(fn, {}), variables)
+        floats = _floats(variables)
+
+        def pull_tensors(cotangent: Any) -> Any:
+            found = recorded.pull(floats, _per_result(cotangent, recorded.result))
+            return _arranged(
+                variables, [is_float(x.dtype) for x in trees.present(variables)], found
+            )
+
+        return recorded.result, pull_tensors
+
+    passes, inputs = _prepared(fn, arrays, {})
+    target = passes.base.target or current.get()
+    result, copies, marks = routing.call(passes.get(_forward), inputs, None, target)
+    saved = tuple(copy[0] if copy else None for copy in copies)
+    wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
+
+    def pull(cotangent: Any) -> Any:
+        given = (*inputs, saved, tuple(_per_result(cotangent, form)))
+        found = routing.call(passes.backward(wanted), given, None, target)
+        return _arranged(inputs[: len(arrays)], wanted, found)
+
+    return result, pull
+
+
+def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:
+    """The result, copies of what the backward pass needs of it, and which inputs are floats.
+
+    The copies come from the same kernel, and leave the caller free to change the result.
+    """
+    recorded = Recorded(fn, inputs)
+    keep = recorded.worth_saving(_floats(inputs))
+    copies = tuple((x,) * kept for x, kept in zip(recorded.results, keep))
+    return recorded.result, copies, tuple(((),) * is_float(x.dtype) for x in trees.present(inputs))
+
+
+def _gradient(fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any], *args: Any) -> Any:
+    with blaming("grad"):
+        for k in trees.leaves(numbers):
+            if not -len(args) <= k < len(args):
+                raise ArgumentError(f"argnums: expected one of {len(args)} arguments, got {k}")
+        chosen = {k % len(args): apart(args[k]) for k in trees.leaves(numbers)}
+        for k, x in ((k, x) for k, value in chosen.items() for x in trees.present(value)):
+            if not is_float(x.dtype):
+                raise GradientError(f"argument {k}: expected floats, got {x.dtype}")
+    recorded = Recorded(fn, [chosen.get(k, x) for k, x in enumerate(args)])
+    result = recorded.result
+    if isinstance(result, tuple) or result.ndim or not is_float(result.dtype):
+        came = "a tuple" if isinstance(result, tuple) else f"rank {result.ndim}, {result.dtype}"
+        raise GradientError(
+            f"grad: expected one float scalar as the result, got {came}; sum it, or use opdef.vjp"
+        )
+    variables = trees.map_leaves(lambda k: chosen[k % len(args)], numbers)
+    found = recorded.pull(trees.present(variables), [1.0])
+    return _arranged(variables, [True] * len(found), found)
+
+
+def _variables(value: Any) -> Any:
+    def leaf(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple(map(leaf, x))
+        return None if x is None else variable(as_tensors(x))
+
+    return leaf(as_input(value))
+
+
+def _floats(inputs: Any) -> list[Tensor]:
+    return [x for x in trees.present(inputs) if is_float(x.dtype)]
+
+
+def _arranged(inputs: Any, wanted: Sequence[bool], found: Sequence[Any]) -> Any:
+    """`inputs` with the next of `found` for each array that is `wanted`, and None for the rest."""
+    chosen, rest = iter(wanted), iter(found)
+
+    def place(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple([place(part) for part in x])
+        return next(rest) if x is not None and next(chosen) else None
+
+    return place(inputs)
+
+
+def _per_result(cotangent: Any, result: Any) -> list[Any]:
+    if cotangent is None:
+        return [None] * len(trees.leaves(result))
+    if not isinstance(result, tuple) and not isinstance(cotangent, tuple):
+        return [cotangent]
+    if not isinstance(cotangent, tuple | list) or not (
+        isinstance(result, tuple) and len(cotangent) == len(result)
+    ):
+        expected, came = (trees.describe(trees.structure(x)) for x in (result, cotangent))
+        raise ArgumentError(f"vjp: the cotangent: expected {expected} like the result, got {came}")
+    return [x for pair in zip(cotangent, result) for x in _per_result(*pair)]
+
+
+def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
+    def backward(inputs: Any, given: Any) -> Any:
+        return tuple(trees.present(vjp(fn, *inputs)[1](given)))
+
+    found = _as_operator(backward, f"vjp_{_name(fn)}")((tuple(arrays), cotangent))
+    wanted = [
+        is_float(x.dtype) if hasattr(x, "dtype") else type(x) is float
+        for x in trees.present(arrays)
+    ]
+    return _arranged(tuple(arrays), wanted, [found[k] for k in range(sum(wanted))])
+
+
+def _as_operator(fn: Callable[..., Any], name: str) -> Op:
+    """`fn` as one node of a graph. It stays out of the registry."""
+
+    def compute(inputs: Sequence[Any]) -> Any:
+        return fn(*inputs)
+
+    return Op(compute, None, None, None, name, False)
+
+
+def _callable(fn: Any, caller: str) -> Any:
+    if isinstance(fn, Function):
+        return build(fn)
+    if not callable(fn):
+        raise ArgumentError(f"{caller}: expected an operator or a function, got {fn!r}")
+    return fn
+
+
+def _name(fn: Any) -> str:
+    return str(getattr(fn, "__name__", "module" if isinstance(fn, Module) else "function"))
+
+
+def _is_traced(args: Sequence[Any]) -> bool:
+    return sizes.tracing.get() or any(isinstance(x, Operators) for x in trees.leaves(args))
+
+
+def _on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:
+    if isinstance(fn, Module):
+        return lambda *args: fn._executable.fn(*map(as_tensors, args))
+    return partial(fn, **named)
+
+
+def _prepared(
+    fn: Any, args: Sequence[Any], named: dict[str, Any]
+) -> tuple[Passes, tuple[Any, ...]]:
+    """What is derived from `fn` for this call, and the call's inputs."""
+    if isinstance(fn, Op | Jitted | Module):
+        base, inputs = fn._prepare(args, named)
+    else:
+        inputs = tuple(map(as_input, args))
+        names = [f"args[{k}]" for k in range(len(inputs))]
+        return frozen(Executable(partial(fn, **named), _name(fn), names), inputs), inputs
+    return passes_of(base), inputs

@@ -1,0 +1,101 @@
+"""`jit`: a Python function traced into the static runtime."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from opdef.definition import pickling
+from opdef.definition.schema import is_own_key, value_key
+from opdef.foreign import routing
+from opdef.runtime.executable import Executable
+from opdef.runtime.report import Inspectable
+from topi.errors import ArgumentError, DefinitionError, blaming
+from topi.ir.operators import Operators
+from topi.util import trees
+from topi.util.cache import remember
+
+
+class Jitted(Inspectable):
+    """`jitted(*arrays, out=None, target=None, **static)`."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__()
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._name = fn, getattr(fn, "__name__", "jit")
+        self._signature = inspect.signature(fn)
+        self._executables: dict[Hashable, Executable] = {}
+        if not {"out", "target"}.isdisjoint(self._signature.parameters):
+            raise DefinitionError(f"{self._name}: every call takes out= and target=; rename yours")
+
+    def __call__(self, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
+        spelling: tuple[Any, ...] = (len(args),)
+        for name, value in named.items():
+            spelling += name, value, type(value)
+        try:
+            executable = self._executables.get(spelling)
+        except TypeError:
+            executable = None
+        if executable and (plan := executable.known_plan(args, out, target)):
+            return plan.run(args, out)
+        if out is None and target is None and _is_traced([*args, *named.values()]):
+            return self._fn(*args, **named)
+        if executable:
+            return routing.call(executable, tuple(map(as_input, args)), out, target)
+        executable, inputs = self._prepare(args, named)
+        if len(args) == len(inputs) and all(map(is_own_key, spelling)):
+            remember(self._executables, spelling, executable)
+        return routing.call(executable, inputs, out, target)
+
+    __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
+
+    def __getstate__(self) -> Callable[..., Any]:
+        return self._fn
+
+    def __setstate__(self, fn: Callable[..., Any]) -> None:
+        Jitted.__init__(self, fn)
+
+    def _prepare(
+        self, args: Sequence[Any], static: dict[str, Any]
+    ) -> tuple[Executable, tuple[Any, ...]]:
+        with blaming(self._name):
+            try:
+                bound = self._signature.bind(*args, **static)
+            except TypeError as error:
+                raise ArgumentError(str(error)) from None
+            bound.apply_defaults()
+            inputs, static = tuple(map(as_input, bound.args)), bound.kwargs
+            key = (len(inputs), value_key(sorted(static.items())))
+        executable = self._executables.get(key)
+        if executable is None:
+            names = [
+                p.name for p in self._signature.parameters.values() if p.kind < p.VAR_POSITIONAL
+            ]
+            names += [f"args[{k}]" for k in range(len(inputs) - len(names))]
+            fn = functools.partial(self._fn, **static)
+            executable = Executable(fn, self._name, names, workspace=self._workspace)
+            remember(self._executables, key, executable)
+        return executable, inputs
+
+
+def _is_traced(values: Sequence[Any]) -> bool:
+    return any(isinstance(x, Operators) for x in trees.leaves(values))
+
+
+def as_input(value: Any) -> Any:
+    """A tuple is several inputs, and so is a list of arrays. A list of numbers is one."""
+    several = isinstance(value, tuple) or (
+        isinstance(value, list) and any(getattr(x, "ndim", 0) for x in value)
+    )
+    return tuple(map(as_input, value)) if several else value
+
+
+def jit(fn: Callable[..., Any]) -> Jitted:
+    """Trace `fn` on symbolic tensors, and run it fused, with planned memory.
+
+    Positional arguments are inputs: arrays, numbers, None, or tuples of them. A new size or number
+    traces nothing. Keyword-only arguments are static, and each new value is traced again.
+    """
+    if not callable(fn):
+        raise DefinitionError(f"jit: expected a function, got {fn!r}")
+    return Jitted(fn)

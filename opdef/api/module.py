@@ -1,0 +1,101 @@
+"""`Module`: a graph that the static runtime runs, fused and with planned memory."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from opdef import arrays as users
+from opdef import tracing
+from opdef.definition.declaration import Declaration
+from opdef.foreign import routing
+from opdef.graph.evaluate import evaluate
+from opdef.graph.expr import Function
+from opdef.graph.infer import node_types
+from opdef.graph.nodes import Node
+from opdef.runtime.executable import Executable
+from opdef.runtime.report import Inspectable
+from opdef.runtime.specialization import Specialization
+from strategies import Target, dispatch
+from strategies.target import backend_for, parsed
+from topi.computes.maps import as_tensor
+from topi.errors import ArgumentError, DispatchError
+from topi.ir import trace
+from topi.ir.operators import Operators
+from topi.ir.tensor import Constant
+from topi.ir.types import TupleType
+from topi.util import trees
+
+
+class Module(Inspectable):
+    """A built function: `module(*arrays, out=None)`. Any number of threads may share one."""
+
+    def __init__(self, function: Function, target: Target | None) -> None:
+        super().__init__()
+        self.function, self.target = function, target
+        self._types = node_types(function)
+        self._params = [self._types[x] for x in function.params]
+        self._executable = Executable(
+            lambda *tensors: evaluate(function, tensors, _apply_or_fold, as_tensor),
+            "module",
+            [x.name for x in function.params],
+            self._params,
+            target,
+            dispatch.now(),
+            self._workspace,
+        )
+        placeholders = [tracing.from_type(type_, lambda t: t) for type_ in self._params]
+        self._nominal: Specialization | None = self._executable.prepare(
+            placeholders, target or parsed("llvm")
+        )
+
+    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        if plan := self._executable.known_plan(arrays, out, None):
+            return plan.run(arrays, out)
+        return routing.call(*self._prepare(arrays, {}), out, None)
+
+    def _prepare(
+        self, args: Sequence[Any], static: dict[str, Any]
+    ) -> tuple[Executable, tuple[Any, ...]]:
+        names = self._executable.input_names
+        if len(args) != len(names):
+            raise ArgumentError(
+                f"module: expected {len(names)} inputs ({', '.join(names)}), got {len(args)}"
+            )
+        return self._executable, tuple(map(_shaped, args, self._params, names))
+
+
+def _shaped(value: Any, type_: Any, name: str) -> Any:
+    """`value` with a tuple exactly where `type_` has one."""
+    if value is None or isinstance(value, Operators):
+        raise ArgumentError(f"module: {name}: expected an array, got {value!r}")
+    if not isinstance(type_, TupleType):
+        return list(value) if isinstance(value, tuple) else value
+    if not isinstance(value, tuple | list) or len(value) != len(type_.fields):
+        came = trees.describe(trees.structure(value))
+        raise ArgumentError(f"module: {name}: expected a tuple of {len(type_.fields)}, got {came}")
+    return tuple(_shaped(x, t, f"{name}[{k}]") for k, (x, t) in enumerate(zip(value, type_.fields)))
+
+
+def _apply_or_fold(node: Node, op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
+    """A call of constants is run now, on the same target, unless that would take more memory."""
+    result = tracing.apply(op, attrs, inputs)
+    given = [x for x in trees.leaves(inputs) if x is not None]
+    arrays = [x for x in given if isinstance(x.stage, Constant)]
+    counts = [x.size for x in trees.leaves(result)]
+    if (
+        op.opaque
+        or not arrays
+        or any(x.shape or x.stage.inputs or not x.stage.formulas for x in set(given) - set(arrays))
+        or not all(isinstance(n, int) and n <= sum(x.size for x in arrays) for n in counts)
+    ):
+        return result
+    record = trace.current()
+    assert isinstance(record, tracing.Dispatching)
+    try:
+        backend_for(record.target).require()
+    except DispatchError:
+        return result  # Built only to be looked at.
+    # Traced again, so that the conditions on its data-dependent sizes are checked in that run.
+    alone = Executable(partial(tracing.apply, op, attrs, inputs), op.name, (), as_of=record.as_of)
+    folded = alone((), None, record.target)
+    return trees.map_leaves(lambda x: as_tensor(users.to_host(x)), folded)

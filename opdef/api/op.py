@@ -1,0 +1,185 @@
+"""`define` and `Op`: a declaration, and the call that goes to the runtime, a graph or a trace."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
+
+from opdef import tracing
+from opdef.definition import pickling, registry, schema
+from opdef.definition.declaration import Declaration, Options
+from opdef.foreign import routing
+from opdef.graph.expr import Call, Expr, as_expr
+from opdef.probing.pattern import OpPattern, derive
+from opdef.runtime.executable import Executable, forget_eager_plans
+from strategies.dispatch import StrategyFunction, StrategyTable, key_for_kind
+from topi.computes.maps import beside_floats
+from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
+from topi.ir.operators import Operators
+from topi.ir.scalar import Scalar
+from topi.util import trees
+from topi.util.cache import remember
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Op(Declaration):
+    """An operator. `define` makes one."""
+
+    def __init__(self, *declared: Any) -> None:
+        super().__init__(*declared)
+        self._executables: dict[Any, Executable] = {}
+
+    def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
+        # A repeated call on plain arrays goes straight to its plan.
+        arrays, spelling = args[: self._arity], args[self._arity :]
+        for value in spelling:
+            spelling += (type(value),)
+        for name, value in named.items():
+            spelling += name, value, type(value)
+        try:
+            executable = self._executables.get(spelling)
+        except TypeError:
+            executable = None
+        if executable and (plan := executable.known_plan(arrays, out, target)):
+            return plan.run(arrays, out)
+        inputs, options = self._split(args, named)
+        leaves = trees.leaves(inputs) if self.sequences else inputs
+        if not any(isinstance(x, Operators) for x in leaves):
+            if executable is None:
+                executable = self._spelled(options)
+                if len(options[1]) == len(named) and all(map(schema.is_own_key, spelling)):
+                    remember(self._executables, spelling, executable)
+            return routing.call(executable, inputs, out, target)
+        return self._symbolic(inputs, options, out, target)
+
+    def _symbolic(self, inputs: Sequence[Any], options: Options, out: Any, target: Any) -> Any:
+        """A call on expressions, which gives a graph node, or on traced values."""
+        leaves = trees.leaves(inputs) if self.sequences else inputs
+        attrs, inputs = self._instantiate(options), tuple(beside_floats(inputs))
+        if out is not None or target is not None:
+            raise ArgumentError(
+                f"{self.name}: out= and target= go with arrays, not with expressions or tensors; "
+                "give them to opdef.build and to its module"
+            )
+        with blaming(self.name):
+            if any(isinstance(x, Expr) for x in leaves):
+                return Call(self, [x if x is None else as_expr(x) for x in inputs], attrs)
+            if any(isinstance(x, Scalar) and x.free for x in leaves):
+                return tracing.apply_to_scalars(self, attrs, inputs)
+            tensors = [x if x is None else tracing.input_tensors(x) for x in inputs]
+        return tracing.apply(self, attrs, tensors)
+
+    def _prepare(
+        self, args: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[Executable, tuple[Any, ...]]:
+        inputs, attrs = self._bind(args, named)
+        return self._executable(attrs), inputs
+
+    def _spelled(self, options: Options) -> Executable:
+        """The executable for these `options`, which are validated only the first time."""
+        try:
+            key = schema.value_key(options)
+        except AttrError:  # A converter may yet make a value of them.
+            return self._executable(self._instantiate(options))
+        return self._executables.get(key) or remember(
+            self._executables, key, self._executable(self._instantiate(options))
+        )
+
+    def _executable(self, attrs: Any) -> Executable:
+        """What runs this operator, with `attrs`, on arrays."""
+        with blaming(self.name):
+            key = "attrs", schema.value_key(attrs)
+        return self._executables.get(key) or remember(
+            self._executables,
+            key,
+            Executable(tracing.applied(self, attrs), self.name, self.inputs),
+        )
+
+    def register_strategy(self, *keys: str) -> Callable[[StrategyFunction], StrategyFunction]:
+        """Decorate `fn(attrs, input_types, out_type, target) -> OpStrategy` for target `keys`."""
+        if not keys or not all(isinstance(key, str) for key in keys):
+            raise DefinitionError(
+                f"{self.name}: expected target keys, as in @op.register_strategy('cpu'), got {keys}"
+            )
+        for kind in keys:
+            if key := key_for_kind(kind):
+                warnings.warn(
+                    f"{self.name}: {kind!r} is a kind of target and not a key, so the target "
+                    f"{kind} will not use this strategy; register it for {key!r}",
+                    stacklevel=2,
+                )
+
+        def register(function: StrategyFunction) -> StrategyFunction:
+            self.strategies.register(keys, function)
+            forget_eager_plans()
+            return function
+
+        return register
+
+    def register_gradient(self, function: F) -> F:
+        """Decorate `fn(attrs, inputs, outputs, cotangents)`, which gives a gradient per input."""
+        self.gradient = function
+        forget_eager_plans()
+        return function
+
+    @property
+    def pattern(self) -> OpPattern:
+        """How it fuses with its neighbours, by the stages of its compute."""
+        return derive(self)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Op:
+        return self  # `help` shows a signature only for what looks like a routine.
+
+    __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "strategies": self.strategies.latest(), "_executables": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, strategies=StrategyTable())
+        for key, function in state["strategies"].items():
+            self.strategies.register([key], function)
+
+
+@overload
+def define(compute: Callable[..., Any], /) -> Op: ...
+@overload
+def define(
+    *,
+    attrs: type | None = None,
+    rel: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    name: str | None = None,
+    opaque: bool = False,
+) -> Callable[[Callable[..., Any]], Op]: ...
+def define(
+    attrs: Any = None,
+    rel: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    name: str | None = None,
+    opaque: bool = False,
+) -> Any:
+    """Make and register an operator from `compute(attrs, *inputs)`, or `compute(*inputs)`.
+
+    The function gives the name, the inputs and the doc. An input annotated `Sequence[...]` takes a
+    tuple of tensors, and one that defaults to None is optional.
+
+    Args:
+        attrs: A frozen attrs class: the compile-time options.
+        rel: `rel(types, attrs, reporter) -> bool`. Without one the type comes from the compute.
+        reference: The compute's signature on NumPy arrays, for `opdef.check`.
+        opaque: Never fuse this operator with its neighbours.
+    """
+    bare = callable(attrs) and not isinstance(attrs, type)
+
+    def decorate(compute: Callable[..., Any]) -> Op:
+        if not callable(compute) or isinstance(compute, type):
+            raise DefinitionError(f"define: expected a function, got {compute!r}")
+        called = getattr(compute, "__name__", "") if name is None else name
+        op = Op(compute, None if bare else attrs, rel, reference, called, opaque)
+        registry.register(op)
+        return op
+
+    return decorate(attrs) if bare else decorate

@@ -1,0 +1,181 @@
+"""Users' arrays, as the back end's own with no copy where that is possible, and back again."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from topi.backend import Array, Backend
+from topi.errors import ArgumentError, RangeError, TypeInferenceError
+from topi.ir.dtypes import as_dtype, is_float, is_integer, is_native, kind
+from topi.util import trees
+from topi.util.columns import TICKS, hidden_fault, mixture
+
+_ON_HOST = (1, 3, 11)  # DLPack's CPU memory, and the pinned memory of CUDA and ROCm.
+_ON_CUDA = (2, 13)
+LITERALS = (int, float, list, tuple, range, np.generic)  # These live on no device.
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def needs_gradient(value: Any) -> bool:
+    if not is_torch(value):
+        return False
+    return (value.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(value)
+
+
+def has_tangent(tensor: Any) -> bool:
+    """Whether PyTorch's forward mode is following `tensor`."""
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether `value` is a Dask collection, which NumPy would compute whole to look at."""
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
+
+
+def on_gpu(value: Any, what: str) -> bool:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return False
+    if is_torch(value):
+        device = value.device.type
+    else:
+        code = value.__dlpack_device__()[0]
+        device = "cpu" if code in _ON_HOST else "cuda" if code in _ON_CUDA else code
+    if device not in ("cpu", "cuda"):
+        raise ArgumentError(f"{what}: expected host or CUDA memory, got the device {device}")
+    return bool(device == "cuda")
+
+
+def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]:
+    """`value` as a NumPy array of a supported dtype, in native byte order."""
+    if type(value) is np.ndarray and dtype is None and is_native(value.dtype):
+        return value
+    if not (isinstance(value, int | float) or is_torch(value)) and (why := hidden_fault(value)):
+        raise ArgumentError(f"{what}: {why}")
+    if on_gpu(value, what):
+        raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
+    array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
+    if isinstance(value, int) and array.dtype == object:
+        raise RangeError(f"{what}: the Python int {value} does not fit in 64 bits")
+    try:
+        native = as_dtype(array.dtype)
+    except TypeInferenceError as error:
+        came = "" if hasattr(value, "dtype") else f" from a {type(value).__name__}"
+        advice = f"; {TICKS}" if array.dtype.kind in "mM" else ""
+        raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
+    return array.astype(native if dtype is None else as_dtype(dtype), copy=False)
+
+
+def _host_view(value: Any, what: str) -> np.ndarray[Any, Any]:
+    if "dask" in sys.modules and any(map(is_lazy, trees.leaves(value))):
+        raise ArgumentError(
+            f"{what}: got a lazy {type(value).__name__}, which is never gathered silently; "
+            "compute it first, or pass a dask.array.Array straight to an operator"
+        )
+    try:
+        if is_torch(value):
+            tensor, torch = _plain(value, what), sys.modules["torch"]
+            if tensor.dtype == torch.bfloat16:
+                return np.asarray(tensor.view(torch.int16).numpy().view(as_dtype("bfloat16")))
+            return np.asarray(tensor.numpy())
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except ArgumentError:
+        raise
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise ArgumentError(
+            f"{what}: expected a rectangular array of numbers, got a {type(value).__name__} "
+            f"that is none: {error}"
+        ) from None
+
+
+def _plain(tensor: Any, what: str) -> Any:
+    if needs_gradient(tensor):
+        raise ArgumentError(f"{what}: this tensor needs a gradient, which would be lost here")
+    return tensor.detach().resolve_neg()
+
+
+def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
+    """A number or a list in a declared `dtype`, if that loses nothing but precision."""
+    array = host_array(value, what)
+    if array.size and not is_float(dtype) and kind(array.dtype) != "b":
+        if is_float(array.dtype) or not is_integer(dtype):
+            raise ArgumentError(f"{what}: expected {dtype}, got {array.dtype}")
+        if int(array.min()) < np.iinfo(dtype).min or int(array.max()) > np.iinfo(dtype).max:
+            raise RangeError(f"{what}: a value does not fit {dtype}")
+    return array.astype(dtype)
+
+
+def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:
+    """`value` as an array of `backend`. Nothing changes device."""
+    if backend.on_host:
+        return host_array(value, what)
+    if not on_gpu(value, what):
+        raise ArgumentError(
+            f"{what}: expected an array on the GPU, got a {type(value).__name__} in host memory; "
+            "move it with cupy.asarray"
+        )
+    array, writable = backend.adopt(_plain(value, what) if is_torch(value) else value)
+    if written and not (writable or is_torch(value)):
+        raise ArgumentError(f"{what}: expected a writable array, got a read-only one")
+    try:
+        as_dtype(array.dtype)
+    except TypeInferenceError as error:
+        raise ArgumentError(f"{what}: {error}") from None
+    return array
+
+
+def aligned(array: Array, backend: Backend) -> bool:
+    return backend.unaligned or backend.address(array) % array.itemsize == 0
+
+
+def readable(array: Array, backend: Backend) -> Array:
+    """`array`, or a copy if kernels cannot read it where it lies."""
+    whole = array.flags.c_contiguous or (
+        backend.strided and not any(step % array.itemsize for step in array.strides)
+    )
+    return array if whole and aligned(array, backend) else array.copy(order="C")
+
+
+def layout(array: Array) -> str:
+    """A letter per axis, or none if C-contiguous: how its stride relates to the next axis's.
+
+    "c" continues that axis (or is 1 at the end), "u" is 1, "z" is 0, and "s" is anything else.
+    """
+    if array.flags.c_contiguous:
+        return ""
+    letters, following = "", array.itemsize
+    for n, step in zip(array.shape[::-1], array.strides[::-1]):
+        step = following if n == 1 else step
+        known = {0: "z", array.itemsize: "u", following: "c"}
+        letters, following = known.get(step, "s") + letters, step * n
+    return letters
+
+
+def to_device(array: np.ndarray[Any, Any], backend: Backend) -> Array:
+    return array if backend.on_host else backend.upload(np.asarray(array, order="C"))
+
+
+def to_host(array: Array) -> np.ndarray[Any, Any]:
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def like(inputs: list[Any], result: Any, out: Any) -> Any:
+    """`result` as torch tensors if an input was one. What came as `out` stays as it is."""
+    if not any(map(is_torch, inputs)):
+        return result
+    given = {id(x) for x in trees.leaves(out)}
+    return trees.map_leaves(lambda x: x if id(x) in given or is_torch(x) else _to_torch(x), result)
+
+
+def _to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    convert = torch.from_numpy if isinstance(array, np.ndarray) else torch.from_dlpack
+    if array.dtype.kind not in "biuf":  # bfloat16
+        return convert(array.view(np.int16)).view(torch.bfloat16)
+    return convert(array)

@@ -1,0 +1,173 @@
+"""What an operator's author states, and how a call's arguments split into inputs and attrs."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import NOTHING
+
+from opdef.definition import schema
+from opdef.definition.solver import Reporter
+from strategies.dispatch import StrategyTable
+from topi.errors import ArgumentError, AttrError, DefinitionError, OpdefError, TraceError, blaming
+
+_Parameter = inspect.Parameter
+Options = tuple[Sequence[Any], dict[str, Any]]  # Attr values, by position and by name.
+_OFFERED = {"return_dtype"}  # Keywords that other libraries try on a function that they are given.
+_SEQUENCE = re.compile(r"\b(Sequence|[Ll]ist|[Tt]uple)\b")
+_NEEDS_A_NUMBER = (
+    "its relation needs the value of a size that is not known until run time. Use "
+    "reporter.assert_eq, or put the test under `if isinstance(n, int)`: the relation runs again "
+    "on the sizes of each call"
+)
+
+
+class Declaration:
+    """An operator's compute, schema, relation, strategies and gradient. `Op` adds the call."""
+
+    def __init__(
+        self,
+        compute: Callable[..., Any],
+        attrs: type | None,
+        rel: Callable[..., Any] | None,
+        reference: Callable[..., Any] | None,
+        name: str,
+        opaque: bool,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise DefinitionError(f"name: expected a non-empty string, got {name!r}")
+        self.name = self.__name__ = self.__qualname__ = name
+        self.compute, self.attrs, self.rel, self.reference = compute, attrs, rel, reference
+        self.opaque = opaque
+        self.doc = inspect.cleandoc(compute.__doc__ or "")
+        self.strategies = StrategyTable()
+        self.gradient: Callable[..., Any] | None = None
+        self.__module__ = compute.__module__
+        with blaming(name):
+            for what, function in (("rel", rel), ("reference", reference)):
+                if function is not None and not callable(function):
+                    raise DefinitionError(f"{what}: expected a function, got {function!r}")
+            parameters = _inputs_of(compute, attrs is not None)
+            self.inputs = tuple(p.name for p in parameters)
+            self.optional = frozenset(p.name for p in parameters if p.default is None)
+            self.sequences = frozenset(
+                p.name for p in parameters if _SEQUENCE.search(str(p.annotation))
+            )
+            if attrs is not None:
+                schema.check_schema(attrs, (*self.inputs, "out", "target"))
+        self.__doc__ = self._documentation()
+        self._arity = len(self.inputs)
+
+    def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
+        """A call's inputs and attrs. Only a `Sequence` input is a tuple."""
+        inputs, options = self._split(args, named)
+        return inputs, self._instantiate(options)
+
+    def _split(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Options]:
+        inputs, rest = [], dict(named)
+        for k, name in enumerate(self.inputs):
+            if k < len(args) and name in named:
+                raise ArgumentError(
+                    f"{self.name}: the input {name!r} is given by position and by name"
+                )
+            value = args[k] if k < len(args) else rest.pop(name, None)
+            if value is None and name not in self.optional:
+                raise ArgumentError(f"{self.name}: the input {name!r} is missing")
+            if isinstance(value, (tuple, list)):
+                value = tuple(value) if name in self.sequences else list(value)
+            inputs.append(value)
+        return tuple(inputs), (args[self._arity :], rest)
+
+    def _instantiate(self, options: Options) -> Any:
+        with blaming(self.name):
+            try:
+                return schema.instantiate(self.attrs, *options)
+            except AttrError as error:
+                # Polars offers a keyword, and calls again without it if it gets Python's own words.
+                known = {field.alias for field in schema.fields_of(self.attrs)}
+                for name in options[1].keys() & _OFFERED - known:
+                    error.args = (f"{error} (an unexpected keyword argument {name!r})",)
+                raise
+
+    def _invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
+        """Call what has the compute's signature: a compute, an implementation or the reference."""
+        return function(*inputs) if self.attrs is None else function(attrs, *inputs)
+
+    def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
+        rel = self.rel
+        assert rel is not None
+
+        def relation(types: list[Any], reporter: Reporter) -> Any:
+            try:
+                return rel(types, attrs, reporter)
+            except TraceError as error:
+                raise TraceError(_NEEDS_A_NUMBER) from error
+            except OpdefError:
+                raise
+            except Exception as error:
+                _name_in(error, f"{self.name}: in its relation")
+                raise
+
+        return relation
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        def parameter(name: str, default: Any, keyword_only: bool) -> _Parameter:
+            kind = _Parameter.KEYWORD_ONLY if keyword_only else _Parameter.POSITIONAL_OR_KEYWORD
+            return _Parameter(
+                name, kind, default=_Parameter.empty if default is NOTHING else default
+            )
+
+        listed = [(name, None if name in self.optional else NOTHING) for name in self.inputs]
+        listed += [(field.alias, field.default) for field in schema.fields_of(self.attrs)]
+        # Python cannot show a required parameter after an optional one, other than by keyword.
+        defaults = [default is not NOTHING for _, default in listed]
+        cut = next(
+            (k for k, has in enumerate(defaults) if not has and any(defaults[:k])), len(listed)
+        )
+        listed += [("out", None), ("target", None)]
+        return inspect.Signature([parameter(*item, k >= cut) for k, item in enumerate(listed)])
+
+    def _documentation(self) -> str:
+        inputs = [
+            name + " (a tuple)" * (name in self.sequences) + " (optional)" * (name in self.optional)
+            for name in self.inputs
+        ]
+        lines = [self.doc, "", f"Inputs: {', '.join(inputs) or 'none'}"]
+        lines += ["", "Attrs:"] if self.attrs else []
+        for field in schema.fields_of(self.attrs):
+            default = "" if field.default is NOTHING else f" = {field.default!r}"
+            lines.append(f"    {field.alias}: {schema.spelled(field.type or Any)}{default}")
+            lines += [f"        {field.metadata['doc']}"] if field.metadata.get("doc") else []
+        return "\n".join(lines).strip()
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+
+def _name_in(error: Exception, place: str) -> None:
+    """Put `place` before the message of `error` if that is plain text, and else in a note."""
+    if error.args == (str(error),):
+        error.args = (f"{place}: {error}",)
+    else:
+        error.add_note(place)
+
+
+def _inputs_of(compute: Callable[..., Any], has_attrs: bool) -> list[_Parameter]:
+    parameters = list(inspect.signature(compute).parameters.values())
+    if has_attrs and not parameters:
+        raise DefinitionError("a compute with attrs= takes them as its first parameter")
+    if not has_attrs and parameters and parameters[0].name == "attrs":
+        raise DefinitionError("the compute takes `attrs`, but define was given no attrs= class")
+    for p in parameters[has_attrs:]:
+        if p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+            raise DefinitionError(
+                f"the parameter {p} is not a plain input: annotate one input as a Sequence for "
+                "any number of tensors, and declare options with attrs="
+            )
+        if p.default is not p.empty and p.default is not None:
+            raise DefinitionError(f"the input {p} may default only to None; make it an attr")
+        if p.name in ("out", "target"):
+            raise DefinitionError(f"an input may not be named {p.name!r}, as every call takes that")
+    return parameters[has_attrs:]

@@ -1,0 +1,95 @@
+"""Calls whose gradient is not that of the stages that run: it is registered, or borrowed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from opdef.definition.schema import value_key
+from topi.autodiff.marks import Override, Tensors
+from topi.computes.maps import as_tensor, broadcast_to
+from topi.errors import GradientError
+from topi.ir import trace
+from topi.ir.tensor import Tensor
+from topi.util import trees
+
+
+def registered(
+    name: str, gradient: Callable[..., Any], options: Any, inputs: Sequence[Any], result: Any
+) -> Any:
+    """`result`, with the `gradient` that was registered for the operator `name`."""
+    rule = _Registered(name, gradient, options, trees.structure(tuple(inputs), arguments=True))
+    return _overridden(rule, tuple(trees.present(inputs)), result)
+
+
+def borrowed(own: Any, result: Any) -> Any:
+    """An implementation's `result`, with the gradient of the operator's `own` result."""
+    operands = tuple(trees.leaves(own))
+    if all(a is b for a, b in zip(operands, trees.leaves(result))):
+        return result
+    return _overridden(_handed_on, operands, result)
+
+
+def _overridden(rule: Any, operands: Tensors, result: Any) -> Any:
+    stage = Override.of(rule, operands, tuple(trees.leaves(result)))
+    return trees.unflatten(trees.structure(result), stage.outputs)
+
+
+def _handed_on(operands: Tensors, results: Tensors, cotangents: Any) -> Any:
+    return cotangents
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    return broadcast_to(x.dtype.type(0), x.shape)
+
+
+@attrs.frozen
+class _Registered:
+    """A user's `fn(attrs, inputs, outputs, cotangents)` as a rule, with its answer checked."""
+
+    name: str
+    gradient: Callable[..., Any] = attrs.field(eq=id)
+    options: Any = attrs.field(eq=value_key)
+    structure: trees.Structure
+
+    def __call__(
+        self, operands: Tensors, results: Tensors, cotangents: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        inputs = trees.unflatten(self.structure, operands)
+        filled = tuple(zeros_like(x) if g is None else g for x, g in zip(results, cotangents))
+        record = trace.current()
+        outer, record.label = record.label, f"{self.name}.gradient"
+        try:
+            answer = self.gradient(self.options, inputs, results, filled)
+        finally:
+            record.label = outer
+        if len(inputs) == 1 and not isinstance(answer, tuple | list):
+            answer = (answer,)
+        return self._checked(answer, inputs, "its gradient")
+
+    def _checked(self, answer: Any, like: Any, what: str) -> list[Tensor | None]:
+        if answer is None or like is None:
+            return [None for x in trees.leaves(like) if x is not None]
+        several = isinstance(like, tuple)
+        if several != isinstance(answer, tuple | list) or (several and len(answer) != len(like)):
+            expected, came = (trees.describe(trees.structure(x)) for x in (like, answer))
+            raise GradientError(f"{self.name}: {what}: expected {expected}, got {came}")
+        if several:
+            parts = (
+                self._checked(*pair, f"{what}[{k}]") for k, pair in enumerate(zip(answer, like))
+            )
+            return [term for part in parts for term in part]
+        return [shaped_like(as_tensor(answer), like, f"{self.name}: {what}")]
+
+
+def shaped_like(x: Tensor, like: Tensor, what: str) -> Tensor:
+    """`x`, which must turn out to have the shape of `like`."""
+    if x.ndim != like.ndim:
+        raise GradientError(f"{what}: expected rank {like.ndim}, got {x.ndim}")
+    text = what.replace("{", "{{").replace("}", "}}")
+    for axis, (expected, came) in enumerate(zip(like.shape, x.shape)):
+        message = f"{text}: expected size {{}} on axis {axis}, got {{}}"
+        trace.require(expected, "==", came, message, GradientError)
+    return x

@@ -1,0 +1,85 @@
+"""Pickling operators and jitted functions: by reference where a module has them, else by value.
+
+A pickle by value holds one cloudpickle payload, so plain `pickle` copes with lambdas and closures.
+The copy stays out of the registry, and a process makes one copy per payload, with one set of plans.
+"""
+
+import importlib
+import io
+import pickle
+import sys
+from contextvars import ContextVar
+from typing import Any
+
+from topi.util.cache import remember
+
+_copies: dict[str, Any] = {}
+# What the payload that is being written is for.
+_subject: ContextVar[Any] = ContextVar("pickled", default=None)
+
+
+def reduce(thing: Any) -> tuple[Any, ...]:
+    """`__reduce__`, for what has `__getstate__` and `__setstate__`."""
+    place = None if thing is _subject.get() else _place(thing)
+    if place is not None:
+        return _imported, place
+    if _subject.get() is not None:
+        # State that follows the object may refer back to it, as a gradient often does.
+        return object.__new__, (type(thing),), thing.__getstate__()
+    return _copy, (_payload(thing),)
+
+
+def token(thing: Any) -> str:
+    """A digest of the definition, and not of its name alone."""
+    return _digest(_payload(thing, for_token=True))
+
+
+def _place(thing: Any) -> tuple[str, str] | None:
+    """The module that another process can import `thing` from, and its name there."""
+    module = sys.modules.get(thing.__module__)
+    cloudpickle = sys.modules.get("cloudpickle")
+    by_value = cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()
+    if (
+        getattr(module, "__spec__", None) is None
+        or thing.__module__ == "__main__"
+        or any(f"{thing.__module__}.".startswith(f"{name}.") for name in by_value)
+    ):
+        return None
+    return next(((thing.__module__, k) for k, x in vars(module).items() if x is thing), None)
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _payload(thing: Any, for_token: bool = False) -> bytes:
+    try:
+        import cloudpickle
+    except ImportError:
+        raise pickle.PicklingError(
+            f"{thing.__name__}: no importable module has it, so pickling it needs cloudpickle; "
+            "install opdef[dask]"
+        ) from None
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> Any:
+            # A pickle shows which equal strings are one object, and a token must not.
+            return sys.intern(value) if for_token and type(value) is str else None
+
+    file, outer = io.BytesIO(), _subject.set(thing)
+    try:
+        Pickler(file).dump(thing)
+    finally:
+        _subject.reset(outer)
+    return file.getvalue()
+
+
+def _digest(payload: bytes) -> str:
+    import hashlib  # It loads OpenSSL, which `import opdef` can do without.
+
+    return hashlib.sha256(payload).hexdigest()
+
+
+def _copy(payload: bytes) -> Any:
+    digest = _digest(payload)
+    return _copies.get(digest) or remember(_copies, digest, pickle.loads(payload))

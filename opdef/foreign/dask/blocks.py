@@ -1,0 +1,204 @@
+"""A trace rewritten for one block of a grid, with symbolic sizes along the axes that are cut."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from opdef.foreign.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
+from topi.computes import maths
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import BOOL, DType
+from topi.ir.scalar import Scalar
+from topi.ir.stages import Concat, Loop, Recur, Scan
+from topi.ir.tensor import Input, Map, Stage, Tensor
+from topi.ir.types import TensorType
+from topi.util.interning import postorder
+
+Index: TypeAlias = tuple[int, ...]
+# The (axis, reverse) of each direction in which no element comes before a block.
+Edges: TypeAlias = frozenset[tuple[int, bool]]
+
+
+class Feed(NamedTuple):
+    """One argument of a task: the block of the layer `name` that goes with the task's index."""
+
+    name: str
+    locate: Callable[[Index], Index]
+
+
+class Layers(Protocol):
+    """The layers of the Dask graph that a block may read."""
+
+    splitting: Splitting
+
+    def is_moved(self, x: Tensor, chunks: Chunks) -> bool: ...
+    def array(self, x: Tensor, chunks: Chunks) -> Any: ...
+    def carries(self, stage: Scan, grid: Chunks) -> str: ...
+
+
+class Block:
+    """Builds the stages of one block. Here a `Link` leads from a tensor's axes to the grid's."""
+
+    def __init__(self, tasks: Layers, grid: Chunks, edges: Edges) -> None:
+        self._tasks, self._splitting, self._grid, self.edges = tasks, tasks.splitting, grid, edges
+        self.axes: Link = tuple(k if len(cuts) > 1 else None for k, cuts in enumerate(grid))
+        self._sizes = tuple(sizes.size(f"chunk[{k}]") for k in range(len(grid)))
+        self.inputs = [Input.of(0, TensorType((0, *self._sizes), BOOL)).output()]
+        self.feeds: list[Feed] = []
+        self._requests: dict[tuple[Tensor, Link], tuple[Tensor, Link]] = {}
+        self._built: dict[tuple[Tensor, Link], Tensor] = {}
+        self._carries: dict[tuple[Scan, Link, bool], list[Tensor]] = {}
+
+    def results(self, wanted: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """This block of each tensor, whose axes are the grid's."""
+        return tuple(self._computed(x, self.axes) for x in wanted)
+
+    def last_state(self, stage: Scan, alone: bool = False) -> tuple[Tensor, ...]:
+        """The state of `stage` after this block, unrounded: from its carry-in, or `alone`."""
+        scan = self._loop(stage, self.axes, alone)
+        assert isinstance(scan, Scan)
+        carries = tuple(x.dtype for x in stage.start)
+        return scan.replace(dtypes=carries, exclusive=False).outputs[len(carries) :]
+
+    def combined(self, stage: Scan) -> tuple[Tensor, ...]:
+        """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""
+        early, late = self._state(stage, self.axes), self._state(stage, self.axes)
+        at = ranges.indices(early[0].shape)
+        operands = {
+            scalar.variable(role, k, x.dtype): x.at(at)
+            for role, values in (("state", early), ("late", late))
+            for k, x in enumerate(values)
+        }
+        bodies = scalar.replace(self._formulas(stage, self.axes), operands)
+        return tuple(Map.of(early[0].shape, body).output() for body in bodies)
+
+    def _tensor(self, tensor: Tensor, link: Link) -> Tensor:
+        """This block of `tensor`. Maps are built bottom up, as their chains may be long."""
+
+        def operands(request: tuple[Tensor, Link]) -> list[tuple[Tensor, Link]]:
+            x, link = request
+            if request in self._built or self._is_fed(x, link) or not isinstance(x.stage, Map):
+                return []
+            reads = self._splitting.access[x.stage].reads.values()
+            found = [(y, _through(own, link)) for y, own in reads]
+            return [self._requests.setdefault(pair, pair) for pair in found]
+
+        for request in postorder([(tensor, link)], operands):
+            if request not in self._built:
+                build = self._fed if self._is_fed(*request) else self._computed
+                self._built[request] = build(*request)
+        return self._built[tensor, link]
+
+    def _is_fed(self, x: Tensor, link: Link) -> bool:
+        return x in self._splitting.stored or self._tasks.is_moved(x, self._chunks(x, link))
+
+    def _fed(self, x: Tensor, link: Link) -> Tensor:
+        name = self._tasks.array(x, self._chunks(x, link)).name
+        self.feeds.append(Feed(name, lambda index: _index(link, index)))
+        return self._input(self._shape(self._splitting.shape(x), link), x.dtype)
+
+    def _computed(self, x: Tensor, link: Link) -> Tensor:
+        stage, access = x.stage, self._splitting.access[x.stage]
+        known = dict(zip(axes_of(x), link))
+        axes = tuple(known.get(k) for k in range(len(access.shape)))
+        for k in access.tied:
+            if axes[k] is not None:
+                raise refusal(stage, k)
+        shape = self._shape(access.shape, axes)
+        if isinstance(stage, Map):
+            return Map.of(shape, *self._formulas(stage, axes)).output()
+        if isinstance(stage, Concat):
+            pieces = tuple(self._tensor(y, _through(own, axes)) for y, own in access.sources)
+            return Concat.of(pieces, stage.axis, shape).output()
+        assert isinstance(stage, Loop)
+        if isinstance(stage, Scan) and x.slot >= stage.num_running and self._spans(stage):
+            state = self._carry(stage, axes, final=True)[x.slot - stage.num_running]
+            final: Tensor = maths.cast(state, x.dtype)
+            return final
+        return self._loop(stage, axes).output(x.slot)
+
+    def _spans(self, stage: Scan) -> bool:
+        return len(self._splitting.domain(stage)[stage.axes[0]]) > 1
+
+    def _loop(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
+        sources = self._splitting.access[stage].sources
+        operands = [(x, _through(own, axes)) for x, own in sources]
+        count = len(stage.elements)
+        formulas = self._formulas(stage, axes)
+        changes: dict[str, Any] = {
+            "elements": tuple(self._tensor(*pair) for pair in operands[:count]),
+            "update": formulas[: len(stage.update)],
+        }
+        if isinstance(stage, Recur):
+            changes["emit"] = formulas[len(stage.update) :]
+        along = axes[stage.axes[0]] if isinstance(stage, Scan) else None
+        if along is None or (along, stage.reverse) in self.edges:
+            changes["start"] = tuple(self._tensor(*pair) for pair in operands[count:])
+        elif alone:
+            # A block that is not empty never shows the start of a scan that is not seeded.
+            rest = self._shape(self._splitting.shape(stage.start[0]), operands[count][1])
+            zeros = (Map.of(rest, scalar.const(0, x.dtype)).output() for x in stage.start)
+            changes.update(start=tuple(zeros), seeded=False)
+        else:
+            assert isinstance(stage, Scan)
+            changes.update(start=tuple(self._carry(stage, axes, final=False)), seeded=True)
+        return stage.replace(**changes)
+
+    def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
+        access = self._splitting.access[stage]
+
+        def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+            if x.op != "read":
+                return scalar.rebuild(x, args)
+            source, own = access.reads[x]
+            return self._tensor(source, _through(own, axes)).read(args, x.mode)
+
+        return scalar.rewrite(access.formulas, rule)
+
+    def _carry(self, stage: Scan, axes: Link, final: bool) -> list[Tensor]:
+        """The state of `stage` before this block or, if `final`, after the last of all."""
+        if (stage, axes, final) not in self._carries:
+            (along,), lengths = stage.axes, self._splitting.access[stage].shape
+            grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
+            if final:
+                grid[along] = self._splitting.domain(stage)[along]
+            order = filled(grid[along], stage.reverse)
+            before = dict(zip(order[1:], order))
+
+            def locate(index: Index) -> Index:
+                own = _index(axes, index)
+                return (*own[:along], order[-1] if final else before[own[along]], *own[along + 1 :])
+
+            self.feeds.append(Feed(self._tasks.carries(stage, tuple(grid)), locate))
+            self._carries[stage, axes, final] = self._state(stage, axes)
+        return self._carries[stage, axes, final]
+
+    def _state(self, stage: Scan, axes: Link) -> list[Tensor]:
+        shape = list(self._shape(self._splitting.access[stage].shape, axes))
+        del shape[stage.axes[0]]
+        return [self._input(tuple(shape), x.dtype) for x in stage.start]
+
+    def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:
+        self.inputs.append(Input.of(len(self.inputs), TensorType(shape, dtype)).output())
+        return self.inputs[-1]
+
+    def _shape(self, lengths: Sequence[int], link: Link) -> sizes.Shape:
+        return tuple(n if k is None else self._sizes[k] for n, k in zip(lengths, link))
+
+    def _chunks(self, x: Tensor, link: Link) -> Chunks:
+        lengths = self._splitting.shape(x)
+        return tuple((n,) if k is None else self._grid[k] for n, k in zip(lengths, link))
+
+
+def filled(cuts: Sequence[int], reverse: bool) -> list[int]:
+    """The numbers of the chunks that are not empty, in the order that a scan meets them."""
+    return [k for k, n in enumerate(cuts) if n][:: -1 if reverse else 1]
+
+
+def _through(first: Link, then: Link) -> Link:
+    return tuple(None if k is None else then[k] for k in first)
+
+
+def _index(link: Link, index: Index) -> Index:
+    return tuple(0 if k is None else index[k] for k in link)

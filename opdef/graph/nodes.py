@@ -1,0 +1,117 @@
+"""The nodes of a graph, as data. They are immutable, and equal only to themselves.
+
+Inference and printing read these. What users hold are the subclasses in `expr`.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opdef.definition.declaration import Declaration
+from opdef.definition.solver import unknowns
+from topi.ir.types import TensorType
+from topi.util.interning import postorder
+
+_OWN_PACKAGES = ("opdef", "topi")
+
+
+class Location(NamedTuple):
+    """Where a node was made. `source` is that line, if it came from text and not from Python."""
+
+    path: str
+    line: int
+    source: str = ""
+
+
+class Node:
+    """`closed` says that every variable below has a full type, so `known_type` can be kept."""
+
+    def __init__(self, operands: Iterable[Any]) -> None:
+        self.operands = tuple(operands)
+        self.closed: bool = all(x.closed for x in self.operands)
+        self.known_type: Any = None
+        self.requirements: Sequence[Any] = ()  # Of named sizes, by the latest inference.
+
+
+class VarNode(Node):
+    """A function's parameter."""
+
+    def __init__(self, name: str, type: Any) -> None:
+        super().__init__(())
+        self.name, self.type = name, type
+        self.closed = not any(unknowns(type))
+
+    def __repr__(self) -> str:
+        return f"<var {self.name}: {self.type}>"
+
+
+class ConstNode(Node):
+    """A read-only array. A `weak` one stands for a Python number, and takes the dtype it meets."""
+
+    def __init__(self, value: np.ndarray[Any, Any], weak: bool = False) -> None:
+        super().__init__(())
+        self.value = value
+        self.type = TensorType(value.shape, value.dtype, weak=weak)
+
+    def __repr__(self) -> str:
+        return f"<const {self.type}>"
+
+
+class CallNode(Node):
+    """`op` of `args`, with None for an optional input left out. `location` is the user's line."""
+
+    def __init__(
+        self,
+        op: Declaration,
+        args: Sequence[Any | None],
+        attrs: Any,
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(x for x in args if x is not None)
+        self.op: Any = op  # An `Op`.
+        self.args, self.attrs = tuple(args), attrs
+        self.location = location or _users_line()
+
+    def __repr__(self) -> str:
+        return f"<call of {self.op.name}>"
+
+
+class TupleNode(Node):
+    """Its `operands`, as one value."""
+
+    def __repr__(self) -> str:
+        return f"<tuple of {len(self.operands)}>"
+
+
+class ItemNode(Node):
+    """`value[key]`, for the text of one int or slice. Its type tells a tuple from a tensor."""
+
+    def __init__(self, value: Any, key: str, location: Location | None = None) -> None:
+        super().__init__([value])
+        self.value, self.key = value, key
+        self.location = location or _users_line()
+
+    def __repr__(self) -> str:
+        return f"<item [{self.key}]>"
+
+
+def _users_line() -> Location:
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in _OWN_PACKAGES:
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+class FunctionNode:
+    """`body` as a function of `params`. `ret_type` is the type that it must have, or None."""
+
+    params: tuple[Any, ...]
+    body: Any
+    ret_type: Any
+
+
+def nodes(root: Node) -> Iterator[Node]:
+    """Each node that `root` needs, once, after its operands."""
+    return postorder([root], lambda node: node.operands)

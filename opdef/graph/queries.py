@@ -1,0 +1,31 @@
+"""What users ask about an expression: its type, and the implementation that it would get."""
+
+from typing import Any
+
+from opdef import tracing
+from opdef.definition.solver import FuncType
+from opdef.graph.expr import Call, Function, as_expr
+from opdef.graph.infer import checked_type, node_types, type_of
+from strategies import Implementation, Target, dispatch
+from topi.errors import ArgumentError, blaming
+
+
+def infer_type(value: Any) -> Any:
+    """The type of an expression, or the `FuncType` of a function."""
+    if isinstance(value, Function):
+        types = node_types(value)
+        return FuncType([types[x] for x in value.params], types[value.body])
+    return checked_type(as_expr(value))
+
+
+def select_implementation(call: Call, target: Target | str) -> Implementation:
+    """What `target` would run for `call`. A `when` that asks for a symbolic size says no."""
+    if not isinstance(call, Call):
+        raise ArgumentError(f"select_implementation: expected a call on expressions, got {call!r}")
+    type_of(call)  # It raises if the call is ill-typed.
+    inputs = [None if x is None else type_of(x) for x in call.args]
+    with blaming(call.op.name):
+        options = tracing.implementations(
+            call.op, call.attrs, inputs, Target(target), dispatch.now()
+        )
+        return dispatch.choose(options, tracing.named(inputs))[0]

@@ -1,0 +1,153 @@
+"""A graph as text, whole or as an excerpt around one call."""
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from opdef.definition import registry
+from opdef.definition.declaration import Declaration
+from opdef.definition.schema import value_key
+from opdef.definition.solver import IncompleteType, unknowns
+from opdef.graph.nodes import (
+    CallNode,
+    ConstNode,
+    FunctionNode,
+    ItemNode,
+    Node,
+    TupleNode,
+    VarNode,
+    nodes,
+)
+from opdef.graph.text.arrays import NUMBER_WORDS, write_array, write_number
+from opdef.graph.text.tokens import (
+    VERSION,
+    clipped,
+    columns,
+    is_name,
+    listed,
+    mark,
+    quoted,
+    spelled,
+)
+from opdef.graph.text.types import write_type
+from opdef.graph.text.values import write_attrs
+from topi.errors import AttrError
+from topi.ir.types import TupleType
+
+_KEYWORDS = frozenset(["fn", "free_var", "const", "None", *NUMBER_WORDS])
+_CONTEXT = 6  # Lines of an excerpt on each side of the marked one.
+
+
+def to_text(whole: FunctionNode | Node) -> str:
+    return "\n".join([f"#[version = {VERSION}]", *_Listing(whole, brief=False).lines])
+
+
+def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> list[str]:
+    """The lines around `node`, which is underlined and shown with its operands' `types`."""
+    listing = _Listing(whole, brief=True)
+    at, lines = listing.line_of[node], listing.lines
+    shown = sorted({0, *range(max(at - _CONTEXT, 0), min(at + _CONTEXT + 1, len(lines)))})
+    result = []
+    for k, following in zip(shown, [*shown[1:], len(lines)]):
+        line = clipped(lines[k], 200)
+        result.append(line)
+        if k == at:
+            indent = len(line) - len(line.lstrip())
+            given = ", ".join(str(type_) for type_ in types if type_ is not None)
+            underline = "^" * columns(line[indent:])
+            result.append(f"{' ' * indent}{underline} {clipped(given, 400)}".rstrip())
+        result += ["  ..."] * (following > k + 1)
+    return result
+
+
+def write_op_name(name: str) -> str:
+    parts = name.split(".")
+    return name if all(map(is_name, parts)) and parts[0] not in _KEYWORDS else quoted(name)
+
+
+class _Listing:
+    """The lines of a graph. Scalars and flat tuples that are used once get none of their own."""
+
+    def __init__(self, whole: FunctionNode | Node, brief: bool) -> None:
+        self._brief = brief
+        self._texts: dict[Node, str] = {}
+        self._attrs: dict[Hashable, list[str]] = {}
+        self._ops: dict[Declaration, str] = {}
+        self.line_of: dict[Node, int] = {}
+        if isinstance(whole, FunctionNode):
+            *params, result = self._declare(whole.params, whole.ret_type)
+            self.lines = [f"fn ({', '.join(params)}){f' -> {result}' * bool(result)} {{"]
+            self._write_body(list(nodes(whole.body)), "  ")
+            self.lines.append("}")
+        else:
+            order = list(nodes(whole))
+            params = self._declare([x for x in order if isinstance(x, VarNode)], None)[:-1]
+            self.lines = [f"free_var {param};" for param in params]
+            self._write_body(order, "")
+
+    def _declare(self, params: Sequence[VarNode], ret_type: Any) -> list[str]:
+        """The text of each parameter, and then of the result's type."""
+        met = Counter(unknowns(TupleType([*(x.type for x in params), ret_type])))
+        shared = {t: k for k, t in enumerate(t for t, count in met.items() if count > 1)}
+        seen: Counter[str] = Counter()
+        texts = []
+        for x in params:
+            seen[x.name] += 1
+            self._texts[x] = f"%{spelled(x.name)}{f'~{seen[x.name]}' * (seen[x.name] > 1)}"
+            bare = isinstance(x.type, IncompleteType) and x.type not in shared
+            texts.append(self._texts[x] + f": {write_type(x.type, shared)}" * (not bare))
+        self._numbers = (k for k in itertools.count() if str(k) not in seen)
+        return [*texts, "" if ret_type is None else write_type(ret_type, shared)]
+
+    def _write_body(self, order: list[Node], indent: str) -> None:
+        uses = Counter(x for node in order for x in node.operands)
+        for node in order[:-1]:
+            if isinstance(node, VarNode):
+                continue
+            text = self._texts[node] = self._write(node)
+            scalar = isinstance(node, ConstNode) and not node.value.ndim
+            flat = isinstance(node, TupleNode) and not any(
+                isinstance(x, TupleNode) for x in node.operands
+            )
+            if uses[node] > 1 or not (scalar or flat):
+                self._texts[node] = f"%{next(self._numbers)}"
+                self.line_of[node] = len(self.lines)
+                self.lines.append(f"{indent}{self._texts[node]} = {text};")
+        self.line_of[order[-1]] = len(self.lines)
+        self.lines.append(indent + self._write(order[-1]))
+
+    def _write(self, node: Node) -> str:
+        if isinstance(node, ConstNode):
+            weak = node.type.weak
+            return write_number(node.value.item()) if weak else write_array(node.value, self._brief)
+        if isinstance(node, TupleNode):
+            return listed([self._texts[x] for x in node.operands])
+        if isinstance(node, ItemNode):
+            return f"{self._texts[node.value]}[{node.key}]"
+        if not isinstance(node, CallNode):
+            return self._texts[node]
+        args = ["None" if x is None else self._texts[x] for x in node.args]
+        while args and args[-1] == "None":
+            args.pop()
+        return f"{self._op(node.op)}({', '.join([*args, *self._options(node.attrs)])})"
+
+    def _op(self, op: Declaration) -> str:
+        if op not in self._ops:
+            current = self._brief or (
+                op.name in registry.list_ops() and registry.get_op(op.name) is op
+            )
+            stale = "" if current else mark("an earlier definition of this operator") + " "
+            self._ops[op] = stale + write_op_name(op.name)
+        return self._ops[op]
+
+    def _options(self, options: Any) -> list[str]:
+        if options is None:
+            return []
+        try:
+            key = value_key(options)
+        except AttrError:
+            key = id(options)
+        if key not in self._attrs:
+            self._attrs[key] = write_attrs(options)
+        return self._attrs[key]

@@ -1,0 +1,1 @@
+"""Trial calls of an operator, found from its declaration alone."""

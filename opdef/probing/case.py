@@ -1,0 +1,164 @@
+"""One call of an operator, and the two ways in which trying it can end badly."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opdef import arrays as users
+from opdef import tracing
+from opdef.definition import schema
+from opdef.definition.declaration import Declaration
+from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
+from topi.ir import trace
+from topi.ir.operators import Operators
+from topi.ir.tensor import Input, Stage
+from topi.ir.types import TensorType, TupleType
+from topi.util import trees
+from topi.util.interning import cached_property, postorder
+
+Array: TypeAlias = np.ndarray[Any, Any]
+# Axes that must have one size, each as (the number of an input array, its axis).
+Group: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Refused(Exception):
+    """The case lies outside the operator's domain, and so proves nothing."""
+
+
+class Fault(Exception):
+    """What is wrong. `headline` holds no numbers, so it stays the same as a case shrinks."""
+
+    def __init__(self, headline: str, *details: str) -> None:
+        super().__init__(headline)
+        self.headline, self.details = headline, details
+
+
+class Crash(Fault):
+    """A run raised an error."""
+
+
+class WrongValue(Fault):
+    """It may instead mean that the case lies outside a domain that nothing declares."""
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether `error` is how code turns input down on purpose, rather than a crash."""
+    if isinstance(error, TraceError | DispatchError):
+        return False
+    return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
+
+
+def told(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+@attrs.frozen(eq=False, slots=False)
+class Case:
+    """`arrays` are the inputs laid flat, and `weak` the numbers of those that are Python's."""
+
+    op: Any  # An `Op`.
+    form: tuple[Any, ...]
+    arrays: tuple[Array, ...]
+    named: dict[str, Any]
+    weak: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, op: Declaration, inputs: Sequence[Any], named: dict[str, Any]) -> Case:
+        leaves = trees.named_leaves(inputs, op.inputs)
+        weak = frozenset(k for k, (_, x) in enumerate(leaves) if type(x) in (int, float))
+        arrays = tuple(_copied(x, name) for name, x in leaves)
+        return cls(op, trees.structure(tuple(inputs), arguments=True), arrays, named, weak)
+
+    @cached_property
+    def options(self) -> Any:
+        """The attrs, as the compute gets them."""
+        return schema.instantiate(self.op.attrs, (), self.named)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in trees.named_leaves(self.nested(self.arrays), self.op.inputs)]
+
+    @property
+    def size(self) -> int:
+        """The elements of the largest input."""
+        return max((x.size for x in self.arrays), default=0)
+
+    def nested(self, leaves: Iterable[Any]) -> tuple[Any, ...]:
+        """One of `leaves` for each array, arranged as the operator's inputs."""
+        inputs: tuple[Any, ...] = trees.unflatten(self.form, leaves)
+        return inputs
+
+    def inputs(self, arrays: Iterable[Any] | None = None) -> tuple[Any, ...]:
+        """The arguments of a call: copies of the arrays, or else `arrays` in their places."""
+        given = (x.copy() for x in self.arrays) if arrays is None else arrays
+        return self.nested(x.item() if k in self.weak else x for k, x in enumerate(given))
+
+    def types(self, shapes: Iterable[Any] | None = None) -> list[Any]:
+        """The type of each input, with its own shapes or with `shapes`."""
+        shapes = [x.shape for x in self.arrays] if shapes is None else shapes
+        pairs = enumerate(zip(shapes, self.arrays))
+        leaves = (TensorType(shape, x.dtype, weak=k in self.weak) for k, (shape, x) in pairs)
+        return [_tupled(part) for part in self.nested(leaves)]
+
+    def computed_type(self) -> Any:
+        return tracing.computed_type(self.op, self.options, self.types())
+
+    def traced(self, compute: Callable[..., Any]) -> Any:
+        """The tensors that `compute` gives at these very sizes. Equal work gives the same ones."""
+        numbers = itertools.count()
+        with trace.Trace().active():
+            inputs = [
+                tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
+                for type_ in self.types()
+            ]
+            return tracing.as_tensors(self.op._invoke(compute, self.options, inputs))
+
+    @cached_property
+    def result(self) -> Any:
+        return self.traced(self.op.compute)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages_of(self.result)
+
+    def with_arrays(self, arrays: Iterable[Any]) -> Case:
+        return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
+
+    def length(self, group: Group) -> int:
+        leaf, axis = group[0]
+        return int(self.arrays[leaf].shape[axis])
+
+    def taking(self, group: Group, positions: Iterable[int]) -> Case:
+        """With these `positions` along `group`. One past the end starts from the front again."""
+        arrays, chosen = list(self.arrays), np.fromiter(positions, int)
+        for leaf, axis in group:
+            x = arrays[leaf]
+            x = x if x.shape[axis] else np.ones([n or 1 for n in x.shape], x.dtype)
+            arrays[leaf] = np.take(x, chosen, axis, mode="wrap")
+        return self.with_arrays(arrays)
+
+    def with_attrs(self, named: dict[str, Any]) -> Case:
+        return attrs.evolve(self, named=named)
+
+
+def stages_of(result: Any) -> list[Stage]:
+    """Every stage that some tensors need, each after those that it reads."""
+    roots = [x.stage for x in trees.leaves(result)]
+    return list(postorder(roots, lambda stage: [x.stage for x in stage.inputs]))
+
+
+def _tupled(part: Any) -> Any:
+    return TupleType(map(_tupled, part)) if isinstance(part, tuple) else part
+
+
+def _copied(value: Any, name: str) -> Array:
+    if isinstance(value, Operators | TensorType):
+        raise ArgumentError(f"{name}: expected an array as an example, got {value!r}")
+    value = value.detach().cpu() if users.is_torch(value) else value
+    value = users.to_host(value) if users.on_gpu(value, name) else value
+    return np.array(users.host_array(value, name), order="C")

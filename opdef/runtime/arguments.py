@@ -1,0 +1,67 @@
+"""The first step of a call: its inputs laid flat, its target, and arrays that kernels can read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opdef import arrays as users
+from strategies import Target
+from strategies.target import backend_for, current, parsed
+from topi.backend import Array
+from topi.errors import ArgumentError, TypeInferenceError
+from topi.ir.types import TensorType
+from topi.util import trees
+
+
+class Arguments:
+    """The inputs of one call. Each is an array, a number, a list of numbers, None, or a tuple.
+
+    `values` are those other than None and tuples, each with one of `names`. `declared` types bind
+    the first of them. With no `target`, it is the context's, or else the one for the arrays.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Any],
+        names: Sequence[str],
+        declared: Sequence[TensorType],
+        target: Target | str | None,
+    ) -> None:
+        if len(inputs) != len(names):
+            expected = f"{len(names)} inputs ({', '.join(names)})"
+            raise ArgumentError(f"expected {expected}, got {len(inputs)}")
+        named = trees.named_leaves(inputs, names)
+        self.names, self.values = [name for name, _ in named], [x for _, x in named]
+        self.structure = trees.structure(tuple(inputs), arguments=True)
+        self.weak = tuple([type(x) in (int, float) for x in self.values])
+        self.declared = declared
+        self.copies: list[Array] = []  # Of the arrays that kernels cannot read where they lie.
+        if target is None and (target := current.get()) is None:
+            target = "cuda" if any(users.on_gpu(x, name) for name, x in named) else "llvm"
+        self.target = parsed(target)
+        self.backend = backend_for(self.target)
+
+    def arrays(self, by_value: bool = False) -> list[Array]:
+        """Each of `values` as the back end's array. Call it within the back end's `context`."""
+        return [self.array(k, by_value) for k in range(len(self.values))]
+
+    def array(self, number: int, by_value: bool = False) -> Array:
+        """One of `values` as kernels can read it, checked against its declared rank and dtype.
+
+        With `by_value` a number stays in host memory, and each launch carries it to the device.
+        """
+        name, value, backend = self.names[number], self.values[number], self.backend
+        type_ = self.declared[number] if number < len(self.declared) else None
+        if isinstance(value, users.LITERALS):
+            if type_ is None or hasattr(value, "dtype"):
+                array = users.host_array(value, name)
+            else:
+                array = users.literal_as(value, type_.dtype, name)
+            array = array if by_value and not array.ndim else backend.upload(array)
+        else:
+            view = users.view(value, name, backend)
+            array = users.readable(view, backend)
+            self.copies += [] if array is view else [array]
+        if type_ is not None and (array.dtype != type_.dtype or array.ndim != type_.ndim):
+            came = TensorType(array.shape, array.dtype)
+            raise TypeInferenceError(f"{name}: expected {type_}, got {came}")
+        return array

@@ -1,0 +1,145 @@
+"""A function traced and lowered for one signature and target, and the sizes that it serves."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import attrs
+
+from opdef.runtime.signature import Signature
+from opdef.tracing import Dispatching, OtherChoice, result_tensors
+from strategies import Target
+from strategies.target import backend_for
+from topi.computes.promotion import check_fits
+from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError
+from topi.ir import ranges, sizes
+from topi.ir.sizes import Atom, Dim
+from topi.ir.stages import Compact, Concat, Extern, Loop
+from topi.ir.tensor import Constant, Map, Tensor
+from topi.ir.trace import Check, equalities
+from topi.lowering.program import Program, lower
+from topi.util import trees
+from topi.util.interning import cached_property
+
+
+@attrs.define(eq=False, slots=False)
+class Specialization:
+    """A function traced for the dtypes, ranks and layouts of `signature`, with symbolic sizes.
+
+    `assumed` says which sizes were taken to be 1, or to equal another.
+    """
+
+    signature: Signature
+    assumed: dict[Atom, Dim]
+    record: Dispatching
+    inputs: list[Tensor]
+    result: Any
+    uploads: dict[Hashable, list[Any]] = attrs.Factory(dict)  # The constants, per device.
+
+    @cached_property
+    def checks(self) -> list[tuple[frozenset[Atom], Check]]:
+        return [(check.leaves, check) for check in dict.fromkeys(self.record.requirements)]
+
+    @cached_property
+    def program(self) -> Program:
+        # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
+        barriers, backend = set(self.record.barriers), backend_for(self.record.target)
+        loops = [stage for stage in self.record.owners if isinstance(stage, Loop | Compact)]
+        for x, (_, _, layout) in zip(self.inputs, self.signature.slots):
+            if "u" in layout[:-1] and not all(
+                backend.transposes and _walks_along(stage, layout) for stage in loops
+            ):
+                barriers.add(x)
+        return lower(trees.leaves(self.result), barriers)
+
+    @cached_property
+    def constants(self) -> dict[Tensor, Any]:
+        operands = (x for step in self.program.steps for x in step.operands)
+        return {x: x.stage.array for x in operands if isinstance(x.stage, Constant)}
+
+    @cached_property
+    def last_use(self) -> dict[Tensor, int]:
+        return {x: k for k, step in enumerate(self.program.steps) for x in step.operands}
+
+    def check(self, values: dict[Atom, int]) -> None:
+        for leaves, check in self.checks:
+            if leaves <= values.keys():
+                check.check(values)
+
+    def check_numbers(self, inputs: Sequence[Any]) -> None:
+        """Raise if a Python int among the flat `inputs` does not fit a dtype that it meets."""
+        for number, fits in self.record.fits.items():
+            for fit in fits if number >= 0 else ():
+                check_fits(inputs[number], fit)
+
+    def describe(self, group: int) -> str:
+        """A fused group's kind, and the implementations whose stages are in it."""
+        stages = self.program.groups[group]
+        main = next((s for s in stages if not isinstance(s, Map | Concat)), None)
+        kind = "map" if main is None else type(main).__name__.lower()
+        if isinstance(main, Extern):
+            kind += f" {getattr(main.fn, '__name__', '')}".rstrip()
+        owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
+        return f"{kind}: {', '.join(owners)}" if owners else kind
+
+    def serves(self, values: dict[Atom, int]) -> bool:
+        if any(values[atom] != sizes.evaluate(n, values) for atom, n in self.assumed.items()):
+            return False
+        try:
+            self.check(values)
+        except (OpdefError, OtherChoice):
+            return False
+        return True
+
+
+def _walks_along(stage: Loop | Compact, layout: str) -> bool:
+    """Whether the one axis of `stage` is that on which an input of this `layout` is contiguous."""
+    alike = isinstance(stage, Loop) and len(stage.shape) == len(layout)
+    return alike and tuple(stage.axes) == (layout.index("u"),)  # type: ignore[union-attr]
+
+
+def specialize(
+    fn: Callable[[Sequence[Tensor]], Any],
+    signature: Signature,
+    values: dict[Atom, int],
+    target: Target,
+    as_of: int,
+) -> Specialization:
+    """The most general specialization of `fn` that serves `values`."""
+
+    def attempt(assumed: dict[Atom, Dim]) -> Specialization:
+        kind = backend_for(target).kind
+        record = Dispatching(kind, target=target, as_of=as_of, values=values)
+        with record.active():
+            inputs = signature.tensors(assumed)
+            result = result_tensors(fn(inputs))
+            specialization = Specialization(signature, assumed, record, inputs, result)
+        specialization.check(values)
+        return specialization
+
+    known: dict[Atom, Dim] = {atom: values[atom] for atom in signature.free if atom in values}
+    names = {a for type_ in signature.types for n in type_.shape for a in sizes.leaves(n)}
+    ones: dict[Atom, Dim] = {atom: 1 for atom, n in known.items() if n == 1}
+    for assumed in [{}, ones] if ones else [{}]:
+        try:
+            specialization = attempt(assumed)
+        except (TraceError, DispatchError):
+            raise
+        except OpdefError as error:
+            failure = error
+            continue
+        # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
+        merged = ranges.solve(equalities(specialization.record.requirements, names), names, assumed)
+        return _grounded(attempt(merged) if len(merged) > len(assumed) else specialization, names)
+    if not known:
+        raise failure
+    # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy, and
+    # an error says more.
+    return _grounded(attempt(known), names)
+
+
+def _grounded(specialization: Specialization, names: set[Atom]) -> Specialization:
+    for stage in specialization.record.owners:
+        for atom in set().union(*map(sizes.leaves, stage.dims)) - names:
+            if atom.op == "name" and not atom.label.startswith("?"):
+                raise TypeInferenceError(f"no input's shape has the size {atom.label!r}")
+    return specialization

@@ -1,0 +1,179 @@
+"""A traced `binop` with its identity and dtypes: what scans and reductions settle alike."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from topi.computes import associativity, maths
+from topi.computes.carry import carry_dtype, promoted
+from topi.computes.maps import as_tensor, broadcast_to, close, scope
+from topi.errors import TraceError, TypeInferenceError
+from topi.ir import scalar, trace
+from topi.ir.dtypes import BOOL, FLOAT64, DType, as_dtype, is_float
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
+from topi.util import trees
+
+
+@attrs.frozen(eq=False, repr=False)
+class Monoid:
+    """`update` works in the `carries`, which are at least as wide as the results' `dtypes`."""
+
+    structure: trees.Structure
+    dtypes: tuple[DType, ...]
+    carries: tuple[DType, ...]
+    update: tuple[Scalar, ...]
+    products: tuple[int, ...]
+
+    @classmethod
+    def trace(
+        cls, data: Any, binop: Callable[[Any, Any], Any], dtype: Any, initial: Any = None
+    ) -> "Monoid":
+        """Integers and bools that `binop` or `initial` gives floats are promoted to hold them."""
+        structure = trees.structure(data)
+        if not trees.leaves(data):
+            raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
+        asked = [
+            None if wanted is None or str(wanted) == "" else as_dtype(wanted)
+            for wanted in spread(dtype, structure, "dtype")
+        ]
+        given = [
+            as_tensor(x).dtype if wanted is None else wanted
+            for x, wanted in zip(trees.leaves(data), asked)
+        ]
+        starts = spread(initial, structure, "initial")
+        dtypes = tuple(given)
+        while True:
+            carries = list(map(carry_dtype, dtypes))
+            results = _trace_binop(binop, structure, carries)
+            settled = tuple(
+                now if is_float(given[k]) else _settled(now, results[k], starts[k], asked[k])
+                for k, now in enumerate(dtypes)
+            )
+            if settled == dtypes:
+                break
+            dtypes = settled
+        update = list(map(scalar.cast, results, carries))
+        if trace.current().kind and not all(
+            scalar.is_commutative(x, k) for k, x in enumerate(update)
+        ):
+            associativity.probe(update)
+        products = []
+        for k, carry in enumerate(carries):
+            if is_float(carry) and _is_plain(update, k):
+                carries[k] = FLOAT64
+                update[k] = scalar.make(update[k].op, *_operands(k, FLOAT64))
+                products += [k] if update[k].op == "multiply" else []
+        return cls(structure, dtypes, tuple(carries), tuple(update), tuple(products))
+
+    def carried(self, values: Sequence[Any]) -> tuple[Tensor, ...]:
+        """`values` rounded to the results' dtypes, and then in the carries'."""
+        return tuple(
+            maths.cast(maths.cast(as_tensor(x), dtype), carry)
+            for x, dtype, carry in zip(values, self.dtypes, self.carries)
+        )
+
+    def identity(self, identity: Any, shape: Shape) -> tuple[Tensor, ...]:
+        """`identity` is a value, a tuple, or a function of each component's dtype."""
+        values = self._per_component(identity, "identity")
+        for value in values:
+            if value is None or isinstance(value, str) or as_tensor(value).shape:
+                raise TypeInferenceError(f"identity: expected a scalar, got {value!r}")
+        return tuple(broadcast_to(x, shape) for x in self.carried(values))
+
+    def initial(self, initial: Any, shape: Shape) -> tuple[Tensor, ...]:
+        """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
+        values = [as_tensor(x) for x in self._per_component(initial, "initial")]
+        try:
+            return tuple(
+                broadcast_to(rounded if x.type.weak else maths.cast(x, rounded.dtype), shape)
+                for x, rounded in zip(values, self.carried(values))
+            )
+        except TypeInferenceError as error:
+            raise TypeInferenceError(f"initial: {error}") from None
+
+    def _per_component(self, given: Any, what: str) -> list[Any]:
+        return [
+            spread(value(self.dtypes[k]), self.structure, what)[k] if callable(value) else value
+            for k, value in enumerate(spread(given, self.structure, what))
+        ]
+
+    def segmented(self) -> "Monoid":
+        """With a last, bool component: where it is true, what came before is forgotten."""
+        early, late = _operands(len(self.carries), BOOL)
+        update = [
+            scalar.make("where", late, _operands(k, carry)[1], self.update[k])
+            for k, carry in enumerate(self.carries)
+        ]
+        return attrs.evolve(
+            self,
+            dtypes=(*self.dtypes, BOOL),
+            carries=(*self.carries, BOOL),
+            update=(*update, early | late),
+        )
+
+
+def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
+    """One value per component, from a matching tuple or from a single value for all."""
+    count = len(trees.leaves(structure))
+    if trees.structure(value) is None or (structure is None and what == "initial"):
+        return [value] * count
+    if trees.structure(value) != structure:
+        came = trees.describe(trees.structure(value))
+        raise TypeInferenceError(f"{what}: expected {trees.describe(structure)}, got {came}")
+    return trees.leaves(value)
+
+
+def _operands(k: int, dtype: DType, depth: int = 0) -> tuple[Scalar, Scalar]:
+    return scalar.variable("state", k, dtype, depth), scalar.variable("late", k, dtype, depth)
+
+
+def _trace_binop(
+    binop: Callable[[Any, Any], Any], structure: trees.Structure, dtypes: Sequence[DType]
+) -> tuple[Scalar, ...]:
+    if not callable(binop):
+        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
+    with scope() as depth:
+        early, late = zip(*(_operands(k, dtype, depth) for k, dtype in enumerate(dtypes)))
+        result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+    if trees.structure(result) != structure:
+        came = trees.describe(trees.structure(result))
+        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+    update = scalar.rewrite(close(trees.leaves(result), depth, "binop"), scalar.rebuild)
+    if any(x.op == "read" and x.free for x in scalar.walk(update)):
+        raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
+    return update
+
+
+def _settled(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
+    """The dtype of a component that began as integers or bools, after one `binop`."""
+    floats = [("binop gives", result)]
+    if initial is not None and not callable(initial):
+        start = as_tensor(initial)
+        value = start.at((0,) * start.ndim)
+        # A whole number loses nothing, and nor does an infinity that is only ever compared.
+        harmless = value.op == "const" and (
+            float(value.value).is_integer()
+            or (np.isinf(value.value) and result.op in ("maximum", "minimum", "where"))
+        )
+        floats += [] if harmless else [("initial is", value)]
+    for cause, value in floats:
+        if asked is not None and is_float(value.dtype):
+            raise TypeInferenceError(
+                f"dtype: {asked} was asked for, but {cause} {value.dtype}, whose fractions it "
+                "would lose; ask for a float dtype, or round with topi.cast"
+            )
+        dtype = promoted(dtype, value)
+    return dtype
+
+
+def _is_plain(update: Sequence[Scalar], k: int) -> bool:
+    """Whether component `k` is a sum or product of its own operands, and no other reads them."""
+    return (
+        update[k].op in ("add", "multiply")
+        and scalar.is_commutative(update[k], k)
+        and all(x.free.isdisjoint(update[k].free) for j, x in enumerate(update) if j != k)
+    )

@@ -1,0 +1,119 @@
+"""`scanop`, the one core of every scan, and the generic computes on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from topi.computes import maths
+from topi.computes.join import concatenate
+from topi.computes.maps import as_tensor, broadcast_to, broadcast_together
+from topi.computes.monoid import Monoid
+from topi.computes.views import expand_dims, reshape, without
+from topi.errors import TypeInferenceError
+from topi.ir.dtypes import BOOL, INT64
+from topi.ir.stages import Scan
+from topi.ir.types import as_axis
+from topi.util import trees
+
+
+def scanop(
+    data: Any,
+    binop: Callable[[Any, Any], Any],
+    identity: Any,
+    axis: int | None = None,
+    dtype: Any = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    include_initial: bool = False,
+    initial: Any = None,
+    reset: Any = None,
+    return_final: bool = False,
+) -> Any:
+    """The running `binop` of `data` along `axis`, or along the flattened data.
+
+    Args:
+        data: A tensor, or a tuple of tensors that broadcast together.
+        binop: `binop(early, late)` is associative, and need not commute. It gets what was scanned
+            first on the left, also under `reverse`.
+        identity: A value, a tuple, or a function of the result's dtype.
+        dtype: The result's dtype, or a tuple of them. By default the data's, but integers and bools
+            become floats if `binop` or `initial` gives them floats.
+        exclusive: Leave each element out of its own result. The first is `initial` or `identity`.
+        include_initial: Give n + 1 results, from `initial` or `identity` to the total.
+        initial: A carry-in, which broadcasts to the shape without the axis.
+        reset: A bool tensor. Where it is true, the scan restarts before that element.
+        return_final: Give `(scan, final)`; `final` is the total, `initial` included.
+    """
+    monoid = Monoid.trace(data, binop, dtype, initial)
+    count = len(monoid.dtypes)
+    if reset is not None and as_tensor(reset).dtype != BOOL:
+        raise TypeInferenceError(f"reset: expected a bool tensor, got {as_tensor(reset).dtype}")
+    flags = [] if reset is None else [reset]
+    elements = broadcast_together([*monoid.carried(trees.leaves(data)), *flags])
+    if axis is None:
+        elements = tuple(reshape(x, x.size) for x in elements)
+    axis = as_axis(axis or 0, elements[0].ndim)
+    rest = without(elements[0].shape, [axis])
+    neutral = monoid.identity(identity, rest)
+    start = neutral if initial is None else monoid.initial(initial, rest)
+    if flags:
+        monoid, start = monoid.segmented(), (*start, broadcast_to(False, rest))
+
+    outputs = Scan.of(
+        elements=elements,
+        axes=(axis,),
+        reverse=bool(reverse),
+        start=start,
+        update=monoid.update,
+        dtypes=monoid.dtypes,
+        seeded=initial is not None,
+        products=monoid.products,
+        exclusive=bool(exclusive),
+    ).outputs
+    scans, finals = list(outputs[:count]), outputs[len(start) :][:count]
+    for k, result_dtype in enumerate(monoid.dtypes[:count]):
+        if flags and exclusive:
+            restart = expand_dims(maths.cast(neutral[k], result_dtype), axis)
+            scans[k] = maths.where(elements[-1], restart, scans[k])
+        if include_initial:
+            edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
+            at_end = bool(exclusive) != bool(reverse)
+            scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
+    result = trees.unflatten(monoid.structure, scans)
+    return (result, trees.unflatten(monoid.structure, finals)) if return_final else result
+
+
+def counting_dtype(dtype: Any) -> Any:
+    """The default result dtype of `cumsum` and `cumprod`: the input's, but int64 for bool."""
+    return INT64 if dtype == BOOL else dtype
+
+
+def _counted(x: Any) -> Any:
+    tensor = as_tensor(x)
+    return maths.cast(tensor, counting_dtype(tensor.dtype))
+
+
+def _arithmetic_scan(name: str, binop: Callable[..., Any], identity: int) -> Callable[..., Any]:
+    def scan(
+        data: Any,
+        axis: int | None = None,
+        dtype: Any = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+        **options: Any,
+    ) -> Any:
+        if dtype is None or str(dtype) == "":
+            data = trees.map_leaves(_counted, data)
+        return scanop(data, each, identity, axis, dtype, exclusive, reverse, **options)
+
+    def each(early: Any, late: Any) -> Any:
+        results = map(binop, trees.leaves(early), trees.leaves(late))
+        return trees.unflatten(trees.structure(early), results)
+
+    scan.__name__ = scan.__qualname__ = name
+    scan.__doc__ = f"`scanop` under `{binop.__name__}`, of a tensor or a tuple. Bool gives int64."
+    return scan
+
+
+cumsum = _arithmetic_scan("cumsum", maths.add, 0)
+cumprod = _arithmetic_scan("cumprod", maths.multiply, 1)

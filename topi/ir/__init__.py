@@ -1,0 +1,1 @@
+"""The data that every pass works on: dtypes, sizes, scalar expressions, tensors and stages."""

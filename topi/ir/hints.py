@@ -1,0 +1,39 @@
+"""What to tell a user who brings PyTorch's tensors, functions or methods into a trace."""
+
+from collections.abc import Container
+from typing import Any
+
+# PyTorch's name -> the operator that does that job. Elementwise ones of the same name are left out.
+_COUNTERPARTS = {
+    "unsqueeze": "expand_dims", "view": "reshape", "flatten": "reshape", "permute": "transpose",
+    "expand": "broadcast_to", "cat": "concatenate", "concat": "concatenate", "chunk": "split",
+    "index_select": "take", "gather": "take_along_axis", "masked_fill": "where",
+    "to": "cast", "float": "cast", "double": "cast", "half": "cast", "long": "cast",
+    "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "neg": "negative",
+    "clamp": "clip", "relu": "maximum", "softplus": "logaddexp", "round": "rint",
+    "amax": "max", "amin": "min", "mm": "matmul", "bmm": "matmul",
+    **{name: name for name in (
+        "clip", "sigmoid", "softmax", "log_softmax", "split", "take", "take_along_axis", "sort",
+        "nonzero", "unique", "cummax", "cummin", "logcumsumexp", "cumsum", "cumprod", "sum",
+        "prod", "mean", "max", "min", "argmax", "argmin", "argsort", "matmul", "reshape",
+        "transpose", "flip", "squeeze", "broadcast_to", "concatenate",
+    )},
+}  # fmt: skip
+
+
+def advice(name: str, offered: Container[str]) -> str:
+    """The function to call in place of PyTorch's function or method `name`, as a clause."""
+    if name in _COUNTERPARTS:
+        return f"use opdef.{_COUNTERPARTS[name]}"
+    return f"use opdef.{name}" if name in offered else "use a function of opdef or topi"
+
+
+def refusal(value: Any, expected: str) -> str:
+    """Why `value`, which is not what was `expected`, cannot enter a trace."""
+    if not hasattr(value, "__dlpack__") or type(value).__module__ == "numpy":
+        return f"expected {expected}, got {value!r}"
+    library = type(value).__module__.partition(".")[0]
+    return (
+        f"a traced function cannot close over a {library} {type(value).__name__}: "
+        "pass it as an argument, or make it a NumPy array if it is a constant"
+    )

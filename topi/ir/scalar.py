@@ -1,0 +1,289 @@
+"""The scalar IR: immutable, interned nodes whose operands already have the right dtypes.
+
+| `op` | `args` | Its other fields |
+|---|---|---|
+| "const" | | `value`, a NumPy scalar |
+| "size" | | `dim`, a polynomial over sizes and indices (stages only) |
+| "var" | | `var`: a state or an element, and in kernels an axis or a parameter |
+| "read" | an int64 index per axis | `tensor` and `mode` (stages only) |
+| "load" | offset, guard | `operand`, a buffer's number (kernels only); 0 if the guard fails |
+| "cast", "bitcast", "where", or a NumPy ufunc's name | the operands | |
+
+`greater` and `greater_equal` are stored as `less` and `less_equal`, and logic as `bitwise_*`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from topi.errors import TraceError
+from topi.ir import ranges, semantics, sizes
+from topi.ir.dtypes import BOOL, INT64, DType, is_integer
+from topi.ir.operators import Operators, call
+from topi.ir.sizes import Dim, Size
+from topi.util.interning import intern, postorder
+
+# Out of range, a "checked" read raises and a "padded" one gives 0. An "unchecked" one is in range.
+ReadMode: TypeAlias = Literal["checked", "padded", "unchecked"]
+
+
+class Var(NamedTuple):
+    """Names a variable. `depth` sets apart those of functions that are traced inside each other."""
+
+    role: str
+    number: int
+    depth: int
+
+
+class Read(NamedTuple):
+    """What a "read" node takes an element of, and what it does out of range."""
+
+    tensor: Any
+    mode: ReadMode
+
+
+class Scalar(Operators):
+    """One traced value. `free` holds the index atoms and the `Var`s that it depends on.
+
+    `payload` is what it has beside its operands. Read it through the field that `op` has.
+    """
+
+    __slots__ = ("op", "args", "dtype", "payload", "weak", "free", "__weakref__")
+    shape: tuple[()] = ()
+    ndim = 0
+
+    value: Any = property(attrgetter("payload"))
+    dim: Size = value
+    var: Var = value
+    operand: Any = value
+    tensor: Any = property(attrgetter("payload.tensor"))
+    mode: Any = property(attrgetter("payload.mode"))
+
+    def __init__(
+        self, op: str, args: tuple[Scalar, ...], dtype: DType, payload: Any, weak: bool
+    ) -> None:
+        self.op, self.args, self.dtype, self.payload, self.weak = op, args, dtype, payload, weak
+        self.free: frozenset[Any] = frozenset().union(*(arg.free for arg in args))
+        if op == "var":
+            self.free = frozenset([payload])
+        elif op == "size":
+            self.free = frozenset(atom for atom in payload.leaves if atom.op == "index")
+
+    def astype(self, dtype: Any) -> Any:
+        return call("cast", self, dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.free:
+            raise TraceError(f"expected a tuple or a tensor to index, got {self!r}")
+        return call("reshape", self, ())[key]
+
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} {self.op}>"
+
+
+def node(
+    op: str, args: tuple[Scalar, ...], dtype: DType, payload: Any = None, weak: bool = False
+) -> Scalar:
+    """The node with exactly these parts."""
+    label = payload.tobytes() if op == "const" else payload
+    key = (op, dtype, label, weak, *map(id, args))
+    return intern(key, lambda: Scalar(op, args, dtype, payload, weak))
+
+
+def const(value: Any, dtype: DType = INT64) -> Scalar:
+    with np.errstate(all="ignore"):
+        return node("const", (), dtype, np.asarray(value, dtype)[()])
+
+
+TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+ZERO, ONE = const(0), const(1)
+
+
+def variable(role: str, number: int, dtype: DType, depth: int = 0) -> Scalar:
+    return node("var", (), dtype, Var(role, number, depth))
+
+
+def is_commutative(result: Scalar, number: int) -> bool:
+    """Whether a binop's component `number` is just a sum, a maximum or the like of its operands."""
+    operands = {variable(role, number, result.dtype) for role in ("state", "late")}
+    return result.op in _COMMUTATIVE and set(result.args) == operands
+
+
+_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
+
+
+def of_size(dim: Dim) -> Scalar:
+    return const(dim) if isinstance(dim, int) else node("size", (), INT64, dim)
+
+
+def as_size(x: Scalar) -> Dim | None:
+    """The polynomial that `x` is, if it is one."""
+    if x.op == "const" and x.dtype == INT64:
+        return int(x.value)
+    return x.dim if x.op == "size" else None
+
+
+def with_weak(x: Scalar, weak: bool) -> Scalar:
+    return x if x.weak == weak else node(x.op, x.args, x.dtype, x.payload, weak)
+
+
+def make(op: str, *args: Scalar, dtype: DType | None = None) -> Scalar:
+    """`op` of `args`, simplified where that changes no bit. Only casts need a `dtype`."""
+    if dtype is None:
+        dtype = BOOL if op in semantics.COMPARISONS else args[-1].dtype
+    if op not in semantics.TRANSCENDENTAL and all(arg.op == "const" for arg in args):
+        with np.errstate(all="ignore"):
+            fold = semantics.function(op, args[-1].dtype, dtype)
+            return const(fold(*(arg.value for arg in args)), dtype)
+    for simplify in (_polynomial, _identity):
+        simpler = simplify(op, args, dtype)
+        if simpler is not None:
+            return with_weak(simpler, False)
+    return node(op, args, dtype)
+
+
+def cast(x: Scalar, dtype: DType) -> Scalar:
+    return make("cast", x, dtype=dtype)
+
+
+def all_of(conditions: Iterable[Scalar]) -> Scalar:
+    result = TRUE
+    for condition in conditions:
+        result = make("bitwise_and", result, condition)
+    return result
+
+
+def any_of(conditions: Iterable[Scalar]) -> Scalar:
+    result = FALSE
+    for condition in conditions:
+        result = make("bitwise_or", result, condition)
+    return result
+
+
+def at_least_zero(dim: Dim) -> Scalar:
+    """`dim >= 0`, in the one form that comparisons of indices take."""
+    if ranges.nonnegative(dim) or ranges.nonnegative(-1 - dim):
+        return const(ranges.nonnegative(dim), BOOL)
+    return node("less_equal", (ZERO, of_size(dim)), BOOL)
+
+
+def _polynomial(op: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar | None:
+    """Arithmetic on indices, as a polynomial, unless it might rely on int64 wrapping."""
+    if not any(arg.op == "size" for arg in args):
+        return None
+    dims = [dim for dim in map(as_size, args) if dim is not None and _is_small(dim)]
+    if len(dims) < len(args):
+        return None
+    a, b = dims[0], dims[-1]
+    match op:
+        case "less":
+            return at_least_zero(b - a - 1)
+        case "less_equal":
+            return at_least_zero(b - a)
+        case "equal":
+            return all_of([at_least_zero(a - b), at_least_zero(b - a)])
+        case "not_equal":
+            return any_of([at_least_zero(a - b - 1), at_least_zero(b - a - 1)])
+        case "negative":
+            return of_size(-a)
+        case "add":
+            return of_size(a + b)
+        case "subtract":
+            return of_size(a - b)
+        case "multiply" if not (args[0].free and args[1].free):
+            return of_size(a * b) if _is_small(a * b) else None
+        case "minimum":
+            return of_size(ranges.minimum(a, b))
+        case "maximum":
+            return of_size(ranges.maximum(a, b))
+        case "floor_divide" if not args[1].free and ranges.nonnegative(b - 1):
+            return of_size(sizes.floordiv(a, b))
+        case "floor_divide" if not args[1].free and all(map(ranges.nonnegative, dims)):
+            # The divisor may be 0, so it must not cancel: i * n // n is then 0, and not i.
+            cancels = isinstance(b, sizes.Size) and not sizes.same(sizes.divide(a, b)[0], 0)
+            return None if cancels else of_size(sizes.floordiv(a, b))
+        case "remainder" if not args[1].free and ranges.nonnegative(b):
+            return of_size(a % ranges.maximum(b, 1))
+    return None
+
+
+def _is_small(dim: Dim) -> bool:
+    return all(abs(c) < 2**24 and len(m) <= 4 for m, c in sizes.terms_of(dim).items())
+
+
+def _identity(op: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar | None:
+    first = args[0]
+    if op in ("cast", "bitcast"):
+        return first if first.dtype == dtype else None
+    if op == "where":
+        if first.op == "const" or args[1] is args[2]:
+            return args[2] if first is FALSE else args[1]
+    elif op == "bitwise_not" and first.op == op:
+        return first.args[0]
+    elif op == "bitwise_not" and first.op == "less_equal" and first.args[0] is ZERO:
+        return at_least_zero(-1 - first.args[1].dim) if first.args[1].op == "size" else None
+    elif op in ("bitwise_and", "bitwise_or") and dtype == BOOL:
+        neutral = TRUE if op == "bitwise_and" else FALSE
+        for x, other in (args, args[::-1]):
+            if x.op == "const" or x is other:
+                return other if x is neutral else x
+    elif op in ("add", "multiply") and is_integer(dtype):
+        for x, other in (args, args[::-1]):
+            if x.op == "const" and x.value == (op == "multiply"):
+                return other
+            if x.op == "const" and x.value == 0:
+                return x
+    return None
+
+
+def walk(roots: Iterable[Scalar]) -> Iterator[Scalar]:
+    """Every node under `roots` once, operands first."""
+    return postorder(roots, lambda x: x.args)
+
+
+def rebuild(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    """`x` with other operands."""
+    if all(new is old for new, old in zip(args, x.args)):
+        return with_weak(x, False)
+    if x.op in ("read", "load"):
+        return node(x.op, args, x.dtype, x.payload)
+    return make(x.op, *args, dtype=x.dtype)
+
+
+def rewrite(
+    roots: Iterable[Scalar], rule: Callable[[Scalar, tuple[Scalar, ...]], Scalar]
+) -> tuple[Scalar, ...]:
+    """Replace each node by `rule(node, its replaced operands)`."""
+    roots = tuple(roots)
+    done: dict[Scalar, Scalar] = {}
+    for x in walk(roots):
+        done[x] = rule(x, tuple(done[arg] for arg in x.args))
+    return tuple(done[root] for root in roots)
+
+
+def replace(roots: Iterable[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:
+    """Replace whole nodes, all at once."""
+    return rewrite(roots, lambda x, args: values[x] if x in values else rebuild(x, args))
+
+
+def cost(roots: Iterable[Scalar]) -> int:
+    """Roughly the machine instructions that `roots` take, leaving out loads and casts."""
+    return cost_of(walk(roots))
+
+
+def cost_of(nodes: Iterable[Scalar]) -> int:
+    """The `cost` of these nodes alone, without their operands."""
+    return sum(_COSTS.get(x.op, 1) for x in nodes if x.args)
+
+
+_COSTS = {
+    **dict.fromkeys(semantics.TRANSCENDENTAL, 24),
+    **dict.fromkeys(("divide", "sqrt", "floor_divide", "remainder", "fmod"), 8),
+    **dict.fromkeys(("read", "load", "cast", "bitcast"), 0),
+}

@@ -1,0 +1,213 @@
+"""Symbolic tensors, and the stages that every graph has: inputs, constants and maps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+import numpy as np
+
+from topi.errors import TraceError
+from topi.ir import hints, scalar, sizes, trace
+from topi.ir.dtypes import FLOAT64, INT64, DType
+from topi.ir.operators import FUNCTIONS, Operators, call
+from topi.ir.scalar import Read, ReadMode, Scalar
+from topi.ir.sizes import Atom, Shape
+from topi.ir.types import TensorType
+from topi.util import trees
+from topi.util.interning import cached_property, intern
+
+
+class Tensor(Operators):
+    """Output number `slot` of a `stage`. It has a shape and a dtype, and no data."""
+
+    __slots__ = ("stage", "slot", "type", "__weakref__")
+
+    def __init__(self, stage: Stage, slot: int) -> None:
+        self.stage, self.slot = stage, slot
+        self.type: TensorType = stage.type_of(slot)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def size(self) -> sizes.Dim:
+        return sizes.product(self.shape)
+
+    def read(self, positions: tuple[Scalar, ...], mode: ReadMode) -> Scalar:
+        """The element at int64 `positions`."""
+        if (
+            isinstance(self.stage, Map)
+            and self.stage.body.op in ("const", "size")
+            and not positions
+        ):
+            return self.stage.body
+        return scalar.node("read", positions, self.dtype, Read(self, mode), self.type.weak)
+
+    def at(self, positions: Shape, mode: ReadMode = "unchecked") -> Scalar:
+        """The element at polynomial `positions`."""
+        return self.read(tuple(map(scalar.of_size, positions)), mode)
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        return call("getitem", self, tuple(map(_as_index, items)))
+
+    def __matmul__(self, other: Any) -> Any:
+        return call("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return call("matmul", other, self)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        result: Tensor = call("reshape", self, shape[0] if len(shape) == 1 else shape)
+        return result
+
+    def transpose(self, *axes: Any) -> Tensor:
+        result: Tensor = call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+        return result
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def astype(self, dtype: Any) -> Tensor:
+        result: Tensor = call("cast", self, dtype)
+        return result
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TraceError("a 0-d tensor has no elements to iterate over")
+        return (self[k] for k in range(self.shape[0]))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TraceError("tensors are immutable: build a new one with topi.where or topi.compute")
+
+    if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.
+
+        def __getattr__(self, name):
+            advice = hints.advice(name, FUNCTIONS)
+            raise AttributeError(f"a traced tensor has no attribute {name!r}; {advice}")
+
+    def __repr__(self) -> str:
+        return f"<traced {self.type}>"
+
+
+def _as_index(item: Any) -> Any:
+    """An index with no elements as int64. NumPy makes an empty list float64, yet indexes by it."""
+    if isinstance(item, list) and not trees.leaves(item):
+        return np.array(item, INT64)
+    floats = isinstance(item, Tensor) and item.dtype == FLOAT64
+    return item.astype(INT64) if floats and sizes.same(item.size, 0) else item
+
+
+@attrs.frozen(eq=False, repr=False)
+class Stage:
+    """One step of a compute. Make one with `of`: equal stages are then the same object."""
+
+    @classmethod
+    def of(cls, *args: Any, **named: Any) -> Self:
+        """The stage with these fields."""
+        made = cls(*args, **named)
+        stage = intern((cls, *made.fields.values()), lambda: made)
+        record = trace.current()
+        record.owners.setdefault(stage, record.label)
+        return stage
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in self.__attrs_attrs__}
+
+    def replace(self, **changes: Any) -> Self:
+        """The stage with some other fields."""
+        return self.of(**self.fields | changes)
+
+    @property
+    def num_outputs(self) -> int:
+        return 1
+
+    def type_of(self, slot: int) -> TensorType:
+        raise NotImplementedError
+
+    def output(self, slot: int = 0) -> Tensor:
+        return intern((Tensor, id(self), slot), lambda: Tensor(self, slot))
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(map(self.output, range(self.num_outputs)))
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """The tensors that it consumes whole."""
+        return ()
+
+    @property
+    def formulas(self) -> tuple[Scalar, ...]:
+        """Its scalar expressions, which may read further tensors."""
+        return ()
+
+    @property
+    def dims(self) -> Shape:
+        """The sizes that it needs to know before it starts."""
+        return self.type_of(0).shape
+
+    @cached_property
+    def reads(self) -> tuple[Scalar, ...]:
+        return tuple(x for x in scalar.walk(self.formulas) if x.op == "read")
+
+    @cached_property
+    def counts(self) -> tuple[Tensor, ...]:
+        """The tensors that hold the data-dependent sizes that it mentions."""
+        mentioned = [*self.dims, *(x.dim for x in scalar.walk(self.formulas) if x.op == "size")]
+        atoms: set[Atom] = set().union(*map(sizes.leaves, mentioned))
+        return tuple(a.label for a in sorted(atoms, key=lambda a: a.serial) if a.op == "data")
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Every tensor that it depends on directly."""
+        return (*self.sources, *(x.tensor for x in self.reads), *self.counts)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Input(Stage):
+    """The caller's array number `number`."""
+
+    number: int
+    type: TensorType
+
+    def type_of(self, slot: int) -> TensorType:
+        return self.type
+
+
+@attrs.frozen(eq=False, repr=False)
+class Constant(Stage):
+    """A C-contiguous array that nobody writes."""
+
+    array: np.ndarray[Any, Any]
+
+    def type_of(self, slot: int) -> TensorType:
+        return TensorType(self.array.shape, self.array.dtype)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Map(Stage):
+    """Each element is `body`, in which `sizes.index(k)` is the position on axis k."""
+
+    shape: Shape
+    body: Scalar
+
+    def type_of(self, slot: int) -> TensorType:
+        return TensorType(self.shape, self.body.dtype, weak=self.body.weak and not self.shape)
+
+    @property
+    def formulas(self) -> tuple[Scalar, ...]:
+        return (self.body,)

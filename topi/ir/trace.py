@@ -1,0 +1,136 @@
+"""What a compute leaves behind beside its results: conditions on sizes, and notes for lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar
+
+import attrs
+
+from topi.errors import DispatchError, OpdefError, TypeInferenceError
+from topi.ir import ranges, sizes
+from topi.ir.sizes import Atom, Dim
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Check(Protocol):
+    """Something to verify for each set of sizes, as soon as its `leaves` have values."""
+
+    @property
+    def leaves(self) -> frozenset[Atom]: ...
+
+    def check(self, values: dict[Atom, int]) -> None: ...
+
+
+@attrs.frozen
+class Requirement:
+    """`left <relation> right` must hold. `message` has a "{}" for each side that it shows."""
+
+    left: Dim
+    relation: Literal["==", "!=", "<="]
+    right: Dim
+    message: str
+    error: type[OpdefError] = TypeInferenceError
+    origin: str = ""
+
+    @property
+    def leaves(self) -> frozenset[Atom]:
+        return sizes.leaves(self.left) | sizes.leaves(self.right)
+
+    def decide(self) -> bool | None:
+        """Whether it holds, if that is known without the sizes' values."""
+        gap = self.right - self.left
+        if self.relation == "<=":
+            return ranges.nonnegative(gap) or (False if ranges.nonnegative(-1 - gap) else None)
+        if sizes.same(gap, 0) or ranges.nonnegative(gap - 1) or ranges.nonnegative(-1 - gap):
+            return sizes.same(gap, 0) == (self.relation == "==")
+        return None
+
+    def check(self, values: dict[Atom, int]) -> None:
+        left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
+        holds = (
+            left <= right if self.relation == "<=" else (left == right) == (self.relation == "==")
+        )
+        if not holds:
+            raise self.failure(left, right)
+
+    def failure(self, left: Dim, right: Dim) -> OpdefError:
+        text = self.message.format(left, right)
+        return self.error(f"{self.origin}: {text}" if self.origin else text)
+
+
+def equalities(checks: Iterable[Check], names: Set[Atom]) -> list[tuple[Dim, Dim]]:
+    """The two sides of each check that requires sizes made of `names` alone to be equal."""
+    return [
+        (check.left, check.right)
+        for check in checks
+        if isinstance(check, Requirement) and check.relation == "==" and check.leaves <= names
+    ]
+
+
+@attrs.define
+class Trace:
+    """The record of tracing one graph or one call. `kind` is the back end's, if there is one."""
+
+    kind: str | None = None
+    origin: str = ""  # The operator being traced, for messages.
+    label: str = ""  # Its implementation, for `explain`.
+    requirements: list[Check] = attrs.Factory(list)
+    barriers: set[Any] = attrs.Factory(set)  # Tensors that are stored whole, and not fused across.
+    owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
+    # Input number -> each `promotion.Fit` that this Python int must pass.
+    fits: dict[int, set[Any]] = attrs.Factory(dict)
+
+    @contextmanager
+    def active(self) -> Iterator[Trace]:
+        token, flag = _current.set(self), sizes.tracing.set(True)
+        try:
+            yield self
+        finally:
+            sizes.tracing.reset(flag)
+            _current.reset(token)
+
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def current() -> Trace:
+    """The active trace. Outside any, one that nobody reads."""
+    return _current.get() or Trace()
+
+
+def require(
+    left: Dim,
+    relation: Literal["==", "!=", "<="],
+    right: Dim,
+    message: str,
+    error: type[OpdefError] = TypeInferenceError,
+) -> None:
+    """Raise now if the condition is false, and before the kernels run if it is undecided."""
+    requirement = Requirement(left, relation, right, message, error)
+    verdict = requirement.decide()
+    if verdict is None:
+        current().requirements.append(attrs.evolve(requirement, origin=current().origin))
+    elif not verdict:
+        raise requirement.failure(left, right)
+
+
+def bound_to(kind: str, compute: Callable[P, R]) -> Callable[P, R]:
+    """`compute`, for the back end `kind` alone."""
+
+    @functools.wraps(compute)
+    def bound(*args: P.args, **kwargs: P.kwargs) -> R:
+        if current().kind not in (None, kind):
+            raise DispatchError(
+                f"topi.{kind}.{compute.__name__} is bound to the {kind} kernel, but the target "
+                f"runs {current().kind} kernels; topi.{compute.__name__} suits every target"
+            )
+        return compute(*args, **kwargs)
+
+    bound.__module__ = f"topi.{kind}"
+    return bound
