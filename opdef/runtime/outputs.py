@@ -139,7 +139,7 @@ class Outputs:
                 if arrays[number] is not view:
                     view[...] = arrays[number]
                     if workspace:
-                        workspace.keep_if_captured(arrays[number], self._backend)
+                        workspace.keep_if_captured([arrays[number]], self._backend)
                 if users.is_torch(given):
                     sys.modules["torch"].autograd.graph.increment_version(given)
                 arrays[number] = given
