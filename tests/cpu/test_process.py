@@ -12,7 +12,7 @@ from cpu_jobs import JOBS, compiled
 from support import same, sample
 
 import opdef
-from topi.cpu import backend, paths
+from topi.cpu import backend, scheduling
 
 _SETUP = """
 import os, signal, threading, time, numpy as np, opdef
@@ -56,10 +56,10 @@ def test_a_child_forked_in_the_middle_of_work_can_run_and_compile():
 def test_kernels_that_the_garbage_collector_drops_are_freed_safely():
     body = """
     import gc
-    from topi.cpu import backend, machine, paths
+    from topi.cpu import backend, machine, scheduling
     for k in range(6):
         assert opdef.jit(lambda x: opdef.cumsum(x * (k + 2)))(x[:9])[-1] == 9 * (k + 2)
-        for cache in (paths._as_fold, backend._schedule):
+        for cache in (scheduling._as_fold, backend._partition):
             cache.cache_clear()
         backend._latest.clear()
         gc.collect()
@@ -116,8 +116,8 @@ def test_ctrl_c_ends_a_call_that_would_take_hours(count):
 @pytest.mark.parametrize("name", ["map", "cumsum", "affine total", "recur", "nonzero"])
 def test_a_call_that_could_be_interrupted_gives_the_same(name, monkeypatch):
     x = sample(300_001, "float32")
-    monkeypatch.setattr(paths, "INTERRUPTIBLE_WORK", 0)
-    monkeypatch.setattr(backend, "_schedule", backend._schedule.__wrapped__)
+    monkeypatch.setattr(scheduling, "INTERRUPTIBLE_WORK", 0)
+    monkeypatch.setattr(backend, "_partition", backend._partition.__wrapped__)
     fn, expected = compiled(name), JOBS[name][1](x, 0)
     same(fn(x, axis=0), expected)
     with ThreadPoolExecutor(1) as pool:

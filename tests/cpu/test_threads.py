@@ -8,7 +8,7 @@ from cpu_jobs import JOBS, compiled
 from support import same, sample
 
 import opdef
-from topi.cpu import backend, paths, threads
+from topi.cpu import backend, scheduling, threads
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +21,8 @@ def _restore(monkeypatch):
 
 @pytest.mark.parametrize("name", ["map", "cumsum", "cumprod", "affine", "sum", "nonzero"])
 def test_many_threads_and_a_count_that_divides_nothing(name, monkeypatch):
-    monkeypatch.setattr(paths, "_WORK_PER_THREAD", 1 << 10)
-    backend._schedule.cache_clear()
+    monkeypatch.setattr(scheduling, "_WORK_PER_THREAD", 1 << 10)
+    backend._partition.cache_clear()
     fn, oracle = compiled(name), JOBS[name][1]
     for shape, axis in [((1_000_003,), 0), ((131, 1009), 1), ((67, 9001), 0)]:
         x = sample(shape, "float32")
@@ -31,7 +31,7 @@ def test_many_threads_and_a_count_that_divides_nothing(name, monkeypatch):
             opdef.set_num_threads(count)
             assert threads.limit.value == count
             same(fn(x, axis=axis), expected)
-    backend._schedule.cache_clear()
+    backend._partition.cache_clear()
 
 
 def test_sixty_four_threads_hand_one_carry_on():

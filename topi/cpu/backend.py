@@ -1,4 +1,4 @@
-"""The llvm back end: each kernel compiled once per path, and a run of them bound as one call."""
+"""The llvm back end: each kernel compiled once per schedule, and a run bound as one call."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -6,7 +6,8 @@ from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from topi.backend import Backend, Launch, count_compile
-from topi.cpu import machine, paths, runtime
+from topi.cpu import machine, runtime, scheduling
+from topi.cpu.scheduling import Partition, Schedule
 from topi.cpu.threads import limit
 from topi.lowering.kernels import Kernel
 from topi.util.interning import weak_cache
@@ -27,51 +28,51 @@ class CpuBackend(Backend):
     unaligned = transposes = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        path = _schedule(kernel, tuple(parameters), limit.value).path
-        return _source(kernel, path, _unit_strides(kernel, path, parameters))
+        schedule = _partition(kernel, tuple(parameters), limit.value).schedule
+        return _source(kernel, schedule, _unit_strides(kernel, schedule, parameters))
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
         entry, codes, work = runtime.entry(), [], 0
         words: list[int] = []
         for kernel, parameters, operands, _ in launches:
-            schedule = _schedule(kernel, tuple(parameters), limit.value)
-            path = schedule.path
-            code, address = _compiled(kernel, path, _unit_strides(kernel, path, parameters))
-            words += address, schedule.threads, schedule.carries, len(operands), 3 + len(parameters)
+            cut = _partition(kernel, tuple(parameters), limit.value)
+            strides = _unit_strides(kernel, cut.schedule, parameters)
+            code, address = _compiled(kernel, cut.schedule, strides)
+            words += address, cut.threads, cut.carries, len(operands), 3 + len(parameters)
             words += [n for place in operands for n in place[:2]]
-            words += *schedule.box, *parameters
+            words += *cut.task_shape, *parameters
             codes.append(code)
-            work += schedule.work
+            work += cut.work
         script = runtime.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
-        return runtime.interruptible(script) if work >= paths.INTERRUPTIBLE_WORK else entry(script)
+        return (runtime.interruptible if work >= scheduling.INTERRUPTIBLE_WORK else entry)(script)
 
 
 @lru_cache(maxsize=64)
-def _schedule(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> paths.Schedule:
-    return paths.schedule(kernel, parameters, machine.host(), threads)
+def _partition(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> Partition:
+    return scheduling.partition(kernel, parameters, machine.host(), threads)
 
 
-def _unit_strides(kernel: Kernel, path: paths.Path, parameters: Sequence[int]) -> _Known:
-    found = (kernel.unit_strides(axis, parameters, path.length) for axis in path.axes)
+def _unit_strides(kernel: Kernel, schedule: Schedule, parameters: Sequence[int]) -> _Known:
+    found = (kernel.unit_strides(axis, parameters, schedule.length) for axis in schedule.axes)
     return tuple([pair for pairs in found for pair in pairs])
 
 
 @weak_cache
-def _versions(kernel: Kernel) -> dict[tuple[paths.Path, _Known], tuple[machine.Code, int]]:
+def _versions(kernel: Kernel) -> dict[tuple[Schedule, _Known], tuple[machine.Code, int]]:
     """The code of `kernel` and its address, for each way in which it has been compiled."""
     _latest.append(kernel)
     return {}
 
 
-def _compiled(kernel: Kernel, path: paths.Path, strides: _Known) -> tuple[machine.Code, int]:
+def _compiled(kernel: Kernel, schedule: Schedule, strides: _Known) -> tuple[machine.Code, int]:
     versions = _versions(kernel)
-    return versions.get((path, strides)) or versions.setdefault(
-        (path, strides), _loaded(_source(kernel, path, strides))
+    return versions.get((schedule, strides)) or versions.setdefault(
+        (schedule, strides), _loaded(_source(kernel, schedule, strides))
     )
 
 
-def _source(kernel: Kernel, path: paths.Path, strides: _Known) -> str:
-    return paths.module(kernel.specialized(strides), path, machine.host())
+def _source(kernel: Kernel, schedule: Schedule, strides: _Known) -> str:
+    return scheduling.module(kernel.specialized(strides), schedule, machine.host())
 
 
 def _loaded(source: str) -> tuple[machine.Code, int]:

@@ -24,15 +24,15 @@ def roots_of(stores: Iterable[Store]) -> list[Scalar]:
 def sweep(
     frame: Frame,
     axis: Scalar,
-    span: tuple[Value, Value],
+    bounds: tuple[Value, Value],
     width: int,
     roots: Sequence[Scalar],
     body: Body,
     hoist: bool = True,
     down: bool = False,
 ) -> None:
-    """`body` for each vector of `span`, which is not empty. It evaluates `roots`."""
-    b, (start, stop), frame = frame.b, span, frame.at({})
+    """`body` for each vector within `bounds`, which are not empty. `body` evaluates `roots`."""
+    b, (start, stop), frame = frame.b, bounds, frame.at({})
     if hoist:
         frame.hoist(roots)
     moving = divisions(roots, axis)
@@ -73,17 +73,17 @@ def quotients_over(
 
 def walk(
     frame: Frame,
-    span: tuple[Value, Value],
+    bounds: tuple[Value, Value],
     roots: Sequence[Scalar],
     stores: Sequence[Store],
     body: Body,
 ) -> None:
-    """`body` for each step of `span` along LENGTH, which is not empty.
+    """`body` for each step along LENGTH within `bounds`, which are not empty.
 
     What is contiguous along LENGTH, but not across the lanes, moves in squares that are transposed
     in registers.
     """
-    b, (start, stop), frame, lanes = frame.b, span, frame.at({}), frame.lanes
+    b, (start, stop), frame, lanes = frame.b, bounds, frame.at({}), frame.lanes
     frame.hoist(roots)
     staged = _Staged(frame, roots, stores, partial(_is_crosswise, frame))
     if lanes and staged.accesses:

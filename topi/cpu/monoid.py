@@ -57,7 +57,7 @@ def in_order(kernel: ScanKernel) -> RecurKernel:
 
 
 class Combiner:
-    """`identity` is empty unless the kernel had `plain_operations` before it was legalized."""
+    """Emits a scan's `combine`. It has an `identity` only if the operations are `plain`."""
 
     def __init__(self, kernel: ScanKernel, plain: Sequence[str], frame: Frame) -> None:
         self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
@@ -151,7 +151,7 @@ class Output:
         return [x.get().lane((count - 1) & (self._width - 1)) for x in self._held]
 
     def write(self, lanes: Frame, scanned: Values, carry: "Carry | None" = None) -> None:
-        """If the vector is done again, `carry` becomes its last result."""
+        """Store one vector of results. If it had to be redone in order, correct `carry` too."""
         kernel, width = self._monoid.kernel, self._width
         shown = scanned = self._repaired(lanes, scanned, carry) if kernel.watched else scanned
         if kernel.exclusive:
@@ -184,7 +184,7 @@ class Output:
 
 
 class Carry:
-    """All that came before, in `width` equal lanes. At the start of a row there may be nothing."""
+    """The total of a row so far, in `width` equal lanes. At its start none may be `present`."""
 
     def __init__(self, monoid: Combiner, seed: Values | None, width: int = 1) -> None:
         b, self._monoid = monoid.b, monoid

@@ -7,7 +7,7 @@ from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
-from topi.cpu.tasks import Span, Task
+from topi.cpu.tasks import Range, Task
 from topi.ir.scalar import ZERO, Scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride, variables
 
@@ -24,8 +24,8 @@ def block_lanes(start: Sequence[Scalar]) -> int:
     return max(_STATE_BYTES // sum(x.dtype.itemsize for x in start) // 64 * 64, 64)
 
 
-def _steps(kernel: RecurKernel, lanes: Frame, state: Values, span: Span | int) -> Values:
-    """The state after the steps of `span`, or after whole rows of that length."""
+def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int) -> Values:
+    """The state after the steps within `bounds`, or after whole rows of that length."""
     held, names = [Variable(x) for x in state], variables("state", kernel.start)
 
     def step(frame: Frame) -> None:
@@ -36,17 +36,17 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, span: Span | int) -
             variable.set(value)
 
     roots = [*kernel.update, *roots_of(kernel.stores)]
-    if isinstance(span, int):
-        walk_packed(lanes, span, roots, kernel.stores, step)
+    if isinstance(bounds, int):
+        walk_packed(lanes, bounds, roots, kernel.stores, step)
     else:
-        with lanes.b.if_(span[1] > span[0]):
-            walk(lanes, span, roots, kernel.stores, step)
+        with lanes.b.if_(bounds[1] > bounds[0]):
+            walk(lanes, bounds, roots, kernel.stores, step)
     return [x.get() for x in held]
 
 
-def _series(kernel: RecurKernel, span: Span | int, lanes: Frame) -> None:
+def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
     """A vector of series from start to finish, with its state in registers."""
-    state = _steps(kernel, lanes, lanes.vectors(kernel.start), span)
+    state = _steps(kernel, lanes, lanes.vectors(kernel.start), bounds)
     lanes.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
 
 

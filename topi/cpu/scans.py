@@ -6,7 +6,7 @@ from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
 from topi.cpu.monoid import Carry, Combiner, Output
-from topi.cpu.tasks import Span, Task
+from topi.cpu.tasks import Range, Task
 from topi.cpu.tiles import Tile
 from topi.ir import scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
@@ -20,7 +20,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
     b = task.frame.b
     monoid = Combiner(kernel, plain, task.frame)
 
-    def scan(span: Span, carry: Carry, earlier: Carry | None = None) -> None:
+    def scan(bounds: Range, carry: Carry, earlier: Carry | None = None) -> None:
         def body(lanes: Frame) -> None:
             scanned = monoid.scan(lanes, carry)
             if earlier:
@@ -28,7 +28,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
             else:
                 output.write(lanes, scanned, carry)
 
-        sweep(row, LENGTH, span, width, [*kernel.elements, *roots_of(kernel.stores)], body)
+        sweep(row, LENGTH, bounds, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
@@ -71,23 +71,23 @@ def tiled(
         start = row.values(kernel.start)
         carry = Carry(monoid, start if kernel.seeded else None)
         with b.loop(*task.length, tile.size(kernel)) as t:
-            span = t, b.minimum(t + tile.size(kernel), task.length[1])
-            total = tile.fold(row, span)
+            bounds = t, b.minimum(t + tile.size(kernel), task.length[1])
+            total = tile.fold(row, bounds)
             with b.if_(shared):
                 task.await_turn(tile.size(kernel) * scalar.cost(kernel.scalars()))
                 with b.if_(t > 0):
                     carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
-            carry.set(incoming.before(tile.settle(row, span, incoming, total)))
+            carry.set(incoming.before(tile.settle(row, bounds, incoming, total)))
             overflows = monoid.overflows(incoming, carry.get())
             with b.if_(~overflows):
                 pass_on(carry)
             ahead = Variable(b.const(tile.size(kernel)))
             with b.if_(shared):
                 ahead.set((task.claim_next() - task.ticket) * tile.size(kernel))
-            last = tile.write(row, span, incoming, previous, ahead.get()) or carry.get()
+            last = tile.write(row, bounds, incoming, previous, ahead.get()) or carry.get()
             with b.if_(overflows):
                 carry.set(last)
                 pass_on(carry)
-            with b.if_(span[1].eq(length)):
+            with b.if_(bounds[1].eq(length)):
                 row.at(zip(monoid.state, last)).store(kernel.final_stores)

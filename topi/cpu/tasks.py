@@ -1,4 +1,4 @@
-"""A kernel's function: any number of threads call it, and each claims boxes until none is left."""
+"""A kernel's function: any number of threads call it, and each claims tasks until none is left."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from topi.ir.dtypes import BOOL, INT64, DType
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Kernel, parameter
 
-Span = tuple[Value, Value]
+Range = tuple[Value, Value]  # A start and a stop.
 
-# `%words` are the box's three extents and then the parameters. `%shared` begins zeroed: the next
+# `%words` are a task's three extents and then the parameters. `%shared` begins zeroed: the next
 # ticket, then on another cache line whose turn it is, which turn is overdue, and the carry. The
 # word at `%stop` is set when the call is abandoned, and `%own` holds this thread's scratch memory.
 _HEADER = (
@@ -27,12 +27,12 @@ _MANY_STREAMS = 12
 
 
 class Task(NamedTuple):
-    """Box number `ticket`. Boxes are numbered with INNER fastest, and claimed in order."""
+    """A range on each axis. Tasks are numbered by `ticket`, INNER fastest, and claimed in order."""
 
     frame: Frame
-    outer: Span
-    length: Span
-    inner: Span
+    outer: Range
+    length: Range
+    inner: Range
     ticket: Value
     shared: Array
     claim_next: Callable[[], Value]  # This thread's next ticket, if it is wanted early.
@@ -94,8 +94,8 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
     operands = [Array(table.load(k), dtype) for k, dtype in enumerate(kernel.operands)]
     with b.prologue():
         known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
-    box, extents = [words.load(k) for k in range(3)], [known[parameter(k)] for k in range(3)]
-    counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, box)]
+    shape, extents = [words.load(k) for k in range(3)], [known[parameter(k)] for k in range(3)]
+    counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, shape)]
 
     def claim() -> Value:
         return b.value(f"atomicrmw add {shared.pointer}, i64 1 monotonic", INT64)
@@ -116,7 +116,7 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
         above = ticket // counts[2]
         places = (above // counts[1], above % counts[1], ticket % counts[2])
         outer, length, inner = (
-            (k * size, b.minimum((k + 1) * size, n)) for k, size, n in zip(places, box, extents)
+            (k * size, b.minimum((k + 1) * size, n)) for k, size, n in zip(places, shape, extents)
         )
         frame, parameters = Frame(b, operands, known), Frame(b, (), known)
         run(Task(frame, outer, length, inner, ticket, shared, claim_next, parameters))

@@ -12,7 +12,7 @@ from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import divisions, quotients_over, roots_of, sweep
 from topi.cpu.memory import Array
 from topi.cpu.monoid import Carry, Combiner, Output
-from topi.cpu.tasks import Span
+from topi.cpu.tasks import Range
 from topi.ir.dtypes import BOOL, FLOAT64, INT64
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter
 
@@ -39,20 +39,20 @@ class Tile:
         """Elements per tile: a power of two."""
         return 32768
 
-    def fold(self, row: Frame, span: Span) -> Values:
-        """The tile's total. It stores nothing that an element might be loaded from."""
+    def fold(self, row: Frame, part: Range) -> Values:
+        """Combine the tile's elements into their total. No input is overwritten yet."""
         raise NotImplementedError
 
-    def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
-        """The total, after a last chance to change the tile and its `carry`."""
+    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
+        """Check the tile now that `carry` is known, redo it if need be, and return its total."""
         return total
 
     def write(
-        self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value
+        self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value
     ) -> Values | None:
-        """Do the stores, after the output `previous`. Give the last result, if that is known.
+        """Store the tile's results with `carry` combined in, and return the last, if it is known.
 
-        This thread's next tile lies `ahead` elements on.
+        `previous` is the result just before the tile. The thread's next tile is `ahead` later.
         """
         return None
 
@@ -60,7 +60,7 @@ class Tile:
 class Accumulate(Tile):
     """A reduction that commutes: each lane keeps a total of its own."""
 
-    def fold(self, row: Frame, span: Span) -> Values:
+    def fold(self, row: Frame, part: Range) -> Values:
         kernel, monoid = self.kernel, self.monoid
         assert monoid.identity
         totals = Carry(monoid, None, self.width)
@@ -70,7 +70,7 @@ class Accumulate(Tile):
             totals.set(monoid.choose(lanes.mask, joined, totals.get()) if lanes.mask else joined)
             lanes.store(kernel.stores)
 
-        sweep(row, LENGTH, span, self.width, [*kernel.elements, *roots_of(kernel.stores)], body)
+        sweep(row, LENGTH, part, self.width, [*kernel.elements, *roots_of(kernel.stores)], body)
         values = totals.get()
         while (half := values[0].lanes // 2) > 1:
             low, high = ([x.shuffle(range(k, k + half)) for x in values] for k in (0, half))
@@ -79,7 +79,7 @@ class Accumulate(Tile):
 
 
 class _Buffered(Tile):
-    """Holds a value per element."""
+    """A tile that keeps one state for each element in a buffer of the thread's own."""
 
     def __init__(self, monoid: Combiner, width: int, slots: int) -> None:
         super().__init__(monoid, width)
@@ -93,7 +93,7 @@ class _Buffered(Tile):
             buffer.store(slot, value)
 
     def _write(self, output: Output, first: Value, carry: Carry | None, lanes: Frame) -> None:
-        """Do a vector's stores, from the scan in the buffers and a `carry` that it lacks."""
+        """Store one vector of results: the buffered scan, with `carry` combined in."""
         values = self._get(lanes.position(LENGTH) - first, self.width)
         output.write(lanes, carry.before(values) if carry else values)
 
@@ -113,13 +113,13 @@ class Prefix(_Buffered):
     def size(cls, kernel: ScanKernel) -> int:
         return _fitting(kernel, _PRODUCT_BYTES if kernel.products else _PREFIX_BYTES)
 
-    def fold(self, row: Frame, span: Span) -> Values:
+    def fold(self, row: Frame, part: Range) -> Values:
         with self.b.if_(~self._folded.get()):
             self._total = Carry(self.monoid, None, self.width)
             # The least and greatest magnitude of each product so far. A NaN never comes first.
             one = self.b.const(1, FLOAT64).spread(self.width)
             self._ranges = {k: (Variable(one), Variable(one)) for k in self.kernel.products}
-            sweep(row, LENGTH, span, self.width, self.kernel.elements, partial(self._fold, span[0]))
+            sweep(row, LENGTH, part, self.width, self.kernel.elements, partial(self._fold, part[0]))
         return [x.lane(0) for x in self._total.get()]
 
     def _fold(self, first: Value, lanes: Frame) -> None:
@@ -131,19 +131,17 @@ class Prefix(_Buffered):
             least.set(b.where(size < least.get(), size, least.get()))
             greatest.set(b.where(size > greatest.get(), size, greatest.get()))
 
-    def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
+    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
         """Redo in order a tile whose products, regrouped, may have left the normal range."""
         if not self._ranges:
             return total
         b, safe = self.b, self.b.const(True, BOOL)
-        for k, bounds in self._ranges.items():
-            least, greatest = (bound.get() for bound in bounds)
+        for k, extremes in self._ranges.items():
+            least, greatest = (x.get() for x in extremes)
             size = b.where(carry.present, b.intrinsic("fabs", carry.get()[k]), 1)
             inside = (least >= SAFE_PRODUCTS[0]) & (greatest <= SAFE_PRODUCTS[1])
             fine = inside & (least * size >= sys.float_info.min) & (greatest * size < math.inf)
-            if (
-                self.monoid.identity
-            ):  # 0, infinity and NaN absorb whatever does not contradict them.
+            if self.monoid.identity:  # 0, infinity and NaN absorb all but each other.
                 fine |= (size.eq(0) & (greatest < math.inf)) | (size.eq(math.inf) & (least > 0))
             safe &= ((~fine).bits().eq(0) & total[k].eq(total[k])) | (
                 size.ne(size) & bool(self.monoid.identity)
@@ -151,34 +149,36 @@ class Prefix(_Buffered):
         result = Carry(self.monoid, total)
         with b.if_(~safe):
             running = carry.copy()
-            with b.loop(*span) as t:
+            with b.loop(*part) as t:
                 running.absorb(row.at({LENGTH: t}).values(self.kernel.elements))
-                self._put(t - span[0], running.get())
+                self._put(t - part[0], running.get())
             result.set(running.get())
             carry.forget()
         return result.get()
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> Values:
+    def write(
+        self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value
+    ) -> Values:
         kernel, b, width = self.kernel, self.b, self.width
         output, stored = Output(self.monoid, previous, width), roots_of(kernel.stores)
-        writer = partial(self._write, output, span[0], carry.copy(width))
+        writer = partial(self._write, output, part[0], carry.copy(width))
         if not divisions([*kernel.elements, *stored], LENGTH):
-            self._folded.set(span[0] + ahead + self.size(kernel) <= row.value(parameter(1)))
+            self._folded.set(part[0] + ahead + self.size(kernel) <= row.value(parameter(1)))
         with b.if_(self._folded.get()) as otherwise:
             self._total.forget()
             for bound in itertools.chain(*self._ranges.values()):
                 bound.set(1)
             both = row.at({})
             both.hoist([*kernel.elements, *stored])
-            with b.loop(*span, width) as t:
+            with b.loop(*part, width) as t:
                 following = both.across(LENGTH, t + ahead, width)
                 # A load would wait for an earlier store at the same place in another page.
                 following.values(kernel.elements)
                 writer(both.across(LENGTH, t, width))
-                self._fold(span[0] + ahead, following)
+                self._fold(part[0] + ahead, following)
             otherwise()
-            sweep(row, LENGTH, span, width, stored, writer)
-        return output.last(span[1])
+            sweep(row, LENGTH, part, width, stored, writer)
+        return output.last(part[1])
 
 
 class Tree(_Buffered):
@@ -196,30 +196,29 @@ class Tree(_Buffered):
     def size(cls, kernel: ScanKernel) -> int:
         return _fitting(kernel, _TREE_BYTES)
 
-    def _level(self, level: Value, span: Span) -> tuple[Value, Value]:
+    def _level(self, level: Value, part: Range) -> tuple[Value, Value]:
         """Where a level begins, and how many values it has."""
         size = self.b.const(2 * self.size(self.kernel))
-        return size - (size >> level) + level * (3 * self.width), (
-            (span[1] - span[0] - 1) >> level
-        ) + 1
+        start = size - (size >> level) + level * (3 * self.width)
+        return start, ((part[1] - part[0] - 1) >> level) + 1
 
     def _pairs(self, slot: Value) -> tuple[Values, Values]:
         both = self._get(slot, 2 * self.width)
         evens, odds = ([x.shuffle(range(k, 2 * self.width, 2)) for x in both] for k in (0, 1))
         return evens, odds
 
-    def fold(self, row: Frame, span: Span) -> Values:
+    def fold(self, row: Frame, part: Range) -> Values:
         kernel, monoid, b, width = self.kernel, self.monoid, self.b, self.width
 
         def body(lanes: Frame) -> None:
-            self._put(lanes.position(LENGTH) - span[0], lanes.vectors(kernel.elements))
+            self._put(lanes.position(LENGTH) - part[0], lanes.vectors(kernel.elements))
             lanes.store(kernel.stores if kernel.reduction else ())
 
         stored = roots_of(kernel.stores) if kernel.reduction else []
-        sweep(row, LENGTH, span, width, [*kernel.elements, *stored], body)
-        self._top = 64 - b.intrinsic("ctlz", span[1] - span[0] - 1, flags=[b.const(False, BOOL)])
+        sweep(row, LENGTH, part, width, [*kernel.elements, *stored], body)
+        self._top = 64 - b.intrinsic("ctlz", part[1] - part[0] - 1, flags=[b.const(False, BOOL)])
         with b.loop(0, self._top) as level:
-            (below, count), (above, pairs) = self._level(level, span), self._level(level + 1, span)
+            (below, count), (above, pairs) = self._level(level, part), self._level(level + 1, part)
             odd_one = self._get(below + count - 1)
             # Whole vectors are combined, so what follows the end gets harmless values.
             self._put(below + count, [x.spread(2 * width) for x in odd_one])
@@ -227,31 +226,31 @@ class Tree(_Buffered):
                 self._put(above + j, monoid.combine(*self._pairs(below + 2 * j)))
             with b.if_((count & 1).ne(0)):
                 self._put(above + pairs - 1, odd_one)
-        return self._get(self._level(self._top, span)[0])
+        return self._get(self._level(self._top, part)[0])
 
-    def settle(self, row: Frame, span: Span, carry: Carry, total: Values) -> Values:
+    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
         """Redo in order a reduction's tile that overflows. Its elements are the lowest level."""
         if not (self.kernel.reduction and self.kernel.watched):
             return total
         result = Carry(self.monoid, total)
         with self.b.if_(self.monoid.overflows(carry, carry.before(total))):
-            with self.b.loop(0, span[1] - span[0]) as k:
+            with self.b.loop(0, part[1] - part[0]) as k:
                 carry.absorb(self._get(k))
             result.set(carry.get())
             carry.forget()
         return result.get()
 
     def write(
-        self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value
+        self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value
     ) -> Values | None:
         if self.kernel.reduction:
             return None
         monoid, b, width = self.monoid, self.b, self.width
-        root = self._level(self._top, span)[0]
+        root = self._level(self._top, part)[0]
         self._put(root, carry.before(self._get(root)))
         with b.loop(0, self._top) as k:
             level = self._top - 1 - k
-            below, (above, pairs) = self._level(level, span)[0], self._level(level + 1, span)
+            below, (above, pairs) = self._level(level, part)[0], self._level(level + 1, part)
             first = self._get(below)
             self._put(above - 1, carry.get())
             with b.loop(0, pairs, width) as j:
@@ -264,9 +263,9 @@ class Tree(_Buffered):
             with b.if_(~carry.present):
                 self._put(below, first)
         output = Output(monoid, previous, width)
-        writer = partial(self._write, output, span[0], None)
-        sweep(row, LENGTH, span, width, roots_of(self.kernel.stores), writer)
-        return output.last(span[1])
+        writer = partial(self._write, output, part[0], None)
+        sweep(row, LENGTH, part, width, roots_of(self.kernel.stores), writer)
+        return output.last(part[1])
 
 
 class Select(Tile):
@@ -276,23 +275,23 @@ class Select(Tile):
         super().__init__(monoid, width)
         self._words = Array.local(self.b, INT64, self.size(self.kernel) // 64)
 
-    def fold(self, row: Frame, span: Span) -> Values:
+    def fold(self, row: Frame, part: Range) -> Values:
         b, total = self.b, Variable(self.b.const(0))
         pieces = Array(self._words.pointer, np.dtype(f"u{self.width // 8}"))
 
         def body(lanes: Frame) -> None:
             mask = lanes.vectors(self.kernel.elements)[0].ne(0)
             bits = (mask & lanes.mask if lanes.mask else mask).bits()
-            pieces.store((lanes.position(LENGTH) - span[0]) >> (self.width.bit_length() - 1), bits)
+            pieces.store((lanes.position(LENGTH) - part[0]) >> (self.width.bit_length() - 1), bits)
             total.set(total.get() + b.intrinsic("ctpop", bits))
             lanes.store(self.kernel.stores if self.kernel.reduction else ())
 
-        self._words.store((span[1] - span[0] - 1) >> 6, b.const(0))
+        self._words.store((part[1] - part[0] - 1) >> 6, b.const(0))
         stored = roots_of(self.kernel.stores) if self.kernel.reduction else []
-        sweep(row, LENGTH, span, self.width, [*self.kernel.elements, *stored], body)
+        sweep(row, LENGTH, part, self.width, [*self.kernel.elements, *stored], body)
         return [total.get()]
 
-    def write(self, row: Frame, span: Span, carry: Carry, previous: Values, ahead: Value) -> None:
+    def write(self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value) -> None:
         if self.kernel.reduction:
             return
         b, position = self.b, Variable(carry.get()[0])
@@ -306,8 +305,8 @@ class Select(Tile):
                 position.set(position.get() + 1)
                 bits.set(bits.get() & (bits.get() - 1))
 
-        with b.loop(*span, 64) as base:
-            bits = Variable(self._words.load((base - span[0]) >> 6))
+        with b.loop(*part, 64) as base:
+            bits = Variable(self._words.load((base - part[0]) >> 6))
             if moving := divisions(roots_of(stores), LENGTH):
                 with b.if_(b.intrinsic("ctpop", bits.get()) > _SPARSE):
                     quotients, steady = quotients_over(row, LENGTH, base, 64, moving)

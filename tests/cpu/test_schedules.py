@@ -1,4 +1,4 @@
-"""Every loop nest of the llvm target, at sizes where tiles and threads come in."""
+"""Every schedule of the llvm target, at sizes where tiles and threads come in."""
 
 import ctypes
 import mmap

@@ -1,10 +1,10 @@
-"""Which kind of loop nest suits a kernel's extents, and how its work is cut into tasks.
+"""Which schedule suits a kernel's extents, and how its work is cut into tasks.
 
 Whatever regroups a scan is chosen from `combine` and the extents alone. Strides, fusion and the
-number of threads only choose among nests that give the same bits.
+number of threads only choose among schedules that give the same bits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -48,10 +48,10 @@ _WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
 INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
 
 
-class Path(NamedTuple):
-    """`nest` emits a task's loops. `axes` are those whose strides of -1, 0 and 1 it exploits."""
+class Schedule(NamedTuple):
+    """`algorithm` emits a task's loops. It is specialized to strides of -1, 0 and 1 on `axes`."""
 
-    nest: Any
+    algorithm: Any
     width: int
     axes: tuple[Scalar, ...]
     length: int = 0  # The one length of row that it serves, if not any.
@@ -59,9 +59,9 @@ class Path(NamedTuple):
     stoppable: bool = False  # Whether its loops look out for Ctrl-C.
 
 
-class Schedule(NamedTuple):
-    path: Path
-    box: tuple[int, int, int]
+class Partition(NamedTuple):
+    schedule: Schedule
+    task_shape: tuple[int, int, int]
     threads: int
     work: int
     carries: int = 0  # Values that one task hands to the next.
@@ -91,41 +91,41 @@ def _traits(kernel: Kernel) -> _Traits:
     )
 
 
-def schedule(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int) -> Schedule:
-    """How to run `kernel` on up to `limit` threads."""
+def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int) -> Partition:
+    """The schedule of `kernel`, and its cut into tasks for up to `limit` threads."""
     outer, length, inner = extents = tuple(parameters[:3])
     traits, cut = _traits(kernel), partial(_cut, extents, limit)
     # Two registers of the widest values keep two chains of work in flight.
     width = min(max(2 * machine.vector_bytes // traits.widest, 8), machine.vector_bytes // 2)
     work = outer * max(length, 1) * inner * (traits.weight + 4 * traits.combine_cost)
     if isinstance(kernel, MapKernel):
-        path = _map_path(traits, parameters, width)
-        grain = (1, 16, 16) if path.nest is maps.squares else (1, 1, 64)
-        return cut(path, grain if path.nest is not maps.columns else (1, 64, inner), work)
-    along = _row_path(kernel, outer, length, traits, machine) if inner == 1 else None
+        schedule = _map_schedule(traits, parameters, width)
+        grains = {maps.rows: (1, 1, 64), maps.columns: (1, 64, inner), maps.squares: (1, 16, 16)}
+        return cut(schedule, grains[schedule.algorithm], work)
+    along = _row_schedule(kernel, outer, length, traits, machine) if inner == 1 else None
     if along is None:
         assert isinstance(kernel, ScanKernel | RecurKernel)
         return cut(*_in_order(kernel, parameters, width, work, limit))
-    if along.nest is scans.rows or outer >= _MANY_ROWS:
+    if along.algorithm is scans.rows or outer >= _MANY_ROWS:
         return cut(along, (1, length, 1), work)
     fold = _as_fold(kernel)
-    tile = along.nest.size(fold)
-    if along.nest is tiles.Prefix and not fold.products and outer % limit == 0:
-        return cut(along._replace(nest=scans.rows, tile=tile), (1, length, 1), work)
+    tile = along.algorithm.size(fold)
+    if along.algorithm is tiles.Prefix and not fold.products and outer % limit == 0:
+        return cut(along._replace(algorithm=scans.rows, tile=tile), (1, length, 1), work)
     shared = cut(along, (1, tile, 1), work, exact=True)
     if shared.threads == 1 or length <= tile:
         return cut(along, (1, length, 1), work)
     return shared._replace(carries=len(fold.start))
 
 
-def _map_path(traits: _Traits, parameters: Sequence[int], width: int) -> Path:
+def _map_schedule(traits: _Traits, parameters: Sequence[int], width: int) -> Schedule:
     _, length, inner = parameters[:3]
     if inner < _NARROW and length >= 2 * width:
-        return Path(maps.columns, min(width, 8), (LENGTH,))
+        return Schedule(maps.columns, min(width, 8), (LENGTH,))
     if length >= 8 and inner >= 8 and _transposes(traits, parameters):
         side = 16 if min(length, inner) >= 64 and traits.widest <= 4 else 8
-        return Path(maps.squares, side, (LENGTH, INNER))
-    return Path(maps.rows, width, (INNER,))
+        return Schedule(maps.squares, side, (LENGTH, INNER))
+    return Schedule(maps.rows, width, (INNER,))
 
 
 def _transposes(traits: _Traits, parameters: Sequence[int]) -> int:
@@ -137,31 +137,31 @@ def _transposes(traits: _Traits, parameters: Sequence[int]) -> int:
     )
 
 
-def _row_path(
+def _row_schedule(
     kernel: Kernel, outer: int, length: int, traits: _Traits, machine: Machine
-) -> Path | None:
-    """A path with vectors along LENGTH, or None if the rows are better walked in order."""
+) -> Schedule | None:
+    """A schedule with vectors along LENGTH, or None if the rows are better walked in order."""
     lanes = machine.vector_bytes // 4
     if isinstance(kernel, CompactKernel):
-        return Path(tiles.Select, 2 * lanes, (LENGTH,))
+        return Schedule(tiles.Select, 2 * lanes, (LENGTH,))
     if not isinstance(kernel, ScanKernel) or not length:
         return None
     if outer > 1 and length < _SHORT_ROW:
         return None
     if kernel.reduction and kernel.commutative:
-        return Path(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes, (LENGTH,))
+        return Schedule(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes, (LENGTH,))
     awkward = kernel.reduction or traits.combine_cost > _COSTLY
     if outer >= _MANY_ROWS and (awkward or kernel.products):
         return None
     if awkward and not kernel.products:
-        return Path(tiles.Tree, 2 * lanes, (LENGTH,))
+        return Schedule(tiles.Tree, 2 * lanes, (LENGTH,))
     if outer >= _MANY_ROWS and length < _MEDIUM_ROW:
         if kernel.widened:  # Transposing narrow values takes fewer shuffles than a wide prefix.
             return None
         if any(x.dtype.itemsize == 8 for x in kernel.start):
             lanes //= 2
     shared = length >= _LONG_ROW and outer < _MANY_ROWS
-    return Path(tiles.Prefix if shared or kernel.products else scans.rows, lanes, (LENGTH,))
+    return Schedule(tiles.Prefix if shared or kernel.products else scans.rows, lanes, (LENGTH,))
 
 
 def _counts(kernel: ScanKernel) -> bool:
@@ -173,55 +173,56 @@ def _counts(kernel: ScanKernel) -> bool:
 
 def _in_order(
     kernel: ScanKernel | RecurKernel, parameters: Sequence[int], width: int, work: int, limit: int
-) -> tuple[Path, Sequence[int], int, bool]:
+) -> tuple[Schedule, Sequence[int], int, bool]:
     """The arguments of `_cut`, for series that are walked in order."""
     outer, length, inner = parameters[:3]
     whole, sizable = max(length, 1), outer * length * inner >= _OWN_KERNEL
     packs = length < _NARROW or all(x.itemsize < 8 for x in kernel.operands)
     if inner == 1 and sizable and 1 < length < _SHORT_ROW and packs:
         lanes = min(width, 16) if length < _NARROW else 8
-        path = Path(recurrences.rows, lanes, (OUTER, LENGTH), length)
-        return path, (lanes, whole, 1), work, False
+        schedule = Schedule(recurrences.rows, lanes, (OUTER, LENGTH), length)
+        return schedule, (lanes, whole, 1), work, False
     if inner == 1 and outer >= 3 and (length >= _SHORT_ROW or (sizable and length > 1)):
         lanes = 4 if outer < _MANY_ROWS else 8 if length < _MEDIUM_ROW else 16
-        return Path(recurrences.rows, lanes, (OUTER, LENGTH)), (lanes, whole, 1), 2 * work, False
+        schedule = Schedule(recurrences.rows, lanes, (OUTER, LENGTH))
+        return schedule, (lanes, whole, 1), 2 * work, False
     if inner == 1:
-        return Path(recurrences.rows, 1, ()), (1, whole, 1), _SCALAR_PENALTY * work, False
+        return Schedule(recurrences.rows, 1, ()), (1, whole, 1), _SCALAR_PENALTY * work, False
     if sizable and inner < _SHORT_ROW:
-        path = Path(recurrences.narrow, inner, (INNER,))
-        return path, (1, whole, inner), work * max(8 // inner, 1), False
+        schedule = Schedule(recurrences.narrow, inner, (INNER,))
+        return schedule, (1, whole, inner), work * max(8 // inner, 1), False
     # Long runs along INNER stream best, so it is cut only as far as the threads need.
     down = sum(known_value(along, parameters) or 0 for along, _ in _traits(kernel).steps) < 0
-    nest = recurrences.blocks_down if down else recurrences.blocks
+    algorithm = recurrences.blocks_down if down else recurrences.blocks
     if _transposes(_traits(kernel), parameters):
         width = min(width, _WIDEST_SQUARE)
-    path = Path(nest, width if inner >= width else 8, (INNER,))
+    schedule = Schedule(algorithm, width if inner >= width else 8, (INNER,))
     parts = -(-min(limit, max(work // _WORK_PER_BAND, 1)) // outer)
     row = inner * max(x.itemsize for x in kernel.operands)
     bands = row // (_PAGE if kernel.stores else _PAGE // 2)
     parts = min(parts, max(bands, work // (outer * whole * _WORK_PER_STEP), 1))
     block = max(_round_up(-(-inner // parts), 64), _MIN_BLOCK)
     block = min(block, recurrences.block_lanes(kernel.start))
-    return path, (1, whole, block), work, block < inner
+    return schedule, (1, whole, block), work, block < inner
 
 
 def _cut(
     extents: Sequence[int],
     limit: int,
-    path: Path,
+    schedule: Schedule,
     grain: Sequence[int],
     work: int,
     exact: bool = False,
-) -> Schedule:
-    """Boxes that are multiples of `grain`, or `grain` itself: several to a thread, to even out."""
+) -> Partition:
+    """Tasks whose shape is a multiple of `grain` (just that if `exact`), several to a thread."""
     wanted = max(work // _WORK_PER_THREAD, 1)
-    parts, box, count = 1 if wanted == 1 else min(2 * wanted, 8 * limit), [], 1
+    parts, shape, count = 1 if wanted == 1 else min(2 * wanted, 8 * limit), [], 1
     for n, unit in zip(extents, grain):
-        box.append(unit if exact else _round_up(max(-(-n // parts), 1), unit))
-        pieces = max(-(-n // box[-1]), 1)
+        shape.append(unit if exact else _round_up(max(-(-n // parts), 1), unit))
+        pieces = max(-(-n // shape[-1]), 1)
         parts, count = -(-parts // pieces), count * pieces
-    path = path._replace(stoppable=True) if work >= INTERRUPTIBLE_WORK else path
-    return Schedule(path, (box[0], box[1], box[2]), min(wanted, count, limit), work)
+    schedule = schedule._replace(stoppable=True) if work >= INTERRUPTIBLE_WORK else schedule
+    return Partition(schedule, (shape[0], shape[1], shape[2]), min(wanted, count, limit), work)
 
 
 def _round_up(n: int, unit: int) -> int:
@@ -237,24 +238,23 @@ def _as_fold(kernel: Kernel) -> ScanKernel:
     return kernel
 
 
-def module(kernel: Kernel, path: Path, machine: Machine) -> str:
-    """The LLVM IR of `kernel` on `path`."""
-    nest: Callable[..., None] = path.nest
+def module(kernel: Kernel, schedule: Schedule, machine: Machine) -> str:
+    """The LLVM IR of `kernel` with this `schedule`."""
+    algorithm = schedule.algorithm
     kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
-    if path.nest is scans.rows or isinstance(path.nest, type):
+    if algorithm is scans.rows or isinstance(algorithm, type):
         fold = _as_fold(kernel)
-        nest = (
-            partial(scans.tiled, path.nest)
-            if isinstance(path.nest, type)
-            else partial(nest, tile=path.tile)
+        tiled = isinstance(algorithm, type)
+        algorithm = (
+            partial(scans.tiled, algorithm) if tiled else partial(algorithm, tile=schedule.tile)
         )
         kernel = legalize(fold, machine.converts_float16)
-        run = partial(nest, kernel, path.width, plain_operations(fold))
-        return tasks.function(kernel, run, path.stoppable)
+        run = partial(algorithm, kernel, schedule.width, plain_operations(fold))
+        return tasks.function(kernel, run, schedule.stoppable)
     kernel = in_order(kernel) if isinstance(kernel, ScanKernel) else kernel
     kernel = legalize(kernel, machine.converts_float16)
-    nest = partial(nest, length=path.length) if path.length else nest
-    return tasks.function(kernel, partial(nest, kernel, path.width), path.stoppable)
+    algorithm = partial(algorithm, length=schedule.length) if schedule.length else algorithm
+    return tasks.function(kernel, partial(algorithm, kernel, schedule.width), schedule.stoppable)
 
 
 def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
