@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 _TESTS = [
     ["tests/cuda/test_device.py", "tests/cuda/test_computes.py"],
-    ["tests/cuda/test_paths.py"],
+    ["tests/cuda/test_schedules.py"],
     ["tests/cuda/test_products.py", "tests/test_overflow.py"],
     ["tests/test_out.py", "tests/test_overlap.py", "tests/test_arrays.py"],
 ]

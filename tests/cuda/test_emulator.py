@@ -45,7 +45,7 @@ def scans_in_order(tiles, seed=0):
 
 
 BUGS = {
-    "a missing barrier": ("if (EXCHANGED) __syncthreads();", "", "race in shared memory"),
+    "a missing barrier": ("if (TRANSPOSED) __syncthreads();", "", "race in shared memory"),
     "a barrier that some miss": (
         "if (count > 0 && begin + count",
         "if (threadIdx.x) __syncthreads(); if (count > 0 && begin + count",
@@ -81,7 +81,7 @@ def test_a_planted_bug_raises(plant, name):
 
 def test_swapped_look_back_operands_show(plant):
     assert scans_in_order(5)
-    plant("join(a, span, seen[k].value)", "join(a, seen[k].value, span)")
+    plant("join(a, agg, seen[k].value)", "join(a, seen[k].value, agg)")
     assert not scans_in_order(5)
 
 
@@ -91,10 +91,10 @@ def test_a_flag_before_its_value_shows(plant):
 
 
 def test_look_backs_go_deeper_than_32_tiles(plant):
-    """With only the records of more than 32 tiles ago out_of_range, the result is wrong."""
+    """With only the records of more than 32 tiles ago corrupted, the result is wrong."""
     assert scans_in_order(70)
-    first = "Span span = seen[0].value;"
-    plant(first, f"{first} if (tile.number - number > 32) span = {{}};")
+    first = "Aggregate agg = seen[0].value;"
+    plant(first, f"{first} if (tile.number - from > 32) agg = {{}};")
     assert scans_in_order(33)
     assert not scans_in_order(35)
 
@@ -113,4 +113,4 @@ def test_float_bits_match_across_schedules(shape):
 def test_no_compiler(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
     with pytest.raises(opdef.DispatchError, match=r"needs g\+\+"):
-        build.Program("")
+        build.KernelLibrary("")

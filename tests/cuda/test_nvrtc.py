@@ -130,9 +130,9 @@ def test_a_gpu_older_than_nvrtc_is_told_which_extra_to_install(monkeypatch):
 
 
 def test_numbers_passed_by_value_take_no_stack(monkeypatch):
-    def source(kernel, path, *_):
+    def source(kernel, schedule, *_):
         halves = [k for k, dtype in enumerate(kernel.operands) if dtype == "float16"]
-        return codegen.source(kernel, path, halves)
+        return codegen.source(kernel, schedule, halves)
 
     monkeypatch.setattr(backend, "_source", source)
     x, number = opdef.var("x", LONG, "float32"), opdef.var("number", (), "float16")

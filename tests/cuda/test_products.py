@@ -50,7 +50,7 @@ def test_one_row(cuda, name):
 
 @pytest.mark.parametrize("length", [1500, N])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_lanes_that_fail_in_different_places(cuda, axis, length):
+def test_rows_that_fail_in_different_places(cuda, axis, length):
     x = np.ascontiguousarray(np.stack([x[:length] for x in FACTORS.values()], 1 - axis))
     close(run(opdef.cumprod, x, axis=axis), np.cumprod(x, axis))
 

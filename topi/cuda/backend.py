@@ -10,9 +10,9 @@ import numpy as np
 
 from topi.backend import Array, Backend, Launch, count_compile
 from topi.cuda import codegen
-from topi.cuda.device import Buffer, Device, Task
+from topi.cuda.device import Buffer, Device, GridCall
 from topi.cuda.dlpack import Export
-from topi.cuda.geometry import Path, geometry
+from topi.cuda.scheduling import Schedule, launch_config
 from topi.errors import ArgumentError
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import Kernel
@@ -45,10 +45,10 @@ class CudaBackend(Backend):
         return function
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        return _source_for(kernel, geometry(kernel, parameters).path, parameters)
+        return _source_for(kernel, launch_config(kernel, parameters).schedule, parameters)
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
-        return geometry(kernel, parameters).scratch_bytes
+        return launch_config(kernel, parameters).scratch_bytes
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
         steps = [_Step(launch, self._function) for launch in launches]
@@ -110,7 +110,7 @@ class _Step:
     def __init__(self, launch: Launch, compiled: Callable[[str], Any]) -> None:
         self._launch, self._compiled = launch, compiled
         kernel, parameters, self._operands, self._scratch = launch
-        self._path, grid, self._blocks, self._scratch_bytes = geometry(kernel, parameters)
+        self._schedule, grid, self._blocks, self._scratch_bytes = launch_config(kernel, parameters)
         self._buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
         # The operands that may be 0-d inputs, each with its array's number.
         self._single = [
@@ -123,23 +123,23 @@ class _Step:
                 Buffer(self._scratch._replace(nbytes=self._scratch_bytes), 8, True)
             )
         self._rest = (*grid, *parameters)
-        self._tasks: dict[tuple[int, ...], Task] = {}
+        self._calls: dict[tuple[int, ...], GridCall] = {}
         if not self._single:
-            self._task(())
+            self._prepare(())
 
-    def _task(self, immediates: tuple[int, ...]) -> Task:
+    def _prepare(self, immediates: tuple[int, ...]) -> GridCall:
         kernel, parameters, *_ = self._launch
-        function = self._compiled(_source_for(kernel, self._path, parameters, immediates))
+        function = self._compiled(_source_for(kernel, self._schedule, parameters, immediates))
         buffers = [x for k, x in enumerate(self._buffers) if k not in immediates]
-        task = self._tasks[immediates] = Task(function, self._blocks, self._path.threads, buffers)
-        return task
+        call = GridCall(function, self._blocks, self._schedule.threads, buffers)
+        return self._calls.setdefault(immediates, call)
 
     def run(self, device: Device, queue: Any, arrays: Sequence[Array]) -> None:
         address, scratch = device.address, 0
         immediates: tuple[int, ...] = ()
         if self._single:
             immediates = tuple([k for k, number in self._single if _is_number(arrays[number])])
-        task = self._tasks.get(immediates) or self._task(immediates)
+        call = self._calls.get(immediates) or self._prepare(immediates)
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
             device.zero(queue, scratch, self._scratch_bytes)
@@ -147,7 +147,7 @@ class _Step:
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
             for k, (number, offset, _) in enumerate(self._operands)
         ]
-        device.launch(queue, task, array("q", (*words, scratch, *self._rest)), arrays)
+        device.launch(queue, call, array("q", (*words, scratch, *self._rest)), arrays)
 
 
 def _is_number(x: Array) -> bool:
@@ -166,11 +166,11 @@ def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
 
 
 def _source_for(
-    kernel: Kernel, path: Path, parameters: Sequence[int], immediates: tuple[int, ...] = ()
+    kernel: Kernel, schedule: Schedule, parameters: Sequence[int], immediates: tuple[int, ...] = ()
 ) -> str:
-    return _source(kernel, path, kernel.unit_strides(path.axis, parameters), immediates)
+    return _source(kernel, schedule, kernel.unit_strides(schedule.axis, parameters), immediates)
 
 
 @lru_cache(maxsize=512)
-def _source(kernel: Kernel, path: Path, strides: _Known, immediates: tuple[int, ...]) -> str:
-    return codegen.source(kernel.specialized(strides), path, immediates)
+def _source(kernel: Kernel, schedule: Schedule, strides: _Known, by_value: tuple[int, ...]) -> str:
+    return codegen.source(kernel.specialized(strides), schedule, by_value)

@@ -1,4 +1,4 @@
-"""A kernel's CUDA source: the files in kernels/, around what its expressions come to."""
+"""A kernel's CUDA source: the files in kernels/, and the functions printed from its expressions."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,20 +6,21 @@ from importlib import resources
 
 import attrs
 
-from topi.cuda.geometry import HEADER_WORDS, Path, span_bytes
 from topi.cuda.packs import Pack, block, direct_store, state_of, state_type, variable
 from topi.cuda.printer import Printer, memory_type
+from topi.cuda.scheduling import HEADER_WORDS, Schedule, aggregate_bytes
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
 
+_SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
 _HEADERS = {
     "map": [],
-    "serial": ["seat.cuh", "stage.cuh"],
-    "reduce": ["seat.cuh", "steps.cuh", "chain.cuh"],
-    "scan": ["seat.cuh", "stage.cuh", "steps.cuh", "chain.cuh", "lookback.cuh"],
-    "compact": ["seat.cuh", "stage.cuh", "steps.cuh", "chain.cuh", "lookback.cuh"],
+    "serial": ["placement.cuh", "exchange.cuh"],
+    "reduce": ["placement.cuh", "block_scan.cuh", "tile_state.cuh"],
+    "scan": _SCAN,
+    "compact": _SCAN,
 }
 _SHARED_BYTES = 47 << 10  # A block's static shared memory, less its small variables.
 _UNROLL_COST = 160  # The instructions that a loop over packs may unroll into.
@@ -32,20 +33,20 @@ def read(name: str) -> str:
     return (resources.files(__package__) / "kernels" / name).read_text("utf-8")
 
 
-def source(kernel: Kernel, path: Path, immediates: Sequence[int] = ()) -> str:
+def source(kernel: Kernel, schedule: Schedule, immediates: Sequence[int] = ()) -> str:
     """A whole translation unit, which defines `kernel(Args)`.
 
     `immediates` are the numbers of the 0-d operands that are passed by value.
     """
-    kernel = _recast(kernel, path)
-    constants = _constants(kernel, path)
-    files = [*_HEADERS[path.name], f"{path.name}.cu"]
+    kernel = _recast(kernel, schedule)
+    constants = _constants(kernel, schedule)
+    files = [*_HEADERS[schedule.name], f"{schedule.name}.cu"]
     if isinstance(kernel, ScanKernel):
-        files.insert(0, "product.cuh" if kernel.products else "span.cuh")
+        files.insert(0, "product.cuh" if kernel.products else "aggregate.cuh")
     kernel = legalize(kernel, native_float16=True)
     state, per_element, combine = _parts(kernel)
-    pack = Pack(kernel, per_element, path.axis)
-    cost = path.items * scalar.cost([*pack.nodes, *combine])
+    pack = Pack(kernel, per_element, schedule.axis)
+    cost = schedule.items * scalar.cost([*pack.nodes, *combine])
     constants["UNROLL"] = next(n for n in (4, 2, 1) if n == 1 or n * cost <= _UNROLL_COST)
     sections = [
         ["// Generated from the kernel's expressions."],
@@ -64,11 +65,12 @@ def source(kernel: Kernel, path: Path, immediates: Sequence[int] = ()) -> str:
     return "\n".join([read("common.cuh"), generated, *map(read, files)])
 
 
-def _recast(kernel: Kernel, path: Path) -> Kernel:
-    """The kernel in the form that the path's file expects."""
+def _recast(kernel: Kernel, schedule: Schedule) -> Kernel:
+    """The kernel in the form that the schedule's .cu file expects."""
     if isinstance(kernel, CompactKernel):
         return attrs.evolve(kernel.as_scan(), stores=(), final_stores=kernel.stores)
-    return kernel.in_order() if isinstance(kernel, ScanKernel) and path.name == "serial" else kernel
+    serial = schedule.name == "serial"
+    return kernel.in_order() if serial and isinstance(kernel, ScanKernel) else kernel
 
 
 def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence[Scalar]]:
@@ -80,36 +82,36 @@ def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence
     return (), (), ()
 
 
-def _constants(kernel: Kernel, path: Path) -> dict[str, int]:
-    constants = {"THREADS": path.threads, "ITEMS": path.items}
-    if path.name != "map":
+def _constants(kernel: Kernel, schedule: Schedule) -> dict[str, int]:
+    constants = {"THREADS": schedule.threads, "ITEMS": schedule.items}
+    if schedule.name != "map":
         constants |= {
-            "THREADS_LOG2": path.threads.bit_length() - 1,
-            "RUN": path.run,
-            "COLUMNS": path.columns,
-            "SERIAL": path.name == "serial",
-            "CHAINED": path.chained,
-            "STAGE_BYTES": _SHARED_BYTES - path.threads * _other_shared_bytes(kernel, path),
+            "THREADS_LOG2": schedule.threads.bit_length() - 1,
+            "RUN": schedule.run,
+            "COLUMNS": schedule.columns,
+            "SERIAL": schedule.name == "serial",
+            "CHAINED": schedule.chained,
+            "EXCHANGE_BYTES": _SHARED_BYTES - schedule.threads * _other_shared(kernel, schedule),
             "MIN_BLOCKS": _MIN_BLOCKS,
         }
     if isinstance(kernel, ScanKernel):
         constants |= {
             "SEEDED": bool(kernel.seeded),
             "EXCLUSIVE": bool(kernel.exclusive),
-            "STORES": bool(kernel.stores) or path.name == "compact",
+            "STORES": bool(kernel.stores) or schedule.name == "compact",
             "PRODUCTS": len(kernel.products),
             "REDOES": kernel.redoes,
-            "REACH": path.reach,
+            "REACH": schedule.reach,
             "HEADER_WORDS": HEADER_WORDS,
         }
     return constants
 
 
-def _other_shared_bytes(kernel: Kernel, path: Path) -> int:
-    """At least what a block keeps for each thread, beside the stage."""
-    if path.name == "compact":
-        return 2 * path.run
-    return 2 * span_bytes(kernel) if isinstance(kernel, ScanKernel) else 0
+def _other_shared(kernel: Kernel, schedule: Schedule) -> int:
+    """An upper bound on the bytes of shared memory per thread that do not hold packs."""
+    if schedule.name == "compact":
+        return 2 * schedule.run
+    return 2 * aggregate_bytes(kernel) if isinstance(kernel, ScanKernel) else 0
 
 
 def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:

@@ -17,7 +17,7 @@ class Buffer(NamedTuple):
     writable: bool
 
 
-class Task(NamedTuple):
+class GridCall(NamedTuple):
     """A function from `Device.load`, and its grid."""
 
     function: Any
@@ -62,5 +62,7 @@ class Device(ABC):
         """Put on `queue` the clearing of `nbytes` at `address`."""
 
     @abstractmethod
-    def launch(self, queue: Any, task: Task, words: "array[int]", arrays: Sequence[Array]) -> None:
+    def launch(
+        self, queue: Any, call: GridCall, words: "array[int]", arrays: Sequence[Array]
+    ) -> None:
         """Start a kernel, whose one argument is a struct with the bytes of `words`."""

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from topi.backend import Array
-from topi.cuda.device import Device, Task
+from topi.cuda.device import Device, GridCall
 from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
 from topi.util import trees
@@ -174,9 +174,13 @@ class Gpu(Device):
         self.arrays.cuda.runtime.memsetAsync(address, 0, nbytes, queue[1])
 
     def launch(
-        self, queue: tuple[int, int], task: Task, words: "array[int]", arrays: Sequence[Array]
+        self,
+        queue: tuple[int, int],
+        call: GridCall,
+        words: "array[int]",
+        arrays: Sequence[Array],
     ) -> None:
-        (device, stream), (functions, blocks, threads, _) = queue, task
+        (device, stream), (functions, blocks, threads, _) = queue, call
         # The driver takes a list of the arguments' addresses, and copies them during the call.
         arguments = array("q", words.buffer_info())
         function, address = functions[device].ptr, arguments.buffer_info()[0]

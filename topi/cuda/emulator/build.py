@@ -59,7 +59,7 @@ def machine() -> tuple[ctypes.PyDLL, bytes]:
         return library, path.read_bytes()
 
 
-class Program:
+class KernelLibrary:
     """A kernel built for the machine. It is unloaded when nothing refers to it."""
 
     def __init__(self, source: str) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from topi.backend import Array
-from topi.cuda.device import Buffer, Device, Task
-from topi.cuda.emulator.build import Program, machine
+from topi.cuda.device import Buffer, Device, GridCall
+from topi.cuda.emulator.build import KernelLibrary, machine
 from topi.errors import OpdefError
 
 _seed: ContextVar[int] = ContextVar("seed", default=0)
@@ -48,8 +48,8 @@ class Emulator(Device):
         address: int = array.__array_interface__["data"][0]
         return address
 
-    def load(self, source: str) -> Program:
-        return Program(source)
+    def load(self, source: str) -> KernelLibrary:
+        return KernelLibrary(source)
 
     def queue(self) -> int:
         """The seed of the schedule."""
@@ -58,10 +58,12 @@ class Emulator(Device):
     def zero(self, queue: int, address: int, nbytes: int) -> None:
         ctypes.memset(address, 0, nbytes)
 
-    def launch(self, queue: int, task: Task, words: "array[int]", arrays: Sequence[Array]) -> None:
-        program, blocks, threads, buffers = task
+    def launch(
+        self, queue: int, call: GridCall, words: "array[int]", arrays: Sequence[Array]
+    ) -> None:
+        library, blocks, threads, buffers = call
         regions = array("Q", [word for buffer in buffers for word in _region(buffer, arrays)])
-        pointers = program.address, words.buffer_info()[0], regions.buffer_info()[0]
+        pointers = library.address, words.buffer_info()[0], regions.buffer_info()[0]
         fault = machine()[0].emu_run(*pointers, len(buffers), blocks, threads, queue)
         if fault:
             raise EmulatorError(f"{fault.decode()} (schedule {queue})")

@@ -9,7 +9,7 @@ __attribute__((no_sanitize_thread)) static void emu_entry(const void* args) {
   kernel(*static_cast<const Args*>(args));
 }
 
-// Mirrors `Program` in machine.h.
+// Mirrors `KernelLibrary` in machine.h.
 __attribute__((visibility("default"))) struct {
   void (*entry)(const void*);
   char *shared, *shared_end;

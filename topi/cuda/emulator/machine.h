@@ -15,7 +15,7 @@ struct Region {
 };
 
 // A compiled kernel, and where its __shared__ variables lie.
-struct Program {
+struct KernelLibrary {
   void (*entry)(const void* args);
   char *shared, *shared_end;
 };

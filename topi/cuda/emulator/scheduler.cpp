@@ -204,7 +204,7 @@ void before_publish() {
 extern "C" {
 
 // Runs a launch. Returns a description of its first fault, or an empty string.
-const char* emu_run(const Program* program, const void* args, const Region* regions,
+const char* emu_run(const KernelLibrary* program, const void* args, const Region* regions,
                     size_t num_regions, size_t blocks, size_t threads, size_t seed) {
   const size_t shared_bytes = program->shared_end - program->shared;
   const Launch next = {program->entry, args,   program->shared, shared_bytes, regions,

@@ -1,19 +1,19 @@
-// What every kernel uses: types, the launch geometry, vector accesses and shuffles.
+// What every kernel uses: types, the grid, vector accesses and shuffles.
 //
 // A kernel's source is this file, then code generated from its expressions, then the files of its
-// path. It includes no header, and keeps to the part of CUDA C++ that the emulator understands.
+// schedule. It includes no header, and keeps to the part of CUDA C++ that the emulator understands.
 //
 // A thread works on packs: up to ITEMS elements that follow each other along one axis, from `at`.
-// A lane is one (outer, inner) pair. The generated code defines `Args` and these:
+// A row is one (outer, inner) pair. The generated code defines `Args` and these:
 //
 //   fetch(a, at, count, in)          makes the loads of a pack, before they are needed
 //   emit(a, at, in, j, state, out)   computes the stores of element j, and steps a recurrence
 //   flush(a, at, count, out)         makes those stores that were held back to go as vectors
-//   start(a, at)                     the state before the first element of a lane
+//   start(a, at)                     the state before the first element of a row
 //   finish(a, at, state)             the stores that follow its last element
 //   element(a, at, in, j)            element j of a scan
 //   combine(a, early, late)          the operator of a scan
-//   overflows(before, after)         whether a watched component of its state stops being finite
+//   overflows(before, after)         whether a component that may overflow has stopped being finite
 
 using i8 = signed char;
 using i16 = short;
@@ -40,14 +40,14 @@ struct At {
   i64 outer, length, inner;
 };
 
-// How threads are laid over the domain. Mirrors `Grid` in geometry.py.
+// How threads are laid over the domain. Mirrors `Grid` in scheduling.py.
 struct Grid {
   i64 across_log2;  // threads side by side on the axis that is fastest in memory
-  i64 along_log2;   // threads that share a lane
-  i64 tile_size;    // the elements of a lane that a block takes
-  i64 period;       // the tiles from one anchor to the next: see lookback.cuh
-  i64 tiles;        // the tiles of a lane, or of a row of a map
-  i64 groups;       // the sets of lanes, or of rows, that share their tiles
+  i64 along_log2;   // threads that share a row
+  i64 tile_size;    // the elements of a row that a block takes
+  i64 period;       // the tiles from one checkpoint to the next: see lookback.cuh
+  i64 tiles;        // the tiles of a row
+  i64 groups;       // the sets of rows that share their tiles
 };
 
 // An operand of one element that is passed in the word where its address would be.
@@ -125,7 +125,7 @@ union Words {
   T value;
 };
 
-// The `value` of the thread at position `source` of this warp.
+// The `value` of the thread in lane `source` of this warp.
 template <class T>
 DEVICE T shuffle(const T& value, int source) {
   Words<T> words = {};

@@ -10,31 +10,31 @@ __shared__ i64 first_position, end_position;
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
   const Tile tile = claim_tile(a);
-  const Seat seat = seat_in(a, tile.group);
-  const int offset = seat.step * RUN, count = least(tile.size - offset, RUN);
+  const Placement me = placement_in(a, tile.group);
+  const int offset = me.rank * RUN, count = least(tile.size - offset, RUN);
 
-  Stage stage;
+  BlockExchange block;
   u32 mask = 0;
 #pragma unroll 1
   for (int done = 0; done < RUN; done += CHUNK) {
     if (done) __syncthreads();
-    stage.load(a, seat, tile.begin + done);
-    stage.deliver();
-    stage.walk<false>(seat.at(tile.begin + offset + done), count - done, false,
+    block.load(a, me, tile.begin + done);
+    block.deliver();
+    block.walk<false>(me.at(tile.begin + offset + done), count - done, false,
                       [&](const At& at, const Loads& in, int j, Stores&, bool) {
                         mask |= u32(element(a, at, in, j).s0) << (at.length % RUN + j);
                       });
   }
 
-  const Span own = {{__popc(mask)}};
-  i64 position = state_before(a, seat, tile, own, [](State same, bool) { return same; }).s0;
-  if (seat.step == 0) first_position = position;
+  const Aggregate own = {{__popc(mask)}};
+  i64 position = state_before(a, me, tile, own, [](State same, bool) { return same; }).s0;
+  if (me.rank == 0) first_position = position;
   for (; mask; mask &= mask - 1) selected[u32(position++) % TILE_SIZE] = offset + __ffs(mask) - 1;
   if (count > 0 && offset + count == tile.size) end_position = position;
   __syncthreads();
 
   const i64 end = end_position;
   for (position = first_position + threadIdx.x; position < end; position += THREADS) {
-    finish(a, seat.at(tile.begin + selected[u32(position) % TILE_SIZE]), {position});
+    finish(a, me.at(tile.begin + selected[u32(position) % TILE_SIZE]), {position});
   }
 }

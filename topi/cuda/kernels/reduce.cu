@@ -1,20 +1,20 @@
-// A reduction whose order does not matter. The steps of a lane take its packs in turn, straight from
-// memory. If a lane has several tiles, the last one gathers what they all publish.
+// A reduction whose order does not matter. The threads of a row take its packs in turn, straight
+// from memory. If a row has several tiles, the last one gathers what they all publish.
 
-// The total of the steps below `limit`, for the last of them.
-DEVICE Span total_of_steps(const Args& a, const Seat& seat, const Span& own, int limit) {
-  const Span before = scan_steps(a, seat, own, 0, limit);
-  return seat.step && seat.between(limit - 1, limit) ? join(a, before, own) : own;
+// The total of the threads below `limit`, for the last of them.
+DEVICE Aggregate block_reduce(const Args& a, const Placement& me, const Aggregate& own, int limit) {
+  const Aggregate before = block_scan(a, me, own, 0, limit);
+  return me.rank && me.between(limit - 1, limit) ? join(a, before, own) : own;
 }
 
 // Joins the `count` elements of a pack into `total`. Their only stores are of the fault flag.
-DEVICE void absorb(const Args& a, const At& at, const Loads& in, int count, Span& total,
+DEVICE void absorb(const Args& a, const At& at, const Loads& in, int count, Aggregate& total,
                    bool starts) {
   Stores out;
 #pragma unroll
   for (int j = 0; j < ITEMS; ++j) {
     if (j >= count) break;
-    const Span next = span_of(a, element(a, at, in, j));
+    const Aggregate next = aggregate_of(a, element(a, at, in, j));
     total = starts && j == 0 ? next : join(a, total, next);
     emit(a, at, in, j, total.total, out);
   }
@@ -22,21 +22,21 @@ DEVICE void absorb(const Args& a, const At& at, const Loads& in, int count, Span
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
   const Tile tile = claim_tile(a);
-  const Seat seat = seat_in(a, tile.group);
-  const int round = ITEMS << seat.along_log2, mine = seat.step * ITEMS;
+  const Placement me = placement_in(a, tile.group);
+  const int round = ITEMS << me.along_log2, mine = me.rank * ITEMS;
 
-  Span total = {};
-  for (int done = mine; seat.live && done < tile.size; done += UNROLL * round) {
+  Aggregate total = {};
+  for (int done = mine; me.live && done < tile.size; done += UNROLL * round) {
     Loads in[UNROLL] = {};
 #pragma unroll
     for (int k = 0; k < UNROLL; ++k) {
       const int offset = done + k * round, count = least(tile.size - offset, ITEMS);
-      if (count > 0) fetch(a, seat.at(tile.begin + offset), count, in[k]);
+      if (count > 0) fetch(a, me.at(tile.begin + offset), count, in[k]);
     }
 #pragma unroll
     for (int k = 0; k < UNROLL; ++k) {
       const int offset = done + k * round, count = tile.size - offset;
-      const At at = seat.at(tile.begin + offset);
+      const At at = me.at(tile.begin + offset);
       if (count >= ITEMS) {
         absorb(a, at, in[k], ITEMS, total, k == 0 && done == mine);
       } else {
@@ -45,19 +45,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
     }
   }
   int limit = (least(tile.size, round) + ITEMS - 1) / ITEMS;
-  total = total_of_steps(a, seat, total, limit);
+  total = block_reduce(a, me, total, limit);
 
   if (CHAINED && a.grid.tiles > 1) {
-    if (seat.between(limit - 1, limit)) publish(record(a, seat, tile, tile.number), total);
+    if (me.between(limit - 1, limit)) publish(record(a, me, tile, tile.number), total);
     if (!tile.last) return;
     limit = (a.grid.tiles + REACH - 1) / REACH;
-    const int first = seat.step * REACH, count = count_between(first, a.grid.tiles, REACH);
-    if (seat.between(0, limit)) total = gather(a, seat, tile, first, count);
-    total = total_of_steps(a, seat, total, limit);
+    const int first = me.rank * REACH, count = count_between(first, a.grid.tiles, REACH);
+    if (me.between(0, limit)) total = gather(a, me, tile, first, count);
+    total = block_reduce(a, me, total, limit);
   }
-  if (seat.between(limit - 1, limit)) {
-    State state = start(a, seat.at(0));
+  if (me.between(limit - 1, limit)) {
+    State state = start(a, me.at(0));
     advance(a, state, SEEDED, total);
-    finish(a, seat.at(0), state);
+    finish(a, me.at(0), state);
   }
 }

@@ -1,17 +1,17 @@
-// The tiles of a lane, and how their blocks talk. Scratch memory, all zero at the launch, holds a
-// ticket counter and then RECORDS records for each tile and lane.
+// Handing out tiles, and publishing their aggregates. Scratch memory, all zero at the launch, holds
+// a ticket counter and then RECORDS records for each tile and row.
 //
-// Each 64-bit word of a record holds 32 bits of a span, and a flag. A word is written at once, so no
-// flag can be seen before its value, and no fence is needed.
+// Each 64-bit word of a record holds 32 bits of an aggregate, and a flag. A word is written at
+// once, so no flag can be seen before its value, and no fence is needed.
 
-constexpr int RECORD_WORDS = Words<Span>::COUNT;
+constexpr int RECORD_WORDS = Words<Aggregate>::COUNT;
 constexpr int RECORDS = REDOES ? 2 : 1;
 constexpr u64 PUBLISHED = u64(1) << 32;
 
 struct Tile {
   u32 number, group;
   i64 begin;
-  int size;  // in elements of each lane
+  int size;  // in elements of each row
   bool last;
 };
 
@@ -31,21 +31,21 @@ DEVICE Tile claim_tile(const Args& a) {
   return {number, group, begin, size, !CHAINED || number == a.grid.tiles - 1};
 }
 
-// The first record of tile `number` of this thread's lane.
-DEVICE u64* record(const Args& a, const Seat& seat, const Tile& tile, i64 number) {
-  const i64 index = ((number * a.grid.groups + tile.group) << seat.across_log2) + seat.lane;
+// The first record of tile `number` of this thread's row.
+DEVICE u64* record(const Args& a, const Placement& me, const Tile& tile, i64 number) {
+  const i64 index = ((number * a.grid.groups + tile.group) << me.across_log2) + me.row;
   return a.scratch + HEADER_WORDS + index * (RECORDS * RECORD_WORDS);
 }
 
-DEVICE void publish(volatile u64* to, const Span& span) {
-  Words<Span> words = {};
-  words.value = span;
+DEVICE void publish(volatile u64* to, const Aggregate& agg) {
+  Words<Aggregate> words = {};
+  words.value = agg;
 #pragma unroll
   for (int k = 0; k < RECORD_WORDS; ++k) to[k] = PUBLISHED | words.word[k];
 }
 
 // Whether the whole record has been published.
-DEVICE bool peek(const volatile u64* from, Words<Span>& words) {
+DEVICE bool peek(const volatile u64* from, Words<Aggregate>& words) {
   u64 flags = PUBLISHED;
 #pragma unroll
   for (int k = 0; k < RECORD_WORDS; ++k) {
@@ -56,20 +56,20 @@ DEVICE bool peek(const volatile u64* from, Words<Span>& words) {
   return flags;
 }
 
-// Waits for `count` tiles from `number` on, at least one and at most REACH, and joins their spans.
-DEVICE Span gather(const Args& a, const Seat& seat, const Tile& tile, i64 number, int count) {
-  Words<Span> seen[REACH] = {};
+// Waits for `count` tiles (1 to REACH) that start at tile `from`, and joins their aggregates.
+DEVICE Aggregate gather(const Args& a, const Placement& me, const Tile& tile, i64 from, int count) {
+  Words<Aggregate> seen[REACH] = {};
   for (bool whole = false; !whole;) {
     whole = true;
 #pragma unroll
     for (int k = 0; k < REACH; ++k) {
-      if (k < count) whole &= peek(record(a, seat, tile, number + k), seen[k]);
+      if (k < count) whole &= peek(record(a, me, tile, from + k), seen[k]);
     }
   }
-  Span span = seen[0].value;
+  Aggregate agg = seen[0].value;
 #pragma unroll
   for (int k = 1; k < REACH; ++k) {
-    if (k < count) span = join(a, span, seen[k].value);
+    if (k < count) agg = join(a, agg, seen[k].value);
   }
-  return span;
+  return agg;
 }

@@ -1,4 +1,4 @@
-"""Which path a kernel takes for given extents, and how its threads are laid over the domain.
+"""Choosing the schedule, grid and scratch memory of a kernel, given its extents.
 
 This alone fixes the grouping of a scan, so all that bears on it follows from the operator and the
 extents. Only the size of a pack, and how a map is tiled, look at the operands.
@@ -32,25 +32,25 @@ _RUN = 32
 _SHORT_RUN = 8
 _REACH = 2
 _MAX_MAP_BLOCKS = 1 << 20
-_MANY_LANES = 1 << 14  # Enough to keep a large GPU's memory busy with one thread each.
-_FEW_LANES = 1024  # With fewer, tiles are narrow, so that each lane has more steps.
+_MANY_ROWS = 1 << 14  # Enough to keep a large GPU's memory busy with one thread each.
+_FEW_ROWS = 1024  # With fewer, tiles are narrow, so that each row has more threads.
 _NARROW = 8
 _RESIDENT = 1024  # Roughly the blocks that a large GPU runs at once.
-_MAX_SPAN_BYTES = 128  # Larger ones would crowd shared memory.
+_MAX_AGGREGATE_BYTES = 128  # Larger ones would crowd shared memory.
 _MAX_PACK_COST = 800  # The instructions that a pack may unroll into.
 _MAX_TILE_SIZE = 1 << 30
 
 
-class Path(NamedTuple):
-    """What is fixed when a kernel is compiled."""
+class Schedule(NamedTuple):
+    """The algorithm and its constants. A pack is the elements that a thread loads at once."""
 
     name: str  # Of its file in kernels/.
     threads: int
     items: int  # In a pack.
     columns: bool = False  # Whether INNER exceeds one.
     run: int = 0  # The consecutive elements that a thread takes.
-    chained: bool = False  # Whether a lane fills the block, and may go on in further tiles.
-    reach: int = 1  # The tiles that one thread waits for.
+    chained: bool = False  # Whether a row takes the whole block, and may have several tiles.
+    reach: int = 1  # The earlier tiles that each thread reads in the look-back.
 
     @property
     def axis(self) -> Scalar:
@@ -59,7 +59,7 @@ class Path(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Mirrors `Grid` in common.cuh."""
+    """How threads are laid over the domain. `Grid` in common.cuh explains each field."""
 
     across_log2: int = 0
     along_log2: int = 0
@@ -69,18 +69,18 @@ class Grid(NamedTuple):
     groups: int = 1
 
 
-class Geometry(NamedTuple):
-    path: Path
+class LaunchConfig(NamedTuple):
+    schedule: Schedule
     grid: Grid
     blocks: int
     scratch_bytes: int = 0
 
 
-def geometry(kernel: Kernel, parameters: Sequence[int]) -> Geometry:
+def launch_config(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
     outer, length, inner = parameters[:3]
     if isinstance(kernel, CompactKernel):
-        path = Path("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
-        return _tiled(path, 1, length, 0, _log2(_THREADS), _THREADS * path.run, 8)
+        schedule = Schedule("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
+        return _tiled(schedule, 1, length, 0, _log2(_THREADS), _THREADS * schedule.run, 8)
     if isinstance(kernel, ScanKernel):
         return _scan(kernel, outer * inner, length, inner)
     if isinstance(kernel, RecurKernel):
@@ -88,71 +88,73 @@ def geometry(kernel: Kernel, parameters: Sequence[int]) -> Geometry:
     return _map(kernel, parameters)
 
 
-def _map(kernel: Kernel, parameters: Sequence[int]) -> Geometry:
+def _map(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
     outer, length, inner = parameters[:3]
-    path = Path("map", _THREADS, _items(kernel, INNER))
-    height, packs = outer * length, _ceil(inner, path.items)
+    schedule = Schedule("map", _THREADS, _items(kernel, INNER))
+    height, packs = outer * length, _ceil(inner, schedule.items)
     transposes = height > 1 and any(
         known_value(down, parameters) in (1, -1)
         and known_value(right, parameters) not in (-1, 0, 1)
         for down, right in _strides(kernel)
     )
-    across = _log2(min(packs, 4 if transposes else path.threads))
-    tiles, groups = _ceil(packs, 1 << across), _ceil(height, path.threads >> across)
+    across = _log2(min(packs, 4 if transposes else schedule.threads))
+    tiles, groups = _ceil(packs, 1 << across), _ceil(height, schedule.threads >> across)
     grid = Grid(across_log2=across, tiles=tiles, groups=groups)
-    return Geometry(path, grid, min(tiles * groups, _MAX_MAP_BLOCKS))
+    return LaunchConfig(schedule, grid, min(tiles * groups, _MAX_MAP_BLOCKS))
 
 
-def _serial(kernel: Kernel, lanes: int, length: int, inner: int) -> Geometry:
+def _serial(kernel: Kernel, rows: int, length: int, inner: int) -> LaunchConfig:
     threads, run = (_THREADS, _SHORT_RUN) if length <= _SHORT_RUN else (_SERIAL_THREADS, _RUN)
-    path = Path("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
-    return Geometry(path, Grid(), _ceil(lanes, threads))
+    schedule = Schedule("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
+    return LaunchConfig(schedule, Grid(), _ceil(rows, threads))
 
 
-def _scan(kernel: ScanKernel, lanes: int, length: int, inner: int) -> Geometry:
-    state, span = state_bytes(kernel), span_bytes(kernel)
+def _scan(kernel: ScanKernel, rows: int, length: int, inner: int) -> LaunchConfig:
+    state, aggregate = state_bytes(kernel), aggregate_bytes(kernel)
     run = _RUN if state <= 8 else _RUN // 2 if state <= 16 else _SHORT_RUN
-    if length <= run or span > _MAX_SPAN_BYTES or (lanes >= _MANY_LANES and inner >= WARP):
-        return _serial(kernel, lanes, length, inner)
-    across = _log2(min(inner, _NARROW if lanes < _FEW_LANES else WARP))
+    if length <= run or aggregate > _MAX_AGGREGATE_BYTES or (rows >= _MANY_ROWS and inner >= WARP):
+        return _serial(kernel, rows, length, inner)
+    across = _log2(min(inner, _NARROW if rows < _FEW_ROWS else WARP))
     if kernel.reduction and kernel.commutative:
-        return _reduce(kernel, lanes, length, inner, across)
+        return _reduce(kernel, rows, length, inner, across)
     most = _log2(_SCAN_THREADS) - across
     along = min(_log2(_ceil(length, run)), most)
-    reach = 1 if span > 32 else 4 if inner > 1 else _REACH
+    reach = 1 if aggregate > 32 else 4 if inner > 1 else _REACH
     items = min(_items(kernel, LENGTH), run)
-    path = Path("scan", _SCAN_THREADS, items, inner > 1, run, along == most, reach)
-    return _tiled(path, lanes, length, across, along, run << along, span, kernel.redoes)
+    schedule = Schedule("scan", _SCAN_THREADS, items, inner > 1, run, along == most, reach)
+    return _tiled(schedule, rows, length, across, along, run << along, aggregate, kernel.redoes)
 
 
-def _reduce(kernel: ScanKernel, lanes: int, length: int, inner: int, across: int) -> Geometry:
-    # Packs are dealt out to the steps, so here their size is part of the grouping.
+def _reduce(kernel: ScanKernel, rows: int, length: int, inner: int, across: int) -> LaunchConfig:
+    # Packs are dealt out to the threads, so here their size is part of the grouping.
     items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
-    span, most = span_bytes(kernel), _log2(_THREADS) - across
+    aggregate, most = aggregate_bytes(kernel), _log2(_THREADS) - across
     along = min(_log2(_ceil(length, 8 * items)), most)
-    path = Path("reduce", _THREADS, items, inner > 1, 0, along == most, 8 if span <= 16 else 2)
+    schedule = Schedule(
+        "reduce", _THREADS, items, inner > 1, 0, along == most, 8 if aggregate <= 16 else 2
+    )
     least = 8 * items << along
-    wanted = min(_ceil(2 * _RESIDENT, _ceil(lanes, _THREADS >> along)), path.reach << along)
+    wanted = min(_ceil(2 * _RESIDENT, _ceil(rows, _THREADS >> along)), schedule.reach << along)
     size = min(_ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
-    return _tiled(path, lanes, length, across, along, size, span)
+    return _tiled(schedule, rows, length, across, along, size, aggregate)
 
 
 def _tiled(
-    path: Path,
-    lanes: int,
+    schedule: Schedule,
+    rows: int,
     length: int,
     across: int,
     along: int,
     size: int,
-    span: int,
+    aggregate: int,
     redoes: bool = False,
-) -> Geometry:
-    tiles, groups = _ceil(length, size), _ceil(lanes, path.threads >> along)
-    # An anchor waits for the one before it, so they should be about a whole GPU of blocks apart.
-    period = min(_ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * path.reach)
-    words = HEADER_WORDS + (tiles * groups << across) * _ceil(span, 4) * (1 + redoes)
+) -> LaunchConfig:
+    tiles, groups = _ceil(length, size), _ceil(rows, schedule.threads >> along)
+    # A checkpoint waits for the one before it, so they should be about a whole GPU of blocks apart.
+    period = min(_ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * schedule.reach)
+    words = HEADER_WORDS + (tiles * groups << across) * _ceil(aggregate, 4) * (1 + redoes)
     grid = Grid(across, along, size, period, tiles, groups)
-    return Geometry(path, grid, tiles * groups, 8 * words if tiles > 1 else 0)
+    return LaunchConfig(schedule, grid, tiles * groups, 8 * words if tiles > 1 else 0)
 
 
 @lru_cache(maxsize=1024)
@@ -184,8 +186,8 @@ def state_bytes(kernel: ScanKernel) -> int:
     return _ceil(total, max(sizes)) * max(sizes)
 
 
-def span_bytes(kernel: ScanKernel) -> int:
-    """The size of the C++ `Span`: see span.cuh and product.cuh."""
+def aggregate_bytes(kernel: ScanKernel) -> int:
+    """The size of the C++ `Aggregate`: see aggregate.cuh and product.cuh."""
     state = state_bytes(kernel)
     return 2 * state + 16 * len(kernel.products) if kernel.products else state
 
@@ -195,5 +197,5 @@ def _ceil(count: int, size: int) -> int:
 
 
 def _log2(count: int) -> int:
-    """Rounded up."""
+    """The base-2 logarithm, rounded up."""
     return max(count - 1, 0).bit_length()

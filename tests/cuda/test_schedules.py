@@ -1,4 +1,4 @@
-"""Each kernel path, at the sizes where it begins, ends and leaves a part over."""
+"""Each schedule, at the sizes where it begins, ends and leaves a part over."""
 
 import numpy as np
 import pytest
