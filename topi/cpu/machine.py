@@ -3,10 +3,13 @@
 import os
 import weakref
 from functools import cache
+from importlib.resources import files
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from topi.util import disk
 from topi.util.interning import ForkSafeLock
 
 lock = ForkSafeLock()
@@ -67,20 +70,33 @@ class Machine(NamedTuple):
             with self._optimized(source, target, context) as module:
                 return str(target.emit_assembly(module))
 
+    def _object_file(self, source: str) -> bytes:
+        target, context = self._target(), llvm.create_context()
+        with context, self._optimized(source, target, context) as module:
+            return bytes(target.emit_object(module))
+
     def load(self, source: str) -> Code:
+        """Compile `source`, or find it in the disk cache, and link it into this process."""
         with lock:
             while _unused:
                 for part in _unused.pop():
                     part.close()
-            target, context = self._target(), llvm.create_context()
-            with context, self._optimized(source, target, context) as module:
-                compiled = llvm.ObjectFileRef.from_data(target.emit_object(module))
+            data = disk.cached(
+                "llvm", (_compiler(), *self, source), lambda: self._object_file(source)
+            )
             # An engine that compiled the module itself would keep most of a megabyte for it.
             context = llvm.create_context()
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
-            engine.add_object_file(compiled)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(data))
             engine.finalize_object()
             return Code(engine, context)
+
+
+@cache
+def _compiler() -> str:
+    """A digest of LLVM's version, and of this file, which holds its options."""
+    options = files("topi.cpu").joinpath("machine.py").read_bytes()
+    return disk.digest((llvmlite.__version__, llvm.llvm_version_info, options))
 
 
 @cache

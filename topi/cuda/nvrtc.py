@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from topi.errors import DispatchError
+from topi.util import disk
 
 INSTALL = "install opdef[cuda13], or opdef[cuda12] for a CUDA 12 driver"
 
@@ -35,7 +36,7 @@ def import_cupy() -> Any:
 
 
 def compile_for(source: str, arch: str) -> Compiled:
-    """Compile for a compute capability, such as "90".
+    """Compile for a compute capability, such as "90", or find the result in the disk cache.
 
     A GPU that is newer than NVRTC gets PTX for an earlier one, which its driver finishes.
     """
@@ -49,9 +50,16 @@ def compile_for(source: str, arch: str) -> Compiled:
     try:
         nearest = _nearest_known(nvrtc, int(arch))
         kind, read = ("sm", nvrtc.getCUBIN) if nearest == int(arch) else ("compute", nvrtc.getPTX)
-        nvrtc.compileProgram(program, (f"--gpu-architecture={kind}_{nearest}", *_OPTIONS))
-        # CuPy takes the file's last byte for a string's terminator, and drops it.
-        return Compiled(read(program) + b"\0", nvrtc.getProgramLog(program))
+        options = (f"--gpu-architecture={kind}_{nearest}", *_OPTIONS)
+
+        def log_and_image() -> bytes:
+            nvrtc.compileProgram(program, options)
+            # CuPy takes the file's last byte for a string's terminator, and drops it.
+            return b"%b\0%b\0" % (nvrtc.getProgramLog(program).encode(), read(program))
+
+        entry = disk.cached("cubin", (nvrtc.getVersion(), options, source), log_and_image)
+        remarks, _, image = entry.partition(b"\0")
+        return Compiled(image, remarks.decode())
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise DispatchError(f"NVRTC cannot compile a kernel for sm_{arch}:\n{log}") from error

@@ -3,6 +3,7 @@
 import _ctypes
 import ctypes
 import itertools
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from topi.errors import DispatchError
+from topi.util import disk
 
 _HERE = Path(__file__).parent
 _COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-w")
@@ -36,12 +38,26 @@ def _compiler() -> str:
     return found
 
 
-def _build(folder: str, arguments: Sequence[str], source: str = "") -> Path:
-    library = Path(folder, f"{next(_numbers)}.so")
-    command = [_compiler(), *_COMMON, *arguments, "-o", str(library)]
-    result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise DispatchError(f"g++ cannot build for the CUDA emulator:\n{result.stderr}")
+@cache
+def _toolchain(compiler: str) -> str:
+    """A digest of what shapes every build: g++, the C library, and the emulator's own sources."""
+    version = subprocess.run([compiler, "-v"], capture_output=True, check=False).stderr
+    sources = [path.read_bytes() for path in sorted([*_HERE.glob("*.h"), *_HERE.glob("*.cpp")])]
+    return disk.digest((version, platform.libc_ver(), _COMMON, _MACHINE, _KERNEL, *sources))
+
+
+def _build(folder: str, inputs: Sequence[str], source: str = "") -> Path:
+    """A shared library in `folder`, from g++ or the disk cache. With no `source`, the machine."""
+    library, compiler = Path(folder, f"{next(_numbers)}.so"), _compiler()
+
+    def run() -> bytes:
+        command = [compiler, *_COMMON, *inputs, "-o", str(library)]
+        result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise DispatchError(f"g++ cannot build for the CUDA emulator:\n{result.stderr}")
+        return library.read_bytes()
+
+    library.write_bytes(disk.cached("emulator", (_toolchain(compiler), source), run))
     return library
 
 
