@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import opdef
-from opdef.cli import graphs, operators, reference, sources
+from opdef.cli import cache, graphs, operators, reference, sources
 from topi.errors import OpdefError
 
 __all__ = ["main"]
@@ -125,6 +125,13 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     for sub in (show, explain):
         sub.add_argument("--dot", action="store_true", help="print a drawing, as Graphviz text")
     command("targets", operators.targets)
+    command("cache", cache.command).add_argument(
+        "--clear",
+        nargs="?",
+        const="all",
+        choices=("all", "llvm", "cubin", "emulator", "tuning"),
+        help="remove the entries of one kind, or all",
+    )
 
     if argv and argv[0] in subparsers.choices:  # Only a subparser can mix options among inputs.
         return subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
