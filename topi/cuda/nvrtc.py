@@ -54,8 +54,9 @@ def compile_for(source: str, arch: str) -> Compiled:
 
         def log_and_image() -> bytes:
             nvrtc.compileProgram(program, options)
+            log = nvrtc.getProgramLog(program).replace("\0", "")
             # CuPy takes the file's last byte for a string's terminator, and drops it.
-            return b"%b\0%b\0" % (nvrtc.getProgramLog(program).encode(), read(program))
+            return b"%b\0%b\0" % (log.encode(), read(program))
 
         entry = disk.cached("cubin", (nvrtc.getVersion(), options, source), log_and_image)
         remarks, _, image = entry.partition(b"\0")
