@@ -34,8 +34,10 @@ def _own_operator_names(request):
     before = dict(registry._ops)
     yield
     for name, op in list(registry._ops.items()):
-        if name not in before and op.__module__ == request.module.__name__:
+        if op.__module__ == request.module.__name__:
             del registry._ops[name]
+            if name in before:
+                registry._ops[name] = before[name]
 
 
 def _under(names):

@@ -123,7 +123,7 @@ def test_a_function_of_pytorch_names_opdefs_own():
         (lambda x: torch.cat([x, x]), "cat cannot be traced; use opdef.concatenate"),
         (lambda x: torch.nn.functional.softmax(x, 0), "use opdef.softmax"),
         (lambda x: topi.compute(x.shape, lambda i: torch.tanh(x[i])), "use opdef.tanh"),
-        (lambda x: torch.lgamma(x), "use a function of opdef or topi"),
+        (lambda x: torch.erfinv(x), "use a function of opdef or topi"),
     ]:
         with pytest.raises(opdef.TraceError, match=advice):
             opdef.jit(fn)(torch.ones(2))

@@ -20,8 +20,8 @@ MEMBERS = {
     opdef.OpStrategy: "add_implementation",
     opdef.Target: "kind keys device libs current",
     opdef.Function: "graphviz",
-    opdef.Expr: "T astype checked_type dtype ndim reshape shape transpose",
-    topi.Tensor: "T astype dtype ndim reshape shape size transpose",
+    opdef.Expr: "T astype checked_type dtype max mean min ndim reshape shape sum transpose",
+    topi.Tensor: "T astype dtype max mean min ndim reshape shape size sum transpose",
 }
 GIVEN_NOT_MADE = (opdef.Op, opdef.Module, opdef.Expr, opdef.Call, topi.Tensor)
 

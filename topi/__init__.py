@@ -6,13 +6,24 @@ from typing import Any
 from topi.computes import maths
 from topi.computes.compaction import compact
 from topi.computes.external import argsort, extern, matmul
-from topi.computes.join import concatenate
+from topi.computes.filling import full, ones_like, pad, zeros_like
+from topi.computes.join import concatenate, stack
 from topi.computes.maps import broadcast_to, compute
 from topi.computes.maths import *  # noqa: F403
 from topi.computes.recurrence import recur
 from topi.computes.reduction import argmax, argmin, max, mean, min, prod, reduce, sum
 from topi.computes.scan import cumprod, cumsum, scanop
-from topi.computes.views import expand_dims, flip, index, reshape, squeeze, transpose
+from topi.computes.summaries import all, any, logsumexp
+from topi.computes.views import (
+    expand_dims,
+    flip,
+    index,
+    moveaxis,
+    reshape,
+    roll,
+    squeeze,
+    transpose,
+)
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
 from topi.ir.tensor import Tensor
@@ -22,6 +33,8 @@ __all__ = [
     "compute", "scanop", "recur", "reduce", "compact", "extern", "concatenate",
     "cumsum", "cumprod", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "argsort",
     "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip",
+    "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",
+    "full", "zeros_like", "ones_like",
     "matmul", "lowest", "highest",
 ]  # fmt: skip
 __all__ += maths.__all__
@@ -30,7 +43,7 @@ __all__ += maths.__all__
 FUNCTIONS.update(
     {name: globals()[name] for name in (*maths.__all__, "matmul", "reshape", "transpose")}
 )
-FUNCTIONS["getitem"] = index
+FUNCTIONS.update(getitem=index, sum=sum, mean=mean, max=max, min=min)
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ from opdef.probing import discovery
 from opdef.probing.case import Array, Case, Refused, WrongValue
 from strategies import Target
 from topi.errors import GradientError
+from topi.ir import scalar
 from topi.ir.dtypes import FLOAT64, is_float
 from topi.util import trees
 
@@ -41,9 +42,16 @@ def check_gradient(given: Case) -> None:
         judged = np.isfinite(case.arrays[k]) & (in_domain | np.isfinite(gradients[k]))
         slope = _slope(case, k, results, weights, eps)
         if lines := _differences(case, k, gradients[k], judged, slope):
+            if case.op.gradient is None and _stops_gradient(case):
+                raise Refused("it uses stop_gradient, which finite differences do not see")
             kind = "derived" if case.op.gradient is None else "registered"
             headline = f"its {kind} gradient by {case.names[k]} differs from finite differences"
             raise WrongValue(headline, *lines, f"cotangent: {', '.join(map(shown, weights))}")
+
+
+def _stops_gradient(case: Case) -> bool:
+    formulas = (x for stage in case.stages for x in stage.formulas)
+    return any(x.op == "stop_gradient" for x in scalar.walk(formulas))
 
 
 def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:

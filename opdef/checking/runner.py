@@ -137,7 +137,7 @@ class Runner:
     @property
     def stages(self) -> list[Stage]:
         """Those of the last run."""
-        return stages_of(self._workspace.last.plan.variant.result)
+        return stages_of(self._workspace.last.plan.specialization.result)
 
     @property
     def has_extern(self) -> bool:

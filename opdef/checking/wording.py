@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opdef.definition.registry import stable_name
 from opdef.probing.case import Array, Case
 from topi.ir.dtypes import FLOAT32, is_half
 from topi.util import trees
@@ -65,7 +66,7 @@ def reproduction(case: Case, keywords: dict[str, Any]) -> str:
     listed = ", ".join(f"{name!r}: {_value(value)}" for name, value in case.named.items())
     named = [f"attrs={{{listed}}}"] if listed else []
     named += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
-    return f"opdef.check({', '.join([f'opdef.get_op({case.op.name!r})', *inputs, *named])})"
+    return f"opdef.check({', '.join([f'opdef.get_op({stable_name(case.op)!r})', *inputs, *named])})"
 
 
 def _argument(part: Any) -> str:

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opdef.api.op import Op
-from opdef.definition.registry import get_op, list_ops
+from opdef.definition.registry import find, get_op, list_ops
 from opdef.definition.schema import suggestion
 from topi.errors import ArgumentError
 
 
 def load(source: str) -> list[Op]:
     """Run a .py file, or import a module. Gives its operators, and any others that it brought."""
-    before = set(list_ops())
+    before = set(map(get_op, list_ops()))
     try:
         name = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
     except SystemExit:
@@ -24,14 +24,14 @@ def load(source: str) -> list[Op]:
             f'{source} exits when it is imported; put that under `if __name__ == "__main__":`'
         ) from None
     ops = map(get_op, list_ops())
-    return [x for x in ops if x.name not in before or f"{x.__module__}.".startswith(f"{name}.")]
+    return [x for x in ops if x not in before or f"{x.__module__}.".startswith(f"{name}.")]
 
 
 def operators(sources: Sequence[str]) -> list[Op]:
     """The operators of files and modules, and those that are named. With no sources, all."""
     found: list[Op] = []
     for source in sources or list_ops():
-        named = source in list_ops() and not Path(f"{source}.py").exists()
+        named = find(source) is not None and not Path(f"{source}.py").exists()
         ops = [get_op(source)] if named or not sources else load(source)
         if not ops:
             raise ArgumentError(f"{source} defines no operator")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdef.arrays import host_array
-from opdef.definition.registry import get_op
+from opdef.definition.registry import built_in
 from opdef.definition.solver import IncompleteType
 from opdef.graph import indexing
 from opdef.graph.drawing import draw_function
@@ -27,15 +27,15 @@ from opdef.graph.text.printer import to_text
 from topi.computes.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.dtypes import as_dtype, is_float
-from topi.ir.operators import Operators
+from topi.ir.operators import ArrayMethods
 from topi.ir.types import TensorType, TupleType
 
 
-class Expr(Node, Operators):
+class Expr(Node, ArrayMethods):
     """A node of a graph. Python's operators and indexing make further nodes."""
 
-    def _apply(self, name: str, *operands: Any) -> Any:
-        return get_op(name)(*operands)
+    def _apply(self, name: str, *operands: Any, **options: Any) -> Any:
+        return built_in(name)(*operands, **options)
 
     def __str__(self) -> str:
         return to_text(self)
@@ -49,7 +49,7 @@ class Expr(Node, Operators):
     def __getitem__(self, key: Any) -> Expr:
         text, indices = indexing.encode(key)
         if indices or not isinstance(key, int | np.integer | slice):
-            call: Expr = get_op("getitem")(self, tuple(indices) or None, key=text)
+            call: Expr = built_in("getitem")(self, tuple(indices) or None, key=text)
             return call
         return Item(self, text)
 

@@ -1,11 +1,14 @@
 """The built-in operators, declared as a user's are. Each is also an attribute of `opdef`."""
 
+from opdef.definition import registry
 from opdef.ops import elementwise, reductions, scans, selection, shapes
 from opdef.ops.elementwise import *  # noqa: F403
 from opdef.ops.reductions import *  # noqa: F403
 from opdef.ops.scans import *  # noqa: F403
 from opdef.ops.selection import *  # noqa: F403
 from opdef.ops.shapes import *  # noqa: F403
+
+registry.mark_built_ins()
 
 __all__: list[str] = []
 __all__ += scans.__all__

@@ -20,7 +20,8 @@ __all__ = [
     "logical_xor", "logical_not", "where", "cast", "sqrt", "exp", "expm1", "log", "log1p", "log2",
     "log10", "logaddexp", "erf", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2",
     "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "floor", "ceil", "trunc", "rint",
-    "copysign", "isnan", "isinf", "isfinite", "clip", "sigmoid",
+    "copysign", "isnan", "isinf", "isfinite", "clip", "sigmoid", "rsqrt", "softplus", "silu",
+    "lgamma", "stop_gradient",
 ]  # fmt: skip
 
 
@@ -55,6 +56,7 @@ logaddexp = _binary(topi.logaddexp, "log(exp(a) + exp(b)), without overflow.")
 arctan2 = _binary(topi.arctan2, "The angle of the point (b, a), from -pi to pi.")
 negative = _unary(topi.negative, "-x.")
 positive = _unary(topi.positive, "+x.")
+stop_gradient = _unary(topi.stop_gradient, "x, as a constant through which no gradient flows.")
 abs = _unary(topi.abs, "The magnitude. The least value of a signed integer wraps to itself.")
 square = _unary(topi.square, "x * x.")
 reciprocal = _unary(topi.reciprocal, "1 / x, in the dtype of x.")
@@ -88,6 +90,11 @@ log1p = _unary(topi.log1p, "log(1 + x), accurate near zero.")
 log2 = _unary(topi.log2, "The logarithm to base 2.")
 log10 = _unary(topi.log10, "The logarithm to base 10.")
 erf = _unary(topi.erf, "The error function.")
+lgamma = _unary(topi.lgamma, "The logarithm of the magnitude of the gamma function.")
+rsqrt = _unary(topi.rsqrt, "1 / sqrt(x).")
+sigmoid = _unary(topi.sigmoid, "1 / (1 + exp(-x)), accurate in both tails.")
+softplus = _unary(topi.softplus, "log(1 + exp(x)), accurate in both tails.")
+silu = _unary(topi.silu, "x * sigmoid(x).")
 sin = _unary(topi.sin, "The sine.")
 cos = _unary(topi.cos, "The cosine.")
 tan = _unary(topi.tan, "The tangent.")
@@ -138,11 +145,3 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     """x kept between the bounds that are given. If they cross, `max` wins."""
     return maths.clip(x, min, max)
-
-
-@define
-def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(-x)), accurate in both tails."""
-    x = topi.cast(x, topi.exp(x).dtype)
-    tail = topi.exp(topi.where(x < 0, x, -x))
-    return topi.where(x < 0, tail, 1) / (1 + tail)

@@ -13,6 +13,7 @@ from opdef.definition.schema import attr
 
 __all__ = [
     "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax", "matmul",
+    "logsumexp", "any", "all",
 ]  # fmt: skip
 
 _AXES = "The axis or axes to reduce. None reduces all."
@@ -51,6 +52,9 @@ prod = _reduction(topi.prod, SumAttrs)
 mean = _reduction(topi.mean, SumAttrs)
 max = _reduction(topi.max, ReduceAttrs)
 min = _reduction(topi.min, ReduceAttrs)
+any = _reduction(topi.any, ReduceAttrs)
+all = _reduction(topi.all, ReduceAttrs)
+logsumexp = _reduction(topi.logsumexp, ReduceAttrs)
 argmax = _reduction(topi.argmax, ArgReduceAttrs)
 argmin = _reduction(topi.argmin, ArgReduceAttrs)
 

@@ -1,13 +1,14 @@
 """Operators that only move elements. They fuse into their readers as index arithmetic."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import numpy as np
 
 import topi
 from opdef.api.op import define
+from opdef.api.scans import optional_dtype
 from opdef.definition.schema import attr
 from opdef.graph import indexing
 from topi.errors import TypeInferenceError
@@ -17,7 +18,8 @@ from topi.ir.types import as_axis, as_size
 
 __all__ = [
     "getitem", "reshape", "broadcast_to", "transpose", "flip", "squeeze", "expand_dims",
-    "concatenate", "split", "shape_of", "arange_like",
+    "concatenate", "split", "shape_of", "arange_like", "moveaxis", "roll", "stack", "pad",
+    "zeros_like", "ones_like",
 ]  # fmt: skip
 
 
@@ -77,6 +79,49 @@ def transpose(attrs: TransposeAttrs, x: Any) -> Any:
 
 
 @attrs.frozen
+class MoveaxisAttrs:
+    source: int | tuple[int, ...] = attr(doc="The axis or axes to move.")
+    destination: int | tuple[int, ...] = attr(doc="Where in the result each stands.")
+
+
+@define(attrs=MoveaxisAttrs)
+def moveaxis(attrs: MoveaxisAttrs, x: Any) -> Any:
+    """x with some axes moved, and the others in their order."""
+    return topi.moveaxis(x, attrs.source, attrs.destination)
+
+
+@attrs.frozen
+class RollAttrs:
+    shift: int | tuple[int, ...] = attr(doc="How many places to move on, along each axis.")
+    axis: int | tuple[int, ...] | None = attr(
+        None, doc="The axis or axes to move along. None rolls the flattened input."
+    )
+
+
+@define(attrs=RollAttrs)
+def roll(attrs: RollAttrs, x: Any) -> Any:
+    """x with its elements moved on. Those that leave one end come in at the other."""
+    return topi.roll(x, attrs.shift, attrs.axis)
+
+
+@attrs.frozen
+class PadAttrs:
+    pad_width: int | tuple[int, ...] | tuple[tuple[int, int], ...] = attr(
+        doc="The border's width: one for all, (before, after), or such a pair for each axis."
+    )
+    mode: Literal["constant", "edge", "wrap", "reflect", "symmetric"] = attr(
+        "constant", doc="What the border holds, as in NumPy."
+    )
+    constant_values: bool | int | float = attr(0, doc="The value of a constant border.")
+
+
+@define(attrs=PadAttrs)
+def pad(attrs: PadAttrs, x: Any) -> Any:
+    """x with a border round it."""
+    return topi.pad(x, attrs.pad_width, attrs.mode, attrs.constant_values)
+
+
+@attrs.frozen
 class AxesAttrs:
     axis: int | tuple[int, ...] | None = attr(None, doc="An axis, several, or None for all.")
 
@@ -113,6 +158,17 @@ class ConcatenateAttrs:
 def concatenate(attrs: ConcatenateAttrs, tensors: Sequence[Any]) -> Any:
     """The tensors end to end, in their common dtype."""
     return topi.concatenate(tensors, attrs.axis)
+
+
+@attrs.frozen
+class StackAttrs:
+    axis: int = attr(0, doc="Where in the result the new axis stands.")
+
+
+@define(attrs=StackAttrs)
+def stack(attrs: StackAttrs, tensors: Sequence[Any]) -> Any:
+    """Tensors of one shape along a new axis, in their common dtype."""
+    return topi.stack(tensors, attrs.axis)
 
 
 _MAX_SECTIONS = 4096
@@ -160,3 +216,22 @@ class ArangeLikeAttrs:
 def arange_like(attrs: ArangeLikeAttrs, x: Any) -> Any:
     """`numpy.arange(x.shape[axis])`, in int64. It reads no element."""
     return topi.compute((x.shape[as_axis(attrs.axis, x.ndim)],), lambda i: i)
+
+
+@attrs.frozen
+class LikeAttrs:
+    dtype: np.dtype | None = attr(
+        None, doc="The result's dtype. None keeps that of x.", converter=optional_dtype
+    )
+
+
+@define(attrs=LikeAttrs)
+def zeros_like(attrs: LikeAttrs, x: Any) -> Any:
+    """Zeros in the shape of x. It reads no element."""
+    return topi.zeros_like(x, attrs.dtype)
+
+
+@define(attrs=LikeAttrs)
+def ones_like(attrs: LikeAttrs, x: Any) -> Any:
+    """Ones in the shape of x. It reads no element."""
+    return topi.ones_like(x, attrs.dtype)

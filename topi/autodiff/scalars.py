@@ -99,7 +99,22 @@ def _by_exponent(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
     return g * where((a == 0) & (b >= 0), 0, y * log(a))
 
 
-_STEPS = frozenset({"floor", "ceil", "trunc", "rint", "floor_divide", "bitcast"})
+# B(2k) / 2k, of the Bernoulli numbers, from k = 7 down.
+_DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
+
+
+def _digamma(x: Scalar) -> Any:
+    """The derivative of lgamma: reflected to x > 0, moved up by ten, then the asymptotic series."""
+    z = where(x > 0, x, 1 - x)
+    far, series = z + 10, 0.0
+    inverse_square = 1 / (far * far)
+    for coefficient in _DIGAMMA_SERIES:
+        series = (series + coefficient) * inverse_square
+    value = log(far) - 0.5 / far - series - sum(1 / (z + k) for k in range(9, -1, -1))
+    return where(x > 0, value, value - math.pi / maths.tan(math.pi * (x - maths.rint(x))))
+
+
+_STEPS = frozenset({"floor", "ceil", "trunc", "rint", "floor_divide", "bitcast", "stop_gradient"})
 
 # Per operand, its cotangent from the result's cotangent `g`, the result `y` and the operands.
 _RULES: dict[str, list[Callable[..., Any]]] = {
@@ -126,6 +141,7 @@ _RULES: dict[str, list[Callable[..., Any]]] = {
     "log2": [lambda g, y, a: g / (a * math.log(2))],
     "log10": [lambda g, y, a: g / (a * math.log(10))],
     "erf": [lambda g, y, a: g * (2 / math.sqrt(math.pi)) * exp(-a * a)],
+    "lgamma": [lambda g, y, a: g * maths.in_float32(_digamma, a)],
     "sin": [lambda g, y, a: g * cos(a)],
     "cos": [lambda g, y, a: -g * sin(a)],
     "tan": [lambda g, y, a: g * (1 + y * y)],

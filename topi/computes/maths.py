@@ -16,7 +16,7 @@ from topi.computes.promotion import (
     is_size,
 )
 from topi.ir import ranges, scalar
-from topi.ir.dtypes import BOOL, as_dtype, is_float
+from topi.ir.dtypes import BOOL, FLOAT32, as_dtype, is_float, is_half
 from topi.ir.scalar import Scalar, make
 from topi.ir.sizes import Size
 from topi.ir.tensor import Tensor
@@ -31,6 +31,7 @@ __all__ = [
     "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2",
     "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
     "floor", "ceil", "trunc", "rint", "copysign", "isnan", "isinf", "isfinite",
+    "rsqrt", "sigmoid", "softplus", "silu", "lgamma", "stop_gradient",
 ]  # fmt: skip
 
 
@@ -115,6 +116,7 @@ log, log1p, log2, log10 = map(_floating, ("log", "log1p", "log2", "log10"))
 sin, cos, tan, sinh, cosh, tanh = map(_floating, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
 arcsin, arccos, arctan = map(_floating, ("arcsin", "arccos", "arctan"))
 arcsinh, arccosh, arctanh = map(_floating, ("arcsinh", "arccosh", "arctanh"))
+lgamma = _floating("lgamma")
 floor, ceil, trunc, rint = (
     _rounding("floor"),
     _rounding("ceil"),
@@ -180,3 +182,41 @@ def sign(x: Any, /, propagate_nan: bool = False) -> Any:
         return scalar.with_weak(where(value > zero, one, rest), value.weak)
 
     return apply(element, (x,))
+
+
+def in_float32(formula: Callable[[Scalar], Any], x: Scalar) -> Scalar:
+    """`formula` of `x` as a float, worked out in float32 at least and rounded once."""
+    dtype = exp(x).dtype
+    result = formula(scalar.cast(x, FLOAT32 if is_half(dtype) else dtype))
+    return scalar.with_weak(scalar.cast(result, dtype), x.weak)
+
+
+def rsqrt(x: Any, /) -> Any:
+    """1 / sqrt(x)."""
+    return apply(partial(in_float32, lambda v: 1 / sqrt(v)), (x,))
+
+
+def _sigmoid(x: Scalar) -> Any:
+    x = scalar.cast(x, exp(x).dtype)
+    tail = exp(where(x < 0, x, -x))
+    return where(x < 0, tail, 1) / (1 + tail)
+
+
+def sigmoid(x: Any, /) -> Any:
+    """1 / (1 + exp(-x)), accurate in both tails."""
+    return apply(_sigmoid, (x,))
+
+
+def softplus(x: Any, /) -> Any:
+    """log(1 + exp(x)), accurate in both tails."""
+    return apply(partial(in_float32, lambda v: logaddexp(v, 0)), (x,))
+
+
+def silu(x: Any, /) -> Any:
+    """x * sigmoid(x)."""
+    return apply(partial(in_float32, lambda v: v * _sigmoid(v)), (x,))
+
+
+def stop_gradient(x: Any, /) -> Any:
+    """x, as a constant through which no gradient flows."""
+    return apply(lambda v: floating("stop_gradient", v) if is_float(v.dtype) else v, (x,))

@@ -20,7 +20,7 @@ from topi.ir.dtypes import INT64, UINT64, is_integer
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.tensor import Tensor
-from topi.ir.types import as_axes
+from topi.ir.types import as_axes, as_axis
 
 
 def reshape(x: Any, shape: Any) -> Tensor:
@@ -60,6 +60,17 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
     )
 
 
+def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """`x` with the axes `source` at the positions `destination`, and the others in their order."""
+    tensor = as_tensor(x)
+    moved, places = as_axes(source, tensor.ndim), as_axes(destination, tensor.ndim)
+    if len(moved) != len(places):
+        raise AxisError(f"destination: expected as many axes as source {source}, got {destination}")
+    rest = (k for k in range(tensor.ndim) if k not in moved)
+    order = [moved[places.index(k)] if k in places else next(rest) for k in range(tensor.ndim)]
+    return transpose(tensor, order)
+
+
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     """`x` with axes of length one at the positions `axis` of the result."""
     tensor = as_tensor(x)
@@ -96,6 +107,39 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
         shape,
         lambda at: tensor.at(tuple(shape[k] - 1 - i if k in axes else i for k, i in enumerate(at))),
     )
+
+
+def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
+    """`x` moved on by `shift` places along `axis`, or as if flat. What leaves one end comes round.
+
+    Several shifts and axes pair up, as in NumPy.
+    """
+    tensor = as_tensor(x)
+    if axis is None:
+        return reshape(roll(reshape(tensor, tensor.size), shift, 0), tensor.shape)
+    try:
+        pairs = np.broadcast(np.array(shift, object), np.array(axis, object))
+    except ValueError:
+        raise AxisError(f"axis: expected one for each of the shifts {shift}, got {axis}") from None
+    for by, along in pairs:
+        if not isinstance(by, int | np.integer | Size):
+            raise TypeInferenceError(f"shift: expected an int or a size, got {by!r}")
+        by = by if isinstance(by, Size) else int(by)
+        tensor = _rolled(tensor, by, as_axis(along, tensor.ndim))
+    return tensor
+
+
+def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
+    """Two shifted reads, and no remainder of an index, so that the gradient needs no scatter."""
+    n = x.shape[axis]
+    by = shift % ranges.maximum(n, 1)
+
+    def element(at: Shape) -> Scalar:
+        i = at[axis] - by
+        same, wrapped = (x.at((*at[:axis], j, *at[axis + 1 :]), "padded") for j in (i, i + n))
+        return scalar.make("where", scalar.at_least_zero(i), same, wrapped)
+
+    return mapped(x.shape, element)
 
 
 def without(dims: Shape, axes: Sequence[int]) -> Shape:

@@ -12,11 +12,11 @@ _UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not"}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-def call(name: str, *operands: Any) -> Any:
+def call(name: str, *operands: Any, **options: Any) -> Any:
     """Call the function that a Python operator, a method or a NumPy ufunc stands for."""
     if name not in FUNCTIONS:
         raise TraceError(f"numpy.{name} cannot be traced; topi offers {', '.join(FUNCTIONS)}")
-    return FUNCTIONS[name](*operands)
+    return FUNCTIONS[name](*operands, **options)
 
 
 def _forward(name: str) -> Callable[[Any, Any], Any]:
@@ -36,8 +36,8 @@ class Operators:
 
     __slots__ = ()
 
-    def _apply(self, name: str, *operands: Any) -> Any:
-        return call(name, *operands)
+    def _apply(self, name: str, *operands: Any, **options: Any) -> Any:
+        return call(name, *operands, **options)
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
@@ -98,3 +98,23 @@ class Operators:
 
     def __int__(self) -> int:
         return int(float(self))
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def method(self: Any, axis: Any = None, *, out: None = None, **options: Any) -> Any:
+        if out is not None:  # NumPy's function of this name calls the method with out=None.
+            raise TraceError(f"{name}: out= goes with arrays, not with expressions or tensors")
+        return self._apply(name, self, axis=axis, **options)
+
+    method.__name__ = name
+    method.__doc__ = f"`opdef.{name}` of this, with the same options."
+    return method
+
+
+class ArrayMethods(Operators):
+    """The reductions that tensors and expressions have as methods."""
+
+    __slots__ = ()
+
+    sum, mean = _reduction("sum"), _reduction("mean")
+    max, min = _reduction("max"), _reduction("min")

@@ -15,7 +15,7 @@ TRANSCENDENTAL = frozenset(
     {
         *("exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "power", "erf"),
         *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
-        *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+        *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "lgamma"),
     }
 )
 
@@ -44,12 +44,21 @@ def _power(x: Any, y: Any) -> Any:
     )
 
 
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):  # At a pole, or past the greatest float.
+        return math.inf
+
+
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "power": _power,
     # Of 0.0 and -0.0 the second wins. NumPy's own choice depends on the processor.
     "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
     "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
     "erf": np.vectorize(math.erf, otypes=[float]),
+    "lgamma": np.vectorize(_lgamma, otypes=[float]),
+    "stop_gradient": np.asarray,
     "index_divide": lambda x, divisor, magic, shift: np.floor_divide(x, divisor),
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 from topi.errors import TraceError
 from topi.ir import hints, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, DType
-from topi.ir.operators import FUNCTIONS, Operators, call
+from topi.ir.operators import FUNCTIONS, ArrayMethods, call
 from topi.ir.scalar import Read, ReadMode, Scalar
 from topi.ir.sizes import Atom, Shape
 from topi.ir.types import TensorType
@@ -19,7 +19,7 @@ from topi.util import trees
 from topi.util.interning import cached_property, intern
 
 
-class Tensor(Operators):
+class Tensor(ArrayMethods):
     """Output number `slot` of a `stage`. It has a shape and a dtype, and no data."""
 
     __slots__ = ("stage", "slot", "type", "__weakref__")

@@ -160,4 +160,5 @@ _RULES: dict[tuple[str, str], Callable[..., Any]] = {
     ("power", "i"): _power_ints,
     ("power", "f"): lambda a, b: where(b == 2, a * a, a**b),
     ("logaddexp", "f"): _logaddexp,
+    ("stop_gradient", "f"): lambda a: a,
 }

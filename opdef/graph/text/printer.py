@@ -134,11 +134,10 @@ class _Listing:
 
     def _op(self, op: Declaration) -> str:
         if op not in self._ops:
-            current = self._brief or (
-                op.name in registry.list_ops() and registry.get_op(op.name) is op
-            )
+            name = registry.stable_name(op)
+            current = self._brief or registry.find(name) is op
             stale = "" if current else mark("an earlier definition of this operator") + " "
-            self._ops[op] = stale + write_op_name(op.name)
+            self._ops[op] = stale + write_op_name(name)
         return self._ops[op]
 
     def _options(self, options: Any) -> list[str]:

@@ -11,6 +11,7 @@ from opdef.api.build import build
 from opdef.api.jit import Jitted, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
+from opdef.definition.registry import stable_name
 from opdef.foreign.torch import calls
 from opdef.graph.expr import Function
 from opdef.interop.torch.schema import Schema
@@ -32,7 +33,9 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
     """
 
     def __init__(self, source: Op | Jitted | Module) -> None:
-        schema, name = Schema(source), _unused_name(getattr(source, "__name__", "module"))
+        own = getattr(source, "__name__", "module")
+        wanted = stable_name(source) if isinstance(source, Op) else own
+        schema, name = Schema(source), _unused_name(wanted)
 
         def call(*args: Any, **named: Any) -> Any:
             with blaming(name):

@@ -40,6 +40,7 @@ EMU_UNARY(fabs) EMU_UNARY(sqrt) EMU_UNARY(floor) EMU_UNARY(ceil) EMU_UNARY(trunc
 EMU_UNARY(exp) EMU_UNARY(expm1) EMU_UNARY(log) EMU_UNARY(log1p) EMU_UNARY(log2) EMU_UNARY(log10)
 EMU_UNARY(sin) EMU_UNARY(cos) EMU_UNARY(tan) EMU_UNARY(asin) EMU_UNARY(acos) EMU_UNARY(atan)
 EMU_UNARY(sinh) EMU_UNARY(cosh) EMU_UNARY(tanh) EMU_UNARY(asinh) EMU_UNARY(acosh) EMU_UNARY(atanh)
-EMU_UNARY(erf) EMU_BINARY(pow) EMU_BINARY(atan2) EMU_BINARY(fmod) EMU_BINARY(copysign)
+EMU_UNARY(erf) EMU_UNARY(lgamma)
+EMU_BINARY(pow) EMU_BINARY(atan2) EMU_BINARY(fmod) EMU_BINARY(copysign)
 
 }  // extern "C"
