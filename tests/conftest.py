@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import settings
 from support import TARGETS, unavailable
@@ -11,6 +14,18 @@ threads.cores = lambda: threads.MAX_THREADS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The tests' own disk cache, which xdist's workers and all subprocesses inherit.
+
+    It lasts for one run, unless OPDEF_TEST_CACHE_DIR names a folder to keep it in.
+    """
+    if "OPDEF_TEST_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="opdef-tests-", ignore_cleanup_errors=True)
+        os.environ["OPDEF_TEST_CACHE_DIR"] = folder.name
+        config.add_cleanup(folder.cleanup)
+    os.environ["OPDEF_CACHE_DIR"] = os.environ["OPDEF_TEST_CACHE_DIR"]
 
 
 def pytest_addoption(parser):
