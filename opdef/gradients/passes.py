@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from opdef.definition.overrides import shaped_like, zeros_like
+from opdef.gradients.mapping import over_axes
 from opdef.runtime.executable import Executable
 from opdef.tracing import result_tensors
 from topi.autodiff.marks import recording
@@ -14,6 +15,7 @@ from topi.errors import GradientError
 from topi.ir import trace
 from topi.ir.dtypes import is_float
 from topi.ir.tensor import Input, Tensor
+from topi.ir.types import ANY, TensorType
 from topi.util import trees
 from topi.util.cache import remember
 from topi.util.interning import postorder
@@ -59,11 +61,6 @@ class Recorded:
         return tuple(x in needed for x in saved)
 
 
-def derived(base: Executable, fn: Callable[..., Any], more: Sequence[str] = ()) -> Executable:
-    """What runs `fn`, which takes the inputs of `base` and then `more`."""
-    return Executable(fn, base.name, [*base.input_names, *more], base.declared, base.target)
-
-
 class Passes:
     """The executables that are derived from `base`, each made once."""
 
@@ -72,13 +69,24 @@ class Passes:
         self._made: dict[Hashable, Executable] = {}
 
     def get(
-        self, step: Callable[..., Any], *options: Hashable, more: Sequence[str] = ()
+        self,
+        step: Callable[..., Any],
+        *options: Hashable,
+        more: Sequence[str] = (),
+        declared: Sequence[TensorType] | None = None,
     ) -> Executable:
-        """What runs `step(base.fn, *options, *inputs, *more)`."""
-        key = (step, *options)
-        return self._made.get(key) or remember(
-            self._made, key, derived(self.base, partial(step, self.base.fn, *options), more), 32
-        )
+        """What runs `step(base.fn, *options, *inputs, *more)`, on any `declared` types."""
+        key, base = (step, *options), self.base
+        if made := self._made.get(key):
+            return made
+        fn, names = partial(step, base.fn, *options), [*base.input_names, *more]
+        types = base.declared if declared is None else declared
+        return remember(self._made, key, Executable(fn, base.name, names, types, base.target), 32)
+
+    def batched(self, in_axes: tuple[int | None, ...], out_axes: Any) -> Executable:
+        """It runs `mapping.over_axes`."""
+        declared = list(map(_with_axis, self.base.declared, in_axes))
+        return self.get(over_axes, in_axes, out_axes, declared=declared)
 
     def backward(self, wanted: tuple[bool, ...]) -> Executable:
         """It takes the inputs, the saved results and the cotangents, as `Recorded.pull` does.
@@ -89,6 +97,14 @@ class Passes:
 
 
 passes_of = lru_cache(maxsize=128)(Passes)
+
+
+def _with_axis(type_: TensorType, axis: int | None) -> TensorType:
+    if axis is None:
+        return type_
+    shape = list(type_.shape)
+    shape.insert(axis % (type_.ndim + 1), ANY)
+    return TensorType(shape, type_.dtype)
 
 
 def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:

@@ -1,0 +1,113 @@
+"""What the transforms share: on arrays they run, and inside a trace they add stages to it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from opdef.api.build import build
+from opdef.api.jit import as_input
+from opdef.api.module import Module
+from opdef.api.op import Op
+from opdef.foreign import routing
+from opdef.gradients.freezing import frozen
+from opdef.gradients.passes import Passes, passes_of
+from opdef.graph.expr import Expr, Function
+from opdef.runtime.executable import Executable
+from opdef.tracing import as_tensors
+from topi.errors import ArgumentError
+from topi.ir import sizes
+from topi.ir.operators import Operators
+from topi.util import trees
+
+Inputs: TypeAlias = tuple[Any, ...]
+
+
+def transformed(
+    fn: Any,
+    kind: str,
+    traced: Callable[..., Any],
+    derive: Callable[[Passes, Inputs, int], Executable],
+) -> Callable[..., Any]:
+    """The function `kind(fn)`. In a trace it gives `traced(fn, *args)`.
+
+    On arrays it runs `derive(the passes of fn, the inputs, the number of positional arguments)`.
+    """
+
+    def prepare(args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, Inputs]:
+        if not is_fixed(fn):
+            passes, inputs = prepared(lambda *xs: function(*xs, **named), args, {}, name)
+            return passes.base, inputs
+        passes, inputs = prepared(fn, args, named)
+        return derive(passes, inputs, len(args)), inputs
+
+    def function(*args: Any, **named: Any) -> Any:
+        if has_expressions(args):
+            return as_operator(partial(function, **named), name)(args)
+        if is_traced(args):
+            return traced(on_tensors(fn, named), *args)
+        return routing.call(*prepare(args, named), None, None)
+
+    name = function.__name__ = function.__qualname__ = f"{kind}_{name_of(fn)}"
+    if is_fixed(fn):
+        function._prepare = prepare  # type: ignore[attr-defined]
+    return function
+
+
+def is_fixed(fn: Any) -> bool:
+    """Whether `fn` keeps its traces, as an operator, a module or a jitted function does."""
+    return hasattr(fn, "_prepare")
+
+
+def prepared(
+    fn: Any, args: Sequence[Any], named: dict[str, Any], name: str = ""
+) -> tuple[Passes, Inputs]:
+    """What is derived from `fn` for this call, and the call's inputs."""
+    if is_fixed(fn):
+        base, inputs = fn._prepare(args, named)
+        return passes_of(base), inputs
+    inputs = tuple(map(as_input, args))
+    names = [f"args[{k}]" for k in range(len(inputs))]
+    return frozen(Executable(partial(fn, **named), name or name_of(fn), names), inputs), inputs
+
+
+def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:
+    """`values`, one for each positional argument, as one for each input.
+
+    Positional attrs are not inputs, and an input that came by name or by default gets None.
+    """
+    return (*values, *[None] * len(inputs))[: len(inputs)]
+
+
+def as_operator(fn: Callable[..., Any], name: str) -> Op:
+    """`fn` as one node of a graph. It stays out of the registry."""
+
+    def compute(inputs: Sequence[Any]) -> Any:
+        return fn(*inputs)
+
+    return Op(compute, None, None, None, name, False)
+
+
+def as_callable(fn: Any, caller: str) -> Any:
+    if isinstance(fn, Function):
+        return build(fn)
+    if not callable(fn):
+        raise ArgumentError(f"{caller}: expected an operator or a function, got {fn!r}")
+    return fn
+
+
+def name_of(fn: Any) -> str:
+    return str(getattr(fn, "__name__", "module" if isinstance(fn, Module) else "function"))
+
+
+def has_expressions(args: Sequence[Any]) -> bool:
+    return any(isinstance(x, Expr) for x in trees.leaves(args))
+
+
+def is_traced(args: Sequence[Any]) -> bool:
+    return sizes.tracing.get() or any(isinstance(x, Operators) for x in trees.leaves(args))
+
+
+def on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:
+    if isinstance(fn, Module):
+        return lambda *args: fn._executable.fn(*map(as_tensors, args))
+    return partial(fn, **named)
