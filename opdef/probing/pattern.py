@@ -8,6 +8,7 @@ from opdef.definition.declaration import Declaration
 from opdef.probing import discovery
 from opdef.probing.case import Case
 from topi.ir import ranges, scalar, sizes
+from topi.ir.cores import CoreLoop
 from topi.ir.stages import Compact, Concat, Extern, Loop, Reduce
 from topi.ir.tensor import Input, Map, Stage
 
@@ -34,6 +35,7 @@ _KINDS: list[tuple[type[Stage], OpPattern]] = [
     (Compact, OpPattern.COMPACTION),
     (Reduce, OpPattern.REDUCE),
     (Loop, OpPattern.SCAN),
+    (CoreLoop, OpPattern.SCAN),
     (Concat, OpPattern.INJECTIVE),
 ]
 

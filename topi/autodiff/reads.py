@@ -10,7 +10,7 @@ from topi.computes import maths, reduction
 from topi.computes.external import extern
 from topi.computes.maps import mapped
 from topi.computes.views import reshape, without
-from topi.ir import ranges, scalar, sizes
+from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
@@ -28,6 +28,13 @@ def as_map(shape: Shape, body: Scalar) -> Tensor:
     return Map.of(shape, body).output()
 
 
+def summed_to(g: Tensor, x: Tensor) -> Tensor:
+    """The cotangent of `x`, from that of a broadcast of it."""
+    shape = (1,) * (g.ndim - x.ndim) + x.shape
+    axes = [k for k, n in enumerate(shape) if sizes.same(n, 1) and not sizes.same(g.shape[k], 1)]
+    return reduction.sum(g, axes, keepdims=True) if axes else g
+
+
 def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor:
     """The cotangent of the tensor that `read` takes an element of, at each position of `shape`."""
     tensor, mode = read.tensor, read.mode
@@ -39,7 +46,27 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor:
         flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
         if mode == "unchecked" and sizes.same(*flat):
             return _reshaped(values, tensor.shape)
-    return _scattered(read, values)
+    compared = _compared(read, values)
+    return _scattered(read, values) if compared is None else compared
+
+
+def _compared(read: Scalar, values: Tensor) -> Tensor | None:
+    """For a gather: each element looks for its own position among those that were read.
+
+    That is done where it has only one to look at, as for a label in each row, and in a step.
+    """
+    shape, ndim = read.tensor.shape, values.ndim
+    own = list(map(of_size, ranges.indices(values.shape)))
+    kept = [k for k, x in enumerate(read.args) if x in set(own) and x not in set(read.args[:k])]
+    sought = [k for k in range(len(shape)) if k not in kept]
+    looked_at = (n for i, n in zip(own, values.shape) if i not in {read.args[k] for k in kept})
+    if not (trace.current().in_step or sizes.same(sizes.product(looked_at), 1)):
+        return None
+    spread = (*values.shape, *(shape[k] for k in sought))
+    at = dict(zip(sought, ranges.indices(spread)[ndim:]))
+    hit = scalar.all_of(_unchecked(read.args[k]) == of_size(at[k]) for k in sought)
+    terms = as_map(spread, Adjoint(values.at(ranges.indices(values.shape)), hit).total)
+    return _placed(terms, tuple(at.get(k, x.dim) for k, x in enumerate(read.args)), shape)
 
 
 def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:

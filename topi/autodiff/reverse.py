@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from topi.autodiff import loops, reads
+from topi.autodiff import checkpoints, loops, reads
 from topi.autodiff.marks import Alias, Override, producer
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.computes import external, maths, reduction
+from topi.computes import external, maths
 from topi.computes.maps import mapped
 from topi.computes.scan import cumsum
 from topi.computes.views import expand_dims, reshape, transpose
 from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import is_float
 from topi.ir.stages import Compact, Concat, Extern, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
+from topi.lowering import kernels
 from topi.util.interning import postorder
 
 
@@ -97,6 +99,16 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
             yield column, reads.as_map(column.shape, kept.total)
 
 
+def _recur(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """Every state is kept, which is fastest, unless that takes much more memory than the data."""
+    pairs = zip(kernels.variables("state", stage.start), stage.update)
+    hidden = sum(set(pair).isdisjoint(stage.emit) for pair in pairs)
+    whole = sum(checkpoints.thinned(x) is x for x in stage.elements)
+    if hidden > 2 * max(whole, 1):
+        return checkpoints.recur_gradient(pullback, stage, cotangents, sweep)
+    return loops.recur_gradient(stage, cotangents, sweep)
+
+
 def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
     terms = stage.rule(stage.operands, tuple(map(sweep.value, stage.outputs)), cotangents)
     return ((x, term) for x, term in zip(stage.operands, terms) if term is not None)
@@ -122,22 +134,15 @@ def _matmul_gradient(operands: Sequence[Tensor], g: Tensor) -> list[Tensor]:
         b, g = expand_dims(b, -1), expand_dims(g, -1)
     if a.ndim == 1:
         a, g = expand_dims(a, 0), expand_dims(g, -2)
-    by_a = _summed_to(g @ _swapped(b), a)
+    by_a = reads.summed_to(g @ _swapped(b), a)
     if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
         a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
-    by_b = _summed_to(_swapped(a) @ g, b)
+    by_b = reads.summed_to(_swapped(a) @ g, b)
     return [reshape(term, x.shape) for term, x in zip((by_a, by_b), operands)]
 
 
 def _swapped(x: Tensor) -> Tensor:
     return transpose(x, [*range(x.ndim - 2), -1, -2])
-
-
-def _summed_to(g: Tensor, x: Tensor) -> Tensor:
-    """The cotangent of `x`, from that of a broadcast of it."""
-    shape = (1,) * (g.ndim - x.ndim) + x.shape
-    axes = [k for k, n in enumerate(shape) if sizes.same(n, 1) and not sizes.same(g.shape[k], 1)]
-    return reduction.sum(g, axes, keepdims=True) if axes else g
 
 
 # The externs that topi itself makes.
@@ -155,5 +160,6 @@ _RULES: dict[type[Stage], Callable[..., Terms]] = {
     Extern: _extern,
     Scan: loops.scan_gradient,
     Reduce: loops.reduce_gradient,
-    Recur: loops.recur_gradient,
+    Recur: _recur,
+    CoreLoop: partial(checkpoints.loop_gradient, pullback),
 }

@@ -1,7 +1,25 @@
 """The dtypes of a loop's state: what it is given back in, and what it is carried in."""
 
-from topi.ir.dtypes import FLOAT32, DType, is_float, is_half, promote
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from topi.computes import maths
+from topi.computes.maps import as_tensor
+from topi.errors import AxisError, TraceError, TypeInferenceError
+from topi.ir.dtypes import BOOL, FLOAT32, DType, is_float, is_half, promote
 from topi.ir.scalar import Scalar
+from topi.ir.tensor import Tensor
+from topi.util import trees
+
+Typed: TypeAlias = tuple[DType, bool]  # A dtype, and whether it is weak.
+# Traces a step on a state of these types, and gives an element of each new state and of each `y`.
+Trial: TypeAlias = Callable[[Sequence[Typed]], tuple[Sequence[Scalar], Sequence[Scalar]]]
+
+_TENSOR_WANTED = re.compile(
+    "broadcast|used as a tensor|a tensor to index|a traced scalar, got <traced|expected a scalar"
+)
 
 
 def carry_dtype(dtype: DType) -> DType:
@@ -14,3 +32,62 @@ def promoted(dtype: DType, given: Scalar) -> DType:
     if not is_float(given.dtype) or given.dtype == carry_dtype(dtype):
         return dtype
     return promote([(dtype, False), (given.dtype, given.weak)])[0]
+
+
+@contextmanager
+def on_scalars() -> Iterator[None]:
+    """Around a loop with no `loop_ndim`: an error that a tensor state would explain says so."""
+    try:
+        yield
+    except (TraceError, TypeInferenceError, AxisError) as error:
+        if _TENSOR_WANTED.search(str(error)) and "loop_ndim" not in str(error):
+            error.args = (f"{error}. For a state or elements that are tensors, pass loop_ndim",)
+        raise
+
+
+def settle(
+    given: Sequence[Any], elements: Sequence[Tensor], tried: Trial
+) -> tuple[list[Tensor], list[Typed], list[DType]]:
+    """Widen a recurrence's state until a step leaves its dtypes alone.
+
+    Gives the `given` state in the dtypes that it is carried in, its own types, and those of `y`.
+    """
+    if not elements or not given:
+        raise TypeInferenceError("recur needs at least one tensor of data and one value of state")
+    blank = False if all(x.dtype == BOOL for x in elements) else 0
+    start = [as_tensor(blank if callable(x) else x) for x in given]
+
+    def widened(k: int, new: Scalar) -> Typed:
+        if start[k].type.weak or callable(given[k]):
+            return promote([types[k], (new.dtype, new.weak)])
+        return types[k] if is_float(start[k].dtype) else (promoted(types[k][0], new), False)
+
+    types = [(x.dtype, x.type.weak) for x in start]
+    while True:
+        update, ys = tried(types)
+        wider = [widened(k, x) for k, x in enumerate(update)]
+        if wider == types:
+            break
+        types = wider
+    start = [
+        maths.cast(
+            maths.cast(as_tensor(x(dtype)) if callable(x) else own, dtype), carry_dtype(dtype)
+        )
+        for x, own, (dtype, _) in zip(given, start, types)
+    ]
+    return start, types, [y.dtype for y in ys]
+
+
+def split_step(
+    step: Callable[[Any, Any], Any], initial: Any, state: Sequence[Any], data: Any, x: Sequence[Any]
+) -> tuple[list[Any], Any]:
+    """The new state's leaves, and `y`, from `step` on leaves nested as `initial` and `data`."""
+    result = step(
+        trees.unflatten(trees.structure(initial), state), trees.unflatten(trees.structure(data), x)
+    )
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TraceError(f"step's result: expected (state, y), got {result!r}")
+    if trees.structure(result[0]) != trees.structure(initial):
+        expected, came = (trees.describe(trees.structure(x)) for x in (initial, result[0]))
+        raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
+    return trees.leaves(result[0]), result[1]

@@ -9,7 +9,8 @@ import numpy as np
 
 from topi.computes import maths
 from topi.computes.maps import as_tensor, broadcast_shapes, checked_shape
-from topi.computes.views import reshape
+from topi.computes.reduction import reduce
+from topi.computes.views import expand_dims, reshape
 from topi.errors import TraceError, TypeInferenceError
 from topi.ir import trace
 from topi.ir.dtypes import FLOAT32, INT64, is_float, is_half, promote
@@ -46,7 +47,10 @@ def _matmul(a: Any, b: Any, out: Any) -> None:
 
 
 def matmul(a: Any, b: Any) -> Tensor:
-    """NumPy's `matmul`, run by NumPy or CuPy. 16-bit floats are multiplied in float32."""
+    """NumPy's `matmul`, run by NumPy or CuPy. 16-bit floats are multiplied in float32.
+
+    In a step with `loop_ndim` it is a sum of products within the loop's kernel.
+    """
     left, right = as_tensor(a), as_tensor(b)
     if not left.ndim or not right.ndim:
         raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")
@@ -57,8 +61,20 @@ def matmul(a: Any, b: Any) -> Tensor:
     dtype = promote([(left.dtype, False), (right.dtype, False)])[0]
     wide = FLOAT32 if is_half(dtype) else dtype
     operands = [maths.cast(x, wide) for x in (left, right)]
-    product: Tensor = maths.cast(extern(_matmul, operands, TensorType(shape, wide)), dtype)
-    return product
+    if trace.current().in_step:
+        product = _sum_of_products(*operands)
+    else:
+        product = extern(_matmul, operands, TensorType(shape, wide))
+    result: Tensor = maths.cast(product, dtype)
+    return result
+
+
+def _sum_of_products(a: Tensor, b: Tensor) -> Any:
+    if b.ndim == 1:
+        return reduce(a * b, maths.add, 0, -1)
+    if a.ndim == 1:
+        return reduce(expand_dims(a, -1) * b, maths.add, 0, -2)
+    return reduce(expand_dims(a, -1) * expand_dims(b, -3), maths.add, 0, -2)
 
 
 @cache

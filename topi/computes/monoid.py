@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from topi.computes import associativity, maths
-from topi.computes.carry import carry_dtype, promoted
+from topi.computes.carry import carry_dtype, on_scalars, promoted
 from topi.computes.maps import as_tensor, broadcast_to, close, scope
 from topi.errors import TraceError, TypeInferenceError
 from topi.ir import scalar, trace
@@ -36,10 +36,7 @@ class Monoid:
         structure = trees.structure(data)
         if not trees.leaves(data):
             raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
-        asked = [
-            None if wanted is None or str(wanted) == "" else as_dtype(wanted)
-            for wanted in spread(dtype, structure, "dtype")
-        ]
+        asked = asked_dtypes(dtype, structure)
         given = [
             as_tensor(x).dtype if wanted is None else wanted
             for x, wanted in zip(trees.leaves(data), asked)
@@ -50,7 +47,7 @@ class Monoid:
             carries = list(map(carry_dtype, dtypes))
             results = _trace_binop(binop, structure, carries)
             settled = tuple(
-                now if is_float(given[k]) else _settled(now, results[k], starts[k], asked[k])
+                now if is_float(given[k]) else settled_dtype(now, results[k], starts[k], asked[k])
                 for k, now in enumerate(dtypes)
             )
             if settled == dtypes:
@@ -63,7 +60,7 @@ class Monoid:
             associativity.probe(update)
         products = []
         for k, carry in enumerate(carries):
-            if is_float(carry) and _is_plain(update, k):
+            if is_float(carry) and _is_plain(update, k) and not trace.current().in_step:
                 carries[k] = FLOAT64
                 update[k] = scalar.make(update[k].op, *_operands(k, FLOAT64))
                 products += [k] if update[k].op == "multiply" else []
@@ -78,15 +75,18 @@ class Monoid:
 
     def identity(self, identity: Any, shape: Shape) -> tuple[Tensor, ...]:
         """`identity` is a value, a tuple, or a function of each component's dtype."""
-        values = self._per_component(identity, "identity")
+        values = per_component(identity, self.structure, self.dtypes, "identity")
         for value in values:
             if value is None or isinstance(value, str) or as_tensor(value).shape:
-                raise TypeInferenceError(f"identity: expected a scalar, got {value!r}")
+                with on_scalars():
+                    raise TypeInferenceError(f"identity: expected a scalar, got {value!r}")
         return tuple(broadcast_to(x, shape) for x in self.carried(values))
 
     def initial(self, initial: Any, shape: Shape) -> tuple[Tensor, ...]:
         """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
-        values = [as_tensor(x) for x in self._per_component(initial, "initial")]
+        values = list(
+            map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
+        )
         try:
             return tuple(
                 broadcast_to(rounded if x.type.weak else maths.cast(x, rounded.dtype), shape)
@@ -94,12 +94,6 @@ class Monoid:
             )
         except TypeInferenceError as error:
             raise TypeInferenceError(f"initial: {error}") from None
-
-    def _per_component(self, given: Any, what: str) -> list[Any]:
-        return [
-            spread(value(self.dtypes[k]), self.structure, what)[k] if callable(value) else value
-            for k, value in enumerate(spread(given, self.structure, what))
-        ]
 
     def segmented(self) -> "Monoid":
         """With a last, bool component: where it is true, what came before is forgotten."""
@@ -127,6 +121,24 @@ def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
     return trees.leaves(value)
 
 
+def per_component(
+    given: Any, structure: trees.Structure, dtypes: Sequence[DType], what: str
+) -> list[Any]:
+    """`spread`, with each function called on its component's dtype."""
+    return [
+        spread(value(dtypes[k]), structure, what)[k] if callable(value) else value
+        for k, value in enumerate(spread(given, structure, what))
+    ]
+
+
+def asked_dtypes(dtype: Any, structure: trees.Structure) -> list[DType | None]:
+    """The dtype that the caller wants for each component, if any."""
+    return [
+        None if wanted is None or str(wanted) == "" else as_dtype(wanted)
+        for wanted in spread(dtype, structure, "dtype")
+    ]
+
+
 def _operands(k: int, dtype: DType, depth: int = 0) -> tuple[Scalar, Scalar]:
     return scalar.variable("state", k, dtype, depth), scalar.variable("late", k, dtype, depth)
 
@@ -136,19 +148,20 @@ def _trace_binop(
 ) -> tuple[Scalar, ...]:
     if not callable(binop):
         raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
-    with scope() as depth:
+    with scope() as depth, on_scalars():
         early, late = zip(*(_operands(k, dtype, depth) for k, dtype in enumerate(dtypes)))
         result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
     if trees.structure(result) != structure:
         came = trees.describe(trees.structure(result))
         raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
-    update = scalar.rewrite(close(trees.leaves(result), depth, "binop"), scalar.rebuild)
+    with on_scalars():
+        update = scalar.rewrite(close(trees.leaves(result), depth, "binop"), scalar.rebuild)
     if any(x.op == "read" and x.free for x in scalar.walk(update)):
         raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
     return update
 
 
-def _settled(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
+def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
     """The dtype of a component that began as integers or bools, after one `binop`."""
     floats = [("binop gives", result)]
     if initial is not None and not callable(initial):

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from topi.computes import maths
+from topi.computes import cores, maths
+from topi.computes.carry import carry_dtype
 from topi.computes.maps import as_tensor, broadcast_together, mapped
 from topi.computes.monoid import Monoid
 from topi.computes.views import expand_dims, without
@@ -24,12 +25,16 @@ def reduce(
     axis: Axis = None,
     dtype: Any = None,
     keepdims: bool = False,
+    *,
+    loop_ndim: int | None = None,
 ) -> Any:
     """Combine `data` (a tensor or a tuple) over `axis`: one, several, or None for all.
 
-    `binop`, `identity` and `dtype` are as in `scanop`, and elements meet in row-major order.
-    With `identity=None`, an empty axis is an error.
+    `binop`, `identity`, `dtype` and `loop_ndim` are as in `scanop`, and elements meet in row-major
+    order. With `identity=None`, an empty axis is an error.
     """
+    if loop_ndim is not None:
+        return cores.reduce(data, binop, identity, axis, dtype, keepdims, loop_ndim)
     monoid = Monoid.trace(data, binop, dtype)
     elements = broadcast_together(monoid.carried(trees.leaves(data)))
     shape = elements[0].shape
@@ -86,7 +91,8 @@ def mean(x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -
     tensor = as_tensor(x)
     default = tensor.dtype if is_float(tensor.dtype) else FLOAT64
     count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
-    result = sum(tensor, axis, FLOAT64, keepdims) / count
+    wide = carry_dtype(default) if trace.current().in_step else FLOAT64
+    result = sum(tensor, axis, wide, keepdims) / count
     return maths.cast(result, default if dtype is None else as_dtype(dtype))
 
 

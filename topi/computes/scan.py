@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from topi.computes import maths
+from topi.computes import cores, maths
 from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_to, broadcast_together
 from topi.computes.monoid import Monoid
@@ -28,6 +28,7 @@ def scanop(
     initial: Any = None,
     reset: Any = None,
     return_final: bool = False,
+    loop_ndim: int | None = None,
 ) -> Any:
     """The running `binop` of `data` along `axis`, or along the flattened data.
 
@@ -43,7 +44,13 @@ def scanop(
         initial: A carry-in, which broadcasts to the shape without the axis.
         reset: A bool tensor. Where it is true, the scan restarts before that element.
         return_final: Give `(scan, final)`; `final` is the total, `initial` included.
+        loop_ndim: Only the first `loop_ndim` axes broadcast, and `axis` counts among them. The rest
+            go whole to `binop`, and `identity` may have their shape.
     """
+    if loop_ndim is not None:
+        options = (dtype, exclusive, reverse, include_initial, initial, reset, loop_ndim)
+        both = cores.scanop(data, binop, identity, axis, *options)
+        return both if return_final else both[0]
     monoid = Monoid.trace(data, binop, dtype, initial)
     count = len(monoid.dtypes)
     if reset is not None and as_tensor(reset).dtype != BOOL:

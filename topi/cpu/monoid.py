@@ -3,57 +3,18 @@
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
-import attrs
 import numpy as np
 
 from topi.cpu.builder import INT32, Value, Variable, mangled
 from topi.cpu.frame import Frame, Values
-from topi.ir import dtypes, scalar
-from topi.ir.dtypes import BOOL, FLOAT64, DType
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, FLOAT64
 from topi.ir.scalar import Scalar
-from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
+from topi.lowering.identities import identity
+from topi.lowering.kernels import LENGTH, ScanKernel, variables
 
 _IDEMPOTENT = {"maximum", "minimum", "bitwise_and", "bitwise_or"}
-
-
-def plain_operations(kernel: ScanKernel) -> tuple[str, ...]:
-    """The name of each component's operation, if all are plain sums, maxima or the like."""
-    return tuple(x.op for x in kernel.combine) if kernel.commutative else ()
-
-
-def _identity(operation: str, dtype: DType) -> Any:
-    """The value that changes no bit of what it meets."""
-    extremes = {"maximum": dtypes.lowest(dtype), "minimum": dtypes.highest(dtype)}
-    return np.array(
-        {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}.get(operation, 0)
-    ).astype(dtype)
-
-
-def in_order(kernel: ScanKernel) -> RecurKernel:
-    """`kernel.in_order()`. Where it can start from an identity, no step asks if it is the first."""
-    plain = plain_operations(kernel)
-    if kernel.seeded or not plain:
-        return kernel.in_order()
-    state = variables("state", kernel.start)
-
-    def showing_start(stores: Sequence[Store], count: Scalar) -> tuple[Store, ...]:
-        nothing = scalar.make("equal", count, scalar.ZERO)
-        shown = {
-            x: scalar.make("where", nothing, start, x) for x, start in zip(state, kernel.start)
-        }
-        return tuple(
-            Store(s.operand, *scalar.replace((s.offset, s.value, s.guard), shown)) for s in stores
-        )
-
-    return attrs.evolve(
-        kernel,
-        seeded=True,
-        start=tuple(scalar.const(_identity(op, x.dtype), x.dtype) for op, x in zip(plain, state)),
-        stores=showing_start(kernel.stores, LENGTH) if kernel.exclusive else kernel.stores,
-        final_stores=showing_start(kernel.final_stores, parameter(1)),
-    ).in_order()
 
 
 class Combiner:
@@ -65,7 +26,7 @@ class Combiner:
         self._frame.hoist(self._combine)
         self.state = variables("state", kernel.start)
         self.identity = [
-            self.b.const(_identity(name, x.dtype), x.dtype) for name, x in zip(plain, self.state)
+            self.b.const(identity(name, x.dtype), x.dtype) for name, x in zip(plain, self.state)
         ]
         self._idempotent = [name in _IDEMPOTENT for name in plain]
         self._float_sums = set(plain) == {"add"} and all(x.dtype == FLOAT64 for x in self.state)

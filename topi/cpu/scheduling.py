@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi.cpu import maps, recurrences, scans, tasks, tiles
+from topi.cpu import cores, maps, recurrences, scans, tasks, tiles
 from topi.cpu.machine import Machine
-from topi.cpu.monoid import in_order, plain_operations
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from topi.ir.scalar import Scalar
+from topi.lowering.identities import in_order, plain_operations
 from topi.lowering.kernels import (
     INNER,
     LENGTH,
@@ -29,6 +29,7 @@ from topi.lowering.kernels import (
     stride,
 )
 from topi.lowering.legalize import legalize
+from topi.lowering.passes import CoreKernel
 from topi.util.interning import weak_cache
 
 _WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
@@ -94,7 +95,10 @@ def _traits(kernel: Kernel) -> _Traits:
 def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int) -> Partition:
     """The schedule of `kernel`, and its cut into tasks for up to `limit` threads."""
     outer, length, inner = extents = tuple(parameters[:3])
-    traits, cut = _traits(kernel), partial(_cut, extents, limit)
+    cut = partial(_cut, extents, limit)
+    if isinstance(kernel, CoreKernel):
+        return cut(*_by_series(kernel, parameters, machine))
+    traits = _traits(kernel)
     # Two registers of the widest values keep two chains of work in flight.
     width = min(max(2 * machine.vector_bytes // traits.widest, 8), machine.vector_bytes // 2)
     work = outer * max(length, 1) * inner * (traits.weight + 4 * traits.combine_cost)
@@ -116,6 +120,21 @@ def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit
     if shared.threads == 1 or length <= tile:
         return cut(along, (1, length, 1), work)
     return shared._replace(carries=len(fold.start))
+
+
+def _by_series(
+    kernel: CoreKernel, parameters: Sequence[int], machine: Machine
+) -> tuple[Schedule, Sequence[int], int]:
+    """The arguments of `_cut`, for a loop with a tensor state."""
+    outer, length, inner = parameters[:3]
+    whole, lanes = max(length, 1), machine.vector_bytes // 4
+    work = outer * whole * inner * max(kernel.work(parameters), 1)
+    axis = cores.series_axis(kernel, parameters, lanes)
+    if axis is None:
+        return Schedule(cores.along_cores, machine.vector_bytes, (LENGTH,)), (1, whole, 1), work
+    if axis is OUTER:
+        return Schedule(cores.across_outer, lanes, (OUTER,)), (lanes, whole, 1), work
+    return Schedule(cores.across_inner, lanes, (INNER,)), (1, whole, lanes), work
 
 
 def _map_schedule(traits: _Traits, parameters: Sequence[int], width: int) -> Schedule:
@@ -241,7 +260,8 @@ def _as_fold(kernel: Kernel) -> ScanKernel:
 def module(kernel: Kernel, schedule: Schedule, machine: Machine) -> str:
     """The LLVM IR of `kernel` with this `schedule`."""
     algorithm = schedule.algorithm
-    kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
+    if not isinstance(kernel, CoreKernel):
+        kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
     if algorithm is scans.rows or isinstance(algorithm, type):
         fold = _as_fold(kernel)
         tiled = isinstance(algorithm, type)

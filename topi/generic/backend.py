@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from topi.backend import Backend, Launch
+from topi.generic import cores
 from topi.ir import scalar, semantics
 from topi.ir.scalar import TRUE, Scalar
 from topi.lowering import kernels
 from topi.lowering.kernels import AXES, Kernel, RecurKernel, ScanKernel, Store, variables
 from topi.lowering.listing import listing
+from topi.lowering.passes import CoreKernel
 
 Values = dict[Scalar, Any]
 
@@ -28,7 +30,7 @@ class GenericBackend(Backend):
                     for (number, offset, nbytes), dtype in zip(places, kernel.operands)
                 ]
                 with np.errstate(all="ignore"):
-                    _Run(parameters, buffers).kernel(kernel)
+                    _run(kernel, parameters, buffers)
 
         return run
 
@@ -36,14 +38,25 @@ class GenericBackend(Backend):
         return listing(kernel)
 
 
+def _run(kernel: Kernel, parameters: Sequence[int], buffers: Sequence[Any]) -> None:
+    given: Values = {kernels.parameter(k): np.int64(p) for k, p in enumerate(parameters)}
+
+    def run_pass(part: Kernel, arrays: Sequence[Any], shape: Sequence[int], known: Values) -> None:
+        _Run(shape, arrays, given | known).kernel(part)
+
+    if isinstance(kernel, CoreKernel):
+        cores.run(kernel, parameters, buffers, run_pass)
+    else:
+        run_pass(kernel, buffers, parameters[:3], {})
+
+
 class _Run:
     """Every value is an array that broadcasts to (OUTER, LENGTH, INNER)."""
 
-    def __init__(self, parameters: Sequence[int], buffers: Sequence[Any]) -> None:
-        self.buffers = buffers
-        self.shape = tuple(parameters[:3])
-        self.rows: Values = {kernels.parameter(k): np.int64(p) for k, p in enumerate(parameters)}
-        self.rows.update(zip(AXES, np.ix_(*(np.arange(n, dtype=np.int64) for n in self.shape))))
+    def __init__(self, shape: Sequence[int], buffers: Sequence[Any], known: Values) -> None:
+        self.buffers, self.shape = buffers, tuple(shape)
+        positions = np.ix_(*(np.arange(n, dtype=np.int64) for n in shape))
+        self.rows: Values = dict(zip(AXES, positions)) | known
         self.values = dict(self.rows)
 
     def kernel(self, kernel: Kernel) -> None:

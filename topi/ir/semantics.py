@@ -59,6 +59,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "lgamma": np.vectorize(_lgamma, otypes=[float]),
     "stop_gradient": np.asarray,
+    "multiply_add": lambda a, b, c: a * b + c,
     "index_divide": lambda x, divisor, magic, shift: np.floor_divide(x, divisor),
 }
 

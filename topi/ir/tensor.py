@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import attrs
 import numpy as np
@@ -113,6 +113,8 @@ def _as_index(item: Any) -> Any:
 @attrs.frozen(eq=False, repr=False)
 class Stage:
     """One step of a compute. Make one with `of`: equal stages are then the same object."""
+
+    closed: ClassVar[tuple[str, ...]] = ()  # The fields that hold a graph of its own, as a step.
 
     @classmethod
     def of(cls, *args: Any, **named: Any) -> Self:

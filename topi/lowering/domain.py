@@ -100,7 +100,7 @@ class Domain:
 
         return scalar.rewrite(roots, rule)
 
-    def _parameter(self, size: Dim, derive: Callable[[int], int] = int) -> Scalar:
+    def parameter(self, size: Dim, derive: Callable[[int], int] = int) -> Scalar:
         if isinstance(size, int) and abs(size) <= 1 and derive in (int, _wrapped):
             return scalar.const(size)
         number = self._numbers.setdefault(Parameter(size, derive), len(self.parameters))
@@ -119,7 +119,7 @@ class Domain:
             term = scalar.ONE
             for atom in moving:
                 term = make("multiply", term, self._atom(atom))
-            coefficient = self._parameter(sizes.from_terms(factors[moving]), derive)
+            coefficient = self.parameter(sizes.from_terms(factors[moving]), derive)
             total = make("add", total, make("multiply", term, coefficient))
         return total
 
@@ -128,7 +128,7 @@ class Domain:
             a, b = map(self._polynomial, atom.args)
             divisor = atom.args[1]
             if atom.op == "//" and not b.free & _AXIS_LABELS and ranges.nonnegative(divisor):
-                magic, shift = self._parameter(divisor, _magic), self._parameter(divisor, _shift)
+                magic, shift = self.parameter(divisor, _magic), self.parameter(divisor, _shift)
                 self._scalars[atom] = make("index_divide", a, b, magic, shift)
             else:
                 self._scalars[atom] = make(_OPERATIONS[atom.op], a, b)

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import attrs
 
 from topi.ir import ranges, scalar, sizes
+from topi.ir.cores import CoreLoop
+from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Extern, Loop
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
@@ -21,6 +23,7 @@ _BUDGET = 600  # The `scalar.cost` that fusion may pile into one kernel.
 _MAX_DEPTH = 64  # Maps inlined into one another.
 _DIVISION_DEPTH = 16  # What a reshape that divides counts as, for it multiplies an index's terms.
 _MAX_COPIES = 8  # Places that one free map is inlined in.
+_MAX_RECOMPUTED = 3  # Places in a step that one operation is inlined in.
 _CHEAP = 4  # A map this cheap is recomputed under a broadcast.
 
 
@@ -60,17 +63,32 @@ class Fusion:
     stored: set[Tensor]  # Read by another kernel, or wanted by the caller.
 
 
+class Enclosing(NamedTuple):
+    """What is around a step: the outputs of `stages` are in memory, and `views` are inlined."""
+
+    stages: set[Stage]
+    views: set[Tensor]
+
+
 class _Use(NamedTuple):
     root: Root
     path: tuple[Any, ...]  # The reads between the root and the tensor that move elements about.
     repeated: bool  # Whether a broadcast on the way reads each element many times.
 
 
-def fuse(results: Sequence[Tensor], barriers: Collection[Tensor]) -> Fusion:
-    stages = list(postorder((x.stage for x in results), lambda s: (x.stage for x in s.inputs)))
+def fuse(
+    results: Sequence[Tensor], barriers: Collection[Tensor], outside: Enclosing | None = None
+) -> Fusion:
+    """The kernels behind `results`. With `outside` they are the passes of a step."""
+    given = outside.stages if outside else set()
+
+    def producers(stage: Stage) -> list[Stage]:
+        return [] if stage in given else [x.stage for x in stage.inputs]
+
+    stages = list(postorder((x.stage for x in results), producers))
     whole = {*results, *barriers}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)
-    inliner = _Inliner(whole)
+    inliner = _Inliner(whole, outside)
     for stage in reversed(stages):
         inliner.visit(stage)
     groups, stored = _join(inliner.roots[::-1], barriers)
@@ -78,23 +96,31 @@ def fuse(results: Sequence[Tensor], barriers: Collection[Tensor]) -> Fusion:
 
 
 class _Inliner:
-    def __init__(self, whole: set[Tensor]) -> None:
-        self.whole = whole
+    def __init__(self, whole: set[Tensor], outside: Enclosing | None) -> None:
+        self.whole, self.in_step = whole, outside is not None
+        self.outside = outside or Enclosing(set(), set())
         self.uses: defaultdict[Tensor, dict[_Use, int]] = defaultdict(dict)  # Use -> its depth.
         self.roots: list[Root] = []
         self.inlined: set[Tensor] = set()
 
     def visit(self, stage: Stage) -> None:
         """Decide `stage`, after every stage that reads it."""
-        if isinstance(stage, Map) and self._inline(stage):
+        given = isinstance(stage, Input | Constant) or stage in self.outside.stages
+        if not given and isinstance(stage, Map) and self._inline(stage):
             return
         for tensor in stage.outputs:
             for use in self.uses.pop(tensor, ()):
                 use.root.reads[tensor] = use.root.reads.get(tensor, True) and not use.path
-        if isinstance(stage, Concat):
+        if given:
+            return
+        if isinstance(stage, CoreLoop):
+            root = self._root(stage)
+            for source in stage.sources:
+                self._use(source, _Use(root, ("core",), True), 0)
+        elif isinstance(stage, Concat):
             for k in reversed(range(len(stage.pieces))):
                 self._use(stage.pieces[k], _Use(self._root(stage, k), (), False), 0)
-        elif not isinstance(stage, Input | Constant):
+        else:
             root = self._root(stage)
             start = stage.start if isinstance(stage, Loop) else ()
             for k, source in enumerate(stage.sources):
@@ -122,13 +148,16 @@ class _Inliner:
     def _inline(self, stage: Map) -> bool:
         tensor, cost = stage.output(), scalar.cost([stage.body])
         uses = self.uses[tensor]
-        if stage.body.op != "const" or tensor in self.whole:
+        if tensor in self.whole or not (stage.body.op == "const" or tensor in self.outside.views):
             free = cost == 0 or not stage.shape or (not stage.reads and cost <= _CHEAP)
+            # In a step, one operation costs less than a pass that stores its result.
+            free |= self.in_step and cost == 1 and len(uses) <= _MAX_RECOMPUTED
             view = cost == 0 and len(stage.reads) == 1  # One load in place of another.
             once = len(uses) == 1 and (cost <= _CHEAP or not any(use.repeated for use in uses))
             if (
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
+                or (_rounds(stage) and any(isinstance(u.root.stage, CoreLoop) for u in uses))
                 or max(uses.values()) >= _MAX_DEPTH
                 or (not view and any(use.root.cost + _weight(stage) > _BUDGET for use in uses))
             ):
@@ -140,6 +169,11 @@ class _Inliner:
         self._follow(stage, self.uses.pop(tensor))
         self.inlined.add(tensor)
         return True
+
+
+def _rounds(stage: Map) -> bool:
+    """Whether it works on floats. A step would contract that with its own, and change bits."""
+    return scalar.cost_of(x for x in scalar.walk([stage.body]) if is_float(x.dtype)) > 0
 
 
 def _weight(stage: Stage) -> int:

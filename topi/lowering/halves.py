@@ -19,6 +19,11 @@ _UINT16, _UINT32 = np.dtype("uint16"), np.dtype("uint32")
 _EXACT = {"where", "negative", "abs", "copysign", "maximum", "minimum", "floor", "ceil", "trunc"}
 
 
+def stored_as(dtypes: tuple[DType, ...]) -> tuple[DType, ...]:
+    """The dtypes of buffers, once 16-bit floats are their bits."""
+    return tuple(_UINT16 if is_half(dtype) else dtype for dtype in dtypes)
+
+
 def widened(kernel: K, native: bool) -> K:
     """`kernel` with no 16-bit float left in it. If `native`, it may hold the `INSTRUCTIONS`."""
     bits: dict[tuple[Scalar, DType], Scalar] = {}  # The stored form of values that came from one.
@@ -52,7 +57,7 @@ def widened(kernel: K, native: bool) -> K:
 
     wide = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
     changes: dict[str, Any] = {
-        "operands": tuple(_UINT16 if is_half(dtype) else dtype for dtype in wide.operands),
+        "operands": stored_as(wide.operands),
         "stores": tuple(map(encoded, wide.stores)),
     }
     if isinstance(wide, ScanKernel | RecurKernel):

@@ -12,7 +12,7 @@ loads come before its stores.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
 
@@ -72,15 +72,23 @@ class Kernel:
         return self._map(lambda _: next(results))
 
     def _map(self, fn: Callable[[Scalar], Scalar]) -> Self:
-        def visit(part: object) -> object:
+        def visit(part: Any) -> Any:
             if isinstance(part, Store):
                 return Store(part.operand, fn(part.offset), fn(part.value), fn(part.guard))
             if isinstance(part, tuple):
                 return tuple(map(visit, part))
+            if attrs.has(type(part)):
+                fields = attrs.asdict(part, recurse=False)
+                return attrs.evolve(part, **{name: visit(x) for name, x in fields.items()})
             return fn(part) if isinstance(part, Scalar) else part
 
-        parts = attrs.asdict(self, recurse=False)
-        return attrs.evolve(self, **{name: visit(part) for name, part in parts.items()})  # type: ignore[arg-type]
+        mapped: Self = visit(self)
+        return mapped
+
+    @property
+    def axes(self) -> Scalars:
+        """Its variables for OUTER, LENGTH and INNER."""
+        return AXES
 
     @cached_property
     def offsets(self) -> Scalars:
@@ -93,7 +101,7 @@ class Kernel:
         products = [x.args for x in scalar.walk(self.scalars()) if x.op == "multiply"]
         return tuple(
             tuple(b.var.number for a, b in products if a is axis and _is_parameter(b))
-            for axis in AXES
+            for axis in self.axes
         )
 
     def unit_strides(

@@ -13,12 +13,14 @@ beside constants, variables and loads, only these operations, none of which can 
 - `cast`: as in C, never to bool, and from float to integer only in range. `bitcast`.
 - Floats only: `divide`, `abs`, `sqrt`, `floor`, `ceil`, `trunc`, `rint`, `copysign`, `fmod`, and
   the names in `semantics.TRANSCENDENTAL` other than `logaddexp`.
+- `multiply_add`, in the passes of a `CoreKernel`.
 - `halves.INSTRUCTIONS`, for a back end that says that it has them.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import attrs
 import numpy as np
 
 from topi.computes import maths
@@ -28,11 +30,16 @@ from topi.ir.dtypes import BOOL, DType, is_float, is_half, is_integer, kind
 from topi.ir.scalar import Scalar, const, node
 from topi.lowering import halves
 from topi.lowering.kernels import Kernel
+from topi.lowering.passes import CoreKernel
 
 K = TypeVar("K", bound=Kernel)
 
 
 def legalize(kernel: K, native_float16: bool = False) -> K:
+    if isinstance(kernel, CoreKernel):
+        operands, buffers = halves.stored_as(kernel.operands), halves.stored_as(kernel.buffers)
+        legal = kernel.with_passes(lambda leaf: legalize(leaf, native_float16))
+        return attrs.evolve(legal, operands=operands, buffers=buffers)
     kernel = halves.widened(kernel, native_float16) if _has_halves(kernel) else kernel
     return kernel.rewritten(lambda roots: scalar.rewrite(roots, _expand))
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 import attrs
 
-from topi.ir import scalar
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Stage, Tensor
-from topi.lowering.emit import clear, emit
+from topi.lowering.cores import kernels_of
+from topi.lowering.emit import clear
 from topi.lowering.fusion import Group, fuse
-from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
+from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
 from topi.util.interning import cached_property
 
 
@@ -33,22 +33,8 @@ class Program:
             if isinstance(source.stage, Input)
             for number, result in enumerate(self.results)
             if read >= first_write[result]
-            and not (read == first_write[result] and _in_lockstep(self.steps[read], source, result))
+            and not (read == first_write[result] and in_lockstep(self.steps[read], source, result))
         )
-
-
-def _in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
-    """Whether `step` loads `source` only where the same element stores `result`."""
-    if not isinstance(step, KernelStep):
-        return False
-    loaded = {
-        x.args[0]
-        for x in scalar.walk(step.kernel.scalars())
-        if x.op == "load" and step.operands[x.operand] is source
-    }
-    stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]
-    pieces = len(result.stage.pieces) if isinstance(result.stage, Concat) else 1
-    return pieces == len(stores) == 1 and loaded == {stores[0].offset}
 
 
 def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Program:
@@ -61,7 +47,7 @@ def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Progra
     for number, group in enumerate(fusion.groups):
         stage = group.roots[0].stage
         steps: list[Step] = [ExternStep(stage)] if isinstance(stage, Extern) else []
-        for step in () if steps else emit(group, fusion):
+        for step in () if steps else kernels_of(group, fusion):
             if step.kernel.fault is None:
                 steps.append(step)
             else:

@@ -5,10 +5,12 @@ from typing import TypeAlias
 
 import attrs
 
-from topi.ir.stages import Extern
+from topi.ir import scalar
+from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel
+from topi.lowering.passes import CoreKernel
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -48,3 +50,17 @@ class ReadStep:
 
 
 Step: TypeAlias = KernelStep | ExternStep | ReadStep
+
+
+def in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
+    """Whether `step` loads `source` only where the same element stores `result`."""
+    if not isinstance(step, KernelStep) or isinstance(step.kernel, CoreKernel):
+        return False
+    loaded = {
+        x.args[0]
+        for x in scalar.walk(step.kernel.scalars())
+        if x.op == "load" and step.operands[x.operand] is source
+    }
+    stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]
+    pieces = len(result.stage.pieces) if isinstance(result.stage, Concat) else 1
+    return pieces == len(stores) == 1 and loaded == {stores[0].offset}

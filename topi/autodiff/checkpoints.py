@@ -1,0 +1,269 @@
+"""The gradient of a loop with a tensor state, which keeps one state in sixteen.
+
+The steps are cut into chunks. One loop emits the state before each chunk. A second takes the chunks
+last to first: it runs each again from its checkpoint, into scratch memory, and then walks it
+backwards. Both are loops with a loop for a step, so they run and differentiate as any other does.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from topi.autodiff.marks import variable
+from topi.autodiff.reads import summed_to
+from topi.autodiff.scalars import Adjoint, adjoints
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.computes import maths, reduction
+from topi.computes.carry import carry_dtype
+from topi.computes.maps import broadcast_to, mapped
+from topi.computes.views import expand_dims, without
+from topi.ir import ranges, scalar, sizes
+from topi.ir.cores import CoreLoop, Tensors, core_loop
+from topi.ir.dtypes import DType, is_float
+from topi.ir.sizes import Dim, Shape
+from topi.ir.stages import Recur
+from topi.ir.tensor import Map, Tensor
+from topi.lowering.kernels import variables
+
+Pullback = Callable[..., list[Tensor | None]]
+
+_CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
+
+
+class _Chunks:
+    """Splits loop axes in two, of which the second becomes a core axis. The last chunk is padded.
+
+    One is the loop's own axis, in the order that it is walked. Before it there may be an axis of
+    series, which are dealt into groups so that neighbours stay neighbours.
+    """
+
+    def __init__(self, stage: CoreLoop, grouped: int | None) -> None:
+        self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
+        self.axes = [k for k in (grouped, stage.axis) if k is not None]
+        self.outer = tuple(
+            sizes.floordiv(n + _CHUNK - 1, _CHUNK) if k in self.axes else n
+            for k, n in enumerate(stage.shape)
+        )
+        self.inner = tuple(
+            1 + sizes.floordiv(ranges.maximum(stage.shape[k] - 1, 0), self._count(k))
+            for k in self.axes
+        )
+
+    def _count(self, k: int) -> Dim:
+        return ranges.maximum(self.outer[k], 1)
+
+    def _position(self, k: int, at: Shape) -> Dim:
+        """Where on axis `k` the split position `at` is. In the padding that is past the end."""
+        within = at[self.ndim + self.axes.index(k)]
+        return at[k] * self.inner[-1] + within if k == self.axis else within * self.outer[k] + at[k]
+
+    def _walked(self, k: int, position: Dim) -> Dim:
+        flips = k == self.axis and self.stage.reverse
+        return self.stage.shape[k] - 1 - position if flips else position
+
+    def split(self, x: Tensor) -> Tensor:
+        """`x`, with the `outer` and then the `inner` axes. The padding repeats its last element."""
+        thin = [sizes.same(n, 1) for n in x.shape[: self.ndim]]
+        outer = [1 if one else n for one, n in zip(thin, self.outer)]
+        inner = [1 if thin[k] else n for k, n in zip(self.axes, self.inner)]
+
+        def element(at: Shape) -> scalar.Scalar:
+            loop = [0 if one else i for one, i in zip(thin, at)]
+            for k in (k for k in self.axes if not thin[k]):
+                last = self.stage.shape[k] - 1
+                loop[k] = self._walked(k, ranges.minimum(self._position(k, at), last))
+            return x.at((*loop, *at[self.ndim + len(inner) :]))
+
+        return mapped((*outer, *inner, *x.shape[self.ndim :]), element)
+
+    def joined(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """The inverse of `split` on `axes`. The other `inner` axes of `x` have length one."""
+        shape = [self.stage.shape[k] if k in axes else n for k, n in enumerate(self.outer)]
+        shape[self.axis] = shape[self.axis] if self.axis in axes else 1
+
+        def element(at: Shape) -> scalar.Scalar:
+            loop, inner = list(at[: self.ndim]), []
+            for k in self.axes:
+                position = self._walked(k, at[k])
+                unit = self.inner[-1] if k == self.axis else self._count(k)
+                high = sizes.floordiv(position, unit)
+                pair = (high, position - high * unit)[:: 1 if k == self.axis else -1]
+                loop[k], within = pair if k in axes else (at[k], 0)
+                inner.append(within)
+            return x.at((*loop, *inner, *at[self.ndim :]))
+
+        return mapped((*shape, *x.shape[self.ndim + len(self.axes) :]), element)
+
+    @property
+    def _time(self) -> tuple[int, int]:
+        return self.axis, self.ndim + len(self.axes) - 1
+
+    def split_state(self, x: Tensor) -> Tensor:
+        """`split`, for a tensor without the loop's own axis. Each series gets its own copy."""
+        whole = self.split(expand_dims(x, self.axis))
+        key = tuple(0 if k in self._time else slice(None) for k in range(whole.ndim))
+        shape = (*without(self.outer, [self.axis]), *self.inner[:-1], *x.shape[self.ndim - 1 :])
+        return broadcast_to(whole[key], shape)
+
+    def joined_state(self, x: Tensor) -> Tensor:
+        """The inverse of `split_state`, but that the loop's own axis is there, with length one."""
+        return self.joined(expand_dims(x, self._time), self.axes[:-1])
+
+    def real(self, axes: Sequence[int], spare: int = 0) -> Tensor:
+        """Whether each split position is more than `spare` from the padding of all of `axes`."""
+        outer = [n if k in axes else 1 for k, n in enumerate(self.outer)]
+        inner = [n if k in axes else 1 for k, n in zip(self.axes, self.inner)]
+        return mapped(
+            (*outer, *inner),
+            lambda at: scalar.all_of(
+                scalar.at_least_zero(self.stage.shape[k] - 1 - spare - self._position(k, at))
+                for k in axes
+            ),
+        )
+
+
+def _grouped_axis(stage: CoreLoop, varying: Sequence[Tensor]) -> int | None:
+    """An axis of series that share an element as large as a state.
+
+    Each of them has a term for its cotangent at every step, so they are summed in groups at once.
+    """
+    rank = max(x.ndim for x in stage.update)
+    large = [x for x in varying if x.ndim - len(stage.shape) >= rank]
+    shared = (
+        k
+        for k, n in reversed(list(enumerate(stage.shape)))
+        if not sizes.same(n, 1) and any(sizes.same(x.shape[k], 1) for x in large)
+    )
+    return next(shared, None)
+
+
+def _parts(items: Tensors, *lengths: int) -> list[Tensors]:
+    """`items` cut into runs of these `lengths`, and the rest."""
+    return [items[a:b] for a, b in pairwise([0, *accumulate(lengths), len(items)])]
+
+
+def _zeros(shape: Shape, dtype: DType) -> Tensor:
+    return broadcast_to(scalar.const(0, dtype), shape)
+
+
+def loop_gradient(
+    pullback: Pullback, stage: CoreLoop, cotangents: Cotangents, sweep: Sweep
+) -> Terms:
+    axis, count = stage.axis, len(stage.start)
+    emitted = {k: g for k, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
+    finals = {k: g for k, g in enumerate(cotangents[len(stage.emit) :]) if g is not None}
+    reached = stage.needed(list(emitted), list(finals))
+    carried = [k for k in range(count) if k in reached and is_float(stage.start[k].dtype)]
+    given = [*stage.elements, *stage.captured]
+    wanted = [k for k, x in enumerate(given) if x in sweep.active and count + k in reached]
+    varying = [
+        k for k in wanted if k < len(stage.elements) and not sizes.same(given[k].shape[axis], 1)
+    ]
+    steady = [k for k in wanted if k not in varying]
+    chunks = _Chunks(stage, _grouped_axis(stage, [given[k] for k in varying]))
+    groups, inner_axis = chunks.axes[:-1], len(chunks.axes) - 1
+    pooled = [k for k in varying if any(sizes.same(given[k].shape[a], 1) for a in groups)]
+    captured = [sweep.value(x) for x in stage.captured]
+    core = {k: stage.parameters[count + k] for k in wanted}
+    # In the padding the last step is only ever repeated, so no index gets to be out of range.
+    elements = [*(chunks.split(sweep.value(x)) for x in stage.elements), chunks.real([axis], 1)]
+
+    def advance(state: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
+        update = stage.step(state, x[:-1], captured)[0]
+        return [maths.where(x[-1], new, old) for new, old in zip(update, state)], state
+
+    def replay(state: Tensors, chunk: Tensors) -> list[Tensors]:
+        """The state before each step of a chunk, and that after its last."""
+        return _parts(core_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
+
+    def retreat(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
+        seeds, totals = _parts(carry, len(carried))
+        state, element, gs, (real,) = _parts(x, count, len(stage.elements), len(emitted))
+        state, operands = list(map(variable, state)), list(map(variable, [*element, *captured]))
+        update, emit = stage.step(state, *_parts(operands, len(element)))
+        results = [*(update[k] for k in carried), *(emit[k] for k in emitted)]
+        by = [*(state[k] for k in carried), *(operands[k] for k in (*steady, *varying))]
+        found = [
+            _zeros(x.shape, x.dtype) if g is None else g
+            for x, g in zip(by, pullback(results, [*seeds, *gs], by, {}))
+        ]
+        back, terms, each = _parts(found, len(carried), len(steady))
+        new = [*back, *map(maths.add, totals, terms)]
+        each = [maths.where(real, g, 0) if k in pooled else g for k, g in zip(varying, each)]
+        return [maths.where(real, a, b) for a, b in zip(new, carry)], each
+
+    def zeros(shape: Shape) -> list[Tensor]:
+        return [_zeros((*shape, *core[k].shape), carry_dtype(core[k].dtype)) for k in steady]
+
+    def retreat_chunk(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
+        seeds, totals = _parts(carry, len(carried))
+        checkpoint, chunk, rest = _parts(x, count, len(elements))
+        walked = [*replay(checkpoint, chunk)[0], *chunk[:-1], *rest]
+        start = [*seeds, *zeros(chunks.inner[:-1])]
+        loop = core_loop(retreat, start, walked, chunks.inner, inner_axis, reverse=True)
+        each, seeds, terms = _parts(loop.outputs, len(varying), len(carried))
+        each = [
+            reduction.sum(g, 0, keepdims=True) if k in pooled else g for k, g in zip(varying, each)
+        ]
+        return [*seeds, *map(maths.add, totals, terms)], each
+
+    start = [chunks.split_state(sweep.value(x)) for x in stage.start]
+    checkpoints = core_loop(
+        lambda state, chunk: (replay(state, chunk)[1], state), start, elements, chunks.outer, axis
+    ).outputs[:count]
+    seeds = [
+        chunks.split_state(finals[k]) if k in finals else _zeros(start[k].shape, start[k].dtype)
+        for k in carried
+    ]
+    backward = core_loop(
+        retreat_chunk,
+        [*seeds, *zeros((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
+        [*checkpoints, *elements, *map(chunks.split, emitted.values()), chunks.real(chunks.axes)],
+        chunks.outer,
+        axis,
+        reverse=True,
+    )
+    each, first, totals = _parts(backward.outputs, len(varying), len(carried))
+    for k, g in zip(varying, each):
+        yield (
+            given[k],
+            summed_to(chunks.joined(g, [axis] if k in pooled else chunks.axes), given[k]),
+        )
+    for k, g in zip(carried, first):
+        per_series = chunks.joined_state(g)[(slice(None),) * axis + (0, ...)]
+        yield stage.start[k], summed_to(per_series, stage.start[k])
+    for k, g in zip(steady, totals):
+        term = summed_to(chunks.joined_state(g), given[k])
+        yield given[k], term[(0,) * (term.ndim - given[k].ndim) + (...,)]
+
+
+def recur_gradient(pullback: Pullback, stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """That of a recurrence of scalars, seen as a loop whose tensors have no core axes."""
+    thin = {x: thinned(x) for x in stage.elements}
+    names = [*variables("state", stage.start), *variables("late", stage.elements)]
+
+    def step(state: Tensors, element: Tensors) -> Any:
+        values = dict(zip(names, (x.at(()) for x in (*state, *element))))
+        results = [Map.of((), x).output() for x in scalar.replace(stage.formulas, values)]
+        return _parts(results, len(state))
+
+    elements = [thin[x] for x in stage.elements]
+    loop = core_loop(step, stage.start, elements, stage.shape, stage.axes[0], stage.reverse)
+    made = {new for old, new in thin.items() if new is not old and old in sweep.active}
+    for x, term in loop_gradient(
+        pullback, loop, cotangents, Sweep(sweep.active | made, sweep.saved)
+    ):
+        if x in made and isinstance(x.stage, Map):
+            seed = Adjoint(scalar.cast(term.at(ranges.indices(x.shape)), x.dtype))
+            yield from sweep.through_reads(adjoints([(x.stage.body, seed)]), x.shape, {})
+        else:
+            yield x, term
+
+
+def thinned(x: Tensor) -> Tensor:
+    """`x`, with length one on each axis that it is a broadcast along."""
+    if type(x.stage) is not Map:
+        return x
+    body = x.stage.body
+    shape = tuple(n if i in body.free else 1 for i, n in ranges.extents_of(x.shape).items())
+    return Map.of(shape, body).output()

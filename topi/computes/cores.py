@@ -1,0 +1,273 @@
+"""`loop_ndim=`: recurrences, scans and reductions whose states and elements are tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from topi.computes import maths
+from topi.computes.carry import Typed, carry_dtype, settle, split_step
+from topi.computes.join import concatenate
+from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, mapped
+from topi.computes.monoid import asked_dtypes, per_component, settled_dtype, spread
+from topi.computes.views import expand_dims, reshape, transpose, without
+from topi.errors import TraceError, TypeInferenceError
+from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.cores import Tensors, core_loop, core_type, placeholders, stepping
+from topi.ir.dtypes import BOOL, FLOAT64, DType, is_float
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Map, Tensor
+from topi.ir.types import TensorType, as_axes, as_axis
+from topi.util import trees
+
+Binop = Callable[[Any, Any], Any]
+
+
+def recur(
+    step: Binop, initial: Any, data: Any, axis: int, reverse: bool, loop_ndim: int
+) -> tuple[Any, Any]:
+    """`topi.recur` with `loop_ndim`."""
+    elements, given = _with_loop_axes(trees.leaves(data), loop_ndim), trees.leaves(initial)
+    axis = as_axis(axis, loop_ndim)
+    cores = [() if callable(x) else as_tensor(x).shape[loop_ndim - 1 :] for x in given]
+    structure = None
+
+    def called(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+        nonlocal structure
+        update, ys = split_step(step, initial, state, data, element)
+        structure = trees.structure(ys) if ys is not None else False
+        update = list(map(_same_shape, _tensors(update, "step"), state))
+        return update, _tensors(trees.present(ys), "step")
+
+    def tried(types: Sequence[Typed]) -> tuple[list[Scalar], list[Scalar]]:
+        state = [
+            TensorType(c, dtype, weak=weak and not c) for c, (dtype, weak) in zip(cores, types)
+        ]
+        with stepping() as scope:
+            args = placeholders([*state, *(core_type(x, loop_ndim) for x in elements)], scope)
+            update, emit = called(args[: len(state)], args[len(state) :])
+        return list(map(_first, update)), list(map(_first, emit))
+
+    start, types, results = settle(given, elements, tried)
+
+    def settled(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+        update, emit = called(state, element)
+        return _cast(update, [x.dtype for x in state]), _cast(emit, results)
+
+    outputs = _loop(settled, start, elements, loop_ndim, axis, bool(reverse))
+    finals = _cast(outputs[len(results) :], [dtype for dtype, _ in types])
+    return trees.unflatten(trees.structure(initial), finals), trees.unflatten(structure, outputs)
+
+
+def scanop(
+    data: Any,
+    binop: Binop,
+    identity: Any,
+    axis: int | None,
+    dtype: Any,
+    exclusive: bool,
+    reverse: bool,
+    include_initial: bool,
+    initial: Any,
+    reset: Any,
+    loop_ndim: int,
+) -> tuple[Any, Any]:
+    """The scan and the total of `topi.scanop` with `loop_ndim`. Each series goes in order."""
+    structure, count = trees.structure(data), len(trees.leaves(data))
+    flags = [] if reset is None else [as_tensor(reset)]
+    if flags and (flags[0].dtype != BOOL or flags[0].ndim > loop_ndim):
+        raise TypeInferenceError(f"reset: expected bools with the loop axes, got {flags[0].type}")
+    flags = [_at_least(x, loop_ndim) for x in flags]
+    elements = _with_loop_axes([*trees.leaves(data), *flags], loop_ndim)
+    if axis is None:
+        elements, loop_ndim = _merged(elements, range(loop_ndim), loop_ndim), 1
+    axis = as_axis(axis or 0, loop_ndim)
+    shape = broadcast_shapes(*(x.shape[:loop_ndim] for x in elements))
+    cores = [x.shape[loop_ndim:] for x in elements[:count]]
+
+    def combined(early: Tensors, late: Tensors) -> Tensors:
+        if not callable(binop):
+            raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
+        result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+        if trees.structure(result) != structure:
+            came = trees.describe(trees.structure(result))
+            raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+        return list(map(_same_shape, _tensors(trees.leaves(result), "binop"), early))
+
+    seeds = spread(initial, structure, "initial")
+    dtypes, carries = _fold_dtypes(elements[:count], cores, combined, dtype, seeds, structure)
+    neutral = [
+        _as_state(x, core, "identity")
+        for x, core in zip(per_component(identity, structure, dtypes, "identity"), cores)
+    ]
+    neutral = _cast(_cast(neutral, dtypes), carries)
+    start = [_at_least(x, loop_ndim - 1 + x.ndim) for x in neutral]
+    if initial is not None:
+        seeds = per_component(initial, structure, dtypes, "initial")
+        start = [_seed(*parts, loop_ndim) for parts in zip(seeds, cores)]
+    else:  # The first element is taken as it is.
+        along = tuple(n if k == axis else 1 for k, n in enumerate(shape))
+        first = shape[axis] - 1 if reverse else 0
+        elements.append(mapped(along, lambda at: scalar.of_size(at[axis] - first) == scalar.ZERO))
+
+    def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+        late = _cast(_cast(element[:count], dtypes), carries)
+        update = _cast(combined(state, late), carries)
+        for restarts in element[count:]:
+            update = [maths.where(restarts, *pair) for pair in zip(late, update)]
+        if exclusive and flags:
+            state = [maths.where(element[count], *pair) for pair in zip(neutral, state)]
+        return update, _cast(state if exclusive else update, dtypes)
+
+    outputs = _loop(step, _cast(start, carries), elements, loop_ndim, axis, bool(reverse))
+    scans, finals = list(outputs[:count]), _cast(outputs[count:], dtypes)
+    for k, final in enumerate(finals if include_initial else ()):
+        edge = final if exclusive else broadcast_to(maths.cast(start[k], final.dtype), final.shape)
+        pieces = (scans[k], expand_dims(edge, axis))
+        scans[k] = concatenate(pieces if bool(exclusive) != bool(reverse) else pieces[::-1], axis)
+    return trees.unflatten(structure, scans), trees.unflatten(structure, finals)
+
+
+def reduce(
+    data: Any, binop: Binop, identity: Any, axis: Any, dtype: Any, keepdims: bool, loop_ndim: int
+) -> Any:
+    """`topi.reduce` with `loop_ndim`: the total of a scan over the reduced axes, merged."""
+    elements = _with_loop_axes(trees.leaves(data), loop_ndim)
+    axes = sorted(as_axes(axis, loop_ndim))
+    merged, rest = _merged(elements, axes, loop_ndim), loop_ndim - len(axes)
+    if identity is None:
+        message = "the reduced axes are empty, and this reduction has no identity"
+        trace.require(1, "<=", merged[0].shape[rest], message)
+    data = trees.unflatten(trees.structure(data), merged)
+    options = (dtype, False, False, False, None, None, rest + 1)
+    total = scanop(data, binop, 0 if identity is None else identity, rest, *options)[1]
+    return trees.map_leaves(lambda x: expand_dims(x, axes), total) if keepdims else total
+
+
+def _with_loop_axes(values: Sequence[Any], loop_ndim: int) -> list[Tensor]:
+    """Tensors that have the loop axes. A 0-d one is the same everywhere."""
+    if type(loop_ndim) is not int or loop_ndim < 1:
+        raise TypeInferenceError(f"loop_ndim: expected an int from 1 up, got {loop_ndim!r}")
+    tensors = [as_tensor(x) for x in values]
+    if not tensors:
+        raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
+    for x in tensors:
+        if 0 < x.ndim < loop_ndim:
+            raise TypeInferenceError(
+                f"data: expected {loop_ndim} loop axes, then any core axes, got shape {x.shape}; "
+                "an axis of length 1 broadcasts, and a step may close over a tensor"
+            )
+    return [maths.cast(x if x.ndim else reshape(x, [1] * loop_ndim), x.dtype) for x in tensors]
+
+
+def _at_least(x: Tensor, ndim: int) -> Tensor:
+    """`x` with leading axes of length one, if it has fewer than `ndim`."""
+    return expand_dims(x, list(range(ndim - x.ndim))) if x.ndim < ndim else x
+
+
+def _loop(
+    step: Any, start: Tensors, elements: Tensors, loop_ndim: int, axis: int, reverse: bool
+) -> Tensors:
+    """The outputs of a `CoreLoop`, once the loop axes of its operands have been broadcast."""
+    start = [_at_least(x, loop_ndim - 1) for x in start]
+    shape = broadcast_shapes(*(x.shape[:loop_ndim] for x in elements))
+    try:
+        rest = broadcast_shapes(without(shape, [axis]), *(x.shape[: loop_ndim - 1] for x in start))
+    except TypeInferenceError as error:
+        raise TypeInferenceError(f"initial: its loop axes come first: {error}") from None
+    shape = (*rest[:axis], shape[axis], *rest[axis:])
+
+    def fitted(x: Tensor, full: Shape) -> Tensor:
+        own = [1 if sizes.same(n, 1) else whole for n, whole in zip(x.shape, full)]
+        return broadcast_to(x, (*own, *x.shape[len(full) :]))
+
+    start, elements = [fitted(x, rest) for x in start], [fitted(x, shape) for x in elements]
+    return core_loop(step, start, elements, shape, axis, reverse).outputs
+
+
+def _merged(elements: Tensors, axes: Sequence[int], loop_ndim: int) -> list[Tensor]:
+    """`elements` with the loop axes `axes` as one, which is the last loop axis."""
+    shape = broadcast_shapes(*(x.shape[:loop_ndim] for x in elements))
+    kept = [k for k in range(loop_ndim) if k not in axes]
+    loop = (*without(shape, axes), sizes.product(shape[k] for k in axes))
+    moved = [
+        transpose(broadcast_to(x, (*shape, *x.shape[loop_ndim:])), order)
+        for x in elements
+        for order in [(*kept, *axes, *range(loop_ndim, x.ndim))]
+    ]
+    return [reshape(x, (*loop, *x.shape[loop_ndim:])) for x in moved]
+
+
+def _fold_dtypes(
+    elements: Tensors,
+    cores: Sequence[Shape],
+    combined: Callable[[Tensors, Tensors], Tensors],
+    dtype: Any,
+    seeds: Sequence[Any],
+    structure: trees.Structure,
+) -> tuple[list[DType], list[DType]]:
+    """The dtypes of a scan's results and of its state, by the rules of a scan of scalars."""
+    asked = asked_dtypes(dtype, structure)
+    dtypes = given = [x.dtype if wanted is None else wanted for x, wanted in zip(elements, asked)]
+    while True:
+        types = [TensorType(core, carry_dtype(dtype)) for core, dtype in zip(cores, dtypes)]
+        with stepping() as scope:
+            args = placeholders(types * 2, scope)
+            results = combined(args[: len(types)], args[len(types) :])
+        wider = [
+            now if is_float(given[k]) else settled_dtype(now, _first(x), seeds[k], asked[k])
+            for k, (now, x) in enumerate(zip(dtypes, results))
+        ]
+        if wider == dtypes:
+            break
+        dtypes = wider
+    plain = len(types) == 1 and is_float(dtypes[0]) and _is_plain(results[0], args)
+    return dtypes, [FLOAT64] if plain and not trace.current().in_step else [t.dtype for t in types]
+
+
+def _is_plain(result: Tensor, operands: Tensors) -> bool:
+    """Whether `result` is the elementwise sum or product of the two `operands`."""
+    own = {x.at(ranges.indices(x.shape)) for x in operands}
+    body = result.stage.body if isinstance(result.stage, Map) else None
+    return body is not None and body.op in ("add", "multiply") and set(body.args) == own
+
+
+def _as_state(value: Any, core: Shape, what: str) -> Tensor:
+    try:
+        return broadcast_to(as_tensor(value), core)
+    except (TypeInferenceError, TraceError) as error:
+        raise TypeInferenceError(
+            f"{what}: expected a number or a tensor of the core shape {core}: {error}"
+        ) from None
+
+
+def _seed(value: Any, core: Shape, loop_ndim: int) -> Tensor:
+    """A scan's `initial`, with its core axes in full. They are its last."""
+    x = _at_least(as_tensor(value), loop_ndim - 1 + len(core))
+    return _as_state(x, (*x.shape[: loop_ndim - 1], *core), "initial")
+
+
+def _tensors(results: Sequence[Any], what: str) -> list[Tensor]:
+    try:
+        return [as_tensor(x) for x in results]
+    except TraceError as error:
+        raise TraceError(f"{what}'s result: {error}") from None
+
+
+def _same_shape(new: Tensor, old: Tensor) -> Tensor:
+    """`new` as the next value of the state `old`."""
+    message = f"the state changes shape in a step, from {old.shape} to {new.shape}"
+    if new.ndim != old.ndim:
+        hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
+        raise TypeInferenceError(message + hint)
+    for pair in zip(old.shape, new.shape):
+        trace.require(pair[0], "==", pair[1], message.replace("{", "{{").replace("}", "}}"))
+    return new if sizes.same_shape(new.shape, old.shape) else mapped(old.shape, new.at)
+
+
+def _first(x: Tensor) -> Scalar:
+    """An element of `x`, to stand for its dtype."""
+    return x.at((0,) * x.ndim)
+
+
+def _cast(tensors: Tensors, dtypes: Sequence[DType]) -> list[Tensor]:
+    return list(map(maths.cast, tensors, dtypes))

@@ -1,0 +1,50 @@
+"""Scans under a plain sum, maximum or the like, which can start from a true identity."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from topi.ir import dtypes, scalar
+from topi.ir.dtypes import DType
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
+
+
+def plain_operations(kernel: ScanKernel) -> tuple[str, ...]:
+    """The name of each component's operation, if all are plain sums, maxima or the like."""
+    return tuple(x.op for x in kernel.combine) if kernel.commutative else ()
+
+
+def identity(operation: str, dtype: DType) -> Any:
+    """The value that changes no bit of what it meets."""
+    extremes = {"maximum": dtypes.lowest(dtype), "minimum": dtypes.highest(dtype)}
+    return np.array(
+        {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}.get(operation, 0)
+    ).astype(dtype)
+
+
+def in_order(kernel: ScanKernel) -> RecurKernel:
+    """`kernel.in_order()`. Where it can start from an identity, no step asks if it is the first."""
+    plain = plain_operations(kernel)
+    if kernel.seeded or not plain:
+        return kernel.in_order()
+    state = variables("state", kernel.start)
+
+    def showing_start(stores: Sequence[Store], count: Scalar) -> tuple[Store, ...]:
+        nothing = scalar.make("equal", count, scalar.ZERO)
+        shown = {
+            x: scalar.make("where", nothing, start, x) for x, start in zip(state, kernel.start)
+        }
+        return tuple(
+            Store(s.operand, *scalar.replace((s.offset, s.value, s.guard), shown)) for s in stores
+        )
+
+    return attrs.evolve(
+        kernel,
+        seeded=True,
+        start=tuple(scalar.const(identity(op, x.dtype), x.dtype) for op, x in zip(plain, state)),
+        stores=showing_start(kernel.stores, LENGTH) if kernel.exclusive else kernel.stores,
+        final_stores=showing_start(kernel.final_stores, parameter(1)),
+    ).in_order()

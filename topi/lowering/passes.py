@@ -1,0 +1,143 @@
+"""The kernel of a loop with a tensor state: for each series, passes over its core axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
+
+import attrs
+
+from topi.ir import scalar
+from topi.ir.dtypes import DType
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import Kernel, RecurKernel, Scalars, Store, known_value
+from topi.util.interning import cached_property
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class RowReduceKernel(RecurKernel):
+    """A reduction along LENGTH that commutes, and whose `start` is its identity. INNER is one.
+
+    It may be walked in order. Or parts of it may each be walked from `start`, and their states be
+    merged by `combine`, of the "state" and "late" variables. No per-element store reads the state.
+    """
+
+    combine: Scalars
+
+
+@attrs.frozen
+class Pass:
+    """A `MapKernel`, a `RecurKernel` or a `CoreKernel` that runs within one step of one series.
+
+    Its three `extents` are constants or parameters, and may be 0. It has no parameters or operands
+    of its own. It uses those of the outermost `CoreKernel`, and the `index` of each loop around it.
+    Beside the legal operations it may hold `multiply_add(a, b, c)`, which may round only once.
+    """
+
+    extents: Scalars
+    kernel: Kernel
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class CoreKernel(Kernel):
+    """For each series: the passes `before`, then `each` at every step along LENGTH, then `after`.
+
+    A pass sees all that the ones before it wrote. `index` has this loop's own variables for OUTER,
+    LENGTH and INNER. Operand -1 - k is buffer k: `buffer_sizes[k]` uninitialised elements that
+    belong to one series. A nested kernel has none of its own, and takes its series one by one.
+
+    The parameters numbered in `fixed` follow from the core shapes, and a back end compiles their
+    values in. `state_sizes` counts the elements of each innermost state, and `serial` says whether
+    a step has a scan or recurrence of a single row. Neither depends on fusion, so both may bear on
+    grouping.
+    """
+
+    index: Scalars
+    before: tuple[Pass, ...]
+    each: tuple[Pass, ...]
+    after: tuple[Pass, ...]
+    buffers: tuple[DType, ...]
+    buffer_sizes: Scalars
+    fixed: tuple[int, ...]
+    state_sizes: Scalars
+    serial: bool
+
+    @property
+    def final_stores(self) -> tuple[Store, ...]:
+        """Those of `after`, which happen even where LENGTH is empty."""
+        return tuple(store for part in self.after for store in part.kernel.stores)
+
+    def leaves(self) -> Iterator[Kernel]:
+        """The kernel of each pass, at any depth, that is not a `CoreKernel`."""
+        for part in (*self.before, *self.each, *self.after):
+            nested = isinstance(part.kernel, CoreKernel)
+            yield from part.kernel.leaves() if nested else [part.kernel]  # type: ignore[attr-defined]
+
+    def with_passes(self, change: Callable[[Kernel], Kernel]) -> Self:
+        """This kernel with each of its `leaves` changed."""
+
+        def changed(passes: Sequence[Pass]) -> tuple[Pass, ...]:
+            return tuple(
+                Pass(
+                    part.extents,
+                    part.kernel.with_passes(change)
+                    if isinstance(part.kernel, CoreKernel)
+                    else change(part.kernel),
+                )
+                for part in passes
+            )
+
+        before, each, after = map(changed, (self.before, self.each, self.after))
+        return attrs.evolve(self, before=before, each=each, after=after)
+
+    def with_buffer_offsets(self, move: Callable[[int, Scalar], Scalar]) -> Self:
+        """This kernel with `move(k, offset)` for each offset into buffer k."""
+
+        def place(operand: int, offset: Scalar) -> tuple[int, Scalar]:
+            return operand, move(-1 - operand, offset) if operand < 0 else offset
+
+        return self.with_passes(lambda leaf: relocated(leaf, place))
+
+    def unit_strides(
+        self, axis: Scalar, parameters: Sequence[int], also: int = 0
+    ) -> tuple[tuple[int, int], ...]:
+        """Those of this loop's own variable for `axis`, and the values of the `fixed`."""
+        numbers = self._stride_parameters[axis.var.number]
+        units = [k for k in numbers if parameters[k] in (-1, 0, 1)]
+        return tuple([(k, parameters[k]) for k in (*self.fixed, *units)])
+
+    @property
+    def axes(self) -> Scalars:
+        return self.index
+
+    def work(self, parameters: Sequence[int]) -> int:
+        """Roughly the operations of one step of one series."""
+        total = 0
+        for part, cost in zip(self.each, self._costs):
+            outer, length, inner = (known_value(n, parameters) or 0 for n in part.extents)
+            nested = part.kernel.work(parameters) if isinstance(part.kernel, CoreKernel) else cost
+            total += outer * length * (inner + 8) * nested
+        return total
+
+    @cached_property
+    def _costs(self) -> list[int]:
+        nodes = (scalar.walk(part.kernel.scalars()) for part in self.each)
+        return [2 + scalar.cost_of(x for x in some if x.dtype.kind == "f") for some in nodes]
+
+
+def relocated(kernel: Kernel, place: Callable[[int, Scalar], tuple[int, Scalar]]) -> Kernel:
+    """`kernel` with `place(operand, offset)` for the operand and offset of each load and store."""
+
+    def rule(x: Scalar, args: Scalars) -> Scalar:
+        if x.op != "load":
+            return scalar.rebuild(x, args)
+        operand, offset = place(x.operand, args[0])
+        return scalar.node("load", (offset, args[1]), x.dtype, operand)
+
+    loaded = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
+    changes = {
+        name: tuple(Store(*place(s.operand, s.offset), s.value, s.guard) for s in stores)
+        for name in ("stores", "final_stores")
+        if (stores := getattr(loaded, name, ()))
+    }
+    return attrs.evolve(loaded, **changes)  # type: ignore[arg-type]
