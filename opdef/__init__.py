@@ -31,8 +31,9 @@ from topi.ir.types import TensorType, TupleType
 
 if typing.TYPE_CHECKING:
     from opdef.api.gradients import grad, vjp
+    from opdef.api.text import parse
     from opdef.checking.checker import check
-    from opdef.graph.parser import parse
+    from opdef.graph.passes import rewrite, structural_equal
     from opdef.interop.onnx import from_onnx
     from opdef.interop.torch import to_torch
 
@@ -40,7 +41,9 @@ __version__ = "0.1.0"
 
 # Public name -> the module that defines it, which loads on first use.
 _LAZY: dict[str, str] = {
-    "parse": "opdef.graph.parser",
+    "parse": "opdef.api.text",
+    "rewrite": "opdef.graph.passes",
+    "structural_equal": "opdef.graph.passes",
     "from_onnx": "opdef.interop.onnx",
     "check": "opdef.checking.checker",
     "grad": "opdef.api.gradients",
@@ -53,6 +56,7 @@ __all__ = [
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
     "Target", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
+    "rewrite", "structural_equal",
     "compile_count", "get_num_threads", "set_num_threads",
     "check", "grad", "vjp", "to_torch", "from_onnx",
 ]  # fmt: skip

@@ -19,7 +19,7 @@ MEMBERS = {
     opdef.Module: "__call__ explain profile source graphviz num_kernels arena_bytes",
     opdef.OpStrategy: "add_implementation",
     opdef.Target: "kind keys device libs current",
-    opdef.Function: "graphviz",
+    opdef.Function: "__call__ graphviz",
     opdef.Expr: "T astype checked_type dtype max mean min ndim reshape shape sum transpose",
     topi.Tensor: "T astype dtype max mean min ndim reshape shape size sum transpose",
 }

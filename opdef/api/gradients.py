@@ -8,6 +8,7 @@ from opdef.api.build import build
 from opdef.api.jit import Jitted, as_input
 from opdef.api.module import Module
 from opdef.api.op import Op
+from opdef.api.transformed import GraphTransform
 from opdef.foreign import routing
 from opdef.gradients.freezing import frozen
 from opdef.gradients.passes import Passes, Recorded, passes_of
@@ -38,7 +39,7 @@ def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
 
     def gradient(*args: Any, **named: Any) -> Any:
         if any(isinstance(x, Expr) for x in trees.leaves(args)):
-            return _as_operator(partial(gradient, **named), gradient.__name__)(args)
+            return _GRAD.of(fn, args, named, argnums=numbers)
         if _is_traced(args):
             return _gradient(_on_tensors(fn, named), numbers, _variables, *args)
         passes, inputs = _prepared(fn, args, named)
@@ -57,7 +58,8 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     """
     fn = _callable(fn, "vjp")
     if any(isinstance(x, Expr) for x in trees.leaves(arrays)):
-        return fn(*arrays), partial(_pull_expressions, fn, arrays)
+        graph = fn.function if isinstance(fn, Module) else fn
+        return graph(*arrays), partial(_pull_expressions, fn, arrays)
     if _is_traced(arrays):
         variables = tuple(map(_variables, arrays))
         recorded = Recorded(_on_tensors(fn, {}), variables)
@@ -155,25 +157,21 @@ def _per_result(cotangent: Any, result: Any) -> list[Any]:
     return [x for pair in zip(cotangent, result) for x in _per_result(*pair)]
 
 
-def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
-    def backward(inputs: Any, given: Any) -> Any:
-        return tuple(trees.present(vjp(fn, *inputs)[1](given)))
+def _pullback(fn: Any) -> Callable[..., Any]:
+    """A function of the inputs of `fn` and then a cotangent, which gives those of the floats."""
+    return lambda *args: tuple(trees.present(vjp(fn, *args[:-1])[1](args[-1])))
 
-    found = _as_operator(backward, f"vjp_{_name(fn)}")((tuple(arrays), cotangent))
+
+_GRAD, _VJP = GraphTransform("grad", grad), GraphTransform("vjp", _pullback)
+
+
+def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
+    found = _VJP.of(fn, arrays, {}, more=[cotangent])
     wanted = [
         is_float(x.dtype) if hasattr(x, "dtype") else type(x) is float
         for x in trees.present(arrays)
     ]
     return _arranged(tuple(arrays), wanted, [found[k] for k in range(sum(wanted))])
-
-
-def _as_operator(fn: Callable[..., Any], name: str) -> Op:
-    """`fn` as one node of a graph. It stays out of the registry."""
-
-    def compute(inputs: Sequence[Any]) -> Any:
-        return fn(*inputs)
-
-    return Op(compute, None, None, None, name, False)
 
 
 def _callable(fn: Any, caller: str) -> Any:

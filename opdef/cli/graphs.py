@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from opdef import tracing
 from opdef.api.build import build
 from opdef.api.module import Module
+from opdef.api.text import parse
 from opdef.arrays import to_device, to_host
 from opdef.cli import files
 from opdef.graph.expr import Function, Var
 from opdef.graph.nodes import nodes
-from opdef.graph.parser import parse
 from opdef.graph.queries import infer_type
 from opdef.interop.onnx import from_onnx, require_onnx
 from strategies.target import Target, backend_for

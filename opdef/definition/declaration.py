@@ -11,6 +11,7 @@ from opdef.definition import schema
 from opdef.definition.solver import Reporter
 from strategies.dispatch import StrategyTable
 from topi.errors import ArgumentError, AttrError, DefinitionError, OpdefError, TraceError, blaming
+from topi.ir import sizes
 
 _Parameter = inspect.Parameter
 Options = tuple[Sequence[Any], dict[str, Any]]  # Attr values, by position and by name.
@@ -18,8 +19,8 @@ _OFFERED = {"return_dtype"}  # Keywords that other libraries try on a function t
 _SEQUENCE = re.compile(r"\b(Sequence|[Ll]ist|[Tt]uple)\b")
 _NEEDS_A_NUMBER = (
     "its relation needs the value of a size that is not known until run time. Use "
-    "reporter.assert_eq, or put the test under `if isinstance(n, int)`: the relation runs again "
-    "on the sizes of each call"
+    "reporter.assert_ or reporter.assert_eq, with & and | for `and` and `or`, or put the test "
+    "under `if isinstance(n, int)`: the relation runs again on the sizes of each call"
 )
 
 
@@ -99,6 +100,7 @@ class Declaration:
         assert rel is not None
 
         def relation(types: list[Any], reporter: Reporter) -> Any:
+            outer = sizes.doubts.set([])
             try:
                 return rel(types, attrs, reporter)
             except TraceError as error:
@@ -108,6 +110,8 @@ class Declaration:
             except Exception as error:
                 _name_in(error, f"{self.name}: in its relation")
                 raise
+            finally:
+                sizes.doubts.reset(outer)
 
         return relation
 

@@ -8,6 +8,7 @@ import attrs
 
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, sizes
+from topi.ir.operators import Operators
 from topi.ir.trace import Requirement
 from topi.ir.types import ANY, TensorType, TupleType, as_fields, as_size
 
@@ -98,6 +99,17 @@ class Reporter:
         if a is not ANY and b is not ANY:
             text = why.replace("{", "{{").replace("}", "}}")
             self._undecided.append(Requirement(a, "==", b, text + ": got {} and {}"))
+
+    def assert_(self, condition: Any, message: str = "a condition on its sizes is false") -> None:
+        """Require a condition on sizes, such as `n >= k`.
+
+        One that asks about a size not yet known is left to each run, where the relation runs again.
+        """
+        if isinstance(condition, Operators) or condition is ANY or condition:
+            return
+        if not (doubts := sizes.doubts.get()):
+            self.fail(message)
+        doubts.pop()
 
     def fail(self, message: str) -> NoReturn:
         """Raise a `TypeInferenceError`."""

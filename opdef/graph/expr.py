@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from opdef.arrays import host_array
 from opdef.definition.registry import built_in
 from opdef.definition.solver import IncompleteType
 from opdef.graph import indexing
+from opdef.graph.binding import bound_sizes, with_sizes
 from opdef.graph.drawing import draw_function
 from opdef.graph.infer import type_of
 from opdef.graph.nodes import (
@@ -19,6 +20,7 @@ from opdef.graph.nodes import (
     FunctionNode,
     ItemNode,
     Node,
+    Transform,
     TupleNode,
     VarNode,
     nodes,
@@ -28,7 +30,9 @@ from topi.computes.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.dtypes import as_dtype, is_float
 from topi.ir.operators import ArrayMethods
+from topi.ir.sizes import Atom, Dim
 from topi.ir.types import TensorType, TupleType
+from topi.util import trees
 
 
 class Expr(Node, ArrayMethods):
@@ -139,6 +143,22 @@ class Function(FunctionNode):
                     f"Function: the body uses {node.name!r}, which is not in params"
                 )
 
+    def __call__(self, *args: Any) -> Expr:
+        """The body, with `args` in the place of the parameters: the function inlined."""
+        if len(args) != len(self.params):
+            names = ", ".join(x.name for x in self.params)
+            raise ArgumentError(
+                f"Function: expected {len(self.params)} inputs ({names}), got {len(args)}"
+            )
+        if args and not any(isinstance(x, Expr) for x in trees.leaves(args)):
+            raise ArgumentError("Function: expected expressions; opdef.build runs it on arrays")
+        given = [as_expr(x) for x in args]
+        for k, (param, x) in enumerate(zip(self.params, args)):
+            if type(x) in (int, float) and isinstance(param.type, TensorType):
+                given[k] = given[k] if param.type.weak else const(x, param.type.dtype)
+        bound = bound_sizes(self.params, given)
+        return _substituted(self.body, dict(zip(self.params, given)), bound)
+
     def __str__(self) -> str:
         """The text form, which `opdef.parse` reads."""
         return to_text(self)
@@ -146,6 +166,33 @@ class Function(FunctionNode):
     def graphviz(self) -> str:
         """Graphviz text that draws each node with its type."""
         return draw_function(self)
+
+
+def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
+    """`node` on the `new` of its operands, and a call with `attrs`. Itself if nothing differs."""
+    same_attrs = attrs is None or attrs is node.attrs
+    if same_attrs and all(new[x] is x for x in node.operands):
+        return as_expr(node)
+    if isinstance(node, Call):
+        args = [None if x is None else new[x] for x in node.args]
+        return Call(node.op, args, node.attrs if same_attrs else attrs, node.location)
+    if isinstance(node, Tuple):
+        return Tuple(new[x] for x in node.operands)
+    if isinstance(value := new[node.value], Tuple):
+        return value[indexing.decode(node.key)[0]]
+    return Item(value, node.key, node.location)
+
+
+def _substituted(body: Expr, new: dict[Node, Expr], bound: Mapping[Atom, Dim]) -> Expr:
+    """`body` with the `new` of its variables, and the `bound` sizes in its attrs."""
+    for node in nodes(body):
+        attrs = with_sizes(node.attrs, bound) if bound and isinstance(node, Call) else None
+        if isinstance(attrs, Transform) and isinstance(inner := attrs.function, Function):
+            inside = _substituted(inner.body, {x: x for x in inner.params}, bound)
+            attrs = Transform(Function(inner.params, inside), attrs.options)
+        if node not in new:
+            new[node] = rebuilt(node, new, attrs)
+    return new[body]
 
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Var:

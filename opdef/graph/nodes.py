@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
 from opdef.definition.declaration import Declaration
@@ -76,6 +77,17 @@ class CallNode(Node):
 
     def __repr__(self) -> str:
         return f"<call of {self.op.name}>"
+
+
+@attrs.frozen
+class Transform:
+    """The attrs of a call such as `grad(function, **options)(*inputs)`, whose one arg is a tuple.
+
+    `function` is a `FunctionNode`, or a Python function that works on tensors alone.
+    """
+
+    function: Any
+    options: tuple[tuple[str, Any], ...]
 
 
 class TupleNode(Node):

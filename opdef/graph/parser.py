@@ -1,5 +1,6 @@
-"""`parse`: text to a graph. It looks operators up by name, and evaluates and imports nothing."""
+"""Text to a graph. It looks operators up by name, and evaluates and imports nothing."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from opdef.definition.registry import get_op
@@ -12,25 +13,15 @@ from opdef.graph.text import arrays
 from opdef.graph.text.tokens import MAX_DEPTH, VERSION, Cursor, Token, clipped
 from opdef.graph.text.types import read_count, read_type
 from opdef.graph.text.values import classes_of, read_keyword, read_value
-from topi.errors import ArgumentError
 
 MAX_TUPLE = 2**16  # Fields of a tuple, those of the tuples in it included.
 
 
-def parse(text: str, filename: str = "<text>") -> Any:
-    """The `Function`, or the expression, that `str` gives this text for.
+class Parser:
+    """Each of `transforms` makes a call from a function, its args and the transform's options."""
 
-    Its operators must have been defined. Malformed text raises `ParseError`; types are checked
-    later, as for any graph. `filename` is only for messages.
-    """
-    if not isinstance(text, str):
-        raise ArgumentError(f"parse: expected a graph's text as a str, got a {type(text).__name__}")
-    return _Parser(Cursor(text, filename)).whole()
-
-
-class _Parser:
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Cursor, transforms: Mapping[str, Callable[..., Expr]]) -> None:
+        self._cursor, self._transforms = cursor, transforms
         self._scope: dict[tuple[str, str], Expr] = {}
         self._unknowns: dict[int, IncompleteType] = {}
         self._extents: dict[Expr, tuple[int, int]] = {}  # Tuple -> its depth and its fields.
@@ -41,12 +32,7 @@ class _Parser:
             self._version()
         result: Function | Expr
         if cursor.accept("fn"):
-            params = cursor.items("()", self._parameter)[0]
-            ret_type = read_type(cursor, self._unknowns) if cursor.accept("->") else None
-            cursor.expect("{")
-            result = Function(params, self._body(), ret_type)
-            if not cursor.accept("}"):
-                cursor.expected("'}' after the result", "; only the last line has no `%name =`")
+            result = self._function()
         elif cursor.token.kind == "end" or (
             cursor.token.text == "def" and not cursor.precedes("(")
         ):
@@ -59,6 +45,16 @@ class _Parser:
         if cursor.token.kind != "end":
             cursor.expected("the end of the text")
         return result
+
+    def _function(self) -> Function:
+        cursor = self._cursor
+        params = cursor.items("()", self._parameter)[0]
+        ret_type = read_type(cursor, self._unknowns) if cursor.accept("->") else None
+        cursor.expect("{")
+        function = Function(params, self._body(), ret_type)
+        if not cursor.accept("}"):
+            cursor.expected("'}' after the result", "; only the last line has no `%name =`")
+        return function
 
     def _version(self) -> None:
         cursor = self._cursor
@@ -171,6 +167,9 @@ class _Parser:
         if cursor.token.kind != "(":
             hint = f"; a variable is written %{clipped(start.text, 40)}"
             cursor.expected("'(' after an operator's name", hint)
+        holds_function = cursor.precedes("fn", "(") or cursor.precedes("<")  # Or its mark.
+        if holds_function and ".".join(parts) in self._transforms:
+            return self._transformed(start, ".".join(parts))
         with cursor.blaming(start):
             op = get_op(".".join(parts))
         args: list[Any] = []
@@ -193,6 +192,26 @@ class _Parser:
         with cursor.blaming(start):
             inputs, attrs = op._bind(args, named)
             return Call(op, inputs, attrs, self._location(start))
+
+    def _transformed(self, start: Token, name: str) -> Expr:
+        """`(fn (...) {...}, option=value)(args)`. The function sees no variable outside it."""
+        cursor = self._cursor
+        functions: list[Function] = []
+        options: dict[str, Any] = {}
+
+        def part() -> None:
+            if functions:
+                read_keyword(cursor, options, lambda _: read_value(cursor, {}))
+            else:
+                cursor.expect("fn")
+                functions.append(Parser(cursor, self._transforms)._function())
+
+        cursor.items("()", part)
+        args = cursor.items("()", self._expression)[0]
+        with cursor.blaming(start):
+            call = self._transforms[name](functions[0], args, options)
+        assert isinstance(call, Call)
+        return Call(call.op, call.args, call.attrs, self._location(start))
 
     def _location(self, at: Token) -> Location:
         return Location(self._cursor.filename, at.line, self._cursor.source(at)[0])

@@ -22,6 +22,9 @@ from topi.util.interning import intern, postorder
 # True while a compute is traced. There `n == 3` is a run-time question; elsewhere it is False.
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 
+# While a relation runs, this gains each size of which `==` said False without knowing its value.
+doubts: ContextVar[list[object] | None] = ContextVar("doubts", default=None)
+
 _serials = itertools.count()
 
 # Past these a size is refused. Real shapes stay far below, and the work grows without bound above.
@@ -121,6 +124,7 @@ class Size(Operators):
             return True
         if tracing.get() and isinstance(other, (*_INTEGERS, float, Operators)):
             return call("equal", self, other)
+        doubt(self, other)
         return isinstance(other, str) and same(self, size(other))
 
     def __ne__(self, other: object) -> Any:
@@ -159,6 +163,12 @@ class Size(Operators):
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 _INTEGERS = (int, Size, np.integer)
+
+
+def doubt(unknown: object, other: object) -> None:
+    """Note in `doubts` that the size `unknown` may yet turn out to equal `other`."""
+    if isinstance(other, _INTEGERS) and (noted := doubts.get()) is not None:
+        noted.append(unknown)
 
 
 def _written(dim: Dim, text_of: Callable[[Atom], str]) -> str:

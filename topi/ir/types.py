@@ -24,6 +24,18 @@ class AnySize:
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __call__ = _absorb
     __array_ufunc__ = None
 
+    def _undecided(self, other: object) -> Any:
+        """A traced condition, like the one that a named size gives."""
+        return sizes.size("?") < sizes.size("??")
+
+    __lt__ = __le__ = __gt__ = __ge__ = _undecided
+
+    def __eq__(self, other: object) -> bool:
+        sizes.doubt(self, other)
+        return other is self
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return "?"
 

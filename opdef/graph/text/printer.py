@@ -15,6 +15,7 @@ from opdef.graph.nodes import (
     FunctionNode,
     ItemNode,
     Node,
+    Transform,
     TupleNode,
     VarNode,
     nodes,
@@ -70,7 +71,7 @@ class _Listing:
     """The lines of a graph. Scalars and flat tuples that are used once get none of their own."""
 
     def __init__(self, whole: FunctionNode | Node, brief: bool) -> None:
-        self._brief = brief
+        self._brief, self._indent = brief, "  " * isinstance(whole, FunctionNode)
         self._texts: dict[Node, str] = {}
         self._attrs: dict[Hashable, list[str]] = {}
         self._ops: dict[Declaration, str] = {}
@@ -78,13 +79,13 @@ class _Listing:
         if isinstance(whole, FunctionNode):
             *params, result = self._declare(whole.params, whole.ret_type)
             self.lines = [f"fn ({', '.join(params)}){f' -> {result}' * bool(result)} {{"]
-            self._write_body(list(nodes(whole.body)), "  ")
+            self._write_body(list(nodes(whole.body)))
             self.lines.append("}")
         else:
             order = list(nodes(whole))
             params = self._declare([x for x in order if isinstance(x, VarNode)], None)[:-1]
             self.lines = [f"free_var {param};" for param in params]
-            self._write_body(order, "")
+            self._write_body(order)
 
     def _declare(self, params: Sequence[VarNode], ret_type: Any) -> list[str]:
         """The text of each parameter, and then of the result's type."""
@@ -100,10 +101,12 @@ class _Listing:
         self._numbers = (k for k in itertools.count() if str(k) not in seen)
         return [*texts, "" if ret_type is None else write_type(ret_type, shared)]
 
-    def _write_body(self, order: list[Node], indent: str) -> None:
+    def _write_body(self, order: list[Node]) -> None:
+        indent = self._indent
         uses = Counter(x for node in order for x in node.operands)
+        spread = {x.operands[0] for x in order if isinstance(getattr(x, "attrs", None), Transform)}
         for node in order[:-1]:
-            if isinstance(node, VarNode):
+            if isinstance(node, VarNode) or node in spread:
                 continue
             text = self._texts[node] = self._write(node)
             scalar = isinstance(node, ConstNode) and not node.value.ndim
@@ -127,10 +130,21 @@ class _Listing:
             return f"{self._texts[node.value]}[{node.key}]"
         if not isinstance(node, CallNode):
             return self._texts[node]
+        if isinstance(node.attrs, Transform):
+            given = ", ".join(self._texts[x] for x in node.operands[0].operands)
+            parts = [self._function(node.attrs.function), *write_attrs(node.attrs)]
+            return f"{node.op.name}({', '.join(parts)})({given})"
         args = ["None" if x is None else self._texts[x] for x in node.args]
         while args and args[-1] == "None":
             args.pop()
         return f"{self._op(node.op)}({', '.join([*args, *self._options(node.attrs)])})"
+
+    def _function(self, function: Any) -> str:
+        if self._brief:
+            return "fn ..."
+        if not isinstance(function, FunctionNode):
+            return mark("a function that needs tensors has no text form; define it as an operator")
+        return "\n".join(_Listing(function, brief=False).lines).replace("\n", f"\n{self._indent}")
 
     def _op(self, op: Declaration) -> str:
         if op not in self._ops:

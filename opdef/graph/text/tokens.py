@@ -136,10 +136,15 @@ class Cursor:
         """Whether the next token is the first of its line."""
         return self.token.line > self._last_line
 
-    def precedes(self, symbol: str) -> bool:
-        """Whether `symbol` comes after the next token."""
-        after = self._blank.match(self._text, self.token.start + len(self.token.text))
-        return after is not None and self._text.startswith(symbol, after.end())
+    def precedes(self, *symbols: str) -> bool:
+        """Whether `symbols` come after the next token."""
+        at = self.token.start + len(self.token.text)
+        for symbol in symbols:
+            blank = self._blank.match(self._text, at)
+            if blank is None or not self._text.startswith(symbol, blank.end()):
+                return False
+            at = blank.end() + len(symbol)
+        return True
 
     def name(self, what: str) -> str:
         """A name, bare or in quotes."""

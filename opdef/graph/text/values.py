@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from opdef.definition import schema
+from opdef.graph.nodes import Transform
 from opdef.graph.text import arrays
 from opdef.graph.text.tokens import Cursor, Token, clipped, is_name, listed, mark, quoted, spelled
 from opdef.graph.text.types import read_count, read_sizes, write_size
@@ -92,6 +93,13 @@ def _write(value: Any, classes: Classes) -> str:
     raise _Unwritable(f"a value of class {cls.__name__} has no text form")
 
 
+def _text_or_mark(value: Any, classes: Classes) -> str:
+    try:
+        return _write(value, classes)
+    except (_Unwritable, RecursionError) as error:
+        return mark(str(error))
+
+
 def read_value(cursor: Cursor, classes: Classes) -> Any:
     def item() -> Any:
         return read_value(cursor, classes)
@@ -170,14 +178,13 @@ def _built(cursor: Cursor, at: Token, cls: type, /, *args: Any, **named: Any) ->
 
 def write_attrs(options: Any) -> list[str]:
     """`name=value` for each attr off its default. One that would not read back gets a mark."""
+    if isinstance(options, Transform):
+        return [f"{name}={_text_or_mark(value, {})}" for name, value in options.options]
     cls: type = type(options)
     fields, classes = schema.fields_of(cls), classes_of(cls)
 
     def text_of(instance: Any, name: str) -> str:
-        try:
-            return _write(getattr(instance, name), classes)
-        except (_Unwritable, RecursionError) as error:
-            return mark(str(error))
+        return _text_or_mark(getattr(instance, name), classes)
 
     def differing(given: dict[str, str]) -> list[str]:
         """The attrs that would change if a parser were `given` these."""

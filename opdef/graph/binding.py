@@ -1,0 +1,53 @@
+"""A function's named sizes, bound to those of the arguments that it is called on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from opdef.definition.solver import agree, unknowns
+from opdef.graph.infer import type_of
+from opdef.graph.nodes import Node, VarNode
+from opdef.tracing import map_sizes, strong
+from topi.errors import TypeInferenceError
+from topi.ir import ranges, sizes
+from topi.ir.sizes import Atom, Dim, Size
+from topi.ir.types import ANY, tensor_types
+
+
+def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, Dim]:
+    """What each size that `params` name is in `args`. It raises for an arg of the wrong type."""
+    typed = [
+        (param, type_of(arg))
+        for param, arg in zip(params, args)
+        if arg.closed and not any(unknowns(param.type))
+    ]
+    bound: dict[Atom, Dim] = {}
+    for param, given in typed:
+        for declared, came in zip(tensor_types(param.type), tensor_types(given)):
+            for n, value in zip(declared.shape, came.shape):
+                if n is not ANY and value is not ANY and (name := sizes.as_atom(n)):
+                    bound.setdefault(name, value)
+
+    def expected(n: Any) -> Any:
+        return ranges.substitute(n, bound) if sizes.leaves(n) <= bound.keys() else ANY
+
+    for param, given in typed:
+        wanted = map_sizes(param.type, lambda n: n if n is ANY else expected(n))
+        if not agree(strong(wanted), strong(given)):
+            raise TypeInferenceError(f"Function: {param.name}: expected {wanted}, got {given}")
+    return bound
+
+
+def with_sizes(value: Any, bound: Mapping[Atom, Dim]) -> Any:
+    """Attrs, or the value of one, with the `bound` sizes. `value` itself if it has none."""
+    if isinstance(value, Size):
+        return ranges.substitute(value, bound)
+    if type(value) in (tuple, list):
+        items = [with_sizes(x, bound) for x in value]
+        return value if all(new is old for new, old in zip(items, value)) else type(value)(items)
+    if attrs.has(type(value)):
+        old = {f.alias: getattr(value, f.name) for f in attrs.fields(type(value)) if f.init}
+        changes = {k: new for k, x in old.items() if (new := with_sizes(x, bound)) is not x}
+        return attrs.evolve(value, **changes) if changes else value
+    return value
