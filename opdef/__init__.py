@@ -8,6 +8,7 @@ from opdef import _siblings  # noqa: F401
 # isort: split
 from opdef import ops
 from opdef.api.build import build
+from opdef.api.devices import to_device
 from opdef.api.jit import jit
 from opdef.api.module import Module
 from opdef.api.op import Op, define
@@ -21,6 +22,7 @@ from opdef.ops import *  # noqa: F403
 from opdef.probing.pattern import OpPattern
 from opdef.runtime.executable import set_num_threads
 from strategies import OpStrategy, Target
+from strategies.kinds import register_target
 from topi import errors
 from topi.backend import compile_count
 from topi.cpu.threads import get_num_threads
@@ -54,7 +56,7 @@ _LAZY: dict[str, str] = {
 __all__ = [
     "attr", "define", "define_scan", "get_op", "list_ops", "Op", "ScanopAttrs", "scanop_rel",
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
-    "Target", "OpStrategy", "select_implementation", "OpPattern",
+    "Target", "register_target", "to_device", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
     "rewrite", "structural_equal",
     "compile_count", "get_num_threads", "set_num_threads",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from strategies.kinds import owner_of
 from topi.backend import Array, Backend
 from topi.errors import ArgumentError, RangeError, TypeInferenceError
 from topi.ir.dtypes import as_dtype, is_float, is_integer, is_native, kind
@@ -38,8 +39,15 @@ def is_lazy(value: Any) -> bool:
 
 
 def on_gpu(value: Any, what: str) -> bool:
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
-        return False
+    return device_target(value, what) is not None
+
+
+def device_target(value: Any, what: str) -> str | None:
+    """The target on whose device `value` lies, or None if it is in host memory."""
+    if isinstance(value, (np.ndarray, *LITERALS)):
+        return None
+    if (owner := owner_of(value)) or not hasattr(value, "__dlpack_device__"):
+        return owner
     if is_torch(value):
         device = value.device.type
     else:
@@ -47,17 +55,17 @@ def on_gpu(value: Any, what: str) -> bool:
         device = "cpu" if code in _ON_HOST else "cuda" if code in _ON_CUDA else code
     if device not in ("cpu", "cuda"):
         raise ArgumentError(f"{what}: expected host or CUDA memory, got the device {device}")
-    return bool(device == "cuda")
+    return "cuda" if device == "cuda" else None
 
 
 def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]:
     """`value` as a NumPy array of a supported dtype, in native byte order."""
     if type(value) is np.ndarray and dtype is None and is_native(value.dtype):
         return value
-    if not (isinstance(value, int | float) or is_torch(value)) and (why := hidden_fault(value)):
-        raise ArgumentError(f"{what}: {why}")
     if on_gpu(value, what):
         raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
+    if not (isinstance(value, int | float) or is_torch(value)) and (why := hidden_fault(value)):
+        raise ArgumentError(f"{what}: {why}")
     array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
     if isinstance(value, int) and array.dtype == object:
         raise RangeError(f"{what}: the Python int {value} does not fit in 64 bits")
@@ -111,14 +119,26 @@ def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
     return array.astype(dtype)
 
 
+def lies_on(value: Any, what: str, backend: Backend) -> bool:
+    """Whether `value` is in the device memory of `backend`."""
+    return backend.owns(value) or (
+        backend.kind == "cuda" and not backend.on_host and device_target(value, what) == "cuda"
+    )
+
+
 def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:
     """`value` as an array of `backend`. Nothing changes device."""
     if backend.on_host:
         return host_array(value, what)
-    if not on_gpu(value, what):
+    if backend.owns(value):
+        return value
+    if not lies_on(value, what, backend):
+        where = device_target(value, what)
+        came = f"one on {where}" if where else f"a {type(value).__name__} in host memory"
+        movers = "cupy.asarray or " * (backend.kind == "cuda")
         raise ArgumentError(
-            f"{what}: expected an array on the GPU, got a {type(value).__name__} in host memory; "
-            "move it with cupy.asarray"
+            f"{what}: expected an array on the {'GPU of this target' if where else 'GPU'}, "
+            f"got {came}; move it with {movers}opdef.to_device"
         )
     array, writable = backend.adopt(_plain(value, what) if is_torch(value) else value)
     if written and not (writable or is_torch(value)):

@@ -1,16 +1,20 @@
-"""Helpers for a pytest suite of one's own operators."""
+"""Helpers for a pytest suite of one's own operators or target."""
 
 import re
 from typing import Any
 
+from opdef.checking import conformance
 from opdef.checking.targets import DEFAULT_TARGETS, unavailable
 from opdef.graph.expr import Function
 from opdef.graph.queries import infer_type
 from strategies import Target
-from topi.errors import TypeInferenceError
+from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir.types import TensorType, TupleType
 
-__all__ = ["assert_type", "assert_type_error", "available_targets", "parametrize_targets"]
+__all__ = [
+    "assert_type", "assert_type_error", "available_targets", "conformance_tests",
+    "parametrize_targets",
+]  # fmt: skip
 
 
 def available_targets() -> list[str]:
@@ -23,7 +27,7 @@ def parametrize_targets(*targets: Any) -> Any:
 
     A target that cannot run here is skipped, with the reason. Bare `@parametrize_targets` works.
     """
-    import pytest  # Only this function needs it.
+    import pytest  # The assertions work without it.
 
     if len(targets) == 1 and callable(targets[0]):
         return parametrize_targets()(targets[0])
@@ -33,6 +37,25 @@ def parametrize_targets(*targets: Any) -> Any:
         marks = [pytest.mark.skip(reason=reason)] if reason else []
         params.append(pytest.param(str(target), id=str(target), marks=marks))
     return pytest.mark.parametrize("target", params)
+
+
+def conformance_tests(target: Target | str, *, complete: bool = False) -> Any:
+    """A pytest test that holds `target` to opdef's rules for results. Name it `test_...`.
+
+    What the back end refuses is skipped, with the refusal, unless it should be `complete`.
+    A target that cannot run here fails.
+    """
+    import pytest
+
+    def test(case: str) -> None:
+        try:
+            conformance.run(case, Target(target))
+        except UnsupportedError as error:
+            if complete:
+                raise
+            pytest.skip(str(error))
+
+    return pytest.mark.parametrize("case", conformance.CASES)(test)
 
 
 def assert_type(value: Any, expected: Any, dtype: Any = None) -> None:

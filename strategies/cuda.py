@@ -9,7 +9,7 @@ import numpy as np
 import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
 from strategies.generic import ScanSpec
-from strategies.target import Target
+from strategies.target import Target, may_run
 from topi.ir.dtypes import BOOL, FLOAT64, is_float
 from topi.ir.types import TensorType
 
@@ -19,7 +19,7 @@ _ADDITIONS = (topi.add, np.add, operator.add)
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
         options = OpStrategy()
-        if "cuda" not in target.keys:  # Vulkan, Metal and ROCm have the key "gpu" too.
+        if not may_run(target, "cuda"):  # Vulkan, Metal and ROCm have the key "gpu" too.
             return options
         options.add_implementation(scan.on(topi.cuda.scanop), name=f"{scan.name}.cuda")
         if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):

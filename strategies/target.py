@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import attrs
 
+from strategies import kinds
 from topi.backend import Backend
 from topi.errors import DispatchError
 
-# Name -> (its keys, the kind of back end that builds for it).
-_KINDS: dict[str, tuple[tuple[str, ...], str | None]] = {
-    "generic": ((), "generic"),
-    "llvm": (("cpu",), "cpu"),
-    "cuda": (("cuda", "gpu"), "cuda"),
-    "nvptx": (("cuda", "gpu"), "cuda"),
-    **{name: ((name, "gpu"), None) for name in ("rocm", "vulkan", "metal", "opencl")},
-}
 _OPTION = re.compile(r"--?(keys|device|libs)=([\w.+-]+(?:,[\w.+-]+)*)")
 
 # The innermost `with Target(...)`, and the ones around it.
@@ -43,12 +35,7 @@ class Target:
         if not isinstance(text, str | Target):
             raise DispatchError(f"target: expected a Target or its text, got {text!r}")
         kind, *words = str(text).split() or [""]
-        if kind not in _KINDS:
-            near = {"cpu": ["llvm"], "gpu": ["cuda"]}.get(kind) or difflib.get_close_matches(
-                kind, _KINDS, 1
-            )
-            hint = f"; did you mean {near[0]!r}?" if near else ""
-            raise DispatchError(f"target: expected one of {', '.join(_KINDS)}, got {kind!r}{hint}")
+        own_keys = kinds.keys_of(kind)
         options: dict[str, list[str]] = {}
         for word in words:
             match = _OPTION.fullmatch(word)
@@ -59,13 +46,13 @@ class Target:
                 )
             options[match[1]] = match[2].split(",")
         device = options.get("device", [])
-        keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *_KINDS[kind][0]]))
+        keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *own_keys]))
         self.__attrs_init__(
             kind, keys, device[0] if device else None, tuple(options.get("libs", []))
         )
 
     def __str__(self) -> str:
-        implied = tuple(dict.fromkeys([*filter(None, [self.device]), *_KINDS[self.kind][0]]))
+        implied = tuple(dict.fromkeys([*filter(None, [self.device]), *kinds.keys_of(self.kind)]))
         options = {
             "keys": "" if self.keys == implied else ",".join(self.keys),
             "device": self.device,
@@ -101,27 +88,14 @@ def parsed(target: str | Target) -> Target:
 _parsed = lru_cache(maxsize=64)(Target)
 
 
+def may_run(target: Target, kind: str) -> bool:
+    """Whether a compute that is bound to the back end `kind` suits `target`, whatever its keys."""
+    try:
+        return backend_for(target).kind == kind
+    except DispatchError:  # It serves for dispatch only, so its keys are all there is to go by.
+        return kind in target.keys
+
+
 def backend_for(target: Target) -> Backend:
     """The back end that builds for `target`. Its modules load on first use."""
-    kind = _KINDS[target.kind][1]
-    if kind is None:
-        raise DispatchError(
-            f"target {target.kind} has no back end, and serves for dispatch only; "
-            "build for llvm, cuda or generic"
-        )
-    return _backend(kind, kind == "cuda" and target.device == "emulator")
-
-
-@cache
-def _backend(kind: str, emulated: bool) -> Backend:
-    if kind == "cuda":
-        from topi.cuda.backend import CudaBackend
-
-        return CudaBackend(emulated)
-    if kind == "cpu":
-        from topi.cpu.backend import CpuBackend
-
-        return CpuBackend()
-    from topi.generic.backend import GenericBackend
-
-    return GenericBackend()
+    return kinds.backend_of(target.kind, target.device)

@@ -46,7 +46,7 @@ def test_each_targets_keys_and_scan(text, keys, chosen):
         ("cuda -device=a,b", "got '-device=a,b'"),
         (3, "expected a Target or its text, got 3"),
         (["llvm"], "expected a Target or its text"),
-        ("vulkan", "vulkan has no back end"),
+        ("opencl", "opencl has no back end.*build for vulkan"),
     ],
 )
 def test_a_bad_target_is_explained(text, message):

@@ -22,8 +22,16 @@ MEMBERS = {
     opdef.Function: "__call__ graphviz",
     opdef.Expr: "T astype checked_type dtype max mean min ndim reshape shape sum transpose",
     topi.Tensor: "T astype dtype max mean min ndim reshape shape size sum transpose",
+    topi.Backend: "bind kernels dtypes refusal source require scratch_bytes for_device strided "
+    "on_host host_externs owns upload empty address overlap synchronize",
+    topi.Launch: "kernel parameters operands scratch",
+    topi.Kernel: "operands stores nodes",
+    topi.RecurKernel: "start update final_stores",
+    topi.ScanKernel: "elements combine start seeded exclusive final_stores in_order",
+    topi.CompactKernel: "mask as_scan",
+    topi.CoreKernel: "index before each after buffers buffer_sizes",
 }
-GIVEN_NOT_MADE = (opdef.Op, opdef.Module, opdef.Expr, opdef.Call, topi.Tensor)
+GIVEN_NOT_MADE = (opdef.Op, opdef.Module, opdef.Expr, opdef.Call, topi.Tensor, topi.Launch)
 
 
 def _default(value):
@@ -35,6 +43,8 @@ def _described(value):
         return f": {', '.join(sorted(cls.__name__ for cls in value.__mro__[1:-3]))}"
     if value is opdef.OpPattern:
         return f": {', '.join(value.__members__)}"
+    if isinstance(value, type) and issubclass(value, topi.Kernel):
+        return ""
     if not callable(value) or any(value is cls for cls in GIVEN_NOT_MADE):
         return ""
     parameters = [

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from topi.backend import Backend, Launch
 from topi.computes import maths
 from topi.computes.compaction import compact
 from topi.computes.external import argsort, extern, matmul
@@ -27,6 +28,9 @@ from topi.computes.views import (
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
 from topi.ir.tensor import Tensor
+from topi.lowering.kernels import CompactKernel, Kernel, MapKernel, RecurKernel, ScanKernel
+from topi.lowering.legalize import legalize
+from topi.lowering.passes import CoreKernel
 
 __all__ = [
     "Tensor",
@@ -36,6 +40,8 @@ __all__ = [
     "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",
     "full", "zeros_like", "ones_like",
     "matmul", "lowest", "highest",
+    "Backend", "Launch", "legalize",
+    "Kernel", "MapKernel", "ScanKernel", "RecurKernel", "CompactKernel", "CoreKernel",
 ]  # fmt: skip
 __all__ += maths.__all__
 

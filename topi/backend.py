@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from topi.ir.dtypes import DType
+from topi.ir.dtypes import BOOL, INT64, NAMES, DType
 from topi.lowering.kernels import Kernel
+from topi.lowering.listing import listing
 
-# A NumPy array, or on a GPU a CuPy array.
+# A NumPy array, or one on a device: see `Backend.empty`.
 Array: TypeAlias = Any
 
 _compiled = 0
@@ -49,11 +50,14 @@ class Launch(NamedTuple):
 
 
 class Backend(ABC):
-    """The defaults are for host memory, held in NumPy arrays."""
+    """What runs a target's kernels. Only `bind` is required: the defaults are for NumPy arrays."""
 
-    kind: str  # "generic", "cpu" or "cuda": what `trace.bound_to` names.
+    kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl": what `trace.bound_to` names.
+    kernels: Collection[type[Kernel]] = (Kernel,)  # The classes that it runs.
+    dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
     on_host = True  # Whether its arrays are NumPy's.
-    strided = True  # Whether kernels read strided inputs where they lie. If not, they get copies.
+    host_externs = False  # Whether an `extern` gets NumPy copies of its device arrays.
+    strided = False  # Whether kernels read strided inputs where they lie. If not, they get copies.
     unaligned = False  # Whether they read inputs that are not aligned to their element size.
     transposes = False  # Whether a loop reads well what is contiguous along it but not across it.
 
@@ -66,11 +70,30 @@ class Backend(ABC):
         may be a NumPy array, whose value then travels with the launch.
         """
 
-    @abstractmethod
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         """The code that `bind` would compile. This needs no device."""
+        return listing(kernel)
+
+    def refusal(self, kernel: Kernel) -> str | None:
+        """What `kernel` needs and this back end lacks, or None. Asked before anything runs."""
+        if not isinstance(kernel, tuple(self.kernels)):
+            return f"a {type(kernel).__name__}"
+        if self.dtypes is NAMES:
+            return None
+        held = {dtype.name for dtype in kernel.operands}
+        # Offsets and guards need these two, even where no array may have them.
+        used = {x.dtype.name for x in kernel.nodes()} - {INT64.name, BOOL.name}
+        for names, what in ((held, "arrays"), (used, "arithmetic")):
+            if missing := sorted(names.difference(self.dtypes)):
+                return f"{' and '.join(missing)} {what}"
+        return None
+
+    def for_device(self, name: str) -> Backend:
+        """The back end for a target with `-device=name`."""
+        return self
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
+        """The size of the `scratch` that a launch of `kernel` gets."""
         return 0
 
     def require(self) -> None:  # noqa: B027
@@ -89,7 +112,7 @@ class Backend(ABC):
         Entered around each call when not `on_host`. Its value names that device and stream, and
         arenas and constants are kept per value.
         """
-        return nullcontext()
+        return nullcontext(None if self.on_host else self)
 
     def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
         """The value of `context`, for device arrays that need no switch and no `adopt`.
@@ -97,6 +120,10 @@ class Backend(ABC):
         None for any others.
         """
         return None
+
+    def owns(self, array: Any) -> bool:
+        """Whether `array` is one of its device arrays. Those choose their target in a call."""
+        return False
 
     def adopt(self, array: Any) -> tuple[Array, bool]:
         """A view of a DLPack producer on this back end's device, and whether it may be written."""
@@ -108,6 +135,12 @@ class Backend(ABC):
         return array
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """A new C-contiguous array.
+
+        One on a device has NumPy's `shape`, `strides`, `dtype`, `ndim`, `size`, `itemsize`,
+        `nbytes`, `flags.c_contiguous`, `len`, `int`, slices and assignment to them, `view`,
+        `reshape`, `copy`, `fill` and `item`, and `get` brings it to the host as in CuPy.
+        """
         return np.empty(shape, dtype)
 
     def address(self, array: Array) -> int:

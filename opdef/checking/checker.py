@@ -31,7 +31,7 @@ def check(
         examples: The inputs of one call. They give ranks, dtypes and the range of values. With
             none, inputs that `op` accepts are searched for.
         attrs: Attrs to hold fixed. The others are varied.
-        targets: By default, all that can run here.
+        targets: By default those of generic, llvm, cuda and its emulator that can run here.
         rtol, atol: By default they follow from the dtype, the length and the data.
     """
     if not isinstance(op, Op):

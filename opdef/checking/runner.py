@@ -9,11 +9,12 @@ from opdef import tracing
 from opdef.api.op import Op
 from opdef.arrays import to_host
 from opdef.definition import schema
-from opdef.probing.case import Array, Case, Crash, Fault, stages_of, told
+from opdef.probing.case import Array, Case, Crash, Fault, Refused, stages_of, told
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
 from strategies import Implementation, OpStrategy, Target, dispatch
 from strategies.target import backend_for
+from topi.errors import UnsupportedError
 from topi.ir.stages import Extern
 from topi.ir.tensor import Stage
 from topi.util import trees
@@ -122,6 +123,8 @@ class Runner:
         try:
             with np.errstate(all="ignore"):
                 return self._executables[key](case.inputs(arrays), out, target or self.target)
+        except UnsupportedError as error:
+            raise Refused(str(error)) from error
         except Exception as error:
             raise blame(self.who, error) from error
 

@@ -10,10 +10,10 @@ from topi.errors import ArgumentError, DispatchError
 DEFAULT_TARGETS = ("generic", "llvm", "cuda -device=emulator", "cuda")
 
 
-def unavailable(target: Target) -> str | None:
+def unavailable(target: Target | str) -> str | None:
     """Why `target` cannot run here, or None if it can."""
     try:
-        backend_for(target).require()
+        backend_for(Target(target)).require()
     except DispatchError as error:
         return str(error)
     return None

@@ -19,7 +19,7 @@ from opdef.definition import schema
 from opdef.definition.registry import get_op
 from opdef.probing import discovery
 from opdef.probing.case import Case
-from strategies import Target, dispatch
+from strategies import Target, dispatch, kinds
 from topi.errors import ArgumentError, DispatchError, OpdefError
 
 
@@ -117,8 +117,8 @@ def _attr(word: str, known: set[str]) -> tuple[str, Any]:
 def targets(args: Namespace) -> None:
     """Say which targets work here, and why the others do not."""
     rows = []
-    for text in (*DEFAULT_TARGETS, "rocm", "vulkan", "metal", "opencl"):
-        reason = unavailable(Target(text))
+    for text in dict.fromkeys([*DEFAULT_TARGETS, *(x for x in kinds.names() if x != "nvptx")]):
+        reason = unavailable(text)
         threads = f", with {opdef.get_num_threads()} threads" * (text == "llvm")
         rows.append((text, f"no: {' '.join(reason.split())}" if reason else f"works{threads}"))
     print(_table(rows))

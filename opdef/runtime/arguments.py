@@ -36,7 +36,7 @@ class Arguments:
         self.declared = declared
         self.copies: list[Array] = []  # Of the arrays that kernels cannot read where they lie.
         if target is None and (target := current.get()) is None:
-            target = "cuda" if any(users.on_gpu(x, name) for name, x in named) else "llvm"
+            target = next(filter(None, (users.device_target(x, n) for n, x in named)), "llvm")
         self.target = parsed(target)
         self.backend = backend_for(self.target)
 

@@ -67,9 +67,11 @@ class Outputs:
 
     def _view(self, k: int, out: Any) -> Array:
         backend = self._backend
-        if type(out) is np.ndarray and backend.on_host:
+        if (type(out) is np.ndarray and backend.on_host) or backend.owns(out):
             view = out
-        elif hasattr(out, "__dlpack__") and not (users.is_torch(out) and out.is_neg()):
+        elif (hasattr(out, "__dlpack__") or users.on_gpu(out, self._name(k))) and not (
+            users.is_torch(out) and out.is_neg()
+        ):
             view = users.view(out, self._name(k), backend, written=True)
             view = np.asarray(out) if isinstance(out, np.ndarray) else view  # Even if byte-swapped.
         else:

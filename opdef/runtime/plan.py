@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opdef.arrays import to_host
 from opdef.runtime import bounds
 from opdef.runtime.arena import Layout, Workspace, grown
 from opdef.runtime.outputs import Outputs, Result, is_ready
@@ -255,7 +256,17 @@ def _extern(
                 operands[k] = x if backend.on_host else backend.upload(x)  # A number.
         step.stage.fn(*operands)
 
-    return call
+    def through_host(*arrays: Array) -> None:
+        operands, count = [view(arrays) for view in views], len(step.stage.operands)
+        inputs = [np.asarray(to_host(x), order="C") for x in operands[:count]]
+        outputs = [np.empty(x.shape, x.dtype) for x in operands[count:]]
+        for x in inputs:
+            x.flags.writeable = False
+        step.stage.fn(*inputs, *outputs)
+        for x, values in zip(operands[count:], outputs):
+            x[...] = backend.upload(values)
+
+    return through_host if backend.host_externs else call
 
 
 def _raiser(

@@ -10,13 +10,14 @@ from opdef.tracing import Dispatching, OtherChoice, result_tensors
 from strategies import Target
 from strategies.target import backend_for
 from topi.computes.promotion import check_fits
-from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError
+from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges, sizes
 from topi.ir.sizes import Atom, Dim
 from topi.ir.stages import Compact, Concat, Extern, Loop
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.trace import Check, equalities
 from topi.lowering.program import Program, lower
+from topi.lowering.steps import KernelStep
 from topi.util import trees
 from topi.util.interning import cached_property
 
@@ -49,7 +50,16 @@ class Specialization:
                 backend.transposes and _walks_along(stage, layout) for stage in loops
             ):
                 barriers.add(x)
-        return lower(trees.leaves(self.result), barriers)
+        program = lower(trees.leaves(self.result), barriers)
+        for step in program.steps:
+            if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):
+                stages = program.groups[program.group_of[step]]
+                owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
+                raise UnsupportedError(
+                    f"{', '.join(owners) or 'a kernel'} needs {lacks}, which the target "
+                    f"{self.record.target} does not support"
+                )
+        return program
 
     @cached_property
     def constants(self) -> dict[Tensor, Any]:
@@ -78,6 +88,7 @@ class Specialization:
         kind = "map" if main is None else type(main).__name__.lower()
         if isinstance(main, Extern):
             kind += f" {getattr(main.fn, '__name__', '')}".rstrip()
+            kind += " (through the host)" * backend_for(self.record.target).host_externs
         owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
         return f"{kind}: {', '.join(owners)}" if owners else kind
 

@@ -115,7 +115,7 @@ def test_its_error_survives_pickling():
         ((opdef.sum, ONES), {"attrs": {"axis": 3}}, opdef.CheckError, "axis 3 is out of range"),
         ((opdef.sum,), {"attrs": [0]}, opdef.ArgumentError, "attrs: expected a dict"),
         ((opdef.exp,), {"targets": []}, opdef.ArgumentError, "expected at least one"),
-        ((opdef.exp,), {"targets": "metal"}, opdef.DispatchError, "no back end"),
+        ((opdef.exp,), {"targets": "rocm"}, opdef.DispatchError, "no back end"),
         ((opdef.exp,), {"rtol": -1}, opdef.ArgumentError, "rtol: expected a number"),
         ((opdef.exp,), {"seed": 0.5}, opdef.ArgumentError, "seed: expected an int"),
     ],

@@ -55,8 +55,8 @@ def test_parametrize_targets_skips_with_the_reason():
     (mark,) = test.pytestmark
     ready = [param.values[0] for param in mark.args[1] if not param.marks]
     assert ready == testing.available_targets()
-    (metal,) = testing.parametrize_targets("metal").args[1]
-    assert "no back end" in metal.marks[0].kwargs["reason"]
+    (rocm,) = testing.parametrize_targets("rocm").args[1]
+    assert "no back end" in rocm.marks[0].kwargs["reason"]
 
 
 def test_it_loads_on_first_use_and_without_pytest():

@@ -103,7 +103,7 @@ def test_an_onnx_model(command):
         ("run g.opdef g.opdef scale=1", "g.opdef: expected a whole .npy or .npz file"),
         ("run g.opdef cut.npy scale=1", "cut.npy: expected a whole .npy or .npz file"),
         ("run g.opdef objects.npy scale=1", "objects.npy: expected a whole .npy or .npz file"),
-        ("run g.opdef both.npz -t metal", "no back end"),
+        ("run g.opdef both.npz -t rocm", "no back end"),
         ("run g.opdef both.npz -o x.npy", "a different .npy for each of (result.0, result.1)"),
         ("run g.opdef both.npz -o x.npy -o absent/b.npy", "cannot write absent/b.npy"),
         ("run g.opdef both.npz -o x.npy -o .", ".: expected a regular file"),

@@ -102,7 +102,7 @@ def test_the_operator_reference_is_current():
         ("check mine.py", "\n1 / 0", 'mine.py", line 2\n    1 / 0'),
         ("check mine", "import absent", "No module named 'absent'"),
         ("check mine.py", "raise SystemExit(0)", "mine.py exits when it is imported"),
-        ("check exp -t metal", "", "no back end"),
+        ("check exp -t rocm", "", "no back end"),
         ("check exp -t cpu", "", "did you mean 'llvm'?"),
         ("check sum -a axs=0", "", "the attrs are axis, dtype, keepdims"),
         ("check exp log -e 1", "", "--example goes with one operator"),

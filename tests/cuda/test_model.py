@@ -10,9 +10,9 @@ from cuda_model import DeviceArray, Foreign, ModelGpu, Stream, model_backend, on
 from support import LAYOUTS, function_of, junk, same, sample
 
 import opdef
-import strategies.target
 import topi
 from opdef.runtime.executable import forget_eager_plans
+from strategies import kinds
 from strategies.target import backend_for
 
 X = sample(20_000, "float32")
@@ -21,12 +21,8 @@ X = sample(20_000, "float32")
 @pytest.fixture
 def model(emulator, monkeypatch):
     """The model's `cupy.cuda`, behind the target "cuda"."""
-    backend, real = model_backend(), strategies.target._backend
-
-    def choose(kind, emulated):
-        return backend if kind == "cuda" and not emulated else real(kind, emulated)
-
-    monkeypatch.setattr(strategies.target, "_backend", choose)
+    backend = model_backend()
+    monkeypatch.setitem(kinds._loaded, ("cuda", None), backend)
     forget_eager_plans()
     with opdef.Target("cuda"):
         yield backend._device.cuda

@@ -25,7 +25,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 class CpuBackend(Backend):
     kind = "cpu"
-    unaligned = transposes = True
+    strided = unaligned = transposes = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         schedule = _partition(kernel, tuple(parameters), limit.value).schedule

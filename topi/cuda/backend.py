@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,9 @@ class CudaBackend(Backend):
     """Kernels in CUDA C++, on a GPU through CuPy or, if `emulated`, on the CPU."""
 
     kind = "cuda"
+    strided = True
 
-    def __init__(self, emulated: bool) -> None:
+    def __init__(self, emulated: bool = False) -> None:
         self.on_host = emulated
         self._device: Device
         if emulated:
@@ -38,6 +39,9 @@ class CudaBackend(Backend):
 
             self._device = Gpu()
         self._function = lru_cache(maxsize=512)(self._compile)
+
+    def for_device(self, name: str) -> Backend:
+        return _emulated() if name == "emulator" else self
 
     def _compile(self, source: str) -> Any:
         function = self._device.load(source)
@@ -102,6 +106,11 @@ class CudaBackend(Backend):
         a_low, a_high = byte_range(a, self.address(a))
         b_low, b_high = byte_range(b, self.address(b))
         return max(a_low, b_low) < min(a_high, b_high)
+
+
+@cache
+def _emulated() -> CudaBackend:
+    return CudaBackend(emulated=True)
 
 
 class _Step:

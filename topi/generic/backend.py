@@ -19,7 +19,6 @@ Values = dict[Scalar, Any]
 
 class GenericBackend(Backend):
     kind = "generic"
-    strided = False
     unaligned = True
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:

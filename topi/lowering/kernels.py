@@ -11,7 +11,7 @@ loads come before its stores.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 import attrs
@@ -65,6 +65,10 @@ class Kernel:
         roots: list[Scalar] = []
         self._map(lambda x: roots.append(x) or x)  # type: ignore[func-returns-value]
         return roots
+
+    def nodes(self) -> Iterator[Scalar]:
+        """Every node of its expressions once, operands first."""
+        return scalar.walk(self.scalars())
 
     def rewritten(self, transform: Callable[[Sequence[Scalar]], Iterable[Scalar]]) -> Self:
         """This kernel with `transform(self.scalars())` in place of its expressions."""

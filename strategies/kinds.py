@@ -1,0 +1,146 @@
+"""The kinds of target: those built in, those registered, and those that other packages offer."""
+
+import difflib
+import pkgutil
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+from topi.backend import Backend
+from topi.errors import DefinitionError, DispatchError
+
+ENTRY_POINTS = "opdef.targets"
+
+Provider: TypeAlias = Backend | Callable[[], Backend] | None
+
+
+class _Kind(NamedTuple):
+    provider: Provider
+    keys: tuple[str, ...]
+
+
+_kinds: dict[str, _Kind] = {}
+_loaded: dict[tuple[str, str | None], Backend] = {}  # By kind and `-device=`.
+
+
+def register_target(kind: str, backend: Provider, keys: Sequence[str] = ()) -> None:
+    """Add the target `kind`, which runs kernels on `backend` and takes the strategies of `keys`.
+
+    `backend` is a `topi.Backend`, or a class or function that makes one when it is first needed.
+    With None the target serves for dispatch only, until a later call gives it a back end.
+    """
+    if not isinstance(kind, str) or not re.fullmatch(r"[A-Za-z_][\w.+-]*", kind):
+        raise DefinitionError(f"register_target: kind: expected one word, got {kind!r}")
+    if not (backend is None or isinstance(backend, Backend) or callable(backend)):
+        raise DefinitionError(
+            "register_target: backend: expected a topi.Backend, or a class or function that makes "
+            f"one, got {backend!r}"
+        )
+    if not isinstance(keys, tuple | list) or not all(
+        isinstance(key, str) and re.fullmatch(r"[\w.+-]+", key) for key in keys
+    ):
+        raise DefinitionError(f"register_target: keys: expected a list of words, got {keys!r}")
+    old = _kinds.get(kind, _Kind(None, tuple(keys)))
+    if old.provider is not None:
+        raise DefinitionError(f"register_target: the target {kind} already has a back end")
+    if keys and tuple(keys) != old.keys:
+        raise DefinitionError(f"register_target: the target {kind} has the keys {old.keys}")
+    _kinds[kind] = _Kind(backend, old.keys)
+
+
+def names() -> list[str]:
+    """Every kind, with those that other packages offer and that are not loaded yet."""
+    return list(dict.fromkeys([*_kinds, *_offered()]))
+
+
+def keys_of(kind: str) -> tuple[str, ...]:
+    if kind not in _kinds and not _load(kind):
+        known = names()
+        near = {"cpu": ["llvm"], "gpu": ["cuda"]}.get(kind) or difflib.get_close_matches(
+            kind, known, 1
+        )
+        hint = f"; did you mean {near[0]!r}?" if near else ""
+        raise DispatchError(f"target: expected one of {', '.join(known)}, got {kind!r}{hint}")
+    return _kinds[kind].keys
+
+
+def backend_of(kind: str, device: str | None) -> Backend:
+    """The one back end of `kind` for this `-device=`."""
+    if (backend := _loaded.get((kind, device))) is not None:
+        return backend
+    backend = _made(kind) if device is None else backend_of(kind, None).for_device(device)
+    return _loaded.setdefault((kind, device), backend)
+
+
+def owner_of(array: Any) -> str | None:
+    """The text of the first target whose back end `owns` this array, if there is one."""
+    for (kind, device), backend in list(_loaded.items()):
+        if backend.owns(array):
+            return kind if device is None else f"{kind} -device={device}"
+    return None
+
+
+def _made(kind: str) -> Backend:
+    keys_of(kind)
+    if _kinds[kind].provider is None:
+        _load(kind)
+    provider = _kinds[kind].provider
+    if provider is None:
+        instead = "vulkan, which runs on most GPUs" if "gpu" in _kinds[kind].keys else "llvm"
+        raise DispatchError(
+            f"target {kind} has no back end, and serves for dispatch only; build for {instead}"
+        )
+    backend = provider if isinstance(provider, Backend) else provider()
+    if not isinstance(backend, Backend):
+        raise DispatchError(f"target {kind}: expected {provider!r} to make a topi.Backend")
+    return backend
+
+
+def _offered() -> dict[str, Any]:
+    from importlib import metadata  # Slow to import, and only an unknown kind needs it.
+
+    return {entry.name: entry for entry in metadata.entry_points(group=ENTRY_POINTS)}
+
+
+def _load(kind: str) -> bool:
+    """Load the entry point `kind`, if there is one.
+
+    It names a module or a function that calls `register_target`, or else the back end itself.
+    """
+    if (entry := _offered().get(kind)) is None:
+        return False
+
+    def registered() -> bool:
+        return kind in _kinds and _kinds[kind].provider is not None
+
+    try:
+        found = entry.load()
+        found = found() if callable(found) and not registered() else found
+        if not (registered() or found is None or isinstance(found, ModuleType)):
+            register_target(kind, found)
+    except Exception as error:
+        raise DispatchError(
+            f"target {kind}: its entry point {entry.value} raises {type(error).__name__}: {error}"
+        ) from error
+    if not registered():
+        raise DispatchError(f"target {kind}: its entry point {entry.value} does not register it")
+    return True
+
+
+def _built_in(name: str, *arguments: Any) -> Callable[[], Backend]:
+    """Makes a back end, whose modules load only then."""
+    return cache(lambda: pkgutil.resolve_name(name)(*arguments))
+
+
+_CUDA = _built_in("topi.cuda.backend:CudaBackend")
+
+register_target("generic", _built_in("topi.generic.backend:GenericBackend"))
+register_target("llvm", _built_in("topi.cpu.backend:CpuBackend"), ["cpu"])
+register_target("cuda", _CUDA, ["cuda", "gpu"])
+register_target("nvptx", _CUDA, ["cuda", "gpu"])
+register_target("vulkan", None, ["vulkan", "gpu"])
+register_target("metal", None, ["metal", "gpu"])
+register_target("rocm", None, ["rocm", "gpu"])
+register_target("opencl", None, ["opencl", "gpu"])
