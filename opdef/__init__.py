@@ -32,8 +32,10 @@ from topi.ir.types import ANY as Any
 from topi.ir.types import TensorType, TupleType
 
 if typing.TYPE_CHECKING:
-    from opdef.api.gradients import grad, vjp
+    from opdef.api.gradients import grad, value_and_grad, vjp
+    from opdef.api.jvp import jvp
     from opdef.api.text import parse
+    from opdef.api.vmap import vmap
     from opdef.checking.checker import check
     from opdef.graph.passes import rewrite, structural_equal
     from opdef.interop.onnx import from_onnx
@@ -49,7 +51,10 @@ _LAZY: dict[str, str] = {
     "from_onnx": "opdef.interop.onnx",
     "check": "opdef.checking.checker",
     "grad": "opdef.api.gradients",
+    "value_and_grad": "opdef.api.gradients",
     "vjp": "opdef.api.gradients",
+    "jvp": "opdef.api.jvp",
+    "vmap": "opdef.api.vmap",
     "to_torch": "opdef.interop.torch",
 }
 
@@ -60,7 +65,8 @@ __all__ = [
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
     "rewrite", "structural_equal",
     "compile_count", "get_num_threads", "set_num_threads",
-    "check", "grad", "vjp", "to_torch", "from_onnx",
+    "grad", "value_and_grad", "vjp", "jvp", "vmap",
+    "check", "to_torch", "from_onnx",
 ]  # fmt: skip
 __all__ += errors.__all__
 __all__ += ops.__all__

@@ -1,26 +1,27 @@
-"""`grad` and `vjp`: on arrays they run, and inside a trace they add stages to it."""
+"""Reverse mode: `grad`, `value_and_grad` and `vjp`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from opdef.api.build import build
-from opdef.api.jit import Jitted, as_input
+from opdef.api.deriving import (
+    as_callable,
+    has_expressions,
+    is_traced,
+    on_tensors,
+    prepared,
+    transformed,
+)
+from opdef.api.jit import as_input
 from opdef.api.module import Module
-from opdef.api.op import Op
 from opdef.api.transformed import GraphTransform
 from opdef.foreign import routing
-from opdef.gradients.freezing import frozen
-from opdef.gradients.passes import Passes, Recorded, passes_of
-from opdef.graph.expr import Expr, Function
-from opdef.runtime.executable import Executable
+from opdef.gradients.passes import Recorded
 from opdef.tracing import as_tensors
 from strategies.target import current
 from topi.autodiff.marks import variable
 from topi.errors import ArgumentError, GradientError, blaming
-from topi.ir import sizes
 from topi.ir.dtypes import is_float
-from topi.ir.operators import Operators
 from topi.ir.tensor import Tensor
 from topi.util import trees
 
@@ -32,22 +33,30 @@ def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     the argument `argnums`, and shaped like it; several numbers give a tuple. Keyword arguments are
     static. A Python function is traced at each call: `jit(grad(fn))` traces it once.
     """
-    fn = _callable(fn, "grad")
+    return _differentiated(fn, argnums, _GRAD, _gradient)
+
+
+def value_and_grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The function that gives the result of `fn` and its `grad`, from one run."""
+    return _differentiated(fn, argnums, _VALUE_AND_GRAD, _value_and_gradient)
+
+
+def _differentiated(
+    fn: Any, argnums: Any, node: GraphTransform, step: Callable[..., Any]
+) -> Callable[..., Any]:
+    fn = as_callable(fn, node.name)
     numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
     if not all(type(k) is int for k in trees.leaves(numbers)):
-        raise ArgumentError(f"grad: argnums: expected an int or a tuple of them, got {argnums!r}")
-
-    def gradient(*args: Any, **named: Any) -> Any:
-        if any(isinstance(x, Expr) for x in trees.leaves(args)):
-            return _GRAD.of(fn, args, named, argnums=numbers)
-        if _is_traced(args):
-            return _gradient(_on_tensors(fn, named), numbers, _variables, *args)
-        passes, inputs = _prepared(fn, args, named)
+        expected = "expected an int or a tuple of them"
+        raise ArgumentError(f"{node.name}: argnums: {expected}, got {argnums!r}")
+    return transformed(
+        fn,
+        node.name,
+        lambda args, named: node.of(fn, args, named, argnums=numbers),
+        lambda function, *args: step(function, numbers, _variables, *args),
         # A call's inputs are distinct already, and a frozen function knows them as they are.
-        return routing.call(passes.get(_gradient, numbers, as_input), inputs, None, None)
-
-    gradient.__name__ = gradient.__qualname__ = f"grad_{_name(fn)}"
-    return gradient
+        lambda passes, *_: passes.get(step, numbers, as_input),
+    )
 
 
 def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -56,13 +65,13 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     The cotangent is shaped like the result, and may have None for zeros. What is not a float gets
     None. The function reads `arrays` again, so leave them unchanged until it has been called.
     """
-    fn = _callable(fn, "vjp")
-    if any(isinstance(x, Expr) for x in trees.leaves(arrays)):
+    fn = as_callable(fn, "vjp")
+    if has_expressions(arrays):
         graph = fn.function if isinstance(fn, Module) else fn
         return graph(*arrays), partial(_pull_expressions, fn, arrays)
-    if _is_traced(arrays):
+    if is_traced(arrays):
         variables = tuple(map(_variables, arrays))
-        recorded = Recorded(_on_tensors(fn, {}), variables)
+        recorded = Recorded(on_tensors(fn, {}), variables)
         floats = _floats(variables)
 
         def pull_tensors(cotangent: Any) -> Any:
@@ -73,7 +82,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return recorded.result, pull_tensors
 
-    passes, inputs = _prepared(fn, arrays, {})
+    passes, inputs = prepared(fn, arrays, {})
     target = passes.base.target or current.get()
     result, copies, marks = routing.call(passes.get(_forward), inputs, None, target)
     saved = tuple(copy[0] if copy else None for copy in copies)
@@ -98,7 +107,13 @@ def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:
     return recorded.result, copies, tuple(((),) * is_float(x.dtype) for x in trees.present(inputs))
 
 
-def _gradient(fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any], *args: Any) -> Any:
+def _gradient(*arguments: Any) -> Any:
+    return _value_and_gradient(*arguments)[1]
+
+
+def _value_and_gradient(
+    fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any], *args: Any
+) -> Any:
     with blaming("grad"):
         for k in trees.leaves(numbers):
             if not -len(args) <= k < len(args):
@@ -116,7 +131,7 @@ def _gradient(fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any],
         )
     variables = trees.map_leaves(lambda k: chosen[k % len(args)], numbers)
     found = recorded.pull(trees.present(variables), [1.0])
-    return _arranged(variables, [True] * len(found), found)
+    return result, _arranged(variables, [True] * len(found), found)
 
 
 def _variables(value: Any) -> Any:
@@ -163,6 +178,7 @@ def _pullback(fn: Any) -> Callable[..., Any]:
 
 
 _GRAD, _VJP = GraphTransform("grad", grad), GraphTransform("vjp", _pullback)
+_VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
 
 
 def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
@@ -172,38 +188,3 @@ def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
         for x in trees.present(arrays)
     ]
     return _arranged(tuple(arrays), wanted, [found[k] for k in range(sum(wanted))])
-
-
-def _callable(fn: Any, caller: str) -> Any:
-    if isinstance(fn, Function):
-        return build(fn)
-    if not callable(fn):
-        raise ArgumentError(f"{caller}: expected an operator or a function, got {fn!r}")
-    return fn
-
-
-def _name(fn: Any) -> str:
-    return str(getattr(fn, "__name__", "module" if isinstance(fn, Module) else "function"))
-
-
-def _is_traced(args: Sequence[Any]) -> bool:
-    return sizes.tracing.get() or any(isinstance(x, Operators) for x in trees.leaves(args))
-
-
-def _on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:
-    if isinstance(fn, Module):
-        return lambda *args: fn._executable.fn(*map(as_tensors, args))
-    return partial(fn, **named)
-
-
-def _prepared(
-    fn: Any, args: Sequence[Any], named: dict[str, Any]
-) -> tuple[Passes, tuple[Any, ...]]:
-    """What is derived from `fn` for this call, and the call's inputs."""
-    if isinstance(fn, Op | Jitted | Module):
-        base, inputs = fn._prepare(args, named)
-    else:
-        inputs = tuple(map(as_input, args))
-        names = [f"args[{k}]" for k in range(len(inputs))]
-        return frozen(Executable(partial(fn, **named), _name(fn), names), inputs), inputs
-    return passes_of(base), inputs

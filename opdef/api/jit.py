@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from opdef.definition import pickling
 from opdef.definition.schema import is_own_key, value_key
 from opdef.foreign import routing
@@ -29,6 +31,8 @@ class Jitted(Inspectable):
             raise DefinitionError(f"{self._name}: every call takes out= and target=; rename yours")
 
     def __call__(self, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
+        if (not args or type(args[0]) is not ndarray) and routing.is_compiling():
+            return routing.compiled_call(self, args, named, out=out, target=target)
         spelling: tuple[Any, ...] = (len(args),)
         for name, value in named.items():
             spelling += name, value, type(value)

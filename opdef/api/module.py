@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from numpy import ndarray
+
 from opdef import arrays as users
 from opdef import tracing
 from opdef.definition.declaration import Declaration
@@ -49,6 +51,8 @@ class Module(Inspectable):
         )
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        if arrays and type(arrays[0]) is not ndarray and routing.is_compiling():
+            return routing.compiled_call(self, arrays, {}, out=out)
         if plan := self._executable.known_plan(arrays, out, None):
             return plan.run(arrays, out)
         return routing.call(*self._prepare(arrays, {}), out, None)

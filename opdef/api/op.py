@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
+from numpy import ndarray
+
 from opdef import tracing
 from opdef.definition import pickling, registry, schema
 from opdef.definition.declaration import Declaration, Options
@@ -32,6 +34,8 @@ class Op(Declaration):
         self._executables: dict[Any, Executable] = {}
 
     def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
+        if (not args or type(args[0]) is not ndarray) and routing.is_compiling():
+            return routing.compiled_call(self, args, named, out=out, target=target)
         # A repeated call on plain arrays goes straight to its plan.
         arrays, spelling = args[: self._arity], args[self._arity :]
         for value in spelling:

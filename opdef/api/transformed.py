@@ -40,13 +40,18 @@ class GraphTransform(Op):
         args: Sequence[Any],
         static: dict[str, Any],
         more: Sequence[Any] = (),
+        seen: Callable[[list[Any]], Sequence[Any]] = list,
         **options: Any,
     ) -> Expr:
-        """The call on `args` and then `more`. `fn` takes `args`, and the `static` keywords."""
+        """The call on `args` and then `more`. `fn` takes `args`, and the `static` keywords.
+
+        `seen` maps the types of `args` to those that `fn` gets.
+        """
         given = [as_expr(x) for x in args]
         graph = fn.function if isinstance(fn, Module) else fn
         try:
-            function: Any = _as_graph(partial(graph, **static), given)
+            types = seen([x.checked_type if x.closed else IncompleteType() for x in given])
+            function: Any = _as_graph(partial(graph, **static), types)
         except Exception:  # It needs tensors, or has a fault that tracing on tensors will show.
             function = partial(_on_tensors(graph), **static)
         return self._call(function, [*given, *map(as_expr, more)], options)
@@ -59,10 +64,10 @@ class GraphTransform(Op):
         return Call(self, [Tuple(args)], Transform(function, tuple(sorted(options.items()))))
 
 
-def _as_graph(fn: Callable[..., Any], args: Sequence[Expr]) -> Function:
-    """`fn`, run on variables like `args`. Its parameters take their types from each call."""
-    names = [f"arg{k}" for k in range(len(args))]
-    typed = [Var(k, x.checked_type if x.closed else IncompleteType()) for k, x in zip(names, args)]
+def _as_graph(fn: Callable[..., Any], types: Sequence[Any]) -> Function:
+    """`fn`, run on variables of `types`. Its parameters take their types from each call."""
+    names = [f"arg{k}" for k in range(len(types))]
+    typed = list(map(Var, names, types))
     untyped = [Var(name, IncompleteType()) for name in names]
     function = Function(typed, fn(*(_unpacked(x, x.type) for x in typed)))
     return Function(untyped, function(*untyped))

@@ -1,15 +1,18 @@
 """`vmap`: a function over one more axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from opdef.api.deriving import Inputs, as_callable, per_input, transformed
 from opdef.api.jit import as_input
 from opdef.api.op import Op
-from opdef.api.transforms import Inputs, as_callable, per_input, transformed
+from opdef.api.transformed import GraphTransform
 from opdef.gradients.mapping import over_axes, per_leaf
 from opdef.gradients.passes import Passes
 from opdef.runtime.executable import Executable
+from topi.computes.views import without
 from topi.errors import ArgumentError, blaming
+from topi.ir.types import TensorType, TupleType, as_axis
 from topi.util import trees
 
 
@@ -39,7 +42,25 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     def derive(passes: Passes, inputs: Inputs, count: int) -> Executable:
         return passes.batched(axes_of(inputs, count), out_axes)
 
-    return transformed(fn, "vmap", traced, derive)
+    def node(args: Sequence[Any], named: dict[str, Any]) -> Any:
+        def seen(types: list[Any]) -> Any:
+            return _of_an_example(TupleType(types), in_axes).fields
+
+        return _VMAP.of(fn, args, named, seen=seen, in_axes=in_axes, out_axes=out_axes)
+
+    return transformed(fn, "vmap", node, traced, derive)
+
+
+_VMAP = GraphTransform("vmap", vmap)
+
+
+def _of_an_example(type_: Any, axes: Any) -> Any:
+    if isinstance(type_, TupleType):
+        each = axes if isinstance(axes, tuple) else [axes] * len(type_.fields)
+        return TupleType(_of_an_example(*pair) for pair in zip(type_.fields, each, strict=True))
+    if axes is None or not isinstance(type_, TensorType):
+        return type_
+    return TensorType(without(type_.shape, [as_axis(axes, type_.ndim)]), type_.dtype)
 
 
 def _checked(axes: Any, what: str) -> Any:

@@ -1,6 +1,6 @@
 """Forward and backward passes: as functions of symbolic tensors, and as executables."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,6 +8,7 @@ from opdef.definition.overrides import shaped_like, zeros_like
 from opdef.gradients.mapping import over_axes
 from opdef.runtime.executable import Executable
 from opdef.tracing import result_tensors
+from topi.autodiff.forward import pushforward
 from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
 from topi.computes.maps import as_tensor
@@ -46,6 +47,19 @@ class Recorded:
         known = {self.results[k]: fitted(x, k) for k, x in enumerate(saved) if x is not None}
         found = pullback(self.results, given, variables, known)
         return [zeros_like(x) if g is None else g for x, g in zip(variables, found)]
+
+    def push(self, tangents: Mapping[Tensor, Any]) -> tuple[Any, list[Tensor | None]]:
+        """The result, and the tangent of each of its tensors, or None if that has no floats."""
+        given = {
+            x: conformed(shaped_like(as_tensor(tangent), x, "a tangent"), x)
+            for x, tangent in tangents.items()
+        }
+        results, found = pushforward(self.results, given)
+        filled = [
+            zeros_like(x) if tangent is None and is_float(x.dtype) else tangent
+            for x, tangent in zip(results, found)
+        ]
+        return trees.unflatten(trees.structure(self.result), results), filled
 
     def worth_saving(self, variables: Sequence[Tensor]) -> tuple[bool, ...]:
         """For each result, whether the backward pass would have to compute it again."""
@@ -95,6 +109,13 @@ class Passes:
         """
         return self.get(_backward, wanted, more=("saved", "cotangent"))
 
+    def tangents(self) -> Executable:
+        """It takes the inputs, and then a tangent or None for each array among them.
+
+        It gives a flat tuple: the tangent of each result that has floats.
+        """
+        return self.get(_tangents, more=("tangents",))
+
 
 passes_of = lru_cache(maxsize=128)(Passes)
 
@@ -111,3 +132,9 @@ def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -
     *inputs, saved, cotangents = arguments
     variables = [x for x, chosen in zip(trees.present(inputs), wanted) if chosen]
     return tuple(Recorded(fn, inputs).pull(variables, cotangents, saved))
+
+
+def _tangents(fn: Callable[..., Any], *arguments: Any) -> Any:
+    *inputs, tangents = arguments
+    given = {x: t for x, t in zip(trees.present(inputs), tangents) if t is not None}
+    return tuple(trees.present(Recorded(fn, inputs).push(given)[1]))

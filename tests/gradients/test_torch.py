@@ -162,13 +162,6 @@ def test_compile_among_other_operators(device):
     compiled_like_eager(fn, [(3, 5), (4, 7)], device, "aot_eager")
 
 
-def test_a_direct_call_in_a_compiled_function_runs_eagerly():
-    torch.compiler.reset()
-    x, fn = leaf(3), torch.compile(lambda x: opdef.cumsum(x.sin()).cos(), backend="aot_eager")
-    actual, expected = fn(x), x.sin().cumsum(0).cos()
-    close(*((y, *torch.autograd.grad(y.sum(), x)) for y in (actual, expected)))
-
-
 def test_export():
     class Model(torch.nn.Module):
         def forward(self, a, b):
@@ -249,12 +242,12 @@ def test_direct_calls(device):
 
 
 def test_a_direct_call_outlives_its_function_and_its_numpy_arrays():
-    from opdef.foreign.torch import calls
+    from opdef.foreign.torch import request
 
     x, weights = leaf(3), np.arange(3.0)
     result = opdef.jit(lambda x, w: x * w)(x, weights[::-1])
     weights[:] = 0
-    calls._parsed.cache_clear()
+    request.parsed.cache_clear()
     gc.collect()
     close(torch.autograd.grad(result.sum(), x)[0], torch.tensor([2.0, 1, 0]).double())
 
@@ -275,8 +268,9 @@ def test_autograd_follows_a_gradient_that_opdef_took():
 @pytest.mark.parametrize("fn", [cumsum, opdef.cumsum], ids=["op", "direct"])
 def test_a_tangent_is_never_dropped(fn):
     forward = torch.autograd.forward_ad
-    with forward.dual_level(), pytest.raises(opdef.GradientError, match="reverse mode only"):
-        fn(forward.make_dual(torch.ones(3), torch.ones(3)))
+    with forward.dual_level():
+        result = fn(forward.make_dual(torch.zeros(3), torch.ones(3)))
+        close(forward.unpack_dual(result).tangent, torch.tensor([1.0, 2, 3]))
 
 
 def test_only_a_result_that_the_gradient_reads_is_saved():

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from every_stage import FUNCTIONS
 from support import function_of, run, same
 
 import opdef
 import topi
-from opdef.api.vmap import vmap
+from opdef import vmap
 
 rng = np.random.default_rng(0)
 
@@ -27,37 +28,6 @@ def looped(fn, arrays, in_axes, out_axis=0):
     return np.stack(results, out_axis)
 
 
-def doubled(x, out):
-    out[...] = 2 * x
-
-
-def weighted_scan(x, w):
-    def binop(early, late):
-        return early + late + w[0, 0] * early * late
-
-    return topi.scanop(x, binop, 0, 1, initial=w[:, 1], return_final=True)
-
-
-def table_walk(x, w):
-    def step(state, v):
-        return (state + (v > 0.5)) % 3, w[1, state] * v + topi.exp(w[0, 0])
-
-    return topi.recur(step, 0, x, axis=0)
-
-
-# Functions of two (2, 3) arrays.
-FUNCTIONS = {
-    "views": lambda x, y: topi.concatenate([x.T.reshape(-1)[::-2], y[1], y.sum()[None]]) + x[0, 0],
-    "scans": lambda x, y: (opdef.linear_recurrence(x, y, axis=0), opdef.cumprod(x, reverse=True)),
-    "reductions": lambda x, y: (opdef.softmax(x * y, 0), opdef.argmax(x), opdef.max(y, 1)),
-    "closure": weighted_scan,
-    "recur": table_walk,
-    "gather": lambda x, y: opdef.take_along_axis(x, opdef.argsort(y), 1),
-    "matmul": lambda x, y: (x @ y.T, x[0] @ y[1], x @ y[0], x[:, 0] @ y, x[None] @ y[:, :, None]),
-    "extern": lambda x, y: topi.extern(doubled, [x[0, 0] * y], y.type),
-    "capacity": lambda x, y: topi.compact(x > 0.5, y, size=4, fill_value=-1),
-    "gradient": opdef.grad(lambda x, y: (opdef.sort(x) * opdef.cummax(x * y, 1)).sum(), (0, 1)),
-}
 AXES = [((0, 0), 0), ((2, None), -1), ((None, 1), 0), ((1, 2), 0)]
 
 
@@ -133,7 +103,8 @@ def test_every_kind_of_function():
     ):
         same(vmap(fn)(x), expected, 1e-12)
         same(opdef.jit(vmap(fn, -1, 1))(x.T), expected.T, 1e-12)
-    same(opdef.build(function_of(vmap(opdef.cumsum), x))(x), expected, 1e-12)
+    by_length = function_of(vmap(lambda x: opdef.cumsum(x) / x.shape[0]), x)
+    same(opdef.build(opdef.parse(str(by_length)))(x), expected / 4, 1e-12)
     same(vmap(opdef.cumsum)(x, 0), expected, 1e-12)
     same(vmap(opdef.linear_recurrence)(x * 0 + 1, x, initial=start), expected + start, 1e-12)
     pairs = vmap(lambda pair, k: (pair[0] * k, pair[1]), ((0, None), None), (1, None))

@@ -13,6 +13,7 @@ from topi.computes.scan import cumsum
 from topi.computes.views import expand_dims, reshape, squeeze, transpose, without
 from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.cores import CoreLoop, core_loop
 from topi.ir.scalar import Scalar, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Compact, Concat, Extern, Fold, Loop
@@ -197,6 +198,34 @@ def _fixed_in_an_example(stage: Loop, batch: Batch) -> list[Scalar]:
     return [x for x in used if x in varying and not x.free]
 
 
+def _core_loop(stage: CoreLoop, batch: Batch) -> Outputs:
+    """The examples are one more loop axis. What a step captures of one becomes an element."""
+    ndim, count = len(stage.shape), len(stage.elements)
+    axis = batch.axis_of(stage.elements)
+    axis = axis if axis <= ndim else 0
+    final_axis = axis - (stage.axis < axis)
+    own = [x for x in stage.captured if x in batch.known]
+    others = [k for k in range(ndim + 1) if k != axis]
+
+    def placed(x: Tensor, axis: int) -> Tensor:
+        return batch.along(x, axis) if x in batch.known else expand_dims(x, axis)
+
+    def step(state: Sequence[Tensor], element: Sequence[Tensor]) -> Any:
+        given = dict(zip(own, element[count:]))
+        return stage.step(state, element[:count], [given.get(x, x) for x in stage.captured])
+
+    outputs = core_loop(
+        step,
+        [placed(x, final_axis) for x in stage.start],
+        [placed(x, axis) for x in stage.elements]
+        + [expand_dims(batch.along(x, 0), others) for x in own],
+        _inserted(stage.shape, axis, batch.size),
+        stage.axis + (stage.axis >= axis),
+        stage.reverse,
+    ).outputs
+    return [Batched(x, axis if x.slot < len(stage.emit) else final_axis) for x in outputs]
+
+
 def _compact(stage: Compact, batch: Batch) -> Outputs:
     """One compaction finds the positions that are kept, and the columns are gathered by them."""
     count, firsts = None, None
@@ -289,6 +318,10 @@ class _BatchedRule:
     operand_axes: tuple[int | None, ...]
     result_axes: tuple[int, ...]
 
+    @property
+    def name(self) -> str:
+        return str(getattr(self.rule, "name", "an operator"))
+
     def __call__(
         self, operands: Tensors, results: Tensors, cotangents: Sequence[Tensor | None]
     ) -> list[Tensor | None]:
@@ -319,6 +352,7 @@ _RULES: dict[type[Stage], Callable[[Any, Batch], Outputs]] = {
     Map: _map,
     Concat: _concat,
     Loop: _loop,
+    CoreLoop: _core_loop,
     Compact: _compact,
     Extern: _extern,
     Override: _override,

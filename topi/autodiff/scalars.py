@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any, NamedTuple
 
 from topi.computes import maths
@@ -49,6 +50,32 @@ def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]]) -> dict[Scalar, Adjoint]:
             for arg, adjoint in _operands(x, found.pop(x)):
                 add(arg, adjoint)
     return found
+
+
+def tangents_of(
+    roots: Iterable[Scalar], seed: Callable[[Scalar], Scalar | None]
+) -> list[Scalar | None]:
+    """The tangent of each formula, or None for 0. `seed` gives that of a variable or a read."""
+    roots = [scalar.with_weak(x, False) for x in roots]
+    found: dict[Scalar, Adjoint] = {}
+    for x in (x for x in scalar.walk(roots) if is_float(x.dtype)):
+        if x.op in ("var", "read"):
+            if (given := seed(x)) is not None:
+                found[x] = Adjoint(given)
+        elif found.keys().isdisjoint(x.args):
+            continue
+        elif x.op == "where":
+            none = Adjoint(scalar.const(0, x.dtype), FALSE)
+            branches = zip(*(found.get(arg, none) for arg in x.args[1:]))
+            found[x] = Adjoint(*(make("where", x.args[0], *pair) for pair in branches))
+        elif x.op == "cast":
+            value, guard = found[x.args[0]]
+            found[x] = Adjoint(scalar.cast(value, x.dtype), guard)
+        else:  # Each rule multiplies by a derivative, which is the same in both directions.
+            moving = (arg for arg in dict.fromkeys(x.args) if arg in found)
+            terms = [term for a in moving for arg, term in _operands(x, found[a]) if arg is a]
+            found.update({x: reduce(Adjoint.plus, terms)} if terms else {})
+    return [found[x].total if x in found else None for x in roots]
 
 
 def times(a: Any, b: Any) -> Any:

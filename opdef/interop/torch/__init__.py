@@ -1,7 +1,7 @@
 """Operators and jitted functions as PyTorch custom ops.
 
 `custom_op` defines an op with the user's own parameters (`schema`). It decomposes into one call of
-`opdef::run` (`calls`), which has the kernel, the fake kernel (`outline`) and the gradient.
+`opdef::run`, which has the kernel, the fake kernel, the derivatives and the batching rule.
 """
 
 import importlib.util

@@ -12,14 +12,14 @@ from opdef.api.jit import Jitted, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.definition.registry import stable_name
-from opdef.foreign.torch import calls
+from opdef.foreign.torch import calls, request
+from opdef.foreign.torch.run import library
 from opdef.graph.expr import Function
 from opdef.interop.torch.schema import Schema
 from topi.errors import ArgumentError, DefinitionError, blaming
 from topi.util import trees
 from topi.util.interning import ForkSafeLock
 
-_library = torch.library.Library("opdef", "FRAGMENT")
 _defined: dict[Any, "TorchOp"] = {}  # PyTorch keeps an op for good, and so does this.
 _lock = ForkSafeLock()
 
@@ -46,11 +46,12 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
             return trees.leaves(call(**schema.given(args, named)))
 
         try:
-            _library.define(f"{name}{schema}", tags=(torch.Tag.pt2_compliant_tag,))
+            library.define(f"{name}{schema}", tags=(torch.Tag.pt2_compliant_tag,))
         except RuntimeError as error:
             raise DefinitionError(f"PyTorch refuses the schema {name}{schema}") from error
-        _library.impl(name, decomposition, "CompositeImplicitAutograd")
-        calls.sources[name] = self._source = source
+        for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Batched"):
+            library.impl(name, decomposition, key)
+        request.sources[name] = self._source = source
         call.__name__ = call.__qualname__ = name
         self._namespace, self._name, self.__doc__ = "opdef", name, source.__doc__
         self._opoverload = getattr(torch.ops.opdef, name).default

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 from opdef.api.build import build
 from opdef.api.jit import as_input
 from opdef.api.module import Module
-from opdef.api.op import Op
 from opdef.foreign import routing
 from opdef.gradients.freezing import frozen
 from opdef.gradients.passes import Passes, passes_of
@@ -25,24 +24,26 @@ Inputs: TypeAlias = tuple[Any, ...]
 def transformed(
     fn: Any,
     kind: str,
+    node: Callable[[Sequence[Any], dict[str, Any]], Expr],
     traced: Callable[..., Any],
     derive: Callable[[Passes, Inputs, int], Executable],
 ) -> Callable[..., Any]:
-    """The function `kind(fn)`. In a trace it gives `traced(fn, *args)`.
+    """The function `kind(fn)`.
 
-    On arrays it runs `derive(the passes of fn, the inputs, the number of positional arguments)`.
+    On expressions it gives `node(args, named)`, and in a trace `traced(fn, *args)`. On arrays it
+    runs `derive(the passes of fn, the inputs, the number of positional arguments)`.
     """
 
     def prepare(args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, Inputs]:
         if not is_fixed(fn):
-            passes, inputs = prepared(lambda *xs: function(*xs, **named), args, {}, name)
+            passes, inputs = prepared(partial(traced, on_tensors(fn, named)), args, {}, name)
             return passes.base, inputs
         passes, inputs = prepared(fn, args, named)
         return derive(passes, inputs, len(args)), inputs
 
     def function(*args: Any, **named: Any) -> Any:
         if has_expressions(args):
-            return as_operator(partial(function, **named), name)(args)
+            return node(args, named)
         if is_traced(args):
             return traced(on_tensors(fn, named), *args)
         return routing.call(*prepare(args, named), None, None)
@@ -67,7 +68,10 @@ def prepared(
         return passes_of(base), inputs
     inputs = tuple(map(as_input, args))
     names = [f"args[{k}]" for k in range(len(inputs))]
-    return frozen(Executable(partial(fn, **named), name or name_of(fn), names), inputs), inputs
+    executable = Executable(partial(fn, **named), name or name_of(fn), names)
+    if any(map(routing.is_transformed, trees.leaves(inputs))):  # They have no layout to trace for.
+        return Passes(executable), inputs
+    return frozen(executable, inputs), inputs
 
 
 def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:
@@ -76,15 +80,6 @@ def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:
     Positional attrs are not inputs, and an input that came by name or by default gets None.
     """
     return (*values, *[None] * len(inputs))[: len(inputs)]
-
-
-def as_operator(fn: Callable[..., Any], name: str) -> Op:
-    """`fn` as one node of a graph. It stays out of the registry."""
-
-    def compute(inputs: Sequence[Any]) -> Any:
-        return fn(*inputs)
-
-    return Op(compute, None, None, None, name, False)
 
 
 def as_callable(fn: Any, caller: str) -> Any:
