@@ -38,6 +38,7 @@ if typing.TYPE_CHECKING:
     from opdef.api.vmap import vmap
     from opdef.checking.checker import check
     from opdef.graph.passes import rewrite, structural_equal
+    from opdef.interop.jax import to_jax
     from opdef.interop.onnx import from_onnx
     from opdef.interop.torch import to_torch
 
@@ -55,6 +56,7 @@ _LAZY: dict[str, str] = {
     "vjp": "opdef.api.gradients",
     "jvp": "opdef.api.jvp",
     "vmap": "opdef.api.vmap",
+    "to_jax": "opdef.interop.jax",
     "to_torch": "opdef.interop.torch",
 }
 
@@ -66,7 +68,7 @@ __all__ = [
     "rewrite", "structural_equal",
     "compile_count", "get_num_threads", "set_num_threads",
     "grad", "value_and_grad", "vjp", "jvp", "vmap",
-    "check", "to_torch", "from_onnx",
+    "check", "to_torch", "to_jax", "from_onnx",
 ]  # fmt: skip
 __all__ += errors.__all__
 __all__ += ops.__all__

@@ -46,6 +46,11 @@ def device_target(value: Any, what: str) -> str | None:
     """The target on whose device `value` lies, or None if it is in host memory."""
     if isinstance(value, (np.ndarray, *LITERALS)):
         return None
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise ArgumentError(
+            f"{what}: got a JAX tracer, which has no data; inside jax.jit, jax.grad or jax.vmap, "
+            "call what opdef.to_jax gives for this operator or function"
+        )
     if (owner := owner_of(value)) or not hasattr(value, "__dlpack_device__"):
         return owner
     if is_torch(value):
@@ -105,7 +110,7 @@ def _host_view(value: Any, what: str) -> np.ndarray[Any, Any]:
 def _plain(tensor: Any, what: str) -> Any:
     if needs_gradient(tensor):
         raise ArgumentError(f"{what}: this tensor needs a gradient, which would be lost here")
-    return tensor.detach().resolve_neg()
+    return tensor.detach().resolve_conj().resolve_neg()
 
 
 def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:

@@ -86,16 +86,16 @@ def test_import_loads_no_heavy_package():
 def test_every_name_loads_without_the_extras():
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "onnx", "dask", "cupy"]))
+sys.modules.update(dict.fromkeys(["torch", "jax", "onnx", "dask", "cupy"]))
 from opdef import *
-for needs_extra in (to_torch, from_onnx):
+for needs_extra in (to_torch, to_jax, from_onnx):
     try:
         needs_extra(cumsum)
     except UnsupportedError as error:
         print(error)
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "opdef[torch]" in printed and "opdef[onnx]" in printed
+    assert all(f"opdef[{extra}]" in printed for extra in ("torch", "jax", "onnx"))
 
 
 if __name__ == "__main__":

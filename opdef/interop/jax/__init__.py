@@ -1,0 +1,35 @@
+"""Operators and jitted functions as JAX functions.
+
+A call binds one primitive (`primitive`), whose parameter says what to run (`runs`).
+"""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+from opdef.api.deriving import as_callable, is_fixed, name_of
+from opdef.api.jit import jit
+from topi.errors import UnsupportedError
+
+__all__ = ["to_jax"]
+
+
+def to_jax(fn: Any) -> Callable[..., Any]:
+    """`fn` as a function of JAX arrays, which works under `jit`, `grad`, `jvp` and `vmap`.
+
+    `fn` is an operator, a Python or jitted function, a `Function` or a module. The function takes
+    the same inputs and attrs, and gives an array or a tuple as `fn` does.
+    """
+    if importlib.util.find_spec("jax") is None:
+        raise UnsupportedError("to_jax needs JAX: pip install 'opdef[jax]'")
+    from opdef.interop.jax.primitive import call
+
+    fn = as_callable(fn, "to_jax")
+    source = fn if is_fixed(fn) else jit(fn)
+
+    def function(*args: Any, **named: Any) -> Any:
+        return call(*source._prepare(args, named))
+
+    function.__name__ = function.__qualname__ = name_of(fn)
+    function.__doc__ = fn.__doc__
+    return function

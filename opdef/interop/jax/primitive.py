@@ -1,0 +1,121 @@
+"""The one JAX primitive behind every call. Its tangent, transpose and batch are other calls."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from opdef.gradients.passes import passes_of
+from opdef.interop.jax.runs import Run, run_of
+from opdef.runtime.executable import Executable
+from strategies import Target
+from strategies.target import current
+from topi.util import trees
+
+run_p = Primitive("opdef")
+run_p.multiple_results = True
+
+
+def call(executable: Executable, inputs: Sequence[Any]) -> Any:
+    """`executable` on JAX arrays, or on whatever `jnp.asarray` takes."""
+    run, results = _bound(executable, inputs, current.get(), jax.config.jax_enable_x64)
+    return trees.unflatten(run.outline[0], results)
+
+
+def _bound(
+    source: Executable,
+    inputs: Sequence[Any],
+    target: Target | None,
+    x64: bool,
+    primal: Run | None = None,
+) -> tuple[Run, list[Any]]:
+    named = trees.named_leaves(inputs, source.input_names)
+    arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for _, x in named]
+    form, avals = trees.structure(tuple(inputs), arguments=True), tuple(map(jax.typeof, arrays))
+    run = run_of(source, form, avals, target, x64, primal)
+    return run, run_p.bind(*arrays, run=run)
+
+
+def _derived(
+    run: Run, source: Executable, inputs: Sequence[Any], primal: Run | None = None
+) -> list[Any]:
+    return _bound(source, inputs, run.target, run.x64, primal)[1]
+
+
+def _is_float(aval: Any) -> bool:
+    return bool(jnp.issubdtype(aval.dtype, jnp.inexact))
+
+
+def _types(*_: Any, run: Run) -> list[Any]:
+    # Reverse mode transposes a run of tangents and never makes it, which may not even be possible.
+    return run.outline[1] if run.primal is None else list(filter(_is_float, _types(run=run.primal)))
+
+
+@lru_cache(maxsize=512)
+def _jitted(run: Run) -> Any:
+    return jax.jit(partial(run_p.bind, run=run))
+
+
+def _eager(*arrays: Any, run: Run) -> Any:
+    with jax.disable_jit(False):
+        return _jitted(run)(*arrays)
+
+
+def _lowered(method: Callable[..., None], *arrays: Any, run: Run) -> Any:
+    return buffer_callback(partial(method, run), run.outline[1])(*arrays)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, run: Run) -> Any:
+    """The run of the tangents also takes the results that its transpose will read."""
+    results = run_p.bind(*primals, run=run)
+    given = tuple(
+        None if type(x) is ad.Zero or not _is_float(aval) else x
+        for x, aval in zip(tangents, run.avals)
+    )
+    wanted, types = [x is not None for x in given], _types(run=run)
+    if not any(wanted) or not any(map(_is_float, types)):
+        return results, [ad.Zero(x.to_tangent_aval()) for x in types]
+    saved = tuple(x if kept else None for x, kept in zip(results, run.worth_saving(wanted)))
+    source = passes_of(passes_of(run.flat).tangents()).get(_but_for_the_last, more=["saved"])
+    found = iter(_derived(run, source, (*primals, given, saved), run))
+    return results, [next(found) if _is_float(x) else ad.Zero(x.to_tangent_aval()) for x in types]
+
+
+def _but_for_the_last(fn: Callable[..., Any], *inputs: Any) -> Any:
+    return fn(*inputs[:-1])
+
+
+def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
+    """A run that is linear in some arrays has its gradient by them for a transpose."""
+    given = [None if type(x) is ad.Zero else x for x in cotangents]
+    linear = tuple(map(ad.is_undefined_primal, arrays))
+    if run.primal is not None and not any(linear[: len(run.primal.avals)]):
+        *inputs, tangents, saved = trees.unflatten(run.form, arrays)
+        rest, wanted = iter(given), tuple(map(ad.is_undefined_primal, tangents))
+        given = [next(rest) if _is_float(x) else None for x in _types(run=run.primal)]
+        run = run.primal
+    else:
+        inputs = [ad.zeros_like_aval(x.aval) if open_ else x for x, open_ in zip(arrays, linear)]
+        saved, wanted = (), linear
+    passes = passes_of(run.flat)
+    found = iter(_derived(run, passes.backward(wanted), (*inputs, saved, tuple(given))))
+    return [next(found) if open_ else None for open_ in linear]
+
+
+def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, run: Run) -> Any:
+    results = _derived(run, passes_of(run.flat).batched(tuple(axes), 0), arrays)
+    return results, [0] * len(results)
+
+
+run_p.def_abstract_eval(_types)
+run_p.def_impl(_eager)
+mlir.register_lowering(run_p, mlir.lower_fun(partial(_lowered, Run.on_host)), "cpu")
+mlir.register_lowering(run_p, mlir.lower_fun(partial(_lowered, Run.on_cuda)), "cuda")
+ad.primitive_jvps[run_p] = _jvp
+ad.primitive_transposes[run_p] = _transpose
+batching.primitive_batchers[run_p] = _batched

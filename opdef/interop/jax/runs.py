@@ -1,0 +1,148 @@
+"""An executable as XLA sees it: a function from flat arrays to flat arrays, of fixed types."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import attrs
+import jax
+import numpy as np
+
+from opdef.gradients.passes import Recorded
+from opdef.runtime.executable import Executable
+from opdef.runtime.signature import Signature, Slot
+from opdef.tracing import result_tensors
+from strategies import Target
+from topi.computes import maths
+from topi.errors import TypeInferenceError, UnsupportedError, blaming
+from topi.ir import scalar, sizes, trace
+from topi.ir.dtypes import DType, as_dtype, promote
+from topi.ir.sizes import Atom
+from topi.ir.tensor import Map, Tensor
+from topi.ir.types import TensorType
+from topi.util import trees
+from topi.util.interning import cached_property
+
+# What a dtype becomes unless JAX has 64-bit types turned on.
+_NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Run:
+    """`source` on inputs of `form`, whose arrays have the JAX types `avals`.
+
+    `x64` is JAX's setting. `primal` is the run, if any, whose tangents this one gives.
+    """
+
+    source: Executable
+    form: trees.Structure
+    avals: tuple[Any, ...]
+    target: Target | None
+    x64: bool
+    primal: "Run | None" = None
+
+    def __repr__(self) -> str:
+        return self.source.name
+
+    @cached_property
+    def _weak(self) -> tuple[bool, ...]:
+        return tuple(x.weak_type and not x.ndim for x in self.avals)
+
+    @cached_property
+    def flat(self) -> Executable:
+        """It takes the arrays alone, and gives a flat tuple in dtypes that JAX has."""
+        return _flattened(self.source, self.form, self._weak, self.x64)
+
+    @cached_property
+    def outline(self) -> tuple[trees.Structure, list[Any]]:
+        """The structure of the source's result, and the JAX type of each array in it."""
+        record = trace.Trace()
+        with blaming(self.source.name):
+            with record.active():
+                inputs, values = self._inputs()
+                result = _nested(self.source.fn, self.form, self._weak, *inputs)
+            for check in record.requirements:
+                if check.leaves <= values.keys():
+                    check.check(values)
+            avals = [
+                jax.core.ShapedArray(_shape(x, values, record), _canonical(x.dtype, self.x64))
+                for x in trees.leaves(result)
+            ]
+        return trees.structure(result), avals
+
+    def worth_saving(self, wanted: Sequence[bool]) -> tuple[bool, ...]:
+        """For each result, whether the gradient by the `wanted` arrays reads it."""
+        with trace.Trace().active():
+            inputs = self._inputs()[0]
+            variables = [x for x, chosen in zip(inputs, wanted) if chosen]
+            return Recorded(self.flat.fn, inputs).worth_saving(variables)
+
+    def _inputs(self) -> tuple[list[Tensor], dict[Atom, int]]:
+        """The arrays as tensors, and the values of the sizes that a module has named."""
+        types = [TensorType(x.shape, x.dtype) for x in self.avals]
+        for k, declared in enumerate(self.source.declared):
+            if (types[k].ndim, types[k].dtype) != (declared.ndim, declared.dtype):
+                name = self.flat.input_names[k]
+                raise TypeInferenceError(f"{name}: expected {declared}, got {types[k]}")
+            types[k] = declared
+        signature = Signature(list(map(Slot, self.flat.input_names, types)))
+        values = signature.values(self.avals)
+        return signature.tensors({atom: values[atom] for atom in signature.free}), values
+
+    def on_host(self, _: Any, results: Sequence[Any], *buffers: Any) -> None:
+        """Run on XLA's own buffers, which are neither copied nor kept."""
+        self._run(tuple(map(np.asarray, buffers)), tuple(map(np.asarray, results)))
+
+    def on_cuda(self, context: Any, results: Sequence[Any], *buffers: Any) -> None:
+        import cupy
+
+        with cupy.cuda.ExternalStream(context.stream):
+            self._run(tuple(map(cupy.asarray, buffers)), tuple(map(cupy.asarray, results)))
+
+    def _run(self, arrays: Sequence[Any], out: Sequence[Any]) -> None:
+        if plan := self.flat.known_plan(arrays, out, self.target):
+            plan.run(arrays, out)
+        else:
+            self.flat(arrays, out, self.target)
+
+
+run_of = lru_cache(maxsize=512)(Run)
+
+
+@lru_cache(maxsize=256)
+def _flattened(source: Executable, form: Any, weak: tuple[bool, ...], x64: bool) -> Executable:
+    named = trees.named_leaves(trees.unflatten(form, weak), source.input_names)
+    fn, names = partial(_flat, source.fn, form, weak, x64), [name for name, _ in named]
+    return Executable(fn, source.name, names, source.declared, source.target)
+
+
+def _flat(fn: Any, form: Any, weak: Sequence[bool], x64: bool, *arrays: Tensor) -> Any:
+    results = trees.leaves(_nested(fn, form, weak, *arrays))
+    return tuple(maths.cast(x, _canonical(x.dtype, x64)) for x in results)
+
+
+def _nested(fn: Callable[..., Any], form: Any, weak: Sequence[bool], *arrays: Tensor) -> Any:
+    inputs = (_as_number(x) if number else x for x, number in zip(arrays, weak))
+    return result_tensors(fn(*trees.unflatten(form, inputs)))
+
+
+def _as_number(x: Tensor) -> Tensor:
+    """A scalar that is weak in JAX, as a Python number is here."""
+    value = scalar.cast(x.at(()), promote([(x.dtype, True)])[0])
+    return Map.of((), scalar.with_weak(value, True)).output()
+
+
+def _canonical(dtype: DType, x64: bool) -> DType:
+    return dtype if x64 else as_dtype(_NARROW.get(dtype.name, dtype))
+
+
+def _shape(x: Tensor, values: dict[Atom, int], record: trace.Trace) -> list[int]:
+    for atom in set().union(*map(sizes.leaves, x.shape)) - values.keys():
+        if atom.op != "data":
+            raise TypeInferenceError(f"no input's shape has the size {atom}")
+        owner = record.owners.get(atom.label.stage, "").rpartition(".")[0] or "topi.compact"
+        raise UnsupportedError(
+            f"the size of the result of {owner} depends on data, and JAX needs fixed shapes; "
+            "nonzero and topi.compact take a fixed size="
+        )
+    return [sizes.evaluate(n, values) for n in x.shape]
