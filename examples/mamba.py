@@ -1,41 +1,31 @@
 """Mamba's selective scan, with an initial and a final state, and its gradient derived.
 
-Each channel has a small state. As a tuple of scalars it stays in the kernel, and each step sums it
-at once, so the forward pass never stores the (batch, length, channels, state) tensor.
+Each channel's state is a short vector. It stays in the kernel, so neither pass stores the
+(batch, length, channels, state) tensor.
 """
 
-import attrs
 import torch
 
 import opdef
 import topi
 
 
-@attrs.frozen
-class SelectiveScanAttrs:
-    state_size: int = opdef.attr(16, doc="The length of the last axis of A, B, C and the state.")
-
-
-@opdef.define(attrs=SelectiveScanAttrs)
-def selective_scan(attrs, x, dt, A, B, C, D, initial):
+@opdef.define
+def selective_scan(x, dt, A, B, C, D, initial):
     """h[t] = exp(dt[t] A) h[t-1] + dt[t] B[t] x[t] and y[t] = C[t] . h[t] + D x[t]. Gives y and h.
 
     x and dt are (batch, length, channels), B and C are (batch, length, state), A is
     (channels, state), D is (channels,), and the state is (batch, channels, state).
     """
 
-    def components(tensor):
-        columns = tensor.reshape(*tensor.shape[:-1], attrs.state_size)  # Refuses other sizes.
-        return tuple(columns[..., n] for n in range(attrs.state_size))
-
-    def step(state, now):
+    def step(h, now):
         x, dt, A, B, C = now
-        state = tuple(topi.exp(dt * a) * h + dt * x * b for h, a, b in zip(state, A, B))
-        return state, sum(c * h for c, h in zip(C, state))
+        h = topi.exp(dt * A) * h + dt * x * B
+        return h, C @ h
 
-    data = x, dt, components(A), components(B[:, :, None]), components(C[:, :, None])
-    final, y = topi.recur(step, components(initial), data, axis=1)
-    return y + D * x, topi.concatenate([h[..., None] for h in final], -1)
+    data = x, dt, A[None, None], B[:, :, None], C[:, :, None]
+    final, y = topi.recur(step, initial, data, axis=1, loop_ndim=3)
+    return y + D * x, final
 
 
 def selective_scan_loop(x, dt, A, B, C, D, h):
