@@ -19,8 +19,8 @@ def ctc_loss(log_probs, labels, input_lengths, label_lengths):
     def step(alpha, x):
         emit, live, path, skips = x
         before = opdef.pad(alpha, (2, 0), constant_values=-np.inf)
-        moves = topi.logaddexp(before[1:-1], topi.where(skips, before[:-2], never))
-        return topi.where(live, topi.logaddexp(alpha, moves) + emit[path], alpha), None
+        moves = opdef.stack([alpha, before[1:-1], topi.where(skips, before[:-2], never)])
+        return topi.where(live, opdef.logsumexp(moves, axis=0) + emit[path], alpha), None
 
     start = topi.compute(path.shape, lambda b, s: topi.where(s == 0, 0, never))
     data = log_probs, live, path[:, None], skips[:, None]

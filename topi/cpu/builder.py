@@ -168,7 +168,7 @@ class Builder:
     def __init__(self, opaque_counters: bool = False) -> None:
         self.scratch_bytes: Value | None = None
         self.stop: Callable[[], Value] | None = None
-        self._opaque_counters, self._stack_bytes = opaque_counters, 0
+        self.opaque_counters, self._stack_bytes = opaque_counters, 0
         self._entry: list[str] = []
         self._prologue: list[str] = []
         self._lines: list[str] = []
@@ -315,7 +315,7 @@ class Builder:
         counter = Variable(self.const(start))
         with self.while_(lambda: counter.get() < stop):
             index = counter.get()
-            yield self._opaque(index) if self._opaque_counters else index
+            yield self._opaque(index) if self.opaque_counters else index
             counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
 
     def _opaque(self, x: Value) -> Value:

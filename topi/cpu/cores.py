@@ -1,14 +1,15 @@
 """Loops with a tensor state. Vectors lie along a core axis or, for a tiny state, across series."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 from topi.cpu.builder import Builder, Value, Variable
 from topi.cpu.frame import Frame, Values
-from topi.cpu.loops import roots_of
+from topi.cpu.loops import divisions, roots_of, sweep
 from topi.cpu.memory import Array
-from topi.cpu.tasks import Task
+from topi.cpu.tasks import Task, has_many_streams
 from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
@@ -27,7 +28,8 @@ _TINY = 16  # Elements of a state that fill one vector at most.
 _MAX_SERIAL = 1 << 14  # Elements of a state, of which a vector of series still fits in cache.
 _REGISTERS = 4  # Chains of sums that a reduction keeps in flight.
 _UNROLLED = 4  # Turns of a loop that are written out.
-_UNROLLED_COST = 400  # The `scalar.cost` that a pass may be written out to.
+_UNROLLED_VECTORS = 2
+_UNROLLED_COST = 100  # The `scalar.cost` that a pass may be written out to.
 
 _FIRST = scalar.variable("axis", 3, INT64)  # The series in lane 0.
 
@@ -93,7 +95,7 @@ class _Series:
 
     def __init__(self, b: Builder, register: int) -> None:
         self.b, self.register = b, register
-        self._unrolls = False
+        self._unrolls, self._roots = False, list[Scalar]()
 
     def loop(self, frame: Frame, kernel: CoreKernel, length: Extent) -> None:
         self.passes(frame, kernel.before)
@@ -111,21 +113,31 @@ class _Series:
                 with self.b.loop(0, outer) as o, self.b.loop(0, inner) as i:
                     self.loop(own.at(zip(kernel.index[::2], (o, i))), kernel, length)
                 continue
-            count = 1
-            for n in extents:
-                count *= n if isinstance(n, int) and n <= _UNROLLED else 1
-            self._unrolls = count * scalar.cost(kernel.scalars()) <= _UNROLLED_COST
-            with self.unless_empty(outer, inner):
+            with self.unless_empty(outer, inner), self.within(kernel, extents):
                 if isinstance(kernel, RecurKernel):
                     self.recurrence(own, kernel, outer, length, inner)
                 else:
                     with self.unless_empty(length):
                         self.map(own.at({}), kernel, outer, length, inner)
 
+    @contextmanager
+    def within(self, kernel: Kernel, extents: Sequence[Extent]) -> Iterator[None]:
+        """Around the loops of one pass, which are short: only the steps look out for Ctrl-C."""
+        b, outside = self.b, (self.b.stop, self.b.opaque_counters)
+        b.stop, b.opaque_counters = None, has_many_streams(kernel)
+        self._roots = kernel.scalars()
+        copies = math.prod(n for n in extents if isinstance(n, int) and 0 < n <= _UNROLLED)
+        self._unrolls = copies * _cost(kernel) <= _UNROLLED_COST
+        yield
+        b.stop, b.opaque_counters = outside
+
     def map(
         self, frame: Frame, kernel: Kernel, outer: Extent, length: Extent, inner: Extent
     ) -> None:
-        roots, width = roots_of(kernel.stores), self.lanes(kernel, 2)
+        roots, width = (
+            roots_of(kernel.stores),
+            self.lanes(kernel, _REGISTERS if _cost(kernel) < _UNROLLED_COST else 2),
+        )
 
         def row(at: Frame) -> None:
             at.hoist(roots)
@@ -197,11 +209,10 @@ class _Series:
 
     def lanes(self, kernel: Kernel, registers: int) -> int:
         """How many of the widest values of `kernel` fill this many registers."""
-        indices = set(scalar.walk(kernel.offsets))
-        nodes = (x for x in scalar.walk(kernel.scalars()) if x.args and x not in indices)
-        widest = max(
-            [4, *(x.dtype.itemsize for x in nodes if x.dtype.kind == "f" or x.op == "load")]
-        )
+        values = [*scalar.walk(store.value for store in kernel.stores)]
+        values += scalar.walk(kernel.update if isinstance(kernel, RecurKernel) else ())
+        floats = [x.dtype.itemsize for x in values if x.dtype.kind == "f"]
+        widest = max([4, *(floats or (x.dtype.itemsize for x in values if x.op == "load"))])
         return max(registers * self.register // widest, 1)
 
     def each(self, frame: Frame, axis: Scalar, count: Extent, body: Body) -> None:
@@ -225,19 +236,21 @@ class _Series:
         b = self.b
         if width == 1:
             self.each(frame, axis, count, body)
-        elif isinstance(count, int):
+        elif not isinstance(count, int) or divisions(self._roots, axis):
+            width = min(width, self.register // 4) if narrows else width
+            sweep(frame, axis, (b.const(0), b.const(count)), width, self._roots, body, hoist=False)
+        else:
             rest = count % width
-            if count >= width:
+            if count < 2 * width or (self._unrolls and count <= _UNROLLED_VECTORS * width):
+                for i in range(0, count - rest, width):
+                    body(frame.across(axis, b.const(i), width))
+            else:
                 with b.loop(0, count - rest, width) as i:
                     body(frame.across(axis, i, width))
             if rest:
                 lanes = _round_up(rest) if narrows else width
                 real = None if rest == lanes else b.const(rest)
                 body(frame.across(axis, b.const(count - rest), lanes, real))
-        else:
-            width = min(width, self.register // 4) if narrows else width
-            with b.loop(0, count, width) as i:
-                body(frame.across(axis, i, width, b.minimum(count - i, width)))
 
     @contextmanager
     def unless_empty(self, *extents: Extent) -> Iterator[None]:
@@ -247,6 +260,12 @@ class _Series:
             filled &= self.b.const(n) > 0
         with self.b.if_(filled):
             yield
+
+
+def _cost(kernel: Kernel) -> int:
+    """That of its work on values. Most of its work on indices folds, or is done once."""
+    nodes = scalar.walk(kernel.scalars())
+    return scalar.cost_of(x for x in nodes if x.dtype.kind == "f") + len(kernel.offsets)
 
 
 def _is_one(n: Extent) -> bool:

@@ -40,6 +40,11 @@ class Array:
             value = result.get()
         else:
             name = "load" if address.lanes == 1 else "gather"
+            if mask is not None and address.lanes > 1:
+                # Where there is no gather instruction, a mask would cost a branch for each lane.
+                nothing = b.stack("i64")
+                b.on_entry(f"store i64 0, {nothing}")
+                address, mask = b.where(mask, address, nothing), None
             name = f"llvm.masked.{name}.{mangled(zero)}.{mangled(address)}"
             value = b.call(name, zero, address, b.const(1, INT32), self._mask(mask, lanes), zero)
         return value.ne(0) if self.dtype == BOOL else value

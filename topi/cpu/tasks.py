@@ -69,8 +69,8 @@ def _is_stopped(b: Builder) -> Value:
     return b.value("load atomic i64, ptr %stop monotonic, align 8", INT64).ne(0)
 
 
-def _streams(kernel: Kernel) -> int:
-    """The number of accesses whose offsets differ by more than a constant."""
+def has_many_streams(kernel: Kernel) -> bool:
+    """Whether its loops need opaque counters. Offsets that differ by a constant are one stream."""
 
     def varying(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         kept = [arg for arg in args if arg.op != "const"]
@@ -79,7 +79,8 @@ def _streams(kernel: Kernel) -> int:
     accesses = [(x.operand, x.args[0]) for x in scalar.walk(kernel.scalars()) if x.op == "load"]
     accesses += [(store.operand, store.offset) for store in kernel.stores]
     offsets = scalar.rewrite([offset for _, offset in accesses], varying)
-    return len({(operand, id(offset)) for (operand, _), offset in zip(accesses, offsets)})
+    streams = {(operand, id(offset)) for (operand, _), offset in zip(accesses, offsets)}
+    return len(streams) >= _MANY_STREAMS
 
 
 def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = False) -> str:
@@ -87,7 +88,7 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
 
     If `stoppable`, every loop ends as soon as the call is abandoned.
     """
-    b = Builder(opaque_counters=_streams(kernel) >= _MANY_STREAMS)
+    b = Builder(opaque_counters=has_many_streams(kernel))
     b.stop = (lambda: _is_stopped(b)) if stoppable else None
     table = Array(Value(b, "%operands", POINTER), POINTER)
     words, shared = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))

@@ -6,14 +6,14 @@ from typing import Any
 
 import attrs
 
-from topi.computes.maps import mapped
-from topi.computes.views import without
-from topi.ir import ranges, scalar, sizes
+from topi.computes.maps import broadcast_to, mapped
+from topi.computes.views import expand_dims, without
+from topi.ir import graphs, ranges, scalar, sizes
 from topi.ir.cores import CoreLoop, placeholders
 from topi.ir.dtypes import INT64, DType, is_float
 from topi.ir.scalar import ZERO, Scalar, make, of_size
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Concat, Recur, Scan
+from topi.ir.stages import Concat, Recur, Reduce, Scan
 from topi.ir.tensor import Tensor
 from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit
@@ -47,7 +47,11 @@ class _Lowering:
         behind = set(postorder(stage.inputs, lambda x: x.stage.inputs * (x in fusion.inlined)))
         views = behind & fusion.inlined
         self.outside = Enclosing({x.stage for x in behind - views}, views)
-        self.core_names = _names(stage.dims) - _names(shape)
+        self.innermost = [
+            s for s in (stage, *stage.body) if isinstance(s, CoreLoop) and s.height == 1
+        ]
+        cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
+        self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
         self.fixed: dict[int, None] = {}
         self.buffers: list[tuple[DType, Scalar]] = []
         self.unused: list[int] = []  # Numbers of the buffers that nothing lives in.
@@ -88,8 +92,7 @@ class _Lowering:
         ends = outputs[len(stage.emit) :]
         after = self.passes([(held[k], self.output(ends[k], row)) for k in finals])
 
-        loops = [s for s in (stage, *stage.body) if isinstance(s, CoreLoop) and s.height == 1]
-        states = dict.fromkeys(x.size for loop in loops for x in loop.update)
+        states = dict.fromkeys(x.size for loop in self.innermost for x in loop.update)
         state_sizes = tuple(self.argument(Parameter(n)) for n in states)
         operands = tuple(x.dtype for x in self.domain.operands)
         kernel = CoreKernel(
@@ -121,7 +124,7 @@ class _Lowering:
     ) -> tuple[Pass, ...]:
         """The passes that write each of `results` to its place, and each update over its state."""
         distinct: dict[Tensor, None] = {}
-        for x in [*updates.values(), *(x for x, _ in results)]:
+        for x in _axis_by_axis([*updates.values(), *(x for x, _ in results)], self.outside):
             copy = x in distinct or x.stage in self.outside.stages or x in self.outside.views
             distinct[Concat((x,), 0, x.shape).output() if copy else x] = None
         wanted = list(distinct)
@@ -181,11 +184,18 @@ class _Lowering:
         names = sizes.leaves(given.size)
         if names.isdisjoint(self.indices):
             x = self.domain.parameter(*given)
-            if x.op == "var" and names <= self.core_names:
+            if x.op == "var" and self.is_core(given.size):
                 self.fixed[x.var.number] = None
             return x
         index = ranges.substitute(given.size, self.indices, ranges.extents_of(self.stage.shape))
         return scalar.replace(self.domain.lower([of_size(index)]), dict(zip(AXES, self.index)))[0]
+
+    def is_core(self, size: Dim) -> bool:
+        """Whether `size` follows from the core shapes alone."""
+        return all(
+            atom in self.core_atoms or (atom.args and all(map(self.is_core, atom.args)))
+            for atom in _factors(size)
+        )
 
     def buffer(self, like: Tensor) -> int:
         """The operand number of memory for `like` that belongs to one series."""
@@ -208,10 +218,32 @@ def _names(dims: Iterable[Dim]) -> set[sizes.Atom]:
     return set(chain.from_iterable(map(sizes.leaves, dims)))
 
 
+def _factors(size: Dim) -> Iterable[sizes.Atom]:
+    return chain.from_iterable(sizes.terms_of(size))
+
+
 def _core(x: Tensor, at: Shape) -> Tensor:
     """The core axes of `x` at the loop position `at`."""
     own = tuple(0 if sizes.same(n, 1) else i for i, n in zip(at, x.shape))
     return mapped(x.shape[len(at) :], lambda core: scalar.with_weak(x.at((*own, *core)), False))
+
+
+def _axis_by_axis(results: Sequence[Tensor], outside: Enclosing) -> Sequence[Tensor]:
+    """With each reduction that commutes taking one axis at a time. Merged ones need divisions."""
+    for stage in graphs.walk(results, outside.stages.__contains__):
+        if not isinstance(stage, Reduce) or len(stage.axes) < 2 or stage in outside.stages:
+            continue
+        if all(scalar.is_commutative(x, k) for k, x in enumerate(stage.update)):
+            (first, *rest), carries = stage.axes, tuple(x.dtype for x in stage.start)
+            shape = without(stage.shape, [first])
+            start = tuple(
+                broadcast_to(expand_dims(x, [k - 1 for k in rest]), shape) for x in stage.start
+            )
+            partial = stage.replace(axes=(first,), start=start, dtypes=carries)
+            whole = stage.replace(elements=partial.outputs, axes=tuple(k - 1 for k in rest))
+            changed = graphs.substitute(results, dict(zip(stage.outputs, whole.outputs)))
+            return _axis_by_axis(changed, outside)
+    return results
 
 
 def _may_overwrite(steps: Sequence[KernelStep], state: Tensor, new: Tensor) -> bool:

@@ -129,6 +129,8 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     shape, at = stage.shape, ranges.indices(stage.shape)
     row = without(at, stage.axes)
     body = _Body(fusion, shape)
+    for root in group.feeders:
+        body.add(root, shape, at)
     elements, start = body.load(stage.elements, at), body.load(stage.start, row, final=True)
     state = variables("state", start)
     formulas = body.take(body.inliner.formulas(stage.formulas))

@@ -50,10 +50,18 @@ class Root:
 
 @attrs.define(eq=False)
 class Group:
-    """The roots of one kernel. The first sets its kind and its domain."""
+    """The roots of one kernel. The first sets its kind and its domain.
+
+    The `feeders` of a loop are maps that it computes, and stores, before its own elements.
+    """
 
     roots: list[Root]
     cost: int
+    feeders: Sequence[Root] = ()
+
+    @property
+    def only_maps(self) -> bool:
+        return isinstance(self.roots[0].stage, Map | Concat)
 
 
 @attrs.frozen
@@ -91,7 +99,7 @@ def fuse(
     inliner = _Inliner(whole, outside)
     for stage in reversed(stages):
         inliner.visit(stage)
-    groups, stored = _join(inliner.roots[::-1], barriers)
+    groups, stored = _join(inliner.roots[::-1], barriers, inliner.in_step)
     return Fusion(groups, inliner.inlined, stored | set(results))
 
 
@@ -150,10 +158,11 @@ class _Inliner:
         uses = self.uses[tensor]
         if tensor in self.whole or not (stage.body.op == "const" or tensor in self.outside.views):
             free = cost == 0 or not stage.shape or (not stage.reads and cost <= _CHEAP)
-            # In a step, one operation costs less than a pass that stores its result.
-            free |= self.in_step and cost == 1 and len(uses) <= _MAX_RECOMPUTED
+            repeated = any(use.repeated for use in uses)
+            # In a step a pass costs little more than its stores, and so more than one operation.
+            free |= self.in_step and cost == 1 and len(uses) <= _MAX_RECOMPUTED and not repeated
             view = cost == 0 and len(stage.reads) == 1  # One load in place of another.
-            once = len(uses) == 1 and (cost <= _CHEAP or not any(use.repeated for use in uses))
+            once = len(uses) == 1 and (not repeated or (cost <= _CHEAP and not self.in_step))
             if (
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
@@ -200,7 +209,9 @@ def _is_flat(read: Scalar, shape: sizes.Shape) -> bool:
     )
 
 
-def _join(roots: list[Root], barriers: Collection[Tensor]) -> tuple[list[Group], set[Tensor]]:
+def _join(
+    roots: list[Root], barriers: Collection[Tensor], in_step: bool
+) -> tuple[list[Group], set[Tensor]]:
     groups: list[Group] = []
     ready: dict[Tensor, int] = {}  # The group after which a tensor is complete.
     local: dict[Tensor, bool] = {}  # Tensors that later roots can take from registers -> `final`.
@@ -208,12 +219,15 @@ def _join(roots: list[Root], barriers: Collection[Tensor]) -> tuple[list[Group],
     for root in roots:
         latest = max((ready.get(x, -1) for x in (*root.reads, *root.counts)), default=-1)
         near = [x for x in root.reads if ready.get(x, -1) == latest >= 0]
-        if (
-            isinstance(root.stage, Map | Concat)
-            and all(x in local and root.reads[x] and x not in barriers for x in near)
+        joins = (
+            all(x in local and root.reads[x] and x not in barriers for x in near)
             and len({local[x] for x in near}) == 1
             and groups[latest].cost + root.cost <= _BUDGET
-        ):
+        )
+        if joins and in_step and isinstance(root.stage, Loop) and groups[latest].only_maps:
+            position, group = latest, groups[latest]
+            groups[latest] = Group([root], group.cost + root.cost, feeders=group.roots)
+        elif joins and isinstance(root.stage, Map | Concat):
             root.final, position = local[near[0]], latest
             groups[position].roots.append(root)
             groups[position].cost += root.cost + 1

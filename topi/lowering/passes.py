@@ -13,6 +13,8 @@ from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Kernel, RecurKernel, Scalars, Store, known_value
 from topi.util.interning import cached_property
 
+_OVERHEAD = 16  # What starting a pass costs, in elements.
+
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class RowReduceKernel(RecurKernel):
@@ -115,8 +117,10 @@ class CoreKernel(Kernel):
         total = 0
         for part, cost in zip(self.each, self._costs):
             outer, length, inner = (known_value(n, parameters) or 0 for n in part.extents)
-            nested = part.kernel.work(parameters) if isinstance(part.kernel, CoreKernel) else cost
-            total += outer * length * (inner + 8) * nested
+            if isinstance(part.kernel, CoreKernel):
+                total += outer * length * inner * part.kernel.work(parameters)
+            else:
+                total += (outer * length * inner + _OVERHEAD) * cost
         return total
 
     @cached_property
