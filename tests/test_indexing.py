@@ -79,19 +79,11 @@ def test_gathers_follow_numpy(quick_target, pick):
 
 
 CALLS = [
-    ("reshape", (-1,)),
     ("reshape", ((5, -1, 2),)),
     ("reshape", ([60, 1],)),
-    ("transpose", ()),
     ("transpose", ((1, -1, 0),)),
-    ("flip", ()),
-    ("flip", (1,)),
     ("flip", ((0, -1),)),
-    ("expand_dims", (-1,)),
     ("expand_dims", ((0, 2),)),
-    ("broadcast_to", ((2, 3, 4, 5),)),
-    ("split", (3,)),
-    ("split", (2, 1)),
     ("split", ([1, -1, 9], -1)),
     ("split", (np.array([2]),)),
     ("take", (J,)),

@@ -45,13 +45,6 @@ def test_concatenate_refuses(shapes, message):
         opdef.concatenate([np.ones(shape) for shape in shapes])
 
 
-def test_nonzero(target):
-    for shape in [(4, 3, 2), (0, 3, 2), (9, 1, 700), (4, 3, 2)]:
-        for density in (0, 0.3, 1):
-            x = (np.random.default_rng(0).random(shape) < density).astype("float32")
-            same(run(opdef.nonzero, x), np.argwhere(x))
-
-
 @pytest.mark.parametrize("size", [0, 2, 3, 6])
 def test_nonzero_cuts_or_pads_to_a_size(quick_target, size):
     x = np.array([[0, 1, 1], [0, 0, 1]], "uint8")
@@ -81,14 +74,6 @@ def test_every_dtype(dtype):
         same(opdef.unique(x), uniques(x, True)[:3])
         same(opdef.nonzero(x), np.argwhere(x.astype("f8")))
         same(opdef.sort(x), np.sort(x.astype("f8")).astype(x.dtype))
-
-
-@pytest.mark.parametrize("axis", [0, -1, None])
-def test_sorting_is_stable_with_nan_last(quick_target, axis):
-    x = sample((40, 30), "float32")
-    x[x == 4], x[x == 3] = np.nan, -0.0
-    same(run(opdef.argsort, x, axis), np.argsort(x, axis, "stable"))
-    identical(run(opdef.sort, x, axis), np.sort(x, axis, "stable"))
 
 
 def test_compact_gives_one_length_that_later_stages_use(target):

@@ -10,6 +10,8 @@ import topi
 from opdef.api.op import Op, define
 from opdef.api.scans import optional_dtype
 from opdef.definition.schema import attr
+from opdef.ops import references
+from opdef.ops.references import Reference, by_keyword
 
 __all__ = [
     "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax", "matmul",
@@ -39,24 +41,24 @@ class ArgReduceAttrs:
     keepdims: bool = attr(False, doc=_KEEP)
 
 
-def _reduction(fn: Callable[..., Any], schema: type) -> Op:
+def _reduction(fn: Callable[..., Any], reference: Reference, schema: type) -> Op:
     def compute(options: Any, x: Any) -> Any:
         return fn(x, **attrs.asdict(options, recurse=False))
 
     compute.__doc__ = fn.__doc__
-    return define(attrs=schema, name=fn.__name__)(compute)
+    return define(attrs=schema, name=fn.__name__, reference=by_keyword(reference))(compute)
 
 
-sum = _reduction(topi.sum, SumAttrs)
-prod = _reduction(topi.prod, SumAttrs)
-mean = _reduction(topi.mean, SumAttrs)
-max = _reduction(topi.max, ReduceAttrs)
-min = _reduction(topi.min, ReduceAttrs)
-any = _reduction(topi.any, ReduceAttrs)
-all = _reduction(topi.all, ReduceAttrs)
-logsumexp = _reduction(topi.logsumexp, ReduceAttrs)
-argmax = _reduction(topi.argmax, ArgReduceAttrs)
-argmin = _reduction(topi.argmin, ArgReduceAttrs)
+sum = _reduction(topi.sum, np.sum, SumAttrs)
+prod = _reduction(topi.prod, np.prod, SumAttrs)
+mean = _reduction(topi.mean, references.mean, SumAttrs)
+max = _reduction(topi.max, np.max, ReduceAttrs)
+min = _reduction(topi.min, np.min, ReduceAttrs)
+any = _reduction(topi.any, np.any, ReduceAttrs)
+all = _reduction(topi.all, np.all, ReduceAttrs)
+logsumexp = _reduction(topi.logsumexp, references.logsumexp, ReduceAttrs)
+argmax = _reduction(topi.argmax, np.argmax, ArgReduceAttrs)
+argmin = _reduction(topi.argmin, np.argmin, ArgReduceAttrs)
 
 
 @attrs.frozen
@@ -71,7 +73,7 @@ def _shifted(x: Any, axis: int) -> tuple[Any, Any]:
     return x - topi.reduce(x, topi.maximum, -np.inf, axis, keepdims=True), dtype
 
 
-@define(attrs=SoftmaxAttrs)
+@define(attrs=SoftmaxAttrs, reference=by_keyword(references.softmax))
 def softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     """exp(x) / sum(exp(x)) along an axis, without overflow."""
     shifted, dtype = _shifted(x, attrs.axis)
@@ -79,7 +81,7 @@ def softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     return topi.cast(weights / topi.sum(weights, attrs.axis, keepdims=True), dtype)
 
 
-@define(attrs=SoftmaxAttrs)
+@define(attrs=SoftmaxAttrs, reference=by_keyword(references.log_softmax))
 def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     """log(softmax(x)), accurate where the probability is tiny or nearly one."""
     shifted, dtype = _shifted(x, attrs.axis)
@@ -89,7 +91,7 @@ def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     return topi.cast(shifted - topi.log1p(rest + (ties - 1)), dtype)
 
 
-@define
+@define(reference=np.matmul)
 def matmul(a: Any, b: Any) -> Any:
     """The matrix product, batched as in NumPy. NumPy or CuPy computes it."""
     return topi.matmul(a, b)

@@ -9,6 +9,8 @@ import topi
 from opdef.api.op import define
 from opdef.api.scans import define_scan
 from opdef.definition.schema import attr
+from opdef.ops import references
+from opdef.ops.references import by_keyword
 from topi.computes.scan import counting_dtype
 from topi.ir.dtypes import is_float
 
@@ -25,6 +27,7 @@ cumsum = define_scan(
     topi.add,
     identity=0,
     result_dtype=counting_dtype,
+    reference=references.scan(np.add, 0),
     doc="The running sum. Floats carry float64, integers wrap, and bool gives int64.",
 )
 cumprod = define_scan(
@@ -32,19 +35,29 @@ cumprod = define_scan(
     topi.multiply,
     identity=1,
     result_dtype=counting_dtype,
+    reference=references.scan(np.multiply, 1),
     doc="The running product. Floats carry float64, integers wrap, and bool gives int64.",
 )
 cummax = define_scan(
-    "cummax", topi.maximum, topi.lowest, doc="The running maximum. After a NaN it stays NaN."
+    "cummax",
+    topi.maximum,
+    topi.lowest,
+    reference=references.scan(np.maximum, -np.inf),
+    doc="The running maximum. After a NaN it stays NaN.",
 )
 cummin = define_scan(
-    "cummin", topi.minimum, topi.highest, doc="The running minimum. After a NaN it stays NaN."
+    "cummin",
+    topi.minimum,
+    topi.highest,
+    reference=references.scan(np.minimum, np.inf),
+    doc="The running minimum. After a NaN it stays NaN.",
 )
 logcumsumexp = define_scan(
     "logcumsumexp",
     topi.logaddexp,
     identity=-np.inf,
     result_dtype=floating_dtype,
+    reference=references.scan(np.logaddexp, -np.inf),
     doc="log(cumsum(exp(data))), without overflow.",
 )
 
@@ -55,7 +68,7 @@ class RecurrenceAttrs:
     reverse: bool = attr(False, doc="Run from the last step to the first.")
 
 
-@define(attrs=RecurrenceAttrs)
+@define(attrs=RecurrenceAttrs, reference=by_keyword(references.linear_recurrence))
 def linear_recurrence(attrs: RecurrenceAttrs, a: Any, b: Any, initial: Any = None) -> Any:
     """h[t] = a[t] * h[t-1] + b[t], from `initial` or from zero.
 

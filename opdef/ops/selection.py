@@ -8,6 +8,8 @@ import numpy as np
 import topi
 from opdef.api.op import define
 from opdef.definition.schema import attr
+from opdef.ops import references
+from opdef.ops.references import by_keyword
 from strategies import OpStrategy
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
@@ -30,7 +32,7 @@ class TakeAttrs:
     axis: int | None = attr(None, doc="The axis to index. None indexes the flattened input.")
 
 
-@define(attrs=TakeAttrs)
+@define(attrs=TakeAttrs, reference=by_keyword(np.take))
 def take(attrs: TakeAttrs, x: Any, indices: Any) -> Any:
     """The slices of x at `indices`. Negative ones count from the end; others out of range raise."""
     x, axis = _along(x, attrs.axis)
@@ -42,7 +44,7 @@ class AlongAxisAttrs:
     axis: int | None = attr(-1, doc="The axis to work along. None flattens the input.")
 
 
-@define(attrs=AlongAxisAttrs)
+@define(attrs=AlongAxisAttrs, reference=by_keyword(np.take_along_axis))
 def take_along_axis(attrs: AlongAxisAttrs, x: Any, indices: Any) -> Any:
     """For each 1-D slice of x, its elements at that slice's own `indices`."""
     x, axis = _along(x, attrs.axis)
@@ -52,13 +54,13 @@ def take_along_axis(attrs: AlongAxisAttrs, x: Any, indices: Any) -> Any:
     return x[(*grid[:axis], indices, *grid[axis + 1 :])]
 
 
-@define(attrs=AlongAxisAttrs)
+@define(attrs=AlongAxisAttrs, reference=by_keyword(references.argsort))
 def argsort(attrs: AlongAxisAttrs, x: Any) -> Any:
     """The int64 positions that sort x. Stable, with NaN last. NumPy or CuPy computes them."""
     return topi.argsort(x, attrs.axis)
 
 
-@define(attrs=AlongAxisAttrs)
+@define(attrs=AlongAxisAttrs, reference=by_keyword(references.sort))
 def sort(attrs: AlongAxisAttrs, x: Any) -> Any:
     """x in ascending order. Stable, with NaN last."""
     return take_along_axis(x, topi.argsort(x, attrs.axis), attrs.axis)
@@ -107,7 +109,7 @@ class NonzeroAttrs:
     fill_value: int = attr(-1, doc="What pads the result to `size`.")
 
 
-@define(attrs=NonzeroAttrs)
+@define(attrs=NonzeroAttrs, reference=by_keyword(references.nonzero))
 def nonzero(attrs: NonzeroAttrs, x: Any) -> Any:
     """The int64 positions of the nonzero elements, row-major, in shape (count, ndim).
 
@@ -125,7 +127,7 @@ class UniqueAttrs:
     return_counts: bool = attr(False, doc="Also give how often each value occurs.")
 
 
-@define(attrs=UniqueAttrs)
+@define(attrs=UniqueAttrs, reference=by_keyword(references.unique))
 def unique(attrs: UniqueAttrs, x: Any) -> Any:
     """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
     x = x.reshape(x.size)

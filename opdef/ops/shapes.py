@@ -11,6 +11,8 @@ from opdef.api.op import define
 from opdef.api.scans import optional_dtype
 from opdef.definition.schema import attr
 from opdef.graph import indexing
+from opdef.ops import references
+from opdef.ops.references import by_keyword
 from topi.errors import TypeInferenceError
 from topi.ir import trace
 from topi.ir.sizes import Size
@@ -36,7 +38,10 @@ class GetitemAttrs:
     )
 
 
-@define(attrs=GetitemAttrs)
+@define(
+    attrs=GetitemAttrs,
+    reference=lambda attrs, x, indices: x[indexing.decode(attrs.key, indices or ())],
+)
 def getitem(attrs: GetitemAttrs, x: Any, indices: Sequence[Any] | None = None) -> Any:
     """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""
     key = indexing.decode(attrs.key, indices or ())
@@ -55,13 +60,13 @@ class ShapeAttrs:
     )
 
 
-@define(attrs=ShapeAttrs)
+@define(attrs=ShapeAttrs, reference=lambda attrs, x: np.reshape(x, attrs.shape))
 def reshape(attrs: ShapeAttrs, x: Any) -> Any:
     """The elements of x, row-major, in another shape. One size may be -1."""
     return topi.reshape(x, attrs.shape)
 
 
-@define(attrs=ShapeAttrs)
+@define(attrs=ShapeAttrs, reference=by_keyword(np.broadcast_to))
 def broadcast_to(attrs: ShapeAttrs, x: Any) -> Any:
     """x, repeated along new leading axes and along axes of length one."""
     return topi.broadcast_to(x, attrs.shape)
@@ -72,7 +77,7 @@ class TransposeAttrs:
     axes: tuple[int, ...] | None = attr(None, doc="The new order of the axes. None reverses them.")
 
 
-@define(attrs=TransposeAttrs)
+@define(attrs=TransposeAttrs, reference=by_keyword(np.transpose))
 def transpose(attrs: TransposeAttrs, x: Any) -> Any:
     """x with its axes in another order."""
     return topi.transpose(x, attrs.axes)
@@ -84,7 +89,7 @@ class MoveaxisAttrs:
     destination: int | tuple[int, ...] = attr(doc="Where in the result each stands.")
 
 
-@define(attrs=MoveaxisAttrs)
+@define(attrs=MoveaxisAttrs, reference=by_keyword(np.moveaxis))
 def moveaxis(attrs: MoveaxisAttrs, x: Any) -> Any:
     """x with some axes moved, and the others in their order."""
     return topi.moveaxis(x, attrs.source, attrs.destination)
@@ -98,7 +103,7 @@ class RollAttrs:
     )
 
 
-@define(attrs=RollAttrs)
+@define(attrs=RollAttrs, reference=by_keyword(np.roll))
 def roll(attrs: RollAttrs, x: Any) -> Any:
     """x with its elements moved on. Those that leave one end come in at the other."""
     return topi.roll(x, attrs.shift, attrs.axis)
@@ -115,7 +120,7 @@ class PadAttrs:
     constant_values: bool | int | float = attr(0, doc="The value of a constant border.")
 
 
-@define(attrs=PadAttrs)
+@define(attrs=PadAttrs, reference=by_keyword(references.pad))
 def pad(attrs: PadAttrs, x: Any) -> Any:
     """x with a border round it."""
     return topi.pad(x, attrs.pad_width, attrs.mode, attrs.constant_values)
@@ -126,13 +131,13 @@ class AxesAttrs:
     axis: int | tuple[int, ...] | None = attr(None, doc="An axis, several, or None for all.")
 
 
-@define(attrs=AxesAttrs)
+@define(attrs=AxesAttrs, reference=by_keyword(np.flip))
 def flip(attrs: AxesAttrs, x: Any) -> Any:
     """x reversed along some axes."""
     return topi.flip(x, attrs.axis)
 
 
-@define(attrs=AxesAttrs)
+@define(attrs=AxesAttrs, reference=by_keyword(np.squeeze))
 def squeeze(attrs: AxesAttrs, x: Any) -> Any:
     """x without some axes of length one, or without all of them."""
     return topi.squeeze(x, attrs.axis)
@@ -143,7 +148,7 @@ class ExpandDimsAttrs:
     axis: int | tuple[int, ...] = attr(0, doc="Where in the result the new axes stand.")
 
 
-@define(attrs=ExpandDimsAttrs)
+@define(attrs=ExpandDimsAttrs, reference=by_keyword(np.expand_dims))
 def expand_dims(attrs: ExpandDimsAttrs, x: Any) -> Any:
     """x with new axes of length one."""
     return topi.expand_dims(x, attrs.axis)
@@ -154,7 +159,7 @@ class ConcatenateAttrs:
     axis: int | None = attr(0, doc="The axis to join along. None joins the flattened inputs.")
 
 
-@define(attrs=ConcatenateAttrs)
+@define(attrs=ConcatenateAttrs, reference=by_keyword(np.concatenate))
 def concatenate(attrs: ConcatenateAttrs, tensors: Sequence[Any]) -> Any:
     """The tensors end to end, in their common dtype."""
     return topi.concatenate(tensors, attrs.axis)
@@ -165,7 +170,7 @@ class StackAttrs:
     axis: int = attr(0, doc="Where in the result the new axis stands.")
 
 
-@define(attrs=StackAttrs)
+@define(attrs=StackAttrs, reference=by_keyword(np.stack))
 def stack(attrs: StackAttrs, tensors: Sequence[Any]) -> Any:
     """Tensors of one shape along a new axis, in their common dtype."""
     return topi.stack(tensors, attrs.axis)
@@ -182,7 +187,7 @@ class SplitAttrs:
     axis: int = attr(0, doc="The axis to cut.")
 
 
-@define(attrs=SplitAttrs)
+@define(attrs=SplitAttrs, reference=by_keyword(np.split))
 def split(attrs: SplitAttrs, x: Any) -> Any:
     """x cut along an axis, as a tuple."""
     axis, cuts = as_axis(attrs.axis, x.ndim), attrs.indices_or_sections
@@ -197,7 +202,7 @@ def split(attrs: SplitAttrs, x: Any) -> Any:
     return tuple(parts[(*[slice(None)] * axis, k, ...)] for k in range(cuts))
 
 
-@define
+@define(reference=lambda x: np.array(np.shape(x), "int64"))
 def shape_of(x: Any) -> Any:
     """The shape of x as an int64 vector, with sizes that depend on data. It reads no element."""
 
@@ -212,7 +217,7 @@ class ArangeLikeAttrs:
     axis: int = attr(0, doc="The axis whose positions to count.")
 
 
-@define(attrs=ArangeLikeAttrs)
+@define(attrs=ArangeLikeAttrs, reference=lambda attrs, x: np.arange(x.shape[attrs.axis]))
 def arange_like(attrs: ArangeLikeAttrs, x: Any) -> Any:
     """`numpy.arange(x.shape[axis])`, in int64. It reads no element."""
     return topi.compute((x.shape[as_axis(attrs.axis, x.ndim)],), lambda i: i)
@@ -225,13 +230,13 @@ class LikeAttrs:
     )
 
 
-@define(attrs=LikeAttrs)
+@define(attrs=LikeAttrs, reference=by_keyword(np.zeros_like))
 def zeros_like(attrs: LikeAttrs, x: Any) -> Any:
     """Zeros in the shape of x. It reads no element."""
     return topi.zeros_like(x, attrs.dtype)
 
 
-@define(attrs=LikeAttrs)
+@define(attrs=LikeAttrs, reference=by_keyword(np.ones_like))
 def ones_like(attrs: LikeAttrs, x: Any) -> Any:
     """Ones in the shape of x. It reads no element."""
     return topi.ones_like(x, attrs.dtype)

@@ -1,24 +1,38 @@
-"""Every built-in passes `check`, so a new one is covered with no new test."""
+"""Every built-in agrees with its reference under `check`, so a new one needs no new test."""
 
+import numpy as np
 import pytest
-from support import unavailable
+from support import sample, unavailable
 
 import opdef
+from opdef.checking import trials
 
 BUILT_IN = [x for x in opdef.list_ops() if opdef.get_op(x).__module__.startswith("opdef.")]
 # The emulator is slow to build kernels, so without --slow it gets one operator for each kind.
 EMULATED = ("where", "cumprod", "sum", "nonzero", "matmul")
 EMULATOR = "cuda -device=emulator"
 
+_SPECIALS = np.array([[0, np.nan, -2, 2], [-np.inf, 1, np.inf, -0.0]], "float32")
+_LARGE = np.array([[1000, -np.inf, 940], [1060, 990, 1001]])
+# Inputs that show more than the float32 matrices that `check` finds by itself.
+EXAMPLES = {
+    **dict.fromkeys(["max", "min", "argmax", "argmin", "sort", "argsort", "nonzero"], (_SPECIALS,)),
+    **dict.fromkeys(["softmax", "log_softmax", "logsumexp"], (_LARGE,)),
+    **dict.fromkeys(["mean", "transpose", "moveaxis", "flip"], (sample((2, 3, 4), "int32"),)),
+}
 
-def assert_checked(name, *examples, targets):
-    report = opdef.check(opdef.get_op(name), *examples, targets=targets)
+
+def assert_checked(name, targets):
+    op = opdef.get_op(name)
+    assert op.reference is not None, "a built-in needs reference= in its definition"
+    report = opdef.check(op, *EXAMPLES.get(name, ()), targets=targets)
     ran = {row.subject for row in report.rows if row.ran and row.check == "values"}
     assert {f"{name}.generic on {target}" for target in targets} <= ran
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_on_the_cpu(name):
+def test_on_the_cpu(name, monkeypatch):
+    monkeypatch.setattr(trials, "_LENGTHS", [0, 1, 2, 16, 17, 100, 1025])  # --slow has them all.
     emulated = name in EMULATED and not unavailable(EMULATOR)
     assert_checked(name, targets=["generic", "llvm", *[EMULATOR] * emulated])
 

@@ -1,0 +1,145 @@
+"""What the built-ins should give, in plain NumPy, where no one function of NumPy says it.
+
+Only `opdef.check` calls these. They use nothing of `topi`, so that they judge it independently.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+Reference = Callable[..., Any]
+
+
+def by_keyword(fn: Reference) -> Reference:
+    """The reference that calls `fn` on the inputs, with each attr as a keyword."""
+    return lambda options, *inputs: fn(*inputs, **attrs.asdict(options, recurse=False))
+
+
+def in_float64(fn: Reference) -> Reference:
+    """`fn`, with its first argument converted to float64."""
+    return lambda x, **named: fn(np.asarray(x, "float64"), **named)
+
+
+def _is_exact(x: Any) -> bool:
+    return np.asarray(x).dtype.kind in "biu"
+
+
+def _wide(x: Any) -> Any:
+    """Floats in float64, and the rest as they are. NumPy cannot sort a NaN of bfloat16."""
+    return np.asarray(x, None if _is_exact(x) else "float64")
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    if _is_exact(x) or dtype.kind not in "iu":
+        return np.asarray(x).astype(dtype)
+    info, x = np.iinfo(dtype), np.nan_to_num(np.asarray(x, "float64"))
+    return np.where(x >= info.max, dtype.type(info.max), np.maximum(x, info.min).astype(dtype))
+
+
+def sign(x: Any, propagate_nan: bool) -> Any:
+    signs = np.sign(np.asarray(x, "float64"))
+    return signs if propagate_nan else np.nan_to_num(signs)
+
+
+def reciprocal(x: Any) -> Any:
+    return np.where(x == 0, 0, np.reciprocal(x)) if _is_exact(x) else np.reciprocal(x)
+
+
+def power(a: Any, b: Any) -> Any:
+    if not (_is_exact(a) and _is_exact(b)):
+        return np.power(a, b)
+    return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (abs(a) == 1))
+
+
+def clip(x: Any, low: Any, high: Any) -> Any:
+    return x if low is None and high is None else np.clip(x, low, high)
+
+
+erf = np.vectorize(math.erf, otypes=[float])
+lgamma = np.vectorize(
+    lambda x: math.inf if x <= 0 == x % 1 or x > 2.5e305 else math.lgamma(x), otypes=[float]
+)
+rsqrt = in_float64(lambda x: 1 / np.sqrt(x))
+softplus = in_float64(lambda x: np.logaddexp(x, 0))
+sigmoid = in_float64(lambda x: np.exp(-softplus(-x)))
+silu = in_float64(lambda x: x * sigmoid(x))
+
+
+def mean(x: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
+    x = np.asarray(x, "float64")
+    total, count = (np.sum(v, axis, keepdims=keepdims) for v in (x, np.ones_like(x)))
+    return total / count if dtype is None else cast(total / count, dtype)
+
+
+def logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
+    return np.logaddexp.reduce(np.asarray(x, "float64"), axis, keepdims=keepdims)
+
+
+def log_softmax(x: Any, axis: int) -> Any:
+    x = x - np.max(x.astype("float64"), axis, keepdims=True, initial=-np.inf)
+    return x - logsumexp(x, axis, keepdims=True)
+
+
+def softmax(x: Any, axis: int) -> Any:
+    return np.exp(log_softmax(x, axis))
+
+
+def scan(ufunc: np.ufunc, identity: float) -> Reference:
+    """The reference of the scan by `ufunc`. An infinite `identity` is the dtype's extreme."""
+
+    def reference(options: Any, data: Any) -> Any:
+        x = _wide(data if options.dtype is None else cast(data, options.dtype))
+        if ufunc is np.logaddexp:
+            x = x.astype("float64")
+        elif x.dtype == bool and options.dtype is None and math.isfinite(identity):
+            x = x.astype("int64")
+        axis, step = options.axis or 0, -1 if options.reverse else 1
+        x = np.moveaxis(x.ravel() if options.axis is None else x, axis, 0)[::step]
+        edge = identity > 0 if x.dtype == bool else float(identity)
+        first = cast(np.full((1, *x.shape[1:]), edge), x.dtype)
+        result = np.concatenate([first, ufunc.accumulate(x, 0, x.dtype)])
+        if not options.include_initial:
+            result = result[:-1] if options.exclusive else result[1:]
+        return np.moveaxis(result[::step], 0, axis)
+
+    return reference
+
+
+def linear_recurrence(a: Any, b: Any, initial: Any, axis: int, reverse: bool) -> Any:
+    a, b = np.broadcast_arrays(a, b)
+    h = b.astype(np.result_type(a, b, *([] if initial is None else [initial])))
+    gates, states = (np.moveaxis(x, axis, 0)[:: -1 if reverse else 1] for x in (a, h))
+    for t in range(initial is None, len(states)):
+        states[t] += gates[t] * (states[t - 1] if t else initial)
+    return h
+
+
+def pad(x: Any, pad_width: Any, mode: Any, constant_values: Any) -> Any:
+    border = {"constant_values": constant_values} if mode == "constant" else {}
+    return np.pad(x, pad_width, mode, **border)
+
+
+def nonzero(x: Any, size: int | None, fill_value: int) -> Any:
+    rows = np.argwhere(x != 0)
+    if size is None:
+        return rows
+    return np.concatenate([rows, np.full((size, rows.shape[1]), fill_value)])[:size]
+
+
+def unique(x: Any, is_sorted: bool, return_counts: bool) -> Any:
+    flat = _wide(x).ravel()
+    values, first, inverse, counts = np.unique(flat, True, True, True)
+    order = np.arange(len(first)) if is_sorted else np.argsort(first)
+    results = values[order], first[order], np.argsort(order)[inverse], counts[order]
+    return results[: 3 + return_counts]
+
+
+def argsort(x: Any, axis: int | None) -> Any:
+    return np.argsort(_wide(x), axis, "stable")
+
+
+def sort(x: Any, axis: int | None) -> Any:
+    return np.sort(_wide(x), axis)
