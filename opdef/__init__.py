@@ -32,6 +32,7 @@ from topi.ir.types import ANY as Any
 from topi.ir.types import TensorType, TupleType
 
 if typing.TYPE_CHECKING:
+    from opdef import testing as testing
     from opdef.api.gradients import grad, value_and_grad, vjp
     from opdef.api.jvp import jvp
     from opdef.api.text import parse
@@ -74,12 +75,16 @@ __all__ += errors.__all__
 __all__ += ops.__all__
 
 
-def __getattr__(name: str) -> typing.Any:
+def _load(name: str) -> typing.Any:
     if name == "testing":
         return importlib.import_module("opdef.testing")
     if name not in _LAZY:
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+if not typing.TYPE_CHECKING:  # A type checker that saw this would accept any name.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

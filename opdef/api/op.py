@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
@@ -23,7 +23,12 @@ from topi.ir.scalar import Scalar
 from topi.util import trees
 from topi.util.cache import remember
 
+if TYPE_CHECKING:
+    from opdef.api.defined import Defined
+
 F = TypeVar("F", bound=Callable[..., Any])
+A = ParamSpec("A")
+P = ParamSpec("P")
 
 
 class Op(Declaration):
@@ -148,16 +153,27 @@ class Op(Declaration):
 
 
 @overload
-def define(compute: Callable[..., Any], /) -> Op: ...
+def define(compute: F, /) -> Defined[F, F, []]: ...
 @overload
 def define(
     *,
-    attrs: type | None = None,
+    attrs: None = None,
     rel: Callable[..., Any] | None = None,
     reference: Callable[..., Any] | None = None,
     name: str | None = None,
     opaque: bool = False,
-) -> Callable[[Callable[..., Any]], Op]: ...
+) -> Callable[[F], Defined[F, F, []]]: ...
+@overload
+def define(
+    *,
+    attrs: Callable[A, Any],
+    rel: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    name: str | None = None,
+    opaque: bool = False,
+) -> Callable[
+    [Callable[Concatenate[Any, P], Any]], Defined[Callable[P, Any], Callable[P, Any], A]
+]: ...
 def define(
     attrs: Any = None,
     rel: Callable[..., Any] | None = None,

@@ -3,13 +3,13 @@
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 import numpy as np
 
 import topi
-from opdef.api.op import Op, define
+from opdef.api.op import define
 from opdef.definition.schema import attr
 from opdef.definition.solver import IncompleteType, Reporter
 from strategies import cpu, cuda
@@ -17,6 +17,9 @@ from strategies.generic import ScanSpec
 from topi.errors import DefinitionError
 from topi.ir.dtypes import as_dtype
 from topi.ir.types import TensorType, as_axis
+
+if TYPE_CHECKING:
+    from opdef.api.signatures import LikeCumsum
 
 
 def optional_dtype(value: Any) -> Any:
@@ -68,7 +71,7 @@ def define_scan(
     result_dtype: Callable[[Any], Any] | None = None,
     reference: Callable[..., Any] | None = None,
     doc: str | None = None,
-) -> Op:
+) -> "LikeCumsum":
     """Make and register a scan over one input, with `ScanopAttrs` and a strategy per target.
 
     Args:
@@ -95,4 +98,4 @@ def define_scan(
     op = define(attrs=ScanopAttrs, rel=rel, reference=reference, name=name)(compute)
     op.strategies.register(["cpu"], cpu.scan_strategy(scan))
     op.strategies.register(["cuda", "gpu"], cuda.scan_strategy(scan))
-    return op
+    return cast("LikeCumsum", op)

@@ -74,8 +74,8 @@ def mean(x: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
     return total / count if dtype is None else cast(total / count, dtype)
 
 
-def logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
-    return np.logaddexp.reduce(np.asarray(x, "float64"), axis, keepdims=keepdims)
+def logsumexp(x: Any, axis: Any, keepdims: Any) -> Any:
+    return np.logaddexp.reduce(x, axis, "float64", keepdims=keepdims)
 
 
 def log_softmax(x: Any, axis: int) -> Any:

@@ -86,9 +86,7 @@ def test_the_reference_of_a_users_file_keeps_text_as_text(command):
 def test_the_operator_reference_is_current():
     done = subprocess.run([sys.executable, "-m", "opdef", "reference"], capture_output=True)
     page = (DOCS / "operators.md").read_text(encoding="utf-8")
-    assert done.stdout.decode().splitlines() == page.splitlines(), (
-        "run: opdef reference > docs/operators.md"
-    )
+    assert done.stdout.decode().splitlines() == page.splitlines(), "run: python -m tools.regenerate"
 
 
 @pytest.mark.parametrize(
