@@ -14,6 +14,7 @@ from topi.cuda.device import Buffer, Device, GridCall
 from topi.cuda.dlpack import Export
 from topi.cuda.scheduling import Schedule, launch_config
 from topi.errors import ArgumentError
+from topi.gpu.printer import written_operands
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import Kernel
 from topi.util.overlap import byte_range
@@ -128,9 +129,8 @@ class _Step:
             if place.array and place.nbytes == itemsize and not written
         ]
         if self._scratch_bytes:
-            self._buffers.append(
-                Buffer(self._scratch._replace(nbytes=self._scratch_bytes), 8, True)
-            )
+            scratch = self._scratch._replace(nbytes=self._scratch_bytes)
+            self._buffers.append(Buffer(scratch, 4, True))
         self._rest = (*grid, *parameters)
         self._calls: dict[tuple[int, ...], GridCall] = {}
         if not self._single:
@@ -151,7 +151,8 @@ class _Step:
         call = self._calls.get(immediates) or self._prepare(immediates)
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
-            device.zero(queue, scratch, self._scratch_bytes)
+            if self._schedule.name != "cores":  # The others hand out tickets and publish flags.
+                device.zero(queue, scratch, self._scratch_bytes)
         words = [
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
             for k, (number, offset, _) in enumerate(self._operands)
@@ -170,7 +171,7 @@ def _word(number: Array) -> int:
 @lru_cache(maxsize=512)
 def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
     """Each operand's element size, and whether it is written."""
-    written = codegen.written_operands(kernel)
+    written = written_operands(kernel)
     return [(dtype.itemsize, k in written) for k, dtype in enumerate(kernel.operands)]
 
 

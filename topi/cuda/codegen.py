@@ -6,13 +6,16 @@ from importlib import resources
 
 import attrs
 
-from topi.cuda.packs import Pack, block, direct_store, state_of, state_type, variable
-from topi.cuda.printer import Printer, memory_type
-from topi.cuda.scheduling import HEADER_WORDS, Schedule, aggregate_bytes
+from topi.cuda.packs import Pack, state_of, state_type
+from topi.cuda.printer import CUDA, memory_type, value_type
+from topi.cuda.scheduling import HEADER_WORDS, Schedule, aggregate_bytes, core_plan
+from topi.gpu.nests import Nest
+from topi.gpu.printer import Printer, block, variable, written_operands
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
+from topi.lowering.passes import CoreKernel
 
 _SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
 _HEADERS = {
@@ -38,6 +41,8 @@ def source(kernel: Kernel, schedule: Schedule, immediates: Sequence[int] = ()) -
 
     `immediates` are the numbers of the 0-d operands that are passed by value.
     """
+    if isinstance(kernel, CoreKernel):
+        return _cores(kernel, schedule, immediates)
     kernel = _recast(kernel, schedule)
     constants = _constants(kernel, schedule)
     files = [*_HEADERS[schedule.name], f"{schedule.name}.cu"]
@@ -63,6 +68,36 @@ def source(kernel: Kernel, schedule: Schedule, immediates: Sequence[int] = ()) -
         sections += _operator(kernel, pack)
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
     return "\n".join([read("common.cuh"), generated, *map(read, files)])
+
+
+def _cores(kernel: CoreKernel, schedule: Schedule, immediates: Sequence[int]) -> str:
+    plan = core_plan(kernel, alone=not schedule.chained)
+    kernel, nest = plan.kernel, Nest(plan, CUDA)
+    outer, step, inner = map(variable, kernel.index)
+    buffers = []
+    for k, home in enumerate(plan.homes[: len(plan.homes) - len(plan.save)]):
+        type_ = value_type(kernel.buffers[k])
+        if home == "global":
+            buffers += [f"{type_}* const s{k} = reinterpret_cast<{type_}*>(a.scratch);"]
+        else:
+            size = max(int(kernel.buffer_sizes[k].value), 1)
+            buffers += [f"{'__shared__ ' * (home == 'shared')}{type_} s{k}[{size}];"]
+    steps = f"for (i64 {step} = 0; {step} < a.extent.length; ++{step})"
+    body = [
+        *buffers,
+        *nest.passes(kernel.before),
+        "#pragma unroll 1",
+        *block(steps, nest.passes(kernel.each)),
+        *nest.passes(kernel.after),
+    ]
+    head = f"series(const Args& a, i64 {outer}, i64 {inner}, u32 rank0, i64 slot0, i64 slot1)"
+    generated = [
+        "// Generated from the kernel's expressions.",
+        f"constexpr int THREADS = {plan.threads}, TEAM = {plan.team};",
+        *_arguments(kernel, immediates),
+        *block(f"DEVICE void {head}", body),
+    ]
+    return "\n".join([read("common.cuh"), *generated, "", read("cores.cu")])
 
 
 def _recast(kernel: Kernel, schedule: Schedule) -> Kernel:
@@ -128,21 +163,17 @@ def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
     return block("struct Args", fields, ";")
 
 
-def written_operands(kernel: Kernel) -> set[int]:
-    return {store.operand for store in (*kernel.stores, *getattr(kernel, "final_stores", ()))}
-
-
 def _returning(head: str, values: Sequence[Scalar], text: Printer) -> list[str]:
     result = f"return {state_of(values, text)};"
     return block(f"DEVICE State {head}", [*text.lines, result])
 
 
 def _ends(kernel: ScanKernel | RecurKernel) -> list[list[str]]:
-    text = Printer(variable)
-    stores = [direct_store(kernel, store, text) for store in kernel.final_stores]
+    text = Printer(CUDA)
+    stores = [text.store(kernel, store) for store in kernel.final_stores]
     head = "DEVICE void finish(const Args& a, const At& at, const State& state)"
     return [
-        _returning("start(const Args& a, const At& at)", kernel.start, Printer(variable)),
+        _returning("start(const Args& a, const At& at)", kernel.start, Printer(CUDA)),
         block(head, [*text.lines, *stores]),
     ]
 
@@ -153,7 +184,7 @@ def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
     lost = [f"(is_finite(before.s{k}) && !is_finite(after.s{k}))" for k in kernel.watched]
     sections = [
         _returning(element, kernel.elements, pack.printer()),
-        _returning(combine, kernel.combine, Printer(variable)),
+        _returning(combine, kernel.combine, Printer(CUDA)),
         block(
             "DEVICE bool overflows(const State& before, const State& after)",
             [f"return {' || '.join(lost) or 'false'};"],

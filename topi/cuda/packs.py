@@ -2,45 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from topi.cuda.printer import Printer, memory_type, value_type
+from topi.cuda.printer import CUDA, memory_type, value_type
+from topi.gpu.printer import Printer, block, variable
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import Kernel, Store, stride
-
-_AXES = ("outer", "length", "inner")
-
-
-def indented(lines: Iterable[str]) -> list[str]:
-    return [line if line.startswith("#") else f"  {line}" for line in lines]
-
-
-def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
-    return [f"{head} {{".lstrip(), *indented(body), f"}}{tail}"]
-
-
-def variable(x: Scalar) -> str | None:
-    """What a variable is called in the generated functions."""
-    if x.op != "var":
-        return None
-    role, number, _ = x.var
-    if role == "axis":
-        return f"at.{_AXES[number]}"
-    if role == "parameter":
-        return f"a.extent.{_AXES[number]}" if number < 3 else f"a.p{number}"
-    return f"{role}.s{number}"
-
-
-def direct_store(kernel: Kernel, store: Store, text: Printer) -> str:
-    """The statement that makes `store`. Any number of threads may raise the fault flag at once."""
-    pointer = f"a.b{store.operand}"
-    if store.operand == kernel.fault:
-        pointer = f"((volatile {memory_type(kernel.operands[store.operand])}*){pointer})"
-    return _guarded(store.guard, text, f"{pointer}[{text(store.offset)}] = {text(store.value)};")
-
-
-def _guarded(guard: Scalar, text: Printer, statement: str) -> str:
-    return statement if guard is TRUE else f"if ({text(guard)}) {statement}"
+from topi.lowering.kernels import Kernel, stride
 
 
 class Pack:
@@ -82,7 +49,7 @@ class Pack:
                 return variable(x)
             return f"bool({self._field(x)})" if x.dtype == BOOL else self._field(x)
 
-        return Printer(named)
+        return Printer(CUDA, named)
 
     def _field(self, load: Scalar) -> str:
         return f"in.{self._fields[load]}.{_slot(self._steps[load])}"
@@ -101,15 +68,13 @@ class Pack:
         (offset, guard), step = load.args, self._steps[load]
         each = self.printer()
         if step is None:
-            move = _guarded(
-                guard, each, f"{self._field(load)} = a.b{load.operand}[{each(offset)}];"
-            )
+            move = each.guarded(guard, f"{self._field(load)} = a.b{load.operand}[{each(offset)}];")
             return _for_elements([*each.lines, move])
         mask = ["const u32 mask = leading(count);"]
         if guard is not TRUE:
             wanted = f"mask |= u32({each(guard)}) << j;"
             mask = ["u32 mask = 0;", *_for_elements([*each.lines, wanted])]
-        first = Printer(variable)
+        first = Printer(CUDA)
         pointer = f"a.b{load.operand} + {first(offset)}"
         move = f"load_vector<{step}>(in.{self._fields[load]}, {pointer}, mask);"
         return block("", [*mask, *first.lines, move])
@@ -121,7 +86,7 @@ class Pack:
             if k in self._held:
                 effects += [f"out.v{k}.{_slot(self._held[k])} = {text(store.value)};"]
             else:
-                effects += [direct_store(self._kernel, store, text)]
+                effects += [text.store(self._kernel, store)]
         if update:
             effects += [f"state = State{state_of(update, text)};"]
         head = (
@@ -130,7 +95,7 @@ class Pack:
         return block(f"DEVICE void {head}", [*text.lines, *effects])
 
     def flush(self) -> list[str]:
-        text, moves = Printer(variable), []
+        text, moves = Printer(CUDA), []
         for k, step in self._held.items():
             store = self._kernel.stores[k]
             first = f"a.b{store.operand} + {text(store.offset)}"

@@ -1,12 +1,13 @@
-"""Legalized scalar expressions as C++ statements."""
+"""CUDA C++ as a dialect of the printer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
+from topi.gpu.printer import Dialect
 from topi.ir.dtypes import BOOL, DType
 from topi.ir.scalar import TRUE, Scalar
-from topi.util.interning import postorder
+from topi.lowering.kernels import Kernel
 
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quot": "/", "rem": "%",
@@ -15,7 +16,7 @@ _INFIX = {
 }  # fmt: skip
 # Signed overflow is undefined in C++, so on integers these go through an unsigned type.
 _WRAPPING = {"add", "subtract", "multiply", "negative", "shl"}
-_FUNCTIONS = {"abs": "fabs", "power": "pow"}
+_FUNCTIONS = {"abs": "fabs", "power": "pow", "multiply_add": "fma"}
 
 
 def value_type(dtype: DType) -> str:
@@ -27,40 +28,26 @@ def memory_type(dtype: DType) -> str:
     return "u8" if dtype == BOOL else value_type(dtype)
 
 
-class Printer:
-    """The statements of one scope, with a local for each distinct node.
-
-    `named(x)` is the text of a variable, or of a load that was made elsewhere, or else None.
-    """
-
-    def __init__(self, named: Callable[[Scalar], str | None]) -> None:
-        self.lines: list[str] = []
-        self._named = named
-        self._texts: dict[Scalar, str] = {}
-
-    def __call__(self, root: Scalar) -> str:
-        """The text of `root`, after adding the statements that it needs."""
-        texts = self._texts
-        for x in postorder([root], lambda x: () if x in texts or self._named(x) else x.args):
-            if x not in texts:
-                texts[x] = _literal(x) if x.op == "const" else self._named(x) or self._local(x)
-        return texts[root]
-
-    def _local(self, x: Scalar) -> str:
-        name = f"t{len(self.lines)}"
-        self.lines.append(f"const {value_type(x.dtype)} {name} = {_expression(x, self._texts)};")
-        return name
+def _buffer(operand: int) -> str:
+    return f"a.b{operand}" if operand >= 0 else f"s{-1 - operand}"
 
 
-def _expression(x: Scalar, texts: Mapping[Scalar, str]) -> str:
-    args = [texts[arg] for arg in x.args]
+def _store(kernel: Kernel, operand: int, offset: str, value: str) -> str:
+    """Any number of threads may raise the fault flag at once."""
+    pointer = _buffer(operand)
+    if operand == kernel.fault:
+        pointer = f"((volatile {memory_type(kernel.operands[operand])}*){pointer})"
+    return f"{pointer}[{offset}] = {value};"
+
+
+def _expression(x: Scalar, args: Sequence[str]) -> str:
     if x.op in _WRAPPING and x.dtype.kind in "iu":
         args = [f"u{max(32, 8 * x.dtype.itemsize)}({arg})" for arg in args]
     if x.op in _INFIX:
         return f" {_INFIX[x.op]} ".join(args)
     match x.op:
         case "load":
-            load = f"a.b{x.operand}[{args[0]}]"
+            load = f"{_buffer(x.operand)}[{args[0]}]"
             return load if x.args[1] is TRUE else f"{args[1]} ? {load} : 0"
         case "where":
             return "{} ? {} : {}".format(*args)
@@ -93,3 +80,15 @@ def _literal(x: Scalar) -> str:
         return f"{name}({float(value)!r})"
     bits = np.dtype(f"u{x.dtype.itemsize}")
     return f"bit_cast<{name}>({value_type(bits)}({int(value.view(bits)):#x}))"
+
+
+CUDA = Dialect(
+    constant="const {type} {name} = {value};",
+    mutable="{type} {name} = {value};",
+    barrier="__syncthreads();",
+    unroll="#pragma unroll {times}",
+    type=value_type,
+    literal=_literal,
+    operation=_expression,
+    store=_store,
+)

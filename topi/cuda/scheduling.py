@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from topi.gpu import cores
+from topi.gpu.tiling import Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
@@ -18,11 +20,9 @@ from topi.lowering.kernels import (
     Kernel,
     RecurKernel,
     ScanKernel,
-    known_value,
-    stride,
 )
+from topi.lowering.passes import CoreKernel
 
-WARP = 32
 HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
 
 _THREADS = 256
@@ -32,13 +32,11 @@ _RUN = 32
 _SHORT_RUN = 8
 _REACH = 2
 _MAX_MAP_BLOCKS = 1 << 20
-_MANY_ROWS = 1 << 14  # Enough to keep a large GPU's memory busy with one thread each.
-_FEW_ROWS = 1024  # With fewer, tiles are narrow, so that each row has more threads.
-_NARROW = 8
 _RESIDENT = 1024  # Roughly the blocks that a large GPU runs at once.
 _MAX_AGGREGATE_BYTES = 128  # Larger ones would crowd shared memory.
 _MAX_PACK_COST = 800  # The instructions that a pack may unroll into.
 _MAX_TILE_SIZE = 1 << 30
+_CORE_SHARED_BYTES = 48 << 10
 
 
 class Schedule(NamedTuple):
@@ -58,17 +56,6 @@ class Schedule(NamedTuple):
         return INNER if self.name == "map" else LENGTH
 
 
-class Grid(NamedTuple):
-    """How threads are laid over the domain. `Grid` in common.cuh explains each field."""
-
-    across_log2: int = 0
-    along_log2: int = 0
-    tile_size: int = 0
-    period: int = 1
-    tiles: int = 1
-    groups: int = 1
-
-
 class LaunchConfig(NamedTuple):
     schedule: Schedule
     grid: Grid
@@ -78,9 +65,11 @@ class LaunchConfig(NamedTuple):
 
 def launch_config(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
     outer, length, inner = parameters[:3]
+    if isinstance(kernel, CoreKernel):
+        return _cores(kernel, parameters)
     if isinstance(kernel, CompactKernel):
         schedule = Schedule("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
-        return _tiled(schedule, 1, length, 0, _log2(_THREADS), _THREADS * schedule.run, 8)
+        return _tiled(schedule, 1, length, 0, log2(_THREADS), _THREADS * schedule.run, 8)
     if isinstance(kernel, ScanKernel):
         return _scan(kernel, outer * inner, length, inner)
     if isinstance(kernel, RecurKernel):
@@ -89,36 +78,41 @@ def launch_config(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
 
 
 def _map(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
-    outer, length, inner = parameters[:3]
     schedule = Schedule("map", _THREADS, _items(kernel, INNER))
-    height, packs = outer * length, _ceil(inner, schedule.items)
-    transposes = height > 1 and any(
-        known_value(down, parameters) in (1, -1)
-        and known_value(right, parameters) not in (-1, 0, 1)
-        for down, right in _strides(kernel)
-    )
-    across = _log2(min(packs, 4 if transposes else schedule.threads))
-    tiles, groups = _ceil(packs, 1 << across), _ceil(height, schedule.threads >> across)
-    grid = Grid(across_log2=across, tiles=tiles, groups=groups)
-    return LaunchConfig(schedule, grid, min(tiles * groups, _MAX_MAP_BLOCKS))
+    grid = map_grid(kernel, parameters, schedule.threads, schedule.items)
+    return LaunchConfig(schedule, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
+
+
+def core_plan(kernel: CoreKernel, alone: bool) -> cores.Plan:
+    return cores.plan(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
+
+
+def _cores(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
+    alone = cores.is_alone(kernel, parameters)
+    plan = core_plan(cores.settled(kernel, parameters), alone)
+    teams, each = plan.threads // plan.team, 8 * cores.value(plan.words, parameters)
+    blocks = min(ceil(parameters[0] * parameters[2], teams), _MAX_MAP_BLOCKS)
+    if each:
+        blocks = min(blocks, _RESIDENT, ceil(cores.MAX_SCRATCH_BYTES, each * teams))
+    schedule = Schedule("cores", plan.threads, 1, chained=not alone)
+    return LaunchConfig(schedule, Grid(), blocks, each * teams * blocks)
 
 
 def _serial(kernel: Kernel, rows: int, length: int, inner: int) -> LaunchConfig:
     threads, run = (_THREADS, _SHORT_RUN) if length <= _SHORT_RUN else (_SERIAL_THREADS, _RUN)
     schedule = Schedule("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
-    return LaunchConfig(schedule, Grid(), _ceil(rows, threads))
+    return LaunchConfig(schedule, Grid(), ceil(rows, threads))
 
 
 def _scan(kernel: ScanKernel, rows: int, length: int, inner: int) -> LaunchConfig:
     state, aggregate = state_bytes(kernel), aggregate_bytes(kernel)
     run = _RUN if state <= 8 else _RUN // 2 if state <= 16 else _SHORT_RUN
-    if length <= run or aggregate > _MAX_AGGREGATE_BYTES or (rows >= _MANY_ROWS and inner >= WARP):
+    if aggregate > _MAX_AGGREGATE_BYTES or prefers_serial(rows, length, inner, run):
         return _serial(kernel, rows, length, inner)
-    across = _log2(min(inner, _NARROW if rows < _FEW_ROWS else WARP))
     if kernel.reduction and kernel.commutative:
-        return _reduce(kernel, rows, length, inner, across)
-    most = _log2(_SCAN_THREADS) - across
-    along = min(_log2(_ceil(length, run)), most)
+        return _reduce(kernel, rows, length, inner, across_log2(rows, inner))
+    across, along, *_ = scan_grid(rows, length, inner, _SCAN_THREADS, run)
+    most = log2(_SCAN_THREADS) - across
     reach = 1 if aggregate > 32 else 4 if inner > 1 else _REACH
     items = min(_items(kernel, LENGTH), run)
     schedule = Schedule("scan", _SCAN_THREADS, items, inner > 1, run, along == most, reach)
@@ -128,14 +122,14 @@ def _scan(kernel: ScanKernel, rows: int, length: int, inner: int) -> LaunchConfi
 def _reduce(kernel: ScanKernel, rows: int, length: int, inner: int, across: int) -> LaunchConfig:
     # Packs are dealt out to the threads, so here their size is part of the grouping.
     items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
-    aggregate, most = aggregate_bytes(kernel), _log2(_THREADS) - across
-    along = min(_log2(_ceil(length, 8 * items)), most)
+    aggregate, most = aggregate_bytes(kernel), log2(_THREADS) - across
+    along = min(log2(ceil(length, 8 * items)), most)
     schedule = Schedule(
         "reduce", _THREADS, items, inner > 1, 0, along == most, 8 if aggregate <= 16 else 2
     )
     least = 8 * items << along
-    wanted = min(_ceil(2 * _RESIDENT, _ceil(rows, _THREADS >> along)), schedule.reach << along)
-    size = min(_ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
+    wanted = min(ceil(2 * _RESIDENT, ceil(rows, _THREADS >> along)), schedule.reach << along)
+    size = min(ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
     return _tiled(schedule, rows, length, across, along, size, aggregate)
 
 
@@ -149,10 +143,10 @@ def _tiled(
     aggregate: int,
     redoes: bool = False,
 ) -> LaunchConfig:
-    tiles, groups = _ceil(length, size), _ceil(rows, schedule.threads >> along)
+    tiles, groups = ceil(length, size), ceil(rows, schedule.threads >> along)
     # A checkpoint waits for the one before it, so they should be about a whole GPU of blocks apart.
-    period = min(_ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * schedule.reach)
-    words = HEADER_WORDS + (tiles * groups << across) * _ceil(aggregate, 4) * (1 + redoes)
+    period = min(ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * schedule.reach)
+    words = HEADER_WORDS + (tiles * groups << across) * ceil(aggregate, 4) * (1 + redoes)
     grid = Grid(across, along, size, period, tiles, groups)
     return LaunchConfig(schedule, grid, tiles * groups, 8 * words if tiles > 1 else 0)
 
@@ -171,31 +165,16 @@ def _items(kernel: Kernel, axis: Scalar) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _strides(kernel: Kernel) -> list[tuple[Scalar | None, Scalar | None]]:
-    """The strides of each access along LENGTH and INNER."""
-    return [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets]
-
-
-@lru_cache(maxsize=1024)
 def state_bytes(kernel: ScanKernel) -> int:
     """The size of the C++ `State`, in which 16-bit floats are widened."""
     sizes = [max(x.dtype.itemsize, 4 * is_float(x.dtype)) for x in kernel.start]
     total = 0
     for size in sizes:
-        total = _ceil(total, size) * size + size
-    return _ceil(total, max(sizes)) * max(sizes)
+        total = ceil(total, size) * size + size
+    return ceil(total, max(sizes)) * max(sizes)
 
 
 def aggregate_bytes(kernel: ScanKernel) -> int:
     """The size of the C++ `Aggregate`: see aggregate.cuh and product.cuh."""
     state = state_bytes(kernel)
     return 2 * state + 16 * len(kernel.products) if kernel.products else state
-
-
-def _ceil(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def _log2(count: int) -> int:
-    """The base-2 logarithm, rounded up."""
-    return max(count - 1, 0).bit_length()

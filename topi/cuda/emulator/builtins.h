@@ -19,6 +19,8 @@ struct EmuIndex {
 #define __syncthreads() emu_barrier(0)
 #define __syncthreads_or emu_barrier
 #define __shfl_sync emu_shuffle
+#define fma __builtin_fma
+#define fmaf __builtin_fmaf
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
 #define __umul64hi(x, y) u64((unsigned __int128)u64(x) * u64(y) >> 64)

@@ -40,7 +40,7 @@ struct At {
   i64 outer, length, inner;
 };
 
-// How threads are laid over the domain. Mirrors `Grid` in scheduling.py.
+// How threads are laid over the domain. Mirrors `Grid` in topi/gpu/tiling.py.
 struct Grid {
   i64 across_log2;  // threads side by side on the axis that is fastest in memory
   i64 along_log2;   // threads that share a row

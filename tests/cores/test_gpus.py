@@ -1,0 +1,73 @@
+"""Tensor states on the GPU back ends: a thread or a block a series, and each kind of memory."""
+
+import numpy as np
+import pytest
+from core_steps import CASES, arrays, expected, ours
+from support import identical, run, same, sample, to_device, unavailable
+
+import opdef
+import topi
+from topi.gpu import cores
+
+SMALL = {"B": 2, "T": 3, "H": 2, "K": 5, "V": 37}
+
+
+@pytest.fixture(params=["cuda -device=emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    if reason := unavailable(request.param):
+        pytest.skip(reason)
+    with opdef.Target(request.param) as target:
+        yield target
+
+
+def slow_but(*quick):
+    return [pytest.param(x, marks=[pytest.mark.slow] * (x not in quick)) for x in CASES]
+
+
+@pytest.mark.parametrize("name", slow_but("gated delta", "kalman", "scanned", "picked"))
+def test_results(name, gpu):
+    inputs = arrays(CASES[name], **SMALL | ({"K": 2} if name == "kalman" else {}))
+    same(run(ours(CASES[name]), *inputs), expected(CASES[name], inputs)[0], 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("name", slow_but("gated delta"))
+def test_gradients(name, gpu):
+    inputs = arrays(CASES[name], "float32", **SMALL | {"T": 19, "H": 1})
+    _, seeds, gradients = expected(CASES[name], inputs, reverse=True)
+    _, pull = opdef.vjp(ours(CASES[name], reverse=True), *to_device(tuple(inputs)))
+    same(pull(to_device(seeds)), gradients, 2e-3, 2e-3)
+
+
+def test_a_state_too_large_for_shared_memory(gpu, monkeypatch):
+    monkeypatch.setattr(cores, "MAX_SCRATCH_BYTES", 1 << 17)  # So that slots are used again.
+    case = CASES["gated delta"]
+    inputs = arrays(case, B=3, T=2, H=1, K=67, V=99)
+    same(run(ours(case), *inputs), expected(case, inputs)[0], 1e-9, 1e-9)
+
+
+def test_one_thread_a_series_gives_the_bits_of_a_block(gpu, monkeypatch):
+    case = CASES["scanned"]
+    inputs = arrays(case, "float32", B=3, T=2, V=45)
+    by_blocks = run(ours(case), *inputs)
+    monkeypatch.setattr(cores, "_MANY_SERIES", 1)
+    identical(run(ours(case), *inputs), by_blocks)
+
+
+def test_small_dtypes_and_bounds_checks(gpu):
+    def step(state, x):
+        counts, seen = state
+        counts = counts + counts[x % 60] * seen.astype("int8")
+        return (counts, seen ^ (counts > 0)), (counts * 0.5).astype("float16").max()
+
+    @opdef.jit
+    def loop(counts, seen, x):
+        return topi.recur(step, (counts, seen), x, axis=0, loop_ndim=1)
+
+    state, x = (sample(59, "int8"), sample(59, "bool")), sample((4, 59), "uint16")
+    (last, tops), wanted = run(loop, *state, x), []
+    for row in x:
+        state, top = step(state, row)
+        wanted.append(top)
+    same((*last, tops), (*state, np.array(wanted)))
+    with pytest.raises(opdef.BoundsError):
+        run(loop, *state, x + np.uint16(59))

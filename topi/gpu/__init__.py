@@ -1,0 +1,1 @@
+"""What the GPU back ends share: the printer, tiling, and kernels recast for threads."""

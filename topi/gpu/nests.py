@@ -1,0 +1,156 @@
+"""The passes of a planned `CoreKernel` as loops and barriers, in any dialect."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from topi.gpu.cores import Plan, value
+from topi.gpu.printer import Dialect, Printer, block, variable, written_operands
+from topi.gpu.tiling import ceil
+from topi.ir import scalar
+from topi.ir.dtypes import INT64, UINT64
+from topi.ir.scalar import ONE, ZERO, Scalar, const
+from topi.lowering.kernels import AXES, Kernel, RecurKernel, Scalars, Store, variables
+from topi.lowering.passes import CoreKernel, Pass
+
+_UINT32 = np.dtype("uint32")
+RANK = scalar.variable("rank", 0, _UINT32)  # Of a thread within its series' team.
+
+
+class Nest:
+    """Prints passes. The code around them declares `RANK`, the slots and the kernel's `index`."""
+
+    def __init__(self, plan: Plan, dialect: Dialect) -> None:
+        self._plan, self._dialect = plan, dialect
+
+    def passes(self, parts: Sequence[Pass]) -> list[str]:
+        """A barrier goes at the end, and wherever a pass would race with one since the last."""
+        barrier = [self._dialect.barrier] * (self._plan.team > 1)
+        lines: list[str] = []
+        read: set[int] = set()
+        written: set[int] = set()
+        for part in parts:
+            kernel = part.kernel
+            reads = {x.operand for x in kernel.nodes() if x.op == "load"}
+            writes = written_operands(kernel) - {self._plan.kernel.fault}
+            if not (written.isdisjoint(reads | writes) and read.isdisjoint(writes)):
+                lines, read, written = lines + barrier, set(), set()
+            read, written = read | reads, written | writes
+            if isinstance(kernel, CoreKernel):
+                lines += self._nested(kernel, part.extents)
+            else:
+                lines += self._shared_out(kernel, part.extents)
+        return lines + barrier * bool(lines)
+
+    def _nested(self, kernel: CoreKernel, extents: Scalars) -> list[str]:
+        outer, length, inner = zip(kernel.index, extents)
+        steps = self._loop(*length, self.passes(kernel.each))
+        series = [*self.passes(kernel.before), *steps, *self.passes(kernel.after)]
+        return self._loop(*outer, self._loop(*inner, series))
+
+    def _shared_out(self, kernel: Kernel, extents: Scalars) -> list[str]:
+        """The threads take the elements of a map in turn, or the rows of a recurrence."""
+        is_recurrence = isinstance(kernel, RecurKernel)
+        axes = [0, 2] if is_recurrence else [0, 1, 2]
+        count: Any = ONE
+        for k in axes:
+            count = count * extents[k]
+        if count is ZERO:
+            return []
+        item = _counter("item", count)
+        position, rest = {AXES[1]: scalar.cast(_counter("step", extents[1]), INT64)}, item
+        for k in reversed(axes):
+            n = scalar.cast(extents[k], item.dtype)
+            if extents[k] is ONE:
+                position[AXES[k]] = ZERO
+            elif all(extents[j] is ONE for j in axes if j < k):
+                position[AXES[k]] = scalar.cast(rest, INT64)
+            else:
+                position[AXES[k]] = scalar.cast(scalar.node("rem", (rest, n), item.dtype), INT64)
+                rest = scalar.node("quot", (rest, n), item.dtype)
+        state = variables("state", getattr(kernel, "start", ()))
+        carried = variables("carried", state)
+        kernel = kernel.rewritten(
+            lambda xs: scalar.replace(xs, position | dict(zip(state, carried)))
+        )
+        before = Printer(self._dialect, prefix="fixed")
+        # A pass over nothing may load nothing, so one whose size is not known moves nothing out.
+        known = all(n.op == "const" and n.value for n in extents)
+        hoisted = {x: before(x) for x in _invariants(kernel) if known}
+
+        def named(x: Scalar) -> str | None:
+            return hoisted.get(x) or variable(x)
+
+        text = Printer(self._dialect, named)
+        if isinstance(kernel, RecurKernel):
+            starts = [self._mutable(x, text(start)) for x, start in zip(carried, kernel.start)]
+            step = self._statements(named, kernel.stores, zip(carried, kernel.update))
+            body = [
+                *text.lines,
+                *starts,
+                *self._loop(_counter("step", extents[1]), extents[1], step, unroll=4),
+                *block("", self._statements(named, kernel.final_stores)),
+            ]
+        else:
+            body = self._statements(named, kernel.stores)
+        loop = self._loop(item, count, body, shared=True, unroll=1 if is_recurrence else 4)
+        return block("", [*before.lines, *loop])
+
+    def _statements(
+        self,
+        named: Callable[[Scalar], str | None],
+        stores: Sequence[Store],
+        updates: Iterable[tuple[Scalar, Scalar]] = (),
+    ) -> list[str]:
+        text = Printer(self._dialect, named)
+        effects = [text.store(self._plan.kernel, store) for store in stores]
+        effects += [f"{variable(x)} = {text.copy(new)};" for x, new in updates]
+        return [*text.lines, *effects]
+
+    def _mutable(self, x: Scalar, first: str) -> str:
+        dialect = self._dialect
+        return dialect.mutable.format(type=dialect.type(x.dtype), name=variable(x), value=first)
+
+    def _loop(
+        self, counter: Scalar, end: Scalar, body: list[str], shared: bool = False, unroll: int = 1
+    ) -> list[str]:
+        text, name, team = Printer(self._dialect), variable(counter), self._plan.team
+        begin, step = (RANK, const(team)) if shared and team > 1 else (ZERO, ONE)
+        first, limit, stride = (text(scalar.cast(x, counter.dtype)) for x in (begin, end, step))
+        head = f"for ({self._mutable(counter, first)} {name} < {limit}; {name} += {stride})"
+        whole = self._plan.unrolled and counter.var.role != "axis"
+        hint = self._dialect.unroll.format(times="" if whole else unroll).strip()
+        loop = [*[hint] * bool(hint), *block(head, body)]
+        return block("", [*text.lines, *loop]) if text.lines else loop
+
+
+def _invariants(kernel: Kernel) -> list[Scalar]:
+    """What is the same all through a pass. A compiler would not move a load past the stores."""
+    written, fixed = written_operands(kernel), dict[Scalar, None]()
+    for x in kernel.nodes():
+        moves = x.op == "var" and x.var.role in ("item", "step", "carried")
+        changes = x.op == "load" and x.operand in written
+        if not (moves or changes) and all(arg in fixed for arg in x.args):
+            fixed[x] = None
+    return [x for x in fixed if x.args]
+
+
+def _counter(name: str, end: Scalar) -> Scalar:
+    return scalar.variable(name, 0, _UINT32 if end.op == "const" and end.value < 2**31 else UINT64)
+
+
+def iterations(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> int:
+    """The most loop tests that a thread makes in `parts`."""
+    total = 0
+    for part in parts:
+        kernel, (outer, length, inner) = part.kernel, (value(n, parameters) for n in part.extents)
+        if isinstance(kernel, CoreKernel):
+            ends = iterations((*kernel.before, *kernel.after), team, parameters)
+            series = ends + (length + 1) * (1 + iterations(kernel.each, team, parameters))
+            total += (outer + 1) * (1 + (inner + 1) * (1 + series))
+        elif isinstance(kernel, RecurKernel):
+            total += (ceil(outer * inner, team) + 1) * (length + 2)
+        else:
+            total += ceil(outer * length * inner, team) + 1
+    return total

@@ -1,0 +1,93 @@
+"""Legalized scalar expressions as statements, in any language of C's family."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from topi.ir.dtypes import DType
+from topi.ir.scalar import TRUE, Scalar
+from topi.lowering.kernels import Kernel, Store
+from topi.lowering.passes import CoreKernel
+from topi.util.interning import postorder
+
+_AXES = ("outer", "length", "inner")
+
+
+class Dialect(NamedTuple):
+    """What sets one language apart. The texts are for `str.format`."""
+
+    constant: str  # Declares `name`, of a `type`, as `value`.
+    mutable: str
+    barrier: str
+    unroll: str  # What goes before a loop to unroll it `times`, or wholly if that is empty.
+    type: Callable[[DType], str]
+    literal: Callable[[Scalar], str]
+    operation: Callable[[Scalar, Sequence[str]], str]  # Of a node and its operands' texts.
+    store: Callable[[Kernel, int, str, str], str]  # Of an operand's number, an offset and a value.
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [line if line.startswith("#") else f"  {line}" for line in lines]
+
+
+def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
+    return [f"{head} {{".lstrip(), *indented(body), f"}}{tail}"]
+
+
+def variable(x: Scalar) -> str | None:
+    """What a variable is called in the generated functions."""
+    if x.op != "var":
+        return None
+    role, number, depth = x.var
+    if role == "axis":
+        return f"{_AXES[number]}{depth}" if depth else f"at.{_AXES[number]}"
+    if role == "parameter":
+        return f"a.extent.{_AXES[number]}" if number < 3 else f"a.p{number}"
+    return f"{role}.s{number}" if role in ("state", "early", "late") else f"{role}{number}"
+
+
+def written_operands(kernel: Kernel) -> set[int]:
+    if isinstance(kernel, CoreKernel):
+        return {k for leaf in kernel.leaves() for k in written_operands(leaf)}
+    return {store.operand for store in (*kernel.stores, *getattr(kernel, "final_stores", ()))}
+
+
+class Printer:
+    """The statements of one scope, with a local for each distinct node.
+
+    `named(x)` is the text of a variable, or of a load that was made elsewhere, or else None.
+    """
+
+    def __init__(
+        self, dialect: Dialect, named: Callable[[Scalar], str | None] = variable, prefix: str = "t"
+    ) -> None:
+        self.lines: list[str] = []
+        self._dialect, self._named, self._prefix = dialect, named, prefix
+        self._texts: dict[Scalar, str] = {}
+
+    def __call__(self, root: Scalar) -> str:
+        """The text of `root`, after adding the statements that it needs."""
+        texts, literal = self._texts, self._dialect.literal
+        for x in postorder([root], lambda x: () if x in texts or self._named(x) else x.args):
+            if x not in texts:
+                texts[x] = literal(x) if x.op == "const" else self._named(x) or self._local(x)
+        return texts[root]
+
+    def copy(self, x: Scalar) -> str:
+        """As a call, but a variable's text is that of its value now."""
+        return self._declare(x.dtype, self(x)) if x.op == "var" else self(x)
+
+    def store(self, kernel: Kernel, store: Store) -> str:
+        """The statement that makes `store`. It is not added, as all loads must come before it."""
+        parts = store.operand, self(store.offset), self(store.value)
+        return self.guarded(store.guard, self._dialect.store(kernel, *parts))
+
+    def guarded(self, guard: Scalar, statement: str) -> str:
+        return statement if guard is TRUE else f"if ({self(guard)}) {{ {statement} }}"
+
+    def _local(self, x: Scalar) -> str:
+        return self._declare(x.dtype, self._dialect.operation(x, [self._texts[y] for y in x.args]))
+
+    def _declare(self, dtype: DType, value: str) -> str:
+        name, type_ = f"{self._prefix}{len(self.lines)}", self._dialect.type(dtype)
+        self.lines.append(self._dialect.constant.format(type=type_, name=name, value=value))
+        return name
