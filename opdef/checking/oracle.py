@@ -12,6 +12,7 @@ from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
 from opdef.probing.case import Array, Case, Crash, Fault, Refused, WrongValue, is_refusal, told
 from topi.ir import semantics, sizes
+from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
 from topi.ir.stages import Extern, Fold, Loop
 from topi.util import trees
@@ -131,8 +132,8 @@ class Expected:
 
     @property
     def may_be_regrouped(self) -> bool:
-        """Whether a scan or a reduction rounds, so that its grouping shows in the result."""
-        folds = (stage for stage in self.case.stages if isinstance(stage, Fold))
+        """Whether a scan, a reduction or a step rounds, so that grouping shows in the result."""
+        folds = (stage for stage in self.case.stages if isinstance(stage, Fold | CoreLoop))
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
     def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
@@ -163,7 +164,7 @@ class Expected:
         for stage in self.case.stages:
             if isinstance(stage, Loop):
                 lengths.append(sizes.product(stage.shape[k] for k in stage.axes))
-            lengths += [self.case.size] if isinstance(stage, Extern) else []
+            lengths += [self.case.size] if isinstance(stage, Extern | CoreLoop) else []
         return max(n if isinstance(n, int) else self.case.size for n in lengths)
 
     @property

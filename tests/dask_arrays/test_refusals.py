@@ -34,7 +34,10 @@ CASES = {
     "gather": (lambda x: x[np.array([1, 0])], MOVES),
     "reshape": (lambda x: x.reshape(4, 6), MOVES),
     "reduce": (lambda x: topi.sum(x, 0), r"along which it reduces.*rechunk\(\{0: -1\}\)"),
-    "recur": (lambda x: topi.recur(lambda s, v: (s + v, s), 0, x, 0), "strictly in order"),
+    "core": (
+        lambda x: topi.recur(lambda s, v: (s + v.sum(), s), 0, x[None], loop_ndim=1),
+        "each step takes a whole tensor",
+    ),
     "compact": (opdef.nonzero, "selects by a mask, sorts or calls a library"),
     "extern": (opdef.argsort, "never gathered"),
 }

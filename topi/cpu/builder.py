@@ -128,6 +128,10 @@ class Value:
 
     def resized(self, lanes: int) -> Value:
         """This vector cut short, or padded with zeros."""
+        if lanes == 1:
+            return self.lane(0)
+        if self.lanes == 1:
+            return self.builder.vector([self, *[self.builder.const(0, self.dtype)] * (lanes - 1)])
         zeros = self.builder.const(0, self.dtype).spread(self.lanes)
         return self.shuffle([min(k, self.lanes) for k in range(lanes)], zeros)
 

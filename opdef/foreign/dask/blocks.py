@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from opdef.foreign.dask.loops import Carried, axis_of, final_number, with_numbers
 from opdef.foreign.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes import maths
 from topi.ir import ranges, scalar, sizes
+from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import BOOL, DType
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Concat, Loop, Recur, Scan
@@ -34,7 +36,7 @@ class Layers(Protocol):
 
     def is_moved(self, x: Tensor, chunks: Chunks) -> bool: ...
     def array(self, x: Tensor, chunks: Chunks) -> Any: ...
-    def carries(self, stage: Scan, grid: Chunks) -> str: ...
+    def carries(self, stage: Carried, grid: Chunks) -> str: ...
 
 
 class Block:
@@ -48,18 +50,17 @@ class Block:
         self.feeds: list[Feed] = []
         self._requests: dict[tuple[Tensor, Link], tuple[Tensor, Link]] = {}
         self._built: dict[tuple[Tensor, Link], Tensor] = {}
-        self._carries: dict[tuple[Scan, Link, bool], list[Tensor]] = {}
+        self._carries: dict[tuple[Carried, Link, bool], list[Tensor]] = {}
 
     def results(self, wanted: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """This block of each tensor, whose axes are the grid's."""
         return tuple(self._computed(x, self.axes) for x in wanted)
 
-    def last_state(self, stage: Scan, alone: bool = False) -> tuple[Tensor, ...]:
+    def last_state(self, stage: Carried, alone: bool = False) -> tuple[Tensor, ...]:
         """The state of `stage` after this block, unrounded: from its carry-in, or `alone`."""
-        scan = self._loop(stage, self.axes, alone)
-        assert isinstance(scan, Scan)
-        carries = tuple(x.dtype for x in stage.start)
-        return scan.replace(dtypes=carries, exclusive=False).outputs[len(carries) :]
+        loop, carries = self._loop(stage, self.axes, alone), tuple(x.dtype for x in stage.start)
+        loop = loop.replace(dtypes=carries, exclusive=False) if isinstance(loop, Scan) else loop
+        return loop.outputs[-len(carries) :]
 
     def combined(self, stage: Scan) -> tuple[Tensor, ...]:
         """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""
@@ -111,38 +112,41 @@ class Block:
         if isinstance(stage, Concat):
             pieces = tuple(self._tensor(y, _through(own, axes)) for y, own in access.sources)
             return Concat.of(pieces, stage.axis, shape).output()
-        assert isinstance(stage, Loop)
-        if isinstance(stage, Scan) and x.slot >= stage.num_running and self._spans(stage):
-            state = self._carry(stage, axes, final=True)[x.slot - stage.num_running]
+        assert isinstance(stage, Loop | CoreLoop)
+        if isinstance(stage, Carried) and (k := final_number(x)) is not None and self._spans(stage):
+            state = self._carry(stage, axes, final=True)[k]
             final: Tensor = maths.cast(state, x.dtype)
             return final
         return self._loop(stage, axes).output(x.slot)
 
-    def _spans(self, stage: Scan) -> bool:
-        return len(self._splitting.domain(stage)[stage.axes[0]]) > 1
+    def _spans(self, stage: Carried) -> bool:
+        return len(self._splitting.domain(stage)[axis_of(stage)]) > 1
 
-    def _loop(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
-        sources = self._splitting.access[stage].sources
-        operands = [(x, _through(own, axes)) for x, own in sources]
-        count = len(stage.elements)
-        formulas = self._formulas(stage, axes)
-        changes: dict[str, Any] = {
-            "elements": tuple(self._tensor(*pair) for pair in operands[:count]),
-            "update": formulas[: len(stage.update)],
-        }
-        if isinstance(stage, Recur):
-            changes["emit"] = formulas[len(stage.update) :]
-        along = axes[stage.axes[0]] if isinstance(stage, Scan) else None
+    def _loop(self, stage: Loop | CoreLoop, axes: Link, alone: bool = False) -> Stage:
+        access = self._splitting.access[stage]
+        operands = [(x, _through(own, axes)) for x, own in access.sources]
+        count, end = len(stage.elements), len(stage.elements) + len(stage.start)
+        changes: dict[str, Any] = {"elements": tuple(self._tensor(*x) for x in operands[:count])}
+        if isinstance(stage, CoreLoop):
+            changes |= with_numbers(stage, self._splitting.values)
+            changes["captured"] = tuple(self._tensor(*pair) for pair in operands[end:])
+            changes["shape"] = self._shape(access.shape[: len(stage.shape)], axes)
+        else:
+            formulas = self._formulas(stage, axes)
+            changes["update"] = formulas[: len(stage.update)]
+            changes |= {"emit": formulas[len(stage.update) :]} if isinstance(stage, Recur) else {}
+        along = axes[axis_of(stage)] if isinstance(stage, Carried) else None
         if along is None or (along, stage.reverse) in self.edges:
-            changes["start"] = tuple(self._tensor(*pair) for pair in operands[count:])
+            changes["start"] = tuple(self._tensor(*pair) for pair in operands[count:end])
         elif alone:
             # A block that is not empty never shows the start of a scan that is not seeded.
             rest = self._shape(self._splitting.shape(stage.start[0]), operands[count][1])
             zeros = (Map.of(rest, scalar.const(0, x.dtype)).output() for x in stage.start)
             changes.update(start=tuple(zeros), seeded=False)
         else:
-            assert isinstance(stage, Scan)
-            changes.update(start=tuple(self._carry(stage, axes, final=False)), seeded=True)
+            assert isinstance(stage, Carried)
+            changes["start"] = tuple(self._carry(stage, axes, final=False))
+            changes |= {"seeded": True} if isinstance(stage, Scan) else {}
         return stage.replace(**changes)
 
     def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
@@ -156,10 +160,10 @@ class Block:
 
         return scalar.rewrite(access.formulas, rule)
 
-    def _carry(self, stage: Scan, axes: Link, final: bool) -> list[Tensor]:
+    def _carry(self, stage: Carried, axes: Link, final: bool) -> list[Tensor]:
         """The state of `stage` before this block or, if `final`, after the last of all."""
         if (stage, axes, final) not in self._carries:
-            (along,), lengths = stage.axes, self._splitting.access[stage].shape
+            along, lengths = axis_of(stage), self._splitting.access[stage].shape
             grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
             if final:
                 grid[along] = self._splitting.domain(stage)[along]
@@ -174,10 +178,10 @@ class Block:
             self._carries[stage, axes, final] = self._state(stage, axes)
         return self._carries[stage, axes, final]
 
-    def _state(self, stage: Scan, axes: Link) -> list[Tensor]:
-        shape = list(self._shape(self._splitting.access[stage].shape, axes))
-        del shape[stage.axes[0]]
-        return [self._input(tuple(shape), x.dtype) for x in stage.start]
+    def _state(self, stage: Carried, axes: Link) -> list[Tensor]:
+        finals = stage.outputs[-len(stage.start) :]
+        shapes = (self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals)
+        return [self._input(shape, x.dtype) for shape, x in zip(shapes, stage.start)]
 
     def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:
         self.inputs.append(Input.of(len(self.inputs), TensorType(shape, dtype)).output())

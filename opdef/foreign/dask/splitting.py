@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
+from opdef.foreign.dask.loops import Carried, axis_of, core_shapes, final_number
 from topi.errors import ArgumentError
 from topi.ir import ranges, scalar, sizes
+from topi.ir.cores import CoreLoop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim
-from topi.ir.stages import Concat, Loop, Recur, Reduce, Scan
+from topi.ir.stages import Concat, Loop, Reduce
 from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util.interning import postorder
 
@@ -19,11 +21,14 @@ Chunks: TypeAlias = tuple[Cuts, ...]
 Link: TypeAlias = tuple[int | None, ...]
 
 _MOVES = "it uses positions, neighbours or gathered elements"
-_REASONS = {Reduce: "it reduces", Recur: "topi.recur runs strictly in order"}
+_REASONS = {Reduce: "it reduces", CoreLoop: "each step takes a whole tensor"}
 
 
 class Access(NamedTuple):
-    """How a stage reads. Its axes are those of its `shape`, and the `tied` ones cannot be cut."""
+    """How a stage reads. Its axes are those of its `shape`, and the `tied` ones cannot be cut.
+
+    A loop with a tensor state has its loop axes, and then the core axes of each output.
+    """
 
     shape: tuple[int, ...]
     formulas: tuple[Scalar, ...]  # The stage's own, with numbers for sizes.
@@ -47,7 +52,7 @@ class Splitting:
         self.access: dict[Stage, Access] = {}
         self.flattened: dict[Tensor, Tensor] = {}  # A flat tensor -> the one whose elements it has.
         self.stored: set[Tensor] = set()
-        self._values = dict(values)
+        self.values = dict(values)
         self._scans: dict[Tensor, frozenset[Tensor]] = {}  # The nearest cut scans at or behind it.
         for x in postorder(results, lambda x: () if x in sources else x.stage.inputs):
             if isinstance(x.stage, Constant):
@@ -71,7 +76,7 @@ class Splitting:
         return tuple(map(_refined, found, access.shape))
 
     def _numbers(self, shape: sizes.Shape) -> tuple[int, ...]:
-        return tuple(sizes.evaluate(n, self._values) for n in shape)
+        return tuple(sizes.evaluate(n, self.values) for n in shape)
 
     def _given(self, x: Tensor) -> Chunks:
         own = getattr(self.sources[x], "chunks", [(n,) for n in self.shape(x)])
@@ -79,14 +84,15 @@ class Splitting:
 
     def _derived(self, x: Tensor) -> Chunks:
         stage = x.stage
-        if not isinstance(stage, Map | Loop | Concat):
+        if not isinstance(stage, Map | Loop | CoreLoop | Concat):
             raise ArgumentError(
                 "it cannot be split into chunks, as it selects by a mask, sorts or calls a "
                 "library, and Dask arrays are never gathered; compute() the array first, "
                 "or use map_blocks to treat each chunk alone"
             )
         if stage not in self.access:
-            self.access[stage] = self._access(stage)
+            make = self._core_access if isinstance(stage, CoreLoop) else self._access
+            self.access[stage] = make(stage)  # type: ignore[arg-type]
         if isinstance(stage, Concat):
             return self._joined(stage)
         if isinstance(stage, Map) and self.access[stage].tied and _flattens(stage):
@@ -129,12 +135,24 @@ class Splitting:
         rest = tuple(k for k in own if k not in stage.axes)
         sources: list[tuple[Tensor, Link]] = [(x, tuple(own)) for x in stage.elements]
         sources += [(x, rest) for x in stage.start]
-        return Access(
-            shape, formulas, sources, reads, frozenset(() if type(stage) is Scan else stage.axes)
-        )
+        tied = frozenset(() if isinstance(stage, Carried) else stage.axes)
+        return Access(shape, formulas, sources, reads, tied)
+
+    def _core_access(self, stage: CoreLoop) -> Access:
+        loop = self._numbers(stage.shape)
+        shape = (*loop, *(n for core in core_shapes(stage) for n in self._numbers(core)))
+
+        def link(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Link]:
+            own = [k if n == loop[k] else None for k, n in zip(axes, self.shape(x))]
+            return x, (*own, *[None] * (x.ndim - len(own)))
+
+        rest = [k for k in range(len(loop)) if k != stage.axis]
+        sources = [link(x, range(len(loop))) for x in stage.elements]
+        sources += [*(link(x, rest) for x in stage.start), *(link(x, ()) for x in stage.captured)]
+        return Access(shape, (), sources, {}, frozenset(range(len(loop), len(shape))))
 
     def _settled(self, formulas: Iterable[Scalar], shape: tuple[int, ...]) -> tuple[Scalar, ...]:
-        known: dict[Atom, Dim] = dict(self._values)
+        known: dict[Atom, Dim] = dict(self.values)
         known.update((a, 0) for a, n in ranges.extents_of(shape).items() if n == 1)
 
         def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
@@ -149,15 +167,20 @@ class Splitting:
         behind = frozenset().union(
             *(self._scans[y] for y in (() if x in self.sources else stage.inputs))
         )
-        if isinstance(stage, Scan) and len(self.domain(stage)[stage.axes[0]]) > 1:
+        if isinstance(stage, Carried) and len(self.domain(stage)[axis_of(stage)]) > 1:
             self.stored |= behind
-            behind = frozenset([x] if x.slot < stage.num_running else [])
+            behind = frozenset([x] if final_number(x) is None else [])
         self._scans[x] = behind
 
 
 def axes_of(x: Tensor) -> tuple[int, ...]:
     """Which of its stage's axes `x` has."""
     stage = x.stage
+    if isinstance(stage, CoreLoop):
+        ndim, cores = len(stage.shape), core_shapes(stage)
+        loop = (k for k in range(ndim) if k != stage.axis or final_number(x) is None)
+        first = ndim + sum(map(len, cores[: x.slot]))
+        return (*loop, *range(first, first + len(cores[x.slot])))
     if isinstance(stage, Loop) and x.slot >= stage.num_running:
         return tuple(k for k in range(len(stage.shape)) if k not in stage.axes)
     return tuple(range(x.ndim))

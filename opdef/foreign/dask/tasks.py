@@ -12,6 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.tokenize import tokenize
 
 from opdef.foreign.dask.blocks import Block, Edges, Feed, Index, filled
+from opdef.foreign.dask.loops import Carried
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Chunks, Splitting, flat_cuts, in_runs
 from strategies import Target
@@ -30,7 +31,7 @@ class Tasks:
             x: k for k, x in enumerate([*splitting.chunks, *splitting.access])
         }
         self._arrays: dict[tuple[Tensor, Chunks], Any] = {}
-        self._carries: dict[tuple[Scan, Chunks], str] = {}
+        self._carries: dict[tuple[Carried, Chunks], str] = {}
         self._graphs: dict[str, HighLevelGraph] = {}
 
     def arrays(self, results: Sequence[Tensor]) -> list[Any]:
@@ -62,16 +63,17 @@ class Tasks:
             self._keep(x, chunks, make(x, chunks))
         return self._arrays[x, chunks]
 
-    def carries(self, stage: Scan, grid: Chunks) -> str:
+    def carries(self, stage: Carried, grid: Chunks) -> str:
         """The layer that has the state of `stage` after each block, as a tuple of arrays.
 
-        Blocks are totalled independently, and only the totals are combined. A float product goes
-        in order throughout, as one block's total may leave the range where no running product does.
+        A scan's blocks are totalled independently, and only the totals are combined. A recurrence
+        goes in order throughout. So does a float product, as one block's total may leave the range
+        where no running product does.
         """
         if (stage, grid) not in self._carries:
             name = self._carries[stage, grid] = self._layer_name("carry", [stage], grid)
             blocks = _filled_blocks(grid)
-            if stage.products:
+            if not isinstance(stage, Scan) or stage.products:
                 self._add(name, grid, blocks, lambda block: block.last_state(stage))
             else:
                 totals = self._layer_name("total", [stage], grid)
