@@ -8,13 +8,13 @@ import numpy as np
 from strategies.kinds import owner_of
 from topi.backend import Array, Backend
 from topi.errors import ArgumentError, RangeError, TypeInferenceError
-from topi.ir.dtypes import as_dtype, is_float, is_integer, is_native, kind
+from topi.ir.dtypes import as_dtype, is_complex, is_float, is_integer, is_native, kind
 from topi.util import trees
 from topi.util.columns import TICKS, hidden_fault, mixture
 
 _ON_HOST = (1, 3, 11)  # DLPack's CPU memory, and the pinned memory of CUDA and ROCm.
 _ON_CUDA = (2, 13)
-LITERALS = (int, float, list, tuple, range, np.generic)  # These live on no device.
+LITERALS = (int, float, complex, list, tuple, range, np.generic)  # These live on no device.
 
 
 def is_torch(value: Any) -> bool:
@@ -69,7 +69,9 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
         return value
     if on_gpu(value, what):
         raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
-    if not (isinstance(value, int | float) or is_torch(value)) and (why := hidden_fault(value)):
+    if not (isinstance(value, int | float | complex) or is_torch(value)) and (
+        why := hidden_fault(value)
+    ):
         raise ArgumentError(f"{what}: {why}")
     array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
     if isinstance(value, int) and array.dtype == object:
@@ -116,6 +118,8 @@ def _plain(tensor: Any, what: str) -> Any:
 def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
     """A number or a list in a declared `dtype`, if that loses nothing but precision."""
     array = host_array(value, what)
+    if is_complex(array.dtype) and not is_complex(dtype):
+        raise ArgumentError(f"{what}: expected {dtype}, got {array.dtype}")
     if array.size and not is_float(dtype) and kind(array.dtype) != "b":
         if is_float(array.dtype) or not is_integer(dtype):
             raise ArgumentError(f"{what}: expected {dtype}, got {array.dtype}")
@@ -201,6 +205,6 @@ def like(inputs: list[Any], result: Any, out: Any) -> Any:
 def _to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
     convert = torch.from_numpy if isinstance(array, np.ndarray) else torch.from_dlpack
-    if array.dtype.kind not in "biuf":  # bfloat16
+    if array.dtype.kind not in "biufc":  # bfloat16
         return convert(array.view(np.int16)).view(torch.bfloat16)
     return convert(array)

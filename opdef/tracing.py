@@ -89,7 +89,7 @@ def concrete(type_: Any, values: dict[Atom, int], unknown: Any = None) -> Any:
 
 def as_tensors(value: Any) -> Any:
     if isinstance(value, tuple | list) and not all(
-        isinstance(x, int | float) for x in value or [()]
+        isinstance(x, int | float | complex) for x in value or [()]
     ):
         return tuple(map(as_tensors, value))
     return as_tensor(value)

@@ -10,7 +10,7 @@ import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
 from strategies.generic import ScanSpec
 from strategies.target import Target, may_run
-from topi.ir.dtypes import BOOL, FLOAT64, is_float
+from topi.ir.dtypes import BOOL, doubled, is_float
 from topi.ir.types import TensorType
 
 _ADDITIONS = (topi.add, np.add, operator.add)
@@ -43,7 +43,9 @@ def _on_cub(scan: ScanSpec) -> Callable[[Any, Any], Any]:
     def compute(attrs: Any, data: Any) -> Any:
         elements = topi.cast(topi.reshape(data, data.size), scan.dtype(attrs, data))
         # CUB carries the dtype that it is given, and a float sum must carry float64.
-        wide = topi.cast(elements, FLOAT64) if is_float(elements.dtype) else elements
+        wide = (
+            topi.cast(elements, doubled(elements.dtype)) if is_float(elements.dtype) else elements
+        )
         sums = topi.extern(_library_cumsum, [wide], TensorType(wide.shape, wide.dtype))
         return topi.cast(sums, elements.dtype)
 

@@ -101,7 +101,7 @@ def test_an_array_on_the_wrong_device_is_never_copied():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (np.ones(2, "complex64"), "expected one of the dtypes .*, got complex64"),
+        (np.ones(2, "S1"), "expected one of the dtypes .*, got .S1"),
         (np.array([1, None]), "expected one of the dtypes .*, got object"),
         (np.zeros(2, "datetime64[s]"), "expected one of the dtypes .*, got datetime64"),
         (np.ma.masked_equal([1, 2], 1), "expected a plain array, got a masked one"),

@@ -67,7 +67,7 @@ def test_scan_attrs_take_relays_spellings():
     assert attrs.astuple(opdef.ScanopAttrs()) == (None, None, False, False, False)
     assert opdef.ScanopAttrs(dtype="", exclusive=None) == opdef.ScanopAttrs(exclusive=0)
     assert opdef.ScanopAttrs(0, "int8", 1) == opdef.ScanopAttrs(0, np.int8, True)
-    for named in ({"exclusive": 2}, {"dtype": "complex64"}, {"dtype": "float33"}, {"axis": True}):
+    for named in ({"exclusive": 2}, {"dtype": "object"}, {"dtype": "float33"}, {"axis": True}):
         with pytest.raises(opdef.AttrError, match=f"cumsum: {next(iter(named))}: expected"):
             opdef.cumsum(X, **named)
 

@@ -59,7 +59,7 @@ class DebugModule(Module):
                 self.function,
                 trees.unflatten(given.structure, arrays),
                 partial(self._call, values, target, watch),
-                lambda x: x if isinstance(x, int | float) else backend.upload(x),
+                lambda x: x if isinstance(x, int | float | complex) else backend.upload(x),
             )
             out = _within_capacity(out, result, self._symbolic)
             # The last copy keeps results apart from inputs and constants, and honours `out`.

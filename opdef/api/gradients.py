@@ -21,7 +21,7 @@ from opdef.tracing import as_tensors
 from strategies.target import current
 from topi.autodiff.marks import variable
 from topi.errors import ArgumentError, GradientError, blaming
-from topi.ir.dtypes import is_float
+from topi.ir.dtypes import is_float, kind
 from topi.ir.tensor import Tensor
 from topi.util import trees
 
@@ -124,7 +124,7 @@ def _value_and_gradient(
                 raise GradientError(f"argument {k}: expected floats, got {x.dtype}")
     recorded = Recorded(fn, [chosen.get(k, x) for k, x in enumerate(args)])
     result = recorded.result
-    if isinstance(result, tuple) or result.ndim or not is_float(result.dtype):
+    if isinstance(result, tuple) or result.ndim or kind(result.dtype) != "f":
         came = "a tuple" if isinstance(result, tuple) else f"rank {result.ndim}, {result.dtype}"
         raise GradientError(
             f"grad: expected one float scalar as the result, got {came}; sum it, or use opdef.vjp"
@@ -184,7 +184,7 @@ _VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
 def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
     found = _VJP.of(fn, arrays, {}, more=[cotangent])
     wanted = [
-        is_float(x.dtype) if hasattr(x, "dtype") else type(x) is float
+        is_float(x.dtype) if hasattr(x, "dtype") else type(x) in (float, complex)
         for x in trees.present(arrays)
     ]
     return _arranged(tuple(arrays), wanted, [found[k] for k in range(sum(wanted))])

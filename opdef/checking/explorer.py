@@ -150,7 +150,9 @@ class Explorer:
         if trial.deep and trial.style is Style.PLAIN and case.size <= _MODEST:
             try:
                 self._guard(case, check_gradient)
-                self._tally.ran("gradient", self._op.name, "cases against finite differences")
+                self._tally.ran(
+                    "gradient", self._op.name, "cases against finite differences and jvp"
+                )
             except Refused as refusal:
                 self._tally.skipped("gradient", self._op.name, str(refusal))
 

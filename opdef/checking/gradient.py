@@ -1,4 +1,4 @@
-"""The gradient, derived or registered, against finite differences of the compute on generic."""
+"""The gradient, derived or registered, against `jvp` and finite differences, on generic."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 
 from opdef import tracing
 from opdef.api.gradients import vjp
+from opdef.api.jvp import jvp
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, shown
 from opdef.probing import discovery
@@ -15,7 +16,7 @@ from opdef.probing.case import Array, Case, Refused, WrongValue
 from strategies import Target
 from topi.errors import GradientError
 from topi.ir import scalar
-from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir.dtypes import doubled, is_complex, is_float
 from topi.util import trees
 
 _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
@@ -24,7 +25,7 @@ _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
 @np.errstate(all="ignore")
 def check_gradient(given: Case) -> None:
     """Both differentiate a random weighted sum of the results, in float64 if the operator can."""
-    case = given.with_arrays(x.astype(FLOAT64) if is_float(x.dtype) else x for x in given.arrays)
+    case = given.with_arrays(_wide(x) if is_float(x.dtype) else x for x in given.arrays)
     case = given if discovery.refusal(case) else case
     floats = [k for k, x in enumerate(case.arrays) if is_float(x.dtype) and x.size]
     results, rng = trees.leaves(own_compute(case)), np.random.default_rng(0)
@@ -34,10 +35,12 @@ def check_gradient(given: Case) -> None:
     eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes)
     if eps > _MAX_EPS:
         raise Refused("it computes in 16 bits, which are too few for finite differences")
-    weights = [rng.uniform(0.5, 1.5, y.shape).round(1).astype(y.dtype) for y in results]
+    weights = [_drawn(y, rng).round(1).astype(y.dtype) for y in results]
     weights = [w * np.isfinite(y) * is_float(y.dtype) for w, y in zip(weights, results)]
     gradients = _pulled(case, weights)
     in_domain = all(np.isfinite(y).all() for y in results)
+    if in_domain:
+        _compare_modes(case, {k: gradients[k] for k in floats}, weights, eps)
     for k in floats:
         judged = np.isfinite(case.arrays[k]) & (in_domain | np.isfinite(gradients[k]))
         slope = _slope(case, k, results, weights, eps)
@@ -54,16 +57,57 @@ def _stops_gradient(case: Case) -> bool:
     return any(x.op == "stop_gradient" for x in scalar.walk(formulas))
 
 
-def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
-    """The gradient for each array of `case`."""
+def _wide(x: Array) -> Array:
+    return x.astype(doubled(x.dtype))
 
+
+def _drawn(like: Array, rng: np.random.Generator) -> Array:
+    values = rng.uniform(0.5, 1.5, like.shape)
+    return np.asarray(
+        values + 1j * rng.uniform(-1, 1, like.shape) if is_complex(like.dtype) else values
+    )
+
+
+def _function(case: Case) -> Callable[..., Any]:
     def call(*inputs: Any) -> Any:
         return tracing.applied(case.op, case.options)(*inputs)
 
     call.__name__ = case.op.name
+    return call
+
+
+def _compare_modes(
+    case: Case, gradients: dict[int, Array], weights: Sequence[Array], eps: float
+) -> None:
+    """The weighted sum of the results moves as fast by `jvp` as it does by the `gradients`."""
+    rng = np.random.default_rng(1)
+    moves = {k: _drawn(x, rng).astype(x.dtype) for k, x in gradients.items()}
     try:
         with Target("generic"):
-            result, pull = vjp(call, *case.inputs())
+            tangents = case.nested([moves.get(k) for k in range(len(case.arrays))])
+            found = trees.leaves(jvp(_function(case), case.inputs(), tangents)[1])
+    except GradientError:
+        return  # A registered gradient that cannot be transposed is no fault.
+    except Exception as error:
+        raise blame("its jvp", error) from error
+    ahead = [(w, _wide(x)) for w, x in zip(weights, found) if x is not None]
+    back = [(moves[k], _wide(x)) for k, x in gradients.items()]
+    forward, reverse = (_weighted(*zip(*pairs)) for pairs in (ahead, back))
+    scale = sum(np.abs(w * x).sum() for w, x in (*ahead, *back))
+    if abs(forward - reverse) > eps**0.5 * max(scale, 1):
+        raise WrongValue(
+            "its jvp differs from its vjp",
+            f"the slope of the weighted results: {forward} by jvp, {reverse} by vjp",
+            f"tangents: {', '.join(map(shown, moves.values()))}",
+            f"cotangent: {', '.join(map(shown, weights))}",
+        )
+
+
+def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
+    """The gradient for each array of `case`."""
+    try:
+        with Target("generic"):
+            result, pull = vjp(_function(case), *case.inputs())
             cotangents = [w if is_float(w.dtype) else None for w in weights]
             found = pull(trees.unflatten(trees.structure(result), cotangents))
     except Exception as error:
@@ -90,9 +134,9 @@ def _slope(
             return np.nan
         if any(a.shape != b.shape for a, b in zip(others, results)):
             return np.nan
-        return _weighted(weights, [a.astype(FLOAT64) - b for a, b in zip(others, results)])
+        return _weighted(weights, [_wide(a) - b for a, b in zip(others, results)])
 
-    noise = 16 * eps * _weighted(weights, [np.abs(y.astype(FLOAT64)) for y in results]) / step
+    noise = 16 * eps * _weighted([*map(abs, weights)], [abs(_wide(y)) for y in results]) / step
 
     def slope(direction: Array) -> tuple[float, float]:
         ahead, behind = (change(x + h * direction) / h for h in (step, -step))
@@ -102,7 +146,7 @@ def _slope(
 
 
 def _weighted(weights: Sequence[Array], terms: Sequence[Array]) -> float:
-    return float(sum((w * term)[w != 0].sum() for w, term in zip(weights, terms)))
+    return float(sum((w.conj() * term)[w != 0].sum().real for w, term in zip(weights, terms)))
 
 
 def _differences(
@@ -116,11 +160,16 @@ def _differences(
     x, rng = case.arrays[k], np.random.default_rng(k)
     scale = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
     direction = scale * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
+    if is_complex(x.dtype):
+        direction = direction * np.exp(1j * rng.uniform(0, np.pi, x.shape))
     along, slack = slope(direction)
-    if abs(along - (gradient * direction).sum()) <= slack <= 1e-2 * abs(along):
+    if abs(along - (gradient.conj() * direction).sum().real) <= slack <= 1e-2 * abs(along):
         return []
     units = np.eye(x.size).reshape(x.size, *x.shape)
-    slopes, slacks = np.transpose([slope(unit * scale) for unit in units]).reshape(2, *x.shape)
+    slopes, slacks = np.zeros((2, *x.shape))
+    for turn in (1, 1j)[: 1 + is_complex(x.dtype)]:
+        found = np.transpose([slope(turn * unit * scale) for unit in units]).reshape(2, *x.shape)
+        slopes, slacks = slopes + turn * found[0], slacks + found[1]
     slopes, slacks = np.asarray(slopes / scale), slacks / scale
     wrong = judged & np.isfinite(slopes + slacks) & ~(np.abs(slopes - gradient) <= slacks)
     if case.op.gradient is not None and wrong.any() and not slopes[np.isfinite(slopes)].any():

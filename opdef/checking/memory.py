@@ -13,7 +13,7 @@ from opdef.checking.wording import difference, element, position, result_name, s
 from opdef.definition.solver import agree
 from opdef.probing.case import Array, Case, Fault
 from topi.ir import scalar
-from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir.dtypes import FLOAT64, is_complex, is_float
 from topi.ir.stages import Fold
 from topi.ir.types import TensorType, TupleType
 from topi.util import trees
@@ -166,6 +166,8 @@ def _require_bits(first: Any, second: Any, headline: str) -> None:
 
 def _differing(a: Array, b: Array) -> Array:
     """Where the bits differ, but for which NaN a NaN is."""
+    if is_complex(a.dtype):
+        return np.asarray(_differing(a.real, b.real) | _differing(a.imag, b.imag))
     bits = f"u{a.itemsize}"
     differ = a.view(bits) != b.view(bits)
     if is_float(a.dtype) and differ.any():

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdef.checking.wording import MAX_LITERAL
 from opdef.probing.case import Case, Fault, Group, Refused
-from topi.ir.dtypes import is_float
+from topi.ir.dtypes import is_complex, is_float
 
 _MAX_SECONDS = 10
 
@@ -78,7 +78,9 @@ def _repeating(case: Case, k: int) -> Iterator[Case]:
 def _rounder(case: Case, k: int) -> Iterator[Case]:
     """Fewer digits, with no change of sign or magnitude that might leave the domain."""
     x = case.arrays[k]
-    if is_float(x.dtype):
+    if is_complex(x.dtype):
+        yield from (_with_array(case, k, x.round(digits)) for digits in (1, 2, 3))
+    elif is_float(x.dtype):
         values = x.astype(np.float64)
         with np.errstate(all="ignore"):
             for digits in (1, 2, 3):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdef.probing.case import Array, Case
-from topi.ir.dtypes import BOOL, FLOAT64, DType, is_float
+from topi.ir.dtypes import BOOL, FLOAT64, DType, is_complex, is_float, part_dtype
 
 TRIPLES_LENGTH = 3 * 5**3  # Of NaN, the two infinities and two numbers.
 
@@ -30,7 +30,7 @@ class Style(enum.Enum):
 
 
 class Hint(NamedTuple):
-    """The range of one input. It is `loose` if no varied example vouches for its bounds."""
+    """The range of an input or its parts. It is `loose` if no varied example vouches for that."""
 
     dtype: DType
     low: float
@@ -46,6 +46,8 @@ class Hint(NamedTuple):
     @classmethod
     def of(cls, x: Array, is_parameter: bool) -> "Hint":
         """A constant stands for values up to itself. A parameter's sign is never in doubt."""
+        if is_complex(x.dtype):
+            return cls.of(np.stack([x.real, x.imag]), is_parameter)._replace(dtype=x.dtype)
         values = x.astype(FLOAT64) if is_float(x.dtype) else x
         finite, specials = values[np.isfinite(values)], np.unique(values[~np.isfinite(values)])
         low, high = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
@@ -70,10 +72,15 @@ class Hint(NamedTuple):
         """Whether the operator can be expected to take `x`, as it would any value of an example."""
         if not self.loose or self.dtype == BOOL:
             return True
+        x = np.stack([x.real, x.imag]) if is_complex(x.dtype) else x
         _, low, high, *_ = self.narrowed(sys.maxsize) if self.low < 0 < self.high else self
         return not ((x < low) | (x > high)).any()
 
     def draw(self, shape: Sequence[int], style: Style, rng: np.random.Generator) -> Array:
+        if is_complex(self.dtype):
+            parts, z = self._replace(dtype=part_dtype(self.dtype)), np.empty(shape, self.dtype)
+            z.real, z.imag = parts.draw(shape, style, rng), parts.draw(shape, style, rng)
+            return z
         if self.dtype == BOOL:
             return np.asarray(rng.random(shape) < (0.1 if style is Style.ROUND else 0.5))
         low, high = self.low, self.high
@@ -113,6 +120,8 @@ class Hint(NamedTuple):
         """`values` on a grid of powers of two that cuts the range into about `steps` parts."""
         if not self.low < self.high:
             return values
+        if is_complex(values.dtype):
+            return self.rounded(values.real, steps) + 1j * self.rounded(values.imag, steps)
         step = 2.0 ** math.floor(math.log2(self.high / 2 - self.low / 2) - math.log2(steps / 2))
         first, last = math.ceil(self.low / step), math.floor(self.high / step)
         on_grid = np.clip(np.rint(values.astype(FLOAT64) / step), first, last) * step + 0.0

@@ -84,6 +84,8 @@ def _value(value: Any) -> str:
 
 
 def _number(value: Any) -> str:
+    if isinstance(value, complex | np.complexfloating):
+        return f"complex({_number(value.real)}, {_number(value.imag)})"
     return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
 
 

@@ -13,9 +13,9 @@ from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
 from topi.computes.maps import as_tensor
 from topi.errors import GradientError
-from topi.ir import trace
+from topi.ir import ranges, trace
 from topi.ir.dtypes import is_float
-from topi.ir.tensor import Input, Tensor
+from topi.ir.tensor import Input, Map, Tensor
 from topi.ir.types import ANY, TensorType
 from topi.util import trees
 from topi.util.cache import remember
@@ -45,6 +45,8 @@ class Recorded:
             for k, (x, g) in enumerate(zip(self.results, cotangents))
         ]
         known = {self.results[k]: fitted(x, k) for k, x in enumerate(saved) if x is not None}
+        for x in self.results:
+            known |= _parts_in(x, known.get(x, x))
         found = pullback(self.results, given, variables, known)
         return [zeros_like(x) if g is None else g for x, g in zip(variables, found)]
 
@@ -73,6 +75,15 @@ class Recorded:
             found = []  # That is for the backward pass to raise, if one is ever asked for.
         needed = set(postorder(found, lambda x: x.stage.inputs))
         return tuple(x in needed for x in saved)
+
+
+def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
+    """If `x` only joins two real tensors, as a loop's result does, them as parts of `value`."""
+    if not isinstance(x.stage, Map) or x.stage.body.op != "complex":
+        return {}
+    at, parts = ranges.indices(x.shape), zip(x.stage.body.args, (value.real, value.imag))
+    reads = [(read.tensor, read, part) for read, part in parts if read.op == "read"]
+    return {y: part for y, read, part in reads if y.type == part.type and read is y.at(at)}
 
 
 class Passes:

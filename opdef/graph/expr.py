@@ -28,7 +28,7 @@ from opdef.graph.nodes import (
 from opdef.graph.text.printer import to_text
 from topi.computes.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir.dtypes import as_dtype, is_float
+from topi.ir.dtypes import WEAK, as_dtype, is_float
 from topi.ir.operators import ArrayMethods
 from topi.ir.sizes import Atom, Dim
 from topi.ir.types import TensorType, TupleType
@@ -154,7 +154,7 @@ class Function(FunctionNode):
             raise ArgumentError("Function: expected expressions; opdef.build runs it on arrays")
         given = [as_expr(x) for x in args]
         for k, (param, x) in enumerate(zip(self.params, args)):
-            if type(x) in (int, float) and isinstance(param.type, TensorType):
+            if type(x) in WEAK and isinstance(param.type, TensorType):
                 given[k] = given[k] if param.type.weak else const(x, param.type.dtype)
         bound = bound_sizes(self.params, given)
         return _substituted(self.body, dict(zip(self.params, given)), bound)
@@ -215,7 +215,7 @@ def const(value: Any, dtype: Any = None) -> Const:
         value = wide_as_float(value)
     array = np.array(host_array(value, "const", dtype), order="C")
     array.flags.writeable = False
-    return Const(array, dtype is None and type(value) in (int, float))
+    return Const(array, dtype is None and type(value) in WEAK)
 
 
 def as_expr(value: Any) -> Expr:

@@ -1,7 +1,8 @@
 """The built-in operators, declared as a user's are. Each is also an attribute of `opdef`."""
 
 from opdef.definition import registry
-from opdef.ops import elementwise, reductions, scans, selection, shapes
+from opdef.ops import complexes, elementwise, reductions, scans, selection, shapes
+from opdef.ops.complexes import *  # noqa: F403
 from opdef.ops.elementwise import *  # noqa: F403
 from opdef.ops.reductions import *  # noqa: F403
 from opdef.ops.scans import *  # noqa: F403
@@ -13,6 +14,7 @@ registry.mark_built_ins()
 __all__: list[str] = []
 __all__ += scans.__all__
 __all__ += elementwise.__all__
+__all__ += complexes.__all__
 __all__ += reductions.__all__
 __all__ += shapes.__all__
 __all__ += selection.__all__

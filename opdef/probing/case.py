@@ -15,6 +15,7 @@ from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
 from topi.ir import trace
+from topi.ir.dtypes import WEAK
 from topi.ir.operators import Operators
 from topi.ir.tensor import Input, Stage
 from topi.ir.types import TensorType, TupleType
@@ -70,7 +71,7 @@ class Case:
     @classmethod
     def of(cls, op: Declaration, inputs: Sequence[Any], named: dict[str, Any]) -> Case:
         leaves = trees.named_leaves(inputs, op.inputs)
-        weak = frozenset(k for k, (_, x) in enumerate(leaves) if type(x) in (int, float))
+        weak = frozenset(k for k, (_, x) in enumerate(leaves) if type(x) in WEAK)
         arrays = tuple(_copied(x, name) for name, x in leaves)
         return cls(op, trees.structure(tuple(inputs), arguments=True), arrays, named, weak)
 

@@ -8,6 +8,7 @@ from strategies import Target
 from strategies.target import backend_for, current, parsed
 from topi.backend import Array
 from topi.errors import ArgumentError, TypeInferenceError
+from topi.ir.dtypes import WEAK
 from topi.ir.types import TensorType
 from topi.util import trees
 
@@ -32,7 +33,7 @@ class Arguments:
         named = trees.named_leaves(inputs, names)
         self.names, self.values = [name for name, _ in named], [x for _, x in named]
         self.structure = trees.structure(tuple(inputs), arguments=True)
-        self.weak = tuple([type(x) in (int, float) for x in self.values])
+        self.weak = tuple([type(x) in WEAK for x in self.values])
         self.declared = declared
         self.copies: list[Array] = []  # Of the arrays that kernels cannot read where they lie.
         if target is None and (target := current.get()) is None:

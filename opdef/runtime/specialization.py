@@ -16,6 +16,7 @@ from topi.ir.sizes import Atom, Dim
 from topi.ir.stages import Compact, Concat, Extern, Loop
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.trace import Check, equalities
+from topi.lowering.interleaving import interleaved
 from topi.lowering.program import Program, lower
 from topi.lowering.steps import KernelStep
 from topi.util import trees
@@ -50,7 +51,9 @@ class Specialization:
                 backend.transposes and _walks_along(stage, layout) for stage in loops
             ):
                 barriers.add(x)
-        program = lower(trees.leaves(self.result), barriers)
+        program = interleaved(
+            lower(trees.leaves(self.result), barriers), "uint64" in backend.dtypes
+        )
         for step in program.steps:
             if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):
                 stages = program.groups[program.group_of[step]]

@@ -108,7 +108,7 @@ def test_its_error_survives_pickling():
         ((np.cumsum, ONES), {}, opdef.ArgumentError, "expected an operator"),
         ((opdef.cumsum, ONES, 0), {}, opdef.ArgumentError, r"one call \(data\), got 2 examples"),
         ((opdef.add, ONES), {}, opdef.ArgumentError, "the input 'b' is missing"),
-        ((opdef.exp, ONES * 1j), {}, opdef.ArgumentError, "got complex64"),
+        ((opdef.exp, ONES.astype(object)), {}, opdef.ArgumentError, "got object"),
         ((opdef.exp, opdef.var("x", (), "int8")), {}, opdef.ArgumentError, "expected an array"),
         ((opdef.sum,), {"attrs": {"axs": 0}}, opdef.AttrError, "did you mean 'axis'"),
         ((opdef.sum, ONES), {"attrs": {"axis": "0"}}, opdef.AttrError, "axis: expected int"),

@@ -319,7 +319,9 @@ REFUSALS = {
     "cumsum: .*axis 2 is out of range": lambda: cumsum(ONES, 2),
     "cumsum: axis: expected int": lambda: cumsum(ONES, 1.5),
     "cumsum: .*unexpected keyword argument 'dim'": lambda: cumsum(ONES, dim=1),
-    "cumsum: data: expected one of the dtypes .* got torch.complex64": lambda: cumsum(ONES * 1j),
+    "cumsum: data: expected one of the dtypes .* got torch.float8_e5m2": lambda: cumsum(
+        ONES.to(torch.float8_e5m2)
+    ),
     "cumsum: expected torch tensors.* got a numpy.ndarray": lambda: cumsum(np.ones(3)),
     "cumsum: expected torch tensors.* got none": lambda: cumsum(2.0),
     "cannot hold the attr value <built-in function len>": lambda: cumsum(ONES, len),

@@ -68,9 +68,12 @@ def tangents_of(
             none = Adjoint(scalar.const(0, x.dtype), FALSE)
             branches = zip(*(found.get(arg, none) for arg in x.args[1:]))
             found[x] = Adjoint(*(make("where", x.args[0], *pair) for pair in branches))
-        elif x.op == "cast":
+        elif x.op in ("cast", "real", "imag"):
             value, guard = found[x.args[0]]
-            found[x] = Adjoint(scalar.cast(value, x.dtype), guard)
+            found[x] = Adjoint(make(x.op, value, dtype=x.dtype), guard)
+        elif x.op == "complex":
+            pair = (found[v].total if v in found else scalar.const(0, v.dtype) for v in x.args)
+            found[x] = Adjoint(make(x.op, *pair, dtype=x.dtype))
         else:  # Each rule multiplies by a derivative, which is the same in both directions.
             moving = (arg for arg in dict.fromkeys(x.args) if arg in found)
             terms = [term for a in moving for arg, term in _operands(x, found[a]) if arg is a]
@@ -100,6 +103,11 @@ def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
     if x.op == "cast":
         source = x.args[0]
         return [(source, Adjoint(scalar.cast(g, source.dtype), guard))] * is_float(source.dtype)
+    if x.op == "complex":  # So a cotangent is d/d(real) + 1j * d/d(imag), as in PyTorch.
+        return [(arg, Adjoint(part, guard)) for arg, part in zip(x.args, scalar.parts(g))]
+    if x.op in ("real", "imag"):
+        pair = (g, scalar.const(-0.0, g.dtype))[:: 1 if x.op == "real" else -1]
+        return [(x.args[0], Adjoint(make("complex", *pair, dtype=x.args[0].dtype), guard))]
     if x.op in _STEPS:
         return ()
     return [

@@ -16,6 +16,8 @@ _SAMPLES = 256
 _TOLERANCE = 1e-2  # Far above rounding, even where terms cancel.
 _CHANCE = 0.02  # The share of samples that may lie by a pole or a threshold.
 
+_READS = ("read", "real", "imag")  # A part is taken of nothing but a read.
+
 _State = list[Any]  # An array of samples for each component.
 
 _probed: WeakValueDictionary[tuple[Any, ...], Scalar] = WeakValueDictionary()
@@ -79,10 +81,10 @@ def _combine(update: Sequence[Scalar], early: _State, late: _State) -> _State:
         for role, state in (("state", early), ("late", late))
         for k, x in enumerate(state)
     }
-    for x in postorder(update, lambda x: () if x.op == "read" else x.args):
+    for x in postorder(update, lambda x: () if x.op in _READS else x.args):
         if x.op == "const":
             values[x] = x.value
-        elif x.op in ("read", "size"):  # Only a run knows these, and any value will do.
+        elif x.op in (*_READS, "size"):  # Only a run knows these, and any value will do.
             values[x] = np.asarray(0.75 if is_float(x.dtype) else 3).astype(x.dtype)
         elif x.args:
             function = semantics.function(x.op, x.args[-1].dtype, x.dtype)

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from topi.computes import maths
+from topi.computes import complexes, maths
 from topi.computes.maps import as_tensor, broadcast_shapes, checked_shape
 from topi.computes.reduction import reduce
 from topi.computes.views import expand_dims, reshape
 from topi.errors import TraceError, TypeInferenceError
 from topi.ir import trace
-from topi.ir.dtypes import FLOAT32, INT64, is_float, is_half, promote
+from topi.ir.dtypes import FLOAT32, INT64, is_complex, is_float, is_half, promote
 from topi.ir.stages import Extern
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType, TupleType, as_axis
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def extern(fn: Callable[..., Any], inputs: Sequence[Any], out_types: Any) -> Any:
@@ -37,6 +39,12 @@ def extern(fn: Callable[..., Any], inputs: Sequence[Any], out_types: Any) -> Any
     checked = tuple(TensorType(checked_shape(t.shape), t.dtype) for t in types)
     outputs = Extern.of(fn, tuple(map(as_tensor, inputs)), checked).outputs
     return outputs if several else outputs[0]
+
+
+def batching(fn: F) -> F:
+    """Mark an extern's `fn` as right for operands and outputs that all have more leading axes."""
+    fn.batches = True  # type: ignore[attr-defined]
+    return fn
 
 
 def _matmul(a: Any, b: Any, out: Any) -> None:
@@ -79,6 +87,7 @@ def _sum_of_products(a: Tensor, b: Tensor) -> Any:
 
 @cache
 def _sorter(axis: int) -> Callable[[Any, Any], None]:
+    @batching
     def argsort(keys: Any, out: Any) -> None:
         out[...] = np.argsort(keys, axis=axis, kind="stable")  # NumPy hands CuPy arrays to CuPy.
 
@@ -88,11 +97,13 @@ def _sorter(axis: int) -> Callable[[Any, Any], None]:
 def argsort(x: Any, axis: int | None = -1) -> Tensor:
     """The int64 positions that sort `x` along `axis`, or flattened. Stable, with NaN last."""
     keys = as_tensor(x)
+    if is_complex(keys.dtype):
+        raise complexes.refusal("argsort", keys.dtype)
     keys = reshape(keys, keys.size) if axis is None else keys
     keys = maths.cast(keys, FLOAT32) if is_half(keys.dtype) else keys
     if is_float(keys.dtype) and trace.current().kind == "cuda":
         # CuPy's radix sort goes by the bits, and would put a NaN with its sign set before -inf.
         keys = maths.where(maths.isnan(keys), math.nan, maths.where(keys == 0, 0, keys))
-    sorter = _sorter(as_axis(axis or 0, keys.ndim))
+    sorter = _sorter(as_axis(axis or 0, keys.ndim) - keys.ndim)
     order: Tensor = extern(sorter, [keys], TensorType(keys.shape, INT64))
     return order

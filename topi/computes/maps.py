@@ -9,7 +9,7 @@ import numpy as np
 
 from topi.errors import RangeError, TraceError, TypeInferenceError
 from topi.ir import hints, ranges, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype, is_float
+from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, as_dtype, is_float
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.tensor import Constant, Map, Tensor
@@ -53,7 +53,7 @@ def beside_floats(operands: Sequence[Any]) -> Sequence[Any]:
 
 def _has_floats(x: Any) -> bool:
     try:
-        return isinstance(x, float) or is_float(as_dtype(getattr(x, "dtype", None)))
+        return isinstance(x, float | complex) or is_float(as_dtype(getattr(x, "dtype", None)))
     except TypeInferenceError:
         return False
 
@@ -68,8 +68,9 @@ def as_scalar(x: Any) -> Scalar:
         return scalar.const(_plain(x), as_dtype(x.dtype))
     if isinstance(x, bool):
         return scalar.const(x, BOOL)
-    if isinstance(x, float):
-        return scalar.with_weak(scalar.const(x, FLOAT64), True)
+    if isinstance(x, float | complex):
+        dtype = FLOAT64 if isinstance(x, float) else COMPLEX128
+        return scalar.with_weak(scalar.const(x, dtype), True)
     if is_wide(x):
         raise RangeError(f"the Python int {x} does not fit in 64 bits")
     if isinstance(x, int):
@@ -89,7 +90,7 @@ def as_tensor(x: Any) -> Tensor:
         array = np.array(array, as_dtype(array.dtype), order="C", copy=None if frozen else True)
         array.flags.writeable = False
         return Constant(array).output()
-    if not isinstance(x, Scalar | Size | int | float | np.generic | np.ndarray):
+    if not isinstance(x, Scalar | Size | int | float | complex | np.generic | np.ndarray):
         raise TraceError(hints.refusal(x, "a tensor"))
     body = as_scalar(x)
     if body.free:

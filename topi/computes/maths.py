@@ -1,9 +1,13 @@
 """Elementwise functions, with NumPy's names. Each takes scalars, or tensors that broadcast."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from topi.computes import complexes
 from topi.computes.maps import apply
 from topi.computes.promotion import (
     arithmetic,
@@ -16,7 +20,16 @@ from topi.computes.promotion import (
     is_size,
 )
 from topi.ir import ranges, scalar
-from topi.ir.dtypes import BOOL, FLOAT32, as_dtype, is_float, is_half
+from topi.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    as_dtype,
+    complex_dtype,
+    is_complex,
+    is_float,
+    is_half,
+    part_dtype,
+)
 from topi.ir.scalar import Scalar, make
 from topi.ir.sizes import Size
 from topi.ir.tensor import Tensor
@@ -32,6 +45,7 @@ __all__ = [
     "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
     "floor", "ceil", "trunc", "rint", "copysign", "isnan", "isinf", "isfinite",
     "rsqrt", "sigmoid", "softplus", "silu", "lgamma", "stop_gradient",
+    "real", "imag", "conj", "angle",
 ]  # fmt: skip
 
 
@@ -76,6 +90,26 @@ def _truth(x: Scalar) -> Scalar:
 
 def _reciprocal(x: Scalar) -> Any:
     return 1 / x if is_float(x.dtype) else arithmetic("multiply", "int8", x, abs(x) == 1)
+
+
+def _parts(x: Scalar) -> list[Scalar]:
+    pair = scalar.parts(x) if is_complex(x.dtype) else (x, scalar.const(0, x.dtype))
+    return [scalar.with_weak(part, x.weak) for part in pair]
+
+
+def _floats(x: Scalar) -> list[Scalar]:
+    return _parts(x) if is_complex(x.dtype) else [x] * is_float(x.dtype)
+
+
+def _complex(a: Scalar, b: Scalar) -> Scalar:
+    dtype = complex_dtype(common_dtype(a, b))
+    value = make("complex", *(scalar.cast(x, part_dtype(dtype)) for x in (a, b)), dtype=dtype)
+    return scalar.with_weak(value, a.weak and b.weak)
+
+
+def _angle(x: Scalar) -> Scalar:
+    value = arctan2(imag(x), real(x))
+    return scalar.with_weak(where(x == 0, stop_gradient(value), value), value.weak)
 
 
 add = _arithmetic("add", "bitwise_or")
@@ -126,8 +160,13 @@ floor, ceil, trunc, rint = (
 
 _INF = float("inf")
 isnan = _lift("isnan", 1, lambda x: x != x if is_float(x.dtype) else scalar.FALSE)
-isinf = _lift("isinf", 1, lambda x: abs(x) == _INF if is_float(x.dtype) else scalar.FALSE)
-isfinite = _lift("isfinite", 1, lambda x: abs(x) < _INF if is_float(x.dtype) else scalar.TRUE)
+isinf = _lift("isinf", 1, lambda x: scalar.any_of(abs(v) == _INF for v in _floats(x)))
+isfinite = _lift("isfinite", 1, lambda x: scalar.all_of(abs(v) < _INF for v in _floats(x)))
+real = _lift("real", 1, lambda x: _parts(x)[0])
+imag = _lift("imag", 1, lambda x: _parts(x)[1])
+conj = _lift("conj", 1, lambda x: _complex(real(x), -imag(x)) if is_complex(x.dtype) else x)
+angle = _lift("angle", 1, _angle)
+from_parts = _lift("from_parts", 2, _complex)
 
 
 def _both_sizes(a: Any, b: Any) -> bool:
@@ -164,17 +203,29 @@ def where(condition: Any, a: Any, b: Any, /) -> Any:
 
 
 def cast(x: Any, dtype: Any) -> Any:
-    """`x` as `dtype`. Integers wrap; float to integer saturates, and NaN gives 0."""
+    """`x` as `dtype`. Integers wrap; float to integer saturates, and NaN gives 0.
+
+    Complex to real keeps the real part, and warns as NumPy does.
+    """
     target = as_dtype(dtype)
+
+    def element(value: Scalar) -> Scalar:
+        if is_complex(value.dtype) and not is_complex(target) and target != BOOL:
+            message = f"a cast to {target} discards the imaginary part; take real or abs first"
+            warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+        return scalar.cast(value, target)
+
     if isinstance(x, Tensor) and x.dtype == target and not x.type.weak:
         return x
-    return apply(lambda value: scalar.cast(value, target), (x,))
+    return apply(element, (x,))
 
 
 def sign(x: Any, /, propagate_nan: bool = False) -> Any:
     """-1, 0 or 1 in the dtype of `x`. NaN gives 0, or NaN with `propagate_nan`."""
 
     def element(value: Scalar) -> Scalar:
+        if is_complex(value.dtype):
+            raise complexes.refusal("sign", value.dtype)
         one, zero = scalar.const(1, value.dtype), scalar.const(0, value.dtype)
         rest: Scalar = where(isnan(value), value, zero) if propagate_nan else zero
         if value.dtype.kind not in "bu":

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from topi.computes import complexes
 from topi.errors import RangeError, TypeInferenceError
 from topi.ir import dtypes, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, is_integer, kind
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, is_complex, is_float, is_integer
 from topi.ir.scalar import Scalar, make
 from topi.ir.tensor import Input
 
@@ -29,6 +30,8 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
     """`x` as `dtype`. Unlike a cast, this refuses a Python int or a size that would wrap."""
     if _is_python_int(x) and is_integer(dtype) and dtype != x.dtype:
         _require(x, Fit(dtype))
+    if is_complex(x.dtype) and not is_complex(dtype):
+        raise TypeInferenceError(f"expected a value of {dtype}, got a complex one")
     return scalar.cast(x, dtype)
 
 
@@ -66,7 +69,10 @@ def check_fits(value: int, fit: Fit) -> None:
 
 def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
     """`op` in `dtype`. The result is weak if every operand is."""
-    result = make(op, *(convert(x, dtype) for x in operands))
+    if is_complex(dtype):
+        result = complexes.operation(op, dtype, *operands)
+    else:
+        result = make(op, *(convert(x, dtype) for x in operands))
     return scalar.with_weak(result, all(x.weak for x in operands) and result.dtype != BOOL)
 
 
@@ -83,7 +89,7 @@ def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
 def floating(op: str, *operands: Scalar) -> Scalar:
     """An operation on floats. Integers become the narrowest float that holds them."""
     dtype = common_dtype(*operands)
-    if kind(dtype) != "f":
+    if not is_float(dtype):
         # Each widens on its own: int8 with uint8 is float16, though their sum is int16.
         narrow = [dtype] if any(x.weak for x in operands) else [x.dtype for x in operands]
         dtype = FLOAT64 if op == "divide" else np.result_type(dtypes.FLOAT16, *narrow)
@@ -91,7 +97,7 @@ def floating(op: str, *operands: Scalar) -> Scalar:
 
 
 def bitwise(op: str, *operands: Scalar) -> Scalar:
-    if kind(common_dtype(*operands)) == "f":
+    if is_float(common_dtype(*operands)):
         came = " and ".join(str(x.dtype) for x in operands)
         raise TypeInferenceError(f"{op}: expected integers or bools, got {came}")
     return arithmetic(op, "int8" if op.endswith("shift") else op, *operands)
@@ -100,6 +106,8 @@ def bitwise(op: str, *operands: Scalar) -> Scalar:
 def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
     """Integers compare by value, whatever their dtypes."""
     dtype = common_dtype(a, b)
+    if is_complex(dtype):
+        return operation(op, dtype, a, b)
     if not (is_integer(a.dtype) and is_integer(b.dtype)) or (
         is_integer(dtype) and all(_holds(dtype, x) for x in (a, b))
     ):

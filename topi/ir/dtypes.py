@@ -1,4 +1,4 @@
-"""The thirteen dtypes, and NumPy 2's rule for combining them."""
+"""The dtypes, and NumPy 2's rule for combining them."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -10,12 +10,14 @@ from topi.errors import TypeInferenceError
 
 DType: TypeAlias = np.dtype[Any]
 
+# The real ones, which are all that a kernel holds.
 NAMES = (
     "bool",
     *("int8", "int16", "int32", "int64"),
     *("uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64"),
 )
+ALL_NAMES = (*NAMES, "complex64", "complex128")
 
 BOOL: DType = np.dtype("bool")
 INT64: DType = np.dtype("int64")
@@ -23,6 +25,11 @@ UINT64: DType = np.dtype("uint64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+COMPLEX64: DType = np.dtype("complex64")
+COMPLEX128: DType = np.dtype("complex128")
+
+# Python's numbers, other than bool. They take the dtype that they meet.
+WEAK = (int, float, complex)
 
 
 def as_dtype(value: Any) -> DType:
@@ -42,14 +49,14 @@ def as_dtype(value: Any) -> DType:
     supported = None if dtype is None else _supported(dtype)
     if supported is None:
         came = repr(value) if dtype is None else dtype
-        raise TypeInferenceError(f"expected one of the dtypes {', '.join(NAMES)}, got {came}")
+        raise TypeInferenceError(f"expected one of the dtypes {', '.join(ALL_NAMES)}, got {came}")
     return supported
 
 
 def _supported(dtype: DType) -> DType | None:
     if dtype in _KNOWN:
         return _KNOWN[dtype]
-    if dtype.name not in NAMES:
+    if dtype.name not in ALL_NAMES:
         return None
     return _KNOWN.setdefault(dtype, np.dtype(dtype.name))
 
@@ -64,12 +71,32 @@ def is_native(dtype: DType) -> bool:
 
 @cache
 def kind(dtype: DType) -> str:
-    """One of "b", "i", "u" and "f". Unlike `dtype.kind`, this calls bfloat16 a float."""
-    return dtype.kind if dtype.kind in "biu" else "f"
+    """One of "b", "i", "u", "f" and "c". Unlike `dtype.kind`, this calls bfloat16 a float."""
+    return dtype.kind if dtype.kind in "biuc" else "f"
 
 
 def is_float(dtype: DType) -> bool:
-    return kind(dtype) == "f"
+    """Whether its values are floats or pairs of floats: they round, and have gradients."""
+    return kind(dtype) in "fc"
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def part_dtype(dtype: DType) -> DType:
+    """That of the real and imaginary parts. A real dtype is its own."""
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """What `dtype` becomes when it meets a Python complex number."""
+    return promote([(dtype, False), (COMPLEX128, True)])[0]
+
+
+def doubled(dtype: DType) -> DType:
+    """The widest float of the kind of `dtype`: complex128, or else float64."""
+    return COMPLEX128 if is_complex(dtype) else FLOAT64
 
 
 def is_integer(dtype: DType) -> bool:
@@ -104,10 +131,12 @@ def promote(operands: Iterable[tuple[DType, bool]]) -> tuple[DType, bool]:
         common = _common(strong)
         if _RANK[kind(common)] >= weak_rank:
             return common, False
-    return (BOOL, INT64, FLOAT64)[weak_rank], not strong
+        if is_float(common):
+            return _common(frozenset([common, COMPLEX64])), False
+    return (BOOL, INT64, FLOAT64, COMPLEX128)[weak_rank], not strong
 
 
-_RANK = {"b": 0, "i": 1, "u": 1, "f": 2}
+_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 @cache

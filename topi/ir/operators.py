@@ -6,7 +6,7 @@ from typing import Any
 from topi.errors import TraceError
 from topi.ir import hints
 
-_UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not"}
+_UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not", "conjugate": "conj"}
 
 # The functions of `topi` by name. They are built on the IR, so `topi` itself enters them here.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -55,6 +55,7 @@ class Operators:
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_not")
+    real, imag, conj = property(_unary("real")), property(_unary("imag")), _unary("conj")
 
     def __eq__(self, other: object) -> Any:
         return self._apply("equal", self, other)

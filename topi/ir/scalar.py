@@ -8,8 +8,10 @@
 | "read" | an int64 index per axis | `tensor` and `mode` (stages only) |
 | "load" | offset, guard | `operand`, a buffer's number (kernels only); 0 if the guard fails |
 | "cast", "bitcast", "where", or a NumPy ufunc's name | the operands | |
+| "complex"; "real", "imag" | the two parts; a complex value | |
 
 `greater` and `greater_equal` are stored as `less` and `less_equal`, and logic as `bitwise_*`.
+No other operation takes or gives a complex value.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ import numpy as np
 
 from topi.errors import TraceError
 from topi.ir import ranges, semantics, sizes
-from topi.ir.dtypes import BOOL, INT64, DType, is_integer
+from topi.ir.dtypes import BOOL, INT64, DType, is_complex, is_integer, part_dtype
 from topi.ir.operators import Operators, call
 from topi.ir.sizes import Dim, Size
 from topi.util.interning import intern, postorder
@@ -134,9 +136,11 @@ def with_weak(x: Scalar, weak: bool) -> Scalar:
 
 
 def make(op: str, *args: Scalar, dtype: DType | None = None) -> Scalar:
-    """`op` of `args`, simplified where that changes no bit. Only casts need a `dtype`."""
+    """`op` of `args`, simplified where that changes no bit. Casts and "complex" need a `dtype`."""
     if dtype is None:
         dtype = BOOL if op in semantics.COMPARISONS else args[-1].dtype
+    if is_complex(dtype) or is_complex(args[0].dtype):
+        return with_weak(_on_parts(op, args, dtype), False)
     if op not in semantics.TRANSCENDENTAL and all(arg.op == "const" for arg in args):
         with np.errstate(all="ignore"):
             fold = semantics.function(op, args[-1].dtype, dtype)
@@ -146,6 +150,38 @@ def make(op: str, *args: Scalar, dtype: DType | None = None) -> Scalar:
         if simpler is not None:
             return with_weak(simpler, False)
     return node(op, args, dtype)
+
+
+def parts(z: Scalar) -> tuple[Scalar, Scalar]:
+    """The real and imaginary parts of a complex value."""
+    dtype = part_dtype(z.dtype)
+    if z.op == "complex":
+        return z.args[0], z.args[1]
+    if z.op == "const":
+        return const(z.value.real, dtype), const(z.value.imag, dtype)
+    z = with_weak(z, False)
+    return node("real", (z,), dtype), node("imag", (z,), dtype)
+
+
+def _on_parts(op: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar:
+    first, part = args[0], part_dtype(dtype)
+    if op in ("real", "imag"):
+        return parts(first)[op == "imag"]
+    if op == "where":
+        a, b = (make(op, first, *pair) for pair in zip(parts(args[1]), parts(args[2])))
+    elif op == "cast":
+        pair = parts(first) if is_complex(first.dtype) else (first, const(0, part))
+        a, b = (cast(x, part) for x in pair)
+        if not is_complex(dtype):
+            return make("bitwise_or", a, b) if dtype == BOOL else a
+    else:
+        assert op == "complex", op
+        a, b = args
+    if (a.op, b.op) == ("real", "imag") and a.args[0] is b.args[0]:
+        return a.args[0]
+    if a.op == b.op == "const":
+        return const(np.array([a.value, b.value]).view(dtype)[0], dtype)
+    return node("complex", (a, b), dtype)
 
 
 def cast(x: Scalar, dtype: DType) -> Scalar:
@@ -285,5 +321,5 @@ def cost_of(nodes: Iterable[Scalar]) -> int:
 _COSTS = {
     **dict.fromkeys(semantics.TRANSCENDENTAL, 24),
     **dict.fromkeys(("divide", "sqrt", "floor_divide", "remainder", "fmod"), 8),
-    **dict.fromkeys(("read", "load", "cast", "bitcast"), 0),
+    **dict.fromkeys(("read", "load", "cast", "bitcast", "complex", "real", "imag"), 0),
 }

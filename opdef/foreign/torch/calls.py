@@ -51,7 +51,7 @@ def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any]) -> 
     return _graph_call(_kept(source, id(source)), *args, **named)
 
 
-_IN_GRAPHS = (torch.Tensor, int, float, str, torch.dtype)
+_IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

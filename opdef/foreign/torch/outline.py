@@ -14,17 +14,18 @@ from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
 from topi.errors import ArgumentError, OpdefError, TraceError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, NAMES, as_dtype
+from topi.ir.dtypes import ALL_NAMES, BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
 from topi.ir.sizes import Atom, Dim
 from topi.ir.trace import Requirement
 from topi.ir.types import ANY, TensorType
 from topi.util import trees
 
-_TORCH_DTYPES = {getattr(torch, name): name for name in NAMES}
+_TORCH_DTYPES = {getattr(torch, name): name for name in ALL_NAMES}
 _NUMBERS = {
     **dict.fromkeys((bool, torch.SymBool), TensorType((), BOOL)),
     **dict.fromkeys((int, torch.SymInt), TensorType((), INT64, weak=True)),
     **dict.fromkeys((float, torch.SymFloat), TensorType((), FLOAT64, weak=True)),
+    complex: TensorType((), COMPLEX128, weak=True),
 }
 _ON_SIZES = {"//": lambda a, b: a // b if b else 0, "min": torch.sym_min, "max": torch.sym_max}
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le}
@@ -150,7 +151,8 @@ def _type(name: str, dtype: Any, ndim: int) -> TensorType:
     if dtype in _NUMBERS:
         return _NUMBERS[dtype]
     if dtype not in _TORCH_DTYPES:
-        raise ArgumentError(f"{name}: expected one of the dtypes {', '.join(NAMES)}, got {dtype}")
+        known = ", ".join(ALL_NAMES)
+        raise ArgumentError(f"{name}: expected one of the dtypes {known}, got {dtype}")
     return TensorType([ANY] * ndim, as_dtype(_TORCH_DTYPES[dtype]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir.dtypes import FLOAT64, is_float, part_dtype
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.trace import Trace
 from topi.util.interning import postorder
@@ -22,7 +22,7 @@ def widening(inputs: Sequence[Tensor], results: Sequence[Tensor], record: Trace)
     for stage in firsts:
         if isinstance(stage, Constant):
             names.append("a NumPy array that it uses")
-        elif not isinstance(stage, Map) or stage.body.op == "cast":
+        elif not isinstance(stage, Map) or stage.body.op in ("cast", "complex"):
             return None
         elif stage.body.op == "const":
             names.append("a NumPy scalar that it uses")
@@ -33,4 +33,4 @@ def widening(inputs: Sequence[Tensor], results: Sequence[Tensor], record: Trace)
 
 
 def _is_double(x: Tensor) -> bool:
-    return x.dtype == FLOAT64 and not x.type.weak
+    return part_dtype(x.dtype) == FLOAT64 and not x.type.weak

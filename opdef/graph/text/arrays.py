@@ -10,18 +10,21 @@ import numpy as np
 
 from opdef.graph.text.tokens import Cursor, Token, clipped, listed
 from opdef.graph.text.types import read_count, read_dtype
-from topi.ir.dtypes import DType, is_float, kind
+from topi.ir.dtypes import DType, is_complex, is_float, kind, part_dtype
 from topi.ir.types import MAX_RANK
 
 Array = np.ndarray[Any, Any]
-Number = bool | int | float
+Real = bool | int | float
+Number = Real | complex
 
 _MAX_LISTED, _MAX_LISTED_RANK = 64, 8  # A larger array is printed in base64.
-_WORDS: dict[str, Number] = {"True": True, "False": False, "inf": math.inf, "nan": math.nan}
+_WORDS: dict[str, Real] = {"True": True, "False": False, "inf": math.inf, "nan": math.nan}
 NUMBER_WORDS = frozenset(_WORDS)
 
 
 def write_number(value: Number) -> str:
+    if isinstance(value, complex):
+        return f"complex[{write_number(value.real)}, {write_number(value.imag)}]"
     if value == value:
         return repr(value)
     bits = struct.pack(">d", value).hex()
@@ -29,14 +32,24 @@ def write_number(value: Number) -> str:
 
 
 def at_number(cursor: Cursor) -> bool:
-    return cursor.token.kind in ("number", "-", "+") or cursor.token.text in _WORDS
+    pair = cursor.token.text == "complex" and cursor.precedes("[")  # Else it may be an operator.
+    return pair or cursor.token.kind in ("number", "-", "+") or cursor.token.text in _WORDS
 
 
 def read_number(cursor: Cursor) -> Number:
+    if not cursor.accept("complex"):
+        return _read_real(cursor)
+    start, parts = cursor.token, cursor.items("[]", lambda: _read_real(cursor))[0]
+    if len(parts) != 2:
+        cursor.fail(f"expected a real and an imaginary part, got {len(parts)} numbers", start)
+    return complex(*converted(cursor, [*parts], np.dtype("f8"), start))
+
+
+def _read_real(cursor: Cursor) -> Real:
     negative = cursor.accept("-")
     signed = negative or cursor.accept("+")
     token = cursor.token
-    value: Number
+    value: Real
     if token.kind == "number" and token.text.isdigit():
         value = read_count(cursor)
     elif token.kind == "number":
@@ -67,13 +80,17 @@ def write_array(array: Array, brief: bool = False) -> str:
         return f"const({words[0]}, {array.dtype})"
     if brief:
         return f"const(..., {array.dtype}, {shape})"
-    bits = array.astype("u1") if array.dtype == bool else array.view(f"u{array.itemsize}")
-    data = base64.b64encode(bits.astype(f"<u{array.itemsize}", copy=False).tobytes())
+    size = part_dtype(array.dtype).itemsize
+    bits = array.astype("u1") if array.dtype == bool else array.ravel().view(f"u{size}")
+    data = base64.b64encode(bits.astype(f"<u{size}", copy=False).tobytes())
     return f'const("{data.decode()}", {array.dtype}, {shape})'
 
 
 def _decimals(array: Array) -> list[str] | None:
     """Each element in decimal, unless reading them would change a bit, as of a NaN's payload."""
+    if is_complex(array.dtype):
+        parts = _decimals(array.ravel().view(part_dtype(array.dtype)))
+        return parts and [f"complex[{a}, {b}]" for a, b in zip(parts[::2], parts[1::2])]
     if not is_float(array.dtype):
         return [repr(x) for x in array.ravel().tolist()]
     with np.errstate(all="ignore"):
@@ -127,6 +144,11 @@ def _read_rows(cursor: Cursor, numbers: list[Number]) -> tuple[int, ...]:
 
 def converted(cursor: Cursor, numbers: list[Number], dtype: DType, at: Token) -> Array:
     """`numbers` in `dtype`, which may round a float but change nothing else."""
+    if is_complex(dtype):
+        parts: list[Number] = [part for x in numbers for part in (x.real, x.imag)]
+        return converted(cursor, parts, part_dtype(dtype), at).view(dtype)
+    if pairs := [x for x in numbers if isinstance(x, complex)]:
+        cursor.fail(f"{write_number(pairs[0])} is not a value of {dtype}", at)
     unfit: list[Number]
     if is_float(dtype):
         unfit = [x for x in numbers if isinstance(x, int) and x.bit_length() > 1023]
@@ -136,7 +158,7 @@ def converted(cursor: Cursor, numbers: list[Number], dtype: DType, at: Token) ->
             unfit += wide[np.isinf(array) & ~np.isinf(wide)].tolist()
     else:
         low, high = (0, 1) if kind(dtype) == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        unfit = [x for x in numbers if isinstance(x, float) or not low <= x <= high]
+        unfit = [x for x in numbers if not isinstance(x, int) or not low <= x <= high]
         array = np.array([] if unfit else numbers, dtype)
     if unfit:
         cursor.fail(f"{clipped(repr(unfit[0]), 40)} is not a value of {dtype}", at)
@@ -144,10 +166,12 @@ def converted(cursor: Cursor, numbers: list[Number], dtype: DType, at: Token) ->
 
 
 def _decoded(cursor: Cursor, text: str, dtype: DType, at: Token) -> Array:
+    size = part_dtype(dtype).itemsize
     try:
-        bits = np.frombuffer(base64.b64decode(text, validate=True), f"<u{dtype.itemsize}")
+        bits = np.frombuffer(base64.b64decode(text, validate=True), f"<u{size}")
+        array = bits.astype(f"u{size}", copy=False).view(dtype)
     except ValueError as error:
         cursor.fail(f"expected whole {dtype} elements in base64: {error}", at)
     if kind(dtype) == "b" and bits.max(initial=0) > 1:
         cursor.fail(f"{bits.max()} is not a value of bool", at)
-    return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype)
+    return array

@@ -80,8 +80,8 @@ def read_type(cursor: Cursor, shared: dict[int, IncompleteType]) -> Any:
 
 
 def read_dtype(cursor: Cursor) -> dtypes.DType:
-    if cursor.token.text not in dtypes.NAMES:
-        cursor.expected(f"one of the dtypes {', '.join(dtypes.NAMES)}")
+    if cursor.token.text not in dtypes.ALL_NAMES:
+        cursor.expected(f"one of the dtypes {', '.join(dtypes.ALL_NAMES)}")
     return dtypes.as_dtype(cursor.take().text)
 
 

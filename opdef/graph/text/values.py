@@ -23,7 +23,9 @@ from topi.ir.types import ANY
 Classes = Mapping[str, type]
 
 _MAX_INT_BITS = 13000  # Python refuses to convert many more digits.
-_BUILT_IN = frozenset(["None", "const", "size", "frozenset", *arrays.NUMBER_WORDS, *dtypes.NAMES])
+_BUILT_IN = frozenset(
+    ["None", "const", "size", "frozenset", *arrays.NUMBER_WORDS, *dtypes.ALL_NAMES]
+)
 
 
 class _Unwritable(Exception):
@@ -62,7 +64,7 @@ def _write(value: Any, classes: Classes) -> str:
     cls = type(value)
     if value is None or value is ANY:
         return repr(value)
-    if cls in (bool, float) or (cls is int and value.bit_length() < _MAX_INT_BITS):
+    if cls in (bool, float, complex) or (cls is int and value.bit_length() < _MAX_INT_BITS):
         return arrays.write_number(value)
     if cls is str:
         return quoted(value)
@@ -77,9 +79,11 @@ def _write(value: Any, classes: Classes) -> str:
     if cls is dict:
         pairs = (f"{_write(k, classes)}: {_write(v, classes)}" for k, v in value.items())
         return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, np.dtype) and str(value) in dtypes.NAMES:
+    if isinstance(value, np.dtype) and str(value) in dtypes.ALL_NAMES:
         return str(value)
-    if (cls is np.ndarray or isinstance(value, np.generic)) and str(value.dtype) in dtypes.NAMES:
+    if (cls is np.ndarray or isinstance(value, np.generic)) and str(
+        value.dtype
+    ) in dtypes.ALL_NAMES:
         text = arrays.write_array(np.asarray(value))
         return text if cls is np.ndarray else f"{text}[()]"
     if classes.get(cls.__name__) is cls and is_name(cls.__name__):
@@ -125,7 +129,7 @@ def read_value(cursor: Cursor, classes: Classes) -> Any:
         return _built(cursor, start, frozenset, cursor.items("()", item)[0])
     if cursor.accept("None") or cursor.accept("?"):
         return ANY if start.kind == "?" else None
-    if start.text in dtypes.NAMES:
+    if start.text in dtypes.ALL_NAMES:
         return dtypes.as_dtype(cursor.take().text)
     if cursor.accept("size"):
         if len(found := read_sizes(cursor)) != 1:

@@ -15,6 +15,7 @@ from opdef.interop.jax.runs import Run, run_of
 from opdef.runtime.executable import Executable
 from strategies import Target
 from strategies.target import current
+from topi.ir.dtypes import is_complex
 from topi.util import trees
 
 run_p = Primitive("opdef")
@@ -102,9 +103,18 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
     else:
         inputs = [ad.zeros_like_aval(x.aval) if open_ else x for x, open_ in zip(arrays, linear)]
         saved, wanted = (), linear
-    passes = passes_of(run.flat)
-    found = iter(_derived(run, passes.backward(wanted), (*inputs, saved, tuple(given))))
+    source = passes_of(passes_of(run.flat).backward(wanted)).get(_conjugated)
+    found = iter(_derived(run, source, (*inputs, saved, tuple(given))))
     return [next(found) if open_ else None for open_ in linear]
+
+
+def _conjugated(backward: Callable[..., Any], *inputs: Any) -> Any:
+    """JAX's cotangent of a complex value is the conjugate of opdef's."""
+
+    def conjugate(x: Any) -> Any:
+        return x.conj() if x is not None and is_complex(x.dtype) else x
+
+    return tuple(map(conjugate, backward(*inputs[:-1], tuple(map(conjugate, inputs[-1])))))
 
 
 def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, run: Run) -> Any:
