@@ -66,11 +66,15 @@ class SoftmaxAttrs:
     axis: int = attr(-1, doc="The axis whose probabilities sum to one.")
 
 
+def _working(dtype: Any) -> Any:
+    return "float32" if dtype.itemsize < 4 else dtype
+
+
 def _shifted(x: Any, axis: int) -> tuple[Any, Any]:
     """x less its greatest element, in float32 at least, and the result's dtype."""
     dtype = topi.exp(x).dtype
-    x = topi.cast(x, "float32" if dtype.itemsize < 4 else dtype)
-    return x - topi.reduce(x, topi.maximum, -np.inf, axis, keepdims=True), dtype
+    x = topi.cast(x, _working(dtype))
+    return x - topi.stop_gradient(topi.reduce(x, topi.maximum, -np.inf, axis, keepdims=True)), dtype
 
 
 @define(attrs=SoftmaxAttrs, reference=by_keyword(references.softmax))
@@ -81,14 +85,21 @@ def softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     return topi.cast(weights / topi.sum(weights, attrs.axis, keepdims=True), dtype)
 
 
+@softmax.register_gradient
+def _(attrs: SoftmaxAttrs, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+    """From the result, so that a backward pass that has it needs no exponential."""
+    y, g = (topi.cast(x, _working(x.dtype)) for x in (*outputs, *cotangents))
+    return y * (g - topi.sum(g * y, attrs.axis, keepdims=True))
+
+
 @define(attrs=SoftmaxAttrs, reference=by_keyword(references.log_softmax))
 def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     """log(softmax(x)), accurate where the probability is tiny or nearly one."""
     shifted, dtype = _shifted(x, attrs.axis)
     # The greatest element's weight of 1 stays out of the sum, where it would swallow tiny ones.
-    top = topi.cast(shifted == 0, shifted.dtype)
+    top = shifted == 0
     rest, ties = (topi.sum(v, attrs.axis, keepdims=True) for v in (topi.exp(shifted) - top, top))
-    return topi.cast(shifted - topi.log1p(rest + (ties - 1)), dtype)
+    return topi.cast(shifted - topi.log1p(rest + topi.cast(ties - 1, rest.dtype)), dtype)
 
 
 @define(reference=np.matmul)

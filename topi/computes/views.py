@@ -19,7 +19,7 @@ from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, UINT64, is_integer
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
-from topi.ir.tensor import Tensor
+from topi.ir.tensor import Map, Tensor
 from topi.ir.types import as_axes, as_axis
 
 
@@ -208,7 +208,7 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
     def element(at: Shape) -> Scalar:
         gathered, sliced = at[first : first + len(common)], at[:first] + at[first + len(common) :]
         positions = tuple(
-            broadcast_read(step, gathered)
+            _looked_through(broadcast_read(step, gathered))
             if isinstance(step, Tensor)
             else scalar.of_size(
                 step[1] + step[2] * sliced[step[0]] if type(step) is tuple else step
@@ -220,9 +220,26 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
     return mapped((*shape[:first], *common, *shape[first:]), element)
 
 
+def _looked_through(x: Scalar) -> Scalar:
+    """`x` as a polynomial, if it is an element of an `arange` or of a view of one, or else `x`."""
+    found = x
+    while found.op == "read" and found.mode == "unchecked" and isinstance(found.tensor.stage, Map):
+        at = [i for i in map(scalar.as_size, found.args) if i is not None]
+        body, atoms = found.tensor.stage.body, ranges.extents_of(found.tensor.shape)
+        dims = [i for i in map(scalar.as_size, body.args or [body]) if i is not None]
+        if len(at) < len(atoms) or len(dims) < len(body.args) or body.op not in ("read", "size"):
+            return x
+        moved = tuple(scalar.of_size(ranges.substitute(i, dict(zip(atoms, at)))) for i in dims)
+        found = moved[0] if body.op == "size" else scalar.rebuild(body, moved)
+    return found if found.op == "size" else x
+
+
 def _pick(item: Any, length: Dim, axis: int) -> Dim | Tensor:
     if isinstance(item, bool) or not isinstance(item, int | np.integer | Size):
-        positions = as_index(as_tensor(item))
+        positions: Tensor = as_index(as_tensor(item))
+        formula = scalar.as_size(_looked_through(positions.at(ranges.indices(positions.shape))))
+        if formula is not None and ranges.nonnegative(formula):
+            return positions
         wrapped: Tensor = maths.where(positions < 0, positions + length, positions)
         return wrapped
     asked = item if isinstance(item, Size) else int(item)
