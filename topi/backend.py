@@ -40,6 +40,9 @@ class Place(NamedTuple):
     nbytes: int
 
 
+BUFFER = -1  # The `array` of a tensor within a chain. Its `offset` numbers the buffer.
+
+
 class Launch(NamedTuple):
     """A kernel with its parameters, its operands, and uninitialised scratch memory."""
 
@@ -60,6 +63,7 @@ class Backend(ABC):
     strided = False  # Whether kernels read strided inputs where they lie. If not, they get copies.
     unaligned = False  # Whether they read inputs that are not aligned to their element size.
     transposes = False  # Whether a loop reads well what is contiguous along it but not across it.
+    chains = False  # Whether kernels over the same rows are fused, for `bind_chain`.
 
     @abstractmethod
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
@@ -69,6 +73,12 @@ class Backend(ABC):
         kernels are compiled. The arrays may differ from call to call. On any back end a 0-d input
         may be a NumPy array, whose value then travels with the launch.
         """
+
+    def bind_chain(
+        self, launches: Sequence[Launch], rows: int, streams: bool
+    ) -> Callable[..., object] | None:
+        """`bind` for the parts of a `Chain`, or None to have them bound as any others."""
+        return None
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         """The code that `bind` would compile. This needs no device."""

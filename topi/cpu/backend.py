@@ -2,11 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from weakref import WeakValueDictionary
 
-from topi.backend import Backend, Launch, count_compile
-from topi.cpu import machine, runtime, scheduling
+from topi.backend import Backend, Launch, Place, count_compile
+from topi.cpu import chains, machine, runtime, scheduling
 from topi.cpu.scheduling import Partition, Schedule
 from topi.cpu.threads import limit
 from topi.lowering.kernels import Kernel
@@ -25,26 +25,65 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 class CpuBackend(Backend):
     kind = "cpu"
-    strided = unaligned = transposes = True
+    strided = unaligned = transposes = chains = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         schedule = _partition(kernel, tuple(parameters), limit.value).schedule
         return _source(kernel, schedule, _unit_strides(kernel, schedule, parameters))
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        entry, codes, work = runtime.entry(), [], 0
+        runtime.entry()
+        codes, work = [], 0
         words: list[int] = []
-        for kernel, parameters, operands, _ in launches:
-            cut = _partition(kernel, tuple(parameters), limit.value)
-            strides = _unit_strides(kernel, cut.schedule, parameters)
-            code, address = _compiled(kernel, cut.schedule, strides)
-            words += address, cut.threads, cut.carries, len(operands), 3 + len(parameters)
-            words += [n for place in operands for n in place[:2]]
-            words += *cut.task_shape, *parameters
+        for launch in launches:
+            cut = _cut(launch, limit.value)
+            code, address = _code(launch, cut)
+            own = [*cut.task_shape, *launch.parameters]
+            words += _record(address, cut.threads, cut.carries, launch.operands, own)
             codes.append(code)
             work += cut.work
-        script = runtime.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
-        return (runtime.interruptible if work >= scheduling.INTERRUPTIBLE_WORK else entry)(script)
+        return _runner(words, codes, work)
+
+    def bind_chain(
+        self, launches: Sequence[Launch], rows: int, streams: bool
+    ) -> Callable[..., object] | None:
+        if not (blocks := chains.divide(launches, rows, streams, _cut, limit.value)):
+            return None
+        runtime.entry()
+        cuts = [part.cut for part in blocks.parts]
+        codes, addresses = zip(*map(_code, launches, cuts))
+        shared, operands, words, _ = chains.arguments(blocks, launches, addresses)
+        record = _record(_driver()[1], blocks.threads, shared, operands, words)
+        return _runner(record, list(codes), sum(cut.work for cut in cuts))
+
+
+def _record(
+    address: int, threads: int, shared: int, operands: Sequence[Place], words: Sequence[int]
+) -> list[int]:
+    """One launch, as runtime.ll reads it."""
+    places = (n for place in operands for n in place[:2])
+    return [address, threads, shared, len(operands), len(words), *places, *words]
+
+
+def _runner(words: Sequence[int], codes: list[machine.Code], work: int) -> Callable[..., object]:
+    script = runtime.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
+    long = work >= scheduling.INTERRUPTIBLE_WORK
+    return (runtime.interruptible if long else runtime.entry())(script)
+
+
+def _cut(launch: Launch, threads: int) -> Partition:
+    return _partition(launch.kernel, tuple(launch.parameters), threads)
+
+
+def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
+    strides = _unit_strides(launch.kernel, cut.schedule, launch.parameters)
+    return _compiled(launch.kernel, cut.schedule, strides)
+
+
+@cache
+def _driver() -> tuple[machine.Code, int]:
+    code = machine.host().load(chains.driver())
+    return code, code.function("kernel")
 
 
 @lru_cache(maxsize=64)

@@ -100,3 +100,9 @@ discard:
 done:
   ret void
 }
+
+; The same, for a kernel that has kept a second block.
+define void @opdef_return_scratch(ptr %own) nounwind {
+  call void @return_scratch(ptr %own)
+  ret void
+}

@@ -15,11 +15,12 @@ Range = tuple[Value, Value]  # A start and a stop.
 
 # `%words` are a task's three extents and then the parameters. `%shared` begins zeroed: the next
 # ticket, then on another cache line whose turn it is, which turn is overdue, and the carry. The
-# word at `%stop` is set when the call is abandoned, and `%own` holds this thread's scratch memory.
-_HEADER = (
-    "define void @kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own) nounwind"
-)
+# third and fourth words are for a chain: the ticket to stop at, and how many bytes further on the
+# turn and the carry lie. The word at `%stop` is set when the call is abandoned, and `%own` holds
+# this thread's scratch memory.
+HEADER = "define void @kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own) nounwind"
 _TURN, _OVERDUE, _CARRY = 8, 9, 10
+SHARED_WORDS = _CARRY
 
 # LLVM's loop strength reduction takes time that is cubic in a loop's streams of memory, and with
 # this many it has too few registers to gain anything.
@@ -54,7 +55,7 @@ class Task(NamedTuple):
         b, spins = self.frame.b, 10_000 + work // 32  # A few hundred microseconds at least.
         turn, stop = self.shared.address(_TURN), Value(b, "%stop", POINTER)
         b.call("opdef_await", None, turn, self.ticket, b.const(spins), stop)
-        b.return_if(_is_stopped(b))
+        b.return_if(is_stopped(b))
 
     def carry(self, number: int, dtype: DType) -> Array:
         """Where the task whose turn it is finds and leaves a value."""
@@ -65,8 +66,14 @@ class Task(NamedTuple):
         self.frame.b.line(f"store atomic {self.ticket + 1}, {turn} release, align 8")
 
 
-def _is_stopped(b: Builder) -> Value:
+def is_stopped(b: Builder) -> Value:
     return b.value("load atomic i64, ptr %stop monotonic, align 8", INT64).ne(0)
+
+
+def overdue_turn(shared: Array) -> Value:
+    """One more than the ticket of the last task that kept another waiting, or 0."""
+    load = f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8"
+    return shared.pointer.builder.value(load, INT64)
 
 
 def has_many_streams(kernel: Kernel) -> bool:
@@ -89,9 +96,10 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
     If `stoppable`, every loop ends as soon as the call is abandoned.
     """
     b = Builder(opaque_counters=has_many_streams(kernel))
-    b.stop = (lambda: _is_stopped(b)) if stoppable else None
+    b.stop = (lambda: is_stopped(b)) if stoppable else None
     table = Array(Value(b, "%operands", POINTER), POINTER)
-    words, shared = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
+    words, tickets = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
+    shared = Array(Array(tickets.pointer, BOOL).address(tickets.load(3)), INT64)
     operands = [Array(table.load(k), dtype) for k, dtype in enumerate(kernel.operands)]
     with b.prologue():
         known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
@@ -99,19 +107,21 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
     counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, shape)]
 
     def claim() -> Value:
-        return b.value(f"atomicrmw add {shared.pointer}, i64 1 monotonic", INT64)
+        drawn = b.value(f"atomicrmw add {tickets.pointer}, i64 1 monotonic", INT64)
+        return b.where(drawn < stop, drawn, total)
 
     def claim_next() -> Value:
         with b.if_(next_ticket.get().eq(ticket)):
             # A thread that kept another waiting has lost its core to something, and would do so
-            # again. It leaves the rest to that other thread.
-            overdue = f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8"
+            # again. It leaves the rest to that other thread, once it has finished its block.
             next_ticket.set(total)
-            with b.if_(b.value(overdue, INT64).ne(ticket + 1)):
+            with b.if_(overdue_turn(shared).ne(ticket + 1) | (tickets.load(2) > 0)):
                 next_ticket.set(claim())
         return next_ticket.get()
 
-    next_ticket, total = Variable(claim()), counts[0] * counts[1] * counts[2]
+    total = counts[0] * counts[1] * counts[2]
+    stop = b.where(tickets.load(2) > 0, tickets.load(2), total)
+    next_ticket = Variable(claim())
     with b.while_(lambda: next_ticket.get() < total):
         ticket = next_ticket.get()
         above = ticket // counts[2]
@@ -127,4 +137,4 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
             b.declare("noalias align 64 ptr @opdef_scratch(ptr, i64) nounwind")
             b.line(f"%scratch = call ptr @opdef_scratch(ptr %own, {b.scratch_bytes})")
             b.return_if(b.value("icmp eq ptr %scratch, null", BOOL))
-    return b.module(_HEADER)
+    return b.module(HEADER)

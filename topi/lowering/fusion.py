@@ -6,7 +6,7 @@ Stages that no result needs are never visited.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -17,6 +17,7 @@ from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Extern, Loop
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.lowering.siblings import siblings
 from topi.util.interning import postorder
 
 _BUDGET = 600  # The `scalar.cost` that fusion may pile into one kernel.
@@ -24,6 +25,7 @@ _MAX_DEPTH = 64  # Maps inlined into one another.
 _DIVISION_DEPTH = 16  # What a reshape that divides counts as, for it multiplies an index's terms.
 _MAX_COPIES = 8  # Places that one free map is inlined in.
 _MAX_RECOMPUTED = 3  # Places in a step that one operation is inlined in.
+_RECOMPUTED = 2  # A map this cheap, such as x - mean, costs less to repeat than to store.
 _CHEAP = 4  # A map this cheap is recomputed under a broadcast.
 
 
@@ -85,15 +87,23 @@ class _Use(NamedTuple):
 
 
 def fuse(
-    results: Sequence[Tensor], barriers: Collection[Tensor], outside: Enclosing | None = None
+    results: Sequence[Tensor],
+    barriers: Collection[Tensor],
+    outside: Enclosing | None = None,
+    with_siblings: bool = False,
 ) -> Fusion:
     """The kernels behind `results`. With `outside` they are the passes of a step."""
     given = outside.stages if outside else set()
 
-    def producers(stage: Stage) -> list[Stage]:
-        return [] if stage in given else [x.stage for x in stage.inputs]
+    def ordered(merged: Mapping[Stage, Stage]) -> list[Stage]:
+        def of(tensors: Sequence[Tensor]) -> list[Stage]:
+            return [merged.get(x.stage, x.stage) for x in tensors]
 
-    stages = list(postorder((x.stage for x in results), producers))
+        return list(postorder(of(results), lambda s: [] if s in given else of(s.inputs)))
+
+    stages = ordered({})
+    if with_siblings and (merged := siblings(stages)):
+        stages = ordered(merged)
     whole = {*results, *barriers}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)
     inliner = _Inliner(whole, outside)
@@ -110,6 +120,7 @@ class _Inliner:
         self.uses: defaultdict[Tensor, dict[_Use, int]] = defaultdict(dict)  # Use -> its depth.
         self.roots: list[Root] = []
         self.inlined: set[Tensor] = set()
+        self.reread: set[Tensor] = set()  # What a map that is computed more than once reads.
 
     def visit(self, stage: Stage) -> None:
         """Decide `stage`, after every stage that reads it."""
@@ -146,7 +157,7 @@ class _Inliner:
     def _follow(self, stage: Stage, uses: dict[_Use, int]) -> None:
         for read in stage.reads:
             shape = stage.shape if isinstance(stage, Map) else None
-            step = () if shape is not None and _is_flat(read, shape) else ((read.args, shape),)
+            step = () if shape is not None and is_flat(read, shape) else ((read.args, shape),)
             repeats = shape is None or any(not i.free <= read.free for i in _positions(shape))
             divides = any(i.op == "size" and sizes.divides_index(i.dim) for i in read.args)
             for use, depth in uses.items():
@@ -161,6 +172,8 @@ class _Inliner:
             repeated = any(use.repeated for use in uses)
             # In a step a pass costs little more than its stores, and so more than one operation.
             free |= self.in_step and cost == 1 and len(uses) <= _MAX_RECOMPUTED and not repeated
+            again = not (free or repeated or self.in_step or tensor in self.reread)
+            free |= again and len(uses) > 1 and cost <= _RECOMPUTED and _has_one_stream(stage)
             view = cost == 0 and len(stage.reads) == 1  # One load in place of another.
             once = len(uses) == 1 and (not repeated or (cost <= _CHEAP and not self.in_step))
             if (
@@ -175,9 +188,19 @@ class _Inliner:
             use.root.cost += _weight(stage)
             use.root.inlined.append(stage)
             use.root.counts.update(stage.counts)
+        if tensor in self.reread or (cost and len(uses) > 1):
+            self.reread.update(read.tensor for read in stage.reads)
         self._follow(stage, self.uses.pop(tensor))
         self.inlined.add(tensor)
         return True
+
+
+def _has_one_stream(stage: Map) -> bool:
+    """Whether it reads one tensor element for element, and any others only under a broadcast."""
+    indices = set().union(*(i.free for i in _positions(stage.shape)))
+    full = [read for read in stage.reads if indices <= read.free]
+    narrow = all(read.dtype.itemsize <= stage.body.dtype.itemsize for read in full)
+    return len(full) == 1 and narrow and is_flat(full[0], stage.shape)
 
 
 def _rounds(stage: Map) -> bool:
@@ -193,7 +216,7 @@ def _positions(shape: sizes.Shape) -> list[Scalar]:
     return [scalar.of_size(i) for i in ranges.indices(shape)]
 
 
-def _is_flat(read: Scalar, shape: sizes.Shape) -> bool:
+def is_flat(read: Scalar, shape: sizes.Shape) -> bool:
     """Whether `read`, in a map of `shape`, takes each element at that element's flat position."""
     tensor, mode = read.tensor, read.mode
     positions = [i for i in map(scalar.as_size, read.args) if i is not None]

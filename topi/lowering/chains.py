@@ -1,0 +1,251 @@
+"""Row fusion: kernels that need only the same rows of each other's results form one chain.
+
+A back end may run a chain a block of rows at a time, part after part, so that what passes between
+the parts never leaves the cache. Each part is an ordinary kernel, and so no bit changes.
+
+Seen as `rows` rows, a tensor's row r is the r-th of that many equal stretches of its elements.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+
+import attrs
+
+from topi.ir import scalar, sizes
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Dim, Shape
+from topi.ir.stages import Loop, Recur, Reduce, Scan
+from topi.ir.tensor import Map, Stage, Tensor
+from topi.lowering.fusion import Fusion, Group, is_flat
+from topi.lowering.kernels import LENGTH, stride
+from topi.lowering.siblings import Siblings
+from topi.lowering.steps import KernelStep, Step
+from topi.util.interning import postorder
+
+_MAX_PARTS = 32
+_PLAIN = (Map, Scan, Reduce, Siblings, Recur)
+
+
+@attrs.frozen(eq=False)
+class Chain:
+    """Consecutive `parts`, each of which needs only the same row of what the earlier ones write.
+
+    If it `streams`, a part needs only the same element, so a row too may be taken in blocks.
+    `buffers` numbers the tensors that nothing else reads; those with one number have one size and
+    are never live together. `distant` are the tensors that it reads outside the current block.
+    """
+
+    parts: Sequence[KernelStep]
+    rows: Dim
+    streams: bool
+    buffers: dict[Tensor, int]
+    distant: frozenset[Tensor]
+
+
+class _Node:
+    """One fused group with its steps."""
+
+    def __init__(self, group: Group, steps: Sequence[Step], fusion: Fusion) -> None:
+        self.steps, self._inlined = steps, fusion.inlined
+        self.stage = group.roots[0].stage
+        self._roots = (*group.feeders, *group.roots)
+        self.written = {x for root in self._roots for x in root.stage.outputs}
+        reads = (x for root in self._roots for x in (*root.reads, *root.counts))
+        self.read = dict.fromkeys(x for x in reads if x not in self.written)
+        kernels = [s for s in steps if isinstance(s, KernelStep) and s.written & self.written]
+        plain = all(type(root.stage) in _PLAIN for root in self._roots)
+        self.part = kernels[0] if plain and len(kernels) == 1 else None
+        if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
+            self.part = None
+        self.tensors = [x for x in self.part.operands if x.shape] if self.part else []
+        self.beyond_row = cache(self._beyond_row)
+
+    @property
+    def rows(self) -> Dim | None:
+        """The rows that a loop has. A map can take on those of its neighbours."""
+        stage = self.stage
+        if isinstance(stage, Loop):
+            return sizes.product(stage.shape[: min(stage.axes, default=len(stage.shape))])
+        return None
+
+    @property
+    def walks_forward(self) -> bool:
+        """Whether it meets its elements in row-major order, and can stop after any of them."""
+        stage = self.stage
+        if not isinstance(stage, Scan | Reduce):
+            return isinstance(stage, Map)
+        last = range(len(stage.shape) - len(stage.axes), len(stage.shape))
+        return not stage.reverse and stage.axes == tuple(last)
+
+    def _beyond_row(self, rows: Dim) -> set[Tensor]:
+        """The tensors of which a row may need another row."""
+
+        def inlined(stage: Stage) -> list[Stage]:
+            return [x.stage for x in stage.inputs if x in self._inlined]
+
+        stages = list(postorder((root.stage for root in self._roots), inlined))
+        found: set[Tensor] = set()
+        for stage in reversed(stages):
+            moved = (
+                isinstance(stage, Map)
+                and stage.output() in found
+                and stage.output() in self._inlined
+            )
+            found.update(
+                read.tensor
+                for read in stage.reads
+                if moved or not (isinstance(stage, Map) and _keeps_row(read, stage.shape, rows))
+            )
+        return found
+
+    def beyond_element(self) -> set[Tensor]:
+        """The tensors of which an element may need another element."""
+        size = sizes.product(self.stage.dims)
+        return {
+            x
+            for root in self._roots
+            for x, flat in root.reads.items()
+            if not flat or root.final or not sizes.same(x.size, size)
+        }
+
+
+def _is_row_major(step: KernelStep) -> bool:
+    """Whether a map's three axes are in the order of its result's, as a transpose's are not."""
+    _, length, inner = (size for size, _ in step.parameters[:3])
+    along = stride(step.kernel.stores[0].offset, LENGTH)
+    if sizes.same(length, 1) or along is None:
+        return along is not None
+    size = step.parameters[along.var.number].size if along.op == "var" else scalar.as_size(along)
+    return size is not None and sizes.same(size, inner)
+
+
+def _keeps_row(read: Scalar, shape: Shape, rows: Dim) -> bool:
+    """Whether `read`, in a map of `shape`, stays within the row."""
+    count: Dim = 1
+    for k, (position, n, m) in enumerate(zip(read.args, shape, read.tensor.shape)):
+        index = scalar.as_size(position)
+        own = sizes.same(n, 1) or (index is not None and sizes.same(index, sizes.index(k)))
+        if sizes.same(count, rows) or not (own and sizes.same(n, m)):
+            break
+        count = count * n
+    return sizes.same(count, rows) or is_flat(read, shape)
+
+
+class _Run:
+    """Nodes that run together. Once there is a loop among them, they have `rows`."""
+
+    def __init__(self, nodes: list[_Node], rows: Dim | None) -> None:
+        self.nodes, self.rows = nodes, rows
+        self.written = {x for node in nodes for x in node.written}
+        self.read = dict.fromkeys(x for node in nodes for x in node.read)
+
+    def needs(self, tensors: set[Tensor]) -> bool:
+        return not tensors.isdisjoint(self.read)
+
+    def streams(self) -> bool:
+        size = sizes.product(self.nodes[0].stage.dims)
+        return all(
+            node.walks_forward
+            and sizes.same(sizes.product(node.stage.dims), size)
+            and self.written.isdisjoint(node.beyond_element() - node.written)
+            for node in self.nodes
+        )
+
+    def distant(self, node: _Node) -> set[Tensor]:
+        """What `node` reads outside a block. A single row is only worth a chain if it streams."""
+        assert self.rows is not None
+        found = node.beyond_element() if sizes.same(self.rows, 1) else node.beyond_row(self.rows)
+        return found - node.written
+
+
+def _joined(early: _Run, late: _Run, shared: Tensor) -> _Run | None:
+    """One run of both, if they may be that, and each of them has `shared` in cache then."""
+    nodes, counts = early.nodes + late.nodes, [x.rows for x in (early, late) if x.rows is not None]
+    if not sizes.same(counts[0], counts[-1]) or len(nodes) > _MAX_PARTS:
+        return None
+    run = _Run(nodes, counts[0])
+    if sizes.same(counts[0], 1) and not run.streams():
+        return None
+    near = run.written | {shared}
+    return run if all(near.isdisjoint(run.distant(node)) for node in nodes) else None
+
+
+def _reordered(order: list[_Run], early: _Run, late: _Run, joined: _Run) -> list[_Run] | None:
+    """`order` with two of its runs `joined`, or None if a third must come between them."""
+    first, last = order.index(early), order.index(late)
+    before, after, later = [], [], set(early.written)
+    for run in order[first + 1 : last]:
+        if not run.needs(later):
+            before.append(run)
+        elif late.needs(run.written):
+            return None
+        else:
+            after.append(run)
+            later |= run.written
+    return [*order[:first], *before, joined, *after, *order[last + 1 :]]
+
+
+def _runs(nodes: Sequence[_Node]) -> list[_Run]:
+    """Each loop's run takes in its neighbours, one at a time, for as long as any can join."""
+    order = [_Run([node], node.rows) for node in nodes]
+    run_of = dict(zip(nodes, order))
+    users: defaultdict[Tensor, list[_Node]] = defaultdict(list)
+    for node in (node for node in nodes if node.part):
+        for x in node.tensors:
+            users[x].append(node)
+
+    def grew(run: _Run) -> bool:
+        for x in dict.fromkeys(x for node in run.nodes for x in node.tensors):
+            for other in dict.fromkeys(run_of[n] for n in users[x][: 2 * _MAX_PARTS]):
+                early, late = sorted((run, other), key=order.index)
+                joined = None if other is run else _joined(early, late, x)
+                if joined and (changed := _reordered(order, early, late, joined)):
+                    order[:] = changed
+                    run_of.update(dict.fromkeys(joined.nodes, joined))
+                    return True
+        return False
+
+    for node in nodes:
+        alone = node.part and node.rows is not None and len(run_of[node].nodes) == 1
+        while alone and grew(run_of[node]):
+            pass
+    return order
+
+
+def _buffers(parts: Sequence[KernelStep], private: Collection[Tensor]) -> dict[Tensor, int]:
+    last_use = {x: part for part in parts for x in part.operands}
+    numbers: dict[Tensor, int] = {}
+    free: list[Tensor] = []
+    for part in parts:
+        own = [x for x in part.operands if x in private]
+        for x in (x for x in own if x not in numbers):
+            alike = [y for y in free if y.dtype == x.dtype and sizes.same(y.size, x.size)]
+            numbers[x] = numbers[alike[-1]] if alike else len(numbers)
+            free = [y for y in free if not alike or y is not alike[-1]]
+        free += [x for x in own if last_use[x] is part]
+    return numbers
+
+
+def chained(
+    fusion: Fusion, steps: Sequence[Sequence[Step]], results: Iterable[Tensor]
+) -> list[tuple[list[int], Chain | None]]:
+    """The numbers of the groups in an order to run them in, with those of a chain in one list.
+
+    `steps` are those of each group.
+    """
+    nodes = {_Node(*pair, fusion): k for k, pair in enumerate(zip(fusion.groups, steps))}
+    runs = _runs(list(nodes))
+    public = {*results, *(x for run in runs for x in run.read if x not in run.written)}
+
+    def chain(run: _Run) -> Chain | None:
+        if run.rows is None or len(run.nodes) == 1:
+            return None
+        parts, streams = [node.part for node in run.nodes if node.part], run.streams()
+        distant = (node.beyond_element() if streams else run.distant(node) for node in run.nodes)
+        buffers = _buffers(parts, run.written - public)
+        return Chain(parts, run.rows, streams, buffers, frozenset().union(*distant))
+
+    return [([nodes[node] for node in run.nodes], chain(run)) for run in runs]
