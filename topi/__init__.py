@@ -14,6 +14,9 @@ from topi.computes.maths import *  # noqa: F403
 from topi.computes.recurrence import recur
 from topi.computes.reduction import argmax, argmin, max, mean, min, prod, reduce, sum
 from topi.computes.scan import cumprod, cumsum, scanop
+from topi.computes.scatter import bincount, scatter
+from topi.computes.search import searchsorted, topk
+from topi.computes.statistics import diff, std, variance
 from topi.computes.summaries import all, any, logsumexp
 from topi.computes.views import (
     expand_dims,
@@ -38,6 +41,7 @@ __all__ = [
     "cumsum", "cumprod", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "argsort",
     "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip",
     "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",
+    "scatter", "bincount", "searchsorted", "topk", "diff", "variance", "std",
     "full", "zeros_like", "ones_like",
     "matmul", "lowest", "highest",
     "Backend", "Launch", "legalize",

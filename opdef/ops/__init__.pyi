@@ -83,6 +83,10 @@ __all__ = [
     "silu",
     "lgamma",
     "stop_gradient",
+    "real",
+    "imag",
+    "conj",
+    "angle",
     "sum",
     "prod",
     "mean",
@@ -119,6 +123,10 @@ __all__ = [
     "sort",
     "nonzero",
     "unique",
+    "scatter",
+    "bincount",
+    "searchsorted",
+    "topk",
 ]
 
 cumsum: signatures.LikeCumsum
@@ -354,6 +362,18 @@ lgamma: signatures.LikeNegative
 stop_gradient: signatures.LikeNegative
 """x, as a constant through which no gradient flows."""
 
+real: signatures.LikeNegative
+"""The real part."""
+
+imag: signatures.LikeNegative
+"""The imaginary part."""
+
+conj: signatures.LikeNegative
+"""The complex conjugate."""
+
+angle: signatures.LikeNegative
+"""The angle from the positive real axis, from -pi to pi."""
+
 sum: signatures.LikeSum
 """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
 
@@ -361,13 +381,17 @@ prod: signatures.LikeSum
 """The product, with the dtypes of `sum`."""
 
 mean: signatures.LikeSum
-"""The mean, worked out in float64. Integers give float64, and an empty axis NaN."""
+"""The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
 
 max: signatures.LikeMax
-"""The greatest element, or NaN if there is one. An empty axis is an error."""
+"""The greatest element, or NaN if there is one.
+
+An empty axis is an error, and an empty group gets the dtype's lowest value."""
 
 min: signatures.LikeMax
-"""The least element, or NaN if there is one. An empty axis is an error."""
+"""The least element, or NaN if there is one.
+
+An empty axis is an error, and an empty group gets the dtype's highest value."""
 
 argmax: signatures.LikeArgmax
 """The int64 position of the first greatest element, or of the first NaN."""
@@ -465,3 +489,24 @@ NaN counts, and -0.0 does not."""
 
 unique: signatures.LikeUnique
 """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
+
+scatter: signatures.LikeScatter
+"""x with `updates` put at `indices`, in order: the inverse of `take_along_axis`.
+
+`indices` have the rank of x and broadcast to its other axes, and `updates` broadcast to them. A
+negative index counts from the end. One that is out of range raises, before anything is written."""
+
+bincount: signatures.LikeBincount
+"""How often each integer from 0 up occurs in the 1-D x, or the float64 sum of its `weights`.
+
+The length depends on the data. For a fixed one, `sum` takes `by` and `num_groups`."""
+
+searchsorted: signatures.LikeSearchsorted
+"""The int64 positions at which `v` would keep the ascending `a` in order. NaN is greatest.
+
+If `a` has several rows, along its last axis, those of `v` broadcast against them."""
+
+topk: signatures.LikeTopk
+"""(values, int64 indices) of the k greatest or least elements, in that order.
+
+Of equal ones the earlier comes first, and NaN is greatest."""

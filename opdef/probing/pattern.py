@@ -9,6 +9,7 @@ from opdef.probing import discovery
 from opdef.probing.case import Case
 from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop
+from topi.ir.keyed import KeyedReduce, Least
 from topi.ir.stages import Compact, Concat, Extern, Loop, Reduce
 from topi.ir.tensor import Input, Map, Stage
 
@@ -34,6 +35,8 @@ _KINDS: list[tuple[type[Stage], OpPattern]] = [
     (Extern, OpPattern.OPAQUE),
     (Compact, OpPattern.COMPACTION),
     (Reduce, OpPattern.REDUCE),
+    (KeyedReduce, OpPattern.REDUCE),
+    (Least, OpPattern.REDUCE),
     (Loop, OpPattern.SCAN),
     (CoreLoop, OpPattern.SCAN),
     (Concat, OpPattern.INJECTIVE),

@@ -1,6 +1,6 @@
 """The message for a read out of range. A kernel only raises a flag, so this names the suspects."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from opdef.runtime.specialization import Specialization
@@ -8,20 +8,26 @@ from opdef.tracing import concrete
 from topi.ir import ranges, scalar
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom
+from topi.ir.stages import Failure
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.util import trees
 
 
 def message(
-    name: str, specialization: Specialization, stages: Iterable[Stage], values: dict[Atom, int]
+    name: str, specialization: Specialization, stages: Sequence[Stage], values: dict[Atom, int]
 ) -> str:
     """For a call of `name`: the operator and tensor of each read in `stages` that can fail."""
     suspects = {
         _described(name, specialization, stage, read.tensor, values): None
         for stage in stages
         for read in stage.reads
-        if _may_fail(read, stage)
+        if _may_fail(read, stage) and not isinstance(read.tensor.stage, Failure)
     }
+    failures = (read.tensor.stage for stage in stages for read in stage.reads)
+    causes = list({x.message: None for x in failures if isinstance(x, Failure)})
+    if causes:
+        causes += [f"an index is out of range in {suspect}" for suspect in suspects]
+        return f"{name}: {', or '.join(causes)}"
     return f"{name}: an index is out of range in {' or '.join(suspects) or 'a read'}"
 
 

@@ -19,6 +19,13 @@ EXAMPLES = {
     **dict.fromkeys(["max", "min", "argmax", "argmin", "sort", "argsort", "nonzero"], (_SPECIALS,)),
     **dict.fromkeys(["softmax", "log_softmax", "logsumexp"], (_LARGE,)),
     **dict.fromkeys(["mean", "transpose", "moveaxis", "flip"], (sample((2, 3, 4), "int32"),)),
+    "scatter": (
+        sample((4, 3), "float32"),
+        np.array([[0], [-1], [3]]),
+        sample((3, 3), "float32", 1),
+    ),
+    "bincount": (np.array([3, 0, 3, 1]), sample(4, "float32")),
+    "topk": (_SPECIALS,),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from topi.autodiff.marks import Override, Rule, Tensors, producer, variable
-from topi.computes import external, reduction
+from topi.computes import external, reduction, regrouped
 from topi.computes.carry import carry_dtype
 from topi.computes.maps import broadcast_to, mapped
 from topi.computes.scan import cumsum
@@ -14,9 +14,10 @@ from topi.computes.views import expand_dims, reshape, squeeze, transpose, withou
 from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.cores import CoreLoop, core_loop
+from topi.ir.keyed import Least, Regrouped
 from topi.ir.scalar import Scalar, of_size
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Compact, Concat, Extern, Fold, Loop
+from topi.ir.stages import Compact, Concat, Extern, Fold, Loop, Measure
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
@@ -188,6 +189,31 @@ def _loop(stage: Loop, batch: Batch) -> Outputs:
     return [*running, *(Batched(x, final_axis) for x in new.outputs[new.num_running :])]
 
 
+def _regrouped(stage: Regrouped, batch: Batch) -> Outputs:
+    if any(x.tensor in batch.known for x in stage.reads):  # Each example has a binop of its own.
+        results = regrouped.composed(stage)
+        batch.rewrite(results)
+        return [batch.known.get(x) for x in results]
+    new = stage.replace(
+        elements=tuple(batch.along(x, 0) for x in stage.elements),
+        axes=(stage.axis + 1,),
+        start=tuple(batch.along(x, 0) for x in stage.start),
+    )
+    return [Batched(x, 0) for x in new.outputs]
+
+
+def _least(stage: Least, batch: Batch) -> Outputs:
+    new = stage.replace(keys=batch.along(stage.keys, 0), axis=stage.axis + 1)
+    return [Batched(new.output(), 0)]
+
+
+def _measure(stage: Measure, batch: Batch) -> Outputs:
+    raise UnsupportedError(
+        "a size that depends on data may differ among the examples; sum takes by= with a fixed "
+        "num_groups=, and window= takes a length for each element"
+    )
+
+
 def _fixed_in_an_example(stage: Loop, batch: Batch) -> list[Scalar]:
     """The largest parts of the formulas that differ from example to example, and not by step."""
     nodes, varying = list(scalar.walk(stage.formulas)), set[Scalar]()
@@ -352,6 +378,9 @@ _RULES: dict[type[Stage], Callable[[Any, Batch], Outputs]] = {
     Map: _map,
     Concat: _concat,
     Loop: _loop,
+    Regrouped: _regrouped,
+    Least: _least,
+    Measure: _measure,
     CoreLoop: _core_loop,
     Compact: _compact,
     Extern: _extern,

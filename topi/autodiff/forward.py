@@ -19,7 +19,7 @@ from topi.ir import graphs, scalar, trace
 from topi.ir.cores import CoreLoop, core_loop, placeholders, stepping
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
-from topi.ir.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
+from topi.ir.stages import Compact, Concat, Fold, Loop, Measure, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.kernels import variables
 from topi.util.interning import postorder
@@ -91,7 +91,7 @@ def pushforward(
 
 def _may_rebuild(stage: Stage) -> bool:
     """Shapes name a compaction's count, and the trace names a barrier, so those must stay."""
-    counted = isinstance(stage, Compact) and stage.capacity is None
+    counted = isinstance(stage, Measure) or (isinstance(stage, Compact) and stage.capacity is None)
     return not counted and trace.current().barriers.isdisjoint(stage.outputs)
 
 

@@ -1,21 +1,15 @@
 """The transpose of a read: each element gets the sum of the cotangents of those that read it."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
 from topi.autodiff.scalars import Adjoint
-from topi.computes import maths, reduction
-from topi.computes.external import extern
-from topi.computes.maps import mapped
+from topi.computes import maths, reduction, regrouped
+from topi.computes.algebra import ScalarAlgebra
+from topi.computes.maps import broadcast_to, mapped
 from topi.computes.views import reshape, without
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
-from topi.ir.types import TensorType
 
 
 def as_map(shape: Shape, body: Scalar) -> Tensor:
@@ -104,21 +98,37 @@ def _reshaped(values: Tensor, shape: Shape) -> Tensor:
 
 
 def _scattered(read: Scalar, values: Tensor) -> Tensor:
-    """For gathers. Bins count from 1, so that a padded read out of range goes to bin 0."""
-    tensor, mode = read.tensor, read.mode
-    shape = tensor.shape
-    bins = mapped(shape, lambda at: of_size(ranges.ravel(at, shape) + 1))
-    chosen = bins.read(read.args, mode)
-    if mode == "checked":
-        # An element that no result used had no need to be in range.
-        used = values.at(ranges.indices(values.shape)) != 0
-        chosen = maths.where(used, chosen, bins.read(tuple(map(_unchecked, read.args)), "padded"))
-    keys = Map.of(values.shape, chosen).output()
-    operands = [keys, maths.cast(values, FLOAT64)]
-    totals = extern(scatter_add, operands, TensorType((tensor.size + 1,), FLOAT64))
-    return mapped(
-        shape, lambda at: scalar.cast(totals.at((ranges.ravel(at, shape) + 1,)), tensor.dtype)
-    )
+    """For gathers: a sum by keys. Axes at either end that the read goes straight along are rows."""
+    tensor, at = read.tensor, ranges.indices(values.shape)
+    shape, most = tensor.shape, min(read.tensor.ndim, values.ndim)
+
+    def straight(k: int) -> bool:
+        return read.args[k] is of_size(at[k]) and sizes.same(shape[k], values.shape[k])
+
+    lead = next((k for k in range(most) if not straight(k)), most)
+    trail = next((k for k in range(most - lead) if not straight(-1 - k)), most - lead)
+    middle = slice(lead, tensor.ndim - trail)
+
+    def merged(dims: Shape) -> Shape:
+        end = len(dims) - trail
+        return (*dims[:lead], sizes.product(dims[lead:end]), *dims[end:])
+
+    # Bins count from 1, so that a padded read out of range gives a key that is dropped.
+    bins = mapped(shape[middle], lambda i: of_size(ranges.ravel(i, shape[middle]) + 1))
+    positions, value = read.args[middle], values.at(at)
+    key = bins.read(tuple(map(_unchecked, positions)), "padded") - 1
+    if read.mode == "checked":
+        # The read raises where it is out of range, unless no result used that element.
+        checked = maths.where(bins.read(positions, "checked") > 0, value, 0)
+        value = maths.where(value != 0, checked, value)
+    rows = [not lead <= k < values.ndim - trail for k in range(values.ndim)]
+    atoms = ranges.extents_of(values.shape)
+    own = tuple(1 if row and a not in key.free else n for row, (a, n) in zip(rows, atoms.items()))
+    keys = reshape(Map.of(own, key).output(), merged(own))
+    terms = [reshape(as_map(values.shape, scalar.cast(value, FLOAT64)), merged(values.shape))]
+    zeros = [broadcast_to(scalar.const(0, FLOAT64), merged(shape))]
+    (totals,) = regrouped.reduce(ScalarAlgebra.plain("add", terms), terms, zeros, lead, keys, True)
+    return reshape(maths.cast(totals, tensor.dtype), shape)
 
 
 def _unchecked(x: Scalar) -> Scalar:
@@ -127,13 +137,3 @@ def _unchecked(x: Scalar) -> Scalar:
         return x.tensor.read(args, "padded") if checked else scalar.rebuild(x, args)
 
     return scalar.rewrite([x], rule)[0]
-
-
-def scatter_add(keys: Any, values: Any, out: Any) -> None:
-    out.fill(0)
-    np.add.at(out, keys.reshape(-1), values.reshape(-1))  # NumPy hands CuPy arrays to CuPy.
-
-
-def scatter_add_gradient(operands: Sequence[Tensor], cotangent: Tensor) -> list[Tensor | None]:
-    keys = operands[0]
-    return [None, mapped(keys.shape, lambda at: cotangent.read((keys.at(at),), "padded"))]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from topi.autodiff import checkpoints, loops, reads
+from topi.autodiff import checkpoints, keyed, loops, reads
 from topi.autodiff.marks import Alias, Override, producer
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
@@ -17,6 +17,7 @@ from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import is_float
+from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Window
 from topi.ir.stages import Compact, Concat, Extern, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering import kernels
@@ -115,8 +116,7 @@ def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 
 def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
-    rule = next((rule for fn, rule in _LIBRARY if fn is stage.fn), None)
-    if rule is None:
+    if stage.fn is not external._matmul:
         owner = trace.current().owners.get(stage, "").rpartition(".")[0]
         name = getattr(stage.fn, "__name__", repr(stage.fn))
         fix = f"@{owner}.register_gradient" if owner else "its register_gradient"
@@ -125,7 +125,7 @@ def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
             + (f" of {owner}: " if owner else ": call it from an operator of its own, and ")
             + f"decorate fn(attrs, inputs, outputs, cotangents) with {fix}"
         )
-    return zip(stage.operands, rule(stage.operands, cotangents[0]))
+    return zip(stage.operands, _matmul_gradient(stage.operands, cotangents[0]))
 
 
 def _matmul_gradient(operands: Sequence[Tensor], g: Tensor) -> list[Tensor]:
@@ -145,12 +145,6 @@ def _swapped(x: Tensor) -> Tensor:
     return transpose(x, [*range(x.ndim - 2), -1, -2])
 
 
-# The externs that topi itself makes.
-_LIBRARY: list[tuple[Any, Callable[..., Any]]] = [
-    (external._matmul, _matmul_gradient),
-    (reads.scatter_add, reads.scatter_add_gradient),
-]
-
 _RULES: dict[type[Stage], Callable[..., Terms]] = {
     Map: _map,
     Alias: _map,
@@ -161,5 +155,8 @@ _RULES: dict[type[Stage], Callable[..., Terms]] = {
     Scan: loops.scan_gradient,
     Reduce: loops.reduce_gradient,
     Recur: _recur,
+    **dict.fromkeys(
+        (KeyedScan, KeyedRecur, KeyedReduce, Window), partial(keyed.gradient, pullback)
+    ),
     CoreLoop: partial(checkpoints.loop_gradient, pullback),
 }

@@ -1,16 +1,18 @@
 """`loop_ndim=`: recurrences, scans and reductions whose states and elements are tensors."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from topi.computes import maths
+from topi.computes import along, maths, modifiers, regrouped
+from topi.computes.algebra import CoreAlgebra
 from topi.computes.carry import Typed, carry_dtype, settle, split_step
 from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, mapped
 from topi.computes.monoid import asked_dtypes, per_component, settled_dtype, spread
 from topi.computes.views import expand_dims, reshape, transpose, without
 from topi.errors import TraceError, TypeInferenceError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import ranges, sizes, trace
 from topi.ir.cores import Tensors, core_loop, core_type, placeholders, stepping
 from topi.ir.dtypes import BOOL, FLOAT64, DType, is_float
 from topi.ir.scalar import Scalar
@@ -23,7 +25,7 @@ Binop = Callable[[Any, Any], Any]
 
 
 def recur(
-    step: Binop, initial: Any, data: Any, axis: int, reverse: bool, loop_ndim: int
+    step: Binop, initial: Any, data: Any, axis: int, reverse: bool, loop_ndim: int, by: Any
 ) -> tuple[Any, Any]:
     """`topi.recur` with `loop_ndim`."""
     elements, given = _with_loop_axes(trees.leaves(data), loop_ndim), trees.leaves(initial)
@@ -53,6 +55,9 @@ def recur(
         update, emit = called(state, element)
         return _cast(update, [x.dtype for x in state]), _cast(emit, results)
 
+    if by is not None:
+        ys = _loop_by(settled, start, elements, loop_ndim, axis, bool(reverse), by)
+        return None, trees.unflatten(structure, ys)
     outputs = _loop(settled, start, elements, loop_ndim, axis, bool(reverse))
     finals = _cast(outputs[len(results) :], [dtype for dtype, _ in types])
     return trees.unflatten(trees.structure(initial), finals), trees.unflatten(structure, outputs)
@@ -70,6 +75,8 @@ def scanop(
     initial: Any,
     reset: Any,
     loop_ndim: int,
+    by: Any = None,
+    window: Any = None,
 ) -> tuple[Any, Any]:
     """The scan and the total of `topi.scanop` with `loop_ndim`. Each series goes in order."""
     structure, count = trees.structure(data), len(trees.leaves(data))
@@ -78,36 +85,44 @@ def scanop(
         raise TypeInferenceError(f"reset: expected bools with the loop axes, got {flags[0].type}")
     flags = [_at_least(x, loop_ndim) for x in flags]
     elements = _with_loop_axes([*trees.leaves(data), *flags], loop_ndim)
+    shape, keys, length = modifiers.of_scan(
+        _loop_shape(elements, loop_ndim, by, window), axis, by, window
+    )
+    elements = elements if by is None and window is None else _spread(elements, shape)
     if axis is None:
         elements, loop_ndim = _merged(elements, range(loop_ndim), loop_ndim), 1
     axis = as_axis(axis or 0, loop_ndim)
     shape = broadcast_shapes(*(x.shape[:loop_ndim] for x in elements))
     cores = [x.shape[loop_ndim:] for x in elements[:count]]
 
-    def combined(early: Tensors, late: Tensors) -> Tensors:
-        if not callable(binop):
-            raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
-        result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
-        if trees.structure(result) != structure:
-            came = trees.describe(trees.structure(result))
-            raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
-        return list(map(_same_shape, _tensors(trees.leaves(result), "binop"), early))
-
+    combined = partial(_combined, binop, structure)
     seeds = spread(initial, structure, "initial")
     dtypes, carries = _fold_dtypes(elements[:count], cores, combined, dtype, seeds, structure)
-    neutral = [
-        _as_state(x, core, "identity")
-        for x, core in zip(per_component(identity, structure, dtypes, "identity"), cores)
-    ]
-    neutral = _cast(_cast(neutral, dtypes), carries)
+    neutral = _neutral(identity, structure, cores, dtypes, carries)
     start = [_at_least(x, loop_ndim - 1 + x.ndim) for x in neutral]
     if initial is not None:
         seeds = per_component(initial, structure, dtypes, "initial")
         start = [_seed(*parts, loop_ndim) for parts in zip(seeds, cores)]
-    else:  # The first element is taken as it is.
-        along = tuple(n if k == axis else 1 for k, n in enumerate(shape))
+    if keys is not None or length is not None:
+        order = regrouped.Order(axis, bool(reverse), bool(exclusive), keys, length)
+        value = [*_cast(_cast(elements, dtypes), carries), *elements[count:]]
+        algebra = CoreAlgebra(combined, len(cores[0]))
+        start = _spread(
+            [*_cast(start, carries), *(_at_least(as_tensor(False), loop_ndim - 1) for _ in flags)],
+            without(shape, [axis]),
+        )
+        algebra = algebra.segmented() if flags else algebra
+        scans = regrouped.scan(algebra, value, start, order, initial is not None)[:count]
+        if exclusive and flags:
+            scans = along.choose(
+                elements[count],
+                _spread([_at_least(x, loop_ndim + x.ndim) for x in neutral], shape),
+                scans,
+            )
+        return trees.unflatten(structure, _cast(scans, dtypes)), None
+    if initial is None:  # The first element is taken as it is.
         first = shape[axis] - 1 if reverse else 0
-        elements.append(mapped(along, lambda at: scalar.of_size(at[axis] - first) == scalar.ZERO))
+        elements.append(along.positions(loop_ndim, axis, shape[axis]) == first)
 
     def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
         late = _cast(_cast(element[:count], dtypes), carries)
@@ -141,6 +156,88 @@ def reduce(
     options = (dtype, False, False, False, None, None, rest + 1)
     total = scanop(data, binop, 0 if identity is None else identity, rest, *options)[1]
     return trees.map_leaves(lambda x: expand_dims(x, axes), total) if keepdims else total
+
+
+def reduce_by(
+    data: Any,
+    binop: Binop,
+    identity: Any,
+    axis: Any,
+    dtype: Any,
+    keepdims: bool,
+    loop_ndim: int,
+    by: Any,
+    num_groups: Any,
+) -> Any:
+    """`topi.reduce` with `loop_ndim` and `by`."""
+    structure, elements = trees.structure(data), _with_loop_axes(trees.leaves(data), loop_ndim)
+    shape = _loop_shape(elements, loop_ndim, by)
+    shape, axis, keys, count = modifiers.of_reduction(shape, axis, keepdims, by, num_groups)
+    cores, elements = [x.shape[loop_ndim:] for x in elements], _spread(elements, shape)
+    if axis is None:
+        elements, shape, axis = _merged(elements, range(loop_ndim), loop_ndim), keys.shape, 0
+    combined = partial(_combined, binop, structure)
+    dtypes, carries = _fold_dtypes(elements, cores, combined, dtype, [None] * len(cores), structure)
+    groups = along.replaced(shape, axis, count)
+    neutral = _neutral(identity, structure, cores, dtypes, carries)
+    start = [broadcast_to(x, (*groups, *x.shape)) for x in neutral]
+    value, algebra = _cast(_cast(elements, dtypes), carries), CoreAlgebra(combined, len(cores[0]))
+    totals = regrouped.reduce(algebra, value, start, axis, keys, seeded=False)
+    return trees.unflatten(structure, _cast(totals, dtypes))
+
+
+def _combined(binop: Binop, structure: trees.Structure, early: Tensors, late: Tensors) -> Tensors:
+    if not callable(binop):
+        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
+    result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+    if trees.structure(result) != structure:
+        came = trees.describe(trees.structure(result))
+        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+    return list(map(_same_shape, _tensors(trees.leaves(result), "binop"), early))
+
+
+def _neutral(
+    identity: Any,
+    structure: trees.Structure,
+    cores: Sequence[Shape],
+    dtypes: Sequence[DType],
+    carries: Sequence[DType],
+) -> list[Tensor]:
+    values = per_component(identity, structure, dtypes, "identity")
+    return _cast(
+        _cast([_as_state(*pair, "identity") for pair in zip(values, cores)], dtypes), carries
+    )
+
+
+def _loop_shape(elements: Tensors, loop_ndim: int, *given: Any) -> Shape:
+    """The loop axes, broadcast with any keys and lengths."""
+    shape = modifiers.widened(broadcast_shapes(*(x.shape[:loop_ndim] for x in elements)), *given)
+    if len(shape) > loop_ndim:
+        raise TypeInferenceError(f"by and window: expected {loop_ndim} axes at most, got {shape}")
+    return shape
+
+
+def _spread(tensors: Tensors, shape: Shape) -> list[Tensor]:
+    """`tensors` with the loop axes `shape` in full."""
+    return [broadcast_to(x, (*shape, *x.shape[len(shape) :])) for x in tensors]
+
+
+def _loop_by(
+    step: Any, start: Tensors, elements: Tensors, loop_ndim: int, axis: int, reverse: bool, by: Any
+) -> Tensors:
+    """What a loop emits that begins again from `start` for each key."""
+    shape, count = _loop_shape(elements, loop_ndim, by), len(elements)
+    grouping, begins = regrouped.series(modifiers.keys(by, shape, axis), axis, reverse)
+    firsts = [expand_dims(_at_least(x, loop_ndim - 1), axis) for x in start]
+
+    def restarting(state: Tensors, element: Tensors) -> Any:
+        flag, *own = element[count:]
+        return step([maths.where(flag, *pair) for pair in zip(own, state)], element[:count])
+
+    grouped = [*grouping.grouped(_spread(elements, shape)), begins, *firsts]
+    return grouping.restored(
+        _loop(restarting, start, grouped, loop_ndim, axis, reverse)[: -len(start)]
+    )
 
 
 def _with_loop_axes(values: Sequence[Any], loop_ndim: int) -> list[Tensor]:

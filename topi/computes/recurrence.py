@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from topi.computes import cores, maths
+from topi.computes import cores, maths, modifiers, regrouped
 from topi.computes.carry import Typed, carry_dtype, on_scalars, settle, split_step
 from topi.computes.maps import as_scalar, as_tensor, broadcast_shapes, broadcast_to, close, scope
 from topi.computes.views import without
 from topi.errors import TypeInferenceError
 from topi.ir import scalar
+from topi.ir.keyed import KeyedRecur
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Recur
 from topi.ir.types import as_axis
@@ -23,6 +24,7 @@ def recur(
     reverse: bool = False,
     *,
     loop_ndim: int | None = None,
+    by: Any = None,
 ) -> tuple[Any, Any]:
     """Run `state, y = step(state, x)` strictly in order along `axis`, and give `(final, ys)`.
 
@@ -35,12 +37,15 @@ def recur(
     With `loop_ndim`, only the first `loop_ndim` axes of `data` broadcast, and `axis` counts among
     them. The rest are core axes, which go whole to `step`. `initial` and `final` have the loop axes
     without `axis`, and then the core axes of the state.
+
+    With the keys `by`, as in `scanop`, the elements of each key are a series of their own from
+    `initial`, and `final` is None.
     """
     if loop_ndim is not None:
-        return cores.recur(step, initial, data, axis, reverse, loop_ndim)
+        return cores.recur(step, initial, data, axis, reverse, loop_ndim, by)
     elements, given = [as_tensor(x) for x in trees.leaves(data)], trees.leaves(initial)
     with on_scalars():
-        shape = broadcast_shapes(*(x.shape for x in elements))
+        shape = modifiers.widened(broadcast_shapes(*(x.shape for x in elements)), by)
         axis = as_axis(axis, len(shape)) if elements else axis
         rest = without(shape, [axis])
         shapes = [as_tensor(x).shape for x in given if not callable(x)]
@@ -72,14 +77,20 @@ def recur(
         traced(carried)
     formulas = scalar.rewrite(last, scalar.rebuild)
     shape = (*rest[:axis], shape[axis], *rest[axis:])
-    outputs = Recur.of(
-        elements=tuple(broadcast_to(maths.cast(x, x.dtype), shape) for x in elements),
-        axes=(axis,),
-        reverse=bool(reverse),
-        start=tuple(broadcast_to(x, rest) for x in start),
-        update=tuple(map(scalar.cast, formulas, (x.dtype for x in start))),
-        emit=tuple(map(scalar.cast, formulas[len(start) :], results)),
-    ).outputs
-    finals = map(maths.cast, outputs[len(results) :], (dtype for dtype, _ in types))
-    final = trees.unflatten(trees.structure(initial), finals)
+    late = tuple(broadcast_to(maths.cast(x, x.dtype), shape) for x in elements)
+    fields = {
+        "axes": (axis,),
+        "reverse": bool(reverse),
+        "start": tuple(broadcast_to(x, rest) for x in start),
+        "update": tuple(map(scalar.cast, formulas, (x.dtype for x in start))),
+        "emit": tuple(map(scalar.cast, formulas[len(start) :], results)),
+    }
+    outputs: Sequence[Any]
+    if by is None:
+        outputs = Recur.of(elements=late, **fields).outputs
+        finals = map(maths.cast, outputs[len(results) :], (dtype for dtype, _ in types))
+        final = trees.unflatten(trees.structure(initial), finals)
+    else:
+        keys = broadcast_to(modifiers.keys(by, shape, axis), shape)
+        final, outputs = None, regrouped.outputs(KeyedRecur.of(elements=(*late, keys), **fields))
     return final, None if ys is None else trees.unflatten(trees.structure(ys), outputs)

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from topi.computes import cores, maths
+from topi.computes import cores, maths, modifiers, regrouped
+from topi.computes.algebra import ScalarAlgebra
+from topi.computes.along import replaced
 from topi.computes.carry import carry_dtype
-from topi.computes.maps import as_tensor, broadcast_together, mapped
+from topi.computes.maps import as_tensor, broadcast_to, broadcast_together, mapped
 from topi.computes.monoid import Monoid
-from topi.computes.views import expand_dims, without
-from topi.ir import ranges, scalar, sizes, trace
+from topi.computes.views import expand_dims, reshape, without
+from topi.errors import TypeInferenceError
+from topi.ir import dtypes, ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, UINT64, as_dtype, is_float
 from topi.ir.stages import Reduce
 from topi.ir.tensor import Tensor
@@ -27,12 +30,25 @@ def reduce(
     keepdims: bool = False,
     *,
     loop_ndim: int | None = None,
+    by: Any = None,
+    num_groups: Any = None,
 ) -> Any:
     """Combine `data` (a tensor or a tuple) over `axis`: one, several, or None for all.
 
     `binop`, `identity`, `dtype` and `loop_ndim` are as in `scanop`, and elements meet in row-major
     order. With `identity=None`, an empty axis is an error.
+
+    With the keys `by`, as in `scanop`, the one `axis` stays, with a total for each key from 0 up to
+    `num_groups`. An empty group gets the identity. A negative key drops its element, and one that
+    is too large raises `BoundsError`.
     """
+    if by is not None or num_groups is not None:
+        if identity is None:
+            raise TypeInferenceError("identity: with by= one is needed, as a group may be empty")
+        if loop_ndim is not None:
+            options = (dtype, keepdims, loop_ndim, by, num_groups)
+            return cores.reduce_by(data, binop, identity, axis, *options)
+        return _reduce_by(data, binop, identity, axis, dtype, keepdims, by, num_groups)
     if loop_ndim is not None:
         return cores.reduce(data, binop, identity, axis, dtype, keepdims, loop_ndim)
     monoid = Monoid.trace(data, binop, dtype)
@@ -59,6 +75,27 @@ def reduce(
     return trees.unflatten(monoid.structure, kept)
 
 
+def _reduce_by(
+    data: Any,
+    binop: Any,
+    identity: Any,
+    axis: Axis,
+    dtype: Any,
+    keepdims: bool,
+    by: Any,
+    count: Any,
+) -> Any:
+    monoid = Monoid.trace(data, binop, dtype)
+    elements = broadcast_together(monoid.carried(trees.leaves(data)))
+    shape, along, keys, count = modifiers.of_reduction(elements[0].shape, axis, keepdims, by, count)
+    value = [broadcast_to(x, shape) for x in elements]
+    value = [reshape(x, x.size) for x in value] if along is None else value
+    start = monoid.identity(identity, replaced(value[0].shape, along or 0, count))
+    algebra = ScalarAlgebra(monoid.update, monoid.products)
+    totals = regrouped.reduce(algebra, value, start, along or 0, keys, seeded=False)
+    return trees.unflatten(monoid.structure, map(maths.cast, totals, monoid.dtypes))
+
+
 def _accumulator(x: Any, dtype: Any) -> Any:
     own = as_tensor(x).dtype
     if dtype is not None or is_float(own):
@@ -66,34 +103,101 @@ def _accumulator(x: Any, dtype: Any) -> Any:
     return UINT64 if own.kind == "u" else INT64
 
 
-def sum(x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def sum(
+    x: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
+    num_groups: Any = None,
+) -> Any:
     """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
-    return reduce(as_tensor(x), maths.add, 0, axis, _accumulator(x, dtype), keepdims)
+    return reduce(
+        as_tensor(x),
+        maths.add,
+        0,
+        axis,
+        _accumulator(x, dtype),
+        keepdims,
+        by=by,
+        num_groups=num_groups,
+    )
 
 
-def prod(x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def prod(
+    x: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
+    num_groups: Any = None,
+) -> Any:
     """The product, with the dtypes of `sum`."""
-    return reduce(as_tensor(x), maths.multiply, 1, axis, _accumulator(x, dtype), keepdims)
+    return reduce(
+        as_tensor(x),
+        maths.multiply,
+        1,
+        axis,
+        _accumulator(x, dtype),
+        keepdims,
+        by=by,
+        num_groups=num_groups,
+    )
 
 
-def max(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
-    """The greatest element, or NaN if there is one. An empty axis is an error."""
-    return reduce(as_tensor(x), maths.maximum, None, axis, None, keepdims)
+def max(
+    x: Any, axis: Axis = None, keepdims: bool = False, *, by: Any = None, num_groups: Any = None
+) -> Any:
+    """The greatest element, or NaN if there is one.
+
+    An empty axis is an error, and an empty group gets the dtype's lowest value.
+    """
+    empty = None if by is None else dtypes.lowest
+    return reduce(
+        as_tensor(x), maths.maximum, empty, axis, None, keepdims, by=by, num_groups=num_groups
+    )
 
 
-def min(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
-    """The least element, or NaN if there is one. An empty axis is an error."""
-    return reduce(as_tensor(x), maths.minimum, None, axis, None, keepdims)
+def min(
+    x: Any, axis: Axis = None, keepdims: bool = False, *, by: Any = None, num_groups: Any = None
+) -> Any:
+    """The least element, or NaN if there is one.
+
+    An empty axis is an error, and an empty group gets the dtype's highest value.
+    """
+    empty = None if by is None else dtypes.highest
+    return reduce(
+        as_tensor(x), maths.minimum, empty, axis, None, keepdims, by=by, num_groups=num_groups
+    )
 
 
-def mean(x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Any:
-    """The mean, worked out in float64. Integers give float64, and an empty axis NaN."""
+def mean(
+    x: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
+    num_groups: Any = None,
+) -> Any:
+    """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
     tensor = as_tensor(x)
     default = tensor.dtype if is_float(tensor.dtype) else FLOAT64
-    count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
     wide = carry_dtype(default) if trace.current().in_step else FLOAT64
-    result = sum(tensor, axis, wide, keepdims) / count
+    if by is None and num_groups is None:
+        count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
+        total = sum(tensor, axis, wide, keepdims)
+    else:
+        keyed = {"by": by, "num_groups": num_groups}
+        total, count = reduce((tensor, 1), _add_pairs, 0, axis, (wide, INT64), keepdims, **keyed)
+    result = total / count
     return maths.cast(result, default if dtype is None else as_dtype(dtype))
+
+
+def _add_pairs(early: Any, late: Any) -> Any:
+    return early[0] + late[0], early[1] + late[1]
 
 
 def _arg_extreme(x: Any, axis: int | None, keepdims: bool, beats: Callable[..., Any]) -> Any:

@@ -1,9 +1,10 @@
 """`scanop`, the one core of every scan, and the generic computes on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from topi.computes import cores, maths
+from topi.computes import cores, maths, modifiers, regrouped
+from topi.computes.algebra import ScalarAlgebra
 from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_to, broadcast_together
 from topi.computes.monoid import Monoid
@@ -29,6 +30,8 @@ def scanop(
     reset: Any = None,
     return_final: bool = False,
     loop_ndim: int | None = None,
+    by: Any = None,
+    window: Any = None,
 ) -> Any:
     """The running `binop` of `data` along `axis`, or along the flattened data.
 
@@ -46,9 +49,26 @@ def scanop(
         return_final: Give `(scan, final)`; `final` is the total, `initial` included.
         loop_ndim: Only the first `loop_ndim` axes broadcast, and `axis` counts among them. The rest
             go whole to `binop`, and `identity` may have their shape.
+        by: Integer or bool keys, 1-D along the axis or broadcast against the data. The elements of
+            each key are a series of their own, from `initial` if there is one.
+        window: Each result takes in only this many elements, of its own key, up to its own or, if
+            `exclusive`, before it. An integer tensor, shaped as `by` is, has each element's length.
     """
+    modifiers.refuse(
+        by, window, initial=initial, include_initial=include_initial, final=return_final
+    )
     if loop_ndim is not None:
-        options = (dtype, exclusive, reverse, include_initial, initial, reset, loop_ndim)
+        options = (
+            dtype,
+            exclusive,
+            reverse,
+            include_initial,
+            initial,
+            reset,
+            loop_ndim,
+            by,
+            window,
+        )
         both = cores.scanop(data, binop, identity, axis, *options)
         return both if return_final else both[0]
     monoid = Monoid.trace(data, binop, dtype, initial)
@@ -57,6 +77,8 @@ def scanop(
         raise TypeInferenceError(f"reset: expected a bool tensor, got {as_tensor(reset).dtype}")
     flags = [] if reset is None else [reset]
     elements = broadcast_together([*monoid.carried(trees.leaves(data)), *flags])
+    shape, keys, length = modifiers.of_scan(elements[0].shape, axis, by, window)
+    elements = tuple(broadcast_to(x, shape) for x in elements)
     if axis is None:
         elements = tuple(reshape(x, x.size) for x in elements)
     axis = as_axis(axis or 0, elements[0].ndim)
@@ -66,17 +88,24 @@ def scanop(
     if flags:
         monoid, start = monoid.segmented(), (*start, broadcast_to(False, rest))
 
-    outputs = Scan.of(
-        elements=elements,
-        axes=(axis,),
-        reverse=bool(reverse),
-        start=start,
-        update=monoid.update,
-        dtypes=monoid.dtypes,
-        seeded=initial is not None,
-        products=monoid.products,
-        exclusive=bool(exclusive),
-    ).outputs
+    outputs: Sequence[Any]
+    if by is None and window is None:
+        outputs = Scan.of(
+            elements=elements,
+            axes=(axis,),
+            reverse=bool(reverse),
+            start=start,
+            update=monoid.update,
+            dtypes=monoid.dtypes,
+            seeded=initial is not None,
+            products=monoid.products,
+            exclusive=bool(exclusive),
+        ).outputs
+    else:
+        algebra = ScalarAlgebra(monoid.update, monoid.products)
+        order = regrouped.Order(axis, bool(reverse), bool(exclusive), keys, length)
+        outputs = regrouped.scan(algebra, elements, start, order, seeded=initial is not None)
+        outputs = list(map(maths.cast, outputs, monoid.dtypes))
     scans, finals = list(outputs[:count]), outputs[len(start) :][:count]
     for k, result_dtype in enumerate(monoid.dtypes[:count]):
         if flags and exclusive:

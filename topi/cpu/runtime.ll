@@ -186,7 +186,8 @@ together:
 }
 
 ; One launch: [kernel, threads, carry words, places, words], an (array, byte offset) per place, then
-; the words. Returns the launch after it, or null if no thread had the memory to claim a ticket.
+; the words. Returns the launch after it, or null if no thread had the memory to claim a ticket, or
+; if a task ran out of memory and set the word after the tickets.
 define internal ptr @launch(ptr %record, ptr %arrays, ptr %stop, ptr %own) nounwind noinline {
 entry:
   %job = alloca %Job
@@ -230,7 +231,11 @@ run:
   call void @share(ptr %job, i64 %threads, ptr %own)
   %following = getelementptr i64, ptr %words, i64 %count
   %tickets = load i64, ptr %shared
-  %ran = icmp ne i64 %tickets, 0
+  %claimed = icmp ne i64 %tickets, 0
+  %second = getelementptr i64, ptr %shared, i64 1
+  %starved = load i64, ptr %second
+  %fed = icmp eq i64 %starved, 0
+  %ran = and i1 %claimed, %fed
   %result = select i1 %ran, ptr %following, ptr null
   ret ptr %result
 }

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi.cpu import cores, maps, recurrences, scans, tasks, tiles
+from topi.cpu import cores, keyed, least, maps, recurrences, scans, tasks, tiles, windows
 from topi.cpu.machine import Machine
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64
@@ -28,6 +28,7 @@ from topi.lowering.kernels import (
     known_value,
     stride,
 )
+from topi.lowering.keyed import MAX_MERGED, KeyedKernel, LeastKernel, WindowKernel
 from topi.lowering.legalize import legalize
 from topi.lowering.passes import CoreKernel
 from topi.util.interning import weak_cache
@@ -46,6 +47,13 @@ _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel 
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 _PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
 _WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
+_KEYED_PART = 1 << 18  # Elements of one row that a task totals by key.
+_WIDEST_BAND = 256
+_NARROWEST_BAND = 64
+_TABLE_BYTES = 1 << 24  # Past this a table of states is cut into narrower bands.
+_LONG_WINDOW = 1 << 16  # The suffixes of a vector of longer ones would not stay in any cache.
+_WINDOW_TASK = 1 << 14  # Elements.
+_WINDOWS_PER_TASK = 4  # Each task also reads the window before it.
 INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
 
 
@@ -102,6 +110,12 @@ def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit
     # Two registers of the widest values keep two chains of work in flight.
     width = min(max(2 * machine.vector_bytes // traits.widest, 8), machine.vector_bytes // 2)
     work = outer * max(length, 1) * inner * (traits.weight + 4 * traits.combine_cost)
+    if isinstance(kernel, KeyedKernel):
+        return cut(*_by_key(kernel, parameters, machine, work, limit))
+    if isinstance(kernel, WindowKernel):
+        return cut(*_in_windows(kernel, parameters, width, work))
+    if isinstance(kernel, LeastKernel):
+        return cut(Schedule(least.heap, 2 * width, (LENGTH,)), (1, max(length, 1), 1), work)
     if isinstance(kernel, MapKernel):
         schedule = _map_schedule(traits, parameters, width)
         grains = {maps.rows: (1, 1, 64), maps.columns: (1, 64, inner), maps.squares: (1, 16, 16)}
@@ -135,6 +149,64 @@ def _by_series(
     if axis is OUTER:
         return Schedule(cores.across_outer, lanes, (OUTER,)), (lanes, whole, 1), work
     return Schedule(cores.across_inner, lanes, (INNER,)), (1, whole, lanes), work
+
+
+def _by_key(
+    kernel: KeyedKernel, parameters: Sequence[int], machine: Machine, work: int, limit: int
+) -> tuple[Schedule, Sequence[int], int, bool]:
+    """The arguments of `_cut`, for a loop by key. A table serves a band of neighbours on INNER."""
+    outer, length, inner = parameters[:3]
+    whole, shared = max(length, 1), INNER.var not in kernel.key.free
+    algorithm = keyed.hashed if kernel.groups is None else keyed.dense
+    groups = known_value(kernel.groups, parameters) or 0
+    work += outer * groups * inner * len(kernel.start)
+    if kernel.merge and outer == inner == 1 and groups <= MAX_MERGED:
+        part = max(_KEYED_PART, 32 * groups)
+        return Schedule(keyed.dense, 1, (LENGTH,), 1), (1, part, 1), _SCALAR_PENALTY * work, True
+    if inner == 1 or (kernel.groups is None and not shared):
+        return Schedule(algorithm, 1, (LENGTH,), 1), (1, whole, 1), _SCALAR_PENALTY * work, False
+    band = min(1 << (inner - 1).bit_length(), _WIDEST_BAND)
+    entry = sum(x.dtype.itemsize for x in kernel.start)
+    while band > _NARROWEST_BAND and (
+        groups * band * entry > _TABLE_BYTES or outer * inner < limit * band
+    ):
+        band //= 2
+    width = min(band, machine.vector_bytes // 4) if shared else 1
+    return Schedule(algorithm, width, (INNER,), band), (1, whole, band), work, band < inner
+
+
+def _in_windows(
+    kernel: WindowKernel, parameters: Sequence[int], width: int, work: int
+) -> tuple[Schedule, Sequence[int], int, bool]:
+    """The arguments of `_cut`, for a rolling window. A task is a whole number of windows."""
+    outer, length, inner = parameters[:3]
+    window = known_value(kernel.window, parameters) or 1
+    lanes = 8 if len(kernel.start) == 1 else 4
+    if (
+        inner == 1
+        and window <= _LONG_WINDOW
+        and length >= (lanes + 1) * window
+        and length >= _MEDIUM_ROW
+    ):
+        grain = min(_WINDOWS_PER_TASK, max(length // (2 * lanes * window), 1)) * lanes * window
+        return Schedule(windows.stretches, lanes, (LENGTH,)), (1, grain, 1), 3 * work, False
+    if inner == 1:
+        lanes = lanes if window <= _LONG_WINDOW and outer >= lanes else 1
+        return (
+            Schedule(windows.rows, lanes, (LENGTH,)),
+            (lanes, window, 1),
+            _SCALAR_PENALTY * work,
+            False,
+        )
+    # A task's rows stay in cache from one vector of columns to the next.
+    width, band = min(width, 1 << (inner - 1).bit_length()), min(inner, _WIDEST_BAND)
+    rows = _round_up(max(_WINDOW_TASK // band, _WINDOWS_PER_TASK * window), window)
+    return (
+        Schedule(windows.columns, width, (INNER,)),
+        (1, rows, _round_up(band, width)),
+        3 * work,
+        True,
+    )
 
 
 def _map_schedule(traits: _Traits, parameters: Sequence[int], width: int) -> Schedule:

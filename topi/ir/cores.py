@@ -9,7 +9,7 @@ import attrs
 from topi.errors import TraceError
 from topi.ir import graphs, sizes, trace
 from topi.ir.sizes import Shape
-from topi.ir.stages import Compact, Extern
+from topi.ir.stages import Compact, Extern, Measure
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import cached_property
@@ -176,8 +176,9 @@ def _is_formula(stage: Stage) -> bool:
 
 
 def _require_fused(stage: Stage) -> None:
-    if isinstance(stage, Compact | Extern):
+    if isinstance(stage, Compact | Extern | Measure):
         what = "topi.compact" if isinstance(stage, Compact) else "topi.extern, as sorting does"
+        what = "a size that depends on data" if isinstance(stage, Measure) else what
         raise TraceError(
             f"a step or binop runs inside one kernel, so it cannot use {what}; "
             "do that before the loop, or after it"

@@ -9,7 +9,7 @@ from topi.ir import sizes
 from topi.ir.dtypes import INT64, DType
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Stage, Tensor
+from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import cached_property
 
@@ -187,3 +187,15 @@ class Extern(Stage):
 
     def type_of(self, slot: int) -> TensorType:
         return self.types[slot]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Measure(Map):
+    """A 0-d int64 that the host reads, and that later stages use as a size."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Failure(Map):
+    """A tensor that is there to be read out of range, which raises `message`."""
+
+    message: str

@@ -65,18 +65,24 @@ def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
 class Domain:
     """Rewrites one kernel's expressions, and gathers its `parameters` and `operands` on the way.
 
-    An axis that `split` leaves out has length one, or is a compaction's `position`.
+    An axis that `split` leaves out has length one, or is the `position` in a result, which
+    becomes `variable`.
     """
 
     def __init__(
-        self, shape: Shape, split: Split, reverse: bool = False, position: int | None = None
+        self,
+        shape: Shape,
+        split: Split,
+        reverse: bool = False,
+        position: int | None = None,
+        variable: Scalar = POSITION,
     ) -> None:
         lengths = tuple(sizes.product(shape[k] for k in axes) for axes in split)
         self.parameters = [Parameter(n) for n in lengths]
         self.operands: dict[Tensor, int] = {}
         self._numbers: dict[Parameter, int] = {}
         self._extents = ranges.extents_of(lengths)
-        self._scalars = dict(zip(ranges.extents_of((0, 0, 0, 0)), (*AXES, POSITION)))
+        self._scalars = dict(zip(ranges.extents_of((0, 0, 0, 0)), (*AXES, variable)))
         atoms = list(ranges.extents_of(shape))
         self._indices: dict[Atom, Dim] = {}
         for number, axes in enumerate(split):

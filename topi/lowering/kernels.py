@@ -60,6 +60,8 @@ class Kernel:
     stores: tuple[Store, ...]
     fault: int | None = None
 
+    in_place = True  # Whether no element is loaded again once it may have been stored.
+
     def scalars(self) -> list[Scalar]:
         """The root of every expression in the kernel."""
         roots: list[Scalar] = []

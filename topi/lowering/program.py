@@ -4,13 +4,15 @@ from collections.abc import Collection, Sequence
 
 import attrs
 
-from topi.ir.stages import Compact, Concat, Extern
+from topi.ir.keyed import Least, Regrouped
+from topi.ir.stages import Compact, Concat, Extern, Measure
 from topi.ir.tensor import Constant, Input, Stage, Tensor
 from topi.lowering.cores import kernels_of
 from topi.lowering.emit import clear
 from topi.lowering.fusion import Group, fuse
+from topi.lowering.keyed import emit_keyed
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
-from topi.util.interning import cached_property
+from topi.util.interning import cached_property, postorder
 
 
 @attrs.frozen(eq=False)
@@ -42,12 +44,17 @@ def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Progra
     for tensor in wanted:
         copy = tensor in results or isinstance(tensor.stage, Input | Constant)
         results[Concat((tensor,), 0, tensor.shape).output() if copy else tensor] = None
-    fusion = fuse(list(results), barriers)
+    stages = postorder((x.stage for x in results), lambda s: (x.stage for x in s.inputs))
+    measures = [stage.output() for stage in stages if isinstance(stage, Measure)]
+    # A size has a kernel to itself, after which the host reads it.
+    alone = [y for x in measures for y in (x, *x.stage.inputs)]
+    fusion = fuse([*results, *measures], {*barriers, *alone})
     group_of: dict[Step, int] = {}
     for number, group in enumerate(fusion.groups):
         stage = group.roots[0].stage
         steps: list[Step] = [ExternStep(stage)] if isinstance(stage, Extern) else []
-        for step in () if steps else kernels_of(group, fusion):
+        kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
+        for step in () if steps else kernels(group, fusion):
             if step.kernel.fault is None:
                 steps.append(step)
             else:
@@ -56,6 +63,7 @@ def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Progra
             if isinstance(stage, Compact) and stage.capacity is None:
                 count = stage.output(0)
                 steps += [ReadStep(count, is_size=True)] if count in step.written else []
+        steps += [ReadStep(stage.output(), is_size=True)] if isinstance(stage, Measure) else []
         group_of.update(dict.fromkeys(steps, number))
     return Program(list(group_of), list(results), list(map(_stages, fusion.groups)), group_of)
 

@@ -56,6 +56,8 @@ def in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
     """Whether `step` loads `source` only where the same element stores `result`."""
     if not isinstance(step, KernelStep) or isinstance(step.kernel, CoreKernel):
         return False
+    if not step.kernel.in_place:
+        return False
     loaded = {
         x.args[0]
         for x in scalar.walk(step.kernel.scalars())

@@ -1,0 +1,95 @@
+"""`scatter` and `bincount`, which are reductions by key."""
+
+from typing import Any
+
+from topi.computes import along, maths, modifiers, reduction, regrouped
+from topi.computes.algebra import ScalarAlgebra
+from topi.computes.maps import apply, as_tensor, broadcast_to
+from topi.computes.monoid import Monoid
+from topi.computes.promotion import convert
+from topi.computes.views import as_index
+from topi.errors import TypeInferenceError
+from topi.ir import ranges, sizes, trace
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
+from topi.ir.scalar import at_least_zero
+from topi.ir.tensor import Tensor
+from topi.ir.types import as_axis
+
+_BINOPS = {
+    None: lambda early, late: late,
+    "add": maths.add,
+    "multiply": maths.multiply,
+    "maximum": maths.maximum,
+    "minimum": maths.minimum,
+}
+
+
+def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | None = None) -> Tensor:
+    """x with `updates` put at `indices` along `axis`: the inverse of `take_along_axis`.
+
+    `reduce` combines them with what is there, in order. With None the last one wins. `indices` have
+    the rank of x and broadcast to its other axes, and `updates` broadcast to them. A negative index
+    counts from the end. One that is out of range raises, before anything is written.
+    """
+    tensor, values, index = as_tensor(x), as_tensor(updates), as_index(_indices(indices))
+    if reduce not in _BINOPS:
+        raise TypeInferenceError(f"reduce: expected one of {list(_BINOPS)}, got {reduce!r}")
+    axis = as_axis(axis, tensor.ndim)
+    if index.ndim != tensor.ndim:
+        raise TypeInferenceError(f"indices: expected rank {tensor.ndim}, got {index.ndim}")
+    if is_float(values.dtype) and not is_float(tensor.dtype) and not sizes.same(values.size, 0):
+        raise TypeInferenceError(
+            f"updates: {values.dtype} would lose its fractions in {tensor.dtype}; cast one of them"
+        )
+    n, shape = tensor.shape[axis], along.replaced(tensor.shape, axis, index.shape[axis])
+    inside = ((index >= -n) & (index < n)) | at_least_zero(-sizes.product(shape))
+    zeros = along.provided(inside, index * 0, "indices: one is out of range for the axis")
+    # The sum is 0. Its kernel raises before the next one starts.
+    keys = maths.where(index < 0, index + n, index) + reduction.sum(zeros)
+    monoid = Monoid.trace(tensor, _BINOPS[reduce], None)
+    value = monoid.carried(
+        [_named("updates", apply(lambda v: convert(v, tensor.dtype), [values]), shape)]
+    )
+    algebra = ScalarAlgebra(monoid.update, monoid.products)
+    start = monoid.carried([tensor])
+    (result,) = regrouped.reduce(algebra, value, start, axis, _named("indices", keys, shape), True)
+    return maths.cast(result, tensor.dtype)  # type: ignore[no-any-return]
+
+
+def _named(name: str, x: Tensor, shape: sizes.Shape) -> Tensor:
+    try:
+        return broadcast_to(x, shape)
+    except TypeInferenceError as error:
+        raise TypeInferenceError(f"{name}: {error}") from None
+
+
+def _indices(given: Any) -> Tensor:
+    """An empty list is float64 to NumPy, and is integers here."""
+    x = as_tensor(given)
+    if is_float(x.dtype):
+        message = f"expected integers, got {{1}} of {x.dtype}"
+        trace.require(0, "==", x.size, message)
+    return maths.cast(x, INT64 if is_float(x.dtype) else x.dtype)  # type: ignore[no-any-return]
+
+
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
+    """How often each integer from 0 up occurs in the 1-D x, or the float64 sum of its `weights`.
+
+    The length is one more than the greatest, and at least `minlength`. A negative one raises.
+    """
+    given = _indices(x)
+    if given.ndim != 1:
+        raise TypeInferenceError(f"x: expected rank 1, got {given.type}")
+    trace.require(0, "<=", minlength, "minlength: expected {} or more, got {}")
+    keys = as_index(maths.cast(given, INT64) if given.dtype == BOOL else given)
+    checked = along.provided(
+        (keys >= 0) & (keys < 2**62), keys, "x: a value is negative, or too large"
+    )
+    length = modifiers.measured(reduction.reduce(checked, maths.maximum, -1) + 1)
+    terms = broadcast_to(1, keys.shape) if weights is None else as_tensor(weights)
+    if terms.ndim != 1:
+        raise TypeInferenceError(f"weights: expected rank 1, got {terms.type}")
+    trace.require(keys.size, "==", terms.size, "weights: expected length {}, got {}")
+    value = [maths.cast(broadcast_to(terms, keys.shape), INT64 if weights is None else FLOAT64)]
+    zeros = [broadcast_to(value[0].dtype.type(0), [ranges.maximum(length, minlength)])]
+    return regrouped.reduce(ScalarAlgebra.plain("add", value), value, zeros, 0, keys, True)[0]

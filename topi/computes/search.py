@@ -1,0 +1,117 @@
+"""Searching, ordering and choosing along an axis: `searchsorted` and `topk`."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from topi.computes import along, maths
+from topi.computes.algebra import ScalarAlgebra
+from topi.computes.carry import carry_dtype
+from topi.computes.maps import (
+    apply,
+    as_tensor,
+    broadcast_shapes,
+    broadcast_to,
+    checked_shape,
+    mapped,
+)
+from topi.computes.views import expand_dims, without
+from topi.errors import TypeInferenceError
+from topi.ir import scalar, trace
+from topi.ir.dtypes import INT64, is_float
+from topi.ir.keyed import Least
+from topi.ir.scalar import ZERO, Scalar
+from topi.ir.stages import Recur, Reduce
+from topi.ir.tensor import Tensor
+from topi.ir.types import as_axis
+
+
+def has_kernels() -> bool:
+    """Whether the stages of `topi.ir.keyed` can stay as they are. With no target, none will run."""
+    record = trace.current()
+    return record.kind in ("cpu", None) and not record.in_step
+
+
+def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
+    """The int64 positions at which `v` would keep the ascending `a` in order. NaN is greatest.
+
+    If `a` has several rows, along its last axis, those of `v` broadcast against them.
+    """
+    rows, values = as_tensor(a), as_tensor(v)
+    if side not in ("left", "right"):
+        raise TypeInferenceError(f"side: expected 'left' or 'right', got {side!r}")
+    if not rows.ndim or (rows.ndim > 1 and not values.ndim):
+        name, x = ("v", values) if rows.ndim else ("a", rows)
+        raise TypeInferenceError(f"{name}: expected rank 1 or more, got {x.type}")
+    n, shape = rows.shape[-1], values.shape
+    if rows.ndim > 1:
+        shape = (*broadcast_shapes(rows.shape[:-1], shape[:-1]), shape[-1])
+    steps = (along.bit_length(n), *shape)
+
+    def row(k: int) -> Tensor:
+        own = along.positions(rows.ndim, k, rows.shape[k])
+        return broadcast_to(own, steps)
+
+    # Step t halves the (n >> t) + 1 answers that are left.
+    halves = mapped(steps, lambda at: ((scalar.of_size(n) >> scalar.of_size(at[0])) + 1) >> 1)
+    elements = (halves, broadcast_to(values, steps), *map(row, range(rows.ndim - 1)))
+    half, value, *at = (scalar.variable("late", k, x.dtype) for k, x in enumerate(elements))
+    low = scalar.variable("state", 0, INT64)
+    probe = rows.read((*at, low + maths.maximum(half - 1, 0)), "unchecked")
+    value = scalar.with_weak(value, values.type.weak and is_float(rows.dtype))
+    onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
+    update = scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild)
+    return Recur.of(elements, (0,), False, (broadcast_to(ZERO, shape),), update, ()).output()
+
+
+def _precedes(a: Scalar, b: Scalar) -> Any:
+    return (a < b) | (maths.isnan(b) & ~maths.isnan(a))
+
+
+def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` greatest or least elements along `axis`, in that order, and their int64 positions.
+
+    Of equal ones the earlier comes first, and NaN is greatest.
+    """
+    tensor = as_tensor(x)
+    axis = as_axis(axis, tensor.ndim)
+    trace.require(0, "<=", k, "k: expected {} or more, got {}")
+    trace.require(k, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")
+    (count,) = checked_shape([k])
+    keys = apply(lambda value: ~_rank(value) if largest else _rank(value), [tensor])
+    if has_kernels():
+        chosen = Least.of(keys, axis, count).output()
+    else:
+        chosen = along.part(stable_order(keys, axis), axis, 0, count, "unchecked")
+    return along.gather(tensor, chosen, axis), chosen
+
+
+def _rank(x: Scalar) -> Any:
+    """A signed integer that orders as `x` does, with NaN last."""
+    if x.dtype.kind == "i":
+        return x
+    if not is_float(x.dtype):
+        signed = np.dtype(f"i{x.dtype.itemsize}")
+        return scalar.cast(x, signed) ^ np.iinfo(signed).min
+    wide = scalar.cast(x, carry_dtype(x.dtype))
+    signed = np.dtype(f"i{wide.dtype.itemsize}")
+    bits, top = scalar.make("bitcast", wide, dtype=signed), np.iinfo(signed).max
+    return maths.where(maths.isnan(wide), top, maths.where(bits < 0, -(bits & top), bits))
+
+
+def stable_order(keys: Tensor, axis: int) -> Tensor:
+    """`argsort` of integers. A step cannot call a library, so there each meets all the others."""
+    if not trace.current().in_step:
+        return import_module("topi.computes.external").argsort(keys, axis)
+    at = along.positions(keys.ndim, axis, keys.shape[axis])
+    (own, other), (here, there) = ([expand_dims(x, axis + k) for k in (1, 0)] for x in (keys, at))
+    places = _sums((other < own) | ((other == own) & (there < here)), axis + 1)
+    return _sums(maths.where(expand_dims(places, axis) == here, there, 0), axis + 1)
+
+
+def _sums(x: Tensor, axis: int) -> Tensor:
+    elements = (maths.cast(x, INT64),)
+    start = (broadcast_to(ZERO, without(x.shape, [axis])),)
+    update = ScalarAlgebra.plain("add", elements).update
+    return Reduce.of(elements, (axis,), False, start, update, (INT64,), False, ()).output()

@@ -1,0 +1,158 @@
+"""Loops by key: in order along LENGTH, with each key's state in a table."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from topi.cpu.builder import Value
+from topi.cpu.frame import Frame, Values
+from topi.cpu.hashing import HashTable
+from topi.cpu.loops import roots_of, sweep
+from topi.cpu.memory import Array
+from topi.cpu.tasks import Range, Task
+from topi.ir import scalar
+from topi.ir.dtypes import UINT64
+from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, variables
+from topi.lowering.keyed import SLOT, KeyedKernel
+
+_BYTE = np.dtype("uint8")
+_AHEAD = 16  # Elements between the prefetch of an entry and its use.
+
+
+class _Entry:
+    """The states of one key, for a `band` of neighbours on INNER, `width` to a vector."""
+
+    def __init__(self, kernel: KeyedKernel, width: int, band: int, lanes: Range) -> None:
+        self.kernel, self.width, self.band, self.lanes = kernel, width, band, lanes
+        self.state = variables("state", kernel.start)
+        *self._offsets, nbytes = accumulate(
+            (band * x.dtype.itemsize for x in self.state), initial=0
+        )
+        widest = max(x.dtype.itemsize for x in self.state)
+        self.nbytes = -(-nbytes // widest) * widest
+
+    def each(self, frame: Frame, roots: list[scalar.Scalar], body: Callable[[Frame], None]) -> None:
+        """`body` for each vector of the band."""
+        if self.band == 1:
+            body(frame.at({INNER: self.lanes[0]}))
+        else:
+            sweep(frame, INNER, self.lanes, self.width, roots, body, hoist=False)
+
+    def _places(self, entry: Value, frame: Frame) -> list[tuple[Array, Value]]:
+        lane, memory = frame.position(INNER) - self.lanes[0], Array(entry, _BYTE)
+        return [
+            (Array(memory.address(k), x.dtype), lane) for k, x in zip(self._offsets, self.state)
+        ]
+
+    def loaded(self, entry: Value, frame: Frame) -> Frame:
+        values = [array.load(lane, self.width) for array, lane in self._places(entry, frame)]
+        return frame.at(zip(self.state, values))
+
+    def save(self, entry: Value, frame: Frame, values: Values) -> None:
+        for (array, lane), value in zip(self._places(entry, frame), values):
+            array.store(lane, value)
+
+    def begin(self, entry: Value, frame: Frame, start: Scalars) -> None:
+        self.each(frame, [*start], lambda lanes: self.save(entry, lanes, lanes.vectors(start)))
+
+
+def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
+    """Keys that are positions in the table. A task takes a band of `length` on INNER."""
+    assert kernel.groups is not None
+    b, layout = task.frame.b, _Entry(kernel, width, length, task.inner)
+    table = task.local(_BYTE, scalar.make("multiply", kernel.groups, scalar.const(layout.nbytes)))
+    groups, shared = task.frame.value(kernel.groups), INNER.var not in kernel.key.free
+
+    def visit(at: Frame, each: Callable[[Callable[[Frame], None]], None]) -> None:
+        def step(lanes: Frame) -> None:
+            following = layout.loaded(entry, lanes).vectors(kernel.update)
+            lanes.store(kernel.stores)
+            layout.save(entry, lanes, following)
+
+        key = at.value(kernel.key)
+        with b.if_(key.astype(UINT64) < groups.astype(UINT64)) as otherwise:
+            entry = table.address(key * layout.nbytes)
+            each(step)
+            otherwise()
+            each(lambda lanes: lanes.store(kernel.stores))
+
+    def begin(start: Scalars) -> None:
+        with b.loop(0, groups) as g:
+            layout.begin(table.address(g * layout.nbytes), row.at({SLOT: g}), start)
+
+    def finish() -> None:
+        finals = kernel.final_stores
+        with b.loop(0, groups) as g:
+            entry, at = table.address(g * layout.nbytes), row.at({SLOT: g})
+            layout.each(
+                at, roots_of(finals), lambda lanes: layout.loaded(entry, lanes).store(finals)
+            )
+
+    def hand_on() -> None:
+        """Combine the earlier parts' totals into this part's, and leave those for the next."""
+        task.await_turn((stop - first) * scalar.cost(kernel.scalars()))
+        merged = Array(row.operands[kernel.merged].pointer, _BYTE)
+        with b.loop(0, groups) as g:
+            at = row.at({INNER: b.const(0)})
+            own, earlier = (x.address(g * layout.nbytes) for x in (table, merged))
+            with b.if_(first > 0):
+                late = zip(
+                    variables("late", kernel.start), layout.loaded(own, at).values(layout.state)
+                )
+                layout.save(own, at, layout.loaded(earlier, at).at(late).values(kernel.merge))
+            layout.save(earlier, at, layout.loaded(own, at).values(layout.state))
+        task.pass_turn()
+
+    roots, (first, stop) = [*kernel.update, *roots_of(kernel.stores)], task.length
+    whole, in_parts = task.frame.value(parameter(1)), kernel.merge and length == 1
+    with b.loop(*task.outer) as o:
+        row = task.frame.at({OUTER: o})
+        with b.if_(first.eq(0)) as otherwise:
+            begin(kernel.start)
+            if in_parts:
+                otherwise()
+                begin(kernel.neutral)
+        with b.loop(first, stop) as t:
+            at = row.at({LENGTH: t})
+            if shared:
+                visit(at, partial(layout.each, at, roots))
+            else:
+                layout.each(at, roots, lambda lane: visit(lane, lambda body: body(lane.at({}))))
+        if in_parts:
+            with b.if_(stop - first < whole):
+                hand_on()
+        with b.if_(stop.eq(whole)):
+            finish()
+
+
+def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
+    """Keys of any value. They are the same across a band of `length` on INNER."""
+    b, (first, stop) = task.frame.b, task.length
+    nbytes = _Entry(kernel, width, length, task.inner).nbytes
+    roots = [*kernel.update, *roots_of(kernel.stores)]
+
+    def step(entry: Value, lanes: Frame) -> None:
+        lanes = layout.loaded(entry, lanes)
+        following = lanes.vectors(kernel.update)
+        lanes.store(kernel.stores)
+        layout.save(entry, lanes, following)
+
+    with (
+        HashTable.held(task, nbytes) as table,
+        b.loop(*task.outer) as o,
+        b.loop(*task.inner, length) as i,
+    ):
+        layout = _Entry(kernel, width, length, (i, b.minimum(i + length, task.inner[1])))
+        row = task.frame.at({OUTER: o} if length > 1 else {OUTER: o, INNER: i})
+        table.clear()
+        with b.loop(first, stop) as t:
+            with b.if_(table.is_large()):
+                later = row.at({LENGTH: b.minimum(t + _AHEAD, stop - 1)})
+                table.prefetch(later.value(kernel.key))
+            at = row.at({LENGTH: t})
+            entry = table.find(
+                at.value(kernel.key), lambda new: layout.begin(new, row.at({}), kernel.start)
+            )
+            layout.each(at, roots, lambda lanes: step(entry, lanes))
