@@ -97,8 +97,9 @@ def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     """log(softmax(x)), accurate where the probability is tiny or nearly one."""
     shifted, dtype = _shifted(x, attrs.axis)
     # The greatest element's weight of 1 stays out of the sum, where it would swallow tiny ones.
-    top = shifted == 0
-    rest, ties = (topi.sum(v, attrs.axis, keepdims=True) for v in (topi.exp(shifted) - top, top))
+    weights = topi.exp(shifted)
+    parts = weights - topi.floor(weights), weights >= 1
+    rest, ties = (topi.sum(part, attrs.axis, keepdims=True) for part in parts)
     return topi.cast(shifted - topi.log1p(rest + topi.cast(ties - 1, rest.dtype)), dtype)
 
 

@@ -29,6 +29,7 @@ declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
 ; Wait until the counter has this value, or the word at %stop is set. If it stands still for
 ; %patience spins, say in the word after it which value is overdue, and let other threads run.
@@ -199,7 +200,8 @@ entry:
   %count = extractvalue %Launch %head, 4
   %slots = add i64 %carry, 10
   %shared = alloca i64, i64 %slots, align 64
-  store [10 x i64] zeroinitializer, ptr %shared
+  %bytes = mul i64 %slots, 8
+  call void @llvm.memset.p0.i64(ptr %shared, i8 0, i64 %bytes, i1 false)
   %operands = alloca ptr, i64 %places
   %pairs = getelementptr %Launch, ptr %record, i64 1
   %field = load i64, ptr @opdef_data_offset

@@ -60,41 +60,39 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return x.builder.where(x > high, high, x)
 
 
-def _reduced(x: Value, scaled: Value, terms: int) -> tuple[Value, Value]:
-    """k, the integer nearest `scaled`, and expm1(x - k ln 2)."""
+def _reduced(x: Value, guide: Value, terms: int, bias: int) -> tuple[Value, Value]:
+    """Bits that end in k + bias, and expm1(x - k ln 2), for the k nearest `guide` / ln 2."""
     f = _FORMATS[x.dtype]
-    rounder = x.builder.const(1.5 * 2**f.mantissa, x.dtype)  # Its last place is 1.
-    shifted = scaled + rounder
+    rounder = x.builder.const(1.5 * 2**f.mantissa + bias, x.dtype)  # Its last place is 1.
+    shifted = fma(guide, 1 / math.log(2), rounder)
     k = shifted - rounder
     r = fma(k, -f.ln2[1], fma(k, -f.ln2[0], x))
     series = polynomial(r, [1 / math.factorial(n) for n in range(2, terms + 1)])
-    return shifted.view(f.integer) - rounder.view(f.integer), fma(r * r, series, r)
+    return shifted.view(f.integer), fma(r * r, series, r)
 
 
-def _power_of_two(k: Value, dtype: DType) -> Value:
-    return ((k + _FORMATS[dtype].bias) << _FORMATS[dtype].mantissa).view(dtype)
+def _power_of_two(bits: Value, dtype: DType) -> Value:
+    """The float whose biased exponent `bits` end in."""
+    return (bits << _FORMATS[dtype].mantissa).view(dtype)
 
 
 def exp(x: Value) -> Value:
-    f = _FORMATS[x.dtype]
-    lowest = -(f.bias + f.mantissa + 1) * math.log(2)
+    b, f = x.builder, _FORMATS[x.dtype]
     # Far below the range the result is plainly 0, and getting there by underflow is slow.
-    nothing = x < lowest
-    x = x.builder.where(
-        nothing, 0, x.builder.where(x > (top := (f.bias + 2) * math.log(2)), top, x)
-    )
-    k, tail = _reduced(x, x * (1 / math.log(2)), f.exp_terms)
-    half = k >> 1  # Two factors reach both the subnormals and infinity.
-    result = (tail + 1) * _power_of_two(half, x.dtype) * _power_of_two(k - half, x.dtype)
-    return x.builder.where(nothing, 0, result)
+    nothing = x < -(f.bias + f.mantissa + 1) * math.log(2)
+    x = b.where(x > (top := (f.bias + 2) * math.log(2)), top, x)
+    bits, tail = _reduced(x, x, f.exp_terms, 2 * f.bias)
+    half = bits >> 1  # Two factors reach both the subnormals and infinity.
+    first = b.where(nothing, 0, _power_of_two(half, x.dtype))
+    return b.where(nothing, 0, fma(tail, first, first) * _power_of_two(bits - half, x.dtype))
 
 
 def expm1(x: Value) -> Value:
     b, f = x.builder, _FORMATS[x.dtype]
     bounded = _clamp(x, -(f.mantissa + 3) * math.log(2), (f.bias + 1.25) * math.log(2))
     small = b.intrinsic("fabs", x) < 0.7  # Reducing these would cancel digits.
-    k, tail = _reduced(bounded, b.where(small, 0, bounded * (1 / math.log(2))), f.expm1_terms)
-    half = _power_of_two(k - 1, x.dtype)
+    bits, tail = _reduced(bounded, b.where(small, 0, bounded), f.expm1_terms, f.bias - 1)
+    half = _power_of_two(bits, x.dtype)
     return b.intrinsic("copysign", b.where(small, tail, fma(half, tail, half - 0.5) * 2), x)
 
 

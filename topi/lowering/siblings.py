@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from topi.ir import scalar, sizes
+from topi.ir.dtypes import BOOL, INT64
 from topi.ir.stages import Reduce
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.kernels import variables
@@ -47,6 +48,13 @@ def _is_plain(stage: Reduce) -> bool:
     return plain and not stage.products and not stage.seeded
 
 
+def _is_count(stage: Reduce) -> bool:
+    """Whether it counts a mask along rows, which is done faster alone, a word of bits at a time."""
+    mask = stage.elements[0].stage
+    cast = isinstance(mask, Map) and mask.body.op == "cast" and mask.body.args[0].dtype == BOOL
+    return cast and stage.dtypes == (INT64,) and stage.axes[-1:] == (len(stage.shape) - 1,)
+
+
 def _data(stage: Reduce) -> set[Tensor]:
     """The tensors as large as its elements that those are maps of."""
     size = stage.elements[0].size
@@ -63,7 +71,7 @@ def siblings(stages: Iterable[Stage]) -> dict[Stage, Siblings]:
         return [x.stage for member in families.get(stage, [stage]) for x in member.inputs]
 
     for stage in stages:
-        if type(stage) is not Reduce or not _is_plain(stage):
+        if type(stage) is not Reduce or not _is_plain(stage) or _is_count(stage):
             continue
         data = _data(stage)
         alike = {
