@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python( gpu)?\n(.*?)^```", re.M | re.S)
-OPTIONAL = {"torch", "onnx", "onnxruntime", "dask", "distributed", "pandas", "scipy"}
+OPTIONAL = {"torch", "jax", "onnx", "onnxruntime", "dask", "distributed", "pandas", "scipy"}
 
 
 def blocks(page):

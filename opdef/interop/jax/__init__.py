@@ -22,14 +22,10 @@ def to_jax(fn: Any) -> Callable[..., Any]:
     """
     if importlib.util.find_spec("jax") is None:
         raise UnsupportedError("to_jax needs JAX: pip install 'opdef[jax]'")
-    from opdef.interop.jax.primitive import call
+    from opdef.interop.jax.primitive import function_of
 
     fn = as_callable(fn, "to_jax")
-    source = fn if is_fixed(fn) else jit(fn)
-
-    def function(*args: Any, **named: Any) -> Any:
-        return call(*source._prepare(args, named))
-
+    function = function_of(fn if is_fixed(fn) else jit(fn))
     function.__name__ = function.__qualname__ = name_of(fn)
     function.__doc__ = fn.__doc__
     return function

@@ -1,6 +1,6 @@
 """The one JAX primitive behind every call. Its tangent, transpose and batch are other calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from opdef.definition.schema import is_own_key
 from opdef.gradients.passes import passes_of
 from opdef.interop.jax.runs import Run, run_of
 from opdef.runtime.executable import Executable
@@ -17,12 +18,33 @@ from strategies import Target
 from strategies.target import current
 from topi.ir.dtypes import is_complex
 from topi.util import trees
+from topi.util.cache import remember
 
 run_p = Primitive("opdef")
 run_p.multiple_results = True
 
 
-def call(executable: Executable, inputs: Sequence[Any]) -> Any:
+def function_of(source: Any) -> Callable[..., Any]:
+    """`source` on JAX's arrays. A call like an earlier one goes straight through `jax.jit`."""
+    jitted: dict[Hashable, Any] = {}
+
+    def function(*args: Any, **named: Any) -> Any:
+        count = min(len(args), getattr(source, "_arity", len(args)))
+        arrays, rest = args[:count], args[count:]
+        static = (*rest, *named.values())
+        if not all(isinstance(x, jax.Array) for x in arrays) or not all(map(is_own_key, static)):
+            return _call(*source._prepare(args, named))
+
+        def traced(*inputs: Any) -> Any:
+            return _call(*source._prepare((*inputs, *rest), named))
+
+        key = (current.get(), *named, *static, *map(type, static))
+        return (jitted.get(key) or remember(jitted, key, jax.jit(traced)))(*arrays)
+
+    return function
+
+
+def _call(executable: Executable, inputs: Sequence[Any]) -> Any:
     """`executable` on JAX arrays, or on whatever `jnp.asarray` takes."""
     run, results = _bound(executable, inputs, current.get(), jax.config.jax_enable_x64)
     return trees.unflatten(run.outline[0], results)
