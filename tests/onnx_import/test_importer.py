@@ -143,6 +143,28 @@ def test_one_error_lists_all_that_is_missing():
     assert not backend.is_compatible(model(text)) and backend.is_compatible(model(SCAN))
 
 
+def test_it_also_lists_what_lies_behind_a_missing_operator_and_in_branches():
+    text = """(float[1, 2, 4] x, float[2] c, bool flag) => (float[?] z) {
+        a = Conv(x, x)
+        b = Cast <to = 17> (a)
+        d = acme.Mystery(x)
+        e = BatchNormalization <training_mode = 1> (d, c, c, c, c)
+        f = Bernoulli(a)
+        z = If (flag) <
+            then_branch = yes () => (float[] p) { p = Det(x) },
+            else_branch = no () => (float[] q) { q = DFT(x) }
+        >
+    }"""
+    with pytest.raises(opdef.UnsupportedError) as caught:
+        opdef.from_onnx(model(text))
+    assert str(caught.value).splitlines()[1:-1] == [
+        "  missing operators: Conv, DFT, Det, RandomUniformLike (for Bernoulli), acme::Mystery",
+        "  Cast: no support for the dtype float8e4m3fn",
+        "  BatchNormalization: no support for the attribute training_mode",
+        "  If: the condition is not a constant, but depends on the input 'flag'",
+    ]
+
+
 BY_AXIS = "(int32[n, m] x, int64 axis) => (int32[n, m] z) { z = CumSum(x, axis) }"
 
 

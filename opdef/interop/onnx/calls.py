@@ -10,7 +10,16 @@ import onnx
 from opdef.api.op import Op
 from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple
-from opdef.interop.onnx import elementwise, protos, reductions, selection, shapes  # noqa: F401
+from opdef.interop.onnx import (  # noqa: F401
+    elementwise,
+    loops,
+    pooling,
+    protos,
+    recurrent,
+    reductions,
+    selection,
+    shapes,
+)
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi.errors import ParseError, UnsupportedError
 from topi.ir.types import TupleType
@@ -40,6 +49,10 @@ def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
             onnx.checker.check_node(node, context)
         except onnx.checker.ValidationError as error:
             raise ParseError(str(error).partition("\n")[0]) from None
+    given = {x.name: x.type for x in node.attribute}
+    for name, entry in definition.attributes.items():
+        if (entry.required or name in given) and given.get(name) != int(entry.type):
+            raise ParseError(f"expected the attribute {name}, of type {entry.type.name}")
     return definition
 
 
@@ -62,15 +75,18 @@ def _keywords(convert: Callable[..., Any]) -> frozenset[str]:
     return frozenset(inspect.signature(convert).parameters)
 
 
-def by_converter(node: Node, proto: Any, definition: Any, inputs: Sequence[Any]) -> Any:
-    """An attribute that the converter does not know may only have its default."""
-    convert = CONVERTERS[node.op_type]
+def attributes_for_converter(proto: Any, definition: Any) -> dict[str, Any]:
+    """The node's attributes. One that its converter does not know may only have its default."""
     defaults = {name: protos.value_of(x) for name, x in defaults_of(definition).items()}
     named = defaults | {x.name: protos.value_of(x) for x in proto.attribute}
-    for name in sorted(named.keys() - _keywords(convert)):
-        if name not in defaults or named[name] != defaults[name]:
-            raise UnsupportedError(f"the attribute {name}")
-        del named[name]
+    unknown = sorted(named.keys() - _keywords(CONVERTERS[proto.op_type]))
+    if changed := [k for k in unknown if k not in defaults or named[k] != defaults[k]]:
+        raise UnsupportedError(f"the attribute{'s' * (len(changed) > 1)} {', '.join(changed)}")
+    return {name: value for name, value in named.items() if name not in unknown}
+
+
+def by_converter(node: Node, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    convert = CONVERTERS[node.op_type]
     try:
         inspect.signature(convert).bind(node, *inputs, **named)
     except TypeError:

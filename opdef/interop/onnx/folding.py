@@ -26,6 +26,18 @@ class NotConstant(UnsupportedError):
     """The graph depends on something that only a run's inputs settle."""
 
 
+class Lost(Exception):
+    """What is needed comes from a node that could not be converted, and has been reported."""
+
+
+class StandIn(Var):
+    """The output of such a node. It has a type, so that later nodes can be searched too."""
+
+
+class LoopVar(Var):
+    """A loop's state or element, within one step."""
+
+
 class Folder:
     """Values that follow from constants and shapes. A shape's elements may be named sizes.
 
@@ -58,6 +70,10 @@ class Folder:
         if value is not None and symbolic and not any(n is ANY for n in value.flat):
             return value
         params = [node for node in nodes(root) if isinstance(node, Var)]
+        if any(isinstance(x, StandIn) for x in params):
+            raise Lost
+        if any(isinstance(x, LoopVar) for x in params):
+            raise UnsupportedError(f"{what} changing from step to step of a loop")
         if self._arrays is None:
             names = ", ".join(repr(x.name) for x in params)
             raise NotConstant(f"{what} is not a constant, but depends on the input {names}")

@@ -2,7 +2,8 @@
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import onnx
@@ -10,9 +11,16 @@ import onnx
 from opdef.arrays import LITERALS, host_array, literal_as
 from opdef.graph.expr import Expr, Function, Var, const, var
 from opdef.interop.onnx import calls, limits, protos
-from opdef.interop.onnx.folding import Array, Folder, NotConstant
+from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
-from topi.errors import ArgumentError, ParseError, TypeInferenceError, UnsupportedError, blaming
+from topi.errors import (
+    ArgumentError,
+    OpdefError,
+    ParseError,
+    TypeInferenceError,
+    UnsupportedError,
+    blaming,
+)
 from topi.ir.types import TensorType
 
 _LOST: Any = object()  # The value of what could not be converted, and of all that reads it.
@@ -77,6 +85,8 @@ class Importer:
     def _refusing(self, what: str) -> Iterator[None]:
         try:
             yield
+        except Lost:
+            pass
         except NotConstant as error:
             self._refusals[f"{what}: {error}"] = True
         except UnsupportedError as error:
@@ -99,7 +109,7 @@ class Importer:
         for node in nodes:
             results = [_LOST] * len(node.output)
             label = f"{node.op_type} node {node.name or (node.output or [''])[0]!r}"
-            with blaming(label), self._refusing(scope.within or node.op_type):
+            with blaming(label):
                 results = self._node(_resolved(node, scope.attributes), scope) or results
             if any(node.output[len(results) :]):
                 raise ParseError(
@@ -109,34 +119,54 @@ class Importer:
         return [_value(name, scope) for name in outputs]
 
     def _node(self, node: Any, scope: _Scope) -> list[Any] | None:
-        """The node's outputs, or None if they are lost."""
+        """The node's outputs, or None if they are lost. Then all of it is searched for refusals."""
         inputs = [_value(name, scope) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        lost, domain = any(x is _LOST for x in inputs), protos.domain_of(node)
+        graphs = {x.name: x.g for x in node.attribute if x.HasField("g")}
+        what, lost = scope.within or node.op_type, any(x is _LOST for x in inputs)
+        if lost:
+            inputs = [self._stand_in(k) if x is _LOST else x for k, x in zip(node.input, inputs)]
+        # What is wrong with a stand-in need not be wrong with the model.
+        with suppress(*[OpdefError] * lost), self._refusing(what):
+            results = self._converted(node, inputs, graphs, scope)
+            if not lost:
+                return results
+        chose = len(graphs) < sum(x.HasField("g") for x in node.attribute)  # As `If` does.
+        for name, graph in [] if chose else list(graphs.items()):
+            with suppress(OpdefError), self._refusing(what):
+                self._subgraph(graphs, name, scope, *(self._stand_in(x.name) for x in graph.input))
+        return None
+
+    @cached_property
+    def _inferred(self) -> Mapping[str, TensorType]:
+        return protos.inferred_types(self._model)
+
+    def _stand_in(self, name: str) -> Any:
+        return StandIn(name, self._inferred[name]) if name in self._inferred else _LOST
+
+    def _converted(
+        self, node: Any, inputs: Sequence[Any], graphs: dict[str, Any], scope: _Scope
+    ) -> list[Any]:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {x.name: x for x in function.attribute_proto}
             return self._call(function, node, defaults, inputs, scope)
-        definition = calls.schema_of(node, scope.opsets)
-        standard = definition is not None and not domain
-        if standard and node.op_type == "If":
-            return self._branch(node, inputs[0], scope)
-        if standard and node.op_type in CONVERTERS:
-            count = len(node.output)
-            facts = Node(node.op_type, definition.since_version, count, self._folder)
-            return None if lost else _typed(calls.by_converter(facts, node, definition, inputs))
+        domain, definition = protos.domain_of(node), calls.schema_of(node, scope.opsets)
+        if definition is not None and not domain and node.op_type in CONVERTERS:
+            named = calls.attributes_for_converter(node, definition)
+            named |= {name: partial(self._subgraph, graphs, name, scope) for name in graphs}
+            facts = Node(node.op_type, definition.since_version, len(node.output), self._folder)
+            return _typed(calls.by_converter(facts, _found(inputs), named))
         if op := calls.users_op(node):
-            return None if lost else _typed(calls.by_user(op, node, inputs))
+            return _typed(calls.by_user(op, node, _found(inputs)))
         if definition and (source := calls.with_function(definition)):
-            if lost:
-                return None
-            function = calls.function_of(node, source, scope.opsets[domain], inputs)
+            function = calls.function_of(node, source, scope.opsets[domain], _found(inputs))
             inner = scope._replace(within=scope.within or node.op_type)
             defaults = calls.defaults_of(source) | calls.defaults_of(definition)
             return self._call(function, node, defaults, inputs, inner)
         name = f"{domain}::{node.op_type}" if domain else node.op_type
         self._missing.add(f"{name} (for {scope.within})" if scope.within else name)
-        return None
+        raise Lost
 
     def _call(
         self, function: Any, node: Any, defaults: Any, inputs: Sequence[Any], scope: _Scope
@@ -151,21 +181,21 @@ class Importer:
         inner.values[""] = None
         return self._body(function.node, wanted, inner)
 
-    def _branch(self, node: Any, condition: Any, scope: _Scope) -> list[Any] | None:
-        """The branch that the condition picks. If it is lost, both are searched for refusals."""
-        branches = {x.name: x.g for x in node.attribute}
-        if branches.keys() != {"then_branch", "else_branch"}:
-            raise ParseError("expected the attributes then_branch and else_branch")
+    def _subgraph(
+        self, graphs: dict[str, Any], name: str, scope: _Scope, *inputs: Any
+    ) -> list[Any]:
+        """The outputs of a branch or a loop's body. It leaves `graphs`, so it is walked once."""
+        graph = graphs.pop(name)
+        if len(inputs) != len(graph.input):
+            raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
+        values = ChainMap({x.name: value for x, value in zip(graph.input, inputs)}, scope.values)
+        return _found(self._graph(graph, scope._replace(values=values, depth=scope.depth + 1)))
 
-        def run(name: str) -> list[Any]:
-            inner = scope._replace(values=ChainMap({}, scope.values), depth=scope.depth + 1)
-            return self._graph(branches[name], inner)
 
-        if condition is _LOST:
-            run("then_branch"), run("else_branch")
-            return None
-        holds = self._folder.value(condition, "the condition", symbolic=False).all()
-        return run("then_branch" if holds else "else_branch")
+def _found(values: Sequence[Any]) -> list[Any]:
+    if any(x is _LOST for x in values):
+        raise Lost
+    return list(values)
 
 
 def _value(name: str, scope: _Scope) -> Any:
@@ -190,7 +220,7 @@ def _resolved(node: Any, attributes: Mapping[str, Any]) -> Any:
 
 def _typed(result: Any) -> list[Any]:
     """A converter's outputs. Inferring their types now lets an error name the node."""
-    outputs = list(result) if isinstance(result, tuple) else [result]
+    outputs = list(result) if isinstance(result, tuple | list) else [result]
     for x in outputs:
         if not isinstance(x.checked_type, TensorType):
             raise UnsupportedError("nested tuples")

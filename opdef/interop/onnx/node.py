@@ -1,7 +1,8 @@
 """What a converter is: a function from one ONNX node's inputs and attributes to expressions.
 
 It is called as `convert(node, *inputs, **attributes)`, with the defaults of the node's schema.
-Where an opset turned an attribute into an input, one parameter takes either.
+Where an opset turned an attribute into an input, one parameter takes either. An attribute that is a
+graph comes as a function from its inputs to a list of its outputs.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from opdef import ops
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx.folding import Folder
 from topi.errors import TypeInferenceError, UnsupportedError
+from topi.ir import ranges
 from topi.ir.dtypes import is_float
 from topi.ir.types import ANY
 
@@ -69,6 +71,14 @@ def full(shape: Any, value: Any, dtype: Any = None) -> Any:
 
 def arange(n: Any) -> Any:
     return ops.arange_like(full((n,), False))
+
+
+def scalar(n: Any) -> Any:
+    """An int or a named size, of either sign, as an int64 tensor."""
+    if isinstance(n, int):
+        return const(n, "int64")
+    above, below = (ops.shape_of(arange(ranges.maximum(m, 0)))[0] for m in (n, -n))
+    return above if ranges.nonnegative(n) else above - below
 
 
 def positions(x: Any, axis: int) -> Any:

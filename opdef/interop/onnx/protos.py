@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from topi.errors import ArgumentError, ParseError, UnsupportedError
+from topi.errors import ArgumentError, OpdefError, ParseError, UnsupportedError
 from topi.ir import dtypes
 from topi.ir.types import TensorType
 
@@ -105,6 +106,19 @@ def type_of(info: Any) -> TensorType:
         for k, dim in enumerate(tensor.shape.dim)
     ]
     return TensorType(shape, dtype)
+
+
+def inferred_types(model: Any) -> dict[str, TensorType]:
+    """The types that the model declares, or that ONNX infers, for the values that have one."""
+    with suppress(ValueError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        model = onnx.shape_inference.infer_shapes(model)
+    types, graphs = {}, [model.graph]
+    for graph in graphs:
+        graphs += [x.g for node in graph.node for x in node.attribute if x.HasField("g")]
+        for info in [*graph.input, *graph.value_info, *graph.output]:
+            with suppress(OpdefError):
+                types[info.name] = type_of(info)
+    return types
 
 
 def type_proto(type_: Any) -> Any:

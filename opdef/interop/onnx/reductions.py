@@ -45,16 +45,6 @@ def _extreme(op: Any, identity: Any) -> Any:
     return reduce
 
 
-_max = _extreme(ops.max, lowest)
-
-
-def _log_sum_exp(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    top = _max(x, axes, True)
-    shift = ops.where(ops.isfinite(top), top, 0)
-    result = ops.log(_sum(ops.exp(x - shift), axes, True)) + shift
-    return result if keepdims else ops.squeeze(result, axes)
-
-
 def _sum_of(term: Any) -> Any:
     """The reduction that sums `term(x)`. An integer total is exact, or else saturates."""
 
@@ -73,13 +63,13 @@ _REDUCTIONS = {
     "ReduceSum": _sum,
     "ReduceProd": lambda x, axes, keepdims: ops.prod(x, axes, x.dtype, keepdims),
     "ReduceMean": lambda x, axes, keepdims: ops.mean(x, axes, x.dtype, keepdims),
-    "ReduceMax": _max,
+    "ReduceMax": _extreme(ops.max, lowest),
     "ReduceMin": _extreme(ops.min, highest),
     "ReduceL1": _sum_of(ops.abs),
     "ReduceL2": lambda x, *how: ops.sqrt(_sum(ops.square(floating(x)), *how)),
     "ReduceSumSquare": _sum_of(ops.square),
     "ReduceLogSum": lambda x, *how: ops.log(_sum(floating(x), *how)),
-    "ReduceLogSumExp": lambda x, *how: _log_sum_exp(floating(x), *how),
+    "ReduceLogSumExp": ops.logsumexp,
 }
 
 
@@ -138,12 +128,6 @@ def _sub(node: Node, a: Any, b: Any) -> Any:
 def _operand(x: Any, op: Any) -> Any:
     """The first input of `x`, if `x` is a call of `op`."""
     return x.args[0] if isinstance(x, Call) and x.op is op else None
-
-
-@converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node, x: Any) -> Any:
-    reduce = ops.max if node.op_type == "GlobalMaxPool" else ops.mean
-    return reduce(x, tuple(range(2, x.ndim)), keepdims=True)
 
 
 def _normalized(x: Any, mean: Any, variance: Any, epsilon: float, scale: Any, bias: Any) -> Any:

@@ -10,7 +10,7 @@ from opdef import ops
 from opdef.definition.solver import may_equal
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.node import Node, arange, cast, converts, positions, reshaped
+from opdef.interop.onnx.node import Node, arange, cast, converts, positions, reshaped, scalar
 from topi.errors import AttrError, AxisError, TypeInferenceError
 from topi.ir import ranges, sizes
 from topi.ir.dtypes import is_float
@@ -126,15 +126,7 @@ def _progression(start: Any, stop: Any, step: int) -> Any:
     span = stop - start if step > 0 else start - stop
     counted = arange(sizes.floordiv(ranges.maximum(span, 0) + abs(step) - 1, abs(step)))
     counted = counted if step == 1 else counted * step
-    return counted if start == 0 else counted + _scalar(start)
-
-
-def _scalar(n: Any) -> Any:
-    """An int or a named size, of either sign, as an int64 tensor."""
-    if isinstance(n, int):
-        return const(n, "int64")
-    above, below = (ops.shape_of(arange(ranges.maximum(m, 0)))[0] for m in (n, -n))
-    return above if ranges.nonnegative(n) else above - below
+    return counted if start == 0 else counted + scalar(start)
 
 
 @converts("Slice")
@@ -202,7 +194,7 @@ def _padded(node: Node, x: Any, axis: int, before: Any, after: Any, mode: str, f
         )
         return ops.concatenate((*front, x, *back), axis)
     n = node.size(x, axis)
-    at, last = arange(before + n + after) - _scalar(before), _scalar(n - 1)
+    at, last = arange(before + n + after) - scalar(before), scalar(n - 1)
     if mode == "reflect":
         return ops.take(x, last - ops.abs(at % (2 * last) - last), axis)
     return ops.take(x, ops.clip(at, 0, last) if mode == "edge" else at % (last + 1), axis)

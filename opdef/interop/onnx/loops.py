@@ -1,0 +1,116 @@
+"""Converters for ONNX's control flow. Each loop is one `recur` along its first axis."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opdef import ops
+from opdef.api.recur import dependents, recur
+from opdef.definition.solver import agree
+from opdef.graph.expr import const
+from opdef.interop.onnx.folding import LoopVar
+from opdef.interop.onnx.node import Node, arange, converts
+from topi.errors import AttrError, ParseError, TraceError, UnsupportedError
+from topi.ir import ranges
+from topi.ir.types import ANY, TensorType, as_axis
+
+Graph = Callable[..., Sequence[Any]]
+
+
+def variables(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -> list[LoopVar]:
+    """What one step gets of each state and of each tensor of `data`."""
+    cores = [(f"state{k}", x.shape[loop_ndim - 1 :], x.dtype) for k, x in enumerate(start)]
+    cores += [(f"element{k}", x.shape[loop_ndim:], x.dtype) for k, x in enumerate(data)]
+    if any(n is ANY for _, shape, _ in cores for n in shape):
+        raise UnsupportedError("a state or an element whose size depends on data")
+    return [LoopVar(name, TensorType(shape, dtype)) for name, shape, dtype in cores]
+
+
+def looped(
+    params: Sequence[LoopVar],
+    results: Sequence[Any],
+    start: Sequence[Any],
+    data: Sequence[Any],
+    **options: Any,
+) -> list[Any]:
+    """The final states, and then the rest of `results` at every step."""
+    if len(results) < len(start):
+        raise ParseError(f"body: expected {len(start)} states, got {len(results)} outputs")
+    for old, new in zip(params, results[: len(start)]):
+        if not agree(old.type, new.checked_type):
+            raise UnsupportedError(f"a state that changes from {old.type} to {new.checked_type}")
+    try:
+        return list(recur(params, results, start, data, **options))
+    except TraceError as error:
+        raise UnsupportedError(f"this body: {str(error).splitlines()[0]}") from None
+
+
+@converts("If")
+def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> Any:
+    return then_branch() if node.number(condition, "the condition") else else_branch()
+
+
+def _one_each(values: Any, count: int, what: str) -> Sequence[int]:
+    if values is not None and len(values) != count:
+        raise AttrError(f"{what}: expected {count} values, got {len(values)}")
+    return (0,) * count if values is None else tuple(values)
+
+
+def _moved(x: Any, source: int, destination: int) -> Any:
+    same = as_axis(source, x.ndim) == as_axis(destination, x.ndim)
+    return x if same else ops.moveaxis(x, source, destination)
+
+
+def _directed(x: Any, backward: int) -> Any:
+    return ops.flip(x, 0) if backward else x
+
+
+@converts("Scan")
+def _scan(
+    node: Node,
+    *inputs: Any,
+    body: Graph,
+    num_scan_inputs: int,
+    directions: Any = None,
+    scan_input_axes: Any = None,
+    scan_input_directions: Any = None,
+    scan_output_axes: Any = None,
+    scan_output_directions: Any = None,
+) -> Any:
+    """In opset 8 the first input has the lengths, and every other begins with a batch axis."""
+    batched = int(node.version < 9)
+    if batched and inputs and inputs[0] is not None:
+        raise UnsupportedError("sequence_lens")
+    inputs, count = inputs[batched:], num_scan_inputs
+    if not 1 <= count <= len(inputs) or any(x is None for x in inputs):
+        raise ParseError(f"expected the states and then {count} inputs to scan")
+    axes = _one_each(scan_input_axes, count, "scan_input_axes")
+    backward = _one_each(directions or scan_input_directions, count, "scan_input_directions")
+    start = inputs[:-count]
+    data = [_moved(x, axis + batched, 0) for x, axis in zip(inputs[-count:], axes)]
+    data = list(map(_directed, data, backward))
+    params = variables(start, data, 1 + batched)
+    results = looped(params, body(*params), start, data, loop_ndim=1 + batched)
+    emitted = results[len(start) :]
+    axes = _one_each(scan_output_axes, len(emitted), "scan_output_axes")
+    backward = _one_each(scan_output_directions, len(emitted), "scan_output_directions")
+    emitted = [_moved(x, 0, k + batched) for x, k in zip(map(_directed, emitted, backward), axes)]
+    return [*results[: len(start)], *emitted]
+
+
+@converts("Loop")
+def _loop(node: Node, limit: Any = None, condition: Any = None, *start: Any, body: Graph) -> Any:
+    """The condition is true in every step that runs. The body must not make it depend on one."""
+    if limit is None or any(x is None for x in start):
+        raise UnsupportedError("a loop with no trip count, or with a state left out")
+    count = ranges.maximum(node.number(limit, "the trip count", symbolic=True), 0)
+    *states, counter = params = variables(start, [arange(0)])
+    results = body(counter, const(True), *states)
+    if not results:
+        raise ParseError("body: expected the condition as its first output")
+    if results[0] in dependents(results[0], params):
+        raise UnsupportedError("a condition that the steps decide, as in a while loop")
+    if not node.number(results[0], "the body's condition"):
+        count = ranges.minimum(count, 1)
+    if condition is not None and not node.number(condition, "the condition"):
+        count = 0
+    return looped(params, results[1:], start, [arange(count)])

@@ -1,0 +1,153 @@
+"""Converters for ONNX's pooling: a gather of each window, and a reduction that it fuses into."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opdef import ops
+from opdef.graph.expr import const
+from opdef.interop.onnx.node import Node, along, arange, cast, converts, scalar, widened
+from topi.errors import AttrError, TypeInferenceError, UnsupportedError
+from topi.ir import ranges
+from topi.ir.dtypes import highest, lowest
+
+
+class _Windows(NamedTuple):
+    """`count` windows along an `axis` of `length` elements, which is padded at both ends."""
+
+    axis: int
+    length: Any
+    count: Any
+    size: int
+    stride: int
+    dilation: int
+    before: Any
+    after: Any
+
+    @property
+    def positions(self) -> Any:
+        """Of shape (count, size). Those in the padding lie outside the axis."""
+        starts = arange(self.count) * self.stride - scalar(self.before)
+        return starts[:, None] + arange(self.size) * self.dilation
+
+    def within(self, before: Any = 0, after: Any = 0) -> Any:
+        """Which of `positions` lie in the axis, made longer by so much."""
+        at = self.positions
+        return (at >= scalar(-before)) & (at < scalar(self.length + after))
+
+    def of(self, x: Any, fill: Any) -> Any:
+        """`x` with the axes (count, size) in place of `axis`, and `fill` in the padding."""
+        reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation
+        if self.before == 0 and ranges.nonnegative(self.length - 1 - reach):
+            return ops.take(x, self.positions, self.axis)
+        taken = ops.take(x, ops.clip(self.positions, 0, scalar(self.length - 1)), self.axis)
+        inside = ops.expand_dims(self.within(), tuple(range(2, x.ndim + 1 - self.axis)))
+        return ops.where(inside, taken, const(fill, x.dtype))
+
+
+def _windows(
+    node: Node, x: Any, kernel: Any, strides: Any, dilations: Any, pads: Any, auto: str, ceil: int
+) -> list[_Windows]:
+    """One for each axis after the batch and the channels."""
+    rank = len(kernel)
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    pads = pads if pads and auto == "NOTSET" else (0,) * 2 * rank
+    if x.ndim != rank + 2:
+        raise TypeInferenceError(f"expected rank {rank + 2}, as kernel_shape says, got {x.ndim}")
+    if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
+        raise AttrError(f"expected {rank} strides, {rank} dilations and {2 * rank} pads")
+    if min(*kernel, *strides, *dilations, 1) < 1 or min(*pads, 0, 0) < 0:
+        raise AttrError("expected kernel_shape, strides and dilations from 1 up, and pads from 0")
+    if auto not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise AttrError(f"auto_pad: expected NOTSET, VALID, SAME_UPPER or SAME_LOWER, got {auto!r}")
+    found = []
+    for k, (size, stride, dilation) in enumerate(zip(kernel, strides, dilations)):
+        n, span, (before, after) = node.size(x, k + 2), (size - 1) * dilation + 1, pads[k::rank]
+        if auto.startswith("SAME"):
+            count = (n + stride - 1) // stride
+            total = ranges.maximum((count - 1) * stride + span - n, 0)
+            before = (total + (auto == "SAME_LOWER")) // 2
+            after = total - before
+        elif ceil and auto == "NOTSET":  # No window starts in the padding at the end.
+            rounded_up = (n + before + after - span + stride - 1) // stride + 1
+            count = ranges.minimum(rounded_up, (n + before + stride - 1) // stride)
+        else:
+            count = (n + before + after - span) // stride + 1
+        count = ranges.maximum(count, 0)
+        found.append(_Windows(k + 2, n, count, size, stride, dilation, before, after))
+    return found
+
+
+def _sums(x: Any, windows: Sequence[_Windows]) -> Any:
+    """One axis at a time, so that the cost is the sum of the window's sides."""
+    for each in windows:
+        x = ops.sum(each.of(x, 0), each.axis + 1)
+    return x
+
+
+def _first_greatest(x: Any, greatest: Any, windows: Sequence[_Windows], column_major: int) -> Any:
+    """The position in the flattened `x` of each window's first element that is `greatest`."""
+    lengths, none = [each.length for each in windows], highest(const(0, "int64").dtype)
+    area = math.prod(lengths)
+    places = ops.broadcast_to(arange(area).reshape(1, 1, *lengths), x.shape)
+    for each in reversed(windows):
+        x, places = each.of(x, 0), each.of(places, none)
+    inner = tuple(range(3, x.ndim, 2))
+    wins = ops.equal(x, ops.expand_dims(greatest, inner)) | ops.isnan(x)
+    first = ops.min(ops.where(wins, places, none), inner)
+    if column_major:
+        first = ops.take(arange(area).reshape(lengths[::-1]).T, first)
+    planes = arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * len(windows))
+    return planes * scalar(area) + first
+
+
+@converts("MaxPool", "AveragePool", "LpPool")
+def _pool(
+    node: Node,
+    x: Any,
+    kernel_shape: Any,
+    auto_pad: str,
+    strides: Any = None,
+    dilations: Any = None,
+    pads: Any = None,
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    count_include_pad: int = 0,
+    p: float = 2,
+) -> Any:
+    windows = _windows(node, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if node.op_type == "LpPool":
+        return cast(_sums(ops.abs(widened(x)) ** p, windows) ** (1 / p), x.dtype)
+    if node.op_type == "AveragePool":
+        if ceil_mode and count_include_pad and any(each.dilation > 1 for each in windows):
+            raise UnsupportedError(
+                "dilations with ceil_mode and count_include_pad, "
+                "on which ONNX's tests and ONNX Runtime disagree"
+            )
+        total, count = _sums(widened(x), windows), const(1, "int64")
+        for each in windows:
+            counted = each.within(each.before, each.after) if count_include_pad else each.within()
+            count *= along(ops.sum(counted, 1), each.axis, x.ndim)
+        return cast(total / cast(count, total.dtype), x.dtype)
+    y = x
+    for each in windows:
+        y = ops.max(each.of(y, lowest(x.dtype)), each.axis + 1)
+    return y if node.num_outputs == 1 else (y, _first_greatest(x, y, windows, storage_order))
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(node: Node, x: Any, p: float = 2) -> Any:
+    axes = tuple(range(2, x.ndim))
+    if node.op_type == "GlobalLpPool":
+        return cast(ops.sum(ops.abs(widened(x)) ** p, axes, keepdims=True) ** (1 / p), x.dtype)
+    reduce = ops.max if node.op_type == "GlobalMaxPool" else ops.mean
+    return reduce(x, axes, keepdims=True)
+
+
+@converts("LRN")
+def _lrn(node: Node, x: Any, size: int, alpha: float, beta: float, bias: float) -> Any:
+    if size < 1 or x.ndim < 2:
+        raise AttrError(f"expected a size from 1 up and rank 2 or more, got {size} and {x.ndim}")
+    n, wide = node.size(x, 1), widened(x)
+    channels = _Windows(1, n, n, size, 1, 1, (size - 1) // 2, size // 2)
+    return cast(wide / (bias + alpha / size * _sums(wide * wide, [channels])) ** beta, x.dtype)

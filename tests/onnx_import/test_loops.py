@@ -1,0 +1,185 @@
+"""Loops, recurrent layers and pooling beside ONNX Runtime, with what the node tests leave out."""
+
+import random
+
+import numpy as np
+import pytest
+from support import run, same
+
+import opdef
+
+onnx = pytest.importorskip("onnx")
+runtime = pytest.importorskip("onnxruntime")
+backend = pytest.importorskip("opdef.interop.onnx.backend")
+
+
+def model(text):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {text}')
+
+
+def one_node(op_type, inputs, outputs, named=(), **attributes):
+    """`inputs` has None for one left out. `named` has the (input, axis) pairs that get a name."""
+    helper = onnx.helper
+    names = ["" if x is None else f"x{k}" for k, x in enumerate(inputs)]
+    infos = [
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(x.dtype),
+            [f"d{axis}" if (k, axis) in named else n for axis, n in enumerate(x.shape)],
+        )
+        for k, (name, x) in enumerate(zip(names, inputs))
+        if name
+    ]
+    results = [f"y{k}" for k in range(outputs)]
+    node = helper.make_node(op_type, names, results, **attributes)
+    graph = helper.make_graph([node], "g", infos, [onnx.ValueInfoProto(name=y) for y in results])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
+def agrees(proto, *inputs):
+    arrays = [x for x in inputs if x is not None]
+    session = runtime.InferenceSession(proto.SerializeToString())
+    expected = session.run(None, {info.name: x for info, x in zip(proto.graph.input, arrays)})
+    result = run(opdef.build(opdef.from_onnx(proto)), *arrays)
+    same(result if isinstance(result, tuple) else (result,), tuple(expected), 1e-4, 1e-5)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(0, 0.5, shape).astype("float32")
+
+
+LAYERS = [
+    ("RNN", {"activations": ["LeakyRelu", "Softsign"], "activation_alpha": [0.3]}),
+    ("GRU", {"clip": 0.8}),
+    ("GRU", {"linear_before_reset": 1}),
+    ("LSTM", {"clip": 0.8}),
+    ("LSTM", {"input_forget": 1, "activations": ["HardSigmoid", "Relu", "Tanh"] * 2}),
+]
+
+
+@pytest.mark.parametrize(("op_type", "attributes"), LAYERS, ids=[x[0] for x in LAYERS])
+def test_recurrent_layers_with_every_input(target, op_type, attributes):
+    if target.device and attributes is not LAYERS[3][1]:
+        pytest.skip("the emulator takes a sample")
+    rows = 5 * {"RNN": 1, "GRU": 3, "LSTM": 4}[op_type]
+    inputs = [normal(6, 3, 4), normal(2, rows, 4), normal(2, rows, 5), normal(2, 2 * rows)]
+    inputs += [np.int32([6, 1, 4]), normal(2, 3, 5)]
+    inputs += [-normal(2, 3, 5), normal(2, 15)] * (op_type == "LSTM")
+    options = {"hidden_size": 5, "direction": "bidirectional", **attributes}
+    agrees(one_node(op_type, inputs, 2 + (op_type == "LSTM"), [(0, 0)], **options), *inputs)
+
+
+SCAN = """(float[3] s, float[3, t] x, float[t, 3] z, float[3, 3] w) => (float[3] last, float[3, t] ys) {
+    last, ys = Scan <
+        num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
+        scan_output_axes = [1], scan_output_directions = [1],
+        body = step (float[3] h, float[3] a, float[3] b) => (float[3] next, float[3] y) {
+            square = MatMul(w, w)
+            mixed = MatMul(h, square)
+            total = Sum(mixed, a, s)
+            next = Tanh(total)
+            y = Mul(next, b)
+        }
+    > (s, x, z)
+}"""
+SCANNED = normal(3), normal(3, 7), normal(7, 3), normal(3, 3)
+
+
+def test_a_scan_reads_its_outer_scope(target):
+    agrees(model(SCAN), *SCANNED)
+
+
+def test_a_loop_is_a_graph_like_any_other():
+    function = opdef.from_onnx(model(SCAN))
+    again = opdef.parse(str(function))
+    assert "recur(fn (" in str(function) and opdef.structural_equal(function, again)
+    same(opdef.build(again, executor="debug")(*SCANNED), opdef.build(function)(*SCANNED))
+
+
+def test_a_recurrent_layer_has_pytorchs_gradient():
+    torch = pytest.importorskip("torch")
+    x, w, r = normal(6, 2, 3), normal(1, 4, 3), normal(1, 4, 4)
+    module = opdef.build(opdef.from_onnx(one_node("RNN", [x, w, r], 1, hidden_size=4)))
+    layer = torch.nn.RNN(3, 4, bias=False)
+    layer.weight_ih_l0.data, layer.weight_hh_l0.data = torch.tensor(w[0]), torch.tensor(r[0])
+    layer(torch.tensor(x))[0].sum().backward()
+    gradient = opdef.grad(lambda x, w, r: opdef.sum(module.function(x, w, r)), argnums=2)
+    params = [opdef.var("v", v.shape) for v in (x, w, r)]
+    result = opdef.build(opdef.Function(params, gradient(*params)))(x, w, r)
+    same(result[0], layer.weight_hh_l0.grad.numpy(), 1e-4, 1e-5)
+
+
+def loop(condition="go = Identity(going)", update="next = Add(h, row)", count="n"):
+    return model(f"""(float[t, 2] x, float[2] s, int64 m) => (float[2] last, float[?, 2] ys)
+    <bool yes = {{1}}, int64 zero = {{0}}> {{
+        shape = Shape(x)
+        n = Gather(shape, zero)
+        last, ys = Loop <
+            body = step (int64 i, bool going, float[2] h) => (bool go, float[2] next, float[2] y) {{
+                row = Gather(x, i)
+                {update}
+                {condition}
+                y = Neg(next)
+            }}
+        > ({count}, yes, s)
+    }}""")
+
+
+def test_a_loop_runs_as_often_as_a_size_says(target):
+    for length in (5, 1):
+        agrees(loop(), normal(length, 2), normal(2), np.array(0))
+
+
+def test_loops_nest(quick_target):
+    inner = """next = Loop <
+        body = inner (int64 j, bool on, float[2] g) => (bool on2, float[2] g2) {
+            on2 = Identity(on)
+            scaled = Mul(g, row)
+            g2 = Add(scaled, s)
+        }
+    > (n, yes, h)"""
+    agrees(loop(update=inner), normal(3, 2), normal(2), np.array(0))
+
+
+def test_the_backend_takes_the_trip_count_from_an_input():
+    prepared, x, s = backend.prepare(loop(count="m")), normal(5, 2), normal(2)
+    for count in (3, 0, -1, 5):
+        totals = s + x[: max(count, 0)].cumsum(0)
+        same(tuple(prepared.run([x, s, count])), ([s, *totals][-1], -totals), 1e-6)
+    with pytest.raises(opdef.BoundsError):
+        prepared.run([x, s, 6])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"condition": "go = Less(i, m)"}, "a condition that the steps decide"),
+        ({"count": '""'}, "a loop with no trip count"),
+        ({"update": "next = Concat <axis = 0> (h, row)"}, "a state that changes from"),
+        ({"update": "next = CumSum(h, i)"}, "axis changing from step to step"),
+        ({"update": "k = Shape(h)  next, at = TopK(h, k)"}, "this body: .*sorting"),
+    ],
+)
+def test_loops_that_are_refused(changes, message):
+    with pytest.raises(opdef.UnsupportedError, match=message):
+        opdef.from_onnx(loop(**changes))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(9), *(pytest.param(k, marks=pytest.mark.slow) for k in range(9, 150))]
+)
+def test_pooling_with_named_sizes(quick_target, seed):
+    rng, op_type = random.Random(seed), ["MaxPool", "AveragePool", "LpPool"][seed % 3]
+    rank = rng.randint(1, 3)
+    kernel = [rng.randint(1, 4) for _ in range(rank)]
+    options = {"kernel_shape": kernel, "strides": [rng.randint(1, k) for k in kernel]}
+    if op_type == "AveragePool":
+        options["count_include_pad"] = rng.randint(0, 1)
+    if rng.random() < 0.3:
+        options["auto_pad"] = rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
+    else:
+        options |= {"pads": [rng.randrange(k) for k in kernel * 2], "ceil_mode": rng.randint(0, 1)}
+        options["dilations"] = [rng.randint(1, 1 + (op_type != "AveragePool")) for _ in kernel]
+    x = normal(2, 3, *(rng.randint(7, 10) for _ in kernel)).round(1)
+    named = [(0, axis) for axis in (0, rank + 1)]
+    agrees(one_node(op_type, [x], 1 + (op_type == "MaxPool"), named, **options), x)
