@@ -36,6 +36,7 @@ if typing.TYPE_CHECKING:
     from opdef.api.gradients import grad, value_and_grad, vjp
     from opdef.api.jvp import jvp
     from opdef.api.text import parse
+    from opdef.api.tuning.tuner import tune
     from opdef.api.vmap import vmap
     from opdef.checking.checker import check
     from opdef.graph.passes import rewrite, structural_equal
@@ -51,6 +52,7 @@ _LAZY: dict[str, str] = {
     "rewrite": "opdef.graph.passes",
     "structural_equal": "opdef.graph.passes",
     "from_onnx": "opdef.interop.onnx",
+    "tune": "opdef.api.tuning.tuner",
     "check": "opdef.checking.checker",
     "grad": "opdef.api.gradients",
     "value_and_grad": "opdef.api.gradients",
@@ -66,7 +68,7 @@ __all__ = [
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
     "Target", "register_target", "to_device", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
-    "rewrite", "structural_equal",
+    "rewrite", "structural_equal", "tune",
     "compile_count", "get_num_threads", "set_num_threads",
     "grad", "value_and_grad", "vjp", "jvp", "vmap",
     "check", "to_torch", "to_jax", "from_onnx",

@@ -11,9 +11,12 @@ import attrs
 
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered
+from opdef.definition.scheduled import stages_between, traced_as
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Solver, agree
-from strategies import Implementation, Target, dispatch, generic
+from strategies import Implementation, Target, dispatch, generic, records
+from strategies.records import Site
+from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.maps import as_tensor
 from topi.errors import GradientError, TraceError, TypeInferenceError, blaming
@@ -22,6 +25,7 @@ from topi.ir.operators import Operators
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
 from topi.ir.types import ANY, TensorType, TupleType, tensor_types
+from topi.lowering.schedule import Label
 from topi.util import trees
 
 
@@ -33,6 +37,17 @@ class Dispatching(trace.Trace):
     as_of: int = attrs.field(kw_only=True)
     values: dict[Atom, int] = attrs.field(kw_only=True)
     calls: list[Application] = attrs.Factory(list)  # As they ended, so nested ones come first.
+    subjects: set[str] = attrs.Factory(set)  # Those whose tuning records bear on it.
+    tunable: dict[Site, Tunable] = attrs.Factory(dict)  # The outermost calls, while tuning.
+
+
+class Tunable(NamedTuple):
+    """The calls of one site: what is on offer for their `types`, and the stages that they made."""
+
+    name: str
+    offer: Offer
+    types: Sequence[Any]
+    stages: list[Any]
 
 
 class Application(NamedTuple):
@@ -160,22 +175,28 @@ def implementations(
     return [*offered, generic.fallback(op.name, op.compute)]
 
 
+def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
+    options = implementations(op, attrs, types, target, as_of)
+    return Offer(f"{op.__module__}.{op.name}", target, attrs, options, getattr(op, "forced", None))
+
+
 @attrs.frozen(eq=False)
 class Choice:
-    """The implementation that a call got, and those whose `when` declined it first.
+    """What a call of `op` got. `check` raises `OtherChoice` for sizes that would get another."""
 
-    `check` raises `OtherChoice` for sizes that would get another.
-    """
-
-    op: Declaration
+    op: Any
     types: Sequence[Any]
-    declined: list[Implementation]
-    chosen: Implementation
+    selection: Selection
+    offer: Offer | None = None
     leaves: frozenset[Atom] = frozenset()
 
+    @property
+    def chosen(self) -> Implementation:
+        return self.selection.chosen
+
     def check(self, values: dict[Atom, int]) -> None:
-        types = [concrete(type_, values) for type_ in self.types]
-        if any(option.accepts(types) for option in self.declined) or not self.chosen.accepts(types):
+        assert self.offer
+        if self.offer.select([concrete(type_, values) for type_ in self.types]) != self.selection:
             raise OtherChoice
 
 
@@ -191,8 +212,7 @@ class _ShapeFunction:
 
     @property
     def leaves(self) -> frozenset[Atom]:
-        shapes = (t.shape for t in tensor_types(TupleType(self.types)))
-        return frozenset().union(*(sizes.leaves(n) for shape in shapes for n in shape))
+        return _leaves(self.types)
 
     def check(self, values: dict[Atom, int]) -> None:
         with blaming(self.op.name):
@@ -206,22 +226,26 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     record = trace.current()
     types = tuple(type_of(x) for x in inputs)
     values = record.values if isinstance(record, Dispatching) else {}
-    choice = Choice(op, types, [], generic.fallback(op.name, op.compute))
+    choice = Choice(op, types, Selection(generic.fallback(op.name, op.compute)))
     with blaming(op.name):
         relation = _ShapeFunction(op, attrs, types)
         if op.rel is not None and relation.leaves <= values.keys():
             relation.check(values)  # It has the first word on bad input.
         if isinstance(record, Dispatching):
-            choice = _choose(op, attrs, types, record)
+            choice = _choose(
+                op, offer(op, attrs, types, record.target, record.as_of), types, record
+            )
         chosen = choice.chosen
-        outer = record.origin, record.label
-        record.origin, record.label = op.name, chosen.name
+        outer, record.origin = record.origin, op.name
         try:
             # Stages whose gradient comes from elsewhere are never differentiated.
             with recording(is_recording() and op.gradient is None and chosen.compute is op.compute):
-                result = _computed(op, chosen.compute, attrs, inputs)
+                compute = partial(_computed, op, chosen.compute, attrs)
+                result = traced_as(chosen.name, chosen.schedule, compute, inputs)
         finally:
-            record.origin, record.label = outer
+            record.origin = outer
+        if isinstance(record, Dispatching) and not outer and records.is_trying():
+            _note_tunable(op.name, choice, stages_between(inputs, result), record)
         by = "its compute" if chosen.compute is op.compute else f"the implementation {chosen.name}"
         if op.rel is not None:
             result = trees.map_leaves(lambda x: x.astype(x.dtype), result)  # No longer weak.
@@ -270,13 +294,46 @@ def _as_declared(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
         record.label = outer
 
 
-def _choose(op: Declaration, attrs: Any, types: Sequence[Any], record: Dispatching) -> Choice:
-    options = implementations(op, attrs, types, record.target, record.as_of)
-    chosen, declined = dispatch.choose(options, [concrete(t, record.values) for t in types])
-    choice = Choice(op, types, declined, chosen)
-    if declined or chosen.when is not None:
+def _choose(op: Any, offered: Offer, types: Sequence[Any], record: Dispatching) -> Choice:
+    record.subjects.add(offered.subject)
+    selection = offered.select([concrete(type_, record.values) for type_ in types])
+    # A forced implementation's `when` must be asked also of sizes that depend on data.
+    choice = Choice(op, types, selection, offered, _leaves(types if offered.forced else ()))
+    if selection.declined or selection.chosen.when is not None or offered.may_be_tuned:
         record.requirements.append(choice)
     return choice
+
+
+def _leaves(types: Sequence[Any]) -> frozenset[Atom]:
+    shapes = (t.shape for t in tensor_types(TupleType(types)))
+    return frozenset().union(*(sizes.leaves(n) for shape in shapes for n in shape))
+
+
+def _note_tunable(name: str, choice: Choice, stages: list[Any], record: Dispatching) -> None:
+    if choice.offer and not choice.offer.forced:
+        types = [concrete(type_, record.values) for type_ in choice.types]
+        new = Tunable(name, choice.offer, types, [])
+        record.tunable.setdefault(choice.offer.site(types), new).stages.extend(stages)
+
+
+def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any:
+    """`fn(*inputs, **static)`. A tuning record may schedule the loops that no operator makes."""
+    record = trace.current()
+    name = getattr(fn, "__name__", "jit")
+    if not isinstance(record, Dispatching) or isinstance(fn, Declaration):
+        return fn(*inputs, **static)
+    subject = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', name)}()"
+    offered = Offer(subject, record.target, static, [Implementation(fn, name)])
+    choice = _choose(None, offered, [type_of(x) for x in inputs], record)
+    outer, schedule = record.label, choice.chosen.schedule
+    record.label = outer if schedule is None else Label.of("", schedule)
+    try:
+        result = fn(*inputs, **static)
+    finally:
+        record.label = outer
+    if records.is_trying():
+        _note_tunable(name, choice, [s for s, owner in record.owners.items() if not owner], record)
+    return result
 
 
 def _computed(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from strategies.target import Target
 from topi.errors import DispatchError, TraceError
 from topi.ir.trace import Trace
+from topi.lowering.schedule import BaseSchedule
 
 
 class Implementation(NamedTuple):
@@ -16,6 +17,7 @@ class Implementation(NamedTuple):
     name: str
     plevel: int = 10
     when: Callable[..., Any] | None = None
+    schedule: BaseSchedule | None = None
 
     def accepts(self, input_types: Sequence[Any]) -> bool:
         """Whether `when` holds. A question about a size that is not known counts as no."""
@@ -40,8 +42,14 @@ class OpStrategy:
         name: str = "default",
         plevel: int = 10,
         when: Callable[..., Any] | None = None,
+        *,
+        schedule: BaseSchedule | None = None,
     ) -> None:
-        """Offer `compute`. Of those whose `when(*input_types)` holds, the highest `plevel` wins."""
+        """Offer `compute`. Of those whose `when(*input_types)` holds, the highest `plevel` wins.
+
+        A `schedule`, such as a `topi.cpu.Schedule`, says how to loop over its kernels.
+        """
+        check_schedule(schedule)
         for field, value, expected, fits in (
             ("compute", compute, "a function", callable(compute)),
             ("name", name, "a string", isinstance(name, str)),
@@ -50,7 +58,14 @@ class OpStrategy:
         ):
             if not fits:
                 raise DispatchError(f"{field}: expected {expected}, got {value!r}")
-        self.implementations.append(Implementation(compute, name, plevel, when))
+        self.implementations.append(Implementation(compute, name, plevel, when, schedule))
+
+
+def check_schedule(schedule: Any) -> None:
+    if not isinstance(schedule, BaseSchedule | None):
+        raise DispatchError(
+            f"schedule: expected a topi.cpu.Schedule or a topi.cuda.Schedule, got {schedule!r}"
+        )
 
 
 # fn(attrs, input_types, out_type, target)
@@ -73,15 +88,33 @@ def key_for_kind(name: str) -> str | None:
     return keys[0] if keys and name not in keys else None
 
 
+class _Joined(NamedTuple):
+    """What two strategies offer, as one. The later takes the place of any name that it repeats."""
+
+    earlier: StrategyFunction
+    later: StrategyFunction
+
+    def __call__(self, *args: Any) -> OpStrategy:
+        old, new = (list(ranked([function], *args)) for function in self)
+        both, repeated = OpStrategy(), {x.name for x in new} - {"default"}
+        both.implementations = [x for x in old if x.name not in repeated] + new
+        return both
+
+
 class StrategyTable:
     """One operator's strategies by key. It remembers when each came, for modules built before."""
 
     def __init__(self) -> None:
         self._entries: dict[str, list[tuple[int, StrategyFunction]]] = {}
 
-    def register(self, keys: Iterable[str], function: StrategyFunction) -> None:
+    def register(
+        self, keys: Iterable[str], function: StrategyFunction, extend: bool = False
+    ) -> None:
+        """`function` takes the place of each key's strategy or, to `extend` it, joins it."""
         for key in keys:
-            self._entries.setdefault(key, []).append((now(), function))
+            entries = self._entries.setdefault(key, [])
+            whole = _Joined(entries[-1][1], function) if extend and entries else function
+            entries.append((now(), whole))
 
     def latest(self) -> dict[str, StrategyFunction]:
         return {key: entries[-1][1] for key, entries in self._entries.items()}

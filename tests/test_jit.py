@@ -9,6 +9,7 @@ from support import function_of, junk, run, same, sample, to_device
 
 import opdef
 import topi
+from topi.cpu.machine import host
 
 X = sample((4, 50), "float32")
 
@@ -89,6 +90,7 @@ def test_explain_gives_kernels_choices_and_memory():
         "target: llvm",
         "kernels: 2",
         "  0. scan: sign.generic, cumsum.cpu, add.generic -> Tensor[(4, 50), float32]",
+        f"     topi.cpu.Schedule(algorithm='prefix', lanes={host().vector_bytes // 4}, threads=1)",
         "  1. extern argsort: argsort.generic -> Tensor[(4, 50), int64]",
         "implementations:",
         "  sign: sign.generic (its own compute)",

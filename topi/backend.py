@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -58,6 +59,7 @@ class Backend(ABC):
     kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl": what `trace.bound_to` names.
     kernels: Collection[type[Kernel]] = (Kernel,)  # The classes that it runs.
     dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
+    schedule_class: Any = None  # What `schedule` gives.
     on_host = True  # Whether its arrays are NumPy's.
     host_externs = False  # Whether an `extern` gets NumPy copies of its device arrays.
     strided = False  # Whether kernels read strided inputs where they lie. If not, they get copies.
@@ -101,6 +103,18 @@ class Backend(ABC):
     def for_device(self, name: str) -> Backend:
         """The back end for a target with `-device=name`."""
         return self
+
+    def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Any:
+        """`kernel.schedule` with this back end's own choices filled in, if it has schedules."""
+        return None
+
+    def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> Sequence[Any]:
+        """The schedules that `opdef.tune` should try for the kernel of a loop."""
+        return ()
+
+    def machine(self) -> str:
+        """What runs the kernels. A tuning record counts only where this is the same."""
+        return platform.machine()
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
         """The size of the `scratch` that a launch of `kernel` gets."""

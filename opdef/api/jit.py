@@ -12,6 +12,7 @@ from opdef.definition.schema import is_own_key, value_key
 from opdef.foreign import routing
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
+from opdef.tracing import tunable
 from topi.errors import ArgumentError, DefinitionError, blaming
 from topi.ir.operators import Operators
 from topi.util import trees
@@ -76,7 +77,7 @@ class Jitted(Inspectable):
                 p.name for p in self._signature.parameters.values() if p.kind < p.VAR_POSITIONAL
             ]
             names += [f"args[{k}]" for k in range(len(inputs) - len(names))]
-            fn = functools.partial(self._fn, **static)
+            fn = functools.partial(tunable, self._fn, static)
             executable = Executable(fn, self._name, names, workspace=self._workspace)
             remember(self._executables, key, executable)
         return executable, inputs

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import opdef
-from opdef.cli import cache, graphs, operators, reference, sources
+from opdef.cli import cache, graphs, operators, reference, sources, tuning
 from topi.errors import OpdefError
 
 __all__ = ["main"]
@@ -124,6 +124,16 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     explain.add_argument("--source", action="store_true", help="print the generated code")
     for sub in (show, explain):
         sub.add_argument("--dot", action="store_true", help="print a drawing, as Graphviz text")
+    tune = command("tune", tuning.command)
+    tune.add_argument("graph", metavar="OPERATOR|GRAPH", help="an operator's name, or a file")
+    tune.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="as in run; for an operator FILE.npy, JSON or a type such as float32[8,99]",
+    )
+    tune.add_argument("-a", "--attr", action="append", default=[], metavar="NAME=VALUE")
+    tune.add_argument("-t", "--target", default="llvm", help="default: llvm")
     command("targets", operators.targets)
     command("cache", cache.command).add_argument(
         "--clear",

@@ -52,7 +52,7 @@ def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
         yield from _leaves(f"{name}.{k}", field)
 
 
-def _call(args: Namespace) -> _Call:
+def prepared(args: Namespace) -> _Call:
     target = Target(args.target)
     backend = backend_for(target)
     backend.require()
@@ -87,7 +87,7 @@ def show(args: Namespace) -> None:
 
 def run(args: Namespace) -> None:
     """Run a graph, and print or save its results."""
-    call = _call(args)
+    call = prepared(args)
     results = dict(zip(call.results, map(to_host, trees.leaves(call.module(*call.arguments)))))
     if args.output:
         files.write(files.array_writers(args.output, results))
@@ -99,7 +99,7 @@ def run(args: Namespace) -> None:
 def explain(args: Namespace) -> None:
     """Show a graph's kernels, implementations and, given inputs, memory plan."""
     if args.inputs:
-        module, arguments, _ = _call(args)
+        module, arguments, _ = prepared(args)
         module(*arguments)
     else:
         module = build(_function(args.graph), args.target)
@@ -108,5 +108,5 @@ def explain(args: Namespace) -> None:
 
 def profile(args: Namespace) -> None:
     """Time each kernel of a graph."""
-    call = _call(args)
+    call = prepared(args)
     print(call.module.profile(*call.arguments))

@@ -74,7 +74,7 @@ def check(args: Namespace) -> int:
     for target in chosen or ():
         if reason := unavailable(target):
             raise DispatchError(reason)
-    fixed = dict(_attr(word, _attr_names(ops)) for word in args.attr)
+    fixed = dict(attr(word, attr_names(ops)) for word in args.attr)
     examples = list(map(files.read_example, args.example))
     if examples and len(ops) > 1:
         raise ArgumentError("--example goes with one operator, as in: opdef check -i FILE.py NAME")
@@ -84,7 +84,7 @@ def check(args: Namespace) -> int:
         print(f"[{number}/{len(ops)}] {op.name} ... ", end="", flush=True)
         start = time.perf_counter()
         try:
-            own = {name: value for name, value in fixed.items() if name in _attr_names([op])}
+            own = {name: value for name, value in fixed.items() if name in attr_names([op])}
             report = checker.check(op, *examples, attrs=own, targets=chosen, seed=args.seed)
         except OpdefError as error:
             failed.append(op.name)
@@ -98,11 +98,11 @@ def check(args: Namespace) -> int:
     return int(bool(failed))
 
 
-def _attr_names(ops: Sequence[Op]) -> set[str]:
+def attr_names(ops: Sequence[Op]) -> set[str]:
     return {field.alias for op in ops for field in schema.fields_of(op.attrs)}
 
 
-def _attr(word: str, known: set[str]) -> tuple[str, Any]:
+def attr(word: str, known: set[str]) -> tuple[str, Any]:
     """The value is a Python literal, or else text."""
     name, equals, text = word.partition("=")
     if not equals or name not in known:

@@ -25,7 +25,5 @@ def select_implementation(call: Call, target: Target | str) -> Implementation:
     type_of(call)  # It raises if the call is ill-typed.
     inputs = [None if x is None else type_of(x) for x in call.args]
     with blaming(call.op.name):
-        options = tracing.implementations(
-            call.op, call.attrs, inputs, Target(target), dispatch.now()
-        )
-        return dispatch.choose(options, tracing.named(inputs))[0]
+        offer = tracing.offer(call.op, call.attrs, inputs, Target(target), dispatch.now())
+        return offer.select(tracing.named(inputs)).chosen

@@ -4,7 +4,7 @@ A call binds its arguments, finds the specialization for their dtypes and layout
 for their sizes, and runs it. A call like an earlier one goes straight to its plan.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any
 from weakref import WeakSet
 
@@ -42,6 +42,15 @@ def forget_eager_plans() -> None:
                 executable.forget()
 
 
+def forget_plans_of(subjects: Set[str]) -> None:
+    """Make new tuning records count from the next call on, also in built modules."""
+    with _lock:
+        for executable in _all:
+            traced = (x for _, known in [*executable._specializations.values()] for x in known)
+            if any(x.record.subjects & subjects for x in traced):
+                executable.forget()
+
+
 def set_num_threads(n: int) -> None:
     """Let CPU kernels use up to `n` threads, the caller's included. No result depends on it."""
     with _lock:
@@ -75,6 +84,11 @@ class Executable:
         self.forget()
         with _lock:
             _all.add(self)
+
+    def copy(self, workspace: Workspace) -> "Executable":
+        """The same function, with nothing traced yet."""
+        given = self.fn, self.name, self.input_names, self.declared, self.target, self._as_of
+        return Executable(*given, workspace)
 
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}

@@ -65,7 +65,7 @@ class Inspectable:
         return max((segment.arena_bytes for segment in self._segments()), default=0)
 
     def explain(self) -> Printable:
-        """The kernels, the implementation that each operator got and why, and the memory plan."""
+        """The kernels with their schedules, each operator's implementation, and the memory plan."""
         specializations = self._specializations()
         lines = [f"target: {specializations[0][0].record.target}", f"kernels: {self.num_kernels}"]
         kernels = (
@@ -98,13 +98,8 @@ class Inspectable:
         texts = []
         for specialization, known in self._specializations():
             backend = backend_for(specialization.record.target)
-            for step in specialization.program.steps:
-                if isinstance(step, KernelStep):
-                    names = {atom for n, _ in step.parameters for atom in sizes.leaves(n)}
-                    values = dict.fromkeys(names, _NOMINAL_SIZE) | known
-                    numbers = [derive(sizes.evaluate(n, values)) for n, derive in step.parameters]
-                    numbers[:3] = (max(n, 1) for n in numbers[:3])
-                    texts.append(backend.source(step.kernel, numbers))
+            for step, numbers in launches(specialization, known):
+                texts.append(backend.source(step.kernel, numbers))
         return Printable("\n".join(dict.fromkeys(texts)))
 
     def graphviz(self) -> Printable:
@@ -152,21 +147,44 @@ class Inspectable:
         return Printable("\n".join([*lines, f"{'total':>6} {total * 1e6:>11.1f}"]))
 
 
+def launches(
+    specialization: Specialization, known: dict[Atom, int]
+) -> Iterator[tuple[KernelStep, list[int]]]:
+    """Each kernel with its parameters. An extent is at least 1, and nominal if not `known`."""
+    for step in specialization.program.steps:
+        if isinstance(step, KernelStep):
+            names = {atom for n, _ in step.parameters for atom in sizes.leaves(n)}
+            values = dict.fromkeys(names, _NOMINAL_SIZE) | known
+            numbers = [derive(sizes.evaluate(n, values)) for n, derive in step.parameters]
+            numbers[:3] = (max(n, 1) for n in numbers[:3])
+            yield step, numbers
+
+
+def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, Any]:
+    """The schedule of each group's main kernel, or while sizes are open, what was asked for."""
+    backend, found = backend_for(specialization.record.target), {}
+    for step, numbers in launches(specialization, values):
+        settled = all(sizes.leaves(n) <= values.keys() for n, _ in step.parameters)
+        schedule = backend.schedule(step.kernel, numbers) if settled else step.kernel.schedule
+        found[specialization.program.group_of[step]] = schedule
+    return found
+
+
 def _kernels(specialization: Specialization, values: dict[Atom, int]) -> Iterator[str]:
     written: list[dict[Any, None]] = [{} for _ in specialization.program.groups]
     for step, group in specialization.program.group_of.items():
         written[group].update((x, None) for x in step.operands if x in step.written)
+    schedules = _schedules(specialization, values)
     for group, tensors in enumerate(written):
         types = ", ".join(str(concrete(x.type, values)) for x in tensors)
-        yield f"{specialization.describe(group)} -> {types}"
+        schedule = f"\n     {schedules[group]}" if schedules.get(group) else ""
+        yield f"{specialization.describe(group)} -> {types}{schedule}"
 
 
 def _choices(specialization: Specialization, values: dict[Atom, int]) -> Iterator[str]:
     for call in specialization.record.calls:
-        op, chosen = call.choice.op, call.choice.chosen
+        op, (chosen, declined, how) = call.choice.op, call.choice.selection
         why = "its own compute" if chosen.compute is op.compute else f"plevel {chosen.plevel}"
         types = ", ".join(str(concrete(type_, values)) for type_ in call.choice.types)
-        refusals = (
-            f"; {x.name} declined, as its `when` is false for {types}" for x in call.choice.declined
-        )
-        yield f"{op.name}: {chosen.name} ({why}){''.join(refusals)}"
+        refusals = (f"; {x.name} declined, as its `when` is false for {types}" for x in declined)
+        yield f"{op.name}: {chosen.name} ({how or why}){''.join(refusals)}"

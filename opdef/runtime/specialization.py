@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from opdef.definition.scheduled import schedules
 from opdef.runtime.signature import Signature
 from opdef.tracing import Dispatching, OtherChoice, result_tensors
 from strategies import Target
@@ -52,7 +53,8 @@ class Specialization:
             ):
                 barriers.add(x)
         program = interleaved(
-            lower(trees.leaves(self.result), barriers), "uint64" in backend.dtypes
+            lower(trees.leaves(self.result), barriers, schedules(self.record)),
+            "uint64" in backend.dtypes,
         )
         for step in program.steps:
             if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):

@@ -12,7 +12,7 @@ from cpu_jobs import JOBS, compiled
 from support import same, sample
 
 import opdef
-from topi.cpu import backend, scheduling
+from topi.cpu import backend, partitions
 
 _SETUP = """
 import os, signal, threading, time, numpy as np, opdef
@@ -116,7 +116,7 @@ def test_ctrl_c_ends_a_call_that_would_take_hours(count):
 @pytest.mark.parametrize("name", ["map", "cumsum", "affine total", "recur", "nonzero"])
 def test_a_call_that_could_be_interrupted_gives_the_same(name, monkeypatch):
     x = sample(300_001, "float32")
-    monkeypatch.setattr(scheduling, "INTERRUPTIBLE_WORK", 0)
+    monkeypatch.setattr(partitions, "INTERRUPTIBLE_WORK", 0)
     monkeypatch.setattr(backend, "_partition", backend._partition.__wrapped__)
     fn, expected = compiled(name), JOBS[name][1](x, 0)
     same(fn(x, axis=0), expected)

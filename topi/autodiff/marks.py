@@ -40,7 +40,8 @@ class Alias(Map):
     slot: int
 
 
-def _alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
+def alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
+    """`x`, as a stage that only equal origins share."""
     positions = tuple(map(scalar.of_size, ranges.indices(x.shape)))
     # Not `x.read`, which would fold a constant, and its readers would then pass the alias by.
     body = scalar.node("read", positions, x.dtype, scalar.Read(x, "unchecked"), x.type.weak)
@@ -49,7 +50,7 @@ def _alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
 
 def variable(x: Tensor) -> Tensor:
     """`x`, told apart from its other uses, so that a gradient can be taken for this one."""
-    return _alias(x, len(trace.current().owners))  # Each new stage adds an owner.
+    return alias(x, len(trace.current().owners))  # Each new stage adds an owner.
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -75,7 +76,7 @@ class Override(Stage):
         return self.results[slot].type
 
     def output(self, slot: int = 0) -> Tensor:
-        return _alias(self.results[slot], self, slot)
+        return alias(self.results[slot], self, slot)
 
 
 def producer(x: Tensor) -> Stage:

@@ -6,8 +6,9 @@ from functools import cache, lru_cache
 from weakref import WeakValueDictionary
 
 from topi.backend import Backend, Launch, Place, count_compile
-from topi.cpu import chains, machine, runtime, scheduling
-from topi.cpu.scheduling import Partition, Schedule
+from topi.cpu import chains, machine, partitions, runtime, scheduling
+from topi.cpu.partitions import Loops, Partition
+from topi.cpu.schedule import Schedule
 from topi.cpu.threads import limit
 from topi.lowering.kernels import Kernel
 from topi.util.interning import weak_cache
@@ -24,12 +25,22 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 
 class CpuBackend(Backend):
-    kind = "cpu"
+    kind, schedule_class = "cpu", Schedule
     strided = unaligned = transposes = chains = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        schedule = _partition(kernel, tuple(parameters), limit.value).schedule
-        return _source(kernel, schedule, _unit_strides(kernel, schedule, parameters))
+        loops = _partition(kernel, tuple(parameters), limit.value).loops
+        return _source(kernel, loops, _unit_strides(kernel, loops, parameters))
+
+    def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Schedule:
+        return scheduling.settled(_partition(kernel, tuple(parameters), limit.value))
+
+    def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
+        return scheduling.alternatives(kernel, parameters, machine.host(), limit.value)
+
+    def machine(self) -> str:
+        host = machine.host()
+        return f"{host.cpu}, {host.vector_bytes * 8}-bit vectors, {host.l2_bytes >> 10} KiB of L2"
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
         runtime.entry()
@@ -67,7 +78,7 @@ def _record(
 
 def _runner(words: Sequence[int], codes: list[machine.Code], work: int) -> Callable[..., object]:
     script = runtime.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
-    long = work >= scheduling.INTERRUPTIBLE_WORK
+    long = work >= partitions.INTERRUPTIBLE_WORK
     return (runtime.interruptible if long else runtime.entry())(script)
 
 
@@ -76,8 +87,8 @@ def _cut(launch: Launch, threads: int) -> Partition:
 
 
 def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
-    strides = _unit_strides(launch.kernel, cut.schedule, launch.parameters)
-    return _compiled(launch.kernel, cut.schedule, strides)
+    strides = _unit_strides(launch.kernel, cut.loops, launch.parameters)
+    return _compiled(launch.kernel, cut.loops, strides)
 
 
 @cache
@@ -91,27 +102,27 @@ def _partition(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> Par
     return scheduling.partition(kernel, parameters, machine.host(), threads)
 
 
-def _unit_strides(kernel: Kernel, schedule: Schedule, parameters: Sequence[int]) -> _Known:
-    found = (kernel.unit_strides(axis, parameters, schedule.length) for axis in schedule.axes)
+def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> _Known:
+    found = (kernel.unit_strides(axis, parameters, loops.length) for axis in loops.axes)
     return tuple([pair for pairs in found for pair in pairs])
 
 
 @weak_cache
-def _versions(kernel: Kernel) -> dict[tuple[Schedule, _Known], tuple[machine.Code, int]]:
+def _versions(kernel: Kernel) -> dict[tuple[Loops, _Known], tuple[machine.Code, int]]:
     """The code of `kernel` and its address, for each way in which it has been compiled."""
     _latest.append(kernel)
     return {}
 
 
-def _compiled(kernel: Kernel, schedule: Schedule, strides: _Known) -> tuple[machine.Code, int]:
+def _compiled(kernel: Kernel, loops: Loops, strides: _Known) -> tuple[machine.Code, int]:
     versions = _versions(kernel)
-    return versions.get((schedule, strides)) or versions.setdefault(
-        (schedule, strides), _loaded(_source(kernel, schedule, strides))
+    return versions.get((loops, strides)) or versions.setdefault(
+        (loops, strides), _loaded(_source(kernel, loops, strides))
     )
 
 
-def _source(kernel: Kernel, schedule: Schedule, strides: _Known) -> str:
-    return scheduling.module(kernel.specialized(strides), schedule, machine.host())
+def _source(kernel: Kernel, loops: Loops, strides: _Known) -> str:
+    return scheduling.module(kernel.specialized(strides), loops, machine.host())
 
 
 def _loaded(source: str) -> tuple[machine.Code, int]:

@@ -13,7 +13,7 @@ from topi.backend import BUFFER, Launch, Place
 from topi.cpu import tasks
 from topi.cpu.builder import POINTER, Builder, Value, Variable
 from topi.cpu.memory import Array
-from topi.cpu.scheduling import Partition
+from topi.cpu.partitions import Partition
 from topi.ir.dtypes import BOOL, INT64
 from topi.lowering.kernels import LENGTH, OUTER, MapKernel
 
@@ -55,6 +55,8 @@ def divide(
     limit: int,
 ) -> Blocks | None:
     """The blocks for up to `limit` threads, or None if the parts are better run one by one."""
+    if any(x.kernel.schedule and x.kernel.schedule.threads for x in launches):
+        return None
     alone = [partition(launch, limit) for launch in launches]
     threads = max(cut.threads for cut in alone)
     row_bytes = max(_row_bytes(launch, rows) for launch in launches)
@@ -79,7 +81,7 @@ def divide(
 def _grain(launch: Launch, cut: Partition) -> int:
     """The rows that one vector of a part spans."""
     across = LENGTH if isinstance(launch.kernel, MapKernel) else OUTER
-    return cut.schedule.width if any(axis is across for axis in cut.schedule.axes) else 1
+    return cut.loops.width if any(axis is across for axis in cut.loops.axes) else 1
 
 
 def _row_bytes(launch: Launch, rows: int) -> int:

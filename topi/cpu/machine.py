@@ -2,8 +2,11 @@
 
 import os
 import weakref
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -33,6 +36,7 @@ class Machine(NamedTuple):
     triple: str
     cpu: str
     features: str
+    l2_bytes: int = 1 << 19  # Of one core. The default is for a system that does not say.
 
     @property
     def vector_bytes(self) -> int:
@@ -105,7 +109,14 @@ def host() -> Machine:
     with lock:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
         if name := os.environ.get("OPDEF_CPU"):
-            return Machine(llvm.get_process_triple(), name, "")
-        features = llvm.get_host_cpu_features().flatten()
-        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+            cpu, features = name, ""
+        return Machine(llvm.get_process_triple(), cpu, features, *_second_level())
+
+
+def _second_level() -> Iterator[int]:
+    """The bytes of the first core's second-level cache, if Linux tells."""
+    with suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        yield min(max(int(size.rstrip("K\n")) << 10, 1 << 18), 1 << 21)

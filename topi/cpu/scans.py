@@ -47,7 +47,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
 
 
 def tiled(
-    method: type[Tile], kernel: ScanKernel, width: int, plain: Sequence[str], task: Task
+    method: type[Tile], kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile: int
 ) -> None:
     """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
 
@@ -56,7 +56,7 @@ def tiled(
     """
     b = task.frame.b
     monoid = Combiner(kernel, plain, task.frame)
-    tile, length = method(monoid, width), task.frame.value(parameter(1))
+    tiles, length = method(monoid, width, tile), task.frame.value(parameter(1))
     handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
     shared = task.length[1] - task.length[0] < length
 
@@ -70,22 +70,22 @@ def tiled(
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
         start = row.values(kernel.start)
         carry = Carry(monoid, start if kernel.seeded else None)
-        with b.loop(*task.length, tile.size(kernel)) as t:
-            bounds = t, b.minimum(t + tile.size(kernel), task.length[1])
-            total = tile.fold(row, bounds)
+        with b.loop(*task.length, tile) as t:
+            bounds = t, b.minimum(t + tile, task.length[1])
+            total = tiles.fold(row, bounds)
             with b.if_(shared):
-                task.await_turn(tile.size(kernel) * scalar.cost(kernel.scalars()))
+                task.await_turn(tile * scalar.cost(kernel.scalars()))
                 with b.if_(t > 0):
                     carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
-            carry.set(incoming.before(tile.settle(row, bounds, incoming, total)))
+            carry.set(incoming.before(tiles.settle(row, bounds, incoming, total)))
             overflows = monoid.overflows(incoming, carry.get())
             with b.if_(~overflows):
                 pass_on(carry)
-            ahead = Variable(b.const(tile.size(kernel)))
+            ahead = Variable(b.const(tile))
             with b.if_(shared):
-                ahead.set((task.claim_next() - task.ticket) * tile.size(kernel))
-            last = tile.write(row, bounds, incoming, previous, ahead.get()) or carry.get()
+                ahead.set((task.claim_next() - task.ticket) * tile)
+            last = tiles.write(row, bounds, incoming, previous, ahead.get()) or carry.get()
             with b.if_(overflows):
                 carry.set(last)
                 pass_on(carry)

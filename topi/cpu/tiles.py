@@ -14,30 +14,17 @@ from topi.cpu.memory import Array
 from topi.cpu.monoid import Carry, Combiner, Output
 from topi.cpu.tasks import Range
 from topi.ir.dtypes import BOOL, FLOAT64, INT64
-from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter
+from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, parameter
 
-# Memory streams take microseconds to reach their speed, so a tile is as long as the second-level
-# cache allows. It is shorter where it is passed over many times, or may have to be redone in order.
-_PREFIX_BYTES = 1 << 19
-_PRODUCT_BYTES = 1 << 16
-_TREE_BYTES = 1 << 13
-_MAX_ELEMENTS = 1 << 17
 _SPARSE = 4  # For more set bits in a word, its index is split into rows once.
 
 
-def _fitting(kernel: ScanKernel, nbytes: int) -> int:
-    fit = nbytes // sum(x.dtype.itemsize for x in kernel.start)
-    return min(1 << max(fit, 64).bit_length() - 1, _MAX_ELEMENTS)
-
-
 class Tile:
-    def __init__(self, monoid: Combiner, width: int) -> None:
-        self.monoid, self.kernel, self.b, self.width = monoid, monoid.kernel, monoid.b, width
+    """Tiles of `size` elements, a power of two, in vectors of `width`."""
 
-    @classmethod
-    def size(cls, kernel: ScanKernel) -> int:
-        """Elements per tile: a power of two."""
-        return 32768
+    def __init__(self, monoid: Combiner, width: int, size: int) -> None:
+        self.monoid, self.kernel, self.b = monoid, monoid.kernel, monoid.b
+        self.width, self.size = width, size
 
     def fold(self, row: Frame, part: Range) -> Values:
         """Combine the tile's elements into their total. No input is overwritten yet."""
@@ -81,8 +68,8 @@ class Accumulate(Tile):
 class _Buffered(Tile):
     """A tile that keeps one state for each element in a buffer of the thread's own."""
 
-    def __init__(self, monoid: Combiner, width: int, slots: int) -> None:
-        super().__init__(monoid, width)
+    def __init__(self, monoid: Combiner, width: int, size: int, slots: int) -> None:
+        super().__init__(monoid, width, size)
         self._buffers = [Array.local(self.b, x.dtype, slots) for x in monoid.state]
 
     def _get(self, slot: Value | int, width: int = 1) -> Values:
@@ -105,13 +92,9 @@ class Prefix(_Buffered):
     all overlap, as they do in a single pass.
     """
 
-    def __init__(self, monoid: Combiner, width: int) -> None:
-        super().__init__(monoid, width, self.size(monoid.kernel))
+    def __init__(self, monoid: Combiner, width: int, size: int) -> None:
+        super().__init__(monoid, width, size, size)
         self._folded = Variable(self.b.const(False, BOOL), lasting=True)
-
-    @classmethod
-    def size(cls, kernel: ScanKernel) -> int:
-        return _fitting(kernel, _PRODUCT_BYTES if kernel.products else _PREFIX_BYTES)
 
     def fold(self, row: Frame, part: Range) -> Values:
         with self.b.if_(~self._folded.get()):
@@ -163,7 +146,7 @@ class Prefix(_Buffered):
         output, stored = Output(self.monoid, previous, width), roots_of(kernel.stores)
         writer = partial(self._write, output, part[0], carry.copy(width))
         if not divisions([*kernel.elements, *stored], LENGTH):
-            self._folded.set(part[0] + ahead + self.size(kernel) <= row.value(parameter(1)))
+            self._folded.set(part[0] + ahead + self.size <= row.value(parameter(1)))
         with b.if_(self._folded.get()) as otherwise:
             self._total.forget()
             for bound in itertools.chain(*self._ranges.values()):
@@ -188,17 +171,12 @@ class Tree(_Buffered):
     level turns into its own scan. Within a level nothing waits on anything else.
     """
 
-    def __init__(self, monoid: Combiner, width: int) -> None:
-        size = self.size(monoid.kernel)
-        super().__init__(monoid, width, 2 * size + 3 * width * size.bit_length())
-
-    @classmethod
-    def size(cls, kernel: ScanKernel) -> int:
-        return _fitting(kernel, _TREE_BYTES)
+    def __init__(self, monoid: Combiner, width: int, size: int) -> None:
+        super().__init__(monoid, width, size, 2 * size + 3 * width * size.bit_length())
 
     def _level(self, level: Value, part: Range) -> tuple[Value, Value]:
         """Where a level begins, and how many values it has."""
-        size = self.b.const(2 * self.size(self.kernel))
+        size = self.b.const(2 * self.size)
         start = size - (size >> level) + level * (3 * self.width)
         return start, ((part[1] - part[0] - 1) >> level) + 1
 
@@ -271,9 +249,9 @@ class Tree(_Buffered):
 class Select(Tile):
     """A compaction: the mask as bits, whose count is the total, then a visit to each set bit."""
 
-    def __init__(self, monoid: Combiner, width: int) -> None:
-        super().__init__(monoid, width)
-        self._words = Array.local(self.b, INT64, self.size(self.kernel) // 64)
+    def __init__(self, monoid: Combiner, width: int, size: int) -> None:
+        super().__init__(monoid, width, size)
+        self._words = Array.local(self.b, INT64, self.size // 64)
 
     def fold(self, row: Frame, part: Range) -> Values:
         b, total = self.b, Variable(self.b.const(0))

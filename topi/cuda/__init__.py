@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from topi.computes import maths, scan
+from topi.cuda.schedule import Schedule
 from topi.ir.trace import bound_to
 
-__all__ = ["scanop", "cumsum", "cumprod", "exclusive_scan", "inclusive_scan"]
+__all__ = ["scanop", "cumsum", "cumprod", "exclusive_scan", "inclusive_scan", "Schedule"]
 
 scanop = bound_to("cuda", scan.scanop)
 cumsum = bound_to("cuda", scan.cumsum)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from topi.backend import Array, Backend, Launch, count_compile
-from topi.cuda import codegen
+from topi.cuda import codegen, scheduling
 from topi.cuda.device import Buffer, Device, GridCall
 from topi.cuda.dlpack import Export
-from topi.cuda.scheduling import Schedule, launch_config
+from topi.cuda.schedule import Schedule
+from topi.cuda.scheduling import Template, launch_config
 from topi.errors import ArgumentError
 from topi.gpu.printer import written_operands
 from topi.ir.dtypes import DType
@@ -25,7 +26,7 @@ _Known = tuple[tuple[int, int], ...]
 class CudaBackend(Backend):
     """Kernels in CUDA C++, on a GPU through CuPy or, if `emulated`, on the CPU."""
 
-    kind = "cuda"
+    kind, schedule_class = "cuda", Schedule
     strided = True
 
     def __init__(self, emulated: bool = False) -> None:
@@ -51,6 +52,19 @@ class CudaBackend(Backend):
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         return _source_for(kernel, launch_config(kernel, parameters).schedule, parameters)
+
+    def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Schedule:
+        return scheduling.settled(launch_config(kernel, parameters).schedule, kernel.schedule)
+
+    def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
+        return scheduling.alternatives(kernel, parameters)
+
+    def machine(self) -> str:
+        if self.on_host:
+            return "emulator"
+        self.require()
+        runtime = self._device.arrays.cuda.runtime
+        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
         return launch_config(kernel, parameters).scratch_bytes
@@ -176,11 +190,11 @@ def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
 
 
 def _source_for(
-    kernel: Kernel, schedule: Schedule, parameters: Sequence[int], immediates: tuple[int, ...] = ()
+    kernel: Kernel, schedule: Template, parameters: Sequence[int], immediates: tuple[int, ...] = ()
 ) -> str:
     return _source(kernel, schedule, kernel.unit_strides(schedule.axis, parameters), immediates)
 
 
 @lru_cache(maxsize=512)
-def _source(kernel: Kernel, schedule: Schedule, strides: _Known, by_value: tuple[int, ...]) -> str:
+def _source(kernel: Kernel, schedule: Template, strides: _Known, by_value: tuple[int, ...]) -> str:
     return codegen.source(kernel.specialized(strides), schedule, by_value)

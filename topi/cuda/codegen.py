@@ -8,7 +8,7 @@ import attrs
 
 from topi.cuda.packs import Pack, state_of, state_type
 from topi.cuda.printer import CUDA, memory_type, value_type
-from topi.cuda.scheduling import HEADER_WORDS, Schedule, aggregate_bytes, core_plan
+from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_plan
 from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, variable, written_operands
 from topi.ir import scalar
@@ -36,7 +36,7 @@ def read(name: str) -> str:
     return (resources.files(__package__) / "kernels" / name).read_text("utf-8")
 
 
-def source(kernel: Kernel, schedule: Schedule, immediates: Sequence[int] = ()) -> str:
+def source(kernel: Kernel, schedule: Template, immediates: Sequence[int] = ()) -> str:
     """A whole translation unit, which defines `kernel(Args)`.
 
     `immediates` are the numbers of the 0-d operands that are passed by value.
@@ -70,7 +70,7 @@ def source(kernel: Kernel, schedule: Schedule, immediates: Sequence[int] = ()) -
     return "\n".join([read("common.cuh"), generated, *map(read, files)])
 
 
-def _cores(kernel: CoreKernel, schedule: Schedule, immediates: Sequence[int]) -> str:
+def _cores(kernel: CoreKernel, schedule: Template, immediates: Sequence[int]) -> str:
     plan = core_plan(kernel, alone=not schedule.chained)
     kernel, nest = plan.kernel, Nest(plan, CUDA)
     outer, step, inner = map(variable, kernel.index)
@@ -100,7 +100,7 @@ def _cores(kernel: CoreKernel, schedule: Schedule, immediates: Sequence[int]) ->
     return "\n".join([read("common.cuh"), *generated, "", read("cores.cu")])
 
 
-def _recast(kernel: Kernel, schedule: Schedule) -> Kernel:
+def _recast(kernel: Kernel, schedule: Template) -> Kernel:
     """The kernel in the form that the schedule's .cu file expects."""
     if isinstance(kernel, CompactKernel):
         return attrs.evolve(kernel.as_scan(), stores=(), final_stores=kernel.stores)
@@ -117,7 +117,7 @@ def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence
     return (), (), ()
 
 
-def _constants(kernel: Kernel, schedule: Schedule) -> dict[str, int]:
+def _constants(kernel: Kernel, schedule: Template) -> dict[str, int]:
     constants = {"THREADS": schedule.threads, "ITEMS": schedule.items}
     if schedule.name != "map":
         constants |= {
@@ -142,7 +142,7 @@ def _constants(kernel: Kernel, schedule: Schedule) -> dict[str, int]:
     return constants
 
 
-def _other_shared(kernel: Kernel, schedule: Schedule) -> int:
+def _other_shared(kernel: Kernel, schedule: Template) -> int:
     """An upper bound on the bytes of shared memory per thread that do not hold packs."""
     if schedule.name == "compact":
         return 2 * schedule.run

@@ -1,13 +1,17 @@
 """Choosing the schedule, grid and scratch memory of a kernel, given its extents.
 
-This alone fixes the grouping of a scan, so all that bears on it follows from the operator and the
-extents. Only the size of a pack, and how a map is tiled, look at the operands.
+This alone fixes the grouping of a scan, so all that bears on it follows from the operator, the
+extents and the schedule that was asked for. Only the size of a pack, and how a map is tiled, look
+at the operands.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+import attrs
+
+from topi.cuda.schedule import Schedule
 from topi.gpu import cores
 from topi.gpu.tiling import Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
@@ -22,6 +26,7 @@ from topi.lowering.kernels import (
     ScanKernel,
 )
 from topi.lowering.passes import CoreKernel
+from topi.lowering.schedule import Inapplicable, applicable, following, require_kept
 
 HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
 
@@ -36,13 +41,15 @@ _RESIDENT = 1024  # Roughly the blocks that a large GPU runs at once.
 _MAX_AGGREGATE_BYTES = 128  # Larger ones would crowd shared memory.
 _MAX_PACK_COST = 800  # The instructions that a pack may unroll into.
 _MAX_TILE_SIZE = 1 << 30
+_WARP = 32
+_DEFAULT = Schedule()
 _CORE_SHARED_BYTES = 48 << 10
 
 
-class Schedule(NamedTuple):
-    """The algorithm and its constants. A pack is the elements that a thread loads at once."""
+class Template(NamedTuple):
+    """A file of kernels/ and its constants. A pack is the elements that a thread loads at once."""
 
-    name: str  # Of its file in kernels/.
+    name: str
     threads: int
     items: int  # In a pack.
     columns: bool = False  # Whether INNER exceeds one.
@@ -57,28 +64,65 @@ class Schedule(NamedTuple):
 
 
 class LaunchConfig(NamedTuple):
-    schedule: Schedule
+    schedule: Template
     grid: Grid
     blocks: int
     scratch_bytes: int = 0
 
 
 def launch_config(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
+    return following(kernel.schedule, _DEFAULT, partial(_kept, kernel, parameters))
+
+
+def settled(template: Template, asked: Schedule | None) -> Schedule:
+    """`asked`, with the choices that `template` makes."""
+    loop = template.name in ("serial", "scan", "reduce")
+    return attrs.evolve(
+        asked or _DEFAULT,
+        algorithm=template.name if loop else None,
+        threads=template.threads if template.threads in (64, 128, 256) else None,
+        items_per_thread=(loop and template.run) or None,
+        tuned=False,
+    )
+
+
+def alternatives(kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
+    """The other algorithms, and the default one with other blocks or runs."""
+    others = [Schedule(algorithm=name) for name in ("scan", "reduce")]
+    # With few rows, a thread for each would keep the GPU waiting for seconds.
+    others += [Schedule(algorithm="serial")] * (parameters[0] * parameters[2] >= _WARP)
+    others += [Schedule(threads=n) for n in (64, 128, 256)]
+    others += [Schedule(items_per_thread=n) for n in (8, 16, 32)]
+    configure = partial(_kept, kernel, parameters)
+    return [x for x in applicable(others, configure) if configure(x) != configure(_DEFAULT)]
+
+
+def _kept(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
+    config = _configured(kernel, parameters, asked)
+    if asked is not _DEFAULT and parameters[1]:
+        made = settled(config.schedule, asked)
+        require_kept(asked, made, "algorithm", "threads", "items_per_thread")
+    return config
+
+
+def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
     outer, length, inner = parameters[:3]
     if isinstance(kernel, CoreKernel):
         return _cores(kernel, parameters)
     if isinstance(kernel, CompactKernel):
-        schedule = Schedule("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
+        schedule = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
         return _tiled(schedule, 1, length, 0, log2(_THREADS), _THREADS * schedule.run, 8)
     if isinstance(kernel, ScanKernel):
-        return _scan(kernel, outer * inner, length, inner)
+        return _scan(kernel, outer * inner, length, inner, asked)
     if isinstance(kernel, RecurKernel):
-        return _serial(kernel, outer * inner, length, inner)
-    return _map(kernel, parameters)
+        if asked.algorithm not in (None, "serial"):
+            raise Inapplicable("a recurrence is never regrouped, so it takes only serial")
+        return _serial(kernel, outer * inner, length, inner, asked)
+    return _map(kernel, parameters, asked)
 
 
-def _map(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
-    schedule = Schedule("map", _THREADS, _items(kernel, INNER))
+def _map(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
+    schedule = Template("map", asked.threads or _THREADS, _items(kernel, INNER))
     grid = map_grid(kernel, parameters, schedule.threads, schedule.items)
     return LaunchConfig(schedule, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
 
@@ -94,47 +138,60 @@ def _cores(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
     blocks = min(ceil(parameters[0] * parameters[2], teams), _MAX_MAP_BLOCKS)
     if each:
         blocks = min(blocks, _RESIDENT, ceil(cores.MAX_SCRATCH_BYTES, each * teams))
-    schedule = Schedule("cores", plan.threads, 1, chained=not alone)
+    schedule = Template("cores", plan.threads, 1, chained=not alone)
     return LaunchConfig(schedule, Grid(), blocks, each * teams * blocks)
 
 
-def _serial(kernel: Kernel, rows: int, length: int, inner: int) -> LaunchConfig:
+def _serial(kernel: Kernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:
     threads, run = (_THREADS, _SHORT_RUN) if length <= _SHORT_RUN else (_SERIAL_THREADS, _RUN)
-    schedule = Schedule("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
+    threads, run = asked.threads or threads, asked.items_per_thread or run
+    schedule = Template("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
     return LaunchConfig(schedule, Grid(), ceil(rows, threads))
 
 
-def _scan(kernel: ScanKernel, rows: int, length: int, inner: int) -> LaunchConfig:
+def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:
     state, aggregate = state_bytes(kernel), aggregate_bytes(kernel)
     run = _RUN if state <= 8 else _RUN // 2 if state <= 16 else _SHORT_RUN
+    run, commutes = asked.items_per_thread or run, kernel.reduction and kernel.commutative
+    name = "reduce" if commutes else "scan"
     if aggregate > _MAX_AGGREGATE_BYTES or prefers_serial(rows, length, inner, run):
-        return _serial(kernel, rows, length, inner)
-    if kernel.reduction and kernel.commutative:
-        return _reduce(kernel, rows, length, inner, across_log2(rows, inner))
-    across, along, *_ = scan_grid(rows, length, inner, _SCAN_THREADS, run)
-    most = log2(_SCAN_THREADS) - across
+        name = "serial"
+    name = asked.algorithm or name
+    if name == "serial" or not length:
+        return _serial(kernel, rows, length, inner, asked)
+    threads = asked.threads or (_THREADS if name == "reduce" else _SCAN_THREADS)
+    if aggregate > _MAX_AGGREGATE_BYTES or (name == "scan" and threads * aggregate > 1 << 14):
+        raise Inapplicable(f"{threads} states of {aggregate} bytes do not fit in shared memory")
+    if name == "reduce":
+        if not commutes:
+            raise Inapplicable("reduce is for a reduction whose order does not matter")
+        return _reduce(kernel, rows, length, inner, across_log2(rows, inner), threads)
+    across, along, *_ = scan_grid(rows, length, inner, threads, run)
+    most = log2(threads) - across
     reach = 1 if aggregate > 32 else 4 if inner > 1 else _REACH
     items = min(_items(kernel, LENGTH), run)
-    schedule = Schedule("scan", _SCAN_THREADS, items, inner > 1, run, along == most, reach)
+    schedule = Template("scan", threads, items, inner > 1, run, along == most, reach)
     return _tiled(schedule, rows, length, across, along, run << along, aggregate, kernel.redoes)
 
 
-def _reduce(kernel: ScanKernel, rows: int, length: int, inner: int, across: int) -> LaunchConfig:
+def _reduce(
+    kernel: ScanKernel, rows: int, length: int, inner: int, across: int, threads: int
+) -> LaunchConfig:
     # Packs are dealt out to the threads, so here their size is part of the grouping.
     items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
-    aggregate, most = aggregate_bytes(kernel), log2(_THREADS) - across
+    aggregate, most = aggregate_bytes(kernel), log2(threads) - across
     along = min(log2(ceil(length, 8 * items)), most)
-    schedule = Schedule(
-        "reduce", _THREADS, items, inner > 1, 0, along == most, 8 if aggregate <= 16 else 2
+    schedule = Template(
+        "reduce", threads, items, inner > 1, 0, along == most, 8 if aggregate <= 16 else 2
     )
     least = 8 * items << along
-    wanted = min(ceil(2 * _RESIDENT, ceil(rows, _THREADS >> along)), schedule.reach << along)
+    wanted = min(ceil(2 * _RESIDENT, ceil(rows, threads >> along)), schedule.reach << along)
     size = min(ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
     return _tiled(schedule, rows, length, across, along, size, aggregate)
 
 
 def _tiled(
-    schedule: Schedule,
+    schedule: Template,
     rows: int,
     length: int,
     across: int,

@@ -52,13 +52,15 @@ class Kernel:
     """What every kernel has: the dtypes of its buffers, and `stores` that happen once per element.
 
     `fault` is the number of the operand, if any, that flags a failed bounds check. Guarded stores
-    set it, and any number of threads may store the same 1 there.
+    set it, and any number of threads may store the same 1 there. `schedule` is the one that its
+    implementation asks for, if any.
     """
 
     operands: tuple[DType, ...]
     num_parameters: int
     stores: tuple[Store, ...]
     fault: int | None = None
+    schedule: Any = None
 
     in_place = True  # Whether no element is loaded again once it may have been stored.
 
@@ -83,7 +85,7 @@ class Kernel:
                 return Store(part.operand, fn(part.offset), fn(part.value), fn(part.guard))
             if isinstance(part, tuple):
                 return tuple(map(visit, part))
-            if attrs.has(type(part)):
+            if attrs.has(type(part)) and part is not self.schedule:
                 fields = attrs.asdict(part, recurse=False)
                 return attrs.evolve(part, **{name: visit(x) for name, x in fields.items()})
             return fn(part) if isinstance(part, Scalar) else part

@@ -1,6 +1,6 @@
 """A program: the steps that compute some tensors, for any sizes and any back end."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
@@ -11,6 +11,7 @@ from topi.lowering.cores import kernels_of
 from topi.lowering.emit import clear
 from topi.lowering.fusion import Group, fuse
 from topi.lowering.keyed import emit_keyed
+from topi.lowering.schedule import BaseSchedule
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
 from topi.util.interning import cached_property, postorder
 
@@ -39,7 +40,11 @@ class Program:
         )
 
 
-def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Program:
+def lower(
+    wanted: Sequence[Tensor],
+    barriers: Collection[Tensor] = (),
+    schedules: Mapping[Stage, BaseSchedule] = {},
+) -> Program:
     results: dict[Tensor, None] = {}
     for tensor in wanted:
         copy = tensor in results or isinstance(tensor.stage, Input | Constant)
@@ -55,6 +60,10 @@ def lower(wanted: Sequence[Tensor], barriers: Collection[Tensor] = ()) -> Progra
         steps: list[Step] = [ExternStep(stage)] if isinstance(stage, Extern) else []
         kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
         for step in () if steps else kernels(group, fusion):
+            if stage in schedules:
+                step = attrs.evolve(
+                    step, kernel=attrs.evolve(step.kernel, schedule=schedules[stage])
+                )
             if step.kernel.fault is None:
                 steps.append(step)
             else:

@@ -1,0 +1,1 @@
+"""`opdef.tune`: time what a strategy and a back end offer, and record what wins."""

@@ -1,0 +1,114 @@
+"""One candidate of a tuning: a run of its own, its agreement with the definition, and its time."""
+
+import statistics
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdef.arrays import to_host
+from opdef.runtime.arena import Workspace
+from opdef.runtime.executable import Executable
+from opdef.runtime.report import launches
+from strategies import records
+from strategies.records import Pick, Site
+from topi.ir.dtypes import is_float
+from topi.lowering.steps import ExternStep
+from topi.util import trees
+
+_SAMPLE_SECONDS = 0.002  # A quicker call is repeated, so that the clock's own cost vanishes.
+_ROUNDS = 15
+_FIRST_ROUNDS = 3  # After these, a candidate that is `_HOPELESS` is timed no more.
+_HOPELESS = 2  # Times the fastest.
+_ENOUGH_SECONDS = 5  # After the first rounds, for all candidates together.
+
+
+class Trial:
+    """`base` traced afresh, with `pick` in the place of the records, and run once on `inputs`."""
+
+    def __init__(
+        self,
+        base: Executable,
+        inputs: Sequence[Any],
+        target: Any,
+        pick: Callable[[Site], Pick | None],
+    ) -> None:
+        workspace, self._inputs, self._target = Workspace(), inputs, target
+        self._executable = base.copy(workspace)
+        with records.trying(pick):
+            self.result = self._executable(inputs, None, target)
+        self.specialization = workspace.last.plan.specialization
+        self.backend = workspace.last.plan.backend
+        self.launches = list(launches(self.specialization, workspace.last.values))
+
+    @property
+    def code(self) -> Hashable:
+        """Equal for trials that run the very same kernels."""
+        externs = [x.stage for x in self.specialization.program.steps if isinstance(x, ExternStep)]
+        kernels = [
+            (
+                attrs.evolve(step.kernel, schedule=None),
+                *numbers,
+                self.backend.schedule(step.kernel, numbers),
+            )
+            for step, numbers in self.launches
+        ]
+        return *externs, *kernels
+
+    def seconds(self, out: Any, repeats: int) -> float:
+        executable, inputs, target = self._executable, self._inputs, self._target
+        plan = executable.known_plan(inputs, out, target)
+        self.backend.synchronize()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            plan.run(inputs, out) if plan else executable(inputs, out, target)
+        self.backend.synchronize()
+        return (time.perf_counter() - start) / repeats
+
+
+def timed(trials: Sequence[Trial], out: Any, advance: Callable[[float], None]) -> list[float]:
+    """The median time of each. They take turns, so that a busy spell slows all alike."""
+    repeats = [max(int(_SAMPLE_SECONDS / max(x.seconds(out, 1), 1e-7)), 1) for x in trials]
+    samples: list[list[float]] = [[] for _ in trials]
+    running, start = list(range(len(trials))), time.perf_counter()
+    for done in range(1, _ROUNDS + 1):
+        for k in running:
+            samples[k].append(trials[k].seconds(out, repeats[k]))
+        advance(done / _ROUNDS)
+        if done >= _FIRST_ROUNDS:
+            if time.perf_counter() - start > _ENOUGH_SECONDS:
+                break
+            running = [k for k in running if min(samples[k]) < _HOPELESS * min(map(min, samples))]
+    return [statistics.median(times) for times in samples]
+
+
+def on_host(result: Any) -> list[np.ndarray[Any, Any]]:
+    return [np.array(to_host(x)) for x in trees.leaves(result)]
+
+
+def disagreement(got: Sequence[Any], expected: Sequence[Any], terms: int) -> str:
+    """How `got` differs by more than the rounding of so many `terms` in another order, or ""."""
+    for a, b in zip(got, expected):
+        if a.shape != b.shape:
+            return f"disagrees: it gives the shape {a.shape}, and not {b.shape}"
+        wrong = a != b if b.dtype.kind in "biu" else ~_close(a, b, terms)
+        if wrong.any():
+            at = tuple(map(int, np.unravel_index(wrong.argmax(), b.shape)))
+            return f"disagrees: at {at} it gives {a[at]}, and its operator's compute {b[at]}"
+    return ""
+
+
+def _close(a: Any, b: Any, terms: int) -> Any:
+    real = b.real.dtype
+    assert is_float(real)
+    last_bit = float(np.spacing(real.type(1)))
+    carried = min(last_bit, float(np.spacing(np.float32(1))))  # 16-bit floats carry float32.
+    tolerance = 4 * last_bit + carried * (16 + terms**0.5)
+    with np.errstate(all="ignore"):
+        a, b = (x.astype("complex128" if x.dtype.kind == "c" else "float64") for x in (a, b))
+        sizes = np.abs(b[np.isfinite(b)])
+        # A sum that passes through 0 keeps the rounding errors of its larger values.
+        typical = float(np.quantile(sizes[:: 1 + sizes.size // 9973], 0.9)) if sizes.size else 0
+        return np.isclose(a, b, tolerance, tolerance * typical, equal_nan=True)

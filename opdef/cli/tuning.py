@@ -1,0 +1,64 @@
+"""The command that tunes an operator or a graph."""
+
+import re
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opdef.api.tuning.tuner import Tuner
+from opdef.arrays import to_device
+from opdef.cli import files, graphs, operators
+from opdef.definition.registry import get_op
+from strategies.target import Target, backend_for
+from topi.errors import ArgumentError
+from topi.ir.dtypes import as_dtype
+
+_RANDOM = re.compile(r"(\w+)\[((?:\s*\d+\s*,?)*)\]")
+_BAR = 24
+
+
+def command(args: Namespace) -> None:
+    """Time the implementations and schedules of an operator or a graph, and keep the fastest."""
+    fn: Any
+    if Path(args.graph).suffix.lower() in (".opdef", ".onnx") or Path(args.graph).is_file():
+        if args.attr:
+            raise ArgumentError("--attr goes with an operator, and not with a graph")
+        (fn, inputs, _), named = graphs.prepared(args), {}
+    else:
+        fn, backend = get_op(args.graph), backend_for(Target(args.target))
+        backend.require()
+        named = dict(operators.attr(word, operators.attr_names([fn])) for word in args.attr)
+        rng = np.random.default_rng(0)
+        inputs = [_placed(_input(word, rng), backend) for word in args.inputs]
+    try:
+        report = Tuner(fn, inputs, named, args.target, _show).report()
+    finally:
+        print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr, flush=True)
+    print(report)
+
+
+def _input(word: str, rng: np.random.Generator) -> Any:
+    """A file, JSON, or for a type such as float32[4,8], numbers from 0 to 1."""
+    if not (match := _RANDOM.fullmatch(word)):
+        return files.read_example(word)
+    dtype, shape = as_dtype(match[1]), [*map(int, re.findall(r"\d+", match[2]))]
+    values = rng.integers(2, size=shape) if dtype.kind in "biu" else rng.random(shape)
+    return np.asarray(values).astype(dtype)
+
+
+def _placed(value: Any, backend: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_placed(x, backend) for x in value)
+    return to_device(value, backend) if isinstance(value, np.ndarray) else value
+
+
+def _show(doing: str, share: float) -> None:
+    """A bar that redraws itself on a terminal. Elsewhere, a line for each compile."""
+    line = f"[{'#' * round(share * _BAR):<{_BAR}}] {share:4.0%} {doing}"
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+    elif not doing.startswith("timing") or share == 1:
+        print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,77 @@
+"""Tracing a compute so that its stages carry an implementation's name and schedule."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from topi.autodiff.marks import Override, alias
+from topi.errors import DispatchError
+from topi.ir import graphs, trace
+from topi.ir.stages import Compact, Concat, Extern
+from topi.ir.tensor import Constant, Input, Map, Stage
+from topi.lowering.schedule import BaseSchedule, Label, schedule_of
+from topi.util import trees
+
+
+def traced_as(
+    name: str,
+    schedule: BaseSchedule | None,
+    compute: Callable[[Sequence[Any]], Any],
+    inputs: Sequence[Any],
+) -> Any:
+    """`compute(inputs)`. With no `schedule` it gets that of the implementation that calls it.
+
+    A schedule is for the loops of the compute. If there are none it is for its maps, which then
+    stay out of their neighbours' kernels.
+    """
+    record = trace.current()
+    outer = record.label
+    wanted = schedule or (schedule_of(outer) if outer else None)
+    if schedule is not None and record.kind not in (None, schedule.kind):
+        raise DispatchError(f"{schedule} cannot apply: the target runs {record.kind} kernels")
+    record.label = name if wanted is None else Label.of(name, wanted)
+    try:
+        if schedule is None:
+            return compute(inputs)
+        # Equal stages are one object, and these must not be those of another schedule.
+        apart = trees.map_leaves(
+            lambda x: x if x is None or not x.ndim else alias(x, schedule), inputs
+        )
+        result = compute(apart)
+        if not schedule.tuned:
+            _make_room(schedule, trees.present(inputs), result)
+        return result
+    finally:
+        record.label = outer
+
+
+def _make_room(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) -> None:
+    record, stages = trace.current(), stages_between(inputs, result)
+    if record.in_step:
+        raise DispatchError(f"{schedule} cannot apply: a call in a step has no kernel of its own")
+    if any(map(is_loop, stages)):
+        return
+    if any(isinstance(stage, Extern | Compact) for stage in stages):
+        raise DispatchError(f"{schedule} cannot apply to an extern or a compaction")
+    record.barriers.update([*inputs, *trees.leaves(result)])
+    label = Label.of(record.label, schedule)
+    label.for_maps = True
+    record.owners.update(dict.fromkeys(stages, label))
+
+
+def stages_between(inputs: Sequence[Any], result: Any) -> list[Stage]:
+    """The stages that make `result` out of `inputs`."""
+    given = {x.stage for x in trees.present(inputs)}
+    return [s for s in graphs.walk(trees.leaves(result), given.__contains__) if s not in given]
+
+
+def is_loop(stage: Stage) -> bool:
+    return not isinstance(stage, Map | Concat | Input | Constant | Extern | Compact | Override)
+
+
+def schedules(record: trace.Trace) -> dict[Stage, BaseSchedule]:
+    """The schedule that was asked for the kernel of each stage."""
+    return {
+        stage: label.schedule
+        for stage, label in record.owners.items()
+        if isinstance(label, Label) and (label.for_maps or is_loop(stage))
+    }

@@ -1,0 +1,139 @@
+"""Tuning records: which implementation and schedule won, for which calls on which machine.
+
+There is one record for each operator and target, in the disk cache. Version 1 is a JSON list of
+objects with the fields of `_Entry`. A process reads a record once.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from os import environ
+from typing import Any, NamedTuple
+
+from strategies.target import Target, backend_for
+from topi.errors import DispatchError
+from topi.ir.types import TupleType, tensor_types
+from topi.lowering.schedule import BaseSchedule
+from topi.util.interning import ForkSafeLock
+
+VERSION = 1
+_SIMILAR = 2  # The factor by which each size may differ from the one that was tuned.
+_MAX_ENTRIES = 1024  # Of one record. The oldest go.
+
+
+class Site(NamedTuple):
+    """A call, as far as tuning tells calls apart. Layouts and threads must not change a result."""
+
+    subject: str  # An operator or a function.
+    target: Target
+    call: str  # Its attrs, its inputs' dtypes and ranks, and the implementations on offer.
+    sizes: tuple[int | None, ...]  # Of all its inputs. None for one that is not known.
+
+    @classmethod
+    def of(
+        cls, subject: str, target: Target, attrs: Any, types: Sequence[Any], names: Sequence[str]
+    ) -> "Site":
+        tensors = list(tensor_types(TupleType(types)))
+        inputs = ", ".join(f"{t.dtype}[{t.ndim}]" for t in tensors)
+        sizes = tuple(n if isinstance(n, int) else None for t in tensors for n in t.shape)
+        return cls(subject, target, f"{inputs}; {attrs!r}; {', '.join(names)}", sizes)
+
+
+class Pick(NamedTuple):
+    """An implementation by its place among those on offer, and a schedule for one that has none."""
+
+    number: int
+    schedule: BaseSchedule | None = None
+
+
+class _Entry(NamedTuple):
+    machine: str
+    call: str
+    sizes: list[int | None]
+    implementation: int
+    schedule: dict[str, Any] | None
+
+
+_records: dict[tuple[str | None, str, Target], list[_Entry]] = {}
+_trial: ContextVar[Callable[[Site], Pick | None] | None] = ContextVar("trial", default=None)
+_lock = ForkSafeLock()
+
+
+@contextmanager
+def trying(pick: Callable[[Site], Pick | None]) -> Iterator[None]:
+    """In this thread, let `pick(site)` stand for the records, unless it is None."""
+    outer = _trial.set(pick)
+    try:
+        yield
+    finally:
+        _trial.reset(outer)
+
+
+def is_trying() -> bool:
+    return _trial.get() is not None
+
+
+def exist(subject: str, target: Target) -> bool:
+    """Whether `find` may give anything for this subject."""
+    return is_trying() or bool(_entries(subject, target))
+
+
+def find(site: Site) -> Pick | None:
+    """What won for the nearest sizes, if they are similar."""
+    if (trial := _trial.get()) and (pick := trial(site)):
+        return pick
+    entries = [x for x in _entries(site.subject, site.target) if x.call == site.call]
+    near = [(gap, x) for x in entries if (gap := _distance(x.sizes, site.sizes)) < math.inf]
+    try:
+        backend = backend_for(site.target)
+        near = [pair for pair in near if pair[1].machine == backend.machine()]
+        if not near:
+            return None
+        entry = min(near, key=lambda pair: pair[0])[1]
+        schedule = entry.schedule and backend.schedule_class(**entry.schedule, tuned=True)
+    except (DispatchError, TypeError):  # There is no device, or another release wrote the options.
+        return None
+    return Pick(entry.implementation, schedule or None)
+
+
+def store(site: Site, pick: Pick) -> bool:
+    """Make `pick` count in this process, and say whether it is on disk for later ones too."""
+    from topi.util import disk
+
+    options = pick.schedule and pick.schedule.options
+    new = _Entry(backend_for(site.target).machine(), site.call, [*site.sizes], pick.number, options)
+    with _lock:
+        # Another process may have added to the record, or the disk may not have kept ours.
+        known = [*_entries(site.subject, site.target), *_read(site.subject, site.target), new]
+        entries = list({repr(x[:3]): x for x in known}.values())[-_MAX_ENTRIES:]
+        _records[_key(site.subject, site.target)] = entries
+        value = [x._asdict() for x in entries]
+        return disk.write_record("tuning", (site.subject, str(site.target)), VERSION, value)
+
+
+def _distance(tuned: Sequence[int | None], sizes: Sequence[int | None]) -> float:
+    """The sum of the logarithms of their ratios. 0, 1 and None are similar only to themselves."""
+    total = 0.0
+    for a, b in zip(tuned, sizes):
+        if a != b:
+            if not a or not b or min(a, b) == 1 or max(a, b) > _SIMILAR * min(a, b):
+                return math.inf
+            total += abs(math.log(a / b))
+    return total
+
+
+def _key(subject: str, target: Target) -> tuple[str | None, str, Target]:
+    return environ.get("OPDEF_CACHE_DIR"), subject, target
+
+
+def _entries(subject: str, target: Target) -> list[_Entry]:
+    key = _key(subject, target)
+    return _records[key] if key in _records else _records.setdefault(key, _read(subject, target))
+
+
+def _read(subject: str, target: Target) -> list[_Entry]:
+    from topi.util import disk  # It loads OpenSSL, which `import opdef` can do without.
+
+    value = disk.read_record("tuning", (subject, str(target)), VERSION)
+    return [_Entry(**fields) for fields in value or ()]

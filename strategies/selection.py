@@ -1,0 +1,68 @@
+"""Which of the implementations on offer a call gets: a forced one, a tuned one, or by `plevel`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from strategies import dispatch, records
+from strategies.dispatch import Implementation
+from strategies.target import Target
+from topi.errors import DispatchError
+from topi.lowering.schedule import BaseSchedule
+
+
+class Forced(NamedTuple):
+    """An implementation by name, and a schedule to use in place of its own."""
+
+    name: str
+    schedule: BaseSchedule | None = None
+
+
+class Selection(NamedTuple):
+    """`declined` came first, but their `when` was false. `how` is "forced", "tuned" or empty."""
+
+    chosen: Implementation
+    declined: Sequence[Implementation] = ()
+    how: str = ""
+
+
+@attrs.frozen(eq=False)
+class Offer:
+    """The `options` for a call of `subject` with `attrs`, in the order that they are tried."""
+
+    subject: str
+    target: Target
+    attrs: Any
+    options: Sequence[Implementation]
+    forced: Forced | None = None
+
+    def site(self, types: Sequence[Any]) -> records.Site:
+        names = [option.name for option in self.options]
+        return records.Site.of(self.subject, self.target, self.attrs, types, names)
+
+    @property
+    def may_be_tuned(self) -> bool:
+        return self.forced is None and records.exist(self.subject, self.target)
+
+    def select(self, types: Sequence[Any]) -> Selection:
+        if self.forced:
+            return Selection(self._forced(self.forced, types), how="forced")
+        if self.may_be_tuned and (pick := records.find(self.site(types))):
+            option = self.options[pick.number]
+            if option.accepts(types):
+                scheduled = option._replace(schedule=option.schedule or pick.schedule)
+                return Selection(scheduled, how="tuned")
+        return Selection(*dispatch.choose(self.options, types))
+
+    def _forced(self, forced: Forced, types: Sequence[Any]) -> Implementation:
+        option = next((x for x in self.options if x.name == forced.name), None)
+        if option is None:
+            raise DispatchError(
+                f"no implementation is named {forced.name!r} for this call on {self.target}; "
+                f"there are {', '.join(x.name for x in self.options)}"
+            )
+        if None not in self.site(types).sizes and not option.accepts(types):
+            given = ", ".join(str(type_) for type_ in types if type_ is not None)
+            raise DispatchError(f"{option.name} cannot apply: its `when` is false for {given}")
+        return option._replace(schedule=forced.schedule or option.schedule)

@@ -1,0 +1,56 @@
+"""The loops that a kernel is compiled to, and its work cut into tasks."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from topi.ir.scalar import Scalar
+
+_WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
+SCALAR_PENALTY = 6  # How much longer an element takes outside a vector.
+INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
+
+
+class Loops(NamedTuple):
+    """`algorithm` emits a task's loops. It is specialized to strides of -1, 0 and 1 on `axes`."""
+
+    algorithm: Any
+    width: int
+    axes: tuple[Scalar, ...]
+    length: int = 0  # The one length of row that it serves, if not any.
+    tile: int = 0  # The steps that are grouped as one, if any are.
+    stoppable: bool = False  # Whether its loops look out for Ctrl-C.
+
+
+class Partition(NamedTuple):
+    loops: Loops
+    task_shape: tuple[int, int, int]
+    threads: int
+    work: int
+    carries: int = 0  # Values that one task hands to the next.
+
+
+def divided(
+    extents: Sequence[int],
+    limit: int,
+    least: int,
+    loops: Loops,
+    grain: Sequence[int],
+    work: int,
+    exact: bool = False,
+) -> Partition:
+    """Tasks whose shape is a multiple of `grain` (just that if `exact`), several to a thread.
+
+    They are for at `least` and at most `limit` threads.
+    """
+    wanted = max(work // _WORK_PER_THREAD, least)
+    parts, shape, count = 1 if wanted == 1 else min(2 * wanted, 8 * limit), [], 1
+    for n, unit in zip(extents, grain):
+        shape.append(unit if exact else round_up(max(-(-n // parts), 1), unit))
+        pieces = max(-(-n // shape[-1]), 1)
+        parts, count = -(-parts // pieces), count * pieces
+    loops = loops._replace(stoppable=True) if work >= INTERRUPTIBLE_WORK else loops
+    return Partition(loops, (shape[0], shape[1], shape[2]), min(wanted, count, limit), work)
+
+
+def round_up(n: int, unit: int) -> int:
+    return -(-n // unit) * unit

@@ -1,0 +1,24 @@
+"""The schedule that a strategy may give the cuda target. Importing this loads no CuPy.
+
+A further field needs only a line here. The code generator finds it in `kernel.schedule`.
+"""
+
+import attrs
+
+from topi.lowering.schedule import BaseSchedule, option
+
+
+@attrs.frozen(repr=False, kw_only=True)
+class Schedule(BaseSchedule):
+    """How the cuda target loops over a kernel. It chooses whatever is left as None.
+
+    Args:
+        algorithm: For a loop "serial", "scan" or "reduce".
+        threads: The threads of a block.
+        items_per_thread: The consecutive elements that a thread takes in "serial" and "scan".
+    """
+
+    kind = "cuda"
+    algorithm: str | None = option(("serial", "scan", "reduce"))
+    threads: int | None = option((64, 128, 256))
+    items_per_thread: int | None = option((8, 16, 32))

@@ -1,0 +1,92 @@
+"""What the schedules of all back ends share, and how one travels from a strategy to its kernel."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, Self, TypeVar
+
+import attrs
+
+from topi.errors import DispatchError
+
+T = TypeVar("T")
+
+
+@attrs.frozen(repr=False, kw_only=True)
+class BaseSchedule:
+    """How to loop over a kernel. The back end `kind` chooses whatever is left as None.
+
+    One that is `tuned` comes from a tuning record, and gives way where it cannot apply.
+    """
+
+    kind: ClassVar[str]
+    tuned: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The fields that are set."""
+        fields = attrs.asdict(self).items()
+        return {name: value for name, value in fields if value is not None and name != "tuned"}
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return f"topi.{self.kind}.Schedule({given})"
+
+
+def option(choices: Iterable[Any], described: str = "") -> Any:
+    """A field of a schedule, which is None or one of `choices`."""
+    allowed = tuple(choices)
+
+    def validate(_: Any, field: Any, value: Any) -> None:
+        if value is not None and not any(type(value) is type(x) and value == x for x in allowed):
+            expected = described or f"one of {', '.join(map(repr, allowed))}"
+            raise DispatchError(f"Schedule: {field.name}: expected {expected}, got {value!r}")
+
+    return attrs.field(default=None, validator=validate)
+
+
+class Label(str):
+    """The name of the implementation that made a stage, with the `schedule` that it asks for."""
+
+    schedule: BaseSchedule
+    for_maps = False  # Whether the implementation has no loop for that to apply to.
+
+    @classmethod
+    def of(cls, name: str, schedule: BaseSchedule) -> Self:
+        label = cls(name)
+        label.schedule = schedule
+        return label
+
+
+def schedule_of(label: str) -> BaseSchedule | None:
+    return label.schedule if isinstance(label, Label) else None
+
+
+class Inapplicable(Exception):
+    """Why a schedule does not suit a kernel."""
+
+
+def following(asked: Any, default: Any, choose: Callable[[Any], T]) -> T:
+    """`choose(asked)`, or else `choose(default)`. If that is `Inapplicable`, the user hears why."""
+    try:
+        return choose(asked or default)
+    except Inapplicable as reason:
+        if asked.tuned:
+            return choose(default)
+        raise DispatchError(f"{asked} cannot apply: {reason}") from None
+
+
+def require_kept(asked: BaseSchedule, settled: Any, *names: str) -> None:
+    """Raise `Inapplicable` unless `settled` has what was `asked` in the fields `names`."""
+    for name in names:
+        if (value := getattr(asked, name)) is not None and value != getattr(settled, name):
+            has = "no choice of" if getattr(settled, name) is None else "another"
+            raise Inapplicable(f"this kernel is run as {settled}, with {has} {name}")
+
+
+def applicable(candidates: Iterable[T], choose: Callable[[T], object]) -> Iterator[T]:
+    """Those of `candidates` that `choose` does not find `Inapplicable`."""
+    for candidate in candidates:
+        try:
+            choose(candidate)
+        except Inapplicable:
+            continue
+        yield candidate
