@@ -1,5 +1,10 @@
-"""Loops with tensor states, beside parallel fast-math Numba loops, JAX and PyTorch."""
+"""Loops with tensor states, beside parallel fast-math Numba loops, JAX and PyTorch.
 
+Run as a program, it gives the time of each first call, and the memory of a backward pass.
+"""
+
+import time
+import tracemalloc
 from collections.abc import Iterator
 
 import jax
@@ -9,7 +14,7 @@ import torch
 
 import opdef
 from benchmarks import peers
-from benchmarks.harness import Case
+from benchmarks.harness import Case, duration
 from examples import ctc, dtw, gated_delta, hmm, kalman
 
 _loops = numba.njit(parallel=True, fastmath=True)
@@ -215,3 +220,36 @@ def _classics() -> Iterator[Case]:
     for batch in (1, 64):
         name = f"Kalman filter, {batch} × 1,000, 4 states and 2 sensors"
         yield case(name, kalman.kalman, _numba_kalman, kalman.tracks(batch, 1000))
+
+
+def _first_calls(name, op, arrays, argnums) -> None:
+    times = []
+    for call in (op, opdef.grad(lambda *xs: _last(op(*xs)).sum(), argnums)):
+        start = time.perf_counter()
+        call(*arrays)
+        times.append(duration(time.perf_counter() - start))
+    print(f"| {name} | {' | '.join(times)} |")
+
+
+def _last(result):
+    """The last float result."""
+    return [x for x in (result if isinstance(result, tuple) else [result]) if x.dtype == "f4"][-1]
+
+
+if __name__ == "__main__":
+    opdef.cumsum(np.ones(3))
+    print("| Operator | First call | First gradient |\n|---|---|---|")
+    delta = [x.numpy() for x in gated_delta.random_inputs(2, 512, 4, 128)]
+    large = [x.numpy() for x in gated_delta.random_inputs(1, 32, 2, 256)]
+    _first_calls("Gated delta rule, state 256²", gated_delta.gated_delta, large, (0, 1, 2, 3, 4, 5))
+    _first_calls("CTC", ctc.ctc_loss, ctc.random_inputs(32, 400, 64, 50), 0)
+    _first_calls("HMM forward", hmm.hmm_likelihood, hmm.random_model(16, 1000, 32), (0, 1, 2))
+    _first_calls("Viterbi", hmm.viterbi, hmm.random_model(16, 1000, 32), (0, 1, 2))
+    _first_calls("DTW", dtw.dtw, np.ones((2, 32, 500), "float32"), (0, 1))
+    _first_calls("Kalman filter", kalman.kalman, kalman.tracks(64, 1000), (1, 2, 3, 4))
+    result, pull = opdef.vjp(gated_delta.gated_delta, *delta)
+    pull(result)
+    tracemalloc.start()
+    pull(result)
+    share = tracemalloc.get_traced_memory()[1] / (512 * delta[-1].nbytes)
+    print(f"The gated delta rule's backward pass, state 128²: {share:.1%} of all its states")

@@ -29,4 +29,4 @@ def dtw(a, b):
 if __name__ == "__main__":
     time = np.linspace(0, 1, 200)
     wave, others = np.sin(9 * time), np.sin([9 * time**2, 18 * time])
-    print("To a warped wave, and to a faster one:", dtw(wave[None], others).round(2))
+    print("To a warped wave: {:.2f}. To a faster one: {:.2f}.".format(*dtw(wave[None], others)))

@@ -43,7 +43,12 @@ def tracks(batch, steps, dtype="float32"):
 
 if __name__ == "__main__":
     readings, F, Q, H, noise, mean, cov = tracks(16, 200)
-    slope = opdef.grad(lambda s: kalman(readings, F, Q, H, topi.exp(s), mean, cov)[1].mean())
+
+    @opdef.jit
+    @opdef.grad
+    def slope(log_noise):
+        return kalman(readings, F, Q, H, topi.exp(log_noise), mean, cov)[1].mean()
+
     log_noise = np.log(4 * noise)
     for _ in range(30):
         log_noise += slope(log_noise) / 200

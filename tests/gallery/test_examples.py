@@ -9,7 +9,20 @@ import pytest
 from support import run, same
 
 import opdef
-from examples import biquad, csr, drawdown, ewm, gae, group_totals, run_lengths, top_p
+from examples import (
+    biquad,
+    csr,
+    ctc,
+    drawdown,
+    dtw,
+    ewm,
+    gae,
+    group_totals,
+    hmm,
+    kalman,
+    run_lengths,
+    top_p,
+)
 
 pytest.importorskip("matplotlib")
 pd = pytest.importorskip("pandas")
@@ -149,6 +162,10 @@ def test_offsets_of_no_rows_and_past_32_bits(quick_target, lengths):
         (biquad, "[0.59 0.51 0.66 0.69]"),
         (top_p, "p = 0.5: tokens kept in each row [12 12 12 21]"),
         (run_lengths, "138,632 cells in 17,382 runs"),
+        (ctc, "each series uses: [97. 94. 91. 90.]"),
+        (hmm, "[0 1 1 2 3 2 1 1 2 3 0 1]"),
+        pytest.param(kalman, "(they are 1): [0.95 0.97]", marks=pytest.mark.slow),
+        (dtw, "warped wave: 0.04"),
         (csr, "offsets [0 2 2 5], row 2 holds [1 2 3]"),
     ],
     ids=lambda x: getattr(x, "__name__", ""),

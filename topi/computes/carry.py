@@ -17,6 +17,7 @@ Typed: TypeAlias = tuple[DType, bool]  # A dtype, and whether it is weak.
 # Traces a step on a state of these types, and gives an element of each new state and of each `y`.
 Trial: TypeAlias = Callable[[Sequence[Typed]], tuple[Sequence[Scalar], Sequence[Scalar]]]
 
+_HINT = "For a state or elements that are tensors, pass loop_ndim"
 _TENSOR_WANTED = re.compile(
     "broadcast|used as a tensor|a tensor to index|a traced scalar, got <traced|expected a scalar"
 )
@@ -41,9 +42,13 @@ def on_scalars() -> Iterator[None]:
     """Around a loop with no `loop_ndim`: an error that a tensor state would explain says so."""
     try:
         yield
+    except AttributeError as error:
+        if not isinstance(error.obj, Scalar) or not hasattr(Tensor, error.name or ""):
+            raise
+        raise TraceError(f"a traced scalar has no {error.name!r}. {_HINT}") from error
     except (TraceError, TypeInferenceError, AxisError) as error:
         if _TENSOR_WANTED.search(str(error)) and "loop_ndim" not in str(error):
-            error.args = (f"{error}. For a state or elements that are tensors, pass loop_ndim",)
+            error.args = (f"{error}. {_HINT}",)
         raise
 
 
