@@ -135,12 +135,13 @@ def _built_in(name: str, *arguments: Any) -> Callable[[], Backend]:
 
 
 _CUDA = _built_in("topi.cuda.backend:CudaBackend")
+_WGSL = "topi.wgsl.backend:WgslBackend"
 
 register_target("generic", _built_in("topi.generic.backend:GenericBackend"))
 register_target("llvm", _built_in("topi.cpu.backend:CpuBackend"), ["cpu"])
 register_target("cuda", _CUDA, ["cuda", "gpu"])
 register_target("nvptx", _CUDA, ["cuda", "gpu"])
-register_target("vulkan", None, ["vulkan", "gpu"])
-register_target("metal", None, ["metal", "gpu"])
+register_target("vulkan", _built_in(_WGSL, "vulkan"), ["vulkan", "gpu"])
+register_target("metal", _built_in(_WGSL, "metal"), ["metal", "gpu"])
 register_target("rocm", None, ["rocm", "gpu"])
 register_target("opencl", None, ["opencl", "gpu"])

@@ -56,10 +56,9 @@ def _own_operator_names(request):
 
 
 def _under(names):
-    params = [
-        pytest.param(TARGETS[name], id=name, marks=[pytest.mark.gpu] * (name == "gpu"))
-        for name in names
-    ]
+    wgsl = [pytest.mark.wgsl, pytest.mark.slow]
+    marks = {"gpu": [pytest.mark.gpu], "vulkan": wgsl, "metal-like": wgsl}
+    params = [pytest.param(TARGETS[name], id=name, marks=marks.get(name, ())) for name in names]
 
     @pytest.fixture(params=params)
     def fixture(request):
@@ -73,4 +72,4 @@ def _under(names):
 
 # Each runs a test under `with Target(...)`. Wide sweeps leave out the slow emulator.
 target = _under(TARGETS)
-quick_target = _under(["generic", "llvm", "gpu"])
+quick_target = _under(["generic", "llvm", "gpu", "vulkan"])

@@ -8,8 +8,16 @@ import numpy as np
 import opdef
 from strategies.target import backend_for
 from topi.ir.dtypes import NAMES, as_dtype
+from topi.wgsl.arrays import DeviceArray
 
-TARGETS = {"generic": "generic", "llvm": "llvm", "emulator": "cuda -device=emulator", "gpu": "cuda"}
+TARGETS = {
+    "generic": "generic",
+    "llvm": "llvm",
+    "emulator": "cuda -device=emulator",
+    "gpu": "cuda",
+    "vulkan": "vulkan",
+    "metal-like": "metal -device=emulator",
+}
 DTYPES = NAMES
 
 
@@ -29,17 +37,18 @@ def to_device(x):
         return tuple(map(to_device, x))
     if not isinstance(x, np.ndarray) or backend_for(opdef.Target.current() or _LLVM).on_host:
         return x
-    import cupy
-
-    if x.flags.c_contiguous or any(step % x.itemsize for step in x.strides):
-        return cupy.asarray(x.astype(as_dtype(x.dtype), order="C"))
+    target = opdef.Target.current()
+    if x.flags.c_contiguous or not x.size or any(step % x.itemsize for step in x.strides):
+        return opdef.to_device(x, target)
     steps = [step // x.itemsize for step in x.strides]
     below = sum(-step * (n - 1) for step, n in zip(steps, x.shape) if step < 0)
     span = 1 + sum(abs(step) * (n - 1) for step, n in zip(steps, x.shape))
     memory = np.zeros(span, as_dtype(x.dtype))
     np.ndarray(x.shape, memory.dtype, memory.view("u1"), below * x.itemsize, x.strides)[...] = x
-    copy = cupy.asarray(memory)
-    return cupy.ndarray(x.shape, memory.dtype, copy.data + below * x.itemsize, x.strides)
+    copy = opdef.to_device(memory, target)
+    if isinstance(copy, DeviceArray):
+        return copy._as(x.shape, x.strides, below * x.itemsize)
+    return type(copy)(x.shape, memory.dtype, copy.data + below * x.itemsize, x.strides)
 
 
 _LLVM = opdef.Target("llvm")

@@ -17,7 +17,7 @@ beside constants, variables and loads, only these operations, none of which can 
 - `halves.INSTRUCTIONS`, for a back end that says that it has them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import attrs
@@ -41,7 +41,12 @@ def legalize(kernel: K, native_float16: bool = False) -> K:
         legal = kernel.with_passes(lambda leaf: legalize(leaf, native_float16))
         return attrs.evolve(legal, operands=operands, buffers=buffers)
     kernel = halves.widened(kernel, native_float16) if _has_halves(kernel) else kernel
-    return kernel.rewritten(lambda roots: scalar.rewrite(roots, _expand))
+    return kernel.rewritten(expanded)
+
+
+def expanded(roots: Iterable[Scalar]) -> tuple[Scalar, ...]:
+    """Expressions that have no 16-bit floats, in the legal operations."""
+    return scalar.rewrite(roots, _expand)
 
 
 def _has_halves(kernel: Kernel) -> bool:

@@ -1,0 +1,22 @@
+import pytest
+from support import TARGETS, unavailable
+
+import opdef
+
+
+def _under(name):
+    if reason := unavailable(TARGETS[name]):
+        pytest.skip(reason)
+    with opdef.Target(TARGETS[name]) as target:
+        yield target
+
+
+@pytest.fixture
+def vulkan():
+    yield from _under("vulkan")
+
+
+@pytest.fixture(params=["vulkan", "metal-like"])
+def wgsl(request):
+    """Runs a test on Vulkan as it is, and with what Metal lacks turned off."""
+    yield from _under(request.param)

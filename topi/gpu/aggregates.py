@@ -1,0 +1,122 @@
+"""Aggregates: summaries of consecutive elements of a scan, by which a carry can skip them.
+
+For most operators that is their total. Regrouping could take a float64 product out of range, so
+there an aggregate also bounds the magnitudes that were met. `advance` tells from them whether
+skipping gives what multiplying in order would, and fails if not. It fails only while a product
+crosses an end of the range. Once that is zero, infinite or NaN, or too small for the factors to
+change it, just their signs and classes matter, and those regroup exactly.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from topi.computes.maths import copysign, isfinite, where
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, FLOAT64, UINT64
+from topi.ir.scalar import TRUE, Scalar, cast, const, make, node
+from topi.lowering.kernels import Scalars, ScanKernel, variables
+
+CARRIED = scalar.variable("carried", 0, BOOL)  # Whether anything came before.
+
+# A magnitude is the high word of a float64 without its sign: nearly 2**20 * (log2|x| + 1023).
+_INT32 = np.dtype("int32")
+_OCTAVE = 1 << 20
+_UNITY, _INFINITE = 1023 * _OCTAVE, 2047 * _OCTAVE
+_MARGIN = 16 * _OCTAVE  # It covers the error of adding magnitudes to multiply.
+
+
+class Aggregates(NamedTuple):
+    """Legal expressions. An aggregate's first fields are its total."""
+
+    of_element: Scalars  # Of the "state" variables.
+    join: Scalars  # Of two aggregates, in the "early" and "late" variables.
+    advance: Scalars  # The "state" after the aggregate "late", given `CARRIED`.
+    advanced: Scalar  # Whether that is to be trusted. If not, the elements must be gone through.
+
+
+class _Bounds(NamedTuple):
+    low: Any  # These two are of the prefixes,
+    high: Any
+    smallest: Any  # and these of the elements.
+    largest: Any
+
+
+def aggregates(kernel: ScanKernel) -> Aggregates:
+    """Those of a legal `kernel`."""
+    state, count = variables("state", kernel.start), len(kernel.start)
+
+    def combine(early: Sequence[Scalar], late: Sequence[Scalar]) -> list[Scalar]:
+        operands = dict(zip((*state, *variables("late", state)), (*early, *late)))
+        return list(scalar.replace(kernel.combine, operands))
+
+    def bounds(fields: Scalars, number: int) -> _Bounds:
+        return _Bounds(*fields[2 * count + 4 * number :][:4])
+
+    # The classes are the total if every finite factor but zero were 1 or -1.
+    classes = [
+        where(_absorbs(x), x, copysign(1.0, x)) if k in kernel.products else x
+        for k, x in enumerate(state if kernel.products else ())
+    ]
+    fields = (*state, *classes, *(_magnitude(state[k]) for k in kernel.products for _ in range(4)))
+    early, late = variables("early", fields), variables("late", fields)
+    joined = combine(early[:count], late[:count])
+    joined += combine(early[count : 2 * count], late[count : 2 * count]) if classes else []
+    moved = [where(CARRIED, *pair) for pair in zip(combine(state, late[:count]), late)]
+    right: Any = TRUE
+    for number, k in enumerate(kernel.products):
+        a, b, scale = bounds(early, number), bounds(late, number), _magnitude(early[k])
+        # The late prefixes count both scaled and as they are, since the operator may restart.
+        joined += [
+            _least(a.low, _least(b.low, _times(scale, b.low))),
+            _greatest(a.high, _greatest(b.high, _times(scale, b.high))),
+            _least(a.smallest, b.smallest),
+            _greatest(a.largest, b.largest),
+        ]
+        x = where(CARRIED, state[k], 1.0)
+        size = _magnitude(x)
+        stays = _normal(size, size) & _normal(_times(size, b.low), _times(size, b.high))
+        plain = _normal(b.low, b.high) & (_absorbs(x) | stays)
+        stuck = (b.largest < _INFINITE) & (x * _with_magnitude(b.smallest) == x)
+        stuck &= x * _with_magnitude(b.largest + 1) == x
+        # The classes will not do if the operator restarts, which is when it forgets a NaN.
+        poisoned = [const(math.nan, FLOAT64) if j == k else y for j, y in enumerate(state)]
+        kept, probe = (combine(y, late[count : 2 * count])[k] for y in (state, poisoned))
+        right &= plain | (CARRIED & (_absorbs(x) | stuck) & (probe != probe))
+        moved[k] = where(plain, moved[k], kept)
+    for k in kernel.watched:
+        right &= isfinite(moved[k]) | (CARRIED & ~isfinite(state[k]))
+    return Aggregates(fields, tuple(joined), tuple(moved), right)
+
+
+def _magnitude(x: Scalar) -> Any:
+    word = node("shr", (make("bitcast", x, dtype=UINT64), const(32, UINT64)), UINT64)
+    return cast(word, _INT32) & 0x7FFFFFFF
+
+
+def _with_magnitude(high: Scalar) -> Scalar:
+    word = node("shl", (cast(high, UINT64), const(32, UINT64)), UINT64)
+    return make("bitcast", word, dtype=FLOAT64)
+
+
+def _absorbs(x: Any) -> Any:
+    return (x == 0) | (_magnitude(x) >= _INFINITE)
+
+
+def _least(a: Any, b: Any) -> Any:
+    return where(a < b, a, b)
+
+
+def _greatest(a: Any, b: Any) -> Any:
+    return where(a > b, a, b)
+
+
+def _times(a: Any, b: Any) -> Any:
+    """The magnitude of a product, held between those of zero and infinity."""
+    return _UNITY + _least(_greatest(a - _UNITY + (b - _UNITY), -_UNITY), _UNITY)
+
+
+def _normal(low: Any, high: Any) -> Any:
+    return (low > _MARGIN) & (high < 2 * _UNITY - _MARGIN)

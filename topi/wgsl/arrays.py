@@ -1,0 +1,181 @@
+"""Arrays in a wgpu buffer, with as much of NumPy's interface as views and copies take."""
+
+from __future__ import annotations
+
+import math
+import operator
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from topi.errors import ArgumentError
+from topi.ir.dtypes import DType, as_dtype
+from topi.util.overlap import byte_range
+
+
+class Owner(Protocol):
+    """The back end of an array."""
+
+    name: str
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray: ...
+    def upload(self, array: np.ndarray[Any, Any]) -> DeviceArray: ...
+    def read(self, array: DeviceArray, start: int, end: int) -> Any: ...
+    def assign(self, target: DeviceArray, source: DeviceArray) -> None: ...
+
+
+class DeviceArray:
+    """An array on a `vulkan` or `metal` device. `numpy.asarray` copies it to the host.
+
+    Slices, `T`, `transpose`, `reshape` and `view` are views, as in NumPy. It has no arithmetic of
+    its own: operators and jitted functions compute on it.
+    """
+
+    __array_ufunc__ = None  # So that NumPy's arithmetic copies nothing unasked.
+
+    def __init__(
+        self,
+        owner: Owner,
+        buffer: Any,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: DType,
+        strides: tuple[int, ...] | None = None,
+    ) -> None:
+        self.owner, self.buffer, self.offset = owner, buffer, offset
+        self.shape, self.dtype, self.itemsize = shape, dtype, dtype.itemsize
+        self.ndim, self.size = len(shape), math.prod(shape)
+        self.nbytes = self.size * self.itemsize
+        dense = tuple([math.prod(shape[k + 1 :]) * self.itemsize for k in range(self.ndim)])
+        self.strides = dense if strides is None else strides
+        whole = not self.size or all(
+            n == 1 or a == b for n, a, b in zip(shape, dense, self.strides)
+        )
+        self.flags = SimpleNamespace(c_contiguous=whole)
+
+    def _as(self, shape: Any, strides: Any = None, offset: int = 0) -> DeviceArray:
+        strides = None if strides is None else tuple(strides)
+        start = self.offset + offset
+        return DeviceArray(self.owner, self.buffer, start, tuple(shape), self.dtype, strides)
+
+    def get(self) -> np.ndarray[Any, Any]:
+        """A C-contiguous copy in host memory."""
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        start, end = byte_range(self, self.offset)
+        memory = self.owner.read(self, start, end)
+        view = np.ndarray(self.shape, self.dtype, memory, self.offset - start, self.strides)
+        return view if self.flags.c_contiguous else view.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError(f"an array on {self.owner.name} cannot reach the host without a copy")
+        return np.asarray(self.get(), dtype)
+
+    def item(self) -> Any:
+        return self.get().item()
+
+    def tolist(self) -> Any:
+        return self.get().tolist()
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.get())
+
+    def __eq__(self, other: object) -> bool:
+        raise ArgumentError("compare device arrays with opdef.equal, or after numpy.asarray")
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} array of shape {self.shape} on {self.owner.name}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"an array on {self.owner.name} cannot be pickled: use numpy.asarray")
+
+    def __getitem__(self, key: Any) -> DeviceArray:
+        parts = key if isinstance(key, tuple) else (key,)
+        for part in parts:
+            plain = isinstance(part, int | np.integer | slice) and not isinstance(part, bool)
+            if not (plain or part is None or part is ...):
+                raise ArgumentError(
+                    f"a device array takes ints, slices, None and ... as indices, got {part!r}; "
+                    "opdef.take gathers"
+                )
+        parts += () if any(part is ... for part in parts) else (...,)
+        shape = np.broadcast_to(0, self.shape)[parts].shape  # NumPy judges the key.
+        axes, strides, offset = iter(zip(self.shape, self.strides)), [], 0
+        for part in parts:
+            if part is None:
+                strides.append(0)
+            elif part is ...:
+                named = sum(x is not None for x in parts) - 1
+                strides += [next(axes)[1] for _ in range(self.ndim - named)]
+            else:
+                n, stride = next(axes)
+                if isinstance(part, slice):
+                    first, _, step = part.indices(n)
+                    strides.append(stride * step)
+                else:
+                    first = operator.index(part) % n
+                offset += stride * first
+        return self._as(shape, strides, offset if math.prod(shape) else 0)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self[key]
+        if not isinstance(value, DeviceArray):
+            value = self.owner.upload(np.asarray(value, self.dtype, order="C"))
+        if value.owner is not self.owner or value.dtype != self.dtype:
+            raise ArgumentError(f"expected {self.dtype} on {self.owner.name}, got {value!r}")
+        if np.broadcast_shapes(value.shape, target.shape) != target.shape:
+            raise ArgumentError(f"cannot assign the shape {value.shape} to {target.shape}")
+        value = value.copy() if value.buffer is self.buffer else value
+        strides = [0] * (target.ndim - value.ndim)
+        strides += [step * (n > 1) for n, step in zip(value.shape, value.strides)]
+        self.owner.assign(target, value._as(target.shape, strides))
+
+    def fill(self, value: Any) -> None:
+        self[...] = np.full(self.shape, value, self.dtype)
+
+    def copy(self, order: str = "C") -> DeviceArray:
+        if order == "F":
+            return self.T.copy().T
+        result = self.owner.empty(self.shape, self.dtype)
+        self.owner.assign(result, self)
+        return result
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        given = axes[0] if len(axes) == 1 else axes or range(self.ndim)[::-1]
+        order = normalize_axis_tuple(given, self.ndim)
+        shape = np.broadcast_to(0, self.shape).transpose(order).shape
+        return self._as(shape, [self.strides[k] for k in order])
+
+    T = property(transpose)
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        whole = self if self.flags.c_contiguous else self.copy()
+        return whole._as(np.broadcast_to(0, self.size).reshape(*shape).shape)
+
+    def view(self, dtype: Any = None) -> DeviceArray:
+        dtype = self.dtype if dtype is None else as_dtype(dtype)
+        if dtype.itemsize == self.itemsize:
+            return DeviceArray(
+                self.owner, self.buffer, self.offset, self.shape, dtype, self.strides
+            )
+        row = self.shape[-1] * self.itemsize if self.ndim and self.flags.c_contiguous else None
+        if row is None or row % dtype.itemsize or self.offset % dtype.itemsize:
+            raise ArgumentError(f"{self!r} is not made of whole, aligned rows of {dtype}")
+        shape = (*self.shape[:-1], row // dtype.itemsize)
+        return DeviceArray(self.owner, self.buffer, self.offset, shape, dtype)

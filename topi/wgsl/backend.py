@@ -1,0 +1,211 @@
+"""The back end of `vulkan` and `metal`: arrays in wgpu buffers, and launches as dispatches."""
+
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from topi.backend import Array, Backend, Launch, Place
+from topi.errors import DispatchError, UnsupportedError
+from topi.gpu.tiling import ceil
+from topi.ir import scalar
+from topi.ir.dtypes import DType
+from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
+from topi.util import trees
+from topi.util.cache import remember
+from topi.util.overlap import byte_range
+from topi.wgsl import codegen
+from topi.wgsl.arrays import DeviceArray
+from topi.wgsl.device import Binding, Device, Dispatch, open_device
+from topi.wgsl.scheduling import Limits, Turn, launch_config, schedule_for
+
+
+class WgslBackend(Backend):
+    """`name` is "vulkan", "metal", or "metal -device=emulator": Metal's kernels, on Vulkan."""
+
+    kind = "wgsl"
+    on_host = False
+    host_externs = strided = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._emulator = WgslBackend("metal -device=emulator") if name == "metal" else self
+
+    def for_device(self, name: str) -> Backend:
+        return self._emulator if name == "emulator" else self
+
+    @property
+    def device(self) -> Device:
+        return open_device("Metal" if self.name == "metal" else "Vulkan")
+
+    @property
+    def limits(self) -> Limits:
+        try:
+            limits = self.device.limits
+        except DispatchError:  # Source can be shown all the same.
+            limits = Limits()
+        return limits if self.name == "vulkan" else limits._replace(float64=False)
+
+    def require(self) -> None:
+        _ = self.device
+
+    def synchronize(self) -> None:
+        self.device.read(self.device.nothing.buffer, 0, 4)
+
+    def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
+        return codegen.source(schedule_for(kernel, parameters, self.limits))
+
+    def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
+        nbytes = launch_config(kernel, parameters, self.limits).scratch_bytes
+        return nbytes and nbytes + self.device.alignment  # Its binding begins at an aligned place.
+
+    def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
+        device = self.device
+        steps = [_Step(launch, device, self.limits) for launch in launches]
+        used = {place.array for launch in launches for place in launch.operands}
+
+        def run(*arrays: Array) -> None:
+            held = [
+                self.upload(x) if k in used and type(x) is np.ndarray else x
+                for k, x in enumerate(arrays)
+            ]
+            device.submit([dispatch for step in steps for dispatch in step.dispatches(held)])
+
+        return run
+
+    def owns(self, array: Any) -> bool:
+        return type(array) is DeviceArray and array.owner is self
+
+    def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
+        given = [*inputs, *(() if out is None else trees.leaves(out))]
+        return self if all(map(self.owns, given)) else None
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        buffer = self.device.allocate(math.prod(shape) * dtype.itemsize)
+        return DeviceArray(self, buffer, 0, tuple(shape), dtype)
+
+    def upload(self, array: np.ndarray[Any, Any]) -> DeviceArray:
+        buffer = self.device.allocate(array.nbytes, array.ravel().view(np.uint8))
+        return DeviceArray(self, buffer, 0, array.shape, array.dtype)
+
+    def read(self, array: DeviceArray, start: int, end: int) -> Any:
+        return self.device.read(array.buffer, start, end)
+
+    def address(self, array: Array) -> int:
+        """A buffer has none, so this is made up: far from any other buffer's, and aligned."""
+        return (id(array.buffer) << 48) + array.offset if self.owns(array) else 0
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        if not (self.owns(a) and self.owns(b) and a.buffer is b.buffer):
+            return False
+        (a_low, a_high), (b_low, b_high) = byte_range(a, a.offset), byte_range(b, b.offset)
+        return max(a_low, b_low) < min(a_high, b_high)
+
+    def assign(self, target: DeviceArray, source: DeviceArray) -> None:
+        """Copy between arrays of one shape and dtype, in different buffers."""
+        if not target.size:
+            return
+        dense = target.flags.c_contiguous and source.flags.c_contiguous
+        if dense and not any(n % 4 for n in (target.offset, source.offset, target.nbytes)):
+            whole = Binding(source.buffer, source.offset, source.nbytes)
+            return self.device.copy(whole, target.buffer, target.offset)
+        size, parameters = target.itemsize, [1, 1, target.size]
+        for n, to, from_ in zip(target.shape, target.strides, source.strides):
+            parameters += [n, to // size, from_ // size]
+        places = [Place(1, 0, 0), Place(2, 0, 0)]
+        launch = Launch(_copier(target.ndim, size), parameters, places, Place(0, 0, 0))
+        self.bind([launch])(None, target, source)
+
+
+@cache
+def _copier(ndim: int, itemsize: int) -> MapKernel:
+    """Each axis has three parameters: its length, and its strides in the target and the source."""
+    dtype, to, from_ = np.dtype(f"u{itemsize}"), scalar.ZERO, scalar.ZERO
+    rest: Any = INNER.astype("uint32")
+    for k in reversed(range(ndim)):
+        n, *strides = (parameter(3 + 3 * k + j) for j in range(3))
+        index, rest = rest % n.astype("uint32"), rest // n.astype("uint32")
+        to, from_ = to + index * strides[0], from_ + index * strides[1]
+    store = Store(0, to, scalar.node("load", (from_, scalar.TRUE), dtype, 1))
+    return MapKernel(operands=(dtype, dtype), num_parameters=3 + 3 * ndim, stores=(store,))
+
+
+class _Step:
+    """One launch: its pipelines, and the arguments of its dispatches."""
+
+    def __init__(self, launch: Launch, device: Device, limits: Limits) -> None:
+        self._launch, self._device, self._limits = launch, device, limits
+        kernel, parameters, operands, scratch = launch
+        schedule, self._turns, _ = launch_config(kernel, parameters, limits)
+        if len(operands) >= device.max_bindings:
+            raise UnsupportedError(
+                f"a kernel has {len(operands)} operands, and {device.name} allows "
+                f"{device.max_bindings - 1}: split the function that it was fused from"
+            )
+        for place in (*operands, scratch):
+            self._require_room(place.nbytes)
+        if any(turn.skipped + turn.blocks * schedule.threads >= 2**32 for turn in self._turns):
+            raise UnsupportedError(
+                f"a kernel over {tuple(parameters[:3])} needs over 2**32 threads"
+            )
+        source = codegen.source(schedule)
+        self._pipelines = [device.pipeline(source, x.entry, len(operands)) for x in self._turns]
+        self._arguments: dict[tuple[int, ...], tuple[Binding, int]] = {}
+
+    def _require_room(self, nbytes: int) -> None:
+        if nbytes > self._limits.binding_bytes:
+            raise UnsupportedError(
+                f"an array of {nbytes:,} bytes is past the {self._limits.binding_bytes:,} that "
+                f"{self._device.name} lets a kernel bind: work on it in slices"
+            )
+
+    def _binding(self, place: Place, arrays: Sequence[DeviceArray]) -> tuple[Binding, int]:
+        """The range of a buffer that holds `place`, and how many bytes into that it begins."""
+        array = arrays[place.array]
+        first = array.offset + place.offset
+        start, end = byte_range(array, first) if place.array else (first, first + place.nbytes)
+        if start == end:
+            return self._device.nothing, 0
+        start -= start % self._device.alignment
+        size = ceil(end - start, 8) * 8
+        self._require_room(size)
+        return Binding(array.buffer, start, size), first - start
+
+    def _packed(self, turn: Turn, bases: Sequence[int]) -> bytes:
+        """As `Args` is laid out."""
+        parameters, (across, along, size, _, tiles, groups) = self._launch.parameters, turn.grid
+        return struct.pack(
+            f"<3q8x2Q8I16x{len(parameters) - 3}q{len(bases)}I",
+            *(*parameters[:3], turn.first, turn.last),
+            *(turn.blocks, across, along, size, tiles, groups, turn.skipped, turn.slots),
+            *(*parameters[3:], *bases),
+        )
+
+    def _uploaded(self, bases: tuple[int, ...]) -> tuple[Binding, int]:
+        """The arguments of the first dispatch, and how far apart those of the others follow."""
+        records = [self._packed(turn, bases) for turn in self._turns]
+        size = ceil(len(records[0]), 16) * 16
+        pitch = ceil(size, self._device.uniform_alignment) * self._device.uniform_alignment
+        contents = b"".join(record.ljust(pitch, b"\0") for record in records)
+        buffer = self._device.allocate(len(contents), contents, "UNIFORM")
+        return remember(self._arguments, bases, (Binding(buffer, 0, size), pitch), 16)
+
+    def dispatches(self, arrays: Sequence[DeviceArray]) -> list[Dispatch]:
+        kernel, _, operands, scratch = self._launch
+        bound = [self._binding(place, arrays) for place in operands]
+        bases = tuple([skip // x.itemsize for (_, skip), x in zip(bound, kernel.operands)])
+        arguments, pitch = self._arguments.get(bases) or self._uploaded(bases)
+        memory = self._device.nothing
+        if scratch.nbytes:
+            skip = -(arrays[0].offset + scratch.offset) % self._device.alignment
+            memory, _ = self._binding(
+                Place(0, scratch.offset + skip, scratch.nbytes - skip), arrays
+            )
+        group = self._device.bind_group([arguments, memory, *(binding for binding, _ in bound)])
+        return [
+            Dispatch(pipeline, group, k * pitch, turn.blocks)
+            for k, (pipeline, turn) in enumerate(zip(self._pipelines, self._turns))
+        ]

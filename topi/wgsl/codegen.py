@@ -1,0 +1,218 @@
+"""A kernel's WGSL: the files in kernels/, and the functions printed from its expressions."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from importlib import resources
+from string import Template
+
+import numpy as np
+
+from topi.gpu import cores
+from topi.gpu.aggregates import aggregates
+from topi.gpu.nests import Nest
+from topi.gpu.printer import Printer, block, variable, written_operands
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from topi.ir.scalar import Scalar, const
+from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
+from topi.wgsl import elementary
+from topi.wgsl.printer import WGSL, accessor, short_name, value_type, word_type, wrapped
+from topi.wgsl.scheduling import RUN, Schedule
+
+FIRST_OPERAND = 2  # Binding 0 has the arguments, and 1 the scratch memory.
+
+
+@cache
+def read(name: str) -> str:
+    """A file of kernels/."""
+    return (resources.files(__package__) / "kernels" / f"{name}.wgsl").read_text("utf-8")
+
+
+@lru_cache(maxsize=512)
+def source(schedule: Schedule) -> str:
+    """A whole module, with an entry point for each dispatch of the schedule."""
+    kernel = schedule.kernel
+    sections = [
+        ["// Generated from the kernel's expressions.", f"const THREADS = {schedule.threads}u;"],
+        _arguments(kernel),
+        *(_operand(kernel, k) for k in range(len(kernel.operands))),
+        *_elementary(kernel.nodes()),
+        *(_cores(schedule.plan) if schedule.plan else _elements(kernel)),
+    ]
+    generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+    return "\n".join([_prelude(schedule.float64), generated, read(schedule.name)])
+
+
+@cache
+def _prelude(float64: bool) -> str:
+    parts = [read("common")]
+    for dtype, other in ((FLOAT32, FLOAT64), (FLOAT64, FLOAT32)):
+        info, width = np.finfo(dtype), 8 * dtype.itemsize
+        rough = max(info.nmant - 29, 0)
+        special = {"SIGN": -0.0, "INFINITY": np.inf, "NAN": np.nan, "ONE": 1}
+        names = {name: WGSL.literal(const(x, dtype)) for name, x in special.items()} | {
+            "F": short_name(dtype),
+            "I": f"i{width}",
+            "U": word_type(dtype),
+            "OTHER": short_name(other),
+            "OTHER_U": word_type(other),
+            "WIDTH": width,
+            "DIGITS": info.nmant,
+            "BIAS": info.maxexp - 1,
+            "FRACTION": hex(2**info.nmant - 1),
+            "ROUGH": rough,
+            "ROUGH_ONE": 2.0 ** (info.nmant - rough),
+        }
+        files = "integers", "floats", "hardware" if float64 or dtype == FLOAT32 else "software"
+        parts += [Template(read(name)).substitute(names) for name in files]
+    return "\n".join(parts)
+
+
+def _arguments(kernel: Kernel) -> list[str]:
+    """`backend._Step` fills them in this order. A base is where an operand is in its binding."""
+    parameters = [f"p{k}: u64," for k in range(3, kernel.num_parameters)]
+    bases = [f"base{k}: u32," for k in range(len(kernel.operands))]
+    return block("struct Args", ["@size(32) extent: At,", "turn: Turn,", *parameters, *bases])
+
+
+def _accessors(operand: int, dtype: DType, index: str, load: str, store: str | None) -> list[str]:
+    """`load` and `store` are code in terms of the `index` i. What fails its guard reads place 0."""
+    type_, zero = value_type(dtype), WGSL.literal(const(0, dtype))
+    lines = block(
+        f"fn {accessor('load', operand)}(offset: u64, guard: bool) -> {type_}",
+        [f"let i = select(0u, {index}, guard);", f"return select({zero}, {load}, guard);"],
+    )
+    head = f"fn {accessor('store', operand)}(offset: u64, value: {type_})"
+    return lines + (block(head, [f"let i = {index};", store]) if store else [])
+
+
+def _operand(kernel: Kernel, k: int) -> list[str]:
+    """Elements of under 32 bits share words, so each is changed by an atomic on its own bits."""
+    dtype, written = kernel.operands[k], k in written_operands(kernel)
+    type_, load, store = word_type(dtype), f"b{k}[i]", f"b{k}[i] = value;"
+    if dtype.itemsize < 4:
+        share, bits = 4 // dtype.itemsize, 8 * dtype.itemsize
+        word, shift = f"b{k}[i / {share}u]", f"(i % {share}u * {bits}u)"
+        old = f"atomicLoad(&{word})" if written else word
+        type_, load = "atomic<u32>" if written else "u32", wrapped(f"{old} >> {shift}", dtype)
+        load = f"({load}) != 0u" if dtype == BOOL else load
+        store = (
+            f"atomicXor(&{word}, ((({old} >> {shift}) ^ u32(value)) & {2**bits - 1}u) << {shift});"
+        )
+    # wgpu lets bindings share a buffer only if all of them may be written.
+    binding = f"@group(0) @binding({FIRST_OPERAND + k}) var<storage, read_write>"
+    accessors = _accessors(k, dtype, f"a.base{k} + low(offset)", load, store if written else None)
+    return [f"{binding} b{k}: array<{type_}>;", *accessors]
+
+
+def _elementary(nodes: Iterable[Scalar]) -> list[list[str]]:
+    """The functions of `elementary` that `nodes` call, and those that they call in turn."""
+    sections: dict[tuple[str, DType], list[str]] = {}
+    pending = list(nodes)
+    while pending:
+        x = pending.pop()
+        if x.op in elementary.FUNCTIONS and (x.op, x.dtype) not in sections:
+            result, text = elementary.expression(x.op, x.dtype), Printer(WGSL)
+            type_, returned = value_type(x.dtype), f"return {text(result)};"
+            operands = ", ".join(f"x{k}: {type_}" for k in range(len(x.args)))
+            head = f"fn {x.op}_{short_name(x.dtype)}({operands}) -> {type_}"
+            sections[x.op, x.dtype] = block(head, [*text.lines, returned])
+            pending += scalar.walk([result])
+    return list(sections.values())
+
+
+def _field(x: Scalar) -> str | None:
+    """A struct in memory can hold no bool, so that field is a u32."""
+    is_field = x.op == "var" and x.var.role in ("state", "early", "late")
+    return f"({variable(x)} != 0u)" if is_field and x.dtype == BOOL else variable(x)
+
+
+def _struct(name: str, values: Sequence[Scalar]) -> list[str]:
+    fields = [f"s{k}: {word_type(x.dtype)}," for k, x in enumerate(values)]
+    return block(f"struct {name}", fields or ["none: u32,"])
+
+
+def _made(name: str, values: Sequence[Scalar], text: Printer) -> str:
+    fields = (f"u32({text(x)})" if x.dtype == BOOL else text(x) for x in values)
+    return f"{name}({', '.join(fields)})"
+
+
+def _function(
+    kernel: Kernel,
+    head: str,
+    values: Sequence[Scalar] = (),
+    stores: Sequence[Store] = (),
+    gives: str = "State",
+) -> list[str]:
+    """Every value is computed before anything is stored."""
+    text = Printer(WGSL, _field)
+    effects = [text.store(kernel, store) for store in stores]
+    effects += [f"return {_made(gives, values, text)};"] if values else []
+    return block(f"fn {head}{f' -> {gives}' * bool(values)}", [*text.lines, *effects])
+
+
+def _elements(kernel: Kernel) -> list[list[str]]:
+    update = kernel.update if isinstance(kernel, RecurKernel) else ()
+    sections = [
+        _struct("State", getattr(kernel, "start", ())),
+        _function(kernel, "emit(at: At, state: State)", update, kernel.stores),
+    ]
+    if isinstance(kernel, RecurKernel | ScanKernel):
+        sections += [
+            _function(kernel, "start(at: At)", kernel.start),
+            _function(kernel, "finish(at: At, state: State)", stores=kernel.final_stores),
+        ]
+    return sections + (_operator(kernel) if isinstance(kernel, ScanKernel) else [])
+
+
+def _operator(kernel: ScanKernel) -> list[list[str]]:
+    of_element, join, advance, trusted = aggregates(kernel)
+    flags = {"SEEDED": kernel.seeded, "EXCLUSIVE": kernel.exclusive, "REDOES": kernel.redoes}
+    text = Printer(WGSL, _field)
+    moved = f"return Moved({_made('State', advance, text)}, {text(trusted)});"
+    return [
+        [
+            f"const RUN = {RUN}u;",
+            *(f"const {k} = {str(bool(v)).lower()};" for k, v in flags.items()),
+        ],
+        _struct("Aggregate", of_element),
+        block("struct Moved", ["state: State,", "trusted: bool,"]),
+        _function(kernel, "element(at: At)", kernel.elements),
+        _function(kernel, "combine(state: State, late: State)", kernel.combine),
+        _function(kernel, "aggregate_of(state: State)", of_element, gives="Aggregate"),
+        _function(kernel, "join(early: Aggregate, late: Aggregate)", join, gives="Aggregate"),
+        block(
+            "fn advance(state: State, carried0: bool, late: Aggregate) -> Moved",
+            [*text.lines, moved],
+        ),
+    ]
+
+
+def _cores(plan: cores.Plan) -> list[list[str]]:
+    kernel, nest = plan.kernel, Nest(plan, WGSL)
+    outer, step, inner = map(variable, kernel.index)
+    steps = f"for (var {step} = a.turn.first; {step} < a.turn.last; {step} += 1lu)"
+    body = [
+        *block("if (a.turn.first == 0lu)", nest.passes(kernel.before)),
+        *block("else", nest.passes(plan.restore)),
+        *block(steps, nest.passes(kernel.each)),
+        *block("if (a.turn.last == a.extent.length)", nest.passes(kernel.after)),
+        *block("else", nest.passes(plan.save)),
+    ]
+    head = f"fn series({outer}: u64, {inner}: u64, rank0: u32, slot0: u64, slot1: u64)"
+    buffers = [_buffer(plan, k) for k in range(len(plan.homes))]
+    return [[f"const TEAM = {plan.team}u;"], *buffers, block(head, body)]
+
+
+def _buffer(plan: cores.Plan, k: int) -> list[str]:
+    dtype, home = plan.kernel.buffers[k], plan.homes[k]
+    lines, load, store = [], "scratch[i]", "scratch[i] = value;"
+    if home != "global":
+        space = "workgroup" if home == "shared" else "private"
+        size = max(int(plan.kernel.buffer_sizes[k].value), 1)
+        lines = [f"var<{space}> s{k}: array<{word_type(dtype)}, {size}>;"]
+        load, store = f"s{k}[i]", f"s{k}[i] = value;"
+    elif dtype.itemsize == 8:
+        load = "wide(scratch[2u * i]) | (wide(scratch[2u * i + 1u]) << 32u)"
+        store = "scratch[2u * i] = low(value); scratch[2u * i + 1u] = high(value);"
+    return lines + _accessors(-1 - k, dtype, "low(offset)", load, store)

@@ -1,0 +1,257 @@
+"""The exponential and its kin as scalar expressions, for float32 and float64.
+
+WGSL lacks half of them. Vulkan allows the others an error of 2**-11, leaves their edge cases open,
+and does not define them for float64 at all. These need only sums and products that round.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from topi.computes import maths
+from topi.computes.maths import copysign, isfinite, isnan, sqrt, where
+from topi.ir import scalar
+from topi.ir.dtypes import FLOAT32, DType
+from topi.ir.scalar import Scalar
+from topi.lowering.legalize import expanded
+from topi.wgsl.precise import (
+    LN2,
+    LN10,
+    PI,
+    Pair,
+    exp_of,
+    log_of,
+    power_of_two,
+    quarter_turns,
+    reduced,
+    series,
+    split,
+)
+
+INF, NAN = math.inf, math.nan
+
+
+@cache
+def expression(op: str, dtype: DType) -> Scalar:
+    """The legal expression for `op`, in the variables "x" 0 and 1. It may call the others."""
+    function = FUNCTIONS[op]
+    operands = [scalar.variable("x", k, dtype) for k in range(function.__code__.co_argcount)]
+    return expanded([function(*operands)])[0]
+
+
+def _by_dtype(x: Any, single: Any, double: Any) -> Any:
+    return single if x.dtype == FLOAT32 else double
+
+
+def _is_negative(x: Any) -> Any:
+    return copysign(1, x) < 0
+
+
+def _expm1(x: Any) -> Any:
+    info = np.finfo(x.dtype)
+    bounded = maths.clip(x, -(info.nmant + 3) * math.log(2), (info.maxexp + 0.25) * math.log(2))
+    k, r, tail = reduced(Pair(bounded, 0))
+    half = power_of_two(k - 1, x.dtype)
+    return where(isnan(x), x, copysign(((half - 0.5) + half * r + half * tail) * 2, x))
+
+
+def _at_edges(x: Any, logarithm: Any) -> Any:
+    return where((x > 0) & (x < INF), logarithm, where(x == 0, -INF, where(x < 0, NAN, x)))
+
+
+def _log(x: Any) -> Any:
+    """k ln 2 + log(1 + t), where log(1 + t) is 2 atanh(t / (2 + t))."""
+    k, t = split(x)
+    s, half_square = t / (t + 2), t * t * 0.5
+    odd = s * s * series(s * s, [2 / (2 * n + 3) for n in range(_by_dtype(x, 4, 10))])
+    head, rest = Pair.short(LN2, x.dtype)
+    return _at_edges(x, k * head + (t - (half_square - (s * (half_square + odd) + k * rest))))
+
+
+def _log1p(x: Any) -> Any:
+    total = x + 1
+    lost = where(isfinite(total) & (total > 0), (x - (total - 1)) / total, 0)
+    return where(total == 1, x, maths.log(total) + lost)
+
+
+def _log_to(base: Fraction) -> Callable[[Any], Any]:
+    return lambda x: _at_edges(x, (log_of(x) * Pair.of(1 / base, x.dtype)).rounded())
+
+
+def _power(x: Any, y: Any) -> Any:
+    size, limit = abs(x), 2.0 ** (np.finfo(x.dtype).nmant + 12)  # Past it, all is 0 or infinite.
+    plain = exp_of(log_of(size) * Pair(maths.clip(y, -limit, limit), 0))
+    edge = where((size == 0) == (y < 0), scalar.const(INF, x.dtype), 0)
+    result = where((size > 0) & (size < INF), plain, edge)
+    whole = maths.trunc(y) == y
+    result = where(whole & (maths.trunc(y * 0.5) * 2 != y), copysign(result, x), result)
+    invalid = isnan(x) | isnan(y) | ((x < 0) & (x > -INF) & ~whole)
+    return where((y == 0) | (x == 1), 1, where(invalid, NAN, result))
+
+
+def _sine_and_cosine(r: Any) -> tuple[Any, Any]:
+    """Of an angle up to pi / 4."""
+    z, terms = r * r, range(_by_dtype(r, 4, 8))
+    sine = r - r * z * series(z, [(-1) ** n / math.factorial(2 * n + 3) for n in terms])
+    cosine = z * z * series(z, [(-1) ** n / math.factorial(2 * n + 4) for n in terms])
+    return sine, 1 - (z * 0.5 - cosine)
+
+
+def _turned(x: Any, extra: int) -> Any:
+    """The sine of |x| and `extra` quarter turns."""
+    turns, r = quarter_turns(abs(x))
+    sine, cosine = _sine_and_cosine(r)
+    size = where((turns + extra) & 1 != 0, cosine, sine)
+    return where(isfinite(x), where((turns + extra) & 2 != 0, -size, size), NAN)
+
+
+def _odd(result: Any, x: Any) -> Any:
+    return where(_is_negative(x), -result, result)
+
+
+def _tan(x: Any) -> Any:
+    turns, r = quarter_turns(abs(x))
+    (sine, cosine), odd = _sine_and_cosine(r), turns & 1 != 0
+    return where(isfinite(x), _odd(where(odd, -cosine, sine) / where(odd, sine, cosine), x), NAN)
+
+
+def _arctan2(y: Any, x: Any) -> Any:
+    steep = abs(y) > abs(x)
+    ratio = where(steep, abs(x), abs(y)) / where(steep, abs(y), abs(x))
+    ratio = where(y == 0, 0, where(abs(y) == abs(x), 1, ratio))
+    # The angle is some eighths of a turn, and the arctangent of a t that is under 1 / 2.
+    far = ratio > 0.5
+    t = where(far, (ratio - 1) / (ratio + 1), ratio)
+    terms = [(-1) ** n / (2 * n + 3) for n in range(_by_dtype(x, 11, 25))]
+    eighths, rest = far.astype(x.dtype), t - t * (t * t) * series(t * t, terms)
+    for mirrored, about in ((steep, 2), (_is_negative(x), 4)):
+        eighths, rest = where(mirrored, about - eighths, eighths), where(mirrored, -rest, rest)
+    head, tail = Pair.short(PI / 4, x.dtype)
+    return where(isnan(x) | isnan(y), NAN, copysign(eighths * head + (eighths * tail + rest), y))
+
+
+def _other_side(x: Any) -> Any:
+    return sqrt((1 - x) * (1 + x))
+
+
+def _half_exp(size: Any) -> Any:
+    """exp(size) / 2, which is finite for longer."""
+    root = maths.exp(size * 0.5)
+    return root * 0.5 * root
+
+
+def _sinh(x: Any) -> Any:
+    t = maths.expm1(abs(x))
+    return copysign(where(abs(x) < 80, (t + t / (t + 1)) * 0.5, _half_exp(abs(x))), x)
+
+
+def _cosh(x: Any) -> Any:
+    e = maths.exp(abs(x))
+    return where(abs(x) < 80, (e + 1 / e) * 0.5, _half_exp(abs(x)))
+
+
+def _tanh(x: Any) -> Any:
+    t = maths.expm1(maths.minimum(abs(x), 22) * 2)
+    return copysign(where(abs(x) < 1, t / (t + 2), 1 - 2 / (t + 2)), x)
+
+
+def _log_or_twice(size: Any, excess: Any) -> Any:
+    """log(1 + excess), or log(2 * size) where squaring `size` would gain nothing or overflow."""
+    huge = size > 2.0**30
+    return maths.log1p(where(huge, size - 1, excess)) + huge.astype(size.dtype) * math.log(2)
+
+
+def _arcsinh(x: Any) -> Any:
+    excess = abs(x) + x * x / (1 + sqrt(1 + x * x))
+    return copysign(_log_or_twice(abs(x), excess), x)
+
+
+def _arccosh(x: Any) -> Any:
+    t = x - 1
+    return where(x < 1, NAN, _log_or_twice(x, t + sqrt(t * (t + 2))))
+
+
+def _arctanh(x: Any) -> Any:
+    size = abs(x)
+    return where(size > 1, NAN, copysign(maths.log1p(2 * size / (1 - size)) * 0.5, x))
+
+
+@cache
+def _erfc_terms(degree: int) -> list[float]:
+    """Of erfc(x) * exp(x * x), in t = (13 x - 33) / (5 x + 15), which is -1 at 1 and 1 at 6."""
+    t = np.cos(np.linspace(0, math.pi, 400))
+    points = np.round((15 * t + 33) / (13 - 5 * t) * 2**22) / 2**22  # Whose squares are exact.
+    values = [math.erfc(x) * math.exp(x * x) for x in points]
+    chebyshev = np.polynomial.chebyshev
+    fit = chebyshev.chebfit((13 * points - 33) / (5 * points + 15), values, degree)
+    return list(map(float, chebyshev.cheb2poly(fit)))
+
+
+def _erf(x: Any) -> Any:
+    size, scale = maths.minimum(abs(x), 6), 2 / math.sqrt(math.pi)
+    terms = range(1, _by_dtype(x, 11, 19))
+    near = [scale - 1, *(scale * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms)]
+    scaled = series((13 * size - 33) / (5 * size + 15), _erfc_terms(_by_dtype(x, 7, 16)))
+    far = 1 - maths.exp(-size * size) * scaled
+    return copysign(where(size < 1, size + size * series(size * size, near), far), x)
+
+
+# B(2n) / (2n (2n - 1)), of Stirling's series.
+_STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
+
+
+def _zeta_less_one(k: int) -> float:
+    """By the Euler-Maclaurin formula, from the thousandth term on."""
+    rest = [1000.0 ** (1 - k) / (k - 1), 1000.0**-k / 2, k * 1000.0 ** (-k - 1) / 12]
+    rest.append(-k * (k + 1) * (k + 2) * 1000.0 ** (-k - 3) / 720)
+    return math.fsum([*(n**-k for n in range(2, 1000)), *rest])
+
+
+def _lgamma(x: Any) -> Any:
+    """Taylor's series about 2, reached by Gamma's recurrence. Or Stirling's, and the reflection."""
+    size = abs(x)
+    steps = maths.rint(size)
+    t = size - steps
+    terms = [(-1) ** k * _zeta_less_one(k) / k for k in range(2, _by_dtype(x, 13, 28))]
+    product: Any = where(steps == 0, size * (1 + size), where(steps == 1, size, 1))
+    for n in range(2, 10):
+        product = product * where(steps > n, t + n, 1)
+    small = steps <= 10
+    logarithm = maths.log(where(small, product, size))
+    near = t * series(t, [1 - np.euler_gamma, *terms]) + where(steps < 2, -logarithm, logarithm)
+    tail = series(1 / (size * size), _STIRLING[: _by_dtype(x, 3, 7)]) / size
+    far = (size - 0.5) * (logarithm - 1) + (tail + (math.log(2 * math.pi) - 1) / 2)
+    positive = where(small, near, far)
+    reflected = -maths.log(abs(maths.sin(t * math.pi)) * (size / math.pi)) - positive
+    result = where((x < 0) & (size > 2.0**-60), where(t == 0, INF, reflected), positive)
+    return where(size == INF, INF, result)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "exp": lambda x: where(isnan(x), x, exp_of(Pair(x, 0))),
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
+    "log2": _log_to(LN2),
+    "log10": _log_to(LN10),
+    "power": _power,
+    "sin": lambda x: _odd(_turned(x, 0), x),
+    "cos": lambda x: _turned(x, 1),
+    "tan": _tan,
+    "arcsin": lambda x: maths.arctan2(x, _other_side(x)),
+    "arccos": lambda x: maths.arctan2(_other_side(x), x),
+    "arctan": lambda x: maths.arctan2(x, 1),
+    "arctan2": _arctan2,
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "tanh": _tanh,
+    "arcsinh": _arcsinh,
+    "arccosh": _arccosh,
+    "arctanh": _arctanh,
+    "erf": _erf,
+    "lgamma": _lgamma,
+}

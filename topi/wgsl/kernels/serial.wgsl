@@ -1,0 +1,17 @@
+// One thread per row, strictly in order: a recurrence, or a scan whose rows are short or very many.
+// A long one takes several dispatches, and its states wait in between.
+
+@group(0) @binding(1) var<storage, read_write> waiting: array<State>;
+
+@compute @workgroup_size(THREADS)
+fn serial(ids: Ids) {
+  let row = block_of(ids) * THREADS + ids.thread;
+  if (row >= rows()) { return; }
+  let at = row_start(row);
+  var state: State;
+  if (a.turn.first == 0lu) { state = start(at); } else { state = waiting[row]; }
+  for (var step = a.turn.first; step < a.turn.last; step += 1lu) {
+    state = emit(further(at, step), state);
+  }
+  if (a.turn.last == a.extent.length) { finish(at, state); } else { waiting[row] = state; }
+}

@@ -1,0 +1,177 @@
+"""Choosing the schedule of a kernel, and cutting it into dispatches that a device can run.
+
+The grouping of a scan follows from its operator and its extents. A device's limits decide only
+where one dispatch ends and the next begins, which changes no bit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from topi.errors import UnsupportedError
+from topi.gpu import cores
+from topi.gpu.aggregates import aggregates
+from topi.gpu.compensated import compensated
+from topi.gpu.nests import iterations
+from topi.gpu.tiling import Grid, ceil, log2, map_grid, prefers_serial, scan_grid
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
+from topi.lowering.legalize import legalize
+from topi.lowering.passes import CoreKernel
+
+RUN = 16  # The consecutive elements that a thread of a scan takes.
+
+_THREADS = 128  # Which every Vulkan device allows.
+_SERIAL_THREADS = 64
+_MAX_AGGREGATE_BYTES = 112  # Larger ones would not fit in 32 KiB of shared memory.
+_ROUND = 12  # The loop tests of one round of a scan, when nothing is done again.
+
+
+class Limits(NamedTuple):
+    """What a device allows. These are the defaults for showing source where there is none."""
+
+    float64: bool = True
+    shared_bytes: int = 32 << 10
+    binding_bytes: int = 1 << 31
+    iterations: int = 1 << 21  # Of all the loops of one thread, in one dispatch.
+
+
+class Schedule(NamedTuple):
+    """All that the source follows from. `kernel` is legal, in the form that the file expects."""
+
+    name: str  # Of its file in kernels/.
+    kernel: Kernel
+    threads: int
+    float64: bool
+    plan: cores.Plan | None = None
+
+
+class Turn(NamedTuple):
+    """One dispatch of an entry point. `Turn` in common.wgsl explains each field."""
+
+    entry: str
+    blocks: int
+    grid: Grid = Grid()
+    first: int = 0
+    last: int = 0
+    skipped: int = 0
+    slots: int = 0
+
+
+class LaunchConfig(NamedTuple):
+    schedule: Schedule
+    turns: list[Turn]
+    scratch_bytes: int = 0
+
+
+def schedule_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Schedule:
+    outer, length, inner = parameters[:3]
+    if isinstance(kernel, CoreKernel):
+        alone = cores.is_alone(kernel, parameters)
+        plan = cores.plan(cores.settled(kernel, parameters), alone, limits.shared_bytes)
+        return Schedule("cores", plan.kernel, plan.threads, limits.float64, plan)
+    return _schedule(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
+
+
+@lru_cache(maxsize=1024)
+def _schedule(kernel: Kernel, serial: bool, float64: bool) -> Schedule:
+    kernel = kernel.as_scan() if isinstance(kernel, CompactKernel) else kernel
+    if isinstance(kernel, ScanKernel):
+        kernel = kernel if float64 else compensated(kernel)
+        if not serial and _record_bytes(legal := legalize(kernel))[0] <= _MAX_AGGREGATE_BYTES:
+            return Schedule("scan", legal, _THREADS, float64)
+        kernel = kernel.in_order()
+    if isinstance(kernel, RecurKernel):
+        return Schedule("serial", legalize(kernel), _SERIAL_THREADS, float64)
+    return Schedule("map", legalize(kernel), _THREADS, float64)
+
+
+def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
+    schedule = schedule_for(kernel, parameters, limits)
+    outer, length, inner = parameters[:3]
+    rows, legal = outer * inner, schedule.kernel
+    budget = limits.iterations // _weight(legal)
+    if schedule.plan:
+        return _cores(schedule, schedule.plan, parameters, limits, budget)
+    if isinstance(legal, ScanKernel):
+        return _scan(schedule, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
+    if isinstance(legal, RecurKernel):
+        blocks = ceil(rows, schedule.threads)
+        turns = [Turn("serial", blocks, Grid(), *span) for span in _spans(length, 1, 2, budget)]
+        return LaunchConfig(schedule, turns, rows * _struct_bytes(legal.start) * (len(turns) > 1))
+    grid = map_grid(kernel, parameters, schedule.threads, 1)
+    return LaunchConfig(schedule, [Turn("map", grid.tiles * grid.groups, grid)])
+
+
+def _scan(
+    schedule: Schedule, kernel: ScanKernel, grid: Grid, rows: int, budget: int
+) -> LaunchConfig:
+    # With no store but the final ones, only the last tile has anything left to do.
+    skipped = 0 if kernel.stores else (grid.tiles - 1) * grid.groups
+    last = Turn("scan", grid.tiles * grid.groups - skipped, grid, skipped=skipped)
+    if grid.tiles == 1:
+        return LaunchConfig(schedule, [last])
+    along = min(log2(grid.tiles - 1), log2(_THREADS))
+    # In the worst case a round settles a single tile, by going through all of it.
+    rounds = grid.tiles - 1 if kernel.redoes else ceil(grid.tiles - 1, 1 << along)
+    spans = _spans(rounds, _ROUND + grid.tile_size * kernel.redoes, 1, budget)
+    over_tiles = grid._replace(across_log2=0, along_log2=along)
+    turns = [
+        Turn("totals", (grid.tiles - 1) * grid.groups, grid),
+        *(Turn("carries", ceil(rows, _THREADS >> along), over_tiles, *span) for span in spans),
+        last,
+    ]
+    return LaunchConfig(schedule, turns, rows * grid.tiles * _record_bytes(kernel)[1])
+
+
+def _cores(
+    schedule: Schedule, plan: cores.Plan, parameters: Sequence[int], limits: Limits, budget: int
+) -> LaunchConfig:
+    kernel, (outer, length, inner) = plan.kernel, parameters[:3]
+    ends = (*kernel.before, *kernel.after, *plan.save, *plan.restore)
+    each, once = (iterations(some, plan.team, parameters) for some in (kernel.each, ends))
+    spans = list(_spans(length, each + 1, once + each + 1, budget))
+    nbytes = 8 * cores.value(plan.saved_words if len(spans) > 1 else plan.words, parameters)
+    room = min(cores.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
+    slots = min(outer * inner, max(room // max(nbytes, 1), 1))
+    blocks = ceil(slots, plan.threads // plan.team)
+    turns = [
+        Turn("cores", blocks, Grid(), *span, skipped, slots)
+        for skipped in range(0, outer * inner, slots)
+        for span in spans
+    ]
+    return LaunchConfig(schedule, turns, nbytes * slots)
+
+
+def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int, int]]:
+    """The first and last step of each dispatch, for steps that make `each` loop tests."""
+    most = (budget - once) // each
+    if most < 1:
+        raise UnsupportedError(
+            f"one step of a loop takes a thread through {each + once:,} iterations, and this "
+            f"device allows {budget:,} in a dispatch"
+        )
+    return ((first, min(first + most, steps)) for first in range(0, max(steps, 1), most))
+
+
+@lru_cache(maxsize=1024)
+def _weight(kernel: Kernel) -> int:
+    """The most loop tests that one element makes. Only `fmod` has a loop of its own."""
+    formats = (np.finfo(x.dtype) for x in kernel.nodes() if x.op == "fmod")
+    return 1 + sum(ceil(2 * info.maxexp + info.nmant, 14) + 1 for info in formats)
+
+
+@lru_cache(maxsize=1024)
+def _record_bytes(kernel: ScanKernel) -> tuple[int, int]:
+    """The sizes of an `Aggregate` and of a `Record` in scan.wgsl, or a little more."""
+    aggregate = _struct_bytes(aggregates(kernel).of_element)
+    return aggregate, aggregate + _struct_bytes(kernel.start) + 8
+
+
+def _struct_bytes(fields: Iterable[Scalar]) -> int:
+    total = 0
+    for size in (max(x.dtype.itemsize, 4) for x in fields):
+        total = ceil(total, size) * size + size
+    return ceil(total, 8) * 8
