@@ -1,7 +1,7 @@
 """Tests and times opdef on a GPU within a time limit, and writes one report in Markdown.
 
-Each step is a process of its own, so a crash or a hang costs that step alone. Only CuPy is needed:
-a step whose tool is missing is reported as skipped.
+Each step is a process of its own, so a crash or a hang costs that step alone. Only CuPy is needed,
+or wgpu for `--target vulkan` and `metal`: a step whose tool is missing is reported as skipped.
 """
 
 import argparse
@@ -31,7 +31,7 @@ _TESTS = [
 ]
 _FIND_GPU = "from topi.cuda.gpu import Gpu; Gpu().require()"
 _SANITIZERS = ["memcheck", "racecheck", "synccheck"]
-_PACKAGES = ("cupy", "nvidia-cuda", "nvidia-cublas", "numpy", "torch", "jax")
+_PACKAGES = ("cupy", "nvidia-cuda", "nvidia-cublas", "numpy", "torch", "jax", "wgpu")
 _MAX_CHARACTERS = 30_000  # Of one step's output. Its middle is left out.
 
 
@@ -68,7 +68,6 @@ def phases() -> list[Phase]:
     python = [sys.executable, "-u", "-m"]
     smoke = [*python, "benchmarks.gpu_smoke"]
     pytest = [*python, "pytest", "-m", "gpu", "-v", "--tb=short", "-p", "no:cacheprovider"]
-    absent = " and ".join(x for x in ("pytest", "hypothesis") if not importlib.util.find_spec(x))
     toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     # CuPy probes the driver with calls that may fail, which is no fault of a kernel.
@@ -76,7 +75,7 @@ def phases() -> list[Phase]:
     checks = [
         Step("nvidia-smi", ["nvidia-smi"], "" if shutil.which("nvidia-smi") else "nvidia-smi"),
         Step("Each kernel family", smoke),
-        *(Step(", ".join(files), [*pytest, *files], absent) for files in _TESTS),
+        *(Step(", ".join(files), [*pytest, *files], _absent()) for files in _TESTS),
         *(
             Step(
                 f"compute-sanitizer {tool}",
@@ -92,6 +91,27 @@ def phases() -> list[Phase]:
         Phase(checks, 0.5),
         Phase([Step("Benchmarks", [*python, "benchmarks.gpu"])], 0.98),
     ]
+
+
+def wgpu_phases(target: str) -> list[Phase]:
+    """The same for `vulkan` or `metal`."""
+    python = [sys.executable, "-u", "-m"]
+    pytest = [*python, "pytest", "-v", "--tb=short", "-p", "no:cacheprovider"]
+    checks = [
+        Step("Each kernel family", [*python, "benchmarks.gpu_smoke", "--target", target]),
+        Step("tests/wgsl", [*pytest, "tests/wgsl"], _absent()),
+        Step("The cross-target tests", [*pytest, "-m", "wgsl", "tests"], _absent()),
+    ]
+    timings = [*python, "benchmarks.wgsl", target]
+    return [
+        Phase([Step("An adapter is found", [*timings, "--name"])], 0.2, gate=True),
+        Phase(checks, 0.8),
+        Phase([Step("Benchmarks", timings)], 0.98),
+    ]
+
+
+def _absent() -> str:
+    return " and ".join(x for x in ("pytest", "hypothesis") if not importlib.util.find_spec(x))
 
 
 def run(steps: Sequence[Step], deadline: float) -> Iterator[Outcome]:
@@ -189,8 +209,10 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_report", description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-report.md"))
     parser.add_argument("--minutes", type=float, default=9.5, help="the limit on the whole run")
+    parser.add_argument("--target", choices=["cuda", "vulkan", "metal"], default="cuda")
     options = parser.parse_args(arguments)
-    outcomes = run_all(phases(), 60 * options.minutes, options.output)
+    plan = phases() if options.target == "cuda" else wgpu_phases(options.target)
+    outcomes = run_all(plan, 60 * options.minutes, options.output)
     print(f"The report is in {options.output}")
     return int(any(not x.status.startswith(("passed", "skipped")) for x in outcomes))
 

@@ -1,6 +1,6 @@
-"""Runs each family of CUDA kernels once, and compares its result with NumPy's.
+"""Runs each family of GPU kernels once, and compares its result with NumPy's.
 
-It needs only CuPy, and its inputs are small enough for compute-sanitizer and the emulator.
+It needs only CuPy or wgpu, and its inputs are small enough for compute-sanitizer and the emulator.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import numpy as np
 
 import opdef
 import topi
-from opdef.arrays import to_device, to_host
+from opdef.arrays import to_host
 from strategies.target import backend_for
 
 
@@ -33,6 +33,18 @@ def _recur(x: Any) -> Any:
     return topi.recur(lambda state, v: (topi.maximum(state + v, 0),) * 2, 0, x, axis=1)[1]
 
 
+def _outer_products(x: Any) -> Any:
+    def step(state: Any, v: Any) -> Any:
+        state = state + v[:, None] * v
+        return state, state @ v
+
+    return topi.recur(step, topi.full((40, 40), 0, x.dtype), x, axis=0, loop_ndim=1)[1]
+
+
+def _running_outer_products(x: Any) -> Any:
+    return np.einsum("tij,tj->ti", (x[:, :, None] * x[:, None]).cumsum(0), x)
+
+
 def _overflowing_gates(x: Any) -> Any:
     return opdef.linear_recurrence(x * 0 + 1e10, x * 0)
 
@@ -44,6 +56,7 @@ CASES = {
     "scan of columns": Case(lambda x: topi.cumsum(x, 0), lambda x: x.cumsum(0), (3001, 20)),
     "scan that is redone": Case(_overflowing_gates, np.zeros_like, (9001,)),
     "recurrence": Case(_recur, _clipped_sums, (70, 100)),
+    "tensor state": Case(_outer_products, _running_outer_products, (9, 40)),
     "reduction": Case(lambda x: topi.sum(x), np.sum, (100_001,)),
     "compaction": Case(lambda x: topi.compact(x > 0, x), lambda x: x[x > 0], (30_001,)),
     "sort": Case(lambda x: opdef.sort(x), np.sort, (5001,)),
@@ -53,7 +66,7 @@ CASES = {
 
 def _check(case: Case, target: opdef.Target) -> None:
     x = np.random.default_rng(0).integers(-4, 5, case.shape).astype("float32")
-    result = opdef.jit(case.ours)(to_device(x, backend_for(target)), target=target)
+    result = opdef.jit(case.ours)(opdef.to_device(x, target), target=target)
     np.testing.assert_array_equal(to_host(result), case.expected(x), strict=True)
 
 

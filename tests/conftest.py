@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 from hypothesis import settings
-from support import TARGETS, unavailable
+from support import TARGETS, WGPU, unavailable
 
 import opdef
 from opdef.definition import registry
@@ -57,7 +57,7 @@ def _own_operator_names(request):
 
 def _under(names):
     wgsl = [pytest.mark.wgsl, pytest.mark.slow]
-    marks = {"gpu": [pytest.mark.gpu], "vulkan": wgsl, "metal-like": wgsl}
+    marks = {"gpu": [pytest.mark.gpu], WGPU: wgsl, "metal-like": wgsl}
     params = [pytest.param(TARGETS[name], id=name, marks=marks.get(name, ())) for name in names]
 
     @pytest.fixture(params=params)
@@ -72,4 +72,4 @@ def _under(names):
 
 # Each runs a test under `with Target(...)`. Wide sweeps leave out the slow emulator.
 target = _under(TARGETS)
-quick_target = _under(["generic", "llvm", "gpu", "vulkan"])
+quick_target = _under(["generic", "llvm", "gpu", WGPU])

@@ -1,5 +1,6 @@
 """What the tests share: the targets, and moving arrays to and from the current one."""
 
+import sys
 import tracemalloc
 from functools import cache
 
@@ -10,12 +11,13 @@ from strategies.target import backend_for
 from topi.ir.dtypes import NAMES, as_dtype
 from topi.wgsl.arrays import DeviceArray
 
+WGPU = "metal" if sys.platform == "darwin" else "vulkan"
 TARGETS = {
     "generic": "generic",
     "llvm": "llvm",
     "emulator": "cuda -device=emulator",
     "gpu": "cuda",
-    "vulkan": "vulkan",
+    WGPU: WGPU,
     "metal-like": "metal -device=emulator",
 }
 DTYPES = NAMES

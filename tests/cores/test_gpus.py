@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from core_steps import CASES, arrays, expected, ours
-from support import identical, run, same, sample, to_device, unavailable
+from support import WGPU, identical, run, same, sample, to_device, unavailable
 
 import opdef
 import topi
@@ -12,7 +12,7 @@ from topi.gpu import cores
 SMALL = {"B": 2, "T": 3, "H": 2, "K": 5, "V": 37}
 
 
-@pytest.fixture(params=["cuda -device=emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cuda -device=emulator", WGPU, pytest.param("cuda", marks=pytest.mark.gpu)])
 def gpu(request):
     if reason := unavailable(request.param):
         pytest.skip(reason)

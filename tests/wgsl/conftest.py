@@ -1,5 +1,5 @@
 import pytest
-from support import TARGETS, unavailable
+from support import TARGETS, WGPU, unavailable
 
 import opdef
 
@@ -13,10 +13,11 @@ def _under(name):
 
 @pytest.fixture
 def vulkan():
-    yield from _under("vulkan")
+    """Or Metal, on a Mac."""
+    yield from _under(WGPU)
 
 
-@pytest.fixture(params=["vulkan", "metal-like"])
+@pytest.fixture(params=[WGPU, "metal-like"])
 def wgsl(request):
     """Runs a test on Vulkan as it is, and with what Metal lacks turned off."""
     yield from _under(request.param)

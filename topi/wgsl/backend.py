@@ -1,26 +1,28 @@
 """The back end of `vulkan` and `metal`: arrays in wgpu buffers, and launches as dispatches."""
 
+import itertools
 import math
-import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from topi.backend import Array, Backend, Launch, Place
-from topi.errors import DispatchError, UnsupportedError
-from topi.gpu.tiling import ceil
+from topi.errors import DispatchError
 from topi.ir import scalar
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
 from topi.util import trees
-from topi.util.cache import remember
 from topi.util.overlap import byte_range
 from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray
-from topi.wgsl.device import Binding, Device, Dispatch, open_device
-from topi.wgsl.scheduling import Limits, Turn, launch_config, schedule_for
+from topi.wgsl.device import Binding, Device, open_device
+from topi.wgsl.pools import pooled
+from topi.wgsl.scheduling import Limits, launch_config, schedule_for
+from topi.wgsl.steps import Step
+
+_BYTE = np.dtype("uint8")
 
 
 class WgslBackend(Backend):
@@ -63,8 +65,10 @@ class WgslBackend(Backend):
         return nbytes and nbytes + self.device.alignment  # Its binding begins at an aligned place.
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        device = self.device
-        steps = [_Step(launch, device, self.limits) for launch in launches]
+        device, actions = self.device, list[Callable[[list[DeviceArray]], None]]()
+        bindings = device.max_bindings - 1  # One is the scratch memory's.
+        for fit, some in itertools.groupby(launches, lambda x: len(x.operands) <= bindings):
+            actions += [self._queued(some)] if fit else [self._pooled(x, bindings) for x in some]
         used = {place.array for launch in launches for place in launch.operands}
 
         def run(*arrays: Array) -> None:
@@ -72,7 +76,32 @@ class WgslBackend(Backend):
                 self.upload(x) if k in used and type(x) is np.ndarray else x
                 for k, x in enumerate(arrays)
             ]
-            device.submit([dispatch for step in steps for dispatch in step.dispatches(held)])
+            for action in actions:
+                action(held)
+
+        return run
+
+    def _queued(self, launches: Iterable[Launch]) -> Callable[[list[DeviceArray]], None]:
+        device = self.device
+        steps = [Step(launch, device, self.limits) for launch in launches]
+        return lambda arrays: device.submit([x for step in steps for x in step.dispatches(arrays)])
+
+    def _pooled(self, launch: Launch, bindings: int) -> Callable[[list[DeviceArray]], None]:
+        launch, sizes, moves = pooled(launch, bindings)
+        queued = self._queued([launch])
+
+        def run(given: list[DeviceArray]) -> None:
+            arrays = [*given, *(self.empty((n,), _BYTE) for n in reversed(sizes))]
+
+            def view(place: Place) -> DeviceArray:
+                x = arrays[place.array]
+                return DeviceArray(self, x.buffer, x.offset + place.offset, (place.nbytes,), _BYTE)
+
+            for own, there, _ in moves:
+                self.assign(view(there), view(own))
+            queued(arrays)
+            for own, there, _ in (move for move in moves if move.written):
+                self.assign(view(own), view(there))
 
         return run
 
@@ -131,81 +160,3 @@ def _copier(ndim: int, itemsize: int) -> MapKernel:
         to, from_ = to + index * strides[0], from_ + index * strides[1]
     store = Store(0, to, scalar.node("load", (from_, scalar.TRUE), dtype, 1))
     return MapKernel(operands=(dtype, dtype), num_parameters=3 + 3 * ndim, stores=(store,))
-
-
-class _Step:
-    """One launch: its pipelines, and the arguments of its dispatches."""
-
-    def __init__(self, launch: Launch, device: Device, limits: Limits) -> None:
-        self._launch, self._device, self._limits = launch, device, limits
-        kernel, parameters, operands, scratch = launch
-        schedule, self._turns, _ = launch_config(kernel, parameters, limits)
-        if len(operands) >= device.max_bindings:
-            raise UnsupportedError(
-                f"a kernel has {len(operands)} operands, and {device.name} allows "
-                f"{device.max_bindings - 1}: split the function that it was fused from"
-            )
-        for place in (*operands, scratch):
-            self._require_room(place.nbytes)
-        if any(turn.skipped + turn.blocks * schedule.threads >= 2**32 for turn in self._turns):
-            raise UnsupportedError(
-                f"a kernel over {tuple(parameters[:3])} needs over 2**32 threads"
-            )
-        source = codegen.source(schedule)
-        self._pipelines = [device.pipeline(source, x.entry, len(operands)) for x in self._turns]
-        self._arguments: dict[tuple[int, ...], tuple[Binding, int]] = {}
-
-    def _require_room(self, nbytes: int) -> None:
-        if nbytes > self._limits.binding_bytes:
-            raise UnsupportedError(
-                f"an array of {nbytes:,} bytes is past the {self._limits.binding_bytes:,} that "
-                f"{self._device.name} lets a kernel bind: work on it in slices"
-            )
-
-    def _binding(self, place: Place, arrays: Sequence[DeviceArray]) -> tuple[Binding, int]:
-        """The range of a buffer that holds `place`, and how many bytes into that it begins."""
-        array = arrays[place.array]
-        first = array.offset + place.offset
-        start, end = byte_range(array, first) if place.array else (first, first + place.nbytes)
-        if start == end:
-            return self._device.nothing, 0
-        start -= start % self._device.alignment
-        size = ceil(end - start, 8) * 8
-        self._require_room(size)
-        return Binding(array.buffer, start, size), first - start
-
-    def _packed(self, turn: Turn, bases: Sequence[int]) -> bytes:
-        """As `Args` is laid out."""
-        parameters, (across, along, size, _, tiles, groups) = self._launch.parameters, turn.grid
-        return struct.pack(
-            f"<3q8x2Q8I16x{len(parameters) - 3}q{len(bases)}I",
-            *(*parameters[:3], turn.first, turn.last),
-            *(turn.blocks, across, along, size, tiles, groups, turn.skipped, turn.slots),
-            *(*parameters[3:], *bases),
-        )
-
-    def _uploaded(self, bases: tuple[int, ...]) -> tuple[Binding, int]:
-        """The arguments of the first dispatch, and how far apart those of the others follow."""
-        records = [self._packed(turn, bases) for turn in self._turns]
-        size = ceil(len(records[0]), 16) * 16
-        pitch = ceil(size, self._device.uniform_alignment) * self._device.uniform_alignment
-        contents = b"".join(record.ljust(pitch, b"\0") for record in records)
-        buffer = self._device.allocate(len(contents), contents, "UNIFORM")
-        return remember(self._arguments, bases, (Binding(buffer, 0, size), pitch), 16)
-
-    def dispatches(self, arrays: Sequence[DeviceArray]) -> list[Dispatch]:
-        kernel, _, operands, scratch = self._launch
-        bound = [self._binding(place, arrays) for place in operands]
-        bases = tuple([skip // x.itemsize for (_, skip), x in zip(bound, kernel.operands)])
-        arguments, pitch = self._arguments.get(bases) or self._uploaded(bases)
-        memory = self._device.nothing
-        if scratch.nbytes:
-            skip = -(arrays[0].offset + scratch.offset) % self._device.alignment
-            memory, _ = self._binding(
-                Place(0, scratch.offset + skip, scratch.nbytes - skip), arrays
-            )
-        group = self._device.bind_group([arguments, memory, *(binding for binding, _ in bound)])
-        return [
-            Dispatch(pipeline, group, k * pitch, turn.blocks)
-            for k, (pipeline, turn) in enumerate(zip(self._pipelines, self._turns))
-        ]

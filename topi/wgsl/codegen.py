@@ -69,7 +69,7 @@ def _prelude(float64: bool) -> str:
 
 
 def _arguments(kernel: Kernel) -> list[str]:
-    """`backend._Step` fills them in this order. A base is where an operand is in its binding."""
+    """`steps.Step` fills them in this order. A base is where an operand is in its binding."""
     parameters = [f"p{k}: u64," for k in range(3, kernel.num_parameters)]
     bases = [f"base{k}: u32," for k in range(len(kernel.operands))]
     return block("struct Args", ["@size(32) extent: At,", "turn: Turn,", *parameters, *bases])
