@@ -16,12 +16,12 @@ _CALLS = 10
 
 CASES: dict[str, tuple[Callable[[Any], Any], tuple[int, ...]]] = {
     "copy": (lambda x: x, (1 << 24,)),
-    "sigmoid": (opdef.sigmoid, (1 << 24,)),
-    "sum": (topi.sum, (1 << 24,)),
-    "cumsum": (topi.cumsum, (1 << 24,)),
+    "sigmoid": (lambda x: opdef.sigmoid(x), (1 << 24,)),
+    "sum": (lambda x: topi.sum(x), (1 << 24,)),
+    "cumsum": (lambda x: topi.cumsum(x), (1 << 24,)),
     "cumsum of rows": (lambda x: topi.cumsum(x, 1), (1 << 14, 1 << 10)),
     "cumsum of columns": (lambda x: topi.cumsum(x, 0), (1 << 14, 1 << 10)),
-    "cumprod": (topi.cumprod, (1 << 24,)),
+    "cumprod": (lambda x: topi.cumprod(x), (1 << 24,)),
     "linear_recurrence": (lambda x: opdef.linear_recurrence(x, x), (1 << 24,)),
 }
 

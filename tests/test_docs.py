@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import unavailable
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python( gpu)?\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^```python(?: (gpu|vulkan))?\n(.*?)^```", re.M | re.S)
 OPTIONAL = {"torch", "jax", "onnx", "onnxruntime", "dask", "distributed", "pandas", "scipy"}
 
 
@@ -19,15 +20,16 @@ def blocks(page):
 
 def cases():
     for page in PAGES:
-        if any(not gpu for gpu, _ in blocks(page)):
-            yield pytest.param(page, False, id=page.name)
-        if any(gpu for gpu, _ in blocks(page)):
-            yield pytest.param(page, True, id=f"{page.name}-gpu", marks=pytest.mark.gpu)
+        for needs in sorted({needs for needs, _ in blocks(page)}):
+            name = f"{page.name}-{needs}" if needs else page.name
+            yield pytest.param(page, needs, id=name, marks=[pytest.mark.gpu] * (needs == "gpu"))
 
 
-@pytest.mark.parametrize(("page", "with_gpu"), list(cases()))
-def test_examples_run(page, with_gpu, tmp_path):
-    code = "\n".join(text for gpu, text in blocks(page) if with_gpu or not gpu)
+@pytest.mark.parametrize(("page", "needs"), list(cases()))
+def test_examples_run(page, needs, tmp_path):
+    if needs == "vulkan" and (reason := unavailable(needs)):
+        pytest.skip(reason)
+    code = "\n".join(text for tag, text in blocks(page) if tag in ("", needs))
     imports = " ".join(re.findall(r"^\s*(?:import|from) .*", code, re.M))
     for package in OPTIONAL.intersection(re.findall(r"\w+", imports)):
         pytest.importorskip(package)

@@ -20,7 +20,9 @@ COUNT = 20_000
 def values(dtype, seed=0):
     """Any bits, ordinary numbers, numbers near the subnormals, and every pair of edge values."""
     dtype, rng = as_dtype(dtype), np.random.default_rng(seed)
-    bits = rng.integers(0, 2 if dtype == bool else 256, COUNT * dtype.itemsize, "u1").view(dtype)
+    bits = rng.integers(0, 2 if dtype.kind == "b" else 256, COUNT * dtype.itemsize, "u1").view(
+        dtype
+    )
     with np.errstate(all="ignore"):
         ordinary = rng.standard_normal(COUNT) * rng.choice([0.01, 0.5, 1, 3, 30, 300], COUNT)
         edges = [0, 0.5, 1, 1.5, 2, 2.5, 3, 10, 1000, math.pi, 2**23, 2**31, 2**52, 2**63, np.inf]

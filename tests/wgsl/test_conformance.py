@@ -48,10 +48,19 @@ def test_check_passes_decay(compute, vulkan):
     checked(compute, gate, sample((4, 100), "f4"), target=vulkan)
 
 
-def test_check_passes_the_gated_delta_rule(vulkan):
+def gated_delta_of_one_size(q, k, v, gate, beta, state):
+    """Each new core size is compiled, so this leaves `check` only the loop axes to vary."""
+    v, state = v.reshape(*v.shape[:3], 4), state.reshape(*state.shape[:2], 3, 4)
+    return gated_delta(q, k, v, gate, beta, state)
+
+
+@pytest.mark.parametrize(
+    "compute", [gated_delta_of_one_size, pytest.param(gated_delta, marks=pytest.mark.slow)]
+)
+def test_check_passes_the_gated_delta_rule(compute, vulkan):
     shapes = (2, 5, 2, 3), (2, 5, 2, 3), (2, 5, 2, 4), (2, 5, 2), (2, 5, 2), (2, 2, 3, 4)
     rng = np.random.default_rng(0)
-    checked(gated_delta, *(rng.uniform(0.01, 0.2, x).astype("f4") for x in shapes), target=vulkan)
+    checked(compute, *(rng.uniform(0.01, 0.2, x).astype("f4") for x in shapes), target=vulkan)
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ from hypothesis.extra.numpy import basic_indices
 from support import LAYOUTS, WGPU, function_of, run, same, sample, unavailable
 
 import opdef
-import topi
 from strategies.target import backend_for
 from topi.wgsl import device
 
@@ -95,15 +94,15 @@ def test_threads_share_the_device(x):
 def test_what_is_past_the_devices_limits_is_refused(vulkan, monkeypatch):
     real = backend_for(vulkan).device
     with pytest.raises(MemoryError, match="allows in one buffer"):
-        run(opdef.jit(lambda x: topi.broadcast_to(x, (2**48,))), np.ones(1))
+        backend_for(vulkan).empty((2**48,), X.dtype)
     monkeypatch.setattr(real, "limits", real.limits._replace(binding_bytes=4096))
     large = opdef.to_device(np.ones(2000, "f4"), vulkan)
     for array in (large, large[::100]):
         with pytest.raises(
             opdef.UnsupportedError, match=r"an array of [\d,]+ bytes is past the 4,096"
         ):
-            opdef.jit(topi.sum)(array)
-    same(opdef.jit(topi.sum)(large[1000:]), np.float32(1000))
+            opdef.sum(array)
+    same(opdef.sum(large[1000:]), np.float32(1000))
 
 
 def test_a_kernel_with_more_operands_than_bindings(vulkan):

@@ -58,10 +58,12 @@ def affine_scan(
 
         return tuple(map(combined, parts))
 
-    # The identity is never used, as the scan is inclusive and its total is not wanted.
-    scans = scanop(
-        tuple(as_map(shape, x) for x in parts.values()), compose, 0, axis, None, False, reverse
+    # No kernel uses the identity, but `check` holds every scan to its own.
+    identity = tuple(
+        int(key == "linked" or (key not in vector and key[0] == key[1])) for key in parts
     )
+    elements = tuple(as_map(shape, x) for x in parts.values())
+    scans = scanop(elements, compose, identity, axis, None, False, reverse)
     return dict(zip(vector, scans))
 
 

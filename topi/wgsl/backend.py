@@ -68,7 +68,10 @@ class WgslBackend(Backend):
         device, actions = self.device, list[Callable[[list[DeviceArray]], None]]()
         bindings = device.max_bindings - 1  # One is the scratch memory's.
         for fit, some in itertools.groupby(launches, lambda x: len(x.operands) <= bindings):
-            actions += [self._queued(some)] if fit else [self._pooled(x, bindings) for x in some]
+            if fit:
+                actions.append(self._queued(some))
+            else:
+                actions += [self._pooled(x, bindings) for x in some]
         used = {place.array for launch in launches for place in launch.operands}
 
         def run(*arrays: Array) -> None:

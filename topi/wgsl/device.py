@@ -67,7 +67,7 @@ class Device:
         self._device = adapter.request_device_sync(
             required_features=features, required_limits=offered
         )
-        self.name = f"{adapter.info['device']} ({adapter.info['description']})"
+        self.name = str(adapter.info["device"])
         self.is_cpu = adapter.info["adapter_type"] == "CPU"
         self.limits = Limits(
             "shader-f64" in features,
