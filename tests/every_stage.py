@@ -36,6 +36,15 @@ FUNCTIONS = {
     "closure": weighted_scan,
     "recur": table_walk,
     "tensor state": matrix_state,
+    "keys": lambda x, y: (
+        topi.cumprod(x, 1, by=y > 0.5),
+        topi.sum(x * y, 1, by=y[0] > 0.5, num_groups=2),
+        topi.recur(lambda h, v: (h := topi.tanh(h * y[0, 0] + v), h), 0.0, x, by=x > 0.5)[1],
+    ),
+    "windows": lambda x, y: (
+        topi.scanop(x * y, topi.logaddexp, 0, 1, window=2),
+        topi.cumsum(x, 1, window=1 + (y > 0.5)),
+    ),
     "gather": lambda x, y: opdef.take_along_axis(x, opdef.argsort(y), 1),
     "matmul": lambda x, y: (x @ y.T, x[0] @ y[1], x @ y[0], x[:, 0] @ y, x[None] @ y[:, :, None]),
     "extern": lambda x, y: topi.extern(doubled, [x[0, 0] * y], y.type),

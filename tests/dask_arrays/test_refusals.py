@@ -69,8 +69,8 @@ def test_unknown_chunk_sizes(x):
 def test_chunks_that_no_kernel_reads(x):
     with pytest.raises(opdef.ArgumentError, match="masked"):
         opdef.cumsum(da.ma.masked_less(x, 0))
-    with pytest.raises(opdef.ArgumentError, match="complex128"):
-        opdef.cumsum(x * 1j)
+    with pytest.raises(opdef.ArgumentError, match="got object"):
+        opdef.cumsum(x.astype(object))
     with pytest.raises(opdef.ArgumentError, match="run in host memory"):
         opdef.cumsum(x, target="cuda")
 

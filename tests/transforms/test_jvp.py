@@ -42,7 +42,7 @@ def test_finite_differences(name):
             agrees(name, tangents)
 
 
-@pytest.mark.parametrize("name", ["scans", "closure", "recur"])
+@pytest.mark.parametrize("name", ["scans", "closure", "recur", "tensor state"])
 def test_every_target(target, name):
     agrees(name, (DX, DY))
 

@@ -49,7 +49,7 @@ def test_any_axes(name):
         agrees(name, (0, 0), 0, count=1)
 
 
-@pytest.mark.parametrize("name", ["closure", "recur", "capacity"])
+@pytest.mark.parametrize("name", ["closure", "recur", "capacity", "tensor state"])
 def test_every_target(target, name):
     agrees(name, (0, 0), 0)
 
@@ -64,7 +64,7 @@ def test_twice_and_under_grad(name):
     with opdef.Target("generic"):
         inner = vmap(fn, (0, None))
         same(vmap(inner, (0, 2))(x, y), looped(inner, (x, y), (0, 2)), 1e-12)
-        if name not in ("extern", "gradient"):
+        if name != "extern":
             slopes = opdef.grad(lambda x, y: total(inner(x, y)), (0, 1))(x[0], y[..., 0])
             each = opdef.grad(opdef.jit(lambda x, y: total(fn(x, y))), (0, 1))
             by_x, by_y = looped(each, (x[0], y[..., 0]), (0, None))

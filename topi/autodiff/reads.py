@@ -1,12 +1,12 @@
 """The transpose of a read: each element gets the sum of the cotangents of those that read it."""
 
 from topi.autodiff.scalars import Adjoint
-from topi.computes import maths, reduction, regrouped
+from topi.computes import maths, paired, reduction, regrouped
 from topi.computes.algebra import ScalarAlgebra
 from topi.computes.maps import broadcast_to, mapped
 from topi.computes.views import reshape, without
 from topi.ir import ranges, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT64
+from topi.ir.dtypes import FLOAT64, is_complex
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
@@ -125,10 +125,14 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
     atoms = ranges.extents_of(values.shape)
     own = tuple(1 if row and a not in key.free else n for row, (a, n) in zip(rows, atoms.items()))
     keys = reshape(Map.of(own, key).output(), merged(own))
-    terms = [reshape(as_map(values.shape, scalar.cast(value, FLOAT64)), merged(values.shape))]
-    zeros = [broadcast_to(scalar.const(0, FLOAT64), merged(shape))]
-    (totals,) = regrouped.reduce(ScalarAlgebra.plain("add", terms), terms, zeros, lead, keys, True)
-    return reshape(maths.cast(totals, tensor.dtype), shape)
+    flags = [is_complex(value.dtype)]
+    terms = [
+        reshape(as_map(values.shape, scalar.cast(part, FLOAT64)), merged(values.shape))
+        for part in paired.split([value], flags)
+    ]
+    zeros = [broadcast_to(scalar.const(0, FLOAT64), merged(shape))] * len(terms)
+    totals = regrouped.reduce(ScalarAlgebra.plain("add", terms), terms, zeros, lead, keys, True)
+    return reshape(maths.cast(paired.joined(totals, flags, None), tensor.dtype), shape)
 
 
 def _unchecked(x: Scalar) -> Scalar:

@@ -16,7 +16,7 @@ from topi.computes.views import expand_dims, reshape, transpose
 from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.cores import CoreLoop
-from topi.ir.dtypes import is_float
+from topi.ir.dtypes import is_complex, is_float
 from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Window
 from topi.ir.stages import Compact, Concat, Extern, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
@@ -129,7 +129,7 @@ def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
 
 
 def _matmul_gradient(operands: Sequence[Tensor], g: Tensor) -> list[Tensor]:
-    a, b = operands
+    a, b = (x.conj() if is_complex(x.dtype) else x for x in operands)
     if b.ndim == 1:
         b, g = expand_dims(b, -1), expand_dims(g, -1)
     if a.ndim == 1:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from topi.computes import maths
 from topi.computes.maps import as_tensor
-from topi.errors import ArgumentError, AxisError, TraceError, TypeInferenceError
+from topi.errors import AxisError, TraceError, TypeInferenceError
 from topi.ir.dtypes import BOOL, FLOAT32, DType, is_float, is_half, promote
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import Tensor
@@ -25,8 +25,6 @@ _TENSOR_WANTED = re.compile(
 
 def carry_dtype(dtype: DType) -> DType:
     """What a state of `dtype` is held in between steps: float32 for a 16-bit float."""
-    if dtype.kind == "c":
-        raise ArgumentError(f"a loop carries real numbers, got {dtype}")
     return FLOAT32 if is_half(dtype) else dtype
 
 

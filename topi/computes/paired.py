@@ -45,20 +45,21 @@ def _has_complex(value: Any) -> bool:
     return isinstance(value, complex) or kind == "c"
 
 
-def _split(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
+def split(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
     """`values`, with two parts in the place of each one that is flagged."""
     pairs = ((maths.real(x), maths.imag(x)) if flag else (x,) for x, flag in zip(values, flags))
     return tuple(part for pair in pairs for part in pair)
 
 
-def _joined(parts: Iterable[Any], flags: Iterable[bool], structure: trees.Structure) -> Any:
+def joined(parts: Iterable[Any], flags: Iterable[bool], structure: trees.Structure) -> Any:
+    """The inverse of `split`, nested as `structure`."""
     rest = iter(parts)
     values = (maths.from_parts(next(rest), next(rest)) if flag else next(rest) for flag in flags)
     return trees.unflatten(structure, values)
 
 
 def _starts(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
-    """`_split` for identities and initial states, which may be functions of a dtype."""
+    """`split` for identities and initial states, which may be functions of a dtype."""
 
     def part(take: Callable[[Any], Any], x: Any) -> Any:
         if callable(x):
@@ -109,12 +110,12 @@ def _fold_parts(
     structure = trees.structure(data)
 
     def binop(early: Any, late: Any) -> Any:
-        result = arguments["binop"](*(_joined(x, flags, structure) for x in (early, late)))
+        result = arguments["binop"](*(joined(x, flags, structure) for x in (early, late)))
         if trees.structure(result) != structure:
             came = trees.describe(trees.structure(result))
             raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
         _require_real(trees.leaves(result), flags)
-        return _split(trees.leaves(result), flags)
+        return split(trees.leaves(result), flags)
 
     def component(value: Any, k: int, what: str) -> Any:
         return (
@@ -125,15 +126,15 @@ def _fold_parts(
         maths.cast(x, t) if flag else x for x, t, flag in zip(trees.leaves(data), dtypes, flags)
     ]
     each = ([part_dtype(x)] * 2 if x is not None and is_complex(x) else [x] for x in dtypes)
-    changes = {"data": _split(wide, flags), "binop": binop, "dtype": tuple(chain(*each))}
+    changes = {"data": split(wide, flags), "binop": binop, "dtype": tuple(chain(*each))}
     for what in ("identity", "initial"):
         if arguments.get(what) is not None:
             values = enumerate(spread(arguments[what], structure, what))
             changes[what] = _starts((component(x, k, what) for k, x in values), flags)
     result = loop(**arguments | changes)
     if arguments.get("return_final"):
-        return tuple(_joined(x, flags, structure) for x in result)
-    return _joined(result, flags, structure)
+        return tuple(joined(x, flags, structure) for x in result)
+    return joined(result, flags, structure)
 
 
 def _require_real(values: Sequence[Any], flags: Sequence[bool]) -> None:
@@ -168,17 +169,17 @@ def _recur_parts(loop: Callable[..., Any], arguments: Arguments, flags: Sequence
 
     def step(state: Any, x: Any) -> Any:
         nonlocal ys
-        state, x = (_joined(*pair, (None,) * len(pair[1])) for pair in ((state, flags), (x, given)))
+        state, x = (joined(*pair, (None,) * len(pair[1])) for pair in ((state, flags), (x, given)))
         update, ys = split_step(arguments["step"], initial, state, data, x)
         _require_real(update, flags)
         emitted = trees.leaves(ys)
-        return _split(update, flags), ys if ys is None else _split(
+        return split(update, flags), ys if ys is None else split(
             emitted, map(_has_complex, emitted)
         )
 
-    start, elements = _starts(trees.leaves(initial), flags), _split(trees.leaves(data), given)
+    start, elements = _starts(trees.leaves(initial), flags), split(trees.leaves(data), given)
     final, emitted = loop(**arguments | {"step": step, "initial": start, "data": elements})
     return (
-        final and _joined(final, flags, trees.structure(initial)),
-        emitted and _joined(emitted, map(_has_complex, trees.leaves(ys)), trees.structure(ys)),
+        final and joined(final, flags, trees.structure(initial)),
+        emitted and joined(emitted, map(_has_complex, trees.leaves(ys)), trees.structure(ys)),
     )

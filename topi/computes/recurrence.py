@@ -6,6 +6,7 @@ from typing import Any
 from topi.computes import cores, maths, modifiers, regrouped
 from topi.computes.carry import Typed, carry_dtype, on_scalars, settle, split_step
 from topi.computes.maps import as_scalar, as_tensor, broadcast_shapes, broadcast_to, close, scope
+from topi.computes.paired import on_parts
 from topi.computes.views import without
 from topi.errors import TypeInferenceError
 from topi.ir import scalar
@@ -16,6 +17,7 @@ from topi.ir.types import as_axis
 from topi.util import trees
 
 
+@on_parts
 def recur(
     step: Callable[[Any, Any], tuple[Any, Any]],
     initial: Any,

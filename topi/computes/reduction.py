@@ -9,6 +9,7 @@ from topi.computes.along import replaced
 from topi.computes.carry import carry_dtype
 from topi.computes.maps import as_tensor, broadcast_to, broadcast_together, mapped
 from topi.computes.monoid import Monoid
+from topi.computes.paired import on_parts
 from topi.computes.views import expand_dims, reshape, without
 from topi.errors import TypeInferenceError
 from topi.ir import dtypes, ranges, scalar, sizes, trace
@@ -21,6 +22,7 @@ from topi.util import trees
 Axis: TypeAlias = int | Sequence[int] | None
 
 
+@on_parts
 def reduce(
     data: Any,
     binop: Callable[[Any, Any], Any],
@@ -185,7 +187,7 @@ def mean(
     """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
     tensor = as_tensor(x)
     default = tensor.dtype if is_float(tensor.dtype) else FLOAT64
-    wide = carry_dtype(default) if trace.current().in_step else FLOAT64
+    wide = carry_dtype(default) if trace.current().in_step else dtypes.doubled(default)
     if by is None and num_groups is None:
         count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
         total = sum(tensor, axis, wide, keepdims)

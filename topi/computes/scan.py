@@ -8,6 +8,7 @@ from topi.computes.algebra import ScalarAlgebra
 from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_to, broadcast_together
 from topi.computes.monoid import Monoid
+from topi.computes.paired import on_parts
 from topi.computes.views import expand_dims, reshape, without
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import BOOL, INT64
@@ -16,6 +17,7 @@ from topi.ir.types import as_axis
 from topi.util import trees
 
 
+@on_parts
 def scanop(
     data: Any,
     binop: Callable[[Any, Any], Any],
