@@ -32,7 +32,6 @@ from topi.ir.types import ANY as Any
 from topi.ir.types import TensorType, TupleType
 
 if typing.TYPE_CHECKING:
-    from opdef import testing as testing
     from opdef.api.gradients import grad, value_and_grad, vjp
     from opdef.api.jvp import jvp
     from opdef.api.text import parse

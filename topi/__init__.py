@@ -1,7 +1,7 @@
 """What to compute: tensor expressions, the one `scanop` core, and the other kinds of stage."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from topi.backend import Backend, Launch
 from topi.computes import maths
@@ -56,7 +56,15 @@ FUNCTIONS.update(
 FUNCTIONS.update(getitem=index, sum=sum, mean=mean, max=max, min=min)
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in ("cpu", "cuda", "generic"):
         return importlib.import_module(f"topi.{name}")
     raise AttributeError(f"module 'topi' has no attribute {name!r}")
+
+
+if TYPE_CHECKING:
+    from topi import cpu as cpu
+    from topi import cuda as cuda
+    from topi import generic as generic
+else:  # A type checker that saw this would accept any name.
+    __getattr__ = _load

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import opdef
+import opdef.testing
 import topi
 
 
@@ -30,6 +31,7 @@ def built_ins(x: NDArray[Any], graph: opdef.Expr, traced: topi.Tensor, unknown: 
     opdef.pad(x, 1, mode="mirror")  # type: ignore[call-overload]
     opdef.add(x)  # type: ignore[call-overload]
     opdef.cumsumm(x)  # type: ignore[attr-defined]
+    topi.cumsumm(traced)  # type: ignore[attr-defined]
 
 
 @attrs.frozen
