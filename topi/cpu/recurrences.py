@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from topi.cpu.builder import Variable
+from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
@@ -78,34 +78,58 @@ def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
 
 def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> None:
     """Series that lie side by side. All of a block take a few steps before any goes on."""
-    b, first = task.frame.b, task.inner[0]
+    b = task.frame.b
     states = [Array.local(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
-    count = task.inner[1] - first
-    steps = b.where(count < task.frame.value(parameter(2)), _BAND_STEPS, 1)
-    steps = b.where(count <= 2 * width, _NARROW_STEPS, b.where(count < _WIDE, steps, _WIDE_STEPS))
-    if any(map(_is_transposed, kernel.offsets)):
-        steps = b.const(_TRANSPOSED_STEPS)
-
-    def load(lanes: Frame) -> Values:
-        return [x.load(lanes.position(INNER) - first, width) for x in states]
-
-    def save(lanes: Frame, values: Values) -> None:
-        for array, value in zip(states, values):
-            array.store(lanes.position(INNER) - first, value)
-
-    def advance(lanes: Frame) -> None:
-        save(lanes, _steps(kernel, lanes, load(lanes), (t, b.minimum(t + steps, task.length[1]))))
-
-    def finish(lanes: Frame) -> None:
-        lanes.at(zip(variables("state", kernel.start), load(lanes))).store(kernel.final_stores)
-
     with b.loop(*task.outer) as o:
-        row = task.frame.at({OUTER: o})
-        sweep(
-            row, INNER, task.inner, width, kernel.start, lambda x: save(x, x.vectors(kernel.start))
-        )
-        with b.loop(*task.length, steps) as t:
-            roots = [*kernel.update, *roots_of(kernel.stores)]
-            sweep(row, INNER, task.inner, width, roots, advance, down=down)
-        if kernel.final_stores:
-            sweep(row, INNER, task.inner, width, roots_of(kernel.final_stores), finish)
+        block = Block(kernel, width, task, o, states)
+        block.start()
+        block.advance(block.steps(), down)
+        block.finish()
+
+
+class Block:
+    """The series of a task in row `o` of OUTER, whose states are in the arrays `states`."""
+
+    def __init__(
+        self, kernel: RecurKernel, width: int, task: Task, o: Value, states: Sequence[Array]
+    ) -> None:
+        self._kernel, self._width, self._task, self._states = kernel, width, task, states
+        self._sweep = partial(sweep, task.frame.at({OUTER: o}), INNER, task.inner, width)
+
+    def steps(self) -> Value:
+        """How many steps a vector should take at a time, for data that are not in cache."""
+        b, task = self._task.frame.b, self._task
+        if any(map(_is_transposed, self._kernel.offsets)):
+            return b.const(_TRANSPOSED_STEPS)
+        count = task.inner[1] - task.inner[0]
+        whole_rows = 1 if self._kernel.stores else _WIDE_STEPS
+        steps = b.where(count < task.frame.value(parameter(2)), _BAND_STEPS, whole_rows)
+        steps = b.where(count < _WIDE, steps, _WIDE_STEPS)
+        return b.where(count <= 2 * self._width, _NARROW_STEPS, steps)
+
+    def start(self) -> None:
+        start = self._kernel.start
+        self._sweep(start, lambda lanes: self._save(lanes, lanes.vectors(start)))
+
+    def advance(self, steps: Value, down: bool = False) -> None:
+        kernel, b, (first, stop) = self._kernel, self._task.frame.b, self._task.length
+
+        def body(lanes: Frame) -> None:
+            bounds = t, b.minimum(t + steps, stop)
+            self._save(lanes, _steps(kernel, lanes, self._load(lanes), bounds))
+
+        with b.loop(first, stop, steps) as t:
+            self._sweep([*kernel.update, *roots_of(kernel.stores)], body, down=down)
+
+    def finish(self) -> None:
+        stores, names = self._kernel.final_stores, variables("state", self._kernel.start)
+        if stores:
+            self._sweep(roots_of(stores), lambda x: x.at(zip(names, self._load(x))).store(stores))
+
+    def _load(self, lanes: Frame) -> Values:
+        at = lanes.position(INNER) - self._task.inner[0]
+        return [x.load(at, self._width) for x in self._states]
+
+    def _save(self, lanes: Frame, values: Values) -> None:
+        for array, value in zip(self._states, values):
+            array.store(lanes.position(INNER) - self._task.inner[0], value)

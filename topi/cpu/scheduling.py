@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi.cpu import cores, least, maps, recurrences, scans, tasks, tiles
+from topi.cpu import cores, least, maps, recurrences, relay, scans, tasks, tiles
 from topi.cpu.keyed_scheduling import by_key, in_windows
 from topi.cpu.machine import Machine
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, divided, round_up
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
+from topi.cpu.selections import Pick, keeps_early
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from topi.ir.scalar import Scalar
@@ -49,15 +50,20 @@ _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel 
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 _PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
 _WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
+_HEAVY = 48  # Work per element that hides it in a band of any width.
+_RELAYED_CACHES = 8  # Times the second-level cache, from which threads take turns along LENGTH.
+_RELAYED_BYTES = 17 << 10  # Of their states, which lie on the caller's stack.
+_RELAYED_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
+_PICKED_ROW = 64  # From here a row's own vectors find its best element sooner than a walk does.
 _FOLDED_TILE = 1 << 15  # Elements of a tile that needs no buffer: enough to hide the hand-over.
 _PRODUCT_BYTES = 1 << 16  # Of a tile's states, where it may have to be redone in order.
 _TREE_BYTES = 1 << 13  # Of the lowest level of a tree. All levels stay in the first-level cache.
 _MAX_TILE = 1 << 17
 _DEFAULT = Schedule()
 _NAMES: dict[Any, str] = {
-    **dict.fromkeys((recurrences.rows, recurrences.narrow), "sequential"),
+    **dict.fromkeys((recurrences.rows, recurrences.narrow, relay.turns), "sequential"),
     **dict.fromkeys((recurrences.blocks, recurrences.blocks_down), "sequential"),
-    **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select), "tiled"),
+    **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
     scans.rows: "prefix",
     tiles.Tree: "tree",
@@ -152,7 +158,8 @@ def _partition(
     along = _row_loops(kernel, extents, traits, machine, asked) if length else None
     if along is None:
         assert isinstance(kernel, ScanKernel | RecurKernel)
-        return cut(*_in_order(kernel, parameters, width, work, limit, asked))
+        side_by_side = cut(*_in_order(kernel, parameters, width, work, limit, asked))
+        return _relayed(kernel, parameters, side_by_side, machine, limit) or side_by_side
     if along.algorithm is scans.rows or outer >= _MANY_ROWS:
         return cut(along, (1, length, 1), work)
     fold = _as_fold(kernel)
@@ -239,6 +246,8 @@ def _named_row_loops(name: str, kernel: Kernel, inner: int, machine: Machine) ->
         return Loops(scans.rows, lanes, (LENGTH,))
     if name == "tree":
         return Loops(tiles.Tree, 2 * lanes, (LENGTH,))
+    if _picks(kernel):
+        return Loops(Pick, 2 * lanes, (LENGTH,))
     if kernel.reduction and not kernel.commutative:
         raise Inapplicable("a reduction whose order matters takes tree, prefix or sequential")
     if kernel.reduction:
@@ -272,6 +281,8 @@ def _usual_row_loops(
         return None
     if kernel.reduction and kernel.commutative:
         return Loops(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes, (LENGTH,))
+    if _picks(kernel) and (length >= _PICKED_ROW or outer < _MANY_ROWS):
+        return Loops(Pick, 2 * lanes, (LENGTH,))
     awkward = kernel.reduction or traits.combine_cost > _COSTLY
     if outer >= _MANY_ROWS and (awkward or kernel.products):
         return None
@@ -284,6 +295,10 @@ def _usual_row_loops(
             lanes //= 2
     shared = length >= _LONG_ROW and outer < _MANY_ROWS
     return Loops(tiles.Prefix if shared or kernel.products else scans.rows, lanes, (LENGTH,))
+
+
+def _picks(kernel: ScanKernel) -> bool:
+    return kernel.reduction and keeps_early(kernel) is not None
 
 
 def _counts(kernel: ScanKernel) -> bool:
@@ -330,11 +345,40 @@ def _in_order(
     parts = -(-min(limit, max(work // _WORK_PER_BAND, 1)) // outer)
     row = inner * max(x.itemsize for x in kernel.operands)
     bands = row // (_PAGE if kernel.stores else _PAGE // 2)
-    parts = min(parts, max(bands, work // (outer * whole * _WORK_PER_STEP), 1))
-    parts = -(-limit // outer) if asked.threads else parts
-    block = max(round_up(-(-inner // parts), 64), _MIN_BLOCK)
+    if asked.threads or work >= _HEAVY * outer * whole * inner:
+        parts = -(-limit // outer) if asked.threads else parts
+        block = round_up(-(-inner // parts), max(loops.width, 16))
+    else:
+        parts = min(parts, max(bands, work // (outer * whole * _WORK_PER_STEP), 1))
+        block = max(round_up(-(-inner // parts), 64), _MIN_BLOCK)
     block = min(block, recurrences.block_lanes(kernel.start))
     return loops, (1, whole, block), work, block < inner
+
+
+def _relayed(
+    kernel: ScanKernel | RecurKernel,
+    parameters: Sequence[int],
+    alone: Partition,
+    machine: Machine,
+    limit: int,
+) -> Partition | None:
+    """Turns along LENGTH, where one thread would be left `alone` to wait for memory."""
+    outer, length, inner = parameters[:3]
+    if alone.loops.algorithm not in (recurrences.blocks, recurrences.blocks_down):
+        return None
+    traits, words = _traits(kernel), relay.words(kernel.start, inner)
+    moving = sum(known_value(along, parameters) not in (0, None) for along, _ in traits.steps)
+    row = inner * moving * max(x.itemsize for x in kernel.operands)
+    if (
+        not (outer == alone.threads == 1 < limit)
+        or row * length < _RELAYED_CACHES * machine.l2_bytes
+        or 8 * words > _RELAYED_BYTES
+        or _transposes(traits, parameters)
+    ):
+        return None
+    steps = max(machine.l2_bytes // 2 // row, 1)
+    loops = alone.loops._replace(algorithm=relay.turns)
+    return Partition(loops, (1, steps, inner), min(limit, _RELAYED_THREADS), alone.work, words)
 
 
 @lru_cache(maxsize=64)
