@@ -122,7 +122,7 @@ class Cuda:
     def __init__(self):
         self.current = Stream(self, 0)
         self.stack, self.waits, self.graph = [self.current], [], None
-        self.runtime = SimpleNamespace(getDevice=lambda: 0)
+        self.runtime = SimpleNamespace(getDevice=lambda: 0, deviceGetAttribute=lambda *_: 2)
         self.driver = SimpleNamespace(ctxGetCurrent=lambda: 1)
         self.Device = nullcontext
         self.Event = lambda **_: SimpleNamespace(record=lambda: None, done=True)

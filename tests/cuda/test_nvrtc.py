@@ -9,6 +9,7 @@ import opdef
 import topi
 from topi.cuda import backend, codegen
 from topi.cuda.codegen import read
+from topi.cuda.gpu import Gpu
 from topi.cuda.nvrtc import compile_for
 from topi.ir.semantics import TRANSCENDENTAL
 
@@ -101,6 +102,14 @@ def test_no_warning_and_no_spill(name, arch):
     assert units[-1].endswith(read(f"{file}.cu"))
     for source in units:
         assert "0 bytes stack frame" in compile_cleanly(source, arch)
+
+
+@pytest.mark.parametrize("name", ["float32", "sum"])
+def test_compensated_sums_on_a_consumer_card(name, monkeypatch):
+    monkeypatch.setattr(Gpu, "slow_float64", lambda self: True)
+    (source,) = sources(*FAMILIES[name][:3])
+    assert "0 bytes stack frame" in compile_cleanly(source, "86")
+    assert b".f64" not in compile_for(source, "990").image
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

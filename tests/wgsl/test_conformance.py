@@ -36,8 +36,18 @@ def gated_delta(q, k, v, gate, beta, state):
     return topi.recur(step, state, (q, k, v, gate, beta), axis=1, loop_ndim=3)
 
 
-def checked(compute, *examples, target):
-    report = opdef.check(opdef.define(compute), *examples, targets=[target])
+def gated_delta_loop(q, k, v, gate, beta, S):
+    out = np.empty_like(v)
+    for t in range(q.shape[1]):
+        S = gate[:, t, :, None, None] * S
+        change = beta[:, t, :, None, None] * (v[:, t, :, None] - k[:, t, :, None] @ S)
+        S = S + k[:, t, :, :, None] * change
+        out[:, t] = (q[:, t, :, None] @ S)[:, :, 0]
+    return S, out
+
+
+def checked(compute, *examples, target, reference=None):
+    report = opdef.check(opdef.define(compute, reference=reference), *examples, targets=[target])
     ran = {row.check for row in report.rows if row.ran and row.subject.endswith(str(target))}
     assert {"values", "memory"} <= ran
 
@@ -60,7 +70,8 @@ def gated_delta_of_one_size(q, k, v, gate, beta, state):
 def test_check_passes_the_gated_delta_rule(compute, vulkan):
     shapes = (2, 5, 2, 3), (2, 5, 2, 3), (2, 5, 2, 4), (2, 5, 2), (2, 5, 2), (2, 2, 3, 4)
     rng = np.random.default_rng(0)
-    checked(compute, *(rng.uniform(0.01, 0.2, x).astype("f4") for x in shapes), target=vulkan)
+    examples = (rng.uniform(0.01, 0.2, x).astype("f4") for x in shapes)
+    checked(compute, *examples, target=vulkan, reference=gated_delta_loop)
 
 
 @pytest.mark.slow

@@ -13,11 +13,11 @@ from topi.cuda import codegen, scheduling
 from topi.cuda.device import Buffer, Device, GridCall
 from topi.cuda.dlpack import Export
 from topi.cuda.schedule import Schedule
-from topi.cuda.scheduling import Template, launch_config
+from topi.cuda.scheduling import LaunchConfig, Template, launch_config
 from topi.errors import ArgumentError
 from topi.gpu.printer import written_operands
 from topi.ir.dtypes import DType
-from topi.lowering.kernels import Kernel
+from topi.lowering.kernels import Kernel, ScanKernel
 from topi.util.overlap import byte_range
 
 _Known = tuple[tuple[int, int], ...]
@@ -50,14 +50,18 @@ class CudaBackend(Backend):
         count_compile()
         return function
 
+    def _config(self, kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
+        sums = isinstance(kernel, ScanKernel) and bool(kernel.narrow_sums)
+        return launch_config(kernel, parameters, sums and self._device.slow_float64())
+
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        return _source_for(kernel, launch_config(kernel, parameters).schedule, parameters)
+        return _source_for(kernel, self._config(kernel, parameters).schedule, parameters)
 
     def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Schedule:
-        return scheduling.settled(launch_config(kernel, parameters).schedule, kernel.schedule)
+        return scheduling.settled(self._config(kernel, parameters).schedule, kernel.schedule)
 
     def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
-        return scheduling.alternatives(kernel, parameters)
+        return scheduling.alternatives(kernel, parameters, self._device.slow_float64())
 
     def machine(self) -> str:
         if self.on_host:
@@ -67,10 +71,10 @@ class CudaBackend(Backend):
         return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
-        return launch_config(kernel, parameters).scratch_bytes
+        return self._config(kernel, parameters).scratch_bytes
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        steps = [_Step(launch, self._function) for launch in launches]
+        steps = [_Step(x, self._config(x.kernel, x.parameters), self._function) for x in launches]
         device = self._device
 
         def run(*arrays: Array) -> None:
@@ -131,10 +135,12 @@ def _emulated() -> CudaBackend:
 class _Step:
     """One launch, with all of its arguments but the addresses and the numbers passed by value."""
 
-    def __init__(self, launch: Launch, compiled: Callable[[str], Any]) -> None:
+    def __init__(
+        self, launch: Launch, config: LaunchConfig, compiled: Callable[[str], Any]
+    ) -> None:
         self._launch, self._compiled = launch, compiled
         kernel, parameters, self._operands, self._scratch = launch
-        self._schedule, grid, self._blocks, self._scratch_bytes = launch_config(kernel, parameters)
+        self._schedule, grid, self._blocks, self._scratch_bytes = config
         self._buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
         # The operands that may be 0-d inputs, each with its array's number.
         self._single = [

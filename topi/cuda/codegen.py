@@ -9,6 +9,8 @@ import attrs
 from topi.cuda.packs import Pack, state_of, state_type
 from topi.cuda.printer import CUDA, memory_type, value_type
 from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_plan
+from topi.gpu.aggregates import aggregates
+from topi.gpu.compensated import compensated
 from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, variable, written_operands
 from topi.ir import scalar
@@ -46,8 +48,6 @@ def source(kernel: Kernel, schedule: Template, immediates: Sequence[int] = ()) -
     kernel = _recast(kernel, schedule)
     constants = _constants(kernel, schedule)
     files = [*_HEADERS[schedule.name], f"{schedule.name}.cu"]
-    if isinstance(kernel, ScanKernel):
-        files.insert(0, "product.cuh" if kernel.products else "aggregate.cuh")
     kernel = legalize(kernel, native_float16=True)
     state, per_element, combine = _parts(kernel)
     pack = Pack(kernel, per_element, schedule.axis)
@@ -104,6 +104,8 @@ def _recast(kernel: Kernel, schedule: Template) -> Kernel:
     """The kernel in the form that the schedule's .cu file expects."""
     if isinstance(kernel, CompactKernel):
         return attrs.evolve(kernel.as_scan(), stores=(), final_stores=kernel.stores)
+    if schedule.compensated and isinstance(kernel, ScanKernel):
+        kernel = compensated(kernel)
     serial = schedule.name == "serial"
     return kernel.in_order() if serial and isinstance(kernel, ScanKernel) else kernel
 
@@ -134,7 +136,6 @@ def _constants(kernel: Kernel, schedule: Template) -> dict[str, int]:
             "SEEDED": bool(kernel.seeded),
             "EXCLUSIVE": bool(kernel.exclusive),
             "STORES": bool(kernel.stores) or schedule.name == "compact",
-            "PRODUCTS": len(kernel.products),
             "REDOES": kernel.redoes,
             "REACH": schedule.reach,
             "HEADER_WORDS": HEADER_WORDS,
@@ -181,18 +182,32 @@ def _ends(kernel: ScanKernel | RecurKernel) -> list[list[str]]:
 def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
     element = "element(const Args& a, const At& at, const Loads& in, int j)"
     combine = "combine(const Args& a, const State& state, const State& late)"
-    lost = [f"(is_finite(before.s{k}) && !is_finite(after.s{k}))" for k in kernel.watched]
-    sections = [
+    return [
         _returning(element, kernel.elements, pack.printer()),
         _returning(combine, kernel.combine, Printer(CUDA)),
-        block(
-            "DEVICE bool overflows(const State& before, const State& after)",
-            [f"return {' || '.join(lost) or 'false'};"],
-        ),
+        *_aggregates(kernel),
     ]
-    if kernel.products:
-        *others, last = kernel.products
-        choices = "".join(f"k == {k} ? state.s{part} : " for k, part in enumerate(others))
-        head = "DEVICE f64& product(State& state, int k)"
-        sections += [block(head, [f"return {choices}state.s{last};"])]
-    return sections
+
+
+def _aggregates(kernel: ScanKernel) -> list[list[str]]:
+    count, (fields, join, advance, trusted) = len(kernel.start), aggregates(kernel)
+
+    def named(x: Scalar) -> str | None:
+        in_total = x.op == "var" and x.var.role in ("early", "late") and x.var.number < count
+        return f"{x.var.role}.total.s{x.var.number}" if in_total else variable(x)
+
+    def giving(head: str, values: Sequence[Scalar]) -> list[str]:
+        text = Printer(CUDA, named)
+        parts = [state_of(values[:count], text), *map(text, values[count:])]
+        return block(f"DEVICE Aggregate {head}", [*text.lines, f"return {{{', '.join(parts)}}};"])
+
+    text = Printer(CUDA, named)
+    ending = [f"state = State{state_of(advance, text)};", f"return {text(trusted)};"]
+    head = "advance(const Args& a, State& state, bool carried0, const Aggregate& late)"
+    others = [f"{value_type(x.dtype)} s{k};" for k, x in enumerate(fields) if k >= count]
+    return [
+        block("struct Aggregate", ["State total;", *others], ";"),
+        giving("aggregate_of(const Args& a, const State& state)", fields),
+        giving("join(const Args& a, const Aggregate& early, const Aggregate& late)", join),
+        block(f"DEVICE bool {head}", [*text.lines, *ending]),
+    ]

@@ -43,6 +43,10 @@ class Device(ABC):
     def capturing(self) -> bool:
         return False
 
+    def slow_float64(self) -> bool:
+        """Whether float64 sums would hold a scan back from the speed of this GPU's memory."""
+        return False
+
     def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
         return None
 

@@ -18,6 +18,7 @@ from topi.util.interning import cached_property
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 _LEGACY_STREAM = 1  # cudaStreamLegacy, which PyTorch calls 0. To CuPy, 0 may be a thread's own.
 _NO_DEVICE = 100  # cudaErrorNoDevice
+_FLOAT64_RATIO = 87  # cudaDevAttrSingleToDoublePrecisionPerfRatio
 _EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
 
 
@@ -78,6 +79,14 @@ class Gpu(Device):
 
     def capturing(self) -> bool:
         return bool(self.arrays.cuda.get_current_stream().is_capturing())
+
+    def slow_float64(self) -> bool:
+        try:
+            runtime = self.arrays.cuda.runtime
+        except DispatchError:  # Source can be shown all the same.
+            return False
+        # The ratio is 2 on cards for data centres, and 32 or 64 on the others.
+        return bool(runtime.deviceGetAttribute(_FLOAT64_RATIO, runtime.getDevice()) > 8)
 
     def address(self, array: Array) -> int:
         address: int = array.data.ptr

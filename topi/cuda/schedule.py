@@ -16,9 +16,12 @@ class Schedule(BaseSchedule):
         algorithm: For a loop "serial", "scan" or "reduce".
         threads: The threads of a block.
         items_per_thread: The consecutive elements that a thread takes in "serial" and "scan".
+        compensated: Whether a float32 sum carries a pair of float32 values, and no float64. By
+            default it does on a GPU whose float64 is slow.
     """
 
     kind = "cuda"
     algorithm: str | None = option(("serial", "scan", "reduce"))
     threads: int | None = option((64, 128, 256))
     items_per_thread: int | None = option((8, 16, 32))
+    compensated: bool | None = option((False, True))

@@ -56,6 +56,7 @@ class Template(NamedTuple):
     run: int = 0  # The consecutive elements that a thread takes.
     chained: bool = False  # Whether a row takes the whole block, and may have several tiles.
     reach: int = 1  # The earlier tiles that each thread reads in the look-back.
+    compensated: bool = False
 
     @property
     def axis(self) -> Scalar:
@@ -70,8 +71,10 @@ class LaunchConfig(NamedTuple):
     scratch_bytes: int = 0
 
 
-def launch_config(kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
-    return following(kernel.schedule, _DEFAULT, partial(_kept, kernel, parameters))
+def launch_config(
+    kernel: Kernel, parameters: Sequence[int], slow_float64: bool = False
+) -> LaunchConfig:
+    return following(kernel.schedule, _DEFAULT, partial(_kept, kernel, parameters, slow_float64))
 
 
 def settled(template: Template, asked: Schedule | None) -> Schedule:
@@ -82,23 +85,32 @@ def settled(template: Template, asked: Schedule | None) -> Schedule:
         algorithm=template.name if loop else None,
         threads=template.threads if template.threads in (64, 128, 256) else None,
         items_per_thread=(loop and template.run) or None,
+        compensated=template.compensated or (asked and asked.compensated),
         tuned=False,
     )
 
 
-def alternatives(kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
+def alternatives(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) -> list[Schedule]:
     """The other algorithms, and the default one with other blocks or runs."""
     others = [Schedule(algorithm=name) for name in ("scan", "reduce")]
     # With few rows, a thread for each would keep the GPU waiting for seconds.
     others += [Schedule(algorithm="serial")] * (parameters[0] * parameters[2] >= _WARP)
     others += [Schedule(threads=n) for n in (64, 128, 256)]
     others += [Schedule(items_per_thread=n) for n in (8, 16, 32)]
-    configure = partial(_kept, kernel, parameters)
+    others += [Schedule(compensated=not slow_float64)]
+    configure = partial(_kept, kernel, parameters, slow_float64)
     return [x for x in applicable(others, configure) if configure(x) != configure(_DEFAULT)]
 
 
-def _kept(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
+def _kept(
+    kernel: Kernel, parameters: Sequence[int], slow_float64: bool, asked: Schedule
+) -> LaunchConfig:
     config = _configured(kernel, parameters, asked)
+    sums = isinstance(kernel, ScanKernel) and kernel.narrow_sums
+    if asked.compensated and not sums:
+        raise Inapplicable("only a plain sum of floats of up to 32 bits can be compensated")
+    if sums and (slow_float64 if asked.compensated is None else asked.compensated):
+        config = config._replace(schedule=config.schedule._replace(compensated=True))
     if asked is not _DEFAULT and parameters[1]:
         made = settled(config.schedule, asked)
         require_kept(asked, made, "algorithm", "threads", "items_per_thread")
@@ -232,6 +244,6 @@ def state_bytes(kernel: ScanKernel) -> int:
 
 
 def aggregate_bytes(kernel: ScanKernel) -> int:
-    """The size of the C++ `Aggregate`: see aggregate.cuh and product.cuh."""
+    """An upper bound on the size of the C++ `Aggregate`: see topi/gpu/aggregates.py."""
     state = state_bytes(kernel)
     return 2 * state + 16 * len(kernel.products) if kernel.products else state

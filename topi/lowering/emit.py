@@ -8,7 +8,7 @@ import numpy as np
 
 from topi.computes.views import without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import INT64
+from topi.ir.dtypes import FLOAT64, INT64
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
@@ -168,7 +168,19 @@ def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, A
         # A float product keeps a scan's grouping, which knows how to stay in range.
         "reduction": isinstance(stage, Reduce) and not stage.products,
         "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, stage.dtypes)),
+        "narrow_sums": tuple(
+            k
+            for k, (x, dtype) in enumerate(zip(stage.update, stage.dtypes))
+            if x.dtype == FLOAT64 != dtype and _is_sum(x, k)
+        ),
     }
+
+
+def _is_sum(update: Scalar, k: int) -> bool:
+    """Whether component `k` is a plain sum, which a reset may start again."""
+    while update.op == "where" and update.args[1].op == "var":
+        update = update.args[2]
+    return update.op == "add" and scalar.is_commutative(update, k)
 
 
 def _count(stage: Compact, fusion: Fusion) -> KernelStep:

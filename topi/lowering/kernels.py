@@ -168,6 +168,7 @@ class ScanKernel(Kernel):
     watched: tuple[int, ...] = ()
     reduction: bool = False
     widened: bool = False
+    narrow_sums: tuple[int, ...] = ()  # Plain sums in float64, of floats that have fewer bits.
 
     @property
     def redoes(self) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from topi.errors import UnsupportedError
 from topi.gpu import cores
 from topi.gpu.aggregates import aggregates
+from topi.gpu.compensated import compensated
 from topi.gpu.nests import iterations
 from topi.gpu.tiling import Grid, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir.scalar import Scalar
@@ -78,6 +79,7 @@ def schedule_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> S
 def _schedule(kernel: Kernel, serial: bool, float64: bool) -> Schedule:
     kernel = kernel.as_scan() if isinstance(kernel, CompactKernel) else kernel
     if isinstance(kernel, ScanKernel):
+        kernel = kernel if float64 else compensated(kernel)
         if not serial and _record_bytes(legal := legalize(kernel))[0] <= _MAX_AGGREGATE_BYTES:
             return Schedule("scan", legal, _THREADS, float64)
         kernel = kernel.in_order()

@@ -44,12 +44,6 @@ struct Ends {
 __shared__ int first_failed[REDOES ? THREADS : 1];
 __shared__ State redone[REDOES ? THREADS : 1];
 
-// Moves `carry` past `aggregate`, or fails because regrouping may have overflowed.
-DEVICE bool skip(const Args& a, State& carry, bool carried, const Aggregate& agg) {
-  const State before = carried ? carry : State{};
-  return advance(a, carry, carried, agg) && !overflows(before, carry);
-}
-
 // Moves `carry` to each rank below `limit`, given `before` from `block_scan`. Without `carried`,
 // nothing came before rank 0.
 //
@@ -64,11 +58,11 @@ DEVICE Ends spread(const Args& a, const Placement& me, const Aggregate& own, Agg
     int failed = THREADS;
     if (me.between(first, limit)) {
       ends.before = carry;
-      if (follows && !skip(a, ends.before, carried, before)) {
+      if (follows && !advance(a, ends.before, carried, before)) {
         failed = me.rank - 1;
       } else if (me.rank == limit - 1) {
         ends.after = ends.before;
-        if (!skip(a, ends.after, carried || follows, own)) failed = me.rank;
+        if (!advance(a, ends.after, carried || follows, own)) failed = me.rank;
       }
     }
     if (!REDOES || !__syncthreads_or(failed < THREADS)) return ends;

@@ -13,7 +13,7 @@
 //   finish(a, at, state)             the stores that follow its last element
 //   element(a, at, in, j)            element j of a scan
 //   combine(a, early, late)          the operator of a scan
-//   overflows(before, after)         whether a component that may overflow has stopped being finite
+//   aggregate_of, join and advance   as in topi/gpu/aggregates.py
 
 using i8 = signed char;
 using i16 = short;
@@ -69,9 +69,6 @@ DEVICE i64 index_divide(i64 x, i64 magic, i64 shift) {
   const u64 sign = x >> 63;
   return (__umul64hi((x ^ sign) << 1, magic) >> shift) ^ sign;
 }
-
-DEVICE bool is_finite(f32 x) { return (bit_cast<u32>(x) >> 23 & 0xff) != 0xff; }
-DEVICE bool is_finite(f64 x) { return (bit_cast<u64>(x) >> 52 & 0x7ff) != 0x7ff; }
 
 DEVICE int least(int x, int y) { return x < y ? x : y; }
 DEVICE int greatest(int x, int y) { return x > y ? x : y; }
