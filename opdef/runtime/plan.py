@@ -18,11 +18,12 @@ from opdef.runtime.arena import Layout, Workspace, grown
 from opdef.runtime.outputs import Outputs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
-from topi.backend import Array, Backend, Launch, Place
+from topi.backend import BUFFER, Array, Backend, Launch, Place
 from topi.errors import BoundsError, TypeInferenceError
 from topi.ir import sizes
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
+from topi.lowering.chains import Chain
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.util import trees
 from topi.util.cache import remember
@@ -45,6 +46,7 @@ class Plan:
         context: Hashable,
         workspace: Workspace | None,
         watch: Watch | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self.name, self.specialization, self.context, self.watch = (
             name,
@@ -53,7 +55,7 @@ class Plan:
             watch,
         )
         self.workspace = workspace
-        self.backend = backend = backend_for(specialization.record.target)
+        self.backend = backend = backend or backend_for(specialization.record.target)
         self.structure = trees.structure(specialization.result)
         self._flat = all(field is None for field in self.structure or ())
         if context not in specialization.uploads:
@@ -138,15 +140,18 @@ class Segment:
         self.following: dict[int, Segment] = {}
         self.intermediates: dict[Tensor, Place] = {}  # Of this segment and the earlier ones.
         self._launches: list[Launch] = []
-        steps, last_use = plan.specialization.program.steps, plan.specialization.last_use
-        for self._end in range(start, len(steps)):
-            step = steps[self._end]
-            self._bind(step, [live.get(x) or self._place(x) for x in step.operands])
-            for x in step.operands:
-                if last_use[x] == self._end and x in live and live[x].array == 0:
+        program, last_use = plan.specialization.program, plan.specialization.last_use
+        self._end = start - 1
+        while not self.count and self._end + 1 < len(program.steps):
+            first, chain = self._end + 1, program.chains.get(self._end + 1)
+            steps = program.steps[first : first + (chain.num_parts if chain else 1)]
+            if not (chain and self._bind_chain(chain, steps)):
+                del steps[1:]
+                self._bind(steps[0], [live.get(x) or self._place(x) for x in steps[0].operands])
+            self._end += len(steps)
+            for x in (x for step in steps for x in step.operands):
+                if last_use[x] <= self._end and x in live and live[x].array == 0:
                     layout.release(live.pop(x).offset)
-            if self.count:
-                break
         self._flush()
         self.arena_bytes = layout.size
 
@@ -165,9 +170,11 @@ class Segment:
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple([sizes.evaluate(n, self.values) for n in tensor.shape])
 
+    def _nbytes(self, tensor: Tensor) -> int:
+        return math.prod(self.shape(tensor)) * tensor.dtype.itemsize
+
     def _place(self, tensor: Tensor) -> Place:
-        shape = self.shape(tensor)
-        nbytes = math.prod(shape) * tensor.dtype.itemsize
+        shape, nbytes = self.shape(tensor), self._nbytes(tensor)
         if isinstance(tensor.stage, Input):
             strided = self.plan.specialization.signature.slots[tensor.stage.number].layout
             place = Place(1 + tensor.stage.number, 0, 0 if strided else nbytes)
@@ -195,19 +202,41 @@ class Segment:
         else:
             self.actions.append(_raiser(self.plan, self.values, step, views[0]))
 
-    def _launch(self, step: KernelStep, places: list[Place]) -> None:
-        backend, scratch = self.plan.backend, _NOWHERE
+    def _bind_chain(self, chain: Chain, parts: Sequence[Any]) -> bool:
+        """Bind all of its parts as one action, if the back end will at these sizes."""
+
+        def place(x: Tensor) -> Place:
+            if x in chain.buffers:
+                return Place(BUFFER, chain.buffers[x], self._nbytes(x))
+            return self._live.get(x) or self._place(x)
+
+        launches = [
+            Launch(part.kernel, self._parameters(part), [*map(place, part.operands)], _NOWHERE)
+            for part in parts
+        ]
+        if not all(math.prod(launch.parameters[:3]) for launch in launches):
+            return False
+        rows = sizes.evaluate(chain.rows, self.values)
+        self._flush()
+        if action := self.plan.backend.bind_chain(launches, rows, chain.streams):
+            places = {x: None for launch in launches for x in launch.operands if x.array != BUFFER}
+            self._add(parts[0], list(places), action)
+        return action is not None
+
+    def _parameters(self, step: KernelStep) -> list[int]:
         parameters = [derive(sizes.evaluate(n, self.values)) for n, derive in step.parameters]
-        outer, length, inner = parameters[:3]
-        if not (outer and inner and (length or getattr(step.kernel, "final_stores", None))):
-            return
-        if (
-            outer * length * inner >= 2**62
-            or not -(2**63) <= min(parameters) <= max(parameters) < 2**63
-        ):
+        count = math.prod(parameters[:3])
+        fits = count < 2**62 and -(2**63) <= min(parameters) <= max(parameters) < 2**63
+        if not (fits or _is_idle(step, parameters)):
             raise TypeInferenceError(
                 f"{self.plan.name}: a size or an offset does not fit in 62 bits"
             )
+        return parameters
+
+    def _launch(self, step: KernelStep, places: list[Place]) -> None:
+        backend, scratch, parameters = self.plan.backend, _NOWHERE, self._parameters(step)
+        if _is_idle(step, parameters):
+            return
         if nbytes := backend.scratch_bytes(step.kernel, parameters):
             scratch = Place(0, self._layout.take(nbytes), nbytes)
             self._layout.release(scratch.offset)
@@ -228,6 +257,11 @@ class Segment:
         if self._launches:
             self.actions.append(self.plan.backend.bind(self._launches))
             self._launches = []
+
+
+def _is_idle(step: KernelStep, parameters: Sequence[int]) -> bool:
+    outer, length, inner = parameters[:3]
+    return not (outer and inner and (length or getattr(step.kernel, "final_stores", None)))
 
 
 def _viewer(

@@ -160,25 +160,30 @@ def launches(
             yield step, numbers
 
 
-def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, Any]:
-    """The schedule of each group's main kernel, or while sizes are open, what was asked for."""
-    backend, found = backend_for(specialization.record.target), {}
+def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, list[Any]]:
+    """That of each group's main kernel or parts, or while sizes are open, what was asked for."""
+    backend, program = backend_for(specialization.record.target), specialization.program
+    later = {x for k, c in program.chains.items() for x in program.steps[k + 1 : k + c.num_parts]}
+    found: dict[int, list[Any]] = {}
     for step, numbers in launches(specialization, values):
         settled = all(sizes.leaves(n) <= values.keys() for n, _ in step.parameters)
         schedule = backend.schedule(step.kernel, numbers) if settled else step.kernel.schedule
-        found[specialization.program.group_of[step]] = schedule
+        group = program.group_of[step]
+        found[group] = [*(found[group] if step in later else ()), schedule]
     return found
 
 
 def _kernels(specialization: Specialization, values: dict[Atom, int]) -> Iterator[str]:
-    written: list[dict[Any, None]] = [{} for _ in specialization.program.groups]
-    for step, group in specialization.program.group_of.items():
-        written[group].update((x, None) for x in step.operands if x in step.written)
+    program = specialization.program
+    within = {x for chain in program.chains.values() for x in chain.buffers}
+    written: list[dict[Any, None]] = [{} for _ in program.groups]
+    for step, group in program.group_of.items():
+        written[group].update((x, None) for x in step.operands if x in step.written - within)
     schedules = _schedules(specialization, values)
     for group, tensors in enumerate(written):
         types = ", ".join(str(concrete(x.type, values)) for x in tensors)
-        schedule = f"\n     {schedules[group]}" if schedules.get(group) else ""
-        yield f"{specialization.describe(group)} -> {types}{schedule}"
+        lines = "".join(f"\n     {x}" for x in schedules.get(group, ()) if x)
+        yield f"{specialization.describe(group)} -> {types}{lines}"
 
 
 def _choices(specialization: Specialization, values: dict[Atom, int]) -> Iterator[str]:

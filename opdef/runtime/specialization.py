@@ -53,7 +53,7 @@ class Specialization:
             ):
                 barriers.add(x)
         program = interleaved(
-            lower(trees.leaves(self.result), barriers, schedules(self.record)),
+            lower(trees.leaves(self.result), barriers, schedules(self.record), backend.chains),
             "uint64" in backend.dtypes,
         )
         for step in program.steps:
@@ -91,6 +91,8 @@ class Specialization:
         stages = self.program.groups[group]
         main = next((s for s in stages if not isinstance(s, Map | Concat)), None)
         kind = "map" if main is None else type(main).__name__.lower()
+        if any(self.program.group_of[self.program.steps[k]] == group for k in self.program.chains):
+            kind = "rows"
         if isinstance(main, Extern):
             kind += f" {getattr(main.fn, '__name__', '')}".rstrip()
             kind += " (through the host)" * backend_for(self.record.target).host_externs

@@ -30,7 +30,7 @@ class CpuBackend(Backend):
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         loops = _partition(kernel, tuple(parameters), limit.value).loops
-        return _source(kernel, loops, _unit_strides(kernel, loops, parameters))
+        return source_of(kernel, parameters, loops, machine.host())
 
     def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Schedule:
         return scheduling.settled(_partition(kernel, tuple(parameters), limit.value))
@@ -68,6 +68,14 @@ class CpuBackend(Backend):
         return _runner(record, list(codes), sum(cut.work for cut in cuts))
 
 
+def source_of(
+    kernel: Kernel, parameters: Sequence[int], loops: Loops, target: machine.Machine
+) -> str:
+    """The LLVM IR of `kernel`, for the strides among these `parameters`."""
+    strides = _unit_strides(kernel, loops, parameters)
+    return scheduling.module(kernel.specialized(strides), loops, target)
+
+
 def _record(
     address: int, threads: int, shared: int, operands: Sequence[Place], words: Sequence[int]
 ) -> list[int]:
@@ -87,8 +95,11 @@ def _cut(launch: Launch, threads: int) -> Partition:
 
 
 def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
-    strides = _unit_strides(launch.kernel, cut.loops, launch.parameters)
-    return _compiled(launch.kernel, cut.loops, strides)
+    kernel, parameters, *_ = launch
+    versions, key = _versions(kernel), (cut.loops, _unit_strides(kernel, cut.loops, parameters))
+    return versions.get(key) or versions.setdefault(
+        key, _loaded(source_of(kernel, parameters, cut.loops, machine.host()))
+    )
 
 
 @cache
@@ -112,17 +123,6 @@ def _versions(kernel: Kernel) -> dict[tuple[Loops, _Known], tuple[machine.Code, 
     """The code of `kernel` and its address, for each way in which it has been compiled."""
     _latest.append(kernel)
     return {}
-
-
-def _compiled(kernel: Kernel, loops: Loops, strides: _Known) -> tuple[machine.Code, int]:
-    versions = _versions(kernel)
-    return versions.get((loops, strides)) or versions.setdefault(
-        (loops, strides), _loaded(_source(kernel, loops, strides))
-    )
-
-
-def _source(kernel: Kernel, loops: Loops, strides: _Known) -> str:
-    return scheduling.module(kernel.specialized(strides), loops, machine.host())
 
 
 def _loaded(source: str) -> tuple[machine.Code, int]:

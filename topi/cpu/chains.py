@@ -170,10 +170,9 @@ class _Driver:
         self.b = b = Builder()
         self._words, self._shared = (Array(self._given(x), INT64) for x in ("words", "shared"))
         self._tickets = Array(b.stack("[4 x i64]"), INT64)  # Where a part's shared words begin.
-        self._parts_own = b.stack("ptr")  # The buffers fill this thread's own scratch memory.
-        b.line(f"store ptr null, {self._parts_own}")
         series, length, size, claimed, nbytes = (self._words.load(k) for k in range(5))
-        self._scratch = b.call("opdef_scratch", self._parts_own, self._given("own"), nbytes)
+        second = Array(self._given("own"), POINTER).address(1)
+        self._scratch = b.call("opdef_scratch", second, second, nbytes)
         b.return_if(b.value(f"icmp eq {self._scratch}, null", BOOL))
         # A part with no tasks still takes its scratch memory. If it cannot, it draws no ticket.
         ready, one = Variable(b.const(True, BOOL)), b.const(1)
@@ -194,7 +193,6 @@ class _Driver:
                     # As in any kernel, a thread that kept another waiting leaves it the rest.
                     overdue = tasks.overdue_turn(self._shared_of(part))
                     ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
-        b.call("opdef_return_scratch", None, self._parts_own)
 
     def _shared_of(self, part: Array) -> Array:
         return Array(self._shared.address(part.load(3)), INT64)
@@ -223,9 +221,9 @@ class _Driver:
         for number, value in ((0, first), (2, stop), (3, common - own)):
             self._tickets.store(number, value)
         words = part.address(6 + 3 * part.load(4))
-        given = table.pointer, words, self._tickets.pointer, self._given("stop")
+        given = table.pointer, words, self._tickets.pointer, *map(self._given, ("stop", "own"))
         function = Array(part.pointer, POINTER).load(0)
-        b.line(f"call void {function.name}({', '.join(map(str, (*given, self._parts_own)))})")
+        b.line(f"call void {function.name}({', '.join(map(str, given))})")
 
 
 @cache

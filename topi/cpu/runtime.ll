@@ -77,8 +77,9 @@ define internal void @work(ptr %job, ptr %own) nounwind {
 ; A worker looks for a seat for some tens of microseconds, and then sleeps.
 define internal void @worker(ptr %self) nounwind {
 entry:
-  %own = alloca ptr
-  store ptr null, ptr %own
+  %own = alloca [2 x ptr]
+  store [2 x ptr] zeroinitializer, ptr %own
+  %other = getelementptr ptr, ptr %own, i64 1
   br label %look
 look:
   %tries = phi i64 [0, %entry], [0, %help], [%more, %spin], [%more, %claim], [0, %sleep], [0, %stir]
@@ -96,6 +97,7 @@ help:
   call void @work(ptr %job, ptr %own)
   atomicrmw add ptr getelementptr (%Pool, ptr @opdef_pool, i32 0, i32 2), i64 1 release
   call void @trim_scratch(ptr %own)
+  call void @trim_scratch(ptr %other)
   br label %look
 idle:
   %early = icmp ult i64 %tries, 3000
@@ -246,8 +248,9 @@ run:
 ; the GIL, the launches, and a zero.
 define ptr @opdef_run(ptr %self, ptr %arrays, i64 %count) nounwind {
 entry:
-  %own = alloca ptr
-  store ptr null, ptr %own
+  %own = alloca [2 x ptr]
+  store [2 x ptr] zeroinitializer, ptr %own
+  %other = getelementptr ptr, ptr %own, i64 1
   %script = call ptr @PyByteArray_AsString(ptr %self)
   %second = getelementptr i64, ptr %script, i64 1
   %first = getelementptr i64, ptr %script, i64 2
@@ -274,6 +277,7 @@ next:
   br i1 %again, label %step, label %end
 end:
   call void @return_scratch(ptr %own)
+  call void @return_scratch(ptr %other)
   br i1 %detach, label %reacquire, label %report
 reacquire:
   call void @PyEval_RestoreThread(ptr %state)

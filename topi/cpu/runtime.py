@@ -117,7 +117,7 @@ def _entry() -> Callable[[Script], Callable[..., object]]:
     pool, size = ctypes.addressof(word("opdef_pool")), word("opdef_pool_bytes").value
     if hasattr(os, "register_at_fork"):  # A child has no workers.
         os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))
-    for name in ("opdef_await", "opdef_scratch", "opdef_return_scratch"):
+    for name in ("opdef_await", "opdef_scratch"):
         llvm.add_symbol(name, code.function(name))
     method = _MethodDef(b"kernels", code.function("opdef_run"), _METH_FASTCALL, None)
     for forever in (code, method, threads.limit):  # Workers outlive the interpreter's modules.

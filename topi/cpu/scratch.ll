@@ -2,7 +2,8 @@
 ;
 ; %own points to where a thread keeps its block, or null. A block begins with its size. A worker
 ; keeps its own from kernel to kernel. A caller takes a spare one and returns it after the call, so
-; that a thread that ends leaves nothing behind.
+; that a thread that ends leaves nothing behind. The word after %own keeps a second block,
+; for the buffers of a chain.
 
 @spares = internal global [64 x ptr] zeroinitializer, align 64
 
@@ -98,11 +99,5 @@ discard:
   call void @free(ptr %block)
   br label %done
 done:
-  ret void
-}
-
-; The same, for a kernel that has kept a second block.
-define void @opdef_return_scratch(ptr %own) nounwind {
-  call void @return_scratch(ptr %own)
   ret void
 }

@@ -1,4 +1,4 @@
-"""Row fusion: kernels that need only the same rows of each other's results form one chain.
+"""Row fusion: a reduction, and the kernels that need only the same rows of each other, as a chain.
 
 A back end may run a chain a block of rows at a time, part after part, so that what passes between
 the parts never leaves the cache. Each part is an ordinary kernel, and so no bit changes.
@@ -31,14 +31,14 @@ _PLAIN = (Map, Scan, Reduce, Siblings, Recur)
 
 @attrs.frozen(eq=False)
 class Chain:
-    """Consecutive `parts`, each of which needs only the same row of what the earlier ones write.
+    """Consecutive kernels, each of which needs only the same row of what the earlier ones write.
 
     If it `streams`, a part needs only the same element, so a row too may be taken in blocks.
     `buffers` numbers the tensors that nothing else reads; those with one number have one size and
     are never live together. `distant` are the tensors that it reads outside the current block.
     """
 
-    parts: Sequence[KernelStep]
+    num_parts: int
     rows: Dim
     streams: bool
     buffers: dict[Tensor, int]
@@ -49,9 +49,9 @@ class _Node:
     """One fused group with its steps."""
 
     def __init__(self, group: Group, steps: Sequence[Step], fusion: Fusion) -> None:
-        self.steps, self._inlined = steps, fusion.inlined
+        self._inlined = fusion.inlined
         self.stage = group.roots[0].stage
-        self._roots = (*group.feeders, *group.roots)
+        self._roots = group.roots
         self.written = {x for root in self._roots for x in root.stage.outputs}
         reads = (x for root in self._roots for x in (*root.reads, *root.counts))
         self.read = dict.fromkeys(x for x in reads if x not in self.written)
@@ -188,8 +188,8 @@ def _reordered(order: list[_Run], early: _Run, late: _Run, joined: _Run) -> list
     return [*order[:first], *before, joined, *after, *order[last + 1 :]]
 
 
-def _runs(nodes: Sequence[_Node]) -> list[_Run]:
-    """Each loop's run takes in its neighbours, one at a time, for as long as any can join."""
+def _runs(nodes: Sequence[_Node], barriers: Collection[Tensor]) -> list[_Run]:
+    """Each reduction's run takes in its neighbours, one at a time, for as long as any can join."""
     order = [_Run([node], node.rows) for node in nodes]
     run_of = dict(zip(nodes, order))
     users: defaultdict[Tensor, list[_Node]] = defaultdict(list)
@@ -201,7 +201,8 @@ def _runs(nodes: Sequence[_Node]) -> list[_Run]:
         for x in dict.fromkeys(x for node in run.nodes for x in node.tensors):
             for other in dict.fromkeys(run_of[n] for n in users[x][: 2 * _MAX_PARTS]):
                 early, late = sorted((run, other), key=order.index)
-                joined = None if other is run else _joined(early, late, x)
+                fenced = any(y in barriers for y in (x, *early.written.intersection(late.read)))
+                joined = None if other is run or fenced else _joined(early, late, x)
                 if joined and (changed := _reordered(order, early, late, joined)):
                     order[:] = changed
                     run_of.update(dict.fromkeys(joined.nodes, joined))
@@ -209,7 +210,7 @@ def _runs(nodes: Sequence[_Node]) -> list[_Run]:
         return False
 
     for node in nodes:
-        alone = node.part and node.rows is not None and len(run_of[node].nodes) == 1
+        alone = node.part and isinstance(node.stage, Reduce) and len(run_of[node].nodes) == 1
         while alone and grew(run_of[node]):
             pass
     return order
@@ -230,14 +231,17 @@ def _buffers(parts: Sequence[KernelStep], private: Collection[Tensor]) -> dict[T
 
 
 def chained(
-    fusion: Fusion, steps: Sequence[Sequence[Step]], results: Iterable[Tensor]
+    fusion: Fusion,
+    steps: Sequence[Sequence[Step]],
+    results: Iterable[Tensor],
+    barriers: Collection[Tensor],
 ) -> list[tuple[list[int], Chain | None]]:
     """The numbers of the groups in an order to run them in, with those of a chain in one list.
 
-    `steps` are those of each group.
+    `steps` are those of each group. No chain passes one of the `barriers` from part to part.
     """
     nodes = {_Node(*pair, fusion): k for k, pair in enumerate(zip(fusion.groups, steps))}
-    runs = _runs(list(nodes))
+    runs = _runs(list(nodes), barriers)
     public = {*results, *(x for run in runs for x in run.read if x not in run.written)}
 
     def chain(run: _Run) -> Chain | None:
@@ -246,6 +250,6 @@ def chained(
         parts, streams = [node.part for node in run.nodes if node.part], run.streams()
         distant = (node.beyond_element() if streams else run.distant(node) for node in run.nodes)
         buffers = _buffers(parts, run.written - public)
-        return Chain(parts, run.rows, streams, buffers, frozenset().union(*distant))
+        return Chain(len(parts), run.rows, streams, buffers, frozenset().union(*distant))
 
     return [([nodes[node] for node in run.nodes], chain(run)) for run in runs]

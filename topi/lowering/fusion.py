@@ -6,7 +6,7 @@ Stages that no result needs are never visited.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -90,9 +90,12 @@ def fuse(
     results: Sequence[Tensor],
     barriers: Collection[Tensor],
     outside: Enclosing | None = None,
-    with_siblings: bool = False,
+    merges: Callable[[Stage], bool] = lambda stage: False,
 ) -> Fusion:
-    """The kernels behind `results`. With `outside` they are the passes of a step."""
+    """The kernels behind `results`. With `outside` they are the passes of a step.
+
+    A reduction that `merges` may share one loop with its siblings.
+    """
     given = outside.stages if outside else set()
 
     def ordered(merged: Mapping[Stage, Stage]) -> list[Stage]:
@@ -102,7 +105,7 @@ def fuse(
         return list(postorder(of(results), lambda s: [] if s in given else of(s.inputs)))
 
     stages = ordered({})
-    if with_siblings and (merged := siblings(stages)):
+    if merged := siblings(filter(merges, stages)):
         stages = ordered(merged)
     whole = {*results, *barriers}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)

@@ -7,11 +7,13 @@ import attrs
 from topi.ir.keyed import Least, Regrouped
 from topi.ir.stages import Compact, Concat, Extern, Measure
 from topi.ir.tensor import Constant, Input, Stage, Tensor
+from topi.lowering.chains import Chain, chained
 from topi.lowering.cores import kernels_of
 from topi.lowering.emit import clear
-from topi.lowering.fusion import Group, fuse
+from topi.lowering.fusion import Fusion, Group, fuse
 from topi.lowering.keyed import emit_keyed
 from topi.lowering.schedule import BaseSchedule
+from topi.lowering.siblings import Siblings
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
 from topi.util.interning import cached_property, postorder
 
@@ -24,12 +26,16 @@ class Program:
     results: list[Tensor]
     groups: list[list[Stage]]  # The stages fused into each.
     group_of: dict[Step, int]
+    chains: dict[int, Chain]  # By the position of its first part among the steps.
 
     @cached_property
     def clashes(self) -> frozenset[tuple[int, int]]:
         """The (input, result) pairs that must not be exactly the same memory."""
         first_write = {x: k for k, s in reversed(list(enumerate(self.steps))) for x in s.written}
         last_read = {x: k for k, step in enumerate(self.steps) for x in step.operands}
+        for first, chain in self.chains.items():  # Blocks run in any order.
+            end = first + chain.num_parts
+            last_read.update({x: end for x in chain.distant if last_read.get(x, end) < end})
         return frozenset(
             (source.stage.number, number)
             for source, read in last_read.items()
@@ -44,7 +50,9 @@ def lower(
     wanted: Sequence[Tensor],
     barriers: Collection[Tensor] = (),
     schedules: Mapping[Stage, BaseSchedule] = {},
+    with_chains: bool = False,
 ) -> Program:
+    """The program for `wanted`. `with_chains`, the groups of a chain count as one group."""
     results: dict[Tensor, None] = {}
     for tensor in wanted:
         copy = tensor in results or isinstance(tensor.stage, Input | Constant)
@@ -52,30 +60,45 @@ def lower(
     stages = postorder((x.stage for x in results), lambda s: (x.stage for x in s.inputs))
     measures = [stage.output() for stage in stages if isinstance(stage, Measure)]
     # A size has a kernel to itself, after which the host reads it.
-    alone = [y for x in measures for y in (x, *x.stage.inputs)]
-    fusion = fuse([*results, *measures], {*barriers, *alone})
+    apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
+    fusion = fuse([*results, *measures], apart, None, lambda s: with_chains and s not in schedules)
+    steps = [_steps(group, fusion, schedules) for group in fusion.groups]
+    runs = chained(fusion, steps, results, apart) if with_chains else None
     group_of: dict[Step, int] = {}
-    for number, group in enumerate(fusion.groups):
-        stage = group.roots[0].stage
-        steps: list[Step] = [ExternStep(stage)] if isinstance(stage, Extern) else []
-        kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
-        for step in () if steps else kernels(group, fusion):
-            if stage in schedules:
-                step = attrs.evolve(
-                    step, kernel=attrs.evolve(step.kernel, schedule=schedules[stage])
-                )
-            if step.kernel.fault is None:
-                steps.append(step)
-            else:
-                flag = step.operands[step.kernel.fault]
-                steps += [clear(flag), step, ReadStep(flag, is_size=False)]
-            if isinstance(stage, Compact) and stage.capacity is None:
-                count = stage.output(0)
-                steps += [ReadStep(count, is_size=True)] if count in step.written else []
-        steps += [ReadStep(stage.output(), is_size=True)] if isinstance(stage, Measure) else []
-        group_of.update(dict.fromkeys(steps, number))
-    return Program(list(group_of), list(results), list(map(_stages, fusion.groups)), group_of)
+    groups, chains = [], {}
+    for members, chain in runs or [([k], None) for k in range(len(steps))]:
+        own = [step for k in members for step in steps[k]]
+        if chain:  # Fault flags are lowered before its parts, and read after them.
+            reads: list[Step] = [step for step in own if isinstance(step, ReadStep)]
+            clears = [steps[k][0] for k in members if len(steps[k]) > 1]
+            own = [*clears, *(step for step in own if step not in (*clears, *reads)), *reads]
+            chains[len(group_of) + len(clears)] = chain
+        group_of.update(dict.fromkeys(own, len(groups)))
+        groups.append(_stages([fusion.groups[k] for k in members]))
+    return Program(list(group_of), list(results), groups, group_of, chains)
 
 
-def _stages(group: Group) -> list[Stage]:
-    return list({s: None for root in group.roots for s in (*root.inlined[::-1], root.stage)})
+def _steps(group: Group, fusion: Fusion, schedules: Mapping[Stage, BaseSchedule]) -> list[Step]:
+    stage = group.roots[0].stage
+    if isinstance(stage, Extern):
+        return [ExternStep(stage)]
+    steps: list[Step] = []
+    kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
+    for step in kernels(group, fusion):
+        if stage in schedules:
+            step = attrs.evolve(step, kernel=attrs.evolve(step.kernel, schedule=schedules[stage]))
+        if step.kernel.fault is None:
+            steps.append(step)
+        else:
+            flag = step.operands[step.kernel.fault]
+            steps += [clear(flag), step, ReadStep(flag, is_size=False)]
+        if isinstance(stage, Compact) and stage.capacity is None:
+            count = stage.output(0)
+            steps += [ReadStep(count, is_size=True)] if count in step.written else []
+    return [*steps, ReadStep(stage.output(), is_size=True)] if isinstance(stage, Measure) else steps
+
+
+def _stages(groups: Sequence[Group]) -> list[Stage]:
+    roots = (root for group in groups for root in group.roots)
+    found = (s for root in roots for s in (*root.inlined[::-1], root.stage))
+    return list({m: None for s in found for m in (s.members if isinstance(s, Siblings) else [s])})
