@@ -12,7 +12,8 @@ from strategies import kinds
 from topi.backend import Backend
 from topi.errors import DispatchError
 
-_OPTION = re.compile(r"--?(keys|device|libs)=([\w.+-]+(?:,[\w.+-]+)*)")
+_OPTION = re.compile(r"--?(keys|device|libs|mcpu|mtriple)=([\w.+-]+(?:,[\w.+-]+)*)")
+_SINGLE = ("device", "mcpu", "mtriple")  # The options that take no list.
 
 # The innermost `with Target(...)`, and the ones around it.
 current: ContextVar[Target | None] = ContextVar("target", default=None)
@@ -23,13 +24,16 @@ _outer: ContextVar[tuple[Target | None, ...]] = ContextVar("outer_targets", defa
 class Target:
     """A target such as "llvm" or "cuda -libs=cub". As a context manager it sets the default.
 
-    `keys` are those of `-keys=`, then that of `-device=`, then the kind's own.
+    `keys` are those of `-keys=`, then that of `-device=`, then the kind's own. `mcpu` and
+    `mtriple` name the machine that an `llvm` module is exported for.
     """
 
     kind: str
     keys: tuple[str, ...]
     device: str | None
     libs: tuple[str, ...]
+    mcpu: str | None
+    mtriple: str | None
 
     def __init__(self, text: str | Target) -> None:
         if not isinstance(text, str | Target):
@@ -39,17 +43,18 @@ class Target:
         options: dict[str, list[str]] = {}
         for word in words:
             match = _OPTION.fullmatch(word)
-            if match is None or match[1] in options or (match[1] == "device" and "," in word):
+            if match is None or match[1] in options or (match[1] in _SINGLE and "," in word):
                 raise DispatchError(
-                    f"target {text!r}: expected -keys=a,b, -device=name or -libs=a,b, "
-                    f"each at most once, got {word!r}"
+                    f"target {text!r}: expected -keys=a,b, -device=name, -libs=a,b, -mcpu=name or "
+                    f"-mtriple=name, each at most once, got {word!r}"
                 )
+            if match[1] in ("mcpu", "mtriple") and kind != "llvm":
+                raise DispatchError(f"target {text!r}: only llvm takes -{match[1]}")
             options[match[1]] = match[2].split(",")
         device = options.get("device", [])
         keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *own_keys]))
-        self.__attrs_init__(
-            kind, keys, device[0] if device else None, tuple(options.get("libs", []))
-        )
+        name, cpu, triple = (options[x][0] if x in options else None for x in _SINGLE)
+        self.__attrs_init__(kind, keys, name, tuple(options.get("libs", [])), cpu, triple)
 
     def __str__(self) -> str:
         implied = tuple(dict.fromkeys([*filter(None, [self.device]), *kinds.keys_of(self.kind)]))
@@ -57,6 +62,8 @@ class Target:
             "keys": "" if self.keys == implied else ",".join(self.keys),
             "device": self.device,
             "libs": ",".join(self.libs),
+            "mcpu": self.mcpu,
+            "mtriple": self.mtriple,
         }
         return " ".join([self.kind, *(f"-{k}={v}" for k, v in options.items() if v)])
 
@@ -98,4 +105,8 @@ def may_run(target: Target, kind: str) -> bool:
 
 def backend_for(target: Target) -> Backend:
     """The back end that builds for `target`. Its modules load on first use."""
+    if target.mcpu or target.mtriple:
+        from topi.cpu.cross import machine_for  # It loads LLVM.
+
+        machine_for(target.mtriple, target.mcpu)  # It raises if there is no such machine.
     return kinds.backend_of(target.kind, target.device)

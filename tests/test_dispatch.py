@@ -42,6 +42,8 @@ def test_each_targets_keys_and_scan(text, keys, chosen):
         ("gpu", "did you mean 'cuda'"),
         ("", "expected one of generic, llvm"),
         ("llvm -mcpu=x", "got '-mcpu=x'"),
+        ("llvm -mattr=x", "got '-mattr=x'"),
+        ("cuda -mcpu=x", "only llvm takes -mcpu"),
         ("llvm -keys=a -keys=b", "each at most once, got '-keys=b'"),
         ("cuda -device=a,b", "got '-device=a,b'"),
         (3, "expected a Target or its text, got 3"),

@@ -1,5 +1,6 @@
 """`Module`: a graph that the static runtime runs, fused and with planned memory."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,19 +9,20 @@ from numpy import ndarray
 
 from opdef import arrays as users
 from opdef import tracing
+from opdef.api.export import export
 from opdef.definition.declaration import Declaration
 from opdef.foreign import routing
 from opdef.graph.evaluate import evaluate
 from opdef.graph.expr import Function
 from opdef.graph.infer import node_types
-from opdef.graph.nodes import Node
+from opdef.graph.nodes import Node, nodes
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
 from opdef.runtime.specialization import Specialization
 from strategies import Target, dispatch
 from strategies.target import backend_for, parsed
 from topi.computes.maps import as_tensor
-from topi.errors import ArgumentError, DispatchError
+from topi.errors import ArgumentError, DispatchError, blaming
 from topi.ir import trace
 from topi.ir.operators import Operators
 from topi.ir.tensor import Constant
@@ -57,6 +59,19 @@ class Module(Inspectable):
             return plan.run(arrays, out)
         return routing.call(*self._prepare(arrays, {}), out, None)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """For "folder/name", write name.o and name.h, which C calls with no Python.
+
+        The module must be for `llvm`, with fixed shapes. `-mcpu` and `-mtriple` choose the machine.
+        """
+        assert self._nominal is not None
+        with blaming("export"):
+            export(self._nominal, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the nodes first, each after its operands, no depth of graph makes pickle recurse.
+        return _rebuilt, (type(self), [*nodes(self.function.body)], self.function, self.target)
+
     def _prepare(
         self, args: Sequence[Any], static: dict[str, Any]
     ) -> tuple[Executable, tuple[Any, ...]]:
@@ -66,6 +81,10 @@ class Module(Inspectable):
                 f"module: expected {len(names)} inputs ({', '.join(names)}), got {len(args)}"
             )
         return self._executable, tuple(map(_shaped, args, self._params, names))
+
+
+def _rebuilt(cls: type[Module], _: Any, function: Function, target: Target | None) -> Module:
+    return cls(function, target)
 
 
 def _shaped(value: Any, type_: Any, name: str) -> Any:

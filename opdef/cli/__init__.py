@@ -107,7 +107,8 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 
     show, run = command("show", graphs.show), command("run", graphs.run)
     explain, profile = command("explain", graphs.explain), command("profile", graphs.profile)
-    for sub in (show, run, explain, profile):
+    export = command("export", graphs.export)
+    for sub in (show, run, explain, profile, export):
         sub.add_argument("graph", metavar="GRAPH", help="a file in the text form, or an .onnx file")
     for sub in (run, explain, profile):
         sub.add_argument(
@@ -116,7 +117,18 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
             metavar="INPUT",
             help="FILE.npy in the parameters' order, NAME=FILE.npy, NAME=JSON or FILE.npz",
         )
+    for sub in (run, explain, profile, export):
         sub.add_argument("-t", "--target", default="llvm", help="default: llvm")
+    export.add_argument(
+        "-o", "--output", required=True, metavar="FOLDER/NAME", help="write NAME.o and NAME.h"
+    )
+    export.add_argument(
+        *("-s", "--size"),
+        action="append",
+        default=[],
+        metavar="NAME=NUMBER",
+        help="fix a named size; may be repeated",
+    )
     show.add_argument("-o", "--output", metavar="FILE", help="write to a file")
     run.add_argument(
         "-o", "--output", action="append", metavar="FILE", help="an .npy per result, or one .npz"

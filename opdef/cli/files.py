@@ -1,23 +1,19 @@
-"""Arrays in from the command line, and files out, whole or not at all."""
+"""Arrays in from the command line, and out to .npy and .npz files."""
 
 import json
 import os
-import secrets
-import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from opdef.api.files import Writer
 from opdef.arrays import host_array, literal_as
 from topi.errors import ArgumentError
 from topi.ir.types import TensorType
 
 Array = np.ndarray[Any, Any]
-Writer = Callable[[BinaryIO], object]
 
 
 def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, Array]:
@@ -108,32 +104,3 @@ def array_writers(paths: Sequence[str], results: Mapping[str, Array]) -> dict[st
             f"-o: expected one .npz, or a different .npy for each of ({', '.join(results)})"
         )
     return dict(zip(paths, map(npy, results.values())))
-
-
-def write(writers: Mapping[str, Writer]) -> None:
-    """Each file is written beside its place. None is moved in until all are complete."""
-    with ExitStack() as cleanup:
-        moves = []
-        for given, writer in writers.items():
-            path = Path(given).resolve()
-            if path.exists() and not path.is_file():
-                raise ArgumentError(f"{given}: expected a regular file to write to")
-            draft = path.with_name(f".opdef-{secrets.token_hex(8)}")
-            with _naming(given), draft.open("xb") as file:
-                cleanup.callback(draft.unlink, missing_ok=True)
-                writer(file)
-                file.flush()
-                os.fsync(file.fileno())
-                if path.exists():
-                    shutil.copymode(path, draft)
-            moves.append((draft, path))
-        for draft, path in moves:
-            draft.replace(path)
-
-
-@contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from opdef import tracing
 from opdef.api.build import build
+from opdef.api.files import write
 from opdef.api.module import Module
 from opdef.api.text import parse
 from opdef.arrays import to_device, to_host
@@ -16,8 +17,9 @@ from opdef.graph.nodes import nodes
 from opdef.graph.queries import infer_type
 from opdef.interop.onnx import from_onnx, require_onnx
 from strategies.target import Target, backend_for
-from topi.errors import ParseError
-from topi.ir.types import TensorType, TupleType
+from topi.errors import ArgumentError, ParseError
+from topi.ir import sizes
+from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.util import trees
 
 
@@ -82,7 +84,7 @@ def show(args: Namespace) -> None:
     if args.output is None:
         print(text)
     else:
-        files.write({args.output: lambda file: file.write(f"{text}\n".encode())})
+        write({args.output: lambda file: file.write(f"{text}\n".encode())})
 
 
 def run(args: Namespace) -> None:
@@ -90,7 +92,7 @@ def run(args: Namespace) -> None:
     call = prepared(args)
     results = dict(zip(call.results, map(to_host, trees.leaves(call.module(*call.arguments)))))
     if args.output:
-        files.write(files.array_writers(args.output, results))
+        write(files.array_writers(args.output, results))
         return
     for name, x in results.items():
         print(f"{name}: {TensorType(x.shape, x.dtype)}\n{x}")
@@ -110,3 +112,28 @@ def profile(args: Namespace) -> None:
     """Time each kernel of a graph."""
     call = prepared(args)
     print(call.module.profile(*call.arguments))
+
+
+def export(args: Namespace) -> None:
+    """Compile a graph to an object file and a C header, which need no Python."""
+    build(_with_sizes(_function(args.graph), args.size), args.target).export(args.output)
+
+
+def _with_sizes(function: Function, words: Sequence[str]) -> Function:
+    """`function` with a number for each size that one of `words`, NAME=NUMBER, names."""
+    types = infer_type(function).arg_types
+    dims = (n for type_ in types for leaf in tensor_types(type_) for n in leaf.shape)
+    named = {atom.label: atom for n in dims if n is not ANY for atom in sizes.leaves(n)}
+    values = {}
+    for name, _, number in (word.rpartition("=") for word in words):
+        if name not in named or not number.isdecimal():
+            raise ArgumentError(
+                f"--size: expected NAME=NUMBER for one of ({', '.join(named)}), "
+                f"got {f'{name}={number}'.lstrip('=')!r}"
+            )
+        values[named[name]] = int(number)
+    if not values:
+        return function
+    fixed = (tracing.concrete(type_, values) for type_ in types)
+    params = [Var(x.name, type_) for x, type_ in zip(function.params, fixed)]
+    return Function(params, function(*params))

@@ -74,10 +74,20 @@ class Machine(NamedTuple):
             with self._optimized(source, target, context) as module:
                 return str(target.emit_assembly(module))
 
-    def _object_file(self, source: str) -> bytes:
-        target, context = self._target(), llvm.create_context()
+    def _object_file(self, source: str, target: Any) -> bytes:
+        context = llvm.create_context()
         with context, self._optimized(source, target, context) as module:
             return bytes(target.emit_object(module))
+
+    def object_file(self, source: str) -> bytes:
+        """`source` as position-independent code, for a linker."""
+        with lock:
+            llvm.initialize_all_targets()
+            llvm.initialize_all_asmprinters()
+            options = {"opt": 2, "reloc": "pic", "codemodel": "default"}
+            system = llvm.Target.from_triple(self.triple)
+            target = system.create_target_machine(self.cpu, self.features, **options)
+            return self._object_file(source, target)
 
     def load(self, source: str) -> Code:
         """Compile `source`, or find it in the disk cache, and link it into this process."""
@@ -86,7 +96,9 @@ class Machine(NamedTuple):
                 for part in _unused.pop():
                     part.close()
             data = disk.cached(
-                "llvm", (_compiler(), *self, source), lambda: self._object_file(source)
+                "llvm",
+                (_compiler(), *self, source),
+                lambda: self._object_file(source, self._target()),
             )
             # An engine that compiled the module itself would keep most of a megabyte for it.
             context = llvm.create_context()

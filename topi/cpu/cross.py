@@ -1,0 +1,65 @@
+"""The machine that a target's `-mtriple` and `-mcpu` name."""
+
+import subprocess
+import sys
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from topi.cpu.machine import Machine, host
+from topi.errors import DispatchError
+
+_ARCHITECTURES = ("x86_64", "aarch64", "arm64")
+
+# For an unknown processor LLVM only warns, or else ends the process. So another process asks.
+_PROBE = """
+import sys, llvmlite.binding as llvm
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+triple, cpu, source = sys.argv[1:]
+module = llvm.parse_assembly(source)
+module.triple = triple
+target = llvm.Target.from_triple(triple).create_target_machine(cpu, codemodel="default")
+if "-p:32:" in str(target.target_data):
+    sys.exit("kernels need 64-bit pointers")
+target.emit_object(module.clone())
+print(target.emit_assembly(module))
+"""
+_SAMPLE = """
+define <64 x i8> @bytes(<64 x i8> %x) {
+  %y = add <64 x i8> %x, %x
+  ret <64 x i8> %y
+}
+define float @widened(half %x) {
+  %y = fpext half %x to float
+  ret float %y
+}
+"""
+# What a listing of the sample holds, if the processor has a feature that kernels care about.
+_SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps"}
+
+
+@cache
+def machine_for(triple: str | None, cpu: str | None) -> Machine:
+    """With neither, this one. A triple alone means any processor of its architecture."""
+    if triple is None and cpu in (None, "native"):
+        return host()
+    triple = triple or host().triple
+    architecture, _, rest = triple.partition("-")
+    if architecture not in _ARCHITECTURES:
+        raise DispatchError(
+            f"target: expected an x86_64, aarch64 or arm64 triple, got '-mtriple={triple}'"
+        )
+    if llvm.get_triple_parts(full := f"{architecture}-unknown-{rest}").OS != "unknown":
+        triple = full  # As in aarch64-linux-gnu, the vendor was left out.
+    command = [sys.executable, "-P", "-c", _PROBE, triple, cpu or "", _SAMPLE]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if cpu and "not a recognized processor" in done.stderr:
+        raise DispatchError(
+            f"target: expected a processor that LLVM knows for {triple}, got '-mcpu={cpu}'"
+        )
+    if done.returncode:
+        reason = "".join(done.stderr.strip().splitlines()[-1:])
+        raise DispatchError(f"target: LLVM cannot compile for {triple} {cpu or ''}: {reason}")
+    features = (feature for feature, sign in _SIGNS.items() if sign in done.stdout)
+    return Machine(triple, cpu or "", ",".join(features))

@@ -1,0 +1,202 @@
+"""Launches as an object file that needs no Python: a C function that runs them on one thread."""
+
+import ctypes
+import re
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from topi.backend import Launch, Place
+from topi.cpu import chains, machine, runtime, scheduling, tasks
+from topi.cpu.backend import CpuBackend, source_of
+from topi.cpu.builder import INT32, POINTER, Builder, Value
+from topi.cpu.machine import Machine
+from topi.cpu.memory import Array
+from topi.cpu.partitions import Partition
+from topi.errors import ArgumentError
+from topi.ir.dtypes import BOOL
+
+ALIGNMENT = 64
+OUT_OF_RANGE, OUT_OF_MEMORY = 1, 2
+
+# LLVM may call these for an instruction that the processor lacks.
+_IMPLICIT = re.compile(r"mem(set|cpy|move)|(floor|ceil|trunc|rint|fma|sqrt|fabs|copysign)f?")
+_DECLARATION = re.compile(r"^declare .*?@([\w.]+)\(.*\n", re.M)
+_SCRATCH = re.compile(r"%scratch = call ptr @opdef_scratch\(ptr %own, (.*)\)")
+
+
+class _Call(NamedTuple):
+    """A function, what it is called with, and the fault flags that it may raise."""
+
+    function: str
+    shared_words: int
+    operands: Sequence[Place]
+    words: Sequence[int | str]
+    flags: Sequence[Place]
+
+
+class ObjectFile(NamedTuple):
+    data: bytes
+    workspace_bytes: int
+
+
+class Recorder(CpuBackend):
+    """A back end that runs nothing, and keeps what is bound to it for `object_file`."""
+
+    def __init__(self, target: Machine) -> None:
+        self._machine = target
+        self._calls: list[_Call] = []
+        self._names: dict[str, str] = {}  # Of each function, by its source.
+        self._scratch_bytes = self._buffer_bytes = 0
+
+    def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
+        for launch in launches:
+            cut = self._cut(launch, 1)
+            words, shared = [*cut.task_shape, *launch.parameters], tasks.SHARED_WORDS + cut.carries
+            function = self._function(launch, cut)
+            self._calls.append(_Call(function, shared, launch.operands, words, _flags([launch])))
+        return _nothing
+
+    def bind_chain(
+        self, launches: Sequence[Launch], rows: int, streams: bool
+    ) -> Callable[..., object] | None:
+        if not (blocks := chains.divide(launches, rows, streams, self._cut, 1)):
+            return None
+        functions = [self._function(x, part.cut) for x, part in zip(launches, blocks.parts)]
+        shared, operands, words, nbytes = chains.arguments(blocks, launches, functions)
+        self._buffer_bytes = max(self._buffer_bytes, nbytes)
+        driver = self._named(chains.driver())
+        self._calls.append(_Call(driver, shared, operands, words, _flags(launches)))
+        return _nothing
+
+    def _cut(self, launch: Launch, threads: int) -> Partition:
+        return scheduling.partition(launch.kernel, launch.parameters, self._machine, threads)
+
+    def _function(self, launch: Launch, cut: Partition) -> str:
+        source = source_of(launch.kernel, launch.parameters, cut.loops, self._machine)
+        nbytes = _scratch_bytes(source, [*cut.task_shape, *launch.parameters])
+        self._scratch_bytes = max(self._scratch_bytes, nbytes)
+        return self._named(source)
+
+    def _named(self, source: str) -> str:
+        return self._names.setdefault(source, f"@kernel.{len(self._names)}")
+
+    def object_file(
+        self,
+        name: str,
+        arena_bytes: int,
+        num_inputs: int,
+        constants: Sequence[np.ndarray[Any, Any]],
+    ) -> ObjectFile:
+        """The function `name`. A `Place` counts the arena, inputs, constants and then outputs."""
+        arena, scratch, buffers = map(
+            _aligned, (arena_bytes, self._scratch_bytes, self._buffer_bytes)
+        )
+        parts = [files("topi.cpu").joinpath("exported.ll").read_text("utf-8")]
+        parts += [
+            source.replace("define void @kernel", f"define internal void {function}", 1)
+            for source, function in self._names.items()
+        ]
+        parts += [_bytes(f"@constant.{k}", x.tobytes()) for k, x in enumerate(constants)]
+        parts += [_words(f"@words.{k}", call.words) for k, call in enumerate(self._calls)]
+        body = _entry(self._calls, num_inputs, len(constants), (arena, arena + scratch))
+        source = _linked([*parts, body.module(_RUN)])
+        if _IMPLICIT.fullmatch(name) or f" @{name}(" in source:
+            raise ArgumentError(f"the name {name!r} is that of a function that the object calls")
+        data = self._machine.object_file(source.replace("@exported.name", f"@{name}", 1))
+        return ObjectFile(data, max(arena + scratch + buffers, ALIGNMENT))
+
+
+_RUN = (
+    "define internal void @run.all(ptr %inputs, ptr %outputs, ptr %workspace, ptr %status) nounwind"
+)
+
+
+def _entry(
+    calls: Sequence[_Call], num_inputs: int, num_constants: int, scratch: Sequence[int]
+) -> Builder:
+    """Each call in turn, until one fails. The two blocks of `scratch` lie in the workspace."""
+    b = Builder()
+    inputs, outputs, workspace, status = (
+        Value(b, f"%{name}", POINTER) for name in ("inputs", "outputs", "workspace", "status")
+    )
+
+    def address(place: Place) -> Value:
+        number = place.array - 1
+        if number < 0:
+            return Array(workspace, BOOL).address(place.offset)
+        if number < num_inputs:
+            return Array(inputs, POINTER).load(number)
+        if number < num_inputs + num_constants:
+            return Value(b, f"@constant.{number - num_inputs}", POINTER)
+        return Array(outputs, POINTER).load(number - num_inputs - num_constants)
+
+    def fail_if(condition: Value, code: int) -> None:
+        Array(status, INT32).store(0, b.where(condition, code, 0).astype(INT32))
+        b.return_if(condition)
+
+    width = max((len(call.operands) for call in calls), default=0)
+    table, own = (Array(b.stack(f"[{n} x ptr]"), POINTER) for n in (width, 2))
+    for k, offset in enumerate(scratch):
+        own.store(k, Array(workspace, BOOL).address(offset))
+    for number, call in enumerate(calls):
+        for k, place in enumerate(call.operands):
+            table.store(k, address(place))
+        function, words = (Value(b, x, POINTER) for x in (call.function, f"@words.{number}"))
+        given = function, table.pointer, words, b.const(call.shared_words), own.pointer
+        fail_if(b.call("opdef.launch", b.const(False, BOOL), *given), OUT_OF_MEMORY)
+        for flag in call.flags:
+            fail_if(Array(address(flag), INT32).load(0).ne(0), OUT_OF_RANGE)
+    return b
+
+
+def _flags(launches: Sequence[Launch]) -> list[Place]:
+    return [x.operands[x.kernel.fault] for x in launches if x.kernel.fault is not None]
+
+
+def _scratch_bytes(source: str, words: Sequence[int]) -> int:
+    """What a kernel would ask for. This runs it here as far as the request, and no further."""
+    if not _SCRATCH.search(source):
+        return 0
+    runtime.entry()
+    code = machine.host().load(
+        _SCRATCH.sub(r"store \1, ptr %own\n  ret void\nasked: \g<0>", source)
+    )
+    nbytes, given = ctypes.c_int64(), (ctypes.c_int64 * len(words))(*words)
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(code.function("kernel"))
+    function(None, given, None, None, ctypes.byref(nbytes))
+    return nbytes.value
+
+
+def _words(name: str, words: Sequence[int | str]) -> str:
+    """A constant array of numbers, and of the addresses of functions."""
+    items = (f"i64 ptrtoint (ptr {x} to i64)" if isinstance(x, str) else f"i64 {x}" for x in words)
+    return f"{name} = private constant [{len(words)} x i64] [{', '.join(items)}]\n"
+
+
+def _bytes(name: str, data: bytes) -> str:
+    escaped = "\\" + data.hex("\\") if data else ""
+    return f'{name} = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}\n'
+
+
+def _linked(modules: Sequence[str]) -> str:
+    """One module, which declares each function once, and none that it defines."""
+    text = "".join(modules)
+    known = set(re.findall(r"^define .*?@([\w.]+)\(", text, re.M))
+
+    def once(declaration: re.Match[str]) -> str:
+        repeated = declaration[1] in known
+        known.add(declaration[1])
+        return "" if repeated else declaration[0]
+
+    return _DECLARATION.sub(once, text)
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def _nothing(*arrays: Any) -> None:
+    pass
