@@ -45,13 +45,14 @@ def machine_for(triple: str | None, cpu: str | None) -> Machine:
     if triple is None and cpu in (None, "native"):
         return host()
     triple = triple or host().triple
-    architecture, _, rest = triple.partition("-")
+    architecture = triple.partition("-")[0]
     if architecture not in _ARCHITECTURES:
         raise DispatchError(
             f"target: expected an x86_64, aarch64 or arm64 triple, got '-mtriple={triple}'"
         )
-    if llvm.get_triple_parts(full := f"{architecture}-unknown-{rest}").OS != "unknown":
-        triple = full  # As in aarch64-linux-gnu, the vendor was left out.
+    parts = llvm.get_triple_parts(triple)
+    if parts.Vendor == "unknown" != parts.OS:  # The compiler takes no short form, as GCC's are.
+        triple = f"{architecture}-unknown-{parts.OS}-{parts.Env}"
     command = [sys.executable, "-P", "-c", _PROBE, triple, cpu or "", _SAMPLE]
     done = subprocess.run(command, capture_output=True, text=True)
     if cpu and "not a recognized processor" in done.stderr:
