@@ -16,6 +16,7 @@ from opdef.runtime.arguments import Arguments
 from opdef.runtime.plan import Plan, Watch
 from opdef.runtime.signature import Signature, Slot
 from opdef.runtime.specialization import Specialization, specialize
+from opdef.runtime.tensors import OnViews, plain_views
 from strategies import Target, dispatch
 from strategies.target import current
 from topi.backend import Array, Backend
@@ -94,14 +95,16 @@ class Executable:
         self._plans: dict[Hashable, Plan] = {}
         self._specializations: dict[Hashable, tuple[Signature, list[Specialization]]] = {}
 
-    def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | None:
-        """The plan for plain NumPy or CuPy arrays like ones that have been here before."""
+    def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | OnViews | None:
+        """The plan for plain arrays or tensors like ones that have been here before."""
         context = None
         for x in inputs:
             if type(x) is not np.ndarray:
                 context = self._gpu and self._gpu.plain_context(inputs, out)
                 if not context:
-                    return None
+                    views = plain_views(inputs) if out is None else None
+                    plan = self.known_plan(views, None, target) if views else None
+                    return OnViews(plan, views) if views and isinstance(plan, Plan) else None
                 break
         try:
             return self._plans.get(self._plan_key(target, context, inputs))

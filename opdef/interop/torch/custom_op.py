@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Hashable
 from keyword import iskeyword
 from typing import Any
 
@@ -16,8 +17,10 @@ from opdef.foreign.torch import calls, request
 from opdef.foreign.torch.run import library
 from opdef.graph.expr import Function
 from opdef.interop.torch.schema import Schema
+from opdef.runtime.tensors import is_watched
 from topi.errors import ArgumentError, DefinitionError, blaming
 from topi.util import trees
+from topi.util.cache import remember
 from topi.util.interning import ForkSafeLock
 
 _defined: dict[Any, "TorchOp"] = {}  # PyTorch keeps an op for good, and so does this.
@@ -55,16 +58,40 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         call.__name__ = call.__qualname__ = name
         self._namespace, self._name, self.__doc__ = "opdef", name, source.__doc__
         self._opoverload = getattr(torch.ops.opdef, name).default
+        self._direct: dict[Hashable, bool] = {}
         self._call = torch.compiler.allow_in_graph(call)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        return self._call(*args, **named)
+        if torch.compiler.is_dynamo_compiling() or (form := _form(args, named)) is None:
+            return self._call(*args, **named)
+        if form in self._direct:
+            return self._source(*args, **named)
+        result = self._call(*args, **named)  # It has the first word on errors and warnings.
+        if not (named and isinstance(self._source, Module)):
+            remember(self._direct, form, True)
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
         return defined, (self._source,)
 
     def __deepcopy__(self, memo: object) -> "TorchOp":
         return self
+
+
+def _form(args: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
+    """The dtypes and keywords of a call that may skip PyTorch's dispatcher. None for any other."""
+    observed = torch.autograd._profiler_enabled() or torch._C._is_tracing()
+    if observed or is_watched(torch) or torch.overrides.has_torch_function(args):
+        return None
+    form: list[Any] = [*named]
+    for x in (*args, *named.values()):
+        if type(x) is torch.Tensor and not (x.requires_grad or x.is_meta):
+            form.append(x.dtype)
+        elif type(x) in (int, float, bool, str, type(None)):
+            form.append(type(x))
+        else:
+            return None
+    return tuple(form)
 
 
 def defined(fn: Any) -> TorchOp:
