@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 
 
 class Case(NamedTuple):
-    """`step(m, state, x, *shared)`. Shapes are words: a letter a size, and 1 to broadcast."""
+    """`step(m, state, x, *shared)`. A shape is a word, with a letter or 1 per axis, or a dot."""
 
     step: object
     states: str
@@ -85,7 +85,10 @@ CASES = {
 def arrays(case, dtype="float64", seed=0, **sizes):
     rng, sizes = np.random.default_rng(seed), {"1": 1, **sizes}
     words = f"{case.states} {case.elements} {case.shared}".split()
-    return [np.asarray(0.6 * rng.standard_normal([sizes[c] for c in w]), dtype) for w in words]
+    return [
+        np.asarray(0.6 * rng.standard_normal([sizes[c] for c in w if c != "."]), dtype)
+        for w in words
+    ]
 
 
 def _parts(case, tensors):
@@ -110,7 +113,7 @@ def plain(case, tensors, reverse=False):
     shape = list(torch.broadcast_shapes(*(x.shape[:ndim] for x in data)))
     length = shape.pop(axis)
     data = [x.movedim(axis, 0).expand(length, *shape, *x.shape[ndim:]) for x in data]
-    start = [x.expand(*shape, *x.shape[ndim - 1 :]) for x in start]
+    start = [x.expand((*shape, *x.shape[ndim - 1 :])) for x in start]
     series = []
     for at in np.ndindex(*shape):
         state, ys = tuple(x[at] for x in start), [None] * length
@@ -126,6 +129,8 @@ def expected(case, inputs, reverse=False):
     tensors = [torch.tensor(x.astype("f8"), requires_grad=True) for x in inputs]
     results, rng = plain(case, tensors, reverse), np.random.default_rng(1)
     seeds = [np.asarray(rng.standard_normal(y.shape)) for y in results]
-    found = torch.autograd.grad(results, tensors, list(map(torch.tensor, seeds)))
+    found = torch.autograd.grad(
+        results, tensors, [*map(torch.tensor, seeds)], materialize_grads=True
+    )
     parts = [y.detach().numpy() for y in results], seeds, [g.numpy() for g in found]
     return [tuple(x.astype(inputs[0].dtype) for x in part) for part in parts]

@@ -5,6 +5,7 @@ import tracemalloc
 from functools import cache
 
 import numpy as np
+import pytest
 
 import opdef
 from strategies.target import backend_for
@@ -65,6 +66,10 @@ def to_host(x):
 def run(fn, *inputs, **named):
     """`fn` on NumPy arrays, wherever the current target wants them."""
     return to_host(fn(*to_device(inputs), **{k: to_device(v) for k, v in named.items()}))
+
+
+def seeds(quick, slow):
+    return [*range(quick), *(pytest.param(k, marks=pytest.mark.slow) for k in range(quick, slow))]
 
 
 def junk(shape, dtype):

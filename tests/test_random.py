@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from random_graphs import random_graph, random_inputs
-from support import LAYOUTS, executors, identical, run, same, sample
+from support import LAYOUTS, executors, identical, run, same, sample, seeds
 
 import opdef
 import topi
@@ -13,10 +13,6 @@ import topi
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 SIZES = [(5, 3), (0, 2), (1, 1), (2, 0), (67, 9), (5, 3)]
-
-
-def seeds(quick, slow):
-    return [*range(quick), *(pytest.param(k, marks=pytest.mark.slow) for k in range(quick, slow))]
 
 
 def calls(function, seed, sizes=SIZES):

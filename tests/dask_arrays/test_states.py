@@ -1,5 +1,7 @@
 """Recurrences, of scalars and of tensors, whose state is carried from chunk to chunk."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from core_steps import CASES, arrays, expected, ours
@@ -32,3 +34,14 @@ def test_a_recurrence_of_scalars(reverse):
     for t in range(8)[:: -1 if reverse else 1]:
         ys[t], state = state, state * state % 11 + x[t]
     same(da.compute(*loop(da.from_array(x, (CUTS["T"], CUTS["B"])))), (state, ys))
+
+
+def test_a_scan_and_a_reduction_of_matrices():
+    @opdef.jit
+    def products(x):
+        arguments = x, lambda early, late: late @ early, np.eye(2), 0
+        return topi.scanop(*arguments, loop_ndim=1), topi.reduce(*arguments, loop_ndim=1)
+
+    x = np.arange(32).reshape(8, 2, 2) % 3
+    scan = np.array([*accumulate(x, lambda early, late: late @ early)])
+    same(da.compute(*products(da.from_array(x, (CUTS["T"], 2, 2)))), (scan, scan[-1]))

@@ -120,20 +120,23 @@ def scanop(
                 scans,
             )
         return trees.unflatten(structure, _cast(scans, dtypes)), None
-    if initial is None:  # The first element is taken as it is.
-        first = shape[axis] - 1 if reverse else 0
-        elements.append(along.positions(loop_ndim, axis, shape[axis]) == first)
+    # With no carry-in the first element is taken as it is, and one more state says which that is.
+    fresh = [as_tensor(True)] if initial is None else []
 
     def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+        state, first = state[:count], state[count:]
         late = _cast(_cast(element[:count], dtypes), carries)
         update = _cast(combined(state, late), carries)
-        for restarts in element[count:]:
+        for restarts in (*first, *element[count:]):
             update = [maths.where(restarts, *pair) for pair in zip(late, update)]
         if exclusive and flags:
             state = [maths.where(element[count], *pair) for pair in zip(neutral, state)]
-        return update, _cast(state if exclusive else update, dtypes)
+        emit = _cast(state if exclusive else update, dtypes)
+        return [*update, *(as_tensor(False) for _ in first)], emit
 
-    outputs = _loop(step, _cast(start, carries), elements, loop_ndim, axis, bool(reverse))
+    outputs = _loop(
+        step, [*_cast(start, carries), *fresh], elements, loop_ndim, axis, bool(reverse)
+    )
     scans, finals = list(outputs[:count]), _cast(outputs[count:], dtypes)
     for k, final in enumerate(finals if include_initial else ()):
         edge = final if exclusive else broadcast_to(maths.cast(start[k], final.dtype), final.shape)
