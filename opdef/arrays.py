@@ -81,6 +81,8 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
     except TypeInferenceError as error:
         came = "" if hasattr(value, "dtype") else f" from a {type(value).__name__}"
         advice = f"; {TICKS}" if array.dtype.kind in "mM" else ""
+        if array.dtype.kind in "SUT" or (array.dtype == object and what == "by"):
+            advice = "; pandas.factorize gives integer codes for labels"
         raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
     return array.astype(native if dtype is None else as_dtype(dtype), copy=False)
 

@@ -170,14 +170,23 @@ def implementations(
     """What may run `op` on `target`, in the order that they are tried. Its own compute is last."""
     functions = op.strategies.functions(target, as_of)
     out_type = computed_type(op, attrs, inputs) if functions else None
-    shown = [map_sizes(type_, _vague) for type_ in inputs] if functions else []
+    shown = [map_sizes(type_, _vague) for type_ in inputs[: op._arity]] if functions else []
     offered = dispatch.ranked(functions, attrs, shown, out_type, target)
+    if len(inputs) > op._arity:
+        offered = (_positional(op, x) for x in offered if op._knows(x.compute, inputs))
     return [*offered, generic.fallback(op.name, op.compute)]
 
 
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
     options = implementations(op, attrs, types, target, as_of)
     return Offer(f"{op.__module__}.{op.name}", target, attrs, options, getattr(op, "forced", None))
+
+
+def _positional(op: Declaration, option: Implementation) -> Implementation:
+    """`option`, whose `when` is not shown the keyword-only inputs."""
+    if (when := option.when) is None:
+        return option
+    return option._replace(when=lambda *types: when(*types[: op._arity]))
 
 
 @attrs.frozen(eq=False)
@@ -227,6 +236,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     types = tuple(type_of(x) for x in inputs)
     values = record.values if isinstance(record, Dispatching) else {}
     choice = Choice(op, types, Selection(generic.fallback(op.name, op.compute)))
+    has_gradient = op._knows(op.gradient, inputs)
     with blaming(op.name):
         relation = _ShapeFunction(op, attrs, types)
         if op.rel is not None and relation.leaves <= values.keys():
@@ -239,7 +249,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
         outer, record.origin = record.origin, op.name
         try:
             # Stages whose gradient comes from elsewhere are never differentiated.
-            with recording(is_recording() and op.gradient is None and chosen.compute is op.compute):
+            with recording(is_recording() and not has_gradient and chosen.compute is op.compute):
                 compute = partial(_computed, op, chosen.compute, attrs)
                 result = traced_as(chosen.name, chosen.schedule, compute, inputs)
         finally:
@@ -256,8 +266,8 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
                 raise TypeInferenceError(f"its compute gives {own}, but {by} gives {got}")
     if op.opaque:
         record.barriers.update(x for x in trees.leaves((inputs, result)) if x is not None)
-    if is_recording() and op.gradient is not None:
-        result = registered(op.name, op.gradient, attrs, inputs, result)
+    if is_recording() and has_gradient:
+        result = registered(op, attrs, inputs, result)
     elif is_recording() and chosen.compute is not op.compute:
         result = borrowed(_as_declared(op, attrs, inputs), result)
     if isinstance(record, Dispatching):
@@ -339,7 +349,7 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
 def _computed(
     op: Declaration, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]
 ) -> Any:
-    for name, value in zip(op.inputs, inputs):
+    for name, value in zip(op.input_names, inputs):
         if value is not None and isinstance(value, tuple) != (name in op.sequences):
             expected = "a tuple of tensors" if name in op.sequences else "a tensor"
             raise TypeInferenceError(f"{name}: expected {expected}, got {type_of(value)}")

@@ -42,12 +42,14 @@ class ScanSpec(NamedTuple):
     def on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         """The operator's compute, on one target's `scanop`."""
 
-        def compute(attrs: Any, data: Any) -> Any:
+        def compute(attrs: Any, data: Any, *, by: Any = None, window: Any = None) -> Any:
             return scanop(
                 *(data, self.binop, self.identity, attrs.axis, self.asked_dtype(attrs, data)),
                 exclusive=attrs.exclusive,
                 reverse=attrs.reverse,
                 include_initial=attrs.include_initial,
+                by=by,
+                window=window,
             )
 
         return compute

@@ -96,7 +96,7 @@ def _overloads(op: opdef.Op) -> Iterator[str]:
 
 
 def _overload(op: opdef.Op, inputs: dict[str, str], result: str) -> str:
-    kinds = dict.fromkeys(op.inputs, "Any") | inputs | _CALL_OPTIONS
+    kinds = dict.fromkeys(op.input_names, "Any") | inputs | _CALL_OPTIONS
     for field in schema.fields_of(op.attrs):
         kinds[field.alias] = _accepted(schema.annotations(op.attrs)[field.name])
     parameters = ["self"]

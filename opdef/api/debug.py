@@ -88,7 +88,7 @@ class DebugModule(Module):
     ) -> Any:
         options = _with_sizes(options, values)
         step = self._step(
-            op.name, (op, value_key(options)), tracing.applied(op, options), op.inputs
+            op.name, (op, value_key(options)), tracing.applied(op, options), op.input_names
         )
         result = step(inputs, None, target, watch)
         self._ran.segments.append(self._workspace.last)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
-from numpy import ndarray
+from numpy import integer, ndarray
 
 from opdef import tracing
 from opdef.definition import pickling, registry, schema
@@ -16,7 +17,7 @@ from opdef.graph.expr import Call, Expr, as_expr
 from opdef.probing.pattern import OpPattern, derive
 from opdef.runtime.executable import Executable, forget_eager_plans
 from strategies.dispatch import StrategyFunction, StrategyTable, key_for_kind
-from topi.computes.maps import beside_floats
+from topi.computes.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
 from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 A = ParamSpec("A")
 P = ParamSpec("P")
+Constants = tuple[tuple[str, Any], ...]  # Keyword-only inputs, by name.
 
 
 class Op(Declaration):
@@ -56,9 +58,12 @@ class Op(Declaration):
         inputs, options = self._split(args, named)
         leaves = trees.leaves(inputs) if self.sequences else inputs
         if not any(isinstance(x, Operators) for x in leaves):
+            inputs, constants = self._without_ints(inputs)
             if executable is None:
-                executable = self._spelled(options)
-                if len(options[1]) == len(named) and all(map(schema.is_own_key, spelling)):
+                executable = self._spelled(options, constants)
+                if len(options[1]) + len(constants) == len(named) and all(
+                    map(schema.is_own_key, spelling)
+                ):
                     remember(self._executables, spelling, executable)
             return routing.call(executable, inputs, out, target)
         return self._symbolic(inputs, options, out, target)
@@ -84,27 +89,41 @@ class Op(Declaration):
         self, args: Sequence[Any], named: dict[str, Any]
     ) -> tuple[Executable, tuple[Any, ...]]:
         inputs, attrs = self._bind(args, named)
-        return self._executable(attrs), inputs
+        inputs, constants = self._without_ints(inputs)
+        return self._executable(attrs, constants), inputs
 
-    def _spelled(self, options: Options) -> Executable:
+    def _without_ints(self, inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Constants]:
+        """An int for a keyword-only input is compiled in, as an attr is, and leaves the inputs."""
+        if len(inputs) == self._arity:
+            return inputs, ()
+        named = self._named(inputs)
+        ints = {k: x for k, x in named.items() if isinstance(x, int | integer)}
+        rest = [None if name in ints else named.get(name) for name in self.keywords]
+        return (*inputs[: self._arity], *(rest if len(ints) < len(named) else ())), (*ints.items(),)
+
+    def _spelled(self, options: Options, constants: Constants) -> Executable:
         """The executable for these `options`, which are validated only the first time."""
         try:
-            key = schema.value_key(options)
+            key = schema.value_key((options, constants))
         except AttrError:  # A converter may yet make a value of them.
-            return self._executable(self._instantiate(options))
+            return self._executable(self._instantiate(options), constants)
         return self._executables.get(key) or remember(
-            self._executables, key, self._executable(self._instantiate(options))
+            self._executables, key, self._executable(self._instantiate(options), constants)
         )
 
-    def _executable(self, attrs: Any) -> Executable:
+    def _executable(self, attrs: Any, constants: Constants = ()) -> Executable:
         """What runs this operator, with `attrs`, on arrays."""
         with blaming(self.name):
-            key = "attrs", schema.value_key(attrs)
-        return self._executables.get(key) or remember(
-            self._executables,
-            key,
-            Executable(tracing.applied(self, attrs), self.name, self.inputs),
-        )
+            key = "attrs", schema.value_key(attrs), schema.value_key(constants)
+        if executable := self._executables.get(key):
+            return executable
+        call = tracing.applied(self, attrs)
+        call = partial(self._with_ints, call, constants) if constants else call
+        return remember(self._executables, key, Executable(call, self.name, self.input_names))
+
+    def _with_ints(self, call: Callable[..., Any], constants: Constants, *inputs: Any) -> Any:
+        named = self._named(inputs) | {name: as_tensor(x) for name, x in constants}
+        return call(*inputs[: self._arity], *map(named.get, self.keywords))
 
     def register_strategy(self, *keys: str) -> Callable[[StrategyFunction], StrategyFunction]:
         """Decorate `fn(attrs, input_types, out_type, target) -> OpStrategy` for target `keys`."""
@@ -184,7 +203,8 @@ def define(
     """Make and register an operator from `compute(attrs, *inputs)`, or `compute(*inputs)`.
 
     The function gives the name, the inputs and the doc. An input annotated `Sequence[...]` takes a
-    tuple of tensors, and one that defaults to None is optional.
+    tuple of tensors, and one that defaults to None is optional. An optional one may be
+    keyword-only. It then reaches only those implementations, references and gradients that name it.
 
     Args:
         attrs: A frozen attrs class: the compile-time options.

@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
 
 import attrs
@@ -63,6 +64,15 @@ def scanop_rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
     return True
 
 
+def _widened(shape: Sequence[Any], modifiers: Sequence[Any]) -> list[Any]:
+    """`shape` as keys or lengths of several axes broadcast it. The compute checks that they fit."""
+    dims = list(shape)
+    for own in (x.shape for x in modifiers if isinstance(x, TensorType) and x.ndim > 1):
+        pairs = zip_longest(dims[::-1], own[::-1], fillvalue=1)
+        dims = [m if isinstance(n, int) and n == 1 else n for n, m in pairs][::-1]
+    return dims
+
+
 def define_scan(
     name: str,
     binop: Callable[[Any, Any], Any],
@@ -73,6 +83,8 @@ def define_scan(
     doc: str | None = None,
 ) -> "LikeCumsum":
     """Make and register a scan over one input, with `ScanopAttrs` and a strategy per target.
+
+    It also takes the keyword-only inputs `by` and `window` of `topi.scanop`.
 
     Args:
         binop: `binop(early, late)`, associative, on traced scalars.
@@ -86,9 +98,11 @@ def define_scan(
     scan = ScanSpec(name, binop, identity, result_dtype)
 
     def rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
-        data, result = types
+        data, *modifiers, result = types
+        if any(isinstance(x, IncompleteType) for x in modifiers):
+            return False
         if isinstance(data, TensorType):
-            data = TensorType(data.shape, scan.dtype(attrs, data))
+            data = TensorType(_widened(data.shape, modifiers), scan.dtype(attrs, data))
         return scanop_rel([data, result], attrs, reporter)
 
     rel.__name__, rel.__doc__ = scanop_rel.__name__, scanop_rel.__doc__

@@ -24,6 +24,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
+    **inputs: Any,
 ) -> Report:
     """Look for faults in `op`. Give a printable report, or raise `CheckError` with a small input.
 
@@ -33,6 +34,7 @@ def check(
         attrs: Attrs to hold fixed. The others are varied.
         targets: By default those of generic, llvm, cuda and its emulator that can run here.
         rtol, atol: By default they follow from the dtype, the length and the data.
+        inputs: More of the example's inputs by name, such as `by` and `window`.
     """
     if not isinstance(op, Op):
         raise ArgumentError(f"check: expected an operator made by opdef.define, got {op!r}")
@@ -43,12 +45,18 @@ def check(
                 f"expected the inputs of one call ({', '.join(op.inputs)}), got {len(examples)} "
                 "examples; attrs go in attrs="
             )
+        for name in inputs:
+            if name not in op.input_names:
+                raise ArgumentError(f"{op.name} has no input {name!r}; attrs go in attrs=")
         tally = Tally(op.name)
         available = chosen_targets(op, targets, tally)
     fixed = dict(attrs or {})
     keywords = {"targets": targets and [*map(str, available)], "rtol": rtol, "atol": atol}
     explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
-    for example in [starts.given(op, examples, fixed)] if examples else starts.found(op, fixed):
+    given = examples or inputs
+    for example in (
+        [starts.given(op, examples, inputs, fixed)] if given else starts.found(op, fixed)
+    ):
         explorer.explore(example)
     return tally.report()
 

@@ -22,12 +22,14 @@ class Example(NamedTuple):
     is_given: bool
 
 
-def given(op: Op, arguments: Sequence[Any], fixed: dict[str, Any]) -> Example:
+def given(
+    op: Op, arguments: Sequence[Any], named: dict[str, Any], fixed: dict[str, Any]
+) -> Example:
     """An attr that has no default, and is not `fixed`, is guessed."""
     with blaming(op.name):
         guess = _settings(_blank(op, fixed))[0]
-        case = Case.of(op, op._bind(arguments, guess)[0], fixed)
-        cases = [case.with_attrs(named) for named in _settings(case)]
+        case = Case.of(op, op._bind(arguments, guess | named)[0], fixed)
+        cases = [case.with_attrs(setting) for setting in _settings(case)]
         case = next((case for case in cases if not discovery.refusal(case)), cases[0])
     return Example(case, hints_of(case), True)
 

@@ -264,4 +264,4 @@ def _largest_stage(case: Case) -> int:
 def _is_definition(case: Case) -> bool:
     """Whether its compute on generic is the expected result itself, and too slow to run twice."""
     has_extern = any(isinstance(stage, Extern) for stage in case.stages)
-    return case.size > _TIMED and case.op.reference is None and not has_extern
+    return case.size > _TIMED and case.reference is None and not has_extern

@@ -45,9 +45,9 @@ def check_gradient(given: Case) -> None:
         judged = np.isfinite(case.arrays[k]) & (in_domain | np.isfinite(gradients[k]))
         slope = _slope(case, k, results, weights, eps)
         if lines := _differences(case, k, gradients[k], judged, slope):
-            if case.op.gradient is None and _stops_gradient(case):
+            if not case.has_own_gradient and _stops_gradient(case):
                 raise Refused("it uses stop_gradient, which finite differences do not see")
-            kind = "derived" if case.op.gradient is None else "registered"
+            kind = "registered" if case.has_own_gradient else "derived"
             headline = f"its {kind} gradient by {case.names[k]} differs from finite differences"
             raise WrongValue(headline, *lines, f"cotangent: {', '.join(map(shown, weights))}")
 
@@ -111,7 +111,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
             cotangents = [w if is_float(w.dtype) else None for w in weights]
             found = pull(trees.unflatten(trees.structure(result), cotangents))
     except Exception as error:
-        if isinstance(error, GradientError) and case.op.gradient is None:
+        if isinstance(error, GradientError) and not case.has_own_gradient:
             raise Refused(str(error).removeprefix(f"{case.op.name}: ")) from error
         raise blame("its gradient", error) from error
     return [x for x, part in zip(trees.leaves(found), trees.leaves(case.form)) if part is None]
@@ -172,6 +172,6 @@ def _differences(
         slopes, slacks = slopes + turn * found[0], slacks + found[1]
     slopes, slacks = np.asarray(slopes / scale), slacks / scale
     wrong = judged & np.isfinite(slopes + slacks) & ~(np.abs(slopes - gradient) <= slacks)
-    if case.op.gradient is not None and wrong.any() and not slopes[np.isfinite(slopes)].any():
+    if case.has_own_gradient and wrong.any() and not slopes[np.isfinite(slopes)].any():
         raise Refused("the result is flat, so its registered gradient is taken for a surrogate")
     return difference(f"d{case.names[k]}", slopes, gradient, wrong) if wrong.any() else []

@@ -14,14 +14,20 @@ import numpy as np
 import topi
 from opdef.checking.runner import Runner, on_host
 from opdef.checking.wording import position
-from opdef.probing.case import Array, Case, WrongValue, stages_of
+from opdef.probing.case import Array, Case, WrongValue
 from strategies import Target
+from topi.autodiff.marks import producer
+from topi.computes import along
 from topi.computes.maps import mapped
+from topi.computes.views import squeeze
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, is_float
-from topi.ir.stages import Fold, Reduce
-from topi.ir.tensor import Tensor
+from topi.ir.keyed import KeyedReduce, KeyedScan, Window
+from topi.ir.stages import Fold, Reduce, Scan
+from topi.ir.tensor import Stage, Tensor
 from topi.ir.trace import Requirement
+from topi.util import trees
+from topi.util.interning import postorder
 
 _GENERIC = Target("generic")
 _CHANCE = 0.01  # The share of float samples that may lie by a pole or a threshold.
@@ -44,8 +50,22 @@ def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
 def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     record = trace.current()
     record.kind = None  # Only the binops are wanted, so one bound to any kernel will do.
-    folds = [stage for stage in stages_of(call(*inputs)) if isinstance(stage, Fold)]
+    roots = map(producer, trees.leaves(call(*inputs)))
+    stages = postorder(roots, lambda stage: map(producer, stage.inputs))
+    folds = [stage for stage in map(_unkeyed, stages) if isinstance(stage, Fold)]
     return tuple(_sample(fold, record) for fold in folds)
+
+
+def _unkeyed(stage: Stage) -> Stage:
+    """For a stage with keys or a window, a scan with its binop, its elements and its identity."""
+    if not isinstance(stage, KeyedScan | KeyedReduce | Window):
+        return stage
+    start, elements = stage.start, stage.elements[: len(stage.start)]
+    if isinstance(stage, KeyedReduce):
+        start = tuple(squeeze(along.part(x, stage.axis, 0, 1), stage.axis) for x in start)
+    seeded = not isinstance(stage, Window) and stage.seeded
+    parts = stage.update, tuple(x.dtype for x in start), seeded, stage.products, False
+    return Scan.of(elements, stage.axes, stage.reverse, start, *parts)
 
 
 def _sample(fold: Fold, record: trace.Trace) -> Any:

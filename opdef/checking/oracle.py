@@ -14,6 +14,7 @@ from opdef.probing.case import Array, Case, Crash, Fault, Refused, WrongValue, i
 from topi.ir import semantics, sizes
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
+from topi.ir.keyed import Regrouped
 from topi.ir.stages import Extern, Fold, Loop
 from topi.util import trees
 from topi.util.interning import cached_property
@@ -30,16 +31,16 @@ class Tolerance(NamedTuple):
 
 
 def source(case: Case) -> str:
-    return "its compute on generic" if case.op.reference is None else "its reference"
+    return "its compute on generic" if case.reference is None else "its reference"
 
 
 def answer(case: Case) -> Any:
     """The reference's result, or else that of the operator's own compute on generic."""
     op = case.op
-    if op.reference is not None:
+    if case.reference is not None:
         try:
             with np.errstate(all="ignore"):
-                return op._invoke(op.reference, case.options, case.inputs())
+                return op._invoke(case.reference, case.options, case.inputs())
         except Exception as error:
             raise Refused(f"its reference raises {told(error)}") from error
     try:
@@ -54,7 +55,7 @@ def answer(case: Case) -> Any:
 
 def require_in_domain(case: Case) -> None:
     """Refuse values for which only one of the reference and the compute has a number."""
-    if case.op.reference is None:
+    if case.reference is None:
         return
     try:
         own = own_compute(case)
@@ -113,7 +114,7 @@ class Expected:
         atol = rtol * self._scale(want) if atol is None else atol
         if rtol or atol:
             wrong &= ~(_gap(got, want) <= atol + rtol * _magnitude(want))
-        if wrong.any() and self.case.op.reference is not None:
+        if wrong.any() and self.case.reference is not None:
             # A reference that sums in float32 is itself less accurate than what it judges.
             finer = self._again(None, k, structure, want)
             wrong &= ~_same(got, _like(finer, got.dtype))
@@ -133,7 +134,9 @@ class Expected:
     @property
     def may_be_regrouped(self) -> bool:
         """Whether a scan, a reduction or a step rounds, so that grouping shows in the result."""
-        folds = (stage for stage in self.case.stages if isinstance(stage, Fold | CoreLoop))
+        folds = (
+            stage for stage in self.case.stages if isinstance(stage, Fold | CoreLoop | Regrouped)
+        )
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
     def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:

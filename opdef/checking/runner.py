@@ -118,7 +118,7 @@ class Runner:
             call = tracing.applied(self._op, case.options)
             fn = call if around is None else lambda *inputs: around(call, inputs)
             self._executables[key] = Executable(
-                fn, case.op.name, case.op.inputs, workspace=self._workspace
+                fn, case.op.name, case.op.input_names, workspace=self._workspace
             )
         try:
             with np.errstate(all="ignore"):

@@ -62,7 +62,15 @@ def _attrs(case: Case) -> list[str]:
 def reproduction(case: Case, keywords: dict[str, Any]) -> str:
     """A call of `check` that meets the same fault. Too long an array comes from the error."""
     texts = [_literal(x, k in case.weak) for k, x in enumerate(case.arrays)]
-    inputs = ["*error.inputs"] if None in texts else map(_argument, case.nested(texts))
+    op, count = case.op, len(case.op.inputs)
+    parts = case.nested(texts)
+    if None not in texts:
+        inputs = [*map(_argument, parts[:count])]
+        inputs += [f"{name}={_argument(part)}" for name, part in op._named(parts).items()]
+    else:
+        places = [k for k, x in enumerate(case.nested(case.arrays)) if k >= count and x is not None]
+        inputs = ["*error.inputs" + f"[:{count}]" * bool(places)]
+        inputs += [f"{op.input_names[k]}=error.inputs[{k}]" for k in places]
     listed = ", ".join(f"{name!r}: {_value(value)}" for name, value in case.named.items())
     named = [f"attrs={{{listed}}}"] if listed else []
     named += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]

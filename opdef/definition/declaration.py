@@ -25,7 +25,11 @@ _NEEDS_A_NUMBER = (
 
 
 class Declaration:
-    """An operator's compute, schema, relation, strategies and gradient. `Op` adds the call."""
+    """An operator's compute, schema, relation, strategies and gradient. `Op` adds the call.
+
+    The inputs of a call are a value for each of `inputs`. Only if one of the `keywords` is given
+    does a value for each of those follow, so code that was written without them never sees them.
+    """
 
     def __init__(
         self,
@@ -50,13 +54,15 @@ class Declaration:
                 if function is not None and not callable(function):
                     raise DefinitionError(f"{what}: expected a function, got {function!r}")
             parameters = _inputs_of(compute, attrs is not None)
-            self.inputs = tuple(p.name for p in parameters)
+            self.inputs = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
+            self.keywords = tuple(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+            self.input_names = (*self.inputs, *self.keywords)
             self.optional = frozenset(p.name for p in parameters if p.default is None)
             self.sequences = frozenset(
                 p.name for p in parameters if _SEQUENCE.search(str(p.annotation))
             )
             if attrs is not None:
-                schema.check_schema(attrs, (*self.inputs, "out", "target"))
+                schema.check_schema(attrs, (*self.input_names, "out", "target"))
         self.__doc__ = self._documentation()
         self._arity = len(self.inputs)
 
@@ -67,18 +73,34 @@ class Declaration:
 
     def _split(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Options]:
         inputs, rest = [], dict(named)
-        for k, name in enumerate(self.inputs):
-            if k < len(args) and name in named:
+        given = any(named.get(name) is not None for name in self.keywords)
+        for k, name in enumerate(self.input_names):
+            by_position = k < min(len(args), self._arity)
+            if by_position and name in named:
                 raise ArgumentError(
                     f"{self.name}: the input {name!r} is given by position and by name"
                 )
-            value = args[k] if k < len(args) else rest.pop(name, None)
+            value = args[k] if by_position else rest.pop(name, None)
             if value is None and name not in self.optional:
                 raise ArgumentError(f"{self.name}: the input {name!r} is missing")
             if isinstance(value, (tuple, list)):
                 value = tuple(value) if name in self.sequences else list(value)
             inputs.append(value)
-        return tuple(inputs), (args[self._arity :], rest)
+        return tuple(inputs if given else inputs[: self._arity]), (args[self._arity :], rest)
+
+    def _named(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """The `keywords` that are given among a call's `inputs`."""
+        pairs = zip(self.keywords, inputs[self._arity :])
+        return {name: value for name, value in pairs if value is not None}
+
+    def _knows(self, function: Callable[..., Any] | None, inputs: Sequence[Any]) -> bool:
+        """Whether `function` exists, and has a parameter for each keyword among `inputs`."""
+        if function is None or not (named := self._named(inputs)):
+            return function is not None
+        try:
+            return named.keys() <= inspect.signature(function).parameters.keys()
+        except ValueError:  # It is written in C.
+            return False
 
     def _instantiate(self, options: Options) -> Any:
         with blaming(self.name):
@@ -93,7 +115,8 @@ class Declaration:
 
     def _invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
         """Call what has the compute's signature: a compute, an implementation or the reference."""
-        return function(*inputs) if self.attrs is None else function(attrs, *inputs)
+        first = () if self.attrs is None else (attrs,)
+        return function(*first, *inputs[: self._arity], **self._named(inputs))
 
     def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
         rel = self.rel
@@ -130,13 +153,13 @@ class Declaration:
         cut = next(
             (k for k, has in enumerate(defaults) if not has and any(defaults[:k])), len(listed)
         )
-        listed += [("out", None), ("target", None)]
+        listed += [(name, None) for name in (*self.keywords, "out", "target")]
         return inspect.Signature([parameter(*item, k >= cut) for k, item in enumerate(listed)])
 
     def _documentation(self) -> str:
         inputs = [
             name + " (a tuple)" * (name in self.sequences) + " (optional)" * (name in self.optional)
-            for name in self.inputs
+            for name in self.input_names
         ]
         lines = [self.doc, "", f"Inputs: {', '.join(inputs) or 'none'}"]
         lines += ["", "Attrs:"] if self.attrs else []
@@ -165,10 +188,13 @@ def _inputs_of(compute: Callable[..., Any], has_attrs: bool) -> list[_Parameter]
     if not has_attrs and parameters and parameters[0].name == "attrs":
         raise DefinitionError("the compute takes `attrs`, but define was given no attrs= class")
     for p in parameters[has_attrs:]:
-        if p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or (
+            p.kind == p.KEYWORD_ONLY and p.default is not None
+        ):
             raise DefinitionError(
                 f"the parameter {p} is not a plain input: annotate one input as a Sequence for "
-                "any number of tensors, and declare options with attrs="
+                "any number of tensors, let a keyword-only one default to None, and declare "
+                "options with attrs="
             )
         if p.default is not p.empty and p.default is not None:
             raise DefinitionError(f"the input {p} may default only to None; make it an attr")

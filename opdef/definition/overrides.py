@@ -7,20 +7,21 @@ from typing import Any
 
 import attrs
 
+from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
-from topi.autodiff.marks import Override, Tensors
 from topi.computes.maps import as_tensor, broadcast_to
 from topi.errors import GradientError
 from topi.ir import trace
+from topi.ir.overrides import Override, Tensors, handed_on
 from topi.ir.tensor import Tensor
 from topi.util import trees
 
 
-def registered(
-    name: str, gradient: Callable[..., Any], options: Any, inputs: Sequence[Any], result: Any
-) -> Any:
-    """`result`, with the `gradient` that was registered for the operator `name`."""
-    rule = _Registered(name, gradient, options, trees.structure(tuple(inputs), arguments=True))
+def registered(op: Declaration, options: Any, inputs: Sequence[Any], result: Any) -> Any:
+    """`result`, with the gradient that was registered for `op`."""
+    assert op.gradient is not None
+    form = trees.structure(tuple(inputs), arguments=True)
+    rule = _Registered(op.name, op.gradient, options, form, op.keywords[: len(inputs) - op._arity])
     return _overridden(rule, tuple(trees.present(inputs)), result)
 
 
@@ -29,16 +30,12 @@ def borrowed(own: Any, result: Any) -> Any:
     operands = tuple(trees.leaves(own))
     if all(a is b for a, b in zip(operands, trees.leaves(result))):
         return result
-    return _overridden(_handed_on, operands, result)
+    return _overridden(handed_on, operands, result)
 
 
 def _overridden(rule: Any, operands: Tensors, result: Any) -> Any:
     stage = Override.of(rule, operands, tuple(trees.leaves(result)))
     return trees.unflatten(trees.structure(result), stage.outputs)
-
-
-def _handed_on(operands: Tensors, results: Tensors, cotangents: Any) -> Any:
-    return cotangents
 
 
 def zeros_like(x: Tensor) -> Tensor:
@@ -53,20 +50,25 @@ class _Registered:
     gradient: Callable[..., Any] = attrs.field(eq=id)
     options: Any = attrs.field(eq=value_key)
     structure: trees.Structure
+    keywords: tuple[str, ...]  # The names of the last inputs.
 
     def __call__(
         self, operands: Tensors, results: Tensors, cotangents: Sequence[Tensor | None]
     ) -> list[Tensor | None]:
         inputs = trees.unflatten(self.structure, operands)
         filled = tuple(zeros_like(x) if g is None else g for x, g in zip(results, cotangents))
+        count = len(inputs) - len(self.keywords)
+        named = {name: x for name, x in zip(self.keywords, inputs[count:]) if x is not None}
         record = trace.current()
         outer, record.label = record.label, f"{self.name}.gradient"
         try:
-            answer = self.gradient(self.options, inputs, results, filled)
+            answer = self.gradient(self.options, inputs[:count], results, filled, **named)
         finally:
             record.label = outer
-        if len(inputs) == 1 and not isinstance(answer, tuple | list):
+        if count == 1 and not isinstance(answer, tuple | list):
             answer = (answer,)
+        if isinstance(answer, tuple | list) and len(answer) == count:
+            answer = (*answer, *[None] * len(self.keywords))
         return self._checked(answer, inputs, "its gradient")
 
     def _checked(self, answer: Any, like: Any, what: str) -> list[Tensor | None]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from topi.autodiff.marks import Override, alias
 from topi.errors import DispatchError
 from topi.ir import graphs, trace
+from topi.ir.overrides import Override, alias
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage
 from topi.lowering.schedule import BaseSchedule, Label, schedule_of

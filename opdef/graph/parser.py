@@ -184,7 +184,7 @@ class Parser:
 
         def argument() -> None:
             if named or (cursor.token.kind == "name" and cursor.precedes("=")):
-                read_keyword(cursor, named, lambda name: read(name in op.inputs))
+                read_keyword(cursor, named, lambda name: read(name in op.input_names))
             else:
                 args.append(read(len(args) < len(op.inputs)))
 

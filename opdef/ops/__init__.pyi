@@ -100,6 +100,8 @@ __all__ = [
     "logsumexp",
     "any",
     "all",
+    "variance",
+    "std",
     "getitem",
     "reshape",
     "broadcast_to",
@@ -127,6 +129,7 @@ __all__ = [
     "bincount",
     "searchsorted",
     "topk",
+    "diff",
 ]
 
 cumsum: signatures.LikeCumsum
@@ -408,16 +411,24 @@ log_softmax: signatures.LikeSoftmax
 matmul: signatures.LikeAdd
 """The matrix product, batched as in NumPy. NumPy or CuPy computes it."""
 
-logsumexp: signatures.LikeMax
+logsumexp: signatures.LikeLogsumexp
 """log(sum(exp(x))), without overflow. Integers give float64.
 
 Where every element is -inf, or there is none, it is -inf and its gradient is 0."""
 
-any: signatures.LikeMax
+any: signatures.LikeLogsumexp
 """Whether some element is nonzero. NaN counts, and an empty axis gives False."""
 
-all: signatures.LikeMax
+all: signatures.LikeLogsumexp
 """Whether every element is nonzero. NaN counts, and an empty axis gives True."""
+
+variance: signatures.LikeVariance
+"""The mean squared deviation, over a count less `ddof`, as NumPy's `var`.
+
+It is worked out in float64 by merging (count, mean, squares), so a large mean costs no digits."""
+
+std: signatures.LikeVariance
+"""The standard deviation: the square root of `variance`."""
 
 getitem: signatures.LikeGetitem
 """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""
@@ -510,3 +521,8 @@ topk: signatures.LikeTopk
 """(values, int64 indices) of the k greatest or least elements, in that order.
 
 Of equal ones the earlier comes first, and NaN is greatest."""
+
+diff: signatures.LikeDiff
+"""The differences of neighbours, as in NumPy. Bools give `!=`.
+
+`prepend` and `append` first go at the ends of the axis. A number there has a length of one."""

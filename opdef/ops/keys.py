@@ -1,4 +1,4 @@
-"""Scattering, counting and searching."""
+"""Scattering, counting, searching and differences."""
 
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from opdef.definition.schema import attr
 from opdef.ops.references import by_keyword
 from topi.ir.sizes import Size
 
-__all__ = ["scatter", "bincount", "searchsorted", "topk"]
+__all__ = ["scatter", "bincount", "searchsorted", "topk", "diff"]
 
 
 @attrs.frozen
@@ -114,3 +114,23 @@ def topk(attrs: TopkAttrs, x: Any) -> Any:
     Of equal ones the earlier comes first, and NaN is greatest.
     """
     return topi.topk(x, attrs.k, attrs.axis, attrs.largest)
+
+
+@attrs.frozen
+class DiffAttrs:
+    n: int = attr(1, doc="How many times to take differences.")
+    axis: int = attr(-1, doc="The axis along which elements are neighbours.")
+
+
+def _diff(options: DiffAttrs, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
+    ends = {k: v for k, v in {"prepend": prepend, "append": append}.items() if v is not None}
+    return np.diff(x, options.n, options.axis, **ends)
+
+
+@define(attrs=DiffAttrs, reference=_diff)
+def diff(attrs: DiffAttrs, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
+    """The differences of neighbours, as in NumPy. Bools give `!=`.
+
+    `prepend` and `append` first go at the ends of the axis. A number there has a length of one.
+    """
+    return topi.diff(x, attrs.n, attrs.axis, prepend=prepend, append=append)

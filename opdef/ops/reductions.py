@@ -12,14 +12,16 @@ from opdef.api.scans import optional_dtype
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import Reference, by_keyword
+from topi.ir.sizes import Size
 
 __all__ = [
     "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax", "matmul",
-    "logsumexp", "any", "all",
+    "logsumexp", "any", "all", "variance", "std",
 ]  # fmt: skip
 
 _AXES = "The axis or axes to reduce. None reduces all."
 _KEEP = "Leave each reduced axis in place, with length one."
+_GROUPS = "With `by`, the length of the axis in the result: a place for each key from 0 up."
 
 
 @attrs.frozen
@@ -27,6 +29,23 @@ class SumAttrs:
     axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
     dtype: np.dtype | None = attr(None, doc="The result's dtype.", converter=optional_dtype)
     keepdims: bool = attr(False, doc=_KEEP)
+    num_groups: int | Size | None = attr(None, doc=_GROUPS)
+
+
+@attrs.frozen
+class ExtremeAttrs:
+    axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
+    keepdims: bool = attr(False, doc=_KEEP)
+    num_groups: int | Size | None = attr(None, doc=_GROUPS)
+
+
+@attrs.frozen
+class VarianceAttrs:
+    axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
+    dtype: np.dtype | None = attr(None, doc="The result's dtype.", converter=optional_dtype)
+    ddof: float = attr(0.0, doc="What to take off the count. 1 gives the sample variance.")
+    keepdims: bool = attr(False, doc=_KEEP)
+    num_groups: int | Size | None = attr(None, doc=_GROUPS)
 
 
 @attrs.frozen
@@ -49,11 +68,24 @@ def _reduction(fn: Callable[..., Any], reference: Reference, schema: type) -> Op
     return define(attrs=schema, name=fn.__name__, reference=by_keyword(reference))(compute)
 
 
-sum = _reduction(topi.sum, np.sum, SumAttrs)
-prod = _reduction(topi.prod, np.prod, SumAttrs)
-mean = _reduction(topi.mean, references.mean, SumAttrs)
-max = _reduction(topi.max, np.max, ReduceAttrs)
-min = _reduction(topi.min, np.min, ReduceAttrs)
+def _keyed(fn: Callable[..., Any], reference: Reference, empty: Any, schema: type) -> Op:
+    """A reduction that takes `by`. `empty` is its result for a group with no elements."""
+
+    def compute(options: Any, x: Any, *, by: Any = None) -> Any:
+        return fn(x, by=by, **attrs.asdict(options, recurse=False))
+
+    compute.__doc__ = fn.__doc__
+    plain = references.by_groups(reference, empty)
+    return define(attrs=schema, name=fn.__name__, reference=plain)(compute)
+
+
+sum = _keyed(topi.sum, np.sum, 0, SumAttrs)
+prod = _keyed(topi.prod, np.prod, 1, SumAttrs)
+mean = _keyed(topi.mean, references.mean, np.nan, SumAttrs)
+max = _keyed(topi.max, np.max, -np.inf, ExtremeAttrs)
+min = _keyed(topi.min, np.min, np.inf, ExtremeAttrs)
+variance = _keyed(topi.variance, references.spread(np.var), np.nan, VarianceAttrs)
+std = _keyed(topi.std, references.spread(np.std), np.nan, VarianceAttrs)
 any = _reduction(topi.any, np.any, ReduceAttrs)
 all = _reduction(topi.all, np.all, ReduceAttrs)
 logsumexp = _reduction(topi.logsumexp, references.logsumexp, ReduceAttrs)

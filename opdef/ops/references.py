@@ -3,7 +3,9 @@
 Only `opdef.check` calls these. They use nothing of `topi`, so that they judge it independently.
 """
 
+import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +74,43 @@ def mean(x: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
     x = np.asarray(x, "float64")
     total, count = (np.sum(v, axis, keepdims=keepdims) for v in (x, np.ones_like(x)))
     return total / count if dtype is None else cast(total / count, dtype)
+
+
+def spread(fn: Reference) -> Reference:
+    """`numpy.var` or `numpy.std`, in double precision."""
+
+    def reference(x: Any, axis: Any, dtype: Any, ddof: float, keepdims: bool) -> Any:
+        x = np.asarray(x, "complex128" if np.iscomplexobj(x) else "float64")
+        with warnings.catch_warnings(action="ignore"):  # Of too few elements.
+            result = fn(x, axis, ddof=ddof, keepdims=keepdims)
+        return result if dtype is None else cast(result, dtype)
+
+    return reference
+
+
+def by_groups(fn: Reference, empty: Any) -> Reference:
+    """`by_keyword` for a reduction that takes `by`. A group with no elements gives `empty`."""
+
+    def reference(options: Any, x: Any, *, by: Any = None) -> Any:
+        named = attrs.asdict(options, recurse=False)
+        count = named.pop("num_groups")
+        if by is None:
+            return fn(x, **named)
+        (axis,), by = np.ravel(named["axis"]), np.asarray(by)
+        if np.any(by >= count):
+            raise IndexError("a key is num_groups or more")
+        x, by = (x, by) if by.ndim == 1 else np.broadcast_arrays(x, by)
+        rows = np.ravel(x) if axis is None else np.moveaxis(x, axis, -1)
+        keys = by.ravel() if axis is None or by.ndim == 1 else np.moveaxis(by, axis, -1)
+        total = functools.partial(fn, **named | {"axis": 0, "keepdims": False})
+        blank = cast(empty, np.asarray(total(np.zeros(1, x.dtype))).dtype)
+        result = np.full((*rows.shape[:-1], count), blank)
+        for *at, key in np.ndindex(result.shape):
+            own = rows[*at][np.broadcast_to(keys, rows.shape)[*at] == key]
+            result[*at, key] = total(own) if own.size else blank
+        return np.moveaxis(result, -1, axis or 0)
+
+    return reference
 
 
 def logsumexp(x: Any, axis: Any, keepdims: Any) -> Any:

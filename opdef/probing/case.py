@@ -70,7 +70,7 @@ class Case:
 
     @classmethod
     def of(cls, op: Declaration, inputs: Sequence[Any], named: dict[str, Any]) -> Case:
-        leaves = trees.named_leaves(inputs, op.inputs)
+        leaves = trees.named_leaves(inputs, op.input_names)
         weak = frozenset(k for k, (_, x) in enumerate(leaves) if type(x) in WEAK)
         arrays = tuple(_copied(x, name) for name, x in leaves)
         return cls(op, trees.structure(tuple(inputs), arguments=True), arrays, named, weak)
@@ -82,7 +82,23 @@ class Case:
 
     @property
     def names(self) -> list[str]:
-        return [name for name, _ in trees.named_leaves(self.nested(self.arrays), self.op.inputs)]
+        return [
+            name for name, _ in trees.named_leaves(self.nested(self.arrays), self.op.input_names)
+        ]
+
+    @property
+    def reference(self) -> Any:
+        """The operator's reference, unless that does not know a keyword of this call."""
+        return (
+            self.op.reference
+            if self.op._knows(self.op.reference, self.nested(self.arrays))
+            else None
+        )
+
+    @property
+    def has_own_gradient(self) -> bool:
+        """Whether a registered gradient serves this call."""
+        return bool(self.op._knows(self.op.gradient, self.nested(self.arrays)))
 
     @property
     def size(self) -> int:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
-from topi.autodiff.marks import Override, Rule, Tensors, producer, variable
+from topi.autodiff.marks import producer, variable
 from topi.computes import external, reduction, regrouped
 from topi.computes.carry import carry_dtype
 from topi.computes.maps import broadcast_to, mapped
@@ -15,6 +15,7 @@ from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.cores import CoreLoop, core_loop
 from topi.ir.keyed import Least, Regrouped
+from topi.ir.overrides import Override, Rule, Tensors
 from topi.ir.scalar import Scalar, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Compact, Concat, Extern, Fold, Loop, Measure

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from topi.autodiff.marks import Override, producer, recording, variable
+from topi.autodiff.marks import producer, recording, variable
 from topi.autodiff.reads import as_map
 from topi.autodiff.reverse import conformed, pullback
 from topi.autodiff.scalars import tangents_of
@@ -18,6 +18,7 @@ from topi.errors import GradientError
 from topi.ir import graphs, scalar, trace
 from topi.ir.cores import CoreLoop, core_loop, placeholders, stepping
 from topi.ir.dtypes import is_float
+from topi.ir.overrides import Override
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Fold, Loop, Measure, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor

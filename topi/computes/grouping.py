@@ -7,8 +7,8 @@ from topi.computes.algebra import ScalarAlgebra
 from topi.computes.maps import broadcast_to
 from topi.computes.search import has_kernels, searchsorted, stable_order
 from topi.computes.views import transpose, without
-from topi.ir import scalar
 from topi.ir.cores import Tensors
+from topi.ir.dtypes import INT64, highest
 from topi.ir.keyed import KeyedReduce, KeyedScan
 from topi.ir.scalar import ONE, ZERO
 from topi.ir.sizes import Dim
@@ -32,11 +32,11 @@ class Grouping(NamedTuple):
         # A counting sort, in which a group goes by the position of its first element.
         n, ones = keys.shape[axis], broadcast_to(ONE, keys.shape)
         at = broadcast_to(along.positions(keys.ndim, axis, n), keys.shape)
-        zeros = broadcast_to(ZERO, without(keys.shape, [axis]))
+        start = [broadcast_to(x, without(keys.shape, [axis])) for x in (ZERO, highest(INT64))]
         sums = ScalarAlgebra.plain("add", [ones])
-        update = (*sums.update, scalar.variable("state", 1, ONE.dtype))
+        update = (*sums.update, ScalarAlgebra.plain("minimum", start).update[1])
         ranks, heads = KeyedScan.of(
-            (ones, at, keys), (axis,), False, (zeros, zeros), update, (), False, False
+            (ones, at, keys), (axis,), False, tuple(start), update, (), False, False
         ).outputs
         counts = _totals("add", ones, heads, axis, n)
         (ends,) = sums.scan([counts], axis)

@@ -5,7 +5,6 @@ from typing import Any
 
 from topi.computes import along, maths
 from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, checked_shape
-from topi.computes.search import has_kernels
 from topi.computes.views import as_index, expand_dims, reshape
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, scalar, sizes, trace
@@ -112,7 +111,7 @@ def lengths(window: Any, shape: Shape, axis: int | None) -> Dim | Tensor:
         trace.require(1, "<=", length, "window: expected a length of {} or more, got {}")
         return min(length, 2**62) if isinstance(length, int) else length
     checked = along.provided(given >= 1, given, _SHORT)
-    if given.ndim or not has_kernels():
+    if given.ndim or trace.current().in_step:
         return _fitted("window", checked, shape, axis)
     return ranges.maximum(measured(checked), 1)
 

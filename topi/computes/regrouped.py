@@ -1,6 +1,5 @@
 """`by=` and `window=`: their stages, and the plain stages that each of those stands for."""
 
-from importlib import import_module
 from typing import NamedTuple
 
 from topi.computes import along, maths, windows
@@ -12,6 +11,7 @@ from topi.computes.views import expand_dims, flip, without
 from topi.ir import scalar, trace
 from topi.ir.cores import Tensors
 from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window
+from topi.ir.overrides import Override, handed_on
 from topi.ir.sizes import Dim
 from topi.ir.stages import Recur
 from topi.ir.tensor import Tensor
@@ -63,12 +63,7 @@ def outputs(stage: Regrouped) -> Tensors:
     results = tuple(composed(stage))
     if trace.current().in_step:
         return results
-    marks = import_module("topi.autodiff.marks")
-    return marks.Override.of(_handed_on, stage.outputs, results).outputs
-
-
-def _handed_on(operands: Tensors, results: Tensors, cotangents: Tensors) -> Tensors:
-    return cotangents
+    return Override.of(handed_on, stage.outputs, results).outputs
 
 
 def composed(stage: Regrouped) -> Tensors:

@@ -10,7 +10,7 @@ from topi.computes.promotion import convert
 from topi.computes.views import as_index
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, sizes, trace
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_complex, is_float
 from topi.ir.scalar import at_least_zero
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
@@ -41,6 +41,13 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | Non
         raise TypeInferenceError(
             f"updates: {values.dtype} would lose its fractions in {tensor.dtype}; cast one of them"
         )
+    if is_complex(tensor.dtype) and reduce in (None, "add"):
+        parts = (
+            scatter(f(tensor), index, f(values), axis, reduce) for f in (maths.real, maths.imag)
+        )
+        return maths.from_parts(*parts)  # type: ignore[no-any-return]
+    if is_complex(tensor.dtype) or is_complex(values.dtype):
+        raise TypeInferenceError("complex updates go into a complex x, with reduce=None or 'add'")
     n, shape = tensor.shape[axis], along.replaced(tensor.shape, axis, index.shape[axis])
     inside = ((index >= -n) & (index < n)) | at_least_zero(-sizes.product(shape))
     zeros = along.provided(inside, index * 0, "indices: one is out of range for the axis")
@@ -87,8 +94,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     )
     length = modifiers.measured(reduction.reduce(checked, maths.maximum, -1) + 1)
     terms = broadcast_to(1, keys.shape) if weights is None else as_tensor(weights)
-    if terms.ndim != 1:
-        raise TypeInferenceError(f"weights: expected rank 1, got {terms.type}")
+    if terms.ndim != 1 or is_complex(terms.dtype):
+        raise TypeInferenceError(f"weights: expected real numbers of rank 1, got {terms.type}")
     trace.require(keys.size, "==", terms.size, "weights: expected length {}, got {}")
     value = [maths.cast(broadcast_to(terms, keys.shape), INT64 if weights is None else FLOAT64)]
     zeros = [broadcast_to(value[0].dtype.type(0), [ranges.maximum(length, minlength)])]

@@ -19,7 +19,7 @@ from topi.computes.maps import (
 from topi.computes.views import expand_dims, without
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
-from topi.ir.dtypes import INT64, is_float
+from topi.ir.dtypes import INT64, is_complex, is_float
 from topi.ir.keyed import Least
 from topi.ir.scalar import ZERO, Scalar
 from topi.ir.stages import Recur, Reduce
@@ -28,9 +28,10 @@ from topi.ir.types import as_axis
 
 
 def has_kernels() -> bool:
-    """Whether the stages of `topi.ir.keyed` can stay as they are. With no target, none will run."""
+    """Whether the stages of `topi.ir.keyed` can stay as they are."""
     record = trace.current()
-    return record.kind in ("cpu", None) and not record.in_step
+    only_for_types = record.kind is None and type(record) is trace.Trace
+    return (record.kind == "cpu" or only_for_types) and not record.in_step
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
@@ -44,6 +45,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     if not rows.ndim or (rows.ndim > 1 and not values.ndim):
         name, x = ("v", values) if rows.ndim else ("a", rows)
         raise TypeInferenceError(f"{name}: expected rank 1 or more, got {x.type}")
+    _require_order("searchsorted", rows, values)
     n, shape = rows.shape[-1], values.shape
     if rows.ndim > 1:
         shape = (*broadcast_shapes(rows.shape[:-1], shape[:-1]), shape[-1])
@@ -65,6 +67,11 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     return Recur.of(elements, (0,), False, (broadcast_to(ZERO, shape),), update, ()).output()
 
 
+def _require_order(name: str, *tensors: Tensor) -> None:
+    for x in (x for x in tensors if is_complex(x.dtype)):
+        raise TypeInferenceError(f"{name}: {x.dtype} has no order; use its abs, real or imag")
+
+
 def _precedes(a: Scalar, b: Scalar) -> Any:
     return (a < b) | (maths.isnan(b) & ~maths.isnan(a))
 
@@ -75,6 +82,7 @@ def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     Of equal ones the earlier comes first, and NaN is greatest.
     """
     tensor = as_tensor(x)
+    _require_order("topk", tensor)
     axis = as_axis(axis, tensor.ndim)
     trace.require(0, "<=", k, "k: expected {} or more, got {}")
     trace.require(k, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")

@@ -7,9 +7,11 @@ from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_to
 from topi.computes.reduction import Axis
 from topi.errors import TypeInferenceError
-from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_float
+from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_complex, is_float
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
+
+_MAX_DIFFERENCES = 256  # Each is a stage.
 
 
 def merge_moments(early: Any, late: Any) -> Any:
@@ -21,6 +23,11 @@ def merge_moments(early: Any, late: Any) -> Any:
 
 
 def _variance(x: Tensor, axis: Axis, ddof: float, keepdims: bool, **keyed: Any) -> Any:
+    if is_complex(x.dtype):
+        parts = (
+            _variance(part(x), axis, ddof, keepdims, **keyed) for part in (maths.real, maths.imag)
+        )
+        return maths.add(*parts)
     wide = maths.cast(x, FLOAT64)
     moments = (1.0, wide, maths.stop_gradient(wide - wide))  # An infinity makes it NaN.
     count, _, squares = reduction.reduce(
@@ -30,7 +37,7 @@ def _variance(x: Tensor, axis: Axis, ddof: float, keepdims: bool, **keyed: Any) 
 
 
 def _rounded(result: Any, x: Tensor, dtype: Any) -> Any:
-    default = x.dtype if is_float(x.dtype) else FLOAT64
+    default = maths.real(x).dtype if is_float(x.dtype) else FLOAT64
     return maths.cast(result, default if dtype is None else as_dtype(dtype))
 
 
@@ -85,6 +92,8 @@ def diff(x: Any, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any
     pieces = [as_tensor(piece) for piece in (prepend, tensor, append) if piece is not None]
     if len(pieces) > 1:
         tensor = concatenate([p if p.ndim else broadcast_to(p, edge) for p in pieces], axis)
+    if n > _MAX_DIFFERENCES:
+        raise TypeInferenceError(f"n: expected {_MAX_DIFFERENCES} at most, got {n}")
     for _ in range(n):
         late, early = (tensor[(*[slice(None)] * axis, cut)] for cut in (slice(1, None), slice(-1)))
         tensor = late != early if tensor.dtype == BOOL else late - early

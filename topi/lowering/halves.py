@@ -9,7 +9,7 @@ from topi.computes.maths import where
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, DType, is_half
 from topi.ir.scalar import Scalar, cast, make, node
-from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
+from topi.lowering.kernels import Kernel, Store
 
 K = TypeVar("K", bound=Kernel)
 
@@ -60,8 +60,8 @@ def widened(kernel: K, native: bool) -> K:
         "operands": stored_as(wide.operands),
         "stores": tuple(map(encoded, wide.stores)),
     }
-    if isinstance(wide, ScanKernel | RecurKernel):
-        changes["final_stores"] = tuple(map(encoded, wide.final_stores))
+    if finals := getattr(wide, "final_stores", ()):
+        changes["final_stores"] = tuple(map(encoded, finals))
     return attrs.evolve(wide, **changes)
 
 

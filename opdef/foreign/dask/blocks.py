@@ -12,7 +12,7 @@ from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import BOOL, DType
 from topi.ir.scalar import Scalar
-from topi.ir.stages import Concat, Loop, Recur, Scan
+from topi.ir.stages import Concat, Failure, Loop, Recur, Scan
 from topi.ir.tensor import Input, Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
@@ -107,6 +107,8 @@ class Block:
             if axes[k] is not None:
                 raise refusal(stage, k)
         shape = self._shape(access.shape, axes)
+        if isinstance(stage, Failure):
+            return x
         if isinstance(stage, Map):
             return Map.of(shape, *self._formulas(stage, axes)).output()
         if isinstance(stage, Concat):

@@ -6,12 +6,14 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from opdef.foreign.dask.loops import Carried, axis_of, core_shapes, final_number
+from topi.computes.along import replaced
 from topi.errors import ArgumentError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop
+from topi.ir.keyed import KeyedReduce, Regrouped
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim
-from topi.ir.stages import Concat, Loop, Reduce
+from topi.ir.stages import Concat, Loop, Measure, Reduce
 from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util.interning import postorder
 
@@ -84,6 +86,11 @@ class Splitting:
 
     def _derived(self, x: Tensor) -> Chunks:
         stage = x.stage
+        if isinstance(stage, Measure):
+            raise ArgumentError(
+                "it cannot be split into chunks, as a size in it depends on data; "
+                "give window= or num_groups= as a Python int"
+            )
         if not isinstance(stage, Map | Loop | CoreLoop | Concat):
             raise ArgumentError(
                 "it cannot be split into chunks, as it selects by a mask, sorts or calls a "
@@ -101,6 +108,8 @@ class Splitting:
             runs = in_runs(own, math.prod(map(max, own)))
             return (_refined([flat_cuts(runs)], *self.shape(x)),)
         domain = self.domain(stage)
+        if isinstance(stage, KeyedReduce):
+            return replaced(domain, stage.axis, (self.shape(x)[stage.axis],))
         return tuple(domain[k] for k in axes_of(x))
 
     def _joined(self, stage: Concat) -> Chunks:
@@ -134,8 +143,9 @@ class Splitting:
             return Access(shape, formulas, [], reads, tied)
         rest = tuple(k for k in own if k not in stage.axes)
         sources: list[tuple[Tensor, Link]] = [(x, tuple(own)) for x in stage.elements]
-        sources += [(x, rest) for x in stage.start]
-        tied = frozenset(() if isinstance(stage, Carried) else stage.axes)
+        ends = replaced(own, stage.axis, None) if isinstance(stage, KeyedReduce) else rest
+        sources += [(x, ends) for x in stage.start]
+        tied = frozenset(() if isinstance(stage, Carried | Regrouped) else stage.axes)
         return Access(shape, formulas, sources, reads, tied)
 
     def _core_access(self, stage: CoreLoop) -> Access:

@@ -12,10 +12,14 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.tokenize import tokenize
 
 from opdef.foreign.dask.blocks import Block, Edges, Feed, Index, filled
+from opdef.foreign.dask.keyed import Planner, Row
 from opdef.foreign.dask.loops import Carried
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Chunks, Splitting, flat_cuts, in_runs
 from strategies import Target
+from topi.computes.along import replaced
+from topi.ir import sizes
+from topi.ir.keyed import KeyedReduce, Regrouped
 from topi.ir.stages import Concat, Scan
 from topi.ir.tensor import Tensor
 
@@ -52,6 +56,7 @@ class Tasks:
         rearranged = isinstance(x.stage, Concat) or x in self.splitting.flattened
         return (
             x in self.splitting.sources
+            or isinstance(x.stage, Regrouped)
             or 0 in self.splitting.shape(x)
             or (rearranged and len(chunks[axis]) > 1)
         )
@@ -121,6 +126,8 @@ class Tasks:
             return da.empty(self.splitting.shape(x), dtype=x.dtype, chunks=chunks)
         if isinstance(x.stage, Concat):
             whole = self._joined(x.stage, chunks)
+        elif isinstance(x.stage, Regrouped):
+            whole = self._regrouped(x, x.stage)
         elif x in self.splitting.flattened:
             whole = self._flattened(x, max(chunks[0]))
         elif isinstance(source := self.splitting.sources[x], da.Array):
@@ -135,6 +142,37 @@ class Tasks:
             along = self.splitting.chunks[x][stage.axis]
             pieces.append(self.array(x, (*chunks[: stage.axis], along, *chunks[stage.axis + 1 :])))
         return da.concatenate(pieces, stage.axis)
+
+    def _regrouped(self, x: Tensor, stage: Regrouped) -> Any:
+        """An output of a loop by key or of a window, whose operands are arrays of their own."""
+        splitting, axis, chunks = self.splitting, stage.axis, self.splitting.chunks[x]
+        grid = splitting.domain(stage)
+        shared, name = self._layer_name("keyed", [stage], grid), self._layer_name("out", [x], grid)
+        if shared not in self._graphs:
+            length = sizes.evaluate(getattr(stage, "length", 0), splitting.values)
+            planner = Planner(stage, splitting.access[stage], length, shared, self._target)
+            reduces, rest = isinstance(stage, KeyedReduce), replaced(grid, axis)
+            elements = [self.array(y, grid).name for y in stage.elements]
+            start = [self.array(y, chunks if reduces else rest).name for y in stage.start]
+            whole = [self.array(y, splitting.chunks[y]) for y in planner.captured]
+            order, layer = filled(grid[axis], stage.reverse), {}
+            for at in _filled_blocks(rest):
+                result, *indices = ((*at[:axis], k, *at[axis:]) for k in (0, *order))
+                layer |= planner.tasks(
+                    Row(
+                        indices=indices,
+                        lengths=[grid[axis][k] for k in order],
+                        elements=[[(y, *index) for y in elements] for index in indices],
+                        start=[(y, *(result if reduces else at)) for y in start],
+                        captured=[(y.name, *[0] * y.ndim) for y in whole],
+                        result=result,
+                    )
+                )
+            self._link(shared, layer, {*elements, *start, *(y.name for y in whole)})
+        pick = itemgetter(x.slot)
+        items = {(name, *at): (pick, (shared, *at)) for at in _filled_blocks(chunks)}
+        self._link(name, items, [shared])
+        return self._collected(name, x, chunks)
 
     def _flattened(self, x: Tensor, limit: int) -> Any:
         source = self.splitting.flattened[x]

@@ -21,6 +21,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
+from opdef.definition.declaration import Declaration
 from opdef.foreign.torch.outline import is_number
 from opdef.gradients.passes import passes_of
 from opdef.runtime.executable import Executable
@@ -50,7 +51,9 @@ class Request:
         else:
             added = sum(2 * isinstance(step, tuple) + (step == "jvp") for step in self.steps)
             own = self.form[: len(self.form) - added]
-            self.executable = self.source._prepare(own, self.static)[0]
+            named = self.source._named(own) if isinstance(self.source, Declaration) else {}
+            own = own[: self.source._arity] if named else own
+            self.executable = self.source._prepare(own, self.static | named)[0]
         for step in self.steps:
             self.executable = _after(self.executable, step)
 

@@ -134,10 +134,11 @@ class _Listing:
             given = ", ".join(self._texts[x] for x in node.operands[0].operands)
             parts = [self._function(node.attrs.function), *write_attrs(node.attrs)]
             return f"{node.op.name}({', '.join(parts)})({given})"
-        args = ["None" if x is None else self._texts[x] for x in node.args]
+        args = ["None" if x is None else self._texts[x] for x in node.args[: len(node.op.inputs)]]
+        named = [f"{name}={self._texts[x]}" for name, x in node.op._named(node.args).items()]
         while args and args[-1] == "None":
             args.pop()
-        return f"{self._op(node.op)}({', '.join([*args, *self._options(node.attrs)])})"
+        return f"{self._op(node.op)}({', '.join([*args, *self._options(node.attrs), *named])})"
 
     def _function(self, function: Any) -> str:
         if self._brief:

@@ -5,7 +5,10 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
+
+import torch
 
 from opdef.api.jit import Jitted, as_input
 from opdef.api.module import Module
@@ -29,7 +32,9 @@ class Schema:
 
     def __init__(self, source: Op | Jitted | Module) -> None:
         self._inputs, self._static = _parameters(source)
-        self._all = [*self._inputs, *self._static]
+        names = source.keywords if isinstance(source, Op) else ()
+        self._keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in names]
+        self._all = [*self._inputs, *self._static, *self._keywords]
         for p in self._all:
             if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
                 raise DefinitionError(f"expected a name for each parameter, got {p}")
@@ -38,6 +43,7 @@ class Schema:
     def __str__(self) -> str:
         types = list(map(_input_type, self._inputs))
         types += [_STATIC_TYPES.get(_annotation(p), "Any") for p in self._static]
+        types += ["Any"] * len(self._keywords)  # A tensor, or an int.
         parts = list(map(_declaration, self._all, types))
         positional = sum(p.kind != p.KEYWORD_ONLY for p in self._all)
         parts[positional:positional] = ["*"] * (positional < len(parts))
@@ -58,7 +64,12 @@ class Schema:
         except TypeError as error:
             raise ArgumentError(str(error)) from None
         static = {p.name: given[p.name] for p in self._static if p.name in given}
-        return static, tuple(as_input(given.get(p.name, p.default)) for p in self._inputs)
+        inputs = [given.get(p.name, p.default) for p in self._inputs]
+        keywords = {p.name: given.get(p.name) for p in self._keywords}
+        static |= {k: x for k, x in keywords.items() if isinstance(x, Integral | torch.SymInt)}
+        rest = [None if name in static else x for name, x in keywords.items()]
+        inputs += rest if any(x is not None for x in rest) else []
+        return static, tuple(map(as_input, inputs))
 
 
 def _parameters(source: Op | Jitted | Module) -> tuple[list[Parameter], list[Parameter]]:

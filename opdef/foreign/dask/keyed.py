@@ -1,0 +1,211 @@
+"""Loops by key and windows across chunks: what each block needs from those before it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opdef.foreign.dask.program import BlockProgram
+from opdef.foreign.dask.splitting import Access
+from topi.computes.algebra import ScalarAlgebra
+from topi.computes.along import replaced
+from topi.computes.maps import broadcast_to
+from topi.computes.views import without
+from topi.ir import scalar, sizes
+from topi.ir.dtypes import BOOL, INT64
+from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window
+from topi.ir.scalar import TRUE, ZERO, Scalar, make
+from topi.ir.tensor import Input, Tensor
+from topi.ir.types import TensorType
+from topi.lowering.kernels import variables
+
+Arrays = Sequence[Any]
+Key = tuple[Any, ...]
+
+
+class Row(NamedTuple):
+    """The blocks that differ only along the axis, in the order that the loop meets them."""
+
+    indices: list[tuple[int, ...]]
+    lengths: list[int]
+    elements: list[list[Key]]
+    start: list[Key]
+    captured: list[Key]  # What the formulas read.
+    result: tuple[int, ...]  # The index of a reduction's one block.
+
+
+class Planner:
+    """Makes the tasks of `stage`. In the layer `name`, a block is a tuple of its outputs.
+
+    `length` is that of a window.
+    """
+
+    def __init__(
+        self, stage: Regrouped, access: Access, length: int, name: str, target: str
+    ) -> None:
+        self._stage, self._name, self._length = stage, name, length
+        self._inputs = [Input.of(0, TensorType((0,), BOOL)).output()]
+        self._shape = tuple(sizes.size(f"chunk[{k}]") for k in range(len(access.shape)))
+        self.captured = list(dict.fromkeys(x for x, _ in access.reads.values()))
+        given = {
+            x: self._input([sizes.size(f"{id_}.{k}") for k in range(x.ndim)], x)
+            for id_, x in enumerate(self.captured)
+        }
+
+        def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+            return given[x.tensor].read(args, x.mode) if x.op == "read" else scalar.rebuild(x, args)
+
+        build = {Window: self._window, KeyedReduce: self._totals}.get(type(stage), self._series)
+        results = build(scalar.rewrite(access.formulas, rule))
+        self._program = partial(
+            BlockProgram(name.partition("-")[0], results, self._inputs, target), ()
+        )
+
+    def _input(self, shape: Sequence[Any], like: Any) -> Tensor:
+        self._inputs.append(Input.of(len(self._inputs), TensorType(shape, like.dtype)).output())
+        return self._inputs[-1]
+
+    def _tensors(self, shape: Sequence[Any], like: Sequence[Any]) -> tuple[Tensor, ...]:
+        return tuple(self._input(shape, x) for x in like)
+
+    def _window(self, formulas: tuple[Scalar, ...]) -> Sequence[Tensor]:
+        stage = self._stage
+        start = self._tensors(without(self._shape, stage.axes), stage.start)
+        elements = self._tensors(self._shape, stage.elements)
+        window = stage.replace(elements=elements, start=start, update=formulas, length=self._length)
+        return window.outputs
+
+    def _totals(self, formulas: tuple[Scalar, ...]) -> Sequence[Tensor]:
+        """A last component says whether a group, or an element, has a value."""
+        stage, like = self._stage, [*self._stage.start, TRUE]
+        start = self._tensors(replaced(self._shape, stage.axis, sizes.size("groups")), like)
+        elements = self._tensors(self._shape, [*like, ZERO])
+        update = ScalarAlgebra(formulas).optional().update
+        return stage.replace(elements=elements, start=start, update=update, seeded=True).outputs
+
+    def _series(self, formulas: tuple[Scalar, ...]) -> Sequence[Tensor]:
+        """The outputs, each state after its step, and how many elements of each key are left.
+
+        An element that is flagged is no step. It sets the state of its key.
+        """
+        stage, rest = self._stage, without(self._shape, self._stage.axes)
+        start = self._tensors(rest, stage.start)
+        update, emit = formulas[: len(start)], formulas[len(start) :]
+        if isinstance(stage, KeyedScan):
+            present = variables("late", [*start, TRUE])[-1]
+            update = scalar.replace(ScalarAlgebra(update).optional().update, {present: TRUE})
+            emit = variables("state", start) if stage.exclusive else update[:-1]
+            start = (*start, broadcast_to(stage.seeded, rest))
+        elements = self._tensors(self._shape, [*stage.elements[:-1], *start, TRUE, ZERO])
+        *states, flag, _ = variables("late", elements)[len(stage.elements) - 1 :]
+        update = tuple(make("where", flag, *pair) for pair in zip(states, update))
+        emit = tuple(make("where", flag, scalar.const(0, x.dtype), x) for x in emit)
+        loop = KeyedRecur.of(elements, stage.axes, stage.reverse, start, update, (*emit, *update))
+        ones, zeros = broadcast_to(np.int64(1), self._shape), broadcast_to(ZERO, rest)
+        adds = ScalarAlgebra.plain("add", [ones]).update
+        left = KeyedScan.of(
+            (ones, elements[-1]), stage.axes, not stage.reverse, (zeros,), adds, (), True, True
+        )
+        self._states = [x.dtype for x in start]
+        return (*loop.outputs, left.output())
+
+    def tasks(self, row: Row) -> dict[Key, Any]:
+        """The tasks that give the blocks of `row`."""
+        stage, name, layer = self._stage, self._name, dict[Key, Any]()
+        common = self._program, stage.axis
+        if isinstance(stage, KeyedReduce):
+            total: Any = (partial(_flagged, stage.seeded), row.start)
+            for at, elements in zip(row.indices, row.elements):
+                block = (partial(_block_totals, self._program), row.captured)
+                if stage.products:  # One block's product may leave the range where no other does.
+                    layer[name, "so far", *at] = (*block, total, elements)
+                else:
+                    layer[name, "own", *at] = (*block, (_absent, row.start), elements)
+                    merged = partial(_merged, *common), row.captured, total, (name, "own", *at)
+                    layer[name, "so far", *at] = merged
+                total = (name, "so far", *at)
+            return layer | {(name, *row.result): (tuple, total)}
+        table = None
+        for k, at in enumerate(row.indices):
+            if isinstance(stage, Window):
+                first = k
+                while first and sum(row.lengths[first:k]) < self._length:
+                    first -= 1
+                run = partial(_in_window, *common, stage.reverse, self._length)
+                layer[name, *at] = (run, row.captured, row.start, row.elements[first : k + 1])
+            else:
+                run = partial(_by_key, *common, stage.reverse, self._states)
+                layer[name, *at] = (run, row.captured, row.start, table, row.elements[k])
+                layer[name, "table", *at] = (itemgetter(-1), (name, *at))
+                table = (name, "table", *at)
+        return layer
+
+
+def _after(earlier: Sequence[Arrays], own: Arrays, axis: int, reverse: bool) -> list[Any]:
+    """Each array of `own`, joined to those that a loop meets before it."""
+    return [np.concatenate(pieces[:: -1 if reverse else 1], axis) for pieces in zip(*earlier, own)]
+
+
+def _last(arrays: Arrays, count: int, axis: int, reverse: bool) -> tuple[Any, ...]:
+    """The `count` elements that a loop meets last."""
+    where = (*[slice(None)] * axis, slice(count) if reverse else slice(-count, None))
+    return tuple(x[where] for x in arrays)
+
+
+def _in_window(
+    program: Callable[..., Arrays],
+    axis: int,
+    reverse: bool,
+    length: int,
+    captured: Arrays,
+    start: Arrays,
+    blocks: Sequence[Arrays],
+) -> tuple[Any, ...]:
+    *earlier, own = blocks
+    earlier = [_last(block, length, axis, reverse) for block in earlier]
+    results = program(*captured, *start, *_after(earlier, own, axis, reverse))
+    return _last(results, own[0].shape[axis], axis, reverse)
+
+
+def _by_key(
+    program: Callable[..., Arrays],
+    axis: int,
+    reverse: bool,
+    dtypes: Sequence[Any],
+    captured: Arrays,
+    start: Arrays,
+    table: Arrays | None,
+    block: Arrays,
+) -> tuple[Any, ...]:
+    """The block's outputs, and last the next table: flagged elements that set each key's state."""
+    *values, keys = block
+    blank = [np.broadcast_to(np.zeros((), dtype), keys.shape) for dtype in (*dtypes, BOOL)]
+    elements = _after([table] if table else [], [*values, *blank, keys], axis, reverse)
+    *results, left = program(*captured, *start, *elements)
+    outputs, states = results[: -len(dtypes)], results[-len(dtypes) :]
+    needed = np.flatnonzero((left == 0).any(without(tuple(range(keys.ndim)), [axis])))
+    kept = [x.take(needed, axis) for x in (*elements[: len(values)], *states, elements[-1])]
+    following = [*kept[:-1], np.ones(kept[-1].shape, BOOL), kept[-1]]
+    return (*_last(outputs, keys.shape[axis], axis, reverse), following)
+
+
+def _flagged(flag: bool, arrays: Arrays) -> list[Any]:
+    return [*arrays, np.full(arrays[0].shape, flag)]
+
+
+def _absent(arrays: Arrays) -> list[Any]:
+    return _flagged(False, arrays)
+
+
+def _block_totals(
+    program: Callable[..., Arrays], captured: Arrays, total: Arrays, block: Arrays
+) -> Arrays:
+    return program(*captured, *total, *_flagged(True, block[:-1]), block[-1])
+
+
+def _merged(
+    program: Callable[..., Arrays], axis: int, captured: Arrays, total: Arrays, own: Arrays
+) -> Arrays:
+    return program(*captured, *total, *own, np.indices(own[0].shape, INT64)[axis])

@@ -1,0 +1,61 @@
+"""Tensors whose gradient is not that of the stages that compute them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from topi.ir import ranges, scalar
+from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.types import TensorType
+
+Tensors: TypeAlias = tuple[Tensor, ...]
+# Maps operands, results and the results' cotangents to a cotangent or None per operand.
+Rule: TypeAlias = Callable[[Tensors, Tensors, Sequence[Tensor | None]], Sequence[Tensor | None]]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Alias(Map):
+    """A copy that fuses away. Equal stages are one object, and `origin` sets this one apart."""
+
+    origin: Any
+    slot: int
+
+
+def alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
+    """`x`, as a stage that only equal origins share."""
+    positions = tuple(map(scalar.of_size, ranges.indices(x.shape)))
+    # Not `x.read`, which would fold a constant, and its readers would then pass the alias by.
+    body = scalar.node("read", positions, x.dtype, scalar.Read(x, "unchecked"), x.type.weak)
+    return Alias.of(x.shape, body, origin, slot).output()
+
+
+@attrs.frozen(eq=False, repr=False)
+class Override(Stage):
+    """Its outputs have the values of `results`, and the gradient that `rule` gives `operands`.
+
+    Lowering sees only the aliases. Rules that are equal must give the same gradient.
+    """
+
+    rule: Rule
+    operands: Tensors
+    results: Tensors
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.results)
+
+    @property
+    def sources(self) -> Tensors:
+        return self.operands
+
+    def type_of(self, slot: int) -> TensorType:
+        return self.results[slot].type
+
+    def output(self, slot: int = 0) -> Tensor:
+        return alias(self.results[slot], self, slot)
+
+
+def handed_on(operands: Tensors, results: Tensors, cotangents: Any) -> Any:
+    """The rule of an `Override` whose operands have the values of its results."""
+    return cotangents
