@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from opdef.api.deriving import Inputs, as_callable, per_input, transformed
 from opdef.api.jit import as_input
 from opdef.api.op import Op
@@ -65,6 +67,8 @@ def _of_an_example(type_: Any, axes: Any) -> Any:
 
 def _checked(axes: Any, what: str) -> Any:
     """`axes`, with tuples for lists."""
-    if not all(k is None or type(k) is int for k in trees.leaves(axes)):
+    if not all(
+        k is None or type(k) is int or isinstance(k, np.integer) for k in trees.leaves(axes)
+    ):
         raise ArgumentError(f"vmap: {what}: expected ints, None or tuples of them, got {axes!r}")
-    return trees.map_leaves(lambda k: k, axes)
+    return trees.map_leaves(lambda k: k if k is None else int(k), axes)

@@ -64,7 +64,7 @@ def _is(value: Any, module: str, *classes: str) -> bool:
 def _faulty_columns(value: Any) -> Iterator[_Column]:
     if _is(value, "pandas", "DataFrame"):
         for k, (name, dtype) in enumerate(zip(value.columns, value.dtypes)):
-            if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+            if not (isinstance(dtype, np.dtype) and dtype.kind in "biufc"):
                 yield from _of_pandas(name, value.iloc[:, k])
     elif _is(value, "pandas", "Series", "Index") or _is(
         value, "pandas.api.extensions", "ExtensionArray"
@@ -85,9 +85,9 @@ def _of_pandas(name: Any, column: Any) -> Iterator[_Column]:
     kind = getattr(dtype, "categories", column).dtype.kind
     if kind in "mM":
         yield _Column(name, dtype, False, TICKS)
-    elif kind not in "biuf":
+    elif kind not in "biufc":
         yield _Column(name, dtype, False, _OTHER + '.astype("float64")')
-    elif kind != "f" and not isinstance(dtype, np.dtype) and column.isna().any():
+    elif kind not in "fc" and not isinstance(dtype, np.dtype) and column.isna().any():
         remedy = 'fill them with .fillna(...), or make them NaN with .astype("float64")'
         yield _Column(name, dtype, True, remedy)
 

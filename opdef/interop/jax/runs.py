@@ -1,5 +1,8 @@
 """An executable as XLA sees it: a function from flat arrays to flat arrays, of fixed types."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -22,6 +25,8 @@ from topi.ir.tensor import Map, Tensor
 from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.interning import cached_property
+
+_LARGE = 1 << 22  # Bytes. From here NumPy asks for huge pages too.
 
 # What a dtype becomes unless JAX has 64-bit types turned on.
 _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
@@ -91,7 +96,11 @@ class Run:
 
     def on_host(self, _: Any, results: Sequence[Any], *buffers: Any) -> None:
         """Run on XLA's own buffers, which are neither copied nor kept."""
-        self._run(tuple(map(np.asarray, buffers)), tuple(map(np.asarray, results)))
+        out = tuple(map(np.asarray, results))
+        for x in out:
+            if x.nbytes >= _LARGE and sys.platform == "linux":
+                _ask_for_huge_pages(x)
+        self._run(tuple(map(np.asarray, buffers)), out)
 
     def on_cuda(self, context: Any, results: Sequence[Any], *buffers: Any) -> None:
         import cupy
@@ -107,6 +116,13 @@ class Run:
 
 
 run_of = lru_cache(maxsize=512)(Run)
+
+
+def _ask_for_huge_pages(array: Any) -> None:
+    """XLA does not, and the first touch of each small page can cost more than a kernel does."""
+    skipped = -array.ctypes.data % mmap.PAGESIZE
+    start, length = array.ctypes.data + skipped, array.nbytes - skipped
+    ctypes.pythonapi.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
 @lru_cache(maxsize=256)
