@@ -30,7 +30,13 @@ def needs_gradient(value: Any) -> bool:
 
 def has_tangent(tensor: Any) -> bool:
     """Whether PyTorch's forward mode is following `tensor`."""
-    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    torch = sys.modules["torch"]
+    forward = torch.autograd.forward_ad
+    if forward._current_level < 0 or torch._C._dispatch_tls_is_dispatch_key_excluded(
+        torch.DispatchKey.AutogradFunctionality
+    ):
+        return False  # Inside a kernel autograd has had its turn, and cannot be asked.
+    return forward.unpack_dual(tensor).tangent is not None
 
 
 def is_lazy(value: Any) -> bool:

@@ -173,11 +173,11 @@ def test_keys_and_windows(quick_target):
             topi.cumsum(z, window=2),
             topi.mean(z, by=keys, num_groups=2),
         )
-        return loops
+        return *loops, opdef.scatter(z[:2], keys, z, reduce="add"), opdef.std(z)
 
     pairs = z.reshape(3, 2)
     expected = pairs.cumprod(0).ravel(), z + np.append(0, z[:-1]), pairs.mean(0)
-    close(run(grouped, z, keys), expected)
+    close(run(grouped, z, keys), (*expected, z[:2] + pairs.sum(0), z.std()))
 
 
 @pytest.mark.parametrize("start", [0, 0.5, np.float32(1), 1j])
@@ -283,3 +283,45 @@ def test_graphs_print_and_parse():
         close(module(z), (z * 2j + z.conj() * z, z.real * long))
     with pytest.raises(opdef.ParseError, match="is not a value of float32"):
         opdef.parse("const([complex[1, 2]], float32)")
+
+
+def test_check_takes_complex_examples():
+    @opdef.define(reference=lambda z: np.cumsum(z * z))
+    def squares(z):
+        return topi.cumsum(z * z)
+
+    @opdef.define(reference=np.conj)
+    def forgets_the_sign(z):
+        return z
+
+    z = sample(5, dtype="complex64")
+    assert "finite differences" in str(opdef.check(squares, z, targets=["generic"]))
+    with pytest.raises(opdef.CheckError, match=r"other values than its reference(?s:.*)complex\("):
+        opdef.check(forgets_the_sign, z, targets=["generic"])
+    squares.register_gradient(lambda _, xs, ys, g: 2 * xs[0] * topi.cumsum(g[0], reverse=True))
+    with pytest.raises(opdef.CheckError, match="registered gradient by z differs"):
+        opdef.check(squares, z, targets=["generic"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        *UNARY,
+        *BINARY,
+        "power",
+        "cumsum",
+        "cumprod",
+        "linear_recurrence",
+        "sum",
+        "prod",
+        "mean",
+        "std",
+    ],
+)
+def test_built_ins_agree_with_their_references(name):
+    op = opdef.get_op(name)
+    count = len(set(op.inputs) - op.optional)
+    opdef.check(
+        op, *(sample(3, 4, dtype="complex64", seed=k) for k in range(count)), targets=["llvm"]
+    )

@@ -82,7 +82,9 @@ def _form(value: Any) -> str:
     return "None" if value is None else trees.describe(trees.structure(value, arguments=True))
 
 
-def _on_expressions(fn: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+def _on_expressions(
+    fn: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[Any, Any]:
     given = trees.map_leaves(lambda x: x is not None, tangents)
     call = _JVP.of(fn, primals, {}, more=trees.present(tangents), given=given)
     return call[0], call[1]

@@ -13,7 +13,7 @@ from opdef.checking.wording import difference, result_name
 from opdef.probing.case import Array, Case, Crash, Fault, Refused, WrongValue, is_refusal, told
 from topi.ir import semantics, sizes
 from topi.ir.cores import CoreLoop
-from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_float, is_integer
+from topi.ir.dtypes import FLOAT32, FLOAT64, DType, doubled, is_complex, is_float, is_integer
 from topi.ir.keyed import Regrouped
 from topi.ir.stages import Extern, Fold, Loop
 from topi.util import trees
@@ -86,8 +86,8 @@ class Expected:
             raise Fault(f"{who} gives {ours}, but {against} gives {theirs}")
         for k, (got, want) in enumerate(zip(trees.leaves(actual), wanted)):
             name = result_name(actual, k)
-            if want.dtype.kind not in "biufV":
-                raise Fault(f"{against} gives no array of real numbers", f"{name}: {want!r}")
+            if want.dtype.kind not in "biufcV":
+                raise Fault(f"{against} gives no array of numbers", f"{name}: {want!r}")
             if got.shape != want.shape and (got.size or want.size):
                 raise Fault(
                     f"{who} gives another shape than {against}",
@@ -128,7 +128,7 @@ class Expected:
         wrong &= ~((moved > 0) & (_gap(got, want) <= moved * (1 if exact else self._ulps / 4)))
         if not exact and self._length > 1 and _leaves_range(want, got.dtype):
             # Once a running value leaves the dtype's range, where it overflows is up to grouping.
-            wrong &= np.isfinite(got.astype(FLOAT64)) & np.isfinite(want.astype(FLOAT64))
+            wrong &= np.isfinite(_wide(got)) & np.isfinite(_wide(want))
         return wrong
 
     @property
@@ -199,25 +199,31 @@ def _parts(result: Any, structure: trees.Structure) -> list[Array] | None:
 
 def _like(want: Array, dtype: DType) -> Array:
     """`want` in the result's dtype, since NumPy often widens. No fraction is cut off."""
+    if is_complex(want.dtype) and not is_complex(dtype):
+        return want
     if not is_float(dtype) and (is_float(want.dtype) or dtype.kind == "b"):
         return want
     with np.errstate(all="ignore"):
         return np.asarray(semantics.convert(want, dtype))
 
 
+def _wide(x: Array) -> Array:
+    return x.astype(doubled(x.dtype))
+
+
 def _same(a: Array, b: Array) -> Array:
     if is_float(a.dtype) or is_float(b.dtype):
-        a, b = a.astype(FLOAT64), b.astype(FLOAT64)
+        a, b = _wide(a), _wide(b)
     return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
 def _gap(a: Array, b: Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(np.abs(a.astype(FLOAT64) - b.astype(FLOAT64)))
+        return np.asarray(np.abs(_wide(a) - _wide(b)))
 
 
 def _magnitude(x: Array) -> Array:
-    return np.asarray(np.nan_to_num(np.abs(x.astype(FLOAT64)), posinf=0))
+    return np.asarray(np.nan_to_num(np.abs(_wide(x)), posinf=0))
 
 
 def _typical(x: Array) -> float:
@@ -235,13 +241,17 @@ def _leaves_range(x: Array, dtype: DType) -> bool:
 
 
 def _widened(x: Array) -> Array:
-    return x.astype(FLOAT64) if is_float(x.dtype) else x
+    return _wide(x) if is_float(x.dtype) else x
 
 
 def _nudged(x: Array, seed: int) -> Array:
     """`x`, a few last bits away. Ties stay ties and round values stay, so that edges still show."""
     if not is_float(x.dtype):
         return x
+    if is_complex(x.dtype):
+        z = x.copy()
+        z.real, z.imag = _nudged(x.real, seed), _nudged(x.imag, seed)
+        return z
     values, inverse = np.unique(x.astype(FLOAT64), return_inverse=True)
     steps = np.random.default_rng(seed).choice([-4, -2, 2, 4], values.shape)
     with np.errstate(all="ignore"):

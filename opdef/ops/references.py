@@ -21,8 +21,12 @@ def by_keyword(fn: Reference) -> Reference:
 
 
 def in_float64(fn: Reference) -> Reference:
-    """`fn`, with its first argument converted to float64."""
-    return lambda x, **named: fn(np.asarray(x, "float64"), **named)
+    """`fn`, with its first argument in double precision."""
+    return lambda x, **named: fn(_doubled(x), **named)
+
+
+def _doubled(x: Any) -> Any:
+    return np.asarray(x, "complex128" if np.iscomplexobj(x) else "float64")
 
 
 def _is_exact(x: Any) -> bool:
@@ -31,7 +35,7 @@ def _is_exact(x: Any) -> bool:
 
 def _wide(x: Any) -> Any:
     """Floats in float64, and the rest as they are. NumPy cannot sort a NaN of bfloat16."""
-    return np.asarray(x, None if _is_exact(x) else "float64")
+    return np.asarray(x) if _is_exact(x) else _doubled(x)
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -71,7 +75,7 @@ silu = in_float64(lambda x: x * sigmoid(x))
 
 
 def mean(x: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
-    x = np.asarray(x, "float64")
+    x = _doubled(x)
     total, count = (np.sum(v, axis, keepdims=keepdims) for v in (x, np.ones_like(x)))
     return total / count if dtype is None else cast(total / count, dtype)
 
@@ -80,7 +84,7 @@ def spread(fn: Reference) -> Reference:
     """`numpy.var` or `numpy.std`, in double precision."""
 
     def reference(x: Any, axis: Any, dtype: Any, ddof: float, keepdims: bool) -> Any:
-        x = np.asarray(x, "complex128" if np.iscomplexobj(x) else "float64")
+        x = _doubled(x)
         with warnings.catch_warnings(action="ignore"):  # Of too few elements.
             result = fn(x, axis, ddof=ddof, keepdims=keepdims)
         return result if dtype is None else cast(result, dtype)

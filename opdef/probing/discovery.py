@@ -16,7 +16,7 @@ from opdef import tracing
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from opdef.probing.case import Case, told
-from topi.ir.dtypes import FLOAT32, FLOAT64, INT64, as_dtype, is_float
+from topi.ir.dtypes import FLOAT32, INT64, as_dtype, doubled, is_float
 from topi.util import trees
 
 _AXIS = re.compile(r"(^|_)(axis|axes)\d*($|_)|^dims?\d*$")
@@ -67,7 +67,7 @@ def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
     if isinstance(cls, enum.EnumMeta):
         return list(cls)
     if cls is np.dtype:
-        return [(FLOAT64 if is_float(like.dtype) else INT64).name]
+        return [(doubled(like.dtype) if is_float(like.dtype) else INT64).name]
     if cls is int and axis:
         return [*range(like.ndim - 1), -1] if default == -1 else [*range(like.ndim), -1]
     if cls is int and isinstance(default, int):

@@ -88,6 +88,16 @@ def test_transforms_of_both_libraries_mix():
     close(func.grad(lambda x: opdef.vmap(opdef.prod)(x).sum())(x), x.prod(1, True) / x)
 
 
+def test_tracers_see_a_direct_call():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return opdef.cumsum(x, 1)
+
+    a, b = rand(2, 3), rand(2, 3)
+    close(torch.export.export(Model(), (a,)).module()(b), b.cumsum(1))
+    close(func.linearize(Model(), a)[1](b), b.cumsum(1))
+
+
 def test_a_size_from_data_is_refused_by_name():
     with pytest.raises(opdef.UnsupportedError, match="result of nonzero depends on data"):
         torch.vmap(opdef.to_torch(opdef.nonzero))(rand(2, 3))

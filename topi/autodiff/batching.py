@@ -284,7 +284,7 @@ def _compact(stage: Compact, batch: Batch) -> Outputs:
 
 def _extern(stage: Extern, batch: Batch) -> Outputs:
     if stage.fn is external._matmul:
-        return [Batched(_matmul(*stage.operands, batch), 0)]
+        return [Batched(_matmul(stage.operands[0], stage.operands[1], batch), 0)]
     whole = getattr(stage.fn, "batches", False)
     varies = tuple(whole or x in batch.known for x in stage.operands)
     new = Extern.of(

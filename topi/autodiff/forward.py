@@ -76,7 +76,7 @@ def pushforward(
         for stage in stages:
             if not sweep.tangents.keys().isdisjoint(stage.inputs):
                 record.label = record.owners.get(stage, outer)
-                rule = _map if isinstance(stage, Map) else _RULES.get(type(stage), _transposed)
+                rule = _RULES.get(Map if isinstance(stage, Map) else type(stage), _transposed)
                 for x, found in zip(stage.outputs, rule(stage, sweep)):
                     if found is not None:
                         sweep.tangents.setdefault(x, conformed(found, x))
@@ -239,6 +239,7 @@ def _require_linear(terms: Sequence[Tensor], seeds: Sequence[Tensor], found: Tan
 
 
 _RULES: dict[type[Stage], Callable[[Any, _Sweep], Tangents]] = {
+    Map: _map,
     Concat: _concat,
     Scan: _fold,
     Reduce: _fold,

@@ -108,7 +108,7 @@ class Run:
         with cupy.cuda.ExternalStream(context.stream):
             self._run(tuple(map(cupy.asarray, buffers)), tuple(map(cupy.asarray, results)))
 
-    def _run(self, arrays: Sequence[Any], out: Sequence[Any]) -> None:
+    def _run(self, arrays: Sequence[Any], out: Any) -> None:
         if plan := self.flat.known_plan(arrays, out, self.target):
             plan.run(arrays, out)
         else:
