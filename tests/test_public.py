@@ -16,9 +16,9 @@ import topi.cuda
 
 MEMBERS = {
     opdef.Op: "__call__ register_strategy register_gradient pattern",
-    opdef.Module: "__call__ explain profile source graphviz num_kernels arena_bytes",
+    opdef.Module: "__call__ explain profile source graphviz export num_kernels arena_bytes",
     opdef.OpStrategy: "add_implementation",
-    opdef.Target: "kind keys device libs current",
+    opdef.Target: "kind keys device libs mcpu mtriple current",
     opdef.Function: "__call__ graphviz",
     opdef.Expr: "T astype checked_type dtype max mean min ndim reshape shape sum transpose",
     topi.Tensor: "T astype dtype max mean min ndim reshape shape size sum transpose",

@@ -76,6 +76,7 @@ MODELS = {
         exported_totals,
         [normal(5000), _KEYS * 10**12],
     ),
+    "complex numbers": (lambda z: opdef.cumsum(z * z, 1), [normal(5, 200).view("complex64")]),
     "dtypes, copies and nothing": (
         lambda x, n, e: (opdef.cumsum(x / 3), (n > 0, n, n), e + 1, opdef.const(np.int8(3))),
         [sample(100, "float16"), sample((), "int16"), sample((0, 3), "float64")],
@@ -92,7 +93,8 @@ def test_c_gets_the_bits_that_python_does(name):
     expected = module(*inputs)
     status, results = in_c(tuple(inputs), expected)
     assert status == 0
-    identical(results, expected)
+    for found, wanted in zip(trees.leaves(results), trees.leaves(expected), strict=True):
+        assert found.tobytes() == wanted.tobytes()
 
 
 @needs_cc
@@ -208,6 +210,16 @@ def test_the_command(capsys):
     assert main(["export", "sums.opdef", "-o", "model", "-s", "batch=5"]) == 0
     x = sample((5, 3), "float32")
     identical(in_c((x,), x)[1], np.cumsum(x, 1))
+
+
+@needs_cc
+def test_the_program_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
+    python, c = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "c"))
+    exec(python, {})
+    Path("main.c").write_text(c)
+    subprocess.run(["cc", *STRICT, "main.c", "lib/drawdown.o", "-lm"], check=True)
+    assert subprocess.check_output("./a.out") == b"4 1\n"
 
 
 @pytest.mark.parametrize("executor", ["graph", "debug"])
