@@ -53,6 +53,14 @@ def test_roll(quick_target, shift, axis):
     same(run(opdef.roll, x, shift=shift, axis=axis), np.roll(x, shift, axis))
 
 
+def test_widths_and_shifts_may_be_sizes(quick_target):
+    def moved(x, *, library=topi):
+        return library.pad(x, ((0, x.shape[1]), (1, 1))), library.roll(x, x.shape[0], 1)
+
+    x = sample((3, 4), "f4")
+    same(run(opdef.jit(moved), x), moved(x, library=np))
+
+
 def test_methods_of_tensors_and_expressions(quick_target):
     def summary(x):
         return x.sum(), x.mean(0), x.max(axis=1, keepdims=True), np.min(x, axis=-1)

@@ -8,15 +8,23 @@ from opdef.api.transformed import GraphTransform
 from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Const, Expr, Function, Tuple, Var, rebuilt
 from opdef.graph.nodes import Node, nodes
+from topi.computes.modifiers import measured
 from topi.errors import ArgumentError, TraceError
+from topi.ir.dtypes import INT64
 
 
 def _on_tensors(
-    step: Callable[..., Any], states: int, elements: int, loop_ndim: int = 1, reverse: bool = False
+    step: Callable[..., Any],
+    states: int,
+    elements: int,
+    loop_ndim: int = 1,
+    reverse: bool = False,
+    counted: bool = False,
 ) -> Callable[..., Any]:
     """The loop along axis 0. Its inputs are the states, the elements, and what `step` gets whole.
 
     `step` takes one of each, and gives the next states and then what it emits. So does the loop.
+    If it is `counted`, the one element is a number of steps, and `step` gets its own number.
     """
 
     def run(*inputs: Any) -> Any:
@@ -26,6 +34,10 @@ def _on_tensors(
                 f"states, elements: expected counts of its {len(inputs)} inputs, got {counts}"
             )
         start, data, whole = inputs[:states], inputs[states : sum(counts)], inputs[sum(counts) :]
+        if counted:
+            if [(x.shape, x.dtype) for x in data] != [((), INT64)]:
+                raise ArgumentError("counted: expected one element, a 0-d int64")
+            data = (topi.compute((measured(topi.maximum(data[0], 0)),), lambda i: i),)
 
         def one(state: Any, element: Any) -> Any:
             results = step(*state, *element, *whole)

@@ -102,6 +102,7 @@ __all__ = [
     "all",
     "variance",
     "std",
+    "packed_matmul",
     "getitem",
     "reshape",
     "broadcast_to",
@@ -429,6 +430,9 @@ It is worked out in float64 by merging (count, mean, squares), so a large mean c
 
 std: signatures.LikeVariance
 """The standard deviation: the square root of `variance`."""
+
+packed_matmul: signatures.LikeAdd
+"""`matmul` for models. In float32 with AVX2 it calls no library, and packs a constant b."""
 
 getitem: signatures.LikeGetitem
 """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""

@@ -1,4 +1,4 @@
-"""Loops, recurrent layers and pooling beside ONNX Runtime, with what the node tests leave out."""
+"""Loops, layers, pooling and scatters beside ONNX Runtime, with what the node tests leave out."""
 
 import random
 
@@ -10,7 +10,6 @@ import opdef
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")
-backend = pytest.importorskip("opdef.interop.onnx.backend")
 
 
 def model(text):
@@ -69,7 +68,8 @@ def test_recurrent_layers_with_every_input(target, op_type, attributes):
     agrees(one_node(op_type, inputs, 2 + (op_type == "LSTM"), [(0, 0)], **options), *inputs)
 
 
-SCAN = """(float[3] s, float[3, t] x, float[t, 3] z, float[3, 3] w) => (float[3] last, float[3, t] ys) {
+SCAN = """(float[3] s, float[3, t] x, float[t, 3] z, float[3, 3] w)
+=> (float[3] last, float[3, t] ys) {
     last, ys = Scan <
         num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
         scan_output_axes = [1], scan_output_directions = [1],
@@ -141,13 +141,13 @@ def test_loops_nest(quick_target):
     agrees(loop(update=inner), normal(3, 2), normal(2), np.array(0))
 
 
-def test_the_backend_takes_the_trip_count_from_an_input():
-    prepared, x, s = backend.prepare(loop(count="m")), normal(5, 2), normal(2)
+def test_the_trip_count_may_be_an_input(target):
+    module, x, s = opdef.build(opdef.from_onnx(loop(count="m"))), normal(5, 2), normal(2)
     for count in (3, 0, -1, 5):
         totals = s + x[: max(count, 0)].cumsum(0)
-        same(tuple(prepared.run([x, s, count])), ([s, *totals][-1], -totals), 1e-6)
+        same(run(module, x, s, np.array(count)), ([s, *totals][-1], -totals), 1e-6)
     with pytest.raises(opdef.BoundsError):
-        prepared.run([x, s, 6])
+        run(module, x, s, np.array(6))
 
 
 @pytest.mark.parametrize(
@@ -183,3 +183,17 @@ def test_pooling_with_named_sizes(quick_target, seed):
     x = normal(2, 3, *(rng.randint(7, 10) for _ in kernel)).round(1)
     named = [(0, axis) for axis in (0, rank + 1)]
     agrees(one_node(op_type, [x], 1 + (op_type == "MaxPool"), named, **options), x)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+def test_scatters_with_small_and_negative_indices(quick_target, reduction):
+    inputs = normal(4, 5, 3), np.array([[[-1, 0]], [[2, -5]]]), normal(2, 1, 2)
+    agrees(one_node("ScatterElements", inputs, 1, [(0, 0)], axis=1, reduction=reduction), *inputs)
+    inputs = normal(4, 5, 3), np.array([[[-1, 0]], [[2, -5]]]), normal(2, 1, 3)
+    agrees(one_node("ScatterND", inputs, 1, [(1, 0), (2, 0)], reduction=reduction), *inputs)
+
+
+def test_each_axis_of_a_scatter_is_checked(quick_target):
+    inputs = normal(4, 5), np.array([[0, 5]]), normal(1)
+    with pytest.raises(opdef.BoundsError):
+        run(opdef.build(opdef.from_onnx(one_node("ScatterND", inputs, 1))), *inputs)

@@ -8,11 +8,12 @@ import numpy as np
 from topi.computes import maths
 from topi.computes.maps import apply, as_scalar, as_tensor, broadcast_to, mapped
 from topi.computes.promotion import convert
+from topi.computes.views import is_listed, listed
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, scalar, trace
 from topi.ir.dtypes import as_dtype
 from topi.ir.scalar import Scalar, all_of, at_least_zero
-from topi.ir.sizes import Dim, Shape, Size
+from topi.ir.sizes import Dim, Shape, Size, same_shape
 from topi.ir.tensor import Tensor
 
 
@@ -61,11 +62,12 @@ _SOURCES: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 def _widths(pad_width: Any, ndim: int) -> list[tuple[Dim, Dim]]:
     """(before, after) for each axis."""
-    try:
-        pairs = np.broadcast_to(np.array(pad_width, object), (ndim or 1, 2))[:ndim].tolist()
-    except ValueError:
-        pairs = [[None]]
-    if not all(isinstance(n, int | np.integer | Size) for pair in pairs for n in pair):
+    given = listed(pad_width)
+    pairs = [listed(x) for x in given] if any(map(is_listed, given)) else [given]
+    pairs = [pair * 2 if len(pair) == 1 else pair for pair in pairs]
+    pairs *= ndim if len(pairs) == 1 else 1
+    fits = len(pairs) == ndim and all(len(pair) == 2 for pair in pairs)
+    if not fits or not all(isinstance(n, int | np.integer | Size) for pair in pairs for n in pair):
         raise TypeInferenceError(
             f"pad_width: expected an int, a pair, or a pair for each of {ndim} axes, "
             f"got {pad_width!r}"
@@ -93,14 +95,17 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
 
     def element(at: Shape) -> Scalar:
         source = tuple(
-            i if width == (0, 0) else _SOURCES[mode](i - width[0], n)
+            i if same_shape(width, (0, 0)) else _SOURCES[mode](i - width[0], n)
             for i, (n, width) in zip(at, axes)
         )
         value = tensor.at(source, "padded")
         if mode != "constant":
             return value
         edges = (
-            d for i, (n, width) in zip(source, axes) if width != (0, 0) for d in (i, n - 1 - i)
+            d
+            for i, (n, width) in zip(source, axes)
+            if not same_shape(width, (0, 0))
+            for d in (i, n - 1 - i)
         )
         chosen: Scalar = maths.where(all_of(map(at_least_zero, edges)), value, border)
         return chosen

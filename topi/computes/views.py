@@ -1,5 +1,6 @@
 """Slices, reshapes, transposes and gathers: maps that fuse into index arithmetic."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,10 +24,19 @@ from topi.ir.tensor import Map, Tensor
 from topi.ir.types import as_axes, as_axis
 
 
+def is_listed(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def listed(value: Any) -> list[Any]:
+    """The items of `value`, or itself as the only one."""
+    return list(value) if is_listed(value) else [value]
+
+
 def reshape(x: Any, shape: Any) -> Tensor:
     """The elements of `x`, row-major, in `shape`. One size may be -1."""
     tensor = as_tensor(x)
-    asked = list(shape) if isinstance(shape, tuple | list | np.ndarray) else [shape]
+    asked = listed(shape)
     holes = [k for k, n in enumerate(asked) if isinstance(n, int | np.integer) and n == -1]
     if len(holes) > 1:
         raise TypeInferenceError(f"shape: expected at most one -1, got {tuple(asked)}")
@@ -117,11 +127,10 @@ def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
     tensor = as_tensor(x)
     if axis is None:
         return reshape(roll(reshape(tensor, tensor.size), shift, 0), tensor.shape)
-    try:
-        pairs = np.broadcast(np.array(shift, object), np.array(axis, object))
-    except ValueError:
-        raise AxisError(f"axis: expected one for each of the shifts {shift}, got {axis}") from None
-    for by, along in pairs:
+    shifts, axes = listed(shift), listed(axis)
+    if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
+        raise AxisError(f"axis: expected one for each of the shifts {shift}, got {axis}")
+    for by, along in (zip if len(shifts) == len(axes) else itertools.product)(shifts, axes):
         if not isinstance(by, int | np.integer | Size):
             raise TypeInferenceError(f"shift: expected an int or a size, got {by!r}")
         by = by if isinstance(by, Size) else int(by)

@@ -1,11 +1,12 @@
 """What can be proved about sizes and indices, and the simplifications that follow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from typing import TypeAlias
 
 from topi.ir import sizes
 from topi.ir.sizes import Atom, Dim, Shape, Size
+from topi.util.cache import remember
 from topi.util.interning import postorder
 
 # Index variable -> its extent.
@@ -14,6 +15,9 @@ Extents: TypeAlias = Mapping[Atom, Dim]
 _DEPTH = 8  # Bounds substituted in one proof.
 _EFFORT = 200  # Goals tried in one proof.
 _LEVELS = 4  # Of nested //, min and max that one proof looks into.
+_KEPT = 4096  # Verdicts. The layers of a model ask the same questions again and again.
+
+_verdicts: dict[Hashable, bool] = {}
 
 
 def indices(shape: Shape, depth: int = 0) -> Shape:
@@ -29,7 +33,16 @@ def nonnegative(dim: Dim, extents: Extents | None = None) -> bool:
     """Whether `dim >= 0` is certain, given that sizes are and that indices are in range."""
     if isinstance(dim, int):
         return dim >= 0
-    return _Proof(extents or {}, sizes.height(dim) - _LEVELS).holds(dim, _DEPTH)
+    known = extents or {}
+    if any(map(sizes.depends_on_data, (dim, *known.values()))):  # It holds tensors: keep none.
+        return _is_proved(dim, known)
+    key = frozenset(dim.terms.items()), *((i, *sizes.terms_of(n).items()) for i, n in known.items())
+    verdict = _verdicts.get(key)
+    return remember(_verdicts, key, _is_proved(dim, known), _KEPT) if verdict is None else verdict
+
+
+def _is_proved(dim: Size, extents: Extents) -> bool:
+    return _Proof(extents, sizes.height(dim) - _LEVELS).holds(dim, _DEPTH)
 
 
 def in_range(position: Dim, length: Dim, extents: Extents) -> bool:

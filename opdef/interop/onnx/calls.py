@@ -17,6 +17,7 @@ from opdef.interop.onnx import (  # noqa: F401
     protos,
     recurrent,
     reductions,
+    scatters,
     selection,
     shapes,
 )

@@ -6,11 +6,11 @@ from typing import Any
 from opdef import ops
 from opdef.api.recur import dependents, recur
 from opdef.definition.solver import agree
-from opdef.graph.expr import const
-from opdef.interop.onnx.folding import LoopVar
-from opdef.interop.onnx.node import Node, arange, converts
+from opdef.graph.expr import Tuple, const
+from opdef.graph.nodes import nodes
+from opdef.interop.onnx.folding import LoopVar, NotConstant
+from opdef.interop.onnx.node import Node, arange, cast, converts
 from topi.errors import AttrError, ParseError, TraceError, UnsupportedError
-from topi.ir import ranges
 from topi.ir.types import ANY, TensorType, as_axis
 
 Graph = Callable[..., Sequence[Any]]
@@ -102,15 +102,22 @@ def _loop(node: Node, limit: Any = None, condition: Any = None, *start: Any, bod
     """The condition is true in every step that runs. The body must not make it depend on one."""
     if limit is None or any(x is None for x in start):
         raise UnsupportedError("a loop with no trip count, or with a state left out")
-    count = ranges.maximum(node.number(limit, "the trip count", symbolic=True), 0)
     *states, counter = params = variables(start, [arange(0)])
     results = body(counter, const(True), *states)
     if not results:
         raise ParseError("body: expected the condition as its first output")
     if results[0] in dependents(results[0], params):
         raise UnsupportedError("a condition that the steps decide, as in a while loop")
-    if not node.number(results[0], "the body's condition"):
-        count = ranges.minimum(count, 1)
-    if condition is not None and not node.number(condition, "the condition"):
-        count = 0
-    return looped(params, results[1:], start, [arange(count)])
+    count = ops.maximum(limit.reshape(()), 0)
+    count = ops.where(results[0].reshape(()), count, ops.minimum(count, 1))
+    count = count if condition is None else ops.where(condition.reshape(()), count, 0)
+    try:
+        steps = arange(node.number(count, "the trip count", symbolic=True))
+    except NotConstant:
+        read = nodes(Tuple([*start, *results]))
+        if {x for x in read if isinstance(x, LoopVar)} - {
+            *params
+        }:  # Within a step, sizes are fixed.
+            raise
+        return looped(params, results[1:], start, [cast(count, "int64")], counted=True)
+    return looped(params, results[1:], start, [steps])

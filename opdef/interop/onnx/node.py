@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import attrs
 
 from opdef import ops
-from opdef.graph.expr import Expr, const
+from opdef.graph.expr import Expr, Var, const
+from opdef.graph.nodes import nodes
 from opdef.interop.onnx.folding import Folder
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir import ranges
@@ -90,6 +91,12 @@ def along(vector: Any, axis: int, ndim: int) -> Any:
     """A vector that broadcasts along `axis` of a tensor of rank `ndim`."""
     after = tuple(range(1, ndim - axis % ndim))
     return ops.expand_dims(vector, after) if after else vector
+
+
+def matmul(a: Any, b: Any) -> Any:
+    """`a @ b`, packed where b is a matrix of weights or a batch of matrices."""
+    packs = b.ndim > 2 or (b.ndim == 2 and not any(isinstance(x, Var) for x in nodes(b)))
+    return ops.packed_matmul(a, b) if packs and b.dtype == "float32" else a @ b
 
 
 def cast(x: Any, dtype: Any) -> Any:

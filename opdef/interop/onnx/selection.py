@@ -14,7 +14,7 @@ def _gather(node: Node, x: Any, indices: Any, axis: int) -> Any:
 
 
 @converts("GatherElements")
-def _gather_elements(node: Node, x: Any, indices: Any, axis: int) -> Any:
+def gather_elements(node: Node, x: Any, indices: Any, axis: int) -> Any:
     """Unlike `take_along_axis`, the indices may be smaller than `x`, and never broadcast."""
     if indices.ndim != x.ndim:
         raise TypeInferenceError(f"indices: expected rank {x.ndim}, got {indices.ndim}")
