@@ -126,6 +126,11 @@ def _top_p(rng: np.random.Generator) -> Iterator[Case]:
         {"PyTorch": lambda: torch_top_p(torch.from_numpy(logits), 0.9)},
         target=1,
     )
+    yield Case(
+        "the same, sorting only the best 1,000",
+        lambda: top_p.top_p(logits, 0.9, k=1000),
+        {"PyTorch": lambda: torch_top_p(torch.from_numpy(logits), 0.9)},
+    )
 
 
 def _runs(rng: np.random.Generator) -> Iterator[Case]:

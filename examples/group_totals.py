@@ -1,4 +1,4 @@
-"""A running total per group of sorted keys, as pandas' `groupby(keys).cumsum()` gives."""
+"""A running total per group, as pandas' `groupby(keys).cumsum()` gives."""
 
 import numpy as np
 
@@ -8,10 +8,9 @@ import topi
 
 @opdef.define
 def group_cumsum(keys, values):
-    """The total so far within each run of equal keys. A NaN value is skipped, and stays NaN."""
-    begins = topi.compute(keys.shape, lambda i: topi.where(i > 0, keys[i] != keys[i - 1], True))
+    """The total so far of each element's key, in any order. A NaN is skipped, and stays NaN."""
     missing = topi.isnan(values)
-    totals = topi.cumsum(topi.where(missing, 0, values), axis=0, reset=begins)
+    totals = topi.cumsum(topi.where(missing, 0, values), axis=0, by=keys)
     return topi.where(missing, values, totals)
 
 

@@ -1,29 +1,30 @@
 """Top-p (nucleus) filtering of a language model's logits."""
 
+import attrs
 import numpy as np
 
 import opdef
 import topi
 
 
-def sort_rows(x, out):
-    """NumPy's sort, or CuPy's on a GPU. No positions are needed, and values alone sort faster."""
-    out[...] = x
-    out.sort(axis=-1)
+@attrs.frozen
+class TopP:
+    k: int | None = opdef.attr(None, doc="Keep this many tokens at most, and sort no others.")
 
 
-@opdef.define
-def top_p(logits, p):
+@opdef.define(attrs=TopP)
+def top_p(attrs, logits, p):
     """Keep the fewest likeliest tokens whose probabilities reach p, and set the others to -inf.
 
     The likeliest token always stays, and so does any that ties with one that stays.
     """
-    ranked = topi.extern(sort_rows, [logits], opdef.TensorType(logits.shape, logits.dtype))
-    best = ranked[..., -1, None]
-    weights = topi.exp(topi.cast(ranked - best, "float32"))
-    tail, total = topi.cumsum(weights, axis=-1, return_final=True)
-    stays = tail > (1 - p) * total[..., None]
-    cutoff = topi.min(topi.where(stays, ranked, best), axis=-1, keepdims=True)
+    count = logits.shape[-1] if attrs.k is None else topi.minimum(attrs.k, logits.shape[-1])
+    ranked, _ = topi.topk(logits, count)
+    best = ranked[..., 0, None]
+    total = topi.sum(topi.exp(topi.cast(logits - best, "float32")), -1, "float64", keepdims=True)
+    running = topi.cumsum(topi.exp(topi.cast(ranked - best, "float32")), -1, "float64")
+    last = topi.where(p < 1, topi.searchsorted(running, p * total), count)
+    cutoff = opdef.take_along_axis(ranked, topi.minimum(last, count - 1))
     return topi.where(logits >= cutoff, logits, -np.inf)
 
 

@@ -11,7 +11,17 @@ from support import unavailable
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python(?: (gpu|vulkan))?\n(.*?)^```", re.M | re.S)
-OPTIONAL = {"torch", "jax", "onnx", "onnxruntime", "dask", "distributed", "pandas", "scipy"}
+OPTIONAL = {
+    "torch",
+    "jax",
+    "onnx",
+    "onnxruntime",
+    "dask",
+    "distributed",
+    "pandas",
+    "polars",
+    "scipy",
+}
 
 
 def blocks(page):

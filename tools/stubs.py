@@ -58,6 +58,7 @@ _Float: TypeAlias = float | np.floating[Any] | np.integer[Any]
 _WIDENED = {
     int: "_Int",
     float: "_Float",
+    Size: "Size",
     np.dtype: "DTypeLike",
     types.NoneType: "None",
     tuple[int | Size, ...]: "_Int | Size | str | Sequence[_Int | Size | str] | NDArray[Any]",

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from topi.backend import Backend, Launch
 from topi.computes import maths
 from topi.computes.compaction import compact
-from topi.computes.external import argsort, extern, matmul
+from topi.computes.external import argsort, extern
 from topi.computes.filling import full, ones_like, pad, zeros_like
 from topi.computes.join import concatenate, stack
 from topi.computes.maps import broadcast_to, compute
 from topi.computes.maths import *  # noqa: F403
+from topi.computes.products import matmul
 from topi.computes.recurrence import recur
 from topi.computes.reduction import argmax, argmin, max, mean, min, prod, reduce, sum
 from topi.computes.scan import cumprod, cumsum, scanop

@@ -55,7 +55,7 @@ def test_volume_per_year(target):
 
 @pytest.mark.parametrize("n", [0, 1, 1000, 200_000])
 def test_group_totals_skip_nan(quick_target, rng, n):
-    keys, values = np.sort(rng.integers(0, n // 20 + 1, n)), rng.standard_normal(n)
+    keys, values = rng.integers(0, n // 20 + 1, n), rng.standard_normal(n)
     values[rng.random(n) < 0.1] = np.nan
     expected = pd.Series(values).groupby(keys).cumsum()
     same(run(group_totals.group_cumsum, keys, values), expected, atol=1e-12)
@@ -123,6 +123,7 @@ def test_top_p_matches_pytorch(target, rng, p):
 def test_top_p_keeps_ties():
     logits = np.log([0.2, 0.5, 0.2, 0.1])
     assert np.isfinite(top_p.top_p(logits, 0.6)).tolist() == [True, True, True, False]
+    assert np.isfinite(top_p.top_p(logits, 0.99, k=1)).tolist() == [False, True, False, False]
 
 
 def test_runs_of_terrain(target):

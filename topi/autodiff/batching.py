@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from topi.autodiff.marks import producer, variable
-from topi.computes import external, reduction, regrouped
+from topi.computes import products, reduction, regrouped
 from topi.computes.carry import carry_dtype
 from topi.computes.maps import broadcast_to, mapped
 from topi.computes.scan import cumsum
@@ -283,7 +283,7 @@ def _compact(stage: Compact, batch: Batch) -> Outputs:
 
 
 def _extern(stage: Extern, batch: Batch) -> Outputs:
-    if stage.fn is external._matmul:
+    if stage.fn is products._matmul:
         return [Batched(_matmul(stage.operands[0], stage.operands[1], batch), 0)]
     whole = getattr(stage.fn, "batches", False)
     varies = tuple(whole or x in batch.known for x in stage.operands)
@@ -301,7 +301,7 @@ def _matmul(a: Tensor, b: Tensor, batch: Batch) -> Tensor:
         product = reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])) @ b
         return reshape(product, (*rows.shape[:-1], *b.shape[1:]))
     if a not in batch.known and a.ndim == 2 and b.ndim == 1:
-        return external.matmul(batch.along(b, 0), a.T)
+        return products.matmul(batch.along(b, 0), a.T)
 
     def stack(x: Tensor, vector_axis: int) -> Tensor:
         y = batch.along(x, 0) if x in batch.known else expand_dims(x, 0)

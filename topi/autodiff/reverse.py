@@ -6,10 +6,10 @@ from functools import partial, reduce
 from typing import Any
 
 from topi.autodiff import checkpoints, keyed, loops, reads
-from topi.autodiff.marks import Alias, Override, producer
+from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.computes import external, maths
+from topi.computes import maths, products
 from topi.computes.maps import mapped
 from topi.computes.scan import cumsum
 from topi.computes.views import expand_dims, reshape, transpose
@@ -18,6 +18,7 @@ from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import is_complex, is_float
 from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Window
+from topi.ir.overrides import Alias, Override
 from topi.ir.stages import Compact, Concat, Extern, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering import kernels
@@ -116,7 +117,7 @@ def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 
 def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
-    if stage.fn is not external._matmul:
+    if stage.fn is not products._matmul:
         owner = trace.current().owners.get(stage, "").rpartition(".")[0]
         name = getattr(stage.fn, "__name__", repr(stage.fn))
         fix = f"@{owner}.register_gradient" if owner else "its register_gradient"

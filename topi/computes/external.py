@@ -1,4 +1,4 @@
-"""`extern`: the way to a library or a hand-written kernel. `matmul` and `argsort` take it."""
+"""`extern`: the way to a library or a hand-written kernel. `argsort` takes it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from topi.computes import complexes, maths
-from topi.computes.maps import as_tensor, broadcast_shapes, checked_shape
-from topi.computes.reduction import reduce
-from topi.computes.views import expand_dims, reshape
-from topi.errors import TraceError, TypeInferenceError
+from topi.computes.maps import as_tensor, checked_shape
+from topi.computes.views import reshape
+from topi.errors import TraceError
 from topi.ir import trace
-from topi.ir.dtypes import FLOAT32, INT64, is_complex, is_float, is_half, promote
+from topi.ir.dtypes import FLOAT32, INT64, is_complex, is_float, is_half
 from topi.ir.stages import Extern
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType, TupleType, as_axis
@@ -45,44 +44,6 @@ def batching(fn: F) -> F:
     """Mark an extern's `fn` as right for operands and outputs that all have more leading axes."""
     fn.batches = True  # type: ignore[attr-defined]
     return fn
-
-
-def _matmul(a: Any, b: Any, out: Any) -> None:
-    if out.ndim and a.ndim > 1 and b.ndim > 1:
-        np.matmul(a, b, out=out)
-    else:
-        out[...] = a @ b
-
-
-def matmul(a: Any, b: Any) -> Tensor:
-    """NumPy's `matmul`, run by NumPy or CuPy. 16-bit floats are multiplied in float32.
-
-    In a step with `loop_ndim` it is a sum of products within the loop's kernel.
-    """
-    left, right = as_tensor(a), as_tensor(b)
-    if not left.ndim or not right.ndim:
-        raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")
-    shared = right.shape[-2 if right.ndim > 1 else 0]
-    trace.require(left.shape[-1], "==", shared, "expected equal inner sizes, got {} and {}")
-    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
-    dtype = promote([(left.dtype, False), (right.dtype, False)])[0]
-    wide = FLOAT32 if is_half(dtype) else dtype
-    operands = [maths.cast(x, wide) for x in (left, right)]
-    if trace.current().in_step:
-        product = _sum_of_products(*operands)
-    else:
-        product = extern(_matmul, operands, TensorType(shape, wide))
-    result: Tensor = maths.cast(product, dtype)
-    return result
-
-
-def _sum_of_products(a: Tensor, b: Tensor) -> Any:
-    if b.ndim == 1:
-        return reduce(a * b, maths.add, 0, -1)
-    if a.ndim == 1:
-        return reduce(expand_dims(a, -1) * b, maths.add, 0, -2)
-    return reduce(expand_dims(a, -1) * expand_dims(b, -3), maths.add, 0, -2)
 
 
 @cache

@@ -1,6 +1,6 @@
 """`by=` and `window=`: their stages, and the plain stages that each of those stands for."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from topi.computes import along, maths, windows
 from topi.computes.algebra import Algebra, ScalarAlgebra
@@ -69,6 +69,7 @@ def outputs(stage: Regrouped) -> Tensors:
 def composed(stage: Regrouped) -> Tensors:
     """The results of `stage`, from scans and recurrences of whole rows."""
     axis, start = stage.axis, stage.start
+    last: Any  # The keys, the lengths or the one length.
     if isinstance(stage, Window) and stage.length is not None:
         value, last = stage.elements, stage.length
     else:
@@ -90,9 +91,9 @@ def _composed_scan(
 ) -> Tensors:
     axis, reverse, exclusive, keys, length = order
     if reverse:
-        mirrored = Order(
-            axis, False, *(flip(x, axis) if isinstance(x, Tensor) else x for x in order[2:])
-        )
+        keys = None if keys is None else flip(keys, axis)
+        length = flip(length, axis) if isinstance(length, Tensor) else length
+        mirrored = Order(axis, False, exclusive, keys, length)
         found = _composed_scan(algebra, [flip(x, axis) for x in value], start, mirrored, seeded)
         return [flip(x, axis) for x in found]
     shape = algebra.loop_shape(value)
@@ -137,7 +138,7 @@ def _composed_totals(
     begins = broadcast_to(grouping.begins(), algebra.loop_shape(value))
     running = algebra.segmented().scan([*grouping.grouped(value), begins], axis)[:-1]
     last = grouping.last_places(start[0].shape[axis])
-    totals = [along.gather(x, last, axis, "padded") for x in running]
+    totals: Tensors = [along.gather(x, last, axis, "padded") for x in running]
     totals = algebra.fold([(last >= 0, start)], totals) if seeded else totals
     return along.choose(last >= 0, totals, start)
 

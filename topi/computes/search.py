@@ -1,6 +1,5 @@
 """Searching, ordering and choosing along an axis: `searchsorted` and `topk`."""
 
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from topi.computes import along, maths
 from topi.computes.algebra import ScalarAlgebra
 from topi.computes.carry import carry_dtype
+from topi.computes.external import argsort
 from topi.computes.maps import (
     apply,
     as_tensor,
@@ -111,7 +111,7 @@ def _rank(x: Scalar) -> Any:
 def stable_order(keys: Tensor, axis: int) -> Tensor:
     """`argsort` of integers. A step cannot call a library, so there each meets all the others."""
     if not trace.current().in_step:
-        return import_module("topi.computes.external").argsort(keys, axis)
+        return argsort(keys, axis)
     at = along.positions(keys.ndim, axis, keys.shape[axis])
     (own, other), (here, there) = ([expand_dims(x, axis + k) for k in (1, 0)] for x in (keys, at))
     places = _sums((other < own) | ((other == own) & (there < here)), axis + 1)

@@ -18,6 +18,7 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, vari
 from topi.lowering.keyed import SLOT, KeyedKernel
 
 _BYTE = np.dtype("uint8")
+PART = 1 << 18  # The fewest elements of one row that a task totals by key.
 _AHEAD = 16  # Elements between the prefetch of an entry and its use.
 
 
@@ -92,7 +93,7 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
 
     def hand_on() -> None:
         """Combine the earlier parts' totals into this part's, and leave those for the next."""
-        task.await_turn((stop - first) * scalar.cost(kernel.scalars()))
+        task.await_turn(PART * scalar.cost(kernel.scalars()))
         merged = Array(row.operands[kernel.merged].pointer, _BYTE)
         with b.loop(0, groups) as g:
             at = row.at({INNER: b.const(0)})

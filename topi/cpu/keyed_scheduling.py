@@ -8,7 +8,6 @@ from topi.cpu.partitions import SCALAR_PENALTY, Loops, round_up
 from topi.lowering.kernels import INNER, LENGTH, known_value
 from topi.lowering.keyed import MAX_MERGED, KeyedKernel, WindowKernel
 
-_KEYED_PART = 1 << 18  # Elements of one row that a task totals by key.
 _WIDEST_BAND = 256
 _NARROWEST_BAND = 64
 _TABLE_BYTES = 1 << 24  # Past this a table of states is cut into narrower bands.
@@ -28,7 +27,7 @@ def by_key(
     groups = known_value(kernel.groups, parameters) or 0
     work += outer * groups * inner * len(kernel.start)
     if kernel.merge and outer == inner == 1 and groups <= MAX_MERGED:
-        part = max(_KEYED_PART, 32 * groups)
+        part = max(keyed.PART, 32 * groups)
         return Loops(keyed.dense, 1, (LENGTH,), 1), (1, part, 1), SCALAR_PENALTY * work, True
     if inner == 1 or (kernel.groups is None and not shared):
         return Loops(algorithm, 1, (LENGTH,), 1), (1, whole, 1), SCALAR_PENALTY * work, False
@@ -59,9 +58,10 @@ def in_windows(
         return Loops(windows.stretches, lanes, (LENGTH,)), (1, grain, 1), 3 * work, False
     if inner == 1:
         lanes = lanes if window <= _LONG_WINDOW and outer >= lanes else 1
+        grain = min(_WINDOWS_PER_TASK, max(-(-length // (2 * window)), 1)) * window
         return (
             Loops(windows.rows, lanes, (LENGTH,)),
-            (lanes, window, 1),
+            (lanes, grain, 1),
             SCALAR_PENALTY * work,
             False,
         )

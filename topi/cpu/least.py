@@ -1,5 +1,7 @@
 """The least keys of each series: a heap of those so far, which most vectors leave untouched."""
 
+from functools import partial
+
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
@@ -9,18 +11,29 @@ from topi.ir.dtypes import BOOL, INT64
 from topi.lowering.kernels import INNER, LENGTH, OUTER
 from topi.lowering.keyed import SLOT, LeastKernel
 
-_Item = tuple[Value, Value]  # A key, and its position.
+_Item = tuple[Value, ...]  # A key and its position, in two int64 values or packed into one.
+_LOW = 2**32 - 1
 
 
 class _Heap:
-    """The item that sorts last is at the root, number 1. Keys and positions are int64."""
+    """The item that sorts last is at the root, number 1."""
 
-    def __init__(self, task: Task, count: scalar.Scalar) -> None:
-        self._b, room = task.frame.b, scalar.make("add", count, scalar.const(2))
-        self._arrays = task.local(INT64, room), task.local(INT64, room)
+    def __init__(self, task: Task, count: scalar.Scalar, packed: bool) -> None:
+        self._b, self._packed = task.frame.b, packed
+        room = scalar.make("add", count, scalar.const(2))
+        self._arrays = [task.local(INT64, room) for _ in range(2 - packed)]
+
+    def item(self, key: Value, position: Value) -> _Item:
+        key = key.astype(INT64)
+        return (key << 32 | position,) if self._packed else (key, position)
+
+    def root(self) -> _Item:
+        """Its key and its position."""
+        item = self.get(1)
+        return (item[0] >> 32, item[0] & _LOW) if self._packed else item
 
     def get(self, k: Value | int) -> _Item:
-        return self._arrays[0].load(k), self._arrays[1].load(k)
+        return tuple(array.load(k) for array in self._arrays)
 
     def put(self, k: Value | int, item: _Item) -> None:
         for array, value in zip(self._arrays, item):
@@ -43,11 +56,13 @@ class _Heap:
 
 
 def _precedes(a: _Item, b: _Item) -> Value:
-    return (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] < b[1]))
+    return a[0] < b[0] if len(a) == 1 else (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] < b[1]))
 
 
-def heap(kernel: LeastKernel, width: int, task: Task) -> None:
-    b, kept, count = task.frame.b, _Heap(task, kernel.count), task.frame.value(kernel.count)
+def heap(kernel: LeastKernel, width: int, task: Task, packed: bool = False) -> None:
+    """If `packed`, keys and positions have 32 bits each at most."""
+    b, count = task.frame.b, task.frame.value(kernel.count)
+    kept = _Heap(task, kernel.count, packed)
 
     def offer(lanes: Frame) -> None:
         assert lanes.lanes
@@ -62,20 +77,23 @@ def heap(kernel: LeastKernel, width: int, task: Task) -> None:
                 bits.set(bits.get() & (bits.get() - 1))
                 key = keys.lane(lane)
                 with b.if_(key < bar.get()):
-                    kept.sink((key.astype(INT64), lanes.position(LENGTH) + lane), 1, count)
-                    bar.set(kept.get(1)[0].astype(key.dtype))
+                    kept.sink(kept.item(key, lanes.position(LENGTH) + lane), 1, count)
+                    bar.set(kept.root()[0].astype(key.dtype))
 
     with b.if_(count > 0), b.loop(*task.outer) as o, b.loop(*task.inner) as i:
         row = task.frame.at({OUTER: o, INNER: i})
         with b.loop(0, count) as k:
             at = row.at({LENGTH: count - 1 - k})
             at.store(kernel.stores)
-            kept.sink((at.value(kernel.key).astype(INT64), count - 1 - k), count - k, count)
-        bar = Variable(kept.get(1)[0].astype(kernel.key.dtype))
+            kept.sink(kept.item(at.value(kernel.key), count - 1 - k), count - k, count)
+        bar = Variable(kept.root()[0].astype(kernel.key.dtype))
         with b.if_(count < task.length[1]):
             roots = [kernel.key, *roots_of(kernel.stores)]
             sweep(row, LENGTH, (count, task.length[1]), width, roots, offer)
         with b.loop(0, count) as k:
             size, found = count - k, scalar.variable("state", 0, INT64)
-            row.at({SLOT: size - 1, found: kept.get(1)[1]}).store(kernel.final_stores)
+            row.at({SLOT: size - 1, found: kept.root()[1]}).store(kernel.final_stores)
             kept.sink(kept.get(size), 1, size - 1)
+
+
+packed_heap = partial(heap, packed=True)

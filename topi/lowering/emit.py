@@ -49,7 +49,7 @@ def clear(flag: Tensor) -> KernelStep:
     return KernelStep(kernel, [Parameter(1)] * 3, [flag], frozenset([flag]))
 
 
-class _Body:
+class Body:
     """What one kernel computes and writes, in the indices of its N-d `domain`."""
 
     def __init__(self, fusion: Fusion, domain: Shape) -> None:
@@ -119,7 +119,7 @@ class _Body:
 
 def _map(group: Group, fusion: Fusion) -> KernelStep:
     shape = group.roots[0].tensor.shape
-    body = _Body(fusion, shape)
+    body = Body(fusion, shape)
     for root in group.roots:
         body.add(root, shape, ranges.indices(shape))
     return body.finish(kernels.MapKernel, Domain(shape, split_map(shape, body.expressions())))
@@ -128,7 +128,7 @@ def _map(group: Group, fusion: Fusion) -> KernelStep:
 def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     shape, at = stage.shape, ranges.indices(stage.shape)
     row = without(at, stage.axes)
-    body = _Body(fusion, shape)
+    body = Body(fusion, shape)
     for root in group.feeders:
         body.add(root, shape, at)
     elements, start = body.load(stage.elements, at), body.load(stage.start, row, final=True)
@@ -185,7 +185,7 @@ def _is_sum(update: Scalar, k: int) -> bool:
 
 def _count(stage: Compact, fusion: Fusion) -> KernelStep:
     shape = stage.mask.shape
-    body = _Body(fusion, shape)
+    body = Body(fusion, shape)
     (mask,) = body.load([stage.mask], ranges.indices(shape))
     body.writes[True].append(_Write(stage.output(0), ZERO, POSITION))
     return body.finish(
@@ -204,7 +204,7 @@ def _compact(stage: Compact, group: Group, fusion: Fusion) -> Iterator[KernelSte
     shape = (*stage.mask.shape, stage.length)
     source: Dim = ranges.indices(shape)[0]
     target = (sizes.index(1),)
-    body = _Body(fusion, shape)
+    body = Body(fusion, shape)
     mask = body.inliner.element(stage.mask, [source]).value  # The count has checked its reads.
     for tensor, value in zip(stage.outputs[1:], body.load(stage.columns, (source,))):
         body.define(tensor, target, value)

@@ -14,7 +14,7 @@ from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Map
 from topi.lowering.domain import Domain
-from topi.lowering.emit import _Body as Body
+from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
 from topi.lowering.identities import identity
 from topi.lowering.kernels import Kernel, Scalars, Store, variables

@@ -155,7 +155,7 @@ class Tasks:
             elements = [self.array(y, grid).name for y in stage.elements]
             start = [self.array(y, chunks if reduces else rest).name for y in stage.start]
             whole = [self.array(y, splitting.chunks[y]) for y in planner.captured]
-            order, layer = filled(grid[axis], stage.reverse), {}
+            order, layer = filled(grid[axis], stage.reverse), dict[Any, Any]()
             for at in _filled_blocks(rest):
                 result, *indices = ((*at[:axis], k, *at[axis:]) for k in (0, *order))
                 layer |= planner.tasks(
