@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from opdef import arrays as users
 from opdef.runtime.arena import Workspace
@@ -23,12 +24,14 @@ Result: TypeAlias = tuple[int, tuple[int, ...], Any]
 
 def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Array]) -> bool:
     """Whether `out` is plainly a NumPy array that a kernel can write. If not, `Outputs` decides."""
-    if type(out) is not np.ndarray or out.dtype != dtype or out.shape != shape:
+    if type(out) is not ndarray or out.dtype != dtype or out.shape != shape:
         return False
     flags = out.flags
+    owns = flags.owndata
     for x in inputs:
-        owner = x if x.base is None else x.base
-        apart = flags.owndata and type(owner) is np.ndarray and owner.flags.owndata
+        if (owner := x.base) is None:
+            owner = x
+        apart = owns and type(owner) is ndarray and owner.flags.owndata
         if owner is out or (not apart and np.may_share_memory(x, out)):
             return False
     return flags.carray

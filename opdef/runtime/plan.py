@@ -77,10 +77,10 @@ class Plan:
         self._empty = np.empty if backend.on_host else backend.empty
         self.first = first = Segment(self, 0, values, Layout(), {})
         # One action, on nothing but the inputs and one result, is most eager calls.
+        self._single = backend.unaligned and self.structure is None and not first.count
+        self._single &= len(first.results) == 1
         self._lone = (
-            backend.unaligned
-            and len(first.actions) == len(first.results) == len(self._rest) == 1
-            and not (first.arena_bytes or first.count or self.structure is not None)
+            self._single and len(first.actions) == len(self._rest) == 1 and not first.arena_bytes
         )
 
     def run(self, inputs: Sequence[Array], out: Any = None) -> Any:
@@ -95,14 +95,15 @@ class Plan:
                 return out
         arena = workspace.arenas.pop(self.context, None) if workspace else None
         arrays = [arena, *inputs, *self._rest]
-        outputs = None if out is None else Outputs(self.name, self.specialization, inputs, out)
+        ready = out is None or (self._single and is_ready(out, *segment.results[0][1:], inputs))
+        outputs = None if ready else Outputs(self.name, self.specialization, inputs, out)
         while True:
             if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
                 arrays[0] = arena = None if segment is self.first else arena
                 arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend, bool(workspace))
             if outputs is None:
                 for number, shape, dtype in segment.results:
-                    arrays[number] = self._empty(shape, dtype)
+                    arrays[number] = self._empty(shape, dtype) if out is None else out
             else:
                 outputs.provide(segment.results, segment.count is None, arrays)
             for action in segment.actions:

@@ -45,15 +45,16 @@ class Specialization:
     @cached_property
     def program(self) -> Program:
         # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
-        barriers, backend = set(self.record.barriers), backend_for(self.record.target)
+        copies, backend = set(), backend_for(self.record.target)
         loops = [stage for stage in self.record.owners if isinstance(stage, Loop | Compact)]
         for x, (_, _, layout) in zip(self.inputs, self.signature.slots):
             if "u" in layout[:-1] and not all(
                 backend.transposes and _walks_along(stage, layout) for stage in loops
             ):
-                barriers.add(x)
+                copies.add(x)
+        wanted = trees.leaves(self.result), self.record.barriers, schedules(self.record)
         program = interleaved(
-            lower(trees.leaves(self.result), barriers, schedules(self.record), backend.chains),
+            lower(*wanted, backend.chains, copies, backend.in_order),
             "uint64" in backend.dtypes,
         )
         for step in program.steps:

@@ -26,6 +26,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 class CpuBackend(Backend):
     kind, schedule_class = "cpu", Schedule
+    in_order = scheduling.IN_ORDER
     strided = unaligned = transposes = chains = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
@@ -114,7 +115,9 @@ def _partition(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> Par
 
 
 def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> _Known:
-    found = (kernel.unit_strides(axis, parameters, loops.length) for axis in loops.axes)
+    found = (
+        kernel.unit_strides(axis, parameters, loops.length or loops.gap) for axis in loops.axes
+    )
     return tuple([pair for pairs in found for pair in pairs])
 
 

@@ -18,6 +18,8 @@ from topi.util.interning import postorder
 
 Values = Sequence[Value]
 
+MAX_GAP = 4  # Up to this stride, a vector is loaded whole with what lies between its elements.
+
 
 @attrs.frozen
 class Lanes:
@@ -170,6 +172,9 @@ class Frame:
         if step is not None and is_unit(step):
             order = flipped if step is not scalar.ONE else _as_is
             return order(array.load(self._start(offset, step), width, mask and order(mask)))
+        if step is not None and mask is None and step.op == "const" and 1 < step.value <= MAX_GAP:
+            span = int(step.value) * (width - 1) + 1
+            return array.load(first.value(offset), span).shuffle(range(0, span, int(step.value)))
         if step is not None and mask is None:
             start, gap = first.values([offset, step])
             return self.b.vector([array.load(start + gap * k) for k in range(width)])

@@ -15,6 +15,7 @@ Body = Callable[[Frame], None]
 
 # Shorter series share pages, where the processor sees no stream. The next ones are prefetched.
 _SHORT_WALK = 512
+_UNROLLED_COST = 160  # The `scalar.cost` that the steps of a square may be written out to.
 
 
 def roots_of(stores: Iterable[Store]) -> list[Scalar]:
@@ -160,14 +161,24 @@ class _Staged:
         self.accesses = [(x.operand, x.args[0]) for x in self.loads]
         self.accesses += [(store.operand, store.offset) for store in self.stores]
         self._frame = frame
+        self._cost = 2 + scalar.cost(roots)
 
     def steps(self, first: Value, count: int, body: Body) -> None:
-        width = self._frame.width
-        with self._frame.b.loop(0, count) as t:
+        """Cheap steps are written out, which keeps the buffers in registers."""
+        b, width = self._frame.b, self._frame.width
+
+        def take(t: Value) -> None:
             loaded = {x: buffer.load(t * width, width) for x, buffer in self.loads.items()}
             step = self._frame.at({LENGTH: first + t, **loaded})
             step.diverted = {s: partial(x.store, t * width) for s, x in self.stores.items()}
             body(step)
+
+        if count * self._cost <= _UNROLLED_COST:
+            for k in range(count):
+                take(b.const(k))
+        else:
+            with b.loop(0, count) as t:
+                take(t)
 
 
 def _is_crosswise(frame: Frame, offset: Scalar, guard: Scalar) -> bool:

@@ -28,7 +28,15 @@ def columns(kernel: MapKernel, width: int, task: Task) -> None:
         sweep(task.frame.at({OUTER: o}), LENGTH, task.length, width, roots_of(kernel.stores), body)
 
 
-def squares(kernel: MapKernel, width: int, task: Task) -> None:
+def whole_squares(kernel: MapKernel, width: int, task: Task) -> None:
+    """`squares` with no partial vector, which would be gathered and stored under a mask.
+
+    The last one ends with INNER, and stores some elements again. So no result may be an input.
+    """
+    squares(kernel, width, task, whole=True)
+
+
+def squares(kernel: MapKernel, width: int, task: Task, whole: bool = False) -> None:
     """A transpose: vectors along INNER, of an input that is contiguous along LENGTH."""
     b, roots = task.frame.b, roots_of(kernel.stores)
     with b.loop(*task.outer) as o, b.loop(*task.length, _BAND) as t:
@@ -37,4 +45,9 @@ def squares(kernel: MapKernel, width: int, task: Task) -> None:
         def body(lanes: Frame) -> None:
             walk(lanes, band, roots, kernel.stores, lambda step: step.store(kernel.stores))
 
-        sweep(task.frame.at({OUTER: o}), INNER, task.inner, width, roots, body)
+        row = task.frame.at({OUTER: o})
+        if whole:
+            with b.loop(*task.inner, width) as i:
+                body(row.across(INNER, b.minimum(i, task.inner[1] - width), width))
+        else:
+            sweep(row, INNER, task.inner, width, roots, body)

@@ -18,6 +18,7 @@ class Loops(NamedTuple):
     axes: tuple[Scalar, ...]
     length: int = 0  # The one length of row that it serves, if not any.
     tile: int = 0  # The steps that are grouped as one, if any are.
+    gap: int = 0  # One more stride that it is specialized to.
     stoppable: bool = False  # Whether its loops look out for Ctrl-C.
 
 

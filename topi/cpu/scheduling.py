@@ -4,6 +4,7 @@ Whatever regroups a scan follows from that schedule, `combine`, the extents and 
 Strides, fusion and the number of threads only choose among loops that give the same bits.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from topi.cpu import cores, least, maps, recurrences, relay, scans, tasks, tiles
+from topi.cpu.frame import MAX_GAP
 from topi.cpu.keyed_scheduling import by_key, in_windows
 from topi.cpu.machine import Machine
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, divided, round_up
@@ -40,6 +42,7 @@ from topi.util.interning import weak_cache
 
 _WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
 _SHORT_ROW = 16  # Below this a row is scanned in order.
+IN_ORDER = 31  # Up to here a row is reduced in order, which beats a sum across a vector's lanes.
 _MEDIUM_ROW = 128  # Below this the end of a row, which fills no vector, matters.
 _LONG_ROW = 1 << 17  # From here threads share a row, unless there are `_MANY_ROWS`.
 _MANY_ROWS = 32
@@ -50,6 +53,7 @@ _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel 
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 _PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
 _WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
+_LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
 _HEAVY = 48  # Work per element that hides it in a band of any width.
 _RELAYED_CACHES = 8  # Times the second-level cache, from which threads take turns along LENGTH.
 _RELAYED_BYTES = 17 << 10  # Of their states, which lie on the caller's stack.
@@ -65,6 +69,7 @@ _NAMES: dict[Any, str] = {
     **dict.fromkeys((recurrences.blocks, recurrences.blocks_down), "sequential"),
     **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
+    maps.whole_squares: "squares",
     scans.rows: "prefix",
     tiles.Tree: "tree",
 }
@@ -74,7 +79,9 @@ class _Traits(NamedTuple):
     weight: int  # Work per element.
     widest: int  # Bytes of the widest value that is not an index.
     steps: list[tuple[Scalar | None, Scalar | None]]  # Each access's strides on LENGTH and INNER.
+    loads: list[tuple[Scalar | None, Scalar | None]]  # Those of the loads alone.
     combine_cost: int
+    in_place: bool  # Whether it loads where it stores, so that a result may be an input.
 
 
 @weak_cache
@@ -85,12 +92,16 @@ def _traits(kernel: Kernel) -> _Traits:
     own = [
         x for x in combine if x.args and any(label.role in ("state", "late") for label in x.free)
     ]
+    loaded = {x.args[0] for x in nodes if x.op == "load"}
+    steps = [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets]
     return _Traits(
         scalar.cost_of(x for x in nodes if x not in indices)
         + sum(x.itemsize for x in kernel.operands) // 2,
         max((x.dtype.itemsize for x in nodes if x.args and x not in indices), default=4),
-        [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets],
+        steps,
+        steps[: len(steps) - len(kernel.stores)],
         scalar.cost_of(own),
+        not loaded.isdisjoint(store.offset for store in kernel.stores),
     )
 
 
@@ -131,7 +142,16 @@ def _kept(
     cut = _partition(kernel, parameters, machine, min(limit, asked.threads or limit), asked)
     if asked is not _DEFAULT and parameters[1]:
         require_kept(asked, settled(cut), "algorithm", "lanes", "tile")
-    return cut
+    return cut._replace(loops=cut.loops._replace(gap=_gap(kernel, parameters, cut.loops)))
+
+
+def _gap(kernel: Kernel, parameters: Sequence[int], loops: Loops) -> int:
+    """A short stride from lane to lane, if there is one and the size is worth another kernel."""
+    plain = isinstance(kernel, MapKernel | ScanKernel | RecurKernel) and loops.width > 1
+    if not plain or len(loops.axes) != 1 or math.prod(parameters[:3]) < _OWN_KERNEL:
+        return 0
+    steps = (known_value(x[loops.axes[0] is INNER], parameters) for x in _traits(kernel).loads)
+    return next((n for n in steps if n and 1 < n <= MAX_GAP), 0)
 
 
 def _partition(
@@ -152,13 +172,13 @@ def _partition(
     if isinstance(kernel, LeastKernel):
         return cut(Loops(least.heap, 2 * width, (LENGTH,)), (1, max(length, 1), 1), work)
     if isinstance(kernel, MapKernel):
-        loops = _map_loops(traits, parameters, width, asked)
-        grains = {maps.rows: (1, 1, 64), maps.columns: (1, 64, inner), maps.squares: (1, 16, 16)}
-        return cut(loops, grains[loops.algorithm], work)
+        loops = _map_loops(kernel, parameters, width, asked)
+        grains = {maps.rows: (1, 1, 64), maps.columns: (1, 64, inner)}
+        return cut(loops, grains.get(loops.algorithm, (1, 16, 16)), work)
     along = _row_loops(kernel, extents, traits, machine, asked) if length else None
     if along is None:
         assert isinstance(kernel, ScanKernel | RecurKernel)
-        side_by_side = cut(*_in_order(kernel, parameters, width, work, limit, asked))
+        side_by_side = cut(*_in_order(kernel, parameters, width, work, machine, limit, asked))
         return _relayed(kernel, parameters, side_by_side, machine, limit) or side_by_side
     if along.algorithm is scans.rows or outer >= _MANY_ROWS:
         return cut(along, (1, length, 1), work)
@@ -186,8 +206,8 @@ def _by_series(
     return Loops(cores.across_inner, lanes, (INNER,)), (1, whole, lanes), work
 
 
-def _map_loops(traits: _Traits, parameters: Sequence[int], width: int, asked: Schedule) -> Loops:
-    _, length, inner = parameters[:3]
+def _map_loops(kernel: Kernel, parameters: Sequence[int], width: int, asked: Schedule) -> Loops:
+    traits, (_, length, inner) = _traits(kernel), parameters[:3]
     name = "rows"
     if inner < _NARROW and length >= 2 * width:
         name = "columns"
@@ -198,7 +218,9 @@ def _map_loops(traits: _Traits, parameters: Sequence[int], width: int, asked: Sc
         return Loops(maps.columns, asked.lanes or min(width, 8), (LENGTH,))
     if name == "squares":
         side = 16 if min(length, inner) >= 64 and traits.widest <= 4 else 8
-        return Loops(maps.squares, min(asked.lanes or side, _WIDEST_SQUARE), (LENGTH, INNER))
+        side = min(asked.lanes or side, _WIDEST_SQUARE)
+        whole = inner >= side and not traits.in_place
+        return Loops(maps.whole_squares if whole else maps.squares, side, (LENGTH, INNER))
     if name != "rows":
         raise Inapplicable(f"it has no loop, and a map takes {', '.join(MAP_ALGORITHMS)}")
     return Loops(maps.rows, asked.lanes or width, (INNER,))
@@ -277,7 +299,7 @@ def _usual_row_loops(
         return Loops(tiles.Select, 2 * lanes, (LENGTH,))
     if not isinstance(kernel, ScanKernel):
         return None
-    if outer > 1 and length < _SHORT_ROW:
+    if (outer > 1 and length < _SHORT_ROW) or (kernel.reduction and length <= IN_ORDER):
         return None
     if kernel.reduction and kernel.commutative:
         return Loops(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes, (LENGTH,))
@@ -313,6 +335,7 @@ def _in_order(
     parameters: Sequence[int],
     width: int,
     work: int,
+    machine: Machine,
     limit: int,
     asked: Schedule,
 ) -> tuple[Loops, Sequence[int], int, bool]:
@@ -325,6 +348,9 @@ def _in_order(
         return Loops(recurrences.rows, lanes, (OUTER, LENGTH)), (lanes, whole, 1), 2 * work, False
     if inner == 1 and sizable and 1 < length < _SHORT_ROW and packs:
         lanes = min(width, 16) if length < _NARROW else 8
+        light = work <= _LIGHT * outer * length and min(x.itemsize for x in kernel.operands) >= 4
+        if light and length > MAX_GAP and machine.vector_bytes < 64:
+            lanes = 1  # With no shuffle of two whole registers, packing costs more than the steps.
         loops = Loops(recurrences.rows, lanes, (OUTER, LENGTH), length)
         return loops, (lanes, whole, 1), work, False
     if inner == 1 and outer >= 3 and (length >= _SHORT_ROW or (sizable and length > 1)):

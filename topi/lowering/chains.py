@@ -20,7 +20,7 @@ from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Loop, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.fusion import Fusion, Group, is_flat
-from topi.lowering.kernels import LENGTH, stride
+from topi.lowering.kernels import LENGTH, MapKernel, stride
 from topi.lowering.siblings import Siblings
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder
@@ -60,6 +60,8 @@ class _Node:
         self.part = kernels[0] if plain and len(kernels) == 1 else None
         if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
             self.part = None
+        if self.part and isinstance(self.stage, Loop) and isinstance(self.part.kernel, MapKernel):
+            self.part = None  # A window, written out.
         self.tensors = [x for x in self.part.operands if x.shape] if self.part else []
         self.beyond_row = cache(self._beyond_row)
 
@@ -188,8 +190,13 @@ def _reordered(order: list[_Run], early: _Run, late: _Run, joined: _Run) -> list
     return [*order[:first], *before, joined, *after, *order[last + 1 :]]
 
 
-def _runs(nodes: Sequence[_Node], barriers: Collection[Tensor]) -> list[_Run]:
-    """Each reduction's run takes in its neighbours, one at a time, for as long as any can join."""
+def _runs(
+    nodes: Sequence[_Node], barriers: Collection[Tensor], copies: Collection[Tensor]
+) -> list[_Run]:
+    """Each reduction's run takes in its neighbours, one at a time, for as long as any can join.
+
+    So does that of a loop that reads one of the `copies`.
+    """
     order = [_Run([node], node.rows) for node in nodes]
     run_of = dict(zip(nodes, order))
     users: defaultdict[Tensor, list[_Node]] = defaultdict(list)
@@ -210,7 +217,12 @@ def _runs(nodes: Sequence[_Node], barriers: Collection[Tensor]) -> list[_Run]:
         return False
 
     for node in nodes:
-        alone = node.part and isinstance(node.stage, Reduce) and len(run_of[node].nodes) == 1
+        copied = isinstance(node.stage, Loop) and any(x in copies for x in node.read)
+        alone = (
+            node.part
+            and (copied or isinstance(node.stage, Reduce))
+            and len(run_of[node].nodes) == 1
+        )
         while alone and grew(run_of[node]):
             pass
     return order
@@ -235,13 +247,14 @@ def chained(
     steps: Sequence[Sequence[Step]],
     results: Iterable[Tensor],
     barriers: Collection[Tensor],
+    copies: Collection[Tensor],
 ) -> list[tuple[list[int], Chain | None]]:
     """The numbers of the groups in an order to run them in, with those of a chain in one list.
 
     `steps` are those of each group. No chain passes one of the `barriers` from part to part.
     """
     nodes = {_Node(*pair, fusion): k for k, pair in enumerate(zip(fusion.groups, steps))}
-    runs = _runs(list(nodes), barriers)
+    runs = _runs(list(nodes), barriers, copies)
     public = {*results, *(x for run in runs for x in run.read if x not in run.written)}
 
     def chain(run: _Run) -> Chain | None:

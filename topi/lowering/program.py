@@ -15,6 +15,7 @@ from topi.lowering.keyed import emit_keyed
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
+from topi.lowering.unrolled import emit_window, is_window
 from topi.util.interning import cached_property, postorder
 
 
@@ -51,8 +52,14 @@ def lower(
     barriers: Collection[Tensor] = (),
     schedules: Mapping[Stage, BaseSchedule] = {},
     with_chains: bool = False,
+    copies: Collection[Tensor] = (),
+    in_order: int = 0,
 ) -> Program:
-    """The program for `wanted`. `with_chains`, the groups of a chain count as one group."""
+    """The program for `wanted`. `with_chains`, the groups of a chain count as one group.
+
+    `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
+    regroups no reduction of up to `in_order` elements.
+    """
     results: dict[Tensor, None] = {}
     for tensor in wanted:
         copy = tensor in results or isinstance(tensor.stage, Input | Constant)
@@ -61,9 +68,10 @@ def lower(
     measures = [stage.output() for stage in stages if isinstance(stage, Measure)]
     # A size has a kernel to itself, after which the host reads it.
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
-    fusion = fuse([*results, *measures], apart, None, lambda s: with_chains and s not in schedules)
-    steps = [_steps(group, fusion, schedules) for group in fusion.groups]
-    runs = chained(fusion, steps, results, apart) if with_chains else None
+    whole = {*apart, *copies}
+    fusion = fuse([*results, *measures], whole, None, lambda s: with_chains and s not in schedules)
+    steps = [_steps(group, fusion, schedules, in_order) for group in fusion.groups]
+    runs = chained(fusion, steps, results, apart, copies) if with_chains else None
     group_of: dict[Step, int] = {}
     groups, chains = [], {}
     for members, chain in runs or [([k], None) for k in range(len(steps))]:
@@ -78,12 +86,16 @@ def lower(
     return Program(list(group_of), list(results), groups, group_of, chains)
 
 
-def _steps(group: Group, fusion: Fusion, schedules: Mapping[Stage, BaseSchedule]) -> list[Step]:
+def _steps(
+    group: Group, fusion: Fusion, schedules: Mapping[Stage, BaseSchedule], in_order: int
+) -> list[Step]:
     stage = group.roots[0].stage
     if isinstance(stage, Extern):
         return [ExternStep(stage)]
     steps: list[Step] = []
     kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
+    if stage not in schedules and is_window(group, in_order):
+        kernels = emit_window
     for step in kernels(group, fusion):
         if stage in schedules:
             step = attrs.evolve(step, kernel=attrs.evolve(step.kernel, schedule=schedules[stage]))

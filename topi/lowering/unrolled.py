@@ -1,0 +1,55 @@
+"""A reduction over a small window, such as a pooling, as a map with the window written out.
+
+Vectors then lie along the result's last axis, and no index is divided.
+"""
+
+import itertools
+import math
+
+import attrs
+
+from topi.ir import ranges, scalar
+from topi.ir.stages import Reduce
+from topi.lowering.domain import Domain, split_map
+from topi.lowering.emit import _Body as Body
+from topi.lowering.fusion import Fusion, Group
+from topi.lowering.kernels import MapKernel, variables
+from topi.lowering.steps import KernelStep
+
+_MAX_COST = 1200  # Of the group, times the window's elements.
+
+
+def is_window(group: Group, most: int) -> bool:
+    """Whether it reduces a fixed number of elements, up to `most`, that do not lie in a row."""
+    first, stage = group.roots[0], group.roots[0].stage
+    if type(stage) is not Reduce or stage.seeded or stage.products or not stage.final_shape:
+        return False
+    window = [stage.shape[k] for k in stage.axes]
+    return (
+        all(isinstance(n, int) for n in window)
+        and 1 < math.prod(window) <= min(most, _MAX_COST // group.cost)
+        and set(first.reads.values()) == {False}
+        and not group.feeders
+        and all(root.final for root in group.roots[1:])
+    )
+
+
+def emit_window(group: Group, fusion: Fusion) -> list[KernelStep]:
+    """Elements meet in their order, as in a loop that is not regrouped."""
+    stage = group.roots[0].stage
+    assert isinstance(stage, Reduce)
+    shape, row = stage.final_shape, ranges.indices(stage.final_shape)
+    body = Body(fusion, shape)
+    combine = body.take(body.inliner.formulas(stage.formulas))
+    operands = (*variables("state", stage.start), *variables("late", stage.start))
+    state = None
+    for place in itertools.product(*(range(stage.shape[k]) for k in stage.axes)):
+        inside, outside = iter(place), iter(row)
+        at = tuple(next(inside if k in stage.axes else outside) for k in range(len(stage.shape)))
+        late = body.load(stage.elements, at)
+        state = scalar.replace(combine, dict(zip(operands, (*state, *late)))) if state else late
+    for tensor, value, dtype in zip(stage.outputs, state or (), stage.dtypes):
+        body.define(tensor, row, scalar.cast(value, dtype))
+    for root in group.roots[1:]:
+        body.add(attrs.evolve(root, final=False), shape, row)
+    return [body.finish(MapKernel, Domain(shape, split_map(shape, body.expressions())))]
