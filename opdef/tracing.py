@@ -179,7 +179,7 @@ def implementations(
 
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
     options = implementations(op, attrs, types, target, as_of)
-    return Offer(f"{op.__module__}.{op.name}", target, attrs, options, getattr(op, "forced", None))
+    return Offer(f"{op.__module__}.{op.name}", target, attrs, options, op.forced)
 
 
 def _positional(op: Declaration, option: Implementation) -> Implementation:

@@ -4,15 +4,49 @@ from typing import Any
 
 import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
-from strategies.generic import ScanSpec
+from strategies.generic import ScanSpec, extents
 from strategies.target import Target, may_run
+
+_LONG = 1 << 12  # Steps of a row from which tiles can pay for themselves.
+_MANY = 8  # Series that fill a vector.
 
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
+    """`NAME.cpu` leaves the algorithm to the back end, which goes by the extents.
+
+    The others hold it fixed. `opdef.tune` tries them, and `op.using` forces one.
+    """
+
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
         options = OpStrategy()
-        if may_run(target, "cpu"):
-            options.add_implementation(scan.on(topi.cpu.scanop), name=f"{scan.name}.cpu")
+        if not may_run(target, "cpu"):
+            return options
+        options.add_implementation(scan.on(topi.cpu.scanop), name=f"{scan.name}.cpu")
+
+        compute = scan.plainly_on(topi.cpu.scanop)
+
+        def series(data: Any) -> Any:
+            outer, _, inner = extents(data, attrs.axis)
+            return outer * inner >= _MANY
+
+        def rows(data: Any) -> Any:
+            last = extents(data, attrs.axis)[2] == 1
+            return last and not scan.multiplies_floats(attrs, data)
+
+        def long_rows(data: Any) -> Any:
+            _, length, inner = extents(data, attrs.axis)
+            return inner == 1 and length >= _LONG
+
+        for algorithm, when in (
+            ("sequential", series),
+            ("prefix", rows),
+            ("tiled", long_rows),
+            ("tree", lambda data: long_rows(data) and rows(data)),
+        ):
+            schedule = topi.cpu.Schedule(algorithm=algorithm)
+            options.add_implementation(
+                compute, f"{scan.name}.{algorithm}", 5, when, schedule=schedule
+            )
         return options
 
     return strategy

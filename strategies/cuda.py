@@ -8,12 +8,13 @@ import numpy as np
 
 import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
-from strategies.generic import ScanSpec
+from strategies.generic import ScanSpec, extents
 from strategies.target import Target, may_run
 from topi.ir.dtypes import BOOL, doubled, is_float
 from topi.ir.types import TensorType
 
 _ADDITIONS = (topi.add, np.add, operator.add)
+_WARP = 32
 
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
@@ -22,6 +23,20 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
         if not may_run(target, "cuda"):  # Vulkan, Metal and ROCm have the key "gpu" too.
             return options
         options.add_implementation(scan.on(topi.cuda.scanop), name=f"{scan.name}.cuda")
+
+        compute = scan.plainly_on(topi.cuda.scanop)
+
+        def series(data: Any) -> Any:
+            outer, _, inner = extents(data, attrs.axis)
+            return outer * inner >= _WARP
+
+        # `NAME.cuda` goes by the extents. These hold the algorithm fixed, for `tune` and `using`.
+        for name, algorithm, when in (
+            ("serial", "serial", series),
+            ("lookback", "scan", lambda data: extents(data, attrs.axis)[1] > _WARP),
+        ):
+            schedule = topi.cuda.Schedule(algorithm=algorithm)
+            options.add_implementation(compute, f"{scan.name}.{name}", 5, when, schedule=schedule)
         if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
             options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
         return options

@@ -15,7 +15,7 @@ import topi.cpu
 import topi.cuda
 
 MEMBERS = {
-    opdef.Op: "__call__ register_strategy register_gradient pattern",
+    opdef.Op: "__call__ using register_strategy register_gradient pattern",
     opdef.Module: "__call__ explain profile source graphviz export num_kernels arena_bytes",
     opdef.OpStrategy: "add_implementation",
     opdef.Target: "kind keys device libs mcpu mtriple current",

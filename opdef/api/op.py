@@ -16,11 +16,13 @@ from opdef.foreign import routing
 from opdef.graph.expr import Call, Expr, as_expr
 from opdef.probing.pattern import OpPattern, derive
 from opdef.runtime.executable import Executable, forget_eager_plans
-from strategies.dispatch import StrategyFunction, StrategyTable, key_for_kind
+from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule, key_for_kind
+from strategies.selection import Forced
 from topi.computes.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
 from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
+from topi.lowering.schedule import BaseSchedule
 from topi.util import trees
 from topi.util.cache import remember
 
@@ -39,6 +41,7 @@ class Op(Declaration):
     def __init__(self, *declared: Any) -> None:
         super().__init__(*declared)
         self._executables: dict[Any, Executable] = {}
+        self._using: dict[Forced, Op] = {}
 
     def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
         if (not args or type(args[0]) is not ndarray) and routing.is_compiling():
@@ -125,8 +128,25 @@ class Op(Declaration):
         named = self._named(inputs) | {name: as_tensor(x) for name, x in constants}
         return call(*inputs[: self._arity], *map(named.get, self.keywords))
 
-    def register_strategy(self, *keys: str) -> Callable[[StrategyFunction], StrategyFunction]:
-        """Decorate `fn(attrs, input_types, out_type, target) -> OpStrategy` for target `keys`."""
+    def using(self, name: str, *, schedule: BaseSchedule | None = None) -> Op:
+        """This operator with the implementation `name` forced, and with `schedule` if given.
+
+        A call raises `DispatchError` if its target offers no such name, or its `when` is false.
+        """
+        with blaming(self.name):
+            check_schedule(schedule)
+            if not isinstance(name, str):
+                raise ArgumentError(f"using: expected an implementation's name, got {name!r}")
+        forced = Forced(name, schedule)
+        return self._using.get(forced) or remember(self._using, forced, _Using(self, forced))
+
+    def register_strategy(
+        self, *keys: str, extend: bool = False
+    ) -> Callable[[StrategyFunction], StrategyFunction]:
+        """Decorate `fn(attrs, input_types, out_type, target) -> OpStrategy` for target `keys`.
+
+        It replaces what a key had. With `extend`, its implementations join those.
+        """
         if not keys or not all(isinstance(key, str) for key in keys):
             raise DefinitionError(
                 f"{self.name}: expected target keys, as in @op.register_strategy('cpu'), got {keys}"
@@ -140,7 +160,7 @@ class Op(Declaration):
                 )
 
         def register(function: StrategyFunction) -> StrategyFunction:
-            self.strategies.register(keys, function)
+            self.strategies.register(keys, function, extend)
             forget_eager_plans()
             return function
 
@@ -163,12 +183,36 @@ class Op(Declaration):
     __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "strategies": self.strategies.latest(), "_executables": {}}
+        caches: dict[str, Any] = {"_executables": {}, "_using": {}}
+        return {**vars(self), "strategies": self.strategies.latest(), **caches}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, strategies=StrategyTable())
         for key, function in state["strategies"].items():
             self.strategies.register([key], function)
+
+
+class _Using(Op):
+    """`base`, with one implementation forced. What is registered for one counts for both."""
+
+    _base: Op
+
+    def __init__(self, base: Op, forced: Forced) -> None:
+        vars(self).update(vars(base), _base=base, forced=forced, _executables={})
+
+    @property
+    def gradient(self) -> Any:
+        return self._base.gradient
+
+    @gradient.setter
+    def gradient(self, function: Any) -> None:
+        self._base.gradient = function
+
+    def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return _Using, (self._base, self.forced)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name} using {self.forced and self.forced.name}>"
 
 
 @overload

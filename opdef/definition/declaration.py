@@ -10,6 +10,7 @@ from attrs import NOTHING
 from opdef.definition import schema
 from opdef.definition.solver import Reporter
 from strategies.dispatch import StrategyTable
+from strategies.selection import Forced
 from topi.errors import ArgumentError, AttrError, DefinitionError, OpdefError, TraceError, blaming
 from topi.ir import sizes
 
@@ -30,6 +31,8 @@ class Declaration:
     The inputs of a call are a value for each of `inputs`. Only if one of the `keywords` is given
     does a value for each of those follow, so code that was written without them never sees them.
     """
+
+    forced: Forced | None = None
 
     def __init__(
         self,

@@ -46,8 +46,10 @@ def test_a_capital_suffix_and_a_terminal_that_lacks_a_letter(command, monkeypatc
 def test_describe(command):
     out = command("describe cumsum -t llvm -t 'cuda -libs=cub'").out
     assert "exclusive: bool = False" in out and "Relation: scanop_rel" in out
-    assert "llvm            cumsum.cpu (plevel 10), cumsum.generic" in out
-    assert "cumsum.cub (plevel 15), cumsum.cuda (plevel 10), cumsum.generic" in out
+    assert (
+        "llvm            cumsum.cpu (plevel 10), cumsum.sequential (plevel 5, conditional)" in out
+    )
+    assert "cumsum.cub (plevel 15), cumsum.cuda (plevel 10), cumsum.serial" in out
 
 
 def test_every_built_in_can_be_described(command):

@@ -42,7 +42,7 @@ class Tuner:
             raise ArgumentError(
                 f"tune: expected an operator, a jitted function or a module, got {fn!r}"
             )
-        if isinstance(fn, Op) and getattr(fn, "forced", None):
+        if isinstance(fn, Op) and fn.forced:
             raise ArgumentError(f"tune: {fn.name} is forced to {fn.forced.name}, so has no choice")
         if isinstance(fn, Module) and named:
             raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")

@@ -151,7 +151,9 @@ class _Listing:
         if op not in self._ops:
             name = registry.stable_name(op)
             current = self._brief or registry.find(name) is op
-            stale = "" if current else mark("an earlier definition of this operator") + " "
+            why = "an earlier definition of this operator"
+            why = f"its implementation is forced to {op.forced.name}" if op.forced else why
+            stale = "" if current else mark(why) + " "
             self._ops[op] = stale + write_op_name(name)
         return self._ops[op]
 
