@@ -11,7 +11,7 @@ import attrs
 from topi.ir import ranges, scalar
 from topi.ir.stages import Reduce
 from topi.lowering.domain import Domain, split_map
-from topi.lowering.emit import _Body as Body
+from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
 from topi.lowering.kernels import MapKernel, variables
 from topi.lowering.steps import KernelStep
