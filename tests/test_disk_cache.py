@@ -4,8 +4,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+import opdef
+import topi
 from topi.util import disk
 
 posix = pytest.mark.skipif(os.name == "nt", reason="file modes")
@@ -117,6 +120,16 @@ def test_a_later_process_compiles_only_what_is_damaged(folder):
         return subprocess.check_output([sys.executable, "-c", _PROGRAM], env=env).split()
 
     assert run("1") == [b"2", b"1"]  # The kernel, and the thread pool.
-    assert run("2") == [b"0", b"1"]
-    entries(folder)[0].write_bytes(b"\x7fELF")
+    stored = entries(folder)
+    assert run("2") == [b"0", b"1"] and entries(folder) == stored
+    for path in folder.glob("*/llvm-ir/*/*"):
+        path.write_bytes(b"")
+    next(folder.glob("*/llvm/*/*")).write_bytes(b"\x7fELF")
     assert run("3") == [b"1", b"1"]
+
+
+def test_kernels_that_differ_in_one_bit_have_their_own_entries(folder):
+    x = np.ones(3)
+    for value in 0.0, -0.0, np.nan, -np.nan:
+        got = opdef.jit(lambda x, value=value: topi.where(x > 0, value, x))(x)
+        assert got.tobytes() == np.full(3, value).tobytes()

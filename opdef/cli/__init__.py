@@ -151,7 +151,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         "--clear",
         nargs="?",
         const="all",
-        choices=("all", "llvm", "cubin", "emulator", "tuning"),
+        choices=("all", "llvm", "llvm-ir", "cubin", "emulator", "tuning"),
         help="remove the entries of one kind, or all",
     )
 

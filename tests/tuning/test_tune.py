@@ -138,7 +138,7 @@ def test_misuse():
             opdef.tune(fn, np.ones(3))
     with pytest.raises(opdef.AxisError):
         opdef.tune(opdef.cumsum, np.ones(3), axis=1)
-    assert disk.usage().keys() <= {"llvm"}
+    assert "tuning" not in disk.usage()
 
 
 _SOURCE = """

@@ -1,20 +1,31 @@
 """The llvm back end: each kernel compiled once per schedule, and a run bound as one call."""
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from pathlib import Path
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from topi.backend import Backend, Launch, Place, count_compile
 from topi.cpu import chains, machine, partitions, runtime, scheduling
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import Schedule
 from topi.cpu.threads import limit
+from topi.lowering.fingerprints import fingerprint
 from topi.lowering.kernels import Kernel
+from topi.util import disk
 from topi.util.interning import weak_cache
 
 # A few microseconds. For less, letting go of the GIL costs more than it gives.
 _LONG_WORK = 1 << 17
+
+# All that writes IR, as it is when this is imported.
+_GENERATOR = disk.digest(
+    (np.__version__, disk.digest_of_files(Path(__file__).parents[1].rglob("*.py")))
+)
 
 _Known = tuple[tuple[int, int], ...]
 
@@ -99,8 +110,18 @@ def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
     kernel, parameters, *_ = launch
     versions, key = _versions(kernel), (cut.loops, _unit_strides(kernel, cut.loops, parameters))
     return versions.get(key) or versions.setdefault(
-        key, _loaded(source_of(kernel, parameters, cut.loops, machine.host()))
+        key, _loaded(_source(kernel, parameters, cut.loops, key))
     )
+
+
+def _source(kernel: Kernel, parameters: Sequence[int], loops: Loops, version: object) -> str:
+    """The IR for this machine. Writing it takes longer than all else that a cached kernel needs."""
+
+    def written() -> bytes:
+        return zlib.compress(source_of(kernel, parameters, loops, machine.host()).encode(), 1)
+
+    key = _GENERATOR, fingerprint(kernel, version, machine.host())
+    return zlib.decompress(disk.cached("llvm-ir", key, written)).decode()
 
 
 @cache

@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,10 @@ def folder() -> Path | None:
 
 def digest(key: Key) -> str:
     return hashlib.sha256(ascii(key).encode()).hexdigest()
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 
 
 def read(kind: str, key: Key) -> bytes | None:

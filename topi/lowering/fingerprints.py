@@ -1,0 +1,42 @@
+"""A kernel as plain values that are the same in every process, for the key of a disk cache."""
+
+from types import FunctionType
+from typing import Any
+
+import attrs
+import numpy as np
+
+from topi.ir import scalar
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import Kernel
+
+
+def fingerprint(kernel: Kernel, *more: Any) -> tuple[Any, ...]:
+    """Tuples of strings and ints. `more` may also hold functions and classes, by their names."""
+    numbers: dict[Scalar, int] = {}
+    nodes: list[Any] = []
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Scalar):
+            for x in scalar.walk([value]) if value not in numbers else ():
+                if x not in numbers:
+                    args = [numbers[arg] for arg in x.args]
+                    nodes.append((x.op, x.dtype.name, x.weak, plain(x.payload), *args))
+                    numbers[x] = len(numbers)
+            return "node", numbers[value]
+        if value is None or type(value) in (str, int, bool):
+            return value
+        if isinstance(value, np.dtype):
+            return "dtype", value.name
+        if isinstance(value, np.generic | float):  # By its bits, as NaNs and zeros have signs.
+            return type(value).__name__, np.asarray(value).tobytes()
+        if isinstance(value, FunctionType | type) and "<" not in value.__qualname__:
+            return value.__module__, value.__qualname__
+        if isinstance(value, tuple):
+            return type(value).__name__, *map(plain, value)
+        return plain(type(value)), *(
+            plain(getattr(value, x.name)) for x in attrs.fields(type(value))
+        )
+
+    whole = plain((kernel, *more))
+    return whole, tuple(nodes)
