@@ -32,10 +32,19 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long and the large tests")
 
 
+# The files whose cross-target tests run on Vulkan without --slow. lavapipe is slow to compile.
+_ALWAYS_ON_WGSL = {"test_smoke.py", "test_overlap.py", "test_out.py", "test_selection.py"}
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
-        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+    def wanted(item):
+        slow = item.get_closest_marker("slow")
+        if not item.get_closest_marker("wgsl"):
+            return config.getoption("--slow") or not slow
+        return not slow and (config.getoption("--slow") or item.path.name in _ALWAYS_ON_WGSL)
+
+    config.hook.pytest_deselected(items=[x for x in items if not wanted(x)])
+    items[:] = filter(wanted, items)
 
 
 def pytest_runtest_setup(item):
@@ -56,7 +65,7 @@ def _own_operator_names(request):
 
 
 def _under(names):
-    wgsl = [pytest.mark.wgsl, pytest.mark.slow]
+    wgsl = [pytest.mark.wgsl]
     marks = {"gpu": [pytest.mark.gpu], WGPU: wgsl, "metal-like": wgsl}
     params = [pytest.param(TARGETS[name], id=name, marks=marks.get(name, ())) for name in names]
 

@@ -33,7 +33,7 @@ def test_each_way_to_call(quick_target):
     for module in executors(function_of(fn, X, KEYS)):
         same(run(module, X, KEYS), expected)
     for _ in range(2):
-        same(fn(X, KEYS), expected)
+        same(run(fn, X, KEYS), expected)
 
 
 def test_calls_that_differ_only_in_a_keyword():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import run, same, sample
+from support import run, same, sample, to_device
 
 import opdef
 
@@ -20,11 +20,11 @@ def test_scatter(quick_target, reduce):
 
 
 def test_scatter_writes_nothing_before_it_raises(target):
-    x = np.zeros((5, 2))
+    x = to_device(np.zeros((5, 2)))
     for bad in (2, -3):
         with pytest.raises(IndexError, match="indices: one is out of range"):
             opdef.scatter(x, [[0], [0], [0], [0], [bad]], 1.0, 1, out=x)
-        assert not x.any()
+        same(x, np.zeros((5, 2)))
 
 
 def test_the_gradient_of_scatter(quick_target):

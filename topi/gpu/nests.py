@@ -1,7 +1,7 @@
 """The passes of a planned `CoreKernel` as loops and barriers, in any dialect."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,17 +140,32 @@ def _counter(name: str, end: Scalar) -> Scalar:
     return scalar.variable(name, 0, _UINT32 if end.op == "const" and end.value < 2**31 else UINT64)
 
 
-def iterations(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> int:
-    """The most loop tests that a thread makes in `parts`."""
-    total = 0
-    for part in parts:
+class Tests(NamedTuple):
+    """The most loop tests that a thread makes in some code, if it is `taken` and if it is not.
+
+    A driver that runs threads as vector lanes goes once through a loop that none of them takes.
+    """
+
+    taken: int = 0
+    skipped: int = 0
+
+    def repeated(self, count: int) -> "Tests":
+        return Tests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
+
+
+def _total(parts: Sequence[Tests]) -> Tests:
+    return Tests(sum(x.taken for x in parts), sum(x.skipped for x in parts))
+
+
+def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> Tests:
+    def tests(part: Pass) -> Tests:
         kernel, (outer, length, inner) = part.kernel, (value(n, parameters) for n in part.extents)
         if isinstance(kernel, CoreKernel):
-            ends = iterations((*kernel.before, *kernel.after), team, parameters)
-            series = ends + (length + 1) * (1 + iterations(kernel.each, team, parameters))
-            total += (outer + 1) * (1 + (inner + 1) * (1 + series))
-        elif isinstance(kernel, RecurKernel):
-            total += (ceil(outer * inner, team) + 1) * (length + 2)
-        else:
-            total += ceil(outer * length * inner, team) + 1
-    return total
+            ends = loop_tests((*kernel.before, *kernel.after), team, parameters)
+            steps = loop_tests(kernel.each, team, parameters).repeated(length)
+            return _total([ends, steps]).repeated(inner).repeated(outer)
+        if isinstance(kernel, RecurKernel):
+            return Tests().repeated(length).repeated(ceil(outer * inner, team))
+        return Tests().repeated(ceil(outer * length * inner, team))
+
+    return _total([tests(part) for part in parts])

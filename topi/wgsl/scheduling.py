@@ -14,7 +14,7 @@ from topi.errors import UnsupportedError
 from topi.gpu import cores
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
-from topi.gpu.nests import iterations
+from topi.gpu.nests import loop_tests
 from topi.gpu.tiling import Grid, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
@@ -131,8 +131,8 @@ def _cores(
 ) -> LaunchConfig:
     kernel, (outer, length, inner) = plan.kernel, parameters[:3]
     ends = (*kernel.before, *kernel.after, *plan.save, *plan.restore)
-    each, once = (iterations(some, plan.team, parameters) for some in (kernel.each, ends))
-    spans = list(_spans(length, each + 1, once + each + 1, budget))
+    each, once = (loop_tests(some, plan.team, parameters) for some in (kernel.each, ends))
+    spans = list(_spans(length, each.taken + 1, once.taken + each.skipped + 1, budget))
     nbytes = 8 * cores.value(plan.saved_words if len(spans) > 1 else plan.words, parameters)
     room = min(cores.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
     slots = min(outer * inner, max(room // max(nbytes, 1), 1))
