@@ -154,6 +154,16 @@ def test_a_long_scan_streams_into_the_reductions_that_read_it(blocks, shape):
     same(result[0], (np.maximum.accumulate(level, -1) - level).max(-1), 1e-6)
 
 
+def test_siblings_that_need_each_other_s_kin_stay_apart(quick_target):
+    def fn(x, y):
+        a, b = opdef.sum(x, 0), opdef.sum(y, 0)
+        return opdef.max(y + a, 0), opdef.max(x + -opdef.abs(b), 0)
+
+    x, y = normal((2, 20, 7))
+    expected = (y + x.sum(0)).max(0), (x - abs(y.sum(0))).max(0)
+    same(run(opdef.jit(fn), x, y), expected, 1e-5, 1e-5)
+
+
 def test_a_number_of_rows_that_depends_on_data(blocks):
     x = normal((203, 36))
     chosen = opdef.jit(lambda x: softmax(x[opdef.nonzero(x[:, 0] > 0)[:, 0]]))

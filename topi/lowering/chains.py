@@ -8,8 +8,8 @@ Seen as `rows` rows, a tensor's row r is the r-th of that many equal stretches o
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 
 import attrs
@@ -26,6 +26,7 @@ from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder
 
 _MAX_PARTS = 32
+_REACH = 4  # The users of a tensor, on either side of one, that it tries to join.
 _PLAIN = (Map, Scan, Reduce, Siblings, Recur)
 
 
@@ -54,7 +55,8 @@ class _Node:
         self._roots = group.roots
         self.written = {x for root in self._roots for x in root.stage.outputs}
         reads = (x for root in self._roots for x in (*root.reads, *root.counts))
-        self.read = dict.fromkeys(x for x in reads if x not in self.written)
+        operands = (x for step in steps for x in step.operands if x not in step.written)
+        self.read = dict.fromkeys(x for x in (*reads, *operands) if x not in self.written)
         kernels = [s for s in steps if isinstance(s, KernelStep) and s.written & self.written]
         plain = all(type(root.stage) in _PLAIN for root in self._roots)
         self.part = kernels[0] if plain and len(kernels) == 1 else None
@@ -204,27 +206,38 @@ def _runs(
         for x in node.tensors:
             users[x].append(node)
 
-    def grew(run: _Run) -> bool:
-        for x in dict.fromkeys(x for node in run.nodes for x in node.tensors):
-            for other in dict.fromkeys(run_of[n] for n in users[x][: 2 * _MAX_PARTS]):
-                early, late = sorted((run, other), key=order.index)
-                fenced = any(y in barriers for y in (x, *early.written.intersection(late.read)))
-                joined = None if other is run or fenced else _joined(early, late, x)
-                if joined and (changed := _reordered(order, early, late, joined)):
-                    order[:] = changed
-                    run_of.update(dict.fromkeys(joined.nodes, joined))
-                    return True
-        return False
+    def neighbours(nodes: Iterable[_Node]) -> Iterator[tuple[_Node, Tensor]]:
+        for node in nodes:
+            for x in node.tensors:
+                k = users[x].index(node)
+                yield from ((other, x) for other in users[x][max(k - _REACH, 0) : k + 1 + _REACH])
+
+    def grow(run: _Run) -> None:
+        pending, blocked = deque(neighbours(run.nodes)), []
+        while pending and len(run.nodes) < _MAX_PARTS:
+            node, x = pending.popleft()
+            if (other := run_of[node]) is run:
+                continue
+            early, late = sorted((run, other), key=order.index)
+            fenced = any(y in barriers for y in (x, *early.written.intersection(late.read)))
+            if fenced or not (joined := _joined(early, late, x)):
+                continue
+            if changed := _reordered(order, early, late, joined):
+                order[:], run = changed, joined
+                run_of.update(dict.fromkeys(run.nodes, run))
+                pending += [*neighbours(other.nodes), *blocked]
+                blocked.clear()
+            else:  # What stands between them may yet join.
+                blocked.append((node, x))
 
     for node in nodes:
         copied = isinstance(node.stage, Loop) and any(x in copies for x in node.read)
-        alone = (
+        if (
             node.part
             and (copied or isinstance(node.stage, Reduce))
             and len(run_of[node].nodes) == 1
-        )
-        while alone and grew(run_of[node]):
-            pass
+        ):
+            grow(run_of[node])
     return order
 
 

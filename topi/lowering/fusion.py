@@ -105,7 +105,7 @@ def fuse(
         return list(postorder(of(results), lambda s: [] if s in given else of(s.inputs)))
 
     stages = ordered({})
-    if merged := siblings(filter(merges, stages)):
+    if merged := siblings(stages, merges):
         stages = ordered(merged)
     whole = {*results, *barriers}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)

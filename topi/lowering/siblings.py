@@ -4,7 +4,8 @@ Only plain sums, maxima and the like are merged, and only for a back end that gr
 however many a kernel has.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -16,6 +17,7 @@ from topi.lowering.kernels import variables
 from topi.util.interning import postorder
 
 _MAX_COMPONENTS = 4  # The totals of more would not stay in registers.
+_MAX_MAPS = 8  # Between the elements of two reductions and the data that they share.
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -56,37 +58,51 @@ def _is_count(stage: Reduce) -> bool:
 
 
 def _data(stage: Reduce) -> set[Tensor]:
-    """The tensors as large as its elements that those are maps of."""
-    size = stage.elements[0].size
-    found = postorder(stage.elements, lambda x: x.stage.inputs if isinstance(x.stage, Map) else ())
-    return {x for x in found if not isinstance(x.stage, Map) and sizes.same(x.size, size)}
+    """The tensors as large as its elements that those are, or are made of by a few maps."""
+    size, level = stage.elements[0].size, set(stage.elements)
+    found = set(level)
+    for _ in range(_MAX_MAPS):
+        level = {y for x in level if isinstance(x.stage, Map) for y in x.stage.inputs} - found
+        found |= level
+    return {x for x in found if sizes.same(x.size, size)}
 
 
-def siblings(stages: Iterable[Stage]) -> dict[Stage, Siblings]:
-    """What takes the place of each of `stages`, producers first, that has siblings."""
+def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[Stage, Siblings]:
+    """What takes the place of each of `stages`, producers first, that `merges` with others."""
+    position = {stage: k for k, stage in enumerate(stages)}
     families: dict[Stage, list[Reduce]] = {}
-    readers: dict[Tensor, list[Reduce]] = {}
+    readers: defaultdict[Tensor, list[Reduce]] = defaultdict(list)
 
-    def producers(stage: Stage) -> list[Stage]:
-        return [x.stage for member in families.get(stage, [stage]) for x in member.inputs]
+    def needs(stage: Reduce, family: list[Reduce]) -> bool:
+        # Nothing before `bound` can need the family, as no other family has members on both sides.
+        bound = position[family[0]]
+        for other in reversed(families):
+            if position[other] < bound:
+                break
+            bound = min(bound, position[families[other][0]])
+
+        def producers(s: Stage) -> list[Stage]:
+            members = families.get(s, [s]) if position[s] >= bound else []
+            return [x.stage for member in members for x in member.inputs]
+
+        return not set(family).isdisjoint(postorder([stage], producers))
 
     for stage in stages:
-        if type(stage) is not Reduce or not _is_plain(stage) or _is_count(stage):
+        if not (type(stage) is Reduce and merges(stage) and _is_plain(stage)) or _is_count(stage):
             continue
         data = _data(stage)
-        alike = {
-            other
-            for x in data
-            for other in readers.get(x, ())
+        recent = {other for x in data for other in readers[x][-_MAX_COMPONENTS:]}
+        free = (
+            families[other]
+            for other in sorted(recent, key=position.__getitem__)
             if other.axes == stage.axes
             and sizes.same_shape(other.shape, stage.shape)
             and sum(len(s.start) for s in (stage, *families[other])) <= _MAX_COMPONENTS
-        }
-        needed = set(postorder([stage], producers)) if alike else set()
-        free = (x for s, x in families.items() if s in alike and needed.isdisjoint(x))
-        families[stage] = family = next(free, []) if alike else []
+            and not needs(stage, families[other])
+        )
+        families[stage] = family = next(free, [])
         family.append(stage)
         for x in data:
-            readers.setdefault(x, []).append(stage)
+            readers[x].append(stage)
     merged = (_merged(x) for stage, x in families.items() if len(x) > 1 and stage is x[0])
     return {member: stage for stage in merged for member in stage.members}
