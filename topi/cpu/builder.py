@@ -14,6 +14,7 @@ from topi.ir.dtypes import BOOL, INT64, DType
 
 INT32 = np.dtype("int32")
 POINTER = np.dtype("O")
+_VECTOR_STEPS = (8, 16, 32)
 _STACK_BYTES = 1 << 14  # For all of a kernel's buffers. A thread of musl's has 128 KiB of stack.
 
 # Operation -> its instruction on (floats, signed integers, unsigned integers and bools).
@@ -166,12 +167,14 @@ class Builder:
 
     `scratch_bytes` is how much `buffer` has taken from `%scratch`, which the prologue must define.
     With a `stop` condition, each turn of each loop first returns if it holds. With
-    `opaque_counters`, LLVM cannot see that a loop's index moves in even steps.
+    `opaque_counters`, LLVM cannot see that a loop's index moves in even steps. `each_vector` is
+    called in each loop that moves by a vector, with its width.
     """
 
     def __init__(self, opaque_counters: bool = False) -> None:
         self.scratch_bytes: Value | None = None
         self.stop: Callable[[], Value] | None = None
+        self.each_vector: Callable[[int], None] | None = None
         self.opaque_counters, self._stack_bytes = opaque_counters, 0
         self._entry: list[str] = []
         self._prologue: list[str] = []
@@ -319,6 +322,8 @@ class Builder:
         counter = Variable(self.const(start))
         with self.while_(lambda: counter.get() < stop):
             index = counter.get()
+            if self.each_vector and isinstance(step, int) and step in _VECTOR_STEPS:
+                self.each_vector(step)
             yield self._opaque(index) if self.opaque_counters else index
             counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
 

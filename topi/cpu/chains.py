@@ -17,19 +17,27 @@ from topi.cpu.partitions import Partition
 from topi.ir.dtypes import BOOL, INT64
 from topi.lowering.kernels import LENGTH, OUTER, MapKernel
 
-_BLOCK_BYTES = 1 << 18  # The most that a part touches in a block: some of the second-level cache.
+_BLOCK_BYTES = 1 << 17  # The most that a part touches in a block: some of the second-level cache.
 _LONG_ROW_BYTES = 1 << 20  # A longer row is taken in blocks, if the chain streams.
+_MAX_BLOCK_BYTES = 1 << 23  # No cache would hold a larger block for each thread.
+_CACHED_BLOCKS = 8  # No more than this many are taken to be in the cache already.
 _SMALLEST_TASK = 128  # Elements. For fewer, claiming a task costs more than the cache saves.
 _BALANCE = 0.8  # The share of the threads' time that whole rows must fill.
+_PART_WORDS = 10  # Those of a part that come before its operands.
 _LINE = 8  # Words in a cache line.
 
 
 class _Part(NamedTuple):
-    """How many tasks of `cut` make a block, and how many a series at most."""
+    """How many tasks of `cut` make a block, and how many a series at most.
+
+    Meanwhile it prefetches a block of the operand `stream`: this one, or the one so many `ahead`.
+    """
 
     cut: Partition
     per_block: int
     per_series: int = 1 << 62
+    stream: Place | None = None
+    ahead: int = 0
 
 
 class Blocks(NamedTuple):
@@ -69,12 +77,16 @@ def divide(
     grain = max(map(_grain, launches, cuts))
     size = min(max(_BLOCK_BYTES // row_bytes, 1), -(-rows // (4 * threads if threads > 1 else 1)))
     size = -(-(1 << size.bit_length() - 1) // grain) * grain if size < rows else rows
+    if size * row_bytes > _MAX_BLOCK_BYTES:
+        return None
     count = -(-rows // size)
     if rows < _BALANCE * size * threads * -(-count // threads) and threads > 1:
         return None
     parts = [_across_rows(launch, cut, rows, size) for launch, cut in zip(launches, cuts)]
     if any(x.per_block > 1 and math.prod(x.cut.task_shape) < _SMALLEST_TASK for x in parts):
         return None
+    if count > _CACHED_BLOCKS and size * row_bytes <= 2 * _BLOCK_BYTES:
+        parts = _prefetching(launches, parts, rows)
     return Blocks(parts, 1, rows, size, max(count // (16 * threads), 1), threads)
 
 
@@ -106,6 +118,19 @@ def _across_rows(launch: Launch, cut: Partition, rows: int, size: int) -> _Part:
     else:
         shape = 1, 1, count if outer * length == 1 else math.gcd(count, inner)
     return _Part(cut._replace(task_shape=shape), count // math.prod(shape))
+
+
+def _prefetching(launches: Sequence[Launch], parts: list[_Part], rows: int) -> list[_Part]:
+    """The busiest parts each fetch one large operand, so that memory never waits for arithmetic."""
+    counts = [math.prod(launch.parameters[:3]) for launch in launches]
+    first_use = {x: k for k, launch in reversed([*enumerate(launches)]) for x in launch.operands}
+    large = (x for x in first_use if x.array != BUFFER and x.nbytes >= max(counts))
+    full = (k for k, count in enumerate(counts) if count == max(counts))
+    busiest = sorted(full, key=lambda k: -parts[k].cut.work)
+    for k, x in zip(busiest, sorted(large, key=first_use.__getitem__)):
+        cut = parts[k].cut._replace(loops=parts[k].cut.loops._replace(prefetches=True))
+        parts[k] = parts[k]._replace(cut=cut, stream=x, ahead=int(first_use[x] <= k))
+    return parts
 
 
 def _along_rows(
@@ -149,6 +174,9 @@ def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[An
     for launch, part, function in zip(launches, blocks.parts, functions):
         own = [*part.cut.task_shape, *launch.parameters]
         words += function, part.per_block, part.per_series, shared, len(launch.operands), len(own)
+        x = part.stream or operands[0]
+        unit, pace = x.nbytes // blocks.length, x.nbytes // math.prod(launch.parameters[:3])
+        words += operands.index(x), part.ahead * unit * blocks.size, unit, pace
         words += [*(n for x in launch.operands for n in sources[x]), *own]
         shared += _lines(tasks.SHARED_WORDS + part.cut.carries)
     return Arguments(shared, operands, [*words, 0], nbytes)
@@ -162,14 +190,15 @@ class _Driver:
     """The words are a `Blocks`' four numbers, the bytes of the buffers, the parts, and a zero.
 
     A part has its function, its tasks per block and per series, where its shared words begin, and
-    its numbers of operands and of words. Then come three words for each operand, and its own words.
-    An operand is one of the chain's, or else a buffer: its offset, and its bytes per unit.
+    its numbers of operands and of words. Then come the memory that it prefetches, the bytes of that
+    for each element, its operands, and its own words. Three words name memory: one of the chain's
+    operands or else the buffers, an offset, and the bytes per unit.
     """
 
     def __init__(self) -> None:
         self.b = b = Builder()
         self._words, self._shared = (Array(self._given(x), INT64) for x in ("words", "shared"))
-        self._tickets = Array(b.stack("[4 x i64]"), INT64)  # Where a part's shared words begin.
+        self._tickets = Array(b.stack("[6 x i64]"), INT64)  # Where a part's shared words begin.
         series, length, size, claimed, nbytes = (self._words.load(k) for k in range(5))
         second = Array(self._given("own"), POINTER).address(1)
         self._scratch = b.call("opdef_scratch", second, second, nbytes)
@@ -206,21 +235,27 @@ class _Driver:
         with self.b.while_(lambda: self._words.load(at.get()).ne(0) & ~tasks.is_stopped(self.b)):
             part = Array(self._words.address(at.get()), INT64)
             yield part
-            at.set(at.get() + 6 + 3 * part.load(4) + part.load(5))
+            at.set(at.get() + _PART_WORDS + 3 * part.load(4) + part.load(5))
 
     def _run(self, part: Array, first: Value, stop: Value, origin: Value) -> None:
         """The tasks from `first` to `stop`, with buffers that begin at the unit `origin`."""
         b, table = self.b, Array(self._scratch, POINTER)
-        with b.loop(0, part.load(4)) as k:
-            source, offset, unit = (part.load(6 + 3 * k + n) for n in range(3))
+
+        def memory(at: Value | int, units: Value) -> Value:
+            source, offset, unit = (part.load(at + n) for n in range(3))
             given = Array(self._given("operands"), POINTER).load(b.where(source < 0, 0, source))
             base = b.where(source < 0, self._scratch, given)
-            table.store(k, Array(base, BOOL).address(offset - origin * unit))
+            return Array(base, BOOL).address(offset + units * unit)
+
+        with b.loop(0, part.load(4)) as k:
+            table.store(k, memory(_PART_WORDS + 3 * k, -origin))
+        Array(self._tickets.pointer, POINTER).store(4, memory(6, origin))
+        self._tickets.store(5, part.load(9))
         pointers = self._shared_of(part).pointer, self._tickets.pointer
         common, own = (b.value(f"ptrtoint {x} to i64", INT64) for x in pointers)
         for number, value in ((0, first), (2, stop), (3, common - own)):
             self._tickets.store(number, value)
-        words = part.address(6 + 3 * part.load(4))
+        words = part.address(_PART_WORDS + 3 * part.load(4))
         given = table.pointer, words, self._tickets.pointer, *map(self._given, ("stop", "own"))
         function = Array(part.pointer, POINTER).load(0)
         b.line(f"call void {function.name}({', '.join(map(str, given))})")

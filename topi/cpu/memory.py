@@ -65,8 +65,8 @@ class Array:
     def _mask(self, mask: Value | None, lanes: int) -> Value:
         return self._b.const(True if mask is None else mask, BOOL).spread(lanes)
 
-    def prefetch(self, index: Value) -> None:
-        options = (self._b.const(n, INT32) for n in (0, 3, 1))
+    def prefetch(self, index: Value, level: int = 1) -> None:
+        options = (self._b.const(n, INT32) for n in (0, 4 - level, 1))
         self._b.call("llvm.prefetch.p0", None, self.address(index), *options)
 
 

@@ -20,6 +20,7 @@ class Loops(NamedTuple):
     tile: int = 0  # The steps that are grouped as one, if any are.
     gap: int = 0  # One more stride that it is specialized to.
     stoppable: bool = False  # Whether its loops look out for Ctrl-C.
+    prefetches: bool = False  # Whether they fetch memory for other parts of a chain.
 
 
 class Partition(NamedTuple):

@@ -427,11 +427,13 @@ def module(kernel: Kernel, loops: Loops, machine: Machine) -> str:
         algorithm = partial(scans.tiled, algorithm) if tiled else algorithm
         kernel = legalize(fold, machine.converts_float16)
         run = partial(algorithm, kernel, loops.width, plain_operations(fold), tile=loops.tile)
-        return tasks.function(kernel, run, loops.stoppable)
+        return tasks.function(kernel, run, loops.stoppable, loops.prefetches)
     kernel = in_order(kernel) if isinstance(kernel, ScanKernel) else kernel
     kernel = legalize(kernel, machine.converts_float16)
     algorithm = partial(algorithm, length=loops.length) if loops.length else algorithm
-    return tasks.function(kernel, partial(algorithm, kernel, loops.width), loops.stoppable)
+    return tasks.function(
+        kernel, partial(algorithm, kernel, loops.width), loops.stoppable, loops.prefetches
+    )
 
 
 def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:

@@ -16,8 +16,9 @@ Range = tuple[Value, Value]  # A start and a stop.
 # `%words` are a task's three extents and then the parameters. `%shared` begins zeroed: the next
 # ticket, then on another cache line whose turn it is, which turn is overdue, and the carry. The
 # third and fourth words are for a chain: the ticket to stop at, and how many bytes further on the
-# turn and the carry lie. The word at `%stop` is set when the call is abandoned, and `%own` holds
-# this thread's scratch memory.
+# turn and the carry lie. So are the next two: where to prefetch from, and how many bytes for each
+# element. The word at `%stop` is set when the call is abandoned, and `%own` holds this
+# thread's scratch memory.
 HEADER = "define void @kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own) nounwind"
 _TURN, _OVERDUE, _CARRY = 8, 9, 10
 SHARED_WORDS = _CARRY
@@ -76,6 +77,19 @@ def overdue_turn(shared: Array) -> Value:
     return shared.pointer.builder.value(load, INT64)
 
 
+def _prefetcher(tickets: Array) -> Callable[[int], None]:
+    """For each vector, prefetch the next cache lines of the stream that a chain has named."""
+    cursor, pace = Variable(Array(tickets.pointer, POINTER).load(4)), tickets.load(5)
+
+    def prefetch(width: int) -> None:
+        stream, count = Array(cursor.get(), BOOL), max(width // 16, 1)
+        for k in range(count):
+            stream.prefetch(pace * (k * 16), level=2)
+        cursor.set(stream.address(pace * width))
+
+    return prefetch
+
+
 def has_many_streams(kernel: Kernel) -> bool:
     """Whether its loops need opaque counters. Offsets that differ by a constant are one stream."""
 
@@ -90,10 +104,13 @@ def has_many_streams(kernel: Kernel) -> bool:
     return len(streams) >= _MANY_STREAMS
 
 
-def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = False) -> str:
+def function(
+    kernel: Kernel, run: Callable[[Task], None], stoppable: bool = False, prefetches: bool = False
+) -> str:
     """The module in which `run` emits the code of one task.
 
-    If `stoppable`, every loop ends as soon as the call is abandoned.
+    If `stoppable`, every loop ends as soon as the call is abandoned. If it `prefetches`, it
+    is a part of a chain.
     """
     b = Builder(opaque_counters=has_many_streams(kernel))
     b.stop = (lambda: is_stopped(b)) if stoppable else None
@@ -119,6 +136,7 @@ def function(kernel: Kernel, run: Callable[[Task], None], stoppable: bool = Fals
                 next_ticket.set(claim())
         return next_ticket.get()
 
+    b.each_vector = _prefetcher(tickets) if prefetches else None
     total = counts[0] * counts[1] * counts[2]
     stop = b.where(tickets.load(2) > 0, tickets.load(2), total)
     next_ticket = Variable(claim())
