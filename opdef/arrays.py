@@ -13,6 +13,7 @@ from topi.util import trees
 from topi.util.columns import TICKS, hidden_fault, mixture
 
 _ON_HOST = (1, 3, 11)  # DLPack's CPU memory, and the pinned memory of CUDA and ROCm.
+_CODES = "; for keys, pandas.factorize gives integer codes"
 _ON_CUDA = (2, 13)
 LITERALS = (int, float, complex, list, tuple, range, np.generic)  # These live on no device.
 
@@ -78,7 +79,7 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
     if not (isinstance(value, int | float | complex) or is_torch(value)) and (
         why := hidden_fault(value)
     ):
-        raise ArgumentError(f"{what}: {why}")
+        raise ArgumentError(f"{what}: {why}{_CODES * (what == 'by')}")
     array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
     if isinstance(value, int) and array.dtype == object:
         raise RangeError(f"{what}: the Python int {value} does not fit in 64 bits")
@@ -87,8 +88,9 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
     except TypeInferenceError as error:
         came = "" if hasattr(value, "dtype") else f" from a {type(value).__name__}"
         advice = f"; {TICKS}" if array.dtype.kind in "mM" else ""
-        if array.dtype.kind in "SUT" or (array.dtype == object and what == "by"):
-            advice = "; pandas.factorize gives integer codes for labels"
+        advice = (
+            _CODES if what == "by" or (what == "const" and array.dtype.kind in "SUT") else advice
+        )
         raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
     return array.astype(native if dtype is None else as_dtype(dtype), copy=False)
 

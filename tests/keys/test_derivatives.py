@@ -60,6 +60,7 @@ def test_recur_with_a_parameter(quick_target):
     agree(ours, plain)
 
 
+@pytest.mark.slow
 def test_vectors_in_a_window():
     def compose(early, late, stack):
         return stack([early[0] * late[0], early[1] * late[0] + late[1]])
@@ -70,13 +71,15 @@ def test_vectors_in_a_window():
     )
 
 
-def test_a_zero_in_a_product_and_ties(target):
+def test_a_zero_in_a_product_ties_and_dropped_elements(target):
     def fn(x, y):
-        keyed = {"by": np.array([0, 0, 0, -1]), "num_groups": 1}
+        keyed = {"by": np.array([0, 0, 0, -1, -1]), "num_groups": 1}
         return opdef.sum(topi.prod(x, **keyed) + topi.max(y, **keyed))
 
-    got = run(opdef.grad(fn, (0, 1)), np.array([0.0, 6, 2, 5]), np.array([4.0, 4, 1, 9]))
-    same(got, (np.array([12.0, 0, 0, 0]), np.array([0.5, 0.5, 0, 0])))
+    got = run(
+        opdef.grad(fn, (0, 1)), np.array([0.0, 6, 2, 5, np.nan]), np.array([4.0, 4, 1, 9, np.nan])
+    )
+    same(got, (np.array([12.0, 0, 0, 0, 0]), np.array([0.5, 0.5, 0, 0, 0])))
 
 
 def test_forward_mode(quick_target):

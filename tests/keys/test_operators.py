@@ -115,6 +115,18 @@ def test_text():
     same(opdef.build(opdef.parse(text))(X, KEYS), fn(X, KEYS))
 
 
+@pytest.mark.slow
+def test_compiled_torch():
+    torch = pytest.importorskip("torch")
+    x, keys = torch.tensor(X, requires_grad=True), torch.tensor(KEYS)
+    op = opdef.to_torch(opdef.cumsum)
+    torch.library.opcheck(op, (x,), {"by": keys, "window": 2})
+    compiled = torch.compile(
+        lambda x, k: opdef.cumsum(x, by=k, window=9), backend="aot_eager", fullgraph=True
+    )
+    same(compiled(x, keys).detach().numpy(), BY_KEYS)
+
+
 def test_torch():
     torch = pytest.importorskip("torch")
     x, keys = torch.tensor(X, requires_grad=True), torch.tensor(KEYS)
@@ -123,11 +135,6 @@ def test_torch():
         same(op(x, window=3).detach().numpy(), IN_THREES)
         (gradient,) = torch.autograd.grad(op(x, by=keys, window=2).sum(), x)
         same(gradient.numpy(), np.array([2.0, 2, 2, 1, 1, 1]))
-    torch.library.opcheck(op, (x,), {"by": keys, "window": 2})
-    compiled = torch.compile(
-        lambda x, k: opdef.cumsum(x, by=k, window=9), backend="aot_eager", fullgraph=True
-    )
-    same(compiled(x, keys).detach().numpy(), BY_KEYS)
 
 
 def test_check():
@@ -163,6 +170,13 @@ def test_check_finds_no_fault_in_a_reduction(op):
     ids=["str", "object", "float", "complex"],
 )
 def test_labels_are_not_keys(keys):
+    with pytest.raises(opdef.OpdefError, match=r"cumsum: by: .*pandas\.factorize"):
+        opdef.cumsum(X, by=keys)
+
+
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_nor_is_a_column_of_labels(dtype):
+    keys = pytest.importorskip("pandas").Series(list("abcabc"), dtype=dtype)
     with pytest.raises(opdef.OpdefError, match=r"cumsum: by: .*pandas\.factorize"):
         opdef.cumsum(X, by=keys)
 

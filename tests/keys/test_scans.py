@@ -57,7 +57,7 @@ def test_every_target(target, by, window, exclusive, reverse):
         ("full", None, True, True),
         (None, 4, True, False),
         (None, "line", False, False),
-        ("line", "full", True, True),
+        pytest.param("line", "full", True, True, marks=pytest.mark.slow),
     ],
 )
 def test_a_middle_axis(quick_target, by, window, exclusive, reverse):
@@ -111,6 +111,11 @@ def test_threads_change_no_bit():
     same(*results)
     same(results[0][0], np.convolve(x, np.ones(37))[: x.size], 1e-12, 1e-12)
     same(results[0][1], np.bincount(keys + 1, x)[1:], 1e-10)
+
+
+def test_runs_of_one_key():
+    keys = np.repeat(RNG.choice(SPARSE, 30), RNG.integers(1, 15, 30))
+    agree(keys.shape, 0, keys, None, exclusive=True, reverse=True)
 
 
 @pytest.mark.parametrize("count", [2, 3000, 70_000])
@@ -187,7 +192,11 @@ def test_recur(target):
 
 @pytest.mark.parametrize(
     "by, window, flags",
-    [("line", None, {"reverse": True}), ("line", 3, {"exclusive": True}), (None, "line", {})],
+    [
+        ("line", None, {"reverse": True}),
+        ("line", 3, {"exclusive": True}),
+        pytest.param(None, "line", {}, marks=pytest.mark.slow),
+    ],
 )
 def test_matrices(quick_target, by, window, flags):
     x, eye = RNG.integers(-1, 2, (2, 21, 2, 2)), np.eye(2, dtype=int)

@@ -69,7 +69,8 @@ def provided(condition: Tensor, value: Tensor, message: str) -> Tensor:
 
     def element(at: Shape) -> Scalar:
         index = scalar.cast(~broadcast_read(condition, at), scalar.ZERO.dtype)
-        return value.at(at) + scalar.cast(failure.read((index,), "checked"), value.dtype)
+        zero = scalar.cast(failure.read((index,), "checked"), value.dtype)
+        return scalar.make("add", value.at(at), zero)
 
     return mapped(value.shape, element)
 

@@ -59,16 +59,15 @@ class Grouping(NamedTuple):
     def last_places(self, num_groups: Dim) -> Tensor:
         """The last place of each key from 0 up, or -1 for one that no element has."""
         axis, ndim = self.axis, self.keys.ndim
-        result: Tensor
         if has_kernels():
-            result = _totals("maximum", self.places + 1, self.keys, axis, num_groups) - 1
-            return result
+            last: Tensor = _totals("maximum", self.places + 1, self.keys, axis, num_groups) - 1
+            return last
         (keys,), groups = self.grouped([self.keys]), along.positions(ndim, axis, num_groups)
         swap = along.replaced([*range(ndim - 1), axis], axis, ndim - 1)
         ends = searchsorted(transpose(keys, swap), transpose(groups, swap), "right")
         last = transpose(ends, swap) - 1
-        result = maths.where(along.gather(keys, last, axis, "padded") == groups, last, -1)
-        return result
+        found = along.gather(keys, last, axis, "padded") == groups
+        return maths.where(found, last, -1)  # type: ignore[no-any-return]
 
 
 def _totals(operation: str, values: Any, keys: Tensor, axis: int, num_groups: Dim) -> Tensor:

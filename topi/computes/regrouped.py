@@ -135,7 +135,9 @@ def _composed_totals(
     algebra: Algebra, value: Tensors, start: Tensors, axis: int, keys: Tensor, seeded: bool
 ) -> Tensors:
     grouping = Grouping.of(keys, axis)
-    begins = broadcast_to(grouping.begins(), algebra.loop_shape(value))
+    # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
+    (grouped_keys,) = grouping.grouped([keys])
+    begins = broadcast_to(grouping.begins() | (grouped_keys < 0), algebra.loop_shape(value))
     running = algebra.segmented().scan([*grouping.grouped(value), begins], axis)[:-1]
     last = grouping.last_places(start[0].shape[axis])
     totals: Tensors = [along.gather(x, last, axis, "padded") for x in running]

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from topi.cpu.builder import Value
+from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
 from topi.cpu.hashing import HashTable
 from topi.cpu.loops import roots_of, sweep
@@ -19,6 +19,7 @@ from topi.lowering.keyed import SLOT, KeyedKernel
 
 _BYTE = np.dtype("uint8")
 PART = 1 << 18  # The fewest elements of one row that a task totals by key.
+_RUN = 6  # After this many repeats of a key, more are expected.
 _AHEAD = 16  # Elements between the prefetch of an entry and its use.
 
 
@@ -140,6 +141,23 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         lanes.store(kernel.stores)
         layout.save(entry, lanes, following)
 
+    def run(entry: Value, key: Value) -> None:
+        """Go on for as long as the key stays, with its state in registers."""
+        held = [Variable(x) for x in layout.loaded(entry, row).values(layout.state)]
+
+        def stays() -> Value:
+            at = row.at({LENGTH: b.minimum(cursor.get(), stop - 1)})
+            return (cursor.get() < stop) & at.value(kernel.key).eq(key)
+
+        with b.while_(stays):
+            at = row.at([(LENGTH, cursor.get()), *zip(layout.state, [x.get() for x in held])])
+            following = at.values(kernel.update)
+            at.store(kernel.stores)
+            for variable, value in zip(held, following):
+                variable.set(value)
+            cursor.set(cursor.get() + 1)
+        layout.save(entry, row, [x.get() for x in held])
+
     with (
         HashTable.held(task, nbytes) as table,
         b.loop(*task.outer) as o,
@@ -148,12 +166,18 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         layout = _Entry(kernel, width, length, (i, b.minimum(i + length, task.inner[1])))
         row = task.frame.at({OUTER: o} if length > 1 else {OUTER: o, INNER: i})
         table.clear()
-        with b.loop(first, stop) as t:
+        cursor, previous, repeats = Variable(first), Variable(b.const(0)), Variable(b.const(0))
+        with b.while_(lambda: cursor.get() < stop):
             with b.if_(table.is_large()):
-                later = row.at({LENGTH: b.minimum(t + _AHEAD, stop - 1)})
+                later = row.at({LENGTH: b.minimum(cursor.get() + _AHEAD, stop - 1)})
                 table.prefetch(later.value(kernel.key))
-            at = row.at({LENGTH: t})
-            entry = table.find(
-                at.value(kernel.key), lambda new: layout.begin(new, row.at({}), kernel.start)
-            )
-            layout.each(at, roots, lambda lanes: step(entry, lanes))
+            at = row.at({LENGTH: cursor.get()})
+            key = at.value(kernel.key)
+            entry = table.find(key, lambda new: layout.begin(new, row.at({}), kernel.start))
+            layout.each(at, roots, partial(step, entry))
+            cursor.set(cursor.get() + 1)
+            if length == 1:
+                repeats.set(b.where(key.eq(previous.get()), repeats.get() + 1, 0))
+                previous.set(key)
+                with b.if_(b.intrinsic("expect", repeats.get() >= _RUN, False)):
+                    run(entry, key)

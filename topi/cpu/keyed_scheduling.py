@@ -1,12 +1,12 @@
-"""The loops and tasks of a kernel by key, or over a rolling window."""
+"""The loops and tasks of a kernel by key, over a rolling window, or for `topk`."""
 
 from collections.abc import Sequence
 
-from topi.cpu import keyed, windows
+from topi.cpu import keyed, least, windows
 from topi.cpu.machine import Machine
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, round_up
 from topi.lowering.kernels import INNER, LENGTH, known_value
-from topi.lowering.keyed import MAX_MERGED, KeyedKernel, WindowKernel
+from topi.lowering.keyed import MAX_MERGED, KeyedKernel, LeastKernel, WindowKernel
 
 _WIDEST_BAND = 256
 _NARROWEST_BAND = 64
@@ -14,6 +14,7 @@ _TABLE_BYTES = 1 << 24  # Past this a table of states is cut into narrower bands
 _LONG_WINDOW = 1 << 16  # The suffixes of a vector of longer ones would not stay in any cache.
 _WINDOW_TASK = 1 << 14  # Elements.
 _WINDOWS_PER_TASK = 4  # Each task also reads the window before it.
+_HEAP_STEP = 100  # The work of moving an item one level down a heap.
 _STRETCHED_ROW = 128  # A shorter row is not worth cutting into a stretch for each lane.
 
 
@@ -74,3 +75,14 @@ def in_windows(
         3 * work,
         True,
     )
+
+
+def of_least(
+    kernel: LeastKernel, parameters: Sequence[int], width: int, work: int
+) -> tuple[Loops, Sequence[int], int]:
+    """The arguments of `divided`, for the least keys of each series."""
+    length, count = parameters[1], known_value(kernel.count, parameters) or 0
+    packs = kernel.key.dtype.itemsize <= 4 and length <= 2**32
+    loops = Loops(least.packed_heap if packs else least.heap, 2 * width, (LENGTH,))
+    sorting = parameters[0] * parameters[2] * count * count.bit_length() * _HEAP_STEP
+    return loops, (1, max(length, 1), 1), work + sorting

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi.cpu import cores, least, maps, recurrences, relay, scans, tasks, tiles
+from topi.cpu import cores, maps, recurrences, relay, scans, tasks, tiles
 from topi.cpu.frame import MAX_GAP
-from topi.cpu.keyed_scheduling import by_key, in_windows
+from topi.cpu.keyed_scheduling import by_key, in_windows, of_least
 from topi.cpu.machine import Machine
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, divided, round_up
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
@@ -170,7 +170,7 @@ def _partition(
     if isinstance(kernel, WindowKernel):
         return cut(*in_windows(kernel, parameters, width, work))
     if isinstance(kernel, LeastKernel):
-        return cut(Loops(least.heap, 2 * width, (LENGTH,)), (1, max(length, 1), 1), work)
+        return cut(*of_least(kernel, parameters, width, work))
     if isinstance(kernel, MapKernel):
         loops = _map_loops(kernel, parameters, width, asked)
         grains = {maps.rows: (1, 1, 64), maps.columns: (1, 64, inner)}

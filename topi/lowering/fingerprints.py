@@ -1,5 +1,6 @@
 """A kernel as plain values that are the same in every process, for the key of a disk cache."""
 
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -32,6 +33,8 @@ def fingerprint(kernel: Kernel, *more: Any) -> tuple[Any, ...]:
             return type(value).__name__, np.asarray(value).tobytes()
         if isinstance(value, FunctionType | type) and "<" not in value.__qualname__:
             return value.__module__, value.__qualname__
+        if isinstance(value, partial):
+            return "partial", plain((value.func, value.args, *sorted(value.keywords.items())))
         if isinstance(value, tuple):
             return type(value).__name__, *map(plain, value)
         return plain(type(value)), *(
