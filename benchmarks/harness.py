@@ -29,6 +29,8 @@ class Case:
     """The right result, where the first peer's is too coarse to check against."""
     rtol: float = 1e-4
     atol: float = 1e-4
+    settle: float = 0.02
+    """See `interleaved`. ONNX Runtime's threads spin for longer than this."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +56,7 @@ def measure(case: Case, seconds: float = 2.0) -> Result:
     """Check the case, then time its contenders in rounds for about ``seconds``."""
     _check(case)
     floor = {"floor": case.floor} if case.floor else {}
-    times = interleaved({"opdef": case.ours, **case.peers, **floor}, seconds)
+    times = interleaved({"opdef": case.ours, **case.peers, **floor}, seconds, case.settle)
     ours, copy = times.pop("opdef"), times.pop("floor", None)
     return Result(case.name, ours, times, case.target, copy)
 

@@ -19,14 +19,9 @@ from huggingface_hub import hf_hub_download
 import opdef
 from benchmarks.harness import Case, duration
 
-_OPTIONS = onnxruntime.SessionOptions()
-# Its threads spin as usual within a run, but not on into opdef's turn.
-_OPTIONS.add_session_config_entry("session.force_spinning_stop", "1")
 _LOADERS = {
     "opdef": lambda model: opdef.build(opdef.from_onnx(model)),
-    "ONNX Runtime": lambda model: partial(
-        _by_position, onnxruntime.InferenceSession(model, _OPTIONS)
-    ),
+    "ONNX Runtime": lambda model: partial(_by_position, onnxruntime.InferenceSession(model)),
 }
 _NORMAL = partial(np.random.default_rng(0).standard_normal, dtype="float32")
 
@@ -56,7 +51,8 @@ def _one_node(node: str, x: Any, **weights: Any) -> bytes:
 def _cases(model: Any, inputs: dict[str, Any], target: float | None = None) -> Iterator[Case]:
     ours, theirs = (load(model) for load in _LOADERS.values())
     for name, arrays in inputs.items():
-        yield Case(name, partial(ours, *arrays), {"ONNX Runtime": partial(theirs, *arrays)}, target)
+        peers = {"ONNX Runtime": partial(theirs, *arrays)}
+        yield Case(name, partial(ours, *arrays), peers, target, settle=0.3)
 
 
 def cases() -> Iterator[Case]:

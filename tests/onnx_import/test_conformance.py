@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 ROUNDED = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
 # These are graphs of many nodes, which repeat one another and take most of the time.
 COMPOSITE = re.compile("test_(attention|flexattention|sce|nllloss|rotary|affine)_|.*_expanded")
+ALL_OPERATORS = pytest.importorskip("onnx").defs.has("LinearAttention")
 REQUIRED = re.compile("test_(cumsum|cumprod|concat|nonzero|sign|unique(?!.*with_.*axis))_")
 
 
@@ -59,7 +60,7 @@ def test_each_node_test_passes_or_is_refused(device, stride):
     assert found["wrong"] == []
     assert list(filter(REQUIRED.match, found["refused"])) == []
     assert len(list(filter(REQUIRED.match, found["passed"]))) >= 25
-    assert len(found["passed"]) >= 600
+    assert len(found["passed"]) >= (1700 if stride == 1 and ALL_OPERATORS else 600)
 
 
 class WithNamedSizes:
