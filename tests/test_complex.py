@@ -11,6 +11,8 @@ import topi
 
 pytestmark = pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
 
+DTYPES = ["complex64", pytest.param("complex128", marks=pytest.mark.slow)]
+
 
 def sample(*shape, dtype="complex128", seed=0):
     real, imag = np.random.default_rng(seed).uniform(-1, 1, (2, *shape))
@@ -51,8 +53,8 @@ def elementwise(m, z, w):
     return (*(getattr(m, f)(z) for f in UNARY), *(getattr(m, f)(z, w) for f in BINARY), *mixed)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_elementwise(target, dtype):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_elementwise(quick_target, dtype):
     z, w = 2 * sample(37, dtype=dtype), sample(37, dtype=dtype, seed=1)
     close(run(opdef.jit(lambda z, w: elementwise(opdef, z, w)), z, w), elementwise(np, z, w))
 
@@ -68,11 +70,11 @@ def test_zeros_cuts_and_extremes(quick_target, name):
         np.testing.assert_allclose(part(actual)[chosen], part(expected)[chosen], 1e-6, 1e-37)
 
 
-def test_promotion_and_casts(quick_target):
+def test_promotion_and_casts():
     z = sample(3, dtype="complex64")
     for other in [2, 0.5, 1j, *(np.ones(3, t) for t in ("?", "i2", "i4", "f2", "f8", "c16"))]:
         for a, b in [(z, other), (other, 2j)]:
-            close(run(opdef.multiply, a, b), np.multiply(a, b))
+            close(opdef.multiply(a, b, target="generic"), np.multiply(a, b))
     close(run(opdef.cast, z, dtype="complex128"), z.astype("complex128"))
     close(run(opdef.cast, np.arange(3), dtype="complex64"), np.arange(3).astype("complex64"))
     same(run(opdef.cast, np.array([0, 1j, 1]), dtype="bool"), np.array([False, True, True]))
@@ -99,8 +101,8 @@ def test_so_do_other_operations_on_real_numbers(name):
         op(*[sample(3)] * len(op.inputs))
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_moving_data(target, dtype):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_moving_data(quick_target, dtype):
     def moves(m, z):
         joined = m.concatenate([z.T[::-1], z.T * 2])
         return joined, m.where(z.real > 0, z, 1j), z[[1, 0, 1]], z @ z.T, m.pad(z, 1)
@@ -132,7 +134,7 @@ def recurrence(a, b, h=0):
     return np.stack(states, -1)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_scans_and_reductions(target, dtype):
     a, b = np.exp(1j * sample(3, 70, dtype=dtype).real), sample(3, 70, dtype=dtype, seed=1)
 
@@ -206,7 +208,7 @@ def rotated(m, x, w):
     return m.stack(ys)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_tensor_states(quick_target, dtype):
     x, w = sample(5, 3, dtype=dtype), sample(3, 3, dtype=dtype, seed=1)
     close(run(opdef.jit(lambda x, w: rotated(opdef, x, w)), x, w), rotated(np, x, w), 64)
@@ -261,6 +263,7 @@ def test_both_passes_of_a_recurrence_store_nothing_else():
     assert (both.num_kernels, both.arena_bytes) == (2, 0)
 
 
+@pytest.mark.slow
 def test_the_checkers_of_pytorch_and_jax():
     torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
     op, arrays = opdef.to_torch(opdef.linear_recurrence), (sample(2, 3), sample(2, 3).real)

@@ -51,7 +51,12 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("name", TRANSFORMS)
+QUICK = ("per-sample", "grad of vmap", "hessian", "transpose")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in TRANSFORMS]
+)
 def test_transforms(x64, name):
     ours, theirs = (TRANSFORMS[name](f) for f in (recurrence, plain))
     expected = jax.jit(theirs)(A, B)

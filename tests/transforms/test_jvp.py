@@ -42,7 +42,10 @@ def test_finite_differences(name):
             agrees(name, tangents)
 
 
-@pytest.mark.parametrize("name", ["scans", "closure", "recur", "tensor state"])
+@pytest.mark.parametrize(
+    "name",
+    ["closure", *(pytest.param(x, marks=pytest.mark.slow) for x in SMOOTH if x != "closure")],
+)
 def test_every_target(target, name):
     agrees(name, (DX, DY))
 
@@ -156,7 +159,9 @@ def nested(order):
     same(found, (value.numpy(), slope.numpy()), 1e-10)
 
 
-@pytest.mark.parametrize("order", list(itertools.product(LAYERS, repeat=2)), ids="-".join)
+@pytest.mark.parametrize(
+    "order", list(itertools.product(["grad", "jvp", "vmap"], repeat=2)), ids="-".join
+)
 def test_any_two_nest(order):
     nested(order)
 

@@ -10,6 +10,7 @@ import topi
 torch = pytest.importorskip("torch")
 close, func = torch.testing.assert_close, torch.func
 recurrence, cumsum = opdef.to_torch(opdef.linear_recurrence), opdef.to_torch(opdef.cumsum)
+SLOW = pytest.mark.slow
 WAYS = {
     "op": lambda a, b: recurrence(a, b),
     "direct": lambda a, b: opdef.linear_recurrence(a, b),
@@ -58,7 +59,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["op", *(pytest.param(x, marks=SLOW) for x in list(WAYS)[1:])])
 def test_transforms(way, name):
     a, b = rand(2, 3), rand(2, 3)
     close(TRANSFORMS[name](WAYS[way], a, b), TRANSFORMS[name](plain, a, b))
@@ -84,6 +85,8 @@ def test_gradcheck_with_forward_and_batched_modes(fn):
 
 def test_transforms_of_both_libraries_mix():
     x = rand(2, 3)
+    for way in WAYS.values():
+        close(*(TRANSFORMS["per-sample"](f, x, x) for f in (way, plain)))
     close(torch.vmap(opdef.grad(lambda x: topi.sum(x**3)))(x), 3 * x**2)
     close(func.grad(lambda x: opdef.vmap(opdef.prod)(x).sum())(x), x.prod(1, True) / x)
 
@@ -142,6 +145,7 @@ def test_direct_calls_do_not_break_a_compiled_graph():
         close(*((y, torch.autograd.grad(y.sum(), tensors)) for y in results))
 
 
+@SLOW
 def test_calls_that_a_graph_cannot_hold_run_eagerly():
     def fn(x):
         opdef.exp(x, out=(y := torch.empty_like(x)))
@@ -152,6 +156,7 @@ def test_calls_that_a_graph_cannot_hold_run_eagerly():
     close(torch.compile(fn, backend="aot_eager")(x), fn(x))
 
 
+@SLOW
 def test_a_transform_inside_a_compiled_function():
     a, b = rand(2, 3), rand(2, 3)
     fn = torch.vmap(func.grad(loss(WAYS["direct"])))

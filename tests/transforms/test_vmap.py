@@ -49,11 +49,15 @@ def test_any_axes(name):
         agrees(name, (0, 0), 0, count=1)
 
 
-@pytest.mark.parametrize("name", ["closure", "recur", "capacity", "tensor state"])
+@pytest.mark.parametrize(
+    "name",
+    ["closure", *(pytest.param(x, marks=pytest.mark.slow) for x in FUNCTIONS if x != "closure")],
+)
 def test_every_target(target, name):
     agrees(name, (0, 0), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_twice_and_under_grad(name):
     fn, x, y = opdef.jit(FUNCTIONS[name]), floats(3, 2, 2, 3), floats(2, 3, 3)
