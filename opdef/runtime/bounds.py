@@ -1,11 +1,12 @@
 """The message for a read out of range. A kernel only raises a flag, so this names the suspects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opdef.runtime.specialization import Specialization
 from opdef.tracing import concrete
-from topi.ir import ranges, scalar
+from topi.ir import graphs, ranges, scalar
+from topi.ir.cores import CoreLoop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom
 from topi.ir.stages import Failure
@@ -17,18 +18,31 @@ def message(
     name: str, specialization: Specialization, stages: Sequence[Stage], values: dict[Atom, int]
 ) -> str:
     """For a call of `name`: the operator and tensor of each read in `stages` that can fail."""
+    reads = [(stage, *found) for stage in stages for found in _reads(stage, {})]
     suspects = {
-        _described(name, specialization, stage, read.tensor, values): None
-        for stage in stages
-        for read in stage.reads
-        if _may_fail(read, stage) and not isinstance(read.tensor.stage, Failure)
+        _described(name, specialization, stage, tensor, values): None
+        for stage, tensor, may_fail in reads
+        if may_fail and not isinstance(tensor.stage, Failure)
     }
-    failures = (read.tensor.stage for stage in stages for read in stage.reads)
+    failures = (tensor.stage for _, tensor, _ in reads)
     causes = list({x.message: None for x in failures if isinstance(x, Failure)})
     if causes:
         causes += [f"an index is out of range in {suspect}" for suspect in suspects]
         return f"{name}: {', or '.join(causes)}"
     return f"{name}: an index is out of range in {' or '.join(suspects) or 'a read'}"
+
+
+def _reads(stage: Stage, arguments: dict[Tensor, Tensor]) -> Iterator[tuple[Tensor, bool]]:
+    """Each tensor that `stage` or its step reads, and whether that read can fail.
+
+    `arguments` has what the parameters of the step around `stage` stand for.
+    """
+    for read in stage.reads:
+        yield arguments.get(read.tensor, read.tensor), _may_fail(read, stage)
+    if isinstance(stage, CoreLoop):
+        inner = {p: arguments.get(x, x) for p, x in zip(stage.parameters, stage.sources)}
+        for part in graphs.walk([*stage.update, *stage.emit]):
+            yield from _reads(part, inner)
 
 
 def _may_fail(read: Scalar, stage: Stage) -> bool:

@@ -1,5 +1,6 @@
 """A function traced and lowered for one signature and target, and the sizes that it serves."""
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -91,7 +92,7 @@ class Specialization:
         """A fused group's kind, and the implementations whose stages are in it."""
         stages = self.program.groups[group]
         main = next((s for s in stages if not isinstance(s, Map | Concat)), None)
-        kind = "map" if main is None else type(main).__name__.lower()
+        kind = "map" if main is None else re.sub(r"\B(?=[A-Z])", " ", type(main).__name__).lower()
         if any(self.program.group_of[self.program.steps[k]] == group for k in self.program.chains):
             kind = "rows"
         if isinstance(main, Extern):

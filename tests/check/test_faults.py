@@ -72,6 +72,19 @@ def test_a_wrong_identity(binop, identity, example):
     assert error.inputs[0].size == 1
 
 
+@pytest.mark.parametrize(
+    ("binop", "identity", "fault"),
+    [
+        (lambda a, b: b @ a + a, np.eye(2), "binop that is not associative"),
+        (lambda a, b: b @ a, 1, "wrong identity"),
+    ],
+)
+@pytest.mark.parametrize("loop", [topi.scanop, topi.reduce])
+def test_the_laws_of_a_binop_of_matrices(loop, binop, identity, fault):
+    op = opdef.define(name="matrices")(lambda x: loop(x, binop, identity, axis=0, loop_ndim=1))
+    caught(op, MIXED.reshape(-1, 2, 2)[:5], match=f"of tensors has a {fault}", targets=["generic"])
+
+
 def test_a_cumsum_that_computes_cumprod():
     op = opdef.define_scan("false_sum", operator.mul, 1, reference=lambda _, x: np.cumsum(x))
     error = caught(op, ONES, match="gives other values than its reference")

@@ -55,6 +55,15 @@ def test_an_index_out_of_range_raises(target):
         loop(hop, np.arange(3.0), np.array([2, 3]))
 
 
+def test_the_error_names_the_table_that_a_step_gathers_from():
+    @opdef.jit
+    def walk(table, path):
+        return topi.recur(lambda s, at: (s + table[at], None), table[0], path, 0, loop_ndim=1)[0]
+
+    with pytest.raises(opdef.BoundsError, match=r"read of `table`, a Tensor\[\(4, 3\)"):
+        walk(np.ones((4, 3)), np.array([0, 4]))
+
+
 def test_padding_a_chunk_reads_nothing_out_of_range():
     def loss(table, x):
         def step(state, v):

@@ -188,3 +188,18 @@ class CoreAlgebra(Algebra):
         elements = [expand_dims(x, axis) for x in operands]
         loop = core_loop(lambda state, xs: (state, fn(xs)), [unused], elements, (*shape, 1), axis)
         return [reshape(x, old.shape) for x, old in zip(loop.outputs, like)]
+
+
+@attrs.frozen(eq=False)
+class CoreFold:
+    """A scan or a reduction of tensors as its caller wrote it, for testing the laws of its binop.
+
+    `elements` have the loop axes in full. `identity` has the core axes alone, or is None if no
+    result can show it.
+    """
+
+    algebra: CoreAlgebra
+    elements: Tensors
+    identity: Tensors | None
+    axis: int
+    reverse: bool

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from topi.computes import along, maths, modifiers, regrouped
-from topi.computes.algebra import CoreAlgebra
+from topi.computes.algebra import CoreAlgebra, CoreFold
 from topi.computes.carry import Typed, carry_dtype, settle, split_step
 from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, mapped
@@ -22,6 +22,11 @@ from topi.ir.types import TensorType, as_axes, as_axis
 from topi.util import trees
 
 Binop = Callable[[Any, Any], Any]
+
+
+def _unseen(dtype: DType) -> int:
+    """The identity of a reduction that has none, and so is never empty."""
+    return 0
 
 
 def recur(
@@ -103,10 +108,12 @@ def scanop(
     if initial is not None:
         seeds = per_component(initial, structure, dtypes, "initial")
         start = [_seed(*parts, loop_ndim) for parts in zip(seeds, cores)]
+    algebra, own = CoreAlgebra(combined, len(cores[0])), _cast(_cast(elements, dtypes), carries)
+    shown = neutral if initial is None and identity is not _unseen else None
+    _note(CoreFold(algebra, _spread(own, shape), shown, axis, bool(reverse)))
     if keys is not None or length is not None:
         order = regrouped.Order(axis, bool(reverse), bool(exclusive), keys, length)
-        value = [*_cast(_cast(elements, dtypes), carries), *elements[count:]]
-        algebra = CoreAlgebra(combined, len(cores[0]))
+        value = [*own, *elements[count:]]
         start = _spread(
             [*_cast(start, carries), *(_at_least(as_tensor(False), loop_ndim - 1) for _ in flags)],
             without(shape, [axis]),
@@ -157,7 +164,7 @@ def reduce(
         trace.require(1, "<=", merged[0].shape[rest], message)
     data = trees.unflatten(trees.structure(data), merged)
     options = (dtype, False, False, False, None, None, rest + 1)
-    total = scanop(data, binop, 0 if identity is None else identity, rest, *options)[1]
+    total = scanop(data, binop, _unseen if identity is None else identity, rest, *options)[1]
     return trees.map_leaves(lambda x: expand_dims(x, axes), total) if keepdims else total
 
 
@@ -185,8 +192,14 @@ def reduce_by(
     neutral = _neutral(identity, structure, cores, dtypes, carries)
     start = [broadcast_to(x, (*groups, *x.shape)) for x in neutral]
     value, algebra = _cast(_cast(elements, dtypes), carries), CoreAlgebra(combined, len(cores[0]))
+    _note(CoreFold(algebra, value, neutral, axis, False))
     totals = regrouped.reduce(algebra, value, start, axis, keys, seeded=False)
     return trees.unflatten(structure, _cast(totals, dtypes))
+
+
+def _note(fold: CoreFold) -> None:
+    if not trace.current().in_step:
+        trace.current().core_folds.append(fold)
 
 
 def _combined(binop: Binop, structure: trees.Structure, early: Tensors, late: Tensors) -> Tensors:

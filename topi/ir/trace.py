@@ -86,6 +86,8 @@ class Trace:
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
     # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
+    # An `algebra.CoreFold` for each scan or reduction of tensors, whose stages hide its binop.
+    core_folds: list[Any] = attrs.Factory(list)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
