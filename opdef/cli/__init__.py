@@ -144,7 +144,9 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         metavar="INPUT",
         help="as in run; for an operator FILE.npy, JSON or a type such as float32[8,99]",
     )
-    tune.add_argument("-a", "--attr", action="append", default=[], metavar="NAME=VALUE")
+    tune.add_argument(
+        "-a", "--attr", action="append", default=[], metavar="NAME=VALUE", help="set an attr"
+    )
     tune.add_argument("-t", "--target", default="llvm", help="default: llvm")
     command("targets", operators.targets)
     command("cache", cache.command).add_argument(

@@ -41,6 +41,7 @@ class Tuner:
         if not isinstance(fn, Op | Jitted | Module):
             raise ArgumentError(
                 f"tune: expected an operator, a jitted function or a module, got {fn!r}"
+                + "; wrap it in opdef.jit" * callable(fn)
             )
         if isinstance(fn, Op) and fn.forced:
             raise ArgumentError(f"tune: {fn.name} is forced to {fn.forced.name}, so has no choice")
