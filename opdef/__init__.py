@@ -7,19 +7,12 @@ from opdef import _siblings  # noqa: F401
 
 # isort: split
 from opdef import ops
-from opdef.api.build import build
-from opdef.api.devices import to_device
-from opdef.api.jit import jit
-from opdef.api.module import Module
 from opdef.api.op import Op, define
 from opdef.api.scans import ScanopAttrs, define_scan, scanop_rel
 from opdef.definition.registry import get_op, list_ops
 from opdef.definition.schema import attr
 from opdef.definition.solver import FuncType, IncompleteType
-from opdef.graph.expr import Call, Expr, Function, const, var
-from opdef.graph.queries import infer_type, select_implementation
 from opdef.ops import *  # noqa: F403
-from opdef.probing.pattern import OpPattern
 from opdef.runtime.executable import set_num_threads
 from strategies import OpStrategy, Target
 from strategies.kinds import register_target
@@ -32,21 +25,35 @@ from topi.ir.types import ANY as Any
 from topi.ir.types import TensorType, TupleType
 
 if typing.TYPE_CHECKING:
+    from opdef.api.build import build
+    from opdef.api.devices import to_device
     from opdef.api.gradients import grad, value_and_grad, vjp
+    from opdef.api.jit import jit
     from opdef.api.jvp import jvp
+    from opdef.api.module import Module
     from opdef.api.text import parse
     from opdef.api.tuning.tuner import tune
     from opdef.api.vmap import vmap
     from opdef.checking.checker import check
+    from opdef.graph.expr import Call, Expr, Function, const, var
     from opdef.graph.passes import rewrite, structural_equal
+    from opdef.graph.queries import infer_type, select_implementation
     from opdef.interop.jax import to_jax
     from opdef.interop.onnx import from_onnx
     from opdef.interop.torch import to_torch
+    from opdef.probing.pattern import OpPattern
 
 __version__ = "0.1.0"
 
 # Public name -> the module that defines it, which loads on first use.
 _LAZY: dict[str, str] = {
+    **dict.fromkeys(("var", "const", "Expr", "Call", "Function"), "opdef.graph.expr"),
+    **dict.fromkeys(("infer_type", "select_implementation"), "opdef.graph.queries"),
+    "to_device": "opdef.api.devices",
+    "build": "opdef.api.build",
+    "jit": "opdef.api.jit",
+    "Module": "opdef.api.module",
+    "OpPattern": "opdef.probing.pattern",
     "parse": "opdef.api.text",
     "rewrite": "opdef.graph.passes",
     "structural_equal": "opdef.graph.passes",
@@ -81,7 +88,7 @@ def _load(name: str) -> typing.Any:
         return importlib.import_module("opdef.testing")
     if name not in _LAZY:
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))
 
 
 if not typing.TYPE_CHECKING:  # A type checker that saw this would accept any name.

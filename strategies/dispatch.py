@@ -79,15 +79,6 @@ def now() -> int:
     return next(_clock)
 
 
-def key_for_kind(name: str) -> str | None:
-    """The key to use in place of `name`, if that is a kind of target which has no such key."""
-    try:
-        keys = Target(name).keys
-    except DispatchError:
-        return None
-    return keys[0] if keys and name not in keys else None
-
-
 class _Joined(NamedTuple):
     """What two strategies offer, as one. The later takes the place of any name that it repeats."""
 

@@ -66,6 +66,12 @@ def keys_of(kind: str) -> tuple[str, ...]:
     return _kinds[kind].keys
 
 
+def key_for_kind(name: str) -> str | None:
+    """The key to use in place of `name`, if that is a registered kind which has no such key."""
+    keys = _kinds[name].keys if name in _kinds else ()
+    return keys[0] if keys and name not in keys else None
+
+
 def backend_of(kind: str, device: str | None) -> Backend:
     """The one back end of `kind` for this `-device=`."""
     if (backend := _loaded.get((kind, device))) is not None:

@@ -76,11 +76,14 @@ def test_names_and_signatures_are_those_pinned():
     assert list(surface()) == pinned.splitlines()
 
 
-def test_import_loads_no_heavy_package():
-    program = "import sys, opdef; print(*{name.split('.')[0] for name in sys.modules})"
+def test_import_loads_no_heavy_module():
+    program = "import sys, opdef; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "opdef" in loaded
     assert set(loaded).isdisjoint(["llvmlite", "ml_dtypes", "torch", "cupy", "onnx", "dask"])
+    assert set(loaded).isdisjoint(
+        ["importlib.metadata", "opdef.graph.expr", "topi.lowering.kernels"]
+    )
 
 
 def test_every_name_loads_without_the_extras():

@@ -32,9 +32,6 @@ from topi.computes.views import (
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
 from topi.ir.tensor import Tensor
-from topi.lowering.kernels import CompactKernel, Kernel, MapKernel, RecurKernel, ScanKernel
-from topi.lowering.legalize import legalize
-from topi.lowering.passes import CoreKernel
 
 __all__ = [
     "Tensor",
@@ -56,10 +53,20 @@ FUNCTIONS.update(
 )
 FUNCTIONS.update(getitem=index, sum=sum, mean=mean, max=max, min=min)
 
+# What only a back end needs -> the module of `topi.lowering` that defines it, loaded on first use.
+_LAZY = {
+    **dict.fromkeys(("Kernel", "MapKernel", "ScanKernel", "RecurKernel"), "kernels"),
+    "CompactKernel": "kernels",
+    "CoreKernel": "passes",
+    "legalize": "legalize",
+}
+
 
 def _load(name: str) -> Any:
     if name in ("cpu", "cuda", "generic"):
         return importlib.import_module(f"topi.{name}")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"topi.lowering.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'topi' has no attribute {name!r}")
 
 
@@ -67,5 +74,8 @@ if TYPE_CHECKING:
     from topi import cpu as cpu
     from topi import cuda as cuda
     from topi import generic as generic
+    from topi.lowering.kernels import CompactKernel, Kernel, MapKernel, RecurKernel, ScanKernel
+    from topi.lowering.legalize import legalize
+    from topi.lowering.passes import CoreKernel
 else:  # A type checker that saw this would accept any name.
     __getattr__ = _load

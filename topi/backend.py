@@ -6,13 +6,14 @@ import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from topi.ir.dtypes import BOOL, INT64, NAMES, DType
-from topi.lowering.kernels import Kernel
-from topi.lowering.listing import listing
+
+if TYPE_CHECKING:
+    from topi.lowering.kernels import Kernel
 
 # A NumPy array, or one on a device: see `Backend.empty`.
 Array: TypeAlias = Any
@@ -57,7 +58,7 @@ class Backend(ABC):
     """What runs a target's kernels. Only `bind` is required: the defaults are for NumPy arrays."""
 
     kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl": what `trace.bound_to` names.
-    kernels: Collection[type[Kernel]] = (Kernel,)  # The classes that it runs.
+    kernels: Collection[type] = (object,)  # The classes of kernel that it runs.
     dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
     schedule_class: Any = None  # What `schedule` gives.
     in_order = 0  # The most elements of a reduction that it never regroups.
@@ -85,6 +86,8 @@ class Backend(ABC):
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         """The code that `bind` would compile. This needs no device."""
+        from topi.lowering.listing import listing
+
         return listing(kernel)
 
     def refusal(self, kernel: Kernel) -> str | None:

@@ -13,10 +13,9 @@ from opdef import tracing
 from opdef.definition import pickling, registry, schema
 from opdef.definition.declaration import Declaration, Options
 from opdef.foreign import routing
-from opdef.graph.expr import Call, Expr, as_expr
-from opdef.probing.pattern import OpPattern, derive
 from opdef.runtime.executable import Executable, forget_eager_plans
-from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule, key_for_kind
+from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule
+from strategies.kinds import key_for_kind
 from strategies.selection import Forced
 from topi.computes.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
@@ -28,6 +27,7 @@ from topi.util.cache import remember
 
 if TYPE_CHECKING:
     from opdef.api.defined import Defined
+    from opdef.probing.pattern import OpPattern
 
 F = TypeVar("F", bound=Callable[..., Any])
 A = ParamSpec("A")
@@ -73,6 +73,8 @@ class Op(Declaration):
 
     def _symbolic(self, inputs: Sequence[Any], options: Options, out: Any, target: Any) -> Any:
         """A call on expressions, which gives a graph node, or on traced values."""
+        from opdef.graph.expr import Call, Expr, as_expr
+
         leaves = trees.leaves(inputs) if self.sequences else inputs
         attrs, inputs = self._instantiate(options), tuple(beside_floats(inputs))
         if out is not None or target is not None:
@@ -175,6 +177,8 @@ class Op(Declaration):
     @property
     def pattern(self) -> OpPattern:
         """How it fuses with its neighbours, by the stages of its compute."""
+        from opdef.probing.pattern import derive
+
         return derive(self)
 
     def __get__(self, instance: object, owner: type | None = None) -> Op:

@@ -12,7 +12,6 @@ from opdef.definition.registry import built_in
 from opdef.definition.solver import IncompleteType
 from opdef.graph import indexing
 from opdef.graph.binding import bound_sizes, with_sizes
-from opdef.graph.drawing import draw_function
 from opdef.graph.infer import type_of
 from opdef.graph.nodes import (
     CallNode,
@@ -25,7 +24,6 @@ from opdef.graph.nodes import (
     VarNode,
     nodes,
 )
-from opdef.graph.text.printer import to_text
 from topi.computes.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.dtypes import WEAK, as_dtype, is_float
@@ -42,6 +40,8 @@ class Expr(Node, ArrayMethods):
         return built_in(name)(*operands, **options)
 
     def __str__(self) -> str:
+        from opdef.graph.text.printer import to_text
+
         return to_text(self)
 
     def __matmul__(self, other: Any) -> Any:
@@ -161,10 +161,14 @@ class Function(FunctionNode):
 
     def __str__(self) -> str:
         """The text form, which `opdef.parse` reads."""
+        from opdef.graph.text.printer import to_text
+
         return to_text(self)
 
     def graphviz(self) -> str:
         """Graphviz text that draws each node with its type."""
+        from opdef.graph.drawing import draw_function
+
         return draw_function(self)
 
 

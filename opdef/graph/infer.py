@@ -29,7 +29,6 @@ from opdef.graph.nodes import (
     VarNode,
     nodes,
 )
-from opdef.graph.text.printer import excerpt
 from topi.errors import OpdefError, TypeInferenceError, blaming
 from topi.ir import ranges
 from topi.ir.trace import Check, Requirement, Trace, equalities
@@ -177,6 +176,8 @@ def _returns(types: list[Any], reporter: Reporter) -> bool:
 def _blame(
     node: CallNode | ItemNode, given: list[Any], message: str, whole: Node | FunctionNode
 ) -> str:
+    from opdef.graph.text.printer import excerpt
+
     name = node.op.name if isinstance(node, CallNode) else "getitem"
     path, line, source = node.location
     lines = [f"{name}: {message.removeprefix(f'{name}: ')}", f'  File "{path}", line {line}']

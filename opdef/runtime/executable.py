@@ -4,8 +4,10 @@ A call binds its arguments, finds the specialization for their dtypes and layout
 for their sizes, and runs it. A call like an earlier one goes straight to its plan.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import numpy as np
@@ -13,9 +15,7 @@ import numpy as np
 from opdef import arrays as users
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arguments import Arguments
-from opdef.runtime.plan import Plan, Watch
 from opdef.runtime.signature import Signature, Slot
-from opdef.runtime.specialization import Specialization, specialize
 from opdef.runtime.tensors import OnViews, plain_views
 from strategies import Target, dispatch
 from strategies.target import current
@@ -28,10 +28,14 @@ from topi.util import trees
 from topi.util.cache import remember
 from topi.util.interning import ForkSafeLock
 
+if TYPE_CHECKING:  # They bring all of lowering with them, so the first call loads them.
+    from opdef.runtime.plan import Plan, Watch
+    from opdef.runtime.specialization import Specialization
+
 _MAX_SPECIALIZATIONS = 32  # For one set of dtypes, ranks and layouts.
 _MAX_PLANS = 512
 
-_all: "WeakSet[Executable]" = WeakSet()
+_all: WeakSet[Executable] = WeakSet()
 _lock = ForkSafeLock()
 
 
@@ -86,7 +90,7 @@ class Executable:
         with _lock:
             _all.add(self)
 
-    def copy(self, workspace: Workspace) -> "Executable":
+    def copy(self, workspace: Workspace) -> Executable:
         """The same function, with nothing traced yet."""
         given = self.fn, self.name, self.input_names, self.declared, self.target, self._as_of
         return Executable(*given, workspace)
@@ -103,8 +107,8 @@ class Executable:
                 context = self._gpu and self._gpu.plain_context(inputs, out)
                 if not context:
                     views = plain_views(inputs) if out is None else None
-                    plan = self.known_plan(views, None, target) if views else None
-                    return OnViews(plan, views) if views and isinstance(plan, Plan) else None
+                    plan = views and self.known_plan(views, None, target)
+                    return OnViews(plan, views) if views and plan else None
                 break
         try:
             return self._plans.get(self._plan_key(target, context, inputs))
@@ -125,6 +129,8 @@ class Executable:
                 key = self._plan_key(target, _with_form(context, given), arrays)
                 plan = None if watch else self._plans.get(key)
                 if plan is None:
+                    from opdef.runtime.plan import Plan
+
                     specialization, sizes = self.specialization(given, arrays)
                     plan = Plan(self.name, specialization, sizes, context, self._workspace, watch)
                     if not watch:
@@ -175,6 +181,8 @@ class Executable:
     def _specialize(
         self, signature: Signature, given: Arguments, sizes: dict[Atom, int]
     ) -> Specialization:
+        from opdef.runtime.specialization import specialize
+
         return specialize(
             lambda tensors: self.fn(*trees.unflatten(given.structure, tensors)),
             signature,

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opdef import arrays as users
-from opdef.runtime.plan import Plan
 
 
 def plain_views(inputs: Sequence[Any]) -> list[Any] | None:
@@ -37,7 +36,7 @@ def is_watched(torch: Any) -> bool:
 class OnViews(NamedTuple):
     """A plan for the `views` of one call's tensors. It runs as a `Plan` does, and gives tensors."""
 
-    plan: Plan
+    plan: Any
     views: list[Any]
 
     def run(self, inputs: Sequence[Any], out: None) -> Any:
