@@ -85,8 +85,8 @@ class _Joined(NamedTuple):
     earlier: StrategyFunction
     later: StrategyFunction
 
-    def __call__(self, *args: Any) -> OpStrategy:
-        old, new = (list(ranked([function], *args)) for function in self)
+    def __call__(self, attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
+        old, new = (list(ranked([fn], attrs, input_types, out_type, target)) for fn in self)
         both, repeated = OpStrategy(), {x.name for x in new} - {"default"}
         both.implementations = [x for x in old if x.name not in repeated] + new
         return both
@@ -104,8 +104,8 @@ class StrategyTable:
         """`function` takes the place of each key's strategy or, to `extend` it, joins it."""
         for key in keys:
             entries = self._entries.setdefault(key, [])
-            whole = _Joined(entries[-1][1], function) if extend and entries else function
-            entries.append((now(), whole))
+            joins = extend and entries
+            entries.append((now(), _Joined(entries[-1][1], function) if joins else function))
 
     def latest(self) -> dict[str, StrategyFunction]:
         return {key: entries[-1][1] for key, entries in self._entries.items()}

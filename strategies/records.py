@@ -101,7 +101,7 @@ def store(site: Site, pick: Pick) -> bool:
     """Make `pick` count in this process, and say whether it is on disk for later ones too."""
     from topi.util import disk
 
-    options = pick.schedule and pick.schedule.options
+    options = pick.schedule.options if pick.schedule else None
     new = _Entry(backend_for(site.target).machine(), site.call, [*site.sizes], pick.number, options)
     with _lock:
         # Another process may have added to the record, or the disk may not have kept ours.

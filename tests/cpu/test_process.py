@@ -56,10 +56,10 @@ def test_a_child_forked_in_the_middle_of_work_can_run_and_compile():
 def test_kernels_that_the_garbage_collector_drops_are_freed_safely():
     body = """
     import gc
-    from topi.cpu import backend, machine, scheduling
+    from topi.cpu import backend, machine, scans
     for k in range(6):
         assert opdef.jit(lambda x: opdef.cumsum(x * (k + 2)))(x[:9])[-1] == 9 * (k + 2)
-        for cache in (scheduling._as_fold, backend._partition):
+        for cache in (scans.as_fold, backend._partition):
             cache.cache_clear()
         backend._latest.clear()
         gc.collect()

@@ -10,9 +10,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from topi.backend import Backend, Launch, Place, count_compile
-from topi.cpu import chains, machine, partitions, runtime, scheduling
+from topi.cpu import chains, codegen, machine, partitions, runtime, scheduling
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import Schedule
+from topi.cpu.scheduling.rows import IN_ORDER
 from topi.cpu.threads import limit
 from topi.lowering.fingerprints import fingerprint
 from topi.lowering.kernels import Kernel
@@ -37,7 +38,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 class CpuBackend(Backend):
     kind, schedule_class = "cpu", Schedule
-    in_order = scheduling.IN_ORDER
+    in_order = IN_ORDER
     strided = unaligned = transposes = chains = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
@@ -85,7 +86,7 @@ def source_of(
 ) -> str:
     """The LLVM IR of `kernel`, for the strides among these `parameters`."""
     strides = _unit_strides(kernel, loops, parameters)
-    return scheduling.module(kernel.specialized(strides), loops, target)
+    return codegen.module(kernel.specialized(strides), loops, target)
 
 
 def _record(

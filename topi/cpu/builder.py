@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -127,6 +127,14 @@ class Value:
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {k}' for k in order)}>"
         return self.builder.value(f"shufflevector {self}, {second}, {mask}", self.dtype, len(order))
 
+    def halves(self) -> tuple[Value, Value]:
+        """The lower and the upper lanes. Those of a pair are scalars."""
+        half = self.lanes // 2
+        low, high = (
+            self.shuffle(range(k, k + half)) if half > 1 else self.lane(k) for k in (0, half)
+        )
+        return low, high
+
     def resized(self, lanes: int) -> Value:
         """This vector cut short, or padded with zeros."""
         if lanes == 1:
@@ -160,6 +168,20 @@ class Variable:
     def set(self, value: Value | int) -> None:
         builder, like = self._like.builder, self._like
         builder.line(f"store {builder.const(value, like.dtype).spread(like.lanes)}, {self._slot}")
+
+
+class Variables:
+    """A `Variable` for each component of a state."""
+
+    def __init__(self, values: Iterable[Value]) -> None:
+        self._held = [Variable(x) for x in values]
+
+    def get(self) -> list[Value]:
+        return [x.get() for x in self._held]
+
+    def set(self, values: Iterable[Value]) -> None:
+        for variable, value in zip(self._held, values):
+            variable.set(value)
 
 
 class Builder:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from topi.cpu.builder import Builder, Value, Variable
+from topi.cpu.builder import Builder, Value, Variables
 from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import divisions, roots_of, sweep
 from topi.cpu.memory import Array
@@ -163,20 +163,19 @@ class _Series:
     def walk(self, kernel: RecurKernel, length: Extent, lanes: Frame) -> None:
         """In order along LENGTH, with one state in each lane."""
         names = variables("state", kernel.start)
-        held = [Variable(x) for x in lanes.vectors(kernel.start)]
+        held = Variables(lanes.vectors(kernel.start))
 
         def step(at: Frame) -> None:
-            at = at.at(zip(names, [x.get() for x in held]))
+            at = at.at(zip(names, held.get()))
             following = at.vectors(kernel.update)
             at.store(kernel.stores)
-            for variable, value in zip(held, following):
-                variable.set(value)
+            held.set(following)
 
         with self.unless_empty(length):
             steps = lanes.at({})
             steps.hoist([*kernel.update, *roots_of(kernel.stores)])
             self.each(steps, LENGTH, length, step)
-        lanes.at(zip(names, [x.get() for x in held])).store(kernel.final_stores)
+        lanes.at(zip(names, held.get())).store(kernel.final_stores)
 
     def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
         """A reduction of one row, of which each lane keeps a total of its own."""
@@ -184,25 +183,23 @@ class _Series:
         # From the state alone, since the grouping follows from it.
         width = 2 * self.register // max(4, *(x.dtype.itemsize for x in names))
         width = min(width, _round_up(length)) if isinstance(length, int) else width
-        held = [Variable(x.spread(width)) for x in row.values(kernel.start)]
+        held = Variables(x.spread(width) for x in row.values(kernel.start))
 
         def step(lanes: Frame) -> None:
-            at = lanes.at(zip(names, [x.get() for x in held]))
+            at = lanes.at(zip(names, held.get()))
             following = at.vectors(kernel.update)
             at.store(kernel.stores)
-            for variable, value in zip(held, following):
-                variable.set(b.where(at.mask, value, variable.get()) if at.mask else value)
+            if mask := at.mask:
+                following = [b.where(mask, new, old) for new, old in zip(following, held.get())]
+            held.set(following)
 
         with self.unless_empty(length):
             steps = row.at({})
             steps.hoist([*kernel.update, *roots_of(kernel.stores)])
             self.vectors(steps, LENGTH, length, width, step, narrows=False)
-        totals: Values = [x.get() for x in held]
-        while (half := totals[0].lanes // 2) >= 1:
-            low, high = (
-                [x.shuffle(range(k, k + half)) if half > 1 else x.lane(k) for x in totals]
-                for k in (0, half)
-            )
+        totals: Values = held.get()
+        while totals[0].lanes > 1:
+            low, high = zip(*(x.halves() for x in totals))
             both = [*zip(names, low), *zip(variables("late", names), high)]
             totals = row.at(both).values(kernel.combine)
         row.at(zip(names, totals)).store(kernel.final_stores)
@@ -220,8 +217,8 @@ class _Series:
             for k in range(count):
                 body(frame.at({axis: self.b.const(k)}))
         else:
-            with self.b.loop(0, count) as k:
-                body(frame.at({axis: k}))
+            with self.b.loop(0, count) as index:
+                body(frame.at({axis: index}))
 
     def vectors(
         self,
@@ -245,8 +242,8 @@ class _Series:
                 for i in range(0, count - rest, width):
                     body(frame.across(axis, b.const(i), width))
             else:
-                with b.loop(0, count - rest, width) as i:
-                    body(frame.across(axis, i, width))
+                with b.loop(0, count - rest, width) as base:
+                    body(frame.across(axis, base, width))
             if rest:
                 lanes = _round_up(rest) if narrows else width
                 real = None if rest == lanes else b.const(rest)

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from topi.cpu.builder import Value, Variable
+from topi.cpu.builder import Value, Variable, Variables
 from topi.cpu.frame import Frame, Values
 from topi.cpu.hashing import HashTable
 from topi.cpu.loops import roots_of, sweep
@@ -143,20 +143,19 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
 
     def run(entry: Value, key: Value) -> None:
         """Go on for as long as the key stays, with its state in registers."""
-        held = [Variable(x) for x in layout.loaded(entry, row).values(layout.state)]
+        held = Variables(layout.loaded(entry, row).values(layout.state))
 
         def stays() -> Value:
             at = row.at({LENGTH: b.minimum(cursor.get(), stop - 1)})
             return (cursor.get() < stop) & at.value(kernel.key).eq(key)
 
         with b.while_(stays):
-            at = row.at([(LENGTH, cursor.get()), *zip(layout.state, [x.get() for x in held])])
+            at = row.at([(LENGTH, cursor.get()), *zip(layout.state, held.get())])
             following = at.values(kernel.update)
             at.store(kernel.stores)
-            for variable, value in zip(held, following):
-                variable.set(value)
+            held.set(following)
             cursor.set(cursor.get() + 1)
-        layout.save(entry, row, [x.get() for x in held])
+        layout.save(entry, row, held.get())
 
     with (
         HashTable.held(task, nbytes) as table,

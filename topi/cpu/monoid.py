@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from topi.cpu.builder import INT32, Value, Variable, mangled
+from topi.cpu.builder import INT32, Value, Variable, Variables, mangled
 from topi.cpu.frame import Frame, Values
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT64
@@ -79,13 +79,12 @@ class Combiner:
         if not (self._idempotent and all(self._idempotent)):
             return whole()
         # A running maximum seldom moves. If no element moves it, no combination of them does.
-        results, moved = [Variable(x) for x in carry.get()], b.const(False, BOOL)
+        results, moved = Variables(carry.get()), b.const(False, BOOL)
         for old, new in zip(carry.get(), carry.before(elements)):
             moved |= _bits(old).ne(_bits(new))
         with b.if_(moved.any()):
-            for result, value in zip(results, whole()):
-                result.set(value)
-        return [x.get() for x in results]
+            results.set(whole())
+        return results.get()
 
     def overflows(self, before: "Carry", after: Values) -> Value:
         """Whether a watched component is finite `before`, or absent, and is not so `after`."""
@@ -105,11 +104,11 @@ class Output:
 
     def __init__(self, monoid: Combiner, previous: Values, width: int) -> None:
         self._monoid, self._width = monoid, width
-        self._held = [Variable(x.spread(width)) for x in previous]
+        self._held = Variables(x.spread(width) for x in previous)
 
     def last(self, count: Value) -> Values:
         """The last result, once there have been `count`."""
-        return [x.get().lane((count - 1) & (self._width - 1)) for x in self._held]
+        return [x.lane((count - 1) & (self._width - 1)) for x in self._held.get()]
 
     def write(self, lanes: Frame, scanned: Values, carry: "Carry | None" = None) -> None:
         """Store one vector of results. If it had to be redone in order, correct `carry` too."""
@@ -117,9 +116,8 @@ class Output:
         shown = scanned = self._repaired(lanes, scanned, carry) if kernel.watched else scanned
         if kernel.exclusive:
             later = range(width - 1, 2 * width - 1)
-            shown = [x.get().shuffle(later, y) for x, y in zip(self._held, scanned)]
-        for variable, value in zip(self._held, scanned):
-            variable.set(value)
+            shown = [x.shuffle(later, y) for x, y in zip(self._held.get(), scanned)]
+        self._held.set(scanned)
         lanes.at(zip(self._monoid.state, shown)).store(kernel.stores)
 
     def _repaired(self, lanes: Frame, scanned: Values, carry: "Carry | None") -> Values:
@@ -127,21 +125,20 @@ class Output:
         assert lanes.lanes
         first, count = lanes.position(LENGTH), lanes.lanes.count or width
         real = [b.where(lanes.mask, x, 0) for x in scanned] if lanes.mask else scanned
-        results = [Variable(x) for x in scanned]
+        results = Variables(scanned)
         suspect = reduce(operator.or_, (_not_finite(real[k]) for k in kernel.watched))
         with b.if_(b.intrinsic("expect", suspect.any(), False)):
-            running = Carry(monoid, [x.get().lane(width - 1) for x in self._held])
+            running = Carry(monoid, [x.lane(width - 1) for x in self._held.get()])
             with b.if_(first.eq(0) & (not kernel.seeded)):
                 running.forget()
             with b.if_(monoid.overflows(running, real)):
                 row = lanes.lanes.first.without(LENGTH)
                 with b.loop(0, count) as k:
                     running.absorb(row.at({LENGTH: first + k}).values(kernel.elements))
-                    for result, value in zip(results, running.get()):
-                        result.set(b.where(b.iota(width) >= k, value, result.get()))
+                    results.set(monoid.choose(b.iota(width) >= k, running.get(), results.get()))
                 if carry:
                     carry.set(running.get())
-        return [x.get() for x in results]
+        return results.get()
 
 
 class Carry:
@@ -150,15 +147,14 @@ class Carry:
     def __init__(self, monoid: Combiner, seed: Values | None, width: int = 1) -> None:
         b, self._monoid = monoid.b, monoid
         values = seed or monoid.identity or [b.const(0, x.dtype) for x in monoid.state]
-        self._values = [Variable(x.spread(width)) for x in values]
+        self._values = Variables(x.spread(width) for x in values)
         self._present = Variable(b.const(bool(seed or monoid.identity), BOOL))
 
     def get(self) -> Values:
-        return [x.get() for x in self._values]
+        return self._values.get()
 
     def set(self, values: Values) -> None:
-        for variable, value in zip(self._values, values):
-            variable.set(value)
+        self._values.set(values)
         self._present.set(True)
 
     def before(self, late: Values) -> Values:

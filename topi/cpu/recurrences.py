@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from topi.cpu.builder import Value, Variable
+from topi.cpu.builder import Value, Variables
 from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
@@ -26,14 +26,13 @@ def block_lanes(start: Sequence[Scalar]) -> int:
 
 def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int) -> Values:
     """The state after the steps within `bounds`, or after whole rows of that length."""
-    held, names = [Variable(x) for x in state], variables("state", kernel.start)
+    held, names = Variables(state), variables("state", kernel.start)
 
     def step(frame: Frame) -> None:
-        frame = frame.at(zip(names, [x.get() for x in held]))
+        frame = frame.at(zip(names, held.get()))
         following = frame.vectors(kernel.update)
         frame.store(kernel.stores)
-        for variable, value in zip(held, following):
-            variable.set(value)
+        held.set(following)
 
     roots = [*kernel.update, *roots_of(kernel.stores)]
     if isinstance(bounds, int):
@@ -41,7 +40,7 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int
     else:
         with lanes.b.if_(bounds[1] > bounds[0]):
             walk(lanes, bounds, roots, kernel.stores, step)
-    return [x.get() for x in held]
+    return held.get()
 
 
 def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:

@@ -67,7 +67,7 @@ def _touch(kernel: RecurKernel, task: Task) -> None:
 
 def _streams(kernel: RecurKernel) -> Iterator[tuple[int, Scalar, bool]]:
     """(operand, offset, whether it is written) for each access that surely walks through memory."""
-    accesses = [(x.operand, *x.args, False) for x in kernel.nodes() if x.op == "load"]
+    accesses = [(x.operand, x.args[0], x.args[1], False) for x in kernel.nodes() if x.op == "load"]
     accesses += [(x.operand, x.offset, x.guard, True) for x in kernel.stores]
     for operand, offset, guard, written in accesses:
         indexed = all(x.op != "load" for x in scalar.walk([offset]))

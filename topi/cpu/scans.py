@@ -1,6 +1,9 @@
 """Scans and reductions along contiguous rows, where INNER is one and vectors run along LENGTH."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+
+import attrs
 
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
@@ -9,10 +12,19 @@ from topi.cpu.monoid import Carry, Combiner, Output
 from topi.cpu.tasks import Range, Task
 from topi.cpu.tiles import Tile
 from topi.ir import scalar
-from topi.lowering.kernels import INNER, LENGTH, OUTER, ScanKernel, parameter
+from topi.lowering.kernels import INNER, LENGTH, OUTER, CompactKernel, Kernel, ScanKernel, parameter
 
 
-def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile: int = 0) -> None:
+@lru_cache(maxsize=64)
+def as_fold(kernel: Kernel) -> ScanKernel:
+    """A compaction is the scan that counts its mask, with stores that only `Select` does right."""
+    if isinstance(kernel, CompactKernel):
+        return attrs.evolve(kernel.as_scan(), stores=kernel.stores)
+    assert isinstance(kernel, ScanKernel)
+    return kernel
+
+
+def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int) -> None:
     """One pass over each row: a prefix within each vector, and one carry from vector to vector.
 
     With a `tile`, it groups as threads do that share the row in tiles of that size.
@@ -47,7 +59,7 @@ def rows(kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile:
 
 
 def tiled(
-    method: type[Tile], kernel: ScanKernel, width: int, plain: Sequence[str], task: Task, tile: int
+    method: type[Tile], kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int
 ) -> None:
     """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topi.cpu.builder import INT32, Value, Variable
+from topi.cpu.builder import INT32, Value, Variable, Variables
 from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import roots_of, sweep
 from topi.cpu.tasks import Range
@@ -56,23 +56,18 @@ class Pick(Tile):
 
         # Picking between an element and itself changes nothing, so every lane starts at the first.
         first = [*row.at({LENGTH: part[0]}).values(keys), b.const(0, index)]
-        held = [Variable(x.spread(self.width)) for x in first]
+        held = Variables(x.spread(self.width) for x in first)
         places = Variable(b.iota(self.width, index))
 
         def body(lanes: Frame) -> None:
-            best = better([x.get() for x in held], [*lanes.vectors(keys), places.get()], lanes.mask)
-            for variable, value in zip(held, best):
-                variable.set(value)
+            held.set(better(held.get(), [*lanes.vectors(keys), places.get()], lanes.mask))
             places.set(places.get() + self.width)
             lanes.store(kernel.stores)
 
         sweep(row, LENGTH, part, self.width, [*keys, *roots_of(kernel.stores)], body)
-        best: Values = [x.get() for x in held]
-        while half := best[0].lanes // 2:
-            low, high = (
-                [x.shuffle(range(k, k + half)) if half > 1 else x.lane(k) for x in best]
-                for k in (0, half)
-            )
+        best: Values = held.get()
+        while best[0].lanes > 1:
+            low, high = zip(*(x.halves() for x in best))
             ordered = low[-1] < high[-1]
             choose = self.monoid.choose
             best = better(choose(ordered, low, high), choose(ordered, high, low))

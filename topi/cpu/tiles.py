@@ -59,10 +59,9 @@ class Accumulate(Tile):
 
         sweep(row, LENGTH, part, self.width, [*kernel.elements, *roots_of(kernel.stores)], body)
         values = totals.get()
-        while (half := values[0].lanes // 2) > 1:
-            low, high = ([x.shuffle(range(k, k + half)) for x in values] for k in (0, half))
-            values = monoid.combine(low, high)
-        return monoid.combine(*([x.lane(k) for x in values] for k in (0, 1)))
+        while values[0].lanes > 1:
+            values = monoid.combine(*zip(*(x.halves() for x in values)))
+        return values
 
 
 class _Buffered(Tile):

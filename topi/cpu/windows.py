@@ -6,7 +6,7 @@ own. A task is whole blocks, and also reads the one before them. Every schedule 
 
 from functools import partial
 
-from topi.cpu.builder import Value, Variable
+from topi.cpu.builder import Value, Variable, Variables
 from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import roots_of, sweep, walk
 from topi.cpu.memory import Array
@@ -68,7 +68,7 @@ def _walk(
     lanes.hoist([*kernel.combine, *kernel.start])
     state, late = variables("state", kernel.start), variables("late", kernel.start)
     size, start = lanes.value(kernel.window), lanes.vectors(kernel.start)
-    prefix, total, previous = _State(start), _State(start), _State(start)
+    prefix, total, previous = Variables(start), Variables(start), Variables(start)
     offset, joins = Variable(b.const(0)), Variable(b.const(False, BOOL))
 
     def combine(early: Values, following: Values) -> Values:
@@ -91,7 +91,7 @@ def _walk(
         offset.set(k + 1)
         total.set(prefix.get())
         with b.if_(b.intrinsic("expect", (k + 1).eq(size), False)) as otherwise:
-            suffix = _State(element)
+            suffix = Variables(element)
             with b.loop(1, k) as back:
                 suffix.set(combine(get(k - back), suffix.get()))
                 put(k - back, suffix.get())
@@ -109,17 +109,3 @@ def _walk(
     with b.if_(follows), b.loop(bounds[0] - size, bounds[0]) as t:
         step(lanes.at({LENGTH: t}), writes=False)
     walk(lanes, bounds, [*kernel.elements, *roots_of(kernel.stores)], kernel.stores, step)
-
-
-class _State:
-    """A `Variable` for each component."""
-
-    def __init__(self, values: Values) -> None:
-        self._held = [Variable(x) for x in values]
-
-    def get(self) -> Values:
-        return [x.get() for x in self._held]
-
-    def set(self, values: Values) -> None:
-        for variable, value in zip(self._held, values):
-            variable.set(value)

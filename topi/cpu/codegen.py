@@ -1,0 +1,38 @@
+"""A kernel and its loops as a module of LLVM IR."""
+
+from functools import partial
+
+from topi.cpu import scans, tasks
+from topi.cpu.machine import Machine
+from topi.cpu.partitions import Loops
+from topi.ir import scalar
+from topi.ir.dtypes import FLOAT32, FLOAT64
+from topi.ir.scalar import Scalar
+from topi.lowering.identities import in_order, plain_operations
+from topi.lowering.kernels import Kernel, ScanKernel
+from topi.lowering.legalize import legalize
+from topi.lowering.passes import CoreKernel
+
+
+def module(kernel: Kernel, loops: Loops, machine: Machine) -> str:
+    algorithm = loops.algorithm
+    if not isinstance(kernel, CoreKernel):
+        kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
+    if algorithm is scans.rows or isinstance(algorithm, type):  # It regroups.
+        kernel = scans.as_fold(kernel)
+        along = algorithm if algorithm is scans.rows else partial(scans.tiled, loops.algorithm)
+        algorithm = partial(along, plain=plain_operations(kernel), tile=loops.tile)
+    elif isinstance(kernel, ScanKernel):
+        kernel = in_order(kernel)
+    if loops.length:
+        algorithm = partial(algorithm, length=loops.length)
+    kernel = legalize(kernel, machine.converts_float16)
+    run = partial(algorithm, kernel, loops.width)
+    return tasks.function(kernel, run, loops.stoppable, loops.prefetches)
+
+
+def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    """`logaddexp` cancels near zero, so outside a scan's `combine` it goes through float64."""
+    if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label.role != "late" for label in x.free):
+        return scalar.cast(scalar.make(x.op, *(scalar.cast(a, FLOAT64) for a in args)), FLOAT32)
+    return scalar.rebuild(x, args)

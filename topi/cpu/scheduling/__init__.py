@@ -1,0 +1,105 @@
+"""What a kernel's schedule leaves open, settled for its extents, and its work cut into tasks.
+
+Whatever regroups a scan follows from that schedule, `combine`, the extents and the machine alone.
+Strides, fusion and the number of threads only choose among loops that give the same bits.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from topi.cpu import maps, recurrences, relay, scans, tiles
+from topi.cpu.frame import MAX_GAP
+from topi.cpu.machine import Machine
+from topi.cpu.partitions import Loops, Partition
+from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
+from topi.cpu.scheduling.elementwise import of_map
+from topi.cpu.scheduling.keyed import by_key, in_windows, of_least
+from topi.cpu.scheduling.request import Request
+from topi.cpu.scheduling.rows import along_rows
+from topi.cpu.scheduling.series import in_order, of_cores
+from topi.cpu.selections import Pick
+from topi.lowering.kernels import INNER, Kernel, MapKernel, RecurKernel, ScanKernel
+from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.passes import CoreKernel
+from topi.lowering.schedule import applicable, following, require_kept
+
+_DEFAULT = Schedule()
+_NAMES: dict[Any, str] = {
+    **dict.fromkeys((recurrences.rows, recurrences.narrow, relay.turns), "sequential"),
+    **dict.fromkeys((recurrences.blocks, recurrences.blocks_down), "sequential"),
+    **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, Pick), "tiled"),
+    **{getattr(maps, name): name for name in MAP_ALGORITHMS},
+    maps.whole_squares: "squares",
+    scans.rows: "prefix",
+    tiles.Tree: "tree",
+}
+
+
+def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int) -> Partition:
+    """The loops of `kernel`, and its cut into tasks for up to `limit` threads."""
+    return following(kernel.schedule, _DEFAULT, partial(_kept, kernel, parameters, machine, limit))
+
+
+def settled(cut: Partition) -> Schedule:
+    """What `cut` has chosen, in a user's terms."""
+    loops, name = cut.loops, _NAMES.get(cut.loops.algorithm)
+    return Schedule(
+        algorithm="tiled" if name == "prefix" and loops.tile else name,
+        lanes=loops.width if name and loops.width in (4, 8, 16, 32) else None,
+        tile=loops.tile or None,
+        threads=cut.threads,
+    )
+
+
+def alternatives(
+    kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int
+) -> list[Schedule]:
+    """The other algorithms, and the default one with other lanes, tiles or threads."""
+    settle = partial(_kept, kernel, parameters, machine, limit)
+    usual = settled(settle(_DEFAULT))
+    others = [Schedule(algorithm=name) for name in LOOP_ALGORITHMS if name != usual.algorithm]
+    lanes = [n for n in (4, 8, 16, 32) if usual.lanes in (n // 2, n * 2)]
+    sizes = [1 << k for k in range(6, 21) if usual.tile in (1 << k - 2, 1 << k + 2)]
+    others += [Schedule(lanes=n) for n in lanes]
+    others += [Schedule(tile=n) for n in sizes if min(n, usual.tile or 0) < parameters[1]]
+    others += [Schedule(threads=n) for n in (1, limit) if n != usual.threads]
+    return list(applicable(others, settle))
+
+
+def _kept(
+    kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int, asked: Schedule
+) -> Partition:
+    """The partition that keeps to all that is `asked`. If there is none it is `Inapplicable`."""
+    request = Request(kernel, parameters, machine, min(limit, asked.threads or limit), asked)
+    cut = _chosen(request)
+    if asked is not _DEFAULT and request.length:
+        require_kept(asked, settled(cut), "algorithm", "lanes", "tile")
+    return cut._replace(loops=cut.loops._replace(gap=_gap(request, cut.loops)))
+
+
+def _chosen(request: Request) -> Partition:
+    match kernel := request.kernel:
+        case MapKernel():
+            return of_map(request)
+        case CoreKernel():
+            return of_cores(kernel, request)
+        case KeyedKernel():
+            return by_key(kernel, request)
+        case WindowKernel():
+            return in_windows(kernel, request)
+        case LeastKernel():
+            return of_least(kernel, request)
+    if cut := along_rows(request):
+        return cut
+    assert isinstance(kernel, ScanKernel | RecurKernel)
+    return in_order(kernel, request)
+
+
+def _gap(request: Request, loops: Loops) -> int:
+    """A short stride from lane to lane, if there is one and the size is worth another kernel."""
+    plain = isinstance(request.kernel, MapKernel | ScanKernel | RecurKernel) and loops.width > 1
+    if not (plain and len(loops.axes) == 1 and request.sizable):
+        return 0
+    steps = (request.known(x[loops.axes[0] is INNER]) for x in request.traits.loads)
+    return next((n for n in steps if n and 1 < n <= MAX_GAP), 0)

@@ -1,0 +1,68 @@
+"""The loops and tasks of a kernel by key, over a rolling window, or for `topk`."""
+
+from topi.cpu import keyed, least, windows
+from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
+from topi.cpu.scheduling.request import Request
+from topi.lowering.kernels import INNER, LENGTH
+from topi.lowering.keyed import MAX_MERGED, KeyedKernel, LeastKernel, WindowKernel
+
+_WIDEST_BAND = 256
+_NARROWEST_BAND = 64
+_TABLE_BYTES = 1 << 24  # Past this a table of states is cut into narrower bands.
+_LONG_WINDOW = 1 << 16  # The suffixes of a vector of longer ones would not stay in any cache.
+_WINDOW_TASK = 1 << 14  # Elements.
+_WINDOWS_PER_TASK = 4  # Each task also reads the window before it.
+_HEAP_STEP = 100  # The work of moving an item one level down a heap.
+_STRETCHED_ROW = 128  # A shorter row is not worth cutting into a stretch for each lane.
+
+
+def by_key(kernel: KeyedKernel, request: Request) -> Partition:
+    """One table of states serves a band on INNER."""
+    (outer, _, inner), shared = request.extents, INNER.var not in kernel.key.free
+    algorithm = keyed.hashed if kernel.groups is None else keyed.dense
+    groups = request.known(kernel.groups) or 0
+    work = request.work + outer * groups * inner * len(kernel.start)
+    scalar = Loops(algorithm, 1, (LENGTH,), 1)
+    if kernel.merge and outer == inner == 1 and groups <= MAX_MERGED:
+        part = max(keyed.PART, 32 * groups)
+        return request.divided(scalar, (1, part, 1), SCALAR_PENALTY * work, exact=True)
+    if inner == 1 or (kernel.groups is None and not shared):
+        return request.divided(scalar, (1, request.whole, 1), SCALAR_PENALTY * work)
+    band = min(1 << (inner - 1).bit_length(), _WIDEST_BAND)
+    entry = sum(x.dtype.itemsize for x in kernel.start)
+    while band > _NARROWEST_BAND and (
+        groups * band * entry > _TABLE_BYTES or outer * inner < request.limit * band
+    ):
+        band //= 2
+    loops = Loops(algorithm, min(band, request.lanes) if shared else 1, (INNER,), band)
+    return request.divided(loops, (1, request.whole, band), work, exact=band < inner)
+
+
+def in_windows(kernel: WindowKernel, request: Request) -> Partition:
+    """A task is a whole number of windows."""
+    (outer, length, inner), work = request.extents, request.work
+    window = request.known(kernel.window) or 1
+    lanes = 8 if len(kernel.start) == 1 else 4
+    fits = window <= _LONG_WINDOW
+    if inner == 1 and fits and length >= max((lanes + 1) * window, _STRETCHED_ROW):
+        grain = min(_WINDOWS_PER_TASK, max(length // (2 * lanes * window), 1)) * lanes * window
+        return request.divided(Loops(windows.stretches, lanes, (LENGTH,)), (1, grain, 1), 3 * work)
+    if inner == 1:
+        lanes = lanes if fits and outer >= lanes else 1
+        grain = min(_WINDOWS_PER_TASK, max(-(-length // (2 * window)), 1)) * window
+        loops = Loops(windows.rows, lanes, (LENGTH,))
+        return request.divided(loops, (lanes, grain, 1), SCALAR_PENALTY * work)
+    # A task's rows stay in cache from one vector of columns to the next.
+    width, band = min(request.width, 1 << (inner - 1).bit_length()), min(inner, _WIDEST_BAND)
+    rows = round_up(max(_WINDOW_TASK // band, _WINDOWS_PER_TASK * window), window)
+    loops = Loops(windows.columns, width, (INNER,))
+    return request.divided(loops, (1, rows, round_up(band, width)), 3 * work, exact=True)
+
+
+def of_least(kernel: LeastKernel, request: Request) -> Partition:
+    """Each series has a heap of its least keys."""
+    (outer, length, inner), count = request.extents, request.known(kernel.count) or 0
+    packs = kernel.key.dtype.itemsize <= 4 and length <= 2**32
+    loops = Loops(least.packed_heap if packs else least.heap, 2 * request.width, (LENGTH,))
+    sorting = outer * inner * count * count.bit_length() * _HEAP_STEP
+    return request.divided(loops, (1, request.whole, 1), request.work + sorting)

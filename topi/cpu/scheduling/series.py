@@ -1,0 +1,111 @@
+"""The loops and tasks of series that are walked in order: scans, recurrences and tensor states."""
+
+from topi.cpu import cores, recurrences, relay
+from topi.cpu.frame import MAX_GAP
+from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
+from topi.cpu.scheduling.request import (
+    MANY_ROWS,
+    MEDIUM_ROW,
+    NARROW,
+    SHORT_ROW,
+    WIDEST_SQUARE,
+    Request,
+)
+from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, ScanKernel
+from topi.lowering.passes import CoreKernel
+
+_WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
+_MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
+_PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
+_WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
+_LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
+_HEAVY = 48  # Work per element that hides it in a band of any width.
+_RELAYED_CACHES = 8  # Times the second-level cache, from which threads take turns along LENGTH.
+_RELAYED_BYTES = 17 << 10  # Of their states, which lie on the caller's stack.
+_RELAYED_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
+
+
+def in_order(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
+    inner = request.inner
+    if inner == 1:
+        return _one_after_another(request)
+    if request.sizable and inner < SHORT_ROW and not request.asked.lanes:
+        loops, work = Loops(recurrences.narrow, inner, (INNER,)), request.work * max(8 // inner, 1)
+        return request.divided(loops, (1, request.whole, inner), work)
+    bands = _in_bands(kernel, request)
+    return _relayed(kernel, request, bands) or bands
+
+
+def of_cores(kernel: CoreKernel, request: Request) -> Partition:
+    whole, lanes = request.whole, request.lanes
+    axis = cores.series_axis(kernel, request.parameters, lanes)
+    if axis is None:
+        loops = Loops(cores.along_cores, request.machine.vector_bytes, (LENGTH,))
+        grain = 1, whole, 1
+    elif axis is OUTER:
+        loops, grain = Loops(cores.across_outer, lanes, (OUTER,)), (lanes, whole, 1)
+    else:
+        loops, grain = Loops(cores.across_inner, lanes, (INNER,)), (1, whole, lanes)
+    return request.divided(loops, grain, request.count * max(kernel.work(request.parameters), 1))
+
+
+def _one_after_another(request: Request) -> Partition:
+    """Rows, which are transposed in registers to put one in each lane."""
+    (outer, length, _), work = request.extents, request.work
+    sizes = [x.itemsize for x in request.kernel.operands]
+    if request.asked.lanes:
+        lanes = min(request.asked.lanes, WIDEST_SQUARE)
+    elif request.sizable and 1 < length < (SHORT_ROW if max(sizes) < 8 else NARROW):
+        lanes = min(request.width, 16) if length < NARROW else 8
+        light = work <= _LIGHT * request.count and min(sizes) >= 4
+        if light and length > MAX_GAP and request.machine.vector_bytes < 64:
+            lanes = 1  # With no shuffle of two whole registers, packing costs more than the steps.
+        packed = Loops(recurrences.rows, lanes, (OUTER, LENGTH), length)
+        return request.divided(packed, (lanes, length, 1), work)
+    elif outer >= 3 and (length >= SHORT_ROW or (request.sizable and length > 1)):
+        lanes = 4 if outer < MANY_ROWS else 8 if length < MEDIUM_ROW else 16
+    else:
+        scalar = Loops(recurrences.rows, 1, ())
+        return request.divided(scalar, (1, request.whole, 1), SCALAR_PENALTY * work)
+    loops = Loops(recurrences.rows, lanes, (OUTER, LENGTH))
+    return request.divided(loops, (lanes, request.whole, 1), 2 * work)
+
+
+def _in_bands(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
+    """Long runs along INNER stream best, so it is cut only as far as the threads need."""
+    (outer, _, inner), work, asked = request.extents, request.work, request.asked
+    down = sum(request.known(along) or 0 for along, _ in request.traits.steps) < 0
+    width = min(request.width, WIDEST_SQUARE) if request.transposes else request.width
+    width = asked.lanes or (width if inner >= width else 8)
+    threads = request.limit if asked.threads else min(request.limit, work // _WORK_PER_BAND)
+    parts = -(-max(threads, 1) // outer)
+    if asked.threads or work >= _HEAVY * request.count:
+        block = round_up(-(-inner // parts), max(width, 16))
+    else:
+        row = inner * max(x.itemsize for x in kernel.operands)
+        pages = row // (_PAGE if kernel.stores else _PAGE // 2)
+        parts = min(parts, max(pages, work // (outer * request.whole * _WORK_PER_STEP), 1))
+        block = max(round_up(-(-inner // parts), 64), _MIN_BLOCK)
+    block = min(block, recurrences.block_lanes(kernel.start))
+    loops = Loops(recurrences.blocks_down if down else recurrences.blocks, width, (INNER,))
+    return request.divided(loops, (1, request.whole, block), work, exact=block < inner)
+
+
+def _relayed(
+    kernel: ScanKernel | RecurKernel, request: Request, alone: Partition
+) -> Partition | None:
+    """Turns along LENGTH, where one thread would be left `alone` to wait for memory."""
+    (outer, length, inner), cache = request.extents, request.machine.l2_bytes
+    moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
+    row = inner * moving * max(x.itemsize for x in kernel.operands)
+    words = relay.words(kernel.start, inner)
+    if (
+        not (outer == alone.threads == 1 < request.limit)
+        or row * length < _RELAYED_CACHES * cache
+        or 8 * words > _RELAYED_BYTES
+        or request.transposes
+    ):
+        return None
+    loops, steps = alone.loops._replace(algorithm=relay.turns), max(cache // 2 // row, 1)
+    threads = min(request.limit, _RELAYED_THREADS)
+    return Partition(loops, (1, steps, inner), threads, alone.work, words)
