@@ -104,8 +104,8 @@ class StrategyTable:
         """`function` takes the place of each key's strategy or, to `extend` it, joins it."""
         for key in keys:
             entries = self._entries.setdefault(key, [])
-            joins = extend and entries
-            entries.append((now(), _Joined(entries[-1][1], function) if joins else function))
+            whole: Any = _Joined(entries[-1][1], function) if extend and entries else function
+            entries.append((now(), whole))
 
     def latest(self) -> dict[str, StrategyFunction]:
         return {key: entries[-1][1] for key, entries in self._entries.items()}
