@@ -46,8 +46,9 @@ class Atom:
     """A factor of a polynomial.
 
     `op` is "name" (`label` is the name), "data" (`label` is the tensor that holds the size),
-    "index" (`label` is an `Index`), or "//", "min" or "max" of `args`. `height` is how
-    deep those nest. `samples` are its values at a few points, or None if it depends on an index.
+    "index" (`label` is an `Index`), "position" (see `position`), or "//", "min" or "max" of `args`.
+    `height` is how deep those nest. `samples` are its values at a few points, or None if it
+    depends on an index.
     """
 
     def __init__(self, op: str, label: Any, args: tuple[Dim, ...]) -> None:
@@ -237,6 +238,11 @@ def data_size(count: Any) -> Size:
 def index(axis: int, depth: int = 0) -> Size:
     """The index variable of `axis`. Computes traced inside other computes have a `depth`."""
     return _atom("index", Index(depth, axis))
+
+
+def position(height: int, axis: int) -> Size:
+    """Where a `CoreLoop` of that `height` is on a loop axis. A step takes it for a size."""
+    return _atom("position", f"at{height}.{axis}")
 
 
 def of_atom(atom: Atom) -> Size:

@@ -34,12 +34,12 @@ def kernels_of(group: Group, fusion: Fusion) -> Iterable[KernelStep]:
 
 
 class _Lowering:
-    """Within a step, the position on each loop axis is a named size, and so a pass's parameter."""
+    """Within a step the position on each loop axis counts as a size, and so as a parameter."""
 
     def __init__(self, stage: CoreLoop, fusion: Fusion) -> None:
         self.stage, self.stored = stage, fusion.stored
         shape, axis = stage.shape, stage.axis
-        self.at = tuple(sizes.size(f"#{stage.height}.{k}") for k in range(len(shape)))
+        self.at = tuple(sizes.position(stage.height, k) for k in range(len(shape)))
         self.indices = {a: i for n, i in zip(self.at, ranges.indices(shape)) for a in n.leaves}
         split = range(axis), [axis], range(axis + 1, len(shape))
         self.domain = Domain(shape, split, stage.reverse)

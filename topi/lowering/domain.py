@@ -133,7 +133,7 @@ class Domain:
         if atom not in self._scalars:
             a, b = map(self._polynomial, atom.args)
             divisor = atom.args[1]
-            if atom.op == "//" and not b.free & _AXIS_LABELS and ranges.nonnegative(divisor):
+            if atom.op == "//" and _is_on_host(divisor) and ranges.nonnegative(divisor):
                 magic, shift = self.parameter(divisor, _magic), self.parameter(divisor, _shift)
                 self._scalars[atom] = make("index_divide", a, b, magic, shift)
             else:
@@ -142,7 +142,11 @@ class Domain:
 
 
 _OPERATIONS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
-_AXIS_LABELS = frozenset(axis.var for axis in (*AXES, POSITION))
+
+
+def _is_on_host(size: Dim) -> bool:
+    """Whether it is known before the launch, so that the host can `derive` something from it."""
+    return not any(atom.op in ("index", "position") for atom in sizes.leaves(size))
 
 
 def _axes_of(atom: Atom) -> list[int]:
