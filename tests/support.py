@@ -98,7 +98,8 @@ def same(actual, expected, rtol=0.0, atol=0.0):
     if actual.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
     else:
-        np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol, atol)
+        wide = "c16" if actual.dtype.kind == "c" else "f8"
+        np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), rtol, atol)
 
 
 def identical(actual, expected):
@@ -108,6 +109,8 @@ def identical(actual, expected):
     if isinstance(expected, tuple):
         for pair in zip(actual, expected):
             identical(*pair)
+    elif actual.dtype.kind == "c":
+        identical((actual.real, actual.imag), (expected.real, expected.imag))
     elif actual.dtype.kind not in "biu":
         a, b = actual.astype("f8"), np.asarray(expected).astype("f8")
         np.testing.assert_array_equal(np.signbit(a) & (a == 0), np.signbit(b) & (b == 0))

@@ -46,6 +46,28 @@ def test_a_step_may_emit_nothing_and_keep_a_number_for_its_state(target):
     same(run(fold, x), (x * x).sum())
 
 
+@pytest.mark.parametrize("loop_ndim", [None, 1])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_none_among_what_a_step_emits_stays_none(loop_ndim, dtype):
+    def running(x):
+        start, options = topi.full(2, 0, dtype), {"axis": 0, "loop_ndim": loop_ndim}
+        nothing, ys = topi.recur(lambda s, v: (s + v, (None, s + v)), start, x, **options)[1]
+        assert nothing is None
+        return ys
+
+    x = np.arange(6).reshape(3, 2).astype(dtype)
+    same(opdef.jit(running)(x, target="generic"), x.cumsum(0))
+
+
+def test_an_index_may_be_divided_by_the_number_of_the_step(target):
+    def table(x):
+        steps, places = (topi.compute(n, lambda i: i + 1) for n in x.shape)
+        step = lambda s, t: (s, (places // t, places % t))  # noqa: E731
+        return topi.recur(step, 0, steps, loop_ndim=1)[1]
+
+    same(run(opdef.jit(table), np.zeros((4, 6))), np.divmod(np.arange(1, 7), np.c_[1:5]))
+
+
 def test_an_index_out_of_range_raises(target):
     def hop(table, at):
         return table, table[at]

@@ -36,12 +36,11 @@ def recur(
     elements, given = _with_loop_axes(trees.leaves(data), loop_ndim), trees.leaves(initial)
     axis = as_axis(axis, loop_ndim)
     cores = [() if callable(x) else as_tensor(x).shape[loop_ndim - 1 :] for x in given]
-    structure = None
+    ys = None
 
     def called(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
-        nonlocal structure
+        nonlocal ys
         update, ys = split_step(step, initial, state, data, element)
-        structure = trees.structure(ys) if ys is not None else False
         update = list(map(_same_shape, _tensors(update, "step"), state))
         return update, _tensors(trees.present(ys), "step")
 
@@ -61,11 +60,11 @@ def recur(
         return _cast(update, [x.dtype for x in state]), _cast(emit, results)
 
     if by is not None:
-        ys = _loop_by(settled, start, elements, loop_ndim, axis, bool(reverse), by)
-        return None, trees.unflatten(structure, ys)
+        outputs = _loop_by(settled, start, elements, loop_ndim, axis, bool(reverse), by)
+        return None, trees.refilled(ys, outputs)
     outputs = _loop(settled, start, elements, loop_ndim, axis, bool(reverse))
     finals = _cast(outputs[len(results) :], [dtype for dtype, _ in types])
-    return trees.unflatten(trees.structure(initial), finals), trees.unflatten(structure, outputs)
+    return trees.unflatten(trees.structure(initial), finals), trees.refilled(ys, outputs)
 
 
 def scanop(

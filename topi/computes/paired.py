@@ -173,13 +173,11 @@ def _recur_parts(loop: Callable[..., Any], arguments: Arguments, flags: Sequence
         update, ys = split_step(arguments["step"], initial, state, data, x)
         _require_real(update, flags)
         emitted = trees.leaves(ys)
-        return split(update, flags), ys if ys is None else split(
-            emitted, map(_has_complex, emitted)
-        )
+        return split(update, flags), split(emitted, map(_has_complex, emitted))
 
     start, elements = _starts(trees.leaves(initial), flags), split(trees.leaves(data), given)
     final, emitted = loop(**arguments | {"step": step, "initial": start, "data": elements})
     return (
         final and joined(final, flags, trees.structure(initial)),
-        emitted and joined(emitted, map(_has_complex, trees.leaves(ys)), trees.structure(ys)),
+        joined(emitted, map(_has_complex, trees.leaves(ys)), trees.structure(ys)),
     )

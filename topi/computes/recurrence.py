@@ -30,11 +30,11 @@ def recur(
 ) -> tuple[Any, Any]:
     """Run `state, y = step(state, x)` strictly in order along `axis`, and give `(final, ys)`.
 
-    The state, `x` and `y` are each a value or a tuple, and `y` may be None. The tensors of `data`
-    broadcast together, and those of `initial` against the shape without the axis. The state keeps
-    the dtypes of `initial`, but integers and bools become floats if `step` gives them floats. A
-    Python number there takes the dtype that `step` gives it, as does a function of that dtype, such
-    as `topi.lowest`. 16-bit floats are carried in float32.
+    The state, `x` and `y` are each a value or a tuple, and a None in `y` stays None. The tensors of
+    `data` broadcast together, and those of `initial` against the shape without the axis. The state
+    keeps the dtypes of `initial`, but integers and bools become floats if `step` gives them floats.
+    A Python number there takes the dtype that `step` gives it, as does a function of that dtype,
+    such as `topi.lowest`. 16-bit floats are carried in float32.
 
     With `loop_ndim`, only the first `loop_ndim` axes of `data` broadcast, and `axis` counts among
     them. The rest are core axes, which go whole to `step`. `initial` and `final` have the loop axes
@@ -68,7 +68,7 @@ def recur(
             ]
             late = [scalar.variable("late", k, x.dtype, depth) for k, x in enumerate(elements)]
             update, ys = split_step(step, initial, state, data, late)
-            last[:] = close([*update, *([] if ys is None else trees.leaves(ys))], depth, "step")
+            last[:] = close([*update, *trees.present(ys)], depth, "step")
         # Closing a nested step forgets which of its values are weak.
         return list(map(as_scalar, update)), last[len(state) :]
 
@@ -95,4 +95,4 @@ def recur(
     else:
         keys = broadcast_to(modifiers.keys(by, shape, axis), shape)
         final, outputs = None, regrouped.outputs(KeyedRecur.of(elements=(*late, keys), **fields))
-    return final, None if ys is None else trees.unflatten(trees.structure(ys), outputs)
+    return final, trees.refilled(ys, outputs)

@@ -48,6 +48,12 @@ def unflatten(shape: Structure, items: Iterable[Any]) -> Any:
     return build(shape, iter(items))
 
 
+def refilled(tree: Any, items: Iterable[Any]) -> Any:
+    """`tree` with the first of `items` in the places of the leaves that are `present`."""
+    rest = iter(items)
+    return map_leaves(lambda leaf: None if leaf is None else next(rest), tree)
+
+
 def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
     return unflatten(structure(tree), [fn(leaf) for leaf in leaves(tree)])
 
