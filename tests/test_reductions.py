@@ -92,6 +92,11 @@ def test_matmul(quick_target, shapes):
         same(run(opdef.matmul, a, b), a @ b)
 
 
+def test_a_binop_that_only_picks_an_operand():
+    last = opdef.jit(lambda a, b: topi.reduce(topi.stack([a, b]), lambda early, late: late, 0, 0))
+    same(last(np.zeros(3), np.arange(3.0)), np.arange(3.0))
+
+
 def test_matmul_names_sizes_that_differ():
     with pytest.raises(opdef.TypeInferenceError, match="matmul: .*inner sizes, got 3 and 2"):
         opdef.matmul(np.ones((2, 3)), np.ones((2, 3)))

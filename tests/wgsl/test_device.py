@@ -73,6 +73,11 @@ def test_views_and_assignment_are_numpys(x):
         x[4]
 
 
+def test_a_view_of_the_widest_elements_is_copied(x):
+    z = np.asarray(x) * (1 + 2j)
+    same(opdef.to_device(z, WGPU)[::-1].T.copy(), z[::-1].T)
+
+
 def test_small_elements_spare_their_neighbours(x):
     memory = opdef.to_device(np.full(41, 9, "int8"), WGPU)
     opdef.cumsum(memory[3:-3], out=memory[3:-3])

@@ -150,6 +150,15 @@ def checked_shape(shape: Any) -> Shape:
     return dims
 
 
+def checked_size(name: str, value: Any) -> Dim:
+    """The argument `name`, which counts something."""
+    if not isinstance(value, int | np.integer | Size | str) or isinstance(value, bool):
+        raise TypeInferenceError(f"{name}: expected a size, got {value!r}")
+    size: Dim = int(value) if isinstance(value, int | np.integer) else as_shape(value)[0]
+    trace.require(0, "<=", size, f"{name}: expected {{}} or more, got {{}}")
+    return size
+
+
 def compute(shape: Any, element: Callable[..., Any]) -> Any:
     """The tensor of `shape` whose elements are `element(*indices)`. A tuple gives a tuple.
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from topi.computes import along, maths
-from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, checked_shape
+from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, checked_size
 from topi.computes.views import as_index, expand_dims, reshape
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, scalar, sizes, trace
@@ -74,9 +74,7 @@ def of_reduction(
         raise TypeInferenceError(
             f"{given}= needs {missing}=: in a reduction, each key is a position in the result"
         )
-    if isinstance(num_groups, Tensor) or (type(num_groups) is int and num_groups < 0):
-        raise TypeInferenceError(f"num_groups: expected a size, got {num_groups!r}")
-    (count,), given_keys = checked_shape([num_groups]), _integers(by)
+    count, given_keys = checked_size("num_groups", num_groups), _integers(by)
     index = as_index(maths.cast(given_keys, INT64) if given_keys.dtype == BOOL else given_keys)
     checked = along.provided(index < count, index, "by: a key is num_groups or more")
     shape = widened(shape, by)

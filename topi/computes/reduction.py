@@ -45,7 +45,7 @@ def reduce(
     is too large raises `BoundsError`.
     """
     if by is not None or num_groups is not None:
-        if identity is None:
+        if identity is None and by is not None:
             raise TypeInferenceError("identity: with by= one is needed, as a group may be empty")
         if loop_ndim is not None:
             options = (dtype, keepdims, loop_ndim, by, num_groups)

@@ -4,7 +4,7 @@ from typing import Any
 
 from topi.computes import along, maths, modifiers, reduction, regrouped
 from topi.computes.algebra import ScalarAlgebra
-from topi.computes.maps import apply, as_tensor, broadcast_to
+from topi.computes.maps import apply, as_tensor, broadcast_to, checked_size
 from topi.computes.monoid import Monoid
 from topi.computes.promotion import convert
 from topi.computes.views import as_index
@@ -87,7 +87,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     given = _indices(x)
     if given.ndim != 1:
         raise TypeInferenceError(f"x: expected rank 1, got {given.type}")
-    trace.require(0, "<=", minlength, "minlength: expected {} or more, got {}")
+    minlength = checked_size("minlength", minlength)
     keys = as_index(maths.cast(given, INT64) if given.dtype == BOOL else given)
     checked = along.provided(
         (keys >= 0) & (keys < 2**62), keys, "x: a value is negative, or too large"

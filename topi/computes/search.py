@@ -13,7 +13,7 @@ from topi.computes.maps import (
     as_tensor,
     broadcast_shapes,
     broadcast_to,
-    checked_shape,
+    checked_size,
     mapped,
 )
 from topi.computes.views import expand_dims, without
@@ -60,7 +60,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     elements = (halves, broadcast_to(values, steps), *map(row, range(rows.ndim - 1)))
     half, value, *at = (scalar.variable("late", k, x.dtype) for k, x in enumerate(elements))
     low = scalar.variable("state", 0, INT64)
-    probe = rows.read((*at, low + maths.maximum(half - 1, 0)), "unchecked")
+    probe = rows.read((*at, maths.maximum(low + half - 1, 0)), "unchecked")
     value = scalar.with_weak(value, values.type.weak and is_float(rows.dtype))
     onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
     update = scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild)
@@ -84,9 +84,8 @@ def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     tensor = as_tensor(x)
     _require_order("topk", tensor)
     axis = as_axis(axis, tensor.ndim)
-    trace.require(0, "<=", k, "k: expected {} or more, got {}")
-    trace.require(k, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")
-    (count,) = checked_shape([k])
+    count = checked_size("k", k)
+    trace.require(count, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")
     keys = apply(lambda value: ~_rank(value) if largest else _rank(value), [tensor])
     if has_kernels():
         chosen = Least.of(keys, axis, count).output()

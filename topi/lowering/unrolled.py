@@ -27,7 +27,8 @@ def is_window(group: Group, most: int) -> bool:
     window = [stage.shape[k] for k in stage.axes]
     return (
         all(isinstance(n, int) for n in window)
-        and 1 < math.prod(window) <= min(most, _MAX_COST // group.cost)
+        and 1 < math.prod(window) <= most
+        and math.prod(window) * group.cost <= _MAX_COST
         and set(first.reads.values()) == {False}
         and not group.feeders
         and all(root.final for root in group.roots[1:])

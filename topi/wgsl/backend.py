@@ -144,11 +144,15 @@ class WgslBackend(Backend):
         if dense and not any(n % 4 for n in (target.offset, source.offset, target.nbytes)):
             whole = Binding(source.buffer, source.offset, source.nbytes)
             return self.device.copy(whole, target.buffer, target.offset)
-        size, parameters = target.itemsize, [1, 1, target.size]
-        for n, to, from_ in zip(target.shape, target.strides, source.strides):
+        size = min(target.itemsize, 8)
+        axes = list(zip(target.shape, target.strides, source.strides))
+        if target.itemsize > size:  # No integer is that wide, so its words are one more axis.
+            axes.append((target.itemsize // size, size, size))
+        parameters = [1, 1, target.nbytes // size]
+        for n, to, from_ in axes:
             parameters += [n, to // size, from_ // size]
         places = [Place(1, 0, 0), Place(2, 0, 0)]
-        launch = Launch(_copier(target.ndim, size), parameters, places, Place(0, 0, 0))
+        launch = Launch(_copier(len(axes), size), parameters, places, Place(0, 0, 0))
         self.bind([launch])(None, target, source)
 
 
