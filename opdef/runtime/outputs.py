@@ -72,9 +72,12 @@ class Outputs:
         backend = self._backend
         if (type(out) is np.ndarray and backend.on_host) or backend.owns(out):
             view = out
-        elif (hasattr(out, "__dlpack__") or users.on_gpu(out, self._name(k))) and not (
-            users.is_torch(out) and out.is_neg()
-        ):
+        elif users.is_torch(out) and (out.is_neg() or out.is_conj()):
+            raise ArgumentError(
+                f"{self._name(k)}: expected an array whose memory holds its values, got a tensor "
+                "that PyTorch negates or conjugates as it is read"
+            )
+        elif hasattr(out, "__dlpack__") or users.on_gpu(out, self._name(k)):
             view = users.view(out, self._name(k), backend, written=True)
             view = np.asarray(out) if isinstance(out, np.ndarray) else view  # Even if byte-swapped.
         else:

@@ -45,3 +45,10 @@ def test_the_profiler_sees_the_custom_op():
     with torch.profiler.profile() as profile:
         op(torch.ones(3))
     assert any(event.name.startswith("opdef::") for event in profile.events())
+
+
+def test_an_out_that_is_conjugated_as_it_is_read_is_refused():
+    z = torch.full((3,), 1j)
+    assert opdef.cumsum(z.conj()).tolist() == [-1j, -2j, -3j]
+    with pytest.raises(opdef.ArgumentError, match="out: .* conjugates"):
+        opdef.cumsum(z, out=torch.zeros_like(z).conj())
