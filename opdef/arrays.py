@@ -201,6 +201,9 @@ def to_device(array: np.ndarray[Any, Any], backend: Backend) -> Array:
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
+    """A result as a NumPy array, wherever it lies."""
+    if is_torch(array):
+        return host_array(array.detach().cpu(), "the result")
     return array if isinstance(array, np.ndarray) else array.get()
 
 

@@ -5,23 +5,21 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-import attrs
-
 from opdef import arrays as users
 from opdef import tracing
 from opdef.api.module import Module
 from opdef.definition.declaration import Declaration
-from opdef.definition.schema import fields_of, value_key
+from opdef.definition.schema import value_key
 from opdef.definition.solver import agree
 from opdef.graph.evaluate import evaluate
-from opdef.graph.expr import Function
+from opdef.graph.expr import Function, resized
 from opdef.graph.nodes import Node
 from opdef.runtime.executable import Executable
 from opdef.runtime.plan import Watch
 from opdef.runtime.signature import Signature, Slot
 from strategies import Target, dispatch
 from topi.errors import TypeInferenceError, blaming
-from topi.ir import ranges, sizes
+from topi.ir import sizes
 from topi.ir.sizes import Atom
 from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.util import trees
@@ -34,8 +32,7 @@ class DebugModule(Module):
         self._as_of = dispatch.now()
         self._steps: dict[Hashable, Executable] = {}
         self._ran = threading.local()
-        assert self._nominal is not None
-        self._symbolic = self._nominal.result
+        self._symbolic = self._declared().result
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         return self._run(arrays, {}, out, None)
@@ -86,10 +83,9 @@ class DebugModule(Module):
         options: Any,
         inputs: list[Any],
     ) -> Any:
-        options = _with_sizes(options, values)
-        step = self._step(
-            op.name, (op, value_key(options)), tracing.applied(op, options), op.input_names
-        )
+        sized = resized(options, values)
+        key = (op, value_key(options), *(() if sized is options else values.items()))
+        step = self._step(op.name, key, tracing.applied(op, sized), op.input_names)
         result = step(inputs, None, target, watch)
         self._ran.segments.append(self._workspace.last)
         expected = tracing.concrete(self._types[node], values, ANY)
@@ -121,18 +117,3 @@ def _type_of(value: Any) -> Any:
     if isinstance(value, tuple):
         return TupleType(map(_type_of, value))
     return TensorType(value.shape, value.dtype)
-
-
-def _with_sizes(options: Any, values: dict[Atom, int]) -> Any:
-    """Attrs that name sizes, such as a shape, with this run's numbers in them."""
-
-    def settle(n: Any) -> Any:
-        return ranges.substitute(n, values) if isinstance(n, sizes.Size) else n
-
-    given = {f.alias: getattr(options, f.name) for f in fields_of(options and type(options))}
-    changes = {
-        name: trees.map_leaves(settle, value)
-        for name, value in given.items()
-        if any(isinstance(n, sizes.Size) for n in trees.leaves(value))
-    }
-    return attrs.evolve(options, **changes) if changes else options

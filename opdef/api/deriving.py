@@ -12,7 +12,6 @@ from opdef.gradients.freezing import frozen
 from opdef.gradients.passes import Passes, passes_of
 from opdef.graph.expr import Expr, Function
 from opdef.runtime.executable import Executable
-from opdef.tracing import as_tensors
 from topi.errors import ArgumentError
 from topi.ir import sizes
 from topi.ir.operators import Operators
@@ -42,7 +41,7 @@ def transformed(
         return derive(passes, inputs, len(args)), inputs
 
     def function(*args: Any, **named: Any) -> Any:
-        if has_expressions(args):
+        if has_expressions([*args, *named.values()]):
             return node(args, named)
         if is_traced(args):
             return traced(on_tensors(fn, named), *args)
@@ -103,6 +102,5 @@ def is_traced(args: Sequence[Any]) -> bool:
 
 
 def on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:
-    if isinstance(fn, Module):
-        return lambda *args: fn._executable.fn(*map(as_tensors, args))
-    return partial(fn, **named)
+    """`fn` with the `named` arguments, as a function of symbolic tensors."""
+    return partial(fn._executable.fn if isinstance(fn, Module) else fn, **named)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from opdef import arrays as users
 from strategies.target import Target, backend_for, parsed
 from topi.errors import blaming
@@ -24,5 +22,4 @@ def to_device(array: Any, target: Target | str) -> Any:
             source = backend_for(parsed(where))
             with source.context([array]):
                 array = users.to_host(users.view(array, "array", source))
-        host = users.host_array(array, "array")
-        return host if backend.on_host else backend.upload(np.asarray(host, order="C"))
+        return users.to_device(users.host_array(array, "array"), backend)

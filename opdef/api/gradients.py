@@ -49,13 +49,20 @@ def _differentiated(
     if not all(type(k) is int for k in trees.leaves(numbers)):
         expected = "expected an int or a tuple of them"
         raise ArgumentError(f"{node.name}: argnums: {expected}, got {argnums!r}")
+
+    def positions(count: int) -> Any:
+        """`numbers` from the front, as further inputs may follow the `count` arguments."""
+        if (least := min(trees.leaves(numbers), default=0)) < -count:
+            raise ArgumentError(f"grad: argnums: expected one of {count} arguments, got {least}")
+        return trees.map_leaves(lambda k: k + count * (k < 0), numbers)
+
     return transformed(
         fn,
         node.name,
-        lambda args, named: node.of(fn, args, named, argnums=numbers),
-        lambda function, *args: step(function, numbers, _variables, *args),
+        lambda args, named: node.of(fn, args, named, lambda _: {"argnums": positions(len(args))}),
+        lambda function, *args: step(function, positions(len(args)), _variables, *args),
         # A call's inputs are distinct already, and a frozen function knows them as they are.
-        lambda passes, *_: passes.get(step, numbers, as_input),
+        lambda passes, _, count: passes.get(step, positions(count), as_input),
     )
 
 
@@ -116,9 +123,9 @@ def _value_and_gradient(
 ) -> Any:
     with blaming("grad"):
         for k in trees.leaves(numbers):
-            if not -len(args) <= k < len(args):
+            if k >= len(args):
                 raise ArgumentError(f"argnums: expected one of {len(args)} arguments, got {k}")
-        chosen = {k % len(args): apart(args[k]) for k in trees.leaves(numbers)}
+        chosen = {k: apart(args[k]) for k in trees.leaves(numbers)}
         for k, x in ((k, x) for k, value in chosen.items() for x in trees.present(value)):
             if not is_float(x.dtype):
                 raise GradientError(f"argument {k}: expected floats, got {x.dtype}")
@@ -129,7 +136,7 @@ def _value_and_gradient(
         raise GradientError(
             f"grad: expected one float scalar as the result, got {came}; sum it, or use opdef.vjp"
         )
-    variables = trees.map_leaves(lambda k: chosen[k % len(args)], numbers)
+    variables = trees.map_leaves(chosen.get, numbers)
     found = recorded.pull(trees.present(variables), [1.0])
     return result, _arranged(variables, [True] * len(found), found)
 
@@ -182,7 +189,7 @@ _VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
 
 
 def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
-    found = _VJP.of(fn, arrays, {}, more=[cotangent])
+    found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[cotangent])
     wanted = [
         is_float(x.dtype) if hasattr(x, "dtype") else type(x) in (float, complex)
         for x in trees.present(arrays)

@@ -86,7 +86,11 @@ def _on_expressions(
     fn: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[Any, Any]:
     given = trees.map_leaves(lambda x: x is not None, tangents)
-    call = _JVP.of(fn, primals, {}, more=trees.present(tangents), given=given)
+
+    def options(captured: int) -> dict[str, Any]:
+        return {"given": (*given, *[False] * captured)}
+
+    call = _JVP.of(fn, primals, {}, options, more=trees.present(tangents))
     return call[0], call[1]
 
 

@@ -10,12 +10,13 @@ from numpy import ndarray
 from opdef import arrays as users
 from opdef import tracing
 from opdef.api.export import export
+from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
 from opdef.foreign import routing
-from opdef.graph.evaluate import evaluate
-from opdef.graph.expr import Function
+from opdef.graph.evaluate import on_tensors
+from opdef.graph.expr import Call, Function
 from opdef.graph.infer import node_types
-from opdef.graph.nodes import Node, nodes
+from opdef.graph.nodes import Transform, nodes
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
 from opdef.runtime.specialization import Specialization
@@ -37,9 +38,9 @@ class Module(Inspectable):
         super().__init__()
         self.function, self.target = function, target
         self._types = node_types(function)
-        self._params = [self._types[x] for x in function.params]
+        self._params = params = [self._types[x] for x in function.params]
         self._executable = Executable(
-            lambda *tensors: evaluate(function, tensors, _apply_or_fold, as_tensor),
+            lambda *tensors: on_tensors(function, tensors, _apply_or_fold, params),
             "module",
             [x.name for x in function.params],
             self._params,
@@ -47,10 +48,11 @@ class Module(Inspectable):
             dispatch.now(),
             self._workspace,
         )
+        self._declared()
+
+    def _declared(self) -> Specialization:
         placeholders = [tracing.from_type(type_, lambda t: t) for type_ in self._params]
-        self._nominal: Specialization | None = self._executable.prepare(
-            placeholders, target or parsed("llvm")
-        )
+        return self._executable.prepare(placeholders, self.target or parsed("llvm"))
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         if arrays and type(arrays[0]) is not ndarray and routing.is_compiling():
@@ -64,13 +66,14 @@ class Module(Inspectable):
 
         The module must be for `llvm`, with fixed shapes. `-mcpu` and `-mtriple` choose the machine.
         """
-        assert self._nominal is not None
         with blaming("export"):
-            export(self._nominal, path)
+            export(self._declared(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # With the nodes first, each after its operands, no depth of graph makes pickle recurse.
-        return _rebuilt, (type(self), [*nodes(self.function.body)], self.function, self.target)
+        function: Any = self.function
+        if not _is_importable(function):
+            function = pickling.ByValue(function, "module")
+        return type(self), (function, self.target)
 
     def _prepare(
         self, args: Sequence[Any], static: dict[str, Any]
@@ -83,8 +86,14 @@ class Module(Inspectable):
         return self._executable, tuple(map(_shaped, args, self._params, names))
 
 
-def _rebuilt(cls: type[Module], _: Any, function: Function, target: Target | None) -> Module:
-    return cls(function, target)
+def _is_importable(function: Any) -> bool:
+    """Whether another process can import the class of each call's attrs, and no Python is held."""
+    if not isinstance(function, Function):
+        return False
+    calls = (x for x in nodes(function.body) if isinstance(x, Call))
+    options = [x.attrs for x in calls if x.attrs is not None]
+    inner = (x.function for x in options if isinstance(x, Transform))
+    return all(map(pickling.place, set(map(type, options)))) and all(map(_is_importable, inner))
 
 
 def _shaped(value: Any, type_: Any, name: str) -> Any:
@@ -99,21 +108,20 @@ def _shaped(value: Any, type_: Any, name: str) -> Any:
     return tuple(_shaped(x, t, f"{name}[{k}]") for k, (x, t) in enumerate(zip(value, type_.fields)))
 
 
-def _apply_or_fold(node: Node, op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
+def _apply_or_fold(op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
     """A call of constants is run now, on the same target, unless that would take more memory."""
-    result = tracing.apply(op, attrs, inputs)
-    given = [x for x in trees.leaves(inputs) if x is not None]
+    result, record = tracing.apply(op, attrs, inputs), trace.current()
+    given = trees.present(inputs)
     arrays = [x for x in given if isinstance(x.stage, Constant)]
     counts = [x.size for x in trees.leaves(result)]
     if (
         op.opaque
+        or not isinstance(record, tracing.Dispatching)  # This trace is for types alone.
         or not arrays
         or any(x.shape or x.stage.inputs or not x.stage.formulas for x in set(given) - set(arrays))
         or not all(isinstance(n, int) and n <= sum(x.size for x in arrays) for n in counts)
     ):
         return result
-    record = trace.current()
-    assert isinstance(record, tracing.Dispatching)
     try:
         backend_for(record.target).require()
     except DispatchError:

@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import topi
-from opdef.api.transformed import GraphTransform
-from opdef.definition.solver import IncompleteType
-from opdef.graph.expr import Const, Expr, Function, Tuple, Var, rebuilt
-from opdef.graph.nodes import Node, nodes
+from opdef.api.transformed import GraphTransform, closure
+from opdef.graph.expr import Const, Expr, Tuple, Var
 from topi.computes.modifiers import measured
 from topi.errors import ArgumentError, TraceError
 from topi.ir.dtypes import INT64
@@ -54,15 +52,6 @@ def _on_tensors(
 _RECUR = GraphTransform("recur", _on_tensors)
 
 
-def dependents(root: Node, variables: Sequence[Var]) -> dict[Node, None]:
-    """`variables`, and in order the nodes up to `root` whose value depends on one of them."""
-    found: dict[Node, None] = dict.fromkeys(variables)
-    for node in nodes(root):
-        if any(x in found for x in node.operands):
-            found[node] = None
-    return found
-
-
 def recur(
     params: Sequence[Var],
     results: Sequence[Expr],
@@ -74,15 +63,6 @@ def recur(
 
     What `results` need besides is worked out once, before the loop.
     """
-    body = Tuple(results)
-    inside = {**dependents(body, params), body: None}
-    outside = dict.fromkeys(x for node in inside for x in node.operands if x not in inside)
-    whole = [x for x in outside if not isinstance(x, Const) or x.value.ndim]
-    new: dict[Node, Any] = {x: Var(x.name, IncompleteType()) for x in params}
-    new |= {x: Var(f"whole{k}", IncompleteType()) for k, x in enumerate(whole)}
-    variables = list(new.values())
-    for node in [*outside, *inside]:
-        if node not in new:
-            new[node] = rebuilt(node, new)
+    step, whole = closure(params, Tuple(results), lambda x: not isinstance(x, Const) or x.ndim)
     options |= {"states": len(start), "elements": len(data)}
-    return _RECUR._call(Function(variables, new[body]), [*start, *data, *whole], options)
+    return _RECUR._call(step, [*start, *data, *whole], options)

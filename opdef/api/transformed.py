@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from opdef import tracing
 from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.definition.solver import IncompleteType
-from opdef.graph.evaluate import evaluate
-from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr
-from opdef.graph.nodes import Transform
-from topi.computes.maps import as_tensor
+from opdef.graph.evaluate import on_tensors
+from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr, rebuilt
+from opdef.graph.nodes import Node, Transform, dependents, variables
 from topi.errors import ArgumentError
 from topi.ir.types import TupleType
 
@@ -39,22 +37,25 @@ class GraphTransform(Op):
         fn: Any,
         args: Sequence[Any],
         static: dict[str, Any],
+        options: Callable[[int], dict[str, Any]],
         more: Sequence[Any] = (),
         seen: Callable[[list[Any]], Sequence[Any]] = list,
-        **options: Any,
     ) -> Expr:
-        """The call on `args` and then `more`. `fn` takes `args`, and the `static` keywords.
+        """The call on `args`, the expressions that `fn` closes over, and `more`.
 
+        `fn` takes `args` and the `static` keywords. `options` is told how many it closes over.
         `seen` maps the types of `args` to those that `fn` gets.
         """
         given = [as_expr(x) for x in args]
         graph = fn.function if isinstance(fn, Module) else fn
+        function: Any
         try:
             types = seen([x.checked_type if x.closed else IncompleteType() for x in given])
-            function: Any = _as_graph(partial(graph, **static), types)
+            function, captured = _as_graph(partial(graph, **static), types)
         except Exception:  # It needs tensors, or has a fault that tracing on tensors will show.
-            function = partial(_on_tensors(graph), **static)
-        return self._call(function, [*given, *map(as_expr, more)], options)
+            function, captured = partial(_on_tensors(graph), **static), []
+        inputs = [*given, *captured, *map(as_expr, more)]
+        return self._call(function, inputs, options(len(captured)))
 
     def _call(self, function: Any, args: Sequence[Expr], options: dict[str, Any]) -> Expr:
         try:
@@ -64,13 +65,31 @@ class GraphTransform(Op):
         return Call(self, [Tuple(args)], Transform(function, tuple(sorted(options.items()))))
 
 
-def _as_graph(fn: Callable[..., Any], types: Sequence[Any]) -> Function:
-    """`fn`, run on variables of `types`. Its parameters take their types from each call."""
-    names = [f"arg{k}" for k in range(len(types))]
-    typed = list(map(Var, names, types))
-    untyped = [Var(name, IncompleteType()) for name in names]
-    function = Function(typed, fn(*(_unpacked(x, x.type) for x in typed)))
-    return Function(untyped, function(*untyped))
+def closure(
+    params: Sequence[Var], body: Expr, is_passed: Callable[[Node], Any]
+) -> tuple[Function, list[Any]]:
+    """`body` as a function of `params` and then of the outer values that it reads, and those.
+
+    An outer value is one that no parameter affects. Unless it `is_passed`, it stays in the body.
+    The function's parameters take their types from each call.
+    """
+    inside = dependents(body, params)
+    read = [*(x for node in inside for x in node.operands), body]
+    new: dict[Node, Any] = {x: x for x in read if x not in inside}
+    passed = list(filter(is_passed, new))
+    new |= {x: Var(x.name, IncompleteType()) for x in params}
+    new |= {x: Var(f"outer{k}", IncompleteType()) for k, x in enumerate(passed)}
+    for node in inside:
+        if node not in new:
+            new[node] = rebuilt(node, new)
+    return Function([new[x] for x in (*params, *passed)], new[body]), passed
+
+
+def _as_graph(fn: Callable[..., Any], types: Sequence[Any]) -> tuple[Function, list[Any]]:
+    """The `closure` of `fn`, run on variables of `types`. Constants stay in it."""
+    params = [Var(f"arg{k}", type_) for k, type_ in enumerate(types)]
+    body = as_expr(fn(*(_unpacked(x, x.type) for x in params)))
+    return closure(params, body, dependents(body, variables(body)).__contains__)
 
 
 def _unpacked(value: Expr, type_: Any) -> Any:
@@ -78,12 +97,6 @@ def _unpacked(value: Expr, type_: Any) -> Any:
 
 
 def _on_tensors(function: Any) -> Any:
-    if not isinstance(function, Function):
-        return function
-
-    def run(*inputs: Any) -> Any:
-        if len(inputs) != len(function.params):
-            raise ArgumentError(f"expected {len(function.params)} inputs, got {len(inputs)}")
-        return evaluate(function, inputs, lambda _, *call: tracing.apply(*call), as_tensor)
-
-    return run
+    if isinstance(function, Function):
+        return lambda *inputs: on_tensors(function, inputs)
+    return function

@@ -28,13 +28,16 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     fn = as_callable(fn, "vmap")
     in_axes, out_axes = _checked(in_axes, "in_axes"), _checked(out_axes, "out_axes")
 
+    def per_argument(count: int) -> tuple[Any, ...]:
+        if isinstance(in_axes, tuple) and len(in_axes) != count:
+            expected = f"an entry for each of {count} positional arguments"
+            raise ArgumentError(f"vmap: in_axes: expected {expected}, got {in_axes}")
+        return in_axes if isinstance(in_axes, tuple) else (in_axes,) * count
+
     def axes_of(inputs: Inputs, count: int) -> tuple[int | None, ...]:
+        given = per_argument(count)
+        given = given[: len(fn.inputs)] if isinstance(fn, Op) else given  # Attrs follow.
         with blaming("vmap"):
-            if isinstance(in_axes, tuple) and len(in_axes) != count:
-                expected = f"an entry for each of {count} positional arguments"
-                raise ArgumentError(f"in_axes: expected {expected}, got {in_axes}")
-            given = in_axes if isinstance(in_axes, tuple) else (in_axes,) * count
-            given = given[: len(fn.inputs)] if isinstance(fn, Op) else given  # Attrs follow.
             return tuple(per_leaf(per_input(given, inputs), inputs, "in_axes"))
 
     def traced(function: Callable[..., Any], *args: Any) -> Any:
@@ -48,7 +51,11 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
         def seen(types: list[Any]) -> Any:
             return _of_an_example(TupleType(types), in_axes).fields
 
-        return _VMAP.of(fn, args, named, seen=seen, in_axes=in_axes, out_axes=out_axes)
+        def options(captured: int) -> dict[str, Any]:
+            axes = (*per_argument(len(args)), *[None] * captured) if captured else in_axes
+            return {"in_axes": axes, "out_axes": out_axes}
+
+        return _VMAP.of(fn, args, named, options, seen=seen)
 
     return transformed(fn, "vmap", node, traced, derive)
 

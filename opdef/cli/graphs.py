@@ -13,7 +13,7 @@ from opdef.api.text import parse
 from opdef.arrays import to_device, to_host
 from opdef.cli import files
 from opdef.graph.expr import Function, Var
-from opdef.graph.nodes import nodes
+from opdef.graph.nodes import variables
 from opdef.graph.queries import infer_type
 from opdef.interop.onnx import from_onnx, require_onnx
 from strategies.target import Target, backend_for
@@ -43,7 +43,7 @@ def _function(path: str) -> Function:
         raise ParseError(f"{path}: expected text in UTF-8, or a name that ends in .onnx") from None
     if isinstance(graph, Function):
         return graph
-    return Function([x for x in nodes(graph) if isinstance(x, Var)], graph)
+    return Function(variables(graph), graph)
 
 
 def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:

@@ -20,21 +20,30 @@ _subject: ContextVar[Any] = ContextVar("pickled", default=None)
 
 def reduce(thing: Any) -> tuple[Any, ...]:
     """`__reduce__`, for what has `__getstate__` and `__setstate__`."""
-    place = None if thing is _subject.get() else _place(thing)
-    if place is not None:
-        return _imported, place
+    if thing is not _subject.get() and (found := place(thing)):
+        return _imported, found
     if _subject.get() is not None:
         # State that follows the object may refer back to it, as a gradient often does.
         return object.__new__, (type(thing),), thing.__getstate__()
-    return _copy, (_payload(thing),)
+    return _copy, (_payload(thing, thing.__name__),)
+
+
+class ByValue:
+    """Unpickles as `value`, with the classes and functions in it that no module has."""
+
+    def __init__(self, value: Any, name: str) -> None:
+        self._value, self._name = value, name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (_payload(self._value, self._name),)
 
 
 def token(thing: Any) -> str:
     """A digest of the definition, and not of its name alone."""
-    return _digest(_payload(thing, for_token=True))
+    return _digest(_payload(thing, thing.__name__, for_token=True))
 
 
-def _place(thing: Any) -> tuple[str, str] | None:
+def place(thing: Any) -> tuple[str, str] | None:
     """The module that another process can import `thing` from, and its name there."""
     module = sys.modules.get(thing.__module__)
     cloudpickle = sys.modules.get("cloudpickle")
@@ -52,12 +61,12 @@ def _imported(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _payload(thing: Any, for_token: bool = False) -> bytes:
+def _payload(thing: Any, name: str, for_token: bool = False) -> bytes:
     try:
         import cloudpickle
     except ImportError:
         raise pickle.PicklingError(
-            f"{thing.__name__}: no importable module has it, so pickling it needs cloudpickle; "
+            f"{name}: no importable module has it, so pickling it needs cloudpickle; "
             "install opdef[dask]"
         ) from None
 

@@ -15,6 +15,17 @@ from topi.ir.sizes import Atom, Dim, Size
 from topi.ir.types import ANY, tensor_types
 
 
+def named_sizes(declared: Sequence[Any], given: Sequence[Any]) -> dict[Atom, Dim]:
+    """What each size that the `declared` types name is in the `given` ones."""
+    bound: dict[Atom, Dim] = {}
+    for types in zip(declared, given):
+        for own, came in zip(*map(tensor_types, types)):
+            for n, value in zip(getattr(own, "shape", ()), came.shape):
+                if n is not ANY and value is not ANY and (name := sizes.as_atom(n)):
+                    bound.setdefault(name, value)
+    return bound
+
+
 def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, Dim]:
     """What each size that `params` name is in `args`. It raises for an arg of the wrong type."""
     typed = [
@@ -22,12 +33,7 @@ def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, D
         for param, arg in zip(params, args)
         if arg.closed and not any(unknowns(param.type))
     ]
-    bound: dict[Atom, Dim] = {}
-    for param, given in typed:
-        for declared, came in zip(tensor_types(param.type), tensor_types(given)):
-            for n, value in zip(declared.shape, came.shape):
-                if n is not ANY and value is not ANY and (name := sizes.as_atom(n)):
-                    bound.setdefault(name, value)
+    bound = named_sizes([param.type for param, _ in typed], [given for _, given in typed])
 
     def expected(n: Any) -> Any:
         return ranges.substitute(n, bound) if sizes.leaves(n) <= bound.keys() else ANY
@@ -42,7 +48,8 @@ def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, D
 def with_sizes(value: Any, bound: Mapping[Atom, Dim]) -> Any:
     """Attrs, or the value of one, with the `bound` sizes. `value` itself if it has none."""
     if isinstance(value, Size):
-        return ranges.substitute(value, bound)
+        new = ranges.substitute(value, bound)
+        return value if sizes.same(new, value) else new
     if type(value) in (tuple, list):
         items = [with_sizes(x, bound) for x in value]
         return value if all(new is old for new, old in zip(items, value)) else type(value)(items)

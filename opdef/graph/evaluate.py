@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opdef import tracing
 from opdef.definition.declaration import Declaration
 from opdef.definition.registry import get_op
 from opdef.graph import indexing
+from opdef.graph.binding import named_sizes
+from opdef.graph.expr import resized
 from opdef.graph.nodes import (
     CallNode,
     ConstNode,
@@ -16,6 +19,12 @@ from opdef.graph.nodes import (
     TupleNode,
     nodes,
 )
+from topi.computes.filling import full
+from topi.computes.maps import as_tensor
+from topi.errors import ArgumentError
+from topi.ir import sizes
+from topi.ir.dtypes import promote
+from topi.ir.types import TensorType, TupleType
 
 
 def evaluate(
@@ -47,3 +56,41 @@ def evaluate(
             if not uses[x]:
                 del values[x]
     return values[function.body]
+
+
+def on_tensors(
+    function: FunctionNode,
+    arguments: Sequence[Any],
+    call: Callable[[Declaration, Any, list[Any]], Any] = tracing.apply,
+    declared: Sequence[Any] | None = None,
+) -> Any:
+    """`function` in the active trace. `declared` are its parameters' types, if it leaves any open.
+
+    A Python number takes its parameter's dtype, and the function's named sizes become those of
+    `arguments`.
+    """
+    types = [x.type for x in function.params] if declared is None else declared
+    if len(arguments) != len(types):
+        raise ArgumentError(f"expected {len(types)} inputs, got {len(arguments)}")
+    tensors = list(map(_typed, arguments, types, (x.name for x in function.params)))
+    named = named_sizes(types, list(map(tracing.type_of, tensors)))
+    bound = {name: n for name, n in named.items() if not sizes.same(sizes.of_atom(name), n)}
+
+    def sized(_: Node, op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
+        return call(op, resized(attrs, bound), inputs)
+
+    return evaluate(function, tensors, sized, as_tensor)
+
+
+def _typed(value: Any, type_: Any, name: str) -> Any:
+    """`value` as tensors, with the dtypes of `type_` for the weak ones."""
+    if isinstance(type_, TupleType) and isinstance(value, tuple | list):
+        if len(value) != len(type_.fields):
+            raise ArgumentError(f"{name}: expected {type_}, got a tuple of {len(value)}")
+        return tuple(_typed(*pair, name) for pair in zip(value, type_.fields))
+    x = tracing.as_tensors(value)
+    if isinstance(x, tuple) or not x.type.weak or not isinstance(type_, TensorType) or type_.weak:
+        return x
+    if promote([(x.dtype, True), (type_.dtype, False)])[0] != type_.dtype:
+        raise ArgumentError(f"{name}: expected {type_.dtype}, got {x.dtype}")
+    return full((), x, type_.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opdef.arrays import host_array
+from opdef.arrays import host_array, literal_as
 from opdef.definition.registry import built_in
 from opdef.definition.solver import IncompleteType
 from opdef.graph import indexing
@@ -155,7 +155,9 @@ class Function(FunctionNode):
         given = [as_expr(x) for x in args]
         for k, (param, x) in enumerate(zip(self.params, args)):
             if type(x) in WEAK and isinstance(param.type, TensorType):
-                given[k] = given[k] if param.type.weak else const(x, param.type.dtype)
+                dtype = param.type.dtype
+                number = x if is_wide(x) else literal_as(x, dtype, f"Function: {param.name}")
+                given[k] = given[k] if param.type.weak else const(number, dtype)
         bound = bound_sizes(self.params, given)
         return _substituted(self.body, dict(zip(self.params, given)), bound)
 
@@ -190,13 +192,22 @@ def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
 def _substituted(body: Expr, new: dict[Node, Expr], bound: Mapping[Atom, Dim]) -> Expr:
     """`body` with the `new` of its variables, and the `bound` sizes in its attrs."""
     for node in nodes(body):
-        attrs = with_sizes(node.attrs, bound) if bound and isinstance(node, Call) else None
-        if isinstance(attrs, Transform) and isinstance(inner := attrs.function, Function):
-            inside = _substituted(inner.body, {x: x for x in inner.params}, bound)
-            attrs = Transform(Function(inner.params, inside), attrs.options)
         if node not in new:
+            attrs = resized(node.attrs, bound) if isinstance(node, Call) else None
             new[node] = rebuilt(node, new, attrs)
     return new[body]
+
+
+def resized(attrs: Any, bound: Mapping[Atom, Dim]) -> Any:
+    """A call's attrs with the `bound` sizes, also in a transform's function, or else `attrs`."""
+    if not bound:
+        return attrs
+    if isinstance(attrs, Transform) and isinstance(inner := attrs.function, Function):
+        body = _substituted(inner.body, {x: x for x in inner.params}, bound)
+        return (
+            attrs if body is inner.body else Transform(Function(inner.params, body), attrs.options)
+        )
+    return with_sizes(attrs, bound)
 
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Var:

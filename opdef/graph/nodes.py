@@ -123,7 +123,29 @@ class FunctionNode:
     body: Any
     ret_type: Any
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the nodes first, each after its operands, no depth of graph makes pickle recurse.
+        return _unpickled, (type(self), [*nodes(self.body)], self.params, self.body, self.ret_type)
+
+
+def _unpickled(cls: type, _: Any, *parts: Any) -> Any:
+    return cls(*parts)
+
 
 def nodes(root: Node) -> Iterator[Node]:
     """Each node that `root` needs, once, after its operands."""
     return postorder([root], lambda node: node.operands)
+
+
+def variables(root: Node) -> list[Any]:
+    """The variables that `root` needs, in the order of their first use."""
+    return [x for x in nodes(root) if isinstance(x, VarNode)]
+
+
+def dependents(root: Node, sources: Iterable[Node]) -> dict[Node, None]:
+    """`sources`, and in order the nodes up to `root` whose value depends on one of them."""
+    found = dict.fromkeys(sources)
+    for node in nodes(root):
+        if any(x in found for x in node.operands):
+            found[node] = None
+    return found

@@ -8,7 +8,7 @@ from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Call, Const, Expr, Function, Item, Var, as_expr, rebuilt
 from opdef.graph.infer import node_types, type_of
-from opdef.graph.nodes import Node, Transform, nodes
+from opdef.graph.nodes import Node, Transform, nodes, variables
 from opdef.tracing import map_sizes
 from topi.errors import ArgumentError, AttrError, TypeInferenceError
 from topi.ir import ranges
@@ -37,7 +37,8 @@ def rewrite(graph: Any, rule: Callable[[Call], Any]) -> Any:
             else:
                 unchecked.append(node)
     if unchecked:
-        _check_open(graph if isinstance(graph, Function) else _closure(root), unchecked, new)
+        whole = graph if isinstance(graph, Function) else Function(variables(root), root)
+        _check_open(whole, unchecked, new)
     if isinstance(graph, Function):
         return graph if new[root] is root else Function(graph.params, new[root], graph.ret_type)
     return new[root] if isinstance(graph, Expr) else _shaped_as(graph, new[root])
@@ -53,10 +54,6 @@ def _root(graph: Any, caller: str) -> Expr:
 
 def _shaped_as(form: Any, value: Expr) -> Any:
     return tuple(map(_shaped_as, form, value)) if isinstance(form, tuple | list) else value
-
-
-def _closure(root: Expr) -> Function:
-    return Function([x for x in nodes(root) if isinstance(x, Var)], root)
 
 
 def _check(call: Call, old: Any, new: Any, graph: Iterable[Node]) -> None:

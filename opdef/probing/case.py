@@ -176,6 +176,6 @@ def _tupled(part: Any) -> Any:
 def _copied(value: Any, name: str) -> Array:
     if isinstance(value, Operators | TensorType):
         raise ArgumentError(f"{name}: expected an array as an example, got {value!r}")
-    value = value.detach().cpu() if users.is_torch(value) else value
+    value = value.detach() if users.is_torch(value) else value
     value = users.to_host(value) if users.on_gpu(value, name) else value
     return np.array(users.host_array(value, name), order="C")

@@ -98,6 +98,7 @@ class Executable:
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}
         self._specializations: dict[Hashable, tuple[Signature, list[Specialization]]] = {}
+        self._prepared: Specialization | None = None
 
     def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | OnViews | None:
         """The plan for plain arrays or tensors like ones that have been here before."""
@@ -168,7 +169,12 @@ class Executable:
         return specialization, sizes
 
     def prepare(self, types: Sequence[Any], target: Target) -> Specialization:
-        """Trace ahead of any call, with a `TensorType` in the place of each contiguous array."""
+        """Trace ahead of any call, with a `TensorType` in the place of each contiguous array.
+
+        Later calls give the same trace, until `forget`.
+        """
+        if self._prepared:
+            return self._prepared
         given = self.bind(types, target)
         signature = Signature([Slot(*pair) for pair in zip(given.names, given.values)])
         with blaming(self.name):
@@ -176,6 +182,7 @@ class Executable:
         if len(self.declared) == len(given.values):
             kinds = ((t.dtype, t.ndim, t.weak, "") for t in given.values)
             self._specializations[target, given.structure, *kinds] = signature, [specialization]
+            self._prepared = specialization
         return specialization
 
     def _specialize(

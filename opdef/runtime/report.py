@@ -27,7 +27,10 @@ class Inspectable:
 
     def __init__(self) -> None:
         self._workspace = Workspace()
-        self._nominal: Specialization | None = None
+
+    def _declared(self) -> Specialization:
+        """The trace for the declared types."""
+        raise ArgumentError("nothing has been traced yet: call the function on this thread first")
 
     def _prepare(
         self, args: Sequence[Any], static: dict[str, Any]
@@ -46,11 +49,7 @@ class Inspectable:
     def _specializations(self) -> list[tuple[Specialization, dict[Atom, int]]]:
         if segments := self._segments():
             return [(segment.plan.specialization, segment.values) for segment in segments]
-        if self._nominal is None:
-            raise ArgumentError(
-                "nothing has been traced yet: call the function on this thread first"
-            )
-        return [(self._nominal, {})]
+        return [(self._declared(), {})]
 
     @property
     def num_kernels(self) -> int:

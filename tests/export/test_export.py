@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 from support import function_of, identical, same, sample
@@ -225,9 +226,14 @@ def test_the_program_in_the_docs():
 @pytest.mark.parametrize("executor", ["graph", "debug"])
 def test_a_pickled_module_runs_in_another_process(executor):
     pytest.importorskip("cloudpickle")
-    twice = opdef.define(name="exported_twice")(lambda x: 2 * x)
+
+    @attrs.frozen
+    class Scale:
+        factor: int
+
+    scaled = opdef.define(Scale, name="exported_scaled")(lambda attrs, x: attrs.factor * x)
     x = opdef.var("x", (opdef.size("n"), 3), "int64")
-    y = twice(opdef.cumsum(x, 0)) + np.arange(3)
+    y = scaled(opdef.cumsum(x, 0), 2) + np.arange(3)
     module = opdef.build(opdef.Function([x], y), "llvm -keys=mine", executor)
     values = sample((4, 3), "int64")
     module(values)
@@ -243,9 +249,16 @@ def test_a_pickled_module_runs_in_another_process(executor):
 
 def test_a_deep_graph_and_a_gradient_pickle():
     y = x = opdef.var("x", (3,), "float64")
-    for _ in range(600):
+    for _ in range(400):
         y = y + 1
-    slope = opdef.grad(opdef.Function([x], opdef.sum(x * x)))
-    module = opdef.build(opdef.Function([x], (y, slope(x))), "generic")
+    slope = opdef.grad(opdef.Function([x], opdef.sum(y * y)))
+    module = opdef.build(opdef.Function([x], slope(x)), "generic")
     values = np.arange(3.0)
-    identical(pickle.loads(pickle.dumps(module))(values), (values + 600, 2 * values))
+    identical(pickle.loads(pickle.dumps(module))(values), 2 * values + 800)
+
+
+def test_the_gradient_of_a_python_function_pickles():
+    pytest.importorskip("cloudpickle")
+    values = np.arange(3.0)
+    module = opdef.build(function_of(opdef.grad(lambda x: topi.sum(x * x)), values), "generic")
+    identical(pickle.loads(pickle.dumps(module))(values), 2 * values)

@@ -89,6 +89,22 @@ def test_a_default_that_fails_is_passed_over_also_in_a_graph():
     assert module(np.ones(8, "f4")).tolist() == [6] * 8
 
 
+def test_a_module_exports_what_has_won(tmp_path):
+    op, x = doubling(slow=library(slow), fast=lambda x: x + x), opdef.var("x", (30,))
+    module = opdef.build(opdef.Function([x], op(x)))
+    with pytest.raises(opdef.UnsupportedError, match="slow"):
+        module.export(tmp_path / "model")
+    opdef.tune(module, np.ones(30, "f4"))
+    assert "fast (tuned)" in module.explain()
+    module.export(tmp_path / "model")
+
+
+def test_the_inputs_may_be_torch_tensors():
+    torch = pytest.importorskip("torch")
+    op = doubling(slow=library(slow), fast=lambda x: x + x)
+    assert opdef.tune(op, torch.ones(40, requires_grad=True)).best == "fast"
+
+
 def test_a_record_is_for_one_machine_and_one_offer(monkeypatch):
     op = doubling(slow=library(slow), fast=lambda x: x + x)
     opdef.tune(op, np.ones(50, "f4"))

@@ -10,7 +10,7 @@ from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.api.tuning.report import Report, Table, Timing
 from opdef.api.tuning.trials import Trial, disagreement, on_host, timed
-from opdef.arrays import is_torch
+from opdef.arrays import host_array, is_torch
 from opdef.definition.scheduled import is_loop
 from opdef.runtime.executable import forget_plans_of
 from strategies import Target, records
@@ -49,7 +49,7 @@ class Tuner:
             raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")
         self._is_operator, self._target, self._progress = isinstance(fn, Op), target, progress
         self._base, inputs = fn._prepare(args, named)
-        self._inputs = tuple(map(_detached, beside_floats(inputs)))
+        self._inputs = tuple(map(_unwrapped, beside_floats(inputs)))
         self._definition = self._trial(lambda _: _OWN_COMPUTE)
         self._expected = on_host(self._definition.result)
         self._terms = max((n[1] for _, n in self._definition.launches), default=1)
@@ -136,7 +136,10 @@ def _schedules(trial: Trial, site: Site) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
-def _detached(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
+    """An input with its torch tensors detached, and on the CPU as arrays, whose calls cost less."""
     if isinstance(value, tuple):
-        return tuple(map(_detached, value))
-    return value.detach() if is_torch(value) else value
+        return tuple(map(_unwrapped, value))
+    if not is_torch(value):
+        return value
+    return host_array(value.detach(), "tune") if value.is_cpu else value.detach()

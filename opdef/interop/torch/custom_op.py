@@ -96,12 +96,12 @@ def _form(args: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
 
 def defined(fn: Any) -> TorchOp:
     """The op of `fn`, which is defined the first time."""
-    if not callable(fn) and not isinstance(fn, Function):
+    if not callable(fn):
         raise ArgumentError(f"to_torch: expected an operator or a function, got {fn!r}")
     with _lock, blaming("to_torch"):
         if fn not in _defined:
-            known = isinstance(fn, Op | Jitted | Module)
-            source = fn if known else jit(fn) if callable(fn) else build(fn)
+            source = build(fn) if isinstance(fn, Function) else fn
+            source = source if isinstance(source, Op | Jitted | Module) else jit(source)
             _defined[fn] = _defined[source] = TorchOp(source)
         return _defined[fn]
 
