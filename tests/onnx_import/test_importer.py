@@ -99,6 +99,13 @@ def test_a_custom_domain_goes_to_the_users_operator(quick_target):
         opdef.from_onnx(model(text.replace("weight", "wieght")))
 
 
+def test_a_custom_node_gives_keyword_only_inputs(quick_target):
+    opdef.define_scan("CumOr", lambda a, b: a | b, identity=0)
+    text = "(uint8[n] x, int64[n] k) => (uint8[n] y) { y = acme.CumOr <window = 2> (x, k) }"
+    module = opdef.build(opdef.from_onnx(model(text)))
+    same(run(module, np.uint8([1, 2, 4, 8]), np.array([0, 1, 0, 0])), np.uint8([1, 2, 5, 12]))
+
+
 def test_a_name_with_the_domain_wins_and_standard_nodes_never_go_to_a_user():
     opdef.define(name="Neg")(lambda x: x + 1)
     text = "(float[1] x) => (float[1] a, float[1] b) { a = acme.Neg(x)  b = Neg(x) }"

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support import run, same
+from support import executors, run, same
 
 import opdef
 
@@ -150,6 +150,31 @@ def test_the_trip_count_may_be_an_input(target):
         run(module, x, s, np.array(6))
 
 
+def test_a_loop_with_no_state_and_a_vector_for_a_counter(quick_target):
+    text = """(float[4] x, int64[1] m) => (float[?, 1] ys) {
+        ys = Loop <body = step (int64[1] i, bool going) => (bool go, float[1] y) {
+            go = Identity(going)
+            y = Gather(x, i)
+        }> (m, "")
+    }"""
+    agrees(model(text), normal(4), np.array([3]))
+
+
+def test_a_body_may_select_and_name_sizes(quick_target):
+    proto = model("""(float[b, 2] s, float[t, b, 2] x) => (float[b, 2] last) <int64[1] two = {2}> {
+        last = Scan <num_scan_inputs = 1, body = step (h, row) => (next) {
+            shape = Shape(row)
+            flat = Flatten <axis = 0> (h)
+            again = Reshape(flat, shape)
+            ordered, at = TopK(row, two)
+            next = Add(again, ordered)
+        }> (s, x)
+    }""")
+    s, x = normal(3, 2), normal(4, 3, 2)
+    for module in executors(opdef.from_onnx(proto)):
+        same(run(module, s, x), s + np.sort(x)[..., ::-1].sum(0), 1e-5, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -157,7 +182,8 @@ def test_the_trip_count_may_be_an_input(target):
         ({"count": '""'}, "a loop with no trip count"),
         ({"update": "next = Concat <axis = 0> (h, row)"}, "a state that changes from"),
         ({"update": "next = CumSum(h, i)"}, "axis changing from step to step"),
-        ({"update": "k = Shape(h)  next, at = TopK(h, k)"}, "this body: .*sorting"),
+        ({"update": "next = Unique(h)"}, "Loop: no support for"),
+        ({"update": "next = Det(h)", "condition": "go = Less(i, m)"}, "Det\n.*the steps decide"),
     ],
 )
 def test_loops_that_are_refused(changes, message):

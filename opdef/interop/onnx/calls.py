@@ -9,7 +9,7 @@ import onnx
 
 from opdef.api.op import Op
 from opdef.definition import registry, schema
-from opdef.graph.expr import Call, Tuple
+from opdef.graph.expr import Call, Tuple, as_expr
 from opdef.interop.onnx import (  # noqa: F401
     elementwise,
     loops,
@@ -124,15 +124,21 @@ def users_op(node: Any) -> Op | None:
 
 
 def by_user(op: Op, node: Any, inputs: Sequence[Any]) -> Any:
-    """The node's inputs go to the operator's, in order. A `Sequence` input takes all the rest."""
-    args = list(inputs)
+    """The node's inputs go to the operator's, in order, with the keyword-only ones last.
+
+    A last `Sequence` input takes all the rest.
+    """
+    args, count = list(inputs), len(op.inputs)
     if op.inputs and op.inputs[-1] in op.sequences:
-        args[len(op.inputs) - 1 :] = [Tuple(args[len(op.inputs) - 1 :])]
-    if len(args) > len(op.inputs):
-        raise ParseError(f"expected the inputs ({', '.join(op.inputs)}), got {len(args)} inputs")
+        args[count - 1 :] = [Tuple(args[count - 1 :])]
+    if len(args) > len(op.input_names):
+        expected = ", ".join(op.input_names)
+        raise ParseError(f"expected the inputs ({expected}), got {len(args)} inputs")
     named = {x.name: protos.value_of(x) for x in node.attribute}
+    named |= {name: x for name, x in zip(op.keywords, args[count:]) if x is not None}
     for name, annotation in (schema.annotations(op.attrs) if op.attrs else {}).items():
         if annotation in (bool, bool | None) and named.get(name) in (0, 1):
             named[name] = bool(named[name])  # ONNX has no attribute of type bool.
-    call = Call(op, *op._bind(args, named))
+    given, attrs = op._bind(args[:count], named)
+    call = Call(op, [x if x is None else as_expr(x) for x in given], attrs)
     return tuple(call) if isinstance(call.checked_type, TupleType) else call

@@ -12,7 +12,7 @@ from opdef.interop.onnx.node import Node, along, cast, converts, floating, full,
 from topi.errors import AttrError, UnsupportedError
 from topi.ir.dtypes import is_float
 
-_SAME = {
+_SAME: dict[str, Any] = {
     "Abs": ops.abs, "Neg": ops.negative, "Reciprocal": ops.reciprocal, "Sqrt": ops.sqrt,
     "Exp": ops.exp, "Expm1": ops.expm1, "Log": ops.log, "Log1p": ops.log1p, "Erf": ops.erf,
     "Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan,
@@ -26,7 +26,7 @@ _SAME = {
     "LessOrEqual": ops.less_equal, "GreaterOrEqual": ops.greater_equal,
     "And": ops.logical_and, "Or": ops.logical_or, "Xor": ops.logical_xor,
     "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor,
-    "Where": ops.where,
+    "Where": ops.where, "Softplus": ops.softplus,
 }  # fmt: skip
 _FOLDS = {"Sum": ops.add, "Max": ops.maximum, "Min": ops.minimum}
 
@@ -127,11 +127,6 @@ def _shrink(node: Node, x: Any, bias: float, lambd: float) -> Any:
     return cast(shrunk, x.dtype)
 
 
-@converts("Softplus")
-def _softplus(node: Node, x: Any) -> Any:
-    return ops.logaddexp(x, 0)
-
-
 @converts("Dropout")
 def _dropout(node: Node, x: Any, ratio: Any = 0.5, training: Any = None, seed: int = 0) -> Any:
     trains = node.version < 7 or any(node.numbers(training, "training_mode"))
@@ -139,8 +134,7 @@ def _dropout(node: Node, x: Any, ratio: Any = 0.5, training: Any = None, seed: i
         raise UnsupportedError("random numbers, as in training mode")
     if node.num_outputs == 1:
         return x
-    kept = const(1, bool if node.version >= 10 else x.dtype)
-    return x, ops.where(ops.isnan(x), kept, kept)
+    return x, ops.ones_like(x, bool if node.version >= 10 else None)
 
 
 @converts("Constant")

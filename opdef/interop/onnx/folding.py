@@ -27,7 +27,10 @@ class NotConstant(UnsupportedError):
 
 
 class Lost(Exception):
-    """What is needed comes from a node that could not be converted, and has been reported."""
+    """What is needed comes from a node that could not be converted, and has been reported.
+
+    Its args are the values among which one was lost, if there were several.
+    """
 
 
 class StandIn(Var):

@@ -188,13 +188,19 @@ class Importer:
         graph = graphs.pop(name)
         if len(inputs) != len(graph.input):
             raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
-        values = ChainMap({x.name: value for x, value in zip(graph.input, inputs)}, scope.values)
+        values = ChainMap(dict(map(_as_declared, graph.input, inputs)), scope.values)
         return _found(self._graph(graph, scope._replace(values=values, depth=scope.depth + 1)))
+
+
+def _as_declared(info: Any, x: Any) -> tuple[str, Any]:
+    """A body's input by name. It may take a scalar, such as its counter, as a vector of one."""
+    vector = [dim.dim_value for dim in info.type.tensor_type.shape.dim] == [1]
+    return info.name, x.reshape(1) if vector and x is not _LOST and not x.ndim else x
 
 
 def _found(values: Sequence[Any]) -> list[Any]:
     if any(x is _LOST for x in values):
-        raise Lost
+        raise Lost(*values)
     return list(values)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef import ops
-from opdef.api.recur import dependents, recur
+from opdef.api.recur import recur
 from opdef.definition.solver import agree
-from opdef.graph.expr import Tuple, const
-from opdef.graph.nodes import nodes
-from opdef.interop.onnx.folding import LoopVar, NotConstant
+from opdef.graph.expr import Expr, Tuple, const
+from opdef.graph.nodes import dependents, nodes
+from opdef.interop.onnx.folding import LoopVar, Lost, NotConstant
 from opdef.interop.onnx.node import Node, arange, cast, converts
 from topi.errors import AttrError, ParseError, TraceError, UnsupportedError
 from topi.ir.types import ANY, TensorType, as_axis
@@ -16,7 +16,7 @@ from topi.ir.types import ANY, TensorType, as_axis
 Graph = Callable[..., Sequence[Any]]
 
 
-def variables(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -> list[LoopVar]:
+def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -> list[LoopVar]:
     """What one step gets of each state and of each tensor of `data`."""
     cores = [(f"state{k}", x.shape[loop_ndim - 1 :], x.dtype) for k, x in enumerate(start)]
     cores += [(f"element{k}", x.shape[loop_ndim:], x.dtype) for k, x in enumerate(data)]
@@ -38,6 +38,12 @@ def looped(
     for old, new in zip(params, results[: len(start)]):
         if not agree(old.type, new.checked_type):
             raise UnsupportedError(f"a state that changes from {old.type} to {new.checked_type}")
+    if not start:  # A map, which `recur` takes as a loop with an idle state.
+        idle, state = const(False), LoopVar("idle", TensorType((), "bool"))
+        lead = [1] * (options.get("loop_ndim", 1) - 1)
+        return looped([state, *params], [state, *results], [idle.reshape(lead)], data, **options)[
+            1:
+        ]
     try:
         return list(recur(params, results, start, data, **options))
     except TraceError as error:
@@ -88,7 +94,7 @@ def _scan(
     start = inputs[:-count]
     data = [_moved(x, axis + batched, 0) for x, axis in zip(inputs[-count:], axes)]
     data = list(map(_directed, data, backward))
-    params = variables(start, data, 1 + batched)
+    params = step_inputs(start, data, 1 + batched)
     results = looped(params, body(*params), start, data, loop_ndim=1 + batched)
     emitted = results[len(start) :]
     axes = _one_each(scan_output_axes, len(emitted), "scan_output_axes")
@@ -99,25 +105,31 @@ def _scan(
 
 @converts("Loop")
 def _loop(node: Node, limit: Any = None, condition: Any = None, *start: Any, body: Graph) -> Any:
-    """The condition is true in every step that runs. The body must not make it depend on one."""
+    """A loop whose trip count is known at its start: the condition may not depend on a step."""
     if limit is None or any(x is None for x in start):
         raise UnsupportedError("a loop with no trip count, or with a state left out")
-    *states, counter = params = variables(start, [arange(0)])
-    results = body(counter, const(True), *states)
+    *states, counter = params = step_inputs(start, [arange(0)])
+
+    def check(going: Any = None, *_: Any) -> None:
+        if isinstance(going, Expr) and going in dependents(going, params):
+            raise UnsupportedError("a condition that the steps decide, as in a while loop")
+
+    try:
+        results = body(counter, const(True), *states)
+    except Lost as lost:
+        check(*lost.args)
+        raise
     if not results:
         raise ParseError("body: expected the condition as its first output")
-    if results[0] in dependents(results[0], params):
-        raise UnsupportedError("a condition that the steps decide, as in a while loop")
+    check(*results)
     count = ops.maximum(limit.reshape(()), 0)
     count = ops.where(results[0].reshape(()), count, ops.minimum(count, 1))
     count = count if condition is None else ops.where(condition.reshape(()), count, 0)
     try:
         steps = arange(node.number(count, "the trip count", symbolic=True))
     except NotConstant:
-        read = nodes(Tuple([*start, *results]))
-        if {x for x in read if isinstance(x, LoopVar)} - {
-            *params
-        }:  # Within a step, sizes are fixed.
+        read = {x for x in nodes(Tuple([*start, *results])) if isinstance(x, LoopVar)}
+        if read - {*params}:  # It is inside another loop's step, where sizes are fixed.
             raise
         return looped(params, results[1:], start, [cast(count, "int64")], counted=True)
     return looped(params, results[1:], start, [steps])

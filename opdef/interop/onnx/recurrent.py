@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opdef import ops
-from opdef.interop.onnx.loops import looped, variables
+from opdef.interop.onnx.loops import looped, step_inputs
 from opdef.interop.onnx.node import Node, cast, converts, full, matmul, positions, widened
 from topi.errors import AttrError, ParseError, TypeInferenceError, UnsupportedError
 
@@ -111,13 +111,13 @@ def _layer(
         return v if clip is None else ops.clip(v, -clip, clip)
 
     def one_way(way: int, backward: bool) -> list[Any]:
-        f, g, h = [*functions[way * len(usual) :], None, None][:3]
+        f, g, h = (functions[way * len(usual) :] * 3)[:3]  # A layer may use fewer.
         inputs = matmul(x, w[way].T).reshape(node.size(x, 0), batch, gates, hidden)
         weights = r[way].reshape(gates, hidden, hidden).transpose(2, 0, 1)
         bias = full((2, gates, hidden), 0, x.dtype) if b is None else b[way].reshape(2, gates, -1)
         start, data = [s[way] for s in initial], [inputs]
         data += [] if lengths is None else [positions(x[..., 0], 0) < lengths]
-        params = variables(start, data, 2)
+        params = step_inputs(start, data, 2)
         old, given = params[: len(start)], params[len(start)] + bias[0]
 
         def recurrent(state: Any, chosen: slice) -> Any:
@@ -205,7 +205,7 @@ def _linear_attention(
     data += [] if beta is None else [ops.moveaxis(cast(beta, "float32"), 1, 0)]
     shape = (batch, heads, data[1].shape[-1], data[2].shape[-1])
     start = full(shape, 0, "float32") if past is None else _expect(past, "past_state", *shape)
-    params = variables([start], data, 3)
+    params = step_inputs([start], data, 3)
     state, q, k, v = params[:4]
     state = state if decay is None else params[4][:, None] * state
     state = state + k[:, None] * (v if beta is None else params[-1] * (v - k @ state))

@@ -50,15 +50,7 @@ def _unique(node: Node, x: Any, sorted: int, axis: int | None = None) -> Any:
 
 @converts("TopK")
 def _top_k(node: Node, x: Any, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> Any:
-    """Of equal elements the first wins, so a descending sort runs on the reversed axis."""
-    axis, k = as_axis(axis, x.ndim), node.number(k, "k", symbolic=True)
-    if largest:
-        backward = ops.flip(ops.argsort(ops.flip(x, axis), axis), axis)
-        order = ops.shape_of(x)[axis] - 1 - backward
-    else:
-        order = ops.argsort(x, axis)
-    order = ops.take(order, arange(k), axis)  # Unlike a slice, this refuses a k that is too large.
-    return ops.take_along_axis(x, order, axis), order
+    return tuple(ops.topk(x, node.number(k, "k", symbolic=True), axis, bool(largest)))
 
 
 @converts("OneHot")
