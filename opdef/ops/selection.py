@@ -11,7 +11,7 @@ from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import by_keyword
 from strategies import OpStrategy
-from topi.computes.external import batching
+from topi.computes.external import batchable
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
 from topi.ir.types import as_axis
@@ -67,7 +67,7 @@ def sort(attrs: AlongAxisAttrs, x: Any) -> Any:
     return take_along_axis(x, topi.argsort(x, attrs.axis), attrs.axis)
 
 
-@batching
+@batchable
 def _sort_values(x: Any, out: Any) -> None:
     """Along the last axis. NumPy's unstable sort is far faster, and only zeros and NaNs show it."""
     out[...] = x

@@ -1,6 +1,5 @@
 """Transforms of stages. A derivative or a batch is more stages, of the same few kinds.
 
-`reverse` walks the graph, `loops` has the rules for scans, reductions and recurrences, `reads`
-transposes index arithmetic, `scalars` differentiates formulas, and `marks` is what tracing leaves.
-`forward` gives tangents, and `batching` adds an axis.
+`reverse` gives gradients, `forward` tangents, and `batching` one more axis. Each walks the graph
+and has a table with a rule for each kind of stage. The longer rules are in the other modules.
 """

@@ -1,16 +1,19 @@
 """`vmap` as a rewrite: each stage that depends on a batched tensor gains an axis."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import attrs
 
-from topi.autodiff.marks import producer, variable
-from topi.computes import products, reduction, regrouped
+from topi.autodiff import externs
+from topi.autodiff.examples import Batched, Examples
+from topi.autodiff.marks import producer
+from topi.computes import reduction, regrouped
+from topi.computes.along import inserted
 from topi.computes.carry import carry_dtype
-from topi.computes.maps import broadcast_to, mapped
+from topi.computes.maps import mapped, zeros
 from topi.computes.scan import cumsum
-from topi.computes.views import expand_dims, reshape, squeeze, transpose, without
+from topi.computes.views import expand_dims, reshape
 from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.cores import CoreLoop, core_loop
@@ -18,70 +21,13 @@ from topi.ir.keyed import Least, Regrouped
 from topi.ir.overrides import Override, Rule, Tensors
 from topi.ir.scalar import Scalar, of_size
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Compact, Concat, Extern, Fold, Loop, Measure
+from topi.ir.stages import Compact, Concat, Extern, Fold, Loop, MatMul, Measure
 from topi.ir.tensor import Map, Stage, Tensor
-from topi.ir.types import TensorType
 from topi.util.interning import postorder
 
-T = TypeVar("T")
 
-
-class Batched(NamedTuple):
-    """`tensor` holds one example at each position of `axis`."""
-
-    tensor: Tensor
-    axis: int
-
-
-def batched(results: Sequence[Tensor], values: Mapping[Tensor, Tensor], size: Dim) -> Tensors:
-    """`results` over a leading axis of `size`, given some tensors' `values` over that axis."""
-    batch = Batch(size)
-    batch.known.update((x, Batched(value, 0)) for x, value in values.items())
-    batch.rewrite(results)
-    return tuple(batch.along(x, 0) for x in results)
-
-
-class Batch:
-    """`size` examples. `known` has the batched form of each tensor that differs among them.
-
-    A stage takes the batch axis where its operands have it, so nothing is transposed on the way.
-    """
-
-    def __init__(self, size: Dim) -> None:
-        self.size = size
-        self.known: dict[Tensor, Batched] = {}
-
-    def example(self, x: Tensor, axis: int) -> Tensor:
-        """A new tensor that stands for each position of `x` along `axis`."""
-        shape = without(x.shape, [axis])
-        one = variable(mapped(shape, lambda at: x.at(_inserted(at, axis, 0), "padded")))
-        if not sizes.same(x.shape[axis], self.size):
-            x = mapped(_inserted(shape, axis, self.size), x.at)
-        self.known[one] = Batched(x, axis)
-        return one
-
-    def along(self, x: Tensor, axis: int) -> Tensor:
-        """`x` with the examples on `axis`. One that is the same for all is repeated."""
-        if x not in self.known:
-            return mapped(_inserted(x.shape, axis, self.size), lambda at: self.read(x, at, axis))
-        tensor, own = self.known[x]
-        return transpose(tensor, _inserted([k for k in range(tensor.ndim) if k != own], axis, own))
-
-    def read(self, x: Tensor, at: Shape, axis: int) -> Scalar:
-        """The element of `x` at `at`, of which position `axis` is the example's number."""
-        return self.element(x, of_size(at[axis]), tuple(map(of_size, without(at, [axis]))))
-
-    def element(
-        self, x: Tensor, number: Scalar, at: tuple[Scalar, ...], mode: scalar.ReadMode = "unchecked"
-    ) -> Scalar:
-        if x not in self.known:
-            return scalar.with_weak(x.read(at, mode), False)
-        tensor, axis = self.known[x]
-        return tensor.read(_inserted(at, axis, number), mode)
-
-    def axis_of(self, tensors: Iterable[Tensor]) -> int:
-        """Where the first batched one of `tensors` has its examples."""
-        return next((self.known[x].axis for x in tensors if x in self.known), 0)
+class Batch(Examples):
+    """Examples, with the rules that carry them from stage to stage."""
 
     def rewrite(self, results: Iterable[Tensor]) -> None:
         """Make `known` each tensor behind `results` that depends on a batched one."""
@@ -90,19 +36,16 @@ class Batch:
         def producers(tensors: Iterable[Tensor]) -> list[Stage]:
             return [producer(x) for x in tensors if x not in self.known]
 
-        outer = record.label
-        try:
-            for stage in list(postorder(producers(results), lambda s: producers(_operands(s)))):
-                if self.known.keys().isdisjoint(_operands(stage)):
-                    continue
-                record.label = record.owners.get(stage, outer)
-                rule = next(_RULES[cls] for cls in type(stage).__mro__ if cls in _RULES)
-                for old, new in zip(stage.outputs, rule(stage, self)):
-                    if new is not None:
-                        self.known.setdefault(old, new)
-                        record.barriers.update([new.tensor] if old in record.barriers else [])
-        finally:
-            record.label = outer
+        for stage in list(postorder(producers(results), lambda s: producers(_operands(s)))):
+            if self.known.keys().isdisjoint(_operands(stage)):
+                continue
+            rule = next(_RULES[cls] for cls in type(stage).__mro__ if cls in _RULES)
+            with record.deriving(stage):
+                outputs = rule(stage, self)
+            for old, new in zip(stage.outputs, outputs):
+                if new is not None:
+                    self.known.setdefault(old, new)
+                    record.barriers.update([new.tensor] if old in record.barriers else [])
 
 
 Outputs = Sequence[Batched | None]
@@ -110,10 +53,6 @@ Outputs = Sequence[Batched | None]
 
 def _operands(stage: Stage) -> Tensors:
     return (*stage.inputs, *(stage.results if isinstance(stage, Override) else ()))
-
-
-def _inserted(items: Sequence[T], position: int, item: T) -> tuple[T, ...]:
-    return (*items[:position], item, *items[position:])
 
 
 def _formulas(
@@ -136,7 +75,7 @@ def _map(stage: Map, batch: Batch) -> Outputs:
     axis = batch.known[read.tensor].axis
     before = [atom.label.axis + 1 for x in read.args[:axis] for atom in x.free]
     axis = len(stage.shape) if 0 < axis == len(read.args) else max(before, default=0)
-    shape = _inserted(stage.shape, axis, batch.size)
+    shape = inserted(stage.shape, axis, batch.size)
     moved = {
         atom: sizes.index(k + (k >= axis)) for k, atom in enumerate(ranges.extents_of(stage.shape))
     }
@@ -149,7 +88,7 @@ def _concat(stage: Concat, batch: Batch) -> Outputs:
     joined = Concat.of(
         tuple(batch.along(x, axis) for x in stage.pieces),
         stage.axis + (stage.axis >= axis),
-        _inserted(stage.shape, axis, batch.size),
+        inserted(stage.shape, axis, batch.size),
     )
     return [Batched(joined.output(), axis)]
 
@@ -178,7 +117,7 @@ def _loop(stage: Loop, batch: Batch) -> Outputs:
     changes: dict[str, Any] = {"emit": emit}
     if isinstance(stage, Fold):  # An element is a state too, so the state carries them along.
         update, changes = (*update, *late), {"dtypes": (*stage.dtypes, *(x.dtype for x in late))}
-        start += [broadcast_to(scalar.const(0, x.dtype), start[0].shape) for x in late]
+        start += [zeros(start[0].shape, x.dtype) for x in late]
     new = stage.replace(
         elements=tuple(elements),
         axes=tuple(k + (k >= axis) for k in stage.axes),
@@ -246,7 +185,7 @@ def _core_loop(stage: CoreLoop, batch: Batch) -> Outputs:
         [placed(x, final_axis) for x in stage.start],
         [placed(x, axis) for x in stage.elements]
         + [expand_dims(batch.along(x, 0), others) for x in own],
-        _inserted(stage.shape, axis, batch.size),
+        inserted(stage.shape, axis, batch.size),
         stage.axis + (stage.axis >= axis),
         stage.reverse,
     ).outputs
@@ -280,52 +219,6 @@ def _compact(stage: Compact, batch: Batch) -> Outputs:
         for shape in [(batch.size, stage.length)]
     ]
     return [None if count is None else Batched(count, 0), *outputs]
-
-
-def _extern(stage: Extern, batch: Batch) -> Outputs:
-    if stage.fn is products._matmul:
-        return [Batched(_matmul(stage.operands[0], stage.operands[1], batch), 0)]
-    whole = getattr(stage.fn, "batches", False)
-    varies = tuple(whole or x in batch.known for x in stage.operands)
-    new = Extern.of(
-        stage.fn if whole else _Each(stage.fn, varies),
-        tuple(batch.along(x, 0) if own else x for x, own in zip(stage.operands, varies)),
-        tuple(TensorType((batch.size, *t.shape), t.dtype) for t in stage.types),
-    )
-    return [Batched(x, 0) for x in new.outputs]
-
-
-def _matmul(a: Tensor, b: Tensor, batch: Batch) -> Tensor:
-    if b not in batch.known and b.ndim <= 2:  # The examples are more rows of one product.
-        rows = batch.along(a, 0)
-        product = reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])) @ b
-        return reshape(product, (*rows.shape[:-1], *b.shape[1:]))
-    if a not in batch.known and a.ndim == 2 and b.ndim == 1:
-        return products.matmul(batch.along(b, 0), a.T)
-
-    def stack(x: Tensor, vector_axis: int) -> Tensor:
-        y = batch.along(x, 0) if x in batch.known else expand_dims(x, 0)
-        y = expand_dims(y, vector_axis) if x.ndim == 1 else y
-        return expand_dims(y, [*range(1, 2 + max(a.ndim, b.ndim, 2) - y.ndim)])
-
-    return squeeze(stack(a, -2) @ stack(b, -1), [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
-
-
-@attrs.frozen
-class _Each:
-    """An extern's `fn`, called once for each example. `varies` says which operands are batched."""
-
-    fn: Callable[..., Any]
-    varies: tuple[bool, ...]
-
-    @property
-    def __name__(self) -> str:
-        return str(getattr(self.fn, "__name__", self.fn))
-
-    def __call__(self, *arrays: Any) -> None:
-        varies = self.varies + (True,) * (len(arrays) - len(self.varies))
-        for k in range(len(arrays[-1])):
-            self.fn(*(x[k, ...] if own else x for x, own in zip(arrays, varies)))
 
 
 def _override(stage: Override, batch: Batch) -> Outputs:
@@ -384,6 +277,7 @@ _RULES: dict[type[Stage], Callable[[Any, Batch], Outputs]] = {
     Measure: _measure,
     CoreLoop: _core_loop,
     Compact: _compact,
-    Extern: _extern,
+    Extern: externs.batched,
+    MatMul: externs.batched_matmul,
     Override: _override,
 }

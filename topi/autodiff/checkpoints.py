@@ -5,27 +5,26 @@ last to first: it runs each again from its checkpoint, into scratch memory, and 
 backwards. Both are loops with a loop for a step, so they run and differentiate as any other does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 from topi.autodiff.marks import variable
 from topi.autodiff.reads import summed_to
 from topi.autodiff.scalars import Adjoint, adjoints
-from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
 from topi.computes import maths, reduction
+from topi.computes.along import unbroadcast
 from topi.computes.carry import carry_dtype
-from topi.computes.maps import broadcast_to, mapped
+from topi.computes.maps import broadcast_to, mapped, zeros
 from topi.computes.views import expand_dims, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop, Tensors, core_loop
-from topi.ir.dtypes import DType, is_float
+from topi.ir.dtypes import is_float
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Recur
 from topi.ir.tensor import Map, Tensor
 from topi.lowering.kernels import variables
-
-Pullback = Callable[..., list[Tensor | None]]
 
 _CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
 
@@ -142,10 +141,6 @@ def _parts(items: Tensors, *lengths: int) -> list[Tensors]:
     return [items[a:b] for a, b in pairwise([0, *accumulate(lengths), len(items)])]
 
 
-def _zeros(shape: Shape, dtype: DType) -> Tensor:
-    return broadcast_to(scalar.const(0, dtype), shape)
-
-
 def loop_gradient(
     pullback: Pullback, stage: CoreLoop, cotangents: Cotangents, sweep: Sweep
 ) -> Terms:
@@ -184,7 +179,7 @@ def loop_gradient(
         results = [*(update[k] for k in carried), *(emit[k] for k in emitted)]
         by = [*(state[k] for k in carried), *(operands[k] for k in (*steady, *varying))]
         found = [
-            _zeros(x.shape, x.dtype) if g is None else g
+            zeros(x.shape, x.dtype) if g is None else g
             for x, g in zip(by, pullback(results, [*seeds, *gs], by, {}))
         ]
         back, terms, each = _parts(found, len(carried), len(steady))
@@ -192,14 +187,14 @@ def loop_gradient(
         each = [maths.where(real, g, 0) if k in pooled else g for k, g in zip(varying, each)]
         return [maths.where(real, a, b) for a, b in zip(new, carry)], each
 
-    def zeros(shape: Shape) -> list[Tensor]:
-        return [_zeros((*shape, *core[k].shape), carry_dtype(core[k].dtype)) for k in steady]
+    def no_terms(shape: Shape) -> list[Tensor]:
+        return [zeros((*shape, *core[k].shape), carry_dtype(core[k].dtype)) for k in steady]
 
     def retreat_chunk(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
         seeds, totals = _parts(carry, len(carried))
         checkpoint, chunk, rest = _parts(x, count, len(elements))
         walked = [*replay(checkpoint, chunk)[0], *chunk[:-1], *rest]
-        start = [*seeds, *zeros(chunks.inner[:-1])]
+        start = [*seeds, *no_terms(chunks.inner[:-1])]
         loop = core_loop(retreat, start, walked, chunks.inner, inner_axis, reverse=True)
         each, seeds, terms = _parts(loop.outputs, len(varying), len(carried))
         each = [
@@ -212,12 +207,12 @@ def loop_gradient(
         lambda state, chunk: (replay(state, chunk)[1], state), start, elements, chunks.outer, axis
     ).outputs[:count]
     seeds = [
-        chunks.split_state(finals[k]) if k in finals else _zeros(start[k].shape, start[k].dtype)
+        chunks.split_state(finals[k]) if k in finals else zeros(start[k].shape, start[k].dtype)
         for k in carried
     ]
     backward = core_loop(
         retreat_chunk,
-        [*seeds, *zeros((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
+        [*seeds, *no_terms((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
         [*checkpoints, *elements, *map(chunks.split, emitted.values()), chunks.real(chunks.axes)],
         chunks.outer,
         axis,
@@ -239,7 +234,7 @@ def loop_gradient(
 
 def recur_gradient(pullback: Pullback, stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """That of a recurrence of scalars, seen as a loop whose tensors have no core axes."""
-    thin = {x: thinned(x) for x in stage.elements}
+    thin = {x: unbroadcast(x) for x in stage.elements}
     names = [*variables("state", stage.start), *variables("late", stage.elements)]
 
     def step(state: Tensors, element: Tensors) -> Any:
@@ -258,12 +253,3 @@ def recur_gradient(pullback: Pullback, stage: Recur, cotangents: Cotangents, swe
             yield from sweep.through_reads(adjoints([(x.stage.body, seed)]), x.shape, {})
         else:
             yield x, term
-
-
-def thinned(x: Tensor) -> Tensor:
-    """`x`, with length one on each axis that it is a broadcast along."""
-    if type(x.stage) is not Map:
-        return x
-    body = x.stage.body
-    shape = tuple(n if i in body.free else 1 for i, n in ranges.extents_of(x.shape).items())
-    return Map.of(shape, body).output()

@@ -13,7 +13,7 @@ from topi.autodiff.marks import producer, recording, variable
 from topi.autodiff.reads import as_map
 from topi.autodiff.reverse import conformed, pullback
 from topi.autodiff.scalars import tangents_of
-from topi.computes.maps import broadcast_to
+from topi.computes.maps import zeros
 from topi.errors import GradientError
 from topi.ir import graphs, scalar, trace
 from topi.ir.cores import CoreLoop, core_loop, placeholders, stepping
@@ -71,17 +71,13 @@ def pushforward(
     stages = list(postorder(producers(results), lambda stage: producers(stage.inputs)))
     used = {*results, *(x for stage in stages for x in stage.inputs)}
     sweep, record = _Sweep(dict(tangents.items()), used), trace.current()
-    outer = record.label
-    try:
-        for stage in stages:
-            if not sweep.tangents.keys().isdisjoint(stage.inputs):
-                record.label = record.owners.get(stage, outer)
-                rule = _RULES.get(Map if isinstance(stage, Map) else type(stage), _transposed)
+    for stage in stages:
+        if not sweep.tangents.keys().isdisjoint(stage.inputs):
+            rule = _RULES.get(Map if isinstance(stage, Map) else type(stage), _transposed)
+            with record.deriving(stage):
                 for x, found in zip(stage.outputs, rule(stage, sweep)):
                     if found is not None:
                         sweep.tangents.setdefault(x, conformed(found, x))
-    finally:
-        record.label = outer
     every = [*results, *(sweep.tangents[x] for x in results if x in sweep.tangents)]
     if sweep.merged and all(map(_may_rebuild, graphs.walk(every))):
         for outputs in reversed(sweep.merged):  # So each loop runs once.
@@ -97,7 +93,7 @@ def _may_rebuild(stage: Stage) -> bool:
 
 
 def _zeros(like: Tensor) -> Tensor:
-    return broadcast_to(like.dtype.type(0), like.shape)
+    return zeros(like.shape, like.dtype)
 
 
 def _map(stage: Map, sweep: _Sweep) -> Tangents:
@@ -135,8 +131,8 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
     seeds = dict(zip((state[k] for k in moving), state[len(stage.start) :]))
     seeds.update(zip((late[k] for k in fed), late[len(stage.elements) :]))
     found, count = sweep.of_formulas(stage.formulas, seeds), len(stage.start)
-    zeros = [scalar.const(0, x.dtype) for x in stage.start]
-    update = (*stage.update, *(zeros[k] if found[k] is None else found[k] for k in moving))
+    none = [scalar.const(0, x.dtype) for x in stage.start]
+    update = (*stage.update, *(none[k] if found[k] is None else found[k] for k in moving))
     changes: dict[str, Any]
     if isinstance(stage, Fold):
         shown = moving if stage.num_running else []

@@ -1,17 +1,13 @@
 """The gradients of loops by key and of windows."""
 
-from collections.abc import Callable
-
-from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
 from topi.computes import along, maths, regrouped
 from topi.computes.algebra import ScalarAlgebra
-from topi.computes.maps import broadcast_to
+from topi.computes.maps import broadcast_to, zeros
 from topi.ir import scalar
 from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import Map, Tensor
-
-Pullback = Callable[..., list[Tensor | None]]
 
 
 def gradient(pullback: Pullback, stage: Regrouped, cotangents: Cotangents, sweep: Sweep) -> Terms:
@@ -26,12 +22,12 @@ def gradient(pullback: Pullback, stage: Regrouped, cotangents: Cotangents, sweep
     elif used == {"add"} and constant and not (isinstance(stage, Window) and stage.length is None):
         # The transpose of a sum is the same sum the other way.
         assert isinstance(stage, KeyedScan | Window)
-        zeros = [broadcast_to(scalar.const(0, g.dtype), stage.final_shape) for g in given.values()]
+        start = tuple(zeros(stage.final_shape, g.dtype) for g in given.values())
         backward = stage.replace(
             elements=(*given.values(), *stage.elements[len(stage.start) :]),
             reverse=not stage.reverse,
-            start=tuple(zeros),
-            update=ScalarAlgebra.plain("add", zeros).update,
+            start=start,
+            update=ScalarAlgebra.plain("add", start).update,
             products=(),
         )
         yield from zip((stage.elements[k] for k in given), regrouped.outputs(backward))
@@ -57,11 +53,8 @@ def _shared_out(stage: KeyedReduce, k: int, g: Tensor) -> Terms:
         return along.gather(totals, keys, axis, "padded")
 
     def by_key(operation: str, values: Tensor) -> Tensor:
-        own = [broadcast_to(values, x.shape)]
-        zeros = [broadcast_to(scalar.const(0, values.dtype), g.shape)]
-        return regrouped.reduce(ScalarAlgebra.plain(operation, own), own, zeros, axis, keys, True)[
-            0
-        ]
+        own, none = [broadcast_to(values, x.shape)], [zeros(g.shape, values.dtype)]
+        return regrouped.reduce(ScalarAlgebra.plain(operation, own), own, none, axis, keys, True)[0]
 
     operation = _operation(stage.update[k], k)
     counts = along.positions(x.ndim, axis, x.shape[axis]) + 1

@@ -3,7 +3,7 @@
 from topi.autodiff.scalars import Adjoint
 from topi.computes import maths, paired, reduction, regrouped
 from topi.computes.algebra import ScalarAlgebra
-from topi.computes.maps import broadcast_to, mapped
+from topi.computes.maps import mapped, zeros
 from topi.computes.views import reshape, without
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, is_complex
@@ -130,8 +130,8 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
         reshape(as_map(values.shape, scalar.cast(part, FLOAT64)), merged(values.shape))
         for part in paired.split([value], flags)
     ]
-    zeros = [broadcast_to(scalar.const(0, FLOAT64), merged(shape))] * len(terms)
-    totals = regrouped.reduce(ScalarAlgebra.plain("add", terms), terms, zeros, lead, keys, True)
+    start = [zeros(merged(shape), FLOAT64)] * len(terms)
+    totals = regrouped.reduce(ScalarAlgebra.plain("add", terms), terms, start, lead, keys, True)
     return reshape(maths.cast(paired.joined(totals, flags, None), tensor.dtype), shape)
 
 

@@ -5,21 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from topi.autodiff import checkpoints, keyed, loops, reads
+from topi.autodiff import checkpoints, externs, keyed, loops, reads
 from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.computes import maths, products
+from topi.computes import maths
+from topi.computes.along import unbroadcast
 from topi.computes.maps import mapped
 from topi.computes.scan import cumsum
-from topi.computes.views import expand_dims, reshape, transpose
-from topi.errors import GradientError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop
-from topi.ir.dtypes import is_complex, is_float
+from topi.ir.dtypes import is_float
 from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Window
 from topi.ir.overrides import Alias, Override
-from topi.ir.stages import Compact, Concat, Extern, Recur, Reduce, Scan
+from topi.ir.stages import Compact, Concat, Extern, MatMul, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering import kernels
 from topi.util.interning import postorder
@@ -105,7 +104,7 @@ def _recur(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Every state is kept, which is fastest, unless that takes much more memory than the data."""
     pairs = zip(kernels.variables("state", stage.start), stage.update)
     hidden = sum(set(pair).isdisjoint(stage.emit) for pair in pairs)
-    whole = sum(checkpoints.thinned(x) is x for x in stage.elements)
+    whole = sum(unbroadcast(x) is x for x in stage.elements)
     if hidden > 2 * max(whole, 1):
         return checkpoints.recur_gradient(pullback, stage, cotangents, sweep)
     return loops.recur_gradient(stage, cotangents, sweep)
@@ -116,43 +115,14 @@ def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
     return ((x, term) for x, term in zip(stage.operands, terms) if term is not None)
 
 
-def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
-    if stage.fn is not products._matmul:
-        owner = trace.current().owners.get(stage, "").rpartition(".")[0]
-        name = getattr(stage.fn, "__name__", repr(stage.fn))
-        fix = f"@{owner}.register_gradient" if owner else "its register_gradient"
-        raise GradientError(
-            f"no gradient can be derived for the extern stage {name}"
-            + (f" of {owner}: " if owner else ": call it from an operator of its own, and ")
-            + f"decorate fn(attrs, inputs, outputs, cotangents) with {fix}"
-        )
-    return zip(stage.operands, _matmul_gradient(stage.operands, cotangents[0]))
-
-
-def _matmul_gradient(operands: Sequence[Tensor], g: Tensor) -> list[Tensor]:
-    a, b = (x.conj() if is_complex(x.dtype) else x for x in operands)
-    if b.ndim == 1:
-        b, g = expand_dims(b, -1), expand_dims(g, -1)
-    if a.ndim == 1:
-        a, g = expand_dims(a, 0), expand_dims(g, -2)
-    by_a = reads.summed_to(g @ _swapped(b), a)
-    if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
-        a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
-    by_b = reads.summed_to(_swapped(a) @ g, b)
-    return [reshape(term, x.shape) for term, x in zip((by_a, by_b), operands)]
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return transpose(x, [*range(x.ndim - 2), -1, -2])
-
-
 _RULES: dict[type[Stage], Callable[..., Terms]] = {
     Map: _map,
     Alias: _map,
     Concat: _concat,
     Compact: _compact,
     Override: _override,
-    Extern: _extern,
+    Extern: externs.refuse_gradient,
+    MatMul: externs.matmul_gradient,
     Scan: loops.scan_gradient,
     Reduce: loops.reduce_gradient,
     Recur: _recur,

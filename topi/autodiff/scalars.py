@@ -119,9 +119,7 @@ def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
 
 def _share(a: Scalar, b: Scalar) -> Any:
     """exp(a) / (exp(a) + exp(b)). Equal infinities get half each."""
-    gap = where((a == b) & maths.isinf(a), 0, a - b)
-    tail = exp(where(gap < 0, gap, -gap))
-    return where(gap < 0, tail, 1) / (1 + tail)
+    return maths.sigmoid(where((a == b) & maths.isinf(a), 0, a - b))
 
 
 def _by_base(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:

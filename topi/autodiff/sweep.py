@@ -1,6 +1,6 @@
 """What the rules of one reverse sweep share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -16,6 +16,8 @@ from topi.ir.tensor import Tensor
 Cotangents: TypeAlias = Sequence[Tensor | None]
 # What a rule gives: tensors, each with a term of its cotangent.
 Terms: TypeAlias = Iterator[tuple[Tensor, Tensor]]
+# `reverse.pullback`, which is handed to the rules that differentiate a graph of their own.
+Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 
 
 @attrs.frozen

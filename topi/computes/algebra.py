@@ -8,7 +8,7 @@ import attrs
 
 from topi.computes import maths
 from topi.computes.along import line, part
-from topi.computes.maps import broadcast_read, broadcast_to
+from topi.computes.maps import broadcast_read, zeros
 from topi.computes.views import expand_dims, reshape, squeeze, without
 from topi.ir import ranges, scalar
 from topi.ir.cores import Tensors, core_loop
@@ -20,7 +20,10 @@ from topi.ir.tensor import Map, Tensor
 
 
 class Algebra(ABC):
-    """A value is a sequence of tensors, one for each component, in the dtypes of the state."""
+    """An associative `binop`, with the loops that can be built on it.
+
+    A value is a sequence of tensors, one for each component, in the dtypes of the state.
+    """
 
     @abstractmethod
     def binop(self, early: Sequence[Any], late: Sequence[Any]) -> Sequence[Any]:
@@ -92,7 +95,7 @@ class ScalarAlgebra(Algebra):
             elements=tuple(value),
             axes=(axis,),
             reverse=reverse,
-            start=tuple(broadcast_to(scalar.const(0, x.dtype), rest) for x in value),
+            start=tuple(zeros(rest, x.dtype) for x in value),
             update=self.update,
             dtypes=tuple(x.dtype for x in value),
             seeded=False,
@@ -116,8 +119,7 @@ class ScalarAlgebra(Algebra):
             probes = (scalar.const(f(x.dtype), x.dtype) for f in (lowest, highest, lambda _: 1))
             return all(scalar.make(update.op, x.stage.body, probe) is probe for probe in probes)
 
-        plain = all(scalar.is_commutative(x, k) for k, x in enumerate(self.update))
-        return plain and all(map(leaves_alone, self.update, start))
+        return scalar.all_commutative(self.update) and all(map(leaves_alone, self.update, start))
 
     def optional(self) -> "ScalarAlgebra":
         """With a last, bool component: where it is false, the element is skipped."""
@@ -184,7 +186,7 @@ class CoreAlgebra(Algebra):
     ) -> Tensors:
         shape = self.loop_shape(like)
         axis = len(shape)
-        unused = broadcast_to(scalar.const(False, BOOL), shape)
+        unused = zeros(shape, BOOL)
         elements = [expand_dims(x, axis) for x in operands]
         loop = core_loop(lambda state, xs: (state, fn(xs)), [unused], elements, (*shape, 1), axis)
         return [reshape(x, old.shape) for x, old in zip(loop.outputs, like)]

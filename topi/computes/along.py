@@ -18,6 +18,11 @@ def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
     return (*items[:axis], *new, *items[axis + 1 :])
 
 
+def inserted(items: Sequence[Any], axis: int, new: Any) -> tuple[Any, ...]:
+    """`items` with `new` before the one at `axis`."""
+    return (*items[:axis], new, *items[axis:])
+
+
 def line(ndim: int, axis: int, length: Dim, element: Callable[[Dim], Scalar]) -> Tensor:
     """The tensor of `element(position)` that has this `length` on `axis`, and 1 on the others."""
     return mapped(replaced([1] * ndim, axis, length), lambda at: element(at[axis]))
@@ -54,8 +59,8 @@ def trailing(x: Tensor, ndim: int) -> Tensor:
     return expand_dims(x, [*range(x.ndim, ndim)]) if x.ndim < ndim else x
 
 
-def unbroadcast(x: Tensor, axis: int) -> Tensor:
-    """`x` with a length of one on each axis but `axis` along which it plainly repeats."""
+def unbroadcast(x: Tensor, axis: int | None = None) -> Tensor:
+    """`x` with a length of one on each axis, other than `axis`, along which it plainly repeats."""
     if type(x.stage) is not Map:
         return x
     body, atoms = x.stage.body, ranges.extents_of(x.shape)

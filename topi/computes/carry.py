@@ -1,13 +1,13 @@
-"""The dtypes of a loop's state: what it is given back in, and what it is carried in."""
+"""Calling a user's step or binop, and settling the dtypes of the state that it carries."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from topi.computes import maths
-from topi.computes.maps import as_tensor
-from topi.errors import AxisError, TraceError, TypeInferenceError
+from topi.computes.maps import as_tensor, close
+from topi.errors import TraceError, TypeInferenceError
+from topi.ir import hints
 from topi.ir.dtypes import BOOL, FLOAT32, DType, is_float, is_half, promote
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import Tensor
@@ -16,11 +16,6 @@ from topi.util import trees
 Typed: TypeAlias = tuple[DType, bool]  # A dtype, and whether it is weak.
 # Traces a step on a state of these types, and gives an element of each new state and of each `y`.
 Trial: TypeAlias = Callable[[Sequence[Typed]], tuple[Sequence[Scalar], Sequence[Scalar]]]
-
-_HINT = "For a state or elements that are tensors, pass loop_ndim"
-_TENSOR_WANTED = re.compile(
-    "broadcast|used as a tensor|a tensor to index|a traced scalar, got <traced|expected a scalar"
-)
 
 
 def carry_dtype(dtype: DType) -> DType:
@@ -37,17 +32,21 @@ def promoted(dtype: DType, given: Scalar) -> DType:
 
 @contextmanager
 def on_scalars() -> Iterator[None]:
-    """Around a loop with no `loop_ndim`: an error that a tensor state would explain says so."""
+    """Around a step or binop with no `loop_ndim`: explains why it has no methods of tensors."""
     try:
         yield
     except AttributeError as error:
         if not isinstance(error.obj, Scalar) or not hasattr(Tensor, error.name or ""):
             raise
-        raise TraceError(f"a traced scalar has no {error.name!r}. {_HINT}") from error
-    except (TraceError, TypeInferenceError, AxisError) as error:
-        if _TENSOR_WANTED.search(str(error)) and "loop_ndim" not in str(error):
-            error.args = (f"{error}. {_HINT}",)
-        raise
+        raise TraceError(f"a traced scalar has no {error.name!r}{hints.LOOP_NDIM}") from error
+
+
+def closed(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
+    """`maps.close`, for the results of a step or binop with no `loop_ndim`."""
+    for x in results:
+        if isinstance(x, Tensor) and x.shape:
+            raise TraceError(f"{what}'s result: expected a scalar, got {x!r}{hints.LOOP_NDIM}")
+    return close(results, depth, what)
 
 
 def settle(
@@ -96,3 +95,19 @@ def split_step(
         expected, came = (trees.describe(trees.structure(x)) for x in (initial, result[0]))
         raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
     return trees.leaves(result[0]), result[1]
+
+
+def split_binop(
+    binop: Callable[[Any, Any], Any],
+    structure: trees.Structure,
+    early: Sequence[Any],
+    late: Sequence[Any],
+) -> list[Any]:
+    """The leaves of `binop`'s result, from operands whose leaves are nested as `structure`."""
+    if not callable(binop):
+        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
+    result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+    if trees.structure(result) != structure:
+        came = trees.describe(trees.structure(result))
+        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+    return trees.leaves(result)

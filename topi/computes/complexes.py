@@ -21,8 +21,10 @@ _MAX_MULTIPLIED = 100  # A whole power up to this is a product, and so exact whe
 
 def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
     """`op` of operands whose common dtype is the complex `dtype`."""
+    if op in _ORDERED:
+        require_order(op, dtype)
     if op not in _RULES:
-        raise refusal(op, dtype)
+        raise TypeInferenceError(f"{op}: expected real numbers, got {dtype}")
     part = part_dtype(dtype)
     pairs = [scalar.parts(scalar.cast(x, dtype)) for x in operands]
     result: Any
@@ -37,12 +39,11 @@ def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
     return make("complex", *(scalar.cast(x, part) for x in result), dtype=dtype)
 
 
-def refusal(op: str, dtype: DType) -> TypeInferenceError:
-    if op in _ORDERED or op in ("sign", "argsort"):
-        return TypeInferenceError(
-            f"{op}: {dtype} has no order; compare its abs, real or imag instead"
-        )
-    return TypeInferenceError(f"{op}: expected real numbers, got {dtype}")
+def require_order(name: str, *dtypes: DType) -> None:
+    """Refuse complex operands of the function `name`, which compares them."""
+    for dtype in filter(is_complex, dtypes):
+        message = f"{name}: {dtype} has no order; compare its abs, real or imag instead"
+        raise TypeInferenceError(message)
 
 
 def _function(name: str) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from topi.computes.maps import as_tensor, checked_shape
 from topi.computes.views import reshape
 from topi.errors import TraceError
 from topi.ir import trace
-from topi.ir.dtypes import FLOAT32, INT64, is_complex, is_float, is_half
+from topi.ir.dtypes import FLOAT32, INT64, is_float, is_half
 from topi.ir.stages import Extern
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType, TupleType, as_axis
@@ -40,15 +40,15 @@ def extern(fn: Callable[..., Any], inputs: Sequence[Any], out_types: Any) -> Any
     return outputs if several else outputs[0]
 
 
-def batching(fn: F) -> F:
+def batchable(fn: F) -> F:
     """Mark an extern's `fn` as right for operands and outputs that all have more leading axes."""
-    fn.batches = True  # type: ignore[attr-defined]
+    fn.batchable = True  # type: ignore[attr-defined]
     return fn
 
 
 @cache
 def _sorter(axis: int) -> Callable[[Any, Any], None]:
-    @batching
+    @batchable
     def argsort(keys: Any, out: Any) -> None:
         out[...] = np.argsort(keys, axis=axis, kind="stable")  # NumPy hands CuPy arrays to CuPy.
 
@@ -58,8 +58,7 @@ def _sorter(axis: int) -> Callable[[Any, Any], None]:
 def argsort(x: Any, axis: int | None = -1) -> Tensor:
     """The int64 positions that sort `x` along `axis`, or flattened. Stable, with NaN last."""
     keys = as_tensor(x)
-    if is_complex(keys.dtype):
-        raise complexes.refusal("argsort", keys.dtype)
+    complexes.require_order("argsort", keys.dtype)
     keys = reshape(keys, keys.size) if axis is None else keys
     keys = maths.cast(keys, FLOAT32) if is_half(keys.dtype) else keys
     if is_float(keys.dtype) and trace.current().kind == "cuda":

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from topi.computes import along, maths
 from topi.computes.algebra import ScalarAlgebra
-from topi.computes.maps import broadcast_to
-from topi.computes.search import has_kernels, searchsorted, stable_order
+from topi.computes.maps import broadcast_to, zeros
+from topi.computes.search import searchsorted, stable_order
 from topi.computes.views import transpose, without
 from topi.ir.cores import Tensors
 from topi.ir.dtypes import INT64, highest
-from topi.ir.keyed import KeyedReduce, KeyedScan
+from topi.ir.keyed import KeyedReduce, KeyedScan, has_kernels
 from topi.ir.scalar import ONE, ZERO
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Tensor
@@ -72,6 +72,6 @@ class Grouping(NamedTuple):
 
 def _totals(operation: str, values: Any, keys: Tensor, axis: int, num_groups: Dim) -> Tensor:
     """The int64 `values` of each key under a plain `operation`, from 0."""
-    start = broadcast_to(ZERO, along.replaced(keys.shape, axis, num_groups))
+    start = zeros(along.replaced(keys.shape, axis, num_groups), INT64)
     update = ScalarAlgebra.plain(operation, [values]).update
     return KeyedReduce.of((values, keys), (axis,), False, (start,), update, (), True).output()

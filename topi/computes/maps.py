@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from topi.errors import RangeError, TraceError, TypeInferenceError
+from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
 from topi.ir import hints, ranges, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, as_dtype, is_float
+from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.tensor import Constant, Map, Tensor
@@ -94,9 +94,10 @@ def as_tensor(x: Any) -> Tensor:
         raise TraceError(hints.refusal(x, "a tensor"))
     body = as_scalar(x)
     if body.free:
-        raise TraceError(
+        raise scalar.not_a_tensor(
+            body,
             "a value that depends on an index or a state cannot be used as a tensor; "
-            "index the tensors that it meets"
+            "index the tensors that it meets",
         )
     return Map.of((), body).output()
 
@@ -121,10 +122,8 @@ def scope() -> Iterator[int]:
 
 def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
     """What a scalar function returned, with the variables of `scope` at depth 0."""
-    try:
+    with blaming(f"{what}'s result"):
         roots = tuple(map(as_scalar, results))
-    except TraceError as error:
-        raise TraceError(f"{what}'s result: {error}") from None
     free = set().union(*(root.free for root in roots))
     if any((v.label if isinstance(v, sizes.Atom) else v).depth != depth for v in free):
         raise TraceError(f"{what} uses an index or a state of another compute, binop or step")
@@ -230,6 +229,10 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
         else:
             trace.require(n, "==", dims[k], f"size {{}} does not broadcast to {{}} on axis {k}")
     return mapped(dims, lambda positions: broadcast_read(tensor, positions))
+
+
+def zeros(shape: Shape, dtype: DType) -> Tensor:
+    return broadcast_to(scalar.const(0, dtype), shape)
 
 
 def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:

@@ -224,8 +224,7 @@ def sign(x: Any, /, propagate_nan: bool = False) -> Any:
     """-1, 0 or 1 in the dtype of `x`. NaN gives 0, or NaN with `propagate_nan`."""
 
     def element(value: Scalar) -> Scalar:
-        if is_complex(value.dtype):
-            raise complexes.refusal("sign", value.dtype)
+        complexes.require_order("sign", value.dtype)
         one, zero = scalar.const(1, value.dtype), scalar.const(0, value.dtype)
         rest: Scalar = where(isnan(value), value, zero) if propagate_nan else zero
         if value.dtype.kind not in "bu":

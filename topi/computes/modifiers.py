@@ -6,7 +6,7 @@ from typing import Any
 from topi.computes import along, maths
 from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, checked_size
 from topi.computes.views import as_index, expand_dims, reshape
-from topi.errors import TypeInferenceError
+from topi.errors import TypeInferenceError, blaming
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, INT64, is_float, is_integer
 from topi.ir.sizes import Dim, Shape, Size
@@ -35,10 +35,8 @@ def widened(shape: Shape, *modifiers: Any) -> Shape:
     """`shape`, broadcast with each of the keys or lengths that has several axes."""
     for name, given in zip(("by", "window"), modifiers):
         if given is not None and (own := _tensor(name, given).shape)[1:]:
-            try:
+            with blaming(name):
                 shape = broadcast_shapes(shape, own)
-            except TypeInferenceError as error:
-                raise TypeInferenceError(f"{name}: {error}") from None
     return shape
 
 

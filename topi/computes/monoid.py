@@ -7,10 +7,11 @@ import attrs
 import numpy as np
 
 from topi.computes import associativity, maths
-from topi.computes.carry import carry_dtype, on_scalars, promoted
-from topi.computes.maps import as_tensor, broadcast_to, close, scope
-from topi.errors import TraceError, TypeInferenceError
-from topi.ir import scalar, trace
+from topi.computes.algebra import ScalarAlgebra
+from topi.computes.carry import carry_dtype, closed, on_scalars, promoted, split_binop
+from topi.computes.maps import as_tensor, broadcast_to, scope
+from topi.errors import TraceError, TypeInferenceError, blaming
+from topi.ir import hints, scalar, trace
 from topi.ir.dtypes import BOOL, FLOAT64, DType, as_dtype, is_float
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
@@ -54,9 +55,7 @@ class Monoid:
                 break
             dtypes = settled
         update = list(map(scalar.cast, results, carries))
-        if trace.current().kind and not all(
-            scalar.is_commutative(x, k) for k, x in enumerate(update)
-        ):
+        if trace.current().kind and not scalar.all_commutative(update):
             associativity.probe(update)
         products = []
         for k, carry in enumerate(carries):
@@ -78,8 +77,8 @@ class Monoid:
         values = per_component(identity, self.structure, self.dtypes, "identity")
         for value in values:
             if value is None or isinstance(value, str) or as_tensor(value).shape:
-                with on_scalars():
-                    raise TypeInferenceError(f"identity: expected a scalar, got {value!r}")
+                hint = "" if value is None or isinstance(value, str) else hints.LOOP_NDIM
+                raise TypeInferenceError(f"identity: expected a scalar, got {value!r}{hint}")
         return tuple(broadcast_to(x, shape) for x in self.carried(values))
 
     def initial(self, initial: Any, shape: Shape) -> tuple[Tensor, ...]:
@@ -87,26 +86,23 @@ class Monoid:
         values = list(
             map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
         )
-        try:
+        with blaming("initial"):
             return tuple(
                 broadcast_to(rounded if x.type.weak else maths.cast(x, rounded.dtype), shape)
                 for x, rounded in zip(values, self.carried(values))
             )
-        except TypeInferenceError as error:
-            raise TypeInferenceError(f"initial: {error}") from None
+
+    @property
+    def algebra(self) -> ScalarAlgebra:
+        return ScalarAlgebra(self.update, self.products)
 
     def segmented(self) -> "Monoid":
         """With a last, bool component: where it is true, what came before is forgotten."""
-        early, late = _operands(len(self.carries), BOOL)
-        update = [
-            scalar.make("where", late, _operands(k, carry)[1], self.update[k])
-            for k, carry in enumerate(self.carries)
-        ]
         return attrs.evolve(
             self,
             dtypes=(*self.dtypes, BOOL),
             carries=(*self.carries, BOOL),
-            update=(*update, early | late),
+            update=self.algebra.segmented().update,
         )
 
 
@@ -146,16 +142,10 @@ def _operands(k: int, dtype: DType, depth: int = 0) -> tuple[Scalar, Scalar]:
 def _trace_binop(
     binop: Callable[[Any, Any], Any], structure: trees.Structure, dtypes: Sequence[DType]
 ) -> tuple[Scalar, ...]:
-    if not callable(binop):
-        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
     with scope() as depth, on_scalars():
         early, late = zip(*(_operands(k, dtype, depth) for k, dtype in enumerate(dtypes)))
-        result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
-    if trees.structure(result) != structure:
-        came = trees.describe(trees.structure(result))
-        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
-    with on_scalars():
-        update = scalar.rewrite(close(trees.leaves(result), depth, "binop"), scalar.rebuild)
+        results = split_binop(binop, structure, early, late)
+    update = scalar.rewrite(closed(results, depth, "binop"), scalar.rebuild)
     if any(x.op == "read" and x.free for x in scalar.walk(update)):
         raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
     return update

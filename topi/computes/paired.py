@@ -8,10 +8,10 @@ from itertools import chain
 from typing import Any, TypeVar, cast
 
 from topi.computes import maths
-from topi.computes.carry import split_step
+from topi.computes.carry import split_binop, split_step
 from topi.computes.maps import as_tensor
 from topi.computes.monoid import asked_dtypes, spread
-from topi.errors import TraceError, TypeInferenceError
+from topi.errors import TypeInferenceError
 from topi.ir.dtypes import DType, complex_dtype, is_complex, part_dtype
 from topi.util import trees
 
@@ -110,12 +110,10 @@ def _fold_parts(
     structure = trees.structure(data)
 
     def binop(early: Any, late: Any) -> Any:
-        result = arguments["binop"](*(joined(x, flags, structure) for x in (early, late)))
-        if trees.structure(result) != structure:
-            came = trees.describe(trees.structure(result))
-            raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
-        _require_real(trees.leaves(result), flags)
-        return split(trees.leaves(result), flags)
+        operands = (joined(x, flags, (None,) * len(flags)) for x in (early, late))
+        results = split_binop(arguments["binop"], structure, *operands)
+        _require_real(results, flags)
+        return split(results, flags)
 
     def component(value: Any, k: int, what: str) -> Any:
         return (

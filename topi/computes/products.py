@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from topi.computes import maths
-from topi.computes.external import extern
 from topi.computes.maps import as_tensor, broadcast_shapes
 from topi.computes.reduction import reduce
 from topi.computes.views import expand_dims
 from topi.errors import TypeInferenceError
 from topi.ir import trace
 from topi.ir.dtypes import FLOAT32, is_half, promote
+from topi.ir.stages import MatMul
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType
 
@@ -41,7 +41,7 @@ def matmul(a: Any, b: Any) -> Tensor:
     if trace.current().in_step:
         product = _sum_of_products(*operands)
     else:
-        product = extern(_matmul, operands, TensorType(shape, wide))
+        product = MatMul.of(_matmul, tuple(operands), (TensorType(shape, wide),)).output()
     result: Tensor = maths.cast(product, dtype)
     return result
 

@@ -1,15 +1,16 @@
 """`recur`: a recurrence that need not be associative."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from topi.computes import cores, maths, modifiers, regrouped
-from topi.computes.carry import Typed, carry_dtype, on_scalars, settle, split_step
-from topi.computes.maps import as_scalar, as_tensor, broadcast_shapes, broadcast_to, close, scope
+from topi.computes.carry import Typed, carry_dtype, closed, on_scalars, settle, split_step
+from topi.computes.maps import as_scalar, as_tensor, broadcast_shapes, broadcast_to, scope
 from topi.computes.paired import on_parts
 from topi.computes.views import without
 from topi.errors import TypeInferenceError
-from topi.ir import scalar
+from topi.ir import hints, scalar
 from topi.ir.keyed import KeyedRecur
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Recur
@@ -46,11 +47,13 @@ def recur(
     if loop_ndim is not None:
         return cores.recur(step, initial, data, axis, reverse, loop_ndim, by)
     elements, given = [as_tensor(x) for x in trees.leaves(data)], trees.leaves(initial)
-    with on_scalars():
-        shape = modifiers.widened(broadcast_shapes(*(x.shape for x in elements)), by)
-        axis = as_axis(axis, len(shape)) if elements else axis
-        rest = without(shape, [axis])
-        shapes = [as_tensor(x).shape for x in given if not callable(x)]
+    shapes = [as_tensor(x).shape for x in given if not callable(x)]
+    with _or_core_axes():
+        shape = broadcast_shapes(*(x.shape for x in elements))
+    shape = modifiers.widened(shape, by)
+    axis = as_axis(axis, len(shape)) if elements else axis
+    rest = without(shape, [axis])
+    with _or_core_axes():
         for own in shapes if elements else ():
             if len(own) > len(rest):
                 raise TypeInferenceError(
@@ -68,7 +71,7 @@ def recur(
             ]
             late = [scalar.variable("late", k, x.dtype, depth) for k, x in enumerate(elements)]
             update, ys = split_step(step, initial, state, data, late)
-            last[:] = close([*update, *trees.present(ys)], depth, "step")
+            last[:] = closed([*update, *trees.present(ys)], depth, "step")
         # Closing a nested step forgets which of its values are weak.
         return list(map(as_scalar, update)), last[len(state) :]
 
@@ -96,3 +99,12 @@ def recur(
         keys = broadcast_to(modifiers.keys(by, shape, axis), shape)
         final, outputs = None, regrouped.outputs(KeyedRecur.of(elements=(*late, keys), **fields))
     return final, trees.refilled(ys, outputs)
+
+
+@contextmanager
+def _or_core_axes() -> Iterator[None]:
+    """Around a broadcast of operands. Axes that do not fit may have been meant as core axes."""
+    try:
+        yield
+    except TypeInferenceError as error:
+        raise TypeInferenceError(f"{error}{hints.LOOP_NDIM}") from None

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from topi.computes import cores, maths, modifiers, regrouped
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes import core_folds, maths, modifiers, regrouped
 from topi.computes.along import replaced
 from topi.computes.carry import carry_dtype
 from topi.computes.maps import as_tensor, broadcast_to, broadcast_together, mapped
@@ -49,10 +48,10 @@ def reduce(
             raise TypeInferenceError("identity: with by= one is needed, as a group may be empty")
         if loop_ndim is not None:
             options = (dtype, keepdims, loop_ndim, by, num_groups)
-            return cores.reduce_by(data, binop, identity, axis, *options)
+            return core_folds.reduce_by(data, binop, identity, axis, *options)
         return _reduce_by(data, binop, identity, axis, dtype, keepdims, by, num_groups)
     if loop_ndim is not None:
-        return cores.reduce(data, binop, identity, axis, dtype, keepdims, loop_ndim)
+        return core_folds.reduce(data, binop, identity, axis, dtype, keepdims, loop_ndim)
     monoid = Monoid.trace(data, binop, dtype)
     elements = broadcast_together(monoid.carried(trees.leaves(data)))
     shape = elements[0].shape
@@ -93,8 +92,7 @@ def _reduce_by(
     value = [broadcast_to(x, shape) for x in elements]
     value = [reshape(x, x.size) for x in value] if along is None else value
     start = monoid.identity(identity, replaced(value[0].shape, along or 0, count))
-    algebra = ScalarAlgebra(monoid.update, monoid.products)
-    totals = regrouped.reduce(algebra, value, start, along or 0, keys, seeded=False)
+    totals = regrouped.reduce(monoid.algebra, value, start, along or 0, keys, seeded=False)
     return trees.unflatten(monoid.structure, map(maths.cast, totals, monoid.dtypes))
 
 

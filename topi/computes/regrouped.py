@@ -6,11 +6,10 @@ from topi.computes import along, maths, windows
 from topi.computes.algebra import Algebra, ScalarAlgebra
 from topi.computes.grouping import Grouping
 from topi.computes.maps import broadcast_shapes, broadcast_to
-from topi.computes.search import has_kernels
 from topi.computes.views import expand_dims, flip, without
 from topi.ir import scalar, trace
 from topi.ir.cores import Tensors
-from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window
+from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window, has_kernels
 from topi.ir.overrides import Override, handed_on
 from topi.ir.sizes import Dim
 from topi.ir.stages import Recur

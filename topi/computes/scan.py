@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from topi.computes import cores, maths, modifiers, regrouped
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes import core_folds, maths, modifiers, regrouped
 from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_to, broadcast_together
 from topi.computes.monoid import Monoid
@@ -60,18 +59,16 @@ def scanop(
         by, window, initial=initial, include_initial=include_initial, final=return_final
     )
     if loop_ndim is not None:
-        options = (
-            dtype,
-            exclusive,
-            reverse,
-            include_initial,
-            initial,
-            reset,
-            loop_ndim,
-            by,
-            window,
+        both = core_folds.scanop(
+            *(data, binop, identity, axis, dtype, loop_ndim),
+            exclusive=exclusive,
+            reverse=reverse,
+            include_initial=include_initial,
+            initial=initial,
+            reset=reset,
+            by=by,
+            window=window,
         )
-        both = cores.scanop(data, binop, identity, axis, *options)
         return both if return_final else both[0]
     monoid = Monoid.trace(data, binop, dtype, initial)
     count = len(monoid.dtypes)
@@ -104,9 +101,8 @@ def scanop(
             exclusive=bool(exclusive),
         ).outputs
     else:
-        algebra = ScalarAlgebra(monoid.update, monoid.products)
         order = regrouped.Order(axis, bool(reverse), bool(exclusive), keys, length)
-        outputs = regrouped.scan(algebra, elements, start, order, seeded=initial is not None)
+        outputs = regrouped.scan(monoid.algebra, elements, start, order, seeded=initial is not None)
         outputs = list(map(maths.cast, outputs, monoid.dtypes))
     scans, finals = list(outputs[:count]), outputs[len(start) :][:count]
     for k, result_dtype in enumerate(monoid.dtypes[:count]):

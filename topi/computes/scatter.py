@@ -4,11 +4,11 @@ from typing import Any
 
 from topi.computes import along, maths, modifiers, reduction, regrouped
 from topi.computes.algebra import ScalarAlgebra
-from topi.computes.maps import apply, as_tensor, broadcast_to, checked_size
+from topi.computes.maps import apply, as_tensor, broadcast_to, checked_size, zeros
 from topi.computes.monoid import Monoid
 from topi.computes.promotion import convert
 from topi.computes.views import as_index
-from topi.errors import TypeInferenceError
+from topi.errors import TypeInferenceError, blaming
 from topi.ir import ranges, sizes, trace
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_complex, is_float
 from topi.ir.scalar import at_least_zero
@@ -50,24 +50,17 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | Non
         raise TypeInferenceError("complex updates go into a complex x, with reduce=None or 'add'")
     n, shape = tensor.shape[axis], along.replaced(tensor.shape, axis, index.shape[axis])
     inside = ((index >= -n) & (index < n)) | at_least_zero(-sizes.product(shape))
-    zeros = along.provided(inside, index * 0, "indices: one is out of range for the axis")
+    checked = along.provided(inside, index * 0, "indices: one is out of range for the axis")
     # The sum is 0. Its kernel raises before the next one starts.
-    keys = maths.where(index < 0, index + n, index) + reduction.sum(zeros)
+    keys = maths.where(index < 0, index + n, index) + reduction.sum(checked)
     monoid = Monoid.trace(tensor, _BINOPS[reduce], None)
-    value = monoid.carried(
-        [_named("updates", apply(lambda v: convert(v, tensor.dtype), [values]), shape)]
-    )
-    algebra = ScalarAlgebra(monoid.update, monoid.products)
-    start = monoid.carried([tensor])
-    (result,) = regrouped.reduce(algebra, value, start, axis, _named("indices", keys, shape), True)
+    with blaming("updates"):
+        values = broadcast_to(apply(lambda v: convert(v, tensor.dtype), [values]), shape)
+    with blaming("indices"):
+        keys = broadcast_to(keys, shape)
+    value, start = monoid.carried([values]), monoid.carried([tensor])
+    (result,) = regrouped.reduce(monoid.algebra, value, start, axis, keys, seeded=True)
     return maths.cast(result, tensor.dtype)  # type: ignore[no-any-return]
-
-
-def _named(name: str, x: Tensor, shape: sizes.Shape) -> Tensor:
-    try:
-        return broadcast_to(x, shape)
-    except TypeInferenceError as error:
-        raise TypeInferenceError(f"{name}: {error}") from None
 
 
 def _indices(given: Any) -> Tensor:
@@ -98,5 +91,5 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
         raise TypeInferenceError(f"weights: expected real numbers of rank 1, got {terms.type}")
     trace.require(keys.size, "==", terms.size, "weights: expected length {}, got {}")
     value = [maths.cast(broadcast_to(terms, keys.shape), INT64 if weights is None else FLOAT64)]
-    zeros = [broadcast_to(value[0].dtype.type(0), [ranges.maximum(length, minlength)])]
-    return regrouped.reduce(ScalarAlgebra.plain("add", value), value, zeros, 0, keys, True)[0]
+    start = [zeros((ranges.maximum(length, minlength),), value[0].dtype)]
+    return regrouped.reduce(ScalarAlgebra.plain("add", value), value, start, 0, keys, True)[0]

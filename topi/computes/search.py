@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import along, maths
+from topi.computes import along, complexes, maths
 from topi.computes.algebra import ScalarAlgebra
 from topi.computes.carry import carry_dtype
 from topi.computes.external import argsort
@@ -15,23 +15,17 @@ from topi.computes.maps import (
     broadcast_to,
     checked_size,
     mapped,
+    zeros,
 )
 from topi.computes.views import expand_dims, without
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
-from topi.ir.dtypes import INT64, is_complex, is_float
-from topi.ir.keyed import Least
-from topi.ir.scalar import ZERO, Scalar
+from topi.ir.dtypes import INT64, is_float
+from topi.ir.keyed import Least, has_kernels
+from topi.ir.scalar import Scalar
 from topi.ir.stages import Recur, Reduce
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
-
-
-def has_kernels() -> bool:
-    """Whether the stages of `topi.ir.keyed` can stay as they are."""
-    record = trace.current()
-    only_for_types = record.kind is None and type(record) is trace.Trace
-    return (record.kind == "cpu" or only_for_types) and not record.in_step
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
@@ -45,7 +39,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     if not rows.ndim or (rows.ndim > 1 and not values.ndim):
         name, x = ("v", values) if rows.ndim else ("a", rows)
         raise TypeInferenceError(f"{name}: expected rank 1 or more, got {x.type}")
-    _require_order("searchsorted", rows, values)
+    complexes.require_order("searchsorted", rows.dtype, values.dtype)
     n, shape = rows.shape[-1], values.shape
     if rows.ndim > 1:
         shape = (*broadcast_shapes(rows.shape[:-1], shape[:-1]), shape[-1])
@@ -64,12 +58,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     value = scalar.with_weak(value, values.type.weak and is_float(rows.dtype))
     onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
     update = scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild)
-    return Recur.of(elements, (0,), False, (broadcast_to(ZERO, shape),), update, ()).output()
-
-
-def _require_order(name: str, *tensors: Tensor) -> None:
-    for x in (x for x in tensors if is_complex(x.dtype)):
-        raise TypeInferenceError(f"{name}: {x.dtype} has no order; use its abs, real or imag")
+    return Recur.of(elements, (0,), False, (zeros(shape, INT64),), update, ()).output()
 
 
 def _precedes(a: Scalar, b: Scalar) -> Any:
@@ -82,7 +71,7 @@ def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     Of equal ones the earlier comes first, and NaN is greatest.
     """
     tensor = as_tensor(x)
-    _require_order("topk", tensor)
+    complexes.require_order("topk", tensor.dtype)
     axis = as_axis(axis, tensor.ndim)
     count = checked_size("k", k)
     trace.require(count, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")
@@ -119,6 +108,6 @@ def stable_order(keys: Tensor, axis: int) -> Tensor:
 
 def _sums(x: Tensor, axis: int) -> Tensor:
     elements = (maths.cast(x, INT64),)
-    start = (broadcast_to(ZERO, without(x.shape, [axis])),)
+    start = (zeros(without(x.shape, [axis]), INT64),)
     update = ScalarAlgebra.plain("add", elements).update
     return Reduce.of(elements, (axis,), False, start, update, (INT64,), False, ()).output()

@@ -1,7 +1,10 @@
-"""What to tell a user who brings PyTorch's tensors, functions or methods into a trace."""
+"""What to tell a user who brings into a trace what it cannot take, such as PyTorch's functions."""
 
 from collections.abc import Container
 from typing import Any
+
+# What ends the error of a step or binop that takes its scalars for tensors.
+LOOP_NDIM = ". For a state or elements that are tensors, pass loop_ndim"
 
 # PyTorch's name -> the operator that does that job. Elementwise ones of the same name are left out.
 _COUNTERPARTS = {

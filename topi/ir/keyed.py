@@ -5,12 +5,20 @@ On another target each is composed of plain stages, and is kept only to give the
 
 import attrs
 
+from topi.ir import trace
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Loop
 from topi.ir.tensor import Stage, Tensor
 from topi.ir.types import TensorType
+
+
+def has_kernels() -> bool:
+    """Whether the trace may keep these stages: it is for the CPU or for types, and in no step."""
+    record = trace.current()
+    only_for_types = record.kind is None and type(record) is trace.Trace
+    return (record.kind == "cpu" or only_for_types) and not record.in_step
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -23,7 +23,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from topi.errors import TraceError
-from topi.ir import ranges, semantics, sizes
+from topi.ir import hints, ranges, semantics, sizes
 from topi.ir.dtypes import BOOL, INT64, DType, is_complex, is_integer, part_dtype
 from topi.ir.operators import Operators, call
 from topi.ir.sizes import Dim, Size
@@ -80,13 +80,18 @@ class Scalar(Operators):
 
     def __getitem__(self, key: Any) -> Any:
         if self.free:
-            raise TraceError(f"expected a tuple or a tensor to index, got {self!r}")
+            raise not_a_tensor(self, f"expected a tuple or a tensor to index, got {self!r}")
         return call("reshape", self, ())[key]
 
     __iter__ = None
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} {self.op}>"
+
+
+def not_a_tensor(x: Scalar, message: str) -> TraceError:
+    """The error for a use of `x` as a tensor. If `x` comes from a loop, it says how to get one."""
+    return TraceError(message + hints.LOOP_NDIM * any(isinstance(v, Var) for v in x.free))
 
 
 def node(
@@ -115,6 +120,11 @@ def is_commutative(result: Scalar, number: int) -> bool:
     """Whether a binop's component `number` is just a sum, a maximum or the like of its operands."""
     operands = {variable(role, number, result.dtype) for role in ("state", "late")}
     return result.op in _COMMUTATIVE and set(result.args) == operands
+
+
+def all_commutative(update: Iterable[Scalar]) -> bool:
+    """Whether each component of a binop `is_commutative`."""
+    return all(is_commutative(x, k) for k, x in enumerate(update))
 
 
 _COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}

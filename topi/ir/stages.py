@@ -190,6 +190,11 @@ class Extern(Stage):
 
 
 @attrs.frozen(eq=False, repr=False)
+class MatMul(Extern):
+    """An extern that is NumPy's `matmul` of its two operands, and so has a gradient."""
+
+
+@attrs.frozen(eq=False, repr=False)
 class Measure(Map):
     """A 0-d int64 that the host reads, and that later stages use as a size."""
 

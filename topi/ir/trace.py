@@ -98,6 +98,15 @@ class Trace:
             sizes.tracing.reset(flag)
             _current.reset(token)
 
+    @contextmanager
+    def deriving(self, stage: Any) -> Iterator[None]:
+        """Around a rule for `stage`: the stages that it makes get the same owner."""
+        outer, self.label = self.label, self.owners.get(stage, self.label)
+        try:
+            yield
+        finally:
+            self.label = outer
+
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 

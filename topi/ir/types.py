@@ -1,7 +1,7 @@
 """The types of tensors and of tuples of them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
@@ -121,9 +121,6 @@ class TupleType:
 
     def __repr__(self) -> str:
         return repr(self.fields)
-
-
-Type: TypeAlias = TensorType | TupleType
 
 
 def tensor_types(type_: Any) -> Iterator[TensorType]:

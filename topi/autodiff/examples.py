@@ -1,0 +1,63 @@
+"""The tensors of a graph under `vmap`, each with the axis that its examples lie along."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from topi.autodiff.marks import variable
+from topi.computes.along import inserted
+from topi.computes.maps import mapped
+from topi.computes.views import transpose, without
+from topi.ir import scalar, sizes
+from topi.ir.scalar import Scalar, of_size
+from topi.ir.sizes import Dim, Shape
+from topi.ir.tensor import Tensor
+
+
+class Batched(NamedTuple):
+    """`tensor` holds one example at each position of `axis`."""
+
+    tensor: Tensor
+    axis: int
+
+
+class Examples:
+    """`size` examples. `known` has the batched form of each tensor that differs among them.
+
+    A stage takes the batch axis where its operands have it, so nothing is transposed on the way.
+    """
+
+    def __init__(self, size: Dim) -> None:
+        self.size = size
+        self.known: dict[Tensor, Batched] = {}
+
+    def example(self, x: Tensor, axis: int) -> Tensor:
+        """A new tensor that stands for each position of `x` along `axis`."""
+        shape = without(x.shape, [axis])
+        one = variable(mapped(shape, lambda at: x.at(inserted(at, axis, 0), "padded")))
+        if not sizes.same(x.shape[axis], self.size):
+            x = mapped(inserted(shape, axis, self.size), x.at)
+        self.known[one] = Batched(x, axis)
+        return one
+
+    def along(self, x: Tensor, axis: int) -> Tensor:
+        """`x` with the examples on `axis`. One that is the same for all is repeated."""
+        if x not in self.known:
+            return mapped(inserted(x.shape, axis, self.size), lambda at: self.read(x, at, axis))
+        tensor, own = self.known[x]
+        return transpose(tensor, inserted([k for k in range(tensor.ndim) if k != own], axis, own))
+
+    def read(self, x: Tensor, at: Shape, axis: int) -> Scalar:
+        """The element of `x` at `at`, of which position `axis` is the example's number."""
+        return self.element(x, of_size(at[axis]), tuple(map(of_size, without(at, [axis]))))
+
+    def element(
+        self, x: Tensor, number: Scalar, at: tuple[Scalar, ...], mode: scalar.ReadMode = "unchecked"
+    ) -> Scalar:
+        if x not in self.known:
+            return scalar.with_weak(x.read(at, mode), False)
+        tensor, axis = self.known[x]
+        return tensor.read(inserted(at, axis, number), mode)
+
+    def axis_of(self, tensors: Iterable[Tensor]) -> int:
+        """Where the first batched one of `tensors` has its examples."""
+        return next((self.known[x].axis for x in tensors if x in self.known), 0)

@@ -1,0 +1,96 @@
+"""The gradients and batches of extern stages. Only of a matrix product is the meaning known."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from topi.autodiff.examples import Batched, Examples
+from topi.autodiff.reads import summed_to
+from topi.autodiff.sweep import Sweep, Terms
+from topi.computes import products
+from topi.computes.views import expand_dims, reshape, squeeze, transpose
+from topi.errors import GradientError
+from topi.ir import sizes, trace
+from topi.ir.dtypes import is_complex
+from topi.ir.stages import Extern, MatMul
+from topi.ir.tensor import Tensor
+from topi.ir.types import TensorType
+
+
+def refuse_gradient(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    owner = trace.current().owners.get(stage, "").rpartition(".")[0]
+    name = getattr(stage.fn, "__name__", repr(stage.fn))
+    fix = f"@{owner}.register_gradient" if owner else "its register_gradient"
+    raise GradientError(
+        f"no gradient can be derived for the extern stage {name}"
+        + (f" of {owner}: " if owner else ": call it from an operator of its own, and ")
+        + f"decorate fn(attrs, inputs, outputs, cotangents) with {fix}"
+    )
+
+
+def matmul_gradient(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    a, b = (x.conj() if is_complex(x.dtype) else x for x in stage.operands)
+    (g,) = cotangents
+    if b.ndim == 1:
+        b, g = expand_dims(b, -1), expand_dims(g, -1)
+    if a.ndim == 1:
+        a, g = expand_dims(a, 0), expand_dims(g, -2)
+    by_a = summed_to(g @ _swapped(b), a)
+    if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
+        a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
+    by_b = summed_to(_swapped(a) @ g, b)
+    return ((x, reshape(term, x.shape)) for x, term in zip(stage.operands, (by_a, by_b)))
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return transpose(x, [*range(x.ndim - 2), -1, -2])
+
+
+def batched(stage: Extern, batch: Examples) -> list[Batched]:
+    """One call for all the examples if the function is `batchable`, and else one for each."""
+    whole = getattr(stage.fn, "batchable", False)
+    varies = tuple(whole or x in batch.known for x in stage.operands)
+    new = Extern.of(
+        stage.fn if whole else _Each(stage.fn, varies),
+        tuple(batch.along(x, 0) if own else x for x, own in zip(stage.operands, varies)),
+        tuple(TensorType((batch.size, *t.shape), t.dtype) for t in stage.types),
+    )
+    return [Batched(x, 0) for x in new.outputs]
+
+
+@attrs.frozen
+class _Each:
+    """An extern's `fn`, called once for each example. `varies` says which operands are batched."""
+
+    fn: Callable[..., Any]
+    varies: tuple[bool, ...]
+
+    @property
+    def __name__(self) -> str:
+        return str(getattr(self.fn, "__name__", self.fn))
+
+    def __call__(self, *arrays: Any) -> None:
+        varies = self.varies + (True,) * (len(arrays) - len(self.varies))
+        for k in range(len(arrays[-1])):
+            self.fn(*(x[k, ...] if own else x for x, own in zip(arrays, varies)))
+
+
+def batched_matmul(stage: MatMul, batch: Examples) -> list[Batched]:
+    return [Batched(_matmul(stage.operands[0], stage.operands[1], batch), 0)]
+
+
+def _matmul(a: Tensor, b: Tensor, batch: Examples) -> Tensor:
+    if b not in batch.known and b.ndim <= 2:  # The examples are more rows of one product.
+        rows = batch.along(a, 0)
+        product = reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])) @ b
+        return reshape(product, (*rows.shape[:-1], *b.shape[1:]))
+    if a not in batch.known and a.ndim == 2 and b.ndim == 1:
+        return products.matmul(batch.along(b, 0), a.T)
+
+    def stack(x: Tensor, vector_axis: int) -> Tensor:
+        y = batch.along(x, 0) if x in batch.known else expand_dims(x, 0)
+        y = expand_dims(y, vector_axis) if x.ndim == 1 else y
+        return expand_dims(y, [*range(1, 2 + max(a.ndim, b.ndim, 2) - y.ndim)])
+
+    return squeeze(stack(a, -2) @ stack(b, -1), [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
