@@ -1,5 +1,8 @@
+import gc
 import os
 import tempfile
+import zlib
+from collections import defaultdict
 
 import pytest
 from hypothesis import settings
@@ -36,6 +39,16 @@ def pytest_addoption(parser):
 _ALWAYS_ON_WGSL = {"test_smoke.py", "test_overlap.py", "test_out.py", "test_selection.py"}
 
 
+def _left_out_of_sweeps(items):
+    """All but one in n of each `sweep(n)`, on each target. A hash of their names picks them."""
+    sweeps = defaultdict(list)
+    for item in sorted(items, key=lambda item: (zlib.crc32(item.name.encode()), item.name)):
+        if marker := item.get_closest_marker("sweep"):
+            target = next((x for x in TARGETS if x in item.callspec.id), None)
+            sweeps[item.path, item.originalname, target, *marker.args].append(item)
+    return {x for (*_, n), cases in sweeps.items() for k, x in enumerate(cases) if k % n}
+
+
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         slow = item.get_closest_marker("slow")
@@ -43,8 +56,15 @@ def pytest_collection_modifyitems(config, items):
             return config.getoption("--slow") or not slow
         return not slow and (config.getoption("--slow") or item.path.name in _ALWAYS_ON_WGSL)
 
-    config.hook.pytest_deselected(items=[x for x in items if not wanted(x)])
-    items[:] = filter(wanted, items)
+    kept = set(filter(wanted, items))
+    if not config.getoption("--slow"):
+        kept -= _left_out_of_sweeps(kept)
+    config.hook.pytest_deselected(items=[x for x in items if x not in kept])
+    items[:] = [x for x in items if x in kept]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection of garbage walks all of PyTorch and JAX.
 
 
 def pytest_runtest_setup(item):

@@ -112,6 +112,7 @@ def test_moving_data(quick_target, dtype):
     close(run(opdef.jit(lambda z: topi.compact(z.imag > 0, z)), z), z[z.imag > 0])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 def test_layouts(quick_target, layout, dtype):

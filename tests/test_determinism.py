@@ -28,6 +28,7 @@ def operator(request):
     return request.param
 
 
+@pytest.mark.sweep(3)
 def test_eager_graph_and_debug_runs_agree(quick_target, operator):
     def fused(x, axis):
         return opdef.subtract(operator(opdef.add(opdef.multiply(x, 0.3), 0.7), axis), x)
@@ -38,6 +39,7 @@ def test_eager_graph_and_debug_runs_agree(quick_target, operator):
             identical(run(module, x), expected)
 
 
+@pytest.mark.sweep(3)
 def test_strides_change_no_bit(quick_target, operator):
     for x, axis in inputs(quick_target):
         expected = run(operator, x, axis)

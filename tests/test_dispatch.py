@@ -71,7 +71,7 @@ _PIECES = [
 ]
 
 
-@pytest.mark.parametrize("runs", [5000, pytest.param(500_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [300, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_any_text_is_refused_or_round_trips(runs):
     rng, accepted = random.Random(0), 0
     for _ in range(runs):

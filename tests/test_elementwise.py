@@ -95,6 +95,7 @@ def sampled(target, dtype):
         pytest.skip("the emulator takes a sample")
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_exact_operators(target, dtype):
     sampled(target, dtype)
@@ -102,6 +103,7 @@ def test_exact_operators(target, dtype):
     compare(EXACT_BINARY, pairs(dtype, dtype), exactly)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "bfloat16", "float32", "float64"])
 def test_transcendental_operators(target, dtype):
     sampled(target, dtype)
@@ -146,6 +148,7 @@ def test_mixed_dtypes(quick_target, dtypes):
     )
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("source", DTYPES)
 def test_casts_wrap_integers_and_saturate_floats(target, source):
     sampled(target, source)

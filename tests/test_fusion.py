@@ -82,6 +82,7 @@ STEPS = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", STEPS)
 def test_code_grows_no_faster_than_the_graph(name):
     def repeated(x, times):

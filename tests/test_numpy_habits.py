@@ -36,6 +36,7 @@ def test_floats_are_still_no_index(quick_target):
         run(opdef.take, np.ones(3), [1.0])
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("number", [2**70, -(2**63) - 1])
 def test_a_huge_int_meets_floats(target, dtype, number):

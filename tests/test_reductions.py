@@ -24,6 +24,7 @@ def test_some_of_the_axes(quick_target, axis):
         same(run(fn, x), expected, rtol=1e-14)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(target, dtype):
     if target.device and dtype != "float16":

@@ -57,6 +57,7 @@ def growth(setup, warm_up, steps):
     return float(megabytes), int(objects)
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize("calls", [4096, pytest.param(102_400, marks=pytest.mark.slow)])
 def test_calls_with_changing_shapes_leave_memory_flat(calls):
@@ -75,6 +76,7 @@ def test_calls_with_changing_shapes_leave_memory_flat(calls):
     assert megabytes < 3 and objects < calls // 4
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize(
     ("constant", "warm_up", "times"),

@@ -65,6 +65,7 @@ GRAPHS = {
 }
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", GRAPHS)
 def test_kernel_counts_and_that_blocks_change_no_bit(blocks, name):
     kernels, fn = GRAPHS[name]
@@ -79,6 +80,7 @@ def test_kernel_counts_and_that_blocks_change_no_bit(blocks, name):
         backend.CpuBackend.chains = True
 
 
+@pytest.mark.sweep(3)
 def test_layers_and_their_gradients_equal_pytorch(target):
     torch = pytest.importorskip("torch")
     functional, (x, g), w = torch.nn.functional, normal((2, 37, 50)), normal(50, 1)
@@ -197,6 +199,7 @@ _STEPS = [
 ]
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(k, marks=pytest.mark.slow) for k in range(6, 200))]
 )

@@ -79,10 +79,20 @@ CALLS = {
     "take_along_axis": lambda op, x: op(x, opdef.argsort(x)),
     "matmul": lambda op, x: op(x, x.T),
     "linear_recurrence": lambda op, x: op(x, x, x[:, 0]),
+    "packed_matmul": lambda op, x: op(x, x.T),
+    "moveaxis": lambda op, x: op(x, 0, 1),
+    "roll": lambda op, x: op(x, 2),
+    "stack": lambda op, x: op((x, x[::-1])),
+    "pad": lambda op, x: op(x, 1),
+    "scatter": lambda op, x: op(x, opdef.argsort(x, 0), x[::-1]),
+    "bincount": lambda op, x: op(opdef.argmax(x, 0), x[0]),
+    "searchsorted": lambda op, x: op(opdef.sort(x), x),
+    "topk": lambda op, x: op(x, 2),
 }
 _ON_INTEGERS = ("bitwise_", "left_shift", "right_shift")
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", opdef.ops.__all__)
 def test_each_operator_as_an_intermediate(quick_target, monkeypatch, name):
     op = opdef.get_op(name)
@@ -188,10 +198,12 @@ class Wrapping:
     cumsum = staticmethod(lambda x, axis: np.cumsum(x, axis, x.dtype))
 
 
+@pytest.mark.slow
 def test_ten_thousand_nodes():
     whole_life(10_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", [100, pytest.param(1000, marks=pytest.mark.slow)])
 def test_ten_times_the_nodes_cost_ten_times_as_much(nodes):
     whole_life(nodes)

@@ -66,6 +66,7 @@ def affine_by_division(a, b, axis):
     return products, products * np.cumsum(b * inverses, axis)
 
 
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "bool"])
 @pytest.mark.parametrize(("name", "ufunc"), [("cumsum", np.add), ("cumprod", np.multiply)])
 def test_every_axis_on_both_executors(quick_target, name, ufunc, dtype):
@@ -81,6 +82,7 @@ def test_every_axis_on_both_executors(quick_target, name, ufunc, dtype):
             same(run(module, x), expected)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(target, dtype):
     x = sample((3, 70), dtype)
@@ -107,6 +109,7 @@ def test_elements_are_cast_before_they_are_combined(quick_target):
     same(run(opdef.cumsum, np.array([0, 2, -2]), dtype="bool"), np.array([False, True, True]))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=3)), ids=str)
 def test_flags_on_short_and_empty_inputs(quick_target, flags):
     flags = dict(zip(FLAGS, flags))
@@ -134,6 +137,7 @@ def limit_of(target):
     return {"generic": 1024}.get(target.kind, 16384 if target.device else 524288)
 
 
+@pytest.mark.sweep(10)
 @pytest.mark.parametrize("seed", range(16))
 def test_sums_around_vector_and_tile_boundaries(quick_target, seed):
     rng = random.Random(seed)
@@ -154,6 +158,7 @@ def affine(a, b, initial=None, reset=None, *, axis, **flags):
     return topi.scanop((a, b), compose, (1, 0), axis, **options)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("seed", range(4))
 def test_a_binop_that_does_not_commute_around_boundaries(target, seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
@@ -168,6 +173,7 @@ def test_a_binop_that_does_not_commute_around_boundaries(target, seed):
         same(finals, tuple(np.take(x, -1, axis) for x in expected))
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("seed", range(32))
 def test_every_option_together(target, seed):
     if target.device and seed not in (7, 24, 31):

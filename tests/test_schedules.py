@@ -46,6 +46,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("algorithm", REFUSED)
 def test_each_cpu_algorithm(algorithm):
     tile = 128 if algorithm in ("tiled", "tree") else None

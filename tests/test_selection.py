@@ -76,6 +76,7 @@ def test_every_dtype(dtype):
         same(opdef.sort(x), np.sort(x.astype("f8")).astype(x.dtype))
 
 
+@pytest.mark.sweep(2)
 def test_compact_gives_one_length_that_later_stages_use(target):
     @opdef.jit
     def fn(x, weights):

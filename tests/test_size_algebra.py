@@ -37,6 +37,7 @@ def test_a_huge_step(target, step):
     same(run(opdef.jit(lambda x: x[1::step]), x), x[1::step])
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "step",
     [lambda x, m: m.concatenate((x, x[-1:] + 1)), lambda x, m: m.concatenate((x[1:], x[:1]))],
@@ -48,6 +49,7 @@ def test_repeated_concatenation(target, step):
     assert len(repr(fn(opdef.var("x", ("n",))).checked_type)) < 20_000
 
 
+@pytest.mark.sweep(2)
 def test_many_pieces(quick_target):
     pieces = tuple(np.full((k % 4, 2), k) for k in range(800))
     same(run(opdef.concatenate, pieces), np.concatenate(pieces))
@@ -80,6 +82,7 @@ _VIEWS = [
 ]
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_chains_of_views(quick_target, seed):
     rng = np.random.default_rng(seed)

@@ -85,6 +85,7 @@ def test_initial_may_be_a_function_of_the_dtype(quick_target, dtype):
         same(run(fn, x), np.array([topi.lowest(np.dtype(dtype)), 0, 1], dtype))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("seed", range(12))
 def test_any_mix_of_dtypes_agrees_with_a_python_loop(quick_target, seed):
     rng = np.random.default_rng(seed)

@@ -35,6 +35,7 @@ def along_rows(binop, identity, reference):
     return opdef.define(name="rows", reference=reference)(compute)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "examples",
     [(), (ONES,), (10 * NORMAL[0],), (POSITIVE[0].astype("f8"),), (POSITIVE[0].astype("f2"),)],
@@ -55,6 +56,7 @@ def matrix_product(early, late):
     return a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "examples",
     [(), (rng.standard_normal((9, 2, 2), "float32"),), (np.ones((9, 2, 2)),),
@@ -76,6 +78,7 @@ def test_a_scan_of_two_by_two_matrices(examples):
     passes(chained, *examples)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("examples", [(), (ONES,), (POSITIVE[0],)])
 @pytest.mark.parametrize(
     ("compute", "reference"),
@@ -93,6 +96,7 @@ def test_a_domain_of_positive_numbers(compute, reference, examples):
     passes(opdef.define(name="positive_only", reference=reference)(compute), *examples)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("binop", "identity", "examples"),
     [

@@ -24,12 +24,14 @@ def slow_but(*quick):
     return [pytest.param(x, marks=[pytest.mark.slow] * (x not in quick)) for x in CASES]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", slow_but("gated delta", "kalman", "scanned", "picked"))
 def test_results(name, gpu):
     inputs = arrays(CASES[name], **SMALL | ({"K": 2} if name == "kalman" else {}))
     same(run(ours(CASES[name]), *inputs), expected(CASES[name], inputs)[0], 1e-9, 1e-9)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", slow_but("gated delta"))
 def test_gradients(name, gpu):
     inputs = arrays(CASES[name], "float32", **SMALL | {"T": 19, "H": 1})

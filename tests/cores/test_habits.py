@@ -147,9 +147,9 @@ def test_a_new_loop_size_compiles_nothing():
         result, pull = opdef.vjp(gated_delta, *inputs[1:], inputs[0])
         return pull(result)
 
-    both()
+    both(B=3, T=40, H=2)
     before = opdef.compile_count()
-    both(B=2, T=35, H=4)
+    both(B=2, T=35, H=3)
     assert opdef.compile_count() == before
 
 
@@ -160,7 +160,7 @@ def test_code_does_not_grow_with_the_state():
         assert fn.num_kernels == 1
         return str(fn.source()).count("\n")
 
-    assert lines(512) == lines(128)
+    assert lines(1024) == lines(512) <= lines(128)
 
 
 def test_the_backward_pass_keeps_few_states():
@@ -169,6 +169,7 @@ def test_the_backward_pass_keeps_few_states():
     assert peak_bytes(lambda: gradient(*inputs)) < 0.2 * 320 * inputs[0].nbytes
 
 
+@pytest.mark.slow
 def test_many_scalar_states_get_checkpoints_too():
     def layer(x, gates, shared):
         def step(state, now):

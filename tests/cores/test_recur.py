@@ -25,11 +25,13 @@ def test_results(name, quick_target):
     agrees(name, gradient=False, reverse=len(name) % 2 == 0)
 
 
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize("name", CASES)
 def test_gradients(name, quick_target):
     agrees(name, reverse=len(name) % 2 == 1)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [

@@ -34,6 +34,7 @@ same(opdef.cumsum(opdef.floor(x / 2)), np.cumsum(np.floor(x / 2)))
 """
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
 def test_runs_without_the_wider_instructions(cpu):
@@ -54,6 +55,7 @@ def sources():
     return found
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "other, register", [(ARM, " v0."), (AVX512, "%zmm"), (WINDOWS, "%ymm"), (MACOS, ".4s ")]
 )

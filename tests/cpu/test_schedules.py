@@ -20,6 +20,7 @@ def _restore_threads():
     opdef.set_num_threads(before)
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("name", JOBS)
 def test_each_shape_matches_numpy(name):
     fn = compiled(name)
@@ -30,6 +31,7 @@ def test_each_shape_matches_numpy(name):
         same(fn(x, axis=axis, out=out), expected, rtol=1e-4 * (name == "logcumsumexp"))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", ["cumsum", "sum", "logcumsumexp", "exclusive"])
 def test_threads_change_no_bit(name):
     for shape, axis in SHAPES:
@@ -41,6 +43,7 @@ def test_threads_change_no_bit(name):
         identical(results[2], results[0])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("layout", ["fortran", "strided", "reversed", "unaligned"])
 def test_layouts_change_no_bit(layout):
     for shape, axis in SHAPES:
@@ -48,6 +51,7 @@ def test_layouts_change_no_bit(layout):
         identical(opdef.cumsum(LAYOUTS[layout](x), axis), opdef.cumsum(x, axis))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float64"])
 def test_short_extents_with_kernels_of_their_own(dtype):
     for n in (2, 5, 8, 15):

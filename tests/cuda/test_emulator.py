@@ -70,6 +70,7 @@ BUGS = {
 }
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_raises(plant, name):
     old, new, message = BUGS[name]

@@ -49,6 +49,7 @@ def affine_total(a, b):
     return topi.reduce((a, b), compose, (1, 0), axis=1)[1]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_operands_keep_their_order(cuda, shape):
     a, b = odd_numbers(shape, 0), odd_numbers(shape, 1)

@@ -144,6 +144,7 @@ sys.stdout.buffer.write(pickle.dumps((names, shifted)))
 """
 
 
+@pytest.mark.slow
 def test_operators_of_a_script_load_in_another_process_and_tokens_agree():
     runs = [subprocess.check_output([sys.executable, "-c", SCRIPT]) for _ in range(2)]
     (first, op), (second, _) = map(pickle.loads, runs)

@@ -104,6 +104,7 @@ def test_a_chunk_of_another_dtype_than_promised():
         opdef.cumsum(lying).compute()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "printed"), [("True", "set it to False"), ("False", "[1 2]")])
 def test_query_planning_is_refused_with_the_way_out(setting, printed):
     script = """

@@ -74,6 +74,7 @@ def options_for(draw, shape):
     return {"axis": axis, **flags}
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(shapes, st.data())
 def test_cumsum_matches_numpy(shape, data):
@@ -87,6 +88,7 @@ def test_cumsum_matches_numpy(shape, data):
     same(computed(lazy), flip(expected, axis))
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(shapes, st.data())
 def test_a_tuple_scan_with_every_option_matches_one_machine(shape, data):

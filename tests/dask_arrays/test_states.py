@@ -15,6 +15,7 @@ da = pytest.importorskip("dask.array")
 CUTS = {"B": (2, 1), "T": (3, 0, 1, 4), "H": (1, 3)}
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", ["gated delta", "hmm", "mamba", "kalman", "picked"])
 def test_loop_axes_are_cut(name):
     case, reverse = CASES[name], len(name) % 2 == 0
@@ -26,6 +27,7 @@ def test_loop_axes_are_cut(name):
     same(da.compute(*results), expected(case, inputs, reverse)[0], 1e-9, 1e-9)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_recurrence_of_scalars(reverse):
     loop = opdef.jit(lambda x: topi.recur(lambda s, v: (s * s % 11 + v, s), 0, x, 0, reverse))

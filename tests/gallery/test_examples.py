@@ -53,6 +53,7 @@ def test_volume_per_year(target):
     same(run(group_totals.group_cumsum, years, volumes), pd.Series(volumes).groupby(years).cumsum())
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("n", [0, 1, 1000, 200_000])
 def test_group_totals_skip_nan(quick_target, rng, n):
     keys, values = rng.integers(0, n // 20 + 1, n), rng.standard_normal(n)
@@ -82,6 +83,7 @@ def test_advantages_match_a_loop(target, environments):
     same(run(gae.advantages, *batch, 0.99, 0.95), looped_advantages(*batch, 0.99, 0.95), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_advantages_match_jax_and_a_new_gamma_compiles_nothing():
     jax_advantages = pytest.importorskip("benchmarks.gallery").jax_advantages
     batch = gae.rollout(300, 8)
@@ -153,6 +155,7 @@ def test_offsets_of_no_rows_and_past_32_bits(quick_target, lengths):
     same(run(csr.csr_offsets, lengths), np.cumulative_sum(lengths, include_initial=True))
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize(
     ("example", "printed"),
     [

@@ -36,6 +36,7 @@ def test_ctc_with_lengths(quick_target):
     same(run(slope, log_probs, *rest), logits.grad.numpy(), 1e-9, 1e-12)
 
 
+@pytest.mark.sweep(2)
 def test_hmm(target):
     hmmlearn = pytest.importorskip("hmmlearn.hmm")
     rng, model = np.random.default_rng(0), hmmlearn.CategoricalHMM(5, n_features=3)

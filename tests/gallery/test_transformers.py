@@ -13,6 +13,8 @@ def example(request):
     return importlib.import_module(f"examples.transformers_{request.param}")
 
 
+@pytest.mark.ci
+@pytest.mark.slow
 def test_logits_gradients_and_cached_generation(example):
     model, prompt = example.small_model(), torch.randint(50, (2, 21))
 

@@ -53,6 +53,7 @@ OPTIONS = ("exclusive", "reverse", "initial", "reset", "include_initial")
 EVERY_CHOICE = [c for n in range(6) for c in itertools.combinations(OPTIONS, n)]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("options", EVERY_CHOICE, ids="-".join)
 def test_each_choice_of_scan_options(options):
     with opdef.Target("generic"):
@@ -138,6 +139,7 @@ LOOPS = {
 }
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("name", LOOPS)
 def test_loops(quick_target, name):
     agrees(LOOPS[name], A, B, ROW)
@@ -148,6 +150,7 @@ def test_each_kind_of_loop_on_every_target(target, name):
     agrees(LOOPS[name], A, B, ROW)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", LOOPS)
 def test_second_derivatives(name):
     def first(*arrays):
@@ -190,6 +193,7 @@ def test_nothing_crosses_a_reset(quick_target):
     same(pull(to_device(np.array([1, 1, np.nan, 1])))[0][:2], np.array([4.0, 2]))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("shape", [(1, 70_001, 1), (3, 300, 37)])
 def test_long_scans_match_a_loop(quick_target, shape):
     a, b, g = 1 / (1 + np.exp(-normal(*shape) - 2)), normal(*shape, seed=1), normal(*shape, seed=2)

@@ -45,6 +45,7 @@ MAPS = {
 }
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("name", MAPS)
 def test_maps(quick_target, name):
     agrees(MAPS[name], X, Y, PICKS)
@@ -55,6 +56,7 @@ def test_maps_on_every_target(target, name):
     agrees(MAPS[name], X, Y, PICKS)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", MAPS)
 def test_second_derivatives(name):
     def first(x, y, i):

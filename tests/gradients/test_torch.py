@@ -53,10 +53,19 @@ CALLS = {
     "take": lambda op, a, b: op(a, torch.tensor(PICKS), 1),
     "take_along_axis": lambda op, a, b: op(a, torch.tensor(PICKS)),
     "unique": lambda op, a, b: op(a, is_sorted=False),
+    "moveaxis": lambda op, a, b: op(a, 0, 1),
+    "roll": lambda op, a, b: op(a, 2),
+    "stack": lambda op, a, b: op([a[0], b]),
+    "pad": lambda op, a, b: op(a, 1),
+    "scatter": lambda op, a, b: op(a, torch.tensor([[1, 0, 1]]), b[None], reduce="multiply"),
+    "bincount": lambda op, a, b: op(torch.tensor(PICKS[0]), b),
+    "topk": lambda op, a, b: op(a, 2),
+    "packed_matmul": lambda op, a, b: op(a, b),
 }
 NO_FLOATS = ("equal", "less", "greater", "bitwise", "logical", "is", "argm", "argsort", "nonzero")
-NO_FLOATS += ("not_equal", "left_shift", "right_shift", "shape_of", "arange_like")
+NO_FLOATS += ("not_equal", "left_shift", "right_shift", "shape_of", "arange_like", "any", "all")
 DIFFERENTIABLE = [name for name in opdef.ops.__all__ if not name.startswith(NO_FLOATS)]
+DIFFERENTIABLE.remove("stop_gradient")
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -123,6 +132,7 @@ OPCHECKS = {
 }
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("name", OPCHECKS)
 def test_opcheck(device, name):
     report = torch.library.opcheck(*OPCHECKS[name](leaf(3, 4, device=device)))

@@ -20,6 +20,7 @@ def agree(ours, plain, x=X):
     same(got, loops.differences(lambda x: (plain(x) * weights).sum(), x), 1e-5, 1e-6)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "name, options",
     [
@@ -71,6 +72,7 @@ def test_vectors_in_a_window():
     )
 
 
+@pytest.mark.sweep(2)
 def test_a_zero_in_a_product_ties_and_dropped_elements(target):
     def fn(x, y):
         keyed = {"by": np.array([0, 0, 0, -1, -1]), "num_groups": 1}

@@ -56,6 +56,7 @@ LAYERS = [
 ]
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(("op_type", "attributes"), LAYERS, ids=[x[0] for x in LAYERS])
 def test_recurrent_layers_with_every_input(target, op_type, attributes):
     if target.device and attributes is not LAYERS[3][1]:
@@ -191,6 +192,7 @@ def test_loops_that_are_refused(changes, message):
         opdef.from_onnx(loop(**changes))
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize(
     "seed", [*range(9), *(pytest.param(k, marks=pytest.mark.slow) for k in range(9, 150))]
 )
@@ -211,6 +213,7 @@ def test_pooling_with_named_sizes(quick_target, seed):
     agrees(one_node(op_type, [x], 1 + (op_type == "MaxPool"), named, **options), x)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("reduction", ["none", "add", "max"])
 def test_scatters_with_small_and_negative_indices(quick_target, reduction):
     inputs = normal(4, 5, 3), np.array([[[-1, 0]], [[2, -5]]]), normal(2, 1, 2)

@@ -72,6 +72,7 @@ def test_a_module_draws_its_kernels(jitted):
     assert r"argsort\nTensor[(5,), int64]" in module.graphviz()
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("seed", range(12))
 def test_every_kernel_is_drawn_and_leads_to_a_result(seed):
     function = random_graph(seed)

@@ -50,6 +50,7 @@ def round_trip(graph):
     return again
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("seed", range(25))
 def test_random_graphs(seed):
     function = random_graph(seed)
@@ -138,6 +139,7 @@ def test_sharing_unused_parameters_and_bare_results():
         assert [x.name for x in again.params] == ["unused", "x"]
 
 
+@pytest.mark.slow
 def test_ten_thousand_nodes():
     y = X
     for _ in range(5000):

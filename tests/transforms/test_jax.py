@@ -54,6 +54,7 @@ TRANSFORMS = {
 QUICK = ("per-sample", "grad of vmap", "hessian", "transpose")
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in TRANSFORMS]
 )
@@ -73,11 +74,14 @@ def mixed(x, weight, scale=2, *, reverse=False):
     return opdef.argmax(x), topi.recur(step, 0.0, x, reverse=reverse)
 
 
+@pytest.mark.ci
+@pytest.mark.slow
 def test_check_grads(x64):
     check_grads(jax.jit(recurrence), (A, B), order=2)
     check_grads(jax.jit(lambda x, w: mixed(x, w, reverse=True)[1]), (A, 0.5), order=1)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "int8", "bool"])
 def test_dtypes_are_those_that_jax_has(dtype):
     x = jnp.arange(4).astype(dtype)

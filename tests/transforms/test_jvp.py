@@ -35,6 +35,7 @@ def agrees(name, tangents):
     same(tuple(trees.present(found)), differences(fn, (X, Y), tangents), 1e-6, 1e-7)
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("name", SMOOTH)
 def test_finite_differences(name):
     with opdef.Target("generic"):
@@ -159,6 +160,7 @@ def nested(order):
     same(found, (value.numpy(), slope.numpy()), 1e-10)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "order", list(itertools.product(["grad", "jvp", "vmap"], repeat=2)), ids="-".join
 )

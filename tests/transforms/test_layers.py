@@ -10,6 +10,8 @@ torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 gated_delta, lru = (pytest.importorskip(f"examples.{name}") for name in ("gated_delta", "lru"))
 
 
+@pytest.mark.ci
+@pytest.mark.slow
 def test_per_sample_gradients_of_the_gated_delta_rule():
     """Each sample has its own inputs, and all share the state that they start from."""
     *tensors, state = (x.double() for x in gated_delta.random_inputs(3, 20, 2, 4))
@@ -35,6 +37,7 @@ def test_per_sample_gradients_of_the_gated_delta_rule():
             same(tuple(map(np.asarray, found)), expected, 1e-10, 1e-12)
 
 
+@pytest.mark.slow
 def test_the_lru_matches_plain_jax():
     weights, x = lru.random_weights(2, 5, 2), jax.random.normal(jax.random.key(0), (3, 12, 2))
     both = jax.jit(jax.value_and_grad(lru.loss), static_argnums=2)

@@ -71,6 +71,7 @@ def mixed(x, weight, scale=2):
     return opdef.argmax(x), ys, final
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "fn",
     [recurrence, opdef.matmul, lambda a, b: mixed(a, b.sum())[1:]],
@@ -121,10 +122,12 @@ def test_autocast():
 
 
 @opdef.define
-def halved(x):
+def halved_in_torch(x):
     return x / 2
 
 
+@pytest.mark.ci
+@pytest.mark.slow
 def test_direct_calls_do_not_break_a_compiled_graph():
     variable = opdef.var("x", ("n", "m"), "float64")
     module = opdef.build(opdef.Function([variable], opdef.flip(variable)))
@@ -135,8 +138,8 @@ def test_direct_calls_do_not_break_a_compiled_graph():
 
     compiled = torch.compile(fn, fullgraph=True, dynamic=True, backend="aot_eager")
     for op, shape, stance in [
-        (halved, (2, 3), "default"),
-        (halved, (4, 5), "fail_on_recompile"),
+        (halved_in_torch, (2, 3), "default"),
+        (halved_in_torch, (4, 5), "fail_on_recompile"),
         (opdef.exp, (2, 3), "default"),
     ]:
         tensors = rand(*shape, grad=True), rand(*shape, grad=True)

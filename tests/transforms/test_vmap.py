@@ -41,6 +41,7 @@ def agrees(name, in_axes, out_axis, count=4):
     same(run(vmap(fn, in_axes, out_axis), *arrays), looped(fn, arrays, in_axes, out_axis), 1e-12)
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_any_axes(name):
     with opdef.Target("generic"):

@@ -39,6 +39,7 @@ def agrees_with_generic(fn, *arrays):
     identical(run(opdef.jit(fn), *arrays), opdef.jit(fn)(*arrays, target="generic"))
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_float_operations_round_correctly(dtype, wgsl):
     def operations(a, b):
@@ -54,6 +55,7 @@ def slow_but(*quick):
     return [pytest.param(x, marks=[pytest.mark.slow] * (x not in quick)) for x in DTYPES]
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("dtype", slow_but("int8", "int32", "uint64", "float32", "float64"))
 def test_every_cast(dtype, vulkan):
     def casts(x):
@@ -62,6 +64,7 @@ def test_every_cast(dtype, vulkan):
     agrees_with_generic(casts, values(dtype))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dtype", [x for x in slow_but("int16", "int64") if "int" in x.values[0]])
 def test_integer_operations(dtype, vulkan):
     def operations(a, b):
@@ -104,6 +107,7 @@ def worst_ulps(name, dtype):
         return float((abs(got - true) / spacing)[plain].max())
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [

@@ -9,6 +9,8 @@ import topi
 from opdef.checking import conformance
 
 
+@pytest.mark.ci
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize("case", conformance.CASES)
 def test_conformance(case, wgsl):
     conformance.run(case, wgsl)
@@ -52,6 +54,8 @@ def checked(compute, *examples, target, reference=None):
     assert {"values", "memory"} <= ran
 
 
+@pytest.mark.ci
+@pytest.mark.slow
 @pytest.mark.parametrize("compute", [decay, decay_gradient])
 def test_check_passes_decay(compute, vulkan):
     gate = np.random.default_rng(0).uniform(0.1, 0.9, (4, 100)).astype("f4")
@@ -64,8 +68,9 @@ def gated_delta_of_one_size(q, k, v, gate, beta, state):
     return gated_delta(q, k, v, gate, beta, state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "compute", [gated_delta_of_one_size, pytest.param(gated_delta, marks=pytest.mark.slow)]
+    "compute", [pytest.param(gated_delta_of_one_size, marks=pytest.mark.ci), gated_delta]
 )
 def test_check_passes_the_gated_delta_rule(compute, vulkan):
     shapes = (2, 5, 2, 3), (2, 5, 2, 3), (2, 5, 2, 4), (2, 5, 2), (2, 5, 2), (2, 2, 3, 4)

@@ -11,6 +11,8 @@ from strategies.target import backend_for
 SHAPES = [(10,), (1000,), (10, 10), (10, 10, 10), (3, 5000), (5000, 3), (1000, 1000), (500_000,)]
 
 
+@pytest.mark.ci
+@pytest.mark.sweep(16)
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
 @pytest.mark.parametrize("name", ["cumsum", "cumprod"])
 def test_every_shape_and_axis(name, dtype, wgsl):
