@@ -111,7 +111,7 @@ def test_the_code_of_dropped_functions_is_freed(monkeypatch):
     assert [fn(x, target="llvm")[0] for fn in functions] == list(range(70_001, 70_009))
     kept = functions[0]
     del functions
-    backend._schedule.cache_clear()
+    backend._partition.cache_clear()
     gc.collect()
     assert len(set(backend._by_source) - before) == 3
     count = opdef.compile_count()

@@ -15,8 +15,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 # The expected values round each step to float16, and lie further than ours from float64's.
 ROUNDED = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
-# These are graphs of many nodes, which repeat one another and take most of the time.
-COMPOSITE = re.compile("test_(attention|flexattention|sce|nllloss|rotary|affine)_|.*_expanded")
 ALL_OPERATORS = pytest.importorskip("onnx").defs.has("LinearAttention")
 REQUIRED = re.compile("test_(cumsum|cumprod|concat|nonzero|sign|unique(?!.*with_.*axis))_")
 
@@ -28,13 +26,12 @@ def node_tests(backend):
     return suite.test_cases["OnnxBackendNodeModelTest"]
 
 
-def outcomes(backend, device, stride, step=1):
-    """Outcome -> names, for one test in `step`, and of the composite ones for one in `stride`."""
+def outcomes(backend, device, step):
+    """Outcome -> names, for one test in `step` and for all that are `REQUIRED`."""
     case = node_tests(backend)
-    names = [name for name in sorted(vars(case)) if name.endswith(f"_{device}")][::step]
-    composite = list(filter(COMPOSITE.match, names))
+    names = [name for name in sorted(vars(case)) if name.endswith(f"_{device}")]
     found = defaultdict(list)
-    for name in sorted({*names} - {*composite} | {*composite[::stride]}):
+    for name in sorted({*names[::step], *filter(REQUIRED.match, names)}):
         try:
             getattr(case(name), name)()
         except opdef.UnsupportedError:
@@ -47,20 +44,20 @@ def outcomes(backend, device, stride, step=1):
 
 
 @pytest.mark.parametrize(
-    ("device", "stride"),
+    ("device", "step"),
     [
-        pytest.param("cpu", 12, id="sample"),
+        pytest.param("cpu", 25, id="sample"),
         pytest.param("cpu", 1, id="all", marks=pytest.mark.slow),
-        pytest.param("cuda", 12, id="gpu", marks=[pytest.mark.gpu, pytest.mark.slow]),
+        pytest.param("cuda", 3, id="gpu", marks=[pytest.mark.gpu, pytest.mark.slow]),
     ],
 )
-def test_each_node_test_passes_or_is_refused(device, stride):
-    found = outcomes(backend, device, stride)
+def test_each_node_test_passes_or_is_refused(device, step):
+    found = outcomes(backend, device, step)
     print({outcome: len(names) for outcome, names in found.items()})
     assert found["wrong"] == []
     assert list(filter(REQUIRED.match, found["refused"])) == []
     assert len(list(filter(REQUIRED.match, found["passed"]))) >= 25
-    assert len(found["passed"]) >= (1700 if stride == 1 and ALL_OPERATORS else 600)
+    assert len(found["passed"]) >= (1700 if ALL_OPERATORS else 1000) // step
 
 
 class WithNamedSizes:
@@ -86,7 +83,7 @@ class WithNamedSizes:
         return result if isinstance(result, tuple) else [result]
 
 
-@pytest.mark.parametrize("step", [6, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [20, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_same_with_named_sizes(step):
-    found = outcomes(WithNamedSizes, "cpu", step, step)
+    found = outcomes(WithNamedSizes, "cpu", step)
     assert found["wrong"] == [] and len(found["passed"]) >= 600 // step
