@@ -11,7 +11,7 @@ import attrs
 
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered
-from opdef.definition.scheduled import stages_between, traced_as
+from opdef.definition.scheduled import labelled, stages_between, traced_as
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic, records
@@ -42,7 +42,7 @@ class Dispatching(trace.Trace):
 
 
 class Tunable(NamedTuple):
-    """The calls of one site: what is on offer for their `types`, and the stages that they made."""
+    """Calls that one tuning record would cover: their implementations, `types` and `stages`."""
 
     name: str
     offer: Offer
@@ -103,6 +103,7 @@ def concrete(type_: Any, values: dict[Atom, int], unknown: Any = None) -> Any:
 
 
 def as_tensors(value: Any) -> Any:
+    """`value` as a tensor, or as tuples of them. A sequence of Python numbers is one tensor."""
     if isinstance(value, tuple | list) and not all(
         isinstance(x, int | float | complex) for x in value or [()]
     ):
@@ -155,6 +156,7 @@ def computed_type(
 
 
 def _vague(n: Any) -> Any:
+    """`n`, or `Any` if it depends on data or on a size that `named` made up."""
     unknown = n is ANY or any(a.op == "data" or a.label[0] == "?" for a in sizes.leaves(n))
     return ANY if unknown else n
 
@@ -178,6 +180,7 @@ def implementations(
 
 
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
+    """The `implementations` of one call, with what finds its tuning record."""
     options = implementations(op, attrs, types, target, as_of)
     return Offer(f"{op.__module__}.{op.name}", target, attrs, options, op.forced)
 
@@ -191,7 +194,7 @@ def _positional(op: Declaration, option: Implementation) -> Implementation:
 
 @attrs.frozen(eq=False)
 class Choice:
-    """What a call of `op` got. `check` raises `OtherChoice` for sizes that would get another."""
+    """The implementation that a call got. `check` raises `OtherChoice` if other sizes differ."""
 
     op: Any
     types: Sequence[Any]
@@ -265,7 +268,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
             if not agree(concrete(own, values, ANY), concrete(got, values, ANY)):
                 raise TypeInferenceError(f"its compute gives {own}, but {by} gives {got}")
     if op.opaque:
-        record.barriers.update(x for x in trees.leaves((inputs, result)) if x is not None)
+        record.barriers.update(trees.present((inputs, result)))
     if is_recording() and has_gradient:
         result = registered(op, attrs, inputs, result)
     elif is_recording() and chosen.compute is not op.compute:
@@ -296,12 +299,8 @@ def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
 
 def _as_declared(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """What the operator's own compute gives, whichever implementation runs."""
-    record = trace.current()
-    outer, record.label = record.label, generic.fallback(op.name, op.compute).name
-    try:
+    with labelled(generic.fallback(op.name, op.compute).name):
         return _computed(op, op.compute, attrs, inputs)
-    finally:
-        record.label = outer
 
 
 def _choose(op: Any, offered: Offer, types: Sequence[Any], record: Dispatching) -> Choice:
@@ -327,7 +326,7 @@ def _note_tunable(name: str, choice: Choice, stages: list[Any], record: Dispatch
 
 
 def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any:
-    """`fn(*inputs, **static)`. A tuning record may schedule the loops that no operator makes."""
+    """A jitted `fn` on tensors. The loops that it makes with `topi` itself can be tuned as one."""
     record = trace.current()
     name = getattr(fn, "__name__", "jit")
     if not isinstance(record, Dispatching) or isinstance(fn, Declaration):
@@ -335,12 +334,9 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
     subject = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', name)}()"
     offered = Offer(subject, record.target, static, [Implementation(fn, name)])
     choice = _choose(None, offered, [type_of(x) for x in inputs], record)
-    outer, schedule = record.label, choice.chosen.schedule
-    record.label = outer if schedule is None else Label.of("", schedule)
-    try:
+    schedule = choice.chosen.schedule
+    with labelled(record.label if schedule is None else Label.of("", schedule)):
         result = fn(*inputs, **static)
-    finally:
-        record.label = outer
     if records.is_trying():
         _note_tunable(name, choice, [s for s, owner in record.owners.items() if not owner], record)
     return result

@@ -5,7 +5,6 @@ last one that gives NumPy. No NumPy array matches two, or mypy would give up and
 """
 
 import inspect
-import itertools
 import types
 import typing
 from collections.abc import Iterator, Sequence
@@ -125,6 +124,5 @@ def _accepted(annotation: Any) -> str:
 
 
 def _gives_tuple(op: opdef.Op) -> bool:
-    guesses = itertools.chain(*(discovery.guesses(op, form, {}) for form in discovery.forms(op)))
-    case = next(itertools.filterfalse(discovery.refusal, guesses))
+    case = next(discovery.examples(op))
     return isinstance(case.result, tuple)

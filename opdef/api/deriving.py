@@ -5,16 +5,15 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from opdef.api.build import build
-from opdef.api.jit import as_input
+from opdef.api.jit import as_input, has_symbols
 from opdef.api.module import Module
 from opdef.foreign import routing
+from opdef.gradients.derived import Derived, derived_from
 from opdef.gradients.freezing import frozen
-from opdef.gradients.passes import Passes, passes_of
 from opdef.graph.expr import Expr, Function
 from opdef.runtime.executable import Executable
 from topi.errors import ArgumentError
 from topi.ir import sizes
-from topi.ir.operators import Operators
 from topi.util import trees
 
 Inputs: TypeAlias = tuple[Any, ...]
@@ -25,20 +24,20 @@ def transformed(
     kind: str,
     node: Callable[[Sequence[Any], dict[str, Any]], Expr],
     traced: Callable[..., Any],
-    derive: Callable[[Passes, Inputs, int], Executable],
+    derive: Callable[[Derived, Inputs, int], Executable],
 ) -> Callable[..., Any]:
     """The function `kind(fn)`.
 
     On expressions it gives `node(args, named)`, and in a trace `traced(fn, *args)`. On arrays it
-    runs `derive(the passes of fn, the inputs, the number of positional arguments)`.
+    runs `derive(what derives from fn, the inputs, the number of positional arguments)`.
     """
 
     def prepare(args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, Inputs]:
-        if not is_fixed(fn):
-            passes, inputs = prepared(partial(traced, on_tensors(fn, named)), args, {}, name)
-            return passes.base, inputs
-        passes, inputs = prepared(fn, args, named)
-        return derive(passes, inputs, len(args)), inputs
+        if not keeps_traces(fn):
+            derived, inputs = prepared(partial(traced, on_tensors(fn, named)), args, {}, name)
+            return derived.base, inputs
+        derived, inputs = prepared(fn, args, named)
+        return derive(derived, inputs, len(args)), inputs
 
     def function(*args: Any, **named: Any) -> Any:
         if has_expressions([*args, *named.values()]):
@@ -48,28 +47,28 @@ def transformed(
         return routing.call(*prepare(args, named), None, None)
 
     name = function.__name__ = function.__qualname__ = f"{kind}_{name_of(fn)}"
-    if is_fixed(fn):
+    if keeps_traces(fn):
         function._prepare = prepare  # type: ignore[attr-defined]
     return function
 
 
-def is_fixed(fn: Any) -> bool:
+def keeps_traces(fn: Any) -> bool:
     """Whether `fn` keeps its traces, as an operator, a module or a jitted function does."""
     return hasattr(fn, "_prepare")
 
 
 def prepared(
     fn: Any, args: Sequence[Any], named: dict[str, Any], name: str = ""
-) -> tuple[Passes, Inputs]:
+) -> tuple[Derived, Inputs]:
     """What is derived from `fn` for this call, and the call's inputs."""
-    if is_fixed(fn):
+    if keeps_traces(fn):
         base, inputs = fn._prepare(args, named)
-        return passes_of(base), inputs
+        return derived_from(base), inputs
     inputs = tuple(map(as_input, args))
     names = [f"args[{k}]" for k in range(len(inputs))]
     executable = Executable(partial(fn, **named), name or name_of(fn), names)
     if any(map(routing.is_transformed, trees.leaves(inputs))):  # They have no layout to trace for.
-        return Passes(executable), inputs
+        return Derived(executable), inputs
     return frozen(executable, inputs), inputs
 
 
@@ -82,6 +81,7 @@ def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:
 
 
 def as_callable(fn: Any, caller: str) -> Any:
+    """`fn` as something to call on arrays: a `Function` is built."""
     if isinstance(fn, Function):
         return build(fn)
     if not callable(fn):
@@ -98,7 +98,7 @@ def has_expressions(args: Sequence[Any]) -> bool:
 
 
 def is_traced(args: Sequence[Any]) -> bool:
-    return sizes.tracing.get() or any(isinstance(x, Operators) for x in trees.leaves(args))
+    return sizes.tracing.get() or has_symbols(args)
 
 
 def on_tensors(fn: Any, named: dict[str, Any]) -> Callable[..., Any]:

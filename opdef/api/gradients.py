@@ -12,11 +12,11 @@ from opdef.api.deriving import (
     prepared,
     transformed,
 )
+from opdef.api.graph_transforms import GraphTransform
 from opdef.api.jit import as_input
 from opdef.api.module import Module
-from opdef.api.transformed import GraphTransform
 from opdef.foreign import routing
-from opdef.gradients.passes import Recorded
+from opdef.gradients.derived import Recorded
 from opdef.tracing import as_tensors
 from strategies.target import current
 from topi.autodiff.marks import variable
@@ -62,7 +62,7 @@ def _differentiated(
         lambda args, named: node.of(fn, args, named, lambda _: {"argnums": positions(len(args))}),
         lambda function, *args: step(function, positions(len(args)), _variables, *args),
         # A call's inputs are distinct already, and a frozen function knows them as they are.
-        lambda passes, _, count: passes.get(step, positions(count), as_input),
+        lambda derived, _, count: derived.get(step, positions(count), as_input),
     )
 
 
@@ -89,15 +89,15 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return recorded.result, pull_tensors
 
-    passes, inputs = prepared(fn, arrays, {})
-    target = passes.base.target or current.get()
-    result, copies, marks = routing.call(passes.get(_forward), inputs, None, target)
+    derived, inputs = prepared(fn, arrays, {})
+    target = derived.base.target or current.get()
+    result, copies, marks = routing.call(derived.get(_forward), inputs, None, target)
     saved = tuple(copy[0] if copy else None for copy in copies)
     wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
 
     def pull(cotangent: Any) -> Any:
         given = (*inputs, saved, tuple(_per_result(cotangent, form)))
-        found = routing.call(passes.backward(wanted), given, None, target)
+        found = routing.call(derived.backward(wanted), given, None, target)
         return _arranged(inputs[: len(arrays)], wanted, found)
 
     return result, pull

@@ -43,7 +43,7 @@ class Jitted(Inspectable):
             executable = None
         if executable and (plan := executable.known_plan(args, out, target)):
             return plan.run(args, out)
-        if out is None and target is None and _is_traced([*args, *named.values()]):
+        if out is None and target is None and has_symbols([*args, *named.values()]):
             return self._fn(*args, **named)
         if executable:
             return routing.call(executable, tuple(map(as_input, args)), out, target)
@@ -83,7 +83,8 @@ class Jitted(Inspectable):
         return executable, inputs
 
 
-def _is_traced(values: Sequence[Any]) -> bool:
+def has_symbols(values: Sequence[Any]) -> bool:
+    """Whether a traced value or an expression is among `values`."""
     return any(isinstance(x, Operators) for x in trees.leaves(values))
 
 

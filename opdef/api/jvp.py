@@ -11,13 +11,13 @@ from opdef.api.deriving import (
     per_input,
     prepared,
 )
+from opdef.api.graph_transforms import GraphTransform
 from opdef.api.jit import as_input
-from opdef.api.transformed import GraphTransform
-from opdef.definition.overrides import zeros_like
 from opdef.foreign import routing
-from opdef.gradients.passes import Recorded
+from opdef.gradients.derived import Recorded
 from opdef.tracing import as_tensors
 from topi.autodiff.marks import variable
+from topi.computes.filling import zeros_like
 from topi.errors import ArgumentError, GradientError
 from topi.ir.dtypes import is_float
 from topi.ir.tensor import Tensor
@@ -43,8 +43,8 @@ def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, 
     if is_traced([primals, tangents]):
         result, found = _pushed(on_tensors(fn, {}), *map(as_input, primals), tangents)
     else:
-        passes, inputs = prepared(fn, primals, {})
-        executable = passes.get(_pushed_as_they_are, more=["tangents"])
+        derived, inputs = prepared(fn, primals, {})
+        executable = derived.get(_pushed_as_they_are, more=["tangents"])
         result, found = routing.call(executable, (*inputs, per_input(tangents, inputs)), None, None)
     return result, trees.unflatten(trees.structure(result), (x[0] if x else None for x in found))
 
@@ -101,6 +101,11 @@ def _both(fn: Any, given: tuple[Any, ...]) -> Callable[..., Any]:
     """
 
     def both(*args: Any) -> Any:
+        marks = trees.leaves(given)
+        if not isinstance(given, tuple) or any(type(x) is not bool for x in marks):
+            raise ArgumentError(f"given: expected a tuple of bools, got {given!r}")
+        if len(args) != (count := len(given) + sum(marks)):
+            raise ArgumentError(f"expected {count} primals and tangents, got {len(args)}")
         rest = iter(args[len(given) :])
         tangents = trees.map_leaves(lambda there: next(rest) if there else None, given)
         result, found = jvp(fn, args[: len(given)], tangents)

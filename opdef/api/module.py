@@ -13,7 +13,7 @@ from opdef.api.export import export
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
 from opdef.foreign import routing
-from opdef.graph.evaluate import on_tensors
+from opdef.graph.evaluate import traced
 from opdef.graph.expr import Call, Function
 from opdef.graph.infer import node_types
 from opdef.graph.nodes import Transform, nodes
@@ -40,7 +40,7 @@ class Module(Inspectable):
         self._types = node_types(function)
         self._params = params = [self._types[x] for x in function.params]
         self._executable = Executable(
-            lambda *tensors: on_tensors(function, tensors, _apply_or_fold, params),
+            lambda *tensors: traced(function, tensors, _apply_or_fold, params),
             "module",
             [x.name for x in function.params],
             self._params,

@@ -64,7 +64,7 @@ def scanop_rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
     return True
 
 
-def _widened(shape: Sequence[Any], modifiers: Sequence[Any]) -> list[Any]:
+def _broadcast(shape: Sequence[Any], modifiers: Sequence[Any]) -> list[Any]:
     """`shape` as keys or lengths of several axes broadcast it. The compute checks that they fit."""
     dims = list(shape)
     for own in (x.shape for x in modifiers if isinstance(x, TensorType) and x.ndim > 1):
@@ -102,7 +102,7 @@ def define_scan(
         if any(isinstance(x, IncompleteType) for x in modifiers):
             return False
         if isinstance(data, TensorType):
-            data = TensorType(_widened(data.shape, modifiers), scan.dtype(attrs, data))
+            data = TensorType(_broadcast(data.shape, modifiers), scan.dtype(attrs, data))
         return scanop_rel([data, result], attrs, reporter)
 
     rel.__name__, rel.__doc__ = scanop_rel.__name__, scanop_rel.__doc__

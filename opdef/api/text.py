@@ -3,7 +3,7 @@
 from typing import Any
 
 from opdef.api import gradients, jvp, recur, vmap  # noqa: F401  They enter their transforms.
-from opdef.api.transformed import TRANSFORMS
+from opdef.api.graph_transforms import TRANSFORMS
 from opdef.graph.parser import Parser
 from opdef.graph.text.tokens import Cursor
 from topi.errors import ArgumentError

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from opdef.api.deriving import Inputs, as_callable, per_input, transformed
+from opdef.api.graph_transforms import GraphTransform
 from opdef.api.jit import as_input
 from opdef.api.op import Op
-from opdef.api.transformed import GraphTransform
+from opdef.gradients.derived import Derived
 from opdef.gradients.mapping import over_axes, per_leaf
-from opdef.gradients.passes import Passes
 from opdef.runtime.executable import Executable
 from topi.computes.views import without
 from topi.errors import ArgumentError, blaming
@@ -44,8 +44,8 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
         inputs = tuple(map(as_input, args))
         return over_axes(function, axes_of(inputs, len(args)), out_axes, *inputs)
 
-    def derive(passes: Passes, inputs: Inputs, count: int) -> Executable:
-        return passes.batched(axes_of(inputs, count), out_axes)
+    def derive(derived: Derived, inputs: Inputs, count: int) -> Executable:
+        return derived.batched(axes_of(inputs, count), out_axes)
 
     def node(args: Sequence[Any], named: dict[str, Any]) -> Any:
         def seen(types: list[Any]) -> Any:

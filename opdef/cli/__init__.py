@@ -91,7 +91,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         action="append",
         default=[],
         metavar="INPUT",
-        help="FILE.npy or JSON, once for each input of a single operator",
+        help="[NAME=]FILE.npy or JSON, once for each input of a single operator",
     )
     check.add_argument(
         *("-a", "--attr"),

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -37,6 +37,15 @@ def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[s
         raise ArgumentError(f"the input {rest[len(unnamed)]!r} is missing; {expected}")
     named.update(zip(rest, unnamed))
     return {name: _conformed(named[name], name, type_) for name, type_ in types.items()}
+
+
+def read_examples(
+    words: Sequence[str], names: Sequence[str], read: Callable[[str], Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """An operator's inputs: those in order, and those that come as NAME=INPUT for its `names`."""
+    split = [(word, *word.partition("=")) for word in words]
+    named = {name: read(text) for _, name, equals, text in split if equals and name in names}
+    return [read(word) for word, name, equals, _ in split if not (equals and name in names)], named
 
 
 def read_example(word: str) -> Any:

@@ -23,7 +23,7 @@ from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.util import trees
 
 
-class _Call(NamedTuple):
+class _Prepared(NamedTuple):
     module: Module
     arguments: list[Any]
     results: Sequence[str]
@@ -34,7 +34,7 @@ def _is_onnx(path: str) -> bool:
 
 
 def _function(path: str) -> Function:
-    """The free variables of a bare expression become its parameters."""
+    """The graph in a file. The free variables of a bare expression become its parameters."""
     if _is_onnx(path):
         return from_onnx(path)
     try:
@@ -54,7 +54,8 @@ def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
         yield from _leaves(f"{name}.{k}", field)
 
 
-def prepared(args: Namespace) -> _Call:
+def prepared(args: Namespace) -> _Prepared:
+    """The module of a command's graph, its inputs on the target, and the names of its results."""
     target = Target(args.target)
     backend = backend_for(target)
     backend.require()
@@ -65,7 +66,7 @@ def prepared(args: Namespace) -> _Call:
         model = prepare(args.graph, target=target)
         arrays = model.arrays(files.read_inputs(args.inputs, model.inputs))
         given = [to_device(x, backend) for x in arrays.values()]
-        return _Call(model.module(arrays), given, model.outputs)
+        return _Prepared(model.module(arrays), given, model.outputs)
     function = _function(args.graph)
     whole, types = infer_type(function), dict[str, TensorType]()
     for k, (param, type_) in enumerate(zip(function.params, whole.arg_types)):
@@ -73,7 +74,7 @@ def prepared(args: Namespace) -> _Call:
             types[f"{name}~{k}" if name in types else name] = leaf
     leaves = (to_device(x, backend) for x in files.read_inputs(args.inputs, types).values())
     given = [tracing.from_type(type_, lambda _: next(leaves)) for type_ in whole.arg_types]
-    return _Call(build(function, target), given, list(dict(_leaves("result", whole.ret_type))))
+    return _Prepared(build(function, target), given, list(dict(_leaves("result", whole.ret_type))))
 
 
 def show(args: Namespace) -> None:

@@ -42,7 +42,7 @@ def describe(args: Namespace) -> None:
     if op.rel is not None and (doc := inspect.getdoc(op.rel)):
         print(textwrap.indent(doc, "    "))
     print(f"Pattern: {op.pattern}\nStrategies: {', '.join(op.strategies.latest()) or 'none'}")
-    case = _example(op)
+    case = next(discovery.examples(op), None)
     if case is None:
         print("Implementations: unknown, as no call that it accepts was found")
         return
@@ -50,14 +50,6 @@ def describe(args: Namespace) -> None:
     print(f"Example: ({', '.join(given)}) -> {case.computed_type()}")
     print("Implementations of the example, in the order that they are tried:")
     print(_table([(str(t), ", ".join(_offered(case, t))) for t in chosen], "    "))
-
-
-def _example(op: Op) -> Case | None:
-    try:
-        cases = (case for form in discovery.forms(op) for case in discovery.guesses(op, form, {}))
-        return next(case for case in cases if not discovery.refusal(case))
-    except (StopIteration, discovery.NoGuess):
-        return None
 
 
 def _offered(case: Case, target: Target) -> Iterator[str]:
@@ -75,9 +67,9 @@ def check(args: Namespace) -> int:
         if reason := unavailable(target):
             raise DispatchError(reason)
     fixed = dict(attr(word, attr_names(ops)) for word in args.attr)
-    examples = list(map(files.read_example, args.example))
-    if examples and len(ops) > 1:
+    if args.example and len(ops) > 1:
         raise ArgumentError("--example goes with one operator, as in: opdef check -i FILE.py NAME")
+    given, named = files.read_examples(args.example, ops[0].input_names, files.read_example)
     if args.seed < 0:
         raise ArgumentError(f"--seed: expected an int from 0 up, got {args.seed}")
     for number, op in enumerate(ops, 1):
@@ -85,7 +77,7 @@ def check(args: Namespace) -> int:
         start = time.perf_counter()
         try:
             own = {name: value for name, value in fixed.items() if name in attr_names([op])}
-            report = checker.check(op, *examples, attrs=own, targets=chosen, seed=args.seed)
+            report = checker.check(op, *given, attrs=own, targets=chosen, seed=args.seed, **named)
         except OpdefError as error:
             failed.append(op.name)
             print(f"FAILED\n{textwrap.indent(str(error), '    ')}", flush=True)
@@ -103,7 +95,7 @@ def attr_names(ops: Sequence[Op]) -> set[str]:
 
 
 def attr(word: str, known: set[str]) -> tuple[str, Any]:
-    """The value is a Python literal, or else text."""
+    """The name and the value of `--attr NAME=VALUE`. It is a Python literal, or else text."""
     name, equals, text = word.partition("=")
     if not equals or name not in known:
         listed = ", ".join(sorted(known)) or "none"

@@ -32,7 +32,10 @@ def command(args: Namespace) -> None:
         backend.require()
         named = dict(operators.attr(word, operators.attr_names([fn])) for word in args.attr)
         rng = np.random.default_rng(0)
-        inputs = [_placed(_input(word, rng), backend) for word in args.inputs]
+        inputs, keywords = files.read_examples(
+            args.inputs, fn.input_names, lambda word: _placed(_input(word, rng), backend)
+        )
+        named |= keywords
     try:
         report = Tuner(fn, inputs, named, args.target, _show).report()
     finally:

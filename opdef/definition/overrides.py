@@ -8,8 +8,10 @@ from typing import Any
 import attrs
 
 from opdef.definition.declaration import Declaration
+from opdef.definition.scheduled import labelled
 from opdef.definition.schema import value_key
-from topi.computes.maps import as_tensor, broadcast_to
+from topi.computes.filling import zeros_like
+from topi.computes.maps import as_tensor
 from topi.errors import GradientError
 from topi.ir import trace
 from topi.ir.overrides import Override, Tensors, handed_on
@@ -38,10 +40,6 @@ def _overridden(rule: Any, operands: Tensors, result: Any) -> Any:
     return trees.unflatten(trees.structure(result), stage.outputs)
 
 
-def zeros_like(x: Tensor) -> Tensor:
-    return broadcast_to(x.dtype.type(0), x.shape)
-
-
 @attrs.frozen
 class _Registered:
     """A user's `fn(attrs, inputs, outputs, cotangents)` as a rule, with its answer checked."""
@@ -59,12 +57,8 @@ class _Registered:
         filled = tuple(zeros_like(x) if g is None else g for x, g in zip(results, cotangents))
         count = len(inputs) - len(self.keywords)
         named = {name: x for name, x in zip(self.keywords, inputs[count:]) if x is not None}
-        record = trace.current()
-        outer, record.label = record.label, f"{self.name}.gradient"
-        try:
+        with labelled(f"{self.name}.gradient"):
             answer = self.gradient(self.options, inputs[:count], results, filled, **named)
-        finally:
-            record.label = outer
         if count == 1 and not isinstance(answer, tuple | list):
             answer = (answer,)
         if isinstance(answer, tuple | list) and len(answer) == count:
@@ -73,7 +67,7 @@ class _Registered:
 
     def _checked(self, answer: Any, like: Any, what: str) -> list[Tensor | None]:
         if answer is None or like is None:
-            return [None for x in trees.leaves(like) if x is not None]
+            return [None for _ in trees.present(like)]
         several = isinstance(like, tuple)
         if several != isinstance(answer, tuple | list) or (several and len(answer) != len(like)):
             expected, came = (trees.describe(trees.structure(x)) for x in (like, answer))

@@ -1,6 +1,7 @@
 """Tracing a compute so that its stages carry an implementation's name and schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from topi.errors import DispatchError
@@ -10,6 +11,17 @@ from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage
 from topi.lowering.schedule import BaseSchedule, Label, schedule_of
 from topi.util import trees
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """The stages that are made inside belong to `label`, as `explain` shows."""
+    record = trace.current()
+    outer, record.label = record.label, label
+    try:
+        yield
+    finally:
+        record.label = outer
 
 
 def traced_as(
@@ -24,12 +36,10 @@ def traced_as(
     stay out of their neighbours' kernels.
     """
     record = trace.current()
-    outer = record.label
-    wanted = schedule or (schedule_of(outer) if outer else None)
+    wanted = schedule or (schedule_of(record.label) if record.label else None)
     if schedule is not None and record.kind not in (None, schedule.kind):
         raise DispatchError(f"{schedule} cannot apply: the target runs {record.kind} kernels")
-    record.label = name if wanted is None else Label.of(name, wanted)
-    try:
+    with labelled(name if wanted is None else Label.of(name, wanted)):
         if schedule is None:
             return compute(inputs)
         # Equal stages are one object, and these must not be those of another schedule.
@@ -38,13 +48,12 @@ def traced_as(
         )
         result = compute(apart)
         if not schedule.tuned:
-            _make_room(schedule, trees.present(inputs), result)
+            _claim_kernel(schedule, trees.present(inputs), result)
         return result
-    finally:
-        record.label = outer
 
 
-def _make_room(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) -> None:
+def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) -> None:
+    """See that the stages from `inputs` to `result` have a kernel for `schedule` to apply to."""
     record, stages = trace.current(), stages_between(inputs, result)
     if record.in_step:
         raise DispatchError(f"{schedule} cannot apply: a call in a step has no kernel of its own")

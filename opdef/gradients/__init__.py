@@ -1,1 +1,1 @@
-"""Backward passes as executables, on the reverse sweep of `topi.autodiff`."""
+"""Gradients, tangents and batches of an executable, by the rules of `topi.autodiff`."""

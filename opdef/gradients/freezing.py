@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opdef.arrays import is_torch
-from opdef.gradients.passes import Passes, Recorded
+from opdef.gradients.derived import Derived, Recorded
 from opdef.runtime.executable import Executable
 from topi.errors import blaming
 from topi.ir import trace
@@ -17,11 +17,11 @@ from topi.ir.trace import Requirement
 from topi.util import trees
 from topi.util.cache import remember
 
-_known: dict[Hashable, Passes] = {}
+_known: dict[Hashable, Derived] = {}
 
 
-def frozen(executable: Executable, inputs: Sequence[Any]) -> Passes:
-    """The passes of `executable` on `inputs`, which will not call its function again."""
+def frozen(executable: Executable, inputs: Sequence[Any]) -> Derived:
+    """What derives from `executable` traced on `inputs`. Its function is not called again."""
     replay = _Replay(executable.fn)
     probe = Executable(replay.capture, executable.name, executable.input_names)
     with blaming(probe.name):
@@ -31,14 +31,14 @@ def frozen(executable: Executable, inputs: Sequence[Any]) -> Passes:
         with given.backend.context(given.values):
             specialization, _ = probe.specialization(given, given.arrays())
     key = (probe.name, given.target, *replay.key())
-    if passes := _known.get(key):
-        return passes
-    passes = Passes(Executable(replay, probe.name, probe.input_names))
+    if derived := _known.get(key):
+        return derived
+    derived = Derived(Executable(replay, probe.name, probe.input_names))
     # A captured array is copied at each trace, so its key would never come again.
     read = (x for stage in specialization.record.owners for x in stage.inputs)
     if any(isinstance(x.stage, Constant) for x in read):
-        return passes
-    return remember(_known, key, passes, 64)
+        return derived
+    return remember(_known, key, derived, 64)
 
 
 class _Replay:

@@ -58,7 +58,7 @@ def evaluate(
     return values[function.body]
 
 
-def on_tensors(
+def traced(
     function: FunctionNode,
     arguments: Sequence[Any],
     call: Callable[[Declaration, Any, list[Any]], Any] = tracing.apply,

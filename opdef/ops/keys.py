@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 import attrs
-import numpy as np
 
 import topi
 from opdef.api.op import define
 from opdef.definition.schema import attr
+from opdef.ops import references
 from opdef.ops.references import by_keyword
 from topi.ir.sizes import Size
 
@@ -22,19 +22,7 @@ class ScatterAttrs:
     )
 
 
-def _scatter(x: Any, indices: Any, updates: Any, axis: int, reduce: str | None) -> Any:
-    result = np.array(x, "float64" if x.dtype.kind in "fV" else x.dtype)
-    index = list(np.indices(x.shape, sparse=True))
-    index[axis] = indices
-    places = tuple(np.broadcast_arrays(*index))
-    values = np.broadcast_to(np.asarray(updates).astype(x.dtype), places[0].shape)
-    for at in np.ndindex(values.shape):
-        place = tuple(p[at] for p in places)
-        result[place] = getattr(np, reduce)(result[place], values[at]) if reduce else values[at]
-    return result
-
-
-@define(attrs=ScatterAttrs, reference=by_keyword(_scatter))
+@define(attrs=ScatterAttrs, reference=by_keyword(references.scatter))
 def scatter(attrs: ScatterAttrs, x: Any, indices: Any, updates: Any) -> Any:
     """x with `updates` put at `indices`, in order: the inverse of `take_along_axis`.
 
@@ -49,13 +37,7 @@ class BincountAttrs:
     minlength: int | Size = attr(0, doc="The least length of the result.")
 
 
-def _bincount(x: Any, weights: Any, minlength: int) -> Any:
-    return np.bincount(
-        x.astype("int64"), None if weights is None else weights.astype("float64"), minlength
-    )
-
-
-@define(attrs=BincountAttrs, reference=by_keyword(_bincount))
+@define(attrs=BincountAttrs, reference=by_keyword(references.bincount))
 def bincount(attrs: BincountAttrs, x: Any, weights: Any = None) -> Any:
     """How often each integer from 0 up occurs in the 1-D x, or the float64 sum of its `weights`.
 
@@ -69,22 +51,7 @@ class SearchAttrs:
     side: Literal["left", "right"] = attr("left", doc="Which side of its equals a value goes on.")
 
 
-def _searchsorted(a: Any, v: Any, side: Any) -> Any:
-    """By halving, which also gives an answer where `a` is out of order."""
-    v = np.asarray(v)
-    rows = a[..., None, :] if a.ndim > 1 else a
-    shape = np.broadcast_shapes(rows.shape[:-1], v.shape)
-    rows, v = np.broadcast_to(rows, (*shape, a.shape[-1])), np.broadcast_to(v, shape)
-    low, answers = np.zeros(shape, "int64"), a.shape[-1] + 1
-    while half := answers // 2:
-        probe = np.take_along_axis(rows, low[..., None] + half - 1, -1)[..., 0]
-        x, y = (probe, v) if side == "left" else (v, probe)
-        low += half * (((x < y) | ((y != y) & (x == x))) == (side == "left"))
-        answers -= half
-    return low
-
-
-@define(attrs=SearchAttrs, reference=by_keyword(_searchsorted))
+@define(attrs=SearchAttrs, reference=by_keyword(references.searchsorted))
 def searchsorted(attrs: SearchAttrs, a: Any, v: Any) -> Any:
     """The int64 positions at which `v` would keep the ascending `a` in order. NaN is greatest.
 
@@ -100,14 +67,7 @@ class TopkAttrs:
     largest: bool = attr(True, doc="Take the greatest. If false, the least.")
 
 
-def _topk(x: Any, k: int, axis: int, largest: bool) -> Any:
-    wide = x.astype("float64") if x.dtype.kind in "fV" else x
-    ranks = np.unique(wide, return_inverse=True)[1].reshape(x.shape)
-    order = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
-    return np.take_along_axis(x, order, axis), order
-
-
-@define(attrs=TopkAttrs, reference=by_keyword(_topk))
+@define(attrs=TopkAttrs, reference=by_keyword(references.topk))
 def topk(attrs: TopkAttrs, x: Any) -> Any:
     """(values, int64 indices) of the k greatest or least elements, in that order.
 
@@ -122,12 +82,7 @@ class DiffAttrs:
     axis: int = attr(-1, doc="The axis along which elements are neighbours.")
 
 
-def _diff(options: DiffAttrs, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
-    ends = {k: v for k, v in {"prepend": prepend, "append": append}.items() if v is not None}
-    return np.diff(x, options.n, options.axis, **ends)
-
-
-@define(attrs=DiffAttrs, reference=_diff)
+@define(attrs=DiffAttrs, reference=references.diff)
 def diff(attrs: DiffAttrs, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
     """The differences of neighbours, as in NumPy. Bools give `!=`.
 

@@ -186,3 +186,48 @@ def argsort(x: Any, axis: int | None) -> Any:
 
 def sort(x: Any, axis: int | None) -> Any:
     return np.sort(_wide(x), axis)
+
+
+def scatter(x: Any, indices: Any, updates: Any, axis: int, reduce: str | None) -> Any:
+    result = np.array(x, "float64" if x.dtype.kind in "fV" else x.dtype)
+    index = list(np.indices(x.shape, sparse=True))
+    index[axis] = indices
+    places = tuple(np.broadcast_arrays(*index))
+    values = np.broadcast_to(np.asarray(updates).astype(x.dtype), places[0].shape)
+    for at in np.ndindex(values.shape):
+        place = tuple(p[at] for p in places)
+        result[place] = getattr(np, reduce)(result[place], values[at]) if reduce else values[at]
+    return result
+
+
+def bincount(x: Any, weights: Any, minlength: int) -> Any:
+    return np.bincount(
+        x.astype("int64"), None if weights is None else weights.astype("float64"), minlength
+    )
+
+
+def searchsorted(a: Any, v: Any, side: Any) -> Any:
+    """By halving, which also gives an answer where `a` is out of order."""
+    v = np.asarray(v)
+    rows = a[..., None, :] if a.ndim > 1 else a
+    shape = np.broadcast_shapes(rows.shape[:-1], v.shape)
+    rows, v = np.broadcast_to(rows, (*shape, a.shape[-1])), np.broadcast_to(v, shape)
+    low, answers = np.zeros(shape, "int64"), a.shape[-1] + 1
+    while half := answers // 2:
+        probe = np.take_along_axis(rows, low[..., None] + half - 1, -1)[..., 0]
+        x, y = (probe, v) if side == "left" else (v, probe)
+        low += half * (((x < y) | ((y != y) & (x == x))) == (side == "left"))
+        answers -= half
+    return low
+
+
+def topk(x: Any, k: int, axis: int, largest: bool) -> Any:
+    wide = x.astype("float64") if x.dtype.kind in "fV" else x
+    ranks = np.unique(wide, return_inverse=True)[1].reshape(x.shape)
+    order = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
+    return np.take_along_axis(x, order, axis), order
+
+
+def diff(options: Any, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
+    ends = {k: v for k, v in {"prepend": prepend, "append": append}.items() if v is not None}
+    return np.diff(x, options.n, options.axis, **ends)

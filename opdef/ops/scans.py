@@ -17,7 +17,7 @@ from topi.ir.dtypes import is_float
 __all__ = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "linear_recurrence"]
 
 
-def floating_dtype(dtype: Any) -> Any:
+def _floating_dtype(dtype: Any) -> Any:
     """A float dtype itself, or the narrowest that holds an integer one, as `numpy.exp` gives."""
     return dtype if is_float(dtype) else np.promote_types(dtype, np.float16)
 
@@ -56,7 +56,7 @@ logcumsumexp = define_scan(
     "logcumsumexp",
     topi.logaddexp,
     identity=-np.inf,
-    result_dtype=floating_dtype,
+    result_dtype=_floating_dtype,
     reference=references.scan(np.logaddexp, -np.inf),
     doc="log(cumsum(exp(data))), without overflow.",
 )

@@ -7,6 +7,7 @@ import re
 import types
 import typing
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -127,6 +128,13 @@ def guesses(op: Declaration, form: tuple[Any, ...], fixed: dict[str, Any]) -> It
     bare = (Case(op, form, tuple(map(np.zeros, s, d)), fixed) for (_, s), (_, d) in ordered)
     cases = (case.with_attrs(named) for case in bare for named in settings(case, fixed))
     return itertools.islice(cases, _MAX_TRIES)
+
+
+def examples(op: Declaration) -> Iterator[Case]:
+    """For each of its `forms`, the first guess that `op` accepts, if there is one."""
+    for form in forms(op):
+        with suppress(NoGuess):
+            yield from itertools.islice(itertools.filterfalse(refusal, guesses(op, form, {})), 1)
 
 
 def _mixtures(options: Sequence[Any], count: int) -> list[tuple[Any, ...]]:

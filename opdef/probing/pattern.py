@@ -55,12 +55,7 @@ def derive(op: Declaration) -> OpPattern:
 
 
 def _calls(op: Declaration) -> Iterator[Case]:
-    for form in discovery.forms(op):
-        try:
-            guesses = discovery.guesses(op, form, {})
-            case = next(case for case in guesses if not discovery.refusal(case))
-        except (StopIteration, discovery.NoGuess):
-            continue
+    for case in discovery.examples(op):
         choices = discovery.attr_choices(case, {})
         cases = [case.with_attrs({**case.named, k: v}) for k in choices for v in choices[k]]
         if len(case.arrays) > 1 and case.arrays[-1].ndim:

@@ -13,8 +13,8 @@ _SMALL = 1 << 16
 _BYTE = np.dtype("uint8")
 
 
-class Layout:
-    """First fit. `size` is the high-water mark."""
+class Allocator:
+    """Hands out offsets in an arena, by first fit. `size` is the most that has been in use."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -34,8 +34,8 @@ class Layout:
     def release(self, offset: int) -> None:
         self._live = [block for block in self._live if block[0] != offset]
 
-    def copy(self) -> "Layout":
-        other = Layout()
+    def copy(self) -> "Allocator":
+        other = Allocator()
         other.size, other._live = self.size, list(self._live)
         return other
 

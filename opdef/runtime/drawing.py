@@ -26,12 +26,8 @@ class _Kernels:
     def __init__(
         self, drawing: Drawing, run: int, specialization: Specialization, values: dict[Atom, int]
     ) -> None:
-        self._drawing, self._run, self._specialization, self._values = (
-            drawing,
-            run,
-            specialization,
-            values,
-        )
+        self._drawing, self._run = drawing, run
+        self._specialization, self._values = specialization, values
         self._members = [set(stages) for stages in specialization.program.groups]
         self._writers: defaultdict[Tensor, list[int]] = defaultdict(list)  # A piece each.
         for step, group in specialization.program.group_of.items():
@@ -44,7 +40,7 @@ class _Kernels:
 
     def _claim(self, call: Application) -> None:
         """Note the stages between the inputs of `call` and its result."""
-        given = {x.stage for x in trees.leaves(call.inputs) if x is not None}
+        given = {x.stage for x in trees.present(call.inputs)}
 
         def fresh(tensors: Iterable[Tensor]) -> list[Stage]:
             return [x.stage for x in tensors if x.stage not in given and x.stage not in self._calls]

@@ -14,7 +14,7 @@ import numpy as np
 
 from opdef.arrays import to_host
 from opdef.runtime import bounds
-from opdef.runtime.arena import Layout, Workspace, grown
+from opdef.runtime.arena import Allocator, Workspace, grown
 from opdef.runtime.outputs import Outputs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
@@ -48,34 +48,21 @@ class Plan:
         watch: Watch | None = None,
         backend: Backend | None = None,
     ) -> None:
-        self.name, self.specialization, self.context, self.watch = (
-            name,
-            specialization,
-            context,
-            watch,
-        )
-        self.workspace = workspace
+        self.name, self.specialization, self.context = name, specialization, context
+        self.workspace, self.watch = workspace, watch
         self.backend = backend = backend or backend_for(specialization.record.target)
         self.structure = trees.structure(specialization.result)
         self._flat = all(field is None for field in self.structure or ())
         if context not in specialization.uploads:
-            remember(
-                specialization.uploads,
-                context,
-                [*map(backend.upload, specialization.constants.values())],
-                8,
-            )
+            uploaded = [*map(backend.upload, specialization.constants.values())]
+            remember(specialization.uploads, context, uploaded, 8)
         results = specialization.program.results
         self._rest = (*specialization.uploads[context], *[None] * len(results))
         self.first_result = 1 + len(specialization.inputs) + len(specialization.constants)
-        self.numbers = {
-            x: k
-            for k, x in enumerate(
-                [*specialization.constants, *results], 1 + len(specialization.inputs)
-            )
-        }
+        placed = [*specialization.constants, *results]
+        self.numbers = {x: k for k, x in enumerate(placed, 1 + len(specialization.inputs))}
         self._empty = np.empty if backend.on_host else backend.empty
-        self.first = first = Segment(self, 0, values, Layout(), {})
+        self.first = first = Segment(self, 0, values, Allocator(), {})
         # One action, on nothing but the inputs and one result, is most eager calls.
         self._single = backend.unaligned and self.structure is None and not first.count
         self._single &= len(first.results) == 1
@@ -131,10 +118,10 @@ class Segment:
         plan: Plan,
         start: int,
         values: dict[Atom, int],
-        layout: Layout,
+        allocator: Allocator,
         live: dict[Tensor, Place],
     ) -> None:
-        self.plan, self.values, self._layout, self._live = plan, values, layout, live
+        self.plan, self.values, self._allocator, self._live = plan, values, allocator, live
         self.actions: list[Action] = []
         self.results: list[Result] = []
         self.count: Callable[[Sequence[Array]], int] | None = None
@@ -152,9 +139,9 @@ class Segment:
             self._end += len(steps)
             for x in (x for step in steps for x in step.operands):
                 if last_use[x] <= self._end and x in live and live[x].array == 0:
-                    layout.release(live.pop(x).offset)
+                    allocator.release(live.pop(x).offset)
         self._flush()
-        self.arena_bytes = layout.size
+        self.arena_bytes = allocator.size
 
     def after(self, count: int) -> Segment:
         (atom,) = sizes.data_size(
@@ -164,7 +151,9 @@ class Segment:
         for leaves, check in self.plan.specialization.checks:
             if atom in leaves and leaves <= values.keys():
                 check.check(values)
-        segment = Segment(self.plan, self._end + 1, values, self._layout.copy(), dict(self._live))
+        segment = Segment(
+            self.plan, self._end + 1, values, self._allocator.copy(), dict(self._live)
+        )
         segment.intermediates = self.intermediates | segment.intermediates
         return remember(self.following, count, segment, 16)
 
@@ -186,7 +175,7 @@ class Segment:
             if place.array >= self.plan.first_result:
                 self.results.append((place.array, shape, tensor.dtype))
         else:
-            place = self.intermediates[tensor] = Place(0, self._layout.take(nbytes), nbytes)
+            place = self.intermediates[tensor] = Place(0, self._allocator.take(nbytes), nbytes)
         self._live[tensor] = place
         return place
 
@@ -239,8 +228,8 @@ class Segment:
         if _is_idle(step, parameters):
             return
         if nbytes := backend.scratch_bytes(step.kernel, parameters):
-            scratch = Place(0, self._layout.take(nbytes), nbytes)
-            self._layout.release(scratch.offset)
+            scratch = Place(0, self._allocator.take(nbytes), nbytes)
+            self._allocator.release(scratch.offset)
         launch = Launch(step.kernel, parameters, places, scratch)
         if self.plan.watch:
             self._add(step, places, backend.bind([launch]))

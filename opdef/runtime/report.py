@@ -93,7 +93,7 @@ class Inspectable:
         return Printable("\n".join(lines))
 
     def source(self) -> Printable:
-        """The generated code of each kernel: LLVM IR, CUDA C++, or a listing for generic."""
+        """The generated code of each kernel: LLVM IR, CUDA C++, WGSL, or a listing for generic."""
         texts = []
         for specialization, known in self._specializations():
             backend = backend_for(specialization.record.target)
@@ -160,7 +160,7 @@ def launches(
 
 
 def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, list[Any]]:
-    """That of each group's main kernel or parts, or while sizes are open, what was asked for."""
+    """The schedules of each group's main kernel or parts. With sizes open, those asked for."""
     backend, program = backend_for(specialization.record.target), specialization.program
     later = {x for k, c in program.chains.items() for x in program.steps[k + 1 : k + c.num_parts]}
     found: dict[int, list[Any]] = {}

@@ -74,6 +74,14 @@ def test_check_takes_examples_and_attrs(command):
     assert status == 1 and "int8 of shape (2, 3)" in out and "axis=2, dtype='int8'" in out
 
 
+def test_keyword_only_inputs_go_by_name(command, monkeypatch):
+    monkeypatch.setenv("OPDEF_CACHE_DIR", "")
+    status, out, _ = command("check sum -e [1.5,2] -e by=[0.5,1] -a num_groups=2 -t generic")
+    assert status == 1 and "by: expected" in out
+    out = command("tune cummin int16[9] by=int8[9] window=3 -t generic").out
+    assert "cummin(Tensor[(9,), int16], Tensor[(9,), int8], " in out
+
+
 def test_targets(command):
     lines = {line.split("  ")[0]: line for line in command("targets").out.splitlines()}
     for target in ("generic", "llvm", "cuda -device=emulator", "cuda", "metal"):

@@ -12,7 +12,7 @@ import pytest
 
 import opdef
 import topi
-from opdef.api.tuning import trials
+from opdef.api.tuning import candidates
 from strategies import records
 from topi.cpu.backend import CpuBackend
 from topi.util import disk
@@ -21,7 +21,7 @@ from topi.util import disk
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("OPDEF_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(trials, "_ROUNDS", 3)
+    monkeypatch.setattr(candidates, "_ROUNDS", 3)
     yield tmp_path / "cache"
     opdef.runtime.executable.forget_plans_of({subject for _, subject, _ in records._records})
 
@@ -122,10 +122,10 @@ def test_with_the_cache_off_it_counts_for_this_process(monkeypatch):
 
 
 def test_schedules_are_tried_for_an_operator_and_for_a_function_s_own_loops(monkeypatch):
-    def seconds(trial, out, repeats):
-        return 1 + all("'tree'" not in str(step.kernel.schedule) for step, _ in trial.launches)
+    def seconds(candidate, out, repeats):
+        return 1 + all("'tree'" not in str(step.kernel.schedule) for step, _ in candidate.launches)
 
-    monkeypatch.setattr(trials.Trial, "seconds", seconds)
+    monkeypatch.setattr(candidates.Candidate, "seconds", seconds)
     x = np.arange(300.0)
     own = opdef.jit(lambda x: topi.cumsum(x))
     for fn in opdef.cummax, own:
@@ -137,10 +137,10 @@ def test_schedules_are_tried_for_an_operator_and_for_a_function_s_own_loops(monk
 
 
 def test_a_tuned_schedule_gives_way_to_a_compute_that_has_changed(monkeypatch):
-    def seconds(trial, out, repeats):
-        return 1 + ("'prefix'" not in str(trial.launches[0][0].kernel.schedule))
+    def seconds(candidate, out, repeats):
+        return 1 + ("'prefix'" not in str(candidate.launches[0][0].kernel.schedule))
 
-    monkeypatch.setattr(trials.Trial, "seconds", seconds)
+    monkeypatch.setattr(candidates.Candidate, "seconds", seconds)
     x = np.ones((40, 40))
     assert "* total.generic" in str(
         opdef.tune(opdef.define(name="total")(lambda x: topi.sum(x, 1)), x)

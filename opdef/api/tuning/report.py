@@ -25,7 +25,7 @@ class Table(NamedTuple):
 
 
 @attrs.frozen(repr=False)
-class Report:
+class TuningReport:
     """A table for each call that had a choice. `stored` says whether the disk cache took them."""
 
     target: str

@@ -8,8 +8,8 @@ import attrs
 from opdef.api.jit import Jitted
 from opdef.api.module import Module
 from opdef.api.op import Op
-from opdef.api.tuning.report import Report, Table, Timing
-from opdef.api.tuning.trials import Trial, disagreement, on_host, timed
+from opdef.api.tuning.candidates import Candidate, disagreement, on_host, timed
+from opdef.api.tuning.report import Table, Timing, TuningReport
 from opdef.arrays import host_array, is_torch
 from opdef.definition.scheduled import is_loop
 from opdef.runtime.executable import forget_plans_of
@@ -25,7 +25,9 @@ _OWN_COMPUTE = Pick(-1)
 Progress = Callable[[str, float], None]
 
 
-def tune(fn: Any, /, *arrays: Any, target: Target | str | None = None, **attrs: Any) -> Report:
+def tune(
+    fn: Any, /, *arrays: Any, target: Target | str | None = None, **attrs: Any
+) -> TuningReport:
     """Time the implementations and schedules of an operator, a jitted function or a module.
 
     The fastest that agrees with the operator's own compute is stored. From then on it beats
@@ -50,13 +52,13 @@ class Tuner:
         self._is_operator, self._target, self._progress = isinstance(fn, Op), target, progress
         self._base, inputs = fn._prepare(args, named)
         self._inputs = tuple(map(_unwrapped, beside_floats(inputs)))
-        self._definition = self._trial(lambda _: _OWN_COMPUTE)
+        self._definition = self._candidate(lambda _: _OWN_COMPUTE)
         self._expected = on_host(self._definition.result)
         self._terms = max((n[1] for _, n in self._definition.launches), default=1)
         self._sites = self._definition.specialization.record.tunable
         self._picks = dict.fromkeys(self._sites, _OWN_COMPUTE)
 
-    def report(self) -> Report:
+    def report(self) -> TuningReport:
         """Tune each call with the earlier ones at their best. Nothing is stored until all are."""
         sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
         tables = {}
@@ -71,47 +73,47 @@ class Tuner:
         stored = [records.store(site, self._picks[site]) for site in tables]
         forget_plans_of({site.subject for site in tables})
         target = self._definition.specialization.record.target
-        return Report(str(target), list(tables.values()), all(stored))
+        return TuningReport(str(target), list(tables.values()), all(stored))
 
     def _has_choice(self, site: Site) -> bool:
         return len(self._sites[site].offer.options) > 1 or any(
             map(is_loop, self._sites[site].stages)
         )
 
-    def _trial(self, pick: Callable[[Site], Pick | None]) -> Trial:
-        return Trial(self._base, self._inputs, self._target, pick)
+    def _candidate(self, pick: Callable[[Site], Pick | None]) -> Candidate:
+        return Candidate(self._base, self._inputs, self._target, pick)
 
     def _settle(self, site: Site, progress: Progress) -> Table:
         call = self._sites[site]
         options = call.offer.options
         queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
         timings: dict[Pick, Timing] = {}
-        trials: dict[Hashable, Trial] = {}  # By their code, so that the same is timed once.
+        candidates: dict[Hashable, Candidate] = {}  # By their code, so that the same is timed once.
         codes: dict[Pick, Hashable] = {}
         for done, pick in enumerate(queue):  # It grows.
             option = options[pick.number]
             progress(f"compiling {option.name}", 0.7 * done / max(len(queue), done + 4))
             timing = Timing(option.name, option.schedule or pick.schedule)
             try:
-                trial = self._trial((self._picks | {site: pick}).get)
-                problem = disagreement(on_host(trial.result), self._expected, self._terms)
+                candidate = self._candidate((self._picks | {site: pick}).get)
+                problem = disagreement(on_host(candidate.result), self._expected, self._terms)
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}".partition("\n")[0]
             if problem:
                 timings[pick] = timing._replace(problem=problem)
                 continue
-            trial.result, code = None, trial.code
-            if code not in trials or pick.schedule is None:
+            candidate.result, code = None, candidate.code
+            if code not in candidates or pick.schedule is None:
                 timings[pick], codes[pick] = timing, code
-            if code not in trials and timing.schedule is None:
-                queue += [Pick(pick.number, x) for x in _schedules(trial, site)]
-            trials.setdefault(code, trial)
+            if code not in candidates and timing.schedule is None:
+                queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
+            candidates.setdefault(code, candidate)
         times = timed(
-            list(trials.values()),
+            list(candidates.values()),
             self._definition.result,
             lambda share: progress(f"timing {call.name}", 0.7 + 0.3 * share),
         )
-        seconds = {pick: dict(zip(trials, times))[code] for pick, code in codes.items()}
+        seconds = {pick: dict(zip(candidates, times))[code] for pick, code in codes.items()}
         timings.update({pick: timings[pick]._replace(seconds=t) for pick, t in seconds.items()})
         if not seconds:
             raise ArgumentError(
@@ -123,15 +125,16 @@ class Tuner:
         return Table(f"{call.name}({given})", list(timings.values()), timings[best])
 
 
-def _schedules(trial: Trial, site: Site) -> list[Any]:
+def _schedules(candidate: Candidate, site: Site) -> list[Any]:
     """Those that the back end finds worth trying for the loops of the call at `site`."""
-    program, call = trial.specialization.program, trial.specialization.record.tunable.get(site)
+    program, record = candidate.specialization.program, candidate.specialization.record
+    call = record.tunable.get(site)
     loops = set(filter(is_loop, call.stages if call else ()))
     found = (
         attrs.evolve(schedule, tuned=True)
-        for step, numbers in trial.launches
+        for step, numbers in candidate.launches
         if not loops.isdisjoint(program.groups[program.group_of[step]])
-        for schedule in trial.backend.alternatives(step.kernel, numbers)
+        for schedule in candidate.backend.alternatives(step.kernel, numbers)
     )
     return list(dict.fromkeys(found))
 

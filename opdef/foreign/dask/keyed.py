@@ -1,7 +1,9 @@
 """Loops by key and windows across chunks: what each block needs from those before it."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -25,7 +27,7 @@ Arrays = Sequence[Any]
 Key = tuple[Any, ...]
 
 
-class Row(NamedTuple):
+class Strip(NamedTuple):
     """The blocks that differ only along the axis, in the order that the loop meets them."""
 
     indices: list[tuple[int, ...]]
@@ -111,33 +113,31 @@ class Planner:
         self._states = [x.dtype for x in start]
         return (*loop.outputs, left.output())
 
-    def tasks(self, row: Row) -> dict[Key, Any]:
-        """The tasks that give the blocks of `row`."""
+    def tasks(self, strip: Strip) -> dict[Key, Any]:
+        """The tasks that give the blocks of `strip`."""
         stage, name, layer = self._stage, self._name, dict[Key, Any]()
         common = self._program, stage.axis
         if isinstance(stage, KeyedReduce):
-            total: Any = (partial(_flagged, stage.seeded), row.start)
-            for at, elements in zip(row.indices, row.elements):
-                block = (partial(_block_totals, self._program), row.captured)
+            total: Any = (partial(_flagged, stage.seeded), strip.start)
+            for at, elements in zip(strip.indices, strip.elements):
+                block = (partial(_block_totals, self._program), strip.captured)
                 if stage.products:  # One block's product may leave the range where no other does.
                     layer[name, "so far", *at] = (*block, total, elements)
                 else:
-                    layer[name, "own", *at] = (*block, (_absent, row.start), elements)
-                    merged = partial(_merged, *common), row.captured, total, (name, "own", *at)
+                    layer[name, "own", *at] = (*block, (_absent, strip.start), elements)
+                    merged = partial(_merged, *common), strip.captured, total, (name, "own", *at)
                     layer[name, "so far", *at] = merged
                 total = (name, "so far", *at)
-            return layer | {(name, *row.result): (tuple, total)}
-        table = None
-        for k, at in enumerate(row.indices):
+            return layer | {(name, *strip.result): (tuple, total)}
+        table, starts = None, [0, *accumulate(strip.lengths)]
+        for k, at in enumerate(strip.indices):
             if isinstance(stage, Window):
-                first = k
-                while first and sum(row.lengths[first:k]) < self._length:
-                    first -= 1
+                first = max(bisect_right(starts, starts[k] - self._length) - 1, 0)
                 run = partial(_in_window, *common, stage.reverse, self._length)
-                layer[name, *at] = (run, row.captured, row.start, row.elements[first : k + 1])
+                layer[name, *at] = (run, strip.captured, strip.start, strip.elements[first : k + 1])
             else:
                 run = partial(_by_key, *common, stage.reverse, self._states)
-                layer[name, *at] = (run, row.captured, row.start, table, row.elements[k])
+                layer[name, *at] = (run, strip.captured, strip.start, table, strip.elements[k])
                 layer[name, "table", *at] = (itemgetter(-1), (name, *at))
                 table = (name, "table", *at)
         return layer

@@ -29,7 +29,7 @@ def final_number(x: Tensor) -> int | None:
 
 
 def core_shapes(stage: CoreLoop) -> list[Any]:
-    """That of each output."""
+    """The core shape of each output."""
     return [x.shape for x in (*stage.emit, *stage.update)]
 
 

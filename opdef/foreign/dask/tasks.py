@@ -12,7 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.tokenize import tokenize
 
 from opdef.foreign.dask.blocks import Block, Edges, Feed, Index, filled
-from opdef.foreign.dask.keyed import Planner, Row
+from opdef.foreign.dask.keyed import Planner, Strip
 from opdef.foreign.dask.loops import Carried
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Chunks, Splitting, flat_cuts, in_runs
@@ -159,7 +159,7 @@ class Tasks:
             for at in _filled_blocks(rest):
                 result, *indices = ((*at[:axis], k, *at[axis:]) for k in (0, *order))
                 layer |= planner.tasks(
-                    Row(
+                    Strip(
                         indices=indices,
                         lengths=[grid[axis][k] for k in order],
                         elements=[[(y, *index) for y in elements] for index in indices],

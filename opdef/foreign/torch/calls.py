@@ -17,9 +17,8 @@ from topi.errors import ArgumentError, blaming
 from topi.util import trees
 
 _warned: set[str] = set()  # The ops of `to_torch` that have said that they widen to float64.
-_compiled: dict[
-    int, Any
-] = {}  # By `id`, what a compiled graph may name. It cannot keep them alive.
+# By `id`, what a compiled graph may name. It cannot keep them alive.
+_compiled: dict[int, Any] = {}
 
 
 def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:

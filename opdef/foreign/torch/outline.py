@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opdef.foreign.torch.widening import widening
-from opdef.gradients.passes import Recorded
+from opdef.gradients.derived import Recorded
 from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
@@ -35,7 +35,7 @@ def is_number(value: Any) -> bool:
     return type(value) in _NUMBERS
 
 
-class _Kind(NamedTuple):
+class _Meta(NamedTuple):
     """An input, less its data. `dtype` is PyTorch's, or the class of a number."""
 
     dtype: Any
@@ -96,26 +96,26 @@ class Outline:
         self.structure, self.worth_saving = traced.structure, traced.worth_saving
         self.widened_by = traced.widened_by
         self.results = [
-            _Kind(getattr(torch, t.dtype.name), tuple(map(settled, t.shape))) for t in traced.types
+            _Meta(getattr(torch, t.dtype.name), tuple(map(settled, t.shape))) for t in traced.types
         ]
 
 
 def outline(executable: Executable, inputs: Sequence[Any]) -> Outline:
     """What `executable` gives for `inputs`: tensors, numbers, None, and tuples of them."""
-    kinds = tuple(
-        _Kind(type(x), ()) if is_number(x) else _Kind(x.dtype, tuple(x.shape))
+    metas = tuple(
+        _Meta(type(x), ()) if is_number(x) else _Meta(x.dtype, tuple(x.shape))
         for x in trees.present(inputs)
     )
-    concrete = all(type(n) is int for kind in kinds for n in kind.shape)
+    concrete = all(type(n) is int for meta in metas for n in meta.shape)
     return (_remembered if concrete else _outline)(
-        executable, trees.structure(tuple(inputs), arguments=True), kinds
+        executable, trees.structure(tuple(inputs), arguments=True), metas
     )
 
 
-def _outline(executable: Executable, form: Any, kinds: tuple[_Kind, ...]) -> Outline:
+def _outline(executable: Executable, form: Any, metas: tuple[_Meta, ...]) -> Outline:
     with blaming(executable.name):
-        signature = _signature(executable, form, tuple((x.dtype, len(x.shape)) for x in kinds))
-        values = signature.values(kinds)
+        signature = _signature(executable, form, tuple((x.dtype, len(x.shape)) for x in metas))
+        values = signature.values(metas)
 
         def assuming(known: Sequence[tuple[Atom, int]]) -> Outline:
             return Outline(_traced(executable, form, signature, tuple(known)), values)
@@ -136,9 +136,9 @@ _remembered = lru_cache(maxsize=512)(_outline)
 
 
 @lru_cache(maxsize=256)
-def _signature(executable: Executable, form: Any, kinds: tuple[tuple[Any, int], ...]) -> Signature:
-    named = trees.named_leaves(trees.unflatten(form, map(list, kinds)), executable.input_names)
-    slots = [Slot(name, _type(name, *kind)) for name, kind in named]
+def _signature(executable: Executable, form: Any, metas: tuple[tuple[Any, int], ...]) -> Signature:
+    named = trees.named_leaves(trees.unflatten(form, map(list, metas)), executable.input_names)
+    slots = [Slot(name, _type(name, *meta)) for name, meta in named]
     for k, declared in enumerate(executable.declared):
         name, came, _ = slots[k]
         if came.ndim != declared.ndim or not (came.dtype == declared.dtype or came.weak):

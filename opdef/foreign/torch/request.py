@@ -23,7 +23,7 @@ import torch
 
 from opdef.definition.declaration import Declaration
 from opdef.foreign.torch.outline import is_number
-from opdef.gradients.passes import passes_of
+from opdef.gradients.derived import derived_from
 from opdef.runtime.executable import Executable
 from topi.errors import ArgumentError, UnknownOpError, UnsupportedError
 from topi.util import trees
@@ -74,14 +74,14 @@ parsed = lru_cache(maxsize=256)(Request)
 
 
 def _after(executable: Executable, step: Any) -> Executable:
-    passes = passes_of(executable)
+    derived = derived_from(executable)
     match step:
         case tuple():
-            return passes.backward(step)
+            return derived.backward(step)
         case "jvp":
-            return passes.tangents()
+            return derived.tangents()
         case {"vmap": axes}:
-            return passes.batched(axes, 0)
+            return derived.batched(axes, 0)
     raise UnsupportedError(f"this graph is from a newer opdef: it has the step {step!r}")
 
 

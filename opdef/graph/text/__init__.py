@@ -1,1 +1,1 @@
-"""Graphs as text: the printer, the parser and the drawing. docs/text-format.md has the grammar."""
+"""The printer, and the words that it shares with the parser. docs/text-format.md defines them."""

@@ -7,7 +7,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-from opdef.api.deriving import as_callable, is_fixed, name_of
+from opdef.api.deriving import as_callable, keeps_traces, name_of
 from opdef.api.jit import jit
 from topi.errors import UnsupportedError
 
@@ -25,7 +25,7 @@ def to_jax(fn: Any) -> Callable[..., Any]:
     from opdef.interop.jax.primitive import function_of
 
     fn = as_callable(fn, "to_jax")
-    function = function_of(fn if is_fixed(fn) else jit(fn))
+    function = function_of(fn if keeps_traces(fn) else jit(fn))
     function.__name__ = function.__qualname__ = name_of(fn)
     function.__doc__ = fn.__doc__
     return function

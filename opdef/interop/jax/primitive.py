@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from opdef.definition.schema import is_own_key
-from opdef.gradients.passes import passes_of
+from opdef.gradients.derived import derived_from
 from opdef.interop.jax.runs import Run, run_of
 from opdef.runtime.executable import Executable
 from strategies import Target
@@ -104,7 +104,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, run: Run) -> Any:
     if not any(wanted) or not any(map(_is_float, types)):
         return results, [ad.Zero(x.to_tangent_aval()) for x in types]
     saved = tuple(x if kept else None for x, kept in zip(results, run.worth_saving(wanted)))
-    source = passes_of(passes_of(run.flat).tangents()).get(_but_for_the_last, more=["saved"])
+    source = derived_from(derived_from(run.flat).tangents()).get(_but_for_the_last, more=["saved"])
     found = iter(_derived(run, source, (*primals, given, saved), run))
     return results, [next(found) if _is_float(x) else ad.Zero(x.to_tangent_aval()) for x in types]
 
@@ -125,7 +125,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
     else:
         inputs = [ad.zeros_like_aval(x.aval) if open_ else x for x, open_ in zip(arrays, linear)]
         saved, wanted = (), linear
-    source = passes_of(passes_of(run.flat).backward(wanted)).get(_conjugated)
+    source = derived_from(derived_from(run.flat).backward(wanted)).get(_conjugated)
     found = iter(_derived(run, source, (*inputs, saved, tuple(given))))
     return [next(found) if open_ else None for open_ in linear]
 
@@ -140,7 +140,7 @@ def _conjugated(backward: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, run: Run) -> Any:
-    results = _derived(run, passes_of(run.flat).batched(tuple(axes), 0), arrays)
+    results = _derived(run, derived_from(run.flat).batched(tuple(axes), 0), arrays)
     return results, [0] * len(results)
 
 

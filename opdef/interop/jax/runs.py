@@ -11,7 +11,7 @@ import attrs
 import jax
 import numpy as np
 
-from opdef.gradients.passes import Recorded
+from opdef.gradients.derived import Recorded
 from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors

@@ -132,9 +132,5 @@ class Backend(base.Backend):  # type: ignore[misc]
         return True
 
 
-prepare, is_compatible, supports_device = (
-    Backend.prepare,
-    Backend.is_compatible,
-    Backend.supports_device,
-)
-run_model, run_node = Backend.run_model, Backend.run_node
+prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node
+is_compatible, supports_device = Backend.is_compatible, Backend.supports_device

@@ -58,6 +58,9 @@ class Node:
         n = x.shape[axis]
         return self.number(ops.shape_of(x)[axis], "the input's shape") if n is ANY else n
 
+    def shape(self, x: Any) -> list[Any]:
+        return [self.size(x, k) for k in range(x.ndim)]
+
 
 def reshaped(x: Any, shape: Any) -> Any:
     """`x` in `shape`, where one size may depend on data."""

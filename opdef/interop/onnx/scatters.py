@@ -33,10 +33,6 @@ def _scattered(x: Any, at: Any, updates: Any, axis: int, reduction: str) -> Any:
     return cast(total(ops.floor_divide) + total(ops.remainder) // counts, x.dtype)
 
 
-def _dims(node: Node, x: Any) -> list[Any]:
-    return [node.size(x, k) for k in range(x.ndim)]
-
-
 def _numbered(shape: Any) -> Any:
     """Each element's flat position. A gather from it checks the indices of every axis."""
     return ops.reshape(arange(math.prod(shape)), shape)
@@ -47,21 +43,18 @@ def _scatter_elements(
     node: Node, x: Any, indices: Any, updates: Any, axis: int, reduction: str = "none"
 ) -> Any:
     """The indices may be smaller than `x` on any axis."""
-    axis, shape = as_axis(axis, x.ndim), _dims(node, x)
+    axis, shape = as_axis(axis, x.ndim), node.shape(x)
     if [*indices.shape[:axis], shape[axis], *indices.shape[axis + 1 :]] == shape:
         return _scattered(x, indices, updates, axis, reduction)
     at = gather_elements(node, _numbered(shape), indices, axis)
-    return _scattered(x.reshape(-1), at.reshape(-1), updates.reshape(-1), 0, reduction).reshape(
-        shape
-    )
+    flat = _scattered(x.reshape(-1), at.reshape(-1), updates.reshape(-1), 0, reduction)
+    return flat.reshape(shape)
 
 
 @converts("ScatterND")
 def _scatter_nd(node: Node, x: Any, indices: Any, updates: Any, reduction: str = "none") -> Any:
-    depth, shape = (
-        node.number(ops.shape_of(indices)[-1], "the last size of indices"),
-        _dims(node, x),
-    )
+    depth = node.number(ops.shape_of(indices)[-1], "the last size of indices")
+    shape = node.shape(x)
     if depth > x.ndim or updates.ndim != indices.ndim - 1 + x.ndim - depth:
         raise TypeInferenceError(f"cannot put {updates.shape} at {indices.shape} in {x.shape}")
     at = ops.sum(indices, -1, "int64")  # With no index, each update is of the whole.
@@ -99,7 +92,7 @@ def _max_unpool(
     strides: Any = None,
     pads: Any = None,
 ) -> Any:
-    rank, dims = len(kernel_shape), _dims(node, x)
+    rank, dims = len(kernel_shape), node.shape(x)
     strides, pads = strides or (1,) * rank, pads or (0,) * 2 * rank
     if (x.ndim, len(strides), len(pads)) != (rank + 2, rank, 2 * rank):
         raise AttrError(f"expected rank {rank + 2}, {rank} strides and {2 * rank} pads")

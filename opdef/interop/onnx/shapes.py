@@ -187,7 +187,7 @@ def _cropped(node: Node, x: Any, axis: int, widths: list[Any]) -> Any:
 
 def _padded(node: Node, x: Any, axis: int, before: Any, after: Any, mode: str, fill: Any) -> Any:
     if mode == "constant":
-        dims = [node.size(x, k) for k in range(x.ndim)]
+        dims = node.shape(x)
         front, back = (
             [ops.broadcast_to(fill, (*dims[:axis], n, *dims[axis + 1 :]))] * (n != 0)
             for n in (before, after)

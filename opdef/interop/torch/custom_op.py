@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from opdef.api.build import build
+from opdef.api.deriving import name_of
 from opdef.api.jit import Jitted, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
@@ -36,7 +37,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
     """
 
     def __init__(self, source: Op | Jitted | Module) -> None:
-        own = getattr(source, "__name__", "module")
+        own = name_of(source)
         wanted = stable_name(source) if isinstance(source, Op) else own
         schema, name = Schema(source), _unused_name(wanted)
 

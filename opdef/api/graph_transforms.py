@@ -8,7 +8,7 @@ from typing import Any
 from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.definition.solver import IncompleteType
-from opdef.graph.evaluate import on_tensors
+from opdef.graph.evaluate import traced
 from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr, rebuilt
 from opdef.graph.nodes import Node, Transform, dependents, variables
 from topi.errors import ArgumentError
@@ -98,5 +98,5 @@ def _unpacked(value: Expr, type_: Any) -> Any:
 
 def _on_tensors(function: Any) -> Any:
     if isinstance(function, Function):
-        return lambda *inputs: on_tensors(function, inputs)
+        return lambda *inputs: traced(function, inputs)
     return function

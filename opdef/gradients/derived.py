@@ -1,16 +1,17 @@
-"""Forward and backward passes: as functions of symbolic tensors, and as executables."""
+"""A function traced for differentiation, and the executables that are derived from another."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from opdef.definition.overrides import shaped_like, zeros_like
+from opdef.definition.overrides import shaped_like
 from opdef.gradients.mapping import over_axes
 from opdef.runtime.executable import Executable
 from opdef.tracing import result_tensors
 from topi.autodiff.forward import pushforward
 from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
+from topi.computes.filling import zeros_like
 from topi.computes.maps import as_tensor
 from topi.errors import GradientError
 from topi.ir import ranges, trace
@@ -86,7 +87,7 @@ def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
     return {y: part for y, read, part in reads if y.type == part.type and read is y.at(at)}
 
 
-class Passes:
+class Derived:
     """The executables that are derived from `base`, each made once."""
 
     def __init__(self, base: Executable) -> None:
@@ -128,7 +129,7 @@ class Passes:
         return self.get(_tangents, more=("tangents",))
 
 
-passes_of = lru_cache(maxsize=128)(Passes)
+derived_from = lru_cache(maxsize=128)(Derived)
 
 
 def _with_axis(type_: TensorType, axis: int | None) -> TensorType:

@@ -25,8 +25,8 @@ _HOPELESS = 2  # Times the fastest.
 _ENOUGH_SECONDS = 5  # After the first rounds, for all candidates together.
 
 
-class Trial:
-    """`base` traced afresh, with `pick` in the place of the records, and run once on `inputs`."""
+class Candidate:
+    """`base`, traced afresh and run once on `inputs`. `pick` stands in for the tuning records."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Trial:
 
     @property
     def code(self) -> Hashable:
-        """Equal for trials that run the very same kernels."""
+        """Equal for candidates that run the very same kernels."""
         externs = [x.stage for x in self.specialization.program.steps if isinstance(x, ExternStep)]
         kernels = [
             (
@@ -68,14 +68,16 @@ class Trial:
         return (time.perf_counter() - start) / repeats
 
 
-def timed(trials: Sequence[Trial], out: Any, advance: Callable[[float], None]) -> list[float]:
+def timed(
+    candidates: Sequence[Candidate], out: Any, advance: Callable[[float], None]
+) -> list[float]:
     """The median time of each. They take turns, so that a busy spell slows all alike."""
-    repeats = [max(int(_SAMPLE_SECONDS / max(x.seconds(out, 1), 1e-7)), 1) for x in trials]
-    samples: list[list[float]] = [[] for _ in trials]
-    running, start = list(range(len(trials))), time.perf_counter()
+    repeats = [max(int(_SAMPLE_SECONDS / max(x.seconds(out, 1), 1e-7)), 1) for x in candidates]
+    samples: list[list[float]] = [[] for _ in candidates]
+    running, start = list(range(len(candidates))), time.perf_counter()
     for done in range(1, _ROUNDS + 1):
         for k in running:
-            samples[k].append(trials[k].seconds(out, repeats[k]))
+            samples[k].append(candidates[k].seconds(out, repeats[k]))
         advance(done / _ROUNDS)
         if done >= _FIRST_ROUNDS:
             if time.perf_counter() - start > _ENOUGH_SECONDS:
