@@ -1,17 +1,21 @@
 """`topi.recur` as a node of a graph, whose step is a `Function`. ONNX's loops become these."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import topi
-from opdef.api.transformed import GraphTransform, closure
+from opdef.api.graph_transforms import GraphTransform, closure
 from opdef.graph.expr import Const, Expr, Tuple, Var
 from topi.computes.modifiers import measured
 from topi.errors import ArgumentError, TraceError
 from topi.ir.dtypes import INT64
 
+MAX_NESTING = 6  # A step is traced twice, so each loop around it doubles the work.
+_depth = ContextVar("loops", default=0)
 
-def _on_tensors(
+
+def _loop(
     step: Callable[..., Any],
     states: int,
     elements: int,
@@ -31,6 +35,10 @@ def _on_tensors(
             raise ArgumentError(
                 f"states, elements: expected counts of its {len(inputs)} inputs, got {counts}"
             )
+        if type(reverse) is not bool or type(counted) is not bool:
+            raise ArgumentError(f"reverse, counted: expected bools, got {(reverse, counted)}")
+        if _depth.get() == MAX_NESTING:
+            raise TraceError(f"loops nest more than {MAX_NESTING} deep")
         start, data, whole = inputs[:states], inputs[states : sum(counts)], inputs[sum(counts) :]
         if counted:
             if [(x.shape, x.dtype) for x in data] != [((), INT64)]:
@@ -38,7 +46,11 @@ def _on_tensors(
             data = (topi.compute((measured(topi.maximum(data[0], 0)),), lambda i: i),)
 
         def one(state: Any, element: Any) -> Any:
-            results = step(*state, *element, *whole)
+            outer = _depth.set(_depth.get() + 1)
+            try:
+                results = step(*state, *element, *whole)
+            finally:
+                _depth.reset(outer)
             if not isinstance(results, tuple) or len(results) < states:
                 raise TraceError(f"step: expected a tuple that begins with {states} states")
             return results[:states], results[states:] or None
@@ -49,7 +61,7 @@ def _on_tensors(
     return run
 
 
-_RECUR = GraphTransform("recur", _on_tensors)
+_RECUR = GraphTransform("recur", _loop)
 
 
 def recur(

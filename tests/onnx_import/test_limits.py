@@ -65,3 +65,15 @@ def test_a_branch_that_is_passed_as_an_attribute_counts_at_each_use():
         call = f"w = acme.Twice <body = b () => (float[1] w) {{ {call} }}> (v)"
     with pytest.raises(opdef.UnsupportedError, match="the limit is 250,000"):
         opdef.from_onnx(model(call, [f"Twice <body> (v) => (w) {{ u {use} w {use} }}"]))
+
+
+def test_loops_inside_each_other():
+    def nested(depth):
+        body = "w = Neg(v)"
+        for _ in range(depth):
+            body = f"w = Scan <num_scan_inputs = 1, body = b (v, e) => (w) {{ {body} }}> (v, x)"
+        return model(f"x = Identity(v) {body}", [])
+
+    same(opdef.build(opdef.from_onnx(nested(3)), "generic")([1]), np.float32([-1]))
+    with pytest.raises(opdef.UnsupportedError, match="loops nest more than 6 deep"):
+        opdef.from_onnx(nested(20))

@@ -202,3 +202,16 @@ def test_mutated_text_is_refused_or_round_trips(runs):
         with contextlib.suppress(opdef.OpdefError):
             opdef.infer_type(graph)
     assert parsed > runs // 100
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("jvp(fn (%a) { %a }, given=5)(%x)", "given: expected a tuple of bools"),
+        ("jvp(fn (%a) { %a }, given=(True,))(%x)", "expected 2 primals and tangents, got 1"),
+        ("recur(fn (%s, %e) { (%e,) }, states=1, elements=1, reverse='no')(0.0, %x)", "bools"),
+    ],
+)
+def test_a_transforms_options_are_checked(call, message):
+    with pytest.raises(opdef.ArgumentError, match=message):
+        opdef.infer_type(opdef.parse(f"fn (%x: Tensor[(3,), float32]) {{ {call} }}"))

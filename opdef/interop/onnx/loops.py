@@ -47,7 +47,9 @@ def looped(
     try:
         return list(recur(params, results, start, data, **options))
     except TraceError as error:
-        raise UnsupportedError(f"this body: {str(error).splitlines()[0]}") from None
+        raise UnsupportedError(
+            f"this body: {str(error).splitlines()[0].replace('recur: ', '')}"
+        ) from None
 
 
 @converts("If")
