@@ -34,6 +34,7 @@ def _panels(depth: Dim, width: Dim) -> tuple[Dim, int]:
 def _packed(b: Tensor, groups: Dim, panels: Dim, strips: int) -> Tensor:
     """`b` in the order that it is read in. A constant is laid out so, now."""
     x: Any
+    widen: Any
     x, widen = (b.stage.array, np.pad) if isinstance(b.stage, Constant) else (b, pad)
     rest = ranges.maximum(panels * strips * TILE_WIDTH - b.shape[-1], 0)
     x = x if sizes.same(rest, 0) else widen(x, [*[(0, 0)] * (b.ndim - 1), (0, rest)])

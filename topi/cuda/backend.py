@@ -18,7 +18,7 @@ from topi.errors import ArgumentError
 from topi.gpu.printer import written_operands
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import Kernel, ScanKernel
-from topi.util.overlap import byte_range
+from topi.util.overlap import ranges_meet
 
 _Known = tuple[tuple[int, int], ...]
 
@@ -55,10 +55,10 @@ class CudaBackend(Backend):
         return launch_config(kernel, parameters, sums and self._device.slow_float64())
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        return _source_for(kernel, self._config(kernel, parameters).schedule, parameters)
+        return _source_for(kernel, self._config(kernel, parameters).template, parameters)
 
     def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Schedule:
-        return scheduling.settled(self._config(kernel, parameters).schedule, kernel.schedule)
+        return scheduling.settled(self._config(kernel, parameters).template, kernel.schedule)
 
     def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
         return scheduling.alternatives(kernel, parameters, self._device.slow_float64())
@@ -74,13 +74,15 @@ class CudaBackend(Backend):
         return self._config(kernel, parameters).scratch_bytes
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        steps = [_Step(x, self._config(x.kernel, x.parameters), self._function) for x in launches]
+        bound = [
+            _BoundLaunch(x, self._config(x.kernel, x.parameters), self._function) for x in launches
+        ]
         device = self._device
 
         def run(*arrays: Array) -> None:
             queue = device.queue()
-            for step in steps:
-                step.run(device, queue, arrays)
+            for launch in bound:
+                launch.run(device, queue, arrays)
 
         return run
 
@@ -122,9 +124,7 @@ class CudaBackend(Backend):
 
     def overlap(self, a: Array, b: Array) -> bool:
         # CuPy's own test compares allocations, and takes each DLPack view for a separate one.
-        a_low, a_high = byte_range(a, self.address(a))
-        b_low, b_high = byte_range(b, self.address(b))
-        return max(a_low, b_low) < min(a_high, b_high)
+        return ranges_meet(a, self.address(a), b, self.address(b))
 
 
 @cache
@@ -132,7 +132,7 @@ def _emulated() -> CudaBackend:
     return CudaBackend(emulated=True)
 
 
-class _Step:
+class _BoundLaunch:
     """One launch, with all of its arguments but the addresses and the numbers passed by value."""
 
     def __init__(
@@ -140,7 +140,7 @@ class _Step:
     ) -> None:
         self._launch, self._compiled = launch, compiled
         kernel, parameters, self._operands, self._scratch = launch
-        self._schedule, grid, self._blocks, self._scratch_bytes = config
+        self._template, grid, self._blocks, self._scratch_bytes = config
         self._buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
         # The operands that may be 0-d inputs, each with its array's number.
         self._single = [
@@ -158,9 +158,9 @@ class _Step:
 
     def _prepare(self, immediates: tuple[int, ...]) -> GridCall:
         kernel, parameters, *_ = self._launch
-        function = self._compiled(_source_for(kernel, self._schedule, parameters, immediates))
+        function = self._compiled(_source_for(kernel, self._template, parameters, immediates))
         buffers = [x for k, x in enumerate(self._buffers) if k not in immediates]
-        call = GridCall(function, self._blocks, self._schedule.threads, buffers)
+        call = GridCall(function, self._blocks, self._template.threads, buffers)
         return self._calls.setdefault(immediates, call)
 
     def run(self, device: Device, queue: Any, arrays: Sequence[Array]) -> None:
@@ -171,7 +171,7 @@ class _Step:
         call = self._calls.get(immediates) or self._prepare(immediates)
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
-            if self._schedule.name != "cores":  # The others hand out tickets and publish flags.
+            if self._template.name != "cores":  # The others hand out tickets and publish flags.
                 device.zero(queue, scratch, self._scratch_bytes)
         words = [
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
@@ -196,11 +196,11 @@ def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
 
 
 def _source_for(
-    kernel: Kernel, schedule: Template, parameters: Sequence[int], immediates: tuple[int, ...] = ()
+    kernel: Kernel, template: Template, parameters: Sequence[int], immediates: tuple[int, ...] = ()
 ) -> str:
-    return _source(kernel, schedule, kernel.unit_strides(schedule.axis, parameters), immediates)
+    return _source(kernel, template, kernel.unit_strides(template.axis, parameters), immediates)
 
 
 @lru_cache(maxsize=512)
-def _source(kernel: Kernel, schedule: Template, strides: _Known, by_value: tuple[int, ...]) -> str:
-    return codegen.source(kernel.specialized(strides), schedule, by_value)
+def _source(kernel: Kernel, template: Template, strides: _Known, by_value: tuple[int, ...]) -> str:
+    return codegen.source(kernel.specialized(strides), template, by_value)

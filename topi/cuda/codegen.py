@@ -8,7 +8,7 @@ import attrs
 
 from topi.cuda.packs import Pack, state_of, state_type
 from topi.cuda.printer import CUDA, memory_type, value_type
-from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_plan
+from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_layout
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import Nest
@@ -38,20 +38,20 @@ def read(name: str) -> str:
     return (resources.files(__package__) / "kernels" / name).read_text("utf-8")
 
 
-def source(kernel: Kernel, schedule: Template, immediates: Sequence[int] = ()) -> str:
+def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -> str:
     """A whole translation unit, which defines `kernel(Args)`.
 
     `immediates` are the numbers of the 0-d operands that are passed by value.
     """
     if isinstance(kernel, CoreKernel):
-        return _cores(kernel, schedule, immediates)
-    kernel = _recast(kernel, schedule)
-    constants = _constants(kernel, schedule)
-    files = [*_HEADERS[schedule.name], f"{schedule.name}.cu"]
+        return _cores(kernel, template, immediates)
+    kernel = _recast(kernel, template)
+    constants = _constants(kernel, template)
+    files = [*_HEADERS[template.name], f"{template.name}.cu"]
     kernel = legalize(kernel, native_float16=True)
     state, per_element, combine = _parts(kernel)
-    pack = Pack(kernel, per_element, schedule.axis)
-    cost = schedule.items * scalar.cost([*pack.nodes, *combine])
+    pack = Pack(kernel, per_element, template.axis)
+    cost = template.items * scalar.cost([*pack.nodes, *combine])
     constants["UNROLL"] = next(n for n in (4, 2, 1) if n == 1 or n * cost <= _UNROLL_COST)
     sections = [
         ["// Generated from the kernel's expressions."],
@@ -70,12 +70,12 @@ def source(kernel: Kernel, schedule: Template, immediates: Sequence[int] = ()) -
     return "\n".join([read("common.cuh"), generated, *map(read, files)])
 
 
-def _cores(kernel: CoreKernel, schedule: Template, immediates: Sequence[int]) -> str:
-    plan = core_plan(kernel, alone=not schedule.chained)
-    kernel, nest = plan.kernel, Nest(plan, CUDA)
+def _cores(kernel: CoreKernel, template: Template, immediates: Sequence[int]) -> str:
+    layout = core_layout(kernel, template.alone)
+    kernel, nest = layout.kernel, Nest(layout, CUDA)
     outer, step, inner = map(variable, kernel.index)
     buffers = []
-    for k, home in enumerate(plan.homes[: len(plan.homes) - len(plan.save)]):
+    for k, home in enumerate(layout.homes[: len(layout.homes) - len(layout.save)]):
         type_ = value_type(kernel.buffers[k])
         if home == "global":
             buffers += [f"{type_}* const s{k} = reinterpret_cast<{type_}*>(a.scratch);"]
@@ -93,20 +93,20 @@ def _cores(kernel: CoreKernel, schedule: Template, immediates: Sequence[int]) ->
     head = f"series(const Args& a, i64 {outer}, i64 {inner}, u32 rank0, i64 slot0, i64 slot1)"
     generated = [
         "// Generated from the kernel's expressions.",
-        f"constexpr int THREADS = {plan.threads}, TEAM = {plan.team};",
+        f"constexpr int THREADS = {layout.threads}, TEAM = {layout.team};",
         *_arguments(kernel, immediates),
         *block(f"DEVICE void {head}", body),
     ]
     return "\n".join([read("common.cuh"), *generated, "", read("cores.cu")])
 
 
-def _recast(kernel: Kernel, schedule: Template) -> Kernel:
-    """The kernel in the form that the schedule's .cu file expects."""
+def _recast(kernel: Kernel, template: Template) -> Kernel:
+    """The kernel in the form that the template's .cu file expects."""
     if isinstance(kernel, CompactKernel):
         return attrs.evolve(kernel.as_scan(), stores=(), final_stores=kernel.stores)
-    if schedule.compensated and isinstance(kernel, ScanKernel):
+    if template.compensated and isinstance(kernel, ScanKernel):
         kernel = compensated(kernel)
-    serial = schedule.name == "serial"
+    serial = template.name == "serial"
     return kernel.in_order() if serial and isinstance(kernel, ScanKernel) else kernel
 
 
@@ -119,39 +119,39 @@ def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence
     return (), (), ()
 
 
-def _constants(kernel: Kernel, schedule: Template) -> dict[str, int]:
-    constants = {"THREADS": schedule.threads, "ITEMS": schedule.items}
-    if schedule.name != "map":
+def _constants(kernel: Kernel, template: Template) -> dict[str, int]:
+    constants = {"THREADS": template.threads, "ITEMS": template.items}
+    if template.name != "map":
         constants |= {
-            "THREADS_LOG2": schedule.threads.bit_length() - 1,
-            "RUN": schedule.run,
-            "COLUMNS": schedule.columns,
-            "SERIAL": schedule.name == "serial",
-            "CHAINED": schedule.chained,
-            "EXCHANGE_BYTES": _SHARED_BYTES - schedule.threads * _other_shared(kernel, schedule),
+            "THREADS_LOG2": template.threads.bit_length() - 1,
+            "RUN": template.run,
+            "COLUMNS": template.columns,
+            "SERIAL": template.name == "serial",
+            "CHAINED": template.chained,
+            "EXCHANGE_BYTES": _SHARED_BYTES - template.threads * _other_shared(kernel, template),
             "MIN_BLOCKS": _MIN_BLOCKS,
         }
     if isinstance(kernel, ScanKernel):
         constants |= {
             "SEEDED": bool(kernel.seeded),
             "EXCLUSIVE": bool(kernel.exclusive),
-            "STORES": bool(kernel.stores) or schedule.name == "compact",
+            "STORES": bool(kernel.stores) or template.name == "compact",
             "REDOES": kernel.redoes,
-            "REACH": schedule.reach,
+            "REACH": template.reach,
             "HEADER_WORDS": HEADER_WORDS,
         }
     return constants
 
 
-def _other_shared(kernel: Kernel, schedule: Template) -> int:
+def _other_shared(kernel: Kernel, template: Template) -> int:
     """An upper bound on the bytes of shared memory per thread that do not hold packs."""
-    if schedule.name == "compact":
-        return 2 * schedule.run
+    if template.name == "compact":
+        return 2 * template.run
     return 2 * aggregate_bytes(kernel) if isinstance(kernel, ScanKernel) else 0
 
 
 def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
-    """Each field is a 64-bit word. `backend._Step` fills them in this order."""
+    """Each field is a 64-bit word. `backend._BoundLaunch` fills them in this order."""
     written = written_operands(kernel)
     pointers = [
         f"{'' if k in written else 'const '}{memory_type(dtype)}* b{k};"

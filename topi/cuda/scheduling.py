@@ -1,4 +1,4 @@
-"""Choosing the schedule, grid and scratch memory of a kernel, given its extents.
+"""Choosing the template, grid and scratch memory of a kernel, given its extents.
 
 This alone fixes the grouping of a scan, so all that bears on it follows from the operator, the
 extents and the schedule that was asked for. Only the size of a pack, and how a map is tiled, look
@@ -13,7 +13,7 @@ import attrs
 
 from topi.cuda.schedule import Schedule
 from topi.gpu import cores
-from topi.gpu.tiling import Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
+from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
@@ -41,7 +41,6 @@ _RESIDENT = 1024  # Roughly the blocks that a large GPU runs at once.
 _MAX_AGGREGATE_BYTES = 128  # Larger ones would crowd shared memory.
 _MAX_PACK_COST = 800  # The instructions that a pack may unroll into.
 _MAX_TILE_SIZE = 1 << 30
-_WARP = 32
 _DEFAULT = Schedule()
 _CORE_SHARED_BYTES = 48 << 10
 
@@ -57,6 +56,7 @@ class Template(NamedTuple):
     chained: bool = False  # Whether a row takes the whole block, and may have several tiles.
     reach: int = 1  # The earlier tiles that each thread reads in the look-back.
     compensated: bool = False
+    alone: bool = False  # Whether each series of a `CoreKernel` gets one thread.
 
     @property
     def axis(self) -> Scalar:
@@ -65,7 +65,7 @@ class Template(NamedTuple):
 
 
 class LaunchConfig(NamedTuple):
-    schedule: Template
+    template: Template
     grid: Grid
     blocks: int
     scratch_bytes: int = 0
@@ -85,7 +85,7 @@ def settled(template: Template, asked: Schedule | None) -> Schedule:
         algorithm=template.name if loop else None,
         threads=template.threads if template.threads in (64, 128, 256) else None,
         items_per_thread=(loop and template.run) or None,
-        compensated=template.compensated or (asked and asked.compensated),
+        compensated=template.compensated or (asked or _DEFAULT).compensated,
         tuned=False,
     )
 
@@ -94,7 +94,7 @@ def alternatives(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) 
     """The other algorithms, and the default one with other blocks or runs."""
     others = [Schedule(algorithm=name) for name in ("scan", "reduce")]
     # With few rows, a thread for each would keep the GPU waiting for seconds.
-    others += [Schedule(algorithm="serial")] * (parameters[0] * parameters[2] >= _WARP)
+    others += [Schedule(algorithm="serial")] * (parameters[0] * parameters[2] >= WARP)
     others += [Schedule(threads=n) for n in (64, 128, 256)]
     others += [Schedule(items_per_thread=n) for n in (8, 16, 32)]
     others += [Schedule(compensated=not slow_float64)]
@@ -110,9 +110,9 @@ def _kept(
     if asked.compensated and not sums:
         raise Inapplicable("only a plain sum of floats of up to 32 bits can be compensated")
     if sums and (slow_float64 if asked.compensated is None else asked.compensated):
-        config = config._replace(schedule=config.schedule._replace(compensated=True))
+        config = config._replace(template=config.template._replace(compensated=True))
     if asked is not _DEFAULT and parameters[1]:
-        made = settled(config.schedule, asked)
+        made = settled(config.template, asked)
         require_kept(asked, made, "algorithm", "threads", "items_per_thread")
     return config
 
@@ -122,8 +122,8 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
     if isinstance(kernel, CoreKernel):
         return _cores(kernel, parameters)
     if isinstance(kernel, CompactKernel):
-        schedule = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
-        return _tiled(schedule, 1, length, 0, log2(_THREADS), _THREADS * schedule.run, 8)
+        template = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
+        return _tiled(template, 1, length, 0, log2(_THREADS), _THREADS * template.run, 8)
     if isinstance(kernel, ScanKernel):
         return _scan(kernel, outer * inner, length, inner, asked)
     if isinstance(kernel, RecurKernel):
@@ -134,31 +134,31 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
 
 
 def _map(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
-    schedule = Template("map", asked.threads or _THREADS, _items(kernel, INNER))
-    grid = map_grid(kernel, parameters, schedule.threads, schedule.items)
-    return LaunchConfig(schedule, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
+    template = Template("map", asked.threads or _THREADS, _items(kernel, INNER))
+    grid = map_grid(kernel, parameters, template.threads, template.items)
+    return LaunchConfig(template, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
 
 
-def core_plan(kernel: CoreKernel, alone: bool) -> cores.Plan:
-    return cores.plan(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
+def core_layout(kernel: CoreKernel, alone: bool) -> cores.CoreLayout:
+    return cores.laid_out(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
 
 
 def _cores(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
     alone = cores.is_alone(kernel, parameters)
-    plan = core_plan(cores.settled(kernel, parameters), alone)
-    teams, each = plan.threads // plan.team, 8 * cores.value(plan.words, parameters)
+    layout = core_layout(cores.settled(kernel, parameters), alone)
+    teams, each = layout.threads // layout.team, 8 * cores.value(layout.words, parameters)
     blocks = min(ceil(parameters[0] * parameters[2], teams), _MAX_MAP_BLOCKS)
     if each:
         blocks = min(blocks, _RESIDENT, ceil(cores.MAX_SCRATCH_BYTES, each * teams))
-    schedule = Template("cores", plan.threads, 1, chained=not alone)
-    return LaunchConfig(schedule, Grid(), blocks, each * teams * blocks)
+    template = Template("cores", layout.threads, 1, alone=alone)
+    return LaunchConfig(template, Grid(), blocks, each * teams * blocks)
 
 
 def _serial(kernel: Kernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:
     threads, run = (_THREADS, _SHORT_RUN) if length <= _SHORT_RUN else (_SERIAL_THREADS, _RUN)
     threads, run = asked.threads or threads, asked.items_per_thread or run
-    schedule = Template("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
-    return LaunchConfig(schedule, Grid(), ceil(rows, threads))
+    template = Template("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
+    return LaunchConfig(template, Grid(), ceil(rows, threads))
 
 
 def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:
@@ -182,8 +182,8 @@ def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedul
     most = log2(threads) - across
     reach = 1 if aggregate > 32 else 4 if inner > 1 else _REACH
     items = min(_items(kernel, LENGTH), run)
-    schedule = Template("scan", threads, items, inner > 1, run, along == most, reach)
-    return _tiled(schedule, rows, length, across, along, run << along, aggregate, kernel.redoes)
+    template = Template("scan", threads, items, inner > 1, run, along == most, reach)
+    return _tiled(template, rows, length, across, along, run << along, aggregate, kernel.redoes)
 
 
 def _reduce(
@@ -193,17 +193,17 @@ def _reduce(
     items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
     aggregate, most = aggregate_bytes(kernel), log2(threads) - across
     along = min(log2(ceil(length, 8 * items)), most)
-    schedule = Template(
+    template = Template(
         "reduce", threads, items, inner > 1, 0, along == most, 8 if aggregate <= 16 else 2
     )
     least = 8 * items << along
-    wanted = min(ceil(2 * _RESIDENT, ceil(rows, threads >> along)), schedule.reach << along)
+    wanted = min(ceil(2 * _RESIDENT, ceil(rows, threads >> along)), template.reach << along)
     size = min(ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
-    return _tiled(schedule, rows, length, across, along, size, aggregate)
+    return _tiled(template, rows, length, across, along, size, aggregate)
 
 
 def _tiled(
-    schedule: Template,
+    template: Template,
     rows: int,
     length: int,
     across: int,
@@ -212,12 +212,12 @@ def _tiled(
     aggregate: int,
     redoes: bool = False,
 ) -> LaunchConfig:
-    tiles, groups = ceil(length, size), ceil(rows, schedule.threads >> along)
+    tiles, groups = ceil(length, size), ceil(rows, template.threads >> along)
     # A checkpoint waits for the one before it, so they should be about a whole GPU of blocks apart.
-    period = min(ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * schedule.reach)
+    period = min(ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * template.reach)
     words = HEADER_WORDS + (tiles * groups << across) * ceil(aggregate, 4) * (1 + redoes)
     grid = Grid(across, along, size, period, tiles, groups)
-    return LaunchConfig(schedule, grid, tiles * groups, 8 * words if tiles > 1 else 0)
+    return LaunchConfig(template, grid, tiles * groups, 8 * words if tiles > 1 else 0)
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,6 @@ from topi.ir import scalar, semantics
 from topi.ir.scalar import TRUE, Scalar
 from topi.lowering import kernels
 from topi.lowering.kernels import AXES, Kernel, RecurKernel, ScanKernel, Store, variables
-from topi.lowering.listing import listing
 from topi.lowering.passes import CoreKernel
 
 Values = dict[Scalar, Any]
@@ -32,9 +31,6 @@ class GenericBackend(Backend):
                     _run(kernel, parameters, buffers)
 
         return run
-
-    def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        return listing(kernel)
 
 
 def _run(kernel: Kernel, parameters: Sequence[int], buffers: Sequence[Any]) -> None:

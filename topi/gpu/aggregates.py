@@ -34,7 +34,7 @@ class Aggregates(NamedTuple):
     of_element: Scalars  # Of the "state" variables.
     join: Scalars  # Of two aggregates, in the "early" and "late" variables.
     advance: Scalars  # The "state" after the aggregate "late", given `CARRIED`.
-    advanced: Scalar  # Whether that is to be trusted. If not, the elements must be gone through.
+    trusted: Scalar  # Whether that is right. If not, the elements must be gone through.
 
 
 class _Bounds(NamedTuple):

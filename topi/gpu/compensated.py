@@ -13,7 +13,7 @@ from topi.computes.maths import isfinite, where
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT32, FLOAT64, is_float
 from topi.ir.scalar import Scalar, cast
-from topi.lowering.kernels import Scalars, ScanKernel, Store, variables
+from topi.lowering.kernels import Scalars, ScanKernel, variables
 
 _SCALE = 2.0**20
 
@@ -59,18 +59,11 @@ def compensated(kernel: ScanKernel) -> ScanKernel:
             for part in (pair(x) if k in kernel.narrow_sums else scalar.rewrite([x], rule))
         )
 
-    def stores(some: Sequence[Store]) -> tuple[Store, ...]:
-        return tuple(
-            Store(s.operand, *scalar.rewrite((s.offset, s.value, s.guard), rule)) for s in some
-        )
-
     return attrs.evolve(
-        kernel,
+        kernel.with_stores(lambda store: [store.rewritten(rule)]),
         elements=components(kernel.elements),
         combine=components(kernel.combine),
         start=components(kernel.start),
-        stores=stores(kernel.stores),
-        final_stores=stores(kernel.final_stores),
         products=tuple(places[k] for k in kernel.products),
         watched=tuple(places[k] for k in kernel.watched),
         narrow_sums=(),

@@ -1,4 +1,4 @@
-"""The plan of a `CoreKernel` on a GPU: who takes a series, and where its buffers lie.
+"""The layout of a `CoreKernel` on a GPU: who takes a series, and where its buffers lie.
 
 A series gets a block of threads, which share out each pass and meet at barriers, or else one
 thread. No result depends on which: a long sum is split by its length alone.
@@ -44,7 +44,7 @@ _SPLIT = 32  # The length from which the threads share a sum.
 Home: TypeAlias = Literal["private", "shared", "global"]
 
 
-class Plan(NamedTuple):
+class CoreLayout(NamedTuple):
     """`kernel` is legal, has only maps, recurrences and nests, and its offsets are final.
 
     Buffers hold 32-bit or 64-bit elements. The global ones are all one scratch memory, of 8 bytes
@@ -77,11 +77,15 @@ def settled(kernel: CoreKernel, parameters: Sequence[int]) -> CoreKernel:
     return _settled(kernel, tuple([(k, parameters[k]) for k in kernel.fixed]))
 
 
-_settled = lru_cache(maxsize=256)(CoreKernel.specialized)
+@lru_cache(maxsize=256)
+def _settled(kernel: CoreKernel, known: tuple[tuple[int, int], ...]) -> CoreKernel:
+    return kernel.specialized(known)
 
 
 @lru_cache(maxsize=256)
-def plan(kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: bool = False) -> Plan:
+def laid_out(
+    kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: bool = False
+) -> CoreLayout:
     """For a `settled` kernel, and a block with `shared_bytes` of shared memory."""
     kernel = _in_words(legalize(_Splitter(kernel).kernel(), native_float16))
     sizes, passes = [_number(n) for n in kernel.buffer_sizes], list(_passes(kernel))
@@ -114,9 +118,11 @@ def plan(kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: boo
     def copy(source: int, target: int) -> Pass:
         value = scalar.node("load", (placed(source, INNER), TRUE), table[source], -1 - source)
         store = Store(-1 - target, placed(target, INNER), value)
-        return Pass((ONE, ONE, counts[source]), MapKernel(**_NO_OPERANDS, stores=(store,)))
+        return Pass(
+            (ONE, ONE, counts[source]), MapKernel(operands=(), num_parameters=0, stores=(store,))
+        )
 
-    return Plan(
+    return CoreLayout(
         attrs.evolve(kernel.with_buffer_offsets(placed), buffers=table, buffer_sizes=counts),
         team,
         tuple(homes),
@@ -129,7 +135,7 @@ def plan(kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: boo
 
 
 def value(x: Scalar, parameters: Sequence[int]) -> int:
-    """What a size in a plan comes to."""
+    """What a size in a layout comes to."""
     values: dict[Scalar, int] = {}
     for y in scalar.walk([x]):
         if y.args:
@@ -140,7 +146,6 @@ def value(x: Scalar, parameters: Sequence[int]) -> int:
     return values[x]
 
 
-_NO_OPERANDS = {"operands": (), "num_parameters": 0}
 _UNKNOWN = 1 << 30  # For a size that only a launch settles.
 
 
@@ -211,7 +216,7 @@ class _Splitter:
             parts,
             stores=(),
             update=scalar.replace(kernel.combine, loads),
-            final_stores=tuple(_replaced(s, {INNER: ZERO}) for s in kernel.final_stores),
+            final_stores=tuple(s.replaced({INNER: ZERO}) for s in kernel.final_stores),
         )
         steps = const(ceil(length, width))
         return [
@@ -232,21 +237,18 @@ def _strided(kernel: RowReduceKernel, width: int, length: int) -> RecurKernel:
         return scalar.rebuild(x, (args[0], args[1] & inside) if guarded else args)
 
     def moved(store: Store) -> Store:
-        offset, new, guard = scalar.rewrite((store.offset, store.value, store.guard), rule)
-        return Store(store.operand, offset, new, guard & inside)
+        store = store.rewritten(rule)
+        return attrs.evolve(store, guard=store.guard & inside)
 
     update, state = scalar.rewrite(kernel.update, rule), variables("state", kernel.start)
     return RecurKernel(
-        **_NO_OPERANDS,
+        operands=(),
+        num_parameters=0,
         stores=tuple(map(moved, kernel.stores)),
         start=scalar.replace(kernel.start, {INNER: ZERO}),
         update=tuple(make("where", inside, new, old) for new, old in zip(update, state)),
         final_stores=(),
     )
-
-
-def _replaced(store: Store, values: dict[Scalar, Scalar]) -> Store:
-    return Store(store.operand, *scalar.replace((store.offset, store.value, store.guard), values))
 
 
 def _in_words(kernel: CoreKernel) -> CoreKernel:
@@ -265,9 +267,7 @@ def _in_words(kernel: CoreKernel) -> CoreKernel:
 
     def change(leaf: Kernel) -> Kernel:
         leaf = leaf.rewritten(lambda roots: scalar.rewrite(roots, rule))
-        if isinstance(leaf, RecurKernel):
-            leaf = attrs.evolve(leaf, final_stores=tuple(map(widened, leaf.final_stores)))
-        return attrs.evolve(leaf, stores=tuple(map(widened, leaf.stores)))
+        return leaf.with_stores(lambda store: [widened(store)])
 
     buffers = tuple(dtype if dtype.itemsize >= 4 else word for dtype in kernel.buffers)
     return attrs.evolve(kernel.with_passes(change), buffers=buffers)

@@ -1,11 +1,11 @@
-"""The passes of a planned `CoreKernel` as loops and barriers, in any dialect."""
+"""The passes of a `CoreKernel`'s `CoreLayout` as loops and barriers, in any dialect."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from topi.gpu.cores import Plan, value
+from topi.gpu.cores import CoreLayout, value
 from topi.gpu.printer import Dialect, Printer, block, variable, written_operands
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
@@ -21,19 +21,19 @@ RANK = scalar.variable("rank", 0, _UINT32)  # Of a thread within its series' tea
 class Nest:
     """Prints passes. The code around them declares `RANK`, the slots and the kernel's `index`."""
 
-    def __init__(self, plan: Plan, dialect: Dialect) -> None:
-        self._plan, self._dialect = plan, dialect
+    def __init__(self, layout: CoreLayout, dialect: Dialect) -> None:
+        self._layout, self._dialect = layout, dialect
 
     def passes(self, parts: Sequence[Pass]) -> list[str]:
         """A barrier goes at the end, and wherever a pass would race with one since the last."""
-        barrier = [self._dialect.barrier] * (self._plan.team > 1)
+        barrier = [self._dialect.barrier] * (self._layout.team > 1)
         lines: list[str] = []
         read: set[int] = set()
         written: set[int] = set()
         for part in parts:
             kernel = part.kernel
             reads = {x.operand for x in kernel.nodes() if x.op == "load"}
-            writes = written_operands(kernel) - {self._plan.kernel.fault}
+            writes = written_operands(kernel) - {self._layout.kernel.fault}
             if not (written.isdisjoint(reads | writes) and read.isdisjoint(writes)):
                 lines, read, written = lines + barrier, set(), set()
             read, written = read | reads, written | writes
@@ -104,7 +104,7 @@ class Nest:
         updates: Iterable[tuple[Scalar, Scalar]] = (),
     ) -> list[str]:
         text = Printer(self._dialect, named)
-        effects = [text.store(self._plan.kernel, store) for store in stores]
+        effects = [text.store(self._layout.kernel, store) for store in stores]
         effects += [f"{variable(x)} = {text.copy(new)};" for x, new in updates]
         return [*text.lines, *effects]
 
@@ -115,11 +115,11 @@ class Nest:
     def _loop(
         self, counter: Scalar, end: Scalar, body: list[str], shared: bool = False, unroll: int = 1
     ) -> list[str]:
-        text, name, team = Printer(self._dialect), variable(counter), self._plan.team
+        text, name, team = Printer(self._dialect), variable(counter), self._layout.team
         begin, step = (RANK, const(team)) if shared and team > 1 else (ZERO, ONE)
         first, limit, stride = (text(scalar.cast(x, counter.dtype)) for x in (begin, end, step))
         head = f"for ({self._mutable(counter, first)} {name} < {limit}; {name} += {stride})"
-        whole = self._plan.unrolled and counter.var.role != "axis"
+        whole = self._layout.unrolled and counter.var.role != "axis"
         hint = self._dialect.unroll.format(times="" if whole else unroll).strip()
         loop = [*[hint] * bool(hint), *block(head, body)]
         return block("", [*text.lines, *loop]) if text.lines else loop

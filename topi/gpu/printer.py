@@ -48,7 +48,7 @@ def variable(x: Scalar) -> str | None:
 def written_operands(kernel: Kernel) -> set[int]:
     if isinstance(kernel, CoreKernel):
         return {k for leaf in kernel.leaves() for k in written_operands(leaf)}
-    return {store.operand for store in (*kernel.stores, *getattr(kernel, "final_stores", ()))}
+    return {store.operand for store in kernel.all_stores}
 
 
 class Printer:

@@ -16,7 +16,7 @@ from topi.util.interning import cached_property
 
 Tensors: TypeAlias = Sequence[Tensor]
 # From the state and one element to the next state and what is emitted.
-Step: TypeAlias = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+StepFunction: TypeAlias = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 
 
 @contextmanager
@@ -114,7 +114,7 @@ class CoreLoop(Stage):
         return (*self.start, *self.elements, *self.captured)
 
     @cached_property
-    def dims(self) -> Shape:  # type: ignore[override]
+    def dims(self) -> Shape:
         counts = (sizes.data_size(x) for stage in self.body for x in stage.counts)
         return (*self.shape, *(n for stage in self.body for n in stage.dims), *counts)
 
@@ -134,7 +134,12 @@ def _core_types(start: Tensors, elements: Tensors, loop_ndim: int) -> list[Tenso
 
 
 def core_loop(
-    step: Step, start: Tensors, elements: Tensors, shape: Shape, axis: int, reverse: bool = False
+    step: StepFunction,
+    start: Tensors,
+    elements: Tensors,
+    shape: Shape,
+    axis: int,
+    reverse: bool = False,
 ) -> CoreLoop:
     """The loop of `step`, which keeps the types of the state. What it closes over is captured."""
     earlier = set(trace.current().owners)

@@ -36,7 +36,8 @@ def nonnegative(dim: Dim, extents: Extents | None = None) -> bool:
     known = extents or {}
     if any(map(sizes.depends_on_data, (dim, *known.values()))):  # It holds tensors: keep none.
         return _is_proved(dim, known)
-    key = frozenset(dim.terms.items()), *((i, *sizes.terms_of(n).items()) for i, n in known.items())
+    ranges = frozenset((i, *sizes.terms_of(n).items()) for i, n in known.items())
+    key = frozenset(dim.terms.items()), ranges
     verdict = _verdicts.get(key)
     return remember(_verdicts, key, _is_proved(dim, known), _KEPT) if verdict is None else verdict
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from topi.errors import TraceError, TypeInferenceError
+from topi.ir import spelling
 from topi.ir.operators import Operators, call
 from topi.util.interning import intern, postorder
 
@@ -31,7 +32,6 @@ _serials = itertools.count()
 MAX_DEGREE = 1024  # Named sizes multiplied together.
 MAX_TERMS = 1 << 16  # Of a product, multiplied out.
 _MAX_BITS = 1 << 14  # Of a coefficient.
-_MAX_SHOWN = 400  # Characters of a //, min or max in a message.
 _MAX_OPEN_TERMS = 32  # Of a sum that `running_totals` leaves as it is.
 
 
@@ -69,22 +69,7 @@ class Atom:
             self.samples = (0, 1, 1000 + scattered, 2000 - scattered)
 
     def __str__(self) -> str:
-        texts: dict[Atom, str] = {}
-        for atom in postorder([self], atoms_in):
-            texts[atom] = atom._text([_written(arg, texts.__getitem__) for arg in atom.args])
-        return texts[self]
-
-    def _text(self, args: list[str]) -> str:
-        if sum(map(len, args)) > _MAX_SHOWN:
-            args = ["..." if len(text) > _MAX_SHOWN // 2 else text for text in args]
-        if self.op == "//":
-            top, bottom = (f"({x})" if _is_compound(a) else x for a, x in zip(self.args, args))
-            return f"({top} // {bottom})"
-        if self.args:
-            return f"{self.op}({args[0]}, {args[1]})"
-        if self.op == "index":
-            return f"i{self.label.axis}"
-        return "?" if self.op == "data" else str(self.label)
+        return spelling.of_atom(self, atoms_in)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -158,7 +143,7 @@ class Size(Operators):
         return _restore, (terms,)
 
     def __repr__(self) -> str:
-        return _written(self, str)
+        return spelling.of_size(self)
 
 
 Dim: TypeAlias = int | Size
@@ -170,17 +155,6 @@ def doubt(unknown: object, other: object) -> None:
     """Note in `doubts` that the size `unknown` may yet turn out to equal `other`."""
     if isinstance(other, _INTEGERS) and (noted := doubts.get()) is not None:
         noted.append(unknown)
-
-
-def _written(dim: Dim, text_of: Callable[[Atom], str]) -> str:
-    if isinstance(dim, int):
-        return str(dim)
-    named = sorted((-len(m), sorted(map(text_of, m)), c) for m, c in dim.terms.items())
-    text = ""
-    for _, factors, c in sorted(named, key=lambda term: term[2] < 0):
-        product = "*".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
-        text += f" {'-' if c < 0 else '+'} {product}"
-    return text[3:] if text[1] == "+" else "-" + text[3:]
 
 
 def height(dim: Dim) -> int:
@@ -212,10 +186,6 @@ def samples(dim: Dim) -> tuple[int, ...] | None:
 
 def _restore(terms: list[tuple[int, list[tuple[str, Any, Shape]]]]) -> Dim:
     return total(product([c, *(_atom(*atom) for atom in atoms)]) for c, atoms in terms)
-
-
-def _is_compound(dim: Dim) -> bool:
-    return isinstance(dim, Size) and as_atom(dim) is None
 
 
 def _atom(op: str, label: Any, args: Shape = ()) -> Size:

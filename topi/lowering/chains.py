@@ -63,7 +63,7 @@ class _Node:
         if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
             self.part = None
         if self.part and isinstance(self.stage, Loop) and isinstance(self.part.kernel, MapKernel):
-            self.part = None  # A window, written out.
+            self.part = None  # An unrolled reduction.
         self.tensors = [x for x in self.part.operands if x.shape] if self.part else []
         self.beyond_row = cache(self._beyond_row)
 
@@ -213,7 +213,7 @@ def _runs(
                 yield from ((other, x) for other in users[x][max(k - _REACH, 0) : k + 1 + _REACH])
 
     def grow(run: _Run) -> None:
-        pending, blocked = deque(neighbours(run.nodes)), []
+        pending, blocked = deque(neighbours(run.nodes)), list[tuple[_Node, Tensor]]()
         while pending and len(run.nodes) < _MAX_PARTS:
             node, x = pending.popleft()
             if (other := run_of[node]) is run:

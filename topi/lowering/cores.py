@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
 
 import attrs
 
@@ -19,12 +18,10 @@ from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
 from topi.lowering.identities import in_order
-from topi.lowering.kernels import AXES, Kernel, ScanKernel, Store, parameter
+from topi.lowering.kernels import AXES, Kernel, ScanKernel, parameter
 from topi.lowering.passes import CoreKernel, Pass, RowReduceKernel, relocated
 from topi.lowering.steps import KernelStep, in_lockstep
 from topi.util.interning import postorder
-
-_UNBOUND: dict[str, Any] = {"operands": (), "num_parameters": 0, "fault": None}
 
 
 def kernels_of(group: Group, fusion: Fusion) -> Iterable[KernelStep]:
@@ -112,7 +109,7 @@ class _Lowering:
         )
         table = (*operands, *kernel.buffers[::-1])
         kernel = kernel.with_passes(
-            lambda leaf: attrs.evolve(leaf, **_UNBOUND | {"operands": table})
+            lambda leaf: attrs.evolve(leaf, operands=table, num_parameters=0, fault=None)
         )
         operand_list, written = list(self.domain.operands), frozenset(self.written)
         return KernelStep(kernel, self.domain.parameters, operand_list, written)
@@ -168,7 +165,8 @@ class _Lowering:
             own = range(len(self.buffers), len(self.buffers) + len(kernel.buffers))
             self.buffers += zip(kernel.buffers, kernel.buffer_sizes)
             table = [*places, *((-1 - k, ZERO) for k in reversed(own))]
-            nested = attrs.evolve(kernel, buffers=(), buffer_sizes=(), fixed=(), **_UNBOUND)
+            nested = attrs.evolve(kernel, buffers=(), buffer_sizes=(), fixed=())
+            nested = attrs.evolve(nested, operands=(), num_parameters=0, fault=None)
             moved = nested.with_passes(lambda leaf: _placed(leaf, table))
             return Pass(tuple(arguments[:3]), moved)
         if isinstance(kernel, ScanKernel):
@@ -233,7 +231,7 @@ def _axis_by_axis(results: Sequence[Tensor], outside: Enclosing) -> Sequence[Ten
     for stage in graphs.walk(results, outside.stages.__contains__):
         if not isinstance(stage, Reduce) or len(stage.axes) < 2 or stage in outside.stages:
             continue
-        if all(scalar.is_commutative(x, k) for k, x in enumerate(stage.update)):
+        if scalar.all_commutative(stage.update):
             (first, *rest), carries = stage.axes, tuple(x.dtype for x in stage.start)
             shape = without(stage.shape, [first])
             start = tuple(
@@ -262,8 +260,7 @@ def _placed(kernel: Kernel, places: Sequence[tuple[int, Scalar]]) -> Kernel:
 
 def _contracted(kernel: Kernel) -> Kernel:
     """With `a * b + c` as one operation. Not if a * b is stored: its readers would round twice."""
-    stores: Sequence[Store] = (*kernel.stores, *getattr(kernel, "final_stores", ()))
-    stored = {store.value for store in stores}
+    stored = {store.value for store in kernel.all_stores}
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         if x.op == "add" and is_float(x.dtype) and x.dtype.itemsize > 2:

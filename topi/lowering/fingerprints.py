@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Kernel
+from topi.util.interning import postorder
 
 
 def fingerprint(kernel: Kernel, *more: Any) -> tuple[Any, ...]:
@@ -19,7 +19,7 @@ def fingerprint(kernel: Kernel, *more: Any) -> tuple[Any, ...]:
 
     def plain(value: Any) -> Any:
         if isinstance(value, Scalar):
-            for x in scalar.walk([value]) if value not in numbers else ():
+            for x in postorder([value], lambda x: () if x in numbers else x.args):
                 if x not in numbers:
                     args = [numbers[arg] for arg in x.args]
                     nodes.append((x.op, x.dtype.name, x.weak, plain(x.payload), *args))

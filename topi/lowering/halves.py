@@ -56,13 +56,8 @@ def widened(kernel: K, native: bool) -> K:
         return attrs.evolve(store, value=bits[key] if key in bits else _encode(*key, native))
 
     wide = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
-    changes: dict[str, Any] = {
-        "operands": stored_as(wide.operands),
-        "stores": tuple(map(encoded, wide.stores)),
-    }
-    if finals := getattr(wide, "final_stores", ()):
-        changes["final_stores"] = tuple(map(encoded, finals))
-    return attrs.evolve(wide, **changes)
+    wide = wide.with_stores(lambda store: [encoded(store)])
+    return attrs.evolve(wide, operands=stored_as(wide.operands))
 
 
 def _bits(x: Any) -> Any:

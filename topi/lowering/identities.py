@@ -25,10 +25,14 @@ def identity(operation: str, dtype: DType) -> Any:
     ).astype(dtype)
 
 
+def identities(combine: Sequence[Scalar]) -> tuple[Scalar, ...]:
+    """The `identity` of each component of a binop whose components all commute."""
+    return tuple(scalar.const(identity(x.op, x.dtype), x.dtype) for x in combine)
+
+
 def in_order(kernel: ScanKernel) -> RecurKernel:
     """`kernel.in_order()`. Where it can start from an identity, no step asks if it is the first."""
-    plain = plain_operations(kernel)
-    if kernel.seeded or not plain:
+    if kernel.seeded or not kernel.commutative:
         return kernel.in_order()
     state = variables("state", kernel.start)
 
@@ -37,14 +41,12 @@ def in_order(kernel: ScanKernel) -> RecurKernel:
         shown = {
             x: scalar.make("where", nothing, start, x) for x, start in zip(state, kernel.start)
         }
-        return tuple(
-            Store(s.operand, *scalar.replace((s.offset, s.value, s.guard), shown)) for s in stores
-        )
+        return tuple(store.replaced(shown) for store in stores)
 
     return attrs.evolve(
         kernel,
         seeded=True,
-        start=tuple(scalar.const(identity(op, x.dtype), x.dtype) for op, x in zip(plain, state)),
+        start=identities(kernel.combine),
         stores=showing_start(kernel.stores, LENGTH) if kernel.exclusive else kernel.stores,
         final_stores=showing_start(kernel.final_stores, parameter(1)),
     ).in_order()

@@ -72,12 +72,7 @@ class _Layout:
 
     def leaf(self, kernel: Kernel, operands: tuple[DType, ...]) -> Kernel:
         kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, self.loaded))
-        changes: dict[str, Any] = {
-            name: tuple(part for store in stores for part in self.stored(store))
-            for name in ("stores", "final_stores")
-            if (stores := getattr(kernel, name, ()))
-        }
-        return attrs.evolve(kernel, operands=operands, **changes)
+        return attrs.evolve(kernel.with_stores(self.stored), operands=operands)
 
     def loaded(self, x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         if x.op != "load" or not is_complex(x.dtype):

@@ -11,7 +11,7 @@ loads come before its stores.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import attrs
@@ -46,6 +46,14 @@ class Store:
     value: Scalar = attrs.field(eq=id)
     guard: Scalar = attrs.field(default=TRUE, eq=id)
 
+    def rewritten(self, rule: Callable[[Scalar, Scalars], Scalar]) -> Store:
+        """As `scalar.rewrite`."""
+        return Store(self.operand, *scalar.rewrite((self.offset, self.value, self.guard), rule))
+
+    def replaced(self, values: Mapping[Scalar, Scalar]) -> Store:
+        """As `scalar.replace`."""
+        return Store(self.operand, *scalar.replace((self.offset, self.value, self.guard), values))
+
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Kernel:
@@ -79,6 +87,20 @@ class Kernel:
         results = iter(transform(self.scalars()))
         return self._map(lambda _: next(results))
 
+    @property
+    def all_stores(self) -> tuple[Store, ...]:
+        """The `stores`, and then any `final_stores`."""
+        return (*self.stores, *getattr(self, "final_stores", ()))
+
+    def with_stores(self, change: Callable[[Store], Iterable[Store]]) -> Self:
+        """This kernel with `change(store)` in the place of each of `all_stores`."""
+        changes: dict[str, Any] = {
+            name: tuple(new for store in stores for new in change(store))
+            for name in ("stores", "final_stores")
+            if (stores := getattr(self, name, ()))
+        }
+        return attrs.evolve(self, **changes)
+
     def _map(self, fn: Callable[[Scalar], Scalar]) -> Self:
         def visit(part: Any) -> Any:
             if isinstance(part, Store):
@@ -101,12 +123,12 @@ class Kernel:
     @cached_property
     def offsets(self) -> Scalars:
         """The offset of each load and of each per-element store."""
-        loads = [x.args[0] for x in scalar.walk(self.scalars()) if x.op == "load"]
+        loads = [x.args[0] for x in self.nodes() if x.op == "load"]
         return (*loads, *(store.offset for store in self.stores))
 
     @cached_property
     def _stride_parameters(self) -> tuple[tuple[int, ...], ...]:
-        products = [x.args for x in scalar.walk(self.scalars()) if x.op == "multiply"]
+        products = [x.args for x in self.nodes() if x.op == "multiply"]
         return tuple(
             tuple(b.var.number for a, b in products if a is axis and _is_parameter(b))
             for axis in self.axes
@@ -178,7 +200,7 @@ class ScanKernel(Kernel):
     @cached_property
     def commutative(self) -> bool:
         """Whether each component is plainly a sum, a maximum or the like of its own operands."""
-        return all(scalar.is_commutative(x, k) for k, x in enumerate(self.combine))
+        return scalar.all_commutative(self.combine)
 
     def in_order(self) -> RecurKernel:
         state = variables("state", self.start)
@@ -191,10 +213,7 @@ class ScanKernel(Kernel):
             operands=self.operands,
             num_parameters=self.num_parameters,
             fault=self.fault,
-            stores=tuple(
-                Store(s.operand, *scalar.replace((s.offset, s.value, s.guard), seen))
-                for s in self.stores
-            ),
+            stores=tuple(store.replaced(seen) for store in self.stores),
             start=self.start,
             update=update,
             final_stores=self.final_stores,

@@ -16,7 +16,7 @@ from topi.ir.tensor import Map
 from topi.lowering.domain import Domain
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
-from topi.lowering.identities import identity
+from topi.lowering.identities import identities
 from topi.lowering.kernels import Kernel, Scalars, Store, variables
 from topi.lowering.steps import KernelStep
 
@@ -118,12 +118,12 @@ def _regrouped(group: Group, fusion: Fusion) -> KernelStep:
         groups = of_size(results[stage.axis]) if final else None
         parts = {"key": elements[-1], "groups": groups, "update": tuple(filled[: len(formulas)])}
         shown = tuple(filled[len(formulas) :])
-        if final and _is_plain(formulas) and all(x.op != "multiply" for x in formulas):
+        if final and scalar.all_commutative(formulas) and all(x.op != "multiply" for x in formulas):
             count = ranges.minimum(results[stage.axis], MAX_MERGED)
             room = Map((count, len(start)), scalar.ZERO).output()
             parts |= {
                 "merge": formulas,
-                "neutral": _neutral(formulas),
+                "neutral": identities(formulas),
                 "merged": domain.operand(room),
             }
     for tensor, value in zip(stage.outputs, shown):
@@ -135,20 +135,12 @@ def _regrouped(group: Group, fusion: Fusion) -> KernelStep:
 
 def _seeded(start: Scalars, combine: Scalars, inclusive: bool) -> tuple[Scalars, Scalars]:
     """The start and update of a series whose first element is taken as it is."""
-    if inclusive and _is_plain(combine):
-        return _neutral(combine), combine
+    if inclusive and scalar.all_commutative(combine):
+        return identities(combine), combine
     present = variables("late", [*start, TRUE])[-1]
     return (*start, FALSE), scalar.replace(
         ScalarAlgebra(combine).optional().update, {present: TRUE}
     )
-
-
-def _is_plain(combine: Scalars) -> bool:
-    return all(scalar.is_commutative(x, k) for k, x in enumerate(combine))
-
-
-def _neutral(combine: Scalars) -> Scalars:
-    return tuple(scalar.const(identity(x.op, x.dtype), x.dtype) for x in combine)
 
 
 def _least(stage: Least, fusion: Fusion) -> KernelStep:

@@ -36,6 +36,7 @@ K = TypeVar("K", bound=Kernel)
 
 
 def legalize(kernel: K, native_float16: bool = False) -> K:
+    """`kernel` in the operations that C and LLVM share, which this module's docstring lists."""
     if isinstance(kernel, CoreKernel):
         operands, buffers = halves.stored_as(kernel.operands), halves.stored_as(kernel.buffers)
         legal = kernel.with_passes(lambda leaf: legalize(leaf, native_float16))
@@ -50,7 +51,7 @@ def expanded(roots: Iterable[Scalar]) -> tuple[Scalar, ...]:
 
 
 def _has_halves(kernel: Kernel) -> bool:
-    return any(is_half(x.dtype) for x in scalar.walk(kernel.scalars()))
+    return any(is_half(x.dtype) for x in kernel.nodes())
 
 
 def _expand(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:

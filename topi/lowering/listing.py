@@ -2,7 +2,6 @@
 
 import attrs
 
-from topi.ir import scalar
 from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import Kernel, Store
 from topi.lowering.passes import CoreKernel
@@ -52,7 +51,7 @@ def _expressions(kernel: Kernel) -> list[str]:
     def guarded(text: str, guard: Scalar) -> str:
         return text if guard is TRUE else f"{text} if {names[guard]}"
 
-    for x in scalar.walk(kernel.scalars()):
+    for x in kernel.nodes():
         if not x.args:
             names[x] = _formula(x)
         else:

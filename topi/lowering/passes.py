@@ -72,8 +72,8 @@ class CoreKernel(Kernel):
     def leaves(self) -> Iterator[Kernel]:
         """The kernel of each pass, at any depth, that is not a `CoreKernel`."""
         for part in (*self.before, *self.each, *self.after):
-            nested = isinstance(part.kernel, CoreKernel)
-            yield from part.kernel.leaves() if nested else [part.kernel]  # type: ignore[attr-defined]
+            kernel = part.kernel
+            yield from kernel.leaves() if isinstance(kernel, CoreKernel) else [kernel]
 
     def with_passes(self, change: Callable[[Kernel], Kernel]) -> Self:
         """This kernel with each of its `leaves` changed."""
@@ -125,7 +125,7 @@ class CoreKernel(Kernel):
 
     @cached_property
     def _costs(self) -> list[int]:
-        nodes = (scalar.walk(part.kernel.scalars()) for part in self.each)
+        nodes = (part.kernel.nodes() for part in self.each)
         return [2 + scalar.cost_of(x for x in some if x.dtype.kind == "f") for some in nodes]
 
 
@@ -139,9 +139,4 @@ def relocated(kernel: Kernel, place: Callable[[int, Scalar], tuple[int, Scalar]]
         return scalar.node("load", (offset, args[1]), x.dtype, operand)
 
     loaded = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
-    changes = {
-        name: tuple(Store(*place(s.operand, s.offset), s.value, s.guard) for s in stores)
-        for name in ("stores", "final_stores")
-        if (stores := getattr(loaded, name, ()))
-    }
-    return attrs.evolve(loaded, **changes)  # type: ignore[arg-type]
+    return loaded.with_stores(lambda s: [Store(*place(s.operand, s.offset), s.value, s.guard)])

@@ -15,7 +15,7 @@ from topi.lowering.keyed import emit_keyed
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
-from topi.lowering.unrolled import emit_window, is_window
+from topi.lowering.unrolled import emit_unrolled, unrolls
 from topi.util.interning import cached_property, postorder
 
 
@@ -73,7 +73,8 @@ def lower(
     steps = [_steps(group, fusion, schedules, in_order) for group in fusion.groups]
     runs = chained(fusion, steps, results, apart, copies) if with_chains else None
     group_of: dict[Step, int] = {}
-    groups, chains = [], {}
+    groups: list[list[Stage]] = []
+    chains: dict[int, Chain] = {}
     for members, chain in runs or [([k], None) for k in range(len(steps))]:
         own = [step for k in members for step in steps[k]]
         if chain:  # Fault flags are lowered before its parts, and read after them.
@@ -94,8 +95,8 @@ def _steps(
         return [ExternStep(stage)]
     steps: list[Step] = []
     kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
-    if stage not in schedules and is_window(group, in_order):
-        kernels = emit_window
+    if stage not in schedules and unrolls(group, in_order):
+        kernels = emit_unrolled
     for step in kernels(group, fusion):
         if stage in schedules:
             step = attrs.evolve(step, kernel=attrs.evolve(step.kernel, schedule=schedules[stage]))

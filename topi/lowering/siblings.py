@@ -6,6 +6,7 @@ however many a kernel has.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 
@@ -34,7 +35,7 @@ def _merged(members: Sequence[Reduce]) -> Siblings:
     start = tuple(x for member in members for x in member.start)
     operations = (x.op for member in members for x in member.update)
     states, lates = variables("state", start), variables("late", start)
-    fields = {
+    fields: dict[str, Any] = {
         "elements": tuple(x for member in members for x in member.elements),
         "start": start,
         "update": tuple(map(scalar.make, operations, states, lates)),

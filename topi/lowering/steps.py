@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 import attrs
 
-from topi.ir import scalar
 from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
 from topi.lowering.domain import Parameter
@@ -60,7 +59,7 @@ def in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
         return False
     loaded = {
         x.args[0]
-        for x in scalar.walk(step.kernel.scalars())
+        for x in step.kernel.nodes()
         if x.op == "load" and step.operands[x.operand] is source
     }
     stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]

@@ -1,4 +1,4 @@
-"""A reduction over a small window, such as a pooling, as a map with the window written out.
+"""A reduction of a few elements, such as a pooling, as a map with its loop written out.
 
 Vectors then lie along the result's last axis, and no index is divided.
 """
@@ -16,26 +16,26 @@ from topi.lowering.fusion import Fusion, Group
 from topi.lowering.kernels import MapKernel, variables
 from topi.lowering.steps import KernelStep
 
-_MAX_COST = 1200  # Of the group, times the window's elements.
+_MAX_COST = 1200  # Of the group, times the elements of one total.
 
 
-def is_window(group: Group, most: int) -> bool:
+def unrolls(group: Group, most: int) -> bool:
     """Whether it reduces a fixed number of elements, up to `most`, that do not lie in a row."""
     first, stage = group.roots[0], group.roots[0].stage
     if type(stage) is not Reduce or stage.seeded or stage.products or not stage.final_shape:
         return False
-    window = [stage.shape[k] for k in stage.axes]
+    lengths = [stage.shape[k] for k in stage.axes]
     return (
-        all(isinstance(n, int) for n in window)
-        and 1 < math.prod(window) <= most
-        and math.prod(window) * group.cost <= _MAX_COST
+        all(isinstance(n, int) for n in lengths)
+        and 1 < math.prod(lengths) <= most
+        and math.prod(lengths) * group.cost <= _MAX_COST
         and set(first.reads.values()) == {False}
         and not group.feeders
         and all(root.final for root in group.roots[1:])
     )
 
 
-def emit_window(group: Group, fusion: Fusion) -> list[KernelStep]:
+def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
     """Elements meet in their order, as in a loop that is not regrouped."""
     stage = group.roots[0].stage
     assert isinstance(stage, Reduce)

@@ -17,6 +17,12 @@ def byte_range(array: Any, address: int) -> tuple[int, int]:
     return address + low, address + high + array.itemsize
 
 
+def ranges_meet(a: Any, a_address: int, b: Any, b_address: int) -> bool:
+    """Whether the `byte_range`s of two arrays have a byte in common."""
+    (a_low, a_high), (b_low, b_high) = byte_range(a, a_address), byte_range(b, b_address)
+    return max(a_low, b_low) < min(a_high, b_high)
+
+
 def share_bytes(a: Any, b: Any, distance: int) -> bool:
     """Whether two arrays have a byte in common, if `b` begins `distance` bytes after `a`."""
     return _meet(a.shape, a, b.shape, b, distance)

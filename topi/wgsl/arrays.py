@@ -151,7 +151,7 @@ class DeviceArray:
 
     def copy(self, order: str = "C") -> DeviceArray:
         if order == "F":
-            return self.T.copy().T
+            return self.transpose().copy().transpose()
         result = self.owner.empty(self.shape, self.dtype)
         self.owner.assign(result, self)
         return result

@@ -14,13 +14,13 @@ from topi.ir import scalar
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
 from topi.util import trees
-from topi.util.overlap import byte_range
+from topi.util.overlap import ranges_meet
 from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray
 from topi.wgsl.device import Binding, Device, open_device
+from topi.wgsl.launches import BoundLaunch
 from topi.wgsl.pools import pooled
-from topi.wgsl.scheduling import Limits, launch_config, schedule_for
-from topi.wgsl.steps import Step
+from topi.wgsl.scheduling import Limits, launch_config, template_for
 
 _BYTE = np.dtype("uint8")
 
@@ -58,7 +58,7 @@ class WgslBackend(Backend):
         self.device.read(self.device.nothing.buffer, 0, 4)
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        return codegen.source(schedule_for(kernel, parameters, self.limits))
+        return codegen.source(template_for(kernel, parameters, self.limits))
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
         nbytes = launch_config(kernel, parameters, self.limits).scratch_bytes
@@ -86,8 +86,8 @@ class WgslBackend(Backend):
 
     def _queued(self, launches: Iterable[Launch]) -> Callable[[list[DeviceArray]], None]:
         device = self.device
-        steps = [Step(launch, device, self.limits) for launch in launches]
-        return lambda arrays: device.submit([x for step in steps for x in step.dispatches(arrays)])
+        bound = [BoundLaunch(launch, device, self.limits) for launch in launches]
+        return lambda arrays: device.submit([x for one in bound for x in one.dispatches(arrays)])
 
     def _pooled(self, launch: Launch, bindings: int) -> Callable[[list[DeviceArray]], None]:
         launch, sizes, moves = pooled(launch, bindings)
@@ -131,10 +131,8 @@ class WgslBackend(Backend):
         return (id(array.buffer) << 48) + array.offset if self.owns(array) else 0
 
     def overlap(self, a: Array, b: Array) -> bool:
-        if not (self.owns(a) and self.owns(b) and a.buffer is b.buffer):
-            return False
-        (a_low, a_high), (b_low, b_high) = byte_range(a, a.offset), byte_range(b, b.offset)
-        return max(a_low, b_low) < min(a_high, b_high)
+        one_buffer = self.owns(a) and self.owns(b) and a.buffer is b.buffer
+        return one_buffer and ranges_meet(a, a.offset, b, b.offset)
 
     def assign(self, target: DeviceArray, source: DeviceArray) -> None:
         """Copy between arrays of one shape and dtype, in different buffers."""

@@ -1,9 +1,9 @@
 """A kernel's WGSL: the files in kernels/, and the functions printed from its expressions."""
 
+import string
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import resources
-from string import Template
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from topi.ir.scalar import Scalar, const
 from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
 from topi.wgsl import elementary
 from topi.wgsl.printer import WGSL, accessor, short_name, value_type, word_type, wrapped
-from topi.wgsl.scheduling import RUN, Schedule
+from topi.wgsl.scheduling import RUN, Template
 
 FIRST_OPERAND = 2  # Binding 0 has the arguments, and 1 the scratch memory.
 
@@ -29,18 +29,18 @@ def read(name: str) -> str:
 
 
 @lru_cache(maxsize=512)
-def source(schedule: Schedule) -> str:
-    """A whole module, with an entry point for each dispatch of the schedule."""
-    kernel = schedule.kernel
+def source(template: Template) -> str:
+    """A whole module, with an entry point for each dispatch of the template."""
+    kernel = template.kernel
     sections = [
-        ["// Generated from the kernel's expressions.", f"const THREADS = {schedule.threads}u;"],
+        ["// Generated from the kernel's expressions.", f"const THREADS = {template.threads}u;"],
         _arguments(kernel),
         *(_operand(kernel, k) for k in range(len(kernel.operands))),
         *_elementary(kernel.nodes()),
-        *(_cores(schedule.plan) if schedule.plan else _elements(kernel)),
+        *(_cores(template.layout) if template.layout else _elements(kernel)),
     ]
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
-    return "\n".join([_prelude(schedule.float64), generated, read(schedule.name)])
+    return "\n".join([_prelude(template.float64), generated, read(template.name)])
 
 
 @cache
@@ -64,12 +64,12 @@ def _prelude(float64: bool) -> str:
             "ROUGH_ONE": 2.0 ** (info.nmant - rough),
         }
         files = "integers", "floats", "hardware" if float64 or dtype == FLOAT32 else "software"
-        parts += [Template(read(name)).substitute(names) for name in files]
+        parts += [string.Template(read(name)).substitute(names) for name in files]
     return "\n".join(parts)
 
 
 def _arguments(kernel: Kernel) -> list[str]:
-    """`steps.Step` fills them in this order. A base is where an operand is in its binding."""
+    """`BoundLaunch` fills them in this order. A base is where an operand is in its binding."""
     parameters = [f"p{k}: u64," for k in range(3, kernel.num_parameters)]
     bases = [f"base{k}: u32," for k in range(len(kernel.operands))]
     return block("struct Args", ["@size(32) extent: At,", "turn: Turn,", *parameters, *bases])
@@ -188,28 +188,28 @@ def _operator(kernel: ScanKernel) -> list[list[str]]:
     ]
 
 
-def _cores(plan: cores.Plan) -> list[list[str]]:
-    kernel, nest = plan.kernel, Nest(plan, WGSL)
+def _cores(layout: cores.CoreLayout) -> list[list[str]]:
+    kernel, nest = layout.kernel, Nest(layout, WGSL)
     outer, step, inner = map(variable, kernel.index)
     steps = f"for (var {step} = a.turn.first; {step} < a.turn.last; {step} += 1lu)"
     body = [
         *block("if (a.turn.first == 0lu)", nest.passes(kernel.before)),
-        *block("else", nest.passes(plan.restore)),
+        *block("else", nest.passes(layout.restore)),
         *block(steps, nest.passes(kernel.each)),
         *block("if (a.turn.last == a.extent.length)", nest.passes(kernel.after)),
-        *block("else", nest.passes(plan.save)),
+        *block("else", nest.passes(layout.save)),
     ]
     head = f"fn series({outer}: u64, {inner}: u64, rank0: u32, slot0: u64, slot1: u64)"
-    buffers = [_buffer(plan, k) for k in range(len(plan.homes))]
-    return [[f"const TEAM = {plan.team}u;"], *buffers, block(head, body)]
+    buffers = [_buffer(layout, k) for k in range(len(layout.homes))]
+    return [[f"const TEAM = {layout.team}u;"], *buffers, block(head, body)]
 
 
-def _buffer(plan: cores.Plan, k: int) -> list[str]:
-    dtype, home = plan.kernel.buffers[k], plan.homes[k]
+def _buffer(layout: cores.CoreLayout, k: int) -> list[str]:
+    dtype, home = layout.kernel.buffers[k], layout.homes[k]
     lines, load, store = [], "scratch[i]", "scratch[i] = value;"
     if home != "global":
         space = "workgroup" if home == "shared" else "private"
-        size = max(int(plan.kernel.buffer_sizes[k].value), 1)
+        size = max(int(layout.kernel.buffer_sizes[k].value), 1)
         lines = [f"var<{space}> s{k}: array<{word_type(dtype)}, {size}>;"]
         load, store = f"s{k}[i]", f"s{k}[i] = value;"
     elif dtype.itemsize == 8:

@@ -1,4 +1,4 @@
-"""Choosing the schedule of a kernel, and cutting it into dispatches that a device can run.
+"""Choosing the template of a kernel, and cutting it into dispatches that a device can run.
 
 The grouping of a scan follows from its operator and its extents. A device's limits decide only
 where one dispatch ends and the next begins, which changes no bit.
@@ -38,14 +38,14 @@ class Limits(NamedTuple):
     iterations: int = 1 << 21  # Of all the loops of one thread, in one dispatch.
 
 
-class Schedule(NamedTuple):
+class Template(NamedTuple):
     """All that the source follows from. `kernel` is legal, in the form that the file expects."""
 
     name: str  # Of its file in kernels/.
     kernel: Kernel
     threads: int
     float64: bool
-    plan: cores.Plan | None = None
+    layout: cores.CoreLayout | None = None
 
 
 class Turn(NamedTuple):
@@ -61,58 +61,58 @@ class Turn(NamedTuple):
 
 
 class LaunchConfig(NamedTuple):
-    schedule: Schedule
+    template: Template
     turns: list[Turn]
     scratch_bytes: int = 0
 
 
-def schedule_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Schedule:
+def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Template:
     outer, length, inner = parameters[:3]
     if isinstance(kernel, CoreKernel):
         alone = cores.is_alone(kernel, parameters)
-        plan = cores.plan(cores.settled(kernel, parameters), alone, limits.shared_bytes)
-        return Schedule("cores", plan.kernel, plan.threads, limits.float64, plan)
-    return _schedule(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
+        layout = cores.laid_out(cores.settled(kernel, parameters), alone, limits.shared_bytes)
+        return Template("cores", layout.kernel, layout.threads, limits.float64, layout)
+    return _template(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
 
 
 @lru_cache(maxsize=1024)
-def _schedule(kernel: Kernel, serial: bool, float64: bool) -> Schedule:
+def _template(kernel: Kernel, serial: bool, float64: bool) -> Template:
     kernel = kernel.as_scan() if isinstance(kernel, CompactKernel) else kernel
     if isinstance(kernel, ScanKernel):
         kernel = kernel if float64 else compensated(kernel)
         if not serial and _record_bytes(legal := legalize(kernel))[0] <= _MAX_AGGREGATE_BYTES:
-            return Schedule("scan", legal, _THREADS, float64)
+            return Template("scan", legal, _THREADS, float64)
         kernel = kernel.in_order()
     if isinstance(kernel, RecurKernel):
-        return Schedule("serial", legalize(kernel), _SERIAL_THREADS, float64)
-    return Schedule("map", legalize(kernel), _THREADS, float64)
+        return Template("serial", legalize(kernel), _SERIAL_THREADS, float64)
+    return Template("map", legalize(kernel), _THREADS, float64)
 
 
 def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
-    schedule = schedule_for(kernel, parameters, limits)
+    template = template_for(kernel, parameters, limits)
     outer, length, inner = parameters[:3]
-    rows, legal = outer * inner, schedule.kernel
+    rows, legal = outer * inner, template.kernel
     budget = limits.iterations // _weight(legal)
-    if schedule.plan:
-        return _cores(schedule, schedule.plan, parameters, limits, budget)
+    if template.layout:
+        return _cores(template, template.layout, parameters, limits, budget)
     if isinstance(legal, ScanKernel):
-        return _scan(schedule, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
+        return _scan(template, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
     if isinstance(legal, RecurKernel):
-        blocks = ceil(rows, schedule.threads)
+        blocks = ceil(rows, template.threads)
         turns = [Turn("serial", blocks, Grid(), *span) for span in _spans(length, 1, 2, budget)]
-        return LaunchConfig(schedule, turns, rows * _struct_bytes(legal.start) * (len(turns) > 1))
-    grid = map_grid(kernel, parameters, schedule.threads, 1)
-    return LaunchConfig(schedule, [Turn("map", grid.tiles * grid.groups, grid)])
+        return LaunchConfig(template, turns, rows * _struct_bytes(legal.start) * (len(turns) > 1))
+    grid = map_grid(kernel, parameters, template.threads, 1)
+    return LaunchConfig(template, [Turn("map", grid.tiles * grid.groups, grid)])
 
 
 def _scan(
-    schedule: Schedule, kernel: ScanKernel, grid: Grid, rows: int, budget: int
+    template: Template, kernel: ScanKernel, grid: Grid, rows: int, budget: int
 ) -> LaunchConfig:
     # With no store but the final ones, only the last tile has anything left to do.
     skipped = 0 if kernel.stores else (grid.tiles - 1) * grid.groups
     last = Turn("scan", grid.tiles * grid.groups - skipped, grid, skipped=skipped)
     if grid.tiles == 1:
-        return LaunchConfig(schedule, [last])
+        return LaunchConfig(template, [last])
     along = min(log2(grid.tiles - 1), log2(_THREADS))
     # In the worst case a round settles a single tile, by going through all of it.
     rounds = grid.tiles - 1 if kernel.redoes else ceil(grid.tiles - 1, 1 << along)
@@ -123,26 +123,30 @@ def _scan(
         *(Turn("carries", ceil(rows, _THREADS >> along), over_tiles, *span) for span in spans),
         last,
     ]
-    return LaunchConfig(schedule, turns, rows * grid.tiles * _record_bytes(kernel)[1])
+    return LaunchConfig(template, turns, rows * grid.tiles * _record_bytes(kernel)[1])
 
 
 def _cores(
-    schedule: Schedule, plan: cores.Plan, parameters: Sequence[int], limits: Limits, budget: int
+    template: Template,
+    layout: cores.CoreLayout,
+    parameters: Sequence[int],
+    limits: Limits,
+    budget: int,
 ) -> LaunchConfig:
-    kernel, (outer, length, inner) = plan.kernel, parameters[:3]
-    ends = (*kernel.before, *kernel.after, *plan.save, *plan.restore)
-    each, once = (loop_tests(some, plan.team, parameters) for some in (kernel.each, ends))
+    kernel, (outer, length, inner) = layout.kernel, parameters[:3]
+    ends = (*kernel.before, *kernel.after, *layout.save, *layout.restore)
+    each, once = (loop_tests(some, layout.team, parameters) for some in (kernel.each, ends))
     spans = list(_spans(length, each.taken + 1, once.taken + each.skipped + 1, budget))
-    nbytes = 8 * cores.value(plan.saved_words if len(spans) > 1 else plan.words, parameters)
+    nbytes = 8 * cores.value(layout.saved_words if len(spans) > 1 else layout.words, parameters)
     room = min(cores.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
     slots = min(outer * inner, max(room // max(nbytes, 1), 1))
-    blocks = ceil(slots, plan.threads // plan.team)
+    blocks = ceil(slots, layout.threads // layout.team)
     turns = [
         Turn("cores", blocks, Grid(), *span, skipped, slots)
         for skipped in range(0, outer * inner, slots)
         for span in spans
     ]
-    return LaunchConfig(schedule, turns, nbytes * slots)
+    return LaunchConfig(template, turns, nbytes * slots)
 
 
 def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,7 @@
 // What every kernel uses: types, the grid, vector accesses and shuffles.
 //
 // A kernel's source is this file, then code generated from its expressions, then the files of its
-// schedule. It includes no header, and keeps to the part of CUDA C++ that the emulator understands.
+// template. It includes no header, and keeps to the part of CUDA C++ that the emulator understands.
 //
 // A thread works on packs: up to ITEMS elements that follow each other along one axis, from `at`.
 // A row is one (outer, inner) pair. The generated code defines `Args` and these:

@@ -1,7 +1,7 @@
 // What every kernel uses.
 //
 // A kernel's source is this file, the arithmetic, code generated from its expressions, and then the
-// file of its schedule. Every value is a bool or its bits, in a u32 or a u64. An 8-bit or 16-bit
+// file of its template. Every value is a bool or its bits, in a u32 or a u64. An 8-bit or 16-bit
 // integer is extended to 32 bits. The generated code defines `Args` and, as needed, these:
 //
 //   start(at)              the state before the first element of a row

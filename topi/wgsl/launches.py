@@ -14,20 +14,20 @@ from topi.wgsl.device import Binding, Device, Dispatch
 from topi.wgsl.scheduling import Limits, Turn, launch_config
 
 
-class Step:
+class BoundLaunch:
     """All of a launch that does not depend on where its arrays lie."""
 
     def __init__(self, launch: Launch, device: Device, limits: Limits) -> None:
         self._launch, self._device, self._limits = launch, device, limits
         kernel, parameters, operands, scratch = launch
-        schedule, self._turns, _ = launch_config(kernel, parameters, limits)
+        template, self._turns, _ = launch_config(kernel, parameters, limits)
         for place in (*operands, scratch):
             self._require_room(place.nbytes)
-        if any(turn.skipped + turn.blocks * schedule.threads >= 2**32 for turn in self._turns):
+        if any(turn.skipped + turn.blocks * template.threads >= 2**32 for turn in self._turns):
             raise UnsupportedError(
                 f"a kernel over {tuple(parameters[:3])} needs over 2**32 threads"
             )
-        source = codegen.source(schedule)
+        source = codegen.source(template)
         self._pipelines = [device.pipeline(source, x.entry, len(operands)) for x in self._turns]
         self._arguments: dict[tuple[int, ...], tuple[Binding, int]] = {}
 
