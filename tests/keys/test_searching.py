@@ -101,6 +101,11 @@ def test_variance_beside_a_large_mean(quick_target):
     same(got, np.array([0, np.nan, np.var(noise[1:3])]), 1e-12)
 
 
+def test_equal_elements_give_std_a_gradient_of_zero(quick_target):
+    slope = opdef.grad(lambda x: opdef.std(x, by=[0, 1, 0, 1], num_groups=2).sum())
+    same(run(slope, np.array([3.0, 1, 3, 2])), np.array([0, -0.5, 0, 0.5]))
+
+
 @pytest.mark.parametrize(
     "call, words",
     [

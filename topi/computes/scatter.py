@@ -67,8 +67,7 @@ def _indices(given: Any) -> Tensor:
     """An empty list is float64 to NumPy, and is integers here."""
     x = as_tensor(given)
     if is_float(x.dtype):
-        message = f"expected integers, got {{1}} of {x.dtype}"
-        trace.require(0, "==", x.size, message)
+        trace.require(0, "==", x.size, f"expected integers, got {x.dtype}")
     return maths.cast(x, INT64 if is_float(x.dtype) else x.dtype)  # type: ignore[no-any-return]
 
 

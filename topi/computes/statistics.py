@@ -74,7 +74,9 @@ def std(
     """The standard deviation: the square root of `variance`."""
     tensor = as_tensor(x)
     squared = _variance(tensor, axis, ddof, keepdims, by=by, num_groups=num_groups)
-    return _rounded(maths.sqrt(squared), tensor, dtype)
+    # As for `abs`, the gradient at 0 is 0, where the root's own is infinite.
+    root = maths.where(squared == 0, 0, maths.sqrt(maths.where(squared == 0, 1, squared)))
+    return _rounded(root, tensor, dtype)
 
 
 def diff(x: Any, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None) -> Any:
