@@ -133,8 +133,9 @@ def _value_and_gradient(
     result = recorded.result
     if isinstance(result, tuple) or result.ndim or kind(result.dtype) != "f":
         came = "a tuple" if isinstance(result, tuple) else f"rank {result.ndim}, {result.dtype}"
+        way = "take its real or abs" if "complex" in came else "sum it"
         raise GradientError(
-            f"grad: expected one float scalar as the result, got {came}; sum it, or use opdef.vjp"
+            f"grad: expected one float scalar as the result, got {came}; {way}, or use opdef.vjp"
         )
     variables = trees.map_leaves(chosen.get, numbers)
     found = recorded.pull(trees.present(variables), [1.0])

@@ -333,6 +333,7 @@ REFUSALS = {
         ONES.to(torch.float8_e5m2)
     ),
     "cumsum: expected torch tensors.* got a numpy.ndarray": lambda: cumsum(np.ones(3)),
+    "cumsum: expected torch tensors.* got a list": lambda: cumsum(ONES, 0, by=[0, 1]),
     "cumsum: expected torch tensors.* got none": lambda: cumsum(2.0),
     "cannot hold the attr value <built-in function len>": lambda: cumsum(ONES, len),
     "linear_recurrence: .*do not broadcast": lambda: recurrence(ONES, ONES.T),

@@ -122,6 +122,8 @@ def _plain(value: Any) -> Any:
 def _form(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple([_form(part) for part in value])
+    if isinstance(value, list):
+        raise ArgumentError("expected torch tensors, besides any numbers, got a list")
     return None if value is None else "n" if is_number(value) else "t"
 
 
