@@ -1,56 +1,42 @@
-"""Differential runs of random graphs and random user operators. `--slow` runs many more."""
+"""Random programs and random user operators, against NumPy. `--slow` runs many more."""
 
 import random
 
 import numpy as np
 import pytest
-from random_graphs import random_graph, random_inputs
-from support import LAYOUTS, executors, identical, run, same, sample, seeds
+from random_programs import check
+from support import TARGETS, WGPU, run, same, sample, seeds, unavailable
 
 import opdef
 import topi
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-SIZES = [(5, 3), (0, 2), (1, 1), (2, 0), (67, 9), (5, 3)]
+# Target -> the quick seeds, and the further ones of --slow.
+_PROGRAMS = {
+    "generic": (range(12), range(100, 220)),
+    "llvm": (range(20, 26), range(300, 380)),
+    "emulator": ([40], range(400, 412)),
+    "gpu": (range(20, 26), range(500, 600)),
+    WGPU: ([40], range(600, 612)),
+    "metal-like": ([], range(700, 706)),
+}
 
 
-def calls(function, seed, sizes=SIZES):
-    """Inputs of changing sizes. One seed in three lays them out oddly."""
-    rng = random.Random(seed)
-    layouts = [rng.choice(list(LAYOUTS.values())) if seed % 3 == 0 else np.copy for _ in range(3)]
-    for n, m in sizes:
-        yield [lay(x) for lay, x in zip(layouts, random_inputs(function, seed, n, m))]
-
-
-@pytest.mark.parametrize("seed", seeds(12, 400))
-def test_fused_unfused_and_reparsed_runs_agree_bit_for_bit(quick_target, seed):
-    function = random_graph(seed, nodes=8)
-    fused, unfused = executors(function)
-    reparsed = opdef.build(opdef.parse(str(function)))
-    for inputs in calls(function, seed):
-        expected = run(unfused, *inputs)
-        identical(run(fused, *inputs), expected)
-        identical(run(reparsed, *inputs), expected)
-
-
-def compare_with_generic(seed, sizes):
-    function = random_graph(1000 + seed, nodes=10, exact=True)
-    module, definition = opdef.build(function), opdef.build(function, "generic", "debug")
-    for inputs in calls(function, seed, sizes):
-        same(run(module, *inputs), definition(*inputs))
-
-
-@pytest.mark.parametrize("seed", seeds(12, 400))
-def test_a_fused_graph_equals_generic_operators(quick_target, seed):
-    compare_with_generic(seed, [*SIZES, (300, 10)])
-
-
-@pytest.mark.parametrize("seed", seeds(3, 100))
-def test_a_fused_graph_on_the_emulator(target, seed):
-    if not target.device:
-        pytest.skip("the test above covers it")
-    compare_with_generic(seed, [(67, 9), (0, 2)])
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=marks + [pytest.mark.gpu] * (name == "gpu"))
+        for name, both in _PROGRAMS.items()
+        for some, marks in zip(both, ([], [pytest.mark.slow]))
+        for seed in some
+    ],
+)
+def test_a_random_program_equals_numpy(name, seed):
+    if reason := unavailable(TARGETS[name]):
+        pytest.skip(reason)
+    with opdef.Target(TARGETS[name]) as target:
+        check(seed, target, print)
 
 
 _UNARY = ["abs", "negative", "sign", "square", "floor"]
