@@ -329,3 +329,10 @@ def test_built_ins_agree_with_their_references(name):
     opdef.check(
         op, *(sample(3, 4, dtype="complex64", seed=k) for k in range(count)), targets=["llvm"]
     )
+
+
+def test_a_complex_attr_keeps_the_sign_of_its_zero():
+    def root(border):
+        return opdef.sqrt(opdef.pad(np.zeros(0, "complex128"), (1, 0), constant_values=border))
+
+    assert [root(complex(-4, zero))[0] for zero in (0.0, -0.0)] == [2j, -2j]

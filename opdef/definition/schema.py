@@ -134,6 +134,7 @@ _ACCEPTED: dict[Any, tuple[type, ...]] = {
     bool: (bool, np.bool_),
     int: (int, np.integer),
     float: (float, int, np.floating, np.integer),
+    complex: (complex, float, int, np.number),
 }
 
 
@@ -141,7 +142,8 @@ def _as(annotation: Any, value: Any) -> Any:
     """`value` as `annotation` has it: NumPy scalars become Python's, and lists tuples."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        options = (_as(arg, value) for arg in sorted(args, key=lambda arg: arg is float))
+        narrow_first = sorted(args, key=lambda arg: (arg is complex, arg is float))
+        options = (_as(arg, value) for arg in narrow_first)
         return next((option for option in options if option is not _UNFIT), _UNFIT)
     if origin is typing.Literal:
         options = (arg for arg in args if _as(type(arg), value) == arg)
@@ -179,8 +181,8 @@ def value_key(value: Any) -> Any:
     cls = type(value)
     if cls in _PLAIN:
         return cls, value
-    if cls is float:
-        return cls, struct.pack("d", value)
+    if cls is float or cls is complex:
+        return cls, struct.pack("dd", value.real, value.imag)
     if isinstance(value, np.ndarray | np.generic):
         return cls, value.dtype, value.shape, value.tobytes()
     if isinstance(value, Size):

@@ -117,7 +117,7 @@ class PadAttrs:
     mode: Literal["constant", "edge", "wrap", "reflect", "symmetric"] = attr(
         "constant", doc="What the border holds, as in NumPy."
     )
-    constant_values: bool | int | float = attr(0, doc="The value of a constant border.")
+    constant_values: bool | int | float | complex = attr(0, doc="The value of a constant border.")
 
 
 @define(attrs=PadAttrs, reference=by_keyword(references.pad))
