@@ -12,11 +12,13 @@ from opdef.api.deriving import (
     prepared,
     transformed,
 )
-from opdef.api.graph_transforms import GraphTransform
+from opdef.api.graph_transforms import GraphTransform, unpacked
 from opdef.api.jit import as_input
 from opdef.api.module import Module
+from opdef.definition.registry import built_in
 from opdef.foreign import routing
 from opdef.gradients.derived import Recorded
+from opdef.graph.expr import Expr, as_expr
 from opdef.tracing import as_tensors
 from strategies.target import current
 from topi.autodiff.marks import variable
@@ -75,7 +77,8 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     fn = as_callable(fn, "vjp")
     if has_expressions(arrays):
         graph = fn.function if isinstance(fn, Module) else fn
-        return graph(*arrays), partial(_pull_expressions, fn, arrays)
+        value = graph(*arrays)
+        return value, partial(_pull_expressions, fn, arrays, value)
     if is_traced(arrays):
         variables = tuple(map(_variables, arrays))
         recorded = Recorded(on_tensors(fn, {}), variables)
@@ -189,10 +192,12 @@ _GRAD, _VJP = GraphTransform("grad", grad), GraphTransform("vjp", _pullback)
 _VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
 
 
-def _pull_expressions(fn: Any, arrays: Sequence[Any], cotangent: Any) -> Any:
-    found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[cotangent])
-    wanted = [
-        is_float(x.dtype) if hasattr(x, "dtype") else type(x) in (float, complex)
-        for x in trees.present(arrays)
-    ]
-    return _arranged(tuple(arrays), wanted, [found[k] for k in range(sum(wanted))])
+def _pull_expressions(fn: Any, arrays: Sequence[Any], value: Any, cotangent: Any) -> Any:
+    inputs, result = (unpacked(as_expr(x)) for x in (tuple(arrays), value))
+    cotangent = unpacked(cotangent) if isinstance(cotangent, Expr) else cotangent
+    pairs = zip(trees.leaves(result), _per_result(cotangent, result))
+    filled = (built_in("zeros_like")(x) if given is None else given for x, given in pairs)
+    whole = trees.unflatten(trees.structure(result), filled)
+    found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[whole])
+    wanted = [is_float(x.dtype) for x in trees.leaves(inputs)]
+    return _arranged(inputs, wanted, [found[k] for k in range(sum(wanted))])

@@ -10,6 +10,7 @@ from opdef.api.op import Op
 from opdef.definition.solver import IncompleteType
 from opdef.graph.evaluate import traced
 from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr, rebuilt
+from opdef.graph.infer import type_of
 from opdef.graph.nodes import Node, Transform, dependents, variables
 from topi.errors import ArgumentError
 from topi.ir.types import TupleType
@@ -88,12 +89,14 @@ def closure(
 def _as_graph(fn: Callable[..., Any], types: Sequence[Any]) -> tuple[Function, list[Any]]:
     """The `closure` of `fn`, run on variables of `types`. Constants stay in it."""
     params = [Var(f"arg{k}", type_) for k, type_ in enumerate(types)]
-    body = as_expr(fn(*(_unpacked(x, x.type) for x in params)))
+    body = as_expr(fn(*map(unpacked, params)))
     return closure(params, body, dependents(body, variables(body)).__contains__)
 
 
-def _unpacked(value: Expr, type_: Any) -> Any:
-    return tuple(map(_unpacked, value, type_.fields)) if isinstance(type_, TupleType) else value
+def unpacked(value: Expr) -> Any:
+    """`value` as Python tuples, wherever its type is known to be a tuple."""
+    several = isinstance(value, Tuple) or (value.closed and isinstance(type_of(value), TupleType))
+    return tuple(map(unpacked, value)) if several else value
 
 
 def _on_tensors(function: Any) -> Any:

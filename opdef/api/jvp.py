@@ -15,6 +15,7 @@ from opdef.api.graph_transforms import GraphTransform
 from opdef.api.jit import as_input
 from opdef.foreign import routing
 from opdef.gradients.derived import Recorded
+from opdef.graph.expr import as_expr
 from opdef.tracing import as_tensors
 from topi.autodiff.marks import variable
 from topi.computes.filling import zeros_like
@@ -85,6 +86,10 @@ def _form(value: Any) -> str:
 def _on_expressions(
     fn: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[Any, Any]:
+    def converted(x: Any) -> Any:
+        return tuple(map(converted, x)) if isinstance(x, tuple) else x if x is None else as_expr(x)
+
+    tangents = converted(tangents)
     given = trees.map_leaves(lambda x: x is not None, tangents)
 
     def options(captured: int) -> dict[str, Any]:

@@ -75,6 +75,15 @@ def test_a_function_may_close_over_expressions():
     same(opdef.build(function, "generic")(X, w, keys), expected, 1e-6)
 
 
+def test_an_expression_of_a_tuple_gets_a_tuple_of_cotangents():
+    q = opdef.var("q", (3,))
+    p = opdef.var("p", opdef.TupleType([q.type, q.type]))
+    _, pull = opdef.vjp(lambda p, q: (p[0] * p[1] * q, q), p, q)
+    _, along = opdef.jvp(opdef.multiply, (q, [1.0, 2, 3]), (None, [4.0, 5, 6]))
+    module = opdef.build(opdef.Function([p, q], (pull((q, None)), along)), "generic")
+    same(module((2 * X, 5 * X), X), (((5 * X**3, 2 * X**3), 10 * X**3), X * [4.0, 5, 6]))
+
+
 def test_what_is_closed_over_is_not_copied_into_each_step():
     def descend(x):
         for _ in range(20):
