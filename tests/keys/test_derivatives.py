@@ -84,6 +84,14 @@ def test_a_zero_in_a_product_ties_and_dropped_elements(target):
     same(got, (np.array([12.0, 0, 0, 0, 0]), np.array([0.5, 0.5, 0, 0, 0])))
 
 
+def test_an_update_that_ties_with_a_constant_gets_half():
+    def top(u):
+        return opdef.scatter(opdef.zeros_like(u), [0, 1], u, reduce="maximum").sum()
+
+    with opdef.Target("generic"):
+        same(opdef.grad(top)(np.array([0.0, 1.0])), [0.5, 1.0])
+
+
 def test_forward_mode(quick_target):
     def fn(x):
         return topi.cumprod(x, 0, window=3) + topi.cumsum(x, 0, by=KEYS)

@@ -53,9 +53,9 @@ def test_searchsorted_at_each_length():
             opdef.searchsorted(np.arange(n), np.arange(-1, n + 2)),
             np.clip(np.arange(-1, n + 2), 0, n),
         )
-    assert opdef.searchsorted(np.array([0.1, 0.2], "float32"), 0.2) == np.searchsorted(
-        np.array([0.1, 0.2], "float32"), 0.2
-    )
+    rows = np.array([0.1, 0.2], "float32")  # A Python float is not rounded to these.
+    for side in ("left", "right"):
+        assert opdef.searchsorted(rows, 0.2, side) == np.searchsorted(rows, 0.2, side)
 
 
 def test_positions_past_32_bits():

@@ -7,7 +7,7 @@ from topi.computes.maps import broadcast_to, zeros
 from topi.ir import scalar
 from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window
 from topi.ir.scalar import Scalar
-from topi.ir.tensor import Map, Tensor
+from topi.ir.tensor import Tensor
 
 
 def gradient(pullback: Pullback, stage: Regrouped, cotangents: Cotangents, sweep: Sweep) -> Terms:
@@ -69,8 +69,8 @@ def _shared_out(stage: KeyedReduce, k: int, g: Tensor) -> Terms:
         best = regrouped.outputs(stage)[k]
         ties = (x == of_group(best)) | maths.isnan(x)
         count = by_key("add", maths.cast(ties, g.dtype))
-        fixed = isinstance(start.stage, Map) and start.stage.body.op == "const"
-        own = count == 0 if fixed or not stage.seeded else (start == best) | maths.isnan(start)
+        competes = stage.seeded and not ScalarAlgebra.plain(str(operation), [x]).ignores([start])
+        own = (start == best) | maths.isnan(start) if competes else count == 0
         shares = g / (count + own)
         yield x, maths.where(ties, of_group(shares), 0)
         yield start, maths.where(own, shares, 0)

@@ -55,7 +55,6 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     half, value, *at = (scalar.variable("late", k, x.dtype) for k, x in enumerate(elements))
     low = scalar.variable("state", 0, INT64)
     probe = rows.read((*at, maths.maximum(low + half - 1, 0)), "unchecked")
-    value = scalar.with_weak(value, values.type.weak and is_float(rows.dtype))
     onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
     update = scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild)
     return Recur.of(elements, (0,), False, (zeros(shape, INT64),), update, ()).output()
