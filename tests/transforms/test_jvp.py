@@ -9,6 +9,8 @@ from support import function_of, run, same
 
 import opdef
 import topi
+from topi.autodiff.forward import pushforward
+from topi.ir.trace import Trace
 from topi.util import trees
 
 rng = np.random.default_rng(0)
@@ -75,6 +77,18 @@ def test_one_kernel_gives_a_recurrence_and_its_tangent():
     both = opdef.jit(lambda *xs: opdef.jvp(opdef.linear_recurrence, xs[:2], xs[2:]))
     both(X, Y, DX, DY)
     assert (both.num_kernels, both.arena_bytes) == (1, 0)
+
+
+def test_the_stages_made_for_tangents_grow_with_the_graph():
+    def made(layers):
+        with Trace().active() as record:
+            x = y = topi.compute(3, lambda i: i * 0.5)
+            for _ in range(layers):
+                y = topi.tanh(topi.cumsum(y))
+            pushforward([y], {x: -x})
+        return len(record.owners)
+
+    assert made(24) <= 2 * made(12)
 
 
 def test_every_kind_of_function():

@@ -41,7 +41,7 @@ class _Sweep:
 
     tangents: dict[Tensor, Tensor]
     used: Collection[Tensor]
-    merged: list[dict[Tensor, Tensor]] = attrs.Factory(list)
+    merged: dict[Stage, Sequence[Tensor]] = attrs.Factory(dict)
 
     def filled(self, x: Tensor) -> Tensor:
         return self.tangents[x] if x in self.tangents else _zeros(x)
@@ -80,8 +80,7 @@ def pushforward(
                         sweep.tangents.setdefault(x, conformed(found, x))
     every = [*results, *(sweep.tangents[x] for x in results if x in sweep.tangents)]
     if sweep.merged and all(map(_may_rebuild, graphs.walk(every))):
-        for outputs in reversed(sweep.merged):  # So each loop runs once.
-            every = list(graphs.substitute(every, outputs))
+        every = list(graphs.superseded(every, sweep.merged))  # So each loop runs once.
     rest = iter(every[len(results) :])
     return every[: len(results)], [next(rest) if x in sweep.tangents else None for x in results]
 
@@ -197,7 +196,8 @@ def _split(
     of its components that are `carried`.
     """
     middle, end = running + len(shown), len(outputs) - len(carried)
-    sweep.merged.append(dict(zip(stage.outputs, [*outputs[:running], *outputs[middle:end]])))
+    if outputs[0].stage is not stage:
+        sweep.merged[stage] = [*outputs[:running], *outputs[middle:end]]
     slots = [*shown, *(running + k for k in carried)]
     placed = dict(zip(slots, [*outputs[running:middle], *outputs[end:]]))
     return [placed.get(k) for k in range(stage.num_outputs)]

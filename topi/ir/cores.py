@@ -161,7 +161,9 @@ def core_loop(
     )
     operands = [*given, *captured]
     closed = graphs.substitute(
-        results, dict(zip(operands, placeholders([x.type for x in operands])))
+        results,
+        dict(zip(operands, placeholders([x.type for x in operands]))),
+        lambda stage: stage not in inside,
     )
     return CoreLoop.of(
         shape=shape,

@@ -1,6 +1,6 @@
 """Walking and rewriting whole graphs of stages."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from topi.ir import scalar, trace
@@ -31,11 +31,38 @@ def walk(
     )
 
 
-def substitute(results: Iterable[Tensor], values: Mapping[Tensor, Tensor]) -> tuple[Tensor, ...]:
-    """`results` with some tensors replaced, all at once, by others of the same type."""
-    results, owners = tuple(results), trace.current().owners
-    done: dict[Tensor | Stage, Any] = dict(values.items())
+def substitute(
+    results: Iterable[Tensor],
+    values: Mapping[Tensor, Tensor],
+    is_leaf: Callable[[Stage], bool] = lambda _: False,
+) -> tuple[Tensor, ...]:
+    """`results` with some tensors replaced, all at once, by others of the same type.
+
+    Nothing behind a leaf is looked at.
+    """
     ends = {x.stage for x in values if x.stage.num_outputs == 1}
+    return _rebuilt(results, dict(values.items()), {}, lambda s: s in ends or is_leaf(s))
+
+
+def superseded(
+    results: Iterable[Tensor],
+    outputs: Mapping[Stage, Sequence[Tensor]],
+    is_leaf: Callable[[Stage], bool] = lambda _: False,
+) -> tuple[Tensor, ...]:
+    """`results` with equal `outputs` in place of those of some stages, also behind the new ones."""
+    return _rebuilt(results, {}, outputs, is_leaf)
+
+
+def _rebuilt(
+    results: Iterable[Tensor],
+    done: dict[Tensor | Stage, Any],
+    outputs: Mapping[Stage, Sequence[Tensor]],
+    is_leaf: Callable[[Stage], bool],
+) -> tuple[Tensor, ...]:
+    results, owners = tuple(results), trace.current().owners
+
+    def behind(stage: Stage) -> Iterable[Stage]:
+        return () if is_leaf(stage) else map(stage_of, outputs.get(stage) or references(stage))
 
     def read(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         if x.op == "read":
@@ -52,8 +79,10 @@ def substitute(results: Iterable[Tensor], values: Mapping[Tensor, Tensor]) -> tu
             return visit((part,))[0]
         return done.get(part, part) if isinstance(part, Tensor | Stage) else part
 
-    for stage in walk(results, ends.__contains__):
-        if stage not in ends and not done.keys().isdisjoint(references(stage)):
+    for stage in postorder((x.stage for x in results), behind):
+        if stage in outputs:
+            done.update((old, done.get(x, x)) for old, x in zip(stage.outputs, outputs[stage]))
+        elif not is_leaf(stage) and not done.keys().isdisjoint(references(stage)):
             fields = (pair for pair in stage.fields.items() if pair[0] not in stage.closed)
             done[stage] = new = stage.replace(**{name: visit(x) for name, x in fields})
             owners[new] = owners.get(stage) or owners.get(new, "")

@@ -13,7 +13,7 @@ from topi.ir.dtypes import INT64, DType, is_float
 from topi.ir.scalar import ZERO, Scalar, make, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Concat, Recur, Reduce, Scan
-from topi.ir.tensor import Tensor
+from topi.ir.tensor import Stage, Tensor
 from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
@@ -228,20 +228,24 @@ def _core(x: Tensor, at: Shape) -> Tensor:
 
 def _axis_by_axis(results: Sequence[Tensor], outside: Enclosing) -> Sequence[Tensor]:
     """With each reduction that commutes taking one axis at a time. Merged ones need divisions."""
-    for stage in graphs.walk(results, outside.stages.__contains__):
-        if not isinstance(stage, Reduce) or len(stage.axes) < 2 or stage in outside.stages:
+    is_outside, outputs = outside.stages.__contains__, dict[Stage, Sequence[Tensor]]()
+    for stage in graphs.walk(results, is_outside):
+        if not isinstance(stage, Reduce) or is_outside(stage):
             continue
-        if scalar.all_commutative(stage.update):
-            (first, *rest), carries = stage.axes, tuple(x.dtype for x in stage.start)
-            shape = without(stage.shape, [first])
-            start = tuple(
-                broadcast_to(expand_dims(x, [k - 1 for k in rest]), shape) for x in stage.start
-            )
-            partial = stage.replace(axes=(first,), start=start, dtypes=carries)
-            whole = stage.replace(elements=partial.outputs, axes=tuple(k - 1 for k in rest))
-            changed = graphs.substitute(results, dict(zip(stage.outputs, whole.outputs)))
-            return _axis_by_axis(changed, outside)
-    return results
+        if len(stage.axes) > 1 and scalar.all_commutative(stage.update):
+            outputs[stage] = _nested(stage).outputs
+    return graphs.superseded(results, outputs, is_outside) if outputs else results
+
+
+def _nested(stage: Reduce) -> Reduce:
+    """`stage` as a reduction of its last axis, over reductions of each of the others."""
+    while len(stage.axes) > 1:
+        first, rest = stage.axes[0], tuple(k - 1 for k in stage.axes[1:])
+        shape = without(stage.shape, [first])
+        start = tuple(broadcast_to(expand_dims(x, rest), shape) for x in stage.start)
+        partial = stage.replace(axes=(first,), start=start, dtypes=tuple(x.dtype for x in start))
+        stage = stage.replace(elements=partial.outputs, axes=rest)
+    return stage
 
 
 def _may_overwrite(steps: Sequence[KernelStep], state: Tensor, new: Tensor) -> bool:
