@@ -61,7 +61,7 @@ class Backend(ABC):
     kernels: Collection[type] = (object,)  # The classes of kernel that it runs.
     dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
     schedule_class: Any = None  # What `schedule` gives.
-    in_order = 0  # The most elements of a reduction that it never regroups.
+    max_in_order = 0  # The most elements of a reduction that it never regroups.
     on_host = True  # Whether its arrays are NumPy's.
     host_externs = False  # Whether an `extern` gets NumPy copies of its device arrays.
     strided = False  # Whether kernels read strided inputs where they lie. If not, they get copies.

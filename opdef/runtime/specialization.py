@@ -55,7 +55,7 @@ class Specialization:
                 copies.add(x)
         wanted = trees.leaves(self.result), self.record.barriers, schedules(self.record)
         program = interleaved(
-            lower(*wanted, backend.chains, copies, backend.in_order),
+            lower(*wanted, backend.chains, copies, backend.max_in_order),
             "uint64" in backend.dtypes,
         )
         for step in program.steps:

@@ -38,7 +38,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 class CpuBackend(Backend):
     kind, schedule_class = "cpu", Schedule
-    in_order = IN_ORDER
+    max_in_order = IN_ORDER
     strided = unaligned = transposes = chains = True
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:

@@ -29,7 +29,6 @@ _HEADERS = {
 }
 _SHARED_BYTES = 47 << 10  # A block's static shared memory, less its small variables.
 _UNROLL_COST = 160  # The instructions that a loop over packs may unroll into.
-_MIN_BLOCKS = 1
 
 
 @cache
@@ -129,7 +128,6 @@ def _constants(kernel: Kernel, template: Template) -> dict[str, int]:
             "SERIAL": template.name == "serial",
             "CHAINED": template.chained,
             "EXCHANGE_BYTES": _SHARED_BYTES - template.threads * _other_shared(kernel, template),
-            "MIN_BLOCKS": _MIN_BLOCKS,
         }
     if isinstance(kernel, ScanKernel):
         constants |= {

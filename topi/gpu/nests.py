@@ -140,7 +140,7 @@ def _counter(name: str, end: Scalar) -> Scalar:
     return scalar.variable(name, 0, _UINT32 if end.op == "const" and end.value < 2**31 else UINT64)
 
 
-class Tests(NamedTuple):
+class LoopTests(NamedTuple):
     """The most loop tests that a thread makes in some code, if it is `taken` and if it is not.
 
     A driver that runs threads as vector lanes goes once through a loop that none of them takes.
@@ -149,23 +149,25 @@ class Tests(NamedTuple):
     taken: int = 0
     skipped: int = 0
 
-    def repeated(self, count: int) -> "Tests":
-        return Tests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
+    def repeated(self, count: int) -> "LoopTests":
+        return LoopTests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
 
 
-def _total(parts: Sequence[Tests]) -> Tests:
-    return Tests(sum(x.taken for x in parts), sum(x.skipped for x in parts))
+def _total(parts: Sequence[LoopTests]) -> LoopTests:
+    return LoopTests(sum(x.taken for x in parts), sum(x.skipped for x in parts))
 
 
-def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> Tests:
-    def tests(part: Pass) -> Tests:
+def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> LoopTests:
+    """Those of the passes `parts`. A driver may limit them in one dispatch."""
+
+    def tests(part: Pass) -> LoopTests:
         kernel, (outer, length, inner) = part.kernel, (value(n, parameters) for n in part.extents)
         if isinstance(kernel, CoreKernel):
             ends = loop_tests((*kernel.before, *kernel.after), team, parameters)
             steps = loop_tests(kernel.each, team, parameters).repeated(length)
             return _total([ends, steps]).repeated(inner).repeated(outer)
         if isinstance(kernel, RecurKernel):
-            return Tests().repeated(length).repeated(ceil(outer * inner, team))
-        return Tests().repeated(ceil(outer * length * inner, team))
+            return LoopTests().repeated(length).repeated(ceil(outer * inner, team))
+        return LoopTests().repeated(ceil(outer * length * inner, team))
 
     return _total([tests(part) for part in parts])

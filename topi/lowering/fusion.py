@@ -109,14 +109,16 @@ def fuse(
         stages = ordered(merged)
     whole = {*results, *barriers}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)
-    inliner = _Inliner(whole, outside)
+    finder = _RootFinder(whole, outside)
     for stage in reversed(stages):
-        inliner.visit(stage)
-    groups, stored = _join(inliner.roots[::-1], barriers, inliner.in_step)
-    return Fusion(groups, inliner.inlined, stored | set(results))
+        finder.visit(stage)
+    groups, stored = _join(finder.roots[::-1], barriers, finder.in_step)
+    return Fusion(groups, finder.inlined, stored | set(results))
 
 
-class _Inliner:
+class _RootFinder:
+    """The backward half of fusion. Each map that it visits is inlined, or else becomes a root."""
+
     def __init__(self, whole: set[Tensor], outside: Enclosing | None) -> None:
         self.whole, self.in_step = whole, outside is not None
         self.outside = outside or Enclosing(set(), set())

@@ -53,12 +53,12 @@ def lower(
     schedules: Mapping[Stage, BaseSchedule] = {},
     with_chains: bool = False,
     copies: Collection[Tensor] = (),
-    in_order: int = 0,
+    max_in_order: int = 0,
 ) -> Program:
     """The program for `wanted`. `with_chains`, the groups of a chain count as one group.
 
     `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
-    regroups no reduction of up to `in_order` elements.
+    regroups no reduction of up to `max_in_order` elements.
     """
     results: dict[Tensor, None] = {}
     for tensor in wanted:
@@ -70,7 +70,7 @@ def lower(
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
     whole = {*apart, *copies}
     fusion = fuse([*results, *measures], whole, None, lambda s: with_chains and s not in schedules)
-    steps = [_steps(group, fusion, schedules, in_order) for group in fusion.groups]
+    steps = [_steps(group, fusion, schedules, max_in_order) for group in fusion.groups]
     runs = chained(fusion, steps, results, apart, copies) if with_chains else None
     group_of: dict[Step, int] = {}
     groups: list[list[Stage]] = []
@@ -88,14 +88,14 @@ def lower(
 
 
 def _steps(
-    group: Group, fusion: Fusion, schedules: Mapping[Stage, BaseSchedule], in_order: int
+    group: Group, fusion: Fusion, schedules: Mapping[Stage, BaseSchedule], max_in_order: int
 ) -> list[Step]:
     stage = group.roots[0].stage
     if isinstance(stage, Extern):
         return [ExternStep(stage)]
     steps: list[Step] = []
     kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
-    if stage not in schedules and unrolls(group, in_order):
+    if stage not in schedules and unrolls(group, max_in_order):
         kernels = emit_unrolled
     for step in kernels(group, fusion):
         if stage in schedules:

@@ -20,7 +20,7 @@ DEVICE State in_order(const Args& a, At at, int count, State state, bool carried
   return state;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) kernel(const Args a) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) kernel(const Args a) {
   const Tile tile = claim_tile(a);
   const Placement me = placement_in(a, tile.group);
   const i64 begin = tile.begin + me.rank * RUN;
