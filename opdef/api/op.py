@@ -212,7 +212,7 @@ class _Using(Op):
     def gradient(self, function: Any) -> None:
         self._base.gradient = function
 
-    def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def __reduce__(self) -> tuple[Any, ...]:
         return _Using, (self._base, self.forced)
 
     def __repr__(self) -> str:

@@ -96,7 +96,7 @@ class Specialization:
         if any(self.program.group_of[self.program.steps[k]] == group for k in self.program.chains):
             kind = "rows"
         if isinstance(main, Extern):
-            kind += f" {getattr(main.fn, '__name__', '')}".rstrip()
+            kind = f"{kind.replace(' ', '')} {getattr(main.fn, '__name__', '')}".rstrip()
             kind += " (through the host)" * backend_for(self.record.target).host_externs
         owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
         return f"{kind}: {', '.join(owners)}" if owners else kind

@@ -173,7 +173,7 @@ def test_all_that_cannot_be_exported_is_named():
     module = opdef.build(opdef.Function([x, y], (x @ x, opdef.nonzero(x), -y)))
     with pytest.raises(opdef.UnsupportedError) as caught:
         module.export("model")
-    for part in ("'y'.* not fixed", "Python .*matmul", "depends on data .*nonzero"):
+    for part in ("'y'.* not fixed", "Python .matmul", "depends on data .*nonzero"):
         assert re.search(part, str(caught.value))
     with pytest.raises(opdef.UnsupportedError, match="built for llvm, got one for generic"):
         opdef.build(opdef.Function([x], -x), "generic").export("model")

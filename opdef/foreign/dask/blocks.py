@@ -115,8 +115,8 @@ class Block:
             pieces = tuple(self._tensor(y, _through(own, axes)) for y, own in access.sources)
             return Concat.of(pieces, stage.axis, shape).output()
         assert isinstance(stage, Loop | CoreLoop)
-        if isinstance(stage, Carried) and (k := final_number(x)) is not None and self._spans(stage):
-            state = self._carry(stage, axes, final=True)[k]
+        if isinstance(stage, Carried) and (n := final_number(x)) is not None and self._spans(stage):
+            state = self._carry(stage, axes, final=True)[n]
             final: Tensor = maths.cast(state, x.dtype)
             return final
         return self._loop(stage, axes).output(x.slot)
