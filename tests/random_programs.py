@@ -18,7 +18,7 @@ import ml_dtypes
 import numpy as np
 from random_graphs import dtypes_of, elements, is_exact, random_graph, random_inputs, rounds
 from random_operators import scanned
-from support import LAYOUTS, TARGETS, WGPU, identical, run, unavailable
+from support import LAYOUTS, TARGETS, WGPU, identical, junk, run, to_device, unavailable
 
 import opdef
 import topi
@@ -283,8 +283,17 @@ def check(seed, target, say=lambda text: None):
             if slopes:
                 along, ahead = spread(example, along), spread(results, ahead)
                 check_slopes(plain, example, along, against, ahead, back)
-        if not (slopes or batched) and seed % 3 == 0:
-            identical(found[0], run(opdef.build(function, executor="debug"), *inputs))
+        if not (slopes or batched):
+            other = opdef.build(function, executor="debug") if seed % 3 == 0 else module
+            identical(_in_place(other, inputs, found[0]), found[0])
+
+
+def _in_place(module, inputs, like):
+    """The results of `module`, each written over an input of its type if one is left."""
+    inputs = to_device(tuple(x.copy() for x in inputs))
+    spare = {(x.shape, x.dtype): x for x in inputs}
+    out = (spare.pop((y.shape, y.dtype), to_device(junk(y.shape, y.dtype))) for y in like)
+    return module(*inputs, out=tuple(out))
 
 
 def _direction(seed, x, lead):
