@@ -220,6 +220,36 @@ def _tensor_state(call: Call, variant: tuple[int, int]) -> None:
     _agree(got, (last, history))
 
 
+@_case()
+def _keys(call: Call) -> None:
+    gates, values = _sample(700, "u4") * 2 + 1, _sample(700, "u4", 1)
+    keys, states = _sample(700, "i1", 2), np.empty_like(values)
+    for key in np.unique(keys):
+        states[keys == key] = _loop(gates[keys == key], values[keys == key])
+    got = call(lambda g, v, k: topi.scanop((g, v), _compose, (1, 0), by=k)[1], gates, values, keys)
+    _agree(got, states)
+    totals = np.array([values[keys == key].sum() for key in range(6)])
+    _agree(call(lambda v, k: topi.sum(v, by=k, num_groups=6), values, keys), totals)
+
+
+@_case("fixed", "varying")
+def _windows(call: Call, variant: str) -> None:
+    x, lengths = _sample(700, "f4"), np.arange(700) * 7 % 50 + 1
+    x[[100, 300, 500]] = np.nan, np.inf, -4e30  # Each must leave no trace in later windows.
+    each = lengths if variant == "varying" else np.full(700, 20)
+    sums = [x[max(t + 1 - n, 0) : t + 1].sum(dtype="f8") for t, n in enumerate(each)]
+    got = call(lambda x, n: topi.cumsum(x, window=n if variant == "varying" else 20), x, lengths)
+    _agree(got, np.array(sums, "f4"))
+
+
+@_case()
+def _complex_numbers(call: Call) -> None:
+    gates = np.array([1, 1j, -1, -1j], "c8")[_sample(300, "i4") % 4]
+    values = _sample(600, "f4").view("c8")
+    got = call(lambda g, v: topi.scanop((g, v), _compose, (1, 0))[1], gates, values)
+    _agree(got.view("f4"), _loop(gates, values).view("f4"))
+
+
 @_case(0, _LONG)
 def _compaction(call: Call, variant: int) -> None:
     x = _sample(variant, "i1")
