@@ -34,13 +34,18 @@ def probe(update: Sequence[Scalar]) -> None:
     if key in _probed:
         return
     _probed[key] = max(update, key=lambda x: len(x.args))
-    rng = np.random.default_rng(0)
+    import random
+
+    rng = random.Random(0)  # NumPy's takes longer to import than a cached kernel does to start.
+
+    def uniform() -> Any:
+        return np.frombuffer(rng.randbytes(4 * _SAMPLES), "<u4") / 2**32
 
     def flags(dtype: DType) -> Any:
-        return rng.integers(0, 2, _SAMPLES).astype(dtype)
+        return (uniform() < 0.5).astype(dtype)
 
     def ordinary(dtype: DType) -> Any:
-        values = rng.uniform(0 if dtype.kind == "u" else -9, 9, _SAMPLES)
+        values = 9 * uniform() if dtype.kind == "u" else 18 * uniform() - 9
         return flags(dtype) if dtype == BOOL else values.round(1).astype(dtype)
 
     if (example := _counterexample(update, flags)) and _counterexample(update, ordinary):

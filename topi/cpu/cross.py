@@ -6,7 +6,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from topi.cpu.machine import Machine, host
+from topi.cpu.machine import SAMPLE, Machine, features_in, host
 from topi.errors import DispatchError
 
 _ARCHITECTURES = ("x86_64", "aarch64", "arm64")
@@ -25,18 +25,6 @@ if "-p:32:" in str(target.target_data):
 target.emit_object(module.clone())
 print(target.emit_assembly(module))
 """
-_SAMPLE = """
-define <64 x i8> @bytes(<64 x i8> %x) {
-  %y = add <64 x i8> %x, %x
-  ret <64 x i8> %y
-}
-define float @widened(half %x) {
-  %y = fpext half %x to float
-  ret float %y
-}
-"""
-# What a listing of the sample holds, if the processor has a feature that kernels care about.
-_SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps"}
 
 
 @cache
@@ -53,7 +41,7 @@ def machine_for(triple: str | None, cpu: str | None) -> Machine:
     parts = llvm.get_triple_parts(triple)
     if parts.Vendor == "unknown" != parts.OS:  # The compiler takes no short form, as GCC's are.
         triple = f"{architecture}-unknown-{parts.OS}-{parts.Env}"
-    command = [sys.executable, "-P", "-c", _PROBE, triple, cpu or "", _SAMPLE]
+    command = [sys.executable, "-P", "-c", _PROBE, triple, cpu or "", SAMPLE]
     done = subprocess.run(command, capture_output=True, text=True)
     if cpu and "not a recognized processor" in done.stderr:
         raise DispatchError(
@@ -62,5 +50,4 @@ def machine_for(triple: str | None, cpu: str | None) -> Machine:
     if done.returncode:
         reason = "".join(done.stderr.strip().splitlines()[-1:])
         raise DispatchError(f"target: LLVM cannot compile for {triple} {cpu or ''}: {reason}")
-    features = (feature for feature, sign in _SIGNS.items() if sign in done.stdout)
-    return Machine(triple, cpu or "", ",".join(features))
+    return Machine(triple, cpu or "", features_in(done.stdout))

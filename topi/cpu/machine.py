@@ -18,6 +18,24 @@ from topi.util.interning import ForkSafeLock
 lock = ForkSafeLock()
 _unused: list[tuple[Any, Any]] = []
 
+SAMPLE = """
+define <64 x i8> @bytes(<64 x i8> %x) {
+  %y = add <64 x i8> %x, %x
+  ret <64 x i8> %y
+}
+define float @widened(half %x) {
+  %y = fpext half %x to float
+  ret float %y
+}
+define float @fused(float %x) {
+  %y = fmul contract float %x, %x
+  %z = fadd contract float %y, %x
+  ret float %z
+}
+"""
+# What a listing of the sample holds, if the processor has a feature that kernels care about.
+_SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps", "+fma": "vfmadd"}
+
 
 class Code:
     """Machine code, which stays loaded for as long as this lives.
@@ -121,10 +139,16 @@ def host() -> Machine:
     with lock:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
+        triple = llvm.get_process_triple()
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
         if name := os.environ.get("OPDEF_CPU"):
-            cpu, features = name, ""
-        return Machine(llvm.get_process_triple(), cpu, features, *_second_level())
+            cpu, features = name, features_in(Machine(triple, name, "").assembly(SAMPLE))
+        return Machine(triple, cpu, features, *_second_level())
+
+
+def features_in(listing: str) -> str:
+    """Those of a processor for which `SAMPLE` compiles to this `listing`."""
+    return ",".join(feature for feature, sign in _SIGNS.items() if sign in listing)
 
 
 def _second_level() -> Iterator[int]:
