@@ -1,5 +1,6 @@
 """Products with a model's weights."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,27 +17,32 @@ from topi.ir.types import ANY
 
 __all__ = ["packed_matmul"]
 
+_AVX2_LANES = 8
+_WIDE = 192  # Columns of which the padding of a wider tile wastes a fifth at most.
+
 
 @define(reference=np.matmul)
 def packed_matmul(a: Any, b: Any) -> Any:
-    """`matmul` for models. In float32 with AVX2 it calls no library, and packs a constant b."""
+    """`matmul` for models. In float32 with AVX2 or AVX-512 it calls no library, and packs a constant b."""
     return topi.matmul(a, b)
 
 
-def _in_tiles(a: Any, b: Any) -> Any:
-    return topi.matmul(a, b) if trace.current().in_step else packing.packed_product(a, b)
+def _in_tiles(lanes: int, a: Any, b: Any) -> Any:
+    return topi.matmul(a, b) if trace.current().in_step else packing.packed_product(a, b, lanes)
 
 
 @packed_matmul.register_strategy("cpu")
 def _strategy(attrs: Any, input_types: Any, out_type: Any, target: Any) -> OpStrategy:
-    """The tile suits registers of eight floats. With wider ones, the library has more to offer."""
+    """A tile takes the widest registers if `b` is known to fill several, and else those of AVX2."""
     from topi.cpu import machine
 
     strategy, (a, b), host = OpStrategy(), input_types, machine.host()
-    suits = may_run(target, "cpu") and "+fma" in host.features and host.vector_bytes == 32
+    suits = may_run(target, "cpu") and "+fma" in host.features
     known = not any(n is ANY for n in (*a.shape, *b.shape))
     batches = b.ndim == 2 or (b.ndim > 2 and known and same_shape(a.shape[:-2], b.shape[:-2]))
-    narrow = b.ndim > 1 and isinstance(b.shape[-1], int) and b.shape[-1] < packing.TILE_WIDTH
+    width = b.shape[-1] if b.ndim > 1 and isinstance(b.shape[-1], int) else None
+    lanes = host.vector_bytes // 4 if (width or 0) >= _WIDE else _AVX2_LANES
+    narrow = width is not None and width < packing.VECTORS * lanes
     if suits and batches and not narrow and a.dtype == b.dtype == FLOAT32:
-        strategy.add_implementation(_in_tiles, name="packed_matmul.tiles")
+        strategy.add_implementation(partial(_in_tiles, lanes), name="packed_matmul.tiles")
     return strategy

@@ -29,7 +29,8 @@ def in_order(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
     inner = request.inner
     if inner == 1:
         return _one_after_another(request)
-    if request.sizable and inner < SHORT_ROW and not request.asked.lanes:
+    one_register = inner == request.lanes and request.outer >= 2 * request.limit
+    if request.sizable and (inner < SHORT_ROW or one_register) and not request.asked.lanes:
         loops, work = Loops(recurrences.narrow, inner, (INNER,)), request.work * max(8 // inner, 1)
         return request.divided(loops, (1, request.whole, inner), work)
     bands = _in_bands(kernel, request)
