@@ -42,7 +42,9 @@ def run(name: str, target: Target) -> None:
 def _case(*variants: Any) -> Callable[[Callable[..., None]], None]:
     def enter(fn: Callable[..., None]) -> None:
         name = fn.__name__.strip("_")
-        CASES.update({f"{name}-{x}": partial(fn, variant=x) for x in variants} or {name: fn})
+        CASES.update({f"{name}-{x}": partial(fn, variant=x) for x in variants})
+        if not variants:
+            CASES[name] = fn
 
     return enter
 

@@ -5,7 +5,7 @@ binop need only obey them on what its compute feeds it.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -69,7 +69,7 @@ def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     return (*(_sample(fold, record) for fold in folds), *map(_sample_tensors, of_tensors))
 
 
-def _upstream(roots: Iterable[Stage]) -> list[Stage]:
+def _upstream(roots: Iterable[Stage]) -> Iterator[Stage]:
     return postorder(roots, lambda stage: map(producer, stage.inputs))
 
 

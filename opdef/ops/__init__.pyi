@@ -432,7 +432,7 @@ std: signatures.LikeVariance
 """The standard deviation: the square root of `variance`."""
 
 packed_matmul: signatures.LikeAdd
-"""`matmul` for models. In float32 with AVX2 it calls no library, and packs a constant b."""
+"""`matmul` for models. In float32 from AVX2 on it calls no library, and packs a constant b."""
 
 getitem: signatures.LikeGetitem
 """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""

@@ -23,7 +23,7 @@ _WIDE = 192  # Columns of which the padding of a wider tile wastes a fifth at mo
 
 @define(reference=np.matmul)
 def packed_matmul(a: Any, b: Any) -> Any:
-    """`matmul` for models. In float32 with AVX2 or AVX-512 it calls no library, and packs a constant b."""
+    """`matmul` for models. In float32 from AVX2 on it calls no library, and packs a constant b."""
     return topi.matmul(a, b)
 
 

@@ -42,7 +42,7 @@ def _packed(b: Tensor, groups: Dim, panels: Dim, strips: int, lanes: int) -> Ten
 
 
 def packed_product(a: Tensor, b: Tensor, lanes: int) -> Tensor:
-    """`a @ b` in float32, in vectors of `lanes`. `b` is one matrix, or has the batch axes of `a`."""
+    """`a @ b` in float32 vectors of `lanes`. `b` is one matrix, or has the batch axes of `a`."""
     *batch, depth, width = b.shape
     trace.require(a.shape[-1], "==", depth, "expected equal inner sizes, got {} and {}")
     groups, count = sizes.product(batch), sizes.product(a.shape[len(batch) : -1])
