@@ -49,6 +49,12 @@ def _left_out_of_sweeps(items):
     return {x for (*_, n), cases in sweeps.items() for k, x in enumerate(cases) if k % n}
 
 
+def _left_off_the_emulator(items):
+    """Half of the cross-target tests on the emulator, where each kernel waits for g++."""
+    crossing = [x for x in items if "target" in x.fixturenames and "emulator" in x.name]
+    return {x for x in crossing if zlib.crc32(x.nodeid.encode()) % 2}
+
+
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         slow = item.get_closest_marker("slow")
@@ -58,7 +64,7 @@ def pytest_collection_modifyitems(config, items):
 
     kept = set(filter(wanted, items))
     if not config.getoption("--slow"):
-        kept -= _left_out_of_sweeps(kept)
+        kept -= _left_out_of_sweeps(kept) | _left_off_the_emulator(kept)
     config.hook.pytest_deselected(items=[x for x in items if x not in kept])
     items[:] = [x for x in items if x in kept]
 

@@ -229,6 +229,7 @@ DIFFERENTIATED = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_both_modes_follow_pytorch(name):
     torch = pytest.importorskip("torch")

@@ -35,8 +35,8 @@ def cases():
             yield pytest.param(page, needs, id=name, marks=[pytest.mark.gpu] * (needs == "gpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.ci
-@pytest.mark.sweep(5)
 @pytest.mark.parametrize(("page", "needs"), list(cases()))
 def test_examples_run(page, needs, tmp_path):
     if needs == "vulkan" and (reason := unavailable(needs)):

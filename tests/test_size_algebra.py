@@ -49,7 +49,7 @@ def test_repeated_concatenation(target, step):
     assert len(repr(fn(opdef.var("x", ("n",))).checked_type)) < 20_000
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.slow
 def test_many_pieces(quick_target):
     pieces = tuple(np.full((k % 4, 2), k) for k in range(800))
     same(run(opdef.concatenate, pieces), np.concatenate(pieces))

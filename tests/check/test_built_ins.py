@@ -37,8 +37,8 @@ def assert_checked(name, targets):
     assert {f"{name}.generic on {target}" for target in targets} <= ran
 
 
+@pytest.mark.slow
 @pytest.mark.ci
-@pytest.mark.sweep(10)
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_on_the_cpu(name, monkeypatch):
     monkeypatch.setattr(trials, "_LENGTHS", [0, 1, 2, 16, 17, 100, 1025])  # --slow has them all.

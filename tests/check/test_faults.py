@@ -72,6 +72,7 @@ def test_a_wrong_identity(binop, identity, example):
     assert error.inputs[0].size == 1
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("binop", "identity", "fault"),
     [

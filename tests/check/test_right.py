@@ -78,7 +78,7 @@ def test_a_scan_of_two_by_two_matrices(examples):
     passes(chained, *examples)
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [(), (ONES,), (POSITIVE[0],)])
 @pytest.mark.parametrize(
     ("compute", "reference"),
@@ -126,6 +126,8 @@ def test_a_reference_that_raises_marks_the_domain():
     assert any("x must ascend" in row.detail for row in report.rows if not row.ran)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_running_variance():
     def merge(early, late):
         (n, mean, spread), (m, other, rest) = early, late
@@ -166,6 +168,8 @@ def test_a_threshold_on_a_float_sum():
     passes(within_budget, POSITIVE[0], 500.0)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_gather_and_its_indices():
     op = opdef.define(name="lookup", reference=operator.getitem)(lambda table, at: table[at])
     passes(op, NORMAL, np.array([3, 0, 2]))
@@ -176,6 +180,8 @@ class Side(enum.Enum):
     LEFT, RIGHT = 0, 1
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_sequences_optional_inputs_and_attrs_of_every_kind():
     @attrs.frozen
     class Options:

@@ -163,6 +163,8 @@ def test_code_does_not_grow_with_the_state():
     assert lines(1024) == lines(512) <= lines(128)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_backward_pass_keeps_few_states():
     inputs = arrays(CASES["gated delta"], "float32", B=1, T=320, H=2, K=128, V=128)
     gradient = opdef.jit(opdef.grad(lambda S, *x: gated_delta(*x, S)[1].sum(), (1, 2, 3)))

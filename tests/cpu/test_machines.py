@@ -34,7 +34,7 @@ same(opdef.cumsum(opdef.floor(x / 2)), np.cumsum(np.floor(x / 2)))
 """
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
 def test_runs_without_the_wider_instructions(cpu):

@@ -116,6 +116,7 @@ def _fenced(x, at_end):
     return copy
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", JOBS)
 def test_nothing_is_touched_past_an_end(name):
     fn = compiled(name)

@@ -76,6 +76,7 @@ def _windows(x, size, stride):
     return topi.compute(shape, lambda n, i, j, p, q: x[n, stride * i + p, stride * j + q])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("size", "stride"), [(2, 2), (3, 1), (5, 3), (6, 1)])
 def test_a_pooling_gives_the_bits_of_its_stored_windows(size, stride):
     def pooled(windows):

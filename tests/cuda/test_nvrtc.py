@@ -94,8 +94,8 @@ def compile_cleanly(source, arch):
     return log
 
 
+@pytest.mark.slow
 @pytest.mark.ci
-@pytest.mark.sweep(6)
 @pytest.mark.parametrize("arch", ["80", "90"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_no_warning_and_no_spill(name, arch):

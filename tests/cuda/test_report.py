@@ -59,6 +59,8 @@ def test_the_exit_status_tells_a_failure_from_a_skip(monkeypatch, tmp_path, code
     assert gpu_report.main(["-o", str(tmp_path / "report.md")]) == status
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_with_no_gpu_nothing_is_said_to_pass(monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert gpu_report.main(["-o", str(tmp_path / "report.md")]) == 1
@@ -77,6 +79,8 @@ def test_with_no_other_tool_the_kernels_are_still_checked_and_timed(monkeypatch,
     assert files and all((gpu_report.ROOT / file).exists() for file in files)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_smoke_cases_pass(cuda, capsys):
     assert gpu_smoke.main(["--target", str(cuda)]) == 0
     assert capsys.readouterr().out.count(": ok") == len(gpu_smoke.CASES)
@@ -98,6 +102,8 @@ class OnHost(np.ndarray):
         return np.asarray(self)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_benchmarks_need_no_peer_and_go_on_past_a_failure(monkeypatch, capsys):
     cupy = MagicMock(__name__="cupy", __version__="14")
     for name in ("asarray", "isclose", "ones", "empty", "copyto", "cumsum"):

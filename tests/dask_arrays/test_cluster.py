@@ -50,6 +50,8 @@ def test_a_tuple_scan_between_maps(client):
     same(da.compute(mean, count), running_mean(x, reset))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_each_worker_unpickles_and_compiles_an_operator_once(client):
     op = opdef.define_scan("sent_to_workers", lambda a, b: a ^ b, 0)
 

@@ -183,6 +183,8 @@ def test_dask_loads_blocks_nearly_in_the_order_of_the_scan():
     assert max(k - turn for turn, k in enumerate(loaded)) <= 8
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_chain_of_scans_and_maps_takes_linear_work():
     @opdef.jit
     def chain(x, *, scans, maps):
@@ -208,6 +210,7 @@ def test_strided_and_byte_swapped_chunks():
     same(computed(opdef.cumsum(lazy, 0)), x.T[::-1].cumsum(0, "int32"))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("target", ["generic", "llvm"])
 @pytest.mark.parametrize(
     ("op", "values", "dtype", "chunks", "expected"),

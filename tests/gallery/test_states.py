@@ -52,6 +52,8 @@ def test_hmm(target):
     same(run(hmm.viterbi, *inputs), best, 1e-12)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_kalman_and_the_gradient_of_its_likelihood(quick_target):
     statespace = pytest.importorskip("statsmodels.tsa.statespace.kalman_filter")
     readings, F, Q, H, noise, mean, cov = kalman.tracks(1, 20, "float64")

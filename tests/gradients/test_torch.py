@@ -68,6 +68,7 @@ DIFFERENTIABLE = [name for name in opdef.ops.__all__ if not name.startswith(NO_F
 DIFFERENTIABLE.remove("stop_gradient")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradcheck_of_every_built_in(name):
     op = opdef.get_op(name)
@@ -151,6 +152,8 @@ def compiled_like_eager(fn, shapes, device, backend):
             close(*(torch.autograd.grad(y, tensors, y.detach()) for y in (actual, expected)))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_compile_with_inductor(device, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     scale, distinct = opdef.to_torch(opdef.multiply), opdef.to_torch(lambda x: opdef.unique(x)[0])

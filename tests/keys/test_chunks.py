@@ -21,6 +21,7 @@ def agree(fn, *arrays, chunks=CHUNKS):
     same(jitted(*lazy).compute(scheduler="sync"), jitted(*arrays), 1e-12)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("flags", [{}, {"exclusive": True, "reverse": True}])
 def test_scans(flags):
     def rolling(window):

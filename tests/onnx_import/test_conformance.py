@@ -11,7 +11,7 @@ import opdef
 
 runner = pytest.importorskip("onnx.backend.test")
 backend = pytest.importorskip("opdef.interop.onnx.backend")
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 # The expected values round each step to float16, and lie further than ours from float64's.
 ROUNDED = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
@@ -46,9 +46,9 @@ def outcomes(backend, device, step):
 @pytest.mark.parametrize(
     ("device", "step"),
     [
-        pytest.param("cpu", 25, id="sample"),
-        pytest.param("cpu", 1, id="all", marks=pytest.mark.slow),
-        pytest.param("cuda", 3, id="gpu", marks=[pytest.mark.gpu, pytest.mark.slow]),
+        pytest.param("cpu", 25, id="sample", marks=pytest.mark.ci),
+        pytest.param("cpu", 1, id="all"),
+        pytest.param("cuda", 3, id="gpu", marks=pytest.mark.gpu),
     ],
 )
 def test_each_node_test_passes_or_is_refused(device, step):
@@ -83,7 +83,7 @@ class WithNamedSizes:
         return result if isinstance(result, tuple) else [result]
 
 
-@pytest.mark.parametrize("step", [20, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [pytest.param(20, marks=pytest.mark.ci), 1])
 def test_the_same_with_named_sizes(step):
     found = outcomes(WithNamedSizes, "cpu", step)
     assert found["wrong"] == [] and len(found["passed"]) >= 600 // step

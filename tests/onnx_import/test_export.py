@@ -23,7 +23,7 @@ class Model(torch.nn.Module):
         return at, joined[at[:, 0], at[:, 1]].cumsum(0), scores.reshape(x.shape[0], 2, 2)[:, 1:]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [True, False], ids=["torch.export", "torchscript"])
 def test_an_exported_model_gives_onnx_runtimes_results(tmp_path, dynamo):

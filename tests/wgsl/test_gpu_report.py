@@ -1,11 +1,14 @@
 """`python -m benchmarks.gpu_report --target vulkan`, and the commands that it runs."""
 
+import pytest
 from support import WGPU
 
 from benchmarks import gpu_report, gpu_smoke, wgsl
 from strategies.target import backend_for
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_smoke_cases_pass(vulkan, capsys):
     assert gpu_smoke.main(["--target", str(vulkan)]) == 0
     assert capsys.readouterr().out.count(": ok") == len(gpu_smoke.CASES)

@@ -11,8 +11,7 @@ from strategies.target import backend_for
 SHAPES = [(10,), (1000,), (10, 10), (10, 10, 10), (3, 5000), (5000, 3), (1000, 1000), (500_000,)]
 
 
-@pytest.mark.ci
-@pytest.mark.sweep(16)
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
 @pytest.mark.parametrize("name", ["cumsum", "cumprod"])
 def test_every_shape_and_axis(name, dtype, wgsl):
@@ -55,6 +54,7 @@ def matrices(x):
     return topi.recur(lambda s, v: (topi.tanh(s @ v),) * 2, x[:, 0], x, axis=1, loop_ndim=2)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("fn", "shape", "iterations"),
     [
