@@ -12,15 +12,23 @@ class TopP:
     k: int | None = opdef.attr(None, doc="Keep this many tokens at most, and sort no others.")
 
 
+def sort_rows(x, out):
+    """NumPy's sort, or CuPy's on a GPU. For whole rows it is faster than `topk`."""
+    out[...] = x
+    out.sort(axis=-1)
+
+
 @opdef.define(attrs=TopP)
 def top_p(attrs, logits, p):
     """Keep the fewest likeliest tokens whose probabilities reach p, and set the others to -inf.
 
     The likeliest token always stays, and so does any that ties with one that stays.
     """
-    count = logits.shape[-1] if attrs.k is None else topi.minimum(attrs.k, logits.shape[-1])
-    ranked, _ = topi.topk(logits, count)
-    best = ranked[..., 0, None]
+    if attrs.k is None:
+        ranked = topi.extern(sort_rows, [logits], logits.type)[..., ::-1]
+    else:
+        ranked, _ = topi.topk(logits, topi.minimum(attrs.k, logits.shape[-1]))
+    best, count = ranked[..., 0, None], ranked.shape[-1]
     total = topi.sum(topi.exp(topi.cast(logits - best, "float32")), -1, "float64", keepdims=True)
     running = topi.cumsum(topi.exp(topi.cast(ranked - best, "float32")), -1, "float64")
     last = topi.where(p < 1, topi.searchsorted(running, p * total), count)
