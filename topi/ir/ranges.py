@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
-from typing import TypeAlias
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
 
 from topi.ir import sizes
 from topi.ir.sizes import Atom, Dim, Shape, Size
 from topi.util.cache import remember
 from topi.util.interning import postorder
+
+T = TypeVar("T")
 
 # Index variable -> its extent.
 Extents: TypeAlias = Mapping[Atom, Dim]
@@ -15,9 +18,19 @@ Extents: TypeAlias = Mapping[Atom, Dim]
 _DEPTH = 8  # Bounds substituted in one proof.
 _EFFORT = 200  # Goals tried in one proof.
 _LEVELS = 4  # Of nested //, min and max that one proof looks into.
-_KEPT = 4096  # Verdicts. The layers of a model ask the same questions again and again.
+_KEPT = 4096  # Answers. The layers of a model ask the same questions again and again.
 
-_verdicts: dict[Hashable, bool] = {}
+_answers: dict[Hashable, Any] = {}
+
+
+def _remembered(work: Callable[..., T], dim: Dim, *tables: Mapping[Atom, Dim]) -> T:
+    """`work(dim, *tables)`. A size that depends on data holds a tensor, and is not kept."""
+    if any(map(sizes.depends_on_data, chain([dim], *(x.values() for x in tables)))):
+        return work(dim, *tables)
+    contents = (frozenset((k, *sizes.terms_of(n).items()) for k, n in x.items()) for x in tables)
+    key = work, tuple(sizes.terms_of(dim).items()), *contents
+    answer: T | None = _answers.get(key)
+    return remember(_answers, key, work(dim, *tables), _KEPT) if answer is None else answer
 
 
 def indices(shape: Shape, depth: int = 0) -> Shape:
@@ -33,13 +46,7 @@ def nonnegative(dim: Dim, extents: Extents | None = None) -> bool:
     """Whether `dim >= 0` is certain, given that sizes are and that indices are in range."""
     if isinstance(dim, int):
         return dim >= 0
-    known = extents or {}
-    if any(map(sizes.depends_on_data, (dim, *known.values()))):  # It holds tensors: keep none.
-        return _is_proved(dim, known)
-    ranges = frozenset((i, *sizes.terms_of(n).items()) for i, n in known.items())
-    key = frozenset(dim.terms.items()), ranges
-    verdict = _verdicts.get(key)
-    return remember(_verdicts, key, _is_proved(dim, known), _KEPT) if verdict is None else verdict
+    return _remembered(_is_proved, dim, extents or {})
 
 
 def _is_proved(dim: Size, extents: Extents) -> bool:
@@ -125,7 +132,11 @@ def substitute(dim: Dim, values: Mapping[Atom, Dim], extents: Extents | None = N
     """`dim` with some leaves replaced, all at once. `extents` describes the result's indices."""
     if isinstance(dim, int) or values.keys().isdisjoint(dim.leaves):
         return dim
-    known = extents or {}
+    used = {atom: values[atom] for atom in dim.leaves if atom in values}
+    return _remembered(_substituted, dim, used, (extents or {}) if sizes.height(dim) else {})
+
+
+def _substituted(dim: Size, values: Mapping[Atom, Dim], known: Extents) -> Dim:
     rules: dict[str, Callable[..., Dim]] = {"//": quotient, "min": minimum, "max": maximum}
     done: dict[Atom, Dim] = {}
 

@@ -201,14 +201,16 @@ def cast(x: Scalar, dtype: DType) -> Scalar:
 def all_of(conditions: Iterable[Scalar]) -> Scalar:
     result = TRUE
     for condition in conditions:
-        result = make("bitwise_and", result, condition)
+        if condition is not TRUE:
+            result = make("bitwise_and", result, condition)
     return result
 
 
 def any_of(conditions: Iterable[Scalar]) -> Scalar:
     result = FALSE
     for condition in conditions:
-        result = make("bitwise_or", result, condition)
+        if condition is not FALSE:
+            result = make("bitwise_or", result, condition)
     return result
 
 

@@ -99,6 +99,8 @@ class Size(Operators):
         return self._leaves
 
     def _apply(self, name: str, *operands: Any) -> Any:
+        if name in _ARITHMETIC and _PLAIN.issuperset(map(type, operands)):
+            return _ARITHMETIC[name](*operands)
         if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
             return NotImplemented  # NumPy's protocol for "let me do it", which `Any` uses.
         if name not in _ARITHMETIC or not all(isinstance(x, _INTEGERS) for x in operands):
@@ -149,6 +151,7 @@ class Size(Operators):
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 _INTEGERS = (int, Size, np.integer)
+_PLAIN = frozenset([int, Size])
 
 
 def doubt(unknown: object, other: object) -> None:
@@ -233,7 +236,8 @@ def terms_of(dim: Dim) -> Terms:
 
 
 def from_terms(terms: Terms) -> Dim:
-    terms = {monomial: c for monomial, c in terms.items() if c}
+    if not all(terms.values()):
+        terms = {monomial: c for monomial, c in terms.items() if c}
     return Size(terms) if any(terms) else terms.get((), 0)
 
 
@@ -269,9 +273,10 @@ def product(dims: Iterable[Dim]) -> Dim:
         if len(terms) == 1 and terms.get(()) == 1:
             terms = terms_of(dim)
             continue
-        _require_modest(terms, terms_of(dim))
+        factor = terms_of(dim)
+        _require_modest(terms, factor)
         result: dict[Monomial, int] = {}
-        for (m1, c1), (m2, c2) in itertools.product(terms.items(), terms_of(dim).items()):
+        for (m1, c1), (m2, c2) in itertools.product(terms.items(), factor.items()):
             monomial = tuple(sorted(m1 + m2, key=_serial)) if m1 and m2 else m1 or m2
             result[monomial] = result.get(monomial, 0) + c1 * c2
         terms = result
@@ -284,11 +289,15 @@ def _require_modest(a: Terms, b: Terms) -> None:
         excess = f"more than {MAX_TERMS:,} terms once multiplied out"
     elif any(a) and any(b) and _degree(Size(a)) + _degree(Size(b)) > MAX_DEGREE:
         excess = f"more than {MAX_DEGREE:,} named sizes as factors"
-    elif sum(max(map(int.bit_length, x.values()), default=0) for x in (a, b)) > _MAX_BITS:
+    elif a and b and _bits(a) + _bits(b) > _MAX_BITS:
         excess = f"more than {_MAX_BITS:,} bits"
     else:
         return
     raise TypeInferenceError(f"a size is past the limit: it would have {excess}")
+
+
+def _bits(terms: Terms) -> int:
+    return max(map(int.bit_length, terms.values()))
 
 
 def running_totals(lengths: Iterable[Dim]) -> Shape:
