@@ -19,11 +19,14 @@ _WARP = 32
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
-        options = OpStrategy()
-        if not may_run(target, "cuda"):  # Vulkan, Metal and ROCm have the key "gpu" too.
+        # Vulkan, Metal and ROCm have the key "gpu" too, and so the same default name.
+        options, is_cuda = OpStrategy(), may_run(target, "cuda")
+        default = scan.on(topi.cuda.scanop if is_cuda else topi.scanop)
+        options.add_implementation(default, name=f"{scan.name}.cuda")
+        if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
+            options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
+        if not is_cuda:
             return options
-        options.add_implementation(scan.on(topi.cuda.scanop), name=f"{scan.name}.cuda")
-
         compute = scan.plainly_on(topi.cuda.scanop)
 
         def series(data: Any) -> Any:
@@ -37,8 +40,6 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
         ):
             schedule = topi.cuda.Schedule(algorithm=algorithm)
             options.add_implementation(compute, f"{scan.name}.{name}", 5, when, schedule=schedule)
-        if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
-            options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
         return options
 
     return strategy

@@ -25,7 +25,7 @@ from opdef import Target, select_implementation, var
         ("cuda -device=emulator", ("emulator", "cuda", "gpu"), "cuda"),
         ("cuda -libs=cub", ("cuda", "gpu"), "cub"),
         (" cuda\t-libs=cudnn,thrust\n", ("cuda", "gpu"), "cub"),
-        *((name, (name, "gpu"), "generic") for name in ("rocm", "vulkan", "metal", "opencl")),
+        *((name, (name, "gpu"), "cuda") for name in ("rocm", "vulkan", "metal", "opencl")),
     ],
 )
 def test_each_targets_keys_and_scan(text, keys, chosen):
@@ -136,13 +136,14 @@ def test_the_argument_beats_the_context_which_beats_the_device():
             assert (mark(op), mark(op, target="llvm -keys=special")) == (0, 2)
 
 
-def test_the_key_gpu_serves_every_gpu_and_offers_cuda_kernels_to_cuda_alone():
+def test_the_key_gpu_serves_every_gpu():
     def chosen(target):
         return select_implementation(op(var("x", (3,))), target).name
 
     op = opdef.define_scan("running", topi.add, 0)
     op.register_strategy("cuda")(lambda *_: opdef.OpStrategy())
-    assert [chosen("cuda"), chosen("metal")] == ["running.cuda", "running.generic"]
+    assert chosen("cuda") == chosen("metal") == "running.cuda"
+    assert op(np.ones(3), target="llvm -keys=gpu").tolist() == [1, 2, 3]
     assert mark(op, target="llvm -keys=gpu") == 1
     op.register_strategy("gpu")(lambda *_: mine)
     mine = opdef.OpStrategy()
