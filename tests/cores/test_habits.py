@@ -86,6 +86,19 @@ def test_the_error_names_the_table_that_a_step_gathers_from():
         walk(np.ones((4, 3)), np.array([0, 4]))
 
 
+@pytest.mark.parametrize("picks", [[2], [2, 0, 2]])
+def test_the_gradient_of_a_gather_beside_an_axis_of_length_one(picks, quick_target):
+    def step(s, x):
+        table, at = x
+        return s + topi.compute((len(picks), 1), lambda i, j: table[at[i], j]).sum(), None
+
+    def total(tables, at):
+        return topi.recur(step, topi.full((), 0, "f4"), (tables, at), 0, loop_ndim=1)[0]
+
+    found = run(opdef.grad(total), np.ones((2, 3, 2), "f4"), np.array([picks] * 2))
+    assert found.tolist() == [[[picks.count(k), 0] for k in range(3)]] * 2
+
+
 def test_padding_a_chunk_reads_nothing_out_of_range():
     def loss(table, x):
         def step(state, v):

@@ -50,17 +50,21 @@ def _compared(read: Scalar, values: Tensor) -> Tensor | None:
     That is done where it has only one to look at, as for a label in each row, and in a step.
     """
     shape, ndim = read.tensor.shape, values.ndim
-    own = list(map(of_size, ranges.indices(values.shape)))
-    kept = [k for k, x in enumerate(read.args) if x in set(own) and x not in set(read.args[:k])]
+    own = {of_size(i): i for i in ranges.indices(values.shape)}
+    kept = [k for k, x in enumerate(read.args) if x in own and x not in set(read.args[:k])]
     sought = [k for k in range(len(shape)) if k not in kept]
-    looked_at = (n for i, n in zip(own, values.shape) if i not in {read.args[k] for k in kept})
+    walked = {read.args[k] for k in kept}
+    axes = zip(ranges.indices(values.shape), values.shape)
+    looked_at = (n for i, n in axes if of_size(i) not in walked)
     if not (trace.current().in_step or sizes.same(sizes.product(looked_at), 1)):
         return None
     spread = (*values.shape, *(shape[k] for k in sought))
     at = dict(zip(sought, ranges.indices(spread)[ndim:]))
     hit = scalar.all_of(_unchecked(read.args[k]) == of_size(at[k]) for k in sought)
     terms = as_map(spread, Adjoint(values.at(ranges.indices(values.shape)), hit).total)
-    return _placed(terms, tuple(at.get(k, x.dim) for k, x in enumerate(read.args)), shape)
+    return _placed(
+        terms, tuple(at[k] if k in at else own[x] for k, x in enumerate(read.args)), shape
+    )
 
 
 def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
