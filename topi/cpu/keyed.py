@@ -14,13 +14,15 @@ from topi.cpu.memory import Array
 from topi.cpu.tasks import Range, Task
 from topi.ir import scalar
 from topi.ir.dtypes import UINT64
-from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, variables
+from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, stride, variables
 from topi.lowering.keyed import SLOT, KeyedKernel
 
 _BYTE = np.dtype("uint8")
 PART = 1 << 18  # The fewest elements of one row that a task totals by key.
 _RUN = 6  # After this many repeats of a key, more are expected.
-_AHEAD = 16  # Elements between the prefetch of an entry and its use.
+_AHEAD = 16  # Steps between a prefetch and its use.
+_LINE = 64  # Bytes of a cache line.
+_PREFETCHED_BAND = 32  # Narrower bands are whole rows, which the processor streams by itself.
 
 
 class _Entry:
@@ -58,6 +60,15 @@ class _Entry:
 
     def begin(self, entry: Value, frame: Frame, start: Scalars) -> None:
         self.each(frame, [*start], lambda lanes: self.save(entry, lanes, lanes.vectors(start)))
+
+
+def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
+    """The elements of one row of a band. It is too short a stream for the processor to follow."""
+    for x in scalar.walk(kernel.update):
+        known = x.op == "load" and all(var.role != "state" for var in x.free)
+        if known and stride(x.args[0], INNER) is scalar.ONE:
+            with row.b.loop(*band, _LINE // x.dtype.itemsize) as i:
+                row.operands[x.operand].prefetch(row.at({INNER: i}).value(x.args[0]))
 
 
 def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
@@ -119,6 +130,8 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         with b.loop(first, stop) as t:
             at = row.at({LENGTH: t})
             if shared:
+                if length >= _PREFETCHED_BAND:
+                    _prefetch(kernel, row.at({LENGTH: b.minimum(t + _AHEAD, stop - 1)}), task.inner)
                 visit(at, partial(layout.each, at, roots))
             else:
                 layout.each(at, roots, lambda lane: visit(lane, lambda body: body(lane.at({}))))
