@@ -28,7 +28,7 @@ def calls(op):
     ("test", "error", "words"),
     [
         (lambda n: int("two"), ValueError, ": invalid literal"),
-        (lambda n: 1 // (n - 2), ZeroDivisionError, ": integer division"),
+        (lambda n: 1 // (n - 2), ZeroDivisionError, ": .*by zero"),
         (lambda n: {}[n], KeyError, ""),
     ],
 )

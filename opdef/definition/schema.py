@@ -118,6 +118,10 @@ def annotations(schema: type) -> dict[str, Any]:
 def spelled(annotation: Any) -> str:
     if isinstance(annotation, str):
         return annotation
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return " | ".join(map(spelled, typing.get_args(annotation)))
+    if annotation is types.NoneType:
+        return "None"
     return inspect.formatannotation(annotation).replace("topi.ir.sizes.", "")
 
 

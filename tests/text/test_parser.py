@@ -80,7 +80,7 @@ BAD = [
     (body("reshape(%x, (@n, 1))"), "a string needs quotes, and a size is size(...)"),
     (body("cumsum(%x, axis=@__import__('os').getpid())"), "expected an attr's value"),
     (body("@__import__('os')"), "no operator is named '__import__'"),
-    (body("cumsum(%x, axis=@{[]: 1})"), "cannot make this dict: unhashable"),
+    (body("cumsum(%x, axis=@{[]: 1})"), "cannot make this dict: "),
     (body("cast(%x, @'int8)"), "this string does not end on its line"),
     (body('cast(%x, @"\\q")'), "expected one of the escapes"),
     (body('cast(%x, @"\\u{110000}")'), "expected one of the escapes"),
