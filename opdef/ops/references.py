@@ -107,7 +107,8 @@ def by_groups(fn: Reference, empty: Any) -> Reference:
         rows = np.ravel(x) if axis is None else np.moveaxis(x, axis, -1)
         keys = by.ravel() if axis is None or by.ndim == 1 else np.moveaxis(by, axis, -1)
         total = functools.partial(fn, **named | {"axis": 0, "keepdims": False})
-        blank = cast(empty, np.asarray(total(np.zeros(1, x.dtype))).dtype)
+        dtype = np.asarray(total(np.zeros(1, x.dtype))).dtype
+        blank = cast(empty > 0 if dtype.kind == "b" else empty, dtype)
         result = np.full((*rows.shape[:-1], count), blank)
         for *at, key in np.ndindex(result.shape):
             own = rows[*at][np.broadcast_to(keys, rows.shape)[*at] == key]

@@ -52,6 +52,15 @@ def test_on_every_target(name):
     assert_checked(name, targets=opdef.testing.available_targets())
 
 
+@pytest.mark.parametrize(("name", "empty"), [("max", False), ("min", True)])
+def test_an_empty_group_of_bools_in_the_reference(name, empty):
+    op, x, keys = opdef.get_op(name), np.array([True, False]), np.array([0, 1])
+    named = {"axis": 0, "num_groups": 3}
+    assert op(x, by=keys, **named).tolist() == [True, False, empty]
+    report = opdef.check(op, x, by=keys, attrs=named, targets=["generic"])
+    assert any(row.ran and row.check == "values" for row in report.rows)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", EMULATED)
 def test_on_a_gpu(name):
