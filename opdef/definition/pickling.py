@@ -72,7 +72,9 @@ def _payload(thing: Any, name: str, for_token: bool = False) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
-            # A pickle shows which equal strings are one object, and a token must not.
+            # A pickle shows the order of a set and which strings are one object. A token must not.
+            if for_token and type(value) in (set, frozenset):
+                return tuple(sorted(value, key=repr))
             return sys.intern(value) if for_token and type(value) is str else None
 
     file, outer = io.BytesIO(), _subject.set(thing)

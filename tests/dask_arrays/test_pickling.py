@@ -1,4 +1,5 @@
 import importlib
+import os
 import pickle
 import subprocess
 import sys
@@ -145,9 +146,11 @@ sys.stdout.buffer.write(pickle.dumps((names, shifted)))
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_operators_of_a_script_load_in_another_process_and_tokens_agree():
-    runs = [subprocess.check_output([sys.executable, "-c", SCRIPT]) for _ in range(2)]
-    (first, op), (second, _) = map(pickle.loads, runs)
-    assert first == second
+    seeded = (os.environ | {"PYTHONHASHSEED": str(seed)} for seed in range(4))
+    runs = [subprocess.check_output([sys.executable, "-c", SCRIPT], env=env) for env in seeded]
+    (first, op), *others = map(pickle.loads, runs)
+    assert all(names == first for names, _ in others)
     assert op([1, 2, 8], by=2).tolist() == [4, 12, 44]
     assert "from_main" not in opdef.list_ops()
