@@ -92,6 +92,11 @@ def spread(fn: Reference) -> Reference:
     return reference
 
 
+def _identity(value: Any, dtype: Any) -> Any:
+    """`value` in `dtype`, where an infinity is the dtype's extreme: of bools, -inf is False."""
+    return cast(value > 0 if dtype.kind == "b" else value, dtype)
+
+
 def by_groups(fn: Reference, empty: Any) -> Reference:
     """`by_keyword` for a reduction that takes `by`. A group with no elements gives `empty`."""
 
@@ -107,8 +112,7 @@ def by_groups(fn: Reference, empty: Any) -> Reference:
         rows = np.ravel(x) if axis is None else np.moveaxis(x, axis, -1)
         keys = by.ravel() if axis is None or by.ndim == 1 else np.moveaxis(by, axis, -1)
         total = functools.partial(fn, **named | {"axis": 0, "keepdims": False})
-        dtype = np.asarray(total(np.zeros(1, x.dtype))).dtype
-        blank = cast(empty > 0 if dtype.kind == "b" else empty, dtype)
+        blank = _identity(empty, np.asarray(total(np.zeros(1, x.dtype))).dtype)
         result = np.full((*rows.shape[:-1], count), blank)
         for *at, key in np.ndindex(result.shape):
             own = rows[*at][np.broadcast_to(keys, rows.shape)[*at] == key]
@@ -142,8 +146,7 @@ def scan(ufunc: np.ufunc, identity: float) -> Reference:
             x = x.astype("int64")
         axis, step = options.axis or 0, -1 if options.reverse else 1
         x = np.moveaxis(x.ravel() if options.axis is None else x, axis, 0)[::step]
-        edge = identity > 0 if x.dtype == bool else float(identity)
-        first = cast(np.full((1, *x.shape[1:]), edge), x.dtype)
+        first = np.full((1, *x.shape[1:]), _identity(float(identity), x.dtype))
         result = np.concatenate([first, ufunc.accumulate(x, 0, x.dtype)])
         if not options.include_initial:
             result = result[:-1] if options.exclusive else result[1:]
