@@ -10,7 +10,7 @@ from topi.cpu.builder import Value, Variable, Variables
 from topi.cpu.frame import Frame, Values
 from topi.cpu.hashing import HashTable
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.memory import Array
+from topi.cpu.memory import CACHE_LINE, Array
 from topi.cpu.tasks import Range, Task
 from topi.ir import scalar
 from topi.ir.dtypes import UINT64
@@ -21,7 +21,6 @@ _BYTE = np.dtype("uint8")
 PART = 1 << 18  # The fewest elements of one row that a task totals by key.
 _RUN = 6  # After this many repeats of a key, more are expected.
 _AHEAD = 16  # Steps between a prefetch and its use.
-_LINE = 64  # Bytes of a cache line.
 _PREFETCHED_BAND = 32  # Narrower bands are whole rows, which the processor streams by itself.
 
 
@@ -67,7 +66,7 @@ def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
     for x in scalar.walk(kernel.update):
         known = x.op == "load" and all(var.role != "state" for var in x.free)
         if known and stride(x.args[0], INNER) is scalar.ONE:
-            with row.b.loop(*band, _LINE // x.dtype.itemsize) as i:
+            with row.b.loop(*band, CACHE_LINE // x.dtype.itemsize) as i:
                 row.operands[x.operand].prefetch(row.at({INNER: i}).value(x.args[0]))
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from topi.cpu.builder import INT32, POINTER, Builder, Value, Variable, mangled, type_text
 from topi.ir.dtypes import BOOL, DType
 
+CACHE_LINE = 64  # Bytes.
 _BYTE = np.dtype("uint8")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from topi.cpu.frame import is_unit
-from topi.cpu.memory import Array
+from topi.cpu.memory import CACHE_LINE, Array
 from topi.cpu.recurrences import Block
 from topi.cpu.tasks import Task
 from topi.ir import scalar
@@ -18,7 +18,7 @@ from topi.ir.dtypes import INT64
 from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride
 
-_LINE = 64  # Bytes of a cache line, and lanes that the states are padded to.
+_PADDED = CACHE_LINE  # Lanes that the states are padded to, so that each fills whole lines.
 _SPACING = 8  # Words that keep the states off the line that the waiting threads read.
 _STEPS = 4  # That a vector takes at a time. More rows of a page each would crowd one cache set.
 _NARROW_STEPS = 16
@@ -27,13 +27,13 @@ _TURN_WORK = 1 << 20  # Roughly that of one task.
 
 def words(start: Sequence[Scalar], inner: int) -> int:
     """How many one task hands to the next."""
-    return _SPACING + -(-inner // _LINE) * _LINE // 8 * sum(x.dtype.itemsize for x in start)
+    return _SPACING + -(-inner // _PADDED) * _PADDED // 8 * sum(x.dtype.itemsize for x in start)
 
 
 def turns(kernel: RecurKernel, width: int, task: Task) -> None:
     """A task is some steps of all of INNER. The states stay in the memory that tasks share."""
     b, shared = task.frame.b, task.carry(_SPACING, INT64)
-    states, offset, lanes = [], b.const(0), (task.inner[1] + _LINE - 1) & -_LINE
+    states, offset, lanes = [], b.const(0), (task.inner[1] + _PADDED - 1) & -_PADDED
     for x in kernel.start:
         states.append(Array(shared.address(offset), x.dtype))
         offset += lanes // 8 * x.dtype.itemsize
@@ -55,7 +55,7 @@ def _touch(kernel: RecurKernel, task: Task) -> None:
     """
     b, row = task.frame.b, task.frame.at({OUTER: task.outer[0]})
     streams = [(row.operands[k], offset, written) for k, offset, written in _streams(kernel)]
-    step = _LINE // max((array.dtype.itemsize for array, _, _ in streams), default=1)
+    step = CACHE_LINE // max((array.dtype.itemsize for array, _, _ in streams), default=1)
     with b.loop(*task.length) as t, b.loop(*task.inner, step) as i:
         at = row.at({LENGTH: t, INNER: i})
         for array, offset, written in streams:
