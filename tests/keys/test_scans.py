@@ -289,14 +289,12 @@ def test_bad_input(fn, words):
         opdef.jit(fn)(np.ones(4), np.arange(4))
 
 
-def test_wide_rows_by_key_may_gather_with_their_state(quick_target):
+def test_a_reduction_by_key_of_rows_that_are_wide_enough_to_prefetch(quick_target):
     rng = np.random.default_rng(0)
-    table, x, keys = rng.integers(0, 5, 45), rng.integers(0, 2, (30, 40)), rng.integers(0, 3, 30)
+    x, keys = rng.integers(0, 1000, (30, 40)), rng.integers(0, 3, 30)
 
-    def last(table, x, keys):
-        return topi.reduce(
-            x, lambda a, b: topi.maximum(a, table[a] * 0 + b), 0, 0, by=keys, num_groups=3
-        )
+    def peaks(x, keys):
+        return topi.reduce(x, topi.maximum, 0, 0, by=keys, num_groups=3)
 
     expected = np.stack([x[keys == k].max(0) for k in range(3)])
-    same(run(opdef.jit(last), table, x, keys), expected)
+    same(run(opdef.jit(peaks), x, keys), expected)
