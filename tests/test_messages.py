@@ -1,6 +1,7 @@
 """Common mistakes, and the words that point to what was meant."""
 
 import math
+import sys
 import warnings
 
 import numpy as np
@@ -10,6 +11,8 @@ from support import run, same
 import opdef
 import topi
 from topi.ir import hints
+
+_BY_ZERO = ": integer division" if sys.version_info < (3, 14) else ": division by zero"
 
 
 def with_relation(test):
@@ -28,7 +31,7 @@ def calls(op):
     ("test", "error", "words"),
     [
         (lambda n: int("two"), ValueError, ": invalid literal"),
-        (lambda n: 1 // (n - 2), ZeroDivisionError, ": .*by zero"),
+        (lambda n: 1 // (n - 2), ZeroDivisionError, _BY_ZERO),
         (lambda n: {}[n], KeyError, ""),
     ],
 )

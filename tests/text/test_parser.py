@@ -3,6 +3,7 @@
 import contextlib
 import random
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,7 @@ def shaped(text):
 
 
 # The caret must stand under the character after the `@`.
+_UNHASHABLE = "unhashable" if sys.version_info < (3, 14) else "cannot use 'list' as a dict key"
 BAD = [
     ("@", "expected a graph, which begins `fn (`, got the end of the text"),
     ("#[version = @2]\nfn () { 1 }", "expected format version 1, got '2'; a newer opdef may"),
@@ -80,7 +82,7 @@ BAD = [
     (body("reshape(%x, (@n, 1))"), "a string needs quotes, and a size is size(...)"),
     (body("cumsum(%x, axis=@__import__('os').getpid())"), "expected an attr's value"),
     (body("@__import__('os')"), "no operator is named '__import__'"),
-    (body("cumsum(%x, axis=@{[]: 1})"), "cannot make this dict: "),
+    (body("cumsum(%x, axis=@{[]: 1})"), f"cannot make this dict: {_UNHASHABLE}"),
     (body("cast(%x, @'int8)"), "this string does not end on its line"),
     (body('cast(%x, @"\\q")'), "expected one of the escapes"),
     (body('cast(%x, @"\\u{110000}")'), "expected one of the escapes"),
