@@ -133,7 +133,8 @@ def _driver() -> tuple[machine.Code, int]:
 
 @lru_cache(maxsize=64)
 def _partition(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> Partition:
-    return scheduling.partition(kernel, parameters, machine.host(), threads)
+    cut = scheduling.partition(kernel, parameters, machine.host(), threads)
+    return partitions.allowing_for_misses(cut, kernel, parameters[:3])
 
 
 def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> _Known:
@@ -150,10 +151,10 @@ def _versions(kernel: Kernel) -> dict[tuple[Loops, _Known], tuple[machine.Code, 
     return {}
 
 
+@machine.uses_llvm
 def _loaded(source: str) -> tuple[machine.Code, int]:
-    with machine.lock:
-        code = _by_source.get(source)
-        if code is None:
-            code = _by_source[source] = machine.host().load(source)
-            count_compile()
-        return code, code.function("kernel")
+    code = _by_source.get(source)
+    if code is None:
+        code = _by_source[source] = machine.host().load(source)
+        count_compile()
+    return code, code.function("kernel")

@@ -6,7 +6,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from topi.cpu.machine import SAMPLE, Machine, features_in, host
+from topi.cpu.machine import SAMPLE, Machine, features_in, host, uses_llvm
 from topi.errors import DispatchError
 
 _ARCHITECTURES = ("x86_64", "aarch64", "arm64")
@@ -38,7 +38,7 @@ def machine_for(triple: str | None, cpu: str | None) -> Machine:
         raise DispatchError(
             f"target: expected an x86_64, aarch64 or arm64 triple, got '-mtriple={triple}'"
         )
-    parts = llvm.get_triple_parts(triple)
+    parts = uses_llvm(llvm.get_triple_parts)(triple)
     if parts.Vendor == "unknown" != parts.OS:  # The compiler takes no short form, as GCC's are.
         triple = f"{architecture}-unknown-{parts.OS}-{parts.Env}"
     command = [sys.executable, "-P", "-c", _PROBE, triple, cpu or "", SAMPLE]

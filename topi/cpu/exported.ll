@@ -32,7 +32,9 @@ define internal i1 @opdef.launch(ptr %kernel, ptr %operands, ptr %words, i64 %sl
 define i32 @exported.name(ptr %inputs, ptr %outputs, ptr %workspace) nounwind {
   %status = alloca i32
   store i32 0, ptr %status
+  %mode = call i64 @swap.mode(i64 0)
   call void @run.all(ptr %inputs, ptr %outputs, ptr %workspace, ptr %status)
+  call i64 @swap.mode(i64 %mode)
   %result = load i32, ptr %status
   ret i32 %result
 }

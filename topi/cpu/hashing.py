@@ -36,17 +36,23 @@ class HashTable:
     @contextmanager
     def held(cls, task: Task, entry_bytes: int) -> Iterator[HashTable]:
         """A table whose memory is freed at the end of the block, or if the kernel ends early."""
-        table, b = cls(task, entry_bytes), task.frame.b
-        stop = b.stop
-        b.stop = (lambda: table._leaving(stop())) if stop else None
-        table._slots.set(table._allocated(table._bits.get()))
-        yield table
-        table._free(table._slots.get())
-        b.stop = stop
+        table = cls(task, entry_bytes)
+        with table._freeing(table._slots.get):
+            table._slots.set(table._allocated(table._bits.get()))
+            yield table
 
-    def _leaving(self, condition: Value) -> Value:
+    @contextmanager
+    def _freeing(self, slots: Callable[[], Value]) -> Iterator[None]:
+        """Free `slots()` at the end of the block, or when Ctrl-C stops a loop within it."""
+        b, stop = self._b, self._b.stop
+        b.stop = (lambda: self._leaving(stop(), slots())) if stop else None
+        yield
+        b.stop = stop
+        b.call("free", None, slots())
+
+    def _leaving(self, condition: Value, slots: Value) -> Value:
         with self._b.if_(condition):
-            self._free(self._slots.get())
+            self._b.call("free", None, slots)
         return condition
 
     def _allocated(self, bits: Value) -> Value:
@@ -54,11 +60,8 @@ class HashTable:
         slots: Value = b.call("calloc", pointer, (b.const(1) << bits) + 1, b.const(self._stride))
         starved = b.value(f"icmp eq {slots}, null", BOOL)
         self._task.shared.store(_STARVED, b.const(1), starved)
-        b.return_if(self._leaving(starved))
+        b.return_if(self._leaving(starved, self._slots.get()))
         return slots
-
-    def _free(self, slots: Value) -> None:
-        self._b.call("free", None, slots)
 
     def _size(self) -> Value:
         return self._b.const(1) << self._bits.get()
@@ -122,8 +125,7 @@ class HashTable:
         self._slots.set(self._allocated(bits))
         self._bits.set(bits)
         self._room.set(self._capacity() - used)
-        stop, b.stop = b.stop, None  # Leaving here would lose the old table.
-        with b.loop(0, size + 1) as k:
+        with self._freeing(lambda: old), b.loop(0, size + 1) as k:
             source = self._slot(old, k)
             key = source.load(0)
             with b.if_(key.ne(0)):
@@ -132,5 +134,3 @@ class HashTable:
                 target = self._slot(self._slots.get(), index.get())
                 copied = target.pointer, source.pointer, b.const(self._stride), b.const(False, BOOL)
                 b.call("llvm.memcpy.p0.p0.i64", None, *copied)
-        b.stop = stop
-        self._free(old)

@@ -2,20 +2,24 @@
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from topi.util import disk
 from topi.util.interning import ForkSafeLock
+from topi.util.signals import aside
 
-lock = ForkSafeLock()
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_lock = ForkSafeLock()
 _unused: list[tuple[Any, Any]] = []
 
 SAMPLE = """
@@ -37,16 +41,33 @@ define float @fused(float %x) {
 _SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps", "+fma": "vfmadd"}
 
 
+def uses_llvm(function: Callable[P, T]) -> Callable[P, T]:
+    """Make `function` run while no other thread uses LLVM, and where no signal interrupts it.
+
+    An exception between two lines of llvmlite can make it free an object twice, or keep its lock.
+    """
+
+    @wraps(function)
+    def guarded(*args: P.args, **named: P.kwargs) -> T:
+        def locked() -> T:
+            with _lock:
+                return function(*args, **named)
+
+        return aside(locked, "opdef-llvm")
+
+    return guarded
+
+
 class Code:
     """Machine code, which stays loaded for as long as this lives.
 
-    The garbage collector would free an engine and its context in any order, and outside `lock`.
+    The garbage collector would free an engine and its context in any order, and outside the lock.
     So they are set aside, and the next `load` frees them.
     """
 
     def __init__(self, engine: Any, context: Any) -> None:
-        self.function = engine.get_function_address
-        self.variable = engine.get_global_value_address
+        self.function = uses_llvm(engine.get_function_address)
+        self.variable = uses_llvm(engine.get_global_value_address)
         weakref.finalize(self, _unused.append, (engine, context)).atexit = False
 
 
@@ -70,8 +91,7 @@ class Machine(NamedTuple):
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
 
-    def _optimized(self, source: str, target: Any, context: Any) -> Any:
-        module = llvm.parse_assembly(source, context)
+    def _optimized(self, module: Any, target: Any) -> Any:
         module.triple, module.data_layout = self.triple, str(target.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -84,46 +104,45 @@ class Machine(NamedTuple):
         manager.detach()
         return module
 
+    @uses_llvm
     def assembly(self, source: str) -> str:
-        with lock:
-            llvm.initialize_all_targets()
-            llvm.initialize_all_asmprinters()
-            target, context = self._target(), llvm.create_context()
-            with self._optimized(source, target, context) as module:
-                return str(target.emit_assembly(module))
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        target = self._target()
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            return str(target.emit_assembly(self._optimized(module, target)))
 
     def _object_file(self, source: str, target: Any) -> bytes:
-        context = llvm.create_context()
-        with context, self._optimized(source, target, context) as module:
-            return bytes(target.emit_object(module))
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            return bytes(target.emit_object(self._optimized(module, target)))
 
+    @uses_llvm
     def object_file(self, source: str) -> bytes:
         """`source` as position-independent code, for a linker."""
-        with lock:
-            llvm.initialize_all_targets()
-            llvm.initialize_all_asmprinters()
-            options = {"opt": 2, "reloc": "pic", "codemodel": "default"}
-            system = llvm.Target.from_triple(self.triple)
-            target = system.create_target_machine(self.cpu, self.features, **options)
-            return self._object_file(source, target)
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        options = {"opt": 2, "reloc": "pic", "codemodel": "default"}
+        system = llvm.Target.from_triple(self.triple)
+        target = system.create_target_machine(self.cpu, self.features, **options)
+        return self._object_file(source, target)
 
+    @uses_llvm
     def load(self, source: str) -> Code:
         """Compile `source`, or find it in the disk cache, and link it into this process."""
-        with lock:
-            while _unused:
-                for part in _unused.pop():
-                    part.close()
-            data = disk.cached(
-                "llvm",
-                (_compiler(), *self, source),
-                lambda: self._object_file(source, self._target()),
-            )
-            # An engine that compiled the module itself would keep most of a megabyte for it.
-            context = llvm.create_context()
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
-            engine.add_object_file(llvm.ObjectFileRef.from_data(data))
-            engine.finalize_object()
-            return Code(engine, context)
+        while _unused:
+            for part in _unused.pop():
+                part.close()
+        data = disk.cached(
+            "llvm",
+            (_compiler(), *self, source),
+            lambda: self._object_file(source, self._target()),
+        )
+        # An engine that compiled the module itself would keep most of a megabyte for it.
+        context = llvm.create_context()
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(data))
+        engine.finalize_object()
+        return Code(engine, context)
 
 
 @cache
@@ -134,16 +153,16 @@ def _compiler() -> str:
 
 
 @cache
+@uses_llvm
 def host() -> Machine:
     """This processor. OPDEF_CPU names an older one to generate code for, such as x86-64-v3."""
-    with lock:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        triple = llvm.get_process_triple()
-        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-        if name := os.environ.get("OPDEF_CPU"):
-            cpu, features = name, features_in(Machine(triple, name, "").assembly(SAMPLE))
-        return Machine(triple, cpu, features, *_second_level())
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple = llvm.get_process_triple()
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    if name := os.environ.get("OPDEF_CPU"):
+        cpu, features = name, features_in(Machine(triple, name, "").assembly(SAMPLE))
+    return Machine(triple, cpu, features, *_second_level())
 
 
 def features_in(listing: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.backend import Launch, Place
-from topi.cpu import chains, machine, runtime, scheduling, tasks
+from topi.cpu import chains, machine, processors, runtime, scheduling, tasks
 from topi.cpu.backend import CpuBackend, source_of
 from topi.cpu.builder import INT32, POINTER, Builder, Value
 from topi.cpu.machine import Machine
@@ -95,6 +95,7 @@ class Recorder(CpuBackend):
             _aligned, (arena_bytes, self._scratch_bytes, self._buffer_bytes)
         )
         parts = [files("topi.cpu").joinpath("exported.ll").read_text("utf-8")]
+        parts += [processors.functions(self._machine.triple)]
         parts += [
             source.replace("define void @kernel", f"define internal void {function}", 1)
             for source, function in self._names.items()

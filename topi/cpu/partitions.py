@@ -1,13 +1,18 @@
 """The loops that a kernel is compiled to, and its work cut into tasks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from topi.ir.scalar import Scalar
+from topi.ir.scalar import Scalar, walk
+from topi.lowering.kernels import Kernel
+from topi.lowering.keyed import KeyedKernel
 
 _WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 SCALAR_PENALTY = 6  # How much longer an element takes outside a vector.
 INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
+_CACHE_MISS = 1 << 8  # The work that one read at a random place may take.
+_NEW_KEY = 1 << 11  # The work that a new key may take, with its share of a hash table's growth.
 
 
 class Loops(NamedTuple):
@@ -52,6 +57,16 @@ def divided(
         parts, count = -(-parts // pieces), count * pieces
     loops = loops._replace(stoppable=True) if work >= INTERRUPTIBLE_WORK else loops
     return Partition(loops, (shape[0], shape[1], shape[2]), min(wanted, count, limit), work)
+
+
+def allowing_for_misses(cut: Partition, kernel: Kernel, extents: Sequence[int]) -> Partition:
+    """`cut`, made stoppable if unlucky keys or indices could make it wait that long for memory."""
+    keyed = isinstance(kernel, KeyedKernel)
+    hashed = isinstance(kernel, KeyedKernel) and kernel.groups is None
+    worst = cut.work + math.prod(extents) * (_NEW_KEY if hashed else _CACHE_MISS)
+    if worst >= INTERRUPTIBLE_WORK and (keyed or any(x.op == "load" for x in walk(kernel.offsets))):
+        return cut._replace(loops=cut.loops._replace(stoppable=True), work=worst)
+    return cut
 
 
 def round_up(n: int, unit: int) -> int:

@@ -50,7 +50,7 @@ wait:
   %early = icmp ult i64 %more, %patience
   br i1 %early, label %spin, label %yield
 spin:
-  call void @pause()
+  call void @spin.pause()
   br label %look
 yield:
   %next = add i64 %now, 1
@@ -74,9 +74,15 @@ define internal void @work(ptr %job, ptr %own) nounwind {
   ret void
 }
 
+define i64 @opdef_swap_mode(i64 %mode) nounwind {
+  %before = call i64 @swap.mode(i64 %mode)
+  ret i64 %before
+}
+
 ; A worker looks for a seat for some tens of microseconds, and then sleeps.
 define internal void @worker(ptr %self) nounwind {
 entry:
+  call i64 @swap.mode(i64 0)                   ; It has inherited the mode of the thread that began it.
   %own = alloca [2 x ptr]
   store [2 x ptr] zeroinitializer, ptr %own
   %other = getelementptr ptr, ptr %own, i64 1
@@ -103,7 +109,7 @@ idle:
   %early = icmp ult i64 %tries, 3000
   br i1 %early, label %spin, label %doze
 spin:
-  call void @pause()
+  call void @spin.pause()
   br label %look
 doze:
   store atomic i64 1, ptr %self seq_cst, align 8
@@ -262,6 +268,7 @@ release:
   br label %begin
 begin:
   %state = phi ptr [null, %entry], [%saved, %release]
+  %mode = call i64 @swap.mode(i64 0)
   br label %step
 step:
   %record = phi ptr [%first, %begin], [%following, %next]
@@ -276,6 +283,7 @@ next:
   %again = and i1 %more, %wanted
   br i1 %again, label %step, label %end
 end:
+  call i64 @swap.mode(i64 %mode)
   call void @return_scratch(ptr %own)
   call void @return_scratch(ptr %other)
   br i1 %detach, label %reacquire, label %report

@@ -3,23 +3,20 @@
 import ctypes
 import os
 import re
-import threading
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any, Self
 
 import llvmlite.binding as llvm
 
-from topi.cpu import machine, threads
+from topi.cpu import machine, processors, threads
+from topi.util.signals import aside
 
 _SOURCES = ("runtime.ll", "scratch.ll")
 _METH_FASTCALL = 0x80
-_PAUSES = {
-    "x86_64": "call void @llvm.x86.sse2.pause()",
-    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
-}
 
 
 class Script(bytearray):
@@ -52,58 +49,55 @@ class _MethodDef(ctypes.Structure):
 
 
 def source(triple: str) -> str:
-    pause = _PAUSES.get(triple.split("-")[0].replace("arm64", "aarch64"), "")
     text = "".join(files("topi.cpu").joinpath(name).read_text("utf-8") for name in _SOURCES)
     text = text.replace("@sched_yield", "@SwitchToThread") if "windows" in triple else text
-    return f"{text}\ndefine internal void @pause() nounwind {{\n  {pause}\n  ret void\n}}\n"
+    return text + processors.functions(triple)
 
 
 def interruptible(script: Script) -> Callable[..., None]:
-    """A function that runs `script`, and that a signal handler's exception ends at once.
-
-    Python handles signals on the main thread, and not while that is in native code. So it hands the
-    work to another thread, and waits.
-    """
+    """A function that runs `script`, and that a signal handler's exception ends at once."""
 
     def run(*arrays: Any) -> None:
         own = Script(script)
         own.codes = script.codes
-        kernels, errors, done = entry()(own), [], threading.Event()
-
-        def work() -> None:
-            try:
-                if not own.stopped:
-                    kernels(*arrays)
-            except MemoryError as error:
-                errors.append(error)
-            finally:
-                done.set()
-
-        thread = threading.Thread(target=work, name="opdef")
-        try:
-            # Once the interpreter has begun to exit, no thread can be started.
-            main = threading.main_thread()
-            (thread.start if threading.current_thread() is main and main.is_alive() else work)()
-            while not done.wait(0.1):  # On Windows no signal ends a wait.
-                pass
-        finally:
-            own.stop()
-            if thread.ident is not None:
-                done.wait()
-        if errors:
-            raise errors.pop()
+        kernels = entry()(own)
+        aside(lambda: own.stopped or kernels(*arrays), "opdef", own.stop)
 
     return run
 
 
-def entry() -> Callable[[Script], Callable[..., object]]:
-    """The maker of built-in functions. Kernels can be loaded once this has been called."""
-    with machine.lock:
-        return _entry()
+@contextmanager
+def default_float_mode() -> Iterator[None]:
+    """Run Python and NumPy as kernels run, on a thread that may flush subnormals, as XLA's do."""
+    swap = _mode_swapper()
+    before = swap(0)
+    try:
+        yield
+    finally:
+        swap(before)
 
 
 @cache
-def _entry() -> Callable[[Script], Callable[..., object]]:
+def _mode_swapper() -> Callable[[int], int]:
+    address = _loaded().function("opdef_swap_mode")
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
+
+
+@cache
+def entry() -> Callable[[Script], Callable[..., object]]:
+    """The maker of built-in functions. Kernels can be loaded once this has been called."""
+    method = _MethodDef(b"kernels", _loaded().function("opdef_run"), _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # The functions only point to it.
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new, address = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), ctypes.addressof(method)
+    return lambda script: new(address, script, None)
+
+
+@machine.uses_llvm
+@cache
+def _loaded() -> machine.Code:
     text = source(machine.host().triple)
     for name in re.findall(r"^declare \w+ @(Py\w+)", text, re.M):
         llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
@@ -119,11 +113,6 @@ def _entry() -> Callable[[Script], Callable[..., object]]:
         os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))
     for name in ("opdef_await", "opdef_scratch"):
         llvm.add_symbol(name, code.function(name))
-    method = _MethodDef(b"kernels", code.function("opdef_run"), _METH_FASTCALL, None)
-    for forever in (code, method, threads.limit):  # Workers outlive the interpreter's modules.
+    for forever in (code, threads.limit):  # Workers outlive the interpreter's modules.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(forever))
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    new, address = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), ctypes.addressof(method)
-    return lambda script: new(address, script, None)
+    return code

@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
@@ -20,17 +21,17 @@ class ForkSafeLock:
         self._lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self.__enter__, after_in_parent=self.__exit__, after_in_child=self._renew
+                before=lambda: self._lock.acquire(),
+                after_in_parent=lambda: self._lock.release(),
+                after_in_child=self._renew,
             )
 
     def _renew(self) -> None:
         self._lock = threading.RLock()
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+    # The lock's own methods. Within a method written in Python, Ctrl-C could leave the lock held.
+    __enter__: Any = property(attrgetter("_lock.__enter__"))
+    __exit__: Any = property(attrgetter("_lock.__exit__"))
 
 
 class cached_property(functools.cached_property[T]):
