@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,14 @@ from opdef.graph.nodes import (
 )
 from topi.computes.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir.dtypes import WEAK, as_dtype, is_float
+from topi.ir.callers import held
+from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float
 from topi.ir.operators import ArrayMethods
 from topi.ir.sizes import Atom, Dim
 from topi.ir.types import TensorType, TupleType
 from topi.util import trees
+
+_VIEWS = ("getitem", "reshape", "transpose")  # The operators behind the methods of `Expr`.
 
 
 class Expr(Node, ArrayMethods):
@@ -38,6 +42,12 @@ class Expr(Node, ArrayMethods):
 
     def _apply(self, name: str, *operands: Any, **options: Any) -> Any:
         return built_in(name)(*operands, **options)
+
+    __hash__ = object.__hash__  # A user's pass keeps nodes in dicts.
+
+    def _is_shared(self, frame: FrameType) -> bool:
+        """Two names for one node do not count, since a `Function` needs the name of a variable."""
+        return any(x is not self and _viewed(x) is _viewed(self) for x in held(frame, Expr))
 
     def __str__(self) -> str:
         from opdef.graph.text.printer import to_text
@@ -81,18 +91,11 @@ class Expr(Node, ArrayMethods):
     def ndim(self) -> Any:
         return self.checked_type.ndim
 
-    @property
-    def T(self) -> Any:
-        return self.transpose()
-
     def astype(self, dtype: Any) -> Any:
         return self._apply("cast", self, dtype)
 
     def reshape(self, *shape: Any) -> Any:
         return self._apply("reshape", self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Any:
-        return self._apply("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
 
 class Var(VarNode, Expr):
@@ -174,6 +177,15 @@ class Function(FunctionNode):
         return draw_function(self)
 
 
+def _viewed(x: Expr) -> Expr:
+    """The node whose memory `x` would share in NumPy: `x`, unless it is a slice or the like."""
+    while (isinstance(x, Item) and not isinstance(x.value.checked_type, TupleType)) or (
+        isinstance(x, Call) and x.op.name in _VIEWS and len(x.operands) == 1
+    ):
+        x = x.operands[0]
+    return x
+
+
 def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
     """`node` on the `new` of its operands, and a call with `attrs`. Itself if nothing differs."""
     same_attrs = attrs is None or attrs is node.attrs
@@ -213,7 +225,7 @@ def resized(attrs: Any, bound: Mapping[Atom, Dim]) -> Any:
 def var(name: str, shape: Any = None, dtype: Any = None) -> Var:
     """A variable: `var(name, shape, dtype)` or `var(name, type)`. The default dtype is float32.
 
-    With a name alone, its type is left for the relations to find.
+    `var(name, dtype)` is a scalar. With a name alone, its type is left for the relations to find.
     """
     if not isinstance(name, str):
         raise ArgumentError(f"var: name: expected a string, got {name!r}")
@@ -221,6 +233,8 @@ def var(name: str, shape: Any = None, dtype: Any = None) -> Var:
         return Var(name, shape)
     if shape is None and dtype is None:
         return Var(name, IncompleteType())
+    if dtype is None and (isinstance(shape, type | np.dtype) or str(shape) in ALL_NAMES):
+        shape, dtype = (), shape
     return Var(name, TensorType(shape, "float32" if dtype is None else dtype))
 
 

@@ -509,7 +509,8 @@ scatter: signatures.LikeScatter
 """x with `updates` put at `indices`, in order: the inverse of `take_along_axis`.
 
 `indices` have the rank of x and broadcast to its other axes, and `updates` broadcast to them. A
-negative index counts from the end. One that is out of range raises, before anything is written."""
+negative index counts from the end. One that is out of range raises, before anything is written.
+Integer `updates` need a dtype that fits in the dtype of x."""
 
 bincount: signatures.LikeBincount
 """How often each integer from 0 up occurs in the 1-D x, or the float64 sum of its `weights`.

@@ -28,6 +28,7 @@ def scatter(attrs: ScatterAttrs, x: Any, indices: Any, updates: Any) -> Any:
 
     `indices` have the rank of x and broadcast to its other axes, and `updates` broadcast to them. A
     negative index counts from the end. One that is out of range raises, before anything is written.
+    Integer `updates` need a dtype that fits in the dtype of x.
     """
     return topi.scatter(x, indices, updates, attrs.axis, attrs.reduce)
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from topi.computes import along, maths, modifiers, reduction, regrouped
 from topi.computes.algebra import ScalarAlgebra
 from topi.computes.maps import apply, as_tensor, broadcast_to, checked_size, zeros
@@ -30,6 +32,7 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | Non
     `reduce` combines them with what is there, in order. With None the last one wins. `indices` have
     the rank of x and broadcast to its other axes, and `updates` broadcast to them. A negative index
     counts from the end. One that is out of range raises, before anything is written.
+    Integer `updates` need a dtype that fits in the dtype of x.
     """
     tensor, values, index = as_tensor(x), as_tensor(updates), as_index(_indices(indices))
     if reduce not in _BINOPS:
@@ -40,6 +43,11 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | Non
     if is_float(values.dtype) and not is_float(tensor.dtype) and not sizes.same(values.size, 0):
         raise TypeInferenceError(
             f"updates: {values.dtype} would lose its fractions in {tensor.dtype}; cast one of them"
+        )
+    integers = not (is_float(tensor.dtype) or is_float(values.dtype) or values.type.weak)
+    if integers and not np.can_cast(values.dtype, tensor.dtype):
+        raise TypeInferenceError(
+            f"updates: a value of {values.dtype} may not fit {tensor.dtype}; cast one of them"
         )
     if is_complex(tensor.dtype) and reduce in (None, "add"):
         parts = (

@@ -1,12 +1,20 @@
 """Python's operators and NumPy's ufuncs, for everything that is traced."""
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, Self
 
 from topi.errors import TraceError
 from topi.ir import hints
+from topi.ir.callers import is_users
 
 _UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not", "conjugate": "conj"}
+_UFUNC_OPTIONS = {"sign": {"propagate_nan": True}}  # What gives a function NumPy's meaning.
+
+# True while a compute is traced. There `n == 3` is a run-time question; elsewhere it is False.
+tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 
 # The functions of `topi` by name. They are built on the IR, so `topi` itself enters them here.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -63,13 +71,17 @@ class Operators:
     def __ne__(self, other: object) -> Any:
         return self._apply("not_equal", self, other)
 
-    # Hashes are distinct, so dicts and sets never reach the elementwise `==`. Lists would.
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """Hashes are distinct, so dicts and sets never reach the elementwise `==`. Lists would."""
+        if tracing.get() and is_users(sys._getframe(1)):
+            raise TraceError(hints.AS_KEY)
+        return id(self) >> 4
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             raise TraceError(f"only a plain call of numpy.{ufunc.__name__} can be traced")
-        return self._apply(_UFUNC_ALIASES.get(ufunc.__name__, ufunc.__name__), *operands)
+        name = _UFUNC_ALIASES.get(ufunc.__name__, ufunc.__name__)
+        return self._apply(name, *operands, **_UFUNC_OPTIONS.get(name, {}))
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), *_: Any) -> Any:
@@ -112,10 +124,48 @@ def _reduction(name: str) -> Callable[..., Any]:
     return method
 
 
+def _in_place(name: str, sign: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if is_users(frame := sys._getframe(1)) and self._is_shared(frame):
+            raise TraceError(
+                f"`y {sign}= ...` would also change another array that shares memory with y, but "
+                f"traced values are immutable; write `y = y {sign} ...` for a new y, and change "
+                "a part of an array with where, concatenate or scatter"
+            )
+        return self._apply(name, self, other)
+
+    return method
+
+
 class ArrayMethods(Operators):
-    """The reductions that tensors and expressions have as methods."""
+    """The methods that tensors and expressions share."""
 
     __slots__ = ()
 
     sum, mean = _reduction("sum"), _reduction("mean")
     max, min = _reduction("max"), _reduction("min")
+
+    __iadd__, __isub__ = _in_place("add", "+"), _in_place("subtract", "-")
+    __imul__, __itruediv__ = _in_place("multiply", "*"), _in_place("divide", "/")
+    __ifloordiv__, __imod__ = _in_place("floor_divide", "//"), _in_place("remainder", "%")
+    __ipow__, __imatmul__ = _in_place("power", "**"), _in_place("matmul", "@")
+    __iand__, __ior__ = _in_place("bitwise_and", "&"), _in_place("bitwise_or", "|")
+    __ilshift__, __irshift__ = _in_place("left_shift", "<<"), _in_place("right_shift", ">>")
+    __ixor__ = _in_place("bitwise_xor", "^")
+
+    def _is_shared(self, frame: FrameType) -> bool:
+        """Whether the user's `frame` could see a write to this by another name, in NumPy."""
+        raise NotImplementedError
+
+    def transpose(self, *axes: Any) -> Self:
+        if axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
+            raise TraceError(
+                f"transpose{axes} changes nothing in NumPy, where it gives the order of all axes, "
+                "and swaps two axes in PyTorch; write .T for a matrix, or else use moveaxis"
+            )
+        result: Self = self._apply("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+        return result
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -16,12 +17,11 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from topi.errors import TraceError, TypeInferenceError
-from topi.ir import spelling
+from topi.ir import hints, spelling
+from topi.ir.callers import is_users
 from topi.ir.operators import Operators, call
+from topi.ir.operators import tracing as tracing
 from topi.util.interning import intern, postorder
-
-# True while a compute is traced. There `n == 3` is a run-time question; elsewhere it is False.
-tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 
 # While a relation runs, this gains each size of which `==` said False without knowing its value.
 doubts: ContextVar[list[object] | None] = ContextVar("doubts", default=None)
@@ -98,13 +98,13 @@ class Size(Operators):
             self._leaves = frozenset().union(*(a.leaves or (a,) for a in atoms))
         return self._leaves
 
-    def _apply(self, name: str, *operands: Any) -> Any:
+    def _apply(self, name: str, *operands: Any, **options: Any) -> Any:
         if name in _ARITHMETIC and _PLAIN.issuperset(map(type, operands)):
             return _ARITHMETIC[name](*operands)
         if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
             return NotImplemented  # NumPy's protocol for "let me do it", which `Any` uses.
         if name not in _ARITHMETIC or not all(isinstance(x, _INTEGERS) for x in operands):
-            return call(name, *operands)
+            return call(name, *operands, **options)
         return _ARITHMETIC[name](*(x if isinstance(x, Size) else int(x) for x in operands))
 
     def __eq__(self, other: object) -> Any:
@@ -120,6 +120,8 @@ class Size(Operators):
         return not equal if isinstance(equal, bool) else ~equal
 
     def __hash__(self) -> int:
+        if tracing.get() and is_users(sys._getframe(1)):
+            raise TraceError(hints.AS_KEY)
         # Hashes of terms can clash, and a dict would then reach the traced `==`. Addresses cannot.
         if self._form is None:
             self._form = intern((Size, frozenset(self.terms.items())), _Form)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
 from topi.errors import TraceError
-from topi.ir import hints, scalar, sizes, trace
+from topi.ir import callers, hints, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, DType
 from topi.ir.operators import FUNCTIONS, ArrayMethods, call
 from topi.ir.scalar import Read, ReadMode, Scalar
@@ -72,13 +73,9 @@ class Tensor(ArrayMethods):
         result: Tensor = call("reshape", self, shape[0] if len(shape) == 1 else shape)
         return result
 
-    def transpose(self, *axes: Any) -> Tensor:
-        result: Tensor = call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
-        return result
-
-    @property
-    def T(self) -> Tensor:
-        return self.transpose()
+    def _is_shared(self, frame: FrameType) -> bool:
+        sharers = [x for x in callers.held(frame, Tensor) if _viewed(x) is _viewed(self)]
+        return self.ndim > 0 and len(sharers) > 1
 
     def astype(self, dtype: Any) -> Tensor:
         result: Tensor = call("cast", self, dtype)
@@ -100,6 +97,15 @@ class Tensor(ArrayMethods):
 
     def __repr__(self) -> str:
         return f"<traced {self.type}>"
+
+
+def _viewed(x: Tensor) -> Tensor:
+    """The tensor whose memory `x` would share in NumPy: `x`, unless it is a slice or the like."""
+    while isinstance(x.stage, Map) and (body := x.stage.body).op == "read" and body.args:
+        if any(scalar.as_size(position) is None for position in body.args):
+            break
+        x = body.tensor
+    return x
 
 
 def _as_index(item: Any) -> Any:
