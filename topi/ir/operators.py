@@ -158,7 +158,7 @@ class ArrayMethods(Operators):
         raise NotImplementedError
 
     def transpose(self, *axes: Any) -> Self:
-        if axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
+        if axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)) and is_users(sys._getframe(1)):
             raise TraceError(
                 f"transpose{axes} changes nothing in NumPy, where it gives the order of all axes, "
                 "and swaps two axes in PyTorch; write .T for a matrix, or else use moveaxis"
