@@ -126,6 +126,7 @@ __all__ = [
     "sort",
     "nonzero",
     "unique",
+    "require",
     "scatter",
     "bincount",
     "searchsorted",
@@ -504,6 +505,9 @@ NaN counts, and -0.0 does not."""
 
 unique: signatures.LikeUnique
 """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
+
+require: signatures.LikeRequire
+"""x, if all of `condition` is nonzero. If not, reading the result raises `BoundsError`."""
 
 scatter: signatures.LikeScatter
 """x with `updates` put at `indices`, in order: the inverse of `take_along_axis`.

@@ -11,12 +11,13 @@ from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import by_keyword
 from strategies import OpStrategy
+from topi.computes.along import provided
 from topi.computes.external import batchable
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
 from topi.ir.types import as_axis
 
-__all__ = ["take", "take_along_axis", "argsort", "sort", "nonzero", "unique"]
+__all__ = ["take", "take_along_axis", "argsort", "sort", "nonzero", "unique", "require"]
 
 
 def _positions(n: Any) -> Any:
@@ -99,6 +100,24 @@ def _scatter(values: Any, places: Any, out: Any) -> None:
 def _placed(values: Any, permutation: Any) -> Any:
     """The vector that has `values[i]` at `permutation[i]`."""
     return topi.extern(_scatter, [values, permutation], values.type)
+
+
+@attrs.frozen
+class RequireAttrs:
+    message: str = attr("a condition does not hold", doc="What the error says.")
+
+
+def _required(x: Any, condition: Any, message: str) -> Any:
+    if not np.all(condition):
+        raise IndexError(message)
+    return np.copy(x)
+
+
+@define(attrs=RequireAttrs, reference=by_keyword(_required))
+def require(attrs: RequireAttrs, x: Any, condition: Any) -> Any:
+    """x, if all of `condition` is nonzero. If not, reading the result raises `BoundsError`."""
+    zeros = provided(condition != 0, topi.zeros_like(condition, "int64"), attrs.message)
+    return topi.where(topi.sum(zeros) == 0, x, topi.zeros_like(x))
 
 
 @attrs.frozen

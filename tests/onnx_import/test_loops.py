@@ -1,5 +1,8 @@
 """Loops, layers, pooling and scatters beside ONNX Runtime, with what the node tests leave out."""
 
+import contextlib
+import itertools
+import math
 import random
 
 import numpy as np
@@ -10,6 +13,7 @@ import opdef
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")
+backend = pytest.importorskip("opdef.interop.onnx.backend")
 
 
 def model(text):
@@ -88,6 +92,70 @@ SCANNED = normal(3), normal(3, 7), normal(7, 3), normal(3, 3)
 
 def test_a_scan_reads_its_outer_scope(target):
     agrees(model(SCAN), *SCANNED)
+
+
+TWO_INPUTS = """(float s, float[{}] x, float[{}] z) => (float last) {{
+    last = Scan <num_scan_inputs = 2, body = step (h, a, b) => (next) {{ next = Sum(h, a, b) }}>
+        (s, x, z)
+}}"""
+
+
+def test_scan_inputs_of_unequal_lengths_are_refused(quick_target):
+    start, long, short = np.array(0, "float32"), normal(5), normal(1)
+    for lengths in [(5, 1), (1, 5)]:
+        with pytest.raises(opdef.TypeInferenceError, match="scan inputs of equal lengths"):
+            opdef.from_onnx(model(TWO_INPUTS.format(*lengths)))
+    for lengths, inputs in [(("t", 1), (long, short)), ((1, "t"), (short, long))]:
+        proto = model(TWO_INPUTS.format(*lengths))
+        agrees(proto, start, short, short)
+        with pytest.raises(opdef.BoundsError, match="Scan: expected scan inputs of equal lengths"):
+            run(opdef.build(opdef.from_onnx(proto)), start, *inputs)
+    with pytest.raises(opdef.TypeInferenceError, match="scan inputs of equal lengths"):
+        backend.prepare(model(TWO_INPUTS.format("t", "u"))).run([start, long, short])
+
+
+def refuses_lengths_outside_the_sequence(proto, *inputs):
+    """The last input of `proto` is two lengths, and the sequence has five steps."""
+    dtype, name = onnx.helper.tensor_dtype_to_np_dtype, proto.graph.input[-1].name
+    dtype = dtype(proto.graph.input[-1].type.tensor_type.elem_type)
+    agrees(proto, *inputs, np.array([5, 1], dtype))
+    module = opdef.build(opdef.parse(str(opdef.from_onnx(proto))))
+    for wrong in np.array([[7, 1], [5, -1]], dtype):
+        with pytest.raises(opdef.BoundsError, match="sequence_lens: expected 0 up to the number"):
+            run(module, *inputs, wrong)
+        with pytest.raises(opdef.TypeInferenceError, match="sequence_lens: expected 0 up"):
+            opdef.from_onnx(proto, constants={name: wrong})
+
+
+def test_lengths_to_reverse_lie_within_the_sequence(target):
+    x = normal(5, 2)
+    refuses_lengths_outside_the_sequence(one_node("ReverseSequence", [x, np.int64([1, 1])], 1), x)
+
+
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool", "LpPool"])
+def test_valid_pooling_with_ceil_mode_is_refused_just_where_it_is_disputed(op_type):
+    for n, size, stride in itertools.product((5, 6), (1, 2, 3), (1, 2, 3)):
+        x, options = normal(1, 1, n), {"kernel_shape": [size], "strides": [stride]}
+        fixed, named = (
+            one_node(op_type, [x], 1, names, auto_pad="VALID", ceil_mode=1, **options)
+            for names in ([], [(0, 2)])
+        )
+        (theirs,) = runtime.InferenceSession(fixed.SerializeToString()).run(None, {"x0": x})
+        for proto in (fixed, named):
+            disputed = theirs.shape[2] != math.ceil((n - size + 1) / stride)
+            refusal = pytest.raises(opdef.OpdefError, match="use auto_pad=NOTSET")
+            with refusal if disputed else contextlib.nullcontext():
+                same(opdef.build(opdef.from_onnx(proto), "generic")(x), theirs, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("op_type", ["CumSum", "CumProd"])
+def test_a_scan_of_narrow_integers_wraps(quick_target, op_type):
+    x, scan = np.int32([2**30, 2**30, 3]), getattr(np, op_type.lower())
+    proto = model(f"(int32[3] x) => (int32[3] y) <int64 k = {{0}}> {{ y = {op_type}(x, k) }}")
+    proto.opset_import[0].version = onnx.defs.onnx_opset_version()
+    if not onnx.defs.has(op_type):
+        pytest.skip("this version of onnx lacks the operator")
+    same(run(opdef.build(opdef.from_onnx(proto)), x), scan(x, dtype="int32"))
 
 
 def test_a_loop_is_a_graph_like_any_other():

@@ -96,6 +96,9 @@ def _scan(
     start = inputs[:-count]
     data = [_moved(x, axis + batched, 0) for x, axis in zip(inputs[-count:], axes)]
     data = list(map(_directed, data, backward))
+    lengths, message = ops.shape_of(data[0])[: 1 + batched], "expected scan inputs of equal lengths"
+    for k, x in enumerate(data[1:], 1):  # `recur` would stretch a length of 1.
+        data[k] = node.provided(x, ops.shape_of(x)[: 1 + batched] == lengths, message)
     params = step_inputs(start, data, 1 + batched)
     results = looped(params, body(*params), start, data, loop_ndim=1 + batched)
     emitted = results[len(start) :]

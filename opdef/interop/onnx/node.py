@@ -61,6 +61,20 @@ class Node:
     def shape(self, x: Any) -> list[Any]:
         return [self.size(x, k) for k in range(x.ndim)]
 
+    def provided(self, x: Any, holds: Any, message: str, error: type = TypeInferenceError) -> Any:
+        """`x`, if all of `holds` is true. What cannot be decided now is checked in each run."""
+        known = self.folder.partial(holds)
+        if known is None or known.dtype == object:
+            return ops.require(x, holds, f"{self.op_type}: {message}")
+        if not known.all():
+            raise error(message)
+        return x
+
+    def sequence_lens(self, lengths: Any, x: Any, axis: int) -> Any:
+        """`lengths`, which must lie within the steps that `x` has along `axis`."""
+        holds = (lengths >= 0) & (lengths <= ops.shape_of(x)[axis])
+        return self.provided(lengths, holds, "sequence_lens: expected 0 up to the number of steps")
+
 
 def reshaped(x: Any, shape: Any) -> Any:
     """`x` in `shape`, where one size may depend on data."""

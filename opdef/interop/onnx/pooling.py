@@ -11,6 +11,11 @@ from topi.errors import AttrError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges
 from topi.ir.dtypes import highest, lowest
 
+_DISPUTED = (
+    "auto_pad=VALID with ceil_mode at this size, for which ONNX's text and ONNX Runtime give "
+    "different shapes; use auto_pad=NOTSET, with ceil_mode=0 for the text's or 1 for the runtime's"
+)
+
 
 class _Windows(NamedTuple):
     """`count` windows along an `axis` of `length` elements, which is padded at both ends."""
@@ -116,6 +121,10 @@ def _pool(
     p: float = 2,
 ) -> Any:
     windows = _windows(node, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if ceil_mode and auto_pad == "VALID":
+        rounded = _windows(node, x, kernel_shape, strides, dilations, None, "NOTSET", ceil_mode)
+        for a, b in zip(windows, rounded):
+            x = node.provided(x, scalar(a.count) == scalar(b.count), _DISPUTED, UnsupportedError)
     if node.op_type == "LpPool":
         return cast(_sums(ops.abs(widened(x)) ** p, windows) ** (1 / p), x.dtype)
     if node.op_type == "AveragePool":

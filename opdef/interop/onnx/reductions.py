@@ -25,7 +25,8 @@ from topi.ir.types import as_axes, as_axis
 @converts("CumSum", "CumProd")
 def _scan(node: Node, x: Any, axis: Any, exclusive: int, reverse: int) -> Any:
     scan = ops.cumsum if node.op_type == "CumSum" else ops.cumprod
-    return scan(x, node.number(axis, "axis"), exclusive=bool(exclusive), reverse=bool(reverse))
+    # With a dtype given, integers wrap, as ONNX says that they do.
+    return scan(x, node.number(axis, "axis"), x.dtype, bool(exclusive), bool(reverse))
 
 
 @converts("LogCumSumExp")

@@ -65,5 +65,6 @@ def _one_hot(node: Node, indices: Any, depth: Any, values: Any, axis: int) -> An
 
 @converts("ReverseSequence")
 def _reverse_sequence(node: Node, x: Any, lengths: Any, batch_axis: int, time_axis: int) -> Any:
+    lengths = node.sequence_lens(lengths, x, time_axis)
     time, length = positions(x, time_axis), along(lengths, batch_axis, x.ndim)
     return ops.take_along_axis(x, ops.where(time < length, length - 1 - time, time), time_axis)
