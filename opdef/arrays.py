@@ -10,7 +10,7 @@ from topi.backend import Array, Backend
 from topi.errors import ArgumentError, RangeError, TypeInferenceError
 from topi.ir.dtypes import as_dtype, is_complex, is_float, is_integer, is_native, kind
 from topi.util import trees
-from topi.util.columns import TICKS, hidden_fault, mixture
+from topi.util.columns import hidden_fault, is_several, mixture, rounding, ticks
 
 _ON_HOST = (1, 3, 11)  # DLPack's CPU memory, and the pinned memory of CUDA and ROCm.
 _CODES = "; for keys, pandas.factorize gives integer codes"
@@ -76,6 +76,11 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
         return value
     if on_gpu(value, what):
         raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
+    if what == "by" and is_several(value):
+        raise ArgumentError(
+            "by: expected one column of keys, got a frame or a list of columns; make one code of "
+            "several columns, as frame.groupby([a, b]).ngroup() does, or pass one NumPy array"
+        )
     if not (isinstance(value, int | float | complex) or is_torch(value)) and (
         why := hidden_fault(value)
     ):
@@ -87,11 +92,13 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
         native = as_dtype(array.dtype)
     except TypeInferenceError as error:
         came = "" if hasattr(value, "dtype") else f" from a {type(value).__name__}"
-        advice = f"; {TICKS}" if array.dtype.kind in "mM" else ""
+        advice = f"; {ticks(array.dtype.kind)}" if array.dtype.kind in "mM" else ""
         advice = (
             _CODES if what == "by" or (what == "const" and array.dtype.kind in "SUT") else advice
         )
         raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
+    if is_float(native) and (why := rounding(value)):
+        raise ArgumentError(f"{what}: {why}")
     return array.astype(native if dtype is None else as_dtype(dtype), copy=False)
 
 

@@ -1,15 +1,18 @@
 """Columns of pandas, Polars and Arrow: no null and no date becomes a number unnoticed."""
 
+import contextlib
 import datetime
+import functools
 import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import same
+from support import function_of, same
 
 import opdef
+import topi
 
 pd, pl, pa = map(pytest.importorskip, ["pandas", "polars", "pyarrow"])
 
@@ -63,7 +66,7 @@ def advice(call, data, message):
     """`data` after each conversion that the error of `call` spells out."""
     with pytest.raises(opdef.ArgumentError, match=message) as caught:
         call(data)
-    steps = re.findall(r" (\.\w+\(.*?\))", str(caught.value).replace("...", "0"))
+    steps = re.findall(r" ((?:\.[\w.]+\(.*?\))+)", str(caught.value).replace("...", "0"))
     assert steps
     return lambda x: [eval(f"x{step}", {"x": x, "pl": pl, "np": np}) for step in steps]
 
@@ -107,29 +110,52 @@ def test_a_masked_array_is_refused_at_any_depth_of_a_list():
             opdef.cumsum(nested)
 
 
-DAYS = [datetime.date(1970, 1, 2), datetime.date(1970, 1, 4)]
+DAYS = np.array([1, 3], "datetime64[D]")
+SPANS = DAYS - np.datetime64(0, "D")
+NANOSECONDS = np.array([1, 4]) * 86400 * 10**9  # Of their running total.
+
+
+@pytest.mark.parametrize("library", [pl.DataFrame, pa.table, pd.DataFrame])
+@pytest.mark.parametrize(
+    "when",
+    [
+        DAYS.tolist(),
+        SPANS.tolist(),
+        DAYS.astype("M8[ms]"),
+        DAYS.astype("M8[us]"),
+        SPANS.astype("m8[ns]"),
+    ],
+)
+def test_the_advice_for_dates_and_spans_gives_nanoseconds_in_any_unit(library, when):
+    if library is pd.DataFrame and isinstance(when[0], datetime.date):
+        when = DAYS  # pandas keeps Python's dates as objects.
+    frame = library({"x": [1.0, 2], "when": when})
+    convert = advice(lambda x: opdef.cumsum(x, 0), frame, "the column 'when' of.*nanoseconds")
+    (column,) = convert(frame["when"])
+    same(opdef.cumsum(column), NANOSECONDS)
 
 
 @pytest.mark.parametrize(
-    ("frame", "ticks"),
+    "x",
     [
-        (pl.DataFrame({"x": [1.0, 2], "when": DAYS}), 1),
-        (pl.DataFrame({"x": [1, 2], "when": [x - datetime.date(1970, 1, 1) for x in DAYS]}), 864e8),
-        (pa.table({"x": [1.0, 2], "when": DAYS}), 1),
-        (pd.DataFrame({"x": [1.0, 2], "when": np.array(DAYS, "datetime64[s]")}), 86400),
+        DAYS,
+        SPANS.astype("m8[us]"),
+        pd.Series(DAYS).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        pd.Index(SPANS),
+        pl.Series(DAYS.astype("M8[us]")).dt.replace_time_zone("UTC"),
+        pa.array(DAYS.astype("M8[s]"), pa.timestamp("s", "UTC")),
     ],
 )
-def test_a_date_column_is_named_with_its_conversion(frame, ticks):
-    convert = advice(lambda x: opdef.cumsum(x, 0), frame, "the column 'when' of")
-    (column,) = convert(frame["when"])
-    assert opdef.cumsum(column).tolist() == [ticks, 4 * ticks]
+def test_an_array_of_dates_is_told_its_conversion(x):
+    (ticks,) = advice(opdef.cumsum, x, "to nanoseconds")(x)
+    same(opdef.cumsum(ticks), NANOSECONDS)
 
 
-@pytest.mark.parametrize("dtype", ["datetime64[D]", "timedelta64[s]"])
-def test_an_array_of_dates_is_told_its_conversion(dtype):
-    x = np.array([1, 3], dtype)
-    (ticks,) = advice(opdef.cumsum, x, re.escape(f"got {dtype}; "))(x)
-    same(opdef.cumsum(ticks), np.array([1, 4]))
+@pytest.mark.parametrize("library", [pl.Series, pa.array])
+def test_a_time_of_day_is_told_its_conversion(library):
+    x = library([datetime.time(0, 0, 2)])
+    (ticks,) = advice(opdef.cumsum, x, "to nanoseconds")(x)
+    same(opdef.cumsum(ticks), np.array([2 * 10**9]))
 
 
 @pytest.mark.parametrize(
@@ -142,9 +168,82 @@ def test_a_frame_of_mixed_dtypes_names_the_column_and_the_conversion(odd, total)
     same(opdef.sum(array, 0), np.array([3.0, total]))
 
 
-def test_labels_are_ignored():
-    a, b = pd.Series([1, 2], index=["p", "q"]), pd.Series([10, 20], index=["q", "p"])
-    same(opdef.add(a, b), np.array([11, 22]))
+FRAME = pd.DataFrame({"v": [3.0, 1, 2], "w": [1.0, 10, 100], "a": [0, 0, 1], "b": [0, 1, 1]})
+LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.table]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_several_columns_of_keys_are_refused(library):
+    frame, keys = library(FRAME), library(FRAME[["a", "b"]])
+    for data, axis in [(frame["v"], None), (np.ones((3, 2)), 0), (np.ones((2, 3)), 1)]:
+        for by in ([frame["a"], frame["b"]], [FRAME.a.to_numpy()] * 2, keys, library(FRAME[["a"]])):
+            with pytest.raises(opdef.ArgumentError, match="by: expected one column of keys"):
+                opdef.cumsum(data, axis, by=by)
+    codes = FRAME.groupby(["a", "b"]).ngroup()
+    same(opdef.cumsum(frame["v"], by=codes), FRAME.groupby(["a", "b"]).v.cumsum())
+
+
+def test_labels_that_differ_are_refused():
+    v, w, values = FRAME.v.sort_values(), FRAME.w, FRAME[["v", "w"]]
+    for call in [
+        lambda: opdef.sum(v, by=FRAME.a, num_groups=2),
+        lambda: opdef.subtract(v, w),
+        lambda: opdef.subtract(w[1:], w[:-1]),
+        lambda: opdef.subtract(values, FRAME[["w", "v"]]),
+        lambda: opdef.subtract(values, values.mean()[::-1]),
+        lambda: opdef.cumsum(values.sort_values("v"), 0, by=FRAME.a),
+        lambda: opdef.stack((v, w)),
+        lambda: opdef.cumsum([v, w], 0),
+        lambda: opdef.jit(lambda x, y: x - y)(v, w),
+        lambda: opdef.grad(lambda x, y: (x * y).sum())(v, w),
+        lambda: opdef.vmap(lambda x, y: x * y)(v, w),
+        lambda: opdef.build(function_of(opdef.add, np.ones(3), np.ones(3)))(v, w),
+    ]:
+        with pytest.raises(opdef.ArgumentError, match="their labels differ.*reindex"):
+            call()
+
+
+def test_what_is_not_refused_has_the_values_of_pandas():
+    rng, met = np.random.default_rng(0), 0
+    for _ in range(100):
+        rows, columns = (rng.permutation(2), rng.permutation(2) + 5), (["p", "q"], ["q", "p"])
+        a, b = (
+            pd.DataFrame(rng.random((2, 2)), rows[rng.integers(2)], columns[rng.integers(2)])
+            for _ in range(2)
+        )
+        a, b = [(a, b), (a["p"], b["q"]), (a, b.iloc[0])][rng.integers(3)]
+        with contextlib.suppress(opdef.ArgumentError):
+            same(opdef.subtract(a, b, target="generic"), (a - b).reindex_like(a))
+            met += 1
+    assert 20 < met < 80
+    same(opdef.subtract(FRAME.v.sort_values().to_numpy(), FRAME.w), np.array([0.0, -8, -97]))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("target", ["generic", "llvm"])
+def test_a_scan_does_not_run_the_columns_of_a_frame_together(library, target):
+    frame = library(FRAME[["v", "w"]])
+    for scan in [
+        opdef.cumsum,
+        functools.partial(opdef.cummax, window=2),
+        functools.partial(opdef.cumsum, window=np.full(6, 2)),
+        functools.partial(opdef.cumsum, by=np.zeros(6, int)),
+        opdef.jit(lambda x: topi.cumsum(x * 2, exclusive=True)),
+    ]:
+        with pytest.raises(opdef.ArgumentError, match="run its columns together; pass axis=0"):
+            scan(frame, target=target)
+    same(opdef.cumsum(frame, 0, target=target), FRAME[["v", "w"]].cumsum())
+    same(opdef.cumsum(library(FRAME[["v"]]), target=target), FRAME.v.cumsum())
+    same(opdef.sum(frame, target=target), np.float64(117))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_frame_does_not_round_its_integers(library):
+    for large in (2**53 + 1, -(2**63) + 1, np.uint64(2**64 - 1)):
+        with pytest.raises(opdef.ArgumentError, match="the column 'n' has integers past 2"):
+            opdef.cumsum(library(pd.DataFrame({"x": [0.5], "n": [large]})), 0)
+    exact = pd.DataFrame({"x": [0.5], "n": [2**53]})
+    same(opdef.cumsum(library(exact), 0), np.array([[0.5, 2**53]]))
 
 
 def test_no_frame_library_is_imported():

@@ -20,7 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0, 1 for a failure, or 2 for wrong usage."""
     args = _arguments(sys.argv[1:] if argv is None else list(argv))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # As standard error does.
+        # The text form, drawings and Markdown are UTF-8. Other output is for the terminal.
+        stored = args.command in (graphs.show, reference.command) or getattr(args, "dot", False)
+        sys.stdout.reconfigure(encoding="utf-8" if stored else None, errors="backslashreplace")
     try:
         for source in args.imports:
             sources.load(source)

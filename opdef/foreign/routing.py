@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef.arrays import is_lazy, is_torch, needs_gradient
+from opdef.foreign import frames
 from opdef.runtime.executable import Executable
 from topi.computes.maps import beside_floats
+from topi.util.columns import is_frame
 
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
@@ -22,6 +24,8 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
         from opdef.foreign.torch import calls  # It registers an op with PyTorch.
 
         return calls.call(executable, inputs, target)
+    if _any(is_frame, tuple(inputs)):
+        inputs = frames.as_arrays(executable, inputs, target)
     return executable(inputs, out, target)
 
 

@@ -11,6 +11,7 @@ from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.dtypes import WEAK
 from topi.ir.types import TensorType
 from topi.util import trees
+from topi.util.columns import misalignment
 
 
 class Arguments:
@@ -31,6 +32,8 @@ class Arguments:
             expected = f"{len(names)} inputs ({', '.join(names)})"
             raise ArgumentError(f"expected {expected}, got {len(inputs)}")
         named = trees.named_leaves(inputs, names)
+        if why := misalignment(named):
+            raise ArgumentError(why)
         self.names, self.values = [name for name, _ in named], [x for _, x in named]
         self.structure = trees.structure(tuple(inputs), arguments=True)
         self.weak = tuple([type(x) in WEAK for x in self.values])

@@ -1,4 +1,6 @@
+import io
 import os
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -129,3 +131,11 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(command, monkeypatch):
     monkeypatch.setattr(np, "save", full)
     assert "cannot write both.npz: No space left" in command("run g.opdef both.npz -o both.npz").err
     assert (sorted(os.listdir()), Path("both.npz").read_bytes()) == before
+
+
+@pytest.mark.parametrize("line", ["show", "show --dot", "explain --dot"])
+def test_a_graph_is_printed_in_utf_8_under_any_locale(command, monkeypatch, line):
+    Path("key.opdef").write_text("fn (%clé: Tensor[(2,), int8]) { abs(%clé) }", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command(f"{line} key.opdef").status == 0
+    assert "clé".encode() in sys.stdout.buffer.getvalue()

@@ -1,11 +1,11 @@
-"""What `numpy.asarray` would hide in a user's data: masks, nulls and dates.
+"""What `numpy.asarray` would hide in a user's data: masks, nulls, dates and labels.
 
 Columns come from pandas, Polars and Arrow, none of which is imported here.
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,10 @@ import numpy as np
 _PLAIN = (int, float, np.generic)
 _MAX_RANK = 64  # NumPy's. It refuses a deeper list, such as one that holds itself.
 _OTHER = "leave it out or, if it holds numbers, convert it with "
-TICKS = 'fill any NaT, and convert it to ticks with .astype("int64")'
+_TICKS = (
+    "fill any missing value, convert it with {} to nanoseconds, which cover the years 1678 to "
+    "2261, and give every date and span that it meets in nanoseconds too"
+)
 
 
 class _Column(NamedTuple):
@@ -43,6 +46,59 @@ def hidden_fault(value: Any) -> str | None:
     return None
 
 
+def ticks(kind: str, method: str = "astype") -> str:
+    """How dates, of the NumPy `kind` "M", or spans become integers that have one unit."""
+    name = "datetime64" if kind == "M" else "timedelta64"
+    return _TICKS.format(f'.{method}("{name}[ns]").astype("int64")')
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "columns") and (
+        _is(value, "pandas", "DataFrame")
+        or _is(value, "polars", "DataFrame")
+        or _is(value, "pyarrow", "Table", "RecordBatch")
+    )
+
+
+def is_several(value: Any) -> bool:
+    """Whether `value` is a frame or a list of columns."""
+    listed = value if isinstance(value, list) else ()
+    return is_frame(value) or any(np.ndim(x) for x in _arrays_in(listed))
+
+
+def rounding(value: Any) -> str | None:
+    """Why a frame must not become floats: one of its columns has integers that would round."""
+    for name, found in _columns(value, "bfc") if is_frame(value) else ():
+        column = np.asarray(found)
+        if column.dtype.kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
+            return (
+                f"the column {name!r} has integers past 2**53, which would be rounded to the "
+                "frame's common dtype; pass one column at a time, or cast that column to float64"
+            )
+    return None
+
+
+def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
+    """Why two of a call's `named` inputs must not meet by position: pandas would align them."""
+    if "pandas" not in sys.modules:
+        return None
+    labelled = [
+        (name, x.axes)
+        for name, value in named
+        for x in (_arrays_in(value) if isinstance(value, list) else [value])
+        if hasattr(type(x), "axes") and _is(x, "pandas", "Series", "DataFrame")
+    ]
+    for (name, axes), (other, others) in combinations(sorted(labelled, key=lambda x: len(x[1])), 2):
+        for labels in axes:
+            alike = [x for x in others if len(x) == len(labels)]
+            if alike and not any(map(labels.equals, alike)):
+                return (
+                    f"{name}, {other}: their labels differ, and opdef pairs elements by position; "
+                    "line them up with reindex, or call to_numpy() if their positions are right"
+                )
+    return None
+
+
 def _arrays_in(nested: Sequence[Any]) -> Iterator[Any]:
     """What a nested list holds beside numbers. One of numbers alone takes no loop in Python."""
     level = nested
@@ -61,30 +117,35 @@ def _is(value: Any, module: str, *classes: str) -> bool:
     return isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
 
 
+def _columns(frame: Any, skipped: str) -> Iterator[tuple[Any, Any]]:
+    """Each name and column. pandas is slow to make a column, so it skips some NumPy kinds."""
+    if _is(frame, "pandas", "DataFrame"):
+        for k, (name, dtype) in enumerate(zip(frame.columns, frame.dtypes)):
+            if not (isinstance(dtype, np.dtype) and dtype.kind in skipped):
+                yield name, frame.iloc[:, k]
+    elif _is(frame, "polars", "DataFrame"):
+        yield from zip(frame.columns, frame.get_columns())
+    else:
+        yield from zip(frame.column_names, frame.columns)
+
+
 def _faulty_columns(value: Any) -> Iterator[_Column]:
-    if _is(value, "pandas", "DataFrame"):
-        for k, (name, dtype) in enumerate(zip(value.columns, value.dtypes)):
-            if not (isinstance(dtype, np.dtype) and dtype.kind in "biufc"):
-                yield from _of_pandas(name, value.iloc[:, k])
-    elif _is(value, "pandas", "Series", "Index") or _is(
-        value, "pandas.api.extensions", "ExtensionArray"
-    ):
-        yield from _of_pandas(getattr(value, "name", None), value)
-    elif _is(value, "polars", "DataFrame", "Series"):
-        for column in value.get_columns() if hasattr(value, "columns") else [value]:
+    for name, column in _columns(value, "biufc") if is_frame(value) else [(None, value)]:
+        if _is(column, "pandas", "Series", "Index") or _is(
+            column, "pandas.api.extensions", "ExtensionArray"
+        ):
+            yield from _of_pandas(getattr(column, "name", None), column)
+        elif _is(column, "polars", "Series"):
             yield from _of_polars(column)
-    elif _is(value, "pyarrow", "Table", "RecordBatch"):
-        for name, column in zip(value.column_names, value.columns):
+        elif _is(column, "pyarrow", "Array", "ChunkedArray"):
             yield from _of_arrow(name, column)
-    elif _is(value, "pyarrow", "Array", "ChunkedArray"):
-        yield from _of_arrow(None, value)
 
 
 def _of_pandas(name: Any, column: Any) -> Iterator[_Column]:
     dtype = column.dtype
     kind = getattr(dtype, "categories", column).dtype.kind
     if kind in "mM":
-        yield _Column(name, dtype, False, TICKS)
+        yield _Column(name, dtype, False, ticks(kind, "to_numpy"))
     elif kind not in "biufc":
         yield _Column(name, dtype, False, _OTHER + '.astype("float64")')
     elif kind not in "fc" and not isinstance(dtype, np.dtype) and column.isna().any():
@@ -100,7 +161,8 @@ def _of_polars(column: Any) -> Iterator[_Column]:
     elif dtype == polars.Array:
         yield from _of_polars(column.reshape((-1,))) if len(column) else ()
     elif dtype.is_temporal():
-        yield _Column(name, dtype, False, "convert it to ticks with .to_physical()")
+        spans = {polars.Duration: ".dt.total_nanoseconds()", polars.Time: ".to_physical()"}
+        yield _Column(name, dtype, False, _TICKS.format(spans.get(type(dtype), '.dt.epoch("ns")')))
     elif not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
         yield _Column(name, dtype, False, _OTHER + ".cast(pl.Float64)")
     elif (dtype.is_integer() or dtype == polars.Boolean) and column.null_count():
@@ -116,7 +178,9 @@ def _of_arrow(name: Any, column: Any) -> Iterator[_Column]:
         for chunk in getattr(column, "chunks", [column]):
             yield from _of_arrow(name, chunk.storage if hasattr(chunk, "storage") else chunk.values)
     elif types.is_temporal(dtype):
-        yield _Column(name, dtype, False, f'convert it to ticks with .cast("int{dtype.bit_width}")')
+        unit = "duration" if types.is_duration(dtype) else "timestamp"
+        unit = "time64" if types.is_time(dtype) else unit
+        yield _Column(name, dtype, False, _TICKS.format(f'.cast("{unit}[ns]").cast("int64")'))
     elif not (types.is_integer(dtype) or types.is_boolean(dtype) or types.is_floating(dtype)):
         yield _Column(name, dtype, False, _OTHER + '.cast("float64")')
     elif column.null_count and not types.is_floating(dtype):
