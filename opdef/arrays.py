@@ -97,7 +97,7 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
             _CODES if what == "by" or (what == "const" and array.dtype.kind in "SUT") else advice
         )
         raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
-    if is_float(native) and (why := rounding(value)):
+    if array.ndim == 2 and is_float(native) and (why := rounding(value)):
         raise ArgumentError(f"{what}: {why}")
     return array.astype(native if dtype is None else as_dtype(dtype), copy=False)
 

@@ -5,12 +5,14 @@ Columns come from pandas, Polars and Arrow, none of which is imported here.
 
 import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _PLAIN = (int, float, np.generic)
+_BARE = (np.ndarray, *_PLAIN)
 _MAX_RANK = 64  # NumPy's. It refuses a deeper list, such as one that holds itself.
 _OTHER = "leave it out or, if it holds numbers, convert it with "
 _TICKS = (
@@ -53,7 +55,7 @@ def ticks(kind: str, method: str = "astype") -> str:
 
 
 def is_frame(value: Any) -> bool:
-    return hasattr(type(value), "columns") and (
+    return not isinstance(value, _BARE) and (
         _is(value, "pandas", "DataFrame")
         or _is(value, "polars", "DataFrame")
         or _is(value, "pyarrow", "Table", "RecordBatch")
@@ -80,13 +82,14 @@ def rounding(value: Any) -> str | None:
 
 def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
     """Why two of a call's `named` inputs must not meet by position: pandas would align them."""
-    if "pandas" not in sys.modules:
+    named = [pair for pair in named if not isinstance(pair[1], _BARE)]
+    if not named or "pandas" not in sys.modules:
         return None
     labelled = [
         (name, x.axes)
         for name, value in named
         for x in (_arrays_in(value) if isinstance(value, list) else [value])
-        if hasattr(type(x), "axes") and _is(x, "pandas", "Series", "DataFrame")
+        if _is(x, "pandas", "Series", "DataFrame")
     ]
     for (name, axes), (other, others) in combinations(sorted(labelled, key=lambda x: len(x[1])), 2):
         for labels in axes:
@@ -113,8 +116,14 @@ def _arrays_in(nested: Sequence[Any]) -> Iterator[Any]:
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
+    kind: type = type(value)
+    return _derives(kind, module, classes)
+
+
+@lru_cache(maxsize=1024)
+def _derives(kind: type, module: str, classes: tuple[str, ...]) -> bool:
     loaded = sys.modules.get(module)
-    return isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
+    return issubclass(kind, tuple(getattr(loaded, name, ()) for name in classes))
 
 
 def _columns(frame: Any, skipped: str) -> Iterator[tuple[Any, Any]]:
