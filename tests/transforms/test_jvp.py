@@ -81,11 +81,12 @@ def test_one_kernel_gives_a_recurrence_and_its_tangent():
 
 def test_the_stages_made_for_tangents_grow_with_the_graph():
     def made(layers):
+        x = y = topi.compute(3, lambda i: i * 0.5)
+        tangents = {x: -x}  # Within a trace, only opdef itself may use a tensor as a key.
         with Trace().active() as record:
-            x = y = topi.compute(3, lambda i: i * 0.5)
             for _ in range(layers):
                 y = topi.tanh(topi.cumsum(y))
-            pushforward([y], {x: -x})
+            pushforward([y], tangents)
         return len(record.owners)
 
     assert made(24) <= 2 * made(12)
