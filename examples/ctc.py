@@ -10,6 +10,10 @@ import topi
 def ctc_loss(log_probs, labels, input_lengths, label_lengths):
     """The loss of each series. log_probs: (B, T, classes); labels: (B, L). Class 0 is the blank."""
     batch, steps, _ = log_probs.shape
+    # Labels past a series' length are padding, and may hold anything, such as -100.
+    labels = topi.compute(
+        labels.shape, lambda b, k: topi.where(k < label_lengths[b], labels[b, k], 0)
+    )
     # The labels with a blank on both sides of each. A path may skip one between unequal labels.
     path = opdef.pad(opdef.stack([0 * labels, labels], -1).reshape(batch, -1), ((0, 0), (0, 1)))
     skips = path != opdef.pad(path, ((0, 0), (2, 0)))[:, :-2]
@@ -25,7 +29,8 @@ def ctc_loss(log_probs, labels, input_lengths, label_lengths):
     start = topi.compute(path.shape, lambda b, s: topi.where(s == 0, 0, never))
     data = log_probs, live, path[:, None], skips[:, None]
     alpha, _ = topi.recur(step, start, data, axis=1, loop_ndim=2)
-    short_of_end = topi.compute(path.shape, lambda b, s: 2 * label_lengths[b] - s)
+    counts = topi.cast(label_lengths, "int64")  # Twice a narrow integer might wrap.
+    short_of_end = topi.compute(path.shape, lambda b, s: 2 * counts[b] - s)
     return -opdef.logsumexp(topi.where((short_of_end == 0) | (short_of_end == 1), alpha, never), 1)
 
 

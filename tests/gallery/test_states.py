@@ -36,6 +36,18 @@ def test_ctc_with_lengths(quick_target):
     same(run(slope, log_probs, *rest), logits.grad.numpy(), 1e-9, 1e-12)
 
 
+def test_ctc_ignores_the_padding_of_labels(quick_target):
+    uniform, labels = np.full((1, 3, 3), -np.log(3)), np.array([[1, -100]])
+    same(run(ctc.ctc_loss, uniform, labels, np.array([3]), np.array([1])), np.log([4.5]), 1e-12)
+
+
+def test_ctc_with_narrow_lengths(quick_target):
+    log_probs, labels, _, _ = ctc.random_inputs(1, 200, 30, 140, "float64")
+    tensors = map(torch.tensor, (log_probs.swapaxes(0, 1), labels, [200], [140]))
+    expected = torch.nn.functional.ctc_loss(*tensors, reduction="none").numpy()
+    same(run(ctc.ctc_loss, log_probs, labels, *np.uint8([[200], [140]])), expected, 1e-12)
+
+
 @pytest.mark.sweep(2)
 def test_hmm(target):
     hmmlearn = pytest.importorskip("hmmlearn.hmm")
