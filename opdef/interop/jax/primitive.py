@@ -59,9 +59,16 @@ def _bound(
 ) -> tuple[Run, list[Any]]:
     named = trees.named_leaves(inputs, source.input_names)
     arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for _, x in named]
+    # Under `shard_map`, every result varies over each mesh axis that any input varies over.
+    axes = frozenset().union(*map(_varying_axes, arrays))
+    arrays = [jax.lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying") for x in arrays]
     form, avals = trees.structure(tuple(inputs), arguments=True), tuple(map(jax.typeof, arrays))
     run = run_of(source, form, avals, target, x64, primal)
     return run, run_p.bind(*arrays, run=run)
+
+
+def _varying_axes(array: Any) -> frozenset[Hashable]:
+    return frozenset(jax.typeof(array).manual_axis_type.varying)
 
 
 def _derived(
@@ -76,7 +83,14 @@ def _is_float(aval: Any) -> bool:
 
 def _types(*_: Any, run: Run) -> list[Any]:
     # Reverse mode transposes a run of tangents and never makes it, which may not even be possible.
-    return run.outline[1] if run.primal is None else list(filter(_is_float, _types(run=run.primal)))
+    if run.primal is not None:
+        return list(filter(_is_float, _types(run=run.primal)))
+    varying = [x for x in run.avals if x.manual_axis_type.varying]
+    if not varying:
+        return run.outline[1]
+    whole = jax.NamedSharding(varying[0].sharding.mesh, jax.P())
+    manual = varying[0].manual_axis_type
+    return [x.update(sharding=whole, manual_axis_type=manual) for x in run.outline[1]]
 
 
 @lru_cache(maxsize=512)
