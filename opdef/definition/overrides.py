@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import attrs
 from opdef.definition.declaration import Declaration
 from opdef.definition.scheduled import labelled
 from opdef.definition.schema import value_key
+from topi.autodiff import guards
+from topi.autodiff.marks import variable
 from topi.computes.filling import zeros_like
 from topi.computes.maps import as_tensor
 from topi.errors import GradientError
@@ -54,16 +57,30 @@ class _Registered:
         self, operands: Tensors, results: Tensors, cotangents: Sequence[Tensor | None]
     ) -> list[Tensor | None]:
         inputs = trees.unflatten(self.structure, operands)
-        filled = tuple(zeros_like(x) if g is None else g for x, g in zip(results, cotangents))
+        # As variables, constant cotangents are not folded into the products that need a guard.
+        filled = tuple(
+            variable(zeros_like(x) if g is None else g) for x, g in zip(results, cotangents)
+        )
         count = len(inputs) - len(self.keywords)
         named = {name: x for name, x in zip(self.keywords, inputs[count:]) if x is not None}
+        arguments = self.options, inputs[:count], results, filled
+        try:
+            inspect.signature(self.gradient).bind(*arguments, **named)
+        except TypeError as error:
+            parameters = ", ".join(["attrs", "inputs", "outputs", "cotangents", *named])
+            raise GradientError(
+                f"{self.name}: its registered gradient cannot take this call ({error}); "
+                f"give it the parameters ({parameters})"
+            ) from None
         with labelled(f"{self.name}.gradient"):
-            answer = self.gradient(self.options, inputs[:count], results, filled, **named)
+            answer = self.gradient(*arguments, **named)
         if count == 1 and not isinstance(answer, tuple | list):
             answer = (answer,)
         if isinstance(answer, tuple | list) and len(answer) == count:
-            answer = (*answer, *[None] * len(self.keywords))
-        return self._checked(answer, inputs, "its gradient")
+            inputs = inputs[:count]  # The sweep raises if it needs a term that is left out.
+        terms = self._checked(answer, inputs, "its gradient")
+        guarded = iter(guards.downstream([x for x in terms if x is not None], filled))
+        return [None if x is None else next(guarded) for x in terms]
 
     def _checked(self, answer: Any, like: Any, what: str) -> list[Tensor | None]:
         if answer is None or like is None:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
+from topi.autodiff.guards import is_one, times, unguarded
 from topi.autodiff.reads import as_map
-from topi.autodiff.scalars import Adjoint, is_one, times
+from topi.autodiff.scalars import Adjoint
 from topi.computes import maths
 from topi.computes.scan import scanop
 from topi.ir import scalar
@@ -29,6 +30,7 @@ def affine_scan(
         return {k: as_map(shape, x) for k, x in vector.items()}
     linked = scalar.any_of(dict.fromkeys(entry.guard for entry in matrix.values()))
     entries = {at: x.value if x.guard is linked else x.total for at, x in matrix.items()}
+    masked = any(x.guard is not linked for x in matrix.values())  # Its zeros must win too.
     pattern = _closure(set(entries))
     ones = {
         (k, k): entries[k, k]
@@ -51,8 +53,9 @@ def affine_scan(
                 return early[key] & late[key]
             row = key if key in vector else key[0]
             pairs = [((row, j), j if key in vector else (j, key[1])) for j in vector]
-            terms = [times(late[a], early[b]) for a, b in pairs if a in late and b in early]
-            terms += [late[key]] if key in vector else []
+            terms = [times(early[b], late[a], masked) for a, b in pairs if a in late and b in early]
+            # Entries of M get no guard, which would hide from the back end that they overflowed.
+            terms = [*terms, late[key]] if key in vector else list(map(unguarded, terms))
             total = scalar.cast(reduce(maths.add, terms), late[key].dtype) if terms else 0
             return maths.where(late.get("linked", TRUE), total, late[key])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from topi.autodiff import guards
 from topi.autodiff.examples import Batched, Examples
 from topi.autodiff.reads import summed_to
 from topi.autodiff.sweep import Sweep, Terms
@@ -36,10 +37,10 @@ def matmul_gradient(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -
         b, g = expand_dims(b, -1), expand_dims(g, -1)
     if a.ndim == 1:
         a, g = expand_dims(a, 0), expand_dims(g, -2)
-    by_a = summed_to(g @ _swapped(b), a)
+    by_a = summed_to(guards.matmul(g, _swapped(b)), a)
     if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
         a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
-    by_b = summed_to(_swapped(a) @ g, b)
+    by_b = summed_to(guards.matmul(_swapped(a), g), b)
     return ((x, reshape(term, x.shape)) for x, term in zip(stage.operands, (by_a, by_b)))
 
 
@@ -77,20 +78,21 @@ class _Each:
 
 
 def batched_matmul(stage: MatMul, batch: Examples) -> list[Batched]:
-    return [Batched(_matmul(stage.operands[0], stage.operands[1], batch), 0)]
+    matmul = guards.matmul if stage.fn is guards.guarded_matmul else products.matmul
+    return [Batched(_matmul(matmul, stage.operands[0], stage.operands[1], batch), 0)]
 
 
-def _matmul(a: Tensor, b: Tensor, batch: Examples) -> Tensor:
+def _matmul(matmul: Callable[..., Tensor], a: Tensor, b: Tensor, batch: Examples) -> Tensor:
     if b not in batch.known and b.ndim <= 2:  # The examples are more rows of one product.
         rows = batch.along(a, 0)
-        product = reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])) @ b
+        product = matmul(reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])), b)
         return reshape(product, (*rows.shape[:-1], *b.shape[1:]))
     if a not in batch.known and a.ndim == 2 and b.ndim == 1:
-        return products.matmul(batch.along(b, 0), a.T)
+        return matmul(batch.along(b, 0), a.T)
 
     def stack(x: Tensor, vector_axis: int) -> Tensor:
         y = batch.along(x, 0) if x in batch.known else expand_dims(x, 0)
         y = expand_dims(y, vector_axis) if x.ndim == 1 else y
         return expand_dims(y, [*range(1, 2 + max(a.ndim, b.ndim, 2) - y.ndim)])
 
-    return squeeze(stack(a, -2) @ stack(b, -1), [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
+    return squeeze(matmul(stack(a, -2), stack(b, -1)), [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))

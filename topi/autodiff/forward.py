@@ -9,8 +9,9 @@ from typing import Any
 
 import attrs
 
+from topi.autodiff.guards import unguarded
 from topi.autodiff.marks import producer, recording, variable
-from topi.autodiff.reads import as_map
+from topi.autodiff.reads import as_map, padded
 from topi.autodiff.reverse import conformed, pullback
 from topi.autodiff.scalars import tangents_of
 from topi.computes.maps import zeros
@@ -131,7 +132,9 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
     seeds.update(zip((late[k] for k in fed), late[len(stage.elements) :]))
     found, count = sweep.of_formulas(stage.formulas, seeds), len(stage.start)
     none = [scalar.const(0, x.dtype) for x in stage.start]
-    update = (*stage.update, *(none[k] if found[k] is None else found[k] for k in moving))
+    # The loop's own formulas check the indices of the tensors that it closes over.
+    moved = (none[k] if (x := found[k]) is None else padded(x) for k in moving)
+    update = (*stage.update, *moved)
     changes: dict[str, Any]
     if isinstance(stage, Fold):
         shown = moving if stage.num_running else []
@@ -145,7 +148,8 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
 
 
 def _fold(stage: Fold, sweep: _Sweep) -> Tangents:
-    varying = (x for x in scalar.walk(stage.update) if x.free and x.args)
+    nodes = postorder(stage.update, lambda x: unguarded(x).args)
+    varying = (unguarded(x) for x in nodes if x.free and x.args)
     smooth = all(x.op in _SMOOTH for x in varying if is_float(x.args[0].dtype))
     return _loop(stage, sweep) if smooth and not stage.products else _transposed(stage, sweep)
 

@@ -8,8 +8,9 @@ recurrence for a recurrence. A map, which fuses into it, then gives those of x. 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from topi.autodiff.affine import affine_scan
+from topi.autodiff.guards import times
 from topi.autodiff.reads import as_map
-from topi.autodiff.scalars import Adjoint, adjoints, times
+from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes import maths, reduction
 from topi.computes.maps import broadcast_to

@@ -60,7 +60,7 @@ def _compared(read: Scalar, values: Tensor) -> Tensor | None:
         return None
     spread = (*values.shape, *(shape[k] for k in sought))
     at = dict(zip(sought, ranges.indices(spread)[ndim:]))
-    hit = scalar.all_of(_unchecked(read.args[k]) == of_size(at[k]) for k in sought)
+    hit = scalar.all_of(padded(read.args[k]) == of_size(at[k]) for k in sought)
     terms = as_map(spread, Adjoint(values.at(ranges.indices(values.shape)), hit).total)
     return _placed(
         terms, tuple(at[k] if k in at else own[x] for k, x in enumerate(read.args)), shape
@@ -120,7 +120,7 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
     # Bins count from 1, so that a padded read out of range gives a key that is dropped.
     bins = mapped(shape[middle], lambda i: of_size(ranges.ravel(i, shape[middle]) + 1))
     positions, value = read.args[middle], values.at(at)
-    key = bins.read(tuple(map(_unchecked, positions)), "padded") - 1
+    key = bins.read(tuple(map(padded, positions)), "padded") - 1
     if read.mode == "checked":
         # The read raises where it is out of range, unless no result used that element.
         checked = maths.where(bins.read(positions, "checked") > 0, value, 0)
@@ -139,7 +139,9 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
     return reshape(maths.cast(paired.joined(totals, flags, None), tensor.dtype), shape)
 
 
-def _unchecked(x: Scalar) -> Scalar:
+def padded(x: Scalar) -> Scalar:
+    """`x`, with reads that give 0 out of range where they would raise."""
+
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         checked = x.op == "read" and x.mode == "checked"
         return x.tensor.read(args, "padded") if checked else scalar.rebuild(x, args)

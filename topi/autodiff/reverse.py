@@ -13,6 +13,7 @@ from topi.computes import maths
 from topi.computes.along import unbroadcast
 from topi.computes.maps import mapped
 from topi.computes.scan import cumsum
+from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import is_float
@@ -112,6 +113,11 @@ def _recur(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
     terms = stage.rule(stage.operands, tuple(map(sweep.value, stage.outputs)), cotangents)
+    if not sweep.active.isdisjoint(stage.operands[len(terms) :]):
+        raise GradientError(
+            f"the registered gradient of {getattr(stage.rule, 'name', 'an operator')} leaves out a "
+            "keyword-only input that needs a gradient; return a tensor or None for each such input"
+        )
     return ((x, term) for x, term in zip(stage.operands, terms) if term is not None)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, NamedTuple
 
+from topi.autodiff.guards import over, times, unguarded
 from topi.computes import maths
 from topi.computes.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
-from topi.ir import scalar
+from topi.ir import scalar, trace
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import FALSE, TRUE, Scalar, make
 
@@ -62,9 +63,9 @@ def tangents_of(
         if x.op in ("var", "read"):
             if (given := seed(x)) is not None:
                 found[x] = Adjoint(given)
-        elif found.keys().isdisjoint(x.args):
+        elif found.keys().isdisjoint(args := unguarded(x).args):
             continue
-        elif x.op == "where":
+        elif x.op == "where" and unguarded(x) is x:
             none = Adjoint(scalar.const(0, x.dtype), FALSE)
             branches = zip(*(found.get(arg, none) for arg in x.args[1:]))
             found[x] = Adjoint(*(make("where", x.args[0], *pair) for pair in branches))
@@ -75,23 +76,14 @@ def tangents_of(
             pair = (found[v].total if v in found else scalar.const(0, v.dtype) for v in x.args)
             found[x] = Adjoint(make(x.op, *pair, dtype=x.dtype))
         else:  # Each rule multiplies by a derivative, which is the same in both directions.
-            moving = (arg for arg in dict.fromkeys(x.args) if arg in found)
+            moving = (arg for arg in dict.fromkeys(args) if arg in found)
             terms = [term for a in moving for arg, term in _operands(x, found[a]) if arg is a]
             found.update({x: reduce(Adjoint.plus, terms)} if terms else {})
     return [found[x].total if x in found else None for x in roots]
 
 
-def times(a: Any, b: Any) -> Any:
-    """`a * b`, leaving out a factor of one."""
-    return b if is_one(a) else a if is_one(b) else a * b
-
-
-def is_one(x: Scalar) -> bool:
-    return x.op == "const" and bool(x.value == 1)
-
-
 def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
-    g, guard = adjoint
+    (g, guard), y, x = adjoint, x, unguarded(x)
     if x.op == "where":
         condition, a, b = x.args
         return (a, adjoint.given(condition)), (b, adjoint.given(~condition))
@@ -108,10 +100,17 @@ def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
     if x.op in ("real", "imag"):
         pair = (g, scalar.const(-0.0, g.dtype))[:: 1 if x.op == "real" else -1]
         return [(x.args[0], Adjoint(make("complex", *pair, dtype=x.args[0].dtype), guard))]
+    if x.op == "multiply":
+        # Products are most of the work in a step, where a test of both factors costs a third more
+        # time. A zero slope must still win in a square, for a norm at zero, and at higher orders.
+        a, b = x.args
+        either = a is b or y is not x or not trace.current().in_step
+        pairs = (pair for pair in ((a, b), (b, a)) if pair[0].op != "const")
+        return [(arg, Adjoint(times(g, other, either), guard)) for arg, other in pairs]
     if x.op in _STEPS:
         return ()
     return [
-        (arg, Adjoint(rule(g, x, *x.args), guard))
+        (arg, Adjoint(rule(g, y, *x.args), guard))
         for arg, rule in zip(x.args, _RULES[x.op])
         if arg.op != "const"
     ]
@@ -124,12 +123,19 @@ def _share(a: Scalar, b: Scalar) -> Any:
 
 def _by_base(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
     if b.op == "const" and b.value == 2:
-        return g * (b * a)
-    return g * where((b == 0) & ((a == 0) | (b.op == "const")), 0, b * a ** (b - 1))
+        return times(g, b * a)
+    return times(g, times(b, a ** (b - 1)))
 
 
 def _by_exponent(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
-    return g * where((a == 0) & (b >= 0), 0, y * log(a))
+    return times(g, where((a == 0) & (b >= 0), 0, times(y, log(a))))
+
+
+def _over_squares(a: Scalar, b: Scalar) -> Any:
+    """a / (a * a + b * b), scaled so that no square leaves the range. At the origin it is 0."""
+    scale = maths.stop_gradient(maths.maximum(abs(a), abs(b)))
+    a, b = a / scale, b / scale
+    return where((scale == 0) | maths.isinf(scale), 0, a / (a * a + b * b) / scale)
 
 
 # B(2k) / 2k, of the Bernoulli numbers, from k = 7 down.
@@ -153,38 +159,40 @@ _STEPS = frozenset({"floor", "ceil", "trunc", "rint", "floor_divide", "bitcast",
 _RULES: dict[str, list[Callable[..., Any]]] = {
     "add": [lambda g, y, a, b: g, lambda g, y, a, b: g],
     "subtract": [lambda g, y, a, b: g, lambda g, y, a, b: -g],
-    "multiply": [lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)],
-    "divide": [lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y],
-    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)],
-    "fmod": [lambda g, y, a, b: g, lambda g, y, a, b: -g * maths.rint((a - y) / b)],
+    "divide": [lambda g, y, a, b: over(g, b), lambda g, y, a, b: -times(over(g, b), y)],
+    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: -times(g, a // b)],
+    "fmod": [lambda g, y, a, b: g, lambda g, y, a, b: -times(g, maths.rint((a - y) / b))],
     "power": [_by_base, _by_exponent],
-    "logaddexp": [lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a)],
-    "arctan2": [
-        lambda g, y, a, b: g * b / (a * a + b * b),
-        lambda g, y, a, b: -g * a / (a * a + b * b),
+    "logaddexp": [
+        lambda g, y, a, b: times(g, _share(a, b)),
+        lambda g, y, a, b: times(g, _share(b, a)),
     ],
-    "copysign": [lambda g, y, a, b: g * maths.sign(a) * maths.sign(y)],
+    "arctan2": [
+        lambda g, y, a, b: times(g, _over_squares(b, a)),
+        lambda g, y, a, b: -times(g, _over_squares(a, b)),
+    ],
+    "copysign": [lambda g, y, a, b: times(g, maths.sign(a) * maths.sign(y))],
     "negative": [lambda g, y, a: -g],
-    "abs": [lambda g, y, a: g * maths.sign(a)],
-    "sqrt": [lambda g, y, a: g / (2 * y)],
+    "abs": [lambda g, y, a: times(g, maths.sign(a))],
+    "sqrt": [lambda g, y, a: over(g, 2 * y)],
     "exp": [lambda g, y, a: times(g, y)],
-    "expm1": [lambda g, y, a: g * exp(a)],
-    "log": [lambda g, y, a: g / a],
-    "log1p": [lambda g, y, a: g / (1 + a)],
-    "log2": [lambda g, y, a: g / (a * math.log(2))],
-    "log10": [lambda g, y, a: g / (a * math.log(10))],
-    "erf": [lambda g, y, a: g * (2 / math.sqrt(math.pi)) * exp(-a * a)],
-    "lgamma": [lambda g, y, a: g * maths.in_float32(_digamma, a)],
-    "sin": [lambda g, y, a: g * cos(a)],
-    "cos": [lambda g, y, a: -g * sin(a)],
-    "tan": [lambda g, y, a: g * (1 + y * y)],
-    "arcsin": [lambda g, y, a: g / sqrt((1 - a) * (1 + a))],
-    "arccos": [lambda g, y, a: -g / sqrt((1 - a) * (1 + a))],
-    "arctan": [lambda g, y, a: g / (1 + a * a)],
-    "sinh": [lambda g, y, a: g * cosh(a)],
-    "cosh": [lambda g, y, a: g * sinh(a)],
-    "tanh": [lambda g, y, a: g * ((1 - y) * (1 + y))],
-    "arcsinh": [lambda g, y, a: g / cosh(y)],
-    "arccosh": [lambda g, y, a: g / (sqrt(a - 1) * sqrt(a + 1))],
-    "arctanh": [lambda g, y, a: g / ((1 - a) * (1 + a))],
+    "expm1": [lambda g, y, a: times(g, exp(a))],
+    "log": [lambda g, y, a: over(g, a)],
+    "log1p": [lambda g, y, a: over(g, 1 + a)],
+    "log2": [lambda g, y, a: over(g, a * math.log(2))],
+    "log10": [lambda g, y, a: over(g * math.log10(math.e), a)],
+    "erf": [lambda g, y, a: times(g, 2 / math.sqrt(math.pi) * exp(-a * a))],
+    "lgamma": [lambda g, y, a: times(g, maths.in_float32(_digamma, a))],
+    "sin": [lambda g, y, a: times(g, cos(a))],
+    "cos": [lambda g, y, a: -times(g, sin(a))],
+    "tan": [lambda g, y, a: times(g, 1 + y * y)],
+    "arcsin": [lambda g, y, a: over(g, sqrt((1 - a) * (1 + a)))],
+    "arccos": [lambda g, y, a: -over(g, sqrt((1 - a) * (1 + a)))],
+    "arctan": [lambda g, y, a: over(g, 1 + a * a)],
+    "sinh": [lambda g, y, a: times(g, cosh(a))],
+    "cosh": [lambda g, y, a: times(g, sinh(a))],
+    "tanh": [lambda g, y, a: times(g, (1 - y) * (1 + y))],
+    "arcsinh": [lambda g, y, a: over(g, cosh(y))],
+    "arccosh": [lambda g, y, a: over(g, sqrt(a - 1) * sqrt(a + 1))],
+    "arctanh": [lambda g, y, a: over(g, (1 - a) * (1 + a))],
 }

@@ -107,7 +107,8 @@ def _exp(z: Pair) -> Pair:
 
 def _expm1(z: Pair) -> Pair:
     half = sin(0.5 * z[1])
-    return expm1(z[0]) * cos(z[1]) - 2 * half * half, _exp(z)[1]
+    (real, imag), near = _exp(z), expm1(z[0]) * cos(z[1]) - 2 * half * half
+    return where(z[0] < -1, real - 1, near), imag  # Far to the left, the slopes of `near` cancel.
 
 
 def _sqrt(z: Pair) -> Pair:

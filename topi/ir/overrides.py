@@ -11,6 +11,7 @@ from topi.ir.types import TensorType
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 # Maps operands, results and the results' cotangents to a cotangent or None per operand.
+# It may leave out the last operands, and a gradient by one of those is then refused.
 Rule: TypeAlias = Callable[[Tensors, Tensors, Sequence[Tensor | None]], Sequence[Tensor | None]]
 
 

@@ -1,0 +1,99 @@
+"""The products of the chain rule, in which a zero wins over an infinity or a NaN.
+
+So a value that the result does not depend on contributes exactly 0. A guarded product is spelled
+with `where`, in a form that `unguarded` recognises, because its own derivative must be that of the
+plain product, also at zero.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from topi.computes import products
+from topi.ir import graphs, scalar
+from topi.ir.dtypes import is_float
+from topi.ir.scalar import Scalar, make
+from topi.ir.stages import MatMul
+from topi.ir.tensor import Map, Stage, Tensor
+
+
+def times(g: Any, slope: Any, either: bool = True) -> Any:
+    """`g * slope`, which is 0 where `g` is 0, or where `either` is. A factor of one is left out."""
+    return slope if is_one(g) else g if is_one(slope) else _guarded(g * slope, 1 + either)
+
+
+def over(g: Any, divisor: Any) -> Any:
+    """`g / divisor`, which is 0 where `g` is 0."""
+    return _guarded(g / divisor, 1)
+
+
+def is_one(x: Scalar) -> bool:
+    return x.op == "const" and bool(x.value == 1)
+
+
+def _guarded(x: Scalar, count: int) -> Scalar:
+    """The product or quotient `x`, which is 0 where one of its first `count` operands is."""
+    if not x.args or any(a.op == "const" and 0 < abs(float(a.value)) < math.inf for a in x.args):
+        return x
+    return make("where", _vanishes(x, count), scalar.const(0, x.dtype), scalar.with_weak(x, False))
+
+
+def _vanishes(x: Scalar, count: int) -> Scalar:
+    # The zero comes first, where no comparison that a user writes has it.
+    return scalar.any_of(make("equal", scalar.const(0, x.dtype), arg) for arg in x.args[:count])
+
+
+def unguarded(x: Scalar) -> Scalar:
+    """The plain product or quotient if `x` is a guarded one, and otherwise `x`."""
+    if x.op != "where" or x.args[2].op not in ("multiply", "divide") or not is_float(x.dtype):
+        return x
+    condition, zero, plain = x.args
+    fits = condition is _vanishes(plain, 1) or condition is _vanishes(plain, 2)
+    return plain if fits and zero is scalar.const(0, x.dtype) else x
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` for operands of one dtype, without the terms that have a zero factor."""
+    product = products.matmul(a, b)
+    stage = product.stage
+    return stage.replace(fn=guarded_matmul).output() if isinstance(stage, MatMul) else product
+
+
+def guarded_matmul(a: Any, b: Any, out: Any) -> None:
+    """The library's product. Only if that holds a NaN are the terms with a zero taken out."""
+    with np.errstate(all="ignore"):
+        products._matmul(a, b, out)
+        if not np.isnan(np.vdot(out, out)):
+            return
+        (bad_a, some_a), (bad_b, some_b) = (
+            ((~np.isfinite(x)).astype("float32"), (x != 0).astype("float32")) for x in (a, b)
+        )
+        finite = np.where(bad_a, 0, a) @ np.where(bad_b, 0, b)
+        out[...] = np.where(bad_a @ some_b + some_a @ bad_b, out, finite)
+
+
+def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The `terms` of a hand-written gradient, with a guard on each product of the `cotangents`."""
+    reached, changed = {g.stage for g in cotangents}, dict[Stage, Sequence[Tensor]]()
+    ends = frozenset(reached)
+
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        new = scalar.rebuild(x, args)
+        if unguarded(x) is not x and unguarded(args[2]) is not args[2]:  # One guard is enough.
+            return args[2]
+        if new.op not in ("multiply", "divide") or not is_float(new.dtype):
+            return new
+        carries = any(y.op == "read" and y.tensor.stage in reached for y in scalar.walk([x]))
+        return _guarded(new, 1 + (new.op == "multiply")) if carries else new
+
+    for stage in graphs.walk(terms, ends.__contains__):
+        if stage in ends or reached.isdisjoint(x.stage for x in stage.inputs):
+            continue
+        reached.add(stage)
+        new = stage.replace(fn=guarded_matmul) if isinstance(stage, MatMul) else stage
+        if type(stage) is Map:
+            new = stage.replace(body=scalar.rewrite([stage.body], rule)[0])
+        changed.update({stage: new.outputs} if new is not stage else {})
+    return graphs.superseded(terms, changed, ends.__contains__)
