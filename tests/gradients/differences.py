@@ -16,6 +16,11 @@ def mostly_slow(names, *quick):
     return [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in names]
 
 
+def mostly_in_ci(names, *quick):
+    longer = [pytest.mark.slow, pytest.mark.ci]
+    return [pytest.param(x, marks=[] if x in quick else longer) for x in names]
+
+
 def is_float(x):
     return np.asarray(x).dtype.kind == "f"
 

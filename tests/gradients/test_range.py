@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gradients.differences import mostly_slow
+from gradients.differences import mostly_in_ci
 from support import run, same
 
 import opdef
@@ -71,17 +71,17 @@ def agrees(name, formulas, *arrays):
             assert kept.sum() > 5 and (abs(actual - exact) <= allowed)[kept].all()
 
 
-@pytest.mark.parametrize("name", mostly_slow(UNARY, "log10", "arcsinh"))
+@pytest.mark.parametrize("name", mostly_in_ci(UNARY, "log10"))
 def test_real_functions(quick_target, name):
     agrees(name, lambda x: (UNARY[name](x),), REALS)
 
 
-@pytest.mark.parametrize("name", mostly_slow(BINARY, "arctan2"))
+@pytest.mark.parametrize("name", mostly_in_ci(BINARY, "arctan2"))
 def test_functions_of_two(quick_target, name):
     agrees(name, BINARY[name], abs(A) if name == "power" else A, B)
 
 
-@pytest.mark.parametrize("name", mostly_slow(ANALYTIC, "expm1"))
+@pytest.mark.parametrize("name", mostly_in_ci(ANALYTIC, "expm1"))
 def test_complex_functions(quick_target, name):
     agrees(name, lambda z: (ANALYTIC[name](z),), A + 1j * B)
 

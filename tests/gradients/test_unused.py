@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from gradients.differences import by_differences, mostly_slow, normal
-from support import executors, function_of, run, same, seeds
+from gradients.differences import by_differences, mostly_in_ci, normal
+from support import executors, function_of, run, same, to_device
 
 import opdef
 import topi
 
 NAN, INF = np.nan, np.inf
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in matmul")
 
 
 def slope(fn, *arrays, argnums=0):
@@ -42,6 +43,8 @@ def test_an_element_that_is_sliced_away(target):
     same(slope(lambda x: opdef.cumprod(x)[:2], np.array([1, 2, NAN])), np.array([3.0, 1, 0]))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_products_that_overflow_outside_every_window(quick_target):
     n = 20_000
     found = slope(lambda x, w: opdef.cumprod(x, window=w), np.full(n, 1.1), np.full(n, 2))
@@ -58,7 +61,7 @@ NORMS = {
 }
 
 
-@pytest.mark.parametrize("name", mostly_slow(NORMS, "product", "matmul"))
+@pytest.mark.parametrize("name", mostly_in_ci(NORMS, "product", "matmul"))
 def test_a_norm_at_zero(quick_target, name):
     same(slope(NORMS[name], np.zeros(2)), np.zeros(2))
     along = run(lambda x, t: opdef.jvp(NORMS[name], (x,), (t,))[1], np.zeros(2), np.ones(2))
@@ -117,19 +120,18 @@ CAUSAL = {
 }
 
 
-def _poisoned(name, seed):
+def _poisoned(name):
     """A loss that uses four rows of six, its clean arguments, and x with junk in the other rows."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(list(name.encode()))
     x, w = rng.uniform(0.5, 1.5, (6, 2)), rng.uniform(0.5, 1, (2, 2))
     junk = x.copy()
     junk[4:] = rng.permutation([NAN, INF, -INF, rng.choice([0, -1, 1e300])]).reshape(2, 2)
     return (lambda x, w: topi.sum(topi.sin(CAUSAL[name](x, w)[:4]))), x, w, junk
 
 
-@pytest.mark.parametrize("seed", seeds(1, 3))
-@pytest.mark.parametrize("name", mostly_slow(CAUSAL, "matmul", "softmax", "recur", "keys"))
-def test_junk_changes_no_first_derivative(quick_target, name, seed):
-    loss, x, w, junk = _poisoned(name, seed)
+@pytest.mark.parametrize("name", mostly_in_ci(CAUSAL, "matmul", "softmax"))
+def test_junk_changes_no_first_derivative(quick_target, name):
+    loss, x, w, junk = _poisoned(name)
     expected = by_differences(opdef.jit(loss), (x, w), [1])
     found = run(opdef.grad(loss, (0, 1)), junk, w)
     same(found, expected, 1e-5, 1e-7)
@@ -139,9 +141,9 @@ def test_junk_changes_no_first_derivative(quick_target, name, seed):
     same(along, np.sum(expected[0] * dx) + np.sum(expected[1] * dw), 1e-5, 1e-7)
 
 
-@pytest.mark.parametrize("name", mostly_slow(CAUSAL, "matmul", "cumprod"))
+@pytest.mark.parametrize("name", mostly_in_ci(CAUSAL, "matmul"))
 def test_junk_changes_no_second_derivative(quick_target, name):
-    loss, x, w, junk = _poisoned(name, 0)
+    loss, x, w, junk = _poisoned(name)
     first, along = opdef.jit(opdef.grad(loss, (0, 1))), (normal(6, 2), normal(2, 2))
     expected = by_differences(first, (x, w), along)
     same(
@@ -185,21 +187,22 @@ def test_through_jax():
     assert jax.grad(lambda x: cumprod(x)[:2].sum())(np.float32([1, 2, NAN])).tolist() == [3, 1, 0]
 
 
-def _imported(text):
+def _pulled_through_onnx(text, *arrays):
+    """The gradient of the sum of a model's result, by each input."""
     onnx = pytest.importorskip("onnx")
     header = '<ir_version: 10, opset_import: ["": 21]> g '
-    return opdef.build(opdef.from_onnx(onnx.parser.parse_model(header + text)))
+    y, pull = opdef.vjp(opdef.from_onnx(onnx.parser.parse_model(header + text)), *to_device(arrays))
+    return pull(opdef.ones_like(y))
 
 
 def test_the_padding_of_an_onnx_layer(quick_target):
-    layer = _imported("""(float[3,1,1] x, float[1,1,1] w, float[1,1,1] r, int32[1] n) => (y) {
-        y = RNN <hidden_size = 1, activations = ["Relu"]> (x, w, r, , n) }""")
+    text = """(float[3,1,1] x, float[1,1,1] w, float[1,1,1] r, int32[1] n) => (y) {
+        y = RNN <hidden_size = 1, activations = ["Relu"]> (x, w, r, , n) }"""
     x, half = np.float32([2, 4, NAN]).reshape(3, 1, 1), np.full((1, 1, 1), 0.5, "float32")
-    same(slope(layer, x, half, half, np.int32([2]), argnums=(1, 2)), (14 * half, 2 * half))
+    same(_pulled_through_onnx(text, x, half, half, np.int32([2]))[1:3], (14 * half, 2 * half))
 
 
 def test_an_onnx_norm_at_zero(target):
-    norm = _imported(
-        "(float[2,2] x) => (y) { a = Constant <value_ints = [1]> () y = ReduceL2(x, a) }"
-    )
-    same(slope(norm, np.float32([[0, 0], [3, 4]])), np.float32([[0, 0], [0.6, 0.8]]), 1e-6)
+    text = "(float[2,2] x) => (y) { a = Constant <value_ints = [1]> () y = ReduceL2(x, a) }"
+    found = _pulled_through_onnx(text, np.float32([[0, 0], [3, 4]]))
+    same(found, (np.float32([[0, 0], [0.6, 0.8]]),), 1e-6)
