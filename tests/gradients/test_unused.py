@@ -7,6 +7,7 @@ from support import executors, function_of, run, same, to_device
 
 import opdef
 import topi
+from topi.ir.dtypes import as_dtype
 
 NAN, INF = np.nan, np.inf
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in matmul")
@@ -78,7 +79,21 @@ def test_a_zero_cotangent_keeps_its_own_derivative(quick_target):
     """At x = 0 the cotangent of sin(x) is 0, and all of the curvature comes from its change."""
     first = opdef.grad(lambda x: topi.sin(x) ** 2)
     same(run(opdef.grad(first), np.array(0.0)), np.array(2.0))
-    same(run(lambda x: opdef.jvp(first, (x,), (x + 1,))[1], np.array(0.0)), np.array(2.0))
+    along = run(lambda x, t: opdef.jvp(first, (x,), (t,))[1], np.array(0.0), np.array(1.0))
+    same(along, np.array(2.0))
+
+
+@pytest.mark.parametrize(("op", "expected"), [(topi.multiply, 8.0), (topi.divide, 0.5)])
+def test_a_term_that_is_spelled_like_a_value_of_the_forward_pass(op, expected):
+    """The cotangent of op(a, b) is a, so its term for a is op(a, b) again."""
+    first = opdef.grad(lambda a, b: op(a, b) * a)
+    same(opdef.grad(first)(np.array(0.0), np.array(4.0)), np.array(expected))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_floats(quick_target, dtype):
+    x, expected = np.array([[4, 0, -1], [0.25, 0, 0]]).astype(as_dtype(dtype))
+    same(slope(safe_root, x), expected)
 
 
 def _layer(h, v, w):

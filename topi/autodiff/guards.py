@@ -6,7 +6,7 @@ plain product, also at zero.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,12 @@ def unguarded(x: Scalar) -> Scalar:
     condition, zero, plain = x.args
     fits = condition is _vanishes(plain, 1) or condition is _vanishes(plain, 2)
     return plain if fits and zero is scalar.const(0, x.dtype) else x
+
+
+def replace(roots: Sequence[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:
+    """`scalar.replace`, but a product under a guard stays, so that the guard is recognised."""
+    kept = {x.args[2] for x in scalar.walk(roots) if unguarded(x) is not x}
+    return scalar.replace(roots, {x: value for x, value in values.items() if x not in kept})
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
+from topi.autodiff import guards
 from topi.autodiff.reads import transposed
 from topi.autodiff.scalars import Adjoint
 from topi.ir import scalar
@@ -36,6 +37,6 @@ class Sweep:
         """The terms for the reads among `found`, whose formulas have `known` values put in."""
         for read, adjoint in found.items():
             if read.op == "read" and read.tensor in self.active:
-                value, guard, *positions = scalar.replace([*adjoint, *read.args], known)
+                value, guard, *positions = guards.replace([*adjoint, *read.args], known)
                 moved = scalar.rebuild(read, tuple(positions))
                 yield read.tensor, transposed(moved, shape, Adjoint(value, guard))
