@@ -88,6 +88,7 @@ CALLS = {
     "bincount": lambda op, x: op(opdef.argmax(x, 0), x[0]),
     "searchsorted": lambda op, x: op(opdef.sort(x), x),
     "topk": lambda op, x: op(x, 2),
+    "require": lambda op, x: op(x, ~opdef.isnan(x)),
 }
 _ON_INTEGERS = ("bitwise_", "left_shift", "right_shift")
 
