@@ -27,7 +27,7 @@ def top_p(attrs, logits, p):
     if attrs.k is None:
         ranked = topi.extern(sort_rows, [logits], logits.type)[..., ::-1]
     else:
-        ranked, _ = topi.topk(logits, topi.minimum(attrs.k, logits.shape[-1]))
+        ranked, _ = topi.topk(logits, logits[..., : attrs.k].shape[-1])
     best, count = ranked[..., 0, None], ranked.shape[-1]
     total = topi.sum(topi.exp(topi.cast(logits - best, "float32")), -1, "float64", keepdims=True)
     running = topi.cumsum(topi.exp(topi.cast(ranked - best, "float32")), -1, "float64")

@@ -22,7 +22,12 @@ def free_axes(example: Case) -> list[Group]:
     if case.size > _MAX_PROBED:
         return []
     groups: list[set[tuple[int, int]]] = []
-    for alike in _by_size(example):
+    same = _by_size(example)
+    # Failing those, an axis may be one longer than others, as the edges of bins are.
+    near = [
+        a + b for a, b in itertools.pairwise(same) if example.length(b) == example.length(a) + 1
+    ]
+    for alike in same + near:
         for slot in alike:
             if not any(slot in group for group in groups):
                 grown = 2 * max(case.length((slot,)), 1)
@@ -48,8 +53,10 @@ def _by_size(case: Case) -> list[Group]:
 def _cut_down(example: Case) -> Case:
     """A small case to probe with. If its integers are indices, they become small too."""
     case = example
-    for number, alike in enumerate(g for g in _by_size(example) if example.length(g) > 2 * _SMALL):
-        case = case.taking(alike, range(_SMALL + 2 + 2 * number))
+    long, length = [g for g in _by_size(example) if example.length(g) > 2 * _SMALL], _SMALL
+    for before, alike in zip(long[:1] + long, long):
+        length += 1 if example.length(alike) == example.length(before) + 1 else 2
+        case = case.taking(alike, range(length))
     narrow = case.with_arrays(np.clip(x, 0, 1) if is_integer(x.dtype) else x for x in case.arrays)
     return next((option for option in (case, narrow) if _accepts(option)), example)
 

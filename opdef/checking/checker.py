@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opdef.api.op import Op
+from opdef.checking import coverage
 from opdef.checking import examples as starts
 from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
@@ -54,10 +55,11 @@ def check(
     keywords = {"targets": targets and [*map(str, available)], "rtol": rtol, "atol": atol}
     explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
     given = examples or inputs
-    for example in (
-        [starts.given(op, examples, inputs, fixed)] if given else starts.found(op, fixed)
-    ):
+    calls = [starts.given(op, examples, inputs, fixed)] if given else starts.found(op, fixed)
+    for example in (*calls, *starts.without_keywords(calls[0])):
         explorer.explore(example)
+    explorer.note_idle_strategies()
+    coverage.note(calls[0].case, fixed, explorer.tried, tally)
     return tally.report()
 
 

@@ -34,6 +34,16 @@ def given(
     return Example(case, hints_of(case), True)
 
 
+def without_keywords(example: Example) -> list[Example]:
+    """The same call for a reference or implementations that may lack its keyword-only inputs."""
+    case, op = example.case, example.case.op
+    bare = Case.of(op, case.inputs()[: len(op.inputs)], case.named)
+    is_needed = case.reference is not op.reference or op.strategies.latest()
+    if len(bare.arrays) == len(case.arrays) or not is_needed or discovery.refusal(bare):
+        return []
+    return [Example(bare, example.hints[: len(bare.arrays)], False)]
+
+
 def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
     """One with the optional inputs, and one without."""
     reasons: list[str] = []

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from opdef.checking import laws, memory, wording
+from opdef.checking import laws, memory, wording, words
 from opdef.checking.axes import free_axes
+from opdef.checking.conditions import Condition
 from opdef.checking.examples import Example
 from opdef.checking.gradient import check_gradient
 from opdef.checking.oracle import Expected, Tolerance, require_in_domain
@@ -18,9 +19,8 @@ from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
 from opdef.checking.trials import Trial, sized, trials
 from opdef.checking.values import Hint, Style, drawn
-from opdef.probing import discovery
-from opdef.probing.case import Case, Fault, Group, Refused, WrongValue
-from strategies import Target
+from opdef.probing.case import Case, Disputed, Fault, Group, Refused, WrongValue
+from strategies import Target, dispatch
 from topi.errors import CheckError
 from topi.ir.stages import Extern
 
@@ -49,11 +49,13 @@ class Explorer:
         self._tolerance, self._seed, self._tally = tolerance, seed, tally
         self._runners: dict[tuple[str, Target], Runner] = {}
         self._largest: Counter[Runner] = Counter()
+        self.tried: list[tuple[Case, bool]] = []  # Each with whether it ran, or was refused.
 
     def explore(self, example: Example) -> None:
         """Raise a `CheckError` at the first fault."""
         self._example, self._groups = example, free_axes(example.case)
         self._rates: dict[Group | None, float] = {}  # Seconds per element, in NumPy.
+        self._taken: dict[Runner, dict[int, Case]] = {}  # By the number of each trial.
         case, self._op = example.case, example.case.op
         # An example gets every test that a case shrunk to it may have failed.
         own = Trial(case, deep=True, thorough=case.size <= _MODEST, sparse=True)
@@ -62,14 +64,30 @@ class Explorer:
             self._insist(partial(self._try, case, own))
         elif example.is_given:
             self._insist(partial(self._guard, case, result_type))
-        for number, trial in enumerate(trials(case, self._groups, self._fixed, self._seed)):
-            self._vary(trial, number)
+        choices = words.attr_choices(case, self._fixed)
+        planned = enumerate(trials(case, self._groups, choices, self._seed), 1)
+        done = list(filter(self._vary, (trial._replace(number=k) for k, trial in planned)))
         if example.is_given and not early and self._affords(own, patient=True):
             self._insist(partial(self._try, case, own))
+        for runner, taken in list(self._taken.items()):
+            self._catch_up(runner, taken, [own] * early + done)
         self._look_beyond()
-        for name, values in discovery.attr_choices(case, self._fixed).items():
-            if len(values) < 2:
-                self._tally.skipped("varying", name, "no other value was found to try")
+
+    def note_idle_strategies(self) -> None:
+        """Report each target whose strategy offered nothing, as it may for other dtypes."""
+        for target, count in ((x, sum(x == y for _, y in self._runners)) for x in self._targets):
+            if count == 1 and self._op.strategies.functions(target, dispatch.now()):
+                reason = "it offered no implementation for any case"
+                self._tally.skipped("strategy", str(target), reason, f"the strategy on {target}")
+
+    def _catch_up(self, runner: Runner, taken: dict[int, Case], done: Sequence[Trial]) -> None:
+        """Give a conditional implementation the nearest case to each trial that it declined."""
+        missed = [trial for trial in done if trial.number not in taken]
+        condition = Condition(runner, self._groups)
+        starts = [self._example.case, *(trial.like for trial in done)]
+        if missed and (home := condition.home(list(taken.values()), starts)):
+            for trial in missed:
+                self._vary(condition.moved(trial, home)._replace(only=runner))
 
     def _look_beyond(self) -> None:
         """Laws need hold only in the example's range, but its author should hear if that is all."""
@@ -78,7 +96,12 @@ class Explorer:
         if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
             return
         if broken := self._broken_law(runner, case, [x._replace(loose=True) for x in hints]):
-            self._tally.skipped("laws", "negative values", f"there, {broken[1].headline}")
+            self._tally.skipped(
+                "laws",
+                "negative values",
+                f"there, {broken[1].headline}",
+                "negative values, which break a law",
+            )
 
     def _broken_law(
         self, runner: Runner, like: Case, hints: Sequence[Hint]
@@ -100,16 +123,26 @@ class Explorer:
             headline = f"{self._op.name}: the example cannot be checked"
             raise CheckError("\n  ".join([headline, *lines])) from refusal.__cause__
 
-    def _vary(self, trial: Trial, number: int) -> None:
+    def _vary(self, trial: Trial) -> bool:
+        """Draw values for `trial` and try them. Give whether that could be done."""
         hints = self._example.hints
-        if not trial.style.applies(hints) or not self._affords(trial):
-            return
-        for case in drawn(trial.like, hints, trial.style, [self._seed, number]):
+        is_first = trial.only and not self._tally.has_run("values", trial.only.who)
+        if not trial.style.applies(hints) or not self._affords(trial, bool(is_first)):
+            return False
+        for case in drawn(trial.like, hints, trial.style, [self._seed, trial.number]):
             try:
-                return self._try(case, trial)
+                self._try(case, trial)
+                return True
             except Refused as refusal:
                 last = refusal
+                if isinstance(refusal, Disputed):
+                    part = f"values for which {refusal}"
+                    self._tally.skipped(
+                        "domain", part, "give an example that spans its domain", part
+                    )
         self._tally.left_out(wording.listed_types(trial.like), str(last))
+        self.tried.append((trial.like, False))
+        return False
 
     def _affords(self, trial: Trial, patient: bool = False) -> bool:
         like = trial.like
@@ -130,8 +163,8 @@ class Explorer:
         start = time.thread_time()
         expected = self._guard(case, self._expected)
         interpreting = time.thread_time() - start
-        self._tally.ran("relation", "concrete sizes", "cases")
-        if trial.deep and trial.style is Style.PLAIN:
+        shared = trial.deep and trial.style is Style.PLAIN and trial.only is None
+        if shared:
             self._guard(case, partial(check_symbolic, groups=self._groups))
             self._tally.ran("relation", "symbolic sizes", "cases")
         runners = list(self._runners_for(case, trial))
@@ -145,16 +178,19 @@ class Explorer:
                 for test in (memory.check_out, memory.check_layouts, memory.check_fusion):
                     self._guard(case, self._on(runner, test, expected))
                 self._tally.ran("memory", runner.who, "cases of out=, layouts and fusion")
-        if trial.along and case.size > _TIMED:
+        self._tally.ran("relation", "concrete sizes", "cases")
+        self.tried.append((sized(case, {}), True))
+        if trial.along and case.size > _TIMED and trial.only is None:
             self._rates[trial.along] = interpreting / case.size
-        if trial.deep and trial.style is Style.PLAIN and case.size <= _MODEST:
+        if shared and case.size <= _MODEST:
             try:
                 self._guard(case, check_gradient)
                 self._tally.ran(
                     "gradient", self._op.name, "cases against finite differences and jvp"
                 )
             except Refused as refusal:
-                self._tally.skipped("gradient", self._op.name, str(refusal))
+                part = "its registered gradient" * case.has_own_gradient
+                self._tally.skipped("gradient", self._op.name, str(refusal), part)
 
     def _expected(self, case: Case) -> Expected:
         expected = Expected(case, self._tolerance)
@@ -175,8 +211,18 @@ class Explorer:
                 if (name, target) not in self._runners:
                     self._runners[name, target] = Runner(self._op, name, target)
                 runner = self._runners[name, target]
-                if not self._guard(case, partial(runner.takes, options=options)):
-                    self._tally.skipped("values", runner.who, "its `when` held for no case")
+                if trial.only not in (None, runner):
+                    continue
+                taken, part = self._taken.setdefault(runner, {}), f"the implementation {runner.who}"
+                if applies := self._guard(case, partial(runner.takes, options=options)):
+                    taken[trial.number] = sized(case, {})
+                reason = (
+                    "each case was refused, or too large"
+                    if taken
+                    else "its `when` held for no case"
+                )
+                self._tally.skipped("values", runner.who, reason, part)
+                if not applies:
                     continue
                 is_own = runner.is_own_compute(case, options)
                 if is_own and target.kind == "generic" and _is_definition(case):
@@ -187,8 +233,6 @@ class Explorer:
                     and (trial.sparse or not is_own or len(self._targets) == 1)
                 ):
                     yield runner, is_own
-                else:
-                    self._tally.skipped("values", runner.who, "the cases are too large to emulate")
 
     def _laws(self, case: Case, runners: Sequence[tuple[Runner, bool]]) -> None:
         own = [runner for runner, is_own in runners if is_own]
@@ -210,7 +254,7 @@ class Explorer:
             regrouped = is_own and runner.target.kind != "generic" and expected.may_be_regrouped
             if regrouped and isinstance(fault, WrongValue) and self._is_speculative(case):
                 self._require_definition(expected)
-                raise Refused("rounding depends too much on grouping") from None
+                raise Disputed("rounding depends too much on grouping") from None
             raise self._failure(case, fault, test) from fault.__cause__
         self._largest[runner] = max(self._largest[runner], case.size)
         self._tally.ran("values", runner.who, f"cases of up to {self._largest[runner]:,} elements")

@@ -88,7 +88,7 @@ def _unkeyed(stage: Stage) -> Stage:
 def _sample(fold: Fold, record: trace.Trace) -> Any:
     others = [k for k in range(len(fold.shape)) if k not in fold.axes]
     lanes, length = (sizes.product(fold.shape[k] for k in axes) for axes in (others, fold.axes))
-    rows = [x.transpose(*others, *fold.axes).reshape(lanes, length) for x in fold.elements]
+    rows = [x.transpose([*others, *fold.axes]).reshape(lanes, length) for x in fold.elements]
     rows = [x[:, ::-1] for x in rows] if fold.reverse else rows
 
     def binop(early: Tensors, late: Tensors) -> Tensors:

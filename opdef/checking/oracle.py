@@ -10,7 +10,17 @@ import numpy as np
 from opdef.checking.relation import result_type
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
-from opdef.probing.case import Array, Case, Crash, Fault, Refused, WrongValue, is_refusal, told
+from opdef.probing.case import (
+    Array,
+    Case,
+    Crash,
+    Disputed,
+    Fault,
+    Refused,
+    WrongValue,
+    is_refusal,
+    told,
+)
 from topi.ir import semantics, sizes
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, doubled, is_complex, is_float, is_integer
@@ -65,7 +75,7 @@ def require_in_domain(case: Case) -> None:
         return  # It is met again, and reported, as an implementation.
     for ours, theirs in zip(trees.leaves(own), _parts(answer(case), trees.structure(own)) or ()):
         if ours.shape == theirs.shape and ((ours != ours) != (theirs != theirs)).any():
-            raise Refused("only one of its compute and its reference gives NaN")
+            raise Disputed("only one of its compute and its reference gives NaN")
 
 
 class Expected:
@@ -92,6 +102,11 @@ class Expected:
                 raise Fault(
                     f"{who} gives another shape than {against}",
                     f"{name}: expected shape {want.shape}, got {got.shape}",
+                )
+            asked = self.case.named.get("dtype")
+            if isinstance(asked, str) and want.dtype.name == asked != got.dtype.name:
+                raise Fault(
+                    f"{who} ignores dtype=, which {against} obeys", f"{name}: got {got.dtype}"
                 )
             if not got.size:
                 continue
@@ -126,6 +141,9 @@ class Expected:
         for seed in range(_NUDGES):
             moved = np.fmax(moved, _gap(self._again(seed, k, structure, want), want))
         wrong &= ~((moved > 0) & (_gap(got, want) <= moved * (1 if exact else self._ulps / 4)))
+        if not exact and self._length > 1 and all(map(_is_round, self.case.arrays)):
+            # No nudge moves round inputs, yet large terms that were made from them may cancel.
+            wrong &= ~(_gap(got, want) <= rtol * _magnitude(want).max())
         if not exact and self._length > 1 and _leaves_range(want, got.dtype):
             # Once a running value leaves the dtype's range, where it overflows is up to grouping.
             wrong &= np.isfinite(_wide(got)) & np.isfinite(_wide(want))
@@ -242,6 +260,10 @@ def _leaves_range(x: Array, dtype: DType) -> bool:
 
 def _widened(x: Array) -> Array:
     return _wide(x) if is_float(x.dtype) else x
+
+
+def _is_round(x: Array) -> bool:
+    return bool(_same(_nudged(x, 0), x).all())
 
 
 def _nudged(x: Array, seed: int) -> Array:

@@ -36,9 +36,9 @@ def check_symbolic(case: Case, groups: Sequence[Group]) -> None:
     for number, group in enumerate(groups):
         name = sizes.size(f"n{number}")
         for leaf, axis in group:
-            if shapes[leaf][axis] > 1:  # An axis of one may be there to broadcast.
-                values.update(dict.fromkeys(name.leaves, shapes[leaf][axis]))
-                shapes[leaf][axis] = name
+            if case.length(group) > 1:  # An axis of one may be there to broadcast.
+                values.update(dict.fromkeys(name.leaves, case.length(group)))
+                shapes[leaf][axis] += name - case.length(group)
     types = case.types(shapes)
     rules: dict[str, Callable[..., Any]] = {"compute": tracing.computed_type}
     if case.op.rel is not None:

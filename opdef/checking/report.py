@@ -17,17 +17,26 @@ class Row(NamedTuple):
 
 @attrs.frozen(repr=False)
 class Report:
-    """The outcome of a `check` that found no fault. It prints as a table."""
+    """The outcome of a `check` that found no fault. It prints as a table.
+
+    `unchecked` names each part of the operator, such as an attr, that the check did not reach.
+    """
 
     name: str
     rows: tuple[Row, ...]
+    unchecked: tuple[str, ...]
+
+    @property
+    def reservation(self) -> str:
+        """What must follow any word of success. It is empty if nothing went unchecked."""
+        return f", but not checked: {'; '.join(self.unchecked)}" if self.unchecked else ""
 
     def __repr__(self) -> str:
         table = [("check", "of", "result", "detail")]
         table += [(r.check, r.subject, "ok" if r.ran else "skipped", r.detail) for r in self.rows]
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
-        return "\n".join([f"{self.name}: no fault found", *lines])
+        return "\n".join([f"{self.name}: no fault found{self.reservation}", *lines])
 
 
 class Tally:
@@ -40,6 +49,7 @@ class Tally:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._details: dict[tuple[str, str], str] = {}
         self._reasons: dict[tuple[str, str], str] = {}
+        self._parts: dict[tuple[str, str], str] = {}
         self._left_out: dict[str, list[str]] = {}
 
     def ran(self, check: str, subject: str, detail: str, count: int = 1) -> None:
@@ -48,8 +58,13 @@ class Tally:
             self._counts[check, subject] += count
             self._details[check, subject] = detail
 
-    def skipped(self, check: str, subject: str, reason: str) -> None:
-        self._reasons.setdefault((check, subject), " ".join(reason.split()))
+    def skipped(self, check: str, subject: str, reason: str, part: str = "") -> None:
+        """The headline names `part`, if one is given, unless this check runs after all."""
+        self._reasons[check, subject] = " ".join(reason.split())
+        self._parts[check, subject] = part
+
+    def has_run(self, check: str, subject: str) -> bool:
+        return (check, subject) in self._counts
 
     def left_out(self, case: str, reason: str) -> None:
         """Cases whose reasons differ only in their numbers share the first one's row."""
@@ -67,4 +82,7 @@ class Tally:
         rows += [Row(*k, False, why) for k, why in self._reasons.items() if k not in self._counts]
         for first, *others in self._left_out.values():
             rows.append(Row("cases", f"{1 + len(others)} of those varied", False, first))
-        return Report(self._name, tuple(rows))
+        parts = [part for key, part in self._parts.items() if part and key not in self._counts]
+        if sum(map(len, self._left_out.values())) > self._counts["relation", "concrete sizes"]:
+            parts.append("most of the varied cases")
+        return Report(self._name, tuple(rows), tuple(parts))

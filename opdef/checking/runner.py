@@ -14,7 +14,7 @@ from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
 from strategies import Implementation, OpStrategy, Target, dispatch
 from strategies.target import backend_for
-from topi.errors import UnsupportedError
+from topi.errors import RangeError, UnsupportedError
 from topi.ir.stages import Extern
 from topi.ir.tensor import Stage
 from topi.util import trees
@@ -28,6 +28,15 @@ def own_compute(case: Case) -> Any:
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
     with np.errstate(all="ignore"):
         return alone._executable(case.options)(case.inputs(), None, "generic")
+
+
+def _overflows(case: Case) -> bool:
+    """Whether the operator's own compute refuses `case` because a result does not fit its dtype."""
+    try:
+        own_compute(case)
+    except Exception as error:
+        return isinstance(error, RangeError)
+    return False
 
 
 def blame(who: str, error: Exception) -> Fault:
@@ -126,6 +135,8 @@ class Runner:
         except UnsupportedError as error:
             raise Refused(str(error)) from error
         except Exception as error:
+            if isinstance(error, RangeError) and _overflows(case):
+                raise Refused(f"its compute raises {told(error)}") from error
             raise blame(self.who, error) from error
 
     def result(self, case: Case) -> Any:

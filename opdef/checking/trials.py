@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from opdef.checking.runner import Runner
 from opdef.checking.values import TRIPLES_LENGTH, Style
 from opdef.probing import discovery
 from opdef.probing.case import Case, Group
@@ -29,6 +30,8 @@ class Trial(NamedTuple):
     deep: bool = False  # Also laws, symbolic sizes and gradients: once for each setting of attrs.
     thorough: bool = False  # Also `out=`, layouts and fusion.
     sparse: bool = False  # One of the few that the emulator runs for any implementation.
+    only: Runner | None = None  # The conditional implementation for which it was moved.
+    number: int = 0  # Its place among the trials, which seeds its values.
 
 
 def sized(case: Case, lengths: dict[Group, int]) -> Case:
@@ -36,13 +39,13 @@ def sized(case: Case, lengths: dict[Group, int]) -> Case:
     shapes = [list(x.shape) for x in case.arrays]
     for group, length in lengths.items():
         for leaf, axis in group:
-            shapes[leaf][axis] = length
+            shapes[leaf][axis] += length - case.length(group)
     blank = (np.broadcast_to(np.zeros((), x.dtype), s) for x, s in zip(case.arrays, shapes))
     return attrs.evolve(case, arrays=tuple(blank))
 
 
 def trials(
-    example: Case, groups: Sequence[Group], fixed: dict[str, Any], seed: int
+    example: Case, groups: Sequence[Group], choices: dict[str, list[Any]], seed: int
 ) -> Iterator[Trial]:
     """From small to large, so that a fault tends to show early and plainly."""
     small = example
@@ -56,11 +59,11 @@ def trials(
     for like in moderate:
         yield Trial(like, Style.SIGNED, deep=True)
         yield from (Trial(like, style, deep=True) for style in (Style.ROUND, Style.WIDE))
-        yield Trial(like, Style.SPECIAL)
+        yield from (Trial(like, style) for style in (Style.SPECIAL, Style.LOW, Style.HIGH))
     # Other attrs may tie other sizes together, or need one that is 1.
-    shapes = [small, *(sized(small, dict.fromkeys(groups, n)) for n in (4, 1))]
+    shapes = [small, *(sized(small, dict.fromkeys(groups, n)) for n in (4, 1, 8))]
     variants = []
-    for named in _variants(small, fixed, seed):
+    for named in _variants(small, choices, seed):
         options = (like.with_attrs(named) for like in shapes)
         like = next(itertools.filterfalse(discovery.refusal, options), small.with_attrs(named))
         variants.append(like)
@@ -73,12 +76,12 @@ def trials(
     for length, group in itertools.product(_LENGTHS, groups):
         yield Trial(sized(small, {group: length}), along=group, sparse=length in _SPARSE)
         if length == 1025:
+            yield Trial(sized(small, {group: _LONG}), Style.ROUND, group)
             yield from (Trial(sized(like, {group: _LONG}), along=group) for like in variants)
 
 
-def _variants(case: Case, fixed: dict[str, Any], seed: int) -> list[dict[str, Any]]:
+def _variants(case: Case, choices: dict[str, list[Any]], seed: int) -> list[dict[str, Any]]:
     """Each free attr changed alone, and then a few changed together."""
-    choices = discovery.attr_choices(case, fixed)
     others = {
         name: [v for v in values if repr(v) != repr(case.named.get(name, values[0]))]
         for name, values in choices.items()

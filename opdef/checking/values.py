@@ -19,6 +19,8 @@ class Style(enum.Enum):
     PLAIN = "evenly spread"
     ROUND = "round, with ties and zeros"
     WIDE = "of many magnitudes"
+    LOW = "from the lowest tenth of the range"
+    HIGH = "from the highest tenth of the range"
     SPECIAL = "with the example's NaNs and infinities"
     TRIPLES = "every triple of the example's NaNs and infinities and two numbers"
     SIGNED = "of both signs, where the example is constant"
@@ -84,6 +86,9 @@ class Hint(NamedTuple):
         if self.dtype == BOOL:
             return np.asarray(rng.random(shape) < (0.1 if style is Style.ROUND else 0.5))
         low, high = self.low, self.high
+        if style in (Style.LOW, Style.HIGH):
+            tenth = high / 10 - low / 10 if is_float(self.dtype) else (high - low) // 10
+            low, high = (low, low + tenth) if style is Style.LOW else (high - tenth, high)
         if style in (Style.SIGNED, Style.WIDE) and self.loose:
             reach = max(abs(low), abs(high), 4 if style is Style.SIGNED else 20)
             low, high = -reach, reach
@@ -107,7 +112,8 @@ class Hint(NamedTuple):
         elif style is Style.ROUND:
             values = self.rounded(values, 8)
         elif style is Style.SPECIAL and self.specials:
-            values = np.where(rng.random(shape) < 0.2, rng.choice(self.specials, shape), values)
+            chosen = (rng.random(shape) < 0.2) | (np.indices(shape).sum(0) == 0)  # And the first.
+            values = np.where(chosen, rng.choice(self.specials, shape), values)
         return np.asarray(values).astype(self.dtype)
 
     def _triples(self, shape: Sequence[int]) -> Array:

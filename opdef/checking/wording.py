@@ -56,7 +56,7 @@ def listed_types(case: Case) -> str:
 
 
 def _attrs(case: Case) -> list[str]:
-    return [f"{name}={_value(value)}" for name, value in case.named.items()]
+    return [f"{name}={spelled(value)}" for name, value in case.named.items()]
 
 
 def reproduction(case: Case, keywords: dict[str, Any]) -> str:
@@ -71,7 +71,7 @@ def reproduction(case: Case, keywords: dict[str, Any]) -> str:
         places = [k for k, x in enumerate(case.nested(case.arrays)) if k >= count and x is not None]
         inputs = ["*error.inputs" + f"[:{count}]" * bool(places)]
         inputs += [f"{op.input_names[k]}=error.inputs[{k}]" for k in places]
-    listed = ", ".join(f"{name!r}: {_value(value)}" for name, value in case.named.items())
+    listed = ", ".join(f"{name!r}: {spelled(value)}" for name, value in case.named.items())
     named = [f"attrs={{{listed}}}"] if listed else []
     named += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
     return f"opdef.check({', '.join([f'opdef.get_op({stable_name(case.op)!r})', *inputs, *named])})"
@@ -83,7 +83,7 @@ def _argument(part: Any) -> str:
     return f"({', '.join(map(_argument, part))}{',' * (len(part) == 1)})"
 
 
-def _value(value: Any) -> str:
+def spelled(value: Any) -> str:
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):

@@ -82,7 +82,7 @@ def check(args: Namespace) -> int:
             failed.append(op.name)
             print(f"FAILED\n{textwrap.indent(str(error), '    ')}", flush=True)
             continue
-        print(f"ok ({time.perf_counter() - start:.1f} s)", flush=True)
+        print(f"ok ({time.perf_counter() - start:.1f} s){report.reservation}", flush=True)
         if args.verbose:
             print(textwrap.indent(str(report), "    "))
     failures = f", {len(failed)} failed: {', '.join(failed)}" * bool(failed)

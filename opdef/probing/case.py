@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -23,12 +24,16 @@ from topi.util import trees
 from topi.util.interning import cached_property, postorder
 
 Array: TypeAlias = np.ndarray[Any, Any]
-# Axes that must have one size, each as (the number of an input array, its axis).
+# Axes whose sizes must change together, each as (the number of an input array, its axis).
 Group: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Refused(Exception):
     """The case lies outside the operator's domain, and so proves nothing."""
+
+
+class Disputed(Refused):
+    """Two results differ, but on values that no example vouches for."""
 
 
 class Fault(Exception):
@@ -89,11 +94,13 @@ class Case:
     @property
     def reference(self) -> Any:
         """The operator's reference, unless that does not know a keyword of this call."""
-        return (
-            self.op.reference
-            if self.op._knows(self.op.reference, self.nested(self.arrays))
-            else None
-        )
+        reference, named = self.op.reference, self.op._named(self.nested(self.arrays))
+        try:
+            if named:
+                inspect.signature(reference).bind_partial(**named)
+        except (TypeError, ValueError):
+            return None
+        return reference
 
     @property
     def has_own_gradient(self) -> bool:
@@ -147,8 +154,7 @@ class Case:
         return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
 
     def length(self, group: Group) -> int:
-        leaf, axis = group[0]
-        return int(self.arrays[leaf].shape[axis])
+        return int(min(self.arrays[leaf].shape[axis] for leaf, axis in group))
 
     def taking(self, group: Group, positions: Iterable[int]) -> Case:
         """With these `positions` along `group`. One past the end starts from the front again."""
@@ -156,7 +162,9 @@ class Case:
         for leaf, axis in group:
             x = arrays[leaf]
             x = x if x.shape[axis] else np.ones([n or 1 for n in x.shape], x.dtype)
-            arrays[leaf] = np.take(x, chosen, axis, mode="wrap")
+            surplus = np.arange(self.arrays[leaf].shape[axis] - self.length(group))
+            places = np.append(chosen, chosen.max(initial=-1) + 1 + surplus)
+            arrays[leaf] = np.take(x, places, axis, mode="wrap")
         return self.with_arrays(arrays)
 
     def with_attrs(self, named: dict[str, Any]) -> Case:

@@ -1,8 +1,8 @@
 """Finding attrs and input types that an operator accepts, from its declaration alone."""
 
+import cmath
 import enum
 import itertools
-import math
 import re
 import types
 import typing
@@ -18,6 +18,7 @@ from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from opdef.probing.case import Case, told
 from topi.ir.dtypes import FLOAT32, INT64, as_dtype, doubled, is_float
+from topi.ir.sizes import Size
 from topi.util import trees
 
 _AXIS = re.compile(r"(^|_)(axis|axes)\d*($|_)|^dims?\d*$")
@@ -38,11 +39,10 @@ def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
     like = case.arrays[0] if case.arrays else np.zeros((), FLOAT32)
     choices = {}
     for field in schema.fields_of(case.op.attrs):
-        default = field.default
-        if field.alias not in fixed and not hasattr(default, "factory"):
-            assert case.op.attrs is not None
-            annotation = schema.annotations(case.op.attrs)[field.name]
+        if field.alias not in fixed:
+            default = _default(field)
             listed = getattr(field.validator, "options", None)
+            annotation = schema.annotations(case.op.attrs)[field.name]
             others = _values(annotation, field.alias, default, like) if listed is None else listed
             values = [] if default is attrs.NOTHING else [default]
             values += sorted(others, key=repr) if isinstance(others, set | frozenset) else others
@@ -50,17 +50,25 @@ def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
     return choices
 
 
+def _default(field: Any) -> Any:
+    if not hasattr(field.default, "factory"):
+        return field.default
+    return attrs.NOTHING if field.default.takes_self else field.default.factory()
+
+
 def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
     """Near the default, since the schema may not say where an attr stops making sense."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
-    open_ended, axis = default is attrs.NOTHING or default is None, _AXIS.search(name)
+    axis = _AXIS.search(name)
     if origin in (typing.Union, types.UnionType):
         return [value for arg in args for value in _values(arg, name, default, like)]
     if origin is typing.Literal:
         return list(args)
     cls = origin or annotation
-    if cls is Any:
-        cls = int if axis else np.dtype if name == "dtype" else type(default)
+    if cls in (Any, str) and name.endswith("dtype"):
+        cls = np.dtype
+    elif cls is Any:
+        cls = int if axis and not isinstance(default, tuple) else type(default)
     if cls is type(None):
         return [None]
     if cls is bool:
@@ -68,29 +76,52 @@ def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
     if isinstance(cls, enum.EnumMeta):
         return list(cls)
     if cls is np.dtype:
-        return [(doubled(like.dtype) if is_float(like.dtype) else INT64).name]
+        wide = doubled(like.dtype) if is_float(like.dtype) else INT64
+        return [wide.name, np.dtype(f"{wide.kind}{wide.itemsize // 2}").name]
     if cls is int and axis:
         return [*range(like.ndim - 1), -1] if default == -1 else [*range(like.ndim), -1]
     if cls is int and isinstance(default, int):
         return [default + 1, default - 1][: 1 + (default > 1)]
-    if cls is float and isinstance(default, int | float):
-        return [default / 2 or 0.5] if math.isfinite(default) else []
-    if cls in (int, float) and open_ended:
+    if (
+        cls in (float, complex)
+        and isinstance(default, int | float | complex)
+        and cmath.isfinite(default)
+    ):
+        # Half of a tiny epsilon would change too little to see.
+        return [default / 2 or 0.5, *[0.25] * (0 < abs(default) < 0.01)]
+    if cls in (int, float, complex):
         return [2, 1, 5] if cls is int else [0.5, 2.0]
-    if cls in (tuple, list, Sequence) and axis:
+    return _tuples(args, name, default, like) if cls in (tuple, list, Sequence) else []
+
+
+def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[tuple[Any, ...]]:
+    """A first tuple, and that tuple with each item changed alone. `args` annotate the items."""
+    kind, is_fixed = args[0] if args else Any, len(args) > 1 and args[-1] is not ...
+    if isinstance(default, tuple | list) and default:
+        first = tuple(default)
+    elif is_fixed or kind not in (int, Any, int | Size):
+        kinds = args if is_fixed else [kind] * like.ndim
+        options = [_values(x, name, attrs.NOTHING, like) for x in kinds]
+        first = tuple(values[k % len(values)] for k, values in enumerate(options) if values)
+    elif _AXIS.search(name):
         return [tuple(range(like.ndim))[::-1]]
-    if cls in (tuple, list, Sequence) and open_ended:
-        return [(-1,), (2, *like.shape), (1, 2), (2,)]
-    return []
+    else:
+        return [(-1,), (2, *like.shape), (1, 2), (2,), tuple(range(2, 2 + like.ndim))]
+    changed = [
+        (*first[:k], value, *first[k + 1 :])
+        for k, item in enumerate(first)
+        for value in _values(args[k] if is_fixed else kind, name, item, like)
+    ]
+    return [first, *changed, first[::-1], *[first[:-1], first + first[-1:]] * (not is_fixed)]
 
 
 def settings(case: Case, fixed: dict[str, Any]) -> list[dict[str, Any]]:
     """Attrs to begin from: the defaults first, with guesses for those that have none."""
     choices = attr_choices(case, fixed)
     required = {f.alias for f in schema.fields_of(case.op.attrs) if f.default is attrs.NOTHING}
-    for name in (name for name, values in choices.items() if not values):
-        raise NoGuess(name)
     guessed = {name: values for name, values in choices.items() if name in required}
+    for name in (name for name, values in guessed.items() if not values):
+        raise NoGuess(name)
     picks = itertools.islice(itertools.product(*guessed.values()), _MAX_MIXTURES)
     return [{**fixed, **dict(zip(guessed, pick))} for pick in picks]
 
