@@ -58,7 +58,8 @@ NORMS = {
     "cubes": lambda x: topi.sum(abs(x) ** 3) ** (1 / 3),
     "weighted": lambda x: topi.sqrt(topi.sum(np.array([2.0, 3]) * x * x)),
     "step": in_a_step(lambda x: topi.sqrt(x @ x)),
-    "step with weights": in_a_step(lambda x: topi.sqrt(topi.sum(np.array([2.0, 3]) * x**2))),
+    "step with weights": in_a_step(lambda x: topi.sqrt(topi.sum(np.array([2.0, 3]) * x * x))),
+    "after a loop": lambda x: topi.sqrt(topi.sum(in_a_step(lambda v: v * v)(x))),
 }
 
 
@@ -174,6 +175,22 @@ def test_a_direction_ignores_the_slopes_that_it_does_not_move(quick_target):
         return opdef.jvp(lambda x: topi.sum(topi.sqrt(x)), (x,), (t,))[1]
 
     same(run(along, np.array([4.0, 0]), np.array([1.0, 0])), np.array(0.25))
+
+
+def test_a_registered_gradient_that_holds_a_derived_one(quick_target):
+    @opdef.define
+    def halved_root(x):
+        return topi.sqrt(x) / 2
+
+    @halved_root.register_gradient
+    def _(attrs, inputs, outputs, cotangents):
+        return opdef.vjp(topi.exp, -topi.log(inputs[0]) / 2)[1](cotangents[0])[0] / (
+            inputs[0] * 0 + 4
+        )
+
+    first = opdef.grad(lambda x: topi.sum((halved_root(x)[:2] - 1) ** 2))
+    same(run(first, np.array([4, 16, NAN])), np.array([0, 0.125, 0]), 1e-12)
+    same(slope(first, np.array([4, 16, NAN])), np.array([1 / 32, 1 / 256, 0]), 1e-12)
 
 
 def test_in_graphs_and_batches():

@@ -7,6 +7,7 @@ plain product, also at zero.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,13 @@ def unguarded(x: Scalar) -> Scalar:
     return plain if fits and zero is scalar.const(0, x.dtype) else x
 
 
+def _under_guards(roots: Sequence[Scalar]) -> set[Scalar]:
+    return {x.args[2] for x in scalar.walk(roots) if unguarded(x) is not x}
+
+
 def replace(roots: Sequence[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:
     """`scalar.replace`, but a product under a guard stays, so that the guard is recognised."""
-    kept = {x.args[2] for x in scalar.walk(roots) if unguarded(x) is not x}
+    kept = _under_guards(roots)
     return scalar.replace(roots, {x: value for x, value in values.items() if x not in kept})
 
 
@@ -85,14 +90,18 @@ def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequenc
     reached, changed = {g.stage for g in cotangents}, dict[Stage, Sequence[Tensor]]()
     ends = frozenset(reached)
 
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    def carries(x: Scalar) -> bool:
+        return any(y.op == "read" and y.tensor.stage in reached for y in scalar.walk([x]))
+
+    def rule(kept: set[Scalar], x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         new = scalar.rebuild(x, args)
-        if unguarded(x) is not x and unguarded(args[2]) is not args[2]:  # One guard is enough.
-            return args[2]
-        if new.op not in ("multiply", "divide") or not is_float(new.dtype):
+        if x.op not in ("multiply", "divide") or not is_float(x.dtype) or x in kept:
             return new
-        carries = any(y.op == "read" and y.tensor.stage in reached for y in scalar.walk([x]))
-        return _guarded(new, 1 + (new.op == "multiply")) if carries else new
+        first, second = map(carries, x.args)
+        if x.op == "divide":
+            return over(*args) if first else new
+        g, slope = args if first else args[::-1]
+        return times(g, slope, first and second) if first or second else new
 
     for stage in graphs.walk(terms, ends.__contains__):
         if stage in ends or reached.isdisjoint(x.stage for x in stage.inputs):
@@ -100,6 +109,7 @@ def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequenc
         reached.add(stage)
         new = stage.replace(fn=guarded_matmul) if isinstance(stage, MatMul) else stage
         if type(stage) is Map:
-            new = stage.replace(body=scalar.rewrite([stage.body], rule)[0])
+            (body,) = scalar.rewrite([stage.body], partial(rule, _under_guards([stage.body])))
+            new = stage.replace(body=body)
         changed.update({stage: new.outputs} if new is not stage else {})
     return graphs.superseded(terms, changed, ends.__contains__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from topi.autodiff import checkpoints, externs, keyed, loops, reads
 from topi.autodiff.marks import producer
-from topi.autodiff.scalars import Adjoint, adjoints
+from topi.autodiff.scalars import Adjoint, adjoints, is_steep
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes import maths
 from topi.computes.along import unbroadcast
@@ -60,6 +60,8 @@ def pullback(
 
     add(zip(results, cotangents))
     for stage in reversed(stages):
+        if is_steep(stage.formulas) or not sweep.steep.isdisjoint(stage.outputs):
+            sweep.steep.update((*stage.inputs, *stage.outputs))
         given = [total(x) for x in stage.outputs]
         if any(g is not None for g in given):
             add(_RULES[type(stage)](stage, given, sweep))
@@ -83,7 +85,7 @@ def _map(stage: Map, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
     }
     if body.op != "read":
         known[body] = scalar.with_weak(sweep.value(stage.output()).at(at), False)
-    found = adjoints([(body, Adjoint(cotangents[0].at(at)))])
+    found = adjoints([(body, Adjoint(cotangents[0].at(at)))], stage.output() in sweep.steep)
     return sweep.through_reads(found, stage.shape, known)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from topi.autodiff.guards import over, times, unguarded
 from topi.computes import maths
 from topi.computes.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
-from topi.ir import scalar, trace
+from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import FALSE, TRUE, Scalar, make
 
@@ -36,8 +36,11 @@ class Adjoint(NamedTuple):
         return Adjoint(self.total + other.total, self.guard | other.guard)
 
 
-def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]]) -> dict[Scalar, Adjoint]:
-    """The cotangent of each float variable and read, given those of some formulas over them."""
+def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]], steep: bool = True) -> dict[Scalar, Adjoint]:
+    """The cotangent of each float variable and read, given those of some formulas over them.
+
+    If `steep`, a cotangent may be infinite though the result is finite. See `is_steep`.
+    """
     found: dict[Scalar, Adjoint] = {}
 
     def add(x: Scalar, adjoint: Adjoint) -> None:
@@ -48,7 +51,7 @@ def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]]) -> dict[Scalar, Adjoint]:
         add(scalar.with_weak(root, False), seed)
     for x in reversed(list(scalar.walk(list(found)))):
         if x in found and x.op not in ("var", "read"):
-            for arg, adjoint in _operands(x, found.pop(x)):
+            for arg, adjoint in _operands(x, found.pop(x), steep):
                 add(arg, adjoint)
     return found
 
@@ -82,7 +85,13 @@ def tangents_of(
     return [found[x].total if x in found else None for x in roots]
 
 
-def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
+def is_steep(formulas: Iterable[Scalar]) -> bool:
+    """Whether a formula may have an infinite slope at a finite value, as a root has at zero."""
+    steep = ("sqrt", "power", "arcsin", "arccos", "arccosh")
+    return any(x.op in steep for x in scalar.walk(formulas))
+
+
+def _operands(x: Scalar, adjoint: Adjoint, steep: bool = True) -> Iterable[tuple[Scalar, Adjoint]]:
     (g, guard), y, x = adjoint, x, unguarded(x)
     if x.op == "where":
         condition, a, b = x.args
@@ -101,10 +110,10 @@ def _operands(x: Scalar, adjoint: Adjoint) -> Iterable[tuple[Scalar, Adjoint]]:
         pair = (g, scalar.const(-0.0, g.dtype))[:: 1 if x.op == "real" else -1]
         return [(x.args[0], Adjoint(make("complex", *pair, dtype=x.args[0].dtype), guard))]
     if x.op == "multiply":
-        # Products are most of the work in a step, where a test of both factors costs a third more
-        # time. A zero slope must still win in a square, for a norm at zero, and at higher orders.
+        # A test of both factors can cost a third more time. A zero slope must win only for a norm
+        # at zero, and in the derivative of a guarded product.
         a, b = x.args
-        either = a is b or y is not x or not trace.current().in_step
+        either = steep or a is b or y is not x
         pairs = (pair for pair in ((a, b), (b, a)) if pair[0].op != "const")
         return [(arg, Adjoint(times(g, other, either), guard)) for arg, other in pairs]
     if x.op in _STEPS:

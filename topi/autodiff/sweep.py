@@ -23,10 +23,14 @@ Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 
 @attrs.frozen
 class Sweep:
-    """`active` tensors depend on a variable. `saved` ones need not be computed again."""
+    """`active` tensors depend on a variable. `saved` ones need not be computed again.
+
+    The cotangents of `steep` tensors pass through a function that `scalars.is_steep`.
+    """
 
     active: set[Tensor]
     saved: Mapping[Tensor, Tensor]
+    steep: set[Tensor] = attrs.Factory(set)
 
     def value(self, x: Tensor) -> Tensor:
         return self.saved.get(x, x)
