@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from opdef.closures.fingerprint import fingerprint
+from opdef.closures.guards import watch
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered
 from opdef.definition.scheduled import labelled, stages_between, traced_as
@@ -182,7 +184,8 @@ def implementations(
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
     """The `implementations` of one call, with what finds its tuning record."""
     options = implementations(op, attrs, types, target, as_of)
-    return Offer(f"{op.__module__}.{op.name}", target, attrs, options, op.forced)
+    subject, digest = f"{op.__module__}.{op.name}", partial(fingerprint, op.compute)
+    return Offer(subject, target, attrs, options, digest, op.forced)
 
 
 def _positional(op: Declaration, option: Implementation) -> Implementation:
@@ -235,6 +238,7 @@ class _ShapeFunction:
 
 def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """The tensors that `op` gives, by the implementation that the active trace's target picks."""
+    watch(op, attrs)
     record = trace.current()
     types = tuple(type_of(x) for x in inputs)
     values = record.values if isinstance(record, Dispatching) else {}
@@ -294,6 +298,7 @@ def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
             "its registered gradient works on tensors, and this call is inside a compute, binop or "
             "step; call it on tensors, or register a gradient for the operator that calls it"
         )
+    watch(op, attrs)
     return op._invoke(op.compute, attrs, inputs)
 
 
@@ -332,7 +337,9 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
     if not isinstance(record, Dispatching) or isinstance(fn, Declaration):
         return fn(*inputs, **static)
     subject = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', name)}()"
-    offered = Offer(subject, record.target, static, [Implementation(fn, name)])
+    # Its record holds only a schedule, which stays right when the weights that it reads change.
+    digest = partial(fingerprint, fn, with_values=False)
+    offered = Offer(subject, record.target, static, [Implementation(fn, name)], digest)
     choice = _choose(None, offered, [type_of(x) for x in inputs], record)
     schedule = choice.chosen.schedule
     with labelled(record.label if schedule is None else Label.of("", schedule)):

@@ -1,7 +1,8 @@
 """Tuning records: which implementation and schedule won, for which calls on which machine.
 
-There is one record for each operator and target, in the disk cache. Version 1 is a JSON list of
-objects with the fields of `_Entry`. A process reads a record once.
+There is one record for each operator and target, in the disk cache. Version 2 is a JSON list of
+objects with the fields of `_Entry`, and version 1 lacks `fingerprint`. A process reads a record
+once.
 """
 
 import math
@@ -17,7 +18,7 @@ from topi.ir.types import TupleType, tensor_types
 from topi.lowering.schedule import BaseSchedule
 from topi.util.interning import ForkSafeLock
 
-VERSION = 1
+VERSION = 2
 _SIMILAR = 2  # The factor by which each size may differ from the one that was tuned.
 _MAX_ENTRIES = 1024  # Of one record. The oldest go.
 
@@ -53,6 +54,7 @@ class _Entry(NamedTuple):
     sizes: list[int | None]
     implementation: int
     schedule: dict[str, Any] | None
+    fingerprint: str | None = None  # Of the compute that the winner agreed with.
 
 
 _records: dict[tuple[str | None, str, Target], list[_Entry]] = {}
@@ -79,11 +81,14 @@ def exist(subject: str, target: Target) -> bool:
     return is_trying() or bool(_entries(subject, target))
 
 
-def find(site: Site) -> Pick | None:
-    """What won for the nearest sizes, if they are similar."""
+def find(site: Site, fingerprint: str) -> Pick | None:
+    """What won for the nearest sizes, if they are similar and the compute has not changed."""
     if (trial := _trial.get()) and (pick := trial(site)):
         return pick
-    entries = [x for x in _entries(site.subject, site.target) if x.call == site.call]
+    if any(x.fingerprint is None for x in _entries(site.subject, site.target)):
+        _write(site, fingerprint, [])
+    known = _entries(site.subject, site.target)
+    entries = [x for x in known if (x.call, x.fingerprint) == (site.call, fingerprint)]
     near = [(gap, x) for x in entries if (gap := _distance(x.sizes, site.sizes)) < math.inf]
     try:
         backend = backend_for(site.target)
@@ -97,15 +102,24 @@ def find(site: Site) -> Pick | None:
     return Pick(entry.implementation, schedule or None)
 
 
-def store(site: Site, pick: Pick) -> bool:
+def store(site: Site, pick: Pick, fingerprint: str) -> bool:
     """Make `pick` count in this process, and say whether it is on disk for later ones too."""
+    options = pick.schedule.options if pick.schedule else None
+    machine = backend_for(site.target).machine()
+    new = _Entry(machine, site.call, [*site.sizes], pick.number, options, fingerprint)
+    return _write(site, fingerprint, [new])
+
+
+def _write(site: Site, fingerprint: str, new: list[_Entry]) -> bool:
+    """Add `new` to the record. Its entries that have no fingerprint take this one."""
     from topi.util import disk
 
-    options = pick.schedule.options if pick.schedule else None
-    new = _Entry(backend_for(site.target).machine(), site.call, [*site.sizes], pick.number, options)
     with _lock:
         # Another process may have added to the record, or the disk may not have kept ours.
-        known = [*_entries(site.subject, site.target), *_read(site.subject, site.target), new]
+        known = [*_entries(site.subject, site.target), *_read(site.subject, site.target), *new]
+        # An entry with no fingerprint comes first, and so gives way to a newer one for its call.
+        known.sort(key=lambda x: x.fingerprint is not None)
+        known = [x._replace(fingerprint=x.fingerprint or fingerprint) for x in known]
         entries = list({repr(x[:3]): x for x in known}.values())[-_MAX_ENTRIES:]
         _records[_key(site.subject, site.target)] = entries
         value = [x._asdict() for x in entries]
@@ -135,5 +149,6 @@ def _entries(subject: str, target: Target) -> list[_Entry]:
 def _read(subject: str, target: Target) -> list[_Entry]:
     from topi.util import disk  # It loads OpenSSL, which `import opdef` can do without.
 
-    value = disk.read_record("tuning", (subject, str(target)), VERSION)
+    found = (disk.read_record("tuning", (subject, str(target)), k) for k in (VERSION, 1))
+    value = next(filter(None, found), None)
     return [_Entry(**fields) for fields in value or ()]

@@ -1,6 +1,6 @@
 """Which of the implementations on offer a call gets: a forced one, a tuned one, or by `plevel`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -10,6 +10,7 @@ from strategies.dispatch import Implementation
 from strategies.target import Target
 from topi.errors import DispatchError
 from topi.lowering.schedule import BaseSchedule
+from topi.util.interning import cached_property
 
 
 class Forced(NamedTuple):
@@ -27,7 +28,7 @@ class Selection(NamedTuple):
     how: str = ""
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Offer:
     """The `options` for a call of `subject` with `attrs`, in the order that they are tried."""
 
@@ -35,7 +36,13 @@ class Offer:
     target: Target
     attrs: Any
     options: Sequence[Implementation]
+    _digest: Callable[[], str]
     forced: Forced | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the subject's own compute. A tuning record serves no other compute."""
+        return self._digest()
 
     def site(self, types: Sequence[Any]) -> records.Site:
         names = [option.name for option in self.options]
@@ -48,7 +55,7 @@ class Offer:
     def select(self, types: Sequence[Any]) -> Selection:
         if self.forced:
             return Selection(self._forced(self.forced, types), how="forced")
-        if self.may_be_tuned and (pick := records.find(self.site(types))):
+        if self.may_be_tuned and (pick := records.find(self.site(types), self.fingerprint)):
             option = self.options[pick.number]
             if option.accepts(types):
                 scheduled = option._replace(schedule=option.schedule or pick.schedule)

@@ -85,7 +85,7 @@ class DebugModule(Module):
     ) -> Any:
         sized = resized(options, values)
         key = (op, value_key(options), *(() if sized is options else values.items()))
-        step = self._step(op.name, key, tracing.applied(op, sized), op.input_names)
+        step = self._step(op.name, key, partial(self._applied, op, sized), op.input_names)
         result = step(inputs, None, target, watch)
         self._ran.segments.append(self._workspace.last)
         expected = tracing.concrete(self._types[node], values, ANY)
@@ -96,6 +96,10 @@ class DebugModule(Module):
         return trees.unflatten(
             trees.structure(result), [x.item() if t.weak else x for x, t in pairs]
         )
+
+    def _applied(self, op: Declaration, options: Any, *inputs: Any) -> Any:
+        self._as_built.require_unchanged()
+        return tracing.apply(op, options, inputs)
 
     def _segments(self) -> list[Any]:
         return getattr(self._ran, "segments", [])

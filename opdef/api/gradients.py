@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opdef.api.deriving import (
     as_callable,
     has_expressions,
     is_traced,
+    keeps_traces,
     on_tensors,
     prepared,
     transformed,
@@ -15,6 +18,8 @@ from opdef.api.deriving import (
 from opdef.api.graph_transforms import GraphTransform, unpacked
 from opdef.api.jit import as_input
 from opdef.api.module import Module
+from opdef.arrays import is_torch
+from opdef.closures.guards import Guards, require_unchanged
 from opdef.definition.registry import built_in
 from opdef.foreign import routing
 from opdef.gradients.derived import Recorded
@@ -72,7 +77,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     """`fn(*arrays)`, and a function from a cotangent of that to a tuple of those of `arrays`.
 
     The cotangent is shaped like the result, and may have None for zeros. What is not a float gets
-    None. The function reads `arrays` again, so leave them unchanged until it has been called.
+    None. The function keeps a copy of `arrays`, so they may be changed before it is called.
     """
     fn = as_callable(fn, "vjp")
     if has_expressions(arrays):
@@ -92,18 +97,35 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return recorded.result, pull_tensors
 
-    derived, inputs = prepared(fn, arrays, {})
+    derived, inputs = prepared(fn, tuple(map(_copied, arrays)), {})
     target = derived.base.target or current.get()
-    result, copies, marks = routing.call(derived.get(_forward), inputs, None, target)
+    forward = derived.get(_forward)
+    result, copies, marks = routing.call(forward, inputs, None, target)
+    # The trace of a plain function is frozen already, with all that it closes over.
+    snapshot = (forward.guards() if keeps_traces(fn) else Guards()).snapshot()
     saved = tuple(copy[0] if copy else None for copy in copies)
     wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
 
     def pull(cotangent: Any) -> Any:
+        require_unchanged(snapshot, forward.name)
         given = (*inputs, saved, tuple(_per_result(cotangent, form)))
         found = routing.call(derived.backward(wanted), given, None, target)
         return _arranged(inputs[: len(arrays)], wanted, found)
 
     return result, pull
+
+
+def _copied(value: Any) -> Any:
+    """An argument, with a copy of each array in it, on the same device."""
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_copied, value))
+    if is_torch(value):
+        return value.clone()
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
+    if hasattr(value, "copy"):
+        return value.copy()
+    return np.array(value) if hasattr(value, "tolist") else value
 
 
 def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:

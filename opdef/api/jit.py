@@ -8,7 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from opdef.definition import pickling
-from opdef.definition.schema import is_own_key, value_key
+from opdef.definition.schema import is_own_key, value_copy, value_key
 from opdef.foreign import routing
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
@@ -60,6 +60,9 @@ class Jitted(Inspectable):
     def __setstate__(self, fn: Callable[..., Any]) -> None:
         Jitted.__init__(self, fn)
 
+    def _traced_functions(self) -> list[Any]:
+        return [self._fn]
+
     def _prepare(
         self, args: Sequence[Any], static: dict[str, Any]
     ) -> tuple[Executable, tuple[Any, ...]]:
@@ -77,7 +80,7 @@ class Jitted(Inspectable):
                 p.name for p in self._signature.parameters.values() if p.kind < p.VAR_POSITIONAL
             ]
             names += [f"args[{k}]" for k in range(len(inputs) - len(names))]
-            fn = functools.partial(tunable, self._fn, static)
+            fn = functools.partial(tunable, self._fn, value_copy(static))
             executable = Executable(fn, self._name, names, workspace=self._workspace)
             remember(self._executables, key, executable)
         return executable, inputs
@@ -100,7 +103,8 @@ def jit(fn: Callable[..., Any]) -> Jitted:
     """Trace `fn` on symbolic tensors, and run it fused, with planned memory.
 
     Positional arguments are inputs: arrays, numbers, None, or tuples of them. A new size or number
-    traces nothing. Keyword-only arguments are static, and each new value is traced again.
+    traces nothing. Keyword-only arguments are static, and each new value is traced again. So
+    is a change to anything that `fn` closes over.
     """
     if not callable(fn):
         raise DefinitionError(f"jit: expected a function, got {fn!r}")

@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from opdef import arrays as users
 from opdef import tracing
+from opdef.api.as_built import AsBuilt
 from opdef.api.export import export
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
@@ -39,8 +40,9 @@ class Module(Inspectable):
         self.function, self.target = function, target
         self._types = node_types(function)
         self._params = params = [self._types[x] for x in function.params]
+        self._as_built = AsBuilt(lambda *tensors: traced(function, tensors, _apply_or_fold, params))
         self._executable = Executable(
-            lambda *tensors: traced(function, tensors, _apply_or_fold, params),
+            self._as_built,
             "module",
             [x.name for x in function.params],
             self._params,
@@ -49,6 +51,10 @@ class Module(Inspectable):
             self._workspace,
         )
         self._declared()
+        self._as_built.seal()
+
+    def _traced_functions(self) -> list[Any]:
+        return []
 
     def _declared(self) -> Specialization:
         placeholders = [tracing.from_type(type_, lambda t: t) for type_ in self._params]

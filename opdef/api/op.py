@@ -19,6 +19,7 @@ from strategies.kinds import key_for_kind
 from strategies.selection import Forced
 from topi.computes.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
+from topi.ir import sizes
 from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
 from topi.lowering.schedule import BaseSchedule
@@ -122,7 +123,7 @@ class Op(Declaration):
             key = "attrs", schema.value_key(attrs), schema.value_key(constants)
         if executable := self._executables.get(key):
             return executable
-        call = tracing.applied(self, attrs)
+        call = tracing.applied(self, schema.value_copy(attrs))
         call = partial(self._with_ints, call, constants) if constants else call
         return remember(self._executables, key, Executable(call, self.name, self.input_names))
 
@@ -267,7 +268,10 @@ def define(
             raise DefinitionError(f"define: expected a function, got {compute!r}")
         called = getattr(compute, "__name__", "") if name is None else name
         op = Op(compute, None if bare else attrs, rel, reference, called, opaque)
+        is_again = registry.find(called) is not None
         registry.register(op)
+        if is_again and not sizes.tracing.get():  # A function may have looked the old one up.
+            forget_eager_plans()
         return op
 
     return decorate(attrs) if bare else decorate

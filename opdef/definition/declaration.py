@@ -69,6 +69,10 @@ class Declaration:
         self.__doc__ = self._documentation()
         self._arity = len(self.inputs)
 
+    def _traced_functions(self) -> list[Any]:
+        """The user's functions that a trace of this operator may call."""
+        return [self.compute, self.rel, self.gradient, *self.strategies.latest().values()]
+
     def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
         """A call's inputs and attrs. Only a `Sequence` input is a tuple."""
         inputs, options = self._split(args, named)

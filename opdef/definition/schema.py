@@ -1,5 +1,6 @@
 """Attribute schemas: frozen attrs classes, whose values are checked against their annotations."""
 
+import copy
 import difflib
 import inspect
 import struct
@@ -178,6 +179,29 @@ def is_own_key(value: Any) -> bool:
     if type(value) is float:
         return value != 0
     return type(value) in _PLAIN or isinstance(value, type | np.dtype)
+
+
+def value_copy(value: Any) -> Any:
+    """`value`, with a copy of each part that `value_key` goes by and that could change."""
+    cls = type(value)
+    if isinstance(value, np.ndarray | set):
+        return value.copy()
+    if cls is dict:
+        return {key: value_copy(x) for key, x in value.items()}
+    if cls in (list, tuple) or (isinstance(value, tuple) and hasattr(cls, "_make")):
+        parts = list(map(value_copy, value))
+        kept = cls is not list and all(a is b for a, b in zip(parts, value))
+        return value if kept else getattr(cls, "_make", cls)(parts)
+    if not attrs.has(cls) or isinstance(value, Size):
+        return value
+    fields = {x.name: value_copy(getattr(value, x.name)) for x in attrs.fields(cls)}
+    is_frozen = cls.__setattr__ is _Frozen.__setattr__
+    if is_frozen and all(getattr(value, name) is x for name, x in fields.items()):
+        return value
+    value = copy.copy(value)
+    for name, x in fields.items():
+        object.__setattr__(value, name, x)
+    return value
 
 
 def value_key(value: Any) -> Any:

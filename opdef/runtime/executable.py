@@ -1,7 +1,8 @@
 """The one road from arrays to kernels, which eager calls, modules and jitted functions share.
 
 A call binds its arguments, finds the specialization for their dtypes and layouts, finds the plan
-for their sizes, and runs it. A call like an earlier one goes straight to its plan.
+for their sizes, and runs it. A call like an earlier one goes straight to its plan. All of that is
+forgotten when something that the function closes over has changed.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from weakref import WeakSet
 import numpy as np
 
 from opdef import arrays as users
+from opdef.closures.guards import Guards
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arguments import Arguments
 from opdef.runtime.signature import Signature, Slot
@@ -99,6 +101,13 @@ class Executable:
         self._plans: dict[Hashable, Plan] = {}
         self._specializations: dict[Hashable, tuple[Signature, list[Specialization]]] = {}
         self._prepared: Specialization | None = None
+        self._guards = Guards()
+
+    def guards(self) -> Guards:
+        """What this function's traces have read. Once any of that changes, they are forgotten."""
+        if (hold := self._guards.hold) and not hold():
+            self.forget()
+        return self._guards
 
     def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | OnViews | None:
         """The plan for plain arrays or tensors like ones that have been here before."""
@@ -111,6 +120,9 @@ class Executable:
                     plan = views and self.known_plan(views, None, target)
                     return OnViews(plan, views) if views and plan else None
                 break
+        guards = self._guards
+        if (hold := guards.hold) and (not hold() or (out is not None and guards.overlaps(out))):
+            return None
         try:
             return self._plans.get(self._plan_key(target, context, inputs))
         except TypeError:  # The target is malformed.
@@ -128,14 +140,9 @@ class Executable:
             with blaming(self.name):
                 arrays = given.arrays(by_value=True)
                 key = self._plan_key(target, _with_form(context, given), arrays)
-                plan = None if watch else self._plans.get(key)
-                if plan is None:
-                    from opdef.runtime.plan import Plan
-
-                    specialization, sizes = self.specialization(given, arrays)
-                    plan = Plan(self.name, specialization, sizes, context, self._workspace, watch)
-                    if not watch:
-                        remember(self._plans, key, plan, _MAX_PLANS)
+                plan = self._plan(key, given, arrays, context, watch, backend.on_host)
+                if out is not None and self._guards.overlaps(out):
+                    plan = self._plan((key, "copies"), given, arrays, context, watch, False)
                 plan.specialization.check_numbers(values)
             if not backend.on_host:
                 self._gpu = backend
@@ -143,17 +150,41 @@ class Executable:
                     self._workspace.keep_if_captured(given.copies, backend)
             return users.like(values, plan.run(arrays, out), out)
 
+    def _plan(
+        self,
+        key: Hashable,
+        given: Arguments,
+        arrays: Sequence[Array],
+        context: Hashable,
+        watch: Watch | None,
+        live: bool,
+    ) -> Plan:
+        self.guards()
+        plans = self._plans
+        if plan := None if watch else plans.get(key):
+            return plan
+        from opdef.runtime.plan import Plan
+
+        specialization, sizes = self.specialization(given, arrays, live)
+        plan = Plan(self.name, specialization, sizes, context, self._workspace, watch)
+        return plan if watch else remember(plans, key, plan, _MAX_PLANS)
+
     def bind(self, inputs: Sequence[Any], target: Any = None) -> Arguments:
         """`inputs` for the call's own `target`, or else for the one that this was built for."""
         chosen = self.target if target is None else target
         return Arguments(inputs, self.input_names, self.declared, chosen)
 
     def specialization(
-        self, given: Arguments, arrays: Sequence[Array]
+        self, given: Arguments, arrays: Sequence[Array], live: bool = False
     ) -> tuple[Specialization, dict[Atom, int]]:
-        """The trace that serves the `arrays` of these arguments, and the values of its sizes."""
+        """The trace that serves the `arrays` of these arguments, and the values of its sizes.
+
+        If it is `live`, it may read captured arrays where they lie. Otherwise it has copies.
+        """
+        live = live and self._as_of is None
+        self.guards()
         kinds = [(x.dtype, x.ndim, weak, users.layout(x)) for x, weak in zip(arrays, given.weak)]
-        key = (given.target, given.structure, *kinds)
+        key = (given.target, live, given.structure, *kinds)
         found = self._specializations.get(key)
         if found is None:
             types = [TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds]
@@ -164,7 +195,7 @@ class Executable:
         sizes = signature.values(arrays)
         specialization = next((x for x in known if x.serves(sizes)), None)
         if specialization is None:
-            specialization = self._specialize(signature, given, sizes)
+            specialization = self._specialize(signature, given, sizes, live)
             known[:] = [*known[1 - _MAX_SPECIALIZATIONS :], specialization]
         return specialization, sizes
 
@@ -181,21 +212,25 @@ class Executable:
             specialization = self._specialize(signature, given, {})
         if len(self.declared) == len(given.values):
             kinds = ((t.dtype, t.ndim, t.weak, "") for t in given.values)
-            self._specializations[target, given.structure, *kinds] = signature, [specialization]
+            key = (target, False, given.structure, *kinds)
+            self._specializations[key] = signature, [specialization]
             self._prepared = specialization
         return specialization
 
     def _specialize(
-        self, signature: Signature, given: Arguments, sizes: dict[Atom, int]
+        self, signature: Signature, given: Arguments, sizes: dict[Atom, int], live: bool = False
     ) -> Specialization:
         from opdef.runtime.specialization import specialize
 
+        # A built module keeps what it has traced, so its guards are not kept.
+        guards = self._guards if self._as_of is None else Guards()
         return specialize(
             lambda tensors: self.fn(*trees.unflatten(given.structure, tensors)),
             signature,
             sizes,
             given.target,
             dispatch.now() if self._as_of is None else self._as_of,
+            lambda: guards.tracing(self.fn, live),
         )
 
     def _plan_key(self, target: Any, context: Hashable, arrays: Sequence[Array]) -> Hashable:

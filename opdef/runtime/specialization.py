@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
@@ -123,13 +124,17 @@ def specialize(
     values: dict[Atom, int],
     target: Target,
     as_of: int,
+    guarded: Callable[[], AbstractContextManager[None]],
 ) -> Specialization:
-    """The most general specialization of `fn` that serves `values`."""
+    """The most general specialization of `fn` that serves `values`.
+
+    Each trace of `fn` runs within `guarded()`.
+    """
 
     def attempt(assumed: dict[Atom, Dim]) -> Specialization:
         kind = backend_for(target).kind
         record = Dispatching(kind, target=target, as_of=as_of, values=values)
-        with record.active():
+        with record.active(), guarded():
             inputs = signature.tensors(assumed)
             result = result_tensors(fn(inputs))
             specialization = Specialization(signature, assumed, record, inputs, result)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import opdef
 import topi
 from opdef.api.tuning import candidates
+from opdef.closures.fingerprint import fingerprint
 from strategies import records
 from topi.cpu.backend import CpuBackend
 from topi.util import disk
@@ -197,16 +199,77 @@ def test_a_new_process_picks_the_winner_and_compiles_nothing(tmp_path):
     assert later.startswith("240.0") and "double: fast (tuned)" in later
 
 
-def test_a_record_of_version_1_keeps_opening(folder, monkeypatch):
-    shutil.copytree(Path(__file__).with_name("version1"), folder)
+def test_a_record_is_retired_when_the_compute_changes():
+    scale = 2
+
+    def tripled(x):
+        return 3 * x
+
+    def defined(compute):
+        op = doubling(slow=library(slow), fast=lambda x: x + x)
+        new = opdef.define(name="double")(library(compute))
+        new.register_strategy("cpu")(op.strategies.latest()["cpu"])
+        return new
+
+    op, x = defined(lambda x: slow(x) / 2 * scale), np.ones(1000, "f4")
+    assert opdef.tune(op, x).best == "fast"
+    assert chosen(defined(lambda x: slow(x) / 2 * scale), 1000) == "fast"
+    assert chosen(defined(lambda x: slow(x) / 2 + scale), 1000) == "slow"
+    assert chosen(defined(tripled), 1000) == "slow"
+    scale = 3
+    assert chosen(op, 1000) == "slow"
+
+
+def test_a_winner_of_a_low_plevel_does_not_outlive_its_compute():
+    def defined(k):
+        op = opdef.define(name="scaled")(lambda x: library(slow)(x) * k)
+        strategy = opdef.OpStrategy()
+        strategy.add_implementation(op.compute, "plain", 20)
+        strategy.add_implementation(lambda x: x + x, "fast")
+        op.register_strategy("cpu")(lambda *_: strategy)
+        return op
+
+    x = np.ones(60, "f4")
+    assert opdef.tune(defined(1), x).best == "fast"
+    assert (defined(5)(x) == 10).all()
+
+
+def test_a_fingerprint_tells_apart_what_a_compute_closes_over():
+    def affine(a, b):
+        return lambda x: a * x + b
+
+    computes = [affine(1, 2), affine(2, 1), affine(np.ones(2), 2), affine(np.zeros(2), 2)]
+    computes += [partial(np.add, 1), partial(np.add, 2), partial(np.multiply, 2)]
+    assert len(set(map(fingerprint, computes))) == len(computes)
+    assert fingerprint(affine(1, 2)) == fingerprint(computes[0])
+
+
+def stored_schedule(compute):
+    compute.__module__ = "fixture"
+    op = opdef.define(name="tuned_long_ago")(compute)
+    records._records.clear()  # As in a new process.
+    found = opdef.select_implementation(op(opdef.var("x", (5000,))), "llvm")
+    opdef.definition.registry._ops.pop(op.name)
+    return found.schedule and found.schedule.options
+
+
+def open_fixture(name, folder, monkeypatch):
+    shutil.copytree(Path(__file__).with_name(name), folder)
     for path in folder.rglob("*"):
         os.chmod(path, 0o700)
     monkeypatch.setattr(CpuBackend, "machine", lambda _: "fixture")
 
-    def compute(x):
-        return topi.cumsum(x)
 
-    compute.__module__ = "fixture"
-    op = opdef.define(name="tuned_long_ago")(compute)
-    found = opdef.select_implementation(op(opdef.var("x", (5000,))), "llvm")
-    assert found.schedule.options == {"algorithm": "tiled", "tile": 1024}
+def test_a_record_of_version_1_opens_and_takes_the_first_fingerprint(folder, monkeypatch):
+    open_fixture("version1", folder, monkeypatch)
+    tiled = {"algorithm": "tiled", "tile": 1024}
+    assert stored_schedule(lambda x: topi.cumsum(x)) == tiled
+    assert stored_schedule(lambda x: topi.cumprod(x)) is None
+    assert stored_schedule(lambda x: topi.cumsum(x)) == tiled
+
+
+def test_a_record_of_version_2_keeps_opening(folder, monkeypatch):
+    open_fixture("version2", folder, monkeypatch)
+    assert stored_schedule(lambda x: topi.cumsum(x)) is None
+    monkeypatch.setattr(opdef.tracing, "fingerprint", lambda _: "fixture")
+    assert stored_schedule(lambda x: topi.cumsum(x)) == {"algorithm": "tiled", "tile": 2048}

@@ -70,7 +70,10 @@ class Tuner:
             table = self._settle(site, progress)
             if self._is_operator or len(table.timings) > 1:
                 tables[site] = table
-        stored = [records.store(site, self._picks[site]) for site in tables]
+        stored = [
+            records.store(site, self._picks[site], self._sites[site].offer.fingerprint)
+            for site in tables
+        ]
         forget_plans_of({site.subject for site in tables})
         target = self._definition.specialization.record.target
         return TuningReport(str(target), list(tables.values()), all(stored))

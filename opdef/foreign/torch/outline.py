@@ -1,7 +1,7 @@
 """What a call will give, from its inputs' types alone. Sizes may be PyTorch's symbolic ones."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -46,12 +46,12 @@ class _Traced:
     """A function on inputs of `signature`, with the `assumed` sizes, for no target."""
 
     def __init__(
-        self, fn: Callable[..., Any], form: Any, signature: Signature, assumed: dict[Atom, Dim]
+        self, executable: Executable, form: Any, signature: Signature, assumed: dict[Atom, Dim]
     ) -> None:
-        self._fn, record = fn, trace.Trace()
-        with record.active():
+        self._fn, record = executable.fn, trace.Trace()
+        with record.active(), executable.guards().tracing(self._fn, live=True):
             self._inputs = trees.unflatten(form, signature.tensors(assumed))
-            result = result_tensors(fn(*self._inputs))
+            result = result_tensors(self._fn(*self._inputs))
         self.structure = trees.structure(result)
         self.types = [x.type for x in trees.leaves(result)]
         self.widened_by = widening(trees.present(self._inputs), trees.leaves(result), record)
@@ -107,18 +107,18 @@ def outline(executable: Executable, inputs: Sequence[Any]) -> Outline:
         for x in trees.present(inputs)
     )
     concrete = all(type(n) is int for meta in metas for n in meta.shape)
-    return (_remembered if concrete else _outline)(
-        executable, trees.structure(tuple(inputs), arguments=True), metas
-    )
+    form = trees.structure(tuple(inputs), arguments=True)
+    serial = executable.guards().serial  # A changed closure may change the result's type.
+    return (_remembered if concrete else _outline)(executable, serial, form, metas)
 
 
-def _outline(executable: Executable, form: Any, metas: tuple[_Meta, ...]) -> Outline:
+def _outline(executable: Executable, serial: int, form: Any, metas: tuple[_Meta, ...]) -> Outline:
     with blaming(executable.name):
         signature = _signature(executable, form, tuple((x.dtype, len(x.shape)) for x in metas))
         values = signature.values(metas)
 
         def assuming(known: Sequence[tuple[Atom, int]]) -> Outline:
-            return Outline(_traced(executable, form, signature, tuple(known)), values)
+            return Outline(_traced(executable, serial, form, signature, tuple(known)), values)
 
         free = [(atom, values[atom]) for atom in signature.free]
         try:
@@ -158,6 +158,10 @@ def _type(name: str, dtype: Any, ndim: int) -> TensorType:
 
 @lru_cache(maxsize=256)
 def _traced(
-    executable: Executable, form: Any, signature: Signature, assumed: tuple[tuple[Atom, int], ...]
+    executable: Executable,
+    serial: int,
+    form: Any,
+    signature: Signature,
+    assumed: tuple[tuple[Atom, int], ...],
 ) -> _Traced:
-    return _Traced(executable.fn, form, signature, dict(assumed))
+    return _Traced(executable, form, signature, dict(assumed))

@@ -14,6 +14,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from opdef import arrays as users
+from opdef.closures.guards import require_unchanged
 from opdef.foreign.torch.outline import outline
 from opdef.foreign.torch.request import Numbers, parsed
 from strategies.target import current
@@ -85,6 +86,7 @@ class OpdefRun(torch.autograd.function._SingleLevelFunction):  # type: ignore[mi
         compute, text, ctx.numbers = call
         results = tuple(compute())
         ctx.what, ctx.target = what, _ = parsed(text), current.get()
+        ctx.snapshot = what.executable.guards().snapshot()
         ctx.floats = [x.is_floating_point() or x.is_complex() for x in results]
         ctx.wanted = what.per_input(ctx.needs_input_grad[1:], False)
         keep = outline(what.executable, what.inputs(tensors, ctx.numbers)).worth_saving(ctx.wanted)
@@ -95,6 +97,7 @@ class OpdefRun(torch.autograd.function._SingleLevelFunction):  # type: ignore[mi
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        require_unchanged(ctx.snapshot, ctx.what.executable.name)
         saved, count = ctx.saved_tensors, len(ctx.needs_input_grad) - 1
         inputs = (*ctx.what.inputs(saved[:count], ctx.numbers), saved[count:], cotangents)
         with ctx.target or nullcontext():  # Autograd may run this later, and on another thread.

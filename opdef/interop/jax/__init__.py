@@ -9,6 +9,7 @@ from typing import Any
 
 from opdef.api.deriving import as_callable, keeps_traces, name_of
 from opdef.api.jit import jit
+from opdef.closures.reach import Reach, Uses
 from topi.errors import UnsupportedError
 
 __all__ = ["to_jax"]
@@ -22,10 +23,19 @@ def to_jax(fn: Any) -> Callable[..., Any]:
     """
     if importlib.util.find_spec("jax") is None:
         raise UnsupportedError("to_jax needs JAX: pip install 'opdef[jax]'")
+    import jax
+
     from opdef.interop.jax.primitive import function_of
 
     fn = as_callable(fn, "to_jax")
-    function = function_of(fn if keeps_traces(fn) else jit(fn))
+    start = function_of(fn if keeps_traces(fn) else jit(fn))
+    closes_over = bool(Reach([fn], Uses()).slots)
+
+    def function(*args: Any, **named: Any) -> Any:
+        result = start(*args, **named)
+        # JAX may run the kernels later, when the caller has changed what `fn` closes over.
+        return jax.block_until_ready(result) if closes_over else result
+
     function.__name__ = function.__qualname__ = name_of(fn)
     function.__doc__ = fn.__doc__
     return function

@@ -17,7 +17,7 @@ from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
 from strategies import Target
 from topi.computes import maths
-from topi.errors import TypeInferenceError, UnsupportedError, blaming
+from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir import scalar, sizes, trace
 from topi.ir.dtypes import DType, as_dtype, promote
 from topi.ir.sizes import Atom
@@ -63,7 +63,7 @@ class Run:
         """The structure of the source's result, and the JAX type of each array in it."""
         record = trace.Trace()
         with blaming(self.source.name):
-            with record.active():
+            with record.active(), self.source.guards().tracing(self.source.fn, live=True):
                 inputs, values = self._inputs()
                 result = _nested(self.source.fn, self.form, self._weak, *inputs)
             for check in record.requirements:
@@ -111,11 +111,26 @@ class Run:
     def _run(self, arrays: Sequence[Any], out: Any) -> None:
         if plan := self.flat.known_plan(arrays, out, self.target):
             plan.run(arrays, out)
-        else:
+            return
+        try:
             self.flat(arrays, out, self.target)
+        except ArgumentError as error:
+            if ": out" not in str(error):
+                raise
+            raise TypeInferenceError(
+                f"{self.source.name}: a value that it closes over has changed the type of its "
+                "result since JAX compiled this call; call opdef.to_jax again"
+            ) from error
 
 
-run_of = lru_cache(maxsize=512)(Run)
+def run_of(source: Executable, *parts: Any) -> Run:
+    """The one `Run` of these parts, until something that `source` closes over changes."""
+    return _run_of(source.guards().serial, source, *parts)
+
+
+@lru_cache(maxsize=512)
+def _run_of(serial: int, *parts: Any) -> Run:
+    return Run(*parts)
 
 
 def _ask_for_huge_pages(array: Any) -> None:

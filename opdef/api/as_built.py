@@ -1,0 +1,69 @@
+"""A module's function, which keeps the values that its operators closed over when it was built."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from opdef.closures.guards import Guards
+from opdef.tracing import Choice, Dispatching, OtherChoice, type_of
+from topi.autodiff.marks import is_recording
+from topi.errors import TraceError
+from topi.ir import graphs, trace
+from topi.util import trees
+
+
+class AsBuilt:
+    """`fn` of tensors. After `seal`, it is traced again only while what it reads is unchanged."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn, self._guards = fn, Guards()
+        self._is_unchanged: Callable[[], bool] | None = None
+        self._traces: dict[Hashable, tuple[Any, Any, trace.Trace]] = {}
+
+    def seal(self) -> None:
+        self._is_unchanged = self._guards.snapshot()
+
+    def _traced_functions(self) -> list[Any]:
+        return []  # What is derived from a module has nothing to guard.
+
+    def require_unchanged(self) -> None:
+        if self._is_unchanged and not self._is_unchanged():
+            raise TraceError(
+                "a value that one of its operators closes over has changed since it was built, "
+                "and this call needs a new trace; build it again, or make that value an input"
+            )
+
+    def __call__(self, *inputs: Any) -> Any:
+        record = trace.current()
+        key = getattr(record, "target", None), is_recording(), type_of(inputs)
+        if self._is_unchanged is None:
+            with self._guards.tracing(None):
+                result = self._fn(*inputs)
+            self._traces[key] = inputs, result, record
+            return result
+        if key in self._traces and not self._is_unchanged():
+            try:
+                return _replayed(*self._traces[key], inputs)
+            except OtherChoice:
+                pass
+        self.require_unchanged()
+        with Guards().tracing(None):
+            return self._fn(*inputs)
+
+
+def _replayed(old: Any, result: Any, earlier: Any, inputs: Any) -> Any:
+    """The `result` of an `earlier` trace, with `inputs` for the `old` ones of the same types."""
+    record = trace.current()
+    assert isinstance(record, Dispatching)
+    for check in earlier.requirements:
+        if isinstance(check, Choice) and check.chosen.when is None:
+            continue  # That implementation suits every size.
+        if isinstance(check, Choice):
+            check.check(record.values)
+        record.requirements.append(check)
+    record.owners |= earlier.owners
+    record.fits |= earlier.fits
+    record.calls += earlier.calls
+    results, values = trees.leaves(result), dict(zip(trees.leaves(old), trees.leaves(inputs)))
+    new = graphs.substitute([*results, *earlier.barriers], values)
+    record.barriers.update(new[len(results) :])
+    return trees.unflatten(trees.structure(result), new[: len(results)])

@@ -1,0 +1,16 @@
+"""Whoever runs a trace may ask to hear of each array that becomes a constant."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from topi.ir.tensor import Constant
+
+listener: ContextVar[Callable[[Any, Constant], None] | None] = ContextVar("listener", default=None)
+
+
+def announced(source: Any, stage: Constant) -> Constant:
+    """`stage`, after telling the `listener` that it is a copy of the array or list `source`."""
+    if hear := listener.get():
+        hear(source, stage)
+    return stage
