@@ -1,6 +1,7 @@
 """Moving trials to sizes and attrs at which a conditional implementation applies."""
 
 import itertools
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from strategies import Implementation
 
 _USUAL = [*range(1, 34), 100, 1000, *(k << n for n in range(4, 18) for k in (3, 4))]
 _COARSE = [1, 3, 4, 16, 64, 256, 4096]
+_MAX_ELEMENTS = 1 << 20
+_MAX_SECONDS = 1  # Of a search, since a `when` that traces may be slow.
 
 
 class Condition:
@@ -30,7 +33,9 @@ class Condition:
         if not taken or min(map(awkwardness, taken))[0]:
             starts = {repr(case.named): case for case in reversed(others)}.values()
             near = (case for x in starts if self._is_offered(x) for case in self._resized(x))
-            found = filter(self._holds, sorted(near, key=awkwardness))
+            ordered = sorted((x for x in near if x.size <= _MAX_ELEMENTS), key=awkwardness)
+            end = time.thread_time() + _MAX_SECONDS
+            found = (x for x in ordered if time.thread_time() < end and self._holds(x))
             taken = [*taken, *itertools.islice(found, 1)]
         return min(taken, key=awkwardness, default=None)
 
