@@ -84,6 +84,8 @@ CALLS = {
     "roll": lambda op, x: op(x, 2),
     "stack": lambda op, x: op((x, x[::-1])),
     "pad": lambda op, x: op(x, 1),
+    "einsum": lambda op, x: op("ij,kj", x, x),
+    "conv": lambda op, x: op(x[None], x[None, :, :2], padding=1),
     "scatter": lambda op, x: op(x, opdef.argsort(x, 0), x[::-1]),
     "bincount": lambda op, x: op(opdef.argmax(x, 0), x[0]),
     "searchsorted": lambda op, x: op(opdef.sort(x), x),

@@ -87,6 +87,10 @@ def files() -> dict[str, str]:
 
 def _overloads(op: opdef.Op) -> Iterator[str]:
     required = [name for name in op.inputs if name not in op.optional]
+    if op is ops.einsum:  # It also takes NumPy's order of arguments.
+        options = "".join(f", {name}: {kind} = None" for name, kind in _CALL_OPTIONS.items())
+        parameters = f"self, subscripts: str, /, *operands: Any{options}"
+        yield f"    @overload\n    def __call__({parameters}) -> Any: ...\n"
     if op.inputs[0] not in op.sequences:
         yield _overload(op, {op.inputs[0]: "Expr"}, "Expr")
     for name in required:

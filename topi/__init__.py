@@ -5,20 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 from topi.backend import Backend, Launch
 from topi.computes import maths
+from topi.computes.axes import (
+    all,
+    any,
+    argmax,
+    argmin,
+    compute,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    reduce,
+    reduce_axis,
+    std,
+    sum,
+    variance,
+)
 from topi.computes.compaction import compact
 from topi.computes.external import argsort, extern
 from topi.computes.filling import full, ones_like, pad, zeros_like
 from topi.computes.join import concatenate, stack
-from topi.computes.maps import broadcast_to, compute
+from topi.computes.maps import broadcast_to
 from topi.computes.maths import *  # noqa: F403
 from topi.computes.products import matmul
 from topi.computes.recurrence import recur
-from topi.computes.reduction import argmax, argmin, max, mean, min, prod, reduce, sum
 from topi.computes.scan import cumprod, cumsum, scanop
 from topi.computes.scatter import bincount, scatter
 from topi.computes.search import searchsorted, topk
-from topi.computes.statistics import diff, std, variance
-from topi.computes.summaries import all, any, logsumexp
+from topi.computes.statistics import diff
 from topi.computes.views import (
     expand_dims,
     flip,
@@ -35,7 +50,7 @@ from topi.ir.tensor import Tensor
 
 __all__ = [
     "Tensor",
-    "compute", "scanop", "recur", "reduce", "compact", "extern", "concatenate",
+    "compute", "reduce_axis", "scanop", "recur", "reduce", "compact", "extern", "concatenate",
     "cumsum", "cumprod", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "argsort",
     "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip",
     "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",

@@ -103,6 +103,8 @@ __all__ = [
     "variance",
     "std",
     "packed_matmul",
+    "einsum",
+    "conv",
     "getitem",
     "reshape",
     "broadcast_to",
@@ -434,6 +436,14 @@ std: signatures.LikeVariance
 
 packed_matmul: signatures.LikeAdd
 """`matmul` for models. In float32 from AVX2 on it calls no library, and packs a constant b."""
+
+einsum: signatures.LikeEinsum
+"""NumPy's `einsum(subscripts, *operands)`, as products of pairs in a cheap order."""
+
+conv: signatures.LikeConv
+"""ONNX's Conv without the bias, over 1 to 3 spatial axes. The filters are not flipped.
+
+x is (batch, channels, *lengths), and w is (filters, channels // groups, *window)."""
 
 getitem: signatures.LikeGetitem
 """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""

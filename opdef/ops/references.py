@@ -235,3 +235,17 @@ def topk(x: Any, k: int, axis: int, largest: bool) -> Any:
 def diff(options: Any, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
     ends = {k: v for k, v in {"prepend": prepend, "append": append}.items() if v is not None}
     return np.diff(x, options.n, options.axis, **ends)
+
+
+def conv(x: Any, w: Any, strides: Any, padding: Any, dilations: Any, groups: int) -> Any:
+    rank, wide = x.ndim - 2, np.result_type(_wide(x), _wide(w))
+    steps, gaps = (np.broadcast_to(n, rank) for n in (strides, dilations))
+    widths = np.resize(padding, (2, rank)).T
+    padded = np.pad(x.astype(wide), [(0, 0), (0, 0), *widths])
+    spans = (np.array(w.shape[2:]) - 1) * gaps + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
+    windows = windows[(..., *(slice(None, None, n) for n in (*steps, *gaps)))]
+    axes = [1, *range(-rank, 0)]
+    pairs = zip(np.split(windows, groups, 1), np.split(w.astype(wide), groups))
+    parts = [np.tensordot(some, filters, (axes, axes)) for some, filters in pairs]
+    return np.moveaxis(np.concatenate(parts, -1), -1, 1)

@@ -57,6 +57,8 @@ CALLS = {
     "roll": lambda op, a, b: op(a, 2),
     "stack": lambda op, a, b: op([a[0], b]),
     "pad": lambda op, a, b: op(a, 1),
+    "einsum": lambda op, a, b: op([a, b], "ij,j"),
+    "conv": lambda op, a, b: op(a[:, None], b[None, None], padding=1),
     "scatter": lambda op, a, b: op(a, torch.tensor([[1, 0, 1]]), b[None], reduce="multiply"),
     "bincount": lambda op, a, b: op(torch.tensor(PICKS[0]), b),
     "topk": lambda op, a, b: op(a, 2),
