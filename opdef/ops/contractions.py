@@ -17,6 +17,7 @@ from topi.errors import AttrError, TypeInferenceError
 from topi.ir import assumptions, trace
 from topi.ir.dtypes import promote
 from topi.ir.sizes import Dim, Size
+from topi.util import trees
 
 __all__ = ["einsum", "conv"]
 
@@ -54,7 +55,7 @@ registry.register(einsum)
 
 def _at_least(least: int) -> Any:
     def validate(instance: Any, field: Any, value: Any) -> None:
-        if any(isinstance(n, int) and n < least for n in np.array(value, object).flat):
+        if any(isinstance(n, int) and n < least for n in trees.leaves(value)):
             raise AttrError(f"{field.name}: expected {least} or more, got {value}")
 
     return validate

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import run, same, sample
+from support import run, same, sample, seeds
 
 import opdef
 
@@ -110,3 +110,37 @@ def test_a_deprecated_node_is_still_checked():
         ours("GroupNormalization", 18, X, SLOPES, SLOPES)
     with pytest.raises(opdef.UnsupportedError, match="missing operators: Upsample"):
         ours("Upsample", 10, X, SLOPES)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 150))
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+def test_convolutions(op_type, seed):
+    rng = np.random.default_rng(seed)
+    rank, group, channels, filters = rng.integers(1, 4, 4).tolist()
+    strides, dilations, window = rng.integers(1, 4, (3, rank))
+    auto_pad = str(rng.choice(["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]))
+    if auto_pad.startswith("SAME"):  # ONNX Runtime refuses dilations, and misplaces short filters.
+        dilations, window = dilations**0, np.maximum(window, strides)
+    named = {"group": group, "strides": strides.tolist(), "dilations": dilations.tolist()}
+    named |= {"auto_pad": auto_pad}
+    if auto_pad == "NOTSET":
+        named["pads"] = rng.integers(0, 3, 2 * rank).tolist()
+    lengths = dilations * (window - 1) + rng.integers(5, 8, rank)
+    shape = (group * filters, channels) if op_type == "Conv" else (group * channels, filters)
+    if op_type == "ConvTranspose" and auto_pad == "NOTSET":
+        named["output_padding"] = rng.integers(0, strides).tolist()
+        if seed % 2:
+            reach = strides * (lengths - 1) + dilations * (window - 1) + 1
+            named["output_shape"] = (reach - rng.integers(0, 4, rank)).tolist()
+    shapes = (2, group * channels, *lengths), (*shape, *window), group * filters
+    inputs = [sample(shape, "float32", k) for k, shape in enumerate(shapes)]
+    with opdef.Target("generic"):
+        same(ours(op_type, 22, *inputs, **named), theirs(op_type, 22, *inputs, **named))
+
+
+def test_an_imported_transposed_convolution_has_text_and_named_sizes():
+    inputs = sample((1, 2, 5), "float32"), sample((2, 3, 3), "float32", 1)
+    proto = model("ConvTranspose", 22, inputs, strides=[2], pads=[1, 0])
+    proto.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "n"
+    module = opdef.build(opdef.parse(str(opdef.from_onnx(proto))))
+    same(module(*inputs), theirs("ConvTranspose", 22, *inputs, strides=[2], pads=[1, 0]))

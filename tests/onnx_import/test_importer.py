@@ -106,12 +106,31 @@ def test_a_custom_node_gives_keyword_only_inputs(quick_target):
     same(run(module, np.uint8([1, 2, 4, 8]), np.array([0, 1, 0, 0])), np.uint8([1, 2, 5, 12]))
 
 
-def test_a_name_with_the_domain_wins_and_standard_nodes_never_go_to_a_user():
+def test_a_name_with_the_domain_wins_and_a_standard_node_needs_that_name():
     opdef.define(name="Neg")(lambda x: x + 1)
     text = "(float[1] x) => (float[1] a, float[1] b) { a = acme.Neg(x)  b = Neg(x) }"
     assert [y.item() for y in backend.run_model(model(text), [[5]])] == [6, -5]
     opdef.define(name="acme.Neg")(lambda x: x + 2)
     assert [y.item() for y in backend.run_model(model(text), [[5]])] == [7, -5]
+
+
+def test_a_user_supplies_a_standard_operator():
+    @attrs.frozen
+    class ResizeAttrs:
+        scales: tuple[float, ...]
+        mode: str
+
+    @opdef.define(attrs=ResizeAttrs, name="ai.onnx.Resize")
+    def repeated(attrs, x):
+        assert attrs.mode == "nearest"
+        times = int(attrs.scales[0])
+        return topi.compute(x.shape[0] * times, lambda i: x[i // times])
+
+    text = '(float[n] x, float[1] by) => (float[?] y) {{ y = Resize {} (x, "", by) }}'
+    twice = backend.prepare(model(text.format("<antialias = 0>"))).run([[1, 2], [2]])
+    same(twice.y, np.float32([1, 1, 2, 2]))
+    with pytest.raises(opdef.AttrError, match="unknown attr 'antialias'"):
+        opdef.from_onnx(model(text.format("<antialias = 1>")), constants={"by": [2]})
 
 
 def test_a_models_own_functions_and_constant_branches_are_inlined():
@@ -128,11 +147,11 @@ def test_a_models_own_functions_and_constant_branches_are_inlined():
 
 def test_one_error_lists_all_that_is_missing():
     text = """(float[1, 1, 4] x, string[1] s, int64 axis) => (float[?] z) {
-        a = Conv(x, x)
+        a = Resize(x, "", x)
         b = Relu(a)
         c = Det(b)
         d = acme.Mystery(c, s)
-        e = Conv(d, d)
+        e = Resize(d, "", d)
         f = Cast <to = 17> (x)
         g = CumSum(x, axis)
         z = Add(e, g)
@@ -141,18 +160,19 @@ def test_one_error_lists_all_that_is_missing():
         opdef.from_onnx(model(text))
     assert str(caught.value).splitlines() == [
         "opdef cannot import this model:",
-        "  missing operators: Conv, Det, acme::Mystery",
+        "  missing operators: Det, Resize, acme::Mystery",
         "  inputs: no support for the dtype string",
         "  Cast: no support for the dtype float8e4m3fn",
         "  CumSum: axis is not a constant, but depends on the input 'axis'",
         "  Give such inputs in constants=, or run the model by the ONNX backend.",
+        "  To supply an operator, define one named ai.onnx.OpType or domain.OpType.",
     ]
     assert not backend.is_compatible(model(text)) and backend.is_compatible(model(SCAN))
 
 
 def test_it_also_lists_what_lies_behind_a_missing_operator_and_in_branches():
     text = """(float[1, 2, 4] x, float[2] c, bool flag) => (float[?] z) {
-        a = Conv(x, x)
+        a = RandomNormalLike(x)
         b = Cast <to = 17> (a)
         d = acme.Mystery(x)
         e = BatchNormalization <training_mode = 1> (d, c, c, c, c)
@@ -164,8 +184,9 @@ def test_it_also_lists_what_lies_behind_a_missing_operator_and_in_branches():
     }"""
     with pytest.raises(opdef.UnsupportedError) as caught:
         opdef.from_onnx(model(text))
-    assert str(caught.value).splitlines()[1:-1] == [
-        "  missing operators: Conv, DFT, Det, RandomUniformLike (for Bernoulli), acme::Mystery",
+    assert str(caught.value).splitlines()[1:-2] == [
+        "  missing operators: DFT, Det, RandomNormalLike, RandomUniformLike (for Bernoulli), "
+        "acme::Mystery",
         "  Cast: no support for the dtype float8e4m3fn",
         "  BatchNormalization: no support for the attribute training_mode",
         "  If: the condition is not a constant, but depends on the input 'flag'",

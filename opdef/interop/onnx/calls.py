@@ -11,6 +11,7 @@ from opdef.api.op import Op
 from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple, as_expr
 from opdef.interop.onnx import (  # noqa: F401
+    contractions,
     elementwise,
     loops,
     pooling,
@@ -21,6 +22,7 @@ from opdef.interop.onnx import (  # noqa: F401
     selection,
     shapes,
 )
+from opdef.interop.onnx.folding import Folder
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi.errors import ParseError, UnsupportedError
 from topi.ir.types import TupleType
@@ -118,23 +120,38 @@ def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -
 
 
 def users_op(node: Any) -> Op | None:
-    """The operator named `domain.op_type`, or else `op_type`, for a node of a custom domain."""
-    names = [f"{node.domain}.{node.op_type}", node.op_type] if protos.domain_of(node) else []
-    return next((registry.get_op(name) for name in names if name in registry.list_ops()), None)
+    """The operator named `domain.op_type`, or else, for a custom domain, `op_type`."""
+    domain = protos.domain_of(node)
+    names = [f"{domain}.{node.op_type}", node.op_type] if domain else [f"ai.onnx.{node.op_type}"]
+    return next(filter(None, map(registry.find, names)), None)  # type: ignore[arg-type]
 
 
-def by_user(op: Op, node: Any, inputs: Sequence[Any]) -> Any:
+def by_user(op: Op, node: Any, inputs: Sequence[Any], definition: Any, folder: Folder) -> Any:
     """The node's inputs go to the operator's, in order, with the keyword-only ones last.
 
-    A last `Sequence` input takes all the rest.
+    A last `Sequence` input takes all the rest. If ONNX has a `definition` of the node, an attr gets
+    the default of the attribute of its name, or the value of the input of its name.
     """
     args, count = list(inputs), len(op.inputs)
+    named = {x.name: protos.value_of(x) for x in node.attribute}
+    if definition is not None:
+        fields = {field.alias for field in schema.fields_of(op.attrs)}
+        defaults = {name: protos.value_of(x) for name, x in defaults_of(definition).items()}
+        named = {
+            name: value
+            for name, value in (defaults | named).items()
+            if name in fields or name not in defaults or value != defaults[name]
+        }
+        for k, formal in reversed(list(enumerate(definition.inputs[: len(args)]))):
+            if formal.name in fields and (x := args.pop(k)) is not None:
+                named[formal.name] = folder.value(x, formal.name, True).tolist()
+        while args and args[-1] is None:
+            args.pop()
     if op.inputs and op.inputs[-1] in op.sequences:
         args[count - 1 :] = [Tuple(args[count - 1 :])]
     if len(args) > len(op.input_names):
         expected = ", ".join(op.input_names)
         raise ParseError(f"expected the inputs ({expected}), got {len(args)} inputs")
-    named = {x.name: protos.value_of(x) for x in node.attribute}
     named |= {name: x for name, x in zip(op.keywords, args[count:]) if x is not None}
     for name, annotation in (schema.annotations(op.attrs) if op.attrs else {}).items():
         if annotation in (bool, bool | None) and named.get(name) in (0, 1):

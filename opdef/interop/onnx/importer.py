@@ -78,6 +78,8 @@ class Importer:
         lines += self._refusals
         if any(self._refusals.values()):
             lines.append("Give such inputs in constants=, or run the model by the ONNX backend.")
+        if self._missing:
+            lines.append("To supply an operator, define one named ai.onnx.OpType or domain.OpType.")
         text = "\n  ".join(["opdef cannot import this model:", *lines])
         return NotConstant(text) if only_values else UnsupportedError(text)
 
@@ -152,13 +154,13 @@ class Importer:
             defaults = {x.name: x for x in function.attribute_proto}
             return self._call(function, node, defaults, inputs, scope)
         domain, definition = protos.domain_of(node), calls.schema_of(node, scope.opsets)
+        if op := calls.users_op(node):
+            return _typed(calls.by_user(op, node, _found(inputs), definition, self._folder))
         if definition is not None and not domain and node.op_type in CONVERTERS:
             named = calls.attributes_for_converter(node, definition)
             named |= {name: partial(self._subgraph, graphs, name, scope) for name in graphs}
             facts = Node(node.op_type, definition.since_version, len(node.output), self._folder)
             return _typed(calls.by_converter(facts, _found(inputs), named))
-        if op := calls.users_op(node):
-            return _typed(calls.by_user(op, node, _found(inputs)))
         if definition and (source := calls.with_function(definition)):
             function = calls.function_of(node, source, scope.opsets[domain], _found(inputs))
             inner = scope._replace(within=scope.within or node.op_type)

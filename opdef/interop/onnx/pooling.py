@@ -50,7 +50,7 @@ class _Windows(NamedTuple):
         return ops.where(inside, taken, const(fill, x.dtype))
 
 
-def _windows(
+def windows_of(
     node: Node, x: Any, kernel: Any, strides: Any, dilations: Any, pads: Any, auto: str, ceil: int
 ) -> list[_Windows]:
     """One for each axis after the batch and the channels."""
@@ -120,9 +120,9 @@ def _pool(
     count_include_pad: int = 0,
     p: float = 2,
 ) -> Any:
-    windows = _windows(node, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = windows_of(node, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if ceil_mode and auto_pad == "VALID":
-        rounded = _windows(node, x, kernel_shape, strides, dilations, None, "NOTSET", ceil_mode)
+        rounded = windows_of(node, x, kernel_shape, strides, dilations, None, "NOTSET", ceil_mode)
         for a, b in zip(windows, rounded):
             x = node.provided(x, scalar(a.count) == scalar(b.count), _DISPUTED, UnsupportedError)
     if node.op_type == "LpPool":
