@@ -31,11 +31,11 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
 
         def rows(data: Any) -> Any:
             last = extents(data, attrs.axis)[2] == 1
-            return last and not scan.multiplies_floats(attrs, data)
+            return last and scan.regroups(attrs, data) and not scan.multiplies_floats(attrs, data)
 
         def long_rows(data: Any) -> Any:
             _, length, inner = extents(data, attrs.axis)
-            return inner == 1 and length >= _LONG
+            return inner == 1 and length >= _LONG and scan.regroups(attrs, data)
 
         for algorithm, when in (
             ("sequential", series),

@@ -23,7 +23,11 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
         options, is_cuda = OpStrategy(), may_run(target, "cuda")
         default = scan.on(topi.cuda.scanop if is_cuda else topi.scanop)
         options.add_implementation(default, name=f"{scan.name}.cuda")
-        if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
+        if (
+            is_cuda
+            and {"cub", "thrust"} & set(target.libs)
+            and _cub_covers(scan, attrs, *input_types)
+        ):
             options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
         if not is_cuda:
             return options
@@ -33,10 +37,13 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             outer, _, inner = extents(data, attrs.axis)
             return outer * inner >= _WARP
 
+        def long_series(data: Any) -> Any:
+            return extents(data, attrs.axis)[1] > _WARP and scan.regroups(attrs, data)
+
         # `NAME.cuda` goes by the extents. These hold the algorithm fixed, for `tune` and `using`.
         for name, algorithm, when in (
             ("serial", "serial", series),
-            ("lookback", "scan", lambda data: extents(data, attrs.axis)[1] > _WARP),
+            ("lookback", "scan", long_series),
         ):
             schedule = topi.cuda.Schedule(algorithm=algorithm)
             options.add_implementation(compute, f"{scan.name}.{name}", 5, when, schedule=schedule)
@@ -52,6 +59,7 @@ def _cub_covers(scan: ScanSpec, attrs: Any, data: TensorType) -> bool:
         and (attrs.axis is None or data.ndim == 1)
         and not (attrs.exclusive or attrs.reverse or attrs.include_initial)
         and scan.dtype(attrs, data) != BOOL
+        and not scan.is_checked(attrs, data)
     )
 
 

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from strategies.dispatch import Implementation
+from topi.computes.exact import is_narrow
+from topi.computes.maths import cast
 from topi.computes.monoid import Monoid
-from topi.ir.dtypes import is_float
+from topi.computes.reduction import reduce
+from topi.ir.dtypes import COMPLEX128, FLOAT64, is_complex
+from topi.ir.tensor import Input
 from topi.ir.trace import Trace
-from topi.ir.types import as_axis
+from topi.ir.types import TensorType, as_axis
 
 
 def fallback(name: str, compute: Callable[..., Any]) -> Implementation:
@@ -33,6 +37,8 @@ class ScanSpec(NamedTuple):
     binop: Callable[[Any, Any], Any]
     identity: Any
     result_dtype: Callable[[Any], Any] | None
+    associative: bool | None
+    checked: bool
 
     def asked_dtype(self, attrs: Any, data: Any) -> Any:
         """The dtype that the call or `result_dtype` sets, or None to leave it to `binop`."""
@@ -44,16 +50,31 @@ class ScanSpec(NamedTuple):
         """The result's dtype, for a tensor or a tensor type."""
         if (asked := self.asked_dtype(attrs, data)) is not None:
             return asked
-        if is_float(data.dtype):
+        if data.dtype in (FLOAT64, COMPLEX128):
             return data.dtype
         with Trace().active():
-            return Monoid.trace(np.zeros((), data.dtype), self.binop, None).dtypes[0]
+            return reduce(np.zeros(1, data.dtype), self.binop, None, associative=True).dtype
+
+    def is_checked(self, attrs: Any, data: Any) -> bool:
+        """Whether a result that does not fit its narrow integer dtype raises `RangeError`."""
+        return self.checked and attrs.dtype is None and is_narrow(self.dtype(attrs, data))
+
+    def monoid(self, attrs: Any, data: Any) -> Monoid | None:
+        """The traced binop, which says what schedules it can take. Complex numbers give None."""
+        if is_complex(self.dtype(attrs, data)):
+            return None
+        with Trace().active():
+            element = Input.of(0, TensorType((1,), data.dtype)).output()
+            monoid = Monoid.trace(element, self.binop, self.asked_dtype(attrs, data))
+            return monoid.probed(self.associative, monoid.carried([element]))
+
+    def regroups(self, attrs: Any, data: Any) -> bool:
+        """Whether the binop is associative."""
+        return not getattr(self.monoid(attrs, data), "why_in_order", "")
 
     def multiplies_floats(self, attrs: Any, data: Any) -> bool:
         """Whether it is a plain product of floats, which few schedules keep in range."""
-        with Trace().active():
-            element = np.zeros((), data.dtype)
-            return bool(Monoid.trace(element, self.binop, self.asked_dtype(attrs, data)).products)
+        return bool(getattr(self.monoid(attrs, data), "products", ()))
 
     def plainly_on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         """`on`, for an implementation that is not offered to a call with keys or a window."""
@@ -63,13 +84,18 @@ class ScanSpec(NamedTuple):
         """The operator's compute, on one target's `scanop`."""
 
         def compute(attrs: Any, data: Any, *, by: Any = None, window: Any = None) -> Any:
+            dtype, checked = self.asked_dtype(attrs, data), self.is_checked(attrs, data)
+            if checked and dtype is not None:
+                data, dtype = cast(data, dtype), None
             return scanop(
-                *(data, self.binop, self.identity, attrs.axis, self.asked_dtype(attrs, data)),
+                *(data, self.binop, self.identity, attrs.axis, dtype),
                 exclusive=attrs.exclusive,
                 reverse=attrs.reverse,
                 include_initial=attrs.include_initial,
                 by=by,
                 window=window,
+                associative=self.associative,
+                checked=checked,
             )
 
         return compute

@@ -24,7 +24,7 @@ class AxisError(TypeInferenceError, IndexError):
 
 
 class RangeError(TypeInferenceError, OverflowError):
-    """A Python integer does not fit the dtype that it meets."""
+    """An integer does not fit its dtype: a Python int, or a running sum or product."""
 
 
 class TraceError(OpdefError, TypeError):

@@ -2,8 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import attrs
@@ -64,15 +63,6 @@ def scanop_rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
     return True
 
 
-def _broadcast(shape: Sequence[Any], modifiers: Sequence[Any]) -> list[Any]:
-    """`shape` as keys or lengths of several axes broadcast it. The compute checks that they fit."""
-    dims = list(shape)
-    for own in (x.shape for x in modifiers if isinstance(x, TensorType) and x.ndim > 1):
-        pairs = zip_longest(dims[::-1], own[::-1], fillvalue=1)
-        dims = [m if isinstance(n, int) and n == 1 else n for n, m in pairs][::-1]
-    return dims
-
-
 def define_scan(
     name: str,
     binop: Callable[[Any, Any], Any],
@@ -81,28 +71,34 @@ def define_scan(
     result_dtype: Callable[[Any], Any] | None = None,
     reference: Callable[..., Any] | None = None,
     doc: str | None = None,
+    associative: bool | None = None,
+    checked: bool = False,
 ) -> "LikeCumsum":
     """Make and register a scan over one input, with `ScanopAttrs` and a strategy per target.
 
     It also takes the keyword-only inputs `by` and `window` of `topi.scanop`.
 
     Args:
-        binop: `binop(early, late)`, associative, on traced scalars.
+        binop: `binop(early, late)` on traced scalars. If it is not associative, it runs in order.
         identity: A value, or a function of the result's dtype.
         result_dtype: Maps the input's dtype to the result's, where `dtype` is not given.
         reference: `reference(attrs, data)` on NumPy arrays, for `opdef.check`.
+        associative: True vouches that `binop` may be regrouped, and False runs it in order. By
+            default it is tested on sample values when it is traced.
+        checked: With no `dtype`, a result that does not fit its integer dtype of under 64 bits
+            raises `RangeError`.
     """
     for what, function in (("binop", binop), ("result_dtype", result_dtype or binop)):
         if not callable(function):
             raise DefinitionError(f"{name}: {what}: expected a function, got {function!r}")
-    scan = ScanSpec(name, binop, identity, result_dtype)
+    if not isinstance(associative, bool | None):
+        raise DefinitionError(f"{name}: associative: expected a bool or None, got {associative!r}")
+    scan = ScanSpec(name, binop, identity, result_dtype, associative, checked)
 
     def rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
-        data, *modifiers, result = types
-        if any(isinstance(x, IncompleteType) for x in modifiers):
-            return False
+        data, *_, result = types
         if isinstance(data, TensorType):
-            data = TensorType(_broadcast(data.shape, modifiers), scan.dtype(attrs, data))
+            data = TensorType(data.shape, scan.dtype(attrs, data))
         return scanop_rel([data, result], attrs, reporter)
 
     rel.__name__, rel.__doc__ = scanop_rel.__name__, scanop_rel.__doc__

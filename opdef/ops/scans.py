@@ -16,6 +16,14 @@ from topi.ir.dtypes import is_float
 
 __all__ = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "linear_recurrence"]
 
+_DTYPES = """Floats carry float64, and bool gives int64.
+
+A result that does not fit a narrower integer dtype raises `RangeError`. With `dtype` it wraps."""
+
+
+def _same_dtype(dtype: Any) -> Any:
+    return dtype
+
 
 def _floating_dtype(dtype: Any) -> Any:
     """A float dtype itself, or the narrowest that holds an integer one, as `numpy.exp` gives."""
@@ -28,7 +36,8 @@ cumsum = define_scan(
     identity=0,
     result_dtype=counting_dtype,
     reference=references.scan(np.add, 0),
-    doc="The running sum. Floats carry float64, integers wrap, and bool gives int64.",
+    doc=f"The running sum. {_DTYPES}",
+    checked=True,
 )
 cumprod = define_scan(
     "cumprod",
@@ -36,12 +45,14 @@ cumprod = define_scan(
     identity=1,
     result_dtype=counting_dtype,
     reference=references.scan(np.multiply, 1),
-    doc="The running product. Floats carry float64, integers wrap, and bool gives int64.",
+    doc=f"The running product. {_DTYPES}",
+    checked=True,
 )
 cummax = define_scan(
     "cummax",
     topi.maximum,
     topi.lowest,
+    result_dtype=_same_dtype,
     reference=references.scan(np.maximum, -np.inf),
     doc="The running maximum. After a NaN it stays NaN.",
 )
@@ -49,6 +60,7 @@ cummin = define_scan(
     "cummin",
     topi.minimum,
     topi.highest,
+    result_dtype=_same_dtype,
     reference=references.scan(np.minimum, np.inf),
     doc="The running minimum. After a NaN it stays NaN.",
 )
@@ -59,6 +71,7 @@ logcumsumexp = define_scan(
     result_dtype=_floating_dtype,
     reference=references.scan(np.logaddexp, -np.inf),
     doc="log(cumsum(exp(data))), without overflow.",
+    associative=True,
 )
 
 
@@ -80,4 +93,5 @@ def linear_recurrence(attrs: RecurrenceAttrs, a: Any, b: Any, initial: Any = Non
 
     start = None if initial is None else (1, initial)
     data = tuple(topi.cast(x, (a * b).dtype) for x in (a, b))
-    return topi.scanop(data, compose, (1, 0), attrs.axis, reverse=attrs.reverse, initial=start)[1]
+    options = {"reverse": attrs.reverse, "initial": start, "associative": True}
+    return topi.scanop(data, compose, (1, 0), attrs.axis, **options)[1]

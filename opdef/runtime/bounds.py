@@ -1,23 +1,29 @@
-"""The message for a read out of range. A kernel only raises a flag, so this names the suspects."""
+"""The error for a kernel's failed check. It only raises a flag, so this names the suspects."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opdef.runtime.specialization import Specialization
 from opdef.tracing import concrete
+from topi.computes.exact import overflow_message
+from topi.errors import BoundsError, OpdefError, RangeError
 from topi.ir import graphs, ranges, scalar
 from topi.ir.cores import CoreLoop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom
-from topi.ir.stages import Failure
+from topi.ir.stages import Failure, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.util import trees
 
 
-def message(
+class _BoundsOrRangeError(BoundsError, RangeError):
+    """A kernel that checks both indices and results has failed."""
+
+
+def error(
     name: str, specialization: Specialization, stages: Sequence[Stage], values: dict[Atom, int]
-) -> str:
-    """For a call of `name`: the operator and tensor of each read in `stages` that can fail."""
+) -> OpdefError:
+    """For a call of `name`, an error that names each check and read in `stages` that can fail."""
     reads = [(stage, *found) for stage in stages for found in _reads(stage, {})]
     suspects = {
         _described(name, specialization, stage, tensor, values): None
@@ -25,11 +31,15 @@ def message(
         if may_fail and not isinstance(tensor.stage, Failure)
     }
     failures = (tensor.stage for _, tensor, _ in reads)
-    causes = list({x.message: None for x in failures if isinstance(x, Failure)})
-    if causes:
-        causes += [f"an index is out of range in {suspect}" for suspect in suspects]
-        return f"{name}: {', or '.join(causes)}"
-    return f"{name}: an index is out of range in {' or '.join(suspects) or 'a read'}"
+    causes = {x.message: x.error for x in failures if isinstance(x, Failure)}
+    for stage in (*stages, *(x for own in stages if isinstance(own, CoreLoop) for x in own.body)):
+        for k in stage.checked if isinstance(stage, Scan) else ():
+            causes[overflow_message(stage.dtypes[k])] = RangeError
+    if suspects or not causes:
+        causes[f"an index is out of range in {' or '.join(suspects) or 'a read'}"] = BoundsError
+    kinds = set(causes.values())
+    kind = kinds.pop() if len(kinds) == 1 else _BoundsOrRangeError
+    return kind(f"{name}: {', or '.join(causes)}")
 
 
 def _reads(stage: Stage, arguments: dict[Tensor, Tensor]) -> Iterator[tuple[Tensor, bool]]:

@@ -19,7 +19,7 @@ from opdef.runtime.outputs import Outputs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
 from topi.backend import BUFFER, Array, Backend, Launch, Place
-from topi.errors import BoundsError, TypeInferenceError
+from topi.errors import TypeInferenceError
 from topi.ir import sizes
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
@@ -301,6 +301,6 @@ def _raiser(
 
     def check(*arrays: Array) -> None:
         if int(flag(arrays)):
-            raise BoundsError(bounds.message(name, specialization, stages, values))
+            raise bounds.error(name, specialization, stages, values)
 
     return check

@@ -181,7 +181,9 @@ def _kernels(specialization: Specialization, values: dict[Atom, int]) -> Iterato
     schedules = _schedules(specialization, values)
     for group, tensors in enumerate(written):
         types = ", ".join(str(concrete(x.type, values)) for x in tensors)
-        lines = "".join(f"\n     {x}" for x in schedules.get(group, ()) if x)
+        reasons = dict.fromkeys(getattr(x, "why_in_order", "") for x in program.groups[group])
+        notes = [*schedules.get(group, ()), *(f"in order, as {x}" for x in reasons if x)]
+        lines = "".join(f"\n     {x}" for x in notes if x)
         yield f"{specialization.describe(group)} -> {types}{lines}"
 
 

@@ -66,7 +66,7 @@ def affine_scan(
         int(key == "linked" or (key not in vector and key[0] == key[1])) for key in parts
     )
     elements = tuple(as_map(shape, x) for x in parts.values())
-    scans = scanop(elements, compose, identity, axis, None, False, reverse)
+    scans = scanop(elements, compose, identity, axis, None, False, reverse, associative=True)
     return dict(zip(vector, scans))
 
 

@@ -1,29 +1,31 @@
 """A `binop` as the scans and folds that keys and windows are composed of, on scalars or tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
 
 from topi.computes import maths
-from topi.computes.along import line, part
-from topi.computes.maps import broadcast_read, zeros
+from topi.computes.along import line, part, positions
+from topi.computes.maps import broadcast_read, broadcast_to, zeros
 from topi.computes.views import expand_dims, reshape, squeeze, without
 from topi.ir import ranges, scalar
 from topi.ir.cores import Tensors, core_loop
 from topi.ir.dtypes import BOOL, highest, lowest
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
-from topi.ir.stages import Scan
+from topi.ir.stages import Recur, Reduce, Scan
 from topi.ir.tensor import Map, Tensor
 
 
 class Algebra(ABC):
-    """An associative `binop`, with the loops that can be built on it.
+    """A `binop`, with the loops that can be built on it.
 
     A value is a sequence of tensors, one for each component, in the dtypes of the state.
     """
+
+    why_in_order: str  # Why the binop may not be regrouped, or "" if it may.
 
     @abstractmethod
     def binop(self, early: Sequence[Any], late: Sequence[Any]) -> Sequence[Any]:
@@ -36,6 +38,13 @@ class Algebra(ABC):
     @abstractmethod
     def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:
         """The inclusive scan."""
+
+    @abstractmethod
+    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
+        """In order along the last loop axis, the total of the first `counts` elements of `value`.
+
+        Where a series is `done` already, its total is `start`. `counts` are at least 1.
+        """
 
     @abstractmethod
     def opposite(self) -> "Algebra":
@@ -64,6 +73,13 @@ class Algebra(ABC):
 
         return self._each(total, [*(x for m, xs in earlier for x in (m, *xs)), *last], last)
 
+    def _counting(self, state: Sequence[Any], late: Sequence[Any]) -> list[Any]:
+        """A step of `total`. The state ends with `done`, and `late` with a position and a count."""
+        (*early, done), (*own, position, count) = state, late
+        joined = (maths.where(position == 0, *pair) for pair in zip(own, self.binop(early, own)))
+        kept = [maths.where(done, *pair) for pair in zip(early, joined)]
+        return [*kept, done | (position + 1 >= count)]
+
     def _restarting(self, early: Sequence[Any], late: Sequence[Any]) -> list[Any]:
         joined = self.binop(early[:-1], late[:-1])
         kept = [maths.where(late[-1], *pair) for pair in zip(late, joined)]
@@ -76,11 +92,19 @@ class ScalarAlgebra(Algebra):
 
     update: tuple[Scalar, ...]
     products: tuple[int, ...] = ()
+    why_in_order: str = ""
 
     @classmethod
     def plain(cls, operation: str, value: Tensors) -> "ScalarAlgebra":
         """Each component under a sum, a maximum or the like."""
         return cls(tuple(scalar.make(operation, *pair) for pair in zip(*_operands(value))))
+
+    @classmethod
+    def any(cls, flags: Tensor, axes: Iterable[int]) -> Tensor:
+        """Whether some one of the `flags` is true along `axes`."""
+        axes, update = tuple(axes), cls.plain("bitwise_or", [flags]).update
+        start = zeros(without(flags.shape, axes), BOOL)
+        return Reduce.of((flags,), axes, False, (start,), update, (BOOL,), False, ()).output()
 
     def binop(self, early: Sequence[Any], late: Sequence[Any]) -> tuple[Scalar, ...]:
         states, lates = _operands(self.update)
@@ -101,14 +125,24 @@ class ScalarAlgebra(Algebra):
             seeded=False,
             products=self.products,
             exclusive=False,
+            why_in_order=self.why_in_order,
         ).outputs[: len(value)]
 
+    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
+        shape, axis = value[0].shape, value[0].ndim - 1
+        extra = positions(len(shape), axis, shape[axis]), expand_dims(counts, axis)
+        elements = tuple(broadcast_to(x, shape) for x in (*value, *extra))
+        state = tuple(broadcast_to(x, shape[:axis]) for x in (*start, done))
+        update = self._counting(_operands(state)[0], _operands(elements)[1])
+        parts = elements, (axis,), False, state, tuple(update), (), len(start)
+        return Recur.of(*parts, why_in_order=self.why_in_order).outputs[:-1]
+
     def opposite(self) -> "ScalarAlgebra":
-        return ScalarAlgebra(self.binop(*_operands(self.update)[::-1]), self.products)
+        return attrs.evolve(self, update=self.binop(*_operands(self.update)[::-1]))
 
     def segmented(self) -> "ScalarAlgebra":
         early, late = _operands([*self.update, scalar.FALSE])
-        return ScalarAlgebra(tuple(self._restarting(early, late)), self.products)
+        return attrs.evolve(self, update=tuple(self._restarting(early, late)))
 
     def ignores(self, start: Tensors) -> bool:
         """Whether `start` is plainly an identity, so that a series may as well begin with it."""
@@ -128,7 +162,7 @@ class ScalarAlgebra(Algebra):
             maths.where(late[-1], maths.where(early[-1], both, b), a)
             for a, b, both in zip(early, late, self.update)
         )
-        return ScalarAlgebra((*update, early[-1] | late[-1]), self.products)
+        return attrs.evolve(self, update=(*update, early[-1] | late[-1]))
 
     def _each(
         self, fn: Callable[[Any], Sequence[Any]], operands: Tensors, like: Tensors
@@ -152,6 +186,7 @@ class CoreAlgebra(Algebra):
 
     function: Callable[[Tensors, Tensors], Tensors]
     core_ndim: int
+    why_in_order: str = ""
 
     def binop(self, early: Sequence[Any], late: Sequence[Any]) -> Tensors:
         return [maths.cast(x, old.dtype) for x, old in zip(self.function(early, late), late)]
@@ -175,11 +210,19 @@ class CoreAlgebra(Algebra):
         start = [squeeze(part(x, axis, end, 1), axis) for x in value]
         return core_loop(step, start, [*value, first], shape, axis, reverse).outputs[: len(value)]
 
+    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
+        shape = self.loop_shape(value)
+        axis = len(shape) - 1
+        elements = [*value, positions(len(shape), axis, shape[axis]), expand_dims(counts, axis)]
+        state = [*start, broadcast_to(done, shape[:axis])]
+        loop = core_loop(lambda *both: (self._counting(*both), ()), state, elements, shape, axis)
+        return loop.outputs[:-1]
+
     def opposite(self) -> "CoreAlgebra":
-        return CoreAlgebra(lambda early, late: self.function(late, early), self.core_ndim)
+        return attrs.evolve(self, function=lambda early, late: self.function(late, early))
 
     def segmented(self) -> "CoreAlgebra":
-        return CoreAlgebra(self._restarting, self.core_ndim)
+        return attrs.evolve(self, function=self._restarting)
 
     def _each(
         self, fn: Callable[[Any], Sequence[Any]], operands: Tensors, like: Tensors

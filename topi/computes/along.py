@@ -6,6 +6,7 @@ from typing import Any
 from topi.computes import maths
 from topi.computes.maps import broadcast_read, mapped
 from topi.computes.views import expand_dims
+from topi.errors import BoundsError, OpdefError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.scalar import ReadMode, Scalar
 from topi.ir.sizes import Dim, Shape
@@ -68,14 +69,16 @@ def unbroadcast(x: Tensor, axis: int | None = None) -> Tensor:
     return Map.of(tuple(n if keep else 1 for n, keep in zip(x.shape, kept)), body).output()
 
 
-def provided(condition: Tensor, value: Tensor, message: str) -> Tensor:
-    """The integers `value`. Reading one where `condition` fails raises `BoundsError(message)`."""
-    failure = Failure.of((1,), scalar.ZERO, message).output()
+def provided(
+    condition: Tensor, value: Tensor, message: str, error: type[OpdefError] = BoundsError
+) -> Tensor:
+    """`value`. Reading an element of it where `condition` fails raises `error(message)`."""
+    failure = Failure.of((1,), scalar.ZERO, message, error).output()
 
     def element(at: Shape) -> Scalar:
         index = scalar.cast(~broadcast_read(condition, at), scalar.ZERO.dtype)
         zero = scalar.cast(failure.read((index,), "checked"), value.dtype)
-        return scalar.make("add", value.at(at), zero)
+        return scalar.make("subtract", value.at(at), zero)
 
     return mapped(value.shape, element)
 

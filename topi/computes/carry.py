@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from topi.computes import maths
-from topi.computes.maps import as_tensor, close
+from topi.computes.maps import apply, as_tensor, close
+from topi.computes.promotion import convert, holds
 from topi.errors import TraceError, TypeInferenceError
 from topi.ir import hints
 from topi.ir.dtypes import BOOL, FLOAT32, DType, is_float, is_half, promote
@@ -24,10 +25,9 @@ def carry_dtype(dtype: DType) -> DType:
 
 
 def promoted(dtype: DType, given: Scalar) -> DType:
-    """The dtype of a state that began as integers or bools, is now `dtype`, and gets `given`."""
-    if not is_float(given.dtype) or given.dtype == carry_dtype(dtype):
-        return dtype
-    return promote([(dtype, False), (given.dtype, given.weak)])[0]
+    """The dtype that a state of `dtype` widens to, as in NumPy, when it gets `given`."""
+    weak = given.weak and (is_float(given.dtype) or is_float(dtype) or holds(dtype, given))
+    return promote([(dtype, False), (given.dtype, weak)])[0]
 
 
 @contextmanager
@@ -62,9 +62,9 @@ def settle(
     start = [as_tensor(blank if callable(x) else x) for x in given]
 
     def widened(k: int, new: Scalar) -> Typed:
-        if start[k].type.weak or callable(given[k]):
+        if types[k][1]:
             return promote([types[k], (new.dtype, new.weak)])
-        return types[k] if is_float(start[k].dtype) else (promoted(types[k][0], new), False)
+        return promoted(types[k][0], new), False
 
     types = [(x.dtype, x.type.weak) for x in start]
     while True:
@@ -75,11 +75,16 @@ def settle(
         types = wider
     start = [
         maths.cast(
-            maths.cast(as_tensor(x(dtype)) if callable(x) else own, dtype), carry_dtype(dtype)
+            _as_start(as_tensor(x(dtype)) if callable(x) else own, dtype), carry_dtype(dtype)
         )
         for x, own, (dtype, _) in zip(given, start, types)
     ]
     return start, types, [y.dtype for y in ys]
+
+
+def _as_start(x: Tensor, dtype: DType) -> Any:
+    """`x` as `dtype`. A Python int that does not fit is refused."""
+    return apply(lambda value: convert(value, dtype), [x]) if x.type.weak else maths.cast(x, dtype)
 
 
 def split_step(

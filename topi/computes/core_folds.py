@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import attrs
+
 from topi.computes import along, maths, modifiers, regrouped
 from topi.computes.algebra import CoreAlgebra, CoreFold
+from topi.computes.associativity import why_in_order
 from topi.computes.carry import carry_dtype, split_binop
 from topi.computes.cores import (
     as_next,
@@ -22,9 +25,10 @@ from topi.computes.join import concatenate
 from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to
 from topi.computes.monoid import asked_dtypes, per_component, settled_dtype, spread
 from topi.computes.views import expand_dims, reshape, transpose, without
+from topi.computes.widening import Halves
 from topi.errors import TraceError, TypeInferenceError
 from topi.ir import ranges, sizes, trace
-from topi.ir.cores import Tensors, placeholders, stepping
+from topi.ir.cores import Tensors, core_type, placeholders, stepping
 from topi.ir.dtypes import BOOL, FLOAT64, DType, is_float
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Map, Tensor
@@ -54,6 +58,7 @@ def scanop(
     reset: Any = None,
     by: Any = None,
     window: Any = None,
+    associative: bool | None = None,
 ) -> tuple[Any, Any]:
     """The scan and the total of `topi.scanop` with `loop_ndim`. Each series goes in order."""
     structure, count = trees.structure(data), len(trees.leaves(data))
@@ -62,9 +67,8 @@ def scanop(
         raise TypeInferenceError(f"reset: expected bools with the loop axes, got {flags[0].type}")
     flags = [at_least(x, loop_ndim) for x in flags]
     elements = with_loop_axes([*trees.leaves(data), *flags], loop_ndim)
-    shape, keys, length = modifiers.of_scan(
-        loop_shape(elements, loop_ndim, by, window), axis, by, window
-    )
+    shape = loop_shape(elements, loop_ndim)
+    keys, length = modifiers.of_scan(shape, axis, by, window)
     elements = elements if by is None and window is None else in_full(elements, shape)
     if axis is None:
         elements, loop_ndim = _merged(elements, range(loop_ndim), loop_ndim), 1
@@ -88,6 +92,12 @@ def scanop(
     _note(CoreFold(algebra, in_full(own, shape), shown, axis, bool(reverse)))
     if keys is not None or length is not None:
         order = regrouped.Order(axis, bool(reverse), bool(exclusive), keys, length)
+        if length is not None:
+            with stepping() as scope:
+                operands = placeholders([core_type(x, loop_ndim) for x in own] * 2, scope)
+                update = algebra.binop(operands[:count], operands[count:])
+            why = why_in_order(associative, operands, update, in_full(own, shape))
+            algebra = attrs.evolve(algebra, why_in_order=why)
         value = [*own, *elements[count:]]
         start = in_full(
             [
@@ -159,8 +169,8 @@ def reduce_by(
 ) -> Any:
     """`topi.reduce` with `loop_ndim` and `by`."""
     structure, elements = trees.structure(data), with_loop_axes(trees.leaves(data), loop_ndim)
-    shape = loop_shape(elements, loop_ndim, by)
-    shape, axis, keys, count = modifiers.of_reduction(shape, axis, keepdims, by, num_groups)
+    shape = loop_shape(elements, loop_ndim)
+    axis, keys, count = modifiers.of_reduction(shape, axis, keepdims, by, num_groups)
     cores, elements = [x.shape[loop_ndim:] for x in elements], in_full(elements, shape)
     if axis is None:
         elements, shape, axis = _merged(elements, range(loop_ndim), loop_ndim), keys.shape, 0
@@ -184,7 +194,9 @@ def _note(fold: CoreFold) -> None:
 
 
 def _combined(binop: Binop, structure: trees.Structure, early: Tensors, late: Tensors) -> Tensors:
-    results = as_results(split_binop(binop, structure, early, late), "binop")
+    with Halves().tracing(widens=True):
+        results = split_binop(binop, structure, early, late)
+    results = as_results(results, "binop")
     return list(map(as_next, results, early))
 
 
@@ -224,16 +236,13 @@ def _fold_dtypes(
 ) -> tuple[list[DType], list[DType]]:
     """The dtypes of a scan's results and of its state, by the rules of a scan of scalars."""
     asked = asked_dtypes(dtype, structure)
-    dtypes = given = [x.dtype if wanted is None else wanted for x, wanted in zip(elements, asked)]
+    dtypes = [x.dtype if wanted is None else wanted for x, wanted in zip(elements, asked)]
     while True:
         types = [TensorType(core, carry_dtype(dtype)) for core, dtype in zip(cores, dtypes)]
         with stepping() as scope:
             args = placeholders(types * 2, scope)
             results = combined(args[: len(types)], args[len(types) :])
-        wider = [
-            now if is_float(given[k]) else settled_dtype(now, first_element(x), seeds[k], asked[k])
-            for k, (now, x) in enumerate(zip(dtypes, results))
-        ]
+        wider = list(map(settled_dtype, dtypes, map(first_element, results), seeds, asked))
         if wider == dtypes:
             break
         dtypes = wider

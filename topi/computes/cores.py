@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from topi.computes import maths, modifiers, regrouped
-from topi.computes.carry import Typed, settle, split_step
+from topi.computes.carry import Typed, carry_dtype, settle, split_step
 from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, mapped
 from topi.computes.views import expand_dims, reshape, without
+from topi.computes.widening import Halves
 from topi.errors import TypeInferenceError, blaming
 from topi.ir import sizes, trace
 from topi.ir.cores import Tensors, core_loop, core_type, placeholders, stepping
@@ -31,11 +32,12 @@ def recur(
     elements, given = with_loop_axes(trees.leaves(data), loop_ndim), trees.leaves(initial)
     axis = as_axis(axis, loop_ndim)
     cores = [() if callable(x) else as_tensor(x).shape[loop_ndim - 1 :] for x in given]
-    ys = None
+    ys, halves = None, Halves()
 
-    def called(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+    def called(state: Tensors, element: Tensors, wide: bool = False) -> tuple[Tensors, Tensors]:
         nonlocal ys
-        update, ys = split_step(step, initial, state, data, element)
+        with halves.tracing(wide):
+            update, ys = split_step(step, initial, state, data, element)
         update = list(map(as_next, as_results(update, "step"), state))
         return update, as_results(trees.present(ys), "step")
 
@@ -51,7 +53,8 @@ def recur(
     start, types, results = settle(given, elements, tried)
 
     def settled(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
-        update, emit = called(state, element)
+        element = cast_each(element, [carry_dtype(x.dtype) for x in element])
+        update, emit = called(state, element, wide=True)
         return cast_each(update, [x.dtype for x in state]), cast_each(emit, results)
 
     if by is not None:
@@ -62,12 +65,9 @@ def recur(
     return trees.unflatten(trees.structure(initial), finals), trees.refilled(ys, outputs)
 
 
-def loop_shape(elements: Tensors, loop_ndim: int, *given: Any) -> Shape:
-    """The loop axes, broadcast with any keys and lengths."""
-    shape = modifiers.widened(broadcast_shapes(*(x.shape[:loop_ndim] for x in elements)), *given)
-    if len(shape) > loop_ndim:
-        raise TypeInferenceError(f"by and window: expected {loop_ndim} axes at most, got {shape}")
-    return shape
+def loop_shape(elements: Tensors, loop_ndim: int) -> Shape:
+    """The loop axes of `elements`, broadcast together."""
+    return broadcast_shapes(*(x.shape[:loop_ndim] for x in elements))
 
 
 def in_full(tensors: Tensors, shape: Shape) -> list[Tensor]:
@@ -79,7 +79,7 @@ def _loop_by(
     step: Any, start: Tensors, elements: Tensors, loop_ndim: int, axis: int, reverse: bool, by: Any
 ) -> Tensors:
     """What a loop emits that begins again from `start` for each key."""
-    shape, count = loop_shape(elements, loop_ndim, by), len(elements)
+    shape, count = loop_shape(elements, loop_ndim), len(elements)
     grouping, begins = regrouped.series(modifiers.keys(by, shape, axis), axis, reverse)
     firsts = [expand_dims(at_least(x, loop_ndim - 1), axis) for x in start]
 

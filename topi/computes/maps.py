@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from topi.computes.widening import entering, entering_scalar
 from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
 from topi.ir import hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
@@ -61,11 +62,11 @@ def _has_floats(x: Any) -> bool:
 def as_scalar(x: Any) -> Scalar:
     """A traced scalar from a number, a size or a 0-d tensor. Python numbers and sizes are weak."""
     if isinstance(x, Scalar):
-        return x
+        return entering_scalar(x)
     if isinstance(x, Tensor) and not x.shape:
-        return x.at(())
+        return entering_scalar(x.at(()))
     if isinstance(x, np.generic | np.ndarray) and not x.shape:
-        return scalar.const(_plain(x), as_dtype(x.dtype))
+        return entering_scalar(scalar.const(_plain(x), as_dtype(x.dtype)))
     if isinstance(x, bool):
         return scalar.const(x, BOOL)
     if isinstance(x, float | complex):
@@ -83,13 +84,13 @@ def as_scalar(x: Any) -> Scalar:
 def as_tensor(x: Any) -> Tensor:
     """A tensor from a tensor, an array (which is copied) or a scalar."""
     if isinstance(x, Tensor):
-        return x
+        return entering(x)
     if _has_axes(x):
         array = _plain(x)
         frozen = array.flags.owndata and not array.flags.writeable
         array = np.array(array, as_dtype(array.dtype), order="C", copy=None if frozen else True)
         array.flags.writeable = False
-        return Constant(array).output()
+        return entering(Constant(array).output())
     if not isinstance(x, Scalar | Size | int | float | complex | np.generic | np.ndarray):
         raise TraceError(hints.refusal(x, "a tensor"))
     body = as_scalar(x)

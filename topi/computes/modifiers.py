@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from topi.computes import along, maths
-from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to, checked_size
+from topi.computes.maps import as_tensor, broadcast_to, checked_size
 from topi.computes.views import as_index, expand_dims, reshape
-from topi.errors import TypeInferenceError, blaming
+from topi.errors import TypeInferenceError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, INT64, is_float, is_integer
 from topi.ir.sizes import Dim, Shape, Size
@@ -31,25 +31,14 @@ def refuse(by: Any, window: Any, *, initial: Any, include_initial: bool, final: 
             raise TypeInferenceError(f"{name}: {why}; topi.reduce gives totals, also by key")
 
 
-def widened(shape: Shape, *modifiers: Any) -> Shape:
-    """`shape`, broadcast with each of the keys or lengths that has several axes."""
-    for name, given in zip(("by", "window"), modifiers):
-        if given is not None and (own := _tensor(name, given).shape)[1:]:
-            with blaming(name):
-                shape = broadcast_shapes(shape, own)
-    return shape
-
-
 def of_scan(
     shape: Shape, axis: int | None, by: Any, window: Any
-) -> tuple[Shape, Tensor | None, Dim | Tensor | None]:
-    """The `widened` loop axes of a scan, its `keys` and its `lengths`."""
-    shape = widened(shape, by, window)
+) -> tuple[Tensor | None, Dim | Tensor | None]:
+    """The `keys` and the `lengths` of a scan whose loop axes are `shape`."""
     if by is None and window is None:
-        return shape, None, None
+        return None, None
     axis = None if axis is None else as_axis(axis, len(shape))
     return (
-        shape,
         None if by is None else keys(by, shape, axis),
         None if window is None else lengths(window, shape, axis),
     )
@@ -62,8 +51,8 @@ def keys(by: Any, shape: Shape, axis: int | None) -> Tensor:
 
 def of_reduction(
     shape: Shape, axis: Any, keepdims: bool, by: Any, num_groups: Any
-) -> tuple[Shape, int | None, Tensor, Dim]:
-    """The `widened` loop axes of a reduction, its one axis, its `keys`, and the number of groups.
+) -> tuple[int | None, Tensor, Dim]:
+    """The one axis of a reduction over `shape`, its `keys`, and the number of groups.
 
     Reading a key that is not below that number raises.
     """
@@ -75,9 +64,8 @@ def of_reduction(
     count, given_keys = checked_size("num_groups", num_groups), _integers(by)
     index = as_index(maths.cast(given_keys, INT64) if given_keys.dtype == BOOL else given_keys)
     checked = along.provided(index < count, index, "by: a key is num_groups or more")
-    shape = widened(shape, by)
     axis = _one_axis(axis, len(shape), keepdims)
-    return shape, axis, _fitted("by", checked, shape, axis), count
+    return axis, _fitted("by", checked, shape, axis), count
 
 
 def _one_axis(axis: Any, ndim: int, keepdims: bool) -> int | None:
@@ -144,8 +132,12 @@ def _fitted(name: str, x: Tensor, shape: Shape, axis: int | None) -> Tensor:
         trace.require(n, "==", x.shape[0], message)
         ndim = 1 if axis is None else len(shape)
         return along.line(ndim, axis or 0, n, lambda t: x.at((t,)))
+    try:
+        whole = broadcast_to(x, shape)
+    except TypeInferenceError as error:
+        raise TypeInferenceError(f"{name}: it must broadcast to the data, but {error}") from None
     if axis is None:
-        return reshape(broadcast_to(x, shape), n)
+        return reshape(whole, n)
     x = expand_dims(x, [*range(len(shape) - x.ndim)])
     full = (1 if k != axis and sizes.same(own, 1) else shape[k] for k, own in enumerate(x.shape))
     return broadcast_to(x, tuple(full))

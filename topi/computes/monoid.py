@@ -9,9 +9,11 @@ import numpy as np
 from topi.computes import associativity, maths
 from topi.computes.algebra import ScalarAlgebra
 from topi.computes.carry import carry_dtype, closed, on_scalars, promoted, split_binop
-from topi.computes.maps import as_tensor, broadcast_to, scope
+from topi.computes.maps import as_scalar, as_tensor, broadcast_to, scope
+from topi.computes.widening import Halves
 from topi.errors import TraceError, TypeInferenceError, blaming
 from topi.ir import hints, scalar, trace
+from topi.ir.cores import Tensors
 from topi.ir.dtypes import BOOL, FLOAT64, DType, as_dtype, is_float
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
@@ -28,12 +30,13 @@ class Monoid:
     carries: tuple[DType, ...]
     update: tuple[Scalar, ...]
     products: tuple[int, ...]
+    why_in_order: str = ""
 
     @classmethod
     def trace(
         cls, data: Any, binop: Callable[[Any, Any], Any], dtype: Any, initial: Any = None
     ) -> "Monoid":
-        """Integers and bools that `binop` or `initial` gives floats are promoted to hold them."""
+        """A component with no `dtype` widens until it holds what `binop` and `initial` give it."""
         structure = trees.structure(data)
         if not trees.leaves(data):
             raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
@@ -47,16 +50,11 @@ class Monoid:
         while True:
             carries = list(map(carry_dtype, dtypes))
             results = _trace_binop(binop, structure, carries)
-            settled = tuple(
-                now if is_float(given[k]) else settled_dtype(now, results[k], starts[k], asked[k])
-                for k, now in enumerate(dtypes)
-            )
+            settled = tuple(map(settled_dtype, dtypes, results, starts, asked))
             if settled == dtypes:
                 break
             dtypes = settled
         update = list(map(scalar.cast, results, carries))
-        if trace.current().kind and not scalar.all_commutative(update):
-            associativity.probe(update)
         products = []
         for k, carry in enumerate(carries):
             if is_float(carry) and _is_plain(update, k) and not trace.current().in_step:
@@ -64,6 +62,14 @@ class Monoid:
                 update[k] = scalar.make(update[k].op, *_operands(k, FLOAT64))
                 products += [k] if update[k].op == "multiply" else []
         return cls(structure, dtypes, tuple(carries), tuple(update), tuple(products))
+
+    def probed(self, associative: Any, elements: Tensors, initial: Tensors = ()) -> "Monoid":
+        """With the reason, if there is one, why it may not be regrouped on these `elements`."""
+        if associative is None and scalar.all_commutative(self.update):
+            return self
+        graph = associativity.as_graph(self.update)
+        why = associativity.why_in_order(associative, *graph, elements, initial)
+        return attrs.evolve(self, why_in_order=why)
 
     def carried(self, values: Sequence[Any]) -> tuple[Tensor, ...]:
         """`values` rounded to the results' dtypes, and then in the carries'."""
@@ -94,7 +100,7 @@ class Monoid:
 
     @property
     def algebra(self) -> ScalarAlgebra:
-        return ScalarAlgebra(self.update, self.products)
+        return ScalarAlgebra(self.update, self.products, self.why_in_order)
 
     def segmented(self) -> "Monoid":
         """With a last, bool component: where it is true, what came before is forgotten."""
@@ -142,34 +148,42 @@ def _operands(k: int, dtype: DType, depth: int = 0) -> tuple[Scalar, Scalar]:
 def _trace_binop(
     binop: Callable[[Any, Any], Any], structure: trees.Structure, dtypes: Sequence[DType]
 ) -> tuple[Scalar, ...]:
-    with scope() as depth, on_scalars():
+    with scope() as depth, on_scalars(), Halves().tracing(widens=True):
         early, late = zip(*(_operands(k, dtype, depth) for k, dtype in enumerate(dtypes)))
         results = split_binop(binop, structure, early, late)
-    update = scalar.rewrite(closed(results, depth, "binop"), scalar.rebuild)
+    update = closed(results, depth, "binop")
+    update = tuple(
+        map(_as_weak_as, scalar.rewrite(update, scalar.rebuild), map(as_scalar, results))
+    )
     if any(x.op == "read" and x.free for x in scalar.walk(update)):
         raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
     return update
 
 
+def _as_weak_as(x: Scalar, like: Scalar) -> Scalar:
+    return scalar.with_weak(x, like.weak)
+
+
 def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
-    """The dtype of a component that began as integers or bools, after one `binop`."""
-    floats = [("binop gives", result)]
+    """The dtype of a component after one `binop`. If one was `asked` for, it stays."""
+    given = [("binop gives", result)]
     if initial is not None and not callable(initial):
         start = as_tensor(initial)
         value = start.at((0,) * start.ndim)
-        # A whole number loses nothing, and nor does an infinity that is only ever compared.
-        harmless = value.op == "const" and (
-            float(value.value).is_integer()
-            or (np.isinf(value.value) and result.op in ("maximum", "minimum", "where"))
-        )
-        floats += [] if harmless else [("initial is", value)]
-    for cause, value in floats:
-        if asked is not None and is_float(value.dtype):
+        # A whole Python float loses nothing, and nor does an infinity that is only ever compared.
+        if value.weak and value.op == "const" and is_float(value.dtype) and not is_float(dtype):
+            compared = np.isinf(value.value) and result.op in ("maximum", "minimum", "where")
+            whole = float(value.value).is_integer() and abs(value.value) < 2**63
+            value = as_scalar(0 if compared else int(value.value)) if compared or whole else value
+        given += [("initial is", value)]
+    for cause, value in given:
+        if asked is not None and is_float(value.dtype) and not is_float(asked):
             raise TypeInferenceError(
                 f"dtype: {asked} was asked for, but {cause} {value.dtype}, whose fractions it "
                 "would lose; ask for a float dtype, or round with topi.cast"
             )
-        dtype = promoted(dtype, value)
+        keeps = asked is not None or value.dtype == carry_dtype(dtype)
+        dtype = dtype if keeps else promoted(dtype, value)
     return dtype
 
 

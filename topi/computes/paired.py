@@ -123,7 +123,8 @@ def _fold_parts(
     wide = [
         maths.cast(x, t) if flag else x for x, t, flag in zip(trees.leaves(data), dtypes, flags)
     ]
-    each = ([part_dtype(x)] * 2 if x is not None and is_complex(x) else [x] for x in dtypes)
+    asked = zip(asked_dtypes(arguments.get("dtype"), structure), flags)
+    each = ([None if x is None else part_dtype(x)] * (1 + flag) for x, flag in asked)
     changes = {"data": split(wide, flags), "binop": binop, "dtype": tuple(chain(*each))}
     for what in ("identity", "initial"):
         if arguments.get(what) is not None:

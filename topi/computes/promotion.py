@@ -109,7 +109,7 @@ def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
     if is_complex(dtype):
         return operation(op, dtype, a, b)
     if not (is_integer(a.dtype) and is_integer(b.dtype)) or (
-        is_integer(dtype) and all(_holds(dtype, x) for x in (a, b))
+        is_integer(dtype) and all(holds(dtype, x) for x in (a, b))
     ):
         return make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
     if (a.dtype == UINT64) == (b.dtype == UINT64):
@@ -122,8 +122,9 @@ def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
     return make("where", negative, scalar.const(if_negative, BOOL), unsigned)
 
 
-def _holds(dtype: DType, x: Scalar) -> bool:
-    if x.op == "const":
+def holds(dtype: DType, x: Scalar) -> bool:
+    """Whether `dtype` is certain to hold the integer `x`."""
+    if x.op == "const" and is_integer(dtype):
         return bool(np.iinfo(dtype).min <= int(x.value) <= np.iinfo(dtype).max)
     return bool(np.can_cast(x.dtype, dtype))
 

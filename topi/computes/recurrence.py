@@ -9,8 +9,10 @@ from topi.computes.carry import Typed, carry_dtype, closed, on_scalars, settle, 
 from topi.computes.maps import as_scalar, as_tensor, broadcast_shapes, broadcast_to, scope
 from topi.computes.paired import on_parts
 from topi.computes.views import without
+from topi.computes.widening import Halves
 from topi.errors import TypeInferenceError
 from topi.ir import hints, scalar
+from topi.ir.dtypes import is_half
 from topi.ir.keyed import KeyedRecur
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Recur
@@ -33,9 +35,9 @@ def recur(
 
     The state, `x` and `y` are each a value or a tuple, and a None in `y` stays None. The tensors of
     `data` broadcast together, and those of `initial` against the shape without the axis. The state
-    keeps the dtypes of `initial`, but integers and bools become floats if `step` gives them floats.
-    A Python number there takes the dtype that `step` gives it, as does a function of that dtype,
-    such as `topi.lowest`. 16-bit floats are carried in float32.
+    starts in the dtypes of `initial`, and widens until `step` keeps it, as in a NumPy loop. A
+    Python number there takes the dtype that `step` gives it, as does a function of that dtype, such
+    as `topi.lowest`. Within `step`, 16-bit floats are widened to float32.
 
     With `loop_ndim`, only the first `loop_ndim` axes of `data` broadcast, and `axis` counts among
     them. The rest are core axes, which go whole to `step`. `initial` and `final` have the loop axes
@@ -50,7 +52,6 @@ def recur(
     shapes = [as_tensor(x).shape for x in given if not callable(x)]
     with _or_core_axes():
         shape = broadcast_shapes(*(x.shape for x in elements))
-    shape = modifiers.widened(shape, by)
     axis = as_axis(axis, len(shape)) if elements else axis
     rest = without(shape, [axis])
     with _or_core_axes():
@@ -60,11 +61,11 @@ def recur(
                     f"initial: expected a shape that broadcasts to {rest}, got {own}"
                 )
         rest = broadcast_shapes(rest, *shapes)
-    ys = None
+    ys, halves = None, Halves()
 
-    def traced(types: Sequence[Typed]) -> tuple[Sequence[Scalar], Sequence[Scalar]]:
+    def traced(types: Sequence[Typed], wide: bool = False) -> Any:
         nonlocal ys
-        with scope() as depth, on_scalars():
+        with scope() as depth, on_scalars(), halves.tracing(wide):
             state = [
                 scalar.with_weak(scalar.variable("state", k, dtype, depth), weak)
                 for k, (dtype, weak) in enumerate(types)
@@ -77,9 +78,11 @@ def recur(
 
     last: list[Scalar] = []
     start, types, results = settle(given, elements, traced)
-    carried = [(carry_dtype(dtype), weak) for dtype, weak in types]
-    if carried != types:
-        traced(carried)
+    if halves.seen:
+        elements = [
+            maths.cast(x, carry_dtype(x.dtype)) if is_half(x.dtype) else x for x in elements
+        ]
+        traced([(carry_dtype(dtype), weak) for dtype, weak in types], wide=True)
     formulas = scalar.rewrite(last, scalar.rebuild)
     shape = (*rest[:axis], shape[axis], *rest[axis:])
     late = tuple(broadcast_to(maths.cast(x, x.dtype), shape) for x in elements)

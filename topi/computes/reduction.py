@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from topi.computes import core_folds, maths, modifiers, regrouped
 from topi.computes.along import replaced
 from topi.computes.carry import carry_dtype
-from topi.computes.maps import as_tensor, broadcast_to, broadcast_together, mapped
+from topi.computes.maps import as_tensor, broadcast_together, mapped
 from topi.computes.monoid import Monoid
 from topi.computes.paired import on_parts
 from topi.computes.views import expand_dims, reshape, without
@@ -33,11 +33,12 @@ def reduce(
     loop_ndim: int | None = None,
     by: Any = None,
     num_groups: Any = None,
+    associative: bool | None = None,
 ) -> Any:
     """Combine `data` (a tensor or a tuple) over `axis`: one, several, or None for all.
 
-    `binop`, `identity`, `dtype` and `loop_ndim` are as in `scanop`, and elements meet in row-major
-    order. With `identity=None`, an empty axis is an error.
+    `binop`, `identity`, `dtype`, `loop_ndim` and `associative` are as in `scanop`, and elements
+    meet in row-major order. With `identity=None`, an empty axis is an error.
 
     With the keys `by`, as in `scanop`, the one `axis` stays, with a total for each key from 0 up to
     `num_groups`. An empty group gets the identity. A negative key drops its element, and one that
@@ -49,7 +50,7 @@ def reduce(
         if loop_ndim is not None:
             options = (dtype, keepdims, loop_ndim, by, num_groups)
             return core_folds.reduce_by(data, binop, identity, axis, *options)
-        return _reduce_by(data, binop, identity, axis, dtype, keepdims, by, num_groups)
+        return _reduce_by(data, binop, identity, axis, dtype, keepdims, by, num_groups, associative)
     if loop_ndim is not None:
         return core_folds.reduce(data, binop, identity, axis, dtype, keepdims, loop_ndim)
     monoid = Monoid.trace(data, binop, dtype)
@@ -71,6 +72,7 @@ def reduce(
         dtypes=monoid.dtypes,
         seeded=False,
         products=monoid.products,
+        why_in_order=monoid.probed(associative, elements).why_in_order,
     ).outputs
     kept = [expand_dims(x, axes) if keepdims else x for x in results]
     return trees.unflatten(monoid.structure, kept)
@@ -85,12 +87,13 @@ def _reduce_by(
     keepdims: bool,
     by: Any,
     count: Any,
+    associative: bool | None,
 ) -> Any:
     monoid = Monoid.trace(data, binop, dtype)
     elements = broadcast_together(monoid.carried(trees.leaves(data)))
-    shape, along, keys, count = modifiers.of_reduction(elements[0].shape, axis, keepdims, by, count)
-    value = [broadcast_to(x, shape) for x in elements]
-    value = [reshape(x, x.size) for x in value] if along is None else value
+    monoid = monoid.probed(associative, elements)
+    along, keys, count = modifiers.of_reduction(elements[0].shape, axis, keepdims, by, count)
+    value = [reshape(x, x.size) if along is None else x for x in elements]
     start = monoid.identity(identity, replaced(value[0].shape, along or 0, count))
     totals = regrouped.reduce(monoid.algebra, value, start, along or 0, keys, seeded=False)
     return trees.unflatten(monoid.structure, map(maths.cast, totals, monoid.dtypes))
@@ -212,7 +215,7 @@ def _arg_extreme(x: Any, axis: int | None, keepdims: bool, beats: Callable[..., 
         keep = beats(early[0], late[0]) | maths.isnan(early[0])
         return maths.where(keep, early[0], late[0]), maths.where(keep, early[1], late[1])
 
-    return reduce((tensor, positions), first_best, None, along, None, keepdims)[1]
+    return reduce((tensor, positions), first_best, None, along, None, keepdims, associative=True)[1]
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:

@@ -36,11 +36,11 @@ def scan(algebra: Algebra, value: Tensors, start: Tensors, order: Order, seeded:
         return _composed_scan(algebra, value, start, order, seeded)
     extra = [broadcast_to(x, value[0].shape) for x in (keys, length) if isinstance(x, Tensor)]
     common = (*value, *extra), (axis,), reverse, tuple(start), algebra.update, algebra.products
+    why = algebra.why_in_order
     if keys is None:
-        return outputs(Window.of(*common, exclusive, None if extra else length))
-    return outputs(
-        KeyedScan.of(*common, seeded or (exclusive and algebra.ignores(start)), exclusive)
-    )
+        return outputs(Window.of(*common, exclusive, None if extra else length, why_in_order=why))
+    seeded = seeded or (exclusive and algebra.ignores(start))
+    return outputs(KeyedScan.of(*common, seeded, exclusive, why_in_order=why))
 
 
 def reduce(
@@ -51,7 +51,8 @@ def reduce(
         return _composed_totals(algebra, value, start, axis, keys, seeded)
     elements = (*value, broadcast_to(keys, value[0].shape))
     parts = algebra.update, algebra.products, seeded or algebra.ignores(start)
-    return outputs(KeyedReduce.of(elements, (axis,), False, tuple(start), *parts))
+    why = algebra.why_in_order
+    return outputs(KeyedReduce.of(elements, (axis,), False, tuple(start), *parts, why_in_order=why))
 
 
 def outputs(stage: Regrouped) -> Tensors:
@@ -76,7 +77,7 @@ def composed(stage: Regrouped) -> Tensors:
     if isinstance(stage, KeyedRecur):
         return _composed_recur(stage, last)
     assert isinstance(stage, KeyedScan | KeyedReduce | Window)
-    algebra = ScalarAlgebra(stage.update, stage.products)
+    algebra = ScalarAlgebra(stage.update, stage.products, stage.why_in_order)
     if isinstance(stage, KeyedReduce):
         return _composed_totals(algebra, value, start, axis, last, stage.seeded)
     order = Order(axis, stage.reverse, stage.exclusive)

@@ -1,27 +1,106 @@
-"""Rolling windows composed of scans. Nothing is subtracted, and every length costs the same."""
+"""Rolling windows composed of scans. Nothing is subtracted, and every length costs the same.
 
+A window that may not be regrouped, or that regrouping took out of range, is totalled in order.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
-from topi.computes import along, maths
-from topi.computes.algebra import Algebra
-from topi.computes.along import replaced
-from topi.computes.maps import apply, broadcast_read, broadcast_to, mapped
-from topi.computes.views import expand_dims
-from topi.ir import scalar
-from topi.ir.cores import Tensors
-from topi.ir.dtypes import FLOAT64, INT64
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Tensor
+import attrs
 
-_BLOCK = 8  # Of a window whose length varies. One that is no longer is combined element by element.
+from topi.computes import along, maths, overflow
+from topi.computes.algebra import Algebra, ScalarAlgebra
+from topi.computes.along import replaced
+from topi.computes.maps import apply, broadcast_read, broadcast_to, mapped, zeros
+from topi.computes.views import expand_dims, without
+from topi.errors import RangeError
+from topi.ir import ranges, scalar
+from topi.ir.cores import Tensors
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
+from topi.ir.overrides import Override, handed_on
+from topi.ir.scalar import Scalar, variables
+from topi.ir.sizes import Dim, Shape
+from topi.ir.tensor import Map, Tensor
+
+# Windows whose lengths vary are combined from blocks of this size, or directly if they are shorter.
+_BLOCK = 8
+_OVERFLOW = (
+    "window: a regrouped total of finite tensors is not finite; "
+    "with associative=False each window is combined in order"
+)
 
 
 def totals(algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
-    """At each position, the total of the last `length` elements.
+    """At each position, the total of the last `length` elements."""
+    if algebra.why_in_order:
+        return _in_order(
+            algebra, value, axis, length, value, zeros(algebra.loop_shape(value), BOOL)
+        )
+    if not isinstance(algebra, ScalarAlgebra):
+        return _refusing_overflow(algebra, value, axis, length)
+    flagged = overflow.flagged(algebra.update, overflow.exact_sums(algebra.update, value))
+    if flagged.lost is scalar.FALSE:
+        return _regrouped(algebra, value, axis, length)
+    # One more component says whether an element is not finite. Such a window is left as it is.
+    state = variables("state", [*flagged.update, scalar.FALSE])
+    update = (*flagged.update, state[-1] | variables("late", state)[-1])
+    flags = _formulas([*flagged.flags, overflow.not_finite(state[: len(value)])], value)
+    found = _regrouped(attrs.evolve(algebra, update=update), [*value, *flags], axis, length)
+    (done,) = _formulas([~flagged.lost | state[-1]], found)
+    redone = _in_order(algebra, value, axis, length, found[: len(value)], done)
+    return Override.of(handed_on, tuple(found[: len(value)]), tuple(redone)).outputs
 
-    In blocks of that length, it is a suffix of one block and then a prefix of the next.
-    """
+
+def _formulas(formulas: Sequence[Scalar], state: Tensors) -> list[Tensor]:
+    """`formulas` of the "state" variables, for each element of the tensors `state`."""
+    at = ranges.indices(state[0].shape)
+    values = dict(zip(variables("state", state), (x.at(at) for x in state)))
+    return [Map.of(state[0].shape, x).output() for x in scalar.replace(formulas, values)]
+
+
+def _refusing_overflow(
+    algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor
+) -> Tensors:
+    """The regrouped totals of tensors. One that is not finite, though its elements are, raises."""
+    found, ndim = _regrouped(algebra, value, axis, length), len(algebra.loop_shape(value))
+
+    def not_finite(tensors: Tensors) -> Any:
+        flags = (ScalarAlgebra.any(~maths.isfinite(x), range(ndim, x.ndim)) for x in tensors)
+        return reduce(operator.or_, flags)
+
+    if not any(is_float(x.dtype) for x in value):
+        return found
+    flags = [not_finite(value)]
+    (excused,) = _regrouped(ScalarAlgebra.plain("bitwise_or", flags), flags, axis, length)
+    fine = excused | ~not_finite(found)
+    return [along.provided(along.trailing(fine, x.ndim), x, _OVERFLOW, RangeError) for x in found]
+
+
+def _in_order(
+    algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor, start: Tensors, done: Tensor
+) -> Tensors:
+    """Each window from its first element to its last, or `start` where it is `done` already."""
+    shape = algebra.loop_shape(value)
+    n, ndim = shape[axis], len(shape)
+    counts = maths.minimum(length, along.positions(ndim, axis, n) + 1)
+    steps = n if isinstance(length, Tensor) else ranges.minimum(length, n)
+
+    def windows(x: Tensor) -> Tensor:
+        def element(at: Shape) -> Scalar:
+            own = [*map(scalar.of_size, without(at, [ndim]))]
+            count = broadcast_read(counts, at[:ndim])
+            behind = maths.maximum(count - 1 - scalar.of_size(at[ndim]), 0)
+            return x.read(replaced(own, axis, own[axis] - behind), "unchecked")
+
+        return mapped(along.inserted(x.shape, ndim, steps), element)
+
+    return algebra.total(start, list(map(windows, value)), counts, done)
+
+
+def _regrouped(algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+    """In blocks of `length`, a window is a suffix of one block and then a prefix of the next."""
     if isinstance(length, Tensor):
         return _varying(algebra, value, axis, length)
     shape = algebra.loop_shape(value)

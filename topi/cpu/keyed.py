@@ -13,7 +13,7 @@ from topi.cpu.loops import roots_of, sweep
 from topi.cpu.memory import CACHE_LINE, Array
 from topi.cpu.tasks import Range, Task
 from topi.ir import scalar
-from topi.ir.dtypes import UINT64
+from topi.ir.dtypes import BOOL, UINT64
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, stride, variables
 from topi.lowering.keyed import SLOT, KeyedKernel
 
@@ -102,19 +102,41 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
                 at, roots_of(finals), lambda lanes: layout.loaded(entry, lanes).store(finals)
             )
 
+    def walk() -> None:
+        with b.loop(first, stop) as t:
+            at = row.at({LENGTH: t})
+            if shared:
+                if length >= _PREFETCHED_BAND:
+                    _prefetch(kernel, row.at({LENGTH: b.minimum(t + _AHEAD, stop - 1)}), task.inner)
+                visit(at, partial(layout.each, at, roots))
+            else:
+                layout.each(at, roots, lambda lane: visit(lane, lambda body: body(lane.at({}))))
+
     def hand_on() -> None:
         """Combine the earlier parts' totals into this part's, and leave those for the next."""
         task.await_turn(PART * scalar.cost(kernel.scalars()))
-        merged = Array(row.operands[kernel.merged].pointer, _BYTE)
-        with b.loop(0, groups) as g:
-            at = row.at({INNER: b.const(0)})
-            own, earlier = (x.address(g * layout.nbytes) for x in (table, merged))
-            with b.if_(first > 0):
-                late = zip(
-                    variables("late", kernel.start), layout.loaded(own, at).values(layout.state)
-                )
-                layout.save(own, at, layout.loaded(earlier, at).at(late).values(kernel.merge))
-            layout.save(earlier, at, layout.loaded(own, at).values(layout.state))
+        merged, at = Array(row.operands[kernel.merged].pointer, _BYTE), row.at({INNER: b.const(0)})
+
+        def copy(source: Array, target: Array) -> None:
+            with b.loop(0, groups) as g:
+                state = layout.loaded(source.address(g * layout.nbytes), at).values(layout.state)
+                layout.save(target.address(g * layout.nbytes), at, state)
+
+        overflows = Variable(b.const(False, BOOL))
+        with b.if_(first > 0), b.loop(0, groups) as g:
+            own, earlier = (
+                layout.loaded(x.address(g * layout.nbytes), at) for x in (table, merged)
+            )
+            late = zip(variables("late", kernel.start), own.values(layout.state))
+            total = earlier.at(late).values(kernel.merge)
+            layout.save(table.address(g * layout.nbytes), at, total)
+            lost = at.at(zip(layout.state, total)).value(kernel.not_finite)
+            overflows.set(overflows.get() | (lost & ~earlier.value(kernel.not_finite)))
+        if kernel.not_finite is not scalar.FALSE:
+            with b.if_(overflows.get()):
+                copy(merged, table)
+                walk()
+        copy(table, merged)
         task.pass_turn()
 
     roots, (first, stop) = [*kernel.update, *roots_of(kernel.stores)], task.length
@@ -126,14 +148,7 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
             if in_parts:
                 otherwise()
                 begin(kernel.neutral)
-        with b.loop(first, stop) as t:
-            at = row.at({LENGTH: t})
-            if shared:
-                if length >= _PREFETCHED_BAND:
-                    _prefetch(kernel, row.at({LENGTH: b.minimum(t + _AHEAD, stop - 1)}), task.inner)
-                visit(at, partial(layout.each, at, roots))
-            else:
-                layout.each(at, roots, lambda lane: visit(lane, lambda body: body(lane.at({}))))
+        walk()
         if in_parts:
             with b.if_(stop - first < whole):
                 hand_on()

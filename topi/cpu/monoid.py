@@ -65,12 +65,21 @@ class Combiner:
         one = self.b.intrinsic("arithmetic.fence", self.b.const(1, FLOAT64))
         return [self.b.intrinsic("fmuladd", a, one, b) for a, b in zip(early, late)]
 
-    def scan(self, lanes: Frame, carry: "Carry") -> Values:
-        """The scan of one vector of elements after `carry`, which then moves past them."""
+    def of(self, values: Values, formulas: Sequence[Scalar]) -> Values:
+        """`formulas` of the "state" variables, on `values`."""
+        return self._frame.at(zip(self.state, values)).values(formulas)
+
+    def scan(self, lanes: Frame, carry: "Carry", doubts: "Doubts | None" = None) -> Values:
+        """The scan of one vector of elements after `carry`, which then moves past them.
+
+        `doubts` takes note of the totals within the vector.
+        """
         b, elements = self.b, lanes.vectors(self.kernel.elements)
 
         def whole() -> Values:
             local = self.prefix(elements)
+            if doubts:
+                doubts.note(local, lanes.mask)
             scanned = carry.before(local)
             # One `combine` is all that must wait for the vector before.
             carry.set([*map(_one_register, carry.before(_last_lane(local, lanes)))])
@@ -86,21 +95,57 @@ class Combiner:
             results.set(whole())
         return results.get()
 
+    def is_finite(self, state: "Carry") -> Value:
+        """Whether some watched component of `state` is finite, or there is no state yet."""
+        finite = (~not_finite(state.get()[k]).any() for k in self.kernel.watched)
+        return reduce(operator.or_, finite, ~state.present)
+
     def overflows(self, before: "Carry", after: Values) -> Value:
         """Whether a watched component is finite `before`, or absent, and is not so `after`."""
         found = self.b.const(False, BOOL)
         for k in self.kernel.watched:
-            was_finite = ~before.present | ~_not_finite(before.get()[k]).any()
-            found |= was_finite & _not_finite(after[k]).any()
+            was_finite = ~before.present | ~not_finite(before.get()[k]).any()
+            found |= was_finite & not_finite(after[k]).any()
         return found
+
+
+class Doubts:
+    """What the tests of a kernel's `gates` have found in the totals of one regrouped stretch."""
+
+    def __init__(self, monoid: Combiner, width: int) -> None:
+        self._monoid, self._tests = monoid, monoid.kernel.gates
+        none = monoid.b.const(False, BOOL).spread(width)
+        self._found = [Variable(none, lasting=True) for _ in self._tests[:2]]
+
+    def clear(self) -> None:
+        for flags in self._found:
+            flags.set(False)
+
+    def note(self, totals: Values, mask: Value | None = None) -> None:
+        for flags, found in zip(self._found, self._monoid.of(totals, self._tests[:2])):
+            flags.set(flags.get() | (found & mask if mask else found))
+
+    def fail(self, incoming: "Carry") -> Value:
+        """Whether the stretch must be done again in order after the state `incoming`."""
+        monoid, b = self._monoid, self._monoid.b
+        if not self._tests:
+            return b.const(False, BOOL)
+        doubtful, nonzero = (flags.get() for flags in self._found)
+        fails = Variable(b.const(False, BOOL))
+        carried, large = (x & incoming.present for x in monoid.of(incoming.get(), self._tests[1:]))
+        with b.if_(b.intrinsic("expect", (doubtful | large).any(), False)):
+            fails.set((nonzero | carried).any() & monoid.is_finite(incoming))
+        return fails.get()
 
 
 class Output:
     """Does the stores of each vector in turn, from its inclusive scan.
 
-    `previous` is the result before the first vector. A vector in which the scan overflows is first
-    done again in order, from the result before it.
+    `previous` is the result before the first vector. A vector in which the scan overflows, or that
+    is `doubtful`, is first done again in order, from the result before it.
     """
+
+    doubtful: Value | None = None
 
     def __init__(self, monoid: Combiner, previous: Values, width: int) -> None:
         self._monoid, self._width = monoid, width
@@ -126,12 +171,13 @@ class Output:
         first, count = lanes.position(LENGTH), lanes.lanes.count or width
         real = [b.where(lanes.mask, x, 0) for x in scanned] if lanes.mask else scanned
         results = Variables(scanned)
-        suspect = reduce(operator.or_, (_not_finite(real[k]) for k in kernel.watched))
-        with b.if_(b.intrinsic("expect", suspect.any(), False)):
+        suspect = reduce(operator.or_, (not_finite(real[k]) for k in kernel.watched))
+        doubtful = self.doubtful or b.const(False, BOOL)
+        with b.if_(b.intrinsic("expect", suspect.any() | doubtful, False)):
             running = Carry(monoid, [x.lane(width - 1) for x in self._held.get()])
             with b.if_(first.eq(0) & (not kernel.seeded)):
                 running.forget()
-            with b.if_(monoid.overflows(running, real)):
+            with b.if_(monoid.overflows(running, real) | doubtful):
                 row = lanes.lanes.first.without(LENGTH)
                 with b.loop(0, count) as k:
                     running.absorb(row.at({LENGTH: first + k}).values(kernel.elements))
@@ -190,7 +236,7 @@ def _contracted(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     return scalar.node(x.op, args, x.dtype, x.payload)
 
 
-def _not_finite(x: Value) -> Value:
+def not_finite(x: Value) -> Value:
     """Whether `x` is NaN or infinite."""
     like = x.builder.const(False, BOOL).spread(x.lanes)
     classes = x.builder.const(0b10_0000_0111, INT32)

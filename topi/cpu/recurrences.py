@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from topi.cpu.builder import Value, Variables
+from topi.cpu.builder import Value, Variable, Variables
 from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.loops import roots_of, sweep, walk, walk_packed
 from topi.cpu.memory import Array
@@ -17,6 +17,7 @@ _WIDE = 1024  # From here each step's elements fill a page, and so are a stream 
 _WIDE_STEPS = 4
 _BAND_STEPS = 8  # A band of each row is no stream, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
+_UNCHECKED_STEPS = 16  # The steps between two tests of whether every series has finished.
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -45,7 +46,17 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int
 
 def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
     """A vector of series from start to finish, with its state in registers."""
-    state = _steps(kernel, lanes, lanes.vectors(kernel.start), bounds)
+    b, state = lanes.b, lanes.vectors(kernel.start)
+    if kernel.finished is None:
+        state = _steps(kernel, lanes, state, bounds)
+    else:
+        first, stop = (b.const(0), b.const(bounds)) if isinstance(bounds, int) else bounds
+        held, t, finished = Variables(state), Variable(first), kernel.finished
+        with b.while_(lambda: (t.get() < stop) & (~held.get()[finished]).any()):
+            end = b.minimum(t.get() + _UNCHECKED_STEPS, stop)
+            held.set(_steps(kernel, lanes, held.get(), (t.get(), end)))
+            t.set(end)
+        state = held.get()
     lanes.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
 
 

@@ -8,7 +8,7 @@ import attrs
 from topi.cpu.builder import Variable
 from topi.cpu.frame import Frame
 from topi.cpu.loops import roots_of, sweep
-from topi.cpu.monoid import Carry, Combiner, Output
+from topi.cpu.monoid import Carry, Combiner, Doubts, Output
 from topi.cpu.tasks import Range, Task
 from topi.cpu.tiles import Tile
 from topi.ir import scalar
@@ -34,7 +34,10 @@ def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile:
 
     def scan(bounds: Range, carry: Carry, earlier: Carry | None = None) -> None:
         def body(lanes: Frame) -> None:
-            scanned = monoid.scan(lanes, carry)
+            doubts, incoming = Doubts(monoid, width), carry.copy(width)
+            doubts.clear()
+            scanned = monoid.scan(lanes, carry, doubts)
+            output.doubtful = doubts.fail(incoming)
             if earlier:
                 output.write(lanes, earlier.before(scanned))
             else:
@@ -64,7 +67,7 @@ def tiled(
     """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
 
     A task is whole rows, or one tile of a row that threads share: the same tiles either way. If the
-    carry overflows, the tile is written first, and passes on its last result instead.
+    carry overflows or the tile is doubtful, it is written first, and passes on its last result.
     """
     b = task.frame.b
     monoid = Combiner(kernel, plain, task.frame)
@@ -90,8 +93,9 @@ def tiled(
                 with b.if_(t > 0):
                     carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
+            tiles.doubtful = tiles.doubts.fail(incoming)
             carry.set(incoming.before(tiles.settle(row, bounds, incoming, total)))
-            overflows = monoid.overflows(incoming, carry.get())
+            overflows = monoid.overflows(incoming, carry.get()) | tiles.doubtful
             with b.if_(~overflows):
                 pass_on(carry)
             ahead = Variable(b.const(tile))

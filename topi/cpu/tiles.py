@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from topi.computes.overflow import SUM_SCALE
 from topi.cpu.builder import Value, Variable
 from topi.cpu.frame import Frame, Values
 from topi.cpu.loops import divisions, quotients_over, roots_of, sweep
 from topi.cpu.memory import Array
-from topi.cpu.monoid import Carry, Combiner, Output
+from topi.cpu.monoid import Carry, Combiner, Doubts, Output, not_finite
 from topi.cpu.tasks import Range
 from topi.ir.dtypes import BOOL, FLOAT64, INT64
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, parameter
@@ -20,11 +21,16 @@ _SPARSE = 4  # For more set bits in a word, its index is split into rows once.
 
 
 class Tile:
-    """Tiles of `size` elements, a power of two, in vectors of `width`."""
+    """Tiles of `size` elements, a power of two, in vectors of `width`.
+
+    `fold` gathers the `doubts` about a tile. If they make it `doubtful`, it is redone in order.
+    """
+
+    doubtful: Value
 
     def __init__(self, monoid: Combiner, width: int, size: int) -> None:
         self.monoid, self.kernel, self.b = monoid, monoid.kernel, monoid.b
-        self.width, self.size = width, size
+        self.width, self.size, self.doubts = width, size, Doubts(monoid, width)
 
     def fold(self, row: Frame, part: Range) -> Values:
         """Combine the tile's elements into their total. No input is overwritten yet."""
@@ -47,13 +53,34 @@ class Tile:
 class Accumulate(Tile):
     """A reduction that commutes: each lane keeps a total of its own."""
 
-    def fold(self, row: Frame, part: Range) -> Values:
+    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
+        """Add up again, scaled down, the sums that overflowed."""
+        result = Carry(self.monoid, total)
+        if self.kernel.watched:
+            with self.b.if_(self.monoid.overflows(carry, plain := carry.before(total))):
+                small = self._scaled(carry.get(), SUM_SCALE), self.fold(row, part, SUM_SCALE)
+                again = self._scaled(self.monoid.combine(*small), 1 / SUM_SCALE)
+                both = enumerate(zip(plain, again))
+                result.set(
+                    [
+                        self.b.where(not_finite(x), y, x) if k in self.kernel.watched else x
+                        for k, (x, y) in both
+                    ]
+                )
+                carry.forget()
+        return result.get()
+
+    def _scaled(self, values: Values, scale: float) -> Values:
+        scaled = self.kernel.watched if scale != 1 else ()
+        return [x * scale if k in scaled else x for k, x in enumerate(values)]
+
+    def fold(self, row: Frame, part: Range, scale: float = 1) -> Values:
         kernel, monoid = self.kernel, self.monoid
         assert monoid.identity
         totals = Carry(monoid, None, self.width)
 
         def body(lanes: Frame) -> None:
-            joined = totals.before(lanes.vectors(kernel.elements))
+            joined = totals.before(self._scaled(lanes.vectors(kernel.elements), scale))
             totals.set(monoid.choose(lanes.mask, joined, totals.get()) if lanes.mask else joined)
             lanes.store(kernel.stores)
 
@@ -98,6 +125,7 @@ class Prefix(_Buffered):
     def fold(self, row: Frame, part: Range) -> Values:
         with self.b.if_(~self._folded.get()):
             self._total = Carry(self.monoid, None, self.width)
+            self.doubts.clear()
             # The least and greatest magnitude of each product so far. A NaN never comes first.
             one = self.b.const(1, FLOAT64).spread(self.width)
             self._ranges = {k: (Variable(one), Variable(one)) for k in self.kernel.products}
@@ -107,6 +135,7 @@ class Prefix(_Buffered):
     def _fold(self, first: Value, lanes: Frame) -> None:
         b, scanned = self.b, self.monoid.scan(lanes, self._total)
         self._put(lanes.position(LENGTH) - first, scanned)
+        self.doubts.note(scanned, lanes.mask)
         for k, (least, greatest) in self._ranges.items():
             size = b.intrinsic("fabs", scanned[k])
             size = b.where(lanes.mask, size, 1) if lanes.mask else size
@@ -143,11 +172,13 @@ class Prefix(_Buffered):
     ) -> Values:
         kernel, b, width = self.kernel, self.b, self.width
         output, stored = Output(self.monoid, previous, width), roots_of(kernel.stores)
+        output.doubtful = self.doubtful
         writer = partial(self._write, output, part[0], carry.copy(width))
         if not divisions([*kernel.elements, *stored], LENGTH):
             self._folded.set(part[0] + ahead + self.size <= row.value(parameter(1)))
         with b.if_(self._folded.get()) as otherwise:
             self._total.forget()
+            self.doubts.clear()
             for bound in itertools.chain(*self._ranges.values()):
                 bound.set(1)
             both = row.at({})
@@ -193,6 +224,7 @@ class Tree(_Buffered):
 
         stored = roots_of(kernel.stores) if kernel.reduction else []
         sweep(row, LENGTH, part, width, [*kernel.elements, *stored], body)
+        self.doubts.clear()
         self._top = 64 - b.intrinsic("ctlz", part[1] - part[0] - 1, flags=[b.const(False, BOOL)])
         with b.loop(0, self._top) as level:
             (below, count), (above, pairs) = self._level(level, part), self._level(level + 1, part)
@@ -200,7 +232,9 @@ class Tree(_Buffered):
             # Whole vectors are combined, so what follows the end gets harmless values.
             self._put(below + count, [x.spread(2 * width) for x in odd_one])
             with b.loop(0, pairs, width) as j:
-                self._put(above + j, monoid.combine(*self._pairs(below + 2 * j)))
+                totals = monoid.combine(*self._pairs(below + 2 * j))
+                self._put(above + j, totals)
+                self.doubts.note(totals)
             with b.if_((count & 1).ne(0)):
                 self._put(above + pairs - 1, odd_one)
         return self._get(self._level(self._top, part)[0])
@@ -210,7 +244,7 @@ class Tree(_Buffered):
         if not (self.kernel.reduction and self.kernel.watched):
             return total
         result = Carry(self.monoid, total)
-        with self.b.if_(self.monoid.overflows(carry, carry.before(total))):
+        with self.b.if_(self.monoid.overflows(carry, carry.before(total)) | self.doubtful):
             with self.b.loop(0, part[1] - part[0]) as k:
                 carry.absorb(self._get(k))
             result.set(carry.get())
@@ -240,6 +274,7 @@ class Tree(_Buffered):
             with b.if_(~carry.present):
                 self._put(below, first)
         output = Output(monoid, previous, width)
+        output.doubtful = self.doubtful
         writer = partial(self._write, output, part[0], None)
         sweep(row, LENGTH, part, width, roots_of(self.kernel.stores), writer)
         return output.last(part[1])

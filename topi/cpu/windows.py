@@ -2,6 +2,7 @@
 
 In blocks as long as the window, a result is a suffix of the block before and then a prefix of its
 own. A task is whole blocks, and also reads the one before them. Every schedule gives the same bits.
+A window that regrouping took out of range, or that may not be regrouped, is totalled in order.
 """
 
 from functools import partial
@@ -70,6 +71,7 @@ def _walk(
     size, start = lanes.value(kernel.window), lanes.vectors(kernel.start)
     prefix, total, previous = Variables(start), Variables(start), Variables(start)
     offset, joins = Variable(b.const(0)), Variable(b.const(False, BOOL))
+    tainted = Variable(b.const(0).spread(width))
 
     def combine(early: Values, following: Values) -> Values:
         return lanes.at([*zip(state, early), *zip(late, following)]).vectors(kernel.combine)
@@ -81,7 +83,42 @@ def _walk(
         for buffer, value in zip(buffers, values):
             buffer.store(k * width, value)
 
+    def of(values: Values, formula: Scalar) -> Value:
+        return lanes.at(zip(state, values)).vectors([formula])[0]
+
+    def in_order(t: Value) -> Values:
+        """The window that ends at step `t`. Notes how long a window will hold a NaN or infinity."""
+        first = b.where(t < size, 0, t + 1 - size)
+        running = Variables(start)
+        with b.loop(first, t + 1) as k:
+            element = lanes.at({LENGTH: k}).vectors(kernel.elements)
+            both = zip(element, combine(running.get(), element))
+            running.set(b.where(k.eq(first), *pair) for pair in both)
+            tainted.set(b.where(of(element, kernel.not_finite), k + size, tainted.get()))
+        return running.get()
+
+    def repair(t: Value) -> None:
+        lost = of(total.get(), kernel.lost)
+        with b.if_(b.intrinsic("expect", lost.any(), False)):
+            lost = lost & lanes.mask if lanes.mask else lost
+            with b.if_((lost & (tainted.get() <= t)).any()):
+                both = zip(in_order(t), total.get())
+                total.set([b.where(lost & (tainted.get() <= t), *pair) for pair in both])
+
     def step(frame: Frame, writes: bool = True) -> None:
+        if kernel.lost is scalar.TRUE:
+            total.set(in_order(frame.value(LENGTH)))
+        else:
+            regroup(frame)
+        if kernel.lost.op != "const":
+            with b.if_(frame.value(LENGTH) >= bounds[0] - 1):
+                repair(frame.value(LENGTH))
+        if writes:
+            shown = previous if kernel.exclusive else total
+            frame.at(zip(state, shown.get())).store(kernel.stores)
+        previous.set(total.get())
+
+    def regroup(frame: Frame) -> None:
         k, element = offset.get(), frame.vectors(kernel.elements)
         with b.if_(b.intrinsic("expect", k.eq(0), False)) as otherwise:
             prefix.set(element)
@@ -100,12 +137,8 @@ def _walk(
             otherwise()
             with b.if_(joins.get()):
                 total.set(combine(get(k + 1), prefix.get()))
-        if writes:
-            frame.at(zip(state, (previous if kernel.exclusive else total).get())).store(
-                kernel.stores
-            )
-        previous.set(total.get())
 
-    with b.if_(follows), b.loop(bounds[0] - size, bounds[0]) as t:
+    before = 1 if kernel.lost is scalar.TRUE else size
+    with b.if_(follows), b.loop(bounds[0] - before, bounds[0]) as t:
         step(lanes.at({LENGTH: t}), writes=False)
     walk(lanes, bounds, [*kernel.elements, *roots_of(kernel.stores)], kernel.stores, step)

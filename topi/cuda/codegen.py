@@ -63,6 +63,12 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     ]
     if isinstance(kernel, ScanKernel | RecurKernel):
         sections += _ends(kernel)
+    if isinstance(kernel, RecurKernel):
+        done = "false" if kernel.finished is None else f"state.s{kernel.finished}"
+        sections += [
+            [f"constexpr bool FINISHES = {str(kernel.finished is not None).lower()};"],
+            block("DEVICE bool is_finished(const State& state)", [f"return {done};"]),
+        ]
     if isinstance(kernel, ScanKernel):
         sections += _operator(kernel, pack)
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"

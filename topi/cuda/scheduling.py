@@ -246,4 +246,5 @@ def state_bytes(kernel: ScanKernel) -> int:
 def aggregate_bytes(kernel: ScanKernel) -> int:
     """An upper bound on the size of the C++ `Aggregate`: see topi/gpu/aggregates.py."""
     state = state_bytes(kernel)
-    return 2 * state + 16 * len(kernel.products) if kernel.products else state
+    state = 2 * state + 16 * len(kernel.products) if kernel.products else state
+    return state + 8 * (len(kernel.watched) if kernel.commutative else bool(kernel.gates))

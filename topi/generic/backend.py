@@ -57,7 +57,9 @@ class _Run:
     def kernel(self, kernel: Kernel) -> None:
         if isinstance(kernel, kernels.CompactKernel):
             kernel = kernel.as_scan()
-        if isinstance(kernel, ScanKernel | RecurKernel):
+        if isinstance(kernel, RecurKernel) and kernel.finished is not None and not kernel.stores:
+            finals = self.pending(kernel.final_stores, self.until_finished(kernel, kernel.finished))
+        elif isinstance(kernel, ScanKernel | RecurKernel):
             state = variables("state", kernel.start)
             states = self.states(kernel)
             after = isinstance(kernel, ScanKernel) and not kernel.exclusive
@@ -69,6 +71,16 @@ class _Run:
         stores = self.pending(kernel.stores, self.values) if self.shape[1] else []
         for operand, offset, value in stores + finals:
             self.buffers[operand][offset] = value
+
+    def until_finished(self, kernel: RecurKernel, finished: int) -> Values:
+        """The variables after the last step that some series needs."""
+        names, state = variables("state", kernel.start), self.evaluate(kernel.start, self.rows)
+        for t in range(self.shape[1]):
+            if np.all(state[finished]):
+                break
+            known = self.rows | dict(zip(names, state)) | {kernels.LENGTH: np.int64(t)}
+            state = self.evaluate(kernel.update, known)
+        return self.rows | dict(zip(names, state))
 
     def states(self, kernel: ScanKernel | RecurKernel) -> list[Any]:
         """The state before each element and after the last."""

@@ -5,6 +5,9 @@ there an aggregate also bounds the magnitudes that were met. `advance` tells fro
 skipping gives what multiplying in order would, and fails if not. It fails only while a product
 crosses an end of the range. Once that is zero, infinite or NaN, or too small for the factors to
 change it, just their signs and classes matter, and those regroup exactly.
+
+With gates, an aggregate also has what their tests found in it. With plain sums that may overflow,
+it has those sums scaled down as well, which then stand in.
 """
 
 import math
@@ -14,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.computes.maths import copysign, isfinite, where
+from topi.computes.overflow import SUM_SCALE
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT64, UINT64
 from topi.ir.scalar import TRUE, Scalar, cast, const, make, node
@@ -61,6 +65,8 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
         for k, x in enumerate(state if kernel.products else ())
     ]
     fields = (*state, *classes, *(_magnitude(state[k]) for k in kernel.products for _ in range(4)))
+    sums, first = kernel.watched if kernel.commutative else (), len(fields)
+    fields += (*(state[k] * SUM_SCALE for k in sums), *kernel.gates[:2])
     early, late = variables("early", fields), variables("late", fields)
     joined = combine(early[:count], late[:count])
     joined += combine(early[count : 2 * count], late[count : 2 * count]) if classes else []
@@ -86,8 +92,18 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
         kept, probe = (combine(y, late[count : 2 * count])[k] for y in (state, poisoned))
         right &= plain | (CARRIED & (_absorbs(x) | stuck) & (probe != probe))
         moved[k] = where(plain, moved[k], kept)
-    for k in kernel.watched:
-        right &= isfinite(moved[k]) | (CARRIED & ~isfinite(state[k]))
+    for k, a, b in zip(sums, early[first:], late[first:]):
+        joined.append(a + b)
+        scaled = where(CARRIED, state[k] * SUM_SCALE + b, b) * (1 / SUM_SCALE)
+        moved[k] = where(isfinite(moved[k]), moved[k], scaled)
+    finite = [~CARRIED | isfinite(state[k]) for k in kernel.watched if k not in sums]
+    for k, was_finite in zip(kernel.watched, finite):
+        right &= isfinite(moved[k]) | ~was_finite
+    if kernel.gates:
+        (doubtful,) = scalar.replace(kernel.gates[:1], dict(zip(state, joined)))
+        joined += [early[-2] | late[-2] | doubtful, early[-1] | late[-1]]
+        nonzero, large = (CARRIED & x for x in kernel.gates[1:])
+        right &= ~((late[-2] | large) & (late[-1] | nonzero) & scalar.any_of(finite))
     return Aggregates(fields, tuple(joined), tuple(moved), right)
 
 

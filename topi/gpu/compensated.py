@@ -66,6 +66,7 @@ def compensated(kernel: ScanKernel) -> ScanKernel:
         start=components(kernel.start),
         products=tuple(places[k] for k in kernel.products),
         watched=tuple(places[k] for k in kernel.watched),
+        gates=scalar.rewrite(kernel.gates, rule),
         narrow_sums=(),
     )
 

@@ -116,6 +116,11 @@ def variable(role: str, number: int, dtype: DType, depth: int = 0) -> Scalar:
     return node("var", (), dtype, Var(role, number, depth))
 
 
+def variables(role: str, like: Iterable[Any]) -> tuple[Scalar, ...]:
+    """The "state" or "late" variables for a tuple of scalars or tensors."""
+    return tuple(variable(role, k, x.dtype) for k, x in enumerate(like))
+
+
 def is_commutative(result: Scalar, number: int) -> bool:
     """Whether a binop's component `number` is just a sum, a maximum or the like of its operands."""
     operands = {variable(role, number, result.dtype) for role in ("state", "late")}

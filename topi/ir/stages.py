@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from topi.errors import BoundsError, OpdefError
 from topi.ir import sizes
 from topi.ir.dtypes import INT64, DType
 from topi.ir.scalar import Scalar
@@ -19,7 +20,8 @@ class Loop(Stage):
     """Walks `axes` of `elements`, which share one shape, carrying a tuple of values.
 
     `start` has the shape without those axes. `update` gives the next state from the "state"
-    variables and the "late" variables, which stand for an element. It may read 0-d tensors.
+    variables and the "late" variables, which stand for an element. It may read 0-d tensors. Where
+    `update` is a binop that may not be regrouped, `why_in_order` gives the reason.
     """
 
     elements: tuple[Tensor, ...]
@@ -27,6 +29,7 @@ class Loop(Stage):
     reverse: bool
     start: tuple[Tensor, ...]
     update: tuple[Scalar, ...]
+    why_in_order: str = attrs.field(default="", kw_only=True)
 
     @property
     def shape(self) -> Shape:
@@ -56,7 +59,7 @@ class Loop(Stage):
 
 @attrs.frozen(eq=False, repr=False)
 class Fold(Loop):
-    """A loop whose `update` is associative. Elements and state have the carry's dtypes.
+    """A loop whose `update` is a binop. Elements and state have the carry's dtypes.
 
     Outputs are the state cast to `dtypes`. If `seeded`, `start` is a carry-in; if not, it is the
     identity, which is only ever an output. `products` numbers the plain float products.
@@ -73,9 +76,13 @@ class Fold(Loop):
 
 @attrs.frozen(eq=False, repr=False)
 class Scan(Fold):
-    """Along one axis. Outputs: each component's scan, then each component's total."""
+    """Along one axis. Outputs: each component's scan, then each component's total.
+
+    The `checked` components are sums of integers, which raise `RangeError` where they would wrap.
+    """
 
     exclusive: bool
+    checked: tuple[int, ...] = ()
 
     @property
     def num_outputs(self) -> int:
@@ -93,9 +100,13 @@ class Reduce(Fold):
 
 @attrs.frozen(eq=False, repr=False)
 class Recur(Loop):
-    """In order along one axis. Outputs: `emit`, of the variables of `update`, then the state."""
+    """In order along one axis. Outputs: `emit`, of the variables of `update`, then the state.
+
+    Once the bool component `finished` is true no step changes the state, so the loop may end there.
+    """
 
     emit: tuple[Scalar, ...]
+    finished: int | None = None
 
     @property
     def formulas(self) -> tuple[Scalar, ...]:
@@ -201,6 +212,7 @@ class Measure(Map):
 
 @attrs.frozen(eq=False, repr=False)
 class Failure(Map):
-    """A tensor that is there to be read out of range, which raises `message`."""
+    """A tensor that is there to be read out of range, which raises `error(message)`."""
 
     message: str
+    error: type[OpdefError] = BoundsError

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from topi.computes import overflow
 from topi.computes.views import without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import FLOAT64, INT64
@@ -18,7 +19,6 @@ from topi.lowering.domain import Domain, Parameter, split_map
 from topi.lowering.fusion import Fusion, Group, Root
 from topi.lowering.inline import Element, Inliner
 from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
-from topi.lowering.overflow import watched_components
 from topi.lowering.steps import KernelStep
 
 _RAISED = scalar.const(1, np.dtype("int32"))
@@ -140,12 +140,19 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
         results = tuple(map(scalar.cast, state, stage.dtypes))
         results = results * 2 if isinstance(stage, Scan) else results
         cls, parts = kernels.ScanKernel, _fold_parts(stage, elements, formulas)
+        if isinstance(stage, Scan):
+            totals = stage.outputs[stage.num_running :]
+            shows_total = any(x.final for x in group.roots[1:]) or not body.stored.isdisjoint(
+                totals
+            )
+            body.take([Element(TRUE, _wraps(stage, elements, shows_total))])
     else:
         assert isinstance(stage, Recur)
         late = dict(zip(variables("late", elements), elements))
         body.out_of_range[0], *replaced = scalar.replace([body.out_of_range[0], *formulas], late)
         results = (*replaced[len(state) :], *state)
         cls, parts = kernels.RecurKernel, {"update": tuple(replaced[: len(state)])}
+        parts["finished"] = stage.finished
     for tensor, value in zip(stage.outputs, results):
         final = tensor.slot >= stage.num_running
         body.define(tensor, row if final else at, value, final)
@@ -154,33 +161,47 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     last = max(stage.axes, default=-1)
     outer = [k for k in range(last) if k not in stage.axes]
     domain = Domain(shape, (outer, stage.axes, range(last + 1, len(shape))), stage.reverse)
-    return body.finish(cls, domain, start=start, **parts)
+    step = body.finish(cls, domain, start=start, **parts)
+    if stage.why_in_order and isinstance(step.kernel, kernels.ScanKernel):
+        return attrs.evolve(step, kernel=step.kernel.in_order())
+    return step
+
+
+def _wraps(stage: Scan, elements: Scalars, shows_total: bool) -> Scalar:
+    """Whether one of the `checked` sums wraps as it takes in this element."""
+    flags, (axis,) = [], stage.axes
+    for k in stage.checked:
+        x, state = elements[k], variables("state", elements)[k]
+        before, after = (state, state + x) if stage.exclusive else (state - x, state)
+        wraps = (after < before) ^ (x < 0)
+        if stage.exclusive and not shows_total:
+            position = ranges.indices(stage.shape)[axis]
+            later = position if stage.reverse else stage.shape[axis] - 1 - position
+            wraps &= scalar.at_least_zero(later - 1)
+        flags.append(wraps)
+    return any_of(flags)
 
 
 def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, Any]:
+    narrow_sums = tuple(
+        k
+        for k, (x, dtype) in enumerate(zip(stage.update, stage.dtypes))
+        if x.dtype == FLOAT64 != dtype and overflow.is_sum(x, k)
+    )
+    exempt = (*stage.products, *narrow_sums)
     return {
         "elements": elements,
         "combine": combine,
         "seeded": stage.seeded,
         "exclusive": isinstance(stage, Scan) and stage.exclusive,
         "products": stage.products,
-        "watched": watched_components(stage.update, stage.products),
+        "watched": overflow.watched_components(combine, exempt),
+        "gates": (overflow.gates_of(combine, exempt) or ())[:3],
         # A float product keeps a scan's grouping, which knows how to stay in range.
         "reduction": isinstance(stage, Reduce) and not stage.products,
         "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, stage.dtypes)),
-        "narrow_sums": tuple(
-            k
-            for k, (x, dtype) in enumerate(zip(stage.update, stage.dtypes))
-            if x.dtype == FLOAT64 != dtype and _is_sum(x, k)
-        ),
+        "narrow_sums": narrow_sums,
     }
-
-
-def _is_sum(update: Scalar, k: int) -> bool:
-    """Whether component `k` is a plain sum, which a reset may start again."""
-    while update.op == "where" and update.args[1].op == "var":
-        update = update.args[2]
-    return update.op == "add" and scalar.is_commutative(update, k)
 
 
 def _count(stage: Compact, fusion: Fusion) -> KernelStep:

@@ -19,7 +19,7 @@ import attrs
 from topi.ir import scalar
 from topi.ir.dtypes import INT64, DType
 from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, make
-from topi.ir.tensor import Tensor
+from topi.ir.scalar import variables as variables
 from topi.util.interning import cached_property
 
 OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in range(3))
@@ -29,11 +29,6 @@ Scalars: TypeAlias = tuple[Scalar, ...]
 
 def parameter(number: int) -> Scalar:
     return scalar.variable("parameter", number, INT64)
-
-
-def variables(role: str, like: Iterable[Scalar | Tensor]) -> Scalars:
-    """The "state" or "late" variables for a tuple of values."""
-    return tuple(scalar.variable(role, k, x.dtype) for k, x in enumerate(like))
 
 
 @attrs.frozen
@@ -157,11 +152,13 @@ class RecurKernel(Kernel):
     """Strictly in order along LENGTH. `update` and `stores` see the state before the step.
 
     `start` and `final_stores` depend on OUTER and INNER alone; `final_stores` see the last state.
+    Once the bool component `finished` is true no step changes the state, so the loop may end there.
     """
 
     start: Scalars
     update: Scalars
     final_stores: tuple[Store, ...]
+    finished: int | None = None
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -175,7 +172,8 @@ class ScanKernel(Kernel):
 
     `products` numbers the components that are plain float products: where regrouping takes one out
     of `SAFE_PRODUCTS`, that stretch is redone in order. So is one over which a `watched` component
-    stops being finite. In a `reduction` no per-element store reads the state, and grouping may
+    stops being finite, and one that fails the tests in `gates`, which are the first three of an
+    `overflow.Gates`. In a `reduction` no per-element store reads the state, and grouping may
     differ from a scan's. A `widened` state is larger than the results that it is rounded to.
     Grouping depends on `combine`, these flags and the extents alone.
     """
@@ -188,14 +186,15 @@ class ScanKernel(Kernel):
     final_stores: tuple[Store, ...]
     products: tuple[int, ...] = ()
     watched: tuple[int, ...] = ()
+    gates: Scalars = ()
     reduction: bool = False
     widened: bool = False
     narrow_sums: tuple[int, ...] = ()  # Plain sums in float64, of floats that have fewer bits.
 
     @property
     def redoes(self) -> bool:
-        """Whether a stretch may have to be done again in order."""
-        return bool(self.products or self.watched)
+        """Whether a GPU may have to do a stretch again in order. Plain sums are scaled instead."""
+        return bool(self.products or (self.watched and not self.commutative))
 
     @cached_property
     def commutative(self) -> bool:

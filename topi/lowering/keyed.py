@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 
+from topi.computes import overflow
 from topi.computes.algebra import ScalarAlgebra
 from topi.computes.along import replaced
 from topi.computes.views import without
@@ -35,6 +36,7 @@ class KeyedKernel(Kernel):
 
     Where there is a `merge`, of the "state" and "late" variables, a part of LENGTH may be totalled
     from `neutral`. Operand `merged` has the bytes of `MAX_MERGED` states at most, for handing on.
+    A part whose merge makes a state `not_finite` is walked again, from the totals before it.
     """
 
     key: Scalar = attrs.field(eq=id)
@@ -44,6 +46,7 @@ class KeyedKernel(Kernel):
     final_stores: tuple[Store, ...]
     merge: Scalars = ()
     neutral: Scalars = ()
+    not_finite: Scalar = attrs.field(default=FALSE, eq=id)
     merged: int = -1
 
 
@@ -51,7 +54,9 @@ class KeyedKernel(Kernel):
 class WindowKernel(Kernel):
     """In `stores` the state is the total, under `combine`, of the last `window` of the `elements`.
 
-    If `exclusive` they are those before this one, and at first the state is `start`.
+    If `exclusive` they are those before this one, and at first the state is `start`. A total for
+    which `lost` holds is worked out again in order, unless one of its elements is not finite. If
+    `lost` is plainly true, every total is worked out in order.
     """
 
     in_place = False
@@ -61,6 +66,8 @@ class WindowKernel(Kernel):
     start: Scalars
     exclusive: bool
     window: Scalar = attrs.field(eq=id)
+    lost: Scalar = attrs.field(eq=id)
+    not_finite: Scalar = attrs.field(eq=id)  # Of an element, which is in the "state" variables.
     final_stores: tuple[Store, ...]
 
 
@@ -99,7 +106,15 @@ def _regrouped(group: Group, fusion: Fusion) -> KernelStep:
     if isinstance(stage, Window):
         assert stage.length is not None
         window = of_size(ranges.minimum(stage.length, shape[stage.axis]))
-        parts = {"elements": elements, "combine": formulas, "window": window}
+        update, flags, lost = overflow.flagged(
+            formulas, overflow.exact_sums(stage.update, stage.elements)
+        )
+        if stage.why_in_order:
+            update, flags, lost = formulas, (), TRUE
+        parts = {"window": window, "lost": lost, "not_finite": overflow.not_finite(state)}
+        flags = scalar.replace(flags, dict(zip(state, elements)))
+        parts |= {"elements": (*elements, *flags), "combine": update}
+        start = (*start, *[FALSE] * len(flags))
         cls, parts["exclusive"] = WindowKernel, stage.exclusive
     else:
         if isinstance(stage, KeyedRecur):
@@ -119,10 +134,13 @@ def _regrouped(group: Group, fusion: Fusion) -> KernelStep:
         parts = {"key": elements[-1], "groups": groups, "update": tuple(filled[: len(formulas)])}
         shown = tuple(filled[len(formulas) :])
         if final and scalar.all_commutative(formulas) and all(x.op != "multiply" for x in formulas):
+            exact = overflow.exact_sums(formulas, stage.elements)
+            watched = overflow.watched_components(formulas, exact)
             count = ranges.minimum(results[stage.axis], MAX_MERGED)
             room = Map((count, len(start)), scalar.ZERO).output()
             parts |= {
                 "merge": formulas,
+                "not_finite": overflow.not_finite(state[k] for k in watched),
                 "neutral": identities(formulas),
                 "merged": domain.operand(room),
             }

@@ -37,7 +37,7 @@ def _formula(x: Scalar) -> str:
     if x.op != "var":
         return f"{x.op}({', '.join(map(_formula, x.args))})"
     role, number, depth = x.var
-    name = ("outer", "length", "inner")[number] if role == "axis" else f"{role}{number}"
+    name = ("outer", "length", "inner", "slot")[number] if role == "axis" else f"{role}{number}"
     return f"{name}{depth or ''}"
 
 

@@ -162,6 +162,9 @@ def _elements(kernel: Kernel) -> list[list[str]]:
             _function(kernel, "start(at: At)", kernel.start),
             _function(kernel, "finish(at: At, state: State)", stores=kernel.final_stores),
         ]
+    if isinstance(kernel, RecurKernel):
+        done = "false" if kernel.finished is None else f"state.s{kernel.finished} != 0u"
+        sections += [block("fn is_finished(state: State) -> bool", [f"return {done};"])]
     return sections + (_operator(kernel) if isinstance(kernel, ScanKernel) else [])
 
 

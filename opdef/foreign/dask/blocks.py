@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from opdef.foreign.dask.loops import Carried, axis_of, final_number, with_numbers
+from opdef.foreign.dask.loops import Carried, axis_of, final_number, scaled_sums, with_numbers
 from opdef.foreign.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes import maths
+from topi.computes.overflow import SUM_SCALE
 from topi.ir import ranges, scalar, sizes
 from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import BOOL, DType
@@ -59,8 +60,18 @@ class Block:
     def last_state(self, stage: Carried, alone: bool = False) -> tuple[Tensor, ...]:
         """The state of `stage` after this block, unrounded: from its carry-in, or `alone`."""
         loop, carries = self._loop(stage, self.axes, alone), tuple(x.dtype for x in stage.start)
-        loop = loop.replace(dtypes=carries, exclusive=False) if isinstance(loop, Scan) else loop
-        return loop.outputs[-len(carries) :]
+        if isinstance(loop, Scan):
+            loop = loop.replace(dtypes=carries, exclusive=False)
+        finals = loop.outputs[-len(carries) :]
+        if sums := scaled_sums(stage):
+            assert isinstance(loop, Scan)
+            parts = (
+                (x * SUM_SCALE if k in sums else x for k, x in enumerate(some))
+                for some in (loop.elements, loop.start)
+            )
+            scaled = loop.replace(elements=tuple(next(parts)), start=tuple(next(parts)))
+            finals += tuple(scaled.output(len(carries) + k) for k in sums)
+        return finals
 
     def combined(self, stage: Scan) -> tuple[Tensor, ...]:
         """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""
@@ -72,6 +83,7 @@ class Block:
             for k, x in enumerate(values)
         }
         bodies = scalar.replace(self._formulas(stage, self.axes), operands)
+        bodies += tuple(a.at(at) + b.at(at) for a, b in zip(early, late))[len(bodies) :]
         return tuple(Map.of(early[0].shape, body).output() for body in bodies)
 
     def _tensor(self, tensor: Tensor, link: Link) -> Tensor:
@@ -177,13 +189,18 @@ class Block:
                 return (*own[:along], order[-1] if final else before[own[along]], *own[along + 1 :])
 
             self.feeds.append(Feed(self._tasks.carries(stage, tuple(grid)), locate))
-            self._carries[stage, axes, final] = self._state(stage, axes)
+            state = self._state(stage, axes)
+            for k, scaled in zip(scaled_sums(stage), state[len(stage.start) :]):
+                state[k] = maths.where(maths.isfinite(state[k]), state[k], scaled / SUM_SCALE)
+            self._carries[stage, axes, final] = state[: len(stage.start)]
         return self._carries[stage, axes, final]
 
     def _state(self, stage: Carried, axes: Link) -> list[Tensor]:
-        finals = stage.outputs[-len(stage.start) :]
-        shapes = (self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals)
-        return [self._input(shape, x.dtype) for shape, x in zip(shapes, stage.start)]
+        """New inputs for a state of `stage`, and then for its `scaled_sums`."""
+        finals, count = stage.outputs[-len(stage.start) :], len(stage.start)
+        shapes = [self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals]
+        numbers = (*range(count), *scaled_sums(stage))
+        return [self._input(shapes[k], stage.start[k].dtype) for k in numbers]
 
     def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:
         self.inputs.append(Input.of(len(self.inputs), TensorType(shape, dtype)).output())

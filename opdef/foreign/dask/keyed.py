@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opdef.foreign.dask.loops import goes_in_order
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Access
 from topi.computes.algebra import ScalarAlgebra
@@ -121,7 +122,7 @@ class Planner:
             total: Any = (partial(_flagged, stage.seeded), strip.start)
             for at, elements in zip(strip.indices, strip.elements):
                 block = (partial(_block_totals, self._program), strip.captured)
-                if stage.products:  # One block's product may leave the range where no other does.
+                if goes_in_order(stage):
                     layer[name, "so far", *at] = (*block, total, elements)
                 else:
                     layer[name, "own", *at] = (*block, (_absent, strip.start), elements)

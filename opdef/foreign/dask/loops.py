@@ -5,8 +5,11 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from topi.computes.overflow import exact_sums, watched_components
 from topi.ir import ranges, scalar
 from topi.ir.cores import CoreLoop
+from topi.ir.dtypes import FLOAT64
+from topi.ir.keyed import KeyedReduce
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Size
 from topi.ir.stages import Recur, Scan
@@ -19,6 +22,25 @@ Carried: TypeAlias = Scan | Recur | CoreLoop
 
 def axis_of(stage: Carried) -> int:
     return stage.axis if isinstance(stage, CoreLoop) else stage.axes[0]
+
+
+def goes_in_order(stage: Any) -> bool:
+    """Whether a loop's state must go from chunk to chunk, as chunks cannot be totalled alone.
+
+    The total of one chunk may leave the range of its dtype where no running total does.
+    """
+    if not isinstance(stage, Scan | KeyedReduce) or stage.products or stage.why_in_order:
+        return True
+    if isinstance(stage, Scan) and scalar.all_commutative(stage.update):
+        return bool(stage.checked)
+    return bool(watched_components(stage.update, exact_sums(stage.update, stage.elements)))
+
+
+def scaled_sums(stage: Carried) -> tuple[int, ...]:
+    """The plain float64 sums. Each is also carried scaled down, in case a total overflows."""
+    if not isinstance(stage, Scan) or goes_in_order(stage):
+        return ()
+    return tuple(k for k in watched_components(stage.update) if stage.dtypes[k] == FLOAT64)
 
 
 def final_number(x: Tensor) -> int | None:

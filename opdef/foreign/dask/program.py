@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
 from opdef.runtime.executable import Executable
@@ -66,7 +67,7 @@ def _scalar(op: str, args: tuple[Scalar, ...], dtype: Any, payload: Any) -> Scal
 
 _MAKERS: dict[str, Any] = {
     "tensor": Stage.output,
-    "stage": lambda cls, *fields: cls.of(*fields),
+    "stage": lambda cls, *fields: cls.of(**dict(zip(attrs.fields_dict(cls), fields))),
     "const": lambda bits, dtype: scalar.const(np.frombuffer(bits, dtype)[0], dtype),
     "scalar": _scalar,
     "results": lambda results: results,

@@ -13,7 +13,7 @@ from dask.tokenize import tokenize
 
 from opdef.foreign.dask.blocks import Block, Edges, Feed, Index, filled
 from opdef.foreign.dask.keyed import Planner, Strip
-from opdef.foreign.dask.loops import Carried
+from opdef.foreign.dask.loops import Carried, goes_in_order
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Chunks, Splitting, flat_cuts, in_runs
 from strategies import Target
@@ -71,14 +71,13 @@ class Tasks:
     def carries(self, stage: Carried, grid: Chunks) -> str:
         """The layer that has the state of `stage` after each block, as a tuple of arrays.
 
-        A scan's blocks are totalled independently, and only the totals are combined. A recurrence
-        goes in order throughout. So does a float product, as one block's total may leave the range
-        where no running product does.
+        Unless it `goes_in_order`, a scan's blocks are totalled independently, and only the totals
+        are combined.
         """
         if (stage, grid) not in self._carries:
             name = self._carries[stage, grid] = self._layer_name("carry", [stage], grid)
             blocks = _filled_blocks(grid)
-            if not isinstance(stage, Scan) or stage.products:
+            if not isinstance(stage, Scan) or goes_in_order(stage):
                 self._add(name, grid, blocks, lambda block: block.last_state(stage))
             else:
                 totals = self._layer_name("total", [stage], grid)

@@ -28,7 +28,8 @@ def along_rows(request: Request) -> Partition | None:
         return None
     fold, whole_rows = scans.as_fold(request.kernel), (1, length, 1)
     if loops.algorithm is not scans.rows and outer < MANY_ROWS:
-        if loops.algorithm is tiles.Prefix and not fold.products and outer % request.limit == 0:
+        tests_tiles = fold.products or fold.gates
+        if loops.algorithm is tiles.Prefix and not tests_tiles and outer % request.limit == 0:
             return request.divided(loops._replace(algorithm=scans.rows), whole_rows, request.work)
         shared = request.divided(loops, (1, loops.tile, 1), request.work, exact=True)
         if shared.threads > 1 and length > loops.tile:

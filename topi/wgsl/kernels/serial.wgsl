@@ -10,7 +10,7 @@ fn serial(ids: Ids) {
   let at = row_start(row);
   var state: State;
   if (a.turn.first == 0lu) { state = start(at); } else { state = waiting[row]; }
-  for (var step = a.turn.first; step < a.turn.last; step += 1lu) {
+  for (var step = a.turn.first; step < a.turn.last && !is_finished(state); step += 1lu) {
     state = emit(further(at, step), state);
   }
   if (a.turn.last == a.extent.length) { finish(at, state); } else { waiting[row] = state; }

@@ -1,0 +1,65 @@
+"""Within a step or a binop, the 16-bit floats that come from outside are widened to float32.
+
+A step reaches a tensor that it closes over through plain Python, so the widening happens where that
+tensor first becomes an operand. What the step itself casts to 16 bits stays as it is.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import islice
+
+import attrs
+
+from topi.ir import ranges, scalar, trace
+from topi.ir.dtypes import FLOAT32, is_half
+from topi.ir.scalar import Scalar
+from topi.ir.tensor import Map, Tensor
+
+
+@attrs.define
+class Halves:
+    """The 16-bit floats of one step. `earlier` counts the stages that were made before the step."""
+
+    earlier: int = attrs.Factory(lambda: len(trace.current().owners))
+    seen: bool = False  # Whether the step has had such an operand.
+    widens: bool = False
+
+    @contextmanager
+    def tracing(self, widens: bool) -> Iterator[None]:
+        """Around a call of the step. If it `widens` nothing, the call only shows its dtypes."""
+        outer = _current.get()
+        self.widens = widens
+        token = _current.set(outer if outer and outer.widens and not widens else self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+            if outer:
+                outer.seen |= self.seen
+
+    def are_widened(self, x: Tensor) -> bool:
+        """Whether `x`, which has 16-bit floats, is to be widened. A view goes by its source."""
+        self.seen, owners = True, trace.current().owners
+        while isinstance(x.stage, Map) and x.stage.body.op == "read":
+            x = x.stage.body.tensor
+        return self.widens and x.stage not in islice(reversed(owners), len(owners) - self.earlier)
+
+
+_current: ContextVar[Halves | None] = ContextVar("halves", default=None)
+
+
+def entering(x: Tensor) -> Tensor:
+    """`x` as an operand."""
+    if is_half(x.dtype) and (halves := _current.get()) and halves.are_widened(x):
+        return Map.of(x.shape, scalar.cast(x.at(ranges.indices(x.shape)), FLOAT32)).output()
+    return x
+
+
+def entering_scalar(x: Scalar) -> Scalar:
+    """`x` as an operand. It is widened if it is an element of a tensor that would be."""
+    if is_half(x.dtype) and (halves := _current.get()):
+        halves.seen = True
+        if halves.are_widened(x.tensor) if x.op == "read" else x.op == "const" and halves.widens:
+            return scalar.cast(x, FLOAT32)
+    return x
