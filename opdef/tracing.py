@@ -21,7 +21,7 @@ from strategies.records import Site
 from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.maps import as_tensor
-from topi.errors import GradientError, TraceError, TypeInferenceError, blaming
+from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
 from topi.ir.operators import Operators
 from topi.ir.sizes import Atom
@@ -294,9 +294,9 @@ def _apply_flat(op: Declaration, attrs: Any, *inputs: Any) -> Any:
 def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """A call inside a formula, where the compute is inlined as it stands."""
     if is_recording() and op.gradient is not None:
-        raise GradientError(
-            "its registered gradient works on tensors, and this call is inside a compute, binop or "
-            "step; call it on tensors, or register a gradient for the operator that calls it"
+        raise NeedsTensors(
+            "its registered gradient works on tensors, and this call is inside a topi.compute; "
+            "call it on tensors, or register a gradient for the operator that calls it"
         )
     watch(op, attrs)
     return op._invoke(op.compute, attrs, inputs)

@@ -30,12 +30,14 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             return outer * inner >= _MANY
 
         def rows(data: Any) -> Any:
-            last = extents(data, attrs.axis)[2] == 1
-            return last and scan.regroups(attrs, data) and not scan.multiplies_floats(attrs, data)
+            if extents(data, attrs.axis)[2] != 1:
+                return False
+            fold = scan.traced(attrs, data)
+            return not fold.why_in_order and not fold.combine.products
 
         def long_rows(data: Any) -> Any:
             _, length, inner = extents(data, attrs.axis)
-            return inner == 1 and length >= _LONG and scan.regroups(attrs, data)
+            return inner == 1 and length >= _LONG and not scan.traced(attrs, data).why_in_order
 
         for algorithm, when in (
             ("sequential", series),

@@ -38,7 +38,9 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             return outer * inner >= _WARP
 
         def long_series(data: Any) -> Any:
-            return extents(data, attrs.axis)[1] > _WARP and scan.regroups(attrs, data)
+            return (
+                extents(data, attrs.axis)[1] > _WARP and not scan.traced(attrs, data).why_in_order
+            )
 
         # `NAME.cuda` goes by the extents. These hold the algorithm fixed, for `tune` and `using`.
         for name, algorithm, when in (

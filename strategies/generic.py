@@ -9,9 +9,10 @@ import numpy as np
 from strategies.dispatch import Implementation
 from topi.computes.exact import is_narrow
 from topi.computes.maths import cast
-from topi.computes.monoid import Monoid
 from topi.computes.reduction import reduce
-from topi.ir.dtypes import COMPLEX128, FLOAT64, is_complex
+from topi.ir import graphs
+from topi.ir.dtypes import COMPLEX128, FLOAT64
+from topi.ir.loops import Loop
 from topi.ir.tensor import Input
 from topi.ir.trace import Trace
 from topi.ir.types import TensorType, as_axis
@@ -59,22 +60,13 @@ class ScanSpec(NamedTuple):
         """Whether a result that does not fit its narrow integer dtype raises `RangeError`."""
         return self.checked and attrs.dtype is None and is_narrow(self.dtype(attrs, data))
 
-    def monoid(self, attrs: Any, data: Any) -> Monoid | None:
-        """The traced binop, which says what schedules it can take. Complex numbers give None."""
-        if is_complex(self.dtype(attrs, data)):
-            return None
+    def traced(self, attrs: Any, data: Any) -> Any:
+        """A fold of the binop on the dtype of `data`, which says what schedules the scan can take."""
         with Trace().active():
             element = Input.of(0, TensorType((1,), data.dtype)).output()
-            monoid = Monoid.trace(element, self.binop, self.asked_dtype(attrs, data))
-            return monoid.probed(self.associative, monoid.carried([element]))
-
-    def regroups(self, attrs: Any, data: Any) -> bool:
-        """Whether the binop is associative."""
-        return not getattr(self.monoid(attrs, data), "why_in_order", "")
-
-    def multiplies_floats(self, attrs: Any, data: Any) -> bool:
-        """Whether it is a plain product of floats, which few schedules keep in range."""
-        return bool(getattr(self.monoid(attrs, data), "products", ()))
+            dtype = self.asked_dtype(attrs, data)
+            result = reduce(element, self.binop, None, 0, dtype, associative=self.associative)
+            return [x for x in graphs.walk([result]) if isinstance(x, Loop)][-1]
 
     def plainly_on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         """`on`, for an implementation that is not offered to a call with keys or a window."""

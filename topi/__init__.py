@@ -59,6 +59,7 @@ __all__ = [
     "matmul", "lowest", "highest",
     "Backend", "Launch", "legalize",
     "Kernel", "MapKernel", "ScanKernel", "RecurKernel", "CompactKernel", "CoreKernel",
+    "KeyedKernel", "WindowKernel", "LeastKernel",
 ]  # fmt: skip
 __all__ += maths.__all__
 
@@ -73,6 +74,7 @@ _LAZY = {
     **dict.fromkeys(("Kernel", "MapKernel", "ScanKernel", "RecurKernel"), "kernels"),
     "CompactKernel": "kernels",
     "CoreKernel": "passes",
+    **dict.fromkeys(("KeyedKernel", "WindowKernel", "LeastKernel"), "keyed"),
     "legalize": "legalize",
 }
 
@@ -90,6 +92,7 @@ if TYPE_CHECKING:
     from topi import cuda as cuda
     from topi import generic as generic
     from topi.lowering.kernels import CompactKernel, Kernel, MapKernel, RecurKernel, ScanKernel
+    from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
     from topi.lowering.legalize import legalize
     from topi.lowering.passes import CoreKernel
 else:  # A type checker that saw this would accept any name.

@@ -58,7 +58,8 @@ class Backend(ABC):
     """What runs a target's kernels. Only `bind` is required: the defaults are for NumPy arrays."""
 
     kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl": what `trace.bound_to` names.
-    kernels: Collection[type] = (object,)  # The classes of kernel that it runs.
+    # The classes of kernel that it runs. It gets those of keys, windows and `topk` only by name.
+    kernels: Collection[type] = (object,)
     dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
     schedule_class: Any = None  # What `schedule` gives.
     max_in_order = 0  # The most elements of a reduction that it never regroups.

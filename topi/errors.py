@@ -65,6 +65,10 @@ class GradientError(OpdefError, TypeError, ValueError):
     """A gradient cannot be derived, or a registered one or a cotangent does not fit."""
 
 
+class NeedsTensors(GradientError):
+    """A call on scalars needs tensors. A loop that meets this traces its step on 0-d tensors."""
+
+
 class CheckError(OpdefError, AssertionError):
     """`opdef.check` found a fault."""
 

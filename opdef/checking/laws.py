@@ -5,7 +5,7 @@ binop need only obey them on what its compute feeds it.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -18,15 +18,13 @@ from opdef.probing.case import Array, Case, WrongValue
 from strategies import Target
 from topi.autodiff.marks import producer
 from topi.computes import along
-from topi.computes.algebra import CoreFold
+from topi.computes.algebra import Binop
 from topi.computes.maps import mapped
-from topi.computes.views import squeeze, without
-from topi.ir import ranges, scalar, sizes, trace
-from topi.ir.cores import Tensors
+from topi.computes.views import without
+from topi.ir import ranges, sizes, trace
 from topi.ir.dtypes import FLOAT64, is_float
-from topi.ir.keyed import KeyedReduce, KeyedScan, Window
-from topi.ir.stages import Fold, Reduce, Scan
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.loops import Loop, Tensors
+from topi.ir.tensor import Tensor
 from topi.ir.trace import Requirement
 from topi.util import trees
 from topi.util.interning import postorder
@@ -43,8 +41,10 @@ def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
     target = _GENERIC if runner.backend.on_host else runner.target  # Which compiles nothing.
     folds = on_host(runner.run(case, runner.upload(case), around=_samples, target=target))
     triples = elements = 0
-    for kind, groupings, neutrality in folds:
+    for kind, regroups, groupings, neutrality in folds:
         stage = f"{runner.name}: its {_KINDS[kind]}"
+        if not regroups:  # It runs in order, where no law is needed.
+            continue
         triples += _require_associative(stage, *groupings)
         elements += _require_identity(stage, *neutrality) if neutrality else 0
     return triples, elements
@@ -54,70 +54,29 @@ def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     record = trace.current()
     record.kind = None  # Only the binops are wanted, so one bound to any kernel will do.
     roots = map(producer, trees.leaves(call(*inputs)))
-    stages = _upstream(roots)
-    folds = [stage for stage in map(_unkeyed, stages) if isinstance(stage, Fold)]
-    # Under a transform, a fold is first traced on stand-ins, which hold no values.
-    known = {*stages, *map(producer, (x for x in trees.leaves(inputs) if isinstance(x, Tensor)))}
-    of_tensors = [
-        fold
-        for fold in record.core_folds
-        if all(
-            stage.inputs or stage in known or isinstance(stage, Map)
-            for stage in _upstream(map(producer, fold.elements))
-        )
-    ]
-    return (*(_sample(fold, record) for fold in folds), *map(_sample_tensors, of_tensors))
+    stages = postorder(roots, lambda stage: map(producer, stage.inputs))
+    return tuple(_sample(x, record) for x in stages if isinstance(x, Loop) and x.combine)
 
 
-def _upstream(roots: Iterable[Stage]) -> Iterator[Stage]:
-    return postorder(roots, lambda stage: map(producer, stage.inputs))
-
-
-def _unkeyed(stage: Stage) -> Stage:
-    """For a stage with keys or a window, a scan with its binop, its elements and its identity."""
-    if not isinstance(stage, KeyedScan | KeyedReduce | Window):
-        return stage
-    start, elements = stage.start, stage.elements[: len(stage.start)]
-    if isinstance(stage, KeyedReduce):
-        start = tuple(squeeze(along.part(x, stage.axis, 0, 1), stage.axis) for x in start)
-    seeded = not isinstance(stage, Window) and stage.seeded
-    parts = stage.update, tuple(x.dtype for x in start), seeded, stage.products, False
-    return Scan.of(elements, stage.axes, stage.reverse, start, *parts)
-
-
-def _sample(fold: Fold, record: trace.Trace) -> Any:
-    others = [k for k in range(len(fold.shape)) if k not in fold.axes]
+def _sample(fold: Loop, record: trace.Trace) -> Any:
+    """The number of its kind, whether it may be regrouped, and its `_combinations`."""
+    assert fold.combine
+    ndim, others = len(fold.shape), without(tuple(range(len(fold.shape))), fold.axes)
     lanes, length = (sizes.product(fold.shape[k] for k in axes) for axes in (others, fold.axes))
-    rows = [x.transpose([*others, *fold.axes]).reshape(lanes, length) for x in fold.elements]
+    moved = (x.transpose([*others, *fold.axes, *range(ndim, x.ndim)]) for x in fold.elements)
+    rows = [x.reshape(lanes, length, *x.shape[ndim:]) for x in moved]
     rows = [x[:, ::-1] for x in rows] if fold.reverse else rows
 
     def binop(early: Tensors, late: Tensors) -> Tensors:
-        shape, at = early[0].shape, ranges.indices(early[0].shape)
-        operands = {
-            scalar.variable(role, k, x.dtype): x.at(at)
-            for role, side in (("state", early), ("late", late))
-            for k, x in enumerate(side)
-        }
-        return tuple(mapped(shape, lambda _, x=x: x) for x in scalar.replace(fold.update, operands))  # type: ignore[misc]
+        return tuple(Binop.of(fold).fold([(topi.full((1, 1), True, "bool"), early)], late))
 
-    seen = not fold.seeded and not _never_empty(fold, record)
-    start = [x.reshape(lanes, 1) for x in fold.start] if seen else None
-    return int(isinstance(fold, Reduce)), *_combinations(binop, rows, start)
-
-
-def _sample_tensors(fold: CoreFold) -> Any:
-    shape = fold.algebra.loop_shape(fold.elements)
-    lanes, ndim = sizes.product(without(shape, [fold.axis])), len(shape)
-    rows = [
-        topi.moveaxis(x, fold.axis, ndim - 1).reshape(lanes, shape[fold.axis], *x.shape[ndim:])
-        for x in fold.elements
-    ]
-
-    def binop(early: Tensors, late: Tensors) -> Tensors:
-        return tuple(fold.algebra.fold([(topi.full((1, 1), True, "bool"), early)], late))
-
-    rows = [x[:, ::-1] for x in rows] if fold.reverse else rows
-    return 2, *_combinations(binop, rows, fold.identity)
+    start = fold.start
+    if fold.is_reduction and fold.is_regrouped:
+        start = tuple(along.part(x, fold.axis, 0, 1) for x in start)
+    identity = [x.reshape(lanes, 1, *row.shape[2:]) for x, row in zip(start, rows)]
+    seen = not fold.combine.seeded and not _never_empty(fold, record)
+    kind = int(fold.is_reduction) if fold.on_scalars else 2
+    return kind, not fold.why_in_order, *_combinations(binop, rows, identity if seen else None)
 
 
 def _combinations(
@@ -139,16 +98,20 @@ def _shifted(x: Tensor, by: int) -> Tensor:
     return mapped(shape, lambda at: x.at((at[0], at[1] + by, *at[2:])))
 
 
-def _never_empty(fold: Fold, record: trace.Trace) -> bool:
+def _never_empty(fold: Loop, record: trace.Trace) -> bool:
     """Whether it is a reduction whose identity cannot show, as with `identity=None`."""
     filled = [
         check.right
         for check in record.requirements
         if isinstance(check, Requirement) and check.relation == "<=" and sizes.same(check.left, 1)
     ]
-    return isinstance(fold, Reduce) and all(
-        ranges.nonnegative(n - 1) or any(sizes.same(n, other) for other in filled)
-        for n in (fold.shape[k] for k in fold.axes)
+    return (
+        fold.is_reduction
+        and not fold.is_regrouped
+        and all(
+            ranges.nonnegative(n - 1) or any(sizes.same(n, other) for other in filled)
+            for n in (fold.shape[k] for k in fold.axes)
+        )
     )
 
 

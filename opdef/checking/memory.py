@@ -14,7 +14,7 @@ from opdef.definition.solver import agree
 from opdef.probing.case import Array, Case, Fault
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT64, is_complex, is_float
-from topi.ir.stages import Fold
+from topi.ir.loops import Loop
 from topi.ir.types import TensorType, TupleType
 from topi.util import trees
 
@@ -178,7 +178,12 @@ def _differing(a: Array, b: Array) -> Array:
 
 def _swaps_operands(runner: Runner, case: Case) -> bool:
     def updates(stages: Sequence[Any]) -> list[Any]:
-        return [x for stage in stages if isinstance(stage, Fold) for x in stage.update]
+        return [
+            x
+            for stage in stages
+            if isinstance(stage, Loop) and stage.combine
+            for x in stage.formulas
+        ]
 
     def swap(x: Any, args: tuple[Any, ...]) -> Any:
         if x.op != "var":

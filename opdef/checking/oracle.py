@@ -22,10 +22,9 @@ from opdef.probing.case import (
     told,
 )
 from topi.ir import semantics, sizes
-from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, doubled, is_complex, is_float, is_integer
-from topi.ir.keyed import Regrouped
-from topi.ir.stages import Extern, Fold, Loop
+from topi.ir.loops import Loop, has_core_kernel
+from topi.ir.stages import Extern
 from topi.util import trees
 from topi.util.interning import cached_property
 
@@ -153,7 +152,7 @@ class Expected:
     def may_be_regrouped(self) -> bool:
         """Whether a scan, a reduction or a step rounds, so that grouping shows in the result."""
         folds = (
-            stage for stage in self.case.stages if isinstance(stage, Fold | CoreLoop | Regrouped)
+            stage for stage in self.case.stages if isinstance(stage, Loop) and stage.kind != "recur"
         )
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
@@ -185,7 +184,9 @@ class Expected:
         for stage in self.case.stages:
             if isinstance(stage, Loop):
                 lengths.append(sizes.product(stage.shape[k] for k in stage.axes))
-            lengths += [self.case.size] if isinstance(stage, Extern | CoreLoop) else []
+            lengths += (
+                [self.case.size] if isinstance(stage, Extern) or has_core_kernel(stage) else []
+            )
         return max(n if isinstance(n, int) else self.case.size for n in lengths)
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 
 from topi.errors import DispatchError
 from topi.ir import graphs, trace
+from topi.ir.loops import in_a_step
 from topi.ir.overrides import Override, alias
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage
@@ -55,7 +56,7 @@ def traced_as(
 def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) -> None:
     """See that the stages from `inputs` to `result` have a kernel for `schedule` to apply to."""
     record, stages = trace.current(), stages_between(inputs, result)
-    if record.in_step:
+    if in_a_step(inputs):
         raise DispatchError(f"{schedule} cannot apply: a call in a step has no kernel of its own")
     if any(map(is_loop, stages)):
         return

@@ -5,8 +5,8 @@ from typing import Any
 
 from opdef.runtime.executable import Executable
 from topi.errors import ArgumentError, blaming
+from topi.ir.loops import Loop
 from topi.ir.sizes import same_shape
-from topi.ir.stages import Loop
 from topi.util import trees
 from topi.util.columns import is_frame
 
@@ -17,7 +17,11 @@ def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Seq
         given = executable.bind(inputs, target)
         arrays = given.arrays(by_value=True)
         traced, _ = executable.specialization(given, arrays)
-        scans = [x for x in traced.record.owners if isinstance(x, Loop) and x.num_running]
+        scans = [
+            x
+            for x in traced.record.owners
+            if isinstance(x, Loop) and x.on_scalars and x.num_running
+        ]
         for name, value, tensor in zip(given.names, given.values, traced.inputs):
             wide = is_frame(value) and value.shape[1] > 1
             if wide and any(same_shape(scan.shape, (tensor.size,)) for scan in scans):

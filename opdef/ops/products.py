@@ -10,8 +10,8 @@ from opdef.api.op import define
 from strategies import OpStrategy
 from strategies.target import may_run
 from topi.computes import packing
-from topi.ir import trace
 from topi.ir.dtypes import FLOAT32
+from topi.ir.loops import in_a_step
 from topi.ir.sizes import same_shape
 from topi.ir.types import ANY
 
@@ -28,7 +28,7 @@ def packed_matmul(a: Any, b: Any) -> Any:
 
 
 def _in_tiles(lanes: int, a: Any, b: Any) -> Any:
-    return topi.matmul(a, b) if trace.current().in_step else packing.packed_product(a, b, lanes)
+    return topi.matmul(a, b) if in_a_step([a, b]) else packing.packed_product(a, b, lanes)
 
 
 @packed_matmul.register_strategy("cpu")

@@ -8,9 +8,8 @@ from opdef.definition.declaration import Declaration
 from opdef.probing import discovery
 from opdef.probing.case import Case
 from topi.ir import ranges, scalar, sizes
-from topi.ir.cores import CoreLoop
-from topi.ir.keyed import KeyedReduce, Least
-from topi.ir.stages import Compact, Concat, Extern, Loop, Reduce
+from topi.ir.loops import Loop
+from topi.ir.stages import Compact, Concat, Extern, Ordering
 from topi.ir.tensor import Input, Map, Stage
 
 __all__ = ["OpPattern"]
@@ -34,11 +33,7 @@ class OpPattern(enum.IntEnum):
 _KINDS: list[tuple[type[Stage], OpPattern]] = [
     (Extern, OpPattern.OPAQUE),
     (Compact, OpPattern.COMPACTION),
-    (Reduce, OpPattern.REDUCE),
-    (KeyedReduce, OpPattern.REDUCE),
-    (Least, OpPattern.REDUCE),
-    (Loop, OpPattern.SCAN),
-    (CoreLoop, OpPattern.SCAN),
+    (Ordering, OpPattern.REDUCE),
     (Concat, OpPattern.INJECTIVE),
 ]
 
@@ -69,6 +64,8 @@ def _hands_on(stage: Stage) -> bool:
 
 
 def _of_stage(stage: Stage) -> OpPattern:
+    if isinstance(stage, Loop):
+        return OpPattern.REDUCE if stage.is_reduction else OpPattern.SCAN
     if not isinstance(stage, Map):
         return next((p for cls, p in _KINDS if isinstance(stage, cls)), OpPattern.ELEMWISE)
     return max((_of_read(stage, read) for read in stage.reads), default=OpPattern.ELEMWISE)

@@ -8,10 +8,10 @@ from opdef.tracing import concrete
 from topi.computes.exact import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
 from topi.ir import graphs, ranges, scalar
-from topi.ir.cores import CoreLoop
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom
-from topi.ir.stages import Failure, Scan
+from topi.ir.stages import Failure
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.util import trees
 
@@ -32,9 +32,9 @@ def error(
     }
     failures = (tensor.stage for _, tensor, _ in reads)
     causes = {x.message: x.error for x in failures if isinstance(x, Failure)}
-    for stage in (*stages, *(x for own in stages if isinstance(own, CoreLoop) for x in own.body)):
-        for k in stage.checked if isinstance(stage, Scan) else ():
-            causes[overflow_message(stage.dtypes[k])] = RangeError
+    for stage in (*stages, *(x for own in stages if isinstance(own, Loop) for x in own.body)):
+        for k in stage.combine.checked if isinstance(stage, Loop) and stage.combine else ():
+            causes[overflow_message(stage.start[k].dtype)] = RangeError
     if suspects or not causes:
         causes[f"an index is out of range in {' or '.join(suspects) or 'a read'}"] = BoundsError
     kinds = set(causes.values())
@@ -49,7 +49,7 @@ def _reads(stage: Stage, arguments: dict[Tensor, Tensor]) -> Iterator[tuple[Tens
     """
     for read in stage.reads:
         yield arguments.get(read.tensor, read.tensor), _may_fail(read, stage)
-    if isinstance(stage, CoreLoop):
+    if isinstance(stage, Loop) and not stage.on_scalars:
         inner = {p: arguments.get(x, x) for p, x in zip(stage.parameters, stage.sources)}
         for part in graphs.walk([*stage.update, *stage.emit]):
             yield from _reads(part, inner)

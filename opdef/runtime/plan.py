@@ -147,9 +147,10 @@ class Segment:
         (atom,) = sizes.data_size(
             self.plan.specialization.program.steps[self._end].operands[0]
         ).leaves
-        values = {**self.values, atom: count}
+        traced = self.plan.specialization.renamed.get(atom, atom)
+        values = {**self.values, atom: count, traced: count}
         for leaves, check in self.plan.specialization.checks:
-            if atom in leaves and leaves <= values.keys():
+            if traced in leaves and leaves <= values.keys():
                 check.check(values)
         segment = Segment(
             self.plan, self._end + 1, values, self._allocator.copy(), dict(self._live)

@@ -1,6 +1,5 @@
 """A function traced and lowered for one signature and target, and the sizes that it serves."""
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,10 +14,12 @@ from strategies.target import backend_for
 from topi.computes.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges, sizes
+from topi.ir.loops import Loop, has_formulas
 from topi.ir.sizes import Atom, Dim
-from topi.ir.stages import Compact, Concat, Extern, Loop
-from topi.ir.tensor import Constant, Map, Tensor
+from topi.ir.stages import Compact, Concat, Extern
+from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.ir.trace import Check, equalities
+from topi.lowering.abilities import for_backend
 from topi.lowering.interleaving import interleaved
 from topi.lowering.program import Program, lower
 from topi.lowering.steps import KernelStep
@@ -39,6 +40,8 @@ class Specialization:
     inputs: list[Tensor]
     result: Any
     uploads: dict[Hashable, list[Any]] = attrs.Factory(dict)  # The constants, per device.
+    # For a size that depends on data, what the trace calls it, if the program has another name.
+    renamed: dict[Atom, Atom] = attrs.Factory(dict)
 
     @cached_property
     def checks(self) -> list[tuple[frozenset[Atom], Check]]:
@@ -48,13 +51,24 @@ class Specialization:
     def program(self) -> Program:
         # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
         copies, backend = set(), backend_for(self.record.target)
-        loops = [stage for stage in self.record.owners if isinstance(stage, Loop | Compact)]
+        loops = [
+            stage
+            for stage in self.record.owners
+            if has_formulas(stage) or isinstance(stage, Compact)
+        ]
         for x, (_, _, layout) in zip(self.inputs, self.signature.slots):
             if "u" in layout[:-1] and not all(
                 backend.transposes and _walks_along(stage, layout) for stage in loops
             ):
                 copies.add(x)
-        wanted = trees.leaves(self.result), self.record.barriers, schedules(self.record)
+        with self.record.active():
+            rewriter = for_backend(trees.leaves(self.result), backend.kernels)
+            results = rewriter(trees.leaves(self.result))
+        self.renamed.update(
+            (new, old) for old, n in (rewriter.sizes or {}).items() for new in sizes.leaves(n)
+        )
+        barriers = {rewriter.done.get(x, x) for x in self.record.barriers}
+        wanted = results, barriers, schedules(self.record)
         program = interleaved(
             lower(*wanted, backend.chains, copies, backend.max_in_order),
             "uint64" in backend.dtypes,
@@ -93,11 +107,11 @@ class Specialization:
         """A fused group's kind, and the implementations whose stages are in it."""
         stages = self.program.groups[group]
         main = next((s for s in stages if not isinstance(s, Map | Concat)), None)
-        kind = "map" if main is None else re.sub(r"\B(?=[A-Z])", " ", type(main).__name__).lower()
+        kind = "map" if main is None else main.kind
         if any(self.program.group_of[self.program.steps[k]] == group for k in self.program.chains):
             kind = "rows"
         if isinstance(main, Extern):
-            kind = f"{kind.replace(' ', '')} {getattr(main.fn, '__name__', '')}".rstrip()
+            kind = f"{kind} {getattr(main.fn, '__name__', '')}".rstrip()
             kind += " (through the host)" * backend_for(self.record.target).host_externs
         owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
         return f"{kind}: {', '.join(owners)}" if owners else kind
@@ -112,10 +126,10 @@ class Specialization:
         return True
 
 
-def _walks_along(stage: Loop | Compact, layout: str) -> bool:
+def _walks_along(stage: Stage, layout: str) -> bool:
     """Whether the one axis of `stage` is that on which an input of this `layout` is contiguous."""
-    alike = isinstance(stage, Loop) and len(stage.shape) == len(layout)
-    return alike and tuple(stage.axes) == (layout.index("u"),)  # type: ignore[union-attr]
+    walked = (len(stage.shape), stage.axes) if isinstance(stage, Loop) else None
+    return walked == (len(layout), (layout.index("u"),))
 
 
 def specialize(

@@ -8,20 +8,22 @@ import attrs
 from topi.autodiff import externs
 from topi.autodiff.examples import Batched, Examples
 from topi.autodiff.marks import producer
-from topi.computes import reduction, regrouped
-from topi.computes.along import inserted
+from topi.computes import reduction
+from topi.computes.along import inserted, trailing
+from topi.computes.bodies import remade
 from topi.computes.carry import carry_dtype
-from topi.computes.maps import mapped, zeros
+from topi.computes.expansion import expanded
+from topi.computes.maps import broadcast_to, mapped, zeros
 from topi.computes.scan import cumsum
-from topi.computes.views import expand_dims, reshape
+from topi.computes.views import expand_dims, reshape, without
 from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
-from topi.ir.cores import CoreLoop, core_loop
-from topi.ir.keyed import Least, Regrouped
+from topi.ir.dtypes import INT64
+from topi.ir.loops import Loop, Values
 from topi.ir.overrides import Override, Rule, Tensors
 from topi.ir.scalar import Scalar, of_size
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Compact, Concat, Extern, Fold, Loop, MatMul, Measure
+from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.util.interning import postorder
 
@@ -94,57 +96,81 @@ def _concat(stage: Concat, batch: Batch) -> Outputs:
 
 
 def _loop(stage: Loop, batch: Batch) -> Outputs:
-    """What the formulas read of an example comes to them as further elements."""
-    axis = batch.axis_of(stage.elements)
-    final_axis = axis - sum(k < axis for k in stage.axes)
-    elements = [batch.along(x, axis) for x in stage.elements]
-    start = [batch.along(x, final_axis) for x in stage.start]
-    shape = elements[0].shape
-    number = of_size(ranges.indices(shape)[axis])
+    """The examples are one more loop axis. What the body takes of an example becomes an element."""
+    own = [x for x in (*stage.captured, *(x.tensor for x in stage.reads)) if x in batch.known]
+    if own and (stage.is_regrouped or (stage.combine and not stage.on_scalars)):
+        batch.rewrite(results := expanded(stage))
+        return [batch.known.get(x) for x in results]
+    ndim, axis = len(stage.shape), batch.axis_of(stage.elements)
+    axis = 0 if axis > ndim or stage.is_regrouped else axis
+    final_axis, shape = (
+        axis - sum(k < axis for k in stage.axes),
+        inserted(stage.shape, axis, batch.size),
+    )
+
+    def placed(x: Tensor, axis: int) -> Tensor:
+        thin = not (stage.on_scalars or stage.combine or x in batch.known)
+        return expand_dims(x, axis) if thin else batch.along(x, axis)
+
+    def modifier(x: Any) -> Any:
+        if not isinstance(x, Tensor) or not (x.ndim or x in batch.known):
+            return x
+        return broadcast_to(trailing(batch.along(x, 0), ndim + 1), shape)
+
+    loop = stage.replace(
+        shape=shape,
+        axes=tuple(k + (k >= axis) for k in stage.axes),
+        start=tuple(placed(x, final_axis) for x in stage.start),
+        elements=tuple(placed(x, axis) for x in stage.elements),
+        keys=modifier(stage.keys),
+        window=modifier(stage.window),
+    )
+    if own:
+        loop = (_fed_formulas if stage.on_scalars else _fed_graph)(loop, batch, axis)
+    running = [Batched(x, axis) for x in loop.outputs[: stage.num_running]]
+    return [*running, *(Batched(x, final_axis) for x in loop.outputs[loop.num_running :])]
+
+
+def _fed_formulas(loop: Loop, batch: Batch, axis: int) -> Loop:
+    """`loop`, whose formulas get from further elements what they read of an example."""
+    elements, number = list(loop.elements), of_size(ranges.indices(loop.shape)[axis])
     values, late = {}, []
-    for x in _fixed_in_an_example(stage, batch):
+    for x in _fixed_in_an_example(loop, batch):
         late.append(scalar.variable("late", len(elements), carry_dtype(x.dtype)))
         values[x] = scalar.cast(late[-1], x.dtype)
         (body,) = _formulas([scalar.cast(x, late[-1].dtype)], batch, number, {})
-        elements.append(Map.of(shape, body).output())
-    formulas = scalar.replace(stage.formulas, values)
+        elements.append(Map.of(loop.shape, body).output())
+    formulas = scalar.replace(loop.formulas, values)
     if any(x.op == "read" and x.tensor in batch.known for x in scalar.walk(formulas)):
-        formulas = _formulas(
-            formulas, batch, scalar.variable("late", len(elements), number.dtype), {}
-        )
-        elements.append(Map.of(shape, number).output())
-    update, emit = formulas[: len(start)], formulas[len(start) :]
-    changes: dict[str, Any] = {"emit": emit}
-    if isinstance(stage, Fold):  # An element is a state too, so the state carries them along.
-        update, changes = (*update, *late), {"dtypes": (*stage.dtypes, *(x.dtype for x in late))}
-        start += [zeros(start[0].shape, x.dtype) for x in late]
-    new = stage.replace(
-        elements=tuple(elements),
-        axes=tuple(k + (k >= axis) for k in stage.axes),
-        start=tuple(start),
-        update=update,
-        **changes,
+        formulas = _formulas(formulas, batch, scalar.variable("late", len(elements), INT64), {})
+        elements.append(Map.of(loop.shape, number).output())
+    update, emit = formulas[: len(loop.start)], formulas[len(loop.start) :]
+    if not loop.combine:
+        return loop.replace(elements=tuple(elements), update=update, emit=emit)
+    # An element of a fold is a state too, so the state carries the further ones along.
+    combine = attrs.evolve(loop.combine, dtypes=(*loop.combine.dtypes, *(x.dtype for x in late)))
+    start = (*loop.start, *(zeros(loop.final_shape, x.dtype) for x in late))
+    return loop.replace(
+        start=start, elements=tuple(elements), update=(*update, *late), combine=combine
     )
-    running = [Batched(x, axis) for x in new.outputs[: stage.num_running]]
-    return [*running, *(Batched(x, final_axis) for x in new.outputs[new.num_running :])]
 
 
-def _regrouped(stage: Regrouped, batch: Batch) -> Outputs:
-    if any(x.tensor in batch.known for x in stage.reads):  # Each example has a binop of its own.
-        results = regrouped.composed(stage)
-        batch.rewrite(results)
-        return [batch.known.get(x) for x in results]
-    new = stage.replace(
-        elements=tuple(batch.along(x, 0) for x in stage.elements),
-        axes=(stage.axis + 1,),
-        start=tuple(batch.along(x, 0) for x in stage.start),
-    )
-    return [Batched(x, 0) for x in new.outputs]
+def _fed_graph(loop: Loop, batch: Batch, axis: int) -> Loop:
+    """`loop`, whose body gets from further elements what it captures of an example."""
+    own, count = [x for x in loop.captured if x in batch.known], len(loop.elements)
+    others = without(tuple(range(len(loop.shape))), [axis])
+
+    def step(state: Values, element: Values) -> tuple[Values, Values]:
+        given = dict(zip(own, element[count:]))
+        return loop.step(state, element[:count], [given.get(x, x) for x in loop.captured])
+
+    fed = (expand_dims(batch.along(x, 0), others) for x in own)
+    return remade(loop, step, elements=(*loop.elements, *fed))
 
 
-def _least(stage: Least, batch: Batch) -> Outputs:
+def _ordering(stage: Ordering, batch: Batch) -> Outputs:
     new = stage.replace(keys=batch.along(stage.keys, 0), axis=stage.axis + 1)
-    return [Batched(new.output(), 0)]
+    return [Batched(x, 0) for x in new.outputs]
 
 
 def _measure(stage: Measure, batch: Batch) -> Outputs:
@@ -162,34 +188,6 @@ def _fixed_in_an_example(stage: Loop, batch: Batch) -> list[Scalar]:
             varying.add(x)
     used = dict.fromkeys([*stage.formulas, *(arg for x in nodes if x.free for arg in x.args)])
     return [x for x in used if x in varying and not x.free]
-
-
-def _core_loop(stage: CoreLoop, batch: Batch) -> Outputs:
-    """The examples are one more loop axis. What a step captures of one becomes an element."""
-    ndim, count = len(stage.shape), len(stage.elements)
-    axis = batch.axis_of(stage.elements)
-    axis = axis if axis <= ndim else 0
-    final_axis = axis - (stage.axis < axis)
-    own = [x for x in stage.captured if x in batch.known]
-    others = [k for k in range(ndim + 1) if k != axis]
-
-    def placed(x: Tensor, axis: int) -> Tensor:
-        return batch.along(x, axis) if x in batch.known else expand_dims(x, axis)
-
-    def step(state: Sequence[Tensor], element: Sequence[Tensor]) -> Any:
-        given = dict(zip(own, element[count:]))
-        return stage.step(state, element[:count], [given.get(x, x) for x in stage.captured])
-
-    outputs = core_loop(
-        step,
-        [placed(x, final_axis) for x in stage.start],
-        [placed(x, axis) for x in stage.elements]
-        + [expand_dims(batch.along(x, 0), others) for x in own],
-        inserted(stage.shape, axis, batch.size),
-        stage.axis + (stage.axis >= axis),
-        stage.reverse,
-    ).outputs
-    return [Batched(x, axis if x.slot < len(stage.emit) else final_axis) for x in outputs]
 
 
 def _compact(stage: Compact, batch: Batch) -> Outputs:
@@ -272,10 +270,8 @@ _RULES: dict[type[Stage], Callable[[Any, Batch], Outputs]] = {
     Map: _map,
     Concat: _concat,
     Loop: _loop,
-    Regrouped: _regrouped,
-    Least: _least,
+    Ordering: _ordering,
     Measure: _measure,
-    CoreLoop: _core_loop,
     Compact: _compact,
     Extern: externs.batched,
     MatMul: externs.batched_matmul,

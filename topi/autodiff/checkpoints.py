@@ -7,7 +7,8 @@ backwards. Both are loops with a loop for a step, so they run and differentiate 
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+
+import attrs
 
 from topi.autodiff.marks import variable
 from topi.autodiff.reads import summed_to
@@ -15,16 +16,16 @@ from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
 from topi.computes import maths, reduction
 from topi.computes.along import unbroadcast
+from topi.computes.bodies import as_graph, make_loop
 from topi.computes.carry import carry_dtype
 from topi.computes.maps import broadcast_to, mapped, zeros
 from topi.computes.views import expand_dims, without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.cores import CoreLoop, Tensors, core_loop
 from topi.ir.dtypes import is_float
+from topi.ir.loops import Loop, Tensors
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Recur
 from topi.ir.tensor import Map, Tensor
-from topi.lowering.kernels import variables
+from topi.lowering.abilities import for_step
 
 _CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
 
@@ -36,7 +37,7 @@ class _Chunks:
     series, which are dealt into groups so that neighbours stay neighbours.
     """
 
-    def __init__(self, stage: CoreLoop, grouped: int | None) -> None:
+    def __init__(self, stage: Loop, grouped: int | None) -> None:
         self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
         self.axes = [k for k in (grouped, stage.axis) if k is not None]
         self.outer = tuple(
@@ -121,7 +122,7 @@ class _Chunks:
         )
 
 
-def _grouped_axis(stage: CoreLoop, varying: Sequence[Tensor]) -> int | None:
+def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
     """An axis of series that share an element as large as a state.
 
     Each of them has a term for its cotangent at every step, so they are summed in groups at once.
@@ -141,9 +142,7 @@ def _parts(items: Tensors, *lengths: int) -> list[Tensors]:
     return [items[a:b] for a, b in pairwise([0, *accumulate(lengths), len(items)])]
 
 
-def loop_gradient(
-    pullback: Pullback, stage: CoreLoop, cotangents: Cotangents, sweep: Sweep
-) -> Terms:
+def _terms(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     axis, count = stage.axis, len(stage.start)
     emitted = {k: g for k, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
     finals = {k: g for k, g in enumerate(cotangents[len(stage.emit) :]) if g is not None}
@@ -169,7 +168,7 @@ def loop_gradient(
 
     def replay(state: Tensors, chunk: Tensors) -> list[Tensors]:
         """The state before each step of a chunk, and that after its last."""
-        return _parts(core_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
+        return _parts(make_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
 
     def retreat(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
         seeds, totals = _parts(carry, len(carried))
@@ -180,7 +179,7 @@ def loop_gradient(
         by = [*(state[k] for k in carried), *(operands[k] for k in (*steady, *varying))]
         found = [
             zeros(x.shape, x.dtype) if g is None else g
-            for x, g in zip(by, pullback(results, [*seeds, *gs], by, {}))
+            for x, g in zip(by, pullback(results, [*seeds, *gs], by, {}, True))
         ]
         back, terms, each = _parts(found, len(carried), len(steady))
         new = [*back, *map(maths.add, totals, terms)]
@@ -195,7 +194,7 @@ def loop_gradient(
         checkpoint, chunk, rest = _parts(x, count, len(elements))
         walked = [*replay(checkpoint, chunk)[0], *chunk[:-1], *rest]
         start = [*seeds, *no_terms(chunks.inner[:-1])]
-        loop = core_loop(retreat, start, walked, chunks.inner, inner_axis, reverse=True)
+        loop = make_loop(retreat, start, walked, chunks.inner, inner_axis, reverse=True)
         each, seeds, terms = _parts(loop.outputs, len(varying), len(carried))
         each = [
             reduction.sum(g, 0, keepdims=True) if k in pooled else g for k, g in zip(varying, each)
@@ -203,14 +202,14 @@ def loop_gradient(
         return [*seeds, *map(maths.add, totals, terms)], each
 
     start = [chunks.split_state(sweep.value(x)) for x in stage.start]
-    checkpoints = core_loop(
+    checkpoints = make_loop(
         lambda state, chunk: (replay(state, chunk)[1], state), start, elements, chunks.outer, axis
     ).outputs[:count]
     seeds = [
         chunks.split_state(finals[k]) if k in finals else zeros(start[k].shape, start[k].dtype)
         for k in carried
     ]
-    backward = core_loop(
+    backward = make_loop(
         retreat_chunk,
         [*seeds, *no_terms((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
         [*checkpoints, *elements, *map(chunks.split, emitted.values()), chunks.real(chunks.axes)],
@@ -232,21 +231,13 @@ def loop_gradient(
         yield given[k], term[(0,) * (term.ndim - given[k].ndim) + (...,)]
 
 
-def recur_gradient(pullback: Pullback, stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """That of a recurrence of scalars, seen as a loop whose tensors have no core axes."""
-    thin = {x: unbroadcast(x) for x in stage.elements}
-    names = [*variables("state", stage.start), *variables("late", stage.elements)]
-
-    def step(state: Tensors, element: Tensors) -> Any:
-        values = dict(zip(names, (x.at(()) for x in (*state, *element))))
-        results = [Map.of((), x).output() for x in scalar.replace(stage.formulas, values)]
-        return _parts(results, len(state))
-
-    elements = [thin[x] for x in stage.elements]
-    loop = core_loop(step, stage.start, elements, stage.shape, stage.axes[0], stage.reverse)
+def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """The terms for a recurrence. One of scalars is seen as a loop with no core axes."""
+    thin = {x: unbroadcast(x) if stage.on_scalars else x for x in stage.elements}
+    loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
     made = {new for old, new in thin.items() if new is not old and old in sweep.active}
-    for x, term in loop_gradient(
-        pullback, loop, cotangents, Sweep(sweep.active | made, sweep.saved)
+    for x, term in _terms(
+        pullback, loop, cotangents, attrs.evolve(sweep, active=sweep.active | made)
     ):
         if x in made and isinstance(x.stage, Map):
             seed = Adjoint(scalar.cast(term.at(ranges.indices(x.shape)), x.dtype))

@@ -112,4 +112,4 @@ def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequenc
             (body,) = scalar.rewrite([stage.body], partial(rule, _under_guards([stage.body])))
             new = stage.replace(body=body)
         changed.update({stage: new.outputs} if new is not stage else {})
-    return graphs.superseded(terms, changed, ends.__contains__)
+    return graphs.Rewriter(outputs=changed, is_leaf=ends.__contains__)(terms)

@@ -7,21 +7,26 @@ recurrence for a recurrence. A map, which fuses into it, then gives those of x. 
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import attrs
+
 from topi.autodiff.affine import affine_scan
 from topi.autodiff.guards import times
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes import maths, reduction
+from topi.computes.along import unbroadcast
+from topi.computes.expansion import merged_order, side_by_side
 from topi.computes.maps import broadcast_to
 from topi.computes.views import expand_dims, reshape, transpose, without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import DType
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar, at_least_zero, cast, make
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Loop, Recur, Reduce, Scan
 from topi.ir.tensor import Tensor
 from topi.lowering.kernels import variables
+
+_SHARED = ("add", "maximum", "minimum")  # The reductions whose gradient needs no loop.
 
 
 class _Steps:
@@ -76,8 +81,11 @@ class _Steps:
         yield from sweep.through_reads(found, self.stage.shape, known)
 
 
-def _carries(stage: Loop) -> tuple[DType, ...]:
-    return tuple(x.dtype for x in stage.start)
+def _unrounded(stage: Loop, **changes: bool) -> Loop:
+    """A fold whose results have the dtypes of its state, with some other fields of its `Combine`."""
+    assert stage.combine
+    carries = tuple(x.dtype for x in stage.start)
+    return stage.replace(combine=attrs.evolve(stage.combine, dtypes=carries, **changes))  # type: ignore[arg-type]
 
 
 def _partials(formula: Scalar) -> dict[Scalar, Adjoint]:
@@ -91,7 +99,9 @@ def _sum(terms: Sequence[Scalar], like: Scalar) -> Scalar:
     return total
 
 
-def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
+def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    assert stage.combine
+    seeded, exclusive = stage.combine.seeded, stage.combine.exclusive
     steps, count = _Steps(stage), len(stage.start)
     at, state = steps.at, steps.state
     running, finals = cotangents[:count], cotangents[count:]
@@ -99,14 +109,14 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
     partials = {k: _partials(stage.update[k]) for k in components}
     jacobian = {(j, k): by[x] for k, by in partials.items() for j, x in enumerate(state) if x in by}
     # A product's outputs may have left the range that its carry stayed in.
-    history = stage.replace(dtypes=_carries(stage)) if stage.products else stage
+    history = _unrounded(stage) if stage.combine.products else stage
 
     def known(at: Shape) -> dict[Scalar, Scalar]:
         values = steps.elements(at)
         for k, x in enumerate(state):
             states = sweep.value(history.output(k))
-            if stage.exclusive or not stage.seeded:
-                place = at if stage.exclusive else steps.moved(at, -1)
+            if exclusive or not seeded:
+                place = at if exclusive else steps.moved(at, -1)
                 values[x] = cast(states.at(place, "padded"), x.dtype)
             else:
                 values[x] = steps.before(k, states, at)
@@ -116,7 +126,7 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
         """What the outputs give the state after each step."""
         terms = []
         if (g := running[k]) is not None:
-            terms.append(g.at(steps.moved(at, stage.exclusive), "padded"))
+            terms.append(g.at(steps.moved(at, exclusive), "padded"))
         if (g := finals[k]) is not None:
             last = at_least_zero(steps.count(at) + 1 - steps.length)
             terms.append(Adjoint(g.at(steps.row), last).total)
@@ -133,7 +143,7 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
     seeds = dict(zip(components, variables("seed", (state[k] for k in components))))
     found = adjoints((stage.update[k], Adjoint(seed)) for k, seed in seeds.items())
-    if not stage.seeded:
+    if not seeded:
         found = _first_is_copied(found, {steps.late[k]: x for k, x in seeds.items()}, steps)
     values = known(at) | {seed: totals[k].at(at) for k, seed in seeds.items()}
     yield from steps.terms(found, values, sweep)
@@ -141,12 +151,12 @@ def scan_gradient(stage: Scan, cotangents: Cotangents, sweep: Sweep) -> Terms:
     row = ranges.indices(stage.final_shape)
     first = (*row[: steps.axis], steps.length - 1 if stage.reverse else 0, *row[steps.axis :])
     for j in (j for j in components if stage.start[j] in sweep.active):
-        entries = {k: x for (i, k), x in jacobian.items() if i == j and stage.seeded}
+        entries = {k: x for (i, k), x in jacobian.items() if i == j and seeded}
         terms = [
             Adjoint(times(x.value, totals[k].at(first, "padded")), x.guard).total
             for k, x in entries.items()
         ]
-        if stage.exclusive and (g := running[j]) is not None:
+        if exclusive and (g := running[j]) is not None:
             terms.append(g.at(first, "padded"))
         (stepped,) = scalar.replace([_sum(terms, state[j])], known(first))
         untouched = _sum([g.at(row) for g in [finals[j]] if g is not None], state[j])
@@ -166,47 +176,53 @@ def _first_is_copied(
     return result
 
 
-def reduce_gradient(stage: Reduce, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    plain = [x.op if scalar.is_commutative(x, k) else None for k, x in enumerate(stage.update)]
+def fold_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
+    """The terms for a scan or a reduction, or None for one of tensors that has no short way."""
     given = {k: g for k, g in enumerate(cotangents) if g is not None}
-    if any(plain[k] not in ("add", "maximum", "minimum") for k in given):
-        yield from _as_scan(stage, cotangents, sweep)
-        return
-    empty = at_least_zero(-sizes.product(stage.shape[k] for k in stage.axes))
-    for k, g in given.items():
-        x, shares = stage.elements[k], expand_dims(g, stage.axes)
-        if plain[k] != "add":
-            best = expand_dims(sweep.value(stage.output(k)), stage.axes)
-            ties = (x == best) | maths.isnan(x)
-            count = reduction.sum(ties, stage.axes, x.dtype, keepdims=True)
-            shares = maths.where(ties, shares / count, 0)
-        yield x, broadcast_to(shares, x.shape)
-        if stage.start[k] in sweep.active:
-            yield stage.start[k], maths.where(empty, g, 0)
+    if stage.is_reduction and all(stage.operations[k] in _SHARED for k in given):
+        return (term for k, g in given.items() for term in _shared_out(stage, k, g, sweep))
+    if not stage.on_scalars:
+        return None
+    return (_as_scan if stage.is_reduction else _scan_gradient)(stage, cotangents, sweep)
 
 
-def _as_scan(stage: Reduce, cotangents: Cotangents, sweep: Sweep) -> Terms:
+def _shared_out(stage: Loop, k: int, g: Tensor, sweep: Sweep) -> Terms:
+    """A total's cotangent goes to each term of a sum, or evenly to tied extremes."""
+    x, shares = stage.elements[k], expand_dims(g, stage.axes)
+    if stage.operations[k] != "add":
+        best = expand_dims(sweep.value(stage.output(k)), stage.axes)
+        ties = (x == best) | maths.isnan(x)
+        count = reduction.sum(ties, stage.axes, x.dtype, keepdims=True)
+        shares = maths.where(ties, shares / count, 0)
+    yield x, broadcast_to(shares, x.shape)
+    if stage.start[k] in sweep.active:
+        empty = at_least_zero(-sizes.product(stage.shape[k] for k in stage.axes))
+        yield stage.start[k], maths.where(empty, g, 0)
+
+
+def _as_scan(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """A reduction is the total of a scan, once its axes are side by side and merged."""
-    axis = min(stage.axes, default=0)
-    others = without(tuple(range(len(stage.shape))), stage.axes)
-    order = (*others[:axis], *stage.axes, *others[axis:])
-    length = sizes.product(stage.shape[k] for k in stage.axes)
-    shape = (*stage.final_shape[:axis], length, *stage.final_shape[axis:])
-    moved = [transpose(x, order) for x in stage.elements]  # type: ignore[arg-type]
-    elements = tuple(reshape(x, shape) for x in moved)
-    changes = {"elements": elements, "axes": (axis,), "dtypes": _carries(stage), "exclusive": True}
-    scan = Scan.of(**stage.fields | changes)
+    (elements, axis), order = side_by_side(stage), merged_order(stage)
+    scan = _unrounded(stage, running=True, exclusive=True)
+    scan = scan.replace(elements=tuple(elements), shape=elements[0].shape, axes=(axis,))
     sources = dict(zip(elements, stage.elements))
     active = sweep.active | {x for x, source in sources.items() if source in sweep.active}
     none = [None] * len(elements)
-    for x, term in scan_gradient(scan, [*none, *cotangents], Sweep(active, sweep.saved)):
+    for x, term in _scan_gradient(scan, [*none, *cotangents], attrs.evolve(sweep, active=active)):
         if x in sources and x is not sources[x]:
-            inverse = [order.index(k) for k in range(len(order))]
-            x, term = sources[x], transpose(reshape(term, moved[0].shape), inverse)
+            moved = reshape(term, [stage.shape[k] for k in order])
+            x, term = sources[x], transpose(moved, [order.index(k) for k in range(len(order))])
         yield x, term
 
 
-def recur_gradient(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
+def hides_many_states(stage: Loop) -> bool:
+    """Whether keeping every state of a recurrence would take much more memory than its data."""
+    pairs = zip(variables("state", stage.start), stage.update)
+    hidden = sum(set(pair).isdisjoint(stage.emit) for pair in pairs)
+    return hidden > 2 * max(sum(unbroadcast(x) is x for x in stage.elements), 1)
+
+
+def recur_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     steps, count = _Steps(stage), len(stage.emit)
     emitted = [(x, g) for x, g in zip(stage.emit, cotangents) if g is not None]
     finals = {k: g for k, g in enumerate(cotangents[count:]) if g is not None}
@@ -230,7 +246,8 @@ def recur_gradient(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
             finals[k] if k in finals else broadcast_to(zero, stage.final_shape)
             for k, zero in zip(components, zeros)
         ]
-        backward = Recur.of(
+        backward = Loop.of(
+            shape=stage.shape,
             elements=tuple(tensors[x] for x in read),
             axes=stage.axes,
             reverse=not stage.reverse,
@@ -247,7 +264,7 @@ def _mentioned(candidates: Collection[Scalar], formulas: Sequence[Scalar]) -> li
     return [x for x in candidates if any(x.var in formula.free for formula in formulas)]
 
 
-def _states_before(steps: _Steps, stage: Recur, sweep: Sweep) -> Iterable[Tensor]:
+def _states_before(steps: _Steps, stage: Loop, sweep: Sweep) -> Iterable[Tensor]:
     """Each state before each step: from an output that shows it, or else from a second run."""
     shown = {x: sweep.value(tensor) for x, tensor in zip(stage.emit, stage.outputs)}
     again = stage.replace(emit=steps.state)

@@ -1,12 +1,14 @@
 """The transpose of a read: each element gets the sum of the cotangents of those that read it."""
 
+import attrs
+
 from topi.autodiff.scalars import Adjoint
-from topi.computes import maths, paired, reduction, regrouped
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes import maths, paired, reduction
+from topi.computes.algebra import Binop
 from topi.computes.maps import mapped, zeros
 from topi.computes.views import reshape, without
-from topi.ir import ranges, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT64, is_complex
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import FLOAT64, doubled, is_complex
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
@@ -29,7 +31,7 @@ def summed_to(g: Tensor, x: Tensor) -> Tensor:
     return reduction.sum(g, axes, keepdims=True) if axes else g
 
 
-def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor:
+def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> Tensor:
     """The cotangent of the tensor that `read` takes an element of, at each position of `shape`."""
     tensor, mode = read.tensor, read.mode
     values = as_map(shape, adjoint.total)
@@ -40,11 +42,11 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor:
         flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
         if mode == "unchecked" and sizes.same(*flat):
             return _reshaped(values, tensor.shape)
-    compared = _compared(read, values)
+    compared = _compared(read, values, in_step)
     return _scattered(read, values) if compared is None else compared
 
 
-def _compared(read: Scalar, values: Tensor) -> Tensor | None:
+def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
     """For a gather: each element looks for its own position among those that were read.
 
     That is done where it has only one to look at, as for a label in each row, and in a step.
@@ -56,7 +58,7 @@ def _compared(read: Scalar, values: Tensor) -> Tensor | None:
     walked = {read.args[k] for k in kept}
     axes = zip(ranges.indices(values.shape), values.shape)
     looked_at = (n for i, n in axes if of_size(i) not in walked)
-    if not (trace.current().in_step or sizes.same(sizes.product(looked_at), 1)):
+    if not (in_step or sizes.same(sizes.product(looked_at), 1)):
         return None
     spread = (*values.shape, *(shape[k] for k in sought))
     at = dict(zip(sought, ranges.indices(spread)[ndim:]))
@@ -135,7 +137,8 @@ def _scattered(read: Scalar, values: Tensor) -> Tensor:
         for part in paired.split([value], flags)
     ]
     start = [zeros(merged(shape), FLOAT64)] * len(terms)
-    totals = regrouped.reduce(ScalarAlgebra.plain("add", terms), terms, start, lead, keys, True)
+    widened = tuple(range(len(terms))) * (doubled(value.dtype) != value.dtype)
+    totals = attrs.evolve(Binop.plain("add"), widened=widened).by_key(terms, start, lead, keys)
     return reshape(maths.cast(paired.joined(totals, flags, None), tensor.dtype), shape)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from topi.autodiff import checkpoints, externs, keyed, loops, reads
@@ -10,18 +10,16 @@ from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint, adjoints, is_steep
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes import maths
-from topi.computes.along import unbroadcast
+from topi.computes.expansion import expanded
 from topi.computes.maps import mapped
 from topi.computes.scan import cumsum
 from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes
-from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import is_float
-from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Window
+from topi.ir.loops import Loop
 from topi.ir.overrides import Alias, Override
-from topi.ir.stages import Compact, Concat, Extern, MatMul, Recur, Reduce, Scan
+from topi.ir.stages import Compact, Concat, Extern, MatMul
 from topi.ir.tensor import Map, Stage, Tensor
-from topi.lowering import kernels
 from topi.util.interning import postorder
 
 
@@ -30,18 +28,20 @@ def pullback(
     cotangents: Cotangents,
     variables: Sequence[Tensor],
     saved: Mapping[Tensor, Tensor],
+    in_step: bool = False,
 ) -> list[Tensor | None]:
     """The cotangent of each of `variables`, or None where it is zero, given those of `results`.
 
     Trace `results` while `marks.recording`. `saved` maps some of them to tensors of equal value,
-    which the gradient reads where it would otherwise compute them again.
+    which the gradient reads where it would otherwise compute them again. The graph is `in_step` if it
+    is the body of a loop.
     """
     ends = set(variables)
 
     def producers(tensors: Sequence[Tensor]) -> list[Stage]:
         return [producer(x) for x in tensors if is_float(x.dtype) and x not in ends]
 
-    sweep = Sweep({x for x in variables if is_float(x.dtype)}, saved)
+    sweep = Sweep({x for x in variables if is_float(x.dtype)}, saved, in_step=in_step)
     stages = []
     for stage in postorder(producers(results), lambda stage: producers(stage.inputs)):
         if not sweep.active.isdisjoint(stage.inputs):
@@ -103,14 +103,21 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
             yield column, reads.as_map(column.shape, kept.total)
 
 
-def _recur(stage: Recur, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """Every state is kept, which is fastest, unless that takes much more memory than the data."""
-    pairs = zip(kernels.variables("state", stage.start), stage.update)
-    hidden = sum(set(pair).isdisjoint(stage.emit) for pair in pairs)
-    whole = sum(unbroadcast(x) is x for x in stage.elements)
-    if hidden > 2 * max(whole, 1):
-        return checkpoints.recur_gradient(pullback, stage, cotangents, sweep)
-    return loops.recur_gradient(stage, cotangents, sweep)
+def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """The shortest way that the loop allows. Failing all, that of the stages that it expands to."""
+    if stage.is_regrouped:
+        terms = keyed.gradient(stage, cotangents, sweep)
+    elif stage.combine:
+        terms = loops.fold_gradient(stage, cotangents, sweep)
+    elif stage.on_scalars and not loops.hides_many_states(stage):
+        terms = loops.recur_gradient(stage, cotangents, sweep)
+    else:
+        terms = checkpoints.gradient(pullback, stage, cotangents, sweep)
+    if terms is not None:
+        return terms
+    inputs = [x for x in dict.fromkeys(stage.inputs) if x in sweep.active]
+    found = pullback(expanded(stage, sweep.in_step), cotangents, inputs, sweep.saved, sweep.in_step)
+    return ((x, term) for x, term in zip(inputs, found) if term is not None)
 
 
 def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
@@ -131,11 +138,5 @@ _RULES: dict[type[Stage], Callable[..., Terms]] = {
     Override: _override,
     Extern: externs.refuse_gradient,
     MatMul: externs.matmul_gradient,
-    Scan: loops.scan_gradient,
-    Reduce: loops.reduce_gradient,
-    Recur: _recur,
-    **dict.fromkeys(
-        (KeyedScan, KeyedRecur, KeyedReduce, Window), partial(keyed.gradient, pullback)
-    ),
-    CoreLoop: partial(checkpoints.loop_gradient, pullback),
+    Loop: _loop,
 }

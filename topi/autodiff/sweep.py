@@ -25,12 +25,14 @@ Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 class Sweep:
     """`active` tensors depend on a variable. `saved` ones need not be computed again.
 
-    The cotangents of `steep` tensors pass through a function that `scalars.is_steep`.
+    The cotangents of `steep` tensors pass through a function that `scalars.is_steep`. If the
+    sweep is `in_step`, it is over the body of a loop.
     """
 
     active: set[Tensor]
     saved: Mapping[Tensor, Tensor]
     steep: set[Tensor] = attrs.Factory(set)
+    in_step: bool = False
 
     def value(self, x: Tensor) -> Tensor:
         return self.saved.get(x, x)
@@ -43,4 +45,4 @@ class Sweep:
             if read.op == "read" and read.tensor in self.active:
                 value, guard, *positions = guards.replace([*adjoint, *read.args], known)
                 moved = scalar.rebuild(read, tuple(positions))
-                yield read.tensor, transposed(moved, shape, Adjoint(value, guard))
+                yield read.tensor, transposed(moved, shape, Adjoint(value, guard), self.in_step)

@@ -1,250 +1,178 @@
-"""A `binop` as the scans and folds that keys and windows are composed of, on scalars or tensors."""
+"""A traced binop, with the scans and totals that keys and windows are composed of."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
 
 from topi.computes import maths
-from topi.computes.along import line, part, positions
+from topi.computes.along import positions
+from topi.computes.bodies import make_loop
 from topi.computes.maps import broadcast_read, broadcast_to, zeros
-from topi.computes.views import expand_dims, reshape, squeeze, without
+from topi.computes.views import expand_dims, reshape, without
 from topi.ir import ranges, scalar
-from topi.ir.cores import Tensors, core_loop
 from topi.ir.dtypes import BOOL, highest, lowest
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Shape
-from topi.ir.stages import Recur, Reduce, Scan
+from topi.ir.loops import Combine, Loop, Tensors, Values
+from topi.ir.scalar import Scalar, variables
+from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Map, Tensor
 
 
-class Algebra(ABC):
-    """A `binop`, with the loops that can be built on it.
+@attrs.frozen(eq=False)
+class Binop:
+    """`function` combines two states. A value is a tensor for each component of the state.
 
-    A value is a sequence of tensors, one for each component, in the dtypes of the state.
+    `core_ndim` is the rank of the first component, or None if `function` works on scalars. The other
+    fields are those of a `Loop` and of its `Combine`.
     """
 
-    why_in_order: str  # Why the binop may not be regrouped, or "" if it may.
+    function: Callable[[Values, Values], Values]
+    core_ndim: int | None = None
+    products: tuple[int, ...] = ()
+    widened: tuple[int, ...] = ()
+    why_in_order: str = ""
 
-    @abstractmethod
-    def binop(self, early: Sequence[Any], late: Sequence[Any]) -> Sequence[Any]:
-        """Two elements combined."""
+    @classmethod
+    def of(cls, stage: Loop) -> "Binop":
+        """The binop of a fold."""
+        assert stage.combine
+        core_ndim = None if stage.on_scalars else stage.update[0].ndim
+        options = stage.combine.products, stage.combine.widened, stage.why_in_order
+        return cls(lambda early, late: stage.step(early, late)[0], core_ndim, *options)
 
-    @abstractmethod
+    @classmethod
+    def plain(cls, operation: str) -> "Binop":
+        """Each component under a sum, a maximum or the like."""
+        return cls(lambda early, late: [scalar.make(operation, *x) for x in zip(early, late)])
+
+    def formulas(self, like: Values) -> tuple[Scalar, ...]:
+        """A binop on scalars, in the "state" and "late" variables of the dtypes of `like`."""
+        return tuple(self.function(variables("state", like), variables("late", like)))
+
     def loop_shape(self, value: Tensors) -> Shape:
         """The axes of `value` that are not core axes."""
+        return value[0].shape[: value[0].ndim - (self.core_ndim or 0)]
 
-    @abstractmethod
+    def loop(
+        self,
+        value: Tensors,
+        axis: int | tuple[int, ...],
+        start: Tensors | None = None,
+        *,
+        reverse: bool = False,
+        keys: Tensor | None = None,
+        window: Dim | Tensor | None = None,
+        **options: Any,
+    ) -> Loop:
+        """The fold of `value`. `options` are fields of its `Combine`. By default it is a scan."""
+        shape = self.loop_shape(value)
+        if start is None:
+            rest = without(shape, [axis] if isinstance(axis, int) else axis)
+            start = [zeros((*rest, *x.shape[len(shape) :]), x.dtype) for x in value]
+        options = {"dtypes": tuple(x.dtype for x in value), "seeded": False} | options
+        if isinstance(window, Tensor) and window.ndim:
+            window = broadcast_to(window, shape)
+        stage = make_loop(
+            lambda early, late: (self.function(early, late), ()),
+            *(start, value, shape, axis, self.core_ndim is None),
+            reverse=reverse,
+            combine=Combine(products=self.products, widened=self.widened, **options),
+            keys=None if keys is None else broadcast_to(keys, shape),
+            window=window,
+            why_in_order=self.why_in_order,
+        )
+        # A kernel by key needs no flag for a first element if it can begin from a true identity.
+        needs_start = options.get("exclusive") or stage.is_reduction
+        if keys is not None and window is None and needs_start and starts_from_identity(stage):
+            return stage.replace(combine=attrs.evolve(stage.combine, seeded=True))  # type: ignore[misc]
+        return stage
+
     def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:
         """The inclusive scan."""
+        return self.loop(value, axis, reverse=reverse).outputs[: len(value)]
 
-    @abstractmethod
+    def by_key(self, value: Tensors, start: Tensors, axis: int, keys: Tensor) -> Tensors:
+        """The total of each group from `start`, which has a place for each on the axis."""
+        return self.loop(value, axis, start, keys=keys, running=False, seeded=True).outputs
+
     def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
         """In order along the last loop axis, the total of the first `counts` elements of `value`.
 
         Where a series is `done` already, its total is `start`. `counts` are at least 1.
         """
 
-    @abstractmethod
-    def opposite(self) -> "Algebra":
-        """With the operands swapped, so that a reverse scan gives the suffixes."""
+        def step(state: Values, element: Values) -> tuple[Values, Values]:
+            (*early, finished), (*late, position, count) = state, element
+            joined = _chosen(position == 0, late, self.function(early, late))
+            return [*_chosen(finished, early, joined), finished | (position + 1 >= count)], ()
 
-    @abstractmethod
-    def segmented(self) -> "Algebra":
-        """With a last, bool component: where it is true, what came before is forgotten."""
-
-    @abstractmethod
-    def _each(
-        self, fn: Callable[[Any], Sequence[Any]], operands: Tensors, like: Tensors
-    ) -> Tensors:
-        """`fn` of each element of the `operands`, as a value of the shape of `like`."""
-
-    def fold(self, earlier: Sequence[tuple[Tensor, Tensors]], last: Tensors) -> Tensors:
-        """Element by element, the total of those `earlier` values whose masks hold, and `last`."""
-        count = len(last)
-
-        def total(operands: Sequence[Any]) -> Sequence[Any]:
-            result = operands[-count:]
-            for k in reversed(range(0, len(operands) - count, count + 1)):
-                joined = self.binop(operands[k + 1 : k + 1 + count], result)
-                result = [maths.where(operands[k], *pair) for pair in zip(joined, result)]
-            return result
-
-        return self._each(total, [*(x for m, xs in earlier for x in (m, *xs)), *last], last)
-
-    def _counting(self, state: Sequence[Any], late: Sequence[Any]) -> list[Any]:
-        """A step of `total`. The state ends with `done`, and `late` with a position and a count."""
-        (*early, done), (*own, position, count) = state, late
-        joined = (maths.where(position == 0, *pair) for pair in zip(own, self.binop(early, own)))
-        kept = [maths.where(done, *pair) for pair in zip(early, joined)]
-        return [*kept, done | (position + 1 >= count)]
-
-    def _restarting(self, early: Sequence[Any], late: Sequence[Any]) -> list[Any]:
-        joined = self.binop(early[:-1], late[:-1])
-        kept = [maths.where(late[-1], *pair) for pair in zip(late, joined)]
-        return [*kept, early[-1] | late[-1]]
-
-
-@attrs.frozen(eq=False)
-class ScalarAlgebra(Algebra):
-    """`update` and `products` are those of a `Fold`."""
-
-    update: tuple[Scalar, ...]
-    products: tuple[int, ...] = ()
-    why_in_order: str = ""
-
-    @classmethod
-    def plain(cls, operation: str, value: Tensors) -> "ScalarAlgebra":
-        """Each component under a sum, a maximum or the like."""
-        return cls(tuple(scalar.make(operation, *pair) for pair in zip(*_operands(value))))
-
-    @classmethod
-    def any(cls, flags: Tensor, axes: Iterable[int]) -> Tensor:
-        """Whether some one of the `flags` is true along `axes`."""
-        axes, update = tuple(axes), cls.plain("bitwise_or", [flags]).update
-        start = zeros(without(flags.shape, axes), BOOL)
-        return Reduce.of((flags,), axes, False, (start,), update, (BOOL,), False, ()).output()
-
-    def binop(self, early: Sequence[Any], late: Sequence[Any]) -> tuple[Scalar, ...]:
-        states, lates = _operands(self.update)
-        return scalar.replace(self.update, dict(zip((*states, *lates), (*early, *late))))
-
-    def loop_shape(self, value: Tensors) -> Shape:
-        return value[0].shape
-
-    def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:
-        rest = without(value[0].shape, [axis])
-        return Scan.of(
-            elements=tuple(value),
-            axes=(axis,),
-            reverse=reverse,
-            start=tuple(zeros(rest, x.dtype) for x in value),
-            update=self.update,
-            dtypes=tuple(x.dtype for x in value),
-            seeded=False,
-            products=self.products,
-            exclusive=False,
-            why_in_order=self.why_in_order,
-        ).outputs[: len(value)]
-
-    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
-        shape, axis = value[0].shape, value[0].ndim - 1
-        extra = positions(len(shape), axis, shape[axis]), expand_dims(counts, axis)
-        elements = tuple(broadcast_to(x, shape) for x in (*value, *extra))
-        state = tuple(broadcast_to(x, shape[:axis]) for x in (*start, done))
-        update = self._counting(_operands(state)[0], _operands(elements)[1])
-        parts = elements, (axis,), False, state, tuple(update), (), len(start)
-        return Recur.of(*parts, why_in_order=self.why_in_order).outputs[:-1]
-
-    def opposite(self) -> "ScalarAlgebra":
-        return attrs.evolve(self, update=self.binop(*_operands(self.update)[::-1]))
-
-    def segmented(self) -> "ScalarAlgebra":
-        early, late = _operands([*self.update, scalar.FALSE])
-        return attrs.evolve(self, update=tuple(self._restarting(early, late)))
-
-    def ignores(self, start: Tensors) -> bool:
-        """Whether `start` is plainly an identity, so that a series may as well begin with it."""
-
-        def leaves_alone(update: Scalar, x: Tensor) -> bool:
-            if not isinstance(x.stage, Map) or x.stage.body.op != "const":
-                return False
-            probes = (scalar.const(f(x.dtype), x.dtype) for f in (lowest, highest, lambda _: 1))
-            return all(scalar.make(update.op, x.stage.body, probe) is probe for probe in probes)
-
-        return scalar.all_commutative(self.update) and all(map(leaves_alone, self.update, start))
-
-    def optional(self) -> "ScalarAlgebra":
-        """With a last, bool component: where it is false, the element is skipped."""
-        early, late = _operands([*self.update, scalar.FALSE])
-        update = (
-            maths.where(late[-1], maths.where(early[-1], both, b), a)
-            for a, b, both in zip(early, late, self.update)
-        )
-        return attrs.evolve(self, update=(*update, early[-1] | late[-1]))
-
-    def _each(
-        self, fn: Callable[[Any], Sequence[Any]], operands: Tensors, like: Tensors
-    ) -> Tensors:
-        shape = like[0].shape
-        bodies = fn([broadcast_read(x, ranges.indices(shape)) for x in operands])
-        return [Map.of(shape, body).output() for body in bodies]
-
-
-def _operands(like: Sequence[Any]) -> tuple[list[Scalar], list[Scalar]]:
-    early, late = (
-        [scalar.variable(role, k, x.dtype) for k, x in enumerate(like)]
-        for role in ("state", "late")
-    )
-    return early, late
-
-
-@attrs.frozen(eq=False)
-class CoreAlgebra(Algebra):
-    """`function` combines tensors, of which the first has `core_ndim` axes."""
-
-    function: Callable[[Tensors, Tensors], Tensors]
-    core_ndim: int
-    why_in_order: str = ""
-
-    def binop(self, early: Sequence[Any], late: Sequence[Any]) -> Tensors:
-        return [maths.cast(x, old.dtype) for x, old in zip(self.function(early, late), late)]
-
-    def loop_shape(self, value: Tensors) -> Shape:
-        return value[0].shape[: value[0].ndim - self.core_ndim]
-
-    def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:
-        shape = self.loop_shape(value)
-        end = shape[axis] - 1 if reverse else 0
-        first = line(
-            len(shape), axis, shape[axis], lambda i: scalar.of_size(i - end) == scalar.ZERO
-        )
-
-        def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
-            *own, is_first = element
-            update = [maths.where(is_first, *pair) for pair in zip(own, self.binop(state, own))]
-            return update, update
-
-        # Real elements, so that the first step computes nothing that is not finite.
-        start = [squeeze(part(x, axis, end, 1), axis) for x in value]
-        return core_loop(step, start, [*value, first], shape, axis, reverse).outputs[: len(value)]
-
-    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
         shape = self.loop_shape(value)
         axis = len(shape) - 1
         elements = [*value, positions(len(shape), axis, shape[axis]), expand_dims(counts, axis)]
-        state = [*start, broadcast_to(done, shape[:axis])]
-        loop = core_loop(lambda *both: (self._counting(*both), ()), state, elements, shape, axis)
-        return loop.outputs[:-1]
+        parts = [*start, broadcast_to(done, shape[:axis])], elements, shape, axis
+        options: dict[str, Any] = {"finished": len(start), "why_in_order": self.why_in_order}
+        return make_loop(step, *parts, self.core_ndim is None, **options).outputs[:-1]
 
-    def opposite(self) -> "CoreAlgebra":
+    def opposite(self) -> "Binop":
+        """With the operands swapped, so that a reverse scan gives the suffixes."""
         return attrs.evolve(self, function=lambda early, late: self.function(late, early))
 
-    def segmented(self) -> "CoreAlgebra":
-        return attrs.evolve(self, function=self._restarting)
+    def segmented(self) -> "Binop":
+        """With a last, bool component: where it is true, what came before is forgotten."""
 
-    def _each(
-        self, fn: Callable[[Any], Sequence[Any]], operands: Tensors, like: Tensors
-    ) -> Tensors:
-        shape = self.loop_shape(like)
-        axis = len(shape)
-        unused = zeros(shape, BOOL)
+        def restarting(early: Values, late: Values) -> Values:
+            joined = self.function(early[:-1], late[:-1])
+            return [*_chosen(late[-1], late, joined), early[-1] | late[-1]]
+
+        return attrs.evolve(self, function=restarting)
+
+    def optional(self) -> "Binop":
+        """With a last, bool component: where it is false, the element is skipped."""
+
+        def skipping(early: Values, late: Values) -> Values:
+            joined = _chosen(early[-1], self.function(early[:-1], late[:-1]), late)
+            return [*_chosen(late[-1], joined, early), early[-1] | late[-1]]
+
+        return attrs.evolve(self, function=skipping)
+
+    def fold(self, earlier: Sequence[tuple[Tensor, Tensors]], last: Tensors) -> Tensors:
+        """Element by element, the total of those `earlier` values whose masks hold, and `last`."""
+        count, shape = len(last), self.loop_shape(last)
+        operands = [*(x for mask, value in earlier for x in (mask, *value)), *last]
+
+        def total(given: Values) -> Values:
+            result = given[-count:]
+            for k in reversed(range(0, len(given) - count, count + 1)):
+                result = _chosen(given[k], self.function(given[k + 1 :][:count], result), result)
+            return result
+
+        if self.core_ndim is None:
+            bodies = total([broadcast_read(x, ranges.indices(shape)) for x in operands])
+            return [Map.of(shape, body).output() for body in bodies]
+        # A loop of one step, with a state that it does not use, maps a function of tensors.
+        axis, unused = len(shape), [zeros(shape, BOOL)]
         elements = [expand_dims(x, axis) for x in operands]
-        loop = core_loop(lambda state, xs: (state, fn(xs)), [unused], elements, (*shape, 1), axis)
-        return [reshape(x, old.shape) for x, old in zip(loop.outputs, like)]
+        loop = make_loop(lambda state, x: (state, total(x)), unused, elements, (*shape, 1), axis)
+        return [reshape(x, old.shape) for x, old in zip(loop.outputs, last)]
 
 
-@attrs.frozen(eq=False)
-class CoreFold:
-    """A scan or a reduction of tensors as its caller wrote it, for testing the laws of its binop.
+def _chosen(condition: Any, yes: Values, no: Values) -> list[Any]:
+    return [maths.where(condition, *pair) for pair in zip(yes, no)]
 
-    `elements` have the loop axes in full. `identity` has the core axes alone, or is None if no
-    result can show it.
-    """
 
-    algebra: CoreAlgebra
-    elements: Tensors
-    identity: Tensors | None
-    axis: int
-    reverse: bool
+def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """The reduction of `x` under a plain `operation` whose identity is 0, in the dtype of `x`."""
+    return Binop.plain(operation).loop([x], tuple(axes), running=False).output()
+
+
+def is_identity(operation: str | None, x: Tensor) -> bool:
+    """Whether `x` is plainly a constant that the plain `operation` leaves every value alone by."""
+    if operation is None or not isinstance(x.stage, Map) or x.stage.body.op != "const":
+        return False
+    probes = (scalar.const(f(x.dtype), x.dtype) for f in (lowest, highest, lambda _: 1))
+    return all(scalar.make(operation, x.stage.body, probe) is probe for probe in probes)
+
+
+def starts_from_identity(stage: Loop) -> bool:
+    """Whether a series of a fold may as well begin with its `start` as with its first element."""
+    return all(map(is_identity, stage.operations, stage.start))

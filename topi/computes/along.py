@@ -5,7 +5,7 @@ from typing import Any
 
 from topi.computes import maths
 from topi.computes.maps import broadcast_read, mapped
-from topi.computes.views import expand_dims
+from topi.computes.views import expand_dims, reshape
 from topi.errors import BoundsError, OpdefError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.scalar import ReadMode, Scalar
@@ -53,6 +53,11 @@ def gather(x: Tensor, index: Tensor, axis: int, mode: ReadMode = "unchecked") ->
 def choose(mask: Tensor, yes: Sequence[Tensor], no: Sequence[Tensor]) -> list[Tensor]:
     """`where` of each pair."""
     return [maths.where(trailing(mask, a.ndim), a, b) for a, b in zip(yes, no)]
+
+
+def flattened(tensors: Sequence[Tensor], ndim: int) -> list[Tensor]:
+    """`tensors` with their first `ndim` axes merged into one."""
+    return [reshape(x, (sizes.product(x.shape[:ndim]), *x.shape[ndim:])) for x in tensors]
 
 
 def trailing(x: Tensor, ndim: int) -> Tensor:

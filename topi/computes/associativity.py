@@ -13,13 +13,10 @@ from typing import Any
 import numpy as np
 
 from topi.computes.sampling import Evaluator, Opaque, Positions, Sampled
-from topi.errors import TypeInferenceError
 from topi.ir import graphs, scalar, semantics, sizes
-from topi.ir.cores import Placeholder, Tensors, placeholders
 from topi.ir.dtypes import BOOL, DType, is_complex, is_float
-from topi.ir.scalar import Scalar
+from topi.ir.loops import Loop, Placeholder, Tensors
 from topi.ir.tensor import Map, Stage, Tensor
-from topi.ir.types import TensorType
 
 _SAMPLES = 2048
 _VALUES = 1 << 20  # The most that one stage of a binop on tensors may have, over all samples.
@@ -32,36 +29,20 @@ _PRIME = 1_000_003
 State = Sequence[Sampled]  # Each component has the samples on its first axis, then its core axes.
 
 
-def why_in_order(
-    associative: Any, operands: Tensors, update: Tensors, elements: Tensors, initial: Tensors = ()
-) -> str:
-    """Why a binop may not be regrouped, or "" if it may. `associative` is what its author says.
+def counterexample(stage: Loop, initial: Tensors = ()) -> str:
+    """Why the binop of a fold, whose body is a graph, may not be regrouped, or "" if it may.
 
-    The binop computes `update` from the placeholders `operands`. Many a binop is associative only
-    on what it is fed, such as flags and counts. So one that fails on arbitrary states is tried
-    again on the states that its `elements` and its carry-in `initial` can reach.
+    Many a binop is associative only on what it is fed, such as flags and counts. So a binop that
+    fails on arbitrary states is tried again on the states that it can reach from its elements and
+    its carry-in `initial`.
     """
-    if not isinstance(associative, bool | None):
-        raise TypeInferenceError(f"associative: expected True, False or None, got {associative!r}")
-    if associative is not None:
-        return "" if associative else "associative=False was given"
     try:
         with np.errstate(all="ignore"):
-            probe = _Probe(operands, update, elements)
+            probe = _Probe(stage.parameters[: 2 * len(stage.start)], stage.update, stage.elements)
             found = probe.counterexample(probe.arbitrary())
             return found and probe.counterexample(probe.reachable(initial))
     except Opaque:
         return "binop cannot be tested for associativity; associative=True vouches for it"
-
-
-def as_graph(update: Sequence[Scalar]) -> tuple[Tensors, Tensors]:
-    """The operands and the results of a binop on scalars, as 0-d tensors."""
-    given = placeholders([TensorType((), x.dtype) for x in update] * 2, object())
-    names = (
-        scalar.variable(r, k, x.dtype) for r in ("state", "late") for k, x in enumerate(update)
-    )
-    bodies = scalar.replace(update, {name: x.at(()) for name, x in zip(names, given)})
-    return given, [Map((), body).output() for body in bodies]
 
 
 class _Probe:

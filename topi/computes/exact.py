@@ -7,10 +7,8 @@ import numpy as np
 
 from topi.computes import along, maths
 from topi.computes.carry import split_binop
-from topi.computes.maps import as_tensor
 from topi.computes.monoid import Monoid, asked_dtypes, per_component
 from topi.errors import RangeError
-from topi.ir import scalar
 from topi.ir.dtypes import INT64, UINT64, DType, is_integer
 from topi.util import trees
 
@@ -29,8 +27,9 @@ class Narrow(NamedTuple):
 
     @property
     def are_sums(self) -> bool:
-        """Whether they are all plain sums, which can be checked with no more bits."""
-        return all(self._is_plain("add", k) for k in self.components)
+        """Whether they are all plain sums of scalars, which can be checked with no more bits."""
+        sums = all(self.monoid.operations[k] == "add" for k in self.components)
+        return sums and self.monoid.binop.core_ndim is None
 
     @property
     def wide(self) -> Any:
@@ -50,7 +49,7 @@ class Narrow(NamedTuple):
         """The binop. A product stops just outside the narrow range, so that 64 bits hold it."""
         structure, operands = self.monoid.structure, (trees.leaves(early), trees.leaves(late))
         results = split_binop(self.function, structure, *operands)
-        for k in (k for k in self.components if self._is_plain("multiply", k)):
+        for k in (k for k in self.components if self.monoid.operations[k] == "multiply"):
             limit = 1 << 8 * self.monoid.dtypes[k].itemsize
             limit = limit if self.monoid.dtypes[k].kind == "u" else limit // 2 + 1
             held = maths.clip(results[k], -limit, limit)
@@ -67,16 +66,9 @@ class Narrow(NamedTuple):
             leaves[k] = along.provided(fits, maths.cast(leaves[k], dtype), message, RangeError)
         return trees.unflatten(self.monoid.structure, leaves)
 
-    def _is_plain(self, operation: str, k: int) -> bool:
-        update = self.monoid.update[k]
-        return update.op == operation and scalar.is_commutative(update, k)
 
-
-def narrow_integers(data: Any, binop: Any, dtype: Any, initial: Any) -> Narrow | None:
+def narrow_integers(monoid: Monoid, binop: Any, dtype: Any) -> Narrow | None:
     """The components of a scan that are integers of under 64 bits with no `dtype`, if any."""
-    if not any(is_narrow(as_tensor(x).dtype) for x in trees.leaves(data)):
-        return None
-    monoid = Monoid.trace(data, binop, dtype, initial)
     pairs = enumerate(zip(monoid.dtypes, asked_dtypes(dtype, monoid.structure)))
     components = tuple(k for k, (own, asked) in pairs if asked is None and is_narrow(own))
     return Narrow(monoid, binop, components) if components else None

@@ -7,7 +7,7 @@ from topi.computes import along, maths
 from topi.computes.maps import as_tensor, broadcast_to, checked_size
 from topi.computes.views import as_index, expand_dims, reshape
 from topi.errors import TypeInferenceError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import scalar, sizes, trace
 from topi.ir.dtypes import BOOL, INT64, is_float, is_integer
 from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.stages import Measure
@@ -82,7 +82,7 @@ def _one_axis(axis: Any, ndim: int, keepdims: bool) -> int | None:
 
 
 def lengths(window: Any, shape: Shape, axis: int | None) -> Dim | Tensor:
-    """`window` as a size, or else as int64 lengths in the form of `keys`."""
+    """`window` as a size, as a 0-d int64 tensor, or as int64 lengths in the form of `keys`."""
     given = as_tensor(window)
     if not is_integer(given.dtype):
         raise TypeInferenceError(
@@ -95,9 +95,7 @@ def lengths(window: Any, shape: Shape, axis: int | None) -> Dim | Tensor:
         trace.require(1, "<=", length, "window: expected a length of {} or more, got {}")
         return min(length, 2**62) if isinstance(length, int) else length
     checked = along.provided(given >= 1, given, _SHORT)
-    if given.ndim or trace.current().in_step:
-        return _fitted("window", checked, shape, axis)
-    return ranges.maximum(measured(checked), 1)
+    return _fitted("window", checked, shape, axis) if given.ndim else checked
 
 
 def _known(window: Any) -> scalar.Scalar:

@@ -1,4 +1,4 @@
-"""A traced `binop` with its identity and dtypes: what scans and reductions settle alike."""
+"""The operands of a scan or a reduction: its elements, its traced binop and their dtypes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,109 +7,169 @@ import attrs
 import numpy as np
 
 from topi.computes import associativity, maths
-from topi.computes.algebra import ScalarAlgebra
-from topi.computes.carry import carry_dtype, closed, on_scalars, promoted, split_binop
-from topi.computes.maps import as_scalar, as_tensor, broadcast_to, scope
-from topi.computes.widening import Halves
-from topi.errors import TraceError, TypeInferenceError, blaming
-from topi.ir import hints, scalar, trace
-from topi.ir.cores import Tensors
-from topi.ir.dtypes import BOOL, FLOAT64, DType, as_dtype, is_float
+from topi.computes.algebra import Binop
+from topi.computes.bodies import as_formulas, as_graph, gathers_by_operands
+from topi.computes.carry import (
+    UserStep,
+    carry_dtype,
+    cast_each,
+    first_element,
+    promoted,
+    split_binop,
+    with_loop_axes,
+)
+from topi.computes.maps import as_scalar, as_tensor, broadcast_to
+from topi.errors import NeedsTensors, TypeInferenceError, blaming
+from topi.ir import graphs, hints, scalar
+from topi.ir.dtypes import FLOAT64, DType, as_dtype, is_float
+from topi.ir.loops import Tensors, Values, plain_operation
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Tensor
+from topi.ir.types import TensorType
 from topi.util import trees
+
+_TENSOR_STATE = "its state is a tensor"
 
 
 @attrs.frozen(eq=False, repr=False)
 class Monoid:
-    """`update` works in the `carries`, which are at least as wide as the results' `dtypes`."""
+    """`binop` and `elements` have the `carries`, which are at least as wide as the results' `dtypes`.
+
+    `elements` have the loop axes `shape` in full. `operations` has the `plain_operation` of each
+    component.
+    """
 
     structure: trees.Structure
     dtypes: tuple[DType, ...]
     carries: tuple[DType, ...]
-    update: tuple[Scalar, ...]
-    products: tuple[int, ...]
-    why_in_order: str = ""
+    binop: Binop
+    operations: Sequence[str | None]
+    shape: Shape
+    elements: Tensors
 
     @classmethod
     def trace(
-        cls, data: Any, binop: Callable[[Any, Any], Any], dtype: Any, initial: Any = None
+        cls, data: Any, binop: Any, dtype: Any, initial: Any = None, loop_ndim: int | None = None
     ) -> "Monoid":
         """A component with no `dtype` widens until it holds what `binop` and `initial` give it."""
         structure = trees.structure(data)
-        if not trees.leaves(data):
-            raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
-        asked = asked_dtypes(dtype, structure)
-        given = [
-            as_tensor(x).dtype if wanted is None else wanted
-            for x, wanted in zip(trees.leaves(data), asked)
-        ]
-        starts = spread(initial, structure, "initial")
-        dtypes = tuple(given)
+        tensors, shape = with_loop_axes(trees.leaves(data), loop_ndim)
+        cores = [x.shape[len(shape) :] for x in tensors]
+        asked, starts = asked_dtypes(dtype, structure), spread(initial, structure, "initial")
+        dtypes = [x.dtype if wanted is None else wanted for x, wanted in zip(tensors, asked)]
+
+        def flat(early: Values, late: Values) -> tuple[Values, Values]:
+            return split_binop(binop, structure, early, late), ()
+
+        user = UserStep(flat, "binop", on_scalars=loop_ndim is None)
         while True:
-            carries = list(map(carry_dtype, dtypes))
-            results = _trace_binop(binop, structure, carries)
-            settled = tuple(map(settled_dtype, dtypes, results, starts, asked))
+            types = list(map(TensorType, cores, map(carry_dtype, dtypes)))
+            try:
+                operands, update, _ = user.tried(types, types, widens=True)
+                if user.on_scalars and gathers_by_operands(update):
+                    raise NeedsTensors
+            except NeedsTensors:
+                if not user.on_scalars:
+                    raise
+                user = UserStep(flat, "binop", on_scalars=False)
+                continue
+            settled = list(map(settled_dtype, dtypes, map(first_element, update), starts, asked))
             if settled == dtypes:
                 break
             dtypes = settled
-        update = list(map(scalar.cast, results, carries))
-        products = []
-        for k, carry in enumerate(carries):
-            if is_float(carry) and _is_plain(update, k) and not trace.current().in_step:
-                carries[k] = FLOAT64
-                update[k] = scalar.make(update[k].op, *_operands(k, FLOAT64))
-                products += [k] if update[k].op == "multiply" else []
-        return cls(structure, dtypes, tuple(carries), tuple(update), tuple(products))
+        operations = list(map(plain_operation, update, operands, operands[len(types) :]))
+        wide = {
+            k: operation
+            for k, operation in enumerate(operations)
+            if operation in ("add", "multiply")
+            and is_float(dtypes[k])
+            and _is_alone(k, operands, update)
+        }
+        narrow = [t.dtype for t in types]
+        carries = tuple(FLOAT64 if k in wide else x for k, x in enumerate(narrow))
 
-    def probed(self, associative: Any, elements: Tensors, initial: Tensors = ()) -> "Monoid":
-        """With the reason, if there is one, why it may not be regrouped on these `elements`."""
-        if associative is None and scalar.all_commutative(self.update):
-            return self
-        graph = associativity.as_graph(self.update)
-        why = associativity.why_in_order(associative, *graph, elements, initial)
-        return attrs.evolve(self, why_in_order=why)
+        def function(early: Values, late: Values) -> Values:
+            if user.on_scalars:
+                names = dict(zip(operands, (*early, *late)))
+                results = scalar.replace(
+                    [early[k] if k in wide else x for k, x in enumerate(update)], names
+                )
+            else:
+                results = user(cast_each(early, narrow), cast_each(late, narrow))[0]
+            plain = {k: _PLAIN[name](early[k], late[k]) for k, name in wide.items()}
+            return cast_each([plain.get(k, x) for k, x in enumerate(results)], carries)
 
-    def carried(self, values: Sequence[Any]) -> tuple[Tensor, ...]:
-        """`values` rounded to the results' dtypes, and then in the carries'."""
-        return tuple(
-            maths.cast(maths.cast(as_tensor(x), dtype), carry)
-            for x, dtype, carry in zip(values, self.dtypes, self.carries)
+        traced = Binop(
+            function,
+            core_ndim=None if user.on_scalars else len(cores[0]),
+            products=tuple(k for k, name in wide.items() if name == "multiply"),
+            widened=tuple(k for k, name in wide.items() if name == "add" and narrow[k] != FLOAT64),
         )
-
-    def identity(self, identity: Any, shape: Shape) -> tuple[Tensor, ...]:
-        """`identity` is a value, a tuple, or a function of each component's dtype."""
-        values = per_component(identity, self.structure, self.dtypes, "identity")
-        for value in values:
-            if value is None or isinstance(value, str) or as_tensor(value).shape:
-                hint = "" if value is None or isinstance(value, str) else hints.LOOP_NDIM
-                raise TypeInferenceError(f"identity: expected a scalar, got {value!r}{hint}")
-        return tuple(broadcast_to(x, shape) for x in self.carried(values))
-
-    def initial(self, initial: Any, shape: Shape) -> tuple[Tensor, ...]:
-        """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
-        values = list(
-            map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
-        )
-        with blaming("initial"):
-            return tuple(
-                broadcast_to(rounded if x.type.weak else maths.cast(x, rounded.dtype), shape)
-                for x, rounded in zip(values, self.carried(values))
-            )
+        rounded = cast_each(cast_each(tensors, dtypes), carries)
+        elements = [broadcast_to(x, (*shape, *core)) for x, core in zip(rounded, cores)]
+        if not (user.on_scalars or any(cores)):
+            traced = Binop.of(as_formulas(traced.loop(elements, ())))
+        return cls(structure, tuple(dtypes), carries, traced, operations, shape, elements)
 
     @property
-    def algebra(self) -> ScalarAlgebra:
-        return ScalarAlgebra(self.update, self.products, self.why_in_order)
+    def cores(self) -> list[Shape]:
+        """The core shape of each component."""
+        return [x.shape[len(self.shape) :] for x in self.elements]
 
-    def segmented(self) -> "Monoid":
-        """With a last, bool component: where it is true, what came before is forgotten."""
-        return attrs.evolve(
-            self,
-            dtypes=(*self.dtypes, BOOL),
-            carries=(*self.carries, BOOL),
-            update=self.algebra.segmented().update,
-        )
+    def probed(self, associative: Any, initial: Tensors = (), in_window: bool = False) -> Binop:
+        """The binop, with the reason why it may not be regrouped if there is one.
+
+        `associative` is what its author says. Tensors are regrouped only in a window.
+        """
+        if not isinstance(associative, bool | None):
+            raise TypeInferenceError(
+                f"associative: expected True, False or None, got {associative!r}"
+            )
+        if associative is not None or all(self.operations):
+            why = "associative=False was given" * (associative is False)
+        elif self.binop.core_ndim is not None and not in_window:
+            why = _TENSOR_STATE
+        else:
+            stage = as_graph(self.binop.loop(self.elements, ()))
+            why = associativity.counterexample(stage, initial)
+        return attrs.evolve(self.binop, why_in_order=why)
+
+    def carried(self, values: Sequence[Any]) -> list[Tensor]:
+        """`values` rounded to the results' dtypes, and then in the carries'."""
+        return cast_each(cast_each([*map(as_tensor, values)], self.dtypes), self.carries)
+
+    def identity(self, identity: Any, shape: Shape) -> list[Tensor]:
+        """`identity` is a value, a tuple, or a function of each component's dtype."""
+        values = per_component(identity, self.structure, self.dtypes, "identity")
+        for value, core in zip(values, self.cores):
+            if value is None or isinstance(value, str) or as_tensor(value).ndim > len(core):
+                expected = f"a number or a tensor of the core shape {core}" if core else "a scalar"
+                hint = "" if core or value is None or isinstance(value, str) else hints.LOOP_NDIM
+                raise TypeInferenceError(f"identity: expected {expected}, got {value!r}{hint}")
+        with blaming("identity"):
+            return self._broadcast(self.carried(values), shape)
+
+    def initial(self, initial: Any, shape: Shape) -> list[Tensor]:
+        """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
+        given = map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
+        values = [maths.cast(x, t) if x.type.weak else x for x, t in zip(given, self.dtypes)]
+        with blaming("initial"):
+            return self._broadcast(cast_each(values, self.carries), shape)
+
+    def _broadcast(self, values: Tensors, shape: Shape) -> list[Tensor]:
+        return [broadcast_to(x, (*shape, *core)) for x, core in zip(values, self.cores)]
+
+
+_PLAIN: dict[Any, Callable[[Any, Any], Any]] = {"add": maths.add, "multiply": maths.multiply}
+
+
+def _is_alone(k: int, operands: Values, update: Values) -> bool:
+    """Whether no other component of a binop reads the operands of component `k`."""
+    own, others = operands[k :: len(update)], [x for j, x in enumerate(update) if j != k]
+    if isinstance(own[0], Scalar):
+        return all(x.free.isdisjoint(update[k].free) for x in others)
+    return {x.stage for x in own}.isdisjoint(graphs.walk(others))
 
 
 def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
@@ -141,29 +201,6 @@ def asked_dtypes(dtype: Any, structure: trees.Structure) -> list[DType | None]:
     ]
 
 
-def _operands(k: int, dtype: DType, depth: int = 0) -> tuple[Scalar, Scalar]:
-    return scalar.variable("state", k, dtype, depth), scalar.variable("late", k, dtype, depth)
-
-
-def _trace_binop(
-    binop: Callable[[Any, Any], Any], structure: trees.Structure, dtypes: Sequence[DType]
-) -> tuple[Scalar, ...]:
-    with scope() as depth, on_scalars(), Halves().tracing(widens=True):
-        early, late = zip(*(_operands(k, dtype, depth) for k, dtype in enumerate(dtypes)))
-        results = split_binop(binop, structure, early, late)
-    update = closed(results, depth, "binop")
-    update = tuple(
-        map(_as_weak_as, scalar.rewrite(update, scalar.rebuild), map(as_scalar, results))
-    )
-    if any(x.op == "read" and x.free for x in scalar.walk(update)):
-        raise TraceError("binop cannot index a tensor by its operands; a step of topi.recur can")
-    return update
-
-
-def _as_weak_as(x: Scalar, like: Scalar) -> Scalar:
-    return scalar.with_weak(x, like.weak)
-
-
 def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
     """The dtype of a component after one `binop`. If one was `asked` for, it stays."""
     given = [("binop gives", result)]
@@ -185,12 +222,3 @@ def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | Non
         keeps = asked is not None or value.dtype == carry_dtype(dtype)
         dtype = dtype if keeps else promoted(dtype, value)
     return dtype
-
-
-def _is_plain(update: Sequence[Scalar], k: int) -> bool:
-    """Whether component `k` is a sum or product of its own operands, and no other reads them."""
-    return (
-        update[k].op in ("add", "multiply")
-        and scalar.is_commutative(update[k], k)
-        and all(x.free.isdisjoint(update[k].free) for j, x in enumerate(update) if j != k)
-    )

@@ -14,9 +14,8 @@ import numpy as np
 
 from topi.computes import maths
 from topi.ir import scalar
-from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar, any_of
-from topi.ir.tensor import Map, Tensor
 from topi.util.interning import postorder
 
 # A plain sum that overflowed is worked out again on its terms times this, and then scaled back.
@@ -36,25 +35,6 @@ def watched_components(update: Sequence[Scalar], exempt: Collection[int] = ()) -
     growing = [k for k, used in operations.items() if used - _BOUNDED]
     summing = [k for k, used in operations.items() if used & _ADDITIONS]
     return tuple(sorted({*_last(update, growing), *_last(update, [*growing, *summing])}))
-
-
-def is_sum(update: Scalar, k: int) -> bool:
-    """Whether component `k` is a plain sum, which a reset may start again."""
-    while update.op == "where" and update.args[1].op == "var":
-        update = update.args[2]
-    return update.op == "add" and scalar.is_commutative(update, k)
-
-
-def exact_sums(update: Sequence[Scalar], elements: Sequence[Tensor]) -> list[int]:
-    """The components that are plain sums in float64 of narrower floats, and so never overflow."""
-
-    def is_narrow(x: Tensor) -> bool:
-        while isinstance(x.stage, Map) and x.stage.body.op == "read":
-            x = x.stage.body.tensor
-        body = getattr(x.stage, "body", scalar.ZERO)
-        return body.op == "cast" and body.args[0].dtype != FLOAT64 == body.dtype
-
-    return [k for k, x in enumerate(update) if is_sum(x, k) and is_narrow(elements[k])]
 
 
 def not_finite(values: Iterable[Scalar]) -> Scalar:

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from topi.computes import core_folds, maths, modifiers, regrouped
-from topi.computes.along import replaced
-from topi.computes.carry import carry_dtype
-from topi.computes.maps import as_tensor, broadcast_together, mapped
+import attrs
+
+from topi.computes import maths, modifiers
+from topi.computes.along import flattened, replaced
+from topi.computes.maps import as_tensor, mapped
 from topi.computes.monoid import Monoid
 from topi.computes.paired import on_parts
-from topi.computes.views import expand_dims, reshape, without
+from topi.computes.views import expand_dims, without
 from topi.errors import TypeInferenceError
 from topi.ir import dtypes, ranges, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT64, INT64, UINT64, as_dtype, is_float
-from topi.ir.stages import Reduce
+from topi.ir.dtypes import FLOAT64, INT64, UINT64, DType, as_dtype, is_float
+from topi.ir.loops import Loop
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes, as_axis
 from topi.util import trees
@@ -44,59 +45,27 @@ def reduce(
     `num_groups`. An empty group gets the identity. A negative key drops its element, and one that
     is too large raises `BoundsError`.
     """
+    monoid = Monoid.trace(data, binop, dtype, None, loop_ndim)
+    shape, elements, keys = monoid.shape, monoid.elements, None
     if by is not None or num_groups is not None:
         if identity is None and by is not None:
             raise TypeInferenceError("identity: with by= one is needed, as a group may be empty")
-        if loop_ndim is not None:
-            options = (dtype, keepdims, loop_ndim, by, num_groups)
-            return core_folds.reduce_by(data, binop, identity, axis, *options)
-        return _reduce_by(data, binop, identity, axis, dtype, keepdims, by, num_groups, associative)
-    if loop_ndim is not None:
-        return core_folds.reduce(data, binop, identity, axis, dtype, keepdims, loop_ndim)
-    monoid = Monoid.trace(data, binop, dtype)
-    elements = broadcast_together(monoid.carried(trees.leaves(data)))
-    shape = elements[0].shape
-    axes = tuple(sorted(as_axes(axis, len(shape))))
-    if identity is None:
-        for k in axes:
-            trace.require(
-                1, "<=", shape[k], f"axis {k} is empty, and this reduction has no identity"
-            )
-    start = monoid.identity(0 if identity is None else identity, without(shape, axes))
-    results = Reduce.of(
-        elements=elements,
-        axes=axes,
-        reverse=False,
-        start=start,
-        update=monoid.update,
-        dtypes=monoid.dtypes,
-        seeded=False,
-        products=monoid.products,
-        why_in_order=monoid.probed(associative, elements).why_in_order,
-    ).outputs
-    kept = [expand_dims(x, axes) if keepdims else x for x in results]
-    return trees.unflatten(monoid.structure, kept)
-
-
-def _reduce_by(
-    data: Any,
-    binop: Any,
-    identity: Any,
-    axis: Axis,
-    dtype: Any,
-    keepdims: bool,
-    by: Any,
-    count: Any,
-    associative: bool | None,
-) -> Any:
-    monoid = Monoid.trace(data, binop, dtype)
-    elements = broadcast_together(monoid.carried(trees.leaves(data)))
-    monoid = monoid.probed(associative, elements)
-    along, keys, count = modifiers.of_reduction(elements[0].shape, axis, keepdims, by, count)
-    value = [reshape(x, x.size) if along is None else x for x in elements]
-    start = monoid.identity(identity, replaced(value[0].shape, along or 0, count))
-    totals = regrouped.reduce(monoid.algebra, value, start, along or 0, keys, seeded=False)
-    return trees.unflatten(monoid.structure, map(maths.cast, totals, monoid.dtypes))
+        along, keys, count = modifiers.of_reduction(shape, axis, keepdims, by, num_groups)
+        if along is None:
+            elements, shape = flattened(elements, len(shape)), keys.shape
+        axes, keepdims = (along or 0,), False
+        start = monoid.identity(identity, replaced(shape, along or 0, count))
+    else:
+        axes = tuple(sorted(as_axes(axis, len(shape))))
+        for k in axes if identity is None else ():
+            message = f"axis {k} is empty, and this reduction has no identity"
+            trace.require(1, "<=", shape[k], message)
+        start = monoid.identity(0 if identity is None else identity, without(shape, axes))
+    options: dict[str, Any] = {"keys": keys, "running": False, "dtypes": monoid.dtypes}
+    results = monoid.probed(associative).loop(elements, axes, start, **options).outputs
+    return trees.unflatten(
+        monoid.structure, (expand_dims(x, axes) if keepdims else x for x in results)
+    )
 
 
 def _accumulator(x: Any, dtype: Any) -> Any:
@@ -188,15 +157,24 @@ def mean(
     """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
     tensor = as_tensor(x)
     default = tensor.dtype if is_float(tensor.dtype) else FLOAT64
-    wide = carry_dtype(default) if trace.current().in_step else dtypes.doubled(default)
+    wide = dtypes.doubled(default)
     if by is None and num_groups is None:
         count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
-        total = sum(tensor, axis, wide, keepdims)
+        total = _unrounded_sum(tensor, axis, wide, keepdims)
     else:
         keyed = {"by": by, "num_groups": num_groups}
         total, count = reduce((tensor, 1), _add_pairs, 0, axis, (wide, INT64), keepdims, **keyed)
     result = total / count
     return maths.cast(result, default if dtype is None else as_dtype(dtype))
+
+
+def _unrounded_sum(x: Tensor, axis: Axis, wide: DType, keepdims: bool) -> Any:
+    """The sum in the dtype `wide`. A sum of narrower floats shows the float64 that it carries."""
+    stage = sum(x, axis).stage if is_float(x.dtype) else None
+    if not isinstance(stage, Loop) or not stage.combine:
+        return sum(x, axis, wide, keepdims)
+    total = stage.replace(combine=attrs.evolve(stage.combine, dtypes=(wide,))).output()
+    return expand_dims(total, stage.axes) if keepdims else total
 
 
 def _add_pairs(early: Any, late: Any) -> Any:

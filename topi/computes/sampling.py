@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.computes.along import inserted
+from topi.computes.products import sum_of_products
 from topi.ir import scalar, semantics, sizes
 from topi.ir.dtypes import FLOAT64, INT64, DType, is_complex, is_float, is_half
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim
-from topi.ir.stages import Reduce
+from topi.ir.stages import MatMul
 from topi.ir.tensor import Map, Tensor
 
 ROUNDING = 1e-11  # The relative error that one operation is allowed.
@@ -83,7 +85,9 @@ class Evaluator:
         stage = x.stage
         if isinstance(stage, Map):
             return self.formulas([stage.body], at, {})[0]
-        if not isinstance(stage, Reduce) or stage.seeded:
+        if isinstance(stage, MatMul):
+            return self.element(sum_of_products(*stage.operands), at)
+        if not isinstance(stage, Loop) or stage.kind != "reduce":
             raise Opaque
         state = [self.element(start, at) for start in stage.start]
         places = np.ndindex(*(self.length(stage.shape[k]) for k in stage.axes))

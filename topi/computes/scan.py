@@ -1,18 +1,21 @@
 """`scanop`, the one core of every scan, and the generic computes on it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from topi.computes import core_folds, maths, modifiers, regrouped
+from topi.computes import along, maths, modifiers
+from topi.computes.along import flattened
+from topi.computes.carry import cast_each
 from topi.computes.exact import narrow_integers
 from topi.computes.join import concatenate
-from topi.computes.maps import as_tensor, broadcast_to, broadcast_together
+from topi.computes.maps import as_tensor, broadcast_shapes, broadcast_to
 from topi.computes.monoid import Monoid
 from topi.computes.paired import on_parts
-from topi.computes.views import expand_dims, reshape, without
+from topi.computes.views import expand_dims, without
 from topi.errors import TypeInferenceError
+from topi.ir import sizes
 from topi.ir.dtypes import BOOL, INT64
-from topi.ir.stages import Scan
+from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 from topi.util import trees
 
@@ -65,72 +68,70 @@ def scanop(
     modifiers.refuse(
         by, window, initial=initial, include_initial=include_initial, final=return_final
     )
-    options = {"exclusive": exclusive, "reverse": reverse, "include_initial": include_initial}
-    modified = {"initial": initial, "reset": reset, "by": by, "window": window}
-    narrow = narrow_integers(data, binop, dtype, initial) if checked else None
-    if narrow and not (narrow.are_sums and all(x is None for x in (loop_ndim, reset, by, window))):
+    monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
+    narrow = narrow_integers(monoid, binop, dtype) if checked else None
+    if narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window))):
         wide = scanop(
-            *(data, narrow.binop, narrow.identity(identity), axis, narrow.wide),
-            **options | modified,
+            *(data, narrow.binop, narrow.identity(identity), axis, narrow.wide, exclusive, reverse),
+            include_initial=include_initial,
+            initial=initial,
+            reset=reset,
             return_final=return_final,
             loop_ndim=loop_ndim,
+            by=by,
+            window=window,
             associative=associative,
         )
         return tuple(map(narrow.fitted, wide)) if return_final else narrow.fitted(wide)
-    if loop_ndim is not None:
-        both = core_folds.scanop(
-            *(data, binop, identity, axis, dtype, loop_ndim),
-            **options | modified,
-            associative=associative,
-        )
-        return both if return_final else both[0]
-    monoid = Monoid.trace(data, binop, dtype, initial)
-    count = len(monoid.dtypes)
-    if reset is not None and as_tensor(reset).dtype != BOOL:
-        raise TypeInferenceError(f"reset: expected a bool tensor, got {as_tensor(reset).dtype}")
-    flags = [] if reset is None else [reset]
-    elements = broadcast_together([*monoid.carried(trees.leaves(data)), *flags])
-    keys, length = modifiers.of_scan(elements[0].shape, axis, by, window)
+    count, flags = len(monoid.dtypes), _flags(reset, loop_ndim)
+    shape = broadcast_shapes(monoid.shape, *(x.shape for x in flags))
+    elements = [
+        broadcast_to(x, (*shape, *core))
+        for x, core in zip((*monoid.elements, *flags), (*monoid.cores, ()))
+    ]
+    keys, length = modifiers.of_scan(shape, axis, by, window)
     if axis is None:
-        elements = tuple(reshape(x, x.size) for x in elements)
-    axis = as_axis(axis or 0, elements[0].ndim)
-    rest = without(elements[0].shape, [axis])
+        elements, shape = flattened(elements, len(shape)), (sizes.product(shape),)
+    axis = as_axis(axis or 0, len(shape))
+    rest = without(shape, [axis])
     neutral = monoid.identity(identity, rest)
     start = neutral if initial is None else monoid.initial(initial, rest)
-    monoid = monoid.probed(associative, elements[:count], () if initial is None else start)
-    if flags:
-        monoid, start = monoid.segmented(), (*start, broadcast_to(False, rest))
-
-    outputs: Sequence[Any]
-    if by is None and window is None:
-        outputs = Scan.of(
-            elements=elements,
-            axes=(axis,),
+    traced = monoid.probed(associative, () if initial is None else start, window is not None)
+    outputs = (
+        (traced.segmented() if flags else traced)
+        .loop(
+            *(elements, axis, [*start, *(broadcast_to(False, rest) for _ in flags)]),
             reverse=bool(reverse),
-            start=start,
-            update=monoid.update,
-            dtypes=monoid.dtypes,
+            keys=keys,
+            window=length,
+            dtypes=(*monoid.dtypes, *(x.dtype for x in flags)),
             seeded=initial is not None,
-            products=monoid.products,
             exclusive=bool(exclusive),
             checked=narrow.components if narrow else (),
-            why_in_order=monoid.why_in_order,
-        ).outputs
-    else:
-        order = regrouped.Order(axis, bool(reverse), bool(exclusive), keys, length)
-        outputs = regrouped.scan(monoid.algebra, elements, start, order, seeded=initial is not None)
-        outputs = list(map(maths.cast, outputs, monoid.dtypes))
-    scans, finals = list(outputs[:count]), outputs[len(start) :][:count]
-    for k, result_dtype in enumerate(monoid.dtypes[:count]):
-        if flags and exclusive:
-            restart = expand_dims(maths.cast(neutral[k], result_dtype), axis)
-            scans[k] = maths.where(elements[-1], restart, scans[k])
-        if include_initial:
-            edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
-            at_end = bool(exclusive) != bool(reverse)
-            scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
+        )
+        .outputs
+    )
+    scans, finals = list(outputs[:count]), outputs[len(elements) :][:count]
+    if flags and exclusive:
+        restarts = [expand_dims(x, axis) for x in cast_each(neutral, monoid.dtypes)]
+        scans = along.choose(elements[-1], restarts, scans)
+    for k, result_dtype in enumerate(monoid.dtypes if include_initial else ()):
+        edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
+        at_end = bool(exclusive) != bool(reverse)
+        scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
     result = trees.unflatten(monoid.structure, scans)
     return (result, trees.unflatten(monoid.structure, finals)) if return_final else result
+
+
+def _flags(reset: Any, loop_ndim: int | None) -> list[Tensor]:
+    """`reset` as a list of at most one tensor."""
+    flags = [] if reset is None else [as_tensor(reset)]
+    for x in flags:
+        if x.dtype != BOOL:
+            raise TypeInferenceError(f"reset: expected a bool tensor, got {x.dtype}")
+        if x.ndim > (loop_ndim or x.ndim):
+            raise TypeInferenceError(f"reset: expected bools with the loop axes, got {x.type}")
+    return flags
 
 
 def counting_dtype(dtype: Any) -> Any:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import along, maths, modifiers, reduction, regrouped
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes import along, maths, modifiers, reduction
+from topi.computes.algebra import Binop
 from topi.computes.maps import apply, as_tensor, broadcast_to, checked_size, zeros
 from topi.computes.monoid import Monoid
 from topi.computes.promotion import convert
@@ -66,8 +66,7 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | Non
         values = broadcast_to(apply(lambda v: convert(v, tensor.dtype), [values]), shape)
     with blaming("indices"):
         keys = broadcast_to(keys, shape)
-    value, start = monoid.carried([values]), monoid.carried([tensor])
-    (result,) = regrouped.reduce(monoid.algebra, value, start, axis, keys, seeded=True)
+    (result,) = monoid.binop.by_key(monoid.carried([values]), monoid.elements, axis, keys)
     return maths.cast(result, tensor.dtype)  # type: ignore[no-any-return]
 
 
@@ -99,4 +98,4 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     trace.require(keys.size, "==", terms.size, "weights: expected length {}, got {}")
     value = [maths.cast(broadcast_to(terms, keys.shape), INT64 if weights is None else FLOAT64)]
     start = [zeros((ranges.maximum(length, minlength),), value[0].dtype)]
-    return regrouped.reduce(ScalarAlgebra.plain("add", value), value, start, 0, keys, True)[0]
+    return Binop.plain("add").by_key(value, start, 0, keys)[0]

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from topi.computes import along, complexes, maths
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes.bodies import make_loop
 from topi.computes.carry import carry_dtype
-from topi.computes.external import argsort
 from topi.computes.maps import (
     apply,
     as_tensor,
@@ -17,13 +16,12 @@ from topi.computes.maps import (
     mapped,
     zeros,
 )
-from topi.computes.views import expand_dims, without
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
 from topi.ir.dtypes import INT64, is_float
-from topi.ir.keyed import Least, has_kernels
+from topi.ir.loops import Values
 from topi.ir.scalar import Scalar
-from topi.ir.stages import Recur, Reduce
+from topi.ir.stages import Ordering
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 
@@ -52,12 +50,14 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     # Step t halves the (n >> t) + 1 answers that are left.
     halves = mapped(steps, lambda at: ((scalar.of_size(n) >> scalar.of_size(at[0])) + 1) >> 1)
     elements = (halves, broadcast_to(values, steps), *map(row, range(rows.ndim - 1)))
-    half, value, *at = (scalar.variable("late", k, x.dtype) for k, x in enumerate(elements))
-    low = scalar.variable("state", 0, INT64)
-    probe = rows.read((*at, maths.maximum(low + half - 1, 0)), "unchecked")
-    onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
-    update = scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild)
-    return Recur.of(elements, (0,), False, (zeros(shape, INT64),), update, ()).output()
+
+    def step(state: Values, element: Values) -> tuple[Values, Values]:
+        (low,), (half, value, *at) = state, element
+        probe = rows.read((*at, maths.maximum(low + half - 1, 0)), "unchecked")
+        onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
+        return scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild), ()
+
+    return make_loop(step, [zeros(shape, INT64)], elements, steps, 0, on_scalars=True).output()
 
 
 def _precedes(a: Scalar, b: Scalar) -> Any:
@@ -75,10 +75,7 @@ def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     count = checked_size("k", k)
     trace.require(count, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")
     keys = apply(lambda value: ~_rank(value) if largest else _rank(value), [tensor])
-    if has_kernels():
-        chosen = Least.of(keys, axis, count).output()
-    else:
-        chosen = along.part(stable_order(keys, axis), axis, 0, count, "unchecked")
+    chosen = Ordering.of(keys, axis, count).output()
     return along.gather(tensor, chosen, axis), chosen
 
 
@@ -93,20 +90,3 @@ def _rank(x: Scalar) -> Any:
     signed = np.dtype(f"i{wide.dtype.itemsize}")
     bits, top = scalar.make("bitcast", wide, dtype=signed), np.iinfo(signed).max
     return maths.where(maths.isnan(wide), top, maths.where(bits < 0, -(bits & top), bits))
-
-
-def stable_order(keys: Tensor, axis: int) -> Tensor:
-    """`argsort` of integers. A step cannot call a library, so there each meets all the others."""
-    if not trace.current().in_step:
-        return argsort(keys, axis)
-    at = along.positions(keys.ndim, axis, keys.shape[axis])
-    (own, other), (here, there) = ([expand_dims(x, axis + k) for k in (1, 0)] for x in (keys, at))
-    places = _sums((other < own) | ((other == own) & (there < here)), axis + 1)
-    return _sums(maths.where(expand_dims(places, axis) == here, there, 0), axis + 1)
-
-
-def _sums(x: Tensor, axis: int) -> Tensor:
-    elements = (maths.cast(x, INT64),)
-    start = (zeros(without(x.shape, [axis]), INT64),)
-    update = ScalarAlgebra.plain("add", elements).update
-    return Reduce.of(elements, (axis,), False, start, update, (INT64,), False, ()).output()

@@ -6,19 +6,20 @@ A window that may not be regrouped, or that regrouping took out of range, is tot
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import attrs
 
-from topi.computes import along, maths, overflow
-from topi.computes.algebra import Algebra, ScalarAlgebra
+from topi.computes import algebra, along, maths, overflow
+from topi.computes.algebra import Binop
 from topi.computes.along import replaced
 from topi.computes.maps import apply, broadcast_read, broadcast_to, mapped, zeros
 from topi.computes.views import expand_dims, without
 from topi.errors import RangeError
 from topi.ir import ranges, scalar
-from topi.ir.cores import Tensors
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
+from topi.ir.loops import Tensors, Values
 from topi.ir.overrides import Override, handed_on
 from topi.ir.scalar import Scalar, variables
 from topi.ir.sizes import Dim, Shape
@@ -32,24 +33,27 @@ _OVERFLOW = (
 )
 
 
-def totals(algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+def totals(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
     """At each position, the total of the last `length` elements."""
-    if algebra.why_in_order:
-        return _in_order(
-            algebra, value, axis, length, value, zeros(algebra.loop_shape(value), BOOL)
-        )
-    if not isinstance(algebra, ScalarAlgebra):
-        return _refusing_overflow(algebra, value, axis, length)
-    flagged = overflow.flagged(algebra.update, overflow.exact_sums(algebra.update, value))
+    if binop.why_in_order:
+        return _in_order(binop, value, axis, length, value, zeros(binop.loop_shape(value), BOOL))
+    if binop.core_ndim is not None:
+        return _refusing_overflow(binop, value, axis, length)
+    flagged = overflow.flagged(binop.formulas(value), binop.widened)
     if flagged.lost is scalar.FALSE:
-        return _regrouped(algebra, value, axis, length)
+        return _regrouped(binop, value, axis, length)
     # One more component says whether an element is not finite. Such a window is left as it is.
     state = variables("state", [*flagged.update, scalar.FALSE])
-    update = (*flagged.update, state[-1] | variables("late", state)[-1])
+    late = variables("late", state)
+
+    def with_flags(*operands: Values) -> Values:
+        given = dict(zip((*state, *late), chain(*operands)))
+        return scalar.replace([*flagged.update, state[-1] | late[-1]], given)
+
     flags = _formulas([*flagged.flags, overflow.not_finite(state[: len(value)])], value)
-    found = _regrouped(attrs.evolve(algebra, update=update), [*value, *flags], axis, length)
+    found = _regrouped(attrs.evolve(binop, function=with_flags), [*value, *flags], axis, length)
     (done,) = _formulas([~flagged.lost | state[-1]], found)
-    redone = _in_order(algebra, value, axis, length, found[: len(value)], done)
+    redone = _in_order(binop, value, axis, length, found[: len(value)], done)
     return Override.of(handed_on, tuple(found[: len(value)]), tuple(redone)).outputs
 
 
@@ -60,29 +64,29 @@ def _formulas(formulas: Sequence[Scalar], state: Tensors) -> list[Tensor]:
     return [Map.of(state[0].shape, x).output() for x in scalar.replace(formulas, values)]
 
 
-def _refusing_overflow(
-    algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor
-) -> Tensors:
+def _refusing_overflow(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
     """The regrouped totals of tensors. One that is not finite, though its elements are, raises."""
-    found, ndim = _regrouped(algebra, value, axis, length), len(algebra.loop_shape(value))
+    found, ndim = _regrouped(binop, value, axis, length), len(binop.loop_shape(value))
 
     def not_finite(tensors: Tensors) -> Any:
-        flags = (ScalarAlgebra.any(~maths.isfinite(x), range(ndim, x.ndim)) for x in tensors)
+        flags = (
+            algebra.totals("bitwise_or", ~maths.isfinite(x), range(ndim, x.ndim)) for x in tensors
+        )
         return reduce(operator.or_, flags)
 
     if not any(is_float(x.dtype) for x in value):
         return found
     flags = [not_finite(value)]
-    (excused,) = _regrouped(ScalarAlgebra.plain("bitwise_or", flags), flags, axis, length)
+    (excused,) = _regrouped(Binop.plain("bitwise_or"), flags, axis, length)
     fine = excused | ~not_finite(found)
     return [along.provided(along.trailing(fine, x.ndim), x, _OVERFLOW, RangeError) for x in found]
 
 
 def _in_order(
-    algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor, start: Tensors, done: Tensor
+    binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, start: Tensors, done: Tensor
 ) -> Tensors:
     """Each window from its first element to its last, or `start` where it is `done` already."""
-    shape = algebra.loop_shape(value)
+    shape = binop.loop_shape(value)
     n, ndim = shape[axis], len(shape)
     counts = maths.minimum(length, along.positions(ndim, axis, n) + 1)
     steps = n if isinstance(length, Tensor) else ranges.minimum(length, n)
@@ -96,43 +100,43 @@ def _in_order(
 
         return mapped(along.inserted(x.shape, ndim, steps), element)
 
-    return algebra.total(start, list(map(windows, value)), counts, done)
+    return binop.total(start, list(map(windows, value)), counts, done)
 
 
-def _regrouped(algebra: Algebra, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+def _regrouped(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
     """In blocks of `length`, a window is a suffix of one block and then a prefix of the next."""
     if isinstance(length, Tensor):
-        return _varying(algebra, value, axis, length)
-    shape = algebra.loop_shape(value)
+        return _varying(binop, value, axis, length)
+    shape = binop.loop_shape(value)
     at = along.positions(len(shape), axis, shape[axis])
-    prefixes, suffixes = _within_blocks(algebra, value, axis, at % length, length)
+    prefixes, suffixes = _within_blocks(binop, value, axis, at % length, length)
     earlier = [along.part(x, axis, 1 - length, shape[axis]) for x in suffixes]
-    return algebra.fold([((at >= length) & (at % length != length - 1), earlier)], prefixes)
+    return binop.fold([((at >= length) & (at % length != length - 1), earlier)], prefixes)
 
 
 def _within_blocks(
-    algebra: Algebra, value: Tensors, axis: int, offsets: Tensor, size: Any
+    binop: Binop, value: Tensors, axis: int, offsets: Tensor, size: Any
 ) -> tuple[Tensors, Tensors]:
     """The prefixes and the suffixes within blocks of `size`. `offsets` count within each."""
-    shape = algebra.loop_shape(value)
+    shape = binop.loop_shape(value)
     begins, ends = broadcast_to(offsets == 0, shape), broadcast_to(offsets == size - 1, shape)
     return (
-        algebra.segmented().scan([*value, begins], axis)[:-1],
-        algebra.opposite().segmented().scan([*value, ends], axis, reverse=True)[:-1],
+        binop.segmented().scan([*value, begins], axis)[:-1],
+        binop.opposite().segmented().scan([*value, ends], axis, reverse=True)[:-1],
     )
 
 
-def _varying(algebra: Algebra, value: Tensors, axis: int, lengths: Tensor) -> Tensors:
+def _varying(binop: Binop, value: Tensors, axis: int, lengths: Tensor) -> Tensors:
     """A long window is the end of one block, some whole blocks, and the beginning of another."""
     n = value[0].shape[axis]
     at = along.positions(lengths.ndim, axis, n)
     count = maths.minimum(lengths, at + 1)
     low, long = at + 1 - count, count > _BLOCK
-    prefixes, suffixes = _within_blocks(algebra, value, axis, at % _BLOCK, _BLOCK)
+    prefixes, suffixes = _within_blocks(binop, value, axis, at % _BLOCK, _BLOCK)
     heads = along.positions(lengths.ndim, axis, n // _BLOCK) * _BLOCK
     first, last = low // _BLOCK + 1, at // _BLOCK - 1
     blocks = [along.gather(x, heads, axis) for x in suffixes]
-    left, right = _between(algebra, blocks, axis, first, last)
+    left, right = _between(binop, blocks, axis, first, last)
     earlier = [
         (long, [along.gather(x, low, axis, "padded") for x in suffixes]),
         (first < last, left),
@@ -142,11 +146,11 @@ def _varying(algebra: Algebra, value: Tensors, axis: int, lengths: Tensor) -> Te
             for k in range(_BLOCK - 1, 0, -1)
         ),
     ]
-    return algebra.fold(earlier, along.choose(long, prefixes, value))
+    return binop.fold(earlier, along.choose(long, prefixes, value))
 
 
 def _between(
-    algebra: Algebra, value: Tensors, axis: int, first: Tensor, last: Tensor
+    binop: Binop, value: Tensors, axis: int, first: Tensor, last: Tensor
 ) -> tuple[Tensors, Tensors]:
     """The elements from `first` to `last` as two totals, of which one element is only the second.
 
@@ -157,7 +161,7 @@ def _between(
     size = 1 << along.positions(ndim, axis, levels)
     copies = [broadcast_to(expand_dims(x, axis), replaced(x.shape, axis, levels, n)) for x in value]
     offsets = along.positions(ndim, axis + 1, n) & (size - 1)
-    prefixes, suffixes = _within_blocks(algebra, copies, axis + 1, offsets, size)
+    prefixes, suffixes = _within_blocks(binop, copies, axis + 1, offsets, size)
     level = apply(lambda a, b: _log2((a ^ b) | 1), [first, last])
 
     def looked_up(table: Tensor, index: Tensor) -> Tensor:

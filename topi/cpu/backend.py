@@ -17,6 +17,7 @@ from topi.cpu.scheduling.rows import IN_ORDER
 from topi.cpu.threads import limit
 from topi.lowering.fingerprints import fingerprint
 from topi.lowering.kernels import Kernel
+from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
 from topi.util import disk
 from topi.util.interning import weak_cache
 
@@ -37,6 +38,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 
 class CpuBackend(Backend):
+    kernels = (Kernel, KeyedKernel, WindowKernel, LeastKernel)
     kind, schedule_class = "cpu", Schedule
     max_in_order = IN_ORDER
     strided = unaligned = transposes = chains = True

@@ -3,9 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from topi.ir import scalar, trace
+import attrs
+
+from topi.ir import ranges, scalar, trace
 from topi.ir.scalar import Scalar
+from topi.ir.sizes import Atom, Dim, Size, data_size
+from topi.ir.stages import Compact, Measure
 from topi.ir.tensor import Stage, Tensor
+from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.interning import postorder
 
@@ -41,52 +46,84 @@ def substitute(
     Nothing behind a leaf is looked at.
     """
     ends = {x.stage for x in values if x.stage.num_outputs == 1}
-    return _rebuilt(results, dict(values.items()), {}, lambda s: s in ends or is_leaf(s))
+    return Rewriter(dict(values.items()), is_leaf=lambda s: s in ends or is_leaf(s))(results)
 
 
-def superseded(
-    results: Iterable[Tensor],
-    outputs: Mapping[Stage, Sequence[Tensor]],
-    is_leaf: Callable[[Stage], bool] = lambda _: False,
-) -> tuple[Tensor, ...]:
-    """`results` with equal `outputs` in place of those of some stages, also behind the new ones."""
-    return _rebuilt(results, {}, outputs, is_leaf)
+@attrs.define
+class Rewriter:
+    """Rebuilds the stages behind some results, with other tensors, stages or sizes in them.
 
+    Args:
+        done: What stands for each tensor or stage. It gains all that is rebuilt.
+        outputs: Equal tensors for the outputs of some stages. What is behind them is rebuilt too.
+        sizes: What stands for some sizes. If it is given, it gains each size that depends on the
+            data of a rebuilt stage.
+        is_leaf: Nothing behind such a stage is looked at.
+    """
 
-def _rebuilt(
-    results: Iterable[Tensor],
-    done: dict[Tensor | Stage, Any],
-    outputs: Mapping[Stage, Sequence[Tensor]],
-    is_leaf: Callable[[Stage], bool],
-) -> tuple[Tensor, ...]:
-    results, owners = tuple(results), trace.current().owners
+    done: dict[Any, Any] = attrs.Factory(dict)
+    outputs: Mapping[Stage, Sequence[Tensor]] = attrs.Factory(dict)
+    sizes: dict[Atom, Dim] | None = None
+    is_leaf: Callable[[Stage], bool] = lambda _: False
 
-    def behind(stage: Stage) -> Iterable[Stage]:
-        return () if is_leaf(stage) else map(stage_of, outputs.get(stage) or references(stage))
+    def __call__(self, results: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        results, done = tuple(results), self.done
+        for stage in postorder((x.stage for x in results), self._behind):
+            if stage in self.outputs:
+                done.update(
+                    (old, done.get(x, x)) for old, x in zip(stage.outputs, self.outputs[stage])
+                )
+            elif not self.is_leaf(stage) and self._changes(stage):
+                self._rebuild(stage)
+        return tuple(done.get(x, x) for x in results)
 
-    def read(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "read":
-            new = done.get(x.tensor, x.tensor).read(args, x.mode)
-        else:
-            new = scalar.rebuild(x, args)
-        return scalar.with_weak(new, x.weak and x is getattr(stage, "body", None))
+    def _behind(self, stage: Stage) -> Iterable[Stage]:
+        if self.is_leaf(stage):
+            return ()
+        counts = () if self.sizes is None else stage.counts
+        return map(stage_of, [*(self.outputs.get(stage) or references(stage)), *counts])
 
-    def visit(part: Any) -> Any:
-        if isinstance(part, tuple):
-            formulas = part and isinstance(part[0], Scalar)
-            return scalar.rewrite(part, read) if formulas else tuple(map(visit, part))
-        if isinstance(part, Scalar):
-            return visit((part,))[0]
-        return done.get(part, part) if isinstance(part, Tensor | Stage) else part
+    def _changes(self, stage: Stage) -> bool:
+        resized = self.sizes and not self.sizes.keys().isdisjoint(stage.size_names)
+        return bool(resized) or not self.done.keys().isdisjoint(references(stage))
 
-    for stage in postorder((x.stage for x in results), behind):
-        if stage in outputs:
-            done.update((old, done.get(x, x)) for old, x in zip(stage.outputs, outputs[stage]))
-        elif not is_leaf(stage) and not done.keys().isdisjoint(references(stage)):
-            fields = (pair for pair in stage.fields.items() if pair[0] not in stage.closed)
-            done[stage] = new = stage.replace(**{name: visit(x) for name, x in fields})
-            owners[new] = owners.get(stage) or owners.get(new, "")
-            if type(stage).output is Stage.output:  # Other outputs have stages of their own.
-                for old, fresh in zip(stage.outputs, new.outputs):
-                    done.setdefault(old, fresh)
-    return tuple(done.get(x, x) for x in results)
+    def _rebuild(self, stage: Stage) -> None:
+        fields = {k: self.part(x, stage) for k, x in stage.fields.items() if k not in stage.closed}
+        if self.sizes and stage.closed:
+            within = Rewriter(sizes=dict(self.sizes))
+            fields |= {name: within(getattr(stage, name)) for name in stage.closed}
+        self.done[stage] = new = stage.replace(**fields)
+        owners = trace.current().owners
+        owners[new] = owners.get(stage) or owners.get(new, "")
+        if type(stage).output is Stage.output:  # Other outputs have stages of their own.
+            for old, fresh in zip(stage.outputs, new.outputs):
+                self.done.setdefault(old, fresh)
+        if self.sizes is not None and isinstance(stage, Compact | Measure):
+            self.sizes.update(
+                dict.fromkeys(data_size(stage.output()).leaves, data_size(new.output()))
+            )
+
+    def part(self, part: Any, stage: Stage | None = None) -> Any:
+        """A field of `stage`, or a part of one, with what is `done` and the `sizes` put in."""
+
+        def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+            if x.op == "read":
+                new = self.done.get(x.tensor, x.tensor).read(args, x.mode)
+            else:
+                new = (
+                    scalar.of_size(self.part(x.dim)) if x.op == "size" else scalar.rebuild(x, args)
+                )
+            return scalar.with_weak(new, x.weak and x is getattr(stage, "body", None))
+
+        match part:
+            case (Scalar(), *_):
+                return scalar.rewrite(part, rule)
+            case tuple():
+                return tuple(self.part(x, stage) for x in part)
+            case Scalar():
+                return scalar.rewrite([part], rule)[0]
+            case Size() if self.sizes:
+                return ranges.substitute(part, self.sizes)
+            case TensorType() if self.sizes:
+                return attrs.evolve(part, shape=self.part(part.shape))
+        return self.done.get(part, part) if isinstance(part, Tensor | Stage) else part

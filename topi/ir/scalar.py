@@ -124,7 +124,7 @@ def variables(role: str, like: Iterable[Any]) -> tuple[Scalar, ...]:
 def is_commutative(result: Scalar, number: int) -> bool:
     """Whether a binop's component `number` is just a sum, a maximum or the like of its operands."""
     operands = {variable(role, number, result.dtype) for role in ("state", "late")}
-    return result.op in _COMMUTATIVE and set(result.args) == operands
+    return result.op in COMMUTATIVE and set(result.args) == operands
 
 
 def all_commutative(update: Iterable[Scalar]) -> bool:
@@ -132,7 +132,7 @@ def all_commutative(update: Iterable[Scalar]) -> bool:
     return all(is_commutative(x, k) for k, x in enumerate(update))
 
 
-_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
+COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
 
 
 def of_size(dim: Dim) -> Scalar:

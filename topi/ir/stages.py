@@ -1,4 +1,4 @@
-"""The stages that are not maps. The functions that build them settle every option first."""
+"""The stages other than maps and loops. The functions that build them settle every option first."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,7 @@ import attrs
 
 from topi.errors import BoundsError, OpdefError
 from topi.ir import sizes
-from topi.ir.dtypes import INT64, DType
-from topi.ir.scalar import Scalar
+from topi.ir.dtypes import INT64
 from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
@@ -16,110 +15,35 @@ from topi.util.interning import cached_property
 
 
 @attrs.frozen(eq=False, repr=False)
-class Loop(Stage):
-    """Walks `axes` of `elements`, which share one shape, carrying a tuple of values.
+class Ordering(Stage):
+    """Along `axis`, the positions of the `count` least integer `keys`, in a stable sort's order.
 
-    `start` has the shape without those axes. `update` gives the next state from the "state"
-    variables and the "late" variables, which stand for an element. It may read 0-d tensors. Where
-    `update` is a binop that may not be regrouped, `why_in_order` gives the reason.
+    With no `count`, its output is any order of all the keys that keeps equal ones together and in
+    their sequence. A second output is then the place of each key in that order.
     """
 
-    elements: tuple[Tensor, ...]
-    axes: tuple[int, ...]
-    reverse: bool
-    start: tuple[Tensor, ...]
-    update: tuple[Scalar, ...]
-    why_in_order: str = attrs.field(default="", kw_only=True)
+    keys: Tensor
+    axis: int
+    count: Dim | None
+
+    kind = "least"
 
     @property
-    def shape(self) -> Shape:
-        return self.elements[0].shape
-
-    @property
-    def final_shape(self) -> Shape:
-        return self.start[0].shape
+    def num_outputs(self) -> int:
+        return 2 if self.count is None else 1
 
     @property
     def sources(self) -> tuple[Tensor, ...]:
-        return (*self.elements, *self.start)
-
-    @property
-    def formulas(self) -> tuple[Scalar, ...]:
-        return self.update
+        return (self.keys,)
 
     @property
     def dims(self) -> Shape:
-        return self.shape
-
-    @property
-    def num_running(self) -> int:
-        """How many outputs have a value per element. One final per state component follows them."""
-        return self.num_outputs - len(self.start)
-
-
-@attrs.frozen(eq=False, repr=False)
-class Fold(Loop):
-    """A loop whose `update` is a binop. Elements and state have the carry's dtypes.
-
-    Outputs are the state cast to `dtypes`. If `seeded`, `start` is a carry-in; if not, it is the
-    identity, which is only ever an output. `products` numbers the plain float products.
-    """
-
-    dtypes: tuple[DType, ...]
-    seeded: bool
-    products: tuple[int, ...]
+        return (*self.keys.shape, *self.type_of(0).shape)
 
     def type_of(self, slot: int) -> TensorType:
-        shape = self.shape if slot < self.num_running else self.final_shape
-        return TensorType(shape, self.dtypes[slot % len(self.dtypes)])
-
-
-@attrs.frozen(eq=False, repr=False)
-class Scan(Fold):
-    """Along one axis. Outputs: each component's scan, then each component's total.
-
-    The `checked` components are sums of integers, which raise `RangeError` where they would wrap.
-    """
-
-    exclusive: bool
-    checked: tuple[int, ...] = ()
-
-    @property
-    def num_outputs(self) -> int:
-        return 2 * len(self.start)
-
-
-@attrs.frozen(eq=False, repr=False)
-class Reduce(Fold):
-    """Over ascending `axes`, in row-major order. Outputs: each component's total."""
-
-    @property
-    def num_outputs(self) -> int:
-        return len(self.start)
-
-
-@attrs.frozen(eq=False, repr=False)
-class Recur(Loop):
-    """In order along one axis. Outputs: `emit`, of the variables of `update`, then the state.
-
-    Once the bool component `finished` is true no step changes the state, so the loop may end there.
-    """
-
-    emit: tuple[Scalar, ...]
-    finished: int | None = None
-
-    @property
-    def formulas(self) -> tuple[Scalar, ...]:
-        return (*self.update, *self.emit)
-
-    @property
-    def num_outputs(self) -> int:
-        return len(self.emit) + len(self.start)
-
-    def type_of(self, slot: int) -> TensorType:
-        if slot < len(self.emit):
-            return TensorType(self.shape, self.emit[slot].dtype)
-        return TensorType(self.final_shape, self.start[slot - len(self.emit)].dtype)
+        shape = list(self.keys.shape)
+        shape[self.axis] = shape[self.axis] if self.count is None else self.count
+        return TensorType(shape, INT64)
 
 
 @attrs.frozen(eq=False, repr=False)

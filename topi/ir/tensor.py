@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 import numpy as np
@@ -120,8 +120,6 @@ def _as_index(item: Any) -> Any:
 class Stage:
     """One step of a compute. Make one with `of`: equal stages are then the same object."""
 
-    closed: ClassVar[tuple[str, ...]] = ()  # The fields that hold a graph of its own, as a step.
-
     @classmethod
     def of(cls, *args: Any, **named: Any) -> Self:
         """The stage with these fields."""
@@ -138,6 +136,16 @@ class Stage:
     def replace(self, **changes: Any) -> Self:
         """The stage with some other fields."""
         return self.of(**self.fields | changes)
+
+    @property
+    def kind(self) -> str:
+        """Its name in `explain`."""
+        return type(self).__name__.lower()
+
+    @property
+    def closed(self) -> tuple[str, ...]:
+        """The fields that hold a graph of its own: the body of a loop."""
+        return ()
 
     @property
     def num_outputs(self) -> int:
@@ -173,11 +181,16 @@ class Stage:
         return tuple(x for x in scalar.walk(self.formulas) if x.op == "read")
 
     @cached_property
-    def counts(self) -> tuple[Tensor, ...]:
-        """The tensors that hold the data-dependent sizes that it mentions."""
+    def size_names(self) -> tuple[Atom, ...]:
+        """The named and the data-dependent sizes that it mentions."""
         mentioned = [*self.dims, *(x.dim for x in scalar.walk(self.formulas) if x.op == "size")]
         atoms: set[Atom] = set().union(*map(sizes.leaves, mentioned))
-        return tuple(a.label for a in sorted(atoms, key=lambda a: a.serial) if a.op == "data")
+        return tuple(a for a in sorted(atoms, key=lambda a: a.serial) if a.op in ("name", "data"))
+
+    @cached_property
+    def counts(self) -> tuple[Tensor, ...]:
+        """The tensors that hold the data-dependent sizes that it mentions."""
+        return tuple(atom.label for atom in self.size_names if atom.op == "data")
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:

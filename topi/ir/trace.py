@@ -80,14 +80,11 @@ class Trace:
     kind: str | None = None
     origin: str = ""  # The operator being traced, for messages.
     label: str = ""  # Its implementation, for `explain`.
-    in_step: bool = False  # Whether a step with `loop_ndim` is being traced.
     requirements: list[Check] = attrs.Factory(list)
     barriers: set[Any] = attrs.Factory(set)  # Tensors that are stored whole, and not fused across.
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
     # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
-    # An `algebra.CoreFold` for each scan or reduction of tensors, whose stages hide its binop.
-    core_folds: list[Any] = attrs.Factory(list)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:

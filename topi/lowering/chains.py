@@ -15,19 +15,18 @@ from functools import cache
 import attrs
 
 from topi.ir import scalar, sizes
+from topi.ir.loops import Loop, has_formulas
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Loop, Recur, Reduce, Scan
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.fusion import Fusion, Group, is_flat
 from topi.lowering.kernels import LENGTH, MapKernel, stride
-from topi.lowering.siblings import Siblings
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder
 
 _MAX_PARTS = 32
 _REACH = 4  # The users of a tensor, on either side of one, that it tries to join.
-_PLAIN = (Map, Scan, Reduce, Siblings, Recur)
+_PLAIN = ("map", "scan", "reduce", "recur")  # The kinds of stage that a chain may have.
 
 
 @attrs.frozen(eq=False)
@@ -58,7 +57,7 @@ class _Node:
         operands = (x for step in steps for x in step.operands if x not in step.written)
         self.read = dict.fromkeys(x for x in (*reads, *operands) if x not in self.written)
         kernels = [s for s in steps if isinstance(s, KernelStep) and s.written & self.written]
-        plain = all(type(root.stage) in _PLAIN for root in self._roots)
+        plain = all(root.stage.kind in _PLAIN for root in self._roots)
         self.part = kernels[0] if plain and len(kernels) == 1 else None
         if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
             self.part = None
@@ -71,7 +70,7 @@ class _Node:
     def rows(self) -> Dim | None:
         """The rows that a loop has. A map can take on those of its neighbours."""
         stage = self.stage
-        if isinstance(stage, Loop):
+        if isinstance(stage, Loop) and stage.on_scalars:
             return sizes.product(stage.shape[: min(stage.axes, default=len(stage.shape))])
         return None
 
@@ -79,7 +78,7 @@ class _Node:
     def walks_forward(self) -> bool:
         """Whether it meets its elements in row-major order, and can stop after any of them."""
         stage = self.stage
-        if not isinstance(stage, Scan | Reduce):
+        if not isinstance(stage, Loop) or stage.kind not in ("scan", "reduce"):
             return isinstance(stage, Map)
         last = range(len(stage.shape) - len(stage.axes), len(stage.shape))
         return not stage.reverse and stage.axes == tuple(last)
@@ -231,12 +230,8 @@ def _runs(
                 blocked.append((node, x))
 
     for node in nodes:
-        copied = isinstance(node.stage, Loop) and any(x in copies for x in node.read)
-        if (
-            node.part
-            and (copied or isinstance(node.stage, Reduce))
-            and len(run_of[node].nodes) == 1
-        ):
+        copied = has_formulas(node.stage) and any(x in copies for x in node.read)
+        if node.part and (copied or node.stage.kind == "reduce") and len(run_of[node].nodes) == 1:
             grow(run_of[node])
     return order
 

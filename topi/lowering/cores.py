@@ -1,18 +1,19 @@
-"""A `CoreLoop` as one kernel. Its step is fused and emitted as any graph is, and becomes passes."""
+"""A loop whose body is a graph, as one kernel. The body is fused as any graph is, into passes."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 import attrs
 
-from topi.computes.maps import broadcast_to, mapped
+from topi.computes.algebra import Binop
+from topi.computes.maps import mapped
 from topi.computes.views import expand_dims, without
 from topi.ir import graphs, ranges, scalar, sizes
-from topi.ir.cores import CoreLoop, placeholders
 from topi.ir.dtypes import INT64, DType, is_float
+from topi.ir.loops import Loop, placeholders
 from topi.ir.scalar import ZERO, Scalar, make, of_size
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Concat, Recur, Reduce, Scan
+from topi.ir.stages import Concat
 from topi.ir.tensor import Stage, Tensor
 from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit
@@ -25,15 +26,17 @@ from topi.util.interning import postorder
 
 
 def kernels_of(group: Group, fusion: Fusion) -> Iterable[KernelStep]:
-    """The kernels of any group. That of a `CoreLoop` computes only what its stored outputs need."""
+    """The kernels of any group. A `CoreKernel` computes only what its stored outputs need."""
     stage = group.roots[0].stage
-    return [_Lowering(stage, fusion).step()] if isinstance(stage, CoreLoop) else emit(group, fusion)
+    if isinstance(stage, Loop) and not stage.on_scalars:
+        return [_Lowering(stage, fusion).step()]
+    return emit(group, fusion)
 
 
 class _Lowering:
     """Within a step the position on each loop axis counts as a size, and so as a parameter."""
 
-    def __init__(self, stage: CoreLoop, fusion: Fusion) -> None:
+    def __init__(self, stage: Loop, fusion: Fusion) -> None:
         self.stage, self.stored = stage, fusion.stored
         shape, axis = stage.shape, stage.axis
         self.at = tuple(sizes.position(stage.height, k) for k in range(len(shape)))
@@ -44,9 +47,7 @@ class _Lowering:
         behind = set(postorder(stage.inputs, lambda x: x.stage.inputs * (x in fusion.inlined)))
         views = behind & fusion.inlined
         self.outside = Enclosing({x.stage for x in behind - views}, views)
-        self.innermost = [
-            s for s in (stage, *stage.body) if isinstance(s, CoreLoop) and s.height == 1
-        ]
+        self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
         self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
         self.fixed: dict[int, None] = {}
@@ -105,7 +106,7 @@ class _Lowering:
             buffer_sizes=tuple(size for _, size in self.buffers),
             fixed=tuple(self.fixed),
             state_sizes=state_sizes,
-            serial=any(isinstance(s, Recur | Scan) and len(s.shape) == 1 for s in stage.body),
+            serial=any(s.kind in ("recur", "scan") and len(s.dims) == 1 for s in stage.body),
         )
         table = (*operands, *kernel.buffers[::-1])
         kernel = kernel.with_passes(
@@ -227,24 +228,23 @@ def _core(x: Tensor, at: Shape) -> Tensor:
 
 
 def _axis_by_axis(results: Sequence[Tensor], outside: Enclosing) -> Sequence[Tensor]:
-    """With each reduction that commutes taking one axis at a time. Merged ones need divisions."""
+    """Split each commutative reduction over several axes into one for each, to avoid divisions."""
     is_outside, outputs = outside.stages.__contains__, dict[Stage, Sequence[Tensor]]()
     for stage in graphs.walk(results, is_outside):
-        if not isinstance(stage, Reduce) or is_outside(stage):
+        if not isinstance(stage, Loop) or stage.kind != "reduce" or is_outside(stage):
             continue
         if len(stage.axes) > 1 and scalar.all_commutative(stage.update):
             outputs[stage] = _nested(stage).outputs
-    return graphs.superseded(results, outputs, is_outside) if outputs else results
+    return graphs.Rewriter(outputs=outputs, is_leaf=is_outside)(results) if outputs else results
 
 
-def _nested(stage: Reduce) -> Reduce:
+def _nested(stage: Loop) -> Loop:
     """`stage` as a reduction of its last axis, over reductions of each of the others."""
     while len(stage.axes) > 1:
-        first, rest = stage.axes[0], tuple(k - 1 for k in stage.axes[1:])
-        shape = without(stage.shape, [first])
-        start = tuple(broadcast_to(expand_dims(x, rest), shape) for x in stage.start)
-        partial = stage.replace(axes=(first,), start=start, dtypes=tuple(x.dtype for x in start))
-        stage = stage.replace(elements=partial.outputs, axes=rest)
+        rest = tuple(k - 1 for k in stage.axes[1:])
+        start = [expand_dims(x, rest) for x in stage.start]
+        partial = Binop.of(stage).loop(stage.elements, stage.axes[0], start, running=False)
+        stage = stage.replace(elements=partial.outputs, shape=partial.final_shape, axes=rest)
     return stage
 
 

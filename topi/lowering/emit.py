@@ -9,10 +9,11 @@ import numpy as np
 from topi.computes import overflow
 from topi.computes.views import without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import FLOAT64, INT64
+from topi.ir.dtypes import BOOL, FLOAT64, INT64
+from topi.ir.loops import Combine, Loop
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
 from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Compact, Concat, Fold, Loop, Recur, Reduce, Scan
+from topi.ir.stages import Compact, Concat
 from topi.ir.tensor import Map, Tensor
 from topi.lowering import kernels
 from topi.lowering.domain import Domain, Parameter, split_map
@@ -133,26 +134,22 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
         body.add(root, shape, at)
     elements, start = body.load(stage.elements, at), body.load(stage.start, row, final=True)
     state = variables("state", start)
+    late = dict(zip(variables("late", elements), elements))
     formulas = body.take(body.inliner.formulas(stage.formulas))
     cls: type[Kernel]
     parts: dict[str, Any]
-    if isinstance(stage, Fold):
-        results = tuple(map(scalar.cast, state, stage.dtypes))
-        results = results * 2 if isinstance(stage, Scan) else results
-        cls, parts = kernels.ScanKernel, _fold_parts(stage, elements, formulas)
-        if isinstance(stage, Scan):
-            totals = stage.outputs[stage.num_running :]
-            shows_total = any(x.final for x in group.roots[1:]) or not body.stored.isdisjoint(
-                totals
-            )
-            body.take([Element(TRUE, _wraps(stage, elements, shows_total))])
+    if combine := stage.combine:
+        results = tuple(map(scalar.cast, state, combine.dtypes)) * (1 + combine.running)
+        cls, parts = kernels.ScanKernel, _fold_parts(stage, combine, elements, formulas)
+        totals = stage.outputs[stage.num_running :]
+        shows_total = any(x.final for x in group.roots[1:]) or not body.stored.isdisjoint(totals)
+        body.out_of_range[0] = _whatever_the_operands(body.out_of_range[0])
+        body.take([Element(TRUE, _wraps(stage, combine, elements, shows_total))])
     else:
-        assert isinstance(stage, Recur)
-        late = dict(zip(variables("late", elements), elements))
         body.out_of_range[0], *replaced = scalar.replace([body.out_of_range[0], *formulas], late)
         results = (*replaced[len(state) :], *state)
-        cls, parts = kernels.RecurKernel, {"update": tuple(replaced[: len(state)])}
-        parts["finished"] = stage.finished
+        cls = kernels.RecurKernel
+        parts = {"update": tuple(replaced[: len(state)]), "finished": stage.finished}
     for tensor, value in zip(stage.outputs, results):
         final = tensor.slot >= stage.num_running
         body.define(tensor, row if final else at, value, final)
@@ -167,39 +164,48 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     return step
 
 
-def _wraps(stage: Scan, elements: Scalars, shows_total: bool) -> Scalar:
+def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) -> Scalar:
     """Whether one of the `checked` sums wraps as it takes in this element."""
-    flags, (axis,) = [], stage.axes
-    for k in stage.checked:
+    flags = []
+    for k in combine.checked:
         x, state = elements[k], variables("state", elements)[k]
-        before, after = (state, state + x) if stage.exclusive else (state - x, state)
+        before, after = (state, state + x) if combine.exclusive else (state - x, state)
         wraps = (after < before) ^ (x < 0)
-        if stage.exclusive and not shows_total:
-            position = ranges.indices(stage.shape)[axis]
-            later = position if stage.reverse else stage.shape[axis] - 1 - position
+        if combine.exclusive and not shows_total:
+            position = ranges.indices(stage.shape)[stage.axis]
+            later = position if stage.reverse else stage.shape[stage.axis] - 1 - position
             wraps &= scalar.at_least_zero(later - 1)
         flags.append(wraps)
     return any_of(flags)
 
 
-def _fold_parts(stage: Fold, elements: Scalars, combine: Scalars) -> dict[str, Any]:
-    narrow_sums = tuple(
-        k
-        for k, (x, dtype) in enumerate(zip(stage.update, stage.dtypes))
-        if x.dtype == FLOAT64 != dtype and overflow.is_sum(x, k)
-    )
-    exempt = (*stage.products, *narrow_sums)
+def _whatever_the_operands(out_of_range: Scalar) -> Scalar:
+    """Whether a binop may read out of range. Regrouping changes which branches it takes."""
+
+    def rule(x: Scalar, args: Scalars) -> Scalar:
+        on_operands = any(isinstance(v, scalar.Var) for v in x.free) and x.dtype == BOOL
+        is_logic = x.op in ("bitwise_and", "bitwise_or")
+        return TRUE if on_operands and not is_logic else scalar.rebuild(x, args) if is_logic else x
+
+    return scalar.rewrite([out_of_range], rule)[0]
+
+
+def _fold_parts(
+    stage: Loop, combine: Combine, elements: Scalars, formulas: Scalars
+) -> dict[str, Any]:
+    narrow_sums = tuple(k for k in combine.widened if combine.dtypes[k] != FLOAT64)
+    exempt = (*combine.products, *combine.widened)
     return {
         "elements": elements,
-        "combine": combine,
-        "seeded": stage.seeded,
-        "exclusive": isinstance(stage, Scan) and stage.exclusive,
-        "products": stage.products,
-        "watched": overflow.watched_components(combine, exempt),
-        "gates": (overflow.gates_of(combine, exempt) or ())[:3],
+        "combine": formulas,
+        "seeded": combine.seeded,
+        "exclusive": combine.exclusive,
+        "products": combine.products,
+        "watched": overflow.watched_components(formulas, exempt),
+        "gates": (overflow.gates_of(formulas, exempt) or ())[:3],
         # A float product keeps a scan's grouping, which knows how to stay in range.
-        "reduction": isinstance(stage, Reduce) and not stage.products,
-        "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, stage.dtypes)),
+        "reduction": stage.is_reduction and not combine.products,
+        "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, combine.dtypes)),
         "narrow_sums": narrow_sums,
     }
 

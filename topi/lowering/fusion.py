@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import attrs
 
 from topi.ir import ranges, scalar, sizes
-from topi.ir.cores import CoreLoop
 from topi.ir.dtypes import is_float
+from topi.ir.loops import Loop, has_core_kernel, has_formulas
 from topi.ir.scalar import Scalar
-from topi.ir.stages import Compact, Concat, Extern, Loop
+from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
 from topi.lowering.siblings import siblings
 from topi.util.interning import postorder
@@ -137,7 +137,7 @@ class _RootFinder:
                 use.root.reads[tensor] = use.root.reads.get(tensor, True) and not use.path
         if given:
             return
-        if isinstance(stage, CoreLoop):
+        if has_core_kernel(stage):
             root = self._root(stage)
             for source in stage.sources:
                 self._use(source, _Use(root, ("core",), True), 0)
@@ -184,7 +184,7 @@ class _RootFinder:
             if (
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
-                or (_rounds(stage) and any(isinstance(u.root.stage, CoreLoop) for u in uses))
+                or (_rounds(stage) and any(has_core_kernel(u.root.stage) for u in uses))
                 or max(uses.values()) >= _MAX_DEPTH
                 or (not view and any(use.root.cost + _weight(stage) > _BUDGET for use in uses))
             ):
@@ -252,7 +252,7 @@ def _join(
             and len({local[x] for x in near}) == 1
             and groups[latest].cost + root.cost <= _BUDGET
         )
-        if joins and in_step and isinstance(root.stage, Loop) and groups[latest].only_maps:
+        if joins and in_step and has_formulas(root.stage) and groups[latest].only_maps:
             position, group = latest, groups[latest]
             groups[latest] = Group([root], group.cost + root.cost, feeders=group.roots)
         elif joins and isinstance(root.stage, Map | Concat):
@@ -273,7 +273,7 @@ def _in_registers(root: Root) -> dict[Tensor, bool]:
     stage = root.stage
     if isinstance(stage, Map):
         return {stage.output(): root.final}
-    if isinstance(stage, Loop):
+    if isinstance(stage, Loop) and stage.on_scalars:
         return {x: x.slot >= stage.num_running for x in stage.outputs}
     if isinstance(stage, Compact) and stage.capacity is None:
         return dict.fromkeys(stage.outputs[1:], False)

@@ -1,19 +1,20 @@
-"""The kernels of `by=`, `window=` and `topk`. Only a back end of the kind "cpu" gets them."""
+"""The kernels of `by=`, `window=` and `topk`. A back end gets those that its `kernels` list."""
 
 from typing import Any
 
 import attrs
 
 from topi.computes import overflow
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes.algebra import Binop
 from topi.computes.along import replaced
 from topi.computes.views import without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import INT64
-from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Least, Regrouped, Window
+from topi.ir.loops import Loop
 from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
 from topi.ir.sizes import Shape
-from topi.ir.tensor import Map
+from topi.ir.stages import Ordering
+from topi.ir.tensor import Map, Tensor
 from topi.lowering.domain import Domain
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
@@ -85,83 +86,90 @@ class LeastKernel(Kernel):
 
 
 def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
-    """The kernel of a group whose first stage is from `topi.ir.keyed`."""
+    """The kernel of a group whose first stage is an `Ordering`, or a loop with keys or a window."""
     stage = group.roots[0].stage
-    return [_least(stage, fusion) if isinstance(stage, Least) else _regrouped(group, fusion)]
-
-
-def _regrouped(group: Group, fusion: Fusion) -> KernelStep:
-    stage = group.roots[0].stage
-    assert isinstance(stage, Regrouped)
-    shape, at, final = stage.shape, ranges.indices(stage.shape), isinstance(stage, KeyedReduce)
+    if isinstance(stage, Ordering):
+        return [_least(stage, fusion)]
+    assert isinstance(stage, Loop)
+    shape, at, final = stage.shape, ranges.indices(stage.shape), stage.is_reduction
     results, place = (stage.final_shape, _slot(at, stage.axis)) if final else (shape, at)
-    body = Body(fusion, (*shape, results[stage.axis]))
+    body, domain = (
+        Body(fusion, (*shape, results[stage.axis])),
+        _domain(shape, stage.axis, stage.reverse),
+    )
     elements = body.load(stage.elements, at)
+    keys = body.load(stage.modifiers, at)
     start = body.load(stage.start, place if final else without(at, stage.axes), final)
     formulas = body.take(body.inliner.formulas(stage.formulas))
-    state = shown = variables("state", start)
-    domain = _domain(shape, stage.axis, stage.reverse)
-    cls: type[Kernel] = KeyedKernel
-    parts: dict[str, Any]
-    if isinstance(stage, Window):
-        assert stage.length is not None
-        window = of_size(ranges.minimum(stage.length, shape[stage.axis]))
-        update, flags, lost = overflow.flagged(
-            formulas, overflow.exact_sums(stage.update, stage.elements)
-        )
-        if stage.why_in_order:
-            update, flags, lost = formulas, (), TRUE
-        parts = {"window": window, "lost": lost, "not_finite": overflow.not_finite(state)}
-        flags = scalar.replace(flags, dict(zip(state, elements)))
-        parts |= {"elements": (*elements, *flags), "combine": update}
-        start = (*start, *[FALSE] * len(flags))
-        cls, parts["exclusive"] = WindowKernel, stage.exclusive
+    if keys:
+        shown, parts = _by_key(stage, elements, start, formulas, body, domain)
     else:
-        if isinstance(stage, KeyedRecur):
-            formulas, shown = formulas[: len(state)], formulas[len(state) :]
-        else:
-            assert isinstance(stage, KeyedScan | KeyedReduce)
-            inclusive = isinstance(stage, KeyedScan) and not stage.exclusive
-            start, formulas = (
-                (start, formulas) if stage.seeded else _seeded(start, formulas, inclusive)
-            )
-            shown = formulas if inclusive else state
-        late = dict(zip(variables("late", elements[:-1]), elements))
-        body.out_of_range[0], *filled = scalar.replace(
-            [body.out_of_range[0], *formulas, *shown], late
-        )
-        groups = of_size(results[stage.axis]) if final else None
-        parts = {"key": elements[-1], "groups": groups, "update": tuple(filled[: len(formulas)])}
-        shown = tuple(filled[len(formulas) :])
-        if final and scalar.all_commutative(formulas) and all(x.op != "multiply" for x in formulas):
-            exact = overflow.exact_sums(formulas, stage.elements)
-            watched = overflow.watched_components(formulas, exact)
-            count = ranges.minimum(results[stage.axis], MAX_MERGED)
-            room = Map((count, len(start)), scalar.ZERO).output()
-            parts |= {
-                "merge": formulas,
-                "not_finite": overflow.not_finite(state[k] for k in watched),
-                "neutral": identities(formulas),
-                "merged": domain.operand(room),
-            }
+        shown, parts = variables("state", start), _in_window(stage, elements, start, formulas)
     for tensor, value in zip(stage.outputs, shown):
-        body.define(tensor, place, value, final)
+        body.define(tensor, place, scalar.cast(value, tensor.dtype), final)
     for root in group.roots[1:]:
         body.add(root, results, place)
-    return body.finish(cls, domain, start=start, **parts)
+    if not keys:
+        return [body.finish(WindowKernel, domain, **parts)]
+    groups = of_size(results[stage.axis]) if final else None
+    return [body.finish(KeyedKernel, domain, key=keys[0], groups=groups, **parts)]
+
+
+def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars) -> dict[str, Any]:
+    assert stage.combine and not isinstance(stage.window, Tensor | None)
+    state = variables("state", start)
+    update, flags, lost = overflow.flagged(combine, stage.combine.widened)
+    if stage.why_in_order:
+        update, flags, lost = combine, (), TRUE
+    return {
+        "elements": (*elements, *scalar.replace(flags, dict(zip(state, elements)))),
+        "combine": update,
+        "start": (*start, *[FALSE] * len(flags)),
+        "exclusive": stage.combine.exclusive,
+        "window": of_size(ranges.minimum(stage.window, stage.shape[stage.axis])),
+        "lost": lost,
+        "not_finite": overflow.not_finite(state),
+    }
+
+
+def _by_key(
+    stage: Loop, elements: Scalars, start: Scalars, formulas: Scalars, body: Body, domain: Domain
+) -> tuple[Scalars, dict[str, Any]]:
+    """The values of the outputs of a loop by key, and the fields of its kernel."""
+    state, combine = variables("state", start), stage.combine
+    update, shown = formulas[: len(state)], formulas[len(state) :]
+    if combine:
+        inclusive = combine.running and not combine.exclusive
+        start, update = (start, update) if combine.seeded else _seeded(start, update, inclusive)
+        shown = update if inclusive else state
+    late = dict(zip(variables("late", elements), elements))
+    body.out_of_range[0], *filled = scalar.replace([body.out_of_range[0], *update, *shown], late)
+    parts: dict[str, Any] = {"start": start, "update": tuple(filled[: len(update)])}
+    merges = scalar.all_commutative(update) and all(x.op != "multiply" for x in update)
+    if combine and not combine.running and merges and not stage.why_in_order:
+        watched = overflow.watched_components(update, combine.widened)
+        count = ranges.minimum(stage.final_shape[stage.axis], MAX_MERGED)
+        parts |= {
+            "merge": update,
+            "neutral": identities(update),
+            "not_finite": overflow.not_finite(state[k] for k in watched),
+            "merged": domain.operand(Map((count, len(start)), scalar.ZERO).output()),
+        }
+    return tuple(filled[len(update) :]), parts
 
 
 def _seeded(start: Scalars, combine: Scalars, inclusive: bool) -> tuple[Scalars, Scalars]:
     """The start and update of a series whose first element is taken as it is."""
     if inclusive and scalar.all_commutative(combine):
         return identities(combine), combine
-    present = variables("late", [*start, TRUE])[-1]
-    return (*start, FALSE), scalar.replace(
-        ScalarAlgebra(combine).optional().update, {present: TRUE}
-    )
+    names = (*variables("state", start), *variables("late", start))
+    binop = Binop(lambda early, late: scalar.replace(combine, dict(zip(names, (*early, *late)))))
+    state = variables("state", [*start, FALSE])
+    return (*start, FALSE), tuple(binop.optional().function(state, (*names[len(start) :], TRUE)))
 
 
-def _least(stage: Least, fusion: Fusion) -> KernelStep:
+def _least(stage: Ordering, fusion: Fusion) -> KernelStep:
+    assert stage.count is not None
     shape, at = stage.keys.shape, ranges.indices(stage.keys.shape)
     body = Body(fusion, (*shape, stage.count))
     (key,) = body.load([stage.keys], at)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
-from topi.ir.keyed import Least, Regrouped
-from topi.ir.stages import Compact, Concat, Extern, Measure
+from topi.ir.loops import Loop
+from topi.ir.stages import Compact, Concat, Extern, Measure, Ordering
 from topi.ir.tensor import Constant, Input, Stage, Tensor
 from topi.lowering.chains import Chain, chained
 from topi.lowering.cores import kernels_of
@@ -94,7 +94,8 @@ def _steps(
     if isinstance(stage, Extern):
         return [ExternStep(stage)]
     steps: list[Step] = []
-    kernels = emit_keyed if isinstance(stage, Regrouped | Least) else kernels_of
+    keyed = isinstance(stage, Ordering) or (isinstance(stage, Loop) and stage.is_regrouped)
+    kernels = emit_keyed if keyed else kernels_of
     if stage not in schedules and unrolls(group, max_in_order):
         kernels = emit_unrolled
     for step in kernels(group, fusion):

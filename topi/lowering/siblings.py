@@ -12,7 +12,7 @@ import attrs
 
 from topi.ir import scalar, sizes
 from topi.ir.dtypes import BOOL, INT64
-from topi.ir.stages import Reduce
+from topi.ir.loops import Combine, Loop
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.kernels import variables
 from topi.util.interning import postorder
@@ -21,44 +21,57 @@ _MAX_COMPONENTS = 4  # The totals of more would not stay in registers.
 _MAX_MAPS = 8  # Between the elements of two reductions and the data that they share.
 
 
-@attrs.frozen(eq=False, repr=False)
-class Siblings(Reduce):
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Siblings(Loop):
     """The components of all its `members`, whose outputs it gives."""
 
-    members: tuple[Reduce, ...]
+    members: tuple[Loop, ...]
 
     def output(self, slot: int = 0) -> Tensor:
         return [x for member in self.members for x in member.outputs][slot]
 
 
-def _merged(members: Sequence[Reduce]) -> Siblings:
+def _merged(members: Sequence[Loop]) -> Siblings:
     start = tuple(x for member in members for x in member.start)
     operations = (x.op for member in members for x in member.update)
+    outputs = (x for member in members for x in member.outputs)
+    flags = (k in x.combine.widened for x in members if x.combine for k in range(len(x.start)))
+    widened = tuple(k for k, flag in enumerate(flags) if flag)
     states, lates = variables("state", start), variables("late", start)
     fields: dict[str, Any] = {
         "elements": tuple(x for member in members for x in member.elements),
         "start": start,
         "update": tuple(map(scalar.make, operations, states, lates)),
-        "dtypes": tuple(dtype for member in members for dtype in member.dtypes),
+        "combine": Combine(tuple(x.dtype for x in outputs), False, False, widened=widened),
     }
     return Siblings(**members[0].fields | fields, members=tuple(members))
 
 
-def _is_plain(stage: Reduce) -> bool:
+def _is_plain(stage: Loop) -> bool:
     """Whether each component is one commutative operation, with the state on its left."""
+    if (
+        stage.combine is None
+        or stage.combine.products
+        or stage.combine.seeded
+        or stage.why_in_order
+    ):
+        return False
     pairs = enumerate(zip(stage.update, variables("state", stage.start)))
-    plain = all(scalar.is_commutative(x, k) and x.args[0] is state for k, (x, state) in pairs)
-    return plain and not stage.products and not stage.seeded
+    return all(scalar.is_commutative(x, k) and x.args[0] is state for k, (x, state) in pairs)
 
 
-def _is_count(stage: Reduce) -> bool:
+def _is_count(stage: Loop) -> bool:
     """Whether it counts a mask along rows, which is done faster alone, a word of bits at a time."""
     mask = stage.elements[0].stage
     cast = isinstance(mask, Map) and mask.body.op == "cast" and mask.body.args[0].dtype == BOOL
-    return cast and stage.dtypes == (INT64,) and stage.axes[-1:] == (len(stage.shape) - 1,)
+    return (
+        cast
+        and [x.dtype for x in stage.outputs] == [INT64]
+        and stage.axes[-1:] == (len(stage.shape) - 1,)
+    )
 
 
-def _data(stage: Reduce) -> set[Tensor]:
+def _data(stage: Loop) -> set[Tensor]:
     """The tensors as large as its elements that those are, or are made of by a few maps."""
     size, level = stage.elements[0].size, set(stage.elements)
     found = set(level)
@@ -71,10 +84,10 @@ def _data(stage: Reduce) -> set[Tensor]:
 def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[Stage, Siblings]:
     """What takes the place of each of `stages`, producers first, that `merges` with others."""
     position = {stage: k for k, stage in enumerate(stages)}
-    families: dict[Stage, list[Reduce]] = {}
-    readers: defaultdict[Tensor, list[Reduce]] = defaultdict(list)
+    families: dict[Stage, list[Loop]] = {}
+    readers: defaultdict[Tensor, list[Loop]] = defaultdict(list)
 
-    def needs(stage: Reduce, family: list[Reduce]) -> bool:
+    def needs(stage: Loop, family: list[Loop]) -> bool:
         # Nothing before `bound` can need the family, as no other family has members on both sides.
         bound = position[family[0]]
         for other in reversed(families):
@@ -89,7 +102,9 @@ def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[S
         return not set(family).isdisjoint(postorder([stage], producers))
 
     for stage in stages:
-        if not (type(stage) is Reduce and merges(stage) and _is_plain(stage)) or _is_count(stage):
+        if not isinstance(stage, Loop) or stage.kind != "reduce" or not merges(stage):
+            continue
+        if not _is_plain(stage) or _is_count(stage):
             continue
         data = _data(stage)
         recent = {other for x in data for other in readers[x][-_MAX_COMPONENTS:]}

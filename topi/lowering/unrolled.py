@@ -9,7 +9,7 @@ import math
 import attrs
 
 from topi.ir import ranges, scalar
-from topi.ir.stages import Reduce
+from topi.ir.loops import Loop
 from topi.lowering.domain import Domain, split_map
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
@@ -22,7 +22,9 @@ _MAX_COST = 1200  # Of the group, times the elements of one total.
 def unrolls(group: Group, most: int) -> bool:
     """Whether it reduces a fixed number of elements, up to `most`, that do not lie in a row."""
     first, stage = group.roots[0], group.roots[0].stage
-    if type(stage) is not Reduce or stage.seeded or stage.products or not stage.final_shape:
+    if type(stage) is not Loop or stage.kind != "reduce" or not stage.final_shape:
+        return False
+    if stage.combine is None or stage.combine.seeded or stage.combine.products:
         return False
     lengths = [stage.shape[k] for k in stage.axes]
     return (
@@ -38,7 +40,7 @@ def unrolls(group: Group, most: int) -> bool:
 def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
     """Elements meet in their order, as in a loop that is not regrouped."""
     stage = group.roots[0].stage
-    assert isinstance(stage, Reduce)
+    assert isinstance(stage, Loop)
     shape, row = stage.final_shape, ranges.indices(stage.final_shape)
     body = Body(fusion, shape)
     combine = body.take(body.inliner.formulas(stage.formulas))
@@ -49,8 +51,8 @@ def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
         at = tuple(next(inside if k in stage.axes else outside) for k in range(len(stage.shape)))
         late = body.load(stage.elements, at)
         state = scalar.replace(combine, dict(zip(operands, (*state, *late)))) if state else late
-    for tensor, value, dtype in zip(stage.outputs, state or (), stage.dtypes):
-        body.define(tensor, row, scalar.cast(value, dtype))
+    for tensor, value in zip(stage.outputs, state or ()):
+        body.define(tensor, row, scalar.cast(value, tensor.dtype))
     for root in group.roots[1:]:
         body.add(attrs.evolve(root, final=False), shape, row)
     return [body.finish(MapKernel, Domain(shape, split_map(shape, body.expressions())))]

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from opdef.foreign.dask.loops import Carried, axis_of, final_number, scaled_sums, with_numbers
+import attrs
+
+from opdef.foreign.dask.loops import final_number, is_carried, scaled_sums
 from opdef.foreign.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes import maths
+from topi.computes.maps import zeros
 from topi.computes.overflow import SUM_SCALE
-from topi.ir import ranges, scalar, sizes
-from topi.ir.cores import CoreLoop
+from topi.ir import graphs, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, DType
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
-from topi.ir.stages import Concat, Failure, Loop, Recur, Scan
+from topi.ir.stages import Concat, Failure
 from topi.ir.tensor import Input, Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
@@ -37,7 +41,7 @@ class Layers(Protocol):
 
     def is_moved(self, x: Tensor, chunks: Chunks) -> bool: ...
     def array(self, x: Tensor, chunks: Chunks) -> Any: ...
-    def carries(self, stage: Carried, grid: Chunks) -> str: ...
+    def carries(self, stage: Loop, grid: Chunks) -> str: ...
 
 
 class Block:
@@ -51,38 +55,33 @@ class Block:
         self.feeds: list[Feed] = []
         self._requests: dict[tuple[Tensor, Link], tuple[Tensor, Link]] = {}
         self._built: dict[tuple[Tensor, Link], Tensor] = {}
-        self._carries: dict[tuple[Carried, Link, bool], list[Tensor]] = {}
+        self._carries: dict[tuple[Loop, Link, bool], list[Tensor]] = {}
 
     def results(self, wanted: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """This block of each tensor, whose axes are the grid's."""
         return tuple(self._computed(x, self.axes) for x in wanted)
 
-    def last_state(self, stage: Carried, alone: bool = False) -> tuple[Tensor, ...]:
+    def last_state(self, stage: Loop, alone: bool = False) -> tuple[Tensor, ...]:
         """The state of `stage` after this block, unrounded: from its carry-in, or `alone`."""
-        loop, carries = self._loop(stage, self.axes, alone), tuple(x.dtype for x in stage.start)
-        if isinstance(loop, Scan):
-            loop = loop.replace(dtypes=carries, exclusive=False)
-        finals = loop.outputs[-len(carries) :]
-        if sums := scaled_sums(stage):
-            assert isinstance(loop, Scan)
-            parts = (
-                (x * SUM_SCALE if k in sums else x for k, x in enumerate(some))
-                for some in (loop.elements, loop.start)
-            )
-            scaled = loop.replace(elements=tuple(next(parts)), start=tuple(next(parts)))
-            finals += tuple(scaled.output(len(carries) + k) for k in sums)
-        return finals
+        loop, count = self._loop(stage, self.axes, alone), len(stage.start)
+        if loop.combine:
+            carries = tuple(x.dtype for x in stage.start)
+            loop = loop.replace(combine=attrs.evolve(loop.combine, dtypes=carries, exclusive=False))
+        sums = scaled_sums(stage)
 
-    def combined(self, stage: Scan) -> tuple[Tensor, ...]:
+        def scaled(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+            return tuple(x * SUM_SCALE if k in sums else x for k, x in enumerate(tensors))
+
+        small = loop.replace(elements=scaled(loop.elements), start=scaled(loop.start))
+        return (*loop.outputs[-count:], *(small.output(count + k) for k in sums))
+
+    def combined(self, stage: Loop) -> tuple[Tensor, ...]:
         """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""
         early, late = self._state(stage, self.axes), self._state(stage, self.axes)
         at = ranges.indices(early[0].shape)
-        operands = {
-            scalar.variable(role, k, x.dtype): x.at(at)
-            for role, values in (("state", early), ("late", late))
-            for k, x in enumerate(values)
-        }
-        bodies = scalar.replace(self._formulas(stage, self.axes), operands)
+        binop = stage.replace(update=self._formulas(stage, self.axes))
+        operands = ([x.at(at) for x in side[: len(stage.start)]] for side in (early, late))
+        bodies = tuple(binop.step(*operands)[0])
         bodies += tuple(a.at(at) + b.at(at) for a, b in zip(early, late))[len(bodies) :]
         return tuple(Map.of(early[0].shape, body).output() for body in bodies)
 
@@ -126,42 +125,46 @@ class Block:
         if isinstance(stage, Concat):
             pieces = tuple(self._tensor(y, _through(own, axes)) for y, own in access.sources)
             return Concat.of(pieces, stage.axis, shape).output()
-        assert isinstance(stage, Loop | CoreLoop)
-        if isinstance(stage, Carried) and (n := final_number(x)) is not None and self._spans(stage):
+        assert isinstance(stage, Loop)
+        if is_carried(stage) and (n := final_number(x)) is not None and self._spans(stage):
             state = self._carry(stage, axes, final=True)[n]
             final: Tensor = maths.cast(state, x.dtype)
             return final
         return self._loop(stage, axes).output(x.slot)
 
-    def _spans(self, stage: Carried) -> bool:
-        return len(self._splitting.domain(stage)[axis_of(stage)]) > 1
+    def _spans(self, stage: Loop) -> bool:
+        return len(self._splitting.domain(stage)[stage.axis]) > 1
 
-    def _loop(self, stage: Loop | CoreLoop, axes: Link, alone: bool = False) -> Stage:
+    def _loop(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
+        """`stage` for this block: from the state before the block, or else `alone`."""
         access = self._splitting.access[stage]
-        operands = [(x, _through(own, axes)) for x, own in access.sources]
-        count, end = len(stage.elements), len(stage.elements) + len(stage.start)
-        changes: dict[str, Any] = {"elements": tuple(self._tensor(*x) for x in operands[:count])}
-        if isinstance(stage, CoreLoop):
-            changes |= with_numbers(stage, self._splitting.values)
-            changes["captured"] = tuple(self._tensor(*pair) for pair in operands[end:])
-            changes["shape"] = self._shape(access.shape[: len(stage.shape)], axes)
-        else:
-            formulas = self._formulas(stage, axes)
-            changes["update"] = formulas[: len(stage.update)]
-            changes |= {"emit": formulas[len(stage.update) :]} if isinstance(stage, Recur) else {}
-        along = axes[axis_of(stage)] if isinstance(stage, Carried) else None
+        links = iter([(x, _through(own, axes)) for x, own in access.sources])
+        elements, modifiers, start, captured = (
+            [next(links) for _ in some]
+            for some in (stage.elements, stage.modifiers, stage.start, stage.captured)
+        )
+        numbered = graphs.Rewriter(sizes=dict(self._splitting.values))
+        given = dict(zip(stage.modifiers, starmap(self._tensor, modifiers)))
+        body = self._formulas(stage, axes) or numbered([*stage.update, *stage.emit])
+        changes: dict[str, Any] = {
+            "shape": self._shape(access.shape[: len(stage.shape)], axes),
+            "elements": tuple(starmap(self._tensor, elements)),
+            "captured": tuple(starmap(self._tensor, captured)),
+            "update": body[: len(stage.update)],
+            "emit": body[len(stage.update) :],
+            "keys": None if stage.keys is None else given[stage.keys],
+            "window": given[w] if isinstance(w := stage.window, Tensor) else numbered.part(w),
+        }
+        along = axes[stage.axis] if is_carried(stage) else None
         if along is None or (along, stage.reverse) in self.edges:
-            changes["start"] = tuple(self._tensor(*pair) for pair in operands[count:end])
-        elif alone:
-            # A block that is not empty never shows the start of a scan that is not seeded.
-            rest = self._shape(self._splitting.shape(stage.start[0]), operands[count][1])
-            zeros = (Map.of(rest, scalar.const(0, x.dtype)).output() for x in stage.start)
-            changes.update(start=tuple(zeros), seeded=False)
+            return stage.replace(start=tuple(starmap(self._tensor, start)), **changes)
+        if alone:  # A block that is not empty never shows the start of a scan that is not seeded.
+            rest = self._shape(self._splitting.shape(stage.start[0]), start[0][1])
+            state = [zeros(rest, x.dtype) for x in stage.start]
         else:
-            assert isinstance(stage, Carried)
-            changes["start"] = tuple(self._carry(stage, axes, final=False))
-            changes |= {"seeded": True} if isinstance(stage, Scan) else {}
-        return stage.replace(**changes)
+            state = self._carry(stage, axes, final=False)
+        combine = stage.combine and attrs.evolve(stage.combine, seeded=not alone)
+        return stage.replace(start=tuple(state), combine=combine, **changes)
 
     def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
         access = self._splitting.access[stage]
@@ -174,10 +177,10 @@ class Block:
 
         return scalar.rewrite(access.formulas, rule)
 
-    def _carry(self, stage: Carried, axes: Link, final: bool) -> list[Tensor]:
+    def _carry(self, stage: Loop, axes: Link, final: bool) -> list[Tensor]:
         """The state of `stage` before this block or, if `final`, after the last of all."""
         if (stage, axes, final) not in self._carries:
-            along, lengths = axis_of(stage), self._splitting.access[stage].shape
+            along, lengths = stage.axis, self._splitting.access[stage].shape
             grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
             if final:
                 grid[along] = self._splitting.domain(stage)[along]
@@ -195,7 +198,7 @@ class Block:
             self._carries[stage, axes, final] = state[: len(stage.start)]
         return self._carries[stage, axes, final]
 
-    def _state(self, stage: Carried, axes: Link) -> list[Tensor]:
+    def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
         """New inputs for a state of `stage`, and then for its `scaled_sums`."""
         finals, count = stage.outputs[-len(stage.start) :], len(stage.start)
         shapes = [self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals]

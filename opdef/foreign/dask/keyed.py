@@ -12,17 +12,19 @@ import numpy as np
 from opdef.foreign.dask.loops import goes_in_order
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Access
-from topi.computes.algebra import ScalarAlgebra
+from topi.computes.algebra import Binop
 from topi.computes.along import replaced
+from topi.computes.bodies import remade
+from topi.computes.carry import cast_each
 from topi.computes.maps import broadcast_to
 from topi.computes.views import without
 from topi.ir import scalar, sizes
 from topi.ir.dtypes import BOOL, INT64
-from topi.ir.keyed import KeyedRecur, KeyedReduce, KeyedScan, Regrouped, Window
-from topi.ir.scalar import TRUE, ZERO, Scalar, make
+from topi.ir.loops import Loop, Values
+from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, make
+from topi.ir.semantics import convert
 from topi.ir.tensor import Input, Tensor
 from topi.ir.types import TensorType
-from topi.lowering.kernels import variables
 
 Arrays = Sequence[Any]
 Key = tuple[Any, ...]
@@ -45,9 +47,7 @@ class Planner:
     `length` is that of a window.
     """
 
-    def __init__(
-        self, stage: Regrouped, access: Access, length: int, name: str, target: str
-    ) -> None:
+    def __init__(self, stage: Loop, access: Access, length: int, name: str, target: str) -> None:
         self._stage, self._name, self._length = stage, name, length
         self._inputs = [Input.of(0, TensorType((0,), BOOL)).output()]
         self._shape = tuple(sizes.size(f"chunk[{k}]") for k in range(len(access.shape)))
@@ -60,8 +60,10 @@ class Planner:
         def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
             return given[x.tensor].read(args, x.mode) if x.op == "read" else scalar.rebuild(x, args)
 
-        build = {Window: self._window, KeyedReduce: self._totals}.get(type(stage), self._series)
-        results = build(scalar.rewrite(access.formulas, rule))
+        formulas, count = scalar.rewrite(access.formulas, rule), len(stage.start)
+        loop = stage.replace(shape=self._shape, update=formulas[:count], emit=formulas[count:])
+        by_key = self._totals if stage.is_reduction else self._series
+        results = self._window(loop) if stage.keys is None else by_key(loop)
         self._program = partial(
             BlockProgram(name.partition("-")[0], results, self._inputs, target), ()
         )
@@ -73,53 +75,58 @@ class Planner:
     def _tensors(self, shape: Sequence[Any], like: Sequence[Any]) -> tuple[Tensor, ...]:
         return tuple(self._input(shape, x) for x in like)
 
-    def _window(self, formulas: tuple[Scalar, ...]) -> Sequence[Tensor]:
-        stage = self._stage
-        start = self._tensors(without(self._shape, stage.axes), stage.start)
-        elements = self._tensors(self._shape, stage.elements)
-        window = stage.replace(elements=elements, start=start, update=formulas, length=self._length)
-        return window.outputs
+    def _window(self, loop: Loop) -> Sequence[Tensor]:
+        start = self._tensors(without(self._shape, loop.axes), loop.start)
+        elements = self._tensors(self._shape, loop.elements)
+        return loop.replace(elements=elements, start=start, window=self._length).outputs
 
-    def _totals(self, formulas: tuple[Scalar, ...]) -> Sequence[Tensor]:
-        """A last component says whether a group, or an element, has a value."""
-        stage, like = self._stage, [*self._stage.start, TRUE]
-        start = self._tensors(replaced(self._shape, stage.axis, sizes.size("groups")), like)
-        elements = self._tensors(self._shape, [*like, ZERO])
-        update = ScalarAlgebra(formulas).optional().update
-        return stage.replace(elements=elements, start=start, update=update, seeded=True).outputs
+    def _totals(self, loop: Loop) -> Sequence[Tensor]:
+        """Unrounded. A last component says whether a group, or an element, has a value."""
+        like = [*loop.start, TRUE]
+        start = self._tensors(replaced(self._shape, loop.axis, sizes.size("groups")), like)
+        *elements, keys = self._tensors(self._shape, [*like, ZERO])
+        return Binop.of(loop).optional().by_key(elements, start, loop.axis, keys)
 
-    def _series(self, formulas: tuple[Scalar, ...]) -> Sequence[Tensor]:
+    def _series(self, loop: Loop) -> Sequence[Tensor]:
         """The outputs, each state after its step, and how many elements of each key are left.
 
         An element that is flagged is no step. It sets the state of its key.
         """
-        stage, rest = self._stage, without(self._shape, self._stage.axes)
-        start = self._tensors(rest, stage.start)
-        update, emit = formulas[: len(start)], formulas[len(start) :]
-        if isinstance(stage, KeyedScan):
-            present = variables("late", [*start, TRUE])[-1]
-            update = scalar.replace(ScalarAlgebra(update).optional().update, {present: TRUE})
-            emit = variables("state", start) if stage.exclusive else update[:-1]
-            start = (*start, broadcast_to(stage.seeded, rest))
-        elements = self._tensors(self._shape, [*stage.elements[:-1], *start, TRUE, ZERO])
-        *states, flag, _ = variables("late", elements)[len(stage.elements) - 1 :]
-        update = tuple(make("where", flag, *pair) for pair in zip(states, update))
-        emit = tuple(make("where", flag, scalar.const(0, x.dtype), x) for x in emit)
-        loop = KeyedRecur.of(elements, stage.axes, stage.reverse, start, update, (*emit, *update))
-        ones, zeros = broadcast_to(np.int64(1), self._shape), broadcast_to(ZERO, rest)
-        adds = ScalarAlgebra.plain("add", [ones]).update
-        left = KeyedScan.of(
-            (ones, elements[-1]), stage.axes, not stage.reverse, (zeros,), adds, (), True, True
+        combine, count, rest = loop.combine, len(loop.elements), without(self._shape, loop.axes)
+        start = self._tensors(rest, loop.start)
+        start += (broadcast_to(combine.seeded, rest),) if combine else ()
+        *elements, keys = self._tensors(self._shape, [*loop.elements, *start, TRUE, ZERO])
+
+        def step(state: Values, element: Values) -> tuple[Values, Values]:
+            own, (*given, flag) = element[:count], element[count:]
+            if combine:
+                update = Binop.of(loop).optional().function(state, [*own, TRUE])
+                emit: Values = cast_each(state if combine.exclusive else update, combine.dtypes)
+            else:
+                update, emit = loop.step(state, own)
+            update = [make("where", flag, *pair) for pair in zip(given, update)]
+            return update, [
+                *(make("where", flag, scalar.const(0, x.dtype), x) for x in emit),
+                *update,
+            ]
+
+        steps = remade(loop, step, True, start=start, elements=elements, keys=keys, combine=None)
+        left = Binop.plain("add").loop(
+            [broadcast_to(ONE, self._shape)],
+            loop.axis,
+            reverse=not loop.reverse,
+            keys=keys,
+            exclusive=True,
         )
         self._states = [x.dtype for x in start]
-        return (*loop.outputs, left.output())
+        return (*steps.outputs, left.output())
 
     def tasks(self, strip: Strip) -> dict[Key, Any]:
         """The tasks that give the blocks of `strip`."""
         stage, name, layer = self._stage, self._name, dict[Key, Any]()
         common = self._program, stage.axis
-        if isinstance(stage, KeyedReduce):
-            total: Any = (partial(_flagged, stage.seeded), strip.start)
+        if stage.combine and stage.is_reduction:
+            total: Any = (partial(_flagged, stage.combine.seeded), strip.start)
             for at, elements in zip(strip.indices, strip.elements):
                 block = (partial(_block_totals, self._program), strip.captured)
                 if goes_in_order(stage):
@@ -129,10 +136,10 @@ class Planner:
                     merged = partial(_merged, *common), strip.captured, total, (name, "own", *at)
                     layer[name, "so far", *at] = merged
                 total = (name, "so far", *at)
-            return layer | {(name, *strip.result): (tuple, total)}
+            return layer | {(name, *strip.result): (partial(_rounded, stage.combine.dtypes), total)}
         table, starts = None, [0, *accumulate(strip.lengths)]
         for k, at in enumerate(strip.indices):
-            if isinstance(stage, Window):
+            if stage.keys is None:
                 first = max(bisect_right(starts, starts[k] - self._length) - 1, 0)
                 run = partial(_in_window, *common, stage.reverse, self._length)
                 layer[name, *at] = (run, strip.captured, strip.start, strip.elements[first : k + 1])
@@ -194,6 +201,11 @@ def _by_key(
 
 def _flagged(flag: bool, arrays: Arrays) -> list[Any]:
     return [*arrays, np.full(arrays[0].shape, flag)]
+
+
+def _rounded(dtypes: Sequence[Any], totals: Arrays) -> tuple[Any, ...]:
+    with np.errstate(over="ignore"):
+        return tuple(map(convert, totals, dtypes))
 
 
 def _absent(arrays: Arrays) -> list[Any]:

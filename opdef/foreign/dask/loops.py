@@ -1,83 +1,56 @@
-"""What splitting needs to know of the stages that carry a state, of scalars or of tensors."""
+"""What splitting needs to know of a loop."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TypeGuard
 
-import attrs
-
-from topi.computes.overflow import exact_sums, watched_components
-from topi.ir import ranges, scalar
-from topi.ir.cores import CoreLoop
-from topi.ir.dtypes import FLOAT64
-from topi.ir.keyed import KeyedReduce
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Atom, Size
-from topi.ir.stages import Recur, Scan
+from topi.computes.overflow import watched_components
+from topi.ir import scalar
+from topi.ir.loops import Loop
+from topi.ir.sizes import Dim
 from topi.ir.tensor import Stage, Tensor
-from topi.ir.types import TensorType
-
-# The stages whose state is handed from chunk to chunk.
-Carried: TypeAlias = Scan | Recur | CoreLoop
 
 
-def axis_of(stage: Carried) -> int:
-    return stage.axis if isinstance(stage, CoreLoop) else stage.axes[0]
+def is_carried(stage: Stage) -> TypeGuard[Loop]:
+    """Whether `stage` is a scan or a recurrence that hands one state from chunk to chunk."""
+    return isinstance(stage, Loop) and not stage.is_reduction and not stage.is_regrouped
 
 
-def goes_in_order(stage: Any) -> bool:
+def is_planned(stage: Stage) -> TypeGuard[Loop]:
+    """Whether `stage` has keys or one length of window, which `keyed` carries across chunks."""
+    if not isinstance(stage, Loop) or not stage.on_scalars or isinstance(stage.window, Tensor):
+        return False
+    return (stage.keys is None) != (stage.window is None)
+
+
+def goes_in_order(stage: Loop) -> bool:
     """Whether a loop's state must go from chunk to chunk, as chunks cannot be totalled alone.
 
     The total of one chunk may leave the range of its dtype where no running total does.
     """
-    if not isinstance(stage, Scan | KeyedReduce) or stage.products or stage.why_in_order:
+    combine = stage.combine
+    if not combine or not stage.on_scalars or combine.products or combine.checked:
         return True
-    if isinstance(stage, Scan) and scalar.all_commutative(stage.update):
-        return bool(stage.checked)
-    return bool(watched_components(stage.update, exact_sums(stage.update, stage.elements)))
+    scales = stage.keys is None and scalar.all_commutative(stage.update)
+    return bool(
+        stage.why_in_order or (watched_components(stage.update, combine.widened) and not scales)
+    )
 
 
-def scaled_sums(stage: Carried) -> tuple[int, ...]:
+def scaled_sums(stage: Loop) -> tuple[int, ...]:
     """The plain float64 sums. Each is also carried scaled down, in case a total overflows."""
-    if not isinstance(stage, Scan) or goes_in_order(stage):
+    if not stage.combine or goes_in_order(stage):
         return ()
-    return tuple(k for k in watched_components(stage.update) if stage.dtypes[k] == FLOAT64)
+    return watched_components(stage.update, stage.combine.widened)
 
 
 def final_number(x: Tensor) -> int | None:
-    """Which component of its stage's last state `x` is, if any."""
-    stage: Any = x.stage
-    number: int = x.slot - stage.num_outputs + len(getattr(stage, "start", ()))
-    return number if number >= 0 else None
+    """Which component of its loop's final state `x` is, if any."""
+    is_final = isinstance(x.stage, Loop) and x.slot >= x.stage.num_running
+    return x.slot - x.stage.num_running if is_final else None  # type: ignore[attr-defined]
 
 
-def core_shapes(stage: CoreLoop) -> list[Any]:
+def core_shapes(stage: Loop) -> list[tuple[Dim, ...]]:
     """The core shape of each output."""
-    return [x.shape for x in (*stage.emit, *stage.update)]
-
-
-def with_numbers(stage: CoreLoop, values: Mapping[Atom, int]) -> dict[str, Any]:
-    """The `update` and `emit` of `stage`, with numbers for the sizes in them."""
-    done: dict[Stage, Stage] = {}
-
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "size":
-            return scalar.of_size(visit(x.dim))
-        return visit(x.tensor).read(args, x.mode) if x.op == "read" else scalar.rebuild(x, args)
-
-    def visit(part: Any) -> Any:
-        match part:
-            case tuple():
-                return tuple(map(visit, part))
-            case Size():
-                return ranges.substitute(part, values)
-            case TensorType():
-                return attrs.evolve(part, shape=visit(part.shape))
-            case Scalar():
-                return scalar.rewrite([part], rule)[0]
-            case Tensor():
-                return done[part.stage].output(part.slot)
-        return done[part] if isinstance(part, Stage) else part
-
-    for own in stage.body:
-        done[own] = own.replace(**{name: visit(x) for name, x in own.fields.items()})
-    return {name: visit(getattr(stage, name)) for name in stage.closed}
+    ranks = (
+        len(stage.shape if final_number(x) is None else stage.final_shape) for x in stage.outputs
+    )
+    return [x.shape[rank:] for x, rank in zip(stage.outputs, ranks)]

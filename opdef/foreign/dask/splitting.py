@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-from opdef.foreign.dask.loops import Carried, axis_of, core_shapes, final_number
+from opdef.foreign.dask.loops import core_shapes, final_number, is_carried, is_planned
 from topi.computes.along import replaced
+from topi.computes.views import without
 from topi.errors import ArgumentError
 from topi.ir import ranges, scalar, sizes
-from topi.ir.cores import CoreLoop
-from topi.ir.keyed import KeyedReduce, Regrouped
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim
-from topi.ir.stages import Concat, Loop, Measure, Reduce
+from topi.ir.stages import Concat, Measure
 from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util.interning import postorder
 
@@ -23,7 +23,7 @@ Chunks: TypeAlias = tuple[Cuts, ...]
 Link: TypeAlias = tuple[int | None, ...]
 
 _MOVES = "it uses positions, neighbours or gathered elements"
-_REASONS = {Reduce: "it reduces", CoreLoop: "each step takes a whole tensor"}
+_REASONS = {"reduce": "it reduces", "core loop": "each step takes a whole tensor"}
 
 
 class Access(NamedTuple):
@@ -91,15 +91,14 @@ class Splitting:
                 "it cannot be split into chunks, as a size in it depends on data; "
                 "give window= or num_groups= as a Python int"
             )
-        if not isinstance(stage, Map | Loop | CoreLoop | Concat):
+        if not isinstance(stage, Map | Loop | Concat):
             raise ArgumentError(
                 "it cannot be split into chunks, as it selects by a mask, sorts or calls a "
                 "library, and Dask arrays are never gathered; compute() the array first, "
                 "or use map_blocks to treat each chunk alone"
             )
         if stage not in self.access:
-            make = self._core_access if isinstance(stage, CoreLoop) else self._access
-            self.access[stage] = make(stage)  # type: ignore[arg-type]
+            self.access[stage] = self._access(stage)
         if isinstance(stage, Concat):
             return self._joined(stage)
         if isinstance(stage, Map) and self.access[stage].tied and _flattens(stage):
@@ -108,8 +107,8 @@ class Splitting:
             runs = in_runs(own, math.prod(map(max, own)))
             return (_refined([flat_cuts(runs)], *self.shape(x)),)
         domain = self.domain(stage)
-        if isinstance(stage, KeyedReduce):
-            return replaced(domain, stage.axis, (self.shape(x)[stage.axis],))
+        if isinstance(stage, Loop) and stage.is_reduction and stage.is_regrouped:
+            domain = replaced(domain, stage.axis, (self.shape(x)[stage.axis],))
         return tuple(domain[k] for k in axes_of(x))
 
     def _joined(self, stage: Concat) -> Chunks:
@@ -141,25 +140,26 @@ class Splitting:
         if isinstance(stage, Map):
             tied = frozenset(a.label.axis for x in loose if x.op == "size" for a in x.free)
             return Access(shape, formulas, [], reads, tied)
-        rest = tuple(k for k in own if k not in stage.axes)
-        sources: list[tuple[Tensor, Link]] = [(x, tuple(own)) for x in stage.elements]
-        ends = replaced(own, stage.axis, None) if isinstance(stage, KeyedReduce) else rest
-        sources += [(x, ends) for x in stage.start]
-        tied = frozenset(() if isinstance(stage, Carried | Regrouped) else stage.axes)
-        return Access(shape, formulas, sources, reads, tied)
+        assert isinstance(stage, Loop)
+        shape += tuple(n for core in core_shapes(stage) for n in self._numbers(core))
 
-    def _core_access(self, stage: CoreLoop) -> Access:
-        loop = self._numbers(stage.shape)
-        shape = (*loop, *(n for core in core_shapes(stage) for n in self._numbers(core)))
+        def linked(x: Tensor, axes: Sequence[int | None]) -> tuple[Tensor, Link]:
+            cut = [
+                k if k is not None and n == shape[k] else None for k, n in zip(axes, self.shape(x))
+            ]
+            return x, (*cut, *[None] * (x.ndim - len(cut)))
 
-        def link(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Link]:
-            own = [k if n == loop[k] else None for k, n in zip(axes, self.shape(x))]
-            return x, (*own, *[None] * (x.ndim - len(own)))
-
-        rest = [k for k in range(len(loop)) if k != stage.axis]
-        sources = [link(x, range(len(loop))) for x in stage.elements]
-        sources += [*(link(x, rest) for x in stage.start), *(link(x, ()) for x in stage.captured)]
-        return Access(shape, (), sources, {}, frozenset(range(len(loop), len(shape))))
+        has_groups = stage.is_reduction and stage.is_regrouped
+        rest = replaced(own, stage.axis, None) if has_groups else without(tuple(own), stage.axes)
+        sources = [linked(x, own) for x in (*stage.elements, *stage.modifiers)]
+        sources += [
+            *(linked(x, rest) for x in stage.start),
+            *(linked(x, ()) for x in stage.captured),
+        ]
+        walked = () if is_carried(stage) or is_planned(stage) else stage.axes
+        return Access(
+            shape, formulas, sources, reads, frozenset([*walked, *range(len(own), len(shape))])
+        )
 
     def _settled(self, formulas: Iterable[Scalar], shape: tuple[int, ...]) -> tuple[Scalar, ...]:
         known: dict[Atom, Dim] = dict(self.values)
@@ -177,7 +177,7 @@ class Splitting:
         behind = frozenset().union(
             *(self._scans[y] for y in (() if x in self.sources else stage.inputs))
         )
-        if isinstance(stage, Carried) and len(self.domain(stage)[axis_of(stage)]) > 1:
+        if is_carried(stage) and len(self.domain(stage)[stage.axis]) > 1:
             self.stored |= behind
             behind = frozenset([x] if final_number(x) is None else [])
         self._scans[x] = behind
@@ -186,20 +186,19 @@ class Splitting:
 def axes_of(x: Tensor) -> tuple[int, ...]:
     """Which of its stage's axes `x` has."""
     stage = x.stage
-    if isinstance(stage, CoreLoop):
-        ndim, cores = len(stage.shape), core_shapes(stage)
-        loop = (k for k in range(ndim) if k != stage.axis or final_number(x) is None)
-        first = ndim + sum(map(len, cores[: x.slot]))
-        return (*loop, *range(first, first + len(cores[x.slot])))
-    if isinstance(stage, Loop) and x.slot >= stage.num_running:
-        return tuple(k for k in range(len(stage.shape)) if k not in stage.axes)
-    return tuple(range(x.ndim))
+    if not isinstance(stage, Loop):
+        return tuple(range(x.ndim))
+    ndim, cores = len(stage.shape), core_shapes(stage)
+    kept = final_number(x) is None or stage.is_regrouped
+    first = ndim + sum(map(len, cores[: x.slot]))
+    loop = (k for k in range(ndim) if kept or k not in stage.axes)
+    return (*loop, *range(first, first + len(cores[x.slot])))
 
 
 def refusal(stage: Stage, axis: int) -> ArgumentError:
     return ArgumentError(
         f"it cannot be split between the chunks of axis {axis}, along which "
-        f"{_REASONS.get(type(stage), _MOVES)}, and Dask arrays are never gathered; "
+        f"{_REASONS.get(stage.kind, _MOVES)}, and Dask arrays are never gathered; "
         f"if that axis fits in one chunk, rechunk({{{axis}: -1}}) first"
     )
 

@@ -13,14 +13,14 @@ from dask.tokenize import tokenize
 
 from opdef.foreign.dask.blocks import Block, Edges, Feed, Index, filled
 from opdef.foreign.dask.keyed import Planner, Strip
-from opdef.foreign.dask.loops import Carried, goes_in_order
+from opdef.foreign.dask.loops import goes_in_order, is_planned
 from opdef.foreign.dask.program import BlockProgram
 from opdef.foreign.dask.splitting import Chunks, Splitting, flat_cuts, in_runs
 from strategies import Target
 from topi.computes.along import replaced
 from topi.ir import sizes
-from topi.ir.keyed import KeyedReduce, Regrouped
-from topi.ir.stages import Concat, Scan
+from topi.ir.loops import Loop
+from topi.ir.stages import Concat
 from topi.ir.tensor import Tensor
 
 _MAX_SPAN = 4  # The most blocks that one link of the chain of carries passes over.
@@ -35,7 +35,7 @@ class Tasks:
             x: k for k, x in enumerate([*splitting.chunks, *splitting.access])
         }
         self._arrays: dict[tuple[Tensor, Chunks], Any] = {}
-        self._carries: dict[tuple[Carried, Chunks], str] = {}
+        self._carries: dict[tuple[Loop, Chunks], str] = {}
         self._graphs: dict[str, HighLevelGraph] = {}
 
     def arrays(self, results: Sequence[Tensor]) -> list[Any]:
@@ -56,7 +56,7 @@ class Tasks:
         rearranged = isinstance(x.stage, Concat) or x in self.splitting.flattened
         return (
             x in self.splitting.sources
-            or isinstance(x.stage, Regrouped)
+            or is_planned(x.stage)
             or 0 in self.splitting.shape(x)
             or (rearranged and len(chunks[axis]) > 1)
         )
@@ -68,7 +68,7 @@ class Tasks:
             self._keep(x, chunks, make(x, chunks))
         return self._arrays[x, chunks]
 
-    def carries(self, stage: Carried, grid: Chunks) -> str:
+    def carries(self, stage: Loop, grid: Chunks) -> str:
         """The layer that has the state of `stage` after each block, as a tuple of arrays.
 
         Unless it `goes_in_order`, a scan's blocks are totalled independently, and only the totals
@@ -77,7 +77,7 @@ class Tasks:
         if (stage, grid) not in self._carries:
             name = self._carries[stage, grid] = self._layer_name("carry", [stage], grid)
             blocks = _filled_blocks(grid)
-            if not isinstance(stage, Scan) or goes_in_order(stage):
+            if goes_in_order(stage):
                 self._add(name, grid, blocks, lambda block: block.last_state(stage))
             else:
                 totals = self._layer_name("total", [stage], grid)
@@ -85,7 +85,7 @@ class Tasks:
                 self._accumulate(name, totals, stage, grid)
         return self._carries[stage, grid]
 
-    def _accumulate(self, name: str, totals: str, stage: Scan, grid: Chunks) -> None:
+    def _accumulate(self, name: str, totals: str, stage: Loop, grid: Chunks) -> None:
         """The layer `name` as the running combination of `totals`, by a Fenwick tree.
 
         No carry needs a later block. Dask holds all the blocks of a span at once, so spans are
@@ -125,7 +125,7 @@ class Tasks:
             return da.empty(self.splitting.shape(x), dtype=x.dtype, chunks=chunks)
         if isinstance(x.stage, Concat):
             whole = self._joined(x.stage, chunks)
-        elif isinstance(x.stage, Regrouped):
+        elif is_planned(x.stage):
             whole = self._regrouped(x, x.stage)
         elif x in self.splitting.flattened:
             whole = self._flattened(x, max(chunks[0]))
@@ -142,16 +142,17 @@ class Tasks:
             pieces.append(self.array(x, (*chunks[: stage.axis], along, *chunks[stage.axis + 1 :])))
         return da.concatenate(pieces, stage.axis)
 
-    def _regrouped(self, x: Tensor, stage: Regrouped) -> Any:
+    def _regrouped(self, x: Tensor, stage: Loop) -> Any:
         """An output of a loop by key or of a window, whose operands are arrays of their own."""
         splitting, axis, chunks = self.splitting, stage.axis, self.splitting.chunks[x]
         grid = splitting.domain(stage)
         shared, name = self._layer_name("keyed", [stage], grid), self._layer_name("out", [x], grid)
         if shared not in self._graphs:
-            length = sizes.evaluate(getattr(stage, "length", 0), splitting.values)
+            window = 0 if isinstance(stage.window, Tensor | None) else stage.window
+            length = sizes.evaluate(window, splitting.values)
             planner = Planner(stage, splitting.access[stage], length, shared, self._target)
-            reduces, rest = isinstance(stage, KeyedReduce), replaced(grid, axis)
-            elements = [self.array(y, grid).name for y in stage.elements]
+            reduces, rest = stage.is_reduction, replaced(grid, axis)
+            elements = [self.array(y, grid).name for y in (*stage.elements, *stage.modifiers)]
             start = [self.array(y, chunks if reduces else rest).name for y in stage.start]
             whole = [self.array(y, splitting.chunks[y]) for y in planner.captured]
             order, layer = filled(grid[axis], stage.reverse), dict[Any, Any]()

@@ -1,0 +1,124 @@
+"""The pass that leaves only stages that a back end has kernels for. It runs after autodiff.
+
+Tracing makes the same stages for every target, and inside a step as outside one. What differs is
+decided here, from the classes of kernel that the back end lists.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+import attrs
+
+from topi.computes import grouping
+from topi.computes.bodies import as_formulas, remade
+from topi.computes.carry import cast_each
+from topi.computes.expansion import expanded
+from topi.computes.products import sum_of_products
+from topi.ir import graphs, scalar, trace
+from topi.ir.dtypes import FLOAT32
+from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
+from topi.ir.stages import MatMul, Ordering
+from topi.ir.tensor import Stage, Tensor
+from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
+
+# Gives equal outputs for a stage that needs them, and None for a stage that may stay.
+Rule = Callable[[Stage], Tensors | None]
+
+
+def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.Rewriter:
+    """The rewriter that gives `results` in stages that these classes of kernel can run."""
+
+    def rule(stage: Stage) -> Tensors | None:
+        if isinstance(stage, Ordering) and stage.count is not None:
+            return None if LeastKernel in kernels else grouping.by_sorting(stage, False)
+        if isinstance(stage, Ordering):
+            counts = KeyedKernel in kernels
+            return grouping.by_counting(stage) if counts else grouping.by_sorting(stage, False)
+        if not isinstance(stage, Loop):
+            return None
+        if (simpler := for_step(as_formulas(stage, keep_marks=False))) is not stage:
+            return simpler.outputs
+        if _needs_expanding(stage) and _kernel_class(stage) not in kernels:
+            return expanded(stage, sorts=KeyedKernel not in kernels)
+        return None
+
+    return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
+
+
+def for_step(stage: Loop) -> Loop:
+    """`stage`, with only such stages in its body as can be passes of one kernel."""
+    results = () if stage.on_scalars else (*stage.update, *stage.emit)
+    if not (outputs := _replacements(results, _in_step)):
+        return stage
+    found = graphs.Rewriter(outputs=outputs)(results)
+    return stage.replace(update=found[: len(stage.update)], emit=found[len(stage.update) :])
+
+
+def _in_step(stage: Stage) -> Tensors | None:
+    if isinstance(stage, MatMul):
+        return [sum_of_products(*stage.operands)]
+    if isinstance(stage, Ordering):
+        return grouping.by_sorting(stage, in_step=True)
+    if not isinstance(stage, Loop):
+        return None
+    if stage.combine and stage.on_scalars and (narrowed := _with_narrow_sums(stage)):
+        return narrowed
+    if (simpler := for_step(stage)) is not stage:
+        return simpler.outputs
+    return expanded(stage, in_step=True) if _needs_expanding(stage) else None
+
+
+def _with_narrow_sums(stage: Loop) -> Tensors | None:
+    """In a step a plain sum stays in float32, as float64 would halve the speed of a short one."""
+    assert stage.combine
+    sums = [k for k in stage.combine.widened if stage.operations[k] == "add"]
+    if not sums:
+        return None
+    carries = [FLOAT32 if k in sums else x.dtype for k, x in enumerate(stage.start)]
+
+    def step(early: Values, late: Values) -> tuple[Values, Values]:
+        narrow = {k: scalar.make("add", early[k], late[k]) for k in sums}
+        return [narrow.get(k, x) for k, x in enumerate(stage.update)], ()
+
+    def narrowed(tensors: Tensors) -> Tensors:
+        return cast_each([_before_widening(x) for x in tensors], carries)
+
+    widened = tuple(k for k in stage.combine.widened if k not in sums)
+    operands = {"start": narrowed(stage.start), "elements": narrowed(stage.elements)}
+    combine = attrs.evolve(stage.combine, widened=widened)
+    return remade(stage, step, on_scalars=True, combine=combine, **operands).outputs
+
+
+def _before_widening(x: Tensor) -> Tensor:
+    """The float32 tensor that `x` is a cast of, or else `x`."""
+    body = getattr(x.stage, "body", None)
+    if isinstance(body, scalar.Scalar) and body.op == "cast" and body.args[0].op == "read":
+        source: Tensor = body.args[0].tensor
+        if source.dtype == FLOAT32 and source.astype(x.dtype) is x and x.dtype.kind == "f":
+            return source
+    return x
+
+
+def _needs_expanding(stage: Loop) -> bool:
+    return stage.is_regrouped or (has_core_kernel(stage) and stage.combine is not None)
+
+
+def _kernel_class(stage: Loop) -> type | None:
+    """The class of kernel that can run a loop with keys or a window as it stands, if any can."""
+    if stage.kind == "window":
+        return None if isinstance(stage.window, Tensor) else WindowKernel
+    return KeyedKernel if stage.on_scalars and stage.window is None else None
+
+
+def _replacements(results: Sequence[Tensor], rule: Rule) -> dict[Stage, Tensors]:
+    """What `rule` gives for the stages behind `results`, and behind what it gives in turn."""
+    found: dict[Stage, Tensors] = {}
+    seen, pending, record = set[Stage](), [x.stage for x in results], trace.current()
+    while pending:
+        if (stage := pending.pop()) not in seen:
+            seen.add(stage)
+            with record.deriving(stage):
+                outputs = rule(stage)
+            if outputs is not None:
+                found[stage] = outputs
+            pending += map(graphs.stage_of, [*(outputs or graphs.references(stage)), *stage.counts])
+    return found
