@@ -43,6 +43,9 @@ x = np.full(1 << 22, 1e-39, "float32")
 double = opdef.jit(lambda x: x * 2)
 for call in (jax.jit(opdef.to_jax(double)), double):
     print(all((np.asarray(call(x)) == x * 2).all() for _ in range(3)))
+ones, tiny = np.ones((64, 64), "float32"), x[:4096].reshape(64, 64)
+for fn, given in [(lambda x: x * 1e-39, ones), (lambda x: x @ ones, tiny)]:  # A constant, and BLAS.
+    print((np.asarray(jax.jit(opdef.to_jax(opdef.jit(fn)))(given)) == fn(given)).all())
 """
 
 _CALLER = """
@@ -80,7 +83,7 @@ def test_every_thread_keeps_subnormals_and_the_caller_gets_its_mode_back():
 @pytest.mark.ci
 def test_on_the_threads_of_xla_and_afterwards():
     pytest.importorskip("jax")
-    assert _prints(_XLA) == ["True"] * 2
+    assert _prints(_XLA) == ["True"] * 4
 
 
 @pytest.mark.skipif(

@@ -294,3 +294,10 @@ def test_each_axis_of_a_scatter_is_checked(quick_target):
     inputs = normal(4, 5), np.array([[0, 5]]), normal(1)
     with pytest.raises(opdef.BoundsError):
         run(opdef.build(opdef.from_onnx(one_node("ScatterND", inputs, 1))), *inputs)
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_the_lengths_of_a_layer_lie_within_the_sequence(quick_target, op_type, gates):
+    inputs = normal(5, 2, 3), normal(1, 2 * gates, 3), normal(1, 2 * gates, 2)
+    proto = one_node(op_type, [*inputs, None, np.int32([1, 1])], 2, hidden_size=2)
+    refuses_lengths_outside_the_sequence(proto, *inputs)

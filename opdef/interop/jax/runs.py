@@ -17,7 +17,12 @@ from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
 from strategies import Target
 from topi.computes import maths
+<<<<<<< ours
 from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
+=======
+from topi.cpu.runtime import default_float_mode
+from topi.errors import TypeInferenceError, UnsupportedError, blaming
+>>>>>>> theirs
 from topi.ir import scalar, sizes, trace
 from topi.ir.dtypes import DType, as_dtype, promote
 from topi.ir.sizes import Atom
@@ -100,7 +105,8 @@ class Run:
         for x in out:
             if x.nbytes >= _LARGE and sys.platform == "linux":
                 _ask_for_huge_pages(x)
-        self._run(tuple(map(np.asarray, buffers)), out)
+        with default_float_mode():
+            self._run(tuple(map(np.asarray, buffers)), out)
 
     def on_cuda(self, context: Any, results: Sequence[Any], *buffers: Any) -> None:
         import cupy

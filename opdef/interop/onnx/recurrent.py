@@ -100,7 +100,8 @@ def _layer(
     r = _expect(r, "R", ways, gates * hidden, hidden)
     b = _expect(b, "B", ways, 2 * gates * hidden)
     peepholes = _expect(peepholes, "P", ways, 3 * hidden)
-    _expect(lengths, "sequence_lens", batch)
+    if lengths is not None:
+        lengths = node.sequence_lens(_expect(lengths, "sequence_lens", batch), x, 0)
     zeros = full((ways, batch, hidden), 0, x.dtype)
     initial = [
         zeros if s is None else _expect(swapped(s), "the initial state", ways, batch, hidden)
