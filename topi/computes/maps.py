@@ -10,6 +10,7 @@ import numpy as np
 from topi.computes.widening import entering, entering_scalar
 from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
 from topi.ir import hints, ranges, scalar, sizes, trace
+from topi.ir.constants import announced
 from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
@@ -90,7 +91,7 @@ def as_tensor(x: Any) -> Tensor:
         frozen = array.flags.owndata and not array.flags.writeable
         array = np.array(array, as_dtype(array.dtype), order="C", copy=None if frozen else True)
         array.flags.writeable = False
-        return entering(Constant(array).output())
+        return entering(announced(x, Constant(array)).output())
     if not isinstance(x, Scalar | Size | int | float | complex | np.generic | np.ndarray):
         raise TraceError(hints.refusal(x, "a tensor"))
     body = as_scalar(x)
