@@ -243,7 +243,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     types = tuple(type_of(x) for x in inputs)
     values = record.values if isinstance(record, Dispatching) else {}
     choice = Choice(op, types, Selection(generic.fallback(op.name, op.compute)))
-    has_gradient = op._knows(op.gradient, inputs)
+    has_gradient = op.gradient is not None
     with blaming(op.name):
         relation = _ShapeFunction(op, attrs, types)
         if op.rel is not None and relation.leaves <= values.keys():

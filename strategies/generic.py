@@ -61,7 +61,7 @@ class ScanSpec(NamedTuple):
         return self.checked and attrs.dtype is None and is_narrow(self.dtype(attrs, data))
 
     def traced(self, attrs: Any, data: Any) -> Any:
-        """A fold of the binop on the dtype of `data`, which says what schedules the scan can take."""
+        """A fold of the binop on the dtype of `data`. It says which schedules the scan can take."""
         with Trace().active():
             element = Input.of(0, TensorType((1,), data.dtype)).output()
             dtype = self.asked_dtype(attrs, data)

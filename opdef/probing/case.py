@@ -105,7 +105,7 @@ class Case:
     @property
     def has_own_gradient(self) -> bool:
         """Whether a registered gradient serves this call."""
-        return bool(self.op._knows(self.op.gradient, self.nested(self.arrays)))
+        return self.op.gradient is not None
 
     @property
     def size(self) -> int:

@@ -30,3 +30,16 @@ def test_an_input_that_gets_no_gradient_is_refused(scaled):
     for op in (scaled, lambda x, weights: batched(x, weights)):
         with pytest.raises(opdef.GradientError, match="scaled leaves out a keyword-only input"):
             slope(op, 1)(X, W)
+
+
+def test_keywords_may_be_collected(scaled):
+    scaled.register_gradient(lambda attrs, xs, ys, gs, **named: -gs[0] * named["weights"])
+    same(slope(scaled)(X, W), -W)
+
+
+def test_a_gradient_that_cannot_take_an_input_is_refused(scaled):
+    scaled.register_gradient(lambda attrs, xs, ys, gs: -gs[0])
+    same(opdef.grad(lambda x: opdef.sum(scaled(x)))(X), -np.ones(2))
+    same(scaled(X, weights=W), X * W)
+    with pytest.raises(opdef.GradientError, match="give it the parameters .*cotangents, weights"):
+        slope(scaled)(X, W)

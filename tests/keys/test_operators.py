@@ -78,7 +78,8 @@ def test_what_does_not_name_a_keyword_never_meets_it():
     same(scan(X, by=KEYS), -BY_KEYS)
     same(scan(X, window=3), IN_THREES)
     same(opdef.grad(lambda x: opdef.sum(scan(x)))(X), X * 0)
-    same(opdef.grad(lambda x: opdef.sum(scan(x, window=2)))(X), np.array([2.0, 2, 2, 2, 2, 1]))
+    with pytest.raises(opdef.GradientError, match="cotangents, window"):
+        opdef.grad(lambda x: opdef.sum(scan(x, window=2)))(X)
 
     own = opdef.define(attrs=opdef.ScanopAttrs, rel=opdef.scanop_rel, name="own")(plain)
     with pytest.raises(opdef.AttrError, match="unknown attr 'window'"):

@@ -82,7 +82,7 @@ class _Steps:
 
 
 def _unrounded(stage: Loop, **changes: bool) -> Loop:
-    """A fold whose results have the dtypes of its state, with some other fields of its `Combine`."""
+    """The fold with results in the dtypes of its state, and with `changes` to its `Combine`."""
     assert stage.combine
     carries = tuple(x.dtype for x in stage.start)
     return stage.replace(combine=attrs.evolve(stage.combine, dtypes=carries, **changes))  # type: ignore[arg-type]

@@ -33,8 +33,8 @@ def pullback(
     """The cotangent of each of `variables`, or None where it is zero, given those of `results`.
 
     Trace `results` while `marks.recording`. `saved` maps some of them to tensors of equal value,
-    which the gradient reads where it would otherwise compute them again. The graph is `in_step` if it
-    is the body of a loop.
+    which the gradient reads where it would otherwise compute them again. The graph is `in_step` if
+    it is the body of a loop.
     """
     ends = set(variables)
 

@@ -22,8 +22,8 @@ from topi.ir.tensor import Map, Tensor
 class Binop:
     """`function` combines two states. A value is a tensor for each component of the state.
 
-    `core_ndim` is the rank of the first component, or None if `function` works on scalars. The other
-    fields are those of a `Loop` and of its `Combine`.
+    `core_ndim` is the rank of the first component, or None if `function` works on scalars. The
+    other fields are those of a `Loop` and of its `Combine`.
     """
 
     function: Callable[[Values, Values], Values]

@@ -34,7 +34,7 @@ _TENSOR_STATE = "its state is a tensor"
 
 @attrs.frozen(eq=False, repr=False)
 class Monoid:
-    """`binop` and `elements` have the `carries`, which are at least as wide as the results' `dtypes`.
+    """`binop` and `elements` have the `carries`, which are no narrower than the result `dtypes`.
 
     `elements` have the loop axes `shape` in full. `operations` has the `plain_operation` of each
     component.

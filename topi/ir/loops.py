@@ -1,4 +1,4 @@
-"""The one loop stage. Every scan, reduction and recurrence is a `Loop`, of scalars or of tensors."""
+"""The one loop stage. Every scan, reduction and recurrence of scalars or tensors is a `Loop`."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
@@ -70,8 +70,8 @@ class Loop(Stage):
     or a recurrence with keys or a window has no final state.
 
     The body is a graph of stages that computes `update` and `emit` from the `parameters`. A body of
-    0-d tensors is stored with its maps inlined: `update` and `emit` are then formulas of the "state"
-    and "late" variables, which read what the body closes over, and nothing is `captured`.
+    0-d tensors is stored with its maps inlined: `update` and `emit` are then formulas of the
+    "state" and "late" variables, which read what the body closes over, and nothing is `captured`.
 
     Args:
         start: The first state. It has the `final_shape`, and then core axes of its own.
@@ -247,7 +247,7 @@ def plain_operation(result: Any, early: Any, late: Any) -> str | None:
 
 
 def in_a_step(tensors: Tensors) -> bool:
-    """Whether some of `tensors` depend on the state or the element of a step that is being traced."""
+    """Whether some of `tensors` depend on the state or element of a step that is being traced."""
     return any(isinstance(stage, Placeholder) for stage in graphs.walk(tensors))
 
 

@@ -17,12 +17,8 @@ from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
 from strategies import Target
 from topi.computes import maths
-<<<<<<< ours
-from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
-=======
 from topi.cpu.runtime import default_float_mode
-from topi.errors import TypeInferenceError, UnsupportedError, blaming
->>>>>>> theirs
+from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir import scalar, sizes, trace
 from topi.ir.dtypes import DType, as_dtype, promote
 from topi.ir.sizes import Atom
