@@ -170,7 +170,7 @@ class _Builder:
     def constant(self, x):
         shape = [n if isinstance(n, int) else 1 for n in x.shape]
         values = np.arange(math.prod(shape), dtype="int16").reshape(shape)
-        return x * (opdef.cumsum(opdef.const(values)).reshape(shape) % 5 - 2)
+        return x * (opdef.cumsum(opdef.const(values), dtype="int16").reshape(shape) % 5 - 2)
 
     def stepwise(self, x):
         """What is not continuous in `x`."""
@@ -188,6 +188,8 @@ class _Builder:
         x = _gate(x) if name == "cumprod" else x
         axis = None if self.rng.random() < 0.2 else self.axis(x)
         options = self.flags("exclusive", "reverse")
+        if name in ("cumsum", "cumprod") and x.dtype.kind in "iu":
+            options["dtype"] = x.dtype  # So that it wraps as NumPy's does.
         given = {} if axis is None else self.modifiers(x, axis)
         if self.rng.random() < 0.15:
             return opdef.linear_recurrence(_gate(x), _tame(self.partner(x)), axis=axis or 0)

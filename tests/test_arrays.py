@@ -40,7 +40,7 @@ def test_strides_of_zero_of_overlap_and_of_part_of_an_element(target):
 
 
 def test_one_call_site_follows_changes_of_dtype_shape_and_strides(quick_target):
-    x = sample((4, 4), "int32")
+    x = abs(sample((4, 4), "int32"))
     for given in (x, x.T, x.view("uint32"), x[:2], x[::2], x.astype(">i4"), x[0], x):
         same(run(opdef.cumsum, given, axis=0), given.cumsum(0, given.dtype.name))
 

@@ -98,10 +98,10 @@ def test_every_dtype(target, dtype):
             same(run(op, x, 1, exclusive=True), expected)
 
 
-def test_a_wider_dtype_does_not_wrap_and_the_inputs_own_does(target):
+def test_a_wider_dtype_does_not_wrap_and_the_inputs_own_does_if_asked_for(target):
     x = np.full(100, 2**31 - 1, "int32")
     same(run(opdef.cumsum, x, dtype="int64"), np.cumsum(x, dtype="int64"))
-    same(run(opdef.cumsum, x), np.cumsum(x, dtype="int32"))
+    same(run(opdef.cumsum, x, dtype="int32"), np.cumsum(x, dtype="int32"))
 
 
 def test_elements_are_cast_before_they_are_combined(quick_target):
@@ -148,7 +148,8 @@ def test_sums_around_vector_and_tile_boundaries(quick_target, seed):
         x = sample(shape, dtype, seed)
         expected = accumulated(np.add, 0, x, axis, **flags)
         same(
-            run(opdef.cumsum, lay_out(x), axis, **flags, out=junk(expected.shape, dtype)), expected
+            run(opdef.cumsum, lay_out(x), axis, dtype, **flags, out=junk(expected.shape, dtype)),
+            expected,
         )
 
 

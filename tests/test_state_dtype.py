@@ -1,7 +1,5 @@
 """The dtype of a loop's state is settled before the loop runs, and no fraction is lost in it."""
 
-import warnings
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -41,9 +39,9 @@ def test_recur_promotes_an_integer_array(target):
     same(run(opdef.jit(_total), np.array(0), np.full(4, 0.5))[0], np.array(2.0))
 
 
-def test_a_float32_state_stays_float32(target):
+def test_a_float32_state_widens_to_float64(target):
     final, ys = run(opdef.jit(_total), np.zeros((), "f4"), np.full(4, 0.5))
-    assert (final.dtype, ys.dtype) == ("float32", "float64")
+    assert (final.dtype, ys.dtype) == ("float64", "float64")
 
 
 def test_a_fraction_in_initial_is_kept(target):
@@ -104,46 +102,12 @@ def test_any_mix_of_dtypes_agrees_with_a_python_loop(quick_target, seed):
         np.testing.assert_allclose(result, expected, 1e-5)
 
 
-@pytest.mark.parametrize(
-    "binop",
-    [lambda h, v: 0.9 * h + v, lambda a, b: a - b, lambda a, b: (a + b) / 2],
-    ids=["decay", "difference", "average"],
-)
-def test_a_binop_that_is_not_associative_gets_one_warning(target, binop):
-    scan = opdef.define_scan(f"careless_{id(binop)}_{target.kind}", binop, 0)
-    with pytest.warns(UserWarning, match=r"careless.*not associative.*topi\.recur") as caught:
-        run(scan, np.ones(1000))
-        run(scan, np.ones((3, 4)))
-    assert len(caught) == 1
-
-
-def _merge(early, late):
-    (m, a), (n, b) = early, late
-    return m + n, a + (b - a) * n / topi.maximum(m + n, 1)
-
-
-@pytest.mark.parametrize(
-    ("binop", "count"),
-    [
-        (lambda a, b: a + b - a * b, 1),
-        (lambda a, b: topi.minimum(a + b, 5), 1),
-        (lambda a, b: abs(a - b), 1),
-        (lambda a, b: topi.sqrt(a * a + b * b), 1),
-        (lambda a, b: topi.where(topi.isnan(b), a, b), 1),
-        (_compose, 2),
-        (_merge, 2),
-    ],
-)
-def test_flags_and_counts_raise_no_false_alarm(binop, count):
-    x = np.array([1.0, 0.0, 1.0], "f4")
-    with warnings.catch_warnings(action="error"):
-        scan = opdef.jit(lambda x: topi.scanop(x if count == 1 else (x, x), binop, 0))
-        assert np.ravel(scan(x, target="generic"))[0] == 1
-
-
 @pytest.mark.parametrize("example", [[3.0, 1.0, np.nan], [np.nan, 1.0, 2.0, 2.0]])
 def test_check_tries_triples_of_special_values(example):
-    peak = opdef.define_scan("careless_peak", lambda a, b: topi.where(b >= a, b, a), -np.inf)
+    def greater(a, b):
+        return topi.where(b >= a, b, a)
+
+    peak = opdef.define_scan("careless_peak", greater, -np.inf, associative=True)
     with pytest.raises(opdef.CheckError, match="not associative") as caught:
         opdef.check(peak, np.array(example), targets=["generic"])
     assert "for a = 1.0, b = nan and c = 2.0" in str(caught.value)

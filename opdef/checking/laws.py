@@ -43,9 +43,12 @@ def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
     triples = elements = 0
     for kind, regroups, groupings, neutrality in folds:
         stage = f"{runner.name}: its {_KINDS[kind]}"
-        if not regroups:  # It runs in order, where no law is needed.
-            continue
-        triples += _require_associative(stage, *groupings)
+        try:
+            triples += _require_associative(stage, *groupings)
+        except WrongValue:
+            if regroups:
+                raise
+            continue  # It runs in order, where no law is needed.
         elements += _require_identity(stage, *neutrality) if neutrality else 0
     return triples, elements
 

@@ -137,10 +137,14 @@ __all__ = [
 ]
 
 cumsum: signatures.LikeCumsum
-"""The running sum. Floats carry float64, integers wrap, and bool gives int64."""
+"""The running sum. Floats carry float64, and bool gives int64.
+
+A result that does not fit a narrower integer dtype raises `RangeError`. With `dtype` it wraps."""
 
 cumprod: signatures.LikeCumsum
-"""The running product. Floats carry float64, integers wrap, and bool gives int64."""
+"""The running product. Floats carry float64, and bool gives int64.
+
+A result that does not fit a narrower integer dtype raises `RangeError`. With `dtype` it wraps."""
 
 cummax: signatures.LikeCumsum
 """The running maximum. After a NaN it stays NaN."""

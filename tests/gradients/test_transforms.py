@@ -207,8 +207,9 @@ def test_a_registered_gradient_is_never_skipped_inside_a_step():
         return topi.sum(topi.recur(lambda h, v: (h + v, spike(h + v)), 0.0, x)[1])
 
     spike.register_gradient(lambda attrs, inputs, outputs, g: g)
+    same(opdef.grad(spikes)(X), np.arange(len(X), 0.0, -1))
     with pytest.raises(opdef.GradientError, match="spike: .*on tensors"):
-        opdef.grad(spikes)(X)
+        opdef.grad(lambda x: topi.compute(x.shape, lambda i: spike(x[i])).sum())(X)
     whole = opdef.define(spikes)
     whole.register_gradient(lambda attrs, inputs, outputs, g: inputs[0] * g[0])
     same(opdef.grad(whole)(X), X)

@@ -67,5 +67,5 @@ def test_refusals():
         with pytest.raises(opdef.ArgumentError, match="rechunk"):
             opdef.jit(fn)(x, lengths)
         same(opdef.jit(fn)(x.rechunk(-1), lengths).compute(), np.minimum(np.arange(1.0, 24), 2))
-    with pytest.raises(opdef.ArgumentError, match="as a Python int"):
+    with pytest.raises(opdef.ArgumentError, match="rechunk"):
         opdef.jit(lambda x, w: topi.cumsum(x, window=w))(x, np.array(2))

@@ -47,11 +47,11 @@ def test_calls_that_differ_only_in_a_keyword():
         same(opdef.cumsum(X, window=1), X)
 
 
-def test_keys_broadcast_against_the_data():
+def test_keys_broadcast_to_the_data():
     keys = np.stack([KEYS, KEYS * 0])
     expected = np.stack([BY_KEYS, np.cumsum(X)])
-    same(opdef.cumsum(X, -1, by=keys), expected)
-    call = opdef.cumsum(opdef.var("x", ("n",), "float64"), 1, by=opdef.var("k", (2, "n"), "int8"))
+    same(opdef.cumsum(np.stack([X, X]), -1, by=keys), expected)
+    call = opdef.cumsum(opdef.var("x", (2, "n"), "float64"), 1, by=opdef.var("k", (1, "n"), "int8"))
     assert call.checked_type == opdef.TensorType((2, "n"), "float64")
     same(opdef.cumsum(X.reshape(2, 3), by=KEYS), BY_KEYS)
     same(opdef.cumsum(X.reshape(2, 3), by=[[0], [1]]), np.array([3.0, 4, 8, 1, 6, 15]))

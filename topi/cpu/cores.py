@@ -7,7 +7,7 @@ from functools import partial
 
 from topi.cpu.builder import Builder, Value, Variables
 from topi.cpu.frame import Frame, Values
-from topi.cpu.loops import divisions, roots_of, sweep
+from topi.cpu.loops import divisions, finish, roots_of, step_roots, sweep, take_step
 from topi.cpu.memory import Array
 from topi.cpu.tasks import Task, has_many_streams
 from topi.ir import scalar
@@ -162,20 +162,12 @@ class _Series:
 
     def walk(self, kernel: RecurKernel, length: Extent, lanes: Frame) -> None:
         """In order along LENGTH, with one state in each lane."""
-        names = variables("state", kernel.start)
         held = Variables(lanes.vectors(kernel.start))
-
-        def step(at: Frame) -> None:
-            at = at.at(zip(names, held.get()))
-            following = at.vectors(kernel.update)
-            at.store(kernel.stores)
-            held.set(following)
-
         with self.unless_empty(length):
             steps = lanes.at({})
-            steps.hoist([*kernel.update, *roots_of(kernel.stores)])
-            self.each(steps, LENGTH, length, step)
-        lanes.at(zip(names, held.get())).store(kernel.final_stores)
+            steps.hoist(step_roots(kernel))
+            self.each(steps, LENGTH, length, lambda at: held.set(take_step(at, kernel, held.get())))
+        finish(lanes, kernel, held.get())
 
     def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
         """A reduction of one row, of which each lane keeps a total of its own."""
@@ -186,23 +178,21 @@ class _Series:
         held = Variables(x.spread(width) for x in row.values(kernel.start))
 
         def step(lanes: Frame) -> None:
-            at = lanes.at(zip(names, held.get()))
-            following = at.vectors(kernel.update)
-            at.store(kernel.stores)
-            if mask := at.mask:
+            following = take_step(lanes, kernel, held.get())
+            if mask := lanes.mask:
                 following = [b.where(mask, new, old) for new, old in zip(following, held.get())]
             held.set(following)
 
         with self.unless_empty(length):
             steps = row.at({})
-            steps.hoist([*kernel.update, *roots_of(kernel.stores)])
+            steps.hoist(step_roots(kernel))
             self.vectors(steps, LENGTH, length, width, step, narrows=False)
         totals: Values = held.get()
         while totals[0].lanes > 1:
             low, high = zip(*(x.halves() for x in totals))
             both = [*zip(names, low), *zip(variables("late", names), high)]
             totals = row.at(both).values(kernel.combine)
-        row.at(zip(names, totals)).store(kernel.final_stores)
+        finish(row, kernel, totals)
 
     def lanes(self, kernel: Kernel, registers: int) -> int:
         """How many of the widest values of `kernel` fill this many registers."""

@@ -9,7 +9,7 @@ import numpy as np
 from topi.cpu.builder import Value, Variable, Variables
 from topi.cpu.frame import Frame, Values
 from topi.cpu.hashing import HashTable
-from topi.cpu.loops import roots_of, sweep
+from topi.cpu.loops import roots_of, step_roots, sweep, take_step
 from topi.cpu.memory import CACHE_LINE, Array
 from topi.cpu.tasks import Range, Task
 from topi.ir import scalar
@@ -57,6 +57,11 @@ class _Entry:
         for (array, lane), value in zip(self._places(entry, frame), values):
             array.store(lane, value)
 
+    def step(self, entry: Value, lanes: Frame) -> None:
+        """Take one step from the state in `entry`, and leave the next state there."""
+        state = self.loaded(entry, lanes).values(self.state)
+        self.save(entry, lanes, take_step(lanes, self.kernel, state))
+
     def begin(self, entry: Value, frame: Frame, start: Scalars) -> None:
         self.each(frame, [*start], lambda lanes: self.save(entry, lanes, lanes.vectors(start)))
 
@@ -78,15 +83,10 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
     groups, shared = task.frame.value(kernel.groups), INNER.var not in kernel.key.free
 
     def visit(at: Frame, each: Callable[[Callable[[Frame], None]], None]) -> None:
-        def step(lanes: Frame) -> None:
-            following = layout.loaded(entry, lanes).vectors(kernel.update)
-            lanes.store(kernel.stores)
-            layout.save(entry, lanes, following)
-
         key = at.value(kernel.key)
         with b.if_(key.astype(UINT64) < groups.astype(UINT64)) as otherwise:
             entry = table.address(key * layout.nbytes)
-            each(step)
+            each(partial(layout.step, entry))
             otherwise()
             each(lambda lanes: lanes.store(kernel.stores))
 
@@ -139,7 +139,7 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         copy(table, merged)
         task.pass_turn()
 
-    roots, (first, stop) = [*kernel.update, *roots_of(kernel.stores)], task.length
+    roots, (first, stop) = step_roots(kernel), task.length
     whole, in_parts = task.frame.value(parameter(1)), kernel.merge and length == 1
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o})
@@ -160,13 +160,7 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
     """Keys of any value. They are the same across a band of `length` on INNER."""
     b, (first, stop) = task.frame.b, task.length
     nbytes = _Entry(kernel, width, length, task.inner).nbytes
-    roots = [*kernel.update, *roots_of(kernel.stores)]
-
-    def step(entry: Value, lanes: Frame) -> None:
-        lanes = layout.loaded(entry, lanes)
-        following = lanes.vectors(kernel.update)
-        lanes.store(kernel.stores)
-        layout.save(entry, lanes, following)
+    roots = step_roots(kernel)
 
     def run(entry: Value, key: Value) -> None:
         """Go on for as long as the key stays, with its state in registers."""
@@ -177,10 +171,7 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
             return (cursor.get() < stop) & at.value(kernel.key).eq(key)
 
         with b.while_(stays):
-            at = row.at([(LENGTH, cursor.get()), *zip(layout.state, held.get())])
-            following = at.values(kernel.update)
-            at.store(kernel.stores)
-            held.set(following)
+            held.set(take_step(row.at({LENGTH: cursor.get()}), kernel, held.get()))
             cursor.set(cursor.get() + 1)
         layout.save(entry, row, held.get())
 
@@ -200,7 +191,7 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
             at = row.at({LENGTH: cursor.get()})
             key = at.value(kernel.key)
             entry = table.find(key, lambda new: layout.begin(new, row.at({}), kernel.start))
-            layout.each(at, roots, partial(step, entry))
+            layout.each(at, roots, partial(layout.step, entry))
             cursor.set(cursor.get() + 1)
             if length == 1:
                 repeats.set(b.where(key.eq(previous.get()), repeats.get() + 1, 0))

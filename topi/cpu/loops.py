@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
 from topi.cpu.builder import Value
-from topi.cpu.frame import Frame, is_unit
+from topi.cpu.frame import Frame, Values, is_unit
 from topi.cpu.memory import Array, transposed
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar
-from topi.lowering.kernels import LENGTH, Store, stride
+from topi.lowering.kernels import LENGTH, RecurKernel, Store, stride, variables
+from topi.lowering.keyed import KeyedKernel
 
 Body = Callable[[Frame], None]
 
@@ -20,6 +21,24 @@ _UNROLLED_COST = 160  # The `scalar.cost` that the steps of a square may be writ
 
 def roots_of(stores: Iterable[Store]) -> list[Scalar]:
     return [x for store in stores for x in (store.offset, store.value, store.guard)]
+
+
+def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> Values:
+    """Do the stores of one step from `state`, and give the next state. Loads come first."""
+    frame = frame.at(zip(variables("state", kernel.start), state))
+    following = frame.vectors(kernel.update)
+    frame.store(kernel.stores)
+    return following
+
+
+def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
+    """Do the stores that see the last `state`."""
+    frame.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
+
+
+def step_roots(kernel: RecurKernel | KeyedKernel) -> list[Scalar]:
+    """The expressions that one step evaluates."""
+    return [*kernel.update, *roots_of(kernel.stores)]
 
 
 def sweep(

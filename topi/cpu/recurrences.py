@@ -5,11 +5,11 @@ from functools import partial
 
 from topi.cpu.builder import Value, Variable, Variables
 from topi.cpu.frame import Frame, Values, is_unit
-from topi.cpu.loops import roots_of, sweep, walk, walk_packed
+from topi.cpu.loops import finish, roots_of, step_roots, sweep, take_step, walk, walk_packed
 from topi.cpu.memory import Array
 from topi.cpu.tasks import Range, Task
 from topi.ir.scalar import ZERO, Scalar
-from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride, variables
+from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
 _NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
@@ -27,15 +27,11 @@ def block_lanes(start: Sequence[Scalar]) -> int:
 
 def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int) -> Values:
     """The state after the steps within `bounds`, or after whole rows of that length."""
-    held, names = Variables(state), variables("state", kernel.start)
+    held, roots = Variables(state), step_roots(kernel)
 
     def step(frame: Frame) -> None:
-        frame = frame.at(zip(names, held.get()))
-        following = frame.vectors(kernel.update)
-        frame.store(kernel.stores)
-        held.set(following)
+        held.set(take_step(frame, kernel, held.get()))
 
-    roots = [*kernel.update, *roots_of(kernel.stores)]
     if isinstance(bounds, int):
         walk_packed(lanes, bounds, roots, kernel.stores, step)
     else:
@@ -57,7 +53,7 @@ def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
             held.set(_steps(kernel, lanes, held.get(), (t.get(), end)))
             t.set(end)
         state = held.get()
-    lanes.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
+    finish(lanes, kernel, state)
 
 
 def rows(kernel: RecurKernel, width: int, task: Task, length: int = 0) -> None:
@@ -129,12 +125,11 @@ class Block:
             self._save(lanes, _steps(kernel, lanes, self._load(lanes), bounds))
 
         with b.loop(first, stop, steps) as t:
-            self._sweep([*kernel.update, *roots_of(kernel.stores)], body, down=down)
+            self._sweep(step_roots(kernel), body, down=down)
 
     def finish(self) -> None:
-        stores, names = self._kernel.final_stores, variables("state", self._kernel.start)
-        if stores:
-            self._sweep(roots_of(stores), lambda x: x.at(zip(names, self._load(x))).store(stores))
+        if stores := self._kernel.final_stores:
+            self._sweep(roots_of(stores), lambda x: finish(x, self._kernel, self._load(x)))
 
     def _load(self, lanes: Frame) -> Values:
         at = lanes.position(INNER) - self._task.inner[0]

@@ -73,7 +73,7 @@ class Block:
             return tuple(x * SUM_SCALE if k in sums else x for k, x in enumerate(tensors))
 
         small = loop.replace(elements=scaled(loop.elements), start=scaled(loop.start))
-        return (*loop.outputs[-count:], *(small.output(count + k) for k in sums))
+        return (*loop.outputs[-count:], *(small.outputs[k - count] for k in sums))
 
     def combined(self, stage: Loop) -> tuple[Tensor, ...]:
         """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""

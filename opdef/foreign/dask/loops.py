@@ -10,8 +10,8 @@ from topi.ir.tensor import Stage, Tensor
 
 
 def is_carried(stage: Stage) -> TypeGuard[Loop]:
-    """Whether `stage` is a scan or a recurrence that hands one state from chunk to chunk."""
-    return isinstance(stage, Loop) and not stage.is_reduction and not stage.is_regrouped
+    """Whether `stage` is a loop along one axis that hands one state from chunk to chunk."""
+    return isinstance(stage, Loop) and len(stage.axes) == 1 and not stage.is_regrouped
 
 
 def is_planned(stage: Stage) -> TypeGuard[Loop]:
