@@ -8,17 +8,18 @@ from opdef import _siblings  # noqa: F401
 # isort: split
 from opdef import ops
 from opdef.api.op import Op, define
-from opdef.api.scans import ScanopAttrs, define_scan, scanop_rel
 from opdef.definition.registry import get_op, list_ops
 from opdef.definition.schema import attr
 from opdef.definition.solver import FuncType, IncompleteType
 from opdef.ops import *  # noqa: F403
+from opdef.ops.scans.definition import define_scan
+from opdef.ops.scans.schema import ScanopAttrs, scanop_rel
 from opdef.runtime.executable import set_num_threads
 from strategies import OpStrategy, Target
 from strategies.kinds import register_target
 from topi import errors
 from topi.backend import compile_count
-from topi.cpu.threads import get_num_threads
+from topi.cpu.runtime.threads import get_num_threads
 from topi.errors import *  # noqa: F403
 from topi.ir.sizes import size
 from topi.ir.types import ANY as Any
@@ -27,21 +28,21 @@ from topi.ir.types import TensorType, TupleType
 if typing.TYPE_CHECKING:
     from opdef.api.build import build
     from opdef.api.devices import to_device
-    from opdef.api.gradients import grad, value_and_grad, vjp
     from opdef.api.jit import jit
-    from opdef.api.jvp import jvp
     from opdef.api.module import Module
-    from opdef.api.text import parse
-    from opdef.api.tuning.tuner import tune
-    from opdef.api.vmap import vmap
     from opdef.checking.checker import check
+    from opdef.checking.pattern import OpPattern
     from opdef.graph.expr import Call, Expr, Function, const, var
     from opdef.graph.passes import rewrite, structural_equal
     from opdef.graph.queries import infer_type, select_implementation
     from opdef.interop.jax import to_jax
     from opdef.interop.onnx import from_onnx
     from opdef.interop.torch import to_torch
-    from opdef.probing.pattern import OpPattern
+    from opdef.text import parse
+    from opdef.transforms.gradients import grad, value_and_grad, vjp
+    from opdef.transforms.jvp import jvp
+    from opdef.transforms.vmap import vmap
+    from opdef.tuning.tuner import tune
 
 __version__ = "0.1.0"
 
@@ -53,18 +54,18 @@ _LAZY: dict[str, str] = {
     "build": "opdef.api.build",
     "jit": "opdef.api.jit",
     "Module": "opdef.api.module",
-    "OpPattern": "opdef.probing.pattern",
-    "parse": "opdef.api.text",
+    "OpPattern": "opdef.checking.pattern",
+    "parse": "opdef.text",
     "rewrite": "opdef.graph.passes",
     "structural_equal": "opdef.graph.passes",
     "from_onnx": "opdef.interop.onnx",
-    "tune": "opdef.api.tuning.tuner",
+    "tune": "opdef.tuning.tuner",
     "check": "opdef.checking.checker",
-    "grad": "opdef.api.gradients",
-    "value_and_grad": "opdef.api.gradients",
-    "vjp": "opdef.api.gradients",
-    "jvp": "opdef.api.jvp",
-    "vmap": "opdef.api.vmap",
+    "grad": "opdef.transforms.gradients",
+    "value_and_grad": "opdef.transforms.gradients",
+    "vjp": "opdef.transforms.gradients",
+    "jvp": "opdef.transforms.jvp",
+    "vmap": "opdef.transforms.vmap",
     "to_jax": "opdef.interop.jax",
     "to_torch": "opdef.interop.torch",
 }

@@ -20,7 +20,7 @@ from strategies import Implementation, Target, dispatch, generic, records
 from strategies.records import Site
 from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
-from topi.computes.maps import as_tensor
+from topi.computes.elementwise.maps import as_tensor
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
 from topi.ir.operators import Operators

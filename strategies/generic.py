@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from strategies.dispatch import Implementation
-from topi.computes.exact import is_narrow
-from topi.computes.maths import cast
-from topi.computes.reduction import reduce
+from topi.computes.elementwise.maths import cast
+from topi.computes.loops.exact import is_narrow
+from topi.computes.loops.reduction import reduce
 from topi.ir import graphs
 from topi.ir.dtypes import COMPLEX128, FLOAT64
 from topi.ir.loops import Loop

@@ -10,7 +10,7 @@ from support import TARGETS, WGPU, unavailable
 
 import opdef
 from opdef.definition import registry
-from topi.cpu import threads
+from topi.cpu.runtime import threads
 
 # A test that asks for more threads than this machine has processors gets them all.
 threads.cores = lambda: threads.MAX_THREADS

@@ -105,7 +105,7 @@ def test_writers_and_readers_never_see_half_an_entry(folder):
 
 _PROGRAM = """
 import sys, numpy as np, opdef
-from topi.cpu.machine import Machine
+from topi.cpu.llvm.machine import Machine
 made, make = [], Machine._object_file
 Machine._object_file = lambda *args: made.append(1) or make(*args)
 x = np.arange(6.0).reshape(2, 3)

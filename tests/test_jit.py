@@ -9,7 +9,7 @@ from support import function_of, junk, run, same, sample, to_device
 
 import opdef
 import topi
-from topi.cpu.machine import host
+from topi.cpu.llvm.machine import host
 
 X = sample((4, 50), "float32")
 

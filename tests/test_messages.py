@@ -113,7 +113,7 @@ def test_a_strategy_for_a_kind_that_is_not_a_key():
 def test_a_method_of_pytorch_names_the_function():
     with pytest.raises(AttributeError, match="no attribute 'unsqueeze'; use opdef.expand_dims"):
         opdef.jit(lambda x: x.unsqueeze(0))(np.ones(2))
-    for name in [*hints._COUNTERPARTS, *topi.computes.maths.__all__]:
+    for name in [*hints._COUNTERPARTS, *topi.computes.elementwise.maths.__all__]:
         assert isinstance(
             getattr(opdef, hints.advice(name, topi.__all__).removeprefix("use opdef.")), opdef.Op
         )

@@ -9,7 +9,8 @@ from support import LAYOUTS, executors, function_of, identical, peak_bytes, run,
 import opdef
 import topi
 from opdef import cummax, cumsum, log_softmax, softmax
-from topi.cpu import backend, chains, partitions
+from topi.cpu import backend, partitions
+from topi.cpu.kernels import chains
 
 
 def mean(x, axis=-1):

@@ -14,8 +14,8 @@ import numpy as np
 
 import opdef
 from opdef import ops
+from opdef.checking import discovery
 from opdef.definition import schema
-from opdef.probing import discovery
 from topi.ir.sizes import Size
 
 _NOTICE = """\

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from topi.backend import Backend, Launch
-from topi.computes import maths
 from topi.computes.axes import (
     all,
     any,
@@ -23,18 +22,18 @@ from topi.computes.axes import (
     variance,
 )
 from topi.computes.compaction import compact
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import broadcast_to
+from topi.computes.elementwise.maths import *  # noqa: F403
 from topi.computes.external import argsort, extern
-from topi.computes.filling import full, ones_like, pad, zeros_like
-from topi.computes.join import concatenate, stack
-from topi.computes.maps import broadcast_to
-from topi.computes.maths import *  # noqa: F403
+from topi.computes.loops.recurrence import recur
+from topi.computes.loops.scan import cumprod, cumsum, scanop
 from topi.computes.products import matmul
-from topi.computes.recurrence import recur
-from topi.computes.scan import cumprod, cumsum, scanop
 from topi.computes.scatter import bincount, scatter
 from topi.computes.search import searchsorted, topk
-from topi.computes.statistics import diff
-from topi.computes.views import (
+from topi.computes.shapes.filling import full, ones_like, pad, zeros_like
+from topi.computes.shapes.join import concatenate, stack
+from topi.computes.shapes.views import (
     expand_dims,
     flip,
     index,
@@ -44,6 +43,7 @@ from topi.computes.views import (
     squeeze,
     transpose,
 )
+from topi.computes.statistics import diff
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
 from topi.ir.tensor import Tensor
@@ -91,9 +91,9 @@ if TYPE_CHECKING:
     from topi import cpu as cpu
     from topi import cuda as cuda
     from topi import generic as generic
+    from topi.lowering.core_kernel import CoreKernel
     from topi.lowering.kernels import CompactKernel, Kernel, MapKernel, RecurKernel, ScanKernel
-    from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
+    from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
     from topi.lowering.legalize import legalize
-    from topi.lowering.passes import CoreKernel
 else:  # A type checker that saw this would accept any name.
     __getattr__ = _load

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from opdef.definition import pickling
 from opdef.definition.schema import is_own_key, value_copy, value_key
-from opdef.foreign import routing
+from opdef.runtime import routing
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
 from opdef.tracing import tunable

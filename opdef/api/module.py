@@ -10,20 +10,20 @@ from numpy import ndarray
 from opdef import arrays as users
 from opdef import tracing
 from opdef.api.as_built import AsBuilt
-from opdef.api.export import export
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
-from opdef.foreign import routing
+from opdef.export.writer import export
 from opdef.graph.evaluate import traced
 from opdef.graph.expr import Call, Function
 from opdef.graph.infer import node_types
 from opdef.graph.nodes import Transform, nodes
+from opdef.runtime import routing
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
 from opdef.runtime.specialization import Specialization
 from strategies import Target, dispatch
 from strategies.target import backend_for, parsed
-from topi.computes.maps import as_tensor
+from topi.computes.elementwise.maps import as_tensor
 from topi.errors import ArgumentError, DispatchError, blaming
 from topi.ir import trace
 from topi.ir.operators import Operators

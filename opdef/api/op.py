@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
@@ -12,12 +14,12 @@ from numpy import integer, ndarray
 from opdef import tracing
 from opdef.definition import pickling, registry, schema
 from opdef.definition.declaration import Declaration, Options
-from opdef.foreign import routing
+from opdef.runtime import routing
 from opdef.runtime.executable import Executable, forget_eager_plans
 from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule
 from strategies.kinds import key_for_kind
 from strategies.selection import Forced
-from topi.computes.maps import as_tensor, beside_floats
+from topi.computes.elementwise.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
 from topi.ir import sizes
 from topi.ir.operators import Operators
@@ -28,7 +30,6 @@ from topi.util.cache import remember
 
 if TYPE_CHECKING:
     from opdef.api.defined import Defined
-    from opdef.probing.pattern import OpPattern
 
 F = TypeVar("F", bound=Callable[..., Any])
 A = ParamSpec("A")
@@ -176,11 +177,10 @@ class Op(Declaration):
         return function
 
     @property
-    def pattern(self) -> OpPattern:
-        """How it fuses with its neighbours, by the stages of its compute."""
-        from opdef.probing.pattern import derive
-
-        return derive(self)
+    def pattern(self) -> IntEnum:
+        """An `OpPattern`: how it fuses with its neighbours, by the stages of its compute."""
+        pattern: IntEnum = importlib.import_module("opdef.checking.pattern").derive(self)
+        return pattern
 
     def __get__(self, instance: object, owner: type | None = None) -> Op:
         return self  # `help` shows a signature only for what looks like a routine.

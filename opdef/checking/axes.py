@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from opdef.checking.case import Case, Fault, Group, Refused
 from opdef.checking.oracle import answer
 from opdef.checking.relation import result_type
 from opdef.checking.runner import own_compute
-from opdef.probing.case import Case, Fault, Group, Refused
 from topi.ir.dtypes import is_integer
 
 _SMALL = 8

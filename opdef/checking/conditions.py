@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from opdef.checking import discovery
+from opdef.checking.case import Case, Fault, Group
 from opdef.checking.runner import Runner, offered
 from opdef.checking.trials import Trial, sized
-from opdef.probing import discovery
-from opdef.probing.case import Case, Fault, Group
 from strategies import Implementation
 
 _USUAL = [*range(1, 34), 100, 1000, *(k << n for n in range(4, 18) for k in (3, 4))]

@@ -12,9 +12,9 @@ import numpy as np
 
 import topi
 from opdef.api.devices import to_device
-from opdef.api.gradients import grad
 from opdef.api.jit import jit
 from opdef.checking.runner import on_host
+from opdef.transforms.gradients import grad
 from strategies import Target
 from topi.errors import BoundsError
 from topi.ir.dtypes import NAMES, as_dtype, is_float

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from opdef.checking import discovery
+from opdef.checking.case import Case
 from opdef.checking.report import Tally
 from opdef.checking.wording import spelled
 from opdef.definition import schema
-from opdef.probing import discovery
-from opdef.probing.case import Case
 
 
 def note(

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef.api.op import Op
+from opdef.checking import discovery
+from opdef.checking.case import Case, Crash, Fault, Refused
 from opdef.checking.oracle import answer
 from opdef.checking.values import Hint, Style, drawn, hints_of
 from opdef.checking.wording import listed_types
-from opdef.probing import discovery
-from opdef.probing.case import Case, Crash, Fault, Refused
 from topi.errors import CheckError, blaming
 
 _MAX_RUNS = 100

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from opdef.checking import laws, memory, wording, words
 from opdef.checking.axes import free_axes
+from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
 from opdef.checking.conditions import Condition
 from opdef.checking.examples import Example
 from opdef.checking.gradient import check_gradient
@@ -19,7 +20,6 @@ from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
 from opdef.checking.trials import Trial, sized, trials
 from opdef.checking.values import Hint, Style, drawn
-from opdef.probing.case import Case, Disputed, Fault, Group, Refused, WrongValue
 from strategies import Target, dispatch
 from topi.errors import CheckError
 from topi.ir.stages import Extern

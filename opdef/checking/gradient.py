@@ -7,12 +7,12 @@ import ml_dtypes
 import numpy as np
 
 from opdef import tracing
-from opdef.api.gradients import vjp
-from opdef.api.jvp import jvp
+from opdef.checking import discovery
+from opdef.checking.case import Array, Case, Refused, WrongValue
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, shown
-from opdef.probing import discovery
-from opdef.probing.case import Array, Case, Refused, WrongValue
+from opdef.transforms.gradients import vjp
+from opdef.transforms.jvp import jvp
 from strategies import Target
 from topi.errors import GradientError
 from topi.ir import scalar

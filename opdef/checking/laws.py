@@ -12,15 +12,15 @@ import ml_dtypes
 import numpy as np
 
 import topi
+from opdef.checking.case import Array, Case, WrongValue
 from opdef.checking.runner import Runner, on_host
 from opdef.checking.wording import position
-from opdef.probing.case import Array, Case, WrongValue
 from strategies import Target
 from topi.autodiff.marks import producer
-from topi.computes import along
-from topi.computes.algebra import Binop
-from topi.computes.maps import mapped
-from topi.computes.views import without
+from topi.computes.elementwise.maps import mapped
+from topi.computes.loops.algebra import Binop
+from topi.computes.shapes import along
+from topi.computes.shapes.views import without
 from topi.ir import ranges, sizes, trace
 from topi.ir.dtypes import FLOAT64, is_float
 from topi.ir.loops import Loop, Tensors

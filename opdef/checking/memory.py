@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import topi
+from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
 from opdef.checking.runner import Runner, on_host
 from opdef.checking.wording import difference, element, position, result_name, shown
 from opdef.definition.solver import agree
-from opdef.probing.case import Array, Case, Fault
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT64, is_complex, is_float
 from topi.ir.loops import Loop

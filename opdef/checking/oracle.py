@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from opdef.checking.relation import result_type
-from opdef.checking.runner import blame, own_compute
-from opdef.checking.wording import difference, result_name
-from opdef.probing.case import (
+from opdef.checking.case import (
     Array,
     Case,
     Crash,
@@ -21,6 +18,9 @@ from opdef.probing.case import (
     is_refusal,
     told,
 )
+from opdef.checking.relation import result_type
+from opdef.checking.runner import blame, own_compute
+from opdef.checking.wording import difference, result_name
 from topi.ir import semantics, sizes
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, doubled, is_complex, is_float, is_integer
 from topi.ir.loops import Loop, has_core_kernel

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef import tracing
+from opdef.checking.case import Case, Fault, Group, Refused, is_refusal, told
 from opdef.definition.solver import agree
-from opdef.probing.case import Case, Fault, Group, Refused, is_refusal, told
 from topi.errors import AttrError
 from topi.ir import sizes
 from topi.ir.types import ANY

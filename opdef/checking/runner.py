@@ -8,8 +8,8 @@ import numpy as np
 from opdef import tracing
 from opdef.api.op import Op
 from opdef.arrays import to_host
+from opdef.checking.case import Array, Case, Crash, Fault, Refused, stages_of, told
 from opdef.definition import schema
-from opdef.probing.case import Array, Case, Crash, Fault, Refused, stages_of, told
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
 from strategies import Implementation, OpStrategy, Target, dispatch

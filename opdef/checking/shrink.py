@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from opdef.checking.case import Case, Fault, Group, Refused
 from opdef.checking.wording import MAX_LITERAL
-from opdef.probing.case import Case, Fault, Group, Refused
 from topi.ir.dtypes import is_complex, is_float
 
 _MAX_SECONDS = 10

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from opdef.checking import discovery
+from opdef.checking.case import Case, Group
 from opdef.checking.runner import Runner
 from opdef.checking.values import TRIPLES_LENGTH, Style
-from opdef.probing import discovery
-from opdef.probing.case import Case, Group
 
 _EDGES = [n + step for n in (8, 16, 32, 64, 128, 256, 1024) for step in (-1, 0, 1)]
 _LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, 8193, 32769, (1 << 17) + 2, *_EDGES])

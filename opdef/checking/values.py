@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdef.probing.case import Array, Case
+from opdef.checking.case import Array, Case
 from topi.ir.dtypes import BOOL, FLOAT64, DType, is_complex, is_float, part_dtype
 
 TRIPLES_LENGTH = 3 * 5**3  # Of NaN, the two infinities and two numbers.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opdef.checking.case import Array, Case
 from opdef.definition.registry import stable_name
-from opdef.probing.case import Array, Case
 from topi.ir.dtypes import FLOAT32, is_half
 from topi.util import trees
 

@@ -5,10 +5,10 @@ import typing
 from contextlib import suppress
 from typing import Any
 
+from opdef.checking import discovery
+from opdef.checking.case import Case
 from opdef.checking.oracle import answer
 from opdef.definition import schema
-from opdef.probing import discovery
-from opdef.probing.case import Case
 
 
 def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:

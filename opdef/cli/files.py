@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from opdef.api.files import Writer
 from opdef.arrays import host_array, literal_as
+from opdef.export.files import Writer
 from topi.errors import ArgumentError
 from topi.ir.types import TensorType
 

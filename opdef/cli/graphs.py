@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from opdef import tracing
 from opdef.api.build import build
-from opdef.api.files import write
 from opdef.api.module import Module
-from opdef.api.text import parse
 from opdef.arrays import to_device, to_host
 from opdef.cli import files
+from opdef.export.files import write
 from opdef.graph.expr import Function, Var
 from opdef.graph.nodes import variables
 from opdef.graph.queries import infer_type
 from opdef.interop.onnx import from_onnx, require_onnx
+from opdef.text import parse
 from strategies.target import Target, backend_for
 from topi.errors import ArgumentError, ParseError
 from topi.ir import sizes

@@ -11,14 +11,13 @@ from typing import Any
 import opdef
 from opdef import tracing
 from opdef.api.op import Op
-from opdef.checking import checker
+from opdef.checking import checker, discovery
+from opdef.checking.case import Case
 from opdef.checking.targets import DEFAULT_TARGETS, unavailable
 from opdef.cli import files, sources
 from opdef.cli.reference import signature
 from opdef.definition import schema
 from opdef.definition.registry import get_op
-from opdef.probing import discovery
-from opdef.probing.case import Case
 from strategies import Target, dispatch, kinds
 from topi.errors import ArgumentError, DispatchError, OpdefError
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opdef.api.tuning.tuner import Tuner
 from opdef.arrays import to_device
 from opdef.cli import files, graphs, operators
 from opdef.definition.registry import get_op
+from opdef.tuning.tuner import Tuner
 from strategies.target import Target, backend_for
 from topi.errors import ArgumentError
 from topi.ir.dtypes import as_dtype

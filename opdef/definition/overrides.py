@@ -13,8 +13,8 @@ from opdef.definition.scheduled import labelled
 from opdef.definition.schema import value_key
 from topi.autodiff import guards
 from topi.autodiff.marks import variable
-from topi.computes.filling import zeros_like
-from topi.computes.maps import as_tensor
+from topi.computes.elementwise.maps import as_tensor
+from topi.computes.shapes.filling import zeros_like
 from topi.errors import GradientError
 from topi.ir import trace
 from topi.ir.overrides import Override, Tensors, handed_on

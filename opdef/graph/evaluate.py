@@ -19,8 +19,8 @@ from opdef.graph.nodes import (
     TupleNode,
     nodes,
 )
-from topi.computes.filling import full
-from topi.computes.maps import as_tensor
+from topi.computes.elementwise.maps import as_tensor
+from topi.computes.shapes.filling import full
 from topi.errors import ArgumentError
 from topi.ir import sizes
 from topi.ir.dtypes import promote

@@ -25,7 +25,7 @@ from opdef.graph.nodes import (
     VarNode,
     nodes,
 )
-from topi.computes.maps import is_wide, wide_as_float
+from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.callers import held
 from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float

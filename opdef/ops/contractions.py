@@ -12,7 +12,7 @@ from opdef.definition import registry
 from opdef.definition.schema import attr
 from opdef.ops import references
 from topi.computes import einsum as contraction
-from topi.computes.carry import carry_dtype
+from topi.computes.loops.carry import carry_dtype
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import assumptions, trace
 from topi.ir.dtypes import promote

@@ -11,7 +11,7 @@ from opdef.api.op import Op, define
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import Reference, by_keyword
-from topi.computes import maths
+from topi.computes.elementwise import maths
 from topi.ir.dtypes import as_dtype
 
 __all__ = [

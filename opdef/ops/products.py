@@ -34,7 +34,7 @@ def _in_tiles(lanes: int, a: Any, b: Any) -> Any:
 @packed_matmul.register_strategy("cpu")
 def _strategy(attrs: Any, input_types: Any, out_type: Any, target: Any) -> OpStrategy:
     """A tile takes the widest registers if `b` is known to fill several, and else those of AVX2."""
-    from topi.cpu import machine
+    from topi.cpu.llvm import machine
 
     strategy, (a, b), host = OpStrategy(), input_types, machine.host()
     suits = may_run(target, "cpu") and "+fma" in host.features

@@ -8,10 +8,10 @@ import numpy as np
 
 import topi
 from opdef.api.op import Op, define
-from opdef.api.scans import optional_dtype
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import Reference, by_keyword
+from opdef.ops.scans.schema import optional_dtype
 from topi.ir.sizes import Size
 
 __all__ = [

@@ -11,8 +11,8 @@ from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import by_keyword
 from strategies import OpStrategy
-from topi.computes.along import provided
 from topi.computes.external import batchable
+from topi.computes.shapes.along import provided
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
 from topi.ir.types import as_axis

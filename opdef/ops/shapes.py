@@ -8,11 +8,11 @@ import numpy as np
 
 import topi
 from opdef.api.op import define
-from opdef.api.scans import optional_dtype
 from opdef.definition.schema import attr
 from opdef.graph import indexing
 from opdef.ops import references
 from opdef.ops.references import by_keyword
+from opdef.ops.scans.schema import optional_dtype
 from topi.errors import TypeInferenceError
 from topi.ir import trace
 from topi.ir.sizes import Size

@@ -5,7 +5,7 @@ from typing import Any
 
 from opdef.runtime.specialization import Specialization
 from opdef.tracing import concrete
-from topi.computes.exact import overflow_message
+from topi.computes.loops.exact import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
 from topi.ir import graphs, ranges, scalar
 from topi.ir.loops import Loop

@@ -22,7 +22,7 @@ from opdef.runtime.tensors import OnViews, plain_views
 from strategies import Target, dispatch
 from strategies.target import current
 from topi.backend import Array, Backend
-from topi.cpu import threads
+from topi.cpu.runtime import threads
 from topi.errors import blaming
 from topi.ir.sizes import Atom
 from topi.ir.types import ANY, TensorType, tensor_types

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opdef.tracing import map_sizes
-from topi.computes.maps import mapped
+from topi.computes.elementwise.maps import mapped
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, sizes
 from topi.ir.sizes import Atom, Dim, Size

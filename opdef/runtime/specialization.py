@@ -11,7 +11,7 @@ from opdef.runtime.signature import Signature
 from opdef.tracing import Dispatching, OtherChoice, result_tensors
 from strategies import Target
 from strategies.target import backend_for
-from topi.computes.promotion import check_fits
+from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges, sizes
 from topi.ir.loops import Loop, has_formulas

@@ -7,7 +7,7 @@ from support import WGPU, identical, run, same, sample, to_device, unavailable
 
 import opdef
 import topi
-from topi.gpu import cores
+from topi.gpu import teams
 
 SMALL = {"B": 2, "T": 3, "H": 2, "K": 5, "V": 37}
 
@@ -41,7 +41,7 @@ def test_gradients(name, gpu):
 
 
 def test_a_state_too_large_for_shared_memory(gpu, monkeypatch):
-    monkeypatch.setattr(cores, "MAX_SCRATCH_BYTES", 1 << 17)  # So that slots are used again.
+    monkeypatch.setattr(teams, "MAX_SCRATCH_BYTES", 1 << 17)  # So that slots are used again.
     case = CASES["gated delta"]
     inputs = arrays(case, B=3, T=2, H=1, K=67, V=99)
     same(run(ours(case), *inputs), expected(case, inputs)[0], 1e-9, 1e-9)
@@ -51,7 +51,7 @@ def test_one_thread_a_series_gives_the_bits_of_a_block(gpu, monkeypatch):
     case = CASES["scanned"]
     inputs = arrays(case, "float32", B=3, T=2, V=45)
     by_blocks = run(ours(case), *inputs)
-    monkeypatch.setattr(cores, "_MANY_SERIES", 1)
+    monkeypatch.setattr(teams, "_MANY_SERIES", 1)
     identical(run(ours(case), *inputs), by_blocks)
 
 

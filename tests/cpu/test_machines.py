@@ -14,7 +14,9 @@ from support import same, sample
 
 import opdef
 import topi
-from topi.cpu import backend, machine, runtime
+from topi.cpu import backend
+from topi.cpu.llvm import machine
+from topi.cpu.runtime import pool
 
 ARM = machine.Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "")
 AVX512 = machine.Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512bw")
@@ -62,12 +64,12 @@ def sources():
 def test_compiles_to_vector_code(other, register, sources):
     listings = [other.assembly(source).replace("\t", " ") for source in sources]
     assert sum(register in listing for listing in listings) >= len(JOBS) - 1
-    assert "opdef_run" in other.assembly(runtime.source(other.triple))
+    assert "opdef_run" in other.assembly(pool.source(other.triple))
 
 
 @pytest.mark.parametrize("other, own", [(WINDOWS, "SwitchToThread"), (MACOS, "sched_yield")])
 def test_the_runtime_calls_only_c_python_and_one_function_of_the_system(other, own):
-    text = runtime.source(other.triple)
+    text = pool.source(other.triple)
     called = set(re.findall(r"^declare \w+ @(?!Py|llvm)(\w+)", text, re.M))
     assert called == {"malloc", "free", own} and own in other.assembly(text)
 

@@ -16,7 +16,7 @@ from topi.cpu import backend, partitions
 
 _SETUP = """
 import os, signal, threading, time, numpy as np, opdef
-from topi.cpu import threads
+from topi.cpu.runtime import threads
 threads.cores = lambda: 64
 opdef.set_num_threads(4)
 x = np.ones(1 << 21, "int64")
@@ -56,7 +56,9 @@ def test_a_child_forked_in_the_middle_of_work_can_run_and_compile():
 def test_kernels_that_the_garbage_collector_drops_are_freed_safely():
     body = """
     import gc
-    from topi.cpu import backend, machine, scans
+    from topi.cpu import backend
+    from topi.cpu.llvm import machine
+    from topi.cpu.kernels import scans
     for k in range(6):
         assert opdef.jit(lambda x: opdef.cumsum(x * (k + 2)))(x[:9])[-1] == 9 * (k + 2)
         for cache in (scans.as_fold, backend._partition):
@@ -163,9 +165,10 @@ def test_a_first_call_without_what_only_posix_has():
     llvm.add_symbol("sched_yield", address("abort"))
 
     import opdef
-    from topi.cpu import runtime, threads
-    source = runtime.source
-    runtime.source = lambda triple: source(triple.split("-")[0] + "-pc-windows-msvc")
+    from topi.cpu.runtime import pool
+    from topi.cpu.runtime import threads
+    source = pool.source
+    pool.source = lambda triple: source(triple.split("-")[0] + "-pc-windows-msvc")
     print(opdef.cumsum([1, 2])[-1])
     threads.cores = lambda: 16
     opdef.set_num_threads(16)

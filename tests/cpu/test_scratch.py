@@ -7,8 +7,10 @@ import pytest
 from support import same
 
 import opdef
-from topi.cpu import machine, runtime, tasks
-from topi.cpu.memory import Array
+from topi.cpu.kernels import tasks
+from topi.cpu.llvm import machine
+from topi.cpu.llvm.memory import Array
+from topi.cpu.runtime import pool
 from topi.ir.dtypes import INT64
 from topi.lowering.kernels import MapKernel, parameter
 
@@ -31,14 +33,14 @@ def _totals(task):
 
 @pytest.fixture(scope="module")
 def totals():
-    entry, before = runtime.entry(), opdef.get_num_threads()
+    entry, before = pool.entry(), opdef.get_num_threads()
     kernel = MapKernel(operands=(INT64,), num_parameters=4, stores=())
     code = machine.host().load(tasks.function(kernel, _totals))
 
     def call(rows, count):
         launch = [code.function("kernel"), 3, 0, 1, 7, 0, 0, 1, 1, 1, rows, 1, 1, count]
         out = np.zeros((rows, 2), "int64")
-        entry(runtime.Script.of(launch, [code], releases_gil=True))(out)
+        entry(pool.Script.of(launch, [code], releases_gil=True))(out)
         return out
 
     opdef.set_num_threads(3)

@@ -7,7 +7,8 @@ from support import identical, same, sample
 
 import opdef
 import topi
-from topi.cpu import backend, machine
+from topi.cpu import backend
+from topi.cpu.llvm import machine
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ import pytest
 from support import function_of
 
 import opdef
-from topi.cpu import machine, runtime
+from topi.cpu.llvm import machine
+from topi.cpu.runtime import pool
 
 # Flush subnormals and round toward zero.
 _ODD_MODE = {"x86_64": 0xE040, "aarch64": 0x1C00000, "arm64": 0x1C00000}.get(platform.machine())
@@ -19,7 +20,8 @@ pytestmark = pytest.mark.skipif(not _ODD_MODE, reason="the processor's modes are
 
 _THREADS = f"""
 import numpy as np, opdef
-from topi.cpu import runtime, threads
+from topi.cpu.runtime import pool
+from topi.cpu.runtime import threads
 threads.cores = lambda: 4
 opdef.set_num_threads(4)
 x = np.full(1 << 22, 1e-39, "float32")
@@ -28,11 +30,11 @@ doubled = (x * 2).view("i4")
 right = lambda: (opdef.add(x, x).view("i4") == doubled).all()
 flushes = lambda: not (x[:9] * 2).view("i4").any()
 
-swap = runtime._mode_swapper()
+swap = pool._mode_swapper()
 swap({_ODD_MODE})                   # The workers begin after this, and inherit it.
 print(flushes(), all(right() for _ in range(5)), flushes())
 print((opdef.divide(thirds, 3).view("i4") == third).all())
-with runtime.default_float_mode():
+with pool.default_float_mode():
     print(not flushes())
 print(swap(0) == {_ODD_MODE}, all(right() for _ in range(5)))
 """
@@ -98,7 +100,7 @@ def test_an_exported_object_called_from_a_thread_that_flushes(tmp_path):
 
 def test_the_runtime_for_arm_sets_and_restores_the_mode():
     arm = machine.Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "")
-    listing = arm.assembly(runtime.source(arm.triple)).lower()
+    listing = arm.assembly(pool.source(arm.triple)).lower()
     for function, writes in (("worker", 1), ("opdef_run", 2)):
         body = listing.partition(f"\n{function}:")[2].partition(".lfunc_end")[0]
         assert body.count("msr\tfpcr") >= writes

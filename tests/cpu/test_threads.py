@@ -8,7 +8,8 @@ from cpu_jobs import JOBS, compiled
 from support import same, sample
 
 import opdef
-from topi.cpu import backend, partitions, threads
+from topi.cpu import backend, partitions
+from topi.cpu.runtime import threads
 
 
 @pytest.fixture(autouse=True)

@@ -257,7 +257,7 @@ def test_direct_calls(device):
 
 
 def test_a_direct_call_outlives_its_function_and_its_numpy_arrays():
-    from opdef.foreign.torch import request
+    from opdef.interop.torch import request
 
     x, weights = leaf(3), np.arange(3.0)
     result = opdef.jit(lambda x, w: x * w)(x, weights[::-1])

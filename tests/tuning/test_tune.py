@@ -13,8 +13,8 @@ import pytest
 
 import opdef
 import topi
-from opdef.api.tuning import candidates
 from opdef.closures.fingerprint import fingerprint
+from opdef.tuning import candidates
 from strategies import records
 from topi.cpu.backend import CpuBackend
 from topi.util import disk
@@ -176,7 +176,7 @@ def _(*_):
 """
 _LATER = """
 from doubles import *
-from topi.cpu.machine import Machine
+from topi.cpu.llvm.machine import Machine
 Machine._object_file = None
 fn = opdef.jit(lambda x: double(x))
 print(fn(np.ones(120, "f4")).sum(), fn.explain())

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from topi.autodiff.guards import is_one, times, unguarded
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint
-from topi.computes import maths
-from topi.computes.scan import scanop
+from topi.computes.elementwise import maths
+from topi.computes.loops.scan import scanop
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, Scalar
 from topi.ir.sizes import Shape

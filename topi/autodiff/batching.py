@@ -8,14 +8,14 @@ import attrs
 from topi.autodiff import externs
 from topi.autodiff.examples import Batched, Examples
 from topi.autodiff.marks import producer
-from topi.computes import reduction
-from topi.computes.along import inserted, trailing
-from topi.computes.bodies import remade
-from topi.computes.carry import carry_dtype
-from topi.computes.expansion import expanded
-from topi.computes.maps import broadcast_to, mapped, zeros
-from topi.computes.scan import cumsum
-from topi.computes.views import expand_dims, reshape, without
+from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
+from topi.computes.expansions.loops import expanded
+from topi.computes.loops import reduction
+from topi.computes.loops.bodies import remade
+from topi.computes.loops.carry import carry_dtype
+from topi.computes.loops.scan import cumsum
+from topi.computes.shapes.along import inserted, trailing
+from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64

@@ -14,12 +14,13 @@ from topi.autodiff.marks import variable
 from topi.autodiff.reads import summed_to
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
-from topi.computes import maths, reduction
-from topi.computes.along import unbroadcast
-from topi.computes.bodies import as_graph, make_loop
-from topi.computes.carry import carry_dtype
-from topi.computes.maps import broadcast_to, mapped, zeros
-from topi.computes.views import expand_dims, without
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
+from topi.computes.loops import reduction
+from topi.computes.loops.bodies import as_graph, make_loop
+from topi.computes.loops.carry import carry_dtype
+from topi.computes.shapes.along import unbroadcast
+from topi.computes.shapes.views import expand_dims, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import is_float
 from topi.ir.loops import Loop, Tensors

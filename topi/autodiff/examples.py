@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from topi.autodiff.marks import variable
-from topi.computes.along import inserted
-from topi.computes.maps import mapped
-from topi.computes.views import transpose, without
+from topi.computes.elementwise.maps import mapped
+from topi.computes.shapes.along import inserted
+from topi.computes.shapes.views import transpose, without
 from topi.ir import scalar, sizes
 from topi.ir.scalar import Scalar, of_size
 from topi.ir.sizes import Dim, Shape

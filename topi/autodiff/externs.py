@@ -10,7 +10,7 @@ from topi.autodiff.examples import Batched, Examples
 from topi.autodiff.reads import summed_to
 from topi.autodiff.sweep import Sweep, Terms
 from topi.computes import products
-from topi.computes.views import expand_dims, reshape, squeeze, transpose
+from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose
 from topi.errors import GradientError
 from topi.ir import sizes, trace
 from topi.ir.dtypes import is_complex

@@ -14,8 +14,8 @@ from topi.autodiff.marks import producer, recording, variable
 from topi.autodiff.reads import as_map
 from topi.autodiff.reverse import conformed, pullback
 from topi.autodiff.scalars import tangents_of
-from topi.computes.bodies import as_formulas, as_graph, remade
-from topi.computes.maps import zeros
+from topi.computes.elementwise.maps import zeros
+from topi.computes.loops.bodies import as_formulas, as_graph, remade
 from topi.errors import GradientError
 from topi.ir import graphs, scalar, trace
 from topi.ir.dtypes import is_float

@@ -14,11 +14,12 @@ from topi.autodiff.guards import times
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.computes import maths, reduction
-from topi.computes.along import unbroadcast
-from topi.computes.expansion import merged_order, side_by_side
-from topi.computes.maps import broadcast_to
-from topi.computes.views import expand_dims, reshape, transpose, without
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import broadcast_to
+from topi.computes.expansions.loops import merged_order, side_by_side
+from topi.computes.loops import reduction
+from topi.computes.shapes.along import unbroadcast
+from topi.computes.shapes.views import expand_dims, reshape, transpose, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar, at_least_zero, cast, make

@@ -3,10 +3,11 @@
 import attrs
 
 from topi.autodiff.scalars import Adjoint
-from topi.computes import maths, paired, reduction
-from topi.computes.algebra import Binop
-from topi.computes.maps import mapped, zeros
-from topi.computes.views import reshape, without
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import mapped, zeros
+from topi.computes.loops import paired, reduction
+from topi.computes.loops.algebra import Binop
+from topi.computes.shapes.views import reshape, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import FLOAT64, doubled, is_complex
 from topi.ir.scalar import ZERO, Scalar, of_size

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from topi.autodiff import checkpoints, externs, keyed, loops, reads
+from topi.autodiff import checkpoints, externs, groups, loops, reads
 from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint, adjoints, is_steep
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.computes import maths
-from topi.computes.expansion import expanded
-from topi.computes.maps import mapped
-from topi.computes.scan import cumsum
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import mapped
+from topi.computes.expansions.loops import expanded
+from topi.computes.loops.scan import cumsum
 from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import is_float
@@ -106,7 +106,7 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
 def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """The shortest way that the loop allows. Failing all, that of the stages that it expands to."""
     if stage.is_regrouped:
-        terms = keyed.gradient(stage, cotangents, sweep)
+        terms = groups.gradient(stage, cotangents, sweep)
     elif stage.combine:
         terms = loops.fold_gradient(stage, cotangents, sweep)
     elif stage.on_scalars and not loops.hides_many_states(stage):

@@ -6,8 +6,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from topi.autodiff.guards import over, times, unguarded
-from topi.computes import maths
-from topi.computes.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import FALSE, TRUE, Scalar, make

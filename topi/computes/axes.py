@@ -15,8 +15,10 @@ from typing import Any, TypeVar, cast
 import attrs
 import numpy as np
 
-from topi.computes import maps, reduction, statistics, summaries
-from topi.computes.views import listed, moveaxis, reshape
+from topi.computes import statistics, summaries
+from topi.computes.elementwise import maps
+from topi.computes.loops import reduction
+from topi.computes.shapes.views import listed, moveaxis, reshape
 from topi.errors import AxisError, TraceError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir import assumptions, hints, ranges, scalar, sizes
 from topi.ir.ranges import Extents

@@ -2,11 +2,17 @@
 
 from typing import Any
 
-from topi.computes import maths
-from topi.computes.maps import as_scalar, as_tensor, broadcast_together, checked_shape, mapped
-from topi.computes.monoid import spread
-from topi.computes.promotion import convert
-from topi.computes.views import reshape
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import (
+    as_scalar,
+    as_tensor,
+    broadcast_together,
+    checked_shape,
+    mapped,
+)
+from topi.computes.elementwise.promotion import convert
+from topi.computes.loops.monoid import spread
+from topi.computes.shapes.views import reshape
 from topi.errors import TypeInferenceError
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from topi.computes import axes, maths
-from topi.computes.carry import carry_dtype
+from topi.computes import axes
+from topi.computes.elementwise import maths
+from topi.computes.loops.carry import carry_dtype
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import assumptions, sizes, trace
 from topi.ir.dtypes import promote

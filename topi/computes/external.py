@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from topi.computes import complexes, maths
-from topi.computes.maps import as_tensor, checked_shape
-from topi.computes.views import reshape
+from topi.computes.elementwise import complexes, maths
+from topi.computes.elementwise.maps import as_tensor, checked_shape
+from topi.computes.shapes.views import reshape
 from topi.errors import TraceError
 from topi.ir import trace
 from topi.ir.dtypes import FLOAT32, INT64, is_float, is_half

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.filling import pad
-from topi.computes.join import concatenate
-from topi.computes.maps import as_tensor, mapped
-from topi.computes.recurrence import recur
-from topi.computes.views import reshape
+from topi.computes.elementwise.maps import as_tensor, mapped
+from topi.computes.loops.recurrence import recur
+from topi.computes.shapes.filling import pad
+from topi.computes.shapes.join import concatenate
+from topi.computes.shapes.views import reshape
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Constant, Tensor

@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import maths
-from topi.computes.algebra import totals
-from topi.computes.maps import as_tensor, broadcast_shapes
-from topi.computes.views import expand_dims
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes
 from topi.errors import TypeInferenceError
 from topi.ir import trace
-from topi.ir.dtypes import BOOL, FLOAT32, is_complex, is_half, promote
+from topi.ir.dtypes import FLOAT32, is_half, promote
 from topi.ir.stages import MatMul
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType
@@ -41,15 +39,3 @@ def matmul(a: Any, b: Any) -> Tensor:
     product = MatMul.of(_matmul, tuple(operands), (TensorType(shape, wide),)).output()
     result: Tensor = maths.cast(product, dtype)
     return result
-
-
-def sum_of_products(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b` as a reduction that adds in the dtype of its operands."""
-    if b.ndim > 1:
-        a, b = (expand_dims(a, -1), b if a.ndim == 1 else expand_dims(b, -3))
-    terms = a * b
-    axes = [terms.ndim - min(b.ndim, 2)]
-    if is_complex(terms.dtype):
-        parts = (totals("add", part(terms), axes) for part in (maths.real, maths.imag))
-        return maths.from_parts(*parts)  # type: ignore[no-any-return]
-    return totals("bitwise_or" if terms.dtype == BOOL else "add", terms, axes)

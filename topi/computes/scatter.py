@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import along, maths, modifiers, reduction
-from topi.computes.algebra import Binop
-from topi.computes.maps import apply, as_tensor, broadcast_to, checked_size, zeros
-from topi.computes.monoid import Monoid
-from topi.computes.promotion import convert
-from topi.computes.views import as_index
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import apply, as_tensor, broadcast_to, checked_size, zeros
+from topi.computes.elementwise.promotion import convert
+from topi.computes.loops import modifiers, reduction
+from topi.computes.loops.algebra import Binop
+from topi.computes.loops.monoid import Monoid
+from topi.computes.shapes import along
+from topi.computes.shapes.views import as_index
 from topi.errors import TypeInferenceError, blaming
 from topi.ir import ranges, sizes, trace
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_complex, is_float

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import along, complexes, maths
-from topi.computes.bodies import make_loop
-from topi.computes.carry import carry_dtype
-from topi.computes.maps import (
+from topi.computes.elementwise import complexes, maths
+from topi.computes.elementwise.maps import (
     apply,
     as_tensor,
     broadcast_shapes,
@@ -16,6 +14,9 @@ from topi.computes.maps import (
     mapped,
     zeros,
 )
+from topi.computes.loops.bodies import make_loop
+from topi.computes.loops.carry import carry_dtype
+from topi.computes.shapes import along
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
 from topi.ir.dtypes import INT64, is_float

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from topi.computes import maths, reduction
-from topi.computes.join import concatenate
-from topi.computes.maps import as_tensor, broadcast_to
-from topi.computes.reduction import Axis
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import as_tensor, broadcast_to
+from topi.computes.loops import reduction
+from topi.computes.loops.reduction import Axis
+from topi.computes.shapes.join import concatenate
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_complex, is_float
 from topi.ir.tensor import Tensor

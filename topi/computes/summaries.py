@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import maths, reduction
-from topi.computes.maps import apply, as_tensor
-from topi.computes.reduction import Axis
-from topi.computes.views import expand_dims
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import apply, as_tensor
+from topi.computes.loops import reduction
+from topi.computes.loops.reduction import Axis
+from topi.computes.shapes.views import expand_dims
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
 from topi.ir.scalar import Scalar
 from topi.ir.types import as_axes

@@ -1,6 +1,6 @@
 """The llvm target: vector code on threads. The computes are the core's, bound to it."""
 
-from topi.computes import scan
+from topi.computes.loops import scan
 from topi.cpu.schedule import Schedule
 from topi.ir.trace import bound_to
 

@@ -10,14 +10,17 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from topi.backend import Backend, Launch, Place, count_compile
-from topi.cpu import chains, codegen, machine, partitions, runtime, scheduling
+from topi.cpu import codegen, partitions, scheduling
+from topi.cpu.kernels import chains
+from topi.cpu.llvm import machine
 from topi.cpu.partitions import Loops, Partition
+from topi.cpu.runtime import pool
+from topi.cpu.runtime.threads import limit
 from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
-from topi.cpu.threads import limit
 from topi.lowering.fingerprints import fingerprint
 from topi.lowering.kernels import Kernel
-from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
 from topi.util import disk
 from topi.util.interning import weak_cache
 
@@ -58,7 +61,7 @@ class CpuBackend(Backend):
         return f"{host.cpu}, {host.vector_bytes * 8}-bit vectors, {host.l2_bytes >> 10} KiB of L2"
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        runtime.entry()
+        pool.entry()
         codes, work = [], 0
         words: list[int] = []
         for launch in launches:
@@ -75,7 +78,7 @@ class CpuBackend(Backend):
     ) -> Callable[..., object] | None:
         if not (blocks := chains.divide(launches, rows, streams, _cut, limit.value)):
             return None
-        runtime.entry()
+        pool.entry()
         cuts = [part.cut for part in blocks.parts]
         codes, addresses = zip(*map(_code, launches, cuts))
         shared, operands, words, _ = chains.arguments(blocks, launches, addresses)
@@ -94,15 +97,15 @@ def source_of(
 def _record(
     address: int, threads: int, shared: int, operands: Sequence[Place], words: Sequence[int]
 ) -> list[int]:
-    """One launch, as runtime.ll reads it."""
+    """One launch, as pool.ll reads it."""
     places = (n for place in operands for n in place[:2])
     return [address, threads, shared, len(operands), len(words), *places, *words]
 
 
 def _runner(words: Sequence[int], codes: list[machine.Code], work: int) -> Callable[..., object]:
-    script = runtime.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
+    script = pool.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
     long = work >= partitions.INTERRUPTIBLE_WORK
-    return (runtime.interruptible if long else runtime.entry())(script)
+    return (pool.interruptible if long else pool.entry())(script)
 
 
 def _cut(launch: Launch, threads: int) -> Partition:

@@ -2,16 +2,16 @@
 
 from functools import partial
 
-from topi.cpu import scans, tasks
-from topi.cpu.machine import Machine
+from topi.cpu.kernels import scans, tasks
+from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT32, FLOAT64
 from topi.ir.scalar import Scalar
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.identities import in_order, plain_operations
 from topi.lowering.kernels import Kernel, ScanKernel
 from topi.lowering.legalize import legalize
-from topi.lowering.passes import CoreKernel
 
 
 def module(kernel: Kernel, loops: Loops, machine: Machine) -> str:

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.backend import Launch, Place
-from topi.cpu import chains, machine, processors, runtime, scheduling, tasks
+from topi.cpu import scheduling
 from topi.cpu.backend import CpuBackend, source_of
-from topi.cpu.builder import INT32, POINTER, Builder, Value
-from topi.cpu.machine import Machine
-from topi.cpu.memory import Array
+from topi.cpu.kernels import chains, tasks
+from topi.cpu.llvm import machine, processors
+from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value
+from topi.cpu.llvm.machine import Machine
+from topi.cpu.llvm.memory import Array
 from topi.cpu.partitions import Partition
+from topi.cpu.runtime import pool
 from topi.errors import ArgumentError
 from topi.ir.dtypes import BOOL
 
@@ -161,7 +164,7 @@ def _scratch_bytes(source: str, words: Sequence[int]) -> int:
     """What a kernel would ask for. This runs it here as far as the request, and no further."""
     if not _SCRATCH.search(source):
         return 0
-    runtime.entry()
+    pool.entry()
     code = machine.host().load(
         _SCRATCH.sub(r"store \1, ptr %own\n  ret void\nasked: \g<0>", source)
     )

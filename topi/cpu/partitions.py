@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from topi.ir.scalar import Scalar, walk
 from topi.lowering.kernels import Kernel
-from topi.lowering.keyed import KeyedKernel
+from topi.lowering.keyed_kernels import KeyedKernel
 
 _WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 SCALAR_PENALTY = 6  # How much longer an element takes outside a vector.

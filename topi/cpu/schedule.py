@@ -2,7 +2,7 @@
 
 import attrs
 
-from topi.cpu.threads import MAX_THREADS
+from topi.cpu.runtime.threads import MAX_THREADS
 from topi.lowering.schedule import BaseSchedule, option
 
 LOOP_ALGORITHMS = ("sequential", "prefix", "tiled", "tree")

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from topi.computes import maths, scan
+from topi.computes.elementwise import maths
+from topi.computes.loops import scan
 from topi.cuda.schedule import Schedule
 from topi.ir.trace import bound_to
 

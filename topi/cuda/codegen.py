@@ -15,9 +15,9 @@ from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, variable, written_operands
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
-from topi.lowering.passes import CoreKernel
 
 _SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
 _HEADERS = {

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import attrs
 
 from topi.cuda.schedule import Schedule
-from topi.gpu import cores
+from topi.gpu import teams
 from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import (
     INNER,
     LENGTH,
@@ -25,7 +26,6 @@ from topi.lowering.kernels import (
     RecurKernel,
     ScanKernel,
 )
-from topi.lowering.passes import CoreKernel
 from topi.lowering.schedule import Inapplicable, applicable, following, require_kept
 
 HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
@@ -139,19 +139,19 @@ def _map(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchCo
     return LaunchConfig(template, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
 
 
-def core_layout(kernel: CoreKernel, alone: bool) -> cores.CoreLayout:
-    return cores.laid_out(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
+def core_layout(kernel: CoreKernel, alone: bool) -> teams.CoreLayout:
+    return teams.laid_out(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
 
 
 def _cores(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
-    alone = cores.is_alone(kernel, parameters)
-    layout = core_layout(cores.settled(kernel, parameters), alone)
-    teams, each = layout.threads // layout.team, 8 * cores.value(layout.words, parameters)
-    blocks = min(ceil(parameters[0] * parameters[2], teams), _MAX_MAP_BLOCKS)
+    alone = teams.is_alone(kernel, parameters)
+    layout = core_layout(teams.settled(kernel, parameters), alone)
+    count, each = layout.threads // layout.team, 8 * teams.value(layout.words, parameters)
+    blocks = min(ceil(parameters[0] * parameters[2], count), _MAX_MAP_BLOCKS)
     if each:
-        blocks = min(blocks, _RESIDENT, ceil(cores.MAX_SCRATCH_BYTES, each * teams))
+        blocks = min(blocks, _RESIDENT, ceil(teams.MAX_SCRATCH_BYTES, each * count))
     template = Template("cores", layout.threads, 1, alone=alone)
-    return LaunchConfig(template, Grid(), blocks, each * teams * blocks)
+    return LaunchConfig(template, Grid(), blocks, each * count * blocks)
 
 
 def _serial(kernel: Kernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:

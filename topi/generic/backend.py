@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from topi.backend import Backend, Launch
-from topi.generic import cores
+from topi.generic import series
 from topi.ir import scalar, semantics
 from topi.ir.scalar import TRUE, Scalar
 from topi.lowering import kernels
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import AXES, Kernel, RecurKernel, ScanKernel, Store, variables
-from topi.lowering.passes import CoreKernel
 
 Values = dict[Scalar, Any]
 
@@ -40,7 +40,7 @@ def _run(kernel: Kernel, parameters: Sequence[int], buffers: Sequence[Any]) -> N
         _Run(shape, arrays, given | known).kernel(part)
 
     if isinstance(kernel, CoreKernel):
-        cores.run(kernel, parameters, buffers, run_pass)
+        series.run(kernel, parameters, buffers, run_pass)
     else:
         run_pass(kernel, buffers, parameters[:3], {})
 

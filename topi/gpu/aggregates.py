@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topi.computes.maths import copysign, isfinite, where
-from topi.computes.overflow import SUM_SCALE
+from topi.computes.elementwise.maths import copysign, isfinite, where
+from topi.computes.loops.overflow import SUM_SCALE
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT64, UINT64
 from topi.ir.scalar import TRUE, Scalar, cast, const, make, node

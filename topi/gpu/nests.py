@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topi.gpu.cores import CoreLayout, value
 from topi.gpu.printer import Dialect, Printer, block, variable, written_operands
+from topi.gpu.teams import CoreLayout, value
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
 from topi.ir.dtypes import INT64, UINT64
 from topi.ir.scalar import ONE, ZERO, Scalar, const
+from topi.lowering.core_kernel import CoreKernel, Pass
 from topi.lowering.kernels import AXES, Kernel, RecurKernel, Scalars, Store, variables
-from topi.lowering.passes import CoreKernel, Pass
 
 _UINT32 = np.dtype("uint32")
 RANK = scalar.variable("rank", 0, _UINT32)  # Of a thread within its series' team.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from topi.ir.dtypes import DType
 from topi.ir.scalar import TRUE, Scalar
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import Kernel, Store
-from topi.lowering.passes import CoreKernel
 from topi.util.interning import postorder
 
 _AXES = ("outer", "length", "inner")

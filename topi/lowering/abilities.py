@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
-from topi.computes import grouping
-from topi.computes.bodies import as_formulas, remade
-from topi.computes.carry import cast_each
-from topi.computes.expansion import expanded
-from topi.computes.products import sum_of_products
+from topi.computes.expansions import grouping
+from topi.computes.expansions.loops import expanded
+from topi.computes.loops.algebra import sum_of_products
+from topi.computes.loops.bodies import as_formulas, remade
+from topi.computes.loops.carry import cast_each
 from topi.ir import graphs, scalar, trace
 from topi.ir.dtypes import FLOAT32
 from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
 from topi.ir.tensor import Stage, Tensor
-from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
 
 # Gives equal outputs for a stage that needs them, and None for a stage that may stay.
 Rule = Callable[[Stage], Tensors | None]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from topi.computes import overflow
-from topi.computes.views import without
+from topi.computes.loops import overflow
+from topi.computes.shapes.views import without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64, INT64
 from topi.ir.loops import Combine, Loop

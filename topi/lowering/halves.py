@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from topi.computes.maths import where
+from topi.computes.elementwise.maths import where
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, DType, is_half
 from topi.ir.scalar import Scalar, cast, make, node

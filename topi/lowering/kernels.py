@@ -27,6 +27,15 @@ OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in r
 Scalars: TypeAlias = tuple[Scalar, ...]
 
 
+# The numbers of the index variables. A kernel has the first three, and "slot" if it has groups.
+AXIS_NAMES = ("outer", "length", "inner", "slot", "series", "lane", "first series")
+
+
+def extra_axis(name: str) -> Scalar:
+    """The index variable of one of the `AXIS_NAMES`."""
+    return scalar.variable("axis", AXIS_NAMES.index(name), INT64)
+
+
 def parameter(number: int) -> Scalar:
     return scalar.variable("parameter", number, INT64)
 

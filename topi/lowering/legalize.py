@@ -23,14 +23,14 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from topi.computes import maths
-from topi.computes.maths import where
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maths import where
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, DType, is_float, is_half, is_integer, kind
 from topi.ir.scalar import Scalar, const, node
 from topi.lowering import halves
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import Kernel
-from topi.lowering.passes import CoreKernel
 
 K = TypeVar("K", bound=Kernel)
 

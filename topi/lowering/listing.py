@@ -3,8 +3,8 @@
 import attrs
 
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import Kernel, Store
-from topi.lowering.passes import CoreKernel
+from topi.lowering.core_kernel import CoreKernel
+from topi.lowering.kernels import AXIS_NAMES, Kernel, Store
 
 
 def listing(kernel: Kernel) -> str:
@@ -37,7 +37,7 @@ def _formula(x: Scalar) -> str:
     if x.op != "var":
         return f"{x.op}({', '.join(map(_formula, x.args))})"
     role, number, depth = x.var
-    name = ("outer", "length", "inner", "slot")[number] if role == "axis" else f"{role}{number}"
+    name = AXIS_NAMES[number] if role == "axis" else f"{role}{number}"
     return f"{name}{depth or ''}"
 
 

@@ -8,13 +8,13 @@ from topi.ir.loops import Loop
 from topi.ir.stages import Compact, Concat, Extern, Measure, Ordering
 from topi.ir.tensor import Constant, Input, Stage, Tensor
 from topi.lowering.chains import Chain, chained
-from topi.lowering.cores import kernels_of
 from topi.lowering.emit import clear
 from topi.lowering.fusion import Fusion, Group, fuse
-from topi.lowering.keyed import emit_keyed
+from topi.lowering.keyed_kernels import emit_keyed
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
+from topi.lowering.tensor_loops import kernels_of
 from topi.lowering.unrolled import emit_unrolled, unrolls
 from topi.util.interning import cached_property, postorder
 

@@ -7,9 +7,9 @@ import attrs
 
 from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel
-from topi.lowering.passes import CoreKernel
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -7,7 +7,7 @@ from importlib import resources
 
 import numpy as np
 
-from topi.gpu import cores
+from topi.gpu import teams
 from topi.gpu.aggregates import aggregates
 from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, variable, written_operands
@@ -191,7 +191,7 @@ def _operator(kernel: ScanKernel) -> list[list[str]]:
     ]
 
 
-def _cores(layout: cores.CoreLayout) -> list[list[str]]:
+def _cores(layout: teams.CoreLayout) -> list[list[str]]:
     kernel, nest = layout.kernel, Nest(layout, WGSL)
     outer, step, inner = map(variable, kernel.index)
     steps = f"for (var {step} = a.turn.first; {step} < a.turn.last; {step} += 1lu)"
@@ -207,7 +207,7 @@ def _cores(layout: cores.CoreLayout) -> list[list[str]]:
     return [[f"const TEAM = {layout.team}u;"], *buffers, block(head, body)]
 
 
-def _buffer(layout: cores.CoreLayout, k: int) -> list[str]:
+def _buffer(layout: teams.CoreLayout, k: int) -> list[str]:
     dtype, home = layout.kernel.buffers[k], layout.homes[k]
     lines, load, store = [], "scratch[i]", "scratch[i] = value;"
     if home != "global":

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes import maths
-from topi.computes.maths import copysign, isfinite, isnan, sqrt, where
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maths import copysign, isfinite, isnan, sqrt, where
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT32, DType
 from topi.ir.scalar import Scalar

@@ -11,8 +11,8 @@ from topi.gpu.printer import written_operands
 from topi.gpu.tiling import ceil
 from topi.ir.dtypes import DType
 from topi.ir.scalar import Scalar, make
+from topi.lowering.core_kernel import CoreKernel, relocated
 from topi.lowering.kernels import Kernel, parameter
-from topi.lowering.passes import CoreKernel, relocated
 
 
 class Move(NamedTuple):

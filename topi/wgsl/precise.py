@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topi.computes.maths import clip, where
+from topi.computes.elementwise.maths import clip, where
 from topi.ir.dtypes import FLOAT32, INT64, UINT64, DType
 from topi.ir.scalar import Scalar, const, make
 

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from topi.errors import UnsupportedError
-from topi.gpu import cores
+from topi.gpu import teams
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import loop_tests
 from topi.gpu.tiling import Grid, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir.scalar import Scalar
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
-from topi.lowering.passes import CoreKernel
 
 RUN = 16  # The consecutive elements that a thread of a scan takes.
 
@@ -45,7 +45,7 @@ class Template(NamedTuple):
     kernel: Kernel
     threads: int
     float64: bool
-    layout: cores.CoreLayout | None = None
+    layout: teams.CoreLayout | None = None
 
 
 class Turn(NamedTuple):
@@ -69,8 +69,8 @@ class LaunchConfig(NamedTuple):
 def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Template:
     outer, length, inner = parameters[:3]
     if isinstance(kernel, CoreKernel):
-        alone = cores.is_alone(kernel, parameters)
-        layout = cores.laid_out(cores.settled(kernel, parameters), alone, limits.shared_bytes)
+        alone = teams.is_alone(kernel, parameters)
+        layout = teams.laid_out(teams.settled(kernel, parameters), alone, limits.shared_bytes)
         return Template("cores", layout.kernel, layout.threads, limits.float64, layout)
     return _template(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
 
@@ -128,7 +128,7 @@ def _scan(
 
 def _cores(
     template: Template,
-    layout: cores.CoreLayout,
+    layout: teams.CoreLayout,
     parameters: Sequence[int],
     limits: Limits,
     budget: int,
@@ -137,8 +137,8 @@ def _cores(
     ends = (*kernel.before, *kernel.after, *layout.save, *layout.restore)
     each, once = (loop_tests(some, layout.team, parameters) for some in (kernel.each, ends))
     spans = list(_spans(length, each.taken + 1, once.taken + each.skipped + 1, budget))
-    nbytes = 8 * cores.value(layout.saved_words if len(spans) > 1 else layout.words, parameters)
-    room = min(cores.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
+    nbytes = 8 * teams.value(layout.saved_words if len(spans) > 1 else layout.words, parameters)
+    room = min(teams.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
     slots = min(outer * inner, max(room // max(nbytes, 1), 1))
     blocks = ceil(slots, layout.threads // layout.team)
     turns = [

@@ -7,9 +7,9 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-from opdef.api.deriving import as_callable, keeps_traces, name_of
 from opdef.api.jit import jit
 from opdef.closures.reach import Reach, Uses
+from opdef.transforms.deriving import as_callable, keeps_traces, name_of
 from topi.errors import UnsupportedError
 
 __all__ = ["to_jax"]

@@ -11,9 +11,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from opdef.definition.schema import is_own_key
-from opdef.gradients.derived import derived_from
 from opdef.interop.jax.runs import Run, run_of
 from opdef.runtime.executable import Executable
+from opdef.transforms.derived import derived_from
 from strategies import Target
 from strategies.target import current
 from topi.ir.dtypes import is_complex

@@ -11,13 +11,13 @@ import attrs
 import jax
 import numpy as np
 
-from opdef.gradients.derived import Recorded
 from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
+from opdef.transforms.derived import Recorded
 from strategies import Target
-from topi.computes import maths
-from topi.cpu.runtime import default_float_mode
+from topi.computes.elementwise import maths
+from topi.cpu.runtime.pool import default_float_mode
 from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir import scalar, sizes, trace
 from topi.ir.dtypes import DType, as_dtype, promote

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef import ops
-from opdef.api.recur import recur
 from opdef.definition.solver import agree
 from opdef.graph.expr import Expr, Tuple, const
 from opdef.graph.nodes import dependents, nodes
 from opdef.interop.onnx.folding import LoopVar, Lost, NotConstant
 from opdef.interop.onnx.node import Node, arange, cast, converts
+from opdef.transforms.recur import recur
 from topi.errors import AttrError, ParseError, TraceError, UnsupportedError
 from topi.ir.types import ANY, TensorType, as_axis
 

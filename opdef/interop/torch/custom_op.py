@@ -9,16 +9,16 @@ from typing import Any
 import torch
 
 from opdef.api.build import build
-from opdef.api.deriving import name_of
 from opdef.api.jit import Jitted, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.definition.registry import stable_name
-from opdef.foreign.torch import calls, request
-from opdef.foreign.torch.run import library
 from opdef.graph.expr import Function
+from opdef.interop.torch import calls, request
+from opdef.interop.torch.run import library
 from opdef.interop.torch.schema import Schema
 from opdef.runtime.tensors import is_watched
+from opdef.transforms.deriving import name_of
 from topi.errors import ArgumentError, DefinitionError, blaming
 from topi.util import trees
 from topi.util.cache import remember

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from topi.cpu import maps, recurrences, relay, scans, tiles
-from topi.cpu.frame import MAX_GAP
-from topi.cpu.machine import Machine
+from topi.cpu.kernels import maps, recurrences, scans, tiles, turns
+from topi.cpu.kernels.frame import MAX_GAP
+from topi.cpu.kernels.selections import Pick
+from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
 from topi.cpu.scheduling.elementwise import of_map
@@ -18,15 +19,14 @@ from topi.cpu.scheduling.keyed import by_key, in_windows, of_least
 from topi.cpu.scheduling.request import Request
 from topi.cpu.scheduling.rows import along_rows
 from topi.cpu.scheduling.series import in_order, of_cores
-from topi.cpu.selections import Pick
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, Kernel, MapKernel, RecurKernel, ScanKernel
-from topi.lowering.keyed import KeyedKernel, LeastKernel, WindowKernel
-from topi.lowering.passes import CoreKernel
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
 from topi.lowering.schedule import applicable, following, require_kept
 
 _DEFAULT = Schedule()
 _NAMES: dict[Any, str] = {
-    **dict.fromkeys((recurrences.rows, recurrences.narrow, relay.turns), "sequential"),
+    **dict.fromkeys((recurrences.rows, recurrences.narrow, turns.turns), "sequential"),
     **dict.fromkeys((recurrences.blocks, recurrences.blocks_down), "sequential"),
     **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},

@@ -1,6 +1,6 @@
 """The loops and tasks of a map."""
 
-from topi.cpu import maps
+from topi.cpu.kernels import maps
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import MAP_ALGORITHMS
 from topi.cpu.scheduling.request import NARROW, WIDEST_SQUARE, Request

@@ -1,10 +1,10 @@
 """The loops and tasks of a kernel by key, over a rolling window, or for `topk`."""
 
-from topi.cpu import keyed, least, windows
+from topi.cpu.kernels import least, tables, windows
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import Request
 from topi.lowering.kernels import INNER, LENGTH
-from topi.lowering.keyed import MAX_MERGED, KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import MAX_MERGED, KeyedKernel, LeastKernel, WindowKernel
 
 _WIDEST_BAND = 256
 _NARROWEST_BAND = 64
@@ -19,12 +19,12 @@ _STRETCHED_ROW = 128  # A shorter row is not worth cutting into a stretch for ea
 def by_key(kernel: KeyedKernel, request: Request) -> Partition:
     """One table of states serves a band on INNER."""
     (outer, _, inner), shared = request.extents, INNER.var not in kernel.key.free
-    algorithm = keyed.hashed if kernel.groups is None else keyed.dense
+    algorithm = tables.hashed if kernel.groups is None else tables.dense
     groups = request.known(kernel.groups) or 0
     work = request.work + outer * groups * inner * len(kernel.start)
     scalar = Loops(algorithm, 1, (LENGTH,), 1)
     if kernel.merge and outer == inner == 1 and groups <= MAX_MERGED:
-        part = max(keyed.PART, 32 * groups)
+        part = max(tables.PART, 32 * groups)
         return request.divided(scalar, (1, part, 1), SCALAR_PENALTY * work, exact=True)
     if inner == 1 or (kernel.groups is None and not shared):
         return request.divided(scalar, (1, request.whole, 1), SCALAR_PENALTY * work)

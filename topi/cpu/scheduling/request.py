@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from topi.cpu.machine import Machine
+from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition, divided
 from topi.cpu.schedule import Schedule
 from topi.ir import scalar

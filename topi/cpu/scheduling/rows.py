@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from topi.cpu import scans, tiles
+from topi.cpu.kernels import scans, tiles
+from topi.cpu.kernels.selections import Pick, keeps_early
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS
 from topi.cpu.scheduling.request import MANY_ROWS, MEDIUM_ROW, SHORT_ROW, Request
-from topi.cpu.selections import Pick, keeps_early
 from topi.ir.dtypes import BOOL
 from topi.lowering.kernels import LENGTH, CompactKernel, ScanKernel
 from topi.lowering.schedule import Inapplicable

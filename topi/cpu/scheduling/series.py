@@ -1,7 +1,7 @@
 """The loops and tasks of series that are walked in order: scans, recurrences and tensor states."""
 
-from topi.cpu import cores, recurrences, relay
-from topi.cpu.frame import MAX_GAP
+from topi.cpu.kernels import recurrences, tensor_states, turns
+from topi.cpu.kernels.frame import MAX_GAP
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import (
     MANY_ROWS,
@@ -11,8 +11,8 @@ from topi.cpu.scheduling.request import (
     WIDEST_SQUARE,
     Request,
 )
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, ScanKernel
-from topi.lowering.passes import CoreKernel
 
 _WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
@@ -39,14 +39,14 @@ def in_order(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
 
 def of_cores(kernel: CoreKernel, request: Request) -> Partition:
     whole, lanes = request.whole, request.lanes
-    axis = cores.series_axis(kernel, request.parameters, lanes)
+    axis = tensor_states.series_axis(kernel, request.parameters, lanes)
     if axis is None:
-        loops = Loops(cores.along_cores, request.machine.vector_bytes, (LENGTH,))
+        loops = Loops(tensor_states.along_cores, request.machine.vector_bytes, (LENGTH,))
         grain = 1, whole, 1
     elif axis is OUTER:
-        loops, grain = Loops(cores.across_outer, lanes, (OUTER,)), (lanes, whole, 1)
+        loops, grain = Loops(tensor_states.across_outer, lanes, (OUTER,)), (lanes, whole, 1)
     else:
-        loops, grain = Loops(cores.across_inner, lanes, (INNER,)), (1, whole, lanes)
+        loops, grain = Loops(tensor_states.across_inner, lanes, (INNER,)), (1, whole, lanes)
     return request.divided(loops, grain, request.count * max(kernel.work(request.parameters), 1))
 
 
@@ -99,7 +99,7 @@ def _relayed(
     (outer, length, inner), cache = request.extents, request.machine.l2_bytes
     moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
     row = inner * moving * max(x.itemsize for x in kernel.operands)
-    words = relay.words(kernel.start, inner)
+    words = turns.words(kernel.start, inner)
     if (
         not (outer == alone.threads == 1 < request.limit)
         or row * length < _RELAYED_CACHES * cache
@@ -107,6 +107,6 @@ def _relayed(
         or request.transposes
     ):
         return None
-    loops, steps = alone.loops._replace(algorithm=relay.turns), max(cache // 2 // row, 1)
+    loops, steps = alone.loops._replace(algorithm=turns.turns), max(cache // 2 // row, 1)
     threads = min(request.limit, _RELAYED_THREADS)
     return Partition(loops, (1, steps, inner), threads, alone.work, words)

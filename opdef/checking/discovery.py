@@ -1,0 +1,179 @@
+"""Finding attrs and input types that an operator accepts, from its declaration alone."""
+
+import cmath
+import enum
+import itertools
+import re
+import types
+import typing
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdef import tracing
+from opdef.checking.case import Case, told
+from opdef.definition import schema
+from opdef.definition.declaration import Declaration
+from topi.ir.dtypes import FLOAT32, INT64, as_dtype, doubled, is_float
+from topi.ir.sizes import Size
+from topi.util import trees
+
+_AXIS = re.compile(r"(^|_)(axis|axes)\d*($|_)|^dims?\d*$")
+_SHAPES = [(3, 4), (4, 4), (4,), (4, 2), (4, 3), (4, 2, 2), (4, 3, 3), (4, 4, 4), (2, 3, 4, 4), ()]
+_MIXED_SHAPES = [(4, 4), (4,), (), (4, 4, 4), (8,)]
+_DTYPES = [as_dtype(name) for name in ("float32", "int32", "bool")]
+_RARE_DTYPES = [as_dtype(name) for name in ("float64", "int64", "uint8", "uint32", "uint64")]
+_MAX_MIXTURES = 60
+_MAX_TRIES = 1500
+
+
+class NoGuess(Exception):
+    """The attr of this name has no default, and its annotation suggests no value."""
+
+
+def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
+    """Values worth trying for each attr that is not `fixed`. A default comes first."""
+    like = case.arrays[0] if case.arrays else np.zeros((), FLOAT32)
+    choices = {}
+    for field in schema.fields_of(case.op.attrs):
+        if field.alias not in fixed:
+            default = _default(field)
+            listed = getattr(field.validator, "options", None)
+            annotation = schema.annotations(case.op.attrs)[field.name]
+            others = _values(annotation, field.alias, default, like) if listed is None else listed
+            values = [] if default is attrs.NOTHING else [default]
+            values += sorted(others, key=repr) if isinstance(others, set | frozenset) else others
+            choices[field.alias] = list({repr(value): value for value in values}.values())
+    return choices
+
+
+def _default(field: Any) -> Any:
+    if not hasattr(field.default, "factory"):
+        return field.default
+    return attrs.NOTHING if field.default.takes_self else field.default.factory()
+
+
+def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
+    """Near the default, since the schema may not say where an attr stops making sense."""
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    axis = _AXIS.search(name)
+    if origin in (typing.Union, types.UnionType):
+        return [value for arg in args for value in _values(arg, name, default, like)]
+    if origin is typing.Literal:
+        return list(args)
+    cls = origin or annotation
+    if cls in (Any, str) and name.endswith("dtype"):
+        cls = np.dtype
+    elif cls is Any:
+        cls = int if axis and not isinstance(default, tuple) else type(default)
+    if cls is type(None):
+        return [None]
+    if cls is bool:
+        return [False, True]
+    if isinstance(cls, enum.EnumMeta):
+        return list(cls)
+    if cls is np.dtype:
+        wide = doubled(like.dtype) if is_float(like.dtype) else INT64
+        return [wide.name, np.dtype(f"{wide.kind}{wide.itemsize // 2}").name]
+    if cls is int and axis:
+        return [*range(like.ndim - 1), -1] if default == -1 else [*range(like.ndim), -1]
+    if cls is int and isinstance(default, int):
+        return [default + 1, default - 1][: 1 + (default > 1)]
+    if (
+        cls in (float, complex)
+        and isinstance(default, int | float | complex)
+        and cmath.isfinite(default)
+    ):
+        # Half of a tiny epsilon would change too little to see.
+        return [default / 2 or 0.5, *[0.25] * (0 < abs(default) < 0.01)]
+    if cls in (int, float, complex):
+        return [2, 1, 5] if cls is int else [0.5, 2.0]
+    return _tuples(args, name, default, like) if cls in (tuple, list, Sequence) else []
+
+
+def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[tuple[Any, ...]]:
+    """A first tuple, and that tuple with each item changed alone. `args` annotate the items."""
+    kind, is_fixed = args[0] if args else Any, len(args) > 1 and args[-1] is not ...
+    if isinstance(default, tuple | list) and default:
+        first = tuple(default)
+    elif is_fixed or kind not in (int, Any, int | Size):
+        kinds = args if is_fixed else [kind] * like.ndim
+        options = [_values(x, name, attrs.NOTHING, like) for x in kinds]
+        first = tuple(values[k % len(values)] for k, values in enumerate(options) if values)
+    elif _AXIS.search(name):
+        return [tuple(range(like.ndim))[::-1]]
+    else:
+        return [(-1,), (2, *like.shape), (1, 2), (2,), tuple(range(2, 2 + like.ndim))]
+    changed = [
+        (*first[:k], value, *first[k + 1 :])
+        for k, item in enumerate(first)
+        for value in _values(args[k] if is_fixed else kind, name, item, like)
+    ]
+    return [first, *changed, first[::-1], *[first[:-1], first + first[-1:]] * (not is_fixed)]
+
+
+def settings(case: Case, fixed: dict[str, Any]) -> list[dict[str, Any]]:
+    """Attrs to begin from: the defaults first, with guesses for those that have none."""
+    choices = attr_choices(case, fixed)
+    required = {f.alias for f in schema.fields_of(case.op.attrs) if f.default is attrs.NOTHING}
+    guessed = {name: values for name, values in choices.items() if name in required}
+    for name in (name for name, values in guessed.items() if not values):
+        raise NoGuess(name)
+    picks = itertools.islice(itertools.product(*guessed.values()), _MAX_MIXTURES)
+    return [{**fixed, **dict(zip(guessed, pick))} for pick in picks]
+
+
+def refusal(case: Case) -> str | None:
+    """Why the schema, the relation or the compute does not take `case`, or None if all do."""
+    try:
+        if case.op.rel is not None:
+            tracing.related_type(case.op, case.options, case.types())
+        case.computed_type()
+    except Exception as error:  # On a rank that it was not written for, code may raise anything.
+        return told(error)
+    return None
+
+
+def forms(op: Declaration) -> list[tuple[Any, ...]]:
+    """The structure of the inputs with all the optional ones, and with none.
+
+    A `Sequence` holds two tensors.
+    """
+    full = tuple((None, None) if name in op.sequences else None for name in op.inputs)
+    bare = tuple(name not in op.optional and part for name, part in zip(op.inputs, full))
+    return list(dict.fromkeys([full, bare]))
+
+
+def guesses(op: Declaration, form: tuple[Any, ...], fixed: dict[str, Any]) -> Iterator[Case]:
+    """Cases of zeros, from the most usual shapes and dtypes to the least."""
+    count = trees.leaves(form).count(None)
+    shapes = [(shape,) * count for shape in _SHAPES]
+    shapes[3:3] = _mixtures(_MIXED_SHAPES, count)
+    dtypes = [(dtype,) * count for dtype in _DTYPES + _RARE_DTYPES]
+    dtypes[1:1] = _mixtures(_DTYPES, count)
+    pairs = itertools.product(enumerate(dict.fromkeys(shapes)), enumerate(dict.fromkeys(dtypes)))
+    ordered = sorted(pairs, key=lambda pair: pair[0][0] + pair[1][0])
+    bare = (Case(op, form, tuple(map(np.zeros, s, d)), fixed) for (_, s), (_, d) in ordered)
+    cases = (case.with_attrs(named) for case in bare for named in settings(case, fixed))
+    return itertools.islice(cases, _MAX_TRIES)
+
+
+def examples(op: Declaration) -> Iterator[Case]:
+    """For each of its `forms`, the first guess that `op` accepts, if there is one."""
+    for form in forms(op):
+        with suppress(NoGuess):
+            yield from itertools.islice(itertools.filterfalse(refusal, guesses(op, form, {})), 1)
+
+
+def _mixtures(options: Sequence[Any], count: int) -> list[tuple[Any, ...]]:
+    """One of `options` per input: the first for all but one or two, and those late ones."""
+    found = []
+    for changed in (1, 2)[: max(count - 1, 0)]:
+        for kinds in itertools.product(options[1:], repeat=changed):
+            for places in itertools.combinations(reversed(range(count)), changed):
+                chosen = dict(zip(places, kinds))
+                found.append(tuple(chosen.get(k, options[0]) for k in range(count)))
+    return found[:_MAX_MIXTURES]

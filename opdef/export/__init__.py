@@ -1,0 +1,1 @@
+"""A module written as an object file and a C header."""

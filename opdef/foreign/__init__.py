@@ -1,1 +1,0 @@
-"""Calls on arrays that need more than a kernel: those of Dask, and those that autograd follows."""

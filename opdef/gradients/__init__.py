@@ -1,1 +1,0 @@
-"""Gradients, tangents and batches of an executable, by the rules of `topi.autodiff`."""

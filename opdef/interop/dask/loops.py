@@ -1,0 +1,56 @@
+"""What splitting needs to know of a loop."""
+
+from typing import TypeGuard
+
+from topi.computes.loops.overflow import watched_components
+from topi.ir import scalar
+from topi.ir.loops import Loop
+from topi.ir.sizes import Dim
+from topi.ir.tensor import Stage, Tensor
+
+
+def is_carried(stage: Stage) -> TypeGuard[Loop]:
+    """Whether `stage` is a loop along one axis that hands one state from chunk to chunk."""
+    return isinstance(stage, Loop) and len(stage.axes) == 1 and not stage.is_regrouped
+
+
+def is_planned(stage: Stage) -> TypeGuard[Loop]:
+    """Whether `stage` has keys or one length of window, which `keyed` carries across chunks."""
+    if not isinstance(stage, Loop) or not stage.on_scalars or isinstance(stage.window, Tensor):
+        return False
+    return (stage.keys is None) != (stage.window is None)
+
+
+def goes_in_order(stage: Loop) -> bool:
+    """Whether a loop's state must go from chunk to chunk, as chunks cannot be totalled alone.
+
+    The total of one chunk may leave the range of its dtype where no running total does.
+    """
+    combine = stage.combine
+    if not combine or not stage.on_scalars or combine.products or combine.checked:
+        return True
+    scales = stage.keys is None and scalar.all_commutative(stage.update)
+    return bool(
+        stage.why_in_order or (watched_components(stage.update, combine.widened) and not scales)
+    )
+
+
+def scaled_sums(stage: Loop) -> tuple[int, ...]:
+    """The plain float64 sums. Each is also carried scaled down, in case a total overflows."""
+    if not stage.combine or goes_in_order(stage):
+        return ()
+    return watched_components(stage.update, stage.combine.widened)
+
+
+def final_number(x: Tensor) -> int | None:
+    """Which component of its loop's final state `x` is, if any."""
+    is_final = isinstance(x.stage, Loop) and x.slot >= x.stage.num_running
+    return x.slot - x.stage.num_running if is_final else None  # type: ignore[attr-defined]
+
+
+def core_shapes(stage: Loop) -> list[tuple[Dim, ...]]:
+    """The core shape of each output."""
+    ranks = (
+        len(stage.shape if final_number(x) is None else stage.final_shape) for x in stage.outputs
+    )
+    return [x.shape[rank:] for x, rank in zip(stage.outputs, ranks)]

@@ -1,0 +1,93 @@
+"""A call on torch tensors that PyTorch has to see, as a call of `opdef::run`."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from opdef import arrays as users
+from opdef.interop.torch import request
+from opdef.interop.torch.outline import is_number, outline
+from opdef.interop.torch.run import run
+from opdef.runtime.executable import Executable
+from strategies.target import parsed
+from topi.errors import ArgumentError, blaming
+from topi.util import trees
+
+_warned: set[str] = set()  # The ops of `to_torch` that have said that they widen to float64.
+# By `id`, what a compiled graph may name. It cannot keep them alive.
+_compiled: dict[int, Any] = {}
+
+
+def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:
+    """A direct call: one that did not go through `to_torch`."""
+    with blaming(executable.name):
+        given = executable.bind(inputs, target)
+
+        def adopted(k: int, x: Any) -> Any:
+            if users.is_torch(x) or is_number(x):
+                return x
+            given.backend.require()
+            with given.backend.context(given.values):
+                # A copy, since autograd cannot see this array change.
+                return users.like(given.values, given.array(k).copy(), None)
+
+        leaves = [adopted(k, x) for k, x in enumerate(given.values)]
+    name = f"{executable.name}#{id(executable)}"
+    request.sources[name] = executable
+    with nullcontext() if target is None else parsed(target):
+        return apply(name, {}, trees.unflatten(given.structure, leaves))
+
+
+def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """A direct call of an operator, a jitted function or a module. TorchDynamo traces this."""
+    leaves = trees.leaves((args, tuple(named.values())))
+    plain = all(x is None or isinstance(x, _IN_GRAPHS) for x in leaves)
+    if not plain or not any(isinstance(x, torch.Tensor) for x in leaves):
+        return torch.compiler.disable(source.__call__)(*args, **named)
+    return _graph_call(_kept(source, id(source)), *args, **named)
+
+
+_IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _kept(source: Any, number: int) -> int:
+    """Taking the `id` is what makes TorchDynamo check that a later call has the same source."""
+    _compiled[number] = source
+    return number
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _graph_call(number: int, /, *args: Any, **named: Any) -> Any:
+    source = _compiled[number]
+    if torch.compiler.is_dynamo_compiling():  # The graph broke here, as at a size that data sets.
+        return torch.compiler.disable(source.__call__)(*args, **named)
+    arity = getattr(source, "_arity", len(args))
+    args = (*args[:arity], *request.fixed(args[arity:]))
+    executable, inputs = source._prepare(args, {k: request.fixed(x) for k, x in named.items()})
+    _compiled[id(executable)] = executable
+    return call(executable, inputs, None)
+
+
+def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...]) -> Any:
+    """The result of the source `name`."""
+    with blaming(name):
+        text, tensors, numbers = request.arguments(name, static, [], inputs)
+        for x in tensors or [None]:
+            if not isinstance(x, torch.Tensor):
+                came = "none" if x is None else f"a {type(x).__module__}.{type(x).__name__}"
+                raise ArgumentError(f"expected torch tensors, besides any numbers, got {came}")
+    what = request.parsed(text)
+    shown = outline(what.executable, inputs)
+    if shown.widened_by and not isinstance(what.source, Executable) and name not in _warned:
+        _warned.add(name)
+        warnings.warn(
+            f"{name}: gives float64 from narrower floats, because {shown.widened_by} is float64 "
+            "under NumPy's promotion rules, which differ from PyTorch's; set its dtype with "
+            "opdef.cast",
+            stacklevel=4,
+        )
+    return trees.unflatten(shown.structure, run(text, tensors, numbers))

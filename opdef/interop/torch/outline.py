@@ -1,0 +1,167 @@
+"""What a call will give, from its inputs' types alone. Sizes may be PyTorch's symbolic ones."""
+
+import operator
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+from opdef.interop.torch.widening import widening
+from opdef.runtime.executable import Executable
+from opdef.runtime.signature import Signature, Slot
+from opdef.tracing import result_tensors
+from opdef.transforms.derived import Recorded
+from topi.errors import ArgumentError, OpdefError, TraceError, TypeInferenceError, blaming
+from topi.ir import sizes, trace
+from topi.ir.dtypes import ALL_NAMES, BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
+from topi.ir.sizes import Atom, Dim
+from topi.ir.trace import Requirement
+from topi.ir.types import ANY, TensorType
+from topi.util import trees
+
+_TORCH_DTYPES = {getattr(torch, name): name for name in ALL_NAMES}
+_NUMBERS = {
+    **dict.fromkeys((bool, torch.SymBool), TensorType((), BOOL)),
+    **dict.fromkeys((int, torch.SymInt), TensorType((), INT64, weak=True)),
+    **dict.fromkeys((float, torch.SymFloat), TensorType((), FLOAT64, weak=True)),
+    complex: TensorType((), COMPLEX128, weak=True),
+}
+_ON_SIZES = {"//": lambda a, b: a // b if b else 0, "min": torch.sym_min, "max": torch.sym_max}
+_RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le}
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in _NUMBERS
+
+
+class _Meta(NamedTuple):
+    """An input, less its data. `dtype` is PyTorch's, or the class of a number."""
+
+    dtype: Any
+    shape: tuple[Any, ...]
+
+
+class _Traced:
+    """A function on inputs of `signature`, with the `assumed` sizes, for no target."""
+
+    def __init__(
+        self, executable: Executable, form: Any, signature: Signature, assumed: dict[Atom, Dim]
+    ) -> None:
+        self._fn, record = executable.fn, trace.Trace()
+        with record.active(), executable.guards().tracing(self._fn, live=True):
+            self._inputs = trees.unflatten(form, signature.tensors(assumed))
+            result = result_tensors(self._fn(*self._inputs))
+        self.structure = trees.structure(result)
+        self.types = [x.type for x in trees.leaves(result)]
+        self.widened_by = widening(trees.present(self._inputs), trees.leaves(result), record)
+        self.requirements = []
+        for check in dict.fromkeys(record.requirements):
+            if isinstance(check, Requirement):
+                self.requirements.append(check)
+            else:
+                check.check({})  # A type relation, on named sizes.
+        self.worth_saving = cache(self._worth_saving)
+
+    def _worth_saving(self, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
+        variables = [x for x, chosen in zip(trees.present(self._inputs), wanted) if chosen]
+        with trace.Trace().active():
+            return Recorded(self._fn, self._inputs).worth_saving(variables)
+
+
+class Outline:
+    """The `structure` of a result, and a `shape` and `dtype` for each of its tensors.
+
+    A size that depends on data stays one of topi's.
+    """
+
+    def __init__(self, traced: _Traced, values: dict[Atom, Any]) -> None:
+        for need in traced.requirements:
+            if need.leaves <= values.keys():
+                left, right = (
+                    sizes.evaluate(n, values, _ON_SIZES) for n in (need.left, need.right)
+                )
+                try:
+                    torch._check(_RELATIONS[need.relation](left, right))
+                except RuntimeError:
+                    raise need.failure(left, right) from None
+
+        def settled(n: Dim) -> Any:
+            if sizes.depends_on_data(n):
+                return n
+            if not sizes.leaves(n) <= values.keys():
+                raise TypeInferenceError(f"no input's shape has the size {n}")
+            return sizes.evaluate(n, values, _ON_SIZES)
+
+        self.structure, self.worth_saving = traced.structure, traced.worth_saving
+        self.widened_by = traced.widened_by
+        self.results = [
+            _Meta(getattr(torch, t.dtype.name), tuple(map(settled, t.shape))) for t in traced.types
+        ]
+
+
+def outline(executable: Executable, inputs: Sequence[Any]) -> Outline:
+    """What `executable` gives for `inputs`: tensors, numbers, None, and tuples of them."""
+    metas = tuple(
+        _Meta(type(x), ()) if is_number(x) else _Meta(x.dtype, tuple(x.shape))
+        for x in trees.present(inputs)
+    )
+    concrete = all(type(n) is int for meta in metas for n in meta.shape)
+    form = trees.structure(tuple(inputs), arguments=True)
+    serial = executable.guards().serial  # A changed closure may change the result's type.
+    return (_remembered if concrete else _outline)(executable, serial, form, metas)
+
+
+def _outline(executable: Executable, serial: int, form: Any, metas: tuple[_Meta, ...]) -> Outline:
+    with blaming(executable.name):
+        signature = _signature(executable, form, tuple((x.dtype, len(x.shape)) for x in metas))
+        values = signature.values(metas)
+
+        def assuming(known: Sequence[tuple[Atom, int]]) -> Outline:
+            return Outline(_traced(executable, serial, form, signature, tuple(known)), values)
+
+        free = [(atom, values[atom]) for atom in signature.free]
+        try:
+            # PyTorch gives a size of 1, which may broadcast, as a plain int.
+            return assuming([(atom, n) for atom, n in free if type(n) is int and n == 1])
+        except TraceError:
+            raise
+        except OpdefError:
+            pass
+        # With plain numbers, a length that merely came out as 1 broadcasts, and an error says more.
+        return assuming([(atom, int(n)) for atom, n in free])
+
+
+_remembered = lru_cache(maxsize=512)(_outline)
+
+
+@lru_cache(maxsize=256)
+def _signature(executable: Executable, form: Any, metas: tuple[tuple[Any, int], ...]) -> Signature:
+    named = trees.named_leaves(trees.unflatten(form, map(list, metas)), executable.input_names)
+    slots = [Slot(name, _type(name, *meta)) for name, meta in named]
+    for k, declared in enumerate(executable.declared):
+        name, came, _ = slots[k]
+        if came.ndim != declared.ndim or not (came.dtype == declared.dtype or came.weak):
+            raise TypeInferenceError(f"{name}: expected {declared}, got {came}")
+        slots[k] = Slot(name, declared)
+    return Signature(slots)
+
+
+def _type(name: str, dtype: Any, ndim: int) -> TensorType:
+    if dtype in _NUMBERS:
+        return _NUMBERS[dtype]
+    if dtype not in _TORCH_DTYPES:
+        known = ", ".join(ALL_NAMES)
+        raise ArgumentError(f"{name}: expected one of the dtypes {known}, got {dtype}")
+    return TensorType([ANY] * ndim, as_dtype(_TORCH_DTYPES[dtype]))
+
+
+@lru_cache(maxsize=256)
+def _traced(
+    executable: Executable,
+    serial: int,
+    form: Any,
+    signature: Signature,
+    assumed: tuple[tuple[Atom, int], ...],
+) -> _Traced:
+    return _Traced(executable, form, signature, dict(assumed))

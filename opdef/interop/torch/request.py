@@ -1,0 +1,139 @@
+"""The first argument of `opdef::run`, which says in JSON what to run.
+
+It is [name, static values, steps, form]. Each step transforms what comes before it:
+
+| Step | Gives | Further inputs |
+|---|---|---|
+| A list of bools | The cotangents of the inputs that it marks | The saved results, the cotangents |
+| "jvp" | The tangents of the results that have floats | The tangents |
+| {"vmap": an axis or null per input} | The results, with the examples on axis 0 | |
+
+The form is the inputs, with "t" for each tensor and "n" for each number. Saved programs hold this
+text, so a later format has to go on reading it.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+
+from opdef.definition.declaration import Declaration
+from opdef.interop.torch.outline import is_number
+from opdef.runtime.executable import Executable
+from opdef.transforms.derived import derived_from
+from topi.errors import ArgumentError, UnknownOpError, UnsupportedError
+from topi.util import trees
+
+# Never an empty list, which PyTorch would take for one of tensors.
+Numbers: TypeAlias = list[Any] | None
+Arguments: TypeAlias = tuple[str, list[Any], Numbers]  # Those of `opdef::run`.
+
+# What a request may name. A `TorchOp`, or the autograd node of a direct call, keeps each alive.
+sources: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+
+class Request:
+    """The source `name` after some `steps`, on inputs of `form`."""
+
+    def __init__(self, text: str) -> None:
+        self.name, self.static, self.steps, self.form = _with_tuples(json.loads(text))
+        self.source = sources.get(self.name)
+        if self.source is None:
+            stem, direct, _ = self.name.partition("#")
+            fix = "and export a call of what that gives" if direct else "before this graph runs"
+            raise UnknownOpError(f"{stem}: call opdef.to_torch on it {fix}")
+        if isinstance(self.source, Executable):
+            self.executable = self.source
+        else:
+            added = sum(2 * isinstance(step, tuple) + (step == "jvp") for step in self.steps)
+            own = self.form[: len(self.form) - added]
+            named = self.source._named(own) if isinstance(self.source, Declaration) else {}
+            own = own[: self.source._arity] if named else own
+            self.executable = self.source._prepare(own, self.static | named)[0]
+        for step in self.steps:
+            self.executable = _after(self.executable, step)
+
+    def inputs(self, tensors: Sequence[Any], numbers: Numbers) -> Any:
+        return _filled(self.form, {"t": iter(tensors), "n": iter(numbers or ())})
+
+    def per_input(self, values: Sequence[Any], number: Any) -> tuple[Any, ...]:
+        """`values`, one for each tensor, with `number` in the place of each number."""
+        rest = iter(values)
+        return tuple([next(rest) if x == "t" else number for x in trees.present(self.form)])
+
+    def then(self, step: Any, inputs: Sequence[Any]) -> Arguments:
+        """The run of one more step."""
+        return arguments(self.name, self.static, [*self.steps, step], inputs)
+
+
+parsed = lru_cache(maxsize=256)(Request)
+
+
+def _after(executable: Executable, step: Any) -> Executable:
+    derived = derived_from(executable)
+    match step:
+        case tuple():
+            return derived.backward(step)
+        case "jvp":
+            return derived.tangents()
+        case {"vmap": axes}:
+            return derived.batched(axes, 0)
+    raise UnsupportedError(f"this graph is from a newer opdef: it has the step {step!r}")
+
+
+def arguments(
+    name: str, static: dict[str, Any], steps: Sequence[Any], inputs: Sequence[Any]
+) -> Arguments:
+    text = json.dumps([name, static, steps, _form(tuple(inputs))], default=_plain)
+    leaves = trees.present(inputs)
+    numbers = [x for x in leaves if is_number(x)]
+    return text, [x for x in leaves if not is_number(x)], numbers or None
+
+
+def fixed(value: Any) -> Any:
+    """`value` with a plain number for each symbolic one, since attrs are compile-time."""
+    if type(value) in (tuple, list):
+        return type(value)(map(fixed, value))
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return int(value) if isinstance(value, torch.SymInt) else float(value)
+    return value
+
+
+def _plain(value: Any) -> Any:
+    """A static value as JSON has it."""
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return fixed(value)
+    if isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    raise ArgumentError(
+        f"a PyTorch graph cannot hold the attr value {value!r}; "
+        "set it inside a function, and give that to opdef.to_torch"
+    )
+
+
+def _form(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple([_form(part) for part in value])
+    if isinstance(value, list):
+        raise ArgumentError("expected torch tensors, besides any numbers, got a list")
+    return None if value is None else "n" if is_number(value) else "t"
+
+
+def _filled(form: Any, leaves: dict[str, Iterator[Any]]) -> Any:
+    if isinstance(form, tuple):
+        return tuple([_filled(part, leaves) for part in form])
+    return None if form is None else next(leaves[form])
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(part) for key, part in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

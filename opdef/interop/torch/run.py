@@ -1,0 +1,143 @@
+"""`opdef::run`: the one PyTorch op behind every call, with its kernel for each dispatch key.
+
+Its first argument says what to run, so a compiled or exported graph needs nothing from this process
+but the name that `to_torch` gave. The gradient, the tangent and a batch of a run are other runs.
+"""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+from opdef import arrays as users
+from opdef.closures.guards import require_unchanged
+from opdef.interop.torch.outline import outline
+from opdef.interop.torch.request import Numbers, parsed
+from strategies.target import current
+from topi.ir import sizes
+from topi.util import trees
+
+library = torch.library.Library("opdef", "FRAGMENT")
+library.define(
+    "run(str call, Tensor[] tensors, Scalar[]? numbers) -> Tensor[]",
+    # The replay of a CUDA graph would use scratch memory that CuPy has reused.
+    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
+)
+run = torch.ops.opdef.run.default
+
+
+def _kernel(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
+    what = parsed(text)
+    inputs, device = what.inputs([x.detach() for x in tensors], numbers), tensors[0].device
+    if device.type == "cpu":  # NumPy asks for huge pages, which are much quicker to touch first.
+        return trees.leaves(what.executable(inputs))
+    # Each result whose size is known beforehand comes from PyTorch's pool, and not from CuPy's.
+    shown = outline(what.executable, inputs)
+    out = [
+        torch.empty(shape, dtype=dtype, device=device)
+        if all(type(n) is int for n in shape)
+        else None
+        for dtype, shape in shown.results
+    ]
+    return trees.leaves(what.executable(inputs, trees.unflatten(shown.structure, out)))
+
+
+def _fake(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
+    what = parsed(text)
+    results = outline(what.executable, what.inputs(tensors, numbers)).results
+    loose = dict.fromkeys(n for _, shape in results for n in shape if isinstance(n, sizes.Size))
+    fresh = {n: torch.library.get_ctx().new_dynamic_size() for n in loose}
+    return [
+        tensors[0].new_empty([fresh[n] if isinstance(n, sizes.Size) else n for n in shape], dtype=t)
+        for t, shape in results
+    ]
+
+
+def _autograd(keys: Any, text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
+    """It serves autograd, and each level of `torch.func.grad` and `jvp`, as a built-in's does.
+
+    What `torch.library.register_autograd` makes has no forward mode, and `torch.func` refuses it.
+    """
+    modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def below() -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return run.redispatch(keys & torch._C._after_autograd_keyset, text, tensors, numbers)
+
+    def compute() -> Any:  # A node turns both modes off, and the outer levels need them.
+        with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):
+            return below()
+
+    if not any(map(users.needs_gradient, tensors)):
+        return list(below())
+    with enable_single_level_autograd_function():
+        return list(OpdefRun.apply((compute, text, numbers), *tensors))
+
+
+class OpdefRun(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+    """The autograd node of a run. Its first argument is what is not a tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Any, *tensors: Any) -> tuple[Any, ...]:
+        compute, text, ctx.numbers = call
+        results = tuple(compute())
+        ctx.what, ctx.target = what, _ = parsed(text), current.get()
+        ctx.snapshot = what.executable.guards().snapshot()
+        ctx.floats = [x.is_floating_point() or x.is_complex() for x in results]
+        ctx.wanted = what.per_input(ctx.needs_input_grad[1:], False)
+        keep = outline(what.executable, what.inputs(tensors, ctx.numbers)).worth_saving(ctx.wanted)
+        ctx.save_for_backward(*tensors, *(x if kept else None for x, kept in zip(results, keep)))
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        require_unchanged(ctx.snapshot, ctx.what.executable.name)
+        saved, count = ctx.saved_tensors, len(ctx.needs_input_grad) - 1
+        inputs = (*ctx.what.inputs(saved[:count], ctx.numbers), saved[count:], cotangents)
+        with ctx.target or nullcontext():  # Autograd may run this later, and on another thread.
+            found = iter(run(*ctx.what.then(ctx.wanted, inputs)))
+        return tuple([next(found) if needed else None for needed in ctx.needs_input_grad])
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        if not any(ctx.floats):
+            return (None,) * len(ctx.floats)
+        with forward_ad._set_fwd_grad_enabled(True):  # Or an outer level's tangents would be lost.
+            primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            inputs = (*ctx.what.inputs(primals, ctx.numbers), ctx.what.per_input(tangents, None))
+            found = iter(run(*ctx.what.then("jvp", inputs)))
+        return tuple([next(found) if floats else None for floats in ctx.floats])
+
+
+def _batched(axes: Sequence[int | None], text: str, tensors: list[Any], numbers: Numbers) -> Any:
+    what = parsed(text)
+    return run(*what.then({"vmap": what.per_input(axes, None)}, what.inputs(tensors, numbers)))
+
+
+def _vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
+    results = _batched(axes[1], *arguments)
+    return results, [0] * len(results)
+
+
+def _older_vmap(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
+    """For `is_grads_batched` and `vectorize` of `torch.autograd`, which have their own vmap."""
+    for level in itertools.count(1):
+        whole = [torch._remove_batch_dim(x, level, 0, 0) for x in tensors]  # Empty, if not at it.
+        if any(map(len, whole)):
+            break
+    axes = [0 if len(x) else None for x in whole]
+    results = _batched(axes, text, [x if len(x) else y for x, y in zip(whole, tensors)], numbers)
+    return [torch._add_batch_dim(x, 0, level) for x in results]
+
+
+library.impl("run", torch._disable_dynamo(_kernel), "CompositeExplicitAutograd")
+library.impl("run", torch._disable_dynamo(_autograd), "Autograd", with_keyset=True)
+library.impl("run", _older_vmap, "Batched")
+torch.library.register_fake(run, _fake, lib=library)
+torch.library.register_vmap(run, _vmap, lib=library)

@@ -1,1 +1,0 @@
-"""Trial calls of an operator, found from its declaration alone."""

@@ -1,0 +1,75 @@
+"""Arrays that need more than a kernel run on them, and the hooks that take such calls.
+
+Each library's hook is in its own folder of `opdef.interop`, and is loaded when it is first needed.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opdef.arrays import is_lazy, is_torch, needs_gradient
+from opdef.runtime.executable import Executable
+from topi.computes.elementwise.maps import beside_floats
+from topi.util.columns import is_frame
+
+_HOOKS = {
+    "dask": "opdef.interop.dask",
+    "torch": "opdef.interop.torch.calls",
+    "frames": "opdef.interop.frames",
+}
+
+
+def __getattr__(library: str) -> Any:
+    """The hook of `library`. `torch.compile` can follow this, and cannot follow an import call."""
+    if library not in _HOOKS:
+        raise AttributeError(library)
+    return importlib.import_module(_HOOKS[library])
+
+
+_hooks = sys.modules[__name__]
+
+
+def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
+    """Run `executable` on what a user passed."""
+    if is_compiling():  # Break its graph, and keep it out of here.
+        return sys.modules["torch"].compiler.disable(call)(executable, inputs, out, target)
+    inputs = beside_floats(inputs)
+    if "dask.array" in sys.modules and _any(is_lazy, tuple(inputs)):
+        return _hooks.dask.call(executable, inputs, out, target)
+    if out is None and "torch" in sys.modules and _any(_is_followed, tuple(inputs)):
+        return _hooks.torch.call(executable, inputs, target)
+    if _any(is_frame, tuple(inputs)):
+        inputs = _hooks.frames.as_arrays(executable, inputs, target)
+    return executable(inputs, out, target)
+
+
+def _is_followed(value: Any) -> bool:
+    """Whether `value` is a tensor on which PyTorch has to see each operation."""
+    return needs_gradient(value) or is_transformed(value)
+
+
+def is_transformed(value: Any) -> bool:
+    """Whether `torch.func`, a vmap or an export stands between a tensor and its memory."""
+    if not is_torch(value):
+        return False
+    core = sys.modules["torch"]._C
+    modes = core._are_functorch_transforms_active() or core._len_torch_dispatch_stack()
+    return bool(modes or core._functorch.is_legacy_batchedtensor(value))
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **place: Any) -> Any:
+    """`source(*args, **named)` while `is_compiling`. `place` has the call's `out` and `target`."""
+    if any(x is not None for x in place.values()):
+        return sys.modules["torch"].compiler.disable(source.__call__)(*args, **named, **place)
+    return _hooks.torch.compiled_call(source, args, named)
+
+
+def _any(test: Callable[[Any], bool], value: Any) -> bool:
+    return any(_any(test, x) for x in value) if isinstance(value, tuple) else test(value)

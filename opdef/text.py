@@ -1,0 +1,22 @@
+"""`parse`: the graph's parser, with the transforms that a text may call."""
+
+from typing import Any
+
+from opdef.graph.parser import Parser
+from opdef.graph.text.tokens import Cursor
+from opdef.transforms import (
+    vmap,  # noqa: F401  They enter their transforms.
+)
+from opdef.transforms.graphs import TRANSFORMS
+from topi.errors import ArgumentError
+
+
+def parse(text: str, filename: str = "<text>") -> Any:
+    """The `Function`, or the expression, that `str` gives this text for.
+
+    Its operators must have been defined. Malformed text raises `ParseError`; types are checked
+    later, as for any graph. `filename` is only for messages.
+    """
+    if not isinstance(text, str):
+        raise ArgumentError(f"parse: expected a graph's text as a str, got a {type(text).__name__}")
+    return Parser(Cursor(text, filename), TRANSFORMS).whole()

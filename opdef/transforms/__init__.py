@@ -1,0 +1,1 @@
+"""`grad`, `vjp`, `jvp` and `vmap`, on functions, operators, modules and graphs."""

@@ -1,0 +1,152 @@
+"""A function traced for differentiation, and the executables that are derived from another."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from opdef.definition.overrides import shaped_like
+from opdef.runtime.executable import Executable
+from opdef.tracing import result_tensors
+from opdef.transforms.mapping import over_axes
+from topi.autodiff.forward import pushforward
+from topi.autodiff.marks import recording
+from topi.autodiff.reverse import conformed, pullback
+from topi.computes.elementwise.maps import as_tensor
+from topi.computes.shapes.filling import zeros_like
+from topi.errors import GradientError
+from topi.ir import ranges, trace
+from topi.ir.dtypes import is_float
+from topi.ir.tensor import Input, Map, Tensor
+from topi.ir.types import ANY, TensorType
+from topi.util import trees
+from topi.util.cache import remember
+from topi.util.interning import postorder
+
+
+class Recorded:
+    """`fn(*inputs)`, traced for differentiation. `fn` must reach those tensors in no other way."""
+
+    def __init__(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        with recording():
+            result = fn(*inputs)
+        self.result = result_tensors(result)
+        self.results: list[Tensor] = trees.leaves(self.result)
+
+    def pull(
+        self, variables: Sequence[Tensor], cotangents: Sequence[Any], saved: Sequence[Any] = ()
+    ) -> list[Tensor]:
+        """The cotangents of `variables`. The other two have a tensor or None for each result."""
+
+        def fitted(x: Any, k: int) -> Tensor:
+            what = "the cotangent" + f" of result {k}" * (len(self.results) > 1)
+            return conformed(shaped_like(as_tensor(x), self.results[k], what), self.results[k])
+
+        given = [
+            fitted(g, k) if g is not None and is_float(x.dtype) else None
+            for k, (x, g) in enumerate(zip(self.results, cotangents))
+        ]
+        known = {self.results[k]: fitted(x, k) for k, x in enumerate(saved) if x is not None}
+        for x in self.results:
+            known |= _parts_in(x, known.get(x, x))
+        found = pullback(self.results, given, variables, known)
+        return [zeros_like(x) if g is None else g for x, g in zip(variables, found)]
+
+    def push(self, tangents: Mapping[Tensor, Any]) -> tuple[Any, list[Tensor | None]]:
+        """The result, and the tangent of each of its tensors, or None if that has no floats."""
+        given = {
+            x: conformed(shaped_like(as_tensor(tangent), x, "a tangent"), x)
+            for x, tangent in tangents.items()
+        }
+        results, found = pushforward(self.results, given)
+        filled = [
+            zeros_like(x) if tangent is None and is_float(x.dtype) else tangent
+            for x, tangent in zip(results, found)
+        ]
+        return trees.unflatten(trees.structure(self.result), results), filled
+
+    def worth_saving(self, variables: Sequence[Tensor]) -> tuple[bool, ...]:
+        """For each result, whether the backward pass would have to compute it again."""
+        types = [x.type for x in self.results] * 2
+        blanks = [Input.of(-1 - k, type_).output() for k, type_ in enumerate(types)]
+        saved, cotangents = blanks[: len(self.results)], blanks[len(self.results) :]
+        try:
+            with trace.Trace(trace.current().kind).active():
+                found = self.pull(variables, cotangents, saved)
+        except GradientError:
+            found = []  # That is for the backward pass to raise, if one is ever asked for.
+        needed = set(postorder(found, lambda x: x.stage.inputs))
+        return tuple(x in needed for x in saved)
+
+
+def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
+    """If `x` only joins two real tensors, as a loop's result does, them as parts of `value`."""
+    if not isinstance(x.stage, Map) or x.stage.body.op != "complex":
+        return {}
+    at, parts = ranges.indices(x.shape), zip(x.stage.body.args, (value.real, value.imag))
+    reads = [(read.tensor, read, part) for read, part in parts if read.op == "read"]
+    return {y: part for y, read, part in reads if y.type == part.type and read is y.at(at)}
+
+
+class Derived:
+    """The executables that are derived from `base`, each made once."""
+
+    def __init__(self, base: Executable) -> None:
+        self.base = base
+        self._made: dict[Hashable, Executable] = {}
+
+    def get(
+        self,
+        step: Callable[..., Any],
+        *options: Hashable,
+        more: Sequence[str] = (),
+        declared: Sequence[TensorType] | None = None,
+    ) -> Executable:
+        """What runs `step(base.fn, *options, *inputs, *more)`, on any `declared` types."""
+        key, base = (step, *options), self.base
+        if made := self._made.get(key):
+            return made
+        fn, names = partial(step, base.fn, *options), [*base.input_names, *more]
+        types = base.declared if declared is None else declared
+        return remember(self._made, key, Executable(fn, base.name, names, types, base.target), 32)
+
+    def batched(self, in_axes: tuple[int | None, ...], out_axes: Any) -> Executable:
+        """It runs `mapping.over_axes`."""
+        declared = list(map(_with_axis, self.base.declared, in_axes))
+        return self.get(over_axes, in_axes, out_axes, declared=declared)
+
+    def backward(self, wanted: tuple[bool, ...]) -> Executable:
+        """It takes the inputs, the saved results and the cotangents, as `Recorded.pull` does.
+
+        It gives a flat tuple: the cotangent of each array among the inputs that is `wanted`.
+        """
+        return self.get(_backward, wanted, more=("saved", "cotangent"))
+
+    def tangents(self) -> Executable:
+        """It takes the inputs, and then a tangent or None for each array among them.
+
+        It gives a flat tuple: the tangent of each result that has floats.
+        """
+        return self.get(_tangents, more=("tangents",))
+
+
+derived_from = lru_cache(maxsize=128)(Derived)
+
+
+def _with_axis(type_: TensorType, axis: int | None) -> TensorType:
+    if axis is None:
+        return type_
+    shape = list(type_.shape)
+    shape.insert(axis % (type_.ndim + 1), ANY)
+    return TensorType(shape, type_.dtype)
+
+
+def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:
+    *inputs, saved, cotangents = arguments
+    variables = [x for x, chosen in zip(trees.present(inputs), wanted) if chosen]
+    return tuple(Recorded(fn, inputs).pull(variables, cotangents, saved))
+
+
+def _tangents(fn: Callable[..., Any], *arguments: Any) -> Any:
+    *inputs, tangents = arguments
+    given = {x: t for x, t in zip(trees.present(inputs), tangents) if t is not None}
+    return tuple(trees.present(Recorded(fn, inputs).push(given)[1]))

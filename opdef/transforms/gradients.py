@@ -1,0 +1,225 @@
+"""Reverse mode: `grad`, `value_and_grad` and `vjp`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opdef.api.jit import as_input
+from opdef.api.module import Module
+from opdef.arrays import is_torch
+from opdef.closures.guards import Guards, require_unchanged
+from opdef.definition.registry import built_in
+from opdef.graph.expr import Expr, as_expr
+from opdef.runtime import routing
+from opdef.tracing import as_tensors
+from opdef.transforms.derived import Recorded
+from opdef.transforms.deriving import (
+    as_callable,
+    has_expressions,
+    is_traced,
+    keeps_traces,
+    on_tensors,
+    prepared,
+    transformed,
+)
+from opdef.transforms.graphs import GraphTransform, unpacked
+from strategies.target import current
+from topi.autodiff.marks import variable
+from topi.errors import ArgumentError, GradientError, blaming
+from topi.ir.dtypes import is_float, kind
+from topi.ir.tensor import Tensor
+from topi.util import trees
+
+
+def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The function that gives the gradient of `fn`, whose result is one float scalar.
+
+    `fn` is an operator, a Python or jitted function, a `Function` or a module. The gradient is by
+    the argument `argnums`, and shaped like it; several numbers give a tuple. Keyword arguments are
+    static. A Python function is traced at each call: `jit(grad(fn))` traces it once.
+    """
+    return _differentiated(fn, argnums, _GRAD, _gradient)
+
+
+def value_and_grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The function that gives the result of `fn` and its `grad`, from one run."""
+    return _differentiated(fn, argnums, _VALUE_AND_GRAD, _value_and_gradient)
+
+
+def _differentiated(
+    fn: Any, argnums: Any, node: GraphTransform, step: Callable[..., Any]
+) -> Callable[..., Any]:
+    fn = as_callable(fn, node.name)
+    numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
+    if not all(type(k) is int for k in trees.leaves(numbers)):
+        expected = "expected an int or a tuple of them"
+        raise ArgumentError(f"{node.name}: argnums: {expected}, got {argnums!r}")
+
+    def positions(count: int) -> Any:
+        """`numbers` from the front, as further inputs may follow the `count` arguments."""
+        if (least := min(trees.leaves(numbers), default=0)) < -count:
+            raise ArgumentError(f"grad: argnums: expected one of {count} arguments, got {least}")
+        return trees.map_leaves(lambda k: k + count * (k < 0), numbers)
+
+    return transformed(
+        fn,
+        node.name,
+        lambda args, named: node.of(fn, args, named, lambda _: {"argnums": positions(len(args))}),
+        lambda function, *args: step(function, positions(len(args)), _variables, *args),
+        # A call's inputs are distinct already, and a frozen function knows them as they are.
+        lambda derived, _, count: derived.get(step, positions(count), as_input),
+    )
+
+
+def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """`fn(*arrays)`, and a function from a cotangent of that to a tuple of those of `arrays`.
+
+    The cotangent is shaped like the result, and may have None for zeros. What is not a float gets
+    None. The function keeps a copy of `arrays`, so they may be changed before it is called.
+    """
+    fn = as_callable(fn, "vjp")
+    if has_expressions(arrays):
+        graph = fn.function if isinstance(fn, Module) else fn
+        value = graph(*arrays)
+        return value, partial(_pull_expressions, fn, arrays, value)
+    if is_traced(arrays):
+        variables = tuple(map(_variables, arrays))
+        recorded = Recorded(on_tensors(fn, {}), variables)
+        floats = _floats(variables)
+
+        def pull_tensors(cotangent: Any) -> Any:
+            found = recorded.pull(floats, _per_result(cotangent, recorded.result))
+            return _arranged(
+                variables, [is_float(x.dtype) for x in trees.present(variables)], found
+            )
+
+        return recorded.result, pull_tensors
+
+    derived, inputs = prepared(fn, tuple(map(_copied, arrays)), {})
+    target = derived.base.target or current.get()
+    forward = derived.get(_forward)
+    result, copies, marks = routing.call(forward, inputs, None, target)
+    # The trace of a plain function is frozen already, with all that it closes over.
+    snapshot = (forward.guards() if keeps_traces(fn) else Guards()).snapshot()
+    saved = tuple(copy[0] if copy else None for copy in copies)
+    wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
+
+    def pull(cotangent: Any) -> Any:
+        require_unchanged(snapshot, forward.name)
+        given = (*inputs, saved, tuple(_per_result(cotangent, form)))
+        found = routing.call(derived.backward(wanted), given, None, target)
+        return _arranged(inputs[: len(arrays)], wanted, found)
+
+    return result, pull
+
+
+def _copied(value: Any) -> Any:
+    """An argument, with a copy of each array in it, on the same device."""
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_copied, value))
+    if is_torch(value):
+        return value.clone()
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
+    if hasattr(value, "copy"):
+        return value.copy()
+    return np.array(value) if hasattr(value, "tolist") else value
+
+
+def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:
+    """The result, copies of what the backward pass needs of it, and which inputs are floats.
+
+    The copies come from the same kernel, and leave the caller free to change the result.
+    """
+    recorded = Recorded(fn, inputs)
+    keep = recorded.worth_saving(_floats(inputs))
+    copies = tuple((x,) * kept for x, kept in zip(recorded.results, keep))
+    return recorded.result, copies, tuple(((),) * is_float(x.dtype) for x in trees.present(inputs))
+
+
+def _gradient(*arguments: Any) -> Any:
+    return _value_and_gradient(*arguments)[1]
+
+
+def _value_and_gradient(
+    fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any], *args: Any
+) -> Any:
+    with blaming("grad"):
+        for k in trees.leaves(numbers):
+            if k >= len(args):
+                raise ArgumentError(f"argnums: expected one of {len(args)} arguments, got {k}")
+        chosen = {k: apart(args[k]) for k in trees.leaves(numbers)}
+        for k, x in ((k, x) for k, value in chosen.items() for x in trees.present(value)):
+            if not is_float(x.dtype):
+                raise GradientError(f"argument {k}: expected floats, got {x.dtype}")
+    recorded = Recorded(fn, [chosen.get(k, x) for k, x in enumerate(args)])
+    result = recorded.result
+    if isinstance(result, tuple) or result.ndim or kind(result.dtype) != "f":
+        came = "a tuple" if isinstance(result, tuple) else f"rank {result.ndim}, {result.dtype}"
+        way = "take its real or abs" if "complex" in came else "sum it"
+        raise GradientError(
+            f"grad: expected one float scalar as the result, got {came}; {way}, or use opdef.vjp"
+        )
+    variables = trees.map_leaves(chosen.get, numbers)
+    found = recorded.pull(trees.present(variables), [1.0])
+    return result, _arranged(variables, [True] * len(found), found)
+
+
+def _variables(value: Any) -> Any:
+    def leaf(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple(map(leaf, x))
+        return None if x is None else variable(as_tensors(x))
+
+    return leaf(as_input(value))
+
+
+def _floats(inputs: Any) -> list[Tensor]:
+    return [x for x in trees.present(inputs) if is_float(x.dtype)]
+
+
+def _arranged(inputs: Any, wanted: Sequence[bool], found: Sequence[Any]) -> Any:
+    """`inputs` with the next of `found` for each array that is `wanted`, and None for the rest."""
+    chosen, rest = iter(wanted), iter(found)
+
+    def place(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple([place(part) for part in x])
+        return next(rest) if x is not None and next(chosen) else None
+
+    return place(inputs)
+
+
+def _per_result(cotangent: Any, result: Any) -> list[Any]:
+    if cotangent is None:
+        return [None] * len(trees.leaves(result))
+    if not isinstance(result, tuple) and not isinstance(cotangent, tuple):
+        return [cotangent]
+    if not isinstance(cotangent, tuple | list) or not (
+        isinstance(result, tuple) and len(cotangent) == len(result)
+    ):
+        expected, came = (trees.describe(trees.structure(x)) for x in (result, cotangent))
+        raise ArgumentError(f"vjp: the cotangent: expected {expected} like the result, got {came}")
+    return [x for pair in zip(cotangent, result) for x in _per_result(*pair)]
+
+
+def _pullback(fn: Any) -> Callable[..., Any]:
+    """A function of the inputs of `fn` and then a cotangent, which gives those of the floats."""
+    return lambda *args: tuple(trees.present(vjp(fn, *args[:-1])[1](args[-1])))
+
+
+_GRAD, _VJP = GraphTransform("grad", grad), GraphTransform("vjp", _pullback)
+_VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
+
+
+def _pull_expressions(fn: Any, arrays: Sequence[Any], value: Any, cotangent: Any) -> Any:
+    inputs, result = (unpacked(as_expr(x)) for x in (tuple(arrays), value))
+    cotangent = unpacked(cotangent) if isinstance(cotangent, Expr) else cotangent
+    pairs = zip(trees.leaves(result), _per_result(cotangent, result))
+    filled = (built_in("zeros_like")(x) if given is None else given for x, given in pairs)
+    whole = trees.unflatten(trees.structure(result), filled)
+    found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[whole])
+    wanted = [is_float(x.dtype) for x in trees.leaves(inputs)]
+    return _arranged(inputs, wanted, [found[k] for k in range(sum(wanted))])

@@ -1,0 +1,151 @@
+"""`tune`: the calls that have a choice, one after another, and their candidates."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import attrs
+
+from opdef.api.jit import Jitted
+from opdef.api.module import Module
+from opdef.api.op import Op
+from opdef.arrays import host_array, is_torch
+from opdef.definition.scheduled import is_loop
+from opdef.runtime.executable import forget_plans_of
+from opdef.tuning.candidates import Candidate, disagreement, on_host, timed
+from opdef.tuning.report import Table, Timing, TuningReport
+from strategies import Target, records
+from strategies.records import Pick, Site
+from topi.computes.elementwise.maps import beside_floats
+from topi.errors import ArgumentError
+
+_MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
+_OWN_COMPUTE = Pick(-1)
+
+# Gets what is being done, and the share of the whole tuning that has been.
+Progress = Callable[[str, float], None]
+
+
+def tune(
+    fn: Any, /, *arrays: Any, target: Target | str | None = None, **attrs: Any
+) -> TuningReport:
+    """Time the implementations and schedules of an operator, a jitted function or a module.
+
+    The fastest that agrees with the operator's own compute is stored. From then on it beats
+    `plevel` for similar sizes on this machine. For an operator, `report.best` is its name.
+    """
+    return Tuner(fn, arrays, attrs, target, lambda *_: None).report()
+
+
+class Tuner:
+    def __init__(
+        self, fn: Any, args: Sequence[Any], named: dict[str, Any], target: Any, progress: Progress
+    ) -> None:
+        if not isinstance(fn, Op | Jitted | Module):
+            raise ArgumentError(
+                f"tune: expected an operator, a jitted function or a module, got {fn!r}"
+                + "; wrap it in opdef.jit" * callable(fn)
+            )
+        if isinstance(fn, Op) and fn.forced:
+            raise ArgumentError(f"tune: {fn.name} is forced to {fn.forced.name}, so has no choice")
+        if isinstance(fn, Module) and named:
+            raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")
+        self._is_operator, self._target, self._progress = isinstance(fn, Op), target, progress
+        self._base, inputs = fn._prepare(args, named)
+        self._inputs = tuple(map(_unwrapped, beside_floats(inputs)))
+        self._definition = self._candidate(lambda _: _OWN_COMPUTE)
+        self._expected = on_host(self._definition.result)
+        self._terms = max((n[1] for _, n in self._definition.launches), default=1)
+        self._sites = self._definition.specialization.record.tunable
+        self._picks = dict.fromkeys(self._sites, _OWN_COMPUTE)
+
+    def report(self) -> TuningReport:
+        """Tune each call with the earlier ones at their best. Nothing is stored until all are."""
+        sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
+        tables = {}
+        for k, site in enumerate(sites):
+
+            def progress(doing: str, share: float, k: int = k) -> None:
+                self._progress(doing, (k + share) / len(sites))
+
+            table = self._settle(site, progress)
+            if self._is_operator or len(table.timings) > 1:
+                tables[site] = table
+        stored = [
+            records.store(site, self._picks[site], self._sites[site].offer.fingerprint)
+            for site in tables
+        ]
+        forget_plans_of({site.subject for site in tables})
+        target = self._definition.specialization.record.target
+        return TuningReport(str(target), list(tables.values()), all(stored))
+
+    def _has_choice(self, site: Site) -> bool:
+        return len(self._sites[site].offer.options) > 1 or any(
+            map(is_loop, self._sites[site].stages)
+        )
+
+    def _candidate(self, pick: Callable[[Site], Pick | None]) -> Candidate:
+        return Candidate(self._base, self._inputs, self._target, pick)
+
+    def _settle(self, site: Site, progress: Progress) -> Table:
+        call = self._sites[site]
+        options = call.offer.options
+        queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
+        timings: dict[Pick, Timing] = {}
+        candidates: dict[Hashable, Candidate] = {}  # By their code, so that the same is timed once.
+        codes: dict[Pick, Hashable] = {}
+        for done, pick in enumerate(queue):  # It grows.
+            option = options[pick.number]
+            progress(f"compiling {option.name}", 0.7 * done / max(len(queue), done + 4))
+            timing = Timing(option.name, option.schedule or pick.schedule)
+            try:
+                candidate = self._candidate((self._picks | {site: pick}).get)
+                problem = disagreement(on_host(candidate.result), self._expected, self._terms)
+            except Exception as error:
+                problem = f"{type(error).__name__}: {error}".partition("\n")[0]
+            if problem:
+                timings[pick] = timing._replace(problem=problem)
+                continue
+            candidate.result, code = None, candidate.code
+            if code not in candidates or pick.schedule is None:
+                timings[pick], codes[pick] = timing, code
+            if code not in candidates and timing.schedule is None:
+                queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
+            candidates.setdefault(code, candidate)
+        times = timed(
+            list(candidates.values()),
+            self._definition.result,
+            lambda share: progress(f"timing {call.name}", 0.7 + 0.3 * share),
+        )
+        seconds = {pick: dict(zip(candidates, times))[code] for pick, code in codes.items()}
+        timings.update({pick: timings[pick]._replace(seconds=t) for pick, t in seconds.items()})
+        if not seconds:
+            raise ArgumentError(
+                f"tune: {call.name}: even its own compute {timings[Pick(len(options) - 1)].problem}"
+            )
+        best = next(pick for pick, t in seconds.items() if t <= _MARGIN * min(times))
+        self._picks[site] = best
+        given = ", ".join(str(type_) for type_ in call.types if type_ is not None)
+        return Table(f"{call.name}({given})", list(timings.values()), timings[best])
+
+
+def _schedules(candidate: Candidate, site: Site) -> list[Any]:
+    """Those that the back end finds worth trying for the loops of the call at `site`."""
+    program, record = candidate.specialization.program, candidate.specialization.record
+    call = record.tunable.get(site)
+    loops = set(filter(is_loop, call.stages if call else ()))
+    found = (
+        attrs.evolve(schedule, tuned=True)
+        for step, numbers in candidate.launches
+        if not loops.isdisjoint(program.groups[program.group_of[step]])
+        for schedule in candidate.backend.alternatives(step.kernel, numbers)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _unwrapped(value: Any) -> Any:
+    """An input with its torch tensors detached, and on the CPU as arrays, whose calls cost less."""
+    if isinstance(value, tuple):
+        return tuple(map(_unwrapped, value))
+    if not is_torch(value):
+        return value
+    return host_array(value.detach(), "tune") if value.is_cpu else value.detach()

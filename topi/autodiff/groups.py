@@ -1,0 +1,79 @@
+"""The gradients of loops by key and of windows."""
+
+import attrs
+
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.loops.algebra import Binop, is_identity
+from topi.computes.shapes import along
+from topi.ir import scalar
+from topi.ir.loops import Loop
+from topi.ir.tensor import Tensor
+
+
+def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
+    """The terms for a plain sum, maximum or the like of scalars, or None for any other loop."""
+    if not (stage.combine and stage.on_scalars):
+        return None
+    given = {
+        k: maths.cast(g, x.dtype)
+        for k, (g, x) in enumerate(zip(cotangents, stage.start))
+        if g is not None
+    }
+    used = {_operation(stage, k) for k in given}
+    if stage.is_reduction and used <= {"add", "maximum", "minimum", "last"}:
+        return (term for k, g in given.items() for term in _shared_out(stage, k, g))
+    varies = isinstance(stage.window, Tensor) and stage.window.ndim
+    if used != {"add"} or varies or not sweep.active.isdisjoint(stage.start):
+        return None
+    # The transpose of a sum is the same sum the other way.
+    widened = tuple(j for j, k in enumerate(given) if k in stage.combine.widened)
+    backward = attrs.evolve(Binop.plain("add"), widened=widened).loop(
+        *([*given.values()], stage.axis),
+        reverse=not stage.reverse,
+        keys=stage.keys,
+        window=stage.window,
+        seeded=stage.combine.seeded,
+        exclusive=stage.combine.exclusive,
+    )
+    return zip((stage.elements[k] for k in given), backward.outputs)
+
+
+def _operation(stage: Loop, k: int) -> str | None:
+    """What component `k` does with its own operands, if that is all that it does."""
+    is_last = stage.update[k] is scalar.variable("late", k, stage.start[k].dtype)
+    return "last" if is_last else stage.operations[k]
+
+
+def _shared_out(stage: Loop, k: int, g: Tensor) -> Terms:
+    """A group's cotangent goes to each term of a sum, to the last, or evenly to tied extremes."""
+    assert stage.combine and stage.keys is not None
+    x, start, axis, seeded = stage.elements[k], stage.start[k], stage.axis, stage.combine.seeded
+    keys = along.unbroadcast(stage.keys, axis)
+
+    def of_group(totals: Tensor) -> Tensor:
+        return along.gather(totals, keys, axis, "padded")
+
+    def by_key(operation: str, values: Tensor) -> Tensor:
+        own, none = [broadcast_to(values, x.shape)], [zeros(g.shape, values.dtype)]
+        return Binop.plain(operation).by_key(own, none, axis, keys)[0]
+
+    operation = _operation(stage, k)
+    counts = along.positions(x.ndim, axis, x.shape[axis]) + 1
+    last = by_key("maximum", counts)
+    if operation == "add":
+        yield x, of_group(g)
+        yield start, g if seeded else maths.where(last == 0, g, 0)
+    elif operation == "last":
+        yield x, maths.where(of_group(last) == counts, of_group(g), 0)
+        yield start, maths.where(last == 0, g, 0)
+    else:
+        best = maths.cast(stage.output(k), x.dtype)
+        ties = (x == of_group(best)) | maths.isnan(x)
+        count = by_key("add", maths.cast(ties, g.dtype))
+        competes = seeded and not is_identity(operation, start)
+        own = (start == best) | maths.isnan(start) if competes else count == 0
+        shares = g / (count + own)
+        yield x, maths.where(ties, of_group(shares), 0)
+        yield start, maths.where(own, shares, 0)

@@ -1,0 +1,1 @@
+"""Maps: `compute`, broadcasting, promotion, and the functions of one element."""

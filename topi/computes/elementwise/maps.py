@@ -1,0 +1,255 @@
+"""Map stages: `compute`, broadcasting, and the conversions between scalars and tensors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from topi.computes.elementwise.widening import entering, entering_scalar
+from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
+from topi.ir import hints, ranges, scalar, sizes, trace
+from topi.ir.constants import announced
+from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Dim, Shape, Size
+from topi.ir.tensor import Constant, Map, Tensor
+from topi.ir.types import ANY, as_shape
+from topi.util import trees
+from topi.util.columns import hidden_fault
+
+
+def _has_axes(x: Any) -> bool:
+    return isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.ndim > 0)
+
+
+def _plain(x: Any) -> np.ndarray[Any, Any]:
+    if why := hidden_fault(x):
+        raise TraceError(why)
+    try:
+        return np.asarray(x)
+    except ValueError as error:
+        raise TraceError(f"expected a rectangular array of numbers: {error}") from None
+
+
+def is_wide(x: Any) -> bool:
+    """Whether `x` is a Python int that does not fit in 64 bits."""
+    return isinstance(x, int) and not -(2**63) <= x < 2**64
+
+
+def wide_as_float(x: Any) -> Any:
+    """`x` as a float if it is a Python int past 64 bits, and else as it is."""
+    try:
+        return float(x) if is_wide(x) else x
+    except OverflowError:
+        raise RangeError(f"a Python int of {x.bit_length()} bits does not fit float64") from None
+
+
+def beside_floats(operands: Sequence[Any]) -> Sequence[Any]:
+    """`operands`, with each Python int past 64 bits as a float if some other operand has floats."""
+    if any(map(is_wide, operands)) and any(map(_has_floats, trees.leaves(operands))):
+        return tuple(map(wide_as_float, operands))
+    return operands
+
+
+def _has_floats(x: Any) -> bool:
+    try:
+        return isinstance(x, float | complex) or is_float(as_dtype(getattr(x, "dtype", None)))
+    except TypeInferenceError:
+        return False
+
+
+def as_scalar(x: Any) -> Scalar:
+    """A traced scalar from a number, a size or a 0-d tensor. Python numbers and sizes are weak."""
+    if isinstance(x, Scalar):
+        return entering_scalar(x)
+    if isinstance(x, Tensor) and not x.shape:
+        return entering_scalar(x.at(()))
+    if isinstance(x, np.generic | np.ndarray) and not x.shape:
+        return entering_scalar(scalar.const(_plain(x), as_dtype(x.dtype)))
+    if isinstance(x, bool):
+        return scalar.const(x, BOOL)
+    if isinstance(x, float | complex):
+        dtype = FLOAT64 if isinstance(x, float) else COMPLEX128
+        return scalar.with_weak(scalar.const(x, dtype), True)
+    if is_wide(x):
+        raise RangeError(f"the Python int {x} does not fit in 64 bits")
+    if isinstance(x, int):
+        return scalar.with_weak(scalar.const(x, INT64 if x < 2**63 else UINT64), True)
+    if isinstance(x, Size):
+        return scalar.with_weak(scalar.of_size(x), True)
+    raise TraceError(hints.refusal(x, "a number or a traced scalar"))
+
+
+def as_tensor(x: Any) -> Tensor:
+    """A tensor from a tensor, an array (which is copied) or a scalar."""
+    if isinstance(x, Tensor):
+        return entering(x)
+    if _has_axes(x):
+        array = _plain(x)
+        frozen = array.flags.owndata and not array.flags.writeable
+        array = np.array(array, as_dtype(array.dtype), order="C", copy=None if frozen else True)
+        array.flags.writeable = False
+        return entering(announced(x, Constant(array)).output())
+    if not isinstance(x, Scalar | Size | int | float | complex | np.generic | np.ndarray):
+        raise TraceError(hints.refusal(x, "a tensor"))
+    body = as_scalar(x)
+    if body.free:
+        raise scalar.not_a_tensor(
+            body,
+            "a value that depends on an index or a state cannot be used as a tensor; "
+            "index the tensors that it meets",
+        )
+    return Map.of((), body).output()
+
+
+def mapped(shape: Shape, element: Callable[[Shape], Scalar]) -> Tensor:
+    """A map whose `element` takes its positions as polynomials."""
+    return Map.of(shape, element(ranges.indices(shape))).output()
+
+
+_depth: ContextVar[int] = ContextVar("depth", default=0)
+
+
+@contextmanager
+def scope() -> Iterator[int]:
+    """Around a call of a user's scalar function: the depth that sets its variables apart."""
+    token = _depth.set(_depth.get() + 1)
+    try:
+        yield _depth.get() - 1
+    finally:
+        _depth.reset(token)
+
+
+def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
+    """What a scalar function returned, with the variables of `scope` at depth 0."""
+    with blaming(f"{what}'s result"):
+        roots = tuple(map(as_scalar, results))
+    free = set().union(*(root.free for root in roots))
+    if any((v.label if isinstance(v, sizes.Atom) else v).depth != depth for v in free):
+        raise TraceError(f"{what} uses an index or a state of another compute, binop or step")
+    renamed = {v: sizes.index(v.label.axis) for v in free if isinstance(v, sizes.Atom)}
+
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if x.op == "var":
+            return scalar.variable(x.var.role, x.var.number, x.dtype)
+        if x.op == "size":
+            return scalar.of_size(ranges.substitute(x.dim, renamed))
+        return scalar.rebuild(x, args)
+
+    return scalar.rewrite(roots, rule) if depth and free else roots
+
+
+def checked_shape(shape: Any) -> Shape:
+    """A shape for a stage to have: no size is unknown, or may turn out negative."""
+    dims = as_shape(shape)
+    for n in dims:
+        if n is ANY:
+            raise TypeInferenceError("a stage's sizes come from its inputs, and cannot be Any")
+        trace.require(0, "<=", n, "expected a size from {} up, got {}")
+    return dims
+
+
+def checked_size(name: str, value: Any) -> Dim:
+    """The argument `name`, which counts something."""
+    if not isinstance(value, int | np.integer | Size | str) or isinstance(value, bool):
+        raise TypeInferenceError(f"{name}: expected a size, got {value!r}")
+    size: Dim = int(value) if isinstance(value, int | np.integer) else as_shape(value)[0]
+    trace.require(0, "<=", size, f"{name}: expected {{}} or more, got {{}}")
+    return size
+
+
+def compute(shape: Any, element: Callable[..., Any]) -> Any:
+    """The tensor of `shape` whose elements are `element(*indices)`. A tuple gives a tuple.
+
+    The indices are traced int64 scalars. A read that cannot be proved in range is checked, and
+    raises `IndexError`, unless it is in the branch that a `where` does not take.
+    """
+    dims = checked_shape(shape)
+    with scope() as depth:
+        result = element(*map(scalar.of_size, ranges.indices(dims, depth)))
+    bodies = close(trees.leaves(result), depth, "the compute")
+    tensors = [Map.of(dims, scalar.with_weak(body, False)).output() for body in bodies]
+    return trees.unflatten(trees.structure(result), tensors)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's rule. Sizes that are not known to be 1 must turn out equal."""
+    result: list[Dim] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for k, n in enumerate(shape, len(result) - len(shape)):
+            if sizes.same(result[k], 1):
+                result[k] = n
+            elif _is_thin(n) != _is_thin(result[k]) and not sizes.same(n, 1):
+                thin, result[k] = (n, result[k]) if _is_thin(n) else (result[k], n)
+                _require_stretches(thin, result[k], k)
+            elif not sizes.same(n, 1):
+                if isinstance(n, int) and isinstance(result[k], int) and n != result[k]:
+                    listed = " and ".join(map(str, shapes))
+                    raise TypeInferenceError(f"shapes {listed} do not broadcast together")
+                message = f"sizes {{}} and {{}} on axis {k} do not broadcast together"
+                trace.require(result[k], "==", n, message)
+                result[k] = min(result[k], n, key=_vagueness)
+    return tuple(result)
+
+
+def _is_thin(n: Dim) -> bool:
+    """Whether `n` is at most 1, as the length of `x[:1]` is, and so is read at position 0 alone."""
+    if isinstance(n, int):
+        return n == 1
+    return any(atom.args for monomial in n.terms for atom in monomial) and ranges.nonnegative(1 - n)
+
+
+def _require_stretches(thin: Dim, n: Dim, axis: int) -> None:
+    message = f"a size of 0 does not broadcast to a larger one on axis {axis}"
+    trace.require(ranges.minimum(n, 1), "<=", thin, message)
+
+
+def _vagueness(n: Dim) -> int:
+    if isinstance(n, int):
+        return 0
+    return 1 + any(a.op == "data" or a.label.startswith("?") for a in n.leaves)
+
+
+def broadcast_read(x: Tensor, positions: Shape) -> Scalar:
+    """The element of `x` that broadcasts to `positions`."""
+    own = positions[len(positions) - x.ndim :]
+    return x.at(tuple(0 if _is_thin(n) else i for i, n in zip(own, x.shape)))
+
+
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    """`x`, repeated along new leading axes and along axes of length one."""
+    tensor, dims = as_tensor(x), checked_shape(shape)
+    if sizes.same_shape(tensor.shape, dims):
+        return tensor
+    if tensor.ndim > len(dims):
+        raise TypeInferenceError(f"shape {tensor.shape} does not broadcast to {dims}")
+    for k, n in enumerate(tensor.shape, len(dims) - tensor.ndim):
+        if _is_thin(n):
+            _require_stretches(n, dims[k], k)
+        else:
+            trace.require(n, "==", dims[k], f"size {{}} does not broadcast to {{}} on axis {k}")
+    return mapped(dims, lambda positions: broadcast_read(tensor, positions))
+
+
+def zeros(shape: Shape, dtype: DType) -> Tensor:
+    return broadcast_to(scalar.const(0, dtype), shape)
+
+
+def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:
+    tensors = [as_tensor(x) for x in values]
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return tuple(broadcast_to(x, shape) for x in tensors)
+
+
+def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
+    """`fn` of scalars, or mapped over tensors that broadcast."""
+    values = [as_tensor(x) if _has_axes(x) else x for x in beside_floats(operands)]
+    shapes = [x.shape for x in values if isinstance(x, Tensor)]
+    if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):
+        return fn(*map(as_scalar, values))
+    tensors = [as_tensor(x) for x in values]
+    return mapped(
+        broadcast_shapes(*shapes), lambda at: fn(*(broadcast_read(x, at) for x in tensors))
+    )

@@ -1,0 +1,156 @@
+"""A loop expanded into simpler stages that give the same results.
+
+Keys and windows become sorts, gathers and loops over whole rows, and a fold of tensors becomes a
+recurrence. A back end with no kernel for a loop runs its expansion, and a transform with no shorter
+way goes through it.
+"""
+
+from typing import Any
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
+from topi.computes.expansions import windows
+from topi.computes.expansions.grouping import Grouping
+from topi.computes.loops import modifiers
+from topi.computes.loops.algebra import Binop
+from topi.computes.loops.bodies import in_full, make_loop, remade
+from topi.computes.loops.carry import at_least, cast_each
+from topi.computes.shapes import along
+from topi.computes.shapes.views import expand_dims, flip, reshape, transpose, without
+from topi.ir import ranges, sizes
+from topi.ir.loops import Loop, Tensors, Values
+from topi.ir.sizes import Dim
+from topi.ir.tensor import Tensor
+
+
+def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors:
+    """The outputs of a loop that has keys or a window, or that is a fold of tensors.
+
+    In a step no size can be read on the host. If the back end `sorts`, groups come in key order.
+    """
+    if not stage.is_regrouped:
+        return _as_recurrence(stage)
+    axis, combine, window = stage.axis, stage.combine, stage.window
+    if isinstance(window, Tensor) and not window.ndim:
+        length = broadcast_to(window, stage.shape) if in_step else _measured(window)
+        return stage.replace(window=length).outputs
+    keys = None if stage.keys is None else along.unbroadcast(stage.keys, axis)
+    if combine is None:
+        assert keys is not None
+        return _recurrence_by_key(stage, keys)
+    if not combine.running:
+        assert keys is not None
+        return cast_each(_totals_by_key(stage, keys, sorts or in_step), combine.dtypes)
+    window = along.unbroadcast(window, axis) if isinstance(window, Tensor) else window
+    if not stage.reverse:
+        return cast_each(_scan(stage, stage.elements, keys, window), combine.dtypes)
+    keys, window = (flip(x, axis) if isinstance(x, Tensor) else x for x in (keys, window))  # type: ignore[assignment]
+    found = _scan(stage, [flip(x, axis) for x in stage.elements], keys, window)
+    return cast_each([flip(x, axis) for x in found], combine.dtypes)
+
+
+def _measured(window: Tensor) -> Dim:
+    return ranges.maximum(modifiers.measured(window), 1)
+
+
+def _as_recurrence(stage: Loop) -> Tensors:
+    """With no carry-in the first element is taken as it is, and one more state says which it is."""
+    assert stage.combine
+    combine, count = stage.combine, len(stage.start)
+    elements, axis = side_by_side(stage)
+    fresh = [] if combine.seeded else [at_least(as_tensor(True), len(stage.final_shape))]
+
+    def step(state: Values, late: Values) -> tuple[Values, Values]:
+        update = stage.step(state[:count], late)[0]
+        for first in state[count:]:
+            update = [maths.where(first, *pair) for pair in zip(late, update)]
+        shown = cast_each(state if combine.exclusive else update, combine.dtypes)
+        return [*update, *(as_tensor(False) for _ in fresh)], shown * combine.running
+
+    shape = elements[0].shape[: len(stage.final_shape) + 1]
+    start = [*stage.start, *cast_each(fresh, [x.dtype for x in fresh])]
+    outputs = make_loop(step, start, elements, shape, axis, reverse=stage.reverse).outputs
+    return [*outputs[: stage.num_running], *cast_each(outputs[stage.num_running :], combine.dtypes)]
+
+
+def side_by_side(stage: Loop) -> tuple[Tensors, int]:
+    """The elements of a fold with its axes moved together and merged, and the merged axis."""
+    axis, length = min(stage.axes, default=0), sizes.product(stage.shape[k] for k in stage.axes)
+    shape = along.inserted(stage.final_shape, axis, length)
+    ndim, order = len(stage.shape), merged_order(stage)
+    moved = (transpose(x, (*order, *range(ndim, x.ndim))) for x in stage.elements)
+    return [reshape(x, (*shape, *x.shape[ndim:])) for x in moved], axis
+
+
+def merged_order(stage: Loop) -> tuple[Any, ...]:
+    """The order in which `side_by_side` puts the loop axes."""
+    axis, others = min(stage.axes, default=0), without(tuple(range(len(stage.shape))), stage.axes)
+    return (*others[:axis], *stage.axes, *others[axis:])
+
+
+def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor | None) -> Tensors:
+    """The scan of `value` forwards, by keys, in a window, or both."""
+    assert stage.combine
+    binop, shape, axis, exclusive = (
+        Binop.of(stage),
+        stage.shape,
+        stage.axis,
+        stage.combine.exclusive,
+    )
+    n, firsts = shape[axis], [expand_dims(x, axis) for x in stage.start]
+    if keys is None:
+        assert length is not None
+        begins = along.positions(len(shape), axis, n) == 0
+        results = windows.totals(binop, value, axis, _ending(length, axis, exclusive))
+    else:
+        grouping = Grouping.of(keys, axis)
+        value, begins = grouping.grouped(value), grouping.begins()
+        value = binop.fold([(begins, firsts)], value) if stage.combine.seeded else value
+        if isinstance(length, Tensor):
+            spread = broadcast_to(length, broadcast_shapes(keys.shape, length.shape))
+            (length,) = grouping.grouped([spread])
+        flagged = [*value, broadcast_to(begins, shape)]
+        window = None if length is None else _ending(length, axis, exclusive)
+        results = binop.segmented().loop(flagged, axis, window=window).outputs[: len(value)]
+    if exclusive:
+        results = along.choose(begins, firsts, [along.part(x, axis, -1, n) for x in results])
+    return results if keys is None else grouping.restored(results)
+
+
+def _ending(length: Dim | Tensor, axis: int, exclusive: bool) -> Dim | Tensor:
+    """The length of the window that ends at each element. If `exclusive`, it is the next one's."""
+    if not (exclusive and isinstance(length, Tensor)):
+        return length
+    n = length.shape[axis]
+    # The first length goes unused, but must still be checked.
+    own: Tensor = maths.maximum(along.part(length, axis, 1, n), maths.minimum(length, 1))
+    return own
+
+
+def _totals_by_key(stage: Loop, keys: Tensor, are_sorted: bool) -> Tensors:
+    assert stage.combine
+    binop, axis, start = Binop.of(stage), stage.axis, stage.start
+    grouping = Grouping.of(keys, axis)
+    # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
+    (grouped_keys,) = grouping.grouped([keys])
+    begins = broadcast_to(grouping.begins() | (grouped_keys < 0), stage.shape)
+    running = binop.segmented().scan([*grouping.grouped(stage.elements), begins], axis)[:-1]
+    last = grouping.last_places(stage.final_shape[axis], are_sorted)
+    totals: Tensors = [along.gather(x, last, axis, "padded") for x in running]
+    totals = binop.fold([(last >= 0, start)], totals) if stage.combine.seeded else totals
+    return along.choose(last >= 0, totals, start)
+
+
+def _recurrence_by_key(stage: Loop, keys: Tensor) -> Tensors:
+    """One recurrence over the grouped elements, which begins again from `start` for each key."""
+    count, grouping = len(stage.elements), Grouping.of(keys, stage.axis)
+    firsts = [expand_dims(x, stage.axis) for x in stage.start]
+
+    def restarting(state: Values, element: Values) -> tuple[Values, Values]:
+        begins, *first = element[count:]
+        return stage.step([maths.where(begins, *x) for x in zip(first, state)], element[:count])
+
+    grouped = grouping.grouped(in_full(stage.elements, stage.shape))
+    elements = [*grouped, grouping.begins(stage.reverse), *firsts]
+    loop = remade(stage, restarting, stage.on_scalars, elements=elements, keys=None)
+    return grouping.restored(loop.outputs[: len(stage.emit)])

@@ -1,0 +1,184 @@
+"""Rolling windows composed of scans. Nothing is subtracted, and every length costs the same.
+
+A window that may not be regrouped, or that regrouping took out of range, is totalled in order.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from itertools import chain
+from typing import Any
+
+import attrs
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import apply, broadcast_read, broadcast_to, mapped, zeros
+from topi.computes.loops import algebra, overflow
+from topi.computes.loops.algebra import Binop
+from topi.computes.shapes import along
+from topi.computes.shapes.along import replaced
+from topi.computes.shapes.views import expand_dims, without
+from topi.errors import RangeError
+from topi.ir import ranges, scalar
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
+from topi.ir.loops import Tensors, Values
+from topi.ir.overrides import Override, handed_on
+from topi.ir.scalar import Scalar, variables
+from topi.ir.sizes import Dim, Shape
+from topi.ir.tensor import Map, Tensor
+
+# Windows whose lengths vary are combined from blocks of this size, or directly if they are shorter.
+_BLOCK = 8
+_OVERFLOW = (
+    "window: a regrouped total of finite tensors is not finite; "
+    "with associative=False each window is combined in order"
+)
+
+
+def totals(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+    """At each position, the total of the last `length` elements."""
+    if binop.why_in_order:
+        return _in_order(binop, value, axis, length, value, zeros(binop.loop_shape(value), BOOL))
+    if binop.core_ndim is not None:
+        return _refusing_overflow(binop, value, axis, length)
+    flagged = overflow.flagged(binop.formulas(value), binop.widened)
+    if flagged.lost is scalar.FALSE:
+        return _regrouped(binop, value, axis, length)
+    # One more component says whether an element is not finite. Such a window is left as it is.
+    state = variables("state", [*flagged.update, scalar.FALSE])
+    late = variables("late", state)
+
+    def with_flags(*operands: Values) -> Values:
+        given = dict(zip((*state, *late), chain(*operands)))
+        return scalar.replace([*flagged.update, state[-1] | late[-1]], given)
+
+    flags = _formulas([*flagged.flags, overflow.not_finite(state[: len(value)])], value)
+    found = _regrouped(attrs.evolve(binop, function=with_flags), [*value, *flags], axis, length)
+    (done,) = _formulas([~flagged.lost | state[-1]], found)
+    redone = _in_order(binop, value, axis, length, found[: len(value)], done)
+    return Override.of(handed_on, tuple(found[: len(value)]), tuple(redone)).outputs
+
+
+def _formulas(formulas: Sequence[Scalar], state: Tensors) -> list[Tensor]:
+    """`formulas` of the "state" variables, for each element of the tensors `state`."""
+    at = ranges.indices(state[0].shape)
+    values = dict(zip(variables("state", state), (x.at(at) for x in state)))
+    return [Map.of(state[0].shape, x).output() for x in scalar.replace(formulas, values)]
+
+
+def _refusing_overflow(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+    """The regrouped totals of tensors. One that is not finite, though its elements are, raises."""
+    found, ndim = _regrouped(binop, value, axis, length), len(binop.loop_shape(value))
+
+    def not_finite(tensors: Tensors) -> Any:
+        flags = (
+            algebra.totals("bitwise_or", ~maths.isfinite(x), range(ndim, x.ndim)) for x in tensors
+        )
+        return reduce(operator.or_, flags)
+
+    if not any(is_float(x.dtype) for x in value):
+        return found
+    flags = [not_finite(value)]
+    (excused,) = _regrouped(Binop.plain("bitwise_or"), flags, axis, length)
+    fine = excused | ~not_finite(found)
+    return [along.provided(along.trailing(fine, x.ndim), x, _OVERFLOW, RangeError) for x in found]
+
+
+def _in_order(
+    binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, start: Tensors, done: Tensor
+) -> Tensors:
+    """Each window from its first element to its last, or `start` where it is `done` already."""
+    shape = binop.loop_shape(value)
+    n, ndim = shape[axis], len(shape)
+    counts = maths.minimum(length, along.positions(ndim, axis, n) + 1)
+    steps = n if isinstance(length, Tensor) else ranges.minimum(length, n)
+
+    def windows(x: Tensor) -> Tensor:
+        def element(at: Shape) -> Scalar:
+            own = [*map(scalar.of_size, without(at, [ndim]))]
+            count = broadcast_read(counts, at[:ndim])
+            behind = maths.maximum(count - 1 - scalar.of_size(at[ndim]), 0)
+            return x.read(replaced(own, axis, own[axis] - behind), "unchecked")
+
+        return mapped(along.inserted(x.shape, ndim, steps), element)
+
+    return binop.total(start, list(map(windows, value)), counts, done)
+
+
+def _regrouped(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+    """In blocks of `length`, a window is a suffix of one block and then a prefix of the next."""
+    if isinstance(length, Tensor):
+        return _varying(binop, value, axis, length)
+    shape = binop.loop_shape(value)
+    at = along.positions(len(shape), axis, shape[axis])
+    prefixes, suffixes = _within_blocks(binop, value, axis, at % length, length)
+    earlier = [along.part(x, axis, 1 - length, shape[axis]) for x in suffixes]
+    return binop.fold([((at >= length) & (at % length != length - 1), earlier)], prefixes)
+
+
+def _within_blocks(
+    binop: Binop, value: Tensors, axis: int, offsets: Tensor, size: Any
+) -> tuple[Tensors, Tensors]:
+    """The prefixes and the suffixes within blocks of `size`. `offsets` count within each."""
+    shape = binop.loop_shape(value)
+    begins, ends = broadcast_to(offsets == 0, shape), broadcast_to(offsets == size - 1, shape)
+    return (
+        binop.segmented().scan([*value, begins], axis)[:-1],
+        binop.opposite().segmented().scan([*value, ends], axis, reverse=True)[:-1],
+    )
+
+
+def _varying(binop: Binop, value: Tensors, axis: int, lengths: Tensor) -> Tensors:
+    """A long window is the end of one block, some whole blocks, and the beginning of another."""
+    n = value[0].shape[axis]
+    at = along.positions(lengths.ndim, axis, n)
+    count = maths.minimum(lengths, at + 1)
+    low, long = at + 1 - count, count > _BLOCK
+    prefixes, suffixes = _within_blocks(binop, value, axis, at % _BLOCK, _BLOCK)
+    heads = along.positions(lengths.ndim, axis, n // _BLOCK) * _BLOCK
+    first, last = low // _BLOCK + 1, at // _BLOCK - 1
+    blocks = [along.gather(x, heads, axis) for x in suffixes]
+    left, right = _between(binop, blocks, axis, first, last)
+    earlier = [
+        (long, [along.gather(x, low, axis, "padded") for x in suffixes]),
+        (first < last, left),
+        (first <= last, right),
+        *(
+            (~long & (count > k), [along.part(x, axis, -k, n) for x in value])
+            for k in range(_BLOCK - 1, 0, -1)
+        ),
+    ]
+    return binop.fold(earlier, along.choose(long, prefixes, value))
+
+
+def _between(
+    binop: Binop, value: Tensors, axis: int, first: Tensor, last: Tensor
+) -> tuple[Tensors, Tensors]:
+    """The elements from `first` to `last` as two totals, of which one element is only the second.
+
+    This is a disjoint sparse table: level k has the suffixes and prefixes of each block of 2^k.
+    """
+    n, ndim = value[0].shape[axis], first.ndim + 1
+    levels = along.bit_length(n)
+    size = 1 << along.positions(ndim, axis, levels)
+    copies = [broadcast_to(expand_dims(x, axis), replaced(x.shape, axis, levels, n)) for x in value]
+    offsets = along.positions(ndim, axis + 1, n) & (size - 1)
+    prefixes, suffixes = _within_blocks(binop, copies, axis + 1, offsets, size)
+    level = apply(lambda a, b: _log2((a ^ b) | 1), [first, last])
+
+    def looked_up(table: Tensor, index: Tensor) -> Tensor:
+        def element(at: Shape) -> Scalar:
+            both = (broadcast_read(x, at[: first.ndim]) for x in (level, index))
+            return table.read(replaced([*map(scalar.of_size, at)], axis, *both), "padded")
+
+        shape = (*table.shape[:axis], first.shape[axis], *table.shape[axis + 2 :])
+        return mapped(shape, element)
+
+    return [looked_up(x, first) for x in suffixes], [looked_up(x, last) for x in prefixes]
+
+
+def _log2(x: Scalar) -> Scalar:
+    """Of a positive int64 below 2^53, rounded down."""
+    bits = scalar.make("bitcast", scalar.cast(x, FLOAT64), dtype=INT64)
+    exponent: Scalar = ((bits >> 52) & 2047) - 1023
+    return exponent

@@ -1,0 +1,190 @@
+"""A traced binop, with the scans and totals that keys and windows are composed of."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import broadcast_read, broadcast_to, zeros
+from topi.computes.loops.bodies import make_loop
+from topi.computes.shapes.along import positions
+from topi.computes.shapes.views import expand_dims, reshape, without
+from topi.ir import ranges, scalar
+from topi.ir.dtypes import BOOL, highest, is_complex, lowest
+from topi.ir.loops import Combine, Loop, Tensors, Values
+from topi.ir.scalar import Scalar, variables
+from topi.ir.sizes import Dim, Shape
+from topi.ir.tensor import Map, Tensor
+
+
+@attrs.frozen(eq=False)
+class Binop:
+    """`function` combines two states. A value is a tensor for each component of the state.
+
+    `core_ndim` is the rank of the first component, or None if `function` works on scalars. The
+    other fields are those of a `Loop` and of its `Combine`.
+    """
+
+    function: Callable[[Values, Values], Values]
+    core_ndim: int | None = None
+    products: tuple[int, ...] = ()
+    widened: tuple[int, ...] = ()
+    why_in_order: str = ""
+
+    @classmethod
+    def of(cls, stage: Loop) -> "Binop":
+        """The binop of a fold."""
+        assert stage.combine
+        core_ndim = None if stage.on_scalars else stage.update[0].ndim
+        options = stage.combine.products, stage.combine.widened, stage.why_in_order
+        return cls(lambda early, late: stage.step(early, late)[0], core_ndim, *options)
+
+    @classmethod
+    def plain(cls, operation: str) -> "Binop":
+        """Each component under a sum, a maximum or the like."""
+        return cls(lambda early, late: [scalar.make(operation, *x) for x in zip(early, late)])
+
+    def formulas(self, like: Values) -> tuple[Scalar, ...]:
+        """A binop on scalars, in the "state" and "late" variables of the dtypes of `like`."""
+        return tuple(self.function(variables("state", like), variables("late", like)))
+
+    def loop_shape(self, value: Tensors) -> Shape:
+        """The axes of `value` that are not core axes."""
+        return value[0].shape[: value[0].ndim - (self.core_ndim or 0)]
+
+    def loop(
+        self,
+        value: Tensors,
+        axis: int | tuple[int, ...],
+        start: Tensors | None = None,
+        *,
+        reverse: bool = False,
+        keys: Tensor | None = None,
+        window: Dim | Tensor | None = None,
+        **options: Any,
+    ) -> Loop:
+        """The fold of `value`. `options` are fields of its `Combine`. By default it is a scan."""
+        shape = self.loop_shape(value)
+        if start is None:
+            rest = without(shape, [axis] if isinstance(axis, int) else axis)
+            start = [zeros((*rest, *x.shape[len(shape) :]), x.dtype) for x in value]
+        options = {"dtypes": tuple(x.dtype for x in value), "seeded": False} | options
+        if isinstance(window, Tensor) and window.ndim:
+            window = broadcast_to(window, shape)
+        stage = make_loop(
+            lambda early, late: (self.function(early, late), ()),
+            *(start, value, shape, axis, self.core_ndim is None),
+            reverse=reverse,
+            combine=Combine(products=self.products, widened=self.widened, **options),
+            keys=None if keys is None else broadcast_to(keys, shape),
+            window=window,
+            why_in_order=self.why_in_order,
+        )
+        # A kernel by key needs no flag for a first element if it can begin from a true identity.
+        needs_start = options.get("exclusive") or stage.is_reduction
+        if keys is not None and window is None and needs_start and starts_from_identity(stage):
+            return stage.replace(combine=attrs.evolve(stage.combine, seeded=True))  # type: ignore[misc]
+        return stage
+
+    def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:
+        """The inclusive scan."""
+        return self.loop(value, axis, reverse=reverse).outputs[: len(value)]
+
+    def by_key(self, value: Tensors, start: Tensors, axis: int, keys: Tensor) -> Tensors:
+        """The total of each group from `start`, which has a place for each on the axis."""
+        return self.loop(value, axis, start, keys=keys, running=False, seeded=True).outputs
+
+    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
+        """In order along the last loop axis, the total of the first `counts` elements of `value`.
+
+        Where a series is `done` already, its total is `start`. `counts` are at least 1.
+        """
+
+        def step(state: Values, element: Values) -> tuple[Values, Values]:
+            (*early, finished), (*late, position, count) = state, element
+            joined = _chosen(position == 0, late, self.function(early, late))
+            return [*_chosen(finished, early, joined), finished | (position + 1 >= count)], ()
+
+        shape = self.loop_shape(value)
+        axis = len(shape) - 1
+        elements = [*value, positions(len(shape), axis, shape[axis]), expand_dims(counts, axis)]
+        parts = [*start, broadcast_to(done, shape[:axis])], elements, shape, axis
+        options: dict[str, Any] = {"finished": len(start), "why_in_order": self.why_in_order}
+        return make_loop(step, *parts, self.core_ndim is None, **options).outputs[:-1]
+
+    def opposite(self) -> "Binop":
+        """With the operands swapped, so that a reverse scan gives the suffixes."""
+        return attrs.evolve(self, function=lambda early, late: self.function(late, early))
+
+    def segmented(self) -> "Binop":
+        """With a last, bool component: where it is true, what came before is forgotten."""
+
+        def restarting(early: Values, late: Values) -> Values:
+            joined = self.function(early[:-1], late[:-1])
+            return [*_chosen(late[-1], late, joined), early[-1] | late[-1]]
+
+        return attrs.evolve(self, function=restarting)
+
+    def optional(self) -> "Binop":
+        """With a last, bool component: where it is false, the element is skipped."""
+
+        def skipping(early: Values, late: Values) -> Values:
+            joined = _chosen(early[-1], self.function(early[:-1], late[:-1]), late)
+            return [*_chosen(late[-1], joined, early), early[-1] | late[-1]]
+
+        return attrs.evolve(self, function=skipping)
+
+    def fold(self, earlier: Sequence[tuple[Tensor, Tensors]], last: Tensors) -> Tensors:
+        """Element by element, the total of those `earlier` values whose masks hold, and `last`."""
+        count, shape = len(last), self.loop_shape(last)
+        operands = [*(x for mask, value in earlier for x in (mask, *value)), *last]
+
+        def total(given: Values) -> Values:
+            result = given[-count:]
+            for k in reversed(range(0, len(given) - count, count + 1)):
+                result = _chosen(given[k], self.function(given[k + 1 :][:count], result), result)
+            return result
+
+        if self.core_ndim is None:
+            bodies = total([broadcast_read(x, ranges.indices(shape)) for x in operands])
+            return [Map.of(shape, body).output() for body in bodies]
+        # A loop of one step, with a state that it does not use, maps a function of tensors.
+        axis, unused = len(shape), [zeros(shape, BOOL)]
+        elements = [expand_dims(x, axis) for x in operands]
+        loop = make_loop(lambda state, x: (state, total(x)), unused, elements, (*shape, 1), axis)
+        return [reshape(x, old.shape) for x, old in zip(loop.outputs, last)]
+
+
+def _chosen(condition: Any, yes: Values, no: Values) -> list[Any]:
+    return [maths.where(condition, *pair) for pair in zip(yes, no)]
+
+
+def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """The reduction of `x` under a plain `operation` whose identity is 0, in the dtype of `x`."""
+    return Binop.plain(operation).loop([x], tuple(axes), running=False).output()
+
+
+def sum_of_products(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` as a reduction that adds in the dtype of its operands."""
+    if b.ndim > 1:
+        a, b = (expand_dims(a, -1), b if a.ndim == 1 else expand_dims(b, -3))
+    terms = a * b
+    axes = [terms.ndim - min(b.ndim, 2)]
+    if is_complex(terms.dtype):
+        parts = (totals("add", part(terms), axes) for part in (maths.real, maths.imag))
+        return maths.from_parts(*parts)  # type: ignore[no-any-return]
+    return totals("bitwise_or" if terms.dtype == BOOL else "add", terms, axes)
+
+
+def is_identity(operation: str | None, x: Tensor) -> bool:
+    """Whether `x` is plainly a constant that the plain `operation` leaves every value alone by."""
+    if operation is None or not isinstance(x.stage, Map) or x.stage.body.op != "const":
+        return False
+    probes = (scalar.const(f(x.dtype), x.dtype) for f in (lowest, highest, lambda _: 1))
+    return all(scalar.make(operation, x.stage.body, probe) is probe for probe in probes)
+
+
+def starts_from_identity(stage: Loop) -> bool:
+    """Whether a series of a fold may as well begin with its `start` as with its first element."""
+    return all(map(is_identity, stage.operations, stage.start))

@@ -1,0 +1,225 @@
+"""Whether a `binop` may be regrouped: a search for three states on which the grouping matters.
+
+A binop that fails runs in order, so a false alarm costs only speed, and the search is hard. It
+tries small whole numbers, values around the binop's own constants, many magnitudes, and NaN.
+"""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from topi.computes.loops.bodies import as_graph
+from topi.computes.loops.sampling import Evaluator, Opaque, Positions, Sampled
+from topi.ir import graphs, scalar, semantics, sizes
+from topi.ir.dtypes import BOOL, DType, is_complex, is_float
+from topi.ir.loops import Loop, Placeholder, Tensors
+from topi.ir.tensor import Map, Stage, Tensor
+
+_SAMPLES = 2048
+_VALUES = 1 << 20  # The most that one stage of a binop on tensors may have, over all samples.
+_SEQUENCES = 128
+_DOUBLINGS = 24  # The states that are reached total up to 2 ** this many elements.
+_CORE_LENGTH, _LOOP_LENGTH = 3, 1 << 20  # What stands for a size that only a run knows.
+_ELEMENT_DEPTH = 6  # How many maps behind the elements are taken into account.
+_PRIME = 1_000_003
+
+State = Sequence[Sampled]  # Each component has the samples on its first axis, then its core axes.
+
+
+@lru_cache(maxsize=32)
+def counterexample(fold: Loop, initial: Tensors = ()) -> str:
+    """Why the binop of `fold` may not be regrouped, or "" if it may.
+
+    Many a binop is associative only on what it is fed, such as flags and counts. So a binop that
+    fails on arbitrary states is tried again on the states that it can reach from its elements and
+    its carry-in `initial`.
+    """
+    stage = as_graph(fold)
+    try:
+        with np.errstate(all="ignore"):
+            probe = _Probe(stage.parameters[: 2 * len(stage.start)], stage.update, stage.elements)
+            found = probe.counterexample(probe.arbitrary())
+            return found and probe.counterexample(probe.reachable(initial))
+    except Opaque:
+        return "binop cannot be tested for associativity; associative=True vouches for it"
+
+
+class _Probe:
+    """Each even sample has only simple values, on which arithmetic is exact."""
+
+    def __init__(self, operands: Tensors, update: Tensors, elements: Tensors) -> None:
+        self._update, self._elements = update, elements
+        self._random = random.Random(0)  # NumPy's generators are slow to import.
+        self._body = {x.stage for x in operands}
+        for stage in graphs.walk(update):
+            if any(x.stage in self._body for x in stage.inputs):
+                self._body.add(stage)
+        outside = (x for stage in self._body for x in stage.inputs)
+        self._maps = _maps_behind([*elements, *update, *outside])
+        self._maps -= self._body
+        self._lengths: defaultdict[sizes.Atom, int] = defaultdict(lambda: _LOOP_LENGTH)
+        dims = (n for stage in self._body for n in stage.dims)
+        self._lengths.update((atom, _CORE_LENGTH) for n in dims for atom in sizes.leaves(n))
+        self._length = Evaluator(self._drawn, self._lengths).length
+        largest = max((math.prod(map(self._length, s.dims)) for s in self._body), default=1)
+        self._count = min(max(_VALUES // max(largest, 1), 4), _SAMPLES) // 2 * 2
+        self._pools: dict[Any, Any] = {}
+        self._ndim = max(x.ndim for x in update)
+
+    def arbitrary(self) -> list[State]:
+        """Three states for each sample, whose components have nothing to do with each other."""
+        shapes = [(self._count, *map(self._length, x.shape)) for x in self._update]
+        dtypes = [x.dtype for x in self._update]
+        return [list(map(Sampled, map(self._values, dtypes, shapes))) for _ in range(3)]
+
+    def reachable(self, initial: Tensors) -> list[State]:
+        """Three totals of some elements for each sample. The first may be `initial` instead."""
+        count, self._count = self._count, min(self._count, _SEQUENCES)
+        found = [self._given(self._elements) for _ in range(_DOUBLINGS)]
+        for _ in range(_DOUBLINGS if self._ndim == 0 else 2):
+            state = self._combined(found[-1], [x.at(self._picks(self._count)) for x in found[-1]])
+            found.append([Sampled(x.value, np.where(x.error < np.inf, 0, np.inf)) for x in state])
+        firsts = [*found, *(self._given(initial) for _ in range(_DOUBLINGS if initial else 0))]
+        self._count = count
+        return [self._mixed(some) for some in (firsts, found, found)]
+
+    def counterexample(self, triple: Sequence[State]) -> str:
+        """A sample on which the two groupings differ by more than rounding, in words, or ""."""
+        a, b, c = triple
+        left = self._combined(self._combined(a, b), c)
+        right = self._combined(a, self._combined(b, c))
+        broken = np.zeros(self._count, bool)
+        for (x, x_error), (y, y_error) in zip(left, right):
+            allowed = x_error + y_error
+            apart = (
+                (np.abs(x - y) > allowed) | ((x != x) != (y != y))
+                if x.dtype.kind == "f"
+                else x != y
+            )
+            broken |= (apart & (allowed < np.inf)).reshape(self._count, -1).any(1)
+        if not broken.any():
+            return ""
+        plainest = np.flatnonzero(broken)[np.argmin(np.flatnonzero(broken) % 2)]
+
+        def shown(state: State) -> str:
+            texts = (np.array2string(x.value[plainest], threshold=9, separator=", ") for x in state)
+            parts = ", ".join(" ".join(text.split()) for text in texts)
+            return f"({parts})" if len(state) > 1 else parts
+
+        return (
+            f"binop is not associative: for a = {shown(a)}, b = {shown(b)} and c = {shown(c)}, "
+            f"binop(binop(a, b), c) is {shown(left)} and binop(a, binop(b, c)) is {shown(right)}"
+        )
+
+    def _combined(self, early: State, late: State) -> State:
+        operands = [*early, *late]
+
+        def leaf(x: Tensor, at: Positions) -> Sampled | None:
+            if x.stage not in self._body:
+                return self._drawn(x, at)
+            if not isinstance(x.stage, Placeholder):
+                return None
+            state = operands[x.stage.number]
+            inside = (np.clip(i, 0, n - 1) for i, n in zip(at, state.value.shape[1:]))
+            return state.at((self._samples, *inside))
+
+        evaluator = Evaluator(leaf, self._lengths, self._samples % 2 == 0)
+        return [self._whole(evaluator, x, (), x.shape) for x in self._update]
+
+    def _given(self, tensors: Tensors) -> State:
+        """An element of the data, or a carry-in, at a random loop position for each sample."""
+        self._pools.update({x: self._picked(pool) for x, pool in self._pools.items()})
+        loop = tensors[0].shape[: tensors[0].ndim - self._update[0].ndim]
+        limits = (max(self._length(n), 1) for n in loop)
+        at = [(n ** self._uniform(self._samples.shape)).astype(int) - 1 for n in limits]
+        evaluator = Evaluator(self._drawn, self._lengths)
+        found = (self._whole(evaluator, x, at, x.shape[len(loop) :]) for x in tensors)
+        return [Sampled(x.value, np.where(x.error < np.inf, 0, np.inf)) for x in found]
+
+    def _whole(self, evaluator: Evaluator, x: Tensor, at: Positions, core: Any) -> Sampled:
+        """All of the core axes of `x` at the loop position `at`, for each sample."""
+        lengths = [*map(self._length, core)]
+        padded = (self._count, *lengths, *[1] * (self._ndim - len(lengths)))
+        grid = np.indices(padded, sparse=True)[1 : 1 + len(lengths)]
+        found = evaluator.element(x, [*at, *grid])
+        return Sampled(*(np.broadcast_to(y, padded).reshape(self._count, *lengths) for y in found))
+
+    def _drawn(self, x: Tensor, at: Positions) -> Sampled | None:
+        """Random elements of a tensor that only a run knows. Equal positions give equal values."""
+        if x.stage in self._maps:
+            return None
+        if x not in self._pools:
+            self._pools[x] = self._values(x.dtype, (_SAMPLES,))
+        place = self._samples + 2 * sum(i * _PRIME**k % _SAMPLES for k, i in enumerate(at))
+        return Sampled(self._pools[x][place % _SAMPLES])
+
+    @property
+    def _samples(self) -> Any:
+        return np.arange(self._count).reshape(-1, *[1] * self._ndim)
+
+    def _mixed(self, states: Sequence[State]) -> State:
+        """For each sample, a random one among all the samples of `states`."""
+        joined = [Sampled(*map(np.concatenate, zip(*parts))) for parts in zip(*states)]
+        picks = self._picks(len(joined[0].value), self._count)
+        return [x.at(picks) for x in joined]
+
+    def _picks(self, limit: int, count: int = 0) -> Any:
+        """Random sample numbers below `limit`, of which the even ones stand at even places."""
+        count = count or limit
+        return (self._uniform((count,)) * (limit // 2)).astype(int) * 2 + np.arange(count) % 2
+
+    def _picked(self, pool: Any) -> Any:
+        return pool[self._picks(len(pool))]
+
+    def _uniform(self, shape: tuple[int, ...]) -> Any:
+        words = np.frombuffer(self._random.randbytes(4 * math.prod(shape)), "<u4")
+        return words.reshape(shape) / 2**32
+
+    def _values(self, dtype: DType, shape: tuple[int, ...]) -> Any:
+        if dtype == BOOL:
+            return self._uniform(shape) < 0.5
+        if is_complex(dtype):
+            return self._values(np.dtype("f8"), shape) + 1j * self._values(np.dtype("f8"), shape)
+
+        def one_of(choices: Any) -> Any:
+            return np.asarray(choices)[(self._uniform(shape) * len(choices)).astype(int)]
+
+        # The elements of one sample share a magnitude or a constant more often than not.
+        mode = (np.arange(shape[0]) % 8).reshape(-1, *[1] * (len(shape) - 1))
+        bits = 40 if is_float(dtype) else 8 * dtype.itemsize - 4 * (dtype.itemsize > 2)
+        scale = (np.arange(shape[0]) * 0.618 % 1).reshape(mode.shape)
+        exponent = np.where(mode == 3, self._uniform(shape), scale)
+        exponent = bits * (2 * exponent - 1 if is_float(dtype) else exponent)
+        spread = 2 * self._uniform(shape) - (1 if dtype.kind != "u" else 0)
+        small = one_of([0, 1, 1, 2, 3, 5, *([-1, -2, -4] if dtype.kind != "u" else [])])
+        constants = np.asarray(self._constants())
+        constant = constants[(scale * len(constants)).astype(int)]
+        near = constant * one_of([1, 1, -1, 0.5, 0.75, 2, 0, 0]) + small * one_of([0, 1])
+        values = np.select(
+            [mode % 4 == 0, mode % 4 == 2, mode == 1, mode == 7],
+            [small, near, 4 * spread, 2 * constant * spread],
+            spread * 2.0**exponent,
+        )
+        if is_float(dtype):
+            return np.where((mode == 4) & (self._uniform(shape) < 0.1), np.nan, values)
+        return semantics.convert(values, dtype)
+
+    def _constants(self) -> list[float]:
+        nodes = scalar.walk(x for stage in (*self._body, *self._maps) for x in stage.formulas)
+        numbers = {float(str(x.value)) for x in nodes if x.op == "const" and x.dtype.kind in "iuf"}
+        return sorted({1.0, *(x for x in numbers if x and math.isfinite(x))})
+
+
+def _maps_behind(tensors: Tensors) -> set[Stage]:
+    """The maps among `tensors`, and the first few behind those."""
+    found: set[Stage] = set()
+    for _ in range(_ELEMENT_DEPTH):
+        maps = {x.stage for x in tensors if isinstance(x.stage, Map)} - found
+        found |= maps
+        tensors = [x for stage in maps for x in stage.inputs]
+    return found

@@ -1,0 +1,139 @@
+"""Making a `Loop` from a Python function, and moving its body between a graph and formulas."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from topi.computes.elementwise.maps import broadcast_to
+from topi.errors import TraceError
+from topi.ir import graphs, scalar, trace
+from topi.ir.loops import Loop, Tensors, Values, core_type, placeholders
+from topi.ir.scalar import Scalar, variables
+from topi.ir.sizes import Shape
+from topi.ir.stages import Compact, Extern, MatMul, Measure
+from topi.ir.tensor import Map, Stage, Tensor
+
+# From the state and one element to the next state and what is emitted.
+Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]
+
+
+def make_loop(
+    step: Step,
+    start: Tensors,
+    elements: Tensors,
+    shape: Shape,
+    axis: int | tuple[int, ...],
+    on_scalars: bool = False,
+    **fields: Any,
+) -> Loop:
+    """The loop of `step`, which keeps the types of the state. `fields` are those of a `Loop`.
+
+    `step` gets tensors, and what it closes over is captured. With `on_scalars` it gets variables.
+    """
+    axes = (axis,) if isinstance(axis, int) else axis
+    draft = Loop(
+        shape=shape, axes=axes, start=tuple(start), elements=tuple(elements), update=(), **fields
+    )
+    if on_scalars:
+        return _of_formulas(draft, *step(variables("state", start), variables("late", elements)))
+    earlier = set(trace.current().owners)
+    types = [core_type(x, len(draft.final_shape)) for x in start]
+    given = placeholders([*types, *(core_type(x, len(shape)) for x in elements)], object())
+    update, emit = step(given[: len(start)], given[len(start) :])
+    results, inside = [*update, *emit], {x.stage for x in given}
+    outside: list[Any] = list(results)
+    for stage in graphs.walk(results, earlier.__contains__):
+        named = [] if stage in earlier else graphs.references(stage)
+        if not inside.isdisjoint(map(graphs.stage_of, named)):
+            _require_fused(stage)
+            inside.add(stage)
+            outside += named
+    captured = tuple(
+        x
+        for x in dict.fromkeys(outside)
+        if isinstance(x, Tensor) and x.stage not in inside and not _is_formula(x.stage)
+    )
+    operands = [*given, *captured]
+    closed = graphs.substitute(
+        results,
+        dict(zip(operands, placeholders([x.type for x in operands]))),
+        lambda stage: stage not in inside,
+    )
+    return draft.replace(captured=captured, update=closed[: len(start)], emit=closed[len(start) :])
+
+
+def remade(stage: Loop, step: Step, on_scalars: bool = False, **changes: Any) -> Loop:
+    """`stage` with the body of `step`, and with some other fields."""
+    fields = stage.fields | changes
+    for name in ("captured", "update", "emit"):
+        del fields[name]
+    return make_loop(step, axis=fields.pop("axes"), on_scalars=on_scalars, **fields)
+
+
+def as_graph(stage: Loop, **changes: Any) -> Loop:
+    """`stage` with a graph for its body."""
+    return remade(stage, stage.step, **changes) if stage.on_scalars else stage
+
+
+def as_formulas(stage: Loop, keep_marks: bool = True) -> Loop:
+    """`stage` with its body inlined as formulas, if that body has only maps of 0-d tensors.
+
+    With `keep_marks`, a body stays a graph if a map in it marks a registered gradient.
+    """
+    count = len(stage.start) + len(stage.elements)
+    if stage.on_scalars or any(x.ndim for x in (*stage.parameters[:count], *stage.emit)):
+        return stage
+    names = (*variables("state", stage.start), *variables("late", stage.elements))
+    values: dict[Tensor, Scalar] = dict(zip(stage.parameters, names))
+    outside = dict(zip(stage.parameters[count:], stage.captured))
+
+    def inlined(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if x.op != "read":
+            return scalar.rebuild(x, args)
+        if x.tensor in values:
+            return values[x.tensor]
+        return scalar.with_weak(outside.get(x.tensor, x.tensor).read(args, x.mode), False)
+
+    given = {x.stage for x in stage.parameters}
+    for part in stage.body:
+        if isinstance(part, Map) and not part.shape and (type(part) is Map or not keep_marks):
+            (values[part.output()],) = scalar.rewrite([part.body], inlined)
+        elif part not in given and not _is_formula(part):
+            return stage
+    results = [inlined(x.at(()), ()) for x in (*stage.update, *stage.emit)]
+    formulas = _of_formulas(stage, results[: len(stage.update)], results[len(stage.update) :])
+    return stage if stage.combine and gathers_by_operands(formulas.update) else formulas
+
+
+def gathers_by_operands(update: Values) -> bool:
+    """Whether a binop's formulas index a tensor by an operand, which no scan kernel can do."""
+    return any(x.op == "read" and x.free for x in scalar.walk(update))
+
+
+def in_full(tensors: Tensors, shape: Shape) -> tuple[Tensor, ...]:
+    """`tensors` with their leading axes broadcast to `shape`."""
+    return tuple(broadcast_to(x, (*shape, *x.shape[len(shape) :])) for x in tensors)
+
+
+def _of_formulas(stage: Loop, update: Values, emit: Values) -> Loop:
+    return stage.replace(
+        start=in_full(stage.start, stage.final_shape),
+        elements=in_full(stage.elements, stage.shape),
+        captured=(),
+        update=tuple(update),
+        emit=tuple(emit),
+    )
+
+
+def _is_formula(stage: Stage) -> bool:
+    """Whether `stage` is a map of sizes and constants alone, such as zeros or a range."""
+    return type(stage) is Map and not stage.reads
+
+
+def _require_fused(stage: Stage) -> None:
+    if isinstance(stage, Compact | Extern | Measure) and not isinstance(stage, MatMul):
+        what = "topi.compact" if isinstance(stage, Compact) else "topi.extern, as sorting does"
+        what = "a size that depends on data" if isinstance(stage, Measure) else what
+        raise TraceError(
+            f"a step or binop runs inside one kernel, so it cannot use {what}; "
+            "do that before the loop, or after it"
+        )

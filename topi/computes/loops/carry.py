@@ -1,0 +1,185 @@
+"""Calling a user's step or binop, and the operands and dtypes that every loop settles alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import (
+    as_scalar,
+    as_tensor,
+    broadcast_shapes,
+    close,
+    mapped,
+    scope,
+)
+from topi.computes.elementwise.promotion import holds
+from topi.computes.elementwise.widening import Halves
+from topi.computes.loops.bodies import Step
+from topi.computes.shapes.views import expand_dims
+from topi.errors import TraceError, TypeInferenceError, blaming
+from topi.ir import hints, scalar, sizes, trace
+from topi.ir.dtypes import FLOAT32, DType, is_float, is_half, promote
+from topi.ir.loops import Values, placeholders
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
+from topi.ir.types import TensorType
+from topi.util import trees
+
+
+def carry_dtype(dtype: DType) -> DType:
+    """What a state of `dtype` is held in between steps: float32 for a 16-bit float."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def promoted(dtype: DType, given: Scalar) -> DType:
+    """The dtype that a state of `dtype` widens to, as in NumPy, when it gets `given`."""
+    weak = given.weak and (is_float(given.dtype) or is_float(dtype) or holds(dtype, given))
+    return promote([(dtype, False), (given.dtype, weak)])[0]
+
+
+def with_loop_axes(values: Sequence[Any], loop_ndim: int | None) -> tuple[list[Tensor], Shape]:
+    """`values` as tensors that begin with the loop axes, and the shape that those broadcast to.
+
+    With no `loop_ndim` every axis is a loop axis. A 0-d tensor is the same everywhere.
+    """
+    if loop_ndim is not None and (type(loop_ndim) is not int or loop_ndim < 1):
+        raise TypeInferenceError(f"loop_ndim: expected an int from 1 up, got {loop_ndim!r}")
+    tensors = [as_tensor(x) for x in values]
+    if not tensors:
+        raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
+    if loop_ndim is None:
+        return tensors, broadcast_shapes(*(x.shape for x in tensors))
+    for x in tensors:
+        if 0 < x.ndim < loop_ndim:
+            raise TypeInferenceError(
+                f"data: expected {loop_ndim} loop axes, then any core axes, got shape {x.shape}; "
+                "an axis of length 1 broadcasts, and a step may close over a tensor"
+            )
+    tensors = [at_least(x, loop_ndim) for x in tensors]
+    return tensors, broadcast_shapes(*(x.shape[:loop_ndim] for x in tensors))
+
+
+def at_least(x: Tensor, ndim: int) -> Tensor:
+    """`x` with leading axes of length one, if it has fewer than `ndim`."""
+    return expand_dims(x, list(range(ndim - x.ndim))) if x.ndim < ndim else x
+
+
+def cast_each(values: Values, dtypes: Sequence[DType]) -> list[Any]:
+    """Each scalar or tensor in its own one of `dtypes`."""
+    return [
+        (scalar.cast if isinstance(x, Scalar) else maths.cast)(x, t) for x, t in zip(values, dtypes)
+    ]
+
+
+def first_element(x: Any) -> Scalar:
+    """An element of a tensor or a scalar, to stand for its dtype."""
+    element: Scalar = x.at((0,) * x.ndim) if isinstance(x, Tensor) else x
+    return element
+
+
+class UserStep:
+    """A user's step or binop, which is called `what`, as a function of flat states and elements.
+
+    With `on_scalars` it takes the variables of a loop and gives formulas. Otherwise it takes and
+    gives tensors. Where it `widens`, it sees the 16-bit floats that it closes over as float32.
+    """
+
+    def __init__(self, function: Step, what: str, on_scalars: bool) -> None:
+        self._function, self._what, self.on_scalars = function, what, on_scalars
+        self._traced: dict[tuple[Any, ...], tuple[Values, Values]] = {}
+        self.halves = Halves()
+
+    def __call__(
+        self, state: Values, element: Values, widens: bool = True
+    ) -> tuple[Values, Values]:
+        if not self.on_scalars:
+            with self.halves.tracing(widens):
+                update, emit = self._function(state, element)
+            with blaming(f"{self._what}'s result"):
+                update, emit = list(map(as_tensor, update)), list(map(as_tensor, emit))
+            return list(map(_as_next, update, state)), emit
+        key = widens, *((x.dtype, x.weak) for x in (*state, *element))
+        if key not in self._traced:
+            self._traced[key] = self._formulas(state, element, widens)
+        return self._traced[key]
+
+    def tried(
+        self, state: Sequence[TensorType], element: Sequence[TensorType], widens: bool
+    ) -> tuple[Values, Values, Values]:
+        """Stand-ins for a state and an element of these types, and what the function gives them."""
+        if self.on_scalars:
+            names = (*scalar.variables("state", state), *scalar.variables("late", element))
+            given: Values = [scalar.with_weak(x, t.weak) for x, t in zip(names, (*state, *element))]
+        else:
+            given = placeholders([*state, *element], object())
+        return given, *self(given[: len(state)], given[len(state) :], widens)
+
+    def _formulas(self, state: Values, element: Values, widens: bool) -> tuple[Values, Values]:
+        with scope() as depth, self.halves.tracing(widens), _explaining_scalars():
+
+            def within(x: Scalar) -> Scalar:
+                return scalar.node("var", (), x.dtype, x.var._replace(depth=depth), x.weak)
+
+            update, emit = self._function([*map(within, state)], [*map(within, element)])
+        for x in (x for x in (*update, *emit) if isinstance(x, Tensor) and x.shape):
+            raise TraceError(
+                f"{self._what}'s result: expected a scalar, got {x!r}{hints.LOOP_NDIM}"
+            )
+        results = scalar.rewrite(close([*update, *emit], depth, self._what), scalar.rebuild)
+        weak = (scalar.with_weak(x, as_scalar(given).weak) for x, given in zip(results, update))
+        return list(weak), results[len(update) :]
+
+
+@contextmanager
+def _explaining_scalars() -> Iterator[None]:
+    """Around a step or binop with no `loop_ndim`: explains why it has no methods of tensors."""
+    try:
+        yield
+    except AttributeError as error:
+        if not isinstance(error.obj, Scalar) or not hasattr(Tensor, error.name or ""):
+            raise
+        raise TraceError(f"a traced scalar has no {error.name!r}{hints.LOOP_NDIM}") from error
+
+
+def _as_next(new: Tensor, old: Tensor) -> Tensor:
+    """`new` as the next value of the state `old`."""
+    message = f"the state changes shape in a step, from {old.shape} to {new.shape}"
+    if new.ndim != old.ndim:
+        hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
+        raise TypeInferenceError(message + hint)
+    for pair in zip(old.shape, new.shape):
+        trace.require(pair[0], "==", pair[1], message.replace("{", "{{").replace("}", "}}"))
+    return new if sizes.same_shape(new.shape, old.shape) else mapped(old.shape, new.at)
+
+
+def split_step(
+    step: Callable[[Any, Any], Any], initial: Any, state: Sequence[Any], data: Any, x: Sequence[Any]
+) -> tuple[list[Any], Any]:
+    """The new state's leaves, and `y`, from `step` on leaves nested as `initial` and `data`."""
+    result = step(
+        trees.unflatten(trees.structure(initial), state), trees.unflatten(trees.structure(data), x)
+    )
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TraceError(f"step's result: expected (state, y), got {result!r}")
+    if trees.structure(result[0]) != trees.structure(initial):
+        expected, came = (trees.describe(trees.structure(x)) for x in (initial, result[0]))
+        raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
+    return trees.leaves(result[0]), result[1]
+
+
+def split_binop(
+    binop: Callable[[Any, Any], Any],
+    structure: trees.Structure,
+    early: Sequence[Any],
+    late: Sequence[Any],
+) -> list[Any]:
+    """The leaves of `binop`'s result, from operands whose leaves are nested as `structure`."""
+    if not callable(binop):
+        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
+    result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+    if trees.structure(result) != structure:
+        came = trees.describe(trees.structure(result))
+        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+    return trees.leaves(result)

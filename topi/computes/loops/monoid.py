@@ -1,0 +1,224 @@
+"""The operands of a scan or a reduction: its elements, its traced binop and their dtypes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import as_scalar, as_tensor, broadcast_to
+from topi.computes.loops import associativity
+from topi.computes.loops.algebra import Binop
+from topi.computes.loops.bodies import as_formulas, gathers_by_operands
+from topi.computes.loops.carry import (
+    UserStep,
+    carry_dtype,
+    cast_each,
+    first_element,
+    promoted,
+    split_binop,
+    with_loop_axes,
+)
+from topi.errors import NeedsTensors, TypeInferenceError, blaming
+from topi.ir import graphs, hints, scalar
+from topi.ir.dtypes import FLOAT64, DType, as_dtype, is_float
+from topi.ir.loops import Tensors, Values, plain_operation
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
+from topi.ir.types import TensorType
+from topi.util import trees
+
+_TENSOR_STATE = "its state is a tensor"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Monoid:
+    """`binop` and `elements` have the `carries`, which are no narrower than the result `dtypes`.
+
+    `elements` have the loop axes `shape` in full. `operations` has the `plain_operation` of each
+    component.
+    """
+
+    structure: trees.Structure
+    dtypes: tuple[DType, ...]
+    carries: tuple[DType, ...]
+    binop: Binop
+    operations: Sequence[str | None]
+    shape: Shape
+    elements: Tensors
+
+    @classmethod
+    def trace(
+        cls, data: Any, binop: Any, dtype: Any, initial: Any = None, loop_ndim: int | None = None
+    ) -> "Monoid":
+        """A component with no `dtype` widens until it holds what `binop` and `initial` give it."""
+        structure = trees.structure(data)
+        tensors, shape = with_loop_axes(trees.leaves(data), loop_ndim)
+        cores = [x.shape[len(shape) :] for x in tensors]
+        asked, starts = asked_dtypes(dtype, structure), spread(initial, structure, "initial")
+        dtypes = [x.dtype if wanted is None else wanted for x, wanted in zip(tensors, asked)]
+
+        def flat(early: Values, late: Values) -> tuple[Values, Values]:
+            return split_binop(binop, structure, early, late), ()
+
+        user = UserStep(flat, "binop", on_scalars=loop_ndim is None)
+        while True:
+            types = list(map(TensorType, cores, map(carry_dtype, dtypes)))
+            try:
+                operands, update, _ = user.tried(types, types, widens=True)
+                if user.on_scalars and gathers_by_operands(update):
+                    raise NeedsTensors
+            except NeedsTensors:
+                if not user.on_scalars:
+                    raise
+                user = UserStep(flat, "binop", on_scalars=False)
+                continue
+            settled = list(map(settled_dtype, dtypes, map(first_element, update), starts, asked))
+            if settled == dtypes:
+                break
+            dtypes = settled
+        operations = list(map(plain_operation, update, operands, operands[len(types) :]))
+        wide = {
+            k: operation
+            for k, operation in enumerate(operations)
+            if operation in ("add", "multiply")
+            and is_float(dtypes[k])
+            and _is_alone(k, operands, update)
+        }
+        narrow = [t.dtype for t in types]
+        carries = tuple(FLOAT64 if k in wide else x for k, x in enumerate(narrow))
+
+        def function(early: Values, late: Values) -> Values:
+            if user.on_scalars:
+                names = dict(zip(operands, (*early, *late)))
+                results = scalar.replace(
+                    [early[k] if k in wide else x for k, x in enumerate(update)], names
+                )
+            else:
+                results = user(cast_each(early, narrow), cast_each(late, narrow))[0]
+            plain = {k: _PLAIN[name](early[k], late[k]) for k, name in wide.items()}
+            return cast_each([plain.get(k, x) for k, x in enumerate(results)], carries)
+
+        traced = Binop(
+            function,
+            core_ndim=None if user.on_scalars else len(cores[0]),
+            products=tuple(k for k, name in wide.items() if name == "multiply"),
+            widened=tuple(k for k, name in wide.items() if name == "add" and narrow[k] != FLOAT64),
+        )
+        rounded = cast_each(cast_each(tensors, dtypes), carries)
+        elements = [broadcast_to(x, (*shape, *core)) for x, core in zip(rounded, cores)]
+        if not (user.on_scalars or any(cores)):
+            traced = Binop.of(as_formulas(traced.loop(elements, ())))
+        return cls(structure, tuple(dtypes), carries, traced, operations, shape, elements)
+
+    @property
+    def cores(self) -> list[Shape]:
+        """The core shape of each component."""
+        return [x.shape[len(self.shape) :] for x in self.elements]
+
+    def probed(self, associative: Any, initial: Tensors = (), in_window: bool = False) -> Binop:
+        """The binop, with the reason why it may not be regrouped if there is one.
+
+        `associative` is what its author says. Tensors are regrouped only in a window.
+        """
+        if not isinstance(associative, bool | None):
+            raise TypeInferenceError(
+                f"associative: expected True, False or None, got {associative!r}"
+            )
+        if associative is not None or all(self.operations):
+            why = "associative=False was given" * (associative is False)
+        elif self.binop.core_ndim is not None and not in_window:
+            why = _TENSOR_STATE
+        else:
+            why = associativity.counterexample(self.binop.loop(self.elements, ()), tuple(initial))
+        return attrs.evolve(self.binop, why_in_order=why)
+
+    def carried(self, values: Sequence[Any]) -> list[Tensor]:
+        """`values` rounded to the results' dtypes, and then in the carries'."""
+        return cast_each(cast_each([*map(as_tensor, values)], self.dtypes), self.carries)
+
+    def identity(self, identity: Any, shape: Shape) -> list[Tensor]:
+        """`identity` is a value, a tuple, or a function of each component's dtype."""
+        values = per_component(identity, self.structure, self.dtypes, "identity")
+        for value, core in zip(values, self.cores):
+            if value is None or isinstance(value, str) or as_tensor(value).ndim > len(core):
+                expected = f"a number or a tensor of the core shape {core}" if core else "a scalar"
+                hint = "" if core or value is None or isinstance(value, str) else hints.LOOP_NDIM
+                raise TypeInferenceError(f"identity: expected {expected}, got {value!r}{hint}")
+        with blaming("identity"):
+            return self._broadcast(self.carried(values), shape)
+
+    def initial(self, initial: Any, shape: Shape) -> list[Tensor]:
+        """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
+        given = map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
+        values = [maths.cast(x, t) if x.type.weak else x for x, t in zip(given, self.dtypes)]
+        with blaming("initial"):
+            return self._broadcast(cast_each(values, self.carries), shape)
+
+    def _broadcast(self, values: Tensors, shape: Shape) -> list[Tensor]:
+        return [broadcast_to(x, (*shape, *core)) for x, core in zip(values, self.cores)]
+
+
+_PLAIN: dict[Any, Callable[[Any, Any], Any]] = {"add": maths.add, "multiply": maths.multiply}
+
+
+def _is_alone(k: int, operands: Values, update: Values) -> bool:
+    """Whether no other component of a binop reads the operands of component `k`."""
+    own, others = operands[k :: len(update)], [x for j, x in enumerate(update) if j != k]
+    if isinstance(own[0], Scalar):
+        return all(x.free.isdisjoint(update[k].free) for x in others)
+    return {x.stage for x in own}.isdisjoint(graphs.walk(others))
+
+
+def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
+    """One value per component, from a matching tuple or from a single value for all."""
+    count = len(trees.leaves(structure))
+    if trees.structure(value) is None or (structure is None and what == "initial"):
+        return [value] * count
+    if trees.structure(value) != structure:
+        came = trees.describe(trees.structure(value))
+        raise TypeInferenceError(f"{what}: expected {trees.describe(structure)}, got {came}")
+    return trees.leaves(value)
+
+
+def per_component(
+    given: Any, structure: trees.Structure, dtypes: Sequence[DType], what: str
+) -> list[Any]:
+    """`spread`, with each function called on its component's dtype."""
+    return [
+        spread(value(dtypes[k]), structure, what)[k] if callable(value) else value
+        for k, value in enumerate(spread(given, structure, what))
+    ]
+
+
+def asked_dtypes(dtype: Any, structure: trees.Structure) -> list[DType | None]:
+    """The dtype that the caller wants for each component, if any."""
+    return [
+        None if wanted is None or str(wanted) == "" else as_dtype(wanted)
+        for wanted in spread(dtype, structure, "dtype")
+    ]
+
+
+def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
+    """The dtype of a component after one `binop`. If one was `asked` for, it stays."""
+    given = [("binop gives", result)]
+    if initial is not None and not callable(initial):
+        start = as_tensor(initial)
+        value = start.at((0,) * start.ndim)
+        # A whole Python float loses nothing, and nor does an infinity that is only ever compared.
+        if value.weak and value.op == "const" and is_float(value.dtype) and not is_float(dtype):
+            compared = np.isinf(value.value) and result.op in ("maximum", "minimum", "where")
+            whole = float(value.value).is_integer() and abs(value.value) < 2**63
+            value = as_scalar(0 if compared else int(value.value)) if compared or whole else value
+        given += [("initial is", value)]
+    for cause, value in given:
+        if asked is not None and is_float(value.dtype) and not is_float(asked):
+            raise TypeInferenceError(
+                f"dtype: {asked} was asked for, but {cause} {value.dtype}, whose fractions it "
+                "would lose; ask for a float dtype, or round with topi.cast"
+            )
+        keeps = asked is not None or value.dtype == carry_dtype(dtype)
+        dtype = dtype if keeps else promoted(dtype, value)
+    return dtype

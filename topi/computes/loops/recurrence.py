@@ -1,0 +1,161 @@
+"""`recur`: a loop whose step is any function of a state and an element."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes, broadcast_to
+from topi.computes.elementwise.promotion import convert
+from topi.computes.loops import modifiers
+from topi.computes.loops.bodies import as_formulas, make_loop
+from topi.computes.loops.carry import (
+    UserStep,
+    at_least,
+    carry_dtype,
+    cast_each,
+    first_element,
+    promoted,
+    split_step,
+    with_loop_axes,
+)
+from topi.computes.loops.paired import on_parts
+from topi.computes.shapes.views import without
+from topi.errors import NeedsTensors, TypeInferenceError, blaming
+from topi.ir import hints, sizes
+from topi.ir.dtypes import BOOL, DType, promote
+from topi.ir.loops import Tensors, Values, core_type
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
+from topi.ir.types import TensorType, as_axis
+from topi.util import trees
+
+
+@on_parts
+def recur(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    initial: Any,
+    data: Any,
+    axis: int = -1,
+    reverse: bool = False,
+    *,
+    loop_ndim: int | None = None,
+    by: Any = None,
+) -> tuple[Any, Any]:
+    """Run `state, y = step(state, x)` strictly in order along `axis`, and give `(final, ys)`.
+
+    The state, `x` and `y` are each a value or a tuple, and a None in `y` stays None. The tensors of
+    `data` broadcast together, and those of `initial` against the shape without the axis. The state
+    starts in the dtypes of `initial`, and widens until `step` keeps it, as in a NumPy loop. A
+    Python number there takes the dtype that `step` gives it, as does a function of that dtype, such
+    as `topi.lowest`. Within `step`, 16-bit floats are widened to float32.
+
+    With `loop_ndim`, only the first `loop_ndim` axes of `data` broadcast, and `axis` counts among
+    them. The rest are core axes, which go whole to `step`. `initial` and `final` have the loop axes
+    without `axis`, and then the core axes of the state.
+
+    With the keys `by`, as in `scanop`, the elements of each key are a series of their own from
+    `initial`, and `final` is None.
+    """
+    given, ys = trees.leaves(initial), None
+    if not given or not trees.leaves(data):
+        raise TypeInferenceError("recur needs at least one tensor of data and one value of state")
+    with _or_core_axes(loop_ndim):
+        elements, shape = with_loop_axes(trees.leaves(data), loop_ndim)
+    axis, ndim = as_axis(axis, len(shape)), len(shape)
+    blank = False if all(x.dtype == BOOL for x in elements) else 0
+    start = [as_tensor(blank if callable(x) else x) for x in given]
+    with _or_core_axes(loop_ndim), blaming("initial"):
+        rest = _series_shape(without(shape, [axis]), start, loop_ndim)
+    shape = (*rest[:axis], shape[axis], *rest[axis:])
+
+    def flat_step(state: Values, element: Values) -> tuple[Values, Values]:
+        nonlocal ys
+        update, ys = split_step(step, initial, state, data, element)
+        return update, trees.present(ys)
+
+    element_types = [core_type(x, ndim) for x in elements]
+    try:
+        user = UserStep(flat_step, "step", on_scalars=loop_ndim is None)
+        types, emitted = _settled(user, start, element_types, ndim - 1)
+    except NeedsTensors:
+        user = UserStep(flat_step, "step", on_scalars=False)
+        types, emitted = _settled(user, start, element_types, ndim - 1)
+
+    def settled_step(state: Values, element: Values) -> tuple[Values, Values]:
+        update, emit = user(state, element, widens=user.halves.seen)
+        return cast_each(update, [x.dtype for x in state]), cast_each(emit, emitted)
+
+    dtypes = [t.dtype for t in types]
+    start = [_as_start(x(t) if callable(x) else own, t) for x, own, t in zip(given, start, dtypes)]
+    elements = cast_each(elements, [carry_dtype(x.dtype) for x in elements])
+    thin = not user.on_scalars and by is None
+    stage = make_loop(
+        settled_step,
+        *(_fitted(start, rest, thin), _fitted(elements, shape, thin), shape, axis, user.on_scalars),
+        reverse=bool(reverse),
+        keys=None if by is None else broadcast_to(modifiers.keys(by, shape, axis), shape),
+    )
+    outputs = as_formulas(stage).outputs
+    finals = cast_each(outputs[len(emitted) :], dtypes)
+    final = trees.unflatten(trees.structure(initial), finals) if finals else None
+    return final, trees.refilled(ys, outputs)
+
+
+def _series_shape(rest: Shape, start: Tensors, loop_ndim: int | None) -> Shape:
+    """The loop axes without the one that is walked, broadcast with those of the first state."""
+    for x in start if loop_ndim is None else ():
+        if x.ndim > len(rest):
+            raise TypeInferenceError(f"expected a shape that broadcasts to {rest}, got {x.shape}")
+    try:
+        return broadcast_shapes(rest, *(x.shape[: len(rest)] for x in start))
+    except TypeInferenceError as error:
+        raise TypeInferenceError(f"its loop axes come first: {error}") from None
+
+
+def _settled(
+    user: UserStep, start: Tensors, elements: Sequence[TensorType], final_ndim: int
+) -> tuple[list[TensorType], list[DType]]:
+    """The types that the state widens to until a step leaves them alone, and the dtypes of `y`."""
+
+    def widened(old: TensorType, new: Any) -> TensorType:
+        element = first_element(new)
+        if not old.weak:
+            return TensorType(old.shape, promoted(old.dtype, element))
+        dtype, weak = promote([(old.dtype, True), (element.dtype, element.weak)])
+        return TensorType((), dtype, weak=weak)
+
+    types = [x.type if x.type.weak else core_type(x, final_ndim) for x in start]
+    while True:
+        _, update, emit = user.tried(types, elements, widens=False)
+        wider = list(map(widened, types, update))
+        if [(t.dtype, t.weak) for t in wider] == [(t.dtype, t.weak) for t in types]:
+            return types, [y.dtype for y in emit]
+        types = wider
+
+
+def _as_start(value: Any, dtype: DType) -> Tensor:
+    """`value` as `dtype`, and then as it is carried. A Python int that does not fit is refused."""
+    x = as_tensor(value)
+    x = apply(lambda v: convert(v, dtype), [x]) if x.type.weak else maths.cast(x, dtype)
+    return maths.cast(x, carry_dtype(dtype))  # type: ignore[no-any-return]
+
+
+def _fitted(tensors: Tensors, shape: Shape, thin: bool) -> list[Tensor]:
+    """`tensors` with the loop axes `shape`. If they may stay `thin`, an axis of length 1 does."""
+
+    def fitted(x: Tensor) -> Tensor:
+        x = at_least(x, len(shape)) if thin else x
+        own = [1 if sizes.same(n, 1) else whole for n, whole in zip(x.shape, shape)]
+        return broadcast_to(x, (*(own if thin else shape), *x.shape[len(shape) :]))
+
+    return list(map(fitted, tensors))
+
+
+@contextmanager
+def _or_core_axes(loop_ndim: int | None) -> Iterator[None]:
+    """Around a broadcast of operands. Axes that do not fit may have been meant as core axes."""
+    try:
+        yield
+    except TypeInferenceError as error:
+        raise TypeInferenceError(f"{error}{hints.LOOP_NDIM * (loop_ndim is None)}") from None

@@ -1,0 +1,207 @@
+"""`reduce`, and NumPy's reductions on it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import as_tensor, mapped
+from topi.computes.loops import modifiers
+from topi.computes.loops.monoid import Monoid
+from topi.computes.loops.paired import on_parts
+from topi.computes.shapes.along import flattened, replaced
+from topi.computes.shapes.views import expand_dims, without
+from topi.errors import TypeInferenceError
+from topi.ir import dtypes, ranges, scalar, sizes, trace
+from topi.ir.dtypes import FLOAT64, INT64, UINT64, DType, as_dtype, is_float
+from topi.ir.loops import Loop
+from topi.ir.tensor import Tensor
+from topi.ir.types import as_axes, as_axis
+from topi.util import trees
+
+Axis: TypeAlias = int | Sequence[int] | None
+
+
+@on_parts
+def reduce(
+    data: Any,
+    binop: Callable[[Any, Any], Any],
+    identity: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    loop_ndim: int | None = None,
+    by: Any = None,
+    num_groups: Any = None,
+    associative: bool | None = None,
+) -> Any:
+    """Combine `data` (a tensor or a tuple) over `axis`: one, several, or None for all.
+
+    `binop`, `identity`, `dtype`, `loop_ndim` and `associative` are as in `scanop`, and elements
+    meet in row-major order. With `identity=None`, an empty axis is an error.
+
+    With the keys `by`, as in `scanop`, the one `axis` stays, with a total for each key from 0 up to
+    `num_groups`. An empty group gets the identity. A negative key drops its element, and one that
+    is too large raises `BoundsError`.
+    """
+    monoid = Monoid.trace(data, binop, dtype, None, loop_ndim)
+    shape, elements, keys = monoid.shape, monoid.elements, None
+    if by is not None or num_groups is not None:
+        if identity is None and by is not None:
+            raise TypeInferenceError("identity: with by= one is needed, as a group may be empty")
+        along, keys, count = modifiers.of_reduction(shape, axis, keepdims, by, num_groups)
+        if along is None:
+            elements, shape = flattened(elements, len(shape)), keys.shape
+        axes, keepdims = (along or 0,), False
+        start = monoid.identity(identity, replaced(shape, along or 0, count))
+    else:
+        axes = tuple(sorted(as_axes(axis, len(shape))))
+        for k in axes if identity is None else ():
+            message = f"axis {k} is empty, and this reduction has no identity"
+            trace.require(1, "<=", shape[k], message)
+        start = monoid.identity(0 if identity is None else identity, without(shape, axes))
+    options: dict[str, Any] = {"keys": keys, "running": False, "dtypes": monoid.dtypes}
+    results = monoid.probed(associative).loop(elements, axes, start, **options).outputs
+    return trees.unflatten(
+        monoid.structure, (expand_dims(x, axes) if keepdims else x for x in results)
+    )
+
+
+def _accumulator(x: Any, dtype: Any) -> Any:
+    own = as_tensor(x).dtype
+    if dtype is not None or is_float(own):
+        return dtype
+    return UINT64 if own.kind == "u" else INT64
+
+
+def sum(
+    x: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
+    num_groups: Any = None,
+) -> Any:
+    """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
+    return reduce(
+        as_tensor(x),
+        maths.add,
+        0,
+        axis,
+        _accumulator(x, dtype),
+        keepdims,
+        by=by,
+        num_groups=num_groups,
+    )
+
+
+def prod(
+    x: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
+    num_groups: Any = None,
+) -> Any:
+    """The product, with the dtypes of `sum`."""
+    return reduce(
+        as_tensor(x),
+        maths.multiply,
+        1,
+        axis,
+        _accumulator(x, dtype),
+        keepdims,
+        by=by,
+        num_groups=num_groups,
+    )
+
+
+def max(
+    x: Any, axis: Axis = None, keepdims: bool = False, *, by: Any = None, num_groups: Any = None
+) -> Any:
+    """The greatest element, or NaN if there is one.
+
+    An empty axis is an error, and an empty group gets the dtype's lowest value.
+    """
+    empty = None if by is None else dtypes.lowest
+    return reduce(
+        as_tensor(x), maths.maximum, empty, axis, None, keepdims, by=by, num_groups=num_groups
+    )
+
+
+def min(
+    x: Any, axis: Axis = None, keepdims: bool = False, *, by: Any = None, num_groups: Any = None
+) -> Any:
+    """The least element, or NaN if there is one.
+
+    An empty axis is an error, and an empty group gets the dtype's highest value.
+    """
+    empty = None if by is None else dtypes.highest
+    return reduce(
+        as_tensor(x), maths.minimum, empty, axis, None, keepdims, by=by, num_groups=num_groups
+    )
+
+
+def mean(
+    x: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
+    num_groups: Any = None,
+) -> Any:
+    """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
+    tensor = as_tensor(x)
+    default = tensor.dtype if is_float(tensor.dtype) else FLOAT64
+    wide = dtypes.doubled(default)
+    if by is None and num_groups is None:
+        count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
+        total = _unrounded_sum(tensor, axis, wide, keepdims)
+    else:
+        keyed = {"by": by, "num_groups": num_groups}
+        total, count = reduce((tensor, 1), _add_pairs, 0, axis, (wide, INT64), keepdims, **keyed)
+    result = total / count
+    return maths.cast(result, default if dtype is None else as_dtype(dtype))
+
+
+def _unrounded_sum(x: Tensor, axis: Axis, wide: DType, keepdims: bool) -> Any:
+    """The sum in the dtype `wide`. A sum of narrower floats shows the float64 that it carries."""
+    stage = sum(x, axis).stage if is_float(x.dtype) else None
+    if not isinstance(stage, Loop) or not stage.combine:
+        return sum(x, axis, wide, keepdims)
+    total = stage.replace(combine=attrs.evolve(stage.combine, dtypes=(wide,))).output()
+    return expand_dims(total, stage.axes) if keepdims else total
+
+
+def _add_pairs(early: Any, late: Any) -> Any:
+    return early[0] + late[0], early[1] + late[1]
+
+
+def _arg_extreme(x: Any, axis: int | None, keepdims: bool, beats: Callable[..., Any]) -> Any:
+    tensor: Tensor = as_tensor(x)
+    shape = tensor.shape
+    along = None if axis is None else as_axis(axis, tensor.ndim)
+    positions = mapped(
+        shape, lambda at: scalar.of_size(ranges.ravel(at, shape) if along is None else at[along])
+    )
+
+    def first_best(early: Any, late: Any) -> Any:
+        keep = beats(early[0], late[0]) | maths.isnan(early[0])
+        return maths.where(keep, early[0], late[0]), maths.where(keep, early[1], late[1])
+
+    return reduce((tensor, positions), first_best, None, along, None, keepdims, associative=True)[1]
+
+
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The int64 position of the first greatest element, or of the first NaN."""
+    return _arg_extreme(x, axis, keepdims, maths.greater_equal)
+
+
+def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The int64 position of the first least element, or of the first NaN."""
+    return _arg_extreme(x, axis, keepdims, maths.less_equal)

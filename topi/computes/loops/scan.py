@@ -1,0 +1,181 @@
+"""`scanop`, the one core of every scan, and the generic computes on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
+from topi.computes.loops import modifiers
+from topi.computes.loops.carry import cast_each
+from topi.computes.loops.exact import narrow_integers
+from topi.computes.loops.monoid import Monoid
+from topi.computes.loops.paired import on_parts
+from topi.computes.shapes import along
+from topi.computes.shapes.along import flattened
+from topi.computes.shapes.join import concatenate
+from topi.computes.shapes.views import expand_dims, without
+from topi.errors import TypeInferenceError
+from topi.ir import sizes
+from topi.ir.dtypes import BOOL, INT64
+from topi.ir.tensor import Tensor
+from topi.ir.types import as_axis
+from topi.util import trees
+
+
+@on_parts
+def scanop(
+    data: Any,
+    binop: Callable[[Any, Any], Any],
+    identity: Any,
+    axis: int | None = None,
+    dtype: Any = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    include_initial: bool = False,
+    initial: Any = None,
+    reset: Any = None,
+    return_final: bool = False,
+    loop_ndim: int | None = None,
+    by: Any = None,
+    window: Any = None,
+    associative: bool | None = None,
+    checked: bool = False,
+) -> Any:
+    """The running `binop` of `data` along `axis`, or along the flattened data.
+
+    Args:
+        data: A tensor, or a tuple of tensors that broadcast together.
+        binop: `binop(early, late)` need not commute. It gets what was scanned first on the left,
+            also under `reverse`. If it is not associative, it runs in order.
+        identity: A value, a tuple, or a function of the result's dtype.
+        dtype: The result's dtype, or a tuple of them. By default the data's, widened as in a NumPy
+            loop until it holds what `binop` and `initial` give it.
+        exclusive: Leave each element out of its own result. The first is `initial` or `identity`.
+        include_initial: Give n + 1 results, from `initial` or `identity` to the total.
+        initial: A carry-in, which broadcasts to the shape without the axis.
+        reset: A bool tensor. Where it is true, the scan restarts before that element.
+        return_final: Give `(scan, final)`; `final` is the total, `initial` included.
+        loop_ndim: Only the first `loop_ndim` axes broadcast, and `axis` counts among them. The rest
+            go whole to `binop`, and `identity` may have their shape.
+        by: Integer or bool keys, 1-D along the axis or broadcast to the data. The elements of
+            each key are a series of their own, from `initial` if there is one.
+        window: Each result takes in only this many elements, of its own key, up to its own or, if
+            `exclusive`, before it. An integer tensor, shaped as `by` is, has each element's length.
+        associative: True vouches that `binop` may be regrouped, and False runs it in order. By
+            default it is tested on sample values when it is traced.
+        checked: With no `dtype`, integers of under 64 bits are combined in 64 bits, and a result
+            that does not fit raises `RangeError`.
+    """
+    modifiers.refuse(
+        by, window, initial=initial, include_initial=include_initial, final=return_final
+    )
+    monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
+    narrow = narrow_integers(monoid, binop, dtype) if checked else None
+    if narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window))):
+        wide = scanop(
+            *(data, narrow.binop, narrow.identity(identity), axis, narrow.wide, exclusive, reverse),
+            include_initial=include_initial,
+            initial=initial,
+            reset=reset,
+            return_final=return_final,
+            loop_ndim=loop_ndim,
+            by=by,
+            window=window,
+            associative=associative,
+        )
+        return tuple(map(narrow.fitted, wide)) if return_final else narrow.fitted(wide)
+    count, flags = len(monoid.dtypes), _flags(reset, loop_ndim)
+    shape = broadcast_shapes(monoid.shape, *(x.shape for x in flags))
+    elements = [
+        broadcast_to(x, (*shape, *core))
+        for x, core in zip((*monoid.elements, *flags), (*monoid.cores, ()))
+    ]
+    keys, length = modifiers.of_scan(shape, axis, by, window)
+    if axis is None:
+        elements, shape = flattened(elements, len(shape)), (sizes.product(shape),)
+    axis = as_axis(axis or 0, len(shape))
+    rest = without(shape, [axis])
+    neutral = monoid.identity(identity, rest)
+    start = neutral if initial is None else monoid.initial(initial, rest)
+    traced = monoid.probed(associative, () if initial is None else start, window is not None)
+    outputs = (
+        (traced.segmented() if flags else traced)
+        .loop(
+            *(elements, axis, [*start, *(broadcast_to(False, rest) for _ in flags)]),
+            reverse=bool(reverse),
+            keys=keys,
+            window=length,
+            dtypes=(*monoid.dtypes, *(x.dtype for x in flags)),
+            seeded=initial is not None,
+            exclusive=bool(exclusive),
+            checked=narrow.components if narrow else (),
+        )
+        .outputs
+    )
+    scans, finals = list(outputs[:count]), outputs[len(elements) :][:count]
+    if flags and exclusive:
+        restarts = [expand_dims(x, axis) for x in cast_each(neutral, monoid.dtypes)]
+        scans = along.choose(elements[-1], restarts, scans)
+    for k, result_dtype in enumerate(monoid.dtypes if include_initial else ()):
+        edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
+        at_end = bool(exclusive) != bool(reverse)
+        scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
+    result = trees.unflatten(monoid.structure, scans)
+    return (result, trees.unflatten(monoid.structure, finals)) if return_final else result
+
+
+def _flags(reset: Any, loop_ndim: int | None) -> list[Tensor]:
+    """`reset` as a list of at most one tensor."""
+    flags = [] if reset is None else [as_tensor(reset)]
+    for x in flags:
+        if x.dtype != BOOL:
+            raise TypeInferenceError(f"reset: expected a bool tensor, got {x.dtype}")
+        if x.ndim > (loop_ndim or x.ndim):
+            raise TypeInferenceError(f"reset: expected bools with the loop axes, got {x.type}")
+    return flags
+
+
+def counting_dtype(dtype: Any) -> Any:
+    """The default result dtype of `cumsum` and `cumprod`: the input's, but int64 for bool."""
+    return INT64 if dtype == BOOL else dtype
+
+
+def _counted(x: Any) -> Any:
+    tensor = as_tensor(x)
+    return maths.cast(tensor, counting_dtype(tensor.dtype))
+
+
+def _arithmetic_scan(
+    name: str, binop: Callable[..., Any], identity: int, checked: bool
+) -> Callable[..., Any]:
+    def scan(
+        data: Any,
+        axis: int | None = None,
+        dtype: Any = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+        **options: Any,
+    ) -> Any:
+        if dtype is None or str(dtype) == "":
+            data = trees.map_leaves(_counted, data)
+        options = {"checked": checked} | options
+        return scanop(data, each, identity, axis, dtype, exclusive, reverse, **options)
+
+    def each(early: Any, late: Any) -> Any:
+        results = map(binop, trees.leaves(early), trees.leaves(late))
+        return trees.unflatten(trees.structure(early), results)
+
+    scan.__name__ = scan.__qualname__ = name
+    narrow = (
+        "raise `RangeError` where they would wrap, unless" if checked else "wrap, whether or not"
+    )
+    scan.__doc__ = (
+        f"`scanop` under `{binop.__name__}`, of a tensor or a tuple. Bool gives int64.\n\n"
+        f"Narrow integers {narrow} `dtype` is given."
+    )
+    return scan
+
+
+cumsum = _arithmetic_scan("cumsum", maths.add, 0, checked=True)
+cumprod = _arithmetic_scan("cumprod", maths.multiply, 1, checked=False)

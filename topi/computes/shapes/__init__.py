@@ -1,0 +1,1 @@
+"""Stages that only move elements: views, gathers, borders and joins."""

@@ -1,0 +1,97 @@
+"""Moving elements along one axis. An index has the leading axes, and the rest go along whole."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import broadcast_read, mapped
+from topi.computes.shapes.views import expand_dims, reshape
+from topi.errors import BoundsError, OpdefError
+from topi.ir import ranges, scalar, sizes
+from topi.ir.scalar import ReadMode, Scalar
+from topi.ir.sizes import Dim, Shape
+from topi.ir.stages import Failure
+from topi.ir.tensor import Map, Tensor
+
+
+def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
+    """`items` with `new` in place of the one at `axis`."""
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def inserted(items: Sequence[Any], axis: int, new: Any) -> tuple[Any, ...]:
+    """`items` with `new` before the one at `axis`."""
+    return (*items[:axis], new, *items[axis:])
+
+
+def line(ndim: int, axis: int, length: Dim, element: Callable[[Dim], Scalar]) -> Tensor:
+    """The tensor of `element(position)` that has this `length` on `axis`, and 1 on the others."""
+    return mapped(replaced([1] * ndim, axis, length), lambda at: element(at[axis]))
+
+
+def positions(ndim: int, axis: int, length: Dim) -> Tensor:
+    """The `line` that counts from 0."""
+    return line(ndim, axis, length, scalar.of_size)
+
+
+def part(x: Tensor, axis: int, first: Dim, length: Dim, mode: ReadMode = "padded") -> Tensor:
+    """`length` elements of `x` from `first` on, with zeros where it has none."""
+    shape = replaced(x.shape, axis, length)
+    return mapped(shape, lambda at: x.at(replaced(at, axis, first + at[axis]), mode))
+
+
+def gather(x: Tensor, index: Tensor, axis: int, mode: ReadMode = "unchecked") -> Tensor:
+    """The elements of `x` at `index` along `axis`. On the other axes `index` broadcasts."""
+
+    def element(at: Shape) -> Scalar:
+        chosen = broadcast_read(index, at[: index.ndim])
+        return x.read(replaced([*map(scalar.of_size, at)], axis, chosen), mode)
+
+    return mapped(replaced(x.shape, axis, index.shape[axis]), element)
+
+
+def choose(mask: Tensor, yes: Sequence[Tensor], no: Sequence[Tensor]) -> list[Tensor]:
+    """`where` of each pair."""
+    return [maths.where(trailing(mask, a.ndim), a, b) for a, b in zip(yes, no)]
+
+
+def flattened(tensors: Sequence[Tensor], ndim: int) -> list[Tensor]:
+    """`tensors` with their first `ndim` axes merged into one."""
+    return [reshape(x, (sizes.product(x.shape[:ndim]), *x.shape[ndim:])) for x in tensors]
+
+
+def trailing(x: Tensor, ndim: int) -> Tensor:
+    """`x` with axes of length one at its end, up to `ndim`."""
+    return expand_dims(x, [*range(x.ndim, ndim)]) if x.ndim < ndim else x
+
+
+def unbroadcast(x: Tensor, axis: int | None = None) -> Tensor:
+    """`x` with a length of one on each axis, other than `axis`, along which it plainly repeats."""
+    if type(x.stage) is not Map:
+        return x
+    body, atoms = x.stage.body, ranges.extents_of(x.shape)
+    kept = (k == axis or atom in body.free for k, atom in enumerate(atoms))
+    return Map.of(tuple(n if keep else 1 for n, keep in zip(x.shape, kept)), body).output()
+
+
+def provided(
+    condition: Tensor, value: Tensor, message: str, error: type[OpdefError] = BoundsError
+) -> Tensor:
+    """`value`. Reading an element of it where `condition` fails raises `error(message)`."""
+    failure = Failure.of((1,), scalar.ZERO, message, error).output()
+
+    def element(at: Shape) -> Scalar:
+        index = scalar.cast(~broadcast_read(condition, at), scalar.ZERO.dtype)
+        zero = scalar.cast(failure.read((index,), "checked"), value.dtype)
+        return scalar.make("subtract", value.at(at), zero)
+
+    return mapped(value.shape, element)
+
+
+def bit_length(n: Dim) -> Dim:
+    """The bits of a size. Past 2^32 it may be too many."""
+    if isinstance(n, int):
+        return n.bit_length()
+    steps = [*((k, 1) for k in range(32)), (32, 30)]
+    terms = (bits * sizes.extremum("min", sizes.floordiv(n, 1 << k), 1) for k, bits in steps)
+    return sizes.extremum("max", sizes.total(terms), 0)  # One factor, where the sum has many.

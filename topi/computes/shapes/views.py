@@ -1,0 +1,284 @@
+"""Slices, reshapes, transposes and gathers: maps that fuse into index arithmetic."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import (
+    as_scalar,
+    as_tensor,
+    broadcast_read,
+    broadcast_shapes,
+    checked_shape,
+    mapped,
+)
+from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
+from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.dtypes import INT64, UINT64, is_integer
+from topi.ir.scalar import Scalar
+from topi.ir.sizes import Dim, Shape, Size
+from topi.ir.tensor import Map, Tensor
+from topi.ir.types import as_axes, as_axis
+
+
+def is_listed(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def listed(value: Any) -> list[Any]:
+    """The items of `value`, or itself as the only one."""
+    return list(value) if is_listed(value) else [value]
+
+
+def reshape(x: Any, shape: Any) -> Tensor:
+    """The elements of `x`, row-major, in `shape`. One size may be -1."""
+    tensor = as_tensor(x)
+    asked = listed(shape)
+    holes = [k for k, n in enumerate(asked) if isinstance(n, int | np.integer) and n == -1]
+    if len(holes) > 1:
+        raise TypeInferenceError(f"shape: expected at most one -1, got {tuple(asked)}")
+    dims = list(checked_shape(1 if k in holes else n for k, n in enumerate(asked)))
+    goal = str(tuple(asked)).replace("{", "{{").replace("}", "}}")
+    if holes:
+        known = sizes.product(dims)
+        trace.require(1, "<=", known, f"the -1 in {goal} is ambiguous beside a size of 0")
+        dims[holes[0]] = sizes.floordiv(tensor.size, known)
+    new = tuple(dims)
+    trace.require(tensor.size, "==", sizes.product(new), f"cannot reshape {{}} elements to {goal}")
+    if sizes.same_shape(new, tensor.shape):
+        return tensor
+    extents = ranges.extents_of(new)
+    return mapped(
+        new, lambda at: tensor.at(ranges.unravel(ranges.ravel(at, new), tensor.shape, extents))
+    )
+
+
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """`x` with its axes in the order `axes`, or reversed."""
+    tensor = as_tensor(x)
+    order = as_axes(None, tensor.ndim)[::-1] if axes is None else as_axes(axes, tensor.ndim)
+    if len(order) != tensor.ndim:
+        raise AxisError(f"axes: expected an order of {tensor.ndim} axes, got {axes}")
+    if order == tuple(sorted(order)):
+        return tensor
+    return mapped(
+        tuple(tensor.shape[k] for k in order),
+        lambda at: tensor.at(tuple(at[order.index(k)] for k in range(tensor.ndim))),
+    )
+
+
+def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """`x` with the axes `source` at the positions `destination`, and the others in their order."""
+    tensor = as_tensor(x)
+    moved, places = as_axes(source, tensor.ndim), as_axes(destination, tensor.ndim)
+    if len(moved) != len(places):
+        raise AxisError(f"destination: expected as many axes as source {source}, got {destination}")
+    rest = (k for k in range(tensor.ndim) if k not in moved)
+    order = [moved[places.index(k)] if k in places else next(rest) for k in range(tensor.ndim)]
+    return transpose(tensor, order)
+
+
+def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
+    """`x` with axes of length one at the positions `axis` of the result."""
+    tensor = as_tensor(x)
+    ndim = tensor.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    new = as_axes(axis, ndim)
+    rest = iter(tensor.shape)
+    shape = tuple(1 if k in new else next(rest) for k in range(ndim))
+    return mapped(shape, lambda at: tensor.at(without(at, new)))
+
+
+def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
+    """`x` without the axes `axis`, which have length one, or without all that have."""
+    tensor = as_tensor(x)
+    axes = as_axes(axis, tensor.ndim)
+    if axis is None:
+        axes = tuple(k for k in axes if sizes.same(tensor.shape[k], 1))
+        for n in without(tensor.shape, axes):
+            trace.require(n, "!=", 1, "a size that is only 1 at run time needs an explicit axis")
+    for k in axes:
+        trace.require(tensor.shape[k], "==", 1, f"cannot squeeze axis {k}, of length {{}}")
+
+    def element(at: Shape) -> Scalar:
+        rest = iter(at)
+        return tensor.at(tuple(0 if k in axes else next(rest) for k in range(tensor.ndim)))
+
+    return mapped(without(tensor.shape, axes), element)
+
+
+def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
+    """`x` reversed along `axis`, or along every axis."""
+    tensor = as_tensor(x)
+    axes, shape = as_axes(axis, tensor.ndim), tensor.shape
+    return mapped(
+        shape,
+        lambda at: tensor.at(tuple(shape[k] - 1 - i if k in axes else i for k, i in enumerate(at))),
+    )
+
+
+def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
+    """`x` moved on by `shift` places along `axis`, or as if flat. What leaves one end comes round.
+
+    Several shifts and axes pair up, as in NumPy.
+    """
+    tensor = as_tensor(x)
+    if axis is None:
+        return reshape(roll(reshape(tensor, tensor.size), shift, 0), tensor.shape)
+    shifts, axes = listed(shift), listed(axis)
+    if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
+        raise AxisError(f"axis: expected one for each of the shifts {shift}, got {axis}")
+    for by, along in (zip if len(shifts) == len(axes) else itertools.product)(shifts, axes):
+        if not isinstance(by, int | np.integer | Size):
+            raise TypeInferenceError(f"shift: expected an int or a size, got {by!r}")
+        by = by if isinstance(by, Size) else int(by)
+        tensor = _rolled(tensor, by, as_axis(along, tensor.ndim))
+    return tensor
+
+
+def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
+    """Two shifted reads, and no remainder of an index, so that the gradient needs no scatter."""
+    n = x.shape[axis]
+    by = shift % ranges.maximum(n, 1)
+
+    def element(at: Shape) -> Scalar:
+        i = at[axis] - by
+        same, wrapped = (x.at((*at[:axis], j, *at[axis + 1 :]), "padded") for j in (i, i + n))
+        return scalar.make("where", scalar.at_least_zero(i), same, wrapped)
+
+    return mapped(x.shape, element)
+
+
+def without(dims: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(n for k, n in enumerate(dims) if k not in axes)
+
+
+def index(x: Tensor, key: Any) -> Any:
+    """`x[key]`: a scalar if `key` is one scalar per axis, else a tensor as in NumPy."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    if len(items) == x.ndim and all(map(_is_scalar, items)):
+        return x.read(tuple(map(_position, items, x.shape)), "checked")
+    used = sum(item is not None and item is not ... for item in items)
+    if used > x.ndim or sum(item is ... for item in items) > 1:
+        raise AxisError(f"expected at most {x.ndim} indices and one `...`, got {len(items)}")
+    if any(isinstance(item, Scalar) and item.free for item in items):
+        raise TraceError(f"expected one scalar index for each of {x.ndim} axes, got {key!r}")
+    at = next((k for k, item in enumerate(items) if item is ...), len(items))
+    items[at:at] = [slice(None)] * (x.ndim - used)
+    return _view(x, items)
+
+
+def _is_scalar(item: Any) -> bool:
+    return isinstance(item, int | np.integer | Size | Scalar) or (
+        isinstance(item, Tensor) and not item.shape
+    )
+
+
+def _position(item: Any, length: Dim) -> Scalar:
+    """A Python int counts from the end if negative. A traced index does not."""
+    if isinstance(item, int | np.integer) and not isinstance(item, bool) and item < 0:
+        item = length + int(item)
+    position: Scalar = as_index(as_scalar(item))
+    return position
+
+
+def as_index(value: Any) -> Any:
+    """An integer scalar or tensor as int64, out of range if it was."""
+    if not is_integer(value.dtype):
+        raise TypeInferenceError(
+            f"expected an integer index, got {value.dtype}; topi.compact selects by a mask"
+        )
+    return maths.cast(maths.minimum(value, 2**63 - 1) if value.dtype == UINT64 else value, INT64)
+
+
+def _view(x: Tensor, items: list[Any]) -> Tensor:
+    shape: list[Dim] = []
+    plan: list[Any] = []  # Per axis of x: a position, an index tensor, or (axis, start, step).
+    picked: list[int] = []  # Where in `items` the ints and tensors stand.
+    first = 0  # Where in `shape` the first of them stands.
+    for k, item in enumerate(items):
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, slice):
+            start, step, length = _slice(item, x.shape[len(plan)])
+            plan.append((len(shape), start, step))
+            shape.append(length)
+        elif item is not ...:
+            first = first if picked else len(shape)
+            picked.append(k)
+            plan.append(_pick(item, x.shape[len(plan)], len(plan)))
+    gathers = [step for step in plan if isinstance(step, Tensor)]
+    common = broadcast_shapes(*(g.shape for g in gathers))
+    if picked and picked[-1] - picked[0] >= len(picked):
+        first = 0  # NumPy's rule: gathered axes that stand apart go to the front.
+
+    def element(at: Shape) -> Scalar:
+        gathered, sliced = at[first : first + len(common)], at[:first] + at[first + len(common) :]
+        positions = tuple(
+            _looked_through(broadcast_read(step, gathered))
+            if isinstance(step, Tensor)
+            else scalar.of_size(
+                step[1] + step[2] * sliced[step[0]] if type(step) is tuple else step
+            )
+            for step in plan
+        )
+        return x.read(positions, "checked" if gathers else "unchecked")
+
+    return mapped((*shape[:first], *common, *shape[first:]), element)
+
+
+def _looked_through(x: Scalar) -> Scalar:
+    """`x` as a polynomial, if it is an element of an `arange` or of a view of one, or else `x`."""
+    found = x
+    while found.op == "read" and found.mode == "unchecked" and isinstance(found.tensor.stage, Map):
+        at = [i for i in map(scalar.as_size, found.args) if i is not None]
+        body, atoms = found.tensor.stage.body, ranges.extents_of(found.tensor.shape)
+        dims = [i for i in map(scalar.as_size, body.args or [body]) if i is not None]
+        if len(at) < len(atoms) or len(dims) < len(body.args) or body.op not in ("read", "size"):
+            return x
+        moved = tuple(scalar.of_size(ranges.substitute(i, dict(zip(atoms, at)))) for i in dims)
+        found = moved[0] if body.op == "size" else scalar.rebuild(body, moved)
+    return found if found.op == "size" else x
+
+
+def _pick(item: Any, length: Dim, axis: int) -> Dim | Tensor:
+    if isinstance(item, bool) or not isinstance(item, int | np.integer | Size):
+        positions: Tensor = as_index(as_tensor(item))
+        formula = scalar.as_size(_looked_through(positions.at(ranges.indices(positions.shape))))
+        if formula is not None and ranges.nonnegative(formula):
+            return positions
+        wrapped: Tensor = maths.where(positions < 0, positions + length, positions)
+        return wrapped
+    asked = item if isinstance(item, Size) else int(item)
+    position = length + asked if isinstance(asked, int) and asked < 0 else asked
+    message = f"an index is out of range on axis {axis}: it needs length {{}}, got {{}}"
+    trace.require(asked + 1 if position is asked else -asked, "<=", length, message, BoundsError)
+    if position is asked:
+        trace.require(0, "<=", position, "expected an index from {} up, got {}", BoundsError)
+    return position
+
+
+def _slice(item: slice, n: Dim) -> tuple[Dim, int, Dim]:
+    """Python's slicing as (start, step, length). `start` means nothing if the length is 0."""
+    step = 1 if item.step is None else item.step
+    if not isinstance(step, int | np.integer) or step == 0:
+        raise TypeInferenceError(f"a slice's step is an int other than 0, got {step!r}")
+    step = max(-(2**62), min(int(step), 2**62))
+    low: Dim
+    high: Dim
+    low, high = (0, n) if step > 0 else (-1, n - 1)
+    lower, upper = (item.start, item.stop) if step > 0 else (item.stop, item.start)
+    low = low if lower is None else ranges.maximum(_bound(lower, n), low)
+    high = high if upper is None else ranges.minimum(_bound(upper, n), high)
+    length = sizes.floordiv(ranges.maximum(high - low, 0) + abs(step) - 1, abs(step))
+    return low if step > 0 else high, step, length
+
+
+def _bound(value: Any, n: Dim) -> Dim:
+    if isinstance(value, int | np.integer):
+        return max(int(value), -(2**62)) + n if value < 0 else min(int(value), 2**62)
+    if not isinstance(value, Size):
+        raise TypeInferenceError(f"a slice's bounds are ints or sizes, got {value!r}")
+    return sizes.total((value, n * ranges.minimum(ranges.maximum(-value, 0), 1)))

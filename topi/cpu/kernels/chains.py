@@ -1,0 +1,267 @@
+"""A chain of kernels as one: each thread takes a block of rows through all the parts in turn.
+
+The parts are compiled as they would be alone. One `driver`, which serves every chain, gives each
+the tickets of the tasks that make up a block, and a buffer in place of each tensor between them.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from topi.backend import BUFFER, Launch, Place
+from topi.cpu.kernels import tasks
+from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
+from topi.cpu.llvm.memory import Array
+from topi.cpu.partitions import Partition
+from topi.ir.dtypes import BOOL, INT64
+from topi.lowering.kernels import LENGTH, OUTER, MapKernel
+
+_BLOCK_BYTES = 1 << 17  # The most that a part touches in a block: some of the second-level cache.
+_LONG_ROW_BYTES = 1 << 20  # A longer row is taken in blocks, if the chain streams.
+_MAX_BLOCK_BYTES = 1 << 23  # No cache would hold a larger block for each thread.
+_CACHED_BLOCKS = 8  # No more than this many are taken to be in the cache already.
+_SMALLEST_TASK = 128  # Elements. For fewer, claiming a task costs more than the cache saves.
+_BALANCE = 0.8  # The share of the threads' time that whole rows must fill.
+_PART_WORDS = 10  # Those of a part that come before its operands.
+_LINE = 8  # Words in a cache line.
+
+
+class _Part(NamedTuple):
+    """How many tasks of `cut` make a block, and how many a series at most.
+
+    Meanwhile it prefetches a block of the operand `stream`: this one, or the one so many `ahead`.
+    """
+
+    cut: Partition
+    per_block: int
+    per_series: int = 1 << 62
+    stream: Place | None = None
+    ahead: int = 0
+
+
+class Blocks(NamedTuple):
+    """`series` stretches of `length` units each, `size` units to a block.
+
+    A unit is a row, and there is one series. Or a unit is an element, and each row is a series.
+    A thread claims `claimed` blocks at a time.
+    """
+
+    parts: Sequence[_Part]
+    series: int
+    length: int
+    size: int
+    claimed: int
+    threads: int
+
+
+def divide(
+    launches: Sequence[Launch],
+    rows: int,
+    streams: bool,
+    partition: Callable[[Launch, int], Partition],
+    limit: int,
+) -> Blocks | None:
+    """The blocks for up to `limit` threads, or None if the parts are better run one by one."""
+    if any(x.kernel.schedule and x.kernel.schedule.threads for x in launches):
+        return None
+    alone = [partition(launch, limit) for launch in launches]
+    threads = max(cut.threads for cut in alone)
+    row_bytes = max(_row_bytes(launch, rows) for launch in launches)
+    if streams and row_bytes > _LONG_ROW_BYTES:
+        # With more threads than rows, a loop is cut into tiles that hand their carry on.
+        cuts = [partition(launch, rows + 1) for launch in launches]
+        if blocks := _along_rows(launches, cuts, rows, threads):
+            return blocks
+    cuts = [partition(launch, 1) for launch in launches]
+    grain = max(map(_grain, launches, cuts))
+    size = min(max(_BLOCK_BYTES // row_bytes, 1), -(-rows // (4 * threads if threads > 1 else 1)))
+    size = -(-(1 << size.bit_length() - 1) // grain) * grain if size < rows else rows
+    if size * row_bytes > _MAX_BLOCK_BYTES:
+        return None
+    count = -(-rows // size)
+    if rows < _BALANCE * size * threads * -(-count // threads) and threads > 1:
+        return None
+    parts = [_across_rows(launch, cut, rows, size) for launch, cut in zip(launches, cuts)]
+    if any(x.per_block > 1 and math.prod(x.cut.task_shape) < _SMALLEST_TASK for x in parts):
+        return None
+    if count > _CACHED_BLOCKS and size * row_bytes <= 2 * _BLOCK_BYTES:
+        parts = _prefetching(launches, parts, rows)
+    return Blocks(parts, 1, rows, size, max(count // (16 * threads), 1), threads)
+
+
+def _grain(launch: Launch, cut: Partition) -> int:
+    """The rows that one vector of a part spans."""
+    across = LENGTH if isinstance(launch.kernel, MapKernel) else OUTER
+    return cut.loops.width if any(axis is across for axis in cut.loops.axes) else 1
+
+
+def _row_bytes(launch: Launch, rows: int) -> int:
+    """Roughly the memory that one row of a part touches."""
+    count = math.prod(launch.parameters[:3])
+    widths = zip(launch.kernel.operands, launch.operands)
+    # The size of a strided input is not known.
+    return max(sum(x.nbytes or count * dtype.itemsize for dtype, x in widths) // rows, 1)
+
+
+def _across_rows(launch: Launch, cut: Partition, rows: int, size: int) -> _Part:
+    """Tasks that fill each block of `size` rows exactly."""
+    outer, length, inner = launch.parameters[:3]
+    count = outer * length * inner // rows * size
+    if not isinstance(launch.kernel, MapKernel):
+        shape = count // (length * inner), length, cut.task_shape[2]
+        return _Part(cut._replace(task_shape=shape), -(-inner // shape[2]))
+    if count % (length * inner) == 0:
+        shape = count // (length * inner), length, inner
+    elif count % inner == 0:
+        shape = 1, count // inner if outer == 1 else math.gcd(count // inner, length), inner
+    else:
+        shape = 1, 1, count if outer * length == 1 else math.gcd(count, inner)
+    return _Part(cut._replace(task_shape=shape), count // math.prod(shape))
+
+
+def _prefetching(launches: Sequence[Launch], parts: list[_Part], rows: int) -> list[_Part]:
+    """The busiest parts each fetch one large operand, so that memory never waits for arithmetic."""
+    counts = [math.prod(launch.parameters[:3]) for launch in launches]
+    first_use = {x: k for k, launch in reversed([*enumerate(launches)]) for x in launch.operands}
+    large = (x for x in first_use if x.array != BUFFER and x.nbytes >= max(counts))
+    full = (k for k, count in enumerate(counts) if count == max(counts))
+    busiest = sorted(full, key=lambda k: -parts[k].cut.work)
+    for k, x in zip(busiest, sorted(large, key=first_use.__getitem__)):
+        cut = parts[k].cut._replace(loops=parts[k].cut.loops._replace(prefetches=True))
+        parts[k] = parts[k]._replace(cut=cut, stream=x, ahead=int(first_use[x] <= k))
+    return parts
+
+
+def _along_rows(
+    launches: Sequence[Launch], cuts: Sequence[Partition], rows: int, threads: int
+) -> Blocks | None:
+    """Blocks of the longest tile. A map has no tiles, but must have the rows for its last axis."""
+    length = math.prod(launches[0].parameters[:3]) // rows
+    tiles = [cut.task_shape[1] if cut.carries else 0 for cut in cuts]
+    size, parts = max(tiles), []
+    for launch, cut, tile in zip(launches, cuts, tiles):
+        if tile and size % tile == 0:
+            parts.append(_Part(cut, size // tile, -(-length // tile)))
+        elif size and isinstance(launch.kernel, MapKernel) and launch.parameters[2] == length:
+            parts.append(_Part(cut._replace(task_shape=(1, 1, size)), 1, -(-length // size)))
+        else:
+            return None
+    return Blocks(parts, rows, length, size, 1, threads)
+
+
+class Arguments(NamedTuple):
+    """What the driver is launched with."""
+
+    shared_words: int
+    operands: Sequence[Place]
+    words: Sequence[Any]
+    scratch_bytes: int
+
+
+def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[Any]) -> Arguments:
+    """For `launches`, whose code is at `functions`. `driver` says how the words are laid out."""
+    places = dict.fromkeys(x for launch in launches for x in launch.operands)
+    operands = [x for x in places if x.array != BUFFER]
+    sources = {x: (k, 0, 0) for k, x in enumerate(operands)}
+    nbytes = _lines(max(len(launch.operands) for launch in launches)) * 8  # For a part's pointers.
+    for x in (x for x in places if x.array == BUFFER):
+        unit = x.nbytes // (blocks.series * blocks.length)
+        sources[x] = BUFFER, nbytes, unit
+        nbytes += _lines(-(-unit * blocks.size // 8)) * 8
+    words = [blocks.series, blocks.length, blocks.size, blocks.claimed, nbytes]
+    shared = _LINE
+    for launch, part, function in zip(launches, blocks.parts, functions):
+        own = [*part.cut.task_shape, *launch.parameters]
+        words += function, part.per_block, part.per_series, shared, len(launch.operands), len(own)
+        x = part.stream or operands[0]
+        unit, pace = x.nbytes // blocks.length, x.nbytes // math.prod(launch.parameters[:3])
+        words += operands.index(x), part.ahead * unit * blocks.size, unit, pace
+        words += [*(n for x in launch.operands for n in sources[x]), *own]
+        shared += _lines(tasks.SHARED_WORDS + part.cut.carries)
+    return Arguments(shared, operands, [*words, 0], nbytes)
+
+
+def _lines(words: int) -> int:
+    return -(-words // _LINE) * _LINE
+
+
+class _Driver:
+    """The words are a `Blocks`' four numbers, the bytes of the buffers, the parts, and a zero.
+
+    A part has its function, its tasks per block and per series, where its shared words begin, and
+    its numbers of operands and of words. Then come the memory that it prefetches, the bytes of that
+    for each element, its operands, and its own words. Three words name memory: one of the chain's
+    operands or else the buffers, an offset, and the bytes per unit.
+    """
+
+    def __init__(self) -> None:
+        self.b = b = Builder()
+        self._words, self._shared = (Array(self._given(x), INT64) for x in ("words", "shared"))
+        self._tickets = Array(b.stack("[6 x i64]"), INT64)  # Where a part's shared words begin.
+        series, length, size, claimed, nbytes = (self._words.load(k) for k in range(5))
+        second = Array(self._given("own"), POINTER).address(1)
+        self._scratch = b.call("opdef_scratch", second, second, nbytes)
+        b.return_if(b.value(f"icmp eq {self._scratch}, null", BOOL))
+        # A part with no tasks still takes its scratch memory. If it cannot, it draws no ticket.
+        ready, one = Variable(b.const(True, BOOL)), b.const(1)
+        for part in self._parts():
+            self._run(part, one, one, one)
+            ready.set(ready.get() & (self._tickets.load(0) > 1))
+        blocks = (length + size - 1) // size
+        with b.while_(ready.get):
+            first = b.value(f"atomicrmw add ptr %shared, {claimed} monotonic", INT64)
+            ready.set(first + claimed < series * blocks)
+            with b.loop(first, b.minimum(first + claimed, series * blocks)) as block:
+                row, k = block // blocks, block % blocks
+                for part in self._parts():
+                    count, per_series = part.load(1), part.load(2)
+                    start = row * per_series + k * count
+                    stop = row * per_series + b.minimum((k + 1) * count, per_series)
+                    self._run(part, start, stop, row * length + k * size)
+                    # As in any kernel, a thread that kept another waiting leaves it the rest.
+                    overdue = tasks.overdue_turn(self._shared_of(part))
+                    ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
+
+    def _shared_of(self, part: Array) -> Array:
+        return Array(self._shared.address(part.load(3)), INT64)
+
+    def _given(self, name: str) -> Value:
+        return Value(self.b, f"%{name}", POINTER)
+
+    def _parts(self) -> Iterator[Array]:
+        """A loop over the words of each part, which ends if the call is abandoned."""
+        at = Variable(self.b.const(5))
+        with self.b.while_(lambda: self._words.load(at.get()).ne(0) & ~tasks.is_stopped(self.b)):
+            part = Array(self._words.address(at.get()), INT64)
+            yield part
+            at.set(at.get() + _PART_WORDS + 3 * part.load(4) + part.load(5))
+
+    def _run(self, part: Array, first: Value, stop: Value, origin: Value) -> None:
+        """The tasks from `first` to `stop`, with buffers that begin at the unit `origin`."""
+        b, table = self.b, Array(self._scratch, POINTER)
+
+        def memory(at: Value | int, units: Value) -> Value:
+            source, offset, unit = (part.load(at + n) for n in range(3))
+            given = Array(self._given("operands"), POINTER).load(b.where(source < 0, 0, source))
+            base = b.where(source < 0, self._scratch, given)
+            return Array(base, BOOL).address(offset + units * unit)
+
+        with b.loop(0, part.load(4)) as k:
+            table.store(k, memory(_PART_WORDS + 3 * k, -origin))
+        Array(self._tickets.pointer, POINTER).store(4, memory(6, origin))
+        self._tickets.store(5, part.load(9))
+        pointers = self._shared_of(part).pointer, self._tickets.pointer
+        common, own = (b.value(f"ptrtoint {x} to i64", INT64) for x in pointers)
+        for number, value in ((0, first), (2, stop), (3, common - own)):
+            self._tickets.store(number, value)
+        words = part.address(_PART_WORDS + 3 * part.load(4))
+        given = table.pointer, words, self._tickets.pointer, *map(self._given, ("stop", "own"))
+        function = Array(part.pointer, POINTER).load(0)
+        b.line(f"call void {function.name}({', '.join(map(str, given))})")
+
+
+@cache
+def driver() -> str:
+    """The LLVM IR of the kernel that runs any chain."""
+    return _Driver().b.module(tasks.HEADER)

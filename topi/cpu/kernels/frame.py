@@ -1,0 +1,232 @@
+"""A kernel's expressions as IR at one point of its loops, for one element or a vector of them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import attrs
+
+from topi.cpu.llvm import functions
+from topi.cpu.llvm.builder import INT32, Builder, Value
+from topi.cpu.llvm.memory import Array, flipped
+from topi.ir import scalar
+from topi.ir.dtypes import INT64
+from topi.ir.scalar import TRUE, Scalar
+from topi.lowering.kernels import Store, stride
+from topi.util.interning import postorder
+
+Values = Sequence[Value]
+
+MAX_GAP = 4  # Up to this stride, a vector is loaded whole with what lies between its elements.
+
+
+@attrs.frozen
+class Lanes:
+    """`width` neighbours along `axis`, from `base`. With a `count`, only that many are real.
+
+    If `piecewise`, no index division changes across them. `first` is the frame of lane 0.
+    """
+
+    axis: Scalar
+    base: Value
+    width: int
+    count: Value | None
+    piecewise: bool
+    first: Frame
+
+
+class Frame:
+    """What is known so far. A value that is the same in every lane stays a scalar."""
+
+    def __init__(
+        self, b: Builder, operands: Sequence[Array], known: Mapping[Scalar, Value]
+    ) -> None:
+        self.b, self.operands, self._values = b, operands, dict(known)
+        self.lanes: Lanes | None = None
+        self.mask: Value | None = None
+        self.diverted: Mapping[Store, Callable[[Value], None]] = {}
+
+    @property
+    def width(self) -> int:
+        return self.lanes.width if self.lanes else 1
+
+    def position(self, axis: Scalar) -> Value:
+        """Where lane 0 is on `axis`."""
+        return (self.lanes.first if self.lanes else self).value(axis)
+
+    def at(self, known: Mapping[Scalar, Value] | Iterable[tuple[Scalar, Value]]) -> Frame:
+        """A frame further in, with more variables bound."""
+        inner, news = copy.copy(self), dict(known)
+        inner._values = self._values | news
+        if self.lanes:
+            uniform = {x: value for x, value in news.items() if value.lanes == 1}
+            inner.lanes = attrs.evolve(self.lanes, first=self.lanes.first.at(uniform))
+        return inner
+
+    def without(self, axis: Scalar) -> Frame:
+        """This scalar frame with `axis`, and all that follows from it, unbound."""
+        known = {x: value for x, value in self._values.items() if axis.var not in x.free}
+        return Frame(self.b, self.operands, known)
+
+    def across(
+        self,
+        axis: Scalar,
+        base: Value,
+        width: int,
+        count: Value | None = None,
+        quotients: Mapping[Scalar, Value] | None = None,
+    ) -> Frame:
+        """A vector along `axis`. `quotients` are index divisions that hold for all of it."""
+        first = self.at({axis: base, **(quotients or {})})
+        if width == 1:
+            return first
+        inner = self.at({axis: base + self.b.iota(width), **(quotients or {})})
+        inner.lanes = Lanes(axis, base, width, count, bool(quotients), first)
+        if count is not None:
+            inner.mask = self.b.iota(width, INT32) < count.astype(INT32)
+        return inner
+
+    def hoist(self, roots: Iterable[Scalar]) -> None:
+        """Work out now, ahead of a loop that runs at least once, whatever can be."""
+        bound = {x.var for x in self._values if x.op == "var"}
+        ready = (x for x in scalar.walk(roots) if x.free <= bound)
+        self.values(x for x in ready if x.op == "load" or x.dtype.kind == "f")
+
+    def value(self, root: Scalar) -> Value:
+        return self.values([root])[0]
+
+    def values(self, roots: Iterable[Scalar]) -> list[Value]:
+        known, roots = self._values, list(roots)
+        for x in postorder(roots, lambda x: () if x in known or x.op == "load" else x.args):
+            if x in known:
+                continue
+            if x.op == "const":
+                known[x] = self.b.const(x.value, x.dtype)
+            elif x.op == "load":
+                known[x] = self._load(self.operands[x.operand], *x.args)
+            elif (edge := self._edge(x)) is not None:
+                known[x] = edge
+            else:
+                known[x] = functions.apply(x.op, x.dtype, [known[arg] for arg in x.args])
+                if _is_extreme(x):  # Merged with the NaN test around it, it is no `maxps`.
+                    known[x] = self.b.intrinsic("arithmetic.fence", known[x])
+        return [known[root] for root in roots]
+
+    def _edge(self, x: Scalar) -> Value | None:
+        """`x`, if it is `0 <= index` for consecutive indices, from the first lane alone."""
+        if not self.lanes or x.op != "less_equal" or x.args[0] is not scalar.ZERO:
+            return None
+        index, b, width = x.args[1], self.b, self.width
+        if not all(map(_is_index_arithmetic, scalar.walk([index]))):
+            return None
+        if not is_unit(step := self.step(index)):
+            return None
+        first = b.minimum(self.lanes.first.value(index), width)
+        first = b.where(first < -width, -width, first).astype(INT32)
+        return (
+            b.iota(width, INT32) >= -first if step is scalar.ONE else b.iota(width, INT32) <= first
+        )
+
+    def vectors(self, roots: Iterable[Scalar]) -> list[Value]:
+        return [x.spread(self.width) for x in self.values(roots)]
+
+    def step(self, offset: Scalar) -> Scalar | None:
+        """How far `offset` moves from lane to lane, if that is the same for all."""
+        if self.lanes is None:
+            return scalar.ZERO
+        states = (x for x in scalar.walk([offset]) if x.op == "var" and x.var.role == "state")
+        if any(self._values[x].lanes > 1 for x in states):
+            return None
+        return stride(offset, self.lanes.axis, piecewise=self.lanes.piecewise)
+
+    def _start(self, offset: Scalar, step: Scalar) -> Value:
+        """The lowest offset of a contiguous vector."""
+        assert self.lanes
+        first = self.lanes.first.value(offset)
+        return first if step is scalar.ONE else first - (self.width - 1)
+
+    def _guard(self, guard: Scalar, uniform: bool) -> Value | None:
+        """`guard`, in the real lanes. One access that serves every lane needs no mask for them."""
+        condition = None if guard is TRUE else self.value(guard)
+        if self.mask is None or (uniform and (condition is None or condition.lanes == 1)):
+            return condition
+        return self.mask if condition is None else self.mask & condition
+
+    def _known_count(self, guard: Scalar) -> int | None:
+        """The number of real lanes, if that constant is all that masks an access."""
+        count = self.lanes.count if self.lanes and guard is TRUE else None
+        return int(count.name) if count is not None and count.name.isdecimal() else None
+
+    def _load(self, array: Array, offset: Scalar, guard: Scalar) -> Value:
+        step, width = self.step(offset), self.width
+        mask = self._guard(guard, step is scalar.ZERO)
+        first = self.lanes.first if self.lanes else self
+        if step is scalar.ZERO:
+            return array.load(first.value(offset), 1, mask and mask.any())
+        if step is not None and (count := self._known_count(guard)):
+            start, gap = first.values([offset, step])
+            if step is scalar.ONE:
+                return array.load(start, count).resized(width)
+            return self.b.vector([array.load(start + gap * k) for k in range(count)]).resized(width)
+        if step is not None and is_unit(step):
+            order = flipped if step is not scalar.ONE else _as_is
+            return order(array.load(self._start(offset, step), width, mask and order(mask)))
+        if step is not None and mask is None and step.op == "const" and 1 < step.value <= MAX_GAP:
+            span = int(step.value) * (width - 1) + 1
+            return array.load(first.value(offset), span).shuffle(range(0, span, int(step.value)))
+        if step is not None and mask is None:
+            start, gap = first.values([offset, step])
+            return self.b.vector([array.load(start + gap * k) for k in range(width)])
+        return array.load(self.value(offset).spread(width), width, mask)
+
+    def store(self, stores: Sequence[Store]) -> None:
+        """Every load comes first, since an output may be an input."""
+        every = scalar.walk(x for store in stores for x in (store.offset, store.value, store.guard))
+        self.values(x for x in every if x.op == "load")
+        for store in stores:
+            if store in self.diverted:
+                self.diverted[store](self.value(store.value).spread(self.width))
+            else:
+                self.write(store, self.value(store.value))
+
+    def write(self, store: Store, value: Value) -> None:
+        array, step, width = self.operands[store.operand], self.step(store.offset), self.width
+        uniform = step is scalar.ZERO and value.lanes == 1
+        mask = self._guard(store.guard, uniform)
+        first = self.lanes.first if self.lanes else self
+        if uniform:
+            array.store(first.value(store.offset), value, mask and mask.any())
+        elif step is scalar.ONE and (count := self._known_count(store.guard)):
+            array.store(first.value(store.offset), value.spread(width).resized(count))
+        elif step is not None and is_unit(step):
+            order = flipped if step is not scalar.ONE else _as_is
+            start = self._start(store.offset, step)
+            array.store(start, order(value.spread(width)), mask and order(mask))
+        elif step is not None and mask is None:
+            start, gap = first.values([store.offset, step])
+            for k in range(width):
+                array.store(start + gap * k, value.lane(k))
+        else:
+            array.store(self.value(store.offset).spread(width), value.spread(width), mask)
+
+
+def is_unit(step: Scalar | None) -> bool:
+    return step is not None and step.op == "const" and abs(int(step.value)) == 1
+
+
+def _is_index_arithmetic(x: Scalar) -> bool:
+    if x.op == "var":
+        return x.var.role in ("axis", "parameter")
+    small = x.op == "const" and x.dtype == INT64 and abs(int(x.value)) < 2**32
+    return small or x.op in ("add", "multiply")
+
+
+def _is_extreme(x: Scalar) -> bool:
+    """Whether `x` picks the greater or the lesser of two floats."""
+    picks = x.op == "where" and x.dtype.kind == "f" and x.args[0].op == "less"
+    return picks and set(x.args[0].args) == set(x.args[1:])
+
+
+def _as_is(value: Value) -> Value:
+    return value

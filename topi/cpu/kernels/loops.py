@@ -1,0 +1,209 @@
+"""The two loops that kernels are made of: vectors along an axis, and steps along LENGTH."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+
+from topi.cpu.kernels.frame import Frame, Values, is_unit
+from topi.cpu.llvm.builder import Value
+from topi.cpu.llvm.memory import Array, transposed
+from topi.ir import scalar
+from topi.ir.scalar import TRUE, ZERO, Scalar
+from topi.lowering.kernels import LENGTH, RecurKernel, Store, stride, variables
+from topi.lowering.keyed_kernels import KeyedKernel
+
+Body = Callable[[Frame], None]
+
+# Shorter series share pages, where the processor sees no stream. The next ones are prefetched.
+_SHORT_WALK = 512
+_UNROLLED_COST = 160  # The `scalar.cost` that the steps of a square may be written out to.
+
+
+def roots_of(stores: Iterable[Store]) -> list[Scalar]:
+    return [x for store in stores for x in (store.offset, store.value, store.guard)]
+
+
+def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> Values:
+    """Do the stores of one step from `state`, and give the next state. Loads come first."""
+    frame = frame.at(zip(variables("state", kernel.start), state))
+    following = frame.vectors(kernel.update)
+    frame.store(kernel.stores)
+    return following
+
+
+def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
+    """Do the stores that see the last `state`."""
+    frame.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
+
+
+def step_roots(kernel: RecurKernel | KeyedKernel) -> list[Scalar]:
+    """The expressions that one step evaluates."""
+    return [*kernel.update, *roots_of(kernel.stores)]
+
+
+def sweep(
+    frame: Frame,
+    axis: Scalar,
+    bounds: tuple[Value, Value],
+    width: int,
+    roots: Sequence[Scalar],
+    body: Body,
+    hoist: bool = True,
+    down: bool = False,
+) -> None:
+    """`body` for each vector within `bounds`, which are not empty. `body` evaluates `roots`."""
+    b, (start, stop), frame = frame.b, bounds, frame.at({})
+    if hoist:
+        frame.hoist(roots)
+    moving = divisions(roots, axis)
+    if width == 1:
+        with b.loop(start, stop) as i:
+            body(frame.at({axis: i}))
+    elif moving:
+        # A flat index that is split into several: most vectors lie within one row.
+        with b.loop(start, stop, width) as i:
+            quotients, steady = quotients_over(frame, axis, i, width, moving)
+            with b.if_(steady & (i + width <= stop)) as otherwise:
+                body(frame.across(axis, i, width, None, quotients))
+                otherwise()
+                body(frame.across(axis, i, width, b.minimum(stop - i, width)))
+    else:
+        rest = (stop - start) & (width - 1)
+        with b.loop(start, stop - rest, width) as i:
+            body(frame.across(axis, start + stop - rest - width - i if down else i, width))
+        with b.if_(rest > 0):
+            body(frame.across(axis, stop - rest, width, rest))
+
+
+def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
+    """The index divisions that move along `axis`, if each is monotonic and needs no other axis."""
+    found = [x for x in scalar.walk(roots) if x.op == "index_divide" and axis.var in x.free]
+    others = {label for x in found for label in x.free if label.role != "parameter"} - {axis.var}
+    monotonic = all(stride(x.args[0], axis, piecewise=True) is not None for x in found)
+    return found if monotonic and not others else []
+
+
+def quotients_over(
+    frame: Frame, axis: Scalar, first: Value, count: int, moving: Sequence[Scalar]
+) -> tuple[dict[Scalar, Value], Value]:
+    """The `divisions` at `first`, and whether they stay so for `count` elements."""
+    early, late = (frame.at({axis: first + k}).values(moving) for k in (0, count - 1))
+    return dict(zip(moving, early)), reduce(operator.and_, (x.eq(y) for x, y in zip(early, late)))
+
+
+def walk(
+    frame: Frame,
+    bounds: tuple[Value, Value],
+    roots: Sequence[Scalar],
+    stores: Sequence[Store],
+    body: Body,
+) -> None:
+    """`body` for each step along LENGTH within `bounds`, which are not empty.
+
+    What is contiguous along LENGTH, but not across the lanes, moves in squares that are transposed
+    in registers.
+    """
+    b, (start, stop), frame, lanes = frame.b, bounds, frame.at({}), frame.lanes
+    frame.hoist(roots)
+    staged = _Staged(frame, roots, stores, partial(_is_crosswise, frame))
+    if lanes and staged.accesses:
+        width = lanes.width
+        rest = (stop - start) & (width - 1)
+        outside = lanes.first.without(lanes.axis)
+        with b.loop(start, stop - rest, width) as corner:
+            rows = [
+                outside.at({lanes.axis: lanes.base + r}).across(LENGTH, corner, width)
+                for r in range(width)
+            ]
+            with b.if_(stop - start <= _SHORT_WALK):
+                for r in range(width, 2 * width):
+                    later = outside.at({lanes.axis: lanes.base + r, LENGTH: corner})
+                    for operand, offset in staged.accesses:
+                        if frame.step(offset) is not None:  # A gather's would load past the end.
+                            frame.operands[operand].prefetch(later.value(offset))
+            for x, square in staged.loads.items():
+                for k, column in enumerate(transposed([row.value(x) for row in rows])):
+                    square.store(k * width, column)
+            staged.steps(corner, width, body)
+            for store, square in staged.stores.items():
+                columns = [square.load(k * width, width) for k in range(width)]
+                for row, values in zip(rows, transposed(columns)):
+                    row.write(store, values)
+        start = stop - rest
+    with b.loop(start, stop) as t:
+        body(frame.at({LENGTH: t}))
+
+
+def walk_packed(
+    frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
+) -> None:
+    """`walk` for whole rows of this `length`. Those that lie back to back move as one block."""
+    b, frame, width = frame.b, frame.at({}), frame.width
+    frame.hoist(roots)
+
+    def is_packed(offset: Scalar, guard: Scalar) -> bool:
+        return _is_crosswise(frame, offset, guard) and frame.step(offset) is scalar.const(length)
+
+    def block(offset: Scalar) -> tuple[Value, list[int]]:
+        """Where the block begins, and the place in it of each step's lanes."""
+        assert frame.lanes
+        steps = range(length)[:: 1 if stride(offset, LENGTH) is scalar.ONE else -1]
+        start = frame.lanes.first.at({LENGTH: b.const(steps[0])}).value(offset)
+        return start, [t + k * length for t in steps for k in range(width)]
+
+    staged = _Staged(frame, roots, stores, is_packed, length)
+    for x, buffer in staged.loads.items():
+        start, places = block(x.args[0])
+        buffer.store(0, frame.operands[x.operand].load(start, len(places)).shuffle(places))
+    staged.steps(b.const(0), length, body)
+    for store, buffer in staged.stores.items():
+        start, places = block(store.offset)
+        back = sorted(range(len(places)), key=places.__getitem__)
+        frame.operands[store.operand].store(start, buffer.load(0, len(places)).shuffle(back))
+
+
+class _Staged:
+    """The `chosen` loads and stores of some steps, in buffers that hold a vector for each step."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        roots: Sequence[Scalar],
+        stores: Sequence[Store],
+        chosen: Callable[[Scalar, Scalar], bool],
+        steps: int | None = None,
+    ) -> None:
+        buffer = partial(Array.local, frame.b, count=frame.width * (steps or frame.width))
+        loads = (x for x in scalar.walk(roots) if x.op == "load")
+        self.loads = {x: buffer(x.dtype) for x in loads if chosen(*x.args)}
+        self.stores = {s: buffer(s.value.dtype) for s in stores if chosen(s.offset, s.guard)}
+        self.accesses = [(x.operand, x.args[0]) for x in self.loads]
+        self.accesses += [(store.operand, store.offset) for store in self.stores]
+        self._frame = frame
+        self._cost = 2 + scalar.cost(roots)
+
+    def steps(self, first: Value, count: int, body: Body) -> None:
+        """Cheap steps are written out, which keeps the buffers in registers."""
+        b, width = self._frame.b, self._frame.width
+
+        def take(t: Value) -> None:
+            loaded = {x: buffer.load(t * width, width) for x, buffer in self.loads.items()}
+            step = self._frame.at({LENGTH: first + t, **loaded})
+            step.diverted = {s: partial(x.store, t * width) for s, x in self.stores.items()}
+            body(step)
+
+        if count * self._cost <= _UNROLLED_COST:
+            for k in range(count):
+                take(b.const(k))
+        else:
+            with b.loop(0, count) as t:
+                take(t)
+
+
+def _is_crosswise(frame: Frame, offset: Scalar, guard: Scalar) -> bool:
+    if frame.lanes is None or frame.mask is not None or guard is not TRUE:
+        return False
+    if any(label.role == "state" for label in offset.free):
+        return False
+    step = frame.step(offset)
+    return step is not ZERO and not is_unit(step) and is_unit(stride(offset, LENGTH))

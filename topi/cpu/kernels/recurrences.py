@@ -1,0 +1,140 @@
+"""Kernels that walk LENGTH strictly in order, with one series in each lane."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from topi.cpu.kernels.frame import Frame, Values, is_unit
+from topi.cpu.kernels.loops import finish, roots_of, step_roots, sweep, take_step, walk, walk_packed
+from topi.cpu.kernels.tasks import Range, Task
+from topi.cpu.llvm.builder import Value, Variable, Variables
+from topi.cpu.llvm.memory import Array
+from topi.ir.scalar import ZERO, Scalar
+from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride
+
+_STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
+_NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
+_WIDE = 1024  # From here each step's elements fill a page, and so are a stream of their own.
+_WIDE_STEPS = 4
+_BAND_STEPS = 8  # A band of each row is no stream, so the loads of several steps must overlap.
+_TRANSPOSED_STEPS = 128
+_UNCHECKED_STEPS = 16  # The steps between two tests of whether every series has finished.
+
+
+def block_lanes(start: Sequence[Scalar]) -> int:
+    """The most series that `blocks` takes in one task."""
+    return max(_STATE_BYTES // sum(x.dtype.itemsize for x in start) // 64 * 64, 64)
+
+
+def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int) -> Values:
+    """The state after the steps within `bounds`, or after whole rows of that length."""
+    held, roots = Variables(state), step_roots(kernel)
+
+    def step(frame: Frame) -> None:
+        held.set(take_step(frame, kernel, held.get()))
+
+    if isinstance(bounds, int):
+        walk_packed(lanes, bounds, roots, kernel.stores, step)
+    else:
+        with lanes.b.if_(bounds[1] > bounds[0]):
+            walk(lanes, bounds, roots, kernel.stores, step)
+    return held.get()
+
+
+def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
+    """A vector of series from start to finish, with its state in registers."""
+    b, state = lanes.b, lanes.vectors(kernel.start)
+    if kernel.finished is None:
+        state = _steps(kernel, lanes, state, bounds)
+    else:
+        first, stop = (b.const(0), b.const(bounds)) if isinstance(bounds, int) else bounds
+        held, t, finished = Variables(state), Variable(first), kernel.finished
+        with b.while_(lambda: (t.get() < stop) & (~held.get()[finished]).any()):
+            end = b.minimum(t.get() + _UNCHECKED_STEPS, stop)
+            held.set(_steps(kernel, lanes, held.get(), (t.get(), end)))
+            t.set(end)
+        state = held.get()
+    finish(lanes, kernel, state)
+
+
+def rows(kernel: RecurKernel, width: int, task: Task, length: int = 0) -> None:
+    """Series that lie one after another, `width` at a time. Short ones have a known `length`."""
+    series, frame = partial(_series, kernel, length or task.length), task.frame
+    with frame.b.loop(*task.inner) as i:
+        sweep(frame.at({INNER: i}), OUTER, task.outer, width, kernel.scalars(), series, hoist=False)
+
+
+def narrow(kernel: RecurKernel, width: int, task: Task) -> None:
+    """Exactly `width` series side by side."""
+    b = task.frame.b
+    with b.loop(*task.outer) as o:
+        row, lanes = task.frame.at({OUTER: o}), 1 << (width - 1).bit_length()
+        count = None if lanes == width else b.const(width)
+        _series(kernel, task.length, row.across(INNER, b.const(0), lanes, count))
+
+
+def _is_transposed(offset: Scalar) -> bool:
+    across = stride(offset, INNER)
+    return is_unit(stride(offset, LENGTH)) and across is not ZERO and not is_unit(across)
+
+
+def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
+    """`blocks` for steps that go down through memory. So do the vectors, to make one stream."""
+    blocks(kernel, width, task, down=True)
+
+
+def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> None:
+    """Series that lie side by side. All of a block take a few steps before any goes on."""
+    b = task.frame.b
+    states = [Array.local(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
+    with b.loop(*task.outer) as o:
+        block = Block(kernel, width, task, o, states)
+        block.start()
+        block.advance(block.steps(), down)
+        block.finish()
+
+
+class Block:
+    """The series of a task in row `o` of OUTER, whose states are in the arrays `states`."""
+
+    def __init__(
+        self, kernel: RecurKernel, width: int, task: Task, o: Value, states: Sequence[Array]
+    ) -> None:
+        self._kernel, self._width, self._task, self._states = kernel, width, task, states
+        self._sweep = partial(sweep, task.frame.at({OUTER: o}), INNER, task.inner, width)
+
+    def steps(self) -> Value:
+        """How many steps a vector should take at a time, for data that are not in cache."""
+        b, task = self._task.frame.b, self._task
+        if any(map(_is_transposed, self._kernel.offsets)):
+            return b.const(_TRANSPOSED_STEPS)
+        count = task.inner[1] - task.inner[0]
+        whole_rows = 1 if self._kernel.stores else _WIDE_STEPS
+        steps = b.where(count < task.frame.value(parameter(2)), _BAND_STEPS, whole_rows)
+        steps = b.where(count < _WIDE, steps, _WIDE_STEPS)
+        return b.where(count <= 2 * self._width, _NARROW_STEPS, steps)
+
+    def start(self) -> None:
+        start = self._kernel.start
+        self._sweep(start, lambda lanes: self._save(lanes, lanes.vectors(start)))
+
+    def advance(self, steps: Value, down: bool = False) -> None:
+        kernel, b, (first, stop) = self._kernel, self._task.frame.b, self._task.length
+
+        def body(lanes: Frame) -> None:
+            bounds = t, b.minimum(t + steps, stop)
+            self._save(lanes, _steps(kernel, lanes, self._load(lanes), bounds))
+
+        with b.loop(first, stop, steps) as t:
+            self._sweep(step_roots(kernel), body, down=down)
+
+    def finish(self) -> None:
+        if stores := self._kernel.final_stores:
+            self._sweep(roots_of(stores), lambda x: finish(x, self._kernel, self._load(x)))
+
+    def _load(self, lanes: Frame) -> Values:
+        at = lanes.position(INNER) - self._task.inner[0]
+        return [x.load(at, self._width) for x in self._states]
+
+    def _save(self, lanes: Frame, values: Values) -> None:
+        for array, value in zip(self._states, values):
+            array.store(lanes.position(INNER) - self._task.inner[0], value)

@@ -1,0 +1,109 @@
+"""Scans and reductions along contiguous rows, where INNER is one and vectors run along LENGTH."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import attrs
+
+from topi.cpu.kernels.frame import Frame
+from topi.cpu.kernels.loops import roots_of, sweep
+from topi.cpu.kernels.monoid import Carry, Combiner, Doubts, Output
+from topi.cpu.kernels.tasks import Range, Task
+from topi.cpu.kernels.tiles import Tile
+from topi.cpu.llvm.builder import Variable
+from topi.ir import scalar
+from topi.lowering.kernels import INNER, LENGTH, OUTER, CompactKernel, Kernel, ScanKernel, parameter
+
+
+@lru_cache(maxsize=64)
+def as_fold(kernel: Kernel) -> ScanKernel:
+    """A compaction is the scan that counts its mask, with stores that only `Select` does right."""
+    if isinstance(kernel, CompactKernel):
+        return attrs.evolve(kernel.as_scan(), stores=kernel.stores)
+    assert isinstance(kernel, ScanKernel)
+    return kernel
+
+
+def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int) -> None:
+    """One pass over each row: a prefix within each vector, and one carry from vector to vector.
+
+    With a `tile`, it groups as threads do that share the row in tiles of that size.
+    """
+    b = task.frame.b
+    monoid = Combiner(kernel, plain, task.frame)
+
+    def scan(bounds: Range, carry: Carry, earlier: Carry | None = None) -> None:
+        def body(lanes: Frame) -> None:
+            doubts, incoming = Doubts(monoid, width), carry.copy(width)
+            doubts.clear()
+            scanned = monoid.scan(lanes, carry, doubts)
+            output.doubtful = doubts.fail(incoming)
+            if earlier:
+                output.write(lanes, earlier.before(scanned))
+            else:
+                output.write(lanes, scanned, carry)
+
+        sweep(row, LENGTH, bounds, width, [*kernel.elements, *roots_of(kernel.stores)], body)
+
+    with b.loop(*task.outer) as o:
+        row = task.frame.at({OUTER: o, INNER: b.const(0)})
+        start = row.values(kernel.start)
+        total = Carry(monoid, start if kernel.seeded else None, width)
+        output = Output(monoid, start, width)
+        if tile:
+            with b.loop(*task.length, tile) as t:
+                own, stop = Carry(monoid, None, width), b.minimum(t + tile, task.length[1])
+                scan((t, stop), own, total)
+                moved = total.before(own.get())
+                total.set(monoid.choose(monoid.overflows(total, moved), output.last(stop), moved))
+        else:
+            scan(task.length, total)
+        row.at(zip(monoid.state, (x.lane(0) for x in total.get()))).store(kernel.final_stores)
+
+
+def tiled(
+    method: type[Tile], kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int
+) -> None:
+    """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
+
+    A task is whole rows, or one tile of a row that threads share: the same tiles either way. If the
+    carry overflows or the tile is doubtful, it is written first, and passes on its last result.
+    """
+    b = task.frame.b
+    monoid = Combiner(kernel, plain, task.frame)
+    tiles, length = method(monoid, width, tile), task.frame.value(parameter(1))
+    handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
+    shared = task.length[1] - task.length[0] < length
+
+    def pass_on(carry: Carry) -> None:
+        with b.if_(shared):
+            for array, value in zip(handed, carry.get()):
+                array.store(0, value)
+            task.pass_turn()
+
+    with b.loop(*task.outer) as o:
+        row = task.frame.at({OUTER: o, INNER: b.const(0)})
+        start = row.values(kernel.start)
+        carry = Carry(monoid, start if kernel.seeded else None)
+        with b.loop(*task.length, tile) as t:
+            bounds = t, b.minimum(t + tile, task.length[1])
+            total = tiles.fold(row, bounds)
+            with b.if_(shared):
+                task.await_turn(tile * scalar.cost(kernel.scalars()))
+                with b.if_(t > 0):
+                    carry.set([array.load(0) for array in handed])
+            previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
+            tiles.doubtful = tiles.doubts.fail(incoming)
+            carry.set(incoming.before(tiles.settle(row, bounds, incoming, total)))
+            overflows = monoid.overflows(incoming, carry.get()) | tiles.doubtful
+            with b.if_(~overflows):
+                pass_on(carry)
+            ahead = Variable(b.const(tile))
+            with b.if_(shared):
+                ahead.set((task.claim_next() - task.ticket) * tile)
+            last = tiles.write(row, bounds, incoming, previous, ahead.get()) or carry.get()
+            with b.if_(overflows):
+                carry.set(last)
+                pass_on(carry)
+            with b.if_(bounds[1].eq(length)):
+                row.at(zip(monoid.state, last)).store(kernel.final_stores)

@@ -1,0 +1,158 @@
+"""A kernel's function: any number of threads call it, and each claims tasks until none is left."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from topi.cpu.kernels.frame import Frame
+from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
+from topi.cpu.llvm.memory import Array
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import Kernel, parameter
+
+Range = tuple[Value, Value]  # A start and a stop.
+
+# `%words` are a task's three extents and then the parameters. `%shared` begins zeroed: the next
+# ticket, then on another cache line whose turn it is, which turn is overdue, and the carry. The
+# third and fourth words are for a chain: the ticket to stop at, and how many bytes further on the
+# turn and the carry lie. So are the next two: where to prefetch from, and how many bytes for each
+# element. The word at `%stop` is set when the call is abandoned, and `%own` holds this
+# thread's scratch memory.
+HEADER = "define void @kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own) nounwind"
+_TURN, _OVERDUE, _CARRY = 8, 9, 10
+SHARED_WORDS = _CARRY
+
+# LLVM's loop strength reduction takes time that is cubic in a loop's streams of memory, and with
+# this many it has too few registers to gain anything.
+_MANY_STREAMS = 12
+
+
+class Task(NamedTuple):
+    """A range on each axis. Tasks are numbered by `ticket`, INNER fastest, and claimed in order."""
+
+    frame: Frame
+    outer: Range
+    length: Range
+    inner: Range
+    ticket: Value
+    shared: Array
+    claim_next: Callable[[], Value]  # This thread's next ticket, if it is wanted early.
+    parameters: Frame  # Knows the kernel's parameters alone. For use in the prologue.
+
+    def local(self, dtype: DType, count: Scalar) -> Array:
+        """`count` uninitialised elements in this thread's scratch memory, aligned to 64 bytes.
+
+        `count` is an expression in the kernel's parameters, and may come to many megabytes. If no
+        thread can get that much, the call raises MemoryError.
+        """
+        b = self.frame.b
+        with b.prologue():
+            nbytes = self.parameters.value(count) * dtype.itemsize
+        return Array(b.buffer(nbytes), dtype)
+
+    def await_turn(self, work: int) -> None:
+        """Wait until every earlier task, of this much `work`, has passed its turn on."""
+        b, spins = self.frame.b, 10_000 + work // 32  # A few hundred microseconds at least.
+        turn, stop = self.shared.address(_TURN), Value(b, "%stop", POINTER)
+        b.call("opdef_await", None, turn, self.ticket, b.const(spins), stop)
+        b.return_if(is_stopped(b))
+
+    def carry(self, number: int, dtype: DType) -> Array:
+        """Where the task whose turn it is finds and leaves a value."""
+        return Array(self.shared.address(_CARRY + number), dtype)
+
+    def pass_turn(self) -> None:
+        turn = self.shared.address(_TURN)
+        self.frame.b.line(f"store atomic {self.ticket + 1}, {turn} release, align 8")
+
+
+def is_stopped(b: Builder) -> Value:
+    return b.value("load atomic i64, ptr %stop monotonic, align 8", INT64).ne(0)
+
+
+def overdue_turn(shared: Array) -> Value:
+    """One more than the ticket of the last task that kept another waiting, or 0."""
+    load = f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8"
+    return shared.pointer.builder.value(load, INT64)
+
+
+def _prefetcher(tickets: Array) -> Callable[[int], None]:
+    """For each vector, prefetch the next cache lines of the stream that a chain has named."""
+    cursor, pace = Variable(Array(tickets.pointer, POINTER).load(4)), tickets.load(5)
+
+    def prefetch(width: int) -> None:
+        stream, count = Array(cursor.get(), BOOL), max(width // 16, 1)
+        for k in range(count):
+            stream.prefetch(pace * (k * 16), level=2)
+        cursor.set(stream.address(pace * width))
+
+    return prefetch
+
+
+def has_many_streams(kernel: Kernel) -> bool:
+    """Whether its loops need opaque counters. Offsets that differ by a constant are one stream."""
+
+    def varying(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        kept = [arg for arg in args if arg.op != "const"]
+        return kept[0] if x.op == "add" and len(kept) == 1 else scalar.rebuild(x, args)
+
+    accesses = [(x.operand, x.args[0]) for x in scalar.walk(kernel.scalars()) if x.op == "load"]
+    accesses += [(store.operand, store.offset) for store in kernel.stores]
+    offsets = scalar.rewrite([offset for _, offset in accesses], varying)
+    streams = {(operand, id(offset)) for (operand, _), offset in zip(accesses, offsets)}
+    return len(streams) >= _MANY_STREAMS
+
+
+def function(
+    kernel: Kernel, run: Callable[[Task], None], stoppable: bool = False, prefetches: bool = False
+) -> str:
+    """The module in which `run` emits the code of one task.
+
+    If `stoppable`, every loop ends as soon as the call is abandoned. If it `prefetches`, it
+    is a part of a chain.
+    """
+    b = Builder(opaque_counters=has_many_streams(kernel))
+    b.stop = (lambda: is_stopped(b)) if stoppable else None
+    table = Array(Value(b, "%operands", POINTER), POINTER)
+    words, tickets = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
+    shared = Array(Array(tickets.pointer, BOOL).address(tickets.load(3)), INT64)
+    operands = [Array(table.load(k), dtype) for k, dtype in enumerate(kernel.operands)]
+    with b.prologue():
+        known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
+    shape, extents = [words.load(k) for k in range(3)], [known[parameter(k)] for k in range(3)]
+    counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, shape)]
+
+    def claim() -> Value:
+        drawn = b.value(f"atomicrmw add {tickets.pointer}, i64 1 monotonic", INT64)
+        return b.where(drawn < stop, drawn, total)
+
+    def claim_next() -> Value:
+        with b.if_(next_ticket.get().eq(ticket)):
+            # A thread that kept another waiting has lost its core to something, and would do so
+            # again. It leaves the rest to that other thread, once it has finished its block.
+            next_ticket.set(total)
+            with b.if_(overdue_turn(shared).ne(ticket + 1) | (tickets.load(2) > 0)):
+                next_ticket.set(claim())
+        return next_ticket.get()
+
+    b.each_vector = _prefetcher(tickets) if prefetches else None
+    total = counts[0] * counts[1] * counts[2]
+    stop = b.where(tickets.load(2) > 0, tickets.load(2), total)
+    next_ticket = Variable(claim())
+    with b.while_(lambda: next_ticket.get() < total):
+        ticket = next_ticket.get()
+        above = ticket // counts[2]
+        places = (above // counts[1], above % counts[1], ticket % counts[2])
+        outer, length, inner = (
+            (k * size, b.minimum((k + 1) * size, n)) for k, size, n in zip(places, shape, extents)
+        )
+        frame, parameters = Frame(b, operands, known), Frame(b, (), known)
+        run(Task(frame, outer, length, inner, ticket, shared, claim_next, parameters))
+        claim_next()
+    if b.scratch_bytes:
+        with b.prologue():  # A thread that gets no memory claims nothing.
+            b.declare("noalias align 64 ptr @opdef_scratch(ptr, i64) nounwind")
+            b.line(f"%scratch = call ptr @opdef_scratch(ptr %own, {b.scratch_bytes})")
+            b.return_if(b.value("icmp eq ptr %scratch, null", BOOL))
+    return b.module(HEADER)

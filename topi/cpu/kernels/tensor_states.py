@@ -1,0 +1,265 @@
+"""Loops with a tensor state. Vectors lie along a core axis or, for a tiny state, across series."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from topi.cpu.kernels.frame import Frame, Values
+from topi.cpu.kernels.loops import divisions, finish, roots_of, step_roots, sweep, take_step
+from topi.cpu.kernels.tasks import Task, has_many_streams
+from topi.cpu.llvm.builder import Builder, Value, Variables
+from topi.cpu.llvm.memory import Array
+from topi.ir import scalar
+from topi.ir.dtypes import INT64
+from topi.ir.scalar import Scalar, make
+from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
+from topi.lowering.kernels import (
+    INNER,
+    LENGTH,
+    OUTER,
+    Kernel,
+    RecurKernel,
+    extra_axis,
+    known_value,
+    variables,
+)
+
+_TINY = 16  # Elements of a state that fill one vector at most.
+_MAX_SERIAL = 1 << 14  # Elements of a state, of which a vector of series still fits in cache.
+_REGISTERS = 4  # Chains of sums that a reduction keeps in flight.
+_UNROLLED = 4  # Turns of a loop that are written out.
+_UNROLLED_VECTORS = 2
+_UNROLLED_COST = 100  # The `scalar.cost` that a pass may be written out to.
+
+_FIRST = extra_axis("first series")  # The series in lane 0.
+
+Extent = Value | int
+Body = Callable[[Frame], None]
+
+
+def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Scalar | None:
+    """The axis whose series should lie side by side in vectors of `lanes`, if any.
+
+    It follows from the shapes alone, as the sums of a step are then grouped differently.
+    """
+    largest = max((known_value(n, parameters) or 0 for n in kernel.state_sizes), default=0)
+    if largest > (_MAX_SERIAL if kernel.serial else _TINY):
+        return None
+    return INNER if parameters[2] >= lanes else OUTER if parameters[0] >= lanes else None
+
+
+def along_cores(kernel: CoreKernel, width: int, task: Task) -> None:
+    """One series at a time. `width` is the bytes of a register."""
+    frame, b = _with_buffers(kernel, 1, task), task.frame.b
+    with b.loop(*task.outer) as o, b.loop(*task.inner) as i:
+        _Series(b, width).loop(frame.at(zip(kernel.index[::2], (o, i))), kernel, task.length[1])
+
+
+def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> None:
+    """`width` neighbours on `axis` at a time, whose buffers are interleaved.
+
+    The last vector ends with the last series. It repeats some, and stores the same values again.
+    """
+    b, k = task.frame.b, axis.var.number
+    spans, lane = (task.outer, task.length, task.inner), make("subtract", kernel.index[k], _FIRST)
+    kernel = kernel.with_buffer_offsets(
+        lambda _, offset: make("add", make("multiply", offset, scalar.const(width)), lane)
+    )
+    frame = _with_buffers(kernel, width, task)
+    last = frame.value(scalar.variable("parameter", k, INT64)) - width
+    with b.loop(*spans[2 - k]) as other, b.loop(*spans[k], width) as first:
+        base = b.minimum(first, last)
+        row = frame.at({kernel.index[2 - k]: other, _FIRST: base})
+        _Series(b, 0).loop(row.across(kernel.index[k], base, width), kernel, task.length[1])
+
+
+across_outer, across_inner = partial(across_series, OUTER), partial(across_series, INNER)
+
+
+def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
+    buffers = []
+    for dtype, size in zip(kernel.buffers, kernel.buffer_sizes):
+        count = make("multiply", size, scalar.const(copies))
+        known = count.op == "const"
+        b = task.frame.b
+        buffers.append(
+            Array.local(b, dtype, int(count.value)) if known else task.local(dtype, count)
+        )
+    frame = task.frame.at({})
+    frame.operands = [*frame.operands, *reversed(buffers)]
+    return frame
+
+
+class _Series:
+    """Emits passes. With `register` bytes of 0, the frames are vectors of series already."""
+
+    def __init__(self, b: Builder, register: int) -> None:
+        self.b, self.register = b, register
+        self._unrolls, self._roots = False, list[Scalar]()
+
+    def loop(self, frame: Frame, kernel: CoreKernel, length: Extent) -> None:
+        self.passes(frame, kernel.before)
+        with self.b.loop(0, length) as t:
+            self.passes(frame.at({kernel.index[1]: t}), kernel.each)
+        self.passes(frame, kernel.after)
+
+    def passes(self, frame: Frame, parts: Sequence[Pass]) -> None:
+        for part in parts:
+            own, kernel = frame.at({}), part.kernel
+            outer, length, inner = extents = [
+                int(n.value) if n.op == "const" else own.value(n) for n in part.extents
+            ]
+            if isinstance(kernel, CoreKernel):
+                with self.b.loop(0, outer) as o, self.b.loop(0, inner) as i:
+                    self.loop(own.at(zip(kernel.index[::2], (o, i))), kernel, length)
+                continue
+            with self.unless_empty(outer, inner), self.within(kernel, extents):
+                if isinstance(kernel, RecurKernel):
+                    self.recurrence(own, kernel, outer, length, inner)
+                else:
+                    with self.unless_empty(length):
+                        self.map(own.at({}), kernel, outer, length, inner)
+
+    @contextmanager
+    def within(self, kernel: Kernel, extents: Sequence[Extent]) -> Iterator[None]:
+        """Around the loops of one pass, which are short: only the steps look out for Ctrl-C."""
+        b, outside = self.b, (self.b.stop, self.b.opaque_counters)
+        b.stop, b.opaque_counters = None, has_many_streams(kernel)
+        self._roots = kernel.scalars()
+        copies = math.prod(n for n in extents if isinstance(n, int) and 0 < n <= _UNROLLED)
+        self._unrolls = copies * _cost(kernel) <= _UNROLLED_COST
+        yield
+        b.stop, b.opaque_counters = outside
+
+    def map(
+        self, frame: Frame, kernel: Kernel, outer: Extent, length: Extent, inner: Extent
+    ) -> None:
+        roots, width = (
+            roots_of(kernel.stores),
+            self.lanes(kernel, _REGISTERS if _cost(kernel) < _UNROLLED_COST else 2),
+        )
+
+        def row(at: Frame) -> None:
+            at.hoist(roots)
+            self.vectors(at, INNER, inner, width, lambda lanes: lanes.store(kernel.stores))
+
+        frame.hoist(roots)
+        self.each(frame, OUTER, outer, lambda at: self.each(at, LENGTH, length, row))
+
+    def recurrence(
+        self, frame: Frame, kernel: RecurKernel, outer: Extent, length: Extent, inner: Extent
+    ) -> None:
+        walk = partial(self.walk, kernel, length)
+        if not _is_one(inner) or not self.register:
+            width = self.lanes(kernel, _REGISTERS)
+            self.each(frame, OUTER, outer, lambda at: self.vectors(at, INNER, inner, width, walk))
+            return
+        frame = frame.at({INNER: self.b.const(0)})
+        if isinstance(kernel, RowReduceKernel) and not (isinstance(length, int) and length < 4):
+            self.each(frame, OUTER, outer, partial(self.accumulate, kernel, length))
+        else:
+            self.vectors(frame, OUTER, outer, min(self.lanes(kernel, 1), 8), walk)
+
+    def walk(self, kernel: RecurKernel, length: Extent, lanes: Frame) -> None:
+        """In order along LENGTH, with one state in each lane."""
+        held = Variables(lanes.vectors(kernel.start))
+        with self.unless_empty(length):
+            steps = lanes.at({})
+            steps.hoist(step_roots(kernel))
+            self.each(steps, LENGTH, length, lambda at: held.set(take_step(at, kernel, held.get())))
+        finish(lanes, kernel, held.get())
+
+    def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
+        """A reduction of one row, of which each lane keeps a total of its own."""
+        b, names = self.b, variables("state", kernel.start)
+        # From the state alone, since the grouping follows from it.
+        width = 2 * self.register // max(4, *(x.dtype.itemsize for x in names))
+        width = min(width, _round_up(length)) if isinstance(length, int) else width
+        held = Variables(x.spread(width) for x in row.values(kernel.start))
+
+        def step(lanes: Frame) -> None:
+            following = take_step(lanes, kernel, held.get())
+            if mask := lanes.mask:
+                following = [b.where(mask, new, old) for new, old in zip(following, held.get())]
+            held.set(following)
+
+        with self.unless_empty(length):
+            steps = row.at({})
+            steps.hoist(step_roots(kernel))
+            self.vectors(steps, LENGTH, length, width, step, narrows=False)
+        totals: Values = held.get()
+        while totals[0].lanes > 1:
+            low, high = zip(*(x.halves() for x in totals))
+            both = [*zip(names, low), *zip(variables("late", names), high)]
+            totals = row.at(both).values(kernel.combine)
+        finish(row, kernel, totals)
+
+    def lanes(self, kernel: Kernel, registers: int) -> int:
+        """How many of the widest values of `kernel` fill this many registers."""
+        values = [*scalar.walk(store.value for store in kernel.stores)]
+        values += scalar.walk(kernel.update if isinstance(kernel, RecurKernel) else ())
+        floats = [x.dtype.itemsize for x in values if x.dtype.kind == "f"]
+        widest = max([4, *(floats or (x.dtype.itemsize for x in values if x.op == "load"))])
+        return max(registers * self.register // widest, 1)
+
+    def each(self, frame: Frame, axis: Scalar, count: Extent, body: Body) -> None:
+        if isinstance(count, int) and count <= (_UNROLLED if self._unrolls else 1):
+            for k in range(count):
+                body(frame.at({axis: self.b.const(k)}))
+        else:
+            with self.b.loop(0, count) as index:
+                body(frame.at({axis: index}))
+
+    def vectors(
+        self,
+        frame: Frame,
+        axis: Scalar,
+        count: Extent,
+        width: int,
+        body: Body,
+        narrows: bool = True,
+    ) -> None:
+        """`body` for each vector along `axis`. If it `narrows`, the last may have fewer lanes."""
+        b = self.b
+        if width == 1:
+            self.each(frame, axis, count, body)
+        elif not isinstance(count, int) or divisions(self._roots, axis):
+            width = min(width, self.register // 4) if narrows else width
+            sweep(frame, axis, (b.const(0), b.const(count)), width, self._roots, body, hoist=False)
+        else:
+            rest = count % width
+            if count < 2 * width or (self._unrolls and count <= _UNROLLED_VECTORS * width):
+                for i in range(0, count - rest, width):
+                    body(frame.across(axis, b.const(i), width))
+            else:
+                with b.loop(0, count - rest, width) as base:
+                    body(frame.across(axis, base, width))
+            if rest:
+                lanes = _round_up(rest) if narrows else width
+                real = None if rest == lanes else b.const(rest)
+                body(frame.across(axis, b.const(count - rest), lanes, real))
+
+    @contextmanager
+    def unless_empty(self, *extents: Extent) -> Iterator[None]:
+        """Around code that may run only where none of `extents` is 0."""
+        filled = self.b.const(0).eq(0)
+        for n in extents:
+            filled &= self.b.const(n) > 0
+        with self.b.if_(filled):
+            yield
+
+
+def _cost(kernel: Kernel) -> int:
+    """That of its work on values. Most of its work on indices folds, or is done once."""
+    nodes = scalar.walk(kernel.scalars())
+    return scalar.cost_of(x for x in nodes if x.dtype.kind == "f") + len(kernel.offsets)
+
+
+def _is_one(n: Extent) -> bool:
+    return isinstance(n, int) and n == 1
+
+
+def _round_up(n: int) -> int:
+    """To a power of two."""
+    return 1 << max(n - 1, 0).bit_length()

@@ -1,0 +1,144 @@
+"""Rolling windows, after van Herk, Gil and Werman.
+
+In blocks as long as the window, a result is a suffix of the block before and then a prefix of its
+own. A task is whole blocks, and also reads the one before them. Every schedule gives the same bits.
+A window that regrouping took out of range, or that may not be regrouped, is totalled in order.
+"""
+
+from functools import partial
+
+from topi.cpu.kernels.frame import Frame, Values
+from topi.cpu.kernels.loops import roots_of, sweep, walk
+from topi.cpu.kernels.tasks import Range, Task
+from topi.cpu.llvm.builder import Value, Variable, Variables
+from topi.cpu.llvm.memory import Array
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, INT64
+from topi.ir.scalar import Scalar, make
+from topi.lowering.kernels import INNER, LENGTH, OUTER, extra_axis, variables
+from topi.lowering.keyed_kernels import WindowKernel
+
+_LANE, _SPAN = extra_axis("lane"), scalar.variable("parameter", -1, INT64)
+
+
+def side_by_side(axis: Scalar, kernel: WindowKernel, width: int, task: Task) -> None:
+    """A series in each lane, from neighbours on `axis`."""
+    own, other = (task.inner, task.outer) if axis is INNER else (task.outer, task.inner)
+    series = partial(_walk, kernel, _buffers(kernel, width, task), task.length, task.length[0] > 0)
+    with task.frame.b.loop(*other) as k:
+        frame = task.frame.at({OUTER if axis is INNER else INNER: k})
+        sweep(frame, axis, own, width, kernel.scalars(), series, hoist=False)
+
+
+columns, rows = partial(side_by_side, INNER), partial(side_by_side, OUTER)
+
+
+def stretches(kernel: WindowKernel, width: int, task: Task) -> None:
+    """A stretch of one row in each lane. Its first block, and what is left over, go one by one."""
+    b, (first, stop), buffers = task.frame.b, task.length, _buffers(kernel, width, task)
+    size = task.frame.value(kernel.window)
+    begin = b.where(first > 0, first, size)
+    span = (stop - begin) // (size * width) * size
+    moved = {LENGTH: make("add", LENGTH, make("multiply", _LANE, _SPAN))}
+    shifted = kernel.rewritten(lambda roots: scalar.replace(roots, moved))
+    with b.loop(*task.outer) as o:
+        row = task.frame.at({OUTER: o, INNER: b.const(0), _SPAN: span})
+        with b.if_(span > 0):
+            lanes = row.across(_LANE, b.const(0), width)
+            _walk(shifted, buffers, (begin, begin + span), b.const(True, BOOL), lanes)
+        with b.loop(0, 2) as k:
+            low, high = b.where(k > 0, begin + span * width, first), b.where(k > 0, stop, begin)
+            with b.if_(low < high):
+                _walk(kernel, buffers, (low, high), low > 0, row)
+
+
+def _buffers(kernel: WindowKernel, width: int, task: Task) -> list[Array]:
+    count = make("multiply", kernel.window, scalar.const(width))
+    return [task.local(x.dtype, count) for x in kernel.start]
+
+
+def _walk(
+    kernel: WindowKernel, buffers: list[Array], bounds: Range, follows: Value, lanes: Frame
+) -> None:
+    """The results within `bounds`, which begin a block. If it `follows` another, that is read too.
+
+    Each element takes the place in `buffers` of a suffix that has been used. At the block's end
+    they all turn into suffixes.
+    """
+    b, lanes, width = lanes.b, lanes.at({}), lanes.width
+    lanes.hoist([*kernel.combine, *kernel.start])
+    state, late = variables("state", kernel.start), variables("late", kernel.start)
+    size, start = lanes.value(kernel.window), lanes.vectors(kernel.start)
+    prefix, total, previous = Variables(start), Variables(start), Variables(start)
+    offset, joins = Variable(b.const(0)), Variable(b.const(False, BOOL))
+    tainted = Variable(b.const(0).spread(width))
+
+    def combine(early: Values, following: Values) -> Values:
+        return lanes.at([*zip(state, early), *zip(late, following)]).vectors(kernel.combine)
+
+    def get(k: Value) -> Values:
+        return [buffer.load(k * width, width) for buffer in buffers]
+
+    def put(k: Value, values: Values) -> None:
+        for buffer, value in zip(buffers, values):
+            buffer.store(k * width, value)
+
+    def of(values: Values, formula: Scalar) -> Value:
+        return lanes.at(zip(state, values)).vectors([formula])[0]
+
+    def in_order(t: Value) -> Values:
+        """The window that ends at step `t`. Notes how long a window will hold a NaN or infinity."""
+        first = b.where(t < size, 0, t + 1 - size)
+        running = Variables(start)
+        with b.loop(first, t + 1) as k:
+            element = lanes.at({LENGTH: k}).vectors(kernel.elements)
+            both = zip(element, combine(running.get(), element))
+            running.set(b.where(k.eq(first), *pair) for pair in both)
+            tainted.set(b.where(of(element, kernel.not_finite), k + size, tainted.get()))
+        return running.get()
+
+    def repair(t: Value) -> None:
+        lost = of(total.get(), kernel.lost)
+        with b.if_(b.intrinsic("expect", lost.any(), False)):
+            lost = lost & lanes.mask if lanes.mask else lost
+            with b.if_((lost & (tainted.get() <= t)).any()):
+                both = zip(in_order(t), total.get())
+                total.set([b.where(lost & (tainted.get() <= t), *pair) for pair in both])
+
+    def step(frame: Frame, writes: bool = True) -> None:
+        if kernel.lost is scalar.TRUE:
+            total.set(in_order(frame.value(LENGTH)))
+        else:
+            regroup(frame)
+        if kernel.lost.op != "const":
+            with b.if_(frame.value(LENGTH) >= bounds[0] - 1):
+                repair(frame.value(LENGTH))
+        if writes:
+            shown = previous if kernel.exclusive else total
+            frame.at(zip(state, shown.get())).store(kernel.stores)
+        previous.set(total.get())
+
+    def regroup(frame: Frame) -> None:
+        k, element = offset.get(), frame.vectors(kernel.elements)
+        with b.if_(b.intrinsic("expect", k.eq(0), False)) as otherwise:
+            prefix.set(element)
+            otherwise()
+            prefix.set(combine(prefix.get(), element))
+        put(k, element)
+        offset.set(k + 1)
+        total.set(prefix.get())
+        with b.if_(b.intrinsic("expect", (k + 1).eq(size), False)) as otherwise:
+            suffix = Variables(element)
+            with b.loop(1, k) as back:
+                suffix.set(combine(get(k - back), suffix.get()))
+                put(k - back, suffix.get())
+            offset.set(0)
+            joins.set(True)
+            otherwise()
+            with b.if_(joins.get()):
+                total.set(combine(get(k + 1), prefix.get()))
+
+    before = 1 if kernel.lost is scalar.TRUE else size
+    with b.if_(follows), b.loop(bounds[0] - before, bounds[0]) as t:
+        step(lanes.at({LENGTH: t}), writes=False)
+    walk(lanes, bounds, [*kernel.elements, *roots_of(kernel.stores)], kernel.stores, step)

@@ -1,0 +1,1 @@
+"""LLVM plumbing: a builder of IR, vector maths, and the compiler for a processor."""

@@ -1,0 +1,80 @@
+"""Each legalized operation as IR. The common transcendentals are vector code; libm has the rest."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from topi.cpu.llvm import transcendentals, via_double
+from topi.cpu.llvm.builder import BINARY, Value, Variable, type_text
+from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
+
+_INTRINSICS = {
+    "abs": "fabs",
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+}
+
+
+def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
+    x, b = args[0], args[0].builder
+    if op in BINARY:
+        return b.binary(op, *args)
+    if op in _INTRINSICS:
+        return b.intrinsic(_INTRINSICS[op], *args)
+    if op in ("cast", "bitcast"):
+        return x.astype(dtype) if op == "cast" else x.view(dtype)
+    if op == "where":
+        return b.where(*args)
+    if op in _OWN:
+        return _OWN[op](*args)
+    args = b.alike(*args)
+    if dtype != FLOAT32 or op not in via_double.FUNCTIONS:
+        return _library(op, args)
+    quick = via_double.FUNCTIONS[op](*(x.astype(FLOAT64) for x in args)).astype(FLOAT32)
+    result, declined = Variable(quick), quick.ne(quick)
+    with b.if_(declined.any()):
+        result.set(b.where(declined, _library(op, args), quick))
+    return result.get()
+
+
+def _library(op: str, args: Sequence[Value]) -> Value:
+    b = args[0].builder
+    name = op.replace("arc", "a").replace("power", "pow") + "f" * (args[0].dtype == FLOAT32)
+    # As a builtin it would fold on constants, with other bits than the library gives.
+    pure = "nobuiltin nounwind willreturn memory(none)"
+    lanes = ([x.lane(k) for x in args] for k in range(args[0].lanes))
+    return b.vector([b.call(name, lane[0], *lane, attributes=pure) for lane in lanes])
+
+
+def _index_divide(x: Value, divisor: Value, magic: Value, shift: Value) -> Value:
+    b, sign = x.builder, x >> 63
+    wide = type_text(INT64, x.lanes).replace("i64", "i128")
+    left, right = (
+        b.value(f"zext {part} to {wide}", INT64).name for part in b.alike((x ^ sign) << 1, magic)
+    )
+    product = b.value(f"mul {wide} {left}, {right}", INT64).name
+    high = b.value(f"lshr {wide} {product}, {'splat (i128 64)' if x.lanes > 1 else 64}", INT64).name
+    quotient = b.value(f"trunc {wide} {high} to {x.type}", UINT64, x.lanes) >> shift.astype(UINT64)
+    return quotient.astype(INT64) ^ sign
+
+
+def _from_float16(bits: Value) -> Value:
+    return bits.view(FLOAT16).astype(FLOAT32)
+
+
+def _to_float16(x: Value) -> Value:
+    return x.astype(FLOAT16).view(np.dtype("uint16"))
+
+
+_OWN: dict[str, Callable[..., Value]] = {
+    "negative": lambda x: -x,
+    "bitwise_not": lambda x: ~x,
+    "index_divide": _index_divide,
+    "from_float16": _from_float16,
+    "to_float16": _to_float16,
+    "multiply_add": transcendentals.fma,
+    "exp": transcendentals.exp,
+    "expm1": transcendentals.expm1,
+    "tanh": transcendentals.tanh,
+    "log": transcendentals.log,
+    "log1p": transcendentals.log1p,
+}

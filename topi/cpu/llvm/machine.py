@@ -1,0 +1,177 @@
+"""LLVM IR to machine code, for the processor that this process runs on or for another."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, wraps
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from topi.util import disk
+from topi.util.interning import ForkSafeLock
+from topi.util.signals import aside
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_lock = ForkSafeLock()
+_unused: list[tuple[Any, Any]] = []
+
+SAMPLE = """
+define <64 x i8> @bytes(<64 x i8> %x) {
+  %y = add <64 x i8> %x, %x
+  ret <64 x i8> %y
+}
+define float @widened(half %x) {
+  %y = fpext half %x to float
+  ret float %y
+}
+define float @fused(float %x) {
+  %y = fmul contract float %x, %x
+  %z = fadd contract float %y, %x
+  ret float %z
+}
+"""
+# What a listing of the sample holds, if the processor has a feature that kernels care about.
+_SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps", "+fma": "vfmadd"}
+
+
+def uses_llvm(function: Callable[P, T]) -> Callable[P, T]:
+    """Make `function` run while no other thread uses LLVM, and where no signal interrupts it.
+
+    An exception between two lines of llvmlite can make it free an object twice, or keep its lock.
+    """
+
+    @wraps(function)
+    def guarded(*args: P.args, **named: P.kwargs) -> T:
+        def locked() -> T:
+            with _lock:
+                return function(*args, **named)
+
+        return aside(locked, "opdef-llvm")
+
+    return guarded
+
+
+class Code:
+    """Machine code, which stays loaded for as long as this lives.
+
+    The garbage collector would free an engine and its context in any order, and outside the lock.
+    So they are set aside, and the next `load` frees them.
+    """
+
+    def __init__(self, engine: Any, context: Any) -> None:
+        self.function = uses_llvm(engine.get_function_address)
+        self.variable = uses_llvm(engine.get_global_value_address)
+        weakref.finalize(self, _unused.append, (engine, context)).atexit = False
+
+
+class Machine(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    l2_bytes: int = 1 << 19  # Of one core. The default is for a system that does not say.
+
+    @property
+    def vector_bytes(self) -> int:
+        """What kernels treat as one register. Narrower ones are used in pairs."""
+        return 64 if "+avx512bw" in self.features else 32
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether float16 conversions are instructions, and not calls into a compiler's library."""
+        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
+    def _target(self) -> Any:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
+
+    def _optimized(self, module: Any, target: Any) -> Any:
+        module.triple, module.data_layout = self.triple, str(target.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        passes = llvm.create_pass_builder(target, options)
+        manager = passes.getModulePassManager()
+        manager.run(module, passes)
+        # llvmlite's own `close` frees nothing here, and each manager holds some 60 KB.
+        llvm.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()
+        return module
+
+    @uses_llvm
+    def assembly(self, source: str) -> str:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        target = self._target()
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            return str(target.emit_assembly(self._optimized(module, target)))
+
+    def _object_file(self, source: str, target: Any) -> bytes:
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            return bytes(target.emit_object(self._optimized(module, target)))
+
+    @uses_llvm
+    def object_file(self, source: str) -> bytes:
+        """`source` as position-independent code, for a linker."""
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        options = {"opt": 2, "reloc": "pic", "codemodel": "default"}
+        system = llvm.Target.from_triple(self.triple)
+        target = system.create_target_machine(self.cpu, self.features, **options)
+        return self._object_file(source, target)
+
+    @uses_llvm
+    def load(self, source: str) -> Code:
+        """Compile `source`, or find it in the disk cache, and link it into this process."""
+        while _unused:
+            for part in _unused.pop():
+                part.close()
+        data = disk.cached(
+            "llvm",
+            (_compiler(), *self, source),
+            lambda: self._object_file(source, self._target()),
+        )
+        # An engine that compiled the module itself would keep most of a megabyte for it.
+        context = llvm.create_context()
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(data))
+        engine.finalize_object()
+        return Code(engine, context)
+
+
+@cache
+def _compiler() -> str:
+    """A digest of LLVM's version, and of this file, which holds its options."""
+    options = files(__package__).joinpath("machine.py").read_bytes()
+    return disk.digest((llvmlite.__version__, llvm.llvm_version_info, options))
+
+
+@cache
+@uses_llvm
+def host() -> Machine:
+    """This processor. OPDEF_CPU names an older one to generate code for, such as x86-64-v3."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple = llvm.get_process_triple()
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    if name := os.environ.get("OPDEF_CPU"):
+        cpu, features = name, features_in(Machine(triple, name, "").assembly(SAMPLE))
+    return Machine(triple, cpu, features, *_second_level())
+
+
+def features_in(listing: str) -> str:
+    """Those of a processor for which `SAMPLE` compiles to this `listing`."""
+    return ",".join(feature for feature, sign in _SIGNS.items() if sign in listing)
+
+
+def _second_level() -> Iterator[int]:
+    """The bytes of the first core's second-level cache, if Linux tells."""
+    with suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        yield min(max(int(size.rstrip("K\n")) << 10, 1 << 18), 1 << 21)

@@ -1,0 +1,86 @@
+"""Loads and stores of scalars and vectors. None need be aligned, and masked lanes never fault."""
+
+import numpy as np
+
+from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable, mangled, type_text
+from topi.ir.dtypes import BOOL, DType
+
+CACHE_LINE = 64  # Bytes.
+_BYTE = np.dtype("uint8")
+
+
+class Array:
+    """Elements of `dtype` at `pointer`. A bool takes a byte, and any but 0 is true."""
+
+    def __init__(self, pointer: Value, dtype: DType) -> None:
+        self.pointer, self.dtype, self._b = pointer, dtype, pointer.builder
+        self._stored = _BYTE if dtype == BOOL else dtype
+
+    @classmethod
+    def local(cls, b: Builder, dtype: DType, count: int) -> "Array":
+        """`count` elements in a `Builder.buffer`. `Task.local` takes a count that varies."""
+        return cls(b.buffer(count * dtype.itemsize), dtype)
+
+    def address(self, index: Value | int) -> Value:
+        index, unit = self._b.const(index), self._stored
+        if index.lanes > 1:  # LLVM's x86 back end aborts if scaling a shifted index overflows.
+            index, unit = index * unit.itemsize, _BYTE
+        instruction = f"getelementptr {type_text(unit)}, {self.pointer}, {index}"
+        return self._b.value(instruction, POINTER, index.lanes)
+
+    def load(self, index: Value | int, lanes: int = 1, mask: Value | None = None) -> Value:
+        """`lanes` elements from `index` on, or one per lane of a vector `index`; 0 if masked."""
+        b, address = self._b, self.address(index)
+        zero = b.const(0, self._stored).spread(lanes)
+        if mask is None and address.lanes == 1:
+            value = b.value(f"load {zero.type}, {address}, align 1", self._stored, lanes)
+        elif mask is not None and mask.lanes == address.lanes == 1:
+            result = Variable(zero)
+            with b.if_(mask):
+                result.set(self.load(index, lanes).astype(self._stored))
+            value = result.get()
+        else:
+            name = "load" if address.lanes == 1 else "gather"
+            if mask is not None and address.lanes > 1:
+                # Where there is no gather instruction, a mask would cost a branch for each lane.
+                nothing = b.stack("i64")
+                b.on_entry(f"store i64 0, {nothing}")
+                address, mask = b.where(mask, address, nothing), None
+            name = f"llvm.masked.{name}.{mangled(zero)}.{mangled(address)}"
+            value = b.call(name, zero, address, b.const(1, INT32), self._mask(mask, lanes), zero)
+        return value.ne(0) if self.dtype == BOOL else value
+
+    def store(self, index: Value | int, value: Value, mask: Value | None = None) -> None:
+        b, address = self._b, self.address(index)
+        value = value.astype(self._stored)
+        if mask is None and address.lanes == 1:
+            b.line(f"store {value}, {address}, align 1")
+        elif mask is not None and value.lanes == 1:
+            with b.if_(mask):
+                b.line(f"store {value}, {address}, align 1")
+        else:
+            name = "store" if address.lanes == 1 else "scatter"
+            name = f"llvm.masked.{name}.{mangled(value)}.{mangled(address)}"
+            b.call(name, None, value, address, b.const(1, INT32), self._mask(mask, value.lanes))
+
+    def _mask(self, mask: Value | None, lanes: int) -> Value:
+        return self._b.const(True if mask is None else mask, BOOL).spread(lanes)
+
+    def prefetch(self, index: Value, level: int = 1) -> None:
+        options = (self._b.const(n, INT32) for n in (0, 4 - level, 1))
+        self._b.call("llvm.prefetch.p0", None, self.address(index), *options)
+
+
+def flipped(value: Value) -> Value:
+    return value if value.lanes == 1 else value.shuffle(range(value.lanes - 1, -1, -1))
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """A square of vectors mirrored, by swapping ever smaller blocks across its diagonal."""
+    rows, n = list(rows), len(rows)
+    for size in (n >> k for k in range(1, n.bit_length())):
+        low = [n + k - size if k & size else k for k in range(n)]
+        for r in (r for r in range(n) if not r & size):
+            a, b = rows[r], rows[r + size]
+            rows[r], rows[r + size] = a.shuffle(low, b), a.shuffle([k + size for k in low], b)
+    return rows

@@ -1,0 +1,1 @@
+"""What compiled kernels run on: the thread pool and the scratch memory of each thread."""

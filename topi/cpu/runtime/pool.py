@@ -1,0 +1,119 @@
+"""Loads runtime.ll, and turns a sequence of launches into one built-in function of NumPy arrays."""
+
+import ctypes
+import os
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+import llvmlite.binding as llvm
+
+from topi.cpu.llvm import machine, processors
+from topi.cpu.runtime import threads
+from topi.util.signals import aside
+
+_SOURCES = ("runtime.ll", "scratch.ll")
+_METH_FASTCALL = 0x80
+
+
+class Script(bytearray):
+    """The launches, as runtime.ll reads them. It keeps their machine code alive."""
+
+    codes: list[machine.Code]
+
+    @classmethod
+    def of(cls, launches: Sequence[int], codes: list[machine.Code], releases_gil: bool) -> Self:
+        script = cls(array("q", [0, releases_gil, *launches, 0]))
+        script.codes = codes
+        return script
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self[0])
+
+    def stop(self) -> None:
+        """Make every run of this script end soon, with its work unfinished."""
+        self[0] = 1
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def source(triple: str) -> str:
+    text = "".join(files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES)
+    text = text.replace("@sched_yield", "@SwitchToThread") if "windows" in triple else text
+    return text + processors.functions(triple)
+
+
+def interruptible(script: Script) -> Callable[..., None]:
+    """A function that runs `script`, and that a signal handler's exception ends at once."""
+
+    def run(*arrays: Any) -> None:
+        own = Script(script)
+        own.codes = script.codes
+        kernels = entry()(own)
+        aside(lambda: own.stopped or kernels(*arrays), "opdef", own.stop)
+
+    return run
+
+
+@contextmanager
+def default_float_mode() -> Iterator[None]:
+    """Run Python and NumPy as kernels run, on a thread that may flush subnormals, as XLA's do."""
+    swap = _mode_swapper()
+    before = swap(0)
+    try:
+        yield
+    finally:
+        swap(before)
+
+
+@cache
+def _mode_swapper() -> Callable[[int], int]:
+    address = _loaded().function("opdef_swap_mode")
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
+
+
+@cache
+def entry() -> Callable[[Script], Callable[..., object]]:
+    """The maker of built-in functions. Kernels can be loaded once this has been called."""
+    method = _MethodDef(b"kernels", _loaded().function("opdef_run"), _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # The functions only point to it.
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new, address = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), ctypes.addressof(method)
+    return lambda script: new(address, script, None)
+
+
+@machine.uses_llvm
+@cache
+def _loaded() -> machine.Code:
+    text = source(machine.host().triple)
+    for name in re.findall(r"^declare \w+ @(Py\w+)", text, re.M):
+        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    code = machine.host().load(text)
+
+    def word(name: str) -> ctypes.c_int64:
+        return ctypes.c_int64.from_address(code.variable(name))
+
+    word("opdef_thread_limit").value = ctypes.addressof(threads.limit)
+    word("opdef_data_offset").value = object.__basicsize__
+    pool, size = ctypes.addressof(word("opdef_pool")), word("opdef_pool_bytes").value
+    if hasattr(os, "register_at_fork"):  # A child has no workers.
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))
+    for name in ("opdef_await", "opdef_scratch"):
+        llvm.add_symbol(name, code.function(name))
+    for forever in (code, threads.limit):  # Workers outlive the interpreter's modules.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(forever))
+    return code

@@ -1,0 +1,187 @@
+"""The kernels of `by=`, `window=` and `topk`. A back end gets those that its `kernels` list."""
+
+from typing import Any
+
+import attrs
+
+from topi.computes.loops import overflow
+from topi.computes.loops.algebra import Binop
+from topi.computes.shapes.along import replaced
+from topi.computes.shapes.views import without
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import INT64
+from topi.ir.loops import Loop
+from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
+from topi.ir.sizes import Shape
+from topi.ir.stages import Ordering
+from topi.ir.tensor import Map, Tensor
+from topi.lowering.domain import Domain
+from topi.lowering.emit import Body
+from topi.lowering.fusion import Fusion, Group
+from topi.lowering.identities import identities
+from topi.lowering.kernels import Kernel, Scalars, Store, extra_axis, variables
+from topi.lowering.steps import KernelStep
+
+# A result's position on the axis that takes the place of LENGTH.
+SLOT = extra_axis("slot")
+MAX_MERGED = 1 << 16
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class KeyedKernel(Kernel):
+    """In order along LENGTH, with a state for each value of `key`. The `stores` see it as it was.
+
+    With `groups`, a key that is not from 0 up to that has no state, and `stores` read none. `start`
+    and `final_stores` then depend on OUTER, INNER and the group, which is `SLOT`. Without, each key
+    is a series, and there are no `final_stores`.
+
+    Where there is a `merge`, of the "state" and "late" variables, a part of LENGTH may be totalled
+    from `neutral`. Operand `merged` has the bytes of `MAX_MERGED` states at most, for handing on.
+    A part whose merge makes a state `not_finite` is walked again, from the totals before it.
+    """
+
+    key: Scalar = attrs.field(eq=id)
+    groups: Scalar | None = attrs.field(eq=id)
+    start: Scalars
+    update: Scalars
+    final_stores: tuple[Store, ...]
+    merge: Scalars = ()
+    neutral: Scalars = ()
+    not_finite: Scalar = attrs.field(default=FALSE, eq=id)
+    merged: int = -1
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class WindowKernel(Kernel):
+    """In `stores` the state is the total, under `combine`, of the last `window` of the `elements`.
+
+    If `exclusive` they are those before this one, and at first the state is `start`. A total for
+    which `lost` holds is worked out again in order, unless one of its elements is not finite. If
+    `lost` is plainly true, every total is worked out in order.
+    """
+
+    in_place = False
+
+    elements: Scalars
+    combine: Scalars
+    start: Scalars
+    exclusive: bool
+    window: Scalar = attrs.field(eq=id)
+    lost: Scalar = attrs.field(eq=id)
+    not_finite: Scalar = attrs.field(eq=id)  # Of an element, which is in the "state" variables.
+    final_stores: tuple[Store, ...]
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class LeastKernel(Kernel):
+    """In `final_stores` the state is the position on LENGTH of the key that sorts to `SLOT`.
+
+    They happen for the `count` least. `key` is a signed integer, and ties go by position.
+    """
+
+    key: Scalar = attrs.field(eq=id)
+    count: Scalar = attrs.field(eq=id)
+    start: Scalars
+    final_stores: tuple[Store, ...]
+
+
+def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
+    """The kernel of a group whose first stage is an `Ordering`, or a loop with keys or a window."""
+    stage = group.roots[0].stage
+    if isinstance(stage, Ordering):
+        return [_least(stage, fusion)]
+    assert isinstance(stage, Loop)
+    shape, at, final = stage.shape, ranges.indices(stage.shape), stage.is_reduction
+    results, place = (stage.final_shape, _slot(at, stage.axis)) if final else (shape, at)
+    body, domain = (
+        Body(fusion, (*shape, results[stage.axis])),
+        _domain(shape, stage.axis, stage.reverse),
+    )
+    elements = body.load(stage.elements, at)
+    keys = body.load(stage.modifiers, at)
+    start = body.load(stage.start, place if final else without(at, stage.axes), final)
+    formulas = body.take(body.inliner.formulas(stage.formulas))
+    if keys:
+        shown, parts = _by_key(stage, elements, start, formulas, body, domain)
+    else:
+        shown, parts = variables("state", start), _in_window(stage, elements, start, formulas)
+    for tensor, value in zip(stage.outputs, shown):
+        body.define(tensor, place, scalar.cast(value, tensor.dtype), final)
+    for root in group.roots[1:]:
+        body.add(root, results, place)
+    if not keys:
+        return [body.finish(WindowKernel, domain, **parts)]
+    groups = of_size(results[stage.axis]) if final else None
+    return [body.finish(KeyedKernel, domain, key=keys[0], groups=groups, **parts)]
+
+
+def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars) -> dict[str, Any]:
+    assert stage.combine and not isinstance(stage.window, Tensor | None)
+    state = variables("state", start)
+    update, flags, lost = overflow.flagged(combine, stage.combine.widened)
+    if stage.why_in_order:
+        update, flags, lost = combine, (), TRUE
+    return {
+        "elements": (*elements, *scalar.replace(flags, dict(zip(state, elements)))),
+        "combine": update,
+        "start": (*start, *[FALSE] * len(flags)),
+        "exclusive": stage.combine.exclusive,
+        "window": of_size(ranges.minimum(stage.window, stage.shape[stage.axis])),
+        "lost": lost,
+        "not_finite": overflow.not_finite(state),
+    }
+
+
+def _by_key(
+    stage: Loop, elements: Scalars, start: Scalars, formulas: Scalars, body: Body, domain: Domain
+) -> tuple[Scalars, dict[str, Any]]:
+    """The values of the outputs of a loop by key, and the fields of its kernel."""
+    state, combine = variables("state", start), stage.combine
+    update, shown = formulas[: len(state)], formulas[len(state) :]
+    if combine:
+        inclusive = combine.running and not combine.exclusive
+        start, update = (start, update) if combine.seeded else _seeded(start, update, inclusive)
+        shown = update if inclusive else state
+    late = dict(zip(variables("late", elements), elements))
+    body.out_of_range[0], *filled = scalar.replace([body.out_of_range[0], *update, *shown], late)
+    parts: dict[str, Any] = {"start": start, "update": tuple(filled[: len(update)])}
+    merges = scalar.all_commutative(update) and all(x.op != "multiply" for x in update)
+    if combine and not combine.running and merges and not stage.why_in_order:
+        watched = overflow.watched_components(update, combine.widened)
+        count = ranges.minimum(stage.final_shape[stage.axis], MAX_MERGED)
+        parts |= {
+            "merge": update,
+            "neutral": identities(update),
+            "not_finite": overflow.not_finite(state[k] for k in watched),
+            "merged": domain.operand(Map((count, len(start)), scalar.ZERO).output()),
+        }
+    return tuple(filled[len(update) :]), parts
+
+
+def _seeded(start: Scalars, combine: Scalars, inclusive: bool) -> tuple[Scalars, Scalars]:
+    """The start and update of a series whose first element is taken as it is."""
+    if inclusive and scalar.all_commutative(combine):
+        return identities(combine), combine
+    names = (*variables("state", start), *variables("late", start))
+    binop = Binop(lambda early, late: scalar.replace(combine, dict(zip(names, (*early, *late)))))
+    state = variables("state", [*start, FALSE])
+    return (*start, FALSE), tuple(binop.optional().function(state, (*names[len(start) :], TRUE)))
+
+
+def _least(stage: Ordering, fusion: Fusion) -> KernelStep:
+    assert stage.count is not None
+    shape, at = stage.keys.shape, ranges.indices(stage.keys.shape)
+    body = Body(fusion, (*shape, stage.count))
+    (key,) = body.load([stage.keys], at)
+    body.define(stage.output(), _slot(at, stage.axis), scalar.variable("state", 0, INT64), True)
+    parts = {"key": key, "count": of_size(stage.count), "start": ()}
+    return body.finish(LeastKernel, _domain(shape, stage.axis), **parts)
+
+
+def _slot(at: Shape, axis: int) -> Shape:
+    return replaced(at, axis, sizes.index(len(at)))
+
+
+def _domain(shape: Shape, axis: int, reverse: bool = False) -> Domain:
+    split = range(axis), [axis], range(axis + 1, len(shape))
+    return Domain((*shape, 0), split, reverse, len(shape), SLOT)

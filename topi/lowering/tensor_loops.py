@@ -1,0 +1,276 @@
+"""A loop whose body is a graph, as one kernel. The body is fused as any graph is, into passes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+
+import attrs
+
+from topi.computes.elementwise.maps import mapped
+from topi.computes.loops.algebra import Binop
+from topi.computes.shapes.views import expand_dims, without
+from topi.ir import graphs, ranges, scalar, sizes
+from topi.ir.dtypes import INT64, DType, is_float
+from topi.ir.loops import Loop, placeholders
+from topi.ir.scalar import ZERO, Scalar, make, of_size
+from topi.ir.sizes import Dim, Shape
+from topi.ir.stages import Concat
+from topi.ir.tensor import Stage, Tensor
+from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel, relocated
+from topi.lowering.domain import Domain, Parameter
+from topi.lowering.emit import emit
+from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
+from topi.lowering.identities import in_order
+from topi.lowering.kernels import AXES, Kernel, ScanKernel, parameter
+from topi.lowering.steps import KernelStep, in_lockstep
+from topi.util.interning import postorder
+
+
+def kernels_of(group: Group, fusion: Fusion) -> Iterable[KernelStep]:
+    """The kernels of any group. A `CoreKernel` computes only what its stored outputs need."""
+    stage = group.roots[0].stage
+    if isinstance(stage, Loop) and not stage.on_scalars:
+        return [_Lowering(stage, fusion).step()]
+    return emit(group, fusion)
+
+
+class _Lowering:
+    """Within a step the position on each loop axis counts as a size, and so as a parameter."""
+
+    def __init__(self, stage: Loop, fusion: Fusion) -> None:
+        self.stage, self.stored = stage, fusion.stored
+        shape, axis = stage.shape, stage.axis
+        self.at = tuple(sizes.position(stage.height, k) for k in range(len(shape)))
+        self.indices = {a: i for n, i in zip(self.at, ranges.indices(shape)) for a in n.leaves}
+        split = range(axis), [axis], range(axis + 1, len(shape))
+        self.domain = Domain(shape, split, stage.reverse)
+        self.index = tuple(scalar.variable("axis", k, INT64, stage.height) for k in range(3))
+        behind = set(postorder(stage.inputs, lambda x: x.stage.inputs * (x in fusion.inlined)))
+        views = behind & fusion.inlined
+        self.outside = Enclosing({x.stage for x in behind - views}, views)
+        self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
+        cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
+        self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
+        self.fixed: dict[int, None] = {}
+        self.buffers: list[tuple[DType, Scalar]] = []
+        self.unused: list[int] = []  # Numbers of the buffers that nothing lives in.
+        self.places: dict[Tensor, tuple[int, Scalar]] = {}  # Its operand, and where it begins.
+        self.written: set[Tensor] = set()
+        self.flag: Tensor | None = None
+
+    def step(self) -> KernelStep:
+        stage, row = self.stage, without(self.at, [self.stage.axis])
+        count, outputs = len(stage.start), stage.outputs
+        emitted = [k for k in range(len(stage.emit)) if outputs[k] in self.stored]
+        finals = [k for k in range(count) if outputs[len(stage.emit) + k] in self.stored]
+        needed = stage.needed(emitted, finals)
+        live = [k for k in range(count) if k in needed]
+
+        # The state, and the elements that are the same at every step, stay in buffers.
+        values = [
+            *(_core(x, row) for x in stage.start),
+            *(_core(x, self.at) for x in stage.elements),
+        ]
+        steady = [
+            k
+            for k, x in enumerate(stage.elements, count)
+            if k in needed and sizes.same(x.shape[stage.axis], 1)
+        ]
+        held = placeholders([x.type for x in values], stage.height)
+        for k in (*live, *steady):
+            self.places[held[k]] = self.buffer(held[k]), ZERO
+        self.outside.stages.update(x.stage for x in held)
+        before = self.passes([(values[k], self.places[held[k]]) for k in (*live, *steady)])
+
+        element = [held[k] if k in steady else values[k] for k in range(count, len(values))]
+        update, emit = stage.step(held[:count], element, stage.captured)
+        each = self.passes(
+            [(emit[k], self.output(outputs[k], self.at)) for k in emitted],
+            {held[k]: update[k] for k in live if update[k] is not held[k]},
+        )
+        ends = outputs[len(stage.emit) :]
+        after = self.passes([(held[k], self.output(ends[k], row)) for k in finals])
+
+        states = dict.fromkeys(x.size for loop in self.innermost for x in loop.update)
+        state_sizes = tuple(self.argument(Parameter(n)) for n in states)
+        operands = tuple(x.dtype for x in self.domain.operands)
+        kernel = CoreKernel(
+            operands=operands,
+            num_parameters=len(self.domain.parameters),
+            stores=(),
+            fault=self.domain.operands.get(self.flag) if self.flag is not None else None,
+            index=self.index,
+            before=before,
+            each=each,
+            after=after,
+            buffers=tuple(dtype for dtype, _ in self.buffers),
+            buffer_sizes=tuple(size for _, size in self.buffers),
+            fixed=tuple(self.fixed),
+            state_sizes=state_sizes,
+            serial=any(s.kind in ("recur", "scan") and len(s.dims) == 1 for s in stage.body),
+        )
+        table = (*operands, *kernel.buffers[::-1])
+        kernel = kernel.with_passes(
+            lambda leaf: attrs.evolve(leaf, operands=table, num_parameters=0, fault=None)
+        )
+        operand_list, written = list(self.domain.operands), frozenset(self.written)
+        return KernelStep(kernel, self.domain.parameters, operand_list, written)
+
+    def passes(
+        self,
+        results: Sequence[tuple[Tensor, tuple[int, Scalar]]],
+        updates: Mapping[Tensor, Tensor] = {},
+    ) -> tuple[Pass, ...]:
+        """The passes that write each of `results` to its place, and each update over its state."""
+        distinct: dict[Tensor, None] = {}
+        for x in _axis_by_axis([*updates.values(), *(x for x, _ in results)], self.outside):
+            copy = x in distinct or x.stage in self.outside.stages or x in self.outside.views
+            distinct[Concat((x,), 0, x.shape).output() if copy else x] = None
+        wanted = list(distinct)
+        fusion = fuse(wanted[len(updates) :] + wanted[: len(updates)], (), self.outside)
+        steps = [step for group in fusion.groups for step in kernels_of(group, fusion)]
+        places = self.places | dict(zip(wanted[len(updates) :], (place for _, place in results)))
+        late = {}  # The updates that cannot be written in place.
+        for state, new in zip(updates, wanted):
+            if _may_overwrite(steps, state, new):
+                places[new] = places[state]
+            else:
+                late[new], places[new] = state, (self.buffer(new), ZERO)
+        last_use = {x: step for step in steps for x in step.operands}
+        passes, temporaries = [], set()
+        for step in steps:
+            for k, x in enumerate(step.operands):
+                if k == step.kernel.fault:
+                    self.flag = self.flag if self.flag is not None else x
+                    places[x] = self.domain.operand(self.flag), ZERO
+                    self.written.add(self.flag)
+                elif x not in places and x in step.written:
+                    places[x] = self.buffer(x), ZERO
+                    temporaries.add(x)
+                elif x not in places:
+                    places[x] = self.domain.operand(x), ZERO
+            passes.append(self.as_pass(step, [places[x] for x in step.operands]))
+            done = (x for x in step.operands if x in temporaries and last_use[x] is step)
+            self.unused += [-1 - places[x][0] for x in done]
+        if not late:
+            return tuple(passes)
+        spares = placeholders([x.type for x in late], (self.stage.height, "spare"))
+        self.places.update(zip(spares, (places[x] for x in late)))
+        self.outside.stages.update(x.stage for x in spares)
+        return (*passes, *self.passes([(x, places[s]) for x, s in zip(spares, late.values())]))
+
+    def as_pass(self, step: KernelStep, places: Sequence[tuple[int, Scalar]]) -> Pass:
+        arguments = [self.argument(given) for given in step.parameters]
+        kernel, values = step.kernel, {parameter(k): x for k, x in enumerate(arguments)}
+        if isinstance(kernel, CoreKernel):
+            kernel = kernel.rewritten(lambda roots: scalar.replace(roots, values))
+            own = range(len(self.buffers), len(self.buffers) + len(kernel.buffers))
+            self.buffers += zip(kernel.buffers, kernel.buffer_sizes)
+            table = [*places, *((-1 - k, ZERO) for k in reversed(own))]
+            nested = attrs.evolve(kernel, buffers=(), buffer_sizes=(), fixed=())
+            nested = attrs.evolve(nested, operands=(), num_parameters=0, fault=None)
+            moved = nested.with_passes(lambda leaf: _placed(leaf, table))
+            return Pass(tuple(arguments[:3]), moved)
+        if isinstance(kernel, ScanKernel):
+            splits = kernel.reduction and kernel.commutative and arguments[2] is scalar.ONE
+            combine, kernel = kernel.combine, in_order(kernel)
+            if splits:
+                kernel = RowReduceKernel(**attrs.asdict(kernel, recurse=False), combine=combine)
+        kernel = _contracted(kernel).rewritten(lambda roots: scalar.replace(roots, values))
+        return Pass(tuple(arguments[:3]), _placed(kernel, places))
+
+    def argument(self, given: Parameter) -> Scalar:
+        """A parameter of a pass, in the parameters and the position of the loop."""
+        names = sizes.leaves(given.size)
+        if names.isdisjoint(self.indices):
+            x = self.domain.parameter(*given)
+            if x.op == "var" and self.is_core(given.size):
+                self.fixed[x.var.number] = None
+            return x
+        index = ranges.substitute(given.size, self.indices, ranges.extents_of(self.stage.shape))
+        return scalar.replace(self.domain.lower([of_size(index)]), dict(zip(AXES, self.index)))[0]
+
+    def is_core(self, size: Dim) -> bool:
+        """Whether `size` follows from the core shapes alone."""
+        return all(
+            atom in self.core_atoms or (atom.args and all(map(self.is_core, atom.args)))
+            for atom in _factors(size)
+        )
+
+    def buffer(self, like: Tensor) -> int:
+        """The operand number of memory for `like` that belongs to one series."""
+        wanted = like.dtype, self.argument(Parameter(like.size))
+        for k in reversed(self.unused):
+            if self.buffers[k][0] == wanted[0] and self.buffers[k][1] is wanted[1]:
+                self.unused.remove(k)
+                return -1 - k
+        self.buffers.append(wanted)
+        return -len(self.buffers)
+
+    def output(self, x: Tensor, at: Shape) -> tuple[int, Scalar]:
+        """The place of the part of `x` at the loop position `at`."""
+        self.written.add(x)
+        first = ranges.ravel([*at, *[0] * (x.ndim - len(at))], x.shape)
+        return self.domain.operand(x), self.argument(Parameter(first))
+
+
+def _names(dims: Iterable[Dim]) -> set[sizes.Atom]:
+    return set(chain.from_iterable(map(sizes.leaves, dims)))
+
+
+def _factors(size: Dim) -> Iterable[sizes.Atom]:
+    return chain.from_iterable(sizes.terms_of(size))
+
+
+def _core(x: Tensor, at: Shape) -> Tensor:
+    """The core axes of `x` at the loop position `at`."""
+    own = tuple(0 if sizes.same(n, 1) else i for i, n in zip(at, x.shape))
+    return mapped(x.shape[len(at) :], lambda core: scalar.with_weak(x.at((*own, *core)), False))
+
+
+def _axis_by_axis(results: Sequence[Tensor], outside: Enclosing) -> Sequence[Tensor]:
+    """Split each commutative reduction over several axes into one for each, to avoid divisions."""
+    is_outside, outputs = outside.stages.__contains__, dict[Stage, Sequence[Tensor]]()
+    for stage in graphs.walk(results, is_outside):
+        if not isinstance(stage, Loop) or stage.kind != "reduce" or is_outside(stage):
+            continue
+        if len(stage.axes) > 1 and scalar.all_commutative(stage.update):
+            outputs[stage] = _nested(stage).outputs
+    return graphs.Rewriter(outputs=outputs, is_leaf=is_outside)(results) if outputs else results
+
+
+def _nested(stage: Loop) -> Loop:
+    """`stage` as a reduction of its last axis, over reductions of each of the others."""
+    while len(stage.axes) > 1:
+        rest = tuple(k - 1 for k in stage.axes[1:])
+        start = [expand_dims(x, rest) for x in stage.start]
+        partial = Binop.of(stage).loop(stage.elements, stage.axes[0], start, running=False)
+        stage = stage.replace(elements=partial.outputs, shape=partial.final_shape, axes=rest)
+    return stage
+
+
+def _may_overwrite(steps: Sequence[KernelStep], state: Tensor, new: Tensor) -> bool:
+    """Whether `new` can take the memory of `state` as it is computed."""
+    written = min(k for k, step in enumerate(steps) if new in step.written)
+    read = max((k for k, s in enumerate(steps) if any(x is state for x in s.operands)), default=-1)
+    return read < written or (read == written and in_lockstep(steps[read], state, new))
+
+
+def _placed(kernel: Kernel, places: Sequence[tuple[int, Scalar]]) -> Kernel:
+    def place(operand: int, offset: Scalar) -> tuple[int, Scalar]:
+        return places[operand][0], make("add", places[operand][1], offset)
+
+    return relocated(kernel, place)
+
+
+def _contracted(kernel: Kernel) -> Kernel:
+    """With `a * b + c` as one operation. Not if a * b is stored: its readers would round twice."""
+    stored = {store.value for store in kernel.all_stores}
+
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if x.op == "add" and is_float(x.dtype) and x.dtype.itemsize > 2:
+            for k in (0, 1):
+                if x.args[k].op == args[k].op == "multiply" and x.args[k] not in stored:
+                    return scalar.node("multiply_add", (*args[k].args, args[1 - k]), x.dtype)
+        return scalar.rebuild(x, args)
+
+    return kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
