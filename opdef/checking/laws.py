@@ -134,7 +134,7 @@ def _require_associative(
             f"for a = {_at(a, at)}, b = {_at(b, at)} and c = {_at(c, at)},",
             f"binop(binop(a, b), c) is {_at(left, at)}",
             f"binop(a, binop(b, c)) is {_at(right, at)}",
-            "topi.recur runs any step strictly in order",
+            "it is regrouped all the same; associative=False runs it in order",
         )
     return int(np.count_nonzero(tried))
 

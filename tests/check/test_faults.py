@@ -50,17 +50,19 @@ def compose(early, late):
 @pytest.mark.parametrize(
     "examples", [(), (ONES,), (MIXED,), (np.ones(8, "int32"),), ([3, -1, 4, -5],)]
 )
-def test_a_clamped_sum_is_not_associative(examples):
-    op = opdef.define_scan("clamped", lambda a, b: topi.maximum(0, a + b), 0)
+def test_a_clamped_sum_is_vouched_for_but_not_associative(examples):
+    op = opdef.define_scan("clamped", lambda a, b: topi.maximum(0, a + b), 0, associative=True)
     error = caught(op, *examples, match="its scan has a binop that is not associative")
     a, b, c = error.inputs[0].ravel()
     assert max(0, max(0, a + b) + c) != max(0, a + max(0, b + c))
 
 
-@pytest.mark.filterwarnings("ignore:.*not associative")
 def test_a_reduction_that_is_not_associative():
-    op = opdef.define(name="halving")(lambda x: topi.reduce(x, lambda a, b: (a + b) / 2, None))
-    caught(op, ONES, match="its reduction has a binop that is not associative")
+    @opdef.define
+    def halving(x):
+        return topi.reduce(x, lambda a, b: (a + b) / 2, None, associative=True)
+
+    caught(halving, ONES, match="its reduction has a binop that is not associative")
 
 
 @pytest.mark.parametrize(
@@ -82,8 +84,11 @@ def test_a_wrong_identity(binop, identity, example):
 )
 @pytest.mark.parametrize("loop", [topi.scanop, topi.reduce])
 def test_the_laws_of_a_binop_of_matrices(loop, binop, identity, fault):
-    op = opdef.define(name="matrices")(lambda x: loop(x, binop, identity, axis=0, loop_ndim=1))
-    caught(op, MIXED.reshape(-1, 2, 2)[:5], match=f"of tensors has a {fault}", targets=["generic"])
+    @opdef.define
+    def matrices(x):
+        return loop(x, binop, identity, axis=0, loop_ndim=1, associative=True)
+
+    caught(matrices, MIXED.reshape(-1, 2, 2)[:5], match=f"tensors has a {fault}", targets="generic")
 
 
 def test_a_cumsum_that_computes_cumprod():

@@ -97,7 +97,8 @@ def test_it_leaves_the_registry_the_example_and_the_current_target_alone():
 
 def test_its_error_survives_pickling():
     with pytest.raises(opdef.CheckError) as caught:
-        opdef.check(opdef.define_scan("rest", lambda a, b: a - b, 0), ONES, targets="generic")
+        op = opdef.define_scan("rest", lambda a, b: a - b, 0, associative=True)
+        opdef.check(op, ONES, targets="generic")
     copy = pickle.loads(pickle.dumps(caught.value))
     assert str(copy) == str(caught.value) and copy.inputs[0].shape == (3,)
 

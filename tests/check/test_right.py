@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Literal
@@ -28,9 +29,9 @@ def passes(op, *examples, **options):
     return report
 
 
-def along_rows(binop, identity, reference):
+def along_rows(binop, identity, reference, **options):
     def compute(x):
-        return topi.scanop(x, binop, identity, axis=-1)
+        return topi.scanop(x, binop, identity, axis=-1, **options)
 
     return opdef.define(name="rows", reference=reference)(compute)
 
@@ -111,9 +112,23 @@ def test_a_binop_that_cancels_or_has_a_pole(binop, identity, examples):
 
 
 def test_a_binop_that_is_associative_only_in_the_examples_range_gets_a_remark():
-    capped = along_rows(lambda a, b: topi.minimum(a + b, 5), 0, None)
+    capped = along_rows(lambda a, b: topi.minimum(a + b, 5), 0, None, associative=True)
     (row,) = (row for row in passes(capped, POSITIVE[0]).rows if row.check == "laws")
     assert not row.ran and "not associative" in row.detail
+
+
+@pytest.mark.parametrize("loop_ndim", [None, 1])
+def test_a_binop_that_runs_in_order_need_obey_no_law(loop_ndim):
+    def reference(x):
+        return np.array(list(itertools.accumulate(x, lambda a, b: a / 2 + b)), x.dtype)
+
+    passes(along_rows(lambda a, b: a / 2 + b, 0, reference, loop_ndim=loop_ndim), NORMAL[0])
+
+
+def test_a_sum_that_does_not_fit_is_refused_and_is_no_fault():
+    op = opdef.define(name="total", reference=np.cumsum)(lambda x: topi.cumsum(x))
+    report = opdef.check(op, np.int8([1, 2, 3]), targets=["generic", "llvm"])
+    assert any("RangeError" in row.detail for row in report.rows if not row.ran)
 
 
 def test_a_reference_that_raises_marks_the_domain():

@@ -18,7 +18,7 @@ def doubled(x):
     """Twice x | or *so*."""
     return x + x
 
-less = opdef.define_scan("running_less", lambda a, b: a - b, 0)
+less = opdef.define_scan("running_less", lambda a, b: a - b, 0, associative=True)
 '''
 
 
