@@ -73,8 +73,8 @@ FUNCTIONS.update(getitem=index, sum=sum, mean=mean, max=max, min=min)
 _LAZY = {
     **dict.fromkeys(("Kernel", "MapKernel", "ScanKernel", "RecurKernel"), "kernels"),
     "CompactKernel": "kernels",
-    "CoreKernel": "passes",
-    **dict.fromkeys(("KeyedKernel", "WindowKernel", "LeastKernel"), "keyed"),
+    "CoreKernel": "core_kernel",
+    **dict.fromkeys(("KeyedKernel", "WindowKernel", "LeastKernel"), "keyed_kernels"),
     "legalize": "legalize",
 }
 
