@@ -34,7 +34,7 @@ def error(
     causes = {x.message: x.error for x in failures if isinstance(x, Failure)}
     for stage in (*stages, *(x for own in stages if isinstance(own, Loop) for x in own.body)):
         for k in stage.combine.checked if isinstance(stage, Loop) and stage.combine else ():
-            causes[overflow_message(stage.start[k].dtype)] = RangeError
+            causes[overflow_message(stage.output(k).dtype)] = RangeError
     if suspects or not causes:
         causes[f"an index is out of range in {' or '.join(suspects) or 'a read'}"] = BoundsError
     kinds = set(causes.values())

@@ -15,7 +15,7 @@ from topi.computes.loops.bodies import remade
 from topi.computes.loops.carry import carry_dtype
 from topi.computes.loops.scan import cumsum
 from topi.computes.shapes.along import inserted, trailing
-from topi.computes.shapes.views import expand_dims, reshape, without
+from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import UnsupportedError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64
@@ -158,7 +158,7 @@ def _fed_formulas(loop: Loop, batch: Batch, axis: int) -> Loop:
 def _fed_graph(loop: Loop, batch: Batch, axis: int) -> Loop:
     """`loop`, whose body gets from further elements what it captures of an example."""
     own, count = [x for x in loop.captured if x in batch.known], len(loop.elements)
-    others = without(tuple(range(len(loop.shape))), [axis])
+    others = [k for k in range(len(loop.shape)) if k != axis]
 
     def step(state: Values, element: Values) -> tuple[Values, Values]:
         given = dict(zip(own, element[count:]))

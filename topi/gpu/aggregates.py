@@ -92,9 +92,9 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
         kept, probe = (combine(y, late[count : 2 * count])[k] for y in (state, poisoned))
         right &= plain | (CARRIED & (_absorbs(x) | stuck) & (probe != probe))
         moved[k] = where(plain, moved[k], kept)
-    for k, a, b in zip(sums, early[first:], late[first:]):
-        joined.append(a + b)
-        scaled = where(CARRIED, state[k] * SUM_SCALE + b, b) * (1 / SUM_SCALE)
+    for k, before, small in zip(sums, early[first:], late[first:]):
+        joined.append(before + small)
+        scaled = where(CARRIED, state[k] * SUM_SCALE + small, small) * (1 / SUM_SCALE)
         moved[k] = where(isfinite(moved[k]), moved[k], scaled)
     finite = [~CARRIED | isfinite(state[k]) for k in kernel.watched if k not in sums]
     for k, was_finite in zip(kernel.watched, finite):

@@ -80,8 +80,8 @@ class Block:
         early, late = self._state(stage, self.axes), self._state(stage, self.axes)
         at = ranges.indices(early[0].shape)
         binop = stage.replace(update=self._formulas(stage, self.axes))
-        operands = ([x.at(at) for x in side[: len(stage.start)]] for side in (early, late))
-        bodies = tuple(binop.step(*operands)[0])
+        left, right = ([x.at(at) for x in side[: len(stage.start)]] for side in (early, late))
+        bodies = tuple(binop.step(left, right)[0])
         bodies += tuple(a.at(at) + b.at(at) for a, b in zip(early, late))[len(bodies) :]
         return tuple(Map.of(early[0].shape, body).output() for body in bodies)
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opdef.interop.dask.loops import core_shapes, final_number, is_carried, is_planned
 from topi.computes.shapes.along import replaced
-from topi.computes.shapes.views import without
 from topi.errors import ArgumentError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.loops import Loop
@@ -150,7 +149,7 @@ class Splitting:
             return x, (*cut, *[None] * (x.ndim - len(cut)))
 
         has_groups = stage.is_reduction and stage.is_regrouped
-        rest = replaced(own, stage.axis, None) if has_groups else without(tuple(own), stage.axes)
+        rest = [None if k in stage.axes else k for k in own if has_groups or k not in stage.axes]
         sources = [linked(x, own) for x in (*stage.elements, *stage.modifiers)]
         sources += [
             *(linked(x, rest) for x in stage.start),

@@ -3,10 +3,10 @@
 from typing import Any
 
 from opdef import ops
-from opdef.api.gradients import grad
 from opdef.interop.onnx.folding import NotConstant
 from opdef.interop.onnx.node import Node, along, cast, converts, full, widened
 from opdef.interop.onnx.pooling import windows_of
+from opdef.transforms.gradients import grad
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import ranges
 

@@ -102,5 +102,5 @@ def linear_recurrence(attrs: RecurrenceAttrs, a: Any, b: Any, initial: Any = Non
 
     start = None if initial is None else (1, initial)
     data = tuple(topi.cast(x, (a * b).dtype) for x in (a, b))
-    options = {"reverse": attrs.reverse, "initial": start, "associative": True}
+    options: dict[str, Any] = {"reverse": attrs.reverse, "initial": start, "associative": True}
     return topi.scanop(data, compose, (1, 0), attrs.axis, **options)[1]

@@ -69,7 +69,7 @@ class Binop:
         if start is None:
             rest = without(shape, [axis] if isinstance(axis, int) else axis)
             start = [zeros((*rest, *x.shape[len(shape) :]), x.dtype) for x in value]
-        options = {"dtypes": tuple(x.dtype for x in value), "seeded": False} | options
+        options = {"dtypes": tuple(x.dtype for x in value), "seeded": False, **options}
         if isinstance(window, Tensor) and window.ndim:
             window = broadcast_to(window, shape)
         stage = make_loop(

@@ -91,6 +91,7 @@ class Monoid:
         carries = tuple(FLOAT64 if k in wide else x for k, x in enumerate(narrow))
 
         def function(early: Values, late: Values) -> Values:
+            results: Values
             if user.on_scalars:
                 names = dict(zip(operands, (*early, *late)))
                 results = scalar.replace(

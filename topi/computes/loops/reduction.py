@@ -54,7 +54,8 @@ def reduce(
         along, keys, count = modifiers.of_reduction(shape, axis, keepdims, by, num_groups)
         if along is None:
             elements, shape = flattened(elements, len(shape)), keys.shape
-        axes, keepdims = (along or 0,), False
+        axes: tuple[int, ...] = (along or 0,)
+        keepdims = False
         start = monoid.identity(identity, replaced(shape, along or 0, count))
     else:
         axes = tuple(sorted(as_axes(axis, len(shape))))

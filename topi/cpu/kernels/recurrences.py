@@ -42,7 +42,8 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int
 
 def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
     """A vector of series from start to finish, with its state in registers."""
-    b, state = lanes.b, lanes.vectors(kernel.start)
+    b = lanes.b
+    state: Values = lanes.vectors(kernel.start)
     if kernel.finished is None:
         state = _steps(kernel, lanes, state, bounds)
     else:
