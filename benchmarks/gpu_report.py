@@ -26,8 +26,8 @@ ROOT = Path(__file__).resolve().parent.parent
 _TESTS = [
     ["tests/cuda/test_device.py", "tests/cuda/test_computes.py"],
     ["tests/cuda/test_schedules.py"],
-    ["tests/cuda/test_products.py", "tests/test_overflow.py"],
-    ["tests/test_out.py", "tests/test_overlap.py", "tests/test_arrays.py"],
+    ["tests/cuda/test_products.py", "tests/computes/test_overflow.py"],
+    ["tests/runtime/test_out.py", "tests/util/test_overlap.py", "tests/api/test_arrays.py"],
 ]
 _FIND_GPU = "from topi.cuda.gpu import Gpu; Gpu().require()"
 _SANITIZERS = ["memcheck", "racecheck", "synccheck"]

@@ -9,7 +9,7 @@ from tools import stubs
 ROOT = Path(__file__).parent.parent
 PRINTED = {
     "docs/operators.md": ["-m", "opdef", "reference"],
-    "tests/public.txt": ["-m", "tests.test_public"],
+    "tests/public.txt": ["-m", "tests.project.test_public"],
 }
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import unavailable
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python(?: (gpu|vulkan))?\n(.*?)^```", re.M | re.S)
 OPTIONAL = {

@@ -1,6 +1,6 @@
 """The public names and their signatures, which every later release must keep.
 
-A new name or argument is added to public.txt: `python tests/test_public.py > tests/public.txt`.
+`python -m tools.regenerate` adds a new name or argument to tests/public.txt.
 """
 
 import inspect
@@ -72,7 +72,7 @@ def surface():
 
 
 def test_names_and_signatures_are_those_pinned():
-    pinned = Path(__file__).with_name("public.txt").read_text(encoding="utf-8")
+    pinned = (Path(__file__).parents[1] / "public.txt").read_text(encoding="utf-8")
     assert list(surface()) == pinned.splitlines()
 
 

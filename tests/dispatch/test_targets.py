@@ -14,7 +14,7 @@ from opdef.checking import conformance
 from strategies import kinds
 from topi.generic.backend import GenericBackend
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "python_target"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "python_target"
 X = np.arange(5, dtype="f4")
 
 test_generic_conforms = testing.conformance_tests("generic", complete=True)
