@@ -49,12 +49,15 @@ class Workspace(threading.local):
     def __init__(self) -> None:
         self.arenas: dict[Hashable, Array] = {}
         self.last: Any = None
-        self._captured: list[Array] = []
 
-    def keep_if_captured(self, arrays: Iterable[Array], backend: Backend) -> None:
-        """Hold on to `arrays` if a graph is being captured, as each replay will use them."""
-        if backend.capturing():
-            self._captured += arrays
+
+_captured: list[Array] = []
+
+
+def keep_if_captured(arrays: Iterable[Array], backend: Backend) -> None:
+    """Keep `arrays` for good if a graph is being captured, as each replay will use them."""
+    if backend.capturing():
+        _captured.extend(arrays)
 
 
 def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from opdef import arrays as users
 from opdef.closures.guards import Guards
-from opdef.runtime.arena import Workspace
+from opdef.runtime.arena import Workspace, keep_if_captured
 from opdef.runtime.arguments import Arguments
 from opdef.runtime.signature import Signature, Slot
 from opdef.runtime.tensors import OnViews, plain_views
@@ -146,8 +146,7 @@ class Executable:
                 plan.specialization.check_numbers(values)
             if not backend.on_host:
                 self._gpu = backend
-                if self._workspace:
-                    self._workspace.keep_if_captured(given.copies, backend)
+                keep_if_captured(given.copies, backend)
             return users.like(values, plan.run(arrays, out), out)
 
     def _plan(

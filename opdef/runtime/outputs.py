@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from opdef import arrays as users
-from opdef.runtime.arena import Workspace
+from opdef.runtime.arena import keep_if_captured
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
 from topi.backend import Array
@@ -138,7 +138,7 @@ class Outputs:
                 return False
         return True
 
-    def deliver(self, arrays: list[Array], workspace: Workspace | None) -> None:
+    def deliver(self, arrays: list[Array]) -> None:
         """Finish the copies, and put the caller's own objects in the results' places."""
         for number, (given, view) in enumerate(
             zip(self._given, self._views), len(arrays) - len(self._views)
@@ -146,8 +146,7 @@ class Outputs:
             if view is not None:
                 if arrays[number] is not view:
                     view[...] = arrays[number]
-                    if workspace:
-                        workspace.keep_if_captured([arrays[number]], self._backend)
+                    keep_if_captured([arrays[number]], self._backend)
                 if users.is_torch(given):
                     sys.modules["torch"].autograd.graph.increment_version(given)
                 arrays[number] = given

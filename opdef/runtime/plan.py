@@ -14,12 +14,12 @@ import numpy as np
 
 from opdef.arrays import to_host
 from opdef.runtime import bounds
-from opdef.runtime.arena import Allocator, Workspace, grown
+from opdef.runtime.arena import Allocator, Workspace, grown, keep_if_captured
 from opdef.runtime.outputs import Outputs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
 from topi.backend import BUFFER, Array, Backend, Launch, Place
-from topi.errors import TypeInferenceError
+from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import sizes
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
@@ -62,6 +62,8 @@ class Plan:
         placed = [*specialization.constants, *results]
         self.numbers = {x: k for k, x in enumerate(placed, 1 + len(specialization.inputs))}
         self._empty = np.empty if backend.on_host else backend.empty
+        launches_only = all(isinstance(x, KernelStep) for x in specialization.program.steps)
+        self._needs_host = not (backend.on_host or launches_only)
         self.first = first = Segment(self, 0, values, Allocator(), {})
         # One action, on nothing but the inputs and one result, is most eager calls.
         self._single = backend.unaligned and self.structure is None and not first.count
@@ -80,6 +82,11 @@ class Plan:
                 if workspace:
                     workspace.last = segment
                 return out
+        if self._needs_host and self.backend.capturing():
+            raise ArgumentError(
+                f"{self.name}: a CUDA graph cannot capture this call, as it uses a library, checks "
+                "an index or a range, or has a size that depends on data; make it outside the graph"
+            )
         arena = workspace.arenas.pop(self.context, None) if workspace else None
         arrays = [arena, *inputs, *self._rest]
         ready = out is None or (self._single and is_ready(out, *segment.results[0][1:], inputs))
@@ -99,10 +106,12 @@ class Plan:
                 break
             count = segment.count(arrays)
             segment = segment.following.get(count) or segment.after(count)
+        if not self.backend.on_host:
+            keep_if_captured((x for x in (arena, *self._rest) if x is not None), self.backend)
         if workspace:
             workspace.arenas[self.context], workspace.last = arena, segment
         if outputs is not None:
-            outputs.deliver(arrays, workspace)
+            outputs.deliver(arrays)
         if self.structure is None:
             return arrays[-1]
         if self._flat:

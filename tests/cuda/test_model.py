@@ -149,3 +149,19 @@ def test_a_captured_graph_uses_no_memory_that_is_freed(model):
     assert model.graph and all(allocation() for allocation in model.graph)
     with pytest.raises(opdef.ArgumentError, match="cannot capture a copy from the host"):
         scaled(unaligned, [2.0], out=strided)
+
+
+def test_a_captured_operator_keeps_its_scratch_memory(model):
+    x = on_device(np.ones(100_000, "f4"))
+    out = opdef.cumsum(x)
+    model.graph = []
+    opdef.cumsum(x, out=out)
+    assert len(model.graph) > 2 and all(allocation() for allocation in model.graph)
+
+
+def test_a_call_that_needs_the_host_is_not_captured(model):
+    x = on_device(np.ones(10, "i4"))
+    opdef.cumsum(x)
+    model.graph = []
+    with pytest.raises(opdef.ArgumentError, match="cannot capture this call"):
+        opdef.cumsum(x)

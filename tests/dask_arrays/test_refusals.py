@@ -33,7 +33,7 @@ CASES = {
     "flip": (lambda x: topi.flip(x, 0), MOVES),
     "gather": (lambda x: x[np.array([1, 0])], MOVES),
     "reshape": (lambda x: x.reshape(4, 6), MOVES),
-    "reduce": (lambda x: topi.sum(x, 0), r"along which it reduces.*rechunk\(\{0: -1\}\)"),
+    "reduce": (lambda x: topi.sum(x), r"along which it reduces.*rechunk\(\{0: -1\}\)"),
     "core": (
         lambda x: topi.recur(lambda s, v: (s + v.sum(), s), 0, x[None], loop_ndim=1),
         "each step takes a whole tensor",

@@ -47,3 +47,10 @@ def test_a_scan_and_a_reduction_of_matrices():
     x = np.arange(32).reshape(8, 2, 2) % 3
     scan = np.array([*accumulate(x, lambda early, late: late @ early)])
     same(da.compute(*products(da.from_array(x, (CUTS["T"], 2, 2)))), (scan, scan[-1]))
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "mean", "prod"])
+def test_a_reduction_along_one_axis_spans_chunks(name):
+    x = np.arange(24.0).reshape(8, 3) % 5 + 1
+    found = getattr(opdef, name)(da.from_array(x, (CUTS["T"], 2)), 0)
+    same(found.compute(), getattr(np, name)(x, 0), 1e-15)

@@ -170,7 +170,7 @@ def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) 
     for k in combine.checked:
         x, state = elements[k], variables("state", elements)[k]
         before, after = (state, state + x) if combine.exclusive else (state - x, state)
-        wraps = (after < before) ^ (x < 0)
+        wraps = after < x if x.dtype.kind == "u" else ((before ^ after) & (x ^ after)) < 0
         if combine.exclusive and not shows_total:
             position = ranges.indices(stage.shape)[stage.axis]
             later = position if stage.reverse else stage.shape[stage.axis] - 1 - position
