@@ -200,7 +200,7 @@ class Segment:
         elif step.is_size:
             self.count = lambda arrays: int(views[0](arrays))
         else:
-            self.actions.append(_raiser(self.plan, self.values, step, views[0]))
+            self.actions.append(_raiser(self.plan, self.values, step, views[0], places[0]))
 
     def _bind_chain(self, chain: Chain, parts: Sequence[Any]) -> bool:
         """Bind all of its parts as one action, if the back end will at these sizes."""
@@ -304,13 +304,18 @@ def _extern(
 
 
 def _raiser(
-    plan: Plan, values: dict[Atom, int], step: ReadStep, flag: Callable[[Sequence[Array]], Array]
+    plan: Plan,
+    values: dict[Atom, int],
+    step: ReadStep,
+    flag: Callable[[Sequence[Array]], Array],
+    place: Place,
 ) -> Action:
-    name, specialization = plan.name, plan.specialization
+    name, specialization, on_host = plan.name, plan.specialization, plan.backend.on_host
     stages = specialization.program.groups[specialization.program.group_of[step]]
 
     def check(*arrays: Array) -> None:
-        if int(flag(arrays)):
+        # On the host the flag's lowest byte is quicker to get than a view of the arena.
+        if arrays[0].item(place.offset) if on_host else int(flag(arrays)):
             raise bounds.error(name, specialization, stages, values)
 
     return check

@@ -196,7 +196,7 @@ class Frame:
         mask = self._guard(store.guard, uniform)
         first = self.lanes.first if self.lanes else self
         if uniform:
-            array.store(first.value(store.offset), value, mask and mask.any())
+            array.store_if_any(first.value(store.offset), value, mask)
         elif step is scalar.ONE and (count := self._known_count(store.guard)):
             array.store(first.value(store.offset), value.spread(width).resized(count))
         elif step is not None and is_unit(step):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.memory import Array, Flag
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64, DType
 from topi.ir.scalar import Scalar
@@ -117,7 +117,10 @@ def function(
     table = Array(Value(b, "%operands", POINTER), POINTER)
     words, tickets = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
     shared = Array(Array(tickets.pointer, BOOL).address(tickets.load(3)), INT64)
-    operands = [Array(table.load(k), dtype) for k, dtype in enumerate(kernel.operands)]
+    operands = [
+        (Flag if k == kernel.fault else Array)(table.load(k), dtype)
+        for k, dtype in enumerate(kernel.operands)
+    ]
     with b.prologue():
         known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
     shape, extents = [words.load(k) for k in range(3)], [known[parameter(k)] for k in range(3)]
@@ -150,6 +153,8 @@ def function(
         frame, parameters = Frame(b, operands, known), Frame(b, (), known)
         run(Task(frame, outer, length, inner, ticket, shared, claim_next, parameters))
         claim_next()
+    for flag in (x for x in operands if isinstance(x, Flag)):
+        flag.flush()
     if b.scratch_bytes:
         with b.prologue():  # A thread that gets no memory claims nothing.
             b.declare("noalias align 64 ptr @opdef_scratch(ptr, i64) nounwind")

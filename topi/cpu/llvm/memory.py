@@ -63,12 +63,35 @@ class Array:
             name = f"llvm.masked.{name}.{mangled(value)}.{mangled(address)}"
             b.call(name, None, value, address, b.const(1, INT32), self._mask(mask, value.lanes))
 
+    def store_if_any(self, index: Value, value: Value, mask: Value | None) -> None:
+        """Store one value, if any lane of `mask` is set."""
+        self.store(index, value, mask and mask.any())
+
     def _mask(self, mask: Value | None, lanes: int) -> Value:
         return self._b.const(True if mask is None else mask, BOOL).spread(lanes)
 
     def prefetch(self, index: Value, level: int = 1) -> None:
         options = (self._b.const(n, INT32) for n in (0, 4 - level, 1))
         self._b.call("llvm.prefetch.p0", None, self.address(index), *options)
+
+
+class Flag(Array):
+    """A kernel's fault flag. Stores to it gather in registers, which spares each loop a branch."""
+
+    def __init__(self, pointer: Value, dtype: DType) -> None:
+        super().__init__(pointer, dtype)
+        self._raised: dict[int, Variable] = {}  # For each width of vector.
+
+    def store_if_any(self, index: Value, value: Value, mask: Value | None) -> None:
+        mask = mask or self._b.const(True, BOOL)
+        if mask.lanes not in self._raised:
+            self._raised[mask.lanes] = Variable(self._b.const(False, BOOL).spread(mask.lanes), True)
+        self._raised[mask.lanes].set(self._raised[mask.lanes].get() | mask)
+
+    def flush(self) -> None:
+        """Raise the flag in memory, if any store was made. The kernel calls this as it ends."""
+        for raised in self._raised.values():
+            self.store(0, self._b.const(1, self.dtype), raised.get().any())
 
 
 def flipped(value: Value) -> Value:
