@@ -64,6 +64,7 @@ def test_positions_past_32_bits():
 
 
 @pytest.mark.slow
+@pytest.mark.large
 def test_topk_past_32_bits():
     x = np.zeros(2**31 + 9, "int8")
     x[-2] = 1

@@ -162,6 +162,7 @@ def test_a_broken_contract_is_named_and_can_be_mended(target):
 
 
 @pytest.mark.slow
+@pytest.mark.large
 @pytest.mark.parametrize("where", ["llvm", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_scan_of_more_than_2_to_the_32_elements(where):
     n = 2**32 + 1001
