@@ -33,11 +33,10 @@ from topi.util import trees
 
 @attrs.define
 class Dispatching(trace.Trace):
-    """A trace for one target. `values` has the sizes of the call that caused it, for `when`."""
+    """A trace for one target, with the strategies that were registered `as_of` some time."""
 
     target: Target = attrs.field(kw_only=True)
     as_of: int = attrs.field(kw_only=True)
-    values: dict[Atom, int] = attrs.field(kw_only=True)
     calls: list[Application] = attrs.Factory(list)  # As they ended, so nested ones come first.
     subjects: set[str] = attrs.Factory(set)  # Those whose tuning records bear on it.
     tunable: dict[Site, Tunable] = attrs.Factory(dict)  # The outermost calls, while tuning.
@@ -241,7 +240,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     watch(op, attrs)
     record = trace.current()
     types = tuple(type_of(x) for x in inputs)
-    values = record.values if isinstance(record, Dispatching) else {}
+    values = record.values
     choice = Choice(op, types, Selection(generic.fallback(op.name, op.compute)))
     has_gradient = op.gradient is not None
     with blaming(op.name):

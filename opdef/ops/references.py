@@ -243,7 +243,7 @@ def conv(x: Any, w: Any, strides: Any, padding: Any, dilations: Any, groups: int
     widths = np.resize(padding, (2, rank)).T
     padded = np.pad(x.astype(wide), [(0, 0), (0, 0), *widths])
     spans = (np.array(w.shape[2:]) - 1) * gaps + 1
-    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
+    windows: Any = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
     windows = windows[(..., *(slice(None, None, n) for n in (*steps, *gaps)))]
     axes = [1, *range(-rank, 0)]
     pairs = zip(np.split(windows, groups, 1), np.split(w.astype(wide), groups))

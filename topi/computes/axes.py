@@ -86,23 +86,22 @@ def compute(shape: Any, element: Callable[..., Any]) -> Any:
     reduce over a `reduce_axis`.
     """
     dims = maps.checked_shape(shape)
-
-    def scoped(*indices: Scalar) -> Any:
-        own = {atom: n for i, n in zip(indices, dims) for atom in i.free}
+    with maps.scope() as depth:
+        indices = ranges.indices(dims, depth)
+        own = {atom: n for index, n in zip(indices, dims) for atom in sizes.leaves(index)}
         token = _extents.set({**_extents.get({}), **own})
         try:
-            result = element(*indices)
+            result = element(*map(scalar.of_size, indices))
         finally:
             _extents.reset(token)
-        free = (v for x in trees.leaves(result) if isinstance(x, Scalar) for v in x.free)
-        if builtins.any(map(_is_reduce_index, free)):
-            raise TraceError(
-                "the compute's result still depends on a reduce axis; "
-                "give each such axis to a reduction, as in topi.sum(x[i, k], axis=k)"
-            )
-        return result
-
-    return trees.map_leaves(lambda x: _map(dims, x.stage.body), maps.compute(dims, scoped))
+    free = (v for x in trees.leaves(result) if isinstance(x, Scalar) for v in x.free)
+    if builtins.any(map(_is_reduce_index, free)):
+        raise TraceError(
+            "the compute's result still depends on a reduce axis; "
+            "give each such axis to a reduction, as in topi.sum(x[i, k], axis=k)"
+        )
+    bodies = maps.close(trees.leaves(result), depth, "the compute")
+    return trees.unflatten(trees.structure(result), (_map(dims, body) for body in bodies))
 
 
 def _map(shape: Shape, body: Scalar) -> Tensor:

@@ -4,6 +4,7 @@ A fact that is assumed becomes a requirement of the trace. A later call whose si
 trace of its own, so an assumption never changes a result or an error.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 from topi.errors import BoundsError
@@ -11,10 +12,16 @@ from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim, Shape
 
+_MONOTONIC: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "//": sizes.floordiv,
+    "min": ranges.minimum,
+    "max": ranges.maximum,
+}
+
 
 def value_of(dim: Dim) -> int | None:
     """The value of `dim` in the call being traced, if that is known."""
-    values = getattr(trace.current(), "values", {})
+    values = trace.current().values
     return sizes.evaluate(dim, dict(values)) if sizes.leaves(dim) <= values.keys() else None
 
 
@@ -85,5 +92,4 @@ def _span_of_atom(atom: Atom, extents: ranges.Extents) -> tuple[Dim, Dim] | None
         or (atom.op == "//" and not (sizes.same(*b) and holds(1, "<=", b[0])))
     ):
         return None
-    combine = {"//": sizes.floordiv, "min": ranges.minimum, "max": ranges.maximum}[atom.op]
-    return combine(a[0], b[0]), combine(a[1], b[1])  # type: ignore[operator]
+    return _MONOTONIC[atom.op](a[0], b[0]), _MONOTONIC[atom.op](a[1], b[1])

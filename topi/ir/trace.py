@@ -80,6 +80,7 @@ class Trace:
     kind: str | None = None
     origin: str = ""  # The operator being traced, for messages.
     label: str = ""  # Its implementation, for `explain`.
+    values: dict[Atom, int] = attrs.Factory(dict)  # The sizes of the call that caused it, if any.
     requirements: list[Check] = attrs.Factory(list)
     barriers: set[Any] = attrs.Factory(set)  # Tensors that are stored whole, and not fused across.
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.

@@ -123,7 +123,7 @@ def users_op(node: Any) -> Op | None:
     """The operator named `domain.op_type`, or else, for a custom domain, `op_type`."""
     domain = protos.domain_of(node)
     names = [f"{domain}.{node.op_type}", node.op_type] if domain else [f"ai.onnx.{node.op_type}"]
-    return next(filter(None, map(registry.find, names)), None)  # type: ignore[arg-type]
+    return next(filter(None, map(registry.find, names)), None)  # type: ignore[return-value]
 
 
 def by_user(op: Op, node: Any, inputs: Sequence[Any], definition: Any, folder: Folder) -> Any:

@@ -1,4 +1,4 @@
-"""Map stages: `compute`, broadcasting, and the conversions between scalars and tensors."""
+"""Map stages: broadcasting, and the conversions between scalars and tensors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -158,20 +158,6 @@ def checked_size(name: str, value: Any) -> Dim:
     size: Dim = int(value) if isinstance(value, int | np.integer) else as_shape(value)[0]
     trace.require(0, "<=", size, f"{name}: expected {{}} or more, got {{}}")
     return size
-
-
-def compute(shape: Any, element: Callable[..., Any]) -> Any:
-    """The tensor of `shape` whose elements are `element(*indices)`. A tuple gives a tuple.
-
-    The indices are traced int64 scalars. A read that cannot be proved in range is checked, and
-    raises `IndexError`, unless it is in the branch that a `where` does not take.
-    """
-    dims = checked_shape(shape)
-    with scope() as depth:
-        result = element(*map(scalar.of_size, ranges.indices(dims, depth)))
-    bodies = close(trees.leaves(result), depth, "the compute")
-    tensors = [Map.of(dims, scalar.with_weak(body, False)).output() for body in bodies]
-    return trees.unflatten(trees.structure(result), tensors)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
