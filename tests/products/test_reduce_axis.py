@@ -131,6 +131,16 @@ def test_in_graphs_and_under_the_transforms(quick_target):
     same(run(opdef.vmap(op, (0, None)), np.stack([x, -x]), w), np.stack([x, -x]) @ w.T)
 
 
+def test_on_dask_arrays():
+    da = pytest.importorskip("dask.array")
+    x, w = sample((9, 8), "float32"), sample((5, 8), "float32", 1)
+    same(opdef.jit(dense)(da.from_array(x, (4, 3)), da.from_array(w, (2, 3))).compute(), x @ w.T)
+    same(opdef.einsum("ik,jk", da.from_array(x, (4, 8)), w).compute(), x @ w.T)
+    images, filters = sample((5, 2, 9), "float32"), sample((3, 2, 4), "float32", 1)
+    convolved = opdef.conv(da.from_array(images, (2, 2, 9)), filters, padding=1)
+    same(convolved.compute(), opdef.conv(images, filters, padding=1, target="generic"))
+
+
 def _row_sums(x, bounds, **options):
     def element(i):
         k = topi.reduce_axis(bounds(x, i))

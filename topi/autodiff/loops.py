@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import attrs
 
 from topi.autodiff.affine import affine_scan
+from topi.autodiff.contractions import written_out
 from topi.autodiff.guards import times
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint, adjoints
@@ -193,6 +194,8 @@ def _shared_out(stage: Loop, k: int, g: Tensor, sweep: Sweep) -> Terms:
     if stage.operations[k] != "add":
         best = expand_dims(sweep.value(stage.output(k)), stage.axes)
         ties = (x == best) | maths.isnan(x)
+        if (formula := written_out(ties.at(ranges.indices(x.shape)), x.shape)) is not None:
+            ties = as_map(x.shape, formula)
         count = reduction.sum(ties, stage.axes, x.dtype, keepdims=True)
         shares = maths.where(ties, shares / count, 0)
     yield x, broadcast_to(shares, x.shape)

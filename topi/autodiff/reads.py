@@ -2,6 +2,7 @@
 
 import attrs
 
+from topi.autodiff import contractions
 from topi.autodiff.scalars import Adjoint
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped, zeros
@@ -38,10 +39,13 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> T
     values = as_map(shape, adjoint.total)
     positions = tuple(p for p in map(scalar.as_size, read.args) if p is not None)
     if len(positions) == tensor.ndim:
+        flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
+        reshapes = mode == "unchecked" and sizes.same(*flat)
+        if not reshapes and (summed := contractions.transposed(read, shape, adjoint)) is not None:
+            return summed
         if (placed := _placed(values, positions, tensor.shape)) is not None:
             return placed
-        flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
-        if mode == "unchecked" and sizes.same(*flat):
+        if reshapes:
             return _reshaped(values, tensor.shape)
     compared = _compared(read, values, in_step)
     return _scattered(read, values) if compared is None else compared
@@ -89,7 +93,9 @@ def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
         k for k, a in enumerate(atoms) if a not in solved and not sizes.same(values.shape[k], 1)
     ]
     totals = reduction.sum(values, repeated) if repeated else values
-    source = totals.at(without(tuple(solved.get(a, 0) for a in atoms), repeated), "padded")
+    source = contractions.or_zero(
+        totals, without(tuple(solved.get(a, 0) for a in atoms), repeated), shape
+    )
     hit = scalar.all_of(
         of_size(ranges.substitute(p, solved) - j) == ZERO for p, j in zip(positions, at)
     )

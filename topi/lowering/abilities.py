@@ -19,6 +19,7 @@ from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
 from topi.ir.tensor import Stage, Tensor
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.unrolled import is_filter
 
 # Gives equal outputs for a stage that needs them, and None for a stage that may stay.
 Rule = Callable[[Stage], Tensors | None]
@@ -35,6 +36,8 @@ def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.
             return grouping.by_counting(stage) if counts else grouping.by_sorting(stage, False)
         if not isinstance(stage, Loop):
             return None
+        if is_filter(stage) and (narrowed := _with_narrow_sums(stage)):
+            return narrowed
         if (simpler := for_step(as_formulas(stage, keep_marks=False))) is not stage:
             return simpler.outputs
         if _needs_expanding(stage) and _kernel_class(stage) not in kernels:
@@ -68,7 +71,7 @@ def _in_step(stage: Stage) -> Tensors | None:
 
 
 def _with_narrow_sums(stage: Loop) -> Tensors | None:
-    """In a step a plain sum stays in float32, as float64 would halve the speed of a short one."""
+    """In a step or a filter a plain sum stays in float32, as float64 would halve its speed."""
     assert stage.combine
     sums = [k for k in stage.combine.widened if stage.operations[k] == "add"]
     if not sums:

@@ -8,8 +8,9 @@ import math
 
 import attrs
 
-from topi.ir import ranges, scalar
+from topi.ir import ranges, scalar, sizes
 from topi.ir.loops import Loop
+from topi.ir.tensor import Map
 from topi.lowering.domain import Domain, split_map
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
@@ -17,6 +18,22 @@ from topi.lowering.kernels import MapKernel, variables
 from topi.lowering.steps import KernelStep
 
 _MAX_COST = 1200  # Of the group, times the elements of one total.
+_MAX_TAPS = 64  # Of a filter.
+_MAX_FILTER_COST = 4800  # Most of a filter's cost is tests of indices, which its taps share.
+
+
+def is_filter(stage: Loop) -> bool:
+    """Whether it is a short sum of products with a window and no reuse, as of `x[i + u] * w[u]`."""
+    terms, taps = stage.elements[0].stage, sizes.product(stage.shape[k] for k in stage.axes)
+    if stage.kind != "reduce" or stage.operations != ("add",) or not isinstance(terms, Map):
+        return False
+    if terms.body.op == "cast" and terms.body.args[0].op == "read":
+        terms = terms.body.args[0].tensor.stage
+    if not (isinstance(terms, Map) and isinstance(taps, int) and taps <= _MAX_TAPS):
+        return False
+    product = terms.body.args[-1] if terms.body.op == "where" else terms.body
+    windows = (x for x in terms.reads if any(len(position.free) > 1 for position in x.args))
+    return product.op == "multiply" and any(terms.body.free <= x.free for x in windows)
 
 
 def unrolls(group: Group, most: int) -> bool:
@@ -27,10 +44,11 @@ def unrolls(group: Group, most: int) -> bool:
     if stage.combine is None or stage.combine.seeded or stage.combine.products:
         return False
     lengths = [stage.shape[k] for k in stage.axes]
+    most, budget = (_MAX_TAPS, _MAX_FILTER_COST) if most and is_filter(stage) else (most, _MAX_COST)
     return (
         all(isinstance(n, int) for n in lengths)
         and 1 < math.prod(lengths) <= most
-        and math.prod(lengths) * group.cost <= _MAX_COST
+        and math.prod(lengths) * group.cost <= budget
         and set(first.reads.values()) == {False}
         and not group.feeders
         and all(root.final for root in group.roots[1:])

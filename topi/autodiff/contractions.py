@@ -1,0 +1,235 @@
+"""The transpose of an affine read in a sum of products, as another sum of products.
+
+The sum's terms are written out as one formula over the operands, so nothing of the size of the
+whole index space is stored. A window such as `x[s * i + u]` is solved for `i` by a change of
+variables, so the gradient of a convolution is a convolution, and not a sum by key.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from topi.autodiff import guards
+from topi.autodiff.scalars import Adjoint
+from topi.computes import axes
+from topi.computes.elementwise import maths
+from topi.computes.loops import reduction
+from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.dtypes import doubled, is_complex, is_float
+from topi.ir.scalar import TRUE, Scalar, at_least_zero
+from topi.ir.sizes import Atom, Dim, Shape
+from topi.ir.tensor import Input, Map, Tensor
+from topi.util.interning import postorder
+
+_MAX_DEPTH = 24  # Maps that are written out within each other.
+_MAX_COST = 300  # The `scalar.cost` of a term that is computed again, and not stored.
+_TYPICAL_SIZE = 1024  # What a named size counts as, in choosing the index to solve a window for.
+
+
+def written_out(body: Scalar, shape: Shape) -> Scalar | None:
+    """The `body` of a map of `shape`, with the formula of each map of that size in its place.
+
+    The result reads only operands that are smaller than `shape`. If it cannot, it is None.
+    """
+    extents = ranges.extents_of(shape)
+    indices = set().union(*map(sizes.leaves, ranges.indices(shape)))
+    for _ in range(_MAX_DEPTH):
+        reads = (x for x in scalar.walk([body]) if x.op == "read" and indices <= x.free)
+        whole = {x: _formula(x, extents) for x in reads if all(len(i.free) < 2 for i in x.args)}
+        formulas = {x: formula for x, formula in whole.items() if formula is not None}
+        if len(formulas) < len(whole) or scalar.cost([body]) > _MAX_COST:
+            return None
+        if not whole:
+            return body
+        (body,) = guards.replace([body], formulas)
+    return None
+
+
+def _formula(read: Scalar, extents: ranges.Extents) -> Scalar | None:
+    """What `read` gives, if it is an element of a map that may be computed again."""
+    stage, at = read.tensor.stage, [i for i in map(scalar.as_size, read.args) if i is not None]
+    if type(stage) is not Map or len(at) < len(read.args):
+        return None
+    # A view of an input may be a strided array, which an enclosing gradient takes for a variable.
+    is_input = stage.body.op == "read" and isinstance(stage.body.tensor.stage, Input)
+    inside = all(ranges.in_range(i, n, extents) for i, n in zip(at, stage.shape))
+    if is_input or read.tensor in trace.current().barriers or not inside:
+        return None
+    return axes.substituted([stage.body], dict(zip(ranges.extents_of(stage.shape), at)))[0]
+
+
+class _Term(NamedTuple):
+    """`step * atom` in a position, where the index `atom` runs up to `extent`."""
+
+    atom: Atom | None
+    step: int
+    extent: Dim
+
+
+class _Window(NamedTuple):
+    """The position `offset + s * i + b * u`, with `s` and `b` positive, in new variables.
+
+    With g = gcd(s, b), let u = phase + t * s / g and i = q - t * b / g. The position is then
+    `offset + s * q + b * phase`, which no other (q, phase) shares, and the sum runs over `t`.
+    """
+
+    i: _Term
+    u: _Term
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """s / g and b / g."""
+        common = math.gcd(self.i.step, self.u.step)
+        return abs(self.i.step) // common, abs(self.u.step) // common
+
+    @property
+    def extents(self) -> tuple[Dim, Dim, Dim]:
+        """Those of q, of the phase and of t."""
+        period, shift = self.steps
+        taps = sizes.floordiv(self.u.extent + period - 1, period)
+        reach = self.i.extent + shift * ranges.maximum(taps - 1, 0)
+        return reach, ranges.minimum(period, self.u.extent), taps
+
+    @property
+    def work(self) -> int:
+        size = sizes.product(self.extents)
+        return int(sizes.evaluate(size, dict.fromkeys(sizes.leaves(size), _TYPICAL_SIZE)))
+
+    def indices(self, q: Dim, phase: Dim, t: Dim) -> dict[Atom, Dim]:
+        """The old indices. One whose step is negative counts down from its end."""
+        period, shift = self.steps
+        pairs = (self.i, q - shift * t), (self.u, phase + period * t)
+        return {x.atom: n if x.step > 0 else x.extent - 1 - n for x, n in pairs if x.atom}
+
+    def located(self, distance: Dim) -> tuple[Dim, Dim, Scalar]:
+        """The q and the phase at this `distance` from the offset, and whether there are any."""
+        (period, shift), s, b = self.steps, abs(self.i.step), abs(self.u.step)
+        common = s // period
+        phase = sizes.floordiv(distance, common) * pow(shift, -1, period) % period
+        return sizes.floordiv(distance - b * phase, s), phase, at_least_zero(-(distance % common))
+
+
+def _window(position: Dim, extents: Mapping[Atom, Dim]) -> _Window | None:
+    """`position` as the window of least work, if it is linear in two indices at most."""
+    steps = {
+        a: sizes.terms_of(position).get((a,), 0) for a in extents if a in sizes.leaves(position)
+    }
+    rest = position - sizes.total(step * sizes.of_atom(atom) for atom, step in steps.items())
+    if len(steps) > 2 or not sizes.leaves(rest).isdisjoint(extents):
+        return None
+    terms = [_Term(atom, step, extents[atom]) for atom, step in steps.items()]
+    first, second = (*terms, _Term(None, 1, 1), _Term(None, 1, 1))[:2]
+    options = [_Window(first, second), _Window(second, first)]
+    return min(options, key=lambda x: x.work) if second.atom else options[0]
+
+
+def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
+    """The cotangent of the tensor that the affine `read` in a map of `shape` takes, or None.
+
+    It is None unless the positions have a window, or leave out an axis of a sum of products.
+    """
+    tensor, positions = read.tensor, [i for i in map(scalar.as_size, read.args) if i is not None]
+    old = {a: n for a, n in ranges.extents_of(shape).items() if not sizes.same(n, 1)}
+    used = [atom for position in positions for atom in sizes.leaves(position) if atom in old]
+    slides = any(len(old.keys() & sizes.leaves(position)) > 1 for position in positions)
+    if len(set(used)) < len(used) or not (slides or len(used) < len(old)):
+        return None
+    windows = [x for position in positions if (x := _window(position, old))]
+    value = written_out(adjoint.value, shape)
+    if len(windows) < len(positions) or (value is None and not slides):
+        return None
+
+    kept: dict[Atom, Dim] = {}
+    summed: dict[Atom, Dim] = {}
+
+    def variable(extents: dict[Atom, Dim], n: Dim) -> Dim:
+        index = sizes.index(len(kept) + len(summed), depth=1)
+        extents.update(dict.fromkeys(() if sizes.same(n, 1) else index.leaves, n))
+        return 0 if sizes.same(n, 1) else index
+
+    new: dict[Atom, Dim] = dict.fromkeys(ranges.extents_of(shape).keys() - old.keys(), 0)
+    new |= {atom: variable(summed, n) for atom, n in old.items() if atom not in used}
+    found, hits = {}, []  # Where each element of the cotangent lies among the totals.
+    for window, position, j, n in zip(
+        windows, positions, ranges.indices(tensor.shape), tensor.shape
+    ):
+        (reach, phases, taps), offset = window.extents, window.indices(0, 0, 0)
+        first = ranges.substitute(position, new | offset)
+        # A window that runs into padding is solved for the tensor's own positions, and no others.
+        clipped = read.mode != "unchecked" and abs(window.i.step) == 1 and not sizes.same(taps, 1)
+        start, reach = (-first, n) if clipped else (0, reach)
+        phase, q = variable(kept, phases), variable(kept, reach)
+        new |= window.indices(q + start, phase, variable(summed, taps))
+        at_q, at_phase, hit = window.located(j - first)
+        for index, at, extent in ((phase, at_phase, phases), (q, at_q - start, reach)):
+            found.update(dict.fromkeys(sizes.leaves(index), at))
+            hits += [] if sizes.leaves(index) else _within(at, extent, {})
+        hits.append(hit)
+
+    # The read's own test of its padding is met by every position of the cotangent.
+    known = {x for pair in zip(positions, tensor.shape) for x in _within(*pair, {})}
+    conditions = [x for x in _conjuncts(adjoint.guard) if x not in known]
+    term, *masks = axes.substituted([adjoint.value if value is None else value, *conditions], new)
+    masks += [x for atom, n in old.items() for x in _within(new[atom], n, kept | summed)]
+    term = _masked(term, masks, adjoint.guard is not TRUE)
+    # A depthwise filter has few totals, of long sums over an image that each total reads anew.
+    reads = (x for x in scalar.walk([term]) if x.op == "read" and kept.keys() <= x.free)
+    by_rows = (
+        not slides and len(summed) > 1 and any(len(x.args[-1].free) > 1 for x in reads if x.args)
+    )
+    totals = maths.cast(_summed(term, kept, summed, by_rows), tensor.dtype)
+    source = or_zero(totals, tuple(found[atom] for atom in kept), tensor.shape)
+    return Map.of(tensor.shape, Adjoint(source, scalar.all_of(hits)).total).output()
+
+
+def or_zero(x: Tensor, at: Shape, shape: Shape) -> Scalar:
+    """`x` at the positions `at` of a map of `shape`, and 0 where they are out of range."""
+    extents = ranges.extents_of(shape)
+    inside = all(ranges.in_range(i, n, extents) for i, n in zip(at, x.shape))
+    return x.at(at, "unchecked" if inside else "padded")  # Only the first fuses across a reshape.
+
+
+def _summed(term: Scalar, kept: ranges.Extents, summed: ranges.Extents, by_rows: bool) -> Any:
+    """The total of `term` over the indices `summed`, for each of those `kept`.
+
+    If `by_rows`, the last index is summed on its own afterwards, so that vectors lie along it.
+    """
+    last = dict(list(summed.items())[-1:] if by_rows else ())
+    first = {atom: n for atom, n in summed.items() if atom not in last}
+    (terms,), reduced = axes.laid_out([term], {**kept, **last}, first)
+    if by_rows:
+        return reduction.sum(reduction.sum(terms, reduced, doubled(terms.dtype)), -1)
+    return reduction.sum(terms, reduced) if summed else terms
+
+
+def _within(position: Dim, length: Dim, extents: ranges.Extents) -> list[Scalar]:
+    """The conditions, other than those that are certain, for `position` to be in range."""
+    gaps = position, length - 1 - position
+    return [at_least_zero(gap) for gap in gaps if not ranges.nonnegative(gap, extents)]
+
+
+def _conjuncts(condition: Scalar) -> list[Scalar]:
+    parts = postorder([condition], lambda x: x.args if x.op == "bitwise_and" else ())
+    return [x for x in parts if x.op != "bitwise_and" and x is not TRUE]
+
+
+def _masked(term: Scalar, masks: list[Scalar], guarded: bool) -> Scalar:
+    """`term` where all `masks` hold, and else 0. In a product, each mask goes to one factor."""
+    while term.op == "cast" and is_float(term.args[0].dtype) and not is_complex(term.dtype):
+        term = term.args[0]  # The total is rounded, and not each term.
+    if not masks and not guarded:
+        return term
+
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        return x.tensor.read(args, "padded") if x.op == "read" else scalar.rebuild(x, args)
+
+    term, *masks = scalar.rewrite([term, *masks], rule)
+    product = guards.unguarded(term)
+    if product.op == "multiply" and masks:
+        factors = []
+        for factor in product.args:
+            own = [x for x in masks if x.free <= factor.free]
+            masks = [x for x in masks if not x.free <= factor.free]
+            factors.append(Adjoint(factor, scalar.all_of(own)).total)
+        term = guards.times(factors[0], factors[1])
+    return Adjoint(term, scalar.all_of(masks)).total
