@@ -52,9 +52,9 @@ class Condition:
         return trial._replace(like=case, along=max(self._groups, key=case.length, default=None))
 
     def _resized(self, case: Case) -> Iterator[Case]:
-        for length in _USUAL:
-            yield sized(case, dict.fromkeys(self._groups, length))
-            yield from (sized(case, {group: length}) for group in self._groups)
+        for length, groups in itertools.product(_USUAL, [self._groups, *zip(self._groups)]):
+            with suppress(ValueError):  # NumPy has no array that is this long on several axes.
+                yield sized(case, dict.fromkeys(groups, length))
         for pair in itertools.combinations(self._groups, 2):
             for lengths in itertools.product(_COARSE, repeat=2):
                 yield sized(case, dict(zip(pair, lengths)))
