@@ -74,6 +74,23 @@ def test_a_wide_carry_in_is_kept(quick_target):
     same(run(f, np.array([1, 2], "i4")), np.array([2**32 + 1, 2**32 + 3]))
 
 
+def test_a_python_int_as_a_carry_in_takes_the_dtype_or_is_refused():
+    f = opdef.jit(lambda x, start: topi.cumsum(x, initial=start))
+    same(f(BYTES // 100, 3), np.array([5, 6], "u1"))
+    with pytest.raises(opdef.RangeError, match="300 does not fit uint8"):
+        f(BYTES, 300)
+
+
+def test_mamba_decays_in_bfloat16():
+    pytest.importorskip("torch")
+    from examples.mamba import selective_scan
+
+    x, rates = np.zeros((1, 1024, 1), BFLOAT16), np.full((1, 1), -1, BFLOAT16)
+    start = np.ones((1, 1, 1), BFLOAT16)
+    final = selective_scan(x, x + BFLOAT16.type(2**-10), rates, x, x, rates[0], start)[1]
+    same(final, np.full((1, 1, 1), np.exp(-1), BFLOAT16))
+
+
 @pytest.mark.parametrize("loop_ndim", [None, 1])
 @pytest.mark.parametrize(
     ("start", "x", "total"),

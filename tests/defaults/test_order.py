@@ -19,6 +19,8 @@ NOT_ASSOCIATIVE = {
     "reset by sign": (lambda m, a, b: m.where(b < 0, 0, a + b), [3, 4, -1, 2] * 20),
     "reset above": (lambda m, a, b: m.where(a + b > 1000, 0, a + b), [300, 450, 90] * 30),
     "distance": (lambda m, a, b: abs(a - b), [7, 1, 9, 4, 4] * 10),
+    "narrow band": (lambda m, a, b: m.where(abs(a * 7 - 700) < 1, 0, a + b), [1] * 150),
+    "infinity": (lambda m, a, b: m.where(b == np.inf, 0, a + b), [1, 2, np.inf, 1] * 10),
     "drops NaN": (lambda m, a, b: m.where(a > b, a, b), [5, 4, np.nan, 1, 2] * 10),
 }
 
@@ -136,6 +138,10 @@ def test_explain_gives_the_counterexample():
     assert "in order" not in explained(cusum, associative=True)
     with pytest.raises(TypeError, match="associative: expected True, False or None"):
         explained(cusum, associative="yes")
+
+
+def test_a_threshold_that_constant_elements_reach_is_not_missed():
+    assert "in order" in explained(lambda a, b: topi.where(a + b == 137, 0, a + b), topi.ones_like)
 
 
 def moments(a, b):

@@ -1,12 +1,13 @@
 """Whether a `binop` may be regrouped: a search for three states on which the grouping matters.
 
 A binop that fails runs in order, so a false alarm costs only speed, and the search is hard. It
-tries small whole numbers, values around the binop's own constants, many magnitudes, and NaN.
+tries small whole numbers, values around the binop's own constants, many magnitudes, and NaN. A
+binop also fails if it has a branch that the samples hardly reach.
 """
 
 import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,15 +19,18 @@ from topi.computes.loops.sampling import Evaluator, Opaque, Positions, Sampled
 from topi.ir import graphs, scalar, semantics, sizes
 from topi.ir.dtypes import BOOL, DType, is_complex, is_float
 from topi.ir.loops import Loop, Placeholder, Tensors
+from topi.ir.scalar import Scalar
 from topi.ir.tensor import Map, Stage, Tensor
 
 _SAMPLES = 2048
 _VALUES = 1 << 20  # The most that one stage of a binop on tensors may have, over all samples.
 _SEQUENCES = 128
-_DOUBLINGS = 24  # The states that are reached total up to 2 ** this many elements.
+_DOUBLINGS = 40  # The states that are reached total up to 2 ** this many elements.
 _CORE_LENGTH, _LOOP_LENGTH = 3, 1 << 20  # What stands for a size that only a run knows.
 _ELEMENT_DEPTH = 6  # How many maps behind the elements are taken into account.
 _PRIME = 1_000_003
+_RARE = 8  # A branch that is taken fewer times than this has not been tested.
+_UNTESTED = "binop cannot be tested for associativity; associative=True vouches for it"
 
 State = Sequence[Sampled]  # Each component has the samples on its first axis, then its core axes.
 
@@ -43,10 +47,18 @@ def counterexample(fold: Loop, initial: Tensors = ()) -> str:
     try:
         with np.errstate(all="ignore"):
             probe = _Probe(stage.parameters[: 2 * len(stage.start)], stage.update, stage.elements)
-            found = probe.counterexample(probe.arbitrary())
-            return found and probe.counterexample(probe.reachable(initial))
+            if not probe.counterexample(probe.arbitrary()):
+                return _UNTESTED if probe.rare_choices() else ""
+            found = probe.counterexample(probe.reachable(initial))
+            return found or _UNTESTED * any(map(_has_threshold, probe.rare_choices()))
     except Opaque:
-        return "binop cannot be tested for associativity; associative=True vouches for it"
+        return _UNTESTED
+
+
+def _has_threshold(choice: Scalar) -> bool:
+    """Whether it is a `where` that tests more than a sign, and so may be taken by a rare state."""
+    nodes = scalar.walk(choice.args[:1] if choice.op == "where" else ())
+    return any(x.op == "const" and x.value != 0 and x.dtype != BOOL for x in nodes)
 
 
 class _Probe:
@@ -69,6 +81,7 @@ class _Probe:
         largest = max((math.prod(map(self._length, s.dims)) for s in self._body), default=1)
         self._count = min(max(_VALUES // max(largest, 1), 4), _SAMPLES) // 2 * 2
         self._pools: dict[Any, Any] = {}
+        self._choices: Counter[tuple[Scalar, bool]] = Counter()
         self._ndim = max(x.ndim for x in update)
 
     def arbitrary(self) -> list[State]:
@@ -80,17 +93,19 @@ class _Probe:
     def reachable(self, initial: Tensors) -> list[State]:
         """Three totals of some elements for each sample. The first may be `initial` instead."""
         count, self._count = self._count, min(self._count, _SEQUENCES)
-        found = [self._given(self._elements) for _ in range(_DOUBLINGS)]
+        draws = range(_SAMPLES // _SEQUENCES)
+        found = [self._given(self._elements) for _ in draws]
         for _ in range(_DOUBLINGS if self._ndim == 0 else 2):
             state = self._combined(found[-1], [x.at(self._picks(self._count)) for x in found[-1]])
             found.append([Sampled(x.value, np.where(x.error < np.inf, 0, np.inf)) for x in state])
-        firsts = [*found, *(self._given(initial) for _ in range(_DOUBLINGS if initial else 0))]
+        firsts = [*found, *(self._given(initial) for _ in draws if initial)]
         self._count = count
         return [self._mixed(some) for some in (firsts, found, found)]
 
     def counterexample(self, triple: Sequence[State]) -> str:
         """A sample on which the two groupings differ by more than rounding, in words, or ""."""
         a, b, c = triple
+        self._choices.clear()
         left = self._combined(self._combined(a, b), c)
         right = self._combined(a, self._combined(b, c))
         broken = np.zeros(self._count, bool)
@@ -116,6 +131,15 @@ class _Probe:
             f"binop(binop(a, b), c) is {shown(left)} and binop(a, binop(b, c)) is {shown(right)}"
         )
 
+    def rare_choices(self) -> list[Scalar]:
+        """The choices by the operands of which the last `counterexample` hardly took one side."""
+
+        def is_by_operands(choice: Scalar) -> bool:
+            nodes = scalar.walk(choice.args[:1] if choice.op == "where" else choice.args)
+            return any(x.op == "read" and x.tensor.stage in self._body for x in nodes)
+
+        return [x for (x, _), count in self._choices.items() if count < _RARE and is_by_operands(x)]
+
     def _combined(self, early: State, late: State) -> State:
         operands = [*early, *late]
 
@@ -128,7 +152,7 @@ class _Probe:
             inside = (np.clip(i, 0, n - 1) for i, n in zip(at, state.value.shape[1:]))
             return state.at((self._samples, *inside))
 
-        evaluator = Evaluator(leaf, self._lengths, self._samples % 2 == 0)
+        evaluator = Evaluator(leaf, self._lengths, self._samples % 2 == 0, self._choices)
         return [self._whole(evaluator, x, (), x.shape) for x in self._update]
 
     def _given(self, tensors: Tensors) -> State:
@@ -212,7 +236,7 @@ class _Probe:
     def _constants(self) -> list[float]:
         nodes = scalar.walk(x for stage in (*self._body, *self._maps) for x in stage.formulas)
         numbers = {float(str(x.value)) for x in nodes if x.op == "const" and x.dtype.kind in "iuf"}
-        return sorted({1.0, *(x for x in numbers if x and math.isfinite(x))})
+        return sorted({1.0, *(x for x in numbers if x and not math.isnan(x))})
 
 
 def _maps_behind(tensors: Tensors) -> set[Stage]:

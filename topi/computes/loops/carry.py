@@ -6,6 +6,7 @@ from typing import Any
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import (
+    apply,
     as_scalar,
     as_tensor,
     broadcast_shapes,
@@ -13,7 +14,7 @@ from topi.computes.elementwise.maps import (
     mapped,
     scope,
 )
-from topi.computes.elementwise.promotion import holds
+from topi.computes.elementwise.promotion import convert, holds
 from topi.computes.elementwise.widening import Halves
 from topi.computes.loops.bodies import Step
 from topi.computes.shapes.views import expand_dims
@@ -23,7 +24,7 @@ from topi.ir.dtypes import FLOAT32, DType, is_float, is_half, promote
 from topi.ir.loops import Values, placeholders
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
-from topi.ir.tensor import Tensor
+from topi.ir.tensor import Input, Tensor
 from topi.ir.types import TensorType
 from topi.util import trees
 
@@ -35,7 +36,9 @@ def carry_dtype(dtype: DType) -> DType:
 
 def promoted(dtype: DType, given: Scalar) -> DType:
     """The dtype that a state of `dtype` widens to, as in NumPy, when it gets `given`."""
-    weak = given.weak and (is_float(given.dtype) or is_float(dtype) or holds(dtype, given))
+    is_argument = given.op == "read" and isinstance(given.tensor.stage, Input)  # A call checks it.
+    fits = is_float(given.dtype) or is_float(dtype) or holds(dtype, given) or is_argument
+    weak = given.weak and fits
     return promote([(dtype, False), (given.dtype, weak)])[0]
 
 
@@ -67,10 +70,14 @@ def at_least(x: Tensor, ndim: int) -> Tensor:
 
 
 def cast_each(values: Values, dtypes: Sequence[DType]) -> list[Any]:
-    """Each scalar or tensor in its own one of `dtypes`."""
-    return [
-        (scalar.cast if isinstance(x, Scalar) else maths.cast)(x, t) for x, t in zip(values, dtypes)
-    ]
+    """Each scalar or tensor in its own one of `dtypes`. A Python int has to fit."""
+
+    def converted(x: Any, dtype: DType) -> Any:
+        if isinstance(x, Scalar):
+            return convert(x, dtype)
+        return apply(lambda v: convert(v, dtype), [x]) if x.type.weak else maths.cast(x, dtype)
+
+    return list(map(converted, values, dtypes))
 
 
 def first_element(x: Any) -> Scalar:

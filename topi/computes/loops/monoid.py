@@ -138,7 +138,8 @@ class Monoid:
 
     def carried(self, values: Sequence[Any]) -> list[Tensor]:
         """`values` rounded to the results' dtypes, and then in the carries'."""
-        return cast_each(cast_each([*map(as_tensor, values)], self.dtypes), self.carries)
+        rounded = map(maths.cast, map(as_tensor, values), self.dtypes)
+        return cast_each([*rounded], self.carries)
 
     def identity(self, identity: Any, shape: Shape) -> list[Tensor]:
         """`identity` is a value, a tuple, or a function of each component's dtype."""
@@ -154,7 +155,7 @@ class Monoid:
     def initial(self, initial: Any, shape: Shape) -> list[Tensor]:
         """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
         given = map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
-        values = [maths.cast(x, t) if x.type.weak else x for x, t in zip(given, self.dtypes)]
+        values = [cast_each([x], [t])[0] if x.type.weak else x for x, t in zip(given, self.dtypes)]
         with blaming("initial"):
             return self._broadcast(cast_each(values, self.carries), shape)
 

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes, broadcast_to
-from topi.computes.elementwise.promotion import convert
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
 from topi.computes.loops import modifiers
 from topi.computes.loops.bodies import as_formulas, make_loop
 from topi.computes.loops.carry import (
@@ -87,7 +85,8 @@ def recur(
         return cast_each(update, [x.dtype for x in state]), cast_each(emit, emitted)
 
     dtypes = [t.dtype for t in types]
-    start = [_as_start(x(t) if callable(x) else own, t) for x, own, t in zip(given, start, dtypes)]
+    start = [as_tensor(x(t)) if callable(x) else own for x, own, t in zip(given, start, dtypes)]
+    start = cast_each(cast_each(start, dtypes), [*map(carry_dtype, dtypes)])
     elements = cast_each(elements, [carry_dtype(x.dtype) for x in elements])
     thin = not user.on_scalars and by is None
     stage = make_loop(
@@ -132,13 +131,6 @@ def _settled(
         if [(t.dtype, t.weak) for t in wider] == [(t.dtype, t.weak) for t in types]:
             return types, [y.dtype for y in emit]
         types = wider
-
-
-def _as_start(value: Any, dtype: DType) -> Tensor:
-    """`value` as `dtype`, and then as it is carried. A Python int that does not fit is refused."""
-    x = as_tensor(value)
-    x = apply(lambda v: convert(v, dtype), [x]) if x.type.weak else maths.cast(x, dtype)
-    return maths.cast(x, carry_dtype(dtype))  # type: ignore[no-any-return]
 
 
 def _fitted(tensors: Tensors, shape: Shape, thin: bool) -> list[Tensor]:

@@ -4,6 +4,7 @@ Floats are evaluated in float64. Each value comes with a bound on its rounding e
 difference between two results can be told from a cancellation.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,6 +54,7 @@ class Evaluator:
         leaf: Gives the elements of a tensor at some positions, or None to have them computed.
         lengths: The value of each named size.
         exact: Whether the samples are so simple that a comparison of two results can be believed.
+        choices: For each `where`, maximum and minimum, it gains how often each side was taken.
     """
 
     def __init__(
@@ -60,8 +62,10 @@ class Evaluator:
         leaf: Callable[[Tensor, Positions], Sampled | None],
         lengths: Mapping[Atom, int],
         exact: Any = False,
+        choices: Counter[tuple[Scalar, bool]] | None = None,
     ) -> None:
         self._leaf, self._lengths, self._exact = leaf, lengths, exact
+        self._choices = Counter() if choices is None else choices
         self._done: dict[tuple[Any, ...], tuple[Positions, Sampled]] = {}
 
     def element(self, x: Tensor, at: Positions) -> Sampled:
@@ -139,6 +143,9 @@ class Evaluator:
 
     def _operation(self, x: Scalar, args: Sequence[Sampled]) -> Sampled:
         values, errors = [arg.value for arg in args], [arg.error for arg in args]
+        if x.op in ("where", "maximum", "minimum"):
+            first = np.asarray(values[0] if x.op == "where" else values[0] > values[1])
+            self._choices.update({(x, True): int(first.sum()), (x, False): int((~first).sum())})
         if x.op == "where":
             return Sampled(np.where(*values), errors[0] + np.where(values[0], *errors[1:]))
         if x.op in ("real", "imag"):
