@@ -77,7 +77,7 @@ def test_sum(cuda, shape):
 def test_every_dtype_over_several_tiles(cuda, dtype):
     x = sample(9001, dtype)
     result = as_dtype("int64" if dtype == "bool" else dtype)
-    same(run(opdef.cumsum, x), np.cumsum(x.astype("int64")).astype(result))
+    same(run(opdef.cumsum, x, dtype=result), np.cumsum(x.astype("int64")).astype(result))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (130, 8, 1), (70, 101, 1), (3, 70, 50)], ids=str)
