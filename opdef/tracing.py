@@ -13,7 +13,6 @@ from opdef.closures.fingerprint import fingerprint
 from opdef.closures.guards import watch
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered
-from opdef.definition.scheduled import labelled, stages_between, traced_as
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic, records
@@ -28,6 +27,7 @@ from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
 from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.lowering.schedule import Label
+from topi.lowering.scheduled import labelled, stages_between, traced_as
 from topi.util import trees
 
 

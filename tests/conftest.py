@@ -13,7 +13,7 @@ from topi.cpu.runtime import threads
 pytest_plugins = ["sampling"]
 
 # A test that asks for more threads than this machine has processors gets them all.
-threads.cores = lambda: threads.MAX_THREADS
+threads.processors = lambda: threads.MAX_THREADS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -57,8 +57,8 @@ class Launch(NamedTuple):
 class Backend(ABC):
     """What runs a target's kernels. Only `bind` is required: the defaults are for NumPy arrays."""
 
-    kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl": what `trace.bound_to` names.
-    # The classes of kernel that it runs. It gets those of keys, windows and `topk` only by name.
+    kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl", as in `topi.cuda.Schedule`.
+    # The classes of kernel that it runs. Keyed, window and `topk` kernels must be listed by name.
     kernels: Collection[type] = (object,)
     dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
     schedule_class: Any = None  # What `schedule` gives.

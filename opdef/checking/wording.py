@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef.checking.case import Array, Case
-from opdef.definition.registry import stable_name
+from opdef.definition.registry import is_built_in
 from topi.ir.dtypes import FLOAT32, is_half
 from topi.util import trees
 
@@ -74,7 +74,8 @@ def reproduction(case: Case, keywords: dict[str, Any]) -> str:
     listed = ", ".join(f"{name!r}: {spelled(value)}" for name, value in case.named.items())
     named = [f"attrs={{{listed}}}"] if listed else []
     named += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
-    return f"opdef.check({', '.join([f'opdef.get_op({stable_name(case.op)!r})', *inputs, *named])})"
+    name = f"opdef.{op.name}" if is_built_in(op) else op.name
+    return f"opdef.check({', '.join([f'opdef.get_op({name!r})', *inputs, *named])})"
 
 
 def _argument(part: Any) -> str:

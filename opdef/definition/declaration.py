@@ -28,8 +28,8 @@ _NEEDS_A_NUMBER = (
 class Declaration:
     """An operator's compute, schema, relation, strategies and gradient. `Op` adds the call.
 
-    The inputs of a call are a value for each of `inputs`. Only if one of the `keywords` is given
-    does a value for each of those follow, so code that was written without them never sees them.
+    `inputs` names the positional inputs, and `keywords` the keyword-only ones. A call's tuple of
+    inputs has places for the `keywords` only if it gives at least one of them.
     """
 
     forced: Forced | None = None
@@ -126,13 +126,16 @@ class Declaration:
         return function(*first, *inputs[: self._arity], **self._named(inputs))
 
     def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
+        """The relation as the solver calls it. It gets None for each input that is left out."""
         rel = self.rel
         assert rel is not None
 
         def relation(types: list[Any], reporter: Reporter) -> Any:
+            *inputs, result = types
+            inputs += [None] * (len(self.input_names) - len(inputs))
             outer = sizes.doubts.set([])
             try:
-                return rel(types, attrs, reporter)
+                return rel([*inputs, result], attrs, reporter)
             except TraceError as error:
                 raise TraceError(_NEEDS_A_NUMBER) from error
             except OpdefError:

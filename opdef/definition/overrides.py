@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 
 from opdef.definition.declaration import Declaration
-from opdef.definition.scheduled import labelled
 from opdef.definition.schema import value_key
 from topi.autodiff import guards
 from topi.autodiff.marks import variable
@@ -19,6 +18,7 @@ from topi.errors import GradientError
 from topi.ir import trace
 from topi.ir.overrides import Override, Tensors, handed_on
 from topi.ir.tensor import Tensor
+from topi.lowering.scheduled import labelled
 from topi.util import trees
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from opdef import tracing
 from opdef.definition.declaration import Declaration
-from opdef.definition.registry import get_op
+from opdef.definition.registry import built_in
 from opdef.graph import indexing
 from opdef.graph.binding import named_sizes
 from opdef.graph.expr import resized
@@ -48,7 +48,7 @@ def evaluate(
         elif isinstance(node, ItemNode) and isinstance(values[node.value], tuple):
             values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
         elif isinstance(node, ItemNode):
-            op = get_op("getitem")
+            op = built_in("getitem")
             operands, attrs = op._bind([values[node.value]], {"key": node.key})
             values[node] = call(node, op, attrs, list(operands))
         for x in node.operands:

@@ -180,7 +180,7 @@ class Function(FunctionNode):
 def _viewed(x: Expr) -> Expr:
     """The node whose memory `x` would share in NumPy: `x`, unless it is a slice or the like."""
     while (isinstance(x, Item) and not isinstance(x.value.checked_type, TupleType)) or (
-        isinstance(x, Call) and x.op.name in _VIEWS and len(x.operands) == 1
+        isinstance(x, Call) and x.op in map(built_in, _VIEWS) and len(x.operands) == 1
     ):
         x = x.operands[0]
     return x

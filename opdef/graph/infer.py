@@ -8,7 +8,7 @@ from attrs import evolve
 
 from opdef import tracing
 from opdef.definition.declaration import Declaration
-from opdef.definition.registry import get_op
+from opdef.definition.registry import built_in
 from opdef.definition.schema import value_key
 from opdef.definition.solver import (
     IncompleteType,
@@ -136,7 +136,7 @@ class _Inference:
             chosen = indexing.of_tuple(value.fields, *indexing.decode(item.key))
             reporter.assign(result, TupleType(chosen) if isinstance(chosen, tuple) else chosen)
         elif isinstance(value, TensorType):
-            op = get_op("getitem")
+            op = built_in("getitem")
             attrs = op._bind([value], {"key": item.key})[1]
             reporter.assign(result, self._computed_type(item, op, attrs, [value, None]))
         return not isinstance(value, IncompleteType)

@@ -6,6 +6,7 @@ from typing import Any
 from opdef.definition.registry import get_op
 from opdef.definition.schema import suggestion
 from opdef.definition.solver import IncompleteType
+from opdef.definition.stored import registered_name
 from opdef.graph import indexing
 from opdef.graph.expr import Call, Expr, Function, Item, Tuple, Var, const
 from opdef.graph.nodes import Location
@@ -171,7 +172,7 @@ class Parser:
         if holds_function and ".".join(parts) in self._transforms:
             return self._transformed(start, ".".join(parts))
         with cursor.blaming(start):
-            op = get_op(".".join(parts))
+            op = get_op(registered_name(".".join(parts)))
         args: list[Any] = []
         named: dict[str, Any] = {}
 

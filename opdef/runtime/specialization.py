@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from opdef.definition.scheduled import schedules
 from opdef.runtime.signature import Signature
 from opdef.tracing import Dispatching, OtherChoice, result_tensors
 from strategies import Target
@@ -22,6 +21,7 @@ from topi.ir.trace import Check, equalities
 from topi.lowering.abilities import for_backend
 from topi.lowering.interleaving import interleaved
 from topi.lowering.program import Program, lower
+from topi.lowering.scheduled import schedules
 from topi.lowering.steps import KernelStep
 from topi.util import trees
 from topi.util.interning import cached_property

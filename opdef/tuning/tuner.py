@@ -9,7 +9,6 @@ from opdef.api.jit import Jitted
 from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.arrays import host_array, is_torch
-from opdef.definition.scheduled import is_loop
 from opdef.runtime.executable import forget_plans_of
 from opdef.tuning.candidates import Candidate, disagreement, on_host, timed
 from opdef.tuning.report import Table, Timing, TuningReport
@@ -17,6 +16,7 @@ from strategies import Target, records
 from strategies.records import Pick, Site
 from topi.computes.elementwise.maps import beside_floats
 from topi.errors import ArgumentError
+from topi.lowering.scheduled import is_loop
 
 _MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
 _OWN_COMPUTE = Pick(-1)

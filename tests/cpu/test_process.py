@@ -17,7 +17,7 @@ from topi.cpu import backend, partitions
 _SETUP = """
 import os, signal, threading, time, numpy as np, opdef
 from topi.cpu.runtime import threads
-threads.cores = lambda: 64
+threads.processors = lambda: 64
 opdef.set_num_threads(4)
 x = np.ones(1 << 21, "int64")
 right = lambda: np.array_equal(opdef.cumsum(x), np.arange(1, len(x) + 1))
@@ -170,7 +170,7 @@ def test_a_first_call_without_what_only_posix_has():
     source = pool.source
     pool.source = lambda triple: source(triple.split("-")[0] + "-pc-windows-msvc")
     print(opdef.cumsum([1, 2])[-1])
-    threads.cores = lambda: 16
+    threads.processors = lambda: 16
     opdef.set_num_threads(16)
     print(*{opdef.cumsum(np.ones(1 << 21, "int64"))[-1] for _ in range(5)})
     """

@@ -22,7 +22,7 @@ _THREADS = f"""
 import numpy as np, opdef
 from topi.cpu.runtime import pool
 from topi.cpu.runtime import threads
-threads.cores = lambda: 4
+threads.processors = lambda: 4
 opdef.set_num_threads(4)
 x = np.full(1 << 22, 1e-39, "float32")
 thirds, third = np.ones(9, "float32"), (np.float32(1) / 3).view("i4")

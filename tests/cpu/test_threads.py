@@ -42,7 +42,7 @@ def test_sixty_four_threads_hand_one_carry_on():
 
 
 def test_no_more_threads_run_than_there_are_processors(monkeypatch):
-    monkeypatch.setattr(threads, "cores", lambda: 2)
+    monkeypatch.setattr(threads, "processors", lambda: 2)
     opdef.set_num_threads(64)
     assert (opdef.get_num_threads(), threads.limit.value) == (64, 2)
 
@@ -64,7 +64,7 @@ def test_no_more_threads_run_than_there_are_processors(monkeypatch):
 def test_the_default(environment, quotas, expected, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", environment)
-        patch.setattr(threads, "cores", lambda: 8)
+        patch.setattr(threads, "processors", lambda: 8)
         patch.setattr(threads, "quotas", lambda: quotas)
         found = threads._default()
     assert found == expected

@@ -12,6 +12,7 @@ from support import executors, function_of, identical, run, same
 
 import opdef
 import topi
+from opdef.definition import registry
 
 X = np.array([[1, 2, 3], [4, 5, 6]], "float32")
 
@@ -173,10 +174,14 @@ def test_defining_again_leaves_old_graphs_alone(quick_target):
 
 
 def test_another_modules_name_is_taken():
-    before = opdef.get_op("cumsum")
-    with pytest.raises(opdef.DefinitionError, match="cumsum: module opdef.ops.scans has already"):
-        opdef.define_scan("cumsum", topi.add, 0)
-    assert opdef.get_op("cumsum") is before
+    def elsewhere(x):
+        return x
+
+    elsewhere.__module__ = "another"
+    before = opdef.define(name="contested")(elsewhere)
+    with pytest.raises(opdef.DefinitionError, match="contested: module another has already"):
+        opdef.define_scan("contested", topi.add, 0)
+    assert registry._ops.pop("contested") is before
 
 
 def test_an_unknown_name_suggests_the_nearest():

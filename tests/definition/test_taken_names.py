@@ -1,10 +1,10 @@
-"""A user's operator may take the name of a built-in that came after the first release."""
+"""A user's operator may take the name of any built-in, and a stored graph keeps its meaning."""
 
 import pickle
 
 import numpy as np
 import pytest
-from support import function_of, same
+from support import executors, function_of, run, same
 
 import opdef
 
@@ -49,6 +49,57 @@ def test_a_second_module_is_refused(mine):
         return x
 
     other.__module__ = "elsewhere"
-    for name in ("softplus", "cumsum"):
-        with pytest.raises(opdef.DefinitionError, match="has already defined"):
-            opdef.define(name=name)(other)
+    with pytest.raises(opdef.DefinitionError, match="has already defined"):
+        opdef.define(name="softplus")(other)
+
+
+def test_text_tells_the_two_apart_for_every_built_in():
+    x = opdef.var("x", (3,), "float64")
+    for name in opdef.ops.__all__:
+        mine = opdef.define(name=name)(lambda x: x + 1)
+        assert opdef.get_op(name) is mine and opdef.parse(str(mine(x))).op is mine
+    both = opdef.cumsum(opdef.get_op("cumsum")(opdef.softplus(x)))
+    assert str(both).endswith("opdef.softplus(%x);\n%1 = user.cumsum(%0);\ncumsum(%1)")
+    assert opdef.structural_equal(opdef.parse(str(both)), both)
+
+
+def test_opdefs_own_code_and_stored_text_never_pick_up_a_users_operator(quick_target):
+    def model(x):
+        return opdef.sum((x[1:] * 2 + x[0]).reshape(2, 1).astype("float32"))
+
+    stored = str(function_of(model, X))
+    for name in opdef.ops.__all__:
+        opdef.define(name=name)(lambda x: x + 100)
+    for graph in (opdef.parse(stored), function_of(model, X)):
+        for module in executors(graph):
+            same(run(module, X), np.float32(2))
+    same(run(opdef.grad(opdef.jit(model)), X), np.array([2.0, 2, 2]))
+
+
+def test_a_text_that_names_a_users_operator_does_not_fall_back_to_the_built_in():
+    with pytest.raises(opdef.ParseError, match="no operator is named 'user.cumsum'"):
+        opdef.parse("fn (%x) { user.cumsum(%x) }")
+    dotted = opdef.define(name="user.cumsum")(lambda x: x + 1)
+    opdef.define(name="cumsum")(lambda x: x + 2)
+    assert opdef.parse("fn (%x) { user.cumsum(%x) }").body.op is dotted
+
+
+def test_pytorch_keeps_the_name_of_a_built_in_for_saved_programs():
+    torch = pytest.importorskip("torch")
+    ours = opdef.to_torch(opdef.define(name="arctanh")(lambda x: x + 1))
+    opdef.to_torch(opdef.arctanh)
+    same(ours(torch.tensor(X)).numpy(), X + 1)
+    same(torch.ops.opdef.arctanh(torch.tensor(X / 4))[0].numpy(), np.arctanh(X / 4), 1e-15)
+
+
+def test_a_relation_gets_every_input():
+    seen = []
+
+    def rel(types, attrs, reporter):
+        x, bias, by, result = types
+        seen.append((bias is None, by is None))
+        reporter.assign(result, x)
+
+    op = opdef.define(rel=rel, name="related")(lambda x, bias=None, *, by=None: x + 1)
+    op(X), op(X, by=X), opdef.infer_type(op(opdef.const(X), X))
+    assert set(seen) == {(True, True), (True, False), (False, True)}

@@ -149,3 +149,24 @@ def test_the_conformance_tests_find_a_wrong_back_end():
     opdef.register_target("forgetful", Forgetful)
     with pytest.raises(AssertionError):
         conformance.run("bounds_checks", opdef.Target("forgetful"))
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_plug_in_gets_the_keyed_kernels_that_it_lists(listed):
+    keyed, seen = {topi.KeyedKernel, topi.WindowKernel, topi.LeastKernel}, set()
+    cpu = kinds.backend_of("llvm", None)
+
+    class Forwarding(topi.Backend):
+        kernels = (object, *keyed) if listed else topi.Backend.kernels
+        scratch_bytes = cpu.scratch_bytes
+
+        def bind(self, launches):
+            seen.update(type(launch.kernel) for launch in launches)
+            return cpu.bind(launches)
+
+    opdef.register_target(kind := f"forwarding{listed}".lower(), Forwarding, ["mine"])
+    with opdef.Target(kind):
+        same(opdef.cumsum(X, by=np.array([0, 1, 0, 1, 0])), np.float32([0, 1, 2, 4, 6]))
+        same(opdef.cumsum(X, window=2), np.float32([0, 1, 3, 5, 7]))
+        same(opdef.topk(X, 2), (np.float32([4, 3]), np.array([4, 3])))
+    assert seen & keyed == (keyed if listed else set())

@@ -188,3 +188,24 @@ def test_a_call_with_a_window_is_offered_only_the_default():
     same(one(x, window=2), np.maximum(x - 1, 0))
     with pytest.raises(opdef.DispatchError, match="there are cummin.cpu, cummin.generic"):
         opdef.cummin.using("cummin.tree")(x, window=2)
+
+
+@pytest.mark.parametrize(
+    ("family", "algorithm", "where"), [("cpu", "tiled", "llvm"), ("cuda", "serial", EMULATOR)]
+)
+def test_a_targets_scanop_is_the_core_with_its_schedule(family, algorithm, where):
+    if reason := unavailable(where):
+        pytest.skip(reason)
+    module, x = getattr(topi, family), sample(5000, "int32")
+    schedule = module.Schedule(algorithm=algorithm)
+    fn = opdef.jit(lambda x: (module.scanop(x, topi.add, 0, schedule=schedule), module.cumsum(x)))
+    same(fn(x, target=where), (x.cumsum(dtype="i4"),) * 2)
+    assert fn.explain().count(f"algorithm={algorithm!r}") >= 1 and fn.num_kernels == 2
+    with pytest.raises(opdef.DispatchError, match=f"expected a topi.{family}.Schedule, got 'fast'"):
+        opdef.jit(lambda x: module.cumsum(x, schedule="fast"))(x, target=where)
+
+
+def test_a_scheduled_scanop_has_the_gradient_of_the_core():
+    schedule, x = Schedule(algorithm="sequential"), sample((9, 4), "float64")
+    loss = opdef.grad(lambda x: topi.sum(topi.cpu.cumsum(x, 1, schedule=schedule)))
+    same(loss(x), np.tile([4.0, 3, 2, 1], (9, 1)))

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -217,3 +218,9 @@ def test_mutated_text_is_refused_or_round_trips(runs):
 def test_a_transforms_options_are_checked(call, message):
     with pytest.raises(opdef.ArgumentError, match=message):
         opdef.infer_type(opdef.parse(f"fn (%x: Tensor[(3,), float32]) {{ {call} }}"))
+
+
+def test_a_fresh_process_knows_every_transform():
+    script = "import opdef.text; print(*sorted(opdef.text.TRANSFORMS))"
+    names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"grad", "jvp", "recur", "value_and_grad", "vjp", "vmap"} <= set(names)

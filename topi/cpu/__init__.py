@@ -1,11 +1,11 @@
-"""The llvm target: vector code on threads. The computes are the core's, bound to it."""
+"""The scan core with a CPU `Schedule`, for the llvm target: vector code on threads."""
 
 from topi.computes.loops import scan
 from topi.cpu.schedule import Schedule
-from topi.ir.trace import bound_to
+from topi.lowering.scheduled import with_schedule
 
 __all__ = ["scanop", "cumsum", "cumprod", "Schedule"]
 
-scanop = bound_to("cpu", scan.scanop)
-cumsum = bound_to("cpu", scan.cumsum)
-cumprod = bound_to("cpu", scan.cumprod)
+scanop = with_schedule(scan.scanop, Schedule)
+cumsum = with_schedule(scan.cumsum, Schedule)
+cumprod = with_schedule(scan.cumprod, Schedule)

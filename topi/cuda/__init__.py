@@ -1,4 +1,4 @@
-"""The scan core bound to the CUDA kernels. Importing this loads no CuPy and no code generator."""
+"""The scan core with a CUDA `Schedule`. Importing this loads no CuPy and no code generator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from topi.computes.elementwise import maths
 from topi.computes.loops import scan
 from topi.cuda.schedule import Schedule
-from topi.ir.trace import bound_to
+from topi.lowering.scheduled import with_schedule
 
 __all__ = ["scanop", "cumsum", "cumprod", "exclusive_scan", "inclusive_scan", "Schedule"]
 
-scanop = bound_to("cuda", scan.scanop)
-cumsum = bound_to("cuda", scan.cumsum)
-cumprod = bound_to("cuda", scan.cumprod)
+scanop = with_schedule(scan.scanop, Schedule)
+cumsum = with_schedule(scan.cumsum, Schedule)
+cumprod = with_schedule(scan.cumprod, Schedule)
 
 
 def exclusive_scan(

@@ -171,7 +171,7 @@ class _BoundLaunch:
         call = self._calls.get(immediates) or self._prepare(immediates)
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
-            if self._template.name != "cores":  # The others hand out tickets and publish flags.
+            if self._template.name != "tensor_states":  # Others keep tickets and flags there.
                 device.zero(queue, scratch, self._scratch_bytes)
         words = [
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset

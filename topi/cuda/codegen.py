@@ -43,7 +43,7 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     `immediates` are the numbers of the 0-d operands that are passed by value.
     """
     if isinstance(kernel, CoreKernel):
-        return _cores(kernel, template, immediates)
+        return _tensor_states(kernel, template, immediates)
     kernel = _recast(kernel, template)
     constants = _constants(kernel, template)
     files = [*_HEADERS[template.name], f"{template.name}.cu"]
@@ -75,7 +75,7 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     return "\n".join([read("common.cuh"), generated, *map(read, files)])
 
 
-def _cores(kernel: CoreKernel, template: Template, immediates: Sequence[int]) -> str:
+def _tensor_states(kernel: CoreKernel, template: Template, immediates: Sequence[int]) -> str:
     layout = core_layout(kernel, template.alone)
     kernel, nest = layout.kernel, Nest(layout, CUDA)
     outer, step, inner = map(variable, kernel.index)
@@ -102,7 +102,7 @@ def _cores(kernel: CoreKernel, template: Template, immediates: Sequence[int]) ->
         *_arguments(kernel, immediates),
         *block(f"DEVICE void {head}", body),
     ]
-    return "\n".join([read("common.cuh"), *generated, "", read("cores.cu")])
+    return "\n".join([read("common.cuh"), *generated, "", read("tensor_states.cu")])
 
 
 def _recast(kernel: Kernel, template: Template) -> Kernel:

@@ -120,7 +120,7 @@ def _kept(
 def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
     outer, length, inner = parameters[:3]
     if isinstance(kernel, CoreKernel):
-        return _cores(kernel, parameters)
+        return _tensor_states(kernel, parameters)
     if isinstance(kernel, CompactKernel):
         template = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
         return _tiled(template, 1, length, 0, log2(_THREADS), _THREADS * template.run, 8)
@@ -143,14 +143,14 @@ def core_layout(kernel: CoreKernel, alone: bool) -> teams.CoreLayout:
     return teams.laid_out(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
 
 
-def _cores(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
+def _tensor_states(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
     alone = teams.is_alone(kernel, parameters)
     layout = core_layout(teams.settled(kernel, parameters), alone)
     count, each = layout.threads // layout.team, 8 * teams.value(layout.words, parameters)
     blocks = min(ceil(parameters[0] * parameters[2], count), _MAX_MAP_BLOCKS)
     if each:
         blocks = min(blocks, _RESIDENT, ceil(teams.MAX_SCRATCH_BYTES, each * count))
-    template = Template("cores", layout.threads, 1, alone=alone)
+    template = Template("tensor_states", layout.threads, 1, alone=alone)
     return LaunchConfig(template, Grid(), blocks, each * count * blocks)
 
 

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import attrs
 
-from topi.errors import DispatchError, OpdefError, TypeInferenceError
+from topi.errors import OpdefError, TypeInferenceError
 from topi.ir import ranges, sizes
 from topi.ir.sizes import Atom, Dim
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class Check(Protocol):
@@ -128,19 +124,3 @@ def require(
         current().requirements.append(attrs.evolve(requirement, origin=current().origin))
     elif not verdict:
         raise requirement.failure(left, right)
-
-
-def bound_to(kind: str, compute: Callable[P, R]) -> Callable[P, R]:
-    """`compute`, for the back end `kind` alone."""
-
-    @functools.wraps(compute)
-    def bound(*args: P.args, **kwargs: P.kwargs) -> R:
-        if current().kind not in (None, kind):
-            raise DispatchError(
-                f"topi.{kind}.{compute.__name__} is bound to the {kind} kernel, but the target "
-                f"runs {current().kind} kernels; topi.{compute.__name__} suits every target"
-            )
-        return compute(*args, **kwargs)
-
-    bound.__module__ = f"topi.{kind}"
-    return bound

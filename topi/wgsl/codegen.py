@@ -37,7 +37,7 @@ def source(template: Template) -> str:
         _arguments(kernel),
         *(_operand(kernel, k) for k in range(len(kernel.operands))),
         *_elementary(kernel.nodes()),
-        *(_cores(template.layout) if template.layout else _elements(kernel)),
+        *(_tensor_states(template.layout) if template.layout else _elements(kernel)),
     ]
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
     return "\n".join([_prelude(template.float64), generated, read(template.name)])
@@ -191,7 +191,7 @@ def _operator(kernel: ScanKernel) -> list[list[str]]:
     ]
 
 
-def _cores(layout: teams.CoreLayout) -> list[list[str]]:
+def _tensor_states(layout: teams.CoreLayout) -> list[list[str]]:
     kernel, nest = layout.kernel, Nest(layout, WGSL)
     outer, step, inner = map(variable, kernel.index)
     steps = f"for (var {step} = a.turn.first; {step} < a.turn.last; {step} += 1lu)"

@@ -71,7 +71,7 @@ def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> T
     if isinstance(kernel, CoreKernel):
         alone = teams.is_alone(kernel, parameters)
         layout = teams.laid_out(teams.settled(kernel, parameters), alone, limits.shared_bytes)
-        return Template("cores", layout.kernel, layout.threads, limits.float64, layout)
+        return Template("tensor_states", layout.kernel, layout.threads, limits.float64, layout)
     return _template(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
 
 
@@ -94,7 +94,7 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
     rows, legal = outer * inner, template.kernel
     budget = limits.iterations // _weight(legal)
     if template.layout:
-        return _cores(template, template.layout, parameters, limits, budget)
+        return _tensor_states(template, template.layout, parameters, limits, budget)
     if isinstance(legal, ScanKernel):
         return _scan(template, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
     if isinstance(legal, RecurKernel):
@@ -126,7 +126,7 @@ def _scan(
     return LaunchConfig(template, turns, rows * grid.tiles * _record_bytes(kernel)[1])
 
 
-def _cores(
+def _tensor_states(
     template: Template,
     layout: teams.CoreLayout,
     parameters: Sequence[int],
@@ -142,7 +142,7 @@ def _cores(
     slots = min(outer * inner, max(room // max(nbytes, 1), 1))
     blocks = ceil(slots, layout.threads // layout.team)
     turns = [
-        Turn("cores", blocks, Grid(), *span, skipped, slots)
+        Turn("tensor_states", blocks, Grid(), *span, skipped, slots)
         for skipped in range(0, outer * inner, slots)
         for span in spans
     ]

@@ -9,6 +9,7 @@ from opdef.definition import registry
 from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, unknowns
+from opdef.definition.stored import registered_name, stored_name
 from opdef.graph.nodes import (
     CallNode,
     ConstNode,
@@ -149,8 +150,8 @@ class _Listing:
 
     def _op(self, op: Declaration) -> str:
         if op not in self._ops:
-            name = registry.stable_name(op)
-            current = self._brief or registry.find(name) is op
+            name = stored_name(op)
+            current = self._brief or registry.find(registered_name(name)) is op
             why = "an earlier definition of this operator"
             why = f"its implementation is forced to {op.forced.name}" if op.forced else why
             stale = "" if current else mark(why) + " "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef.api.build import build
+from opdef.definition.registry import is_built_in
 from opdef.graph import indexing
 from opdef.graph.expr import Call, Const, Expr, Function, Item, Tuple, Var
 from opdef.graph.nodes import nodes
@@ -101,7 +102,7 @@ class Folder:
         args = [None if x is None else self._argument(x) for x in node.args]
         if all(x.dtype != object for x in trees.leaves(tuple(operands))):
             return node.op._executable(node.attrs)(args, None, "generic")
-        rule = _ON_SIZES.get(node.op.name)
+        rule = _ON_SIZES.get(node.op.name) if is_built_in(node.op) else None
         if rule is None or node.dtype.name not in ("int32", "int64", "bool"):
             return None
         try:

@@ -12,7 +12,7 @@ from opdef.api.build import build
 from opdef.api.jit import Jitted, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
-from opdef.definition.registry import stable_name
+from opdef.definition.stored import stored_name
 from opdef.graph.expr import Function
 from opdef.interop.torch import calls, request
 from opdef.interop.torch.run import library
@@ -38,7 +38,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
     def __init__(self, source: Op | Jitted | Module) -> None:
         own = name_of(source)
-        wanted = stable_name(source) if isinstance(source, Op) else own
+        wanted = stored_name(source) if isinstance(source, Op) else own
         schema, name = Schema(source), _unused_name(wanted)
 
         def call(*args: Any, **named: Any) -> Any:

@@ -42,7 +42,7 @@ class ScanopAttrs:
 
 def scanop_rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
     """The type relation of a scan over one tensor, with `ScanopAttrs`."""
-    data, result = types
+    data, *_, result = types
     if isinstance(data, IncompleteType):
         return False
     if not isinstance(data, TensorType):

@@ -10,7 +10,7 @@ from topi.errors import ArgumentError
 MAX_THREADS = 256
 
 
-def cores() -> int:
+def processors() -> int:
     """The number of processors that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -49,13 +49,13 @@ def _default() -> int:
     text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if text.isdecimal() and int(text):
         return min(int(text), MAX_THREADS)
-    return min(cores(), *quotas(), MAX_THREADS)
+    return min(processors(), *quotas(), MAX_THREADS)
 
 
 _asked = _default()
 # The most threads that a kernel gets. Native code reads it before each one. Threads hand a carry
 # from one to the next, so more of them than there are processors would only wait for each other.
-limit = ctypes.c_int64(min(_asked, cores()))
+limit = ctypes.c_int64(min(_asked, processors()))
 
 
 def set_limit(n: int) -> bool:
@@ -64,7 +64,7 @@ def set_limit(n: int) -> bool:
     if isinstance(n, bool) or not hasattr(n, "__index__") or not 1 <= n <= MAX_THREADS:
         raise ArgumentError(f"set_num_threads: expected an int from 1 to {MAX_THREADS}, got {n!r}")
     _asked = int(n)
-    before, limit.value = limit.value, min(_asked, cores())
+    before, limit.value = limit.value, min(_asked, processors())
     return before != limit.value
 
 

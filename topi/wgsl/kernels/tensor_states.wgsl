@@ -5,7 +5,7 @@
 @group(0) @binding(1) var<storage, read_write> scratch: array<u32>;
 
 @compute @workgroup_size(THREADS)
-fn cores(ids: Ids) {
+fn tensor_states(ids: Ids) {
   let slot = block_of(ids) * (THREADS / TEAM) + ids.thread / TEAM;
   let row = a.turn.skipped + slot;
   if (slot < a.turn.slots && row < rows()) {

@@ -1,9 +1,12 @@
 """Tracing a compute so that its stages carry an implementation's name and schedule."""
 
+import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from topi.computes.elementwise.maps import as_tensor
 from topi.errors import DispatchError
 from topi.ir import graphs, trace
 from topi.ir.loops import in_a_step
@@ -31,10 +34,10 @@ def traced_as(
     compute: Callable[[Sequence[Any]], Any],
     inputs: Sequence[Any],
 ) -> Any:
-    """`compute(inputs)`. With no `schedule` it gets that of the implementation that calls it.
+    """Trace `compute(inputs)`, and label its stages with `name` and `schedule`.
 
-    A schedule is for the loops of the compute. If there are none it is for its maps, which then
-    stay out of their neighbours' kernels.
+    With no `schedule`, the stages get that of the implementation that calls the compute. A schedule
+    applies to the compute's loops. With no loop it applies to the maps, which are then not fused.
     """
     record = trace.current()
     wanted = schedule or (schedule_of(record.label) if record.label else None)
@@ -51,6 +54,34 @@ def traced_as(
         if not schedule.tuned:
             _claim_kernel(schedule, trees.present(inputs), result)
         return result
+
+
+def with_schedule(core: Callable[..., Any], cls: type[BaseSchedule]) -> Callable[..., Any]:
+    """`core` for one back end, with a further keyword `schedule`, which is an instance of `cls`."""
+    name = f"topi.{cls.kind}.{core.__name__}"
+
+    @functools.wraps(core)
+    def scheduled(data: Any, *args: Any, schedule: Any = None, **options: Any) -> Any:
+        record = trace.current()
+        if record.kind not in (None, cls.kind):
+            raise DispatchError(
+                f"{name} is bound to the {cls.kind} kernel, but the target runs {record.kind} "
+                f"kernels; topi.{core.__name__} suits every target"
+            )
+        if schedule is None:
+            return core(data, *args, **options)
+        if not isinstance(schedule, cls):
+            raise DispatchError(f"{name}: expected a topi.{cls.kind}.Schedule, got {schedule!r}")
+        inputs = [trees.map_leaves(as_tensor, data)]
+        return traced_as(record.label, schedule, lambda xs: core(*xs, *args, **options), inputs)
+
+    keyword = inspect.Parameter("schedule", inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted(
+        [*inspect.signature(core).parameters.values(), keyword], key=lambda p: p.kind
+    )
+    vars(scheduled)["__signature__"] = inspect.Signature(sorted(parameters, key=lambda p: p.kind))
+    scheduled.__module__ = f"topi.{cls.kind}"
+    return scheduled
 
 
 def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) -> None:
