@@ -10,6 +10,9 @@ from opdef.definition.declaration import Declaration
 from opdef.definition.schema import suggestion
 from topi.errors import DefinitionError, UnknownOpError
 
+# The built-ins that stored graphs may name, and those that have replaced them.
+_REPLACED = {"opdef.packed_matmul": "opdef.matmul"}
+
 _ops: dict[str, Declaration] = {}
 _built_ins: dict[str, Declaration] = {}  # By `opdef.NAME`.
 
@@ -36,7 +39,7 @@ def is_built_in(op: Declaration) -> bool:
 
 def find(name: str) -> Declaration | None:
     """The operator that `get_op` would give, or None where `get_op` would raise."""
-    return _built_ins.get(name) or _ops.get(name)
+    return _built_ins.get(_REPLACED.get(name, name)) or _ops.get(name)
 
 
 def built_in(name: str) -> Any:

@@ -96,13 +96,12 @@ __all__ = [
     "argmin",
     "softmax",
     "log_softmax",
-    "matmul",
     "logsumexp",
     "any",
     "all",
     "variance",
     "std",
-    "packed_matmul",
+    "matmul",
     "einsum",
     "conv",
     "getitem",
@@ -416,9 +415,6 @@ softmax: signatures.LikeSoftmax
 log_softmax: signatures.LikeSoftmax
 """log(softmax(x)), accurate where the probability is tiny or nearly one."""
 
-matmul: signatures.LikeAdd
-"""The matrix product, batched as in NumPy. NumPy or CuPy computes it."""
-
 logsumexp: signatures.LikeLogsumexp
 """log(sum(exp(x))), without overflow. Integers give float64.
 
@@ -438,8 +434,8 @@ It is worked out in float64 by merging (count, mean, squares), so a large mean c
 std: signatures.LikeVariance
 """The standard deviation: the square root of `variance`."""
 
-packed_matmul: signatures.LikeAdd
-"""`matmul` for models. In float32 from AVX2 on it calls no library, and packs a constant b."""
+matmul: signatures.LikeAdd
+"""The matrix product, batched as in NumPy. On `llvm` it fuses, and elsewhere a library runs."""
 
 einsum: signatures.LikeEinsum
 """NumPy's `einsum(subscripts, *operands)`, as products of pairs in a cheap order."""

@@ -15,7 +15,7 @@ from opdef.ops.scans.schema import optional_dtype
 from topi.ir.sizes import Size
 
 __all__ = [
-    "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax", "matmul",
+    "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax",
     "logsumexp", "any", "all", "variance", "std",
 ]  # fmt: skip
 
@@ -133,9 +133,3 @@ def log_softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
     parts = weights - topi.floor(weights), weights >= 1
     rest, ties = (topi.sum(part, attrs.axis, keepdims=True) for part in parts)
     return topi.cast(shifted - topi.log1p(rest + topi.cast(ties - 1, rest.dtype)), dtype)
-
-
-@define(reference=np.matmul)
-def matmul(a: Any, b: Any) -> Any:
-    """The matrix product, batched as in NumPy. NumPy or CuPy computes it."""
-    return topi.matmul(a, b)

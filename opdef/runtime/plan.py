@@ -211,7 +211,7 @@ class Segment:
             return self._live.get(x) or self._place(x)
 
         launches = [
-            Launch(part.kernel, self._parameters(part), [*map(place, part.operands)], _NOWHERE)
+            Launch(part.kernel, self._sized(part)[1], [*map(place, part.operands)], _NOWHERE)
             for part in parts
         ]
         if not all(math.prod(launch.parameters[:3]) for launch in launches):
@@ -223,24 +223,24 @@ class Segment:
             self._add(parts[0], list(places), action)
         return action is not None
 
-    def _parameters(self, step: KernelStep) -> list[int]:
-        parameters = [derive(sizes.evaluate(n, self.values)) for n, derive in step.parameters]
+    def _sized(self, step: KernelStep) -> tuple[KernelStep, list[int]]:
+        step, parameters = step.sized(self.values)
         count = math.prod(parameters[:3])
         fits = count < 2**62 and -(2**63) <= min(parameters) <= max(parameters) < 2**63
         if not (fits or _is_idle(step, parameters)):
             raise TypeInferenceError(
                 f"{self.plan.name}: a size or an offset does not fit in 62 bits"
             )
-        return parameters
+        return step, parameters
 
     def _launch(self, step: KernelStep, places: list[Place]) -> None:
-        backend, scratch, parameters = self.plan.backend, _NOWHERE, self._parameters(step)
-        if _is_idle(step, parameters):
+        backend, scratch, (form, parameters) = self.plan.backend, _NOWHERE, self._sized(step)
+        if _is_idle(form, parameters):
             return
-        if nbytes := backend.scratch_bytes(step.kernel, parameters):
+        if nbytes := backend.scratch_bytes(form.kernel, parameters):
             scratch = Place(0, self._allocator.take(nbytes), nbytes)
             self._allocator.release(scratch.offset)
-        launch = Launch(step.kernel, parameters, places, scratch)
+        launch = Launch(form.kernel, parameters, places[: len(form.operands)], scratch)
         if self.plan.watch:
             self._add(step, places, backend.bind([launch]))
         else:

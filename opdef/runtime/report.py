@@ -153,10 +153,9 @@ def launches(
     for step in specialization.program.steps:
         if isinstance(step, KernelStep):
             names = {atom for n, _ in step.parameters for atom in sizes.leaves(n)}
-            values = dict.fromkeys(names, _NOMINAL_SIZE) | known
-            numbers = [derive(sizes.evaluate(n, values)) for n, derive in step.parameters]
+            form, numbers = step.sized(dict.fromkeys(names, _NOMINAL_SIZE) | known)
             numbers[:3] = (max(n, 1) for n in numbers[:3])
-            yield step, numbers
+            yield form, numbers
 
 
 def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, list[Any]]:
@@ -167,7 +166,7 @@ def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[
     for step, numbers in launches(specialization, values):
         settled = all(sizes.leaves(n) <= values.keys() for n, _ in step.parameters)
         schedule = backend.schedule(step.kernel, numbers) if settled else step.kernel.schedule
-        group = program.group_of[step]
+        group = program.group(step)
         found[group] = [*(found[group] if step in later else ()), schedule]
     return found
 

@@ -8,7 +8,7 @@ from topi.computes.elementwise.maps import mapped
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, sizes
 from topi.ir.sizes import Atom, Dim, Size
-from topi.ir.tensor import Input, Tensor
+from topi.ir.tensor import MEMORY, Input, Tensor
 from topi.ir.types import ANY, TensorType
 
 
@@ -91,7 +91,7 @@ class Signature:
             known = {"c": following, "u": 1, "z": 0}
             strides.insert(0, known.get(letter, self._size(number, "strides", axis)))
             following = strides[0] * type_.shape[axis]
-        memory = Input.of(number, TensorType((2**62,), type_.dtype)).output()
+        memory = Input.of(number, TensorType(MEMORY, type_.dtype)).output()
         return mapped(
             type_.shape, lambda at: memory.at((sizes.total(i * s for i, s in zip(at, strides)),))
         )

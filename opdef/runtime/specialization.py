@@ -20,7 +20,9 @@ from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.ir.trace import Check, equalities
 from topi.lowering.abilities import for_backend
 from topi.lowering.interleaving import interleaved
+from topi.lowering.products import ProductKernel
 from topi.lowering.program import Program, lower
+from topi.lowering.reuse import is_product
 from topi.lowering.scheduled import schedules
 from topi.lowering.steps import KernelStep
 from topi.util import trees
@@ -51,10 +53,12 @@ class Specialization:
     def program(self) -> Program:
         # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
         copies, backend = set(), backend_for(self.record.target)
+        tiles = ProductKernel in backend.kernels
         loops = [
             stage
             for stage in self.record.owners
-            if has_formulas(stage) or isinstance(stage, Compact)
+            if (has_formulas(stage) or isinstance(stage, Compact))
+            and not (tiles and is_product(stage))
         ]
         for x, (_, _, layout) in zip(self.inputs, self.signature.slots):
             if "u" in layout[:-1] and not all(
@@ -70,7 +74,7 @@ class Specialization:
         barriers = {rewriter.done.get(x, x) for x in self.record.barriers}
         wanted = results, barriers, schedules(self.record)
         program = interleaved(
-            lower(*wanted, backend.chains, copies, backend.max_in_order),
+            lower(*wanted, backend.chains, copies, backend.max_in_order, tiles),
             "uint64" in backend.dtypes,
         )
         for step in program.steps:

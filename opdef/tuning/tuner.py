@@ -132,11 +132,15 @@ def _schedules(candidate: Candidate, site: Site) -> list[Any]:
     """Those that the back end finds worth trying for the loops of the call at `site`."""
     program, record = candidate.specialization.program, candidate.specialization.record
     call = record.tunable.get(site)
-    loops = set(filter(is_loop, call.stages if call else ()))
+    # Lowering may have replaced a stage, but its successor has the same owner.
+    owners = {record.owners.get(x) for x in (call.stages if call else ()) if is_loop(x)}
     found = (
         attrs.evolve(schedule, tuned=True)
         for step, numbers in candidate.launches
-        if not loops.isdisjoint(program.groups[program.group_of[step]])
+        if any(
+            is_loop(x) and record.owners.get(x) in owners
+            for x in program.groups[program.group(step)]
+        )
         for schedule in candidate.backend.alternatives(step.kernel, numbers)
     )
     return list(dict.fromkeys(found))

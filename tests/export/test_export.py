@@ -170,7 +170,8 @@ def test_a_bad_name_is_refused(path):
 
 def test_all_that_cannot_be_exported_is_named():
     x, y = opdef.var("x", (4, 4)), opdef.var("y", (opdef.size("n"),))
-    module = opdef.build(opdef.Function([x, y], (x @ x, opdef.nonzero(x), -y)))
+    by_library = opdef.matmul.using("matmul.library")
+    module = opdef.build(opdef.Function([x, y], (by_library(x, x), opdef.nonzero(x), -y)))
     with pytest.raises(opdef.UnsupportedError) as caught:
         module.export("model")
     for part in ("'y'.* not fixed", "Python .matmul", "depends on data .*nonzero"):

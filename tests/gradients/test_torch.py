@@ -62,7 +62,6 @@ CALLS = {
     "scatter": lambda op, a, b: op(a, torch.tensor([[1, 0, 1]]), b[None], reduce="multiply"),
     "bincount": lambda op, a, b: op(torch.tensor(PICKS[0]), b),
     "topk": lambda op, a, b: op(a, 2),
-    "packed_matmul": lambda op, a, b: op(a, b),
 }
 NO_FLOATS = ("equal", "less", "greater", "bitwise", "logical", "is", "argm", "argsort", "nonzero")
 NO_FLOATS += ("not_equal", "left_shift", "right_shift", "shape_of", "arange_like", "any", "all")

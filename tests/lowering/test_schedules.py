@@ -105,7 +105,12 @@ def test_cuda_schedules(name, algorithm, threads, items, shape, axis):
         (lambda x: x + 1, Schedule(algorithm="tree"), "llvm", "it has no loop"),
         (lambda x: x + 1, Schedule(), "generic", "runs generic kernels"),
         (lambda x: x + 1, topi.cuda.Schedule(), "llvm", "runs cpu kernels"),
-        (lambda x: x @ x, Schedule(threads=1), "llvm", "an extern"),
+        (
+            lambda x: opdef.matmul.using("matmul.library")(x, x),
+            Schedule(threads=1),
+            "llvm",
+            "an extern",
+        ),
         (lambda x: topi.cumsum(x), topi.cuda.Schedule(algorithm="reduce"), EMULATOR, "order"),
     ],
 )

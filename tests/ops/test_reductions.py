@@ -99,5 +99,7 @@ def test_a_binop_that_only_picks_an_operand():
 
 
 def test_matmul_names_sizes_that_differ():
-    with pytest.raises(opdef.TypeInferenceError, match="matmul: .*inner sizes, got 3 and 2"):
+    with pytest.raises(
+        opdef.TypeInferenceError, match="matmul: .*inner sizes, got 3 in a and 2 in b"
+    ):
         opdef.matmul(np.ones((2, 3)), np.ones((2, 3)))

@@ -79,7 +79,6 @@ CALLS = {
     "take_along_axis": lambda op, x: op(x, opdef.argsort(x)),
     "matmul": lambda op, x: op(x, x.T),
     "linear_recurrence": lambda op, x: op(x, x, x[:, 0]),
-    "packed_matmul": lambda op, x: op(x, x.T),
     "moveaxis": lambda op, x: op(x, 0, 1),
     "roll": lambda op, x: op(x, 2),
     "stack": lambda op, x: op((x, x[::-1])),

@@ -1,6 +1,7 @@
 """The gradients and batches of extern stages. Only of a matrix product is the meaning known."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -37,10 +38,10 @@ def matmul_gradient(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -
         b, g = expand_dims(b, -1), expand_dims(g, -1)
     if a.ndim == 1:
         a, g = expand_dims(a, 0), expand_dims(g, -2)
-    by_a = summed_to(guards.matmul(g, _swapped(b)), a)
+    by_a = summed_to(guards.matmul(g, _swapped(b), stage.by_library), a)
     if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
         a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
-    by_b = summed_to(guards.matmul(_swapped(a), g), b)
+    by_b = summed_to(guards.matmul(_swapped(a), g, stage.by_library), b)
     return ((x, reshape(term, x.shape)) for x, term in zip(stage.operands, (by_a, by_b)))
 
 
@@ -78,7 +79,9 @@ class _Each:
 
 
 def batched_matmul(stage: MatMul, batch: Examples) -> list[Batched]:
-    matmul = guards.matmul if stage.fn is guards.guarded_matmul else products.matmul
+    matmul = partial(
+        guards.matmul if stage.guarded else products.product, by_library=stage.by_library
+    )
     return [Batched(_matmul(matmul, stage.operands[0], stage.operands[1], batch), 0)]
 
 

@@ -65,11 +65,13 @@ def replace(roots: Sequence[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[S
     return scalar.replace(roots, {x: value for x, value in values.items() if x not in kept})
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor, by_library: bool) -> Tensor:
     """`a @ b` for operands of one dtype, without the terms that have a zero factor."""
-    product = products.matmul(a, b)
-    stage = product.stage
-    return stage.replace(fn=guarded_matmul).output() if isinstance(stage, MatMul) else product
+    return _with_guards(products.product(a, b, by_library).stage).output()
+
+
+def _with_guards(stage: Stage) -> Stage:
+    return stage.replace(fn=guarded_matmul, guarded=True) if isinstance(stage, MatMul) else stage
 
 
 def guarded_matmul(a: Any, b: Any, out: Any) -> None:
@@ -107,7 +109,7 @@ def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequenc
         if stage in ends or reached.isdisjoint(x.stage for x in stage.inputs):
             continue
         reached.add(stage)
-        new = stage.replace(fn=guarded_matmul) if isinstance(stage, MatMul) else stage
+        new = _with_guards(stage)
         if type(stage) is Map:
             (body,) = scalar.rewrite([stage.body], partial(rule, _under_guards([stage.body])))
             new = stage.replace(body=body)

@@ -1,14 +1,18 @@
-"""`matmul`: a library's, or in a step a sum of products."""
+"""`matmul`: a library's, or a sum of products where a kernel can run that."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes
+from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes
+from topi.computes.loops.reduction import reduce
+from topi.computes.shapes.views import expand_dims, squeeze
 from topi.errors import TypeInferenceError
-from topi.ir import trace
-from topi.ir.dtypes import FLOAT32, is_half, promote
+from topi.ir import scalar, trace
+from topi.ir.dtypes import FLOAT32, is_complex, is_half, promote
+from topi.ir.scalar import Scalar
 from topi.ir.stages import MatMul
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType
@@ -22,20 +26,51 @@ def _matmul(a: Any, b: Any, out: Any) -> None:
 
 
 def matmul(a: Any, b: Any) -> Tensor:
-    """NumPy's `matmul`, run by NumPy or CuPy. 16-bit floats are multiplied in float32.
+    """NumPy's `matmul`. 16-bit floats are multiplied in float32.
 
-    In a step with `loop_ndim` it is a sum of products within the loop's kernel.
+    On `llvm`, and in a step with `loop_ndim`, it is a sum of products that fuses with its
+    neighbours. Other targets call NumPy or CuPy, and so does `llvm` for complex numbers.
     """
+    return product(a, b, by_library=False)
+
+
+def product(a: Any, b: Any, by_library: bool) -> Tensor:
+    """`matmul`. If `by_library`, it calls NumPy or CuPy on every target, except in a step."""
     left, right = as_tensor(a), as_tensor(b)
     if not left.ndim or not right.ndim:
         raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")
     shared = right.shape[-2 if right.ndim > 1 else 0]
-    trace.require(left.shape[-1], "==", shared, "expected equal inner sizes, got {} and {}")
+    trace.require(
+        left.shape[-1], "==", shared, "expected equal inner sizes, got {} in a and {} in b"
+    )
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
     dtype = promote([(left.dtype, False), (right.dtype, False)])[0]
     wide = FLOAT32 if is_half(dtype) else dtype
     operands = [maths.cast(x, wide) for x in (left, right)]
-    product = MatMul.of(_matmul, tuple(operands), (TensorType(shape, wide),)).output()
-    result: Tensor = maths.cast(product, dtype)
+    stage = MatMul.of(_matmul, tuple(operands), (TensorType(shape, wide),), by_library)
+    result: Tensor = maths.cast(stage.output(), dtype)
     return result
+
+
+def as_sum(stage: MatMul) -> Tensor:
+    """`stage` as a reduction. A vector counts as a matrix of one row or one column."""
+    a, b = stage.operands
+    rows = expand_dims(a, (0, -1) if a.ndim == 1 else -1)
+    columns = expand_dims(b, (0, -1) if b.ndim == 1 else -3)
+    totals = reduce(terms_of(stage)(rows, columns), maths.add, 0, -2)
+    return squeeze(totals, [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
+
+
+def terms_of(stage: MatMul) -> Callable[[Tensor, Tensor], Any]:
+    """The function that multiplies the factors of `stage`, element by element."""
+
+    def guarded(a: Scalar, b: Scalar) -> Scalar:
+        zero = scalar.const(0, a.dtype)
+        vanishes = scalar.any_of(scalar.make("equal", zero, x) for x in (a, b))
+        return scalar.make("where", vanishes, zero, a * b)
+
+    def multiply(a: Tensor, b: Tensor) -> Any:
+        return apply(guarded, [a, b]) if stage.guarded and not is_complex(a.dtype) else a * b
+
+    return multiply

@@ -7,6 +7,7 @@ from topi.lowering.schedule import BaseSchedule, option
 
 LOOP_ALGORITHMS = ("sequential", "prefix", "tiled", "tree")
 MAP_ALGORITHMS = ("rows", "columns", "squares")
+BLOCK_COLUMNS = (32, 64, 128, 256, 512, 1024)
 
 
 @attrs.frozen(repr=False, kw_only=True)
@@ -19,6 +20,9 @@ class Schedule(BaseSchedule):
         lanes: The elements of a vector.
         tile: The steps of a loop that "tiled" and "tree" take as one.
         threads: How many threads share the work, if there are that many and it can be so divided.
+        tile_rows: For a product, the rows of totals that stay in registers together.
+        tile_vectors: For a product, the vectors in each of those rows.
+        block_columns: For a product, the columns that are packed together.
     """
 
     kind = "cpu"
@@ -26,3 +30,10 @@ class Schedule(BaseSchedule):
     lanes: int | None = option((4, 8, 16, 32))
     tile: int | None = option((1 << k for k in range(6, 21)), "a power of two from 64 to 2**20")
     threads: int | None = option(range(1, MAX_THREADS + 1), f"an int from 1 to {MAX_THREADS}")
+    tile_rows: int | None = option((1, 2, 3, 4, 6, 8, 12))
+    tile_vectors: int | None = option((1, 2, 3, 4))
+    block_columns: int | None = option(BLOCK_COLUMNS)
+
+    @property
+    def suits_products(self) -> bool:
+        return not (self.algorithm or self.lanes or self.tile)

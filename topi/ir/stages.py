@@ -126,7 +126,14 @@ class Extern(Stage):
 
 @attrs.frozen(eq=False, repr=False)
 class MatMul(Extern):
-    """An extern that is NumPy's `matmul` of its two operands, and so has a gradient."""
+    """An extern that is NumPy's `matmul` of its two operands, and so has a gradient.
+
+    A back end with a kernel for products runs that kernel instead, unless it is `by_library`. If it
+    is `guarded`, a term with a zero factor is 0, even if the other factor is infinite or NaN.
+    """
+
+    by_library: bool = False
+    guarded: bool = False
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -19,6 +19,8 @@ from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.interning import cached_property, intern
 
+MEMORY: Shape = (2**62,)  # The shape of the flat memory that a strided input is a view of.
+
 
 class Tensor(ArrayMethods):
     """Output number `slot` of a `stage`. It has a shape and a dtype, and no data."""

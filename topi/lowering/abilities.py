@@ -8,17 +8,19 @@ from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
+from topi.computes import products
 from topi.computes.expansions import grouping
 from topi.computes.expansions.loops import expanded
 from topi.computes.loops.algebra import sum_of_products
 from topi.computes.loops.bodies import as_formulas, remade
 from topi.computes.loops.carry import cast_each
 from topi.ir import graphs, scalar, trace
-from topi.ir.dtypes import FLOAT32
+from topi.ir.dtypes import FLOAT32, is_complex
 from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
 from topi.ir.tensor import Stage, Tensor
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.products import ProductKernel
 from topi.lowering.unrolled import is_filter
 
 # Gives equal outputs for a stage that needs them, and None for a stage that may stay.
@@ -34,6 +36,9 @@ def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.
         if isinstance(stage, Ordering):
             counts = KeyedKernel in kernels
             return grouping.by_counting(stage) if counts else grouping.by_sorting(stage, False)
+        if isinstance(stage, MatMul) and ProductKernel in kernels:
+            stays = stage.by_library or is_complex(stage.output().dtype)
+            return None if stays else [products.as_sum(stage)]
         if not isinstance(stage, Loop):
             return None
         if is_filter(stage) and (narrowed := _with_narrow_sums(stage)):
@@ -58,7 +63,7 @@ def for_step(stage: Loop) -> Loop:
 
 def _in_step(stage: Stage) -> Tensors | None:
     if isinstance(stage, MatMul):
-        return [sum_of_products(*stage.operands)]
+        return [sum_of_products(stage.operands[0], stage.operands[1], products.terms_of(stage))]
     if isinstance(stage, Ordering):
         return grouping.by_sorting(stage, in_step=True)
     if not isinstance(stage, Loop):

@@ -21,6 +21,7 @@ from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.fusion import Fusion, Group, is_flat
 from topi.lowering.kernels import LENGTH, MapKernel, stride
+from topi.lowering.products import ProductKernel
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder
 
@@ -61,8 +62,12 @@ class _Node:
         self.part = kernels[0] if plain and len(kernels) == 1 else None
         if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
             self.part = None
-        if self.part and isinstance(self.stage, Loop) and isinstance(self.part.kernel, MapKernel):
-            self.part = None  # An unrolled reduction.
+        if (
+            self.part
+            and isinstance(self.stage, Loop)
+            and isinstance(self.part.kernel, MapKernel | ProductKernel)
+        ):
+            self.part = None  # An unrolled or a tiled reduction.
         self.tensors = [x for x in self.part.operands if x.shape] if self.part else []
         self.beyond_row = cache(self._beyond_row)
 

@@ -34,10 +34,12 @@ class Pass:
     Its three `extents` are constants or parameters, and may be 0. It has no parameters or operands
     of its own. It uses those of the outermost `CoreKernel`, and the `index` of each loop around it.
     Beside the legal operations it may hold `multiply_add(a, b, c)`, which may round only once.
+    A product also has a `tiled` form, whose kernel is a `ProductKernel`. A back end runs either.
     """
 
     extents: Scalars
     kernel: Kernel
+    tiled: Pass | None = None
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -74,6 +76,13 @@ class CoreKernel(Kernel):
         for part in (*self.before, *self.each, *self.after):
             kernel = part.kernel
             yield from kernel.leaves() if isinstance(kernel, CoreKernel) else [kernel]
+            yield from [part.tiled.kernel] if part.tiled else ()
+
+    def products(self) -> Iterator[Pass]:
+        """The `tiled` form of each pass of its steps, at any depth, that has one."""
+        for part in self.each:
+            yield from part.kernel.products() if isinstance(part.kernel, CoreKernel) else ()
+            yield from [part.tiled] if part.tiled else ()
 
     def with_passes(self, change: Callable[[Kernel], Kernel]) -> Self:
         """This kernel with each of its `leaves` changed."""
@@ -85,6 +94,7 @@ class CoreKernel(Kernel):
                     part.kernel.with_passes(change)
                     if isinstance(part.kernel, CoreKernel)
                     else change(part.kernel),
+                    part.tiled and changed([part.tiled])[0],
                 )
                 for part in passes
             )

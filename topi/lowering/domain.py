@@ -1,14 +1,14 @@
 """From a stage's N axes and symbolic sizes to a kernel's three axes and numbered parameters."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from topi.ir import ranges, scalar, sizes
 from topi.ir.scalar import Scalar, make
 from topi.ir.sizes import Atom, Dim, Monomial, Shape
 from topi.ir.tensor import Tensor
-from topi.lowering.kernels import AXES, POSITION, Scalars, parameter
+from topi.lowering.kernels import AXES, LENGTH, POSITION, Scalars, parameter
 
 # The stage's axes that make up OUTER, LENGTH and INNER.
 Split: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
@@ -35,30 +35,31 @@ def _magic(divisor: int) -> int:
     return -(-(1 << (63 + _shift(divisor))) // divisor) - 2**64 if divisor else 0
 
 
+def contiguous_run(shape: Shape, axes: Sequence[int], roots: Iterable[Scalar]) -> list[int]:
+    """The last of `axes`, and as many before it as `roots` can walk as one with no division."""
+    polynomials = [x.dim for x in scalar.walk(roots) if x.op == "size" and x.free]
+    atoms, run = list(ranges.extents_of(shape)), list(axes[-1:])
+    for k in reversed(axes[:-1]):
+        joined = sizes.index(k) * shape[run[0]] + sizes.index(run[0])
+        merge = {atoms[k]: 0, atoms[run[0]]: joined}
+        if not all(sizes.same(ranges.substitute(p, merge), p) for p in polynomials):
+            break
+        run.insert(0, k)
+    return run
+
+
 def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
     """INNER and LENGTH take as many axes as can be walked with no division."""
     nodes = list(scalar.walk(roots))
-    polynomials = [x.dim for x in nodes if x.op == "size" and x.free]
     axes = [k for k, n in enumerate(shape) if not sizes.same(n, 1)]
     atoms = list(ranges.extents_of(shape))
-
-    def run_ending_at(last: int) -> list[int]:
-        run = [last]
-        for k in reversed(axes[: axes.index(last)]):
-            joined = sizes.index(k) * shape[run[0]] + sizes.index(run[0])
-            merge = {atoms[k]: 0, atoms[run[0]]: joined}
-            if not all(sizes.same(ranges.substitute(p, merge), p) for p in polynomials):
-                break
-            run.insert(0, k)
-        return run
-
-    inner = run_ending_at(axes[-1]) if axes else []
+    inner = contiguous_run(shape, axes, nodes)
     axes = [k for k in axes if k not in inner]
     # A load that is contiguous along some other axis makes this a transpose, tiled over that axis.
     offsets = [x.args[0].dim for x in nodes if x.op == "load" and x.args[0].op == "size"]
     moving = [p for p in offsets if inner and atoms[inner[-1]] in p.leaves]
     fast = [k for k in axes if any(abs(p.terms.get((atoms[k],), 0)) == 1 for p in moving)]
-    length = run_ending_at((fast or axes)[-1]) if axes else []
+    length = contiguous_run(shape, axes[: axes.index(fast[-1]) + 1] if fast else axes, nodes)
     return [k for k in axes if k not in length], length, inner
 
 
@@ -81,17 +82,24 @@ class Domain:
         self.parameters = [Parameter(n) for n in lengths]
         self.operands: dict[Tensor, int] = {}
         self._numbers: dict[Parameter, int] = {}
-        self._extents = ranges.extents_of(lengths)
+        self._shape, self._reverse = shape, reverse
         self._scalars = dict(zip(ranges.extents_of((0, 0, 0, 0)), (*AXES, variable)))
-        atoms = list(ranges.extents_of(shape))
-        self._indices: dict[Atom, Dim] = {}
-        for number, axes in enumerate(split):
-            flat = sizes.index(number)
-            flat = lengths[1] - 1 - flat if reverse and number == 1 else flat
-            at = ranges.unravel(flat, tuple(shape[k] for k in axes), self._extents)
-            self._indices.update(zip((atoms[k] for k in axes), at))
+        self.regroup(dict(zip(AXES, split)))
         if position is not None:
-            self._indices[atoms[position]] = sizes.index(3)
+            self._indices[list(ranges.extents_of(shape))[position]] = sizes.index(3)
+
+    def regroup(self, groups: Mapping[Scalar, Sequence[int]]) -> None:
+        """From now on each of these axis variables counts through its group of the stage's axes."""
+        atoms = list(ranges.extents_of(self._shape))
+        self._extents: dict[Atom, Dim] = {}
+        self._indices: dict[Atom, Dim] = {}
+        for variable, axes in groups.items():
+            flat, dims = sizes.index(variable.var.number), tuple(self._shape[k] for k in axes)
+            (atom,) = flat.leaves
+            self._scalars[atom], self._extents[atom] = variable, sizes.product(dims)
+            flat = self._extents[atom] - 1 - flat if self._reverse and variable is LENGTH else flat
+            at = ranges.unravel(flat, dims, self._extents)
+            self._indices.update(zip((atoms[k] for k in axes), at))
 
     def operand(self, tensor: Tensor) -> int:
         return self.operands.setdefault(tensor, len(self.operands))

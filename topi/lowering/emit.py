@@ -25,7 +25,7 @@ from topi.lowering.steps import KernelStep
 _RAISED = scalar.const(1, np.dtype("int32"))
 
 
-class _Write(NamedTuple):
+class Write(NamedTuple):
     tensor: Tensor
     offset: Scalar
     value: Scalar
@@ -58,7 +58,7 @@ class Body:
         self.inliner = Inliner(fusion.inlined, domain)
         self.flag = Map((), scalar.const(0, _RAISED.dtype)).output()
         # Both are indexed by `final`: per element, then once per row.
-        self.writes: tuple[list[_Write], list[_Write]] = ([], [])
+        self.writes: tuple[list[Write], list[Write]] = ([], [])
         self.out_of_range = [FALSE, FALSE]
 
     def take(self, values: Sequence[Element], final: bool = False) -> Scalars:
@@ -73,9 +73,7 @@ class Body:
     def define(self, tensor: Tensor, at: Shape, value: Scalar, final: bool = False) -> None:
         self.inliner.local[tensor] = value
         if tensor in self.stored:
-            self.writes[final].append(
-                _Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value)
-            )
+            self.writes[final].append(Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value))
 
     def add(self, root: Root, shape: Shape, at: Shape, guard: Scalar = TRUE) -> None:
         """A map or a piece that has as many elements as `shape`, in which this one is `at`."""
@@ -86,7 +84,7 @@ class Body:
             (value,) = self.take([self.inliner.element(tensor, at, guard)], root.final)
             shifted = [i + stage.starts[root.piece] * (k == stage.axis) for k, i in enumerate(at)]
             offset = of_size(ranges.ravel(shifted, stage.shape))
-            self.writes[root.final].append(_Write(stage.output(), offset, value))
+            self.writes[root.final].append(Write(stage.output(), offset, value))
         else:
             positions = tuple(map(of_size, at))
             body = self.inliner.formulas(stage.formulas, tensor.shape, positions, guard)
@@ -95,12 +93,12 @@ class Body:
     def expressions(self) -> list[Scalar]:
         return [*self.out_of_range, *(x for w in self.writes[0] for x in (w.offset, w.value))]
 
+    def raising(self, out_of_range: Scalar) -> list[Write]:
+        """The write that raises the fault flag where `out_of_range` holds, if it ever can."""
+        return [] if out_of_range is FALSE else [Write(self.flag, ZERO, _RAISED, out_of_range)]
+
     def finish(self, cls: type[Kernel], domain: Domain, **parts: Any) -> KernelStep:
-        writes = [list(some) for some in self.writes]
-        for some, out_of_range in zip(writes, self.out_of_range):
-            some += (
-                [] if out_of_range is FALSE else [_Write(self.flag, ZERO, _RAISED, out_of_range)]
-            )
+        writes = [[*some, *self.raising(x)] for some, x in zip(self.writes, self.out_of_range)]
         stores, finals = (
             tuple(Store(domain.operand(w.tensor), w.offset, w.value, w.guard) for w in some)
             for some in writes
@@ -214,7 +212,7 @@ def _count(stage: Compact, fusion: Fusion) -> KernelStep:
     shape = stage.mask.shape
     body = Body(fusion, shape)
     (mask,) = body.load([stage.mask], ranges.indices(shape))
-    body.writes[True].append(_Write(stage.output(0), ZERO, POSITION))
+    body.writes[True].append(Write(stage.output(0), ZERO, POSITION))
     return body.finish(
         kernels.ScanKernel,
         Domain(shape, ((), (0,), ())),

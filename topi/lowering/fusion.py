@@ -17,6 +17,7 @@ from topi.ir.loops import Loop, has_core_kernel, has_formulas
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.lowering.reuse import is_outer, is_product
 from topi.lowering.siblings import siblings
 from topi.util.interning import postorder
 
@@ -181,6 +182,9 @@ class _RootFinder:
             free |= again and len(uses) > 1 and cost <= _RECOMPUTED and _has_one_stream(stage)
             view = cost == 0 and len(stage.reads) == 1  # One load in place of another.
             once = len(uses) == 1 and (not repeated or (cost <= _CHEAP and not self.in_step))
+            if (len(uses) > 1 or _divides(stage)) and all(is_product(u.root.stage) for u in uses):
+                # A product's terms are too many to store. An operand that divides packs slowly.
+                free, once = is_outer(tensor) or (free and not _divides(stage)), False
             if (
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
@@ -206,6 +210,11 @@ def _has_one_stream(stage: Map) -> bool:
     full = [read for read in stage.reads if indices <= read.free]
     narrow = all(read.dtype.itemsize <= stage.body.dtype.itemsize for read in full)
     return len(full) == 1 and narrow and is_flat(full[0], stage.shape)
+
+
+def _divides(stage: Map) -> bool:
+    """Whether it divides an index to find what it reads, as a reshape that merges axes does."""
+    return any(i.op == "size" and sizes.divides_index(i.dim) for x in stage.reads for i in x.args)
 
 
 def _rounds(stage: Map) -> bool:

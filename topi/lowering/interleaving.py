@@ -28,7 +28,7 @@ def interleaved(program: Program, words: bool) -> Program:
         kernel = step.kernel
         if not any(map(is_complex, (*kernel.operands, *getattr(kernel, "buffers", ())))):
             return step
-        return attrs.evolve(step, kernel=_Layout(words).kernel(kernel))
+        return step.changed(_Layout(words).kernel)
 
     group_of = {changed(step): number for step, number in program.group_of.items()}
     return attrs.evolve(program, steps=list(group_of), group_of=group_of)

@@ -28,7 +28,8 @@ Scalars: TypeAlias = tuple[Scalar, ...]
 
 
 # The numbers of the index variables. A kernel has the first three, and "slot" if it has groups.
-AXIS_NAMES = ("outer", "length", "inner", "slot", "series", "lane", "first series")
+AXIS_NAMES: tuple[str, ...] = ("outer", "length", "inner", "slot", "series", "lane", "first series")
+AXIS_NAMES += tuple(f"{name} {k}" for name in ("line", "along") for k in range(3))
 
 
 def extra_axis(name: str) -> Scalar:

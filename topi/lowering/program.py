@@ -1,6 +1,7 @@
 """A program: the steps that compute some tensors, for any sizes and any back end."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import attrs
 
@@ -11,10 +12,12 @@ from topi.lowering.chains import Chain, chained
 from topi.lowering.emit import clear
 from topi.lowering.fusion import Fusion, Group, fuse
 from topi.lowering.keyed_kernels import emit_keyed
+from topi.lowering.reuse import is_product
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
 from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
 from topi.lowering.tensor_loops import kernels_of
+from topi.lowering.tiling import with_tiles
 from topi.lowering.unrolled import emit_unrolled, unrolls
 from topi.util.interning import cached_property, postorder
 
@@ -28,6 +31,11 @@ class Program:
     groups: list[list[Stage]]  # The stages fused into each.
     group_of: dict[Step, int]
     chains: dict[int, Chain]  # By the position of its first part among the steps.
+
+    def group(self, form: Step) -> int:
+        """The number of the group of a step, or of the step whose `plain` form that is."""
+        found = (x for x in self.steps if getattr(x, "plain", None) is form)
+        return self.group_of[form if form in self.group_of else next(found)]
 
     @cached_property
     def clashes(self) -> frozenset[tuple[int, int]]:
@@ -54,11 +62,13 @@ def lower(
     with_chains: bool = False,
     copies: Collection[Tensor] = (),
     max_in_order: int = 0,
+    with_products: bool = False,
 ) -> Program:
     """The program for `wanted`. `with_chains`, the groups of a chain count as one group.
 
     `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
-    regroups no reduction of up to `max_in_order` elements.
+    regroups no reduction of up to `max_in_order` elements, and runs a `ProductKernel` only if
+    `with_products`.
     """
     results: dict[Tensor, None] = {}
     for tensor in wanted:
@@ -69,8 +79,15 @@ def lower(
     # A size has a kernel to itself, after which the host reads it.
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
     whole = {*apart, *copies}
-    fusion = fuse([*results, *measures], whole, None, lambda s: with_chains and s not in schedules)
-    steps = [_steps(group, fusion, schedules, max_in_order) for group in fusion.groups]
+    fusion = fuse(
+        [*results, *measures],
+        whole,
+        None,
+        lambda s: with_chains and s not in schedules and not is_product(s),
+    )
+    steps = [
+        _steps(group, fusion, schedules, max_in_order, with_products) for group in fusion.groups
+    ]
     runs = chained(fusion, steps, results, apart, copies) if with_chains else None
     group_of: dict[Step, int] = {}
     groups: list[list[Stage]] = []
@@ -88,19 +105,25 @@ def lower(
 
 
 def _steps(
-    group: Group, fusion: Fusion, schedules: Mapping[Stage, BaseSchedule], max_in_order: int
+    group: Group,
+    fusion: Fusion,
+    schedules: Mapping[Stage, BaseSchedule],
+    max_in_order: int,
+    with_products: bool,
 ) -> list[Step]:
     stage = group.roots[0].stage
     if isinstance(stage, Extern):
         return [ExternStep(stage)]
     steps: list[Step] = []
     keyed = isinstance(stage, Ordering) or (isinstance(stage, Loop) and stage.is_regrouped)
-    kernels = emit_keyed if keyed else kernels_of
+    kernels = emit_keyed if keyed else partial(kernels_of, with_products=with_products)
     if stage not in schedules and unrolls(group, max_in_order):
         kernels = emit_unrolled
     for step in kernels(group, fusion):
+        if with_products and (stage not in schedules or schedules[stage].suits_products):
+            step = with_tiles(group, fusion, step)
         if stage in schedules:
-            step = attrs.evolve(step, kernel=attrs.evolve(step.kernel, schedule=schedules[stage]))
+            step = step.changed(partial(attrs.evolve, schedule=schedules[stage]))
         if step.kernel.fault is None:
             steps.append(step)
         else:

@@ -26,6 +26,11 @@ class BaseSchedule:
         fields = attrs.asdict(self).items()
         return {name: value for name, value in fields if value is not None and name != "tuned"}
 
+    @property
+    def suits_products(self) -> bool:
+        """Whether a product may be tiled under it, and need not run as the plain reduction."""
+        return False
+
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
         return f"topi.{self.kind}.Schedule({given})"

@@ -11,7 +11,7 @@ from topi.errors import DispatchError
 from topi.ir import graphs, trace
 from topi.ir.loops import in_a_step
 from topi.ir.overrides import Override, alias
-from topi.ir.stages import Compact, Concat, Extern
+from topi.ir.stages import Compact, Concat, Extern, MatMul
 from topi.ir.tensor import Constant, Input, Map, Stage
 from topi.lowering.schedule import BaseSchedule, Label, schedule_of
 from topi.util import trees
@@ -89,7 +89,7 @@ def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) ->
     record, stages = trace.current(), stages_between(inputs, result)
     if in_a_step(inputs):
         raise DispatchError(f"{schedule} cannot apply: a call in a step has no kernel of its own")
-    if any(map(is_loop, stages)):
+    if any(is_loop(x) and (schedule.kind == "cpu" or not isinstance(x, MatMul)) for x in stages):
         return
     if any(isinstance(stage, Extern | Compact) for stage in stages):
         raise DispatchError(f"{schedule} cannot apply to an extern or a compaction")
@@ -106,6 +106,8 @@ def stages_between(inputs: Sequence[Any], result: Any) -> list[Stage]:
 
 
 def is_loop(stage: Stage) -> bool:
+    if isinstance(stage, MatMul):  # On the CPU it becomes a reduction.
+        return not stage.by_library
     return not isinstance(stage, Map | Concat | Input | Constant | Extern | Compact | Override)
 
 

@@ -1,25 +1,46 @@
 """The three kinds of step in a program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import attrs
 
+from topi.ir import sizes
+from topi.ir.sizes import Atom
 from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel
+from topi.lowering.products import ProductKernel, is_worth_tiling
 
 
 @attrs.frozen(eq=False, repr=False)
 class KernelStep:
-    """A kernel, with the sizes and tensors that its parameters and operands stand for."""
+    """A kernel, with the sizes and tensors that its parameters and operands stand for.
+
+    A `ProductKernel` may have a `plain` form, for sizes that are not worth tiling. The operands of
+    that form are the first of the step's own.
+    """
 
     kernel: Kernel
     parameters: Sequence[Parameter]
     operands: Sequence[Tensor]
     written: frozenset[Tensor]
+    plain: "KernelStep | None" = None
+
+    def changed(self, change: Callable[[Kernel], Kernel]) -> "KernelStep":
+        """This step with `change(kernel)` for the kernel of each of its forms."""
+        plain = self.plain and self.plain.changed(change)
+        return attrs.evolve(self, kernel=change(self.kernel), plain=plain)
+
+    def sized(self, values: dict[Atom, int]) -> tuple["KernelStep", list[int]]:
+        """The form of this step that suits these sizes, and its parameters."""
+        numbers = [derive(sizes.evaluate(n, values)) for n, derive in self.parameters]
+        extents = self.kernel.extents(numbers) if isinstance(self.kernel, ProductKernel) else None
+        if self.plain and extents and not is_worth_tiling(*extents):
+            return self.plain.sized(values)
+        return self, numbers
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -21,23 +21,25 @@ from topi.lowering.emit import emit
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
 from topi.lowering.identities import in_order
 from topi.lowering.kernels import AXES, Kernel, ScanKernel, parameter
+from topi.lowering.reuse import is_product
 from topi.lowering.steps import KernelStep, in_lockstep
+from topi.lowering.tiling import with_tiles
 from topi.util.interning import postorder
 
 
-def kernels_of(group: Group, fusion: Fusion) -> Iterable[KernelStep]:
+def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[KernelStep]:
     """The kernels of any group. A `CoreKernel` computes only what its stored outputs need."""
     stage = group.roots[0].stage
     if isinstance(stage, Loop) and not stage.on_scalars:
-        return [_Lowering(stage, fusion).step()]
+        return [_Lowering(stage, fusion, with_products).step()]
     return emit(group, fusion)
 
 
 class _Lowering:
     """Within a step the position on each loop axis counts as a size, and so as a parameter."""
 
-    def __init__(self, stage: Loop, fusion: Fusion) -> None:
-        self.stage, self.stored = stage, fusion.stored
+    def __init__(self, stage: Loop, fusion: Fusion, with_products: bool) -> None:
+        self.stage, self.stored, self.with_products = stage, fusion.stored, with_products
         shape, axis = stage.shape, stage.axis
         self.at = tuple(sizes.position(stage.height, k) for k in range(len(shape)))
         self.indices = {a: i for n, i in zip(self.at, ranges.indices(shape)) for a in n.leaves}
@@ -47,6 +49,7 @@ class _Lowering:
         behind = set(postorder(stage.inputs, lambda x: x.stage.inputs * (x in fusion.inlined)))
         views = behind & fusion.inlined
         self.outside = Enclosing({x.stage for x in behind - views}, views)
+        self.shared = set(postorder(stage.captured, lambda x: x.stage.inputs * (x in views)))
         self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
         self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
@@ -122,12 +125,18 @@ class _Lowering:
     ) -> tuple[Pass, ...]:
         """The passes that write each of `results` to its place, and each update over its state."""
         distinct: dict[Tensor, None] = {}
-        for x in _axis_by_axis([*updates.values(), *(x for x, _ in results)], self.outside):
+        for x in _axis_by_axis(
+            [*updates.values(), *(x for x, _ in results)], self.outside, self.with_products
+        ):
             copy = x in distinct or x.stage in self.outside.stages or x in self.outside.views
             distinct[Concat((x,), 0, x.shape).output() if copy else x] = None
         wanted = list(distinct)
         fusion = fuse(wanted[len(updates) :] + wanted[: len(updates)], (), self.outside)
-        steps = [step for group in fusion.groups for step in kernels_of(group, fusion)]
+        steps = [
+            with_tiles(group, fusion, step, self.shared) if self.with_products else step
+            for group in fusion.groups
+            for step in kernels_of(group, fusion, self.with_products)
+        ]
         places = self.places | dict(zip(wanted[len(updates) :], (place for _, place in results)))
         late = {}  # The updates that cannot be written in place.
         for state, new in zip(updates, wanted):
@@ -159,6 +168,9 @@ class _Lowering:
         return (*passes, *self.passes([(x, places[s]) for x, s in zip(spares, late.values())]))
 
     def as_pass(self, step: KernelStep, places: Sequence[tuple[int, Scalar]]) -> Pass:
+        if step.plain:
+            tiled = self.as_pass(attrs.evolve(step, plain=None), places)
+            return attrs.evolve(self.as_pass(step.plain, places), tiled=tiled)
         arguments = [self.argument(given) for given in step.parameters]
         kernel, values = step.kernel, {parameter(k): x for k, x in enumerate(arguments)}
         if isinstance(kernel, CoreKernel):
@@ -227,13 +239,16 @@ def _core(x: Tensor, at: Shape) -> Tensor:
     return mapped(x.shape[len(at) :], lambda core: scalar.with_weak(x.at((*own, *core)), False))
 
 
-def _axis_by_axis(results: Sequence[Tensor], outside: Enclosing) -> Sequence[Tensor]:
+def _axis_by_axis(
+    results: Sequence[Tensor], outside: Enclosing, with_products: bool
+) -> Sequence[Tensor]:
     """Split each commutative reduction over several axes into one for each, to avoid divisions."""
     is_outside, outputs = outside.stages.__contains__, dict[Stage, Sequence[Tensor]]()
     for stage in graphs.walk(results, is_outside):
         if not isinstance(stage, Loop) or stage.kind != "reduce" or is_outside(stage):
             continue
-        if len(stage.axes) > 1 and scalar.all_commutative(stage.update):
+        tiled = with_products and is_product(stage)
+        if len(stage.axes) > 1 and scalar.all_commutative(stage.update) and not tiled:
             outputs[stage] = _nested(stage).outputs
     return graphs.Rewriter(outputs=outputs, is_leaf=is_outside)(results) if outputs else results
 

@@ -8,7 +8,7 @@ import numpy as np
 from opdef import ops
 from opdef.graph.expr import Const, const
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.node import Node, along, cast, converts, floating, full, matmul, widened
+from opdef.interop.onnx.node import Node, along, cast, converts, floating, full, widened
 from topi.errors import AttrError, UnsupportedError
 from topi.ir.dtypes import is_float
 
@@ -21,7 +21,7 @@ _SAME: dict[str, Any] = {
     "Asinh": ops.arcsinh, "Acosh": ops.arccosh, "Atanh": ops.arctanh,
     "Floor": ops.floor, "Ceil": ops.ceil, "Round": ops.rint, "Sigmoid": ops.sigmoid,
     "IsNaN": ops.isnan, "Not": ops.logical_not, "BitwiseNot": ops.bitwise_not,
-    "Add": ops.add, "Mul": ops.multiply, "MatMul": matmul,
+    "Add": ops.add, "Mul": ops.multiply, "MatMul": ops.matmul,
     "Equal": ops.equal, "Less": ops.less, "Greater": ops.greater,
     "LessOrEqual": ops.less_equal, "GreaterOrEqual": ops.greater_equal,
     "And": ops.logical_and, "Or": ops.logical_or, "Xor": ops.logical_xor,

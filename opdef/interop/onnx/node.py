@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import attrs
 
 from opdef import ops
-from opdef.graph.expr import Expr, Var, const
-from opdef.graph.nodes import nodes
+from opdef.graph.expr import Expr, const
 from opdef.interop.onnx.folding import Folder
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir import ranges
@@ -108,12 +107,6 @@ def along(vector: Any, axis: int, ndim: int) -> Any:
     """A vector that broadcasts along `axis` of a tensor of rank `ndim`."""
     after = tuple(range(1, ndim - axis % ndim))
     return ops.expand_dims(vector, after) if after else vector
-
-
-def matmul(a: Any, b: Any) -> Any:
-    """`a @ b`, packed where b is a matrix of weights or a batch of matrices."""
-    packs = b.ndim > 2 or (b.ndim == 2 and not any(isinstance(x, Var) for x in nodes(b)))
-    return ops.packed_matmul(a, b) if packs and b.dtype == "float32" else a @ b
 
 
 def cast(x: Any, dtype: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from opdef import ops
 from opdef.interop.onnx.loops import looped, step_inputs
-from opdef.interop.onnx.node import Node, cast, converts, full, matmul, positions, widened
+from opdef.interop.onnx.node import Node, cast, converts, full, positions, widened
 from topi.errors import AttrError, ParseError, TypeInferenceError, UnsupportedError
 
 Activation = Callable[[Any], Any]
@@ -113,7 +113,7 @@ def _layer(
 
     def one_way(way: int, backward: bool) -> list[Any]:
         f, g, h = (functions[way * len(usual) :] * 3)[:3]  # A layer may use fewer.
-        inputs = matmul(x, w[way].T).reshape(node.size(x, 0), batch, gates, hidden)
+        inputs = ops.matmul(x, w[way].T).reshape(node.size(x, 0), batch, gates, hidden)
         weights = r[way].reshape(gates, hidden, hidden).transpose(2, 0, 1)
         bias = full((2, gates, hidden), 0, x.dtype) if b is None else b[way].reshape(2, gates, -1)
         start, data = [s[way] for s in initial], [inputs]

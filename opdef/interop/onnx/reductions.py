@@ -12,7 +12,6 @@ from opdef.interop.onnx.node import (
     converts,
     floating,
     full,
-    matmul,
     positions,
     reshaped,
     widened,
@@ -177,7 +176,7 @@ def _gemm(
     if transA and a.ndim > 1:
         a = a.transpose((*range(a.ndim - 2), -1, -2))
     wide = widened if alpha == 1 and (c is None or beta in (0, 1)) else floating
-    result = matmul(wide(a), wide(b.T if transB else b))
+    result = ops.matmul(wide(a), wide(b.T if transB else b))
     result = result if alpha == 1 else result * alpha
     if c is not None and beta:
         result = result + (c if beta == 1 else widened(c) * beta)

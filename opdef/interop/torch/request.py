@@ -34,6 +34,8 @@ Arguments: TypeAlias = tuple[str, list[Any], Numbers]  # Those of `opdef::run`.
 
 # What a request may name. A `TorchOp`, or the autograd node of a direct call, keeps each alive.
 sources: WeakValueDictionary[str, Any] = WeakValueDictionary()
+# The built-ins that saved programs may name, and those that have replaced them.
+_REPLACED = {"opdef_packed_matmul": "matmul"}
 
 
 class Request:
@@ -41,6 +43,7 @@ class Request:
 
     def __init__(self, text: str) -> None:
         self.name, self.static, self.steps, self.form = _with_tuples(json.loads(text))
+        self.name = _REPLACED.get(self.name, self.name)
         self.source = sources.get(self.name)
         if self.source is None:
             stem, direct, _ = self.name.partition("#")

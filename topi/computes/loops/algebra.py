@@ -165,11 +165,11 @@ def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     return Binop.plain(operation).loop([x], tuple(axes), running=False).output()
 
 
-def sum_of_products(a: Tensor, b: Tensor) -> Tensor:
+def sum_of_products(a: Tensor, b: Tensor, multiply: Any = maths.multiply) -> Tensor:
     """`a @ b` as a reduction that adds in the dtype of its operands."""
     if b.ndim > 1:
         a, b = (expand_dims(a, -1), b if a.ndim == 1 else expand_dims(b, -3))
-    terms = a * b
+    terms = multiply(a, b)
     axes = [terms.ndim - min(b.ndim, 2)]
     if is_complex(terms.dtype):
         parts = (totals("add", part(terms), axes) for part in (maths.real, maths.imag))

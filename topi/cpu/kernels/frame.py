@@ -11,7 +11,7 @@ from topi.cpu.llvm import functions
 from topi.cpu.llvm.builder import INT32, Builder, Value
 from topi.cpu.llvm.memory import Array, flipped
 from topi.ir import scalar
-from topi.ir.dtypes import INT64
+from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import Store, stride
 from topi.util.interning import postorder
@@ -172,9 +172,13 @@ class Frame:
         if step is not None and is_unit(step):
             order = flipped if step is not scalar.ONE else _as_is
             return order(array.load(self._start(offset, step), width, mask and order(mask)))
-        if step is not None and mask is None and step.op == "const" and 1 < step.value <= MAX_GAP:
-            span = int(step.value) * (width - 1) + 1
-            return array.load(first.value(offset), span).shuffle(range(0, span, int(step.value)))
+        if step is not None and step.op == "const" and 1 < step.value <= MAX_GAP:
+            apart = int(step.value)
+            span = apart * (width - 1) + 1
+            if mask is not None and mask.lanes > 1:
+                span, none = apart * width, self.b.const(False, BOOL).spread(width)
+                mask = mask.shuffle([width if k % apart else k // apart for k in range(span)], none)
+            return array.load(first.value(offset), span, mask).shuffle(range(0, span, apart))
         if step is not None and mask is None:
             start, gap = first.values([offset, step])
             return self.b.vector([array.load(start + gap * k) for k in range(width)])

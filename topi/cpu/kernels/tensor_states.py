@@ -1,13 +1,17 @@
 """Loops with a tensor state. Vectors lie along a core axis or, for a tiny state, across series."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import divisions, finish, roots_of, step_roots, sweep, take_step
+from topi.cpu.kernels.panels import Span
+from topi.cpu.kernels.products import Product, Tiles
 from topi.cpu.kernels.tasks import Task, has_many_streams
+from topi.cpu.kernels.thin import emitter
 from topi.cpu.llvm.builder import Builder, Value, Variables
 from topi.cpu.llvm.memory import Array
 from topi.ir import scalar
@@ -24,6 +28,7 @@ from topi.lowering.kernels import (
     known_value,
     variables,
 )
+from topi.lowering.products import LINE, ProductKernel
 
 _TINY = 16  # Elements of a state that fill one vector at most.
 _MAX_SERIAL = 1 << 14  # Elements of a state, of which a vector of series still fits in cache.
@@ -35,7 +40,17 @@ _UNROLLED_COST = 100  # The `scalar.cost` that a pass may be written out to.
 _FIRST = extra_axis("first series")  # The series in lane 0.
 
 Extent = Value | int
+Block = tuple[Scalar, Span]  # A loop's variable for one axis of its series, and some of those.
 Body = Callable[[Frame], None]
+
+
+def takes_series(part: Pass) -> bool:
+    """Whether a tiled pass multiplies one vector of each series by a matrix that they all share."""
+    return (
+        isinstance(part.kernel, ProductKernel)
+        and part.kernel.steady
+        and part.extents[1] is scalar.ONE
+    )
 
 
 def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Scalar | None:
@@ -49,11 +64,36 @@ def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Sc
     return INNER if parameters[2] >= lanes else OUTER if parameters[0] >= lanes else None
 
 
-def along_cores(kernel: CoreKernel, width: int, task: Task) -> None:
-    """One series at a time. `width` is the bytes of a register."""
-    frame, b = _with_buffers(kernel, 1, task), task.frame.b
-    with b.loop(*task.outer) as o, b.loop(*task.inner) as i:
-        _Series(b, width).loop(frame.at(zip(kernel.index[::2], (o, i))), kernel, task.length[1])
+class AlongCores(NamedTuple):
+    """Vectors lie along a core axis. Blocks of `series` neighbours on axis `axis` step together.
+
+    `tiles` has an entry for each of the kernel's `products`, which is None for the plain form.
+    """
+
+    tiles: tuple[Tiles | None, ...] = ()
+    series: int = 1
+    axis: int = 0
+
+    def __call__(self, kernel: CoreKernel, width: int, task: Task) -> None:
+        """`width` is the bytes of a register."""
+        b, k, index = task.frame.b, self.axis, kernel.index[self.axis]
+        if self.series > 1:
+            own = [
+                make("multiply", make("subtract", index, _FIRST), n) for n in kernel.buffer_sizes
+            ]
+            kernel = kernel.with_buffer_offsets(lambda n, offset: make("add", own[n], offset))
+        frame, spans = (
+            _with_buffers(kernel, self.series, task),
+            (task.outer, task.length, task.inner),
+        )
+        tiles = {id(x): shape for x, shape in zip(kernel.products(), self.tiles) if shape}
+        with b.loop(*spans[2 - k]) as other, b.loop(*spans[k], self.series) as first:
+            block = Span(first, b.minimum(spans[k][1] - first, self.series))
+            known = {kernel.index[2 - k]: other, _FIRST if self.series > 1 else index: first}
+            series = _Series(b, width, tiles)
+            series.loop(
+                frame.at(known), kernel, task.length[1], (index, block) if self.series > 1 else None
+            )
 
 
 def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> None:
@@ -94,18 +134,58 @@ def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
 class _Series:
     """Emits passes. With `register` bytes of 0, the frames are vectors of series already."""
 
-    def __init__(self, b: Builder, register: int) -> None:
-        self.b, self.register = b, register
+    def __init__(self, b: Builder, register: int, tiles: Mapping[int, Tiles] = {}) -> None:
+        self.b, self.register, self.tiles = b, register, tiles
         self._unrolls, self._roots = False, list[Scalar]()
+        self._products: dict[int, Product] = {}
 
-    def loop(self, frame: Frame, kernel: CoreKernel, length: Extent) -> None:
-        self.passes(frame, kernel.before)
+    def loop(
+        self, frame: Frame, kernel: CoreKernel, length: Extent, block: Block | None = None
+    ) -> None:
+        """One series, or with a `block` each pass for all of its series before the next pass."""
+        self.together(frame, kernel.before, block)
+        for part in (x.tiled for x in kernel.each if x.tiled and id(x.tiled) in self.tiles):
+            self.prepare(frame.at({}), part, length, block)
         with self.b.loop(0, length) as t:
-            self.passes(frame.at({kernel.index[1]: t}), kernel.each)
-        self.passes(frame, kernel.after)
+            self.together(frame.at({kernel.index[1]: t}), kernel.each, block)
+        self.together(frame, kernel.after, block)
+
+    def together(self, frame: Frame, parts: Sequence[Pass], block: Block | None) -> None:
+        if block is None:
+            self.passes(frame, parts)
+            return
+        index, span = block
+        for part in parts:
+            if part.tiled and id(part.tiled) in self.tiles and takes_series(part.tiled):
+                self.product(frame.at({}), part.tiled, span)
+            else:
+                with self.b.loop(span.start, span.start + span.count) as series:
+                    self.passes(frame.at({index: series}), [part])
+
+    def prepare(self, frame: Frame, part: Pass, length: Extent, block: Block | None) -> None:
+        """Make the emitter of a tiled pass, and pack its right side if every step shares that."""
+        kernel, columns = part.kernel, part.extents[2]
+        assert isinstance(kernel, ProductKernel)
+        if block and takes_series(part):
+            rows = {block[0]: LINE[-1]}
+            kernel = kernel.rewritten(lambda roots: scalar.replace(roots, rows))
+        self._products[id(part)] = product = emitter(kernel, self.tiles[id(part)], frame)
+        if kernel.steady and columns.op == kernel.depth.op == "const":
+            product.pack_ahead(frame, int(columns.value), self.b.const(length) > 0)
+
+    def product(self, frame: Frame, part: Pass, series: Span | None = None) -> None:
+        """A tiled pass. If it takes several `series`, they are its rows."""
+        b, product = self.b, self._products[id(part)]
+        batch, rows, columns = frame.values(part.extents)
+        with b.loop(0, batch) as n:
+            spans = series or Span(b.const(0), rows), Span(b.const(0), columns)
+            product.run(frame.at({OUTER: n}), *spans)
 
     def passes(self, frame: Frame, parts: Sequence[Pass]) -> None:
         for part in parts:
+            if part.tiled and id(part.tiled) in self.tiles:
+                self.product(frame.at({}), part.tiled)
+                continue
             own, kernel = frame.at({}), part.kernel
             outer, length, inner = extents = [
                 int(n.value) if n.op == "const" else own.value(n) for n in part.extents

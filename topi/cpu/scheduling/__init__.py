@@ -16,12 +16,14 @@ from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
 from topi.cpu.scheduling.elementwise import of_map
 from topi.cpu.scheduling.keyed import by_key, in_windows, of_least
+from topi.cpu.scheduling.products import Tiled, of_product, other_tiles
 from topi.cpu.scheduling.request import Request
 from topi.cpu.scheduling.rows import along_rows
 from topi.cpu.scheduling.series import in_order, of_cores
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, Kernel, MapKernel, RecurKernel, ScanKernel
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.products import ProductKernel
 from topi.lowering.schedule import applicable, following, require_kept
 
 _DEFAULT = Schedule()
@@ -44,6 +46,16 @@ def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit
 def settled(cut: Partition) -> Schedule:
     """What `cut` has chosen, in a user's terms."""
     loops, name = cut.loops, _NAMES.get(cut.loops.algorithm)
+    if isinstance(loops.algorithm, Tiled):
+        shape = loops.algorithm.tiles
+        if shape.thin:
+            return Schedule(threads=cut.threads)
+        return Schedule(
+            threads=cut.threads,
+            tile_rows=shape.rows,
+            tile_vectors=shape.vectors,
+            block_columns=shape.columns,
+        )
     return Schedule(
         algorithm="tiled" if name == "prefix" and loops.tile else name,
         lanes=loops.width if name and loops.width in (4, 8, 16, 32) else None,
@@ -59,6 +71,8 @@ def alternatives(
     settle = partial(_kept, kernel, parameters, machine, limit)
     usual = settled(settle(_DEFAULT))
     others = [Schedule(algorithm=name) for name in LOOP_ALGORITHMS if name != usual.algorithm]
+    if isinstance(kernel, ProductKernel):
+        others = other_tiles(kernel, usual, machine)
     lanes = [n for n in (4, 8, 16, 32) if usual.lanes in (n // 2, n * 2)]
     sizes = [1 << k for k in range(6, 21) if usual.tile in (1 << k - 2, 1 << k + 2)]
     others += [Schedule(lanes=n) for n in lanes]
@@ -75,7 +89,7 @@ def _kept(
     cut = _chosen(request)
     if asked is not _DEFAULT and request.length:
         require_kept(asked, settled(cut), "algorithm", "lanes", "tile")
-    return cut._replace(loops=cut.loops._replace(gap=_gap(request, cut.loops)))
+    return cut._replace(loops=cut.loops._replace(gap=cut.loops.gap or _gap(request, cut.loops)))
 
 
 def _chosen(request: Request) -> Partition:
@@ -84,6 +98,8 @@ def _chosen(request: Request) -> Partition:
             return of_map(request)
         case CoreKernel():
             return of_cores(kernel, request)
+        case ProductKernel():
+            return of_product(kernel, request)
         case KeyedKernel():
             return by_key(kernel, request)
         case WindowKernel():

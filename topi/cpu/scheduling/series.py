@@ -3,6 +3,7 @@
 from topi.cpu.kernels import recurrences, tensor_states, turns
 from topi.cpu.kernels.frame import MAX_GAP
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
+from topi.cpu.scheduling.products import in_blocks
 from topi.cpu.scheduling.request import (
     MANY_ROWS,
     MEDIUM_ROW,
@@ -41,8 +42,9 @@ def of_cores(kernel: CoreKernel, request: Request) -> Partition:
     whole, lanes = request.whole, request.lanes
     axis = tensor_states.series_axis(kernel, request.parameters, lanes)
     if axis is None:
-        loops = Loops(tensor_states.along_cores, request.machine.vector_bytes, (LENGTH,))
-        grain = 1, whole, 1
+        blocks = in_blocks(kernel, request)
+        loops = Loops(blocks, request.machine.vector_bytes, (LENGTH,))
+        grain = (1, whole, blocks.series) if blocks.axis else (blocks.series, whole, 1)
     elif axis is OUTER:
         loops, grain = Loops(tensor_states.across_outer, lanes, (OUTER,)), (lanes, whole, 1)
     else:

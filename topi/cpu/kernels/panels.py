@@ -1,0 +1,147 @@
+"""Walking one `Side` of a product a vector at a time, and packing its values into panels."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import NamedTuple
+
+import attrs
+
+from topi.cpu.kernels.frame import Frame
+from topi.cpu.kernels.loops import roots_of, sweep
+from topi.cpu.llvm.builder import Builder, Value
+from topi.cpu.llvm.memory import Array, transposed
+from topi.ir.dtypes import DType
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import Scalars
+from topi.lowering.products import ALONG, LINE, Side
+
+
+@attrs.frozen(eq=False)
+class Span:
+    """`count` positions from `start`, of which there is at least one."""
+
+    start: Value
+    count: Value
+
+    def part(self, offset: Value, most: Value | int) -> "Span":
+        """Up to `most` of its positions, after the first `offset`."""
+        return Span(self.start + offset, offset.builder.minimum(self.count - offset, most))
+
+
+class Panel(NamedTuple):
+    """Values in memory, an array for each, whose lines lie `pitch` elements apart."""
+
+    arrays: Sequence[Array]
+    pitch: int
+
+    @classmethod
+    def local(cls, b: Builder, dtypes: Sequence[DType], lines: int, pitch: int) -> "Panel":
+        """A panel in the thread's scratch memory."""
+        return cls([Array(b.buffer(b.const(lines * pitch * x.itemsize)), x) for x in dtypes], pitch)
+
+    def moved(self, offset: Value) -> "Panel":
+        """The part of this panel that begins `offset` elements further on."""
+        return Panel([Array(x.address(offset), x.dtype) for x in self.arrays], self.pitch)
+
+
+def position(frame: Frame, side: Side, axis: int, at: Value) -> Frame:
+    """`frame` at one line of `side` if `axis` is 0, or at one position along its lines if 1."""
+    return frame.at(_digits(frame, (LINE, ALONG)[axis], side.runs[axis], at))
+
+
+def _digits(frame: Frame, names: Scalars, runs: Scalars, at: Value) -> dict[Scalar, Value]:
+    """The values of the variables `names` at a position. The last ones count through `runs`."""
+    known = {}
+    for name, length in zip(names[::-1], frame.values(runs[::-1])):
+        known[name], at = at % length, at // length
+    return {**known, names[0]: at} if runs else dict.fromkeys(names, at)
+
+
+@contextmanager
+def _runs(
+    frame: Frame, side: Side, axis: int, span: Span
+) -> Iterator[tuple[Frame, tuple[Value, Value], Value]]:
+    """For each run in `span`: its frame, its bounds, and what turns those into places in `span`."""
+    b, start, stop, runs = frame.b, span.start, span.start + span.count, side.runs[axis]
+    if not runs:
+        yield frame, (start, stop), -start
+        return
+    length = frame.value(runs[-1])
+    with b.loop(start // length, (stop + length - 1) // length) as number:
+        first = number * length
+        bounds = start - b.minimum(first, start), b.minimum(stop - first, length)
+        known = _digits(frame, (LINE, ALONG)[axis][:2], runs[:-1], number)
+        yield frame.at(known), bounds, first - start
+
+
+def visit(
+    frame: Frame,
+    side: Side,
+    spans: Sequence[Span],
+    axis: int,
+    lanes: int,
+    body: Callable[[Frame, Value, Value], None],
+) -> None:
+    """`body(vector, line, place)` for each vector within two `spans`, of the lines and along them.
+
+    Vectors lie on `axis`. `place` counts from the start of that span, and `line` of the other.
+    """
+    b, roots = frame.b, [*side.values, *roots_of(side.stores)]
+    inner, outer, other = (LINE, ALONG)[axis][-1], (LINE, ALONG)[1 - axis], spans[1 - axis]
+    with _runs(frame, side, axis, spans[axis]) as (run, bounds, shift):
+        if axis == 0 and side.runs[1]:
+            # In a convolution the channels go innermost, as the padding is the same for them all.
+            period = reduce(operator.mul, frame.values(side.runs[1]))
+            with b.loop(0, b.minimum(period, other.count)) as phase:
+                known = _digits(frame, outer, side.runs[1], other.start + phase)
+                first, count = known.pop(outer[0]), (other.count - phase - 1) // period + 1
+
+                def channels(vector: Frame) -> None:
+                    with b.loop(0, count) as n:
+                        at = vector.at({outer[0]: first + n})
+                        body(at, phase + n * period, vector.position(inner) + shift)
+
+                sweep(run.at(known), inner, bounds, lanes, roots, channels)
+            return
+        with _runs(run, side, 1 - axis, other) as (both, lines, start), b.loop(*lines) as line:
+
+            def each(vector: Frame) -> None:
+                body(vector, line + start, vector.position(inner) + shift)
+
+            sweep(both.at({outer[-1]: line}), inner, bounds, lanes, roots, each)
+
+
+def pack(
+    frame: Frame, side: Side, spans: Sequence[Span], axis: int, lanes: int, panel: Panel
+) -> None:
+    """Store the values of `side` so that `axis` is contiguous.
+
+    The last vector of a run is stored whole, so each line of `panel` needs a vector to spare.
+    """
+
+    def store(vector: Frame, line: Value, place: Value) -> None:
+        for array, values in zip(panel.arrays, vector.vectors(side.values)):
+            array.store(line * panel.pitch + place, values)
+        vector.store(side.stores)
+
+    visit(frame, side, spans, axis, lanes, store)
+
+
+def pack_transposed(
+    frame: Frame, side: Side, spans: Sequence[Span], lanes: int, strip: Panel, panel: Panel
+) -> None:
+    """`pack` with the lines contiguous, for a side that is best loaded along its lines.
+
+    A vector's worth of lines goes to `strip`, whose squares are then transposed in registers.
+    """
+    b, (lines, along) = frame.b, spans
+    with b.loop(0, lines.count, lanes) as line:
+        pack(frame, side, (lines.part(line, lanes), along), 1, lanes, strip)
+        with b.loop(0, along.count, lanes) as k:
+            corners = strip.moved(k).arrays, panel.moved(k * panel.pitch + line).arrays
+            for source, target in zip(*corners):
+                square = [source.load(n * strip.pitch, lanes) for n in range(lanes)]
+                for n, vector in enumerate(transposed(square)):
+                    target.store(n * panel.pitch, vector)

@@ -1,0 +1,251 @@
+"""Product kernels. A tile of totals stays in registers while a block of terms passes by.
+
+The right side is packed a block at a time into a panel that fits the second-level cache, with its
+columns contiguous. The left side is loaded an element at a time, so it is packed only if it needs
+arithmetic or is not contiguous along the terms. Each total takes in its terms in order, and blocks
+end where the depth alone says, so no bit depends on tiles, strides or threads.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from topi.cpu.kernels import panels
+from topi.cpu.kernels.frame import Frame, Values
+from topi.cpu.kernels.panels import Panel, Span
+from topi.cpu.llvm.builder import Value, Variables
+from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.partitions import round_up
+from topi.ir import scalar
+from topi.ir.scalar import TRUE, Scalar
+from topi.lowering.kernels import stride, variables
+from topi.lowering.products import ALONG, PANEL, ProductKernel, Side
+
+BLOCK = 512  # The most terms that are summed in their own dtype.
+GROUP = 48  # Rows that are packed together. The rows of every tile divide it.
+_BAND = 10 * GROUP  # Rows that share one packing of the right side.
+_SPARE = 16  # Elements after each line of a panel. They keep lines out of each other's cache sets.
+_AHEAD = 12  # Terms by which the right panel is prefetched.
+
+
+class Tiles(NamedTuple):
+    """A tile has `rows` rows of `vectors` vectors of `lanes`, and a block has `columns` columns.
+
+    `along` says of each side whether it is best loaded along the terms. If `thin`, one tile has all
+    the rows, and the right side is not packed. If `swapped`, all this is of the transposed kernel.
+    """
+
+    rows: int
+    vectors: int
+    lanes: int
+    columns: int
+    along: tuple[bool, bool]
+    thin: bool = False
+    swapped: bool = False
+
+
+class Rows(NamedTuple):
+    """Where each row's left values begin, and how many elements apart its terms lie."""
+
+    starts: Sequence[Sequence[Array]]
+    step: int
+
+
+class Product:
+    """Emits one product, and holds its buffers."""
+
+    band = _BAND
+
+    def __init__(self, kernel: ProductKernel, tiles: Tiles, frame: Frame) -> None:
+        self.kernel, self.tiles, self.lanes, self.b = kernel, tiles, tiles.lanes, frame.b
+        self.width = tiles.vectors * tiles.lanes
+        self.columns = round_up(tiles.columns, self.width)
+        self.depth = depth = frame.value(kernel.depth)
+        # Blocks are of nearly equal length, in whole vectors. With no terms there is still one.
+        self.end = self.b.where(depth > 0, depth, 1)
+        self.block = ((self.end - 1) // ((self.end - 1) // BLOCK + 1) | _SPARE - 1) + 1
+        known = kernel.depth.op == "const"
+        self.lines = round_up(int(kernel.depth.value), _SPARE) if known else 2 * BLOCK
+        self.most = min(self.lines, BLOCK)
+        self.state = variables("state", [kernel.start])[0]
+        self.sums = self._local([kernel.start], tiles.rows, self.columns)
+        self.whole: Panel | None = None  # All of the right side, if it has been packed ahead.
+
+    def _local(self, like: Sequence[Scalar], lines: int, length: int) -> Panel:
+        return Panel.local(self.b, [x.dtype for x in like], lines, length + _SPARE)
+
+    def pack_ahead(self, frame: Frame, columns: int, needed: Value) -> None:
+        """Pack all of a right side whose depth is a constant, in panels as wide as a tile."""
+        b, right, width = self.b, self.kernel.right, self.width
+        lines, pitch = self.lines * -(-columns // width), width + _SPARE * bool(right.runs[0])
+        self.whole = Panel.local(b, [x.dtype for x in right.values], lines, pitch)
+        with b.if_(needed), b.loop(0, columns, width) as j, b.loop(0, self.depth, self.block) as k:
+            spans = Span(b.const(0), b.const(columns)).part(j, width), self._terms(k)
+            self._pack_right(frame, spans, self._packed(frame, j, k))
+
+    def run(self, frame: Frame, rows: Span, columns: Span) -> None:
+        """Compute and store the totals in these rows and columns."""
+        b = self.b
+        rows, columns = (columns, rows) if self.tiles.swapped else (rows, columns)
+        with (
+            b.loop(0, rows.count, self.band) as i,
+            b.loop(0, columns.count, self.columns) as j,
+            b.loop(0, self.end, self.block) as k,
+        ):
+            # The loops within are too short and too hot to look out for Ctrl-C.
+            outside, b.stop, b.opaque_counters = (b.stop, b.opaque_counters), None, False
+            spans = rows.part(i, self.band), columns.part(j, self.columns), self._terms(k)
+            self._block(frame, *spans)
+            b.stop, b.opaque_counters = outside
+
+    def _terms(self, first: Value) -> Span:
+        return Span(self.b.const(0), self.depth).part(first, self.block)
+
+    def _block(self, frame: Frame, rows: Span, columns: Span, terms: Span) -> None:
+        b, kernel, right = self.b, self.kernel, None
+        if not (kernel.packed or self.whole):
+            right = self._local(kernel.right.values, self.most, self.columns)
+            with b.if_(terms.count > 0):
+                self._pack_right(frame, (columns, terms), right)
+        with b.loop(0, rows.count, GROUP) as g:
+            group = rows.part(g, GROUP)
+            left = self._pack_left(frame, group, terms)
+            with b.loop(0, group.count, self.tiles.rows) as i:
+                own = group.part(i, self.tiles.rows)
+                with b.if_(terms.count > 0):
+                    starts = self._rows(frame, left, i, own, terms)
+                    with b.loop(0, columns.count, self.width) as j:
+                        at = columns.start + j, terms.start
+                        panel = right.moved(j) if right else self._packed(frame, *at)
+                        self._tile(frame, starts, terms.count, panel, self.sums.moved(j))
+                self._finish(frame, g + i, own, columns, terms)
+
+    def _packed(self, frame: Frame, column: Value, term: Value) -> Panel:
+        """The panel from this column and term on, of a right side that is packed already."""
+        if self.whole:
+            return self.whole.moved((column // self.width * self.lines + term) * self.whole.pitch)
+        return Panel(_addresses(frame, self.kernel.right, column, term), PANEL)
+
+    def _pack_right(self, frame: Frame, spans: tuple[Span, Span], panel: Panel) -> None:
+        b, side, lanes, (columns, terms) = self.b, self.kernel.right, self.lanes, spans
+        if self.tiles.along[1]:
+            strip = self._local(side.values, lanes, self.most)
+            panels.pack_transposed(frame, side, spans, lanes, strip, panel)
+        else:
+            panels.pack(frame, side, spans, 0, lanes, panel)
+        # Stale values after the last column could be subnormal or NaN, and either is slow.
+        end = (columns.count + self.width - 1) // self.width * self.width
+        with b.loop(columns.count & -lanes, end, lanes) as j, b.loop(0, terms.count) as k:
+            real = b.iota(lanes) < columns.count - j
+            for array in panel.moved(k * panel.pitch + j).arrays:
+                array.store(0, b.where(real, array.load(0, lanes), 0))
+
+    def _pack_left(self, frame: Frame, rows: Span, terms: Span) -> Panel | None:
+        """The panel of these rows and terms, or None if they can be read where they lie."""
+        side, along = self.kernel.left, self.tiles.along[0]
+        if all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores):
+            return None
+        shape = (GROUP, self.most) if along else (self.most, GROUP + _SPARE)
+        panel = self._local(side.values, *shape)
+        with self.b.if_(terms.count > 0):
+            panels.pack(frame, side, (rows, terms), int(along), self.lanes, panel)
+        return panel
+
+    def _rows(
+        self, frame: Frame, left: Panel | None, first: Value, rows: Span, terms: Span
+    ) -> Rows:
+        """The rows of a tile, from line `first` of `left`. Past the last row, it repeats that."""
+        numbers = [self.b.minimum(rows.count - 1, r) for r in range(self.tiles.rows)]
+        if left is None:
+            side = self.kernel.left
+            return Rows([_addresses(frame, side, rows.start + r, terms.start) for r in numbers], 1)
+        apart, step = (left.pitch, 1) if self.tiles.along[0] else (1, left.pitch)
+        return Rows([left.moved((first + r) * apart).arrays for r in numbers], step)
+
+    def _tile(self, frame: Frame, rows: Rows, count: Value, right: Panel, sums: Panel) -> None:
+        """One tile's totals over `count` terms, into `sums`."""
+        b, kernel = self.b, self.kernel
+        totals = self._accumulate(frame, kernel.update, rows, count, right, sums)
+        if kernel.exact is not None:
+            with b.if_(
+                b.intrinsic("expect", reduce(operator.or_, (x.ne(x) for x in totals)).any(), False)
+            ):
+                self._accumulate(frame, kernel.exact, rows, count, right, sums)
+
+    def _accumulate(
+        self, frame: Frame, update: Scalar, rows: Rows, count: Value, right: Panel, sums: Panel
+    ) -> Values:
+        """The innermost loop. It gives the totals that it stores."""
+        b, lanes, places = self.b, self.lanes, range(0, self.width, self.lanes)
+        start = frame.value(self.kernel.start).spread(lanes)
+        held = Variables([start] * (len(rows.starts) * len(places)))
+        with b.loop(0, count) as k:
+            line = right.moved(k * right.pitch).arrays
+            vectors = [[x.load(j, lanes) for x in line] for j in places]
+            for x in line:
+                for j in range(0, self.width, CACHE_LINE // x.dtype.itemsize):
+                    x.prefetch(b.const(_AHEAD * right.pitch + j))
+            held.set(self._updated(frame, update, held.get(), rows, k, vectors))
+        totals = held.get()
+        for n, total in enumerate(totals):
+            sums.arrays[0].store(n // len(places) * sums.pitch + places[n % len(places)], total)
+        return totals
+
+    def _updated(
+        self,
+        frame: Frame,
+        update: Scalar,
+        totals: Values,
+        rows: Rows,
+        term: Value,
+        vectors: Sequence[Values],
+    ) -> Values:
+        """`totals`, row by row, after one more `term`. `vectors` has the right values for each."""
+        kernel, old, new = self.kernel, iter(totals), []
+        names = self.state, *variables("right", kernel.right.values)
+        for arrays in rows.starts:
+            lefts = (x.load(term * rows.step).spread(self.lanes) for x in arrays)
+            row = frame.at(zip(variables("left", kernel.left.values), lefts))
+            new += [row.at(zip(names, (next(old), *values))).value(update) for values in vectors]
+        return new
+
+    def _finish(self, frame: Frame, first: Value, rows: Span, columns: Span, terms: Span) -> None:
+        """Join `sums` to those of earlier blocks, from their line `first`. Store the last ones."""
+        b, kernel, lanes, (sums,) = self.b, self.kernel, self.lanes, self.sums.arrays
+        is_last = (terms.start + terms.count).eq(self.depth)
+        if self.lines > BLOCK:
+            early, late = (variables(role, [kernel.combine])[0] for role in ("state", "late"))
+            wide = self._local([early], self.band, self.columns)
+            with b.if_(self.depth > BLOCK), b.loop(0, rows.count) as r:
+                (totals,) = wide.moved((first + r) * wide.pitch).arrays
+                with b.loop(0, columns.count, lanes) as j:
+                    place = r * self.sums.pitch + j
+                    total = Variables([sums.load(place, lanes).astype(early.dtype)])
+                    with b.if_(terms.start > 0):
+                        both = zip((early, late), (totals.load(j, lanes), *total.get()))
+                        total.set(frame.at(both).values([kernel.combine]))
+                    with b.if_(is_last) as otherwise:
+                        sums.store(place, total.get()[0].astype(sums.dtype))
+                        otherwise()
+                        totals.store(j, total.get()[0])
+
+        def store(vector: Frame, line: Value, place: Value) -> None:
+            total = sums.load(line * self.sums.pitch + place, lanes)
+            vector.at({self.state: total}).store(kernel.stores)
+
+        with b.if_(is_last):
+            result = Side((), kernel.stores, kernel.runs)
+            panels.visit(frame, result, (rows, columns), 1, lanes, store)
+
+
+def _is_contiguous(x: Scalar) -> bool:
+    """Whether `x` is a plain load that is contiguous along the terms."""
+    return x.op == "load" and x.args[1] is TRUE and stride(x.args[0], ALONG[-1]) is scalar.ONE
+
+
+def _addresses(frame: Frame, side: Side, line: Value, term: Value) -> list[Array]:
+    """Where each value of `side`, which is a plain load, lies at this line and term."""
+    at = panels.position(panels.position(frame, side, 0, line), side, 1, term)
+    arrays = ((frame.operands[x.operand], at.value(x.args[0])) for x in side.values)
+    return [Array(array.address(offset), array.dtype) for array, offset in arrays]

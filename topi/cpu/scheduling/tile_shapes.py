@@ -1,0 +1,107 @@
+"""The shape of a product's tiles and blocks, from its extents, its strides and the machine."""
+
+from collections.abc import Sequence
+
+from topi.cpu.kernels import thin
+from topi.cpu.kernels.frame import MAX_GAP
+from topi.cpu.kernels.products import BLOCK, Tiles
+from topi.cpu.llvm.machine import Machine
+from topi.cpu.partitions import round_up
+from topi.cpu.schedule import BLOCK_COLUMNS, Schedule
+from topi.ir import scalar
+from topi.lowering.kernels import known_value, stride
+from topi.lowering.products import ALONG, LINE, PANEL, ProductKernel, Side
+
+# Rows and vectors, the best first. Each has enough totals to hide the latency of an addition, or
+# else serves a product with few rows.
+_SHAPES = ((6, 4), (8, 3), (12, 2), (6, 2), (4, 3), (4, 4), (4, 2), (8, 1), (2, 4), (2, 2), (1, 4))
+_CHAINS = 8  # Operations that must be independent to keep the arithmetic units busy.
+_MARGIN = 1.04  # What a shape must gain over a better one. Each shape is compiled apart.
+_GATHER = 16  # What a vector costs if its elements are loaded one by one, in contiguous loads.
+_TRANSPOSE = 3  # What transposing it costs.
+
+
+def lanes_of(kernel: ProductKernel, vector_bytes: int) -> int:
+    """How many of the widest values in the innermost loop fill a register."""
+    return vector_bytes // max(4, *(x.dtype.itemsize for x in scalar.walk([kernel.update])))
+
+
+def shapes(kernel: ProductKernel, vector_bytes: int) -> list[tuple[int, int]]:
+    """The rows and vectors of each tile that fits in the registers."""
+    registers, lanes = 32 if vector_bytes == 64 else 16, lanes_of(kernel, vector_bytes)
+    spare = len(kernel.left.values) + (kernel.update.op != "multiply_add")
+    return [
+        (rows, vectors)
+        for rows, vectors in _SHAPES
+        if (rows + len(kernel.right.values)) * vectors + spare <= registers
+        and not (kernel.packed and PANEL % (vectors * lanes))
+    ] or [(1, 1)]
+
+
+def choose(
+    kernel: ProductKernel,
+    extents: Sequence[int],
+    parameters: Sequence[int],
+    machine: Machine,
+    asked: Schedule,
+) -> Tiles:
+    """The tiles that waste least on these rows, columns and depth, or those `asked` for."""
+    (height, width, depth), lanes = extents, lanes_of(kernel, machine.vector_bytes)
+    as_it_lies = not (kernel.packed or kernel.steady)
+    if as_it_lies and width <= thin.MAX_ROWS < height and _can_stream(kernel.left):
+        swapped = choose(kernel.transposed(), (width, height, depth), parameters, machine, asked)
+        return swapped._replace(swapped=True)
+
+    def lead(side: Side, lines: int) -> float:
+        """How much less it costs to load `side` along its terms."""
+        costs = [_cost(side, k, n, parameters, lanes) for k, n in enumerate((lines, depth))]
+        return costs[0] - costs[1]
+
+    along = lead(kernel.left, height) >= 0, lead(kernel.right, width) > _TRANSPOSE
+    if (
+        as_it_lies
+        and height <= thin.MAX_ROWS
+        and _can_stream(kernel.right)
+        and not asked.options.keys() - {"threads"}
+    ):
+        columns = lanes if along[1] else thin.COLUMNS
+        return Tiles(height + (height == 3), 1, lanes, columns, along, thin=True)
+
+    def time(shape: tuple[int, int]) -> float:
+        rows, vectors = shape
+        tiles = -(-height // rows) * -(-width // (vectors * lanes))
+        return tiles * max(rows * vectors + (rows + vectors) / 4, rows + vectors, _CHAINS)
+
+    fitting = shapes(kernel, machine.vector_bytes)
+    rows, vectors = next(x for x in fitting if time(x) <= _MARGIN * min(map(time, fitting)))
+    room = (
+        machine.l2_bytes // 2 // BLOCK // max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
+    )
+    columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
+    return Tiles(asked.tile_rows or rows, asked.tile_vectors or vectors, lanes, columns, along)
+
+
+def _can_stream(side: Side) -> bool:
+    return bool(side.values) and not (any(side.runs) or side.stores)
+
+
+def gap(kernel: ProductKernel, parameters: Sequence[int]) -> int:
+    """A short stride from lane to lane, as in a strided convolution, or 0."""
+    sides = kernel.left, kernel.right
+    steps = (n for side in sides for axis in (0, 1) for n in _steps(side, axis, parameters))
+    return min((n for n in steps if n and 1 < n <= MAX_GAP), default=0)
+
+
+def _steps(side: Side, axis: int, parameters: Sequence[int]) -> list[int | None]:
+    """How far each load of `side` moves per step on `axis`, where that is known."""
+    loads = (x.args[0] for x in scalar.walk(side.values) if x.op == "load")
+    steps = (stride(x, (LINE, ALONG)[axis][-1], piecewise=True) for x in loads)
+    return [known_value(x, parameters) for x in steps]
+
+
+def _cost(side: Side, axis: int, extent: int, parameters: Sequence[int], lanes: int) -> float:
+    """The work of packing a vector's worth of `side`, with vectors on `axis` of this `extent`."""
+    steps = _steps(side, axis, parameters)
+    loads = sum(abs(n) if n is not None and -1 <= n <= MAX_GAP else _GATHER for n in steps)
+    run = (known_value(side.runs[axis][-1], parameters) if side.runs[axis] else extent) or lanes
+    return (1 + loads) * round_up(run, lanes) / run

@@ -1,0 +1,242 @@
+"""A reduction as a `ProductKernel`: its term is split into two sides and what joins them."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+from topi.computes.shapes.views import without
+from topi.ir import ranges, scalar, sizes
+from topi.ir.dtypes import FLOAT32, FLOAT64, is_float, is_half
+from topi.ir.loops import Loop
+from topi.ir.scalar import FALSE, Scalar, any_of, cast, make
+from topi.ir.sizes import Shape
+from topi.ir.tensor import Tensor
+from topi.lowering.constants import packed_constants
+from topi.lowering.domain import Domain, contiguous_run
+from topi.lowering.emit import Body, Write
+from topi.lowering.fusion import Fusion, Group
+from topi.lowering.identities import identity
+from topi.lowering.kernels import OUTER, Scalars, Store, variables
+from topi.lowering.products import ALONG, LINE, ProductKernel, Side, is_worth_tiling
+from topi.lowering.reuse import Roles, axes_in, roles_of
+from topi.lowering.steps import KernelStep
+from topi.util.interning import postorder
+
+
+def with_tiles(
+    group: Group, fusion: Fusion, plain: KernelStep, shared: Collection[Tensor] | None = None
+) -> KernelStep:
+    """The tiled form of the reduction that `plain` computes, if it has one, and else `plain`.
+
+    In a step, `shared` holds the tensors that are the same for all steps and series.
+    """
+    stage = group.roots[0].stage
+    roles = roles_of(stage, fusion.inlined.__contains__)
+    if not (isinstance(stage, Loop) and roles):
+        return plain
+    # A matrix of one row has a kernel of its own. Any other weighted sum keeps its wide carry.
+    one_row = shared is None and any(sizes.same(n, 1) for n in stage.final_shape)
+    if not (roles.rows or shared or one_row):
+        return plain
+    rows, columns, depth = (sizes.product(stage.shape[k] for k in axes) for axes in roles[1:])
+    known = isinstance(rows, int) and isinstance(columns, int) and isinstance(depth, int)
+    if known and not is_worth_tiling(rows, columns, depth, bool(shared)):  # type: ignore[arg-type]
+        return plain
+    if group.feeders or not all(root.final for root in group.roots[1:]):
+        return plain
+    body = Body(fusion, stage.shape)
+    body.flag = body.flag if plain.kernel.fault is None else plain.operands[plain.kernel.fault]
+    term = _Term(stage, roles, *body.load(stage.elements, ranges.indices(stage.shape)))
+    values = _split(term.quick.args if term.contracts else [term.quick], roles)
+    faults = _disjuncts(body.out_of_range[0])
+    if values is None or any(_side(x, roles) is None for x in faults):
+        return plain
+    steady = shared is not None and _is_steady(values[1], roles, shared)
+    if not (roles.rows or steady or one_row):
+        return plain
+
+    row = without(ranges.indices(stage.shape), stage.axes)
+    start = cast(body.load(stage.start, row, final=True)[0], term.state.dtype)
+    total = make("where", scalar.at_least_zero(depth - 1), term.state, start)
+    body.define(stage.output(), row, cast(total, stage.output().dtype), final=True)
+    for root in group.roots[1:]:
+        body.add(root, stage.final_shape, row)
+
+    domain, alone = Domain(stage.shape, roles[:3]), known and shared is None
+    domain.operands.update({} if alone else {x: k for k, x in enumerate(plain.operands)})
+    flags = [body.raising(any_of(x for x in faults if _side(x, roles) == k)) for k in (0, 1)]
+    side = partial(_lowered, domain, stage.shape, roles.batch)
+    left = side(values[0], flags[0], roles.rows, roles.terms)
+    constant = (
+        shared is None and not flags[1] and packed_constants(domain, stage.shape, roles, values[1])
+    )
+    right = constant or side(values[1], flags[1], roles.columns, roles.terms)
+    result = side((), [*body.writes[1], *body.raising(body.out_of_range[1])], *roles[1:3])
+    kernel = ProductKernel(
+        depth=domain.parameter(depth),
+        operands=tuple(x.dtype for x in domain.operands),
+        num_parameters=len(domain.parameters),
+        fault=domain.operands.get(body.flag),
+        stores=result.stores,
+        runs=result.runs,
+        left=left,
+        right=right,
+        packed=bool(constant),
+        steady=steady,
+        **term.formulas(*values),
+    )
+    operands = list(domain.operands)
+    return KernelStep(kernel, domain.parameters, operands, plain.written, None if alone else plain)
+
+
+def _lowered(
+    domain: Domain,
+    shape: Shape,
+    batch: Sequence[int],
+    values: Scalars,
+    writes: Sequence[Write],
+    *spans: Sequence[int],
+) -> Side:
+    """`values` and `writes` as a side. `spans` has the axes of its lines, and those along them."""
+    roots = [*values, *(x for write in writes for x in write[1:])]
+
+    def is_run(axes: Sequence[int]) -> bool:
+        return len(contiguous_run(shape, axes, roots)) == len(axes)
+
+    groups, runs = {OUTER: batch}, []
+    for (major, middle, minor), axes in zip((LINE, ALONG), spans):
+        run = contiguous_run(shape, axes, roots)
+        rest = axes[: len(axes) - len(run)]
+        first = next((n for n in range(len(rest), 0, -1) if is_run(rest[:n])), 0)
+        groups |= {major: rest[:first], middle: rest[first:], minor: run}
+        inner = [x for x in (rest[first:], run) if x and rest]
+        runs.append(tuple(domain.parameter(sizes.product(shape[k] for k in x)) for x in inner))
+    domain.regroup(groups)
+    stores = tuple(Store(domain.operand(x.tensor), *domain.lower(x[1:])) for x in writes)
+    return Side(domain.lower(values), stores, (runs[0], runs[1]))
+
+
+def _is_steady(values: Scalars, roles: Roles, shared: Collection[Tensor]) -> bool:
+    """Whether `values` are one matrix that is the same wherever a loop is."""
+    nodes = list(scalar.walk(values))
+    atoms = (atom for x in nodes if x.op == "size" for atom in x.dim.leaves)
+    loads = (x.operand in shared for x in nodes if x.op == "load")
+    return not roles.batch and all(loads) and all(atom.op != "position" for atom in atoms)
+
+
+class _Term:
+    """What a reduction takes in at one position. `quick` differs from `exact` only by a NaN."""
+
+    def __init__(self, stage: Loop, roles: Roles, element: Scalar) -> None:
+        self.operation = stage.update[0].op
+        self.sums = self.operation == "add" and is_float(element.dtype)
+        self.exact = _masked_factor(_in_own_dtype(element, stage), roles) if self.sums else element
+        self.quick = self.exact.args[2] if self.sums and _tested(self.exact) else self.exact
+        self.contracts = self.sums and self.quick.op == "multiply"
+        (self.state,) = variables("state", [self.exact])
+
+    def formulas(self, left: Scalars, right: Scalars) -> dict[str, Any]:
+        """The fields of a `ProductKernel` that say how terms of these operands are combined."""
+        names = dict(zip((*left, *right), (*variables("left", left), *variables("right", right))))
+        quick, exact = scalar.replace([self.quick, self.exact], names)
+        state, guarded = self.state, quick is not exact
+        if self.contracts:
+            update = scalar.node("multiply_add", (*quick.args, state), state.dtype)
+        else:
+            update = make(self.operation, state, quick)
+        wide = [cast(state, FLOAT64) if self.sums else state]
+        start = 0 if guarded else identity(self.operation, state.dtype)
+        return {
+            "start": scalar.const(start, state.dtype),
+            "update": update,
+            "exact": make("where", exact.args[0], state, update) if guarded else None,
+            "combine": make(self.operation, *variables("state", wide), *variables("late", wide)),
+        }
+
+
+def _in_own_dtype(element: Scalar, stage: Loop) -> Scalar:
+    """A term of a float sum, without the cast to the carry's dtype. 16 bits count as float32."""
+
+    def rule(x: Scalar, args: Scalars) -> Scalar:
+        if x.op == "power" and args[1] is scalar.const(2, x.dtype):
+            return make("multiply", args[0], args[0])
+        if x.op == args[0].op == "cast" if args else False:
+            inner = args[0].args[0]
+            if inner.dtype == x.dtype and is_float(x.dtype) and args[0].dtype == FLOAT64:
+                return inner
+        return scalar.rebuild(x, args)
+
+    own = stage.output().dtype
+    term = element.args[0] if element.op == "cast" and element.args[0].dtype == own else element
+    (term,) = scalar.rewrite([term], rule)
+    if not is_half(term.dtype):
+        return term
+
+    def widened(x: Scalar) -> Scalar:
+        if x.op == "where":
+            return make("where", compared(x.args[0]), *map(widened, x.args[1:]))
+        factors = [cast(y, FLOAT32) for y in x.args] if x.op == "multiply" else []
+        return make("multiply", *factors) if factors else cast(x, FLOAT32)
+
+    def compared(x: Scalar) -> Scalar:
+        if x.op == "bitwise_or":
+            return any_of(map(compared, x.args))
+        halves = x.op == "equal" and is_half(x.args[0].dtype)
+        return make("equal", *(cast(y, FLOAT32) for y in x.args)) if halves else x
+
+    return widened(term)
+
+
+def _disjuncts(x: Scalar) -> list[Scalar]:
+    """The conditions of which `x` says that one holds."""
+    nodes = postorder([x], lambda y: y.args if y.op == "bitwise_or" else ())
+    return [y for y in nodes if y.op != "bitwise_or" and y is not FALSE]
+
+
+def _tested(x: Scalar) -> list[Scalar]:
+    """If `x` is a product that is 0 wherever some of its factors are 0, those factors."""
+    zero = scalar.const(0, x.dtype)
+    if x.op != "where" or x.args[1] is not zero or x.args[2].op != "multiply":
+        return []
+    tests = {make("equal", zero, factor): factor for factor in x.args[2].args}
+    conditions = _disjuncts(x.args[0])
+    return [tests[c] for c in conditions] if all(c in tests for c in conditions) else []
+
+
+def _masked_factor(x: Scalar, roles: Roles) -> Scalar:
+    """`where(c, a * b, 0)` as `where(c, a, 0) * b`, if the product is 0 wherever `a` is."""
+    zero = scalar.const(0, x.dtype)
+    if x.op != "where" or x.args[2] is not zero:
+        return x
+    condition, product = x.args[0], _masked_factor(x.args[1], roles)
+    for factor in _tested(product):
+        if _side(masked := make("where", condition, factor, zero), roles) is not None:
+            return scalar.replace([product], {factor: masked})[0]
+    return x
+
+
+def _side(x: Scalar, roles: Roles) -> int | None:
+    """0 if `x` is the same in every column, else 1 if in every row, else None."""
+    axes = axes_in(x)
+    return 0 if axes.isdisjoint(roles.columns) else 1 if axes.isdisjoint(roles.rows) else None
+
+
+def _split(roots: Sequence[Scalar], roles: Roles) -> tuple[Scalars, Scalars] | None:
+    """The largest parts of `roots` that belong to the left side, and to the right.
+
+    None if a load or an index belongs to neither.
+    """
+
+    def is_joint(x: Scalar) -> bool:
+        """With no rows, whatever takes in a left value counts, so that it is not packed."""
+        if roles.rows or x.op in ("load", "size"):
+            return _side(x, roles) is None
+        leaves = postorder([x], lambda y: () if y.op == "load" else y.args)
+        return len({_side(y, roles) for y in leaves if y.op in ("load", "size")}) > 1
+
+    nodes = list(postorder(roots, lambda x: x.args if is_joint(x) else ()))
+    if any(is_joint(x) for x in nodes if x.op in ("load", "size")):
+        return None
+    parts = [x for x in nodes if x.op != "const" and not is_joint(x)]
+    left, right = (tuple(x for x in parts if _side(x, roles) == k) for k in (0, 1))
+    return left, right
