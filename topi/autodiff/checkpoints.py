@@ -1,4 +1,4 @@
-"""The gradient of a loop with a tensor state, which keeps one state in sixteen.
+"""The gradient of a loop with a large state, which keeps one state in sixteen.
 
 The steps are cut into chunks. One loop emits the state before each chunk. A second takes the chunks
 last to first: it runs each again from its checkpoint, into scratch memory, and then walks it
@@ -6,29 +6,20 @@ backwards. Both are loops with a loop for a step, so they run and differentiate 
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
-import attrs
-
-from topi.autodiff.marks import variable
-from topi.autodiff.reads import summed_to
-from topi.autodiff.scalars import Adjoint, adjoints
-from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.autodiff.steps import BackwardStep, parts
+from topi.autodiff.sweep import Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.loops import reduction
-from topi.computes.loops.bodies import as_graph, make_loop
-from topi.computes.loops.carry import carry_dtype
-from topi.computes.shapes.along import unbroadcast
+from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.views import expand_dims, without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import is_float
 from topi.ir.loops import Loop, Tensors
 from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Map, Tensor
-from topi.lowering.abilities import for_step
+from topi.ir.tensor import Tensor
 
-_CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
+CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
 
 
 class _Chunks:
@@ -42,7 +33,7 @@ class _Chunks:
         self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
         self.axes = [k for k in (grouped, stage.axis) if k is not None]
         self.outer = tuple(
-            sizes.floordiv(n + _CHUNK - 1, _CHUNK) if k in self.axes else n
+            sizes.floordiv(n + CHUNK - 1, CHUNK) if k in self.axes else n
             for k, n in enumerate(stage.shape)
         )
         self.inner = tuple(
@@ -138,67 +129,42 @@ def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
     return next(shared, None)
 
 
-def _parts(items: Tensors, *lengths: int) -> list[Tensors]:
-    """`items` cut into runs of these `lengths`, and the rest."""
-    return [items[a:b] for a, b in pairwise([0, *accumulate(lengths), len(items)])]
-
-
-def _terms(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
+    """The terms for the loop of `step`."""
+    stage, given, carried, varying = step.stage, step.given, step.carried, step.varying
     axis, count = stage.axis, len(stage.start)
-    emitted = {k: g for k, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
-    finals = {k: g for k, g in enumerate(cotangents[len(stage.emit) :]) if g is not None}
-    reached = stage.needed(list(emitted), list(finals))
-    carried = [k for k in range(count) if k in reached and is_float(stage.start[k].dtype)]
-    given = [*stage.elements, *stage.captured]
-    wanted = [k for k, x in enumerate(given) if x in sweep.active and count + k in reached]
-    varying = [
-        k for k in wanted if k < len(stage.elements) and not sizes.same(given[k].shape[axis], 1)
-    ]
-    steady = [k for k in wanted if k not in varying]
     chunks = _Chunks(stage, _grouped_axis(stage, [given[k] for k in varying]))
     groups, inner_axis = chunks.axes[:-1], len(chunks.axes) - 1
-    pooled = [k for k in varying if any(sizes.same(given[k].shape[a], 1) for a in groups)]
-    captured = [sweep.value(x) for x in stage.captured]
-    core = {k: stage.parameters[count + k] for k in wanted}
+    pooled = [any(sizes.same(given[k].shape[a], 1) for a in groups) for k in varying]
+    pooled += [False] * len(step.factors)
     # In the padding the last step is only ever repeated, so no index gets to be out of range.
     elements = [*(chunks.split(sweep.value(x)) for x in stage.elements), chunks.real([axis], 1)]
 
     def advance(state: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
-        update = stage.step(state, x[:-1], captured)[0]
+        update = step.forward(state, x[:-1])[0]
         return [maths.where(x[-1], new, old) for new, old in zip(update, state)], state
 
     def replay(state: Tensors, chunk: Tensors) -> list[Tensors]:
         """The state before each step of a chunk, and that after its last."""
-        return _parts(make_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
+        return parts(make_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
 
     def retreat(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
-        seeds, totals = _parts(carry, len(carried))
-        state, element, gs, (real,) = _parts(x, count, len(stage.elements), len(emitted))
-        state, operands = list(map(variable, state)), list(map(variable, [*element, *captured]))
-        update, emit = stage.step(state, *_parts(operands, len(element)))
-        results = [*(update[k] for k in carried), *(emit[k] for k in emitted)]
-        by = [*(state[k] for k in carried), *(operands[k] for k in (*steady, *varying))]
-        found = [
-            zeros(x.shape, x.dtype) if g is None else g
-            for x, g in zip(by, pullback(results, [*seeds, *gs], by, {}, True))
-        ]
-        back, terms, each = _parts(found, len(carried), len(steady))
+        seeds, totals = parts(carry, len(carried))
+        operands, gs, (real,) = parts(x, count + len(stage.elements), len(step.emitted))
+        back, terms, each = step([*operands, *seeds, *gs])
         new = [*back, *map(maths.add, totals, terms)]
-        each = [maths.where(real, g, 0) if k in pooled else g for k, g in zip(varying, each)]
+        each = [maths.where(real, g, 0) if pools else g for pools, g in zip(pooled, each)]
         return [maths.where(real, a, b) for a, b in zip(new, carry)], each
 
-    def no_terms(shape: Shape) -> list[Tensor]:
-        return [zeros((*shape, *core[k].shape), carry_dtype(core[k].dtype)) for k in steady]
-
     def retreat_chunk(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
-        seeds, totals = _parts(carry, len(carried))
-        checkpoint, chunk, rest = _parts(x, count, len(elements))
+        seeds, totals = parts(carry, len(carried))
+        checkpoint, chunk, rest = parts(x, count, len(elements))
         walked = [*replay(checkpoint, chunk)[0], *chunk[:-1], *rest]
-        start = [*seeds, *no_terms(chunks.inner[:-1])]
+        start = [*seeds, *step.no_terms(chunks.inner[:-1])]
         loop = make_loop(retreat, start, walked, chunks.inner, inner_axis, reverse=True)
-        each, seeds, terms = _parts(loop.outputs, len(varying), len(carried))
+        each, seeds, terms = parts(loop.outputs, len(pooled), len(carried))
         each = [
-            reduction.sum(g, 0, keepdims=True) if k in pooled else g for k, g in zip(varying, each)
+            reduction.sum(g, 0, keepdims=True) if pools else g for pools, g in zip(pooled, each)
         ]
         return [*seeds, *map(maths.add, totals, terms)], each
 
@@ -207,41 +173,21 @@ def _terms(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep
         lambda state, chunk: (replay(state, chunk)[1], state), start, elements, chunks.outer, axis
     ).outputs[:count]
     seeds = [
-        chunks.split_state(finals[k]) if k in finals else zeros(start[k].shape, start[k].dtype)
+        chunks.split_state(step.finals[k])
+        if k in step.finals
+        else zeros(start[k].shape, start[k].dtype)
         for k in carried
     ]
+    gs = map(chunks.split, step.emitted.values())
     backward = make_loop(
         retreat_chunk,
-        [*seeds, *no_terms((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
-        [*checkpoints, *elements, *map(chunks.split, emitted.values()), chunks.real(chunks.axes)],
+        [*seeds, *step.no_terms((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
+        [*checkpoints, *elements, *gs, chunks.real(chunks.axes)],
         chunks.outer,
         axis,
         reverse=True,
     )
-    each, first, totals = _parts(backward.outputs, len(varying), len(carried))
-    for k, g in zip(varying, each):
-        yield (
-            given[k],
-            summed_to(chunks.joined(g, [axis] if k in pooled else chunks.axes), given[k]),
-        )
-    for k, g in zip(carried, first):
-        per_series = chunks.joined_state(g)[(slice(None),) * axis + (0, ...)]
-        yield stage.start[k], summed_to(per_series, stage.start[k])
-    for k, g in zip(steady, totals):
-        term = summed_to(chunks.joined_state(g), given[k])
-        yield given[k], term[(0,) * (term.ndim - given[k].ndim) + (...,)]
-
-
-def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """The terms for a recurrence. One of scalars is seen as a loop with no core axes."""
-    thin = {x: unbroadcast(x) if stage.on_scalars else x for x in stage.elements}
-    loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
-    made = {new for old, new in thin.items() if new is not old and old in sweep.active}
-    for x, term in _terms(
-        pullback, loop, cotangents, attrs.evolve(sweep, active=sweep.active | made)
-    ):
-        if x in made and isinstance(x.stage, Map):
-            seed = Adjoint(scalar.cast(term.at(ranges.indices(x.shape)), x.dtype))
-            yield from sweep.through_reads(adjoints([(x.stage.body, seed)]), x.shape, {})
-        else:
-            yield x, term
+    each, finals = parts(backward.outputs, len(pooled))
+    each = [chunks.joined(g, [axis] if pools else chunks.axes) for pools, g in zip(pooled, each)]
+    finals = [chunks.joined_state(g)[(slice(None),) * axis + (0, ...)] for g in finals]
+    return step.terms(finals[: len(carried)], finals[len(carried) :], each)

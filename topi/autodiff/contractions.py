@@ -35,7 +35,7 @@ def written_out(body: Scalar, shape: Shape) -> Scalar | None:
     indices = set().union(*map(sizes.leaves, ranges.indices(shape)))
     for _ in range(_MAX_DEPTH):
         reads = (x for x in scalar.walk([body]) if x.op == "read" and indices <= x.free)
-        whole = {x: _formula(x, extents) for x in reads if all(len(i.free) < 2 for i in x.args)}
+        whole = {x: formula_of(x, extents) for x in reads if all(len(i.free) < 2 for i in x.args)}
         formulas = {x: formula for x, formula in whole.items() if formula is not None}
         if len(formulas) < len(whole) or scalar.cost([body]) > _MAX_COST:
             return None
@@ -45,7 +45,7 @@ def written_out(body: Scalar, shape: Shape) -> Scalar | None:
     return None
 
 
-def _formula(read: Scalar, extents: ranges.Extents) -> Scalar | None:
+def formula_of(read: Scalar, extents: ranges.Extents) -> Scalar | None:
     """What `read` gives, if it is an element of a map that may be computed again."""
     stage, at = read.tensor.stage, [i for i in map(scalar.as_size, read.args) if i is not None]
     if type(stage) is not Map or len(at) < len(read.args):
@@ -213,10 +213,16 @@ def _conjuncts(condition: Scalar) -> list[Scalar]:
     return [x for x in parts if x.op != "bitwise_and" and x is not TRUE]
 
 
+def unrounded(term: Scalar) -> Scalar:
+    """`term` before any casts between floats. A total is rounded, and not each of its terms."""
+    while term.op == "cast" and is_float(term.args[0].dtype) and not is_complex(term.dtype):
+        term = term.args[0]
+    return term
+
+
 def _masked(term: Scalar, masks: list[Scalar], guarded: bool) -> Scalar:
     """`term` where all `masks` hold, and else 0. In a product, each mask goes to one factor."""
-    while term.op == "cast" and is_float(term.args[0].dtype) and not is_complex(term.dtype):
-        term = term.args[0]  # The total is rounded, and not each term.
+    term = unrounded(term)
     if not masks and not guarded:
         return term
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from topi.autodiff import checkpoints, externs, groups, loops, reads
+from topi.autodiff import externs, groups, loops, reads, tensor_loops
 from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint, adjoints, is_steep
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
@@ -112,7 +112,7 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     elif stage.on_scalars and not loops.hides_many_states(stage):
         terms = loops.recur_gradient(stage, cotangents, sweep)
     else:
-        terms = checkpoints.gradient(pullback, stage, cotangents, sweep)
+        terms = tensor_loops.gradient(pullback, stage, cotangents, sweep)
     if terms is not None:
         return terms
     inputs = [x for x in dict.fromkeys(stage.inputs) if x in sweep.active]

@@ -37,6 +37,11 @@ def holds(left: Dim, relation: Literal["==", "<="], right: Dim) -> bool:
     return True
 
 
+def at_most(left: Dim, right: Dim) -> bool:
+    """Whether `left <= right` is known. Either answer is assumed, so no earlier call sways it."""
+    return not holds(right + 1, "<=", left) and holds(left, "<=", right)
+
+
 def pinned(dim: Dim) -> Dim:
     """`dim` as a plain number if its value is known. Each other value then gets its own trace."""
     value = value_of(dim)

@@ -1,0 +1,150 @@
+"""One step of the backward pass of a loop with a tensor state, traced once on placeholders."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+
+from topi.autodiff import deferred
+from topi.autodiff.marks import variable
+from topi.autodiff.reads import summed_to
+from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.computes.elementwise.maps import zeros
+from topi.computes.loops.carry import carry_dtype
+from topi.computes.shapes.views import expand_dims
+from topi.ir import assumptions, graphs, sizes
+from topi.ir.dtypes import is_float
+from topi.ir.loops import Loop, Tensors, core_type, placeholders
+from topi.ir.sizes import Dim, Shape
+from topi.ir.tensor import Tensor
+
+
+def parts(items: Tensors, *lengths: int) -> list[Tensors]:
+    """`items` cut into runs of these `lengths`, and the rest."""
+    return [items[a:b] for a, b in pairwise([0, *accumulate(lengths), len(items)])]
+
+
+def pulled(pullback: Pullback, results: Tensors, cotangents: Tensors, by: Tensors) -> Tensors:
+    """The cotangents of the variables `by` within a step, with zeros for those that have none."""
+    found = pullback(results, cotangents, by, {}, True)
+    return [zeros(x.shape, x.dtype) if g is None else g for x, g in zip(by, found)]
+
+
+def summed_like(g: Tensor, x: Tensor) -> Tensor:
+    """The cotangent of `x`, from that of a broadcast of it, which may have more axes."""
+    term: Tensor = summed_to(g, x)[(0,) * (g.ndim - x.ndim) + (...,)]
+    return term
+
+
+def total_size(tensors: Tensors) -> Dim:
+    return sizes.total(x.size for x in tensors)
+
+
+class BackwardStep:
+    """From the cotangents of a step's results to those of its state and of its `given` tensors.
+
+    `carried` numbers the states that have a cotangent. Each `given` tensor that needs one is of
+    three kinds. A `varying` element has a term of its own at each step. The terms of a `steady`
+    tensor are added up in the loop. Those of a `deferred` one, such as a matrix that the state is
+    multiplied by, are products of small `factors`: the loop emits these, and one product follows.
+    """
+
+    def __init__(
+        self, pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep
+    ) -> None:
+        self.stage, count = stage, len(stage.start)
+        self.emitted = {k: g for k, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
+        self.finals = {k: g for k, g in enumerate(cotangents[len(stage.emit) :]) if g is not None}
+        self.given = [*stage.elements, *stage.captured]
+        self.data_size = total_size([*self.given, *self.emitted.values(), *stage.start])
+        reached = stage.needed(list(self.emitted), list(self.finals))
+        self.carried = [k for k in range(count) if k in reached and is_float(stage.start[k].dtype)]
+        wanted = [k for k, x in enumerate(self.given) if x in sweep.active and count + k in reached]
+
+        own = stage.parameters[: count + len(stage.elements)]
+        seeds = [*(own[k] for k in self.carried), *(stage.emit[k] for k in self.emitted)]
+        self._arguments = placeholders([core_type(x, 0) for x in (*own, *seeds)], object())
+        self._captured = [sweep.value(x) for x in stage.captured]
+        operands = list(map(variable, [*self._arguments[: len(own)], *self._captured]))
+        update, emit = stage.step(*parts(operands, count, len(stage.elements)))
+        results = [*(update[k] for k in self.carried), *(emit[k] for k in self.emitted)]
+        by = [*(operands[k] for k in self.carried), *(operands[count + k] for k in wanted)]
+        found = pulled(pullback, results, self._arguments[len(own) :], by)
+        back, terms = found[: len(self.carried)], dict(zip(wanted, found[len(self.carried) :]))
+
+        self.varying = [k for k in wanted if stage.axis not in self.shared_axes(k)]
+        products = {k: self._products(x) for k, x in terms.items() if k not in self.varying}
+        self.deferred = {k: found for k, found in products.items() if found}
+        self.steady = [k for k in products if k not in self.deferred]
+        self.factors = deferred.factors_of([x for some in self.deferred.values() for x in some])
+        self._update = update
+        self._results = [*back, *(terms[k] for k in (*self.steady, *self.varying)), *self.factors]
+        behind = set(graphs.walk(self._results, self._is_outside))
+        self.states_read = [x for x in self._arguments[:count] if x.stage in behind]
+        self.reductions = [
+            x
+            for part in graphs.walk(results, self._is_outside)
+            if part in behind and isinstance(part, Loop) and part.is_reduction
+            for x in part.outputs * (not self._is_outside(part))
+        ]
+
+    def shared_axes(self, k: int) -> list[int]:
+        """The loop axes along which the `given` tensor `k` is the same."""
+        shape = (
+            self.given[k].shape if k < len(self.stage.elements) else (1,) * len(self.stage.shape)
+        )
+        return [a for a in range(len(self.stage.shape)) if sizes.same(shape[a], 1)]
+
+    def among_series(self, numbers: Sequence[int]) -> list[int]:
+        """Those of the `given` tensors with these `numbers` that several series share."""
+        long = {k for k, n in enumerate(self.stage.shape) if not sizes.same(n, 1)}
+        return [k for k in numbers if long.intersection(self.shared_axes(k)) - {self.stage.axis}]
+
+    def core(self, k: int) -> Tensor:
+        """What the step gets of the `given` tensor `k`."""
+        return self.stage.parameters[len(self.stage.start) + k]
+
+    def _products(self, term: Tensor) -> Sequence[deferred.Product]:
+        """`term` as products, if their factors are much smaller and take little memory in all."""
+        products = deferred.products_in(term)
+        size, steps = total_size(deferred.factors_of(products)), sizes.product(self.stage.shape)
+        budget = 4 * self.data_size + sizes.product(self.stage.final_shape) * term.size
+        small = products and assumptions.at_most(4 * size, term.size)
+        return products if small and assumptions.at_most(steps * size, budget) else ()
+
+    def _is_outside(self, stage: object) -> bool:
+        return any(x.stage is stage for x in self._captured)
+
+    def _on(self, results: Tensors, arguments: Tensors, known: Mapping[Tensor, Tensor]) -> Tensors:
+        values = dict(zip(self._arguments, arguments)) | dict(known)
+        return graphs.substitute(results, values, self._is_outside)
+
+    def forward(self, state: Tensors, element: Tensors, kept: Tensors = ()) -> list[Tensors]:
+        """The next state, and the values of some of the `reductions`."""
+        return parts(self._on([*self._update, *kept], [*state, *element], {}), len(state))
+
+    def __call__(self, arguments: Tensors, known: Mapping[Tensor, Tensor] = {}) -> list[Tensors]:
+        """The cotangents of the state, the `steady` terms, and the `varying` terms and `factors`.
+
+        The `arguments` are the state, the element, and the cotangents of the `carried` states and
+        of what is `emitted`. `known` has the values of some of the `reductions`.
+        """
+        return parts(self._on(self._results, arguments, known), len(self.carried), len(self.steady))
+
+    def no_terms(self, shape: Shape) -> list[Tensor]:
+        """Totals of the `steady` terms to start from, for series of this `shape`."""
+        cores = map(self.core, self.steady)
+        return [zeros((*shape, *x.shape), carry_dtype(x.dtype)) for x in cores]
+
+    def terms(self, first: Tensors, totals: Tensors, each: Tensors) -> Terms:
+        """The loop's terms, from a backward loop's final state and from what it emitted."""
+        start, given = self.stage.start, self.given
+        for k, g in zip(self.carried, first):
+            yield start[k], summed_to(g, start[k])
+        totals = [expand_dims(g, self.stage.axis) for g in totals]
+        factors = dict(zip(self.factors, each[len(self.varying) :]))
+        products = [
+            (k, deferred.over_the_loop(product, factors, self.stage.shape, self.shared_axes(k)))
+            for k, some in self.deferred.items()
+            for product in some
+        ]
+        for k, g in (*zip(self.varying, each), *zip(self.steady, totals), *products):
+            yield given[k], summed_like(g, given[k])
