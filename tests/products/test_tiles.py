@@ -217,14 +217,22 @@ def test_a_series_has_the_same_bits_in_any_block():
     identical(tiles_rnn(x[:, 50:52].copy(), w), together[:, 50:52])
 
 
-def test_a_product_of_a_steps_own_tensors():
-    @opdef.define
-    def chained(matrices):
-        step = lambda state, m: (state @ m.T, None)  # noqa: E731
-        return topi.recur(step, matrices[0], matrices, axis=0, loop_ndim=2)[0]
+@pytest.mark.parametrize("side", [3, 70])
+def test_products_of_a_steps_own_tensors(side):
+    def step(state, m):
+        product, total = state
+        return (product @ m.T, total + m @ m), None
 
-    m = normal(3, 2, 19, 19) / 4
-    same(chained(m), m[0] @ m[0].mT @ m[1].mT @ m[2].mT, atol=1e-5)
+    @opdef.jit
+    def loop(matrices):
+        return topi.recur(step, (matrices[0], matrices[0]), matrices, axis=0, loop_ndim=2)[0]
+
+    m = normal(3, 2, side, side) / 8
+    expected = (
+        m[0] @ m[0].swapaxes(1, 2) @ m[1].swapaxes(1, 2) @ m[2].swapaxes(1, 2),
+        m[0] + (m @ m).sum(0),
+    )
+    same(loop(m), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", seeds(2, 150))

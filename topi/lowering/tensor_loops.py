@@ -20,7 +20,8 @@ from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
 from topi.lowering.identities import in_order
-from topi.lowering.kernels import AXES, Kernel, ScanKernel, parameter
+from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, parameter
+from topi.lowering.products import ProductKernel
 from topi.lowering.reuse import is_product
 from topi.lowering.steps import KernelStep, in_lockstep
 from topi.lowering.tiling import with_tiles
@@ -267,7 +268,18 @@ def _may_overwrite(steps: Sequence[KernelStep], state: Tensor, new: Tensor) -> b
     """Whether `new` can take the memory of `state` as it is computed."""
     written = min(k for k, step in enumerate(steps) if new in step.written)
     read = max((k for k, s in enumerate(steps) if any(x is state for x in s.operands)), default=-1)
-    return read < written or (read == written and in_lockstep(steps[read], state, new))
+    if read != written:
+        return read < written
+    step = steps[read]
+    if isinstance(kernel := step.kernel, ProductKernel):
+        # As in `state + a @ b`: each total is stored once, and neither side may load the state.
+        sides = attrs.evolve(kernel, stores=()).nodes()
+        if any(x.op == "load" and step.operands[x.operand] is state for x in sides):
+            return False
+        step = attrs.evolve(
+            step, kernel=MapKernel(operands=(), num_parameters=0, stores=kernel.stores)
+        )
+    return in_lockstep(step, state, new)
 
 
 def _placed(kernel: Kernel, places: Sequence[tuple[int, Scalar]]) -> Kernel:

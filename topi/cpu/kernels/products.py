@@ -80,7 +80,12 @@ class Product:
         b, right, width = self.b, self.kernel.right, self.width
         lines, pitch = self.lines * -(-columns // width), width + _SPARE * bool(right.runs[0])
         self.whole = Panel.local(b, [x.dtype for x in right.values], lines, pitch)
-        with b.if_(needed), b.loop(0, columns, width) as j, b.loop(0, self.depth, self.block) as k:
+        with (
+            b.settings(b.stop, opaque_counters=True),
+            b.if_(needed),
+            b.loop(0, columns, width) as j,
+            b.loop(0, self.depth, self.block) as k,
+        ):
             spans = Span(b.const(0), b.const(columns)).part(j, width), self._terms(k)
             self._pack_right(frame, spans, self._packed(frame, j, k))
 
@@ -88,16 +93,17 @@ class Product:
         """Compute and store the totals in these rows and columns."""
         b = self.b
         rows, columns = (columns, rows) if self.tiles.swapped else (rows, columns)
+        # LLVM's strength reduction would take seconds over so deep a nest, and gain nothing.
         with (
+            b.settings(b.stop, opaque_counters=True),
             b.loop(0, rows.count, self.band) as i,
             b.loop(0, columns.count, self.columns) as j,
             b.loop(0, self.end, self.block) as k,
+            b.settings(stop=None, opaque_counters=True),
         ):
-            # The loops within are too short and too hot to look out for Ctrl-C.
-            outside, b.stop, b.opaque_counters = (b.stop, b.opaque_counters), None, False
-            spans = rows.part(i, self.band), columns.part(j, self.columns), self._terms(k)
-            self._block(frame, *spans)
-            b.stop, b.opaque_counters = outside
+            self._block(
+                frame, rows.part(i, self.band), columns.part(j, self.columns), self._terms(k)
+            )
 
     def _terms(self, first: Value) -> Span:
         return Span(self.b.const(0), self.depth).part(first, self.block)
@@ -180,7 +186,7 @@ class Product:
         b, lanes, places = self.b, self.lanes, range(0, self.width, self.lanes)
         start = frame.value(self.kernel.start).spread(lanes)
         held = Variables([start] * (len(rows.starts) * len(places)))
-        with b.loop(0, count) as k:
+        with b.settings(stop=None, opaque_counters=False), b.loop(0, count) as k:
             line = right.moved(k * right.pitch).arrays
             vectors = [[x.load(j, lanes) for x in line] for j in places]
             for x in line:

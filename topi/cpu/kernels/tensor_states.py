@@ -204,13 +204,11 @@ class _Series:
     @contextmanager
     def within(self, kernel: Kernel, extents: Sequence[Extent]) -> Iterator[None]:
         """Around the loops of one pass, which are short: only the steps look out for Ctrl-C."""
-        b, outside = self.b, (self.b.stop, self.b.opaque_counters)
-        b.stop, b.opaque_counters = None, has_many_streams(kernel)
         self._roots = kernel.scalars()
         copies = math.prod(n for n in extents if isinstance(n, int) and 0 < n <= _UNROLLED)
         self._unrolls = copies * _cost(kernel) <= _UNROLLED_COST
-        yield
-        b.stop, b.opaque_counters = outside
+        with self.b.settings(None, has_many_streams(kernel)):
+            yield
 
     def map(
         self, frame: Frame, kernel: Kernel, outer: Extent, length: Extent, inner: Extent

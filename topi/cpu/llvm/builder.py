@@ -215,6 +215,14 @@ class Builder:
         yield
         self._lines = lines
 
+    @contextmanager
+    def settings(self, stop: Callable[[], Value] | None, opaque_counters: bool) -> Iterator[None]:
+        """Around loops that have another `stop` condition, or other counters."""
+        outside = self.stop, self.opaque_counters
+        self.stop, self.opaque_counters = stop, opaque_counters
+        yield
+        self.stop, self.opaque_counters = outside
+
     def return_if(self, condition: Value) -> None:
         label, rarely = f"stay{next(self._numbers)}", self.intrinsic("expect", condition, False)
         self.line(f"br {rarely}, label %exit, label %{label}")
