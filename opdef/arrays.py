@@ -214,6 +214,11 @@ def to_host(array: Array) -> np.ndarray[Any, Any]:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
+def on_host(result: Any) -> Any:
+    """A copy of an array, or of a tuple of arrays, in NumPy arrays."""
+    return trees.map_leaves(lambda x: np.array(to_host(x), order="C"), result)
+
+
 def like(inputs: list[Any], result: Any, out: Any) -> Any:
     """`result` as torch tensors if an input was one. What came as `out` stays as it is."""
     if not any(map(is_torch, inputs)):

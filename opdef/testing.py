@@ -7,6 +7,7 @@ from opdef.checking import conformance
 from opdef.checking.targets import DEFAULT_TARGETS, unavailable
 from opdef.graph.expr import Function
 from opdef.graph.queries import infer_type
+from opdef.tracing import type_of
 from strategies import Target
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir.types import TensorType, TupleType
@@ -64,16 +65,12 @@ def assert_type(value: Any, expected: Any, dtype: Any = None) -> None:
     `expected` is a type or a tuple of types, or a shape if `dtype` is given.
     """
     __tracebackhide__ = True
-    wanted = _as_type(expected) if dtype is None else TensorType(expected, dtype)
+    wanted = type_of(expected) if dtype is None else TensorType(expected, dtype)
     found = infer_type(value)
     if isinstance(value, Function) and isinstance(wanted, TensorType | TupleType):
         found = found.ret_type
     if found != wanted:
         raise AssertionError(f"expected the type {wanted}, but inferred {found}")
-
-
-def _as_type(expected: Any) -> Any:
-    return TupleType(map(_as_type, expected)) if isinstance(expected, tuple | list) else expected
 
 
 def assert_type_error(value: Any, match: str = "") -> TypeInferenceError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from opdef.closures.guards import watch
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered
 from opdef.definition.schema import value_key
-from opdef.definition.solver import IncompleteType, Relation, Solver, agree
+from opdef.definition.solver import FuncType, IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic, records
 from strategies.records import Site
 from strategies.selection import Offer, Selection
@@ -27,7 +27,7 @@ from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
 from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.lowering.schedule import Label
-from topi.lowering.scheduled import labelled, stages_between, traced_as
+from topi.lowering.scheduled import stages_between, traced_as
 from topi.util import trees
 
 
@@ -66,10 +66,12 @@ class OtherChoice(Exception):
 
 
 def type_of(value: Any) -> Any:
-    """The type of a tensor or a tuple of them, or None for an input that was left out."""
-    if isinstance(value, tuple):
+    """The type of a tensor, an array, a type or a tuple of those. None stays None."""
+    if isinstance(value, tuple | list):
         return TupleType(map(type_of, value))
-    return None if value is None else value.type
+    if value is None or isinstance(value, TensorType | TupleType | FuncType):
+        return value
+    return value.type if isinstance(value, Tensor) else TensorType(value.shape, value.dtype)
 
 
 def from_type(type_: Any, make: Callable[[TensorType], Any]) -> Any:
@@ -141,18 +143,17 @@ def named(types: Sequence[Any]) -> list[Any]:
     return [map_sizes(type_, lambda n: next(fresh) if n is ANY else n) for type_ in types]
 
 
+def stand_ins(types: Sequence[Any], numbers: Iterator[int]) -> list[Any]:
+    """Symbolic inputs of these `types`. Each tensor takes the next of `numbers`."""
+    return [from_type(type_, lambda t: Input.of(next(numbers), t).output()) for type_ in types]
+
+
 def computed_type(
     op: Declaration, attrs: Any, inputs: Sequence[Any], record: trace.Trace | None = None
 ) -> Any:
     """The result's type by the compute of `op`. A size that depends on data is `Any`."""
-    count = itertools.count()
-
-    def placeholder(type_: TensorType) -> Tensor:
-        return Input.of(-1 - next(count), type_).output()
-
     with (record or trace.Trace()).active():
-        tensors = [from_type(type_, placeholder) for type_ in named(inputs)]
-        result = _computed(op, op.compute, attrs, tensors)
+        result = _computed(op, op.compute, attrs, stand_ins(named(inputs), itertools.count(-1, -1)))
     return map_sizes(type_of(result), _vague)
 
 
@@ -241,8 +242,8 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     record = trace.current()
     types = tuple(type_of(x) for x in inputs)
     values = record.values
-    choice = Choice(op, types, Selection(generic.fallback(op.name, op.compute)))
-    has_gradient = op.gradient is not None
+    own, has_gradient = generic.fallback(op.name, op.compute), op.gradient is not None
+    choice = Choice(op, types, Selection(own))
     with blaming(op.name):
         relation = _ShapeFunction(op, attrs, types)
         if op.rel is not None and relation.leaves <= values.keys():
@@ -252,30 +253,29 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
                 op, offer(op, attrs, types, record.target, record.as_of), types, record
             )
         chosen = choice.chosen
-        outer, record.origin = record.origin, op.name
-        try:
-            # Stages whose gradient comes from elsewhere are never differentiated.
-            with recording(is_recording() and not has_gradient and chosen.compute is op.compute):
-                compute = partial(_computed, op, chosen.compute, attrs)
-                result = traced_as(chosen.name, chosen.schedule, compute, inputs)
-        finally:
-            record.origin = outer
-        if isinstance(record, Dispatching) and not outer and records.is_trying():
+        # Stages whose gradient comes from elsewhere are never differentiated.
+        derives = is_recording() and not has_gradient and chosen.compute is op.compute
+        with record.labelled(record.label, op.name), recording(derives):
+            compute = partial(_computed, op, chosen.compute, attrs)
+            result = traced_as(chosen.name, chosen.schedule, compute, inputs)
+        if isinstance(record, Dispatching) and not record.origin and records.is_trying():
             _note_tunable(op.name, choice, stages_between(inputs, result), record)
         by = "its compute" if chosen.compute is op.compute else f"the implementation {chosen.name}"
         if op.rel is not None:
             result = trees.map_leaves(lambda x: x.astype(x.dtype), result)  # No longer weak.
             record.requirements.append(_ShapeFunction(op, attrs, types, type_of(result), by))
         elif chosen.compute is not op.compute:
-            own, got = computed_type(op, attrs, types), type_of(result)
-            if not agree(concrete(own, values, ANY), concrete(got, values, ANY)):
-                raise TypeInferenceError(f"its compute gives {own}, but {by} gives {got}")
+            wanted, got = computed_type(op, attrs, types), type_of(result)
+            if not agree(concrete(wanted, values, ANY), concrete(got, values, ANY)):
+                raise TypeInferenceError(f"its compute gives {wanted}, but {by} gives {got}")
     if op.opaque:
         record.barriers.update(trees.present((inputs, result)))
     if is_recording() and has_gradient:
         result = registered(op, attrs, inputs, result)
     elif is_recording() and chosen.compute is not op.compute:
-        result = borrowed(_as_declared(op, attrs, inputs), result)
+        with record.labelled(own.name):
+            declared = _computed(op, op.compute, attrs, inputs)
+        result = borrowed(declared, result)
     if isinstance(record, Dispatching):
         record.calls.append(Application(choice, attrs, inputs, result, record.origin))
     return result
@@ -299,12 +299,6 @@ def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
         )
     watch(op, attrs)
     return op._invoke(op.compute, attrs, inputs)
-
-
-def _as_declared(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
-    """What the operator's own compute gives, whichever implementation runs."""
-    with labelled(generic.fallback(op.name, op.compute).name):
-        return _computed(op, op.compute, attrs, inputs)
 
 
 def _choose(op: Any, offered: Offer, types: Sequence[Any], record: Dispatching) -> Choice:
@@ -341,7 +335,7 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
     offered = Offer(subject, record.target, static, [Implementation(fn, name)], digest)
     choice = _choose(None, offered, [type_of(x) for x in inputs], record)
     schedule = choice.chosen.schedule
-    with labelled(record.label if schedule is None else Label.of("", schedule)):
+    with record.labelled(record.label if schedule is None else Label.of("", schedule)):
         result = fn(*inputs, **static)
     if records.is_trying():
         _note_tunable(name, choice, [s for s, owner in record.owners.items() if not owner], record)

@@ -140,7 +140,7 @@ def _built_in(name: str, *arguments: Any) -> Callable[[], Backend]:
     return cache(lambda: pkgutil.resolve_name(name)(*arguments))
 
 
-_CUDA = _built_in("topi.cuda.backend:CudaBackend")
+_CUDA = _built_in("topi.cuda.gpu:Gpu")
 _WGSL = "topi.wgsl.backend:WgslBackend"
 
 register_target("generic", _built_in("topi.generic.backend:GenericBackend"))

@@ -6,8 +6,8 @@ once.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from os import environ
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from topi.errors import DispatchError
 from topi.ir.types import TupleType, tensor_types
 from topi.lowering.schedule import BaseSchedule
 from topi.util.interning import ForkSafeLock
+from topi.util.scopes import setting
 
 VERSION = 2
 _SIMILAR = 2  # The factor by which each size may differ from the one that was tuned.
@@ -62,14 +63,9 @@ _trial: ContextVar[Callable[[Site], Pick | None] | None] = ContextVar("trial", d
 _lock = ForkSafeLock()
 
 
-@contextmanager
-def trying(pick: Callable[[Site], Pick | None]) -> Iterator[None]:
+def trying(pick: Callable[[Site], Pick | None]) -> AbstractContextManager[None]:
     """In this thread, let `pick(site)` stand for the records, unless it is None."""
-    outer = _trial.set(pick)
-    try:
-        yield
-    finally:
-        _trial.reset(outer)
+    return setting(_trial, pick)
 
 
 def is_trying() -> bool:

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from topi.cuda.backend import CudaBackend
 from topi.cuda.emulator import Emulator
 from topi.cuda.gpu import Gpu
 
@@ -138,7 +137,7 @@ class ModelGpu(Gpu):
     def __init__(self):
         super().__init__()
         self.cuda, self._emulator = Cuda(), Emulator()
-        self.arrays = SimpleNamespace(
+        self.cupy = SimpleNamespace(
             cuda=self.cuda,
             ndarray=DeviceArray,
             asarray=on_device,
@@ -152,9 +151,3 @@ class ModelGpu(Gpu):
             self._emulator.launch(0, task, words, [getattr(x, "host", x) for x in arrays])
         else:
             self.cuda.graph += [weakref.ref(arrays[x.place.array].allocation) for x in task.buffers]
-
-
-def model_backend():
-    backend = CudaBackend(emulated=False)
-    backend._device = ModelGpu()
-    return backend

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from topi.ir.dtypes import BOOL, INT64, NAMES, DType
+from topi.util.overlap import ranges_meet
 
 if TYPE_CHECKING:
     from topi.lowering.kernels import Kernel
@@ -179,4 +180,6 @@ class Backend(ABC):
 
     def overlap(self, a: Array, b: Array) -> bool:
         """Whether the memory ranges of two arrays meet."""
-        return np.may_share_memory(a, b)
+        if self.on_host:
+            return np.may_share_memory(a, b)
+        return ranges_meet(a, self.address(a), b, self.address(b))

@@ -21,7 +21,7 @@ from strategies import Target, dispatch
 from topi.errors import TypeInferenceError, blaming
 from topi.ir import sizes
 from topi.ir.sizes import Atom
-from topi.ir.types import ANY, TensorType, TupleType, tensor_types
+from topi.ir.types import ANY, tensor_types
 from topi.util import trees
 from topi.util.cache import remember
 
@@ -89,7 +89,7 @@ class DebugModule(Module):
         result = step(inputs, None, target, watch)
         self._ran.segments.append(self._workspace.last)
         expected = tracing.concrete(self._types[node], values, ANY)
-        came = _type_of(result)
+        came = tracing.type_of(result)
         if not agree(expected, came):
             raise TypeInferenceError(f"{op.name}: its type is {expected}, but it gave {came}")
         pairs = zip(trees.leaves(result), tensor_types(expected))
@@ -115,9 +115,3 @@ def _within_capacity(out: Any, result: Any, symbolic: Any) -> Any:
         return out
     part = out[tuple(slice(n if cut else None) for n, cut in zip(result.shape, loose))]
     return out if part.shape == out.shape else part
-
-
-def _type_of(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return TupleType(map(_type_of, value))
-    return TensorType(value.shape, value.dtype)

@@ -16,12 +16,13 @@ from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
 from topi.ir import trace
-from topi.ir.dtypes import WEAK
+from topi.ir.dtypes import WEAK, doubled, is_float
 from topi.ir.operators import Operators
-from topi.ir.tensor import Input, Stage
-from topi.ir.types import TensorType, TupleType
+from topi.ir.tensor import Stage
+from topi.ir.types import TensorType
+from topi.lowering.scheduled import stages_between
 from topi.util import trees
-from topi.util.interning import cached_property, postorder
+from topi.util.interning import cached_property
 
 Array: TypeAlias = np.ndarray[Any, Any]
 # Axes whose sizes must change together, each as (the number of an input array, its axis).
@@ -87,9 +88,8 @@ class Case:
 
     @property
     def names(self) -> list[str]:
-        return [
-            name for name, _ in trees.named_leaves(self.nested(self.arrays), self.op.input_names)
-        ]
+        named = trees.named_leaves(self.nested(self.arrays), self.op.input_names)
+        return [name for name, _ in named]
 
     @property
     def reference(self) -> Any:
@@ -101,11 +101,6 @@ class Case:
         except (TypeError, ValueError):
             return None
         return reference
-
-    @property
-    def has_own_gradient(self) -> bool:
-        """Whether a registered gradient serves this call."""
-        return self.op.gradient is not None
 
     @property
     def size(self) -> int:
@@ -127,19 +122,15 @@ class Case:
         shapes = [x.shape for x in self.arrays] if shapes is None else shapes
         pairs = enumerate(zip(shapes, self.arrays))
         leaves = (TensorType(shape, x.dtype, weak=k in self.weak) for k, (shape, x) in pairs)
-        return [_tupled(part) for part in self.nested(leaves)]
+        return list(map(tracing.type_of, self.nested(leaves)))
 
     def computed_type(self) -> Any:
         return tracing.computed_type(self.op, self.options, self.types())
 
     def traced(self, compute: Callable[..., Any]) -> Any:
         """The tensors that `compute` gives at these very sizes. Equal work gives the same ones."""
-        numbers = itertools.count()
         with trace.Trace().active():
-            inputs = [
-                tracing.from_type(type_, lambda t: Input.of(next(numbers), t).output())
-                for type_ in self.types()
-            ]
+            inputs = tracing.stand_ins(self.types(), itertools.count())
             return tracing.as_tensors(self.op._invoke(compute, self.options, inputs))
 
     @cached_property
@@ -148,10 +139,14 @@ class Case:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return stages_of(self.result)
+        return stages_between((), self.result)
 
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
+
+    def widened(self) -> Case:
+        """This case with its floats in 64 bits."""
+        return self.with_arrays(wide(x) if is_float(x.dtype) else x for x in self.arrays)
 
     def length(self, group: Group) -> int:
         return int(min(self.arrays[leaf].shape[axis] for leaf, axis in group))
@@ -171,14 +166,9 @@ class Case:
         return attrs.evolve(self, named=named)
 
 
-def stages_of(result: Any) -> list[Stage]:
-    """Every stage that some tensors need, each after those that it reads."""
-    roots = [x.stage for x in trees.leaves(result)]
-    return list(postorder(roots, lambda stage: [x.stage for x in stage.inputs]))
-
-
-def _tupled(part: Any) -> Any:
-    return TupleType(map(_tupled, part)) if isinstance(part, tuple) else part
+def wide(x: Array) -> Array:
+    """`x` as float64, or as complex128 if it is complex."""
+    return x.astype(doubled(x.dtype))
 
 
 def _copied(value: Any, name: str) -> Array:

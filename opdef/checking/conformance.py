@@ -13,7 +13,7 @@ import numpy as np
 import topi
 from opdef.api.devices import to_device
 from opdef.api.jit import jit
-from opdef.checking.runner import on_host
+from opdef.arrays import on_host
 from opdef.transforms.gradients import grad
 from strategies import Target
 from topi.errors import BoundsError

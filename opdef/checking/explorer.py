@@ -189,7 +189,7 @@ class Explorer:
                     "gradient", self._op.name, "cases against finite differences and jvp"
                 )
             except Refused as refusal:
-                part = "its registered gradient" * case.has_own_gradient
+                part = "its registered gradient" if case.op.gradient else ""
                 self._tally.skipped("gradient", self._op.name, str(refusal), part)
 
     def _expected(self, case: Case) -> Expected:

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdef import tracing
 from opdef.checking import discovery
-from opdef.checking.case import Array, Case, Refused, WrongValue
+from opdef.checking.case import Array, Case, Refused, WrongValue, wide
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, shown
 from opdef.transforms.gradients import vjp
@@ -16,7 +16,7 @@ from opdef.transforms.jvp import jvp
 from strategies import Target
 from topi.errors import GradientError
 from topi.ir import scalar
-from topi.ir.dtypes import doubled, is_complex, is_float
+from topi.ir.dtypes import is_complex, is_float
 from topi.util import trees
 
 _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
@@ -25,7 +25,7 @@ _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
 @np.errstate(all="ignore")
 def check_gradient(given: Case) -> None:
     """Both differentiate a random weighted sum of the results, in float64 if the operator can."""
-    case = given.with_arrays(_wide(x) if is_float(x.dtype) else x for x in given.arrays)
+    case = given.widened()
     case = given if discovery.refusal(case) else case
     floats = [k for k, x in enumerate(case.arrays) if is_float(x.dtype) and x.size]
     results, rng = trees.leaves(own_compute(case)), np.random.default_rng(0)
@@ -45,9 +45,9 @@ def check_gradient(given: Case) -> None:
         judged = np.isfinite(case.arrays[k]) & (in_domain | np.isfinite(gradients[k]))
         slope = _slope(case, k, results, weights, eps)
         if lines := _differences(case, k, gradients[k], judged, slope):
-            if not case.has_own_gradient and _stops_gradient(case):
+            if not case.op.gradient and _stops_gradient(case):
                 raise Refused("it uses stop_gradient, which finite differences do not see")
-            kind = "registered" if case.has_own_gradient else "derived"
+            kind = "registered" if case.op.gradient else "derived"
             headline = f"its {kind} gradient by {case.names[k]} differs from finite differences"
             raise WrongValue(headline, *lines, f"cotangent: {', '.join(map(shown, weights))}")
 
@@ -55,10 +55,6 @@ def check_gradient(given: Case) -> None:
 def _stops_gradient(case: Case) -> bool:
     formulas = (x for stage in case.stages for x in stage.formulas)
     return any(x.op == "stop_gradient" for x in scalar.walk(formulas))
-
-
-def _wide(x: Array) -> Array:
-    return x.astype(doubled(x.dtype))
 
 
 def _drawn(like: Array, rng: np.random.Generator) -> Array:
@@ -90,8 +86,8 @@ def _compare_modes(
         return  # A registered gradient that cannot be transposed is no fault.
     except Exception as error:
         raise blame("its jvp", error) from error
-    ahead = [(w, _wide(x)) for w, x in zip(weights, found) if x is not None]
-    back = [(moves[k], _wide(x)) for k, x in gradients.items()]
+    ahead = [(w, wide(x)) for w, x in zip(weights, found) if x is not None]
+    back = [(moves[k], wide(x)) for k, x in gradients.items()]
     forward, reverse = (_weighted(*zip(*pairs)) for pairs in (ahead, back))
     scale = sum(np.abs(w * x).sum() for w, x in (*ahead, *back))
     if abs(forward - reverse) > eps**0.5 * max(scale, 1):
@@ -111,7 +107,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
             cotangents = [w if is_float(w.dtype) else None for w in weights]
             found = pull(trees.unflatten(trees.structure(result), cotangents))
     except Exception as error:
-        if isinstance(error, GradientError) and not case.has_own_gradient:
+        if isinstance(error, GradientError) and not case.op.gradient:
             raise Refused(str(error).removeprefix(f"{case.op.name}: ")) from error
         raise blame("its gradient", error) from error
     return [x for x, part in zip(trees.leaves(found), trees.leaves(case.form)) if part is None]
@@ -134,9 +130,9 @@ def _slope(
             return np.nan
         if any(a.shape != b.shape for a, b in zip(others, results)):
             return np.nan
-        return _weighted(weights, [_wide(a) - b for a, b in zip(others, results)])
+        return _weighted(weights, [wide(a) - b for a, b in zip(others, results)])
 
-    noise = 16 * eps * _weighted([*map(abs, weights)], [abs(_wide(y)) for y in results]) / step
+    noise = 16 * eps * _weighted([*map(abs, weights)], [abs(wide(y)) for y in results]) / step
 
     def slope(direction: Array) -> tuple[float, float]:
         ahead, behind = (change(x + h * direction) / h for h in (step, -step))
@@ -172,6 +168,6 @@ def _differences(
         slopes, slacks = slopes + turn * found[0], slacks + found[1]
     slopes, slacks = np.asarray(slopes / scale), slacks / scale
     wrong = judged & np.isfinite(slopes + slacks) & ~(np.abs(slopes - gradient) <= slacks)
-    if case.has_own_gradient and wrong.any() and not slopes[np.isfinite(slopes)].any():
+    if case.op.gradient and wrong.any() and not slopes[np.isfinite(slopes)].any():
         raise Refused("the result is flat, so its registered gradient is taken for a surrogate")
     return difference(f"d{case.names[k]}", slopes, gradient, wrong) if wrong.any() else []

@@ -12,8 +12,9 @@ import ml_dtypes
 import numpy as np
 
 import topi
+from opdef.arrays import on_host
 from opdef.checking.case import Array, Case, WrongValue
-from opdef.checking.runner import Runner, on_host
+from opdef.checking.runner import Runner
 from opdef.checking.wording import position
 from strategies import Target
 from topi.autodiff.marks import producer

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 import topi
+from opdef.arrays import on_host
 from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
-from opdef.checking.runner import Runner, on_host
+from opdef.checking.runner import Runner
 from opdef.checking.wording import difference, element, position, result_name, shown
 from opdef.definition.solver import agree
+from opdef.tracing import type_of
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT64, is_complex, is_float
 from topi.ir.loops import Loop
-from topi.ir.types import TensorType, TupleType
 from topi.util import trees
 
 
@@ -29,10 +30,10 @@ def check_values(runner: Runner, expected: Expected) -> Any:
     for a, b in itertools.combinations([*arrays, *trees.leaves(fresh)], 2):
         if runner.backend.overlap(a, b):
             raise Fault(f"{runner.who} gives a result that shares memory with another array")
-    if not agree(expected.type, _type_of(result)):
+    if not agree(expected.type, type_of(result)):
         raise Fault(
             f"{runner.who} gives a result of another type than was inferred",
-            f"expected {expected.type}, got {_type_of(result)}",
+            f"expected {expected.type}, got {type_of(result)}",
         )
     if runner.has_extern:
         _require_written(runner, case, arrays, result)
@@ -80,7 +81,7 @@ def check_fusion(runner: Runner, expected: Expected) -> None:
     result = runner.result(case)
     mirrored = case.with_arrays(map(np.flip, case.arrays))
     fused = on_host(runner.run(mirrored, runner.upload(mirrored), around=_between_flips))
-    _require_same(runner, expected, result, trees.map_leaves(_flipped, fused), "fused neighbours")
+    _require_same(runner, expected, result, trees.map_leaves(np.flip, fused), "fused neighbours")
 
 
 def _between_flips(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
@@ -88,16 +89,6 @@ def _between_flips(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         return topi.flip(x) if x is not None and x.ndim else x
 
     return trees.map_leaves(flip, call(*trees.map_leaves(flip, tuple(inputs))))
-
-
-def _flipped(x: Array) -> Array:
-    return np.asarray(np.flip(x))
-
-
-def _type_of(result: Any) -> Any:
-    if isinstance(result, tuple):
-        return TupleType(map(_type_of, result))
-    return TensorType(result.shape, result.dtype)
 
 
 def _strided(x: Any, runner: Runner) -> Any:

@@ -17,12 +17,13 @@ from opdef.checking.case import (
     WrongValue,
     is_refusal,
     told,
+    wide,
 )
 from opdef.checking.relation import result_type
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, result_name
 from topi.ir import semantics, sizes
-from topi.ir.dtypes import FLOAT32, FLOAT64, DType, doubled, is_complex, is_float, is_integer
+from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float, is_integer
 from topi.ir.loops import Loop, has_core_kernel
 from topi.ir.stages import Extern
 from topi.util import trees
@@ -145,7 +146,7 @@ class Expected:
             wrong &= ~(_gap(got, want) <= rtol * _magnitude(want).max())
         if not exact and self._length > 1 and _leaves_range(want, got.dtype):
             # Once a running value leaves the dtype's range, where it overflows is up to grouping.
-            wrong &= np.isfinite(_wide(got)) & np.isfinite(_wide(want))
+            wrong &= np.isfinite(wide(got)) & np.isfinite(wide(want))
         return wrong
 
     @property
@@ -160,18 +161,20 @@ class Expected:
         """How far the inputs' last bits move `got`. A binop may cancel in one grouping alone."""
         size, share = np.maximum(_magnitude(got), self._scale(got) or 1.0), 0.0
         for seed in range(_NUDGES):
-            nudged = self.case.with_arrays(_nudged(x, seed) for x in self.case.arrays)
-            other = trees.leaves(rerun(nudged))[k]
+            other = trees.leaves(rerun(self._nudged_case(seed)))[k]
             if other.shape == got.shape:
                 share = max(share, (_magnitude(_gap(other, got)) / size).max())
         return np.asarray(4 * min(share, 1.0) * size)
 
+    def _nudged_case(self, seed: int) -> Case:
+        return self.case.with_arrays(_nudged(x, seed) for x in self.case.arrays)
+
     def _again(self, seed: int | None, k: int, structure: trees.Structure, want: Array) -> Array:
         """Result `k` for nudged inputs, or with no `seed` for float64 ones. If none, `want`."""
         if seed not in self._others:
-            arrays = (_widened(x) if seed is None else _nudged(x, seed) for x in self.case.arrays)
+            case = self.case.widened() if seed is None else self._nudged_case(seed)
             try:
-                self._others[seed] = _parts(answer(self.case.with_arrays(arrays)), structure)
+                self._others[seed] = _parts(answer(case), structure)
             except (Refused, Fault):
                 self._others[seed] = None
         parts: list[Array] | None = self._others[seed]
@@ -226,23 +229,19 @@ def _like(want: Array, dtype: DType) -> Array:
         return np.asarray(semantics.convert(want, dtype))
 
 
-def _wide(x: Array) -> Array:
-    return x.astype(doubled(x.dtype))
-
-
 def _same(a: Array, b: Array) -> Array:
     if is_float(a.dtype) or is_float(b.dtype):
-        a, b = _wide(a), _wide(b)
+        a, b = wide(a), wide(b)
     return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
 def _gap(a: Array, b: Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(np.abs(_wide(a) - _wide(b)))
+        return np.asarray(np.abs(wide(a) - wide(b)))
 
 
 def _magnitude(x: Array) -> Array:
-    return np.asarray(np.nan_to_num(np.abs(_wide(x)), posinf=0))
+    return np.asarray(np.nan_to_num(np.abs(wide(x)), posinf=0))
 
 
 def _typical(x: Array) -> float:
@@ -257,10 +256,6 @@ def _eps(dtype: DType) -> float:
 def _leaves_range(x: Array, dtype: DType) -> bool:
     limit, magnitudes = math.sqrt(ml_dtypes.finfo(dtype).max), _magnitude(x)
     return bool(((magnitudes > limit) | ((magnitudes > 0) & (magnitudes < 1 / limit))).any())
-
-
-def _widened(x: Array) -> Array:
-    return _wide(x) if is_float(x.dtype) else x
 
 
 def _is_round(x: Array) -> bool:

@@ -24,7 +24,9 @@ def result_type(case: Case) -> Any:
     except Fault:
         _outcome(case.computed_type, "its compute")  # Input that it refuses is no concern.
         raise
-    _require_agreement(related, _outcome(case.computed_type, "its compute"))
+    if not agree(related, computed := _outcome(case.computed_type, "its compute")):
+        details = f"the relation says {related}", f"the compute gives {computed}"
+        raise Fault("its type relation disagrees with its compute", *details)
     return related
 
 
@@ -64,12 +66,3 @@ def _outcome(rule: Callable[[], Any], who: str) -> Any:
         if is_refusal(error):
             raise Refused(f"{who} raises {told(error)}") from error
         raise Fault(f"{who} crashes", told(error)) from error
-
-
-def _require_agreement(related: Any, computed: Any) -> None:
-    if not agree(related, computed):
-        raise Fault(
-            "its type relation disagrees with its compute",
-            f"the relation says {related}",
-            f"the compute gives {computed}",
-        )

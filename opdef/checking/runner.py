@@ -7,8 +7,8 @@ import numpy as np
 
 from opdef import tracing
 from opdef.api.op import Op
-from opdef.arrays import to_host
-from opdef.checking.case import Array, Case, Crash, Fault, Refused, stages_of, told
+from opdef.arrays import on_host
+from opdef.checking.case import Case, Crash, Fault, Refused, told
 from opdef.definition import schema
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
@@ -17,6 +17,7 @@ from strategies.target import backend_for
 from topi.errors import RangeError, UnsupportedError
 from topi.ir.stages import Extern
 from topi.ir.tensor import Stage
+from topi.lowering.scheduled import stages_between
 from topi.util import trees
 
 # What to trace in place of the plain call: `around(call, inputs)`.
@@ -151,17 +152,8 @@ class Runner:
     @property
     def stages(self) -> list[Stage]:
         """Those of the last run."""
-        return stages_of(self._workspace.last.plan.specialization.result)
+        return stages_between((), self._workspace.last.plan.specialization.result)
 
     @property
     def has_extern(self) -> bool:
         return any(isinstance(stage, Extern) for stage in self.stages)
-
-
-def on_host(result: Any) -> Any:
-    """A copy of `result` in NumPy arrays."""
-
-    def copied(x: Any) -> Array:
-        return np.array(to_host(x), order="C")
-
-    return trees.map_leaves(copied, result)

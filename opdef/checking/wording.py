@@ -7,6 +7,7 @@ import numpy as np
 
 from opdef.checking.case import Array, Case
 from opdef.definition.registry import is_built_in
+from opdef.graph.text import tokens
 from topi.ir.dtypes import FLOAT32, is_half
 from topi.util import trees
 
@@ -79,9 +80,7 @@ def reproduction(case: Case, keywords: dict[str, Any]) -> str:
 
 
 def _argument(part: Any) -> str:
-    if not isinstance(part, tuple):
-        return str(part)
-    return f"({', '.join(map(_argument, part))}{',' * (len(part) == 1)})"
+    return tokens.listed([*map(_argument, part)]) if isinstance(part, tuple) else str(part)
 
 
 def spelled(value: Any) -> str:

@@ -26,6 +26,7 @@ from topi.ir.stages import Extern
 from topi.ir.tensor import Constant
 from topi.util import trees
 from topi.util.cache import remember
+from topi.util.scopes import setting
 
 _Array = np.ndarray[Any, Any]
 _reading: ContextVar["_Reading | None"] = ContextVar("reading", default=None)
@@ -51,13 +52,9 @@ class Guards:
     def tracing(self, fn: Any, live: bool = False) -> Iterator[None]:
         """Around a call of `fn` in the active trace. Unless `live`, captured arrays are copied."""
         reading = _Reading(live)
-        token, outer = _reading.set(reading), constants.listener.set(reading.hear)
-        try:
+        with setting(_reading, reading), setting(constants.listener, reading.hear):
             watch(fn)
             yield
-        finally:
-            constants.listener.reset(outer)
-            _reading.reset(token)
         slots, changed = reading.finish()
         # An earlier trace's expectation stands, unless this trace itself made the change.
         self._slots = slots | {k: x for k, x in self._slots.items() if k not in changed}

@@ -13,6 +13,7 @@ from strategies.dispatch import StrategyTable
 from strategies.selection import Forced
 from topi.errors import ArgumentError, AttrError, DefinitionError, OpdefError, TraceError, blaming
 from topi.ir import sizes
+from topi.util.scopes import setting
 
 _Parameter = inspect.Parameter
 Options = tuple[Sequence[Any], dict[str, Any]]  # Attr values, by position and by name.
@@ -133,9 +134,9 @@ class Declaration:
         def relation(types: list[Any], reporter: Reporter) -> Any:
             *inputs, result = types
             inputs += [None] * (len(self.input_names) - len(inputs))
-            outer = sizes.doubts.set([])
             try:
-                return rel([*inputs, result], attrs, reporter)
+                with setting(sizes.doubts, []):
+                    return rel([*inputs, result], attrs, reporter)
             except TraceError as error:
                 raise TraceError(_NEEDS_A_NUMBER) from error
             except OpdefError:
@@ -143,8 +144,6 @@ class Declaration:
             except Exception as error:
                 _name_in(error, f"{self.name}: in its relation")
                 raise
-            finally:
-                sizes.doubts.reset(outer)
 
         return relation
 

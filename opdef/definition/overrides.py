@@ -18,7 +18,6 @@ from topi.errors import GradientError
 from topi.ir import trace
 from topi.ir.overrides import Override, Tensors, handed_on
 from topi.ir.tensor import Tensor
-from topi.lowering.scheduled import labelled
 from topi.util import trees
 
 
@@ -72,7 +71,7 @@ class _Registered:
                 f"{self.name}: its registered gradient cannot take this call ({error}); "
                 f"give it the parameters ({parameters})"
             ) from None
-        with labelled(f"{self.name}.gradient"):
+        with trace.current().labelled(f"{self.name}.gradient"):
             answer = self.gradient(*arguments, **named)
         if count == 1 and not isinstance(answer, tuple | list):
             answer = (answer,)

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from topi.util.cache import remember
+from topi.util.scopes import setting
 
 _copies: dict[str, Any] = {}
 # What the payload that is being written is for.
@@ -77,11 +78,8 @@ def _payload(thing: Any, name: str, for_token: bool = False) -> bytes:
                 return tuple(sorted(value, key=repr))
             return sys.intern(value) if for_token and type(value) is str else None
 
-    file, outer = io.BytesIO(), _subject.set(thing)
-    try:
-        Pickler(file).dump(thing)
-    finally:
-        _subject.reset(outer)
+    with setting(_subject, thing):
+        Pickler(file := io.BytesIO()).dump(thing)
     return file.getvalue()
 
 

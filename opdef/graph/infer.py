@@ -10,14 +10,7 @@ from opdef import tracing
 from opdef.definition.declaration import Declaration
 from opdef.definition.registry import built_in
 from opdef.definition.schema import value_key
-from opdef.definition.solver import (
-    IncompleteType,
-    Relation,
-    Reporter,
-    Solver,
-    may_equal,
-    unknowns,
-)
+from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, may_equal, unknowns
 from opdef.graph import indexing
 from opdef.graph.nodes import (
     CallNode,

@@ -9,8 +9,7 @@ from opdef.tracing import Application, concrete, type_of
 from topi.ir import tensor
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Stage, Tensor
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.lowering.scheduled import stages_between
 
 
 def draw_kernels(specializations: Sequence[tuple[Specialization, dict[Atom, int]]]) -> Printable:
@@ -34,19 +33,9 @@ class _Kernels:
             for x in step.written:
                 self._writers[x].append(group)
         self._calls: dict[Stage, Application] = {}
-        for call in specialization.record.calls:
-            if not call.within:
-                self._claim(call)
-
-    def _claim(self, call: Application) -> None:
-        """Note the stages between the inputs of `call` and its result."""
-        given = {x.stage for x in trees.present(call.inputs)}
-
-        def fresh(tensors: Iterable[Tensor]) -> list[Stage]:
-            return [x.stage for x in tensors if x.stage not in given and x.stage not in self._calls]
-
-        stages = list(postorder(fresh(trees.leaves(call.result)), lambda s: fresh(s.inputs)))
-        self._calls.update(dict.fromkeys(stages, call))
+        for call in (x for x in specialization.record.calls if not x.within):
+            for stage in stages_between(call.inputs, call.result):
+                self._calls.setdefault(stage, call)
 
     def _key(self, stage: Stage, group: int) -> Hashable:
         return self._run, group, id(self._calls.get(stage, stage))

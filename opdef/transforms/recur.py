@@ -10,6 +10,7 @@ from opdef.transforms.graphs import GraphTransform, closure
 from topi.computes.loops.modifiers import measured
 from topi.errors import ArgumentError, TraceError
 from topi.ir.dtypes import INT64
+from topi.util.scopes import setting
 
 MAX_NESTING = 6  # A step is traced twice, so each loop around it doubles the work.
 _depth = ContextVar("loops", default=0)
@@ -46,11 +47,8 @@ def _loop(
             data = (topi.compute((measured(topi.maximum(data[0], 0)),), lambda i: i),)
 
         def one(state: Any, element: Any) -> Any:
-            outer = _depth.set(_depth.get() + 1)
-            try:
+            with setting(_depth, _depth.get() + 1):
                 results = step(*state, *element, *whole)
-            finally:
-                _depth.reset(outer)
             if not isinstance(results, tuple) or len(results) < states:
                 raise TraceError(f"step: expected a tuple that begins with {states} states")
             return results[:states], results[states:] or None

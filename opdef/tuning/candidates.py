@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdef.arrays import to_host
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import launches
@@ -86,13 +85,9 @@ def timed(
     return [statistics.median(times) for times in samples]
 
 
-def on_host(result: Any) -> list[np.ndarray[Any, Any]]:
-    return [np.array(to_host(x)) for x in trees.leaves(result)]
-
-
-def disagreement(got: Sequence[Any], expected: Sequence[Any], terms: int) -> str:
+def disagreement(got: Any, expected: Any, terms: int) -> str:
     """How `got` differs by more than the rounding of so many `terms` in another order, or ""."""
-    for a, b in zip(got, expected):
+    for a, b in zip(trees.leaves(got), trees.leaves(expected)):
         if a.shape != b.shape:
             return f"disagrees: it gives the shape {a.shape}, and not {b.shape}"
         wrong = a != b if b.dtype.kind in "biu" else ~_close(a, b, terms)

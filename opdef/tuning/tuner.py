@@ -8,9 +8,9 @@ import attrs
 from opdef.api.jit import Jitted
 from opdef.api.module import Module
 from opdef.api.op import Op
-from opdef.arrays import host_array, is_torch
+from opdef.arrays import host_array, is_torch, on_host
 from opdef.runtime.executable import forget_plans_of
-from opdef.tuning.candidates import Candidate, disagreement, on_host, timed
+from opdef.tuning.candidates import Candidate, disagreement, timed
 from opdef.tuning.report import Table, Timing, TuningReport
 from strategies import Target, records
 from strategies.records import Pick, Site

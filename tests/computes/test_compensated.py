@@ -21,7 +21,7 @@ def paired(request, monkeypatch):
     if reason := unavailable(target):
         pytest.skip(reason)
     if target.kind == "cuda":
-        monkeypatch.setattr(backend_for(target)._device, "slow_float64", lambda: True)
+        monkeypatch.setattr(backend_for(target), "slow_float64", lambda: True)
     forget_eager_plans()
     with target:
         yield target

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda_model import DeviceArray, Foreign, ModelGpu, Stream, model_backend, on_device
+from cuda_model import DeviceArray, Foreign, ModelGpu, Stream, on_device
 from support import LAYOUTS, function_of, junk, same, sample
 
 import opdef
@@ -21,11 +21,11 @@ X = sample(20_000, "float32")
 @pytest.fixture
 def model(emulator, monkeypatch):
     """The model's `cupy.cuda`, behind the target "cuda"."""
-    backend = model_backend()
+    backend = ModelGpu()
     monkeypatch.setitem(kinds._loaded, ("cuda", None), backend)
     forget_eager_plans()
     with opdef.Target("cuda"):
-        yield backend._device.cuda
+        yield backend.cuda
     forget_eager_plans()
 
 
@@ -123,7 +123,7 @@ def test_a_number_reaches_a_kernel_with_no_upload(model, monkeypatch):
     x, half = on_device(X), on_device(np.float32(0.5))
     scaled = opdef.jit(lambda x, k: opdef.cumsum(x * k))
     module = opdef.build(function_of(scaled, X, np.float32(1)))
-    monkeypatch.setattr(backend_for(opdef.Target("cuda"))._device.arrays, "asarray", None)
+    monkeypatch.setattr(backend_for(opdef.Target("cuda")).cupy, "asarray", None)
     for fn in (scaled, module):
         for number, value in [(half, 0.5), (np.float32(3), 3), (-2.0, -2), (half, 0.5)]:
             same(fn(x, number, out=on_device(X)), (X * value).cumsum())

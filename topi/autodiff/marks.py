@@ -1,24 +1,19 @@
 """What tracing leaves in a graph that is to be differentiated: its variables, and overrides."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from topi.ir import trace
 from topi.ir.overrides import Alias, Override, alias
 from topi.ir.tensor import Stage, Tensor
+from topi.util.scopes import setting
 
 _recording: ContextVar[bool] = ContextVar("recording", default=False)
 
 
-@contextmanager
-def recording(on: bool = True) -> Iterator[None]:
+def recording(on: bool = True) -> AbstractContextManager[None]:
     """Around the tracing of what will be differentiated. Other graphs carry no overrides."""
-    token = _recording.set(on)
-    try:
-        yield
-    finally:
-        _recording.reset(token)
+    return setting(_recording, on)
 
 
 def is_recording() -> bool:

@@ -26,6 +26,7 @@ from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
 from topi.util import trees
+from topi.util.scopes import setting
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -89,11 +90,8 @@ def compute(shape: Any, element: Callable[..., Any]) -> Any:
     with maps.scope() as depth:
         indices = ranges.indices(dims, depth)
         own = {atom: n for index, n in zip(indices, dims) for atom in sizes.leaves(index)}
-        token = _extents.set({**_extents.get({}), **own})
-        try:
+        with setting(_extents, {**_extents.get({}), **own}):
             result = element(*map(scalar.of_size, indices))
-        finally:
-            _extents.reset(token)
     free = (v for x in trees.leaves(result) if isinstance(x, Scalar) for v in x.free)
     if builtins.any(map(_is_reduce_index, free)):
         raise TraceError(

@@ -1,58 +1,78 @@
 """The CUDA back end: the launch code that a GPU and the emulator share."""
 
+from abc import abstractmethod
 from array import array
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from topi.backend import Array, Backend, Launch, count_compile
+from topi.backend import Array, Backend, Launch, Place, count_compile
 from topi.cuda import codegen, scheduling
-from topi.cuda.device import Buffer, Device, GridCall
-from topi.cuda.dlpack import Export
 from topi.cuda.schedule import Schedule
 from topi.cuda.scheduling import LaunchConfig, Template, launch_config
-from topi.errors import ArgumentError
 from topi.gpu.printer import written_operands
-from topi.ir.dtypes import DType
 from topi.lowering.kernels import Kernel, ScanKernel
-from topi.util.overlap import ranges_meet
 
 _Known = tuple[tuple[int, int], ...]
+Words: TypeAlias = "array[int]"
+
+
+class Buffer(NamedTuple):
+    """Memory that a launch may touch. Only the emulator checks accesses against it."""
+
+    place: Place
+    itemsize: int
+    writable: bool
+
+
+class GridCall(NamedTuple):
+    """A function from `CudaBackend.load`, and its grid."""
+
+    function: Any
+    blocks: int
+    threads: int
+    buffers: Sequence[Buffer]
 
 
 class CudaBackend(Backend):
-    """Kernels in CUDA C++, on a GPU through CuPy or, if `emulated`, on the CPU."""
+    """Kernels in CUDA C++. `Gpu` runs them through CuPy, and `Emulator` on the CPU."""
 
     kind, schedule_class = "cuda", Schedule
     strided = True
 
-    def __init__(self, emulated: bool = False) -> None:
-        self.on_host = emulated
-        self._device: Device
-        if emulated:
-            from topi.cuda.emulator import Emulator
+    def __init__(self) -> None:
+        self.compiled = lru_cache(maxsize=512)(self._compile)
 
-            self._device = Emulator()
-        else:
-            from topi.cuda.gpu import Gpu
+    @abstractmethod
+    def load(self, source: str) -> Any:
+        """Compile `source`, and return its `kernel` function."""
 
-            self._device = Gpu()
-        self._function = lru_cache(maxsize=512)(self._compile)
+    @abstractmethod
+    def queue(self) -> Any:
+        """The queue that this thread's work goes to now. Work on one queue runs in order."""
 
-    def for_device(self, name: str) -> Backend:
-        return _emulated() if name == "emulator" else self
+    @abstractmethod
+    def zero(self, queue: Any, address: int, nbytes: int) -> None:
+        """Put on `queue` the clearing of `nbytes` at `address`."""
+
+    @abstractmethod
+    def launch(self, queue: Any, call: GridCall, words: Words, arrays: Sequence[Array]) -> None:
+        """Start a kernel, whose only argument is a struct with the bytes of `words`."""
+
+    def slow_float64(self) -> bool:
+        """Whether float64 sums would hold a scan back from the speed of this GPU's memory."""
+        return False
 
     def _compile(self, source: str) -> Any:
-        function = self._device.load(source)
+        function = self.load(source)
         count_compile()
         return function
 
     def _config(self, kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
         sums = isinstance(kernel, ScanKernel) and bool(kernel.narrow_sums)
-        return launch_config(kernel, parameters, sums and self._device.slow_float64())
+        return launch_config(kernel, parameters, sums and self.slow_float64())
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         return _source_for(kernel, self._config(kernel, parameters).template, parameters)
@@ -61,84 +81,27 @@ class CudaBackend(Backend):
         return scheduling.settled(self._config(kernel, parameters).template, kernel.schedule)
 
     def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
-        return scheduling.alternatives(kernel, parameters, self._device.slow_float64())
-
-    def machine(self) -> str:
-        if self.on_host:
-            return "emulator"
-        self.require()
-        runtime = self._device.arrays.cuda.runtime
-        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+        return scheduling.alternatives(kernel, parameters, self.slow_float64())
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
         return self._config(kernel, parameters).scratch_bytes
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        bound = [
-            _BoundLaunch(x, self._config(x.kernel, x.parameters), self._function) for x in launches
-        ]
-        device = self._device
+        bound = [_BoundLaunch(self, x, self._config(x.kernel, x.parameters)) for x in launches]
 
         def run(*arrays: Array) -> None:
-            queue = device.queue()
+            queue = self.queue()
             for launch in bound:
-                launch.run(device, queue, arrays)
+                launch.run(queue, arrays)
 
         return run
-
-    def require(self) -> None:
-        self._device.require()
-
-    def synchronize(self) -> None:
-        self._device.synchronize()
-
-    def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
-        return self._device.context(arrays)
-
-    def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
-        return self._device.plain_context(inputs, out)
-
-    def capturing(self) -> bool:
-        return self._device.capturing()
-
-    def adopt(self, array: Any) -> tuple[Array, bool]:
-        arrays = self._device.arrays
-        if type(array) is arrays.ndarray:
-            return array, True
-        export = Export(array)
-        return arrays.from_dlpack(export), export.writable
-
-    def upload(self, array: np.ndarray[Any, Any]) -> Array:
-        if self.capturing():
-            raise ArgumentError(
-                "a CUDA graph cannot capture a copy from the host: move lists to the GPU first, "
-                "and make one call on this stream before the capture"
-            )
-        return self._device.arrays.asarray(array)
-
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self._device.arrays.ndarray(shape, dtype)
-
-    def address(self, array: Array) -> int:
-        return super().address(array) if _is_number(array) else self._device.address(array)
-
-    def overlap(self, a: Array, b: Array) -> bool:
-        # CuPy's own test compares allocations, and takes each DLPack view for a separate one.
-        return ranges_meet(a, self.address(a), b, self.address(b))
-
-
-@cache
-def _emulated() -> CudaBackend:
-    return CudaBackend(emulated=True)
 
 
 class _BoundLaunch:
     """One launch, with all of its arguments but the addresses and the numbers passed by value."""
 
-    def __init__(
-        self, launch: Launch, config: LaunchConfig, compiled: Callable[[str], Any]
-    ) -> None:
-        self._launch, self._compiled = launch, compiled
+    def __init__(self, backend: CudaBackend, launch: Launch, config: LaunchConfig) -> None:
+        self._backend, self._launch = backend, launch
         kernel, parameters, self._operands, self._scratch = launch
         self._template, grid, self._blocks, self._scratch_bytes = config
         self._buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
@@ -158,13 +121,14 @@ class _BoundLaunch:
 
     def _prepare(self, immediates: tuple[int, ...]) -> GridCall:
         kernel, parameters, *_ = self._launch
-        function = self._compiled(_source_for(kernel, self._template, parameters, immediates))
+        source = _source_for(kernel, self._template, parameters, immediates)
         buffers = [x for k, x in enumerate(self._buffers) if k not in immediates]
+        function = self._backend.compiled(source)
         call = GridCall(function, self._blocks, self._template.threads, buffers)
         return self._calls.setdefault(immediates, call)
 
-    def run(self, device: Device, queue: Any, arrays: Sequence[Array]) -> None:
-        address, scratch = device.address, 0
+    def run(self, queue: Any, arrays: Sequence[Array]) -> None:
+        backend, address, scratch = self._backend, self._backend.address, 0
         immediates: tuple[int, ...] = ()
         if self._single:
             immediates = tuple([k for k, number in self._single if _is_number(arrays[number])])
@@ -172,12 +136,12 @@ class _BoundLaunch:
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
             if self._template.name != "tensor_states":  # Others keep tickets and flags there.
-                device.zero(queue, scratch, self._scratch_bytes)
+                backend.zero(queue, scratch, self._scratch_bytes)
         words = [
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
             for k, (number, offset, _) in enumerate(self._operands)
         ]
-        device.launch(queue, call, array("q", (*words, scratch, *self._rest)), arrays)
+        backend.launch(queue, call, array("q", (*words, scratch, *self._rest)), arrays)
 
 
 def _is_number(x: Array) -> bool:

@@ -1,8 +1,7 @@
 """A kernel's CUDA source: the files in kernels/, and the functions printed from its expressions."""
 
 from collections.abc import Sequence
-from functools import cache
-from importlib import resources
+from functools import partial
 
 import attrs
 
@@ -12,11 +11,11 @@ from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_l
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import Nest
-from topi.gpu.printer import Printer, block, variable, written_operands
+from topi.gpu.printer import Printer, block, kernel_file, variable, written_operands
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
+from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel, Store
 from topi.lowering.legalize import legalize
 
 _SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
@@ -27,14 +26,9 @@ _HEADERS = {
     "scan": _SCAN,
     "compact": _SCAN,
 }
+read = partial(kernel_file, __package__)
 _SHARED_BYTES = 47 << 10  # A block's static shared memory, less its small variables.
 _UNROLL_COST = 160  # The instructions that a loop over packs may unroll into.
-
-
-@cache
-def read(name: str) -> str:
-    """A file of kernels/."""
-    return (resources.files(__package__) / "kernels" / name).read_text("utf-8")
 
 
 def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -> str:
@@ -62,7 +56,11 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
         pack.flush(),
     ]
     if isinstance(kernel, ScanKernel | RecurKernel):
-        sections += _ends(kernel)
+        finish = "void finish(const Args& a, const At& at, const State& state)"
+        sections += [
+            _function(kernel, "State start(const Args& a, const At& at)", kernel.start),
+            _function(kernel, finish, stores=kernel.final_stores),
+        ]
     if isinstance(kernel, RecurKernel):
         done = "false" if kernel.finished is None else f"state.s{kernel.finished}"
         sections += [
@@ -168,50 +166,39 @@ def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
     return block("struct Args", fields, ";")
 
 
-def _returning(head: str, values: Sequence[Scalar], text: Printer) -> list[str]:
-    result = f"return {state_of(values, text)};"
-    return block(f"DEVICE State {head}", [*text.lines, result])
-
-
-def _ends(kernel: ScanKernel | RecurKernel) -> list[list[str]]:
-    text = Printer(CUDA)
-    stores = [text.store(kernel, store) for store in kernel.final_stores]
-    head = "DEVICE void finish(const Args& a, const At& at, const State& state)"
-    return [
-        _returning("start(const Args& a, const At& at)", kernel.start, Printer(CUDA)),
-        block(head, [*text.lines, *stores]),
-    ]
+def _function(
+    kernel: Kernel,
+    head: str,
+    values: Sequence[Scalar] = (),
+    stores: Sequence[Store] = (),
+    text: Printer | None = None,
+) -> list[str]:
+    """A device function that makes `stores`, and returns `values` as a struct."""
+    text = text or Printer(CUDA)
+    effects = [text.store(kernel, store) for store in stores]
+    effects += [] if head.startswith("void") else [f"return {state_of(values, text)};"]
+    return block(f"DEVICE {head}", [*text.lines, *effects])
 
 
 def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
-    element = "element(const Args& a, const At& at, const Loads& in, int j)"
-    combine = "combine(const Args& a, const State& state, const State& late)"
-    return [
-        _returning(element, kernel.elements, pack.printer()),
-        _returning(combine, kernel.combine, Printer(CUDA)),
-        *_aggregates(kernel),
-    ]
-
-
-def _aggregates(kernel: ScanKernel) -> list[list[str]]:
-    count, (fields, join, advance, trusted) = len(kernel.start), aggregates(kernel)
+    count, (fields, joined, moved, trusted) = len(kernel.start), aggregates(kernel)
 
     def named(x: Scalar) -> str | None:
         in_total = x.op == "var" and x.var.role in ("early", "late") and x.var.number < count
         return f"{x.var.role}.total.s{x.var.number}" if in_total else variable(x)
 
-    def giving(head: str, values: Sequence[Scalar]) -> list[str]:
-        text = Printer(CUDA, named)
-        parts = [state_of(values[:count], text), *map(text, values[count:])]
-        return block(f"DEVICE Aggregate {head}", [*text.lines, f"return {{{', '.join(parts)}}};"])
-
+    element = "State element(const Args& a, const At& at, const Loads& in, int j)"
+    combine = "State combine(const Args& a, const State& state, const State& late)"
+    join = "Aggregate join(const Args& a, const Aggregate& early, const Aggregate& late)"
+    advance = "bool advance(const Args& a, State& state, bool carried0, const Aggregate& late)"
     text = Printer(CUDA, named)
-    ending = [f"state = State{state_of(advance, text)};", f"return {text(trusted)};"]
-    head = "advance(const Args& a, State& state, bool carried0, const Aggregate& late)"
+    ending = [f"state = State{state_of(moved, text)};", f"return {text(trusted)};"]
     others = [f"{value_type(x.dtype)} s{k};" for k, x in enumerate(fields) if k >= count]
     return [
+        _function(kernel, element, kernel.elements, text=pack.printer()),
+        _function(kernel, combine, kernel.combine),
         block("struct Aggregate", ["State total;", *others], ";"),
-        giving("aggregate_of(const Args& a, const State& state)", fields),
-        giving("join(const Args& a, const Aggregate& early, const Aggregate& late)", join),
-        block(f"DEVICE bool {head}", [*text.lines, *ending]),
+        _function(kernel, "Aggregate aggregate_of(const Args& a, const State& state)", fields),
+        _function(kernel, join, joined, text=Printer(CUDA, named)),
+        block(f"DEVICE {advance}", [*text.lines, *ending]),
     ]

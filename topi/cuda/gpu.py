@@ -1,4 +1,4 @@
-"""A real GPU as a `Device`, through CuPy, which is imported when it is first needed."""
+"""The back end for a real GPU. It goes through CuPy, which is imported when it is first needed."""
 
 import sys
 import threading
@@ -8,10 +8,15 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from topi.backend import Array
-from topi.cuda.device import Device, GridCall
+import numpy as np
+
+from topi.backend import Array, Backend
+from topi.cuda.backend import CudaBackend, GridCall, Words
+from topi.cuda.dlpack import Export
+from topi.cuda.emulator import Emulator
 from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
+from topi.ir.dtypes import DType
 from topi.util import trees
 from topi.util.interning import cached_property
 
@@ -45,14 +50,20 @@ class _ForeignStream:
         return 0, self._handle
 
 
-class Gpu(Device):
+class Gpu(CudaBackend):
+    on_host = False
+
     def __init__(self) -> None:
+        super().__init__()
         # Other libraries' arrays that kernels may still use, each batch with an event after it.
         self._borrowed: deque[tuple[Any, list[Any]]] = deque()
         self._lock = threading.Lock()
 
+    def for_device(self, name: str) -> Backend:
+        return Emulator() if name == "emulator" else self
+
     @cached_property
-    def arrays(self) -> Any:
+    def cupy(self) -> Any:
         cupy = import_cupy()
         runtime = cupy.cuda.runtime
         if runtime.driverGetVersion() == 0:
@@ -72,28 +83,48 @@ class Gpu(Device):
         return cupy
 
     def require(self) -> None:
-        _ = self.arrays
+        _ = self.cupy
 
     def synchronize(self) -> None:
-        self.arrays.cuda.get_current_stream().synchronize()
+        self.cupy.cuda.get_current_stream().synchronize()
 
     def capturing(self) -> bool:
-        return bool(self.arrays.cuda.get_current_stream().is_capturing())
+        return bool(self.cupy.cuda.get_current_stream().is_capturing())
 
     def slow_float64(self) -> bool:
         try:
-            runtime = self.arrays.cuda.runtime
+            runtime = self.cupy.cuda.runtime
         except DispatchError:  # Source can be shown all the same.
             return False
         # The ratio is 2 on cards for data centres, and 32 or 64 on the others.
         return bool(runtime.deviceGetAttribute(_FLOAT64_RATIO, runtime.getDevice()) > 8)
 
     def address(self, array: Array) -> int:
-        address: int = array.data.ptr
-        return address
+        return super().address(array) if type(array) is np.ndarray else int(array.data.ptr)
+
+    def machine(self) -> str:
+        runtime = self.cupy.cuda.runtime
+        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+
+    def adopt(self, array: Any) -> tuple[Array, bool]:
+        if type(array) is self.cupy.ndarray:
+            return array, True
+        export = Export(array)
+        return self.cupy.from_dlpack(export), export.writable
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        if self.capturing():
+            raise ArgumentError(
+                "a CUDA graph cannot capture a copy from the host: move lists to the GPU first, "
+                "and make one call on this stream before the capture"
+            )
+        return self.cupy.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self.cupy.ndarray(shape, dtype)
 
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
-        cupy, devices, foreign, mixed = self.arrays, set(), [], False
+        cupy, devices, foreign, mixed = self.cupy, set(), [], False
         for x in arrays:
             if isinstance(x, cupy.ndarray):
                 devices.add(x.data.device_id)
@@ -114,7 +145,7 @@ class Gpu(Device):
         return nullcontext(self._stream_name(device))
 
     def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
-        ndarray, key = self.arrays.ndarray, self.queue()
+        ndarray, key = self.cupy.ndarray, self.queue()
         for x in () if out is None else trees.leaves(out):
             if type(x) is not ndarray or x.data.device_id != key[0]:
                 return None
@@ -124,12 +155,12 @@ class Gpu(Device):
         return key
 
     def _stream_name(self, device: int) -> Hashable:
-        return device, self.arrays.cuda.get_current_stream(device).ptr
+        return device, self.cupy.cuda.get_current_stream(device).ptr
 
     @contextmanager
     def _switched(self, device: int, foreign: list[Any], mixed: bool) -> Iterator[Hashable]:
         """With PyTorch's tensors, kernels go on its current stream, which orders their reuse."""
-        cuda, torch = self.arrays.cuda, sys.modules.get("torch")
+        cuda, torch = self.cupy.cuda, sys.modules.get("torch")
         others = [x for x in foreign if not (torch and isinstance(x, torch.Tensor))]
         with cuda.Device(device), ExitStack() as stack:
             if torch and len(others) < len(foreign):
@@ -143,7 +174,7 @@ class Gpu(Device):
     @contextmanager
     def _on_stream(self, handle: int, ordered: bool) -> Iterator[None]:
         """Make a foreign stream current. If `ordered`, its work takes a turn in CuPy's stream."""
-        cuda = self.arrays.cuda
+        cuda = self.cupy.cuda
         ours, theirs = cuda.get_current_stream(), cuda.Stream.from_external(_ForeignStream(handle))
         # A stream that is being captured cannot wait for one that is not.
         ordered = ordered and (ours.ptr or _LEGACY_STREAM) != handle and not theirs.is_capturing()
@@ -159,7 +190,7 @@ class Gpu(Device):
 
     def _keep_alive(self, foreign: list[Any]) -> None:
         """Hold arrays until a later call finds that the kernels launched so far have ended."""
-        event = self.arrays.cuda.Event(disable_timing=True)
+        event = self.cupy.cuda.Event(disable_timing=True)
         event.record()
         with self._lock:
             while self._borrowed and self._borrowed[0][0].done:
@@ -168,30 +199,24 @@ class Gpu(Device):
 
     def load(self, source: str) -> _Functions:
         functions = _Functions(source)
-        functions[self.arrays.cuda.runtime.getDevice()]
+        functions[self.cupy.cuda.runtime.getDevice()]
         return functions
 
     def queue(self) -> tuple[int, int]:
         """The current device, and the handle of its current stream."""
-        cuda = self.arrays.cuda
+        cuda = self.cupy.cuda
         device = cuda.runtime.getDevice()
         if not cuda.driver.ctxGetCurrent():  # A new thread has no context until it asks for one.
             cuda.runtime.setDevice(device)
         return device, cuda.get_current_stream(device).ptr
 
     def zero(self, queue: tuple[int, int], address: int, nbytes: int) -> None:
-        self.arrays.cuda.runtime.memsetAsync(address, 0, nbytes, queue[1])
+        self.cupy.cuda.runtime.memsetAsync(address, 0, nbytes, queue[1])
 
-    def launch(
-        self,
-        queue: tuple[int, int],
-        call: GridCall,
-        words: "array[int]",
-        arrays: Sequence[Array],
-    ) -> None:
+    def launch(self, queue: Any, call: GridCall, words: Words, arrays: Sequence[Array]) -> None:
         (device, stream), (functions, blocks, threads, _) = queue, call
         # The driver takes a list of the arguments' addresses, and copies them during the call.
         arguments = array("q", words.buffer_info())
         function, address = functions[device].ptr, arguments.buffer_info()[0]
-        launch = self.arrays.cuda.driver.launchKernel
+        launch = self.cupy.cuda.driver.launchKernel
         launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0)

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import attrs
+import numpy as np
 
 from topi.cuda.schedule import Schedule
 from topi.gpu import teams
@@ -18,14 +19,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.kernels import (
-    INNER,
-    LENGTH,
-    CompactKernel,
-    Kernel,
-    RecurKernel,
-    ScanKernel,
-)
+from topi.lowering.kernels import INNER, LENGTH, CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.schedule import Inapplicable, applicable, following, require_kept
 
 HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
@@ -236,11 +230,8 @@ def _items(kernel: Kernel, axis: Scalar) -> int:
 @lru_cache(maxsize=1024)
 def state_bytes(kernel: ScanKernel) -> int:
     """The size of the C++ `State`, in which 16-bit floats are widened."""
-    sizes = [max(x.dtype.itemsize, 4 * is_float(x.dtype)) for x in kernel.start]
-    total = 0
-    for size in sizes:
-        total = ceil(total, size) * size + size
-    return ceil(total, max(sizes)) * max(sizes)
+    sizes = (max(x.dtype.itemsize, 4 * is_float(x.dtype)) for x in kernel.start)
+    return np.dtype([("", f"u{size}") for size in sizes], align=True).itemsize
 
 
 def aggregate_bytes(kernel: ScanKernel) -> int:

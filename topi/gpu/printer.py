@@ -1,6 +1,8 @@
 """Legalized scalar expressions as statements, in any language of C's family."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from importlib import resources
 from typing import NamedTuple
 
 from topi.ir.dtypes import DType
@@ -25,12 +27,15 @@ class Dialect(NamedTuple):
     store: Callable[[Kernel, int, str, str], str]  # Of an operand's number, an offset and a value.
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return [line if line.startswith("#") else f"  {line}" for line in lines]
+@cache
+def kernel_file(package: str, name: str) -> str:
+    """The text of a file in the kernels/ folder of a back end's `package`."""
+    return (resources.files(package) / "kernels" / name).read_text("utf-8")
 
 
 def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
-    return [f"{head} {{".lstrip(), *indented(body), f"}}{tail}"]
+    indented = (line if line.startswith("#") else f"  {line}" for line in body)
+    return [f"{head} {{".lstrip(), *indented, f"}}{tail}"]
 
 
 def variable(x: Scalar) -> str | None:

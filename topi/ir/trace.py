@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol
 
@@ -12,6 +12,7 @@ import attrs
 from topi.errors import OpdefError, TypeInferenceError
 from topi.ir import ranges, sizes
 from topi.ir.sizes import Atom, Dim
+from topi.util.scopes import setting
 
 
 class Check(Protocol):
@@ -85,21 +86,22 @@ class Trace:
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
-        token, flag = _current.set(self), sizes.tracing.set(True)
-        try:
+        with setting(_current, self), setting(sizes.tracing, True):
             yield self
-        finally:
-            sizes.tracing.reset(flag)
-            _current.reset(token)
 
     @contextmanager
-    def deriving(self, stage: Any) -> Iterator[None]:
-        """Around a rule for `stage`: the stages that it makes get the same owner."""
-        outer, self.label = self.label, self.owners.get(stage, self.label)
+    def labelled(self, label: str, origin: str | None = None) -> Iterator[None]:
+        """Within this block, new stages belong to `label`, and errors name any `origin`."""
+        outer = self.label, self.origin
+        self.label, self.origin = label, origin or self.origin
         try:
             yield
         finally:
-            self.label = outer
+            self.label, self.origin = outer
+
+    def deriving(self, stage: Any) -> AbstractContextManager[None]:
+        """Within this block, new stages get the same owner as `stage`."""
+        return self.labelled(self.owners.get(stage, self.label))
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)

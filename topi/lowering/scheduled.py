@@ -2,30 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from topi.computes.elementwise.maps import as_tensor
 from topi.errors import DispatchError
-from topi.ir import graphs, trace
+from topi.ir import trace
 from topi.ir.loops import in_a_step
 from topi.ir.overrides import Override, alias
 from topi.ir.stages import Compact, Concat, Extern, MatMul
 from topi.ir.tensor import Constant, Input, Map, Stage
 from topi.lowering.schedule import BaseSchedule, Label, schedule_of
 from topi.util import trees
-
-
-@contextmanager
-def labelled(label: str) -> Iterator[None]:
-    """The stages that are made inside belong to `label`, as `explain` shows."""
-    record = trace.current()
-    outer, record.label = record.label, label
-    try:
-        yield
-    finally:
-        record.label = outer
+from topi.util.interning import postorder
 
 
 def traced_as(
@@ -43,7 +32,7 @@ def traced_as(
     wanted = schedule or (schedule_of(record.label) if record.label else None)
     if schedule is not None and record.kind not in (None, schedule.kind):
         raise DispatchError(f"{schedule} cannot apply: the target runs {record.kind} kernels")
-    with labelled(name if wanted is None else Label.of(name, wanted)):
+    with record.labelled(name if wanted is None else Label.of(name, wanted)):
         if schedule is None:
             return compute(inputs)
         # Equal stages are one object, and these must not be those of another schedule.
@@ -76,9 +65,7 @@ def with_schedule(core: Callable[..., Any], cls: type[BaseSchedule]) -> Callable
         return traced_as(record.label, schedule, lambda xs: core(*xs, *args, **options), inputs)
 
     keyword = inspect.Parameter("schedule", inspect.Parameter.KEYWORD_ONLY, default=None)
-    parameters = sorted(
-        [*inspect.signature(core).parameters.values(), keyword], key=lambda p: p.kind
-    )
+    parameters = [*inspect.signature(core).parameters.values(), keyword]
     vars(scheduled)["__signature__"] = inspect.Signature(sorted(parameters, key=lambda p: p.kind))
     scheduled.__module__ = f"topi.{cls.kind}"
     return scheduled
@@ -100,9 +87,13 @@ def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) ->
 
 
 def stages_between(inputs: Sequence[Any], result: Any) -> list[Stage]:
-    """The stages that make `result` out of `inputs`."""
+    """The stages that make `result` out of `inputs`, each after the stages that it reads."""
     given = {x.stage for x in trees.present(inputs)}
-    return [s for s in graphs.walk(trees.leaves(result), given.__contains__) if s not in given]
+    found = postorder(
+        (x.stage for x in trees.leaves(result)),
+        lambda stage: () if stage in given else (x.stage for x in stage.inputs),
+    )
+    return [stage for stage in found if stage not in given]
 
 
 def is_loop(stage: Stage) -> bool:

@@ -1,10 +1,12 @@
 """Which bytes arrays cover, from their addresses, shapes and strides. No element is read."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+_ORIGIN = 1 << 62  # NumPy gets arrays at made-up addresses, which it never follows.
 _MAX_WORK = 1 << 20  # The exact question is NP-complete. Past this many tries, the answer is yes.
 
 
@@ -47,13 +49,18 @@ def overlaps_itself(array: Any) -> bool:
     return False
 
 
+def rearranged(array: Any, change: Callable[[Any], Any]) -> tuple[Any, Any, int]:
+    """The shape, strides and byte offset of the view `change(array)`, which must read nothing."""
+    view = change(_phantom(array.shape, array, _ORIGIN))
+    return view.shape, view.strides, view.ctypes.data - _ORIGIN if view.size else 0
+
+
 def _meet(a_shape: Any, a: Any, b_shape: Any, b: Any, distance: int) -> bool:
     """`share_bytes`, of the leading parts of `a` and `b` that have these shapes."""
-    origin = 1 << 62  # NumPy's solver gets arrays at made-up addresses, which it never follows.
     try:
         return np.shares_memory(
-            _phantom(a_shape, a, origin),
-            _phantom(b_shape, b, origin + distance),
+            _phantom(a_shape, a, _ORIGIN),
+            _phantom(b_shape, b, _ORIGIN + distance),
             _MAX_WORK,  # type: ignore[arg-type]
         )
     except np.exceptions.TooHardError:

@@ -8,11 +8,10 @@ from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from topi.errors import ArgumentError
 from topi.ir.dtypes import DType, as_dtype
-from topi.util.overlap import byte_range
+from topi.util.overlap import byte_range, rearranged
 
 
 class Owner(Protocol):
@@ -20,9 +19,10 @@ class Owner(Protocol):
 
     name: str
 
+    @property
+    def device(self) -> Any: ...
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray: ...
     def upload(self, array: np.ndarray[Any, Any]) -> DeviceArray: ...
-    def read(self, array: DeviceArray, start: int, end: int) -> Any: ...
     def assign(self, target: DeviceArray, source: DeviceArray) -> None: ...
 
 
@@ -65,7 +65,7 @@ class DeviceArray:
         if not self.size:
             return np.empty(self.shape, self.dtype)
         start, end = byte_range(self, self.offset)
-        memory = self.owner.read(self, start, end)
+        memory = self.owner.device.read(self.buffer, start, end)
         view = np.ndarray(self.shape, self.dtype, memory, self.offset - start, self.strides)
         return view if self.flags.c_contiguous else view.copy()
 
@@ -114,24 +114,8 @@ class DeviceArray:
                     f"a device array takes ints, slices, None and ... as indices, got {part!r}; "
                     "opdef.take gathers"
                 )
-        parts += () if any(part is ... for part in parts) else (...,)
-        shape = np.broadcast_to(0, self.shape)[parts].shape  # NumPy judges the key.
-        axes, strides, offset = iter(zip(self.shape, self.strides)), [], 0
-        for part in parts:
-            if part is None:
-                strides.append(0)
-            elif part is ...:
-                named = sum(x is not None for x in parts) - 1
-                strides += [next(axes)[1] for _ in range(self.ndim - named)]
-            else:
-                n, stride = next(axes)
-                if isinstance(part, slice):
-                    first, _, step = part.indices(n)
-                    strides.append(stride * step)
-                else:
-                    first = operator.index(part) % n
-                offset += stride * first
-        return self._as(shape, strides, offset if math.prod(shape) else 0)
+        whole = parts if any(part is ... for part in parts) else (*parts, ...)
+        return self._as(*rearranged(self, operator.itemgetter(whole)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
@@ -157,10 +141,7 @@ class DeviceArray:
         return result
 
     def transpose(self, *axes: Any) -> DeviceArray:
-        given = axes[0] if len(axes) == 1 else axes or range(self.ndim)[::-1]
-        order = normalize_axis_tuple(given, self.ndim)
-        shape = np.broadcast_to(0, self.shape).transpose(order).shape
-        return self._as(shape, [self.strides[k] for k in order])
+        return self._as(*rearranged(self, operator.methodcaller("transpose", *axes)))
 
     T = property(transpose)
 

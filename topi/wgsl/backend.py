@@ -14,7 +14,6 @@ from topi.ir import scalar
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
 from topi.util import trees
-from topi.util.overlap import ranges_meet
 from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray
 from topi.wgsl.device import Binding, Device, open_device
@@ -123,16 +122,9 @@ class WgslBackend(Backend):
         buffer = self.device.allocate(array.nbytes, array.ravel().view(np.uint8))
         return DeviceArray(self, buffer, 0, array.shape, array.dtype)
 
-    def read(self, array: DeviceArray, start: int, end: int) -> Any:
-        return self.device.read(array.buffer, start, end)
-
     def address(self, array: Array) -> int:
-        """A buffer has none, so this is made up: far from any other buffer's, and aligned."""
+        """A made-up address, as a buffer has none. It is aligned, and far from other buffers'."""
         return (id(array.buffer) << 48) + array.offset if self.owns(array) else 0
-
-    def overlap(self, a: Array, b: Array) -> bool:
-        one_buffer = self.owns(a) and self.owns(b) and a.buffer is b.buffer
-        return one_buffer and ranges_meet(a, a.offset, b, b.offset)
 
     def assign(self, target: DeviceArray, source: DeviceArray) -> None:
         """Copy between arrays of one shape and dtype, in different buffers."""

@@ -2,15 +2,14 @@
 
 import string
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
-from importlib import resources
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from topi.gpu import teams
 from topi.gpu.aggregates import aggregates
 from topi.gpu.nests import Nest
-from topi.gpu.printer import Printer, block, variable, written_operands
+from topi.gpu.printer import Printer, block, kernel_file, variable, written_operands
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from topi.ir.scalar import Scalar, const
@@ -19,13 +18,8 @@ from topi.wgsl import elementary
 from topi.wgsl.printer import WGSL, accessor, short_name, value_type, word_type, wrapped
 from topi.wgsl.scheduling import RUN, Template
 
+read = partial(kernel_file, __package__)
 FIRST_OPERAND = 2  # Binding 0 has the arguments, and 1 the scratch memory.
-
-
-@cache
-def read(name: str) -> str:
-    """A file of kernels/."""
-    return (resources.files(__package__) / "kernels" / f"{name}.wgsl").read_text("utf-8")
 
 
 @lru_cache(maxsize=512)
@@ -40,12 +34,12 @@ def source(template: Template) -> str:
         *(_tensor_states(template.layout) if template.layout else _elements(kernel)),
     ]
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
-    return "\n".join([_prelude(template.float64), generated, read(template.name)])
+    return "\n".join([_prelude(template.float64), generated, read(f"{template.name}.wgsl")])
 
 
 @cache
 def _prelude(float64: bool) -> str:
-    parts = [read("common")]
+    parts = [read("common.wgsl")]
     for dtype, other in ((FLOAT32, FLOAT64), (FLOAT64, FLOAT32)):
         info, width = np.finfo(dtype), 8 * dtype.itemsize
         rough = max(info.nmant - 29, 0)
@@ -64,7 +58,7 @@ def _prelude(float64: bool) -> str:
             "ROUGH_ONE": 2.0 ** (info.nmant - rough),
         }
         files = "integers", "floats", "hardware" if float64 or dtype == FLOAT32 else "software"
-        parts += [string.Template(read(name)).substitute(names) for name in files]
+        parts += [string.Template(read(f"{name}.wgsl")).substitute(names) for name in files]
     return "\n".join(parts)
 
 

@@ -175,7 +175,5 @@ def _record_bytes(kernel: ScanKernel) -> tuple[int, int]:
 
 
 def _struct_bytes(fields: Iterable[Scalar]) -> int:
-    total = 0
-    for size in (max(x.dtype.itemsize, 4) for x in fields):
-        total = ceil(total, size) * size + size
-    return ceil(total, 8) * 8
+    struct = np.dtype([("", f"u{max(x.dtype.itemsize, 4)}") for x in fields], align=True)
+    return ceil(struct.itemsize, 8) * 8

@@ -5,7 +5,7 @@ from typing import Any
 
 from opdef.definition.solver import IncompleteType
 from opdef.graph.text.tokens import Cursor, Token, listed, mark, spelled
-from topi.ir import dtypes, sizes
+from topi.ir import dtypes, sizes, spelling
 from topi.ir.sizes import Atom, Dim, Size
 from topi.ir.types import ANY, TensorType, TupleType
 
@@ -16,16 +16,7 @@ _MAX_DIGITS = 4000
 
 
 def write_size(n: Any) -> str:
-    if not isinstance(n, Size):
-        return str(n)
-    terms = sorted(
-        (c < 0, -len(m), sorted(map(_write_atom, m)), abs(c)) for m, c in n.terms.items()
-    )
-    text = ""
-    for negative, _, factors, c in terms:
-        product = "*".join(factors if c == 1 and factors else [str(c), *factors])
-        text += f" {'-' if negative else '+'} {product}"
-    return text[3:] if text[1] == "+" else f"-{text[3:]}"
+    return spelling.of_size(n, _write_atom) if isinstance(n, Size) else str(n)
 
 
 def _write_atom(atom: Atom) -> str:
@@ -58,12 +49,8 @@ def read_type(cursor: Cursor, shared: dict[int, IncompleteType]) -> Any:
     if cursor.token.kind == "(":
         return cursor.grouped(lambda: read_type(cursor, shared), TupleType)
     if cursor.accept("?"):
-        numbered = cursor.token.kind == "number"
-        return (
-            shared.setdefault(read_count(cursor), IncompleteType())
-            if numbered
-            else IncompleteType()
-        )
+        fresh, numbered = IncompleteType(), cursor.token.kind == "number"
+        return shared.setdefault(read_count(cursor), fresh) if numbered else fresh
     start = cursor.token
     if not cursor.accept("Tensor"):
         cursor.expected("a type, such as Tensor[(n, 3), float32]")

@@ -13,7 +13,7 @@ text, so a later format has to go on reading it.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -61,7 +61,8 @@ class Request:
             self.executable = _after(self.executable, step)
 
     def inputs(self, tensors: Sequence[Any], numbers: Numbers) -> Any:
-        return _filled(self.form, {"t": iter(tensors), "n": iter(numbers or ())})
+        rest = {"t": iter(tensors), "n": iter(numbers or ())}
+        return trees.map_leaves(lambda letter: letter and next(rest[letter]), self.form)
 
     def per_input(self, values: Sequence[Any], number: Any) -> tuple[Any, ...]:
         """`values`, one for each tensor, with `number` in the place of each number."""
@@ -128,12 +129,6 @@ def _form(value: Any) -> Any:
     if isinstance(value, list):
         raise ArgumentError("expected torch tensors, besides any numbers, got a list")
     return None if value is None else "n" if is_number(value) else "t"
-
-
-def _filled(form: Any, leaves: dict[str, Iterator[Any]]) -> Any:
-    if isinstance(form, tuple):
-        return tuple([_filled(part, leaves) for part in form])
-    return None if form is None else next(leaves[form])
 
 
 def _with_tuples(value: Any) -> Any:

@@ -18,6 +18,7 @@ from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.types import ANY, as_shape
 from topi.util import trees
 from topi.util.columns import hidden_fault
+from topi.util.scopes import setting
 
 
 def _has_axes(x: Any) -> bool:
@@ -115,11 +116,8 @@ _depth: ContextVar[int] = ContextVar("depth", default=0)
 @contextmanager
 def scope() -> Iterator[int]:
     """Around a call of a user's scalar function: the depth that sets its variables apart."""
-    token = _depth.set(_depth.get() + 1)
-    try:
+    with setting(_depth, _depth.get() + 1):
         yield _depth.get() - 1
-    finally:
-        _depth.reset(token)
 
 
 def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:

@@ -1,10 +1,9 @@
 """Loops over complex values, as loops over their parts. So no loop's state is ever complex."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, TypeVar, cast
 
 from topi.computes.elementwise import maths
@@ -12,7 +11,7 @@ from topi.computes.elementwise.maps import as_tensor
 from topi.computes.loops.carry import split_binop, split_step
 from topi.computes.loops.monoid import asked_dtypes, spread
 from topi.errors import TypeInferenceError
-from topi.ir.dtypes import DType, complex_dtype, is_complex, part_dtype
+from topi.ir.dtypes import complex_dtype, is_complex, part_dtype
 from topi.util import trees
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,10 +19,10 @@ Arguments = dict[str, Any]
 
 
 class _TurnsComplex(Exception):
-    """A binop or a step gave complex values where reals were expected, at these leaves."""
+    """A binop or a step gave complex values where reals were expected, at the leaves `places`."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        self.flags = list(map(_has_complex, values))
+        self.places = {k for k, x in enumerate(values) if _has_complex(x)}
 
 
 def on_parts(loop: F) -> F:
@@ -34,8 +33,14 @@ def on_parts(loop: F) -> F:
     @functools.wraps(loop)
     def paired(*args: Any, **named: Any) -> Any:
         arguments = signature.bind(*args, **named).arguments
-        given = arguments.get("step", arguments.get("binop"))
-        return run(loop, arguments) if callable(given) else loop(**arguments)
+        if not callable(arguments.get("step", arguments.get("binop"))):
+            return loop(**arguments)
+        turned: set[int] = set()  # The leaves that earlier attempts have shown to be complex.
+        while True:
+            try:
+                return run(loop, arguments, turned)
+            except _TurnsComplex as error:
+                turned |= error.places
 
     return cast(F, paired)
 
@@ -71,43 +76,27 @@ def _starts(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
     return tuple(x for some in each for x in some)
 
 
-def _fold(loop: Callable[..., Any], arguments: Arguments) -> Any:
-    data, binop, initial = arguments["data"], arguments["binop"], arguments.get("initial")
-    structure, leaves = trees.structure(data), trees.leaves(data)
+def _fold(loop: Callable[..., Any], arguments: Arguments, turned: set[int]) -> Any:
+    structure, leaves = trees.structure(arguments["data"]), trees.leaves(arguments["data"])
     asked = asked_dtypes(arguments.get("dtype"), structure)
-    seeds = spread(initial, structure, "initial")
-    found = [
-        _has_complex(x) or any(map(_has_complex, trees.leaves(s))) for x, s in zip(leaves, seeds)
-    ]
+    seeds, dtypes = spread(arguments.get("initial"), structure, "initial"), list(asked)
+    for k, (x, wanted) in enumerate(zip(leaves, asked)):
+        if wanted is None and (k in turned or any(map(_has_complex, trees.leaves((x, seeds[k]))))):
+            dtypes[k] = complex_dtype(as_tensor(x).dtype)
+        elif wanted is not None and k in turned and not is_complex(wanted):
+            message = f"dtype: {wanted} was asked for, but binop gives complex numbers"
+            raise TypeInferenceError(message)
+    flags = [x is not None and is_complex(x) for x in dtypes]
 
+    @functools.wraps(arguments["binop"], updated=())
     def watched(early: Any, late: Any) -> Any:
-        result = binop(early, late)
-        if trees.structure(result) == structure and any(map(_has_complex, trees.leaves(result))):
-            raise _TurnsComplex(trees.leaves(result))
+        result = arguments["binop"](early, late)
+        if trees.structure(result) == structure:
+            _require_real(trees.leaves(result), flags)
         return result
 
-    while True:
-        dtypes = [
-            complex_dtype(as_tensor(x).dtype) if wanted is None and flag else wanted
-            for x, wanted, flag in zip(leaves, asked, found)
-        ]
-        try:
-            if any(x is not None and is_complex(x) for x in dtypes):
-                return _fold_parts(loop, arguments, dtypes)
-            return loop(**arguments | {"binop": functools.wraps(binop, updated=())(watched)})
-        except _TurnsComplex as turned:
-            for wanted in (x for x, flag in zip(asked, turned.flags) if flag and x is not None):
-                if not is_complex(wanted):
-                    message = f"dtype: {wanted} was asked for, but binop gives complex numbers"
-                    raise TypeInferenceError(message) from None
-            found = [a or b for a, b in zip(found, turned.flags)]
-
-
-def _fold_parts(
-    loop: Callable[..., Any], arguments: Arguments, dtypes: Sequence[DType | None]
-) -> Any:
-    data, flags = arguments["data"], [x is not None and is_complex(x) for x in dtypes]
-    structure = trees.structure(data)
+    if not any(flags):
+        return loop(**arguments | {"binop": watched})
 
     def binop(early: Any, late: Any) -> Any:
         operands = (joined(x, flags, (None,) * len(flags)) for x in (early, late))
@@ -120,11 +109,8 @@ def _fold_parts(
             (lambda dtype: spread(value(dtype), structure, what)[k]) if callable(value) else value
         )
 
-    wide = [
-        maths.cast(x, t) if flag else x for x, t, flag in zip(trees.leaves(data), dtypes, flags)
-    ]
-    asked = zip(asked_dtypes(arguments.get("dtype"), structure), flags)
-    each = ([None if x is None else part_dtype(x)] * (1 + flag) for x, flag in asked)
+    wide = [maths.cast(x, t) if flag else x for x, t, flag in zip(leaves, dtypes, flags)]
+    each = ([None if x is None else part_dtype(x)] * (1 + flag) for x, flag in zip(asked, flags))
     changes = {"data": split(wide, flags), "binop": binop, "dtype": tuple(chain(*each))}
     for what in ("identity", "initial"):
         if arguments.get(what) is not None:
@@ -136,34 +122,23 @@ def _fold_parts(
     return joined(result, flags, structure)
 
 
-def _require_real(values: Sequence[Any], flags: Sequence[bool]) -> None:
+def _require_real(values: Sequence[Any], flags: Iterable[bool]) -> None:
     if any(_has_complex(x) and not flag for x, flag in zip(values, flags)):
         raise _TurnsComplex(values)
 
 
-def _recur(loop: Callable[..., Any], arguments: Arguments) -> Any:
-    initial, step = arguments["initial"], arguments["step"]
-    flags = list(map(_has_complex, trees.leaves(initial)))
+def _recur(loop: Callable[..., Any], arguments: Arguments, turned: set[int]) -> Any:
+    initial, data = arguments["initial"], arguments["data"]
+    flags = [k in turned or _has_complex(x) for k, x in enumerate(trees.leaves(initial))]
+    given = list(map(_has_complex, trees.leaves(data)))
 
     def watched(state: Any, x: Any) -> Any:
-        result = step(state, x)
-        if any(map(_has_complex, trees.leaves(result))):
-            raise _TurnsComplex(())
+        result = arguments["step"](state, x)
+        _require_real(trees.leaves(result), repeat(False))
         return result
 
-    if not any(flags) and not any(map(_has_complex, trees.leaves(arguments["data"]))):
-        with contextlib.suppress(_TurnsComplex):
-            return loop(**arguments | {"step": watched})
-    while True:
-        try:
-            return _recur_parts(loop, arguments, flags)
-        except _TurnsComplex as turned:
-            flags = [a or b for a, b in zip(flags, turned.flags)]
-
-
-def _recur_parts(loop: Callable[..., Any], arguments: Arguments, flags: Sequence[bool]) -> Any:
-    initial, data = arguments["initial"], arguments["data"]
-    given = list(map(_has_complex, trees.leaves(data)))
+    if not (turned or any(flags) or any(given)):
+        return loop(**arguments | {"step": watched})
     ys: Any = None
 
     def step(state: Any, x: Any) -> Any:

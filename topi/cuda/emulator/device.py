@@ -1,19 +1,18 @@
-"""The emulator as a `Device`: its memory is NumPy's, and a launch has ended when it returns."""
+"""The emulator as a back end: its memory is NumPy's, and a launch has ended when it returns."""
 
 import ctypes
 from array import array
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from topi.backend import Array
-from topi.cuda.device import Buffer, Device, GridCall
+from topi.cuda.backend import Buffer, CudaBackend, GridCall, Words
 from topi.cuda.emulator.build import KernelLibrary, machine
 from topi.errors import OpdefError
+from topi.util.scopes import setting
 
 _seed: ContextVar[int] = ContextVar("seed", default=0)
 
@@ -22,31 +21,17 @@ class EmulatorError(OpdefError, RuntimeError):
     """A kernel made a bad access, raced or deadlocked."""
 
 
-@contextmanager
-def schedule(seed: int) -> Iterator[None]:
+def schedule(seed: int) -> AbstractContextManager[None]:
     """Within this context, threads and blocks run in the order that `seed` gives."""
-    token = _seed.set(seed % 2**64)
-    try:
-        yield
-    finally:
-        _seed.reset(token)
+    return setting(_seed, seed % 2**64)
 
 
-class Emulator(Device):
-    arrays = np
-
+class Emulator(CudaBackend):
     def require(self) -> None:
         machine()
 
-    def synchronize(self) -> None:
-        """Nothing is ever under way."""
-
-    def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
-        return nullcontext()
-
-    def address(self, array: Array) -> int:
-        address: int = array.__array_interface__["data"][0]
-        return address
+    def machine(self) -> str:
+        return "emulator"
 
     def load(self, source: str) -> KernelLibrary:
         return KernelLibrary(source)
@@ -58,9 +43,7 @@ class Emulator(Device):
     def zero(self, queue: int, address: int, nbytes: int) -> None:
         ctypes.memset(address, 0, nbytes)
 
-    def launch(
-        self, queue: int, call: GridCall, words: "array[int]", arrays: Sequence[Array]
-    ) -> None:
+    def launch(self, queue: int, call: GridCall, words: Words, arrays: Sequence[Array]) -> None:
         library, blocks, threads, buffers = call
         regions = array("Q", [word for buffer in buffers for word in _region(buffer, arrays)])
         pointers = library.address, words.buffer_info()[0], regions.buffer_info()[0]
