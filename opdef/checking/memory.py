@@ -81,7 +81,8 @@ def check_fusion(runner: Runner, expected: Expected) -> None:
     result = runner.result(case)
     mirrored = case.with_arrays(map(np.flip, case.arrays))
     fused = on_host(runner.run(mirrored, runner.upload(mirrored), around=_between_flips))
-    _require_same(runner, expected, result, trees.map_leaves(np.flip, fused), "fused neighbours")
+    restored = trees.map_leaves(lambda x: np.asarray(np.flip(x)), fused)
+    _require_same(runner, expected, result, restored, "fused neighbours")
 
 
 def _between_flips(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:

@@ -1,5 +1,6 @@
 """A digest of what a function does, which is the same in every process of one Python version."""
 
+import zlib
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
@@ -29,8 +30,6 @@ def _text(value: Any) -> str:
         texts: Iterator[str] = map(_text, value)
         return repr(list(texts) if isinstance(value, tuple) else sorted(texts))
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        import zlib
-
         return f"{value.dtype}{value.shape}{zlib.crc32(value.tobytes())}"
     if type(value) is dict:
         return _text(tuple(value))

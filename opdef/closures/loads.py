@@ -1,10 +1,12 @@
 """What the bytecode of a function loads, such as `cfg.layers[0].w`, and what consumes each load."""
 
 import dis
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
+
+from topi.util import trees
 
 EVERY = object()  # The key of `items[i]`, where `i` is a variable.
 
@@ -43,7 +45,7 @@ class Listing:
 
     def __init__(self, code: CodeType) -> None:
         self._all = every = list(_instructions(code))
-        strings = (x for x in _flat(code.co_consts) if isinstance(x, str))  # For `getattr`.
+        strings = (x for x in trees.leaves(code.co_consts) if isinstance(x, str))  # For `getattr`.
         self.attributes = {*strings, *(x.value for x in every if x.name in _ATTRIBUTES)}
         self.imports = [x.value for x in every if x.name == "IMPORT_NAME"]
         self.stores = [x.value for x in every if x.name.startswith("STORE_")]
@@ -102,11 +104,6 @@ listing = lru_cache(maxsize=1024)(Listing)
 def nested(code: CodeType) -> list[CodeType]:
     """The functions, lambdas and comprehensions that are written directly inside `code`."""
     return [x for x in code.co_consts if isinstance(x, CodeType)]
-
-
-def _flat(constants: Sequence[Any]) -> Iterator[Any]:
-    for x in constants:
-        yield from _flat(x) if isinstance(x, tuple) else [x]
 
 
 def _instructions(code: CodeType) -> Iterator[_Instruction]:

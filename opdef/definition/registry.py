@@ -28,9 +28,10 @@ def register(op: Declaration) -> None:
     _ops[op.name] = op
 
 
-def mark_built_ins() -> None:
-    """Record that the operators defined so far are the built-ins."""
+def mark_built_ins() -> list[str]:
+    """Record that the operators defined so far are the built-ins, and give their names."""
     _built_ins.update({f"opdef.{name}": op for name, op in _ops.items()})
+    return list(_ops)
 
 
 def is_built_in(op: Declaration) -> bool:

@@ -20,20 +20,26 @@ __all__ = [
     "remainder",
     "fmod",
     "power",
-    "negative",
-    "positive",
-    "abs",
-    "sign",
-    "square",
-    "reciprocal",
     "maximum",
     "minimum",
+    "copysign",
+    "logaddexp",
+    "arctan2",
+    "negative",
+    "positive",
+    "stop_gradient",
+    "abs",
+    "square",
+    "reciprocal",
     "equal",
     "not_equal",
     "less",
     "less_equal",
     "greater",
     "greater_equal",
+    "isnan",
+    "isinf",
+    "isfinite",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
@@ -44,8 +50,6 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logical_not",
-    "where",
-    "cast",
     "sqrt",
     "exp",
     "expm1",
@@ -53,15 +57,18 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
-    "logaddexp",
     "erf",
+    "lgamma",
+    "rsqrt",
+    "sigmoid",
+    "softplus",
+    "silu",
     "sin",
     "cos",
     "tan",
     "arcsin",
     "arccos",
     "arctan",
-    "arctan2",
     "sinh",
     "cosh",
     "tanh",
@@ -72,17 +79,10 @@ __all__ = [
     "ceil",
     "trunc",
     "rint",
-    "copysign",
-    "isnan",
-    "isinf",
-    "isfinite",
+    "sign",
+    "cast",
+    "where",
     "clip",
-    "sigmoid",
-    "rsqrt",
-    "softplus",
-    "silu",
-    "lgamma",
-    "stop_gradient",
     "real",
     "imag",
     "conj",
@@ -92,15 +92,15 @@ __all__ = [
     "mean",
     "max",
     "min",
+    "variance",
+    "std",
+    "any",
+    "all",
+    "logsumexp",
     "argmax",
     "argmin",
     "softmax",
     "log_softmax",
-    "logsumexp",
-    "any",
-    "all",
-    "variance",
-    "std",
     "matmul",
     "einsum",
     "conv",
@@ -108,26 +108,26 @@ __all__ = [
     "reshape",
     "broadcast_to",
     "transpose",
+    "moveaxis",
+    "roll",
+    "pad",
     "flip",
     "squeeze",
     "expand_dims",
     "concatenate",
+    "stack",
     "split",
     "shape_of",
     "arange_like",
-    "moveaxis",
-    "roll",
-    "stack",
-    "pad",
     "zeros_like",
     "ones_like",
     "take",
     "take_along_axis",
     "argsort",
     "sort",
+    "require",
     "nonzero",
     "unique",
-    "require",
     "scatter",
     "bincount",
     "searchsorted",
@@ -183,29 +183,38 @@ fmod: signatures.LikeAdd
 power: signatures.LikeAdd
 """a ** b. A negative integer exponent truncates toward zero."""
 
+maximum: signatures.LikeAdd
+"""The greater operand, or NaN if either is."""
+
+minimum: signatures.LikeAdd
+"""The lesser operand, or NaN if either is."""
+
+copysign: signatures.LikeAdd
+"""The magnitude of a with the sign of b."""
+
+logaddexp: signatures.LikeAdd
+"""log(exp(a) + exp(b)), without overflow."""
+
+arctan2: signatures.LikeAdd
+"""The angle of the point (b, a), from -pi to pi."""
+
 negative: signatures.LikeNegative
 """-x."""
 
 positive: signatures.LikeNegative
 """+x."""
 
+stop_gradient: signatures.LikeNegative
+"""x, as a constant through which no gradient flows."""
+
 abs: signatures.LikeNegative
 """The magnitude. The least value of a signed integer wraps to itself."""
-
-sign: signatures.LikeSign
-"""-1, 0 or 1 in the dtype of x, bool included. Both zeros give 0, and so does NaN."""
 
 square: signatures.LikeNegative
 """x * x."""
 
 reciprocal: signatures.LikeNegative
 """1 / x, in the dtype of x."""
-
-maximum: signatures.LikeAdd
-"""The greater operand, or NaN if either is."""
-
-minimum: signatures.LikeAdd
-"""The lesser operand, or NaN if either is."""
 
 equal: signatures.LikeAdd
 """a == b."""
@@ -224,6 +233,15 @@ greater: signatures.LikeAdd
 
 greater_equal: signatures.LikeAdd
 """a >= b."""
+
+isnan: signatures.LikeNegative
+"""Whether x is NaN."""
+
+isinf: signatures.LikeNegative
+"""Whether x is an infinity."""
+
+isfinite: signatures.LikeNegative
+"""Whether x is neither NaN nor an infinity."""
 
 bitwise_and: signatures.LikeAdd
 """a & b."""
@@ -255,12 +273,6 @@ logical_xor: signatures.LikeAdd
 logical_not: signatures.LikeNegative
 """Whether x is zero."""
 
-where: signatures.LikeWhere
-"""a where the condition is nonzero, and b elsewhere."""
-
-cast: signatures.LikeCast
-"""x in another dtype. Integers wrap; float to integer saturates, and NaN gives 0."""
-
 sqrt: signatures.LikeNegative
 """The square root."""
 
@@ -282,11 +294,23 @@ log2: signatures.LikeNegative
 log10: signatures.LikeNegative
 """The logarithm to base 10."""
 
-logaddexp: signatures.LikeAdd
-"""log(exp(a) + exp(b)), without overflow."""
-
 erf: signatures.LikeNegative
 """The error function."""
+
+lgamma: signatures.LikeNegative
+"""The logarithm of the magnitude of the gamma function."""
+
+rsqrt: signatures.LikeNegative
+"""1 / sqrt(x)."""
+
+sigmoid: signatures.LikeNegative
+"""1 / (1 + exp(-x)), accurate in both tails."""
+
+softplus: signatures.LikeNegative
+"""log(1 + exp(x)), accurate in both tails."""
+
+silu: signatures.LikeNegative
+"""x * sigmoid(x)."""
 
 sin: signatures.LikeNegative
 """The sine."""
@@ -305,9 +329,6 @@ arccos: signatures.LikeNegative
 
 arctan: signatures.LikeNegative
 """The inverse tangent."""
-
-arctan2: signatures.LikeAdd
-"""The angle of the point (b, a), from -pi to pi."""
 
 sinh: signatures.LikeNegative
 """The hyperbolic sine."""
@@ -339,38 +360,17 @@ trunc: signatures.LikeNegative
 rint: signatures.LikeNegative
 """x rounded to the nearest integer, ties to even."""
 
-copysign: signatures.LikeAdd
-"""The magnitude of a with the sign of b."""
+sign: signatures.LikeSign
+"""-1, 0 or 1 in the dtype of x, bool included. Both zeros give 0, and so does NaN."""
 
-isnan: signatures.LikeNegative
-"""Whether x is NaN."""
+cast: signatures.LikeCast
+"""x in another dtype. Integers wrap; float to integer saturates, and NaN gives 0."""
 
-isinf: signatures.LikeNegative
-"""Whether x is an infinity."""
-
-isfinite: signatures.LikeNegative
-"""Whether x is neither NaN nor an infinity."""
+where: signatures.LikeWhere
+"""a where the condition is nonzero, and b elsewhere."""
 
 clip: signatures.LikeClip
 """x kept between the bounds that are given. If they cross, `max` wins."""
-
-sigmoid: signatures.LikeNegative
-"""1 / (1 + exp(-x)), accurate in both tails."""
-
-rsqrt: signatures.LikeNegative
-"""1 / sqrt(x)."""
-
-softplus: signatures.LikeNegative
-"""log(1 + exp(x)), accurate in both tails."""
-
-silu: signatures.LikeNegative
-"""x * sigmoid(x)."""
-
-lgamma: signatures.LikeNegative
-"""The logarithm of the magnitude of the gamma function."""
-
-stop_gradient: signatures.LikeNegative
-"""x, as a constant through which no gradient flows."""
 
 real: signatures.LikeNegative
 """The real part."""
@@ -403,6 +403,25 @@ min: signatures.LikeMax
 
 An empty axis is an error, and an empty group gets the dtype's highest value."""
 
+variance: signatures.LikeVariance
+"""The mean squared deviation, over a count less `ddof`, as NumPy's `var`.
+
+It is worked out in float64 by merging (count, mean, squares), so a large mean costs no digits."""
+
+std: signatures.LikeVariance
+"""The standard deviation: the square root of `variance`."""
+
+any: signatures.LikeAny
+"""Whether some element is nonzero. NaN counts, and an empty axis gives False."""
+
+all: signatures.LikeAny
+"""Whether every element is nonzero. NaN counts, and an empty axis gives True."""
+
+logsumexp: signatures.LikeAny
+"""log(sum(exp(x))), without overflow. Integers give float64.
+
+Where every element is -inf, or there is none, it is -inf and its gradient is 0."""
+
 argmax: signatures.LikeArgmax
 """The int64 position of the first greatest element, or of the first NaN."""
 
@@ -414,25 +433,6 @@ softmax: signatures.LikeSoftmax
 
 log_softmax: signatures.LikeSoftmax
 """log(softmax(x)), accurate where the probability is tiny or nearly one."""
-
-logsumexp: signatures.LikeLogsumexp
-"""log(sum(exp(x))), without overflow. Integers give float64.
-
-Where every element is -inf, or there is none, it is -inf and its gradient is 0."""
-
-any: signatures.LikeLogsumexp
-"""Whether some element is nonzero. NaN counts, and an empty axis gives False."""
-
-all: signatures.LikeLogsumexp
-"""Whether every element is nonzero. NaN counts, and an empty axis gives True."""
-
-variance: signatures.LikeVariance
-"""The mean squared deviation, over a count less `ddof`, as NumPy's `var`.
-
-It is worked out in float64 by merging (count, mean, squares), so a large mean costs no digits."""
-
-std: signatures.LikeVariance
-"""The standard deviation: the square root of `variance`."""
 
 matmul: signatures.LikeAdd
 """The matrix product, batched as in NumPy. On `llvm` it fuses, and elsewhere a library runs."""
@@ -457,6 +457,15 @@ broadcast_to: signatures.LikeReshape
 transpose: signatures.LikeTranspose
 """x with its axes in another order."""
 
+moveaxis: signatures.LikeMoveaxis
+"""x with some axes moved, and the others in their order."""
+
+roll: signatures.LikeRoll
+"""x with its elements moved on. Those that leave one end come in at the other."""
+
+pad: signatures.LikePad
+"""x with a border round it."""
+
 flip: signatures.LikeFlip
 """x reversed along some axes."""
 
@@ -469,6 +478,9 @@ expand_dims: signatures.LikeExpandDims
 concatenate: signatures.LikeConcatenate
 """The tensors end to end, in their common dtype."""
 
+stack: signatures.LikeStack
+"""Tensors of one shape along a new axis, in their common dtype."""
+
 split: signatures.LikeSplit
 """x cut along an axis, as a tuple."""
 
@@ -477,18 +489,6 @@ shape_of: signatures.LikeNegative
 
 arange_like: signatures.LikeArangeLike
 """`numpy.arange(x.shape[axis])`, in int64. It reads no element."""
-
-moveaxis: signatures.LikeMoveaxis
-"""x with some axes moved, and the others in their order."""
-
-roll: signatures.LikeRoll
-"""x with its elements moved on. Those that leave one end come in at the other."""
-
-stack: signatures.LikeStack
-"""Tensors of one shape along a new axis, in their common dtype."""
-
-pad: signatures.LikePad
-"""x with a border round it."""
 
 zeros_like: signatures.LikeZerosLike
 """Zeros in the shape of x. It reads no element."""
@@ -508,6 +508,9 @@ argsort: signatures.LikeArgsort
 sort: signatures.LikeArgsort
 """x in ascending order. Stable, with NaN last."""
 
+require: signatures.LikeRequire
+"""x, if all of `condition` is nonzero. If not, reading the result raises `BoundsError`."""
+
 nonzero: signatures.LikeNonzero
 """The int64 positions of the nonzero elements, row-major, in shape (count, ndim).
 
@@ -515,9 +518,6 @@ NaN counts, and -0.0 does not."""
 
 unique: signatures.LikeUnique
 """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
-
-require: signatures.LikeRequire
-"""x, if all of `condition` is nonzero. If not, reading the result raises `BoundsError`."""
 
 scatter: signatures.LikeScatter
 """x with `updates` put at `indices`, in order: the inverse of `take_along_axis`.

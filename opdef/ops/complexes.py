@@ -7,8 +7,6 @@ import numpy as np
 import topi
 from opdef.api.op import define
 
-__all__ = ["real", "imag", "conj", "angle"]
-
 
 @define(reference=np.real)
 def real(x: Any) -> Any:

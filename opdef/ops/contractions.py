@@ -19,8 +19,6 @@ from topi.ir.dtypes import promote
 from topi.ir.sizes import Dim, Size
 from topi.util import trees
 
-__all__ = ["einsum", "conv"]
-
 
 @attrs.frozen
 class EinsumAttrs:

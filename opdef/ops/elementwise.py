@@ -14,18 +14,6 @@ from opdef.ops.references import Reference, by_keyword
 from topi.computes.elementwise import maths
 from topi.ir.dtypes import as_dtype
 
-__all__ = [
-    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "power",
-    "negative", "positive", "abs", "sign", "square", "reciprocal", "maximum", "minimum", "equal",
-    "not_equal", "less", "less_equal", "greater", "greater_equal", "bitwise_and", "bitwise_or",
-    "bitwise_xor", "bitwise_not", "left_shift", "right_shift", "logical_and", "logical_or",
-    "logical_xor", "logical_not", "where", "cast", "sqrt", "exp", "expm1", "log", "log1p", "log2",
-    "log10", "logaddexp", "erf", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2",
-    "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "floor", "ceil", "trunc", "rint",
-    "copysign", "isnan", "isinf", "isfinite", "clip", "sigmoid", "rsqrt", "softplus", "silu",
-    "lgamma", "stop_gradient",
-]  # fmt: skip
-
 
 def _unary(fn: Callable[[Any], Any], reference: Reference, doc: str) -> Op:
     def compute(x: Any) -> Any:

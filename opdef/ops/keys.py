@@ -11,8 +11,6 @@ from opdef.ops import references
 from opdef.ops.references import by_keyword
 from topi.ir.sizes import Size
 
-__all__ = ["scatter", "bincount", "searchsorted", "topk", "diff"]
-
 
 @attrs.frozen
 class ScatterAttrs:

@@ -12,8 +12,6 @@ from strategies.target import may_run
 from topi.computes.products import product
 from topi.ir.dtypes import is_complex
 
-__all__ = ["matmul"]
-
 
 @define(reference=np.matmul)
 def matmul(a: Any, b: Any) -> Any:

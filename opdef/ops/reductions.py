@@ -14,11 +14,6 @@ from opdef.ops.references import Reference, by_keyword
 from opdef.ops.scans.schema import optional_dtype
 from topi.ir.sizes import Size
 
-__all__ = [
-    "sum", "prod", "mean", "max", "min", "argmax", "argmin", "softmax", "log_softmax",
-    "logsumexp", "any", "all", "variance", "std",
-]  # fmt: skip
-
 _AXES = "The axis or axes to reduce. None reduces all."
 _KEEP = "Leave each reduced axis in place, with length one."
 _GROUPS = "With `by`, the length of the axis in the result: a place for each key from 0 up."

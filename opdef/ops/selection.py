@@ -17,8 +17,6 @@ from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
 from topi.ir.types import as_axis
 
-__all__ = ["take", "take_along_axis", "argsort", "sort", "nonzero", "unique", "require"]
-
 
 def _positions(n: Any) -> Any:
     return topi.compute((n,), lambda i: i)

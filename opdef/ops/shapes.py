@@ -18,12 +18,6 @@ from topi.ir import trace
 from topi.ir.sizes import Size
 from topi.ir.types import as_axis, as_size
 
-__all__ = [
-    "getitem", "reshape", "broadcast_to", "transpose", "flip", "squeeze", "expand_dims",
-    "concatenate", "split", "shape_of", "arange_like", "moveaxis", "roll", "stack", "pad",
-    "zeros_like", "ones_like",
-]  # fmt: skip
-
 
 def _key(text: Any) -> Any:
     if isinstance(text, str):

@@ -98,7 +98,7 @@ _ON_INTEGERS = ("bitwise_", "left_shift", "right_shift")
 @pytest.mark.parametrize("name", opdef.ops.__all__)
 def test_each_operator_as_an_intermediate(quick_target, monkeypatch, name):
     op = opdef.get_op(name)
-    assert name in elementwise.__all__ or name in CALLS or len(op.inputs) == 1
+    assert op.__module__ == elementwise.__name__ or name in CALLS or len(op.inputs) == 1
     call = CALLS.get(name, lambda op, x: op(*[x, stored(x[::-1]), x][: len(op.inputs)]))
     dtype = "int32" if name.startswith(_ON_INTEGERS) else "float32"
     as_an_intermediate(lambda x: call(op, x), [[(2, 3)], [(5, 4)]], dtype, monkeypatch)

@@ -28,8 +28,8 @@ def x():
 def test_arrays_stay_on_the_device_and_choose_the_target(x, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(device.Device, "read", None)
-        y = opdef.cumsum(opdef.add(x, 1), axis=1)
-        assert opdef.cumsum(y, axis=0, out=y) is y and opdef.to_device(y, WGPU) is y
+        y = opdef.cumsum(opdef.add(x, 1), 1, "int16")  # Unchecked, so no flag is read.
+        assert opdef.cumsum(y, 0, "int16", out=y) is y and opdef.to_device(y, WGPU) is y
     assert repr(y) == f"<int16 array of shape (4, 5, 3) on {WGPU}>"
     want = (X + 1).cumsum(1, "i2").cumsum(0, "i2")
     same(np.asarray(y), want)
@@ -80,7 +80,7 @@ def test_a_view_of_the_widest_elements_is_copied(x):
 
 def test_small_elements_spare_their_neighbours(x):
     memory = opdef.to_device(np.full(41, 9, "int8"), WGPU)
-    opdef.cumsum(memory[3:-3], out=memory[3:-3])
+    opdef.cumsum(memory[3:-3], dtype="int8", out=memory[3:-3])
     assert memory.tolist() == [9] * 3 + np.full(35, 9, "i1").cumsum(dtype="i1").tolist() + [9] * 3
 
 

@@ -33,10 +33,6 @@ class Ordering(Stage):
         return 2 if self.count is None else 1
 
     @property
-    def sources(self) -> tuple[Tensor, ...]:
-        return (self.keys,)
-
-    @property
     def dims(self) -> Shape:
         return (*self.keys.shape, *self.type_of(0).shape)
 
@@ -62,10 +58,6 @@ class Compact(Stage):
         return 1 + len(self.columns)
 
     @property
-    def sources(self) -> tuple[Tensor, ...]:
-        return (self.mask, *self.columns)
-
-    @property
     def dims(self) -> Shape:
         return (*self.mask.shape, 0 if self.capacity is None else self.capacity)
 
@@ -87,10 +79,6 @@ class Concat(Stage):
     axis: int
     shape: Shape
 
-    @property
-    def sources(self) -> tuple[Tensor, ...]:
-        return self.pieces
-
     @cached_property
     def starts(self) -> Shape:
         """Where along the axis each piece begins."""
@@ -111,10 +99,6 @@ class Extern(Stage):
     @property
     def num_outputs(self) -> int:
         return len(self.types)
-
-    @property
-    def sources(self) -> tuple[Tensor, ...]:
-        return self.operands
 
     @property
     def dims(self) -> Shape:

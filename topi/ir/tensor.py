@@ -163,10 +163,10 @@ class Stage:
     def outputs(self) -> tuple[Tensor, ...]:
         return tuple(map(self.output, range(self.num_outputs)))
 
-    @property
+    @cached_property
     def sources(self) -> tuple[Tensor, ...]:
-        """The tensors that it consumes whole."""
-        return ()
+        """The tensors that the stage consumes whole: by default, all those in its fields."""
+        return tuple(x for x in trees.leaves([*self.fields.values()]) if isinstance(x, Tensor))
 
     @property
     def formulas(self) -> tuple[Scalar, ...]:

@@ -23,8 +23,6 @@ from opdef.ops.scans.definition import define_scan
 from topi.computes.loops.scan import counting_dtype
 from topi.ir.dtypes import is_float
 
-__all__ = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "linear_recurrence"]
-
 _DTYPES = """Floats carry float64, and bool gives int64.
 
 A result that does not fit a narrower integer dtype raises `RangeError`. With `dtype` it wraps."""
