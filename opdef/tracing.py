@@ -12,7 +12,7 @@ import attrs
 from opdef.closures.fingerprint import fingerprint
 from opdef.closures.guards import watch
 from opdef.definition.declaration import Declaration
-from opdef.definition.overrides import borrowed, registered
+from opdef.definition.overrides import borrowed, registered, stands_for
 from opdef.definition.schema import value_key
 from opdef.definition.solver import FuncType, IncompleteType, Relation, Solver, agree
 from strategies import Implementation, Target, dispatch, generic, records
@@ -253,11 +253,18 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
                 op, offer(op, attrs, types, record.target, record.as_of), types, record
             )
         chosen = choice.chosen
-        # Stages whose gradient comes from elsewhere are never differentiated.
-        derives = is_recording() and not has_gradient and chosen.compute is op.compute
-        with record.labelled(record.label, op.name), recording(derives):
-            compute = partial(_computed, op, chosen.compute, attrs)
-            result = traced_as(chosen.name, chosen.schedule, compute, inputs)
+
+        def traced(marked: bool) -> tuple[Any, bool]:
+            with record.labelled(record.label, op.name), recording(marked):
+                compute = partial(_computed, op, chosen.compute, attrs)
+                return traced_as(chosen.name, chosen.schedule, compute, inputs), marked
+
+        try:  # Stages whose gradient comes from elsewhere are never differentiated.
+            result, marked = traced(is_recording() and not has_gradient)
+        except NeedsTensors:
+            if chosen.compute is op.compute:
+                raise
+            result, marked = traced(False)
         if isinstance(record, Dispatching) and not record.origin and records.is_trying():
             _note_tunable(op.name, choice, stages_between(inputs, result), record)
         by = "its compute" if chosen.compute is op.compute else f"the implementation {chosen.name}"
@@ -275,7 +282,8 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     elif is_recording() and chosen.compute is not op.compute:
         with record.labelled(own.name):
             declared = _computed(op, op.compute, attrs, inputs)
-        result = borrowed(declared, result)
+        if not (marked and stands_for(result, declared, inputs)):
+            result = borrowed(declared, result)
     if isinstance(record, Dispatching):
         record.calls.append(Application(choice, attrs, inputs, result, record.origin))
     return result

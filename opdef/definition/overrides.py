@@ -11,14 +11,20 @@ import attrs
 from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
 from topi.autodiff import guards
-from topi.autodiff.marks import variable
+from topi.autodiff.marks import producer, variable
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.filling import zeros_like
 from topi.errors import GradientError
-from topi.ir import trace
+from topi.ir import scalar, trace
+from topi.ir.dtypes import is_float
+from topi.ir.loops import Loop, Placeholder
 from topi.ir.overrides import Override, Tensors, handed_on
-from topi.ir.tensor import Tensor
+from topi.ir.stages import Concat, MatMul
+from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util import trees
+from topi.util.interning import postorder
+
+_JUMPS = {"floor", "ceil", "trunc", "rint", "floor_divide", "copysign", "bitcast"}
 
 
 def registered(op: Declaration, options: Any, inputs: Sequence[Any], result: Any) -> Any:
@@ -27,6 +33,49 @@ def registered(op: Declaration, options: Any, inputs: Sequence[Any], result: Any
     form = trees.structure(tuple(inputs), arguments=True)
     rule = _Registered(op.name, op.gradient, options, form, op.keywords[: len(inputs) - op._arity])
     return _overridden(rule, tuple(trees.present(inputs)), result)
+
+
+def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
+    """Whether an implementation's `result` surely has the gradient of the operator's `own` result.
+
+    Equal values have equal derivatives unless one side computes them in jumps, as a table or a
+    bisection does, or the operator's author has set a gradient other than the true one.
+    """
+
+    def stages(value: Any) -> list[Stage]:
+        given = {producer(x) for x in trees.present(inputs)}
+        found = postorder(
+            map(producer, trees.leaves(value)),
+            lambda s: () if s in given else map(producer, s.inputs),
+        )
+        return [
+            x
+            for s in found
+            if s not in given
+            for x in (s, *(s.body if isinstance(s, Loop) else ()))
+        ]
+
+    def jumps(stage: Stage) -> bool:
+        nodes = (x for x in scalar.walk(stage.formulas) if x.args and is_float(x.args[0].dtype))
+        opaque = not isinstance(
+            stage, Map | Loop | Concat | Constant | MatMul | Override | Placeholder
+        )
+        return opaque or any(x.op in _JUMPS or not is_float(x.dtype) for x in nodes)
+
+    def is_set(stage: Stage) -> bool:
+        rule = stage.rule if isinstance(stage, Override) else None
+        return isinstance(rule, _Registered) and not _is_checked(rule.gradient)
+
+    def stops(stage: Stage) -> bool:
+        return any(x.op == "stop_gradient" for x in scalar.walk(stage.formulas))
+
+    fits = not any(jumps(x) or is_set(x) for x in stages(result))
+    return fits and not any(stops(x) or is_set(x) for x in stages(own))
+
+
+def _is_checked(gradient: Any) -> bool:
+    """Whether it is one of opdef's own gradients, which the tests hold to finite differences."""
+    return str(getattr(gradient, "__module__", "")).startswith("opdef.")
 
 
 def borrowed(own: Any, result: Any) -> Any:
