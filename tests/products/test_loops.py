@@ -101,3 +101,16 @@ def test_the_backward_pass_of_an_online_softmax_takes_memory_linear_in_the_lengt
 
     short, long = (_arena(loss, *np.ones((3, 1, n, 16), "float32")) for n in (1024, 4096))
     assert long < 4.1 * short and long < 4096 * 4096
+
+
+def test_both_passes_run_a_small_state_forward_once():
+    def loss(x, w):
+        def step(h, v):
+            return (topi.tanh(h @ w + v),) * 2
+
+        return (topi.recur(step, x[:, 0], x, axis=1, loop_ndim=2)[1] ** 2).sum()
+
+    x, w = np.random.default_rng(0).random((2, 9, 16)), np.eye(16)
+    both_passes = opdef.jit(opdef.value_and_grad(loss, (0, 1)))
+    same(both_passes(x, w, target="generic")[0], opdef.jit(loss)(x, w, target="generic"), 1e-12)
+    assert str(both_passes.explain()).count("core loop") == 2

@@ -141,7 +141,7 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
     elements = [*(chunks.split(sweep.value(x)) for x in stage.elements), chunks.real([axis], 1)]
 
     def advance(state: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
-        update = step.forward(state, x[:-1])[0]
+        update = stage.step(state, x[:-1], step.captured)[0]
         return [maths.where(x[-1], new, old) for new, old in zip(update, state)], state
 
     def replay(state: Tensors, chunk: Tensors) -> list[Tensors]:

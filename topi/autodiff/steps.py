@@ -62,9 +62,14 @@ class BackwardStep:
         own = stage.parameters[: count + len(stage.elements)]
         seeds = [*(own[k] for k in self.carried), *(stage.emit[k] for k in self.emitted)]
         self._arguments = placeholders([core_type(x, 0) for x in (*own, *seeds)], object())
-        self._captured = [sweep.value(x) for x in stage.captured]
-        operands = list(map(variable, [*self._arguments[: len(own)], *self._captured]))
-        update, emit = stage.step(*parts(operands, count, len(stage.elements)))
+        self.captured = [sweep.value(x) for x in stage.captured]
+        operands = list(map(variable, [*self._arguments[: len(own)], *self.captured]))
+        body = [*stage.update, *stage.emit]
+        loops = (x for x in graphs.walk(body) if isinstance(x, Loop) and x.is_reduction)
+        totals = [x for loop in loops for x in loop.outputs]
+        traced = graphs.substitute([*body, *totals], dict(zip(stage.parameters, operands)))
+        update, emit, own_totals = parts(traced, count, len(stage.emit))
+        self._totals = dict(zip(totals, own_totals))
         results = [*(update[k] for k in self.carried), *(emit[k] for k in self.emitted)]
         by = [*(operands[k] for k in self.carried), *(operands[count + k] for k in wanted)]
         found = pulled(pullback, results, self._arguments[len(own) :], by)
@@ -75,16 +80,10 @@ class BackwardStep:
         self.deferred = {k: found for k, found in products.items() if found}
         self.steady = [k for k in products if k not in self.deferred]
         self.factors = deferred.factors_of([x for some in self.deferred.values() for x in some])
-        self._update = update
         self._results = [*back, *(terms[k] for k in (*self.steady, *self.varying)), *self.factors]
         behind = set(graphs.walk(self._results, self._is_outside))
         self.states_read = [x for x in self._arguments[:count] if x.stage in behind]
-        self.reductions = [
-            x
-            for part in graphs.walk(results, self._is_outside)
-            if part in behind and isinstance(part, Loop) and part.is_reduction
-            for x in part.outputs * (not self._is_outside(part))
-        ]
+        self.reductions = [x for x in totals if self._totals[x].stage in behind]
 
     def shared_axes(self, k: int) -> list[int]:
         """The loop axes along which the `given` tensor `k` is the same."""
@@ -111,15 +110,7 @@ class BackwardStep:
         return products if small and assumptions.at_most(steps * size, budget) else ()
 
     def _is_outside(self, stage: object) -> bool:
-        return any(x.stage is stage for x in self._captured)
-
-    def _on(self, results: Tensors, arguments: Tensors, known: Mapping[Tensor, Tensor]) -> Tensors:
-        values = dict(zip(self._arguments, arguments)) | dict(known)
-        return graphs.substitute(results, values, self._is_outside)
-
-    def forward(self, state: Tensors, element: Tensors, kept: Tensors = ()) -> list[Tensors]:
-        """The next state, and the values of some of the `reductions`."""
-        return parts(self._on([*self._update, *kept], [*state, *element], {}), len(state))
+        return any(x.stage is stage for x in self.captured)
 
     def __call__(self, arguments: Tensors, known: Mapping[Tensor, Tensor] = {}) -> list[Tensors]:
         """The cotangents of the state, the `steady` terms, and the `varying` terms and `factors`.
@@ -127,7 +118,10 @@ class BackwardStep:
         The `arguments` are the state, the element, and the cotangents of the `carried` states and
         of what is `emitted`. `known` has the values of some of the `reductions`.
         """
-        return parts(self._on(self._results, arguments, known), len(self.carried), len(self.steady))
+        values = dict(zip(self._arguments, arguments))
+        values |= {self._totals[x]: value for x, value in known.items()}
+        results = graphs.substitute(self._results, values, self._is_outside)
+        return parts(results, len(self.carried), len(self.steady))
 
     def no_terms(self, shape: Shape) -> list[Tensor]:
         """Totals of the `steady` terms to start from, for series of this `shape`."""

@@ -15,7 +15,7 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_graph, make_loop
 from topi.computes.shapes.along import unbroadcast
-from topi.ir import ranges, scalar, sizes
+from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most
 from topi.ir.loops import Loop, Tensors
 from topi.ir.tensor import Map, Tensor
@@ -63,11 +63,7 @@ def _worth_storing(step: BackwardStep) -> list[Tensor] | None:
 def _from_stored(step: BackwardStep, kept: Tensors, sweep: Sweep) -> Terms:
     """One loop stores the state before each step and the reductions `kept`. Another goes back."""
     stage, count = step.stage, len(step.stage.start)
-    start, elements = ([*map(sweep.value, some)] for some in (stage.start, stage.elements))
-
-    def advance(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
-        update, values = step.forward(state, element, kept)
-        return update, [*values, *state]
+    start, elements = (tuple(map(sweep.value, some)) for some in (stage.start, stage.elements))
 
     def retreat(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
         seeds, totals, rest = parts(carry, len(step.carried), len(step.steady))
@@ -75,11 +71,16 @@ def _from_stored(step: BackwardStep, kept: Tensors, sweep: Sweep) -> Terms:
         back, terms, each = step([*operands, *seeds, *gs], dict(zip(kept, values)))
         return [*back, *map(maths.add, totals, terms), *rest], each
 
-    stored = make_loop(advance, start, elements, stage.shape, stage.axis, reverse=stage.reverse)
+    # Where the forward pass is in the same program, lowering lets this loop stand for it too.
+    emit = (*stage.emit, *kept, *stage.parameters[:count])
+    with trace.current().deriving(stage):
+        stored = stage.replace(
+            start=start, elements=elements, captured=tuple(step.captured), emit=emit
+        )
     finals = [zeros(x.shape, x.dtype) for x in stage.outputs[len(stage.emit) :]]
     seeds = [step.finals.get(k, finals[k]) for k in step.carried]
     carry = [*seeds, *step.no_terms(stage.final_shape)] or finals[:1]  # A loop needs some state.
-    walked = [*stored.outputs[:-count], *elements, *step.emitted.values()]
+    walked = [*stored.outputs[len(stage.emit) : -count], *elements, *step.emitted.values()]
     loop = make_loop(retreat, carry, walked, stage.shape, stage.axis, reverse=not stage.reverse)
     # A loop computes all of its elements, so those that no step reads give way to zeros.
     read = loop.needed(range(len(loop.emit)), range(len(carry)))

@@ -29,6 +29,7 @@ Rule = Callable[[Stage], Tensors | None]
 
 def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.Rewriter:
     """The rewriter that gives `results` in stages that these classes of kernel can run."""
+    repeated = _repeated_loops(results)
 
     def rule(stage: Stage) -> Tensors | None:
         if isinstance(stage, Ordering) and stage.count is not None:
@@ -47,9 +48,20 @@ def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.
             return simpler.outputs
         if _needs_expanding(stage) and _kernel_class(stage) not in kernels:
             return expanded(stage, sorts=KeyedKernel not in kernels)
-        return None
+        return repeated.get(stage)
 
     return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
+
+
+def _repeated_loops(results: Sequence[Tensor]) -> dict[Stage, Tensors]:
+    """A backward pass may run a loop again, to emit its states too. That one run serves both."""
+    loops = [x for x in graphs.walk(results) if isinstance(x, Loop) and not x.on_scalars]
+    return {
+        loop.replace(emit=loop.emit[:k]): (*loop.outputs[:k], *loop.outputs[len(loop.emit) :])
+        for loop in loops
+        if set(loop.parameters[: len(loop.start)]) <= set(loop.emit)
+        for k in range(len(loop.emit))
+    }
 
 
 def for_step(stage: Loop) -> Loop:
