@@ -1,4 +1,4 @@
-"""Imported first: refuses to go on if a user's file shadows one of our other two packages."""
+"""Refuses the import of opdef if a user's file shadows the package `topi` or `strategies`."""
 
 import importlib.util
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Users' arrays, as the back end's own with no copy where that is possible, and back again."""
+"""Converting users' arrays to a back end's arrays and back, with no copy where possible."""
 
 import sys
 from typing import Any
@@ -133,7 +133,7 @@ def _plain(tensor: Any, what: str) -> Any:
 
 
 def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
-    """A number or a list in a declared `dtype`, if that loses nothing but precision."""
+    """Convert a number or a list to `dtype`. Raise if that would lose more than precision."""
     array = host_array(value, what)
     if is_complex(array.dtype) and not is_complex(dtype):
         raise ArgumentError(f"{what}: expected {dtype}, got {array.dtype}")
@@ -153,7 +153,7 @@ def lies_on(value: Any, what: str, backend: Backend) -> bool:
 
 
 def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:
-    """`value` as an array of `backend`. Nothing changes device."""
+    """View `value` as an array of `backend`. Raise if it lies on another device."""
     if backend.on_host:
         return host_array(value, what)
     if backend.owns(value):
@@ -189,7 +189,7 @@ def readable(array: Array, backend: Backend) -> Array:
 
 
 def layout(array: Array) -> str:
-    """A letter per axis, or none if C-contiguous: how its stride relates to the next axis's.
+    """Describe the strides of `array` with a letter per axis, or "" if it is C-contiguous.
 
     "c" continues that axis (or is 1 at the end), "u" is 1, "z" is 0, and "s" is anything else.
     """
@@ -220,7 +220,7 @@ def on_host(result: Any) -> Any:
 
 
 def like(inputs: list[Any], result: Any, out: Any) -> Any:
-    """`result` as torch tensors if an input was one. What came as `out` stays as it is."""
+    """Convert `result` to torch tensors if any input is a tensor. Arrays in `out` are kept."""
     if not any(map(is_torch, inputs)):
         return result
     given = {id(x) for x in trees.leaves(out)}

@@ -1,4 +1,4 @@
-"""Helpers for a pytest suite of one's own operators or target."""
+"""Helpers for testing your own operators or target with pytest."""
 
 import re
 from typing import Any
@@ -19,12 +19,12 @@ __all__ = [
 
 
 def available_targets() -> list[str]:
-    """Those of generic, llvm, the CUDA emulator and cuda that can run here."""
+    """The targets among generic, llvm, the CUDA emulator and cuda that can run here."""
     return [text for text in DEFAULT_TARGETS if not unavailable(Target(text))]
 
 
 def parametrize_targets(*targets: Any) -> Any:
-    """Decorate a test that takes `target`, to run it on each of `targets` or else on every one.
+    """Decorate a test that takes `target`, to run it on `targets` or on the default targets.
 
     A target that cannot run here is skipped, with the reason. Bare `@parametrize_targets` works.
     """

@@ -10,7 +10,7 @@ from topi.errors import ArgumentError
 
 
 def parse(text: str, filename: str = "<text>") -> Any:
-    """The `Function`, or the expression, that `str` gives this text for.
+    """Read the text that `str` gives for a `Function` or an expression, and return the graph.
 
     Its operators must have been defined. Malformed text raises `ParseError`; types are checked
     later, as for any graph. `filename` is only for messages.

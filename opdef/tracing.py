@@ -1,4 +1,4 @@
-"""One operator applied to symbolic tensors: its relation, then its strategy, then a compute."""
+"""Traces one call of an operator: checks its relation, picks an implementation, and runs that."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Application(NamedTuple):
 
 
 class OtherChoice(Exception):
-    """For these sizes another implementation wins, so they need a trace of their own."""
+    """Raised when new sizes select another implementation, and so need a new trace."""
 
 
 def type_of(value: Any) -> Any:
@@ -95,7 +95,7 @@ def strong(type_: Any) -> Any:
 
 
 def concrete(type_: Any, values: dict[Atom, int], unknown: Any = None) -> Any:
-    """`type_` with the sizes that `values` settle. The others become `unknown`, or stay."""
+    """Put `values` into the sizes of `type_`. Sizes left open become `unknown`, if it is given."""
 
     def settle(n: Any) -> Any:
         if not isinstance(n, sizes.Size):
@@ -138,7 +138,7 @@ def related_type(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
 
 
 def named(types: Sequence[Any]) -> list[Any]:
-    """`types` with a name of its own, which begins with "?", for each size that is `Any`."""
+    """Replace each `Any` in `types` by a fresh named size, whose name begins with "?"."""
     fresh = (sizes.size(f"?{k}") for k in itertools.count())
     return [map_sizes(type_, lambda n: next(fresh) if n is ANY else n) for type_ in types]
 
@@ -171,7 +171,7 @@ def check_agreement(related: Any, computed: Any, by: str = "its compute") -> Non
 def implementations(
     op: Declaration, attrs: Any, inputs: Sequence[Any], target: Target, as_of: int
 ) -> list[Implementation]:
-    """What may run `op` on `target`, in the order that they are tried. Its own compute is last."""
+    """The implementations of `op` for `target`, best first. The operator's compute is last."""
     functions = op.strategies.functions(target, as_of)
     out_type = computed_type(op, attrs, inputs) if functions else None
     shown = [map_sizes(type_, _vague) for type_ in inputs[: op._arity]] if functions else []
@@ -182,14 +182,14 @@ def implementations(
 
 
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
-    """The `implementations` of one call, with what finds its tuning record."""
+    """The `implementations` of one call, together with the key of its tuning record."""
     options = implementations(op, attrs, types, target, as_of)
     subject, digest = f"{op.__module__}.{op.name}", partial(fingerprint, op.compute)
     return Offer(subject, target, attrs, options, digest, op.forced)
 
 
 def _positional(op: Declaration, option: Implementation) -> Implementation:
-    """`option`, whose `when` is not shown the keyword-only inputs."""
+    """Wrap the `when` of `option`, so that it gets only the types of the positional inputs."""
     if (when := option.when) is None:
         return option
     return option._replace(when=lambda *types: when(*types[: op._arity]))
@@ -197,7 +197,7 @@ def _positional(op: Declaration, option: Implementation) -> Implementation:
 
 @attrs.frozen(eq=False)
 class Choice:
-    """The implementation that a call got. `check` raises `OtherChoice` if other sizes differ."""
+    """The implementation that a call got. `check` raises if new sizes would select another."""
 
     op: Any
     types: Sequence[Any]
@@ -299,7 +299,7 @@ def _apply_flat(op: Declaration, attrs: Any, *inputs: Any) -> Any:
 
 
 def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
-    """A call inside a formula, where the compute is inlined as it stands."""
+    """Call `op` on scalars inside a formula, by inlining its compute with no dispatch."""
     if is_recording() and op.gradient is not None:
         raise NeedsTensors(
             "its registered gradient works on tensors, and this call is inside a topi.compute; "
@@ -332,7 +332,7 @@ def _note_tunable(name: str, choice: Choice, stages: list[Any], record: Dispatch
 
 
 def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any:
-    """A jitted `fn` on tensors. The loops that it makes with `topi` itself can be tuned as one."""
+    """Trace a jitted `fn`. The loops that it makes with `topi` itself share one tuned schedule."""
     record = trace.current()
     name = getattr(fn, "__name__", "jit")
     if not isinstance(record, Dispatching) or isinstance(fn, Declaration):

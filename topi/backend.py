@@ -56,7 +56,7 @@ class Launch(NamedTuple):
 
 
 class Backend(ABC):
-    """What runs a target's kernels. Only `bind` is required: the defaults are for NumPy arrays."""
+    """The base class of back ends. Only `bind` is required: the defaults suit NumPy arrays."""
 
     kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl", as in `topi.cuda.Schedule`.
     # The classes of kernel that it runs. Keyed, window and `topk` kernels must be listed by name.
@@ -83,7 +83,7 @@ class Backend(ABC):
     def bind_chain(
         self, launches: Sequence[Launch], rows: int, streams: bool
     ) -> Callable[..., object] | None:
-        """`bind` for the parts of a `Chain`, or None to have them bound as any others."""
+        """Bind the parts of a `Chain` to run fused, or return None to have `bind` take them."""
         return None
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
@@ -119,7 +119,7 @@ class Backend(ABC):
         return ()
 
     def machine(self) -> str:
-        """What runs the kernels. A tuning record counts only where this is the same."""
+        """The name of the hardware. A tuning record counts only on hardware of the same name."""
         return platform.machine()
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
@@ -145,14 +145,14 @@ class Backend(ABC):
         return nullcontext(None if self.on_host else self)
 
     def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
-        """The value of `context`, for device arrays that need no switch and no `adopt`.
+        """The value that `context` would give, if the arrays need no switch and no `adopt`.
 
         None for any others.
         """
         return None
 
     def owns(self, array: Any) -> bool:
-        """Whether `array` is one of its device arrays. Those choose their target in a call."""
+        """Whether `array` is a device array of this back end. Such an array picks the target."""
         return False
 
     def adopt(self, array: Any) -> tuple[Array, bool]:
@@ -161,7 +161,7 @@ class Backend(ABC):
         return view, view.flags.writeable
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
-        """A C-contiguous host array (a constant, or a scalar input) on the device."""
+        """Copy a C-contiguous host array, such as a constant, to the device."""
         return array
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:

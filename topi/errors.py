@@ -74,7 +74,7 @@ class CheckError(OpdefError, AssertionError):
 
 
 class blaming:
-    """A context whose errors begin with `name`."""
+    """A context manager that puts `name` before the message of any opdef error raised in it."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -1,1 +1,1 @@
-"""`check`: varied calls of one operator, on every implementation, shrunk when one fails."""
+"""`opdef.check`: runs varied calls on every implementation, and shrinks a call that fails."""

@@ -17,7 +17,7 @@ _MAX_SUBSETS = 64
 
 
 def free_axes(example: Case) -> list[Group]:
-    """The groups of axes that the operator takes at other sizes too."""
+    """The groups of input axes whose size can change without the operator refusing the call."""
     case = _cut_down(example)
     if case.size > _MAX_PROBED:
         return []
@@ -51,7 +51,7 @@ def _by_size(case: Case) -> list[Group]:
 
 
 def _cut_down(example: Case) -> Case:
-    """A small case to probe with. If its integers are indices, they become small too."""
+    """A smaller version of `example` to probe with. Integers that are indices shrink with it."""
     case = example
     long, length = [g for g in _by_size(example) if example.length(g) > 2 * _SMALL], _SMALL
     for before, alike in zip(long[:1] + long, long):
@@ -64,7 +64,7 @@ def _cut_down(example: Case) -> Case:
 def _subsets(
     case: Case, slot: tuple[int, int], alike: Sequence[tuple[int, int]]
 ) -> Iterator[Group]:
-    """`slot` with those that it would broadcast against, and then with any, fewest first."""
+    """Groups to try resizing with the axis `slot`: broadcasting axes first, then small subsets."""
 
     def from_end(leaf: int, axis: int) -> int:
         return case.arrays[leaf].ndim - axis
@@ -90,7 +90,7 @@ def _accepts(case: Case) -> bool:
 
 
 def _is_structure(case: Case, group: Group) -> bool:
-    """Whether the compute picks out each position by number, as in a 2x2 matrix's last axes.
+    """Whether the axes of `group` have a fixed size by design, as a 2x2 matrix's last axes do.
 
     It then runs on a longer axis too, but that is not what its author meant.
     """

@@ -1,4 +1,4 @@
-"""One call of an operator, and the two ways in which trying it can end badly."""
+"""A test case, which is one call of an operator, and the errors that trying a case raises."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ class Refused(Exception):
 
 
 class Disputed(Refused):
-    """Two results differ, but on values that no example vouches for."""
+    """Two results differ, but on values that may lie outside the operator's domain."""
 
 
 class Fault(Exception):
-    """What is wrong. `headline` holds no numbers, so it stays the same as a case shrinks."""
+    """A fault in the operator. `headline` has no numbers, so shrinking does not change it."""
 
     def __init__(self, headline: str, *details: str) -> None:
         super().__init__(headline)
@@ -50,11 +50,11 @@ class Crash(Fault):
 
 
 class WrongValue(Fault):
-    """It may instead mean that the case lies outside a domain that nothing declares."""
+    """A result is wrong, unless the case lies outside a domain that the operator never declared."""
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether `error` is how code turns input down on purpose, rather than a crash."""
+    """Whether `error` means that the code turned the input down on purpose, and did not crash."""
     if isinstance(error, TraceError | DispatchError):
         return False
     return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
@@ -66,7 +66,7 @@ def told(error: BaseException) -> str:
 
 @attrs.frozen(eq=False, slots=False)
 class Case:
-    """`arrays` are the inputs laid flat, and `weak` the numbers of those that are Python's."""
+    """One call of `op`. `arrays` are its flat inputs, and `weak` indexes the Python numbers."""
 
     op: Any  # An `Op`.
     form: tuple[Any, ...]
@@ -93,7 +93,7 @@ class Case:
 
     @property
     def reference(self) -> Any:
-        """The operator's reference, unless that does not know a keyword of this call."""
+        """The operator's reference, or None if it cannot take this call's keyword inputs."""
         reference, named = self.op.reference, self.op._named(self.nested(self.arrays))
         try:
             if named:
@@ -104,11 +104,11 @@ class Case:
 
     @property
     def size(self) -> int:
-        """The elements of the largest input."""
+        """The number of elements in the largest input."""
         return max((x.size for x in self.arrays), default=0)
 
     def nested(self, leaves: Iterable[Any]) -> tuple[Any, ...]:
-        """One of `leaves` for each array, arranged as the operator's inputs."""
+        """Arrange `leaves`, one for each of `arrays`, in the nesting of the operator's inputs."""
         inputs: tuple[Any, ...] = trees.unflatten(self.form, leaves)
         return inputs
 
@@ -128,7 +128,7 @@ class Case:
         return tracing.computed_type(self.op, self.options, self.types())
 
     def traced(self, compute: Callable[..., Any]) -> Any:
-        """The tensors that `compute` gives at these very sizes. Equal work gives the same ones."""
+        """Trace `compute` at this case's sizes. Equal computes give identical tensor objects."""
         with trace.Trace().active():
             inputs = tracing.stand_ins(self.types(), itertools.count())
             return tracing.as_tensors(self.op._invoke(compute, self.options, inputs))
@@ -152,7 +152,7 @@ class Case:
         return int(min(self.arrays[leaf].shape[axis] for leaf, axis in group))
 
     def taking(self, group: Group, positions: Iterable[int]) -> Case:
-        """With these `positions` along `group`. One past the end starts from the front again."""
+        """This case with only these `positions` on the axes of `group`. Positions wrap around."""
         arrays, chosen = list(self.arrays), np.fromiter(positions, int)
         for leaf, axis in group:
             x = arrays[leaf]

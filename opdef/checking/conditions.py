@@ -18,14 +18,14 @@ _MAX_SECONDS = 1  # Of a search, since a `when` that traces may be slow.
 
 
 class Condition:
-    """Where the strategy offers the implementation of `runner`, and its `when` holds."""
+    """Finds cases for which a strategy offers the implementation of `runner`, and `when` holds."""
 
     def __init__(self, runner: Runner, groups: Sequence[Group]) -> None:
         self._runner, self._groups = runner, groups
         self._offers: dict[str, dict[str, Implementation]] = {}
 
     def home(self, taken: Sequence[Case], others: Sequence[Case]) -> Case | None:
-        """A small case where it holds: one of those `taken`, or one of the `others` resized."""
+        """A small case that meets the condition: from `taken`, or else resized from `others`."""
 
         def awkwardness(case: Case) -> tuple[int, int]:
             return sum(max(2 - case.length(group), 0) for group in self._groups), case.size
@@ -40,7 +40,7 @@ class Condition:
         return min(taken, key=awkwardness, default=None)
 
     def moved(self, trial: Trial, home: Case) -> Trial:
-        """`trial`, made only as much like `home` as it takes for the condition to hold."""
+        """Change `trial` towards the case `home`, just enough for the condition to hold."""
         like, sizes = trial.like, list(self._towards(trial, home))
         settings = like.named, home.named | like.named, like.named | home.named, home.named
         cases = (
@@ -60,7 +60,7 @@ class Condition:
                 yield sized(case, dict(zip(pair, lengths)))
 
     def _towards(self, trial: Trial, home: Case) -> Iterator[dict[Group, int]]:
-        """Changes of lengths that may meet a least size, a multiple, a given size or a square."""
+        """New lengths for `trial` that may satisfy a `when`, taken from those of `home`."""
 
         def lengths(group: Group) -> tuple[int, ...]:
             n, good = trial.like.length(group), home.length(group)
@@ -77,7 +77,7 @@ class Condition:
                 yield from (rest | {trial.along: n} for n in (longer, multiple, good))
 
     def _is_offered(self, case: Case) -> bool:
-        """At the sizes with which the attrs of `case` first came."""
+        """Whether the strategy offered the implementation for the first case with these attrs."""
         key = repr(case.named)
         if key not in self._offers:
             with suppress(Fault):
@@ -85,7 +85,7 @@ class Condition:
         return self._runner.name in self._offers.get(key, ())
 
     def _holds(self, case: Case) -> bool:
-        """Asking a strategy costs a trace, so first ask the `when` that it gave at other sizes."""
+        """Whether `case` meets the condition. A cached `when` is asked first, to save a trace."""
         runner = self._runner
         with suppress(Fault):
             if not self._is_offered(case) or runner.takes(case, self._offers[repr(case.named)]):

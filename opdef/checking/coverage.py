@@ -13,7 +13,7 @@ from opdef.definition import schema
 def note(
     example: Case, fixed: dict[str, Any], tried: Sequence[tuple[Case, bool]], tally: Tally
 ) -> None:
-    """`tried` has each case with whether it ran."""
+    """Add to `tally` the attrs and inputs that were covered. `tried` has (case, whether it ran)."""
     op, ran = example.op, [case for case, has_run in tried if has_run]
     accepted = [case for case, has_run in tried if not has_run and not discovery.refusal(case)]
     for field in (x for x in schema.fields_of(op.attrs) if x.alias not in fixed):

@@ -57,7 +57,7 @@ def _default(field: Any) -> Any:
 
 
 def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
-    """Near the default, since the schema may not say where an attr stops making sense."""
+    """Values to try for an attr. They stay near the default, as its valid range is unknown."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     axis = _AXIS.search(name)
     if origin in (typing.Union, types.UnionType):
@@ -95,7 +95,7 @@ def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
 
 
 def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[tuple[Any, ...]]:
-    """A first tuple, and that tuple with each item changed alone. `args` annotate the items."""
+    """Values to try for a tuple attr: a first tuple, and variants of it. `args` type the items."""
     kind, is_fixed = args[0] if args else Any, len(args) > 1 and args[-1] is not ...
     if isinstance(default, tuple | list) and default:
         first = tuple(default)
@@ -116,7 +116,7 @@ def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[t
 
 
 def settings(case: Case, fixed: dict[str, Any]) -> list[dict[str, Any]]:
-    """Attrs to begin from: the defaults first, with guesses for those that have none."""
+    """The sets of attrs to begin from: defaults, and guesses for attrs that have no default."""
     choices = attr_choices(case, fixed)
     required = {f.alias for f in schema.fields_of(case.op.attrs) if f.default is attrs.NOTHING}
     guessed = {name: values for name, values in choices.items() if name in required}
@@ -138,7 +138,7 @@ def refusal(case: Case) -> str | None:
 
 
 def forms(op: Declaration) -> list[tuple[Any, ...]]:
-    """The structure of the inputs with all the optional ones, and with none.
+    """The structures of inputs to try: with every optional input, and with no optional input.
 
     A `Sequence` holds two tensors.
     """
@@ -169,7 +169,7 @@ def examples(op: Declaration) -> Iterator[Case]:
 
 
 def _mixtures(options: Sequence[Any], count: int) -> list[tuple[Any, ...]]:
-    """One of `options` per input: the first for all but one or two, and those late ones."""
+    """Tuples of `count` options, in which all but one or two items are the first option."""
     found = []
     for changed in (1, 2)[: max(count - 1, 0)]:
         for kinds in itertools.product(options[1:], repeat=changed):

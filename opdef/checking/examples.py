@@ -25,7 +25,7 @@ class Example(NamedTuple):
 def given(
     op: Op, arguments: Sequence[Any], named: dict[str, Any], fixed: dict[str, Any]
 ) -> Example:
-    """An attr that has no default, and is not `fixed`, is guessed."""
+    """The example that the user gave. A required attr that is not `fixed` gets a guess."""
     with blaming(op.name):
         guess = _settings(_blank(op, fixed))[0]
         case = Case.of(op, op._bind(arguments, guess | named)[0], fixed)
@@ -35,7 +35,7 @@ def given(
 
 
 def without_keywords(example: Example) -> list[Example]:
-    """The same call for a reference or implementations that may lack its keyword-only inputs."""
+    """`example` without its keyword-only inputs, if a reference or a strategy needs that call."""
     case, op = example.case, example.case.op
     bare = Case.of(op, case.inputs()[: len(op.inputs)], case.named)
     is_needed = case.reference is not op.reference or op.strategies.latest()
@@ -45,7 +45,7 @@ def without_keywords(example: Example) -> list[Example]:
 
 
 def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
-    """One with the optional inputs, and one without."""
+    """Search for two examples that `op` accepts: with its optional inputs, and without them."""
     reasons: list[str] = []
     with blaming(op.name):
         op._bind([0] * len(op.inputs), _settings(_blank(op, fixed))[0])  # Bad attrs raise here.
@@ -75,7 +75,7 @@ def _settings(case: Case) -> list[dict[str, Any]]:
 def _search(
     op: Op, form: tuple[Any, ...], fixed: dict[str, Any], reasons: list[str]
 ) -> Example | None:
-    """What gets as far as running says more than what does not, so its reason goes first."""
+    """The first guess that `op` runs on. `reasons` gains why others failed, most telling first."""
     runs = 0
     for guess in discovery.guesses(op, form, fixed):
         if reason := discovery.refusal(guess):

@@ -1,4 +1,4 @@
-"""Each variation of an example, put to each test on each implementation."""
+"""The main loop of `check`: runs every test on every implementation, for each varied case."""
 
 import math
 import time
@@ -44,7 +44,7 @@ class Explorer:
         tally: Tally,
         keywords: dict[str, Any],
     ) -> None:
-        """`keywords` are those that a line to reproduce a fault hands on."""
+        """`keywords` are the arguments of `check` that the line to reproduce a fault repeats."""
         self._fixed, self._targets, self._keywords = fixed, targets, keywords
         self._tolerance, self._seed, self._tally = tolerance, seed, tally
         self._runners: dict[tuple[str, Target], Runner] = {}
@@ -52,7 +52,7 @@ class Explorer:
         self.tried: list[tuple[Case, bool]] = []  # Each with whether it ran, or was refused.
 
     def explore(self, example: Example) -> None:
-        """Raise a `CheckError` at the first fault."""
+        """Test variations of `example`, and raise a `CheckError` at the first fault."""
         self._example, self._groups = example, free_axes(example.case)
         self._rates: dict[Group | None, float] = {}  # Seconds per element, in NumPy.
         self._taken: dict[Runner, dict[int, Case]] = {}  # By the number of each trial.
@@ -90,7 +90,7 @@ class Explorer:
                 self._vary(condition.moved(trial, home)._replace(only=runner))
 
     def _look_beyond(self) -> None:
-        """Laws need hold only in the example's range, but its author should hear if that is all."""
+        """Note in the report if negative values, which the example lacks, would break a law."""
         case, hints, _ = self._example
         runner = next((x for x in self._runners.values() if x.name.endswith(".generic")), None)
         if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
@@ -106,7 +106,7 @@ class Explorer:
     def _broken_law(
         self, runner: Runner, like: Case, hints: Sequence[Hint]
     ) -> tuple[Case, Fault] | None:
-        """On a few hundred fresh elements, with the attrs of `like`."""
+        """Test the laws on a few hundred new elements. Give the case and its fault, or None."""
         side = math.ceil(200 ** (1 / max(len(self._groups), 1)))
         case = next(drawn(sized(like, dict.fromkeys(self._groups, side)), hints, Style.SIGNED, [0]))
         try:
@@ -124,7 +124,7 @@ class Explorer:
             raise CheckError("\n  ".join([headline, *lines])) from refusal.__cause__
 
     def _vary(self, trial: Trial) -> bool:
-        """Draw values for `trial` and try them. Give whether that could be done."""
+        """Draw values for `trial` and test them. Return False if the trial was left out."""
         hints = self._example.hints
         is_first = trial.only and not self._tally.has_run("values", trial.only.who)
         if not trial.style.applies(hints) or not self._affords(trial, bool(is_first)):
@@ -204,7 +204,7 @@ class Explorer:
         return not (is_given and case is example) and not all(vouched)
 
     def _runners_for(self, case: Case, trial: Trial) -> Iterator[tuple[Runner, bool]]:
-        """Those to run, and whether each builds just what the operator's own compute does."""
+        """Each runner to try on `case`, and whether it traces to the operator's own compute."""
         for target in self._targets:
             options = self._guard(case, partial(offered, target=target))
             for name in reversed(options):
@@ -266,7 +266,7 @@ class Explorer:
     def _on(
         self, runner: Runner, test: Callable[[Runner, Expected], Any], known: Expected
     ) -> Callable[[Case], None]:
-        """`test` as a function of any case, for shrinking."""
+        """Turn `test` of `runner` into a function of a case, which `shrink` can call."""
 
         def run(case: Case) -> None:
             expected = known if case is known.case else self._expected(case)
@@ -297,7 +297,7 @@ class Explorer:
 
 
 def _largest_stage(case: Case) -> int:
-    """In elements. What has no stages is refused, or found at fault, when it is tried."""
+    """The most elements in any stage of `case`, or 0 if the case cannot be traced."""
     try:
         shapes = [x.shape for stage in case.stages for x in stage.outputs]
     except Exception:
@@ -306,6 +306,6 @@ def _largest_stage(case: Case) -> int:
 
 
 def _is_definition(case: Case) -> bool:
-    """Whether its compute on generic is the expected result itself, and too slow to run twice."""
+    """Whether the generic run of `case` is its own expected result, and too slow to repeat."""
     has_extern = any(isinstance(stage, Extern) for stage in case.stages)
     return case.size > _TIMED and case.reference is None and not has_extern

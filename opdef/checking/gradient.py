@@ -1,4 +1,4 @@
-"""The gradient, derived or registered, against `jvp` and finite differences, on generic."""
+"""Tests an operator's gradient against `jvp` and finite differences, on the generic target."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
 
 @np.errstate(all="ignore")
 def check_gradient(given: Case) -> None:
-    """Both differentiate a random weighted sum of the results, in float64 if the operator can."""
+    """Compare the gradient with `jvp` and with finite differences, in float64 if possible."""
     case = given.widened()
     case = given if discovery.refusal(case) else case
     floats = [k for k, x in enumerate(case.arrays) if is_float(x.dtype) and x.size]
@@ -75,7 +75,7 @@ def _function(case: Case) -> Callable[..., Any]:
 def _compare_modes(
     case: Case, gradients: dict[int, Array], weights: Sequence[Array], eps: float
 ) -> None:
-    """The weighted sum of the results moves as fast by `jvp` as it does by the `gradients`."""
+    """Raise unless `jvp` and `gradients` give the same slope of the weighted results."""
     rng = np.random.default_rng(1)
     moves = {k: _drawn(x, rng).astype(x.dtype) for k, x in gradients.items()}
     try:
@@ -100,7 +100,7 @@ def _compare_modes(
 
 
 def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
-    """The gradient for each array of `case`."""
+    """The gradient for each array of `case`, with `weights` as the results' cotangents."""
     try:
         with Target("generic"):
             result, pull = vjp(_function(case), *case.inputs())
@@ -116,7 +116,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
 def _slope(
     case: Case, k: int, results: Sequence[Array], weights: Sequence[Array], eps: float
 ) -> Callable[[Array], tuple[float, float]]:
-    """A function from a direction of input `k` to the slope along it, and how far off that may be.
+    """A function that gives the slope along a direction of input `k`, and the slope's error.
 
     By a kink, a jump or the domain's edge the two sides disagree, and so anything goes.
     """
@@ -152,7 +152,7 @@ def _differences(
     judged: Array,
     slope: Callable[[Array], tuple[float, float]],
 ) -> list[str]:
-    """Along one random direction, and element by element only if that leaves a doubt."""
+    """Lines that show where `gradient` differs from finite differences, or [] if it agrees."""
     x, rng = case.arrays[k], np.random.default_rng(k)
     scale = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
     direction = scale * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)

@@ -1,4 +1,4 @@
-"""That the binop of each scan and reduction is associative, and that its identity is one.
+"""Tests that each scan's and reduction's binop is associative, and has the given identity.
 
 The laws are tried on the elements that the stage really gets, three neighbours at a time. So a
 binop need only obey them on what its compute feeds it.
@@ -38,7 +38,7 @@ Value = Sequence[Array]  # An array for each component of the state.
 
 
 def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
-    """Give how many triples were tried for associativity, and elements for the identity."""
+    """Test the laws of each fold. Return how many triples and how many elements were tried."""
     target = _GENERIC if runner.backend.on_host else runner.target  # Which compiles nothing.
     folds = on_host(runner.run(case, runner.upload(case), around=_samples, target=target))
     triples = elements = 0
@@ -63,7 +63,7 @@ def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 
 def _sample(fold: Loop, record: trace.Trace) -> Any:
-    """The number of its kind, whether it may be regrouped, and its `_combinations`."""
+    """For one fold: its index in `_KINDS`, whether it is regrouped, and its `_combinations`."""
     assert fold.combine
     ndim, others = len(fold.shape), without(tuple(range(len(fold.shape))), fold.axes)
     lanes, length = (sizes.product(fold.shape[k] for k in axes) for axes in (others, fold.axes))
@@ -103,7 +103,7 @@ def _shifted(x: Tensor, by: int) -> Tensor:
 
 
 def _never_empty(fold: Loop, record: trace.Trace) -> bool:
-    """Whether it is a reduction whose identity cannot show, as with `identity=None`."""
+    """Whether `fold` is a reduction that is never empty, so that its identity is never seen."""
     filled = [
         check.right
         for check in record.requirements
@@ -141,7 +141,7 @@ def _require_associative(
 
 
 def _require_identity(stage: str, plain: Sequence[Value], combined: Sequence[Value]) -> int:
-    """It may change an element as any operand would, as `hypot` drops a sign, but no result."""
+    """Raise if the identity changes a result of the binop. Return the number of samples."""
     identity, x, *sides = plain
     _, xx, *again = combined
     tried = _finite([*x, *xx])
@@ -173,7 +173,7 @@ def _finite(arrays: Value) -> Array:
 
 
 def _apart(left: Value, right: Value, around: Sequence[Value]) -> Array:
-    """Where a component differs by half its digits, of the largest value `around` it or of 1."""
+    """The samples where `left` and `right` differ in half their digits, relative to `around`."""
 
     def differs(x: Array, y: Array, *near: Array) -> Any:
         if not is_float(x.dtype):

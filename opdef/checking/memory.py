@@ -1,4 +1,4 @@
-"""One implementation on one case: its values, and what it does to the memory that it is given."""
+"""Tests of one implementation on one case: its values, and how it treats its memory."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from topi.util import trees
 
 
 def check_values(runner: Runner, expected: Expected) -> Any:
-    """Run it, and give the result. An `extern`, which may do anything, is watched closely."""
+    """Run the implementation, test its values and memory use, and return its result."""
     case = expected.case
     arrays = runner.upload(case)
     fresh = runner.run(case, arrays)
@@ -48,7 +48,7 @@ def check_values(runner: Runner, expected: Expected) -> Any:
 
 
 def check_out(runner: Runner, expected: Expected) -> None:
-    """The same result in a fresh `out`, in a strided one and over an input, and it is kept."""
+    """Test that a fresh, a strided and an in-place `out=` all give the same result."""
     case, backend = expected.case, runner.backend
     arrays = runner.upload(case)
     kept = runner.run(case, arrays)
@@ -93,7 +93,7 @@ def _between_flips(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 
 def _strided(x: Any, runner: Runner) -> Any:
-    """The values of `x`, at every other place of a larger array, from its end."""
+    """A copy of `x` that lies backwards, at every other place of a larger array."""
     memory = runner.backend.empty(tuple(2 * n for n in x.shape), x.dtype)
     view = memory[(*[slice(None, None, -2)] * x.ndim, ...)]
     view[...] = x
@@ -108,7 +108,7 @@ def _require_unchanged(runner: Runner, case: Case, arrays: Sequence[Any]) -> Non
 
 
 def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: Any) -> Any:
-    """Run over memory that holds one junk and then another. Give the last result."""
+    """Raise if the result depends on what its memory held before. Return the result."""
     out = trees.map_leaves(lambda x: runner.backend.empty(x.shape, x.dtype), like)
 
     def over(byte: int) -> Any:
@@ -140,7 +140,7 @@ def _junk(like: Any, byte: int) -> Array:
 
 
 def _require_same(runner: Runner, expected: Expected, plain: Any, other: Any, what: str) -> None:
-    """A library may round differently at another address, and nothing else may."""
+    """Raise unless `other` has the bits of `plain`. With an extern, rounding may differ."""
     if runner.has_extern:
         expected.compare(on_host(other), f"{runner.who}, with {what},", runner.result)
     else:
@@ -157,7 +157,7 @@ def _require_bits(first: Any, second: Any, headline: str) -> None:
 
 
 def _differing(a: Array, b: Array) -> Array:
-    """Where the bits differ, but for which NaN a NaN is."""
+    """The mask of elements whose bits differ. All NaNs count as equal."""
     if is_complex(a.dtype):
         return np.asarray(_differing(a.real, b.real) | _differing(a.imag, b.imag))
     bits = f"u{a.itemsize}"

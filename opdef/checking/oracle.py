@@ -34,7 +34,7 @@ _NUDGES = 3
 
 
 class Tolerance(NamedTuple):
-    """The caller's own. With neither, it follows from the dtype, the length and the data."""
+    """The tolerances that the user gave. None means to derive one from the dtype and the data."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -64,7 +64,7 @@ def answer(case: Case) -> Any:
 
 
 def require_in_domain(case: Case) -> None:
-    """Refuse values for which only one of the reference and the compute has a number."""
+    """Raise `Disputed` if the reference gives NaN where the compute does not, or the reverse."""
     if case.reference is None:
         return
     try:
@@ -79,7 +79,7 @@ def require_in_domain(case: Case) -> None:
 
 
 class Expected:
-    """The right result for `case`. Making one raises `Refused` if there is none."""
+    """The right result for `case`. The constructor raises `Refused` if the case has no result."""
 
     def __init__(self, case: Case, tolerance: Tolerance) -> None:
         self.case, self._tolerance = case, tolerance
@@ -119,7 +119,7 @@ class Expected:
                 raise WrongValue(headline, *difference(name, _like(want, got.dtype), got, wrong))
 
     def _wrong(self, got: Array, want: Array, k: int, structure: trees.Structure) -> Array:
-        """Where `got` is off by more than rounding can explain. Dearer excuses come later."""
+        """The mask of where `got` is off by more than rounding. Cheap explanations come first."""
         wrong = ~_same(got, _like(want, got.dtype))
         if not wrong.any():
             return wrong
@@ -151,14 +151,14 @@ class Expected:
 
     @property
     def may_be_regrouped(self) -> bool:
-        """Whether a scan, a reduction or a step rounds, so that grouping shows in the result."""
+        """Whether the case has a float scan or reduction, whose result depends on grouping."""
         folds = (
             stage for stage in self.case.stages if isinstance(stage, Loop) and stage.kind != "recur"
         )
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
     def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
-        """How far the inputs' last bits move `got`. A binop may cancel in one grouping alone."""
+        """How far `got` moves when the last bits of the inputs change, element by element."""
         size, share = np.maximum(_magnitude(got), self._scale(got) or 1.0), 0.0
         for seed in range(_NUDGES):
             other = trees.leaves(rerun(self._nudged_case(seed)))[k]
@@ -170,7 +170,7 @@ class Expected:
         return self.case.with_arrays(_nudged(x, seed) for x in self.case.arrays)
 
     def _again(self, seed: int | None, k: int, structure: trees.Structure, want: Array) -> Array:
-        """Result `k` for nudged inputs, or with no `seed` for float64 ones. If none, `want`."""
+        """Expected result `k` for inputs nudged by `seed`, or widened if that is None."""
         if seed not in self._others:
             case = self.case.widened() if seed is None else self._nudged_case(seed)
             try:
@@ -182,7 +182,7 @@ class Expected:
 
     @cached_property
     def _length(self) -> int:
-        """How many elements may go into one of the result."""
+        """The most input elements that may be combined into one element of the result."""
         lengths: list[sizes.Dim] = [1]
         for stage in self.case.stages:
             if isinstance(stage, Loop):
@@ -197,7 +197,7 @@ class Expected:
         return _ULPS * math.sqrt(self._length)
 
     def _rtol(self, dtype: DType) -> float:
-        """By the coarsest float in sight. The 16-bit ones are carried in float32."""
+        """The relative tolerance, which follows the least precise float dtype in the call."""
         coarsest = max(
             _eps(x) for x in (dtype, *(x.dtype for x in self.case.arrays)) if is_float(x)
         )
@@ -220,7 +220,7 @@ def _parts(result: Any, structure: trees.Structure) -> list[Array] | None:
 
 
 def _like(want: Array, dtype: DType) -> Array:
-    """`want` in the result's dtype, since NumPy often widens. No fraction is cut off."""
+    """Convert the expected values to the result's `dtype`, unless that would drop a fraction."""
     if is_complex(want.dtype) and not is_complex(dtype):
         return want
     if not is_float(dtype) and (is_float(want.dtype) or dtype.kind == "b"):
@@ -263,7 +263,7 @@ def _is_round(x: Array) -> bool:
 
 
 def _nudged(x: Array, seed: int) -> Array:
-    """`x`, a few last bits away. Ties stay ties and round values stay, so that edges still show."""
+    """`x` with its last bits changed at random. Ties stay ties, and round values are kept."""
     if not is_float(x.dtype):
         return x
     if is_complex(x.dtype):

@@ -1,4 +1,4 @@
-"""`OpPattern`: how an operator meets its neighbours, read off the stages of its compute."""
+"""`OpPattern`: how an operator fuses, as derived from the stages of its compute."""
 
 import enum
 import itertools
@@ -16,7 +16,7 @@ __all__ = ["OpPattern"]
 
 
 class OpPattern(enum.IntEnum):
-    """From what fuses most freely to what never does. An operator has its stages' highest."""
+    """How freely an operator fuses, most freely first. The least fusible stage decides."""
 
     ELEMWISE = 0  # Each element comes from the same position of the inputs.
     BROADCAST = 1  # The same, once the inputs are broadcast.
@@ -39,7 +39,7 @@ _KINDS: list[tuple[type[Stage], OpPattern]] = [
 
 
 def derive(op: Declaration) -> OpPattern:
-    """The highest pattern over a few calls that `op` accepts. With none found, it is opaque."""
+    """The highest pattern over a few calls that `op` accepts, or OPAQUE if none is found."""
     cases = [] if op.opaque else list(_calls(op))
     if not cases:
         return OpPattern.OPAQUE

@@ -1,4 +1,4 @@
-"""The type relation against the compute, on concrete sizes and on symbolic ones."""
+"""Tests that the type relation agrees with the compute, on concrete and symbolic sizes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,7 +31,7 @@ def result_type(case: Case) -> Any:
 
 
 def check_symbolic(case: Case, groups: Sequence[Group]) -> None:
-    """With a name for each size that can vary, the type must come to the concrete one."""
+    """Test that inference on named sizes gives the concrete type once the sizes are put in."""
     expected = result_type(case)
     shapes: list[list[Any]] = [list(x.shape) for x in case.arrays]
     values = {}

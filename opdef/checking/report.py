@@ -28,7 +28,7 @@ class Report:
 
     @property
     def reservation(self) -> str:
-        """What must follow any word of success. It is empty if nothing went unchecked."""
+        """The text ", but not checked: ..." that follows a success, or "" if all was checked."""
         return f", but not checked: {'; '.join(self.unchecked)}" if self.unchecked else ""
 
     def __repr__(self) -> str:
@@ -40,7 +40,7 @@ class Report:
 
 
 class Tally:
-    """The rows of a report, as they mount up. A check that ran at all is not listed as skipped."""
+    """Collects the rows of a `Report`. A test that ran at least once is not listed as skipped."""
 
     _ORDER = ("relation", "associativity", "identity", "values", "memory", "gradient")
 
@@ -53,13 +53,13 @@ class Tally:
         self._left_out: dict[str, list[str]] = {}
 
     def ran(self, check: str, subject: str, detail: str, count: int = 1) -> None:
-        """`detail` begins with the plural of what is counted."""
+        """Count runs of a test. `detail` begins with a plural noun, such as "cases"."""
         if count:
             self._counts[check, subject] += count
             self._details[check, subject] = detail
 
     def skipped(self, check: str, subject: str, reason: str, part: str = "") -> None:
-        """The headline names `part`, if one is given, unless this check runs after all."""
+        """Note a skipped test. Unless it runs later, the headline names `part` as unchecked."""
         self._reasons[check, subject] = " ".join(reason.split())
         self._parts[check, subject] = part
 
@@ -67,7 +67,7 @@ class Tally:
         return (check, subject) in self._counts
 
     def left_out(self, case: str, reason: str) -> None:
-        """Cases whose reasons differ only in their numbers share the first one's row."""
+        """Note a case that was not run. Reasons that differ only in numbers share a row."""
         reason = " ".join(reason.split())
         cause = "".join(filter(str.isalpha, reason))[:_SAME_CAUSE]
         self._left_out.setdefault(cause, []).append(f"{reason}, for {case}")

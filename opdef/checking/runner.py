@@ -25,7 +25,7 @@ Around = Callable[[Callable[..., Any], Sequence[Any]], Any]
 
 
 def own_compute(case: Case) -> Any:
-    """The result of the operator's own compute on generic: the definition of all the others."""
+    """Run the operator's own compute on the generic target. That result defines all others."""
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
     with np.errstate(all="ignore"):
         return alone._executable(case.options)(case.inputs(), None, "generic")
@@ -41,7 +41,7 @@ def _overflows(case: Case) -> bool:
 
 
 def blame(who: str, error: Exception) -> Fault:
-    """The fault that an error during a run stands for."""
+    """The `Fault` to report for an `error` that the implementation `who` raised."""
     if isinstance(error, ValueError) and "read-only" in str(error):
         return Fault(f"{who} writes its input, which an extern may only read", told(error))
     return Crash(f"{who} raises {type(error).__name__}", str(error))
@@ -67,7 +67,7 @@ def _by_name(options: Sequence[Implementation]) -> dict[str, Implementation]:
 
 
 def _offering(op: Op, strategy: dispatch.StrategyFunction | None) -> Op:
-    """A copy of `op`, outside the registry, with no other strategy than this."""
+    """An unregistered copy of `op` whose only strategy is `strategy`, if that is given."""
     copy = Op(op.compute, op.attrs, op.rel, op.reference, op.name, op.opaque)
     if strategy is not None:
         copy.strategies.register(["generic"], strategy)
@@ -75,7 +75,7 @@ def _offering(op: Op, strategy: dispatch.StrategyFunction | None) -> Op:
 
 
 class Runner:
-    """The implementation `name` of `op` on `target`."""
+    """Runs the implementation `name` of `op` on `target`, whatever dispatch would choose."""
 
     def __init__(self, op: Op, name: str, target: Target) -> None:
         self.name, self.target, self.backend = name, target, backend_for(target)
@@ -95,14 +95,14 @@ class Runner:
         self._op = _offering(op, strategy if functions else None)
 
     def takes(self, case: Case, options: dict[str, Implementation]) -> bool:
-        """Whether it is among the `options` for `case`, and its `when` holds."""
+        """Whether this implementation is among the `options` for `case`, and its `when` holds."""
         try:
             return self.name in options and options[self.name].accepts(case.types())
         except Exception as error:
             raise blame(f"the `when` of {self.who}", error) from error
 
     def is_own_compute(self, case: Case, options: dict[str, Implementation]) -> bool:
-        """Whether it builds the very stages that the operator's own compute does."""
+        """Whether this implementation traces to the same stages as the operator's compute."""
         if options[self.name].compute is case.op.compute:
             return True
         try:
@@ -122,7 +122,7 @@ class Runner:
         around: Around | None = None,
         target: Target | None = None,
     ) -> Any:
-        """Its result on the back end's `arrays`, which hold the values of `case`."""
+        """Run this implementation on `arrays`, the back end's copies of the inputs of `case`."""
         key = schema.value_key(case.options), around
         if key not in self._executables:
             call = tracing.applied(self._op, case.options)
@@ -144,14 +144,14 @@ class Runner:
         return on_host(self.run(case, self.upload(case)))
 
     def poison(self, byte: int) -> None:
-        """Fill the memory that the next run's intermediates will get."""
+        """Fill the arena with `byte`, so that a read of unwritten memory shows."""
         for arena in self._workspace.arenas.values():
             if arena is not None:
                 arena.fill(byte)
 
     @property
     def stages(self) -> list[Stage]:
-        """Those of the last run."""
+        """The stages of the last run."""
         return stages_between((), self._workspace.last.plan.specialization.result)
 
     @property

@@ -49,7 +49,7 @@ def shrink(
 
 
 def _shorter(case: Case, group: Group) -> Iterator[Case]:
-    """Each tiny window, and then ever smaller cuts from either end. An empty case stays so."""
+    """Shorter versions of `case` along `group`: tiny windows, then cuts from either end."""
     length = case.length(group)
     for width in range(1, min(length, 4)):
         starts = range(min(length - width + 1, 16))
@@ -68,7 +68,7 @@ def _with_array(case: Case, k: int, values: Any) -> Case:
 
 
 def _repeating(case: Case, k: int) -> Iterator[Case]:
-    """A long array as a few values over and over, which one line can spell."""
+    """Versions of `case` whose input `k` repeats a few values, so that one line can print it."""
     x = case.arrays[k]
     for period in (1, 2, 3, 7, 31) if x.size > MAX_LITERAL else ():
         for start in (0, x.size - period):
@@ -76,7 +76,7 @@ def _repeating(case: Case, k: int) -> Iterator[Case]:
 
 
 def _rounder(case: Case, k: int) -> Iterator[Case]:
-    """Fewer digits, with no change of sign or magnitude that might leave the domain."""
+    """Versions of `case` with fewer digits in input `k`, but the same signs and magnitudes."""
     x = case.arrays[k]
     if is_complex(x.dtype):
         yield from (_with_array(case, k, x.round(digits)) for digits in (1, 2, 3))

@@ -20,7 +20,7 @@ def unavailable(target: Target | str) -> str | None:
 
 
 def chosen_targets(op: Op, asked: Any, tally: Tally) -> list[Target]:
-    """Those `asked` for, which must all work, or else the usual ones that do."""
+    """The targets to check: all those `asked` for, or else the default targets that run here."""
     texts = DEFAULT_TARGETS if asked is None else asked
     texts = texts if isinstance(texts, tuple | list | set) else [texts]
     if not texts:

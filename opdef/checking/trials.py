@@ -22,7 +22,7 @@ _MIXTURES = 4
 
 
 class Trial(NamedTuple):
-    """`like` has the shapes and attrs. `along` is the group whose length is being swept."""
+    """A case to try, before its values are drawn. `like` has its shapes and attrs."""
 
     like: Case
     style: Style = Style.PLAIN
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
 
 def sized(case: Case, lengths: dict[Group, int]) -> Case:
-    """The shapes of `case` with these lengths, and no values yet."""
+    """A case of zeros that is like `case`, but has these `lengths` on some groups of axes."""
     shapes = [list(x.shape) for x in case.arrays]
     for group, length in lengths.items():
         for leaf, axis in group:
@@ -47,7 +47,7 @@ def sized(case: Case, lengths: dict[Group, int]) -> Case:
 def trials(
     example: Case, groups: Sequence[Group], choices: dict[str, list[Any]], seed: int
 ) -> Iterator[Trial]:
-    """From small to large, so that a fault tends to show early and plainly."""
+    """The trials for `example`, from small to large, so that a fault shows early and plainly."""
     small = example
     for group, length in zip(groups, itertools.chain([3, 4], itertools.repeat(2))):
         options = (sized(small, {group: n}) for n in (length, 4, 8))
@@ -81,7 +81,7 @@ def trials(
 
 
 def _variants(case: Case, choices: dict[str, list[Any]], seed: int) -> list[dict[str, Any]]:
-    """Each free attr changed alone, and then a few changed together."""
+    """Sets of attrs to try: each free attr changed alone, and then a few changed together."""
     others = {
         name: [v for v in values if repr(v) != repr(case.named.get(name, values[0]))]
         for name, values in choices.items()

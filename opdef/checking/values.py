@@ -32,7 +32,7 @@ class Style(enum.Enum):
 
 
 class Hint(NamedTuple):
-    """The range of an input or its parts. It is `loose` if no varied example vouches for that."""
+    """The range to draw an input's values from. It is `loose` if it is only a guess."""
 
     dtype: DType
     low: float
@@ -47,7 +47,7 @@ class Hint(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, is_parameter: bool) -> "Hint":
-        """A constant stands for values up to itself. A parameter's sign is never in doubt."""
+        """The range that the example `x` suggests. A constant suggests values near itself."""
         if is_complex(x.dtype):
             return cls.of(np.stack([x.real, x.imag]), is_parameter)._replace(dtype=x.dtype)
         values = x.astype(FLOAT64) if is_float(x.dtype) else x
@@ -63,7 +63,7 @@ class Hint(NamedTuple):
         return hint._replace(specials=tuple(specials))
 
     def narrowed(self, bound: int) -> "Hint":
-        """Positive floats, or integers that can index an axis of `bound` elements."""
+        """A narrower range: positive floats, or integers that can index `bound` elements."""
         if is_float(self.dtype):
             both = self.low < 0 < self.high
             return self._replace(low=self.high / 20, high=self.high / 2) if both else self
@@ -71,7 +71,7 @@ class Hint(NamedTuple):
         return self._replace(low=min(max(self.low, 0), high), high=high)
 
     def vouches_for(self, x: Array) -> bool:
-        """Whether the operator can be expected to take `x`, as it would any value of an example."""
+        """Whether all of `x` lies in the range that the operator is known to accept."""
         if not self.loose or self.dtype == BOOL:
             return True
         x = np.stack([x.real, x.imag]) if is_complex(x.dtype) else x
@@ -117,7 +117,7 @@ class Hint(NamedTuple):
         return np.asarray(values).astype(self.dtype)
 
     def _triples(self, shape: Sequence[int]) -> Array:
-        """Each triple as three neighbours, along any axis that is `TRIPLES_LENGTH` long."""
+        """An array in which every triple of special and plain values occurs as neighbours."""
         first, last = (1, 2) if self.low <= 1 and self.high >= 2 else (self.low, self.high)
         series = np.ravel(list(itertools.product([first, *self.specials, last], repeat=3)))
         return np.asarray(series[np.indices(shape).sum(0) % series.size], self.dtype)
@@ -139,7 +139,7 @@ def hints_of(example: Case) -> list[Hint]:
 
 
 def drawn(like: Case, hints: Sequence[Hint], style: Style, seed: Sequence[int]) -> Iterator[Case]:
-    """`like` with new values, and then with narrower ones, for an operator that refuses those."""
+    """Random cases shaped as `like`. Later cases have narrower ranges, to fall back on."""
     bound = min((n for x in like.arrays for n in x.shape), default=1)
     positive = [hint._replace(low=1) if hint.low <= 0 < 1 < hint.high else hint for hint in hints]
     for ranges in dict.fromkeys(map(tuple, (hints, [h.narrowed(bound) for h in hints], positive))):

@@ -21,7 +21,7 @@ def shown(x: Array) -> str:
 
 
 def position(wrong: Array) -> tuple[int, ...]:
-    """Where `wrong` first holds."""
+    """The index of the first true element of the mask `wrong`."""
     return tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
 
 
@@ -61,7 +61,7 @@ def _attrs(case: Case) -> list[str]:
 
 
 def reproduction(case: Case, keywords: dict[str, Any]) -> str:
-    """A call of `check` that meets the same fault. Too long an array comes from the error."""
+    """The text of a `check` call that meets the same fault. Long arrays come from the error."""
     texts = [_literal(x, k in case.weak) for k, x in enumerate(case.arrays)]
     op, count = case.op, len(case.op.inputs)
     parts = case.nested(texts)

@@ -12,7 +12,7 @@ from opdef.definition import schema
 
 
 def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
-    """The values that each free attr's annotation suggests, and then the words for a `str`."""
+    """The values to try for each free attr, including words that a `str` attr is compared with."""
     choices = discovery.attr_choices(case, fixed)
     for field in schema.fields_of(case.op.attrs):
         kind, known = schema.annotations(case.op.attrs)[field.name], choices.get(field.alias)

@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         stored = args.command in (graphs.show, reference.command) or getattr(args, "dot", False)
         sys.stdout.reconfigure(encoding="utf-8" if stored else None, errors="backslashreplace")
     try:
-        for source in args.imports:
+        for source in getattr(args, "import"):
             sources.load(source)
         status: int | None = args.command(args)
         sys.stdout.flush()
@@ -58,6 +58,11 @@ def _message(error: Exception) -> str:
     return f"{type(error).__name__}: {error}{where}\n(--traceback shows more)"
 
 
+def _repeatable(sub: argparse.ArgumentParser, flag: str, metavar: str, meaning: str) -> None:
+    """Add an option whose values gather in a list. Its first letter is its short form."""
+    sub.add_argument(flag[1:3], flag, action="append", default=[], metavar=metavar, help=meaning)
+
+
 def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="opdef", description="Look at, check and run operators.")
     parser.add_argument("--version", action="version", version=f"opdef {opdef.__version__}")
@@ -66,14 +71,8 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     def command(name: str, function: Callable[..., int | None]) -> argparse.ArgumentParser:
         sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
         sub.set_defaults(command=function)
-        sub.add_argument(
-            *("-i", "--import"),
-            dest="imports",
-            action="append",
-            default=[],
-            metavar="SOURCE",
-            help="first run a .py file, or import a module, that defines operators",
-        )
+        meaning = "first run a .py file, or import a module, that defines operators"
+        _repeatable(sub, "--import", "SOURCE", meaning)
         sub.add_argument("--traceback", action="store_true", help="show an error's traceback")
         return sub
 
@@ -88,20 +87,9 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     check.add_argument(
         "sources", nargs="+", metavar="SOURCE", help="a .py file, a module or an operator's name"
     )
-    check.add_argument(
-        *("-e", "--example"),
-        action="append",
-        default=[],
-        metavar="INPUT",
-        help="[NAME=]FILE.npy or JSON, once for each input of a single operator",
-    )
-    check.add_argument(
-        *("-a", "--attr"),
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="hold an attr fixed, in each operator that has it",
-    )
+    meaning = "[NAME=]FILE.npy or JSON, once for each input of a single operator"
+    _repeatable(check, "--example", "INPUT", meaning)
+    _repeatable(check, "--attr", "NAME=VALUE", "hold an attr fixed, in each operator that has it")
     check.add_argument("--seed", type=int, default=0, help="for the random inputs (default: 0)")
     check.add_argument("-v", "--verbose", action="store_true", help="print each report")
     for sub in (describe, check):
@@ -119,18 +107,10 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
             metavar="INPUT",
             help="FILE.npy in the parameters' order, NAME=FILE.npy, NAME=JSON or FILE.npz",
         )
-    for sub in (run, explain, profile, export):
-        sub.add_argument("-t", "--target", default="llvm", help="default: llvm")
     export.add_argument(
         "-o", "--output", required=True, metavar="FOLDER/NAME", help="write NAME.o and NAME.h"
     )
-    export.add_argument(
-        *("-s", "--size"),
-        action="append",
-        default=[],
-        metavar="NAME=NUMBER",
-        help="fix a named size; may be repeated",
-    )
+    _repeatable(export, "--size", "NAME=NUMBER", "fix a named size; may be repeated")
     show.add_argument("-o", "--output", metavar="FILE", help="write to a file")
     run.add_argument(
         "-o", "--output", action="append", metavar="FILE", help="an .npy per result, or one .npz"
@@ -146,10 +126,9 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         metavar="INPUT",
         help="as in run; for an operator FILE.npy, JSON or a type such as float32[8,99]",
     )
-    tune.add_argument(
-        "-a", "--attr", action="append", default=[], metavar="NAME=VALUE", help="set an attr"
-    )
-    tune.add_argument("-t", "--target", default="llvm", help="default: llvm")
+    _repeatable(tune, "--attr", "NAME=VALUE", "set an attr")
+    for sub in (run, explain, profile, export, tune):
+        sub.add_argument("-t", "--target", default="llvm", help="default: llvm")
     command("targets", operators.targets)
     command("cache", cache.command).add_argument(
         "--clear",

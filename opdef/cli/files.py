@@ -1,4 +1,4 @@
-"""Arrays in from the command line, and out to .npy and .npz files."""
+"""Reads a command's input arrays, and writes its results to .npy and .npz files."""
 
 import json
 import os
@@ -42,14 +42,14 @@ def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[s
 def read_examples(
     words: Sequence[str], names: Sequence[str], read: Callable[[str], Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """An operator's inputs: those in order, and those that come as NAME=INPUT for its `names`."""
+    """Read an operator's inputs from `words`. Give the positional ones, and the NAME=INPUT ones."""
     split = [(word, *word.partition("=")) for word in words]
     named = {name: read(text) for _, name, equals, text in split if equals and name in names}
     return [read(word) for word, name, equals, _ in split if not (equals and name in names)], named
 
 
 def read_example(word: str) -> Any:
-    """An array, or from an .npz a tuple of them."""
+    """Read `word` as JSON or as a file. An .npz file gives a tuple of arrays."""
     try:
         return json.loads(word)
     except ValueError:

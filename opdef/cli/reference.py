@@ -73,7 +73,7 @@ def _code(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """On one line, with what Markdown would take for markup escaped, other than `code`."""
+    """`text` on one line, with Markdown's special characters escaped outside `code` spans."""
     pieces = " ".join(text.split()).split("`")
     pieces[::2] = (x.translate({ord(c): f"\\{c}" for c in "*<~"}) for x in pieces[::2])
     return "`".join(pieces)

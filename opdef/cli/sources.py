@@ -15,7 +15,7 @@ from topi.errors import ArgumentError
 
 
 def load(source: str) -> list[Op]:
-    """Run a .py file, or import a module. Gives its operators, and any others that it brought."""
+    """Run a .py file or import a module. Return its operators, and any that it imported."""
     before = set(map(get_op, list_ops()))
     try:
         name = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
@@ -40,7 +40,7 @@ def operators(sources: Sequence[str]) -> list[Op]:
 
 
 def _run_file(path: Path) -> str:
-    """As `python FILE` would, with its folder on the path, but not as `__main__`."""
+    """Run a Python file with its folder on the path, and return its new module's name."""
     path.stat()
     path, name = path.resolve(), path.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):

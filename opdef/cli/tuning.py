@@ -44,7 +44,7 @@ def command(args: Namespace) -> None:
 
 
 def _input(word: str, rng: np.random.Generator) -> Any:
-    """A file, JSON, or for a type such as float32[4,8], numbers from 0 to 1."""
+    """Read an input from a file or JSON. A type such as float32[4,8] gives random numbers."""
     if not (match := _RANDOM.fullmatch(word)):
         return files.read_example(word)
     dtype, shape = as_dtype(match[1]), [*map(int, re.findall(r"\d+", match[2]))]
@@ -59,7 +59,7 @@ def _placed(value: Any, backend: Any) -> Any:
 
 
 def _show(doing: str, share: float) -> None:
-    """A bar that redraws itself on a terminal. Elsewhere, a line for each compile."""
+    """Show progress: a bar on a terminal, and elsewhere a line for each compile."""
     line = f"[{'#' * round(share * _BAR):<{_BAR}}] {share:4.0%} {doing}"
     if sys.stderr.isatty():
         print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)

@@ -12,7 +12,7 @@ from opdef.closures.reach import Reach, Uses
 
 
 def fingerprint(fn: Any, with_values: bool = True) -> str:
-    """It covers the code of `fn` and of all that it calls, and the values that those close over."""
+    """A digest of the code that `fn` can call and, `with_values`, of the values it closes over."""
     import hashlib  # It loads OpenSSL, which `import opdef` can do without.
 
     reach = Reach([fn], Uses())

@@ -1,4 +1,4 @@
-"""`Guards`: the state that some traces read, as one compiled test of whether it is unchanged."""
+"""`Guards`: a quick test of whether the Python state that some traces read has changed."""
 
 import itertools
 import keyword
@@ -37,7 +37,7 @@ _tallies: dict[Hashable, Any] = {}
 
 
 class Guards:
-    """`hold()` says whether all that the traces read is as it was. It is None if they read nothing.
+    """`hold()` tells whether the state that the traces read is unchanged. It is None with no state.
 
     `live` are the arrays that kernels read where they lie, so their values need no guard.
     """
@@ -50,7 +50,7 @@ class Guards:
 
     @contextmanager
     def tracing(self, fn: Any, live: bool = False) -> Iterator[None]:
-        """Around a call of `fn` in the active trace. Unless `live`, captured arrays are copied."""
+        """Guard what a trace of `fn` in this block reads. Unless `live`, arrays are copied."""
         reading = _Reading(live)
         with setting(_reading, reading), setting(constants.listener, reading.hear):
             watch(fn)
@@ -62,7 +62,7 @@ class Guards:
         self.hold = _compiled(self._slots.values()) if self._slots else None
 
     def overlaps(self, out: Any) -> bool:
-        """Whether a kernel that writes the arrays of `out` may change one of the `live` ones."""
+        """Whether writing to `out` may change a captured array that kernels read in place."""
         if not self.live:
             return False
         written = (to_host(x) if is_torch(x) and x.is_cpu else x for x in trees.leaves(out))
@@ -70,7 +70,7 @@ class Guards:
         return any(np.may_share_memory(*pair) for pair in pairs)
 
     def snapshot(self) -> Callable[[], bool]:
-        """The test of whether all is as it is now, the values of the `live` arrays included."""
+        """A function that tests whether the guarded state and `live` arrays are as they are now."""
         hold, slots = self.hold, self._slots
         if hold is None:
             return lambda: True
@@ -82,7 +82,7 @@ class Guards:
 
 
 def require_unchanged(snapshot: Callable[[], bool], name: str) -> None:
-    """Before a backward pass: `snapshot` is of the guards of its forward pass."""
+    """Raise `GradientError` if the `snapshot` that a forward pass took no longer holds."""
     if not snapshot():
         raise GradientError(
             f"{name}: a value that it closes over has changed since the forward pass, so this "
@@ -92,13 +92,13 @@ def require_unchanged(snapshot: Callable[[], bool], name: str) -> None:
 
 
 def watch(*roots: Any) -> None:
-    """Say that the active trace is about to call or read `roots`."""
+    """Guard the state that `roots` can reach, since the active trace is about to use them."""
     if reading := _reading.get():
         reading.add(roots)
 
 
 class _Reading:
-    """One trace: the state before it, and what it does with arrays."""
+    """Records the Python state before one trace, and which arrays the trace turns into tensors."""
 
     def __init__(self, may_be_live: bool) -> None:
         self.live: dict[int, _Array] = {}
@@ -123,7 +123,7 @@ class _Reading:
                 self._states.setdefault(name, (x, x and random_state(x)))
 
     def hear(self, array: _Array, stage: Constant) -> None:
-        """Note at which instructions `array` becomes a tensor, and their local variables."""
+        """Record where in the user's code `array` became a tensor, and that code's locals."""
         self._copies.append((array, stage))
         frame: FrameType | None = sys._getframe() if self._may_be_live else None
         while frame := frame and frame.f_back:
@@ -134,7 +134,7 @@ class _Reading:
                 self._uses.locals.setdefault(code, {}).update(seen)
 
     def finish(self) -> tuple[dict[Hashable, Slot], set[Hashable]]:
-        """What to guard, and the slots that the trace itself has changed."""
+        """Return the slots to guard, and the keys of the slots that the trace itself changed."""
         externs = (x.fn for x in trace.current().owners if isinstance(x, Extern))
         _externs.update(x.__code__ for x in externs if hasattr(x, "__code__"))
         roots = self._stateful
@@ -170,7 +170,7 @@ class _Reading:
         return slots, changed
 
     def _share(self, reach: Reach, roots: list[Any]) -> None:
-        """Let kernels read in place each array that the trace only made tensors of."""
+        """Let kernels read a captured array in place, if Python never looked at its values."""
         arrays = {id(array) for array, _ in self._copies}
         # An array that is not captured may have been worked out from those that are.
         if not (self._may_be_live and arrays and arrays <= reach.arrays.keys()):
@@ -209,7 +209,7 @@ def _layout(array: Any) -> list[Slot]:
 
 
 def _contents(array: Any) -> list[Slot]:
-    """A guard on the values of `array`, by a copy of them. None for a file or a lazy array."""
+    """Slots that guard the values of `array` against a copy. Files and lazy arrays get no slot."""
     if isinstance(array, np.memmap) and not array.flags.writeable:
         return []
     if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:
@@ -221,7 +221,7 @@ def _contents(array: Any) -> list[Slot]:
 
 
 def _values(array: Any) -> bytes:
-    """The values of an array of any library, wherever it lies. Empty if it has no memory."""
+    """The bytes of an array of any library or device. They are empty if it cannot be read."""
     try:
         on_device = hasattr(array, "__dlpack__") and hasattr(array, "get")
         return pickle.dumps(to_host(array) if is_torch(array) or on_device else array, 4)
@@ -230,7 +230,7 @@ def _values(array: Any) -> bytes:
 
 
 def _compiled(slots: Iterable[Slot]) -> Callable[[], bool]:
-    """The test that each of `slots` holds its value, as straight-line Python."""
+    """Compile a function that tests whether each of `slots` still holds its value."""
     scope = {"same_items": _same_items, "same_value": _same_value, "values": _values}
     tests = []
     for k, (template, holder, key, value) in enumerate(slots):

@@ -44,7 +44,7 @@ def is_library(value: Any) -> bool:
 
 
 def kind_of(value: object) -> Kind:
-    """What `value` is. "own" stands for an instance of one of opdef's classes."""
+    """Classify `value`. "own" stands for an instance of one of opdef's classes."""
     cls: type = type(value)
     return _kind(cls)
 
@@ -63,7 +63,7 @@ def _kind(cls: type) -> Kind:
 
 
 def random_state(generator: Any) -> bytes | None:
-    """Bytes that differ after each draw. None if it draws from the operating system."""
+    """The state of a random generator as bytes, or None if it draws from the operating system."""
     if type(generator).__name__ == "SystemRandom":
         return None
     bits = getattr(generator, "bit_generator", None)

@@ -19,7 +19,7 @@ _ITERATORS = {"zip", "enumerate", "reversed", "items", "values"}
 
 
 class Load(NamedTuple):
-    """The variable `name`, and then `steps`: each is (".", an attribute) or ("[]", a key).
+    """A load of the variable `name`, followed by `steps`: (".", attribute) or ("[]", key).
 
     `consumer` numbers the instruction that takes the value. If that only assigns the value or loops
     over it, `targets` are the local variables that get it.
@@ -41,7 +41,7 @@ class _Instruction(NamedTuple):
 
 
 class Listing:
-    """One code object: its `loads`, the `attributes` and `imports` that it names, and `stores`."""
+    """What one code object names: the variables it loads and stores, attributes, and imports."""
 
     def __init__(self, code: CodeType) -> None:
         self._all = every = list(_instructions(code))

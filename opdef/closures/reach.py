@@ -40,7 +40,7 @@ _REFLECTION = {"getattr", "hasattr", "vars", "asdict", "astuple", "__dict__"}
 
 
 class Slot(NamedTuple):
-    """A place that held `value`. `template` is Python on `holder`, `key` and perhaps `value`."""
+    """A place that held `value`. `template` is Python that reads it from `holder` and `key`."""
 
     template: str
     holder: Any
@@ -49,7 +49,7 @@ class Slot(NamedTuple):
 
 
 class Uses:
-    """What one trace showed of its functions. With none of it, every array counts as read."""
+    """What a trace was seen to do with arrays. With no such record, every array counts as read."""
 
     def __init__(self, externs: Container[CodeType] = ()) -> None:
         # For each instruction, the `id`s of the arrays that became tensors while it ran.
@@ -59,7 +59,7 @@ class Uses:
 
 
 class _Use(NamedTuple):
-    """How a value is consumed: the arrays that became tensors there, or whether it only moves."""
+    """How a value is consumed: which arrays became tensors there, or if it is only assigned."""
 
     handed: Collection[int] = ()
     moves: bool = False
@@ -126,7 +126,7 @@ class Reach:
         return items
 
     def _attribute(self, holder: Any, name: str, use: _Use, path: str) -> Any:
-        """`holder.name`, or `_MISSING` if only running some code would tell."""
+        """Guard `holder.name` and return its value, or `_MISSING` if code must run to get it."""
         own = _variables(holder)
         if isinstance(holder, ModuleType | type) and is_library(holder):
             return getattr(holder, name, None) if name == "random" else own.get(name)  # It is lazy.
@@ -178,7 +178,7 @@ class Reach:
         self._work.append((value, use, path))
 
     def _visit(self, value: Any, use: _Use, path: str) -> None:
-        """`value` is used whole."""
+        """Record a `value` that is used as a whole, and queue whatever it contains."""
         self.values.append(value)
         if (what := kind_of(value)) == "plain" or value is _MISSING:
             return
@@ -223,7 +223,7 @@ class Reach:
         return [own.get(name) for name in ("__wrapped__", "func", "pyfunc")]  # Of a decorator.
 
     def _open(self, holder: Any, use: _Use, path: str, done: set[str]) -> None:
-        """Follow the attributes of an escaped object that may be read, and are not `done`."""
+        """Follow those attributes of an escaped object that some function may read."""
         cls, own = holder if isinstance(holder, type) else type(holder), _variables(holder)
         classes = [x for x in cls.__mro__ if not is_library(x)]
         known = isinstance(holder, ModuleType) and is_library(holder)
@@ -249,7 +249,7 @@ class Reach:
                         self._work.append((method, _READ, path))
 
     def _function(self, fn: FunctionType, owner: Any) -> Sequence[Any]:
-        """Follow the loads of a user's function. A library's is known by what it closes over."""
+        """Follow what a user's function loads. Of a library's function, follow only its closure."""
         code, cells = fn.__code__, dict(zip(fn.__code__.co_freevars, fn.__closure__ or ()))
         if (id(fn), id(owner)) in self._seen:
             return ()
@@ -308,7 +308,7 @@ def _variables(holder: Any) -> Mapping[str, Any]:
 
 
 def _functions_of(value: Any) -> list[Any]:
-    """What one of opdef's own objects may call while it is traced."""
+    """The functions that an opdef object, such as an operator, may call while it is traced."""
     if hasattr(type(value), "_traced_functions"):
         return list(value._traced_functions())
     names = attrs.fields_dict(type(value)) if attrs.has(type(value)) else _variables(value)

@@ -1,4 +1,4 @@
-"""What an operator's author states, and how a call's arguments split into inputs and attrs."""
+"""`Declaration`: the parts of an operator, and how a call splits into inputs and attrs."""
 
 import inspect
 import re
@@ -75,7 +75,7 @@ class Declaration:
         return [self.compute, self.rel, self.gradient, *self.strategies.latest().values()]
 
     def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
-        """A call's inputs and attrs. Only a `Sequence` input is a tuple."""
+        """Split a call's arguments into its inputs and an instance of the attrs schema."""
         inputs, options = self._split(args, named)
         return inputs, self._instantiate(options)
 
@@ -122,7 +122,7 @@ class Declaration:
                 raise
 
     def _invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
-        """Call what has the compute's signature: a compute, an implementation or the reference."""
+        """Call a compute, an implementation or the reference with `attrs` and `inputs`."""
         first = () if self.attrs is None else (attrs,)
         return function(*first, *inputs[: self._arity], **self._named(inputs))
 

@@ -1,4 +1,4 @@
-"""Calls whose gradient is not that of the stages that run: it is registered, or borrowed."""
+"""Gives a call its registered gradient, or the gradient of its operator's own compute."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ class _Registered:
 
 
 def shaped_like(x: Tensor, like: Tensor, what: str) -> Tensor:
-    """`x`, which must turn out to have the shape of `like`."""
+    """Return `x`, and require it to have the shape of `like` when the call runs."""
     if x.ndim != like.ndim:
         raise GradientError(f"{what}: expected rank {like.ndim}, got {x.ndim}")
     text = what.replace("{", "{{").replace("}", "}}")

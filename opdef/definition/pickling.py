@@ -20,7 +20,7 @@ _subject: ContextVar[Any] = ContextVar("pickled", default=None)
 
 
 def reduce(thing: Any) -> tuple[Any, ...]:
-    """`__reduce__`, for what has `__getstate__` and `__setstate__`."""
+    """The `__reduce__` method of operators and jitted functions."""
     if thing is not _subject.get() and (found := place(thing)):
         return _imported, found
     if _subject.get() is not None:
@@ -30,7 +30,7 @@ def reduce(thing: Any) -> tuple[Any, ...]:
 
 
 class ByValue:
-    """Unpickles as `value`, with the classes and functions in it that no module has."""
+    """A wrapper that pickles `value` together with the classes and functions that no module has."""
 
     def __init__(self, value: Any, name: str) -> None:
         self._value, self._name = value, name
@@ -40,7 +40,7 @@ class ByValue:
 
 
 def token(thing: Any) -> str:
-    """A digest of the definition, and not of its name alone."""
+    """A digest of the code and values that define `thing`, for Dask's task names."""
     return _digest(_payload(thing, thing.__name__, for_token=True))
 
 

@@ -104,7 +104,7 @@ def suggestion(name: str, known: typing.Iterable[str]) -> str:
 
 @lru_cache(maxsize=256)
 def annotations(schema: type) -> dict[str, Any]:
-    """Each field's annotation. One that names something out of reach counts as `Any`."""
+    """The annotation of each field of `schema`. An annotation that cannot be resolved is `Any`."""
     found = {}
     for field in attrs.fields(schema):
         holder = types.SimpleNamespace(__annotations__={"field": field.type or Any})
@@ -144,7 +144,7 @@ _ACCEPTED: dict[Any, tuple[type, ...]] = {
 
 
 def _as(annotation: Any, value: Any) -> Any:
-    """`value` as `annotation` has it: NumPy scalars become Python's, and lists tuples."""
+    """Convert `value` to suit `annotation`, or give `_UNFIT`. Lists may become tuples."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         narrow_first = sorted(args, key=lambda arg: (arg is complex, arg is float))
@@ -175,14 +175,14 @@ _PLAIN = frozenset((int, bool, str, type(None)))
 
 
 def is_own_key(value: Any) -> bool:
-    """Whether `value` equals nothing else of its type, so that it needs no `value_key`."""
+    """Whether `value`, with its type, can be a cache key as it is, without `value_key`."""
     if type(value) is float:
         return value != 0
     return type(value) in _PLAIN or isinstance(value, type | np.dtype)
 
 
 def value_copy(value: Any) -> Any:
-    """`value`, with a copy of each part that `value_key` goes by and that could change."""
+    """Copy the mutable parts of `value`, so that later changes cannot affect a cached trace."""
     cls = type(value)
     if isinstance(value, np.ndarray | set):
         return value.copy()

@@ -52,7 +52,7 @@ def unknowns(type_: Any) -> Iterator[IncompleteType]:
 
 
 def may_equal(a: Any, b: Any) -> bool:
-    """False only if two sizes certainly differ, unless they are empty, as 4 * n and 5 * n do."""
+    """Whether two sizes can be equal. Sizes that agree only when both are 0 cannot."""
     if isinstance(a, int) and isinstance(b, int):
         return a == b
     if a is ANY or b is ANY or sizes.same(a, b):
@@ -67,7 +67,7 @@ def may_equal(a: Any, b: Any) -> bool:
 
 @attrs.define(eq=False)
 class Relation:
-    """`rule(types, reporter)`, to be run until it is true. `owner` is whom to blame."""
+    """A `rule(types, reporter)` that the solver runs until it is true. Errors name `owner`."""
 
     rule: Callable[[list[Any], "Reporter"], Any]
     types: Sequence[Any]
@@ -76,7 +76,7 @@ class Relation:
 
 
 class Reporter:
-    """What a relation speaks through."""
+    """The object through which a relation assigns types and states conditions on sizes."""
 
     def __init__(self) -> None:
         self._found: dict[IncompleteType, Any] = {}
@@ -164,7 +164,7 @@ class Solver:
         self._queue.append(relation)
 
     def solve(self) -> None:
-        """Raises with `running` set to the relation at fault."""
+        """Run the relations until all hold. On an error, `running` is the relation at fault."""
         news = self.reporter._news
         while self._queue:
             self.running = relation = self._queue.popleft()

@@ -13,7 +13,7 @@ Writer = Callable[[BinaryIO], object]
 
 
 def write(writers: Mapping[str, Writer]) -> None:
-    """Each file is written beside its place. None is moved in until all are complete."""
+    """Write each file under a temporary name, and rename them all once every one is complete."""
     with ExitStack() as cleanup:
         moves = []
         for given, writer in writers.items():

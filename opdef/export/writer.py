@@ -71,7 +71,7 @@ def export(specialization: Specialization, path: str | os.PathLike[str]) -> None
 
 
 def _obstacles(specialization: Specialization) -> Iterator[str]:
-    """All that needs Python at run time, or a plan for each call."""
+    """Describe each part of the module that an object file cannot hold, such as an extern."""
     for name, type_, _ in specialization.signature.slots:
         if not all(isinstance(n, int) for n in type_.shape):
             yield f"the input {name!r}, a {type_}, whose shape is not fixed"
@@ -86,7 +86,7 @@ def _obstacles(specialization: Specialization) -> Iterator[str]:
 
 
 def _listed(array: str, tensors: Iterable[tuple[str, TensorType]]) -> str:
-    """Lines of a C comment. No character of a name can end it."""
+    """Lines for a C comment that list `tensors`. Names are cleaned so as not to end the comment."""
     labels = ((re.sub(r"[^\w.\[\]]", "_", name, flags=re.ASCII), type_) for name, type_ in tensors)
     return "".join(
         f" * {array}[{k}]: {type_.dtype}{''.join(f'[{n}]' for n in type_.shape)} {label}\n"

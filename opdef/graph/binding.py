@@ -16,7 +16,7 @@ from topi.ir.types import ANY, tensor_types
 
 
 def named_sizes(declared: Sequence[Any], given: Sequence[Any]) -> dict[Atom, Dim]:
-    """What each size that the `declared` types name is in the `given` ones."""
+    """Map each size that the `declared` types name to its value in the `given` types."""
     bound: dict[Atom, Dim] = {}
     for types in zip(declared, given):
         for own, came in zip(*map(tensor_types, types)):
@@ -27,7 +27,7 @@ def named_sizes(declared: Sequence[Any], given: Sequence[Any]) -> dict[Atom, Dim
 
 
 def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, Dim]:
-    """What each size that `params` name is in `args`. It raises for an arg of the wrong type."""
+    """Map each size that `params` name to its value in `args`. Raise if an arg's type is wrong."""
     typed = [
         (param, type_of(arg))
         for param, arg in zip(params, args)
@@ -46,7 +46,7 @@ def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, D
 
 
 def with_sizes(value: Any, bound: Mapping[Atom, Dim]) -> Any:
-    """Attrs, or the value of one, with the `bound` sizes. `value` itself if it has none."""
+    """Substitute the `bound` sizes in an attrs instance or an attr's value."""
     if isinstance(value, Size):
         new = ranges.substitute(value, bound)
         return value if sizes.same(new, value) else new

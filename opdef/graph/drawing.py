@@ -11,14 +11,14 @@ from opdef.graph.text.values import write_attrs
 
 
 class Printable(str):
-    """Text that also shows as itself at a prompt."""
+    """A string whose `repr` is the text itself, so that it reads well at a prompt."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 class Drawing:
-    """Nodes are numbered, so that users' words stand only inside quoted labels."""
+    """Builds Graphviz text. Nodes are numbered, so users' words stand only in quoted labels."""
 
     def __init__(self) -> None:
         self._lines = ["digraph {", '  node [shape=box, fontname="Helvetica"];']

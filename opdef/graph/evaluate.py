@@ -1,4 +1,4 @@
-"""A function's value, given a way to call one operator: on symbolic tensors, or on arrays."""
+"""Evaluates a graph on symbolic tensors or on arrays, given a way to call one operator."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,15 +10,7 @@ from opdef.definition.registry import built_in
 from opdef.graph import indexing
 from opdef.graph.binding import named_sizes
 from opdef.graph.expr import resized
-from opdef.graph.nodes import (
-    CallNode,
-    ConstNode,
-    FunctionNode,
-    ItemNode,
-    Node,
-    TupleNode,
-    nodes,
-)
+from opdef.graph.nodes import CallNode, ConstNode, FunctionNode, ItemNode, Node, TupleNode, nodes
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.filling import full
 from topi.errors import ArgumentError
@@ -33,7 +25,7 @@ def evaluate(
     call: Callable[[Node, Declaration, Any, list[Any]], Any],
     constant: Callable[[Any], Any],
 ) -> Any:
-    """`call(node, op, attrs, inputs)` runs each call. `constant` gets an array or a number."""
+    """Evaluate `function`. `call` runs each call, and `constant` converts each constant."""
     order = list(nodes(function.body))
     uses = Counter(x for node in order for x in node.operands)
     values: dict[Node, Any] = dict(zip(function.params, arguments))
@@ -64,7 +56,7 @@ def traced(
     call: Callable[[Declaration, Any, list[Any]], Any] = tracing.apply,
     declared: Sequence[Any] | None = None,
 ) -> Any:
-    """`function` in the active trace. `declared` are its parameters' types, if it leaves any open.
+    """Trace `function` on `arguments`. `declared` overrides the types of its parameters.
 
     A Python number takes its parameter's dtype, and the function's named sizes become those of
     `arguments`.
@@ -83,7 +75,7 @@ def traced(
 
 
 def _typed(value: Any, type_: Any, name: str) -> Any:
-    """`value` as tensors, with the dtypes of `type_` for the weak ones."""
+    """Convert `value` to tensors. A Python number takes its dtype from `type_`."""
     if isinstance(type_, TupleType) and isinstance(value, tuple | list):
         if len(value) != len(type_.fields):
             raise ArgumentError(f"{name}: expected {type_}, got a tuple of {len(value)}")

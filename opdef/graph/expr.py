@@ -46,7 +46,7 @@ class Expr(Node, ArrayMethods):
     __hash__ = object.__hash__  # A user's pass keeps nodes in dicts.
 
     def _is_shared(self, frame: FrameType) -> bool:
-        """Two names for one node do not count, since a `Function` needs the name of a variable."""
+        """Whether the caller holds another node that NumPy would make a view of this one."""
         return any(x is not self and _viewed(x) is _viewed(self) for x in held(frame, Expr))
 
     def __str__(self) -> str:
@@ -115,7 +115,7 @@ class Item(ItemNode, Expr):
 
 
 class Tuple(TupleNode, Expr):
-    """Several expressions as one."""
+    """A tuple of expressions, which is itself an expression."""
 
     def __getitem__(self, key: Any) -> Expr:
         if isinstance(key, int | np.integer | slice):
@@ -187,7 +187,7 @@ def _viewed(x: Expr) -> Expr:
 
 
 def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
-    """`node` on the `new` of its operands, and a call with `attrs`. Itself if nothing differs."""
+    """A copy of `node` with operands replaced through `new`, or `node` if nothing changes."""
     same_attrs = attrs is None or attrs is node.attrs
     if same_attrs and all(new[x] is x for x in node.operands):
         return as_expr(node)
@@ -202,7 +202,7 @@ def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
 
 
 def _substituted(body: Expr, new: dict[Node, Expr], bound: Mapping[Atom, Dim]) -> Expr:
-    """`body` with the `new` of its variables, and the `bound` sizes in its attrs."""
+    """Rebuild `body` with variables replaced through `new`, and with the `bound` sizes."""
     for node in nodes(body):
         if node not in new:
             attrs = resized(node.attrs, bound) if isinstance(node, Call) else None
@@ -211,7 +211,7 @@ def _substituted(body: Expr, new: dict[Node, Expr], bound: Mapping[Atom, Dim]) -
 
 
 def resized(attrs: Any, bound: Mapping[Atom, Dim]) -> Any:
-    """A call's attrs with the `bound` sizes, also in a transform's function, or else `attrs`."""
+    """Substitute the `bound` sizes in a call's attrs, including a transform's function."""
     if not bound:
         return attrs
     if isinstance(attrs, Transform) and isinstance(inner := attrs.function, Function):
@@ -239,7 +239,7 @@ def var(name: str, shape: Any = None, dtype: Any = None) -> Var:
 
 
 def const(value: Any, dtype: Any = None) -> Const:
-    """A copy of an array. A Python number with no `dtype` stays weak."""
+    """A constant that holds a copy of `value`. A Python number with no `dtype` stays weak."""
     if is_wide(value) and dtype is not None and is_float(as_dtype(dtype)):
         value = wide_as_float(value)
     array = np.array(host_array(value, "const", dtype), order="C")
@@ -248,7 +248,7 @@ def const(value: Any, dtype: Any = None) -> Const:
 
 
 def as_expr(value: Any) -> Expr:
-    """An expression from one, from a tuple of them, or from what `const` takes."""
+    """Convert an expression, a tuple of expressions, an array or a number to an expression."""
     if isinstance(value, Expr):
         return value
     holds_nodes = isinstance(value, list) and any(isinstance(x, Expr) for x in value)

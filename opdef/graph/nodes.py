@@ -27,7 +27,7 @@ class Location(NamedTuple):
 
 
 class Node:
-    """`closed` says that every variable below has a full type, so `known_type` can be kept."""
+    """A graph node. It is `closed` if all its variables are typed, so its type can be cached."""
 
     def __init__(self, operands: Iterable[Any]) -> None:
         self.operands = tuple(operands)
@@ -61,7 +61,7 @@ class ConstNode(Node):
 
 
 class CallNode(Node):
-    """`op` of `args`, with None for an optional input left out. `location` is the user's line."""
+    """A call of `op` on `args`, with None for an input left out. `location` is the user's line."""
 
     def __init__(
         self,
@@ -91,14 +91,14 @@ class Transform:
 
 
 class TupleNode(Node):
-    """Its `operands`, as one value."""
+    """A tuple whose fields are the `operands`."""
 
     def __repr__(self) -> str:
         return f"<tuple of {len(self.operands)}>"
 
 
 class ItemNode(Node):
-    """`value[key]`, for the text of one int or slice. Its type tells a tuple from a tensor."""
+    """`value[key]`, of a tuple or a tensor. `key` is the text of an int or a slice."""
 
     def __init__(self, value: Any, key: str, location: Location | None = None) -> None:
         super().__init__([value])
@@ -143,7 +143,7 @@ def variables(root: Node) -> list[Any]:
 
 
 def dependents(root: Node, sources: Iterable[Node]) -> dict[Node, None]:
-    """`sources`, and in order the nodes up to `root` whose value depends on one of them."""
+    """`sources`, followed by each node below `root` that depends on any of them."""
     found = dict.fromkeys(sources)
     for node in nodes(root):
         if any(x in found for x in node.operands):

@@ -19,7 +19,7 @@ MAX_TUPLE = 2**16  # Fields of a tuple, those of the tuples in it included.
 
 
 class Parser:
-    """Each of `transforms` makes a call from a function, its args and the transform's options."""
+    """Parses one text. `transforms` maps a name such as "grad" to the builder of its call."""
 
     def __init__(self, cursor: Cursor, transforms: Mapping[str, Callable[..., Expr]]) -> None:
         self._cursor, self._transforms = cursor, transforms
@@ -128,7 +128,7 @@ class Parser:
         return self._scope[label]
 
     def _tuple(self, fields: list[Expr], at: Token) -> Expr:
-        """Names could nest tuples past any bracket limit, or double one on every line."""
+        """Make a tuple node, and refuse it if it nests too deep or has too many fields."""
         extents = [self._extents.get(x, (0, 0)) for x in fields]
         depth = 1 + max((depth for depth, _ in extents), default=0)
         count = len(fields) + sum(count for _, count in extents)

@@ -1,4 +1,4 @@
-"""What a pass is written with: `rewrite`, and `structural_equal` to test it."""
+"""Tools for writing graph passes: `rewrite`, and `structural_equal` to test a pass."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from contextlib import suppress
@@ -57,7 +57,7 @@ def _shaped_as(form: Any, value: Expr) -> Any:
 
 
 def _check(call: Call, old: Any, new: Any, graph: Iterable[Node]) -> None:
-    """Raise unless the types are equal, given the sizes that `graph` requires to be."""
+    """Raise unless the types `old` and `new` agree, given the sizes that `graph` makes equal."""
     if old == new:
         return
     required = [check for node in graph for check in node.requirements]
@@ -75,7 +75,7 @@ def _check(call: Call, old: Any, new: Any, graph: Iterable[Node]) -> None:
 
 
 def _check_open(function: Function, replaced: Iterable[Call], new: Mapping[Node, Expr]) -> None:
-    """Compare the types that only the whole of `function` settles, if it does."""
+    """Check the types of replaced calls that can be inferred only from the whole `function`."""
     try:
         before = node_types(function)
     except TypeInferenceError:
@@ -99,7 +99,7 @@ def structural_equal(a: Any, b: Any) -> bool:
 
 
 class _Numbering:
-    """Gives equal numbers to equal graphs. The free variables that are `common` keep apart."""
+    """Gives equal numbers to equal graphs. A free variable in `common` equals only itself."""
 
     def __init__(self, common: Set[Node]) -> None:
         self._common = common

@@ -1,4 +1,4 @@
-"""Calls on data frames that would go wrong because an array has no labels and no columns."""
+"""Converts data frames to arrays, and refuses calls that would mix up their columns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from topi.util.columns import is_frame
 
 
 def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Sequence[Any]:
-    """`inputs` with arrays for frames. It refuses a scan that runs from column into column."""
+    """Convert the data frames in `inputs` to arrays. Refuse a scan that would join columns."""
     with blaming(executable.name):
         given = executable.bind(inputs, target)
         arrays = given.arrays(by_value=True)

@@ -1,4 +1,4 @@
-"""One buffer for all intermediates: who lies where, and the buffer that each thread keeps."""
+"""The arena: one buffer for all intermediate tensors, and the allocator of its offsets."""
 
 import threading
 from collections.abc import Hashable, Iterable
@@ -41,7 +41,7 @@ class Allocator:
 
 
 class Workspace(threading.local):
-    """What one thread keeps for one module: an arena per device, and its last run's last segment.
+    """One thread's memory for one module: an arena per device, and the last segment it ran.
 
     An arena is taken out while it is in use, so a call from inside an `extern` gets its own.
     """
@@ -55,7 +55,7 @@ _captured: list[Array] = []
 
 
 def keep_if_captured(arrays: Iterable[Array], backend: Backend) -> None:
-    """Keep `arrays` for good if a graph is being captured, as each replay will use them."""
+    """Keep `arrays` alive for good if a CUDA graph is being captured, as replays use them."""
     if backend.capturing():
         _captured.extend(arrays)
 

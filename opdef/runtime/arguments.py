@@ -1,4 +1,4 @@
-"""The first step of a call: its inputs laid flat, its target, and arrays that kernels can read."""
+"""The first step of a call: flatten its inputs, choose its target, and convert its arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,7 +49,7 @@ class Arguments:
         return [self.array(k, by_value) for k in range(len(self.values))]
 
     def array(self, number: int, by_value: bool = False) -> Array:
-        """One of `values` as kernels can read it, checked against its declared rank and dtype.
+        """Convert input `number` to an array that kernels can read, and check its declared type.
 
         With `by_value` a number stays in host memory, and each launch carries it to the device.
         """

@@ -1,4 +1,4 @@
-"""The one road from arrays to kernels, which eager calls, modules and jitted functions share.
+"""`Executable`: runs a traced function on arrays, for eager calls, modules and `jit`.
 
 A call binds its arguments, finds the specialization for their dtypes and layouts, finds the plan
 for their sizes, and runs it. A call like an earlier one goes straight to its plan. All of that is
@@ -42,7 +42,7 @@ _lock = ForkSafeLock()
 
 
 def forget_eager_plans() -> None:
-    """Make a registration count from the next call on. Built modules keep what they have."""
+    """Drop cached traces, so that a new registration takes effect. Built modules keep theirs."""
     with _lock:
         for executable in _all:
             if executable._as_of is None:
@@ -50,7 +50,7 @@ def forget_eager_plans() -> None:
 
 
 def forget_plans_of(subjects: Set[str]) -> None:
-    """Make new tuning records count from the next call on, also in built modules."""
+    """Drop the traces that the tuning records of `subjects` affect, also in built modules."""
     with _lock:
         for executable in _all:
             traced = (x for _, known in [*executable._specializations.values()] for x in known)
@@ -104,13 +104,13 @@ class Executable:
         self._guards = Guards()
 
     def guards(self) -> Guards:
-        """What this function's traces have read. Once any of that changes, they are forgotten."""
+        """The guards on what the traces have read. If they fail, the traces are dropped first."""
         if (hold := self._guards.hold) and not hold():
             self.forget()
         return self._guards
 
     def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | OnViews | None:
-        """The plan for plain arrays or tensors like ones that have been here before."""
+        """The cached plan for inputs of these dtypes, shapes and strides, or None."""
         context = None
         for x in inputs:
             if type(x) is not np.ndarray:
@@ -169,7 +169,7 @@ class Executable:
         return plan if watch else remember(plans, key, plan, _MAX_PLANS)
 
     def bind(self, inputs: Sequence[Any], target: Any = None) -> Arguments:
-        """`inputs` for the call's own `target`, or else for the one that this was built for."""
+        """Bind `inputs` for `target`, or by default for this executable's own target."""
         chosen = self.target if target is None else target
         return Arguments(inputs, self.input_names, self.declared, chosen)
 
@@ -241,7 +241,7 @@ class Executable:
 
 
 def _with_form(context: Hashable, given: Arguments) -> Hashable:
-    """`context`, with whatever else keeps a later call from going straight to this one's plan."""
+    """Add the inputs' structure to `context`, unless the call may use `known_plan` later."""
     count = len(given.values)
     flat = given.structure == (None,) * count + (False,) * (len(given.structure) - count)
     aligned = given.backend.unaligned or not given.backend.on_host

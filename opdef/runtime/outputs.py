@@ -23,7 +23,7 @@ Result: TypeAlias = tuple[int, tuple[int, ...], Any]
 
 
 def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Array]) -> bool:
-    """Whether `out` is plainly a NumPy array that a kernel can write. If not, `Outputs` decides."""
+    """Whether a kernel can write straight to `out`. This is a quick test, and may miss cases."""
     if type(out) is not ndarray or out.dtype != dtype or out.shape != shape:
         return False
     flags = out.flags
@@ -92,7 +92,7 @@ class Outputs:
         return view
 
     def provide(self, results: Sequence[Result], last: bool, arrays: list[Array]) -> None:
-        """Give an array to each of `results`. They go in the last places of `arrays`."""
+        """Put an output array for each of `results` in `arrays`: the user's, or a temporary."""
         for number, shape, dtype in results:
             k = number - (len(arrays) - len(self._views))
             out = self._views[k]
@@ -103,7 +103,7 @@ class Outputs:
             arrays[number] = out if direct else self._backend.empty(shape, dtype)
 
     def _fitted(self, k: int, out: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-        """The part of `out` that the result fills, where its length depends on data."""
+        """Check `out` against a result, and cut it down where the length depends on data."""
         symbolic = self._program.results[k].shape
         loose = list(map(sizes.depends_on_data, symbolic))
         fits = out.ndim == len(shape) and all(

@@ -23,7 +23,7 @@ _PROFILED_RUNS = 5
 
 
 class Inspectable:
-    """Everything here describes this thread's last run or, before any, the declared types."""
+    """Reports on this thread's last run or, before any run, on the declared types."""
 
     def __init__(self) -> None:
         self._workspace = Workspace()
@@ -159,7 +159,7 @@ def launches(
 
 
 def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, list[Any]]:
-    """The schedules of each group's main kernel or parts. With sizes open, those asked for."""
+    """The schedules in each fused group. If sizes are unknown, those that were asked for."""
     backend, program = backend_for(specialization.record.target), specialization.program
     later = {x for k, c in program.chains.items() for x in program.steps[k + 1 : k + c.num_parts]}
     found: dict[int, list[Any]] = {}

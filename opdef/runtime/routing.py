@@ -1,4 +1,4 @@
-"""Arrays that need more than a kernel run on them, and the hooks that take such calls.
+"""Sends calls on Dask arrays, tracked torch tensors and data frames to their library's hook.
 
 Each library's hook is in its own folder of `opdef.interop`, and is loaded when it is first needed.
 """
@@ -21,7 +21,7 @@ _HOOKS = {
 
 
 def __getattr__(library: str) -> Any:
-    """The hook of `library`. `torch.compile` can follow this, and cannot follow an import call."""
+    """Import the hook of `library`. `torch.compile` can trace this lookup, but not an import."""
     if library not in _HOOKS:
         raise AttributeError(library)
     return importlib.import_module(_HOOKS[library])
@@ -65,7 +65,7 @@ def is_compiling() -> bool:
 
 
 def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **place: Any) -> Any:
-    """`source(*args, **named)` while `is_compiling`. `place` has the call's `out` and `target`."""
+    """Make a call that `torch.compile` is tracing. `place` has its `out` and `target`."""
     if any(x is not None for x in place.values()):
         return sys.modules["torch"].compiler.disable(source.__call__)(*args, **named, **place)
     return _hooks.torch.compiled_call(source, args, named)

@@ -21,7 +21,7 @@ class Slot(NamedTuple):
 
 
 class Signature:
-    """`free` are the sizes that were `Any`: a call may broadcast them where they are 1."""
+    """The symbolic types of a call's inputs. `free` are the sizes that were not declared."""
 
     def __init__(self, slots: Sequence[Slot]) -> None:
         self.slots = slots
@@ -50,7 +50,7 @@ class Signature:
         return sizes.size(f"{self._names[number]}.{what}[{axis}]")
 
     def values(self, arrays: Sequence[Any]) -> dict[Atom, int]:
-        """Each named size and stride. The arrays' ranks and dtypes are known to be right."""
+        """The value of each symbolic size and stride in `arrays`. Raise if a shape does not fit."""
         values = {
             atom: arrays[k].strides[axis] // arrays[k].itemsize for k, axis, atom in self._strides
         }
@@ -69,7 +69,7 @@ class Signature:
         return values
 
     def _solve(self, n: Size, came: int, values: dict[Atom, int]) -> None:
-        """Find the one name that only occurs inside arithmetic, as in (2 * n + 1,)."""
+        """Add to `values` the name that only occurs inside arithmetic, as n in (2 * n + 1,)."""
         unknown, *others = n.leaves - values.keys()
         if others:
             raise TypeInferenceError(f"the inputs' shapes do not settle each name in the size {n}")
@@ -77,7 +77,7 @@ class Signature:
         values[unknown] = max((came - base) // (step - base or 1), 0)
 
     def tensors(self, assumed: Mapping[Atom, Dim]) -> list[Tensor]:
-        """The inputs, with the `assumed` sizes. A strided one is a view of flat memory."""
+        """The symbolic inputs, with the `assumed` sizes. A strided input views flat memory."""
         types = [map_sizes(t, lambda n: ranges.substitute(n, assumed)) for t in self.types]
         return [
             self._strided(k, type_) if self.slots[k].layout else Input.of(k, type_).output()

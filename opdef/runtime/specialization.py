@@ -131,7 +131,7 @@ class Specialization:
 
 
 def _walks_along(stage: Stage, layout: str) -> bool:
-    """Whether the one axis of `stage` is that on which an input of this `layout` is contiguous."""
+    """Whether `stage` loops along just the axis on which an input of `layout` is contiguous."""
     walked = (len(stage.shape), stage.axes) if isinstance(stage, Loop) else None
     return walked == (len(layout), (layout.index("u"),))
 

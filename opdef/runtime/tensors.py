@@ -1,4 +1,4 @@
-"""The short way from torch tensors to a plan, for those that PyTorch need not see a call on."""
+"""The fast path for CPU torch tensors that no gradient or PyTorch transform is tracking."""
 
 import sys
 from collections.abc import Sequence

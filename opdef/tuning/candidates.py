@@ -1,4 +1,4 @@
-"""One candidate of a tuning: a run of its own, its agreement with the definition, and its time."""
+"""Running one tuning candidate: tracing it, comparing its result, and timing it."""
 
 import statistics
 import time
@@ -25,7 +25,7 @@ _ENOUGH_SECONDS = 5  # After the first rounds, for all candidates together.
 
 
 class Candidate:
-    """`base`, traced afresh and run once on `inputs`. `pick` stands in for the tuning records."""
+    """A new trace of `base`, run once on `inputs`, with `pick` in place of the tuning records."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Candidate:
 
     @property
     def code(self) -> Hashable:
-        """Equal for candidates that run the very same kernels."""
+        """A key that is equal for candidates that run the very same kernels."""
         externs = [x.stage for x in self.specialization.program.steps if isinstance(x, ExternStep)]
         kernels = [
             (
@@ -70,7 +70,7 @@ class Candidate:
 def timed(
     candidates: Sequence[Candidate], out: Any, advance: Callable[[float], None]
 ) -> list[float]:
-    """The median time of each. They take turns, so that a busy spell slows all alike."""
+    """The median seconds of each candidate. They take turns, so that noise slows all alike."""
     repeats = [max(int(_SAMPLE_SECONDS / max(x.seconds(out, 1), 1e-7)), 1) for x in candidates]
     samples: list[list[float]] = [[] for _ in candidates]
     running, start = list(range(len(candidates))), time.perf_counter()
@@ -86,7 +86,7 @@ def timed(
 
 
 def disagreement(got: Any, expected: Any, terms: int) -> str:
-    """How `got` differs by more than the rounding of so many `terms` in another order, or ""."""
+    """Describe where `got` differs by more than a sum of `terms` may round, or give ""."""
     for a, b in zip(trees.leaves(got), trees.leaves(expected)):
         if a.shape != b.shape:
             return f"disagrees: it gives the shape {a.shape}, and not {b.shape}"

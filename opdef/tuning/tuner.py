@@ -1,4 +1,4 @@
-"""`tune`: the calls that have a choice, one after another, and their candidates."""
+"""`tune`: times the candidates for each call that has a choice, and records the fastest."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -59,7 +59,7 @@ class Tuner:
         self._picks = dict.fromkeys(self._sites, _OWN_COMPUTE)
 
     def report(self) -> TuningReport:
-        """Tune each call with the earlier ones at their best. Nothing is stored until all are."""
+        """Tune each call in turn, with earlier calls at their best. Then store all the winners."""
         sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
         tables = {}
         for k, site in enumerate(sites):
@@ -129,7 +129,7 @@ class Tuner:
 
 
 def _schedules(candidate: Candidate, site: Site) -> list[Any]:
-    """Those that the back end finds worth trying for the loops of the call at `site`."""
+    """The schedules that the back end finds worth trying for the loops of the call at `site`."""
     program, record = candidate.specialization.program, candidate.specialization.record
     call = record.tunable.get(site)
     # Lowering may have replaced a stage, but its successor has the same owner.
@@ -147,7 +147,7 @@ def _schedules(candidate: Candidate, site: Site) -> list[Any]:
 
 
 def _unwrapped(value: Any) -> Any:
-    """An input with its torch tensors detached, and on the CPU as arrays, whose calls cost less."""
+    """Detach the torch tensors in an input, and view CPU tensors as arrays, which run faster."""
     if isinstance(value, tuple):
         return tuple(map(_unwrapped, value))
     if not is_torch(value):

@@ -1,4 +1,4 @@
-"""`extern`: the way to a library or a hand-written kernel. `argsort` takes it."""
+"""`extern`, which calls a library or a hand-written kernel, and `argsort`, which uses it."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -73,7 +73,7 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int = 0, reduce: str | Non
 
 
 def _indices(given: Any) -> Tensor:
-    """An empty list is float64 to NumPy, and is integers here."""
+    """Indices as a tensor. An empty list, which NumPy makes float64, becomes int64."""
     x = as_tensor(given)
     if is_float(x.dtype):
         trace.require(0, "==", x.size, f"expected integers, got {x.dtype}")

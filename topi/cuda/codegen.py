@@ -114,7 +114,7 @@ def _recast(kernel: Kernel, template: Template) -> Kernel:
 
 
 def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence[Scalar]]:
-    """The first state, what is computed per element beside the stores, and the operator."""
+    """A kernel's starting state, its per-element expressions, and its scan's operator."""
     if isinstance(kernel, ScanKernel):
         return kernel.start, kernel.elements, kernel.combine
     if isinstance(kernel, RecurKernel):
@@ -153,7 +153,7 @@ def _other_shared(kernel: Kernel, template: Template) -> int:
 
 
 def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
-    """Each field is a 64-bit word. `backend._BoundLaunch` fills them in this order."""
+    """The C++ struct of a kernel's arguments, in the 64-bit words that `_BoundLaunch` fills."""
     written = written_operands(kernel)
     pointers = [
         f"{'' if k in written else 'const '}{memory_type(dtype)}* b{k};"

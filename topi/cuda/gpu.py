@@ -28,7 +28,7 @@ _EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
 
 
 class _Functions(dict[int, Any]):
-    """A kernel on each device that it has run on."""
+    """Maps each device's number to the kernel compiled for it, and compiles on first use."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -159,7 +159,7 @@ class Gpu(CudaBackend):
 
     @contextmanager
     def _switched(self, device: int, foreign: list[Any], mixed: bool) -> Iterator[Hashable]:
-        """With PyTorch's tensors, kernels go on its current stream, which orders their reuse."""
+        """Make `device` current, and also PyTorch's stream if any of `foreign` is a tensor."""
         cuda, torch = self.cupy.cuda, sys.modules.get("torch")
         others = [x for x in foreign if not (torch and isinstance(x, torch.Tensor))]
         with cuda.Device(device), ExitStack() as stack:
@@ -173,7 +173,7 @@ class Gpu(CudaBackend):
 
     @contextmanager
     def _on_stream(self, handle: int, ordered: bool) -> Iterator[None]:
-        """Make a foreign stream current. If `ordered`, its work takes a turn in CuPy's stream."""
+        """Make a foreign stream current. If `ordered`, CuPy's stream and it wait for each other."""
         cuda = self.cupy.cuda
         ours, theirs = cuda.get_current_stream(), cuda.Stream.from_external(_ForeignStream(handle))
         # A stream that is being captured cannot wait for one that is not.

@@ -19,7 +19,7 @@ _OPTIONS = (
 
 
 class Compiled(NamedTuple):
-    """`image` is a cubin or PTX. `log` has any warnings, and a cubin's registers and spills."""
+    """NVRTC's output. `image` is a cubin or PTX, and `log` has warnings and register counts."""
 
     image: bytes
     log: str

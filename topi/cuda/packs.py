@@ -1,4 +1,4 @@
-"""The loads and stores of a pack: which move as vectors, and the C++ that moves them."""
+"""C++ for the loads and stores of a pack: the consecutive elements that a thread takes at once."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ from topi.lowering.kernels import Kernel, stride
 
 
 class Pack:
-    """Elements that follow each other along `axis`.
+    """Prints the loads and stores of a pack: the elements that a thread takes along `axis`.
 
     Loads that move with the axis are made up front, unless the state steers them. Stores to
     neighbouring addresses are held back. `roots` are the other per-element expressions.
@@ -33,7 +33,7 @@ class Pack:
         }
 
     def _step(self, offset: Scalar) -> int | None:
-        """1 or -1 if the pack's elements are neighbours in memory."""
+        """1 or -1 if `offset` puts the pack's elements next to each other, and else None."""
         step = None if _reads_state(offset) else stride(offset, self._axis)
         if step is None or step.op != "const" or abs(step.value) != 1:
             return None
@@ -80,7 +80,7 @@ class Pack:
         return block("", [*mask, *first.lines, move])
 
     def emit(self, update: Sequence[Scalar] = ()) -> list[str]:
-        """Every value is computed before anything is stored, or the state is replaced."""
+        """The C++ function for one element. It computes every value before it stores any."""
         text, effects = self.printer(), []
         for k, store in enumerate(self._kernel.stores):
             if k in self._held:

@@ -24,7 +24,7 @@ def value_type(dtype: DType) -> str:
 
 
 def memory_type(dtype: DType) -> str:
-    """Bools are read as bytes, since C++ assumes that a bool is 0 or 1 and NumPy does not."""
+    """The C++ type of `dtype` in memory. A bool is a byte, as NumPy's need not be 0 or 1."""
     return "u8" if dtype == BOOL else value_type(dtype)
 
 
@@ -33,7 +33,7 @@ def _buffer(operand: int) -> str:
 
 
 def _store(kernel: Kernel, operand: int, offset: str, value: str) -> str:
-    """Any number of threads may raise the fault flag at once."""
+    """A C++ store. The fault flag is volatile, since many threads may set it at once."""
     pointer = _buffer(operand)
     if operand == kernel.fault:
         pointer = f"((volatile {memory_type(kernel.operands[operand])}*){pointer})"

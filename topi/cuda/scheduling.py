@@ -72,7 +72,7 @@ def launch_config(
 
 
 def settled(template: Template, asked: Schedule | None) -> Schedule:
-    """`asked`, with the choices that `template` makes."""
+    """The schedule `asked`, with its open fields filled in from `template`."""
     loop = template.name in ("serial", "scan", "reduce")
     return attrs.evolve(
         asked or _DEFAULT,
@@ -85,7 +85,7 @@ def settled(template: Template, asked: Schedule | None) -> Schedule:
 
 
 def alternatives(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) -> list[Schedule]:
-    """The other algorithms, and the default one with other blocks or runs."""
+    """The schedules worth tuning: other algorithms, block sizes and elements per thread."""
     others = [Schedule(algorithm=name) for name in ("scan", "reduce")]
     # With few rows, a thread for each would keep the GPU waiting for seconds.
     others += [Schedule(algorithm="serial")] * (parameters[0] * parameters[2] >= WARP)
@@ -216,7 +216,7 @@ def _tiled(
 
 @lru_cache(maxsize=1024)
 def _items(kernel: Kernel, axis: Scalar) -> int:
-    """The elements of a pack: 16 bytes of the widest operand, or fewer if each costs much."""
+    """How many elements a pack has: 16 bytes of the widest operand, or fewer if each is costly."""
     roots = [kernel.mask] if isinstance(kernel, CompactKernel) else kernel.scalars()
     moving = [x for x in scalar.walk(roots) if x.op == "load" and axis.var in x.free]
     stores = () if isinstance(kernel, CompactKernel) else kernel.stores

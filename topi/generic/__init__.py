@@ -1,1 +1,1 @@
-"""The generic target: kernels interpreted with NumPy. Slow and obvious, it defines the others."""
+"""The generic target, which interprets kernels with NumPy. Other targets must agree with it."""

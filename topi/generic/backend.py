@@ -46,7 +46,7 @@ def _run(kernel: Kernel, parameters: Sequence[int], buffers: Sequence[Any]) -> N
 
 
 class _Run:
-    """Every value is an array that broadcasts to (OUTER, LENGTH, INNER)."""
+    """Evaluates one kernel. Every value is an array that broadcasts to (OUTER, LENGTH, INNER)."""
 
     def __init__(self, shape: Sequence[int], buffers: Sequence[Any], known: Values) -> None:
         self.buffers, self.shape = buffers, tuple(shape)
@@ -73,7 +73,7 @@ class _Run:
             self.buffers[operand][offset] = value
 
     def until_finished(self, kernel: RecurKernel, finished: int) -> Values:
-        """The variables after the last step that some series needs."""
+        """Step a recurrence until every series has finished, and return the variables."""
         names, state = variables("state", kernel.start), self.evaluate(kernel.start, self.rows)
         for t in range(self.shape[1]):
             if np.all(state[finished]):
@@ -99,7 +99,7 @@ class _Run:
         return states
 
     def walk(self, kernel: RecurKernel, states: list[Any]) -> None:
-        """Fill in `states` in order. What does not depend on them is worked out beforehand."""
+        """Fill in `states` step by step. Terms that do not need the state are computed first."""
         state = variables("state", kernel.start)
         labels = {x.var for x in state}
         moving = [x for x in scalar.walk(kernel.update) if x.args and x.free & labels]
@@ -143,7 +143,7 @@ class _Run:
         return load
 
     def pending(self, stores: Sequence[Store], known: Values) -> list[tuple[int, Any, Any]]:
-        """What to write. All of it is worked out first, as an output may be an input."""
+        """Each store's (operand, offsets, values), computed before a write can change an input."""
         parts = iter(
             self.evaluate((x for s in stores for x in (s.offset, s.value, s.guard)), known)
         )

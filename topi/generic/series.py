@@ -20,7 +20,7 @@ RunPass = Callable[[Kernel, Sequence[Any], tuple[int, ...], dict[Scalar, Any]], 
 def run(
     kernel: CoreKernel, parameters: Sequence[int], operands: Sequence[Any], run_pass: RunPass
 ) -> None:
-    """A pass runs with the series folded into its OUTER."""
+    """Run `kernel`. Each pass runs for all series at once, which extend its OUTER axis."""
     outer, length, inner = parameters[:3]
     series = np.arange(outer * inner, dtype=INT64)
 
@@ -55,7 +55,7 @@ def run(
 
 @weak_cache
 def _side_by_side(kernel: CoreKernel) -> CoreKernel:
-    """With the buffers of one series after those of another."""
+    """`kernel` with offsets changed so that each series has its own part of every buffer."""
     return kernel.with_buffer_offsets(
         lambda k, offset: make("add", offset, make("multiply", _SERIES, kernel.buffer_sizes[k]))
     )

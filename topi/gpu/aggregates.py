@@ -33,7 +33,7 @@ _MARGIN = 16 * _OCTAVE  # It covers the error of adding magnitudes to multiply.
 
 
 class Aggregates(NamedTuple):
-    """Legal expressions. An aggregate's first fields are its total."""
+    """The expressions that make, join and apply aggregates. The total is the first fields."""
 
     of_element: Scalars  # Of the "state" variables.
     join: Scalars  # Of two aggregates, in the "early" and "late" variables.
@@ -49,7 +49,7 @@ class _Bounds(NamedTuple):
 
 
 def aggregates(kernel: ScanKernel) -> Aggregates:
-    """Those of a legal `kernel`."""
+    """Build the `Aggregates` expressions for a legalized scan `kernel`."""
     state, count = variables("state", kernel.start), len(kernel.start)
 
     def combine(early: Sequence[Scalar], late: Sequence[Scalar]) -> list[Scalar]:

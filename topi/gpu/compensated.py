@@ -21,7 +21,7 @@ Pair: TypeAlias = tuple[Any, Any]
 
 
 def compensated(kernel: ScanKernel) -> ScanKernel:
-    """`kernel` with two neighbouring components in the place of each of its `narrow_sums`."""
+    """Rewrite `kernel` to carry each of its `narrow_sums` as two float32 values."""
     if not kernel.narrow_sums:
         return kernel
     count = len(kernel.start)
@@ -72,7 +72,7 @@ def compensated(kernel: ScanKernel) -> ScanKernel:
 
 
 def _split(x: Scalar) -> Pair:
-    """The pair for a float64. One that came from a narrower float gets the same with no float64."""
+    """Split a float64 into a pair. A widened narrower float is split with no float64 arithmetic."""
     if x.op == "cast" and is_float(x.args[0].dtype):
         x = cast(x.args[0], FLOAT32)
     high = cast(x * (1 / _SCALE), FLOAT32)
@@ -80,7 +80,7 @@ def _split(x: Scalar) -> Pair:
 
 
 def _add(early: Pair, late: Pair) -> Pair:
-    """Knuth's two-sum of the high parts, and then as much of the low parts as they can hold."""
+    """Add two pairs: Knuth's two-sum of the high parts, which then absorb the low parts."""
     total = early[0] + late[0]
     from_late = total - early[0]
     error = (early[0] - (total - from_late)) + (late[0] - from_late)

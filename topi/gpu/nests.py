@@ -25,7 +25,7 @@ class Nest:
         self._layout, self._dialect = layout, dialect
 
     def passes(self, parts: Sequence[Pass]) -> list[str]:
-        """A barrier goes at the end, and wherever a pass would race with one since the last."""
+        """Print `parts`, with a barrier at the end and between any passes that would race."""
         barrier = [self._dialect.barrier] * (self._layout.team > 1)
         lines: list[str] = []
         read: set[int] = set()
@@ -50,7 +50,7 @@ class Nest:
         return self._loop(*outer, self._loop(*inner, series))
 
     def _shared_out(self, kernel: Kernel, extents: Scalars) -> list[str]:
-        """The threads take the elements of a map in turn, or the rows of a recurrence."""
+        """Print a pass whose map elements, or recurrence rows, are shared among the threads."""
         is_recurrence = isinstance(kernel, RecurKernel)
         axes = [0, 2] if is_recurrence else [0, 1, 2]
         count: Any = ONE
@@ -126,7 +126,7 @@ class Nest:
 
 
 def _invariants(kernel: Kernel) -> list[Scalar]:
-    """What is the same all through a pass. A compiler would not move a load past the stores."""
+    """The nodes that are constant during a pass, which a compiler would not hoist past stores."""
     written, fixed = written_operands(kernel), dict[Scalar, None]()
     for x in kernel.nodes():
         moves = x.op == "var" and x.var.role in ("item", "step", "carried")
@@ -141,7 +141,7 @@ def _counter(name: str, end: Scalar) -> Scalar:
 
 
 class LoopTests(NamedTuple):
-    """The most loop tests that a thread makes in some code, if it is `taken` and if it is not.
+    """The most loop conditions that a thread tests in some code, when `taken` and when `skipped`.
 
     A driver that runs threads as vector lanes goes once through a loop that none of them takes.
     """
@@ -158,7 +158,7 @@ def _total(parts: Sequence[LoopTests]) -> LoopTests:
 
 
 def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> LoopTests:
-    """Those of the passes `parts`. A driver may limit them in one dispatch."""
+    """Count the loop conditions that `parts` test, since a driver may limit them per dispatch."""
 
     def tests(part: Pass) -> LoopTests:
         kernel, (outer, length, inner) = part.kernel, (value(n, parameters) for n in part.extents)

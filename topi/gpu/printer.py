@@ -15,7 +15,7 @@ _AXES = ("outer", "length", "inner")
 
 
 class Dialect(NamedTuple):
-    """What sets one language apart. The texts are for `str.format`."""
+    """How one language, such as CUDA C++, spells statements. The texts are for `str.format`."""
 
     constant: str  # Declares `name`, of a `type`, as `value`.
     mutable: str
@@ -78,11 +78,11 @@ class Printer:
         return texts[root]
 
     def copy(self, x: Scalar) -> str:
-        """As a call, but a variable's text is that of its value now."""
+        """Print `x` as `__call__` does, but save a variable in a local, as it may be assigned."""
         return self._declare(x.dtype, self(x)) if x.op == "var" else self(x)
 
     def store(self, kernel: Kernel, store: Store) -> str:
-        """The statement that makes `store`. It is not added, as all loads must come before it."""
+        """Return the statement for `store`. The caller places it after all the loads."""
         parts = store.operand, self(store.offset), self(store.value)
         return self.guarded(store.guard, self._dialect.store(kernel, *parts))
 

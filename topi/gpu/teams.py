@@ -1,4 +1,4 @@
-"""The layout of a `CoreKernel` on a GPU: who takes a series, and where its buffers lie.
+"""The layout of a `CoreKernel` on a GPU: the threads of each series, and its buffers' places.
 
 A series gets a block of threads, which share out each pass and meet at barriers, or else one
 thread. No result depends on which: a long sum is split by its length alone.
@@ -45,7 +45,7 @@ Home: TypeAlias = Literal["private", "shared", "global"]
 
 
 class CoreLayout(NamedTuple):
-    """`kernel` is legal, has only maps, recurrences and nests, and its offsets are final.
+    """A legalized `kernel` of maps, recurrences and nests, with a place for each of its buffers.
 
     Buffers hold 32-bit or 64-bit elements. The global ones are all one scratch memory, of 8 bytes
     times `words` times the slots. `save` and `restore` copy the others to and from `saved_words`
@@ -63,17 +63,17 @@ class CoreLayout(NamedTuple):
 
     @property
     def threads(self) -> int:
-        """Those of a block."""
+        """The number of threads in a block."""
         return max(self.team, WARP)
 
 
 def is_alone(kernel: CoreKernel, parameters: Sequence[int]) -> bool:
-    """Whether each series should get one thread even if its core is not tiny."""
+    """Whether there are enough series to give each a single thread, whatever its state's size."""
     return kernel.serial and parameters[0] * parameters[2] >= _MANY_SERIES
 
 
 def settled(kernel: CoreKernel, parameters: Sequence[int]) -> CoreKernel:
-    """`kernel` with the values of its `fixed` parameters."""
+    """`kernel` with its `fixed` parameters replaced by their values."""
     return _settled(kernel, tuple([(k, parameters[k]) for k in kernel.fixed]))
 
 
@@ -86,7 +86,7 @@ def _settled(kernel: CoreKernel, known: tuple[tuple[int, int], ...]) -> CoreKern
 def laid_out(
     kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: bool = False
 ) -> CoreLayout:
-    """For a `settled` kernel, and a block with `shared_bytes` of shared memory."""
+    """Choose the `CoreLayout` of a `settled` kernel, given a block's bytes of shared memory."""
     kernel = _in_words(legalize(_Splitter(kernel).kernel(), native_float16))
     sizes, passes = [_number(n) for n in kernel.buffer_sizes], list(_passes(kernel))
     work = sum(math.prod(map(_number, part.extents)) for part in passes)
@@ -135,7 +135,7 @@ def laid_out(
 
 
 def value(x: Scalar, parameters: Sequence[int]) -> int:
-    """What a size in a layout comes to."""
+    """Evaluate a size of a layout for the `parameters` of one launch."""
     values: dict[Scalar, int] = {}
     for y in scalar.walk([x]):
         if y.args:
@@ -159,7 +159,7 @@ def _passes(kernel: CoreKernel) -> Iterator[Pass]:
 
 
 def _team(passes: Sequence[Pass]) -> int:
-    """A thread for each row of a recurrence, or for every four elements of a map."""
+    """The threads for one series: one per row of a recurrence, or per four elements of a map."""
     wanted = WARP
     for part in passes:
         outer, length, inner = map(_number, part.extents)
@@ -226,7 +226,7 @@ class _Splitter:
 
 
 def _strided(kernel: RowReduceKernel, width: int, length: int) -> RecurKernel:
-    """The recurrence in which column INNER takes every `width`-th element, from its own number."""
+    """A recurrence in which column c reduces the elements c, c + `width`, and so on."""
     position = LENGTH * width + INNER
     inside = TRUE if length % width == 0 else position < length
 
@@ -252,7 +252,7 @@ def _strided(kernel: RowReduceKernel, width: int, length: int) -> RecurKernel:
 
 
 def _in_words(kernel: CoreKernel) -> CoreKernel:
-    """With 32-bit integers in the buffers of smaller elements, which WGSL cannot address."""
+    """Widen the buffers of elements under 32 bits to uint32, as WGSL cannot address less."""
     word = np.dtype("uint32")
 
     def rule(x: Scalar, args: Scalars) -> Scalar:

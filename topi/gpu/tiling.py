@@ -15,7 +15,7 @@ _NARROW = 8
 
 
 class Grid(NamedTuple):
-    """A block has up to 2**`along_log2` threads for each of a group of rows, and takes one tile."""
+    """How a launch's threads cover its rows. Each block takes one tile of a group of rows."""
 
     across_log2: int = 0  # Threads side by side on the axis that is fastest in memory.
     along_log2: int = 0
@@ -26,7 +26,7 @@ class Grid(NamedTuple):
 
 
 def map_grid(kernel: Kernel, parameters: Sequence[int], threads: int, items: int) -> Grid:
-    """Rectangles of rows by packs of `items`: wide, or narrow and tall for a transposing map."""
+    """The grid of a map. A block's rectangle is wide, or narrow and tall if the map transposes."""
     outer, length, inner = parameters[:3]
     height, packs = outer * length, ceil(inner, items)
     transposes = height > 1 and any(
@@ -40,17 +40,17 @@ def map_grid(kernel: Kernel, parameters: Sequence[int], threads: int, items: int
 
 
 def prefers_serial(rows: int, length: int, inner: int, run: int) -> bool:
-    """Whether one thread for each row of a scan does as well as threads that take `run` each."""
+    """Whether a scan is as fast with one thread per row as with `run` elements per thread."""
     return length <= run or (rows >= _MANY_ROWS and inner >= WARP)
 
 
 def across_log2(rows: int, inner: int) -> int:
-    """For a scan or reduction: neighbouring threads take neighbouring rows of an inner axis."""
+    """The log2 of how many neighbouring threads take neighbouring rows of a loop's inner axis."""
     return log2(min(inner, _NARROW if rows < _FEW_ROWS else WARP))
 
 
 def scan_grid(rows: int, length: int, inner: int, threads: int, run: int) -> Grid:
-    """Short rows share a block, and long ones are cut into tiles."""
+    """The grid of a scan, in which short rows share a block and long rows are cut into tiles."""
     across = across_log2(rows, inner)
     along = min(log2(ceil(length, run)), log2(threads) - across)
     size = run << along

@@ -10,7 +10,7 @@ listener: ContextVar[Callable[[Any, Constant], None] | None] = ContextVar("liste
 
 
 def announced(source: Any, stage: Constant) -> Constant:
-    """`stage`, after telling the `listener` that it is a copy of the array or list `source`."""
+    """Tell the `listener` that `stage` is a copy of the array `source`, and return `stage`."""
     if hear := listener.get():
         hear(source, stage)
     return stage

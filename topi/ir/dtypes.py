@@ -76,7 +76,7 @@ def kind(dtype: DType) -> str:
 
 
 def is_float(dtype: DType) -> bool:
-    """Whether its values are floats or pairs of floats: they round, and have gradients."""
+    """Whether `dtype` is a real or a complex float, whose values round and have gradients."""
     return kind(dtype) in "fc"
 
 
@@ -85,7 +85,7 @@ def is_complex(dtype: DType) -> bool:
 
 
 def part_dtype(dtype: DType) -> DType:
-    """That of the real and imaginary parts. A real dtype is its own."""
+    """The dtype of the real and imaginary parts of `dtype`. For a real dtype, that is itself."""
     return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
 
 

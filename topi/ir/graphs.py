@@ -30,7 +30,7 @@ def stage_of(x: Tensor | Stage) -> Stage:
 def walk(
     results: Iterable[Tensor], is_leaf: Callable[[Stage], bool] = lambda _: False
 ) -> Iterator[Stage]:
-    """Each stage behind `results` once, after its `references`. Those of a leaf are left out."""
+    """Yield each stage that `results` need, after its `references`. The walk stops at a leaf."""
     return postorder(
         (x.stage for x in results), lambda s: () if is_leaf(s) else map(stage_of, references(s))
     )
@@ -104,7 +104,7 @@ class Rewriter:
             )
 
     def part(self, part: Any, stage: Stage | None = None) -> Any:
-        """A field of `stage`, or a part of one, with what is `done` and the `sizes` put in."""
+        """Rewrite one field of `stage`, putting in the replacements of `done` and `sizes`."""
 
         def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
             if x.op == "read":

@@ -17,14 +17,14 @@ Rule: TypeAlias = Callable[[Tensors, Tensors, Sequence[Tensor | None]], Sequence
 
 @attrs.frozen(eq=False, repr=False)
 class Alias(Map):
-    """A copy that fuses away. Equal stages are one object, and `origin` sets this one apart."""
+    """A copy of a tensor that fuses away. `origin` keeps it distinct from equal copies."""
 
     origin: Any
     slot: int
 
 
 def alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
-    """`x`, as a stage that only equal origins share."""
+    """A copy of `x` that is distinct from every copy with another `origin`."""
     positions = tuple(map(scalar.of_size, ranges.indices(x.shape)))
     # Not `x.read`, which would fold a constant, and its readers would then pass the alias by.
     body = scalar.node("read", positions, x.dtype, scalar.Read(x, "unchecked"), x.type.weak)
@@ -33,7 +33,7 @@ def alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
 
 @attrs.frozen(eq=False, repr=False)
 class Override(Stage):
-    """Its outputs have the values of `results`, and the gradient that `rule` gives `operands`.
+    """A stage that outputs `results`, but whose gradient goes to `operands` through `rule`.
 
     Lowering sees only the aliases. Rules that are equal must give the same gradient.
     """
@@ -58,5 +58,5 @@ class Override(Stage):
 
 
 def handed_on(operands: Tensors, results: Tensors, cotangents: Any) -> Any:
-    """The rule of an `Override` whose operands have the values of its results."""
+    """The gradient rule that passes each cotangent on unchanged to the matching operand."""
     return cotangents

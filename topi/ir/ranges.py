@@ -24,7 +24,7 @@ _answers: dict[Hashable, Any] = {}
 
 
 def _remembered(work: Callable[..., T], dim: Dim, *tables: Mapping[Atom, Dim]) -> T:
-    """`work(dim, *tables)`. A size that depends on data holds a tensor, and is not kept."""
+    """Call `work(dim, *tables)` through a cache. Sizes that depend on data are not cached."""
     if any(map(sizes.depends_on_data, chain([dim], *(x.values() for x in tables)))):
         return work(dim, *tables)
     contents = (frozenset((k, *sizes.terms_of(n).items()) for k, n in x.items()) for x in tables)
@@ -58,7 +58,7 @@ def in_range(position: Dim, length: Dim, extents: Extents) -> bool:
 
 
 class _Proof:
-    """Replaces one atom at a time by a bound that can only lower the goal.
+    """Proves that a size is at least 0, by replacing its atoms in turn by safe bounds.
 
     It does not look into atoms whose height is `floor` or less, so that the cost of a proof does
     not grow with the history of a size.
@@ -162,7 +162,7 @@ def _substituted(dim: Size, values: Mapping[Atom, Dim], known: Extents) -> Dim:
 def solve(
     equalities: Iterable[tuple[Dim, Dim]], names: Set[Atom], known: Mapping[Atom, Dim]
 ) -> dict[Atom, Dim]:
-    """`known`, and what each of `names` must be that an equality gives in terms of the others."""
+    """Extend `known` with each of `names` that the `equalities` express through other sizes."""
     solved = dict(known)
     mentions: defaultdict[Atom, list[Atom]] = defaultdict(list)  # The names whose values have it.
     for sides in equalities:
@@ -180,7 +180,7 @@ def solve(
 
 
 def _linear(gap: Dim) -> tuple[Dim, Dim]:
-    """(v, n) if `gap` is a * n + b and is 0 where n is the size v. Else (0, 0)."""
+    """Solve `gap == 0` if `gap` is a * n + b. Give (the value, n), or (0, 0) for no solution."""
     terms = dict(sizes.terms_of(gap))
     b = terms.pop((), 0)
     if len(terms) == 1:

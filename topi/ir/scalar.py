@@ -34,7 +34,7 @@ ReadMode: TypeAlias = Literal["checked", "padded", "unchecked"]
 
 
 class Var(NamedTuple):
-    """Names a variable. `depth` sets apart those of functions that are traced inside each other."""
+    """Names a variable. `depth` tells apart the variables of functions traced inside each other."""
 
     role: str
     number: int
@@ -42,7 +42,7 @@ class Var(NamedTuple):
 
 
 class Read(NamedTuple):
-    """What a "read" node takes an element of, and what it does out of range."""
+    """The tensor that a "read" node indexes, and what the read does out of range."""
 
     tensor: Any
     mode: ReadMode
@@ -90,7 +90,7 @@ class Scalar(Operators):
 
 
 def not_a_tensor(x: Scalar, message: str) -> TraceError:
-    """The error for a use of `x` as a tensor. If `x` comes from a loop, it says how to get one."""
+    """The error for using the scalar `x` as a tensor. In a loop, it suggests `loop_ndim`."""
     return TraceError(message + hints.LOOP_NDIM * any(isinstance(v, Var) for v in x.free))
 
 
@@ -140,7 +140,7 @@ def of_size(dim: Dim) -> Scalar:
 
 
 def as_size(x: Scalar) -> Dim | None:
-    """The polynomial that `x` is, if it is one."""
+    """`x` as a polynomial of sizes and indices, or None if it is any other expression."""
     if x.op == "const" and x.dtype == INT64:
         return int(x.value)
     return x.dim if x.op == "size" else None
@@ -220,14 +220,14 @@ def any_of(conditions: Iterable[Scalar]) -> Scalar:
 
 
 def at_least_zero(dim: Dim) -> Scalar:
-    """`dim >= 0`, in the one form that comparisons of indices take."""
+    """The condition `dim >= 0`. Every comparison of indices is stored in this form."""
     if ranges.nonnegative(dim) or ranges.nonnegative(-1 - dim):
         return const(ranges.nonnegative(dim), BOOL)
     return node("less_equal", (ZERO, of_size(dim)), BOOL)
 
 
 def _polynomial(op: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar | None:
-    """Arithmetic on indices, as a polynomial, unless it might rely on int64 wrapping."""
+    """Simplify `op` on indices to a polynomial. Give None if the result might wrap in int64."""
     if not any(arg.op == "size" for arg in args):
         return None
     dims = [dim for dim in map(as_size, args) if dim is not None and _is_small(dim)]

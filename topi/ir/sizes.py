@@ -36,7 +36,7 @@ _MAX_OPEN_TERMS = 32  # Of a sum that `running_totals` leaves as it is.
 
 
 class Index(NamedTuple):
-    """Names an index variable. `depth` counts the computes that its own is traced inside."""
+    """Names the index variable of `axis`. `depth` counts the enclosing computes."""
 
     depth: int
     axis: int
@@ -77,7 +77,7 @@ Terms: TypeAlias = Mapping[Monomial, int]
 
 
 class _Form:
-    """What equal sizes share."""
+    """An object that all equal sizes share, and whose address is their hash."""
 
 
 class Size(Operators):
@@ -92,7 +92,7 @@ class Size(Operators):
 
     @property
     def leaves(self) -> frozenset[Atom]:
-        """The names, data-dependent sizes and indices that it mentions."""
+        """The names, data-dependent sizes and indices that this size mentions."""
         if self._leaves is None:
             atoms = {atom for monomial in self.terms for atom in monomial}
             self._leaves = frozenset().union(*(a.leaves or (a,) for a in atoms))
@@ -177,7 +177,7 @@ def _degree(dim: Dim) -> int:
 
 
 def samples(dim: Dim) -> tuple[int, ...] | None:
-    """Its values at a few points, which refute most false claims. None if it has an index."""
+    """The values of `dim` at a few points, to refute false claims. None if it has an index."""
     terms: list[Iterable[int]] = [(0, 0, 0, 0)]
     for monomial, c in terms_of(dim).items():
         term: Iterable[int] = (c, c, c, c)
@@ -216,7 +216,7 @@ def index(axis: int, depth: int = 0) -> Size:
 
 
 def position(height: int, axis: int) -> Size:
-    """Where a `CoreLoop` of that `height` is on a loop axis. A step takes it for a size."""
+    """The position of a loop of this `height` on its `axis`, which a step sees as a size."""
     return _atom("position", f"at{height}.{axis}")
 
 
@@ -225,7 +225,7 @@ def of_atom(atom: Atom) -> Size:
 
 
 def as_atom(dim: Dim) -> Atom | None:
-    """The atom that `dim` is, if it is exactly one."""
+    """The atom that `dim` consists of, or None if `dim` is a number, a sum or a product."""
     if isinstance(dim, Size) and len(dim.terms) == 1:
         ((monomial, c),) = dim.terms.items()
         if c == 1 and len(monomial) == 1:
@@ -303,7 +303,7 @@ def _bits(terms: Terms) -> int:
 
 
 def running_totals(lengths: Iterable[Dim]) -> Shape:
-    """0, and then the sum of `lengths` up to each.
+    """The running sums of `lengths`, beginning with 0.
 
     A long sum n becomes the one factor max(n, 0), which the later ones share and do not copy.
     """
@@ -377,7 +377,7 @@ _ON_INTS: dict[str, Callable[[Any, Any], Any]] = {
 def evaluate(
     dim: Dim, values: dict[Atom, Any], rules: Mapping[str, Callable[[Any, Any], Any]] = _ON_INTS
 ) -> Any:
-    """`dim` given its leaves' `values`, which gains the value of each compound atom met."""
+    """Evaluate `dim` from the `values` of its leaves. Compound atoms are cached in `values`."""
     if isinstance(dim, int):
         return dim
     result: Any = 0
@@ -395,5 +395,5 @@ def evaluate(
 
 
 def atoms_in(atom: Atom) -> list[Atom]:
-    """The factors of its operands."""
+    """The atoms that occur in the operands of `atom`."""
     return [a for arg in atom.args for monomial in terms_of(arg) for a in monomial]

@@ -9,7 +9,7 @@ _MAX_SHOWN = 400  # Characters of a //, min or max in a message.
 
 
 def of_size(dim: Any, text_of: Callable[[Any], str] = str) -> str:
-    """An int or a `Size`, given the text of each of its atoms."""
+    """The text of an int or a `Size`. `text_of` gives the text of each atom."""
     if isinstance(dim, int):
         return str(dim)
     named = sorted((-len(m), sorted(map(text_of, m)), c) for m, c in dim.terms.items())
@@ -42,5 +42,5 @@ def _applied(atom: Any, args: list[str]) -> str:
 
 
 def _is_compound(dim: Any) -> bool:
-    """Whether it is more than a number or one atom."""
+    """Whether `dim` is more than a number or a single atom, and so needs parentheses."""
     return not isinstance(dim, int) and [(len(m), c) for m, c in dim.terms.items()] != [(1, 1)]

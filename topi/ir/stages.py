@@ -90,7 +90,7 @@ class Concat(Stage):
 
 @attrs.frozen(eq=False, repr=False)
 class Extern(Stage):
-    """`fn(*operands, *outputs)` on the back end's own arrays."""
+    """A stage that calls `fn(*operands, *outputs)` on the back end's own arrays."""
 
     fn: Callable[..., Any]
     operands: tuple[Tensor, ...]

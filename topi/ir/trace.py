@@ -40,7 +40,7 @@ class Requirement:
         return sizes.leaves(self.left) | sizes.leaves(self.right)
 
     def decide(self) -> bool | None:
-        """Whether it holds, if that is known without the sizes' values."""
+        """Whether the condition holds for all sizes (True), for none (False), or depends (None)."""
         gap = self.right - self.left
         if self.relation == "<=":
             return ranges.nonnegative(gap) or (False if ranges.nonnegative(-1 - gap) else None)
@@ -108,7 +108,7 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 def current() -> Trace:
-    """The active trace. Outside any, one that nobody reads."""
+    """The active trace. Outside any trace, a new record that is then thrown away."""
     return _current.get() or Trace()
 
 
@@ -119,7 +119,7 @@ def require(
     message: str,
     error: type[OpdefError] = TypeInferenceError,
 ) -> None:
-    """Raise now if the condition is false, and before the kernels run if it is undecided."""
+    """Require a condition on sizes. Raise now if it is false, and else check it at each call."""
     requirement = Requirement(left, relation, right, message, error)
     verdict = requirement.decide()
     if verdict is None:

@@ -22,7 +22,7 @@ _TICKS = (
 
 
 class _Column(NamedTuple):
-    """A column that would not arrive as it is. `remedy` is what to do about that."""
+    """A column that NumPy would convert wrongly. `remedy` tells the user what to do."""
 
     name: Any
     dtype: Any
@@ -49,7 +49,7 @@ def hidden_fault(value: Any) -> str | None:
 
 
 def ticks(kind: str, method: str = "astype") -> str:
-    """How dates, of the NumPy `kind` "M", or spans become integers that have one unit."""
+    """Advice on converting dates (NumPy `kind` "M") or time spans to integers of one unit."""
     name = "datetime64" if kind == "M" else "timedelta64"
     return _TICKS.format(f'.{method}("{name}[ns]").astype("int64")')
 
@@ -81,7 +81,7 @@ def rounding(value: Any) -> str | None:
 
 
 def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
-    """Why two of a call's `named` inputs must not meet by position: pandas would align them."""
+    """An error message if pandas would align two of the `named` inputs by label, or None."""
     named = [pair for pair in named if not isinstance(pair[1], _BARE)]
     if not named or "pandas" not in sys.modules:
         return None
@@ -103,7 +103,7 @@ def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
 
 
 def _arrays_in(nested: Sequence[Any]) -> Iterator[Any]:
-    """What a nested list holds beside numbers. One of numbers alone takes no loop in Python."""
+    """Yield the items of a nested list that are not numbers. Lists of numbers are skipped fast."""
     level = nested
     for _ in range(_MAX_RANK):
         kinds = {x for x in set(map(type, level)) if not issubclass(x, _PLAIN)}
@@ -127,7 +127,7 @@ def _derives(kind: type, module: str, classes: tuple[str, ...]) -> bool:
 
 
 def _columns(frame: Any, skipped: str) -> Iterator[tuple[Any, Any]]:
-    """Each name and column. pandas is slow to make a column, so it skips some NumPy kinds."""
+    """Yield each (name, column) of `frame`. pandas columns of the `skipped` kinds are left out."""
     if _is(frame, "pandas", "DataFrame"):
         for k, (name, dtype) in enumerate(zip(frame.columns, frame.dtypes)):
             if not (isinstance(dtype, np.dtype) and dtype.kind in skipped):

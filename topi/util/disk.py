@@ -63,7 +63,7 @@ def read(kind: str, key: Key) -> bytes | None:
 
 
 def write(kind: str, key: Key, data: bytes) -> bool:
-    """Store `data` whole or not at all, and say which. Entries long unused make room."""
+    """Store `data` atomically, and return whether that worked. Old entries make room."""
     if (path := _path(kind, key)) is None:
         return False
     content = _checksum(path, data) + b"\n" + data
@@ -80,7 +80,7 @@ def write(kind: str, key: Key, data: bytes) -> bool:
 
 
 def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:
-    """The entry for `key`, which must cover all that shapes what `make` returns."""
+    """The entry for `key`, from `make` if it is missing. `key` must cover all that `make` uses."""
     data = read(kind, key)
     if data is None:
         write(kind, key, data := make())
@@ -131,7 +131,7 @@ def _checksum(path: Path, data: bytes) -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user and root can write it. Windows keeps that in the profile's ACL."""
+    """Whether only this user and root can write a file. On Windows the profile's ACL sees to it."""
     return os.name == "nt" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
 
 

@@ -35,7 +35,7 @@ class ForkSafeLock:
 
 
 class cached_property(functools.cached_property[T]):
-    """Threads that race all get the first value. Python 3.11's own has a lock that `fork` keeps."""
+    """A `cached_property` with no lock, which a fork could leave held. The first value wins."""
 
     def __get__(self, instance: Any, owner: Any = None) -> T:  # type: ignore[override]
         if instance is None:
@@ -58,7 +58,7 @@ def intern(key: Any, make: Callable[[], T]) -> T:
 
 
 def weak_cache(fn: Callable[[K], T]) -> Callable[[K], T]:
-    """`fn`, with each result kept for as long as its argument lives. It must not refer to that."""
+    """Cache `fn` for as long as each argument lives. A result must not refer to its argument."""
     by_value: WeakKeyDictionary[K, T] = WeakKeyDictionary()
     by_identity: dict[int, T] = {}  # It is quicker, and outlasts an equal argument that came first.
 

@@ -56,7 +56,7 @@ def rearranged(array: Any, change: Callable[[Any], Any]) -> tuple[Any, Any, int]
 
 
 def _meet(a_shape: Any, a: Any, b_shape: Any, b: Any, distance: int) -> bool:
-    """`share_bytes`, of the leading parts of `a` and `b` that have these shapes."""
+    """`share_bytes` for the leading parts of `a` and `b` that have these shapes."""
     try:
         return np.shares_memory(
             _phantom(a_shape, a, _ORIGIN),

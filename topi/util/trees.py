@@ -29,7 +29,7 @@ def present(tree: Any) -> list[Any]:
 
 
 def named_leaves(arguments: Sequence[Any], names: Iterable[str]) -> list[tuple[str, Any]]:
-    """Each leaf of a call's arguments, after a name for it such as "tensors[1]"."""
+    """A (name, value) pair for each leaf of a call's arguments, with names such as "tensors[1]"."""
     found = []
     for name, value in zip(names, arguments):
         if isinstance(value, tuple):
@@ -49,7 +49,7 @@ def unflatten(shape: Structure, items: Iterable[Any]) -> Any:
 
 
 def refilled(tree: Any, items: Iterable[Any]) -> Any:
-    """`tree` with the first of `items` in the places of the leaves that are `present`."""
+    """`tree` with its leaves, other than None, replaced in order by `items`."""
     rest = iter(items)
     return map_leaves(lambda leaf: None if leaf is None else next(rest), tree)
 

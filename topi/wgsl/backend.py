@@ -25,7 +25,7 @@ _BYTE = np.dtype("uint8")
 
 
 class WgslBackend(Backend):
-    """`name` is "vulkan", "metal", or "metal -device=emulator": Metal's kernels, on Vulkan."""
+    """Runs WGSL on `name`: "vulkan", "metal", or Metal's kernels on Vulkan as an emulator."""
 
     kind = "wgsl"
     on_host = False
@@ -148,7 +148,7 @@ class WgslBackend(Backend):
 
 @cache
 def _copier(ndim: int, itemsize: int) -> MapKernel:
-    """Each axis has three parameters: its length, and its strides in the target and the source."""
+    """The kernel of a strided copy. Each axis has three parameters: its length and two strides."""
     dtype, to, from_ = np.dtype(f"u{itemsize}"), scalar.ZERO, scalar.ZERO
     rest: Any = INNER.astype("uint32")
     for k in reversed(range(ndim)):

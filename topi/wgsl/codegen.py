@@ -63,14 +63,14 @@ def _prelude(float64: bool) -> str:
 
 
 def _arguments(kernel: Kernel) -> list[str]:
-    """`BoundLaunch` fills them in this order. A base is where an operand is in its binding."""
+    """The WGSL struct of a kernel's arguments. A base is an operand's offset in its binding."""
     parameters = [f"p{k}: u64," for k in range(3, kernel.num_parameters)]
     bases = [f"base{k}: u32," for k in range(len(kernel.operands))]
     return block("struct Args", ["@size(32) extent: At,", "turn: Turn,", *parameters, *bases])
 
 
 def _accessors(operand: int, dtype: DType, index: str, load: str, store: str | None) -> list[str]:
-    """`load` and `store` are code in terms of the `index` i. What fails its guard reads place 0."""
+    """WGSL functions to load and store an operand, from code that uses the `index` as `i`."""
     type_, zero = value_type(dtype), WGSL.literal(const(0, dtype))
     lines = block(
         f"fn {accessor('load', operand)}(offset: u64, guard: bool) -> {type_}",
@@ -81,7 +81,7 @@ def _accessors(operand: int, dtype: DType, index: str, load: str, store: str | N
 
 
 def _operand(kernel: Kernel, k: int) -> list[str]:
-    """Elements of under 32 bits share words, so each is changed by an atomic on its own bits."""
+    """The binding and accessors of operand `k`. Elements under 32 bits are stored by atomics."""
     dtype, written = kernel.operands[k], k in written_operands(kernel)
     type_, load, store = word_type(dtype), f"b{k}[i]", f"b{k}[i] = value;"
     if dtype.itemsize < 4:
@@ -116,7 +116,7 @@ def _elementary(nodes: Iterable[Scalar]) -> list[list[str]]:
 
 
 def _field(x: Scalar) -> str | None:
-    """A struct in memory can hold no bool, so that field is a u32."""
+    """The WGSL text of a variable. A bool in a struct is a u32, as memory can hold no bool."""
     is_field = x.op == "var" and x.var.role in ("state", "early", "late")
     return f"({variable(x)} != 0u)" if is_field and x.dtype == BOOL else variable(x)
 
@@ -138,7 +138,7 @@ def _function(
     stores: Sequence[Store] = (),
     gives: str = "State",
 ) -> list[str]:
-    """Every value is computed before anything is stored."""
+    """A WGSL function that makes `stores` and returns `values`. It computes all values first."""
     text = Printer(WGSL, _field)
     effects = [text.store(kernel, store) for store in stores]
     effects += [f"return {_made(gives, values, text)};"] if values else []

@@ -59,7 +59,7 @@ def open_device(api: str) -> "Device":
 
 
 class Device:
-    """Its one queue runs all that is submitted in order, from any thread."""
+    """A wgpu device. Its single queue runs work in the order submitted, from any thread."""
 
     def __init__(self, wgpu: Any, adapter: Any) -> None:
         self._wgpu, self._lock, offered = wgpu, threading.RLock(), adapter.limits
@@ -114,14 +114,14 @@ class Device:
         return buffer
 
     def read(self, buffer: Any, start: int, end: int) -> Any:
-        """Those bytes, once all that was submitted has ended."""
+        """Read the bytes `start` to `end` of `buffer`, after all submitted work has ended."""
         first = start - start % 4
         with self._working():
             data = self._device.queue.read_buffer(buffer, first, ceil(end - first, 4) * 4)
         return data[start - first : end - first]
 
     def copy(self, source: Binding, buffer: Any, offset: int) -> None:
-        """Whole words, from one buffer to another."""
+        """Copy the whole 32-bit words of `source` to `offset` in another `buffer`."""
         with self._working():
             encoder = self._device.create_command_encoder()
             encoder.copy_buffer_to_buffer(source.buffer, source.offset, buffer, offset, source.size)
@@ -153,7 +153,7 @@ class Device:
         return pipeline
 
     def bind_group(self, bindings: Sequence[Binding]) -> Any:
-        """Of the arguments, the scratch memory and then the operands."""
+        """Make a bind group of `bindings`: the arguments, the scratch memory, then the operands."""
         entries = [{"binding": k, "resource": x._asdict()} for k, x in enumerate(bindings)]
         with self._working():
             layout = self._layout(len(bindings) - 2)

@@ -94,7 +94,7 @@ def _power(x: Any, y: Any) -> Any:
 
 
 def _sine_and_cosine(r: Any) -> tuple[Any, Any]:
-    """Of an angle up to pi / 4."""
+    """The sine and the cosine of an angle `r` of at most pi / 4."""
     z, terms = r * r, range(_by_dtype(r, 4, 8))
     sine = r - r * z * series(z, [(-1) ** n / math.factorial(2 * n + 3) for n in terms])
     cosine = z * z * series(z, [(-1) ** n / math.factorial(2 * n + 4) for n in terms])
@@ -139,7 +139,7 @@ def _other_side(x: Any) -> Any:
 
 
 def _half_exp(size: Any) -> Any:
-    """exp(size) / 2, which is finite for longer."""
+    """exp(size) / 2, computed so that it overflows no sooner than the true result does."""
     root = maths.exp(size * 0.5)
     return root * 0.5 * root
 
@@ -182,7 +182,7 @@ def _arctanh(x: Any) -> Any:
 
 @cache
 def _erfc_terms(degree: int) -> list[float]:
-    """Of erfc(x) * exp(x * x), in t = (13 x - 33) / (5 x + 15), which is -1 at 1 and 1 at 6."""
+    """A polynomial for erfc(x) * exp(x * x) on 1 to 6, in t = (13 x - 33) / (5 x + 15)."""
     t = np.cos(np.linspace(0, math.pi, 400))
     points = np.round((15 * t + 33) / (13 - 5 * t) * 2**22) / 2**22  # Whose squares are exact.
     values = [math.erfc(x) * math.exp(x * x) for x in points]
@@ -205,14 +205,14 @@ _STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 
 
 def _zeta_less_one(k: int) -> float:
-    """By the Euler-Maclaurin formula, from the thousandth term on."""
+    """Riemann's zeta(k) - 1, with the Euler-Maclaurin formula from the thousandth term on."""
     rest = [1000.0 ** (1 - k) / (k - 1), 1000.0**-k / 2, k * 1000.0 ** (-k - 1) / 12]
     rest.append(-k * (k + 1) * (k + 2) * 1000.0 ** (-k - 3) / 720)
     return math.fsum([*(n**-k for n in range(2, 1000)), *rest])
 
 
 def _lgamma(x: Any) -> Any:
-    """Taylor's series about 2, reached by Gamma's recurrence. Or Stirling's, and the reflection."""
+    """log|Gamma(x)|, by a Taylor series about 2 or Stirling's series, reflected for x < 0."""
     size = abs(x)
     steps = maths.rint(size)
     t = size - steps

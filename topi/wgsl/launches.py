@@ -51,7 +51,7 @@ class BoundLaunch:
         return Binding(array.buffer, start, size), first - start
 
     def _packed(self, turn: Turn, bases: Sequence[int]) -> bytes:
-        """As `Args` is laid out."""
+        """The bytes of one dispatch's arguments, laid out as the struct `Args` is."""
         parameters, (across, along, size, _, tiles, groups) = self._launch.parameters, turn.grid
         return struct.pack(
             f"<3q8x2Q8I16x{len(parameters) - 3}q{len(bases)}I",
@@ -61,7 +61,7 @@ class BoundLaunch:
         )
 
     def _uploaded(self, bases: tuple[int, ...]) -> tuple[Binding, int]:
-        """The arguments of the first dispatch, and how far apart those of the others follow."""
+        """Upload every dispatch's arguments. Give the first one's binding, and their pitch."""
         records = [self._packed(turn, bases) for turn in self._turns]
         size = ceil(len(records[0]), 16) * 16
         pitch = ceil(size, self._device.uniform_alignment) * self._device.uniform_alignment

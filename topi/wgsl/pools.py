@@ -1,4 +1,4 @@
-"""A kernel with more operands than a device has bindings: its smallest share one for each dtype."""
+"""Packs a kernel's smallest operands into shared buffers, if a device has too few bindings."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from topi.lowering.kernels import Kernel, parameter
 
 
 class Move(NamedTuple):
-    """An operand is copied to its place in a pool, and if `written`, back afterwards."""
+    """The copy of an operand to its place in a pool, and back afterwards if it is `written`."""
 
     own: Place
     pooled: Place
@@ -24,7 +24,7 @@ class Move(NamedTuple):
 
 
 def pooled(launch: Launch, bindings: int) -> tuple[Launch, list[int], list[Move]]:
-    """`launch` with at most `bindings` operands, and the bytes of each pool: arrays -1, -2, ..."""
+    """Pool operands until `bindings` suffice. Give the launch, the pools' sizes and the copies."""
     kernel, parameters, places, scratch = launch
     # A strided input has no `nbytes`, and stays where it is.
     spare = [k for k, place in enumerate(places) if place.nbytes and k != kernel.fault]

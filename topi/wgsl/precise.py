@@ -48,21 +48,21 @@ class Pair(NamedTuple):
 
     @classmethod
     def short(cls, number: Fraction, dtype: DType) -> Pair:
-        """For a `number` under 1. A product of the high part with any exponent is exact."""
+        """Split a `number` under 1 so that its high part times any exponent is exact."""
         scale = 2 ** (np.finfo(dtype).nmant - np.finfo(dtype).nexp)
         high = Fraction(round(number * scale), scale)
         return cls(float(high), float(number - high))
 
     @classmethod
     def sum(cls, a: Any, b: Any) -> Pair:
-        """Exactly, by Knuth's two-sum."""
+        """The exact sum of two floats, by Knuth's two-sum."""
         total = a + b
         from_b = total - a
         return cls(total, (a - (total - from_b)) + (b - from_b))
 
     @classmethod
     def product(cls, a: Any, b: Any) -> Pair:
-        """By Dekker's method. Only the product of the two low halves may round."""
+        """The product of two floats by Dekker's method, where only the lowest term may round."""
         (a1, a2), (b1, b2), product = _halves(a), _halves(b), a * b
         return cls(product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2)
 
@@ -84,7 +84,7 @@ def _halves(x: Any) -> tuple[Any, Any]:
 
 
 def series(x: Any, coefficients: Sequence[float]) -> Any:
-    """A polynomial, with its lowest power first."""
+    """Evaluate at `x` the polynomial with these `coefficients`, lowest power first."""
     total: Any = float(coefficients[-1])
     for c in reversed(coefficients[:-1]):
         total = total * x + float(c)

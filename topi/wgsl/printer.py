@@ -21,12 +21,12 @@ def value_type(dtype: DType) -> str:
 
 
 def word_type(dtype: DType) -> str:
-    """The type that holds it in memory, alone or with its neighbours."""
+    """The WGSL type of the word in memory that holds an element of `dtype`."""
     return "u64" if dtype.itemsize == 8 else "u32"
 
 
 def short_name(dtype: DType) -> str:
-    """What ends the names of the functions on `dtype`."""
+    """The suffix, such as "f32", in the names of the WGSL functions on `dtype`."""
     return f"{dtype.kind}{max(8 * dtype.itemsize, 32)}"
 
 
@@ -35,7 +35,7 @@ def accessor(verb: str, operand: int) -> str:
 
 
 def wrapped(text: str, dtype: DType) -> str:
-    """The integer of `dtype` that is in the low bits of a word."""
+    """WGSL that wraps the word `text` to the range of the integer `dtype`."""
     bits = 8 * dtype.itemsize
     if bits >= 32:
         return text

@@ -30,7 +30,7 @@ _ROUND = 12  # The loop tests of one round of a scan, when nothing is done again
 
 
 class Limits(NamedTuple):
-    """What a device allows. These are the defaults for showing source where there is none."""
+    """A device's limits. The defaults serve for showing source when there is no device."""
 
     float64: bool = True
     shared_bytes: int = 32 << 10
@@ -39,7 +39,7 @@ class Limits(NamedTuple):
 
 
 class Template(NamedTuple):
-    """All that the source follows from. `kernel` is legal, in the form that the file expects."""
+    """Everything that decides a module's source. `kernel` is legalized for the template's file."""
 
     name: str  # Of its file in kernels/.
     kernel: Kernel
@@ -150,7 +150,7 @@ def _tensor_states(
 
 
 def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int, int]]:
-    """The first and last step of each dispatch, for steps that make `each` loop tests."""
+    """Cut `steps` into dispatches of at most `budget` loop tests. Give each (first, last)."""
     most = (budget - once) // each
     if most < 1:
         raise UnsupportedError(
@@ -162,7 +162,7 @@ def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int,
 
 @lru_cache(maxsize=1024)
 def _weight(kernel: Kernel) -> int:
-    """The most loop tests that one element makes. Only `fmod` has a loop of its own."""
+    """The most loop conditions that one element tests. Only `fmod` contains a loop."""
     formats = (np.finfo(x.dtype) for x in kernel.nodes() if x.op == "fmod")
     return 1 + sum(ceil(2 * info.maxexp + info.nmant, 14) + 1 for info in formats)
 

@@ -70,7 +70,7 @@ def _read_real(cursor: Cursor) -> Real:
 
 
 def write_array(array: Array, brief: bool = False) -> str:
-    """`const(...)`. With `brief`, long data are left out, and the text no longer parses."""
+    """The text `const(...)` of `array`. `brief` leaves out long data, so it no longer parses."""
     shape = listed([str(n) for n in array.shape])
     if not array.size:
         return f"const([], {array.dtype}{f', {shape}' * (array.ndim > 1)})"
@@ -87,7 +87,7 @@ def write_array(array: Array, brief: bool = False) -> str:
 
 
 def _decimals(array: Array) -> list[str] | None:
-    """Each element in decimal, unless reading them would change a bit, as of a NaN's payload."""
+    """Each element as decimal text, or None if that would lose a bit, such as a NaN's payload."""
     if is_complex(array.dtype):
         parts = _decimals(array.ravel().view(part_dtype(array.dtype)))
         return parts and [f"complex[{a}, {b}]" for a, b in zip(parts[::2], parts[1::2])]
@@ -103,7 +103,7 @@ def _decimals(array: Array) -> list[str] | None:
 
 
 def read_array(cursor: Cursor) -> Array:
-    """What follows the word `const`."""
+    """Read the parenthesised part of `const(...)`, and return the array."""
     cursor.expect("(")
     start = cursor.token
     numbers: list[Number] = []
@@ -131,7 +131,7 @@ def read_array(cursor: Cursor) -> Array:
 
 
 def _read_rows(cursor: Cursor, numbers: list[Number]) -> tuple[int, ...]:
-    """The shape of a number or of nested lists. The elements go to `numbers`."""
+    """Read a number or nested lists into `numbers`, and return their shape."""
     start = cursor.token
     if start.kind != "[":
         numbers.append(read_number(cursor))
@@ -143,7 +143,7 @@ def _read_rows(cursor: Cursor, numbers: list[Number]) -> tuple[int, ...]:
 
 
 def converted(cursor: Cursor, numbers: list[Number], dtype: DType, at: Token) -> Array:
-    """`numbers` in `dtype`, which may round a float but change nothing else."""
+    """Convert `numbers` to `dtype`. A float may round, and any other change is an error."""
     if is_complex(dtype):
         parts: list[Number] = [part for x in numbers for part in (x.real, x.imag)]
         return converted(cursor, parts, part_dtype(dtype), at).view(dtype)

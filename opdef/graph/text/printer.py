@@ -69,7 +69,7 @@ def write_op_name(name: str) -> str:
 
 
 class _Listing:
-    """The lines of a graph. Scalars and flat tuples that are used once get none of their own."""
+    """The lines of a graph's text. Scalars and flat tuples that are used once are inlined."""
 
     def __init__(self, whole: FunctionNode | Node, brief: bool) -> None:
         self._brief, self._indent = brief, "  " * isinstance(whole, FunctionNode)

@@ -54,12 +54,12 @@ def spelled(name: str) -> str:
 
 
 def mark(reason: str) -> str:
-    """What stands for something that text cannot hold. A parser stops at it, and gives `reason`."""
+    """The `<reason>` that is printed for a value with no text form. The parser stops at it."""
     return f"<{''.join(c if c.isprintable() and c not in '<>' else '_' for c in reason)}>"
 
 
 def listed(items: list[str]) -> str:
-    """A tuple of `items`."""
+    """The text of a tuple of `items`."""
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
@@ -68,7 +68,7 @@ def clipped(text: str, width: int = _WIDTH) -> str:
 
 
 class Token(NamedTuple):
-    """`kind` is a symbol itself, or the name of a group of `_TOKEN`."""
+    """A token. `kind` is the symbol itself, or the name of the `_TOKEN` group that matched."""
 
     kind: str
     text: str
@@ -147,7 +147,7 @@ class Cursor:
         return True
 
     def name(self, what: str) -> str:
-        """A name, bare or in quotes."""
+        """Read a name, bare or in quotes. An error says that `what` was expected."""
         if self.token.kind not in ("name", "string"):
             self.expected(what)
         token = self.take()
@@ -179,7 +179,7 @@ class Cursor:
         return _ESCAPE.sub(character, text[1:-1])
 
     def items(self, brackets: str, item: Callable[[], T]) -> tuple[list[T], bool]:
-        """What `item` reads between commas and `brackets`, and whether a comma came last."""
+        """Read a list of `item`s in `brackets`. Also return whether it ended with a comma."""
         found, comma = [], False
         with self.nested():
             self.expect(brackets[0])
@@ -192,13 +192,13 @@ class Cursor:
         return found, comma
 
     def grouped(self, item: Callable[[], T], make: Callable[[list[T]], T]) -> T:
-        """A tuple, which `make` builds, or one item in parentheses."""
+        """Read parentheses. Give a lone item as it is, and else the tuple that `make` builds."""
         found, comma = self.items("()", item)
         return found[0] if len(found) == 1 and not comma else make(found)
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        """Around what stands in brackets, up to the closing one."""
+        """Count one more level of brackets within this block, and refuse too many."""
         if self._depth == MAX_DEPTH:
             self.fail(f"brackets nest more than {MAX_DEPTH} deep; name the inner parts")
         self._depth += 1
@@ -207,12 +207,12 @@ class Cursor:
         self._depth, self._blank = self._depth - 1, blank
 
     def enter_size(self) -> None:
-        """Until the closing bracket, // divides and begins no comment."""
+        """Until the closing bracket, read // as a division and not as a comment."""
         self._blank = _BLANK_IN_SIZE
 
     @contextmanager
     def blaming(self, at: Token) -> Iterator[None]:
-        """Report at `at` what the rest of opdef refuses."""
+        """Within this block, turn opdef's errors into a `ParseError` at the token `at`."""
         try:
             yield
         except ParseError:
@@ -221,7 +221,7 @@ class Cursor:
             self.fail(str(error), at)
 
     def source(self, at: Token) -> tuple[str, int]:
-        """The line of `at`, or a part of it, and where in that `at` stands."""
+        """The text around the token `at` on its line, and the token's offset in that text."""
         start = at.line_start if at.start - at.line_start < _WIDTH - 20 else at.start - _WIDTH // 2
         line = clipped(self._text[start : start + _WIDTH + 1].partition("\n")[0])
         lead = "..." * (start > at.line_start)

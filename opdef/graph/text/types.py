@@ -34,7 +34,7 @@ def _write_atom(atom: Atom) -> str:
 
 
 def write_type(type_: Any, shared: Mapping[IncompleteType, int]) -> str:
-    """`shared` numbers the incomplete types that occur more than once."""
+    """The text of a type. `shared` numbers the incomplete types that occur more than once."""
     if isinstance(type_, TensorType):
         shape = listed([write_size(n) for n in type_.shape])
         return f"Tensor[{shape}, {'weak ' * type_.weak}{type_.dtype}]"
@@ -73,7 +73,7 @@ def read_dtype(cursor: Cursor) -> dtypes.DType:
 
 
 def read_count(cursor: Cursor) -> int:
-    """A whole number with no sign."""
+    """Read a whole number with no sign."""
     if cursor.token.kind != "number" or not cursor.token.text.isdigit():
         cursor.expected("a whole number")
     if len(cursor.token.text) > _MAX_DIGITS:
@@ -82,7 +82,7 @@ def read_count(cursor: Cursor) -> int:
 
 
 def read_sizes(cursor: Cursor) -> list[Any]:
-    """Sizes in parentheses."""
+    """Read a list of sizes in parentheses."""
 
     def item() -> Any:
         cursor.enter_size()
@@ -150,7 +150,7 @@ def _operands(cursor: Cursor, count: int) -> list[Dim]:
 
 
 def _limited(cursor: Cursor, at: Token, n: Dim) -> Dim:
-    """`n`, if it is small enough, counting the terms inside each //, min and max."""
+    """Return the size `n`, or fail at the token `at` if the size is past the format's limits."""
     pending, count = [(n, 0)], 0
     while pending:
         part, depth = pending.pop()

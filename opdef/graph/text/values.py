@@ -33,7 +33,7 @@ class _Unwritable(Exception):
 
 
 def _fields(cls: type) -> dict[str, str] | None:
-    """Keyword -> attribute, for an attrs class, a dataclass or a named tuple."""
+    """Map each keyword of a record class to its attribute. None if `cls` is not a record."""
     if attrs.has(cls):
         return {field.alias: field.name for field in schema.fields_of(cls)}
     if dataclasses.is_dataclass(cls):
@@ -181,7 +181,7 @@ def _built(cursor: Cursor, at: Token, cls: type, /, *args: Any, **named: Any) ->
 
 
 def write_attrs(options: Any) -> list[str]:
-    """`name=value` for each attr off its default. One that would not read back gets a mark."""
+    """`name=value` for each attr that is not at its default, marked if it would not parse back."""
     if isinstance(options, Transform):
         return [f"{name}={_text_or_mark(value, {})}" for name, value in options.options]
     cls: type = type(options)
@@ -191,7 +191,7 @@ def write_attrs(options: Any) -> list[str]:
         return _text_or_mark(getattr(instance, name), classes)
 
     def differing(given: dict[str, str]) -> list[str]:
-        """The attrs that would change if a parser were `given` these."""
+        """The attrs whose values would differ after parsing the texts `given`."""
         try:
             named = {k: read_value(Cursor(text, ""), classes) for k, text in given.items()}
             again = schema.instantiate(cls, (), named)

@@ -25,7 +25,7 @@ run_p.multiple_results = True
 
 
 def function_of(source: Any) -> Callable[..., Any]:
-    """`source` on JAX's arrays. A call like an earlier one goes straight through `jax.jit`."""
+    """Wrap `source` as a function of JAX arrays. Repeated calls go through a cached `jax.jit`."""
     jitted: dict[Hashable, Any] = {}
 
     def function(*args: Any, **named: Any) -> Any:
@@ -45,7 +45,7 @@ def function_of(source: Any) -> Callable[..., Any]:
 
 
 def _call(executable: Executable, inputs: Sequence[Any]) -> Any:
-    """`executable` on JAX arrays, or on whatever `jnp.asarray` takes."""
+    """Call `executable` on JAX arrays, or on whatever `jnp.asarray` takes."""
     run, results = _bound(executable, inputs, current.get(), jax.config.jax_enable_x64)
     return trees.unflatten(run.outline[0], results)
 
@@ -108,7 +108,7 @@ def _lowered(method: Callable[..., None], *arrays: Any, run: Run) -> Any:
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, run: Run) -> Any:
-    """The run of the tangents also takes the results that its transpose will read."""
+    """The primitive's JVP rule. The tangents' run also takes the results that a transpose reads."""
     results = run_p.bind(*primals, run=run)
     given = tuple(
         None if type(x) is ad.Zero or not _is_float(aval) else x
@@ -128,7 +128,7 @@ def _but_for_the_last(fn: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
-    """A run that is linear in some arrays has its gradient by them for a transpose."""
+    """The primitive's transpose rule, which is the gradient by the arrays in which it is linear."""
     given = [None if type(x) is ad.Zero else x for x in cotangents]
     linear = tuple(map(ad.is_undefined_primal, arrays))
     if run.primal is not None and not any(linear[: len(run.primal.avals)]):
@@ -145,7 +145,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
 
 
 def _conjugated(backward: Callable[..., Any], *inputs: Any) -> Any:
-    """JAX's cotangent of a complex value is the conjugate of opdef's."""
+    """Call `backward` with JAX's complex cotangents, which are the conjugates of opdef's."""
 
     def conjugate(x: Any) -> Any:
         return x.conj() if x is not None and is_complex(x.dtype) else x

@@ -35,7 +35,7 @@ _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex1
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Run:
-    """`source` on inputs of `form`, whose arrays have the JAX types `avals`.
+    """The primitive's parameter: a call of `source` on inputs of `form` and JAX types `avals`.
 
     `x64` is JAX's setting. `primal` is the run, if any, whose tangents this one gives.
     """
@@ -56,7 +56,7 @@ class Run:
 
     @cached_property
     def flat(self) -> Executable:
-        """It takes the arrays alone, and gives a flat tuple in dtypes that JAX has."""
+        """The source as a function from flat arrays to a flat tuple, in dtypes that JAX has."""
         return _flattened(self.source, self.form, self._weak, self.x64)
 
     @cached_property
@@ -126,7 +126,7 @@ class Run:
 
 
 def run_of(source: Executable, *parts: Any) -> Run:
-    """The one `Run` of these parts, until something that `source` closes over changes."""
+    """The cached `Run` for these arguments, until a value that `source` closes over changes."""
     return _run_of(source.guards().serial, source, *parts)
 
 
@@ -136,7 +136,7 @@ def _run_of(serial: int, *parts: Any) -> Run:
 
 
 def _ask_for_huge_pages(array: Any) -> None:
-    """XLA does not, and the first touch of each small page can cost more than a kernel does."""
+    """Ask Linux to back `array` with huge pages. XLA's small pages are slow to touch first."""
     skipped = -array.ctypes.data % mmap.PAGESIZE
     start, length = array.ctypes.data + skipped, array.nbytes - skipped
     ctypes.pythonapi.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
@@ -160,7 +160,7 @@ def _nested(fn: Callable[..., Any], form: Any, weak: Sequence[bool], *arrays: Te
 
 
 def _as_number(x: Tensor) -> Tensor:
-    """A scalar that is weak in JAX, as a Python number is here."""
+    """Make a weakly typed JAX scalar weak in opdef too, as a Python number is."""
     value = scalar.cast(x.at(()), promote([(x.dtype, True)])[0])
     return Map.of((), scalar.with_weak(value, True)).output()
 

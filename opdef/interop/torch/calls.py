@@ -22,7 +22,7 @@ _compiled: dict[int, Any] = {}
 
 
 def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:
-    """A direct call: one that did not go through `to_torch`."""
+    """Run a call that did not go through `to_torch`, so that PyTorch's autograd sees it."""
     with blaming(executable.name):
         given = executable.bind(inputs, target)
 
@@ -55,7 +55,7 @@ _IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype)
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _kept(source: Any, number: int) -> int:
-    """Taking the `id` is what makes TorchDynamo check that a later call has the same source."""
+    """Keep `source` alive. Its `id`, `number`, makes TorchDynamo guard on that very object."""
     _compiled[number] = source
     return number
 
@@ -73,7 +73,7 @@ def _graph_call(number: int, /, *args: Any, **named: Any) -> Any:
 
 
 def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...]) -> Any:
-    """The result of the source `name`."""
+    """Call the operator or function that is registered as `name`, through `opdef::run`."""
     with blaming(name):
         text, tensors, numbers = request.arguments(name, static, [], inputs)
         for x in tensors or [None]:

@@ -96,7 +96,7 @@ def _form(args: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
 
 
 def defined(fn: Any) -> TorchOp:
-    """The op of `fn`, which is defined the first time."""
+    """The custom op for `fn`, which is defined on the first request and then kept."""
     if not callable(fn):
         raise ArgumentError(f"to_torch: expected an operator or a function, got {fn!r}")
     with _lock, blaming("to_torch"):

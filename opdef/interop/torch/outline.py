@@ -1,4 +1,4 @@
-"""What a call will give, from its inputs' types alone. Sizes may be PyTorch's symbolic ones."""
+"""Infers the shapes and dtypes of a call's results, also from PyTorch's symbolic sizes."""
 
 import operator
 from collections.abc import Sequence
@@ -36,14 +36,14 @@ def is_number(value: Any) -> bool:
 
 
 class _Meta(NamedTuple):
-    """An input, less its data. `dtype` is PyTorch's, or the class of a number."""
+    """The dtype and shape of an input. For a Python number, `dtype` is the number's class."""
 
     dtype: Any
     shape: tuple[Any, ...]
 
 
 class _Traced:
-    """A function on inputs of `signature`, with the `assumed` sizes, for no target."""
+    """The result types and size conditions of a function, traced for no particular target."""
 
     def __init__(
         self, executable: Executable, form: Any, signature: Signature, assumed: dict[Atom, Dim]
@@ -101,7 +101,7 @@ class Outline:
 
 
 def outline(executable: Executable, inputs: Sequence[Any]) -> Outline:
-    """What `executable` gives for `inputs`: tensors, numbers, None, and tuples of them."""
+    """Infer the `Outline` of a call. `inputs` are tensors, numbers, None, or tuples of those."""
     metas = tuple(
         _Meta(type(x), ()) if is_number(x) else _Meta(x.dtype, tuple(x.shape))
         for x in trees.present(inputs)

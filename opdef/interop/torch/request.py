@@ -39,7 +39,7 @@ _REPLACED = {"opdef_packed_matmul": "matmul"}
 
 
 class Request:
-    """The source `name` after some `steps`, on inputs of `form`."""
+    """A parsed request, with the `executable` that runs the source `name` after its `steps`."""
 
     def __init__(self, text: str) -> None:
         self.name, self.static, self.steps, self.form = _with_tuples(json.loads(text))
@@ -65,12 +65,12 @@ class Request:
         return trees.map_leaves(lambda letter: letter and next(rest[letter]), self.form)
 
     def per_input(self, values: Sequence[Any], number: Any) -> tuple[Any, ...]:
-        """`values`, one for each tensor, with `number` in the place of each number."""
+        """Spread `values`, which belong to the tensors, over all inputs. Numbers get `number`."""
         rest = iter(values)
         return tuple([next(rest) if x == "t" else number for x in trees.present(self.form)])
 
     def then(self, step: Any, inputs: Sequence[Any]) -> Arguments:
-        """The run of one more step."""
+        """The arguments of `opdef::run` for this request with one more `step` applied."""
         return arguments(self.name, self.static, [*self.steps, step], inputs)
 
 
@@ -99,7 +99,7 @@ def arguments(
 
 
 def fixed(value: Any) -> Any:
-    """`value` with a plain number for each symbolic one, since attrs are compile-time."""
+    """Replace each of PyTorch's symbolic numbers in `value` by a plain number, for an attr."""
     if type(value) in (tuple, list):
         return type(value)(map(fixed, value))
     if isinstance(value, torch.SymInt | torch.SymFloat):
@@ -108,7 +108,7 @@ def fixed(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A static value as JSON has it."""
+    """Convert a static value that `json` does not know to one that it can write."""
     if isinstance(value, torch.SymInt | torch.SymFloat):
         return fixed(value)
     if isinstance(value, torch.dtype):

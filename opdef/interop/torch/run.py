@@ -58,7 +58,7 @@ def _fake(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
 
 
 def _autograd(keys: Any, text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
-    """It serves autograd, and each level of `torch.func.grad` and `jvp`, as a built-in's does.
+    """The autograd kernel of `opdef::run`. It also serves `torch.func.grad` and `jvp`.
 
     What `torch.library.register_autograd` makes has no forward mode, and `torch.func` refuses it.
     """
@@ -79,7 +79,7 @@ def _autograd(keys: Any, text: str, tensors: list[Any], numbers: Numbers) -> lis
 
 
 class OpdefRun(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
-    """The autograd node of a run. Its first argument is what is not a tensor."""
+    """The autograd node of `opdef::run`. Its first argument bundles all but the tensors."""
 
     @staticmethod
     def forward(ctx: Any, call: Any, *tensors: Any) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ def _vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
 
 
 def _older_vmap(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
-    """For `is_grads_batched` and `vectorize` of `torch.autograd`, which have their own vmap."""
+    """The batching rule for `is_grads_batched` and `vectorize`, which use an older vmap."""
     for level in itertools.count(1):
         whole = [torch._remove_batch_dim(x, level, 0, 0) for x in tensors]  # Empty, if not at it.
         if any(map(len, whole)):

@@ -28,7 +28,7 @@ _STATIC_TYPES = {
 
 
 class Schema:
-    """Its text is the schema, less the name."""
+    """The parameters of a custom op. `str` gives PyTorch's schema without the op's name."""
 
     def __init__(self, source: Op | Jitted | Module) -> None:
         self._inputs, self._static = _parameters(source)
@@ -50,7 +50,7 @@ class Schema:
         return f"({', '.join(parts)}) -> Tensor[]"
 
     def given(self, args: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-        """What the dispatcher passed, by name, less each None that stands for a default."""
+        """The dispatcher's arguments by name, without each None that stands for a default."""
         named = dict(zip(self._signature.parameters, args)) | named
         hidden = {p.name for p in self._all if _is_hidden(p)}
         return {name: x for name, x in named.items() if x is not None or name not in hidden}
@@ -73,7 +73,7 @@ class Schema:
 
 
 def _parameters(source: Op | Jitted | Module) -> tuple[list[Parameter], list[Parameter]]:
-    """The inputs, and the static parameters."""
+    """The parameters of `source` in two lists: its inputs, and its static parameters."""
     if isinstance(source, Module):
         kinds = [tuple if isinstance(x.type, TupleType) else Any for x in source.function.params]
         return [
@@ -93,7 +93,7 @@ def _parameters(source: Op | Jitted | Module) -> tuple[list[Parameter], list[Par
 
 
 def _annotation(p: Parameter) -> str:
-    """Its text, less modules, spaces and None."""
+    """The text of a parameter's annotation, without module names, spaces and `| None`."""
     text = re.sub(r"\w+\.(?=\w)|\s|\| *None\b|\bNone *\|", "", spelled(p.annotation))
     return re.sub(r"^Optional\[(.*)\]$", r"\1", text)
 
@@ -107,7 +107,7 @@ def _input_type(p: Parameter) -> str:
 
 
 def _is_hidden(p: Parameter) -> bool:
-    """Whether a schema cannot spell its default, so that None stands for that."""
+    """Whether a schema cannot spell the default of `p`, so that None must stand for it."""
     if type(p.default) is float:
         return not math.isfinite(p.default)
     if type(p.default) is str:

@@ -9,7 +9,7 @@ from topi.util.interning import postorder
 
 
 def widening(inputs: Sequence[Tensor], results: Sequence[Tensor], record: Trace) -> str | None:
-    """Words for the first float64 value behind `results`, if no input or cast asks for float64."""
+    """Describe the value that made `results` float64, unless an input or a cast asked for it."""
     floats = [x for x in inputs if is_float(x.dtype) and not x.type.weak]
     if not floats or any(map(_is_double, floats)):
         return None

@@ -64,13 +64,13 @@ def _multiply(z: Pair, w: Pair) -> Pair:
 
 
 def _ordered(z: Pair) -> tuple[Any, Any, Any]:
-    """Whether the real part is the larger, then the larger part, then the other."""
+    """Whether the real part has the larger magnitude, the larger part, and the smaller part."""
     flat = abs(z[0]) >= abs(z[1])
     return flat, where(flat, z[0], z[1]), where(flat, z[1], z[0])
 
 
 def _divide(z: Pair, w: Pair) -> Pair:
-    """Smith's method, which squares nothing and so stays in range."""
+    """Divide by Smith's method, which squares nothing and so stays in range."""
     flat, large, small = _ordered(w)
     ratio = where(_is_zero(w), 0, small / large)
     scale = where(_is_zero(w), 0, large + small * ratio)
@@ -97,7 +97,7 @@ def _log(z: Pair) -> Pair:
 
 
 def _times(large: Any, factor: Any) -> Any:
-    """Their product, which is 0 and not NaN where only the first has overflowed."""
+    """`large * factor`, but 0 and not NaN where `large` has overflowed and `factor` is 0."""
     return where(isinf(large) & (factor == 0), factor, large * factor)
 
 

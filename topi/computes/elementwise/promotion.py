@@ -19,7 +19,7 @@ def common_dtype(*operands: Scalar) -> DType:
 
 
 class Fit(NamedTuple):
-    """A check of a Python int: that it is not `below` the range of `dtype`, or not `above` it."""
+    """A check that a Python int fits `dtype`. `below` and `above` say which ends are checked."""
 
     dtype: DType
     below: bool = True
@@ -36,7 +36,7 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
 
 
 def as_bound(x: Scalar, bounded: Scalar, upper: bool) -> Scalar:
-    """`x` as a bound on `bounded`. A Python int that nothing can pass is the dtype's limit."""
+    """Convert `x` to a bound for `bounded`. A Python int past the dtype's range is clamped."""
     dtype = bounded.dtype
     if not _is_python_int(x) or bounded.weak or not is_integer(dtype) or dtype == x.dtype:
         return x
@@ -51,7 +51,7 @@ def _is_python_int(x: Scalar) -> bool:
 
 
 def _require(x: Scalar, fit: Fit) -> None:
-    """Check a constant now, and a size or an input at each call."""
+    """Require the Python int `x` to `fit`: a constant now, and a size or input at each call."""
     if x.op == "const":
         check_fits(int(x.value), fit)
     elif x.op == "size" and fit.above:
@@ -77,7 +77,7 @@ def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
 
 
 def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
-    """An operation on any numbers. On bools it is `on_bool`: another, "int8", or None to refuse."""
+    """Apply `op` in the common dtype. Bools take the op `on_bool`, or "int8". None refuses them."""
     dtype = common_dtype(*operands)
     if dtype != BOOL:
         return operation(op, dtype, *operands)
@@ -104,7 +104,7 @@ def bitwise(op: str, *operands: Scalar) -> Scalar:
 
 
 def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
-    """Integers compare by value, whatever their dtypes."""
+    """Compare `a` and `b`. Integers compare by value, whatever their dtypes."""
     dtype = common_dtype(a, b)
     if is_complex(dtype):
         return operation(op, dtype, a, b)

@@ -27,7 +27,7 @@ class Halves:
 
     @contextmanager
     def tracing(self, widens: bool) -> Iterator[None]:
-        """Around a call of the step. If it `widens` nothing, the call only shows its dtypes."""
+        """Trace the step within this block. Unless `widens`, the trace only reveals its dtypes."""
         outer = _current.get()
         self.widens = widens
         token = _current.set(outer if outer and outer.widens and not widens else self)
@@ -39,7 +39,7 @@ class Halves:
                 outer.seen |= self.seen
 
     def are_widened(self, x: Tensor) -> bool:
-        """Whether `x`, which has 16-bit floats, is to be widened. A view goes by its source."""
+        """Whether the 16-bit tensor `x`, or what it views, was made before the step and widens."""
         self.seen, owners = True, trace.current().owners
         while isinstance(x.stage, Map) and x.stage.body.op == "read":
             x = x.stage.body.tensor
@@ -50,14 +50,14 @@ _current: ContextVar[Halves | None] = ContextVar("halves", default=None)
 
 
 def entering(x: Tensor) -> Tensor:
-    """`x` as an operand."""
+    """Widen the tensor `x` to float32 if it has 16-bit floats from outside the current step."""
     if is_half(x.dtype) and (halves := _current.get()) and halves.are_widened(x):
         return Map.of(x.shape, scalar.cast(x.at(ranges.indices(x.shape)), FLOAT32)).output()
     return x
 
 
 def entering_scalar(x: Scalar) -> Scalar:
-    """`x` as an operand. It is widened if it is an element of a tensor that would be."""
+    """Widen the scalar `x` to float32 if it is a 16-bit float from outside the current step."""
     if is_half(x.dtype) and (halves := _current.get()):
         halves.seen = True
         if halves.are_widened(x.tensor) if x.op == "read" else x.op == "const" and halves.widens:

@@ -26,7 +26,7 @@ class _TurnsComplex(Exception):
 
 
 def on_parts(loop: F) -> F:
-    """`loop`, which is `scanop`, `reduce` or `recur`, for complex values too."""
+    """Extend `scanop`, `reduce` or `recur` to complex values, by looping over their parts."""
     signature = inspect.signature(loop)
     run = _recur if "step" in signature.parameters else _fold
 
@@ -51,7 +51,7 @@ def _has_complex(value: Any) -> bool:
 
 
 def split(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
-    """`values`, with two parts in the place of each one that is flagged."""
+    """Replace each of `values` that is flagged by its real and its imaginary part."""
     pairs = ((maths.real(x), maths.imag(x)) if flag else (x,) for x, flag in zip(values, flags))
     return tuple(part for pair in pairs for part in pair)
 

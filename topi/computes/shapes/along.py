@@ -25,12 +25,12 @@ def inserted(items: Sequence[Any], axis: int, new: Any) -> tuple[Any, ...]:
 
 
 def line(ndim: int, axis: int, length: Dim, element: Callable[[Dim], Scalar]) -> Tensor:
-    """The tensor of `element(position)` that has this `length` on `axis`, and 1 on the others."""
+    """A tensor of `element(position)` along `axis`, whose other axes have length 1."""
     return mapped(replaced([1] * ndim, axis, length), lambda at: element(at[axis]))
 
 
 def positions(ndim: int, axis: int, length: Dim) -> Tensor:
-    """The `line` that counts from 0."""
+    """A tensor that counts from 0 along `axis`, and whose other axes have length 1."""
     return line(ndim, axis, length, scalar.of_size)
 
 
@@ -51,7 +51,7 @@ def gather(x: Tensor, index: Tensor, axis: int, mode: ReadMode = "unchecked") ->
 
 
 def choose(mask: Tensor, yes: Sequence[Tensor], no: Sequence[Tensor]) -> list[Tensor]:
-    """`where` of each pair."""
+    """For each pair of tensors, the elements of `yes` where `mask` holds, and else of `no`."""
     return [maths.where(trailing(mask, a.ndim), a, b) for a, b in zip(yes, no)]
 
 
@@ -66,7 +66,7 @@ def trailing(x: Tensor, ndim: int) -> Tensor:
 
 
 def unbroadcast(x: Tensor, axis: int | None = None) -> Tensor:
-    """`x` with a length of one on each axis, other than `axis`, along which it plainly repeats."""
+    """Cut to length one each axis of `x`, other than `axis`, along which `x` is a broadcast."""
     if type(x.stage) is not Map:
         return x
     body, atoms = x.stage.body, ranges.extents_of(x.shape)
@@ -77,7 +77,7 @@ def unbroadcast(x: Tensor, axis: int | None = None) -> Tensor:
 def provided(
     condition: Tensor, value: Tensor, message: str, error: type[OpdefError] = BoundsError
 ) -> Tensor:
-    """`value`. Reading an element of it where `condition` fails raises `error(message)`."""
+    """A copy of `value` that raises `error(message)` when read where `condition` is false."""
     failure = Failure.of((1,), scalar.ZERO, message, error).output()
 
     def element(at: Shape) -> Scalar:
@@ -89,7 +89,7 @@ def provided(
 
 
 def bit_length(n: Dim) -> Dim:
-    """The bits of a size. Past 2^32 it may be too many."""
+    """`int.bit_length` for a size. For a symbolic size past 2**32 it is only an upper bound."""
     if isinstance(n, int):
         return n.bit_length()
     steps = [*((k, 1) for k in range(32)), (32, 30)]

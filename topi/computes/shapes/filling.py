@@ -1,4 +1,4 @@
-"""Tensors of one value, and borders round a tensor."""
+"""Constant tensors, and padding around a tensor."""
 
 from collections.abc import Callable
 from typing import Any

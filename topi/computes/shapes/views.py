@@ -29,7 +29,7 @@ def is_listed(value: Any) -> bool:
 
 
 def listed(value: Any) -> list[Any]:
-    """The items of `value`, or itself as the only one."""
+    """`value` as a list: its items if it is a sequence, and else `[value]`."""
     return list(value) if is_listed(value) else [value]
 
 
@@ -92,7 +92,7 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
 
 
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
-    """`x` without the axes `axis`, which have length one, or without all that have."""
+    """`x` without the length-one axes `axis`, or by default without all axes of length one."""
     tensor = as_tensor(x)
     axes = as_axes(axis, tensor.ndim)
     if axis is None:
@@ -120,7 +120,7 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
 
 
 def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
-    """`x` moved on by `shift` places along `axis`, or as if flat. What leaves one end comes round.
+    """Rotate `x` by `shift` places along `axis`, or along the flattened `x`, as `numpy.roll`.
 
     Several shifts and axes pair up, as in NumPy.
     """
@@ -139,7 +139,7 @@ def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
 
 
 def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
-    """Two shifted reads, and no remainder of an index, so that the gradient needs no scatter."""
+    """Rotate `x` along `axis` by two shifted reads, so that the gradient needs no scatter."""
     n = x.shape[axis]
     by = shift % ranges.maximum(n, 1)
 
@@ -177,7 +177,7 @@ def _is_scalar(item: Any) -> bool:
 
 
 def _position(item: Any, length: Dim) -> Scalar:
-    """A Python int counts from the end if negative. A traced index does not."""
+    """A scalar index as int64. A negative Python int counts from the end; a traced one does not."""
     if isinstance(item, int | np.integer) and not isinstance(item, bool) and item < 0:
         item = length + int(item)
     position: Scalar = as_index(as_scalar(item))
@@ -185,7 +185,7 @@ def _position(item: Any, length: Dim) -> Scalar:
 
 
 def as_index(value: Any) -> Any:
-    """An integer scalar or tensor as int64, out of range if it was."""
+    """Cast an integer scalar or tensor to int64, so that an index too large stays too large."""
     if not is_integer(value.dtype):
         raise TypeInferenceError(
             f"expected an integer index, got {value.dtype}; topi.compact selects by a mask"
@@ -230,7 +230,7 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
 
 
 def _looked_through(x: Scalar) -> Scalar:
-    """`x` as a polynomial, if it is an element of an `arange` or of a view of one, or else `x`."""
+    """Rewrite `x` as a polynomial of indices if it reads an `arange`, and else return `x`."""
     found = x
     while found.op == "read" and found.mode == "unchecked" and isinstance(found.tensor.stage, Map):
         at = [i for i in map(scalar.as_size, found.args) if i is not None]

@@ -63,7 +63,7 @@ def _build(folder: str, inputs: Sequence[str], source: str = "") -> Path:
 
 @cache
 def machine() -> tuple[ctypes.PyDLL, bytes]:
-    """The scheduler and the memory checker: loaded, and as a file's bytes to link against.
+    """The scheduler and memory checker as a loaded library, and that library's bytes.
 
     Calls hold the GIL, since there is one machine for all threads.
     """

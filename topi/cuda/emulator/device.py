@@ -53,7 +53,7 @@ class Emulator(CudaBackend):
 
 
 def _region(buffer: Buffer, arrays: Sequence[Array]) -> tuple[int, int, int, int]:
-    """Mirrors `Region` in machine.h."""
+    """The memory that `buffer` covers, in the fields of `Region` in machine.h."""
     place = buffer.place
     owner = arrays[place.array]
     low, high = byte_bounds(owner)
