@@ -26,7 +26,7 @@ BLOCK = 512  # The most terms that are summed in their own dtype.
 GROUP = 48  # Rows that are packed together. The rows of every tile divide it.
 _BAND = 10 * GROUP  # Rows that share one packing of the right side.
 _SPARE = 16  # Elements after each line of a panel. They keep lines out of each other's cache sets.
-_AHEAD = 12  # Terms by which the right panel is prefetched.
+_AHEAD = 16  # Terms by which the right panel is prefetched.
 
 
 class Tiles(NamedTuple):
@@ -174,9 +174,8 @@ class Product:
         b, kernel = self.b, self.kernel
         totals = self._accumulate(frame, kernel.update, rows, count, right, sums)
         if kernel.exact is not None:
-            with b.if_(
-                b.intrinsic("expect", reduce(operator.or_, (x.ne(x) for x in totals)).any(), False)
-            ):
+            has_nan = reduce(operator.or_, (x.ne(x) for x in totals)).any()
+            with b.if_(b.intrinsic("expect", has_nan, False)):
                 self._accumulate(frame, kernel.exact, rows, count, right, sums)
 
     def _accumulate(

@@ -75,7 +75,11 @@ def choose(
     fitting = shapes(kernel, machine.vector_bytes)
     rows, vectors = next(x for x in fitting if time(x) <= _MARGIN * min(map(time, fitting)))
     room = (
-        machine.l2_bytes // 2 // BLOCK // max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
+        machine.l2_bytes
+        * machine.vector_bytes
+        // 128
+        // BLOCK
+        // max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
     )
     columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
     return Tiles(asked.tile_rows or rows, asked.tile_vectors or vectors, lanes, columns, along)
