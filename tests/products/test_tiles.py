@@ -217,6 +217,30 @@ def test_a_series_has_the_same_bits_in_any_block():
     identical(tiles_rnn(x[:, 50:52].copy(), w), together[:, 50:52])
 
 
+def test_threads_share_the_products_of_a_single_series():
+    def loop(x, w):
+        def step(h, x):
+            h = topi.tanh(x + h @ w.T + x @ x.T @ h / 1000)
+            return h, h
+
+        return topi.recur(step, x[0] * 0, x, axis=0, loop_ndim=1)[1]
+
+    x, w, states = normal(3, 61, 523), normal(523, 523, seed=1) / 20, [np.zeros((61, 523))]
+    for x_t in x:
+        states.append(np.tanh(x_t + states[-1] @ w.T + x_t @ x_t.T @ states[-1] / 1000))
+    before, results = opdef.get_num_threads(), []
+    try:
+        for count in (1, 3):
+            opdef.set_num_threads(count)
+            jitted = opdef.jit(loop)
+            results.append(jitted(x, w))
+            assert ("opdef_share" in jitted.source()) == (count > 1)
+    finally:
+        opdef.set_num_threads(before)
+    same(results[0], np.array(states[1:], "float32"), atol=1e-4)
+    identical(*results)
+
+
 @pytest.mark.parametrize("side", [3, 70])
 def test_products_of_a_steps_own_tensors(side):
     def step(state, m):

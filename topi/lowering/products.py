@@ -18,7 +18,7 @@ PANEL = 64  # The columns of a constant that are stored together.
 
 # The fewest terms that repay the setting up of tiles: in a product of two matrices, of a vector and
 # a matrix that is packed already, and of a vector and any other matrix.
-_FEWEST_TERMS, _FEWEST_PACKED, _FEWEST_THIN = 1 << 9, 1 << 12, 1 << 14
+_FEWEST_TERMS, _FEWEST_PACKED, _FEWEST_THIN = 1 << 10, 1 << 12, 1 << 14
 _SHORTEST = 16  # Of the two axes of a matrix that a vector meets.
 
 
@@ -111,6 +111,6 @@ class ProductKernel(Kernel):
 def is_worth_tiling(rows: int, columns: int, depth: int, steady: bool = False) -> bool:
     """Whether a `ProductKernel` of these extents beats the plain reduction."""
     if min(rows, columns) > 1:
-        return rows * columns * depth >= _FEWEST_TERMS
+        return max(rows, columns) >= _SHORTEST // 2 and rows * columns * depth >= _FEWEST_TERMS
     fewest = _FEWEST_PACKED if steady else _FEWEST_THIN
     return min(rows * columns, depth) >= _SHORTEST and rows * columns * depth >= fewest

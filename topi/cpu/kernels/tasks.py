@@ -1,6 +1,6 @@
 """A kernel's function: any number of threads call it, and each claims tasks until none is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame
@@ -161,3 +161,20 @@ def function(
             b.line(f"%scratch = call ptr @opdef_scratch(ptr %own, {b.scratch_bytes})")
             b.return_if(b.value("icmp eq ptr %scratch, null", BOOL))
     return b.module(HEADER)
+
+
+def share(
+    b: Builder, source: str, operands: Sequence[Array], words: Sequence[Value], threads: int
+) -> None:
+    """From a kernel that has one thread, run the kernel in `source` on up to `threads` threads."""
+
+    def stored(values: Sequence[Value]) -> Value:
+        array = Array(b.stack(f"[{len(values)} x i64]"), values[0].dtype)
+        for k, value in enumerate(values):
+            array.store(k, value)
+        return array.pointer
+
+    shared, stop, own = (Value(b, name, POINTER) for name in ("%shared", "%stop", "%own"))
+    table = stored([x.pointer for x in operands])
+    job = stored([b.include(source), table, stored(words), shared, stop])
+    b.return_if(~b.call("opdef_share", b.const(False, BOOL), job, b.const(threads), shared, own))

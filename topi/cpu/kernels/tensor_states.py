@@ -9,9 +9,9 @@ from typing import NamedTuple
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import divisions, finish, roots_of, step_roots, sweep, take_step
 from topi.cpu.kernels.panels import Span
-from topi.cpu.kernels.products import Product, Tiles
+from topi.cpu.kernels.product_tasks import Tiled
+from topi.cpu.kernels.products import Product
 from topi.cpu.kernels.tasks import Task, has_many_streams
-from topi.cpu.kernels.thin import emitter
 from topi.cpu.llvm.builder import Builder, Value, Variables
 from topi.cpu.llvm.memory import Array
 from topi.ir import scalar
@@ -70,7 +70,7 @@ class AlongCores(NamedTuple):
     `tiles` has an entry for each of the kernel's `products`, which is None for the plain form.
     """
 
-    tiles: tuple[Tiles | None, ...] = ()
+    tiles: tuple[Tiled | None, ...] = ()
     series: int = 1
     axis: int = 0
 
@@ -134,7 +134,7 @@ def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
 class _Series:
     """Emits passes. With `register` bytes of 0, the frames are vectors of series already."""
 
-    def __init__(self, b: Builder, register: int, tiles: Mapping[int, Tiles] = {}) -> None:
+    def __init__(self, b: Builder, register: int, tiles: Mapping[int, Tiled] = {}) -> None:
         self.b, self.register, self.tiles = b, register, tiles
         self._unrolls, self._roots = False, list[Scalar]()
         self._products: dict[int, Product] = {}
@@ -169,14 +169,18 @@ class _Series:
         if block and takes_series(part):
             rows = {block[0]: LINE[-1]}
             kernel = kernel.rewritten(lambda roots: scalar.replace(roots, rows))
-        self._products[id(part)] = product = emitter(kernel, self.tiles[id(part)], frame)
+        self._products[id(part)] = product = self.tiles[id(part)].emitter(kernel, frame)
         if kernel.steady and columns.op == kernel.depth.op == "const":
             product.pack_ahead(frame, int(columns.value), self.b.const(length) > 0)
 
     def product(self, frame: Frame, part: Pass, series: Span | None = None) -> None:
         """A tiled pass. If it takes several `series`, they are its rows."""
         b, product = self.b, self._products[id(part)]
-        batch, rows, columns = frame.values(part.extents)
+        batch, rows, columns = extents = frame.values(part.extents)
+        if (loops := self.tiles[id(part)]).threads > 1 and isinstance(part.kernel, ProductKernel):
+            with self.unless_empty(batch):
+                loops.share(part.kernel, frame, extents, product.whole)
+            return
         with b.loop(0, batch) as n:
             spans = series or Span(b.const(0), rows), Span(b.const(0), columns)
             product.run(frame.at({OUTER: n}), *spans)

@@ -6,11 +6,11 @@ Terms meet in the same order as in a tile, so the bits are the same.
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.kernels.panels import Span
-from topi.cpu.kernels.products import Product, Rows, Tiles
+from topi.cpu.kernels.products import Product, Rows
 from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import transposed
 from topi.ir import scalar
-from topi.lowering.products import ALONG, LINE, ProductKernel
+from topi.lowering.products import ALONG, LINE
 
 MAX_ROWS = 4
 COLUMNS = 4096  # Of a block that is read along its columns. Long runs stream best.
@@ -88,9 +88,3 @@ class ThinProduct(Product):
             held.set(self._taken_in(frame, held.get(), rows, k, rest))
         for r, total in enumerate(held.get()):
             self.sums.arrays[0].store(r * self.sums.pitch, total)
-
-
-def emitter(kernel: ProductKernel, tiles: Tiles, frame: Frame) -> Product:
-    """What emits `kernel` with these `tiles`."""
-    kind = ThinProduct if tiles.thin else Product
-    return kind(kernel.transposed() if tiles.swapped else kernel, tiles, frame)

@@ -202,11 +202,12 @@ class Builder:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
+        self._functions: list[str] = []
         self._numbers = itertools.count()
 
     def module(self, header: str) -> str:
         body = [*self._entry, *self._prologue, *self._lines, "  br label %exit", "exit: ret void"]
-        return "\n".join([f"{header} {{", *body, "}", *self._declarations, ""])
+        return "\n".join([f"{header} {{", *body, "}", *self._functions, *self._declarations, ""])
 
     @contextmanager
     def prologue(self) -> Iterator[None]:
@@ -360,6 +361,13 @@ class Builder:
     def _opaque(self, x: Value) -> Value:
         """`x`, through an empty piece of assembly."""
         return self.value(f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)', INT64)
+
+    def include(self, source: str) -> Value:
+        """The address of the `@kernel` of another module, which becomes a part of this module."""
+        name, (function, _, declarations) = f"@part{next(self._numbers)}", source.partition("\n}\n")
+        self._functions.append(function.replace("void @kernel", f"internal void {name}", 1) + "\n}")
+        self._declarations.update(dict.fromkeys(declarations.splitlines()))
+        return Value(self, name, POINTER)
 
     def declare(self, declaration: str) -> None:
         self._declarations[f"declare {declaration}".strip()] = None

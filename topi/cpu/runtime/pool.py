@@ -112,7 +112,7 @@ def _loaded() -> machine.Code:
     pool, size = ctypes.addressof(word("opdef_pool")), word("opdef_pool_bytes").value
     if hasattr(os, "register_at_fork"):  # A child has no workers.
         os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))
-    for name in ("opdef_await", "opdef_scratch"):
+    for name in ("opdef_await", "opdef_share", "opdef_scratch"):
         llvm.add_symbol(name, code.function(name))
     for forever in (code, threads.limit):  # Workers outlive the interpreter's modules.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(forever))

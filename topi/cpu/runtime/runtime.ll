@@ -194,6 +194,23 @@ together:
   ret void
 }
 
+; A kernel within a kernel that has one thread. %job holds all of it but its tickets. If no thread had
+; the memory to claim one, this sets the word after the outer kernel's tickets and returns false.
+define i1 @opdef_share(ptr %job, i64 %threads, ptr %outer, ptr %own) nounwind {
+  %shared = alloca [10 x i64], align 64
+  store [10 x i64] zeroinitializer, ptr %shared
+  %field = getelementptr %Job, ptr %job, i32 0, i32 3
+  store ptr %shared, ptr %field
+  %other = getelementptr ptr, ptr %own, i64 1
+  call void @share(ptr %job, i64 %threads, ptr %other)
+  %tickets = load i64, ptr %shared
+  %claimed = icmp ne i64 %tickets, 0
+  %starved = select i1 %claimed, i64 0, i64 1
+  %second = getelementptr i64, ptr %outer, i64 1
+  store i64 %starved, ptr %second
+  ret i1 %claimed
+}
+
 ; One launch: [kernel, threads, carry words, places, words], an (array, byte offset) per place, then
 ; the words. Returns the launch after it, or null if no thread had the memory to claim a ticket, or
 ; if a task ran out of memory and set the word after the tickets.

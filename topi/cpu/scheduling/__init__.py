@@ -10,13 +10,14 @@ from typing import Any
 
 from topi.cpu.kernels import maps, recurrences, scans, tiles, turns
 from topi.cpu.kernels.frame import MAX_GAP
+from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.selections import Pick
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
 from topi.cpu.scheduling.elementwise import of_map
 from topi.cpu.scheduling.keyed import by_key, in_windows, of_least
-from topi.cpu.scheduling.products import Tiled, of_product, other_tiles
+from topi.cpu.scheduling.products import of_product, other_tiles
 from topi.cpu.scheduling.request import Request
 from topi.cpu.scheduling.rows import along_rows
 from topi.cpu.scheduling.series import in_order, of_cores

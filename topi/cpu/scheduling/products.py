@@ -1,19 +1,16 @@
 """The tiles and tasks of a product."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
 
-from topi.cpu.kernels.panels import Span
-from topi.cpu.kernels.products import Tiles
-from topi.cpu.kernels.tasks import Task
+from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.tensor_states import AlongCores, takes_series
-from topi.cpu.kernels.thin import emitter
 from topi.cpu.llvm.machine import Machine
-from topi.cpu.partitions import Loops, Partition, round_up
+from topi.cpu.partitions import Loops, Partition, divided, round_up
 from topi.cpu.schedule import BLOCK_COLUMNS, Schedule
 from topi.cpu.scheduling import tile_shapes
 from topi.cpu.scheduling.request import Request
 from topi.lowering.core_kernel import CoreKernel, Pass
-from topi.lowering.kernels import OUTER
 from topi.lowering.products import PANEL, ProductKernel, is_worth_tiling
 from topi.lowering.schedule import Inapplicable
 
@@ -22,43 +19,48 @@ from topi.lowering.schedule import Inapplicable
 _PACKING, _REREADING, _STARTING = 8, 2, 1000
 _SERIES = (1, 2, 4, 8, 12, 16, 24, 48)  # Those of a block. Each count is compiled apart.
 _CACHES = 8  # Times the second-level cache, that the buffers of a block of series may take.
+_SHORTEST_RUN = 512  # Columns of a task that streams through a matrix.
 _TRIED = 4  # Shapes of tile.
 
 
-class Tiled(NamedTuple):
-    """The loops of a product that is a kernel of its own."""
-
-    tiles: Tiles
-
-    def __call__(self, kernel: ProductKernel, lanes: int, task: Task) -> None:
-        product = emitter(kernel, self.tiles, task.frame)
-        rows, columns = (Span(start, stop - start) for start, stop in (task.length, task.inner))
-        with task.frame.b.loop(*task.outer) as batch:
-            product.run(task.frame.at({OUTER: batch}), rows, columns)
-
-
 def of_product(kernel: ProductKernel, request: Request) -> Partition:
-    """A task is halved for as long as that saves the threads more waiting than it adds packing."""
-    parameters, extents = request.parameters, request.extents
-    own = kernel.extents(parameters)
-    tiles = tile_shapes.choose(kernel, own, parameters, request.machine, request.asked)
-    lanes, width, depth = tiles.lanes, tiles.vectors * tiles.lanes, own[2] + tiles.lanes
-    if kernel.packed and PANEL % width:
+    """The tiles and tasks of a product that is a kernel of its own."""
+    extents = kernel.extents(request.parameters)
+    tiles = tile_shapes.choose(kernel, extents, request.parameters, request.machine, request.asked)
+    if kernel.packed and PANEL % (tiles.vectors * tiles.lanes):
         raise Inapplicable(f"a constant is packed {PANEL} columns wide, which a tile must divide")
-    loops = Loops(Tiled(tiles), lanes, kernel.axes, gap=tile_shapes.gap(kernel, parameters))
-    width = max(tiles.columns // 2, lanes) if tiles.thin else width  # Long runs stream best.
+    gap = tile_shapes.gap(kernel, request.parameters)
+    loops = Loops(Tiled(tiles), tiles.lanes, kernel.axes, gap=gap)
+    return _tasks(kernel, loops, (request.outer, *extents), request)
+
+
+def _tasks(
+    kernel: ProductKernel, loops: Loops, sizes: Sequence[int], request: Request
+) -> Partition:
+    """The tasks for this batch and these rows, columns and depth.
+
+    A task is halved for as long as that saves the threads more waiting than it adds packing.
+    """
+    tiles, lanes, extents, depth = (
+        loops.algorithm.tiles,
+        loops.width,
+        sizes[:3],
+        sizes[3] + _PACKING,
+    )
+    width = tiles.vectors * lanes
+    if tiles.thin and not tiles.along[1]:  # Long runs stream best.
+        width = round_up(-(-max(extents[1:]) // request.limit), _SHORTEST_RUN)
     grain = (1, width, tiles.rows) if tiles.swapped else (1, tiles.rows, width)
     # Loading a side's element takes as long as a few rows or columns of arithmetic on it.
     work = extents[0] * (extents[1] + _PACKING) * (extents[2] + _PACKING) * depth * 5 // lanes
-    cut = request.divided(loops, grain, work)
-    shape = [max(n, 1) for n in extents]
+    cut = divided(extents, request.limit, request.asked.threads or 1, loops, grain, work)
+    shape, packs = [max(n, 1) for n in extents], not (kernel.packed or kernel.steady)
     while cut.threads > 1:
-        batch, rows, columns = shape
-        costs = 0, (not kernel.packed) * _PACKING / rows, _REREADING / columns
+        costs = 0, _PACKING / shape[1] if packs else _REREADING / shape[1], _REREADING / shape[2]
         axes = [k for k in range(3) if shape[k] > grain[k]]
         axis = min(axes, key=costs.__getitem__, default=0)
-        loss = costs[axis] + _STARTING * lanes / (batch * rows * columns * depth)
-        each = request.count / (batch * rows * columns) / cut.threads
+        loss = costs[axis] + _STARTING * lanes / (math.prod(shape) * depth)
+        each = math.prod(extents) / math.prod(shape) / cut.threads
         if not axes or (each >= 1 and loss > 0.25 / each):
             break
         shape[axis] = round_up(-(-shape[axis] // 2), grain[axis])
@@ -79,15 +81,21 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
         fitting = [n for n in _SERIES if n <= max(room, 1)]
         series = next((n for n in fitting if n >= share), fitting[-1])
 
-    def tiles(part: Pass) -> Tiles | None:
+    def tiled(part: Pass) -> Tiled | None:
         if not (extents := sizes[id(part)]):
             return None
         assert isinstance(part.kernel, ProductKernel)
         rows = series if takes_series(part) and any(part is x for x in own) else extents[0]
         given = request.parameters, request.machine, request.asked
-        return tile_shapes.choose(part.kernel, (rows, *extents[1:]), *given)
+        tiles = tile_shapes.choose(part.kernel, (rows, *extents[1:]), *given)
+        if request.outer * request.inner > 1:
+            return Tiled(tiles)
+        # A single series would leave the other threads idle.
+        batch, loops = request.known(part.extents[0]) or 1, Loops(Tiled(tiles), tiles.lanes, ())
+        cut = _tasks(part.kernel, loops, (batch, *extents), request)
+        return Tiled(tiles, cut.threads, cut.task_shape) if cut.threads > 1 else Tiled(tiles)
 
-    return AlongCores(tuple(map(tiles, kernel.products())), series, axis if series > 1 else 0)
+    return AlongCores(tuple(map(tiled, kernel.products())), series, axis if series > 1 else 0)
 
 
 def _worthwhile(part: Pass, request: Request) -> tuple[int, int, int] | None:

@@ -48,7 +48,12 @@ def choose(
     """The tiles that waste least on these rows, columns and depth, or those `asked` for."""
     (height, width, depth), lanes = extents, lanes_of(kernel, machine.vector_bytes)
     as_it_lies = not (kernel.packed or kernel.steady)
-    if as_it_lies and width <= thin.MAX_ROWS < height and _can_stream(kernel.left):
+    if (
+        as_it_lies
+        and width <= thin.MAX_ROWS < height
+        and depth >= lanes
+        and _can_stream(kernel.left)
+    ):
         swapped = choose(kernel.transposed(), (width, height, depth), parameters, machine, asked)
         return swapped._replace(swapped=True)
 

@@ -1,0 +1,60 @@
+"""A product as tasks for threads: as a kernel of its own, or as a pass of a single series."""
+
+from typing import NamedTuple
+
+import attrs
+
+from topi.cpu.kernels import tasks
+from topi.cpu.kernels.frame import Frame, Values
+from topi.cpu.kernels.panels import Panel, Span
+from topi.cpu.kernels.products import Product, Tiles
+from topi.cpu.kernels.tasks import Task
+from topi.cpu.kernels.thin import ThinProduct
+from topi.ir import scalar
+from topi.lowering.kernels import OUTER, parameter
+from topi.lowering.products import ALONG, LINE, ProductKernel
+
+
+class Tiled(NamedTuple):
+    """The loops of a product. If several `threads` share a pass, its tasks have this `shape`."""
+
+    tiles: Tiles
+    threads: int = 1
+    shape: tuple[int, ...] = ()
+
+    def emitter(self, kernel: ProductKernel, frame: Frame) -> Product:
+        kind = ThinProduct if self.tiles.thin else Product
+        return kind(kernel.transposed() if self.tiles.swapped else kernel, self.tiles, frame)
+
+    def __call__(
+        self, kernel: ProductKernel, lanes: int, task: Task, whole: Panel | None = None
+    ) -> None:
+        """One task. `whole` is the right side, if it has been packed ahead."""
+        product = self.emitter(kernel, task.frame)
+        product.whole = whole
+        rows, columns = (Span(start, stop - start) for start, stop in (task.length, task.inner))
+        with task.frame.b.loop(*task.outer) as batch:
+            product.run(task.frame.at({OUTER: batch}), rows, columns)
+
+    def share(
+        self, kernel: ProductKernel, frame: Frame, extents: Values, whole: Panel | None
+    ) -> None:
+        """A pass as a kernel of its own, whose parameters are what it uses of the loop's."""
+        own = {OUTER, *LINE, *ALONG}
+        names = (x for x in kernel.nodes() if x.op == "var" and x not in own)
+        given = [x for x in names if x.var.role in ("axis", "parameter")]
+        numbered = {x: parameter(k) for k, x in enumerate(given, 3)}
+        operands = [*(whole.arrays if whole else ()), *frame.operands]
+        inner = attrs.evolve(
+            kernel.rewritten(lambda roots: scalar.replace(roots, numbered)),
+            operands=tuple(x.dtype for x in operands),
+            num_parameters=3 + len(given),
+        )
+
+        def run(task: Task) -> None:
+            arrays, count = task.frame.operands, len(operands) - len(frame.operands)
+            task.frame.operands = arrays[count:]
+            self(inner, self.tiles.lanes, task, whole and Panel(arrays[:count], whole.pitch))
+
+        words = [*map(frame.b.const, self.shape), *extents, *frame.values(given)]
+        tasks.share(frame.b, tasks.function(inner, run), operands, words, self.threads)
