@@ -13,6 +13,7 @@ from topi.autodiff import guards
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
 from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import substituted
 from topi.computes.loops import reduction
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import doubled, is_complex, is_float
@@ -55,7 +56,7 @@ def formula_of(read: Scalar, extents: ranges.Extents) -> Scalar | None:
     inside = all(ranges.in_range(i, n, extents) for i, n in zip(at, stage.shape))
     if is_input or read.tensor in trace.current().barriers or not inside:
         return None
-    return axes.substituted([stage.body], dict(zip(ranges.extents_of(stage.shape), at)))[0]
+    return substituted([stage.body], dict(zip(ranges.extents_of(stage.shape), at)))[0]
 
 
 class _Term(NamedTuple):
@@ -169,7 +170,7 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
     # The read's own test of its padding is met by every position of the cotangent.
     known = {x for pair in zip(positions, tensor.shape) for x in _within(*pair, {})}
     conditions = [x for x in _conjuncts(adjoint.guard) if x not in known]
-    term, *masks = axes.substituted([adjoint.value if value is None else value, *conditions], new)
+    term, *masks = substituted([adjoint.value if value is None else value, *conditions], new)
     masks += [x for atom, n in old.items() for x in _within(new[atom], n, kept | summed)]
     term = _masked(term, masks, adjoint.guard is not TRUE)
     # A depthwise filter has few totals, of long sums over an image that each total reads anew.

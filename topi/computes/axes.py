@@ -7,7 +7,7 @@ mentions, and a reduction of that map. The compute then reads the totals.
 import builtins
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import count
 from typing import Any, TypeVar, cast
@@ -115,17 +115,6 @@ def _variable_of(axis: Any) -> Atom | None:
     return None
 
 
-def substituted(roots: Sequence[Scalar], indices: Mapping[Atom, Dim]) -> tuple[Scalar, ...]:
-    """`roots` with some index variables replaced, all at once."""
-
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "size":
-            return scalar.of_size(ranges.substitute(x.dim, indices))
-        return scalar.rebuild(x, args)
-
-    return scalar.rewrite(roots, rule)
-
-
 def laid_out(
     roots: Sequence[Scalar], kept: Extents, reduced: Extents
 ) -> tuple[list[Tensor], tuple[int, ...]]:
@@ -141,7 +130,7 @@ def laid_out(
         if reads and contiguous and not (isinstance(n, int) and n < _MIN_VECTOR):
             order.append(order.pop(len(kept) - 1))
     shape = tuple({**kept, **reduced}[atom] for atom in order)
-    bodies = substituted(roots, dict(zip(order, ranges.indices(shape))))
+    bodies = maps.substituted(roots, dict(zip(order, ranges.indices(shape))))
     return [_map(shape, body) for body in bodies], tuple(map(order.index, reduced))
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opdef import ops
 from opdef.graph.expr import const
 from opdef.interop.onnx.node import Node, along, arange, cast, converts, scalar, widened
@@ -32,7 +34,8 @@ class _Windows(NamedTuple):
     @property
     def positions(self) -> Any:
         """Of shape (count, size). Those in the padding lie outside the axis."""
-        starts = arange(self.count) * self.stride - scalar(self.before)
+        before = self.before if isinstance(self.before, int) else scalar(self.before)
+        starts = arange(self.count) * self.stride - before
         return starts[:, None] + arange(self.size) * self.dilation
 
     def within(self, before: Any = 0, after: Any = 0) -> Any:
@@ -45,9 +48,12 @@ class _Windows(NamedTuple):
         reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation
         if self.before == 0 and ranges.nonnegative(self.length - 1 - reach):
             return ops.take(x, self.positions, self.axis)
-        taken = ops.take(x, ops.clip(self.positions, 0, scalar(self.length - 1)), self.axis)
-        inside = ops.expand_dims(self.within(), tuple(range(2, x.ndim + 1 - self.axis)))
-        return ops.where(inside, taken, const(fill, x.dtype))
+        # Positions stay affine, so that vectors are loaded whole. The padding is never stored.
+        span, pads = self.size * self.dilation, (self.before, self.after)
+        border = self.stride + max(n if isinstance(n, int) else span for n in pads)
+        widths = [(border * (k == self.axis),) * 2 for k in range(x.ndim)]
+        padded = ops.pad(x, widths, constant_values=np.asarray(fill).item())
+        return ops.take(padded, self.positions + border, self.axis)
 
 
 def windows_of(

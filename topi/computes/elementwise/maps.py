@@ -1,6 +1,6 @@
 """Map stages: broadcasting, and the conversions between scalars and tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -118,6 +118,17 @@ def scope() -> Iterator[int]:
     """Around a call of a user's scalar function: the depth that sets its variables apart."""
     with setting(_depth, _depth.get() + 1):
         yield _depth.get() - 1
+
+
+def substituted(roots: Sequence[Scalar], indices: Mapping[sizes.Atom, Dim]) -> tuple[Scalar, ...]:
+    """`roots` with some index variables replaced, all at once."""
+
+    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if x.op == "size":
+            return scalar.of_size(ranges.substitute(x.dim, indices))
+        return scalar.rebuild(x, args)
+
+    return scalar.rewrite(roots, rule)
 
 
 def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:

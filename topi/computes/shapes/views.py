@@ -14,6 +14,7 @@ from topi.computes.elementwise.maps import (
     broadcast_shapes,
     checked_shape,
     mapped,
+    substituted,
 )
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
 from topi.ir import ranges, scalar, sizes, trace
@@ -22,6 +23,8 @@ from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.tensor import Map, Tensor
 from topi.ir.types import as_axes, as_axis
+
+_MAX_MAPS = 12  # Between an index and the `arange` that it comes from.
 
 
 def is_listed(value: Any) -> bool:
@@ -230,16 +233,21 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
 
 
 def _looked_through(x: Scalar) -> Scalar:
-    """Rewrite `x` as a polynomial of indices if it reads an `arange`, and else return `x`."""
+    """Rewrite `x` as a polynomial if it is arithmetic on `arange`s, and else return `x`."""
     found = x
-    while found.op == "read" and found.mode == "unchecked" and isinstance(found.tensor.stage, Map):
-        at = [i for i in map(scalar.as_size, found.args) if i is not None]
-        body, atoms = found.tensor.stage.body, ranges.extents_of(found.tensor.shape)
-        dims = [i for i in map(scalar.as_size, body.args or [body]) if i is not None]
-        if len(at) < len(atoms) or len(dims) < len(body.args) or body.op not in ("read", "size"):
-            return x
-        moved = tuple(scalar.of_size(ranges.substitute(i, dict(zip(atoms, at)))) for i in dims)
-        found = moved[0] if body.op == "size" else scalar.rebuild(body, moved)
+    for _ in range(_MAX_MAPS):
+        formulas = {}
+        for read in (y for y in scalar.walk([found]) if y.op == "read"):
+            stage, at = (
+                read.tensor.stage,
+                [i for i in map(scalar.as_size, read.args) if i is not None],
+            )
+            if read.mode != "unchecked" or not isinstance(stage, Map) or len(at) < len(read.args):
+                return x
+            (formulas[read],) = substituted(
+                [stage.body], dict(zip(ranges.extents_of(stage.shape), at))
+            )
+        (found,) = scalar.replace([found], formulas)
     return found if found.op == "size" else x
 
 
