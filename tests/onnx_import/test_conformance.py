@@ -57,7 +57,9 @@ def test_each_node_test_passes_or_is_refused(device, step):
     assert found["wrong"] == []
     assert list(filter(REQUIRED.match, found["refused"])) == []
     assert len(list(filter(REQUIRED.match, found["passed"]))) >= 25
-    assert len(found["passed"]) >= (1700 if ALL_OPERATORS else 1000) // step
+    assert (
+        len(found["passed"]) >= ((1795 if step == 1 else 1700) if ALL_OPERATORS else 1000) // step
+    )
 
 
 class WithNamedSizes:
