@@ -72,6 +72,7 @@ MODELS = {
         [normal(301, 700)],
     ),
     "a scan into a reduction": (lambda x: opdef.max(opdef.cummax(x) - x), [normal(1_000_003)]),
+    "products": (lambda x: (x @ normal(600, 70)).T @ x, [normal(13, 600)]),
     "a tensor state": (exported_memory, [normal(3, 20, 96), normal(3, 20, 80)]),
     "keys and windows": (
         exported_totals,

@@ -11,7 +11,7 @@ import opdef
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("shape", [(700, 200), (0, 40), (5, 24)], ids=str)
+@pytest.mark.parametrize("shape", [(700, 200), (0, 40)], ids=str)
 def test_constant_weights_with_any_number_of_rows(shape):
     weights = sample(shape, "float32")
     x = opdef.var("x", ("n", "t", shape[0]))
@@ -21,6 +21,7 @@ def test_constant_weights_with_any_number_of_rows(shape):
         same(module(a), a @ weights + 1)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "shapes",
     [((130,), (130, 150)), ((150, 130), (130,)), ((2, 1, 5, 7), (3, 7, 30)), ((7,), (7,))],

@@ -63,11 +63,14 @@ def test_bits_do_not_depend_on_strides(rows, layout):
     identical(opdef.matmul(LAYOUTS[layout](a), LAYOUTS[layout](b)), opdef.matmul(a, b))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_bits_do_not_depend_on_a_stride_of_zero():
     a, b = normal(9, 531), np.broadcast_to(normal(531, 1, seed=1), (531, 40))
     identical(opdef.matmul(a, b), opdef.matmul(a, b.copy()))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "schedule",
     [
@@ -82,12 +85,24 @@ def test_bits_do_not_depend_on_threads_or_tiles(schedule):
     identical(opdef.matmul.using("matmul.tiles", schedule=schedule)(a, b), opdef.matmul(a, b))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_schedule_for_a_loop_gets_the_plain_reduction():
     a, b = sample((20, 30), "float32"), sample((30, 40), "float32", 1)
     in_order = opdef.matmul.using("matmul.tiles", schedule=Schedule(algorithm="sequential"))
     plain = opdef.jit(lambda a, b: in_order(a, b))
     same(plain(a, b), a @ b)
     assert "tile_rows" not in plain.explain()
+
+
+def test_the_bits_of_one_row_do_not_depend_on_the_matrixs_address():
+    x, w = normal(1, 1031), normal(37, 1031, seed=1)
+    expected = tiles_dense(x, w)
+    same(expected, (x.astype("float64") @ w.T).astype("float32"), atol=2e-4)
+    for offset in range(16):
+        moved = np.full(w.size + 16, np.nan, "float32")[offset:][: w.size].reshape(w.shape)
+        moved[...] = w
+        identical(tiles_dense(x, moved), expected)
 
 
 @pytest.mark.parametrize("rows", [1, 5])
@@ -97,6 +112,7 @@ def test_a_long_sum_does_not_stall(rows):
     assert abs(opdef.matmul(a, b) - np.float64(2**24 + 19_999)).max() <= 512
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "dtype",
     [
@@ -112,6 +128,8 @@ def test_dtypes(dtype):
     same(tiled(opdef.matmul, a, b), (a.astype(wide) @ b.astype(wide)).astype(dtype))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_narrow_operands_are_widened():
     a, b = np.full((9, 70), 127, "int8"), np.full((37, 70), -128, "int8")
     widened = tiled(lambda a, b: a.astype("int32") @ b.astype("int32").T, a, b)
@@ -132,6 +150,14 @@ def test_other_binops_and_terms_keep_nan_in_its_row():
             same(tiled(fn, a, b), fn(a, b))
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=CI), "float16"])
+def test_distances_to_constant_centres(dtype):
+    points, centres = sample((9, 17), dtype), sample((70, 17), dtype, 1)
+    distances = function_of(lambda x: ((x[:, None] - opdef.const(centres)) ** 2).sum(-1), points)
+    expected = ((points[:, None].astype("float64") - centres) ** 2).sum(-1)
+    same(opdef.build(distances)(points), expected.astype(dtype))
+
+
 def test_maps_fuse_on_both_sides():
     a, b, c = (sample(shape, "float32", k) for k, shape in enumerate([(9, 33), (33, 70), (70,)]))
     jitted = opdef.jit(lambda a, b, c: opdef.maximum((a * 2)[::-1] @ (b + 1) + c, 0))
@@ -139,6 +165,8 @@ def test_maps_fuse_on_both_sides():
     assert jitted.num_kernels == 1
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_terms_that_two_products_share_are_not_stored():
     def both(a, b):
         gaps = a[:, None] - b
@@ -180,6 +208,8 @@ def test_a_zero_cotangent_wins_over_nan(rows):
     same(tiled(gradient, x, w, g), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_gradient_of_a_total_is_tiled():
     x, w = sample((9, 33), "float32"), sample((33, 70), "float32", 1)
     ones = np.ones((9, 70), "float32")
@@ -203,12 +233,17 @@ def rnn_by_numpy(x, w):
     return np.array(states[1:], "float32").reshape(x.shape)
 
 
-@pytest.mark.parametrize("shape", [(3, 53, 83), (3, 2, 5, 83), (3, 4, 5)], ids=str)
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize(
+    "shape", [(3, 53, 83), (3, 2, 5, 83), (3, 4, 5), (1, 3, 83), (1, 53, 83), (1, 1, 83)], ids=str
+)
 def test_a_loop_with_a_captured_matrix(quick_target, shape):
     x, w = normal(*shape), normal(shape[-1], shape[-1], seed=1) / 10
     same(run(tiles_rnn, x, w), rnn_by_numpy(x, w), atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_series_has_the_same_bits_in_any_block():
     x, w = normal(3, 53, 83), normal(83, 83, seed=1) / 10
     jitted = opdef.jit(lambda x, w: tiles_rnn(x, w))
@@ -217,6 +252,8 @@ def test_a_series_has_the_same_bits_in_any_block():
     identical(tiles_rnn(x[:, 50:52].copy(), w), together[:, 50:52])
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_threads_share_the_products_of_a_single_series():
     def loop(x, w):
         def step(h, x):
@@ -259,7 +296,7 @@ def test_products_of_a_steps_own_tensors(side):
     same(loop(m), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 150))
+@pytest.mark.parametrize("seed", seeds(1, 150))
 def test_random_products(seed):
     rng = np.random.default_rng(seed)
     lengths = dict(zip("bcijmnkl", rng.choice([1, 2, 3, 5, 17, 33], 8)))

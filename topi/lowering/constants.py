@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import DType, is_complex
+from topi.ir.dtypes import DType, is_complex, is_half
 from topi.ir.scalar import TRUE, Scalar
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Constant, Tensor
@@ -42,6 +42,8 @@ def packed_constants(domain: Domain, shape: Shape, roles: Roles, values: Scalars
 
 def _view(x: Scalar, indices: Sequence[sizes.Atom]) -> tuple[Tensor, int, tuple[int, ...]] | None:
     """The constant that `x` loads and perhaps widens, the first offset, and each index's stride."""
+    if is_half(x.dtype):  # The kernel would have to widen it at every use.
+        return None
     if x.op == "cast" and np.can_cast(x.args[0].dtype, x.dtype):
         x = x.args[0]
     plain = x.op == "load" and x.args[1] is TRUE and not is_complex(x.dtype)

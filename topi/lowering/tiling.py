@@ -51,7 +51,8 @@ def with_tiles(
     faults = _disjuncts(body.out_of_range[0])
     if values is None or any(_side(x, roles) is None for x in faults):
         return plain
-    steady = shared is not None and _is_steady(values[1], roles, shared)
+    checks = [any_of(x for x in faults if _side(x, roles) == k) for k in (0, 1)]
+    steady = shared is not None and _is_steady((*values[1], checks[1]), roles, shared)
     if not (roles.rows or steady or one_row):
         return plain
 
@@ -64,13 +65,11 @@ def with_tiles(
 
     domain, alone = Domain(stage.shape, roles[:3]), known and shared is None
     domain.operands.update({} if alone else {x: k for k, x in enumerate(plain.operands)})
-    flags = [body.raising(any_of(x for x in faults if _side(x, roles) == k)) for k in (0, 1)]
     side = partial(_lowered, domain, stage.shape, roles.batch)
-    left = side(values[0], flags[0], roles.rows, roles.terms)
-    constant = (
-        shared is None and not flags[1] and packed_constants(domain, stage.shape, roles, values[1])
-    )
-    right = constant or side(values[1], flags[1], roles.columns, roles.terms)
+    left = side(values[0], body.raising(checks[0]), roles.rows, roles.terms)
+    may_pack = shared is None and checks[1] is FALSE
+    constant = packed_constants(domain, stage.shape, roles, values[1]) if may_pack else None
+    right = constant or side(values[1], body.raising(checks[1]), roles.columns, roles.terms)
     result = side((), [*body.writes[1], *body.raising(body.out_of_range[1])], *roles[1:3])
     kernel = ProductKernel(
         depth=domain.parameter(depth),
@@ -160,10 +159,10 @@ def _in_own_dtype(element: Scalar, stage: Loop) -> Scalar:
     def rule(x: Scalar, args: Scalars) -> Scalar:
         if x.op == "power" and args[1] is scalar.const(2, x.dtype):
             return make("multiply", args[0], args[0])
-        if x.op == args[0].op == "cast" if args else False:
-            inner = args[0].args[0]
-            if inner.dtype == x.dtype and is_float(x.dtype) and args[0].dtype == FLOAT64:
-                return inner
+        # A cotangent has been through the carry's dtype, and back.
+        returns = x.op == "cast" and args[0].op == "cast" and args[0].args[0].dtype == x.dtype
+        if returns and is_float(x.dtype) and args[0].dtype == FLOAT64:
+            return args[0].args[0]
         return scalar.rebuild(x, args)
 
     own = stage.output().dtype
@@ -228,7 +227,7 @@ def _split(roots: Sequence[Scalar], roles: Roles) -> tuple[Scalars, Scalars] | N
     """
 
     def is_joint(x: Scalar) -> bool:
-        """With no rows, whatever takes in a left value counts, so that it is not packed."""
+        """Whether `x` needs both sides. With no rows, that is so if it has a leaf of each."""
         if roles.rows or x.op in ("load", "size"):
             return _side(x, roles) is None
         leaves = postorder([x], lambda y: () if y.op == "load" else y.args)

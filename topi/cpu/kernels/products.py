@@ -34,6 +34,7 @@ class Tiles(NamedTuple):
 
     `along` says of each side whether it is best loaded along the terms. If `thin`, one tile has all
     the rows, and the right side is not packed. If `swapped`, all this is of the transposed kernel.
+    If `ahead`, the right side of a pass is packed once, before the steps of its loop.
     """
 
     rows: int
@@ -43,6 +44,7 @@ class Tiles(NamedTuple):
     along: tuple[bool, bool]
     thin: bool = False
     swapped: bool = False
+    ahead: bool = False
 
 
 class Rows(NamedTuple):

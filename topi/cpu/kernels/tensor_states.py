@@ -170,7 +170,7 @@ class _Series:
             rows = {block[0]: LINE[-1]}
             kernel = kernel.rewritten(lambda roots: scalar.replace(roots, rows))
         self._products[id(part)] = product = self.tiles[id(part)].emitter(kernel, frame)
-        if kernel.steady and columns.op == kernel.depth.op == "const":
+        if product.tiles.ahead and columns.op == kernel.depth.op == "const":
             product.pack_ahead(frame, int(columns.value), self.b.const(length) > 0)
 
     def product(self, frame: Frame, part: Pass, series: Span | None = None) -> None:

@@ -3,18 +3,21 @@
 Terms meet in the same order as in a tile, so the bits are the same.
 """
 
+from contextlib import nullcontext
+
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.products import Product, Rows
 from topi.cpu.llvm.builder import Value, Variables
-from topi.cpu.llvm.memory import transposed
+from topi.cpu.llvm.memory import Array, transposed
 from topi.ir import scalar
+from topi.ir.dtypes import INT64
 from topi.lowering.products import ALONG, LINE
 
 MAX_ROWS = 4
 COLUMNS = 4096  # Of a block that is read along its columns. Long runs stream best.
-_AHEAD = 128  # Terms by which a column is prefetched.
+_AHEAD = 192  # Terms by which a column is prefetched.
 _STREAMS = 8  # Terms that are taken in while a total is in a register.
 
 
@@ -38,12 +41,16 @@ class ThinProduct(Product):
         update = self.kernel.update if self.kernel.exact is None else self.kernel.exact
         return self._updated(frame, update, totals, rows, k, [right])
 
-    def _prefetch(self, frame: Frame, column: Value, term: Value) -> None:
-        """The right side's memory there, which may be past its end. Gathers are left out."""
+    def _loads(self, frame: Frame, column: Value, term: Value) -> list[tuple[Array, Value]]:
+        """Where the right side loads from, but for gathers. The place may be past its end."""
         at = frame.at({LINE[-1]: column, ALONG[-1]: term})
-        for x in scalar.walk(self.kernel.right.values):
-            if x.op == "load" and all(y.op != "load" for y in scalar.walk(x.args[:1])):
-                frame.operands[x.operand].prefetch(at.value(x.args[0]), level=2)
+        loads = (x for x in scalar.walk(self.kernel.right.values) if x.op == "load")
+        direct = (x for x in loads if all(y.op != "load" for y in scalar.walk(x.args[:1])))
+        return [(frame.operands[x.operand], at.value(x.args[0])) for x in direct]
+
+    def _prefetch(self, frame: Frame, column: Value, term: Value) -> None:
+        for array, offset in self._loads(frame, column, term):
+            array.prefetch(offset, level=2)
 
     def _along_columns(self, frame: Frame, rows: Rows, columns: Span, terms: Span) -> None:
         """The totals stay in `sums`, and a few terms at a time stream past all the columns."""
@@ -74,17 +81,29 @@ class ThinProduct(Product):
         b, lanes, values = self.b, self.lanes, self.kernel.right.values
         held = Variables([frame.value(self.kernel.start).spread(lanes)] * self.tiles.rows)
         own = [columns.start + b.minimum(columns.count - 1, n) for n in range(lanes)]
-        whole = terms.count & -lanes
-        with b.loop(0, whole, lanes) as k:
-            lines = [frame.at({LINE[-1]: j}).across(ALONG[-1], terms.start + k, lanes) for j in own]
+
+        def square(k: Value, count: Value | None) -> None:
+            at = ALONG[-1], terms.start + k, lanes, count
+            lines = (frame.at({LINE[-1]: j}).across(*at).vectors(values) for j in own)
+            for n, right in enumerate(zip(*(transposed(list(x)) for x in zip(*lines)))):
+                with nullcontext() if count is None else b.if_(count > n):
+                    held.set(self._taken_in(frame, held.get(), rows, k + n, right))
+
+        # Columns may share a set of the cache, which then cannot hold a line for two vectors. So
+        # the first square is cut short, and the vectors of the others lie within one line each.
+        past = b.const(0)
+        for array, offset in self._loads(frame, columns.start, terms.start)[:1]:
+            address = b.value(f"ptrtoint {array.address(offset)} to i64", INT64)
+            past = address // array.dtype.itemsize & lanes - 1
+        with (
+            b.loop(-past, terms.count, lanes) as k,
+            b.if_((k >= 0) & (k + lanes <= terms.count)) as otherwise,
+        ):
             for j in own:
                 self._prefetch(frame, j, terms.start + k + _AHEAD)
-            squares = [transposed(list(x)) for x in zip(*(line.vectors(values) for line in lines))]
-            for n, right in enumerate(zip(*squares)):
-                held.set(self._taken_in(frame, held.get(), rows, k + n, right))
-        with b.loop(whole, terms.count) as k:
-            vector = frame.at({ALONG[-1]: terms.start + k})
-            rest = vector.across(LINE[-1], columns.start, lanes, columns.count).vectors(values)
-            held.set(self._taken_in(frame, held.get(), rows, k, rest))
+            square(k, None)
+            otherwise()
+            first = b.where(k > 0, k, 0)
+            square(first, b.minimum(k + lanes, terms.count) - first)
         for r, total in enumerate(held.get()):
             self.sums.arrays[0].store(r * self.sums.pitch, total)

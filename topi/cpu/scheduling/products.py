@@ -54,7 +54,7 @@ def _tasks(
     # Loading a side's element takes as long as a few rows or columns of arithmetic on it.
     work = extents[0] * (extents[1] + _PACKING) * (extents[2] + _PACKING) * depth * 5 // lanes
     cut = divided(extents, request.limit, request.asked.threads or 1, loops, grain, work)
-    shape, packs = [max(n, 1) for n in extents], not (kernel.packed or kernel.steady)
+    shape, packs = [max(n, 1) for n in extents], not (kernel.packed or tiles.ahead)
     while cut.threads > 1:
         costs = 0, _PACKING / shape[1] if packs else _REREADING / shape[1], _REREADING / shape[2]
         axes = [k for k in range(3) if shape[k] > grain[k]]
@@ -85,8 +85,9 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
         if not (extents := sizes[id(part)]):
             return None
         assert isinstance(part.kernel, ProductKernel)
-        rows = series if takes_series(part) and any(part is x for x in own) else extents[0]
-        given = request.parameters, request.machine, request.asked
+        nested = all(part is not x for x in own)
+        rows = series if takes_series(part) and not nested else extents[0]
+        given = request.parameters, request.machine, request.asked, nested or request.length > 1
         tiles = tile_shapes.choose(part.kernel, (rows, *extents[1:]), *given)
         if request.outer * request.inner > 1:
             return Tiled(tiles)

@@ -17,6 +17,7 @@ from topi.lowering.products import ALONG, LINE, PANEL, ProductKernel, Side
 _SHAPES = ((6, 4), (8, 3), (12, 2), (6, 2), (4, 3), (4, 4), (4, 2), (8, 1), (2, 4), (2, 2), (1, 4))
 _CHAINS = 8  # Operations that must be independent to keep the arithmetic units busy.
 _MARGIN = 1.04  # What a shape must gain over a better one. Each shape is compiled apart.
+_MOST_AHEAD = 1 << 22  # Elements of a matrix of which each thread may hold a packed copy.
 _GATHER = 16  # What a vector costs if its elements are loaded one by one, in contiguous loads.
 _TRANSPOSE = 3  # What transposing it costs.
 
@@ -44,16 +45,17 @@ def choose(
     parameters: Sequence[int],
     machine: Machine,
     asked: Schedule,
+    repeats: bool = False,
 ) -> Tiles:
-    """The tiles that waste least on these rows, columns and depth, or those `asked` for."""
+    """The tiles that waste least on these rows, columns and depth, or those `asked` for.
+
+    A pass `repeats` if its loop has several steps.
+    """
     (height, width, depth), lanes = extents, lanes_of(kernel, machine.vector_bytes)
-    as_it_lies = not (kernel.packed or kernel.steady)
-    if (
-        as_it_lies
-        and width <= thin.MAX_ROWS < height
-        and depth >= lanes
-        and _can_stream(kernel.left)
-    ):
+    ahead = kernel.steady and repeats and width * depth <= _MOST_AHEAD
+    may_stream = not (kernel.packed or ahead or asked.options.keys() - {"threads"})
+    is_narrow = width <= thin.MAX_ROWS < height and depth >= lanes
+    if may_stream and is_narrow and _can_stream(kernel.left):
         swapped = choose(kernel.transposed(), (width, height, depth), parameters, machine, asked)
         return swapped._replace(swapped=True)
 
@@ -63,12 +65,7 @@ def choose(
         return costs[0] - costs[1]
 
     along = lead(kernel.left, height) >= 0, lead(kernel.right, width) > _TRANSPOSE
-    if (
-        as_it_lies
-        and height <= thin.MAX_ROWS
-        and _can_stream(kernel.right)
-        and not asked.options.keys() - {"threads"}
-    ):
+    if may_stream and height <= thin.MAX_ROWS and _can_stream(kernel.right):
         columns = lanes if along[1] else thin.COLUMNS
         return Tiles(height + (height == 3), 1, lanes, columns, along, thin=True)
 
@@ -79,15 +76,12 @@ def choose(
 
     fitting = shapes(kernel, machine.vector_bytes)
     rows, vectors = next(x for x in fitting if time(x) <= _MARGIN * min(map(time, fitting)))
-    room = (
-        machine.l2_bytes
-        * machine.vector_bytes
-        // 128
-        // BLOCK
-        // max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
-    )
+    # A block fills half of the second-level cache, or less where narrow tiles pass over it often.
+    column_bytes = BLOCK * max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
+    room = machine.l2_bytes // 2 * machine.vector_bytes // 64 // column_bytes
     columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
-    return Tiles(asked.tile_rows or rows, asked.tile_vectors or vectors, lanes, columns, along)
+    rows, vectors = asked.tile_rows or rows, asked.tile_vectors or vectors
+    return Tiles(rows, vectors, lanes, columns, along, ahead=ahead)
 
 
 def _can_stream(side: Side) -> bool:
