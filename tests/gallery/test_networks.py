@@ -19,6 +19,7 @@ def assert_trains_alike(ours, theirs, variables):
     torch.testing.assert_close(*both)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("side", "stride", "padding"), [(3, 2, 1), (1, 2, 0)])
 def test_conv2d(side, stride, padding):
     x, w = leaves((2, 3, 11, 13), (5, 3, side, side))

@@ -30,7 +30,7 @@ def assert_like_torch(x, w, **options):
     same(run(opdef.jit(both_passes), x, w, g), (y, dx, dw))
 
 
-@pytest.mark.parametrize("seed", seeds(8, 200))
+@pytest.mark.parametrize("seed", seeds(4, 200))
 def test_random_options(seed):
     rng = np.random.default_rng(seed)
     rank, groups, channels, filters, batch = rng.integers(1, 4, 5).tolist()

@@ -1,14 +1,24 @@
 """The backward passes of loops whose steps have products: right, and in little memory."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from support import same, seeds
+from support import run, same, seeds
 
 import opdef
 import topi
 from topi.autodiff import tensor_loops, turns
 
 torch = pytest.importorskip("torch")
+
+
+def force(monkeypatch, way):
+    """Make the backward pass take this `way`, whatever the sizes."""
+    monkeypatch.setattr(
+        tensor_loops, "_worth_storing", lambda step: step.reductions if way == "stored" else None
+    )
+    monkeypatch.setattr(turns, "_LARGE", 0 if way == "turns" else 2**40)
 
 
 def _step(library, state, x, w, bias):
@@ -39,10 +49,7 @@ def test_each_way_gives_the_gradient_of_the_plain_loop(monkeypatch, way, seed):
     shapes = [(1, heads, size), (batch, steps, heads, size), (1, steps, 1, size)]
     shapes += [(1, 1, heads, size, size), (size, size), (size,)]
     arrays = [rng.standard_normal(shape) / 4 for shape in shapes]
-    monkeypatch.setattr(
-        tensor_loops, "_worth_storing", lambda step: step.reductions if way == "stored" else None
-    )
-    monkeypatch.setattr(turns, "_LARGE", 0 if way == "turns" else 2**40)
+    force(monkeypatch, way)
 
     def loss(start, own, shared, per_head, w, bias):
         data, step = (own, shared, per_head), lambda h, x: _step(topi, h, x, w, bias)
@@ -55,6 +62,38 @@ def test_each_way_gives_the_gradient_of_the_plain_loop(monkeypatch, way, seed):
     with opdef.Target("llvm" if seed % 4 == 1 else "generic"):
         found = opdef.grad(loss, tuple(range(6)))(*arrays)
     same(found, tuple(x.numpy() for x in expected), 1e-9, 1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("way", ["stored", "checkpoints", "turns"])
+def test_each_way_on_every_target_and_to_the_second_order(target, monkeypatch, way):
+    force(monkeypatch, way)
+
+    def loss(library, x, shared, w):
+        def step(h, v):
+            return (library.tanh(h @ w + v[0]) * v[1],) * 2
+
+        if library is topi:
+            return (topi.recur(step, x[:, 0], (x, shared), axis=1, loop_ndim=2)[1] ** 2).sum()
+        h, total = x[:, 0], 0
+        for v in zip(x.unbind(1), shared.unbind(1)):
+            h = step(h, v)[0]
+            total = total + (h**2).sum()
+        return total
+
+    def curvature(*inputs):
+        return (opdef.grad(partial(loss, topi), 2)(*inputs) ** 2).sum()
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.random(s, "float32") / 4 for s in [(19, 3, 12), (1, 3, 12), (12, 12)]]
+    leaves = [torch.tensor(x, requires_grad=True) for x in arrays]
+    first = torch.autograd.grad(loss(torch, *leaves), leaves, create_graph=True)
+    second = torch.autograd.grad((first[2] ** 2).sum(), leaves)
+    orders = [(partial(loss, topi), first), (curvature, second)]
+    for fn, expected in orders[: 1 + (target.kind == "generic")]:
+        found = run(opdef.grad(fn, (0, 1, 2)), *arrays)
+        same(found, tuple(x.detach().numpy() for x in expected), 1e-3, 1e-5)
 
 
 def _arena(loss, *arrays):

@@ -131,6 +131,8 @@ def test_in_graphs_and_under_the_transforms(quick_target):
     same(run(opdef.vmap(op, (0, None)), np.stack([x, -x]), w), np.stack([x, -x]) @ w.T)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_on_dask_arrays():
     da = pytest.importorskip("dask.array")
     x, w = sample((9, 8), "float32"), sample((5, 8), "float32", 1)

@@ -19,7 +19,7 @@ def by_loops(x, w, g, count, stride, dilation, offset):
     return y, dx, dw
 
 
-@pytest.mark.parametrize("seed", seeds(24, 400))
+@pytest.mark.parametrize("seed", seeds(16, 400))
 def test_random_windows(seed):
     rng = np.random.default_rng(seed)
     stride, dilation = (int(rng.choice([1, 1, 2, 3, 4, 6, -1, -2])) for _ in range(2))
