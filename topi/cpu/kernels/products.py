@@ -72,6 +72,7 @@ class Product:
         self.most = min(self.lines, BLOCK)
         self.state = variables("state", [kernel.start])[0]
         self.sums = self._local([kernel.start], tiles.rows, self.columns)
+        self._coming: Sequence[Array] = ()  # The `_next_block` of the tile that is being emitted.
         self.whole: Panel | None = None  # All of the right side, if it has been packed ahead.
 
     def _local(self, like: Sequence[Scalar], lines: int, length: int) -> Panel:
@@ -126,8 +127,20 @@ class Product:
                     with b.loop(0, columns.count, self.width) as j:
                         at = columns.start + j, terms.start
                         panel = right.moved(j) if right else self._packed(frame, *at)
+                        self._coming = self._next_block(frame, *at, i) if kernel.packed else ()
                         self._tile(frame, starts, terms.count, panel, self.sums.moved(j))
                 self._finish(frame, g + i, own, columns, terms)
+
+    def _next_block(self, frame: Frame, column: Value, term: Value, row: Value) -> Sequence[Array]:
+        """The part of a constant's next block that the tile at this `row` fetches, a line a term.
+
+        The tiles of a few rows would otherwise all wait for memory while the first of them runs.
+        """
+        b, is_last = self.b, term + self.block >= self.depth
+        panel = b.where(is_last, column + self.columns, column) & -PANEL
+        at = panel, b.where(is_last, 0, term + self.block)
+        share = (row // self.tiles.rows + column // self.width) % (PANEL // _SPARE)
+        return self._packed(frame, *at).moved(share * self.block * _SPARE).arrays
 
     def _packed(self, frame: Frame, column: Value, term: Value) -> Panel:
         """The panel from this column and term on, of a right side that is packed already."""
@@ -193,6 +206,8 @@ class Product:
             for x in line:
                 for j in range(0, self.width, CACHE_LINE // x.dtype.itemsize):
                     x.prefetch(b.const(_AHEAD * right.pitch + j))
+            for x in self._coming:
+                x.prefetch(k * _SPARE, level=2)
             held.set(self._updated(frame, update, held.get(), rows, k, vectors))
         totals = held.get()
         for n, total in enumerate(totals):
