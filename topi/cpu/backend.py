@@ -98,7 +98,7 @@ def source_of(
 def _record(
     address: int, threads: int, shared: int, operands: Sequence[Place], words: Sequence[int]
 ) -> list[int]:
-    """One launch, as pool.ll reads it."""
+    """One launch, as the runtime reads it."""
     places = (n for place in operands for n in place[:2])
     return [address, threads, shared, len(operands), len(words), *places, *words]
 

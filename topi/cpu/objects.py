@@ -3,7 +3,6 @@
 import ctypes
 import re
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,8 @@ from topi.cpu.llvm import machine, processors
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.llvm.memory import Array
-from topi.cpu.partitions import Partition
+from topi.cpu.llvm.modules import defining, linked
+from topi.cpu.partitions import Partition, round_up
 from topi.cpu.runtime import pool
 from topi.errors import ArgumentError
 from topi.ir.dtypes import BOOL
@@ -26,7 +26,6 @@ OUT_OF_RANGE, OUT_OF_MEMORY = 1, 2
 
 # LLVM may call these for an instruction that the processor lacks.
 _IMPLICIT = re.compile(r"mem(set|cpy|move)|(floor|ceil|trunc|rint|fma|sqrt|fabs|copysign)f?")
-_DECLARATION = re.compile(r"^declare .*?@([\w.]+)\(.*\n", re.M)
 _SCRATCH = re.compile(r"%scratch = call ptr @opdef_scratch\(ptr %own, (.*)\)")
 
 
@@ -94,11 +93,9 @@ class Recorder(CpuBackend):
         constants: Sequence[np.ndarray[Any, Any]],
     ) -> ObjectFile:
         """The function `name`. A `Place` counts the arena, inputs, constants and then outputs."""
-        arena, scratch, buffers = map(
-            _aligned, (arena_bytes, self._scratch_bytes, self._buffer_bytes)
-        )
-        parts = [files("topi.cpu").joinpath("exported.ll").read_text("utf-8")]
-        parts += [processors.functions(self._machine.triple)]
+        sizes = arena_bytes, self._scratch_bytes, self._buffer_bytes
+        arena, scratch, buffers = (round_up(n, ALIGNMENT) for n in sizes)
+        parts = [_await, _scratch, _launch, _exported, processors.functions(self._machine.triple)]
         parts += [
             source.replace("define void @kernel", f"define internal void {function}", 1)
             for source, function in self._names.items()
@@ -106,11 +103,41 @@ class Recorder(CpuBackend):
         parts += [_bytes(f"@constant.{k}", x.tobytes()) for k, x in enumerate(constants)]
         parts += [_words(f"@words.{k}", call.words) for k, call in enumerate(self._calls)]
         body = _entry(self._calls, num_inputs, len(constants), (arena, arena + scratch))
-        source = _linked([*parts, body.module(_RUN)])
+        source = linked([*parts, body.module(_RUN)])
         if _IMPLICIT.fullmatch(name) or f" @{name}(" in source:
             raise ArgumentError(f"the name {name!r} is that of a function that the object calls")
         data = self._machine.object_file(source.replace("@exported.name", f"@{name}", 1))
         return ObjectFile(data, max(arena + scratch + buffers, ALIGNMENT))
+
+
+# In place of the runtime, an object runs on the caller's thread and in the caller's workspace, and
+# keeps nothing between calls.
+@defining("internal void @opdef_await(ptr, i64, i64, ptr)")
+def _await(b: Builder, *given: Any) -> None:
+    """One thread takes the tasks in order, so it is always their turn."""
+
+
+@defining("internal ptr @opdef_scratch(ptr, i64)")
+def _scratch(b: Builder, own: Array, nbytes: Value) -> Value:
+    """The workspace has room for the largest request."""
+    return own.follow(0).pointer
+
+
+@defining("internal i1 @opdef.launch(ptr, ptr, ptr, i64, ptr) noinline")
+def _launch(b: Builder, kernel: Array, table: Array, words: Array, n: Value, own: Array) -> Value:
+    """Run a kernel with `n` shared words, and return whether a task ran out of memory."""
+    shared, stop = Array.zeros(b, n), Array.zeros(b, 1)
+    b.call_at(*(x.pointer for x in (kernel, table, words, shared, stop, own)))
+    return shared.load(1).ne(0)
+
+
+@defining("i32 @exported.name(ptr, ptr, ptr)")
+def _exported(b: Builder, *given: Array) -> Value:
+    """The one symbol that the object defines. It gets its name last."""
+    status, mode = Array.zeros(b, 1), processors.swap_mode(b, 0)
+    b.call("run.all", None, *(x.pointer for x in (*given, status)))
+    processors.swap_mode(b, mode)
+    return status.load(0).astype(INT32)
 
 
 _RUN = (
@@ -123,28 +150,26 @@ def _entry(
 ) -> Builder:
     """Each call in turn, until one fails. The two blocks of `scratch` lie in the workspace."""
     b = Builder()
-    inputs, outputs, workspace, status = (
-        Value(b, f"%{name}", POINTER) for name in ("inputs", "outputs", "workspace", "status")
-    )
+    inputs, outputs = Array.named(b, "%inputs", POINTER), Array.named(b, "%outputs", POINTER)
+    workspace = Array.named(b, "%workspace", BOOL)
 
     def address(place: Place) -> Value:
         number = place.array - 1
         if number < 0:
-            return Array(workspace, BOOL).address(place.offset)
+            return workspace.address(place.offset)
         if number < num_inputs:
-            return Array(inputs, POINTER).load(number)
+            return inputs.load(number)
         if number < num_inputs + num_constants:
             return Value(b, f"@constant.{number - num_inputs}", POINTER)
-        return Array(outputs, POINTER).load(number - num_inputs - num_constants)
+        return outputs.load(number - num_inputs - num_constants)
 
     def fail_if(condition: Value, code: int) -> None:
-        Array(status, INT32).store(0, b.where(condition, code, 0).astype(INT32))
+        Array.named(b, "%status").store(0, b.where(condition, code, 0))
         b.return_if(condition)
 
     width = max((len(call.operands) for call in calls), default=0)
-    table, own = (Array(b.stack(f"[{n} x ptr]"), POINTER) for n in (width, 2))
-    for k, offset in enumerate(scratch):
-        own.store(k, Array(workspace, BOOL).address(offset))
+    table = Array(b.stack(f"[{width} x ptr]"), POINTER)
+    own = Array.of([workspace.address(offset) for offset in scratch])
     for number, call in enumerate(calls):
         for k, place in enumerate(call.operands):
             table.store(k, address(place))
@@ -165,9 +190,8 @@ def _scratch_bytes(source: str, words: Sequence[int]) -> int:
     if not _SCRATCH.search(source):
         return 0
     pool.entry()
-    code = machine.host().load(
-        _SCRATCH.sub(r"store \1, ptr %own\n  ret void\nasked: \g<0>", source)
-    )
+    asking = _SCRATCH.sub(r"store \1, ptr %own\n  ret void\nasked: \g<0>", source)
+    code = machine.host().load(asking)
     nbytes, given = ctypes.c_int64(), (ctypes.c_int64 * len(words))(*words)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(code.function("kernel"))
     function(None, given, None, None, ctypes.byref(nbytes))
@@ -183,23 +207,6 @@ def _words(name: str, words: Sequence[int | str]) -> str:
 def _bytes(name: str, data: bytes) -> str:
     escaped = "\\" + data.hex("\\") if data else ""
     return f'{name} = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}\n'
-
-
-def _linked(modules: Sequence[str]) -> str:
-    """One module, which declares each function once, and none that it defines."""
-    text = "".join(modules)
-    known = set(re.findall(r"^define .*?@([\w.]+)\(", text, re.M))
-
-    def once(declaration: re.Match[str]) -> str:
-        repeated = declaration[1] in known
-        known.add(declaration[1])
-        return "" if repeated else declaration[0]
-
-    return _DECLARATION.sub(once, text)
-
-
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def _nothing(*arrays: Any) -> None:

@@ -197,12 +197,12 @@ class _Driver:
 
     def __init__(self) -> None:
         self.b = b = Builder()
-        self._words, self._shared = (Array(self._given(x), INT64) for x in ("words", "shared"))
+        self._words, self._shared = Array.named(b, "%words"), Array.named(b, "%shared")
         self._tickets = Array(b.stack("[6 x i64]"), INT64)  # Where a part's shared words begin.
         series, length, size, claimed, nbytes = (self._words.load(k) for k in range(5))
-        second = Array(self._given("own"), POINTER).address(1)
+        second = Array.named(b, "%own").address(1)
         self._scratch = b.call("opdef_scratch", second, second, nbytes)
-        b.return_if(b.value(f"icmp eq {self._scratch}, null", BOOL))
+        b.return_if(self._scratch.eq(0))
         # A part with no tasks still takes its scratch memory. If it cannot, it draws no ticket.
         ready, one = Variable(b.const(True, BOOL)), b.const(1)
         for part in self._parts():
@@ -210,7 +210,7 @@ class _Driver:
             ready.set(ready.get() & (self._tickets.load(0) > 1))
         blocks = (length + size - 1) // size
         with b.while_(ready.get):
-            first = b.value(f"atomicrmw add ptr %shared, {claimed} monotonic", INT64)
+            first = self._shared.update("add", 0, claimed, "monotonic")
             ready.set(first + claimed < series * blocks)
             with b.loop(first, b.minimum(first + claimed, series * blocks)) as block:
                 row, k = block // blocks, block % blocks
@@ -220,20 +220,14 @@ class _Driver:
                     stop = row * per_series + b.minimum((k + 1) * count, per_series)
                     self._run(part, start, stop, row * length + k * size)
                     # As in any kernel, a thread that kept another waiting leaves it the rest.
-                    overdue = tasks.overdue_turn(self._shared_of(part))
+                    overdue = tasks.overdue_turn(self._shared.part(part.load(3)))
                     ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
-
-    def _shared_of(self, part: Array) -> Array:
-        return Array(self._shared.address(part.load(3)), INT64)
-
-    def _given(self, name: str) -> Value:
-        return Value(self.b, f"%{name}", POINTER)
 
     def _parts(self) -> Iterator[Array]:
         """A loop over the words of each part, which ends if the call is abandoned."""
         at = Variable(self.b.const(5))
         with self.b.while_(lambda: self._words.load(at.get()).ne(0) & ~tasks.is_stopped(self.b)):
-            part = Array(self._words.address(at.get()), INT64)
+            part = self._words.part(at.get())
             yield part
             at.set(at.get() + _PART_WORDS + 3 * part.load(4) + part.load(5))
 
@@ -243,22 +237,21 @@ class _Driver:
 
         def memory(at: Value | int, units: Value) -> Value:
             source, offset, unit = (part.load(at + n) for n in range(3))
-            given = Array(self._given("operands"), POINTER).load(b.where(source < 0, 0, source))
+            given = Array.named(b, "%operands", POINTER).load(b.where(source < 0, 0, source))
             base = b.where(source < 0, self._scratch, given)
             return Array(base, BOOL).address(offset + units * unit)
 
         with b.loop(0, part.load(4)) as k:
             table.store(k, memory(_PART_WORDS + 3 * k, -origin))
-        Array(self._tickets.pointer, POINTER).store(4, memory(6, origin))
+        self._tickets.store(4, memory(6, origin))
         self._tickets.store(5, part.load(9))
-        pointers = self._shared_of(part).pointer, self._tickets.pointer
-        common, own = (b.value(f"ptrtoint {x} to i64", INT64) for x in pointers)
+        pointers = self._shared.address(part.load(3)), self._tickets.pointer
+        common, own = (x.astype(INT64) for x in pointers)
         for number, value in ((0, first), (2, stop), (3, common - own)):
             self._tickets.store(number, value)
         words = part.address(_PART_WORDS + 3 * part.load(4))
-        given = table.pointer, words, self._tickets.pointer, *map(self._given, ("stop", "own"))
-        function = Array(part.pointer, POINTER).load(0)
-        b.line(f"call void {function.name}({', '.join(map(str, given))})")
+        rest = (Value(b, name, POINTER) for name in ("%stop", "%own"))
+        b.call_at(part.follow(0).pointer, table.pointer, words, self._tickets.pointer, *rest)
 
 
 @cache

@@ -7,7 +7,7 @@ from topi.cpu.kernels.frame import Frame
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import Array, Flag
 from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir.dtypes import BOOL, DType
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Kernel, parameter
 
@@ -60,26 +60,24 @@ class Task(NamedTuple):
 
     def carry(self, number: int, dtype: DType) -> Array:
         """Where the task whose turn it is finds and leaves a value."""
-        return Array(self.shared.address(_CARRY + number), dtype)
+        return self.shared.part(_CARRY + number, dtype)
 
     def pass_turn(self) -> None:
-        turn = self.shared.address(_TURN)
-        self.frame.b.line(f"store atomic {self.ticket + 1}, {turn} release, align 8")
+        self.shared.store_atomic(_TURN, self.ticket + 1, "release")
 
 
 def is_stopped(b: Builder) -> Value:
-    return b.value("load atomic i64, ptr %stop monotonic, align 8", INT64).ne(0)
+    return Array.named(b, "%stop").load_atomic(0).ne(0)
 
 
 def overdue_turn(shared: Array) -> Value:
     """One more than the ticket of the last task that kept another waiting, or 0."""
-    load = f"load atomic i64, {shared.address(_OVERDUE)} monotonic, align 8"
-    return shared.pointer.builder.value(load, INT64)
+    return shared.load_atomic(_OVERDUE)
 
 
 def _prefetcher(tickets: Array) -> Callable[[int], None]:
     """For each vector, prefetch the next cache lines of the stream that a chain has named."""
-    cursor, pace = Variable(Array(tickets.pointer, POINTER).load(4)), tickets.load(5)
+    cursor, pace = Variable(tickets.follow(4).pointer), tickets.load(5)
 
     def prefetch(width: int) -> None:
         stream, count = Array(cursor.get(), BOOL), max(width // 16, 1)
@@ -114,9 +112,9 @@ def function(
     """
     b = Builder(opaque_counters=has_many_streams(kernel))
     b.stop = (lambda: is_stopped(b)) if stoppable else None
-    table = Array(Value(b, "%operands", POINTER), POINTER)
-    words, tickets = (Array(Value(b, name, POINTER), INT64) for name in ("%words", "%shared"))
-    shared = Array(Array(tickets.pointer, BOOL).address(tickets.load(3)), INT64)
+    table = Array.named(b, "%operands", POINTER)
+    words, tickets = Array.named(b, "%words"), Array.named(b, "%shared")
+    shared = Array.named(b, "%shared", BOOL).part(tickets.load(3))
     operands = [
         (Flag if k == kernel.fault else Array)(table.load(k), dtype)
         for k, dtype in enumerate(kernel.operands)
@@ -127,7 +125,7 @@ def function(
     counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, shape)]
 
     def claim() -> Value:
-        drawn = b.value(f"atomicrmw add {tickets.pointer}, i64 1 monotonic", INT64)
+        drawn = tickets.update("add", 0, 1, "monotonic")
         return b.where(drawn < stop, drawn, total)
 
     def claim_next() -> Value:
@@ -159,7 +157,7 @@ def function(
         with b.prologue():  # A thread that gets no memory claims nothing.
             b.declare("noalias align 64 ptr @opdef_scratch(ptr, i64) nounwind")
             b.line(f"%scratch = call ptr @opdef_scratch(ptr %own, {b.scratch_bytes})")
-            b.return_if(b.value("icmp eq ptr %scratch, null", BOOL))
+            b.return_if(Value(b, "%scratch", POINTER).eq(0))
     return b.module(HEADER)
 
 
@@ -167,14 +165,7 @@ def share(
     b: Builder, source: str, operands: Sequence[Array], words: Sequence[Value], threads: int
 ) -> None:
     """From a kernel that has one thread, run the kernel in `source` on up to `threads` threads."""
-
-    def stored(values: Sequence[Value]) -> Value:
-        array = Array(b.stack(f"[{len(values)} x i64]"), values[0].dtype)
-        for k, value in enumerate(values):
-            array.store(k, value)
-        return array.pointer
-
     shared, stop, own = (Value(b, name, POINTER) for name in ("%shared", "%stop", "%own"))
-    table = stored([x.pointer for x in operands])
-    job = stored([b.include(source), table, stored(words), shared, stop])
+    table, numbers = Array.of([x.pointer for x in operands]).pointer, Array.of(words).pointer
+    job = Array.of([b.include(source), table, numbers, shared, stop]).pointer
     b.return_if(~b.call("opdef_share", b.const(False, BOOL), job, b.const(threads), shared, own))

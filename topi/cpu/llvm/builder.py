@@ -89,7 +89,9 @@ class Value:
         if target == self.type:
             return Value(self.builder, self.name, dtype, self.lanes)
         wider = source == "b" or (dtype != BOOL and dtype.itemsize > self.dtype.itemsize)
-        if source == "f" and dtype.kind == "f":
+        if POINTER in (self.dtype, dtype):
+            op = "inttoptr" if dtype == POINTER else "ptrtoint"
+        elif source == "f" and dtype.kind == "f":
             op = "fpext" if wider else "fptrunc"
         elif source == "f":
             op = "fptosi" if dtype.kind == "i" else "fptoui"
@@ -205,8 +207,10 @@ class Builder:
         self._functions: list[str] = []
         self._numbers = itertools.count()
 
-    def module(self, header: str) -> str:
-        body = [*self._entry, *self._prologue, *self._lines, "  br label %exit", "exit: ret void"]
+    def module(self, header: str, result: Value | None = None) -> str:
+        """The function with this `header`. One that has a `result` cannot `return_if`."""
+        ending = [f"  ret {result}"] if result else ["  br label %exit", "exit: ret void"]
+        body = [*self._entry, *self._prologue, *self._lines, *ending]
         return "\n".join([f"{header} {{", *body, "}", *self._functions, *self._declarations, ""])
 
     @contextmanager
@@ -262,7 +266,9 @@ class Builder:
     def const(self, number: Any, dtype: DType = INT64) -> Value:
         if isinstance(number, Value):
             return number
-        if dtype.kind == "f":
+        if dtype == POINTER:
+            text = "null"
+        elif dtype.kind == "f":
             text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
         else:
             text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
@@ -281,10 +287,8 @@ class Builder:
     def alike(self, *operands: Any, lanes: int = 1) -> list[Value]:
         """Values and numbers, as values of one dtype and width."""
         values = [x for x in operands if isinstance(x, Value)]
-        lanes, dtype = (
-            max([lanes, *(x.lanes for x in values)]),
-            values[0].dtype if values else INT64,
-        )
+        lanes = max([lanes, *(x.lanes for x in values)])
+        dtype = values[0].dtype if values else INT64
         return [self.const(x, dtype).spread(lanes) for x in operands]
 
     def binary(self, op: str, left: Any, right: Any) -> Value:
@@ -307,6 +311,10 @@ class Builder:
         self.declare(f"{returns} @{name}({signature}) {attributes}")
         instruction = f"call {returns} @{name}({', '.join(map(str, args))})"
         return self.line(instruction) if like is None else like._like(instruction)
+
+    def call_at(self, function: Value, *args: Value) -> None:
+        """Call the function at an address. It has no result."""
+        self.line(f"call void {function.name}({', '.join(map(str, args))})")
 
     def intrinsic(self, name: str, *operands: Any, flags: Sequence[Value] = ()) -> Value:
         """An intrinsic whose operands and result have one type."""

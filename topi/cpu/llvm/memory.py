@@ -1,9 +1,11 @@
 """Loads and stores of scalars and vectors. None need be aligned, and masked lanes never fault."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable, mangled, type_text
-from topi.ir.dtypes import BOOL, DType
+from topi.ir.dtypes import BOOL, INT64, DType
 
 CACHE_LINE = 64  # Bytes.
 _BYTE = np.dtype("uint8")
@@ -20,6 +22,35 @@ class Array:
     def local(cls, b: Builder, dtype: DType, count: int) -> "Array":
         """`count` elements in a `Builder.buffer`. `Task.local` takes a count that varies."""
         return cls(b.buffer(count * dtype.itemsize), dtype)
+
+    @classmethod
+    def named(cls, b: Builder, name: str, dtype: DType = INT64) -> "Array":
+        """The memory that a parameter or a global points to."""
+        return cls(Value(b, name, POINTER), dtype)
+
+    @classmethod
+    def of(cls, values: Sequence[Value]) -> "Array":
+        """Words on the stack that hold these integers or pointers."""
+        array = cls(values[0].builder.stack(f"[{len(values)} x i64]"), INT64)
+        for k, value in enumerate(values):
+            array.store(k, value)
+        return array
+
+    @classmethod
+    def zeros(cls, b: Builder, count: Value | int) -> "Array":
+        """Zeroed words, which stay on the stack until the function returns."""
+        pointer = b.value(f"alloca i64, {b.const(count)}, align 64", POINTER)
+        given = pointer, b.const(0, _BYTE), b.const(count) * 8, b.const(False, BOOL)
+        b.call("llvm.memset.p0.i64", None, *given)
+        return cls(pointer, INT64)
+
+    def part(self, index: Value | int, dtype: DType = INT64) -> "Array":
+        """The memory from element `index` on, as elements of `dtype`."""
+        return Array(self.address(index), dtype)
+
+    def follow(self, index: Value | int, dtype: DType = INT64) -> "Array":
+        """The memory that the word at `index` points to, as elements of `dtype`."""
+        return Array(self.part(index, POINTER).load(0), dtype)
 
     def address(self, index: Value | int) -> Value:
         index, unit = self._b.const(index), self._stored
@@ -62,6 +93,23 @@ class Array:
             name = "store" if address.lanes == 1 else "scatter"
             name = f"llvm.masked.{name}.{mangled(value)}.{mangled(address)}"
             b.call(name, None, value, address, b.const(1, INT32), self._mask(mask, value.lanes))
+
+    def load_atomic(self, index: int, order: str = "monotonic") -> Value:
+        return self._b.value(f"load atomic i64, {self.address(index)} {order}, align 8", INT64)
+
+    def store_atomic(self, index: int, value: Value | int, order: str = "monotonic") -> None:
+        self._b.line(f"store atomic {self._b.const(value)}, {self.address(index)} {order}, align 8")
+
+    def update(self, op: str, index: Value | int, value: Value | int, order: str) -> Value:
+        """Apply "add" or "xchg" to a word atomically, and return what the word was."""
+        operands = f"{self.address(index)}, {self._b.const(value)}"
+        return self._b.value(f"atomicrmw {op} {operands} {order}", INT64)
+
+    def replace(self, index: Value | int, old: Value | int, new: Value, order: str) -> Value:
+        """Store `new` atomically if the word is still `old`, and return whether it was."""
+        operands = f"{self.address(index)}, {self._b.const(old)}, {new}"
+        pair = self._b.value(f"cmpxchg {operands} {order} monotonic", INT64)
+        return self._b.value(f"extractvalue {{ i64, i1 }} {pair.name}, 1", BOOL)
 
     def store_if_any(self, index: Value, value: Value, mask: Value | None) -> None:
         """Store one value, if any lane of `mask` is set."""

@@ -1,44 +1,45 @@
-"""The two functions of the runtime that need a processor's own instructions, as LLVM IR.
+"""The two functions of the runtime that need a processor's own instructions, as LLVM IR."""
 
-`spin.pause` goes in a loop that waits. `swap.mode` sets the floating-point mode of the calling
-thread, and returns the mode that it had. Mode 0 keeps subnormals and rounds to nearest.
-"""
+from topi.cpu.llvm.builder import INT32, Builder, Value
+from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.modules import defining
+from topi.ir.dtypes import INT64
 
-_FUNCTIONS = """
-define internal void @spin.pause() nounwind {{
-  {}
-  ret void
-}}
-define internal i64 @swap.mode(i64 %mode) nounwind {{
-  {}
-}}
-"""
+_PAUSES = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.isb(i32 15)"}
 
-# MXCSR is 0x1F80 by default. Its six lowest bits only record exceptions, and are left as they are.
-_X86_MODE = """%slot = alloca i32
-  call void @llvm.x86.sse.stmxcsr(ptr %slot)
-  %old = load i32, ptr %slot
-  %flags = and i32 %old, 63
-  %default = or i32 %flags, u0x1F80
-  %changes = trunc i64 %mode to i32
-  %new = xor i32 %default, %changes
-  store i32 %new, ptr %slot
-  call void @llvm.x86.sse.ldmxcsr(ptr %slot)
-  %had = xor i32 %old, %default
-  %before = zext i32 %had to i64
-  ret i64 %before"""
 
-_ARM_MODE = """%before = call i64 @llvm.aarch64.get.fpcr()
-  call void @llvm.aarch64.set.fpcr(i64 %mode)
-  ret i64 %before"""
+def swap_mode(b: Builder, mode: Value | int) -> Value:
+    """Set the floating-point mode of the calling thread, and return the mode that it had.
 
-_BODIES = {
-    "x86_64": ("call void @llvm.x86.sse2.pause()", _X86_MODE),
-    "aarch64": ("call void @llvm.aarch64.isb(i32 15)", _ARM_MODE),
-}
+    Mode 0 keeps subnormals and rounds to nearest.
+    """
+    before: Value = b.call("swap.mode", b.const(0), b.const(mode))
+    return before
 
 
 def functions(triple: str) -> str:
-    """Both functions for `triple`. On any other architecture they do nothing."""
+    """`swap.mode`, and `spin.pause` for a loop that waits. Other architectures get empty ones."""
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    return _FUNCTIONS.format(*_BODIES.get(architecture, ("", "ret i64 0")))
+
+    @defining("internal void @spin.pause()")
+    def pause(b: Builder) -> None:
+        if architecture in _PAUSES:
+            b.line(f"call void {_PAUSES[architecture]}")
+
+    @defining("internal i64 @swap.mode(i64)")
+    def swap(b: Builder, mode: Value) -> Value:
+        before = b.const(0)
+        if architecture == "aarch64":
+            before = b.call("llvm.aarch64.get.fpcr", mode)
+            b.call("llvm.aarch64.set.fpcr", None, mode)
+        elif architecture == "x86_64":
+            register = Array.local(b, INT32, 1)
+            b.call("llvm.x86.sse.stmxcsr", None, register.pointer)
+            # MXCSR is 0x1F80 by default. Its six lowest bits only record exceptions, and are kept.
+            default = register.load(0) & 63 | 0x1F80
+            before = (register.load(0) ^ default).astype(INT64)
+            register.store(0, default ^ mode.astype(INT32))
+            b.call("llvm.x86.sse.ldmxcsr", None, register.pointer)
+        return before
+
+    return pause + swap

@@ -1,4 +1,4 @@
-"""Loads runtime.ll, and turns a sequence of launches into one built-in function of NumPy arrays."""
+"""Loads the runtime, and turns a sequence of launches into a built-in function of NumPy arrays."""
 
 import ctypes
 import os
@@ -7,21 +7,20 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from importlib.resources import files
 from typing import Any, Self
 
 import llvmlite.binding as llvm
 
-from topi.cpu.llvm import machine, processors
+from topi.cpu.llvm import machine
 from topi.cpu.runtime import threads
+from topi.cpu.runtime.native import POOL_WORDS, source
 from topi.util.signals import aside
 
-_SOURCES = ("runtime.ll", "scratch.ll")
 _METH_FASTCALL = 0x80
 
 
 class Script(bytearray):
-    """The launches, as runtime.ll reads them. It keeps their machine code alive."""
+    """The launches, as `opdef_run` reads them. It keeps their machine code alive."""
 
     codes: list[machine.Code]
 
@@ -47,12 +46,6 @@ class _MethodDef(ctypes.Structure):
         ("flags", ctypes.c_int),
         ("doc", ctypes.c_char_p),
     )
-
-
-def source(triple: str) -> str:
-    text = "".join(files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES)
-    text = text.replace("@sched_yield", "@SwitchToThread") if "windows" in triple else text
-    return text + processors.functions(triple)
 
 
 def interruptible(script: Script) -> Callable[..., None]:
@@ -103,15 +96,10 @@ def _loaded() -> machine.Code:
     for name in re.findall(r"^declare \w+ @(Py\w+)", text, re.M):
         llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
     code = machine.host().load(text)
-
-    def word(name: str) -> ctypes.c_int64:
-        return ctypes.c_int64.from_address(code.variable(name))
-
-    word("opdef_thread_limit").value = ctypes.addressof(threads.limit)
-    word("opdef_data_offset").value = object.__basicsize__
-    pool, size = ctypes.addressof(word("opdef_pool")), word("opdef_pool_bytes").value
+    limit, pool = code.variable("opdef_thread_limit"), code.variable("opdef_pool")
+    ctypes.c_int64.from_address(limit).value = ctypes.addressof(threads.limit)
     if hasattr(os, "register_at_fork"):  # A child has no workers.
-        os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, size))
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, 8 * POOL_WORDS))
     for name in ("opdef_await", "opdef_share", "opdef_scratch"):
         llvm.add_symbol(name, code.function(name))
     for forever in (code, threads.limit):  # Workers outlive the interpreter's modules.
