@@ -77,8 +77,9 @@ def choose(
     fitting = shapes(kernel, machine.vector_bytes)
     rows, vectors = next(x for x in fitting if time(x) <= _MARGIN * min(map(time, fitting)))
     # A block fills half of the second-level cache, or less where narrow tiles pass over it often.
+    # A left side that is packed across its terms costs too much to pack for small blocks.
     column_bytes = BLOCK * max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
-    room = machine.l2_bytes // 2 * machine.vector_bytes // 64 // column_bytes
+    room = machine.l2_bytes // (4 if along[0] and machine.vector_bytes < 64 else 2) // column_bytes
     columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
     rows, vectors = asked.tile_rows or rows, asked.tile_vectors or vectors
     return Tiles(rows, vectors, lanes, columns, along, ahead=ahead)
