@@ -86,3 +86,22 @@ def test_a_gradient_stores_nothing_of_the_size_of_the_index_space(fn):
     both_passes(a, a + 1, target="generic")
     assert both_passes.arena_bytes < 8 * a.nbytes
     assert "keyed" not in str(both_passes.explain())
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("stride", [1, 2, -3])
+def test_vectors_in_the_interior_and_at_each_edge_of_a_pooling(stride):
+    @opdef.jit
+    def pooled(x):
+        padded, (u, v) = topi.pad(x, 2, constant_values=-9), map(topi.reduce_axis, (2, 5))
+        count = (x.shape[1] - 1) // abs(stride) + 1
+        first = 0 if stride > 0 else x.shape[1] - 1
+        return topi.compute(
+            (x.shape[0] + 3, count),
+            lambda i, j: topi.sum(padded[i + u, first + stride * j + v], (u, v)),
+        )
+
+    for width in (1, 7, 31, 32, 33, 34, 35, 66, 131, 200):
+        x = sample((30, width), "float32")
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 2, constant_values=-9), (2, 5))
+        same(pooled(x), windows[:, ::stride].sum((2, 3)))

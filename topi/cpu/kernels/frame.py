@@ -118,7 +118,7 @@ class Frame:
         if not self.lanes or x.op != "less_equal" or x.args[0] is not scalar.ZERO:
             return None
         index, b, width = x.args[1], self.b, self.width
-        if not all(map(_is_index_arithmetic, scalar.walk([index]))):
+        if not all(map(is_index_arithmetic, scalar.walk([index]))):
             return None
         if not is_unit(step := self.step(index)):
             return None
@@ -219,7 +219,7 @@ def is_unit(step: Scalar | None) -> bool:
     return step is not None and step.op == "const" and abs(int(step.value)) == 1
 
 
-def _is_index_arithmetic(x: Scalar) -> bool:
+def is_index_arithmetic(x: Scalar) -> bool:
     if x.op == "var":
         return x.var.role in ("axis", "parameter")
     small = x.op == "const" and x.dtype == INT64 and abs(int(x.value)) < 2**32

@@ -1,19 +1,49 @@
 """Map kernels."""
 
-from topi.cpu.kernels.frame import Frame
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+
+from topi.cpu.kernels.frame import Frame, is_index_arithmetic
 from topi.cpu.kernels.loops import roots_of, sweep, walk
 from topi.cpu.kernels.tasks import Task
-from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel
+from topi.ir import scalar
+from topi.ir.scalar import TRUE, Scalar
+from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, stride
+from topi.util.interning import postorder
 
 _BAND = 128  # Steps along LENGTH that a transpose takes before it moves on along INNER.
+_WINDOW = 4  # Guarded loads from which a second copy of a kernel's body, with no guards, pays.
 
 
 def rows(kernel: MapKernel, width: int, task: Task) -> None:
-    """Vectors along INNER."""
+    """Vectors along INNER. A vector whose windows lie clear of the padding skips its tests."""
     b, roots = task.frame.b, roots_of(kernel.stores)
+    tests = _padding_tests(roots)
+    interior = [store.replaced(dict.fromkeys(tests, TRUE)) for store in kernel.stores if tests]
+
+    def body(frame: Frame) -> None:
+        if not (tests and (lanes := frame.lanes)):
+            return frame.store(kernel.stores)
+        last = lanes.base + (width if lanes.count is None else lanes.count) - 1
+        ends = lanes.first, lanes.first.without(INNER).at({INNER: last})
+        with b.if_(reduce(and_, (x for end in ends for x in end.values(tests)))) as otherwise:
+            frame.at({}).store(interior)
+            otherwise()
+            frame.at({}).store(kernel.stores)
+
     with b.loop(*task.outer) as o, b.loop(*task.length) as t:
         row = task.frame.at({OUTER: o, LENGTH: t})
-        sweep(row, INNER, task.inner, width, roots, lambda lanes: lanes.store(kernel.stores))
+        sweep(row, INNER, task.inner, width, roots, body)
+
+
+def _padding_tests(roots: Sequence[Scalar]) -> list[Scalar]:
+    """The tests that guard a window's loads, and hold for a whole vector if they do at its ends."""
+    guards = [x.args[1] for x in scalar.walk(roots) if x.op == "load" and x.args[1] is not TRUE]
+    parts = postorder(guards, lambda x: x.args if x.op == "bitwise_and" else ())
+    tests = (x for x in parts if x.op == "less_equal" and x.args[0] is scalar.ZERO)
+    linear = (x for x in tests if all(map(is_index_arithmetic, scalar.walk(x.args))))
+    return [x for x in linear if len(guards) >= _WINDOW and stride(x.args[1], INNER) is not None]
 
 
 def columns(kernel: MapKernel, width: int, task: Task) -> None:
