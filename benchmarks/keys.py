@@ -41,7 +41,6 @@ def cases() -> Iterator[Case]:
     x = rng.standard_normal(N)
     for window in (100, 2, 10**6):
         yield from _windows(x, window)
-    yield _in_time(rng, x)
     for count in (1000, 2, 10**6, N):
         yield from _groups(x, rng.permutation(N) % count, count)
     yield from _searches(rng)
@@ -76,24 +75,6 @@ def _windows(x: np.ndarray, window: int) -> Iterator[Case]:
             {"Polars": lambda: column.rolling_std(window, min_samples=1)},
             3,
         )
-
-
-def _in_time(rng: np.random.Generator, x: np.ndarray) -> Case:
-    @opdef.jit
-    def ours(x, times):
-        first = topi.searchsorted(times, times - 1000, "right")
-        return running_sum(x, window=opdef.arange_like(x, 0) + 1 - first)
-
-    times = np.cumsum(rng.integers(1, 20, N))
-    column, frame = pd.Series(x, pd.to_datetime(times)), pl.DataFrame({"x": x, "t": times})
-    return Case(
-        "rolling sum in time, of about 100",
-        lambda: ours(x, times),
-        {
-            "pandas": lambda: column.rolling("1000ns").sum(),
-            "Polars": lambda: frame.select(pl.col("x").rolling_sum_by("t", "1000i"))["x"],
-        },
-    )
 
 
 def _groups(x: np.ndarray, keys: np.ndarray, count: int) -> Iterator[Case]:

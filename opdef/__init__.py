@@ -43,6 +43,7 @@ if typing.TYPE_CHECKING:
     from opdef.transforms.jvp import jvp
     from opdef.transforms.vmap import vmap
     from opdef.tuning.tuner import tune
+    from topi.util.labels import factorize
 
 __version__ = "0.1.0"
 
@@ -66,6 +67,7 @@ _LAZY: dict[str, str] = {
     "vjp": "opdef.transforms.gradients",
     "jvp": "opdef.transforms.jvp",
     "vmap": "opdef.transforms.vmap",
+    "factorize": "topi.util.labels",
     "to_jax": "opdef.interop.jax",
     "to_torch": "opdef.interop.torch",
 }
@@ -75,7 +77,7 @@ __all__ = [
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
     "Target", "register_target", "to_device", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
-    "rewrite", "structural_equal", "tune",
+    "rewrite", "structural_equal", "tune", "factorize",
     "compile_count", "get_num_threads", "set_num_threads",
     "grad", "value_and_grad", "vjp", "jvp", "vmap",
     "check", "to_torch", "to_jax", "from_onnx",

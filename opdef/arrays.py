@@ -7,13 +7,13 @@ import numpy as np
 
 from strategies.kinds import owner_of
 from topi.backend import Array, Backend
-from topi.errors import ArgumentError, RangeError, TypeInferenceError
+from topi.errors import ArgumentError, NotNumbers, RangeError, TypeInferenceError
 from topi.ir.dtypes import as_dtype, is_complex, is_float, is_integer, is_native, kind
 from topi.util import trees
 from topi.util.columns import hidden_fault, is_several, mixture, rounding, ticks
 
 _ON_HOST = (1, 3, 11)  # DLPack's CPU memory, and the pinned memory of CUDA and ROCm.
-_CODES = "; for keys, pandas.factorize gives integer codes"
+_CODES = "; for keys, opdef.factorize gives integer codes"
 _ON_CUDA = (2, 13)
 LITERALS = (int, float, complex, list, tuple, range, np.generic)  # These live on no device.
 
@@ -77,14 +77,11 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
     if on_gpu(value, what):
         raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
     if what == "by" and is_several(value):
-        raise ArgumentError(
-            "by: expected one column of keys, got a frame or a list of columns; make one code of "
-            "several columns, as frame.groupby([a, b]).ngroup() does, or pass one NumPy array"
-        )
+        raise NotNumbers(f"by: expected one column of keys here, got several{_CODES}")
     if not (isinstance(value, int | float | complex) or is_torch(value)) and (
         why := hidden_fault(value)
     ):
-        raise ArgumentError(f"{what}: {why}{_CODES * (what == 'by')}")
+        raise NotNumbers(f"{what}: {why}{_CODES * (what == 'by')}")
     array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
     if isinstance(value, int) and array.dtype == object:
         raise RangeError(f"{what}: the Python int {value} does not fit in 64 bits")
@@ -96,7 +93,7 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
         advice = (
             _CODES if what == "by" or (what == "const" and array.dtype.kind in "SUT") else advice
         )
-        raise ArgumentError(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
+        raise NotNumbers(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
     if array.ndim == 2 and is_float(native) and (why := rounding(value)):
         raise ArgumentError(f"{what}: {why}")
     return array.astype(native if dtype is None else as_dtype(dtype), copy=False)

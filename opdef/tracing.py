@@ -19,7 +19,7 @@ from strategies import Implementation, Target, dispatch, generic, records
 from strategies.records import Site
 from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
-from topi.computes.elementwise.maps import as_tensor
+from topi.computes.elementwise.maps import as_coded, as_tensor
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
 from topi.ir.operators import Operators
@@ -29,6 +29,7 @@ from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.lowering.schedule import Label
 from topi.lowering.scheduled import stages_between, traced_as
 from topi.util import trees
+from topi.util.columns import columns_of, is_several
 
 
 @attrs.define
@@ -111,14 +112,14 @@ def as_tensors(value: Any) -> Any:
         isinstance(x, int | float | complex) for x in value or [()]
     ):
         return tuple(map(as_tensors, value))
-    return as_tensor(value)
+    return as_coded(value, "an input") if isinstance(value, Tensor) else as_tensor(value)
 
 
 def result_tensors(result: Any) -> Any:
     """What a traced function returned, as a tensor or tuples of them."""
     if any(leaf is None for leaf in trees.leaves(result)):
         raise TraceError(f"expected a tensor or a tuple of them as the result, got {result}")
-    return as_tensors(result)
+    return trees.map_leaves(as_tensor, as_tensors(result))
 
 
 def input_tensors(value: Any) -> Any:
@@ -127,6 +128,14 @@ def input_tensors(value: Any) -> Any:
         return as_tensor(value)
     nested = isinstance(value, tuple) and any(isinstance(x, list) for x in value)
     return tuple(map(input_tensors, value)) if nested else as_tensors(value)
+
+
+def keyword_tensors(name: str, value: Any) -> Any:
+    """A keyword-only input as tensors. It may hold labels or dates, or several columns as `by`."""
+    if name == "by" and is_several(value):
+        return tuple(as_coded(x, name) for x in columns_of(value))
+    is_traced = any(isinstance(x, Operators) for x in trees.leaves(value))
+    return input_tensors(value) if is_traced else as_coded(value, name)
 
 
 def related_type(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:

@@ -75,7 +75,9 @@ class ScanSpec(NamedTuple):
     def on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         """The operator's compute, on one target's `scanop`."""
 
-        def compute(attrs: Any, data: Any, *, by: Any = None, window: Any = None) -> Any:
+        def compute(
+            attrs: Any, data: Any, *, by: Any = None, window: Any = None, times: Any = None
+        ) -> Any:
             dtype, checked = self.asked_dtype(attrs, data), self.is_checked(attrs, data)
             if checked and dtype is not None:
                 data, dtype = cast(data, dtype), None
@@ -86,6 +88,7 @@ class ScanSpec(NamedTuple):
                 include_initial=attrs.include_initial,
                 by=by,
                 window=window,
+                times=times,
                 associative=self.associative,
                 checked=checked,
             )

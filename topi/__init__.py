@@ -59,7 +59,7 @@ __all__ = [
     "matmul", "lowest", "highest",
     "Backend", "Launch", "legalize",
     "Kernel", "MapKernel", "ScanKernel", "RecurKernel", "CompactKernel", "CoreKernel",
-    "KeyedKernel", "WindowKernel", "LeastKernel",
+    "KeyedKernel", "WindowKernel", "QueueKernel", "LeastKernel",
 ]  # fmt: skip
 __all__ += maths.__all__
 
@@ -74,7 +74,7 @@ _LAZY = {
     **dict.fromkeys(("Kernel", "MapKernel", "ScanKernel", "RecurKernel"), "kernels"),
     "CompactKernel": "kernels",
     "CoreKernel": "core_kernel",
-    **dict.fromkeys(("KeyedKernel", "WindowKernel", "LeastKernel"), "keyed_kernels"),
+    **dict.fromkeys(("KeyedKernel", "WindowKernel", "QueueKernel", "LeastKernel"), "keyed_kernels"),
     "legalize": "legalize",
 }
 
@@ -93,7 +93,7 @@ if TYPE_CHECKING:
     from topi import generic as generic
     from topi.lowering.core_kernel import CoreKernel
     from topi.lowering.kernels import CompactKernel, Kernel, MapKernel, RecurKernel, ScanKernel
-    from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+    from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
     from topi.lowering.legalize import legalize
 else:  # A type checker that saw this would accept any name.
     __getattr__ = _load

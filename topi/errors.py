@@ -45,6 +45,10 @@ class ArgumentError(OpdefError, TypeError, ValueError):
     """An input array or `out` cannot be used."""
 
 
+class NotNumbers(ArgumentError):
+    """An input is no array of numbers. A call that meets this tries it as labels or dates."""
+
+
 class BoundsError(OpdefError, IndexError):
     """An index is out of range."""
 

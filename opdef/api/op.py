@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
-from numpy import integer, ndarray
+from numpy import integer, ndarray, timedelta64
 
 from opdef import tracing
 from opdef.definition import pickling, registry, schema
@@ -89,7 +89,9 @@ class Op(Declaration):
                 return Call(self, [x if x is None else as_expr(x) for x in inputs], attrs)
             if any(isinstance(x, Scalar) and x.free for x in leaves):
                 return tracing.apply_to_scalars(self, attrs, inputs)
-            tensors = [x if x is None else tracing.input_tensors(x) for x in inputs]
+            tensors = [x if x is None else tracing.input_tensors(x) for x in inputs[: self._arity]]
+            named = zip(self.keywords, inputs[self._arity :])
+            tensors += [x if x is None else tracing.keyword_tensors(name, x) for name, x in named]
         return tracing.apply(self, attrs, tensors)
 
     def _prepare(
@@ -104,7 +106,7 @@ class Op(Declaration):
         if len(inputs) == self._arity:
             return inputs, ()
         named = self._named(inputs)
-        ints = {k: x for k, x in named.items() if isinstance(x, int | integer)}
+        ints = {k: x for k, x in named.items() if _is_int(x)}
         rest = [None if name in ints else named.get(name) for name in self.keywords]
         return (*inputs[: self._arity], *(rest if len(ints) < len(named) else ())), (*ints.items(),)
 
@@ -195,6 +197,10 @@ class Op(Declaration):
         vars(self).update(state, strategies=StrategyTable())
         for key, function in state["strategies"].items():
             self.strategies.register([key], function)
+
+
+def _is_int(x: Any) -> bool:
+    return isinstance(x, int | integer) and not isinstance(x, timedelta64)
 
 
 class _Using(Op):

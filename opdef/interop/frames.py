@@ -1,18 +1,24 @@
-"""Converts data frames to arrays, and refuses calls that would mix up their columns."""
+"""Calls on what data frames hold beyond numbers: labels, dates, and several columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from opdef import arrays as users
 from opdef.runtime.executable import Executable
-from topi.errors import ArgumentError, blaming
+from topi.errors import ArgumentError, NotNumbers, blaming
 from topi.ir.loops import Loop
 from topi.ir.sizes import same_shape
+from topi.ir.stages import Coded
 from topi.util import trees
-from topi.util.columns import is_frame
+from topi.util.columns import columns_of, is_frame, is_several, misalignment
+from topi.util.labels import Coding, encoded, ticks_of
+
+Codings = tuple[tuple[Coding, str] | None, ...]  # For each input, with the complaint of `Coded`.
 
 
 def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Sequence[Any]:
-    """Convert the data frames in `inputs` to arrays. Refuse a scan that would join columns."""
+    """`inputs` with arrays for frames. It refuses a scan that runs from column into column."""
     with blaming(executable.name):
         given = executable.bind(inputs, target)
         arrays = given.arrays(by_value=True)
@@ -32,3 +38,57 @@ def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Seq
     converted = (array if is_frame(x) else x for x, array in zip(given.values, arrays))
     result: Sequence[Any] = trees.unflatten(given.structure, converted)
     return result
+
+
+def in_codes(
+    executable: Executable, inputs: Sequence[Any]
+) -> tuple[Executable, Sequence[Any]] | None:
+    """The same call with integers for its labels and dates, which its function sees as `Coded`.
+
+    Several columns as `by` become a tuple. It is None if the call has none of these.
+    """
+    if executable.declared:
+        return None
+    pairs = zip(executable.input_names, inputs)
+    split = tuple(
+        tuple(columns_of(x)) if name == "by" and is_several(x) else x for name, x in pairs
+    )
+    named = trees.named_leaves(split, executable.input_names)
+    with blaming(executable.name):
+        if why := misalignment(named):
+            raise ArgumentError(why)
+        values, codings = zip(*(_converted(*pair) for pair in named)) if named else ((), ())
+    structure = trees.structure(split, arguments=True)
+    if not any(codings) and structure == trees.structure(tuple(inputs), arguments=True):
+        return None
+    variant = executable.variant(codings, partial(_on_coded, codings))
+    return variant, trees.unflatten(structure, values)
+
+
+def _converted(name: str, value: Any) -> tuple[Any, tuple[Coding, str] | None]:
+    """`value`, or the integers that stand for it, with their coding and the complaint."""
+    is_lazy = users.is_lazy(value) and hasattr(value, "map_blocks")
+    if not is_lazy and (users.is_torch(value) or users.on_gpu(value, name)):
+        return value, None
+    try:
+        users.host_array(value._meta if is_lazy else value, name)
+    except NotNumbers as error:
+        if not is_lazy and (found := encoded(value)):
+            return found[0] if found[0].ndim else found[0][()], (found[1], str(error))
+        if is_lazy and value.dtype.kind in "mM":
+            meta, coding = ticks_of(value._meta)
+            return value.map_blocks(_block_ticks, name, meta=meta), (coding, str(error))
+    return value, None
+
+
+def _block_ticks(block: Any, name: str) -> Any:
+    ticks, coding = ticks_of(block)
+    if coding.has_nulls:
+        raise ArgumentError(f"{name}: expected no null or NaT among the dates of a Dask array")
+    return ticks
+
+
+def _on_coded(codings: Codings, fn: Callable[..., Any], *inputs: Any) -> Any:
+    pairs = zip(trees.present(inputs), codings)
+    tensors = (Coded.of(x, *coding).output() if coding else x for x, coding in pairs)
+    return fn(*trees.refilled(inputs, tensors))

@@ -8,7 +8,7 @@ from opdef.tracing import concrete
 from topi.computes.loops.exact import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
 from topi.ir import graphs, ranges, scalar
-from topi.ir.loops import Loop
+from topi.ir.loops import DESCENDING, Loop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom
 from topi.ir.stages import Failure
@@ -35,6 +35,8 @@ def error(
     for stage in (*stages, *(x for own in stages if isinstance(own, Loop) for x in own.body)):
         for k in stage.combine.checked if isinstance(stage, Loop) and stage.combine else ():
             causes[overflow_message(stage.output(k).dtype)] = RangeError
+        if isinstance(stage, Loop) and stage.times is not None:
+            causes[DESCENDING] = BoundsError
     if suspects or not causes:
         causes[f"an index is out of range in {' or '.join(suspects) or 'a read'}"] = BoundsError
     kinds = set(causes.values())

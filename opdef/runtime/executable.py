@@ -8,6 +8,7 @@ forgotten when something that the function closes over has changed.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence, Set
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -87,6 +88,7 @@ class Executable:
         self.fn, self.name, self.input_names, self.target = fn, name, input_names, target
         self.declared = [x for t in declared or () for x in tensor_types(t)]
         self._as_of, self._workspace = as_of, workspace
+        self._variants: dict[Hashable, Executable] = {}
         self._gpu: Backend | None = None  # Once a call has run on one.
         self.forget()
         with _lock:
@@ -96,6 +98,12 @@ class Executable:
         """The same function, with nothing traced yet."""
         given = self.fn, self.name, self.input_names, self.declared, self.target, self._as_of
         return Executable(*given, workspace)
+
+    def variant(self, key: Hashable, around: Callable[..., Any]) -> Executable:
+        """What runs `around(fn, *inputs)`. It is made once for each `key`."""
+        given = self.name, self.input_names, None, self.target, self._as_of, self._workspace
+        found = self._variants.get(key)
+        return found or remember(self._variants, key, Executable(partial(around, self.fn), *given))
 
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}

@@ -11,6 +11,7 @@ from typing import Any
 from opdef.arrays import is_lazy, is_torch, needs_gradient
 from opdef.runtime.executable import Executable
 from topi.computes.elementwise.maps import beside_floats
+from topi.errors import NotNumbers
 from topi.util.columns import is_frame
 
 _HOOKS = {
@@ -35,6 +36,15 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
     if is_compiling():  # Break its graph, and keep it out of here.
         return sys.modules["torch"].compiler.disable(call)(executable, inputs, out, target)
     inputs = beside_floats(inputs)
+    try:
+        return _routed(executable, inputs, out, target)
+    except NotNumbers:
+        if not (coded := _hooks.frames.in_codes(executable, inputs)):
+            raise
+    return _routed(*coded, out, target)
+
+
+def _routed(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
     if "dask.array" in sys.modules and _any(is_lazy, tuple(inputs)):
         return _hooks.dask.call(executable, inputs, out, target)
     if out is None and "torch" in sys.modules and _any(_is_followed, tuple(inputs)):

@@ -124,6 +124,7 @@ def _loop(stage: Loop, batch: Batch) -> Outputs:
         elements=tuple(placed(x, axis) for x in stage.elements),
         keys=modifier(stage.keys),
         window=modifier(stage.window),
+        times=modifier(stage.times),
     )
     if own:
         loop = (_fed_formulas if stage.on_scalars else _fed_graph)(loop, batch, axis)

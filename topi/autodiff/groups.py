@@ -6,6 +6,7 @@ from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to, zeros
 from topi.computes.loops.algebra import Binop, is_identity
+from topi.computes.loops.times import backwards
 from topi.computes.shapes import along
 from topi.ir import scalar
 from topi.ir.loops import Loop
@@ -24,7 +25,7 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     used = {_operation(stage, k) for k in given}
     if stage.is_reduction and used <= {"add", "maximum", "minimum", "last"}:
         return (term for k, g in given.items() for term in _shared_out(stage, k, g))
-    varies = isinstance(stage.window, Tensor) and stage.window.ndim
+    varies = isinstance(stage.window, Tensor) and stage.window.ndim and stage.times is None
     if used != {"add"} or varies or not sweep.active.isdisjoint(stage.start):
         return None
     # The transpose of a sum is the same sum the other way.
@@ -34,6 +35,7 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
         reverse=not stage.reverse,
         keys=stage.keys,
         window=stage.window,
+        times=None if stage.times is None else backwards(stage.times),
         seeded=stage.combine.seeded,
         exclusive=stage.combine.exclusive,
     )

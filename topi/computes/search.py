@@ -1,5 +1,6 @@
 """Searching, ordering and choosing along an axis: `searchsorted` and `topk`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,21 @@ from topi.computes.elementwise.maps import (
     broadcast_shapes,
     broadcast_to,
     checked_size,
-    mapped,
-    zeros,
 )
 from topi.computes.loops.bodies import make_loop
 from topi.computes.loops.carry import carry_dtype
 from topi.computes.shapes import along
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
-from topi.ir.dtypes import INT64, is_float
-from topi.ir.loops import Values
+from topi.ir.dtypes import is_float
+from topi.ir.loops import Tensors, Values
 from topi.ir.scalar import Scalar
+from topi.ir.sizes import Dim
 from topi.ir.stages import Ordering
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
+
+_SAMPLE = 16  # One query in this many is searched for in the whole row.
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
@@ -42,23 +44,59 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     n, shape = rows.shape[-1], values.shape
     if rows.ndim > 1:
         shape = (*broadcast_shapes(rows.shape[:-1], shape[:-1]), shape[-1])
+
+    def places(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        def is_before(position: Scalar, operands: Values) -> Any:
+            value, *at = operands
+            probe = rows.read((*at, position), "unchecked")
+            return _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
+
+        at = (along.positions(rows.ndim, k, m) for k, m in enumerate(rows.shape[:-1]))
+        return bisect(is_before, low, high, [values, *at], n)
+
+    values = broadcast_to(values, shape)
+    ends = as_tensor(scalar.ZERO), as_tensor(scalar.of_size(n))
+    if not shape:
+        return places(values, *ends)
+    # A query that lies between two samples of the queries is searched only between their places.
+    axis, m = len(shape) - 1, shape[-1]
+    at = along.positions(len(shape), axis, (m + _SAMPLE - 1) // _SAMPLE) * _SAMPLE
+    samples = along.gather(values, at, axis)
+    known, own = places(samples, *ends), along.positions(len(shape), axis, m) // _SAMPLE
+    bounds = []
+    for index, end in zip((own, maths.minimum(own + 1, at.shape[axis] - 1)), ends):
+        sample = along.gather(samples, index, axis)
+        is_outside = apply(_precedes, [sample, values] if bounds else [values, sample])
+        bounds.append(maths.where(is_outside, end, along.gather(known, index, axis)))
+    return places(values, *bounds)
+
+
+def bisect(
+    is_before: Callable[[Scalar, Values], Any],
+    low: Tensor,
+    high: Tensor,
+    operands: Tensors,
+    n: Dim,
+) -> Tensor:
+    """The first position from `low` for which `is_before(position, operands)` is false, or `high`.
+
+    The tensors broadcast together, and `high` is at most `n`. Each search ends as soon as it can.
+    """
+    shape = broadcast_shapes(low.shape, high.shape, *(x.shape for x in operands))
     steps = (along.bit_length(n), *shape)
 
-    def row(k: int) -> Tensor:
-        own = along.positions(rows.ndim, k, rows.shape[k])
-        return broadcast_to(own, steps)
-
-    # Step t halves the (n >> t) + 1 answers that are left.
-    halves = mapped(steps, lambda at: ((scalar.of_size(n) >> scalar.of_size(at[0])) + 1) >> 1)
-    elements = (halves, broadcast_to(values, steps), *map(row, range(rows.ndim - 1)))
-
     def step(state: Values, element: Values) -> tuple[Values, Values]:
-        (low,), (half, value, *at) = state, element
-        probe = rows.read((*at, maths.maximum(low + half - 1, 0)), "unchecked")
-        onward = _precedes(probe, value) if side == "left" else ~_precedes(value, probe)
-        return scalar.rewrite([maths.where(onward, low + half, low)], scalar.rebuild), ()
+        first, count, _ = state
+        half = count >> 1
+        probe = maths.minimum(first + half, scalar.of_size(n) - 1)
+        onward = is_before(probe, element) & (count > 0)
+        left = maths.where(onward, count - half - 1, half)
+        update = [maths.where(onward, first + half + 1, first), left, left <= 0]
+        return scalar.rewrite(update, scalar.rebuild), ()
 
-    return make_loop(step, [zeros(shape, INT64)], elements, steps, 0, on_scalars=True).output()
+    start = [broadcast_to(x, shape) for x in (low, high - low, False)]
+    elements = [broadcast_to(x, steps) for x in operands]
+    return make_loop(step, start, elements, steps, 0, on_scalars=True, finished=2).output()
 
 
 def _precedes(a: Scalar, b: Scalar) -> Any:

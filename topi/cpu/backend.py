@@ -20,7 +20,7 @@ from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
 from topi.lowering.fingerprints import fingerprint
 from topi.lowering.kernels import Kernel
-from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.products import ProductKernel
 from topi.util import disk
 from topi.util.interning import weak_cache
@@ -42,7 +42,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 
 
 class CpuBackend(Backend):
-    kernels = (Kernel, KeyedKernel, WindowKernel, LeastKernel, ProductKernel)
+    kernels = (Kernel, KeyedKernel, WindowKernel, QueueKernel, LeastKernel, ProductKernel)
     kind, schedule_class = "cpu", Schedule
     max_in_order = IN_ORDER
     strided = unaligned = transposes = chains = True

@@ -16,6 +16,8 @@ from topi.util.interning import cached_property
 Tensors: TypeAlias = Sequence[Tensor]
 Values: TypeAlias = Sequence[Any]  # The components of a state: all tensors, or all scalars.
 
+DESCENDING = "times: expected finite times that ascend, with no NaN; sort the rows by time"
+
 
 @attrs.frozen(eq=False, repr=False)
 class Placeholder(Stage):
@@ -82,6 +84,10 @@ class Loop(Stage):
             reduction a key is a position on the axis of `start`, and any other drops its element.
         window: How many elements each result of a scan takes in. It is a size, a 0-d tensor, or a
             tensor in the loop's shape, and is at least 1.
+        times: int64 or float64 in the loop's shape. They must be finite, and ascend along the walk
+            within each key. `window` then has their dtype and shape and is constant along the axis.
+            It is the greatest difference from an element's own time that its result takes in. An
+            exclusive window leaves out every element of that very time.
         finished: A bool component of the state. Once it is true no step changes the state.
         why_in_order: Why the binop may not be regrouped, or "" if it may.
     """
@@ -97,6 +103,7 @@ class Loop(Stage):
     combine: Combine | None = None
     keys: Tensor | None = None
     window: Dim | Tensor | None = None
+    times: Tensor | None = None
     finished: int | None = None
     why_in_order: str = ""
 
@@ -159,8 +166,8 @@ class Loop(Stage):
 
     @property
     def modifiers(self) -> tuple[Tensor, ...]:
-        """The keys and the window, where they are tensors."""
-        return tuple(x for x in (self.keys, self.window) if isinstance(x, Tensor))
+        """The keys, the window and the times, where they are tensors."""
+        return tuple(x for x in (self.keys, self.window, self.times) if isinstance(x, Tensor))
 
     @property
     def sources(self) -> tuple[Tensor, ...]:

@@ -5,13 +5,14 @@ from typing import Any
 
 import attrs
 
-from topi.errors import BoundsError, OpdefError
+from topi.errors import ArgumentError, BoundsError, OpdefError
 from topi.ir import sizes
 from topi.ir.dtypes import INT64
 from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import cached_property
+from topi.util.labels import Coding
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -123,6 +124,28 @@ class MatMul(Extern):
 @attrs.frozen(eq=False, repr=False)
 class Measure(Map):
     """A 0-d int64 that the host reads, and that later stages use as a size."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Coded(Stage):
+    """Labels, dates or spans, which `source` holds as integers. No kernel ever sees this stage.
+
+    `by=`, `times=` and `window=` take `source` out of it. Any other use raises `complaint`.
+    """
+
+    source: Tensor
+    coding: Coding
+    complaint: str
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        return (self.source,)
+
+    def type_of(self, slot: int) -> TensorType:
+        return self.source.type
+
+    def require_numbers(self) -> None:
+        raise ArgumentError(self.complaint)
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -49,6 +49,7 @@ class Tensor(ArrayMethods):
 
     def read(self, positions: tuple[Scalar, ...], mode: ReadMode) -> Scalar:
         """The element at int64 `positions`."""
+        self.stage.require_numbers()
         if (
             isinstance(self.stage, Map)
             and self.stage.body.op in ("const", "size")
@@ -134,6 +135,9 @@ class Stage:
     @property
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in self.__attrs_attrs__}
+
+    def require_numbers(self) -> None:
+        """Raise if its outputs stand for something other than numbers."""
 
     def replace(self, **changes: Any) -> Self:
         """The stage with some other fields."""

@@ -19,7 +19,7 @@ from topi.ir.dtypes import FLOAT32, is_complex
 from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
 from topi.ir.tensor import Stage, Tensor
-from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.products import ProductKernel
 from topi.lowering.unrolled import is_filter
 
@@ -124,9 +124,11 @@ def _needs_expanding(stage: Loop) -> bool:
 
 def _kernel_class(stage: Loop) -> type | None:
     """The class of kernel that can run a loop with keys or a window as it stands, if any can."""
-    if stage.kind == "window":
-        return None if isinstance(stage.window, Tensor) else WindowKernel
-    return KeyedKernel if stage.on_scalars and stage.window is None else None
+    if not stage.on_scalars or (isinstance(stage.window, Tensor) and not stage.window.ndim):
+        return None
+    if stage.window is None:
+        return KeyedKernel
+    return QueueKernel if stage.modifiers else WindowKernel
 
 
 def _replacements(results: Sequence[Tensor], rule: Rule) -> dict[Stage, Tensors]:

@@ -9,7 +9,7 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import INT64
+from topi.ir.dtypes import BOOL, INT64
 from topi.ir.loops import Loop
 from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
 from topi.ir.sizes import Shape
@@ -19,11 +19,13 @@ from topi.lowering.domain import Domain
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
 from topi.lowering.identities import identities
-from topi.lowering.kernels import Kernel, Scalars, Store, extra_axis, variables
+from topi.lowering.inline import Element
+from topi.lowering.kernels import LENGTH, Kernel, Scalars, Store, extra_axis, variables
 from topi.lowering.steps import KernelStep
 
 # A result's position on the axis that takes the place of LENGTH.
 SLOT = extra_axis("slot")
+DESCENDS = scalar.variable("state", -1, BOOL)
 MAX_MERGED = 1 << 16
 
 
@@ -73,6 +75,33 @@ class WindowKernel(Kernel):
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
+class QueueKernel(Kernel):
+    """A `WindowKernel` whose `window` may vary along LENGTH, with a series for each `key`, if any.
+
+    With a `time`, `window` is as in a `Loop` with times. The `stores` then also see `DESCENDS`,
+    which says whether the time is less than the one before it in its series.
+    """
+
+    in_place = False
+
+    elements: Scalars
+    combine: Scalars
+    start: Scalars
+    exclusive: bool
+    window: Scalar = attrs.field(eq=id)
+    key: Scalar | None = attrs.field(eq=id)
+    time: Scalar | None = attrs.field(eq=id)
+    lost: Scalar = attrs.field(eq=id)
+    not_finite: Scalar = attrs.field(eq=id)
+    final_stores: tuple[Store, ...]
+
+    @property
+    def varies(self) -> bool:
+        """Whether each element has a length of its own."""
+        return self.time is None and LENGTH.var in self.window.free
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
 class LeastKernel(Kernel):
     """In `final_stores` the state is the position on LENGTH of the key that sorts to `SLOT`.
 
@@ -98,10 +127,11 @@ def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
         _domain(shape, stage.axis, stage.reverse),
     )
     elements = body.load(stage.elements, at)
-    keys = body.load(stage.modifiers, at)
+    given = dict(zip(stage.modifiers, body.load(stage.modifiers, at)))
+    key, window, time = map(given.get, (stage.keys, stage.window, stage.times))
     start = body.load(stage.start, place if final else without(at, stage.axes), final)
     formulas = body.take(body.inliner.formulas(stage.formulas))
-    if keys:
+    if stage.window is None:
         shown, parts = _by_key(stage, elements, start, formulas, body, domain)
     else:
         shown, parts = variables("state", start), _in_window(stage, elements, start, formulas)
@@ -109,14 +139,20 @@ def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
         body.define(tensor, place, scalar.cast(value, tensor.dtype), final)
     for root in group.roots[1:]:
         body.add(root, results, place)
-    if not keys:
-        return [body.finish(WindowKernel, domain, **parts)]
-    groups = of_size(results[stage.axis]) if final else None
-    return [body.finish(KeyedKernel, domain, key=keys[0], groups=groups, **parts)]
+    if stage.window is None:
+        groups = of_size(results[stage.axis]) if final else None
+        return [body.finish(KeyedKernel, domain, key=key, groups=groups, **parts)]
+    if not isinstance(stage.window, Tensor):
+        window = of_size(ranges.minimum(stage.window, shape[stage.axis]))
+    if not stage.modifiers:
+        return [body.finish(WindowKernel, domain, window=window, **parts)]
+    if time is not None:
+        body.take([Element(TRUE, DESCENDS | overflow.not_finite([time]))])
+    return [body.finish(QueueKernel, domain, window=window, key=key, time=time, **parts)]
 
 
 def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars) -> dict[str, Any]:
-    assert stage.combine and not isinstance(stage.window, Tensor | None)
+    assert stage.combine
     state = variables("state", start)
     update, flags, lost = overflow.flagged(combine, stage.combine.widened)
     if stage.why_in_order:
@@ -126,7 +162,6 @@ def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars)
         "combine": update,
         "start": (*start, *[FALSE] * len(flags)),
         "exclusive": stage.combine.exclusive,
-        "window": of_size(ranges.minimum(stage.window, stage.shape[stage.axis])),
         "lost": lost,
         "not_finite": overflow.not_finite(state),
     }

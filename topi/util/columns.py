@@ -1,11 +1,10 @@
 """What `numpy.asarray` would hide in a user's data: masks, nulls, dates and labels.
 
-Columns come from pandas, Polars and Arrow, none of which is imported here.
+Narwhals recognises the columns of pandas, Polars and Arrow. It is imported when one may have come.
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, combinations
 from typing import Any, NamedTuple
 
@@ -14,20 +13,75 @@ import numpy as np
 _PLAIN = (int, float, np.generic)
 _BARE = (np.ndarray, *_PLAIN)
 _MAX_RANK = 64  # NumPy's. It refuses a deeper list, such as one that holds itself.
-_OTHER = "leave it out or, if it holds numbers, convert it with "
 _TICKS = (
-    "fill any missing value, convert it with {} to nanoseconds, which cover the years 1678 to "
-    "2261, and give every date and span that it meets in nanoseconds too"
+    "by= and times= take it as it is; for arithmetic, fill any missing value and convert it with "
+    "{} to nanoseconds, which cover the years 1678 to 2261, as every span that it meets must be"
 )
 
 
-class _Column(NamedTuple):
-    """A column that NumPy would convert wrongly. `remedy` tells the user what to do."""
+class _Spellings(NamedTuple):
+    """How one library fills nulls, casts to floats, and gives nanoseconds."""
 
-    name: Any
-    dtype: Any
-    has_nulls: bool
-    remedy: str
+    fill: str
+    floats: str
+    dates: str
+    spans: str
+    times_of_day: str
+
+
+_NANOSECONDS = '.{}("{}[ns]").{}("int64")'
+_SPELLINGS = {
+    "pandas": _Spellings(
+        ".fillna(...)",
+        '.astype("float64")',
+        *(_NANOSECONDS.format("to_numpy", x, "astype") for x in ("datetime64", "timedelta64")),
+        _NANOSECONDS.format("astype", "timedelta64", "astype"),
+    ),
+    "polars": _Spellings(
+        *(".fill_null(...)", ".cast(pl.Float64)"),
+        *('.dt.epoch("ns")', ".dt.total_nanoseconds()", ".to_physical()"),
+    ),
+    "pyarrow": _Spellings(
+        ".fill_null(...)",
+        '.cast("float64", False)',
+        *(_NANOSECONDS.format("cast", x, "cast") for x in ("timestamp", "duration", "time64")),
+    ),
+}
+
+
+def series_of(value: Any) -> Any:
+    """`value` as a Narwhals series, or None if it is not a column of a frame library."""
+    if isinstance(value, (*_BARE, list, tuple)):
+        return None
+    import narwhals
+
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        value = pandas.Series(value, copy=False)
+    if arrow and isinstance(value, arrow.Array):
+        value = arrow.chunked_array([value])
+    found = narwhals.from_native(value, series_only=True, pass_through=True)
+    return found if isinstance(found, narwhals.Series) else None
+
+
+def is_frame(value: Any) -> bool:
+    """Whether `value` is a data frame in memory."""
+    if not hasattr(type(value), "columns"):
+        return False
+    from narwhals.dependencies import is_into_dataframe
+
+    return is_into_dataframe(value) or hasattr(value, "column_names")  # Or an Arrow batch.
+
+
+def is_several(value: Any) -> bool:
+    """Whether `value` is a frame, or a list or a tuple of columns."""
+    listed = value if isinstance(value, list | tuple) else ()
+    return is_frame(value) or any(hasattr(x, "__len__") and np.ndim(x) for x in _beside(listed))
+
+
+def columns_of(several: Any) -> list[Any]:
+    """The columns of a frame, or the items of a list."""
+    return [x for _, x in _named_columns(several)] if is_frame(several) else list(several)
 
 
 def hidden_fault(value: Any) -> str | None:
@@ -37,40 +91,52 @@ def hidden_fault(value: Any) -> str | None:
     """
     if isinstance(value, list | tuple):
         return next(filter(None, map(hidden_fault, _arrays_in(value))), None)
-    if _is(value, "numpy.ma", "MaskedArray"):
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
         return "expected a plain array, got a masked one; call its filled()"
-    if isinstance(value, np.ndarray):
-        return None
-    for name, dtype, has_nulls, remedy in _faulty_columns(value):
-        which = "a column" if name in (None, "") else f"the column {name!r}"
-        nulls = " with missing values" * has_nulls
-        return f"expected numbers, got {which} of {dtype}{nulls}; {remedy}"
-    return None
+    named = _named_columns(value, "biufc") if is_frame(value) else [(None, value)]
+    columns = ((name, x) for name, column in named if (x := series_of(column)) is not None)
+    return next(filter(None, (_fault(name or x.name, x) for name, x in columns)), None)
 
 
-def ticks(kind: str, method: str = "astype") -> str:
-    """Advice on converting dates (NumPy `kind` "M") or time spans to integers of one unit."""
+def _fault(name: Any, column: Any) -> str | None:
+    """Why the Narwhals series `column` would not arrive as it is, and what to do about that."""
+    import narwhals as nw
+
+    dtype, spelled = column.dtype, _SPELLINGS.get(str(column.implementation), _SPELLINGS["pandas"])
+    if dtype == nw.Struct:
+        fields = (_fault(x.name, column.struct.field(x.name)) for x in dtype.fields)
+        return next(filter(None, fields), None)
+    which = "a column" if name in (None, "") else f"the column {name!r}"
+    native = column.to_native()
+    got = f"expected numbers, got {which} of {getattr(native, 'dtype', None) or native.type}"
+    if dtype.is_temporal():
+        steps = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
+        return f"{got}; {_TICKS.format(steps.get(type(dtype), spelled.dates))}"
+    if dtype in (nw.String, nw.Binary, nw.Object, nw.Enum, nw.List):
+        return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
+    if dtype.is_integer() or dtype == nw.Boolean:
+        has_nulls = not isinstance(getattr(native, "dtype", None), np.dtype) and column.null_count()
+    elif dtype.is_numeric() or getattr(dtype, "inner", nw.Int8()).is_float():
+        has_nulls = False
+    else:  # An encoding, such as a dictionary. Its nulls show only once it is decoded.
+        labels = getattr(getattr(native, "dtype", None), "categories", None)
+        sample = np.asarray(native[:1] if labels is None else labels)
+        if sample.dtype.kind in "OSUTmM":
+            return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
+        has_nulls = (array := np.asarray(native)).dtype.kind == "f" and np.isnan(array).any()
+    remedy = f"fill them with {spelled.fill}, or make them NaN with {spelled.floats}"
+    return f"{got} with missing values; {remedy}" if has_nulls else None
+
+
+def ticks(kind: str) -> str:
+    """How NumPy's dates, of the `kind` "M", or its spans become integers that have one unit."""
     name = "datetime64" if kind == "M" else "timedelta64"
-    return _TICKS.format(f'.{method}("{name}[ns]").astype("int64")')
-
-
-def is_frame(value: Any) -> bool:
-    return not isinstance(value, _BARE) and (
-        _is(value, "pandas", "DataFrame")
-        or _is(value, "polars", "DataFrame")
-        or _is(value, "pyarrow", "Table", "RecordBatch")
-    )
-
-
-def is_several(value: Any) -> bool:
-    """Whether `value` is a frame or a list of columns."""
-    listed = value if isinstance(value, list) else ()
-    return is_frame(value) or any(np.ndim(x) for x in _arrays_in(listed))
+    return _TICKS.format(_NANOSECONDS.format("astype", name, "astype"))
 
 
 def rounding(value: Any) -> str | None:
     """Why a frame must not become floats: one of its columns has integers that would round."""
-    for name, found in _columns(value, "bfc") if is_frame(value) else ():
+    for name, found in _named_columns(value, "bfc") if is_frame(value) else ():
         column = np.asarray(found)
         if column.dtype.kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
             return (
@@ -80,8 +146,19 @@ def rounding(value: Any) -> str | None:
     return None
 
 
+def mixture(value: Any) -> str | None:
+    """Why a frame of numbers became an array of objects, and what to do. None if it is no frame."""
+    for name, column in _named_columns(value, "iufc") if _is_pandas(value, "DataFrame") else ():
+        return (
+            f"expected columns with a common NumPy dtype, got the column {name!r} of "
+            f'{column.dtype}; convert the frame with .to_numpy("float64", na_value=np.nan), '
+            "or pass one column at a time"
+        )
+    return None
+
+
 def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
-    """An error message if pandas would align two of the `named` inputs by label, or None."""
+    """Why two of a call's `named` inputs must not meet by position: pandas would align them."""
     named = [pair for pair in named if not isinstance(pair[1], _BARE)]
     if not named or "pandas" not in sys.modules:
         return None
@@ -89,7 +166,7 @@ def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
         (name, x.axes)
         for name, value in named
         for x in (_arrays_in(value) if isinstance(value, list) else [value])
-        if _is(x, "pandas", "Series", "DataFrame")
+        if _is_pandas(x, "Series") or _is_pandas(x, "DataFrame")
     ]
     for (name, axes), (other, others) in combinations(sorted(labelled, key=lambda x: len(x[1])), 2):
         for labels in axes:
@@ -102,110 +179,35 @@ def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
     return None
 
 
+def _beside(items: Sequence[Any]) -> Iterator[Any]:
+    """The items other than numbers, strings and lists. Many of those take no loop in Python."""
+    kinds = {x for x in set(map(type, items)) if not issubclass(x, (*_PLAIN, str, list, tuple))}
+    return (x for x in items if type(x) in kinds) if kinds else iter(())
+
+
 def _arrays_in(nested: Sequence[Any]) -> Iterator[Any]:
-    """Yield the items of a nested list that are not numbers. Lists of numbers are skipped fast."""
+    """What a nested list holds beside numbers and strings."""
     level = nested
     for _ in range(_MAX_RANK):
-        kinds = {x for x in set(map(type, level)) if not issubclass(x, _PLAIN)}
-        if not kinds:
+        yield from _beside(level)
+        if not any(issubclass(x, list | tuple) for x in set(map(type, level))):
             return
-        if not kinds <= {list, tuple}:
-            yield from (x for x in level if not isinstance(x, list | tuple))
-            level = [x for x in level if isinstance(x, list | tuple)]
-        level = list(chain.from_iterable(dict(zip(map(id, level), level)).values()))
+        lists = {id(x): x for x in level if isinstance(x, list | tuple)}
+        level = list(chain.from_iterable(lists.values()))
 
 
-def _is(value: Any, module: str, *classes: str) -> bool:
-    kind: type = type(value)
-    return _derives(kind, module, classes)
+def _is_pandas(value: Any, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas"), name, ()))
 
 
-@lru_cache(maxsize=1024)
-def _derives(kind: type, module: str, classes: tuple[str, ...]) -> bool:
-    loaded = sys.modules.get(module)
-    return issubclass(kind, tuple(getattr(loaded, name, ()) for name in classes))
+def _named_columns(frame: Any, skipped: str = "") -> Iterator[tuple[Any, Any]]:
+    """Each name and column. pandas is slow to make a column, so it skips some NumPy kinds.
 
-
-def _columns(frame: Any, skipped: str) -> Iterator[tuple[Any, Any]]:
-    """Yield each (name, column) of `frame`. pandas columns of the `skipped` kinds are left out."""
-    if _is(frame, "pandas", "DataFrame"):
+    Narwhals would refuse a pandas frame with repeated names, and does not know Arrow's batches.
+    """
+    if _is_pandas(frame, "DataFrame"):
         for k, (name, dtype) in enumerate(zip(frame.columns, frame.dtypes)):
             if not (isinstance(dtype, np.dtype) and dtype.kind in skipped):
                 yield name, frame.iloc[:, k]
-    elif _is(frame, "polars", "DataFrame"):
-        yield from zip(frame.columns, frame.get_columns())
     else:
-        yield from zip(frame.column_names, frame.columns)
-
-
-def _faulty_columns(value: Any) -> Iterator[_Column]:
-    for name, column in _columns(value, "biufc") if is_frame(value) else [(None, value)]:
-        if _is(column, "pandas", "Series", "Index") or _is(
-            column, "pandas.api.extensions", "ExtensionArray"
-        ):
-            yield from _of_pandas(getattr(column, "name", None), column)
-        elif _is(column, "polars", "Series"):
-            yield from _of_polars(column)
-        elif _is(column, "pyarrow", "Array", "ChunkedArray"):
-            yield from _of_arrow(name, column)
-
-
-def _of_pandas(name: Any, column: Any) -> Iterator[_Column]:
-    dtype = column.dtype
-    kind = getattr(dtype, "categories", column).dtype.kind
-    if kind in "mM":
-        yield _Column(name, dtype, False, ticks(kind, "to_numpy"))
-    elif kind not in "biufc":
-        yield _Column(name, dtype, False, _OTHER + '.astype("float64")')
-    elif kind not in "fc" and not isinstance(dtype, np.dtype) and column.isna().any():
-        remedy = 'fill them with .fillna(...), or make them NaN with .astype("float64")'
-        yield _Column(name, dtype, True, remedy)
-
-
-def _of_polars(column: Any) -> Iterator[_Column]:
-    polars, name, dtype = sys.modules["polars"], column.name, column.dtype
-    if dtype == polars.Struct:
-        for field in column.struct.unnest().get_columns():
-            yield from _of_polars(field)
-    elif dtype == polars.Array:
-        yield from _of_polars(column.reshape((-1,))) if len(column) else ()
-    elif dtype.is_temporal():
-        spans = {polars.Duration: ".dt.total_nanoseconds()", polars.Time: ".to_physical()"}
-        yield _Column(name, dtype, False, _TICKS.format(spans.get(type(dtype), '.dt.epoch("ns")')))
-    elif not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
-        yield _Column(name, dtype, False, _OTHER + ".cast(pl.Float64)")
-    elif (dtype.is_integer() or dtype == polars.Boolean) and column.null_count():
-        remedy = "fill them with .fill_null(...), or make them NaN with .cast(pl.Float64)"
-        yield _Column(name, dtype, True, remedy)
-
-
-def _of_arrow(name: Any, column: Any) -> Iterator[_Column]:
-    types, dtype = sys.modules["pyarrow"].types, column.type
-    if types.is_dictionary(dtype):
-        yield from _of_arrow(name, column.cast(dtype.value_type))
-    elif types.is_run_end_encoded(dtype) or hasattr(dtype, "storage_type"):
-        for chunk in getattr(column, "chunks", [column]):
-            yield from _of_arrow(name, chunk.storage if hasattr(chunk, "storage") else chunk.values)
-    elif types.is_temporal(dtype):
-        unit = "duration" if types.is_duration(dtype) else "timestamp"
-        unit = "time64" if types.is_time(dtype) else unit
-        yield _Column(name, dtype, False, _TICKS.format(f'.cast("{unit}[ns]").cast("int64")'))
-    elif not (types.is_integer(dtype) or types.is_boolean(dtype) or types.is_floating(dtype)):
-        yield _Column(name, dtype, False, _OTHER + '.cast("float64")')
-    elif column.null_count and not types.is_floating(dtype):
-        remedy = 'fill them with .fill_null(...), or make them NaN with .cast("float64", False)'
-        yield _Column(name, dtype, True, remedy)
-
-
-def mixture(value: Any) -> str | None:
-    """Why a frame of numbers became an array of objects, and what to do. None if it is no frame."""
-    if _is(value, "pandas", "DataFrame"):
-        names, dtypes = value.columns, list(value.dtypes)
-        odd = [k for k, x in enumerate(dtypes) if not isinstance(x, np.dtype) or x.kind == "b"]
-        if odd:
-            return (
-                f"expected columns with a common NumPy dtype, got the column {names[odd[0]]!r} of "
-                f'{dtypes[odd[0]]}; convert the frame with .to_numpy("float64", na_value=np.nan), '
-                "or pass one column at a time"
-            )
-    return None
+        yield from ((x, frame[x]) for x in getattr(frame, "column_names", None) or frame.columns)

@@ -153,6 +153,7 @@ class Block:
             "update": body[: len(stage.update)],
             "emit": body[len(stage.update) :],
             "keys": None if stage.keys is None else given[stage.keys],
+            "times": None if stage.times is None else given[stage.times],
             "window": given[w] if isinstance(w := stage.window, Tensor) else numbered.part(w),
         }
         along = axes[stage.axis] if is_carried(stage) else None

@@ -15,9 +15,11 @@ def is_carried(stage: Stage) -> TypeGuard[Loop]:
 
 
 def is_planned(stage: Stage) -> TypeGuard[Loop]:
-    """Whether `stage` has keys or one length of window, which `keyed` carries across chunks."""
-    if not isinstance(stage, Loop) or not stage.on_scalars or isinstance(stage.window, Tensor):
+    """Whether `stage` has keys, one length of window or times, which `strips` carries on."""
+    if not isinstance(stage, Loop) or not stage.on_scalars:
         return False
+    if isinstance(stage.window, Tensor):
+        return stage.times is not None
     return (stage.keys is None) != (stage.window is None)
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from opdef.interop.dask.loops import goes_in_order
 from opdef.interop.dask.program import BlockProgram
 from opdef.interop.dask.splitting import Access
-from topi.computes.elementwise.maps import broadcast_to
+from topi.computes.elementwise.maps import apply, broadcast_to
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import remade
 from topi.computes.loops.carry import cast_each
+from topi.computes.loops.times import is_within
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import without
 from topi.ir import scalar, sizes
@@ -28,6 +29,7 @@ from topi.ir.types import TensorType
 
 Arrays = Sequence[Any]
 Key = tuple[Any, ...]
+_ALL = 2**62  # A count that leaves out no element.
 
 
 class Strip(NamedTuple):
@@ -63,10 +65,14 @@ class Planner:
         formulas, count = scalar.rewrite(access.formulas, rule), len(stage.start)
         loop = stage.replace(shape=self._shape, update=formulas[:count], emit=formulas[count:])
         by_key = self._totals if stage.is_reduction else self._series
-        results = self._window(loop) if stage.keys is None else by_key(loop)
-        self._program = partial(
-            BlockProgram(name.partition("-")[0], results, self._inputs, target), ()
-        )
+        results = by_key(loop) if stage.window is None else self._window(loop)
+
+        def program(results: Sequence[Tensor]) -> Callable[..., Arrays]:
+            return partial(BlockProgram(name.partition("-")[0], results, self._inputs, target), ())
+
+        self._program = program(results)
+        if stage.times is not None:
+            self._in_reach = program([_in_reach(results[0].stage)])
 
     def _input(self, shape: Sequence[Any], like: Any) -> Tensor:
         self._inputs.append(Input.of(len(self._inputs), TensorType(shape, like.dtype)).output())
@@ -78,7 +84,11 @@ class Planner:
     def _window(self, loop: Loop) -> Sequence[Tensor]:
         start = self._tensors(without(self._shape, loop.axes), loop.start)
         elements = self._tensors(self._shape, loop.elements)
-        return loop.replace(elements=elements, start=start, window=self._length).outputs
+        if loop.times is None:
+            return loop.replace(elements=elements, start=start, window=self._length).outputs
+        *keys, window, times = self._tensors(self._shape, loop.modifiers)
+        modifiers = {"keys": keys[0] if keys else None, "window": window, "times": times}
+        return loop.replace(elements=elements, start=start, **modifiers).outputs
 
     def _totals(self, loop: Loop) -> Sequence[Tensor]:
         """Unrounded. A last component says whether a group, or an element, has a value."""
@@ -139,7 +149,12 @@ class Planner:
             return layer | {(name, *strip.result): (partial(_rounded, stage.combine.dtypes), total)}
         table, starts = None, [0, *accumulate(strip.lengths)]
         for k, at in enumerate(strip.indices):
-            if stage.keys is None:
+            if stage.times is not None:
+                given = strip.captured, strip.start, [*[table] * (k > 0), strip.elements[k]]
+                layer[name, *at] = (partial(_in_window, *common, stage.reverse, _ALL), *given)
+                table = (name, "in reach", *at)
+                layer[table] = (partial(_kept, self._in_reach, stage.axis, stage.reverse), *given)
+            elif stage.keys is None:
                 first = max(bisect_right(starts, starts[k] - self._length) - 1, 0)
                 run = partial(_in_window, *common, stage.reverse, self._length)
                 layer[name, *at] = (run, strip.captured, strip.start, strip.elements[first : k + 1])
@@ -149,6 +164,28 @@ class Planner:
                 layer[name, "table", *at] = (itemgetter(-1), (name, *at))
                 table = (name, "table", *at)
         return layer
+
+
+def _in_reach(loop: Any) -> Tensor:
+    """Whether each element of a loop with times can still be in the window of a later block."""
+    options = {"keys": loop.keys, "reverse": not loop.reverse}
+    last = Binop.plain("maximum").loop([loop.times], loop.axis, **options).output()
+    return apply(is_within, [loop.times, last, loop.window])
+
+
+def _kept(
+    in_reach: Callable[..., Arrays],
+    axis: int,
+    reverse: bool,
+    captured: Arrays,
+    start: Arrays,
+    blocks: Sequence[Arrays],
+) -> list[Any]:
+    """The elements of `blocks` that are `in_reach` in some series."""
+    elements = _after(blocks[:-1], blocks[-1], axis, reverse)
+    (flags,) = in_reach(*captured, *start, *elements)
+    needed = np.flatnonzero(flags.any(without(tuple(range(flags.ndim)), [axis])))
+    return [x.take(needed, axis) for x in elements]
 
 
 def _after(earlier: Sequence[Arrays], own: Arrays, axis: int, reverse: bool) -> list[Any]:

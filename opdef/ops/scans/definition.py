@@ -30,7 +30,7 @@ def define_scan(
 ) -> "LikeCumsum":
     """Make and register a scan over one input, with `ScanopAttrs` and a strategy per target.
 
-    It also takes the keyword-only inputs `by` and `window` of `topi.scanop`.
+    It also takes the keyword-only inputs `by`, `window` and `times` of `topi.scanop`.
 
     Args:
         binop: `binop(early, late)` on traced scalars. If it is not associative, it runs in order.

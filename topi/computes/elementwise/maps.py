@@ -12,13 +12,16 @@ from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
 from topi.ir import hints, ranges, scalar, sizes, trace
 from topi.ir.constants import announced
 from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
+from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
+from topi.ir.stages import Coded
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.types import ANY, as_shape
 from topi.util import trees
-from topi.util.columns import hidden_fault
 from topi.util.scopes import setting
+from topi.util.columns import hidden_fault, series_of
+from topi.util.labels import encoded
 
 
 def _has_axes(x: Any) -> bool:
@@ -86,6 +89,7 @@ def as_scalar(x: Any) -> Scalar:
 def as_tensor(x: Any) -> Tensor:
     """A tensor from a tensor, an array (which is copied) or a scalar."""
     if isinstance(x, Tensor):
+        x.stage.require_numbers()
         return entering(x)
     if _has_axes(x):
         array = _plain(x)
@@ -103,6 +107,21 @@ def as_tensor(x: Any) -> Tensor:
             "index the tensors that it meets",
         )
     return Map.of((), body).output()
+
+
+def as_coded(x: Any, name: str) -> Tensor:
+    """`as_tensor`, but labels, dates and spans may come too. They give a `Coded` tensor."""
+    if isinstance(x, Tensor):
+        return entering(x)
+    is_plain = isinstance(x, Operators | Size | int | float | complex)
+    column = None if is_plain else series_of(x)
+    try:
+        with blaming(name):
+            return as_tensor(x if column is None or hidden_fault(x) else np.asarray(x))
+    except (TraceError, TypeInferenceError) as error:
+        if is_plain or not (found := encoded(x)):
+            raise
+        return Coded.of(as_tensor(found[0]), found[1], str(error)).output()
 
 
 def mapped(shape: Shape, element: Callable[[Shape], Scalar]) -> Tensor:

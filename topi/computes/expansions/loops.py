@@ -9,7 +9,7 @@ from typing import Any
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
-from topi.computes.expansions import windows
+from topi.computes.expansions import spans, windows
 from topi.computes.expansions.grouping import Grouping
 from topi.computes.loops import modifiers
 from topi.computes.loops.algebra import Binop
@@ -42,11 +42,17 @@ def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors
         assert keys is not None
         return cast_each(_totals_by_key(stage, keys, sorts or in_step), combine.dtypes)
     window = along.unbroadcast(window, axis) if isinstance(window, Tensor) else window
-    if not stage.reverse:
-        return cast_each(_scan(stage, stage.elements, keys, window), combine.dtypes)
-    keys, window = (flip(x, axis) if isinstance(x, Tensor) else x for x in (keys, window))  # type: ignore[assignment]
-    found = _scan(stage, [flip(x, axis) for x in stage.elements], keys, window)
-    return cast_each([flip(x, axis) for x in found], combine.dtypes)
+
+    def turned(x: Any) -> Any:
+        return flip(x, axis) if stage.reverse and isinstance(x, Tensor) else x
+
+    value = list(map(turned, stage.elements))
+    if stage.times is None:
+        found = _scan(stage, value, turned(keys), turned(window))
+    else:
+        times = along.unbroadcast(stage.times, axis)
+        found = spans.in_time(stage, value, turned(keys), turned(times))
+    return cast_each(list(map(turned, found)), combine.dtypes)
 
 
 def _measured(window: Tensor) -> Dim:

@@ -12,12 +12,18 @@ from typing import Any
 import attrs
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import apply, broadcast_read, broadcast_to, mapped, zeros
+from topi.computes.elementwise.maps import (
+    apply,
+    broadcast_read,
+    broadcast_to,
+    mapped,
+    zeros,
+)
 from topi.computes.loops import algebra, overflow
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along
 from topi.computes.shapes.along import replaced
-from topi.computes.shapes.views import expand_dims, without
+from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.errors import RangeError
 from topi.ir import ranges, scalar
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
@@ -27,23 +33,27 @@ from topi.ir.scalar import Scalar, variables
 from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Map, Tensor
 
-# Windows whose lengths vary are combined from blocks of this size, or directly if they are shorter.
-_BLOCK = 8
+_BLOCK_BITS = 3  # Windows whose lengths vary are combined from blocks of 2 to this power.
 _OVERFLOW = (
     "window: a regrouped total of finite tensors is not finite; "
     "with associative=False each window is combined in order"
 )
 
 
-def totals(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
-    """At each position, the total of the last `length` elements."""
+def totals(
+    binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, cuts: Tensor | None = None
+) -> Tensors:
+    """At each position, the total of the last `length` elements.
+
+    `cuts` mark where blocks begin, if every window is a suffix of one, a prefix of one, or both.
+    """
     if binop.why_in_order:
         return _in_order(binop, value, axis, length, value, zeros(binop.loop_shape(value), BOOL))
     if binop.core_ndim is not None:
         return _refusing_overflow(binop, value, axis, length)
     flagged = overflow.flagged(binop.formulas(value), binop.widened)
     if flagged.lost is scalar.FALSE:
-        return _regrouped(binop, value, axis, length)
+        return _regrouped(binop, value, axis, length, cuts)
     # One more component says whether an element is not finite. Such a window is left as it is.
     state = variables("state", [*flagged.update, scalar.FALSE])
     late = variables("late", state)
@@ -53,7 +63,8 @@ def totals(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Ten
         return scalar.replace([*flagged.update, state[-1] | late[-1]], given)
 
     flags = _formulas([*flagged.flags, overflow.not_finite(state[: len(value)])], value)
-    found = _regrouped(attrs.evolve(binop, function=with_flags), [*value, *flags], axis, length)
+    flagging = attrs.evolve(binop, function=with_flags)
+    found = _regrouped(flagging, [*value, *flags], axis, length, cuts)
     (done,) = _formulas([~flagged.lost | state[-1]], found)
     redone = _in_order(binop, value, axis, length, found[: len(value)], done)
     return Override.of(handed_on, tuple(found[: len(value)]), tuple(redone)).outputs
@@ -105,73 +116,76 @@ def _in_order(
     return binop.total(start, list(map(windows, value)), counts, done)
 
 
-def _regrouped(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
+def _regrouped(
+    binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, cuts: Tensor | None = None
+) -> Tensors:
     """In blocks of `length`, a window is a suffix of one block and then a prefix of the next."""
-    if isinstance(length, Tensor):
-        return _varying(binop, value, axis, length)
     shape = binop.loop_shape(value)
     at = along.positions(len(shape), axis, shape[axis])
-    prefixes, suffixes = _within_blocks(binop, value, axis, at % length, length)
+    if isinstance(length, Tensor):
+        low = at + 1 - maths.minimum(length, at + 1)
+        if cuts is None:
+            return _varying(binop, value, axis, low, at)
+        ends = ~along.part(~cuts, axis, 1, shape[axis])
+        prefixes, suffixes = _within_blocks(binop, value, axis, cuts, ends)
+        earlier, block = [along.gather(x, low, axis) for x in suffixes], algebra.latest(cuts, axis)
+        return binop.fold([(low < block, earlier)], along.choose(low > block, earlier, prefixes))
+    ends = at % length == length - 1
+    prefixes, suffixes = _within_blocks(binop, value, axis, at % length == 0, ends)
     earlier = [along.part(x, axis, 1 - length, shape[axis]) for x in suffixes]
-    return binop.fold([((at >= length) & (at % length != length - 1), earlier)], prefixes)
+    return binop.fold([((at >= length) & ~ends, earlier)], prefixes)
 
 
 def _within_blocks(
-    binop: Binop, value: Tensors, axis: int, offsets: Tensor, size: Any
+    binop: Binop, value: Tensors, axis: int, begins: Tensor, ends: Tensor
 ) -> tuple[Tensors, Tensors]:
-    """The prefixes and the suffixes within blocks of `size`. `offsets` count within each."""
-    shape = binop.loop_shape(value)
-    begins, ends = broadcast_to(offsets == 0, shape), broadcast_to(offsets == size - 1, shape)
+    """The prefixes and the suffixes within blocks, whose first and last elements are flagged."""
+    begins, ends = (broadcast_to(x, binop.loop_shape(value)) for x in (begins, ends))
     return (
         binop.segmented().scan([*value, begins], axis)[:-1],
         binop.opposite().segmented().scan([*value, ends], axis, reverse=True)[:-1],
     )
 
 
-def _varying(binop: Binop, value: Tensors, axis: int, lengths: Tensor) -> Tensors:
-    """A long window is the end of one block, some whole blocks, and the beginning of another."""
-    n = value[0].shape[axis]
-    at = along.positions(lengths.ndim, axis, n)
-    count = maths.minimum(lengths, at + 1)
-    low, long = at + 1 - count, count > _BLOCK
-    prefixes, suffixes = _within_blocks(binop, value, axis, at % _BLOCK, _BLOCK)
-    heads = along.positions(lengths.ndim, axis, n // _BLOCK) * _BLOCK
-    first, last = low // _BLOCK + 1, at // _BLOCK - 1
-    blocks = [along.gather(x, heads, axis) for x in suffixes]
-    left, right = _between(binop, blocks, axis, first, last)
-    earlier = [
-        (long, [along.gather(x, low, axis, "padded") for x in suffixes]),
-        (first < last, left),
-        (first <= last, right),
-        *(
-            (~long & (count > k), [along.part(x, axis, -k, n) for x in value])
-            for k in range(_BLOCK - 1, 0, -1)
-        ),
-    ]
-    return binop.fold(earlier, along.choose(long, prefixes, value))
+def _varying(binop: Binop, value: Tensors, axis: int, low: Tensor, at: Tensor) -> Tensors:
+    """A window from `low` is the end of a block, some whole blocks, and the start of another."""
+    prefixes, suffixes = _sparse_table(binop, value, axis, _BLOCK_BITS + 1)
+    count = value[0].shape[axis] // 2**_BLOCK_BITS
+    heads = along.positions(low.ndim, axis, count) << _BLOCK_BITS
+    widest = (along.part(x, axis, _BLOCK_BITS, 1, "unchecked") for x in suffixes)
+    blocks = [along.gather(reshape(x, y.shape), heads, axis) for x, y in zip(widest, value)]
+    first, last = (low >> _BLOCK_BITS) + 1, (at >> _BLOCK_BITS) - 1
+    table = _sparse_table(binop, blocks, axis, along.bit_length(count))
+    left, right = _between(*table, axis, first, last)
+    opening, closing = _between(prefixes, suffixes, axis, low, at)
+    return binop.fold([(low < at, opening), (first < last, left), (first <= last, right)], closing)
 
 
-def _between(
-    binop: Binop, value: Tensors, axis: int, first: Tensor, last: Tensor
-) -> tuple[Tensors, Tensors]:
-    """The elements from `first` to `last` as two totals, of which one element is only the second.
-
-    This is a disjoint sparse table: level k has the suffixes and prefixes of each block of 2^k.
-    """
-    n, ndim = value[0].shape[axis], first.ndim + 1
-    levels = along.bit_length(n)
+def _sparse_table(binop: Binop, value: Tensors, axis: int, levels: Dim) -> tuple[Tensors, Tensors]:
+    """On a new axis before `axis`, level k has the prefixes and suffixes of each block of 2^k."""
+    n, ndim = value[0].shape[axis], len(binop.loop_shape(value)) + 1
     size = 1 << along.positions(ndim, axis, levels)
     copies = [broadcast_to(expand_dims(x, axis), replaced(x.shape, axis, levels, n)) for x in value]
     offsets = along.positions(ndim, axis + 1, n) & (size - 1)
-    prefixes, suffixes = _within_blocks(binop, copies, axis + 1, offsets, size)
+    return _within_blocks(binop, copies, axis + 1, offsets == 0, offsets == size - 1)
+
+
+def _between(
+    prefixes: Tensors, suffixes: Tensors, axis: int, first: Tensor, last: Tensor
+) -> tuple[Tensors, Tensors]:
+    """The elements from `first` to `last` as two totals, of which one element is only the second.
+
+    If they span several blocks of the table's last level, those in between are left out.
+    """
     level = apply(lambda a, b: _log2((a ^ b) | 1), [first, last])
+    level = maths.minimum(level, prefixes[0].shape[axis] - 1)
 
     def looked_up(table: Tensor, index: Tensor) -> Tensor:
         def element(at: Shape) -> Scalar:
             both = (broadcast_read(x, at[: first.ndim]) for x in (level, index))
             return table.read(replaced([*map(scalar.of_size, at)], axis, *both), "padded")
 
-        shape = (*table.shape[:axis], first.shape[axis], *table.shape[axis + 2 :])
+        shape = (*table.shape[:axis], level.shape[axis], *table.shape[axis + 2 :])
         return mapped(shape, element)
 
     return [looked_up(x, first) for x in suffixes], [looked_up(x, last) for x in prefixes]

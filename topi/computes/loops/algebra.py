@@ -62,6 +62,7 @@ class Binop:
         reverse: bool = False,
         keys: Tensor | None = None,
         window: Dim | Tensor | None = None,
+        times: Tensor | None = None,
         **options: Any,
     ) -> Loop:
         """The fold of `value`. `options` are fields of its `Combine`. By default it is a scan."""
@@ -70,7 +71,7 @@ class Binop:
             rest = without(shape, [axis] if isinstance(axis, int) else axis)
             start = [zeros((*rest, *x.shape[len(shape) :]), x.dtype) for x in value]
         options = {"dtypes": tuple(x.dtype for x in value), "seeded": False, **options}
-        if isinstance(window, Tensor) and window.ndim:
+        if isinstance(window, Tensor) and (window.ndim or times is not None):
             window = broadcast_to(window, shape)
         stage = make_loop(
             lambda early, late: (self.function(early, late), ()),
@@ -79,6 +80,7 @@ class Binop:
             combine=Combine(products=self.products, widened=self.widened, **options),
             keys=None if keys is None else broadcast_to(keys, shape),
             window=window,
+            times=None if times is None else broadcast_to(times, shape),
             why_in_order=self.why_in_order,
         )
         # A kernel by key needs no flag for a first element if it can begin from a true identity.
@@ -163,6 +165,12 @@ def _chosen(condition: Any, yes: Values, no: Values) -> list[Any]:
 def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     """The reduction of `x` under a plain `operation` whose identity is 0, in the dtype of `x`."""
     return Binop.plain(operation).loop([x], tuple(axes), running=False).output()
+
+
+def latest(flags: Tensor, axis: int) -> Tensor:
+    """At each position along `axis`, the last one up to it whose flag is true, or else 0."""
+    at = positions(flags.ndim, axis, flags.shape[axis])
+    return Binop.plain("maximum").scan([maths.where(flags, at, 0)], axis)[0]
 
 
 def sum_of_products(a: Tensor, b: Tensor, multiply: Any = maths.multiply) -> Tensor:

@@ -1,22 +1,25 @@
-"""What a caller gives as `by=`, `num_groups=` and `window=`, checked and brought to one form."""
+"""The keys and the window that a caller gives a loop, checked and brought to one form."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_to, checked_size
+from topi.computes.elementwise.maps import as_coded, as_tensor, broadcast_to, checked_size
+from topi.computes.loops.algebra import Binop
+from topi.computes.loops.times import times_and_reach
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, expand_dims, reshape
-from topi.errors import TypeInferenceError
-from topi.ir import scalar, sizes, trace
+from topi.errors import ArgumentError, TypeInferenceError
+from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, INT64, is_float, is_integer
 from topi.ir.sizes import Dim, Shape, Size
-from topi.ir.stages import Measure
+from topi.ir.stages import Coded, Measure
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
+from topi.util.columns import columns_of, is_several
 
-_FACTORIZE = "pandas.factorize(keys)[0] gives integer codes for keys of any kind"
-_SHORT = "window: expected a length of 1 or more"
+_FACTORIZE = "opdef.factorize gives integer codes for one or more columns of any kind"
+_SHORT = "window: expected a length of 0 or more"
 
 
 def refuse(by: Any, window: Any, *, initial: Any, include_initial: bool, final: bool) -> None:
@@ -33,21 +36,47 @@ def refuse(by: Any, window: Any, *, initial: Any, include_initial: bool, final: 
 
 
 def of_scan(
-    shape: Shape, axis: int | None, by: Any, window: Any
-) -> tuple[Tensor | None, Dim | Tensor | None]:
-    """The `keys` and the `lengths` of a scan whose loop axes are `shape`."""
-    if by is None and window is None:
-        return None, None
-    axis = None if axis is None else as_axis(axis, len(shape))
-    return (
-        None if by is None else keys(by, shape, axis),
-        None if window is None else lengths(window, shape, axis),
-    )
+    shape: Shape, axis: int | None, by: Any, window: Any, times: Any, exclusive: bool, reverse: bool
+) -> tuple[dict[str, Any], list[Tensor]]:
+    """The options of a `Loop` over `shape`, and a mask of the windows of length 0 if any can be."""
+    options: dict[str, Any] = {"reverse": bool(reverse)}
+    axis, empty = None if axis is None else as_axis(axis, len(shape)), []
+    if by is not None:
+        options["keys"] = keys(by, shape, axis)
+    if times is not None:
+        if window is None:
+            raise TypeInferenceError("times= needs window=, the span of time that a result covers")
+        given = as_coded(times, "times"), as_coded(window, "window")
+        ticks, options["window"] = times_and_reach(*given, bool(exclusive), bool(reverse))
+        options["times"] = _fitted("times", ticks, shape, axis)
+    elif window is not None:
+        options["window"], empty = _lengths(window, shape, axis)
+    return options, empty
 
 
 def keys(by: Any, shape: Shape, axis: int | None) -> Tensor:
     """`by` in int64, with the axes of `shape`, or with one if `axis` is None."""
-    return maths.cast(_fitted("by", _integers(by), shape, axis), INT64)  # type: ignore[no-any-return]
+    columns = [as_coded(x, "by") for x in _columns(by)]
+    columns = [x.stage.source if isinstance(x.stage, Coded) else _integers(x) for x in columns]
+    first, *others = (_fitted("by", x, shape, axis) for x in columns)
+    for other in others:
+        first = _in_32_bits(first, axis or 0) << 32 | _in_32_bits(other, axis or 0)
+    return maths.cast(first, INT64)  # type: ignore[no-any-return]
+
+
+def _columns(by: Any) -> Sequence[Any]:
+    """The several keys of a frame or of a list of columns, or else just `by`."""
+    return columns_of(by) if is_several(by) else [by]
+
+
+def _in_32_bits(keys: Tensor, axis: int) -> Any:
+    """Keys from 0 up to 2^32 that part the elements as `keys` do. A wide key becomes a position."""
+    if keys.dtype.itemsize <= 4:
+        return maths.cast(keys, INT64) & (2**32 - 1)
+    n = keys.shape[axis]
+    trace.require(n, "<=", 2**32, "by: several keys need {1} elements or fewer, got {0}")
+    at = broadcast_to(along.positions(keys.ndim, axis, n), keys.shape)
+    return Binop.plain("minimum").loop([at], axis, keys=maths.cast(keys, INT64)).output()
 
 
 def of_reduction(
@@ -82,21 +111,28 @@ def _one_axis(axis: Any, ndim: int, keepdims: bool) -> int | None:
     return None if axis is None else as_axis(axis, ndim)
 
 
-def lengths(window: Any, shape: Shape, axis: int | None) -> Dim | Tensor:
-    """`window` as a size, as a 0-d int64 tensor, or as int64 lengths in the form of `keys`."""
-    given = as_tensor(window)
-    if not is_integer(given.dtype):
+def _lengths(window: Any, shape: Shape, axis: int | None) -> tuple[Dim | Tensor, list[Tensor]]:
+    """`window` as a size, a 0-d tensor or lengths in the form of `keys`, and where it is 0.
+
+    A length of 0 is given as 1.
+    """
+    given = as_coded(window, "window")
+    if isinstance(given.stage, Coded) or not is_integer(given.dtype):
+        came = given.stage.coding.description if isinstance(given.stage, Coded) else given.dtype
         raise TypeInferenceError(
-            f"window: expected an integer, or a tensor of them, got {given.dtype}; "
-            "for a window in time, searchsorted gives each element's length"
+            f"window: expected an integer, or a tensor of them, got {came}; for a span of time, "
+            "such as pandas.Timedelta('5min'), also pass times="
         )
     given = as_index(given)
     length = None if given.ndim else scalar.as_size(_known(window))
     if length is not None:
-        trace.require(1, "<=", length, "window: expected a length of {} or more, got {}")
-        return min(length, 2**62) if isinstance(length, int) else length
-    checked = along.provided(given >= 1, given, _SHORT)
-    return _fitted("window", checked, shape, axis) if given.ndim else checked
+        trace.require(0, "<=", length, "window: expected a length of {} or more, got {}")
+        if isinstance(length, int) and length:
+            return min(length, 2**62), []
+        return ranges.maximum(length, 1), [given == 0]
+    checked = along.provided(given >= 0, given, _SHORT)
+    checked = _fitted("window", checked, shape, axis) if given.ndim else checked
+    return maths.maximum(checked, 1), [checked == 0]
 
 
 def _known(window: Any) -> scalar.Scalar:
@@ -108,15 +144,10 @@ def measured(x: Tensor) -> Size:
     return sizes.data_size(Measure.of((), x.at(())).output())
 
 
-def _tensor(name: str, given: Any) -> Tensor:
-    try:
-        return as_tensor(given)
-    except TypeInferenceError as error:
-        raise TypeInferenceError(f"{name}: {error}" + f"; {_FACTORIZE}" * (name == "by")) from None
-
-
 def _integers(by: Any) -> Tensor:
-    given = _tensor("by", by)
+    given = None if is_several(by) else as_coded(by, "by")
+    if given is None or isinstance(given.stage, Coded):
+        raise ArgumentError(f"by: a reduction's keys are positions in its result; {_FACTORIZE}")
     if is_float(given.dtype) and not sizes.same(given.size, 0):
         raise TypeInferenceError(f"by: expected integers or bools, got {given.dtype}; {_FACTORIZE}")
     return maths.cast(given, INT64 if is_float(given.dtype) else given.dtype)  # type: ignore[no-any-return]
@@ -126,7 +157,7 @@ def _fitted(name: str, x: Tensor, shape: Shape, axis: int | None) -> Tensor:
     """`x` with each axis of `shape`: `axis` in full, and the others in full or of length one."""
     n = sizes.product(shape) if axis is None else shape[axis]
     if x.ndim == 1:
-        what = "key" if name == "by" else "length"
+        what = {"by": "key", "window": "length", "times": "time"}[name]
         message = f"{name}: expected a {what} for each of the {{}} elements of the axis, got {{}}"
         trace.require(n, "==", x.shape[0], message)
         ndim = 1 if axis is None else len(shape)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.loops import modifiers
+from topi.computes.loops.algebra import Binop
 from topi.computes.loops.carry import cast_each
 from topi.computes.loops.exact import narrow_integers
 from topi.computes.loops.monoid import Monoid
@@ -39,6 +40,7 @@ def scanop(
     loop_ndim: int | None = None,
     by: Any = None,
     window: Any = None,
+    times: Any = None,
     associative: bool | None = None,
     checked: bool = False,
 ) -> Any:
@@ -59,9 +61,14 @@ def scanop(
         loop_ndim: Only the first `loop_ndim` axes broadcast, and `axis` counts among them. The rest
             go whole to `binop`, and `identity` may have their shape.
         by: Integer or bool keys, 1-D along the axis or broadcast to the data. The elements of
-            each key are a series of their own, from `initial` if there is one.
+            each key are a series of their own, from `initial` if there is one. Labels and dates
+            are keys too, and a list of columns is several keys.
         window: Each result takes in only this many elements, of its own key, up to its own or, if
             `exclusive`, before it. An integer tensor, shaped as `by` is, has each element's length.
+            A length of 0 gives `identity`.
+        times: Numbers or dates, shaped as `by` is, that ascend within each key. `window` is then a
+            span: a result takes in the elements up to its own whose time is above its own less the
+            span. If `exclusive`, it takes in those from that bound on and below its own time.
         associative: True vouches that `binop` may be regrouped, and False runs it in order. By
             default it is tested on sample values when it is traced.
         checked: With no `dtype`, integers of under 64 bits are combined in 64 bits, and a result
@@ -72,7 +79,7 @@ def scanop(
     )
     monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
     narrow = narrow_integers(monoid, binop, dtype) if checked else None
-    if narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window))):
+    if narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window, times))):
         wide = scanop(
             *(data, narrow.binop, narrow.identity(identity), axis, narrow.wide, exclusive, reverse),
             include_initial=include_initial,
@@ -82,6 +89,7 @@ def scanop(
             loop_ndim=loop_ndim,
             by=by,
             window=window,
+            times=times,
             associative=associative,
         )
         return tuple(map(narrow.fitted, wide)) if return_final else narrow.fitted(wide)
@@ -91,7 +99,7 @@ def scanop(
         broadcast_to(x, (*shape, *core))
         for x, core in zip((*monoid.elements, *flags), (*monoid.cores, ()))
     ]
-    keys, length = modifiers.of_scan(shape, axis, by, window)
+    grouping, empty = modifiers.of_scan(shape, axis, by, window, times, exclusive, reverse)
     if axis is None:
         elements, shape = flattened(elements, len(shape)), (sizes.product(shape),)
     axis = as_axis(axis or 0, len(shape))
@@ -103,9 +111,7 @@ def scanop(
         (traced.segmented() if flags else traced)
         .loop(
             *(elements, axis, [*start, *(broadcast_to(False, rest) for _ in flags)]),
-            reverse=bool(reverse),
-            keys=keys,
-            window=length,
+            **grouping,
             dtypes=(*monoid.dtypes, *(x.dtype for x in flags)),
             seeded=initial is not None,
             exclusive=bool(exclusive),
@@ -114,15 +120,24 @@ def scanop(
         .outputs
     )
     scans, finals = list(outputs[:count]), outputs[len(elements) :][:count]
-    if flags and exclusive:
-        restarts = [expand_dims(x, axis) for x in cast_each(neutral, monoid.dtypes)]
-        scans = along.choose(elements[-1], restarts, scans)
+    restarts = [_restarted(elements[-1], axis, grouping)] if flags and exclusive else []
+    for nothing in (*restarts, *empty):
+        identities = [expand_dims(x, axis) for x in cast_each(neutral, monoid.dtypes)]
+        scans = along.choose(nothing, identities, scans)
     for k, result_dtype in enumerate(monoid.dtypes if include_initial else ()):
         edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
         at_end = bool(exclusive) != bool(reverse)
         scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
     result = trees.unflatten(monoid.structure, scans)
     return (result, trees.unflatten(monoid.structure, finals)) if return_final else result
+
+
+def _restarted(reset: Tensor, axis: int, grouping: dict[str, Any]) -> Tensor:
+    """Where an exclusive scan takes in nothing: at a reset, and after one at the very same time."""
+    if "times" not in grouping:
+        return reset
+    instant = grouping | {"window": zeros((), grouping["times"].dtype)}
+    return Binop.plain("bitwise_or").loop([reset], axis, **instant).output()
 
 
 def _flags(reset: Any, loop_ndim: int | None) -> list[Tensor]:

@@ -1,73 +1,50 @@
-"""A hash table from int64 keys to entries, in memory that grows with the keys that it has seen."""
+"""A table from int64 keys to entries, in memory that grows with the keys that it has seen."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
+from topi.cpu.kernels.heap import Block, Heap
 from topi.cpu.kernels.tasks import Task
-from topi.cpu.llvm.builder import POINTER, Value, Variable
+from topi.cpu.llvm.builder import Value, Variable
 from topi.cpu.llvm.memory import Array
 from topi.ir.dtypes import BOOL, INT64, UINT64
 
-_BYTE = np.dtype("uint8")
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
-_STARVED = 1  # The shared word that makes the call raise MemoryError.
 _FIRST_BITS = 4
 _CACHED_BYTES = 1 << 17  # Up to here a table is kept nearly empty, so that few lookups collide.
 _LARGE_BYTES = 1 << 19  # From here its lookups miss the second-level cache.
+_DIRECT_BYTES = 1 << 26  # The most that the slots of small keys take.
 
 
 class HashTable:
-    """Open addressing with linear probing. A slot is a key, where 0 means free, and then its entry.
+    """A slot is a key, where 0 means free, and then its entry.
 
-    The key 0 has a slot of its own, after the others.
+    A small key, from -1 up to the `length` of the series, is its own position in a direct table.
+    The others go through a hash, with open addressing and linear probing.
     """
 
-    def __init__(self, task: Task, entry_bytes: int) -> None:
-        self._task, self._b = task, task.frame.b
+    def __init__(self, heap: Heap, entry_bytes: int, length: Value) -> None:
+        b = self._b = heap.b
         self._stride = 8 + -(-entry_bytes // 8) * 8
-        self._bits, self._room = Variable(self._b.const(_FIRST_BITS)), Variable(self._b.const(0))
-        self._slots = Variable(Value(self._b, "null", POINTER))
+        self._bits, self._room = Variable(b.const(_FIRST_BITS)), Variable(b.const(0))
+        self._slots, self._old, self._direct = Block(heap), Block(heap), Block(heap)
+        self._small = b.minimum(length, _DIRECT_BYTES // self._stride) + 2
+        self._num_direct = Variable(b.const(0))
 
     @classmethod
     @contextmanager
-    def held(cls, task: Task, entry_bytes: int) -> Iterator[HashTable]:
-        """A table whose memory is freed at the end of the block, or if the kernel ends early."""
-        table = cls(task, entry_bytes)
-        with table._freeing(table._slots.get):
-            table._slots.set(table._allocated(table._bits.get()))
-            yield table
-
-    @contextmanager
-    def _freeing(self, slots: Callable[[], Value]) -> Iterator[None]:
-        """Free `slots()` at the end of the block, or when Ctrl-C stops a loop within it."""
-        b, stop = self._b, self._b.stop
-        b.stop = (lambda: self._leaving(stop(), slots())) if stop else None
-        yield
-        b.stop = stop
-        b.call("free", None, slots())
-
-    def _leaving(self, condition: Value, slots: Value) -> Value:
-        with self._b.if_(condition):
-            self._b.call("free", None, slots)
-        return condition
-
-    def _allocated(self, bits: Value) -> Value:
-        b, pointer = self._b, Value(self._b, "null", POINTER)
-        slots: Value = b.call("calloc", pointer, (b.const(1) << bits) + 1, b.const(self._stride))
-        starved = b.value(f"icmp eq {slots}, null", BOOL)
-        self._task.shared.store(_STARVED, b.const(1), starved)
-        b.return_if(self._leaving(starved, self._slots.get()))
-        return slots
+    def held(cls, task: Task, entry_bytes: int, length: Value) -> Iterator[HashTable]:
+        """A table with a `Heap` of its own."""
+        with Heap.held(task) as heap:
+            yield cls(heap, entry_bytes, length)
 
     def _size(self) -> Value:
         return self._b.const(1) << self._bits.get()
 
-    def _slot(self, slots: Value, index: Value) -> Array:
-        return Array(Array(slots, _BYTE).address(index * self._stride), INT64)
+    def _slot(self, block: Block, index: Value) -> Array:
+        return Array(block.address(index * self._stride), INT64)
 
     def _home(self, key: Value) -> Value:
         mixed = (key * _GOLDEN).astype(UINT64)
@@ -79,58 +56,88 @@ class HashTable:
         return self._b.where(size * self._stride <= _CACHED_BYTES, size >> 3, size >> 1)
 
     def clear(self) -> None:
-        with self._b.loop(0, self._size() + 1) as k:
-            self._slot(self._slots.get(), k).store(0, self._b.const(0))
+        """Forget every key. Call it before the first `find`."""
+        self._slots.renew(self._size() * self._stride)
         self._room.set(self._capacity())
+        self._num_direct.set(0)
 
     def is_large(self) -> Value:
-        return self._size() * self._stride >= _LARGE_BYTES
+        return (self._size() + self._num_direct.get()) * self._stride >= _LARGE_BYTES
 
     def prefetch(self, key: Value) -> None:
-        self._slot(self._slots.get(), self._home(key)).prefetch(self._b.const(0))
+        direct = self._slot(self._direct, key + 1).pointer
+        hashed = self._slot(self._slots, self._home(key)).pointer
+        chosen = self._b.where(_is_below(key + 1, self._small), direct, hashed)
+        Array(chosen, INT64).prefetch(self._b.const(0))
 
     def find(self, key: Value, begin: Callable[[Value], None]) -> Value:
         """The address of the entry of `key`. For a new one, `begin` fills it first."""
-        b, zero = self._b, key.eq(0)
-        mark = key | zero.astype(INT64)  # What its slot holds.
-        index = Variable(b.where(zero, self._size(), self._home(key)))
+        b, found = self._b, Variable(self._direct.pointer.get())
+        with b.if_(_is_below(key + 1, self._num_direct.get())) as otherwise:
+            found.set(self._slot(self._direct, key + 1).pointer)
+            otherwise()
+            with b.if_(b.intrinsic("expect", _is_below(key + 1, self._small), False)) as or_else:
+                self._extend(key + 2)
+                found.set(self._slot(self._direct, key + 1).pointer)
+                or_else()
+                found.set(self._hashed(key).pointer)
+        slot = Array(found.get(), INT64)
+        with b.if_(b.intrinsic("expect", slot.load(0).eq(0), False)):
+            slot.store(0, b.where(key.eq(0), 1, key))
+            begin(slot.address(1))
+        return slot.address(1)
 
-        def slot() -> Array:
-            return self._slot(self._slots.get(), index.get())
+    def _extend(self, count: Value) -> None:
+        """Let the direct table have at least `count` slots."""
+        wanted = self._b.minimum(2 * count, self._small)
+        self._direct.resize(wanted * self._stride)
+        with self._b.loop(self._num_direct.get(), wanted) as k:
+            self._slot(self._direct, k).store(0, self._b.const(0))
+        self._num_direct.set(wanted)
 
-        with b.if_(b.intrinsic("expect", slot().load(0).ne(mark), False)):
+    def _hashed(self, key: Value) -> Array:
+        """The slot that has `key`, or else a free one for it."""
+        b, index = self._b, Variable(self._home(key))
+
+        def held() -> Value:
+            return self._slot(self._slots, index.get()).load(0)
+
+        with b.if_(b.intrinsic("expect", held().ne(key), False)):
             with b.if_(self._room.get().eq(0)):
                 self._grow()
-                index.set(b.where(zero, self._size(), self._home(key)))
-            self._probe(index, mark)
-            with b.if_(slot().load(0).eq(0)):
-                slot().store(0, mark)
-                self._room.set(self._room.get() - 1)
-                begin(slot().address(1))
-        return slot().address(1)
+                index.set(self._home(key))
+            self._probe(index, key)
+            self._room.set(self._room.get() - held().eq(0).astype(INT64))
+        return self._slot(self._slots, index.get())
 
-    def _probe(self, index: Variable, mark: Value) -> None:
-        """Move `index` on to the slot that has `mark`, or to the first that is free."""
+    def _probe(self, index: Variable, key: Value) -> None:
+        """Move `index` on to the slot that has `key`, or to the first that is free."""
 
         def taken() -> Value:
-            found = self._slot(self._slots.get(), index.get()).load(0)
-            return found.ne(mark) & found.ne(0)
+            found = self._slot(self._slots, index.get()).load(0)
+            return found.ne(key) & found.ne(0)
 
         with self._b.while_(taken):
             index.set((index.get() + 1) & (self._size() - 1))
 
     def _grow(self) -> None:
-        b, old, size, used = self._b, self._slots.get(), self._size(), self._capacity()
-        bits = self._bits.get() + 1
-        self._slots.set(self._allocated(bits))
-        self._bits.set(bits)
+        b, size, used = self._b, self._size(), self._capacity()
+        self._slots.swap(self._old)
+        self._bits.set(self._bits.get() + 1)
+        self._slots.renew(self._size() * self._stride)
         self._room.set(self._capacity() - used)
-        with self._freeing(lambda: old), b.loop(0, size + 1) as k:
-            source = self._slot(old, k)
+        with b.loop(0, size) as k:
+            source = self._slot(self._old, k)
             key = source.load(0)
             with b.if_(key.ne(0)):
-                index = Variable(b.where(k.eq(size), self._size(), self._home(key)))
+                index = Variable(self._home(key))
                 self._probe(index, key)
-                target = self._slot(self._slots.get(), index.get())
+                target = self._slot(self._slots, index.get())
                 copied = target.pointer, source.pointer, b.const(self._stride), b.const(False, BOOL)
                 b.call("llvm.memcpy.p0.p0.i64", None, *copied)
+        self._old.free()
+
+
+def _is_below(index: Value, count: Value) -> Value:
+    """Whether `index` is from 0 up to `count`."""
+    return index.astype(UINT64) < count.astype(UINT64)

@@ -176,7 +176,7 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         layout.save(entry, row, held.get())
 
     with (
-        HashTable.held(task, nbytes) as table,
+        HashTable.held(task, nbytes, stop) as table,
         b.loop(*task.outer) as o,
         b.loop(*task.inner, length) as i,
     ):

@@ -16,14 +16,14 @@ from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
 from topi.cpu.scheduling.elementwise import of_map
-from topi.cpu.scheduling.keyed import by_key, in_windows, of_least
+from topi.cpu.scheduling.keyed import by_key, in_queues, in_windows, of_least
 from topi.cpu.scheduling.products import of_product, other_tiles
 from topi.cpu.scheduling.request import Request
 from topi.cpu.scheduling.rows import along_rows
 from topi.cpu.scheduling.series import in_order, of_cores
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, Kernel, MapKernel, RecurKernel, ScanKernel
-from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.products import ProductKernel
 from topi.lowering.schedule import applicable, following, require_kept
 
@@ -105,6 +105,8 @@ def _chosen(request: Request) -> Partition:
             return by_key(kernel, request)
         case WindowKernel():
             return in_windows(kernel, request)
+        case QueueKernel():
+            return in_queues(kernel, request)
         case LeastKernel():
             return of_least(kernel, request)
     if cut := along_rows(request):

@@ -1,10 +1,16 @@
 """The loops and tasks of a kernel by key, over a rolling window, or for `topk`."""
 
-from topi.cpu.kernels import least, tables, windows
+from topi.cpu.kernels import least, queues, tables, windows
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import Request
 from topi.lowering.kernels import INNER, LENGTH
-from topi.lowering.keyed_kernels import MAX_MERGED, KeyedKernel, LeastKernel, WindowKernel
+from topi.lowering.keyed_kernels import (
+    MAX_MERGED,
+    KeyedKernel,
+    LeastKernel,
+    QueueKernel,
+    WindowKernel,
+)
 
 _WIDEST_BAND = 256
 _NARROWEST_BAND = 64
@@ -57,6 +63,16 @@ def in_windows(kernel: WindowKernel, request: Request) -> Partition:
     rows = round_up(max(_WINDOW_TASK // band, _WINDOWS_PER_TASK * window), window)
     loops = Loops(windows.columns, width, (INNER,))
     return request.divided(loops, (1, rows, round_up(band, width)), 3 * work, exact=True)
+
+
+def in_queues(kernel: QueueKernel, request: Request) -> Partition:
+    """Threads share series, and the parts of one series in time."""
+    inner, controls = request.extents[2], (kernel.key, kernel.time, kernel.window)
+    shared = all(x is None or INNER.var not in x.free for x in controls)
+    width = min(request.width, 1 << (inner - 1).bit_length()) if shared and inner > 1 else 1
+    loops = Loops(queues.in_queues, width, (INNER if width > 1 else LENGTH,), stoppable=True)
+    part = queues.PART if kernel.key is None and kernel.time is not None else request.whole
+    return request.divided(loops, (1, part, width), 4 * SCALAR_PENALTY * request.work // width)
 
 
 def of_least(kernel: LeastKernel, request: Request) -> Partition:

@@ -1,0 +1,80 @@
+"""Memory whose size follows the data. A kernel frees it as it ends, also if it ends early."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from topi.cpu.kernels.tasks import Task
+from topi.cpu.llvm.builder import POINTER, Value, Variable
+from topi.cpu.llvm.memory import Array
+from topi.ir.dtypes import BOOL
+
+_BYTE = np.dtype("uint8")
+_STARVED = 1  # The shared word that makes the call raise MemoryError.
+
+
+class Heap:
+    """The blocks of one task. Make each `Block` before the first loop that the heap is held for."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.b = task, task.frame.b
+        self.null = Value(self.b, "null", POINTER)
+        self.pointers: list[Variable] = []
+
+    @classmethod
+    @contextmanager
+    def held(cls, task: Task) -> Iterator[Heap]:
+        """A heap that is freed at the end of the `with` block, or when Ctrl-C stops a loop."""
+        heap, b = cls(task), task.frame.b
+        stop = b.stop
+        b.stop = (lambda: heap._freed_if(stop())) if stop else None
+        yield heap
+        b.stop = stop
+        heap._freed_if(b.const(True, BOOL))
+
+    def _freed_if(self, condition: Value) -> Value:
+        with self.b.if_(condition):
+            for pointer in self.pointers:
+                self.b.call("free", None, pointer.get())
+        return condition
+
+    def allocated(self, function: str, *arguments: Value) -> Value:
+        """What `calloc` or `realloc` gives. If that is nothing, the call raises MemoryError."""
+        memory: Value = self.b.call(function, self.null, *arguments)
+        starved = self.b.value(f"icmp eq {memory}, null", BOOL)
+        self.task.shared.store(_STARVED, self.b.const(1), starved)
+        self.b.return_if(self._freed_if(starved))
+        return memory
+
+
+class Block:
+    """One piece of a heap's memory, which has no bytes at first."""
+
+    def __init__(self, heap: Heap) -> None:
+        self._heap, self._b, self.pointer = heap, heap.b, Variable(heap.null)
+        heap.pointers.append(self.pointer)
+
+    def address(self, offset: Value) -> Value:
+        """The address of the byte at `offset`. It is valid until the block next changes size."""
+        return Array(self.pointer.get(), _BYTE).address(offset)
+
+    def resize(self, nbytes: Value) -> None:
+        """Keep the bytes that it has. Any further ones are uninitialised."""
+        self.pointer.set(self._heap.allocated("realloc", self.pointer.get(), nbytes))
+
+    def renew(self, nbytes: Value) -> None:
+        """Drop the bytes that it has, and hold this many zeros."""
+        self.free()
+        self.pointer.set(self._heap.allocated("calloc", nbytes, self._b.const(1)))
+
+    def free(self) -> None:
+        self._b.call("free", None, self.pointer.get())
+        self.pointer.set(self._heap.null)
+
+    def swap(self, other: Block) -> None:
+        own = self.pointer.get()
+        self.pointer.set(other.pointer.get())
+        other.pointer.set(own)

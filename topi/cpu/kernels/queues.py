@@ -1,0 +1,304 @@
+"""Windows whose first element moves: a span of time, a window by key, or a length for each element.
+
+Each series keeps the elements that a window can still reach in a queue. Where windows only move
+forward the queue is two stacks: the older elements hold their suffixes, and the newer ones have one
+running total. Where lengths vary, an element holds its total up to some later one, and each window
+shortens the chain that it followed. Nothing is ever subtracted.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from topi.cpu.kernels.frame import Frame, Values
+from topi.cpu.kernels.hashing import HashTable
+from topi.cpu.kernels.heap import Block, Heap
+from topi.cpu.kernels.loops import sweep
+from topi.cpu.kernels.tasks import Task
+from topi.cpu.llvm.builder import Value, Variable, Variables
+from topi.cpu.llvm.memory import Array
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, INT64, UINT64, is_float, lowest
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import INNER, LENGTH, OUTER, parameter, variables
+from topi.lowering.keyed_kernels import DESCENDS, QueueKernel
+
+_BYTE = np.dtype("uint8")
+PART = 1 << 16  # A series in time may begin afresh at each multiple of this many elements.
+
+
+class _Record:
+    """Values of the types of `like`, side by side in memory."""
+
+    def __init__(self, like: Values) -> None:
+        self._like = like
+        *self._offsets, end = accumulate((x.dtype.itemsize * x.lanes for x in like), initial=0)
+        self.nbytes = -(-end // 8) * 8
+
+    def _field(self, address: Value, k: int) -> Array:
+        return Array(Array(address, _BYTE).address(self._offsets[k]), self._like[k].dtype)
+
+    def load(self, address: Value, fields: Sequence[int] | None = None) -> list[Value]:
+        fields = range(len(self._like)) if fields is None else fields
+        return [self._field(address, k).load(0, self._like[k].lanes) for k in fields]
+
+    def store(self, address: Value, values: Values, fields: Sequence[int] | None = None) -> None:
+        for k, value in zip(fields or range(len(values)), values):
+            self._field(address, k).store(0, value)
+
+
+class _Queue:
+    """The elements of one series from `head` up to `tail`, in a ring within the block `rings`.
+
+    A node is a time or a link, then a total, and then the element if it may be needed again.
+    """
+
+    def __init__(self, kernel: QueueKernel, lanes: Frame, rings: Block) -> None:
+        self.kernel, self.lanes, self.b, self.rings = kernel, lanes, lanes.b, rings
+        b, count = lanes.b, len(kernel.start)
+        self.state, self.start = variables("state", kernel.start), lanes.vectors(kernel.start)
+        clock = INT64 if kernel.time is None else kernel.time.dtype
+        earliest, untainted = b.const(lowest(clock), clock), b.const(-1).spread(lanes.width)
+        self.empty = [*[b.const(0)] * 5, earliest, untainted, *self.start, *self.start]
+        self.fields = list(map(Variable, self.empty))
+        self.ring, self.mask, self.head, self.middle, self.tail, self.last = self.fields[:6]
+        self.tainted = self.fields[6]  # The last element that is known not to be finite.
+        self.newer, self.shown = self.fields[7 : 7 + count], self.fields[7 + count :]
+        self.node = _Record([earliest, *self.start * (1 + (kernel.lost is not scalar.FALSE))])
+        self.totals, self.elements = range(1, 1 + count), range(1 + count, 1 + 2 * count)
+        self.used, self.reserved = Variable(b.const(0)), Variable(b.const(0))  # Bytes of `rings`.
+
+    def at(self, k: Value) -> Value:
+        return self.rings.address(self.ring.get() + (k & self.mask.get()) * self.node.nbytes)
+
+    def combine(self, early: Values, late: Values) -> Values:
+        known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
+        return self.lanes.at(known).vectors(self.kernel.combine)
+
+    def of(self, values: Values, formula: Scalar) -> Value:
+        return self.lanes.at(zip(self.state, values)).vectors([formula])[0]
+
+    def drop(self, time: Value, reach: Value) -> None:
+        """Drop the elements that are more than `reach` before `time`."""
+        b, head = self.b, self.head
+        if self.kernel.time is None:
+            head.set(b.where(time - head.get() > reach, time - reach, head.get()))
+            return
+
+        def is_too_old() -> Value:
+            old = Variable(b.const(False, BOOL))
+            with b.if_(head.get() < self.tail.get()):
+                old.set(~_within(self.node.load(self.at(head.get()), [0])[0], time, reach))
+            return old.get()
+
+        with b.while_(is_too_old):
+            head.set(head.get() + 1)
+
+    def push(self, time: Value, element: Values) -> None:
+        b, tail, kernel = self.b, self.tail.get(), self.kernel
+        with b.if_(b.intrinsic("expect", tail - self.head.get() >= self.mask.get(), False)):
+            self._grow()
+        copies = 1 + (kernel.lost is not scalar.FALSE)
+        self.node.store(self.at(tail), [tail + 1 if kernel.varies else time, *[*element] * copies])
+        if not kernel.varies and kernel.lost is not scalar.TRUE:
+            with b.if_(b.intrinsic("expect", self.middle.get().eq(tail), False)) as otherwise:
+                _assign(self.newer, element)
+                otherwise()
+                _assign(self.newer, self.combine(_values(self.newer), element))
+        self.tail.set(tail + 1)
+
+    def _grow(self) -> None:
+        """Move to a ring twice as long. The rings that are left behind add up to less than it."""
+        b, ring, mask = self.b, self.used.get(), self.mask.get() << 1 | 3
+        self.used.set(ring + (mask + 1) * self.node.nbytes)
+        with b.if_(self.used.get() > self.reserved.get()):
+            self.reserved.set(2 * self.used.get())
+            self.rings.resize(self.reserved.get())
+        with b.loop(self.head.get(), self.tail.get()) as k:
+            target = self.rings.address(ring + (k & mask) * self.node.nbytes)
+            self.node.store(target, self.node.load(self.at(k)))
+        self.ring.set(ring)
+        self.mask.set(mask)
+
+    def total(self, first: Value) -> Values:
+        """The total from `first` on. One that regrouping took out of range is redone in order."""
+        b, kernel = self.b, self.kernel
+        if kernel.lost is scalar.TRUE:
+            return self._in_order(first)
+        total = Variables(self._by_links(first) if kernel.varies else self._by_stacks())
+        if kernel.lost is not scalar.FALSE:
+            lost = self.of(total.get(), kernel.lost)
+            with b.if_(b.intrinsic("expect", lost.any(), False)):
+                lost = lost & self.lanes.mask if self.lanes.mask else lost
+                with b.if_((lost & (self.tainted.get() < first)).any()):
+                    both = zip(self._in_order(first), total.get())
+                    total.set([b.where(lost & (self.tainted.get() < first), *x) for x in both])
+        return total.get()
+
+    def _by_stacks(self) -> Values:
+        b, head, tail, total = self.b, self.head.get(), self.tail.get(), Variables(self.start)
+        with b.if_(b.intrinsic("expect", head >= self.middle.get(), False)):
+            total.set(self.node.load(self.at(tail - 1), self.totals))
+            with b.loop(2, tail - head + 1) as back:
+                self._prepend(self.at(tail - back), total)
+            self.middle.set(tail)
+        total.set(self.node.load(self.at(head), self.totals))
+        with b.if_(b.intrinsic("expect", self.middle.get() < tail, True)):
+            total.set(self.combine(total.get(), _values(self.newer)))
+        return total.get()
+
+    def _by_links(self, first: Value) -> Values:
+        """Follow the links from `first` and turn them round, and then total on the way back."""
+        b, tail, node = self.b, self.tail.get(), self.node
+        here, back = Variable(first), Variable(b.const(-1))
+
+        def relinked(k: Value, link: Value) -> Value:
+            (old,) = node.load(self.at(k), [0])
+            node.store(self.at(k), [link])
+            return old
+
+        with b.while_(lambda: node.load(self.at(here.get()), [0])[0] < tail):
+            k = here.get()
+            here.set(relinked(k, back.get()))
+            back.set(k)
+        total = Variables(node.load(self.at(here.get()), self.totals))
+        with b.while_(lambda: back.get() >= 0):
+            self._prepend(self.at(back.get()), total)
+            back.set(relinked(back.get(), tail))
+        return total.get()
+
+    def _prepend(self, address: Value, total: Variables) -> None:
+        """Put the node at `address` before `total`, and leave the result in both."""
+        total.set(self.combine(self.node.load(address, self.totals), total.get()))
+        self.node.store(address, total.get(), self.totals)
+
+    def _in_order(self, first: Value) -> Values:
+        b, total = self.b, Variables(self.start)
+        with b.loop(first, self.tail.get()) as k:
+            element = self.node.load(self.at(k), self.elements)
+            both = zip(element, self.combine(total.get(), element))
+            total.set([b.where(k.eq(first), *pair) for pair in both])
+            spoiled = self.of(element, self.kernel.not_finite)
+            self.tainted.set(b.where(spoiled, k, self.tainted.get()))
+        return total.get()
+
+    def step(self, at: Frame, reach: Value) -> Frame:
+        """Take in the element `at` one position, and give the frame that its stores see."""
+        b, kernel, last = self.b, self.kernel, self.last.get()
+        time = self.tail.get() if kernel.time is None else at.value(kernel.time)
+        element, length = at.vectors(kernel.elements), at.value(kernel.window)
+
+        def total() -> Values:
+            head = self.head.get()
+            first = self.tail.get() - length if kernel.varies else head
+            return self.total(b.where(first > head, first, head))
+
+        self.drop(time, reach)
+        if kernel.exclusive:
+            with b.if_(time > last):  # Elements of one time have one window.
+                _assign(self.shown, self.start)
+                with b.if_(self.head.get() < self.tail.get()):
+                    _assign(self.shown, total())
+        self.push(time, element)
+        self.last.set(time)
+        shown = _values(self.shown) if kernel.exclusive else total()
+        return at.at([*zip(self.state, shown), (DESCENDS, time < last)])
+
+
+def _values(fields: Sequence[Variable]) -> list[Value]:
+    return [x.get() for x in fields]
+
+
+def _assign(fields: Sequence[Variable], values: Values) -> None:
+    for field, value in zip(fields, values):
+        field.set(value)
+
+
+def _within(early: Value, late: Value, reach: Value) -> Value:
+    """Whether `early` is at most `reach` before `late`. Integers may be 2^63 or more apart."""
+    dtype = reach.dtype if is_float(reach.dtype) else UINT64
+    return (late - early).astype(dtype) <= reach.astype(dtype)
+
+
+def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
+    """A series in each lane, from neighbours on INNER that share their keys, times and lengths."""
+    with task.frame.b.loop(*task.outer) as o:
+        series = partial(_series, kernel, task)
+        sweep(task.frame.at({OUTER: o}), INNER, task.inner, width, (), series, hoist=False)
+
+
+def _series(kernel: QueueKernel, task: Task, lanes: Frame) -> None:
+    b, length, lanes = lanes.b, lanes.value(parameter(1)), lanes.at({})
+    lanes.hoist([*kernel.combine, *kernel.start])
+    reach = _reach(kernel, lanes, length)
+    with Heap.held(task) as heap:
+        queue = _Queue(kernel, lanes, Block(heap))
+        # An entry of the table leaves out what only an exclusive window needs.
+        fields = queue.fields[: None if kernel.exclusive else -len(kernel.start)]
+        entry = _Record(queue.empty[: len(fields)])
+        table = None if kernel.key is None else HashTable(heap, entry.nbytes, length)
+
+        def walk(begin: Value, first: Value, stop: Value) -> None:
+            with b.loop(begin, stop) as t:
+                at = lanes.at({LENGTH: t})
+                if table and kernel.key is not None:
+                    blank = partial(entry.store, values=queue.empty[: len(fields)])
+                    address = table.find(at.value(kernel.key), blank)
+                    _assign(fields, entry.load(address))
+                at = queue.step(at, reach)
+                if table:
+                    entry.store(address, _values(fields))
+                with b.if_(t >= first):
+                    at.store(kernel.stores)
+
+        if table:
+            table.clear()
+        if kernel.key is not None or kernel.time is None:
+            walk(b.const(0), b.const(0), length)
+            return
+        with (
+            b.loop(*task.length, PART) as first,
+            _stretch(kernel.time, lanes, first, reach) as (begin, stop),
+        ):
+            queue.used.set(0)
+            _assign(queue.fields, queue.empty)
+            walk(begin, first, stop)
+
+
+def _reach(kernel: QueueKernel, lanes: Frame, length: Value) -> Value:
+    """How far before an element another may be and still be in its window, in time or in steps."""
+    b, longest = lanes.b, Variable(lanes.at({LENGTH: lanes.b.const(0)}).value(kernel.window))
+    if kernel.time is not None:
+        return longest.get()
+    if kernel.varies:
+        with b.loop(1, length) as t:
+            own = lanes.at({LENGTH: t}).value(kernel.window)
+            longest.set(b.where(own > longest.get(), own, longest.get()))
+    return longest.get() - int(not kernel.exclusive)
+
+
+@contextmanager
+def _stretch(
+    time: Scalar, lanes: Frame, first: Value, reach: Value
+) -> Iterator[tuple[Value, Value]]:
+    """If a walk begins at the part `first`, the block runs with where it reads from and stops.
+
+    A walk begins at each part whose first window lies within the part before, and goes on to the
+    next such part. So no element is read more than twice, and threads change no bit.
+    """
+    b, length = lanes.b, lanes.value(parameter(1))
+
+    def reaches(early: Value, late: Value) -> Value:
+        ends = (b.minimum(b.where(t < 0, 0, t), length - 1) for t in (early, late))
+        return _within(*(lanes.at({LENGTH: t}).value(time) for t in ends), reach)
+
+    with b.if_(first.eq(0) | ~reaches(first - PART, first)):
+        begin, stop = Variable(first - (first > 0).astype(INT64)), Variable(first + PART)
+        with b.while_(lambda: (begin.get() > 0) & reaches(begin.get(), first)):
+            begin.set(begin.get() - 1)
+        with b.while_(lambda: (stop.get() < length) & reaches(stop.get() - PART, stop.get())):
+            stop.set(stop.get() + PART)
+        yield begin.get(), b.minimum(stop.get(), length)

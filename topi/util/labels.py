@@ -1,0 +1,158 @@
+"""Labels, dates and spans as integers. Each frame library factorises its own columns."""
+
+import datetime
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from topi.errors import ArgumentError
+from topi.util.columns import columns_of, is_several, misalignment, series_of
+
+_NAT = np.iinfo("int64").min
+
+
+class Coding(NamedTuple):
+    """What some integers stand for: dates or spans in the NumPy dtype `unit`, or else labels."""
+
+    description: str
+    unit: np.dtype[Any] | None = None
+    has_nulls: bool = False
+    is_positive: bool = True  # Of one span.
+
+
+def encoded(value: Any) -> tuple[NDArray[Any], Coding] | None:
+    """A column, an array or one value as integers, with their meaning. None if it has none."""
+    if is_several(value) or hasattr(value, "filled"):  # A masked array stays refused.
+        return None
+    column = series_of(value)
+    if column is None:
+        try:
+            array = _as_array(value)
+        except ValueError:  # It is not rectangular.
+            return None
+        if array.dtype.kind not in "OSUTmM" or (array.dtype == object and not array.ndim):
+            return None
+    elif column.dtype.is_temporal() and str(column.dtype) != "Time":
+        if str(column.dtype) == "Date":
+            column = column.cast(sys.modules["narwhals"].Datetime("ms"))
+        array = column.to_numpy()
+    else:
+        return _of_column(column)[0], Coding("labels")
+    if array.dtype.kind not in "mM":
+        return _of_array(array)[0], Coding("labels" if array.ndim else "a string")
+    return ticks_of(array)
+
+
+def ticks_of(array: NDArray[Any]) -> tuple[NDArray[Any], Coding]:
+    """An array of datetime64 or timedelta64 as the integers that it holds."""
+    is_calendar = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in ("Y", "M")
+    array = array.astype("M8[D]" if is_calendar else array.dtype.newbyteorder("="), copy=False)
+    ticks = array.view("int64")
+    least = int(ticks.min(initial=1))
+    description = "dates" if array.dtype.kind == "M" else "spans of time"
+    return ticks, Coding(description, array.dtype, least == _NAT, bool(ticks.ndim) or least > 0)
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    """`numpy.asarray`, with Python's, pandas' and Arrow's spans as timedelta64."""
+    value = value.as_py() if hasattr(value, "as_py") else value
+    if isinstance(value, datetime.timedelta):
+        return np.asarray(getattr(value, "asm8", None) or np.timedelta64(value))
+    return np.asarray(value)
+
+
+def factorize(*columns: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """`(codes, labels)`: each row's position among the distinct `labels`, or -1 for a null.
+
+    The codes are what a reduction takes as `by`, with `num_groups=len(labels)`. Labels come in the
+    order of their first rows, or in a categorical's own order. With several columns, or a frame,
+    each label is a tuple, and a row with a null in any column gets -1.
+    """
+    several = len(columns) != 1 or is_several(columns[0])
+    flat = [x for given in columns for x in (columns_of(given) if is_several(given) else [given])]
+    if why := misalignment([(f"column {k}", x) for k, x in enumerate(flat)]):
+        raise ArgumentError(f"factorize: {why}")
+    found = list(map(_with_labels, flat))
+    shapes = {codes.shape for codes, _ in found}
+    if len(shapes) != 1 or len(*shapes) != 1:
+        raise ArgumentError(f"factorize: expected columns of one length, got the shapes {shapes}")
+    codes, labels = found[0]
+    if not several:
+        return codes.astype("int64"), labels
+    for own, names in found:
+        pairs = codes.astype("int64") * len(names) + own
+        codes, rows = _by_first_row(pairs, (codes < 0) | (own < 0))
+    tuples = zip(*(names[own[rows]] for own, names in found))
+    return codes.astype("int64"), np.fromiter(tuples, object, len(rows))
+
+
+def _with_labels(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    column = series_of(value)
+    if column is None:
+        return _of_array(np.asarray(value))
+    codes, labels = _of_column(column)
+    return codes, np.asarray(labels)
+
+
+def _of_column(column: Any) -> tuple[NDArray[Any], Any]:
+    """The codes of a Narwhals series, and its labels in its own library."""
+    native, library = column.to_native(), sys.modules[str(column.implementation)]
+    if column.implementation.is_pyarrow():
+        whole = native.dictionary_encode().combine_chunks()
+        if whole.dictionary.null_count or len(whole.dictionary.unique()) < len(whole.dictionary):
+            whole = whole.dictionary_decode().dictionary_encode()
+        return whole.indices.cast("int32").fill_null(-1).to_numpy(), whole.dictionary
+    if column.implementation.is_polars():
+        if native.dtype == library.Enum:
+            labels, codes = native.dtype.categories, native.to_physical()
+        else:
+            labels = native.unique(maintain_order=True).drop_nulls()
+            if native.dtype in (library.String, library.Categorical):
+                codes = native.cast(library.Enum(labels.cast(library.String))).to_physical()
+            else:
+                places = library.Series(range(len(labels)), dtype=library.Int32)
+                codes = native.replace_strict(labels, places, default=None)
+        return codes.cast(library.Int32).fill_null(-1).to_numpy(), labels
+    if str(native.dtype) == "category":
+        return native.array.codes, native.array.categories
+    codes, labels = native.factorize()
+    return codes, labels
+
+
+def _of_array(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The codes and labels of a NumPy array. None, NaN and NaT are nulls."""
+    flat = array.ravel()
+    if flat.dtype.kind in "OSUT":
+        numbers: dict[Any, int] = {}
+        try:
+            each = map(numbers.setdefault, flat.tolist(), range(flat.size))
+            keys = np.fromiter(each, "int64", flat.size)
+        except TypeError as error:
+            raise ArgumentError(f"expected labels that can be hashed: {error}") from None
+        rows = np.fromiter(numbers.values(), "int64")[[not _is_null(x) for x in numbers]]
+        places = np.full(flat.size, -1, _code_dtype(flat.size))
+        places[rows] = np.arange(len(rows))
+        return places[keys].reshape(array.shape), flat[rows]
+    codes, rows = _by_first_row(flat, flat != flat)
+    return codes.reshape(array.shape), flat[rows]
+
+
+def _is_null(label: Any) -> bool:
+    """None, and what is not plainly equal to itself: NaN, NaT and `pandas.NA`."""
+    is_itself = label == label
+    return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+
+
+def _by_first_row(keys: NDArray[Any], nulls: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Codes that number the distinct `keys` in the order of their first rows, and those rows."""
+    present, codes = np.flatnonzero(~nulls), np.full(len(keys), -1, _code_dtype(len(keys)))
+    _, first, inverse = np.unique(keys[present], return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    codes[present] = np.argsort(order)[inverse]
+    return codes, present[first[order]]
+
+
+def _code_dtype(count: int) -> str:
+    return "int32" if count < 2**31 else "int64"
