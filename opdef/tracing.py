@@ -24,7 +24,8 @@ from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
 from topi.ir.operators import Operators
 from topi.ir.sizes import Atom
-from topi.ir.tensor import Input, Tensor
+from topi.ir.stages import input_of
+from topi.ir.tensor import Tensor
 from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.lowering.schedule import Label
 from topi.lowering.scheduled import stages_between, traced_as
@@ -85,7 +86,7 @@ def from_type(type_: Any, make: Callable[[TensorType], Any]) -> Any:
 def map_sizes(type_: Any, fn: Callable[[Any], Any]) -> Any:
     if isinstance(type_, TupleType):
         return TupleType([map_sizes(field, fn) for field in type_.fields])
-    return type_ and TensorType([fn(n) for n in type_.shape], type_.dtype, weak=type_.weak)
+    return type_ and attrs.evolve(type_, shape=[fn(n) for n in type_.shape])
 
 
 def strong(type_: Any) -> Any:
@@ -154,7 +155,7 @@ def named(types: Sequence[Any]) -> list[Any]:
 
 def stand_ins(types: Sequence[Any], numbers: Iterator[int]) -> list[Any]:
     """Symbolic inputs of these `types`. Each tensor takes the next of `numbers`."""
-    return [from_type(type_, lambda t: Input.of(next(numbers), t).output()) for type_ in types]
+    return [from_type(type_, lambda t: input_of(next(numbers), t)) for type_ in types]
 
 
 def computed_type(
@@ -363,7 +364,8 @@ def _computed(
     op: Declaration, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]
 ) -> Any:
     for name, value in zip(op.input_names, inputs):
-        if value is not None and isinstance(value, tuple) != (name in op.sequences):
+        is_tuple = isinstance(value, tuple) and name != "by"  # Several keys are a tuple too.
+        if value is not None and is_tuple != (name in op.sequences):
             expected = "a tuple of tensors" if name in op.sequences else "a tensor"
             raise TypeInferenceError(f"{name}: expected {expected}, got {type_of(value)}")
     result = op._invoke(compute, attrs, inputs)

@@ -9,12 +9,10 @@ from opdef.runtime.executable import Executable
 from topi.errors import ArgumentError, NotNumbers, blaming
 from topi.ir.loops import Loop
 from topi.ir.sizes import same_shape
-from topi.ir.stages import Coded
+from topi.ir.stages import coded
 from topi.util import trees
 from topi.util.columns import columns_of, is_frame, is_several, misalignment
 from topi.util.labels import Coding, encoded, ticks_of
-
-Codings = tuple[tuple[Coding, str] | None, ...]  # For each input, with the complaint of `Coded`.
 
 
 def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Sequence[Any]:
@@ -65,19 +63,19 @@ def in_codes(
     return variant, trees.unflatten(structure, values)
 
 
-def _converted(name: str, value: Any) -> tuple[Any, tuple[Coding, str] | None]:
-    """`value`, or the integers that stand for it, with their coding and the complaint."""
+def _converted(name: str, value: Any) -> tuple[Any, Coding | None]:
+    """`value`, or the integers that stand for it, with their coding."""
     is_lazy = users.is_lazy(value) and hasattr(value, "map_blocks")
     if not is_lazy and (users.is_torch(value) or users.on_gpu(value, name)):
         return value, None
     try:
         users.host_array(value._meta if is_lazy else value, name)
     except NotNumbers as error:
-        if not is_lazy and (found := encoded(value)):
-            return found[0] if found[0].ndim else found[0][()], (found[1], str(error))
+        if not is_lazy and (found := encoded(value, str(error))):
+            return found[0] if found[0].ndim else found[0][()], found[1]
         if is_lazy and value.dtype.kind in "mM":
-            meta, coding = ticks_of(value._meta)
-            return value.map_blocks(_block_ticks, name, meta=meta), (coding, str(error))
+            meta, coding = ticks_of(value._meta, str(error))
+            return value.map_blocks(_block_ticks, name, meta=meta), coding
     return value, None
 
 
@@ -88,7 +86,5 @@ def _block_ticks(block: Any, name: str) -> Any:
     return ticks
 
 
-def _on_coded(codings: Codings, fn: Callable[..., Any], *inputs: Any) -> Any:
-    pairs = zip(trees.present(inputs), codings)
-    tensors = (Coded.of(x, *coding).output() if coding else x for x, coding in pairs)
-    return fn(*trees.refilled(inputs, tensors))
+def _on_coded(codings: Sequence[Coding | None], fn: Callable[..., Any], *inputs: Any) -> Any:
+    return fn(*trees.refilled(inputs, map(coded, trees.present(inputs), codings)))

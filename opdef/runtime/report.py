@@ -10,6 +10,7 @@ from opdef.runtime.arena import Workspace
 from opdef.runtime.drawing import draw_kernels
 from opdef.runtime.executable import Executable
 from opdef.runtime.plan import Action, Watch
+from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
 from opdef.tracing import concrete
 from strategies.target import backend_for
@@ -40,8 +41,7 @@ class Inspectable:
     def _run(
         self, args: Sequence[Any], static: dict[str, Any], out: Any, watch: Watch | None
     ) -> Any:
-        executable, inputs = self._prepare(args, static)
-        return executable(inputs, out, None, watch)
+        return in_numbers(Executable.__call__, *self._prepare(args, static), out, None, watch)
 
     def _segments(self) -> list[Any]:
         return [self._workspace.last] if self._workspace.last else []

@@ -35,13 +35,19 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
     """Run `executable` on what a user passed."""
     if is_compiling():  # Break its graph, and keep it out of here.
         return sys.modules["torch"].compiler.disable(call)(executable, inputs, out, target)
-    inputs = beside_floats(inputs)
+    return in_numbers(_routed, executable, beside_floats(inputs), out, target)
+
+
+def in_numbers(
+    run: Callable[..., Any], executable: Executable, inputs: Sequence[Any], *more: Any
+) -> Any:
+    """`run(executable, inputs, *more)`, with integers in the place of any labels and dates."""
     try:
-        return _routed(executable, inputs, out, target)
+        return run(executable, inputs, *more)
     except NotNumbers:
         if not (coded := _hooks.frames.in_codes(executable, inputs)):
             raise
-    return _routed(*coded, out, target)
+    return run(*coded, *more)
 
 
 def _routed(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:

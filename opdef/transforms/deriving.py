@@ -69,7 +69,7 @@ def prepared(
     executable = Executable(partial(fn, **named), name or name_of(fn), names)
     if any(map(routing.is_transformed, trees.leaves(inputs))):  # They have no layout to trace for.
         return Derived(executable), inputs
-    return frozen(executable, inputs), inputs
+    return routing.in_numbers(lambda *call: (frozen(*call), call[1]), executable, inputs)  # type: ignore[no-any-return]
 
 
 def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:

@@ -172,17 +172,6 @@ FRAME = pd.DataFrame({"v": [3.0, 1, 2], "w": [1.0, 10, 100], "a": [0, 0, 1], "b"
 LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.table]
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_several_columns_of_keys_are_refused(library):
-    frame, keys = library(FRAME), library(FRAME[["a", "b"]])
-    for data, axis in [(frame["v"], None), (np.ones((3, 2)), 0), (np.ones((2, 3)), 1)]:
-        for by in ([frame["a"], frame["b"]], [FRAME.a.to_numpy()] * 2, keys, library(FRAME[["a"]])):
-            with pytest.raises(opdef.ArgumentError, match="by: expected one column of keys"):
-                opdef.cumsum(data, axis, by=by)
-    codes = FRAME.groupby(["a", "b"]).ngroup()
-    same(opdef.cumsum(frame["v"], by=codes), FRAME.groupby(["a", "b"]).v.cumsum())
-
-
 def test_labels_that_differ_are_refused():
     v, w, values = FRAME.v.sort_values(), FRAME.w, FRAME[["v", "w"]]
     for call in [

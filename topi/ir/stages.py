@@ -9,7 +9,7 @@ from topi.errors import ArgumentError, BoundsError, OpdefError
 from topi.ir import sizes
 from topi.ir.dtypes import INT64
 from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.tensor import Input, Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import cached_property
 from topi.util.labels import Coding
@@ -130,22 +130,31 @@ class Measure(Map):
 class Coded(Stage):
     """Labels, dates or spans, which `source` holds as integers. No kernel ever sees this stage.
 
-    `by=`, `times=` and `window=` take `source` out of it. Any other use raises `complaint`.
+    `by=`, `times=` and `window=` take `source` out of it. Any other use is refused.
     """
 
     source: Tensor
     coding: Coding
-    complaint: str
 
     @property
     def sources(self) -> tuple[Tensor, ...]:
         return (self.source,)
 
     def type_of(self, slot: int) -> TensorType:
-        return self.source.type
+        return attrs.evolve(self.source.type, coding=self.coding)
 
     def require_numbers(self) -> None:
-        raise ArgumentError(self.complaint)
+        raise ArgumentError(self.coding.complaint)
+
+
+def coded(x: Tensor, coding: Coding | None) -> Tensor:
+    """`x`, or with a `coding` the tensor of what its integers stand for."""
+    return Coded.of(x, coding).output() if coding else x
+
+
+def input_of(number: int, type_: TensorType) -> Tensor:
+    """An `Input` of `type_`, which may have a coding."""
+    return coded(Input.of(number, attrs.evolve(type_, coding=None)).output(), type_.coding)
 
 
 @attrs.frozen(eq=False, repr=False)

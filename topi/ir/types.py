@@ -94,11 +94,15 @@ def _shape_key(shape: Shape) -> tuple[Any, ...]:
 
 @attrs.frozen(repr=False)
 class TensorType:
-    """A shape and a dtype. `weak` marks a Python scalar, which takes the dtype that it meets."""
+    """A shape and a dtype. `weak` marks a Python scalar, which takes the dtype that it meets.
+
+    With a `coding`, the integers stand for labels, dates or spans of time.
+    """
 
     shape: tuple[Any, ...] = attrs.field(converter=as_shape, eq=_shape_key)
     dtype: DType = attrs.field(converter=as_dtype)
     weak: bool = attrs.field(default=False, kw_only=True)
+    coding: Any = attrs.field(default=None, kw_only=True)
 
     @property
     def ndim(self) -> int:

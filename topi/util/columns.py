@@ -12,6 +12,7 @@ import numpy as np
 
 _PLAIN = (int, float, np.generic)
 _BARE = (np.ndarray, *_PLAIN)
+_NESTED = (str, bytes, list, tuple)
 _MAX_RANK = 64  # NumPy's. It refuses a deeper list, such as one that holds itself.
 _TICKS = (
     "by= and times= take it as it is; for arithmetic, fill any missing value and convert it with "
@@ -76,7 +77,8 @@ def is_frame(value: Any) -> bool:
 def is_several(value: Any) -> bool:
     """Whether `value` is a frame, or a list or a tuple of columns."""
     listed = value if isinstance(value, list | tuple) else ()
-    return is_frame(value) or any(hasattr(x, "__len__") and np.ndim(x) for x in _beside(listed))
+    has_axes = (getattr(x, "ndim", hasattr(x, "__len__")) for x in _beside(listed))
+    return is_frame(value) or any(has_axes)
 
 
 def columns_of(several: Any) -> list[Any]:
@@ -112,18 +114,17 @@ def _fault(name: Any, column: Any) -> str | None:
     if dtype.is_temporal():
         steps = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
         return f"{got}; {_TICKS.format(steps.get(type(dtype), spelled.dates))}"
-    if dtype in (nw.String, nw.Binary, nw.Object, nw.Enum, nw.List):
+    labels = getattr(getattr(native, "dtype", None), "categories", native)
+    is_text = dtype == nw.Categorical and any(isinstance(x, str) for x in np.asarray(labels[:1]))
+    if is_text or dtype in (nw.String, nw.Binary, nw.Object, nw.Enum, nw.List):
         return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
     if dtype.is_integer() or dtype == nw.Boolean:
         has_nulls = not isinstance(getattr(native, "dtype", None), np.dtype) and column.null_count()
     elif dtype.is_numeric() or getattr(dtype, "inner", nw.Int8()).is_float():
         has_nulls = False
     else:  # An encoding, such as a dictionary. Its nulls show only once it is decoded.
-        labels = getattr(getattr(native, "dtype", None), "categories", None)
-        sample = np.asarray(native[:1] if labels is None else labels)
-        if sample.dtype.kind in "OSUTmM":
-            return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
-        has_nulls = (array := np.asarray(native)).dtype.kind == "f" and np.isnan(array).any()
+        array = np.asarray(native)
+        has_nulls = array.dtype.kind in "fO" and ((array != array) | np.equal(array, None)).any()
     remedy = f"fill them with {spelled.fill}, or make them NaN with {spelled.floats}"
     return f"{got} with missing values; {remedy}" if has_nulls else None
 
@@ -181,7 +182,7 @@ def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
 
 def _beside(items: Sequence[Any]) -> Iterator[Any]:
     """The items other than numbers, strings and lists. Many of those take no loop in Python."""
-    kinds = {x for x in set(map(type, items)) if not issubclass(x, (*_PLAIN, str, list, tuple))}
+    kinds = {x for x in set(map(type, items)) if not issubclass(x, (*_PLAIN, *_NESTED))}
     return (x for x in items if type(x) in kinds) if kinds else iter(())
 
 

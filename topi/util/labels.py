@@ -20,9 +20,10 @@ class Coding(NamedTuple):
     unit: np.dtype[Any] | None = None
     has_nulls: bool = False
     is_positive: bool = True  # Of one span.
+    complaint: str = ""  # The error for a use as numbers.
 
 
-def encoded(value: Any) -> tuple[NDArray[Any], Coding] | None:
+def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
     """A column, an array or one value as integers, with their meaning. None if it has none."""
     if is_several(value) or hasattr(value, "filled"):  # A masked array stays refused.
         return None
@@ -39,20 +40,21 @@ def encoded(value: Any) -> tuple[NDArray[Any], Coding] | None:
             column = column.cast(sys.modules["narwhals"].Datetime("ms"))
         array = column.to_numpy()
     else:
-        return _of_column(column)[0], Coding("labels")
-    if array.dtype.kind not in "mM":
-        return _of_array(array)[0], Coding("labels" if array.ndim else "a string")
-    return ticks_of(array)
+        return _of_column(column)[0], Coding("labels", complaint=complaint)
+    if array.dtype.kind in "mM":
+        return ticks_of(array, complaint)
+    return _of_array(array)[0], Coding("labels" if array.ndim else "a string", complaint=complaint)
 
 
-def ticks_of(array: NDArray[Any]) -> tuple[NDArray[Any], Coding]:
+def ticks_of(array: NDArray[Any], complaint: str = "") -> tuple[NDArray[Any], Coding]:
     """An array of datetime64 or timedelta64 as the integers that it holds."""
     is_calendar = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in ("Y", "M")
     array = array.astype("M8[D]" if is_calendar else array.dtype.newbyteorder("="), copy=False)
     ticks = array.view("int64")
     least = int(ticks.min(initial=1))
     description = "dates" if array.dtype.kind == "M" else "spans of time"
-    return ticks, Coding(description, array.dtype, least == _NAT, bool(ticks.ndim) or least > 0)
+    is_positive = bool(ticks.ndim) or least > 0
+    return ticks, Coding(description, array.dtype, least == _NAT, is_positive, complaint)
 
 
 def _as_array(value: Any) -> NDArray[Any]:

@@ -15,13 +15,13 @@ from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_d
 from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
-from topi.ir.stages import Coded
+from topi.ir.stages import coded
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.types import ANY, as_shape
 from topi.util import trees
-from topi.util.scopes import setting
 from topi.util.columns import hidden_fault, series_of
 from topi.util.labels import encoded
+from topi.util.scopes import setting
 
 
 def _has_axes(x: Any) -> bool:
@@ -119,9 +119,9 @@ def as_coded(x: Any, name: str) -> Tensor:
         with blaming(name):
             return as_tensor(x if column is None or hidden_fault(x) else np.asarray(x))
     except (TraceError, TypeInferenceError) as error:
-        if is_plain or not (found := encoded(x)):
+        if is_plain or not (found := encoded(x, str(error))):
             raise
-        return Coded.of(as_tensor(found[0]), found[1], str(error)).output()
+        return coded(as_tensor(found[0]), found[1])
 
 
 def mapped(shape: Shape, element: Callable[[Shape], Scalar]) -> Tensor:

@@ -6,9 +6,10 @@ running total. Where lengths vary, an element holds its total up to some later o
 shortens the chain that it followed. Nothing is ever subtracted.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -27,6 +28,7 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, parameter, variables
 from topi.lowering.keyed_kernels import DESCENDS, QueueKernel
 
 _BYTE = np.dtype("uint8")
+_PROBES = 4
 PART = 1 << 16  # A series in time may begin afresh at each multiple of this many elements.
 
 
@@ -53,10 +55,12 @@ class _Record:
 class _Queue:
     """The elements of one series from `head` up to `tail`, in a ring within the block `rings`.
 
-    A node is a time or a link, then a total, and then the element if it may be needed again.
+    A node is a time or a link, then a total, and then the element if it may be needed again. Only
+    a queue that is `linked` lets a window begin before an earlier one did.
     """
 
-    def __init__(self, kernel: QueueKernel, lanes: Frame, rings: Block) -> None:
+    def __init__(self, kernel: QueueKernel, lanes: Frame, rings: Block, linked: bool) -> None:
+        self.linked = linked
         self.kernel, self.lanes, self.b, self.rings = kernel, lanes, lanes.b, rings
         b, count = lanes.b, len(kernel.start)
         self.state, self.start = variables("state", kernel.start), lanes.vectors(kernel.start)
@@ -88,22 +92,20 @@ class _Queue:
             head.set(b.where(time - head.get() > reach, time - reach, head.get()))
             return
 
-        def is_too_old() -> Value:
-            old = Variable(b.const(False, BOOL))
-            with b.if_(head.get() < self.tail.get()):
-                old.set(~_within(self.node.load(self.at(head.get()), [0])[0], time, reach))
-            return old.get()
-
-        with b.while_(is_too_old):
-            head.set(head.get() + 1)
+        # The element's own time ends the search. Several are tried at once, with no branch.
+        self.node.store(self.at(self.tail.get()), [time])
+        dropped = Variable(b.const(_PROBES))
+        with b.while_(lambda: b.intrinsic("expect", dropped.get().eq(_PROBES), False)):
+            times = (self.node.load(self.at(head.get() + k), [0])[0] for k in range(_PROBES))
+            too_old = accumulate((~_within(x, time, reach) for x in times), operator.and_)
+            dropped.set(reduce(operator.add, (x.astype(INT64) for x in too_old)))
+            head.set(head.get() + dropped.get())
 
     def push(self, time: Value, element: Values) -> None:
         b, tail, kernel = self.b, self.tail.get(), self.kernel
-        with b.if_(b.intrinsic("expect", tail - self.head.get() >= self.mask.get(), False)):
-            self._grow()
         copies = 1 + (kernel.lost is not scalar.FALSE)
-        self.node.store(self.at(tail), [tail + 1 if kernel.varies else time, *[*element] * copies])
-        if not kernel.varies and kernel.lost is not scalar.TRUE:
+        self.node.store(self.at(tail), [tail + 1 if self.linked else time, *[*element] * copies])
+        if not self.linked and kernel.lost is not scalar.TRUE:
             with b.if_(b.intrinsic("expect", self.middle.get().eq(tail), False)) as otherwise:
                 _assign(self.newer, element)
                 otherwise()
@@ -128,7 +130,7 @@ class _Queue:
         b, kernel = self.b, self.kernel
         if kernel.lost is scalar.TRUE:
             return self._in_order(first)
-        total = Variables(self._by_links(first) if kernel.varies else self._by_stacks())
+        total = Variables(self._by_links(first) if self.linked else self._by_stacks())
         if kernel.lost is not scalar.FALSE:
             lost = self.of(total.get(), kernel.lost)
             with b.if_(b.intrinsic("expect", lost.any(), False)):
@@ -193,10 +195,14 @@ class _Queue:
 
         def total() -> Values:
             head = self.head.get()
-            first = self.tail.get() - length if kernel.varies else head
+            first = self.tail.get() - length if self.linked else head
             return self.total(b.where(first > head, first, head))
 
-        self.drop(time, reach)
+        is_full = self.tail.get() - self.head.get() >= self.mask.get()
+        with b.if_(b.intrinsic("expect", is_full, False)):
+            self._grow()
+        counted = kernel.time is None and not self.linked
+        self.drop(time, length - int(not kernel.exclusive) if counted else reach)
         if kernel.exclusive:
             with b.if_(time > last):  # Elements of one time have one window.
                 _assign(self.shown, self.start)
@@ -225,17 +231,41 @@ def _within(early: Value, late: Value, reach: Value) -> Value:
 
 def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
     """A series in each lane, from neighbours on INNER that share their keys, times and lengths."""
-    with task.frame.b.loop(*task.outer) as o:
-        series = partial(_series, kernel, task)
+    b = task.frame.b
+
+    def series(lanes: Frame) -> None:
+        lanes = lanes.at({})
+        lanes.hoist([*kernel.combine, *kernel.start])
+        reach = lanes.at({LENGTH: b.const(0)}).value(kernel.window)
+        if not kernel.varies:
+            _walk(kernel, task, lanes, reach, linked=False)
+            return
+        longest, goes_back = _survey(kernel, lanes, reach)
+        with b.if_(goes_back) as otherwise:
+            _walk(kernel, task, lanes, longest - int(not kernel.exclusive), linked=True)
+            if kernel.key is None:
+                otherwise()
+                _walk(kernel, task, lanes, reach, linked=False)
+
+    with b.loop(*task.outer) as o:
         sweep(task.frame.at({OUTER: o}), INNER, task.inner, width, (), series, hoist=False)
 
 
-def _series(kernel: QueueKernel, task: Task, lanes: Frame) -> None:
-    b, length, lanes = lanes.b, lanes.value(parameter(1)), lanes.at({})
-    lanes.hoist([*kernel.combine, *kernel.start])
-    reach = _reach(kernel, lanes, length)
+def _survey(kernel: QueueKernel, lanes: Frame, first: Value) -> tuple[Value, Value]:
+    """The longest window, and whether one may begin before the one before it."""
+    b = lanes.b
+    found = Variables([first, first, b.const(kernel.key is not None, BOOL)])
+    with b.loop(1, lanes.value(parameter(1))) as t:
+        (longest, before, goes_back), own = found.get(), lanes.at({LENGTH: t}).value(kernel.window)
+        found.set([b.where(own > longest, own, longest), own, goes_back | (own - 1 > before)])
+    return found.get()[0], found.get()[2]
+
+
+def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: bool) -> None:
+    """`reach` is how far before an element another may be and still be in a window."""
+    b, length = lanes.b, lanes.value(parameter(1))
     with Heap.held(task) as heap:
-        queue = _Queue(kernel, lanes, Block(heap))
+        queue = _Queue(kernel, lanes, Block(heap), linked)
         # An entry of the table leaves out what only an exclusive window needs.
         fields = queue.fields[: None if kernel.exclusive else -len(kernel.start)]
         entry = _Record(queue.empty[: len(fields)])
@@ -266,18 +296,6 @@ def _series(kernel: QueueKernel, task: Task, lanes: Frame) -> None:
             queue.used.set(0)
             _assign(queue.fields, queue.empty)
             walk(begin, first, stop)
-
-
-def _reach(kernel: QueueKernel, lanes: Frame, length: Value) -> Value:
-    """How far before an element another may be and still be in its window, in time or in steps."""
-    b, longest = lanes.b, Variable(lanes.at({LENGTH: lanes.b.const(0)}).value(kernel.window))
-    if kernel.time is not None:
-        return longest.get()
-    if kernel.varies:
-        with b.loop(1, length) as t:
-            own = lanes.at({LENGTH: t}).value(kernel.window)
-            longest.set(b.where(own > longest.get(), own, longest.get()))
-    return longest.get() - int(not kernel.exclusive)
 
 
 @contextmanager
