@@ -26,7 +26,8 @@ from topi.ir.stages import Ordering
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 
-_SAMPLE = 16  # One query in this many is searched for in the whole row.
+_SAMPLE = 32  # One query in this many is searched for in the whole row.
+_NEAR = 4096  # Past this, a search of the whole row is faster, as its first probes are in cache.
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
@@ -63,12 +64,13 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     at = along.positions(len(shape), axis, (m + _SAMPLE - 1) // _SAMPLE) * _SAMPLE
     samples = along.gather(values, at, axis)
     known, own = places(samples, *ends), along.positions(len(shape), axis, m) // _SAMPLE
-    bounds = []
-    for index, end in zip((own, maths.minimum(own + 1, at.shape[axis] - 1)), ends):
-        sample = along.gather(samples, index, axis)
-        is_outside = apply(_precedes, [sample, values] if bounds else [values, sample])
-        bounds.append(maths.where(is_outside, end, along.gather(known, index, axis)))
-    return places(values, *bounds)
+    around = own, maths.minimum(own + 1, at.shape[axis] - 1)
+    (below, above), (low, high) = (
+        [along.gather(x, k, axis) for k in around] for x in (samples, known)
+    )
+    is_outside = apply(_precedes, [values, below]) | apply(_precedes, [above, values])
+    is_far = is_outside | (high - low > _NEAR)
+    return places(values, maths.where(is_far, ends[0], low), maths.where(is_far, ends[1], high))
 
 
 def bisect(

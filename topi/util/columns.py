@@ -114,23 +114,16 @@ def _fault(name: Any, column: Any) -> str | None:
     if dtype.is_temporal():
         steps = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
         return f"{got}; {_TICKS.format(steps.get(type(dtype), spelled.dates))}"
-    is_text = dtype == nw.Categorical and any(isinstance(x, str) for x in column.head(1).to_numpy())
-    if is_text or dtype in (nw.String, nw.Binary, nw.Object, nw.Enum, nw.List):
+    kind = np.asarray(native[:0]).dtype.kind  # What NumPy makes of it when it has no nulls.
+    if kind not in "biufc":
         return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
-    if dtype.is_integer() or dtype == nw.Boolean:
-        has_nulls = not isinstance(getattr(native, "dtype", None), np.dtype) and column.null_count()
-    elif dtype.is_numeric() or getattr(dtype, "inner", nw.Int8()).is_float():
-        has_nulls = False
-    else:  # An encoding, such as a dictionary. Its nulls may show only once it is decoded.
-        has_nulls = column.null_count() or _has_nulls(column.to_numpy())
-    remedy = f"fill them with {spelled.fill}, or make them NaN with {spelled.floats}"
-    return f"{got} with missing values; {remedy}" if has_nulls else None
-
-
-def _has_nulls(decoded: np.ndarray[Any, Any]) -> bool:
-    if decoded.dtype == object:
-        return any(x is None for x in decoded.flat)
-    return decoded.dtype.kind == "f" and bool(np.isnan(decoded).any())
+    if kind in "fc" or isinstance(getattr(native, "dtype", None), np.dtype):
+        return None
+    is_encoded = not (dtype.is_integer() or dtype == nw.Boolean)  # Its nulls may lie deeper.
+    if column.null_count() or (is_encoded and np.asarray(native).dtype.kind != kind):
+        remedy = f"fill them with {spelled.fill}, or make them NaN with {spelled.floats}"
+        return f"{got} with missing values; {remedy}"
+    return None
 
 
 def ticks(kind: str) -> str:

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from topi.errors import ArgumentError
 from topi.util.columns import columns_of, is_several, misalignment, series_of
 
+_PIECE = 1 << 18  # The fewest rows that are worth a thread.
 _NAT = np.iinfo("int64").min
 
 
@@ -101,8 +103,10 @@ def _with_labels(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 def _of_column(column: Any) -> tuple[NDArray[Any], Any]:
     """The codes of a Narwhals series, and its labels in its own library."""
     native, library = column.to_native(), sys.modules[str(column.implementation)]
-    if column.implementation.is_pyarrow():
-        whole = native.dictionary_encode().combine_chunks()
+    if getattr(getattr(native, "dtype", None), "storage", "") == "pyarrow":
+        native = sys.modules["pyarrow"].chunked_array(native)  # The strings of pandas.
+    if hasattr(native, "dictionary_encode"):
+        whole = _dictionary_encoded(native)
         if whole.dictionary.null_count or len(whole.dictionary.unique()) < len(whole.dictionary):
             whole = whole.dictionary_decode().dictionary_encode()
         return whole.indices.cast("int32").fill_null(-1).to_numpy(), whole.dictionary
@@ -121,6 +125,16 @@ def _of_column(column: Any) -> tuple[NDArray[Any], Any]:
         return native.array.codes, native.array.categories
     codes, labels = native.factorize()
     return codes, labels
+
+
+def _dictionary_encoded(column: Any) -> Any:
+    """An Arrow column as one dictionary array. As many threads as Arrow may use share the work."""
+    arrow = sys.modules["pyarrow"]
+    size = max(len(column) // arrow.cpu_count() + 1, _PIECE)
+    pieces = [column[k : k + size] for k in range(0, len(column) + 1, size)]
+    with ThreadPoolExecutor(len(pieces)) as pool:
+        found = list(pool.map(lambda x: x.dictionary_encode().combine_chunks(), pieces))
+    return arrow.concat_arrays(found)
 
 
 def _of_array(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

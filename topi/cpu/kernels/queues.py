@@ -28,7 +28,8 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, parameter, variables
 from topi.lowering.keyed_kernels import DESCENDS, QueueKernel
 
 _BYTE = np.dtype("uint8")
-_PROBES = 4
+_PROBES = 4  # How many of the oldest times are tested at once.
+_AHEAD = 8  # Steps between the prefetch of a key's queue and its use.
 PART = 1 << 16  # A series in time may begin afresh at each multiple of this many elements.
 
 
@@ -271,13 +272,22 @@ def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: b
         entry = _Record(queue.empty[: len(fields)])
         table = None if kernel.key is None else HashTable(heap, entry.nbytes, length)
 
+        def visit(table: HashTable, t: Value) -> Value:
+            """Make `queue` that of the key at step `t`, and give the address of its entry."""
+            assert kernel.key is not None
+            blank = partial(entry.store, values=queue.empty[: len(fields)])
+            address = table.find(lanes.at({LENGTH: t}).value(kernel.key), blank)
+            _assign(fields, entry.load(address))
+            return address
+
         def walk(begin: Value, first: Value, stop: Value) -> None:
             with b.loop(begin, stop) as t:
                 at = lanes.at({LENGTH: t})
-                if table and kernel.key is not None:
-                    blank = partial(entry.store, values=queue.empty[: len(fields)])
-                    address = table.find(at.value(kernel.key), blank)
-                    _assign(fields, entry.load(address))
+                if table:
+                    visit(table, b.minimum(t + _AHEAD, stop - 1))
+                    for end in (queue.head.get(), queue.head.get() + _PROBES, queue.tail.get()):
+                        Array(queue.at(end), _BYTE).prefetch(b.const(0))
+                    address = visit(table, t)
                 at = queue.step(at, reach)
                 if table:
                     entry.store(address, _values(fields))

@@ -8,6 +8,7 @@ from topi.cpu.kernels.loops import finish, roots_of, step_roots, sweep, take_ste
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import Array
+from topi.ir.dtypes import BOOL
 from topi.ir.scalar import ZERO, Scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, stride
 
@@ -106,6 +107,8 @@ class Block:
     def steps(self) -> Value:
         """How many steps a vector should take at a time, for data that are not in cache."""
         b, task = self._task.frame.b, self._task
+        if self._kernel.finished is not None:
+            return b.const(1)
         if any(map(_is_transposed, self._kernel.offsets)):
             return b.const(_TRANSPOSED_STEPS)
         count = task.inner[1] - task.inner[0]
@@ -123,9 +126,15 @@ class Block:
 
         def body(lanes: Frame) -> None:
             bounds = t, b.minimum(t + steps, stop)
-            self._save(lanes, _steps(kernel, lanes, self._load(lanes), bounds))
+            state = _steps(kernel, lanes, self._load(lanes), bounds)
+            self._save(lanes, state)
+            if kernel.finished is not None and not kernel.stores:
+                busy = ~state[kernel.finished]
+                goes_on.set(goes_on.get() | (busy & lanes.mask if lanes.mask else busy).any())
 
-        with b.loop(first, stop, steps) as t:
+        goes_on = Variable(b.const(True, BOOL))
+        with b.loop(first, stop, steps) as t, b.if_(goes_on.get()):
+            goes_on.set(kernel.finished is None or bool(kernel.stores))
             self._sweep(step_roots(kernel), body, down=down)
 
     def finish(self) -> None:
