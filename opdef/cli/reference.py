@@ -20,9 +20,8 @@ _INTRODUCTION = """\
 by position or by name. On arrays it also takes `out=` and `target=`. `opdef describe NAME` adds its
 type relation and its implementations.
 
-A [data-frame column](frames.md) may stand for an array, and the result is a NumPy array. Its labels
-are ignored. A null in a float column becomes NaN, and one in an integer or bool column is
-refused."""
+A [data-frame column](pandas.md) may stand for an array, and the result is a NumPy array. A null in
+a float column becomes NaN, and one in an integer or bool column is refused."""
 
 
 def command(args: Namespace) -> None:
