@@ -165,21 +165,10 @@ def test_check_finds_no_fault_in_a_reduction(op):
     opdef.check(op, x, by=KEYS % 3, attrs={"num_groups": 4, "axis": 0}, targets=["generic", "llvm"])
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [list("abcabc"), np.array(list("abcabc"), object), X, X.astype("complex64")],
-    ids=["str", "object", "float", "complex"],
-)
-def test_labels_are_not_keys(keys):
-    with pytest.raises(opdef.OpdefError, match=r"cumsum: by: .*pandas\.factorize"):
-        opdef.cumsum(X, by=keys)
-
-
-@pytest.mark.parametrize("dtype", [str, "category"])
-def test_nor_is_a_column_of_labels(dtype):
-    keys = pytest.importorskip("pandas").Series(list("abcabc"), dtype=dtype)
-    with pytest.raises(opdef.OpdefError, match=r"cumsum: by: .*pandas\.factorize"):
-        opdef.cumsum(X, by=keys)
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+def test_floats_are_not_keys(dtype):
+    with pytest.raises(opdef.OpdefError, match=r"cumsum: by: .*opdef\.factorize"):
+        opdef.cumsum(X, by=X.astype(dtype))
 
 
 def test_what_other_libraries_get_wrong(target):

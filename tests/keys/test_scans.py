@@ -92,10 +92,10 @@ def test_window_lengths(shape, axis, window):
 
 def test_a_window_that_comes_at_run_time(quick_target):
     rolling = opdef.jit(lambda x, w: topi.cumsum(x, window=w))
-    for w in (1, 3, 9):
+    for w in (0, 1, 3, 9):
         same(run(rolling, np.ones(5), w), np.minimum(np.arange(1.0, 6), w))
-    with pytest.raises(IndexError, match="window: expected a length of 1 or more"):
-        run(rolling, np.ones(5), 0)
+    with pytest.raises(IndexError, match="window: expected a length of 0 or more"):
+        run(rolling, np.ones(5), -1)
 
 
 def test_threads_change_no_bit():
@@ -264,14 +264,14 @@ def test_vmap(quick_target):
 @pytest.mark.parametrize(
     "fn, words",
     [
-        (lambda x, k: topi.cumsum(x, window=0), "window: expected a length of 1 or more, got 0"),
-        (lambda x, k: topi.cumsum(x, window=k), "window: expected a length of 1 or more"),
-        (lambda x, k: topi.cumsum(x, window=k, exclusive=True), "a length of 1 or more"),
+        (lambda x, k: topi.cumsum(x, window=-1), "window: expected a length of 0 or more, got -1"),
+        (lambda x, k: topi.cumsum(x, window=k - 1), "window: expected a length of 0 or more"),
+        (lambda x, k: topi.cumsum(x, window=k - 1, exclusive=True), "a length of 0 or more"),
         (lambda x, k: topi.cumsum(x, window=2.5), "window: expected an integer"),
         (lambda x, k: topi.cumsum(x, window=k[1:]), "a length for each of the 4 elements"),
         (lambda x, k: topi.cumsum(x, by=k[1:]), "a key for each of the 4 elements.*got 3"),
-        (lambda x, k: topi.cumsum(x, by=x), "got float64; pandas.factorize"),
-        (lambda x, k: topi.cumsum(x, by=list("abab")), "pandas.factorize"),
+        (lambda x, k: topi.cumsum(x, by=x), "got float64; opdef.factorize"),
+        (lambda x, k: topi.sum(x, by=list("abab"), num_groups=2), "opdef.factorize"),
         (lambda x, k: topi.cumsum(x, window=2, initial=1), "a window has no carry-in"),
         (lambda x, k: topi.cumsum(x, by=k, include_initial=True), "each key has its own total"),
         (lambda x, k: topi.cumsum(x, window=2, return_final=True), "no one total"),
