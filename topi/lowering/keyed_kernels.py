@@ -127,7 +127,7 @@ def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
         _domain(shape, stage.axis, stage.reverse),
     )
     elements = body.load(stage.elements, at)
-    given = dict(zip(stage.modifiers, body.load(stage.modifiers, at)))
+    given: dict[Any, Scalar] = dict(zip(stage.modifiers, body.load(stage.modifiers, at)))
     key, window, time = map(given.get, (stage.keys, stage.window, stage.times))
     start = body.load(stage.start, place if final else without(at, stage.axes), final)
     formulas = body.take(body.inliner.formulas(stage.formulas))

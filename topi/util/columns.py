@@ -30,22 +30,27 @@ class _Spellings(NamedTuple):
     times_of_day: str
 
 
-_NANOSECONDS = '.{}("{}[ns]").{}("int64")'
 _SPELLINGS = {
     "pandas": _Spellings(
         ".fillna(...)",
         '.astype("float64")',
-        *(_NANOSECONDS.format("to_numpy", x, "astype") for x in ("datetime64", "timedelta64")),
-        _NANOSECONDS.format("astype", "timedelta64", "astype"),
+        '.to_numpy("datetime64[ns]").astype("int64")',
+        '.to_numpy("timedelta64[ns]").astype("int64")',
+        '.astype("time64[ns][pyarrow]").astype("int64[pyarrow]")',
     ),
     "polars": _Spellings(
-        *(".fill_null(...)", ".cast(pl.Float64)"),
-        *('.dt.epoch("ns")', ".dt.total_nanoseconds()", ".to_physical()"),
+        ".fill_null(...)",
+        ".cast(pl.Float64)",
+        '.dt.epoch("ns")',
+        ".dt.total_nanoseconds()",
+        ".to_physical()",
     ),
     "pyarrow": _Spellings(
         ".fill_null(...)",
         '.cast("float64", False)',
-        *(_NANOSECONDS.format("cast", x, "cast") for x in ("timestamp", "duration", "time64")),
+        '.cast("timestamp[ns]").cast("int64")',
+        '.cast("duration[ns]").cast("int64")',
+        '.cast("time64[ns]").cast("int64")',
     ),
 }
 
@@ -112,7 +117,7 @@ def _fault(name: Any, column: Any) -> str | None:
     native = column.to_native()
     got = f"expected numbers, got {which} of {getattr(native, 'dtype', None) or native.type}"
     if dtype.is_temporal():
-        steps = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
+        steps: dict[type, str] = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
         return f"{got}; {_TICKS.format(steps.get(type(dtype), spelled.dates))}"
     kind = np.asarray(native[:0]).dtype.kind  # What NumPy makes of it when it has no nulls.
     if kind not in "biufc":
@@ -129,7 +134,7 @@ def _fault(name: Any, column: Any) -> str | None:
 def ticks(kind: str) -> str:
     """How NumPy's dates, of the `kind` "M", or its spans become integers that have one unit."""
     name = "datetime64" if kind == "M" else "timedelta64"
-    return _TICKS.format(_NANOSECONDS.format("astype", name, "astype"))
+    return _TICKS.format(f'.astype("{name}[ns]").astype("int64")')
 
 
 def rounding(value: Any) -> str | None:

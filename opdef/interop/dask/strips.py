@@ -166,7 +166,7 @@ class Planner:
         return layer
 
 
-def _in_reach(loop: Any) -> Tensor:
+def _in_reach(loop: Any) -> Any:
     """Whether each element of a loop with times can still be in the window of a later block."""
     options = {"keys": loop.keys, "reverse": not loop.reverse}
     last = Binop.plain("maximum").loop([loop.times], loop.axis, **options).output()

@@ -40,7 +40,8 @@ def of_scan(
 ) -> tuple[dict[str, Any], list[Tensor]]:
     """The options of a `Loop` over `shape`, and a mask of the windows of length 0 if any can be."""
     options: dict[str, Any] = {"reverse": bool(reverse)}
-    axis, empty = None if axis is None else as_axis(axis, len(shape)), []
+    empty: list[Tensor] = []
+    axis = None if axis is None else as_axis(axis, len(shape))
     if by is not None:
         options["keys"] = keys(by, shape, axis)
     if times is not None:

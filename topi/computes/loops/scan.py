@@ -136,7 +136,7 @@ def _restarted(reset: Tensor, axis: int, grouping: dict[str, Any]) -> Tensor:
     """Where an exclusive scan takes in nothing: at a reset, and after one at the very same time."""
     if "times" not in grouping:
         return reset
-    instant = grouping | {"window": zeros((), grouping["times"].dtype)}
+    instant: dict[str, Any] = grouping | {"window": zeros((), grouping["times"].dtype)}
     return Binop.plain("bitwise_or").loop([reset], axis, **instant).output()
 
 

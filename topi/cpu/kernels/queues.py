@@ -321,7 +321,8 @@ def _stretch(
 
     def reaches(early: Value, late: Value) -> Value:
         ends = (b.minimum(b.where(t < 0, 0, t), length - 1) for t in (early, late))
-        return _within(*(lanes.at({LENGTH: t}).value(time) for t in ends), reach)
+        first, last = (lanes.at({LENGTH: t}).value(time) for t in ends)
+        return _within(first, last, reach)
 
     with b.if_(first.eq(0) | ~reaches(first - PART, first)):
         begin, stop = Variable(first - (first > 0).astype(INT64)), Variable(first + PART)
