@@ -19,6 +19,7 @@ WHOLE = [[2**60 + 1, 2**60, -1, None][k] for k in PICKS]
 DATES = [[*(datetime.date(2024, 3, d) for d in (9, 1, 5)), None][k] for k in PICKS]
 COLUMNS = {
     "list": lambda: WORDS,
+    "mixed list": lambda: [[1, "1", 2.5, np.nan][k] for k in PICKS],
     "NumPy objects": lambda: np.array(WORDS, object),
     "NumPy objects with NaN": lambda: np.array([np.nan if x is None else x for x in WORDS], object),
     "NumPy dates": lambda: np.array(DATES, "M8[D]"),
@@ -69,7 +70,7 @@ def test_any_column_is_a_key_and_nulls_are_one_group(kind):
     same(opdef.cumsum(X, by=column), expected)
     same(total_so_far(X, by=column), expected)
     same(jitted(X, column), expected)
-    if kind != "list":
+    if "list" not in kind:
         same(opdef.cumsum(X, by=[column, OTHERS]), running(X, PICKS, OTHERS))
         same(jitted(X, [OTHERS, column]), running(X, PICKS, OTHERS))
 
@@ -83,6 +84,14 @@ def test_factorize_gives_positions_and_drops_nulls(kind):
         assert [labels[k] if k >= 0 else None for k in codes] == WORDS
     totals = opdef.sum(X, by=codes, num_groups=len(labels))
     same(totals[codes[PICKS != 3]], np.bincount(PICKS, X).astype(int)[PICKS[PICKS != 3]])
+
+
+def test_a_long_column_is_factorised_in_pieces():
+    picks = np.sort(np.random.default_rng(0).integers(0, 50, 600_000))[::-1]
+    words = pd.Series(picks.astype(str)).mask(picks == 7)
+    codes, labels = opdef.factorize(words)
+    assert np.array_equal(codes, words.factorize()[0])
+    assert labels.tolist() == words.dropna().unique().tolist()
 
 
 def test_a_categorical_keeps_its_codes():

@@ -184,6 +184,13 @@ def test_times_that_descend_or_are_missing_are_refused(target, times, by):
         run(opdef.cumsum, np.ones(3), window=2, times=np.array(times), by=by)
 
 
+@pytest.mark.parametrize("span", [0, -3, -0.5, np.nan])
+@pytest.mark.parametrize("dtype", ["int64", "float64"])
+def test_a_span_that_comes_at_run_time_is_checked(target, span, dtype):
+    with pytest.raises(opdef.BoundsError, match="span above 0"):
+        run(opdef.cumsum, np.ones(9), window=np.array(span), times=np.arange(9, dtype=dtype))
+
+
 DAYS = np.array([0, 1, 5], "M8[D]")
 DAY = np.timedelta64(1, "D")
 

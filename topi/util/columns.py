@@ -100,6 +100,8 @@ def hidden_fault(value: Any) -> str | None:
         return next(filter(None, map(hidden_fault, _arrays_in(value))), None)
     if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
         return "expected a plain array, got a masked one; call its filled()"
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind in "biufc":
+        return None
     named = _named_columns(value, "biufc") if is_frame(value) else [(None, value)]
     columns = ((name, x) for name, column in named if (x := series_of(column)) is not None)
     return next(filter(None, (_fault(name or x.name, x) for name, x in columns)), None)
@@ -122,7 +124,7 @@ def _fault(name: Any, column: Any) -> str | None:
     kind = np.asarray(native[:0]).dtype.kind  # What NumPy makes of it when it has no nulls.
     if kind not in "biufc":
         return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
-    if kind in "fc" or isinstance(getattr(native, "dtype", None), np.dtype):
+    if kind in "fc":
         return None
     is_encoded = not (dtype.is_integer() or dtype == nw.Boolean)  # Its nulls may lie deeper.
     if column.null_count() or (is_encoded and np.asarray(native).dtype.kind != kind):

@@ -42,7 +42,8 @@ def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
             column = column.cast(sys.modules["narwhals"].Datetime("ms"))
         array = column.to_numpy()
     else:
-        return _of_column(column)[0], Coding("labels", complaint=complaint)
+        description = "integers with nulls" if column.dtype.is_integer() else "labels"
+        return _of_column(column)[0], Coding(description, complaint=complaint)
     if array.dtype.kind in "mM":
         return ticks_of(array, complaint)
     return _of_array(array)[0], Coding("labels" if array.ndim else "a string", complaint=complaint)
@@ -60,11 +61,14 @@ def ticks_of(array: NDArray[Any], complaint: str = "") -> tuple[NDArray[Any], Co
 
 
 def _as_array(value: Any) -> NDArray[Any]:
-    """`numpy.asarray`, with Python's, pandas' and Arrow's spans as timedelta64."""
+    """`numpy.asarray`, but any span is a timedelta64, and a list's 1 does not become "1"."""
     value = value.as_py() if hasattr(value, "as_py") else value
     if isinstance(value, datetime.timedelta):
         return np.asarray(getattr(value, "asm8", None) or np.timedelta64(value))
-    return np.asarray(value)
+    array = np.asarray(value)
+    return (
+        np.asarray(value, object) if isinstance(value, list) and array.dtype.kind in "SU" else array
+    )
 
 
 def factorize(*columns: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
@@ -95,7 +99,7 @@ def factorize(*columns: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
 def _with_labels(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     column = series_of(value)
     if column is None:
-        return _of_array(np.asarray(value))
+        return _of_array(_as_array(value))
     codes, labels = _of_column(column)
     return codes, np.asarray(labels)
 
@@ -131,10 +135,14 @@ def _dictionary_encoded(column: Any) -> Any:
     """An Arrow column as one dictionary array. As many threads as Arrow may use share the work."""
     arrow = sys.modules["pyarrow"]
     size = max(len(column) // arrow.cpu_count() + 1, _PIECE)
-    pieces = [column[k : k + size] for k in range(0, len(column) + 1, size)]
-    with ThreadPoolExecutor(len(pieces)) as pool:
-        found = list(pool.map(lambda x: x.dictionary_encode().combine_chunks(), pieces))
-    return arrow.concat_arrays(found)
+    first, *others = (column[k : k + size] for k in range(0, len(column) + 1, size))
+
+    def encode(piece: Any) -> Any:
+        return piece.dictionary_encode().combine_chunks()
+
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(encode, others)
+        return arrow.concat_arrays([encode(first), *found])
 
 
 def _of_array(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

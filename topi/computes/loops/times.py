@@ -38,7 +38,8 @@ def times_and_reach(
     if unit and not tick:
         raise TypeInferenceError("window: times of numbers have no unit, so the span is a number")
     known = getattr(span.stage, "body", None)
-    if known is not None and known.op == "const" and not known.value > 0:
+    is_known = known is not None and known.op == "const"
+    if known is not None and is_known and not known.value > 0:
         raise TypeInferenceError(f"{_SHORT}, got {known.value}")
     if is_float(times.dtype):
         times, reach = maths.cast(times, FLOAT64), maths.cast(span, FLOAT64)
@@ -47,7 +48,8 @@ def times_and_reach(
         shifted = times ^ np.uint64(2**63) if times.dtype == UINT64 else times
         times = maths.cast(shifted, INT64)
         reach = _in_ticks(span, unit / tick if tick else Fraction(1), exclusive)
-    return backwards(times) if reverse else times, along.provided(span > 0, reach, _SHORT)
+    reach = reach if is_known or unit else along.provided(span > 0, reach, _SHORT)
+    return backwards(times) if reverse else times, reach
 
 
 def backwards(times: Tensor) -> Tensor:

@@ -225,9 +225,13 @@ def _assign(fields: Sequence[Variable], values: Values) -> None:
 
 
 def _within(early: Value, late: Value, reach: Value) -> Value:
-    """Whether `early` is at most `reach` before `late`. Integers may be 2^63 or more apart."""
-    dtype = reach.dtype if is_float(reach.dtype) else UINT64
-    return (late - early).astype(dtype) <= reach.astype(dtype)
+    """Whether `early` is at most `reach` before `late`. Integers may be 2^63 or more apart.
+
+    Every time is within reach of itself, even a NaN, and even if `reach` is below 0.
+    """
+    if is_float(reach.dtype):
+        return ~(late - early > reach.builder.where(reach < 0, 0, reach))
+    return (late - early).astype(UINT64) <= reach.astype(UINT64)
 
 
 def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
