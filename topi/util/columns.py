@@ -121,8 +121,10 @@ def _fault(name: Any, column: Any) -> str | None:
     if dtype.is_temporal():
         steps: dict[type, str] = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
         return f"{got}; {_TICKS.format(steps.get(type(dtype), spelled.dates))}"
-    kind = np.asarray(native[:0]).dtype.kind  # What NumPy makes of it when it has no nulls.
-    if kind not in "biufc":
+    decoded = getattr(getattr(native, "type", None), "value_type", None)  # Of an Arrow encoding.
+    empty = native[:0] if decoded is None else sys.modules["pyarrow"].array([], decoded)
+    kind = np.asarray(empty).dtype.kind  # What NumPy makes of the column when it has no nulls.
+    if kind not in "biufc" or dtype == nw.List:
         return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
     if kind in "fc":
         return None
