@@ -1,14 +1,13 @@
 """Which sizes of an example can vary, and which of them must vary together."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import combinations, islice, pairwise
 
 import numpy as np
 
 from opdef.checking.case import Case, Fault, Group, Refused
-from opdef.checking.oracle import answer
 from opdef.checking.relation import result_type
-from opdef.checking.runner import own_compute
+from opdef.checking.runner import answer, own_compute
 from topi.ir.dtypes import is_integer
 
 _SMALL = 8
@@ -24,19 +23,14 @@ def free_axes(example: Case) -> list[Group]:
     groups: list[set[tuple[int, int]]] = []
     same = _by_size(example)
     # Failing those, an axis may be one longer than others, as the edges of bins are.
-    near = [
-        a + b for a, b in itertools.pairwise(same) if example.length(b) == example.length(a) + 1
-    ]
+    near = [a + b for a, b in pairwise(same) if example.length(b) == example.length(a) + 1]
     for alike in same + near:
         for slot in alike:
             if not any(slot in group for group in groups):
                 grown = 2 * max(case.length((slot,)), 1)
-                fitting = (
-                    set(subset)
-                    for subset in itertools.islice(_subsets(case, slot, alike), _MAX_SUBSETS)
-                    if _accepts(case.taking(subset, range(grown)))
-                )
-                found = next(fitting, set())
+                subsets = islice(_subsets(case, slot, alike), _MAX_SUBSETS)
+                fitting = (x for x in subsets if _accepts(case.taking(x, range(grown))))
+                found = set(next(fitting, ()))
                 met = [group for group in groups if group & found]
                 groups = [group for group in groups if group not in met]
                 groups += [found.union(*met)] if found else []
@@ -61,9 +55,7 @@ def _cut_down(example: Case) -> Case:
     return next((option for option in (case, narrow) if _accepts(option)), example)
 
 
-def _subsets(
-    case: Case, slot: tuple[int, int], alike: Sequence[tuple[int, int]]
-) -> Iterator[Group]:
+def _subsets(case: Case, slot: tuple[int, int], alike: Group) -> Iterator[Group]:
     """Groups to try resizing with the axis `slot`: broadcasting axes first, then small subsets."""
 
     def from_end(leaf: int, axis: int) -> int:
@@ -75,7 +67,7 @@ def _subsets(
     others = [other for other in alike if other != slot]
     yield from ((slot,), aligned)
     for count in range(1, len(others) + 1):
-        yield from ((slot, *chosen) for chosen in itertools.combinations(others, count))
+        yield from ((slot, *chosen) for chosen in combinations(others, count))
 
 
 def _accepts(case: Case) -> bool:

@@ -14,7 +14,7 @@ from opdef import arrays as users
 from opdef import tracing
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
-from topi.errors import ArgumentError, DispatchError, OpdefError, TraceError
+from topi.errors import ArgumentError
 from topi.ir import trace
 from topi.ir.dtypes import WEAK, doubled, is_float
 from topi.ir.operators import Operators
@@ -51,13 +51,6 @@ class Crash(Fault):
 
 class WrongValue(Fault):
     """A result is wrong, unless the case lies outside a domain that the operator never declared."""
-
-
-def is_refusal(error: Exception) -> bool:
-    """Whether `error` means that the code turned the input down on purpose, and did not crash."""
-    if isinstance(error, TraceError | DispatchError):
-        return False
-    return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
 
 
 def told(error: BaseException) -> str:

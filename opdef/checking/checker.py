@@ -1,20 +1,21 @@
-"""`check`: its arguments, and the examples that it explores."""
+"""`check`: its arguments, the examples that it explores, and what of the operator they reach."""
 
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opdef.api.op import Op
-from opdef.checking import coverage
+from opdef.checking import discovery
 from opdef.checking import examples as starts
+from opdef.checking.case import Case
 from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally
 from opdef.checking.targets import chosen_targets
+from opdef.checking.wording import spelled
+from opdef.definition import schema
 from strategies import Target
 from topi.errors import ArgumentError, blaming
-
-__all__ = ["check"]
 
 
 def check(
@@ -42,10 +43,8 @@ def check(
     with blaming("check"):
         _validate(attrs, rtol, atol, seed)
         if len(examples) > len(op.inputs):
-            raise ArgumentError(
-                f"expected the inputs of one call ({', '.join(op.inputs)}), got {len(examples)} "
-                "examples; attrs go in attrs="
-            )
+            expected = f"expected the inputs of one call ({', '.join(op.inputs)})"
+            raise ArgumentError(f"{expected}, got {len(examples)} examples; attrs go in attrs=")
         for name in inputs:
             if name not in op.input_names:
                 raise ArgumentError(f"{op.name} has no input {name!r}; attrs go in attrs=")
@@ -59,7 +58,8 @@ def check(
     for example in (*calls, *starts.without_keywords(calls[0])):
         explorer.explore(example)
     explorer.note_idle_strategies()
-    coverage.note(calls[0].case, fixed, explorer.tried, tally)
+    _note_attrs(op, fixed, explorer.tried, tally)
+    _note_inputs(calls[0].case, tally)
     return tally.report()
 
 
@@ -71,3 +71,37 @@ def _validate(attrs: Any, rtol: Any, atol: Any, seed: Any) -> None:
             raise ArgumentError(f"{name}: expected a number from 0 up, got {value!r}")
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise ArgumentError(f"seed: expected an int from 0 up, got {seed!r}")
+
+
+def _note_attrs(
+    op: Op, fixed: dict[str, Any], tried: list[tuple[Case, bool]], tally: Tally
+) -> None:
+    """Add to `tally` the values that each attr took. `tried` has (case, whether it ran)."""
+    ran = [case for case, has_run in tried if has_run]
+    accepted = [case for case, has_run in tried if not has_run and not discovery.refusal(case)]
+    for field in (x for x in schema.fields_of(op.attrs) if x.alias not in fixed):
+        name = field.alias
+        values, wanted = (
+            dict.fromkeys(spelled(getattr(case.options, field.name)) for case in cases)
+            for cases in (ran, accepted)
+        )
+        if len(values) < 2:
+            tally.skipped("varying", name, "no other value was found that runs", f"the attr {name}")
+        else:
+            tally.ran("values", f"the attr {name}", f"settings: {', '.join(values)}", len(values))
+            for setting in (f"{name}={value}" for value in wanted if value not in values):
+                tally.skipped("varying", setting, "each case was refused", f"the attr {setting}")
+
+
+def _note_inputs(example: Case, tally: Tally) -> None:
+    """Add to `tally` the inputs that `example` lacks, and whether the reference could judge it."""
+    op, inputs = example.op, example.nested(example.arrays)
+    given = [name for name, x in zip(op.input_names, inputs) if x is not None]
+    for name in (name for name in op.input_names if name not in given):
+        tally.skipped("input", name, "the example does not give it", f"the input {name}")
+    if op.reference is None:
+        tally.skipped("reference", op.name, "it has none, so its own compute is taken to be right")
+    elif example.reference is None:
+        call = " and ".join(f"{name}=" for name in given if name in op.keywords)
+        part = f"calls with {call} against the reference"
+        tally.skipped("reference", op.name, f"it has no parameter for {call}", part)

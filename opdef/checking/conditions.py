@@ -43,11 +43,8 @@ class Condition:
         """Change `trial` towards the case `home`, just enough for the condition to hold."""
         like, sizes = trial.like, list(self._towards(trial, home))
         settings = like.named, home.named | like.named, like.named | home.named, home.named
-        cases = (
-            sized(like, lengths).with_attrs(named)
-            for named in {repr(named): named for named in settings}.values()
-            for lengths in sizes
-        )
+        distinct = {repr(named): named for named in settings}.values()
+        cases = (sized(like, n).with_attrs(named) for named in distinct for n in sizes)
         case = next(filter(self._holds, cases), home)
         return trial._replace(like=case, along=max(self._groups, key=case.length, default=None))
 
@@ -89,7 +86,6 @@ class Condition:
         runner = self._runner
         with suppress(Fault):
             if not self._is_offered(case) or runner.takes(case, self._offers[repr(case.named)]):
-                return runner.takes(case, offered(case, runner.target)) and not discovery.refusal(
-                    case
-                )
+                applies = runner.takes(case, offered(case, runner.target))
+                return applies and not discovery.refusal(case)
         return False

@@ -2,6 +2,7 @@
 
 import cmath
 import enum
+import inspect
 import itertools
 import re
 import types
@@ -15,8 +16,10 @@ import numpy as np
 
 from opdef import tracing
 from opdef.checking.case import Case, told
+from opdef.checking.runner import answer
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
+from topi.errors import CheckError
 from topi.ir.dtypes import FLOAT32, INT64, as_dtype, doubled, is_float
 from topi.ir.sizes import Size
 from topi.util import trees
@@ -28,10 +31,6 @@ _DTYPES = [as_dtype(name) for name in ("float32", "int32", "bool")]
 _RARE_DTYPES = [as_dtype(name) for name in ("float64", "int64", "uint8", "uint32", "uint64")]
 _MAX_MIXTURES = 60
 _MAX_TRIES = 1500
-
-
-class NoGuess(Exception):
-    """The attr of this name has no default, and its annotation suggests no value."""
 
 
 def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
@@ -48,6 +47,44 @@ def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
             values += sorted(others, key=repr) if isinstance(others, set | frozenset) else others
             choices[field.alias] = list({repr(value): value for value in values}.values())
     return choices
+
+
+def attr_choices_with_words(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
+    """`attr_choices`, and for a `str` attr the words that the operator's code compares it with."""
+    choices = attr_choices(case, fixed)
+    for field in schema.fields_of(case.op.attrs):
+        kind, known = schema.annotations(case.op.attrs)[field.name], choices.get(field.alias)
+        is_text = str in (kind, *typing.get_args(kind))
+        if known and (is_text or (kind is Any and type(known[0]) is str)):
+            known += [word for word in _words(case, field.alias, known) if word not in known]
+    return choices
+
+
+def _words(case: Case, name: str, known: list[Any]) -> list[str]:
+    met: list[Any] = []
+
+    class Listener(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other: object) -> bool:
+            met.append(other)
+            return False
+
+        def __ne__(self, other: object) -> bool:
+            return not self == other
+
+    listening = case.with_attrs(case.named | {name: Listener()})
+    refusal(listening)
+    with suppress(Exception):
+        answer(listening)
+    # A lookup compares nothing, so take the other keys of each table that holds a known word.
+    for function in filter(inspect.isfunction, (case.op.compute, case.reference)):
+        nonlocals, globals_, *_ = inspect.getclosurevars(function)
+        for table in (*function.__code__.co_consts, *nonlocals.values(), *globals_.values()):
+            if isinstance(table, dict | set | frozenset | tuple):
+                keys = sorted(key for key in table if type(key) is str)
+                met += keys if any(key in known for key in keys) else []
+    return list(dict.fromkeys(x for x in met if type(x) is str))
 
 
 def _default(field: Any) -> Any:
@@ -82,11 +119,8 @@ def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
         return [*range(like.ndim - 1), -1] if default == -1 else [*range(like.ndim), -1]
     if cls is int and isinstance(default, int):
         return [default + 1, default - 1][: 1 + (default > 1)]
-    if (
-        cls in (float, complex)
-        and isinstance(default, int | float | complex)
-        and cmath.isfinite(default)
-    ):
+    is_finite = isinstance(default, int | float | complex) and cmath.isfinite(default)
+    if cls in (float, complex) and is_finite:
         # Half of a tiny epsilon would change too little to see.
         return [default / 2 or 0.5, *[0.25] * (0 < abs(default) < 0.01)]
     if cls in (int, float, complex):
@@ -121,7 +155,10 @@ def settings(case: Case, fixed: dict[str, Any]) -> list[dict[str, Any]]:
     required = {f.alias for f in schema.fields_of(case.op.attrs) if f.default is attrs.NOTHING}
     guessed = {name: values for name, values in choices.items() if name in required}
     for name in (name for name, values in guessed.items() if not values):
-        raise NoGuess(name)
+        raise CheckError(
+            f"the attr {name!r} has no default, and its annotation suggests no value; "
+            f"give one, as in opdef.check(op, attrs={{{name!r}: ...}})"
+        )
     picks = itertools.islice(itertools.product(*guessed.values()), _MAX_MIXTURES)
     return [{**fixed, **dict(zip(guessed, pick))} for pick in picks]
 
@@ -164,7 +201,7 @@ def guesses(op: Declaration, form: tuple[Any, ...], fixed: dict[str, Any]) -> It
 def examples(op: Declaration) -> Iterator[Case]:
     """For each of its `forms`, the first guess that `op` accepts, if there is one."""
     for form in forms(op):
-        with suppress(NoGuess):
+        with suppress(CheckError):  # An attr has no value to try.
             yield from itertools.islice(itertools.filterfalse(refusal, guesses(op, form, {})), 1)
 
 

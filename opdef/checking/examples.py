@@ -8,7 +8,7 @@ import numpy as np
 from opdef.api.op import Op
 from opdef.checking import discovery
 from opdef.checking.case import Case, Crash, Fault, Refused
-from opdef.checking.oracle import answer
+from opdef.checking.runner import answer
 from opdef.checking.values import Hint, Style, drawn, hints_of
 from opdef.checking.wording import listed_types
 from topi.errors import CheckError, blaming
@@ -22,14 +22,11 @@ class Example(NamedTuple):
     is_given: bool
 
 
-def given(
-    op: Op, arguments: Sequence[Any], named: dict[str, Any], fixed: dict[str, Any]
-) -> Example:
+def given(op: Op, args: Sequence[Any], named: dict[str, Any], fixed: dict[str, Any]) -> Example:
     """The example that the user gave. A required attr that is not `fixed` gets a guess."""
     with blaming(op.name):
-        guess = _settings(_blank(op, fixed))[0]
-        case = Case.of(op, op._bind(arguments, guess | named)[0], fixed)
-        cases = [case.with_attrs(setting) for setting in _settings(case)]
+        case = Case.of(op, op._bind(args, _guessed_attrs(op, fixed) | named)[0], fixed)
+        cases = [case.with_attrs(setting) for setting in discovery.settings(case, fixed)]
         case = next((case for case in cases if not discovery.refusal(case)), cases[0])
     return Example(case, hints_of(case), True)
 
@@ -48,7 +45,7 @@ def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
     """Search for two examples that `op` accepts: with its optional inputs, and without them."""
     reasons: list[str] = []
     with blaming(op.name):
-        op._bind([0] * len(op.inputs), _settings(_blank(op, fixed))[0])  # Bad attrs raise here.
+        op._bind([0] * len(op.inputs), _guessed_attrs(op, fixed))  # Bad attrs raise here.
         searches = [_search(op, form, fixed, reasons) for form in discovery.forms(op)]
     if not any(searches):
         raise CheckError(
@@ -58,23 +55,12 @@ def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
     return [example for example in searches if example]
 
 
-def _blank(op: Op, fixed: dict[str, Any]) -> Case:
-    return Case(op, (True,), (np.zeros((1, 1), "float32"),), fixed)
+def _guessed_attrs(op: Op, fixed: dict[str, Any]) -> dict[str, Any]:
+    """Attrs with which to bind a call, before its inputs are known."""
+    return discovery.settings(Case(op, (True,), (np.zeros((1, 1), "float32"),), fixed), fixed)[0]
 
 
-def _settings(case: Case) -> list[dict[str, Any]]:
-    try:
-        return discovery.settings(case, case.named)
-    except discovery.NoGuess as error:
-        raise CheckError(
-            f"the attr {str(error)!r} has no default, and its annotation suggests no value; "
-            f"give one, as in opdef.check(op, attrs={{{str(error)!r}: ...}})"
-        ) from None
-
-
-def _search(
-    op: Op, form: tuple[Any, ...], fixed: dict[str, Any], reasons: list[str]
-) -> Example | None:
+def _search(op: Op, form: Any, fixed: dict[str, Any], reasons: list[str]) -> Example | None:
     """The first guess that `op` runs on. `reasons` gains why others failed, most telling first."""
     runs = 0
     for guess in discovery.guesses(op, form, fixed):

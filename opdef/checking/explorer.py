@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from opdef.checking import laws, memory, wording, words
+from attrs import Factory, define
+
+from opdef.checking import discovery, laws, memory, wording
 from opdef.checking.axes import free_axes
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
 from opdef.checking.conditions import Condition
@@ -32,24 +34,22 @@ _SURE = 20_000  # Elements up to which only a very slow reference makes a case b
 _MAX_SECONDS = 0.2  # That a larger one may be forecast to take on the reference and generic.
 _TIMED = 1000  # Elements from which time is taken to grow in proportion.
 _MODEST = 64  # Elements up to which a case gets the dearer tests.
+_NEVER_APPLIES = "its `when` held for no case"
 
 
+@define(slots=False)
 class Explorer:
-    def __init__(
-        self,
-        fixed: dict[str, Any],
-        targets: Sequence[Target],
-        tolerance: Tolerance,
-        seed: int,
-        tally: Tally,
-        keywords: dict[str, Any],
-    ) -> None:
-        """`keywords` are the arguments of `check` that the line to reproduce a fault repeats."""
-        self._fixed, self._targets, self._keywords = fixed, targets, keywords
-        self._tolerance, self._seed, self._tally = tolerance, seed, tally
-        self._runners: dict[tuple[str, Target], Runner] = {}
-        self._largest: Counter[Runner] = Counter()
-        self.tried: list[tuple[Case, bool]] = []  # Each with whether it ran, or was refused.
+    """One `check`. `_keywords` are its arguments that the line to reproduce a fault repeats."""
+
+    _fixed: dict[str, Any]
+    _targets: Sequence[Target]
+    _tolerance: Tolerance
+    _seed: int
+    _tally: Tally
+    _keywords: dict[str, Any]
+    _runners: dict[tuple[str, Target], Runner] = Factory(dict)
+    _largest: Counter[Runner] = Factory(Counter)
+    tried: list[tuple[Case, bool]] = Factory(list)  # Each with whether it ran, or was refused.
 
     def explore(self, example: Example) -> None:
         """Test variations of `example`, and raise a `CheckError` at the first fault."""
@@ -64,7 +64,7 @@ class Explorer:
             self._insist(partial(self._try, case, own))
         elif example.is_given:
             self._insist(partial(self._guard, case, result_type))
-        choices = words.attr_choices(case, self._fixed)
+        choices = discovery.attr_choices_with_words(case, self._fixed)
         planned = enumerate(trials(case, self._groups, choices, self._seed), 1)
         done = list(filter(self._vary, (trial._replace(number=k) for k, trial in planned)))
         if example.is_given and not early and self._affords(own, patient=True):
@@ -95,16 +95,12 @@ class Explorer:
         runner = next((x for x in self._runners.values() if x.name.endswith(".generic")), None)
         if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
             return
-        if broken := self._broken_law(runner, case, [x._replace(loose=True) for x in hints]):
-            self._tally.skipped(
-                "laws",
-                "negative values",
-                f"there, {broken[1].headline}",
-                "negative values, which break a law",
-            )
+        if broken := self._broken_law(runner, [x._replace(loose=True) for x in hints], case):
+            reason, part = f"there, {broken[1].headline}", "negative values, which break a law"
+            self._tally.skipped("laws", "negative values", reason, part)
 
     def _broken_law(
-        self, runner: Runner, like: Case, hints: Sequence[Hint]
+        self, runner: Runner, hints: list[Hint], like: Case
     ) -> tuple[Case, Fault] | None:
         """Test the laws on a few hundred new elements. Give the case and its fault, or None."""
         side = math.ceil(200 ** (1 / max(len(self._groups), 1)))
@@ -136,10 +132,11 @@ class Explorer:
             except Refused as refusal:
                 last = refusal
                 if isinstance(refusal, Disputed):
-                    part = f"values for which {refusal}"
-                    self._tally.skipped(
-                        "domain", part, "give an example that spans its domain", part
+                    part, way = (
+                        f"values for which {refusal}",
+                        "give an example that spans its domain",
                     )
+                    self._tally.skipped("domain", part, way, part)
         self._tally.left_out(wording.listed_types(trial.like), str(last))
         self.tried.append((trial.like, False))
         return False
@@ -148,9 +145,8 @@ class Explorer:
         like = trial.like
         rates = self._rates.values() if patient else [self._rates.get(trial.along, 0.0)]
         allowed = _MAX_SECONDS * (20 if patient or like.size <= _SURE else 1)
-        if like.size > _MODEST and _largest_stage(like) > max(
-            _MAX_ELEMENTS, self._example.case.size
-        ):
+        most = max(_MAX_ELEMENTS, self._example.case.size)
+        if like.size > _MODEST and _largest_stage(like) > most:
             reason = f"a stage would have over {_MAX_ELEMENTS:,} elements"
         elif (trial.along or patient) and max(rates, default=0) * like.size > allowed:
             reason = "the reference, or generic, would take too long"
@@ -183,14 +179,15 @@ class Explorer:
         if trial.along and case.size > _TIMED and trial.only is None:
             self._rates[trial.along] = interpreting / case.size
         if shared and case.size <= _MODEST:
-            try:
-                self._guard(case, check_gradient)
-                self._tally.ran(
-                    "gradient", self._op.name, "cases against finite differences and jvp"
-                )
-            except Refused as refusal:
-                part = "its registered gradient" if case.op.gradient else ""
-                self._tally.skipped("gradient", self._op.name, str(refusal), part)
+            self._gradient(case)
+
+    def _gradient(self, case: Case) -> None:
+        try:
+            self._guard(case, check_gradient)
+            self._tally.ran("gradient", self._op.name, "cases against finite differences and jvp")
+        except Refused as refusal:
+            part = "its registered gradient" if case.op.gradient else ""
+            self._tally.skipped("gradient", self._op.name, str(refusal), part)
 
     def _expected(self, case: Case) -> Expected:
         expected = Expected(case, self._tolerance)
@@ -216,11 +213,7 @@ class Explorer:
                 taken, part = self._taken.setdefault(runner, {}), f"the implementation {runner.who}"
                 if applies := self._guard(case, partial(runner.takes, options=options)):
                     taken[trial.number] = sized(case, {})
-                reason = (
-                    "each case was refused, or too large"
-                    if taken
-                    else "its `when` held for no case"
-                )
+                reason = "each case was refused, or too large" if taken else _NEVER_APPLIES
                 self._tally.skipped("values", runner.who, reason, part)
                 if not applies:
                     continue
@@ -228,10 +221,8 @@ class Explorer:
                 if is_own and target.kind == "generic" and _is_definition(case):
                     continue
                 # The emulator takes long over a kernel. Stages that other targets run get a few.
-                if target.device != "emulator" or (
-                    case.size <= _MAX_EMULATED
-                    and (trial.sparse or not is_own or len(self._targets) == 1)
-                ):
+                is_due = trial.sparse or not is_own or len(self._targets) == 1
+                if target.device != "emulator" or (is_due and case.size <= _MAX_EMULATED):
                     yield runner, is_own
 
     def _laws(self, case: Case, runners: Sequence[tuple[Runner, bool]]) -> None:
@@ -248,24 +239,19 @@ class Explorer:
         except Fault as fault:
             # A broken law would be the cause.
             self._laws(case, [(runner, is_own)])
-            if broken := self._broken_law(runner, case, self._example.hints):
+            if broken := self._broken_law(runner, self._example.hints, case):
                 raise self._failure(*broken, partial(laws.check_laws, runner)) from None
             # The same stages, grouped otherwise, may part ways where a binop has a pole.
             regrouped = is_own and runner.target.kind != "generic" and expected.may_be_regrouped
             if regrouped and isinstance(fault, WrongValue) and self._is_speculative(case):
-                self._require_definition(expected)
+                plain = Runner(self._op, f"{self._op.name}.generic", Target("generic"))
+                self._guard(case, self._on(plain, memory.check_values, expected))
                 raise Disputed("rounding depends too much on grouping") from None
             raise self._failure(case, fault, test) from fault.__cause__
         self._largest[runner] = max(self._largest[runner], case.size)
         self._tally.ran("values", runner.who, f"cases of up to {self._largest[runner]:,} elements")
 
-    def _require_definition(self, expected: Expected) -> None:
-        runner = Runner(self._op, f"{self._op.name}.generic", Target("generic"))
-        self._guard(expected.case, self._on(runner, memory.check_values, expected))
-
-    def _on(
-        self, runner: Runner, test: Callable[[Runner, Expected], Any], known: Expected
-    ) -> Callable[[Case], None]:
+    def _on(self, runner: Runner, test: Callable[..., Any], known: Expected) -> Callable[..., None]:
         """Turn `test` of `runner` into a function of a case, which `shrink` can call."""
 
         def run(case: Case) -> None:

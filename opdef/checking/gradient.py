@@ -20,6 +20,8 @@ from topi.ir.dtypes import is_complex, is_float
 from topi.util import trees
 
 _MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
+# Gives the slope along a direction, and the slope's error.
+_Slope = Callable[[Array], tuple[float, float]]
 
 
 @np.errstate(all="ignore")
@@ -58,10 +60,9 @@ def _stops_gradient(case: Case) -> bool:
 
 
 def _drawn(like: Array, rng: np.random.Generator) -> Array:
-    values = rng.uniform(0.5, 1.5, like.shape)
-    return np.asarray(
-        values + 1j * rng.uniform(-1, 1, like.shape) if is_complex(like.dtype) else values
-    )
+    values: Any = rng.uniform(0.5, 1.5, like.shape)
+    imaginary = 1j * rng.uniform(-1, 1, like.shape) if is_complex(like.dtype) else 0
+    return np.asarray(values + imaginary)
 
 
 def _function(case: Case) -> Callable[..., Any]:
@@ -73,7 +74,7 @@ def _function(case: Case) -> Callable[..., Any]:
 
 
 def _compare_modes(
-    case: Case, gradients: dict[int, Array], weights: Sequence[Array], eps: float
+    case: Case, gradients: dict[int, Array], weights: list[Array], eps: float
 ) -> None:
     """Raise unless `jvp` and `gradients` give the same slope of the weighted results."""
     rng = np.random.default_rng(1)
@@ -113,13 +114,8 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
     return [x for x, part in zip(trees.leaves(found), trees.leaves(case.form)) if part is None]
 
 
-def _slope(
-    case: Case, k: int, results: Sequence[Array], weights: Sequence[Array], eps: float
-) -> Callable[[Array], tuple[float, float]]:
-    """A function that gives the slope along a direction of input `k`, and the slope's error.
-
-    By a kink, a jump or the domain's edge the two sides disagree, and so anything goes.
-    """
+def _slope(case: Case, k: int, results: list[Array], weights: list[Array], eps: float) -> _Slope:
+    """Of input `k`. By a kink, a jump or the domain's edge the sides differ, so anything goes."""
     x, step = case.arrays[k], eps ** (1 / 3)
 
     def change(moved: Array) -> float:
@@ -145,13 +141,7 @@ def _weighted(weights: Sequence[Array], terms: Sequence[Array]) -> float:
     return float(sum((w.conj() * term)[w != 0].sum().real for w, term in zip(weights, terms)))
 
 
-def _differences(
-    case: Case,
-    k: int,
-    gradient: Array,
-    judged: Array,
-    slope: Callable[[Array], tuple[float, float]],
-) -> list[str]:
+def _differences(case: Case, k: int, gradient: Array, judged: Array, slope: _Slope) -> list[str]:
     """Lines that show where `gradient` differs from finite differences, or [] if it agrees."""
     x, rng = case.arrays[k], np.random.default_rng(k)
     scale = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)

@@ -83,18 +83,15 @@ def _sample(fold: Loop, record: trace.Trace) -> Any:
     return kind, not fold.why_in_order, *_combinations(binop, rows, identity if seen else None)
 
 
-def _combinations(
-    binop: Callable[[Tensors, Tensors], Tensors], rows: Tensors, identity: Tensors | None
-) -> tuple[Any, Any]:
+def _combinations(binop: Callable[..., Tensors], rows: Tensors, identity: Tensors | None) -> Any:
     """The operands of `_require_associative` and of `_require_identity`. Rows are on axis 1."""
     a, b, c = ([_shifted(x, k) for x in rows] for k in range(3))
     groupings = a, b, c, binop(a, b), binop(b, c), binop(binop(a, b), c), binop(a, binop(b, c))
     if identity is None:
         return groupings, ()
     start = [topi.broadcast_to(x, row.shape) for x, row in zip(identity, rows)]
-    return groupings, tuple(
-        (start, x, binop(start, x), binop(x, start)) for x in (rows, binop(rows, rows))
-    )
+    sides = ((start, x, binop(start, x), binop(x, start)) for x in (rows, binop(rows, rows)))
+    return groupings, tuple(sides)
 
 
 def _shifted(x: Tensor, by: int) -> Tensor:
@@ -104,19 +101,11 @@ def _shifted(x: Tensor, by: int) -> Tensor:
 
 def _never_empty(fold: Loop, record: trace.Trace) -> bool:
     """Whether `fold` is a reduction that is never empty, so that its identity is never seen."""
-    filled = [
-        check.right
-        for check in record.requirements
-        if isinstance(check, Requirement) and check.relation == "<=" and sizes.same(check.left, 1)
-    ]
-    return (
-        fold.is_reduction
-        and not fold.is_regrouped
-        and all(
-            ranges.nonnegative(n - 1) or any(sizes.same(n, other) for other in filled)
-            for n in (fold.shape[k] for k in fold.axes)
-        )
-    )
+    needs = (check for check in record.requirements if isinstance(check, Requirement))
+    filled = [x.right for x in needs if x.relation == "<=" and sizes.same(x.left, 1)]
+    lengths = (fold.shape[k] for k in fold.axes)
+    known = (ranges.nonnegative(n - 1) or any(sizes.same(n, m) for m in filled) for n in lengths)
+    return fold.is_reduction and not fold.is_regrouped and all(known)
 
 
 def _require_associative(

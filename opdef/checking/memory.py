@@ -31,10 +31,8 @@ def check_values(runner: Runner, expected: Expected) -> Any:
         if runner.backend.overlap(a, b):
             raise Fault(f"{runner.who} gives a result that shares memory with another array")
     if not agree(expected.type, type_of(result)):
-        raise Fault(
-            f"{runner.who} gives a result of another type than was inferred",
-            f"expected {expected.type}, got {type_of(result)}",
-        )
+        headline = f"{runner.who} gives a result of another type than was inferred"
+        raise Fault(headline, f"expected {expected.type}, got {type_of(result)}")
     if runner.has_extern:
         _require_written(runner, case, arrays, result)
     try:
@@ -170,12 +168,8 @@ def _differing(a: Array, b: Array) -> Array:
 
 def _swaps_operands(runner: Runner, case: Case) -> bool:
     def updates(stages: Sequence[Any]) -> list[Any]:
-        return [
-            x
-            for stage in stages
-            if isinstance(stage, Loop) and stage.combine
-            for x in stage.formulas
-        ]
+        folds = (stage for stage in stages if isinstance(stage, Loop) and stage.combine)
+        return [x for fold in folds for x in fold.formulas]
 
     def swap(x: Any, args: tuple[Any, ...]) -> Any:
         if x.op != "var":

@@ -7,23 +7,12 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from opdef.checking.case import (
-    Array,
-    Case,
-    Crash,
-    Disputed,
-    Fault,
-    Refused,
-    WrongValue,
-    is_refusal,
-    told,
-    wide,
-)
+from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, told, wide
 from opdef.checking.relation import result_type
-from opdef.checking.runner import blame, own_compute
+from opdef.checking.runner import answer, is_refusal, own_compute
 from opdef.checking.wording import difference, result_name
 from topi.ir import semantics, sizes
-from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float, is_integer
+from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float
 from topi.ir.loops import Loop, has_core_kernel
 from topi.ir.stages import Extern
 from topi.util import trees
@@ -38,29 +27,6 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
-
-
-def source(case: Case) -> str:
-    return "its compute on generic" if case.reference is None else "its reference"
-
-
-def answer(case: Case) -> Any:
-    """The reference's result, or else that of the operator's own compute on generic."""
-    op = case.op
-    if case.reference is not None:
-        try:
-            with np.errstate(all="ignore"):
-                return op._invoke(case.reference, case.options, case.inputs())
-        except Exception as error:
-            raise Refused(f"its reference raises {told(error)}") from error
-    try:
-        return own_compute(case)
-    except Exception as error:
-        fault = blame(f"{op.name}.generic on generic", error)
-        indexes = isinstance(error, IndexError) and any(is_integer(x.dtype) for x in case.arrays)
-        if (is_refusal(error) or indexes) and isinstance(fault, Crash):
-            raise Refused(f"its compute raises {told(error)}") from error
-        raise fault from error
 
 
 def require_in_domain(case: Case) -> None:
@@ -89,7 +55,7 @@ class Expected:
 
     def compare(self, actual: Any, who: str, rerun: Callable[[Case], Any]) -> None:
         """Raise a `Fault` unless `actual`, which `rerun` gave, is right to within rounding."""
-        against = source(self.case)
+        against = "its compute on generic" if self.case.reference is None else "its reference"
         wanted = _parts(self._result, trees.structure(actual))
         if wanted is None:
             ours, theirs = (trees.describe(trees.structure(x)) for x in (actual, self._result))
@@ -99,10 +65,8 @@ class Expected:
             if want.dtype.kind not in "biufcV":
                 raise Fault(f"{against} gives no array of numbers", f"{name}: {want!r}")
             if got.shape != want.shape and (got.size or want.size):
-                raise Fault(
-                    f"{who} gives another shape than {against}",
-                    f"{name}: expected shape {want.shape}, got {got.shape}",
-                )
+                detail = f"{name}: expected shape {want.shape}, got {got.shape}"
+                raise Fault(f"{who} gives another shape than {against}", detail)
             asked = self.case.named.get("dtype")
             if isinstance(asked, str) and want.dtype.name == asked != got.dtype.name:
                 raise Fault(
@@ -152,9 +116,7 @@ class Expected:
     @property
     def may_be_regrouped(self) -> bool:
         """Whether the case has a float scan or reduction, whose result depends on grouping."""
-        folds = (
-            stage for stage in self.case.stages if isinstance(stage, Loop) and stage.kind != "recur"
-        )
+        folds = (x for x in self.case.stages if isinstance(x, Loop) and x.kind != "recur")
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
     def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
@@ -187,9 +149,8 @@ class Expected:
         for stage in self.case.stages:
             if isinstance(stage, Loop):
                 lengths.append(sizes.product(stage.shape[k] for k in stage.axes))
-            lengths += (
-                [self.case.size] if isinstance(stage, Extern) or has_core_kernel(stage) else []
-            )
+            if isinstance(stage, Extern) or has_core_kernel(stage):
+                lengths.append(self.case.size)
         return max(n if isinstance(n, int) else self.case.size for n in lengths)
 
     @property
@@ -198,9 +159,8 @@ class Expected:
 
     def _rtol(self, dtype: DType) -> float:
         """The relative tolerance, which follows the least precise float dtype in the call."""
-        coarsest = max(
-            _eps(x) for x in (dtype, *(x.dtype for x in self.case.arrays)) if is_float(x)
-        )
+        dtypes = (dtype, *(x.dtype for x in self.case.arrays))
+        coarsest = max(map(_eps, filter(is_float, dtypes)))
         return 8 * coarsest + self._ulps * min(coarsest, _eps(FLOAT32))
 
     def _scale(self, want: Array) -> float:

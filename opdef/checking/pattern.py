@@ -12,8 +12,6 @@ from topi.ir.loops import Loop
 from topi.ir.stages import Compact, Concat, Extern, Ordering
 from topi.ir.tensor import Input, Map, Stage
 
-__all__ = ["OpPattern"]
-
 
 class OpPattern(enum.IntEnum):
     """How freely an operator fuses, most freely first. The least fusible stage decides."""

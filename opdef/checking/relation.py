@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef import tracing
-from opdef.checking.case import Case, Fault, Group, Refused, is_refusal, told
+from opdef.checking.case import Case, Fault, Group, Refused, told
+from opdef.checking.runner import is_refusal
 from opdef.definition.solver import agree
 from topi.errors import AttrError
 from topi.ir import sizes

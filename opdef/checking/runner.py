@@ -1,6 +1,6 @@
 """Running one implementation on one target, whether or not the dispatcher would choose it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
 from strategies import Implementation, OpStrategy, Target, dispatch
 from strategies.target import backend_for
-from topi.errors import RangeError, UnsupportedError
+from topi.errors import DispatchError, OpdefError, RangeError, TraceError, UnsupportedError
+from topi.ir.dtypes import is_integer
 from topi.ir.stages import Extern
 from topi.ir.tensor import Stage
 from topi.lowering.scheduled import stages_between
@@ -29,6 +30,32 @@ def own_compute(case: Case) -> Any:
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
     with np.errstate(all="ignore"):
         return alone._executable(case.options)(case.inputs(), None, "generic")
+
+
+def answer(case: Case) -> Any:
+    """The reference's result, or else that of the operator's own compute on generic."""
+    op = case.op
+    if case.reference is not None:
+        try:
+            with np.errstate(all="ignore"):
+                return op._invoke(case.reference, case.options, case.inputs())
+        except Exception as error:
+            raise Refused(f"its reference raises {told(error)}") from error
+    try:
+        return own_compute(case)
+    except Exception as error:
+        fault = blame(f"{op.name}.generic on generic", error)
+        indexes = isinstance(error, IndexError) and any(is_integer(x.dtype) for x in case.arrays)
+        if (is_refusal(error) or indexes) and isinstance(fault, Crash):
+            raise Refused(f"its compute raises {told(error)}") from error
+        raise fault from error
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether `error` means that the code turned the input down on purpose, and did not crash."""
+    if isinstance(error, TraceError | DispatchError):
+        return False
+    return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
 
 
 def _overflows(case: Case) -> bool:
@@ -50,15 +77,15 @@ def blame(who: str, error: Exception) -> Fault:
 def offered(case: Case, target: Target) -> dict[str, Implementation]:
     """Every implementation for `case` on `target`. Names that repeat are numbered."""
     try:
-        options = tracing.implementations(
-            case.op, case.options, case.types(), target, dispatch.now()
-        )
+        types = case.types()
+        options = tracing.implementations(case.op, case.options, types, target, dispatch.now())
     except Exception as error:
         raise blame(f"its strategy for {target}", error) from error
     return _by_name(options)
 
 
-def _by_name(options: Sequence[Implementation]) -> dict[str, Implementation]:
+def _by_name(ranked: Iterable[Implementation]) -> dict[str, Implementation]:
+    options = list(ranked)
     names = [option.name for option in options]
     return {
         name + (f" #{names[:k].count(name) + 1}" if name in names[:k] else ""): option
@@ -85,9 +112,7 @@ class Runner:
         functions = op.strategies.functions(target, dispatch.now())
 
         def strategy(attrs: Any, input_types: Any, out_type: Any, _: Target) -> OpStrategy:
-            options = _by_name(
-                list(dispatch.ranked(functions, attrs, input_types, out_type, target))
-            )
+            options = _by_name(dispatch.ranked(functions, attrs, input_types, out_type, target))
             alone = OpStrategy()
             alone.implementations += [options[name]] if name in options else []
             return alone

@@ -1,7 +1,7 @@
 """The smallest and plainest case that still shows a fault."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,7 @@ _MAX_SECONDS = 10
 
 
 def shrink(
-    case: Case,
-    fault: Fault,
-    test: Callable[[Case], Any],
-    groups: Sequence[Group],
-    plain_attrs: dict[str, Any],
+    case: Case, fault: Fault, test: Callable[[Case], Any], groups: list[Group], plain_attrs: Any
 ) -> tuple[Case, Fault]:
     """Take any simpler case on which `test` meets the same fault, until there is none."""
     deadline = time.monotonic() + _MAX_SECONDS
@@ -62,9 +58,8 @@ def _shorter(case: Case, group: Group) -> Iterator[Case]:
 
 
 def _with_array(case: Case, k: int, values: Any) -> Case:
-    return case.with_arrays(
-        np.asarray(values).astype(x.dtype) if j == k else x for j, x in enumerate(case.arrays)
-    )
+    changed = np.asarray(values).astype(case.arrays[k].dtype)
+    return case.with_arrays([*case.arrays[:k], changed, *case.arrays[k + 1 :]])
 
 
 def _repeating(case: Case, k: int) -> Iterator[Case]:

@@ -38,7 +38,6 @@ def chosen_targets(op: Op, asked: Any, tally: Tally) -> list[Target]:
     strategies = op.strategies.latest()
     checked = [strategies[key] for key in reached & strategies.keys()]
     for key in (key for key, function in strategies.items() if function not in checked):
-        tally.skipped(
-            "strategy", key, "no target that was checked has this key", f"the strategy for {key}"
-        )
+        reason = "no target that was checked has this key"
+        tally.skipped("strategy", key, reason, f"the strategy for {key}")
     return chosen

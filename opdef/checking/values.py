@@ -144,7 +144,5 @@ def drawn(like: Case, hints: Sequence[Hint], style: Style, seed: Sequence[int]) 
     positive = [hint._replace(low=1) if hint.low <= 0 < 1 < hint.high else hint for hint in hints]
     for ranges in dict.fromkeys(map(tuple, (hints, [h.narrowed(bound) for h in hints], positive))):
         rng = np.random.default_rng(seed)
-        ranges = (
-            ranges if ranges == tuple(hints) else tuple(h._replace(loose=False) for h in ranges)
-        )
-        yield like.with_arrays(h.draw(x.shape, style, rng) for h, x in zip(ranges, like.arrays))
+        used = ranges if ranges == tuple(hints) else [h._replace(loose=False) for h in ranges]
+        yield like.with_arrays(h.draw(x.shape, style, rng) for h, x in zip(used, like.arrays))

@@ -44,10 +44,8 @@ def difference(name: str, expected: Array, actual: Array, wrong: Array) -> list[
 
 
 def described(case: Case) -> list[str]:
-    lines = [
-        f"{name}: {x.dtype} of shape {x.shape}: {shown(x)}"
-        for name, x in zip(case.names, case.arrays)
-    ]
+    pairs = zip(case.names, case.arrays)
+    lines = [f"{name}: {x.dtype} of shape {x.shape}: {shown(x)}" for name, x in pairs]
     return [*lines, f"attrs: {', '.join(_attrs(case))}"] if case.named else lines
 
 

@@ -10,10 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import opdef
-from opdef.cli import cache, graphs, operators, reference, sources, tuning
+from opdef.cli import graphs, operators, reference, sources, tuning
 from topi.errors import OpdefError
-
-__all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,17 +74,15 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("--traceback", action="store_true", help="show an error's traceback")
         return sub
 
-    for name, function in (("list", operators.list_), ("reference", reference.command)):
-        command(name, function).add_argument(
-            "sources", nargs="*", metavar="SOURCE", help="only those of a .py file or a module"
-        )
+    meaning = "only those of a .py file or a module"
+    for sub in (command("list", operators.list_), command("reference", reference.command)):
+        sub.add_argument("sources", nargs="*", metavar="SOURCE", help=meaning)
 
     describe = command("describe", operators.describe)
     describe.add_argument("name", metavar="OPERATOR")
     check = command("check", operators.check)
-    check.add_argument(
-        "sources", nargs="+", metavar="SOURCE", help="a .py file, a module or an operator's name"
-    )
+    meaning = "a .py file, a module or an operator's name"
+    check.add_argument("sources", nargs="+", metavar="SOURCE", help=meaning)
     meaning = "[NAME=]FILE.npy or JSON, once for each input of a single operator"
     _repeatable(check, "--example", "INPUT", meaning)
     _repeatable(check, "--attr", "NAME=VALUE", "hold an attr fixed, in each operator that has it")
@@ -100,43 +96,28 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     export = command("export", graphs.export)
     for sub in (show, run, explain, profile, export):
         sub.add_argument("graph", metavar="GRAPH", help="a file in the text form, or an .onnx file")
+    meaning = "FILE.npy in the parameters' order, NAME=FILE.npy, NAME=JSON or FILE.npz"
     for sub in (run, explain, profile):
-        sub.add_argument(
-            "inputs",
-            nargs="*",
-            metavar="INPUT",
-            help="FILE.npy in the parameters' order, NAME=FILE.npy, NAME=JSON or FILE.npz",
-        )
-    export.add_argument(
-        "-o", "--output", required=True, metavar="FOLDER/NAME", help="write NAME.o and NAME.h"
-    )
+        sub.add_argument("inputs", nargs="*", metavar="INPUT", help=meaning)
+    meaning = "write NAME.o and NAME.h"
+    export.add_argument("-o", "--output", required=True, metavar="FOLDER/NAME", help=meaning)
     _repeatable(export, "--size", "NAME=NUMBER", "fix a named size; may be repeated")
     show.add_argument("-o", "--output", metavar="FILE", help="write to a file")
-    run.add_argument(
-        "-o", "--output", action="append", metavar="FILE", help="an .npy per result, or one .npz"
-    )
+    _repeatable(run, "--output", "FILE", "an .npy per result, or one .npz")
     explain.add_argument("--source", action="store_true", help="print the generated code")
     for sub in (show, explain):
         sub.add_argument("--dot", action="store_true", help="print a drawing, as Graphviz text")
     tune = command("tune", tuning.command)
     tune.add_argument("graph", metavar="OPERATOR|GRAPH", help="an operator's name, or a file")
-    tune.add_argument(
-        "inputs",
-        nargs="*",
-        metavar="INPUT",
-        help="as in run; for an operator FILE.npy, JSON or a type such as float32[8,99]",
-    )
+    meaning = "as in run; for an operator FILE.npy, JSON or a type such as float32[8,99]"
+    tune.add_argument("inputs", nargs="*", metavar="INPUT", help=meaning)
     _repeatable(tune, "--attr", "NAME=VALUE", "set an attr")
     for sub in (run, explain, profile, export, tune):
         sub.add_argument("-t", "--target", default="llvm", help="default: llvm")
     command("targets", operators.targets)
-    command("cache", cache.command).add_argument(
-        "--clear",
-        nargs="?",
-        const="all",
-        choices=("all", "llvm", "llvm-ir", "cubin", "emulator", "tuning"),
-        help="remove the entries of one kind, or all",
-    )
+    cache, meaning = command("cache", tuning.cache), "remove the entries of one kind, or all"
+    kinds = ("all", "llvm", "llvm-ir", "cubin", "emulator", "tuning")
+    cache.add_argument("--clear", nargs="?", const="all", choices=kinds, help=meaning)
 
     if argv and argv[0] in subparsers.choices:  # Only a subparser can mix options among inputs.
         return subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])

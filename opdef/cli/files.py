@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -63,14 +64,9 @@ def _read(word: str, types: Mapping[str, TensorType]) -> Iterator[tuple[str | No
         loaded = _load(word)
         yield from loaded.items() if isinstance(loaded, dict) else [(None, loaded)]
         return
-    try:
-        yield name, json.loads(text)
-    except ValueError:
-        if isinstance(loaded := _load(text), dict):
-            raise ArgumentError(
-                f"{text}: an .npz names its own arrays; leave out {name}="
-            ) from None
-        yield name, loaded
+    if isinstance(value := read_example(text), tuple):
+        raise ArgumentError(f"{text}: an .npz names its own arrays; leave out {name}=")
+    yield name, value
 
 
 def _load(path: str) -> Any:
@@ -81,9 +77,8 @@ def _load(path: str) -> Any:
         with loaded:
             return dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile):
-        raise ArgumentError(
-            f"{path}: expected a whole .npy or .npz file of numbers, as numpy.save writes"
-        ) from None
+        expected = "expected a whole .npy or .npz file of numbers, as numpy.save writes"
+        raise ArgumentError(f"{path}: {expected}") from None
 
 
 def _conformed(value: Any, name: str, type_: TensorType) -> Array:
@@ -97,9 +92,6 @@ def _conformed(value: Any, name: str, type_: TensorType) -> Array:
 def array_writers(paths: Sequence[str], results: Mapping[str, Array]) -> dict[str, Writer]:
     """One .npz for all the `results`, or an .npy for each."""
 
-    def npy(array: Array) -> Writer:
-        return lambda file: np.save(file, array)
-
     def npz(file: BinaryIO) -> None:  # `numpy.savez` would take a result named "file" amiss.
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in results.items():
@@ -109,7 +101,6 @@ def array_writers(paths: Sequence[str], results: Mapping[str, Array]) -> dict[st
     if len(paths) == 1 and paths[0].lower().endswith(".npz"):
         return {paths[0]: npz}
     if not len({os.path.realpath(path) for path in paths}) == len(paths) == len(results):
-        raise ArgumentError(
-            f"-o: expected one .npz, or a different .npy for each of ({', '.join(results)})"
-        )
-    return dict(zip(paths, map(npy, results.values())))
+        expected = f"expected one .npz, or a different .npy for each of ({', '.join(results)})"
+        raise ArgumentError(f"-o: {expected}")
+    return {path: partial(np.save, arr=x) for path, x in zip(paths, results.values())}

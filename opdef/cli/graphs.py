@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from opdef import tracing
 from opdef.api.build import build
@@ -23,12 +23,6 @@ from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.util import trees
 
 
-class _Prepared(NamedTuple):
-    module: Module
-    arguments: list[Any]
-    results: Sequence[str]
-
-
 def _is_onnx(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
@@ -41,9 +35,7 @@ def _function(path: str) -> Function:
         graph = parse(Path(path).read_text(encoding="utf-8"), path)
     except UnicodeDecodeError:
         raise ParseError(f"{path}: expected text in UTF-8, or a name that ends in .onnx") from None
-    if isinstance(graph, Function):
-        return graph
-    return Function(variables(graph), graph)
+    return graph if isinstance(graph, Function) else Function(variables(graph), graph)
 
 
 def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
@@ -54,7 +46,7 @@ def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
         yield from _leaves(f"{name}.{k}", field)
 
 
-def prepared(args: Namespace) -> _Prepared:
+def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
     """The module of a command's graph, its inputs on the target, and the names of its results."""
     target = Target(args.target)
     backend = backend_for(target)
@@ -66,7 +58,7 @@ def prepared(args: Namespace) -> _Prepared:
         model = prepare(args.graph, target=target)
         arrays = model.arrays(files.read_inputs(args.inputs, model.inputs))
         given = [to_device(x, backend) for x in arrays.values()]
-        return _Prepared(model.module(arrays), given, model.outputs)
+        return model.module(arrays), given, model.outputs
     function = _function(args.graph)
     whole, types = infer_type(function), dict[str, TensorType]()
     for k, (param, type_) in enumerate(zip(function.params, whole.arg_types)):
@@ -74,7 +66,7 @@ def prepared(args: Namespace) -> _Prepared:
             types[f"{name}~{k}" if name in types else name] = leaf
     leaves = (to_device(x, backend) for x in files.read_inputs(args.inputs, types).values())
     given = [tracing.from_type(type_, lambda _: next(leaves)) for type_ in whole.arg_types]
-    return _Prepared(build(function, target), given, list(dict(_leaves("result", whole.ret_type))))
+    return build(function, target), given, list(dict(_leaves("result", whole.ret_type)))
 
 
 def show(args: Namespace) -> None:
@@ -90,8 +82,8 @@ def show(args: Namespace) -> None:
 
 def run(args: Namespace) -> None:
     """Run a graph, and print or save its results."""
-    call = prepared(args)
-    results = dict(zip(call.results, map(to_host, trees.leaves(call.module(*call.arguments)))))
+    module, arguments, names = prepared(args)
+    results = dict(zip(names, map(to_host, trees.leaves(module(*arguments)))))
     if args.output:
         write(files.array_writers(args.output, results))
         return
@@ -111,8 +103,8 @@ def explain(args: Namespace) -> None:
 
 def profile(args: Namespace) -> None:
     """Time each kernel of a graph."""
-    call = prepared(args)
-    print(call.module.profile(*call.arguments))
+    module, arguments, _ = prepared(args)
+    print(module.profile(*arguments))
 
 
 def export(args: Namespace) -> None:

@@ -61,9 +61,8 @@ def _section(module: str, ops: Sequence[Op]) -> Iterator[str]:
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:
-    lines = (
-        " | ".join(x.replace("|", "\\|") for x in row) for row in [head, ["---"] * len(head), *rows]
-    )
+    table = [head, ["---"] * len(head), *rows]
+    lines = (" | ".join(x.replace("|", "\\|") for x in row) for row in table)
     return "\n".join(f"| {line} |" for line in lines)
 
 

@@ -1,4 +1,4 @@
-"""The command that tunes an operator or a graph."""
+"""The commands that tune an operator or a graph, and that show the disk cache."""
 
 import re
 import sys
@@ -15,6 +15,7 @@ from opdef.tuning.tuner import Tuner
 from strategies.target import Target, backend_for
 from topi.errors import ArgumentError
 from topi.ir.dtypes import as_dtype
+from topi.util import disk
 
 _RANDOM = re.compile(r"(\w+)\[((?:\s*\d+\s*,?)*)\]")
 _BAR = 24
@@ -41,6 +42,16 @@ def command(args: Namespace) -> None:
     finally:
         print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr, flush=True)
     print(report)
+
+
+def cache(args: Namespace) -> None:
+    """Show what the disk cache holds, or clear it."""
+    if args.clear:
+        disk.clear(None if args.clear == "all" else args.clear)
+    print(disk.folder() or "The cache is off, as OPDEF_CACHE_DIR is empty.")
+    for kind, (entries, nbytes) in disk.usage().items():
+        megabytes = f"{nbytes / 2**20:.1f} of {disk.KIND_BYTES >> 20} MiB"
+        print(f"{kind:<10}{entries:>7} entries  {megabytes:>17}")
 
 
 def _input(word: str, rng: np.random.Generator) -> Any:

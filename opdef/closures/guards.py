@@ -202,10 +202,8 @@ def _same_value(value: Any, expected: Any) -> bool:
 def _layout(array: Any) -> list[Slot]:
     if not isinstance(array, np.ndarray):
         return []
-    return [
-        Slot("{0}.shape == {2}", array, None, array.shape),
-        Slot(ATTRIBUTE, array, "dtype", array.dtype),
-    ]
+    shape = Slot("{0}.shape == {2}", array, None, array.shape)
+    return [shape, Slot(ATTRIBUTE, array, "dtype", array.dtype)]
 
 
 def _contents(array: Any) -> list[Slot]:

@@ -6,20 +6,14 @@ escaped: all its items count, and each of its attributes that any of the functio
 
 import gc
 import sys
+import types
 from collections import deque
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from inspect import getattr_static
 from threading import local
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -133,7 +127,7 @@ class Reach:
         if name in own and not isinstance(holder, type) and not hasattr(type(holder), name):
             return self._slot(ATTRIBUTE, holder, name, own[name])
         found = getattr_static(holder, name, _MISSING)
-        is_member = isinstance(found, MemberDescriptorType) and hasattr(holder, name)
+        is_member = isinstance(found, types.MemberDescriptorType) and hasattr(holder, name)
         if is_member or not (found is _MISSING or hasattr(type(found), "__get__")):
             return self._slot(ATTRIBUTE, holder, name, getattr(holder, name))
         if isinstance(found, FunctionType | classmethod | staticmethod) or kind_of(found) == "own":

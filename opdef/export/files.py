@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,21 +21,16 @@ def write(writers: Mapping[str, Writer]) -> None:
             if path.exists() and not path.is_file():
                 raise ArgumentError(f"{given}: expected a regular file to write to")
             draft = path.with_name(f".opdef-{os.urandom(8).hex()}")
-            with _naming(given), draft.open("xb") as file:
-                cleanup.callback(draft.unlink, missing_ok=True)
-                writer(file)
-                file.flush()
-                os.fsync(file.fileno())
-                if path.exists():
-                    shutil.copymode(path, draft)
+            try:
+                with draft.open("xb") as file:
+                    cleanup.callback(draft.unlink, missing_ok=True)
+                    writer(file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    if path.exists():
+                        shutil.copymode(path, draft)
+            except OSError as error:
+                raise ArgumentError(f"cannot write {given}: {error.strerror or error}") from None
             moves.append((draft, path))
         for draft, path in moves:
             draft.replace(path)
-
-
-@contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None

@@ -13,7 +13,6 @@ from opdef.runtime.executable import Executable
 from opdef.runtime.report import launches
 from strategies import records
 from strategies.records import Pick, Site
-from topi.ir.dtypes import is_float
 from topi.lowering.steps import ExternStep
 from topi.util import trees
 
@@ -23,17 +22,13 @@ _FIRST_ROUNDS = 3  # After these, a candidate that is `_HOPELESS` is timed no mo
 _HOPELESS = 2  # Times the fastest.
 _ENOUGH_SECONDS = 5  # After the first rounds, for all candidates together.
 
+Picker = Callable[[Site], Pick | None]
+
 
 class Candidate:
     """A new trace of `base`, run once on `inputs`, with `pick` in place of the tuning records."""
 
-    def __init__(
-        self,
-        base: Executable,
-        inputs: Sequence[Any],
-        target: Any,
-        pick: Callable[[Site], Pick | None],
-    ) -> None:
+    def __init__(self, base: Executable, inputs: Sequence[Any], target: Any, pick: Picker) -> None:
         workspace, self._inputs, self._target = Workspace(), inputs, target
         self._executable = base.copy(workspace)
         with records.trying(pick):
@@ -46,14 +41,10 @@ class Candidate:
     def code(self) -> Hashable:
         """A key that is equal for candidates that run the very same kernels."""
         externs = [x.stage for x in self.specialization.program.steps if isinstance(x, ExternStep)]
-        kernels = [
-            (
-                attrs.evolve(step.kernel, schedule=None),
-                *numbers,
-                self.backend.schedule(step.kernel, numbers),
-            )
-            for step, numbers in self.launches
-        ]
+        kernels = (
+            (attrs.evolve(step.kernel, schedule=None), *n, self.backend.schedule(step.kernel, n))
+            for step, n in self.launches
+        )
         return *externs, *kernels
 
     def seconds(self, out: Any, repeats: int) -> float:
@@ -67,9 +58,7 @@ class Candidate:
         return (time.perf_counter() - start) / repeats
 
 
-def timed(
-    candidates: Sequence[Candidate], out: Any, advance: Callable[[float], None]
-) -> list[float]:
+def timed(candidates: list[Candidate], out: Any, advance: Callable[[float], None]) -> list[float]:
     """The median seconds of each candidate. They take turns, so that noise slows all alike."""
     repeats = [max(int(_SAMPLE_SECONDS / max(x.seconds(out, 1), 1e-7)), 1) for x in candidates]
     samples: list[list[float]] = [[] for _ in candidates]
@@ -98,9 +87,7 @@ def disagreement(got: Any, expected: Any, terms: int) -> str:
 
 
 def _close(a: Any, b: Any, terms: int) -> Any:
-    real = b.real.dtype
-    assert is_float(real)
-    last_bit = float(np.spacing(real.type(1)))
+    last_bit = float(np.spacing(b.real.dtype.type(1)))
     carried = min(last_bit, float(np.spacing(np.float32(1))))  # 16-bit floats carry float32.
     tolerance = 4 * last_bit + carried * (16 + terms**0.5)
     with np.errstate(all="ignore"):

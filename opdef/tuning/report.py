@@ -53,13 +53,8 @@ def _lines(table: Table, target: str) -> list[str]:
         if x.seconds is not None and table.winner.seconds:
             time = f"{x.seconds * 1e6:,.1f} us {x.seconds / table.winner.seconds:6.2f}x"
         options = x.schedule.options.items() if x.schedule else ()
-        notes = [
-            " ".join(f"{k}={v}" for k, v in options),
-            x.problem,
-            "(the default)" * (x is table.timings[0]),
-        ]
+        default = "(the default)" * (x is table.timings[0])
+        notes = " ".join(filter(None, [*(f"{k}={v}" for k, v in options), x.problem, default]))
         mark = "*" if x is table.winner else " "
-        lines.append(
-            f"{mark} {x.name:<{width}} {time:>24}  {' '.join(filter(None, notes))}".rstrip()
-        )
+        lines.append(f"{mark} {x.name:<{width}} {time:>24}  {notes}".rstrip())
     return lines

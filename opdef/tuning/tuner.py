@@ -1,6 +1,7 @@
 """`tune`: times the candidates for each call that has a choice, and records the fastest."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -49,9 +50,10 @@ class Tuner:
             raise ArgumentError(f"tune: {fn.name} is forced to {fn.forced.name}, so has no choice")
         if isinstance(fn, Module) and named:
             raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")
-        self._is_operator, self._target, self._progress = isinstance(fn, Op), target, progress
+        self._is_operator, self._progress = isinstance(fn, Op), progress
         self._base, inputs = fn._prepare(args, named)
         self._inputs = tuple(map(_unwrapped, beside_floats(inputs)))
+        self._candidate = partial(Candidate, self._base, self._inputs, target)
         self._definition = self._candidate(lambda _: _OWN_COMPUTE)
         self._expected = on_host(self._definition.result)
         self._terms = max((n[1] for _, n in self._definition.launches), default=1)
@@ -63,30 +65,25 @@ class Tuner:
         sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
         tables = {}
         for k, site in enumerate(sites):
-
-            def progress(doing: str, share: float, k: int = k) -> None:
-                self._progress(doing, (k + share) / len(sites))
-
-            table = self._settle(site, progress)
+            table = self._settle(site, k, len(sites))
             if self._is_operator or len(table.timings) > 1:
                 tables[site] = table
-        stored = [
-            records.store(site, self._picks[site], self._sites[site].offer.fingerprint)
-            for site in tables
-        ]
+        fingerprints = {site: self._sites[site].offer.fingerprint for site in tables}
+        stored = [records.store(site, self._picks[site], x) for site, x in fingerprints.items()]
         forget_plans_of({site.subject for site in tables})
         target = self._definition.specialization.record.target
         return TuningReport(str(target), list(tables.values()), all(stored))
 
     def _has_choice(self, site: Site) -> bool:
-        return len(self._sites[site].offer.options) > 1 or any(
-            map(is_loop, self._sites[site].stages)
-        )
+        call = self._sites[site]
+        return len(call.offer.options) > 1 or any(map(is_loop, call.stages))
 
-    def _candidate(self, pick: Callable[[Site], Pick | None]) -> Candidate:
-        return Candidate(self._base, self._inputs, self._target, pick)
+    def _settle(self, site: Site, number: int, count: int) -> Table:
+        """Time the candidates for `site`, which has this `number` among the `count` to tune."""
 
-    def _settle(self, site: Site, progress: Progress) -> Table:
+        def progress(doing: str, share: float) -> None:
+            self._progress(doing, (number + share) / count)
+
         call = self._sites[site]
         options = call.offer.options
         queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
@@ -111,17 +108,14 @@ class Tuner:
             if code not in candidates and timing.schedule is None:
                 queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
             candidates.setdefault(code, candidate)
-        times = timed(
-            list(candidates.values()),
-            self._definition.result,
-            lambda share: progress(f"timing {call.name}", 0.7 + 0.3 * share),
-        )
+        timing_of = f"timing {call.name}"
+        distinct, out = list(candidates.values()), self._definition.result
+        times = timed(distinct, out, lambda share: progress(timing_of, 0.7 + 0.3 * share))
         seconds = {pick: dict(zip(candidates, times))[code] for pick, code in codes.items()}
         timings.update({pick: timings[pick]._replace(seconds=t) for pick, t in seconds.items()})
         if not seconds:
-            raise ArgumentError(
-                f"tune: {call.name}: even its own compute {timings[Pick(len(options) - 1)].problem}"
-            )
+            problem = timings[Pick(len(options) - 1)].problem
+            raise ArgumentError(f"tune: {call.name}: even its own compute {problem}")
         best = next(pick for pick, t in seconds.items() if t <= _MARGIN * min(times))
         self._picks[site] = best
         given = ", ".join(str(type_) for type_ in call.types if type_ is not None)
@@ -134,13 +128,12 @@ def _schedules(candidate: Candidate, site: Site) -> list[Any]:
     call = record.tunable.get(site)
     # Lowering may have replaced a stage, but its successor has the same owner.
     owners = {record.owners.get(x) for x in (call.stages if call else ()) if is_loop(x)}
+    stages = (x for group in program.groups for x in group)
+    own = {x for x in stages if is_loop(x) and record.owners.get(x) in owners}
     found = (
         attrs.evolve(schedule, tuned=True)
         for step, numbers in candidate.launches
-        if any(
-            is_loop(x) and record.owners.get(x) in owners
-            for x in program.groups[program.group(step)]
-        )
+        if not own.isdisjoint(program.groups[program.group(step)])
         for schedule in candidate.backend.alternatives(step.kernel, numbers)
     )
     return list(dict.fromkeys(found))

@@ -55,15 +55,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
     def arrays(self, inputs: Any) -> dict[str, Array]:
         """The inputs by name, in the model's order, checked against their types."""
-        expected = f"expected the inputs ({', '.join(self.inputs)})"
-        if not isinstance(inputs, Mapping):
-            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) != len(self.inputs):
-                raise ArgumentError(f"{expected}, got {len(listed)}")
-            inputs = dict(zip(self.inputs, listed))
-        if inputs.keys() != self.inputs.keys():
-            raise ArgumentError(f"{expected}, got ({', '.join(map(str, inputs))})")
-        return {name: as_input(inputs[name], name, type_) for name, type_ in self.inputs.items()}
+        given = _by_name(inputs, list(self.inputs))
+        return {name: as_input(given[name], name, type_) for name, type_ in self.inputs.items()}
 
     def module(self, arrays: Mapping[str, Array]) -> Module:
         """The module for the shapes of `arrays`, and for the values of those that it folds."""
@@ -79,6 +72,19 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             self._folded = folded = self._folded | importer.used
             remember(self._modules, key(folded), module, _MAX_MODULES)
         return module
+
+
+def _by_name(inputs: Any, names: list[str]) -> Mapping[str, Any]:
+    """A list or a dict with an input for each of `names`, as a dict."""
+    expected = f"expected the inputs ({', '.join(names)})"
+    if isinstance(inputs, Mapping):
+        if inputs.keys() != set(names):
+            raise ArgumentError(f"{expected}, got ({', '.join(map(str, inputs))})")
+        return inputs
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(listed) != len(names):
+        raise ArgumentError(f"{expected}, got {len(listed)}")
+    return dict(zip(names, listed))
 
 
 class Backend(base.Backend):  # type: ignore[misc]
@@ -106,18 +112,11 @@ class Backend(base.Backend):  # type: ignore[misc]
         cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
     ) -> tuple[Array, ...]:
         """Run one node, under `opset_version` or the newest. An input left out has no array."""
-        names = [name for name in node.input if name]
-        if not isinstance(inputs, Mapping):
-            if len(inputs) != len(names):
-                raise ArgumentError(f"expected the inputs ({', '.join(names)}), got {len(inputs)}")
-            inputs = dict(zip(names, inputs))
-        arrays = {name: host_array(x, name) for name, x in inputs.items()}
-        graph = onnx.helper.make_graph(
-            [node],
-            "node",
-            [onnx.helper.make_value_info(name, protos.type_proto(x)) for name, x in arrays.items()],
-            [onnx.ValueInfoProto(name=name) for name in node.output if name],
-        )
+        given = _by_name(inputs, [name for name in node.input if name])
+        arrays = {name: host_array(x, name) for name, x in given.items()}
+        reads = [onnx.helper.make_value_info(k, protos.type_proto(x)) for k, x in arrays.items()]
+        writes = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        graph = onnx.helper.make_graph([node], "node", reads, writes)
         version = options.pop("opset_version", onnx.defs.onnx_opset_version())
         opsets = [onnx.helper.make_opsetid(node.domain, version)]
         model = onnx.helper.make_model(graph, opset_imports=opsets)

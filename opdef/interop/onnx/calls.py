@@ -1,8 +1,7 @@
 """One node, converted: by a converter, by a user's operator, or as the body of a function."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -10,20 +9,9 @@ import onnx
 from opdef.api.op import Op
 from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple, as_expr
-from opdef.interop.onnx import (  # noqa: F401
-    contractions,
-    elementwise,
-    loops,
-    pooling,
-    protos,
-    recurrent,
-    reductions,
-    scatters,
-    selection,
-    shapes,
-)
+from opdef.interop.onnx import protos
 from opdef.interop.onnx.folding import Folder
-from opdef.interop.onnx.node import CONVERTERS, Node
+from opdef.interop.onnx.node import CONVERTERS, KEYWORDS, Node
 from topi.errors import ParseError, UnsupportedError
 from topi.ir.types import TupleType
 
@@ -73,19 +61,20 @@ def defaults_of(definition: Any) -> dict[str, Any]:
     return {name: entry.default_value for name, entry in attributes if entry.default_value.type}
 
 
-@cache
-def _keywords(convert: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(convert).parameters)
+def _attributes(node: Any, definition: Any, known: Container[str]) -> dict[str, Any]:
+    """The node's attributes over the defaults. Those not `known` are left out if at the default."""
+    defaults = defaults_of(definition) if definition else {}
+    usual = {name: protos.value_of(x) for name, x in defaults.items()}
+    named = usual | {x.name: protos.value_of(x) for x in node.attribute}
+    return {k: x for k, x in named.items() if k in known or k not in usual or x != usual[k]}
 
 
-def attributes_for_converter(proto: Any, definition: Any) -> dict[str, Any]:
+def attributes_for_converter(node: Any, definition: Any) -> dict[str, Any]:
     """The node's attributes. One that its converter does not know may only have its default."""
-    defaults = {name: protos.value_of(x) for name, x in defaults_of(definition).items()}
-    named = defaults | {x.name: protos.value_of(x) for x in proto.attribute}
-    unknown = sorted(named.keys() - _keywords(CONVERTERS[proto.op_type]))
-    if changed := [k for k in unknown if k not in defaults or named[k] != defaults[k]]:
+    named = _attributes(node, definition, KEYWORDS[node.op_type])
+    if changed := sorted(named.keys() - KEYWORDS[node.op_type]):
         raise UnsupportedError(f"the attribute{'s' * (len(changed) > 1)} {', '.join(changed)}")
-    return {name: value for name, value in named.items() if name not in unknown}
+    return named
 
 
 def by_converter(node: Node, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -133,15 +122,9 @@ def by_user(op: Op, node: Any, inputs: Sequence[Any], definition: Any, folder: F
     the default of the attribute of its name, or the value of the input of its name.
     """
     args, count = list(inputs), len(op.inputs)
-    named = {x.name: protos.value_of(x) for x in node.attribute}
+    fields = {field.alias for field in schema.fields_of(op.attrs)}
+    named = _attributes(node, definition, fields)
     if definition is not None:
-        fields = {field.alias for field in schema.fields_of(op.attrs)}
-        defaults = {name: protos.value_of(x) for name, x in defaults_of(definition).items()}
-        named = {
-            name: value
-            for name, value in (defaults | named).items()
-            if name in fields or name not in defaults or value != defaults[name]
-        }
         for k, formal in reversed(list(enumerate(definition.inputs[: len(args)]))):
             if formal.name in fields and (x := args.pop(k)) is not None:
                 named[formal.name] = folder.value(x, formal.name, True).tolist()

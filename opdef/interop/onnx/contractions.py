@@ -1,76 +1,51 @@
-"""Converters for Conv, ConvTranspose and Einsum."""
+"""Converters for Conv and ConvTranspose."""
 
 from typing import Any
 
 from opdef import ops
 from opdef.interop.onnx.folding import NotConstant
 from opdef.interop.onnx.node import Node, along, cast, converts, full, widened
-from opdef.interop.onnx.pooling import windows_of
+from opdef.interop.onnx.pooling import SLIDING, windows_of
 from opdef.transforms.gradients import grad
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import ranges
 
 
-@converts("Einsum")
-def _einsum(node: Node, *operands: Any, equation: str) -> Any:
-    return ops.einsum(equation, *operands)
-
-
-def _window(w: Any, kernel_shape: Any) -> tuple[int, ...]:
-    """The lengths of a filter. The attribute may give those that are names in the shape of `w`."""
+def _windows(node: Node, x: Any, w: Any, kernel_shape: Any = None, **sliding: Any) -> list[Any]:
+    """Where the filters `w` lie on `x`. `kernel_shape` may give lengths that are names in `w`."""
     own = w.shape[2:]
     window = tuple(kernel_shape or own)
     if not all(isinstance(n, int) for n in window):
         raise NotConstant("the lengths of a filter are not constants, and kernel_shape is missing")
     if len(window) != len(own) or any(isinstance(n, int) and n != m for n, m in zip(own, window)):
         raise TypeInferenceError(f"kernel_shape is {window}, but the filters have lengths {own}")
-    return window
+    return windows_of(node, x, window, **sliding)
+
+
+def _convolved(x: Any, w: Any, padding: list[Any], group: int, sliding: dict[str, Any]) -> Any:
+    return ops.conv(
+        x, w, sliding.get("strides") or 1, padding, sliding.get("dilations") or 1, group
+    )
 
 
 def _biased(y: Any, bias: Any, dtype: Any) -> Any:
     return cast(y if bias is None else y + along(widened(bias), 1, y.ndim), dtype)
 
 
-@converts("Conv")
-def _conv(
-    node: Node,
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    *,
-    auto_pad: str,
-    group: int,
-    kernel_shape: Any = None,
-    strides: Any = None,
-    dilations: Any = None,
-    pads: Any = None,
-) -> Any:
-    windows = windows_of(node, x, _window(w, kernel_shape), strides, dilations, pads, auto_pad, 0)
+@converts("Conv", more=SLIDING)
+def _conv(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding: Any) -> Any:
+    windows = _windows(node, x, w, **sliding)
     padding = [*(each.before for each in windows), *(each.after for each in windows)]
-    y = ops.conv(widened(x), widened(w), strides or 1, padding, dilations or 1, group)
-    return _biased(y, bias, x.dtype)
+    return _biased(_convolved(widened(x), widened(w), padding, group, sliding), bias, x.dtype)
 
 
-@converts("ConvTranspose")
-def _conv_transpose(
-    node: Node,
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    *,
-    auto_pad: str,
-    group: int,
-    kernel_shape: Any = None,
-    strides: Any = None,
-    dilations: Any = None,
-    pads: Any = None,
-    output_padding: Any = None,
-    output_shape: Any = None,
-) -> Any:
+@converts("ConvTranspose", more=(*SLIDING, "output_padding", "output_shape"))
+def _transposed(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding: Any) -> Any:
     """The gradient of a convolution by its input, with `x` for the cotangent."""
-    windows = windows_of(node, x, _window(w, kernel_shape), strides, dilations, pads, auto_pad, 0)
+    extras, asked = (sliding.pop(name, ()) for name in ("output_padding", "output_shape"))
+    windows, auto_pad = _windows(node, x, w, **sliding), sliding["auto_pad"]
     rank = len(windows)
-    extras, asked = output_padding or (0,) * rank, (output_shape or ())[-rank:]
+    extras, asked = extras or (0,) * rank, asked[-rank:]
     if len(extras) != rank or min(extras) < 0 or len(asked) not in (0, rank):
         raise AttrError(f"expected {rank} counts in output_padding, and in any output_shape")
     lengths, starts, ends, beyond = [], [], [], [(0, 0), (0, 0)]
@@ -90,7 +65,7 @@ def _conv_transpose(
         beyond.append((0, max(-cut, 0)))  # No filter reaches these elements.
 
     def pairing(y: Any, x: Any, w: Any) -> Any:
-        return (ops.conv(y, w, strides or 1, starts + ends, dilations or 1, group) * x).sum()
+        return (_convolved(y, w, starts + ends, group, sliding) * x).sum()
 
     wide = widened(x)
     blank = full((node.size(x, 0), node.size(w, 1) * group, *lengths), 0, wide.dtype)

@@ -8,63 +8,45 @@ import numpy as np
 from opdef import ops
 from opdef.graph.expr import Const, const
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.node import Node, along, cast, converts, floating, full, widened
+from opdef.interop.onnx.node import Node, along, cast, converts, floating, formulas, full, widened
 from topi.errors import AttrError, UnsupportedError
 from topi.ir.dtypes import is_float
 
+# These have the inputs of opdef's operator of the same name, and no attributes.
+_ALIKE = """
+    Abs Add Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN Less Log Log1p MatMul Reciprocal
+    Sigmoid Sin Sinh Softplus Sqrt Tan Tanh Where
+"""
 _SAME: dict[str, Any] = {
-    "Abs": ops.abs, "Neg": ops.negative, "Reciprocal": ops.reciprocal, "Sqrt": ops.sqrt,
-    "Exp": ops.exp, "Expm1": ops.expm1, "Log": ops.log, "Log1p": ops.log1p, "Erf": ops.erf,
-    "Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan,
-    "Asin": ops.arcsin, "Acos": ops.arccos, "Atan": ops.arctan,
-    "Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh,
-    "Asinh": ops.arcsinh, "Acosh": ops.arccosh, "Atanh": ops.arctanh,
-    "Floor": ops.floor, "Ceil": ops.ceil, "Round": ops.rint, "Sigmoid": ops.sigmoid,
-    "IsNaN": ops.isnan, "Not": ops.logical_not, "BitwiseNot": ops.bitwise_not,
-    "Add": ops.add, "Mul": ops.multiply, "MatMul": ops.matmul,
-    "Equal": ops.equal, "Less": ops.less, "Greater": ops.greater,
-    "LessOrEqual": ops.less_equal, "GreaterOrEqual": ops.greater_equal,
-    "And": ops.logical_and, "Or": ops.logical_or, "Xor": ops.logical_xor,
-    "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor,
-    "Where": ops.where, "Softplus": ops.softplus,
-}  # fmt: skip
+    **{name: getattr(ops, name.lower()) for name in _ALIKE.split()},
+    **{f"A{f}": getattr(ops, f"arc{f}") for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f: getattr(ops, f"logical_{f.lower()}") for f in ("And", "Or", "Xor", "Not")},
+    **{f"Bitwise{f}": getattr(ops, f"bitwise_{f.lower()}") for f in ("And", "Or", "Xor", "Not")},
+}
+_SAME |= {"Neg": ops.negative, "Round": ops.rint, "Mul": ops.multiply}
+_SAME |= {"LessOrEqual": ops.less_equal, "GreaterOrEqual": ops.greater_equal}
 _FOLDS = {"Sum": ops.add, "Max": ops.maximum, "Min": ops.minimum}
+_LITERALS = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
-
-@converts(*_SAME)
-def _same(node: Node, *inputs: Any) -> Any:
-    return _SAME[node.op_type](*inputs)
-
-
-@converts(*_FOLDS)
-def _fold(node: Node, *inputs: Any) -> Any:
-    return functools.reduce(_FOLDS[node.op_type], inputs)
+formulas(
+    **dict.fromkeys(_SAME, lambda node, *inputs: _SAME[node.op_type](*inputs)),
+    **dict.fromkeys(_FOLDS, lambda node, *inputs: functools.reduce(_FOLDS[node.op_type], inputs)),
+    Identity=lambda node, x: x,
+    Sign=lambda node, x: ops.sign(x, propagate_nan=True),
+    # Integers round toward zero.
+    Div=lambda node, a, b: a / b if is_float(a.dtype) else (a - ops.fmod(a, b)) // b,
+    Mod=lambda node, a, b, fmod: ops.fmod(a, b) if fmod else ops.remainder(a, b),
+    Clip=lambda node, x, min=None, max=None: ops.clip(x, min, max),
+    Relu=lambda node, x: ops.maximum(x, 0),
+    # `saturate` and `round_mode` concern only the 8-bit floats, which opdef lacks.
+    Cast=lambda node, x, to, saturate=1, round_mode="": cast(x, protos.dtype_of(to)),
+    CastLike=lambda node, x, like, saturate=1, round_mode="": cast(x, like.dtype),
+)
 
 
 @converts("Mean")
 def _mean(node: Node, *inputs: Any) -> Any:
     return cast(functools.reduce(ops.add, map(widened, inputs)) / len(inputs), inputs[0].dtype)
-
-
-@converts("Identity")
-def _identity(node: Node, x: Any) -> Any:
-    return x
-
-
-@converts("Sign")
-def _sign(node: Node, x: Any) -> Any:
-    return ops.sign(x, propagate_nan=True)
-
-
-@converts("Div")
-def _div(node: Node, a: Any, b: Any) -> Any:
-    """Integers round toward zero."""
-    return a / b if is_float(a.dtype) else (a - ops.fmod(a, b)) // b
-
-
-@converts("Mod")
-def _mod(node: Node, a: Any, b: Any, fmod: int) -> Any:
-    return ops.fmod(a, b) if fmod else ops.remainder(a, b)
 
 
 @converts("Pow")
@@ -88,27 +70,6 @@ def _is_inf(node: Node, x: Any, detect_negative: int, detect_positive: int) -> A
         return ops.isinf(x)
     wanted = np.inf if detect_positive else -np.inf if detect_negative else np.nan
     return ops.equal(x, wanted)
-
-
-# `saturate` and `round_mode` concern only the 8-bit floats, which opdef lacks.
-@converts("Cast")
-def _cast(node: Node, x: Any, to: int, saturate: int = 1, round_mode: str = "") -> Any:
-    return cast(x, protos.dtype_of(to))
-
-
-@converts("CastLike")
-def _cast_like(node: Node, x: Any, like: Any, saturate: int = 1, round_mode: str = "") -> Any:
-    return cast(x, like.dtype)
-
-
-@converts("Clip")
-def _clip(node: Node, x: Any, min: Any = None, max: Any = None) -> Any:
-    return ops.clip(x, min, max)
-
-
-@converts("Relu")
-def _relu(node: Node, x: Any) -> Any:
-    return ops.maximum(x, 0)
 
 
 @converts("PRelu")
@@ -137,18 +98,9 @@ def _dropout(node: Node, x: Any, ratio: Any = 0.5, training: Any = None, seed: i
     return x, ops.ones_like(x, bool if node.version >= 10 else None)
 
 
-@converts("Constant")
-def _constant(
-    node: Node,
-    value: Any = None,
-    value_float: Any = None,
-    value_floats: Any = None,
-    value_int: Any = None,
-    value_ints: Any = None,
-) -> Any:
-    forms = [(value, None), (value_float, "f4"), (value_floats, "f4")]
-    forms += [(value_int, "i8"), (value_ints, "i8")]
-    given = [const(*form) for form in forms if form[0] is not None]
+@converts("Constant", more=("value", *_LITERALS))
+def _constant(node: Node, **forms: Any) -> Any:
+    given = [const(value, _LITERALS.get(name)) for name, value in forms.items()]
     if len(given) != 1:
         raise AttrError(f"expected one attribute with the value, got {len(given)}")
     return given[0]

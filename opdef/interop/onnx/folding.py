@@ -120,9 +120,8 @@ def _settled(values: Any, dtype: Any) -> Array:
     if isinstance(values, np.ndarray | np.generic) and values.dtype != object:
         return np.asarray(values)
     array = _objects(values)
-    return (
-        array if any(n is ANY or isinstance(n, Size) for n in array.flat) else array.astype(dtype)
-    )
+    is_symbolic = any(n is ANY or isinstance(n, Size) for n in array.flat)
+    return array if is_symbolic else array.astype(dtype)
 
 
 def _objects(values: Any) -> Array:
@@ -148,6 +147,10 @@ def _decided(a: Any, relation: Any, b: Any) -> Any:
     return ANY if verdict is None else verdict
 
 
+def _fmod(a: Any, b: Any) -> Any:
+    return a % b if ranges.nonnegative(a) and ranges.nonnegative(b - 1) else ANY
+
+
 def _cast(attrs: Any, x: Array) -> Any:
     return _each(lambda n: _decided(n, "!=", 0))(attrs, x) if attrs.dtype == bool else x
 
@@ -164,9 +167,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "negative": _each(lambda a: -a),
     "floor_divide": _each(lambda a, b: a // b if b != 0 else 0),
     "remainder": _each(lambda a, b: a % b if b != 0 else 0),
-    "fmod": _each(
-        lambda a, b: a % b if ranges.nonnegative(a) and ranges.nonnegative(b - 1) else ANY
-    ),
+    "fmod": _each(_fmod),
     "abs": _each(lambda a: ranges.maximum(a, -a)),
     "maximum": _each(ranges.maximum),
     "minimum": _each(ranges.minimum),

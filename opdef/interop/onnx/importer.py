@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import onnx
@@ -13,15 +14,14 @@ from opdef.graph.expr import Expr, Function, Var, const, var
 from opdef.interop.onnx import calls, limits, protos
 from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
-from topi.errors import (
-    ArgumentError,
-    OpdefError,
-    ParseError,
-    TypeInferenceError,
-    UnsupportedError,
-    blaming,
-)
+from opdef.tracing import type_of
+from topi import errors
+from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir.types import TensorType
+
+# These modules, and `loops` and `pooling` which they import, fill `CONVERTERS`.
+for _name in ("contractions", "elementwise", "recurrent", "reductions", "selection", "shapes"):
+    import_module(f"opdef.interop.onnx.{_name}")
 
 _LOST: Any = object()  # The value of what could not be converted, and of all that reads it.
 
@@ -53,7 +53,8 @@ class Importer:
         scope = _Scope({}, protos.opsets_of(self._model), {}, "", 0)
         inputs = {info.name: info for info in protos.inputs_of(self._model)}
         for name in self._constants.keys() - inputs.keys():
-            raise ArgumentError(f"constants: expected one of {', '.join(inputs)}, got {name!r}")
+            expected = f"expected one of {', '.join(inputs)}"
+            raise errors.ArgumentError(f"constants: {expected}, got {name!r}")
         for name, info in inputs.items():
             scope.values[name] = _LOST
             with self._refusing("inputs"):
@@ -70,7 +71,7 @@ class Importer:
     def _input(self, name: str, type_: TensorType) -> Expr:
         if name in self._constants:
             return const(as_input(self._constants[name], name, type_))
-        return var(name, type_ if self._arrays is None else _type(self._arrays[name]))
+        return var(name, type_ if self._arrays is None else type_of(self._arrays[name]))
 
     def _refusal(self) -> UnsupportedError:
         lines = [f"missing operators: {', '.join(sorted(self._missing))}"] * bool(self._missing)
@@ -113,10 +114,8 @@ class Importer:
             label = f"{node.op_type} node {node.name or (node.output or [''])[0]!r}"
             with blaming(label):
                 results = self._node(_resolved(node, scope.attributes), scope) or results
-            if any(node.output[len(results) :]):
-                raise ParseError(
-                    f"{label}: expected {len(results)} outputs, got {len(node.output)}"
-                )
+            if any(node.output[(count := len(results)) :]):
+                raise ParseError(f"{label}: expected {count} outputs, got {len(node.output)}")
             scope.values.update(zip(node.output, results))
         return [_value(name, scope) for name in outputs]
 
@@ -246,17 +245,13 @@ def _check_output(info: Any, result: Any) -> None:
         )
 
 
-def _type(array: Array) -> TensorType:
-    return TensorType(array.shape, array.dtype)
-
-
 def as_input(value: Any, name: str, type_: TensorType) -> Array:
     """`value` as a host array, which has the dtype, the rank and the fixed sizes of `type_`."""
     if isinstance(value, LITERALS) and not hasattr(value, "dtype"):
         array = literal_as(value, type_.dtype, name)
     else:
         array = host_array(value, name)
-    fits = _type(array).dtype == type_.dtype and array.ndim == type_.ndim
+    fits = array.dtype == type_.dtype and array.ndim == type_.ndim
     if not fits or any(isinstance(n, int) and n != m for n, m in zip(type_.shape, array.shape)):
-        raise TypeInferenceError(f"{name}: expected {type_}, got {_type(array)}")
+        raise TypeInferenceError(f"{name}: expected {type_}, got {type_of(array)}")
     return array

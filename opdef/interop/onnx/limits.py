@@ -16,9 +16,8 @@ def check(model: Any) -> None:
     """Raise `UnsupportedError` if `model` is past a limit. The time is linear in the file."""
     added = _Count(model).of_nodes(model.graph.node, 0)[None] - _written(model.graph.node)
     if added > MAX_INLINED:
-        raise _refusal(
-            f"inlining its functions would add {added:,} nodes, and the limit is {MAX_INLINED:,}"
-        )
+        limit = f"the limit is {MAX_INLINED:,}"
+        raise _refusal(f"inlining its functions would add {added:,} nodes, and {limit}")
 
 
 def _refusal(reason: str) -> UnsupportedError:

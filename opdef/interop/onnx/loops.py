@@ -15,6 +15,8 @@ from topi.ir.types import ANY, TensorType, as_axis
 
 Graph = Callable[..., Sequence[Any]]
 
+_LAYOUT = [f"scan_{side}_{what}" for side in ("input", "output") for what in ("axes", "directions")]
+
 
 def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -> list[LoopVar]:
     """What one step gets of each state and of each tensor of `data`."""
@@ -39,17 +41,14 @@ def looped(
         if not agree(old.type, new.checked_type):
             raise UnsupportedError(f"a state that changes from {old.type} to {new.checked_type}")
     if not start:  # A map, which `recur` takes as a loop with an idle state.
-        idle, state = const(False), LoopVar("idle", TensorType((), "bool"))
-        lead = [1] * (options.get("loop_ndim", 1) - 1)
-        return looped([state, *params], [state, *results], [idle.reshape(lead)], data, **options)[
-            1:
-        ]
+        state = LoopVar("idle", TensorType((), "bool"))
+        idle = const(False).reshape([1] * (options.get("loop_ndim", 1) - 1))
+        return looped([state, *params], [state, *results], [idle], data, **options)[1:]
     try:
         return list(recur(params, results, start, data, **options))
     except TraceError as error:
-        raise UnsupportedError(
-            f"this body: {str(error).splitlines()[0].replace('recur: ', '')}"
-        ) from None
+        reason = str(error).splitlines()[0].replace("recur: ", "")
+        raise UnsupportedError(f"this body: {reason}") from None
 
 
 @converts("If")
@@ -57,10 +56,11 @@ def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> A
     return then_branch() if node.number(condition, "the condition") else else_branch()
 
 
-def _one_each(values: Any, count: int, what: str) -> Sequence[int]:
-    if values is not None and len(values) != count:
-        raise AttrError(f"{what}: expected {count} values, got {len(values)}")
-    return (0,) * count if values is None else tuple(values)
+def _one_each(layout: dict[str, Any], name: str, count: int) -> Sequence[int]:
+    values: Sequence[int] = layout.get(name, (0,) * count)
+    if len(values) != count:
+        raise AttrError(f"{name}: expected {count} values, got {len(values)}")
+    return values
 
 
 def _moved(x: Any, source: int, destination: int) -> Any:
@@ -72,18 +72,8 @@ def _directed(x: Any, backward: int) -> Any:
     return ops.flip(x, 0) if backward else x
 
 
-@converts("Scan")
-def _scan(
-    node: Node,
-    *inputs: Any,
-    body: Graph,
-    num_scan_inputs: int,
-    directions: Any = None,
-    scan_input_axes: Any = None,
-    scan_input_directions: Any = None,
-    scan_output_axes: Any = None,
-    scan_output_directions: Any = None,
-) -> Any:
+@converts("Scan", more=(*_LAYOUT, "directions"))
+def _scan(node: Node, *inputs: Any, body: Graph, num_scan_inputs: int, **layout: Any) -> Any:
     """In opset 8 the first input has the lengths, and every other begins with a batch axis."""
     batched = int(node.version < 9)
     if batched and inputs and inputs[0] is not None:
@@ -91,8 +81,8 @@ def _scan(
     inputs, count = inputs[batched:], num_scan_inputs
     if not 1 <= count <= len(inputs) or any(x is None for x in inputs):
         raise ParseError(f"expected the states and then {count} inputs to scan")
-    axes = _one_each(scan_input_axes, count, "scan_input_axes")
-    backward = _one_each(directions or scan_input_directions, count, "scan_input_directions")
+    axes = _one_each(layout, "scan_input_axes", count)
+    backward = _one_each(layout, "directions" if batched else "scan_input_directions", count)
     start = inputs[:-count]
     data = [_moved(x, axis + batched, 0) for x, axis in zip(inputs[-count:], axes)]
     data = list(map(_directed, data, backward))
@@ -102,8 +92,8 @@ def _scan(
     params = step_inputs(start, data, 1 + batched)
     results = looped(params, body(*params), start, data, loop_ndim=1 + batched)
     emitted = results[len(start) :]
-    axes = _one_each(scan_output_axes, len(emitted), "scan_output_axes")
-    backward = _one_each(scan_output_directions, len(emitted), "scan_output_directions")
+    axes = _one_each(layout, "scan_output_axes", len(emitted))
+    backward = _one_each(layout, "scan_output_directions", len(emitted))
     emitted = [_moved(x, 0, k + batched) for x, k in zip(map(_directed, emitted, backward), axes)]
     return [*results[: len(start)], *emitted]
 

@@ -5,7 +5,8 @@ Where an opset turned an attribute into an input, one parameter takes either. An
 graph comes as a function from its inputs to a list of its outputs.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import attrs
@@ -13,7 +14,7 @@ import attrs
 from opdef import ops
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx.folding import Folder
-from topi.errors import TypeInferenceError, UnsupportedError
+from topi.errors import TypeInferenceError
 from topi.ir import ranges
 from topi.ir.dtypes import is_float
 from topi.ir.types import ANY
@@ -21,14 +22,24 @@ from topi.ir.types import ANY
 F = TypeVar("F", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
+KEYWORDS: dict[str, tuple[str, ...]] = {}  # The attributes that each converter knows.
 
 
-def converts(*names: str) -> Callable[[F], F]:
+def converts(*names: str, more: Iterable[str] = ()) -> Callable[[F], F]:
+    """Decorate the converter of the operators `names`. Its `**` parameter takes `more`."""
+
     def register(convert: F) -> F:
         CONVERTERS.update(dict.fromkeys(names, convert))
+        KEYWORDS.update(dict.fromkeys(names, (*inspect.signature(convert).parameters, *more)))
         return convert
 
     return register
+
+
+def formulas(**converters: Callable[..., Any]) -> None:
+    """Enter converters that are one expression each, by the names of their operators."""
+    for name, convert in converters.items():
+        converts(name)(convert)
 
 
 @attrs.frozen
@@ -75,13 +86,6 @@ class Node:
         return self.provided(lengths, holds, "sequence_lens: expected 0 up to the number of steps")
 
 
-def reshaped(x: Any, shape: Any) -> Any:
-    """`x` in `shape`, where one size may depend on data."""
-    if sum(n is ANY or n == -1 for n in shape) > 1 and any(n is ANY for n in shape):
-        raise UnsupportedError("a shape with two sizes that depend on data")
-    return ops.reshape(x, [-1 if n is ANY else n for n in shape])
-
-
 def full(shape: Any, value: Any, dtype: Any = None) -> Any:
     return ops.broadcast_to(const(value, dtype), shape)
 
@@ -96,11 +100,6 @@ def scalar(n: Any) -> Any:
         return const(n, "int64")
     above, below = (ops.shape_of(arange(ranges.maximum(m, 0)))[0] for m in (n, -n))
     return above if ranges.nonnegative(n) else above - below
-
-
-def positions(x: Any, axis: int) -> Any:
-    """Each element's position along `axis`, in a shape that broadcasts to that of `x`."""
-    return along(ops.arange_like(x, axis), axis, x.ndim)
 
 
 def along(vector: Any, axis: int, ndim: int) -> Any:

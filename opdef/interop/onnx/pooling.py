@@ -13,6 +13,7 @@ from topi.errors import AttrError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges
 from topi.ir.dtypes import highest, lowest
 
+SLIDING = ("kernel_shape", "auto_pad", "strides", "dilations", "pads")
 _DISPUTED = (
     "auto_pad=VALID with ceil_mode at this size, for which ONNX's text and ONNX Runtime give "
     "different shapes; use auto_pad=NOTSET, with ceil_mode=0 for the text's or 1 for the runtime's"
@@ -56,12 +57,10 @@ class _Windows(NamedTuple):
         return ops.take(padded, self.positions + border, self.axis)
 
 
-def windows_of(
-    node: Node, x: Any, kernel: Any, strides: Any, dilations: Any, pads: Any, auto: str, ceil: int
-) -> list[_Windows]:
-    """One for each axis after the batch and the channels."""
-    rank = len(kernel)
-    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+def windows_of(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -> list[_Windows]:
+    """One for each axis after the batch and the channels. `sliding` has the node's attributes."""
+    rank, auto, pads = len(kernel), sliding["auto_pad"], sliding.get("pads")
+    strides, dilations = (sliding.get(name) or (1,) * rank for name in ("strides", "dilations"))
     pads = pads if pads and auto == "NOTSET" else (0,) * 2 * rank
     if x.ndim != rank + 2:
         raise TypeInferenceError(f"expected rank {rank + 2}, as kernel_shape says, got {x.ndim}")
@@ -112,23 +111,15 @@ def _first_greatest(x: Any, greatest: Any, windows: Sequence[_Windows], column_m
     return planes * scalar(area) + first
 
 
-@converts("MaxPool", "AveragePool", "LpPool")
+@converts("MaxPool", "AveragePool", "LpPool", more=(*SLIDING, "storage_order", "count_include_pad"))
 def _pool(
-    node: Node,
-    x: Any,
-    kernel_shape: Any,
-    auto_pad: str,
-    strides: Any = None,
-    dilations: Any = None,
-    pads: Any = None,
-    ceil_mode: int = 0,
-    storage_order: int = 0,
-    count_include_pad: int = 0,
-    p: float = 2,
+    node: Node, x: Any, kernel_shape: Any, ceil_mode: int = 0, p: float = 2, **rest: Any
 ) -> Any:
-    windows = windows_of(node, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    if ceil_mode and auto_pad == "VALID":
-        rounded = windows_of(node, x, kernel_shape, strides, dilations, None, "NOTSET", ceil_mode)
+    storage_order, count_include_pad = rest.get("storage_order", 0), rest.get("count_include_pad")
+    windows = windows_of(node, x, kernel_shape, ceil_mode, **rest)
+    if ceil_mode and rest["auto_pad"] == "VALID":
+        unpadded = rest | {"pads": None, "auto_pad": "NOTSET"}
+        rounded = windows_of(node, x, kernel_shape, ceil_mode, **unpadded)
         for a, b in zip(windows, rounded):
             x = node.provided(x, scalar(a.count) == scalar(b.count), _DISPUTED, UnsupportedError)
     if node.op_type == "LpPool":

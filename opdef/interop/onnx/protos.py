@@ -19,21 +19,18 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 def load(source: Any) -> Any:
     """A `ModelProto` from one, from its bytes or from a path."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+    if not isinstance(source, onnx.ModelProto | bytes | str | os.PathLike):
+        came = type(source).__name__
+        raise ArgumentError(f"model: expected a ModelProto, its bytes or a path, got a {came}")
+    model: Any = source
+    name = "the model"
     try:
-        if isinstance(source, onnx.ModelProto):
-            model = source
-        elif isinstance(source, bytes):
+        if isinstance(source, bytes):
             model = onnx.load_model_from_string(source)
         elif isinstance(source, str | os.PathLike):
-            model = onnx.load(source, format="protobuf")
-        else:
-            came = type(source).__name__
-            raise ArgumentError(f"model: expected a ModelProto, its bytes or a path, got a {came}")
+            model = onnx.load(name := os.fspath(source), format="protobuf")
     except DecodeError:
         raise ParseError(f"{name} is not an ONNX model, or is cut short") from None
-    except ArgumentError:
-        raise
     except (onnx.checker.ValidationError, ValueError) as error:
         raise ParseError(f"{name}: cannot read its external data: {error}") from None
     for part, found in (("outputs", model.graph.output), ("opset", model.opset_import)):
@@ -47,14 +44,9 @@ def load(source: Any) -> Any:
 
 def _strings(message: Any) -> Iterator[str | bytes]:
     """Every name in a message, but not the doc strings. Protobuf limits the depth."""
-    for field in message.DESCRIPTOR.fields:
+    for field, value in message.ListFields():
         if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
-            value = getattr(message, field.name)
-            if not isinstance(value, str | bytes | Message):
-                items = value
-            else:
-                items = [value] * message.HasField(field.name)
-            for item in items:
+            for item in [value] if isinstance(value, str | bytes | Message) else value:
                 yield from _strings(item) if isinstance(item, Message) else [item]
 
 

@@ -1,11 +1,13 @@
 """Converters for ONNX's recurrent layers. Each series of a batch is a loop of its own."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from opdef import ops
 from opdef.interop.onnx.loops import looped, step_inputs
-from opdef.interop.onnx.node import Node, cast, converts, full, positions, widened
+from opdef.interop.onnx.node import Node, cast, converts, full, widened
+from opdef.interop.onnx.shapes import positions
 from topi.errors import AttrError, ParseError, TypeInferenceError, UnsupportedError
 
 Activation = Callable[[Any], Any]
@@ -40,11 +42,11 @@ def _activations(names: Sequence[str], alphas: Any, betas: Any) -> Iterator[Acti
         if name.lower() not in _ACTIVATIONS:
             raise UnsupportedError(f"the activation {name}")
         fn, defaults = _ACTIVATIONS[name.lower()]
-        yield _with_values(fn, [next(*pair) for pair in zip(given, defaults)])
+        yield partial(_with_values, fn, [next(*pair) for pair in zip(given, defaults)])
 
 
-def _with_values(fn: Callable[..., Any], values: Sequence[float]) -> Activation:
-    return lambda x: fn(x, *values)
+def _with_values(fn: Callable[..., Any], values: Sequence[float], x: Any) -> Any:
+    return fn(x, *values)
 
 
 def _expect(x: Any, name: str, *shape: Any) -> Any:
@@ -196,10 +198,8 @@ def _linear_attention(
         x = ops.moveaxis(cast(x, "float32").reshape(batch, time, count, *core, width), 1, 0)
         if count in (1, heads):
             return x
-        spread = ops.broadcast_to(
-            x[:, :, :, None], (time, batch, count, heads // count, *core, width)
-        )
-        return spread.reshape(time, batch, heads, *core, width)
+        spread = (time, batch, count, heads // count, *core, width)
+        return ops.broadcast_to(x[:, :, :, None], spread).reshape(time, batch, heads, *core, width)
 
     data = [by_head(query, kv_num_heads, group), by_head(key, kv_num_heads), by_head(value, heads)]
     if decay is not None:

@@ -5,17 +5,8 @@ from typing import Any
 
 from opdef import ops
 from opdef.graph.expr import Call
-from opdef.interop.onnx.node import (
-    Node,
-    along,
-    cast,
-    converts,
-    floating,
-    full,
-    positions,
-    reshaped,
-    widened,
-)
+from opdef.interop.onnx.node import Node, along, cast, converts, floating, formulas, full, widened
+from opdef.interop.onnx.shapes import positions, reshaped
 from topi.errors import AttrError, UnsupportedError
 from topi.ir.dtypes import highest, is_float, lowest
 from topi.ir.types import as_axes, as_axis
@@ -28,9 +19,10 @@ def _scan(node: Node, x: Any, axis: Any, exclusive: int, reverse: int) -> Any:
     return scan(x, node.number(axis, "axis"), x.dtype, bool(exclusive), bool(reverse))
 
 
-@converts("LogCumSumExp")
-def _log_cum_sum_exp(node: Node, x: Any, axis: int) -> Any:
-    return ops.logcumsumexp(x, axis)
+formulas(
+    LogCumSumExp=lambda node, x, axis: ops.logcumsumexp(x, axis),
+    Einsum=lambda node, *operands, equation: ops.einsum(equation, *operands),
+)
 
 
 def _sum(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
@@ -97,11 +89,7 @@ def _hardmax(x: Any, axis: int) -> Any:
     return cast(ops.equal(positions(x, axis), ops.argmax(x, axis, keepdims=True)), x.dtype)
 
 
-_SOFTMAXES: dict[str, Any] = {
-    "Softmax": ops.softmax,
-    "LogSoftmax": ops.log_softmax,
-    "Hardmax": _hardmax,
-}
+_SOFTMAXES: Any = {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax, "Hardmax": _hardmax}
 
 
 @converts(*_SOFTMAXES)
@@ -161,22 +149,14 @@ def _lp_normalization(node: Node, x: Any, axis: int, p: int) -> Any:
     return cast(ops.where(ops.equal(norm, 0), 0, x / norm), x.dtype)
 
 
-@converts("Gemm")
+@converts("Gemm", more=("transA", "transB"))
 def _gemm(
-    node: Node,
-    a: Any,
-    b: Any,
-    c: Any = None,
-    *,
-    alpha: float,
-    beta: float,
-    transA: int,
-    transB: int,
+    node: Node, a: Any, b: Any, c: Any = None, *, alpha: float, beta: float, **flags: int
 ) -> Any:
-    if transA and a.ndim > 1:
-        a = a.transpose((*range(a.ndim - 2), -1, -2))
+    if flags["transA"] and a.ndim > 1:
+        a = ops.moveaxis(a, -1, -2)
     wide = widened if alpha == 1 and (c is None or beta in (0, 1)) else floating
-    result = ops.matmul(wide(a), wide(b.T if transB else b))
+    result = ops.matmul(wide(a), wide(b.T if flags["transB"] else b))
     result = result if alpha == 1 else result * alpha
     if c is not None and beta:
         result = result + (c if beta == 1 else widened(c) * beta)

@@ -10,8 +10,8 @@ from opdef import ops
 from opdef.definition.solver import may_equal
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.node import Node, arange, cast, converts, positions, reshaped, scalar
-from topi.errors import AttrError, AxisError, TypeInferenceError
+from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas, scalar
+from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges, sizes
 from topi.ir.dtypes import is_float
 from topi.ir.types import ANY, as_axes, as_axis
@@ -26,14 +26,25 @@ def _dims(x: Any, chosen: slice) -> Any:
     return ops.shape_of(x) if len(dims) == x.ndim else ops.shape_of(x)[chosen]
 
 
-@converts("Shape")
-def _shape(node: Node, x: Any, start: int = 0, end: int | None = None) -> Any:
-    return _dims(x, slice(start, end))
+def positions(x: Any, axis: int) -> Any:
+    """Each element's position along `axis`, in a shape that broadcasts to that of `x`."""
+    return along(ops.arange_like(x, axis), axis, x.ndim)
 
 
-@converts("Size")
-def _size(node: Node, x: Any) -> Any:
-    return ops.prod(_dims(x, slice(None)))
+def reshaped(x: Any, shape: Any) -> Any:
+    """`x` in `shape`, where one size may depend on data."""
+    if sum(n is ANY or n == -1 for n in shape) > 1 and any(n is ANY for n in shape):
+        raise UnsupportedError("a shape with two sizes that depend on data")
+    return ops.reshape(x, [-1 if n is ANY else n for n in shape])
+
+
+formulas(
+    Shape=lambda node, x, start=0, end=None: _dims(x, slice(start, end)),
+    Size=lambda node, x: ops.prod(_dims(x, slice(None))),
+    Unsqueeze=lambda node, x, axes: ops.expand_dims(x, node.numbers(axes, "axes")),
+    Transpose=lambda node, x, perm=None: ops.transpose(x, perm),
+    Concat=lambda node, *inputs, axis=1: ops.concatenate(inputs, axis),
+)
 
 
 @converts("Reshape")
@@ -61,21 +72,6 @@ def _squeeze(node: Node, x: Any, axes: Any = None) -> Any:
         dims = node.numbers(_dims(x, slice(None)), "with no axes, the input's shape", False)
         return ops.squeeze(x, tuple(k for k, n in enumerate(dims) if n == 1))
     return ops.squeeze(x, node.numbers(axes, "axes"))
-
-
-@converts("Unsqueeze")
-def _unsqueeze(node: Node, x: Any, axes: Any) -> Any:
-    return ops.expand_dims(x, node.numbers(axes, "axes"))
-
-
-@converts("Transpose")
-def _transpose(node: Node, x: Any, perm: Any = None) -> Any:
-    return ops.transpose(x, perm)
-
-
-@converts("Concat")
-def _concat(node: Node, *inputs: Any, axis: int = 1) -> Any:
-    return ops.concatenate(inputs, axis)
 
 
 @converts("Expand")
