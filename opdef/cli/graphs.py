@@ -14,7 +14,8 @@ from opdef.export.files import write
 from opdef.graph.expr import Function, Var
 from opdef.graph.nodes import variables
 from opdef.graph.queries import infer_type
-from opdef.interop.onnx import from_onnx, require_onnx
+from opdef.interop import require
+from opdef.interop.onnx import from_onnx
 from opdef.text import parse
 from strategies.target import Target, backend_for
 from topi.errors import ArgumentError, ParseError
@@ -52,7 +53,7 @@ def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
     backend = backend_for(target)
     backend.require()
     if _is_onnx(args.graph):
-        require_onnx()
+        require("onnx", "ONNX models need the onnx package")
         from opdef.interop.onnx.backend import prepare
 
         model = prepare(args.graph, target=target)

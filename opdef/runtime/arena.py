@@ -18,26 +18,21 @@ class Allocator:
 
     def __init__(self) -> None:
         self.size = 0
-        self._live: list[tuple[int, int]] = []  # (start, end), ascending.
+        self._live: list[tuple[int, int]] = []  # (start, end), ascending. Copies may share it.
 
     def take(self, nbytes: int) -> int:
         nbytes = max(-(-nbytes // ALIGNMENT), 1) * ALIGNMENT
-        offset, position = 0, 0
+        offset = 0
         for start, end in self._live:
             if start - offset >= nbytes:
                 break
-            offset, position = end, position + 1
-        self._live.insert(position, (offset, offset + nbytes))
+            offset = end
+        self._live = sorted([*self._live, (offset, offset + nbytes)])
         self.size = max(self.size, offset + nbytes)
         return offset
 
     def release(self, offset: int) -> None:
         self._live = [block for block in self._live if block[0] != offset]
-
-    def copy(self) -> "Allocator":
-        other = Allocator()
-        other.size, other._live = self.size, list(self._live)
-        return other
 
 
 class Workspace(threading.local):

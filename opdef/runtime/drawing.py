@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 from opdef.graph.drawing import Drawing, Printable, call_label
 from opdef.runtime.specialization import Specialization
@@ -23,7 +24,7 @@ def draw_kernels(specializations: Sequence[tuple[Specialization, dict[Atom, int]
 
 class _Kernels:
     def __init__(
-        self, drawing: Drawing, run: int, specialization: Specialization, values: dict[Atom, int]
+        self, drawing: Drawing, run: int, specialization: Specialization, values: Any
     ) -> None:
         self._drawing, self._run = drawing, run
         self._specialization, self._values = specialization, values
@@ -74,9 +75,8 @@ class _Kernels:
                 if isinstance(x.stage, tensor.Input):
                     name = self._specialization.signature.slots[x.stage.number].name
                     type_ = self._specialization.signature.types[x.stage.number]
-                self._drawing.node(
-                    (self._run, x.stage), [name, concrete(type_, self._values)], "ellipse"
-                )
+                label = name, concrete(type_, self._values)
+                self._drawing.node((self._run, x.stage), label, "ellipse")
                 yield self._run, x.stage
             elif x.stage in self._members[group]:
                 yield self._key(x.stage, group)

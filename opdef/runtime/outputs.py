@@ -40,9 +40,7 @@ def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Arra
 class Outputs:
     """One call's `out`. What cannot be written in place goes to a temporary, and is copied last."""
 
-    def __init__(
-        self, name: str, specialization: Specialization, inputs: Sequence[Array], out: Any
-    ) -> None:
+    def __init__(self, name: str, specialization: Specialization, inputs: Any, out: Any) -> None:
         self._owner, self._program, self._inputs = name, specialization.program, inputs
         self._backend = backend_for(specialization.record.target)
         self._structure = trees.structure(specialization.result)
@@ -52,9 +50,7 @@ class Outputs:
         overlap, address = self._backend.overlap, self._backend.address
         # The second test is exact, so that two may interleave.
         if any(overlap(a, b) and share_bytes(a, b, address(b) - address(a)) for a, b in pairs):
-            raise ArgumentError(
-                f"{self._owner}: out: expected separate arrays, got two that overlap"
-            )
+            raise ArgumentError(f"{name}: out: expected separate arrays, got two that overlap")
 
     def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:
         if structure is None or out is None:
@@ -106,10 +102,8 @@ class Outputs:
         """Check `out` against a result, and cut it down where the length depends on data."""
         symbolic = self._program.results[k].shape
         loose = list(map(sizes.depends_on_data, symbolic))
-        fits = out.ndim == len(shape) and all(
-            have >= n if capacity else have == n
-            for have, n, capacity in zip(out.shape, shape, loose)
-        )
+        axes = zip(out.shape, shape, loose)
+        fits = out.ndim == len(shape) and all(m >= n if spare else m == n for m, n, spare in axes)
         if not fits or out.dtype.name != dtype.name:
             room = "room for " * any(loose)
             raise ArgumentError(
@@ -127,22 +121,19 @@ class Outputs:
         if not (out.flags.c_contiguous and out.dtype == dtype and users.aligned(out, backend)):
             return False
         for number, x in enumerate(self._inputs):
-            if backend.overlap(out, x) and not (
-                x.flags.c_contiguous
-                and (
-                    x is out
-                    or (x.itemsize, backend.address(x)) == (out.itemsize, backend.address(out))
+            if backend.overlap(out, x):
+                same = x is out or (x.itemsize, backend.address(x)) == (
+                    out.itemsize,
+                    backend.address(out),
                 )
-                and (number, k) not in self._program.clashes
-            ):
-                return False
+                if not (same and x.flags.c_contiguous) or (number, k) in self._program.clashes:
+                    return False
         return True
 
     def deliver(self, arrays: list[Array]) -> None:
         """Finish the copies, and put the caller's own objects in the results' places."""
-        for number, (given, view) in enumerate(
-            zip(self._given, self._views), len(arrays) - len(self._views)
-        ):
+        first = len(arrays) - len(self._views)
+        for number, (given, view) in enumerate(zip(self._given, self._views), first):
             if view is not None:
                 if arrays[number] is not view:
                     view[...] = arrays[number]

@@ -6,6 +6,7 @@ and the next one is bound once that size is known.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
@@ -31,6 +32,7 @@ from topi.util.cache import remember
 Action: TypeAlias = Callable[..., object]
 # For profiling: `watch(specialization, step, its bytes, action)` gives what to run for one step.
 Watch: TypeAlias = Callable[[Specialization, Step, int, Action], Action]
+View: TypeAlias = Callable[[Sequence[Array]], Array]  # Finds a tensor among the arrays of a run.
 
 _NOWHERE = Place(0, 0, 0)
 
@@ -64,13 +66,12 @@ class Plan:
         self._empty = np.empty if backend.on_host else backend.empty
         launches_only = all(isinstance(x, KernelStep) for x in specialization.program.steps)
         self._needs_host = not (backend.on_host or launches_only)
-        self.first = first = Segment(self, 0, values, Allocator(), {})
+        self.first = first = Segment(self, values)
         # One action, on nothing but the inputs and one result, is most eager calls.
         self._single = backend.unaligned and self.structure is None and not first.count
         self._single &= len(first.results) == 1
-        self._lone = (
-            self._single and len(first.actions) == len(self._rest) == 1 and not first.arena_bytes
-        )
+        is_bare = len(first.actions) == len(self._rest) == 1 and not first.arena_bytes
+        self._lone = self._single and is_bare
 
     def run(self, inputs: Sequence[Array], out: Any = None) -> Any:
         segment, workspace = self.first, self.workspace
@@ -120,25 +121,22 @@ class Plan:
 
 
 class Segment:
-    """The steps from `start` up to the next data-dependent size, which `count` then reads."""
+    """The steps after `before` up to the next data-dependent size, which `count` then reads."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        start: int,
-        values: dict[Atom, int],
-        allocator: Allocator,
-        live: dict[Tensor, Place],
-    ) -> None:
-        self.plan, self.values, self._allocator, self._live = plan, values, allocator, live
+    def __init__(self, plan: Plan, values: dict[Atom, int], before: Segment | None = None) -> None:
+        self.plan, self.values = plan, values
+        self._allocator: Allocator = copy.copy(before._allocator) if before else Allocator()
+        self._live: dict[Tensor, Place] = dict(before._live) if before else {}
+        # Of this segment and the earlier ones.
+        self.intermediates: dict[Tensor, Place] = dict(before.intermediates) if before else {}
+        self._end: int = before._end if before else -1
         self.actions: list[Action] = []
         self.results: list[Result] = []
         self.count: Callable[[Sequence[Array]], int] | None = None
         self.following: dict[int, Segment] = {}
-        self.intermediates: dict[Tensor, Place] = {}  # Of this segment and the earlier ones.
         self._launches: list[Launch] = []
         program, last_use = plan.specialization.program, plan.specialization.last_use
-        self._end = start - 1
+        live, allocator = self._live, self._allocator
         while not self.count and self._end + 1 < len(program.steps):
             first, chain = self._end + 1, program.chains.get(self._end + 1)
             steps = program.steps[first : first + (chain.num_parts if chain else 1)]
@@ -153,19 +151,14 @@ class Segment:
         self.arena_bytes = allocator.size
 
     def after(self, count: int) -> Segment:
-        (atom,) = sizes.data_size(
-            self.plan.specialization.program.steps[self._end].operands[0]
-        ).leaves
-        traced = self.plan.specialization.renamed.get(atom, atom)
+        specialization = self.plan.specialization
+        (atom,) = sizes.data_size(specialization.program.steps[self._end].operands[0]).leaves
+        traced = specialization.renamed.get(atom, atom)
         values = {**self.values, atom: count, traced: count}
-        for leaves, check in self.plan.specialization.checks:
+        for leaves, check in specialization.checks:
             if traced in leaves and leaves <= values.keys():
                 check.check(values)
-        segment = Segment(
-            self.plan, self._end + 1, values, self._allocator.copy(), dict(self._live)
-        )
-        segment.intermediates = self.intermediates | segment.intermediates
-        return remember(self.following, count, segment, 16)
+        return remember(self.following, count, Segment(self.plan, values, self), 16)
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple([sizes.evaluate(n, self.values) for n in tensor.shape])
@@ -200,7 +193,7 @@ class Segment:
         elif step.is_size:
             self.count = lambda arrays: int(views[0](arrays))
         else:
-            self.actions.append(_raiser(self.plan, self.values, step, views[0], places[0]))
+            self.actions.append(_raiser(self, step, views[0], places[0]))
 
     def _bind_chain(self, chain: Chain, parts: Sequence[Any]) -> bool:
         """Bind all of its parts as one action, if the back end will at these sizes."""
@@ -247,10 +240,9 @@ class Segment:
             self._launches.append(launch)
 
     def _add(self, step: Step, places: list[Place], action: Action) -> None:
-        watch, nbytes = self.plan.watch, sum(place.nbytes for place in places)
-        self.actions.append(
-            watch(self.plan.specialization, step, nbytes, action) if watch else action
-        )
+        plan, nbytes = self.plan, sum(place.nbytes for place in places)
+        watched = plan.watch and plan.watch(plan.specialization, step, nbytes, action)
+        self.actions.append(watched or action)
 
     def _flush(self) -> None:
         """Consecutive kernels become one action."""
@@ -264,9 +256,7 @@ def _is_idle(step: KernelStep, parameters: Sequence[int]) -> bool:
     return not (outer and inner and (length or getattr(step.kernel, "final_stores", None)))
 
 
-def _viewer(
-    place: Place, shape: tuple[int, ...], tensor: Tensor
-) -> Callable[[Sequence[Array]], Array]:
+def _viewer(place: Place, shape: tuple[int, ...], tensor: Tensor) -> View:
     (number, offset, nbytes), dtype = place, tensor.dtype
 
     def view(arrays: Sequence[Array]) -> Array:
@@ -279,9 +269,7 @@ def _viewer(
     return view
 
 
-def _extern(
-    step: ExternStep, views: Sequence[Callable[[Sequence[Array]], Array]], backend: Backend
-) -> Action:
+def _extern(step: ExternStep, views: Sequence[View], backend: Backend) -> Action:
     def call(*arrays: Array) -> None:
         operands = [view(arrays) for view in views]
         for k, x in enumerate(operands[: len(step.stage.operands)]):
@@ -303,13 +291,8 @@ def _extern(
     return through_host if backend.host_externs else call
 
 
-def _raiser(
-    plan: Plan,
-    values: dict[Atom, int],
-    step: ReadStep,
-    flag: Callable[[Sequence[Array]], Array],
-    place: Place,
-) -> Action:
+def _raiser(segment: Segment, step: ReadStep, flag: View, place: Place) -> Action:
+    plan, values = segment.plan, segment.values
     name, specialization, on_host = plan.name, plan.specialization, plan.backend.on_host
     stages = specialization.program.groups[specialization.program.group_of[step]]
 

@@ -32,9 +32,8 @@ class Signature:
         unique = len(set(names)) == len(names)
         self._names = names if unique else [f"{name}#{k}" for k, name in enumerate(names)]
         for number, (_, type_, layout) in enumerate(slots):
-            shape = [
-                self._size(number, "shape", k) if n is ANY else n for k, n in enumerate(type_.shape)
-            ]
+            own = enumerate(type_.shape)
+            shape = [self._size(number, "shape", k) if n is ANY else n for k, n in own]
             self.types.append(TensorType(shape, type_.dtype, weak=type_.weak))
             self.free += [a for n, old in zip(shape, type_.shape) if old is ANY for a in n.leaves]
             for axis in (k for k, letter in enumerate(layout) if letter == "s"):

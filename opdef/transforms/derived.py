@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 from opdef.definition.overrides import shaped_like
@@ -77,6 +78,12 @@ class Recorded:
         needed = set(postorder(found, lambda x: x.stage.inputs))
         return tuple(x in needed for x in saved)
 
+    @classmethod
+    def to_save(cls, fn: Any, inputs: Any, wanted: Sequence[bool]) -> tuple[bool, ...]:
+        """`worth_saving` for the tensors of `inputs` that are `wanted`, in a trace of its own."""
+        with trace.Trace().active():
+            return cls(fn, inputs).worth_saving([*compress(trees.present(inputs), wanted)])
+
 
 def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
     """If `x` only joins two real tensors, as a loop's result does, them as parts of `value`."""
@@ -142,7 +149,7 @@ def _with_axis(type_: TensorType, axis: int | None) -> TensorType:
 
 def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:
     *inputs, saved, cotangents = arguments
-    variables = [x for x, chosen in zip(trees.present(inputs), wanted) if chosen]
+    variables = list(compress(trees.present(inputs), wanted))
     return tuple(Recorded(fn, inputs).pull(variables, cotangents, saved))
 
 

@@ -33,9 +33,8 @@ def _loop(
     def run(*inputs: Any) -> Any:
         counts = (states, elements)
         if not all(type(n) is int and n >= 0 for n in counts) or sum(counts) > len(inputs):
-            raise ArgumentError(
-                f"states, elements: expected counts of its {len(inputs)} inputs, got {counts}"
-            )
+            expected = f"expected counts of its {len(inputs)} inputs"
+            raise ArgumentError(f"states, elements: {expected}, got {counts}")
         if type(reverse) is not bool or type(counted) is not bool:
             raise ArgumentError(f"reverse, counted: expected bools, got {(reverse, counted)}")
         if _depth.get() == MAX_NESTING:

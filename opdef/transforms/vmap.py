@@ -74,8 +74,6 @@ def _of_an_example(type_: Any, axes: Any) -> Any:
 
 def _checked(axes: Any, what: str) -> Any:
     """`axes`, with tuples for lists."""
-    if not all(
-        k is None or type(k) is int or isinstance(k, np.integer) for k in trees.leaves(axes)
-    ):
+    if not all(type(k) is int or isinstance(k, np.integer) for k in trees.present(axes)):
         raise ArgumentError(f"vmap: {what}: expected ints, None or tuples of them, got {axes!r}")
     return trees.map_leaves(lambda k: k if k is None else int(k), axes)

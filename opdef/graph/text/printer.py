@@ -10,28 +10,11 @@ from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, unknowns
 from opdef.definition.stored import registered_name, stored_name
-from opdef.graph.nodes import (
-    CallNode,
-    ConstNode,
-    FunctionNode,
-    ItemNode,
-    Node,
-    Transform,
-    TupleNode,
-    VarNode,
-    nodes,
-)
+from opdef.graph import nodes as graph
+from opdef.graph.nodes import FunctionNode, Node, Transform, VarNode, nodes
+from opdef.graph.text import tokens
 from opdef.graph.text.arrays import NUMBER_WORDS, write_array, write_number
-from opdef.graph.text.tokens import (
-    VERSION,
-    clipped,
-    columns,
-    is_name,
-    listed,
-    mark,
-    quoted,
-    spelled,
-)
+from opdef.graph.text.tokens import clipped, is_name, listed, mark, quoted, spelled
 from opdef.graph.text.types import write_type
 from opdef.graph.text.values import write_attrs
 from topi.errors import AttrError
@@ -42,7 +25,7 @@ _CONTEXT = 6  # Lines of an excerpt on each side of the marked one.
 
 
 def to_text(whole: FunctionNode | Node) -> str:
-    return "\n".join([f"#[version = {VERSION}]", *_Listing(whole, brief=False).lines])
+    return "\n".join([f"#[version = {tokens.VERSION}]", *_Listing(whole, brief=False).lines])
 
 
 def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> list[str]:
@@ -57,7 +40,7 @@ def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> lis
         if k == at:
             indent = len(line) - len(line.lstrip())
             given = ", ".join(str(type_) for type_ in types if type_ is not None)
-            underline = "^" * columns(line[indent:])
+            underline = "^" * tokens.columns(line[indent:])
             result.append(f"{' ' * indent}{underline} {clipped(given, 400)}".rstrip())
         result += ["  ..."] * (following > k + 1)
     return result
@@ -110,11 +93,9 @@ class _Listing:
             if isinstance(node, VarNode) or node in spread:
                 continue
             text = self._texts[node] = self._write(node)
-            scalar = isinstance(node, ConstNode) and not node.value.ndim
-            flat = isinstance(node, TupleNode) and not any(
-                isinstance(x, TupleNode) for x in node.operands
-            )
-            if uses[node] > 1 or not (scalar or flat):
+            scalar = isinstance(node, graph.ConstNode) and not node.value.ndim
+            outer, *inner = (isinstance(x, graph.TupleNode) for x in (node, *node.operands))
+            if uses[node] > 1 or not (scalar or (outer and not any(inner))):
                 self._texts[node] = f"%{next(self._numbers)}"
                 self.line_of[node] = len(self.lines)
                 self.lines.append(f"{indent}{self._texts[node]} = {text};")
@@ -122,14 +103,14 @@ class _Listing:
         self.lines.append(indent + self._write(order[-1]))
 
     def _write(self, node: Node) -> str:
-        if isinstance(node, ConstNode):
+        if isinstance(node, graph.ConstNode):
             weak = node.type.weak
             return write_number(node.value.item()) if weak else write_array(node.value, self._brief)
-        if isinstance(node, TupleNode):
+        if isinstance(node, graph.TupleNode):
             return listed([self._texts[x] for x in node.operands])
-        if isinstance(node, ItemNode):
+        if isinstance(node, graph.ItemNode):
             return f"{self._texts[node.value]}[{node.key}]"
-        if not isinstance(node, CallNode):
+        if not isinstance(node, graph.CallNode):
             return self._texts[node]
         if isinstance(node.attrs, Transform):
             given = ", ".join(self._texts[x] for x in node.operands[0].operands)

@@ -82,9 +82,8 @@ class Cursor:
 
     def __init__(self, text: str, filename: str) -> None:
         if len(text) > MAX_CHARACTERS:
-            raise ParseError(
-                f"{filename}: expected at most {MAX_CHARACTERS} characters, got {len(text)}"
-            )
+            limit = f"expected at most {MAX_CHARACTERS} characters"
+            raise ParseError(f"{filename}: {limit}, got {len(text)}")
         self.filename = filename
         self._text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self._blank, self._depth = _BLANK, 0

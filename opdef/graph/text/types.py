@@ -26,11 +26,12 @@ def _write_atom(atom: Atom) -> str:
         return mark("a size from inside a compute")
     if atom.op != "//":
         return f"{atom.op}({', '.join(map(write_size, atom.args))})"
-    top, bottom = (
-        write_size(n) if isinstance(n, int) or sizes.as_atom(n) else f"({write_size(n)})"
-        for n in atom.args
-    )
+    top, bottom = map(_write_operand, atom.args)
     return f"({top} // {bottom})"
+
+
+def _write_operand(n: Dim) -> str:
+    return write_size(n) if isinstance(n, int) or sizes.as_atom(n) else f"({write_size(n)})"
 
 
 def write_type(type_: Any, shared: Mapping[IncompleteType, int]) -> str:

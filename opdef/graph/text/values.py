@@ -16,6 +16,7 @@ from opdef.graph.nodes import Transform
 from opdef.graph.text import arrays
 from opdef.graph.text.tokens import Cursor, Token, clipped, is_name, listed, mark, quoted, spelled
 from opdef.graph.text.types import read_count, read_sizes, write_size
+from topi.errors import UnsupportedError
 from topi.ir import dtypes
 from topi.ir.sizes import Size
 from topi.ir.types import ANY
@@ -23,13 +24,7 @@ from topi.ir.types import ANY
 Classes = Mapping[str, type]
 
 _MAX_INT_BITS = 13000  # Python refuses to convert many more digits.
-_BUILT_IN = frozenset(
-    ["None", "const", "size", "frozenset", *arrays.NUMBER_WORDS, *dtypes.ALL_NAMES]
-)
-
-
-class _Unwritable(Exception):
-    pass
+_BUILT_IN = {"None", "const", "size", "frozenset", *arrays.NUMBER_WORDS, *dtypes.ALL_NAMES}
 
 
 def _fields(cls: type) -> dict[str, str] | None:
@@ -81,9 +76,8 @@ def _write(value: Any, classes: Classes) -> str:
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, np.dtype) and str(value) in dtypes.ALL_NAMES:
         return str(value)
-    if (cls is np.ndarray or isinstance(value, np.generic)) and str(
-        value.dtype
-    ) in dtypes.ALL_NAMES:
+    is_array = cls is np.ndarray or isinstance(value, np.generic)
+    if is_array and str(value.dtype) in dtypes.ALL_NAMES:
         text = arrays.write_array(np.asarray(value))
         return text if cls is np.ndarray else f"{text}[()]"
     if classes.get(cls.__name__) is cls and is_name(cls.__name__):
@@ -94,13 +88,13 @@ def _write(value: Any, classes: Classes) -> str:
         fields = (_fields(cls) or {}).items()
         given = (f"{key}={_write(getattr(value, name), classes)}" for key, name in fields)
         return f"{cls.__name__}({', '.join(given)})"
-    raise _Unwritable(f"a value of class {cls.__name__} has no text form")
+    raise UnsupportedError(f"a value of class {cls.__name__} has no text form")
 
 
 def _text_or_mark(value: Any, classes: Classes) -> str:
     try:
         return _write(value, classes)
-    except (_Unwritable, RecursionError) as error:
+    except (UnsupportedError, RecursionError) as error:
         return mark(str(error))
 
 

@@ -17,12 +17,9 @@ from opdef.interop.dask.program import records_of
 from opdef.interop.dask.splitting import Splitting
 from opdef.interop.dask.tasks import Tasks
 from opdef.runtime.executable import Executable
-from strategies import Target
 from strategies.target import backend_for
 from topi.errors import ArgumentError, UnsupportedError, blaming
 from topi.util import trees
-
-__all__ = ["call"]
 
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
@@ -40,16 +37,18 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
                 "write them with dask.array.store"
             )
         given = executable.bind(inputs, target)
-        lazy, chosen = given.values, _host_target(given.target)
+        if not backend_for(given.target).on_host:
+            raise ArgumentError(
+                f"Dask arrays run in host memory, and the target {given.target} does not"
+            )
+        lazy, chosen = given.values, given.target
         given.values = list(map(_stand_in, given.names, lazy))
         arrays = given.arrays()
         specialization, values = executable.specialization(given, arrays)
         specialization.check_numbers(lazy)
 
-        sources = {
-            tensor: x if isinstance(x, da.Array) else array
-            for tensor, x, array in zip(specialization.inputs, lazy, arrays)
-        }
+        pairs = zip(specialization.inputs, zip(lazy, arrays))
+        sources = {tensor: x if isinstance(x, da.Array) else array for tensor, (x, array) in pairs}
         results = trees.leaves(specialization.result)
         splitting = Splitting(results, sources, values)
         records = records_of(results, list(splitting.sources))
@@ -69,9 +68,3 @@ def _stand_in(name: str, value: Any) -> Any:
         )
     dtype = users.host_array(value._meta, name).dtype
     return np.broadcast_to(np.zeros((), dtype), value.shape)
-
-
-def _host_target(target: Target) -> Target:
-    if not backend_for(target).on_host:
-        raise ArgumentError(f"Dask arrays run in host memory, and the target {target} does not")
-    return target

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple, TypeAlias
 
 from opdef.interop.dask.loops import core_shapes, final_number, is_carried, is_planned
@@ -143,22 +143,17 @@ class Splitting:
         shape += tuple(n for core in core_shapes(stage) for n in self._numbers(core))
 
         def linked(x: Tensor, axes: Sequence[int | None]) -> tuple[Tensor, Link]:
-            cut = [
-                k if k is not None and n == shape[k] else None for k, n in zip(axes, self.shape(x))
-            ]
+            pairs = zip(axes, self.shape(x))
+            cut = [k if k is not None and n == shape[k] else None for k, n in pairs]
             return x, (*cut, *[None] * (x.ndim - len(cut)))
 
         has_groups = stage.is_reduction and stage.is_regrouped
         rest = [None if k in stage.axes else k for k in own if has_groups or k not in stage.axes]
         sources = [linked(x, own) for x in (*stage.elements, *stage.modifiers)]
-        sources += [
-            *(linked(x, rest) for x in stage.start),
-            *(linked(x, ()) for x in stage.captured),
-        ]
+        sources += [linked(x, rest) for x in stage.start] + [linked(x, ()) for x in stage.captured]
         walked = () if is_carried(stage) or is_planned(stage) else stage.axes
-        return Access(
-            shape, formulas, sources, reads, frozenset([*walked, *range(len(own), len(shape))])
-        )
+        tied = frozenset([*walked, *range(len(own), len(shape))])
+        return Access(shape, formulas, sources, reads, tied)
 
     def _settled(self, formulas: Iterable[Scalar], shape: tuple[int, ...]) -> tuple[Scalar, ...]:
         known: dict[Atom, Dim] = dict(self.values)
@@ -172,10 +167,8 @@ class Splitting:
         return scalar.rewrite(formulas, rule)
 
     def _note_scans(self, x: Tensor) -> None:
-        stage = x.stage
-        behind = frozenset().union(
-            *(self._scans[y] for y in (() if x in self.sources else stage.inputs))
-        )
+        stage, inputs = x.stage, () if x in self.sources else x.stage.inputs
+        behind = frozenset().union(*(self._scans[y] for y in inputs))
         if is_carried(stage) and len(self.domain(stage)[stage.axis]) > 1:
             self.stored |= behind
             behind = frozenset([x] if final_number(x) is None else [])
@@ -215,10 +208,7 @@ def in_runs(chunks: Chunks, limit: int) -> Chunks:
 
 def flat_cuts(runs: Chunks) -> Cuts:
     """The size of each chunk, in row-major order."""
-    cuts: Cuts = (1,)
-    for along in runs:
-        cuts = tuple(before * n for before in cuts for n in along)
-    return cuts
+    return tuple(map(math.prod, product(*runs)))
 
 
 def _filled(cuts: Cuts) -> Cuts:

@@ -31,9 +31,8 @@ class Tasks:
 
     def __init__(self, splitting: Splitting, name: str, token: str, target: Target) -> None:
         self.splitting, self._name, self._token, self._target = splitting, name, token, str(target)
-        self._numbers: dict[Any, int] = {
-            x: k for k, x in enumerate([*splitting.chunks, *splitting.access])
-        }
+        parts: list[Any] = [*splitting.chunks, *splitting.access]
+        self._numbers = {x: k for k, x in enumerate(parts)}
         self._arrays: dict[tuple[Tensor, Chunks], Any] = {}
         self._carries: dict[tuple[Loop, Chunks], str] = {}
         self._graphs: dict[str, HighLevelGraph] = {}
@@ -76,12 +75,11 @@ class Tasks:
         """
         if (stage, grid) not in self._carries:
             name = self._carries[stage, grid] = self._layer_name("carry", [stage], grid)
-            blocks = _filled_blocks(grid)
             if goes_in_order(stage):
-                self._add(name, grid, blocks, lambda block: block.last_state(stage))
+                self._add(name, grid, lambda block: block.last_state(stage))
             else:
                 totals = self._layer_name("total", [stage], grid)
-                self._add(totals, grid, blocks, lambda block: block.last_state(stage, alone=True))
+                self._add(totals, grid, lambda block: block.last_state(stage, alone=True))
                 self._accumulate(name, totals, stage, grid)
         return self._carries[stage, grid]
 
@@ -97,7 +95,7 @@ class Tasks:
         counts = {k: count for count, k in enumerate(order, 1)}
 
         def before(at: Index, width: int) -> Index:
-            return (*at[:axis], order[counts[at[axis]] - 1 - width], *at[axis + 1 :])
+            return replaced(at, axis, order[counts[at[axis]] - 1 - width])
 
         def span(at: Index, width: int) -> tuple[Any, ...]:
             """The key of the total of the `width` blocks that end with `at`."""
@@ -112,9 +110,9 @@ class Tasks:
                 width *= 2
                 layer[span(at, width)] = (join, *halves, *rest)
             own = span(at, width)
-            layer[name, *at] = (
-                own if count == width else (join, (name, *before(at, width)), own, *rest)
-            )
+            layer[name, *at] = own
+            if count > width:
+                layer[name, *at] = (join, (name, *before(at, width)), own, *rest)
         self._link(name, layer, {totals, *(feed.name for feed in block.feeds)})
 
     def _keep(self, x: Tensor, chunks: Chunks, array: Any) -> None:
@@ -136,17 +134,15 @@ class Tasks:
         return whole.rechunk(chunks, method="tasks")
 
     def _joined(self, stage: Concat, chunks: Chunks) -> Any:
-        pieces = []
-        for x in stage.pieces:
-            along = self.splitting.chunks[x][stage.axis]
-            pieces.append(self.array(x, (*chunks[: stage.axis], along, *chunks[stage.axis + 1 :])))
+        cuts = ((x, self.splitting.chunks[x][stage.axis]) for x in stage.pieces)
+        pieces = [self.array(x, replaced(chunks, stage.axis, along)) for x, along in cuts]
         return da.concatenate(pieces, stage.axis)
 
     def _regrouped(self, x: Tensor, stage: Loop) -> Any:
         """An output of a loop by key or of a window, whose operands are arrays of their own."""
         splitting, axis, chunks = self.splitting, stage.axis, self.splitting.chunks[x]
         grid = splitting.domain(stage)
-        shared, name = self._layer_name("keyed", [stage], grid), self._layer_name("out", [x], grid)
+        shared = self._layer_name("keyed", [stage], grid)
         if shared not in self._graphs:
             window = 0 if isinstance(stage.window, Tensor | None) else stage.window
             length = sizes.evaluate(window, splitting.values)
@@ -158,21 +154,17 @@ class Tasks:
             order, layer = filled(grid[axis], stage.reverse), dict[Any, Any]()
             for at in _filled_blocks(rest):
                 result, *indices = ((*at[:axis], k, *at[axis:]) for k in (0, *order))
-                layer |= planner.tasks(
-                    Strip(
-                        indices=indices,
-                        lengths=[grid[axis][k] for k in order],
-                        elements=[[(y, *index) for y in elements] for index in indices],
-                        start=[(y, *(result if reduces else at)) for y in start],
-                        captured=[(y.name, *[0] * y.ndim) for y in whole],
-                        result=result,
-                    )
+                strip = Strip(
+                    indices=indices,
+                    lengths=[grid[axis][k] for k in order],
+                    elements=[[(y, *index) for y in elements] for index in indices],
+                    start=[(y, *(result if reduces else at)) for y in start],
+                    captured=[(y.name, *[0] * y.ndim) for y in whole],
+                    result=result,
                 )
+                layer |= planner.tasks(strip)
             self._link(shared, layer, {*elements, *start, *(y.name for y in whole)})
-        pick = itemgetter(x.slot)
-        items = {(name, *at): (pick, (shared, *at)) for at in _filled_blocks(chunks)}
-        self._link(name, items, [shared])
-        return self._collected(name, x, chunks)
+        return self._item(x, chunks, shared, x.slot)
 
     def _flattened(self, x: Tensor, limit: int) -> Any:
         source = self.splitting.flattened[x]
@@ -190,17 +182,21 @@ class Tasks:
 
     def _computed(self, x: Tensor, chunks: Chunks) -> Any:
         name = self._layer_name("", [x], chunks)
-        self._add(name, chunks, _filled_blocks(chunks), lambda b: b.results([x])[0])
+        self._add(name, chunks, lambda block: block.results([x])[0])
         return self._collected(name, x, chunks)
 
     def _compute_together(self, group: list[Tensor], chunks: Chunks) -> None:
-        shared, indices = self._layer_name("tuple", group, chunks), _filled_blocks(chunks)
-        self._add(shared, chunks, indices, lambda block: block.results(group))
+        shared = self._layer_name("tuple", group, chunks)
+        self._add(shared, chunks, lambda block: block.results(group))
         for k, x in enumerate(group):
-            name = self._layer_name("item", [x], chunks)
-            layer = {(name, *at): (itemgetter(k), (shared, *at)) for at in indices}
-            self._link(name, layer, [shared])
-            self._keep(x, chunks, self._collected(name, x, chunks))
+            self._keep(x, chunks, self._item(x, chunks, shared, k))
+
+    def _item(self, x: Tensor, chunks: Chunks, tuples: str, k: int) -> Any:
+        """`x` as an array, where each block of the layer `tuples` has it as item `k`."""
+        name, pick = self._layer_name("item", [x], chunks), itemgetter(k)
+        layer = {(name, *at): (pick, (tuples, *at)) for at in _filled_blocks(chunks)}
+        self._link(name, layer, [tuples])
+        return self._collected(name, x, chunks)
 
     def _collected(self, name: str, x: Tensor, chunks: Chunks) -> Any:
         """The array whose blocks are in the layer `name`, which gains the empty ones."""
@@ -210,9 +206,7 @@ class Tasks:
                 layer[name, *at] = (partial(np.empty, shape, x.dtype),)
         return da.Array(self._graphs[name], name, chunks, meta=np.empty((0,) * x.ndim, x.dtype))
 
-    def _add(
-        self, name: str, grid: Chunks, indices: Iterable[Index], build: Callable[[Block], Any]
-    ) -> None:
+    def _add(self, name: str, grid: Chunks, build: Callable[[Block], Any]) -> None:
         """A layer in which each task runs what `build` gives. Blocks at the same edges share it."""
         ends = [
             (axis, reverse, filled(cuts, reverse)[0])
@@ -222,7 +216,7 @@ class Tasks:
         ]
         programs: dict[Edges, tuple[BlockProgram, list[Feed]]] = {}
         layer = {}
-        for at in indices:
+        for at in _filled_blocks(grid):
             edges = frozenset((axis, reverse) for axis, reverse, end in ends if at[axis] == end)
             if edges not in programs:
                 block = Block(self, grid, edges)

@@ -3,16 +3,13 @@
 A call binds one primitive (`primitive`), whose parameter says what to run (`runs`).
 """
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
 from opdef.api.jit import jit
 from opdef.closures.reach import Reach, Uses
+from opdef.interop import require
 from opdef.transforms.deriving import as_callable, keeps_traces, name_of
-from topi.errors import UnsupportedError
-
-__all__ = ["to_jax"]
 
 
 def to_jax(fn: Any) -> Callable[..., Any]:
@@ -21,8 +18,7 @@ def to_jax(fn: Any) -> Callable[..., Any]:
     `fn` is an operator, a Python or jitted function, a `Function` or a module. The function takes
     the same inputs and attrs, and gives an array or a tuple as `fn` does.
     """
-    if importlib.util.find_spec("jax") is None:
-        raise UnsupportedError("to_jax needs JAX: pip install 'opdef[jax]'")
+    require("jax", "to_jax needs JAX")
     import jax
 
     from opdef.interop.jax.primitive import function_of

@@ -14,7 +14,6 @@ from opdef.definition.schema import is_own_key
 from opdef.interop.jax.runs import Run, run_of
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import derived_from
-from strategies import Target
 from strategies.target import current
 from topi.ir.dtypes import is_complex
 from topi.util import trees
@@ -46,24 +45,19 @@ def function_of(source: Any) -> Callable[..., Any]:
 
 def _call(executable: Executable, inputs: Sequence[Any]) -> Any:
     """Call `executable` on JAX arrays, or on whatever `jnp.asarray` takes."""
-    run, results = _bound(executable, inputs, current.get(), jax.config.jax_enable_x64)
+    run, results = _bound(executable, inputs, (current.get(), jax.config.jax_enable_x64, None))
     return trees.unflatten(run.outline[0], results)
 
 
-def _bound(
-    source: Executable,
-    inputs: Sequence[Any],
-    target: Target | None,
-    x64: bool,
-    primal: Run | None = None,
-) -> tuple[Run, list[Any]]:
+def _bound(source: Executable, inputs: Any, settings: tuple[Any, ...]) -> tuple[Run, list[Any]]:
+    """Bind the primitive. `settings` are the last fields of its `Run`, from the target on."""
     named = trees.named_leaves(inputs, source.input_names)
     arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for _, x in named]
     # Under `shard_map`, every result varies over each mesh axis that any input varies over.
     axes = frozenset().union(*map(_varying_axes, arrays))
     arrays = [jax.lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying") for x in arrays]
     form, avals = trees.structure(tuple(inputs), arguments=True), tuple(map(jax.typeof, arrays))
-    run = run_of(source, form, avals, target, x64, primal)
+    run = run_of(source, source.guards().serial, form, avals, *settings)
     return run, run_p.bind(*arrays, run=run)
 
 
@@ -71,10 +65,8 @@ def _varying_axes(array: Any) -> frozenset[Hashable]:
     return frozenset(jax.typeof(array).manual_axis_type.varying)
 
 
-def _derived(
-    run: Run, source: Executable, inputs: Sequence[Any], primal: Run | None = None
-) -> list[Any]:
-    return _bound(source, inputs, run.target, run.x64, primal)[1]
+def _derived(run: Run, source: Executable, inputs: Any, primal: Run | None = None) -> list[Any]:
+    return _bound(source, inputs, (run.target, run.x64, primal))[1]
 
 
 def _is_float(aval: Any) -> bool:
@@ -110,10 +102,8 @@ def _lowered(method: Callable[..., None], *arrays: Any, run: Run) -> Any:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, run: Run) -> Any:
     """The primitive's JVP rule. The tangents' run also takes the results that a transpose reads."""
     results = run_p.bind(*primals, run=run)
-    given = tuple(
-        None if type(x) is ad.Zero or not _is_float(aval) else x
-        for x, aval in zip(tangents, run.avals)
-    )
+    moved = (type(x) is not ad.Zero and _is_float(aval) for x, aval in zip(tangents, run.avals))
+    given = tuple(x if moves else None for x, moves in zip(tangents, moved))
     wanted, types = [x is not None for x in given], _types(run=run)
     if not any(wanted) or not any(map(_is_float, types)):
         return results, [ad.Zero(x.to_tangent_aval()) for x in types]

@@ -37,10 +37,12 @@ _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex1
 class Run:
     """The primitive's parameter: a call of `source` on inputs of `form` and JAX types `avals`.
 
+    `serial` is that of the guards of `source`, so a change to what it closes over makes a new run.
     `x64` is JAX's setting. `primal` is the run, if any, whose tangents this one gives.
     """
 
     source: Executable
+    serial: int
     form: trees.Structure
     avals: tuple[Any, ...]
     target: Target | None
@@ -70,18 +72,14 @@ class Run:
             for check in record.requirements:
                 if check.leaves <= values.keys():
                     check.check(values)
-            avals = [
-                jax.core.ShapedArray(_shape(x, values, record), _canonical(x.dtype, self.x64))
-                for x in trees.leaves(result)
-            ]
-        return trees.structure(result), avals
+            leaves = trees.leaves(result)
+            types = [(_shape(x, values, record), _canonical(x.dtype, self.x64)) for x in leaves]
+        return trees.structure(result), [jax.core.ShapedArray(*type_) for type_ in types]
 
     def worth_saving(self, wanted: Sequence[bool]) -> tuple[bool, ...]:
         """For each result, whether the gradient by the `wanted` arrays reads it."""
         with trace.Trace().active():
-            inputs = self._inputs()[0]
-            variables = [x for x, chosen in zip(inputs, wanted) if chosen]
-            return Recorded(self.flat.fn, inputs).worth_saving(variables)
+            return Recorded.to_save(self.flat.fn, self._inputs()[0], wanted)
 
     def _inputs(self) -> tuple[list[Tensor], dict[Atom, int]]:
         """The arrays as tensors, and the values of the sizes that a module has named."""
@@ -125,14 +123,7 @@ class Run:
             ) from error
 
 
-def run_of(source: Executable, *parts: Any) -> Run:
-    """The cached `Run` for these arguments, until a value that `source` closes over changes."""
-    return _run_of(source.guards().serial, source, *parts)
-
-
-@lru_cache(maxsize=512)
-def _run_of(serial: int, *parts: Any) -> Run:
-    return Run(*parts)
+run_of = lru_cache(maxsize=512)(Run)
 
 
 def _ask_for_huge_pages(array: Any) -> None:

@@ -1,13 +1,10 @@
 """ONNX models as graphs. `opdef.interop.onnx.backend` has ONNX's standard backend interface."""
 
-import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
 from opdef.graph.expr import Function
-from topi.errors import UnsupportedError
-
-__all__ = ["from_onnx"]
+from opdef.interop import require
 
 
 def from_onnx(model: Any, *, constants: Mapping[str, Any] | None = None) -> Function:
@@ -18,12 +15,7 @@ def from_onnx(model: Any, *, constants: Mapping[str, Any] | None = None) -> Func
 
     Raises `ParseError` for a malformed model, and `UnsupportedError` with all that opdef lacks.
     """
-    require_onnx()
+    require("onnx", "ONNX models need the onnx package")
     from opdef.interop.onnx import importer, protos
 
     return importer.Importer(protos.load(model), constants or {}).function()
-
-
-def require_onnx() -> None:
-    if importlib.util.find_spec("onnx") is None:
-        raise UnsupportedError("ONNX models need the onnx package: pip install 'opdef[onnx]'")

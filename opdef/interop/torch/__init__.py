@@ -4,13 +4,10 @@
 `opdef::run`, which has the kernel, the fake kernel, the derivatives and the batching rule.
 """
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-from topi.errors import UnsupportedError
-
-__all__ = ["to_torch"]
+from opdef.interop import require
 
 
 def to_torch(fn: Any) -> Callable[..., Any]:
@@ -19,8 +16,7 @@ def to_torch(fn: Any) -> Callable[..., Any]:
     `fn` is an operator, a Python or jitted function, a `Function` or a module. The op takes the
     same inputs and attrs, and gives a tensor or a tuple as `fn` does.
     """
-    if importlib.util.find_spec("torch") is None:
-        raise UnsupportedError("to_torch needs PyTorch: pip install 'opdef[torch]'")
+    require("torch", "to_torch needs PyTorch")
     from opdef.interop.torch.custom_op import defined
 
     return defined(fn)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -43,30 +43,31 @@ class _Meta(NamedTuple):
 
 
 class _Traced:
-    """The result types and size conditions of a function, traced for no particular target."""
+    """The result types and size conditions of a function, traced for no particular target.
+
+    `serial` is that of the executable's guards. It is only a part of the cache's key.
+    """
 
     def __init__(
-        self, executable: Executable, form: Any, signature: Signature, assumed: dict[Atom, Dim]
+        self, executable: Executable, serial: int, form: Any, signature: Signature, assumed: Any
     ) -> None:
-        self._fn, record = executable.fn, trace.Trace()
-        with record.active(), executable.guards().tracing(self._fn, live=True):
-            self._inputs = trees.unflatten(form, signature.tensors(assumed))
-            result = result_tensors(self._fn(*self._inputs))
+        fn, record = executable.fn, trace.Trace()
+        with record.active(), executable.guards().tracing(fn, live=True):
+            inputs = trees.unflatten(form, signature.tensors(dict(assumed)))
+            result = result_tensors(fn(*inputs))
         self.structure = trees.structure(result)
         self.types = [x.type for x in trees.leaves(result)]
-        self.widened_by = widening(trees.present(self._inputs), trees.leaves(result), record)
+        self.widened_by = widening(trees.present(inputs), trees.leaves(result), record)
         self.requirements = []
         for check in dict.fromkeys(record.requirements):
             if isinstance(check, Requirement):
                 self.requirements.append(check)
             else:
                 check.check({})  # A type relation, on named sizes.
-        self.worth_saving = cache(self._worth_saving)
+        self.worth_saving = cache(partial(Recorded.to_save, fn, inputs))
 
-    def _worth_saving(self, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
-        variables = [x for x, chosen in zip(trees.present(self._inputs), wanted) if chosen]
-        with trace.Trace().active():
-            return Recorded(self._fn, self._inputs).worth_saving(variables)
+
+_traced = lru_cache(maxsize=256)(_Traced)
 
 
 class Outline:
@@ -78,9 +79,8 @@ class Outline:
     def __init__(self, traced: _Traced, values: dict[Atom, Any]) -> None:
         for need in traced.requirements:
             if need.leaves <= values.keys():
-                left, right = (
-                    sizes.evaluate(n, values, _ON_SIZES) for n in (need.left, need.right)
-                )
+                sides = need.left, need.right
+                left, right = (sizes.evaluate(n, values, _ON_SIZES) for n in sides)
                 try:
                     torch._check(_RELATIONS[need.relation](left, right))
                 except RuntimeError:
@@ -154,14 +154,3 @@ def _type(name: str, dtype: Any, ndim: int) -> TensorType:
         known = ", ".join(ALL_NAMES)
         raise ArgumentError(f"{name}: expected one of the dtypes {known}, got {dtype}")
     return TensorType([ANY] * ndim, as_dtype(_TORCH_DTYPES[dtype]))
-
-
-@lru_cache(maxsize=256)
-def _traced(
-    executable: Executable,
-    serial: int,
-    form: Any,
-    signature: Signature,
-    assumed: tuple[tuple[Atom, int], ...],
-) -> _Traced:
-    return _Traced(executable, form, signature, dict(assumed))

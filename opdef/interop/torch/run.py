@@ -36,13 +36,10 @@ def _kernel(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
     if device.type == "cpu":  # NumPy asks for huge pages, which are much quicker to touch first.
         return trees.leaves(what.executable(inputs))
     # Each result whose size is known beforehand comes from PyTorch's pool, and not from CuPy's.
-    shown = outline(what.executable, inputs)
-    out = [
-        torch.empty(shape, dtype=dtype, device=device)
-        if all(type(n) is int for n in shape)
-        else None
-        for dtype, shape in shown.results
-    ]
+    shown, out = outline(what.executable, inputs), []
+    for dtype, shape in shown.results:
+        is_known = all(type(n) is int for n in shape)
+        out.append(torch.empty(shape, dtype=dtype, device=device) if is_known else None)
     return trees.leaves(what.executable(inputs, trees.unflatten(shown.structure, out)))
 
 
@@ -51,10 +48,8 @@ def _fake(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
     results = outline(what.executable, what.inputs(tensors, numbers)).results
     loose = dict.fromkeys(n for _, shape in results for n in shape if isinstance(n, sizes.Size))
     fresh = {n: torch.library.get_ctx().new_dynamic_size() for n in loose}
-    return [
-        tensors[0].new_empty([fresh[n] if isinstance(n, sizes.Size) else n for n in shape], dtype=t)
-        for t, shape in results
-    ]
+    shapes = ([fresh[n] if isinstance(n, sizes.Size) else n for n in x.shape] for x in results)
+    return [tensors[0].new_empty(shape, dtype=x.dtype) for shape, x in zip(shapes, results)]
 
 
 def _autograd(keys: Any, text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:

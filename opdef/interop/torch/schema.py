@@ -55,9 +55,7 @@ class Schema:
         hidden = {p.name for p in self._all if _is_hidden(p)}
         return {name: x for name, x in named.items() if x is not None or name not in hidden}
 
-    def bind(
-        self, args: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[dict[str, Any], tuple[Any, ...]]:
+    def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The static values that were given, and all of the inputs."""
         try:
             given = self._signature.bind(*args, **named).arguments
@@ -76,20 +74,16 @@ def _parameters(source: Op | Jitted | Module) -> tuple[list[Parameter], list[Par
     """The parameters of `source` in two lists: its inputs, and its static parameters."""
     if isinstance(source, Module):
         kinds = [tuple if isinstance(x.type, TupleType) else Any for x in source.function.params]
-        return [
-            Parameter(f"x{k}", Parameter.POSITIONAL_OR_KEYWORD, annotation=kind)
-            for k, kind in enumerate(kinds)
-        ], []
+        place = Parameter.POSITIONAL_OR_KEYWORD
+        return [Parameter(f"x{k}", place, annotation=x) for k, x in enumerate(kinds)], []
     listed = inspect.signature(source).parameters
     if isinstance(source, Jitted):
         inputs = [p for p in listed.values() if p.kind < p.KEYWORD_ONLY]
         inputs = [p.replace(kind=max(p.kind, p.POSITIONAL_OR_KEYWORD)) for p in inputs]
         return inputs, list(listed.values())[len(inputs) :]
     written = inspect.signature(source.compute).parameters
-    return (
-        [listed[name].replace(annotation=written[name].annotation) for name in source.inputs],
-        [listed[field.alias].replace(annotation=field.type) for field in fields_of(source.attrs)],
-    )
+    inputs = [listed[name].replace(annotation=written[name].annotation) for name in source.inputs]
+    return inputs, [listed[x.alias].replace(annotation=x.type) for x in fields_of(source.attrs)]
 
 
 def _annotation(p: Parameter) -> str:
