@@ -1,5 +1,7 @@
 """Calls on Dask arrays give what NumPy or a loop gives, however the arrays are cut."""
 
+from functools import partial
+
 import attrs
 import numpy as np
 import pytest
@@ -219,7 +221,7 @@ def test_strided_and_byte_swapped_chunks():
         (opdef.cumsum, [2**24, 1, 1, 1, 1], "float32", 1, 2**24 + np.arange(5)),
         (opdef.cumsum, [1, 1e30, 1, -1e30], "bfloat16", 2, [1, 1e30, 1e30, 0]),
         (opdef.cumsum, [-0.0] * 4, "float32", ((0, 1, 0, 2, 1),), [-0.0] * 4),
-        (opdef.cumsum, [200, 100, 1], "uint8", 1, [200, 44, 45]),
+        (partial(opdef.cumsum, dtype="uint8"), [200, 100, 1], "uint8", 1, [200, 44, 45]),
         (opdef.cumprod, [0] + [1e30] * 63, "float32", 16, [0] * 64),
         (opdef.cumprod, [1e-30, 1e-30, 1e30], "float32", 1, [1e-30, 0, 1e-30]),
         (opdef.cumprod, [2.0**-1000, 2.0**900, 2.0**900, 1], "float64", ((1, 2, 1),),
