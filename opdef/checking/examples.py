@@ -9,7 +9,7 @@ from opdef.api.op import Op
 from opdef.checking import discovery
 from opdef.checking.case import Case, Crash, Fault, Refused
 from opdef.checking.runner import answer
-from opdef.checking.values import Hint, Style, drawn, hints_of
+from opdef.checking.values import Hint, Style, drawn
 from opdef.checking.wording import listed_types
 from topi.errors import CheckError, blaming
 
@@ -28,7 +28,7 @@ def given(op: Op, args: Sequence[Any], named: dict[str, Any], fixed: dict[str, A
         case = Case.of(op, op._bind(args, _guessed_attrs(op, fixed) | named)[0], fixed)
         cases = [case.with_attrs(setting) for setting in discovery.settings(case, fixed)]
         case = next((case for case in cases if not discovery.refusal(case)), cases[0])
-    return Example(case, hints_of(case), True)
+    return Example(case, [Hint.of(x, x.size == 1 < case.size) for x in case.arrays], True)
 
 
 def without_keywords(example: Example) -> list[Example]:
@@ -71,17 +71,13 @@ def _search(op: Op, form: Any, fixed: dict[str, Any], reasons: list[str]) -> Exa
         for case in drawn(guess, hints, Style.PLAIN, [0]):
             try:
                 answer(case)
-            except Refused as refusal:
-                reason = str(refusal)
-                continue
-            except Crash as crash:  # As a library does on a dtype that it lacks.
-                reason = ": ".join([crash.headline, *crash.details])
+            except (Refused, Crash) as error:  # A library crashes on a dtype that it lacks.
+                reason = ": ".join([str(error), *getattr(error, "details", ())])
                 continue
             except Fault:
                 pass  # It is met again, and reported.
             return Example(case, hints, False)
         reasons.insert(runs, f"for {listed_types(guess)}: {reason}")
-        runs += 1
-        if runs == _MAX_RUNS:
+        if (runs := runs + 1) == _MAX_RUNS:
             break
     return None

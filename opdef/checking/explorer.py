@@ -12,7 +12,6 @@ from attrs import Factory, define
 from opdef.checking import discovery, laws, memory, wording
 from opdef.checking.axes import free_axes
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
-from opdef.checking.conditions import Condition
 from opdef.checking.examples import Example
 from opdef.checking.gradient import check_gradient
 from opdef.checking.oracle import Expected, Tolerance, require_in_domain
@@ -20,7 +19,7 @@ from opdef.checking.relation import check_symbolic, result_type
 from opdef.checking.report import Tally
 from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
-from opdef.checking.trials import Trial, sized, trials
+from opdef.checking.trials import Condition, Trial, sized, trials
 from opdef.checking.values import Hint, Style, drawn
 from strategies import Target, dispatch
 from topi.errors import CheckError

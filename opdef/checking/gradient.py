@@ -47,16 +47,12 @@ def check_gradient(given: Case) -> None:
         judged = np.isfinite(case.arrays[k]) & (in_domain | np.isfinite(gradients[k]))
         slope = _slope(case, k, results, weights, eps)
         if lines := _differences(case, k, gradients[k], judged, slope):
-            if not case.op.gradient and _stops_gradient(case):
+            formulas = scalar.walk(x for stage in case.stages for x in stage.formulas)
+            if not case.op.gradient and any(x.op == "stop_gradient" for x in formulas):
                 raise Refused("it uses stop_gradient, which finite differences do not see")
             kind = "registered" if case.op.gradient else "derived"
             headline = f"its {kind} gradient by {case.names[k]} differs from finite differences"
             raise WrongValue(headline, *lines, f"cotangent: {', '.join(map(shown, weights))}")
-
-
-def _stops_gradient(case: Case) -> bool:
-    formulas = (x for stage in case.stages for x in stage.formulas)
-    return any(x.op == "stop_gradient" for x in scalar.walk(formulas))
 
 
 def _drawn(like: Array, rng: np.random.Generator) -> Array:
@@ -66,9 +62,7 @@ def _drawn(like: Array, rng: np.random.Generator) -> Array:
 
 
 def _function(case: Case) -> Callable[..., Any]:
-    def call(*inputs: Any) -> Any:
-        return tracing.applied(case.op, case.options)(*inputs)
-
+    call = tracing.applied(case.op, case.options)
     call.__name__ = case.op.name
     return call
 

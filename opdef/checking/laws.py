@@ -150,11 +150,7 @@ def _require_identity(stage: str, plain: Sequence[Value], combined: Sequence[Val
 
 def _anywhere(masks: Iterable[Array]) -> Array:
     """For each sample, whether any component's mask holds, at any place on its core axes."""
-    return np.asarray(np.any([x.any(_core_axes(x)) for x in masks], 0))
-
-
-def _core_axes(x: Array) -> tuple[int, ...]:
-    return tuple(range(2, x.ndim))
+    return np.asarray(np.any([x.any(tuple(range(2, x.ndim))) for x in masks], 0))
 
 
 def _finite(arrays: Value) -> Array:
@@ -168,7 +164,7 @@ def _apart(left: Value, right: Value, around: Sequence[Value]) -> Array:
         if not is_float(x.dtype):
             return x != y
         magnitudes = np.nan_to_num(np.abs(near, dtype=FLOAT64), posinf=0).max(0)
-        scale = magnitudes.max(_core_axes(x), keepdims=True, initial=0)
+        scale = magnitudes.max(tuple(range(2, x.ndim)), keepdims=True, initial=0)
         eps = float(ml_dtypes.finfo(x.dtype).eps)
         return ~(np.abs(x - y) <= math.sqrt(eps) * scale + 32 * eps)
 

@@ -112,7 +112,8 @@ def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: An
     def over(byte: int) -> Any:
         runner.poison(byte)
         for buffer in trees.leaves(out):
-            buffer[...] = runner.backend.upload(_junk(buffer, byte))
+            junk = np.full(buffer.nbytes, byte & 1 if buffer.dtype == bool else byte, np.uint8)
+            buffer[...] = runner.backend.upload(junk.view(buffer.dtype).reshape(buffer.shape))
         return on_host(runner.run(case, arrays, out))
 
     first, second, third = over(0xFF), over(0xFF), over(0)
@@ -130,11 +131,6 @@ def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: An
                 f"after bytes of 0:    {shown(b)}",
             )
     return third
-
-
-def _junk(like: Any, byte: int) -> Array:
-    junk = np.full(like.nbytes, byte & 1 if like.dtype == bool else byte, np.uint8)
-    return np.asarray(junk.view(like.dtype).reshape(like.shape))
 
 
 def _require_same(runner: Runner, expected: Expected, plain: Any, other: Any, what: str) -> None:

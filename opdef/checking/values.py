@@ -134,10 +134,6 @@ class Hint(NamedTuple):
         return np.where(np.isfinite(on_grid) & np.isfinite(values), on_grid, values)
 
 
-def hints_of(example: Case) -> list[Hint]:
-    return [Hint.of(x, x.size == 1 < example.size) for x in example.arrays]
-
-
 def drawn(like: Case, hints: Sequence[Hint], style: Style, seed: Sequence[int]) -> Iterator[Case]:
     """Random cases shaped as `like`. Later cases have narrower ranges, to fall back on."""
     bound = min((n for x in like.arrays for n in x.shape), default=1)

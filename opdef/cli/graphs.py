@@ -24,13 +24,9 @@ from topi.ir.types import ANY, TensorType, TupleType, tensor_types
 from topi.util import trees
 
 
-def _is_onnx(path: str) -> bool:
-    return path.lower().endswith(".onnx")
-
-
 def _function(path: str) -> Function:
     """The graph in a file. The free variables of a bare expression become its parameters."""
-    if _is_onnx(path):
+    if path.lower().endswith(".onnx"):
         return from_onnx(path)
     try:
         graph = parse(Path(path).read_text(encoding="utf-8"), path)
@@ -52,7 +48,7 @@ def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
     target = Target(args.target)
     backend = backend_for(target)
     backend.require()
-    if _is_onnx(args.graph):
+    if args.graph.lower().endswith(".onnx"):
         require("onnx", "ONNX models need the onnx package")
         from opdef.interop.onnx.backend import prepare
 

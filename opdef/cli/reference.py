@@ -3,8 +3,8 @@
 import inspect
 import sys
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import attrs
@@ -37,10 +37,8 @@ def signature(op: Op) -> str:
 
 def markdown(ops: Sequence[Op]) -> str:
     """A section per module: its operators, and then each of their schemas once."""
-    modules: defaultdict[str, list[Op]] = defaultdict(list)
-    for op in ops:
-        modules[op.__module__].append(op)
-    parts = (part for name in sorted(modules) for part in _section(name, modules[name]))
+    modules = groupby(sorted(ops, key=lambda op: op.__module__), lambda op: op.__module__)
+    parts = (part for name, own in modules for part in _section(name, list(own)))
     return "\n\n".join([_INTRODUCTION, *parts])
 
 

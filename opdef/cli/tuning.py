@@ -3,6 +3,7 @@
 import re
 import sys
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,8 @@ def command(args: Namespace) -> None:
         backend.require()
         named = dict(operators.attr(word, operators.attr_names([fn])) for word in args.attr)
         rng = np.random.default_rng(0)
-        inputs, keywords = files.read_examples(
-            args.inputs, fn.input_names, lambda word: _placed(_input(word, rng), backend)
-        )
+        read = partial(_input, rng, backend)
+        inputs, keywords = files.read_examples(args.inputs, fn.input_names, read)
         named |= keywords
     try:
         report = Tuner(fn, inputs, named, args.target, _show).report()
@@ -54,18 +54,14 @@ def cache(args: Namespace) -> None:
         print(f"{kind:<10}{entries:>7} entries  {megabytes:>17}")
 
 
-def _input(word: str, rng: np.random.Generator) -> Any:
-    """Read an input from a file or JSON. A type such as float32[4,8] gives random numbers."""
-    if not (match := _RANDOM.fullmatch(word)):
-        return files.read_example(word)
-    dtype, shape = as_dtype(match[1]), [*map(int, re.findall(r"\d+", match[2]))]
-    values = rng.integers(2, size=shape) if dtype.kind in "biu" else rng.random(shape)
-    return np.asarray(values).astype(dtype)
-
-
-def _placed(value: Any, backend: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_placed(x, backend) for x in value)
+def _input(rng: np.random.Generator, backend: Any, word: str) -> Any:
+    """An input on `backend`, from a file or JSON. A type such as float32[4,8] gives random data."""
+    if match := _RANDOM.fullmatch(word):
+        dtype, shape = as_dtype(match[1]), [*map(int, re.findall(r"\d+", match[2]))]
+        values = rng.integers(2, size=shape) if dtype.kind in "biu" else rng.random(shape)
+        return to_device(np.asarray(values).astype(dtype), backend)
+    if isinstance(value := files.read_example(word), tuple):
+        return tuple(to_device(x, backend) for x in value)
     return to_device(value, backend) if isinstance(value, np.ndarray) else value
 
 

@@ -1,8 +1,8 @@
-"""`tune`: times the candidates for each call that has a choice, and records the fastest."""
+"""`tune`: times the candidates for each call that has a choice, and reports the fastest."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -12,11 +12,11 @@ from opdef.api.op import Op
 from opdef.arrays import host_array, is_torch, on_host
 from opdef.runtime.executable import forget_plans_of
 from opdef.tuning.candidates import Candidate, disagreement, timed
-from opdef.tuning.report import Table, Timing, TuningReport
 from strategies import Target, records
 from strategies.records import Pick, Site
 from topi.computes.elementwise.maps import beside_floats
 from topi.errors import ArgumentError
+from topi.lowering.schedule import BaseSchedule
 from topi.lowering.scheduled import is_loop
 
 _MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
@@ -24,6 +24,59 @@ _OWN_COMPUTE = Pick(-1)
 
 # Gets what is being done, and the share of the whole tuning that has been.
 Progress = Callable[[str, float], None]
+
+
+class Timing(NamedTuple):
+    """One candidate: its median time, or else the `problem` that rules it out."""
+
+    name: str
+    schedule: BaseSchedule | None
+    seconds: float | None = None
+    problem: str = ""
+
+
+class Table(NamedTuple):
+    """The candidates for one call. The first is what `plevel` chooses."""
+
+    call: str
+    timings: list[Timing]
+    winner: Timing
+
+
+@attrs.frozen(repr=False)
+class TuningReport:
+    """A table for each call that had a choice. `stored` says whether the disk cache took them."""
+
+    target: str
+    tables: list[Table]
+    stored: bool
+
+    @property
+    def best(self) -> str | None:
+        """The name of the winning implementation, if just one call was tuned."""
+        return self.tables[0].winner.name if len(self.tables) == 1 else None
+
+    def __repr__(self) -> str:
+        if not self.tables:
+            return f"Nothing to tune on {self.target}: no call has a choice."
+        lines = [line for table in self.tables for line in _lines(table, self.target)]
+        kept = "" if self.stored else " for this process alone: the disk cache did not take it"
+        return "\n".join([*lines, f"* is in use from now on{kept}."])
+
+
+def _lines(table: Table, target: str) -> list[str]:
+    lines = [f"{table.call} on {target}"]
+    width = max(len(x.name) for x in table.timings)
+    for x in sorted(table.timings, key=lambda x: (x.seconds is None, x.seconds)):
+        time = "failed"
+        if x.seconds is not None and table.winner.seconds:
+            time = f"{x.seconds * 1e6:,.1f} us {x.seconds / table.winner.seconds:6.2f}x"
+        options = x.schedule.options.items() if x.schedule else ()
+        default = "(the default)" * (x is table.timings[0])
+        notes = " ".join(filter(None, [*(f"{k}={v}" for k, v in options), x.problem, default]))
+        mark = "*" if x is table.winner else " "
+        lines.append(f"{mark} {x.name:<{width}} {time:>24}  {notes}".rstrip())
+    return lines
 
 
 def tune(

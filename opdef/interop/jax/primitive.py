@@ -54,15 +54,12 @@ def _bound(source: Executable, inputs: Any, settings: tuple[Any, ...]) -> tuple[
     named = trees.named_leaves(inputs, source.input_names)
     arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for _, x in named]
     # Under `shard_map`, every result varies over each mesh axis that any input varies over.
-    axes = frozenset().union(*map(_varying_axes, arrays))
-    arrays = [jax.lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying") for x in arrays]
+    varying = [frozenset(jax.typeof(x).manual_axis_type.varying) for x in arrays]
+    axes = frozenset().union(*varying)
+    arrays = [jax.lax.pcast(x, tuple(axes - own), to="varying") for x, own in zip(arrays, varying)]
     form, avals = trees.structure(tuple(inputs), arguments=True), tuple(map(jax.typeof, arrays))
     run = run_of(source, source.guards().serial, form, avals, *settings)
     return run, run_p.bind(*arrays, run=run)
-
-
-def _varying_axes(array: Any) -> frozenset[Hashable]:
-    return frozenset(jax.typeof(array).manual_axis_type.varying)
 
 
 def _derived(run: Run, source: Executable, inputs: Any, primal: Run | None = None) -> list[Any]:

@@ -66,10 +66,8 @@ def _bit_shift(node: Node, x: Any, y: Any, direction: str) -> Any:
 
 @converts("IsInf")
 def _is_inf(node: Node, x: Any, detect_negative: int, detect_positive: int) -> Any:
-    if detect_negative and detect_positive:
-        return ops.isinf(x)
     wanted = np.inf if detect_positive else -np.inf if detect_negative else np.nan
-    return ops.equal(x, wanted)
+    return ops.isinf(x) if detect_negative and detect_positive else ops.equal(x, wanted)
 
 
 @converts("PRelu")

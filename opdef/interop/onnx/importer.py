@@ -23,6 +23,7 @@ from topi.ir.types import TensorType
 for _name in ("contractions", "elementwise", "recurrent", "reductions", "selection", "shapes"):
     import_module(f"opdef.interop.onnx.{_name}")
 
+_Graphs = dict[str, Any]  # The attributes of a node that are graphs, and are yet to be walked.
 _LOST: Any = object()  # The value of what could not be converted, and of all that reads it.
 
 
@@ -146,9 +147,7 @@ class Importer:
     def _stand_in(self, name: str) -> Any:
         return StandIn(name, self._inferred[name]) if name in self._inferred else _LOST
 
-    def _converted(
-        self, node: Any, inputs: Sequence[Any], graphs: dict[str, Any], scope: _Scope
-    ) -> list[Any]:
+    def _converted(self, node: Any, inputs: list[Any], graphs: _Graphs, scope: _Scope) -> list[Any]:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {x.name: x for x in function.attribute_proto}
             return self._call(function, node, defaults, inputs, scope)
@@ -170,7 +169,7 @@ class Importer:
         raise Lost
 
     def _call(
-        self, function: Any, node: Any, defaults: Any, inputs: Sequence[Any], scope: _Scope
+        self, function: Any, node: Any, defaults: Any, inputs: Any, scope: _Scope
     ) -> list[Any]:
         inner = scope._replace(
             values=dict.fromkeys(function.input) | dict(zip(function.input, inputs)),
@@ -182,9 +181,7 @@ class Importer:
         inner.values[""] = None
         return self._body(function.node, wanted, inner)
 
-    def _subgraph(
-        self, graphs: dict[str, Any], name: str, scope: _Scope, *inputs: Any
-    ) -> list[Any]:
+    def _subgraph(self, graphs: _Graphs, name: str, scope: _Scope, *inputs: Any) -> list[Any]:
         """The outputs of a branch or a loop's body. It leaves `graphs`, so it is walked once."""
         graph = graphs.pop(name)
         if len(inputs) != len(graph.input):

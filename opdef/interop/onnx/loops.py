@@ -13,7 +13,8 @@ from opdef.transforms.recur import recur
 from topi.errors import AttrError, ParseError, TraceError, UnsupportedError
 from topi.ir.types import ANY, TensorType, as_axis
 
-Graph = Callable[..., Sequence[Any]]
+Values = Sequence[Any]  # Expressions.
+Graph = Callable[..., Values]
 
 _LAYOUT = [f"scan_{side}_{what}" for side in ("input", "output") for what in ("axes", "directions")]
 
@@ -28,12 +29,8 @@ def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -
 
 
 def looped(
-    params: Sequence[LoopVar],
-    results: Sequence[Any],
-    start: Sequence[Any],
-    data: Sequence[Any],
-    **options: Any,
-) -> list[Any]:
+    params: list[LoopVar], results: Values, start: Values, data: Values, **options: Any
+) -> Any:
     """The final states, and then the rest of `results` at every step."""
     if len(results) < len(start):
         raise ParseError(f"body: expected {len(start)} states, got {len(results)} outputs")
@@ -51,11 +48,6 @@ def looped(
         raise UnsupportedError(f"this body: {reason}") from None
 
 
-@converts("If")
-def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> Any:
-    return then_branch() if node.number(condition, "the condition") else else_branch()
-
-
 def _one_each(layout: dict[str, Any], name: str, count: int) -> Sequence[int]:
     values: Sequence[int] = layout.get(name, (0,) * count)
     if len(values) != count:
@@ -70,6 +62,11 @@ def _moved(x: Any, source: int, destination: int) -> Any:
 
 def _directed(x: Any, backward: int) -> Any:
     return ops.flip(x, 0) if backward else x
+
+
+@converts("If")
+def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> Any:
+    return then_branch() if node.number(condition, "the condition") else else_branch()
 
 
 @converts("Scan", more=(*_LAYOUT, "directions"))

@@ -35,18 +35,14 @@ _LAYERS = {
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-def _activations(names: Sequence[str], alphas: Any, betas: Any) -> Iterator[Activation]:
-    """Each takes the next of `alphas` and of `betas`, if it has use for one."""
-    given = iter(alphas or ()), iter(betas or ())
+def _activations(names: Sequence[str], options: dict[str, Any]) -> Iterator[Activation]:
+    """Each takes the next alpha and the next beta in `options`, if it has use for one."""
+    given = [iter(options.get(name, ())) for name in ("activation_alpha", "activation_beta")]
     for name in names:
         if name.lower() not in _ACTIVATIONS:
             raise UnsupportedError(f"the activation {name}")
         fn, defaults = _ACTIVATIONS[name.lower()]
-        yield partial(_with_values, fn, [next(*pair) for pair in zip(given, defaults)])
-
-
-def _with_values(fn: Callable[..., Any], values: Sequence[float], x: Any) -> Any:
-    return fn(x, *values)
+        yield partial(fn, **dict(zip(("alpha", "beta"), map(next, given, defaults))))
 
 
 def _expect(x: Any, name: str, *shape: Any) -> Any:
@@ -59,7 +55,7 @@ def _expect(x: Any, name: str, *shape: Any) -> Any:
     return widened(x)
 
 
-@converts(*_LAYERS)
+@converts(*_LAYERS, more=("activations", "activation_alpha", "activation_beta", "output_sequence"))
 def _layer(
     node: Node,
     x: Any,
@@ -73,14 +69,11 @@ def _layer(
     *,
     direction: str,
     hidden_size: int | None = None,
-    activations: Any = None,
-    activation_alpha: Any = None,
-    activation_beta: Any = None,
     clip: float | None = None,
     layout: int = 0,
     input_forget: int = 0,
     linear_before_reset: int = 0,
-    output_sequence: int = 0,
+    **options: Any,
 ) -> Any:
     """The products with the inputs come first, for all steps at once."""
     if direction not in _BACKWARD:
@@ -88,10 +81,10 @@ def _layer(
     if x.ndim != 3 or r.ndim != 3:
         raise TypeInferenceError(f"X, R: expected rank 3, got {x.ndim} and {r.ndim}")
     (gates, usual), ways = _LAYERS[node.op_type], len(_BACKWARD[direction])
-    names = activations or usual * ways
+    names = options.get("activations") or usual * ways
     if len(names) < len(usual) * ways:
         raise AttrError(f"activations: expected {len(usual) * ways}, got {len(names)}")
-    functions = list(_activations(names, activation_alpha, activation_beta))
+    functions = list(_activations(names, options))
 
     def swapped(y: Any) -> Any:
         return ops.moveaxis(y, 0, 1) if layout and y is not None else y

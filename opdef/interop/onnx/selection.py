@@ -18,6 +18,9 @@ _REDUCE |= {"max": "maximum", "min": "minimum"}
 
 formulas(
     Gather=lambda node, x, indices, axis: ops.take(x, indices, axis),
+    TopK=lambda node, x, k, *, axis, largest=1, sorted=1: tuple(
+        ops.topk(x, node.number(k, "k", symbolic=True), axis, bool(largest))
+    ),
     NonZero=lambda node, x: ops.nonzero(x).T,
     Compress=lambda node, x, condition, axis=None: ops.take(x, ops.nonzero(condition)[:, 0], axis),
 )
@@ -46,11 +49,6 @@ def _unique(node: Node, x: Any, sorted: int, axis: int | None = None) -> Any:
     if axis is not None and (as_axis(axis, x.ndim), x.ndim) != (0, 1):
         raise UnsupportedError("unique slices along an axis")
     return tuple(ops.unique(x, bool(sorted), return_counts=node.num_outputs > 3))
-
-
-@converts("TopK")
-def _top_k(node: Node, x: Any, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> Any:
-    return tuple(ops.topk(x, node.number(k, "k", symbolic=True), axis, bool(largest)))
 
 
 @converts("OneHot")
