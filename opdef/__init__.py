@@ -32,8 +32,8 @@ if typing.TYPE_CHECKING:
     from opdef.api.module import Module
     from opdef.checking.checker import check
     from opdef.checking.pattern import OpPattern
-    from opdef.graph.expr import Call, Expr, Function, const, var
-    from opdef.graph.passes import rewrite, structural_equal
+    from opdef.graph.expr import Call, Const, Expr, Function, Var, const, var
+    from opdef.graph.passes import rewrite, structural_equal, walk
     from opdef.graph.queries import infer_type, select_implementation
     from opdef.interop.jax import to_jax
     from opdef.interop.onnx import from_onnx
@@ -49,7 +49,8 @@ __version__ = "0.1.0"
 
 # Public name -> the module that defines it, which loads on first use.
 _LAZY: dict[str, str] = {
-    **dict.fromkeys(("var", "const", "Expr", "Call", "Function"), "opdef.graph.expr"),
+    **dict.fromkeys(("var", "const", "Var", "Const"), "opdef.graph.expr"),
+    **dict.fromkeys(("Expr", "Call", "Function"), "opdef.graph.expr"),
     **dict.fromkeys(("infer_type", "select_implementation"), "opdef.graph.queries"),
     "to_device": "opdef.api.devices",
     "build": "opdef.api.build",
@@ -57,14 +58,11 @@ _LAZY: dict[str, str] = {
     "Module": "opdef.api.module",
     "OpPattern": "opdef.checking.pattern",
     "parse": "opdef.text",
-    "rewrite": "opdef.graph.passes",
-    "structural_equal": "opdef.graph.passes",
+    **dict.fromkeys(("rewrite", "structural_equal", "walk"), "opdef.graph.passes"),
     "from_onnx": "opdef.interop.onnx",
     "tune": "opdef.tuning.tuner",
     "check": "opdef.checking.checker",
-    "grad": "opdef.transforms.gradients",
-    "value_and_grad": "opdef.transforms.gradients",
-    "vjp": "opdef.transforms.gradients",
+    **dict.fromkeys(("grad", "value_and_grad", "vjp"), "opdef.transforms.gradients"),
     "jvp": "opdef.transforms.jvp",
     "vmap": "opdef.transforms.vmap",
     "factorize": "topi.util.labels",
@@ -77,7 +75,7 @@ __all__ = [
     "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
     "Target", "register_target", "to_device", "OpStrategy", "select_implementation", "OpPattern",
     "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
-    "rewrite", "structural_equal", "tune", "factorize",
+    "rewrite", "structural_equal", "walk", "Var", "Const", "tune", "factorize",
     "compile_count", "get_num_threads", "set_num_threads",
     "grad", "value_and_grad", "vjp", "jvp", "vmap",
     "check", "to_torch", "to_jax", "from_onnx",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,14 +15,14 @@ from opdef.closures.guards import watch
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered, stands_for
 from opdef.definition.schema import value_key
-from opdef.definition.solver import FuncType, IncompleteType, Relation, Solver, agree
+from opdef.definition.solver import FuncType, IncompleteType, Relation, Reporter, Solver, agree
 from strategies import Implementation, Target, dispatch, generic, records
 from strategies.records import Site
 from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
-from topi.computes.elementwise.maps import as_coded, as_tensor
+from topi.computes.elementwise.maps import as_coded, as_tensor, mapped
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import sizes, trace
+from topi.ir import ranges, sizes, trace
 from topi.ir.operators import Operators
 from topi.ir.sizes import Atom
 from topi.ir.stages import input_of
@@ -69,8 +70,8 @@ class OtherChoice(Exception):
 
 def type_of(value: Any) -> Any:
     """The type of a tensor, an array, a type or a tuple of those. None stays None."""
-    if isinstance(value, tuple | list):
-        return TupleType(map(type_of, value))
+    if trees.nests(value) or isinstance(value, list):
+        return TupleType(map(type_of, trees.fields(value)))
     if value is None or isinstance(value, TensorType | TupleType | FuncType):
         return value
     return value.type if isinstance(value, Tensor) else TensorType(value.shape, value.dtype)
@@ -109,10 +110,10 @@ def concrete(type_: Any, values: dict[Atom, int], unknown: Any = None) -> Any:
 
 def as_tensors(value: Any) -> Any:
     """`value` as a tensor, or as tuples of them. A sequence of Python numbers is one tensor."""
-    if isinstance(value, tuple | list) and not all(
-        isinstance(x, int | float | complex) for x in value or [()]
-    ):
-        return tuple(map(as_tensors, value))
+    if trees.nests(value) or isinstance(value, list):
+        parts = value if type(value) in (tuple, list) else ()
+        are_numbers = parts and all(isinstance(x, int | float | complex) for x in parts)
+        return as_tensor(value) if are_numbers else trees.map_fields(as_tensors, value)
     return as_coded(value, "an input") if isinstance(value, Tensor) else as_tensor(value)
 
 
@@ -360,15 +361,32 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
     return result
 
 
+def _unified(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+    """`inputs`, with one name for the sizes that the relation of `op` requires to be equal."""
+    if op.rel is None or len(tensors := trees.present(inputs)) < 2:
+        return inputs
+    types, reporter = [strong(type_of(x)) for x in inputs], Reporter()
+    with trace.Trace().active(), suppress(Exception):  # The relation has its say elsewhere.
+        op._relation(attrs)([*types, IncompleteType()], reporter)
+    names = {atom for atom in _leaves(types) if atom.op == "name"}
+    solved = ranges.solve(trace.equalities(reporter._undecided, names), names, {})
+    for atom, n in solved.items():
+        trace.require(sizes.of_atom(atom), "==", n, "expected equal sizes, got {} and {}")
+    for k, x in enumerate(tensors):
+        shape = tuple(ranges.substitute(n, solved) for n in x.shape)
+        tensors[k] = x if sizes.same_shape(shape, x.shape) else mapped(shape, x.at)
+    return trees.refilled(tuple(inputs), tensors)  # type: ignore[no-any-return]
+
+
 def _computed(
     op: Declaration, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]
 ) -> Any:
     for name, value in zip(op.input_names, inputs):
-        is_tuple = isinstance(value, tuple) and name != "by"  # Several keys are a tuple too.
+        is_tuple = trees.nests(value) and name != "by"  # Several keys are a tuple too.
         if value is not None and is_tuple != (name in op.sequences):
             expected = "a tuple of tensors" if name in op.sequences else "a tensor"
             raise TypeInferenceError(f"{name}: expected {expected}, got {type_of(value)}")
-    result = op._invoke(compute, attrs, inputs)
+    result = op._invoke(compute, attrs, _unified(op, attrs, inputs))
     if any(leaf is None for leaf in trees.leaves(result)):
         raise TraceError(f"a compute returns a tensor or a tuple of them, got {result!r}")
     return as_tensors(result)

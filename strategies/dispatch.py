@@ -30,6 +30,10 @@ class Implementation(NamedTuple):
             return False
 
 
+class _SizeInStrategy(DispatchError, TraceError):
+    """A strategy function asked for the value of a size."""
+
+
 class OpStrategy:
     """The implementations of one operator for one target."""
 
@@ -128,7 +132,13 @@ def ranked(
 ) -> Iterator[Implementation]:
     """Implementations in the order that they are tried: by key, by `plevel`, then as added."""
     for function in functions:
-        strategy = function(attrs, list(input_types), out_type, target)
+        try:
+            strategy = function(attrs, list(input_types), out_type, target)
+        except TraceError as error:
+            raise _SizeInStrategy(
+                "a strategy serves every size, so it cannot branch on one; offer each "
+                "implementation with a condition, as in when=lambda x: x.shape[0] > 64"
+            ) from error
         if not isinstance(strategy, OpStrategy):
             raise DispatchError(f"a strategy function returns an OpStrategy, got {strategy!r}")
         yield from sorted(strategy.implementations, key=lambda option: -option.plevel)

@@ -22,6 +22,7 @@ class _Kind(NamedTuple):
 
 
 _kinds: dict[str, _Kind] = {}
+further_keys: set[str] = set()  # Those that targets have got from `-keys=` and `-device=`.
 _loaded: dict[tuple[str, str | None], Backend] = {}  # By kind and `-device=`.
 
 
@@ -66,10 +67,16 @@ def keys_of(kind: str) -> tuple[str, ...]:
     return _kinds[kind].keys
 
 
-def key_for_kind(name: str) -> str | None:
-    """The key to use in place of `name`, if that is a registered kind which has no such key."""
-    keys = _kinds[name].keys if name in _kinds else ()
-    return keys[0] if keys and name not in keys else None
+def check_key(key: str) -> None:
+    """Refuse a key that no target has, if it is a kind of target or nearly one of their keys."""
+    known = {"generic", *further_keys, *(x for kind in _kinds.values() for x in kind.keys)}
+    near = difflib.get_close_matches(key.lower(), known, 1, 0.75)
+    near = [*_kinds[key].keys] if key in _kinds else near
+    if near and key not in known:
+        raise DefinitionError(
+            f"no target has the key {key!r}; did you mean {near[0]!r}? "
+            f"For a key of your own, first make a Target with -keys={key}"
+        )
 
 
 def backend_of(kind: str, device: str | None) -> Backend:

@@ -27,6 +27,17 @@ class Selection(NamedTuple):
     declined: Sequence[Implementation] = ()
     how: str = ""
 
+    def why_not(self, option: Implementation) -> str | None:
+        """Why `option` lost, or None if it was chosen."""
+        winner = self.chosen
+        if option._replace(schedule=winner.schedule) == winner:
+            return None
+        if option in self.declined:
+            return "its `when` is false, or asks about a size that is not known"
+        if self.how or option.plevel < winner.plevel:
+            return f"{winner.name} is {self.how or f'at the higher plevel {winner.plevel}'}"
+        return f"{winner.name} is for an earlier key of the target, or was added first"
+
 
 @attrs.frozen(eq=False, slots=False)
 class Offer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextvars import ContextVar
 from functools import lru_cache
+from typing import Any
 
 import attrs
 
@@ -12,8 +13,11 @@ from strategies import kinds
 from topi.backend import Backend
 from topi.errors import DispatchError
 
-_OPTION = re.compile(r"--?(keys|device|libs|mcpu|mtriple)=([\w.+-]+(?:,[\w.+-]+)*)")
-_SINGLE = ("device", "mcpu", "mtriple")  # The options that take no list.
+_OPTION = re.compile(
+    r"--?((?:keys|libs|mattr)=[\w.+-]+(,[\w.+-]+)*|(?:device|mcpu|mtriple|arch|model)=[\w.+-]+"
+    r"|num-cores=[1-9][0-9]*)"
+)
+_HARDWARE = ("arch", "mattr", "model", "num-cores")
 
 # The innermost `with Target(...)`, and the ones around it.
 current: ContextVar[Target | None] = ContextVar("target", default=None)
@@ -25,7 +29,8 @@ class Target:
     """A target such as "llvm" or "cuda -libs=cub". As a context manager it sets the default.
 
     `keys` are those of `-keys=`, then that of `-device=`, then the kind's own. `mcpu` and
-    `mtriple` name the machine that an `llvm` module is exported for.
+    `mtriple` name the machine that an `llvm` module is exported for. `arch`, `mattr`, `model` and
+    `num_cores` are for strategies to read. Each is from its option, or else from the machine.
     """
 
     kind: str
@@ -34,27 +39,44 @@ class Target:
     libs: tuple[str, ...]
     mcpu: str | None
     mtriple: str | None
+    _stated: tuple[tuple[str, str], ...]
+
+    arch = property(lambda self: self._hardware("arch") or None)
+    model = property(lambda self: self._hardware("model") or None)
+    mattr = property(lambda self: tuple(filter(None, self._hardware("mattr").split(","))))
+    num_cores = property(lambda self: int(self._hardware("num-cores") or 0) or None)
 
     def __init__(self, text: str | Target) -> None:
         if not isinstance(text, str | Target):
             raise DispatchError(f"target: expected a Target or its text, got {text!r}")
         kind, *words = str(text).split() or [""]
         own_keys = kinds.keys_of(kind)
-        options: dict[str, list[str]] = {}
+        options: dict[str, Any] = {}
         for word in words:
-            match = _OPTION.fullmatch(word)
-            if match is None or match[1] in options or (match[1] in _SINGLE and "," in word):
+            name, _, value = word.lstrip("-").partition("=")
+            if not _OPTION.fullmatch(word) or name in options:
                 raise DispatchError(
-                    f"target {text!r}: expected -keys=a,b, -device=name, -libs=a,b, -mcpu=name or "
-                    f"-mtriple=name, each at most once, got {word!r}"
+                    f"target {text!r}: expected -keys=a,b, -device=name, -libs=a,b, -mcpu=name, "
+                    "-mtriple=name, -arch=name, -mattr=+a,+b, -model=name or -num-cores=n, "
+                    f"each at most once, got {word!r}"
                 )
-            if match[1] in ("mcpu", "mtriple") and kind != "llvm":
-                raise DispatchError(f"target {text!r}: only llvm takes -{match[1]}")
-            options[match[1]] = match[2].split(",")
+            if name in ("mcpu", "mtriple") and kind != "llvm":
+                raise DispatchError(f"target {text!r}: only llvm takes -{name}")
+            options[name] = value.split(",")
         device = options.get("device", [])
         keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *own_keys]))
-        name, cpu, triple = (options[x][0] if x in options else None for x in _SINGLE)
-        self.__attrs_init__(kind, keys, name, tuple(options.get("libs", [])), cpu, triple)
+        named, cpu, triple = (options.get(x, [None])[0] for x in ("device", "mcpu", "mtriple"))
+        stated = tuple((x, ",".join(options[x])) for x in _HARDWARE if x in options)
+        self.__attrs_init__(kind, keys, named, (*options.get("libs", []),), cpu, triple, stated)
+        kinds.further_keys.update(keys)
+
+    def _hardware(self, name: str) -> str:
+        """The text of one of the options in `_HARDWARE`. It is empty if nothing is known."""
+        try:
+            found = dict(self._stated).get(name)
+            return found or backend_for(self).hardware(self.mtriple, self.mcpu).get(name, "")
+        except DispatchError:  # The target serves for dispatch only, or its device is absent.
+            return ""
 
     def __str__(self) -> str:
         implied = tuple(dict.fromkeys([*filter(None, [self.device]), *kinds.keys_of(self.kind)]))
@@ -64,6 +86,7 @@ class Target:
             "libs": ",".join(self.libs),
             "mcpu": self.mcpu,
             "mtriple": self.mtriple,
+            **dict(self._stated),
         }
         return " ".join([self.kind, *(f"-{k}={v}" for k, v in options.items() if v)])
 

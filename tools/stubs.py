@@ -91,12 +91,15 @@ def _overloads(op: opdef.Op) -> Iterator[str]:
         options = "".join(f", {name}: {kind} = None" for name, kind in _CALL_OPTIONS.items())
         parameters = f"self, subscripts: str, /, *operands: Any{options}"
         yield f"    @overload\n    def __call__({parameters}) -> Any: ...\n"
-    if op.inputs[0] not in op.sequences:
+    if op.inputs and op.inputs[0] not in op.sequences:
         yield _overload(op, {op.inputs[0]: "Expr"}, "Expr")
     for name in required:
         kind = "Sequence[_Foreign] | Expr" if name in op.sequences else "_Foreign"
         yield _overload(op, {name: kind}, "Any")
-    yield _overload(op, {}, "tuple[NDArray[Any], ...]" if _gives_tuple(op) else "NDArray[Any]")
+    if not op.inputs:  # A stub with one signature has no overloads.
+        yield _overload(op, {}, "Any").removeprefix("    @overload\n")
+    else:
+        yield _overload(op, {}, "tuple[NDArray[Any], ...]" if _gives_tuple(op) else "NDArray[Any]")
 
 
 def _overload(op: opdef.Op, inputs: dict[str, str], result: str) -> str:

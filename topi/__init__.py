@@ -21,14 +21,16 @@ from topi.computes.axes import (
     sum,
     variance,
 )
-from topi.computes.compaction import compact
+from topi.computes.compaction import compact, index
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to
 from topi.computes.elementwise.maths import *  # noqa: F403
 from topi.computes.external import argsort, extern
-from topi.computes.loops.recurrence import recur
+from topi.computes.linalg import cholesky, norm, solve, solve_triangular
 from topi.computes.loops.scan import cumprod, cumsum, scanop
+from topi.computes.patterns import arange, eye, outer, repeat, swapaxes, tile, tril, triu
 from topi.computes.products import matmul
+from topi.computes.random import random_normal, random_uniform
 from topi.computes.scatter import bincount, scatter
 from topi.computes.search import searchsorted, topk
 from topi.computes.shapes.filling import full, ones_like, pad, zeros_like
@@ -36,7 +38,6 @@ from topi.computes.shapes.join import concatenate, stack
 from topi.computes.shapes.views import (
     expand_dims,
     flip,
-    index,
     moveaxis,
     reshape,
     roll,
@@ -44,6 +45,7 @@ from topi.computes.shapes.views import (
     transpose,
 )
 from topi.computes.statistics import diff
+from topi.computes.watching import recur, watch
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
 from topi.ir.tensor import Tensor
@@ -56,6 +58,8 @@ __all__ = [
     "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",
     "scatter", "bincount", "searchsorted", "topk", "diff", "variance", "std",
     "full", "zeros_like", "ones_like",
+    "arange", "eye", "tril", "triu", "outer", "repeat", "tile", "swapaxes",
+    "norm", "solve", "cholesky", "solve_triangular", "random_uniform", "random_normal", "watch",
     "matmul", "lowest", "highest",
     "Backend", "Launch", "legalize",
     "Kernel", "MapKernel", "ScanKernel", "RecurKernel", "CompactKernel", "CoreKernel",

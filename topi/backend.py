@@ -122,6 +122,10 @@ class Backend(ABC):
         """The name of the hardware. A tuning record counts only on hardware of the same name."""
         return platform.machine()
 
+    def hardware(self, triple: str | None, cpu: str | None) -> dict[str, str]:
+        """What a target's -arch, -mattr, -model and -num-cores are, where they are not given."""
+        return {"model": self.machine()}
+
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
         """The size of the `scratch` that a launch of `kernel` gets."""
         return 0

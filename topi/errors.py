@@ -1,9 +1,20 @@
 """The errors. Each derives from `OpdefError` and from the built-in that a user would catch."""
 
+import functools
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+OWN_PACKAGES = ("opdef", "strategies", "topi")
+
 __all__ = [
     "OpdefError", "AttrError", "TypeInferenceError", "AxisError", "RangeError", "TraceError",
     "DefinitionError", "UnknownOpError", "ArgumentError", "BoundsError", "DispatchError",
-    "ParseError", "CheckError", "UnsupportedError", "GradientError",
+    "ParseError", "CheckError", "UnsupportedError", "GradientError", "LinAlgError",
 ]  # fmt: skip
 
 
@@ -53,6 +64,10 @@ class BoundsError(OpdefError, IndexError):
     """An index is out of range."""
 
 
+class LinAlgError(OpdefError, np.linalg.LinAlgError):
+    """A matrix is singular, or is not positive definite."""
+
+
 class DispatchError(OpdefError, ValueError, RuntimeError):
     """A target is malformed, unavailable here, or has no implementation."""
 
@@ -89,3 +104,34 @@ class blaming:
     def __exit__(self, cls: object, error: object, traceback: object) -> None:
         if isinstance(error, OpdefError) and not str(error).startswith(f"{self._name}: "):
             error.args = (f"{self._name}: {error}",)
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Drop opdef's frames from the traceback, unless OPDEF_FULL_TRACEBACK is set.
+
+    An error that opdef's own code raised by accident keeps them all.
+    """
+    entries, entry = [], error.__traceback__
+    while entry:
+        is_own = entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] in OWN_PACKAGES
+        entries.append(None if is_own else entry)
+        entry = entry.tb_next
+    on_purpose = isinstance(error, OpdefError) or any(entries[-1:])
+    if on_purpose and not os.environ.get("OPDEF_FULL_TRACEBACK"):
+        for x in filter(None, reversed(entries)):
+            entry = TracebackType(entry, x.tb_frame, x.tb_lasti, x.tb_lineno)
+        error.__traceback__ = entry
+
+
+def short_traceback(fn: F) -> F:
+    """`fn`, whose errors go through `hide_own_frames`."""
+
+    @functools.wraps(fn)
+    def entry(*args: Any, **named: Any) -> Any:
+        try:
+            return fn(*args, **named)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    return cast(F, entry)

@@ -1,4 +1,4 @@
-"""A module's function, which keeps the values that its operators closed over when it was built."""
+"""A function that keeps the values that it closed over, as that of a module or of `vjp` does."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -22,6 +22,9 @@ class AsBuilt:
     def seal(self) -> None:
         self._is_unchanged = self._guards.snapshot()
 
+    def is_current(self) -> bool:
+        return bool(self._is_unchanged and self._is_unchanged())
+
     def _traced_functions(self) -> list[Any]:
         return []  # What is derived from a module has nothing to guard.
 
@@ -36,7 +39,7 @@ class AsBuilt:
         record = trace.current()
         key = getattr(record, "target", None), is_recording(), type_of(inputs)
         if self._is_unchanged is None:
-            with self._guards.tracing(None):
+            with self._guards.tracing(self._fn):
                 result = self._fn(*inputs)
             self._traces[key] = inputs, result, record
             return result

@@ -5,9 +5,10 @@ from opdef.api.module import Module
 from opdef.graph.expr import Function
 from strategies import Target
 from strategies.target import current, parsed
-from topi.errors import ArgumentError
+from topi.errors import ArgumentError, short_traceback
 
 
+@short_traceback
 def build(
     function: Function, target: Target | str | None = None, executor: str = "graph"
 ) -> Module:

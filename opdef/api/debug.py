@@ -7,6 +7,7 @@ from typing import Any
 
 from opdef import arrays as users
 from opdef import tracing
+from opdef.api.jit import has_symbols
 from opdef.api.module import Module
 from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
@@ -35,6 +36,8 @@ class DebugModule(Module):
         self._symbolic = self._declared().result
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        if out is None and has_symbols(arrays):
+            return self._symbolic_call(arrays)
         return self._run(arrays, {}, out, None)
 
     def _run(

@@ -3,9 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from itertools import takewhile
 from typing import Any
 
-from numpy import ndarray
+from numpy import ndarray, ufunc
 
 from opdef.definition import pickling
 from opdef.definition.schema import is_own_key, value_copy, value_key
@@ -13,7 +14,7 @@ from opdef.runtime import routing
 from opdef.runtime.executable import Executable
 from opdef.runtime.report import Inspectable
 from opdef.tracing import tunable
-from topi.errors import ArgumentError, DefinitionError, blaming
+from topi.errors import ArgumentError, DefinitionError, blaming, hide_own_frames
 from topi.ir.operators import Operators
 from topi.util import trees
 from topi.util.cache import remember
@@ -26,7 +27,9 @@ class Jitted(Inspectable):
         super().__init__()
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._name = fn, getattr(fn, "__name__", "jit")
-        self._signature = inspect.signature(fn)
+        # NumPy's functions have an `out` of their own, and defaults that are no arrays.
+        in_numpy = isinstance(fn, ufunc) or hasattr(fn, "_implementation")
+        self._signature = inspect.signature((lambda *args, **named: None) if in_numpy else fn)
         self._executables: dict[Hashable, Executable] = {}
         if not {"out", "target"}.isdisjoint(self._signature.parameters):
             raise DefinitionError(f"{self._name}: every call takes out= and target=; rename yours")
@@ -41,16 +44,26 @@ class Jitted(Inspectable):
             executable = self._executables.get(spelling)
         except TypeError:
             executable = None
-        if executable and (plan := executable.known_plan(args, out, target)):
-            return plan.run(args, out)
-        if out is None and target is None and has_symbols([*args, *named.values()]):
-            return self._fn(*args, **named)
-        if executable:
-            return routing.call(executable, tuple(map(as_input, args)), out, target)
-        executable, inputs = self._prepare(args, named)
-        if len(args) == len(inputs) and all(map(is_own_key, spelling)):
-            remember(self._executables, spelling, executable)
-        return routing.call(executable, inputs, out, target)
+        try:
+            if executable and (plan := executable.known_plan(args, out, target)):
+                return plan.run(args, out)
+            if out is None and target is None and has_symbols([*args, *named.values()]):
+                return self._fn(*args, **named)
+            if executable:
+                return routing.call(executable, tuple(map(as_input, args)), out, target)
+            executable, inputs = self._prepare(args, named)
+            if len(args) == len(inputs) and all(map(is_own_key, spelling)):
+                remember(self._executables, spelling, executable)
+            return routing.call(executable, inputs, out, target)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Jitted":
+        return self  # `help` shows a signature only for what looks like a routine.
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}{self._signature}>"
 
     __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
 
@@ -71,14 +84,16 @@ class Jitted(Inspectable):
                 bound = self._signature.bind(*args, **static)
             except TypeError as error:
                 raise ArgumentError(str(error)) from None
+            # A default is an input only if a later input is given. Otherwise Python fills it in.
+            positional = self._signature.parameters.values()
+            names = [p.name for p in positional if p.kind < p.VAR_POSITIONAL]
+            unused = len(list(takewhile(lambda name: name not in bound.arguments, names[::-1])))
             bound.apply_defaults()
-            inputs, static = tuple(map(as_input, bound.args)), bound.kwargs
+            inputs = tuple(map(as_input, bound.args[: len(bound.args) - unused]))
+            static = bound.kwargs
             key = (len(inputs), value_key(sorted(static.items())))
         executable = self._executables.get(key)
         if executable is None:
-            names = [
-                p.name for p in self._signature.parameters.values() if p.kind < p.VAR_POSITIONAL
-            ]
             names += [f"args[{k}]" for k in range(len(inputs) - len(names))]
             fn = functools.partial(tunable, self._fn, value_copy(static))
             executable = Executable(fn, self._name, names, workspace=self._workspace)
@@ -92,19 +107,22 @@ def has_symbols(values: Sequence[Any]) -> bool:
 
 
 def as_input(value: Any) -> Any:
-    """A tuple is several inputs, and so is a list of arrays. A list of numbers is one."""
-    several = isinstance(value, tuple) or (
+    """A tuple, a record or a list of arrays is several inputs. A list of numbers is one."""
+    if type(value) in (ndarray, float, int):  # A warm call must pass these quickly.
+        return value
+    several = trees.nests(value) or (
         isinstance(value, list) and any(getattr(x, "ndim", 0) for x in value)
     )
-    return tuple(map(as_input, value)) if several else value
+    return trees.map_fields(as_input, value) if several else value
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:
     """Trace `fn` on symbolic tensors, and run it fused, with planned memory.
 
-    Positional arguments are inputs: arrays, numbers, None, or tuples of them. A new size or number
-    traces nothing. Keyword-only arguments are static, and each new value is traced again. So
-    is a change to anything that `fn` closes over.
+    Positional arguments are inputs: arrays, numbers, None, or tuples, dicts and attrs classes of
+    them. A new number traces nothing, and nor does a new size, unless Python asks for its value.
+    Keyword-only arguments are static, and each new value is traced again. So is a change to
+    anything that `fn` closes over.
     """
     if not callable(fn):
         raise DefinitionError(f"jit: expected a function, got {fn!r}")

@@ -10,11 +10,12 @@ from numpy import ndarray
 from opdef import arrays as users
 from opdef import tracing
 from opdef.api.as_built import AsBuilt
+from opdef.api.jit import has_symbols
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
 from opdef.export.writer import export
 from opdef.graph.evaluate import traced
-from opdef.graph.expr import Call, Function
+from opdef.graph.expr import Call, Expr, Function
 from opdef.graph.infer import node_types
 from opdef.graph.nodes import Transform, nodes
 from opdef.runtime import routing
@@ -24,7 +25,7 @@ from opdef.runtime.specialization import Specialization
 from strategies import Target, dispatch
 from strategies.target import backend_for, parsed
 from topi.computes.elementwise.maps import as_tensor
-from topi.errors import ArgumentError, DispatchError, blaming
+from topi.errors import ArgumentError, DispatchError, blaming, hide_own_frames
 from topi.ir import trace
 from topi.ir.operators import Operators
 from topi.ir.tensor import Constant
@@ -63,9 +64,21 @@ class Module(Inspectable):
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         if arrays and type(arrays[0]) is not ndarray and routing.is_compiling():
             return routing.compiled_call(self, arrays, {}, out=out)
-        if plan := self._executable.known_plan(arrays, out, None):
-            return plan.run(arrays, out)
-        return routing.call(*self._prepare(arrays, {}), out, None)
+        try:
+            if plan := self._executable.known_plan(arrays, out, None):
+                return plan.run(arrays, out)
+            if out is None and has_symbols(arrays):
+                return self._symbolic_call(arrays)
+            return routing.call(*self._prepare(arrays, {}), out, None)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def _symbolic_call(self, values: Sequence[Any]) -> Any:
+        """On expressions the function is inlined, and on traced values it joins their trace."""
+        if any(isinstance(x, Expr) for x in trees.leaves(values)):
+            return self.function(*values)
+        return self._as_built(*map(tracing.input_tensors, values))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """For "folder/name", write name.o and name.h, which C calls with no Python.

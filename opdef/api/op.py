@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import warnings
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import partial
@@ -17,10 +16,10 @@ from opdef.definition.declaration import Declaration, Options
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, forget_eager_plans
 from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule
-from strategies.kinds import key_for_kind
+from strategies.kinds import check_key
 from strategies.selection import Forced
 from topi.computes.elementwise.maps import as_tensor, beside_floats
-from topi.errors import ArgumentError, AttrError, DefinitionError, blaming
+from topi.errors import ArgumentError, AttrError, DefinitionError, blaming, hide_own_frames
 from topi.ir import sizes
 from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
@@ -58,20 +57,24 @@ class Op(Declaration):
             executable = self._executables.get(spelling)
         except TypeError:
             executable = None
-        if executable and (plan := executable.known_plan(arrays, out, target)):
-            return plan.run(arrays, out)
-        inputs, options = self._split(args, named)
-        leaves = trees.leaves(inputs) if self.sequences else inputs
-        if not any(isinstance(x, Operators) for x in leaves):
-            inputs, constants = self._without_ints(inputs)
-            if executable is None:
-                executable = self._spelled(options, constants)
-                if len(options[1]) + len(constants) == len(named) and all(
-                    map(schema.is_own_key, spelling)
-                ):
-                    remember(self._executables, spelling, executable)
-            return routing.call(executable, inputs, out, target)
-        return self._symbolic(inputs, options, out, target)
+        try:
+            if executable and (plan := executable.known_plan(arrays, out, target)):
+                return plan.run(arrays, out)
+            inputs, options = self._split(args, named)
+            leaves = trees.leaves(inputs) if self.sequences else inputs
+            if not any(isinstance(x, Operators) for x in leaves):
+                inputs, constants = self._without_ints(inputs)
+                if executable is None:
+                    executable = self._spelled(options, constants)
+                    if len(options[1]) + len(constants) == len(named) and all(
+                        map(schema.is_own_key, spelling)
+                    ):
+                        remember(self._executables, spelling, executable)
+                return routing.call(executable, inputs, out, target)
+            return self._symbolic(inputs, options, out, target)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _symbolic(self, inputs: Sequence[Any], options: Options, out: Any, target: Any) -> Any:
         """A call on expressions, which gives a graph node, or on traced values."""
@@ -157,13 +160,9 @@ class Op(Declaration):
             raise DefinitionError(
                 f"{self.name}: expected target keys, as in @op.register_strategy('cpu'), got {keys}"
             )
-        for kind in keys:
-            if key := key_for_kind(kind):
-                warnings.warn(
-                    f"{self.name}: {kind!r} is a kind of target and not a key, so the target "
-                    f"{kind} will not use this strategy; register it for {key!r}",
-                    stacklevel=2,
-                )
+        with blaming(self.name):
+            for key in keys:
+                check_key(key)
 
         def register(function: StrategyFunction) -> StrategyFunction:
             self.strategies.register(keys, function, extend)

@@ -119,6 +119,10 @@ class Declaration:
                 known = {field.alias for field in schema.fields_of(self.attrs)}
                 for name in options[1].keys() & _OFFERED - known:
                     error.args = (f"{error} (an unexpected keyword argument {name!r})",)
+                first = next(iter(inspect.signature(self.compute).parameters), "attrs")
+                if self.attrs and first != "attrs" and any(hasattr(x, "ndim") for x in options[0]):
+                    way = f"its compute takes {first!r} for the attrs, so put `attrs` before it"
+                    error.args = (f"{error}; if that array is an input, then {way}",)
                 raise
 
     def _invoke(self, function: Callable[..., Any], attrs: Any, inputs: Sequence[Any]) -> Any:
@@ -142,7 +146,7 @@ class Declaration:
             except OpdefError:
                 raise
             except Exception as error:
-                _name_in(error, f"{self.name}: in its relation")
+                _name_in(error, f"{self.name}: in its relation, for the inputs {tuple(inputs)}")
                 raise
 
         return relation

@@ -14,6 +14,7 @@ import attrs
 import numpy as np
 
 from topi.errors import AttrError, DefinitionError
+from topi.ir.dtypes import ALL_NAMES, as_dtype
 from topi.ir.sizes import Size
 
 
@@ -35,6 +36,7 @@ def attr(
             raise AttrError(f"{field.name}: {error}") from error
         return _conform(type(instance), field.name, value)
 
+    vars(convert)["__signature__"] = inspect.Signature()  # attrs would be slow to work it out.
     checked = attrs.Converter(convert, takes_self=True, takes_field=True)
     return attrs.field(
         default=default, validator=validator, converter=checked, metadata={"doc": doc}
@@ -147,7 +149,7 @@ def _as(annotation: Any, value: Any) -> Any:
     """Convert `value` to suit `annotation`, or give `_UNFIT`. Lists may become tuples."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        narrow_first = sorted(args, key=lambda arg: (arg is complex, arg is float))
+        narrow_first = sorted(args, key=lambda arg: (arg is np.dtype, arg is complex, arg is float))
         options = (_as(arg, value) for arg in narrow_first)
         return next((option for option in options if option is not _UNFIT), _UNFIT)
     if origin is typing.Literal:
@@ -157,6 +159,11 @@ def _as(annotation: Any, value: Any) -> Any:
     if cls in _ACCEPTED:
         fits = isinstance(value, _ACCEPTED[cls]) and (cls is bool or not isinstance(value, bool))
         return cls(value) if fits else _UNFIT
+    if cls is np.dtype:
+        try:
+            return as_dtype(value) if str(value) in ALL_NAMES else np.dtype(value)
+        except (TypeError, ValueError, SyntaxError):
+            return _UNFIT
     if cls in (tuple, list, Sequence):
         value = value.tolist() if isinstance(value, np.ndarray) else value
         if not isinstance(value, tuple | list | range):

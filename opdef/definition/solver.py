@@ -88,8 +88,11 @@ class Reporter:
         for type_ in (a, b):
             if not isinstance(type_, TensorType | TupleType | IncompleteType):
                 self.fail(f"assign: expected two types, got {type_!r}")
+        pairs = zip(*(getattr(type_, "shape", ()) for type_ in (a, b)))
         if not self._unify(a, b):
             self.fail(f"expected {self._resolve(b)}, got {self._resolve(a)}")
+        for pair in pairs:
+            self.assert_eq(*pair)
 
     def assert_eq(self, size1: Any, size2: Any, message: str | None = None) -> None:
         """Require two sizes to be equal. If that cannot be decided now, each run decides it."""
@@ -163,11 +166,14 @@ class Solver:
         self._relations.append(relation)
         self._queue.append(relation)
 
-    def solve(self) -> None:
-        """Run the relations until all hold. On an error, `running` is the relation at fault."""
-        news = self.reporter._news
-        while self._queue:
-            self.running = relation = self._queue.popleft()
+    def solve(self, guesses: Sequence[Relation] = ()) -> None:
+        """Run the relations until all hold. On an error, `running` is the relation at fault.
+
+        Whenever no relation can go on, the next of `guesses` is run.
+        """
+        news, rest = self.reporter._news, iter(guesses)
+        while relation := self._queue.popleft() if self._queue else next(rest, None):
+            self.running = relation
             if not relation.solved:
                 self._step(relation)
             while news:

@@ -13,10 +13,11 @@ from opdef.graph.expr import resized
 from opdef.graph.nodes import CallNode, ConstNode, FunctionNode, ItemNode, Node, TupleNode, nodes
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.filling import full
-from topi.errors import ArgumentError
-from topi.ir import sizes
+from topi.errors import ArgumentError, TypeInferenceError
+from topi.ir import sizes, trace
 from topi.ir.dtypes import promote
 from topi.ir.types import TensorType, TupleType
+from topi.util import trees
 
 
 def evaluate(
@@ -36,7 +37,7 @@ def evaluate(
             values[node] = tuple(values[x] for x in node.operands)
         elif isinstance(node, CallNode):
             inputs = [None if x is None else values[x] for x in node.args]
-            values[node] = call(node, node.op, node.attrs, inputs)
+            values[node] = _as_tuples(call(node, node.op, node.attrs, inputs))
         elif isinstance(node, ItemNode) and isinstance(values[node.value], tuple):
             values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
         elif isinstance(node, ItemNode):
@@ -48,6 +49,11 @@ def evaluate(
             if not uses[x]:
                 del values[x]
     return values[function.body]
+
+
+def _as_tuples(value: Any) -> Any:
+    """A graph has no records, so it holds their fields in tuples."""
+    return tuple(map(_as_tuples, trees.fields(value))) if trees.nests(value) else value
 
 
 def traced(
@@ -81,7 +87,13 @@ def _typed(value: Any, type_: Any, name: str) -> Any:
             raise ArgumentError(f"{name}: expected {type_}, got a tuple of {len(value)}")
         return tuple(_typed(*pair, name) for pair in zip(value, type_.fields))
     x = tracing.as_tensors(value)
-    if isinstance(x, tuple) or not x.type.weak or not isinstance(type_, TensorType) or type_.weak:
+    if isinstance(x, tuple) or not isinstance(type_, TensorType) or type_.weak:
+        return x
+    if not x.type.weak:
+        if (x.ndim, x.dtype) != (type_.ndim, type_.dtype):
+            raise TypeInferenceError(f"{name}: expected {type_}, got {x.type}")
+        for own, n in (pair for pair in zip(type_.shape, x.shape) if isinstance(pair[0], int)):
+            trace.require(own, "==", n, f"{name}: expected a size of {{}}, got {{}}")
         return x
     if promote([(x.dtype, True), (type_.dtype, False)])[0] != type_.dtype:
         raise ArgumentError(f"{name}: expected {type_.dtype}, got {x.dtype}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
@@ -41,6 +42,8 @@ class Expr(Node, ArrayMethods):
     """A node of a graph. Python's operators and indexing make further nodes."""
 
     def _apply(self, name: str, *operands: Any, **options: Any) -> Any:
+        if name == "reshape" and operands[1] is getattr(self.known_type, "shape", None):
+            return self  # Any other shape could not tell several sizes of `Any` apart.
         return built_in(name)(*operands, **options)
 
     __hash__ = object.__hash__  # A user's pass keeps nodes in dicts.
@@ -53,12 +56,6 @@ class Expr(Node, ArrayMethods):
         from opdef.graph.text.printer import to_text
 
         return to_text(self)
-
-    def __matmul__(self, other: Any) -> Any:
-        return self._apply("matmul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return self._apply("matmul", other, self)
 
     def __getitem__(self, key: Any) -> Expr:
         text, indices = indexing.encode(key)
@@ -79,23 +76,9 @@ class Expr(Node, ArrayMethods):
         """The type of this expression."""
         return type_of(self)
 
-    @property
-    def shape(self) -> Any:
-        return self.checked_type.shape
-
-    @property
-    def dtype(self) -> Any:
-        return self.checked_type.dtype
-
-    @property
-    def ndim(self) -> Any:
-        return self.checked_type.ndim
-
-    def astype(self, dtype: Any) -> Any:
-        return self._apply("cast", self, dtype)
-
-    def reshape(self, *shape: Any) -> Any:
-        return self._apply("reshape", self, shape[0] if len(shape) == 1 else shape)
+    shape: Any = property(attrgetter("checked_type.shape"))
+    dtype: Any = property(attrgetter("checked_type.dtype"))
+    ndim: Any = property(attrgetter("checked_type.ndim"))
 
 
 class Var(VarNode, Expr):

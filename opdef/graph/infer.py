@@ -51,12 +51,13 @@ class _Inference:
         self._solver = solver = Solver()
         self._computed: dict[Hashable, Any] = {}
         self.types: dict[Node, Any] = {}
+        self._guesses: list[Relation] = []
         for node in order:
             self.types[node] = node.known_type or self._constrain(node)
         if isinstance(whole, FunctionNode) and whole.ret_type is not None:
             solver.add(Relation(_returns, [self.types[whole.body], whole.ret_type]))
         try:
-            solver.solve()
+            solver.solve(self._guesses[::-1])
         except OpdefError as error:
             if solver.running is not None and solver.running.owner is not None:
                 given = [solver.resolve(type_) for type_ in solver.running.types[:-1]]
@@ -102,6 +103,8 @@ class _Inference:
         if node.op.rel is not None:
             self._solver.add(Relation(lambda *args: _related(node, *args), types, node))
         self._solver.add(Relation(lambda *args: self._call(node, *args), types, node))
+        if not node.closed:
+            self._guesses.append(Relation(lambda *args: _backwards(node, *args), types, node))
         return result
 
     def _computed_type(self, node: Node, op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
@@ -137,10 +140,32 @@ class _Inference:
 
 def _related(call: CallNode, types: list[Any], reporter: Reporter) -> Any:
     """The operator's relation. It sees no weak types, and so cannot pass one on to its result."""
+    reporter._undecided.clear()
     verdict = call.op._relation(call.attrs)([tracing.strong(type_) for type_ in types], reporter)
     _require(call, reporter._undecided)
-    reporter._undecided.clear()
     return verdict
+
+
+def _backwards(call: CallNode, types: list[Any], reporter: Reporter) -> bool:
+    """Give each unknown input the result's type, if the operator keeps any shape and dtype."""
+    *inputs, result = types
+    unknown = [type_ for type_ in inputs if isinstance(type_, IncompleteType)]
+    if not unknown or not isinstance(result, TensorType):
+        return True
+    for dtype in {result.dtype.name, "float32" if result.dtype == "float64" else "float64"}:
+        probe, record = TensorType([f"n{k}" for k in range(result.ndim)], dtype), Trace()
+        given = [type_ and probe for type_ in inputs]
+        try:
+            if tracing.computed_type(call.op, call.attrs, given, record) != probe:
+                return True
+        except OpdefError:
+            if dtype == result.dtype.name:  # An operator may well refuse the other dtype.
+                return True
+        if equalities(record.requirements, set().union(*(n.leaves for n in probe.shape))):
+            return True
+    for type_ in unknown:
+        reporter.assign(type_, result)
+    return True
 
 
 def _require(node: Node, checks: Iterable[Check]) -> None:

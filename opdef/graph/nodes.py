@@ -12,10 +12,9 @@ import numpy as np
 
 from opdef.definition.declaration import Declaration
 from opdef.definition.solver import unknowns
+from topi.errors import OWN_PACKAGES
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
-
-_OWN_PACKAGES = ("opdef", "topi")
 
 
 class Location(NamedTuple):
@@ -111,7 +110,7 @@ class ItemNode(Node):
 
 def _users_line() -> Location:
     frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in _OWN_PACKAGES:
+    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in OWN_PACKAGES:
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno)
 

@@ -44,6 +44,11 @@ def rewrite(graph: Any, rule: Callable[[Call], Any]) -> Any:
     return new[root] if isinstance(graph, Expr) else _shaped_as(graph, new[root])
 
 
+def walk(graph: Any) -> list[Any]:
+    """Each node of a `Function`, an expression or a tuple of them, once and after its operands."""
+    return list(nodes(_root(graph, "walk")))
+
+
 def _root(graph: Any, caller: str) -> Expr:
     if isinstance(graph, Function):
         return as_expr(graph.body)

@@ -6,10 +6,11 @@ from opdef import tracing
 from opdef.definition.solver import FuncType
 from opdef.graph.expr import Call, Function, as_expr
 from opdef.graph.infer import checked_type, node_types, type_of
-from strategies import Implementation, Target, dispatch
-from topi.errors import ArgumentError, blaming
+from strategies import Target, dispatch
+from topi.errors import ArgumentError, blaming, short_traceback
 
 
+@short_traceback
 def infer_type(value: Any) -> Any:
     """The type of an expression, or the `FuncType` of a function."""
     if isinstance(value, Function):
@@ -18,12 +19,18 @@ def infer_type(value: Any) -> Any:
     return checked_type(as_expr(value))
 
 
-def select_implementation(call: Call, target: Target | str) -> Implementation:
-    """What `target` would run for `call`. A `when` that asks for a symbolic size says no."""
+def select_implementation(call: Call, target: Target | str, candidates: bool = False) -> Any:
+    """What `target` would run for `call`. A `when` that asks for a symbolic size says no.
+
+    With `candidates`, a list of (implementation, why it lost), in which the winner has None.
+    """
     if not isinstance(call, Call):
         raise ArgumentError(f"select_implementation: expected a call on expressions, got {call!r}")
     type_of(call)  # It raises if the call is ill-typed.
     inputs = [None if x is None else type_of(x) for x in call.args]
     with blaming(call.op.name):
         offer = tracing.offer(call.op, call.attrs, inputs, Target(target), dispatch.now())
-        return offer.select(tracing.named(inputs)).chosen
+        selection = offer.select(tracing.named(inputs))
+    if candidates:
+        return [(x, selection.why_not(x)) for x in offer.options]
+    return selection.chosen

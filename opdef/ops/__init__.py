@@ -3,10 +3,11 @@
 import importlib
 
 from opdef.definition import registry
+from topi.ir.operators import FUNCTIONS
 
 _MODULES = (
-    "scans", "elementwise", "complexes", "reductions", "products", "contractions", "shapes",
-    "selection", "keys",
+    "scans", "elementwise", "reductions", "products", "contractions", "shapes", "selection",
+    "keys", "matrices",
 )  # fmt: skip
 
 for _module in _MODULES:
@@ -14,3 +15,5 @@ for _module in _MODULES:
 
 __all__ = registry.mark_built_ins()
 globals().update({name: registry.built_in(name) for name in __all__})
+# The table of NumPy's functions loads when a traced value first meets one of them.
+FUNCTIONS["numpy"] = lambda *call: importlib.import_module("opdef.ops.numpy_table").dispatch(*call)

@@ -63,6 +63,9 @@ __all__ = [
     "sigmoid",
     "softplus",
     "silu",
+    "relu",
+    "gelu",
+    "log_sigmoid",
     "sin",
     "cos",
     "tan",
@@ -79,14 +82,14 @@ __all__ = [
     "ceil",
     "trunc",
     "rint",
-    "sign",
-    "cast",
-    "where",
-    "clip",
     "real",
     "imag",
     "conj",
     "angle",
+    "sign",
+    "cast",
+    "where",
+    "clip",
     "sum",
     "prod",
     "mean",
@@ -105,8 +108,10 @@ __all__ = [
     "einsum",
     "conv",
     "getitem",
+    "split",
+    "shape_of",
+    "arange_like",
     "reshape",
-    "broadcast_to",
     "transpose",
     "moveaxis",
     "roll",
@@ -116,9 +121,7 @@ __all__ = [
     "expand_dims",
     "concatenate",
     "stack",
-    "split",
-    "shape_of",
-    "arange_like",
+    "broadcast_to",
     "zeros_like",
     "ones_like",
     "take",
@@ -128,11 +131,25 @@ __all__ = [
     "require",
     "nonzero",
     "unique",
+    "diff",
     "scatter",
     "bincount",
     "searchsorted",
     "topk",
-    "diff",
+    "arange",
+    "eye",
+    "tril",
+    "triu",
+    "outer",
+    "repeat",
+    "tile",
+    "swapaxes",
+    "norm",
+    "solve",
+    "cholesky",
+    "solve_triangular",
+    "random_uniform",
+    "random_normal",
 ]
 
 cumsum: signatures.LikeCumsum
@@ -312,6 +329,15 @@ softplus: signatures.LikeNegative
 silu: signatures.LikeNegative
 """x * sigmoid(x)."""
 
+relu: signatures.LikeNegative
+"""x where it is not negative, and else 0."""
+
+gelu: signatures.LikeNegative
+"""x times the standard normal distribution function of x."""
+
+log_sigmoid: signatures.LikeNegative
+"""log(sigmoid(x)), accurate in both tails."""
+
 sin: signatures.LikeNegative
 """The sine."""
 
@@ -360,18 +386,6 @@ trunc: signatures.LikeNegative
 rint: signatures.LikeNegative
 """x rounded to the nearest integer, ties to even."""
 
-sign: signatures.LikeSign
-"""-1, 0 or 1 in the dtype of x, bool included. Both zeros give 0, and so does NaN."""
-
-cast: signatures.LikeCast
-"""x in another dtype. Integers wrap; float to integer saturates, and NaN gives 0."""
-
-where: signatures.LikeWhere
-"""a where the condition is nonzero, and b elsewhere."""
-
-clip: signatures.LikeClip
-"""x kept between the bounds that are given. If they cross, `max` wins."""
-
 real: signatures.LikeNegative
 """The real part."""
 
@@ -383,6 +397,20 @@ conj: signatures.LikeNegative
 
 angle: signatures.LikeNegative
 """The angle from the positive real axis, from -pi to pi."""
+
+sign: signatures.LikeSign
+"""-1, 0 or 1 in the dtype of `x`. NaN gives 0, or NaN with `propagate_nan`."""
+
+cast: signatures.LikeCast
+"""`x` as `dtype`. Integers wrap; float to integer saturates, and NaN gives 0.
+
+Complex to real keeps the real part, and warns as NumPy does."""
+
+where: signatures.LikeWhere
+"""`a` where `condition` holds, else `b`. A read in the branch not taken is never an error."""
+
+clip: signatures.LikeClip
+"""`x` kept between the bounds that are given. If they cross, `max` wins."""
 
 sum: signatures.LikeSum
 """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
@@ -448,39 +476,6 @@ x is (batch, channels, *lengths), and w is (filters, channels // groups, *window
 getitem: signatures.LikeGetitem
 """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""
 
-reshape: signatures.LikeReshape
-"""The elements of x, row-major, in another shape. One size may be -1."""
-
-broadcast_to: signatures.LikeReshape
-"""x, repeated along new leading axes and along axes of length one."""
-
-transpose: signatures.LikeTranspose
-"""x with its axes in another order."""
-
-moveaxis: signatures.LikeMoveaxis
-"""x with some axes moved, and the others in their order."""
-
-roll: signatures.LikeRoll
-"""x with its elements moved on. Those that leave one end come in at the other."""
-
-pad: signatures.LikePad
-"""x with a border round it."""
-
-flip: signatures.LikeFlip
-"""x reversed along some axes."""
-
-squeeze: signatures.LikeFlip
-"""x without some axes of length one, or without all of them."""
-
-expand_dims: signatures.LikeExpandDims
-"""x with new axes of length one."""
-
-concatenate: signatures.LikeConcatenate
-"""The tensors end to end, in their common dtype."""
-
-stack: signatures.LikeStack
-"""Tensors of one shape along a new axis, in their common dtype."""
-
 split: signatures.LikeSplit
 """x cut along an axis, as a tuple."""
 
@@ -489,6 +484,44 @@ shape_of: signatures.LikeNegative
 
 arange_like: signatures.LikeArangeLike
 """`numpy.arange(x.shape[axis])`, in int64. It reads no element."""
+
+reshape: signatures.LikeReshape
+"""The elements of `x`, row-major, in `shape`. One size may be -1."""
+
+transpose: signatures.LikeTranspose
+"""`x` with its axes in the order `axes`, or reversed."""
+
+moveaxis: signatures.LikeMoveaxis
+"""`x` with the axes `source` at the positions `destination`, and the others in their order."""
+
+roll: signatures.LikeRoll
+"""Rotate `x` by `shift` places along `axis`, or along the flattened `x`, as `numpy.roll`.
+
+Several shifts and axes pair up, as in NumPy."""
+
+pad: signatures.LikePad
+"""`x` with a border, as in NumPy. `pad_width` is an int, (before, after), or a pair per axis.
+
+The border holds the scalar `constant_values`, or by `mode` elements of `x`: \"edge\", \"wrap\",
+\"reflect\" or \"symmetric\"."""
+
+flip: signatures.LikeFlip
+"""`x` reversed along `axis`, or along every axis."""
+
+squeeze: signatures.LikeFlip
+"""`x` without the length-one axes `axis`, or by default without all axes of length one."""
+
+expand_dims: signatures.LikeExpandDims
+"""`x` with axes of length one at the positions `axis` of the result."""
+
+concatenate: signatures.LikeConcatenate
+"""`tensors` end to end along `axis`, or flattened, in their common dtype."""
+
+stack: signatures.LikeStack
+"""`tensors`, which have one shape, along a new `axis`, in their common dtype."""
+
+broadcast_to: signatures.LikeReshape
+"""`x`, repeated along new leading axes and along axes of length one."""
 
 zeros_like: signatures.LikeZerosLike
 """Zeros in the shape of x. It reads no element."""
@@ -503,7 +536,7 @@ take_along_axis: signatures.LikeTakeAlongAxis
 """For each 1-D slice of x, its elements at that slice's own `indices`."""
 
 argsort: signatures.LikeArgsort
-"""The int64 positions that sort x. Stable, with NaN last. NumPy or CuPy computes them."""
+"""The int64 positions that sort `x` along `axis`, or flattened. Stable, with NaN last."""
 
 sort: signatures.LikeArgsort
 """x in ascending order. Stable, with NaN last."""
@@ -519,17 +552,23 @@ NaN counts, and -0.0 does not."""
 unique: signatures.LikeUnique
 """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
 
-scatter: signatures.LikeScatter
-"""x with `updates` put at `indices`, in order: the inverse of `take_along_axis`.
+diff: signatures.LikeDiff
+"""The differences of neighbours, as in NumPy. Bools give `!=`.
 
-`indices` have the rank of x and broadcast to its other axes, and `updates` broadcast to them. A
-negative index counts from the end. One that is out of range raises, before anything is written.
+`prepend` and `append` first go at the ends of the axis. A number there has a length of one."""
+
+scatter: signatures.LikeScatter
+"""x with `updates` put at `indices` along `axis`: the inverse of `take_along_axis`.
+
+`reduce` combines them with what is there, in order. With None the last one wins. `indices` have
+the rank of x and broadcast to its other axes, and `updates` broadcast to them. A negative index
+counts from the end. One that is out of range raises, before anything is written.
 Integer `updates` need a dtype that fits in the dtype of x."""
 
 bincount: signatures.LikeBincount
 """How often each integer from 0 up occurs in the 1-D x, or the float64 sum of its `weights`.
 
-The length depends on the data. For a fixed one, `sum` takes `by` and `num_groups`."""
+The length is one more than the greatest, and at least `minlength`. A negative one raises."""
 
 searchsorted: signatures.LikeSearchsorted
 """The int64 positions at which `v` would keep the ascending `a` in order. NaN is greatest.
@@ -537,11 +576,51 @@ searchsorted: signatures.LikeSearchsorted
 If `a` has several rows, along its last axis, those of `v` broadcast against them."""
 
 topk: signatures.LikeTopk
-"""(values, int64 indices) of the k greatest or least elements, in that order.
+"""The `k` greatest or least elements along `axis`, in that order, and their int64 positions.
 
 Of equal ones the earlier comes first, and NaN is greatest."""
 
-diff: signatures.LikeDiff
-"""The differences of neighbours, as in NumPy. Bools give `!=`.
+arange: signatures.LikeArange
+"""The numbers from `start` up to `stop`, or from 0 up to `start`. Either may be a size."""
 
-`prepend` and `append` first go at the ends of the axis. A number there has a length of one."""
+eye: signatures.LikeEye
+"""The matrix of N rows and M or N columns that is 1 on diagonal k, and 0 elsewhere."""
+
+tril: signatures.LikeTril
+"""x with zeros above diagonal k of its last two axes."""
+
+triu: signatures.LikeTril
+"""x with zeros below diagonal k of its last two axes."""
+
+outer: signatures.LikeAdd
+"""The matrix of a[i] * b[j], for flattened a and b."""
+
+repeat: signatures.LikeRepeat
+"""x with each element `repeats` times in a row along an axis, or flattened."""
+
+tile: signatures.LikeTile
+"""Copies of x side by side, as many along each of the last axes as `reps` says."""
+
+swapaxes: signatures.LikeSwapaxes
+"""x with two of its axes exchanged."""
+
+norm: signatures.LikeNorm
+"""NumPy's `linalg.norm`: the Euclidean norm over any axes, or the `ord`-norm along one."""
+
+solve: signatures.LikeAdd
+"""The x with a @ x = b, by elimination with partial pivoting. A singular matrix raises."""
+
+cholesky: signatures.LikeCholesky
+"""The lower triangular L with L @ conj(L).T = a, from the lower triangle of a."""
+
+solve_triangular: signatures.LikeSolveTriangular
+"""`solve` for the upper or the `lower` triangle of a. The other triangle plays no part."""
+
+random_uniform: signatures.LikeRandomUniform
+"""Uniform numbers from 0 up to but not including 1, with the same bits on every target.
+
+Each depends on the integer `seed` and on its row-major position alone. A tensor of seeds gives
+`shape` for each of them."""
+
+random_normal: signatures.LikeRandomUniform
+"""Standard normal numbers, by the Box-Muller transform. `seed` is as for `random_uniform`."""

@@ -12,6 +12,7 @@ from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import Reference, by_keyword
 from opdef.ops.scans.schema import optional_dtype
+from opdef.ops.wrapping import wrapped
 from topi.ir.sizes import Size
 
 _AXES = "The axis or axes to reduce. None reduces all."
@@ -55,14 +56,6 @@ class ArgReduceAttrs:
     keepdims: bool = attr(False, doc=_KEEP)
 
 
-def _reduction(fn: Callable[..., Any], reference: Reference, schema: type) -> Op:
-    def compute(options: Any, x: Any) -> Any:
-        return fn(x, **attrs.asdict(options, recurse=False))
-
-    compute.__doc__ = fn.__doc__
-    return define(attrs=schema, name=fn.__name__, reference=by_keyword(reference))(compute)
-
-
 def _keyed(fn: Callable[..., Any], reference: Reference, empty: Any, schema: type) -> Op:
     """A reduction that takes `by`. `empty` is its result for a group with no elements."""
 
@@ -81,11 +74,11 @@ max = _keyed(topi.max, np.max, -np.inf, ExtremeAttrs)
 min = _keyed(topi.min, np.min, np.inf, ExtremeAttrs)
 variance = _keyed(topi.variance, references.spread(np.var), np.nan, VarianceAttrs)
 std = _keyed(topi.std, references.spread(np.std), np.nan, VarianceAttrs)
-any = _reduction(topi.any, np.any, ReduceAttrs)
-all = _reduction(topi.all, np.all, ReduceAttrs)
-logsumexp = _reduction(topi.logsumexp, references.logsumexp, ReduceAttrs)
-argmax = _reduction(topi.argmax, np.argmax, ArgReduceAttrs)
-argmin = _reduction(topi.argmin, np.argmin, ArgReduceAttrs)
+any = wrapped(topi.any, np.any, ReduceAttrs)
+all = wrapped(topi.all, np.all, ReduceAttrs)
+logsumexp = wrapped(topi.logsumexp, references.logsumexp, ReduceAttrs)
+argmax = wrapped(topi.argmax, np.argmax, ArgReduceAttrs)
+argmin = wrapped(topi.argmin, np.argmin, ArgReduceAttrs)
 
 
 @attrs.frozen

@@ -21,8 +21,8 @@ def by_keyword(fn: Reference) -> Reference:
 
 
 def in_float64(fn: Reference) -> Reference:
-    """`fn`, with its first argument in double precision."""
-    return lambda x, **named: fn(_doubled(x), **named)
+    """`fn`, with its positional arguments in double precision."""
+    return lambda *xs, **named: fn(*map(_doubled, xs), **named)
 
 
 def _doubled(x: Any) -> Any:
@@ -249,3 +249,46 @@ def conv(x: Any, w: Any, strides: Any, padding: Any, dilations: Any, groups: int
     pairs = zip(np.split(windows, groups, 1), np.split(w.astype(wide), groups))
     parts = [np.tensordot(some, filters, (axes, axes)) for some, filters in pairs]
     return np.moveaxis(np.concatenate(parts, -1), -1, 1)
+
+
+def relu(x: Any) -> Any:
+    return np.maximum(x, np.zeros_like(x))
+
+
+gelu = in_float64(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))))
+log_sigmoid = in_float64(lambda x: -np.logaddexp(-x, 0))
+solve, cholesky = in_float64(np.linalg.solve), in_float64(np.linalg.cholesky)
+solve_triangular = in_float64(lambda a, b, lower: solve((np.tril if lower else np.triu)(a), b))
+
+
+def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
+    values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
+    return values if dtype is None else cast(values, dtype)
+
+
+def norm(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
+    if ord in (None, "fro"):
+        return np.sqrt(np.sum(np.abs(_doubled(x)) ** 2, axis, keepdims=keepdims))
+    return np.linalg.norm(_doubled(x), ord, axis, keepdims)
+
+
+def _fractions(seed: Any, shape: tuple[int, ...], dtype: Any) -> list[Any]:
+    """Two uniform numbers for each seed and position, from the four words of Philox4x32-10."""
+    key = np.asarray(seed).astype("uint64").reshape(*np.shape(seed), *[1] * len(shape), 1)
+    counter = np.arange(math.prod(shape), dtype="uint64").reshape(*shape, 1)
+    b, a, k1, k0, c, d = *np.divmod(counter, 2**32), *np.divmod(key, 2**32), 0 * key, 0 * key
+    for _ in range(10):
+        (high0, low0), (high1, low1) = divmod(a * 0xD2511F53, 2**32), divmod(c * 0xCD9E8D57, 2**32)
+        a, b, c, d = high1 ^ b ^ k0, low1, high0 ^ d ^ k1, low0
+        k0, k1 = (k0 + 0x9E3779B9) % 2**32, (k1 + 0xBB67AE85) % 2**32
+    count = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}[dtype.name]
+    return [((x << 32 | y) >> 64 - count)[..., 0] / 2**count for x, y in ((a, b), (c, d))]
+
+
+def random_uniform(seed: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    return _fractions(seed, shape, dtype)[0]
+
+
+def random_normal(seed: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    u, v = _fractions(seed, shape, np.promote_types(dtype, "float32"))
+    return np.sqrt(-2 * np.log(1 - u)) * np.cos(2 * np.pi * v)

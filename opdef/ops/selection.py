@@ -10,16 +10,13 @@ from opdef.api.op import define
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import by_keyword
+from opdef.ops.wrapping import wrapped
 from strategies import OpStrategy
 from topi.computes.external import batchable
 from topi.computes.shapes.along import provided
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
 from topi.ir.types import as_axis
-
-
-def _positions(n: Any) -> Any:
-    return topi.compute((n,), lambda i: i)
 
 
 def _along(x: Any, axis: int | None) -> tuple[Any, int]:
@@ -50,14 +47,11 @@ def take_along_axis(attrs: AlongAxisAttrs, x: Any, indices: Any) -> Any:
     x, axis = _along(x, attrs.axis)
     if indices.ndim != x.ndim:
         raise TypeInferenceError(f"indices: expected rank {x.ndim}, got {indices.ndim}")
-    grid = [_positions(n).reshape(n, *[1] * (x.ndim - 1 - k)) for k, n in enumerate(x.shape)]
+    grid = [topi.arange(n).reshape(n, *[1] * (x.ndim - 1 - k)) for k, n in enumerate(x.shape)]
     return x[(*grid[:axis], indices, *grid[axis + 1 :])]
 
 
-@define(attrs=AlongAxisAttrs, reference=by_keyword(references.argsort))
-def argsort(attrs: AlongAxisAttrs, x: Any) -> Any:
-    """The int64 positions that sort x. Stable, with NaN last. NumPy or CuPy computes them."""
-    return topi.argsort(x, attrs.axis)
+argsort = wrapped(topi.argsort, references.argsort, AlongAxisAttrs)
 
 
 @define(attrs=AlongAxisAttrs, reference=by_keyword(references.sort))
@@ -78,10 +72,8 @@ def _sort_values(x: Any, out: Any) -> None:
 
 def _sort_by_value(attrs: AlongAxisAttrs, x: Any) -> Any:
     x, axis = _along(x, attrs.axis)
-    order = list(range(x.ndim))
-    order[axis], order[-1] = order[-1], order[axis]
-    rows = topi.cast(x.transpose(order), "float32" if is_half(x.dtype) else x.dtype)
-    return topi.cast(topi.extern(_sort_values, [rows], rows.type).transpose(order), x.dtype)
+    rows = topi.cast(topi.swapaxes(x, axis, -1), "float32" if is_half(x.dtype) else x.dtype)
+    return topi.swapaxes(topi.extern(_sort_values, [rows], rows.type), axis, -1).astype(x.dtype)
 
 
 @sort.register_strategy("cpu")
@@ -158,7 +150,7 @@ def unique(attrs: UniqueAttrs, x: Any) -> Any:
         return (i == 0) | ((keys[i] != previous) & ~topi.isnan(previous))
 
     begins = topi.compute((n,), begins_a_run)
-    values, first, starts = topi.compact(begins, (keys, order, _positions(n)))
+    values, first, starts = topi.compact(begins, (keys, order, topi.arange(n)))
     inverse = _placed(topi.cumsum(begins) - 1, order)
     counts = topi.compute(
         starts.shape, lambda i: topi.where(i + 1 < starts.size, starts[i + 1], n) - starts[i]
@@ -166,5 +158,5 @@ def unique(attrs: UniqueAttrs, x: Any) -> Any:
     if not attrs.is_sorted:
         by_arrival = topi.argsort(first)
         values, first, counts = values[by_arrival], first[by_arrival], counts[by_arrival]
-        inverse = _placed(_positions(first.size), by_arrival)[inverse]
+        inverse = _placed(topi.arange(first.size), by_arrival)[inverse]
     return (values, first, inverse, counts)[: 3 + attrs.return_counts]

@@ -13,10 +13,11 @@ from opdef.graph import indexing
 from opdef.ops import references
 from opdef.ops.references import by_keyword
 from opdef.ops.scans.schema import optional_dtype
+from opdef.ops.wrapping import wrapped
 from topi.errors import TypeInferenceError
 from topi.ir import trace
 from topi.ir.sizes import Size
-from topi.ir.types import as_axis, as_size
+from topi.ir.types import ANY, as_axis, as_size
 
 
 def _key(text: Any) -> Any:
@@ -44,7 +45,9 @@ def getitem(attrs: GetitemAttrs, x: Any, indices: Sequence[Any] | None = None) -
 
 def _shape(value: Any) -> tuple[Any, ...]:
     items = value if isinstance(value, tuple | list | np.ndarray) else [value]
-    return tuple(-1 if isinstance(n, int | np.integer) and n == -1 else as_size(n) for n in items)
+    # An `Any`, from the shape of an expression, is whatever the other sizes leave over.
+    holes = (n is ANY or (isinstance(n, int | np.integer) and n == -1) for n in items)
+    return tuple(-1 if is_hole else as_size(n) for n, is_hole in zip(items, holes))
 
 
 @attrs.frozen
@@ -54,27 +57,9 @@ class ShapeAttrs:
     )
 
 
-@define(attrs=ShapeAttrs, reference=lambda attrs, x: np.reshape(x, attrs.shape))
-def reshape(attrs: ShapeAttrs, x: Any) -> Any:
-    """The elements of x, row-major, in another shape. One size may be -1."""
-    return topi.reshape(x, attrs.shape)
-
-
-@define(attrs=ShapeAttrs, reference=by_keyword(np.broadcast_to))
-def broadcast_to(attrs: ShapeAttrs, x: Any) -> Any:
-    """x, repeated along new leading axes and along axes of length one."""
-    return topi.broadcast_to(x, attrs.shape)
-
-
 @attrs.frozen
 class TransposeAttrs:
     axes: tuple[int, ...] | None = attr(None, doc="The new order of the axes. None reverses them.")
-
-
-@define(attrs=TransposeAttrs, reference=by_keyword(np.transpose))
-def transpose(attrs: TransposeAttrs, x: Any) -> Any:
-    """x with its axes in another order."""
-    return topi.transpose(x, attrs.axes)
 
 
 @attrs.frozen
@@ -83,24 +68,12 @@ class MoveaxisAttrs:
     destination: int | tuple[int, ...] = attr(doc="Where in the result each stands.")
 
 
-@define(attrs=MoveaxisAttrs, reference=by_keyword(np.moveaxis))
-def moveaxis(attrs: MoveaxisAttrs, x: Any) -> Any:
-    """x with some axes moved, and the others in their order."""
-    return topi.moveaxis(x, attrs.source, attrs.destination)
-
-
 @attrs.frozen
 class RollAttrs:
     shift: int | tuple[int, ...] = attr(doc="How many places to move on, along each axis.")
     axis: int | tuple[int, ...] | None = attr(
         None, doc="The axis or axes to move along. None rolls the flattened input."
     )
-
-
-@define(attrs=RollAttrs, reference=by_keyword(np.roll))
-def roll(attrs: RollAttrs, x: Any) -> Any:
-    """x with its elements moved on. Those that leave one end come in at the other."""
-    return topi.roll(x, attrs.shift, attrs.axis)
 
 
 @attrs.frozen
@@ -114,27 +87,9 @@ class PadAttrs:
     constant_values: bool | int | float | complex = attr(0, doc="The value of a constant border.")
 
 
-@define(attrs=PadAttrs, reference=by_keyword(references.pad))
-def pad(attrs: PadAttrs, x: Any) -> Any:
-    """x with a border round it."""
-    return topi.pad(x, attrs.pad_width, attrs.mode, attrs.constant_values)
-
-
 @attrs.frozen
 class AxesAttrs:
     axis: int | tuple[int, ...] | None = attr(None, doc="An axis, several, or None for all.")
-
-
-@define(attrs=AxesAttrs, reference=by_keyword(np.flip))
-def flip(attrs: AxesAttrs, x: Any) -> Any:
-    """x reversed along some axes."""
-    return topi.flip(x, attrs.axis)
-
-
-@define(attrs=AxesAttrs, reference=by_keyword(np.squeeze))
-def squeeze(attrs: AxesAttrs, x: Any) -> Any:
-    """x without some axes of length one, or without all of them."""
-    return topi.squeeze(x, attrs.axis)
 
 
 @attrs.frozen
@@ -142,32 +97,14 @@ class ExpandDimsAttrs:
     axis: int | tuple[int, ...] = attr(0, doc="Where in the result the new axes stand.")
 
 
-@define(attrs=ExpandDimsAttrs, reference=by_keyword(np.expand_dims))
-def expand_dims(attrs: ExpandDimsAttrs, x: Any) -> Any:
-    """x with new axes of length one."""
-    return topi.expand_dims(x, attrs.axis)
-
-
 @attrs.frozen
 class ConcatenateAttrs:
     axis: int | None = attr(0, doc="The axis to join along. None joins the flattened inputs.")
 
 
-@define(attrs=ConcatenateAttrs, reference=by_keyword(np.concatenate))
-def concatenate(attrs: ConcatenateAttrs, tensors: Sequence[Any]) -> Any:
-    """The tensors end to end, in their common dtype."""
-    return topi.concatenate(tensors, attrs.axis)
-
-
 @attrs.frozen
 class StackAttrs:
     axis: int = attr(0, doc="Where in the result the new axis stands.")
-
-
-@define(attrs=StackAttrs, reference=by_keyword(np.stack))
-def stack(attrs: StackAttrs, tensors: Sequence[Any]) -> Any:
-    """Tensors of one shape along a new axis, in their common dtype."""
-    return topi.stack(tensors, attrs.axis)
 
 
 _MAX_SECTIONS = 4096
@@ -224,13 +161,16 @@ class LikeAttrs:
     )
 
 
-@define(attrs=LikeAttrs, reference=by_keyword(np.zeros_like))
-def zeros_like(attrs: LikeAttrs, x: Any) -> Any:
-    """Zeros in the shape of x. It reads no element."""
-    return topi.zeros_like(x, attrs.dtype)
-
-
-@define(attrs=LikeAttrs, reference=by_keyword(np.ones_like))
-def ones_like(attrs: LikeAttrs, x: Any) -> Any:
-    """Ones in the shape of x. It reads no element."""
-    return topi.ones_like(x, attrs.dtype)
+reshape = wrapped(topi.reshape, lambda x, shape: np.reshape(x, shape), ShapeAttrs)
+transpose = wrapped(topi.transpose, np.transpose, TransposeAttrs)
+moveaxis = wrapped(topi.moveaxis, np.moveaxis, MoveaxisAttrs)
+roll = wrapped(topi.roll, np.roll, RollAttrs)
+pad = wrapped(topi.pad, references.pad, PadAttrs)
+flip = wrapped(topi.flip, np.flip, AxesAttrs)
+squeeze = wrapped(topi.squeeze, np.squeeze, AxesAttrs)
+expand_dims = wrapped(topi.expand_dims, np.expand_dims, ExpandDimsAttrs)
+concatenate = wrapped(topi.concatenate, np.concatenate, ConcatenateAttrs)
+stack = wrapped(topi.stack, np.stack, StackAttrs)
+broadcast_to = wrapped(topi.broadcast_to, np.broadcast_to, ShapeAttrs)
+zeros_like = wrapped(topi.zeros_like, np.zeros_like, LikeAttrs)
+ones_like = wrapped(topi.ones_like, np.ones_like, LikeAttrs)

@@ -35,7 +35,8 @@ class Arguments:
         if why := misalignment(named):
             raise ArgumentError(why)
         self.names, self.values = [name for name, _ in named], [x for _, x in named]
-        self.structure = trees.structure(tuple(inputs), arguments=True)
+        is_flat = self.names == [*names[: len(inputs)]]  # Most calls are, and this is quicker.
+        self.structure = (None,) * len(inputs) if is_flat else trees.structure((*inputs,), True)
         self.weak = tuple([type(x) in WEAK for x in self.values])
         self.declared = declared
         self.copies: list[Array] = []  # Of the arrays that kernels cannot read where they lie.

@@ -7,7 +7,7 @@ from opdef.runtime.specialization import Specialization
 from opdef.tracing import concrete
 from topi.computes.loops.exact import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
-from topi.ir import graphs, ranges, scalar
+from topi.ir import graphs, ranges, scalar, sizes
 from topi.ir.loops import DESCENDING, Loop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom
@@ -15,15 +15,25 @@ from topi.ir.stages import Failure
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.util import trees
 
+Values = dict[Atom, int]
+_MAX_SEARCHED = 1 << 24  # The elements of a map that is searched for the index that failed.
+
 
 class _BoundsOrRangeError(BoundsError, RangeError):
     """A kernel that checks both indices and results has failed."""
 
 
 def error(
-    name: str, specialization: Specialization, stages: Sequence[Stage], values: dict[Atom, int]
+    name: str,
+    specialization: Specialization,
+    stages: Sequence[Stage],
+    values: Values,
+    run: Any,
 ) -> OpdefError:
-    """For a call of `name`, an error that names each check and read in `stages` that can fail."""
+    """For a call of `name`, an error that names each check and read in `stages` that can fail.
+
+    `run`, unless it is false, gives the arrays of other tensors of this call.
+    """
     reads = [(stage, *found) for stage in stages for found in _reads(stage, {})]
     suspects = {
         _described(name, specialization, stage, tensor, values): None
@@ -38,10 +48,31 @@ def error(
         if isinstance(stage, Loop) and stage.times is not None:
             causes[DESCENDING] = BoundsError
     if suspects or not causes:
-        causes[f"an index is out of range in {' or '.join(suspects) or 'a read'}"] = BoundsError
+        found = (_bad_index(x, read, values, run) for x in stages if run for read in x.reads)
+        where = f"{' or '.join(suspects) or 'a read'}{next(filter(None, found), '')}"
+        causes[f"an index is out of range in {where}"] = BoundsError
     kinds = set(causes.values())
     kind = kinds.pop() if len(kinds) == 1 else _BoundsOrRangeError
     return kind(f"{name}: {', or '.join(causes)}")
+
+
+def _bad_index(stage: Stage, read: Scalar, values: Values, run: Any) -> str:
+    """A clause that gives the first index at which a map's `read` fails, or else nothing."""
+    if not isinstance(stage, Map) or isinstance(read.tensor.stage, Failure):
+        return ""
+    if not _may_fail(read, stage) or sizes.evaluate(stage.output().size, values) > _MAX_SEARCHED:
+        return ""
+    taken = {read: scalar.TRUE}  # For each node, the condition under which it needs `read`.
+    for x in scalar.walk([stage.body]):
+        args = [taken[arg] for arg in x.args]
+        args[1:] = [scalar.make("where", x.args[0], *args[1:])] if x.op == "where" else args[1:]
+        taken.setdefault(x, scalar.any_of(args))
+    wanted = (Map.of(stage.shape, x).output() for x in (taken[stage.body], *read.args))
+    mask, *positions = run(tuple(wanted))
+    for axis, (at, n) in enumerate(zip(positions, concrete(read.tensor.type, values).shape)):
+        for k in at[mask & ((at < 0) | (at >= n))][:1]:
+            return f": the index is {k} on axis {axis}, of length {n}"
+    return ""
 
 
 def _reads(stage: Stage, arguments: dict[Tensor, Tensor]) -> Iterator[tuple[Tensor, bool]]:
@@ -67,7 +98,7 @@ def _may_fail(read: Scalar, stage: Stage) -> bool:
 
 
 def _described(
-    name: str, specialization: Specialization, stage: Stage, tensor: Tensor, values: dict[Atom, int]
+    name: str, specialization: Specialization, stage: Stage, tensor: Tensor, values: Values
 ) -> str:
     """The tensor goes by the operator's own name for it, or else by that of the call's input."""
     owner, operator = specialization.record.owners.get(stage), ""
@@ -79,4 +110,5 @@ def _described(
     names += zip((slot.name for slot in specialization.signature.slots), specialization.inputs)
     called = next((f"`{label}`" for label, x in names if x is tensor), "an intermediate")
     reader = f"{operator}'s" if operator not in ("", name) else "its"
-    return f"{reader} read of {called}, a {concrete(tensor.type, values)}"
+    lines = " or ".join(filter(None, specialization.record.indexed.get(tensor, ())))
+    return f"{reader} read of {called}, a {concrete(tensor.type, values)}{lines and f' ({lines})'}"

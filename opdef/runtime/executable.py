@@ -24,7 +24,7 @@ from strategies import Target, dispatch
 from strategies.target import current
 from topi.backend import Array, Backend
 from topi.cpu.runtime import threads
-from topi.errors import blaming
+from topi.errors import TraceError, blaming
 from topi.ir.sizes import Atom
 from topi.ir.types import ANY, TensorType, tensor_types
 from topi.util import trees
@@ -37,6 +37,10 @@ if TYPE_CHECKING:  # They bring all of lowering with them, so the first call loa
 
 _MAX_SPECIALIZATIONS = 32  # For one set of dtypes, ranks and layouts.
 _MAX_PLANS = 512
+_TOO_MANY = (
+    f"so each value is compiled anew, up to a limit of {_MAX_SPECIALIZATIONS}; make the size an "
+    "attr or a keyword-only argument, use a loop such as topi.recur, or write x.shape[0] for len(x)"
+)
 
 _all: WeakSet[Executable] = WeakSet()
 _lock = ForkSafeLock()
@@ -203,6 +207,9 @@ class Executable:
         specialization = next((x for x in known if x.serves(sizes)), None)
         if specialization is None:
             specialization = self._specialize(signature, given, sizes, live)
+            if sum(bool(x.record.pinned) for x in (*known, specialization)) > _MAX_SPECIALIZATIONS:
+                asked = ", ".join(map(str, specialization.record.pinned))
+                raise TraceError(f"Python asks for the value of {asked}, {_TOO_MANY}")
             known[:] = [*known[1 - _MAX_SPECIALIZATIONS :], specialization]
         return specialization, sizes
 

@@ -55,11 +55,11 @@ class Outputs:
     def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:
         if structure is None or out is None:
             return [out] * len(trees.leaves(structure))
-        if not isinstance(out, tuple | list) or len(out) != len(structure):
+        if not trees.matches(out, structure):
             came = trees.describe(trees.structure(out))
             expected = trees.describe(structure)
             raise ArgumentError(f"{self._owner}: out: expected {expected}, got {came}")
-        return [x for part in zip(out, structure) for x in self._flatten(*part)]
+        return [x for part in zip(trees.fields(out), structure) for x in self._flatten(*part)]
 
     def _name(self, k: int) -> str:
         return f"{self._owner}: out" + f"[{k}]" * (self._structure is not None)

@@ -9,8 +9,10 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
 from opdef.arrays import to_host
@@ -54,7 +56,7 @@ class Plan:
         self.workspace, self.watch = workspace, watch
         self.backend = backend = backend or backend_for(specialization.record.target)
         self.structure = trees.structure(specialization.result)
-        self._flat = all(field is None for field in self.structure or ())
+        self._flat = type(self.structure) is tuple and all(x is None for x in self.structure)
         if context not in specialization.uploads:
             uploaded = [*map(backend.upload, specialization.constants.values())]
             remember(specialization.uploads, context, uploaded, 8)
@@ -299,6 +301,15 @@ def _raiser(segment: Segment, step: ReadStep, flag: View, place: Place) -> Actio
     def check(*arrays: Array) -> None:
         # On the host the flag's lowest byte is quicker to get than a view of the arena.
         if arrays[0].item(place.offset) if on_host else int(flag(arrays)):
-            raise bounds.error(name, specialization, stages, values)
+            inputs, outs = arrays[1 : len(specialization.inputs) + 1], arrays[plan.first_result :]
+            # An `out` may have overwritten an input, which then no longer shows the index.
+            pairs = ((x, y) for x in inputs for y in outs if y is not None)
+            intact = plan.backend.on_host and not any(np.may_share_memory(*x) for x in pairs)
+            rerun = intact and partial(run, inputs)
+            raise bounds.error(name, specialization, stages, values, rerun)
+
+    def run(inputs: Sequence[Array], tensors: Any) -> Any:
+        other = attrs.evolve(specialization, result=tensors, uploads={})
+        return Plan(name, other, plan.first.values, plan.context, None).run(inputs)
 
     return check

@@ -82,6 +82,8 @@ class Inspectable:
             "implementations:",
             *(f"  {text}{f' (x{n})' * (n > 1)}" for text, n in choices.items()),
         ]
+        pinned = (pair for x, _ in specializations for pair in x.record.pinned.items())
+        lines += [f"specialised on {size} = {n}, as Python asked for it" for size, n in pinned]
         if not self._segments():
             return Printable("\n".join([*lines, "memory: planned at the first run"]))
         lines.append(f"memory: an arena of {self.arena_bytes} bytes")

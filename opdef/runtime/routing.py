@@ -12,6 +12,7 @@ from opdef.arrays import is_lazy, is_torch, needs_gradient
 from opdef.runtime.executable import Executable
 from topi.computes.elementwise.maps import beside_floats
 from topi.errors import NotNumbers
+from topi.util import trees
 from topi.util.columns import is_frame
 
 _HOOKS = {
@@ -51,11 +52,11 @@ def in_numbers(
 
 
 def _routed(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
-    if "dask.array" in sys.modules and _any(is_lazy, tuple(inputs)):
+    if "dask.array" in sys.modules and _any(is_lazy, inputs):
         return _hooks.dask.call(executable, inputs, out, target)
-    if out is None and "torch" in sys.modules and _any(_is_followed, tuple(inputs)):
+    if out is None and "torch" in sys.modules and _any(_is_followed, inputs):
         return _hooks.torch.call(executable, inputs, target)
-    if _any(is_frame, tuple(inputs)):
+    if _any(is_frame, inputs):
         inputs = _hooks.frames.as_arrays(executable, inputs, target)
     return executable(inputs, out, target)
 
@@ -87,5 +88,5 @@ def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **p
     return _hooks.torch.compiled_call(source, args, named)
 
 
-def _any(test: Callable[[Any], bool], value: Any) -> bool:
-    return any(_any(test, x) for x in value) if isinstance(value, tuple) else test(value)
+def _any(test: Callable[[Any], bool], values: Sequence[Any]) -> bool:
+    return any(_any(test, trees.fields(x)) if trees.nests(x) else test(x) for x in values)

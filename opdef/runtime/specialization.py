@@ -146,38 +146,62 @@ def specialize(
 ) -> Specialization:
     """The most general specialization of `fn` that serves `values`.
 
-    Each trace of `fn` runs within `guarded()`.
+    Each trace of `fn` runs within `guarded()`. If a trace fails because Python asks for the value
+    of a size, `fn` is traced again with that size pinned to its value.
     """
+    known: dict[Atom, int] = {atom: values[atom] for atom in signature.free if atom in values}
+    pinned: dict[Atom, int] = {}
 
     def attempt(assumed: dict[Atom, Dim]) -> Specialization:
-        kind = backend_for(target).kind
-        record = Dispatching(kind, target=target, as_of=as_of, values=values)
-        with record.active(), guarded():
-            inputs = signature.tensors(assumed)
-            result = result_tensors(fn(inputs))
+        kind, assumed = backend_for(target).kind, assumed | pinned
+        record = Dispatching(kind, pinned=pinned, target=target, as_of=as_of, values=values)
+        asked: set[Atom] = set()
+        outer = sizes.asked.set(asked)
+        try:
+            with record.active(), guarded():
+                inputs = signature.tensors(assumed)
+                result = result_tensors(fn(inputs))
+        except Exception as error:
+            new = {atom: n for atom, n in known.items() if atom in asked and atom not in pinned}
+            if not new and type(error) is ValueError and isinstance(error.__cause__, TraceError):
+                raise error.__cause__ from None  # NumPy hides it when an element is assigned.
+            if not new or isinstance(error, DispatchError):
+                raise
+        else:
             specialization = Specialization(signature, assumed, record, inputs, result)
-        specialization.check(values)
-        return specialization
+            specialization.check(values)
+            return specialization
+        finally:
+            sizes.asked.reset(outer)
+        pinned.update(new)
+        return attempt(assumed)
 
-    known: dict[Atom, Dim] = {atom: values[atom] for atom in signature.free if atom in values}
     names = {a for type_ in signature.types for n in type_.shape for a in sizes.leaves(n)}
     ones: dict[Atom, Dim] = {atom: 1 for atom, n in known.items() if n == 1}
     for assumed in [{}, ones] if ones else [{}]:
         try:
             specialization = attempt(assumed)
-        except (TraceError, DispatchError):
+        except DispatchError:
             raise
-        except OpdefError as error:
+        except Exception as error:
             failure = error
             continue
+        assumed = specialization.assumed
         # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
         merged = ranges.solve(equalities(specialization.record.requirements, names), names, assumed)
         return _grounded(attempt(merged) if len(merged) > len(assumed) else specialization, names)
-    if not known:
+    if known.keys() <= pinned.keys() or isinstance(failure, TraceError):
         raise failure
+    if not isinstance(failure, OpdefError):  # The function's own code needs plain numbers.
+        pinned.update(known)
     # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy, and
     # an error says more.
-    return _grounded(attempt(known), names)
+    try:
+        return _grounded(attempt({**known}), names)
+    except TypeInferenceError as error:
+        for note in getattr(failure, "__notes__", ()):  # It names the inputs that do not fit.
+            error.add_note(note)
+        raise
 
 
 def _grounded(specialization: Specialization, names: set[Atom]) -> Specialization:

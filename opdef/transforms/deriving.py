@@ -1,22 +1,30 @@
 """What the transforms share: on arrays they run, and inside a trace they add stages to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from types import FunctionType, MethodType
 from typing import Any, TypeAlias
 
+from numpy import ndarray
+
+from opdef.api.as_built import AsBuilt
 from opdef.api.build import build
 from opdef.api.jit import as_input, has_symbols
 from opdef.api.module import Module
+from opdef.definition.schema import value_copy, value_key
 from opdef.graph.expr import Expr, Function
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import Derived, derived_from
-from opdef.transforms.freezing import frozen
-from topi.errors import ArgumentError
+from topi.errors import ArgumentError, AttrError, short_traceback
 from topi.ir import sizes
 from topi.util import trees
+from topi.util.cache import remember
 
 Inputs: TypeAlias = tuple[Any, ...]
+
+# What derives from the plain functions that were transformed last, each with that function.
+_recent: dict[Hashable, tuple[Any, Any]] = {}
 
 
 def transformed(
@@ -33,22 +41,23 @@ def transformed(
     """
 
     def prepare(args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, Inputs]:
-        if not keeps_traces(fn):
-            derived, inputs = prepared(partial(traced, on_tensors(fn, named)), args, {}, name)
-            return derived.base, inputs
         derived, inputs = prepared(fn, args, named)
         return derive(derived, inputs, len(args)), inputs
 
+    @short_traceback
     def function(*args: Any, **named: Any) -> Any:
         if has_expressions([*args, *named.values()]):
             return node(args, named)
         if is_traced(args):
             return traced(on_tensors(fn, named), *args)
-        return routing.call(*prepare(args, named), None, None)
+        executable, inputs = prepare(args, named)
+        are_plain = set(map(type, inputs)) == {ndarray}
+        if are_plain and (plan := executable.known_plan(inputs, None, None)):
+            return plan.run(inputs, None)
+        return routing.call(executable, inputs, None, None)
 
-    name = function.__name__ = function.__qualname__ = f"{kind}_{name_of(fn)}"
-    if keeps_traces(fn):
-        function._prepare = prepare  # type: ignore[attr-defined]
+    function.__name__ = function.__qualname__ = f"{kind}_{name_of(fn)}"
+    function._prepare = prepare  # type: ignore[attr-defined]
     return function
 
 
@@ -58,18 +67,35 @@ def keeps_traces(fn: Any) -> bool:
 
 
 def prepared(
-    fn: Any, args: Sequence[Any], named: dict[str, Any], name: str = ""
+    fn: Any, args: Sequence[Any], named: dict[str, Any], frozen: bool = False
 ) -> tuple[Derived, Inputs]:
-    """What is derived from `fn` for this call, and the call's inputs."""
+    """What is derived from `fn` for this call, and the call's inputs.
+
+    If `frozen`, a plain function becomes an `AsBuilt`, which the caller seals after one run.
+    """
     if keeps_traces(fn):
         base, inputs = fn._prepare(args, named)
         return derived_from(base), inputs
     inputs = tuple(map(as_input, args))
-    names = [f"args[{k}]" for k in range(len(inputs))]
-    executable = Executable(partial(fn, **named), name or name_of(fn), names)
-    if any(map(routing.is_transformed, trees.leaves(inputs))):  # They have no layout to trace for.
-        return Derived(executable), inputs
-    return routing.in_numbers(lambda *call: (frozen(*call), call[1]), executable, inputs)  # type: ignore[no-any-return]
+    types = [getattr(x, "dtype", type(x)) for x in trees.leaves(inputs)] if frozen else []
+    try:
+        key: Any = _identity(fn), len(args), value_key(named) if named else None, frozen, *types
+    except (AttrError, ValueError):  # An argument has no hash, or a closure variable no value.
+        key = object(), 0, None, frozen
+    earlier, derived = _recent.get(key, (None, None))
+    is_same = derived and (earlier is fn or _identity(earlier) == key[0])
+    if not is_same or (frozen and not derived.base.fn.is_current()):
+        function, names = partial(fn, **value_copy(named)), [f"args[{k}]" for k in range(len(args))]
+        derived = Derived(Executable(AsBuilt(function) if frozen else function, name_of(fn), names))
+        remember(_recent, key, (fn, derived), 16)
+    return derived, inputs
+
+
+def _identity(fn: Any) -> Hashable:
+    """What a lambda shares with the one that its line makes next, if it closes over the same."""
+    if type(fn) is not FunctionType or fn.__dict__ or fn.__defaults__ or fn.__kwdefaults__:
+        return (id(fn.__self__), fn.__func__) if type(fn) is MethodType else id(fn)
+    return id(fn.__code__), id(fn.__globals__), *[id(x.cell_contents) for x in fn.__closure__ or ()]
 
 
 def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:

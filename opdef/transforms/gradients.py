@@ -9,7 +9,7 @@ import numpy as np
 from opdef.api.jit import as_input
 from opdef.api.module import Module
 from opdef.arrays import is_torch
-from opdef.closures.guards import Guards, require_unchanged
+from opdef.closures.guards import require_unchanged
 from opdef.definition.registry import built_in
 from opdef.graph.expr import Expr, as_expr
 from opdef.runtime import routing
@@ -27,7 +27,7 @@ from opdef.transforms.deriving import (
 from opdef.transforms.graphs import GraphTransform, unpacked
 from strategies.target import current
 from topi.autodiff.marks import variable
-from topi.errors import ArgumentError, GradientError, blaming
+from topi.errors import ArgumentError, GradientError, blaming, short_traceback
 from topi.ir.dtypes import is_float, kind
 from topi.ir.tensor import Tensor
 from topi.util import trees
@@ -38,7 +38,7 @@ def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
 
     `fn` is an operator, a Python or jitted function, a `Function` or a module. The gradient is by
     the argument `argnums`, and shaped like it; several numbers give a tuple. Keyword arguments are
-    static. A Python function is traced at each call: `jit(grad(fn))` traces it once.
+    static. As under `jit`, `fn` is traced again only when something that it closes over changes.
     """
     return _differentiated(fn, argnums, _GRAD, _gradient)
 
@@ -67,12 +67,12 @@ def _differentiated(
         fn,
         node.name,
         lambda args, named: node.of(fn, args, named, lambda _: {"argnums": positions(len(args))}),
-        lambda function, *args: step(function, positions(len(args)), _variables, *args),
-        # A call's inputs are distinct already, and a frozen function knows them as they are.
-        lambda derived, _, count: derived.get(step, positions(count), as_input),
+        lambda function, *args: step(function, positions(len(args)), *args),
+        lambda derived, _, count: derived.get(step, positions(count)),
     )
 
 
+@short_traceback
 def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     """`fn(*arrays)`, and a function from a cotangent of that to a tuple of those of `arrays`.
 
@@ -97,12 +97,13 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return recorded.result, pull_tensors
 
-    derived, inputs = prepared(fn, tuple(map(_copied, arrays)), {})
+    derived, inputs = prepared(fn, tuple(map(_copied, arrays)), {}, frozen=True)
     target = derived.base.target or current.get()
     forward = derived.get(_forward)
     result, copies, marks = routing.call(forward, inputs, None, target)
-    # The trace of a plain function is frozen already, with all that it closes over.
-    snapshot = (forward.guards() if keeps_traces(fn) else Guards()).snapshot()
+    if not keeps_traces(fn):
+        derived.base.fn.seal()  # type: ignore[attr-defined]
+    snapshot = forward.guards().snapshot()
     saved = tuple(copy[0] if copy else None for copy in copies)
     wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
 
@@ -117,8 +118,10 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 def _copied(value: Any) -> Any:
     """An argument, with a copy of each array in it, on the same device."""
-    if isinstance(value, tuple | list):
-        return (list if isinstance(value, list) else tuple)(map(_copied, value))
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    if trees.nests(value):
+        return trees.map_fields(_copied, value)
     if is_torch(value):
         return value.clone()
     if isinstance(value, np.ndarray):
@@ -143,21 +146,19 @@ def _gradient(*arguments: Any) -> Any:
     return _value_and_gradient(*arguments)[1]
 
 
-def _value_and_gradient(
-    fn: Callable[..., Any], numbers: Any, apart: Callable[[Any], Any], *args: Any
-) -> Any:
+def _value_and_gradient(fn: Callable[..., Any], numbers: Any, *args: Any) -> Any:
     with blaming("grad"):
         for k in trees.leaves(numbers):
             if k >= len(args):
                 raise ArgumentError(f"argnums: expected one of {len(args)} arguments, got {k}")
-        chosen = {k: apart(args[k]) for k in trees.leaves(numbers)}
+        chosen = {k: _variables(args[k]) for k in trees.leaves(numbers)}
         for k, x in ((k, x) for k, value in chosen.items() for x in trees.present(value)):
             if not is_float(x.dtype):
                 raise GradientError(f"argument {k}: expected floats, got {x.dtype}")
     recorded = Recorded(fn, [chosen.get(k, x) for k, x in enumerate(args)])
     result = recorded.result
-    if isinstance(result, tuple) or result.ndim or kind(result.dtype) != "f":
-        came = "a tuple" if isinstance(result, tuple) else f"rank {result.ndim}, {result.dtype}"
+    if trees.nests(result) or result.ndim or kind(result.dtype) != "f":
+        came = "a tuple" if trees.nests(result) else f"rank {result.ndim}, {result.dtype}"
         way = "take its real or abs" if "complex" in came else "sum it"
         raise GradientError(
             f"grad: expected one float scalar as the result, got {came}; {way}, or use opdef.vjp"
@@ -168,12 +169,9 @@ def _value_and_gradient(
 
 
 def _variables(value: Any) -> Any:
-    def leaf(x: Any) -> Any:
-        if isinstance(x, tuple):
-            return tuple(map(leaf, x))
-        return None if x is None else variable(as_tensors(x))
-
-    return leaf(as_input(value))
+    if trees.nests(given := as_input(value)):
+        return trees.map_fields(_variables, given)
+    return None if given is None else variable(as_tensors(given))
 
 
 def _floats(inputs: Any) -> list[Tensor]:
@@ -182,27 +180,20 @@ def _floats(inputs: Any) -> list[Tensor]:
 
 def _arranged(inputs: Any, wanted: Sequence[bool], found: Sequence[Any]) -> Any:
     """`inputs` with the next of `found` for each array that is `wanted`, and None for the rest."""
-    chosen, rest = iter(wanted), iter(found)
-
-    def place(x: Any) -> Any:
-        if isinstance(x, tuple):
-            return tuple([place(part) for part in x])
-        return next(rest) if x is not None and next(chosen) else None
-
-    return place(inputs)
+    rest = iter(found)
+    values = (next(rest) if is_wanted else None for is_wanted in wanted)
+    return trees.unflatten(trees.structure(inputs, arguments=True), values)
 
 
 def _per_result(cotangent: Any, result: Any) -> list[Any]:
     if cotangent is None:
         return [None] * len(trees.leaves(result))
-    if not isinstance(result, tuple) and not isinstance(cotangent, tuple):
+    if not trees.nests(result) and not trees.nests(cotangent):
         return [cotangent]
-    if not isinstance(cotangent, tuple | list) or not (
-        isinstance(result, tuple) and len(cotangent) == len(result)
-    ):
+    if not trees.nests(result) or not trees.matches(cotangent, trees.structure(result)):
         expected, came = (trees.describe(trees.structure(x)) for x in (result, cotangent))
         raise ArgumentError(f"vjp: the cotangent: expected {expected} like the result, got {came}")
-    return [x for pair in zip(cotangent, result) for x in _per_result(*pair)]
+    return [x for pair in zip(*map(trees.fields, (cotangent, result))) for x in _per_result(*pair)]
 
 
 def _pullback(fn: Any) -> Callable[..., Any]:

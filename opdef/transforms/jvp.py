@@ -19,12 +19,13 @@ from opdef.transforms.deriving import (
 from opdef.transforms.graphs import GraphTransform
 from topi.autodiff.marks import variable
 from topi.computes.shapes.filling import zeros_like
-from topi.errors import ArgumentError, GradientError
+from topi.errors import ArgumentError, GradientError, short_traceback
 from topi.ir.dtypes import is_float
 from topi.ir.tensor import Tensor
 from topi.util import trees
 
 
+@short_traceback
 def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`fn(*primals)`, and how fast that changes as `primals` move along `tangents`.
 
@@ -45,12 +46,12 @@ def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, 
         result, found = _pushed(on_tensors(fn, {}), *map(as_input, primals), tangents)
     else:
         derived, inputs = prepared(fn, primals, {})
-        executable = derived.get(_pushed_as_they_are, more=["tangents"])
+        executable = derived.get(_pushed, more=["tangents"])
         result, found = routing.call(executable, (*inputs, per_input(tangents, inputs)), None, None)
     return result, trees.unflatten(trees.structure(result), (x[0] if x else None for x in found))
 
 
-def _pushed(fn: Callable[..., Any], *arguments: Any, apart: Callable[..., Any] = variable) -> Any:
+def _pushed(fn: Callable[..., Any], *arguments: Any) -> Any:
     """The result, and for each of its tensors a tuple with its tangent, or an empty one."""
     *primals, tangents = arguments
     seeds: dict[Tensor, Any] = {}
@@ -61,10 +62,10 @@ def _pushed(fn: Callable[..., Any], *arguments: Any, apart: Callable[..., Any] =
         if _form(primal) != _form(tangent):
             expected, came = map(_form, (primal, tangent))
             raise ArgumentError(f"jvp: {what}: expected {expected} like its primal, got {came}")
-        if isinstance(primal, tuple):
-            pairs = enumerate(zip(primal, tangent))
-            return tuple([seeded(*pair, f"{what}[{k}]") for k, pair in pairs])
-        x = apart(as_tensors(primal))
+        if trees.nests(primal):
+            rest = ((x, f"{what}[{k}]") for k, x in enumerate(trees.fields(tangent)))
+            return trees.map_fields(lambda x: seeded(x, *next(rest)), primal)
+        x = variable(as_tensors(primal))
         if not is_float(x.dtype):
             raise GradientError(f"jvp: {what}: expected None, as its primal has {x.dtype}")
         seeds[x] = tangent
@@ -72,11 +73,6 @@ def _pushed(fn: Callable[..., Any], *arguments: Any, apart: Callable[..., Any] =
 
     result, found = Recorded(fn, seeded(tuple(primals), tangents, "tangents")).push(seeds)
     return result, tuple(() if x is None else (x,) for x in found)
-
-
-def _pushed_as_they_are(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """A call's inputs are distinct already, and a frozen function knows them as they are."""
-    return _pushed(fn, *arguments, apart=as_input)
 
 
 def _form(value: Any) -> str:

@@ -15,13 +15,13 @@ def per_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
     """An axis or None for each array in `value`. One that stands for a tuple goes to all of it."""
     if value is None:
         return []
-    if not isinstance(axes, tuple):
-        several = isinstance(value, tuple)
-        return [k for part in value for k in per_leaf(axes, part, what)] if several else [axes]
-    if not isinstance(value, tuple) or len(value) != len(axes):
-        expected = f"a tuple of {len(value)}" if isinstance(value, tuple) else "an int or None"
+    if not trees.nests(axes):
+        return [axes] * len(trees.named_leaves([value], [""]))
+    if not trees.nests(value) or not trees.matches(axes, form := trees.structure(value)):
+        expected = trees.describe(form) if trees.nests(value) else "an int or None"
         raise ArgumentError(f"{what}: expected {expected}, got {axes}")
-    return [k for n, pair in enumerate(zip(axes, value)) for k in per_leaf(*pair, f"{what}[{n}]")]
+    pairs = enumerate(zip(trees.fields(axes), trees.fields(value)))
+    return [k for n, pair in pairs for k in per_leaf(*pair, f"{what}[{n}]")]
 
 
 def over_axes(

@@ -107,7 +107,7 @@ def test_an_array_on_the_wrong_device_is_never_copied():
         (np.ma.masked_equal([1, 2], 1), "expected a plain array, got a masked one"),
         ([[1, 2], [3]], "expected a rectangular array of numbers, got a list"),
         ("12", "expected one of the dtypes .* from a str"),
-        ({1: 2}, "expected one of the dtypes .* from a dict"),
+        ({1, 2}, "expected one of the dtypes .* from a set"),
     ],
 )
 def test_other_data_is_refused(data, message):

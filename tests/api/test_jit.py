@@ -65,7 +65,7 @@ def test_a_result_is_never_the_input_or_a_constant(quick_target):
         (lambda: opdef.jit(lambda x, out: x), "every call takes out= and target="),
         (lambda: opdef.jit(lambda x, y: x)(X), "missing a required argument: 'y'"),
         (lambda: opdef.jit(lambda x: None)(X), "expected a tensor or a tuple of them"),
-        (lambda: opdef.jit(lambda x: {"y": x})(X), "expected a tensor"),
+        (lambda: opdef.jit(lambda x: {"y": None})(X), "expected a tensor"),
         (lambda: opdef.jit(lambda x, mode: x)(X, "fast"), "mode: expected one of the dtypes"),
         (lambda: opdef.jit(lambda x, *, k: x)(X, k=bytearray()), "must be hashable"),
         (lambda: opdef.jit(lambda x: x).explain(), "nothing has been traced yet"),

@@ -37,7 +37,7 @@ def calls(op):
 )
 def test_an_error_in_a_relation_keeps_its_class_and_names_the_operator(test, error, words):
     for call in calls(with_relation(test)):
-        with pytest.raises(error, match=f"picky: in its relation{words}") as caught:
+        with pytest.raises(error, match=f"picky: in its relation, for .*{words}") as caught:
             call()
         assert type(caught.value) is error
 
@@ -57,14 +57,15 @@ def test_that_advice_works():
     x = opdef.var("x", ("n",), "float64")
     module = opdef.build(opdef.Function([x], with_relation(at_least_three)(x)), "generic")
     assert module(np.ones(3)).tolist() == [1, 1, 1]
-    with pytest.raises(ValueError, match="picky: in its relation: too short"):
+    with pytest.raises(ValueError, match="picky: in its relation, for .*: too short"):
         module(np.ones(2))
 
 
 def test_the_math_module_on_a_size():
     x = np.ones(4, "float32")
+    op = opdef.define(name="rooted")(lambda x: x / math.sqrt(x.shape[-1]))
     with pytest.raises(opdef.TraceError, match=r"use topi.sqrt.*n \*\* -0.5") as caught:
-        opdef.jit(lambda x: x / math.sqrt(x.shape[-1]))(x)
+        opdef.infer_type(op(opdef.var("x", "n")))
     assert "topi.where" not in str(caught.value)
     for scaled in (lambda x: x / topi.sqrt(x.shape[-1]), lambda x: x * x.shape[-1] ** -0.5):
         same(opdef.jit(scaled)(x, target="generic"), x / 2)
@@ -97,15 +98,14 @@ def test_a_read_out_of_range_names_the_operator_and_the_tensor(target):
     ]:
         with pytest.raises(opdef.BoundsError) as caught:
             run(fn, *inputs)
-        assert str(caught.value) == f"{fn.__name__}: an index is out of range in {words}"
+        assert str(caught.value).startswith(f"{fn.__name__}: an index is out of range in {words}")
 
 
 def test_a_strategy_for_a_kind_that_is_not_a_key():
     op = opdef.define(name="plain")(lambda x: x)
     for kind, key in [("llvm", "cpu"), ("nvptx", "cuda")]:
-        with pytest.warns(UserWarning, match=f"plain: '{kind}' is a kind.* for '{key}'") as caught:
+        with pytest.raises(opdef.DefinitionError, match=f"plain: .* key '{kind}'.* '{key}'"):
             op.register_strategy(kind)
-        assert caught[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         op.register_strategy("cpu", "cuda", "gpu", "generic", "rocm", "emulator", "tpu")
 

@@ -20,7 +20,7 @@ X = sample((3, 3), "int64")
     "around",
     [
         lambda f, x: x * f(x),
-        lambda f, x: x * f(x.shape[0]),
+        lambda f, x: x * f(x[x > 0].shape[0]),
         lambda f, x: topi.compute(x.shape, lambda i: x[i] * f(i)),
         lambda f, x: topi.recur(lambda h, v: (h + f(v), h), 0.0, x)[1],
         lambda f, x: topi.scanop(x, lambda a, b: a + b * f(b), 0),

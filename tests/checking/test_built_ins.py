@@ -26,6 +26,7 @@ EXAMPLES = {
     ),
     "bincount": (np.array([3, 0, 3, 1]), sample(4, "float32")),
     "topk": (_SPECIALS,),
+    "cholesky": (np.float32([[4, 1], [1, 3]]),),
 }
 
 

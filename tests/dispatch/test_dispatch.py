@@ -42,7 +42,7 @@ def test_each_targets_keys_and_scan(text, keys, chosen):
         ("gpu", "did you mean 'cuda'"),
         ("", "expected one of generic, llvm"),
         ("llvm -mcpu=x", "got '-mcpu=x'"),
-        ("llvm -mattr=x", "got '-mattr=x'"),
+        ("llvm -mabi=x", "got '-mabi=x'"),
         ("cuda -mcpu=x", "only llvm takes -mcpu"),
         ("llvm -keys=a -keys=b", "each at most once, got '-keys=b'"),
         ("cuda -device=a,b", "got '-device=a,b'"),

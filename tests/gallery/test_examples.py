@@ -20,6 +20,8 @@ from examples import (
     group_totals,
     hmm,
     kalman,
+    kalman_solve,
+    monte_carlo,
     run_lengths,
     top_p,
 )
@@ -168,6 +170,8 @@ def test_offsets_of_no_rows_and_past_32_bits(quick_target, lengths):
         (run_lengths, "138,632 cells in 17,382 runs"),
         (ctc, "each series uses: [97. 94. 91. 90.]"),
         (hmm, "[0 1 1 2 3 2 1 1 2 3 0 1]"),
+        pytest.param(kalman_solve, "filter: 0.73", marks=pytest.mark.slow),
+        pytest.param(monte_carlo, "worth 5.8", marks=pytest.mark.slow),
         pytest.param(kalman, "(they are 1): [0.95 0.97]", marks=pytest.mark.slow),
         (dtw, "warped wave: 0.04"),
         (csr, "offsets [0 2 2 5], row 2 holds [1 2 3]"),

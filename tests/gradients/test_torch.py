@@ -61,10 +61,14 @@ CALLS = {
     "conv": lambda op, a, b: op(a[:, None], b[None, None], padding=1),
     "scatter": lambda op, a, b: op(a, torch.tensor([[1, 0, 1]]), b[None], reduce="multiply"),
     "bincount": lambda op, a, b: op(torch.tensor(PICKS[0]), b),
-    "topk": lambda op, a, b: op(a, 2),
+    **dict.fromkeys(["topk", "repeat", "tile"], lambda op, a, b: op(a, 2)),
+    "swapaxes": lambda op, a, b: op(a, 0, 1),
+    "cholesky": lambda op, a, b: op(a[:, :2] + 2 * torch.eye(2)),
+    **dict.fromkeys(["solve", "solve_triangular"], lambda op, a, b: op(a[:, :2], b[:2])),
 }
 NO_FLOATS = ("equal", "less", "greater", "bitwise", "logical", "is", "argm", "argsort", "nonzero")
-NO_FLOATS += ("not_equal", "left_shift", "right_shift", "shape_of", "arange_like", "any", "all")
+NO_FLOATS += ("not_equal", "left_shift", "right_shift", "shape_of", "arange", "any", "all")
+NO_FLOATS += ("eye", "random")
 DIFFERENTIABLE = [name for name in opdef.ops.__all__ if not name.startswith(NO_FLOATS)]
 DIFFERENTIABLE.remove("stop_gradient")
 

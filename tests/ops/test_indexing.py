@@ -242,7 +242,11 @@ def test_index_arithmetic_floors_and_survives_a_zero_divisor(quick_target):
         (lambda: opdef.jit(lambda x: x[:, -5])(X), IndexError, "out of range on axis 1"),
         (lambda: opdef.jit(lambda x: x[0, 0, 0, 0])(X), IndexError, "at most 3 indices"),
         (lambda: opdef.jit(lambda x: x[::0])(X), ValueError, "step"),
-        (lambda: opdef.jit(lambda x: x[x > 0])(X), TypeError, "topi.compact selects by a mask"),
+        (
+            lambda: opdef.jit(lambda x: x[..., x > 0])(X),
+            TypeError,
+            "topi.compact selects by a mask",
+        ),
     ],
 )
 def test_bad_input(call, builtin, message):

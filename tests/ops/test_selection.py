@@ -100,7 +100,7 @@ def test_two_data_dependent_sizes_are_compared_at_run_time(quick_target):
     x, y = np.array([1, 0, 1, 1]), np.array([0, 1, 1, 1])
     module = opdef.build(function_of(lambda x, y: opdef.nonzero(x) + opdef.nonzero(y), x, y))
     same(run(module, x, y), np.array([[1], [4], [6]]))
-    with pytest.raises(opdef.TypeInferenceError, match="add: sizes 3 and 2 "):
+    with pytest.raises(opdef.TypeInferenceError, match="add: a size of 2 on axis 0 "):
         run(module, x, x * y)
 
 

@@ -89,6 +89,17 @@ CALLS = {
     "bincount": lambda op, x: op(opdef.argmax(x, 0), x[0]),
     "searchsorted": lambda op, x: op(opdef.sort(x), x),
     "topk": lambda op, x: op(x, 2),
+    "arange": lambda op, x: x + op(3, dtype="float32", target="generic").sum(),
+    "eye": lambda op, x: x + op(2, target="generic").sum(),
+    "outer": lambda op, x: op(x, x[0]),
+    "repeat": lambda op, x: op(x, 2),
+    "tile": lambda op, x: op(x, 2),
+    "swapaxes": lambda op, x: op(x, 0, 1),
+    "solve": lambda op, x: op(x[:2, :2] + 99 * np.eye(2), x[:2]),
+    "solve_triangular": lambda op, x: op(x[:2, :2] + 99 * np.eye(2), x[:2]),
+    "cholesky": lambda op, x: op(x[:2, :2] + 99 * np.eye(2)),
+    "random_uniform": lambda op, x: op(opdef.argmax(x), 5),
+    "random_normal": lambda op, x: op(opdef.argmax(x), 5),
     "require": lambda op, x: op(x, ~opdef.isnan(x)),
 }
 _ON_INTEGERS = ("bitwise_", "left_shift", "right_shift")

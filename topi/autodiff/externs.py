@@ -11,7 +11,8 @@ from topi.autodiff.examples import Batched, Examples
 from topi.autodiff.reads import summed_to
 from topi.autodiff.sweep import Sweep, Terms
 from topi.computes import products
-from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose
+from topi.computes.patterns import swapaxes
+from topi.computes.shapes.views import expand_dims, reshape, squeeze
 from topi.errors import GradientError
 from topi.ir import sizes, trace
 from topi.ir.dtypes import is_complex
@@ -38,15 +39,11 @@ def matmul_gradient(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -
         b, g = expand_dims(b, -1), expand_dims(g, -1)
     if a.ndim == 1:
         a, g = expand_dims(a, 0), expand_dims(g, -2)
-    by_a = summed_to(guards.matmul(g, _swapped(b), stage.by_library), a)
+    by_a = summed_to(guards.matmul(g, swapaxes(b, -1, -2), stage.by_library), a)
     if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
         a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
-    by_b = summed_to(guards.matmul(_swapped(a), g, stage.by_library), b)
+    by_b = summed_to(guards.matmul(swapaxes(a, -1, -2), g, stage.by_library), b)
     return ((x, reshape(term, x.shape)) for x, term in zip(stage.operands, (by_a, by_b)))
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return transpose(x, [*range(x.ndim - 2), -1, -2])
 
 
 def batched(stage: Extern, batch: Examples) -> list[Batched]:

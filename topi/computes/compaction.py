@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from topi.computes.axes import compute
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import (
     as_scalar,
@@ -12,9 +15,9 @@ from topi.computes.elementwise.maps import (
 )
 from topi.computes.elementwise.promotion import convert
 from topi.computes.loops.monoid import spread
-from topi.computes.shapes.views import reshape
-from topi.errors import TypeInferenceError
-from topi.ir import scalar
+from topi.computes.shapes import views
+from topi.errors import BoundsError, TypeInferenceError
+from topi.ir import scalar, trace
 from topi.ir.dtypes import BOOL
 from topi.ir.stages import Compact
 from topi.ir.tensor import Tensor
@@ -30,13 +33,28 @@ def compact(mask: Any, data: Any, *, size: Any = None, fill_value: Any = 0) -> A
     if as_tensor(mask).dtype != BOOL:
         raise TypeInferenceError(f"mask: expected a bool tensor, got {as_tensor(mask).dtype}")
     structure = trees.structure(data)
-    flat = [reshape(x, x.size) for x in broadcast_together([mask, *trees.leaves(data)])]
+    flat = [views.reshape(x, x.size) for x in broadcast_together([mask, *trees.leaves(data)])]
     capacity = None if size is None else checked_shape([size])[0]
     count, *columns = Compact.of(flat[0], tuple(flat[1:]), capacity).outputs
     if capacity is not None:
         fills = spread(fill_value, structure, "fill_value")
         columns = [_padded(x, count, fill) for x, fill in zip(columns, fills)]
     return trees.unflatten(structure, columns)
+
+
+def index(x: Tensor, key: tuple[Any, ...]) -> Any:
+    """`x[key]`, where a bool tensor stands for the positions at which it holds, as in NumPy."""
+    items: list[Any] = []
+    for item in key:
+        has_axes = isinstance(item, Tensor | np.ndarray) and item.ndim
+        if not has_axes or item.dtype != BOOL or any(other is ... for other in items):
+            items.append(item)
+            continue
+        lengths = x.shape[sum(other is not None for other in items) :]
+        for n, own in zip(lengths, item.shape):
+            trace.require(n, "==", own, "expected a mask of length {}, got {}", BoundsError)
+        items += compact(item, compute(item.shape, lambda *at: at))
+    return views.index(x, tuple(items))
 
 
 def _padded(column: Tensor, count: Tensor, fill_value: Any) -> Tensor:

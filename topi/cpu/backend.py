@@ -13,8 +13,9 @@ from topi.backend import Backend, Launch, Place, count_compile
 from topi.cpu import codegen, partitions, scheduling
 from topi.cpu.kernels import chains
 from topi.cpu.llvm import machine
+from topi.cpu.llvm.cross import machine_for
 from topi.cpu.partitions import Loops, Partition
-from topi.cpu.runtime import pool
+from topi.cpu.runtime import pool, threads
 from topi.cpu.runtime.threads import limit
 from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
@@ -56,6 +57,12 @@ class CpuBackend(Backend):
 
     def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
         return scheduling.alternatives(kernel, parameters, machine.host(), limit.value)
+
+    def hardware(self, triple: str | None, cpu: str | None) -> dict[str, str]:
+        triple, model, features, _ = machine_for(triple, cpu)
+        mattr = ",".join(x for x in features.split(",") if x.startswith("+"))
+        arch, cores = triple.partition("-")[0], str(threads.processors())
+        return {"arch": arch, "mattr": mattr, "model": model, "num-cores": cores}
 
     def machine(self) -> str:
         host = machine.host()

@@ -103,8 +103,12 @@ class Gpu(CudaBackend):
         return super().address(array) if type(array) is np.ndarray else int(array.data.ptr)
 
     def machine(self) -> str:
-        runtime = self.cupy.cuda.runtime
-        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+        return self.hardware(None, None)["model"]
+
+    def hardware(self, triple: str | None, cpu: str | None) -> dict[str, str]:
+        found = self.cupy.cuda.runtime.getDeviceProperties(self.cupy.cuda.runtime.getDevice())
+        arch, cores = f"sm_{found['major']}{found['minor']}", str(found["multiProcessorCount"])
+        return {"arch": arch, "model": found["name"].decode(), "num-cores": cores}
 
     def adopt(self, array: Any) -> tuple[Array, bool]:
         if type(array) is self.cupy.ndarray:

@@ -5,15 +5,24 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
+from topi.errors import OWN_PACKAGES
 from topi.util.interning import postorder
-
-_OWN_MODULES = ("topi.", "opdef.", "strategies.")
 
 
 def is_users(frame: FrameType) -> bool:
     """Whether `frame` runs code that is neither opdef's nor the standard library's."""
-    name = frame.f_globals.get("__name__", "")
-    return not (name.startswith(_OWN_MODULES) or name.partition(".")[0] in sys.stdlib_module_names)
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in OWN_PACKAGES and package not in sys.stdlib_module_names
+
+
+def traced_line() -> str:
+    """The user's line that is being traced, as "FILE, line N". Empty if there is no such line."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not frame.f_globals.get("__name__", "").startswith("opdef.runtime"):
+        if is_users(frame):
+            return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+        frame = frame.f_back
+    return ""
 
 
 def held(frame: FrameType | None, kind: type) -> list[Any]:

@@ -19,14 +19,14 @@ _COUNTERPARTS = {
     "index_select": "take", "gather": "take_along_axis", "masked_fill": "where",
     "to": "cast", "float": "cast", "double": "cast", "half": "cast", "long": "cast",
     "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "neg": "negative",
-    "clamp": "clip", "relu": "maximum", "detach": "stop_gradient", "round": "rint",
+    "clamp": "clip", "detach": "stop_gradient", "round": "rint",
     "amax": "max", "amin": "min", "mm": "matmul", "bmm": "matmul", "movedim": "moveaxis",
     **{name: name for name in (
         "clip", "sigmoid", "softmax", "log_softmax", "split", "take", "take_along_axis", "sort",
         "nonzero", "unique", "cummax", "cummin", "logcumsumexp", "cumsum", "cumprod", "sum",
         "prod", "mean", "max", "min", "argmax", "argmin", "argsort", "matmul", "reshape",
         "transpose", "flip", "squeeze", "broadcast_to", "concatenate", "logsumexp", "any", "all",
-        "stack", "pad", "roll", "moveaxis", "zeros_like", "ones_like",
+        "stack", "pad", "roll", "moveaxis", "zeros_like", "ones_like", "relu", "tril", "triu",
     )},
 }  # fmt: skip
 

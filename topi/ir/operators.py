@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, Self
+from typing import Any, Self, cast
+
+import numpy as np
 
 from topi.errors import TraceError
 from topi.ir import hints
@@ -17,13 +19,12 @@ _UFUNC_OPTIONS = {"sign": {"propagate_nan": True}}  # What gives a function NumP
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 
 # The functions of `topi` by name. They are built on the IR, so `topi` itself enters them here.
+# Under "numpy", opdef enters the function that takes each call of one of NumPy's functions.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def call(name: str, *operands: Any, **options: Any) -> Any:
     """Call the function that a Python operator, a method or a NumPy ufunc stands for."""
-    if name not in FUNCTIONS:
-        raise TraceError(f"numpy.{name} cannot be traced; topi offers {', '.join(FUNCTIONS)}")
     return FUNCTIONS[name](*operands, **options)
 
 
@@ -74,14 +75,27 @@ class Operators:
     def __hash__(self) -> int:
         """Hashes are distinct, so dicts and sets never reach the elementwise `==`. Lists would."""
         if tracing.get() and is_users(sys._getframe(1)):
-            raise TraceError(hints.AS_KEY)
+            raise self._unknown(hints.AS_KEY)
         return id(self) >> 4
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__" or options:
-            raise TraceError(f"only a plain call of numpy.{ufunc.__name__} can be traced")
         name = _UFUNC_ALIASES.get(ufunc.__name__, ufunc.__name__)
+        if method != "__call__":
+            return call("numpy", f"{name}.{method}", None, operands, options)
+        if options:
+            way = "leave out its keywords, and on a NumPy array write y = y + x for y += x"
+            raise TraceError(f"only a plain call of numpy.{ufunc.__name__} can be traced; {way}")
+        if name not in FUNCTIONS:
+            return call("numpy", name, ufunc, operands, options)
         return self._apply(name, *operands, **_UFUNC_OPTIONS.get(name, {}))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return call("numpy", name, function, args, named)
+
+    def _unknown(self, message: str) -> TraceError:
+        """The error for Python that needs this value now."""
+        return TraceError(message)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), *_: Any) -> Any:
@@ -91,37 +105,41 @@ class Operators:
         raise TraceError(f"PyTorch's {name} cannot be traced; {hints.advice(name, FUNCTIONS)}")
 
     def __array__(self, *_: Any, **__: Any) -> Any:
-        raise TraceError(
-            "a traced value has no data for NumPy to read; use the topi or opdef function "
-            "of that name, or topi.extern to call a library"
+        raise self._unknown(
+            "a traced value has no data for NumPy to read, as numpy.array and numpy.asarray do; "
+            "use it as it is, join values with numpy.stack, or call a library through topi.extern"
         )
 
     def __bool__(self) -> bool:
-        raise TraceError(
+        raise self._unknown(
             "a traced value is not known until run time, so Python cannot branch on it: write "
             "topi.where(c, a, b) for `if`, &, | and ~ for `and`, `or` and `not`, and "
             "topi.maximum or topi.minimum for `max` or `min`"
         )
 
     def __float__(self) -> float:
-        raise TraceError(
+        raise self._unknown(
             "a traced value is not a Python number: use topi.cast for `float` or `int`, "
-            "and topi.exp and the like for the math module"
+            "topi.exp and the like for the math module, a keyword-only argument for `range`, "
+            "and topi.compute or topi.recur in place of filling a NumPy array"
         )
 
-    def __int__(self) -> int:
+    def __index__(self) -> int:  # `int` falls back on this.
         return int(float(self))
 
 
 def _reduction(name: str) -> Callable[..., Any]:
-    def method(self: Any, axis: Any = None, *, out: None = None, **options: Any) -> Any:
-        if out is not None:  # NumPy's function of this name calls the method with out=None.
-            raise TraceError(f"{name}: out= goes with arrays, not with expressions or tensors")
+    def method(self: Any, axis: Any = None, **options: Any) -> Any:
         return self._apply(name, self, axis=axis, **options)
 
     method.__name__ = name
     method.__doc__ = f"`opdef.{name}` of this, with the same options."
     return method
+
+
+def _as_in_numpy(name: str) -> Callable[..., Any]:
+    """The method that calls NumPy's function `name`."""
+    return lambda self, *args, **named: getattr(np, name)(self, *args, **named)
 
 
 def _in_place(name: str, sign: str) -> Callable[[Any, Any], Any]:
@@ -142,8 +160,16 @@ class ArrayMethods(Operators):
 
     __slots__ = ()
 
+    __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
     sum, mean = _reduction("sum"), _reduction("mean")
     max, min = _reduction("max"), _reduction("min")
+    prod, std, var, any, all = map(_as_in_numpy, ("prod", "std", "var", "any", "all"))
+    argmax, argmin, argsort = map(_as_in_numpy, ("argmax", "argmin", "argsort"))
+    cumsum, cumprod, dot, trace = map(_as_in_numpy, ("cumsum", "cumprod", "dot", "trace"))
+    clip, round, take, repeat = map(_as_in_numpy, ("clip", "round", "take", "repeat"))
+    copy, ravel, flatten, squeeze = map(_as_in_numpy, ("copy", "ravel", "ravel", "squeeze"))
+    swapaxes, diagonal, nonzero = map(_as_in_numpy, ("swapaxes", "diagonal", "nonzero"))
+    mT = property(_as_in_numpy("matrix_transpose"))
 
     __iadd__, __isub__ = _in_place("add", "+"), _in_place("subtract", "-")
     __imul__, __itruediv__ = _in_place("multiply", "*"), _in_place("divide", "/")
@@ -156,6 +182,12 @@ class ArrayMethods(Operators):
     def _is_shared(self, frame: FrameType) -> bool:
         """Whether the user's `frame` could see a write to this by another name, in NumPy."""
         raise NotImplementedError
+
+    def astype(self, dtype: Any) -> Self:
+        return cast(Self, self._apply("cast", self, dtype))
+
+    def reshape(self, *shape: Any) -> Self:
+        return cast(Self, self._apply("reshape", self, shape[0] if len(shape) == 1 else shape))
 
     def transpose(self, *axes: Any) -> Self:
         if axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)) and is_users(sys._getframe(1)):

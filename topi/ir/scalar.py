@@ -85,6 +85,17 @@ class Scalar(Operators):
 
     __iter__ = None
 
+    def __bool__(self) -> bool:
+        return bool(self.value) if self.op == "const" else super().__bool__()
+
+    def _unknown(self, message: str) -> TraceError:
+        """A formula of sizes alone, such as `n > 3`, is known once those sizes are."""
+        nodes = list(walk([self]))
+        if not self.free and not any(x.op == "read" for x in nodes):
+            for x in (x for x in nodes if x.op == "size"):
+                x.dim._unknown(message)
+        return TraceError(message)
+
     def __repr__(self) -> str:
         return f"<traced {self.dtype} {self.op}>"
 

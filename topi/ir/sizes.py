@@ -26,6 +26,9 @@ from topi.util.interning import intern, postorder
 # While a relation runs, this gains each size of which `==` said False without knowing its value.
 doubts: ContextVar[list[object] | None] = ContextVar("doubts", default=None)
 
+# While a call is traced, this gains the leaves of each size whose value Python asks for.
+asked: ContextVar[set[Atom] | None] = ContextVar("asked", default=None)
+
 _serials = itertools.count()
 
 # Past these a size is refused. Real shapes stay far below, and the work grows without bound above.
@@ -121,23 +124,28 @@ class Size(Operators):
 
     def __hash__(self) -> int:
         if tracing.get() and is_users(sys._getframe(1)):
-            raise TraceError(hints.AS_KEY)
+            raise self._unknown(hints.AS_KEY)
         # Hashes of terms can clash, and a dict would then reach the traced `==`. Addresses cannot.
         if self._form is None:
             self._form = intern((Size, frozenset(self.terms.items())), _Form)
         return hash(self._form)
 
-    def _unknown(self) -> NoReturn:
-        raise TraceError(
+    def _unknown(self, message: str) -> TraceError:
+        if (noted := asked.get()) is not None:
+            noted |= self.leaves
+        return TraceError(message)
+
+    def __index__(self) -> NoReturn:
+        raise self._unknown(
             f"the size {self} is not known until run time, so Python cannot branch or loop on it; "
             "use topi.where, topi.minimum or topi.maximum, make it an attr, "
             "or choose an implementation with when="
         )
 
-    __bool__ = __index__ = _unknown
+    __bool__ = __index__
 
     def __float__(self) -> NoReturn:
-        raise TraceError(
+        raise self._unknown(
             f"the size {self} is not known until run time, so it is not a Python number; "
             "use topi.sqrt and the like for the math module, or arithmetic such as `n ** -0.5`"
         )

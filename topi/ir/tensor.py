@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections import Counter
 from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +22,7 @@ from topi.util import trees
 from topi.util.interning import cached_property, intern
 
 MEMORY: Shape = (2**62,)  # The shape of the flat memory that a strided input is a view of.
+MAX_UNROLLED = 1000  # The steps of a Python loop over a size.
 
 
 class Tensor(ArrayMethods):
@@ -63,34 +66,34 @@ class Tensor(ArrayMethods):
         return self.read(tuple(map(scalar.of_size, positions)), mode)
 
     def __getitem__(self, key: Any) -> Any:
+        record, line = trace.current(), callers.traced_line()
+        counts = record.indexed.setdefault(self, Counter())
+        counts[line] += 1
+        if record.pinned and counts[line] > MAX_UNROLLED:
+            raise TraceError(
+                f"a Python loop over a size is unrolled, and {line} takes more than "
+                f"{MAX_UNROLLED:,} steps; use a loop such as topi.recur, or whole-array functions"
+            )
         items = key if isinstance(key, tuple) else (key,)
         return call("getitem", self, tuple(map(_as_index, items)))
-
-    def __matmul__(self, other: Any) -> Any:
-        return call("matmul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return call("matmul", other, self)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        result: Tensor = call("reshape", self, shape[0] if len(shape) == 1 else shape)
-        return result
 
     def _is_shared(self, frame: FrameType) -> bool:
         sharers = [x for x in callers.held(frame, Tensor) if _viewed(x) is _viewed(self)]
         return self.ndim > 0 and len(sharers) > 1
 
-    def astype(self, dtype: Any) -> Tensor:
-        result: Tensor = call("cast", self, dtype)
-        return result
-
-    def __iter__(self) -> Iterator[Any]:
+    def __len__(self) -> int:
         if not self.shape:
             raise TraceError("a 0-d tensor has no elements to iterate over")
-        return (self[k] for k in range(self.shape[0]))
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TraceError("tensors are immutable: build a new one with topi.where or topi.compute")
+        raise TraceError(
+            "`x[...] = ...` cannot be traced, as tensors are immutable: build a new one with "
+            "numpy.where, numpy.concatenate, opdef.scatter or topi.compute"
+        )
 
     if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.
 
@@ -104,7 +107,7 @@ class Tensor(ArrayMethods):
 
 def _viewed(x: Tensor) -> Tensor:
     """The tensor whose memory `x` would share in NumPy: `x`, unless it is a slice or the like."""
-    while isinstance(x.stage, Map) and (body := x.stage.body).op == "read" and body.args:
+    while type(x.stage) is Map and (body := x.stage.body).op == "read" and body.args:
         if any(scalar.as_size(position) is None for position in body.args):
             break
         x = body.tensor

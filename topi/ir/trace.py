@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -54,7 +55,11 @@ class Requirement:
             left <= right if self.relation == "<=" else (left == right) == (self.relation == "==")
         )
         if not holds:
-            raise self.failure(left, right)
+            error = self.failure(left, right)
+            named = sorted(f"{x} is {values[x]}" for x in self.leaves if x.op == "name")
+            if named:
+                error.add_note(f"Here {' and '.join(named)}.")
+            raise error
 
     def failure(self, left: Dim, right: Dim) -> OpdefError:
         text = self.message.format(left, right)
@@ -83,6 +88,9 @@ class Trace:
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
     # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
+    pinned: dict[Atom, int] = attrs.Factory(dict)  # The sizes whose values Python asked for.
+    # Each tensor -> how often each line of the user's has indexed it.
+    indexed: dict[Any, Counter[str]] = attrs.Factory(dict)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:

@@ -1,17 +1,92 @@
-"""Nested tuples, as a flat list of leaves and a hashable structure.
+"""Nested tuples and records, as a flat list of leaves and a hashable structure.
 
-Among traced values a list nests as a tuple does, and None is a leaf. Among a call's `arguments` a
-list is one array's data, and None is an input that was left out.
+A record is a named tuple, a dict or an instance of a user's attrs class. Among traced values a list
+nests as a tuple does, and None is a leaf. Among a call's `arguments` a list is one array's data,
+and None is an input that was left out.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
+
+import attrs
+
+from topi.errors import OWN_PACKAGES
 
 # None for a leaf, False for an input that was left out, else the structure of each field.
 Structure: TypeAlias = Any
 
 
+class Record(tuple[Structure, ...]):
+    """The structure of a record. A dict's fields are sorted by key, so that any order matches.
+
+    Among `arguments` the order counts too, as a function may loop over a dict.
+    """
+
+    def __new__(cls, tree: Any, arguments: bool) -> "Record":
+        return super().__new__(cls, [structure(field, arguments) for field in fields(tree)])
+
+    def __init__(self, tree: Any, arguments: bool) -> None:
+        self.cls, self.names = type(tree), _names(tree)
+        self.order = tuple(tree) if isinstance(tree, dict) else self.names
+        # What equal structures share. A step may give a plain tuple for a named one.
+        is_plain = isinstance(tree, tuple) and not arguments
+        self.label = None if is_plain else (self.cls, self.order if arguments else self.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple.__new__, (Record, tuple(self)), vars(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self.label == getattr(other, "label", None) and tuple.__eq__(self, other) is True
+
+    __ne__, __hash__ = object.__ne__, tuple.__hash__
+
+    def made(self, values: Iterable[Any]) -> Any:
+        named = dict(zip(self.names, values))
+        if issubclass(self.cls, tuple | dict):
+            pairs = ((name, named[name]) for name in self.order)
+            return self.cls(**named) if issubclass(self.cls, tuple) else dict(pairs)
+        record = object.__new__(self.cls)  # Its converters and validators expect real arrays.
+        for name, value in named.items():
+            object.__setattr__(record, name, value)
+        return record
+
+
+@lru_cache(maxsize=1024)
+def _is_record(cls: Any) -> bool:
+    is_own = cls.__module__.partition(".")[0] in OWN_PACKAGES
+    named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return issubclass(cls, dict) or (not is_own and (named_tuple or attrs.has(cls)))
+
+
+def _names(record: Any) -> tuple[Any, ...]:
+    if isinstance(record, dict):
+        return tuple(sorted(record, key=repr))
+    cls = record.__class__
+    return tuple(cls._fields if isinstance(record, tuple) else attrs.fields_dict(cls))
+
+
+def nests(tree: Any) -> bool:
+    """Whether `tree` is a tuple or a record."""
+    return isinstance(tree, tuple) or _is_record(tree.__class__)
+
+
+def fields(tree: Any) -> Sequence[Any]:
+    """The parts of a tuple, a list or a record."""
+    if isinstance(tree, (tuple, list)):
+        return tree
+    return [tree[k] if isinstance(tree, dict) else getattr(tree, k) for k in _names(tree)]
+
+
+def map_fields(fn: Callable[[Any], Any], tree: Any) -> Any:
+    """A tuple or a record like `tree`, with `fn` of each of its parts."""
+    values = map(fn, fields(tree))
+    return Record(tree, True).made(values) if _is_record(tree.__class__) else tuple(values)
+
+
 def structure(tree: Any, arguments: bool = False) -> Any:
+    if _is_record(tree.__class__):
+        return Record(tree, arguments)
     if isinstance(tree, tuple if arguments else (tuple, list)):
         return tuple([structure(field, arguments) for field in tree])
     return False if arguments and tree is None else None
@@ -20,7 +95,7 @@ def structure(tree: Any, arguments: bool = False) -> Any:
 def leaves(tree: Any) -> list[Any]:
     if isinstance(tree, (tuple, list)):
         return [leaf for field in tree for leaf in leaves(field)]
-    return [tree]
+    return leaves(fields(tree)) if _is_record(tree.__class__) else [tree]
 
 
 def present(tree: Any) -> list[Any]:
@@ -32,8 +107,9 @@ def named_leaves(arguments: Sequence[Any], names: Iterable[str]) -> list[tuple[s
     """A (name, value) pair for each leaf of a call's arguments, with names such as "tensors[1]"."""
     found = []
     for name, value in zip(names, arguments):
-        if isinstance(value, tuple):
-            found += named_leaves(value, [f"{name}[{k}]" for k in range(len(value))])
+        if nests(value):
+            keys = range(len(value)) if isinstance(value, tuple) else _names(value)
+            found += named_leaves(fields(value), [f"{name}[{k!r}]" for k in keys])
         elif value is not None:
             found.append((name, value))
     return found
@@ -43,7 +119,8 @@ def unflatten(shape: Structure, items: Iterable[Any]) -> Any:
     def build(part: Structure, rest: Iterator[Any]) -> Any:
         if part is None:
             return next(rest)
-        return None if part is False else tuple([build(field, rest) for field in part])
+        values = [build(field, rest) for field in part or ()]
+        return None if part is False else getattr(part, "made", tuple)(values)
 
     return build(shape, iter(items))
 
@@ -59,4 +136,13 @@ def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def describe(shape: Structure) -> str:
+    if isinstance(shape, Record):
+        return f"a {shape.cls.__name__} of {', '.join(map(str, shape.names))}"
     return f"a tuple of {len(shape)}" if isinstance(shape, tuple) else "a single value"
+
+
+def matches(tree: Any, shape: Structure) -> bool:
+    """Whether `tree` has the fields of the tuple or record `shape`, whatever those hold."""
+    own = structure(tree)
+    label, expected = (getattr(x, "label", None) for x in (own, shape))
+    return own is not None and len(own) == len(shape) and label == expected

@@ -89,10 +89,7 @@ def _tile(node: Node, x: Any, repeats: Any) -> Any:
     counts = node.numbers(repeats, "repeats", symbolic=True)
     if len(counts) != x.ndim:
         raise TypeInferenceError(f"repeats: expected {x.ndim} counts, got {len(counts)}")
-    pairs = [(count, node.size(x, k)) for k, count in enumerate(counts)]
-    spread = ops.expand_dims(x, tuple(range(0, 2 * x.ndim, 2)))
-    tiled = ops.broadcast_to(spread, [n for pair in pairs for n in pair])
-    return ops.reshape(tiled, [count * n for count, n in pairs])
+    return ops.tile(x, counts)
 
 
 def _sliced(node: Node, x: Any, axis: int, start: Any, stop: Any, step: int = 1) -> Any:

@@ -12,6 +12,7 @@ from opdef.interop.torch import request
 from opdef.interop.torch.outline import is_number, outline
 from opdef.interop.torch.run import run
 from opdef.runtime.executable import Executable
+from opdef.transforms.derived import derived_from
 from strategies.target import parsed
 from topi.errors import ArgumentError, blaming
 from topi.util import trees
@@ -35,10 +36,17 @@ def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:
                 return users.like(given.values, given.array(k).copy(), None)
 
         leaves = [adopted(k, x) for k, x in enumerate(given.values)]
+    form = given.structure
+    if any(map(trees.nests, inputs)) and not executable.declared:  # A request has no records.
+        executable, form = derived_from(executable).get(_nested, form), ((None,) * len(leaves),)
     name = f"{executable.name}#{id(executable)}"
     request.sources[name] = executable
     with nullcontext() if target is None else parsed(target):
-        return apply(name, {}, trees.unflatten(given.structure, leaves))
+        return apply(name, {}, trees.unflatten(form, leaves))
+
+
+def _nested(fn: Any, form: trees.Structure, leaves: Sequence[Any]) -> Any:
+    return fn(*trees.unflatten(form, leaves))
 
 
 def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
 from opdef.tracing import result_tensors
 from opdef.transforms.derived import Recorded
-from topi.errors import ArgumentError, OpdefError, TraceError, TypeInferenceError, blaming
+from topi.errors import ArgumentError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
 from topi.ir.dtypes import ALL_NAMES, BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
 from topi.ir.sizes import Atom, Dim
@@ -124,9 +124,7 @@ def _outline(executable: Executable, serial: int, form: Any, metas: tuple[_Meta,
         try:
             # PyTorch gives a size of 1, which may broadcast, as a plain int.
             return assuming([(atom, n) for atom, n in free if type(n) is int and n == 1])
-        except TraceError:
-            raise
-        except OpdefError:
+        except Exception:  # Python may have asked for a size.
             pass
         # With plain numbers, a length that merely came out as 1 broadcasts, and an error says more.
         return assuming([(atom, int(n)) for atom, n in free])

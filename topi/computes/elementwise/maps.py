@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -257,13 +258,35 @@ def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(x, shape) for x in tensors)
 
 
+def _stretched(tensors: list[Tensor]) -> list[Tensor]:
+    """`tensors`, where a length that depends on data is repeated if it turns out to be 1."""
+    for axis in range(-max(x.ndim for x in tensors), 0):
+        lengths = {x.shape[axis]: None for x in tensors if x.ndim >= -axis}
+        others = [n for n in lengths if not _is_thin(n)]
+        if len(others) > 1 and any(map(sizes.depends_on_data, others)):
+            longest, shortest = (reduce(f, others) for f in (ranges.maximum, ranges.minimum))
+            fixed = (n for n in others if isinstance(n, int))
+            length = next(fixed, longest * ranges.minimum(shortest, 1))
+            tensors = [_repeated(x, axis, length) if x.ndim >= -axis else x for x in tensors]
+    return tensors
+
+
+def _repeated(x: Tensor, axis: int, length: Dim) -> Tensor:
+    n, k = x.shape[axis], x.ndim + axis
+    if isinstance(n, int):
+        return x
+    message = f"a size of {{}} on axis {k} and the other operands do not broadcast together"
+    trace.require(n, "==", n + (n - 1) * (n - length), message)
+    shape = (*x.shape[:k], length, *x.shape[k + 1 :])
+    return mapped(shape, lambda at: x.at((*at[:k], at[k] * ranges.minimum(n - 1, 1), *at[k + 1 :])))
+
+
 def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
     """`fn` of scalars, or mapped over tensors that broadcast."""
     values = [as_tensor(x) if _has_axes(x) else x for x in beside_floats(operands)]
     shapes = [x.shape for x in values if isinstance(x, Tensor)]
     if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):
         return fn(*map(as_scalar, values))
-    tensors = [as_tensor(x) for x in values]
-    return mapped(
-        broadcast_shapes(*shapes), lambda at: fn(*(broadcast_read(x, at) for x in tensors))
-    )
+    tensors = _stretched([as_tensor(x) for x in values])
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return mapped(shape, lambda at: fn(*(broadcast_read(x, at) for x in tensors)))

@@ -31,7 +31,6 @@ from topi.ir.dtypes import (
     part_dtype,
 )
 from topi.ir.scalar import Scalar, make
-from topi.ir.sizes import Size
 from topi.ir.tensor import Tensor
 
 __all__ = [
@@ -45,7 +44,7 @@ __all__ = [
     "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
     "floor", "ceil", "trunc", "rint", "copysign", "isnan", "isinf", "isfinite",
     "rsqrt", "sigmoid", "softplus", "silu", "lgamma", "stop_gradient",
-    "real", "imag", "conj", "angle",
+    "real", "imag", "conj", "angle", "clip", "relu", "gelu", "log_sigmoid",
 ]  # fmt: skip
 
 
@@ -170,7 +169,7 @@ from_parts = _lift("from_parts", 2, _complex)
 
 
 def _both_sizes(a: Any, b: Any) -> bool:
-    return is_size(a) and is_size(b) and (isinstance(a, Size) or isinstance(b, Size))
+    return is_size(a) and is_size(b)
 
 
 def maximum(a: Any, b: Any, /) -> Any:
@@ -183,12 +182,12 @@ def minimum(a: Any, b: Any, /) -> Any:
     return ranges.minimum(a, b) if _both_sizes(a, b) else _minimum(a, b)
 
 
-def clip(x: Any, low: Any, high: Any, /) -> Any:
-    """`x` kept between the bounds that are not None. Python ints may lie outside its dtype."""
-    if low is not None:
-        x = apply(lambda a, b: _maximum(a, as_bound(b, a, upper=False)), (x, low))
-    if high is not None:
-        x = apply(lambda a, b: _minimum(a, as_bound(b, a, upper=True)), (x, high))
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    """`x` kept between the bounds that are given. If they cross, `max` wins."""
+    if min is not None:
+        x = apply(lambda a, b: _maximum(a, as_bound(b, a, upper=False)), (x, min))
+    if max is not None:
+        x = apply(lambda a, b: _minimum(a, as_bound(b, a, upper=True)), (x, max))
     return x
 
 
@@ -265,6 +264,21 @@ def softplus(x: Any, /) -> Any:
 def silu(x: Any, /) -> Any:
     """x * sigmoid(x)."""
     return apply(partial(in_float32, lambda v: v * _sigmoid(v)), (x,))
+
+
+def log_sigmoid(x: Any, /) -> Any:
+    """log(sigmoid(x)), accurate in both tails."""
+    return apply(partial(in_float32, lambda v: -logaddexp(-v, 0)), (x,))
+
+
+def relu(x: Any, /) -> Any:
+    """x where it is not negative, and else 0. The gradient at 0 is 0."""
+    return apply(lambda v: where(v <= 0, scalar.const(0, v.dtype), v), (x,))
+
+
+def gelu(x: Any, /) -> Any:
+    """x times the standard normal distribution function of x."""
+    return apply(partial(in_float32, lambda v: 0.5 * v * (1 + erf(v * 0.5**0.5))), (x,))
 
 
 def stop_gradient(x: Any, /) -> Any:

@@ -83,7 +83,7 @@ def provided(
     def element(at: Shape) -> Scalar:
         index = scalar.cast(~broadcast_read(condition, at), scalar.ZERO.dtype)
         zero = scalar.cast(failure.read((index,), "checked"), value.dtype)
-        return scalar.make("subtract", value.at(at), zero)
+        return maths.subtract(value.at(at), zero)  # type: ignore[no-any-return]
 
     return mapped(value.shape, element)
 

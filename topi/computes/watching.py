@@ -1,0 +1,89 @@
+"""`watch`, and the `recur` within which it works.
+
+A kernel cannot call Python. So a loop emits each value that its step watches, and the calls are
+made in order once the loop has run.
+"""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from topi.computes.elementwise.maps import as_tensor
+from topi.computes.external import extern
+from topi.computes.loops import recurrence
+from topi.errors import TraceError
+from topi.ir.operators import Operators, tracing
+from topi.ir.overrides import Override, handed_on
+from topi.ir.scalar import Scalar
+from topi.util import trees
+
+# Values, and the function that takes them as a flat list of NumPy arrays.
+Watched = tuple[list[Any], Callable[[list[Any]], Any]]
+
+# What the innermost step has watched so far. It is None outside any.
+_watched: ContextVar[list[Watched] | None] = ContextVar("watched", default=None)
+
+
+def watch(x: Any, fn: Callable[[Any], Any] = print) -> Any:
+    """`x`. Each time that it is worked out, `fn` is called with its value in NumPy arrays.
+
+    In a step that is once for each step, in order, with the values of all the series together.
+    """
+    form = trees.structure(x)
+    return _after(x, trees.leaves(x), lambda arrays: fn(trees.unflatten(form, arrays)))
+
+
+def _after(result: Any, values: list[Any], report: Callable[[list[Any]], Any]) -> Any:
+    """`result`, which is not ready until `report` has had the arrays of `values`."""
+    if not values:
+        return result
+    if (noted := _watched.get()) is not None:
+        noted.append((values, report))
+        return result
+    if any(isinstance(x, Scalar) and x.free for x in values):
+        raise TraceError("watch: a binop or a compute has no order; watch its result")
+    tensors = tuple(map(as_tensor, trees.present(result)))
+
+    def watch(*arrays: Any) -> None:
+        report([np.array(x.get() if hasattr(x, "get") else x) for x in arrays[: len(values)]])
+        for x, out in zip(arrays[len(values) :], arrays[-len(tensors) :]):
+            out[...] = x
+
+    copies = extern(watch, [*values, *tensors], [x.type for x in tensors])
+    return trees.refilled(result, Override.of(handed_on, tensors, copies).outputs)
+
+
+@functools.wraps(recurrence.recur, ("__doc__",))
+def recur(
+    step: Any, initial: Any, data: Any, axis: int = -1, reverse: bool = False, **options: Any
+) -> tuple[Any, Any]:
+    if not tracing.get() and not any(isinstance(x, Operators) for x in trees.leaves(data)):
+        raise TraceError(
+            "topi.recur describes a loop, and does not run one on arrays; call it within a "
+            "function, and decorate that function with @opdef.jit or @opdef.define"
+        )
+    noted: list[Watched] = []
+
+    def emitting(state: Any, element: Any) -> Any:
+        noted.clear()
+        outer = _watched.set(noted)
+        try:
+            result = step(state, element)
+        finally:
+            _watched.reset(outer)
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        return (result[0], (result[1], [x for x, _ in noted])) if is_pair else result
+
+    def report(arrays: list[Any]) -> None:
+        along = axis % (options.get("loop_ndim") or arrays[0].ndim)
+        for t in range(arrays[0].shape[along])[:: -1 if reverse else 1]:
+            at_step = trees.unflatten(form, [x.take(t, along) for x in arrays])
+            for values, (_, inner) in zip(at_step, noted):
+                inner(values)
+
+    final, (ys, seen) = recurrence.recur(emitting, initial, data, axis, reverse, **options)
+    form = trees.structure(seen)
+    return _after((final, ys), trees.leaves(seen), report)  # type: ignore[no-any-return]
