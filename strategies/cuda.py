@@ -23,14 +23,10 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
         options, is_cuda = OpStrategy(), may_run(target, "cuda")
         default = scan.on(topi.cuda.scanop if is_cuda else topi.scanop)
         options.add_implementation(default, name=f"{scan.name}.cuda")
-        if (
-            is_cuda
-            and {"cub", "thrust"} & set(target.libs)
-            and _cub_covers(scan, attrs, *input_types)
-        ):
-            options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
         if not is_cuda:
             return options
+        if {"cub", "thrust"} & set(target.libs) and _cub_covers(scan, attrs, *input_types):
+            options.add_implementation(_on_cub(scan), name=f"{scan.name}.cub", plevel=15)
         compute = scan.plainly_on(topi.cuda.scanop)
 
         def series(data: Any) -> Any:
@@ -38,9 +34,8 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             return outer * inner >= _WARP
 
         def long_series(data: Any) -> Any:
-            return (
-                extents(data, attrs.axis)[1] > _WARP and not scan.traced(attrs, data).why_in_order
-            )
+            _, length, _ = extents(data, attrs.axis)
+            return length > _WARP and not scan.traced(attrs, data).why_in_order
 
         # `NAME.cuda` goes by the extents. These hold the algorithm fixed, for `tune` and `using`.
         for name, algorithm, when in (
@@ -69,11 +64,10 @@ def _on_cub(scan: ScanSpec) -> Callable[[Any, Any], Any]:
     def compute(attrs: Any, data: Any) -> Any:
         elements = topi.cast(topi.reshape(data, data.size), scan.dtype(attrs, data))
         # CUB carries the dtype that it is given, and a float sum must carry float64.
-        wide = (
-            topi.cast(elements, doubled(elements.dtype)) if is_float(elements.dtype) else elements
-        )
+        dtype = elements.dtype
+        wide = topi.cast(elements, doubled(dtype)) if is_float(dtype) else elements
         sums = topi.extern(_library_cumsum, [wide], TensorType(wide.shape, wide.dtype))
-        return topi.cast(sums, elements.dtype)
+        return topi.cast(sums, dtype)
 
     return compute
 

@@ -5,6 +5,7 @@ objects with the fields of `_Entry`, and version 1 lacks `fingerprint`. A proces
 once.
 """
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -118,8 +119,8 @@ def _write(site: Site, fingerprint: str, new: list[_Entry]) -> bool:
         known = [x._replace(fingerprint=x.fingerprint or fingerprint) for x in known]
         entries = list({repr(x[:3]): x for x in known}.values())[-_MAX_ENTRIES:]
         _records[_key(site.subject, site.target)] = entries
-        value = [x._asdict() for x in entries]
-        return disk.write_record("tuning", (site.subject, str(site.target)), VERSION, value)
+        text = json.dumps({"version": VERSION, "value": [x._asdict() for x in entries]})
+        return disk.write("tuning", (VERSION, (site.subject, str(site.target))), text.encode())
 
 
 def _distance(tuned: Sequence[int | None], sizes: Sequence[int | None]) -> float:
@@ -145,6 +146,6 @@ def _entries(subject: str, target: Target) -> list[_Entry]:
 def _read(subject: str, target: Target) -> list[_Entry]:
     from topi.util import disk  # It loads OpenSSL, which `import opdef` can do without.
 
-    found = (disk.read_record("tuning", (subject, str(target)), k) for k in (VERSION, 1))
-    value = next(filter(None, found), None)
-    return [_Entry(**fields) for fields in value or ()]
+    found = (disk.read("tuning", (k, (subject, str(target)))) for k in (VERSION, 1))
+    data = next(filter(None, found), None)
+    return [_Entry(**fields) for fields in json.loads(data)["value"]] if data else []

@@ -22,7 +22,7 @@ def _restore(monkeypatch):
 
 @pytest.mark.parametrize("name", ["map", "cumsum", "cumprod", "affine", "sum", "nonzero"])
 def test_many_threads_and_a_count_that_divides_nothing(name, monkeypatch):
-    monkeypatch.setattr(partitions, "_WORK_PER_THREAD", 1 << 10)
+    monkeypatch.setattr(partitions, "WORK_PER_THREAD", 1 << 10)
     backend._partition.cache_clear()
     fn, oracle = compiled(name), JOBS[name][1]
     for shape, axis in [((1_000_003,), 0), ((131, 1009), 1), ((67, 9001), 0)]:

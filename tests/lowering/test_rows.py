@@ -37,7 +37,7 @@ def blocks(monkeypatch):
     monkeypatch.setattr(chains, "divide", lambda *args: made.append(divide(*args)) or made[-1])
     monkeypatch.setattr(chains, "_BLOCK_BYTES", 1 << 11)
     monkeypatch.setattr(chains, "_SMALLEST_TASK", 1)
-    monkeypatch.setattr(partitions, "_WORK_PER_THREAD", 1 << 12)
+    monkeypatch.setattr(partitions, "WORK_PER_THREAD", 1 << 12)
     backend._partition.cache_clear()
     opdef.set_num_threads(3)
     yield made

@@ -1,6 +1,7 @@
 """`vmap` as a rewrite: each stage that depends on a batched tensor gains an axis."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -103,10 +104,8 @@ def _loop(stage: Loop, batch: Batch) -> Outputs:
         return [batch.known.get(x) for x in results]
     ndim, axis = len(stage.shape), batch.axis_of(stage.elements)
     axis = 0 if axis > ndim or stage.is_regrouped else axis
-    final_axis, shape = (
-        axis - sum(k < axis for k in stage.axes),
-        inserted(stage.shape, axis, batch.size),
-    )
+    final_axis = axis - sum(k < axis for k in stage.axes)
+    shape = inserted(stage.shape, axis, batch.size)
 
     def placed(x: Tensor, axis: int) -> Tensor:
         thin = not (stage.on_scalars or stage.combine or x in batch.known)
@@ -212,11 +211,8 @@ def _compact(stage: Compact, batch: Batch) -> Outputs:
         position = kept.read((place if firsts is None else place + firsts.at(at[:1]),), "padded")
         return batch.element(x, number, (position,), "padded")
 
-    outputs = [
-        Batched(Map.of(shape, gathered(x, ranges.indices(shape))).output(), 0)
-        for x in stage.columns
-        for shape in [(batch.size, stage.length)]
-    ]
+    shape = batch.size, stage.length
+    outputs = [Batched(mapped(shape, partial(gathered, x)), 0) for x in stage.columns]
     return [None if count is None else Batched(count, 0), *outputs]
 
 

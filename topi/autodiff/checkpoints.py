@@ -172,21 +172,12 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
     checkpoints = make_loop(
         lambda state, chunk: (replay(state, chunk)[1], state), start, elements, chunks.outer, axis
     ).outputs[:count]
-    seeds = [
-        chunks.split_state(step.finals[k])
-        if k in step.finals
-        else zeros(start[k].shape, start[k].dtype)
-        for k in carried
-    ]
+    known = {k: chunks.split_state(g) for k, g in step.finals.items() if k in carried}
+    seeds = [known[k] if k in known else zeros(start[k].shape, start[k].dtype) for k in carried]
     gs = map(chunks.split, step.emitted.values())
-    backward = make_loop(
-        retreat_chunk,
-        [*seeds, *step.no_terms((*without(chunks.outer, [axis]), *chunks.inner[:-1]))],
-        [*checkpoints, *elements, *gs, chunks.real(chunks.axes)],
-        chunks.outer,
-        axis,
-        reverse=True,
-    )
+    carry = [*seeds, *step.no_terms((*without(chunks.outer, [axis]), *chunks.inner[:-1]))]
+    walked = [*checkpoints, *elements, *gs, chunks.real(chunks.axes)]
+    backward = make_loop(retreat_chunk, carry, walked, chunks.outer, axis, reverse=True)
     each, finals = parts(backward.outputs, len(pooled))
     each = [chunks.joined(g, [axis] if pools else chunks.axes) for pools, g in zip(pooled, each)]
     finals = [chunks.joined_state(g)[(slice(None),) * axis + (0, ...)] for g in finals]

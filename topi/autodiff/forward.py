@@ -14,6 +14,7 @@ from topi.autodiff.marks import producer, recording, variable
 from topi.autodiff.reads import as_map
 from topi.autodiff.reverse import conformed, pullback
 from topi.autodiff.scalars import tangents_of
+from topi.autodiff.steps import parts
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_formulas, as_graph, remade
 from topi.errors import GradientError
@@ -107,10 +108,8 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
     if stage.is_regrouped or not _stays_associative(stage):
         return _transposed(stage, sweep)
     loop, count = for_step(as_graph(stage)), len(stage.start)
-    end, dots = (
-        count + len(loop.elements),
-        placeholders([x.type for x in loop.parameters], object()),
-    )
+    end = count + len(loop.elements)
+    dots = placeholders([x.type for x in loop.parameters], object())
     moving = {k for k, x in enumerate(loop.sources) if x in sweep.tangents}
     while True:
         if loop.combine:  # An element of a fold is a state too.
@@ -142,7 +141,13 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
     elements = [*loop.elements, *(sweep.filled(loop.sources[k]) for k in fed)]
     wider = remade(loop, step, start=start, elements=elements, combine=combine)
     wider = as_formulas(wider) if stage.on_scalars else wider
-    return _split(stage, wider.outputs, shown, carried, sweep)
+    # Its outputs are the running values, the tangents of those `shown`, the final state, and the
+    # tangents of its components that are `carried`. The values will replace those of `stage`.
+    running, dotted, finals, last = parts(wider.outputs, stage.num_running, len(shown), count)
+    if wider is not stage:
+        sweep.merged[stage] = [*running, *finals]
+    placed = dict(zip([*shown, *(len(running) + k for k in carried)], [*dotted, *last]))
+    return [placed.get(k) for k in range(stage.num_outputs)]
 
 
 def _stays_associative(stage: Loop) -> bool:
@@ -153,27 +158,6 @@ def _stays_associative(stage: Loop) -> bool:
     varying = (unguarded(x) for x in nodes if x.free and x.args)
     smooth = all(x.op in _SMOOTH for x in varying if is_float(x.args[0].dtype))
     return smooth and not stage.combine.products
-
-
-def _split(
-    stage: Loop,
-    outputs: Sequence[Tensor],
-    shown: Sequence[int],
-    carried: Sequence[int],
-    sweep: _Sweep,
-) -> Tangents:
-    """The tangents among the `outputs` of a wider loop, whose values will replace those of `stage`.
-
-    They are the running values, the tangents of those `shown`, the final state, and the tangents of
-    its components that are `carried`.
-    """
-    running = stage.num_running
-    middle, end = running + len(shown), len(outputs) - len(carried)
-    if outputs[0].stage is not stage:
-        sweep.merged[stage] = [*outputs[:running], *outputs[middle:end]]
-    slots = [*shown, *(running + k for k in carried)]
-    placed = dict(zip(slots, [*outputs[running:middle], *outputs[end:]]))
-    return [placed.get(k) for k in range(stage.num_outputs)]
 
 
 def _transposed(stage: Stage, sweep: _Sweep) -> Tangents:
@@ -207,8 +191,4 @@ def _require_linear(terms: Sequence[Tensor], seeds: Sequence[Tensor], found: Tan
         raise GradientError("it is not linear in the cotangents")
 
 
-_RULES: dict[type[Stage], Callable[[Any, _Sweep], Tangents]] = {
-    Map: _map,
-    Concat: _concat,
-    Loop: _loop,
-}
+_RULES: dict[type, Callable[[Any, _Sweep], Tangents]] = {Map: _map, Concat: _concat, Loop: _loop}

@@ -5,7 +5,7 @@ the other way, with the Jacobian of f by the state as its matrix. That is a scan
 recurrence for a recurrence. A map, which fuses into it, then gives those of x. Nothing is inverted.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -243,7 +243,7 @@ def recur_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         zeros = [scalar.const(0, x.dtype) for x in carried]
         states = [steps.state[k] for k in components]
         update = [found[x].total if x in found else zero for x, zero in zip(states, zeros)]
-        read = _mentioned(tensors, update) or [steps.late[0]]
+        read = [x for x in tensors if any(x.var in y.free for y in update)] or [steps.late[0]]
         state = variables("state", carried)
         names = dict(zip(carried, state)) | dict(zip(read, variables("late", read)))
         start = [
@@ -262,10 +262,6 @@ def recur_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         tensors.update(zip(carried, backward))
         yield from zip((stage.start[k] for k in components), backward[len(components) :])
     yield from steps.terms(found, {x: tensor.at(steps.at) for x, tensor in tensors.items()}, sweep)
-
-
-def _mentioned(candidates: Collection[Scalar], formulas: Sequence[Scalar]) -> list[Scalar]:
-    return [x for x in candidates if any(x.var in formula.free for formula in formulas)]
 
 
 def _states_before(steps: _Steps, stage: Loop, sweep: Sweep) -> Iterable[Tensor]:

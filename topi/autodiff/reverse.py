@@ -78,11 +78,8 @@ def conformed(x: Tensor, like: Tensor) -> Tensor:
 
 def _map(stage: Map, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
     at, body = ranges.indices(stage.shape), scalar.with_weak(stage.body, False)
-    known = {
-        x: sweep.saved[x.tensor].read(x.args, x.mode)
-        for x in stage.reads
-        if x.tensor in sweep.saved
-    }
+    saved = (x for x in stage.reads if x.tensor in sweep.saved)
+    known = {x: sweep.saved[x.tensor].read(x.args, x.mode) for x in saved}
     if body.op != "read":
         known[body] = scalar.with_weak(sweep.value(stage.output()).at(at), False)
     found = adjoints([(body, Adjoint(cotangents[0].at(at)))], stage.output() in sweep.steep)

@@ -113,14 +113,8 @@ def gradient(pullback: Pullback, step: BackwardStep, axes: Sequence[int], sweep:
         inputs, gs, (real,) = parts(x, len(operands), len(given))
         inputs = list(map(variable, [*inputs, *captured]))
         start, elements, rest = parts(inputs, count, len(stage.elements))
-        series = make_loop(
-            partial(stage.step, captured=rest),
-            start,
-            elements,
-            (stage.shape[stage.axis],),
-            0,
-            reverse=stage.reverse,
-        )
+        body, length = partial(stage.step, captured=rest), stage.shape[stage.axis]
+        series = make_loop(body, start, elements, (length,), 0, reverse=stage.reverse)
         by = [inputs[k] for k in (*pooled, *own)]
         found = pulled(pullback, [series.output(k) for k in slots], gs, by)
         return [a + maths.where(real, g, 0) for a, g in zip(totals, found)], found[len(pooled) :]

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 import attrs
 import numpy as np
 
-from topi.computes import statistics, summaries
+from topi.computes import statistics
 from topi.computes.elementwise import maps
 from topi.computes.loops import reduction
 from topi.computes.shapes.views import listed, moveaxis, reshape
@@ -202,6 +202,6 @@ argmax = _with_reduce_axes(reduction.argmax, gives_position=True)
 argmin = _with_reduce_axes(reduction.argmin, gives_position=True)
 variance = _with_reduce_axes(statistics.variance)
 std = _with_reduce_axes(statistics.std)
-logsumexp = _with_reduce_axes(summaries.logsumexp)
-any = _with_reduce_axes(summaries.any)
-all = _with_reduce_axes(summaries.all)
+logsumexp = _with_reduce_axes(statistics.logsumexp)
+any = _with_reduce_axes(statistics.any)
+all = _with_reduce_axes(statistics.all)

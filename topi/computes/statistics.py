@@ -1,21 +1,26 @@
-"""`variance`, `std` and `diff`."""
+"""Summaries that are spelled with `reduce` and maps, such as `variance` and `logsumexp`."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_to
+from topi.computes.elementwise.maps import apply, as_tensor, broadcast_to
 from topi.computes.loops import reduction
 from topi.computes.loops.reduction import Axis
 from topi.computes.shapes.join import concatenate
+from topi.computes.shapes.views import expand_dims
 from topi.errors import TypeInferenceError
-from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_complex, is_float
+from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, as_dtype, is_complex, is_float, is_half
+from topi.ir.scalar import Scalar
 from topi.ir.tensor import Tensor
-from topi.ir.types import as_axis
+from topi.ir.types import as_axes, as_axis
 
 _MAX_DIFFERENCES = 256  # Each is a stage.
 
 
-def merge_moments(early: Any, late: Any) -> Any:
+def _merged(early: Any, late: Any) -> Any:
     """The (count, mean, sum of squared deviations) of two samples together."""
     (n, mean, squares), (m, other, more) = early, late
     n, m = maths.stop_gradient(n), maths.stop_gradient(m)
@@ -25,59 +30,84 @@ def merge_moments(early: Any, late: Any) -> Any:
 
 def _variance(x: Tensor, axis: Axis, ddof: float, keepdims: bool, **keyed: Any) -> Any:
     if is_complex(x.dtype):
-        parts = (
-            _variance(part(x), axis, ddof, keepdims, **keyed) for part in (maths.real, maths.imag)
-        )
-        return maths.add(*parts)
+        parts = maths.real(x), maths.imag(x)
+        return maths.add(*(_variance(part, axis, ddof, keepdims, **keyed) for part in parts))
     wide = maths.cast(x, FLOAT64)
     moments = (1.0, wide, maths.stop_gradient(wide - wide))  # An infinity makes it NaN.
-    count, _, squares = reduction.reduce(
-        moments, merge_moments, 0, axis, FLOAT64, keepdims, **keyed
-    )
+    count, _, squares = reduction.reduce(moments, _merged, 0, axis, FLOAT64, keepdims, **keyed)
     return squares / maths.maximum(maths.stop_gradient(count) - ddof, 0)
 
 
-def _rounded(result: Any, x: Tensor, dtype: Any) -> Any:
-    default = maths.real(x).dtype if is_float(x.dtype) else FLOAT64
-    return maths.cast(result, default if dtype is None else as_dtype(dtype))
+def _of_variance(finish: Callable[[Any], Any]) -> Callable[..., Any]:
+    """The reduction that gives `finish(variance)`, rounded once, with the name of `finish`."""
+
+    def reducing(
+        x: Any,
+        axis: Axis = None,
+        dtype: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        by: Any = None,
+        num_groups: Any = None,
+    ) -> Any:
+        x = as_tensor(x)
+        result = finish(_variance(x, axis, ddof, keepdims, by=by, num_groups=num_groups))
+        default = maths.real(x).dtype if is_float(x.dtype) else FLOAT64
+        return maths.cast(result, default if dtype is None else as_dtype(dtype))
+
+    reducing.__name__ = reducing.__qualname__ = finish.__name__
+    reducing.__doc__ = finish.__doc__
+    return reducing
 
 
-def variance(
-    x: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    by: Any = None,
-    num_groups: Any = None,
-) -> Any:
+@_of_variance
+def variance(squared: Any) -> Any:
     """The mean squared deviation, over a count less `ddof`, as NumPy's `var`.
 
     It is worked out in float64 by merging (count, mean, squares), so a large mean costs no digits.
     """
-    tensor = as_tensor(x)
-    return _rounded(
-        _variance(tensor, axis, ddof, keepdims, by=by, num_groups=num_groups), tensor, dtype
-    )
+    return squared
 
 
-def std(
-    x: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    by: Any = None,
-    num_groups: Any = None,
-) -> Any:
+@_of_variance
+def std(squared: Any) -> Any:
     """The standard deviation: the square root of `variance`."""
-    tensor = as_tensor(x)
-    squared = _variance(tensor, axis, ddof, keepdims, by=by, num_groups=num_groups)
     # As for `abs`, the gradient at 0 is 0, where the root's own is infinite.
-    root = maths.where(squared == 0, 0, maths.sqrt(maths.where(squared == 0, 1, squared)))
-    return _rounded(root, tensor, dtype)
+    return maths.where(squared == 0, 0, maths.sqrt(maths.where(squared == 0, 1, squared)))
+
+
+def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """log(sum(exp(x))), without overflow. Integers give float64.
+
+    Where every element is -inf, or there is none, it is -inf and its gradient is 0.
+    """
+    tensor = as_tensor(x)
+    axes, dtype = as_axes(axis, tensor.ndim), tensor.dtype if is_float(tensor.dtype) else FLOAT64
+    wide = maths.cast(tensor, FLOAT32 if is_half(dtype) else dtype)
+
+    def shift(top: Scalar) -> Any:
+        return maths.stop_gradient(maths.where(maths.isfinite(top), top, 0))
+
+    def logarithm(total: Scalar, top: Scalar) -> Any:
+        return maths.cast(maths.where(total == 0, -np.inf, maths.log(total) + shift(top)), dtype)
+
+    top = reduction.reduce(wide, maths.maximum, -np.inf, axes)
+    weights = apply(lambda v, top: maths.exp(v - shift(top)), (wide, expand_dims(top, axes)))
+    result = apply(logarithm, (reduction.sum(weights, axes), top))
+    return expand_dims(result, axes) if keepdims else result
+
+
+def any(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """Whether some element is nonzero. NaN counts, and an empty axis gives False."""
+    truth = maths.cast(as_tensor(x), BOOL)
+    return reduction.reduce(truth, maths.logical_or, False, axis, keepdims=keepdims)
+
+
+def all(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """Whether every element is nonzero. NaN counts, and an empty axis gives True."""
+    truth = maths.cast(as_tensor(x), BOOL)
+    return reduction.reduce(truth, maths.logical_and, True, axis, keepdims=keepdims)
 
 
 def diff(x: Any, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None) -> Any:

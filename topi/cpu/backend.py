@@ -20,7 +20,7 @@ from topi.cpu.runtime.threads import limit
 from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
 from topi.lowering.fingerprints import fingerprint
-from topi.lowering.kernels import Kernel
+from topi.lowering.kernels import Kernel, Known
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.products import ProductKernel
 from topi.util import disk
@@ -33,8 +33,6 @@ _LONG_WORK = 1 << 17
 _GENERATOR = disk.digest(
     (np.__version__, disk.digest_of_files(Path(__file__).parents[1].rglob("*.py")))
 )
-
-_Known = tuple[tuple[int, int], ...]
 
 # Machine code lives as long as a kernel or a plan that uses it. The latest kernels are kept on, so
 # that a function that is made anew for each call is not compiled anew.
@@ -123,9 +121,8 @@ def _cut(launch: Launch, threads: int) -> Partition:
 def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
     kernel, parameters, *_ = launch
     versions, key = _versions(kernel), (cut.loops, _unit_strides(kernel, cut.loops, parameters))
-    return versions.get(key) or versions.setdefault(
-        key, _loaded(_source(kernel, parameters, cut.loops, key))
-    )
+    found = versions.get(key)
+    return found or versions.setdefault(key, _loaded(_source(kernel, parameters, cut.loops, key)))
 
 
 def _source(kernel: Kernel, parameters: Sequence[int], loops: Loops, version: object) -> str:
@@ -150,15 +147,13 @@ def _partition(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> Par
     return partitions.allowing_for_misses(cut, kernel, parameters[:3])
 
 
-def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> _Known:
-    found = (
-        kernel.unit_strides(axis, parameters, loops.length or loops.gap) for axis in loops.axes
-    )
-    return tuple([pair for pairs in found for pair in pairs])
+def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> Known:
+    also = loops.length or loops.gap
+    return tuple([x for axis in loops.axes for x in kernel.unit_strides(axis, parameters, also)])
 
 
 @weak_cache
-def _versions(kernel: Kernel) -> dict[tuple[Loops, _Known], tuple[machine.Code, int]]:
+def _versions(kernel: Kernel) -> dict[tuple[Loops, Known], tuple[machine.Code, int]]:
     """The code of `kernel` and its address, for each way in which it has been compiled."""
     _latest.append(kernel)
     return {}

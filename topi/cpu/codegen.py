@@ -9,7 +9,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import FLOAT32, FLOAT64
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.identities import in_order, plain_operations
+from topi.lowering.identities import in_order
 from topi.lowering.kernels import Kernel, ScanKernel
 from topi.lowering.legalize import legalize
 
@@ -21,7 +21,8 @@ def module(kernel: Kernel, loops: Loops, machine: Machine) -> str:
     if algorithm is scans.rows or isinstance(algorithm, type):  # It regroups.
         kernel = scans.as_fold(kernel)
         along = algorithm if algorithm is scans.rows else partial(scans.tiled, loops.algorithm)
-        algorithm = partial(along, plain=plain_operations(kernel), tile=loops.tile)
+        plain = [x.op for x in kernel.combine] if kernel.commutative else []
+        algorithm = partial(along, plain=plain, tile=loops.tile)
     elif isinstance(kernel, ScanKernel):
         kernel = in_order(kernel)
     if loops.length:

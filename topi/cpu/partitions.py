@@ -8,7 +8,7 @@ from topi.ir.scalar import Scalar, walk
 from topi.lowering.kernels import Kernel
 from topi.lowering.keyed_kernels import KeyedKernel
 
-_WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
+WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 SCALAR_PENALTY = 6  # How much longer an element takes outside a vector.
 INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
 _CACHE_MISS = 1 << 8  # The work that one read at a random place may take.
@@ -30,33 +30,10 @@ class Loops(NamedTuple):
 
 class Partition(NamedTuple):
     loops: Loops
-    task_shape: tuple[int, int, int]
+    task_shape: tuple[int, ...]
     threads: int
     work: int
     carries: int = 0  # Values that one task hands to the next.
-
-
-def divided(
-    extents: Sequence[int],
-    limit: int,
-    least: int,
-    loops: Loops,
-    grain: Sequence[int],
-    work: int,
-    exact: bool = False,
-) -> Partition:
-    """Tasks whose shape is a multiple of `grain` (just that if `exact`), several to a thread.
-
-    They are for at `least` and at most `limit` threads.
-    """
-    wanted = max(work // _WORK_PER_THREAD, least)
-    parts, shape, count = 1 if wanted == 1 else min(2 * wanted, 8 * limit), [], 1
-    for n, unit in zip(extents, grain):
-        shape.append(unit if exact else round_up(max(-(-n // parts), 1), unit))
-        pieces = max(-(-n // shape[-1]), 1)
-        parts, count = -(-parts // pieces), count * pieces
-    loops = loops._replace(stoppable=True) if work >= INTERRUPTIBLE_WORK else loops
-    return Partition(loops, (shape[0], shape[1], shape[2]), min(wanted, count, limit), work)
 
 
 def allowing_for_misses(cut: Partition, kernel: Kernel, extents: Sequence[int]) -> Partition:

@@ -12,10 +12,8 @@ from topi.backend import Array, Backend, Launch, Place, count_compile
 from topi.cuda import codegen, scheduling
 from topi.cuda.schedule import Schedule
 from topi.cuda.scheduling import LaunchConfig, Template, launch_config
-from topi.gpu.printer import written_operands
-from topi.lowering.kernels import Kernel, ScanKernel
+from topi.lowering.kernels import Kernel, Known, ScanKernel
 
-_Known = tuple[tuple[int, int], ...]
 Words: TypeAlias = "array[int]"
 
 
@@ -104,7 +102,8 @@ class _BoundLaunch:
         self._backend, self._launch = backend, launch
         kernel, parameters, self._operands, self._scratch = launch
         self._template, grid, self._blocks, self._scratch_bytes = config
-        self._buffers = [Buffer(place, *use) for place, use in zip(self._operands, _uses(kernel))]
+        places = enumerate(zip(self._operands, kernel.operands))
+        self._buffers = [Buffer(x, dtype.itemsize, k in kernel.written) for k, (x, dtype) in places]
         # The operands that may be 0-d inputs, each with its array's number.
         self._single = [
             (k, place.array)
@@ -152,13 +151,6 @@ def _word(number: Array) -> int:
     return int.from_bytes(number.tobytes(), "little", signed=True)
 
 
-@lru_cache(maxsize=512)
-def _uses(kernel: Kernel) -> list[tuple[int, bool]]:
-    """Each operand's element size, and whether it is written."""
-    written = written_operands(kernel)
-    return [(dtype.itemsize, k in written) for k, dtype in enumerate(kernel.operands)]
-
-
 def _source_for(
     kernel: Kernel, template: Template, parameters: Sequence[int], immediates: tuple[int, ...] = ()
 ) -> str:
@@ -166,5 +158,5 @@ def _source_for(
 
 
 @lru_cache(maxsize=512)
-def _source(kernel: Kernel, template: Template, strides: _Known, by_value: tuple[int, ...]) -> str:
+def _source(kernel: Kernel, template: Template, strides: Known, by_value: tuple[int, ...]) -> str:
     return codegen.source(kernel.specialized(strides), template, by_value)

@@ -5,13 +5,13 @@ from functools import partial
 
 import attrs
 
-from topi.cuda.packs import Pack, state_of, state_type
+from topi.cuda.packs import Pack, state_of
 from topi.cuda.printer import CUDA, memory_type, value_type
 from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_layout
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import Nest
-from topi.gpu.printer import Printer, block, kernel_file, variable, written_operands
+from topi.gpu.printer import Printer, block, kernel_file, variable
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
@@ -42,17 +42,19 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     constants = _constants(kernel, template)
     files = [*_HEADERS[template.name], f"{template.name}.cu"]
     kernel = legalize(kernel, native_float16=True)
-    state, per_element, combine = _parts(kernel)
-    pack = Pack(kernel, per_element, template.axis)
+    state, update, elements, combine = (
+        getattr(kernel, name, ()) for name in ("start", "update", "elements", "combine")
+    )
+    pack = Pack(kernel, update or elements, template.axis)
     cost = template.items * scalar.cost([*pack.nodes, *combine])
     constants["UNROLL"] = next(n for n in (4, 2, 1) if n == 1 or n * cost <= _UNROLL_COST)
     sections = [
         ["// Generated from the kernel's expressions."],
         [f"constexpr {type(v).__name__} {k} = {str(v).lower()};" for k, v in constants.items()],
         _arguments(kernel, immediates),
-        [*state_type(state), *pack.types()],
+        [*block("struct State", _fields(state), ";"), *pack.types()],
         pack.fetch(),
-        pack.emit(kernel.update if isinstance(kernel, RecurKernel) else ()),
+        pack.emit(update),
         pack.flush(),
     ]
     if isinstance(kernel, ScanKernel | RecurKernel):
@@ -113,13 +115,8 @@ def _recast(kernel: Kernel, template: Template) -> Kernel:
     return kernel.in_order() if serial and isinstance(kernel, ScanKernel) else kernel
 
 
-def _parts(kernel: Kernel) -> tuple[Sequence[Scalar], Sequence[Scalar], Sequence[Scalar]]:
-    """A kernel's starting state, its per-element expressions, and its scan's operator."""
-    if isinstance(kernel, ScanKernel):
-        return kernel.start, kernel.elements, kernel.combine
-    if isinstance(kernel, RecurKernel):
-        return kernel.start, kernel.update, ()
-    return (), (), ()
+def _fields(values: Sequence[Scalar]) -> list[str]:
+    return [f"{value_type(x.dtype)} s{k};" for k, x in enumerate(values)]
 
 
 def _constants(kernel: Kernel, template: Template) -> dict[str, int]:
@@ -154,9 +151,8 @@ def _other_shared(kernel: Kernel, template: Template) -> int:
 
 def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
     """The C++ struct of a kernel's arguments, in the 64-bit words that `_BoundLaunch` fills."""
-    written = written_operands(kernel)
     pointers = [
-        f"{'' if k in written else 'const '}{memory_type(dtype)}* b{k};"
+        f"{'' if k in kernel.written else 'const '}{memory_type(dtype)}* b{k};"
         for k, dtype in enumerate(kernel.operands)
     ]
     for k in immediates:
@@ -193,11 +189,10 @@ def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
     advance = "bool advance(const Args& a, State& state, bool carried0, const Aggregate& late)"
     text = Printer(CUDA, named)
     ending = [f"state = State{state_of(moved, text)};", f"return {text(trusted)};"]
-    others = [f"{value_type(x.dtype)} s{k};" for k, x in enumerate(fields) if k >= count]
     return [
         _function(kernel, element, kernel.elements, text=pack.printer()),
         _function(kernel, combine, kernel.combine),
-        block("struct Aggregate", ["State total;", *others], ";"),
+        block("struct Aggregate", ["State total;", *_fields(fields)[count:]], ";"),
         _function(kernel, "Aggregate aggregate_of(const Args& a, const State& state)", fields),
         _function(kernel, join, joined, text=Printer(CUDA, named)),
         block(f"DEVICE {advance}", [*text.lines, *ending]),

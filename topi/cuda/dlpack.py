@@ -1,28 +1,14 @@
 """Whether a DLPack producer lets its memory be written. CuPy does not ask."""
 
-import ctypes
+from ctypes import PYFUNCTYPE, c_char_p, c_int, c_uint64, c_void_p, py_object, pythonapi
 from typing import Any
 
 _VERSIONED = b"dltensor_versioned"
+_FLAGS_OFFSET = 24  # In a `DLManagedTensorVersioned`: after the version and two pointers.
 _READ_ONLY = 1
 
-_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_IsValid", ctypes.pythonapi)
-)
-_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class _Header(ctypes.Structure):
-    """The first fields of `DLManagedTensorVersioned`."""
-
-    _fields_ = (
-        ("version", ctypes.c_uint32 * 2),
-        ("manager_ctx", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-    )
+_is_named = PYFUNCTYPE(c_int, py_object, c_char_p)(("PyCapsule_IsValid", pythonapi))
+_contents = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
 
 
 class Export:
@@ -41,7 +27,7 @@ class Export:
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
         if _is_named(capsule, _VERSIONED):
-            flags = _Header.from_address(_contents(capsule, _VERSIONED)).flags
+            flags = c_uint64.from_address(_contents(capsule, _VERSIONED) + _FLAGS_OFFSET).value
             self.writable = not flags & _READ_ONLY
         elif interface := getattr(self._producer, "__cuda_array_interface__", None):
             self.writable = not interface["data"][1]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from topi.cuda.printer import CUDA, memory_type, value_type
+from topi.cuda.printer import CUDA, memory_type
 from topi.gpu.printer import Printer, block, variable
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import Kernel, stride
+from topi.lowering.kernels import Kernel, roots_of, stride
 
 
 class Pack:
@@ -19,18 +19,13 @@ class Pack:
 
     def __init__(self, kernel: Kernel, roots: Sequence[Scalar], axis: Scalar) -> None:
         self._kernel, self._axis = kernel, axis
-        stored = [x for s in kernel.stores for x in (s.offset, s.value, s.guard)]
-        self.nodes = list(scalar.walk([*roots, *stored]))
-        loads = [
-            x for x in self.nodes if x.op == "load" and axis.var in x.free and not _reads_state(x)
-        ]
+        self.nodes = list(scalar.walk([*roots, *roots_of(kernel.stores)]))
+        moving = (x for x in self.nodes if x.op == "load" and axis.var in x.free)
+        loads = [x for x in moving if not _reads_state(x)]
         self._fields = {x: f"v{k}" for k, x in enumerate(loads)}
         self._steps = {x: self._step(x.args[0]) for x in loads}
-        self._held = {
-            k: step
-            for k, store in enumerate(kernel.stores)
-            if store.guard is TRUE and (step := self._step(store.offset))
-        }
+        steps = (self._step(x.offset) if x.guard is TRUE else None for x in kernel.stores)
+        self._held = {k: step for k, step in enumerate(steps) if step}
 
     def _step(self, offset: Scalar) -> int | None:
         """1 or -1 if `offset` puts the pack's elements next to each other, and else None."""
@@ -89,10 +84,8 @@ class Pack:
                 effects += [text.store(self._kernel, store)]
         if update:
             effects += [f"state = State{state_of(update, text)};"]
-        head = (
-            "emit(const Args& a, const At& at, const Loads& in, int j, State& state, Stores& out)"
-        )
-        return block(f"DEVICE void {head}", [*text.lines, *effects])
+        given = "const Args& a, const At& at, const Loads& in, int j, State& state, Stores& out"
+        return block(f"DEVICE void emit({given})", [*text.lines, *effects])
 
     def flush(self) -> list[str]:
         text, moves = Printer(CUDA), []
@@ -106,12 +99,6 @@ class Pack:
 
 def _slot(step: int | None) -> str:
     return "at[ITEMS - 1 - j]" if step == -1 else "at[j]"
-
-
-def state_type(values: Sequence[Scalar]) -> list[str]:
-    return block(
-        "struct State", [f"{value_type(x.dtype)} s{k};" for k, x in enumerate(values)], ";"
-    )
 
 
 def state_of(values: Sequence[Scalar], text: Printer) -> str:

@@ -65,9 +65,7 @@ class LaunchConfig(NamedTuple):
     scratch_bytes: int = 0
 
 
-def launch_config(
-    kernel: Kernel, parameters: Sequence[int], slow_float64: bool = False
-) -> LaunchConfig:
+def launch_config(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) -> LaunchConfig:
     return following(kernel.schedule, _DEFAULT, partial(_kept, kernel, parameters, slow_float64))
 
 
@@ -117,17 +115,13 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
         return _tensor_states(kernel, parameters)
     if isinstance(kernel, CompactKernel):
         template = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
-        return _tiled(template, 1, length, 0, log2(_THREADS), _THREADS * template.run, 8)
+        return _tiled(template, 1, length, Grid(0, log2(_THREADS), _THREADS * template.run), 2)
     if isinstance(kernel, ScanKernel):
         return _scan(kernel, outer * inner, length, inner, asked)
     if isinstance(kernel, RecurKernel):
         if asked.algorithm not in (None, "serial"):
             raise Inapplicable("a recurrence is never regrouped, so it takes only serial")
         return _serial(kernel, outer * inner, length, inner, asked)
-    return _map(kernel, parameters, asked)
-
-
-def _map(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> LaunchConfig:
     template = Template("map", asked.threads or _THREADS, _items(kernel, INNER))
     grid = map_grid(kernel, parameters, template.threads, template.items)
     return LaunchConfig(template, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
@@ -171,45 +165,35 @@ def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedul
     if name == "reduce":
         if not commutes:
             raise Inapplicable("reduce is for a reduction whose order does not matter")
-        return _reduce(kernel, rows, length, inner, across_log2(rows, inner), threads)
-    across, along, *_ = scan_grid(rows, length, inner, threads, run)
-    most = log2(threads) - across
+        return _reduce(kernel, rows, length, inner, threads)
+    grid = scan_grid(rows, length, inner, threads, run)
+    chained = grid.across_log2 + grid.along_log2 == log2(threads)
     reach = 1 if aggregate > 32 else 4 if inner > 1 else _REACH
     items = min(_items(kernel, LENGTH), run)
-    template = Template("scan", threads, items, inner > 1, run, along == most, reach)
-    return _tiled(template, rows, length, across, along, run << along, aggregate, kernel.redoes)
+    template = Template("scan", threads, items, inner > 1, run, chained, reach)
+    return _tiled(template, rows, length, grid, ceil(aggregate, 4) * (1 + kernel.redoes))
 
 
-def _reduce(
-    kernel: ScanKernel, rows: int, length: int, inner: int, across: int, threads: int
-) -> LaunchConfig:
+def _reduce(kernel: ScanKernel, rows: int, length: int, inner: int, threads: int) -> LaunchConfig:
     # Packs are dealt out to the threads, so here their size is part of the grouping.
     items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
-    aggregate, most = aggregate_bytes(kernel), log2(threads) - across
+    aggregate, across = aggregate_bytes(kernel), across_log2(rows, inner)
+    most, reach = log2(threads) - across, 8 if aggregate <= 16 else 2
     along = min(log2(ceil(length, 8 * items)), most)
-    template = Template(
-        "reduce", threads, items, inner > 1, 0, along == most, 8 if aggregate <= 16 else 2
-    )
+    template = Template("reduce", threads, items, inner > 1, 0, along == most, reach)
     least = 8 * items << along
     wanted = min(ceil(2 * _RESIDENT, ceil(rows, threads >> along)), template.reach << along)
     size = min(ceil(length, wanted * least) * least, _MAX_TILE_SIZE)
-    return _tiled(template, rows, length, across, along, size, aggregate)
+    return _tiled(template, rows, length, Grid(across, along, size), ceil(aggregate, 4))
 
 
-def _tiled(
-    template: Template,
-    rows: int,
-    length: int,
-    across: int,
-    along: int,
-    size: int,
-    aggregate: int,
-    redoes: bool = False,
-) -> LaunchConfig:
+def _tiled(template: Template, rows: int, length: int, shape: Grid, record: int) -> LaunchConfig:
+    """Tiles of this `shape`, each of which publishes a `record` of words for each of its rows."""
+    across, along, size, *_ = shape
     tiles, groups = ceil(length, size), ceil(rows, template.threads >> along)
     # A checkpoint waits for the one before it, so they should be about a whole GPU of blocks apart.
     period = min(ceil(_RESIDENT, groups), 1 + ((1 << along) - 1) * template.reach)
-    words = HEADER_WORDS + (tiles * groups << across) * ceil(aggregate, 4) * (1 + redoes)
+    words = HEADER_WORDS + (tiles * groups << across) * record
     grid = Grid(across, along, size, period, tiles, groups)
     return LaunchConfig(template, grid, tiles * groups, 8 * words if tiles > 1 else 0)
 

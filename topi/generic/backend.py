@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from topi.backend import Backend, Launch
-from topi.generic import series
 from topi.ir import scalar, semantics
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir.dtypes import INT64
+from topi.ir.scalar import TRUE, Scalar, make
 from topi.lowering import kernels
-from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.kernels import AXES, Kernel, RecurKernel, ScanKernel, Store, variables
+from topi.lowering.core_kernel import CoreKernel, Pass
+from topi.lowering.kernels import AXES, OUTER, Kernel, RecurKernel, ScanKernel, Store, variables
+from topi.util.interning import weak_cache
 
 Values = dict[Scalar, Any]
+
+_SERIES = kernels.extra_axis("series")
 
 
 class GenericBackend(Backend):
@@ -27,22 +30,58 @@ class GenericBackend(Backend):
                     arrays[number].reshape(-1).view(np.uint8)[offset : offset + nbytes].view(dtype)
                     for (number, offset, nbytes), dtype in zip(places, kernel.operands)
                 ]
+                given = {kernels.parameter(k): np.int64(p) for k, p in enumerate(parameters)}
                 with np.errstate(all="ignore"):
-                    _run(kernel, parameters, buffers)
+                    if isinstance(kernel, CoreKernel):
+                        _run_series(kernel, parameters, buffers, given)
+                    else:
+                        _Run(parameters[:3], buffers, given).kernel(kernel)
 
         return run
 
 
-def _run(kernel: Kernel, parameters: Sequence[int], buffers: Sequence[Any]) -> None:
-    given: Values = {kernels.parameter(k): np.int64(p) for k, p in enumerate(parameters)}
+def _run_series(
+    kernel: CoreKernel, parameters: Sequence[int], operands: Sequence[Any], given: Values
+) -> None:
+    """Each pass runs for all the series at once, which extend its OUTER axis."""
+    outer, length, inner = parameters[:3]
+    series = np.arange(outer * inner, dtype=INT64)
 
-    def run_pass(part: Kernel, arrays: Sequence[Any], shape: Sequence[int], known: Values) -> None:
-        _Run(shape, arrays, given | known).kernel(part)
+    def value(x: Scalar) -> int:
+        return kernels.known_value(x, parameters) or 0
 
-    if isinstance(kernel, CoreKernel):
-        series.run(kernel, parameters, buffers, run_pass)
-    else:
-        run_pass(kernel, buffers, parameters[:3], {})
+    sizes = (len(series) * value(n) for n in kernel.buffer_sizes)
+    buffers = [*operands, *reversed(list(map(np.zeros, sizes, kernel.buffers)))]
+
+    def loop(nest: CoreKernel, steps: int, known: Values) -> None:
+        passes(nest.before, known)
+        for t in range(steps):
+            passes(nest.each, known | {nest.index[1]: np.full_like(series, t)})
+        passes(nest.after, known)
+
+    def passes(parts: Sequence[Pass], known: Values) -> None:
+        for part in parts:
+            nest, (rows, steps, columns) = part.kernel, map(value, part.extents)
+            if isinstance(nest, CoreKernel):
+                for at in np.ndindex(rows, columns):
+                    own = zip(nest.index[::2], (np.full_like(series, i) for i in at))
+                    loop(nest, steps, known | dict(own))
+            elif rows and columns:
+                values = {x: np.repeat(each, rows) for x, each in known.items()}
+                values[OUTER] = np.tile(np.arange(rows, dtype=INT64), len(series))
+                spread = {x: each[:, None, None] for x, each in values.items()}
+                _Run((len(series) * rows, steps, columns), buffers, given | spread).kernel(nest)
+
+    first = {_SERIES: series, kernel.index[0]: series // inner, kernel.index[2]: series % inner}
+    loop(_side_by_side(kernel), length, first)
+
+
+@weak_cache
+def _side_by_side(kernel: CoreKernel) -> CoreKernel:
+    """`kernel` with offsets changed so that each series has its own part of every buffer."""
+    return kernel.with_buffer_offsets(
+        lambda k, offset: make("add", offset, make("multiply", _SERIES, kernel.buffer_sizes[k]))
+    )
 
 
 class _Run:
@@ -144,10 +183,7 @@ class _Run:
 
     def pending(self, stores: Sequence[Store], known: Values) -> list[tuple[int, Any, Any]]:
         """Each store's (operand, offsets, values), computed before a write can change an input."""
-        parts = iter(
-            self.evaluate((x for s in stores for x in (s.offset, s.value, s.guard)), known)
-        )
-        writes = []
+        parts, writes = iter(self.evaluate(kernels.roots_of(stores), known)), []
         for store in stores:
             offset, value, guard = np.broadcast_arrays(next(parts), next(parts), next(parts))
             chosen = ... if store.guard is TRUE else guard

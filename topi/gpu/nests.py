@@ -1,11 +1,13 @@
 """The passes of a `CoreKernel`'s `CoreLayout` as loops and barriers, in any dialect."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from topi.gpu.printer import Dialect, Printer, block, variable, written_operands
+from topi.gpu.printer import Dialect, Printer, block, variable
 from topi.gpu.teams import CoreLayout, value
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
@@ -33,7 +35,7 @@ class Nest:
         for part in parts:
             kernel = part.kernel
             reads = {x.operand for x in kernel.nodes() if x.op == "load"}
-            writes = written_operands(kernel) - {self._layout.kernel.fault}
+            writes = kernel.written - {self._layout.kernel.fault}
             if not (written.isdisjoint(reads | writes) and read.isdisjoint(writes)):
                 lines, read, written = lines + barrier, set(), set()
             read, written = read | reads, written | writes
@@ -53,9 +55,7 @@ class Nest:
         """Print a pass whose map elements, or recurrence rows, are shared among the threads."""
         is_recurrence = isinstance(kernel, RecurKernel)
         axes = [0, 2] if is_recurrence else [0, 1, 2]
-        count: Any = ONE
-        for k in axes:
-            count = count * extents[k]
+        count: Any = math.prod((extents[k] for k in axes), start=ONE)
         if count is ZERO:
             return []
         item = _counter("item", count)
@@ -71,9 +71,7 @@ class Nest:
                 rest = scalar.node("quot", (rest, n), item.dtype)
         state = variables("state", getattr(kernel, "start", ()))
         carried = variables("carried", state)
-        kernel = kernel.rewritten(
-            lambda xs: scalar.replace(xs, position | dict(zip(state, carried)))
-        )
+        kernel = kernel.replaced(position | dict(zip(state, carried)))
         before = Printer(self._dialect, prefix="fixed")
         # A pass over nothing may load nothing, so one whose size is not known moves nothing out.
         known = all(n.op == "const" and n.value for n in extents)
@@ -127,10 +125,10 @@ class Nest:
 
 def _invariants(kernel: Kernel) -> list[Scalar]:
     """The nodes that are constant during a pass, which a compiler would not hoist past stores."""
-    written, fixed = written_operands(kernel), dict[Scalar, None]()
+    fixed: dict[Scalar, None] = {}
     for x in kernel.nodes():
         moves = x.op == "var" and x.var.role in ("item", "step", "carried")
-        changes = x.op == "load" and x.operand in written
+        changes = x.op == "load" and x.operand in kernel.written
         if not (moves or changes) and all(arg in fixed for arg in x.args):
             fixed[x] = None
     return [x for x in fixed if x.args]
@@ -149,12 +147,11 @@ class LoopTests(NamedTuple):
     taken: int = 0
     skipped: int = 0
 
+    def then(self, other: "LoopTests") -> "LoopTests":
+        return LoopTests(self.taken + other.taken, self.skipped + other.skipped)
+
     def repeated(self, count: int) -> "LoopTests":
         return LoopTests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
-
-
-def _total(parts: Sequence[LoopTests]) -> LoopTests:
-    return LoopTests(sum(x.taken for x in parts), sum(x.skipped for x in parts))
 
 
 def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> LoopTests:
@@ -165,9 +162,9 @@ def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> L
         if isinstance(kernel, CoreKernel):
             ends = loop_tests((*kernel.before, *kernel.after), team, parameters)
             steps = loop_tests(kernel.each, team, parameters).repeated(length)
-            return _total([ends, steps]).repeated(inner).repeated(outer)
+            return ends.then(steps).repeated(inner).repeated(outer)
         if isinstance(kernel, RecurKernel):
             return LoopTests().repeated(length).repeated(ceil(outer * inner, team))
         return LoopTests().repeated(ceil(outer * length * inner, team))
 
-    return _total([tests(part) for part in parts])
+    return reduce(LoopTests.then, map(tests, parts), LoopTests())

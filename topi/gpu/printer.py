@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from topi.ir.dtypes import DType
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import Kernel, Store
 from topi.util.interning import postorder
 
@@ -48,12 +47,6 @@ def variable(x: Scalar) -> str | None:
     if role == "parameter":
         return f"a.extent.{_AXES[number]}" if number < 3 else f"a.p{number}"
     return f"{role}.s{number}" if role in ("state", "early", "late") else f"{role}{number}"
-
-
-def written_operands(kernel: Kernel) -> set[int]:
-    if isinstance(kernel, CoreKernel):
-        return {k for leaf in kernel.leaves() for k in written_operands(leaf)}
-    return {store.operand for store in kernel.all_stores}
 
 
 class Printer:

@@ -5,7 +5,7 @@ thread. No result depends on which: a long sum is split by its length alone.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -16,18 +16,9 @@ from topi.gpu.tiling import WARP, ceil, log2
 from topi.ir import scalar, semantics
 from topi.ir.dtypes import INT64, DType
 from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const, make
+from topi.lowering import kernels
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
-from topi.lowering.kernels import (
-    INNER,
-    LENGTH,
-    OUTER,
-    Kernel,
-    MapKernel,
-    RecurKernel,
-    Scalars,
-    Store,
-    variables,
-)
+from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, RecurKernel, Scalars, Store
 from topi.lowering.legalize import legalize
 
 # Which of the series that are under way this is, and how many of them there can be.
@@ -77,9 +68,7 @@ def settled(kernel: CoreKernel, parameters: Sequence[int]) -> CoreKernel:
     return _settled(kernel, tuple([(k, parameters[k]) for k in kernel.fixed]))
 
 
-@lru_cache(maxsize=256)
-def _settled(kernel: CoreKernel, known: tuple[tuple[int, int], ...]) -> CoreKernel:
-    return kernel.specialized(known)
+_settled: Callable[..., CoreKernel] = lru_cache(maxsize=256)(CoreKernel.specialized)
 
 
 @lru_cache(maxsize=256)
@@ -118,9 +107,7 @@ def laid_out(
     def copy(source: int, target: int) -> Pass:
         value = scalar.node("load", (placed(source, INNER), TRUE), table[source], -1 - source)
         store = Store(-1 - target, placed(target, INNER), value)
-        return Pass(
-            (ONE, ONE, counts[source]), MapKernel(operands=(), num_parameters=0, stores=(store,))
-        )
+        return Pass((ONE, ONE, counts[source]), MapKernel(stores=(store,)))
 
     return CoreLayout(
         attrs.evolve(kernel.with_buffer_offsets(placed), buffers=table, buffer_sizes=counts),
@@ -200,7 +187,8 @@ class _Splitter:
             fields = attrs.asdict(kernel, recurse=False, filter=lambda f, _: f.name != "combine")
             return [Pass(part.extents, RecurKernel(**fields))]
         width = min(1 << (log2(length) + 1) // 2, _MAX_TEAM)
-        state, pitch = variables("state", kernel.start), rows | 1  # An odd pitch spreads the banks.
+        state = kernels.variables("state", kernel.start)
+        pitch = rows | 1  # An odd pitch spreads the banks.
         first = len(self._kernel.buffers)
         operands = [
             -1 - self._partials.setdefault((k, x.dtype, width * pitch), first + len(self._partials))
@@ -208,7 +196,7 @@ class _Splitter:
         ]
         loads = {
             late: scalar.node("load", (LENGTH * pitch + OUTER, TRUE), late.dtype, k)
-            for late, k in zip(variables("late", state), operands)
+            for late, k in zip(kernels.variables("late", state), operands)
         }
         parts = _strided(kernel, width, length)
         ends = tuple(Store(k, INNER * pitch + OUTER, x) for k, x in zip(operands, state))
@@ -240,10 +228,8 @@ def _strided(kernel: RowReduceKernel, width: int, length: int) -> RecurKernel:
         store = store.rewritten(rule)
         return attrs.evolve(store, guard=store.guard & inside)
 
-    update, state = scalar.rewrite(kernel.update, rule), variables("state", kernel.start)
+    update, state = scalar.rewrite(kernel.update, rule), kernels.variables("state", kernel.start)
     return RecurKernel(
-        operands=(),
-        num_parameters=0,
         stores=tuple(map(moved, kernel.stores)),
         start=scalar.replace(kernel.start, {INNER: ZERO}),
         update=tuple(make("where", inside, new, old) for new, old in zip(update, state)),
@@ -265,7 +251,7 @@ def _in_words(kernel: CoreKernel) -> CoreKernel:
         small = store.operand < 0 and store.value.dtype.itemsize < 4
         return attrs.evolve(store, value=scalar.cast(store.value, word)) if small else store
 
-    def change(leaf: Kernel) -> Kernel:
+    def change(leaf: kernels.Kernel) -> kernels.Kernel:
         leaf = leaf.rewritten(lambda roots: scalar.rewrite(roots, rule))
         return leaf.with_stores(lambda store: [widened(store)])
 

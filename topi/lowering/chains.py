@@ -62,11 +62,8 @@ class _Node:
         self.part = kernels[0] if plain and len(kernels) == 1 else None
         if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
             self.part = None
-        if (
-            self.part
-            and isinstance(self.stage, Loop)
-            and isinstance(self.part.kernel, MapKernel | ProductKernel)
-        ):
+        kernel = self.part and self.part.kernel
+        if isinstance(self.stage, Loop) and isinstance(kernel, MapKernel | ProductKernel):
             self.part = None  # An unrolled or a tiled reduction.
         self.tensors = [x for x in self.part.operands if x.shape] if self.part else []
         self.beyond_row = cache(self._beyond_row)
@@ -97,16 +94,11 @@ class _Node:
         stages = list(postorder((root.stage for root in self._roots), inlined))
         found: set[Tensor] = set()
         for stage in reversed(stages):
-            moved = (
-                isinstance(stage, Map)
-                and stage.output() in found
-                and stage.output() in self._inlined
-            )
-            found.update(
-                read.tensor
-                for read in stage.reads
-                if moved or not (isinstance(stage, Map) and _keeps_row(read, stage.shape, rows))
-            )
+            is_map = isinstance(stage, Map)
+            moved = is_map and stage.output() in found and stage.output() in self._inlined
+            for read in stage.reads:
+                if moved or not (is_map and _keeps_row(read, stage.dims, rows)):
+                    found.add(read.tensor)
         return found
 
     def beyond_element(self) -> set[Tensor]:

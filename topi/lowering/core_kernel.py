@@ -10,7 +10,7 @@ import attrs
 from topi.ir import scalar
 from topi.ir.dtypes import DType
 from topi.ir.scalar import Scalar
-from topi.lowering.kernels import Kernel, RecurKernel, Scalars, Store, known_value
+from topi.lowering.kernels import Kernel, Known, RecurKernel, Scalars, Store, known_value
 from topi.util.interning import cached_property
 
 _OVERHEAD = 16  # What starting a pass costs, in elements.
@@ -66,17 +66,12 @@ class CoreKernel(Kernel):
     state_sizes: Scalars
     serial: bool
 
+    in_place = False
+
     @property
     def final_stores(self) -> tuple[Store, ...]:
         """Those of `after`, which happen even where LENGTH is empty."""
         return tuple(store for part in self.after for store in part.kernel.stores)
-
-    def leaves(self) -> Iterator[Kernel]:
-        """The kernel of each pass, at any depth, that is not a `CoreKernel`."""
-        for part in (*self.before, *self.each, *self.after):
-            kernel = part.kernel
-            yield from kernel.leaves() if isinstance(kernel, CoreKernel) else [kernel]
-            yield from [part.tiled.kernel] if part.tiled else ()
 
     def products(self) -> Iterator[Pass]:
         """The `tiled` form of each pass of its steps, at any depth, that has one."""
@@ -85,21 +80,14 @@ class CoreKernel(Kernel):
             yield from [part.tiled] if part.tiled else ()
 
     def with_passes(self, change: Callable[[Kernel], Kernel]) -> Self:
-        """This kernel with each of its `leaves` changed."""
+        """This kernel with `change` applied to each pass, at any depth, that is no `CoreKernel`."""
 
-        def changed(passes: Sequence[Pass]) -> tuple[Pass, ...]:
-            return tuple(
-                Pass(
-                    part.extents,
-                    part.kernel.with_passes(change)
-                    if isinstance(part.kernel, CoreKernel)
-                    else change(part.kernel),
-                    part.tiled and changed([part.tiled])[0],
-                )
-                for part in passes
-            )
+        def changed(part: Pass) -> Pass:
+            own = part.kernel
+            kernel = own.with_passes(change) if isinstance(own, CoreKernel) else change(own)
+            return Pass(part.extents, kernel, part.tiled and changed(part.tiled))
 
-        before, each, after = map(changed, (self.before, self.each, self.after))
+        before, each, after = (tuple(map(changed, x)) for x in (self.before, self.each, self.after))
         return attrs.evolve(self, before=before, each=each, after=after)
 
     def with_buffer_offsets(self, move: Callable[[int, Scalar], Scalar]) -> Self:
@@ -110,13 +98,9 @@ class CoreKernel(Kernel):
 
         return self.with_passes(lambda leaf: relocated(leaf, place))
 
-    def unit_strides(
-        self, axis: Scalar, parameters: Sequence[int], also: int = 0
-    ) -> tuple[tuple[int, int], ...]:
+    def unit_strides(self, axis: Scalar, parameters: Sequence[int], also: int = 0) -> Known:
         """Those of this loop's own variable for `axis`, and the values of the `fixed`."""
-        numbers = self._stride_parameters[axis.var.number]
-        units = [k for k in numbers if parameters[k] in (-1, 0, 1)]
-        return tuple([(k, parameters[k]) for k in (*self.fixed, *units)])
+        return (*[(k, parameters[k]) for k in self.fixed], *super().unit_strides(axis, parameters))
 
     @property
     def axes(self) -> Scalars:

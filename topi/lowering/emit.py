@@ -9,7 +9,7 @@ import numpy as np
 from topi.computes.loops import overflow
 from topi.computes.shapes.views import without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import BOOL, FLOAT64, INT64
+from topi.ir.dtypes import BOOL, FLOAT64
 from topi.ir.loops import Combine, Loop
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
 from topi.ir.sizes import Dim, Shape
@@ -62,9 +62,8 @@ class Body:
         self.out_of_range = [FALSE, FALSE]
 
     def take(self, values: Sequence[Element], final: bool = False) -> Scalars:
-        self.out_of_range[final] = any_of(
-            [self.out_of_range[final], *(v.out_of_range for v in values)]
-        )
+        faults = (v.out_of_range for v in values)
+        self.out_of_range[final] = any_of([self.out_of_range[final], *faults])
         return tuple(v.value for v in values)
 
     def load(self, tensors: Sequence[Tensor], at: Shape, final: bool = False) -> Scalars:
@@ -105,7 +104,7 @@ class Body:
         )
         if "start" in parts:
             parts["final_stores"] = finals
-        draft = cls(operands=(), num_parameters=0, stores=stores, **parts).rewritten(domain.lower)
+        draft = cls(stores=stores, **parts).rewritten(domain.lower)
         kernel = attrs.evolve(
             draft,
             operands=tuple(x.dtype for x in domain.operands),
@@ -138,7 +137,7 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     parts: dict[str, Any]
     if combine := stage.combine:
         results = tuple(map(scalar.cast, state, combine.dtypes)) * (1 + combine.running)
-        cls, parts = kernels.ScanKernel, _fold_parts(stage, combine, elements, formulas)
+        cls, parts = kernels.ScanKernel, _fold(stage, combine, elements, formulas)
         totals = stage.outputs[stage.num_running :]
         shows_total = any(x.final for x in group.roots[1:]) or not body.stored.isdisjoint(totals)
         body.out_of_range[0] = _whatever_the_operands(body.out_of_range[0])
@@ -188,9 +187,7 @@ def _whatever_the_operands(out_of_range: Scalar) -> Scalar:
     return scalar.rewrite([out_of_range], rule)[0]
 
 
-def _fold_parts(
-    stage: Loop, combine: Combine, elements: Scalars, formulas: Scalars
-) -> dict[str, Any]:
+def _fold(stage: Loop, combine: Combine, elements: Scalars, formulas: Scalars) -> dict[str, Any]:
     narrow_sums = tuple(k for k in combine.widened if combine.dtypes[k] != FLOAT64)
     exempt = (*combine.products, *combine.widened)
     return {
@@ -213,16 +210,8 @@ def _count(stage: Compact, fusion: Fusion) -> KernelStep:
     body = Body(fusion, shape)
     (mask,) = body.load([stage.mask], ranges.indices(shape))
     body.writes[True].append(Write(stage.output(0), ZERO, POSITION))
-    return body.finish(
-        kernels.ScanKernel,
-        Domain(shape, ((), (0,), ())),
-        elements=(scalar.cast(mask, INT64),),
-        combine=(make("add", POSITION, *variables("late", [POSITION])),),
-        start=(ZERO,),
-        seeded=False,
-        exclusive=False,
-        reduction=True,
-    )
+    counts = kernels.counting(mask, exclusive=False)
+    return body.finish(kernels.ScanKernel, Domain(shape, ((), (0,), ())), reduction=True, **counts)
 
 
 def _compact(stage: Compact, group: Group, fusion: Fusion) -> Iterator[KernelStep]:

@@ -37,9 +37,7 @@ def fingerprint(kernel: Kernel, *more: Any) -> tuple[Any, ...]:
             return "partial", plain((value.func, value.args, *sorted(value.keywords.items())))
         if isinstance(value, tuple):
             return type(value).__name__, *map(plain, value)
-        return plain(type(value)), *(
-            plain(getattr(value, x.name)) for x in attrs.fields(type(value))
-        )
+        return plain(type(value)), *map(plain, attrs.astuple(value, recurse=False))
 
     whole = plain((kernel, *more))
     return whole, tuple(nodes)

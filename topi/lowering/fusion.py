@@ -62,10 +62,6 @@ class Group:
     cost: int
     feeders: Sequence[Root] = ()
 
-    @property
-    def only_maps(self) -> bool:
-        return isinstance(self.roots[0].stage, Map | Concat)
-
 
 @attrs.frozen
 class Fusion:
@@ -91,7 +87,7 @@ def fuse(
     results: Sequence[Tensor],
     barriers: Collection[Tensor],
     outside: Enclosing | None = None,
-    merges: Callable[[Stage], bool] = lambda stage: False,
+    merges: Callable[[Stage], bool] | None = None,
 ) -> Fusion:
     """The kernels behind `results`. With `outside` they are the passes of a step.
 
@@ -106,7 +102,7 @@ def fuse(
         return list(postorder(of(results), lambda s: [] if s in given else of(s.inputs)))
 
     stages = ordered({})
-    if merged := siblings(stages, merges):
+    if merges and (merged := siblings(stages, merges)):
         stages = ordered(merged)
     whole = {*results, *barriers}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)
@@ -165,10 +161,10 @@ class _RootFinder:
             shape = stage.shape if isinstance(stage, Map) else None
             step = () if shape is not None and is_flat(read, shape) else ((read.args, shape),)
             repeats = shape is None or any(not i.free <= read.free for i in _positions(shape))
-            divides = any(i.op == "size" and sizes.divides_index(i.dim) for i in read.args)
+            further_depth = _DIVISION_DEPTH if _divides(read) else 1
             for use, depth in uses.items():
                 further = _Use(use.root, use.path + step, use.repeated or repeats)
-                self._use(read.tensor, further, depth + (_DIVISION_DEPTH if divides else 1))
+                self._use(read.tensor, further, depth + further_depth)
 
     def _inline(self, stage: Map) -> bool:
         tensor, cost = stage.output(), scalar.cost([stage.body])
@@ -182,9 +178,10 @@ class _RootFinder:
             free |= again and len(uses) > 1 and cost <= _RECOMPUTED and _has_one_stream(stage)
             view = cost == 0 and len(stage.reads) == 1  # One load in place of another.
             once = len(uses) == 1 and (not repeated or (cost <= _CHEAP and not self.in_step))
-            if (len(uses) > 1 or _divides(stage)) and all(is_product(u.root.stage) for u in uses):
+            divides = _divides(*stage.reads)
+            if (len(uses) > 1 or divides) and all(is_product(u.root.stage) for u in uses):
                 # A product's terms are too many to store. An operand that divides packs slowly.
-                free, once = is_outer(tensor) or (free and not _divides(stage)), False
+                free, once = is_outer(tensor) or (free and not divides), False
             if (
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
@@ -212,9 +209,9 @@ def _has_one_stream(stage: Map) -> bool:
     return len(full) == 1 and narrow and is_flat(full[0], stage.shape)
 
 
-def _divides(stage: Map) -> bool:
-    """Whether it divides an index to find what it reads, as a reshape that merges axes does."""
-    return any(i.op == "size" and sizes.divides_index(i.dim) for x in stage.reads for i in x.args)
+def _divides(*reads: Scalar) -> bool:
+    """Whether a read divides an index to find its element, as a reshape that merges axes does."""
+    return any(i.op == "size" and sizes.divides_index(i.dim) for x in reads for i in x.args)
 
 
 def _rounds(stage: Map) -> bool:
@@ -261,7 +258,8 @@ def _join(
             and len({local[x] for x in near}) == 1
             and groups[latest].cost + root.cost <= _BUDGET
         )
-        if joins and in_step and has_formulas(root.stage) and groups[latest].only_maps:
+        feeds = joins and in_step and isinstance(groups[latest].roots[0].stage, Map | Concat)
+        if feeds and has_formulas(root.stage):
             position, group = latest, groups[latest]
             groups[latest] = Group([root], group.cost + root.cost, feeders=group.roots)
         elif joins and isinstance(root.stage, Map | Concat):

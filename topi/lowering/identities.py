@@ -12,17 +12,11 @@ from topi.ir.scalar import Scalar
 from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
 
 
-def plain_operations(kernel: ScanKernel) -> tuple[str, ...]:
-    """The name of each component's operation, if all are plain sums, maxima or the like."""
-    return tuple(x.op for x in kernel.combine) if kernel.commutative else ()
-
-
 def identity(operation: str, dtype: DType) -> Any:
     """The value that changes no bit of what it meets."""
     extremes = {"maximum": dtypes.lowest(dtype), "minimum": dtypes.highest(dtype)}
-    return np.array(
-        {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}.get(operation, 0)
-    ).astype(dtype)
+    values = {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}
+    return np.array(values.get(operation, 0)).astype(dtype)
 
 
 def identities(combine: Sequence[Scalar]) -> tuple[Scalar, ...]:
@@ -38,9 +32,7 @@ def in_order(kernel: ScanKernel) -> RecurKernel:
 
     def showing_start(stores: Sequence[Store], count: Scalar) -> tuple[Store, ...]:
         nothing = scalar.make("equal", count, scalar.ZERO)
-        shown = {
-            x: scalar.make("where", nothing, start, x) for x, start in zip(state, kernel.start)
-        }
+        shown = {x: scalar.make("where", nothing, y, x) for x, y in zip(state, kernel.start)}
         return tuple(store.replaced(shown) for store in stores)
 
     return attrs.evolve(

@@ -78,13 +78,11 @@ class Inliner:
     ) -> Element:
         tensor, mode = read.tensor, read.mode
         conditions = []
-        for written, position, n in zip(read.args, positions, tensor.shape):
+        for written, position, n in zip(read.args * (mode != "unchecked"), positions, tensor.shape):
             index = scalar.as_size(written)
-            if mode != "unchecked" and (index is None or not ranges.nonnegative(index, own)):
+            if index is None or not ranges.nonnegative(index, own):
                 conditions.append(make("less_equal", ZERO, position))
-            if mode != "unchecked" and (
-                index is None or not ranges.nonnegative(n - 1 - index, own)
-            ):
+            if index is None or not ranges.nonnegative(n - 1 - index, own):
                 conditions.append(make("less", position, of_size(n)))
         inside = all_of(conditions)
         value, out_of_range = self._element(tensor, positions, all_of([guard, inside]))

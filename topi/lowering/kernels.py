@@ -12,7 +12,7 @@ loads come before its stores.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import attrs
 
@@ -25,7 +25,8 @@ from topi.util.interning import cached_property
 OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in range(3))
 
 Scalars: TypeAlias = tuple[Scalar, ...]
-
+Known: TypeAlias = tuple[tuple[int, int], ...]  # The numbers and the values of some parameters.
+T = TypeVar("T")
 
 # The numbers of the index variables. A kernel has the first three, and "slot" if it has groups.
 AXIS_NAMES: tuple[str, ...] = ("outer", "length", "inner", "slot", "series", "lane", "first series")
@@ -60,6 +61,10 @@ class Store:
         return Store(self.operand, *scalar.replace((self.offset, self.value, self.guard), values))
 
 
+def roots_of(stores: Iterable[Store]) -> list[Scalar]:
+    return [x for store in stores for x in (store.offset, store.value, store.guard)]
+
+
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Kernel:
     """What every kernel has: the dtypes of its buffers, and `stores` that happen once per element.
@@ -69,8 +74,8 @@ class Kernel:
     implementation asks for, if any.
     """
 
-    operands: tuple[DType, ...]
-    num_parameters: int
+    operands: tuple[DType, ...] = ()
+    num_parameters: int = 0
     stores: tuple[Store, ...]
     fault: int | None = None
     schedule: Any = None
@@ -79,9 +84,7 @@ class Kernel:
 
     def scalars(self) -> list[Scalar]:
         """The root of every expression in the kernel."""
-        roots: list[Scalar] = []
-        self._map(lambda x: roots.append(x) or x)  # type: ignore[func-returns-value]
-        return roots
+        return list(_parts(self, Scalar))
 
     def nodes(self) -> Iterator[Scalar]:
         """Every node of its expressions once, operands first."""
@@ -90,35 +93,33 @@ class Kernel:
     def rewritten(self, transform: Callable[[Sequence[Scalar]], Iterable[Scalar]]) -> Self:
         """This kernel with `transform(self.scalars())` in place of its expressions."""
         results = iter(transform(self.scalars()))
-        return self._map(lambda _: next(results))
+        return cast(Self, _mapped(self, lambda x: next(results) if isinstance(x, Scalar) else None))
 
-    @property
-    def all_stores(self) -> tuple[Store, ...]:
-        """The `stores`, and then any `final_stores`."""
-        return (*self.stores, *getattr(self, "final_stores", ()))
+    def replaced(self, values: Mapping[Scalar, Scalar]) -> Self:
+        """This kernel with some nodes replaced, as by `scalar.replace`."""
+        return self.rewritten(lambda roots: scalar.replace(roots, values))
+
+    def all_stores(self) -> list[Store]:
+        """The `stores`, and then those of any other field, such as `final_stores`."""
+        return list(_parts(self, Store))
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        """The numbers of the operands that it stores to."""
+        return frozenset(store.operand for store in self.all_stores())
 
     def with_stores(self, change: Callable[[Store], Iterable[Store]]) -> Self:
         """This kernel with `change(store)` in the place of each of `all_stores`."""
-        changes: dict[str, Any] = {
-            name: tuple(new for store in stores for new in change(store))
-            for name in ("stores", "final_stores")
-            if (stores := getattr(self, name, ()))
-        }
-        return attrs.evolve(self, **changes)
 
-    def _map(self, fn: Callable[[Scalar], Scalar]) -> Self:
-        def visit(part: Any) -> Any:
-            if isinstance(part, Store):
-                return Store(part.operand, fn(part.offset), fn(part.value), fn(part.guard))
-            if isinstance(part, tuple):
-                return tuple(map(visit, part))
-            if attrs.has(type(part)) and part is not self.schedule:
-                fields = attrs.asdict(part, recurse=False)
-                return attrs.evolve(part, **{name: visit(x) for name, x in fields.items()})
-            return fn(part) if isinstance(part, Scalar) else part
+        def changed(part: Any) -> tuple[Store, ...] | None:
+            stores = isinstance(part, tuple) and part and isinstance(part[0], Store)
+            return tuple(new for store in part for new in change(store)) if stores else None
 
-        mapped: Self = visit(self)
-        return mapped
+        return cast(Self, _mapped(self, changed))
+
+    @property
+    def _signature(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("operands", "num_parameters", "fault")}
 
     @property
     def axes(self) -> Scalars:
@@ -132,24 +133,42 @@ class Kernel:
         return (*loads, *(store.offset for store in self.stores))
 
     @cached_property
-    def _stride_parameters(self) -> tuple[tuple[int, ...], ...]:
+    def _stride_parameters(self) -> dict[int, list[int]]:
         products = [x.args for x in self.nodes() if x.op == "multiply"]
-        return tuple(
-            tuple(b.var.number for a, b in products if a is axis and _is_parameter(b))
+        return {
+            axis.var.number: [b.var.number for a, b in products if a is axis and _is_parameter(b)]
             for axis in self.axes
-        )
+        }
 
-    def unit_strides(
-        self, axis: Scalar, parameters: Sequence[int], also: int = 0
-    ) -> tuple[tuple[int, int], ...]:
+    def unit_strides(self, axis: Scalar, parameters: Sequence[int], also: int = 0) -> Known:
         """(number, value) for each parameter that multiplies `axis` and is -1, 0, 1 or `also`."""
         numbers = self._stride_parameters[axis.var.number]
         return tuple([(k, parameters[k]) for k in numbers if parameters[k] in (-1, 0, 1, also)])
 
     def specialized(self, known: Iterable[tuple[int, int]]) -> Self:
         """This kernel with constants for some parameters, such as the `unit_strides`."""
-        values = {parameter(k): scalar.const(value) for k, value in known}
-        return self.rewritten(lambda roots: scalar.replace(roots, values))
+        return self.replaced({parameter(k): scalar.const(value) for k, value in known})
+
+
+def _parts(part: Any, kind: type[T]) -> Iterator[T]:
+    """Each `kind` of thing in the fields of `part`, at any depth."""
+    if isinstance(part, kind):
+        yield part
+    elif isinstance(part, tuple) or attrs.has(type(part)):
+        for x in part if isinstance(part, tuple) else attrs.astuple(part, recurse=False):
+            yield from _parts(x, kind)
+
+
+def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
+    """`part` with `change(x)` for each thing in its fields, at any depth, unless that is None."""
+    if (new := change(part)) is not None:
+        return new
+    if isinstance(part, tuple):
+        return tuple([_mapped(x, change) for x in part])
+    if not attrs.has(type(part)):
+        return part
+    fields = attrs.asdict(part, recurse=False)
+    return attrs.evolve(part, **{name: _mapped(x, change) for name, x in fields.items()})
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -219,9 +238,7 @@ class ScanKernel(Kernel):
             update = tuple(make("where", first, x, new) for x, new in zip(self.elements, update))
         seen = {} if self.exclusive else dict(zip(state, update))
         return RecurKernel(
-            operands=self.operands,
-            num_parameters=self.num_parameters,
-            fault=self.fault,
+            **self._signature,
             stores=tuple(store.replaced(seen) for store in self.stores),
             start=self.start,
             update=update,
@@ -245,20 +262,16 @@ class CompactKernel(Kernel):
     mask: Scalar = attrs.field(eq=id)
 
     def as_scan(self) -> ScanKernel:
-        return ScanKernel(
-            operands=self.operands,
-            num_parameters=self.num_parameters,
-            fault=self.fault,
-            stores=tuple(
-                attrs.evolve(s, guard=make("bitwise_and", self.mask, s.guard)) for s in self.stores
-            ),
-            elements=(scalar.cast(self.mask, INT64),),
-            combine=(make("add", POSITION, *variables("late", [POSITION])),),
-            start=(ZERO,),
-            seeded=False,
-            exclusive=True,
-            final_stores=(),
-        )
+        stores = (attrs.evolve(s, guard=scalar.all_of([self.mask, s.guard])) for s in self.stores)
+        counts = counting(self.mask, exclusive=True)
+        return ScanKernel(**self._signature, stores=tuple(stores), final_stores=(), **counts)
+
+
+def counting(mask: Scalar, exclusive: bool) -> dict[str, Any]:
+    """The fields of a `ScanKernel` that counts in `POSITION` how often `mask` holds."""
+    combine = make("add", POSITION, *variables("late", [POSITION]))
+    scan = {"elements": (scalar.cast(mask, INT64),), "combine": (combine,), "start": (ZERO,)}
+    return scan | {"seeded": False, "exclusive": exclusive}
 
 
 def _is_parameter(x: Scalar) -> bool:

@@ -18,6 +18,7 @@ beside constants, variables and loads, only these operations, none of which can 
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import attrs
@@ -41,17 +42,14 @@ def legalize(kernel: K, native_float16: bool = False) -> K:
         operands, buffers = halves.stored_as(kernel.operands), halves.stored_as(kernel.buffers)
         legal = kernel.with_passes(lambda leaf: legalize(leaf, native_float16))
         return attrs.evolve(legal, operands=operands, buffers=buffers)
-    kernel = halves.widened(kernel, native_float16) if _has_halves(kernel) else kernel
+    if any(is_half(x.dtype) for x in kernel.nodes()):
+        kernel = halves.widened(kernel, native_float16)
     return kernel.rewritten(expanded)
 
 
 def expanded(roots: Iterable[Scalar]) -> tuple[Scalar, ...]:
     """Expressions that have no 16-bit floats, in the legal operations."""
     return scalar.rewrite(roots, _expand)
-
-
-def _has_halves(kernel: Kernel) -> bool:
-    return any(is_half(x.dtype) for x in kernel.nodes())
 
 
 def _expand(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
@@ -87,10 +85,6 @@ def _maximum(a: Scalar, b: Scalar, greater: bool = True) -> Any:
     a, b = (b, a) if b.op == "const" else (a, b)
     extreme = where(a > b if greater else a < b, a, b)
     return where(a != a, a, extreme) if is_float(a.dtype) else extreme
-
-
-def _minimum(a: Scalar, b: Scalar) -> Any:
-    return _maximum(a, b, greater=False)
 
 
 def _truncated(a: Scalar, b: Scalar) -> tuple[Any, Any]:
@@ -130,14 +124,11 @@ def _floor_divide_floats(a: Scalar, b: Scalar) -> Any:
     return where(b == 0, a / b, where(exact == 0, maths.copysign(exact, a / b), whole))
 
 
-def _shift(op: str) -> Callable[[Scalar, Scalar], Any]:
-    def shift(a: Scalar, count: Scalar) -> Any:
-        bits = 8 * a.dtype.itemsize
-        fits = (count >= 0) & (count < bits)
-        shifted = node(op, (a, where(fits, count, bits - 1)), a.dtype)
-        return shifted if op == "shr" and a.dtype.kind == "i" else where(fits, shifted, 0)
-
-    return shift
+def _shift(op: str, a: Scalar, count: Scalar) -> Any:
+    bits = 8 * a.dtype.itemsize
+    fits = (count >= 0) & (count < bits)
+    shifted = node(op, (a, where(fits, count, bits - 1)), a.dtype)
+    return shifted if op == "shr" and a.dtype.kind == "i" else where(fits, shifted, 0)
 
 
 def _power_ints(base: Scalar, exponent: Scalar) -> Any:
@@ -160,16 +151,16 @@ _RULES: dict[tuple[str, str], Callable[..., Any]] = {
     ("less_equal", "b"): lambda a, b: ~a | b,
     ("maximum", "i"): _maximum,
     ("maximum", "f"): _maximum,
-    ("minimum", "i"): _minimum,
-    ("minimum", "f"): _minimum,
+    ("minimum", "i"): partial(_maximum, greater=False),
+    ("minimum", "f"): partial(_maximum, greater=False),
     ("abs", "i"): lambda a: where(a < 0, -a, a),
     ("floor_divide", "i"): _floor_divide_ints,
     ("floor_divide", "f"): _floor_divide_floats,
     ("remainder", "i"): _remainder_ints,
     ("remainder", "f"): _remainder_floats,
     ("fmod", "i"): lambda a, b: _truncated(a, b)[1],
-    ("left_shift", "i"): _shift("shl"),
-    ("right_shift", "i"): _shift("shr"),
+    ("left_shift", "i"): partial(_shift, "shl"),
+    ("right_shift", "i"): partial(_shift, "shr"),
     ("power", "i"): _power_ints,
     ("power", "f"): lambda a, b: where(b == 2, a * a, a**b),
     ("logaddexp", "f"): _logaddexp,

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
 
 import attrs
 
-from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Kernel, Scalars, Store, extra_axis, known_value, variables
 
@@ -65,19 +63,6 @@ class ProductKernel(Kernel):
     in_place = False
 
     @property
-    def all_stores(self) -> tuple[Store, ...]:
-        return (*self.stores, *self.left.stores, *self.right.stores)
-
-    def with_stores(self, change: Callable[[Store], Iterable[Store]]) -> Self:
-        def changed(part: Any) -> Any:
-            return attrs.evolve(part, stores=tuple(y for x in part.stores for y in change(x)))
-
-        kernel: Self = changed(
-            attrs.evolve(self, left=changed(self.left), right=changed(self.right))
-        )
-        return kernel
-
-    @property
     def axes(self) -> Scalars:
         return LINE[-1], ALONG[-1]
 
@@ -90,7 +75,7 @@ class ProductKernel(Kernel):
         )
         names, axes = dict(roles), dict(zip((*LINE, *ALONG), (*ALONG, *LINE)))
         return attrs.evolve(
-            self.rewritten(lambda roots: scalar.replace(roots, names)),
+            self.replaced(names),
             left=self.right,
             right=self.left,
             runs=self.runs[::-1],
@@ -100,12 +85,6 @@ class ProductKernel(Kernel):
     def extents(self, parameters: Sequence[int]) -> tuple[int, int, int]:
         """The rows, the columns and the depth of a kernel that is not a pass."""
         return parameters[1], parameters[2], known_value(self.depth, parameters) or 0
-
-    def unit_strides(
-        self, axis: Scalar, parameters: Sequence[int], also: int = 0
-    ) -> tuple[tuple[int, int], ...]:
-        numbers = self._stride_parameters[axis is ALONG[-1]]
-        return tuple([(k, parameters[k]) for k in numbers if parameters[k] in (-1, 0, 1, also)])
 
 
 def is_worth_tiling(rows: int, columns: int, depth: int, steady: bool = False) -> bool:

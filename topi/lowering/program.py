@@ -78,16 +78,10 @@ def lower(
     measures = [stage.output() for stage in stages if isinstance(stage, Measure)]
     # A size has a kernel to itself, after which the host reads it.
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
-    whole = {*apart, *copies}
-    fusion = fuse(
-        [*results, *measures],
-        whole,
-        None,
-        lambda s: with_chains and s not in schedules and not is_product(s),
-    )
-    steps = [
-        _steps(group, fusion, schedules, max_in_order, with_products) for group in fusion.groups
-    ]
+    # A scheduled reduction or a product keeps its kernel to itself.
+    merges = (lambda s: s not in schedules and not is_product(s)) if with_chains else None
+    fusion = fuse([*results, *measures], {*apart, *copies}, merges=merges)
+    steps = [_steps(x, fusion, schedules, max_in_order, with_products) for x in fusion.groups]
     runs = chained(fusion, steps, results, apart, copies) if with_chains else None
     group_of: dict[Step, int] = {}
     groups: list[list[Stage]] = []

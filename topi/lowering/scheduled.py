@@ -36,10 +36,8 @@ def traced_as(
         if schedule is None:
             return compute(inputs)
         # Equal stages are one object, and these must not be those of another schedule.
-        apart = trees.map_leaves(
-            lambda x: x if x is None or not x.ndim else alias(x, schedule), inputs
-        )
-        result = compute(apart)
+        apart = (alias(x, schedule) if x.ndim else x for x in trees.present(inputs))
+        result = compute(trees.refilled(inputs, apart))
         if not schedule.tuned:
             _claim_kernel(schedule, trees.present(inputs), result)
         return result

@@ -49,12 +49,7 @@ def _merged(members: Sequence[Loop]) -> Siblings:
 
 def _is_plain(stage: Loop) -> bool:
     """Whether each component is one commutative operation, with the state on its left."""
-    if (
-        stage.combine is None
-        or stage.combine.products
-        or stage.combine.seeded
-        or stage.why_in_order
-    ):
+    if not stage.combine or stage.combine.products or stage.combine.seeded or stage.why_in_order:
         return False
     pairs = enumerate(zip(stage.update, variables("state", stage.start)))
     return all(scalar.is_commutative(x, k) and x.args[0] is state for k, (x, state) in pairs)
@@ -64,11 +59,8 @@ def _is_count(stage: Loop) -> bool:
     """Whether it counts a mask along rows, which is done faster alone, a word of bits at a time."""
     mask = stage.elements[0].stage
     cast = isinstance(mask, Map) and mask.body.op == "cast" and mask.body.args[0].dtype == BOOL
-    return (
-        cast
-        and [x.dtype for x in stage.outputs] == [INT64]
-        and stage.axes[-1:] == (len(stage.shape) - 1,)
-    )
+    along_rows = stage.axes[-1:] == (len(stage.shape) - 1,)
+    return cast and along_rows and [x.dtype for x in stage.outputs] == [INT64]
 
 
 def _data(stage: Loop) -> set[Tensor]:

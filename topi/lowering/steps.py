@@ -9,7 +9,6 @@ from topi.ir import sizes
 from topi.ir.sizes import Atom
 from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
-from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel
 from topi.lowering.products import ProductKernel, is_worth_tiling
@@ -74,15 +73,10 @@ Step: TypeAlias = KernelStep | ExternStep | ReadStep
 
 def in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
     """Whether `step` loads `source` only where the same element stores `result`."""
-    if not isinstance(step, KernelStep) or isinstance(step.kernel, CoreKernel):
+    if not (isinstance(step, KernelStep) and step.kernel.in_place):
         return False
-    if not step.kernel.in_place:
-        return False
-    loaded = {
-        x.args[0]
-        for x in step.kernel.nodes()
-        if x.op == "load" and step.operands[x.operand] is source
-    }
+    loads = (x for x in step.kernel.nodes() if x.op == "load")
+    loaded = {x.args[0] for x in loads if step.operands[x.operand] is source}
     stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]
     pieces = len(result.stage.pieces) if isinstance(result.stage, Concat) else 1
     return pieces == len(stores) == 1 and loaded == {stores[0].offset}

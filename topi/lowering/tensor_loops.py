@@ -10,7 +10,7 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.shapes.views import expand_dims, without
 from topi.ir import graphs, ranges, scalar, sizes
 from topi.ir.dtypes import INT64, DType, is_float
-from topi.ir.loops import Loop, placeholders
+from topi.ir.loops import Loop, Tensors, placeholders
 from topi.ir.scalar import ZERO, Scalar, make, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Concat
@@ -26,6 +26,8 @@ from topi.lowering.reuse import is_product
 from topi.lowering.steps import KernelStep, in_lockstep
 from topi.lowering.tiling import with_tiles
 from topi.util.interning import postorder
+
+_Place = tuple[int, Scalar]  # The operand that holds a tensor, and where in it the tensor begins.
 
 
 def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[KernelStep]:
@@ -57,7 +59,7 @@ class _Lowering:
         self.fixed: dict[int, None] = {}
         self.buffers: list[tuple[DType, Scalar]] = []
         self.unused: list[int] = []  # Numbers of the buffers that nothing lives in.
-        self.places: dict[Tensor, tuple[int, Scalar]] = {}  # Its operand, and where it begins.
+        self.places: dict[Tensor, _Place] = {}
         self.written: set[Tensor] = set()
         self.flag: Tensor | None = None
 
@@ -70,15 +72,9 @@ class _Lowering:
         live = [k for k in range(count) if k in needed]
 
         # The state, and the elements that are the same at every step, stay in buffers.
-        values = [
-            *(_core(x, row) for x in stage.start),
-            *(_core(x, self.at) for x in stage.elements),
-        ]
-        steady = [
-            k
-            for k, x in enumerate(stage.elements, count)
-            if k in needed and sizes.same(x.shape[stage.axis], 1)
-        ]
+        values = [_core(x, row) for x in stage.start] + [_core(x, self.at) for x in stage.elements]
+        lengths = enumerate((x.shape[stage.axis] for x in stage.elements), count)
+        steady = [k for k, n in lengths if k in needed and sizes.same(n, 1)]
         held = placeholders([x.type for x in values], stage.height)
         for k in (*live, *steady):
             self.places[held[k]] = self.buffer(held[k]), ZERO
@@ -120,15 +116,12 @@ class _Lowering:
         return KernelStep(kernel, self.domain.parameters, operand_list, written)
 
     def passes(
-        self,
-        results: Sequence[tuple[Tensor, tuple[int, Scalar]]],
-        updates: Mapping[Tensor, Tensor] = {},
+        self, results: Sequence[tuple[Tensor, _Place]], updates: Mapping[Tensor, Tensor] = {}
     ) -> tuple[Pass, ...]:
         """The passes that write each of `results` to its place, and each update over its state."""
         distinct: dict[Tensor, None] = {}
-        for x in _axis_by_axis(
-            [*updates.values(), *(x for x, _ in results)], self.outside, self.with_products
-        ):
+        given = [*updates.values(), *(x for x, _ in results)]
+        for x in _axis_by_axis(given, self.outside, self.with_products):
             copy = x in distinct or x.stage in self.outside.stages or x in self.outside.views
             distinct[Concat((x,), 0, x.shape).output() if copy else x] = None
         wanted = list(distinct)
@@ -168,14 +161,14 @@ class _Lowering:
         self.outside.stages.update(x.stage for x in spares)
         return (*passes, *self.passes([(x, places[s]) for x, s in zip(spares, late.values())]))
 
-    def as_pass(self, step: KernelStep, places: Sequence[tuple[int, Scalar]]) -> Pass:
+    def as_pass(self, step: KernelStep, places: Sequence[_Place]) -> Pass:
         if step.plain:
             tiled = self.as_pass(attrs.evolve(step, plain=None), places)
             return attrs.evolve(self.as_pass(step.plain, places), tiled=tiled)
         arguments = [self.argument(given) for given in step.parameters]
         kernel, values = step.kernel, {parameter(k): x for k, x in enumerate(arguments)}
         if isinstance(kernel, CoreKernel):
-            kernel = kernel.rewritten(lambda roots: scalar.replace(roots, values))
+            kernel = kernel.replaced(values)
             own = range(len(self.buffers), len(self.buffers) + len(kernel.buffers))
             self.buffers += zip(kernel.buffers, kernel.buffer_sizes)
             table = [*places, *((-1 - k, ZERO) for k in reversed(own))]
@@ -188,7 +181,7 @@ class _Lowering:
             combine, kernel = kernel.combine, in_order(kernel)
             if splits:
                 kernel = RowReduceKernel(**attrs.asdict(kernel, recurse=False), combine=combine)
-        kernel = _contracted(kernel).rewritten(lambda roots: scalar.replace(roots, values))
+        kernel = _contracted(kernel).replaced(values)
         return Pass(tuple(arguments[:3]), _placed(kernel, places))
 
     def argument(self, given: Parameter) -> Scalar:
@@ -219,7 +212,7 @@ class _Lowering:
         self.buffers.append(wanted)
         return -len(self.buffers)
 
-    def output(self, x: Tensor, at: Shape) -> tuple[int, Scalar]:
+    def output(self, x: Tensor, at: Shape) -> _Place:
         """The place of the part of `x` at the loop position `at`."""
         self.written.add(x)
         first = ranges.ravel([*at, *[0] * (x.ndim - len(at))], x.shape)
@@ -240,9 +233,7 @@ def _core(x: Tensor, at: Shape) -> Tensor:
     return mapped(x.shape[len(at) :], lambda core: scalar.with_weak(x.at((*own, *core)), False))
 
 
-def _axis_by_axis(
-    results: Sequence[Tensor], outside: Enclosing, with_products: bool
-) -> Sequence[Tensor]:
+def _axis_by_axis(results: Tensors, outside: Enclosing, with_products: bool) -> Tensors:
     """Split each commutative reduction over several axes into one for each, to avoid divisions."""
     is_outside, outputs = outside.stages.__contains__, dict[Stage, Sequence[Tensor]]()
     for stage in graphs.walk(results, is_outside):
@@ -276,14 +267,12 @@ def _may_overwrite(steps: Sequence[KernelStep], state: Tensor, new: Tensor) -> b
         sides = attrs.evolve(kernel, stores=()).nodes()
         if any(x.op == "load" and step.operands[x.operand] is state for x in sides):
             return False
-        step = attrs.evolve(
-            step, kernel=MapKernel(operands=(), num_parameters=0, stores=kernel.stores)
-        )
+        step = attrs.evolve(step, kernel=MapKernel(stores=kernel.stores))
     return in_lockstep(step, state, new)
 
 
-def _placed(kernel: Kernel, places: Sequence[tuple[int, Scalar]]) -> Kernel:
-    def place(operand: int, offset: Scalar) -> tuple[int, Scalar]:
+def _placed(kernel: Kernel, places: Sequence[_Place]) -> Kernel:
+    def place(operand: int, offset: Scalar) -> _Place:
         return places[operand][0], make("add", places[operand][1], offset)
 
     return relocated(kernel, place)
@@ -291,7 +280,7 @@ def _placed(kernel: Kernel, places: Sequence[tuple[int, Scalar]]) -> Kernel:
 
 def _contracted(kernel: Kernel) -> Kernel:
     """With `a * b + c` as one operation. Not if a * b is stored: its readers would round twice."""
-    stored = {store.value for store in kernel.all_stores}
+    stored = {store.value for store in kernel.all_stores()}
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         if x.op == "add" and is_float(x.dtype) and x.dtype.itemsize > 2:

@@ -6,14 +6,13 @@ of the disk: what cannot be read or trusted is missing, and what cannot be writt
 """
 
 import hashlib
-import json
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import platformdirs
 
@@ -85,17 +84,6 @@ def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:
     if data is None:
         write(kind, key, data := make())
     return data
-
-
-def read_record(kind: str, key: Key, version: int) -> Any:
-    """The value from `write_record`, or None if there is none in this version of its format."""
-    data = read(kind, (version, key))
-    return None if data is None else json.loads(data)["value"]
-
-
-def write_record(kind: str, key: Key, version: int, value: Any) -> bool:
-    """Store `value` as JSON, and say whether that worked. Each version has its own entries."""
-    return write(kind, (version, key), json.dumps({"version": version, "value": value}).encode())
 
 
 def usage() -> dict[str, Usage]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,7 @@ from topi.errors import ArgumentError
 from topi.ir.dtypes import DType, as_dtype
 from topi.util.overlap import byte_range, rearranged
 
-
-class Owner(Protocol):
-    """The back end of an array."""
-
-    name: str
-
-    @property
-    def device(self) -> Any: ...
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray: ...
-    def upload(self, array: np.ndarray[Any, Any]) -> DeviceArray: ...
-    def assign(self, target: DeviceArray, source: DeviceArray) -> None: ...
+Shape = tuple[int, ...]
 
 
 class DeviceArray:
@@ -36,29 +26,20 @@ class DeviceArray:
     __array_ufunc__ = None  # So that NumPy's arithmetic copies nothing unasked.
 
     def __init__(
-        self,
-        owner: Owner,
-        buffer: Any,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: DType,
-        strides: tuple[int, ...] | None = None,
+        self, owner: Any, buffer: Any, offset: int, shape: Shape, dtype: DType, strides: Any = None
     ) -> None:
-        self.owner, self.buffer, self.offset = owner, buffer, offset
+        self.owner, self.buffer, self.offset = owner, buffer, offset  # The owner is its back end.
         self.shape, self.dtype, self.itemsize = shape, dtype, dtype.itemsize
         self.ndim, self.size = len(shape), math.prod(shape)
         self.nbytes = self.size * self.itemsize
         dense = tuple([math.prod(shape[k + 1 :]) * self.itemsize for k in range(self.ndim)])
-        self.strides = dense if strides is None else strides
-        whole = not self.size or all(
-            n == 1 or a == b for n, a, b in zip(shape, dense, self.strides)
-        )
-        self.flags = SimpleNamespace(c_contiguous=whole)
+        self.strides = dense if strides is None else tuple(strides)
+        whole = all(n == 1 or a == b for n, a, b in zip(shape, dense, self.strides))
+        self.flags = SimpleNamespace(c_contiguous=whole or not self.size)
 
-    def _as(self, shape: Any, strides: Any = None, offset: int = 0) -> DeviceArray:
-        strides = None if strides is None else tuple(strides)
-        start = self.offset + offset
-        return DeviceArray(self.owner, self.buffer, start, tuple(shape), self.dtype, strides)
+    def _as(self, shape: Any, strides: Any = None, skip: int = 0, dtype: Any = None) -> DeviceArray:
+        dtype = self.dtype if dtype is None else dtype
+        return DeviceArray(self.owner, self.buffer, self.offset + skip, shape, dtype, strides)
 
     def get(self) -> np.ndarray[Any, Any]:
         """A C-contiguous copy in host memory."""
@@ -136,7 +117,7 @@ class DeviceArray:
     def copy(self, order: str = "C") -> DeviceArray:
         if order == "F":
             return self.transpose().copy().transpose()
-        result = self.owner.empty(self.shape, self.dtype)
+        result: DeviceArray = self.owner.empty(self.shape, self.dtype)
         self.owner.assign(result, self)
         return result
 
@@ -152,11 +133,8 @@ class DeviceArray:
     def view(self, dtype: Any = None) -> DeviceArray:
         dtype = self.dtype if dtype is None else as_dtype(dtype)
         if dtype.itemsize == self.itemsize:
-            return DeviceArray(
-                self.owner, self.buffer, self.offset, self.shape, dtype, self.strides
-            )
+            return self._as(self.shape, self.strides, dtype=dtype)
         row = self.shape[-1] * self.itemsize if self.ndim and self.flags.c_contiguous else None
         if row is None or row % dtype.itemsize or self.offset % dtype.itemsize:
             raise ArgumentError(f"{self!r} is not made of whole, aligned rows of {dtype}")
-        shape = (*self.shape[:-1], row // dtype.itemsize)
-        return DeviceArray(self.owner, self.buffer, self.offset, shape, dtype)
+        return self._as((*self.shape[:-1], row // dtype.itemsize), dtype=dtype)

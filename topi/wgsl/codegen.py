@@ -9,7 +9,7 @@ import numpy as np
 from topi.gpu import teams
 from topi.gpu.aggregates import aggregates
 from topi.gpu.nests import Nest
-from topi.gpu.printer import Printer, block, kernel_file, variable, written_operands
+from topi.gpu.printer import Printer, block, kernel_file, variable
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from topi.ir.scalar import Scalar, const
@@ -82,7 +82,7 @@ def _accessors(operand: int, dtype: DType, index: str, load: str, store: str | N
 
 def _operand(kernel: Kernel, k: int) -> list[str]:
     """The binding and accessors of operand `k`. Elements under 32 bits are stored by atomics."""
-    dtype, written = kernel.operands[k], k in written_operands(kernel)
+    dtype, written = kernel.operands[k], k in kernel.written
     type_, load, store = word_type(dtype), f"b{k}[i]", f"b{k}[i] = value;"
     if dtype.itemsize < 4:
         share, bits = 4 // dtype.itemsize, 8 * dtype.itemsize
@@ -90,9 +90,8 @@ def _operand(kernel: Kernel, k: int) -> list[str]:
         old = f"atomicLoad(&{word})" if written else word
         type_, load = "atomic<u32>" if written else "u32", wrapped(f"{old} >> {shift}", dtype)
         load = f"({load}) != 0u" if dtype == BOOL else load
-        store = (
-            f"atomicXor(&{word}, ((({old} >> {shift}) ^ u32(value)) & {2**bits - 1}u) << {shift});"
-        )
+        changed = f"(({old} >> {shift}) ^ u32(value)) & {2**bits - 1}u"
+        store = f"atomicXor(&{word}, ({changed}) << {shift});"
     # wgpu lets bindings share a buffer only if all of them may be written.
     binding = f"@group(0) @binding({FIRST_OPERAND + k}) var<storage, read_write>"
     accessors = _accessors(k, dtype, f"a.base{k} + low(offset)", load, store if written else None)
@@ -165,23 +164,18 @@ def _elements(kernel: Kernel) -> list[list[str]]:
 def _operator(kernel: ScanKernel) -> list[list[str]]:
     of_element, join, advance, trusted = aggregates(kernel)
     flags = {"SEEDED": kernel.seeded, "EXCLUSIVE": kernel.exclusive, "REDOES": kernel.redoes}
-    text = Printer(WGSL, _field)
+    constants = [f"const {k} = {str(bool(v)).lower()};" for k, v in flags.items()]
+    text, head = Printer(WGSL, _field), "fn advance(state: State, carried0: bool, late: Aggregate)"
     moved = f"return Moved({_made('State', advance, text)}, {text(trusted)});"
     return [
-        [
-            f"const RUN = {RUN}u;",
-            *(f"const {k} = {str(bool(v)).lower()};" for k, v in flags.items()),
-        ],
+        [f"const RUN = {RUN}u;", *constants],
         _struct("Aggregate", of_element),
         block("struct Moved", ["state: State,", "trusted: bool,"]),
         _function(kernel, "element(at: At)", kernel.elements),
         _function(kernel, "combine(state: State, late: State)", kernel.combine),
         _function(kernel, "aggregate_of(state: State)", of_element, gives="Aggregate"),
         _function(kernel, "join(early: Aggregate, late: Aggregate)", join, gives="Aggregate"),
-        block(
-            "fn advance(state: State, carried0: bool, late: Aggregate) -> Moved",
-            [*text.lines, moved],
-        ),
+        block(f"{head} -> Moved", [*text.lines, moved]),
     ]
 
 

@@ -81,7 +81,7 @@ class Device:
         self._max_bytes = offered["max-buffer-size"]
         self._max_blocks = offered["max-compute-workgroups-per-dimension"]
         self._layout = cache(self._new_layout)
-        self._module = lru_cache(maxsize=64)(self._new_module)
+        self._module = lru_cache(maxsize=64)(lambda x: self._device.create_shader_module(code=x))
         self.pipeline = lru_cache(maxsize=1024)(self._new_pipeline)
         self.nothing = Binding(self.allocate(0), 0, 256)  # For a binding that is never touched.
 
@@ -128,25 +128,16 @@ class Device:
             self._device.queue.submit([encoder.finish()])
 
     def _new_layout(self, operands: int) -> Any:
-        arguments = {"type": "uniform", "has_dynamic_offset": True}
-        entries = [
-            {
-                "binding": k,
-                "visibility": "COMPUTE",
-                "buffer": {"type": "storage"} if k else arguments,
-            }
-            for k in range(2 + operands)
-        ]
+        kinds = [{"type": "uniform", "has_dynamic_offset": True}]
+        kinds += [{"type": "storage"}] * (1 + operands)
+        common = {"visibility": "COMPUTE"}
+        entries = [{"binding": k, "buffer": kind, **common} for k, kind in enumerate(kinds)]
         return self._device.create_bind_group_layout(entries=entries)
-
-    def _new_module(self, source: str) -> Any:
-        return self._device.create_shader_module(code=source)
 
     def _new_pipeline(self, source: str, entry: str, operands: int) -> Any:
         with self._working():
-            layout = self._device.create_pipeline_layout(
-                bind_group_layouts=[self._layout(operands)]
-            )
+            groups = [self._layout(operands)]
+            layout = self._device.create_pipeline_layout(bind_group_layouts=groups)
             stage = {"module": self._module(source), "entry_point": entry}
             pipeline = self._device.create_compute_pipeline(layout=layout, compute=stage)
         count_compile()

@@ -18,19 +18,8 @@ from topi.ir import scalar
 from topi.ir.dtypes import FLOAT32, DType
 from topi.ir.scalar import Scalar
 from topi.lowering.legalize import expanded
-from topi.wgsl.precise import (
-    LN2,
-    LN10,
-    PI,
-    Pair,
-    exp_of,
-    log_of,
-    power_of_two,
-    quarter_turns,
-    reduced,
-    series,
-    split,
-)
+from topi.wgsl import precise
+from topi.wgsl.precise import LN2, LN10, PI, Pair, exp_of, log_of, quarter_turns, series
 
 INF, NAN = math.inf, math.nan
 
@@ -54,8 +43,8 @@ def _is_negative(x: Any) -> Any:
 def _expm1(x: Any) -> Any:
     info = np.finfo(x.dtype)
     bounded = maths.clip(x, -(info.nmant + 3) * math.log(2), (info.maxexp + 0.25) * math.log(2))
-    k, r, tail = reduced(Pair(bounded, 0))
-    half = power_of_two(k - 1, x.dtype)
+    k, r, tail = precise.reduced(Pair(bounded, 0))
+    half = precise.power_of_two(k - 1, x.dtype)
     return where(isnan(x), x, copysign(((half - 0.5) + half * r + half * tail) * 2, x))
 
 
@@ -65,7 +54,7 @@ def _at_edges(x: Any, logarithm: Any) -> Any:
 
 def _log(x: Any) -> Any:
     """k ln 2 + log(1 + t), where log(1 + t) is 2 atanh(t / (2 + t))."""
-    k, t = split(x)
+    k, t = precise.split(x)
     s, half_square = t / (t + 2), t * t * 0.5
     odd = s * s * series(s * s, [2 / (2 * n + 3) for n in range(_by_dtype(x, 4, 10))])
     head, rest = Pair.short(LN2, x.dtype)

@@ -77,9 +77,8 @@ class BoundLaunch:
         memory = self._device.nothing
         if scratch.nbytes:
             skip = -(arrays[0].offset + scratch.offset) % self._device.alignment
-            memory, _ = self._binding(
-                Place(0, scratch.offset + skip, scratch.nbytes - skip), arrays
-            )
+            aligned = Place(0, scratch.offset + skip, scratch.nbytes - skip)
+            memory, _ = self._binding(aligned, arrays)
         group = self._device.bind_group([arguments, memory, *(binding for binding, _ in bound)])
         return [
             Dispatch(pipeline, group, k * pitch, turn.blocks)

@@ -7,7 +7,6 @@ import attrs
 
 from topi.backend import Launch, Place
 from topi.errors import UnsupportedError
-from topi.gpu.printer import written_operands
 from topi.gpu.tiling import ceil
 from topi.ir.dtypes import DType
 from topi.ir.scalar import Scalar, make
@@ -61,9 +60,9 @@ def pooled(launch: Launch, bindings: int) -> tuple[Launch, list[int], list[Move]
     )
     numbers = [*parameters, *(at // kernel.operands[k].itemsize for k, at in moved.items())]
     whole = [Place(-1 - j, 0, sizes[dtype]) for j, dtype in enumerate(pools)]
-    written, moves = written_operands(kernel), []
+    moves = []
     for k, at in moved.items():
         there = Place(-1 - pools.index(kernel.operands[k]), at, places[k].nbytes)
-        moves.append(Move(places[k], there, k in written))
+        moves.append(Move(places[k], there, k in kernel.written))
     launch = Launch(smaller, numbers, [*(places[k] for k in kept), *whole], scratch)
     return launch, list(sizes.values()), moves

@@ -13,7 +13,7 @@ import numpy as np
 
 from topi.computes.elementwise.maths import clip, where
 from topi.ir.dtypes import FLOAT32, INT64, UINT64, DType
-from topi.ir.scalar import Scalar, const, make
+from topi.ir.scalar import const, make
 
 
 def _arccot(n: int, bits: int = 1400) -> Fraction:
@@ -162,9 +162,9 @@ def quarter_turns(x: Any) -> tuple[Any, Any]:
         words = [where(skipped >> 6 == k, np.uint64(table[k + j]), words[j]) for j in range(4)]
     shift = skipped & 63
     w0, w1, w2 = ((a << shift) | (b >> (64 - shift)) for a, b in itertools.pairwise(words))
-    lower = significand * w1 + _multiply_high(significand, w2)
+    lower = significand * w1 + make("multiply_high", significand, w2)
     carry = (lower < significand * w1).astype(UINT64)
-    upper = significand * w0 + _multiply_high(significand, w1) + carry
+    upper = significand * w0 + make("multiply_high", significand, w1) + carry
     head = ((upper << 2) | (lower >> 62)).astype(INT64)
     sign = head >> 63
     rest = (lower << 2) ^ sign.astype(UINT64)
@@ -172,7 +172,3 @@ def quarter_turns(x: Any) -> tuple[Any, Any]:
     r = where(head < 0, -size, size) * (math.pi / 2**65)
     small = x < math.pi / 4
     return where(small, 0, (upper + 2**61) >> 62), where(small, x, r)
-
-
-def _multiply_high(a: Any, b: Any) -> Scalar:
-    return make("multiply_high", a, b)

@@ -94,7 +94,7 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
     rows, legal = outer * inner, template.kernel
     budget = limits.iterations // _weight(legal)
     if template.layout:
-        return _tensor_states(template, template.layout, parameters, limits, budget)
+        return _tensor_states(template, parameters, limits, budget)
     if isinstance(legal, ScanKernel):
         return _scan(template, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
     if isinstance(legal, RecurKernel):
@@ -127,12 +127,10 @@ def _scan(
 
 
 def _tensor_states(
-    template: Template,
-    layout: teams.CoreLayout,
-    parameters: Sequence[int],
-    limits: Limits,
-    budget: int,
+    template: Template, parameters: Sequence[int], limits: Limits, budget: int
 ) -> LaunchConfig:
+    layout = template.layout
+    assert layout
     kernel, (outer, length, inner) = layout.kernel, parameters[:3]
     ends = (*kernel.before, *kernel.after, *layout.save, *layout.restore)
     each, once = (loop_tests(some, layout.team, parameters) for some in (kernel.each, ends))

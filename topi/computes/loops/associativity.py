@@ -72,8 +72,7 @@ class _Probe:
             if any(x.stage in self._body for x in stage.inputs):
                 self._body.add(stage)
         outside = (x for stage in self._body for x in stage.inputs)
-        self._maps = _maps_behind([*elements, *update, *outside])
-        self._maps -= self._body
+        self._maps = _maps_behind([*elements, *update, *outside]) - self._body
         self._lengths: defaultdict[sizes.Atom, int] = defaultdict(lambda: _LOOP_LENGTH)
         dims = (n for stage in self._body for n in stage.dims)
         self._lengths.update((atom, _CORE_LENGTH) for n in dims for atom in sizes.leaves(n))
@@ -111,11 +110,8 @@ class _Probe:
         broken = np.zeros(self._count, bool)
         for (x, x_error), (y, y_error) in zip(left, right):
             allowed = x_error + y_error
-            apart = (
-                (np.abs(x - y) > allowed) | ((x != x) != (y != y))
-                if x.dtype.kind == "f"
-                else x != y
-            )
+            floats = x.dtype.kind == "f"
+            apart = (np.abs(x - y) > allowed) | ((x != x) != (y != y)) if floats else x != y
             broken |= (apart & (allowed < np.inf)).reshape(self._count, -1).any(1)
         if not broken.any():
             return ""
@@ -157,7 +153,7 @@ class _Probe:
 
     def _given(self, tensors: Tensors) -> State:
         """An element of the data, or a carry-in, at a random loop position for each sample."""
-        self._pools.update({x: self._picked(pool) for x, pool in self._pools.items()})
+        self._pools.update({x: pool[self._picks(len(pool))] for x, pool in self._pools.items()})
         loop = tensors[0].shape[: tensors[0].ndim - self._update[0].ndim]
         limits = (max(self._length(n), 1) for n in loop)
         at = [(n ** self._uniform(self._samples.shape)).astype(int) - 1 for n in limits]
@@ -196,9 +192,6 @@ class _Probe:
         """Random sample numbers below `limit`, of which the even ones stand at even places."""
         count = count or limit
         return (self._uniform((count,)) * (limit // 2)).astype(int) * 2 + np.arange(count) % 2
-
-    def _picked(self, pool: Any) -> Any:
-        return pool[self._picks(len(pool))]
 
     def _uniform(self, shape: tuple[int, ...]) -> Any:
         words = np.frombuffer(self._random.randbytes(4 * math.prod(shape)), "<u4")

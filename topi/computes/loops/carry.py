@@ -1,19 +1,11 @@
 """Calling a user's step or binop, and the operands and dtypes that every loop settles alike."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import (
-    apply,
-    as_scalar,
-    as_tensor,
-    broadcast_shapes,
-    close,
-    mapped,
-    scope,
-)
+from topi.computes.elementwise import maps, maths
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes
 from topi.computes.elementwise.promotion import convert, holds
 from topi.computes.elementwise.widening import Halves
 from topi.computes.loops.bodies import Step
@@ -75,7 +67,7 @@ def cast_each(values: Values, dtypes: Sequence[DType]) -> list[Any]:
     def converted(x: Any, dtype: DType) -> Any:
         if isinstance(x, Scalar):
             return convert(x, dtype)
-        return apply(lambda v: convert(v, dtype), [x]) if x.type.weak else maths.cast(x, dtype)
+        return maps.apply(lambda v: convert(v, dtype), [x]) if x.type.weak else maths.cast(x, dtype)
 
     return list(map(converted, values, dtypes))
 
@@ -124,7 +116,7 @@ class UserStep:
         return given, *self(given[: len(state)], given[len(state) :], widens)
 
     def _formulas(self, state: Values, element: Values, widens: bool) -> tuple[Values, Values]:
-        with scope() as depth, self.halves.tracing(widens), _explaining_scalars():
+        with maps.scope() as depth, self.halves.tracing(widens), _explaining_scalars():
 
             def within(x: Scalar) -> Scalar:
                 return scalar.node("var", (), x.dtype, x.var._replace(depth=depth), x.weak)
@@ -134,8 +126,8 @@ class UserStep:
             raise TraceError(
                 f"{self._what}'s result: expected a scalar, got {x!r}{hints.LOOP_NDIM}"
             )
-        results = scalar.rewrite(close([*update, *emit], depth, self._what), scalar.rebuild)
-        weak = (scalar.with_weak(x, as_scalar(given).weak) for x, given in zip(results, update))
+        results = scalar.rewrite(maps.close([*update, *emit], depth, self._what), scalar.rebuild)
+        weak = map(scalar.with_weak, results, (maps.as_scalar(x).weak for x in update))
         return list(weak), results[len(update) :]
 
 
@@ -158,30 +150,24 @@ def _as_next(new: Tensor, old: Tensor) -> Tensor:
         raise TypeInferenceError(message + hint)
     for pair in zip(old.shape, new.shape):
         trace.require(pair[0], "==", pair[1], message.replace("{", "{{").replace("}", "}}"))
-    return new if sizes.same_shape(new.shape, old.shape) else mapped(old.shape, new.at)
+    return new if sizes.same_shape(new.shape, old.shape) else maps.mapped(old.shape, new.at)
 
 
 def split_step(
-    step: Callable[[Any, Any], Any], initial: Any, state: Sequence[Any], data: Any, x: Sequence[Any]
+    step: Any, initial: Any, state: Values, data: Any, x: Values
 ) -> tuple[list[Any], Any]:
     """The new state's leaves, and `y`, from `step` on leaves nested as `initial` and `data`."""
-    result = step(
-        trees.unflatten(trees.structure(initial), state), trees.unflatten(trees.structure(data), x)
-    )
+    structure = trees.structure(initial)
+    result = step(trees.unflatten(structure, state), trees.unflatten(trees.structure(data), x))
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TraceError(f"step's result: expected (state, y), got {result!r}")
-    if trees.structure(result[0]) != trees.structure(initial):
+    if trees.structure(result[0]) != structure:
         expected, came = (trees.describe(trees.structure(x)) for x in (initial, result[0]))
         raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
     return trees.leaves(result[0]), result[1]
 
 
-def split_binop(
-    binop: Callable[[Any, Any], Any],
-    structure: trees.Structure,
-    early: Sequence[Any],
-    late: Sequence[Any],
-) -> list[Any]:
+def split_binop(binop: Any, structure: trees.Structure, early: Values, late: Values) -> list[Any]:
     """The leaves of `binop`'s result, from operands whose leaves are nested as `structure`."""
     if not callable(binop):
         raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")

@@ -8,18 +8,10 @@ import numpy as np
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_scalar, as_tensor, broadcast_to
-from topi.computes.loops import associativity
+from topi.computes.loops import associativity, carry
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import as_formulas, gathers_by_operands
-from topi.computes.loops.carry import (
-    UserStep,
-    carry_dtype,
-    cast_each,
-    first_element,
-    promoted,
-    split_binop,
-    with_loop_axes,
-)
+from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import graphs, hints, scalar
 from topi.ir.dtypes import FLOAT64, DType, as_dtype, is_float
@@ -55,13 +47,13 @@ class Monoid:
     ) -> "Monoid":
         """A component with no `dtype` widens until it holds what `binop` and `initial` give it."""
         structure = trees.structure(data)
-        tensors, shape = with_loop_axes(trees.leaves(data), loop_ndim)
+        tensors, shape = carry.with_loop_axes(trees.leaves(data), loop_ndim)
         cores = [x.shape[len(shape) :] for x in tensors]
         asked, starts = asked_dtypes(dtype, structure), spread(initial, structure, "initial")
         dtypes = [x.dtype if wanted is None else wanted for x, wanted in zip(tensors, asked)]
 
         def flat(early: Values, late: Values) -> tuple[Values, Values]:
-            return split_binop(binop, structure, early, late), ()
+            return carry.split_binop(binop, structure, early, late), ()
 
         user = UserStep(flat, "binop", on_scalars=loop_ndim is None)
         while True:
@@ -75,18 +67,15 @@ class Monoid:
                     raise
                 user = UserStep(flat, "binop", on_scalars=False)
                 continue
-            settled = list(map(settled_dtype, dtypes, map(first_element, update), starts, asked))
+            results = map(carry.first_element, update)
+            settled = list(map(settled_dtype, dtypes, results, starts, asked))
             if settled == dtypes:
                 break
             dtypes = settled
         operations = list(map(plain_operation, update, operands, operands[len(types) :]))
-        wide = {
-            k: operation
-            for k, operation in enumerate(operations)
-            if operation in ("add", "multiply")
-            and is_float(dtypes[k])
-            and _is_alone(k, operands, update)
-        }
+        floats = (k for k, dtype in enumerate(dtypes) if is_float(dtype))
+        plain_floats = (k for k in floats if operations[k] in _PLAIN)
+        wide = {k: operations[k] for k in plain_floats if _is_alone(k, operands, update)}
         narrow = [t.dtype for t in types]
         carries = tuple(FLOAT64 if k in wide else x for k, x in enumerate(narrow))
 
@@ -94,9 +83,8 @@ class Monoid:
             results: Values
             if user.on_scalars:
                 names = dict(zip(operands, (*early, *late)))
-                results = scalar.replace(
-                    [early[k] if k in wide else x for k, x in enumerate(update)], names
-                )
+                formulas = [early[k] if k in wide else x for k, x in enumerate(update)]
+                results = scalar.replace(formulas, names)
             else:
                 results = user(cast_each(early, narrow), cast_each(late, narrow))[0]
             plain = {k: _PLAIN[name](early[k], late[k]) for k, name in wide.items()}
@@ -125,9 +113,8 @@ class Monoid:
         `associative` is what its author says. Tensors are regrouped only in a window.
         """
         if not isinstance(associative, bool | None):
-            raise TypeInferenceError(
-                f"associative: expected True, False or None, got {associative!r}"
-            )
+            message = f"associative: expected True, False or None, got {associative!r}"
+            raise TypeInferenceError(message)
         if associative is not None or all(self.operations):
             why = "associative=False was given" * (associative is False)
         elif self.binop.core_ndim is not None and not in_window:
@@ -222,5 +209,5 @@ def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | Non
                 "would lose; ask for a float dtype, or round with topi.cast"
             )
         keeps = asked is not None or value.dtype == carry_dtype(dtype)
-        dtype = dtype if keeps else promoted(dtype, value)
+        dtype = dtype if keeps else carry.promoted(dtype, value)
     return dtype

@@ -60,8 +60,8 @@ class Gates(NamedTuple):
 def gates_of(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Gates | None:
     """The tests for the binop `update`, or None if it has no gate that can underflow."""
     growing = [k for k, x in enumerate(update) if k not in exempt and _operations(x) - _BOUNDED]
-    state = [scalar.variable("state", k, x.dtype) for k, x in enumerate(update)]
-    as_state = {scalar.variable("late", k, x.dtype): x for k, x in enumerate(state)}
+    state = scalar.variables("state", update)
+    as_state = dict(zip(scalar.variables("late", state), state))
     last, tests = _last(update, growing), []
     for group in dict.fromkeys(tuple(j for j in last if j in _feeders(update, k)) for k in last):
         if factors := _factors([update[k] for k in group], group, growing):
@@ -85,7 +85,7 @@ class Flagged(NamedTuple):
 
 def flagged(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Flagged:
     """A window's total feeds no other, so an underflow in it matters only beside a large factor."""
-    state = [scalar.variable("state", k, x.dtype) for k, x in enumerate(update)]
+    state = scalar.variables("state", update)
     lost = not_finite(state[k] for k in watched_components(update, exempt))
     if (gates := gates_of(update, exempt)) is None:
         return Flagged(tuple(update), (), lost)

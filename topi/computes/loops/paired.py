@@ -104,10 +104,8 @@ def _fold(loop: Callable[..., Any], arguments: Arguments, turned: set[int]) -> A
         _require_real(results, flags)
         return split(results, flags)
 
-    def component(value: Any, k: int, what: str) -> Any:
-        return (
-            (lambda dtype: spread(value(dtype), structure, what)[k]) if callable(value) else value
-        )
+    def component(x: Any, k: int, what: str) -> Any:
+        return (lambda dtype: spread(x(dtype), structure, what)[k]) if callable(x) else x
 
     wide = [maths.cast(x, t) if flag else x for x, t, flag in zip(leaves, dtypes, flags)]
     each = ([None if x is None else part_dtype(x)] * (1 + flag) for x, flag in zip(asked, flags))

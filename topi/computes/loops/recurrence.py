@@ -5,18 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
-from topi.computes.loops import modifiers
+from topi.computes.loops import carry, modifiers
 from topi.computes.loops.bodies import as_formulas, make_loop
-from topi.computes.loops.carry import (
-    UserStep,
-    at_least,
-    carry_dtype,
-    cast_each,
-    first_element,
-    promoted,
-    split_step,
-    with_loop_axes,
-)
+from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes.views import without
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
@@ -59,7 +50,7 @@ def recur(
     if not given or not trees.leaves(data):
         raise TypeInferenceError("recur needs at least one tensor of data and one value of state")
     with _or_core_axes(loop_ndim):
-        elements, shape = with_loop_axes(trees.leaves(data), loop_ndim)
+        elements, shape = carry.with_loop_axes(trees.leaves(data), loop_ndim)
     axis, ndim = as_axis(axis, len(shape)), len(shape)
     blank = False if all(x.dtype == BOOL for x in elements) else 0
     start = [as_tensor(blank if callable(x) else x) for x in given]
@@ -69,7 +60,7 @@ def recur(
 
     def flat_step(state: Values, element: Values) -> tuple[Values, Values]:
         nonlocal ys
-        update, ys = split_step(step, initial, state, data, element)
+        update, ys = carry.split_step(step, initial, state, data, element)
         return update, trees.present(ys)
 
     element_types = [core_type(x, ndim) for x in elements]
@@ -118,9 +109,9 @@ def _settled(
     """The types that the state widens to until a step leaves them alone, and the dtypes of `y`."""
 
     def widened(old: TensorType, new: Any) -> TensorType:
-        element = first_element(new)
+        element = carry.first_element(new)
         if not old.weak:
-            return TensorType(old.shape, promoted(old.dtype, element))
+            return TensorType(old.shape, carry.promoted(old.dtype, element))
         dtype, weak = promote([(old.dtype, True), (element.dtype, element.weak)])
         return TensorType((), dtype, weak=weak)
 
@@ -137,7 +128,7 @@ def _fitted(tensors: Tensors, shape: Shape, thin: bool) -> list[Tensor]:
     """`tensors` with the loop axes `shape`. If they may stay `thin`, an axis of length 1 does."""
 
     def fitted(x: Tensor) -> Tensor:
-        x = at_least(x, len(shape)) if thin else x
+        x = carry.at_least(x, len(shape)) if thin else x
         own = [1 if sizes.same(n, 1) else whole for n, whole in zip(x.shape, shape)]
         return broadcast_to(x, (*(own if thin else shape), *x.shape[len(shape) :]))
 

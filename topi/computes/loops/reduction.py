@@ -65,60 +65,45 @@ def reduce(
         start = monoid.identity(0 if identity is None else identity, without(shape, axes))
     options: dict[str, Any] = {"keys": keys, "running": False, "dtypes": monoid.dtypes}
     results = monoid.probed(associative).loop(elements, axes, start, **options).outputs
-    return trees.unflatten(
-        monoid.structure, (expand_dims(x, axes) if keepdims else x for x in results)
-    )
+    kept = (expand_dims(x, axes) if keepdims else x for x in results)
+    return trees.unflatten(monoid.structure, kept)
 
 
-def _accumulator(x: Any, dtype: Any) -> Any:
-    own = as_tensor(x).dtype
-    if dtype is not None or is_float(own):
+def _with_dtype(core: Callable[..., Any]) -> Callable[..., Any]:
+    """`core(tensor, axis, dtype, keepdims, **keyed)`, with the signature that a user calls."""
+
+    def reducing(
+        x: Any,
+        axis: Axis = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        *,
+        by: Any = None,
+        num_groups: Any = None,
+    ) -> Any:
+        return core(as_tensor(x), axis, dtype, keepdims, by=by, num_groups=num_groups)
+
+    reducing.__name__ = reducing.__qualname__ = core.__name__
+    reducing.__doc__ = core.__doc__
+    return reducing
+
+
+def _accumulator(x: Tensor, dtype: Any) -> Any:
+    if dtype is not None or is_float(x.dtype):
         return dtype
-    return UINT64 if own.kind == "u" else INT64
+    return UINT64 if x.dtype.kind == "u" else INT64
 
 
-def sum(
-    x: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    keepdims: bool = False,
-    *,
-    by: Any = None,
-    num_groups: Any = None,
-) -> Any:
+@_with_dtype
+def sum(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
     """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
-    return reduce(
-        as_tensor(x),
-        maths.add,
-        0,
-        axis,
-        _accumulator(x, dtype),
-        keepdims,
-        by=by,
-        num_groups=num_groups,
-    )
+    return reduce(x, maths.add, 0, axis, _accumulator(x, dtype), keepdims, **keyed)
 
 
-def prod(
-    x: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    keepdims: bool = False,
-    *,
-    by: Any = None,
-    num_groups: Any = None,
-) -> Any:
+@_with_dtype
+def prod(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
     """The product, with the dtypes of `sum`."""
-    return reduce(
-        as_tensor(x),
-        maths.multiply,
-        1,
-        axis,
-        _accumulator(x, dtype),
-        keepdims,
-        by=by,
-        num_groups=num_groups,
-    )
+    return reduce(x, maths.multiply, 1, axis, _accumulator(x, dtype), keepdims, **keyed)
 
 
 def max(
@@ -128,10 +113,8 @@ def max(
 
     An empty axis is an error, and an empty group gets the dtype's lowest value.
     """
-    empty = None if by is None else dtypes.lowest
-    return reduce(
-        as_tensor(x), maths.maximum, empty, axis, None, keepdims, by=by, num_groups=num_groups
-    )
+    x, empty = as_tensor(x), None if by is None else dtypes.lowest
+    return reduce(x, maths.maximum, empty, axis, None, keepdims, by=by, num_groups=num_groups)
 
 
 def min(
@@ -141,33 +124,21 @@ def min(
 
     An empty axis is an error, and an empty group gets the dtype's highest value.
     """
-    empty = None if by is None else dtypes.highest
-    return reduce(
-        as_tensor(x), maths.minimum, empty, axis, None, keepdims, by=by, num_groups=num_groups
-    )
+    x, empty = as_tensor(x), None if by is None else dtypes.highest
+    return reduce(x, maths.minimum, empty, axis, None, keepdims, by=by, num_groups=num_groups)
 
 
-def mean(
-    x: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    keepdims: bool = False,
-    *,
-    by: Any = None,
-    num_groups: Any = None,
-) -> Any:
+@_with_dtype
+def mean(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
     """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
-    tensor = as_tensor(x)
-    default = tensor.dtype if is_float(tensor.dtype) else FLOAT64
+    default = x.dtype if is_float(x.dtype) else FLOAT64
     wide = dtypes.doubled(default)
-    if by is None and num_groups is None:
-        count = sizes.product(tensor.shape[k] for k in as_axes(axis, tensor.ndim))
-        total = _unrounded_sum(tensor, axis, wide, keepdims)
+    if all(option is None for option in keyed.values()):
+        count = sizes.product(x.shape[k] for k in as_axes(axis, x.ndim))
+        total = _unrounded_sum(x, axis, wide, keepdims)
     else:
-        keyed = {"by": by, "num_groups": num_groups}
-        total, count = reduce((tensor, 1), _add_pairs, 0, axis, (wide, INT64), keepdims, **keyed)
-    result = total / count
-    return maths.cast(result, default if dtype is None else as_dtype(dtype))
+        total, count = reduce((x, 1), _add_pairs, 0, axis, (wide, INT64), keepdims, **keyed)
+    return maths.cast(total / count, default if dtype is None else as_dtype(dtype))
 
 
 def _unrounded_sum(x: Tensor, axis: Axis, wide: DType, keepdims: bool) -> Any:

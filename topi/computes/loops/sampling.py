@@ -5,7 +5,7 @@ difference between two results can be told from a cancellation.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,25 +94,16 @@ class Evaluator:
         if not isinstance(stage, Loop) or stage.kind != "reduce":
             raise Opaque
         state = [self.element(start, at) for start in stage.start]
+        names = (*scalar.variables("state", stage.update), *scalar.variables("late", stage.update))
         places = np.ndindex(*(self.length(stage.shape[k]) for k in stage.axes))
         for count, place in enumerate(places):
             full = at
             for axis, position in zip(stage.axes, place):
                 full = inserted(full, axis, position)
             late = [self.element(element, full) for element in stage.elements]
-            state = self.combined(stage.update, state, late) if count else late
+            operands = dict(zip(names, (*state, *late)))
+            state = self.formulas(stage.update, (), operands) if count else late
         return state[x.slot]
-
-    def combined(
-        self, update: Sequence[Scalar], early: Iterable[Sampled], late: Iterable[Sampled]
-    ) -> list[Sampled]:
-        """The formulas of a `binop` on these two operands."""
-        operands = {
-            scalar.variable(role, k, x.dtype): value
-            for role, values in (("state", early), ("late", late))
-            for k, (x, value) in enumerate(zip(update, values))
-        }
-        return self.formulas(update, (), operands)
 
     def formulas(
         self, roots: Sequence[Scalar], at: Positions, known: Mapping[Scalar, Sampled]

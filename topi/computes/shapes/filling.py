@@ -91,22 +91,17 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
     for k, (n, width) in enumerate(axes if mode != "constant" else ()):
         message = f"axis {k} is empty, and has no element to pad with in the mode {mode}"
         trace.require(ranges.minimum(width[0] + width[1], 1), "<=", n, message)
+    padded = [k for k, (_, width) in enumerate(axes) if not same_shape(width, (0, 0))]
     border = _as(as_scalar(as_tensor(constant_values)), tensor.dtype)
 
     def element(at: Shape) -> Scalar:
-        source = tuple(
-            i if same_shape(width, (0, 0)) else _SOURCES[mode](i - width[0], n)
-            for i, (n, width) in zip(at, axes)
-        )
-        value = tensor.at(source, "padded")
+        source = list(at)
+        for k in padded:
+            source[k] = _SOURCES[mode](at[k] - axes[k][1][0], tensor.shape[k])
+        value = tensor.at(tuple(source), "padded")
         if mode != "constant":
             return value
-        edges = (
-            d
-            for i, (n, width) in zip(source, axes)
-            if not same_shape(width, (0, 0))
-            for d in (i, n - 1 - i)
-        )
+        edges = (d for k in padded for d in (source[k], tensor.shape[k] - 1 - source[k]))
         chosen: Scalar = maths.where(all_of(map(at_least_zero, edges)), value, border)
         return chosen
 

@@ -47,9 +47,8 @@ def _shared_shape(pieces: Sequence[Tensor], axis: int | None) -> list[sizes.Dim]
     shape = list(pieces[0].shape)
     for number, piece in enumerate(pieces):
         if piece.ndim != len(shape):
-            raise TypeInferenceError(
-                f"tensors[{number}]: expected rank {len(shape)}, got {piece.ndim}"
-            )
+            message = f"tensors[{number}]: expected rank {len(shape)}, got {piece.ndim}"
+            raise TypeInferenceError(message)
         for k, n in enumerate(piece.shape):
             if k != axis:
                 message = f"tensors[{number}]: expected size {{}} on axis {k}, got {{}}"

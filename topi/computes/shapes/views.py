@@ -6,16 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import (
-    as_scalar,
-    as_tensor,
-    broadcast_read,
-    broadcast_shapes,
-    checked_shape,
-    mapped,
-    substituted,
-)
+from topi.computes.elementwise import maps, maths
+from topi.computes.elementwise.maps import as_tensor, broadcast_read, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, UINT64, is_integer
@@ -43,7 +35,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
     holes = [k for k, n in enumerate(asked) if isinstance(n, int | np.integer) and n == -1]
     if len(holes) > 1:
         raise TypeInferenceError(f"shape: expected at most one -1, got {tuple(asked)}")
-    dims = list(checked_shape(1 if k in holes else n for k, n in enumerate(asked)))
+    dims = list(maps.checked_shape(1 if k in holes else n for k, n in enumerate(asked)))
     goal = str(tuple(asked)).replace("{", "{{").replace("}", "}}")
     if holes:
         known = sizes.product(dims)
@@ -183,7 +175,7 @@ def _position(item: Any, length: Dim) -> Scalar:
     """A scalar index as int64. A negative Python int counts from the end; a traced one does not."""
     if isinstance(item, int | np.integer) and not isinstance(item, bool) and item < 0:
         item = length + int(item)
-    position: Scalar = as_index(as_scalar(item))
+    position: Scalar = as_index(maps.as_scalar(item))
     return position
 
 
@@ -213,7 +205,7 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
             picked.append(k)
             plan.append(_pick(item, x.shape[len(plan)], len(plan)))
     gathers = [step for step in plan if isinstance(step, Tensor)]
-    common = broadcast_shapes(*(g.shape for g in gathers))
+    common = maps.broadcast_shapes(*(g.shape for g in gathers))
     if picked and picked[-1] - picked[0] >= len(picked):
         first = 0  # NumPy's rule: gathered axes that stand apart go to the front.
 
@@ -244,7 +236,7 @@ def _looked_through(x: Scalar) -> Scalar:
             )
             if read.mode != "unchecked" or not isinstance(stage, Map) or len(at) < len(read.args):
                 return x
-            (formulas[read],) = substituted(
+            (formulas[read],) = maps.substituted(
                 [stage.body], dict(zip(ranges.extents_of(stage.shape), at))
             )
         (found,) = scalar.replace([found], formulas)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from topi.backend import BUFFER, Launch, Place
 from topi.cpu.kernels import tasks
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
-from topi.cpu.llvm.memory import Array
-from topi.cpu.partitions import Partition
+from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.partitions import Partition, round_up
 from topi.ir.dtypes import BOOL, INT64
 from topi.lowering.kernels import LENGTH, OUTER, MapKernel
 
@@ -164,11 +164,11 @@ def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[An
     places = dict.fromkeys(x for launch in launches for x in launch.operands)
     operands = [x for x in places if x.array != BUFFER]
     sources = {x: (k, 0, 0) for k, x in enumerate(operands)}
-    nbytes = _lines(max(len(launch.operands) for launch in launches)) * 8  # For a part's pointers.
+    nbytes = round_up(8 * max(len(x.operands) for x in launches), CACHE_LINE)  # A part's pointers.
     for x in (x for x in places if x.array == BUFFER):
         unit = x.nbytes // (blocks.series * blocks.length)
         sources[x] = BUFFER, nbytes, unit
-        nbytes += _lines(-(-unit * blocks.size // 8)) * 8
+        nbytes += round_up(unit * blocks.size, CACHE_LINE)
     words = [blocks.series, blocks.length, blocks.size, blocks.claimed, nbytes]
     shared = _LINE
     for launch, part, function in zip(launches, blocks.parts, functions):
@@ -178,12 +178,8 @@ def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[An
         unit, pace = x.nbytes // blocks.length, x.nbytes // math.prod(launch.parameters[:3])
         words += operands.index(x), part.ahead * unit * blocks.size, unit, pace
         words += [*(n for x in launch.operands for n in sources[x]), *own]
-        shared += _lines(tasks.SHARED_WORDS + part.cut.carries)
+        shared += round_up(tasks.SHARED_WORDS + part.cut.carries, _LINE)
     return Arguments(shared, operands, [*words, 0], nbytes)
-
-
-def _lines(words: int) -> int:
-    return -(-words // _LINE) * _LINE
 
 
 class _Driver:

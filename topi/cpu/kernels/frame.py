@@ -9,11 +9,11 @@ import attrs
 
 from topi.cpu.llvm import functions
 from topi.cpu.llvm.builder import INT32, Builder, Value
-from topi.cpu.llvm.memory import Array, flipped
+from topi.cpu.llvm.memory import Array
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import Store, stride
+from topi.lowering.kernels import Store, roots_of, stride
 from topi.util.interning import postorder
 
 Values = Sequence[Value]
@@ -39,9 +39,7 @@ class Lanes:
 class Frame:
     """What is known so far. A value that is the same in every lane stays a scalar."""
 
-    def __init__(
-        self, b: Builder, operands: Sequence[Array], known: Mapping[Scalar, Value]
-    ) -> None:
+    def __init__(self, b: Builder, operands: Sequence[Array], known: dict[Scalar, Value]) -> None:
         self.b, self.operands, self._values = b, operands, dict(known)
         self.lanes: Lanes | None = None
         self.mask: Value | None = None
@@ -123,10 +121,8 @@ class Frame:
         if not is_unit(step := self.step(index)):
             return None
         first = b.minimum(self.lanes.first.value(index), width)
-        first = b.where(first < -width, -width, first).astype(INT32)
-        return (
-            b.iota(width, INT32) >= -first if step is scalar.ONE else b.iota(width, INT32) <= first
-        )
+        first, lanes = b.where(first < -width, -width, first).astype(INT32), b.iota(width, INT32)
+        return lanes >= -first if step is scalar.ONE else lanes <= first
 
     def vectors(self, roots: Iterable[Scalar]) -> list[Value]:
         return [x.spread(self.width) for x in self.values(roots)]
@@ -170,8 +166,8 @@ class Frame:
                 return array.load(start, count).resized(width)
             return self.b.vector([array.load(start + gap * k) for k in range(count)]).resized(width)
         if step is not None and is_unit(step):
-            order = flipped if step is not scalar.ONE else _as_is
-            return order(array.load(self._start(offset, step), width, mask and order(mask)))
+            mask = mask and _in_memory_order(mask, step)
+            return _in_memory_order(array.load(self._start(offset, step), width, mask), step)
         if step is not None and step.op == "const" and 1 < step.value <= MAX_GAP:
             apart = int(step.value)
             span = apart * (width - 1) + 1
@@ -186,8 +182,7 @@ class Frame:
 
     def store(self, stores: Sequence[Store]) -> None:
         """Every load comes first, since an output may be an input."""
-        every = scalar.walk(x for store in stores for x in (store.offset, store.value, store.guard))
-        self.values(x for x in every if x.op == "load")
+        self.values(x for x in scalar.walk(roots_of(stores)) if x.op == "load")
         for store in stores:
             if store in self.diverted:
                 self.diverted[store](self.value(store.value).spread(self.width))
@@ -204,9 +199,8 @@ class Frame:
         elif step is scalar.ONE and (count := self._known_count(store.guard)):
             array.store(first.value(store.offset), value.spread(width).resized(count))
         elif step is not None and is_unit(step):
-            order = flipped if step is not scalar.ONE else _as_is
-            start = self._start(store.offset, step)
-            array.store(start, order(value.spread(width)), mask and order(mask))
+            start, value = self._start(store.offset, step), value.spread(width)
+            array.store(start, _in_memory_order(value, step), mask and _in_memory_order(mask, step))
         elif step is not None and mask is None:
             start, gap = first.values([store.offset, step])
             for k in range(width):
@@ -232,5 +226,7 @@ def _is_extreme(x: Scalar) -> bool:
     return picks and set(x.args[0].args) == set(x.args[1:])
 
 
-def _as_is(value: Value) -> Value:
-    return value
+def _in_memory_order(value: Value, step: Scalar) -> Value:
+    """The lanes of a contiguous vector, reversed if it steps down through memory."""
+    keeps = step is scalar.ONE or value.lanes == 1
+    return value if keeps else value.shuffle(range(value.lanes)[::-1])

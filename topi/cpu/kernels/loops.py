@@ -1,15 +1,17 @@
 """The two loops that kernels are made of: vectors along an axis, and steps along LENGTH."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from topi.cpu.kernels.frame import Frame, Values, is_unit
+from topi.cpu.kernels.tasks import Range
 from topi.cpu.llvm.builder import Value
 from topi.cpu.llvm.memory import Array, transposed
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar
 from topi.lowering.kernels import LENGTH, RecurKernel, Store, stride, variables
+from topi.lowering.kernels import roots_of as roots_of
 from topi.lowering.keyed_kernels import KeyedKernel
 
 Body = Callable[[Frame], None]
@@ -17,10 +19,6 @@ Body = Callable[[Frame], None]
 # Shorter series share pages, where the processor sees no stream. The next ones are prefetched.
 _SHORT_WALK = 512
 _UNROLLED_COST = 160  # The `scalar.cost` that the steps of a square may be written out to.
-
-
-def roots_of(stores: Iterable[Store]) -> list[Scalar]:
-    return [x for store in stores for x in (store.offset, store.value, store.guard)]
 
 
 def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> Values:
@@ -44,7 +42,7 @@ def step_roots(kernel: RecurKernel | KeyedKernel) -> list[Scalar]:
 def sweep(
     frame: Frame,
     axis: Scalar,
-    bounds: tuple[Value, Value],
+    bounds: Range,
     width: int,
     roots: Sequence[Scalar],
     body: Body,
@@ -92,11 +90,7 @@ def quotients_over(
 
 
 def walk(
-    frame: Frame,
-    bounds: tuple[Value, Value],
-    roots: Sequence[Scalar],
-    stores: Sequence[Store],
-    body: Body,
+    frame: Frame, bounds: Range, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
 ) -> None:
     """`body` for each step along LENGTH within `bounds`, which are not empty.
 
@@ -105,7 +99,7 @@ def walk(
     """
     b, (start, stop), frame, lanes = frame.b, bounds, frame.at({}), frame.lanes
     frame.hoist(roots)
-    staged = _Staged(frame, roots, stores, partial(_is_crosswise, frame))
+    staged = _Staged(frame, roots, stores)
     if lanes and staged.accesses:
         width = lanes.width
         rest = (stop - start) & (width - 1)
@@ -141,9 +135,6 @@ def walk_packed(
     b, frame, width = frame.b, frame.at({}), frame.width
     frame.hoist(roots)
 
-    def is_packed(offset: Scalar, guard: Scalar) -> bool:
-        return _is_crosswise(frame, offset, guard) and frame.step(offset) is scalar.const(length)
-
     def block(offset: Scalar) -> tuple[Value, list[int]]:
         """Where the block begins, and the place in it of each step's lanes."""
         assert frame.lanes
@@ -151,7 +142,7 @@ def walk_packed(
         start = frame.lanes.first.at({LENGTH: b.const(steps[0])}).value(offset)
         return start, [t + k * length for t in steps for k in range(width)]
 
-    staged = _Staged(frame, roots, stores, is_packed, length)
+    staged = _Staged(frame, roots, stores, length)
     for x, buffer in staged.loads.items():
         start, places = block(x.args[0])
         buffer.store(0, frame.operands[x.operand].load(start, len(places)).shuffle(places))
@@ -163,17 +154,19 @@ def walk_packed(
 
 
 class _Staged:
-    """The `chosen` loads and stores of some steps, in buffers that hold a vector for each step."""
+    """The crosswise loads and stores of some steps, in buffers that hold a vector for each step.
+
+    With a `length` the steps are whole rows, and only those that lie back to back are staged.
+    """
 
     def __init__(
-        self,
-        frame: Frame,
-        roots: Sequence[Scalar],
-        stores: Sequence[Store],
-        chosen: Callable[[Scalar, Scalar], bool],
-        steps: int | None = None,
+        self, frame: Frame, roots: Sequence[Scalar], stores: Sequence[Store], length: int = 0
     ) -> None:
-        buffer = partial(Array.local, frame.b, count=frame.width * (steps or frame.width))
+        def chosen(offset: Scalar, guard: Scalar) -> bool:
+            crosswise = _is_crosswise(frame, offset, guard)
+            return crosswise and (not length or frame.step(offset) is scalar.const(length))
+
+        buffer = partial(Array.local, frame.b, count=frame.width * (length or frame.width))
         loads = (x for x in scalar.walk(roots) if x.op == "load")
         self.loads = {x: buffer(x.dtype) for x in loads if chosen(*x.args)}
         self.stores = {s: buffer(s.value.dtype) for s in stores if chosen(s.offset, s.guard)}

@@ -12,6 +12,7 @@ from topi.ir.scalar import TRUE, Scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, stride
 from topi.util.interning import postorder
 
+WIDEST_SQUARE = 16  # The code that transposes a square grows as its area does.
 _BAND = 128  # Steps along LENGTH that a transpose takes before it moves on along INNER.
 _WINDOW = 4  # Guarded loads from which a second copy of a kernel's body, with no guards, pays.
 

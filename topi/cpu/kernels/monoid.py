@@ -205,9 +205,7 @@ class Carry:
 
     def before(self, late: Values) -> Values:
         """`late` with the carry combined into it."""
-        return self._monoid.choose(
-            self._present.get(), self._monoid.combine(self.get(), late), late
-        )
+        return self._monoid.choose(self.present, self._monoid.combine(self.get(), late), late)
 
     def absorb(self, late: Values) -> None:
         self.set(self.before(late))

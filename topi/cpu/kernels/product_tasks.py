@@ -10,7 +10,6 @@ from topi.cpu.kernels.panels import Panel, Span
 from topi.cpu.kernels.products import Product, Tiles
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.kernels.thin import ThinProduct
-from topi.ir import scalar
 from topi.lowering.kernels import OUTER, parameter
 from topi.lowering.products import ALONG, LINE, ProductKernel
 
@@ -46,7 +45,7 @@ class Tiled(NamedTuple):
         numbered = {x: parameter(k) for k, x in enumerate(given, 3)}
         operands = [*(whole.arrays if whole else ()), *frame.operands]
         inner = attrs.evolve(
-            kernel.rewritten(lambda roots: scalar.replace(roots, numbered)),
+            kernel.replaced(numbered),
             operands=tuple(x.dtype for x in operands),
             num_parameters=3 + len(given),
         )

@@ -46,11 +46,8 @@ class Pick(Tile):
 
         def better(early: Values, later: Values, real: Value | None = None) -> Values:
             """Of two sets of keys, each followed by its position."""
-            known = [
-                (x[k], v)
-                for x, some in ((state, early), (late, later))
-                for k, v in zip(compared, some)
-            ]
+            known = [*zip((state[k] for k in compared), early)]
+            known += zip((late[k] for k in compared), later)
             keep = outside.at(known).value(keeps)
             return self.monoid.choose(keep if real is None else keep | ~real, early, later)
 

@@ -1,13 +1,13 @@
 """Loops with a tensor state. Vectors lie along a core axis or, for a tiny state, across series."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.loops import divisions, finish, roots_of, step_roots, sweep, take_step
+from topi.cpu.kernels.loops import Body, divisions, finish, roots_of, step_roots, sweep, take_step
 from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.products import Product
@@ -17,17 +17,9 @@ from topi.cpu.llvm.memory import Array
 from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
+from topi.lowering import kernels
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
-from topi.lowering.kernels import (
-    INNER,
-    LENGTH,
-    OUTER,
-    Kernel,
-    RecurKernel,
-    extra_axis,
-    known_value,
-    variables,
-)
+from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, variables
 from topi.lowering.products import LINE, ProductKernel
 
 _TINY = 16  # Elements of a state that fill one vector at most.
@@ -37,20 +29,16 @@ _UNROLLED = 4  # Turns of a loop that are written out.
 _UNROLLED_VECTORS = 2
 _UNROLLED_COST = 100  # The `scalar.cost` that a pass may be written out to.
 
-_FIRST = extra_axis("first series")  # The series in lane 0.
+_FIRST = kernels.extra_axis("first series")  # The series in lane 0.
 
 Extent = Value | int
 Block = tuple[Scalar, Span]  # A loop's variable for one axis of its series, and some of those.
-Body = Callable[[Frame], None]
 
 
 def takes_series(part: Pass) -> bool:
     """Whether a tiled pass multiplies one vector of each series by a matrix that they all share."""
-    return (
-        isinstance(part.kernel, ProductKernel)
-        and part.kernel.steady
-        and part.extents[1] is scalar.ONE
-    )
+    steady = isinstance(part.kernel, ProductKernel) and part.kernel.steady
+    return steady and part.extents[1] is scalar.ONE
 
 
 def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Scalar | None:
@@ -58,7 +46,7 @@ def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Sc
 
     It follows from the shapes alone, as the sums of a step are then grouped differently.
     """
-    largest = max((known_value(n, parameters) or 0 for n in kernel.state_sizes), default=0)
+    largest = max((kernels.known_value(n, parameters) or 0 for n in kernel.state_sizes), default=0)
     if largest > (_MAX_SERIAL if kernel.serial else _TINY):
         return None
     return INNER if parameters[2] >= lanes else OUTER if parameters[0] >= lanes else None
@@ -82,10 +70,8 @@ class AlongCores(NamedTuple):
                 make("multiply", make("subtract", index, _FIRST), n) for n in kernel.buffer_sizes
             ]
             kernel = kernel.with_buffer_offsets(lambda n, offset: make("add", own[n], offset))
-        frame, spans = (
-            _with_buffers(kernel, self.series, task),
-            (task.outer, task.length, task.inner),
-        )
+        frame = _with_buffers(kernel, self.series, task)
+        spans = task.outer, task.length, task.inner
         tiles = {id(x): shape for x, shape in zip(kernel.products(), self.tiles) if shape}
         with b.loop(*spans[2 - k]) as other, b.loop(*spans[k], self.series) as first:
             block = Span(first, b.minimum(spans[k][1] - first, self.series))
@@ -121,11 +107,10 @@ def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
     buffers = []
     for dtype, size in zip(kernel.buffers, kernel.buffer_sizes):
         count = make("multiply", size, scalar.const(copies))
-        known = count.op == "const"
-        b = task.frame.b
-        buffers.append(
-            Array.local(b, dtype, int(count.value)) if known else task.local(dtype, count)
-        )
+        if count.op == "const":
+            buffers.append(Array.local(task.frame.b, dtype, int(count.value)))
+        else:
+            buffers.append(task.local(dtype, count))
     frame = task.frame.at({})
     frame.operands = [*frame.operands, *reversed(buffers)]
     return frame
@@ -168,7 +153,7 @@ class _Series:
         assert isinstance(kernel, ProductKernel)
         if block and takes_series(part):
             rows = {block[0]: LINE[-1]}
-            kernel = kernel.rewritten(lambda roots: scalar.replace(roots, rows))
+            kernel = kernel.replaced(rows)
         self._products[id(part)] = product = self.tiles[id(part)].emitter(kernel, frame)
         if product.tiles.ahead and columns.op == kernel.depth.op == "const":
             product.pack_ahead(frame, int(columns.value), self.b.const(length) > 0)
@@ -217,10 +202,8 @@ class _Series:
     def map(
         self, frame: Frame, kernel: Kernel, outer: Extent, length: Extent, inner: Extent
     ) -> None:
-        roots, width = (
-            roots_of(kernel.stores),
-            self.lanes(kernel, _REGISTERS if _cost(kernel) < _UNROLLED_COST else 2),
-        )
+        roots = roots_of(kernel.stores)
+        width = self.lanes(kernel, _REGISTERS if _cost(kernel) < _UNROLLED_COST else 2)
 
         def row(at: Frame) -> None:
             at.hoist(roots)
@@ -233,7 +216,7 @@ class _Series:
         self, frame: Frame, kernel: RecurKernel, outer: Extent, length: Extent, inner: Extent
     ) -> None:
         walk = partial(self.walk, kernel, length)
-        if not _is_one(inner) or not self.register:
+        if inner != 1 or not self.register:
             width = self.lanes(kernel, _REGISTERS)
             self.each(frame, OUTER, outer, lambda at: self.vectors(at, INNER, inner, width, walk))
             return
@@ -336,10 +319,6 @@ def _cost(kernel: Kernel) -> int:
     """That of its work on values. Most of its work on indices folds, or is done once."""
     nodes = scalar.walk(kernel.scalars())
     return scalar.cost_of(x for x in nodes if x.dtype.kind == "f") + len(kernel.offsets)
-
-
-def _is_one(n: Extent) -> bool:
-    return isinstance(n, int) and n == 1
 
 
 def _round_up(n: int) -> int:

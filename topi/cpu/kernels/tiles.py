@@ -40,14 +40,12 @@ class Tile:
         """Check the tile now that `carry` is known, redo it if need be, and return its total."""
         return total
 
-    def write(
-        self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value
-    ) -> Values | None:
+    def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         """Store the tile's results with `carry` combined in, and return the last, if it is known.
 
-        `previous` is the result just before the tile. The thread's next tile is `ahead` later.
+        `prior` is the result just before the tile. The thread's next tile is `ahead` later.
         """
-        return None
+        return ()
 
 
 class Accumulate(Tile):
@@ -60,13 +58,10 @@ class Accumulate(Tile):
             with self.b.if_(self.monoid.overflows(carry, plain := carry.before(total))):
                 small = self._scaled(carry.get(), SUM_SCALE), self.fold(row, part, SUM_SCALE)
                 again = self._scaled(self.monoid.combine(*small), 1 / SUM_SCALE)
-                both = enumerate(zip(plain, again))
-                result.set(
-                    [
-                        self.b.where(not_finite(x), y, x) if k in self.kernel.watched else x
-                        for k, (x, y) in both
-                    ]
-                )
+                sums = list(plain)
+                for k in self.kernel.watched:
+                    sums[k] = self.b.where(not_finite(plain[k]), again[k], plain[k])
+                result.set(sums)
                 carry.forget()
         return result.get()
 
@@ -154,9 +149,8 @@ class Prefix(_Buffered):
             fine = inside & (least * size >= sys.float_info.min) & (greatest * size < math.inf)
             if self.monoid.identity:  # 0, infinity and NaN absorb all but each other.
                 fine |= (size.eq(0) & (greatest < math.inf)) | (size.eq(math.inf) & (least > 0))
-            safe &= ((~fine).bits().eq(0) & total[k].eq(total[k])) | (
-                size.ne(size) & bool(self.monoid.identity)
-            )
+            in_range = (~fine).bits().eq(0) & total[k].eq(total[k])
+            safe &= in_range | (size.ne(size) & bool(self.monoid.identity))
         result = Carry(self.monoid, total)
         with b.if_(~safe):
             running = carry.copy()
@@ -167,11 +161,9 @@ class Prefix(_Buffered):
             carry.forget()
         return result.get()
 
-    def write(
-        self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value
-    ) -> Values:
+    def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         kernel, b, width = self.kernel, self.b, self.width
-        output, stored = Output(self.monoid, previous, width), roots_of(kernel.stores)
+        output, stored = Output(self.monoid, prior, width), roots_of(kernel.stores)
         output.doubtful = self.doubtful
         writer = partial(self._write, output, part[0], carry.copy(width))
         if not divisions([*kernel.elements, *stored], LENGTH):
@@ -251,11 +243,9 @@ class Tree(_Buffered):
             carry.forget()
         return result.get()
 
-    def write(
-        self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value
-    ) -> Values | None:
+    def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         if self.kernel.reduction:
-            return None
+            return ()
         monoid, b, width = self.monoid, self.b, self.width
         root = self._level(self._top, part)[0]
         self._put(root, carry.before(self._get(root)))
@@ -265,15 +255,14 @@ class Tree(_Buffered):
             first = self._get(below)
             self._put(above - 1, carry.get())
             with b.loop(0, pairs, width) as j:
-                evens = monoid.combine(
-                    self._get(above + j - 1, width), self._pairs(below + 2 * j)[0]
-                )
+                earlier = self._get(above + j - 1, width)
+                evens = monoid.combine(earlier, self._pairs(below + 2 * j)[0])
                 order = [lane // 2 + width * (lane % 2) for lane in range(2 * width)]
                 woven = [x.shuffle(order, y) for x, y in zip(evens, self._get(above + j, width))]
                 self._put(below + 2 * j, woven)
             with b.if_(~carry.present):
                 self._put(below, first)
-        output = Output(monoid, previous, width)
+        output = Output(monoid, prior, width)
         output.doubtful = self.doubtful
         writer = partial(self._write, output, part[0], None)
         sweep(row, LENGTH, part, width, roots_of(self.kernel.stores), writer)
@@ -303,9 +292,9 @@ class Select(Tile):
         sweep(row, LENGTH, part, self.width, [*self.kernel.elements, *stored], body)
         return [total.get()]
 
-    def write(self, row: Frame, part: Range, carry: Carry, previous: Values, ahead: Value) -> None:
+    def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         if self.kernel.reduction:
-            return
+            return ()
         b, position = self.b, Variable(carry.get()[0])
         row, stores = row.at({}), self.kernel.stores
         row.hoist(roots_of(stores))
@@ -325,3 +314,4 @@ class Select(Tile):
                     with b.if_(steady):
                         visit(row.at(quotients))
             visit(row)
+        return ()

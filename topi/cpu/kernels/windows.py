@@ -40,7 +40,7 @@ def stretches(kernel: WindowKernel, width: int, task: Task) -> None:
     begin = b.where(first > 0, first, size)
     span = (stop - begin) // (size * width) * size
     moved = {LENGTH: make("add", LENGTH, make("multiply", _LANE, _SPAN))}
-    shifted = kernel.rewritten(lambda roots: scalar.replace(roots, moved))
+    shifted = kernel.replaced(moved)
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o, INNER: b.const(0), _SPAN: span})
         with b.if_(span > 0):

@@ -8,10 +8,7 @@ from topi.cpu.llvm import transcendentals, via_double
 from topi.cpu.llvm.builder import BINARY, Value, Variable, type_text
 from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
 
-_INTRINSICS = {
-    "abs": "fabs",
-    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-}
+_INTRINSICS = {"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 
 
 def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
@@ -19,7 +16,7 @@ def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
     if op in BINARY:
         return b.binary(op, *args)
     if op in _INTRINSICS:
-        return b.intrinsic(_INTRINSICS[op], *args)
+        return b.intrinsic("fabs" if op == "abs" else op, *args)
     if op in ("cast", "bitcast"):
         return x.astype(dtype) if op == "cast" else x.view(dtype)
     if op == "where":
@@ -57,20 +54,12 @@ def _index_divide(x: Value, divisor: Value, magic: Value, shift: Value) -> Value
     return quotient.astype(INT64) ^ sign
 
 
-def _from_float16(bits: Value) -> Value:
-    return bits.view(FLOAT16).astype(FLOAT32)
-
-
-def _to_float16(x: Value) -> Value:
-    return x.astype(FLOAT16).view(np.dtype("uint16"))
-
-
 _OWN: dict[str, Callable[..., Value]] = {
     "negative": lambda x: -x,
     "bitwise_not": lambda x: ~x,
     "index_divide": _index_divide,
-    "from_float16": _from_float16,
-    "to_float16": _to_float16,
+    "from_float16": lambda bits: bits.view(FLOAT16).astype(FLOAT32),
+    "to_float16": lambda x: x.astype(FLOAT16).view(np.dtype("uint16")),
     "multiply_add": transcendentals.fma,
     "exp": transcendentals.exp,
     "expm1": transcendentals.expm1,

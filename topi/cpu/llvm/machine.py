@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, wraps
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -132,11 +131,8 @@ class Machine(NamedTuple):
         while _unused:
             for part in _unused.pop():
                 part.close()
-        data = disk.cached(
-            "llvm",
-            (_compiler(), *self, source),
-            lambda: self._object_file(source, self._target()),
-        )
+        key = _compiler(), *self, source
+        data = disk.cached("llvm", key, lambda: self._object_file(source, self._target()))
         # An engine that compiled the module itself would keep most of a megabyte for it.
         context = llvm.create_context()
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
@@ -148,8 +144,7 @@ class Machine(NamedTuple):
 @cache
 def _compiler() -> str:
     """A digest of LLVM's version, and of this file, which holds its options."""
-    options = files(__package__).joinpath("machine.py").read_bytes()
-    return disk.digest((llvmlite.__version__, llvm.llvm_version_info, options))
+    return disk.digest((llvmlite.__version__, llvm.llvm_version_info, Path(__file__).read_bytes()))
 
 
 @cache

@@ -142,10 +142,6 @@ class Flag(Array):
             self.store(0, self._b.const(1, self.dtype), raised.get().any())
 
 
-def flipped(value: Value) -> Value:
-    return value if value.lanes == 1 else value.shuffle(range(value.lanes - 1, -1, -1))
-
-
 def transposed(rows: list[Value]) -> list[Value]:
     """A square of vectors mirrored, by swapping ever smaller blocks across its diagonal."""
     rows, n = list(rows), len(rows)

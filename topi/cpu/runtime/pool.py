@@ -6,6 +6,7 @@ import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import c_char_p, c_int, c_void_p, py_object
 from functools import cache
 from typing import Any, Self
 
@@ -30,22 +31,13 @@ class Script(bytearray):
         script.codes = codes
         return script
 
-    @property
-    def stopped(self) -> bool:
-        return bool(self[0])
-
     def stop(self) -> None:
         """Make every run of this script end soon, with its work unfinished."""
         self[0] = 1
 
 
 class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
 
 
 def interruptible(script: Script) -> Callable[..., None]:
@@ -55,7 +47,7 @@ def interruptible(script: Script) -> Callable[..., None]:
         own = Script(script)
         own.codes = script.codes
         kernels = entry()(own)
-        aside(lambda: own.stopped or kernels(*arrays), "opdef", own.stop)
+        aside(lambda: own[0] or kernels(*arrays), "opdef", own.stop)
 
     return run
 
@@ -81,10 +73,8 @@ def _mode_swapper() -> Callable[[int], int]:
 def entry() -> Callable[[Script], Callable[..., object]]:
     """The maker of built-in functions. Kernels can be loaded once this has been called."""
     method = _MethodDef(b"kernels", _loaded().function("opdef_run"), _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # The functions only point to it.
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
+    ctypes.pythonapi.Py_IncRef(py_object(method))  # The functions only point to it.
+    prototype = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)
     new, address = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), ctypes.addressof(method)
     return lambda script: new(address, script, None)
 
@@ -94,7 +84,7 @@ def entry() -> Callable[[Script], Callable[..., object]]:
 def _loaded() -> machine.Code:
     text = source(machine.host().triple)
     for name in re.findall(r"^declare \w+ @(Py\w+)", text, re.M):
-        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], c_void_p).value)
     code = machine.host().load(text)
     limit, pool = code.variable("opdef_thread_limit"), code.variable("opdef_pool")
     ctypes.c_int64.from_address(limit).value = ctypes.addressof(threads.limit)
@@ -103,5 +93,5 @@ def _loaded() -> machine.Code:
     for name in ("opdef_await", "opdef_share", "opdef_scratch"):
         llvm.add_symbol(name, code.function(name))
     for forever in (code, threads.limit):  # Workers outlive the interpreter's modules.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(forever))
+        ctypes.pythonapi.Py_IncRef(py_object(forever))
     return code

@@ -3,7 +3,7 @@
 from topi.cpu.kernels import maps
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import MAP_ALGORITHMS
-from topi.cpu.scheduling.request import NARROW, WIDEST_SQUARE, Request
+from topi.cpu.scheduling.request import NARROW, Request
 from topi.lowering.kernels import INNER, LENGTH
 from topi.lowering.schedule import Inapplicable
 
@@ -17,7 +17,7 @@ def of_map(request: Request) -> Partition:
         loops, grain = Loops(maps.columns, lanes or 8, (LENGTH,)), (1, 64, inner)
     elif name == "squares":
         side = 16 if min(length, inner) >= 64 and traits.widest <= 4 else 8
-        side = min(lanes or side, WIDEST_SQUARE)
+        side = min(lanes or side, maps.WIDEST_SQUARE)
         algorithm = maps.whole_squares if inner >= side and not traits.in_place else maps.squares
         loops, grain = Loops(algorithm, side, (LENGTH, INNER)), (1, 16, 16)
     else:

@@ -1,15 +1,14 @@
 """The tiles and tasks of a product."""
 
 import math
-from collections.abc import Sequence
 
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.tensor_states import AlongCores, takes_series
 from topi.cpu.llvm.machine import Machine
-from topi.cpu.partitions import Loops, Partition, divided, round_up
+from topi.cpu.partitions import Loops, Partition, round_up
 from topi.cpu.schedule import BLOCK_COLUMNS, Schedule
 from topi.cpu.scheduling import tile_shapes
-from topi.cpu.scheduling.request import Request
+from topi.cpu.scheduling.request import Ints, Request
 from topi.lowering.core_kernel import CoreKernel, Pass
 from topi.lowering.products import PANEL, ProductKernel, is_worth_tiling
 from topi.lowering.schedule import Inapplicable
@@ -34,26 +33,20 @@ def of_product(kernel: ProductKernel, request: Request) -> Partition:
     return _tasks(kernel, loops, (request.outer, *extents), request)
 
 
-def _tasks(
-    kernel: ProductKernel, loops: Loops, sizes: Sequence[int], request: Request
-) -> Partition:
+def _tasks(kernel: ProductKernel, loops: Loops, sizes: Ints, request: Request) -> Partition:
     """The tasks for this batch and these rows, columns and depth.
 
     A task is halved for as long as that saves the threads more waiting than it adds packing.
     """
-    tiles, lanes, extents, depth = (
-        loops.algorithm.tiles,
-        loops.width,
-        sizes[:3],
-        sizes[3] + _PACKING,
-    )
+    tiles, lanes = loops.algorithm.tiles, loops.width
+    extents, depth = sizes[:3], sizes[3] + _PACKING
     width = tiles.vectors * lanes
     if tiles.thin and not tiles.along[1]:  # Long runs stream best.
         width = round_up(-(-max(extents[1:]) // request.limit), _SHORTEST_RUN)
     grain = (1, width, tiles.rows) if tiles.swapped else (1, tiles.rows, width)
     # Loading a side's element takes as long as a few rows or columns of arithmetic on it.
     work = extents[0] * (extents[1] + _PACKING) * (extents[2] + _PACKING) * depth * 5 // lanes
-    cut = divided(extents, request.limit, request.asked.threads or 1, loops, grain, work)
+    cut = request.divided(loops, grain, work, extents=extents)
     shape, packs = [max(n, 1) for n in extents], not (kernel.packed or tiles.ahead)
     while cut.threads > 1:
         costs = 0, _PACKING / shape[1] if packs else _REREADING / shape[1], _REREADING / shape[2]
@@ -64,7 +57,7 @@ def _tasks(
         if not axes or (each >= 1 and loss > 0.25 / each):
             break
         shape[axis] = round_up(-(-shape[axis] // 2), grain[axis])
-    return cut._replace(task_shape=(shape[0], shape[1], shape[2]))
+    return cut._replace(task_shape=tuple(shape))
 
 
 def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from topi.cpu import partitions
 from topi.cpu.llvm.machine import Machine
-from topi.cpu.partitions import Loops, Partition, divided
+from topi.cpu.partitions import Loops, Partition, round_up
 from topi.cpu.schedule import Schedule
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import INNER, LENGTH, Kernel, ScanKernel, known_value, stride
 from topi.util.interning import weak_cache
 
+Ints = Sequence[int]
+
 SHORT_ROW = 16  # Below this a row is scanned in order.
 MEDIUM_ROW = 128  # Below this the end of a row, which fills no vector, matters.
 MANY_ROWS = 32  # Enough to fill the lanes of a vector on each thread.
 NARROW = 6  # No vector lies across an extent below this.
-WIDEST_SQUARE = 16  # The code that transposes a square grows as its area does.
 _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel of its own.
 
 
@@ -35,9 +37,7 @@ def _traits(kernel: Kernel) -> Traits:
     nodes = list(scalar.walk(kernel.scalars()))
     indices = set(scalar.walk(kernel.offsets))
     combine = scalar.walk(kernel.combine if isinstance(kernel, ScanKernel) else ())
-    own = [
-        x for x in combine if x.args and any(label.role in ("state", "late") for label in x.free)
-    ]
+    own = [x for x in combine if any(label.role in ("state", "late") for label in x.free)]
     loaded = {x.args[0] for x in nodes if x.op == "load"}
     steps = [(stride(x, LENGTH), stride(x, INNER)) for x in kernel.offsets]
     return Traits(
@@ -55,12 +55,7 @@ class Request:
     """A kernel with its `parameters`, for up to `limit` threads, under the schedule `asked`."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        parameters: Sequence[int],
-        machine: Machine,
-        limit: int,
-        asked: Schedule,
+        self, kernel: Kernel, parameters: Ints, machine: Machine, limit: int, asked: Schedule
     ) -> None:
         self.kernel, self.parameters = kernel, parameters
         self.machine, self.limit, self.asked = machine, limit, asked
@@ -98,8 +93,17 @@ class Request:
         return known_value(x, self.parameters)
 
     def divided(
-        self, loops: Loops, grain: Sequence[int], work: int, exact: bool = False
+        self, loops: Loops, grain: Ints, work: int, exact: bool = False, extents: Ints = ()
     ) -> Partition:
-        """`loops` over tasks whose shape is a multiple of `grain`, or just that if `exact`."""
-        least = self.asked.threads or 1
-        return divided(self.extents, self.limit, least, loops, grain, work, exact)
+        """`loops` over tasks, several to a thread, that cover `extents` or else the kernel's own.
+
+        A task's shape is a multiple of `grain`, or just that if `exact`.
+        """
+        wanted = max(work // partitions.WORK_PER_THREAD, self.asked.threads or 1)
+        parts, shape, count = 1 if wanted == 1 else min(2 * wanted, 8 * self.limit), [], 1
+        for n, unit in zip(extents or self.extents, grain):
+            shape.append(unit if exact else round_up(max(-(-n // parts), 1), unit))
+            pieces = max(-(-n // shape[-1]), 1)
+            parts, count = -(-parts // pieces), count * pieces
+        loops = loops._replace(stoppable=True) if work >= partitions.INTERRUPTIBLE_WORK else loops
+        return Partition(loops, tuple(shape), min(wanted, count, self.limit), work)

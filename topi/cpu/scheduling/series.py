@@ -1,20 +1,14 @@
 """The loops and tasks of series that are walked in order: scans, recurrences and tensor states."""
 
-from topi.cpu.kernels import recurrences, tensor_states, turns
+from topi.cpu.kernels import maps, recurrences, tensor_states, turns
 from topi.cpu.kernels.frame import MAX_GAP
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.products import in_blocks
-from topi.cpu.scheduling.request import (
-    MANY_ROWS,
-    MEDIUM_ROW,
-    NARROW,
-    SHORT_ROW,
-    WIDEST_SQUARE,
-    Request,
-)
+from topi.cpu.scheduling.request import MANY_ROWS, MEDIUM_ROW, NARROW, SHORT_ROW, Request
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, ScanKernel
 
+_Walked = ScanKernel | RecurKernel
 _WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 _PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
@@ -26,7 +20,7 @@ _RELAYED_BYTES = 17 << 10  # Of their states, which lie on the caller's stack.
 _RELAYED_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
 
 
-def in_order(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
+def in_order(kernel: _Walked, request: Request) -> Partition:
     inner = request.inner
     if inner == 1:
         return _one_after_another(request)
@@ -57,7 +51,7 @@ def _one_after_another(request: Request) -> Partition:
     (outer, length, _), work = request.extents, request.work
     sizes = [x.itemsize for x in request.kernel.operands]
     if request.asked.lanes:
-        lanes = min(request.asked.lanes, WIDEST_SQUARE)
+        lanes = min(request.asked.lanes, maps.WIDEST_SQUARE)
     elif request.sizable and 1 < length < (SHORT_ROW if max(sizes) < 8 else NARROW):
         lanes = min(request.width, 16) if length < NARROW else 8
         light = work <= _LIGHT * request.count and min(sizes) >= 4
@@ -74,11 +68,11 @@ def _one_after_another(request: Request) -> Partition:
     return request.divided(loops, (lanes, request.whole, 1), 2 * work)
 
 
-def _in_bands(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
+def _in_bands(kernel: _Walked, request: Request) -> Partition:
     """Long runs along INNER stream best, so it is cut only as far as the threads need."""
     (outer, _, inner), work, asked = request.extents, request.work, request.asked
     down = sum(request.known(along) or 0 for along, _ in request.traits.steps) < 0
-    width = min(request.width, WIDEST_SQUARE) if request.transposes else request.width
+    width = min(request.width, maps.WIDEST_SQUARE) if request.transposes else request.width
     width = asked.lanes or (width if inner >= width else 8)
     threads = request.limit if asked.threads else min(request.limit, work // _WORK_PER_BAND)
     parts = -(-max(threads, 1) // outer)
@@ -94,9 +88,7 @@ def _in_bands(kernel: ScanKernel | RecurKernel, request: Request) -> Partition:
     return request.divided(loops, (1, request.whole, block), work, exact=block < inner)
 
 
-def _relayed(
-    kernel: ScanKernel | RecurKernel, request: Request, alone: Partition
-) -> Partition | None:
+def _relayed(kernel: _Walked, request: Request, alone: Partition) -> Partition | None:
     """Turns along LENGTH, where one thread would be left `alone` to wait for memory."""
     (outer, length, inner), cache = request.extents, request.machine.l2_bytes
     moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)

@@ -1,5 +1,64 @@
 """Runs the unchanged CUDA source on the CPU, under a hostile scheduler, and checks every access."""
 
-from topi.cuda.emulator.device import Emulator, EmulatorError, schedule
+import ctypes
+from array import array
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 
-__all__ = ["Emulator", "EmulatorError", "schedule"]
+from numpy.lib.array_utils import byte_bounds
+
+from topi.backend import Array
+from topi.cuda.backend import Buffer, CudaBackend, GridCall, Words
+from topi.cuda.emulator.build import KernelLibrary, machine
+from topi.errors import OpdefError
+from topi.util.scopes import setting
+
+_seed: ContextVar[int] = ContextVar("seed", default=0)
+
+
+class EmulatorError(OpdefError, RuntimeError):
+    """A kernel made a bad access, raced or deadlocked."""
+
+
+def schedule(seed: int) -> AbstractContextManager[None]:
+    """Within this context, threads and blocks run in the order that `seed` gives."""
+    return setting(_seed, seed % 2**64)
+
+
+class Emulator(CudaBackend):
+    """Its memory is NumPy's, and a launch has ended when it returns."""
+
+    def require(self) -> None:
+        machine()
+
+    def machine(self) -> str:
+        return "emulator"
+
+    def load(self, source: str) -> KernelLibrary:
+        return KernelLibrary(source)
+
+    def queue(self) -> int:
+        """The seed of the schedule."""
+        return _seed.get()
+
+    def zero(self, queue: int, address: int, nbytes: int) -> None:
+        ctypes.memset(address, 0, nbytes)
+
+    def launch(self, queue: int, call: GridCall, words: Words, arrays: Sequence[Array]) -> None:
+        library, blocks, threads, buffers = call
+        regions = array("Q", [word for buffer in buffers for word in _region(buffer, arrays)])
+        pointers = library.address, words.buffer_info()[0], regions.buffer_info()[0]
+        fault = machine()[0].emu_run(*pointers, len(buffers), blocks, threads, queue)
+        if fault:
+            raise EmulatorError(f"{fault.decode()} (schedule {queue})")
+
+
+def _region(buffer: Buffer, arrays: Sequence[Array]) -> tuple[int, int, int, int]:
+    """The memory that `buffer` covers, in the fields of `Region` in machine.h."""
+    place = buffer.place
+    owner = arrays[place.array]
+    low, high = byte_bounds(owner)
+    if owner.flags.c_contiguous:
+        low, high = low + place.offset, min(high, low + place.offset + place.nbytes)
+    return low, max(high - low, 0), buffer.itemsize, buffer.writable

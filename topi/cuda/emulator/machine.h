@@ -6,7 +6,7 @@
 
 #include <vector>
 
-// A buffer that a kernel may touch. Mirrors `_region` in device.py.
+// A buffer that a kernel may touch. Mirrors `_region` in __init__.py.
 struct Region {
   char* base;
   size_t bytes;
@@ -26,10 +26,7 @@ struct Launch {
   char* shared;
   size_t shared_bytes;
   const Region* regions;
-  size_t num_regions;
-  size_t blocks;
-  size_t threads;
-  size_t seed;
+  size_t num_regions, blocks, threads, seed;
 };
 
 // Who touched memory, and between which two barriers. Phases count from 1: 0 means nobody.
