@@ -73,21 +73,16 @@ FUNCTIONS.update(
 )
 FUNCTIONS.update(getitem=index, sum=sum, mean=mean, max=max, min=min)
 
-# What only a back end needs -> the module of `topi.lowering` that defines it, loaded on first use.
-_LAZY = {
-    **dict.fromkeys(("Kernel", "MapKernel", "ScanKernel", "RecurKernel"), "kernels"),
-    "CompactKernel": "kernels",
-    "CoreKernel": "core_kernel",
-    **dict.fromkeys(("KeyedKernel", "WindowKernel", "QueueKernel", "LeastKernel"), "keyed_kernels"),
-    "legalize": "legalize",
-}
+# The modules of `topi.lowering` that define what only a back end needs. They load on first use.
+_LAZY = ("kernels", "core_kernel", "keyed_kernels", "legalize")
 
 
 def _load(name: str) -> Any:
     if name in ("cpu", "cuda", "generic"):
         return importlib.import_module(f"topi.{name}")
-    if name in _LAZY:
-        return getattr(importlib.import_module(f"topi.lowering.{_LAZY[name]}"), name)
+    for module in _LAZY if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"topi.lowering.{module}"), name, None):
+            return found
     raise AttributeError(f"module 'topi' has no attribute {name!r}")
 
 

@@ -15,7 +15,7 @@ from topi.gpu.printer import Printer, block, kernel_file, variable
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel, Store
+from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
 
 _SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
@@ -58,11 +58,11 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
         pack.flush(),
     ]
     if isinstance(kernel, ScanKernel | RecurKernel):
-        finish = "void finish(const Args& a, const At& at, const State& state)"
-        sections += [
-            _function(kernel, "State start(const Args& a, const At& at)", kernel.start),
-            _function(kernel, finish, stores=kernel.final_stores),
-        ]
+        finish = "DEVICE void finish(const Args& a, const At& at, const State& state)"
+        text = Printer(CUDA)
+        stores = [text.store(kernel, store) for store in kernel.final_stores]
+        sections.append(_function("State start(const Args& a, const At& at)", kernel.start))
+        sections.append(block(finish, [*text.lines, *stores]))
     if isinstance(kernel, RecurKernel):
         done = "false" if kernel.finished is None else f"state.s{kernel.finished}"
         sections += [
@@ -162,18 +162,11 @@ def _arguments(kernel: Kernel, immediates: Sequence[int]) -> list[str]:
     return block("struct Args", fields, ";")
 
 
-def _function(
-    kernel: Kernel,
-    head: str,
-    values: Sequence[Scalar] = (),
-    stores: Sequence[Store] = (),
-    text: Printer | None = None,
-) -> list[str]:
-    """A device function that makes `stores`, and returns `values` as a struct."""
+def _function(head: str, values: Sequence[Scalar], text: Printer | None = None) -> list[str]:
+    """A device function that returns `values` as a struct."""
     text = text or Printer(CUDA)
-    effects = [text.store(kernel, store) for store in stores]
-    effects += [] if head.startswith("void") else [f"return {state_of(values, text)};"]
-    return block(f"DEVICE {head}", [*text.lines, *effects])
+    returned = f"return {state_of(values, text)};"
+    return block(f"DEVICE {head}", [*text.lines, returned])
 
 
 def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
@@ -190,10 +183,10 @@ def _operator(kernel: ScanKernel, pack: Pack) -> list[list[str]]:
     text = Printer(CUDA, named)
     ending = [f"state = State{state_of(moved, text)};", f"return {text(trusted)};"]
     return [
-        _function(kernel, element, kernel.elements, text=pack.printer()),
-        _function(kernel, combine, kernel.combine),
+        _function(element, kernel.elements, pack.printer()),
+        _function(combine, kernel.combine),
         block("struct Aggregate", ["State total;", *_fields(fields)[count:]], ";"),
-        _function(kernel, "Aggregate aggregate_of(const Args& a, const State& state)", fields),
-        _function(kernel, join, joined, text=Printer(CUDA, named)),
+        _function("Aggregate aggregate_of(const Args& a, const State& state)", fields),
+        _function(join, joined, Printer(CUDA, named)),
         block(f"DEVICE {advance}", [*text.lines, *ending]),
     ]

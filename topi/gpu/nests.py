@@ -1,13 +1,13 @@
 """The passes of a `CoreKernel`'s `CoreLayout` as loops and barriers, in any dialect."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from topi.gpu.printer import Dialect, Printer, block, variable
+from topi.gpu.printer import Dialect, Named, Printer, block, variable
 from topi.gpu.teams import CoreLayout, value
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
@@ -96,10 +96,7 @@ class Nest:
         return block("", [*before.lines, *loop])
 
     def _statements(
-        self,
-        named: Callable[[Scalar], str | None],
-        stores: Sequence[Store],
-        updates: Iterable[tuple[Scalar, Scalar]] = (),
+        self, named: Named, stores: Sequence[Store], updates: Iterable[tuple[Scalar, Scalar]] = ()
     ) -> list[str]:
         text = Printer(self._dialect, named)
         effects = [text.store(self._layout.kernel, store) for store in stores]

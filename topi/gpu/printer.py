@@ -11,6 +11,7 @@ from topi.lowering.kernels import Kernel, Store
 from topi.util.interning import postorder
 
 _AXES = ("outer", "length", "inner")
+Named = Callable[[Scalar], str | None]
 
 
 class Dialect(NamedTuple):
@@ -55,9 +56,7 @@ class Printer:
     `named(x)` is the text of a variable, or of a load that was made elsewhere, or else None.
     """
 
-    def __init__(
-        self, dialect: Dialect, named: Callable[[Scalar], str | None] = variable, prefix: str = "t"
-    ) -> None:
+    def __init__(self, dialect: Dialect, named: Named = variable, prefix: str = "t") -> None:
         self.lines: list[str] = []
         self._dialect, self._named, self._prefix = dialect, named, prefix
         self._texts: dict[Scalar, str] = {}

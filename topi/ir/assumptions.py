@@ -4,19 +4,14 @@ A fact that is assumed becomes a requirement of the trace. A later call whose si
 trace of its own, so an assumption never changes a result or an error.
 """
 
-from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from topi.errors import BoundsError
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim, Shape
 
-_MONOTONIC: dict[str, Callable[[Dim, Dim], Dim]] = {
-    "//": sizes.floordiv,
-    "min": ranges.minimum,
-    "max": ranges.maximum,
-}
+_MONOTONIC: dict[str, Any] = {"//": sizes.floordiv, "min": ranges.minimum, "max": ranges.maximum}
 
 
 def value_of(dim: Dim) -> int | None:
@@ -91,10 +86,6 @@ def _span_of_atom(atom: Atom, extents: ranges.Extents) -> tuple[Dim, Dim] | None
     if atom in extents:
         return 0, extents[atom] - 1
     a, b = (_span(arg, extents) for arg in atom.args)
-    if (
-        a is None
-        or b is None
-        or (atom.op == "//" and not (sizes.same(*b) and holds(1, "<=", b[0])))
-    ):
+    if not (a and b) or (atom.op == "//" and not (sizes.same(*b) and holds(1, "<=", b[0]))):
         return None
     return _MONOTONIC[atom.op](a[0], b[0]), _MONOTONIC[atom.op](a[1], b[1])

@@ -46,19 +46,10 @@ def as_dtype(value: Any) -> DType:
         dtype = None if value is None else np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    supported = None if dtype is None else _supported(dtype)
-    if supported is None:
+    if dtype is None or not (dtype in _KNOWN or dtype.name in ALL_NAMES):
         came = repr(value) if dtype is None else dtype
         raise TypeInferenceError(f"expected one of the dtypes {', '.join(ALL_NAMES)}, got {came}")
-    return supported
-
-
-def _supported(dtype: DType) -> DType | None:
-    if dtype in _KNOWN:
-        return _KNOWN[dtype]
-    if dtype.name not in ALL_NAMES:
-        return None
-    return _KNOWN.setdefault(dtype, np.dtype(dtype.name))
+    return _KNOWN[dtype] if dtype in _KNOWN else _KNOWN.setdefault(dtype, np.dtype(dtype.name))
 
 
 _KNOWN: dict[DType, DType] = {}

@@ -70,9 +70,7 @@ class Rewriter:
         results, done = tuple(results), self.done
         for stage in postorder((x.stage for x in results), self._behind):
             if stage in self.outputs:
-                done.update(
-                    (old, done.get(x, x)) for old, x in zip(stage.outputs, self.outputs[stage])
-                )
+                done.update(zip(stage.outputs, (done.get(x, x) for x in self.outputs[stage])))
             elif not self.is_leaf(stage) and self._changes(stage):
                 self._rebuild(stage)
         return tuple(done.get(x, x) for x in results)
@@ -99,9 +97,8 @@ class Rewriter:
             for old, fresh in zip(stage.outputs, new.outputs):
                 self.done.setdefault(old, fresh)
         if self.sizes is not None and isinstance(stage, Compact | Measure):
-            self.sizes.update(
-                dict.fromkeys(data_size(stage.output()).leaves, data_size(new.output()))
-            )
+            (atom,) = data_size(stage.output()).leaves
+            self.sizes[atom] = data_size(new.output())
 
     def part(self, part: Any, stage: Stage | None = None) -> Any:
         """Rewrite one field of `stage`, putting in the replacements of `done` and `sizes`."""
@@ -109,10 +106,10 @@ class Rewriter:
         def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
             if x.op == "read":
                 new = self.done.get(x.tensor, x.tensor).read(args, x.mode)
+            elif x.op == "size":
+                new = scalar.of_size(self.part(x.dim))
             else:
-                new = (
-                    scalar.of_size(self.part(x.dim)) if x.op == "size" else scalar.rebuild(x, args)
-                )
+                new = scalar.rebuild(x, args)
             return scalar.with_weak(new, x.weak and x is getattr(stage, "body", None))
 
         match part:

@@ -17,6 +17,7 @@ No other operation takes or gives a complex value.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial, reduce
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -215,19 +216,11 @@ def cast(x: Scalar, dtype: DType) -> Scalar:
 
 
 def all_of(conditions: Iterable[Scalar]) -> Scalar:
-    result = TRUE
-    for condition in conditions:
-        if condition is not TRUE:
-            result = make("bitwise_and", result, condition)
-    return result
+    return reduce(partial(make, "bitwise_and"), (x for x in conditions if x is not TRUE), TRUE)
 
 
 def any_of(conditions: Iterable[Scalar]) -> Scalar:
-    result = FALSE
-    for condition in conditions:
-        if condition is not FALSE:
-            result = make("bitwise_or", result, condition)
-    return result
+    return reduce(partial(make, "bitwise_or"), (x for x in conditions if x is not FALSE), FALSE)
 
 
 def at_least_zero(dim: Dim) -> Scalar:

@@ -39,9 +39,8 @@ def _power(x: Any, y: Any) -> Any:
     if x.dtype.kind != "i":
         return np.power(x, y)
     # NumPy refuses negative exponents. Here they truncate, as in PyTorch.
-    return np.where(
-        y < 0, np.where(np.abs(x) == 1, np.power(x, y & 1), 0), np.power(x, y * (y > 0))
-    )
+    truncated = np.where(np.abs(x) == 1, np.power(x, y & 1), 0)
+    return np.where(y < 0, truncated, np.power(x, y * (y > 0)))
 
 
 def _lgamma(x: float) -> float:

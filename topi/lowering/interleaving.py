@@ -25,10 +25,8 @@ def interleaved(program: Program, words: bool) -> Program:
     def changed(step: Step) -> Step:
         if not isinstance(step, KernelStep):
             return step
-        kernel = step.kernel
-        if not any(map(is_complex, (*kernel.operands, *getattr(kernel, "buffers", ())))):
-            return step
-        return step.changed(_Layout(words).kernel)
+        dtypes = (*step.kernel.operands, *getattr(step.kernel, "buffers", ()))
+        return step.changed(_Layout(words).kernel) if any(map(is_complex, dtypes)) else step
 
     group_of = {changed(step): number for step, number in program.group_of.items()}
     return attrs.evolve(program, steps=list(group_of), group_of=group_of)

@@ -13,10 +13,8 @@ def listing(kernel: Kernel) -> str:
 
 
 def _body(kernel: Kernel) -> list[str]:
-    return _passes(kernel) if isinstance(kernel, CoreKernel) else _expressions(kernel)
-
-
-def _passes(kernel: CoreKernel) -> list[str]:
+    if not isinstance(kernel, CoreKernel):
+        return _expressions(kernel)
     buffers = enumerate(zip(kernel.buffers, kernel.buffer_sizes))
     lines = [f"    {_buffer(-1 - k)}: {dtype}[{_formula(size)}]" for k, (dtype, size) in buffers]
     for when in ("before", "each", "after"):

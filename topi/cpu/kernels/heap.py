@@ -44,7 +44,7 @@ class Heap:
     def allocated(self, function: str, *arguments: Value) -> Value:
         """What `calloc` or `realloc` gives. If that is nothing, the call raises MemoryError."""
         memory: Value = self.b.call(function, self.null, *arguments)
-        starved = self.b.value(f"icmp eq {memory}, null", BOOL)
+        starved = memory.eq(0)
         self.task.shared.store(_STARVED, self.b.const(1), starved)
         self.b.return_if(self._freed_if(starved))
         return memory
