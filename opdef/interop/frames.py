@@ -66,7 +66,8 @@ def in_codes(
 def _converted(name: str, value: Any) -> tuple[Any, Coding | None]:
     """`value`, or the integers that stand for it, with their coding."""
     is_lazy = users.is_lazy(value) and hasattr(value, "map_blocks")
-    if not is_lazy and (users.is_torch(value) or users.on_gpu(value, name)):
+    is_word = isinstance(value, str) and name != "window"  # There it gets an error of its own.
+    if is_word or (not is_lazy and (users.is_torch(value) or users.on_gpu(value, name))):
         return value, None
     try:
         users.host_array(value._meta if is_lazy else value, name)

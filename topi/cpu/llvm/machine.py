@@ -1,6 +1,7 @@
 """LLVM IR to machine code, for the processor that this process runs on or for another."""
 
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -38,6 +39,8 @@ define float @fused(float %x) {
 """
 # What a listing of the sample holds, if the processor has a feature that kernels care about.
 _SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps", "+fma": "vfmadd"}
+_BUFFER = r"(%v\d+) = alloca \[.*"
+_IN_MEMORY = r'\g<0>\n  call void asm sideeffect "", "r"(ptr \1)'
 
 
 def uses_llvm(function: Callable[P, T]) -> Callable[P, T]:
@@ -90,7 +93,23 @@ class Machine(NamedTuple):
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
 
-    def _optimized(self, module: Any, target: Any) -> Any:
+    def _emitted(self, source: str, target: Any, emit: Callable[[Any], Any]) -> Any:
+        """What `emit` makes of `source` once it is optimised.
+
+        LLVM 22 can merge the vector stores to a buffer into invalid code, on which it would abort.
+        Such a kernel is optimised again, with its buffers kept in memory.
+        """
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            self._optimize(module, target)
+            try:
+                module.verify()
+            except RuntimeError:
+                with llvm.parse_assembly(re.sub(_BUFFER, _IN_MEMORY, source), context) as plainer:
+                    self._optimize(plainer, target)
+                    return emit(plainer)
+            return emit(module)
+
+    def _optimize(self, module: Any, target: Any) -> None:
         module.triple, module.data_layout = self.triple, str(target.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -101,19 +120,16 @@ class Machine(NamedTuple):
         # llvmlite's own `close` frees nothing here, and each manager holds some 60 KB.
         llvm.newpassmanagers.NewPassManager._dispose(manager)
         manager.detach()
-        return module
 
     @uses_llvm
     def assembly(self, source: str) -> str:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         target = self._target()
-        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            return str(target.emit_assembly(self._optimized(module, target)))
+        return str(self._emitted(source, target, target.emit_assembly))
 
     def _object_file(self, source: str, target: Any) -> bytes:
-        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            return bytes(target.emit_object(self._optimized(module, target)))
+        return bytes(self._emitted(source, target, target.emit_object))
 
     @uses_llvm
     def object_file(self, source: str) -> bytes:
