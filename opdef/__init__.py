@@ -7,93 +7,59 @@ from opdef import _siblings  # noqa: F401
 
 # isort: split
 from opdef import ops
-from opdef.api.op import Op, define
-from opdef.definition.registry import get_op, list_ops
-from opdef.definition.schema import attr
-from opdef.definition.solver import FuncType, IncompleteType
 from opdef.ops import *  # noqa: F403
-from opdef.ops.scans.definition import define_scan
-from opdef.ops.scans.schema import ScanopAttrs, scanop_rel
-from opdef.runtime.executable import set_num_threads
-from strategies import OpStrategy, Target
-from strategies.kinds import register_target
 from topi import errors
-from topi.backend import compile_count
-from topi.cpu.runtime.threads import get_num_threads
 from topi.errors import *  # noqa: F403
-from topi.ir.sizes import size
 from topi.ir.types import ANY as Any
-from topi.ir.types import TensorType, TupleType
-
-if typing.TYPE_CHECKING:
-    from opdef.api.build import build
-    from opdef.api.devices import to_device
-    from opdef.api.jit import jit
-    from opdef.api.module import Module
-    from opdef.checking.checker import check
-    from opdef.checking.pattern import OpPattern
-    from opdef.graph.expr import Call, Const, Expr, Function, Var, const, var
-    from opdef.graph.passes import rewrite, structural_equal, walk
-    from opdef.graph.queries import infer_type, select_implementation
-    from opdef.interop.jax import to_jax
-    from opdef.interop.onnx import from_onnx
-    from opdef.interop.torch import to_torch
-    from opdef.text import parse
-    from opdef.transforms.gradients import grad, value_and_grad, vjp
-    from opdef.transforms.jvp import jvp
-    from opdef.transforms.vmap import vmap
-    from opdef.tuning.tuner import tune
-    from topi.util.labels import factorize
 
 __version__ = "0.1.0"
 
-# Public name -> the module that defines it, which loads on first use.
-_LAZY: dict[str, str] = {
-    **dict.fromkeys(("var", "const", "Var", "Const"), "opdef.graph.expr"),
-    **dict.fromkeys(("Expr", "Call", "Function"), "opdef.graph.expr"),
-    **dict.fromkeys(("infer_type", "select_implementation"), "opdef.graph.queries"),
-    "to_device": "opdef.api.devices",
-    "build": "opdef.api.build",
-    "jit": "opdef.api.jit",
-    "Module": "opdef.api.module",
-    "OpPattern": "opdef.checking.pattern",
-    "parse": "opdef.text",
-    **dict.fromkeys(("rewrite", "structural_equal", "walk"), "opdef.graph.passes"),
-    "from_onnx": "opdef.interop.onnx",
-    "tune": "opdef.tuning.tuner",
-    "check": "opdef.checking.checker",
-    **dict.fromkeys(("grad", "value_and_grad", "vjp"), "opdef.transforms.gradients"),
-    "jvp": "opdef.transforms.jvp",
-    "vmap": "opdef.transforms.vmap",
-    "factorize": "topi.util.labels",
-    "to_jax": "opdef.interop.jax",
-    "to_torch": "opdef.interop.torch",
+# The other public names, by the module that defines them. A module loads when it is first needed.
+# Type checkers read `__init__.pyi`, which `python -m tools.regenerate` writes from this table.
+_PUBLIC = {
+    "opdef.api.build": ["build"],
+    "opdef.api.devices": ["to_device"],
+    "opdef.api.jit": ["jit"],
+    "opdef.api.module": ["Module"],
+    "opdef.api.op": ["Op", "define"],
+    "opdef.checking.checker": ["check"],
+    "opdef.checking.pattern": ["OpPattern"],
+    "opdef.definition.registry": ["get_op", "list_ops"],
+    "opdef.definition.schema": ["attr"],
+    "opdef.definition.solver": ["FuncType", "IncompleteType"],
+    "opdef.graph.expr": ["Call", "Const", "Expr", "Function", "Var", "const", "var"],
+    "opdef.graph.passes": ["rewrite", "structural_equal", "walk"],
+    "opdef.graph.queries": ["infer_type", "select_implementation"],
+    "opdef.interop.jax": ["to_jax"],
+    "opdef.interop.onnx": ["from_onnx"],
+    "opdef.interop.torch": ["to_torch"],
+    "opdef.ops.scans.definition": ["define_scan"],
+    "opdef.ops.scans.schema": ["ScanopAttrs", "scanop_rel"],
+    "opdef.runtime.executable": ["set_num_threads"],
+    "opdef.text": ["parse"],
+    "opdef.transforms.gradients": ["grad", "value_and_grad", "vjp"],
+    "opdef.transforms.jvp": ["jvp"],
+    "opdef.transforms.vmap": ["vmap"],
+    "opdef.tuning.tuner": ["tune"],
+    "strategies": ["OpStrategy", "Target"],
+    "strategies.kinds": ["register_target"],
+    "topi.backend": ["compile_count"],
+    "topi.cpu.runtime.threads": ["get_num_threads"],
+    "topi.ir.sizes": ["size"],
+    "topi.ir.types": ["TensorType", "TupleType"],
+    "topi.util.labels": ["factorize"],
 }
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
-__all__ = [
-    "attr", "define", "define_scan", "get_op", "list_ops", "Op", "ScanopAttrs", "scanop_rel",
-    "TensorType", "TupleType", "FuncType", "IncompleteType", "Any", "size",
-    "Target", "register_target", "to_device", "OpStrategy", "select_implementation", "OpPattern",
-    "var", "const", "Expr", "Call", "Function", "infer_type", "parse", "build", "Module", "jit",
-    "rewrite", "structural_equal", "walk", "Var", "Const", "tune", "factorize",
-    "compile_count", "get_num_threads", "set_num_threads",
-    "grad", "value_and_grad", "vjp", "jvp", "vmap",
-    "check", "to_torch", "to_jax", "from_onnx",
-]  # fmt: skip
-__all__ += errors.__all__
-__all__ += ops.__all__
+__all__ = ["Any", *_HOMES, *errors.__all__, *ops.__all__]
 
 
-def _load(name: str) -> typing.Any:
+def __getattr__(name: str) -> typing.Any:
     if name == "testing":
         return importlib.import_module("opdef.testing")
-    if name not in _LAZY:
+    if name not in _HOMES:
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))
-
-
-if not typing.TYPE_CHECKING:  # A type checker that saw this would accept any name.
-    __getattr__ = _load
+    return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
 
 
 def __dir__() -> list[str]:

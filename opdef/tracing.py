@@ -21,7 +21,7 @@ from strategies.records import Site
 from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.elementwise.maps import as_coded, as_tensor, mapped
-from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
+from topi.errors import ArgumentError, NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import ranges, sizes, trace
 from topi.ir.operators import Operators
 from topi.ir.sizes import Atom
@@ -122,6 +122,16 @@ def result_tensors(result: Any) -> Any:
     if any(leaf is None for leaf in trees.leaves(result)):
         raise TraceError(f"expected a tensor or a tuple of them as the result, got {result}")
     return trees.map_leaves(as_tensor, as_tensors(result))
+
+
+def per_result(value: Any, structure: trees.Structure, what: str) -> list[Any]:
+    """The part of `value` for each tensor of a result of `structure`. None stands for any part."""
+    if value is None or (structure is None and not trees.nests(value)):
+        return [value] * len(trees.leaves(structure))
+    if structure is None or not trees.matches(value, structure):
+        expected, came = map(trees.describe, (structure, trees.structure(value)))
+        raise ArgumentError(f"{what}: expected {expected} like the result, got {came}")
+    return [x for pair in zip(trees.fields(value), structure) for x in per_result(*pair, what)]
 
 
 def input_tensors(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Stubs that show editors and type checkers the signature of each built-in operator.
+"""Stubs that show editors and type checkers opdef's names, and each built-in's signature.
 
 A call has one overload for each input that may be another library's array or a traced value, and a
 last one that gives NumPy. No NumPy array matches two, or mypy would give up and infer `Any`.
@@ -23,6 +23,15 @@ _NOTICE = """\
 # mypy: disable-error-code="override, overload-overlap"
 # ruff: noqa
 # fmt: off
+"""
+_PACKAGE = """\
+from opdef import ops as ops, testing as testing
+from opdef.ops import *
+from topi.errors import *
+from topi.ir.types import ANY
+
+Any = ANY
+__version__: str
 """
 _SIGNATURES = """\
 from collections.abc import Sequence
@@ -75,7 +84,9 @@ def files() -> dict[str, str]:
         doc = op.doc.replace("\\", "\\\\").replace('"', '\\"')
         names.append(f'{name}: signatures.{cls}\n"""{doc}"""\n')
     listed = "".join(f'    "{name}",\n' for name in ops.__all__)
+    public = [f"from {home} import {name} as {name}\n" for name, home in opdef._HOMES.items()]
     return {
+        "opdef/__init__.pyi": "\n".join([_NOTICE, "".join(public) + _PACKAGE]),
         "opdef/api/signatures.pyi": "\n".join(
             [_NOTICE, _SIGNATURES, *(f"class {cls}(Op):\n{body}" for body, cls in classes.items())]
         ),

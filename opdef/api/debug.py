@@ -1,9 +1,9 @@
 """The debug executor: one operator at a time, each result checked against its inferred type."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from opdef import arrays as users
 from opdef import tracing
@@ -27,6 +27,14 @@ from topi.util import trees
 from topi.util.cache import remember
 
 
+class _Run(NamedTuple):
+    """What the steps of one run share. `values` are those of the named sizes."""
+
+    values: dict[Atom, int]
+    target: Target
+    watch: Watch | None
+
+
 class DebugModule(Module):
     def __init__(self, function: Function, target: Target | None) -> None:
         super().__init__(function, target)
@@ -40,9 +48,7 @@ class DebugModule(Module):
             return self._symbolic_call(arrays)
         return self._run(arrays, {}, out, None)
 
-    def _run(
-        self, args: Sequence[Any], static: dict[str, Any], out: Any, watch: Watch | None
-    ) -> Any:
+    def _run(self, args: Sequence[Any], static: Any, out: Any, watch: Watch | None) -> Any:
         whole, inputs = self._prepare(args, static)
         with blaming("module"):
             given = whole.bind(inputs)
@@ -58,7 +64,7 @@ class DebugModule(Module):
             result = evaluate(
                 self.function,
                 trees.unflatten(given.structure, arrays),
-                partial(self._call, values, target, watch),
+                partial(self._call, _Run(values, target, watch)),
                 lambda x: x if isinstance(x, int | float | complex) else backend.upload(x),
             )
             out = _within_capacity(out, result, self._symbolic)
@@ -66,26 +72,14 @@ class DebugModule(Module):
             result = self._step("module", "copy", lambda x: x, ["result"])([result], out, target)
             return users.like(given.values, result, out)
 
-    def _step(
-        self, name: str, key: Hashable, fn: Callable[..., Any], names: Sequence[str]
-    ) -> Executable:
-        return self._steps.get(key) or remember(
-            self._steps,
-            key,
-            Executable(fn, name, names, None, None, self._as_of, self._workspace),
-            4096,
-        )
+    def _step(self, name: str, key: Hashable, fn: Any, names: Sequence[str]) -> Executable:
+        if step := self._steps.get(key):
+            return step
+        step = Executable(fn, name, names, as_of=self._as_of, workspace=self._workspace)
+        return remember(self._steps, key, step, 4096)
 
-    def _call(
-        self,
-        values: dict[Atom, int],
-        target: Target,
-        watch: Watch | None,
-        node: Node,
-        op: Declaration,
-        options: Any,
-        inputs: list[Any],
-    ) -> Any:
+    def _call(self, run: _Run, node: Node, op: Declaration, options: Any, inputs: Any) -> Any:
+        values, target, watch = run
         sized = resized(options, values)
         key = (op, value_key(options), *(() if sized is options else values.items()))
         step = self._step(op.name, key, partial(self._applied, op, sized), op.input_names)
@@ -96,9 +90,8 @@ class DebugModule(Module):
         if not agree(expected, came):
             raise TypeInferenceError(f"{op.name}: its type is {expected}, but it gave {came}")
         pairs = zip(trees.leaves(result), tensor_types(expected))
-        return trees.unflatten(
-            trees.structure(result), [x.item() if t.weak else x for x, t in pairs]
-        )
+        leaves = [x.item() if t.weak else x for x, t in pairs]
+        return trees.unflatten(trees.structure(result), leaves)
 
     def _applied(self, op: Declaration, options: Any, *inputs: Any) -> Any:
         self._as_built.require_unchanged()

@@ -11,7 +11,7 @@ from numpy import ndarray, ufunc
 from opdef.definition import pickling
 from opdef.definition.schema import is_own_key, value_copy, value_key
 from opdef.runtime import routing
-from opdef.runtime.executable import Executable
+from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
 from opdef.tracing import tunable
 from topi.errors import ArgumentError, DefinitionError, blaming, hide_own_frames
@@ -76,9 +76,7 @@ class Jitted(Inspectable):
     def _traced_functions(self) -> list[Any]:
         return [self._fn]
 
-    def _prepare(
-        self, args: Sequence[Any], static: dict[str, Any]
-    ) -> tuple[Executable, tuple[Any, ...]]:
+    def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
         with blaming(self._name):
             try:
                 bound = self._signature.bind(*args, **static)

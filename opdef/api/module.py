@@ -19,7 +19,7 @@ from opdef.graph.expr import Call, Expr, Function
 from opdef.graph.infer import node_types
 from opdef.graph.nodes import Transform, nodes
 from opdef.runtime import routing
-from opdef.runtime.executable import Executable
+from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
 from opdef.runtime.specialization import Specialization
 from strategies import Target, dispatch
@@ -42,14 +42,9 @@ class Module(Inspectable):
         self._types = node_types(function)
         self._params = params = [self._types[x] for x in function.params]
         self._as_built = AsBuilt(lambda *tensors: traced(function, tensors, _apply_or_fold, params))
+        names, as_of = [x.name for x in function.params], dispatch.now()
         self._executable = Executable(
-            self._as_built,
-            "module",
-            [x.name for x in function.params],
-            self._params,
-            target,
-            dispatch.now(),
-            self._workspace,
+            self._as_built, "module", names, params, target, as_of, self._workspace
         )
         self._declared()
         self._as_built.seal()
@@ -94,14 +89,11 @@ class Module(Inspectable):
             function = pickling.ByValue(function, "module")
         return type(self), (function, self.target)
 
-    def _prepare(
-        self, args: Sequence[Any], static: dict[str, Any]
-    ) -> tuple[Executable, tuple[Any, ...]]:
+    def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
         names = self._executable.input_names
         if len(args) != len(names):
-            raise ArgumentError(
-                f"module: expected {len(names)} inputs ({', '.join(names)}), got {len(args)}"
-            )
+            expected = f"expected {len(names)} inputs ({', '.join(names)})"
+            raise ArgumentError(f"module: {expected}, got {len(args)}")
         return self._executable, tuple(map(_shaped, args, self._params, names))
 
 

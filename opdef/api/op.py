@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from numpy import integer, ndarray, timedelta64
 
@@ -14,7 +14,7 @@ from opdef import tracing
 from opdef.definition import pickling, registry, schema
 from opdef.definition.declaration import Declaration, Options
 from opdef.runtime import routing
-from opdef.runtime.executable import Executable, forget_eager_plans
+from opdef.runtime.executable import Executable, Prepared, forget_eager_plans
 from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule
 from strategies.kinds import check_key
 from strategies.selection import Forced
@@ -66,9 +66,8 @@ class Op(Declaration):
                 inputs, constants = self._without_ints(inputs)
                 if executable is None:
                     executable = self._spelled(options, constants)
-                    if len(options[1]) + len(constants) == len(named) and all(
-                        map(schema.is_own_key, spelling)
-                    ):
+                    has_no_array = len(options[1]) + len(constants) == len(named)
+                    if has_no_array and all(map(schema.is_own_key, spelling)):
                         remember(self._executables, spelling, executable)
                 return routing.call(executable, inputs, out, target)
             return self._symbolic(inputs, options, out, target)
@@ -97,9 +96,7 @@ class Op(Declaration):
             tensors += [x if x is None else tracing.keyword_tensors(name, x) for name, x in named]
         return tracing.apply(self, attrs, tensors)
 
-    def _prepare(
-        self, args: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Executable, tuple[Any, ...]]:
+    def _prepare(self, args: Sequence[Any], named: dict[str, Any]) -> Prepared:
         inputs, attrs = self._bind(args, named)
         inputs, constants = self._without_ints(inputs)
         return self._executable(attrs, constants), inputs
@@ -225,25 +222,20 @@ class _Using(Op):
         return f"<operator {self.name} using {self.forced and self.forced.name}>"
 
 
+class _Parts(TypedDict, total=False):
+    rel: Callable[..., Any] | None
+    reference: Callable[..., Any] | None
+    name: str | None
+    opaque: bool
+
+
 @overload
 def define(compute: F, /) -> Defined[F, F, []]: ...
 @overload
-def define(
-    *,
-    attrs: None = None,
-    rel: Callable[..., Any] | None = None,
-    reference: Callable[..., Any] | None = None,
-    name: str | None = None,
-    opaque: bool = False,
-) -> Callable[[F], Defined[F, F, []]]: ...
+def define(*, attrs: None = None, **parts: Unpack[_Parts]) -> Callable[[F], Defined[F, F, []]]: ...
 @overload
 def define(
-    *,
-    attrs: Callable[A, Any],
-    rel: Callable[..., Any] | None = None,
-    reference: Callable[..., Any] | None = None,
-    name: str | None = None,
-    opaque: bool = False,
+    *, attrs: Callable[A, Any], **parts: Unpack[_Parts]
 ) -> Callable[
     [Callable[Concatenate[Any, P], Any]], Defined[Callable[P, Any], Callable[P, Any], A]
 ]: ...

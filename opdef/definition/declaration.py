@@ -62,9 +62,8 @@ class Declaration:
             self.keywords = tuple(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
             self.input_names = (*self.inputs, *self.keywords)
             self.optional = frozenset(p.name for p in parameters if p.default is None)
-            self.sequences = frozenset(
-                p.name for p in parameters if _SEQUENCE.search(str(p.annotation))
-            )
+            tuples = (p.name for p in parameters if _SEQUENCE.search(str(p.annotation)))
+            self.sequences = frozenset(tuples)
             if attrs is not None:
                 schema.check_schema(attrs, (*self.input_names, "out", "target"))
         self.__doc__ = self._documentation()
@@ -153,21 +152,19 @@ class Declaration:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        def parameter(name: str, default: Any, keyword_only: bool) -> _Parameter:
-            kind = _Parameter.KEYWORD_ONLY if keyword_only else _Parameter.POSITIONAL_OR_KEYWORD
-            return _Parameter(
-                name, kind, default=_Parameter.empty if default is NOTHING else default
-            )
-
         listed = [(name, None if name in self.optional else NOTHING) for name in self.inputs]
         listed += [(field.alias, field.default) for field in schema.fields_of(self.attrs)]
-        # Python cannot show a required parameter after an optional one, other than by keyword.
-        defaults = [default is not NOTHING for _, default in listed]
-        cut = next(
-            (k for k, has in enumerate(defaults) if not has and any(defaults[:k])), len(listed)
-        )
-        listed += [(name, None) for name in (*self.keywords, "out", "target")]
-        return inspect.Signature([parameter(*item, k >= cut) for k, item in enumerate(listed)])
+        kind: Any = _Parameter.POSITIONAL_OR_KEYWORD
+        parameters: list[_Parameter] = []
+        for name, default in listed:
+            # Python cannot show a required parameter after an optional one, other than by keyword.
+            if default is NOTHING and any(p.default is not p.empty for p in parameters):
+                kind = _Parameter.KEYWORD_ONLY
+            shown = _Parameter.empty if default is NOTHING else default
+            parameters.append(_Parameter(name, kind, default=shown))
+        for name in (*self.keywords, "out", "target"):
+            parameters.append(_Parameter(name, _Parameter.KEYWORD_ONLY, default=None))
+        return inspect.Signature(parameters)
 
     def _documentation(self) -> str:
         inputs = [
@@ -201,9 +198,8 @@ def _inputs_of(compute: Callable[..., Any], has_attrs: bool) -> list[_Parameter]
     if not has_attrs and parameters and parameters[0].name == "attrs":
         raise DefinitionError("the compute takes `attrs`, but define was given no attrs= class")
     for p in parameters[has_attrs:]:
-        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or (
-            p.kind == p.KEYWORD_ONLY and p.default is not None
-        ):
+        is_option = p.kind == p.KEYWORD_ONLY and p.default is not None
+        if is_option or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             raise DefinitionError(
                 f"the parameter {p} is not a plain input: annotate one input as a Sequence for "
                 "any number of tensors, let a keyword-only one default to None, and declare "

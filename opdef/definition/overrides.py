@@ -25,6 +25,7 @@ from topi.util import trees
 from topi.util.interning import postorder
 
 _JUMPS = {"floor", "ceil", "trunc", "rint", "floor_divide", "copysign", "bitcast"}
+_TRANSPARENT = Map | Loop | Concat | Constant | MatMul | Override | Placeholder
 
 
 def registered(op: Declaration, options: Any, inputs: Sequence[Any], result: Any) -> Any:
@@ -42,24 +43,17 @@ def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
     bisection does, or the operator's author has set a gradient other than the true one.
     """
 
+    given = {producer(x) for x in trees.present(inputs)}
+
     def stages(value: Any) -> list[Stage]:
-        given = {producer(x) for x in trees.present(inputs)}
-        found = postorder(
-            map(producer, trees.leaves(value)),
-            lambda s: () if s in given else map(producer, s.inputs),
-        )
-        return [
-            x
-            for s in found
-            if s not in given
-            for x in (s, *(s.body if isinstance(s, Loop) else ()))
-        ]
+        roots = map(producer, trees.leaves(value))
+        found = postorder(roots, lambda s: () if s in given else map(producer, s.inputs))
+        inner = [s for s in found if s not in given]
+        return [*inner, *(x for s in inner if isinstance(s, Loop) for x in s.body)]
 
     def jumps(stage: Stage) -> bool:
         nodes = (x for x in scalar.walk(stage.formulas) if x.args and is_float(x.args[0].dtype))
-        opaque = not isinstance(
-            stage, Map | Loop | Concat | Constant | MatMul | Override | Placeholder
-        )
+        opaque = not isinstance(stage, _TRANSPARENT)
         return opaque or any(x.op in _JUMPS or not is_float(x.dtype) for x in nodes)
 
     def is_set(stage: Stage) -> bool:
@@ -138,10 +132,8 @@ class _Registered:
             expected, came = (trees.describe(trees.structure(x)) for x in (like, answer))
             raise GradientError(f"{self.name}: {what}: expected {expected}, got {came}")
         if several:
-            parts = (
-                self._checked(*pair, f"{what}[{k}]") for k, pair in enumerate(zip(answer, like))
-            )
-            return [term for part in parts for term in part]
+            pairs = enumerate(zip(answer, like))
+            return [term for k, pair in pairs for term in self._checked(*pair, f"{what}[{k}]")]
         return [shaped_like(as_tensor(answer), like, f"{self.name}: {what}")]
 
 

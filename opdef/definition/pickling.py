@@ -49,11 +49,8 @@ def place(thing: Any) -> tuple[str, str] | None:
     module = sys.modules.get(thing.__module__)
     cloudpickle = sys.modules.get("cloudpickle")
     by_value = cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()
-    if (
-        getattr(module, "__spec__", None) is None
-        or thing.__module__ == "__main__"
-        or any(f"{thing.__module__}.".startswith(f"{name}.") for name in by_value)
-    ):
+    is_copied = any(f"{thing.__module__}.".startswith(f"{name}.") for name in by_value)
+    if is_copied or thing.__module__ == "__main__" or getattr(module, "__spec__", None) is None:
         return None
     return next(((thing.__module__, k) for k, x in vars(module).items() if x is thing), None)
 

@@ -1,4 +1,4 @@
-"""Operators by name.
+"""Operators by name, and how stored graphs spell those names.
 
 A user's operator may take the name of any built-in, so that adding a built-in breaks no program.
 `opdef.NAME` always names the built-in, and opdef's own code looks operators up in that way.
@@ -12,6 +12,22 @@ from topi.errors import DefinitionError, UnknownOpError
 
 # The built-ins that stored graphs may name, and those that have replaced them.
 _REPLACED = {"opdef.packed_matmul": "opdef.matmul"}
+# Graph text and saved PyTorch programs spell a built-in `opdef.NAME`, and a user's operator `NAME`.
+# Version 1 of both has these names the other way round: `NAME` is the built-in, beside `user.NAME`.
+_BARE = frozenset({
+    "abs", "add", "arange_like", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "argmax", "argmin", "argsort", "bitwise_and", "bitwise_not", "bitwise_or",
+    "bitwise_xor", "broadcast_to", "cast", "ceil", "clip", "concatenate", "copysign", "cos", "cosh",
+    "cummax", "cummin", "cumprod", "cumsum", "divide", "equal", "erf", "exp", "expand_dims",
+    "expm1", "flip", "floor", "floor_divide", "fmod", "getitem", "greater", "greater_equal",
+    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "linear_recurrence", "log",
+    "log10", "log1p", "log2", "log_softmax", "logaddexp", "logcumsumexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "multiply", "negative", "nonzero", "not_equal", "positive", "power", "prod",
+    "reciprocal", "remainder", "reshape", "right_shift", "rint", "shape_of", "sigmoid", "sign",
+    "sin", "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "subtract", "sum",
+    "take", "take_along_axis", "tan", "tanh", "transpose", "trunc", "unique", "where",
+})  # fmt: skip
 
 _ops: dict[str, Declaration] = {}
 _built_ins: dict[str, Declaration] = {}  # By `opdef.NAME`.
@@ -60,3 +76,19 @@ def get_op(name: str) -> Any:
 def list_ops() -> list[str]:
     """The name of every operator, sorted."""
     return sorted(_ops)
+
+
+def stored_name(op: Declaration) -> str:
+    """A name for `op` that no later built-in, and no user's operator of its name, can take over."""
+    if is_built_in(op):
+        return op.name if op.name in _BARE else f"opdef.{op.name}"
+    return f"user.{op.name}" if op.name in _BARE else op.name
+
+
+def registered_name(stored: str) -> str:
+    """The name under which the registry has the operator that was `stored` under this name."""
+    if stored in _BARE:
+        return f"opdef.{stored}"
+    bare = stored.removeprefix("user.")
+    taken = bare in _BARE and find(bare) is not built_in(bare)
+    return bare if taken and not find(stored) else stored

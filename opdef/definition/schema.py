@@ -38,9 +38,8 @@ def attr(
 
     vars(convert)["__signature__"] = inspect.Signature()  # attrs would be slow to work it out.
     checked = attrs.Converter(convert, takes_self=True, takes_field=True)
-    return attrs.field(
-        default=default, validator=validator, converter=checked, metadata={"doc": doc}
-    )
+    metadata = {"doc": doc}
+    return attrs.field(default=default, validator=validator, converter=checked, metadata=metadata)
 
 
 def fields_of(schema: type | None) -> tuple[Any, ...]:

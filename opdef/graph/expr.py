@@ -13,19 +13,10 @@ from opdef.arrays import host_array, literal_as
 from opdef.definition.registry import built_in
 from opdef.definition.solver import IncompleteType
 from opdef.graph import indexing
+from opdef.graph import nodes as graph
 from opdef.graph.binding import bound_sizes, with_sizes
 from opdef.graph.infer import type_of
-from opdef.graph.nodes import (
-    CallNode,
-    ConstNode,
-    FunctionNode,
-    ItemNode,
-    Node,
-    Transform,
-    TupleNode,
-    VarNode,
-    nodes,
-)
+from opdef.graph.nodes import FunctionNode, Node, Transform, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.callers import held
@@ -81,23 +72,23 @@ class Expr(Node, ArrayMethods):
     ndim: Any = property(attrgetter("checked_type.ndim"))
 
 
-class Var(VarNode, Expr):
+class Var(graph.VarNode, Expr):
     """A function's parameter."""
 
 
-class Const(ConstNode, Expr):
+class Const(graph.ConstNode, Expr):
     """A constant."""
 
 
-class Call(CallNode, Expr):
+class Call(graph.CallNode, Expr):
     """A call of the operator `op` on `args`, with `attrs`."""
 
 
-class Item(ItemNode, Expr):
+class Item(graph.ItemNode, Expr):
     """A field of a tuple, or a slice of a tensor."""
 
 
-class Tuple(TupleNode, Expr):
+class Tuple(graph.TupleNode, Expr):
     """A tuple of expressions, which is itself an expression."""
 
     def __getitem__(self, key: Any) -> Expr:
@@ -123,19 +114,15 @@ class Function(FunctionNode):
         declared = set(self.params)
         if len(declared) < len(self.params):
             raise ArgumentError("Function: params: a variable is listed twice")
-        for node in nodes(self.body):
-            if isinstance(node, Var) and node not in declared:
-                raise ArgumentError(
-                    f"Function: the body uses {node.name!r}, which is not in params"
-                )
+        for x in graph.variables(self.body):
+            if x not in declared:
+                raise ArgumentError(f"Function: the body uses {x.name!r}, which is not in params")
 
     def __call__(self, *args: Any) -> Expr:
         """The body, with `args` in the place of the parameters: the function inlined."""
         if len(args) != len(self.params):
-            names = ", ".join(x.name for x in self.params)
-            raise ArgumentError(
-                f"Function: expected {len(self.params)} inputs ({names}), got {len(args)}"
-            )
+            expected = f"{len(self.params)} inputs ({', '.join(x.name for x in self.params)})"
+            raise ArgumentError(f"Function: expected {expected}, got {len(args)}")
         if args and not any(isinstance(x, Expr) for x in trees.leaves(args)):
             raise ArgumentError("Function: expected expressions; opdef.build runs it on arrays")
         given = [as_expr(x) for x in args]
@@ -199,9 +186,8 @@ def resized(attrs: Any, bound: Mapping[Atom, Dim]) -> Any:
         return attrs
     if isinstance(attrs, Transform) and isinstance(inner := attrs.function, Function):
         body = _substituted(inner.body, {x: x for x in inner.params}, bound)
-        return (
-            attrs if body is inner.body else Transform(Function(inner.params, body), attrs.options)
-        )
+        is_same = body is inner.body
+        return attrs if is_same else Transform(Function(inner.params, body), attrs.options)
     return with_sizes(attrs, bound)
 
 

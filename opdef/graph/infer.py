@@ -12,16 +12,8 @@ from opdef.definition.registry import built_in
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, may_equal, unknowns
 from opdef.graph import indexing
-from opdef.graph.nodes import (
-    CallNode,
-    ConstNode,
-    FunctionNode,
-    ItemNode,
-    Node,
-    TupleNode,
-    VarNode,
-    nodes,
-)
+from opdef.graph import nodes as graph
+from opdef.graph.nodes import CallNode, FunctionNode, ItemNode, Node, VarNode, nodes
 from topi.errors import OpdefError, TypeInferenceError, blaming
 from topi.ir import ranges
 from topi.ir.trace import Check, Requirement, Trace, equalities
@@ -43,6 +35,13 @@ def type_of(root: Node) -> Any:
 def node_types(function: FunctionNode) -> dict[Node, Any]:
     """The type of each parameter, and of each node that the body needs."""
     return _Inference(function, [*function.params, *nodes(function.body)]).checked()
+
+
+def equal_sizes(inferred: Iterable[Node]) -> dict[Any, Any]:
+    """The value of each named size that the requirements of the `inferred` nodes settle."""
+    required = [check for node in inferred for check in node.requirements]
+    names = set().union(*(check.leaves for check in required))
+    return ranges.solve(equalities(required, names), names, {})
 
 
 class _Inference:
@@ -72,11 +71,8 @@ class _Inference:
 
     def checked(self) -> dict[Node, Any]:
         """`types`, unless what one call requires of the named sizes contradicts another."""
-        owned = [(node, check) for node in self.types for check in node.requirements]
-        required = [check for _, check in owned]
-        names = set().union(*(check.leaves for check in required))
-        solved = ranges.solve(equalities(required, names), names, {})
-        for node, check in owned:
+        solved = equal_sizes(self.types)
+        for node, check in [(x, check) for x in self.types for check in x.requirements]:
             left, right = (ranges.substitute(n, solved) for n in (check.left, check.right))
             if not _may_hold(evolve(check, left=left, right=right)):
                 assert isinstance(node, CallNode | ItemNode)
@@ -89,9 +85,9 @@ class _Inference:
 
     def _constrain(self, node: Node) -> Any:
         node.requirements = ()
-        if isinstance(node, VarNode | ConstNode):
+        if isinstance(node, VarNode | graph.ConstNode):
             return node.type
-        if isinstance(node, TupleNode):
+        if isinstance(node, graph.TupleNode):
             return TupleType(self.types[x] for x in node.operands)
         result = IncompleteType()
         if isinstance(node, ItemNode):
@@ -170,12 +166,10 @@ def _backwards(call: CallNode, types: list[Any], reporter: Reporter) -> bool:
 
 def _require(node: Node, checks: Iterable[Check]) -> None:
     """Note on `node` the `checks` that are about named sizes alone."""
-    for check in checks:
-        if isinstance(check, Requirement) and not _may_hold(check):
+    for check in (x for x in checks if isinstance(x, Requirement)):
+        if not _may_hold(check):
             raise check.failure(check.left, check.right)
-        if isinstance(check, Requirement) and all(
-            atom.op == "name" and not atom.label.startswith("?") for atom in check.leaves
-        ):
+        if all(atom.op == "name" and not atom.label.startswith("?") for atom in check.leaves):
             node.requirements = (*node.requirements, check)
 
 

@@ -7,12 +7,11 @@ from typing import Any
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Call, Const, Expr, Function, Item, Var, as_expr, rebuilt
-from opdef.graph.infer import node_types, type_of
+from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import Node, Transform, nodes, variables
 from opdef.tracing import map_sizes
 from topi.errors import ArgumentError, AttrError, TypeInferenceError
 from topi.ir import ranges
-from topi.ir.trace import equalities
 from topi.ir.types import ANY, TupleType
 from topi.util import trees
 
@@ -65,9 +64,7 @@ def _check(call: Call, old: Any, new: Any, graph: Iterable[Node]) -> None:
     """Raise unless the types `old` and `new` agree, given the sizes that `graph` makes equal."""
     if old == new:
         return
-    required = [check for node in graph for check in node.requirements]
-    names = set().union(*(check.leaves for check in required))
-    solved = ranges.solve(equalities(required, names), names, {})
+    solved = equal_sizes(graph)
     a, b = (
         map_sizes(t, lambda n: n if n is ANY else ranges.substitute(n, solved)) for t in (old, new)
     )
@@ -116,11 +113,8 @@ class _Numbering:
         known: dict[Node, int] = {
             x: self._number("param", k, _type_key(x.type, unknowns)) for k, x in enumerate(params)
         }
-        head = (
-            [*known.values(), _type_key(graph.ret_type, unknowns)]
-            if isinstance(graph, Function)
-            else []
-        )
+        head = [*known.values()]
+        head += [_type_key(graph.ret_type, unknowns)] if isinstance(graph, Function) else []
         root, free = _root(graph, "structural_equal"), 0
         for node in nodes(root):
             if not isinstance(node, Var):

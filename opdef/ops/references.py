@@ -64,6 +64,7 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return x if low is None and high is None else np.clip(x, low, high)
 
 
+positive = stop_gradient = np.copy
 erf = np.vectorize(math.erf, otypes=[float])
 lgamma = np.vectorize(
     lambda x: math.inf if x <= 0 == x % 1 or x > 2.5e305 else math.lgamma(x), otypes=[float]

@@ -255,6 +255,10 @@ class Executable:
         return tuple(key)
 
 
+# What `_prepare` gives for a call: what runs it, and the inputs of that.
+Prepared = tuple[Executable, tuple[Any, ...]]
+
+
 def _with_form(context: Hashable, given: Arguments) -> Hashable:
     """Add the inputs' structure to `context`, unless the call may use `known_plan` later."""
     count = len(given.values)

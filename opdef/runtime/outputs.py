@@ -11,6 +11,7 @@ from numpy import ndarray
 from opdef import arrays as users
 from opdef.runtime.arena import keep_if_captured
 from opdef.runtime.specialization import Specialization
+from opdef.tracing import per_result
 from strategies.target import backend_for
 from topi.backend import Array
 from topi.errors import ArgumentError
@@ -44,22 +45,14 @@ class Outputs:
         self._owner, self._program, self._inputs = name, specialization.program, inputs
         self._backend = backend_for(specialization.record.target)
         self._structure = trees.structure(specialization.result)
-        self._given = [out] if self._structure is None else self._flatten(out, self._structure)
+        is_one = self._structure is None
+        self._given = [out] if is_one else per_result(out, self._structure, f"{name}: out")
         self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
         pairs = itertools.combinations([x for x in self._views if x is not None], 2)
         overlap, address = self._backend.overlap, self._backend.address
         # The second test is exact, so that two may interleave.
         if any(overlap(a, b) and share_bytes(a, b, address(b) - address(a)) for a, b in pairs):
             raise ArgumentError(f"{name}: out: expected separate arrays, got two that overlap")
-
-    def _flatten(self, out: Any, structure: trees.Structure) -> list[Any]:
-        if structure is None or out is None:
-            return [out] * len(trees.leaves(structure))
-        if not trees.matches(out, structure):
-            came = trees.describe(trees.structure(out))
-            expected = trees.describe(structure)
-            raise ArgumentError(f"{self._owner}: out: expected {expected}, got {came}")
-        return [x for part in zip(trees.fields(out), structure) for x in self._flatten(*part)]
 
     def _name(self, k: int) -> str:
         return f"{self._owner}: out" + f"[{k}]" * (self._structure is not None)

@@ -8,7 +8,7 @@ from typing import Any
 from opdef.graph.drawing import Printable
 from opdef.runtime.arena import Workspace
 from opdef.runtime.drawing import draw_kernels
-from opdef.runtime.executable import Executable
+from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.plan import Action, Watch
 from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
@@ -33,9 +33,7 @@ class Inspectable:
         """The trace for the declared types."""
         raise ArgumentError("nothing has been traced yet: call the function on this thread first")
 
-    def _prepare(
-        self, args: Sequence[Any], static: dict[str, Any]
-    ) -> tuple[Executable, tuple[Any, ...]]:
+    def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
         raise NotImplementedError
 
     def _run(

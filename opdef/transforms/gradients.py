@@ -13,17 +13,10 @@ from opdef.closures.guards import require_unchanged
 from opdef.definition.registry import built_in
 from opdef.graph.expr import Expr, as_expr
 from opdef.runtime import routing
-from opdef.tracing import as_tensors
+from opdef.tracing import as_tensors, per_result
+from opdef.transforms import deriving
 from opdef.transforms.derived import Recorded
-from opdef.transforms.deriving import (
-    as_callable,
-    has_expressions,
-    is_traced,
-    keeps_traces,
-    on_tensors,
-    prepared,
-    transformed,
-)
+from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared
 from opdef.transforms.graphs import GraphTransform, unpacked
 from strategies.target import current
 from topi.autodiff.marks import variable
@@ -31,6 +24,8 @@ from topi.errors import ArgumentError, GradientError, blaming, short_traceback
 from topi.ir.dtypes import is_float, kind
 from topi.ir.tensor import Tensor
 from topi.util import trees
+
+_COTANGENT = "vjp: the cotangent"
 
 
 def grad(fn: Any, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -63,7 +58,7 @@ def _differentiated(
             raise ArgumentError(f"grad: argnums: expected one of {count} arguments, got {least}")
         return trees.map_leaves(lambda k: k + count * (k < 0), numbers)
 
-    return transformed(
+    return deriving.transformed(
         fn,
         node.name,
         lambda args, named: node.of(fn, args, named, lambda _: {"argnums": positions(len(args))}),
@@ -87,13 +82,11 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     if is_traced(arrays):
         variables = tuple(map(_variables, arrays))
         recorded = Recorded(on_tensors(fn, {}), variables)
-        floats = _floats(variables)
+        are_floats = [is_float(x.dtype) for x in trees.present(variables)]
 
         def pull_tensors(cotangent: Any) -> Any:
-            found = recorded.pull(floats, _per_result(cotangent, recorded.result))
-            return _arranged(
-                variables, [is_float(x.dtype) for x in trees.present(variables)], found
-            )
+            given = per_result(cotangent, trees.structure(recorded.result), _COTANGENT)
+            return _arranged(variables, are_floats, recorded.pull(_floats(variables), given))
 
         return recorded.result, pull_tensors
 
@@ -101,15 +94,15 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     target = derived.base.target or current.get()
     forward = derived.get(_forward)
     result, copies, marks = routing.call(forward, inputs, None, target)
-    if not keeps_traces(fn):
+    if not deriving.keeps_traces(fn):
         derived.base.fn.seal()  # type: ignore[attr-defined]
     snapshot = forward.guards().snapshot()
     saved = tuple(copy[0] if copy else None for copy in copies)
-    wanted, form = tuple(map(bool, marks)), trees.map_leaves(lambda _: True, result)
+    wanted, form = tuple(map(bool, marks)), trees.structure(result)
 
     def pull(cotangent: Any) -> Any:
         require_unchanged(snapshot, forward.name)
-        given = (*inputs, saved, tuple(_per_result(cotangent, form)))
+        given = (*inputs, saved, tuple(per_result(cotangent, form, _COTANGENT)))
         found = routing.call(derived.backward(wanted), given, None, target)
         return _arranged(inputs[: len(arrays)], wanted, found)
 
@@ -185,17 +178,6 @@ def _arranged(inputs: Any, wanted: Sequence[bool], found: Sequence[Any]) -> Any:
     return trees.unflatten(trees.structure(inputs, arguments=True), values)
 
 
-def _per_result(cotangent: Any, result: Any) -> list[Any]:
-    if cotangent is None:
-        return [None] * len(trees.leaves(result))
-    if not trees.nests(result) and not trees.nests(cotangent):
-        return [cotangent]
-    if not trees.nests(result) or not trees.matches(cotangent, trees.structure(result)):
-        expected, came = (trees.describe(trees.structure(x)) for x in (result, cotangent))
-        raise ArgumentError(f"vjp: the cotangent: expected {expected} like the result, got {came}")
-    return [x for pair in zip(*map(trees.fields, (cotangent, result))) for x in _per_result(*pair)]
-
-
 def _pullback(fn: Any) -> Callable[..., Any]:
     """A function of the inputs of `fn` and then a cotangent, which gives those of the floats."""
     return lambda *args: tuple(trees.present(vjp(fn, *args[:-1])[1](args[-1])))
@@ -208,7 +190,7 @@ _VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
 def _pull_expressions(fn: Any, arrays: Sequence[Any], value: Any, cotangent: Any) -> Any:
     inputs, result = (unpacked(as_expr(x)) for x in (tuple(arrays), value))
     cotangent = unpacked(cotangent) if isinstance(cotangent, Expr) else cotangent
-    pairs = zip(trees.leaves(result), _per_result(cotangent, result))
+    pairs = zip(trees.leaves(result), per_result(cotangent, trees.structure(result), _COTANGENT))
     filled = (built_in("zeros_like")(x) if given is None else given for x, given in pairs)
     whole = trees.unflatten(trees.structure(result), filled)
     found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[whole])

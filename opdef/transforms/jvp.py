@@ -7,15 +7,9 @@ from opdef.api.jit import as_input
 from opdef.graph.expr import as_expr
 from opdef.runtime import routing
 from opdef.tracing import as_tensors
+from opdef.transforms import deriving
 from opdef.transforms.derived import Recorded
-from opdef.transforms.deriving import (
-    as_callable,
-    has_expressions,
-    is_traced,
-    on_tensors,
-    per_input,
-    prepared,
-)
+from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared
 from opdef.transforms.graphs import GraphTransform
 from topi.autodiff.marks import variable
 from topi.computes.shapes.filling import zeros_like
@@ -47,7 +41,8 @@ def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, 
     else:
         derived, inputs = prepared(fn, primals, {})
         executable = derived.get(_pushed, more=["tangents"])
-        result, found = routing.call(executable, (*inputs, per_input(tangents, inputs)), None, None)
+        arguments = *inputs, deriving.per_input(tangents, inputs)
+        result, found = routing.call(executable, arguments, None, None)
     return result, trees.unflatten(trees.structure(result), (x[0] if x else None for x in found))
 
 
@@ -79,9 +74,7 @@ def _form(value: Any) -> str:
     return "None" if value is None else trees.describe(trees.structure(value, arguments=True))
 
 
-def _on_expressions(
-    fn: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]
-) -> tuple[Any, Any]:
+def _on_expressions(fn: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[Any, Any]:
     def converted(x: Any) -> Any:
         return tuple(map(converted, x)) if isinstance(x, tuple) else x if x is None else as_expr(x)
 

@@ -24,9 +24,7 @@ def per_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
     return [k for n, pair in pairs for k in per_leaf(*pair, f"{what}[{n}]")]
 
 
-def over_axes(
-    fn: Callable[..., Any], in_axes: Sequence[int | None], out_axes: Any, *inputs: Any
-) -> Any:
+def over_axes(fn: Callable[..., Any], in_axes: Sequence[Any], out_axes: Any, *inputs: Any) -> Any:
     """`fn` for each example. `in_axes` has an entry for each array in `inputs`."""
     structure = trees.structure(inputs, arguments=True)
     named = trees.named_leaves(inputs, [f"argument {k}" for k in range(len(inputs))])
@@ -46,10 +44,8 @@ def over_axes(
     with blaming("vmap"):
         results = trees.leaves(result)
         batch.rewrite(results)
-        placed = [
-            _placed(x, axis, batch, f"out_axes: result {k}")
-            for k, (x, axis) in enumerate(zip(results, per_leaf(out_axes, result, "out_axes")))
-        ]
+        pairs = enumerate(zip(results, per_leaf(out_axes, result, "out_axes")))
+        placed = [_placed(x, axis, batch, f"out_axes: result {k}") for k, (x, axis) in pairs]
     return trees.unflatten(trees.structure(result), placed)
 
 

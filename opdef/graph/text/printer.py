@@ -7,9 +7,9 @@ from typing import Any
 
 from opdef.definition import registry
 from opdef.definition.declaration import Declaration
+from opdef.definition.registry import registered_name, stored_name
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, unknowns
-from opdef.definition.stored import registered_name, stored_name
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import FunctionNode, Node, Transform, VarNode, nodes
 from opdef.graph.text import tokens

@@ -30,7 +30,7 @@ def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -
 
 def looped(
     params: list[LoopVar], results: Values, start: Values, data: Values, **options: Any
-) -> Any:
+) -> list[Any]:
     """The final states, and then the rest of `results` at every step."""
     if len(results) < len(start):
         raise ParseError(f"body: expected {len(start)} states, got {len(results)} outputs")

@@ -12,7 +12,7 @@ from opdef.api.build import build
 from opdef.api.jit import Jitted, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
-from opdef.definition.stored import stored_name
+from opdef.definition.registry import stored_name
 from opdef.graph.expr import Function
 from opdef.interop.torch import calls, request
 from opdef.interop.torch.run import library

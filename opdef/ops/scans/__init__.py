@@ -28,10 +28,6 @@ _DTYPES = """Floats carry float64, and bool gives int64.
 A result that does not fit a narrower integer dtype raises `RangeError`. With `dtype` it wraps."""
 
 
-def _same_dtype(dtype: Any) -> Any:
-    return dtype
-
-
 def _floating_dtype(dtype: Any) -> Any:
     """A float dtype itself, or the narrowest that holds an integer one, as `numpy.exp` gives."""
     return dtype if is_float(dtype) else np.promote_types(dtype, np.float16)
@@ -59,7 +55,7 @@ cummax = define_scan(
     "cummax",
     topi.maximum,
     topi.lowest,
-    result_dtype=_same_dtype,
+    result_dtype=np.dtype,
     reference=references.scan(np.maximum, -np.inf),
     doc="The running maximum. After a NaN it stays NaN.",
 )
@@ -67,7 +63,7 @@ cummin = define_scan(
     "cummin",
     topi.minimum,
     topi.highest,
-    result_dtype=_same_dtype,
+    result_dtype=np.dtype,
     reference=references.scan(np.minimum, np.inf),
     doc="The running minimum. After a NaN it stays NaN.",
 )
