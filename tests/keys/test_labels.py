@@ -4,6 +4,7 @@ import datetime
 
 import numpy as np
 import pytest
+from keys.tables import sales
 from support import run, same
 
 import opdef
@@ -149,7 +150,7 @@ def test_labels_go_through_the_transforms():
     same(opdef.vjp(jitted, x, words)[1](np.ones(40))[0], expected)
     same(opdef.jvp(jitted, (x, words), (x, None))[1], running(x, PICKS))
     same(opdef.vmap(jitted, (0, None))(np.stack([x, x]), words)[1], running(x, PICKS))
-    assert "keyed scan" in jitted.explain() and "keyed scan" in jitted.profile(x, words)
+    assert "keyed scan" in jitted.profile(x, words) and "keyed scan" in jitted.explain()
 
 
 def test_a_torch_tensor_gets_its_gradient_by_labels():
@@ -179,19 +180,6 @@ def test_codes_never_pass_for_numbers(column):
 def test_labels_that_differ_are_still_refused():
     with pytest.raises(opdef.ArgumentError, match="their labels differ"):
         opdef.cumsum(pd.Series(X)[::-1], by=[pd.Series(WORDS), pd.Series(OTHERS)])
-
-
-def sales(dtype):
-    """Repeated times around the night on which the clocks of Berlin go forward, with nulls."""
-    rng = np.random.default_rng(1)
-    hours = pd.to_timedelta(np.cumsum(rng.integers(0, 3, 300)), "h")
-    frame = pd.DataFrame({
-        "day": (pd.Timestamp("2024-03-25", tz="UTC") + hours).tz_convert("Europe/Berlin"),
-        "shop": rng.choice(np.array(["north", "south", None]), 300),
-        "item": pd.array(rng.choice([1, 2, None], 300), "Int64"),
-        "sales": pd.array(rng.integers(0, 50, 300), dtype),
-    })  # fmt: skip
-    return frame
 
 
 @pytest.mark.parametrize("dtype", ["int64", "Int32", "float64"])

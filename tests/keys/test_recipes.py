@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from keys.test_labels import sales
+from keys.tables import sales
 from numpy.testing import assert_allclose
 
 pd, pl = map(pytest.importorskip, ["pandas", "polars"])
