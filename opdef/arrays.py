@@ -30,7 +30,7 @@ def needs_gradient(value: Any) -> bool:
 
 
 def has_tangent(tensor: Any) -> bool:
-    """Whether PyTorch's forward mode is following `tensor`."""
+    """Whether `tensor` carries a tangent of PyTorch's forward-mode autograd."""
     torch = sys.modules["torch"]
     forward = torch.autograd.forward_ad
     if forward._current_level < 0 or torch._C._dispatch_tls_is_dispatch_key_excluded(
@@ -41,7 +41,7 @@ def has_tangent(tensor: Any) -> bool:
 
 
 def is_lazy(value: Any) -> bool:
-    """Whether `value` is a Dask collection, which NumPy would compute whole to look at."""
+    """Whether `value` is a Dask collection, which converting to NumPy would compute in full."""
     return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
 
 
@@ -178,7 +178,7 @@ def aligned(array: Array, backend: Backend) -> bool:
 
 
 def readable(array: Array, backend: Backend) -> Array:
-    """`array`, or a copy if kernels cannot read it where it lies."""
+    """Return `array`, or a contiguous copy if `backend` cannot handle its strides or alignment."""
     whole = array.flags.c_contiguous or (
         backend.strided and not any(step % array.itemsize for step in array.strides)
     )
@@ -188,7 +188,7 @@ def readable(array: Array, backend: Backend) -> Array:
 def layout(array: Array) -> str:
     """Describe the strides of `array` with a letter per axis, or "" if it is C-contiguous.
 
-    "c" continues that axis (or is 1 at the end), "u" is 1, "z" is 0, and "s" is anything else.
+    "c" is contiguous with the axes after it, "u" is a stride of 1, "z" is 0, and "s" is any other.
     """
     if array.flags.c_contiguous:
         return ""

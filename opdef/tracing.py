@@ -46,7 +46,7 @@ class Dispatching(trace.Trace):
 
 
 class Tunable(NamedTuple):
-    """Calls that one tuning record would cover: their implementations, `types` and `stages`."""
+    """The calls that share one tuning record, with their implementations, `types` and `stages`."""
 
     name: str
     offer: Offer
@@ -78,7 +78,7 @@ def type_of(value: Any) -> Any:
 
 
 def from_type(type_: Any, make: Callable[[TensorType], Any]) -> Any:
-    """A value of `type_` whose tensors come from `make`, from left to right."""
+    """Build nested tuples shaped like `type_`, calling `make` on each tensor type in order."""
     if isinstance(type_, TupleType):
         return tuple([from_type(field, make) for field in type_.fields])
     return None if type_ is None else make(type_)
@@ -91,7 +91,7 @@ def map_sizes(type_: Any, fn: Callable[[Any], Any]) -> Any:
 
 
 def strong(type_: Any) -> Any:
-    """`type_` with no weak scalar in it."""
+    """Return `type_` with each weak scalar (a Python number's type) made an ordinary scalar."""
     if isinstance(type_, TupleType):
         return TupleType(map(strong, type_.fields))
     return TensorType((), type_.dtype) if isinstance(type_, TensorType) and type_.weak else type_
@@ -143,7 +143,7 @@ def input_tensors(value: Any) -> Any:
 
 
 def keyword_tensors(name: str, value: Any) -> Any:
-    """A keyword-only input as tensors. It may hold labels or dates, or several columns as `by`."""
+    """Convert the keyword-only input `name` to tensors, with integer codes for labels and dates."""
     if name == "by" and is_several(value):
         return tuple(as_coded(x, name) for x in columns_of(value))
     is_traced = any(isinstance(x, Operators) for x in trees.leaves(value))
@@ -151,7 +151,7 @@ def keyword_tensors(name: str, value: Any) -> Any:
 
 
 def related_type(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
-    """The result's type by the relation of `op`."""
+    """Infer the result type of `op` from the types `inputs`, by solving its type relation."""
     solver, result = Solver(), IncompleteType()
     solver.add(Relation(op._relation(attrs), [*map(strong, inputs), result]))
     solver.solve()
@@ -172,7 +172,7 @@ def stand_ins(types: Sequence[Any], numbers: Iterator[int]) -> list[Any]:
 def computed_type(
     op: Declaration, attrs: Any, inputs: Sequence[Any], record: trace.Trace | None = None
 ) -> Any:
-    """The result's type by the compute of `op`. A size that depends on data is `Any`."""
+    """Infer the result type of `op` by tracing its compute. A data-dependent size is `Any`."""
     with (record or trace.Trace()).active():
         result = _computed(op, op.compute, attrs, stand_ins(named(inputs), itertools.count(-1, -1)))
     return map_sizes(type_of(result), _vague)
@@ -258,7 +258,7 @@ class _ShapeFunction:
 
 
 def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
-    """The tensors that `op` gives, by the implementation that the active trace's target picks."""
+    """Trace a call of `op`, with the implementation that the active trace's target picks."""
     watch(op, attrs)
     record = trace.current()
     types = tuple(type_of(x) for x in inputs)

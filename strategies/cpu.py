@@ -12,9 +12,9 @@ _MANY = 8  # Series that fill a vector.
 
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
-    """`NAME.cpu` leaves the algorithm to the back end, which goes by the extents.
+    """Make the CPU strategy of `scan`. Its default, `NAME.cpu`, lets the back end pick by size.
 
-    The others hold it fixed. `opdef.tune` tries them, and `op.using` forces one.
+    The other implementations fix the algorithm. `opdef.tune` tries them, and `op.using` forces one.
     """
 
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:

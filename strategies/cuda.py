@@ -50,7 +50,7 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
 
 
 def _cub_covers(scan: ScanSpec, attrs: Any, data: TensorType) -> bool:
-    """CuPy hands CUB the inclusive, forward sum of a whole array of numbers, and nothing else."""
+    """Whether CUB, through CuPy, can run this scan: an inclusive, forward sum of a whole array."""
     return (
         any(scan.binop is addition for addition in _ADDITIONS)
         and (attrs.axis is None or data.ndim == 1)

@@ -1,4 +1,4 @@
-"""Strategies, and the rule that picks one implementation."""
+"""Picks an implementation. A strategy offers some, each with a `when` and a priority, `plevel`."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ class Implementation(NamedTuple):
     schedule: BaseSchedule | None = None
 
     def accepts(self, input_types: Sequence[Any]) -> bool:
-        """Whether `when` holds. A question about a size that is not known counts as no."""
+        """Whether `when(*input_types)` is true. It counts as false if it needs an unknown size."""
         if self.when is None:
             return True
         try:
@@ -79,12 +79,12 @@ _clock = itertools.count()
 
 
 def now() -> int:
-    """A moment that later registrations come after."""
+    """Take a new timestamp from the counter that orders the registrations of strategies."""
     return next(_clock)
 
 
 class _Joined(NamedTuple):
-    """What two strategies offer, as one. The later takes the place of any name that it repeats."""
+    """A strategy that offers the implementations of both. On a repeated name, `later` wins."""
 
     earlier: StrategyFunction
     later: StrategyFunction
@@ -97,7 +97,7 @@ class _Joined(NamedTuple):
 
 
 class StrategyTable:
-    """One operator's strategies by key. It remembers when each came, for modules built before."""
+    """One operator's strategies by target key, timestamped so that older modules keep theirs."""
 
     def __init__(self) -> None:
         self._entries: dict[str, list[tuple[int, StrategyFunction]]] = {}
@@ -105,7 +105,7 @@ class StrategyTable:
     def register(
         self, keys: Iterable[str], function: StrategyFunction, extend: bool = False
     ) -> None:
-        """`function` takes the place of each key's strategy or, to `extend` it, joins it."""
+        """Make `function` the strategy of each key. With `extend`, add it to the existing one."""
         for key in keys:
             entries = self._entries.setdefault(key, [])
             whole: Any = _Joined(entries[-1][1], function) if extend and entries else function
@@ -115,7 +115,7 @@ class StrategyTable:
         return {key: entries[-1][1] for key, entries in self._entries.items()}
 
     def functions(self, target: Target, as_of: int) -> list[StrategyFunction]:
-        """What was registered at `as_of` for each of the target's keys, then for "generic"."""
+        """The strategy in force at time `as_of` for each of the target's keys, then "generic"."""
         earlier = (
             [function for time, function in self._entries.get(key, ()) if time < as_of]
             for key in (*target.keys, "generic")
@@ -147,7 +147,7 @@ def ranked(
 def choose(
     options: Iterable[Implementation], input_types: Sequence[Any]
 ) -> tuple[Implementation, list[Implementation]]:
-    """The first of `options` that accepts, and those that declined before it."""
+    """Return the first of `options` that accepts `input_types`, and those that declined first."""
     declined: list[Implementation] = []
     for option in options:
         if option.accepts(input_types):

@@ -32,7 +32,7 @@ def extents(data: Any, axis: int | None) -> tuple[Any, Any, Any]:
 
 
 class ScanSpec(NamedTuple):
-    """What sets one scan operator apart from the others."""
+    """The definition of one scan operator, such as `cumsum`: its `binop`, identity and dtypes."""
 
     name: str
     binop: Callable[[Any, Any], Any]
@@ -61,7 +61,7 @@ class ScanSpec(NamedTuple):
         return self.checked and attrs.dtype is None and is_narrow(self.dtype(attrs, data))
 
     def traced(self, attrs: Any, data: Any) -> Any:
-        """A fold of the binop on the dtype of `data`. It says which schedules the scan can take."""
+        """Trace a small reduction by `binop`. Its `Loop` tells which schedules suit the scan."""
         with Trace().active():
             element = Input.of(0, TensorType((1,), data.dtype)).output()
             dtype = self.asked_dtype(attrs, data)
@@ -69,11 +69,11 @@ class ScanSpec(NamedTuple):
             return [x for x in graphs.walk([result]) if isinstance(x, Loop)][-1]
 
     def plainly_on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-        """`on`, for an implementation that is not offered to a call with keys or a window."""
+        """Like `on`, but the compute takes no `by`, `window` or `times`, so those calls skip it."""
         return lambda attrs, data: self.on(scanop)(attrs, data)
 
     def on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-        """The operator's compute, on one target's `scanop`."""
+        """Make this operator's compute from `scanop`, the scan function of one target."""
 
         def compute(
             attrs: Any, data: Any, *, by: Any = None, window: Any = None, times: Any = None

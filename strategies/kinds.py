@@ -80,7 +80,7 @@ def check_key(key: str) -> None:
 
 
 def backend_of(kind: str, device: str | None) -> Backend:
-    """The one back end of `kind` for this `-device=`."""
+    """The back end of `kind` for `-device=device`. It is made once, on first use."""
     if (backend := _loaded.get((kind, device))) is not None:
         return backend
     backend = _made(kind) if device is None else backend_of(kind, None).for_device(device)
@@ -143,7 +143,7 @@ def _load(kind: str) -> bool:
 
 
 def _built_in(name: str, *arguments: Any) -> Callable[[], Backend]:
-    """Makes a back end, whose modules load only then."""
+    """Return a function that imports the back end class `name` and makes one cached instance."""
     return cache(lambda: pkgutil.resolve_name(name)(*arguments))
 
 

@@ -26,7 +26,7 @@ _MAX_ENTRIES = 1024  # Of one record. The oldest go.
 
 
 class Site(NamedTuple):
-    """A call, as far as tuning tells calls apart. Layouts and threads must not change a result."""
+    """A call's key for tuning. It omits layouts and threads, which must not change a result."""
 
     subject: str  # An operator or a function.
     target: Target
@@ -44,7 +44,7 @@ class Site(NamedTuple):
 
 
 class Pick(NamedTuple):
-    """An implementation by its place among those on offer, and a schedule for one that has none."""
+    """A tuning choice: an implementation's index on offer, and a schedule if it has none itself."""
 
     number: int
     schedule: BaseSchedule | None = None
@@ -65,7 +65,7 @@ _lock = ForkSafeLock()
 
 
 def trying(pick: Callable[[Site], Pick | None]) -> AbstractContextManager[None]:
-    """In this thread, let `pick(site)` stand for the records, unless it is None."""
+    """Within this block, `find` returns `pick(site)` in place of a record, unless that is None."""
     return setting(_trial, pick)
 
 
@@ -74,12 +74,12 @@ def is_trying() -> bool:
 
 
 def exist(subject: str, target: Target) -> bool:
-    """Whether `find` may give anything for this subject."""
+    """Whether the operator `subject` has tuning records for `target`, or tuning is under way."""
     return is_trying() or bool(_entries(subject, target))
 
 
 def find(site: Site, fingerprint: str) -> Pick | None:
-    """What won for the nearest sizes, if they are similar and the compute has not changed."""
+    """The tuned winner nearest to `site` in size, if similar and of this compute `fingerprint`."""
     if (trial := _trial.get()) and (pick := trial(site)):
         return pick
     if any(x.fingerprint is None for x in _entries(site.subject, site.target)):
@@ -100,7 +100,7 @@ def find(site: Site, fingerprint: str) -> Pick | None:
 
 
 def store(site: Site, pick: Pick, fingerprint: str) -> bool:
-    """Make `pick` count in this process, and say whether it is on disk for later ones too."""
+    """Record `pick` as the winner for `site`. Return whether it was also saved to disk."""
     options = pick.schedule.options if pick.schedule else None
     machine = backend_for(site.target).machine()
     new = _Entry(machine, site.call, [*site.sizes], pick.number, options, fingerprint)
@@ -108,7 +108,7 @@ def store(site: Site, pick: Pick, fingerprint: str) -> bool:
 
 
 def _write(site: Site, fingerprint: str, new: list[_Entry]) -> bool:
-    """Add `new` to the record. Its entries that have no fingerprint take this one."""
+    """Add the `new` entries to `site`'s record and save it. Fill in a missing `fingerprint`."""
     from topi.util import disk
 
     with _lock:
@@ -124,7 +124,7 @@ def _write(site: Site, fingerprint: str, new: list[_Entry]) -> bool:
 
 
 def _distance(tuned: Sequence[int | None], sizes: Sequence[int | None]) -> float:
-    """The sum of the logarithms of their ratios. 0, 1 and None are similar only to themselves."""
+    """Sum |log ratio| over two lists of sizes, or inf if dissimilar. 0, 1 and None must match."""
     total = 0.0
     for a, b in zip(tuned, sizes):
         if a != b:

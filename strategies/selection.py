@@ -21,7 +21,10 @@ class Forced(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """`declined` came first, but their `when` was false. `how` is "forced", "tuned" or empty."""
+    """A call's `chosen` implementation, and those ranked above it whose `when` `declined`.
+
+    `how` is "forced", "tuned" or empty.
+    """
 
     chosen: Implementation
     declined: Sequence[Implementation] = ()
@@ -41,7 +44,7 @@ class Selection(NamedTuple):
 
 @attrs.frozen(eq=False, slots=False)
 class Offer:
-    """The `options` for a call of `subject` with `attrs`, in the order that they are tried."""
+    """The implementations (`options`) for a call of the operator `subject`, in the order tried."""
 
     subject: str
     target: Target
@@ -52,7 +55,7 @@ class Offer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the subject's own compute. A tuning record serves no other compute."""
+        """A digest of the operator's own compute. A tuning record applies only if it matches."""
         return self._digest()
 
     def site(self, types: Sequence[Any]) -> records.Site:

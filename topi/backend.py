@@ -93,7 +93,7 @@ class Backend(ABC):
         return listing(kernel)
 
     def refusal(self, kernel: Kernel) -> str | None:
-        """What `kernel` needs and this back end lacks, or None. Asked before anything runs."""
+        """Name what `kernel` needs and this back end lacks, or None. Called before any run."""
         if not isinstance(kernel, tuple(self.kernels)):
             return f"a {type(kernel).__name__}"
         if self.dtypes is NAMES:
@@ -149,9 +149,9 @@ class Backend(ABC):
         return nullcontext(None if self.on_host else self)
 
     def plain_context(self, inputs: Sequence[Any], out: Any) -> Hashable:
-        """The value that `context` would give, if the arrays need no switch and no `adopt`.
+        """Quickly give the value of `context`, for arrays that need no device switch or `adopt`.
 
-        None for any others.
+        Return None for any other `inputs` and `out`.
         """
         return None
 
@@ -169,9 +169,9 @@ class Backend(ABC):
         return array
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        """A new C-contiguous array.
+        """Allocate a new C-contiguous array.
 
-        One on a device has NumPy's `shape`, `strides`, `dtype`, `ndim`, `size`, `itemsize`,
+        A device array must have NumPy's `shape`, `strides`, `dtype`, `ndim`, `size`, `itemsize`,
         `nbytes`, `flags.c_contiguous`, `len`, `int`, slices and assignment to them, `view`,
         `reshape`, `copy`, `fill` and `item`, and `get` brings it to the host as in CuPy.
         """

@@ -12,7 +12,7 @@ from topi.util import trees
 
 
 class AsBuilt:
-    """`fn` of tensors. After `seal`, it is traced again only while what it reads is unchanged."""
+    """Wraps `fn` for tracing. After `seal`, changed closure values force a replay or an error."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn, self._guards = fn, Guards()
@@ -54,7 +54,7 @@ class AsBuilt:
 
 
 def _replayed(old: Any, result: Any, earlier: Any, inputs: Any) -> Any:
-    """The `result` of an `earlier` trace, with `inputs` for the `old` ones of the same types."""
+    """Redo the `earlier` trace: return its `result` with `inputs` in place of the `old` inputs."""
     record = trace.current()
     assert isinstance(record, Dispatching)
     for check in earlier.requirements:

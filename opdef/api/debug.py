@@ -102,7 +102,7 @@ class DebugModule(Module):
 
 
 def _within_capacity(out: Any, result: Any, symbolic: Any) -> Any:
-    """`out`, cut to the result's length on each axis where that depends on data."""
+    """Slice `out` to the length of `result` on each axis whose `symbolic` size depends on data."""
     if isinstance(result, tuple):
         matches = isinstance(out, tuple | list) and len(out) == len(result)
         return tuple(map(_within_capacity, out, result, symbolic)) if matches else out

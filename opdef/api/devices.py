@@ -8,10 +8,10 @@ from topi.errors import blaming
 
 
 def to_device(array: Any, target: Target | str) -> Any:
-    """`array` on the device of `target`, where calls leave it and their results.
+    """Put `array` on the device of `target`. Calls on it then keep their results there.
 
-    One that is there already is returned as it is. For a target that runs in host memory, the
-    result is a NumPy array. `numpy.asarray` also brings back a `vulkan` or `metal` one.
+    An array that is there already is returned as it is. For a target that runs in host memory, the
+    result is a NumPy array. `numpy.asarray` also brings back a `vulkan` or `metal` array.
     """
     with blaming("to_device"):
         backend = backend_for(parsed(target))

@@ -21,7 +21,7 @@ from topi.util.cache import remember
 
 
 class Jitted(Inspectable):
-    """`jitted(*arrays, out=None, target=None, **static)`."""
+    """What `jit` returns. Call it as `jitted(*arrays, out=None, target=None, **static)`."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         super().__init__()

@@ -98,7 +98,7 @@ class Module(Inspectable):
 
 
 def _is_importable(function: Any) -> bool:
-    """Whether another process can import the class of each call's attrs, and no Python is held."""
+    """Whether `function` is a graph with no Python function in it and importable attrs classes."""
     if not isinstance(function, Function):
         return False
     calls = (x for x in nodes(function.body) if isinstance(x, Call))
@@ -108,7 +108,7 @@ def _is_importable(function: Any) -> bool:
 
 
 def _shaped(value: Any, type_: Any, name: str) -> Any:
-    """`value` with a tuple exactly where `type_` has one."""
+    """Return the input `value` with a tuple exactly where `type_` has one, or raise."""
     if value is None or isinstance(value, Operators):
         raise ArgumentError(f"module: {name}: expected an array, got {value!r}")
     if not isinstance(type_, TupleType):
@@ -120,7 +120,7 @@ def _shaped(value: Any, type_: Any, name: str) -> Any:
 
 
 def _apply_or_fold(op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
-    """A call of constants is run now, on the same target, unless that would take more memory."""
+    """Trace a call of `op`. Fold it if its inputs are constant and no result is larger."""
     result, record = tracing.apply(op, attrs, inputs), trace.current()
     given = trees.present(inputs)
     arrays = [x for x in given if isinstance(x.stage, Constant)]

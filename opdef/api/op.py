@@ -76,7 +76,7 @@ class Op(Declaration):
             raise
 
     def _symbolic(self, inputs: Sequence[Any], options: Options, out: Any, target: Any) -> Any:
-        """A call on expressions, which gives a graph node, or on traced values."""
+        """Call the operator on expressions, giving a graph node, or on traced values."""
         from opdef.graph.expr import Call, Expr, as_expr
 
         leaves = trees.leaves(inputs) if self.sequences else inputs
@@ -102,7 +102,7 @@ class Op(Declaration):
         return self._executable(attrs, constants), inputs
 
     def _without_ints(self, inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Constants]:
-        """An int for a keyword-only input is compiled in, as an attr is, and leaves the inputs."""
+        """Split off keyword-only inputs that are ints, to be compiled in. Return (rest, ints)."""
         if len(inputs) == self._arity:
             return inputs, ()
         named = self._named(inputs)
@@ -111,7 +111,7 @@ class Op(Declaration):
         return (*inputs[: self._arity], *(rest if len(ints) < len(named) else ())), (*ints.items(),)
 
     def _spelled(self, options: Options, constants: Constants) -> Executable:
-        """The executable for these `options`, which are validated only the first time."""
+        """The cached executable for the attr values `options`, validated only the first time."""
         try:
             key = schema.value_key((options, constants))
         except AttrError:  # A converter may yet make a value of them.
@@ -121,7 +121,7 @@ class Op(Declaration):
         )
 
     def _executable(self, attrs: Any, constants: Constants = ()) -> Executable:
-        """What runs this operator, with `attrs`, on arrays."""
+        """The cached `Executable` that runs this operator, with `attrs`, on arrays."""
         with blaming(self.name):
             key = "attrs", schema.value_key(attrs), schema.value_key(constants)
         if executable := self._executables.get(key):
@@ -200,7 +200,7 @@ def _is_int(x: Any) -> bool:
 
 
 class _Using(Op):
-    """`base`, with one implementation forced. What is registered for one counts for both."""
+    """The operator `base` with one implementation forced. The two share all registrations."""
 
     _base: Op
 

@@ -45,7 +45,7 @@ def _by_size(case: Case) -> list[Group]:
 
 
 def _cut_down(example: Case) -> Case:
-    """A smaller version of `example` to probe with. Integers that are indices shrink with it."""
+    """Shrink `example`, and its integer indices if need be. Return it as it is if refused."""
     case = example
     long, length = [g for g in _by_size(example) if example.length(g) > 2 * _SMALL], _SMALL
     for before, alike in zip(long[:1] + long, long):
@@ -56,7 +56,7 @@ def _cut_down(example: Case) -> Case:
 
 
 def _subsets(case: Case, slot: tuple[int, int], alike: Group) -> Iterator[Group]:
-    """Groups to try resizing with the axis `slot`: broadcasting axes first, then small subsets."""
+    """Yield subsets of the axes `alike` to resize with `slot`: broadcasting, then small ones."""
 
     def from_end(leaf: int, axis: int) -> int:
         return case.arrays[leaf].ndim - axis
@@ -84,7 +84,7 @@ def _accepts(case: Case) -> bool:
 def _is_structure(case: Case, group: Group) -> bool:
     """Whether the axes of `group` have a fixed size by design, as a 2x2 matrix's last axes do.
 
-    It then runs on a longer axis too, but that is not what its author meant.
+    Such an operator fails on every shorter axis. It may run on a longer one, but only by accident.
     """
 
     def runs(length: int) -> bool:

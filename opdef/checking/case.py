@@ -46,7 +46,7 @@ class Fault(Exception):
 
 
 class Crash(Fault):
-    """A run raised an error."""
+    """The fault of an implementation that raised an error when it ran."""
 
 
 class WrongValue(Fault):
@@ -76,7 +76,7 @@ class Case:
 
     @cached_property
     def options(self) -> Any:
-        """The attrs, as the compute gets them."""
+        """The operator's attrs object, made from `named`, as the compute receives it."""
         return schema.instantiate(self.op.attrs, (), self.named)
 
     @property
@@ -106,7 +106,7 @@ class Case:
         return inputs
 
     def inputs(self, arrays: Iterable[Any] | None = None) -> tuple[Any, ...]:
-        """The arguments of a call: copies of the arrays, or else `arrays` in their places."""
+        """Return the call's nested arguments, made of `arrays` or of copies of the case's own."""
         given = (x.copy() for x in self.arrays) if arrays is None else arrays
         return self.nested(x.item() if k in self.weak else x for k, x in enumerate(given))
 

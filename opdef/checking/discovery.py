@@ -94,7 +94,7 @@ def _default(field: Any) -> Any:
 
 
 def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
-    """Values to try for an attr. They stay near the default, as its valid range is unknown."""
+    """List values to try for the attr `name`, near its default. `like` is the first input."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     axis = _AXIS.search(name)
     if origin in (typing.Union, types.UnionType):
@@ -150,7 +150,7 @@ def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[t
 
 
 def settings(case: Case, fixed: dict[str, Any]) -> list[dict[str, Any]]:
-    """The sets of attrs to begin from: defaults, and guesses for attrs that have no default."""
+    """List attr dicts to start from: `fixed`, plus guesses for the attrs with no default."""
     choices = attr_choices(case, fixed)
     required = {f.alias for f in schema.fields_of(case.op.attrs) if f.default is attrs.NOTHING}
     guessed = {name: values for name, values in choices.items() if name in required}
@@ -175,9 +175,9 @@ def refusal(case: Case) -> str | None:
 
 
 def forms(op: Declaration) -> list[tuple[Any, ...]]:
-    """The structures of inputs to try: with every optional input, and with no optional input.
+    """List the nestings of inputs to try: with every optional input, and with none.
 
-    A `Sequence` holds two tensors.
+    None marks a tensor, and False an input that is left out. A `Sequence` holds two tensors.
     """
     full = tuple((None, None) if name in op.sequences else None for name in op.inputs)
     bare = tuple(name not in op.optional and part for name, part in zip(op.inputs, full))
@@ -185,7 +185,7 @@ def forms(op: Declaration) -> list[tuple[Any, ...]]:
 
 
 def guesses(op: Declaration, form: tuple[Any, ...], fixed: dict[str, Any]) -> Iterator[Case]:
-    """Cases of zeros, from the most usual shapes and dtypes to the least."""
+    """Yield calls of `op` on zeros nested as `form`, the most usual shapes and dtypes first."""
     count = trees.leaves(form).count(None)
     shapes = [(shape,) * count for shape in _SHAPES]
     shapes[3:3] = _mixtures(_MIXED_SHAPES, count)

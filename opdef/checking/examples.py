@@ -61,7 +61,7 @@ def _guessed_attrs(op: Op, fixed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _search(op: Op, form: Any, fixed: dict[str, Any], reasons: list[str]) -> Example | None:
-    """The first guess that `op` runs on. `reasons` gains why others failed, most telling first."""
+    """Find an example that `op` runs on, or None. Add why other guesses failed to `reasons`."""
     runs = 0
     for guess in discovery.guesses(op, form, fixed):
         if reason := discovery.refusal(guess):

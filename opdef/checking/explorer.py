@@ -80,7 +80,7 @@ class Explorer:
                 self._tally.skipped("strategy", str(target), reason, f"the strategy on {target}")
 
     def _catch_up(self, runner: Runner, taken: dict[int, Case], done: Sequence[Trial]) -> None:
-        """Give a conditional implementation the nearest case to each trial that it declined."""
+        """Rerun each trial in `done` that `runner` declined, changed so that its `when` holds."""
         missed = [trial for trial in done if trial.number not in taken]
         condition = Condition(runner, self._groups)
         starts = [self._example.case, *(trial.like for trial in done)]
@@ -89,7 +89,7 @@ class Explorer:
                 self._vary(condition.moved(trial, home)._replace(only=runner))
 
     def _look_beyond(self) -> None:
-        """Note in the report if negative values, which the example lacks, would break a law."""
+        """Report it if negative values, which the example lacks, break a binop's laws."""
         case, hints, _ = self._example
         runner = next((x for x in self._runners.values() if x.name.endswith(".generic")), None)
         if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
@@ -200,7 +200,7 @@ class Explorer:
         return not (is_given and case is example) and not all(vouched)
 
     def _runners_for(self, case: Case, trial: Trial) -> Iterator[tuple[Runner, bool]]:
-        """Each runner to try on `case`, and whether it traces to the operator's own compute."""
+        """Yield each runner for `case`, and whether its stages equal the operator's compute's."""
         for target in self._targets:
             options = self._guard(case, partial(offered, target=target))
             for name in reversed(options):

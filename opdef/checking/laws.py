@@ -84,7 +84,7 @@ def _sample(fold: Loop, record: trace.Trace) -> Any:
 
 
 def _combinations(binop: Callable[..., Tensors], rows: Tensors, identity: Tensors | None) -> Any:
-    """The operands of `_require_associative` and of `_require_identity`. Rows are on axis 1."""
+    """Apply `binop` along axis 1 of `rows`, to get the samples for testing each of the laws."""
     a, b, c = ([_shifted(x, k) for x in rows] for k in range(3))
     groupings = a, b, c, binop(a, b), binop(b, c), binop(binop(a, b), c), binop(a, binop(b, c))
     if identity is None:
@@ -130,7 +130,7 @@ def _require_associative(
 
 
 def _require_identity(stage: str, plain: Sequence[Value], combined: Sequence[Value]) -> int:
-    """Raise if the identity changes a result of the binop. Return the number of samples."""
+    """Raise if the identity changes both an x and binop(x, x). Return the number of samples."""
     identity, x, *sides = plain
     _, xx, *again = combined
     tried = _finite([*x, *xx])
@@ -158,7 +158,7 @@ def _finite(arrays: Value) -> Array:
 
 
 def _apart(left: Value, right: Value, around: Sequence[Value]) -> Array:
-    """The samples where `left` and `right` differ in half their digits, relative to `around`."""
+    """Mask the samples where `left` and `right` differ by over sqrt(eps) times `around`."""
 
     def differs(x: Array, y: Array, *near: Array) -> Any:
         if not is_float(x.dtype):

@@ -91,7 +91,7 @@ def _between_flips(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 
 def _strided(x: Any, runner: Runner) -> Any:
-    """A copy of `x` that lies backwards, at every other place of a larger array."""
+    """Copy `x` into a view with a step of -2 on every axis, on the back end of `runner`."""
     memory = runner.backend.empty(tuple(2 * n for n in x.shape), x.dtype)
     view = memory[(*[slice(None, None, -2)] * x.ndim, ...)]
     view[...] = x
@@ -134,7 +134,7 @@ def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: An
 
 
 def _require_same(runner: Runner, expected: Expected, plain: Any, other: Any, what: str) -> None:
-    """Raise unless `other` has the bits of `plain`. With an extern, rounding may differ."""
+    """Raise unless result `other` has the bits of `plain`, or with an extern is near enough."""
     if runner.has_extern:
         expected.compare(on_host(other), f"{runner.who}, with {what},", runner.result)
     else:

@@ -83,7 +83,7 @@ class Expected:
                 raise WrongValue(headline, *difference(name, _like(want, got.dtype), got, wrong))
 
     def _wrong(self, got: Array, want: Array, k: int, structure: trees.Structure) -> Array:
-        """The mask of where `got` is off by more than rounding. Cheap explanations come first."""
+        """Mask the elements of result `k` where `got` differs from `want` beyond rounding."""
         wrong = ~_same(got, _like(want, got.dtype))
         if not wrong.any():
             return wrong
@@ -132,7 +132,7 @@ class Expected:
         return self.case.with_arrays(_nudged(x, seed) for x in self.case.arrays)
 
     def _again(self, seed: int | None, k: int, structure: trees.Structure, want: Array) -> Array:
-        """Expected result `k` for inputs nudged by `seed`, or widened if that is None."""
+        """Recompute expected result `k` on inputs perturbed by `seed`, or in 64 bits if None."""
         if seed not in self._others:
             case = self.case.widened() if seed is None else self._nudged_case(seed)
             try:

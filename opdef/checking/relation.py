@@ -13,7 +13,7 @@ from topi.ir.types import ANY
 
 
 def result_type(case: Case) -> Any:
-    """The type on which the relation and the compute agree. Either may refuse the case."""
+    """Return the result's type. Raise `Fault` if relation and compute differ, or `Refused`."""
     try:
         op, options, types = case.op, case.options, case.types()
     except AttrError as error:

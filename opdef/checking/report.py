@@ -59,7 +59,7 @@ class Tally:
             self._details[check, subject] = detail
 
     def skipped(self, check: str, subject: str, reason: str, part: str = "") -> None:
-        """Note a skipped test. Unless it runs later, the headline names `part` as unchecked."""
+        """Note a skipped test. Unless it runs later, the report lists `part` as not checked."""
         self._reasons[check, subject] = " ".join(reason.split())
         self._parts[check, subject] = part
 

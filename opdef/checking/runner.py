@@ -26,7 +26,7 @@ Around = Callable[[Callable[..., Any], Sequence[Any]], Any]
 
 
 def own_compute(case: Case) -> Any:
-    """Run the operator's own compute on the generic target. That result defines all others."""
+    """Run the operator's own compute on the generic target, ignoring any strategy."""
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
     with np.errstate(all="ignore"):
         return alone._executable(case.options)(case.inputs(), None, "generic")
@@ -169,7 +169,7 @@ class Runner:
         return on_host(self.run(case, self.upload(case)))
 
     def poison(self, byte: int) -> None:
-        """Fill the arena with `byte`, so that a read of unwritten memory shows."""
+        """Fill the intermediates' memory with `byte`, so that reading it unwritten shows."""
         for arena in self._workspace.arenas.values():
             if arena is not None:
                 arena.fill(byte)

@@ -16,7 +16,7 @@ _MAX_SECONDS = 10
 def shrink(
     case: Case, fault: Fault, test: Callable[[Case], Any], groups: list[Group], plain_attrs: Any
 ) -> tuple[Case, Fault]:
-    """Take any simpler case on which `test` meets the same fault, until there is none."""
+    """Simplify `case` while `test` raises the same fault. Return the last case and its fault."""
     deadline = time.monotonic() + _MAX_SECONDS
 
     def improves(simpler: Case) -> bool:

@@ -54,7 +54,7 @@ def sized(case: Case, lengths: dict[Group, int]) -> Case:
 def trials(
     example: Case, groups: Sequence[Group], choices: dict[str, list[Any]], seed: int
 ) -> Iterator[Trial]:
-    """The trials for `example`, from small to large, so that a fault shows early and plainly."""
+    """Yield variations of the sizes, values and attrs of `example`, from small to large."""
     small = example
     for group, length in zip(groups, itertools.chain([3, 4], itertools.repeat(2))):
         options = (sized(small, {group: n}) for n in (length, 4, 8))

@@ -47,7 +47,7 @@ class Hint(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, is_parameter: bool) -> "Hint":
-        """The range that the example `x` suggests. A constant suggests values near itself."""
+        """Return the range that `x` suggests. `is_parameter` marks one number among arrays."""
         if is_complex(x.dtype):
             return cls.of(np.stack([x.real, x.imag]), is_parameter)._replace(dtype=x.dtype)
         values = x.astype(FLOAT64) if is_float(x.dtype) else x
@@ -135,7 +135,7 @@ class Hint(NamedTuple):
 
 
 def drawn(like: Case, hints: Sequence[Hint], style: Style, seed: Sequence[int]) -> Iterator[Case]:
-    """Random cases shaped as `like`. Later cases have narrower ranges, to fall back on."""
+    """Yield random cases shaped as `like`: in the ranges `hints`, then in narrower fallbacks."""
     bound = min((n for x in like.arrays for n in x.shape), default=1)
     positive = [hint._replace(low=1) if hint.low <= 0 < 1 < hint.high else hint for hint in hints]
     for ranges in dict.fromkeys(map(tuple, (hints, [h.narrowed(bound) for h in hints], positive))):

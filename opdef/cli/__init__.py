@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _message(error: Exception) -> str:
-    """The error, and the last line of the user's own code that it passed through."""
+    """Format `error` for the terminal, with the last line of user code in its traceback."""
     ours = [Path(opdef.__file__).parent.with_name(name) for name in ("opdef", "strategies", "topi")]
     libraries = ours + [Path(sysconfig.get_path(x)) for x in ("stdlib", "purelib", "platlib")]
     frames = [

@@ -18,7 +18,7 @@ Array = np.ndarray[Any, Any]
 
 
 def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, Array]:
-    """An array for each of `types`, in order. Files with no name go to those not given by name."""
+    """Read an array for each of `types` from the arguments `words`: by name, or else in order."""
     expected = f"the inputs are ({', '.join(f'{name}: {x}' for name, x in types.items())})"
     named: dict[str, Any] = {}
     unnamed = []
@@ -90,7 +90,7 @@ def _conformed(value: Any, name: str, type_: TensorType) -> Array:
 
 
 def array_writers(paths: Sequence[str], results: Mapping[str, Array]) -> dict[str, Writer]:
-    """One .npz for all the `results`, or an .npy for each."""
+    """Map each of `paths` to a function that writes it: one .npz of `results`, or an .npy each."""
 
     def npz(file: BinaryIO) -> None:  # `numpy.savez` would take a result named "file" amiss.
         with zipfile.ZipFile(file, "w") as archive:

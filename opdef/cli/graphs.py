@@ -44,7 +44,7 @@ def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
 
 
 def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
-    """The module of a command's graph, its inputs on the target, and the names of its results."""
+    """Build the graph that `args` names. Return the module, its inputs, and its results' names."""
     target = Target(args.target)
     backend = backend_for(target)
     backend.require()
@@ -110,7 +110,7 @@ def export(args: Namespace) -> None:
 
 
 def _with_sizes(function: Function, words: Sequence[str]) -> Function:
-    """`function` with a number for each size that one of `words`, NAME=NUMBER, names."""
+    """Return `function` with named sizes fixed by `words`, each of the form NAME=NUMBER."""
     types = infer_type(function).arg_types
     dims = (n for type_ in types for leaf in tensor_types(type_) for n in leaf.shape)
     named = {atom.label: atom for n in dims if n is not ANY for atom in sizes.leaves(n)}

@@ -94,7 +94,7 @@ def attr_names(ops: Sequence[Op]) -> set[str]:
 
 
 def attr(word: str, known: set[str]) -> tuple[str, Any]:
-    """The name and the value of `--attr NAME=VALUE`. It is a Python literal, or else text."""
+    """Parse `--attr NAME=VALUE` for a `known` name. The value is a Python literal, or else text."""
     name, equals, text = word.partition("=")
     if not equals or name not in known:
         listed = ", ".join(sorted(known)) or "none"

@@ -36,7 +36,7 @@ def signature(op: Op) -> str:
 
 
 def markdown(ops: Sequence[Op]) -> str:
-    """A section per module: its operators, and then each of their schemas once."""
+    """The reference page for `ops`: a section per module, with tables of operators and attrs."""
     modules = groupby(sorted(ops, key=lambda op: op.__module__), lambda op: op.__module__)
     parts = (part for name, own in modules for part in _section(name, list(own)))
     return "\n\n".join([_INTRODUCTION, *parts])

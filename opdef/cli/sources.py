@@ -28,7 +28,7 @@ def load(source: str) -> list[Op]:
 
 
 def operators(sources: Sequence[str]) -> list[Op]:
-    """The operators of files and modules, and those that are named. With no sources, all."""
+    """The operators of `sources`: files, modules or operator names. No sources means all."""
     found: list[Op] = []
     for source in sources or list_ops():
         named = find(source) is not None and not Path(f"{source}.py").exists()

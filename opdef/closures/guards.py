@@ -37,9 +37,9 @@ _tallies: dict[Hashable, Any] = {}
 
 
 class Guards:
-    """`hold()` tells whether the state that the traces read is unchanged. It is None with no state.
+    """Watches the Python values that traces have read: `hold()` tests that they are unchanged.
 
-    `live` are the arrays that kernels read where they lie, so their values need no guard.
+    `hold` is None if they read none. Kernels read the `live` arrays in place, so those may change.
     """
 
     def __init__(self) -> None:
@@ -170,7 +170,7 @@ class _Reading:
         return slots, changed
 
     def _share(self, reach: Reach, roots: list[Any]) -> None:
-        """Let kernels read a captured array in place, if Python never looked at its values."""
+        """Let kernels read a closed-over array in place, if Python never looked at its values."""
         arrays = {id(array) for array, _ in self._copies}
         # An array that is not captured may have been worked out from those that are.
         if not (self._may_be_live and arrays and arrays <= reach.arrays.keys()):
@@ -207,7 +207,7 @@ def _layout(array: Any) -> list[Slot]:
 
 
 def _contents(array: Any) -> list[Slot]:
-    """Slots that guard the values of `array` against a copy. Files and lazy arrays get no slot."""
+    """Slots that compare `array` with a copy made now. Read-only files, Dask and JAX get none."""
     if isinstance(array, np.memmap) and not array.flags.writeable:
         return []
     if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:

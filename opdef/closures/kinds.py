@@ -71,7 +71,7 @@ def random_state(generator: Any) -> bytes | None:
 
 
 def is_unseeded(fn: Any, is_bare_call: bool) -> bool:
-    """Whether calling `fn` gives random numbers, or a generator, whose state cannot be seen."""
+    """Whether calling `fn` draws on hidden random state. A bare call has no arguments (no seed)."""
     name = fn.__name__ if callable(fn) and hasattr(fn, "__qualname__") else ""
     if name in ("default_rng", "RandomState", "Random"):
         return is_bare_call and is_library(fn)

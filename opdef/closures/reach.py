@@ -43,7 +43,7 @@ class Slot(NamedTuple):
 
 
 class Uses:
-    """What a trace was seen to do with arrays. With no such record, every array counts as read."""
+    """Records where a trace turned arrays into tensors. With no record, arrays count as read."""
 
     def __init__(self, externs: Container[CodeType] = ()) -> None:
         # For each instruction, the `id`s of the arrays that became tensors while it ran.
@@ -53,7 +53,7 @@ class Uses:
 
 
 class _Use(NamedTuple):
-    """How a value is consumed: which arrays became tensors there, or if it is only assigned."""
+    """How a value is used: `handed` has the arrays made tensors, `moves` means only assigned."""
 
     handed: Collection[int] = ()
     moves: bool = False
@@ -64,10 +64,10 @@ _READ, _MOVED = _Use(), _Use(moves=True)
 
 
 class Reach:
-    """The `slots`, `arrays` and random `generators` that `roots` can get at.
+    """Collects the `slots`, `arrays` and random `generators` reachable from the objects `roots`.
 
-    `read` are the `id`s of the arrays whose values Python itself may look at. With `by_locals`,
-    the local variables that `uses` has seen are followed too.
+    `read` holds the `id`s of the arrays whose values Python itself may look at. With `by_locals`,
+    the local variables recorded in `uses` are followed too.
     """
 
     def __init__(self, roots: Sequence[Any], uses: Uses, by_locals: bool = False) -> None:

@@ -96,7 +96,7 @@ class Declaration:
         return tuple(inputs if given else inputs[: self._arity]), (args[self._arity :], rest)
 
     def _named(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        """The `keywords` that are given among a call's `inputs`."""
+        """Map the name of each keyword-only input that is given in `inputs` to its value."""
         pairs = zip(self.keywords, inputs[self._arity :])
         return {name: value for name, value in pairs if value is not None}
 
@@ -130,7 +130,7 @@ class Declaration:
         return function(*first, *inputs[: self._arity], **self._named(inputs))
 
     def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
-        """The relation as the solver calls it. It gets None for each input that is left out."""
+        """Wrap `rel` as the solver's `rule(types, reporter)`. An omitted input's type is None."""
         rel = self.rel
         assert rel is not None
 

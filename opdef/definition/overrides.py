@@ -29,7 +29,7 @@ _TRANSPARENT = Map | Loop | Concat | Constant | MatMul | Override | Placeholder
 
 
 def registered(op: Declaration, options: Any, inputs: Sequence[Any], result: Any) -> Any:
-    """`result`, with the gradient that was registered for `op`."""
+    """Wrap a call's `result` so that autodiff uses the gradient that was registered for `op`."""
     assert op.gradient is not None
     form = trees.structure(tuple(inputs), arguments=True)
     rule = _Registered(op.name, op.gradient, options, form, op.keywords[: len(inputs) - op._arity])
@@ -37,7 +37,7 @@ def registered(op: Declaration, options: Any, inputs: Sequence[Any], result: Any
 
 
 def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
-    """Whether an implementation's `result` surely has the gradient of the operator's `own` result.
+    """Whether an implementation's `result` surely has the same gradient as the compute's, `own`.
 
     Equal values have equal derivatives unless one side computes them in jumps, as a table or a
     bisection does, or the operator's author has set a gradient other than the true one.
@@ -68,12 +68,12 @@ def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
 
 
 def _is_checked(gradient: Any) -> bool:
-    """Whether it is one of opdef's own gradients, which the tests hold to finite differences."""
+    """Whether `gradient` is opdef's own, and so is tested against finite differences."""
     return str(getattr(gradient, "__module__", "")).startswith("opdef.")
 
 
 def borrowed(own: Any, result: Any) -> Any:
-    """An implementation's `result`, with the gradient of the operator's `own` result."""
+    """Wrap an implementation's `result` so that autodiff uses `own`, the compute's result."""
     operands = tuple(trees.leaves(own))
     if all(a is b for a, b in zip(operands, trees.leaves(result))):
         return result
@@ -87,7 +87,7 @@ def _overridden(rule: Any, operands: Tensors, result: Any) -> Any:
 
 @attrs.frozen
 class _Registered:
-    """A user's `fn(attrs, inputs, outputs, cotangents)` as a rule, with its answer checked."""
+    """A gradient rule that calls a user's `gradient` function and checks the shapes it returns."""
 
     name: str
     gradient: Callable[..., Any] = attrs.field(eq=id)

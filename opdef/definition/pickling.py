@@ -45,7 +45,7 @@ def token(thing: Any) -> str:
 
 
 def place(thing: Any) -> tuple[str, str] | None:
-    """The module that another process can import `thing` from, and its name there."""
+    """The (module, name) under which another process can import `thing`, or None."""
     module = sys.modules.get(thing.__module__)
     cloudpickle = sys.modules.get("cloudpickle")
     by_value = cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()

@@ -34,7 +34,7 @@ _built_ins: dict[str, Declaration] = {}  # By `opdef.NAME`.
 
 
 def register(op: Declaration) -> None:
-    """Enter `op`. Its module may define the name again, and older graphs keep their operator."""
+    """Register `op` by name. Only a built-in, or an operator of its module, may be replaced."""
     old = _ops.get(op.name)
     if old is not None and old.__module__ != op.__module__ and not is_built_in(old):
         raise DefinitionError(

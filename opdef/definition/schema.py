@@ -65,7 +65,7 @@ class _Frozen:
 
 
 def instantiate(schema: type | None, positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
-    """The attrs of one call, or None where there is no schema."""
+    """Make a validated instance of `schema` from a call's attr values. No schema gives None."""
     fields = {field.alias: field for field in fields_of(schema)}
     offered = f"its attrs are {', '.join(fields)}" if fields else "it has no attrs"
     if len(positional) > len(fields):
@@ -211,7 +211,7 @@ def value_copy(value: Any) -> Any:
 
 
 def value_key(value: Any) -> Any:
-    """A cache key by type and bits: 0.0 is not -0.0, and 1 is not True."""
+    """A cache key for `value` that compares types and bits: 0.0 is not -0.0, and 1 is not True."""
     cls = type(value)
     if cls in _PLAIN:
         return cls, value

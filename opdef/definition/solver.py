@@ -52,7 +52,7 @@ def unknowns(type_: Any) -> Iterator[IncompleteType]:
 
 
 def may_equal(a: Any, b: Any) -> bool:
-    """Whether two sizes can be equal. Sizes that agree only when both are 0 cannot."""
+    """Whether two sizes can be equal. Symbolic sizes that agree only when both are 0 cannot."""
     if isinstance(a, int) and isinstance(b, int):
         return a == b
     if a is ANY or b is ANY or sizes.same(a, b):
@@ -106,7 +106,7 @@ class Reporter:
     def assert_(self, condition: Any, message: str = "a condition on its sizes is false") -> None:
         """Require a condition on sizes, such as `n >= k`.
 
-        One that asks about a size not yet known is left to each run, where the relation runs again.
+        A condition on a size not yet known is left to each run, where the relation runs again.
         """
         if isinstance(condition, Operators) or condition is ANY or condition:
             return
@@ -152,7 +152,7 @@ def agree(a: Any, b: Any) -> bool:
 
 
 class Solver:
-    """Runs each relation once, and again whenever it has waited and one of its types has grown."""
+    """Runs each relation once, and an unsolved one again when more is known of its types."""
 
     def __init__(self) -> None:
         self.reporter = Reporter()

@@ -40,7 +40,7 @@ class Expr(Node, ArrayMethods):
     __hash__ = object.__hash__  # A user's pass keeps nodes in dicts.
 
     def _is_shared(self, frame: FrameType) -> bool:
-        """Whether the caller holds another node that NumPy would make a view of this one."""
+        """Whether `frame` holds another node that, in NumPy, would share this node's memory."""
         return any(x is not self and _viewed(x) is _viewed(self) for x in held(frame, Expr))
 
     def __str__(self) -> str:
@@ -104,7 +104,7 @@ class Tuple(graph.TupleNode, Expr):
 class Function(FunctionNode):
     """`body`, an expression or a tuple of them, as a function of the variables `params`.
 
-    A `ret_type` is unified with the body's, and so can settle what is left open.
+    A `ret_type` is unified with the body's type, and so can settle types that are still unknown.
     """
 
     def __init__(self, params: Sequence[Var], body: Any, ret_type: Any = None) -> None:

@@ -22,7 +22,7 @@ from topi.util.interning import postorder
 
 
 def checked_type(root: Node) -> Any:
-    """The type of `root`, once the requirements of all the calls below it have been compared."""
+    """Infer the type of `root`. Raise if the calls below it need contradictory sizes."""
     return _Inference(root, nodes(root)).checked()[root]
 
 
@@ -70,7 +70,7 @@ class _Inference:
                 node.known_type = self.types[node]
 
     def checked(self) -> dict[Node, Any]:
-        """`types`, unless what one call requires of the named sizes contradicts another."""
+        """Return `types`. Raise if two calls have contradictory requirements on named sizes."""
         solved = equal_sizes(self.types)
         for node, check in [(x, check) for x in self.types for check in x.requirements]:
             left, right = (ranges.substitute(n, solved) for n in (check.left, check.right))
@@ -135,7 +135,7 @@ class _Inference:
 
 
 def _related(call: CallNode, types: list[Any], reporter: Reporter) -> Any:
-    """The operator's relation. It sees no weak types, and so cannot pass one on to its result."""
+    """Run the relation of `call`'s operator on `types`, made non-weak, and return its verdict."""
     reporter._undecided.clear()
     verdict = call.op._relation(call.attrs)([tracing.strong(type_) for type_ in types], reporter)
     _require(call, reporter._undecided)
@@ -165,7 +165,7 @@ def _backwards(call: CallNode, types: list[Any], reporter: Reporter) -> bool:
 
 
 def _require(node: Node, checks: Iterable[Check]) -> None:
-    """Note on `node` the `checks` that are about named sizes alone."""
+    """Raise if one of `checks` cannot hold. Add those on named sizes to `node.requirements`."""
     for check in (x for x in checks if isinstance(x, Requirement)):
         if not _may_hold(check):
             raise check.failure(check.left, check.right)

@@ -194,7 +194,7 @@ class Parser:
             return Call(op, inputs, attrs, self._location(start))
 
     def _transformed(self, start: Token, name: str) -> Expr:
-        """`(fn (...) {...}, option=value)(args)`. The function sees no variable outside it."""
+        """Parse `(fn (...) {...}, option=value)(args)`. The function sees no outer variable."""
         cursor = self._cursor
         functions: list[Function] = []
         options: dict[str, Any] = {}

@@ -16,7 +16,7 @@ from topi.util.labels import Coding, encoded, ticks_of
 
 
 def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Sequence[Any]:
-    """`inputs` with arrays for frames. It refuses a scan that runs from column into column."""
+    """Convert the data frames in `inputs` to arrays. Raise if a scan would cross columns."""
     with blaming(executable.name):
         given = executable.bind(inputs, target)
         arrays = given.arrays(by_value=True)
@@ -41,9 +41,9 @@ def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Seq
 def in_codes(
     executable: Executable, inputs: Sequence[Any]
 ) -> tuple[Executable, Sequence[Any]] | None:
-    """The same call with integers for its labels and dates, which its function sees as `Coded`.
+    """Return an executable and inputs for the same call, with labels and dates coded as integers.
 
-    Several columns as `by` become a tuple. It is None if the call has none of these.
+    Its function sees them as `Coded`, and a `by` of several columns as a tuple. None if no change.
     """
     if executable.declared:
         return None
@@ -64,7 +64,7 @@ def in_codes(
 
 
 def _converted(name: str, value: Any) -> tuple[Any, Coding | None]:
-    """`value`, or the integers that stand for it, with their coding."""
+    """Return (`value`, None), or for labels or dates (their integer codes, the `Coding`)."""
     is_lazy = users.is_lazy(value) and hasattr(value, "map_blocks")
     is_word = isinstance(value, str) and name != "window"  # There it gets an error of its own.
     if is_word or (not is_lazy and (users.is_torch(value) or users.on_gpu(value, name))):

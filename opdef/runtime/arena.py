@@ -56,9 +56,9 @@ def keep_if_captured(arrays: Iterable[Array], backend: Backend) -> None:
 
 
 def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:
-    """An aligned arena of at least `size` bytes that begins with the contents of `old`.
+    """Allocate an aligned arena of at least `size` bytes that begins with the contents of `old`.
 
-    For a small one that serves a single call, finding its address costs more than aligning saves.
+    A small arena that is not `kept` between calls may be left unaligned, which is cheaper.
     """
     arena = backend.empty((size + ALIGNMENT,), _BYTE)
     aligns = kept or size > _SMALL or not backend.unaligned

@@ -17,8 +17,8 @@ from topi.util.columns import misalignment
 class Arguments:
     """The inputs of one call. Each is an array, a number, a list of numbers, None, or a tuple.
 
-    `values` are those other than None and tuples, each with one of `names`. `declared` types bind
-    the first of them. With no `target`, it is the context's, or else the one for the arrays.
+    `values` are the inputs flattened, without None, and `names` label them. The first ones must
+    have the `declared` types. `target` defaults to that of `with Target`, or else of the arrays.
     """
 
     def __init__(

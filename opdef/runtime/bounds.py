@@ -1,4 +1,4 @@
-"""The error for a kernel's failed check. It only raises a flag, so this names the suspects."""
+"""Builds the error for a failed check. A kernel only sets a flag, so it lists possible causes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -76,9 +76,9 @@ def _bad_index(stage: Stage, read: Scalar, values: Values, run: Any) -> str:
 
 
 def _reads(stage: Stage, arguments: dict[Tensor, Tensor]) -> Iterator[tuple[Tensor, bool]]:
-    """Each tensor that `stage` or its step reads, and whether that read can fail.
+    """Yield each tensor that `stage` or its loop body reads, and whether that read can fail.
 
-    `arguments` has what the parameters of the step around `stage` stand for.
+    `arguments` maps the parameters of the loop body around `stage` to the tensors passed in.
     """
     for read in stage.reads:
         yield arguments.get(read.tensor, read.tensor), _may_fail(read, stage)
@@ -100,7 +100,7 @@ def _may_fail(read: Scalar, stage: Stage) -> bool:
 def _described(
     name: str, specialization: Specialization, stage: Stage, tensor: Tensor, values: Values
 ) -> str:
-    """The tensor goes by the operator's own name for it, or else by that of the call's input."""
+    """Describe `stage`'s read of `tensor` for an error. An input is called by its name."""
     owner, operator = specialization.record.owners.get(stage), ""
     names: list[tuple[str, Any]] = []
     for call in specialization.record.calls:

@@ -14,7 +14,7 @@ from topi.lowering.scheduled import stages_between
 
 
 def draw_kernels(specializations: Sequence[tuple[Specialization, dict[Atom, int]]]) -> Printable:
-    """A cluster per kernel. A call is in each kernel that does a part of it, or repeats it."""
+    """Draw each kernel as a cluster of the operator calls that it computes, in whole or in part."""
     drawing, first = Drawing(), 0
     for run, (specialization, values) in enumerate(specializations):
         _Kernels(drawing, run, specialization, values).draw(first)

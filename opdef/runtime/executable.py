@@ -55,7 +55,7 @@ def forget_eager_plans() -> None:
 
 
 def forget_plans_of(subjects: Set[str]) -> None:
-    """Drop the traces that the tuning records of `subjects` affect, also in built modules."""
+    """Drop the traces, also of built modules, that use the newly tuned operators `subjects`."""
     with _lock:
         for executable in _all:
             traced = (x for _, known in [*executable._specializations.values()] for x in known)
@@ -74,7 +74,7 @@ def set_num_threads(n: int) -> None:
 class Executable:
     """Runs `fn`, a function of symbolic tensors, on arrays.
 
-    `declared` types bind the first arrays; for the others any dtype, rank and size will do.
+    The first arrays must have the `declared` types; the others may have any dtype and shape.
     Strategies that were registered after `as_of`, a `dispatch.now()`, are ignored. With a
     `workspace`, each thread keeps its arena between calls.
     """
@@ -99,12 +99,12 @@ class Executable:
             _all.add(self)
 
     def copy(self, workspace: Workspace) -> Executable:
-        """The same function, with nothing traced yet."""
+        """A new executable of the same function, with `workspace` and nothing traced yet."""
         given = self.fn, self.name, self.input_names, self.declared, self.target, self._as_of
         return Executable(*given, workspace)
 
     def variant(self, key: Hashable, around: Callable[..., Any]) -> Executable:
-        """What runs `around(fn, *inputs)`. It is made once for each `key`."""
+        """An executable that runs `around(fn, *inputs)`. It is made once for each `key`."""
         given = self.name, self.input_names, None, self.target, self._as_of, self._workspace
         found = self._variants.get(key)
         return found or remember(self._variants, key, Executable(partial(around, self.fn), *given))
@@ -116,7 +116,7 @@ class Executable:
         self._guards = Guards()
 
     def guards(self) -> Guards:
-        """The guards on what the traces have read. If they fail, the traces are dropped first."""
+        """Return the guards on closed-over values. If a value changed, drop the traces first."""
         if (hold := self._guards.hold) and not hold():
             self.forget()
         return self._guards
@@ -181,16 +181,16 @@ class Executable:
         return plan if watch else remember(plans, key, plan, _MAX_PLANS)
 
     def bind(self, inputs: Sequence[Any], target: Any = None) -> Arguments:
-        """Bind `inputs` for `target`, or by default for this executable's own target."""
+        """Wrap `inputs` as `Arguments` for `target`, by default this executable's own target."""
         chosen = self.target if target is None else target
         return Arguments(inputs, self.input_names, self.declared, chosen)
 
     def specialization(
         self, given: Arguments, arrays: Sequence[Array], live: bool = False
     ) -> tuple[Specialization, dict[Atom, int]]:
-        """The trace that serves the `arrays` of these arguments, and the values of its sizes.
+        """Find or trace the specialization for `arrays`. Return it and the values of its sizes.
 
-        If it is `live`, it may read captured arrays where they lie. Otherwise it has copies.
+        With `live`, it may read closed-over arrays in place. Otherwise it holds copies of them.
         """
         live = live and self._as_of is None
         self.guards()
@@ -248,7 +248,7 @@ class Executable:
         )
 
     def _plan_key(self, target: Any, context: Hashable, arrays: Sequence[Array]) -> Hashable:
-        """All that a plan depends on. `target` is as the caller spelled it."""
+        """A plan's cache key: `target` as given, `context`, and all dtypes, shapes and strides."""
         key = [(self.target or current.get()) if target is None else target, context]
         for x in arrays:
             key += x.dtype, x.shape, x.strides
@@ -260,7 +260,7 @@ Prepared = tuple[Executable, tuple[Any, ...]]
 
 
 def _with_form(context: Hashable, given: Arguments) -> Hashable:
-    """Add the inputs' structure to `context`, unless the call may use `known_plan` later."""
+    """Add the inputs' nesting and weakness to the key `context`, unless they are plain arrays."""
     count = len(given.values)
     flat = given.structure == (None,) * count + (False,) * (len(given.structure) - count)
     aligned = given.backend.unaligned or not given.backend.on_host

@@ -92,7 +92,7 @@ class Outputs:
             arrays[number] = out if direct else self._backend.empty(shape, dtype)
 
     def _fitted(self, k: int, out: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-        """Check `out` against a result, and cut it down where the length depends on data."""
+        """Check `out` against result `k`, and slice it to `shape` where that depends on data."""
         symbolic = self._program.results[k].shape
         loose = list(map(sizes.depends_on_data, symbolic))
         axes = zip(out.shape, shape, loose)
@@ -124,7 +124,7 @@ class Outputs:
         return True
 
     def deliver(self, arrays: list[Array]) -> None:
-        """Finish the copies, and put the caller's own objects in the results' places."""
+        """Copy temporary results into `out`, and put the caller's `out` objects in `arrays`."""
         first = len(arrays) - len(self._views)
         for number, (given, view) in enumerate(zip(self._given, self._views), first):
             if view is not None:

@@ -198,7 +198,7 @@ class Segment:
             self.actions.append(_raiser(self, step, views[0], places[0]))
 
     def _bind_chain(self, chain: Chain, parts: Sequence[Any]) -> bool:
-        """Bind all of its parts as one action, if the back end will at these sizes."""
+        """Try to bind the `parts` of `chain` as one fused action. Return whether that worked."""
 
         def place(x: Tensor) -> Place:
             if x in chain.buffers:
@@ -247,7 +247,7 @@ class Segment:
         self.actions.append(watched or action)
 
     def _flush(self) -> None:
-        """Consecutive kernels become one action."""
+        """Bind the pending kernel launches as one action, and append it to `actions`."""
         if self._launches:
             self.actions.append(self.plan.backend.bind(self._launches))
             self._launches = []

@@ -149,7 +149,7 @@ class Inspectable:
 def launches(
     specialization: Specialization, known: dict[Atom, int]
 ) -> Iterator[tuple[KernelStep, list[int]]]:
-    """Each kernel with its parameters. An extent is at least 1, and nominal if not `known`."""
+    """Yield each kernel with its parameters. Sizes not `known` are nominal; extents are >= 1."""
     for step in specialization.program.steps:
         if isinstance(step, KernelStep):
             names = {atom for n, _ in step.parameters for atom in sizes.leaves(n)}
@@ -159,7 +159,7 @@ def launches(
 
 
 def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, list[Any]]:
-    """The schedules in each fused group. If sizes are unknown, those that were asked for."""
+    """Map each fused group to its schedules: as chosen or, if sizes are unknown, as requested."""
     backend, program = backend_for(specialization.record.target), specialization.program
     later = {x for k, c in program.chains.items() for x in program.steps[k + 1 : k + c.num_parts]}
     found: dict[int, list[Any]] = {}

@@ -33,7 +33,7 @@ _hooks = sys.modules[__name__]
 
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
-    """Run `executable` on what a user passed."""
+    """Run `executable` on a user's `inputs`, through their library's hook if they need one."""
     if is_compiling():  # Break its graph, and keep it out of here.
         return sys.modules["torch"].compiler.disable(call)(executable, inputs, out, target)
     return in_numbers(_routed, executable, beside_floats(inputs), out, target)
@@ -42,7 +42,7 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
 def in_numbers(
     run: Callable[..., Any], executable: Executable, inputs: Sequence[Any], *more: Any
 ) -> Any:
-    """`run(executable, inputs, *more)`, with integers in the place of any labels and dates."""
+    """Call `run(executable, inputs, *more)`. On labels or dates, retry with integer codes."""
     try:
         return run(executable, inputs, *more)
     except NotNumbers:
@@ -62,12 +62,12 @@ def _routed(executable: Executable, inputs: Sequence[Any], out: Any, target: Any
 
 
 def _is_followed(value: Any) -> bool:
-    """Whether `value` is a tensor on which PyTorch has to see each operation."""
+    """Whether `value` is a torch tensor that autograd or a PyTorch transform is tracking."""
     return needs_gradient(value) or is_transformed(value)
 
 
 def is_transformed(value: Any) -> bool:
-    """Whether `torch.func`, a vmap or an export stands between a tensor and its memory."""
+    """Whether `value` is a torch tensor under `torch.func`, vmap or export, which hide its data."""
     if not is_torch(value):
         return False
     core = sys.modules["torch"]._C
@@ -82,7 +82,7 @@ def is_compiling() -> bool:
 
 
 def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **place: Any) -> Any:
-    """Make a call that `torch.compile` is tracing. `place` has its `out` and `target`."""
+    """Call `source` while `torch.compile` is tracing. `place` holds `out` and `target`."""
     if any(x is not None for x in place.values()):
         return sys.modules["torch"].compiler.disable(source.__call__)(*args, **named, **place)
     return _hooks.torch.compiled_call(source, args, named)

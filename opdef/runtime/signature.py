@@ -68,7 +68,7 @@ class Signature:
         return values
 
     def _solve(self, n: Size, came: int, values: dict[Atom, int]) -> None:
-        """Add to `values` the name that only occurs inside arithmetic, as n in (2 * n + 1,)."""
+        """Solve `n == came` for its one unknown name, as in 2 * k + 1, and add that to `values`."""
         unknown, *others = n.leaves - values.keys()
         if others:
             raise TypeInferenceError(f"the inputs' shapes do not settle each name in the size {n}")

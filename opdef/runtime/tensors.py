@@ -34,7 +34,7 @@ def is_watched(torch: Any) -> bool:
 
 
 class OnViews(NamedTuple):
-    """A plan for the `views` of one call's tensors. It runs as a `Plan` does, and gives tensors."""
+    """Runs `plan` on the NumPy `views` of one call's torch tensors, and returns torch tensors."""
 
     plan: Any
     views: list[Any]

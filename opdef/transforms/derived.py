@@ -25,7 +25,7 @@ from topi.util.interning import postorder
 
 
 class Recorded:
-    """`fn(*inputs)`, traced for differentiation. `fn` must reach those tensors in no other way."""
+    """Traces `fn(*inputs)` for differentiation. `fn` must not also close over those tensors."""
 
     def __init__(self, fn: Callable[..., Any], inputs: Sequence[Any]) -> None:
         with recording():
@@ -36,7 +36,7 @@ class Recorded:
     def pull(
         self, variables: Sequence[Tensor], cotangents: Sequence[Any], saved: Sequence[Any] = ()
     ) -> list[Tensor]:
-        """The cotangents of `variables`. The other two have a tensor or None for each result."""
+        """Backpropagate to `variables`. Each result has a cotangent and a saved value, or None."""
 
         def fitted(x: Any, k: int) -> Tensor:
             what = "the cotangent" + f" of result {k}" * (len(self.results) > 1)
@@ -53,7 +53,7 @@ class Recorded:
         return [zeros_like(x) if g is None else g for x, g in zip(variables, found)]
 
     def push(self, tangents: Mapping[Tensor, Any]) -> tuple[Any, list[Tensor | None]]:
-        """The result, and the tangent of each of its tensors, or None if that has no floats."""
+        """Run forward mode. Return the result, and each tensor's tangent (None if not float)."""
         given = {
             x: conformed(shaped_like(as_tensor(tangent), x, "a tangent"), x)
             for x, tangent in tangents.items()
@@ -86,7 +86,7 @@ class Recorded:
 
 
 def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
-    """If `x` only joins two real tensors, as a loop's result does, them as parts of `value`."""
+    """If `x` is just `complex(a, b)` of two tensors, map them to `value.real` and `value.imag`."""
     if not isinstance(x.stage, Map) or x.stage.body.op != "complex":
         return {}
     at, parts = ranges.indices(x.shape), zip(x.stage.body.args, (value.real, value.imag))
@@ -95,7 +95,7 @@ def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
 
 
 class Derived:
-    """The executables that are derived from `base`, each made once."""
+    """A cache of the executables, such as gradients and vmaps, that are derived from `base`."""
 
     def __init__(self, base: Executable) -> None:
         self.base = base
@@ -108,7 +108,7 @@ class Derived:
         more: Sequence[str] = (),
         declared: Sequence[TensorType] | None = None,
     ) -> Executable:
-        """What runs `step(base.fn, *options, *inputs, *more)`, on any `declared` types."""
+        """The cached executable of `step(base.fn, *options, *inputs)`. `more` adds input names."""
         key, base = (step, *options), self.base
         if made := self._made.get(key):
             return made
@@ -117,19 +117,19 @@ class Derived:
         return remember(self._made, key, Executable(fn, base.name, names, types, base.target), 32)
 
     def batched(self, in_axes: tuple[int | None, ...], out_axes: Any) -> Executable:
-        """It runs `mapping.over_axes`."""
+        """The executable that maps `base` over `in_axes` and stacks the results on `out_axes`."""
         declared = list(map(_with_axis, self.base.declared, in_axes))
         return self.get(over_axes, in_axes, out_axes, declared=declared)
 
     def backward(self, wanted: tuple[bool, ...]) -> Executable:
-        """It takes the inputs, the saved results and the cotangents, as `Recorded.pull` does.
+        """The executable of the backward pass. It takes the inputs, saved results and cotangents.
 
         It gives a flat tuple: the cotangent of each array among the inputs that is `wanted`.
         """
         return self.get(_backward, wanted, more=("saved", "cotangent"))
 
     def tangents(self) -> Executable:
-        """It takes the inputs, and then a tangent or None for each array among them.
+        """The executable of forward mode. It takes the inputs, then a tangent or None per array.
 
         It gives a flat tuple: the tangent of each result that has floats.
         """

@@ -34,10 +34,10 @@ def transformed(
     traced: Callable[..., Any],
     derive: Callable[[Derived, Inputs, int], Executable],
 ) -> Callable[..., Any]:
-    """The function `kind(fn)`.
+    """Build the function that the transform named `kind`, such as "grad", returns for `fn`.
 
     On expressions it gives `node(args, named)`, and in a trace `traced(fn, *args)`. On arrays it
-    runs `derive(what derives from fn, the inputs, the number of positional arguments)`.
+    runs the executable `derive(the Derived of fn, the inputs, the number of positional arguments)`.
     """
 
     def prepare(args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, Inputs]:
@@ -99,7 +99,7 @@ def _identity(fn: Any) -> Hashable:
 
 
 def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:
-    """`values`, one for each positional argument, as one for each input.
+    """Cut or pad `values`, given per positional argument, to one for each of `inputs`.
 
     Positional attrs are not inputs, and an input that came by name or by default gets None.
     """
@@ -107,7 +107,7 @@ def per_input(values: Sequence[Any], inputs: Inputs) -> Inputs:
 
 
 def as_callable(fn: Any, caller: str) -> Any:
-    """`fn` as something to call on arrays: a `Function` is built."""
+    """Return `fn` in a form that can be called on arrays: a `Function` is built into a module."""
     if isinstance(fn, Function):
         return build(fn)
     if not callable(fn):

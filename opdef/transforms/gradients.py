@@ -53,7 +53,7 @@ def _differentiated(
         raise ArgumentError(f"{node.name}: argnums: {expected}, got {argnums!r}")
 
     def positions(count: int) -> Any:
-        """`numbers` from the front, as further inputs may follow the `count` arguments."""
+        """Make negative `numbers` count from the front, as more inputs may follow `count`."""
         if (least := min(trees.leaves(numbers), default=0)) < -count:
             raise ArgumentError(f"grad: argnums: expected one of {count} arguments, got {least}")
         return trees.map_leaves(lambda k: k + count * (k < 0), numbers)
@@ -69,10 +69,10 @@ def _differentiated(
 
 @short_traceback
 def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """`fn(*arrays)`, and a function from a cotangent of that to a tuple of those of `arrays`.
+    """Return `fn(*arrays)`, and a function from its cotangent to the cotangents of `arrays`.
 
-    The cotangent is shaped like the result, and may have None for zeros. What is not a float gets
-    None. The function keeps a copy of `arrays`, so they may be changed before it is called.
+    The cotangent is shaped like the result, and may have None for zeros. The function returns a
+    tuple, with None for what is not a float. It keeps a copy of `arrays`, so they may be changed.
     """
     fn = as_callable(fn, "vjp")
     if has_expressions(arrays):
@@ -125,7 +125,7 @@ def _copied(value: Any) -> Any:
 
 
 def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:
-    """The result, copies of what the backward pass needs of it, and which inputs are floats.
+    """Trace `fn`. Return its result, copies of it for the backward pass, and marks of float inputs.
 
     The copies come from the same kernel, and leave the caller free to change the result.
     """
@@ -172,14 +172,14 @@ def _floats(inputs: Any) -> list[Tensor]:
 
 
 def _arranged(inputs: Any, wanted: Sequence[bool], found: Sequence[Any]) -> Any:
-    """`inputs` with the next of `found` for each array that is `wanted`, and None for the rest."""
+    """Nest the gradients `found` like `inputs`, with None for each array that is not `wanted`."""
     rest = iter(found)
     values = (next(rest) if is_wanted else None for is_wanted in wanted)
     return trees.unflatten(trees.structure(inputs, arguments=True), values)
 
 
 def _pullback(fn: Any) -> Callable[..., Any]:
-    """A function of the inputs of `fn` and then a cotangent, which gives those of the floats."""
+    """Make a function of `(*inputs, cotangent)` that gives the float inputs' cotangents in `fn`."""
     return lambda *args: tuple(trees.present(vjp(fn, *args[:-1])[1](args[-1])))
 
 

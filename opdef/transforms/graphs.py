@@ -42,10 +42,10 @@ class GraphTransform(Op):
         more: Sequence[Any] = (),
         seen: Callable[[list[Any]], Sequence[Any]] = list,
     ) -> Expr:
-        """The call on `args`, the expressions that `fn` closes over, and `more`.
+        """Make the node that calls the transformed `fn` on `args`, what it closes over, and `more`.
 
-        `fn` takes `args` and the `static` keywords. `options` is told how many it closes over.
-        `seen` maps the types of `args` to those that `fn` gets.
+        `fn` takes `args` and the `static` keywords. `options(n)` gives the transform's options, for
+        n closed-over expressions. `seen` maps the types of `args` to the types that `fn` gets.
         """
         given = [as_expr(x) for x in args]
         graph = fn.function if isinstance(fn, Module) else fn
@@ -69,7 +69,7 @@ class GraphTransform(Op):
 def closure(
     params: Sequence[Var], body: Expr, is_passed: Callable[[Node], Any]
 ) -> tuple[Function, list[Any]]:
-    """`body` as a function of `params` and then of the outer values that it reads, and those.
+    """Make `body` a `Function` of `params` and of the outer values it reads. Return both.
 
     An outer value is one that no parameter affects. Unless it `is_passed`, it stays in the body.
     The function's parameters take their types from each call.
@@ -87,7 +87,7 @@ def closure(
 
 
 def _as_graph(fn: Callable[..., Any], types: Sequence[Any]) -> tuple[Function, list[Any]]:
-    """The `closure` of `fn`, run on variables of `types`. Constants stay in it."""
+    """Call `fn` on new variables of `types`, and return its `closure`, with constants inside."""
     params = [Var(f"arg{k}", type_) for k, type_ in enumerate(types)]
     body = as_expr(fn(*map(unpacked, params)))
     return closure(params, body, dependents(body, variables(body)).__contains__)

@@ -89,7 +89,7 @@ def _on_expressions(fn: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[A
 
 
 def _both(fn: Any, given: tuple[Any, ...]) -> Callable[..., Any]:
-    """A function of the primals and then of the tangents that are `given`.
+    """Make a function that runs `jvp` of `fn`, from the primals and then the `given` tangents.
 
     A graph has no None, so zeros stand for it in the result.
     """

@@ -12,7 +12,7 @@ from topi.util import trees
 
 
 def per_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
-    """An axis or None for each array in `value`. One that stands for a tuple goes to all of it."""
+    """List an axis or None for each array in `value`. A single axis covers a whole tuple."""
     if value is None:
         return []
     if not trees.nests(axes):
@@ -25,7 +25,7 @@ def per_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
 
 
 def over_axes(fn: Callable[..., Any], in_axes: Sequence[Any], out_axes: Any, *inputs: Any) -> Any:
-    """`fn` for each example. `in_axes` has an entry for each array in `inputs`."""
+    """Trace `fn` vectorised over `in_axes`, which has an axis or None per array in `inputs`."""
     structure = trees.structure(inputs, arguments=True)
     named = trees.named_leaves(inputs, [f"argument {k}" for k in range(len(inputs))])
     leaves, batch = [x for _, x in named], None

@@ -24,10 +24,11 @@ def _loop(
     reverse: bool = False,
     counted: bool = False,
 ) -> Callable[..., Any]:
-    """The loop along axis 0. Its inputs are the states, the elements, and what `step` gets whole.
+    """Make a function that loops along axis 0. It takes `states`, `elements`, then fixed inputs.
 
-    `step` takes one of each, and gives the next states and then what it emits. So does the loop.
-    If it is `counted`, the one element is a number of steps, and `step` gets its own number.
+    `step` takes the same, with one slice of each element, and returns the next states and then its
+    outputs. The loop returns the final states and then the stacked outputs. If it is `counted`,
+    the one element is a number of steps, and `step` gets the step's index.
     """
 
     def run(*inputs: Any) -> Any:
@@ -68,9 +69,9 @@ def recur(
     data: Sequence[Expr],
     **options: Any,
 ) -> Expr:
-    """The loop whose step gives `results` from `params`, which stand for a state and an element.
+    """Make a loop node over `data`, from `start`. Its step computes `results` from `params`.
 
-    What `results` need besides is worked out once, before the loop.
+    `params` are the states, then the elements. Other values are computed once, before the loop.
     """
     step, whole = closure(params, Tuple(results), lambda x: not isinstance(x, Const) or x.ndim)
     options |= {"states": len(start), "elements": len(data)}

@@ -19,7 +19,7 @@ from topi.util import trees
 
 
 def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """`fn` applied to each position of an axis, with the results stacked. It is no loop.
+    """Vectorise `fn`: apply it to each position of an axis and stack the results, with no loop.
 
     `fn` is as for `grad`. `in_axes` is the axis of every positional argument, or a tuple with an
     entry for each. None passes an argument whole, as keyword arguments are passed. `out_axes`
@@ -73,7 +73,7 @@ def _of_an_example(type_: Any, axes: Any) -> Any:
 
 
 def _checked(axes: Any, what: str) -> Any:
-    """`axes`, with tuples for lists."""
+    """Check that `axes` holds only ints and None, and return it with tuples in place of lists."""
     if not all(type(k) is int or isinstance(k, np.integer) for k in trees.present(axes)):
         raise ArgumentError(f"vmap: {what}: expected ints, None or tuples of them, got {axes!r}")
     return trees.map_leaves(lambda k: k if k is None else int(k), axes)

@@ -75,7 +75,7 @@ def timed(candidates: list[Candidate], out: Any, advance: Callable[[float], None
 
 
 def disagreement(got: Any, expected: Any, terms: int) -> str:
-    """Describe where `got` differs by more than a sum of `terms` may round, or give ""."""
+    """Say where `got` and `expected` differ beyond the rounding of `terms` additions, or ""."""
     for a, b in zip(trees.leaves(got), trees.leaves(expected)):
         if a.shape != b.shape:
             return f"disagrees: it gives the shape {a.shape}, and not {b.shape}"

@@ -81,4 +81,4 @@ def test_kernels_that_may_miss_the_cache_can_be_stopped_and_give_the_same(monkey
     ]:
         jitted = opdef.jit(fn)
         same(jitted(keys), expected)
-        assert ("load atomic i64, ptr %stop" in jitted.source()) == stoppable
+        assert ("getelementptr i64, ptr %stop" in jitted.source()) == stoppable

@@ -33,7 +33,7 @@ class Batch(Examples):
     """Examples, with the rules that carry them from stage to stage."""
 
     def rewrite(self, results: Iterable[Tensor]) -> None:
-        """Make `known` each tensor behind `results` that depends on a batched one."""
+        """Add to `known` the batched form of each tensor that `results` need, if it has one."""
         record = trace.current()
 
         def producers(tensors: Iterable[Tensor]) -> list[Stage]:
@@ -61,7 +61,7 @@ def _operands(stage: Stage) -> Tensors:
 def _formulas(
     roots: Iterable[Scalar], batch: Batch, number: Scalar, indices: Mapping[sizes.Atom, Dim]
 ) -> tuple[Scalar, ...]:
-    """`roots` for the example `number`, with other `indices`."""
+    """Rewrite `roots` to read example `number` of batched tensors, and substitute `indices`."""
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         if x.op == "read":
@@ -97,7 +97,7 @@ def _concat(stage: Concat, batch: Batch) -> Outputs:
 
 
 def _loop(stage: Loop, batch: Batch) -> Outputs:
-    """The examples are one more loop axis. What the body takes of an example becomes an element."""
+    """Batch a loop by one more loop axis. Batched tensors that its body reads become elements."""
     own = [x for x in (*stage.captured, *(x.tensor for x in stage.reads)) if x in batch.known]
     if own and (stage.is_regrouped or (stage.combine and not stage.on_scalars)):
         batch.rewrite(results := expanded(stage))
@@ -132,7 +132,7 @@ def _loop(stage: Loop, batch: Batch) -> Outputs:
 
 
 def _fed_formulas(loop: Loop, batch: Batch, axis: int) -> Loop:
-    """`loop`, whose formulas get from further elements what they read of an example."""
+    """Rewrite a loop of scalars so that it gets batched tensors through extra elements."""
     elements, number = list(loop.elements), of_size(ranges.indices(loop.shape)[axis])
     values, late = {}, []
     for x in _fixed_in_an_example(loop, batch):
@@ -156,7 +156,7 @@ def _fed_formulas(loop: Loop, batch: Batch, axis: int) -> Loop:
 
 
 def _fed_graph(loop: Loop, batch: Batch, axis: int) -> Loop:
-    """`loop`, whose body gets from further elements what it captures of an example."""
+    """Rewrite a loop of tensors so that the batched tensors it captures become extra elements."""
     own, count = [x for x in loop.captured if x in batch.known], len(loop.elements)
     others = [k for k in range(len(loop.shape)) if k != axis]
 
@@ -181,7 +181,7 @@ def _measure(stage: Measure, batch: Batch) -> Outputs:
 
 
 def _fixed_in_an_example(stage: Loop, batch: Batch) -> list[Scalar]:
-    """The largest parts of the formulas that differ from example to example, and not by step."""
+    """List the largest subexpressions of a loop's body that vary by example but not by step."""
     nodes, varying = list(scalar.walk(stage.formulas)), set[Scalar]()
     for x in nodes:
         if (x.op == "read" and x.tensor in batch.known) or not varying.isdisjoint(x.args):
@@ -191,7 +191,7 @@ def _fixed_in_an_example(stage: Loop, batch: Batch) -> list[Scalar]:
 
 
 def _compact(stage: Compact, batch: Batch) -> Outputs:
-    """One compaction finds the positions that are kept, and the columns are gathered by them."""
+    """Batch a compaction: find the kept positions of all examples at once, then gather by them."""
     count, firsts = None, None
     mask = batch.along(stage.mask, 0) if stage.mask in batch.known else stage.mask
     if stage.mask in batch.known:

@@ -45,7 +45,7 @@ class _Chunks:
         return ranges.maximum(self.outer[k], 1)
 
     def _position(self, k: int, at: Shape) -> Dim:
-        """Where on axis `k` the split position `at` is. In the padding that is past the end."""
+        """Map the split position `at` to its position on axis `k`. Padding lies past the end."""
         within = at[self.ndim + self.axes.index(k)]
         return at[k] * self.inner[-1] + within if k == self.axis else within * self.outer[k] + at[k]
 
@@ -54,7 +54,7 @@ class _Chunks:
         return self.stage.shape[k] - 1 - position if flips else position
 
     def split(self, x: Tensor) -> Tensor:
-        """`x`, with the `outer` and then the `inner` axes. The padding repeats its last element."""
+        """Split the loop axes of `x` into `outer`, then `inner`. Pad with the last element."""
         thin = [sizes.same(n, 1) for n in x.shape[: self.ndim]]
         outer = [1 if one else n for one, n in zip(thin, self.outer)]
         inner = [1 if thin[k] else n for k, n in zip(self.axes, self.inner)]
@@ -98,11 +98,11 @@ class _Chunks:
         return broadcast_to(whole[key], shape)
 
     def joined_state(self, x: Tensor) -> Tensor:
-        """The inverse of `split_state`, but that the loop's own axis is there, with length one."""
+        """Undo `split_state`, but keep the axis that the loop walks, with length one."""
         return self.joined(expand_dims(x, self._time), self.axes[:-1])
 
     def real(self, axes: Sequence[int], spare: int = 0) -> Tensor:
-        """Whether each split position is more than `spare` from the padding of all of `axes`."""
+        """Mask the split positions that are not padding or among the last `spare` on `axes`."""
         outer = [n if k in axes else 1 for k, n in enumerate(self.outer)]
         inner = [n if k in axes else 1 for k, n in zip(self.axes, self.inner)]
         return mapped(
@@ -115,9 +115,9 @@ class _Chunks:
 
 
 def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
-    """An axis of series that share an element as large as a state.
+    """Find an axis whose series share an element of `varying` of a state's rank, or return None.
 
-    Each of them has a term for its cotangent at every step, so they are summed in groups at once.
+    Each such series gives that element a cotangent at every step, so they are summed in groups.
     """
     rank = max(x.ndim for x in stage.update)
     large = [x for x in varying if x.ndim - len(stage.shape) >= rank]
@@ -130,7 +130,7 @@ def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
 
 
 def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
-    """The terms for the loop of `step`."""
+    """Yield (input, cotangent) pairs for the loop of `step`, replaying it from checkpoints."""
     stage, given, carried, varying = step.stage, step.given, step.carried, step.varying
     axis, count = stage.axis, len(stage.start)
     chunks = _Chunks(stage, _grouped_axis(stage, [given[k] for k in varying]))

@@ -28,9 +28,9 @@ _TYPICAL_SIZE = 1024  # What a named size counts as, in choosing the index to so
 
 
 def written_out(body: Scalar, shape: Shape) -> Scalar | None:
-    """The `body` of a map of `shape`, with the formula of each map of that size in its place.
+    """Inline into `body`, the formula of a map of `shape`, each map of that size that it reads.
 
-    The result reads only operands that are smaller than `shape`. If it cannot, it is None.
+    The result reads only operands smaller than `shape`. Return None if that fails or costs much.
     """
     extents = ranges.extents_of(shape)
     indices = set().union(*map(sizes.leaves, ranges.indices(shape)))
@@ -47,7 +47,7 @@ def written_out(body: Scalar, shape: Shape) -> Scalar | None:
 
 
 def formula_of(read: Scalar, extents: ranges.Extents) -> Scalar | None:
-    """What `read` gives, if it is an element of a map that may be computed again."""
+    """Return the formula of the element that `read` takes, if its map may be inlined, or None."""
     stage, at = read.tensor.stage, [i for i in map(scalar.as_size, read.args) if i is not None]
     if type(stage) is not Map or len(at) < len(read.args):
         return None
@@ -79,13 +79,13 @@ class _Window(NamedTuple):
 
     @property
     def steps(self) -> tuple[int, int]:
-        """s / g and b / g."""
+        """The two strides over their gcd: (s / g, b / g)."""
         common = math.gcd(self.i.step, self.u.step)
         return abs(self.i.step) // common, abs(self.u.step) // common
 
     @property
     def extents(self) -> tuple[Dim, Dim, Dim]:
-        """Those of q, of the phase and of t."""
+        """How many values each of the new variables takes: (q, phase, t)."""
         period, shift = self.steps
         taps = sizes.floordiv(self.u.extent + period - 1, period)
         reach = self.i.extent + shift * ranges.maximum(taps - 1, 0)
@@ -97,13 +97,13 @@ class _Window(NamedTuple):
         return int(sizes.evaluate(size, dict.fromkeys(sizes.leaves(size), _TYPICAL_SIZE)))
 
     def indices(self, q: Dim, phase: Dim, t: Dim) -> dict[Atom, Dim]:
-        """The old indices. One whose step is negative counts down from its end."""
+        """Express i and u in the new variables. An index with a negative step counts down."""
         period, shift = self.steps
         pairs = (self.i, q - shift * t), (self.u, phase + period * t)
         return {x.atom: n if x.step > 0 else x.extent - 1 - n for x, n in pairs if x.atom}
 
     def located(self, distance: Dim) -> tuple[Dim, Dim, Scalar]:
-        """The q and the phase at this `distance` from the offset, and whether there are any."""
+        """Solve for (q, phase, whether they exist) at the position `offset + distance`."""
         (period, shift), s, b = self.steps, abs(self.i.step), abs(self.u.step)
         common = s // period
         phase = sizes.floordiv(distance, common) * pow(shift, -1, period) % period
@@ -111,7 +111,7 @@ class _Window(NamedTuple):
 
 
 def _window(position: Dim, extents: Mapping[Atom, Dim]) -> _Window | None:
-    """`position` as the window of least work, if it is linear in two indices at most."""
+    """Express `position` as the cheapest `_Window`. None unless linear in two indices at most."""
     steps = {
         a: sizes.terms_of(position).get((a,), 0) for a in extents if a in sizes.leaves(position)
     }

@@ -1,7 +1,7 @@
-"""A step's term for a shared matrix as products of small factors, which are summed after the loop.
+"""The gradient of a matrix that all steps share, as products that are summed after the loop.
 
 So the gradient of `h @ w` by `w` is one matrix product over all steps and series, and no series
-holds a total of the size of `w`.
+holds a total of the size of `w`. A step only emits the small factors of its term.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,7 @@ def products_in(term: Tensor) -> list[Product]:
 
 
 def _summand(x: Scalar, shape: Shape) -> tuple[Scalar, Shape]:
-    """If `x` is the total of a sum, its term, and `shape` with the summed axes. Else the two."""
+    """If `x` reads a sum, return its term and `shape` plus the summed axes. Else `(x, shape)`."""
     stage = x.tensor.stage if x.op == "read" and x.mode == "unchecked" else None
     if not isinstance(stage, Loop) or stage.kind != "reduce" or stage.operations != ("add",):
         return x, shape
@@ -66,7 +66,7 @@ def factors_of(products: Sequence[Product]) -> list[Tensor]:
 def over_the_loop(
     product: Product, emitted: Mapping[Tensor, Tensor], shape: Shape, shared: Sequence[int]
 ) -> Tensor:
-    """`product` of the factors that a loop of `shape` has `emitted`, summed along `shared` too."""
+    """Evaluate `product` on the factors `emitted` by a loop of `shape`, and sum axes `shared`."""
     at = ranges.indices((*product.shape, *shape))[len(product.shape) :]
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:

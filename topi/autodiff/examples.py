@@ -31,7 +31,7 @@ class Examples:
         self.known: dict[Tensor, Batched] = {}
 
     def example(self, x: Tensor, axis: int) -> Tensor:
-        """A new tensor that stands for each position of `x` along `axis`."""
+        """Register `x` as batched on `axis`, and return a tensor that stands for one example."""
         shape = without(x.shape, [axis])
         one = variable(mapped(shape, lambda at: x.at(inserted(at, axis, 0), "padded")))
         if not sizes.same(x.shape[axis], self.size):
@@ -40,7 +40,7 @@ class Examples:
         return one
 
     def along(self, x: Tensor, axis: int) -> Tensor:
-        """`x` with the examples on `axis`. One that is the same for all is repeated."""
+        """Return all examples of `x` stacked on `axis`. An unbatched `x` is repeated."""
         if x not in self.known:
             return mapped(inserted(x.shape, axis, self.size), lambda at: self.read(x, at, axis))
         tensor, own = self.known[x]
@@ -59,5 +59,5 @@ class Examples:
         return tensor.read(inserted(at, axis, number), mode)
 
     def axis_of(self, tensors: Iterable[Tensor]) -> int:
-        """Where the first batched one of `tensors` has its examples."""
+        """Return the batch axis of the first of `tensors` that is batched, or 0 if none is."""
         return next((self.known[x].axis for x in tensors if x in self.known), 0)

@@ -1,4 +1,4 @@
-"""The gradients and batches of extern stages. Only of a matrix product is the meaning known."""
+"""The gradient and `vmap` rules of extern stages. Only a matrix product has a gradient."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -47,7 +47,7 @@ def matmul_gradient(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -
 
 
 def batched(stage: Extern, batch: Examples) -> list[Batched]:
-    """One call for all the examples if the function is `batchable`, and else one for each."""
+    """Batch an extern: one call for all examples if it is `batchable`, else one call for each."""
     whole = getattr(stage.fn, "batchable", False)
     varies = tuple(whole or x in batch.known for x in stage.operands)
     new = Extern.of(

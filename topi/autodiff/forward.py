@@ -80,7 +80,7 @@ def pushforward(
 
 
 def _may_rebuild(stage: Stage) -> bool:
-    """Shapes name a compaction's count, and the trace names a barrier, so those must stay."""
+    """Whether `stage` may be replaced: it is no barrier, and gives no size that shapes refer to."""
     counted = isinstance(stage, Measure) or (isinstance(stage, Compact) and stage.capacity is None)
     return not counted and trace.current().barriers.isdisjoint(stage.outputs)
 
@@ -104,7 +104,7 @@ def _concat(stage: Concat, sweep: _Sweep) -> Tangents:
 
 
 def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
-    """The same loop, whose state and elements have their tangents as further components."""
+    """Return a loop's tangents, by carrying them as extra components of its state and elements."""
     if stage.is_regrouped or not _stays_associative(stage):
         return _transposed(stage, sweep)
     loop, count = for_step(as_graph(stage)), len(stage.start)
@@ -151,7 +151,7 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
 
 
 def _stays_associative(stage: Loop) -> bool:
-    """Whether a loop that may be regrouped still may be with the tangents beside its values."""
+    """Whether the binop of `stage`, if any, stays associative when extended to carry tangents."""
     if not (stage.combine and stage.on_scalars):
         return True
     nodes = postorder(stage.update, lambda x: unguarded(x).args)
@@ -161,7 +161,7 @@ def _stays_associative(stage: Loop) -> bool:
 
 
 def _transposed(stage: Stage, sweep: _Sweep) -> Tangents:
-    """A reverse rule is linear in the cotangents, so its own gradient by them is the tangent."""
+    """Return the tangents of `stage` by differentiating its reverse rule, which is linear."""
     operands = [x for x in dict.fromkeys(stage.inputs) if x in sweep.tangents]
     outputs = [x for x in stage.outputs if is_float(x.dtype) and x in sweep.used]
     seeds = [variable(_zeros(x)) for x in outputs]

@@ -14,7 +14,7 @@ from topi.ir.tensor import Tensor
 
 
 def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
-    """The terms for a plain sum, maximum or the like of scalars, or None for any other loop."""
+    """Return (input, cotangent) pairs for a plain sum, maximum or the like of scalars, or None."""
     if not (stage.combine and stage.on_scalars):
         return None
     given = {
@@ -43,13 +43,13 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
 
 
 def _operation(stage: Loop, k: int) -> str | None:
-    """What component `k` does with its own operands, if that is all that it does."""
+    """Name the plain operation of component `k`: "last" if it keeps the late operand, or None."""
     is_last = stage.update[k] is scalar.variable("late", k, stage.start[k].dtype)
     return "last" if is_last else stage.operations[k]
 
 
 def _shared_out(stage: Loop, k: int, g: Tensor) -> Terms:
-    """A group's cotangent goes to each term of a sum, to the last, or evenly to tied extremes."""
+    """Give a group's cotangent to all terms of a sum, the last, or evenly to tied extremes."""
     assert stage.combine and stage.keys is not None
     x, start, axis, seeded = stage.elements[k], stage.start[k], stage.axis, stage.combine.seeded
     keys = along.unbroadcast(stage.keys, axis)

@@ -21,7 +21,7 @@ from topi.ir.tensor import Map, Stage, Tensor
 
 
 def times(g: Any, slope: Any, either: bool = True) -> Any:
-    """`g * slope`, which is 0 where `g` is 0, or where `either` is. A factor of one is left out."""
+    """Return `g * slope`, but 0 where `g` is 0 or, if `either`, `slope` is. It omits a factor 1."""
     return slope if is_one(g) else g if is_one(slope) else _guarded(g * slope, 1 + either)
 
 
@@ -35,7 +35,7 @@ def is_one(x: Scalar) -> bool:
 
 
 def _guarded(x: Scalar, count: int) -> Scalar:
-    """The product or quotient `x`, which is 0 where one of its first `count` operands is."""
+    """Make the product or quotient `x` give 0 wherever one of its first `count` operands is 0."""
     if not x.args or any(a.op == "const" and 0 < abs(float(a.value)) < math.inf for a in x.args):
         return x
     return make("where", _vanishes(x, count), scalar.const(0, x.dtype), scalar.with_weak(x, False))
@@ -75,7 +75,7 @@ def _with_guards(stage: Stage) -> Stage:
 
 
 def guarded_matmul(a: Any, b: Any, out: Any) -> None:
-    """The library's product. Only if that holds a NaN are the terms with a zero taken out."""
+    """Write `a @ b` to `out`. If that holds a NaN, redo it without the terms with a zero factor."""
     with np.errstate(all="ignore"):
         products._matmul(a, b, out)
         if not np.isnan(np.vdot(out, out)):

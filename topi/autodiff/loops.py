@@ -47,14 +47,14 @@ class _Steps:
         return tuple(i + step * (k == self.axis) for k, i in enumerate(at))
 
     def count(self, at: Shape) -> Dim:
-        """How many steps come before the one `at`."""
+        """Return how many steps the loop takes before it reaches the position `at`."""
         return self.length - 1 - at[self.axis] if self.stage.reverse else at[self.axis]
 
     def is_first(self, at: Shape) -> Scalar:
         return at_least_zero(-self.count(at))
 
     def before(self, k: int, states: Tensor, at: Shape) -> Scalar:
-        """State `k` before the step `at`, from its values after each step."""
+        """Return state `k` before the step at position `at`. `states` has it after each step."""
         start = self.stage.start[k].at(without(at, self.stage.axes))
         earlier = cast(states.at(self.moved(at, -1), "padded"), start.dtype)
         return make("where", self.is_first(at), start, earlier)
@@ -63,7 +63,7 @@ class _Steps:
         return {x: tensor.at(at, "padded") for x, tensor in zip(self.late, self.stage.elements)}
 
     def reached(self, formulas: Iterable[Scalar], components: Iterable[int]) -> list[int]:
-        """`components` of the state, and those that a cotangent gets to from them or `formulas`."""
+        """List the state's `components`, and all that they or `formulas` pass a gradient to."""
         found = set(components)
         pending = [*formulas, *(self.stage.update[k] for k in found)]
         while pending:
@@ -76,7 +76,7 @@ class _Steps:
     def terms(
         self, found: Mapping[Scalar, Adjoint], known: Mapping[Scalar, Scalar], sweep: Sweep
     ) -> Terms:
-        """The terms for the elements, and for the tensors that the formulas read."""
+        """Yield (tensor, cotangent) for the elements and reads that have an adjoint in `found`."""
         for x, tensor in zip(self.late, self.stage.elements):
             if x in found and tensor in sweep.active:
                 yield tensor, as_map(tensor.shape, *scalar.replace([found[x].total], known))
@@ -125,7 +125,7 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         return values
 
     def direct(k: int) -> Scalar:
-        """What the outputs give the state after each step."""
+        """Return the cotangent that state `k` after each step gets directly from the outputs."""
         terms = []
         if (g := running[k]) is not None:
             terms.append(g.at(steps.moved(at, exclusive), "padded"))
@@ -169,7 +169,7 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
 def _first_is_copied(
     found: Mapping[Scalar, Adjoint], seeds: Mapping[Scalar, Scalar], steps: _Steps
 ) -> dict[Scalar, Adjoint]:
-    """With no carry-in, the first state is the first element itself."""
+    """Adjust `found` for a scan with no carry-in, whose first state is just its first element."""
     first = steps.is_first(steps.at)
     result = {x: Adjoint(value, ~first).given(guard) for x, (value, guard) in found.items()}
     for x, seed in seeds.items():
@@ -179,7 +179,7 @@ def _first_is_copied(
 
 
 def fold_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
-    """The terms for a scan or a reduction, or None for one of tensors that has no short way."""
+    """Return (input, cotangent) pairs for a scan or reduction, or None if it must be expanded."""
     given = {k: g for k, g in enumerate(cotangents) if g is not None}
     if stage.is_reduction and all(stage.operations[k] in _SHARED for k in given):
         return (term for k, g in given.items() for term in _shared_out(stage, k, g, sweep))
@@ -189,7 +189,7 @@ def fold_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | 
 
 
 def _shared_out(stage: Loop, k: int, g: Tensor, sweep: Sweep) -> Terms:
-    """A total's cotangent goes to each term of a sum, or evenly to tied extremes."""
+    """Give the cotangent `g` of total `k` to each term of a sum, or evenly to tied extremes."""
     x, shares = stage.elements[k], expand_dims(g, stage.axes)
     if stage.operations[k] != "add":
         best = expand_dims(sweep.value(stage.output(k)), stage.axes)
@@ -205,7 +205,7 @@ def _shared_out(stage: Loop, k: int, g: Tensor, sweep: Sweep) -> Terms:
 
 
 def _as_scan(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """A reduction is the total of a scan, once its axes are side by side and merged."""
+    """Differentiate a reduction as the final state of a scan along its merged axes."""
     (elements, axis), order = side_by_side(stage), merged_order(stage)
     scan = _unrounded(stage, running=True, exclusive=True)
     scan = scan.replace(elements=tuple(elements), shape=elements[0].shape, axes=(axis,))
@@ -265,7 +265,7 @@ def recur_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 
 def _states_before(steps: _Steps, stage: Loop, sweep: Sweep) -> Iterable[Tensor]:
-    """Each state before each step: from an output that shows it, or else from a second run."""
+    """Yield each state's values before every step, from an output or else by rerunning the loop."""
     shown = {x: sweep.value(tensor) for x, tensor in zip(stage.emit, stage.outputs)}
     again = stage.replace(emit=steps.state)
     for k, (old, new) in enumerate(zip(steps.state, stage.update)):

@@ -12,7 +12,7 @@ _recording: ContextVar[bool] = ContextVar("recording", default=False)
 
 
 def recording(on: bool = True) -> AbstractContextManager[None]:
-    """Around the tracing of what will be differentiated. Other graphs carry no overrides."""
+    """Within this block, tracing records gradient overrides, for a graph to be differentiated."""
     return setting(_recording, on)
 
 
@@ -21,7 +21,7 @@ def is_recording() -> bool:
 
 
 def variable(x: Tensor) -> Tensor:
-    """`x`, told apart from its other uses, so that a gradient can be taken for this one."""
+    """Return a distinct alias of `x`, so that a gradient can be taken for this use of it alone."""
     return alias(x, len(trace.current().owners))  # Each new stage adds an owner.
 
 

@@ -27,14 +27,14 @@ def as_map(shape: Shape, body: Scalar) -> Tensor:
 
 
 def summed_to(g: Tensor, x: Tensor) -> Tensor:
-    """The cotangent of `x`, from that of a broadcast of it."""
+    """Sum the cotangent `g` over the axes along which `x` was broadcast, keeping those axes."""
     shape = (1,) * (g.ndim - x.ndim) + x.shape
     axes = [k for k, n in enumerate(shape) if sizes.same(n, 1) and not sizes.same(g.shape[k], 1)]
     return reduction.sum(g, axes, keepdims=True) if axes else g
 
 
 def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> Tensor:
-    """The cotangent of the tensor that `read` takes an element of, at each position of `shape`."""
+    """Return the cotangent of `read.tensor`, given the `adjoint` of `read` in a map of `shape`."""
     tensor, mode = read.tensor, read.mode
     values = as_map(shape, adjoint.total)
     positions = tuple(p for p in map(scalar.as_size, read.args) if p is not None)
@@ -52,9 +52,9 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> T
 
 
 def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
-    """For a gather: each element looks for its own position among those that were read.
+    """Transpose a gather by comparing each position with the indices read, or return None.
 
-    That is done where it has only one to look at, as for a label in each row, and in a step.
+    This is done in a step, and where each position has one index to test, as for a label per row.
     """
     shape, ndim = read.tensor.shape, values.ndim
     own = {of_size(i): i for i in ranges.indices(values.shape)}
@@ -75,7 +75,7 @@ def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
 
 
 def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
-    """For broadcasts, slices, transposes and diagonals, where each index can be solved for."""
+    """Transpose a slice, broadcast or the like by solving `positions` for the indices, or None."""
     atoms = list(ranges.extents_of(values.shape))
     at = ranges.indices(shape)
     solved: dict[Atom, Dim] = {}
@@ -103,7 +103,7 @@ def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
 
 
 def _reshaped(values: Tensor, shape: Shape) -> Tensor:
-    """The elements of `values`, row-major, and then zeros."""
+    """Lay out `values` row-major in `shape`, and pad with zeros if `shape` has more elements."""
     if sizes.same(values.size, sizes.product(shape)):
         return reshape(values, shape)
     flat = reshape(values, values.size)
@@ -111,7 +111,7 @@ def _reshaped(values: Tensor, shape: Shape) -> Tensor:
 
 
 def _scattered(read: Scalar, values: Tensor) -> Tensor:
-    """For gathers: a sum by keys. Axes at either end that the read goes straight along are rows."""
+    """Transpose a gather as a sum by key. Outer axes that `read` only copies are not keyed."""
     tensor, at = read.tensor, ranges.indices(values.shape)
     shape, most = tensor.shape, min(read.tensor.ndim, values.ndim)
 

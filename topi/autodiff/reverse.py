@@ -69,7 +69,7 @@ def pullback(
 
 
 def conformed(x: Tensor, like: Tensor) -> Tensor:
-    """`x` in the dtype of `like`, and in its spelling of a shape that is equal at run time."""
+    """Give `x` the dtype and symbolic shape of `like`. The shapes must be equal at run time."""
     if not sizes.same_shape(x.shape, like.shape):
         x = mapped(like.shape, lambda at: x.at(at, "padded"))
     result: Tensor = maths.cast(x, like.dtype)
@@ -101,7 +101,7 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 
 def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """The shortest way that the loop allows. Failing all, that of the stages that it expands to."""
+    """Differentiate a loop by the most direct rule that applies, or else through its expansion."""
     if stage.is_regrouped:
         terms = groups.gradient(stage, cotangents, sweep)
     elif stage.combine:

@@ -152,7 +152,7 @@ _DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1
 
 
 def _digamma(x: Scalar) -> Any:
-    """The derivative of lgamma: reflected to x > 0, moved up by ten, then the asymptotic series."""
+    """Compute the derivative of lgamma: reflect to x > 0, add ten, then the asymptotic series."""
     z = where(x > 0, x, 1 - x)
     far, series = z + 10, 0.0
     inverse_square = 1 / (far * far)

@@ -23,13 +23,13 @@ def parts(items: Tensors, *lengths: int) -> list[Tensors]:
 
 
 def pulled(pullback: Pullback, results: Tensors, cotangents: Tensors, by: Tensors) -> Tensors:
-    """The cotangents of the variables `by` within a step, with zeros for those that have none."""
+    """Within a step, pull `cotangents` of `results` back to the variables `by`. None becomes 0."""
     found = pullback(results, cotangents, by, {}, True)
     return [zeros(x.shape, x.dtype) if g is None else g for x, g in zip(by, found)]
 
 
 def summed_like(g: Tensor, x: Tensor) -> Tensor:
-    """The cotangent of `x`, from that of a broadcast of it, which may have more axes."""
+    """Sum the cotangent `g` of a broadcast of `x` down to the shape and rank of `x`."""
     term: Tensor = summed_to(g, x)[(0,) * (g.ndim - x.ndim) + (...,)]
     return term
 
@@ -98,11 +98,11 @@ class BackwardStep:
         return [k for k in numbers if long.intersection(self.shared_axes(k)) - {self.stage.axis}]
 
     def core(self, k: int) -> Tensor:
-        """What the step gets of the `given` tensor `k`."""
+        """Return the placeholder that stands for the `given` tensor `k` in the loop's body."""
         return self.stage.parameters[len(self.stage.start) + k]
 
     def _products(self, term: Tensor) -> Sequence[deferred.Product]:
-        """`term` as products, if their factors are much smaller and take little memory in all."""
+        """Split `term` into products if the factors are much smaller and cheap to store, or ()."""
         products = deferred.products_in(term)
         size, steps = total_size(deferred.factors_of(products)), sizes.product(self.stage.shape)
         budget = 4 * self.data_size + sizes.product(self.stage.final_shape) * term.size
@@ -124,12 +124,14 @@ class BackwardStep:
         return parts(results, len(self.carried), len(self.steady))
 
     def no_terms(self, shape: Shape) -> list[Tensor]:
-        """Totals of the `steady` terms to start from, for series of this `shape`."""
+        """Return zeros to start the totals of the `steady` terms, for series of this `shape`."""
         cores = map(self.core, self.steady)
         return [zeros((*shape, *x.shape), carry_dtype(x.dtype)) for x in cores]
 
     def terms(self, first: Tensors, totals: Tensors, each: Tensors) -> Terms:
-        """The loop's terms, from a backward loop's final state and from what it emitted."""
+        """Yield (input, cotangent) from a backward loop's `first`-state cotangents, `totals` of
+        `steady` terms, and what it emitted at `each` step.
+        """
         start, given = self.stage.start, self.given
         for k, g in zip(self.carried, first):
             yield start[k], summed_to(g, start[k])

@@ -23,10 +23,10 @@ Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 
 @attrs.frozen
 class Sweep:
-    """`active` tensors depend on a variable. `saved` ones need not be computed again.
+    """The state of one reverse pass. `active` tensors depend on a variable.
 
-    The cotangents of `steep` tensors pass through a function that `scalars.is_steep`. If the
-    sweep is `in_step`, it is over the body of a loop.
+    `saved` maps tensors to stored copies. The cotangents of `steep` tensors pass through a function
+    that `scalars.is_steep`. If the sweep is `in_step`, it is over the body of a loop.
     """
 
     active: set[Tensor]
@@ -40,7 +40,7 @@ class Sweep:
     def through_reads(
         self, found: Mapping[Scalar, Adjoint], shape: Shape, known: Mapping[Scalar, Scalar]
     ) -> Terms:
-        """The terms for the reads among `found`, whose formulas have `known` values put in."""
+        """Yield (tensor, cotangent) for each read in `found`, with `known` values substituted."""
         for read, adjoint in found.items():
             if read.op == "read" and read.tensor in self.active:
                 value, guard, *positions = guards.replace([*adjoint, *read.args], known)

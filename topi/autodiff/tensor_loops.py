@@ -23,7 +23,7 @@ from topi.lowering.abilities import for_step
 
 
 def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """The terms for a recurrence. One of scalars is seen as a loop with no core axes."""
+    """Yield (input, cotangent) pairs for a recurrence. One of scalars has no core axes here."""
     thin = {x: unbroadcast(x) if stage.on_scalars else x for x in stage.elements}
     loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
     made = {new for old, new in thin.items() if new is not old and old in sweep.active}
@@ -61,7 +61,7 @@ def _worth_storing(step: BackwardStep) -> list[Tensor] | None:
 
 
 def _from_stored(step: BackwardStep, kept: Tensors, sweep: Sweep) -> Terms:
-    """One loop stores the state before each step and the reductions `kept`. Another goes back."""
+    """Differentiate a loop by storing every state and the reductions `kept`, then walking back."""
     stage, count = step.stage, len(step.stage.start)
     start, elements = (tuple(map(sweep.value, some)) for some in (stage.start, stage.elements))
 

@@ -1,7 +1,7 @@
-"""The gradient of a loop whose series share a large tensor, in memory that follows the data.
+"""The gradient of a loop whose series share a large tensor, in memory proportional to the data.
 
-The series are dealt to a few teams. A team takes its series in turn, works out the whole backward
-pass of each in scratch memory, and adds up the terms for what they share.
+The series are dealt to a few teams, which run in parallel. In each turn a team works out the whole
+backward pass of one series in scratch memory, and adds to its gradient of the shared tensors.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _NEGLIGIBLE = 1 << 20  # Elements of memory.
 
 
 def axes_for(step: BackwardStep) -> list[int]:
-    """The axes of the series that share every shared tensor, if those series should take turns."""
+    """Return the axes along which series share tensors, or [] if turns would not save memory."""
     stage, shared = step.stage, [step.among_series(x) for x in (step.varying, step.steady)]
     axes = [k for k, n in enumerate(stage.shape) if k != stage.axis and not sizes.same(n, 1)]
     axes = [a for a in axes if all(a in step.shared_axes(k) for some in shared for k in some)]
@@ -43,7 +43,7 @@ def axes_for(step: BackwardStep) -> list[int]:
 
 
 class _Teams:
-    """Deals the `series` along the axes `shared`. Its `shape` is the other axes, a team, a turn."""
+    """Deals the `series` on the axes `shared` to teams. `shape` is (*other axes, teams, turns)."""
 
     def __init__(self, series: Shape, shared: Sequence[int]) -> None:
         self.series, self.shared, others = series, shared, without(series, shared)
@@ -59,7 +59,7 @@ class _Teams:
         return all(sizes.same(x.shape[k], 1) for k in self.shared)
 
     def dealt(self, x: Tensor) -> Tensor:
-        """`x` by team and turn. The last series fills any spare turns."""
+        """Replace the `shared` axes of `x` by (team, turn). Spare turns repeat the last series."""
         ndim, own = len(self.series), len(self.shape) - 2
 
         def element(at: Shape) -> scalar.Scalar:
@@ -74,7 +74,7 @@ class _Teams:
         return mapped((*without(x.shape[:ndim], self.shared), *dealing, *x.shape[ndim:]), element)
 
     def collected(self, x: Tensor) -> Tensor:
-        """The inverse of `dealt`."""
+        """Undo `dealt`: replace the team and turn axes of `x` by the original `shared` axes."""
         ndim = len(self.series)
 
         def element(at: Shape) -> scalar.Scalar:
@@ -85,7 +85,7 @@ class _Teams:
         return mapped((*self.series, *x.shape[len(self.shape) :]), element)
 
     def real(self) -> Tensor:
-        """Whether each turn has a series of its own."""
+        """Return a mask over (team, turn) that is false for the spare turns, which are padding."""
         return mapped(
             (*[1] * (len(self.shape) - 2), *self.shape[-2:]),
             lambda at: scalar.at_least_zero(self.count - 1 - at[-1] * self.teams - at[-2]),
@@ -93,7 +93,7 @@ class _Teams:
 
 
 def gradient(pullback: Pullback, step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
-    """The terms for the loop of `step`, whose series along `axes` take turns."""
+    """Yield (input, cotangent) pairs for the loop of `step`, whose series on `axes` take turns."""
     stage, count, ndim = step.stage, len(step.stage.start), len(step.stage.final_shape)
     teams = _Teams(stage.final_shape, [k - (k > stage.axis) for k in axes])
     # The loop's own axis becomes the first core axis.

@@ -149,7 +149,7 @@ def _kept(roots: Sequence[Scalar], reduced: Sequence[Atom]) -> Extents:
 
 
 def _pinned(roots: Sequence[Scalar], reduced: Sequence[Atom]) -> Extents:
-    """The extents of `reduced`. Those of a small window, as in `x[i + u]`, become plain numbers."""
+    """Return the extents of `reduced`, fixed to numbers for a small window such as `x[i + u]`."""
     positions = (i for x in scalar.walk(roots) if x.op == "read" for i in x.args)
     sliding = set().union(*(i.free for i in positions if len(i.free) > 1))
     extents = {atom: atom.label.extent for atom in reduced}
@@ -160,7 +160,7 @@ def _pinned(roots: Sequence[Scalar], reduced: Sequence[Atom]) -> Extents:
 
 
 def _with_reduce_axes(fn: F, gives_position: bool = False) -> F:
-    """The reduction `fn`, which now also takes scalars, with reduce axes for its `axis`."""
+    """Wrap the reduction `fn` to also take scalars, with `reduce_axis` values as `axis`."""
     signature = inspect.signature(fn)
     operand = next(iter(signature.parameters))
 

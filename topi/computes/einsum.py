@@ -114,7 +114,7 @@ def _lengths(operands: Sequence[_Operand]) -> dict[str, Dim]:
 
 
 def _least(costs: Sequence[Dim]) -> int:
-    """The position of the first least cost. The order of a call follows from its own sizes."""
+    """Return the position of the first least of `costs`. The trace assumes that it stays least."""
     values = list(map(assumptions.value_of, costs))
     if None in values:
         values = [sizes.evaluate(n, dict.fromkeys(sizes.leaves(n), _TYPICAL_SIZE)) for n in costs]

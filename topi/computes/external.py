@@ -41,7 +41,7 @@ def extern(fn: Callable[..., Any], inputs: Sequence[Any], out_types: Any) -> Any
 
 
 def batchable(fn: F) -> F:
-    """Mark an extern's `fn` as right for operands and outputs that all have more leading axes."""
+    """Mark an extern's `fn` as taking extra leading axes on all arrays, so vmap calls it once."""
     fn.batchable = True  # type: ignore[attr-defined]
     return fn
 

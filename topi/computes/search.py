@@ -121,7 +121,7 @@ def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
 
 
 def _rank(x: Scalar) -> Any:
-    """A signed integer that orders as `x` does, with NaN last."""
+    """Map `x` to a signed integer that sorts in the same order as `x`, with NaN last."""
     if x.dtype.kind == "i":
         return x
     if not is_float(x.dtype):

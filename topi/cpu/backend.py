@@ -103,7 +103,7 @@ def source_of(
 def _record(
     address: int, threads: int, shared: int, operands: Sequence[Place], words: Sequence[int]
 ) -> list[int]:
-    """One launch, as the runtime reads it."""
+    """Encode one launch of the kernel at `address` as the integers that the runtime reads."""
     places = (n for place in operands for n in place[:2])
     return [address, threads, shared, len(operands), len(words), *places, *words]
 
@@ -126,7 +126,7 @@ def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
 
 
 def _source(kernel: Kernel, parameters: Sequence[int], loops: Loops, version: object) -> str:
-    """The IR for this machine. Writing it takes longer than all else that a cached kernel needs."""
+    """Return the kernel's IR for this machine, through the disk cache, as writing it is slow."""
 
     def written() -> bytes:
         return zlib.compress(source_of(kernel, parameters, loops, machine.host()).encode(), 1)
@@ -154,7 +154,7 @@ def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> Kn
 
 @weak_cache
 def _versions(kernel: Kernel) -> dict[tuple[Loops, Known], tuple[machine.Code, int]]:
-    """The code of `kernel` and its address, for each way in which it has been compiled."""
+    """The cache of `kernel`'s machine code and its address, by loops and known strides."""
     _latest.append(kernel)
     return {}
 

@@ -33,7 +33,7 @@ def module(kernel: Kernel, loops: Loops, machine: Machine) -> str:
 
 
 def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-    """`logaddexp` cancels near zero, so outside a scan's `combine` it goes through float64."""
+    """Rewrite a float32 `logaddexp` outside a `combine` in float64, as it cancels near zero."""
     if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label.role != "late" for label in x.free):
         return scalar.cast(scalar.make(x.op, *(scalar.cast(a, FLOAT64) for a in args)), FLOAT32)
     return scalar.rebuild(x, args)

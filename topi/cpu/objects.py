@@ -92,7 +92,7 @@ class Recorder(CpuBackend):
         num_inputs: int,
         constants: Sequence[np.ndarray[Any, Any]],
     ) -> ObjectFile:
-        """The function `name`. A `Place` counts the arena, inputs, constants and then outputs."""
+        """Compile the calls as function `name`. Arrays count arena, inputs, constants, outputs."""
         sizes = arena_bytes, self._scratch_bytes, self._buffer_bytes
         arena, scratch, buffers = (round_up(n, ALIGNMENT) for n in sizes)
         parts = [_await, _scratch, _launch, _exported, processors.functions(self._machine.triple)]
@@ -114,12 +114,12 @@ class Recorder(CpuBackend):
 # keeps nothing between calls.
 @defining("internal void @opdef_await(ptr, i64, i64, ptr)")
 def _await(b: Builder, *given: Any) -> None:
-    """One thread takes the tasks in order, so it is always their turn."""
+    """Do nothing: a single thread takes the tasks in order, so it never waits for a turn."""
 
 
 @defining("internal ptr @opdef_scratch(ptr, i64)")
 def _scratch(b: Builder, own: Array, nbytes: Value) -> Value:
-    """The workspace has room for the largest request."""
+    """Return the scratch memory in the workspace, which has room for the largest request."""
     return own.follow(0).pointer
 
 
@@ -133,7 +133,7 @@ def _launch(b: Builder, kernel: Array, table: Array, words: Array, n: Value, own
 
 @defining("i32 @exported.name(ptr, ptr, ptr)")
 def _exported(b: Builder, *given: Array) -> Value:
-    """The one symbol that the object defines. It gets its name last."""
+    """Run all calls in the default float mode, and return a status. The only public symbol."""
     status, mode = Array.zeros(b, 1), processors.swap_mode(b, 0)
     b.call("run.all", None, *(x.pointer for x in (*given, status)))
     processors.swap_mode(b, mode)
@@ -148,7 +148,7 @@ _RUN = (
 def _entry(
     calls: Sequence[_Call], num_inputs: int, num_constants: int, scratch: Sequence[int]
 ) -> Builder:
-    """Each call in turn, until one fails. The two blocks of `scratch` lie in the workspace."""
+    """Emit the `calls` in turn, until one fails. `scratch` has two offsets in the workspace."""
     b = Builder()
     inputs, outputs = Array.named(b, "%inputs", POINTER), Array.named(b, "%outputs", POINTER)
     workspace = Array.named(b, "%workspace", BOOL)
@@ -186,7 +186,7 @@ def _flags(launches: Sequence[Launch]) -> list[Place]:
 
 
 def _scratch_bytes(source: str, words: Sequence[int]) -> int:
-    """What a kernel would ask for. This runs it here as far as the request, and no further."""
+    """Find the scratch bytes that a kernel needs, by running `source` only up to its request."""
     if not _SCRATCH.search(source):
         return 0
     pool.entry()

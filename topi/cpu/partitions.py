@@ -16,7 +16,7 @@ _NEW_KEY = 1 << 11  # The work that a new key may take, with its share of a hash
 
 
 class Loops(NamedTuple):
-    """`algorithm` emits a task's loops. It is specialized to strides of -1, 0 and 1 on `axes`."""
+    """How a kernel is compiled: `algorithm` emits its loops, for strides -1, 0 or 1 on `axes`."""
 
     algorithm: Any
     width: int
@@ -37,7 +37,7 @@ class Partition(NamedTuple):
 
 
 def allowing_for_misses(cut: Partition, kernel: Kernel, extents: Sequence[int]) -> Partition:
-    """`cut`, made stoppable if unlucky keys or indices could make it wait that long for memory."""
+    """Return `cut`, made to check for Ctrl-C if cache misses could make the kernel run long."""
     keyed = isinstance(kernel, KeyedKernel)
     hashed = isinstance(kernel, KeyedKernel) and kernel.groups is None
     worst = cut.work + math.prod(extents) * (_NEW_KEY if hashed else _CACHE_MISS)

@@ -1,4 +1,4 @@
-"""The scan core with a CUDA `Schedule`. Importing this loads no CuPy and no code generator."""
+"""Scans that take a CUDA `Schedule`. Importing this loads no CuPy and no code generator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,5 +37,5 @@ def inclusive_scan(
     binop: Callable[[Any, Any], Any] = maths.add,
     identity: Any = 0,
 ) -> Any:
-    """The scan that begins with the first element."""
+    """Scan `data` along `axis` with `binop`, so that each result includes its own element."""
     return scanop(data, binop, identity, axis, output_dtype)

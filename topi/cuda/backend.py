@@ -53,7 +53,7 @@ class CudaBackend(Backend):
 
     @abstractmethod
     def zero(self, queue: Any, address: int, nbytes: int) -> None:
-        """Put on `queue` the clearing of `nbytes` at `address`."""
+        """Enqueue on `queue` an operation that sets `nbytes` bytes at `address` to zero."""
 
     @abstractmethod
     def launch(self, queue: Any, call: GridCall, words: Words, arrays: Sequence[Array]) -> None:

@@ -13,8 +13,8 @@ from topi.lowering.kernels import Kernel, roots_of, stride
 class Pack:
     """Prints the loads and stores of a pack: the elements that a thread takes along `axis`.
 
-    Loads that move with the axis are made up front, unless the state steers them. Stores to
-    neighbouring addresses are held back. `roots` are the other per-element expressions.
+    Loads that vary along the axis come first, unless they depend on the loop's state. Stores to
+    neighbouring addresses come last, as one vector. `roots` are the other per-element expressions.
     """
 
     def __init__(self, kernel: Kernel, roots: Sequence[Scalar], axis: Scalar) -> None:
@@ -35,7 +35,7 @@ class Pack:
         return int(step.value)
 
     def printer(self) -> Printer:
-        """A printer for expressions at element `j`."""
+        """Make a `Printer` that evaluates expressions at the pack's element `j`, a C++ variable."""
 
         def named(x: Scalar) -> str | None:
             if x is self._axis:

@@ -1,8 +1,8 @@
 """Choosing the template, grid and scratch memory of a kernel, given its extents.
 
-This alone fixes the grouping of a scan, so all that bears on it follows from the operator, the
-extents and the schedule that was asked for. Only the size of a pack, and how a map is tiled, look
-at the operands.
+These choices fix how a scan is regrouped, so they follow only from the binop, the extents and the
+schedule asked for. Only a map's tiling, and the size of a pack (the elements that a thread loads
+at once), depend on the operands.
 """
 
 from collections.abc import Sequence

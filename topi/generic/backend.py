@@ -122,7 +122,7 @@ class _Run:
         return self.rows | dict(zip(names, state))
 
     def states(self, kernel: ScanKernel | RecurKernel) -> list[Any]:
-        """The state before each element and after the last."""
+        """Run a loop. For each state, return its values before each element and after the last."""
         outer, length, inner = self.shape
         states = [np.empty((outer, length + 1, inner), x.dtype) for x in kernel.start]
         for history, start in zip(states, self.evaluate(kernel.start, self.rows)):

@@ -1,13 +1,13 @@
 """Aggregates: summaries of consecutive elements of a scan, by which a carry can skip them.
 
-For most operators that is their total. Regrouping could take a float64 product out of range, so
-there an aggregate also bounds the magnitudes that were met. `advance` tells from them whether
-skipping gives what multiplying in order would, and fails if not. It fails only while a product
-crosses an end of the range. Once that is zero, infinite or NaN, or too small for the factors to
-change it, just their signs and classes matter, and those regroup exactly.
+For most binops that is their total. Regrouping could take a float64 product out of range, so there
+an aggregate also bounds the magnitudes that were met. `advance` tells from them whether skipping
+gives what multiplying in order would, and fails if not. It fails only while a product crosses an
+end of the range. Once the product is zero, infinite or NaN, or too small for the factors to change
+it, all that matters of a factor is its sign and if it is 0, inf or NaN, which regroups exactly.
 
-With gates, an aggregate also has what their tests found in it. With plain sums that may overflow,
-it has those sums scaled down as well, which then stand in.
+An aggregate also records the results of the kernel's `gates` tests on its elements. For plain sums
+that may overflow, it has scaled-down copies too, which replace a sum that is not finite.
 """
 
 import math
@@ -33,7 +33,7 @@ _MARGIN = 16 * _OCTAVE  # It covers the error of adding magnitudes to multiply.
 
 
 class Aggregates(NamedTuple):
-    """The expressions that make, join and apply aggregates. The total is the first fields."""
+    """Expressions that make, join and apply aggregates, whose first fields hold the total."""
 
     of_element: Scalars  # Of the "state" variables.
     join: Scalars  # Of two aggregates, in the "early" and "late" variables.
@@ -130,7 +130,7 @@ def _greatest(a: Any, b: Any) -> Any:
 
 
 def _times(a: Any, b: Any) -> Any:
-    """The magnitude of a product, held between those of zero and infinity."""
+    """Estimate a product's magnitude from magnitudes `a` and `b`, clamped to the float range."""
     return _UNITY + _least(_greatest(a - _UNITY + (b - _UNITY), -_UNITY), _UNITY)
 
 

@@ -1,4 +1,4 @@
-"""The passes of a `CoreKernel`'s `CoreLayout` as loops and barriers, in any dialect."""
+"""Prints the passes of a loop with a tensor state as loops and barriers, in CUDA C++ or WGSL."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ RANK = scalar.variable("rank", 0, _UINT32)  # Of a thread within its series' tea
 
 
 class Nest:
-    """Prints passes. The code around them declares `RANK`, the slots and the kernel's `index`."""
+    """Prints passes. The caller's code must declare `RANK`, `SLOT`, `SLOTS` and the `index`."""
 
     def __init__(self, layout: CoreLayout, dialect: Dialect) -> None:
         self._layout, self._dialect = layout, dialect
@@ -136,9 +136,9 @@ def _counter(name: str, end: Scalar) -> Scalar:
 
 
 class LoopTests(NamedTuple):
-    """The most loop conditions that a thread tests in some code, when `taken` and when `skipped`.
+    """The most loop conditions that a thread evaluates in code that is `taken`, or is `skipped`.
 
-    A driver that runs threads as vector lanes goes once through a loop that none of them takes.
+    Skipped code counts, as a driver that runs threads as vector lanes still enters each loop once.
     """
 
     taken: int = 0

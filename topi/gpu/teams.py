@@ -1,7 +1,7 @@
 """The layout of a `CoreKernel` on a GPU: the threads of each series, and its buffers' places.
 
-A series gets a block of threads, which share out each pass and meet at barriers, or else one
-thread. No result depends on which: a long sum is split by its length alone.
+A series gets a team: a block of threads, which share out each pass and meet at barriers, or else
+one thread. No result depends on which: a long sum is split by its length alone.
 """
 
 import math
@@ -36,11 +36,11 @@ Home: TypeAlias = Literal["private", "shared", "global"]
 
 
 class CoreLayout(NamedTuple):
-    """A legalized `kernel` of maps, recurrences and nests, with a place for each of its buffers.
+    """A legalized `kernel`, with the memory in which each of its buffers lives (`homes`).
 
-    Buffers hold 32-bit or 64-bit elements. The global ones are all one scratch memory, of 8 bytes
-    times `words` times the slots. `save` and `restore` copy the others to and from `saved_words`
-    of it, for a loop that takes several launches.
+    Elements have 32 or 64 bits. Global buffers share one scratch memory, of `words` 8-byte words
+    per series under way. A loop that takes several launches needs `saved_words` instead, as the
+    passes `save` and `restore` copy the other buffers to and from that memory.
     """
 
     kernel: CoreKernel
@@ -156,7 +156,7 @@ def _team(passes: Sequence[Pass]) -> int:
 
 
 class _Splitter:
-    """Makes two recurrences of each long `RowReduceKernel`: its parts, and then their totals."""
+    """Splits each long `RowReduceKernel` in two recurrences: partial totals, then their total."""
 
     def __init__(self, kernel: CoreKernel) -> None:
         self._kernel = kernel
@@ -214,7 +214,7 @@ class _Splitter:
 
 
 def _strided(kernel: RowReduceKernel, width: int, length: int) -> RecurKernel:
-    """A recurrence in which column c reduces the elements c, c + `width`, and so on."""
+    """Rewrite a reduction as `width` recurrences. Number c takes elements c, c + `width`, ..."""
     position = LENGTH * width + INNER
     inside = TRUE if length % width == 0 else position < length
 

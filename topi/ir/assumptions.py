@@ -21,7 +21,7 @@ def value_of(dim: Dim) -> int | None:
 
 
 def holds(left: Dim, relation: Literal["==", "<="], right: Dim) -> bool:
-    """Whether the relation is certain, or holds in this call and is assumed from now on."""
+    """Whether `left relation right` is provable, or true in this call, which then requires it."""
     if trace.Requirement(left, relation, right, "").decide():
         return True
     gap = value_of(right - left)
@@ -33,7 +33,7 @@ def holds(left: Dim, relation: Literal["==", "<="], right: Dim) -> bool:
 
 
 def at_most(left: Dim, right: Dim) -> bool:
-    """Whether `left <= right` is known. Either answer is assumed, so no earlier call sways it."""
+    """Whether `left <= right` in this call (False if unknown). The trace assumes the answer."""
     return not holds(right + 1, "<=", left) and holds(left, "<=", right)
 
 

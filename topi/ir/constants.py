@@ -1,4 +1,4 @@
-"""Whoever runs a trace may ask to hear of each array that becomes a constant."""
+"""A hook that tells the caller of a trace about each array that becomes a constant."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -16,7 +16,7 @@ from topi.util.interning import postorder
 
 
 def references(stage: Stage) -> list[Tensor | Stage]:
-    """The tensors and stages that the fields of `stage` name, outside any step of its own."""
+    """List the tensors and stages that the fields of `stage` refer to, except in a loop's graph."""
     parts = trees.leaves([x for name, x in stage.fields.items() if name not in stage.closed])
     formulas = scalar.walk(x for x in parts if isinstance(x, Scalar))
     reads = [x.tensor for x in formulas if x.op == "read"]

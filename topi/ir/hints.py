@@ -39,7 +39,7 @@ def advice(name: str, offered: Container[str]) -> str:
 
 
 def refusal(value: Any, expected: str) -> str:
-    """Why `value`, which is not what was `expected`, cannot enter a trace."""
+    """Return the error message for a `value` that cannot be traced where `expected` was wanted."""
     if not hasattr(value, "__dlpack__") or type(value).__module__ == "numpy":
         return f"expected {expected}, got {value!r}"
     library = type(value).__module__.partition(".")[0]

@@ -196,7 +196,10 @@ class Loop(Stage):
     def step(
         self, state: Values, element: Values, captured: Tensors | None = None
     ) -> tuple[Values, Values]:
-        """`update` and `emit` on these operands. A body of formulas also takes scalars."""
+        """Apply the body to `state` and `element`, and return (next state, emitted values).
+
+        A body of formulas takes scalars as well as tensors.
+        """
         operands, results = [*state, *element], self.formulas
         if self.on_scalars:
             names = (*variables("state", state), *variables("late", element))
@@ -212,7 +215,7 @@ class Loop(Stage):
         return found[: len(self.update)], found[len(self.update) :]
 
     def needed(self, emitted: Sequence[int], finals: Sequence[int]) -> set[int]:
-        """The numbers of the `parameters` that some of `emit` and of the final state depend on."""
+        """Return the numbers of `parameters` that outputs `emitted` and states `finals` need."""
         found = set(finals)
         pending = [*(self.emit[k] for k in emitted), *(self.update[k] for k in finals)]
         while pending:
@@ -229,7 +232,7 @@ class Loop(Stage):
 
     @cached_property
     def height(self) -> int:
-        """0 for a body of formulas, and else one more than the greatest height within the body."""
+        """How deep loops of tensors nest here, this one included. 0 for a body of formulas."""
         inner = (s.height for s in self.body if isinstance(s, Loop))
         return 0 if self.on_scalars else 1 + max(inner, default=0)
 
@@ -245,7 +248,7 @@ class Loop(Stage):
 
 
 def plain_operation(result: Any, early: Any, late: Any) -> str | None:
-    """The name of a commutative operation, such as "add", if `result` is just that of the two."""
+    """Return the commutative op, such as "add", if `result` is `op(early, late)`, else None."""
     if isinstance(result, Tensor):
         at = ranges.indices(result.shape)
         result, early, late = getattr(result.stage, "body", None), early.at(at), late.at(at)

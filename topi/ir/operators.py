@@ -73,7 +73,7 @@ class Operators:
         return self._apply("not_equal", self, other)
 
     def __hash__(self) -> int:
-        """Hashes are distinct, so dicts and sets never reach the elementwise `==`. Lists would."""
+        """Hash by address, so dicts and sets never call the elementwise `==`, as lists would."""
         if tracing.get() and is_users(sys._getframe(1)):
             raise self._unknown(hints.AS_KEY)
         return id(self) >> 4
@@ -180,7 +180,7 @@ class ArrayMethods(Operators):
     __ixor__ = _in_place("bitwise_xor", "^")
 
     def _is_shared(self, frame: FrameType) -> bool:
-        """Whether the user's `frame` could see a write to this by another name, in NumPy."""
+        """Whether, in NumPy, another name in the user's `frame` would see a write to this array."""
         raise NotImplementedError
 
     def astype(self, dtype: Any) -> Self:

@@ -43,7 +43,7 @@ def extents_of(shape: Shape) -> Extents:
 
 
 def nonnegative(dim: Dim, extents: Extents | None = None) -> bool:
-    """Whether `dim >= 0` is certain, given that sizes are and that indices are in range."""
+    """Whether `dim >= 0` is provable, given sizes of 0 or more and indices within `extents`."""
     if isinstance(dim, int):
         return dim >= 0
     return _remembered(_is_proved, dim, extents or {})

@@ -109,7 +109,7 @@ def not_a_tensor(x: Scalar, message: str) -> TraceError:
 def node(
     op: str, args: tuple[Scalar, ...], dtype: DType, payload: Any = None, weak: bool = False
 ) -> Scalar:
-    """The node with exactly these parts."""
+    """Return the one interned `Scalar` with exactly these fields, without simplifying it."""
     label = payload.tobytes() if op == "const" else payload
     key = (op, dtype, label, weak, *map(id, args))
     return intern(key, lambda: Scalar(op, args, dtype, payload, weak))
@@ -129,7 +129,7 @@ def variable(role: str, number: int, dtype: DType, depth: int = 0) -> Scalar:
 
 
 def variables(role: str, like: Iterable[Any]) -> tuple[Scalar, ...]:
-    """The "state" or "late" variables for a tuple of scalars or tensors."""
+    """Make a variable of `role` ("state", "late") for each item of `like`, in its dtype."""
     return tuple(variable(role, k, x.dtype) for k, x in enumerate(like))
 
 
@@ -305,7 +305,7 @@ def walk(roots: Iterable[Scalar]) -> Iterator[Scalar]:
 
 
 def rebuild(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-    """`x` with other operands."""
+    """Return the operation of the node `x` applied to the operands `args`, simplified."""
     if all(new is old for new, old in zip(args, x.args)):
         return with_weak(x, False)
     if x.op in ("read", "load"):
@@ -325,7 +325,7 @@ def rewrite(
 
 
 def replace(roots: Iterable[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:
-    """Replace whole nodes, all at once."""
+    """Return `roots` with each node that is a key of `values` replaced by its value, at once."""
     return rewrite(roots, lambda x, args: values[x] if x in values else rebuild(x, args))
 
 

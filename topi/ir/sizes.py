@@ -165,7 +165,7 @@ _PLAIN = frozenset([int, Size])
 
 
 def doubt(unknown: object, other: object) -> None:
-    """Note in `doubts` that the size `unknown` may yet turn out to equal `other`."""
+    """Record in `doubts` that `unknown == other` said False, though a run may find them equal."""
     if isinstance(other, _INTEGERS) and (noted := doubts.get()) is not None:
         noted.append(unknown)
 
@@ -176,7 +176,7 @@ def height(dim: Dim) -> int:
 
 
 def divides_index(dim: Dim) -> bool:
-    """Whether `dim` has the quotient of an index as a factor."""
+    """Whether some term of `dim` has a factor `a // b` that depends on an index variable."""
     return any(a.op == "//" and a.samples is None for monomial in terms_of(dim) for a in monomial)
 
 
@@ -185,7 +185,7 @@ def _degree(dim: Dim) -> int:
 
 
 def samples(dim: Dim) -> tuple[int, ...] | None:
-    """The values of `dim` at a few points, to refute false claims. None if it has an index."""
+    """Evaluate `dim` at four fixed sets of sizes, to refute claims. None if it has an index."""
     terms: list[Iterable[int]] = [(0, 0, 0, 0)]
     for monomial, c in terms_of(dim).items():
         term: Iterable[int] = (c, c, c, c)
@@ -224,7 +224,7 @@ def index(axis: int, depth: int = 0) -> Size:
 
 
 def position(height: int, axis: int) -> Size:
-    """The position of a loop of this `height` on its `axis`, which a step sees as a size."""
+    """Return the size that stands for a loop's position on `axis`. `height` is `Loop.height`."""
     return _atom("position", f"at{height}.{axis}")
 
 
@@ -357,7 +357,7 @@ def floordiv(a: Dim, b: Dim) -> Dim:
 
 
 def extremum(op: str, a: Dim, b: Dim) -> Dim:
-    """The unsimplified "min" or "max" of two sizes. `ranges` simplifies first."""
+    """Build the "min" or "max" of `a` and `b` as it is. The functions in `ranges` simplify."""
     return _atom(op, None, (a, b))
 
 

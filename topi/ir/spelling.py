@@ -21,7 +21,7 @@ def of_size(dim: Any, text_of: Callable[[Any], str] = str) -> str:
 
 
 def of_atom(atom: Any, atoms_in: Callable[[Any], Iterable[Any]]) -> str:
-    """An `Atom`, however deep, given the factors of each atom's operands."""
+    """Return the text of `atom`, without recursion. `atoms_in` lists the atoms in its operands."""
     texts: dict[Any, str] = {}
     for x in postorder([atom], atoms_in):
         texts[x] = _applied(x, [of_size(arg, texts.__getitem__) for arg in x.args])

@@ -148,7 +148,7 @@ class Coded(Stage):
 
 
 def coded(x: Tensor, coding: Coding | None) -> Tensor:
-    """`x`, or with a `coding` the tensor of what its integers stand for."""
+    """Return `x` marked as integers that stand for what `coding` says, or just `x` if None."""
     return Coded.of(x, coding).output() if coding else x
 
 
@@ -159,7 +159,7 @@ def input_of(number: int, type_: TensorType) -> Tensor:
 
 @attrs.frozen(eq=False, repr=False)
 class Failure(Map):
-    """A tensor that is there to be read out of range, which raises `error(message)`."""
+    """A tensor that exists only to report errors: a read out of range raises `error(message)`."""
 
     message: str
     error: type[OpdefError] = BoundsError

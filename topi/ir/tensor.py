@@ -143,17 +143,17 @@ class Stage:
         """Raise if its outputs stand for something other than numbers."""
 
     def replace(self, **changes: Any) -> Self:
-        """The stage with some other fields."""
+        """Return a stage like this one, with the fields in `changes` replaced."""
         return self.of(**self.fields | changes)
 
     @property
     def kind(self) -> str:
-        """Its name in `explain`."""
+        """The name that `explain` shows for this kind of stage."""
         return type(self).__name__.lower()
 
     @property
     def closed(self) -> tuple[str, ...]:
-        """The fields that hold a graph of its own: the body of a loop."""
+        """The names of the fields that hold a separate graph, such as the body of a loop."""
         return ()
 
     @property
@@ -182,7 +182,7 @@ class Stage:
 
     @property
     def dims(self) -> Shape:
-        """The sizes that it needs to know before it starts."""
+        """The sizes whose values must be known before the stage can run."""
         return self.type_of(0).shape
 
     @cached_property

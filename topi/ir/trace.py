@@ -67,7 +67,7 @@ class Requirement:
 
 
 def equalities(checks: Iterable[Check], names: Set[Atom]) -> list[tuple[Dim, Dim]]:
-    """The two sides of each check that requires sizes made of `names` alone to be equal."""
+    """Return (left, right) of each "==" requirement in `checks` that mentions only `names`."""
     return [
         (check.left, check.right)
         for check in checks

@@ -25,7 +25,7 @@ class AnySize:
     __array_ufunc__ = None
 
     def _undecided(self, other: object) -> Any:
-        """A traced condition, like the one that a named size gives."""
+        """Answer `<` and the like with a traced condition, as a named size would."""
         return sizes.size("?") < sizes.size("??")
 
     __lt__ = __le__ = __gt__ = __ge__ = _undecided
@@ -69,7 +69,7 @@ def as_shape(value: Any) -> tuple[Any, ...]:
 
 
 def as_axis(axis: Any, ndim: int) -> int:
-    """`axis`, counted from the front."""
+    """Check that `axis` is valid for rank `ndim`, and return it as a non-negative int."""
     if not isinstance(axis, int | np.integer) or isinstance(axis, bool):
         raise TypeInferenceError(f"axis: expected an int, got {axis!r}")
     if not -ndim <= axis < ndim:

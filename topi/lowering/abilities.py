@@ -28,7 +28,7 @@ Rule = Callable[[Stage], Tensors | None]
 
 
 def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.Rewriter:
-    """The rewriter that gives `results` in stages that these classes of kernel can run."""
+    """Return a rewriter of `results` into stages that the classes in `kernels` can run."""
     repeated = _repeated_loops(results)
 
     def rule(stage: Stage) -> Tensors | None:
@@ -54,7 +54,7 @@ def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.
 
 
 def _repeated_loops(results: Sequence[Tensor]) -> dict[Stage, Tensors]:
-    """A backward pass may run a loop again, to emit its states too. That one run serves both."""
+    """Where a backward pass reruns a loop to emit its states, map the original to the rerun."""
     loops = [x for x in graphs.walk(results) if isinstance(x, Loop) and not x.on_scalars]
     return {
         loop.replace(emit=loop.emit[:k]): (*loop.outputs[:k], *loop.outputs[len(loop.emit) :])
@@ -65,7 +65,7 @@ def _repeated_loops(results: Sequence[Tensor]) -> dict[Stage, Tensors]:
 
 
 def for_step(stage: Loop) -> Loop:
-    """`stage`, with only such stages in its body as can be passes of one kernel."""
+    """Rewrite the body of the loop `stage` into stages that can be passes of one kernel."""
     results = () if stage.on_scalars else (*stage.update, *stage.emit)
     if not (outputs := _replacements(results, _in_step)):
         return stage
@@ -88,7 +88,7 @@ def _in_step(stage: Stage) -> Tensors | None:
 
 
 def _with_narrow_sums(stage: Loop) -> Tensors | None:
-    """In a step or a filter a plain sum stays in float32, as float64 would halve its speed."""
+    """Remake the loop with its widened sums in float32, which is twice as fast. None if none."""
     assert stage.combine
     sums = [k for k in stage.combine.widened if stage.operations[k] == "add"]
     if not sums:
@@ -132,7 +132,7 @@ def _kernel_class(stage: Loop) -> type | None:
 
 
 def _replacements(results: Sequence[Tensor], rule: Rule) -> dict[Stage, Tensors]:
-    """What `rule` gives for the stages behind `results`, and behind what it gives in turn."""
+    """Map each stage behind `results`, or behind a replacement, to `rule`'s outputs for it."""
     found: dict[Stage, Tensors] = {}
     seen, pending, record = set[Stage](), [x.stage for x in results], trace.current()
     while pending:

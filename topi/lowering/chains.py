@@ -47,7 +47,7 @@ class Chain:
 
 
 class _Node:
-    """One fused group with its steps."""
+    """A fused group of stages, with what it reads and writes: a candidate part of a chain."""
 
     def __init__(self, group: Group, steps: Sequence[Step], fusion: Fusion) -> None:
         self._inlined = fusion.inlined
@@ -70,7 +70,7 @@ class _Node:
 
     @property
     def rows(self) -> Dim | None:
-        """The rows that a loop has. A map can take on those of its neighbours."""
+        """The number of rows of a loop of scalars. None for a map, which takes its neighbours'."""
         stage = self.stage
         if isinstance(stage, Loop) and stage.on_scalars:
             return sizes.product(stage.shape[: min(stage.axes, default=len(stage.shape))])
@@ -78,7 +78,7 @@ class _Node:
 
     @property
     def walks_forward(self) -> bool:
-        """Whether it meets its elements in row-major order, and can stop after any of them."""
+        """Whether the kernel visits its elements in row-major order, and can stop after any."""
         stage = self.stage
         if not isinstance(stage, Loop) or stage.kind not in ("scan", "reduce"):
             return isinstance(stage, Map)
@@ -86,7 +86,7 @@ class _Node:
         return not stage.reverse and stage.axes == tuple(last)
 
     def _beyond_row(self, rows: Dim) -> set[Tensor]:
-        """The tensors of which a row may need another row."""
+        """The tensors that the kernel may read outside the current row, given `rows` rows."""
 
         def inlined(stage: Stage) -> list[Stage]:
             return [x.stage for x in stage.inputs if x in self._inlined]
@@ -102,7 +102,7 @@ class _Node:
         return found
 
     def beyond_element(self) -> set[Tensor]:
-        """The tensors of which an element may need another element."""
+        """The tensors that the kernel may read at another position than the current element's."""
         size = sizes.product(self.stage.dims)
         return {
             x
@@ -123,7 +123,7 @@ def _is_row_major(step: KernelStep) -> bool:
 
 
 def _keeps_row(read: Scalar, shape: Shape, rows: Dim) -> bool:
-    """Whether `read`, in a map of `shape`, stays within the row."""
+    """Whether `read`, in a map of `shape` seen as `rows` rows, stays within the current row."""
     count: Dim = 1
     for k, (position, n, m) in enumerate(zip(read.args, shape, read.tensor.shape)):
         index = scalar.as_size(position)
@@ -135,7 +135,7 @@ def _keeps_row(read: Scalar, shape: Shape, rows: Dim) -> bool:
 
 
 class _Run:
-    """Nodes that run together. Once there is a loop among them, they have `rows`."""
+    """Nodes that run together, as a chain in the making. `rows` is None until one is a loop."""
 
     def __init__(self, nodes: list[_Node], rows: Dim | None) -> None:
         self.nodes, self.rows = nodes, rows
@@ -155,14 +155,14 @@ class _Run:
         )
 
     def distant(self, node: _Node) -> set[Tensor]:
-        """What `node` reads outside a block. A single row is only worth a chain if it streams."""
+        """The tensors that `node` reads outside its row, or outside its element if `rows` is 1."""
         assert self.rows is not None
         found = node.beyond_element() if sizes.same(self.rows, 1) else node.beyond_row(self.rows)
         return found - node.written
 
 
 def _joined(early: _Run, late: _Run, shared: Tensor) -> _Run | None:
-    """One run of both, if they may be that, and each of them has `shared` in cache then."""
+    """Merge two runs if that is legal and keeps the tensor `shared` in cache, or return None."""
     nodes, counts = early.nodes + late.nodes, [x.rows for x in (early, late) if x.rows is not None]
     if not sizes.same(counts[0], counts[-1]) or len(nodes) > _MAX_PARTS:
         return None
@@ -174,7 +174,7 @@ def _joined(early: _Run, late: _Run, shared: Tensor) -> _Run | None:
 
 
 def _reordered(order: list[_Run], early: _Run, late: _Run, joined: _Run) -> list[_Run] | None:
-    """`order` with two of its runs `joined`, or None if a third must come between them."""
+    """Put `joined` in `order` for `early` and `late`. None if a third must run between them."""
     first, last = order.index(early), order.index(late)
     before, after, later = [], [], set(early.written)
     for run in order[first + 1 : last]:
@@ -191,9 +191,9 @@ def _reordered(order: list[_Run], early: _Run, late: _Run, joined: _Run) -> list
 def _runs(
     nodes: Sequence[_Node], barriers: Collection[Tensor], copies: Collection[Tensor]
 ) -> list[_Run]:
-    """Each reduction's run takes in its neighbours, one at a time, for as long as any can join.
+    """Gather `nodes` into runs, and return the runs in an order to execute them in.
 
-    So does that of a loop that reads one of the `copies`.
+    Each reduction, and each loop that reads one of the `copies`, takes in all neighbours it can.
     """
     order = [_Run([node], node.rows) for node in nodes]
     run_of = dict(zip(nodes, order))
@@ -254,7 +254,7 @@ def chained(
     barriers: Collection[Tensor],
     copies: Collection[Tensor],
 ) -> list[tuple[list[int], Chain | None]]:
-    """The numbers of the groups in an order to run them in, with those of a chain in one list.
+    """Order the fused groups, as pairs of group numbers and their `Chain` (None for a lone group).
 
     `steps` are those of each group. No chain passes one of the `barriers` from part to part.
     """

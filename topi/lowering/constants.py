@@ -21,7 +21,7 @@ _FEWEST_COLUMNS = PANEL // 2  # With fewer, most of a panel would be padding.
 
 
 def packed_constants(domain: Domain, shape: Shape, roles: Roles, values: Scalars) -> Side | None:
-    """The side that loads `values` from panels, if each is a view of a constant, and else None."""
+    """Return a `Side` that loads `values` from packed panels. None unless all are constants."""
     axes = (*roles.terms, *roles.columns)
     lengths = tuple(n for k in axes if isinstance(n := shape[k], int))
     atoms = list(ranges.extents_of(shape))
@@ -41,7 +41,7 @@ def packed_constants(domain: Domain, shape: Shape, roles: Roles, values: Scalars
 
 
 def _view(x: Scalar, indices: Sequence[sizes.Atom]) -> tuple[Tensor, int, tuple[int, ...]] | None:
-    """The constant that `x` loads and perhaps widens, the first offset, and each index's stride."""
+    """If `x` loads (and perhaps widens) a constant, return it, its offset and index strides."""
     if is_half(x.dtype):  # The kernel would have to widen it at every use.
         return None
     if x.op == "cast" and np.can_cast(x.args[0].dtype, x.dtype):
@@ -63,7 +63,7 @@ def _panels(
     depth: int,
     dtype: DType,
 ) -> Tensor:
-    """A constant of the shape (panels, depth, `PANEL`), with zeros after the last column."""
+    """Copy a strided view of `source` to a constant (panels, depth, `PANEL`), padded with 0."""
     assert isinstance(source.stage, Constant)
     flat = source.stage.array.reshape(-1)[first:]
     view = np.lib.stride_tricks.as_strided(flat, lengths, [n * flat.itemsize for n in strides])

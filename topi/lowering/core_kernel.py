@@ -70,7 +70,7 @@ class CoreKernel(Kernel):
 
     @property
     def final_stores(self) -> tuple[Store, ...]:
-        """Those of `after`, which happen even where LENGTH is empty."""
+        """The stores of the `after` passes, which happen even where LENGTH is empty."""
         return tuple(store for part in self.after for store in part.kernel.stores)
 
     def products(self) -> Iterator[Pass]:
@@ -99,7 +99,7 @@ class CoreKernel(Kernel):
         return self.with_passes(lambda leaf: relocated(leaf, place))
 
     def unit_strides(self, axis: Scalar, parameters: Sequence[int], also: int = 0) -> Known:
-        """Those of this loop's own variable for `axis`, and the values of the `fixed`."""
+        """(number, value) for each `fixed` parameter, and each stride of -1, 0 or 1 on `axis`."""
         return (*[(k, parameters[k]) for k in self.fixed], *super().unit_strides(axis, parameters))
 
     @property
@@ -107,7 +107,7 @@ class CoreKernel(Kernel):
         return self.index
 
     def work(self, parameters: Sequence[int]) -> int:
-        """Roughly the operations of one step of one series."""
+        """Estimate the number of operations in one step of one series."""
         total = 0
         for part, cost in zip(self.each, self._costs):
             outer, length, inner = (known_value(n, parameters) or 0 for n in part.extents)

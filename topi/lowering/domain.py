@@ -15,14 +15,14 @@ Split: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
 
 
 class Parameter(NamedTuple):
-    """`derive(size)`, worked out on the host."""
+    """A kernel's integer parameter. The host computes it as `derive(size)` before the launch."""
 
     size: Dim
     derive: Callable[[int], int] = int
 
 
 def _wrapped(coefficient: int) -> int:
-    """As int64. What multiplies an index may be huge, but the sum that it is part of is not."""
+    """Wrap `coefficient` to int64. It may be huge, but the offset that it is part of is not."""
     return (coefficient + 2**63) % 2**64 - 2**63
 
 
@@ -36,7 +36,7 @@ def _magic(divisor: int) -> int:
 
 
 def contiguous_run(shape: Shape, axes: Sequence[int], roots: Iterable[Scalar]) -> list[int]:
-    """The last of `axes`, and as many before it as `roots` can walk as one with no division."""
+    """Return the longest tail of `axes` that `roots` can index as one axis, with no division."""
     polynomials = [x.dim for x in scalar.walk(roots) if x.op == "size" and x.free]
     atoms, run = list(ranges.extents_of(shape)), list(axes[-1:])
     for k in reversed(axes[:-1]):
@@ -49,7 +49,7 @@ def contiguous_run(shape: Shape, axes: Sequence[int], roots: Iterable[Scalar]) -
 
 
 def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
-    """INNER and LENGTH take as many axes as can be walked with no division."""
+    """Share a map's axes among OUTER, LENGTH and INNER, so that the last two need no division."""
     nodes = list(scalar.walk(roots))
     axes = [k for k, n in enumerate(shape) if not sizes.same(n, 1)]
     atoms = list(ranges.extents_of(shape))
@@ -89,7 +89,7 @@ class Domain:
             self._indices[list(ranges.extents_of(shape))[position]] = sizes.index(3)
 
     def regroup(self, groups: Mapping[Scalar, Sequence[int]]) -> None:
-        """From now on each of these axis variables counts through its group of the stage's axes."""
+        """Make each axis variable in `groups` a flat index over its listed axes of the stage."""
         atoms = list(ranges.extents_of(self._shape))
         self._extents: dict[Atom, Dim] = {}
         self._indices: dict[Atom, Dim] = {}
@@ -123,7 +123,7 @@ class Domain:
         return parameter(number)
 
     def _polynomial(self, dim: Dim) -> Scalar:
-        """A sum of (product of indices) * (parameter), outermost index first so that it hoists."""
+        """Lower `dim` to a sum of indices times parameters, outermost first so that it hoists."""
         factors: defaultdict[Monomial, dict[Monomial, int]] = defaultdict(dict)
         for monomial, c in sizes.terms_of(dim).items():
             moving = tuple(atom for atom in monomial if _axes_of(atom))
@@ -153,7 +153,7 @@ _OPERATIONS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
 
 
 def _is_on_host(size: Dim) -> bool:
-    """Whether it is known before the launch, so that the host can `derive` something from it."""
+    """Whether `size` is known before the launch, so that the host can derive values from it."""
     return not any(atom.op in ("index", "position") for atom in sizes.leaves(size))
 
 

@@ -44,7 +44,7 @@ def emit(group: Group, fusion: Fusion) -> Iterator[KernelStep]:
 
 
 def clear(flag: Tensor) -> KernelStep:
-    """The kernel that lowers a fault flag."""
+    """Return the step that sets the fault flag `flag` to 0."""
     store = Store(0, ZERO, scalar.const(0, flag.dtype))
     kernel = kernels.MapKernel(operands=(flag.dtype,), num_parameters=3, stores=(store,))
     return KernelStep(kernel, [Parameter(1)] * 3, [flag], frozenset([flag]))
@@ -75,7 +75,7 @@ class Body:
             self.writes[final].append(Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value))
 
     def add(self, root: Root, shape: Shape, at: Shape, guard: Scalar = TRUE) -> None:
-        """A map or a piece that has as many elements as `shape`, in which this one is `at`."""
+        """Compute the map or piece `root` at the index `at` of `shape`, which has the same size."""
         stage, tensor = root.stage, root.tensor
         if not sizes.same_shape(tensor.shape, shape):
             at = ranges.unravel(ranges.ravel(at, shape), tensor.shape, self.inliner.extents)
@@ -162,7 +162,7 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
 
 
 def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) -> Scalar:
-    """Whether one of the `checked` sums wraps as it takes in this element."""
+    """Build the test of whether a sum in `combine.checked` overflows at the current element."""
     flags = []
     for k in combine.checked:
         x, state = elements[k], variables("state", elements)[k]
@@ -177,7 +177,7 @@ def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) 
 
 
 def _whatever_the_operands(out_of_range: Scalar) -> Scalar:
-    """Whether a binop may read out of range. Regrouping changes which branches it takes."""
+    """Make `out_of_range` ignore a binop's tests of its operands, which regrouping changes."""
 
     def rule(x: Scalar, args: Scalars) -> Scalar:
         on_operands = any(isinstance(v, scalar.Var) for v in x.free) and x.dtype == BOOL

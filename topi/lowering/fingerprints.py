@@ -13,7 +13,7 @@ from topi.util.interning import postorder
 
 
 def fingerprint(kernel: Kernel, *more: Any) -> tuple[Any, ...]:
-    """Tuples of strings and ints. `more` may also hold functions and classes, by their names."""
+    """Encode `kernel` and `more` as tuples of plain values. Functions and classes go by name."""
     numbers: dict[Scalar, int] = {}
     nodes: list[Any] = []
 

@@ -45,7 +45,7 @@ class Root:
 
     @property
     def tensor(self) -> Tensor:
-        """What a map or a piece computes."""
+        """The tensor that this root computes, if it is a map or a piece of a concatenation."""
         if isinstance(self.stage, Concat):
             return self.stage.pieces[self.piece]
         return self.stage.output()
@@ -71,7 +71,7 @@ class Fusion:
 
 
 class Enclosing(NamedTuple):
-    """What is around a step: the outputs of `stages` are in memory, and `views` are inlined."""
+    """The graph outside a loop's step: outputs of `stages` are in memory, `views` are inlined."""
 
     stages: set[Stage]
     views: set[Tensor]
@@ -125,7 +125,7 @@ class _RootFinder:
         self.reread: set[Tensor] = set()  # What a map that is computed more than once reads.
 
     def visit(self, stage: Stage) -> None:
-        """Decide `stage`, after every stage that reads it."""
+        """Inline `stage` or make it a root. Call this after visiting every stage that reads it."""
         given = isinstance(stage, Input | Constant) or stage in self.outside.stages
         if not given and isinstance(stage, Map) and self._inline(stage):
             return
@@ -202,7 +202,7 @@ class _RootFinder:
 
 
 def _has_one_stream(stage: Map) -> bool:
-    """Whether it reads one tensor element for element, and any others only under a broadcast."""
+    """Whether the map reads one tensor element for element, and any others only by broadcast."""
     indices = set().union(*(i.free for i in _positions(stage.shape)))
     full = [read for read in stage.reads if indices <= read.free]
     narrow = all(read.dtype.itemsize <= stage.body.dtype.itemsize for read in full)
@@ -215,7 +215,7 @@ def _divides(*reads: Scalar) -> bool:
 
 
 def _rounds(stage: Map) -> bool:
-    """Whether it works on floats. A step would contract that with its own, and change bits."""
+    """Whether the map does float arithmetic, which a step might fuse into its own FMAs."""
     return scalar.cost_of(x for x in scalar.walk([stage.body]) if is_float(x.dtype)) > 0
 
 

@@ -20,12 +20,12 @@ _EXACT = {"where", "negative", "abs", "copysign", "maximum", "minimum", "floor",
 
 
 def stored_as(dtypes: tuple[DType, ...]) -> tuple[DType, ...]:
-    """The dtypes of buffers, once 16-bit floats are their bits."""
+    """Return `dtypes` with uint16 in the place of each 16-bit float."""
     return tuple(_UINT16 if is_half(dtype) else dtype for dtype in dtypes)
 
 
 def widened(kernel: K, native: bool) -> K:
-    """`kernel` with no 16-bit float left in it. If `native`, it may hold the `INSTRUCTIONS`."""
+    """Rewrite `kernel` to hold no 16-bit float. If `native`, it may use the `INSTRUCTIONS`."""
     bits: dict[tuple[Scalar, DType], Scalar] = {}  # The stored form of values that came from one.
 
     def decoded(stored: Scalar, dtype: DType) -> Scalar:
@@ -92,7 +92,7 @@ def _decode(stored: Scalar, dtype: DType, native: bool) -> Scalar:
 
 
 def _encode(x: Scalar, dtype: DType, native: bool) -> Scalar:
-    """The bits of the nearest value of `dtype`, ties to even."""
+    """Round the float32 `x` to `dtype`, ties to even, and return the bits as a uint16."""
     word = _bits(x)
     if dtype != FLOAT16:
         return cast(where(x != x, 0x7FC0, (word + 0x7FFF + ((word >> 16) & 1)) >> 16), _UINT16)

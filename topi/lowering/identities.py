@@ -13,7 +13,7 @@ from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parame
 
 
 def identity(operation: str, dtype: DType) -> Any:
-    """The value that changes no bit of what it meets."""
+    """Return the identity element of `operation` in `dtype`. For a float sum that is -0.0."""
     extremes = {"maximum": dtypes.lowest(dtype), "minimum": dtypes.highest(dtype)}
     values = {"add": -0.0, "multiply": 1, "bitwise_and": -1, **extremes}
     return np.array(values.get(operation, 0)).astype(dtype)
@@ -25,7 +25,7 @@ def identities(combine: Sequence[Scalar]) -> tuple[Scalar, ...]:
 
 
 def in_order(kernel: ScanKernel) -> RecurKernel:
-    """`kernel.in_order()`. Where it can start from an identity, no step asks if it is the first."""
+    """Turn a scan into a recurrence, from an identity if it has one, to spare a test per step."""
     if kernel.seeded or not kernel.commutative:
         return kernel.in_order()
     state = variables("state", kernel.start)

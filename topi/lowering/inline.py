@@ -19,7 +19,7 @@ class Element(NamedTuple):
 
 
 class Inliner:
-    """Expressions in one kernel's N-d indices. Loads name their tensor, not yet an operand."""
+    """Builds the expression for a tensor's element. Loads name tensors, not yet operands."""
 
     def __init__(self, inlined: Collection[Tensor], domain: Shape) -> None:
         self.inlined = inlined
@@ -31,7 +31,7 @@ class Inliner:
         return self._element(tensor, tuple(map(of_size, positions)), guard)
 
     def _element(self, tensor: Tensor, positions: Scalars, guard: Scalar) -> Element:
-        """`positions` are in range wherever `guard` holds."""
+        """Return the element of `tensor` at `positions`, which are in range if `guard` holds."""
         if tensor in self.local:
             return Element(self.local[tensor])
         if not (isinstance(tensor.stage, Map) and tensor in self.inlined):
@@ -45,7 +45,7 @@ class Inliner:
     def formulas(
         self, roots: Sequence[Scalar], shape: Shape = (), at: Scalars = (), guard: Scalar = TRUE
     ) -> list[Element]:
-        """`roots`, which are written in the indices of `shape`, at the positions `at`."""
+        """Inline the reads in `roots`, with the positions `at` for the indices of `shape`."""
         own = ranges.extents_of(shape)
         done: dict[Scalar, Element] = {}
         for x in scalar.walk(roots):
@@ -110,7 +110,7 @@ def _offset(positions: Scalars, shape: Shape) -> Scalar:
 
 
 def _given(condition: Scalar, out_of_range: Scalar) -> Scalar:
-    """`condition & out_of_range`, which is often plainly false: `where(i > 0, x[i - 1], 0)`."""
+    """Simplify `condition & out_of_range`. It is false in `where(i > 0, x[i - 1], 0)`."""
     if out_of_range is FALSE:
         return FALSE
     known: dict[Scalar, Scalar] = {}

@@ -20,7 +20,7 @@ _UINT32 = np.dtype("uint32")
 
 
 def interleaved(program: Program, words: bool) -> Program:
-    """`program` with real operands. With `words` a complex64 is one uint64, at its own stride."""
+    """Make the complex operands of `program` real. With `words` a complex64 is one uint64."""
 
     def changed(step: Step) -> Step:
         if not isinstance(step, KernelStep):
@@ -34,7 +34,7 @@ def interleaved(program: Program, words: bool) -> Program:
 
 @attrs.frozen
 class _Layout:
-    """A `CoreKernel`'s own buffer keeps its real parts. `planes` names one for the others."""
+    """How complex values are stored. `planes` gives each scratch buffer an imaginary twin."""
 
     words: bool
     planes: dict[int, int] = attrs.Factory(dict)
@@ -45,7 +45,7 @@ class _Layout:
         return UINT64 if packed else part_dtype(dtype)
 
     def places(self, dtype: DType, operand: int, offset: Scalar) -> list[tuple[int, Scalar]]:
-        """Where the complex value at `offset` lies: its word, or each of its parts."""
+        """The (operand, offset) of each part of a complex value, or of its one uint64 word."""
         if operand < 0:
             return [(operand, offset), (self.planes[operand], offset)]
         if self.held(dtype, operand) == UINT64:

@@ -53,11 +53,11 @@ class Store:
     guard: Scalar = attrs.field(default=TRUE, eq=id)
 
     def rewritten(self, rule: Callable[[Scalar, Scalars], Scalar]) -> Store:
-        """As `scalar.rewrite`."""
+        """Return this store with `scalar.rewrite` by `rule` applied to its three expressions."""
         return Store(self.operand, *scalar.rewrite((self.offset, self.value, self.guard), rule))
 
     def replaced(self, values: Mapping[Scalar, Scalar]) -> Store:
-        """As `scalar.replace`."""
+        """Return this store with each key of `values` replaced in its three expressions."""
         return Store(self.operand, *scalar.replace((self.offset, self.value, self.guard), values))
 
 
@@ -146,7 +146,7 @@ class Kernel:
         return tuple([(k, parameters[k]) for k in numbers if parameters[k] in (-1, 0, 1, also)])
 
     def specialized(self, known: Iterable[tuple[int, int]]) -> Self:
-        """This kernel with constants for some parameters, such as the `unit_strides`."""
+        """Return this kernel with a constant for each (parameter number, value) in `known`."""
         return self.replaced({parameter(k): scalar.const(value) for k, value in known})
 
 
@@ -173,7 +173,7 @@ def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class MapKernel(Kernel):
-    """Independent elements."""
+    """A kernel whose elements are independent of each other, and so may run in any order."""
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -222,7 +222,7 @@ class ScanKernel(Kernel):
 
     @property
     def redoes(self) -> bool:
-        """Whether a GPU may have to do a stretch again in order. Plain sums are scaled instead."""
+        """Whether a GPU may have to redo part of the scan in order. Sums are rescaled instead."""
         return bool(self.products or (self.watched and not self.commutative))
 
     @cached_property
@@ -306,7 +306,7 @@ def _stride_of(x: Scalar, steps: list[Scalar]) -> Scalar | None:
 
 
 def known_value(x: Scalar | None, parameters: Sequence[int]) -> int | None:
-    """The number that a `stride` is for these parameters, if it is a constant or a parameter."""
+    """The value of `x` if it is a constant or one of the `parameters`, and otherwise None."""
     if x is None:
         return None
     if x.op == "const":

@@ -97,15 +97,15 @@ class QueueKernel(Kernel):
 
     @property
     def varies(self) -> bool:
-        """Whether each element has a length of its own."""
+        """Whether each element has a window length of its own."""
         return self.time is None and LENGTH.var in self.window.free
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class LeastKernel(Kernel):
-    """In `final_stores` the state is the position on LENGTH of the key that sorts to `SLOT`.
+    """Finds the `count` least values of `key`, a signed integer, along LENGTH. Ties go by position.
 
-    They happen for the `count` least. `key` is a signed integer, and ties go by position.
+    `final_stores` run once for each rank `SLOT`, and see that key's position as the state.
     """
 
     key: Scalar = attrs.field(eq=id)
@@ -194,7 +194,7 @@ def _by_key(
 
 
 def _seeded(start: Scalars, combine: Scalars, inclusive: bool) -> tuple[Scalars, Scalars]:
-    """The start and update of a series whose first element is taken as it is."""
+    """Return the start and update of a fold whose first element is taken without combining."""
     if inclusive and scalar.all_commutative(combine):
         return identities(combine), combine
     names = (*variables("state", start), *variables("late", start))

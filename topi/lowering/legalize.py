@@ -48,7 +48,7 @@ def legalize(kernel: K, native_float16: bool = False) -> K:
 
 
 def expanded(roots: Iterable[Scalar]) -> tuple[Scalar, ...]:
-    """Expressions that have no 16-bit floats, in the legal operations."""
+    """Rewrite `roots`, which have no 16-bit floats, in the operations that this module lists."""
     return scalar.rewrite(roots, _expand)
 
 
@@ -96,7 +96,7 @@ def _truncated(a: Scalar, b: Scalar) -> tuple[Any, Any]:
 
 
 def _rounded_up(rest: Any, b: Scalar) -> Any:
-    """Whether truncation and flooring disagree."""
+    """Whether a truncating division by `b`, with remainder `rest`, came out above the floor."""
     return (rest != 0) & ((rest < 0) ^ (b < 0))
 
 

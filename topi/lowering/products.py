@@ -83,7 +83,7 @@ class ProductKernel(Kernel):
         )
 
     def extents(self, parameters: Sequence[int]) -> tuple[int, int, int]:
-        """The rows, the columns and the depth of a kernel that is not a pass."""
+        """The numbers of rows, columns and terms. Not for a kernel that is a pass of a loop."""
         return parameters[1], parameters[2], known_value(self.depth, parameters) or 0
 
 

@@ -24,7 +24,7 @@ from topi.util.interning import cached_property, postorder
 
 @attrs.frozen(eq=False)
 class Program:
-    """`results` are distinct, and some step writes each. `group_of` numbers each step's group."""
+    """The `steps` that write the distinct `results`. `group_of` numbers each step's group."""
 
     steps: list[Step]
     results: list[Tensor]
@@ -33,7 +33,7 @@ class Program:
     chains: dict[int, Chain]  # By the position of its first part among the steps.
 
     def group(self, form: Step) -> int:
-        """The number of the group of a step, or of the step whose `plain` form that is."""
+        """The number of the fused group of `form`, which is a step or a step's `plain` form."""
         found = (x for x in self.steps if getattr(x, "plain", None) is form)
         return self.group_of[form if form in self.group_of else next(found)]
 
@@ -64,7 +64,7 @@ def lower(
     max_in_order: int = 0,
     with_products: bool = False,
 ) -> Program:
-    """The program for `wanted`. `with_chains`, the groups of a chain count as one group.
+    """Fuse and lower the stages behind `wanted`. If `with_chains`, a chain counts as one group.
 
     `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
     regroups no reduction of up to `max_in_order` elements, and runs a `ProductKernel` only if

@@ -34,9 +34,9 @@ def axes_in(x: Scalar) -> Axes:
 
 
 def roles_of(stage: Stage, is_open: Callable[[Tensor], bool] = lambda x: True) -> Roles | None:
-    """The axes of `stage` as a product, or None. Only maps that are `is_open` are looked into.
+    """Sort the axes of the reduction `stage` into `Roles`, or return None if it is no product.
 
-    The product of a vector and a matrix has no rows.
+    Only maps for which `is_open` is true are looked into. A vector times a matrix has no rows.
     """
     if type(stage) is not Loop or stage.kind != "reduce" or stage.why_in_order:
         return None
@@ -73,7 +73,7 @@ def roles_of(stage: Stage, is_open: Callable[[Tensor], bool] = lambda x: True) -
 
 @weak_cache
 def is_product(stage: Stage) -> bool:
-    """Whether `stage` is a reduction with both rows and columns."""
+    """Whether `stage` is a reduction shaped like a product of two matrices, not of a vector."""
     roles = roles_of(stage) if isinstance(stage, Loop) and len(stage.final_shape) > 1 else None
     return bool(roles and roles.rows)
 

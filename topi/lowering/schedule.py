@@ -28,7 +28,7 @@ class BaseSchedule:
 
     @property
     def suits_products(self) -> bool:
-        """Whether a product may be tiled under it, and need not run as the plain reduction."""
+        """Whether this schedule lets a matrix product run tiled, and not as a plain reduction."""
         return False
 
     def __repr__(self) -> str:
@@ -70,7 +70,10 @@ class Inapplicable(Exception):
 
 
 def following(asked: Any, default: Any, choose: Callable[[Any], T]) -> T:
-    """`choose(asked)`, or else `choose(default)`. If that is `Inapplicable`, the user hears why."""
+    """Return `choose(asked)`, or `choose(default)` if no schedule was asked for.
+
+    If `asked` is `Inapplicable`, a tuned one gives way to `default`, and any other is an error.
+    """
     try:
         return choose(asked or default)
     except Inapplicable as reason:
@@ -88,7 +91,7 @@ def require_kept(asked: BaseSchedule, settled: Any, *names: str) -> None:
 
 
 def applicable(candidates: Iterable[T], choose: Callable[[T], object]) -> Iterator[T]:
-    """Those of `candidates` that `choose` does not find `Inapplicable`."""
+    """Yield each of the `candidates` for which `choose` does not raise `Inapplicable`."""
     for candidate in candidates:
         try:
             choose(candidate)

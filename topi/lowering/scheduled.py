@@ -44,7 +44,7 @@ def traced_as(
 
 
 def with_schedule(core: Callable[..., Any], cls: type[BaseSchedule]) -> Callable[..., Any]:
-    """`core` for one back end, with a further keyword `schedule`, which is an instance of `cls`."""
+    """Wrap the compute `core` for one back end, adding a keyword `schedule` of the type `cls`."""
     name = f"topi.{cls.kind}.{core.__name__}"
 
     @functools.wraps(core)
@@ -70,7 +70,7 @@ def with_schedule(core: Callable[..., Any], cls: type[BaseSchedule]) -> Callable
 
 
 def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) -> None:
-    """See that the stages from `inputs` to `result` have a kernel for `schedule` to apply to."""
+    """Ensure that the stages from `inputs` to `result` have a kernel for `schedule`, or raise."""
     record, stages = trace.current(), stages_between(inputs, result)
     if in_a_step(inputs):
         raise DispatchError(f"{schedule} cannot apply: a call in a step has no kernel of its own")

@@ -23,7 +23,7 @@ _MAX_MAPS = 8  # Between the elements of two reductions and the data that they s
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Siblings(Loop):
-    """The components of all its `members`, whose outputs it gives."""
+    """One loop that does the reductions of all its `members`, and gives their outputs."""
 
     members: tuple[Loop, ...]
 
@@ -56,7 +56,7 @@ def _is_plain(stage: Loop) -> bool:
 
 
 def _is_count(stage: Loop) -> bool:
-    """Whether it counts a mask along rows, which is done faster alone, a word of bits at a time."""
+    """Whether `stage` counts a mask along rows, which is faster alone, a word at a time."""
     mask = stage.elements[0].stage
     cast = isinstance(mask, Map) and mask.body.op == "cast" and mask.body.args[0].dtype == BOOL
     along_rows = stage.axes[-1:] == (len(stage.shape) - 1,)
@@ -64,7 +64,7 @@ def _is_count(stage: Loop) -> bool:
 
 
 def _data(stage: Loop) -> set[Tensor]:
-    """The tensors as large as its elements that those are, or are made of by a few maps."""
+    """The tensors within a few maps behind the elements of `stage` that are as large as those."""
     size, level = stage.elements[0].size, set(stage.elements)
     found = set(level)
     for _ in range(_MAX_MAPS):
@@ -74,7 +74,7 @@ def _data(stage: Loop) -> set[Tensor]:
 
 
 def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[Stage, Siblings]:
-    """What takes the place of each of `stages`, producers first, that `merges` with others."""
+    """Map each merged reduction of `stages` (producers first) to its loop. `merges` must agree."""
     position = {stage: k for k, stage in enumerate(stages)}
     families: dict[Stage, list[Loop]] = {}
     readers: defaultdict[Tensor, list[Loop]] = defaultdict(list)

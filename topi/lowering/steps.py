@@ -34,7 +34,7 @@ class KernelStep:
         return attrs.evolve(self, kernel=change(self.kernel), plain=plain)
 
     def sized(self, values: dict[Atom, int]) -> tuple["KernelStep", list[int]]:
-        """The form of this step that suits these sizes, and its parameters."""
+        """Choose this step or its `plain` form for these sizes, and evaluate its parameters."""
         numbers = [derive(sizes.evaluate(n, values)) for n, derive in self.parameters]
         extents = self.kernel.extents(numbers) if isinstance(self.kernel, ProductKernel) else None
         if self.plain and extents and not is_worth_tiling(*extents):
@@ -72,7 +72,7 @@ Step: TypeAlias = KernelStep | ExternStep | ReadStep
 
 
 def in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
-    """Whether `step` loads `source` only where the same element stores `result`."""
+    """Whether `step` loads `source` only at the offset at which it is storing `result`."""
     if not (isinstance(step, KernelStep) and step.kernel.in_place):
         return False
     loads = (x for x in step.kernel.nodes() if x.op == "load")

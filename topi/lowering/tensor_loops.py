@@ -31,7 +31,7 @@ _Place = tuple[int, Scalar]  # The operand that holds a tensor, and where in it 
 
 
 def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[KernelStep]:
-    """The kernels of any group. A `CoreKernel` computes only what its stored outputs need."""
+    """Lower a fused `group` to kernels. A `CoreKernel` computes only its stored outputs."""
     stage = group.roots[0].stage
     if isinstance(stage, Loop) and not stage.on_scalars:
         return [_Lowering(stage, fusion, with_products).step()]
@@ -39,7 +39,7 @@ def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[Ke
 
 
 class _Lowering:
-    """Within a step the position on each loop axis counts as a size, and so as a parameter."""
+    """Builds a loop's `CoreKernel`. To its passes, the position on each loop axis is a size."""
 
     def __init__(self, stage: Loop, fusion: Fusion, with_products: bool) -> None:
         self.stage, self.stored, self.with_products = stage, fusion.stored, with_products
@@ -118,7 +118,7 @@ class _Lowering:
     def passes(
         self, results: Sequence[tuple[Tensor, _Place]], updates: Mapping[Tensor, Tensor] = {}
     ) -> tuple[Pass, ...]:
-        """The passes that write each of `results` to its place, and each update over its state."""
+        """Lower the passes that write each result to its place, and each update over its state."""
         distinct: dict[Tensor, None] = {}
         given = [*updates.values(), *(x for x, _ in results)]
         for x in _axis_by_axis(given, self.outside, self.with_products):
@@ -185,7 +185,7 @@ class _Lowering:
         return Pass(tuple(arguments[:3]), _placed(kernel, places))
 
     def argument(self, given: Parameter) -> Scalar:
-        """A parameter of a pass, in the parameters and the position of the loop."""
+        """Express the parameter `given` of a pass in the loop's own parameters and position."""
         names = sizes.leaves(given.size)
         if names.isdisjoint(self.indices):
             x = self.domain.parameter(*given)
@@ -203,7 +203,7 @@ class _Lowering:
         )
 
     def buffer(self, like: Tensor) -> int:
-        """The operand number of memory for `like` that belongs to one series."""
+        """Reserve a per-series buffer for a tensor such as `like`; return its operand number."""
         wanted = like.dtype, self.argument(Parameter(like.size))
         for k in reversed(self.unused):
             if self.buffers[k][0] == wanted[0] and self.buffers[k][1] is wanted[1]:
@@ -213,7 +213,7 @@ class _Lowering:
         return -len(self.buffers)
 
     def output(self, x: Tensor, at: Shape) -> _Place:
-        """The place of the part of `x` at the loop position `at`."""
+        """Mark `x` as written, and return its operand and offset at the loop position `at`."""
         self.written.add(x)
         first = ranges.ravel([*at, *[0] * (x.ndim - len(at))], x.shape)
         return self.domain.operand(x), self.argument(Parameter(first))
@@ -228,7 +228,7 @@ def _factors(size: Dim) -> Iterable[sizes.Atom]:
 
 
 def _core(x: Tensor, at: Shape) -> Tensor:
-    """The core axes of `x` at the loop position `at`."""
+    """Return the slice of `x` at the loop position `at`, which has only the core axes."""
     own = tuple(0 if sizes.same(n, 1) else i for i, n in zip(at, x.shape))
     return mapped(x.shape[len(at) :], lambda core: scalar.with_weak(x.at((*own, *core)), False))
 
@@ -279,7 +279,7 @@ def _placed(kernel: Kernel, places: Sequence[_Place]) -> Kernel:
 
 
 def _contracted(kernel: Kernel) -> Kernel:
-    """With `a * b + c` as one operation. Not if a * b is stored: its readers would round twice."""
+    """Fuse each `a * b + c` into one operation, unless a * b is stored and so must be rounded."""
     stored = {store.value for store in kernel.all_stores()}
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:

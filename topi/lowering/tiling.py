@@ -96,7 +96,7 @@ def _lowered(
     writes: Sequence[Write],
     *spans: Sequence[int],
 ) -> Side:
-    """`values` and `writes` as a side. `spans` has the axes of its lines, and those along them."""
+    """Lower `values` and `writes` to a `Side`. `spans` are its line axes and those along them."""
     roots = [*values, *(x for write in writes for x in write[1:])]
 
     def is_run(axes: Sequence[int]) -> bool:
@@ -116,7 +116,7 @@ def _lowered(
 
 
 def _is_steady(values: Scalars, roles: Roles, shared: Collection[Tensor]) -> bool:
-    """Whether `values` are one matrix that is the same wherever a loop is."""
+    """Whether `values` are one matrix that is the same at every step of every series."""
     nodes = list(scalar.walk(values))
     atoms = (atom for x in nodes if x.op == "size" for atom in x.dim.leaves)
     loads = (x.operand in shared for x in nodes if x.op == "load")
@@ -124,7 +124,7 @@ def _is_steady(values: Scalars, roles: Roles, shared: Collection[Tensor]) -> boo
 
 
 class _Term:
-    """What a reduction takes in at one position. `quick` differs from `exact` only by a NaN."""
+    """One term of a reduction. `quick` is `exact` without its test for 0, so may give a NaN."""
 
     def __init__(self, stage: Loop, roles: Roles, element: Scalar) -> None:
         self.operation = stage.update[0].op
@@ -187,7 +187,7 @@ def _in_own_dtype(element: Scalar, stage: Loop) -> Scalar:
 
 
 def _disjuncts(x: Scalar) -> list[Scalar]:
-    """The conditions of which `x` says that one holds."""
+    """Split `x`, of the form `a | b | ...`, into the list of those conditions."""
     nodes = postorder([x], lambda y: y.args if y.op == "bitwise_or" else ())
     return [y for y in nodes if y.op != "bitwise_or" and y is not FALSE]
 
@@ -215,7 +215,7 @@ def _masked_factor(x: Scalar, roles: Roles) -> Scalar:
 
 
 def _side(x: Scalar, roles: Roles) -> int | None:
-    """0 if `x` is the same in every column, else 1 if in every row, else None."""
+    """The side of `x`: 0 (left) if it is the same in every column, 1 if in every row, or None."""
     axes = axes_in(x)
     return 0 if axes.isdisjoint(roles.columns) else 1 if axes.isdisjoint(roles.rows) else None
 

@@ -23,7 +23,7 @@ _MAX_FILTER_COST = 4800  # Most of a filter's cost is tests of indices, which it
 
 
 def is_filter(stage: Loop) -> bool:
-    """Whether it is a short sum of products with a window and no reuse, as of `x[i + u] * w[u]`."""
+    """Whether `stage` is a short sum of products over a sliding window, as `x[i + u] * w[u]`."""
     terms, taps = stage.elements[0].stage, sizes.product(stage.shape[k] for k in stage.axes)
     if stage.kind != "reduce" or stage.operations != ("add",) or not isinstance(terms, Map):
         return False
@@ -37,7 +37,7 @@ def is_filter(stage: Loop) -> bool:
 
 
 def unrolls(group: Group, most: int) -> bool:
-    """Whether it reduces a fixed number of elements, up to `most`, that do not lie in a row."""
+    """Whether to unroll `group`: a reduction of `most` scattered elements at most, or a filter."""
     first, stage = group.roots[0], group.roots[0].stage
     if type(stage) is not Loop or stage.kind != "reduce" or not stage.final_shape:
         return False
@@ -56,7 +56,7 @@ def unrolls(group: Group, most: int) -> bool:
 
 
 def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
-    """Elements meet in their order, as in a loop that is not regrouped."""
+    """Emit the reduction `group` as one map kernel, which combines the elements in order."""
     stage = group.roots[0].stage
     assert isinstance(stage, Loop)
     shape, row = stage.final_shape, ranges.indices(stage.final_shape)

@@ -108,7 +108,7 @@ def hidden_fault(value: Any) -> str | None:
 
 
 def _fault(name: Any, column: Any) -> str | None:
-    """Why the Narwhals series `column` would not arrive as it is, and what to do about that."""
+    """Return an error message if the Narwhals series `column` is not plain numbers, else None."""
     import narwhals as nw
 
     dtype, spelled = column.dtype, _SPELLINGS.get(str(column.implementation), _SPELLINGS["pandas"])
@@ -136,13 +136,13 @@ def _fault(name: Any, column: Any) -> str | None:
 
 
 def ticks(kind: str) -> str:
-    """How NumPy's dates, of the `kind` "M", or its spans become integers that have one unit."""
+    """Return advice on converting NumPy dates (`kind` "M") or spans to int64 nanoseconds."""
     name = "datetime64" if kind == "M" else "timedelta64"
     return _TICKS.format(f'.astype("{name}[ns]").astype("int64")')
 
 
 def rounding(value: Any) -> str | None:
-    """Why a frame must not become floats: one of its columns has integers that would round."""
+    """Return an error message if the frame `value` has integers that floats round, else None."""
     for name, found in _named_columns(value, "bfc") if is_frame(value) else ():
         column = np.asarray(found)
         if column.dtype.kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
@@ -154,7 +154,7 @@ def rounding(value: Any) -> str | None:
 
 
 def mixture(value: Any) -> str | None:
-    """Why a frame of numbers became an array of objects, and what to do. None if it is no frame."""
+    """Return an error message if a pandas frame has a column that is not NumPy numbers, or None."""
     for name, column in _named_columns(value, "iufc") if _is_pandas(value, "DataFrame") else ():
         return (
             f"expected columns with a common NumPy dtype, got the column {name!r} of "
@@ -165,7 +165,7 @@ def mixture(value: Any) -> str | None:
 
 
 def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
-    """Why two of a call's `named` inputs must not meet by position: pandas would align them."""
+    """Return an error message if two pandas inputs in `named` have different labels, else None."""
     named = [pair for pair in named if not isinstance(pair[1], _BARE)]
     if not named or "pandas" not in sys.modules:
         return None
@@ -187,13 +187,13 @@ def misalignment(named: Sequence[tuple[str, Any]]) -> str | None:
 
 
 def _beside(items: Sequence[Any]) -> Iterator[Any]:
-    """The items other than numbers, strings and lists. Many of those take no loop in Python."""
+    """Yield the `items` that are not numbers, strings, lists or tuples. Fast if there are none."""
     kinds = {x for x in set(map(type, items)) if not issubclass(x, (*_PLAIN, *_NESTED))}
     return (x for x in items if type(x) in kinds) if kinds else iter(())
 
 
 def _arrays_in(nested: Sequence[Any]) -> Iterator[Any]:
-    """What a nested list holds beside numbers and strings."""
+    """Yield the items at any depth of the list `nested` that are not numbers, strings or lists."""
     level = nested
     for _ in range(_MAX_RANK):
         yield from _beside(level)
@@ -208,7 +208,7 @@ def _is_pandas(value: Any, name: str) -> bool:
 
 
 def _named_columns(frame: Any, skipped: str = "") -> Iterator[tuple[Any, Any]]:
-    """Each name and column. pandas is slow to make a column, so it skips some NumPy kinds.
+    """Yield (name, column) from `frame`. In pandas, for speed, omit the dtype kinds `skipped`.
 
     Narwhals would refuse a pandas frame with repeated names, and does not know Arrow's batches.
     """

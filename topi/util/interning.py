@@ -76,7 +76,7 @@ def weak_cache(fn: Callable[[K], T]) -> Callable[[K], T]:
 
 
 def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Iterator[T]:
-    """Each node of a DAG once, children first, with no recursion."""
+    """Yield each node reachable from `roots` once, after its `children`, without recursion."""
     seen: dict[int, T] = {}
     stack: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]
     while stack:

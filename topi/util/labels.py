@@ -26,7 +26,7 @@ class Coding(NamedTuple):
 
 
 def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
-    """A column, an array or one value as integers, with their meaning. None if it has none."""
+    """Encode labels, dates or spans as (integers, `Coding`). Return None for other values."""
     if is_several(value) or hasattr(value, "filled"):  # A masked array stays refused.
         return None
     column = series_of(value)
@@ -164,7 +164,7 @@ def _of_array(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _is_null(label: Any) -> bool:
-    """None, and what is not plainly equal to itself: NaN, NaT and `pandas.NA`."""
+    """Whether `label` is None, or is not plainly equal to itself, as NaN, NaT and `pandas.NA`."""
     is_itself = label == label
     return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 

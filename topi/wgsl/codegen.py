@@ -70,7 +70,7 @@ def _arguments(kernel: Kernel) -> list[str]:
 
 
 def _accessors(operand: int, dtype: DType, index: str, load: str, store: str | None) -> list[str]:
-    """WGSL functions to load and store an operand, from code that uses the `index` as `i`."""
+    """Print an operand's WGSL load and store functions. `load` and `store` find `index` in `i`."""
     type_, zero = value_type(dtype), WGSL.literal(const(0, dtype))
     lines = block(
         f"fn {accessor('load', operand)}(offset: u64, guard: bool) -> {type_}",
@@ -99,7 +99,7 @@ def _operand(kernel: Kernel, k: int) -> list[str]:
 
 
 def _elementary(nodes: Iterable[Scalar]) -> list[list[str]]:
-    """The functions of `elementary` that `nodes` call, and those that they call in turn."""
+    """Print in WGSL the math functions, such as exp, that `nodes` call directly or indirectly."""
     sections: dict[tuple[str, DType], list[str]] = {}
     pending = list(nodes)
     while pending:
@@ -137,7 +137,7 @@ def _function(
     stores: Sequence[Store] = (),
     gives: str = "State",
 ) -> list[str]:
-    """A WGSL function that makes `stores` and returns `values`. It computes all values first."""
+    """Print the WGSL function `head`: compute all values, perform `stores`, return `values`."""
     text = Printer(WGSL, _field)
     effects = [text.store(kernel, store) for store in stores]
     effects += [f"return {_made(gives, values, text)};"] if values else []

@@ -38,7 +38,7 @@ class Dispatch(NamedTuple):
 
 @cache
 def open_device(api: str) -> "Device":
-    """The best adapter of "Vulkan" or "Metal"."""
+    """Open the best adapter for `api`, "Vulkan" or "Metal": a discrete GPU if there is one."""
     try:
         import wgpu
     except ImportError as error:
@@ -96,7 +96,7 @@ class Device:
             raise DispatchError(f"wgpu fails on {self.name}:\n{error}") from error
 
     def allocate(self, nbytes: int, contents: Any = None, usage: str = "STORAGE") -> Any:
-        """A buffer with room for whole words. `contents` are its first bytes."""
+        """Make a buffer of at least `nbytes`, in whole words, that begins with `contents`."""
         size = max(ceil(nbytes, 8) * 8, 256)
         if size > self._max_bytes:
             raise MemoryError(

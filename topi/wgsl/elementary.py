@@ -26,7 +26,7 @@ INF, NAN = math.inf, math.nan
 
 @cache
 def expression(op: str, dtype: DType) -> Scalar:
-    """The legal expression for `op`, in the variables "x" 0 and 1. It may call the others."""
+    """Build the legalized formula of `op` in variables x0 and x1. It may call other `FUNCTIONS`."""
     function = FUNCTIONS[op]
     operands = [scalar.variable("x", k, dtype) for k in range(function.__code__.co_argcount)]
     return expanded([function(*operands)])[0]
@@ -53,7 +53,7 @@ def _at_edges(x: Any, logarithm: Any) -> Any:
 
 
 def _log(x: Any) -> Any:
-    """k ln 2 + log(1 + t), where log(1 + t) is 2 atanh(t / (2 + t))."""
+    """Compute log(x) as k ln 2 + 2 atanh(t / (2 + t)), where x = 2**k * (1 + t)."""
     k, t = precise.split(x)
     s, half_square = t / (t + 2), t * t * 0.5
     odd = s * s * series(s * s, [2 / (2 * n + 3) for n in range(_by_dtype(x, 4, 10))])
@@ -91,7 +91,7 @@ def _sine_and_cosine(r: Any) -> tuple[Any, Any]:
 
 
 def _turned(x: Any, extra: int) -> Any:
-    """The sine of |x| and `extra` quarter turns."""
+    """Compute sin(|x| + `extra` * pi / 2)."""
     turns, r = quarter_turns(abs(x))
     sine, cosine = _sine_and_cosine(r)
     size = where((turns + extra) & 1 != 0, cosine, sine)

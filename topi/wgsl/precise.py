@@ -48,7 +48,7 @@ class Pair(NamedTuple):
 
     @classmethod
     def short(cls, number: Fraction, dtype: DType) -> Pair:
-        """Split a `number` under 1 so that its high part times any exponent is exact."""
+        """Split `number`, under 1, so that its high part times a float's exponent is exact."""
         scale = 2 ** (np.finfo(dtype).nmant - np.finfo(dtype).nexp)
         high = Fraction(round(number * scale), scale)
         return cls(float(high), float(number - high))
@@ -117,7 +117,7 @@ def exp_of(x: Pair) -> Any:
 
 
 def _unpacked(x: Any) -> Any:
-    """The bits of a positive `x`, were its exponent field allowed to go below 1."""
+    """Return the bits of a positive `x`, with a subnormal normalized to an exponent under 1."""
     digits, bits = np.finfo(x.dtype).nmant, _bits(x)
     subnormal = _bits(bits.astype(x.dtype)) - ((np.finfo(x.dtype).maxexp + digits - 2) << digits)
     return where(bits < 1 << digits, subnormal, bits)
@@ -147,9 +147,9 @@ def log_of(x: Any) -> Pair:
 
 
 def quarter_turns(x: Any) -> tuple[Any, Any]:
-    """(n, r), with x = n pi / 2 + r and r up to pi / 4, for any finite x from 0 up.
+    """Return (n, r), with x = n pi / 2 + r modulo 2 pi and |r| <= pi / 4, for finite x >= 0.
 
-    Payne and Hanek's reduction: of 2 / pi, only 192 bits bear on the last two of n and on r.
+    This is Payne and Hanek's reduction: only 192 bits of 2 / pi affect r and n's last two bits.
     """
     info, bits = np.finfo(x.dtype), _bits(x).astype(UINT64)
     significand = (bits & (2**info.nmant - 1)) | 2**info.nmant

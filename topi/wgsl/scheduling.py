@@ -148,7 +148,7 @@ def _tensor_states(
 
 
 def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int, int]]:
-    """Cut `steps` into dispatches of at most `budget` loop tests. Give each (first, last)."""
+    """Yield (first, last) ranges of `steps`, so that `once` + `each` per step fits `budget`."""
     most = (budget - once) // each
     if most < 1:
         raise UnsupportedError(

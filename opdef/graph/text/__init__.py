@@ -1,1 +1,1 @@
-"""The printer, and the words that it shares with the parser. docs/text-format.md defines them."""
+"""The text form's printer, and the syntax it shares with the parser. See docs/text-format.md."""

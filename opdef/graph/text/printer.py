@@ -72,7 +72,7 @@ class _Listing:
             self._write_body(order)
 
     def _declare(self, params: Sequence[VarNode], ret_type: Any) -> list[str]:
-        """The text of each parameter, and then of the result's type."""
+        """Name the `params`, and return the text that declares each, then that of `ret_type`."""
         met = Counter(unknowns(TupleType([*(x.type for x in params), ret_type])))
         shared = {t: k for k, t in enumerate(t for t, count in met.items() if count > 1)}
         seen: Counter[str] = Counter()

@@ -78,7 +78,7 @@ class Token(NamedTuple):
 
 
 class Cursor:
-    """Reads a text from left to right. `token` is the next one."""
+    """Reads a text as tokens, from left to right. `token` is the next token."""
 
     def __init__(self, text: str, filename: str) -> None:
         if len(text) > MAX_CHARACTERS:
@@ -153,7 +153,7 @@ class Cursor:
         return token.text if token.kind == "name" else self._unquoted(token.text, token)
 
     def variable(self) -> tuple[str, str]:
-        """A variable's name, and the number that tells it from others of that name."""
+        """Read `%name` or `%name~2`. Return the name, and the digits that tell namesakes apart."""
         if self.token.kind != "variable":
             self.expected("a variable, such as %x")
         token = self.take()

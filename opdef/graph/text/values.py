@@ -1,4 +1,4 @@
-"""The values of attrs, written and read. Only classes that a schema names are in reach."""
+"""Writes and reads the values of attrs. The reader builds only classes that a schema names."""
 
 import dataclasses
 import enum
@@ -39,7 +39,7 @@ def _fields(cls: type) -> dict[str, str] | None:
 
 @lru_cache(maxsize=256)
 def classes_of(attrs_class: type | None) -> Classes:
-    """The enums and records that the annotations of `attrs_class` reach, by name."""
+    """Map names to the enums and record classes that the annotations of `attrs_class` reach."""
     found: dict[str, type] = {}
     pending = list(schema.annotations(attrs_class).values()) if attrs_class else []
     while pending:

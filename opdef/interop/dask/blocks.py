@@ -1,4 +1,4 @@
-"""A trace rewritten for one block of a grid, with symbolic sizes along the axes that are cut."""
+"""Rewrites a trace to compute one block of a Dask array. A grid is each axis's chunk lengths."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Edges: TypeAlias = frozenset[tuple[int, bool]]
 
 
 class Feed(NamedTuple):
-    """One argument of a task: the block of the layer `name` that goes with the task's index."""
+    """A task's argument: a block of the Dask layer `name`, at `locate(the task's index)`."""
 
     name: str
     locate: Callable[[Index], Index]
@@ -45,7 +45,7 @@ class Layers(Protocol):
 
 
 class Block:
-    """Builds the stages of one block. Here a `Link` leads from a tensor's axes to the grid's."""
+    """Builds one block's stages. A `Link` gives each tensor axis's grid axis, or None if uncut."""
 
     def __init__(self, tasks: Layers, grid: Chunks, edges: Edges) -> None:
         self._tasks, self._splitting, self._grid, self.edges = tasks, tasks.splitting, grid, edges
@@ -58,11 +58,11 @@ class Block:
         self._carries: dict[tuple[Loop, Link, bool], list[Tensor]] = {}
 
     def results(self, wanted: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """This block of each tensor, whose axes are the grid's."""
+        """Build this block of each tensor in `wanted`. Their axes must be those of the grid."""
         return tuple(self._computed(x, self.axes) for x in wanted)
 
     def last_state(self, stage: Loop, alone: bool = False) -> tuple[Tensor, ...]:
-        """The state of `stage` after this block, unrounded: from its carry-in, or `alone`."""
+        """Build a loop's unrounded state after this block. `alone` ignores earlier blocks."""
         loop, count = self._loop(stage, self.axes, alone), len(stage.start)
         if loop.combine:
             carries = tuple(x.dtype for x in stage.start)
@@ -76,7 +76,7 @@ class Block:
         return (*loop.outputs[-count:], *(small.outputs[k - count] for k in sums))
 
     def combined(self, stage: Loop) -> tuple[Tensor, ...]:
-        """Two states of `stage` combined. They are a task's arguments ahead of its `feeds`."""
+        """Build the binop of `stage` on two states, which a task passes before its `feeds`."""
         early, late = self._state(stage, self.axes), self._state(stage, self.axes)
         at = ranges.indices(early[0].shape)
         binop = stage.replace(update=self._formulas(stage, self.axes))
@@ -86,7 +86,7 @@ class Block:
         return tuple(Map.of(early[0].shape, body).output() for body in bodies)
 
     def _tensor(self, tensor: Tensor, link: Link) -> Tensor:
-        """This block of `tensor`. Maps are built bottom up, as their chains may be long."""
+        """Build this block of `tensor`, without recursion, as chains of maps may be long."""
 
         def operands(request: tuple[Tensor, Link]) -> list[tuple[Tensor, Link]]:
             x, link = request
@@ -136,7 +136,7 @@ class Block:
         return len(self._splitting.domain(stage)[stage.axis]) > 1
 
     def _loop(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
-        """`stage` for this block: from the state before the block, or else `alone`."""
+        """Rebuild the loop `stage` for this block. Unless `alone`, it resumes earlier blocks."""
         access = self._splitting.access[stage]
         links = iter([(x, _through(own, axes)) for x, own in access.sources])
         elements, modifiers, start, captured = (
@@ -179,7 +179,7 @@ class Block:
         return scalar.rewrite(access.formulas, rule)
 
     def _carry(self, stage: Loop, axes: Link, final: bool) -> list[Tensor]:
-        """The state of `stage` before this block or, if `final`, after the last of all."""
+        """Return a loop's state before this block or, if `final`, after its very last block."""
         if (stage, axes, final) not in self._carries:
             along, lengths = stage.axis, self._splitting.access[stage].shape
             grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
@@ -200,7 +200,7 @@ class Block:
         return self._carries[stage, axes, final]
 
     def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
-        """New inputs for a state of `stage`, and then for its `scaled_sums`."""
+        """Add and return block inputs for a state of `stage`, and then for its `scaled_sums`."""
         finals, count = stage.outputs[-len(stage.start) :], len(stage.start)
         shapes = [self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals]
         numbers = (*range(count), *scaled_sums(stage))

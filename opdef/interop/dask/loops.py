@@ -1,4 +1,4 @@
-"""What splitting needs to know of a loop."""
+"""Facts about a loop stage that decide how it is split across the chunks of a Dask array."""
 
 from typing import TypeGuard
 
@@ -15,7 +15,7 @@ def is_carried(stage: Stage) -> TypeGuard[Loop]:
 
 
 def is_planned(stage: Stage) -> TypeGuard[Loop]:
-    """Whether `stage` has keys, one length of window or times, which `strips` carries on."""
+    """Whether `strips` splits `stage`: a loop of scalars with keys, a fixed window, or times."""
     if not isinstance(stage, Loop) or not stage.on_scalars:
         return False
     if isinstance(stage.window, Tensor):
@@ -38,14 +38,14 @@ def goes_in_order(stage: Loop) -> bool:
 
 
 def scaled_sums(stage: Loop) -> tuple[int, ...]:
-    """The plain float64 sums. Each is also carried scaled down, in case a total overflows."""
+    """Index the state's plain float64 sums, which get a scaled-down copy against overflow."""
     if not stage.combine or goes_in_order(stage):
         return ()
     return watched_components(stage.update, stage.combine.widened)
 
 
 def final_number(x: Tensor) -> int | None:
-    """Which component of its loop's final state `x` is, if any."""
+    """Return the index of `x` in its loop's final state, or None if it is no final state."""
     is_final = isinstance(x.stage, Loop) and x.slot >= x.stage.num_running
     return x.slot - x.stage.num_running if is_final else None  # type: ignore[attr-defined]
 

@@ -20,13 +20,13 @@ _executables: dict[str, Executable] = {}
 
 
 class _Earlier(NamedTuple):
-    """In a record, the node that record `number` made."""
+    """A reference, inside a record, to the input or earlier node at position `number`."""
 
     number: int
 
 
 def records_of(results: Any, inputs: Sequence[Tensor]) -> list[tuple[Any, ...]]:
-    """A (function, *arguments) for each node from `inputs` to `results`, and last for `results`.
+    """Serialize the graph from `inputs` to `results`: a (kind, *fields) per node, then the results.
 
     The list is flat however deep the graph, and its `repr` is the same in every process.
     """

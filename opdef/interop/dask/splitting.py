@@ -1,4 +1,4 @@
-"""Which axes of a trace are cut into chunks, and whether each stage can bear that."""
+"""Decides which axes of a trace are cut into chunks, and refuses stages that cannot be cut."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,9 +26,9 @@ _REASONS = {"reduce": "it reduces", "core loop": "each step takes a whole tensor
 
 
 class Access(NamedTuple):
-    """How a stage reads. Its axes are those of its `shape`, and the `tied` ones cannot be cut.
+    """How a stage's axes map to those of the tensors it reads. The `tied` axes cannot be cut.
 
-    A loop with a tensor state has its loop axes, and then the core axes of each output.
+    `shape` has the axes' lengths. For a loop, the core axes of each output follow the loop axes.
     """
 
     shape: tuple[int, ...]
@@ -39,10 +39,10 @@ class Access(NamedTuple):
 
 
 class Splitting:
-    """The `chunks` of each tensor from the `sources` (Dask or NumPy arrays) to the `results`.
+    """Works out the `chunks` of each tensor between `sources` (Dask or NumPy arrays) and `results`.
 
-    A block works out for itself whatever it reads, except the tensors in `stored`. Those are scans
-    across chunks that feed another, and would be worked out again in each of its passes.
+    A block recomputes whatever it reads, except the tensors in `stored`. Those are scans across
+    chunks that feed another such scan, which would otherwise recompute them in each of its passes.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Splitting:
         return self._numbers(x.shape)
 
     def domain(self, stage: Stage) -> Chunks:
-        """The chunks along each of the stage's axes: cut wherever something that it reads is."""
+        """Return the chunk lengths on each axis of `stage`, cut wherever any operand is cut."""
         access = self.access[stage]
         found: list[list[Cuts]] = [[] for _ in access.shape]
         for operand, link in (*access.sources, *access.reads.values()):
@@ -176,7 +176,7 @@ class Splitting:
 
 
 def axes_of(x: Tensor) -> tuple[int, ...]:
-    """Which of its stage's axes `x` has."""
+    """For each axis of `x`, return the matching axis in the `Access.shape` of its stage."""
     stage = x.stage
     if not isinstance(stage, Loop):
         return tuple(range(x.ndim))
@@ -196,7 +196,7 @@ def refusal(stage: Stage, axis: int) -> ArgumentError:
 
 
 def in_runs(chunks: Chunks, limit: int) -> Chunks:
-    """Chunks of at most `limit` elements, each of which is a run of the row-major order."""
+    """Recut `chunks` into blocks of at most `limit` elements, each contiguous in C order."""
     shape = [sum(cuts) for cuts in chunks]
     if not all(shape):
         return tuple((n,) for n in shape)
@@ -216,7 +216,7 @@ def _filled(cuts: Cuts) -> Cuts:
 
 
 def _refined(options: Sequence[Cuts], length: int) -> Cuts:
-    """The coarsest cuts that include those of every option. An axis of 0 or 1 is never cut."""
+    """Chunk an axis at every boundary in any of `options`. A `length` of 0 or 1 is never cut."""
     cut = {cuts for cuts in options if len(cuts) > 1}
     if not cut or length <= 1:
         return (length,)

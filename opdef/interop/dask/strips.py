@@ -1,4 +1,4 @@
-"""Loops by key and windows across chunks: what each block needs from those before it."""
+"""Splits loops with keys or windows across Dask chunks. A strip is the blocks along the loop."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ _ALL = 2**62  # A count that leaves out no element.
 
 
 class Strip(NamedTuple):
-    """The blocks that differ only along the axis, in the order that the loop meets them."""
+    """The Dask blocks in one line along the loop's axis, in the order the loop meets them."""
 
     indices: list[tuple[int, ...]]
     lengths: list[int]
@@ -44,9 +44,9 @@ class Strip(NamedTuple):
 
 
 class Planner:
-    """Makes the tasks of `stage`. In the layer `name`, a block is a tuple of its outputs.
+    """Makes the Dask tasks for a loop. A block of the layer `name` is a tuple of outputs.
 
-    `length` is that of a window.
+    `length` is the length of the loop's window, if that is fixed.
     """
 
     def __init__(self, stage: Loop, access: Access, length: int, name: str, target: str) -> None:
@@ -91,16 +91,16 @@ class Planner:
         return loop.replace(elements=elements, start=start, **modifiers).outputs
 
     def _totals(self, loop: Loop) -> Sequence[Tensor]:
-        """Unrounded. A last component says whether a group, or an element, has a value."""
+        """Build one block's unrounded totals by key. A last component flags which have values."""
         like = [*loop.start, TRUE]
         start = self._tensors(replaced(self._shape, loop.axis, sizes.size("groups")), like)
         *elements, keys = self._tensors(self._shape, [*like, ZERO])
         return Binop.of(loop).optional().by_key(elements, start, loop.axis, keys)
 
     def _series(self, loop: Loop) -> Sequence[Tensor]:
-        """The outputs, each state after its step, and how many elements of each key are left.
+        """Build one block of a loop by key: outputs, states, and how many of each key remain.
 
-        An element that is flagged is no step. It sets the state of its key.
+        An element whose flag is set takes no step, but restores its key's earlier state.
         """
         combine, count, rest = loop.combine, len(loop.elements), without(self._shape, loop.axes)
         start = self._tensors(rest, loop.start)
@@ -181,7 +181,7 @@ def _kept(
     start: Arrays,
     blocks: Sequence[Arrays],
 ) -> list[Any]:
-    """The elements of `blocks` that are `in_reach` in some series."""
+    """Join `blocks`, and keep the elements that `in_reach` says a later window may need."""
     elements = _after(blocks[:-1], blocks[-1], axis, reverse)
     (flags,) = in_reach(*captured, *start, *elements)
     needed = np.flatnonzero(flags.any(without(tuple(range(flags.ndim)), [axis])))
@@ -189,12 +189,12 @@ def _kept(
 
 
 def _after(earlier: Sequence[Arrays], own: Arrays, axis: int, reverse: bool) -> list[Any]:
-    """Each array of `own`, joined to those that a loop meets before it."""
+    """Concatenate each array of the block `own` after those of `earlier`, in the loop's order."""
     return [np.concatenate(pieces[:: -1 if reverse else 1], axis) for pieces in zip(*earlier, own)]
 
 
 def _last(arrays: Arrays, count: int, axis: int, reverse: bool) -> tuple[Any, ...]:
-    """The `count` elements that a loop meets last."""
+    """Slice from each of `arrays` the `count` elements along `axis` that a loop meets last."""
     where = (*[slice(None)] * axis, slice(count) if reverse else slice(-count, None))
     return tuple(x[where] for x in arrays)
 
@@ -224,7 +224,7 @@ def _by_key(
     table: Arrays | None,
     block: Arrays,
 ) -> tuple[Any, ...]:
-    """The block's outputs, and last the next table: flagged elements that set each key's state."""
+    """Run a block from `table`, each key's state so far. Return outputs, then the next table."""
     *values, keys = block
     blank = [np.broadcast_to(np.zeros((), dtype), keys.shape) for dtype in (*dtypes, BOOL)]
     elements = _after([table] if table else [], [*values, *blank, keys], axis, reverse)

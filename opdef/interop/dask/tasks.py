@@ -27,7 +27,7 @@ _MAX_SPAN = 4  # The most blocks that one link of the chain of carries passes ov
 
 
 class Tasks:
-    """The graph of one call, whose `token` sets it apart from every other."""
+    """Builds the Dask graph of one call. `token` makes the names of its layers unique."""
 
     def __init__(self, splitting: Splitting, name: str, token: str, target: Target) -> None:
         self.splitting, self._name, self._token, self._target = splitting, name, token, str(target)
@@ -50,7 +50,7 @@ class Tasks:
         return [self.array(x, self.splitting.chunks[x]) for x in results]
 
     def is_moved(self, x: Tensor, chunks: Chunks) -> bool:
-        """Whether Dask only has to put blocks in place to get `x` in these `chunks`."""
+        """Whether `x` in these `chunks` is made as a Dask array apart, and not by a `Block`."""
         axis = x.stage.axis if isinstance(x.stage, Concat) else 0
         rearranged = isinstance(x.stage, Concat) or x in self.splitting.flattened
         return (
@@ -61,7 +61,7 @@ class Tasks:
         )
 
     def array(self, x: Tensor, chunks: Chunks) -> Any:
-        """`x` as a Dask array, cut at least wherever it naturally is."""
+        """Return `x` as a Dask array in `chunks`, which must include all the cuts that `x` has."""
         if (x, chunks) not in self._arrays:
             make = self._moved if self.is_moved(x, chunks) else self._computed
             self._keep(x, chunks, make(x, chunks))
@@ -84,10 +84,10 @@ class Tasks:
         return self._carries[stage, grid]
 
     def _accumulate(self, name: str, totals: str, stage: Loop, grid: Chunks) -> None:
-        """The layer `name` as the running combination of `totals`, by a Fenwick tree.
+        """Add the layer `name`: the running combination of `totals`, by a Fenwick tree.
 
-        No carry needs a later block. Dask holds all the blocks of a span at once, so spans are
-        short. With none, it would load blocks faster than one chain of tasks could release them.
+        No carry needs a later block. A span is a tree node's blocks, all held at once, so it
+        is short. Without spans, Dask would load blocks faster than one chain could release them.
         """
         block, (axis,) = Block(self, grid, frozenset()), stage.axes
         program = BlockProgram(self._name, block.combined(stage), block.inputs, self._target)
@@ -139,7 +139,7 @@ class Tasks:
         return da.concatenate(pieces, stage.axis)
 
     def _regrouped(self, x: Tensor, stage: Loop) -> Any:
-        """An output of a loop by key or of a window, whose operands are arrays of their own."""
+        """Make the Dask array of `x`, an output of the loop `stage` with keys or a window."""
         splitting, axis, chunks = self.splitting, stage.axis, self.splitting.chunks[x]
         grid = splitting.domain(stage)
         shared = self._layer_name("keyed", [stage], grid)
@@ -199,7 +199,7 @@ class Tasks:
         return self._collected(name, x, chunks)
 
     def _collected(self, name: str, x: Tensor, chunks: Chunks) -> Any:
-        """The array whose blocks are in the layer `name`, which gains the empty ones."""
+        """Wrap the layer `name` as the Dask array of `x`, and add tasks for its empty blocks."""
         layer = self._graphs[name].layers[name].mapping
         for at in _blocks(chunks):
             if 0 in (shape := _sizes(chunks, at)):

@@ -1,4 +1,4 @@
-"""The one JAX primitive behind every call. Its tangent, transpose and batch are other calls."""
+"""The one JAX primitive behind every call. Its derivative and batching rules bind it again."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
@@ -97,7 +97,7 @@ def _lowered(method: Callable[..., None], *arrays: Any, run: Run) -> Any:
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, run: Run) -> Any:
-    """The primitive's JVP rule. The tangents' run also takes the results that a transpose reads."""
+    """Return results and their tangents. The tangent call also gets what its transpose reads."""
     results = run_p.bind(*primals, run=run)
     moved = (type(x) is not ad.Zero and _is_float(aval) for x, aval in zip(tangents, run.avals))
     given = tuple(x if moves else None for x, moves in zip(tangents, moved))
@@ -115,7 +115,7 @@ def _but_for_the_last(fn: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
-    """The primitive's transpose rule, which is the gradient by the arrays in which it is linear."""
+    """Return the cotangents of the `arrays` that JAX left undefined, and None for the rest."""
     given = [None if type(x) is ad.Zero else x for x in cotangents]
     linear = tuple(map(ad.is_undefined_primal, arrays))
     if run.primal is not None and not any(linear[: len(run.primal.avals)]):

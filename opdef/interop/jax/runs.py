@@ -82,7 +82,7 @@ class Run:
             return Recorded.to_save(self.flat.fn, self._inputs()[0], wanted)
 
     def _inputs(self) -> tuple[list[Tensor], dict[Atom, int]]:
-        """The arrays as tensors, and the values of the sizes that a module has named."""
+        """Return a symbolic tensor for each input, and the value of each named size in them."""
         types = [TensorType(x.shape, x.dtype) for x in self.avals]
         for k, declared in enumerate(self.source.declared):
             if (types[k].ndim, types[k].dtype) != (declared.ndim, declared.dtype):

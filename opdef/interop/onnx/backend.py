@@ -27,7 +27,7 @@ _MAX_MODULES = 64
 
 
 class Prepared(base.BackendRep):  # type: ignore[misc]
-    """A model, built once if it can be, and else for each set of shapes and of folded inputs."""
+    """A runnable model. It is built once, or else per set of shapes and inputs used as attrs."""
 
     def __init__(self, model: Any, target: Target) -> None:
         self._model, self._target = model, target
@@ -41,7 +41,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         self._modules: dict[Hashable, Module] = {}
 
     def run(self, inputs: Any, **_: Any) -> tuple[Array, ...]:
-        """The outputs, by position and by name, for a list of inputs or a dict of them."""
+        """Run on a list or a dict of inputs. The outputs can be indexed by position or name."""
         arrays = self.arrays(inputs)
         backend = backend_for(self._target)
         given = [to_device(x, backend) for x in arrays.values()]
@@ -59,7 +59,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         return {name: as_input(given[name], name, type_) for name, type_ in self.inputs.items()}
 
     def module(self, arrays: Mapping[str, Array]) -> Module:
-        """The module for the shapes of `arrays`, and for the values of those that it folds."""
+        """Build or reuse the module for the shapes of `arrays`, and any values used as attrs."""
 
         def key(folded: frozenset[str]) -> tuple[Any, ...]:
             values = (hashlib.sha256(arrays[name].tobytes()).digest() for name in sorted(folded))
@@ -94,7 +94,7 @@ class Backend(base.Backend):  # type: ignore[misc]
     def prepare(
         cls, model: Any, device: str = "CPU", target: Target | str | None = None, **_: Any
     ) -> Prepared:
-        """`model` is what `from_onnx` takes. A `target` overrides the device's."""
+        """Build `model`, a `ModelProto`, bytes or a path, for `target` or else for `device`."""
         if device not in _TARGETS:
             raise DispatchError(f"device: expected CPU or CUDA, got {device!r}")
         return Prepared(protos.load(model), Target(target or _TARGETS[device]))

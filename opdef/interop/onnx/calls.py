@@ -1,4 +1,4 @@
-"""One node, converted: by a converter, by a user's operator, or as the body of a function."""
+"""Converts one ONNX node: by a built-in converter, a user's operator, or an ONNX function."""
 
 import inspect
 from collections.abc import Container, Mapping, Sequence
@@ -20,7 +20,7 @@ _DEFINED_LATER = {"DepthToSpace", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "Sp
 
 
 def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
-    """ONNX's own definition of the node's operator, which the node is checked against, or None."""
+    """Validate `node` against its operator's ONNX schema. Return the schema, or None if none."""
     domain = protos.domain_of(node)
     if domain not in opsets:
         raise ParseError(f"the model imports no opset of the domain {domain!r}")
@@ -48,7 +48,7 @@ def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
 
 
 def with_function(definition: Any) -> Any:
-    """The schema whose function says what `definition` computes, or None."""
+    """Return a version of the schema `definition` that has a function body, or None."""
     schemas = [definition]
     if not definition.domain and definition.name in _DEFINED_LATER:
         schemas.append(onnx.defs.get_schema(definition.name))
@@ -109,14 +109,14 @@ def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -
 
 
 def users_op(node: Any) -> Op | None:
-    """The operator named `domain.op_type`, or else, for a custom domain, `op_type`."""
+    """Find a user's operator for `node`: `domain.op_type`, or in a custom domain `op_type`."""
     domain = protos.domain_of(node)
     names = [f"{domain}.{node.op_type}", node.op_type] if domain else [f"ai.onnx.{node.op_type}"]
     return next(filter(None, map(registry.find, names)), None)  # type: ignore[return-value]
 
 
 def by_user(op: Op, node: Any, inputs: Sequence[Any], definition: Any, folder: Folder) -> Any:
-    """The node's inputs go to the operator's, in order, with the keyword-only ones last.
+    """Convert `node` to a call of the user's `op`, passing inputs in order, keyword-only last.
 
     A last `Sequence` input takes all the rest. If ONNX has a `definition` of the node, an attr gets
     the default of the attribute of its name, or the value of the input of its name.

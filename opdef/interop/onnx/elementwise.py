@@ -72,7 +72,7 @@ def _is_inf(node: Node, x: Any, detect_negative: int, detect_positive: int) -> A
 
 @converts("PRelu")
 def _prelu(node: Node, x: Any, slope: Any, consumed_inputs: Any = None) -> Any:
-    """Before opset 7, a vector has one slope for each channel."""
+    """Convert PRelu. Before opset 7, a vector `slope` has one value for each channel."""
     if node.version < 7 and slope.ndim == 1 and x.ndim > 1:
         slope = along(slope, 1, x.ndim)
     return ops.where(x < 0, x * slope, x)
@@ -80,7 +80,7 @@ def _prelu(node: Node, x: Any, slope: Any, consumed_inputs: Any = None) -> Any:
 
 @converts("Shrink")
 def _shrink(node: Node, x: Any, bias: float, lambd: float) -> Any:
-    """ONNX's own function casts the attributes to the input's dtype, where integers wrap."""
+    """Convert Shrink in floats, as ONNX's own function body would wrap on integer inputs."""
     wide = floating(x)
     shrunk = ops.where(wide < -lambd, wide + bias, ops.where(wide > lambd, wide - bias, 0))
     return cast(shrunk, x.dtype)

@@ -24,18 +24,18 @@ Array = np.ndarray[Any, Any]
 
 
 class NotConstant(UnsupportedError):
-    """The graph depends on something that only a run's inputs settle."""
+    """A value that the import needs, such as an axis, depends on the inputs of a run."""
 
 
 class Lost(Exception):
-    """What is needed comes from a node that could not be converted, and has been reported.
+    """A needed value comes from a node that could not be converted, which is already reported.
 
-    Its args are the values among which one was lost, if there were several.
+    If the lost value was one of a list, the exception's args are that whole list.
     """
 
 
 class StandIn(Var):
-    """The output of such a node. It has a type, so that later nodes can be searched too."""
+    """A typed placeholder for an unconverted node's output, so later nodes are checked too."""
 
 
 class LoopVar(Var):
@@ -43,9 +43,9 @@ class LoopVar(Var):
 
 
 class Folder:
-    """Values that follow from constants and shapes. A shape's elements may be named sizes.
+    """Evaluates expressions of constants and shapes at import. Elements may be named sizes.
 
-    Given one run's `arrays`, it can find any value, and notes in `used` which of them it read.
+    Given one run's `arrays`, it can evaluate anything, and notes in `used` the inputs that it read.
     """
 
     def __init__(self, arrays: Mapping[str, Array] | None) -> None:
@@ -54,7 +54,7 @@ class Folder:
         self.used: set[str] = set()
 
     def partial(self, root: Expr) -> Array | None:
-        """What is known without any input's values. An element that is not known is `ANY`."""
+        """Evaluate `root` without input values, or return None. Unknown elements are `ANY`."""
 
         def needs(node: Expr) -> tuple[Expr, ...]:
             settled = node in self._known or (isinstance(node, Call) and node.op is shape_of)
@@ -67,7 +67,7 @@ class Folder:
         return value
 
     def value(self, root: Expr, what: str, symbolic: bool) -> Array:
-        """The elements of `root`: numbers or, if `symbolic`, also sizes."""
+        """Evaluate `root` to numbers, or also sizes if `symbolic`. `what` names it in errors."""
         value = self.partial(root)
         if value is not None and value.dtype != object:
             return value

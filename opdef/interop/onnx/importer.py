@@ -36,7 +36,7 @@ class _Scope(NamedTuple):
 
 
 class Importer:
-    """With one run's `arrays`, the function is for their shapes, and for the values of `used`."""
+    """Converts a model to a `Function`. Given `arrays`, only for their shapes and `used` values."""
 
     def __init__(
         self, model: Any, constants: Mapping[str, Any], arrays: Mapping[str, Array] | None = None
@@ -121,7 +121,7 @@ class Importer:
         return [_value(name, scope) for name in outputs]
 
     def _node(self, node: Any, scope: _Scope) -> list[Any] | None:
-        """The node's outputs, or None if they are lost. Then all of it is searched for refusals."""
+        """Convert `node` to its outputs. On failure, note all it lacks support for; give None."""
         inputs = [_value(name, scope) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -182,7 +182,7 @@ class Importer:
         return self._body(function.node, wanted, inner)
 
     def _subgraph(self, graphs: _Graphs, name: str, scope: _Scope, *inputs: Any) -> list[Any]:
-        """The outputs of a branch or a loop's body. It leaves `graphs`, so it is walked once."""
+        """Remove the subgraph `name` from `graphs`, and convert it on `inputs` to its outputs."""
         graph = graphs.pop(name)
         if len(inputs) != len(graph.input):
             raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
@@ -191,7 +191,7 @@ class Importer:
 
 
 def _as_declared(info: Any, x: Any) -> tuple[str, Any]:
-    """A body's input by name. It may take a scalar, such as its counter, as a vector of one."""
+    """Return (name, `x`) for a subgraph's input. A scalar gets shape (1,) if `info` says so."""
     vector = [dim.dim_value for dim in info.type.tensor_type.shape.dim] == [1]
     return info.name, x.reshape(1) if vector and x is not _LOST and not x.ndim else x
 
@@ -223,7 +223,7 @@ def _resolved(node: Any, attributes: Mapping[str, Any]) -> Any:
 
 
 def _typed(result: Any) -> list[Any]:
-    """A converter's outputs. Inferring their types now lets an error name the node."""
+    """List a converter's outputs, and infer their types now so that an error names the node."""
     outputs = list(result) if isinstance(result, tuple | list) else [result]
     for x in outputs:
         if not isinstance(x.checked_type, TensorType):

@@ -25,7 +25,7 @@ def _refusal(reason: str) -> UnsupportedError:
 
 
 def _written(nodes: Iterable[Any]) -> int:
-    """The nodes as the file has them, with those of their branches."""
+    """Count `nodes` and the nodes of their subgraphs, without inlining any function."""
     return sum(1 + sum(_written(x.g.node) for x in node.attribute) for node in nodes)
 
 
@@ -62,7 +62,7 @@ class _Count:
         return count
 
     def _of_function(self, function: Any, depth: int) -> Counter[str | None]:
-        """A branch that is an attribute's default counts whether or not a call replaces it."""
+        """Count the inlined nodes of `function`, with default subgraphs even if overridden."""
         count = self.of_nodes(function.node, depth)
         for x in function.attribute_proto:
             count[None] += count[x.name] * self.of_nodes(x.g.node, depth + 1)[None]

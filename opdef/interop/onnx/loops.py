@@ -20,7 +20,7 @@ _LAYOUT = [f"scan_{side}_{what}" for side in ("input", "output") for what in ("a
 
 
 def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -> list[LoopVar]:
-    """What one step gets of each state and of each tensor of `data`."""
+    """Make the parameters of a loop's step: a variable for each of `start`, then of `data`."""
     cores = [(f"state{k}", x.shape[loop_ndim - 1 :], x.dtype) for k, x in enumerate(start)]
     cores += [(f"element{k}", x.shape[loop_ndim:], x.dtype) for k, x in enumerate(data)]
     if any(n is ANY for _, shape, _ in cores for n in shape):
@@ -31,7 +31,7 @@ def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -
 def looped(
     params: list[LoopVar], results: Values, start: Values, data: Values, **options: Any
 ) -> list[Any]:
-    """The final states, and then the rest of `results` at every step."""
+    """Loop a step from `params` to `results`. Return final states, then stacked other results."""
     if len(results) < len(start):
         raise ParseError(f"body: expected {len(start)} states, got {len(results)} outputs")
     for old, new in zip(params, results[: len(start)]):
@@ -97,7 +97,7 @@ def _scan(node: Node, *inputs: Any, body: Graph, num_scan_inputs: int, **layout:
 
 @converts("Loop")
 def _loop(node: Node, limit: Any = None, condition: Any = None, *start: Any, body: Graph) -> Any:
-    """A loop whose trip count is known at its start: the condition may not depend on a step."""
+    """Convert Loop. It needs a trip count, and a condition that does not depend on the steps."""
     if limit is None or any(x is None for x in start):
         raise UnsupportedError("a loop with no trip count, or with a state left out")
     *states, counter = params = step_inputs(start, [arange(0)])

@@ -44,7 +44,7 @@ def formulas(**converters: Callable[..., Any]) -> None:
 
 @attrs.frozen
 class Node:
-    """`version` is the opset in which the operator last changed."""
+    """A converter's view of its node. `version` is the opset in which the operator last changed."""
 
     op_type: str
     version: int
@@ -52,7 +52,7 @@ class Node:
     folder: Folder
 
     def numbers(self, value: Any, what: str, symbolic: bool = False) -> tuple[Any, ...]:
-        """The elements of an attribute or an input, if given. `symbolic` allows named sizes."""
+        """Flatten an attribute or constant input to a tuple. `symbolic` allows named sizes."""
         if isinstance(value, Expr):
             return tuple(self.folder.value(value, what, symbolic).ravel().tolist())
         return () if value is None else value if isinstance(value, tuple) else (value,)
@@ -72,7 +72,7 @@ class Node:
         return [self.size(x, k) for k in range(x.ndim)]
 
     def provided(self, x: Any, holds: Any, message: str, error: type = TypeInferenceError) -> Any:
-        """`x`, if all of `holds` is true. What cannot be decided now is checked in each run."""
+        """Return `x`, and raise unless all of `holds` is true: now if known, else in each run."""
         known = self.folder.partial(holds)
         if known is None or known.dtype == object:
             return ops.require(x, holds, f"{self.op_type}: {message}")
@@ -81,7 +81,7 @@ class Node:
         return x
 
     def sequence_lens(self, lengths: Any, x: Any, axis: int) -> Any:
-        """`lengths`, which must lie within the steps that `x` has along `axis`."""
+        """Return `lengths`, checked to lie from 0 to the length of `x` along `axis`."""
         holds = (lengths >= 0) & (lengths <= ops.shape_of(x)[axis])
         return self.provided(lengths, holds, "sequence_lens: expected 0 up to the number of steps")
 
@@ -103,7 +103,7 @@ def scalar(n: Any) -> Any:
 
 
 def along(vector: Any, axis: int, ndim: int) -> Any:
-    """A vector that broadcasts along `axis` of a tensor of rank `ndim`."""
+    """Reshape `vector` so that it broadcasts along `axis` of a tensor of rank `ndim`."""
     after = tuple(range(1, ndim - axis % ndim))
     return ops.expand_dims(vector, after) if after else vector
 
@@ -118,5 +118,5 @@ def widened(x: Any) -> Any:
 
 
 def floating(x: Any) -> Any:
-    """`x` widened, with integers as float64, for a formula whose steps must not wrap."""
+    """Cast integers to float64 and 16-bit floats to float32, so that a formula cannot wrap."""
     return widened(x) if is_float(x.dtype) else cast(x, "float64")

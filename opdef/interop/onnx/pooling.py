@@ -34,18 +34,18 @@ class _Windows(NamedTuple):
 
     @property
     def positions(self) -> Any:
-        """Of shape (count, size). Those in the padding lie outside the axis."""
+        """Each window's indices, in shape (count, size). Those in padding are out of range."""
         before = self.before if isinstance(self.before, int) else scalar(self.before)
         starts = arange(self.count) * self.stride - before
         return starts[:, None] + arange(self.size) * self.dilation
 
     def within(self, before: Any = 0, after: Any = 0) -> Any:
-        """Which of `positions` lie in the axis, made longer by so much."""
+        """Mask the `positions` that lie in the axis, once extended by `before` and `after`."""
         at = self.positions
         return (at >= scalar(-before)) & (at < scalar(self.length + after))
 
     def of(self, x: Any, fill: Any) -> Any:
-        """`x` with the axes (count, size) in place of `axis`, and `fill` in the padding."""
+        """Gather the windows of `x`: axes (count, size) replace `axis`, and padding is `fill`."""
         reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation
         if self.before == 0 and ranges.nonnegative(self.length - 1 - reach):
             return ops.take(x, self.positions, self.axis)
@@ -89,7 +89,7 @@ def windows_of(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -
 
 
 def _sums(x: Any, windows: Sequence[_Windows]) -> Any:
-    """One axis at a time, so that the cost is the sum of the window's sides."""
+    """Sum each window of `x`, one axis at a time, so the cost is the sum of a window's sides."""
     for each in windows:
         x = ops.sum(each.of(x, 0), each.axis + 1)
     return x

@@ -1,4 +1,4 @@
-"""ONNX's messages, read: models, tensors, types and attributes."""
+"""Reads ONNX's protobuf messages: models, tensors, types and attributes."""
 
 import os
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 def load(source: Any) -> Any:
-    """A `ModelProto` from one, from its bytes or from a path."""
+    """Read and validate a model, given as a `ModelProto`, its bytes or a path."""
     if not isinstance(source, onnx.ModelProto | bytes | str | os.PathLike):
         came = type(source).__name__
         raise ArgumentError(f"model: expected a ModelProto, its bytes or a path, got a {came}")
@@ -43,7 +43,7 @@ def load(source: Any) -> Any:
 
 
 def _strings(message: Any) -> Iterator[str | bytes]:
-    """Every name in a message, but not the doc strings. Protobuf limits the depth."""
+    """Yield every string in a protobuf `message`, at any depth, except the doc strings."""
     for field, value in message.ListFields():
         if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
             for item in [value] if isinstance(value, str | bytes | Message) else value:

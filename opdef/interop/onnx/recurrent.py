@@ -46,7 +46,7 @@ def _activations(names: Sequence[str], options: dict[str, Any]) -> Iterator[Acti
 
 
 def _expect(x: Any, name: str, *shape: Any) -> Any:
-    """`x` widened, if it is given. It must not contradict `shape`."""
+    """Check the input `x` against `shape`, and widen 16-bit floats. Pass None through."""
     if x is None:
         return None
     numbers = [(n, m) for n, m in zip(x.shape, shape) if isinstance(n, int) and isinstance(m, int)]
@@ -170,7 +170,7 @@ def _linear_attention(
     v_num_heads: int = 0,
     chunk_size: int = 0,
 ) -> Any:
-    """The loop axes are time, the batch and the heads. A state serves a group of queries."""
+    """Convert LinearAttention to a loop over (time, batch, heads). Query groups share a state."""
     rules = {"linear": "", "gated": "decay", "delta": "beta", "gated_delta": "decay and beta"}
     if update_rule not in rules:
         raise AttrError(f"update_rule: expected one of {', '.join(rules)}, got {update_rule!r}")
@@ -186,7 +186,7 @@ def _linear_attention(
     batch, time, group = node.size(query, 0), node.size(query, 1), grouped // heads
 
     def by_head(x: Any, count: int, *core: Any) -> Any:
-        """In shape (time, batch, heads, ..., width), with each of `count` heads repeated."""
+        """Reshape `x` to (time, batch, heads, *core, width), repeating its `count` heads."""
         width = node.size(x, 2) // (count * (core[0] if core else 1))
         x = ops.moveaxis(cast(x, "float32").reshape(batch, time, count, *core, width), 1, 0)
         if count in (1, heads):

@@ -94,7 +94,7 @@ _SOFTMAXES: Any = {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax, "Hardm
 
 @converts(*_SOFTMAXES)
 def _softmax(node: Node, x: Any, axis: int) -> Any:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Convert Softmax and its kin. Before opset 13, all axes from `axis` on count as one."""
     op, axis = _SOFTMAXES[node.op_type], as_axis(axis, x.ndim)
     if node.version >= 13 or axis == x.ndim - 1:
         return op(x, axis)
@@ -104,7 +104,7 @@ def _softmax(node: Node, x: Any, axis: int) -> Any:
 
 @converts("Sub")
 def _sub(node: Node, a: Any, b: Any) -> Any:
-    """Exporters spell log_softmax out in six nodes, which round a probability near 1 up to 1."""
+    """Convert Sub. A spelled-out log_softmax becomes one call, which rounds less near p = 1."""
     x, total = _operand(a, ops.subtract), _operand(b, ops.log)
     if _operand(_operand(total, ops.sum), ops.exp) is a and x is not None:
         top, axes = a.args[1], total.attrs.axis

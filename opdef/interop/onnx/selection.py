@@ -28,7 +28,7 @@ formulas(
 
 @converts("GatherElements")
 def gather_elements(node: Node, x: Any, indices: Any, axis: int) -> Any:
-    """Unlike `take_along_axis`, the indices may be smaller than `x`, and never broadcast."""
+    """Gather as `take_along_axis` does, but `indices` may be smaller than `x`, not broadcast."""
     if indices.ndim != x.ndim:
         raise TypeInferenceError(f"indices: expected rank {x.ndim}, got {indices.ndim}")
     axis = as_axis(axis, x.ndim)

@@ -76,7 +76,7 @@ def _squeeze(node: Node, x: Any, axes: Any = None) -> Any:
 
 @converts("Expand")
 def _expand(node: Node, x: Any, shape: Any) -> Any:
-    """The input and the shape broadcast against each other."""
+    """Convert Expand, in which `x` and `shape` broadcast against each other."""
     dims = list(node.numbers(shape, "shape", symbolic=True))
     dims[:0] = [1] * (x.ndim - len(dims))
     for k in range(-x.ndim, 0):

@@ -1,4 +1,4 @@
-"""A call on torch tensors that PyTorch has to see, as a call of `opdef::run`."""
+"""Routes a call on torch tensors through the op `opdef::run`, for autograd and torch.compile."""
 
 import warnings
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def _nested(fn: Any, form: trees.Structure, leaves: Sequence[Any]) -> Any:
 
 
 def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    """A direct call of an operator, a jitted function or a module. TorchDynamo traces this."""
+    """Call an operator, jitted function or module in a way that TorchDynamo can trace."""
     leaves = trees.leaves((args, tuple(named.values())))
     plain = all(x is None or isinstance(x, _IN_GRAPHS) for x in leaves)
     if not plain or not any(isinstance(x, torch.Tensor) for x in leaves):
@@ -63,7 +63,7 @@ _IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype)
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _kept(source: Any, number: int) -> int:
-    """Keep `source` alive. Its `id`, `number`, makes TorchDynamo guard on that very object."""
+    """Keep `source` alive and return `number`, its `id`, on which TorchDynamo then guards."""
     _compiled[number] = source
     return number
 

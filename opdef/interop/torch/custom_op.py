@@ -31,9 +31,9 @@ _lock = ForkSafeLock()
 class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
     """`torch.ops.opdef.<name>`, in the form that `torch.library.opcheck` takes.
 
-    A schema must fix the form of the result, which attrs may decide, so that op gives a flat list.
-    A call of this object decomposes in the same way, and keeps the tuples. The base class's
-    own registrations are left out, as `opdef::run` has them.
+    The registered op returns a flat list, as a schema cannot let attrs decide the result's nesting.
+    Calling this object also runs `opdef::run`, but keeps the tuples. The base class's own
+    registrations are left out, as `opdef::run` has them.
     """
 
     def __init__(self, source: Op | Jitted | Module) -> None:
@@ -80,7 +80,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
 
 def _form(args: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
-    """The dtypes and keywords of a call that may skip PyTorch's dispatcher. None for any other."""
+    """Return a call's keywords and dtypes if it may skip PyTorch's dispatcher, else None."""
     observed = torch.autograd._profiler_enabled() or torch._C._is_tracing()
     if observed or is_watched(torch) or torch.overrides.has_torch_function(args):
         return None

@@ -73,7 +73,7 @@ _traced = lru_cache(maxsize=256)(_Traced)
 class Outline:
     """The `structure` of a result, and a `shape` and `dtype` for each of its tensors.
 
-    A size that depends on data stays one of topi's.
+    A size that depends on data is left as a symbolic `Size` of topi.
     """
 
     def __init__(self, traced: _Traced, values: dict[Atom, Any]) -> None:

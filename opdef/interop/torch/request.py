@@ -65,7 +65,7 @@ class Request:
         return trees.map_leaves(lambda letter: letter and next(rest[letter]), self.form)
 
     def per_input(self, values: Sequence[Any], number: Any) -> tuple[Any, ...]:
-        """Spread `values`, which belong to the tensors, over all inputs. Numbers get `number`."""
+        """Give each input a value: the next of `values` for a tensor, and else `number`."""
         rest = iter(values)
         return tuple([next(rest) if x == "t" else number for x in trees.present(self.form)])
 

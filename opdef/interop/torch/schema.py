@@ -1,4 +1,4 @@
-"""A Python signature as a PyTorch schema, and PyTorch's arguments as inputs and static values."""
+"""Turns a Python signature into a PyTorch schema, and splits arguments into inputs and attrs."""
 
 import inspect
 import json
@@ -56,7 +56,7 @@ class Schema:
         return {name: x for name, x in named.items() if x is not None or name not in hidden}
 
     def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-        """The static values that were given, and all of the inputs."""
+        """Split a call's arguments into a dict of the attrs given, and a tuple of all inputs."""
         try:
             given = self._signature.bind(*args, **named).arguments
         except TypeError as error:

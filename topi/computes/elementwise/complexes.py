@@ -64,7 +64,7 @@ def _multiply(z: Pair, w: Pair) -> Pair:
 
 
 def _ordered(z: Pair) -> tuple[Any, Any, Any]:
-    """Whether the real part has the larger magnitude, the larger part, and the smaller part."""
+    """Return (whether |real| >= |imag|, the part of larger magnitude, the other part) of `z`."""
     flat = abs(z[0]) >= abs(z[1])
     return flat, where(flat, z[0], z[1]), where(flat, z[1], z[0])
 

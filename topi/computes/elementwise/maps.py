@@ -126,7 +126,7 @@ def as_coded(x: Any, name: str) -> Tensor:
 
 
 def mapped(shape: Shape, element: Callable[[Shape], Scalar]) -> Tensor:
-    """A map whose `element` takes its positions as polynomials."""
+    """Build the tensor of `shape` whose elements are `element(indices)`, on symbolic indices."""
     return Map.of(shape, element(ranges.indices(shape))).output()
 
 
@@ -135,7 +135,7 @@ _depth: ContextVar[int] = ContextVar("depth", default=0)
 
 @contextmanager
 def scope() -> Iterator[int]:
-    """Around a call of a user's scalar function: the depth that sets its variables apart."""
+    """Enter one more nested scalar function, and yield the depth that marks its variables."""
     with setting(_depth, _depth.get() + 1):
         yield _depth.get() - 1
 
@@ -152,7 +152,7 @@ def substituted(roots: Sequence[Scalar], indices: Mapping[sizes.Atom, Dim]) -> t
 
 
 def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
-    """What a scalar function returned, with the variables of `scope` at depth 0."""
+    """Check that `results` use only variables of this `depth`, and renumber those to depth 0."""
     with blaming(f"{what}'s result"):
         roots = tuple(map(as_scalar, results))
     free = set().union(*(root.free for root in roots))
@@ -171,7 +171,7 @@ def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
 
 
 def checked_shape(shape: Any) -> Shape:
-    """A shape for a stage to have: no size is unknown, or may turn out negative."""
+    """Convert `shape` to a tuple of sizes, and require that none is `Any` or negative."""
     dims = as_shape(shape)
     for n in dims:
         if n is ANY:
@@ -181,7 +181,7 @@ def checked_shape(shape: Any) -> Shape:
 
 
 def checked_size(name: str, value: Any) -> Dim:
-    """The argument `name`, which counts something."""
+    """Convert `value`, the argument called `name`, to a size, and require that it is 0 or more."""
     if not isinstance(value, int | np.integer | Size | str) or isinstance(value, bool):
         raise TypeInferenceError(f"{name}: expected a size, got {value!r}")
     size: Dim = int(value) if isinstance(value, int | np.integer) else as_shape(value)[0]
@@ -190,7 +190,7 @@ def checked_size(name: str, value: Any) -> Dim:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's rule. Sizes that are not known to be 1 must turn out equal."""
+    """Broadcast `shapes` as NumPy does. Sizes that are not known to be 1 must turn out equal."""
     result: list[Dim] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for k, n in enumerate(shape, len(result) - len(shape)):
@@ -282,7 +282,7 @@ def _repeated(x: Tensor, axis: int, length: Dim) -> Tensor:
 
 
 def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
-    """`fn` of scalars, or mapped over tensors that broadcast."""
+    """Call the scalar function `fn` on `operands`, elementwise and broadcast if any is a tensor."""
     values = [as_tensor(x) if _has_axes(x) else x for x in beside_floats(operands)]
     shapes = [x.shape for x in values if isinstance(x, Tensor)]
     if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):

@@ -68,7 +68,7 @@ def check_fits(value: int, fit: Fit) -> None:
 
 
 def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
-    """`op` in `dtype`. The result is weak if every operand is."""
+    """Convert `operands` to `dtype` and apply `op`. The result is weak if every operand is."""
     if is_complex(dtype):
         result = complexes.operation(op, dtype, *operands)
     else:

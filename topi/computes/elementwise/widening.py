@@ -19,7 +19,7 @@ from topi.ir.tensor import Map, Tensor
 
 @attrs.define
 class Halves:
-    """The 16-bit floats of one step. `earlier` counts the stages that were made before the step."""
+    """Tracks a step's use of 16-bit floats. `earlier` counts the stages made before the step."""
 
     earlier: int = attrs.Factory(lambda: len(trace.current().owners))
     seen: bool = False  # Whether the step has had such an operand.

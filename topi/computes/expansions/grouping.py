@@ -28,7 +28,7 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, keys: Tensor, axis: int) -> "Grouping":
-        """`keys` are int64, and have each loop axis in full or with a length of one."""
+        """Group by the int64 `keys` along `axis`. Their other loop axes may have length one."""
         return cls(keys, axis, *Ordering.of(keys, axis, None).outputs)
 
     def grouped(self, value: Tensors) -> list[Tensor]:
@@ -40,7 +40,7 @@ class Grouping(NamedTuple):
         return [along.gather(x, self.places, self.axis) for x in value]
 
     def begins(self, reverse: bool = False) -> Tensor:
-        """Whether each place is the first of its group that a walk meets."""
+        """Flag the first place of each group in the grouped order, or the last if `reverse`."""
         (keys,), axis, n = self.grouped([self.keys]), self.axis, self.keys.shape[self.axis]
         first = along.positions(keys.ndim, axis, n) == 0
         found: Tensor = first | (keys != along.part(keys, axis, -1, n))
@@ -64,7 +64,7 @@ class Grouping(NamedTuple):
 
 
 def by_counting(stage: Ordering) -> Tensors:
-    """A counting sort of loops by key, in which a group goes by its first element's position."""
+    """Compute (order, places) of `stage` by a counting sort, with groups in order of appearance."""
     keys, axis = stage.keys, stage.axis
     n, ones = keys.shape[axis], broadcast_to(ONE, keys.shape)
     at = broadcast_to(along.positions(keys.ndim, axis, n), keys.shape)
@@ -81,7 +81,7 @@ def by_counting(stage: Ordering) -> Tensors:
 
 
 def by_sorting(stage: Ordering, in_step: bool) -> Tensors:
-    """A library's sort. A step cannot call a library, so there each key meets all the others."""
+    """Compute the outputs of `stage` by `argsort`, or if `in_step` by comparing all key pairs."""
     sort = _pairwise if in_step else argsort
     order = sort(stage.keys, stage.axis)
     if stage.count is None:
@@ -98,6 +98,6 @@ def _pairwise(keys: Tensor, axis: int) -> Tensor:
 
 
 def _by_key(operation: str, values: Tensor, keys: Tensor, axis: int, num_groups: Dim) -> Tensor:
-    """The int64 `values` of each key under a plain `operation`, from 0."""
+    """Reduce the int64 `values` of each key by `operation`, such as "add", starting from 0."""
     start = zeros(along.replaced(keys.shape, axis, num_groups), INT64)
     return Binop.plain(operation).by_key([values], [start], axis, keys)[0]

@@ -60,7 +60,7 @@ def _measured(window: Tensor) -> Dim:
 
 
 def _as_recurrence(stage: Loop) -> Tensors:
-    """With no carry-in the first element is taken as it is, and one more state says which it is."""
+    """Run a fold as a recurrence. With no carry-in, an extra state flags the first element."""
     assert stage.combine
     combine, count = stage.combine, len(stage.start)
     elements, axis = side_by_side(stage)
@@ -80,7 +80,7 @@ def _as_recurrence(stage: Loop) -> Tensors:
 
 
 def side_by_side(stage: Loop) -> tuple[Tensors, int]:
-    """The elements of a fold with its axes moved together and merged, and the merged axis."""
+    """Merge the axes that a fold walks into one. Return its reshaped elements and that axis."""
     axis, length = min(stage.axes, default=0), sizes.product(stage.shape[k] for k in stage.axes)
     shape = along.inserted(stage.final_shape, axis, length)
     ndim, order = len(stage.shape), merged_order(stage)
@@ -124,7 +124,7 @@ def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor
 
 
 def _ending(length: Dim | Tensor, axis: int, exclusive: bool) -> Dim | Tensor:
-    """The length of the window that ends at each element. If `exclusive`, it is the next one's."""
+    """Return the length of the window that ends at each element: if `exclusive`, the next one's."""
     if not (exclusive and isinstance(length, Tensor)):
         return length
     n = length.shape[axis]

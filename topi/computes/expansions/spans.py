@@ -19,7 +19,7 @@ from topi.ir.tensor import Tensor
 
 
 def in_time(stage: Loop, value: Tensors, keys: Tensor | None, times: Tensor) -> Tensors:
-    """The scan of `value` forwards, within the reach of `stage` among these `times`."""
+    """Total `value` forwards over the time windows of the scan `stage`, by `keys` and `times`."""
     assert stage.combine and isinstance(stage.window, Tensor)
     axis, exclusive, n = stage.axis, stage.combine.exclusive, stage.shape[stage.axis]
     reach = along.part(along.unbroadcast(stage.window), axis, 0, 1)
@@ -61,7 +61,7 @@ def _only_counts(stage: Loop) -> bool:
 
 
 def _first_within(times: Tensor, reach: Tensor, origins: Tensor, axis: int) -> Tensor:
-    """For each element, the first position from its origin on that is within `reach` of it."""
+    """For each time, find the first position from `origins` on that is at most `reach` earlier."""
     at = [along.positions(times.ndim, k, n) for k, n in enumerate(times.shape)]
 
     def is_too_old(position: Scalar, operands: Values) -> Any:

@@ -71,14 +71,14 @@ def totals(
 
 
 def _formulas(formulas: Sequence[Scalar], state: Tensors) -> list[Tensor]:
-    """`formulas` of the "state" variables, for each element of the tensors `state`."""
+    """Map `formulas` over the tensors `state`, whose elements stand for the "state" variables."""
     at = ranges.indices(state[0].shape)
     values = dict(zip(variables("state", state), (x.at(at) for x in state)))
     return [Map.of(state[0].shape, x).output() for x in scalar.replace(formulas, values)]
 
 
 def _refusing_overflow(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:
-    """The regrouped totals of tensors. One that is not finite, though its elements are, raises."""
+    """Total windows of tensors by regrouping. Raise if finite elements give a non-finite total."""
     found, ndim = _regrouped(binop, value, axis, length), len(binop.loop_shape(value))
 
     def not_finite(tensors: Tensors) -> Any:
@@ -98,7 +98,7 @@ def _refusing_overflow(binop: Binop, value: Tensors, axis: int, length: Dim | Te
 def _in_order(
     binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, start: Tensors, done: Tensor
 ) -> Tensors:
-    """Each window from its first element to its last, or `start` where it is `done` already."""
+    """Total each window in order, first element to last. Where `done` is true, give `start`."""
     shape = binop.loop_shape(value)
     n, ndim = shape[axis], len(shape)
     counts = maths.minimum(length, along.positions(ndim, axis, n) + 1)
@@ -119,7 +119,7 @@ def _in_order(
 def _regrouped(
     binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, cuts: Tensor | None = None
 ) -> Tensors:
-    """In blocks of `length`, a window is a suffix of one block and then a prefix of the next."""
+    """Total each window of `length` as a suffix of one block combined with a prefix of the next."""
     shape = binop.loop_shape(value)
     at = along.positions(len(shape), axis, shape[axis])
     if isinstance(length, Tensor):
@@ -139,7 +139,7 @@ def _regrouped(
 def _within_blocks(
     binop: Binop, value: Tensors, axis: int, begins: Tensor, ends: Tensor
 ) -> tuple[Tensors, Tensors]:
-    """The prefixes and the suffixes within blocks, whose first and last elements are flagged."""
+    """Return the prefix and suffix totals within blocks, whose edges `begins` and `ends` flag."""
     begins, ends = (broadcast_to(x, binop.loop_shape(value)) for x in (begins, ends))
     return (
         binop.segmented().scan([*value, begins], axis)[:-1],
@@ -148,7 +148,7 @@ def _within_blocks(
 
 
 def _varying(binop: Binop, value: Tensors, axis: int, low: Tensor, at: Tensor) -> Tensors:
-    """A window from `low` is the end of a block, some whole blocks, and the start of another."""
+    """Total each window from `low` to `at` as a block's end, whole blocks, and a block's start."""
     prefixes, suffixes = _sparse_table(binop, value, axis, _BLOCK_BITS + 1)
     count = value[0].shape[axis] // 2**_BLOCK_BITS
     heads = along.positions(low.ndim, axis, count) << _BLOCK_BITS
@@ -162,7 +162,7 @@ def _varying(binop: Binop, value: Tensors, axis: int, low: Tensor, at: Tensor) -
 
 
 def _sparse_table(binop: Binop, value: Tensors, axis: int, levels: Dim) -> tuple[Tensors, Tensors]:
-    """On a new axis before `axis`, level k has the prefixes and suffixes of each block of 2^k."""
+    """Return prefix and suffix totals in blocks of 2^k, with k on a new axis before `axis`."""
     n, ndim = value[0].shape[axis], len(binop.loop_shape(value)) + 1
     size = 1 << along.positions(ndim, axis, levels)
     copies = [broadcast_to(expand_dims(x, axis), replaced(x.shape, axis, levels, n)) for x in value]
@@ -173,9 +173,10 @@ def _sparse_table(binop: Binop, value: Tensors, axis: int, levels: Dim) -> tuple
 def _between(
     prefixes: Tensors, suffixes: Tensors, axis: int, first: Tensor, last: Tensor
 ) -> tuple[Tensors, Tensors]:
-    """The elements from `first` to `last` as two totals, of which one element is only the second.
+    """Look up two totals in a sparse table that together cover the positions `first` to `last`.
 
-    If they span several blocks of the table's last level, those in between are left out.
+    If `first == last`, only the second counts. If the range spans several blocks of the table's
+    last level, the blocks in between are left out.
     """
     level = apply(lambda a, b: _log2((a ^ b) | 1), [first, last])
     level = maths.minimum(level, prefixes[0].shape[axis] - 1)
@@ -192,7 +193,7 @@ def _between(
 
 
 def _log2(x: Scalar) -> Scalar:
-    """Of a positive int64 below 2^53, rounded down."""
+    """Return floor(log2(x)) for a positive int64 `x` below 2^53."""
     bits = scalar.make("bitcast", scalar.cast(x, FLOAT64), dtype=INT64)
     exponent: Scalar = ((bits >> 52) & 2047) - 1023
     return exponent

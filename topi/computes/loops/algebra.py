@@ -42,11 +42,11 @@ class Binop:
 
     @classmethod
     def plain(cls, operation: str) -> "Binop":
-        """Each component under a sum, a maximum or the like."""
+        """Make the binop that applies `operation`, such as "add", to each component separately."""
         return cls(lambda early, late: [scalar.make(operation, *x) for x in zip(early, late)])
 
     def formulas(self, like: Values) -> tuple[Scalar, ...]:
-        """A binop on scalars, in the "state" and "late" variables of the dtypes of `like`."""
+        """Trace the binop on "state" and "late" scalar variables with the dtypes of `like`."""
         return tuple(self.function(variables("state", like), variables("late", like)))
 
     def loop_shape(self, value: Tensors) -> Shape:
@@ -65,7 +65,7 @@ class Binop:
         times: Tensor | None = None,
         **options: Any,
     ) -> Loop:
-        """The fold of `value`. `options` are fields of its `Combine`. By default it is a scan."""
+        """Build the `Loop` that folds `value`, by default a scan. `options` go to its `Combine`."""
         shape = self.loop_shape(value)
         if start is None:
             rest = without(shape, [axis] if isinstance(axis, int) else axis)
@@ -94,7 +94,7 @@ class Binop:
         return self.loop(value, axis, reverse=reverse).outputs[: len(value)]
 
     def by_key(self, value: Tensors, start: Tensors, axis: int, keys: Tensor) -> Tensors:
-        """The total of each group from `start`, which has a place for each on the axis."""
+        """Reduce `value` by `keys` along `axis`, onto `start`, which has one position per key."""
         return self.loop(value, axis, start, keys=keys, running=False, seeded=True).outputs
 
     def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
@@ -116,11 +116,11 @@ class Binop:
         return make_loop(step, *parts, self.core_ndim is None, **options).outputs[:-1]
 
     def opposite(self) -> "Binop":
-        """With the operands swapped, so that a reverse scan gives the suffixes."""
+        """Return this binop with its operands swapped, so a reverse scan gives suffix totals."""
         return attrs.evolve(self, function=lambda early, late: self.function(late, early))
 
     def segmented(self) -> "Binop":
-        """With a last, bool component: where it is true, what came before is forgotten."""
+        """Return this binop with an extra, last bool component that restarts the scan if true."""
 
         def restarting(early: Values, late: Values) -> Values:
             joined = self.function(early[:-1], late[:-1])
@@ -129,7 +129,7 @@ class Binop:
         return attrs.evolve(self, function=restarting)
 
     def optional(self) -> "Binop":
-        """With a last, bool component: where it is false, the element is skipped."""
+        """Return this binop with an extra, last bool component that skips the element if false."""
 
         def skipping(early: Values, late: Values) -> Values:
             joined = _chosen(early[-1], self.function(early[:-1], late[:-1]), late)
@@ -138,7 +138,7 @@ class Binop:
         return attrs.evolve(self, function=skipping)
 
     def fold(self, earlier: Sequence[tuple[Tensor, Tensors]], last: Tensors) -> Tensors:
-        """Element by element, the total of those `earlier` values whose masks hold, and `last`."""
+        """Combine elementwise each (mask, value) of `earlier` where its mask holds, then `last`."""
         count, shape = len(last), self.loop_shape(last)
         operands = [*(x for mask, value in earlier for x in (mask, *value)), *last]
 
@@ -168,7 +168,7 @@ def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
 
 
 def latest(flags: Tensor, axis: int) -> Tensor:
-    """At each position along `axis`, the last one up to it whose flag is true, or else 0."""
+    """For each position along `axis`, find the last position up to it where `flags` holds, or 0."""
     at = positions(flags.ndim, axis, flags.shape[axis])
     return Binop.plain("maximum").scan([maths.where(flags, at, 0)], axis)[0]
 
@@ -186,7 +186,7 @@ def sum_of_products(a: Tensor, b: Tensor, multiply: Any = maths.multiply) -> Ten
 
 
 def is_identity(operation: str | None, x: Tensor) -> bool:
-    """Whether `x` is plainly a constant that the plain `operation` leaves every value alone by."""
+    """Whether `x` is visibly a constant that is the identity of `operation`, as 0 is of add."""
     if operation is None or not isinstance(x.stage, Map) or x.stage.body.op != "const":
         return False
     probes = (scalar.const(f(x.dtype), x.dtype) for f in (lowest, highest, lambda _: 1))
@@ -194,5 +194,5 @@ def is_identity(operation: str | None, x: Tensor) -> bool:
 
 
 def starts_from_identity(stage: Loop) -> bool:
-    """Whether a series of a fold may as well begin with its `start` as with its first element."""
+    """Whether each component of the fold's `start` is visibly the identity of its operation."""
     return all(map(is_identity, stage.operations, stage.start))

@@ -56,13 +56,13 @@ def counterexample(fold: Loop, initial: Tensors = ()) -> str:
 
 
 def _has_threshold(choice: Scalar) -> bool:
-    """Whether it is a `where` that tests more than a sign, and so may be taken by a rare state."""
+    """Whether `choice` is a `where` whose test has a nonzero constant, which samples may miss."""
     nodes = scalar.walk(choice.args[:1] if choice.op == "where" else ())
     return any(x.op == "const" and x.value != 0 and x.dtype != BOOL for x in nodes)
 
 
 class _Probe:
-    """Each even sample has only simple values, on which arithmetic is exact."""
+    """Tests a binop on random states. Even-numbered samples are simple, so arithmetic is exact."""
 
     def __init__(self, operands: Tensors, update: Tensors, elements: Tensors) -> None:
         self._update, self._elements = update, elements
@@ -84,13 +84,13 @@ class _Probe:
         self._ndim = max(x.ndim for x in update)
 
     def arbitrary(self) -> list[State]:
-        """Three states for each sample, whose components have nothing to do with each other."""
+        """Draw three random states for each sample, with every component drawn independently."""
         shapes = [(self._count, *map(self._length, x.shape)) for x in self._update]
         dtypes = [x.dtype for x in self._update]
         return [list(map(Sampled, map(self._values, dtypes, shapes))) for _ in range(3)]
 
     def reachable(self, initial: Tensors) -> list[State]:
-        """Three totals of some elements for each sample. The first may be `initial` instead."""
+        """Draw three states per sample, each a total of elements. The first may be `initial`."""
         count, self._count = self._count, min(self._count, _SEQUENCES)
         draws = range(_SAMPLES // _SEQUENCES)
         found = [self._given(self._elements) for _ in draws]
@@ -102,7 +102,7 @@ class _Probe:
         return [self._mixed(some) for some in (firsts, found, found)]
 
     def counterexample(self, triple: Sequence[State]) -> str:
-        """A sample on which the two groupings differ by more than rounding, in words, or ""."""
+        """Describe a sample of `triple` where (ab)c and a(bc) differ past rounding, or give ""."""
         a, b, c = triple
         self._choices.clear()
         left = self._combined(self._combined(a, b), c)
@@ -128,7 +128,7 @@ class _Probe:
         )
 
     def rare_choices(self) -> list[Scalar]:
-        """The choices by the operands of which the last `counterexample` hardly took one side."""
+        """List the operand-dependent branches of which the last test hardly took one side."""
 
         def is_by_operands(choice: Scalar) -> bool:
             nodes = scalar.walk(choice.args[:1] if choice.op == "where" else choice.args)
@@ -152,7 +152,7 @@ class _Probe:
         return [self._whole(evaluator, x, (), x.shape) for x in self._update]
 
     def _given(self, tensors: Tensors) -> State:
-        """An element of the data, or a carry-in, at a random loop position for each sample."""
+        """Sample `tensors` (elements or a carry-in) at one random loop position per sample."""
         self._pools.update({x: pool[self._picks(len(pool))] for x, pool in self._pools.items()})
         loop = tensors[0].shape[: tensors[0].ndim - self._update[0].ndim]
         limits = (max(self._length(n), 1) for n in loop)
@@ -162,7 +162,7 @@ class _Probe:
         return [Sampled(x.value, np.where(x.error < np.inf, 0, np.inf)) for x in found]
 
     def _whole(self, evaluator: Evaluator, x: Tensor, at: Positions, core: Any) -> Sampled:
-        """All of the core axes of `x` at the loop position `at`, for each sample."""
+        """Evaluate `x` over its whole `core` shape at the loop position `at`, for each sample."""
         lengths = [*map(self._length, core)]
         padded = (self._count, *lengths, *[1] * (self._ndim - len(lengths)))
         grid = np.indices(padded, sparse=True)[1 : 1 + len(lengths)]
@@ -183,13 +183,13 @@ class _Probe:
         return np.arange(self._count).reshape(-1, *[1] * self._ndim)
 
     def _mixed(self, states: Sequence[State]) -> State:
-        """For each sample, a random one among all the samples of `states`."""
+        """Build one state, drawing each sample at random from all the samples of `states`."""
         joined = [Sampled(*map(np.concatenate, zip(*parts))) for parts in zip(*states)]
         picks = self._picks(len(joined[0].value), self._count)
         return [x.at(picks) for x in joined]
 
     def _picks(self, limit: int, count: int = 0) -> Any:
-        """Random sample numbers below `limit`, of which the even ones stand at even places."""
+        """Draw `count` sample numbers below `limit`: even ones at even positions, odd at odd."""
         count = count or limit
         return (self._uniform((count,)) * (limit // 2)).astype(int) * 2 + np.arange(count) % 2
 
@@ -233,7 +233,7 @@ class _Probe:
 
 
 def _maps_behind(tensors: Tensors) -> set[Stage]:
-    """The maps among `tensors`, and the first few behind those."""
+    """Return the map stages that produce `tensors`, and the maps that feed them, a few deep."""
     found: set[Stage] = set()
     for _ in range(_ELEMENT_DEPTH):
         maps = {x.stage for x in tensors if isinstance(x.stage, Map)} - found

@@ -62,7 +62,7 @@ def make_loop(
 
 
 def remade(stage: Loop, step: Step, on_scalars: bool = False, **changes: Any) -> Loop:
-    """`stage` with the body of `step`, and with some other fields."""
+    """Rebuild the loop `stage` with its body traced from `step`, and `changes` to its fields."""
     fields = stage.fields | changes
     for name in ("captured", "update", "emit"):
         del fields[name]
@@ -70,7 +70,7 @@ def remade(stage: Loop, step: Step, on_scalars: bool = False, **changes: Any) ->
 
 
 def as_graph(stage: Loop, **changes: Any) -> Loop:
-    """`stage` with a graph for its body."""
+    """Return the loop `stage` with a body of formulas retraced as a graph, with `changes`."""
     return remade(stage, stage.step, **changes) if stage.on_scalars else stage
 
 

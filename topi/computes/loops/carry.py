@@ -62,7 +62,7 @@ def at_least(x: Tensor, ndim: int) -> Tensor:
 
 
 def cast_each(values: Values, dtypes: Sequence[DType]) -> list[Any]:
-    """Each scalar or tensor in its own one of `dtypes`. A Python int has to fit."""
+    """Cast each scalar or tensor of `values` to the matching dtype. A Python int has to fit."""
 
     def converted(x: Any, dtype: DType) -> Any:
         if isinstance(x, Scalar):
@@ -107,7 +107,7 @@ class UserStep:
     def tried(
         self, state: Sequence[TensorType], element: Sequence[TensorType], widens: bool
     ) -> tuple[Values, Values, Values]:
-        """Stand-ins for a state and an element of these types, and what the function gives them."""
+        """Trace the function on stand-ins of these types. Return (stand-ins, update, emitted)."""
         if self.on_scalars:
             names = (*scalar.variables("state", state), *scalar.variables("late", element))
             given: Values = [scalar.with_weak(x, t.weak) for x, t in zip(names, (*state, *element))]
@@ -133,7 +133,7 @@ class UserStep:
 
 @contextmanager
 def _explaining_scalars() -> Iterator[None]:
-    """Around a step or binop with no `loop_ndim`: explains why it has no methods of tensors."""
+    """Within this block, a tensor's attribute used on a scalar raises a hint about `loop_ndim`."""
     try:
         yield
     except AttributeError as error:
@@ -143,7 +143,7 @@ def _explaining_scalars() -> Iterator[None]:
 
 
 def _as_next(new: Tensor, old: Tensor) -> Tensor:
-    """`new` as the next value of the state `old`."""
+    """Check that a step's result `new` has the shape of the state `old`, and give it that shape."""
     message = f"the state changes shape in a step, from {old.shape} to {new.shape}"
     if new.ndim != old.ndim:
         hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
@@ -156,7 +156,7 @@ def _as_next(new: Tensor, old: Tensor) -> Tensor:
 def split_step(
     step: Any, initial: Any, state: Values, data: Any, x: Values
 ) -> tuple[list[Any], Any]:
-    """The new state's leaves, and `y`, from `step` on leaves nested as `initial` and `data`."""
+    """Call `step` on leaves nested as `initial` and `data`. Return (new state's leaves, y)."""
     structure = trees.structure(initial)
     result = step(trees.unflatten(structure, state), trees.unflatten(trees.structure(data), x))
     if not isinstance(result, tuple | list) or len(result) != 2:

@@ -28,7 +28,7 @@ class Narrow(NamedTuple):
 
     @property
     def are_sums(self) -> bool:
-        """Whether they are all plain sums of scalars, which can be checked with no more bits."""
+        """Whether all `components` are plain scalar sums, which are checked without widening."""
         sums = all(self.monoid.operations[k] == "add" for k in self.components)
         return sums and self.monoid.binop.core_ndim is None
 
@@ -42,12 +42,12 @@ class Narrow(NamedTuple):
         return trees.unflatten(self.monoid.structure, dtypes)
 
     def identity(self, given: Any) -> Any:
-        """The identity that was `given`, for the narrow dtypes."""
+        """Return the identity `given`, with any function in it called on the narrow dtype."""
         values = per_component(given, self.monoid.structure, self.monoid.dtypes, "identity")
         return trees.unflatten(self.monoid.structure, values)
 
     def binop(self, early: Any, late: Any) -> Any:
-        """The binop. A product stops just outside the narrow range, so that 64 bits hold it."""
+        """Apply the binop, clamping products just outside the narrow range so they fit 64 bits."""
         structure, operands = self.monoid.structure, (trees.leaves(early), trees.leaves(late))
         results = split_binop(self.function, structure, *operands)
         for k in (k for k in self.components if self.monoid.operations[k] == "multiply"):
@@ -58,7 +58,7 @@ class Narrow(NamedTuple):
         return trees.unflatten(structure, results)
 
     def fitted(self, results: Any) -> Any:
-        """The wide `results` in their own dtypes. Reading one that does not fit raises."""
+        """Cast the 64-bit `results` back to narrow dtypes. Reading one that overflows raises."""
         leaves = trees.leaves(results)
         for k in self.components:
             dtype, limits = self.monoid.dtypes[k], np.iinfo(self.monoid.dtypes[k])

@@ -38,7 +38,7 @@ def refuse(by: Any, window: Any, *, initial: Any, include_initial: bool, final: 
 def of_scan(
     shape: Shape, axis: int | None, by: Any, window: Any, times: Any, exclusive: bool, reverse: bool
 ) -> tuple[dict[str, Any], list[Tensor]]:
-    """The options of a `Loop` over `shape`, and a mask of the windows of length 0 if any can be."""
+    """Check a scan's options. Return them as `Loop` fields, and 0 or 1 masks of empty windows."""
     options: dict[str, Any] = {"reverse": bool(reverse)}
     empty: list[Tensor] = []
     axis = None if axis is None else as_axis(axis, len(shape))
@@ -56,7 +56,7 @@ def of_scan(
 
 
 def keys(by: Any, shape: Shape, axis: int | None) -> Tensor:
-    """`by` in int64, with the axes of `shape`, or with one if `axis` is None."""
+    """Turn `by` into one int64 tensor of keys with the rank of `shape`, or 1-D with no `axis`."""
     columns = [as_coded(x, "by") for x in _columns(by)]
     columns = [x.stage.source if isinstance(x.stage, Coded) else _integers(x) for x in columns]
     first, *others = (_fitted("by", x, shape, axis) for x in columns)
@@ -66,12 +66,12 @@ def keys(by: Any, shape: Shape, axis: int | None) -> Tensor:
 
 
 def _columns(by: Any) -> Sequence[Any]:
-    """The several keys of a frame or of a list of columns, or else just `by`."""
+    """Return the key columns in `by`: those of a frame or a list of columns, or else `[by]`."""
     return columns_of(by) if is_several(by) else [by]
 
 
 def _in_32_bits(keys: Tensor, axis: int) -> Any:
-    """Keys from 0 up to 2^32 that part the elements as `keys` do. A wide key becomes a position."""
+    """Map `keys` to distinct values below 2^32. A 64-bit key becomes its first position."""
     if keys.dtype.itemsize <= 4:
         return maths.cast(keys, INT64) & (2**32 - 1)
     n = keys.shape[axis]
@@ -113,9 +113,9 @@ def _one_axis(axis: Any, ndim: int, keepdims: bool) -> int | None:
 
 
 def _lengths(window: Any, shape: Shape, axis: int | None) -> tuple[Dim | Tensor, list[Tensor]]:
-    """`window` as a size, a 0-d tensor or lengths in the form of `keys`, and where it is 0.
+    """Check `window`. Return it as a size or a tensor, and 0 or 1 masks of where it is 0.
 
-    A length of 0 is given as 1.
+    A tensor is 0-d or shaped as `keys` gives. A length of 0 is returned as 1.
     """
     given = as_coded(window, "window")
     if isinstance(given.stage, Coded) or not is_integer(given.dtype):
@@ -141,7 +141,7 @@ def _known(window: Any) -> scalar.Scalar:
 
 
 def measured(x: Tensor) -> Size:
-    """The 0-d int64 `x`, which is not negative, as a size. The host waits for its value."""
+    """Turn the non-negative 0-d int64 tensor `x` into a size. The host waits for its value."""
     return sizes.data_size(Measure.of((), x.at(())).output())
 
 
@@ -155,7 +155,7 @@ def _integers(by: Any) -> Tensor:
 
 
 def _fitted(name: str, x: Tensor, shape: Shape, axis: int | None) -> Tensor:
-    """`x` with each axis of `shape`: `axis` in full, and the others in full or of length one."""
+    """Give the option `x` the rank of `shape`, with `axis` in full. With no `axis`, flatten it."""
     n = sizes.product(shape) if axis is None else shape[axis]
     if x.ndim == 1:
         what = {"by": "key", "window": "length", "times": "time"}[name]

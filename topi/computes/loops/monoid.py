@@ -27,10 +27,10 @@ _TENSOR_STATE = "its state is a tensor"
 
 @attrs.frozen(eq=False, repr=False)
 class Monoid:
-    """`binop` and `elements` have the `carries`, which are no narrower than the result `dtypes`.
+    """A traced `binop` with the `elements` that it combines, for a scan or a reduction.
 
-    `elements` have the loop axes `shape` in full. `operations` has the `plain_operation` of each
-    component.
+    Both have the dtypes `carries`, no narrower than the result `dtypes`. `elements` have the loop
+    axes `shape` in full. `operations` has the `plain_operation` of each component.
     """
 
     structure: trees.Structure
@@ -45,7 +45,7 @@ class Monoid:
     def trace(
         cls, data: Any, binop: Any, dtype: Any, initial: Any = None, loop_ndim: int | None = None
     ) -> "Monoid":
-        """A component with no `dtype` widens until it holds what `binop` and `initial` give it."""
+        """Trace `binop` on `data`. With no `dtype`, dtypes widen to hold it and `initial`."""
         structure = trees.structure(data)
         tensors, shape = carry.with_loop_axes(trees.leaves(data), loop_ndim)
         cores = [x.shape[len(shape) :] for x in tensors]
@@ -108,9 +108,9 @@ class Monoid:
         return [x.shape[len(self.shape) :] for x in self.elements]
 
     def probed(self, associative: Any, initial: Tensors = (), in_window: bool = False) -> Binop:
-        """The binop, with the reason why it may not be regrouped if there is one.
+        """Return the binop, with `why_in_order` set if it may not be regrouped.
 
-        `associative` is what its author says. Tensors are regrouped only in a window.
+        `associative` is the user's claim; None runs a test. Tensors are regrouped only `in_window`.
         """
         if not isinstance(associative, bool | None):
             message = f"associative: expected True, False or None, got {associative!r}"
@@ -124,12 +124,12 @@ class Monoid:
         return attrs.evolve(self.binop, why_in_order=why)
 
     def carried(self, values: Sequence[Any]) -> list[Tensor]:
-        """`values` rounded to the results' dtypes, and then in the carries'."""
+        """Round each of `values` to its result dtype, and then cast it to its carry dtype."""
         rounded = map(maths.cast, map(as_tensor, values), self.dtypes)
         return cast_each([*rounded], self.carries)
 
     def identity(self, identity: Any, shape: Shape) -> list[Tensor]:
-        """`identity` is a value, a tuple, or a function of each component's dtype."""
+        """Broadcast `identity` (a value, tuple or function of a dtype) to states of `shape`."""
         values = per_component(identity, self.structure, self.dtypes, "identity")
         for value, core in zip(values, self.cores):
             if value is None or isinstance(value, str) or as_tensor(value).ndim > len(core):
@@ -140,7 +140,7 @@ class Monoid:
             return self._broadcast(self.carried(values), shape)
 
     def initial(self, initial: Any, shape: Shape) -> list[Tensor]:
-        """A carry-in. One that is wider than the result keeps its precision, up to the carry's."""
+        """Broadcast the carry-in `initial` to states of `shape`, at the carries' precision."""
         given = map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
         values = [cast_each([x], [t])[0] if x.type.weak else x for x, t in zip(given, self.dtypes)]
         with blaming("initial"):
@@ -162,7 +162,7 @@ def _is_alone(k: int, operands: Values, update: Values) -> bool:
 
 
 def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
-    """One value per component, from a matching tuple or from a single value for all."""
+    """List a value for each leaf of `structure`: from a matching tuple, or `value` repeated."""
     count = len(trees.leaves(structure))
     if trees.structure(value) is None or (structure is None and what == "initial"):
         return [value] * count
@@ -175,7 +175,7 @@ def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
 def per_component(
     given: Any, structure: trees.Structure, dtypes: Sequence[DType], what: str
 ) -> list[Any]:
-    """`spread`, with each function called on its component's dtype."""
+    """List the value of `given` for each component, calling any function on that one's dtype."""
     return [
         spread(value(dtypes[k]), structure, what)[k] if callable(value) else value
         for k, value in enumerate(spread(given, structure, what))
@@ -191,7 +191,7 @@ def asked_dtypes(dtype: Any, structure: trees.Structure) -> list[DType | None]:
 
 
 def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
-    """The dtype of a component after one `binop`. If one was `asked` for, it stays."""
+    """Widen `dtype` to hold a binop's `result` and `initial`, unless a dtype was `asked` for."""
     given = [("binop gives", result)]
     if initial is not None and not callable(initial):
         start = as_tensor(initial)

@@ -84,7 +84,10 @@ class Flagged(NamedTuple):
 
 
 def flagged(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Flagged:
-    """A window's total feeds no other, so an underflow in it matters only beside a large factor."""
+    """Extend the binop `update` with flags that show when a window's total left the float range.
+
+    A window's total feeds no other, so an underflow in it matters only beside a large factor.
+    """
     state = scalar.variables("state", update)
     lost = not_finite(state[k] for k in watched_components(update, exempt))
     if (gates := gates_of(update, exempt)) is None:
@@ -100,7 +103,7 @@ def flagged(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Flagged:
 
 
 def _operations(component: Scalar) -> set[str]:
-    """What a float component does with its float operands."""
+    """Return the names of the float operations that a float `component` applies to its operands."""
     nodes = scalar.walk([component] if is_float(component.dtype) else [])
     return {x.op for x in nodes if x.args and x.free and is_float(x.dtype)}
 
@@ -110,12 +113,12 @@ def _numbers(x: Scalar, *roles: str) -> set[int]:
 
 
 def _feeders(update: Sequence[Scalar], k: int) -> set[int]:
-    """Component `k`, and all those that it depends on."""
+    """Return `k` and the number of each component of the binop `update` that it depends on."""
     return set(postorder([k], lambda j: _numbers(update[j], "state", "late")))
 
 
 def _last(update: Sequence[Scalar], among: Sequence[int]) -> list[int]:
-    """The components `among` that feed none of the others, unless that one feeds them back."""
+    """Return the components in `among` that no other there depends on, unless that is mutual."""
     feeders = {k: _feeders(update, k) for k in among}
     return [k for k in among if all(j in feeders[k] for j in among if k in feeders[j])]
 

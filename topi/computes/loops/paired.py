@@ -57,14 +57,14 @@ def split(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
 
 
 def joined(parts: Iterable[Any], flags: Iterable[bool], structure: trees.Structure) -> Any:
-    """The inverse of `split`, nested as `structure`."""
+    """Undo `split`: join flagged pairs of `parts` into complex values, nested as `structure`."""
     rest = iter(parts)
     values = (maths.from_parts(next(rest), next(rest)) if flag else next(rest) for flag in flags)
     return trees.unflatten(structure, values)
 
 
 def _starts(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
-    """`split` for identities and initial states, which may be functions of a dtype."""
+    """Split flagged identities or initial states into parts. They may be functions of a dtype."""
 
     def part(take: Callable[[Any], Any], x: Any) -> Any:
         if callable(x):

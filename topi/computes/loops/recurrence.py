@@ -106,7 +106,7 @@ def _series_shape(rest: Shape, start: Tensors, loop_ndim: int | None) -> Shape:
 def _settled(
     user: UserStep, start: Tensors, elements: Sequence[TensorType], final_ndim: int
 ) -> tuple[list[TensorType], list[DType]]:
-    """The types that the state widens to until a step leaves them alone, and the dtypes of `y`."""
+    """Widen the state's types until the step keeps them. Return them and the emitted dtypes."""
 
     def widened(old: TensorType, new: Any) -> TensorType:
         element = carry.first_element(new)
@@ -125,7 +125,7 @@ def _settled(
 
 
 def _fitted(tensors: Tensors, shape: Shape, thin: bool) -> list[Tensor]:
-    """`tensors` with the loop axes `shape`. If they may stay `thin`, an axis of length 1 does."""
+    """Broadcast the leading axes of `tensors` to `shape`. If `thin`, axes of length 1 stay so."""
 
     def fitted(x: Tensor) -> Tensor:
         x = carry.at_least(x, len(shape)) if thin else x
@@ -137,7 +137,7 @@ def _fitted(tensors: Tensors, shape: Shape, thin: bool) -> list[Tensor]:
 
 @contextmanager
 def _or_core_axes(loop_ndim: int | None) -> Iterator[None]:
-    """Around a broadcast of operands. Axes that do not fit may have been meant as core axes."""
+    """Add a hint to pass `loop_ndim`, if it is None, to a shape error raised within this block."""
     try:
         yield
     except TypeInferenceError as error:

@@ -142,7 +142,7 @@ def mean(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any
 
 
 def _unrounded_sum(x: Tensor, axis: Axis, wide: DType, keepdims: bool) -> Any:
-    """The sum in the dtype `wide`. A sum of narrower floats shows the float64 that it carries."""
+    """Sum `x` into the dtype `wide`. For floats, return the float64 carry without rounding it."""
     stage = sum(x, axis).stage if is_float(x.dtype) else None
     if not isinstance(stage, Loop) or not stage.combine:
         return sum(x, axis, wide, keepdims)

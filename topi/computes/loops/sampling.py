@@ -108,7 +108,7 @@ class Evaluator:
     def formulas(
         self, roots: Sequence[Scalar], at: Positions, known: Mapping[Scalar, Sampled]
     ) -> list[Sampled]:
-        """`roots` at the positions `at`, given the values of their variables."""
+        """Evaluate `roots` at the positions `at`, given the `known` values of their variables."""
         values = dict(known)
         for x in scalar.walk(roots):
             args = [values[arg] for arg in x.args]
@@ -163,7 +163,7 @@ class Evaluator:
         return Sampled(result, error)
 
     def _undecided(self, function: Callable[..., Any], result: Any, args: Sequence[Sampled]) -> Any:
-        """Where rounding may have decided a comparison of floats, or a cast to an integer."""
+        """Mask the samples where rounding may have decided a comparison or a cast to integer."""
         flips: Any = False
         for sign in (1, -1):
             moved = (value + sign * (-1) ** k * error for k, (value, error) in enumerate(args))

@@ -133,7 +133,7 @@ def scanop(
 
 
 def _restarted(reset: Tensor, axis: int, grouping: dict[str, Any]) -> Tensor:
-    """Where an exclusive scan takes in nothing: at a reset, and after one at the very same time."""
+    """Mask where an exclusive scan is empty: at a reset, and after a reset at the same time."""
     if "times" not in grouping:
         return reset
     instant: dict[str, Any] = grouping | {"window": zeros((), grouping["times"].dtype)}

@@ -29,7 +29,7 @@ _LONGEST = highest(INT64)
 def times_and_reach(
     times: Tensor, span: Tensor, exclusive: bool, reverse: bool
 ) -> tuple[Tensor, Tensor]:
-    """The `times` and the 0-d `window` of a `Loop`. Each argument may be `Coded`."""
+    """Check `times` and `span`, which may be `Coded`, and return a `Loop`'s times and 0-d reach."""
     (times, tick), (span, unit) = _decoded("times", times), _decoded("window", span)
     if span.ndim:
         raise TypeInferenceError(f"window: with times=, expected one span, got {span.type}")
@@ -53,7 +53,7 @@ def times_and_reach(
 
 
 def backwards(times: Tensor) -> Tensor:
-    """Times that ascend the other way, with the same differences."""
+    """Negate `times` (by `~` for integers), which reverses their order and keeps their gaps."""
     return -times if is_float(times.dtype) else ~times  # type: ignore[no-any-return]
 
 
@@ -64,7 +64,7 @@ def is_within(early: scalar.Scalar, late: scalar.Scalar, reach: scalar.Scalar) -
 
 
 def _decoded(name: str, x: Tensor) -> tuple[Tensor, Fraction]:
-    """The numbers of `x`, and the seconds that 1 stands for. That is 0 for plain numbers."""
+    """Return the numbers in `x`, and their unit in seconds. The unit is 0 for plain numbers."""
     if not isinstance(x.stage, Coded):
         if not (is_float(x.dtype) or is_integer(x.dtype)):
             raise TypeInferenceError(f"{name}: expected integers or floats, got {x.dtype}")
@@ -84,7 +84,7 @@ def _decoded(name: str, x: Tensor) -> tuple[Tensor, Fraction]:
 
 
 def _in_ticks(span: Tensor, ticks: Fraction, exclusive: bool) -> Tensor:
-    """The reach among integer times, for a `span` whose unit is this many `ticks`. It saturates."""
+    """Convert `span`, whose unit is `ticks` units of the times, to an int64 reach. It saturates."""
     if is_float(span.dtype):
         whole = (maths.floor if exclusive else maths.ceil)(maths.cast(span, FLOAT64))
         fits, scaled = whole < 2.0**63, maths.cast(whole, INT64)
@@ -96,5 +96,5 @@ def _in_ticks(span: Tensor, ticks: Fraction, exclusive: bool) -> Tensor:
 
 
 def _just_below(x: scalar.Scalar) -> scalar.Scalar:
-    """The float64 before a positive `x`."""
+    """Return the greatest float64 that is less than the positive `x`."""
     return scalar.make("bitcast", scalar.make("bitcast", x, dtype=INT64) - 1, dtype=FLOAT64)

@@ -15,12 +15,12 @@ from topi.ir.tensor import Map, Tensor
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
-    """`items` with `new` in place of the one at `axis`."""
+    """Return `items` as a tuple, with the item at position `axis` replaced by the items `new`."""
     return (*items[:axis], *new, *items[axis + 1 :])
 
 
 def inserted(items: Sequence[Any], axis: int, new: Any) -> tuple[Any, ...]:
-    """`items` with `new` before the one at `axis`."""
+    """Return `items` as a tuple, with `new` inserted at position `axis`."""
     return (*items[:axis], new, *items[axis:])
 
 
@@ -35,7 +35,7 @@ def positions(ndim: int, axis: int, length: Dim) -> Tensor:
 
 
 def part(x: Tensor, axis: int, first: Dim, length: Dim, mode: ReadMode = "padded") -> Tensor:
-    """`length` elements of `x` from `first` on, with zeros where it has none."""
+    """Slice `length` elements of `x` along `axis` from `first`. By default zeros pad its ends."""
     shape = replaced(x.shape, axis, length)
     return mapped(shape, lambda at: x.at(replaced(at, axis, first + at[axis]), mode))
 

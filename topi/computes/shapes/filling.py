@@ -61,7 +61,7 @@ _SOURCES: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 
 def _widths(pad_width: Any, ndim: int) -> list[tuple[Dim, Dim]]:
-    """(before, after) for each axis."""
+    """Check `pad_width`, and return the padding (before, after) for each of `ndim` axes."""
     given = listed(pad_width)
     pairs = [listed(x) for x in given] if any(map(is_listed, given)) else [given]
     pairs = [pair * 2 if len(pair) == 1 else pair for pair in pairs]

@@ -28,9 +28,9 @@ _LINE = 8  # Words in a cache line.
 
 
 class _Part(NamedTuple):
-    """How many tasks of `cut` make a block, and how many a series at most.
+    """One kernel of a chain, with its partition `cut` and its tasks per block and per series.
 
-    Meanwhile it prefetches a block of the operand `stream`: this one, or the one so many `ahead`.
+    It prefetches a block of the operand `stream`, if any, `ahead` blocks after the current one.
     """
 
     cut: Partition
@@ -41,7 +41,7 @@ class _Part(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """`series` stretches of `length` units each, `size` units to a block.
+    """How a chain is cut up: `series` stretches of `length` units each, `size` units to a block.
 
     A unit is a row, and there is one series. Or a unit is an element, and each row is a series.
     A thread claims `claimed` blocks at a time.
@@ -62,7 +62,7 @@ def divide(
     partition: Callable[[Launch, int], Partition],
     limit: int,
 ) -> Blocks | None:
-    """The blocks for up to `limit` threads, or None if the parts are better run one by one."""
+    """Cut a chain into blocks for up to `limit` threads. None if its parts run better apart."""
     if any(x.kernel.schedule and x.kernel.schedule.threads for x in launches):
         return None
     alone = [partition(launch, limit) for launch in launches]
@@ -91,7 +91,7 @@ def divide(
 
 
 def _grain(launch: Launch, cut: Partition) -> int:
-    """The rows that one vector of a part spans."""
+    """The number of rows that one vector of this kernel spans."""
     across = LENGTH if isinstance(launch.kernel, MapKernel) else OUTER
     return cut.loops.width if any(axis is across for axis in cut.loops.axes) else 1
 
@@ -105,7 +105,7 @@ def _row_bytes(launch: Launch, rows: int) -> int:
 
 
 def _across_rows(launch: Launch, cut: Partition, rows: int, size: int) -> _Part:
-    """Tasks that fill each block of `size` rows exactly."""
+    """Reshape the tasks of `cut` so that a whole number of them fills a block of `size` rows."""
     outer, length, inner = launch.parameters[:3]
     count = outer * length * inner // rows * size
     if not isinstance(launch.kernel, MapKernel):
@@ -121,7 +121,7 @@ def _across_rows(launch: Launch, cut: Partition, rows: int, size: int) -> _Part:
 
 
 def _prefetching(launches: Sequence[Launch], parts: list[_Part], rows: int) -> list[_Part]:
-    """The busiest parts each fetch one large operand, so that memory never waits for arithmetic."""
+    """Give each of the busiest `parts` one large operand to prefetch while it computes."""
     counts = [math.prod(launch.parameters[:3]) for launch in launches]
     first_use = {x: k for k, launch in reversed([*enumerate(launches)]) for x in launch.operands}
     large = (x for x in first_use if x.array != BUFFER and x.nbytes >= max(counts))
@@ -136,7 +136,7 @@ def _prefetching(launches: Sequence[Launch], parts: list[_Part], rows: int) -> l
 def _along_rows(
     launches: Sequence[Launch], cuts: Sequence[Partition], rows: int, threads: int
 ) -> Blocks | None:
-    """Blocks of the longest tile. A map has no tiles, but must have the rows for its last axis."""
+    """Cut each row into blocks as long as the parts' longest tile. None if a part cannot fit."""
     length = math.prod(launches[0].parameters[:3]) // rows
     tiles = [cut.task_shape[1] if cut.carries else 0 for cut in cuts]
     size, parts = max(tiles), []
@@ -160,7 +160,7 @@ class Arguments(NamedTuple):
 
 
 def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[Any]) -> Arguments:
-    """For `launches`, whose code is at `functions`. `driver` says how the words are laid out."""
+    """Build the driver's arguments for `launches`, whose code is at `functions`. See `_Driver`."""
     places = dict.fromkeys(x for launch in launches for x in launch.operands)
     operands = [x for x in places if x.array != BUFFER]
     sources = {x: (k, 0, 0) for k, x in enumerate(operands)}
@@ -183,7 +183,7 @@ def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[An
 
 
 class _Driver:
-    """The words are a `Blocks`' four numbers, the bytes of the buffers, the parts, and a zero.
+    """Emits the driver. Its words are four numbers of `Blocks`, the buffers' bytes, the parts, a 0.
 
     A part has its function, its tasks per block and per series, where its shared words begin, and
     its numbers of operands and of words. Then come the memory that it prefetches, the bytes of that
@@ -220,7 +220,7 @@ class _Driver:
                     ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
 
     def _parts(self) -> Iterator[Array]:
-        """A loop over the words of each part, which ends if the call is abandoned."""
+        """Emit a loop that yields each part's words, and that ends if the call is abandoned."""
         at = Variable(self.b.const(5))
         with self.b.while_(lambda: self._words.load(at.get()).ne(0) & ~tasks.is_stopped(self.b)):
             part = self._words.part(at.get())
@@ -228,7 +228,7 @@ class _Driver:
             at.set(at.get() + _PART_WORDS + 3 * part.load(4) + part.load(5))
 
     def _run(self, part: Array, first: Value, stop: Value, origin: Value) -> None:
-        """The tasks from `first` to `stop`, with buffers that begin at the unit `origin`."""
+        """Emit a call of `part` for tasks `first` to `stop`. Buffers begin at unit `origin`."""
         b, table = self.b, Array(self._scratch, POINTER)
 
         def memory(at: Value | int, units: Value) -> Value:

@@ -37,7 +37,7 @@ class Lanes:
 
 
 class Frame:
-    """What is known so far. A value that is the same in every lane stays a scalar."""
+    """Emits expressions as IR, and remembers their values. One equal in all lanes stays scalar."""
 
     def __init__(self, b: Builder, operands: Sequence[Array], known: dict[Scalar, Value]) -> None:
         self.b, self.operands, self._values = b, operands, dict(known)
@@ -54,7 +54,7 @@ class Frame:
         return (self.lanes.first if self.lanes else self).value(axis)
 
     def at(self, known: Mapping[Scalar, Value] | Iterable[tuple[Scalar, Value]]) -> Frame:
-        """A frame further in, with more variables bound."""
+        """Return a copy of this frame in which the variables in `known` have those values."""
         inner, news = copy.copy(self), dict(known)
         inner._values = self._values | news
         if self.lanes:
@@ -63,7 +63,7 @@ class Frame:
         return inner
 
     def without(self, axis: Scalar) -> Frame:
-        """This scalar frame with `axis`, and all that follows from it, unbound."""
+        """Return a copy of this scalar frame that forgets `axis` and all that depends on it."""
         known = {x: value for x, value in self._values.items() if axis.var not in x.free}
         return Frame(self.b, self.operands, known)
 
@@ -75,7 +75,10 @@ class Frame:
         count: Value | None = None,
         quotients: Mapping[Scalar, Value] | None = None,
     ) -> Frame:
-        """A vector along `axis`. `quotients` are index divisions that hold for all of it."""
+        """Return a frame of `width` lanes along `axis` from `base`, of which `count` are real.
+
+        `quotients` has the values of index divisions that are the same in all its lanes.
+        """
         first = self.at({axis: base, **(quotients or {})})
         if width == 1:
             return first
@@ -86,7 +89,7 @@ class Frame:
         return inner
 
     def hoist(self, roots: Iterable[Scalar]) -> None:
-        """Work out now, ahead of a loop that runs at least once, whatever can be."""
+        """Emit the invariant loads and floats of `roots` ahead of a loop that is not empty."""
         bound = {x.var for x in self._values if x.op == "var"}
         ready = (x for x in scalar.walk(roots) if x.free <= bound)
         self.values(x for x in ready if x.op == "load" or x.dtype.kind == "f")
@@ -112,7 +115,7 @@ class Frame:
         return [known[root] for root in roots]
 
     def _edge(self, x: Scalar) -> Value | None:
-        """`x`, if it is `0 <= index` for consecutive indices, from the first lane alone."""
+        """If `x` is `0 <= index` on consecutive indices, compute it from lane 0. Else None."""
         if not self.lanes or x.op != "less_equal" or x.args[0] is not scalar.ZERO:
             return None
         index, b, width = x.args[1], self.b, self.width
@@ -143,7 +146,7 @@ class Frame:
         return first if step is scalar.ONE else first - (self.width - 1)
 
     def _guard(self, guard: Scalar, uniform: bool) -> Value | None:
-        """`guard`, in the real lanes. One access that serves every lane needs no mask for them."""
+        """Return an access's mask: `guard` in the real lanes, which a `uniform` one may ignore."""
         condition = None if guard is TRUE else self.value(guard)
         if self.mask is None or (uniform and (condition is None or condition.lanes == 1)):
             return condition
@@ -181,7 +184,7 @@ class Frame:
         return array.load(self.value(offset).spread(width), width, mask)
 
     def store(self, stores: Sequence[Store]) -> None:
-        """Every load comes first, since an output may be an input."""
+        """Emit `stores`, with all their loads first, since an output may be an input."""
         self.values(x for x in scalar.walk(roots_of(stores)) if x.op == "load")
         for store in stores:
             if store in self.diverted:

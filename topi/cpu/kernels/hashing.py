@@ -19,7 +19,7 @@ _DIRECT_BYTES = 1 << 26  # The most that the slots of small keys take.
 
 
 class HashTable:
-    """A slot is a key, where 0 means free, and then its entry.
+    """Emits a table whose slots each hold a key, where 0 means free, and then its entry.
 
     A small key, from -1 up to the `length` of the series, is its own position in a direct table.
     The others go through a hash, with open addressing and linear probing.
@@ -36,7 +36,7 @@ class HashTable:
     @classmethod
     @contextmanager
     def held(cls, task: Task, entry_bytes: int, length: Value) -> Iterator[HashTable]:
-        """A table with a `Heap` of its own."""
+        """Make a table with a `Heap` of its own, which is freed at the end of the `with` block."""
         with Heap.held(task) as heap:
             yield cls(heap, entry_bytes, length)
 

@@ -17,7 +17,7 @@ _STARVED = 1  # The shared word that makes the call raise MemoryError.
 
 
 class Heap:
-    """The blocks of one task. Make each `Block` before the first loop that the heap is held for."""
+    """The allocations of one task. Make every `Block` before the first loop that uses the heap."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.b = task, task.frame.b
@@ -42,7 +42,7 @@ class Heap:
         return condition
 
     def allocated(self, function: str, *arguments: Value) -> Value:
-        """What `calloc` or `realloc` gives. If that is nothing, the call raises MemoryError."""
+        """Emit a call of `calloc` or `realloc`. If it fails, the run raises MemoryError."""
         memory: Value = self.b.call(function, self.null, *arguments)
         starved = memory.eq(0)
         self.task.shared.store(_STARVED, self.b.const(1), starved)
@@ -62,11 +62,11 @@ class Block:
         return Array(self.pointer.get(), _BYTE).address(offset)
 
     def resize(self, nbytes: Value) -> None:
-        """Keep the bytes that it has. Any further ones are uninitialised."""
+        """Resize the block to `nbytes`, keeping its contents. New bytes are uninitialised."""
         self.pointer.set(self._heap.allocated("realloc", self.pointer.get(), nbytes))
 
     def renew(self, nbytes: Value) -> None:
-        """Drop the bytes that it has, and hold this many zeros."""
+        """Replace the block's contents with `nbytes` zero bytes."""
         self.free()
         self.pointer.set(self._heap.allocated("calloc", nbytes, self._b.const(1)))
 

@@ -16,7 +16,7 @@ _LOW = 2**32 - 1
 
 
 class _Heap:
-    """The item that sorts last is at the root, number 1."""
+    """A binary max-heap of `count` (key, position) items. The root has the index 1."""
 
     def __init__(self, task: Task, count: scalar.Scalar, packed: bool) -> None:
         self._b, self._packed = task.frame.b, packed
@@ -28,7 +28,7 @@ class _Heap:
         return (key << 32 | position,) if self._packed else (key, position)
 
     def root(self) -> _Item:
-        """Its key and its position."""
+        """Load the key and the position of the greatest item."""
         item = self.get(1)
         return (item[0] >> 32, item[0] & _LOW) if self._packed else item
 
@@ -40,7 +40,7 @@ class _Heap:
             array.store(k, value)
 
     def sink(self, item: _Item, first: Value | int, size: Value) -> None:
-        """Put `item` at number `first` or below it, in a heap of `size`."""
+        """Sift `item` down from the index `first` to its place in a heap of `size` items."""
         b = self._b
         hole, settled = Variable(b.const(first)), Variable(b.const(False, BOOL))
         with b.while_(lambda: (hole.get() * 2 <= size) & ~settled.get()):
@@ -60,7 +60,7 @@ def _precedes(a: _Item, b: _Item) -> Value:
 
 
 def heap(kernel: LeastKernel, width: int, task: Task, packed: bool = False) -> None:
-    """If `packed`, keys and positions have 32 bits each at most."""
+    """Emit a task of `kernel`. If `packed`, a key and its position share one 64-bit word."""
     b, count = task.frame.b, task.frame.value(kernel.count)
     kept = _Heap(task, kernel.count, packed)
 

@@ -49,7 +49,7 @@ def sweep(
     hoist: bool = True,
     down: bool = False,
 ) -> None:
-    """`body` for each vector within `bounds`, which are not empty. `body` evaluates `roots`."""
+    """Emit `body`, which evaluates `roots`, for each vector on `axis` in non-empty `bounds`."""
     b, (start, stop), frame = frame.b, bounds, frame.at({})
     if hoist:
         frame.hoist(roots)
@@ -74,7 +74,7 @@ def sweep(
 
 
 def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
-    """The index divisions that move along `axis`, if each is monotonic and needs no other axis."""
+    """The index divisions in `roots` on `axis`. None at all unless monotonic in that axis only."""
     found = [x for x in scalar.walk(roots) if x.op == "index_divide" and axis.var in x.free]
     others = {label for x in found for label in x.free if label.role != "parameter"} - {axis.var}
     monotonic = all(stride(x.args[0], axis, piecewise=True) is not None for x in found)
@@ -84,7 +84,7 @@ def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
 def quotients_over(
     frame: Frame, axis: Scalar, first: Value, count: int, moving: Sequence[Scalar]
 ) -> tuple[dict[Scalar, Value], Value]:
-    """The `divisions` at `first`, and whether they stay so for `count` elements."""
+    """Evaluate the divisions `moving` at `first`, and test that they hold for `count` elements."""
     early, late = (frame.at({axis: first + k}).values(moving) for k in (0, count - 1))
     return dict(zip(moving, early)), reduce(operator.and_, (x.eq(y) for x, y in zip(early, late)))
 
@@ -92,10 +92,10 @@ def quotients_over(
 def walk(
     frame: Frame, bounds: Range, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
 ) -> None:
-    """`body` for each step along LENGTH within `bounds`, which are not empty.
+    """Emit `body` for each step along LENGTH within `bounds`, which are not empty.
 
-    What is contiguous along LENGTH, but not across the lanes, moves in squares that are transposed
-    in registers.
+    Loads in `roots`, and `stores`, that are contiguous along LENGTH but not across the lanes move
+    in squares that are transposed in registers.
     """
     b, (start, stop), frame, lanes = frame.b, bounds, frame.at({}), frame.lanes
     frame.hoist(roots)
@@ -131,7 +131,7 @@ def walk(
 def walk_packed(
     frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
 ) -> None:
-    """`walk` for whole rows of this `length`. Those that lie back to back move as one block."""
+    """Like `walk`, for whole rows of `length` steps. Adjacent rows are moved as one block."""
     b, frame, width = frame.b, frame.at({}), frame.width
     frame.hoist(roots)
 
@@ -176,7 +176,7 @@ class _Staged:
         self._cost = 2 + scalar.cost(roots)
 
     def steps(self, first: Value, count: int, body: Body) -> None:
-        """Cheap steps are written out, which keeps the buffers in registers."""
+        """Emit `body` for `count` steps from `first`, unrolled if cheap, to stay in registers."""
         b, width = self._frame.b, self._frame.width
 
         def take(t: Value) -> None:

@@ -18,7 +18,7 @@ _WINDOW = 4  # Guarded loads from which a second copy of a kernel's body, with n
 
 
 def rows(kernel: MapKernel, width: int, task: Task) -> None:
-    """Vectors along INNER. A vector whose windows lie clear of the padding skips its tests."""
+    """Emit a map with vectors along INNER. A vector clear of any padding skips bounds tests."""
     b, roots = task.frame.b, roots_of(kernel.stores)
     tests = _padding_tests(roots)
     interior = [store.replaced(dict.fromkeys(tests, TRUE)) for store in kernel.stores if tests]
@@ -39,7 +39,7 @@ def rows(kernel: MapKernel, width: int, task: Task) -> None:
 
 
 def _padding_tests(roots: Sequence[Scalar]) -> list[Scalar]:
-    """The tests that guard a window's loads, and hold for a whole vector if they do at its ends."""
+    """Find the bounds tests of padded loads that hold for a vector if they hold at its ends."""
     guards = [x.args[1] for x in scalar.walk(roots) if x.op == "load" and x.args[1] is not TRUE]
     parts = postorder(guards, lambda x: x.args if x.op == "bitwise_and" else ())
     tests = (x for x in parts if x.op == "less_equal" and x.args[0] is scalar.ZERO)
@@ -48,7 +48,7 @@ def _padding_tests(roots: Sequence[Scalar]) -> list[Scalar]:
 
 
 def columns(kernel: MapKernel, width: int, task: Task) -> None:
-    """Vectors along LENGTH, where INNER is too narrow for them."""
+    """Emit a map with vectors along LENGTH, for an INNER that is too narrow for them."""
     b = task.frame.b
 
     def body(lanes: Frame) -> None:
@@ -68,7 +68,7 @@ def whole_squares(kernel: MapKernel, width: int, task: Task) -> None:
 
 
 def squares(kernel: MapKernel, width: int, task: Task, whole: bool = False) -> None:
-    """A transpose: vectors along INNER, of an input that is contiguous along LENGTH."""
+    """Emit a transposing map: vectors along INNER, of an input contiguous along LENGTH."""
     b, roots = task.frame.b, roots_of(kernel.stores)
     with b.loop(*task.outer) as o, b.loop(*task.length, _BAND) as t:
         band = t, b.minimum(t + _BAND, task.length[1])

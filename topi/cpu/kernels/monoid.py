@@ -40,9 +40,9 @@ class Combiner:
         return [self.b.where(condition, a, b) for a, b in zip(yes, no)]
 
     def prefix(self, values: Values) -> Values:
-        """The inclusive scan of one vector: each upper half takes in the end of its lower half.
+        """Emit the inclusive scan of one vector: each upper half takes in its lower half's end.
 
-        A sum of non-negative values never steps backwards.
+        With this grouping, a running sum of non-negative values never decreases.
         """
         width = values[0].lanes
         for half in (1 << k for k in range(width.bit_length() - 1)):
@@ -61,16 +61,16 @@ class Combiner:
         return values
 
     def _by_multiplier(self, early: Values, late: Values) -> Values:
-        """Sums as a * 1 + b: the same bits, from units that would idle while the adders queue."""
+        """Add as `early * 1 + late`, which gives the same bits and uses the idle multipliers."""
         one = self.b.intrinsic("arithmetic.fence", self.b.const(1, FLOAT64))
         return [self.b.intrinsic("fmuladd", a, one, b) for a, b in zip(early, late)]
 
     def of(self, values: Values, formulas: Sequence[Scalar]) -> Values:
-        """`formulas` of the "state" variables, on `values`."""
+        """Evaluate `formulas` with `values` in the place of the "state" variables."""
         return self._frame.at(zip(self.state, values)).values(formulas)
 
     def scan(self, lanes: Frame, carry: "Carry", doubts: "Doubts | None" = None) -> Values:
-        """The scan of one vector of elements after `carry`, which then moves past them.
+        """Return the scan of the elements at `lanes` from `carry`, and advance `carry` past them.
 
         `doubts` takes note of the totals within the vector.
         """
@@ -110,7 +110,7 @@ class Combiner:
 
 
 class Doubts:
-    """What the tests of a kernel's `gates` have found in the totals of one regrouped stretch."""
+    """Flags, from a kernel's `gates`, that regrouping may have spoilt a stretch of a scan."""
 
     def __init__(self, monoid: Combiner, width: int) -> None:
         self._monoid, self._tests = monoid, monoid.kernel.gates
@@ -152,7 +152,7 @@ class Output:
         self._held = Variables(x.spread(width) for x in previous)
 
     def last(self, count: Value) -> Values:
-        """The last result, once there have been `count`."""
+        """Return the latest result, given that `count` results have been written."""
         return [x.lane((count - 1) & (self._width - 1)) for x in self._held.get()]
 
     def write(self, lanes: Frame, scanned: Values, carry: "Carry | None" = None) -> None:
@@ -188,7 +188,7 @@ class Output:
 
 
 class Carry:
-    """The total of a row so far, in `width` equal lanes. At its start none may be `present`."""
+    """A row's running total, in `width` equal lanes. `present` is false while it is empty."""
 
     def __init__(self, monoid: Combiner, seed: Values | None, width: int = 1) -> None:
         b, self._monoid = monoid.b, monoid
@@ -216,7 +216,7 @@ class Carry:
         return other
 
     def forget(self) -> None:
-        """Make `before` change nothing."""
+        """Empty the carry, so that `before` returns its argument unchanged."""
         self.set(self._monoid.identity or self.get())
         self._present.set(bool(self._monoid.identity))
 
@@ -247,7 +247,7 @@ def _bits(x: Value) -> Value:
 
 
 def _one_register(x: Value) -> Value:
-    """A vector of equal lanes. 64-bit ones fill two registers, of which this computes only one."""
+    """Rebuild a 64-bit vector of equal lanes from its lower half, to compute one register only."""
     return x.shuffle([*range(x.lanes // 2)] * 2) if x.dtype.itemsize == 8 else x
 
 

@@ -26,7 +26,7 @@ class Span:
     count: Value
 
     def part(self, offset: Value, most: Value | int) -> "Span":
-        """Up to `most` of its positions, after the first `offset`."""
+        """Return the span that skips `offset` positions of this one, and has up to `most`."""
         return Span(self.start + offset, offset.builder.minimum(self.count - offset, most))
 
 
@@ -47,12 +47,12 @@ class Panel(NamedTuple):
 
 
 def position(frame: Frame, side: Side, axis: int, at: Value) -> Frame:
-    """`frame` at one line of `side` if `axis` is 0, or at one position along its lines if 1."""
+    """Return `frame` at line `at` of `side` if `axis` is 0, or at place `at` along it if 1."""
     return frame.at(_digits(frame, (LINE, ALONG)[axis], side.runs[axis], at))
 
 
 def _digits(frame: Frame, names: Scalars, runs: Scalars, at: Value) -> dict[Scalar, Value]:
-    """The values of the variables `names` at a position. The last ones count through `runs`."""
+    """Split the position `at` into the variables `names`, as digits with the radices `runs`."""
     known = {}
     for name, length in zip(names[::-1], frame.values(runs[::-1])):
         known[name], at = at % length, at // length
@@ -63,7 +63,7 @@ def _digits(frame: Frame, names: Scalars, runs: Scalars, at: Value) -> dict[Scal
 def _runs(
     frame: Frame, side: Side, axis: int, span: Span
 ) -> Iterator[tuple[Frame, tuple[Value, Value], Value]]:
-    """For each run in `span`: its frame, its bounds, and what turns those into places in `span`."""
+    """Loop over the runs in `span`. Yield a frame, bounds, and their shift to places in `span`."""
     b, start, stop, runs = frame.b, span.start, span.start + span.count, side.runs[axis]
     if not runs:
         yield frame, (start, stop), -start
@@ -84,7 +84,7 @@ def visit(
     lanes: int,
     body: Callable[[Frame, Value, Value], None],
 ) -> None:
-    """`body(vector, line, place)` for each vector within two `spans`, of the lines and along them.
+    """Emit `body(vector, line, place)` for each vector in `spans`, of the lines and along them.
 
     Vectors lie on `axis`. `place` counts from the start of that span, and `line` of the other.
     """
@@ -116,7 +116,7 @@ def visit(
 def pack(
     frame: Frame, side: Side, spans: Sequence[Span], axis: int, lanes: int, panel: Panel
 ) -> None:
-    """Store the values of `side` so that `axis` is contiguous.
+    """Copy the values of `side` within `spans` into `panel`, with `axis` contiguous.
 
     The last vector of a run is stored whole, so each line of `panel` needs a vector to spare.
     """

@@ -28,7 +28,7 @@ class Tiled(NamedTuple):
     def __call__(
         self, kernel: ProductKernel, lanes: int, task: Task, whole: Panel | None = None
     ) -> None:
-        """One task. `whole` is the right side, if it has been packed ahead."""
+        """Emit one task of the product. `whole` is the right side, if it was packed ahead."""
         product = self.emitter(kernel, task.frame)
         product.whole = whole
         rows, columns = (Span(start, stop - start) for start, stop in (task.length, task.inner))
@@ -38,7 +38,7 @@ class Tiled(NamedTuple):
     def share(
         self, kernel: ProductKernel, frame: Frame, extents: Values, whole: Panel | None
     ) -> None:
-        """A pass as a kernel of its own, whose parameters are what it uses of the loop's."""
+        """Emit a loop's product pass as a separate kernel, and a call that runs it on threads."""
         own = {OUTER, *LINE, *ALONG}
         names = (x for x in kernel.nodes() if x.op == "var" and x not in own)
         given = [x for x in names if x.var.role in ("axis", "parameter")]

@@ -132,9 +132,9 @@ class Product:
                 self._finish(frame, g + i, own, columns, terms)
 
     def _next_block(self, frame: Frame, column: Value, term: Value, row: Value) -> Sequence[Array]:
-        """The part of a constant's next block that the tile at this `row` fetches, a line a term.
+        """Return the part of a constant's next block that the tile at `row` should prefetch.
 
-        The tiles of a few rows would otherwise all wait for memory while the first of them runs.
+        It fetches a cache line per term. Otherwise all tiles would wait for memory with the first.
         """
         b, is_last = self.b, term + self.block >= self.depth
         panel = b.where(is_last, column + self.columns, column) & -PANEL
@@ -163,7 +163,7 @@ class Product:
                 array.store(0, b.where(real, array.load(0, lanes), 0))
 
     def _pack_left(self, frame: Frame, rows: Span, terms: Span) -> Panel | None:
-        """The panel of these rows and terms, or None if they can be read where they lie."""
+        """Pack the left side's `rows` and `terms` in a panel. None if it can be read in place."""
         side, along = self.kernel.left, self.tiles.along[0]
         if all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores):
             return None
@@ -176,7 +176,7 @@ class Product:
     def _rows(
         self, frame: Frame, left: Panel | None, first: Value, rows: Span, terms: Span
     ) -> Rows:
-        """The rows of a tile, from line `first` of `left`. Past the last row, it repeats that."""
+        """Locate a tile's rows, from line `first` of `left`. Spare rows repeat the last one."""
         numbers = [self.b.minimum(rows.count - 1, r) for r in range(self.tiles.rows)]
         if left is None:
             side = self.kernel.left
@@ -185,7 +185,7 @@ class Product:
         return Rows([left.moved((first + r) * apart).arrays for r in numbers], step)
 
     def _tile(self, frame: Frame, rows: Rows, count: Value, right: Panel, sums: Panel) -> None:
-        """One tile's totals over `count` terms, into `sums`."""
+        """Compute one tile's totals over `count` terms into `sums`, and redo them on a NaN."""
         b, kernel = self.b, self.kernel
         totals = self._accumulate(frame, kernel.update, rows, count, right, sums)
         if kernel.exact is not None:
@@ -196,7 +196,7 @@ class Product:
     def _accumulate(
         self, frame: Frame, update: Scalar, rows: Rows, count: Value, right: Panel, sums: Panel
     ) -> Values:
-        """The innermost loop. It gives the totals that it stores."""
+        """Emit the innermost loop, over `count` terms. Store the totals and return them."""
         b, lanes, places = self.b, self.lanes, range(0, self.width, self.lanes)
         start = frame.value(self.kernel.start).spread(lanes)
         held = Variables([start] * (len(rows.starts) * len(places)))
@@ -223,7 +223,7 @@ class Product:
         term: Value,
         vectors: Sequence[Values],
     ) -> Values:
-        """`totals`, row by row, after one more `term`. `vectors` has the right values for each."""
+        """Return `totals` updated by one more `term`, whose right values are in `vectors`."""
         kernel, old, new = self.kernel, iter(totals), []
         names = self.state, *variables("right", kernel.right.values)
         for arrays in rows.starts:
@@ -233,7 +233,7 @@ class Product:
         return new
 
     def _finish(self, frame: Frame, first: Value, rows: Span, columns: Span, terms: Span) -> None:
-        """Join `sums` to those of earlier blocks, from their line `first`. Store the last ones."""
+        """Add `sums` to earlier blocks' totals from row `first`. The last block stores them."""
         b, kernel, lanes, (sums,) = self.b, self.kernel, self.lanes, self.sums.arrays
         is_last = (terms.start + terms.count).eq(self.depth)
         if self.lines > BLOCK:

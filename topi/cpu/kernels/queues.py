@@ -34,7 +34,7 @@ PART = 1 << 16  # A series in time may begin afresh at each multiple of this man
 
 
 class _Record:
-    """Values of the types of `like`, side by side in memory."""
+    """The layout of a struct in memory, with a field of the type of each value in `like`."""
 
     def __init__(self, like: Values) -> None:
         self._like = like
@@ -114,7 +114,7 @@ class _Queue:
         self.tail.set(tail + 1)
 
     def _grow(self) -> None:
-        """Move to a ring twice as long. The rings that are left behind add up to less than it."""
+        """Move the queue to a ring twice as long. The abandoned rings add up to less than that."""
         b, ring, mask = self.b, self.used.get(), self.mask.get() << 1 | 3
         self.used.set(ring + (mask + 1) * self.node.nbytes)
         with b.if_(self.used.get() > self.reserved.get()):
@@ -127,7 +127,7 @@ class _Queue:
         self.mask.set(mask)
 
     def total(self, first: Value) -> Values:
-        """The total from `first` on. One that regrouping took out of range is redone in order."""
+        """Total the elements from `first` on, and again in order if regrouping overflowed."""
         b, kernel = self.b, self.kernel
         if kernel.lost is scalar.TRUE:
             return self._in_order(first)
@@ -154,7 +154,7 @@ class _Queue:
         return total.get()
 
     def _by_links(self, first: Value) -> Values:
-        """Follow the links from `first` and turn them round, and then total on the way back."""
+        """Total from `first` on: follow and reverse the links, then combine on the way back."""
         b, tail, node = self.b, self.tail.get(), self.node
         here, back = Variable(first), Variable(b.const(-1))
 
@@ -174,7 +174,7 @@ class _Queue:
         return total.get()
 
     def _prepend(self, address: Value, total: Variables) -> None:
-        """Put the node at `address` before `total`, and leave the result in both."""
+        """Combine the total of the node at `address` with `total`, and store that in both."""
         total.set(self.combine(self.node.load(address, self.totals), total.get()))
         self.node.store(address, total.get(), self.totals)
 
@@ -235,7 +235,7 @@ def _within(early: Value, late: Value, reach: Value) -> Value:
 
 
 def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
-    """A series in each lane, from neighbours on INNER that share their keys, times and lengths."""
+    """Emit a task, with a series per lane. Lanes lie on INNER and share keys and windows."""
     b = task.frame.b
 
     def series(lanes: Frame) -> None:
@@ -257,7 +257,7 @@ def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
 
 
 def _survey(kernel: QueueKernel, lanes: Frame, first: Value) -> tuple[Value, Value]:
-    """The longest window, and whether one may begin before the one before it."""
+    """Find a series' longest window, and whether any may begin before its predecessor does."""
     b = lanes.b
     found = Variables([first, first, b.const(kernel.key is not None, BOOL)])
     with b.loop(1, lanes.value(parameter(1))) as t:
@@ -267,7 +267,7 @@ def _survey(kernel: QueueKernel, lanes: Frame, first: Value) -> tuple[Value, Val
 
 
 def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: bool) -> None:
-    """`reach` is how far before an element another may be and still be in a window."""
+    """Emit the loop over a vector of series. No window goes further back than `reach`."""
     b, length = lanes.b, lanes.value(parameter(1))
     with Heap.held(task) as heap:
         queue = _Queue(kernel, lanes, Block(heap), linked)
@@ -316,7 +316,7 @@ def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: b
 def _stretch(
     time: Scalar, lanes: Frame, first: Value, reach: Value
 ) -> Iterator[tuple[Value, Value]]:
-    """If a walk begins at the part `first`, the block runs with where it reads from and stops.
+    """If a walk begins at position `first`, run the `with` block on the range that it must read.
 
     A walk begins at each part whose first window lies within the part before, and goes on to the
     next such part. So no element is read more than twice, and threads change no bit.

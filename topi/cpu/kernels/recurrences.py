@@ -27,7 +27,7 @@ def block_lanes(start: Sequence[Scalar]) -> int:
 
 
 def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int) -> Values:
-    """The state after the steps within `bounds`, or after whole rows of that length."""
+    """Emit the steps within `bounds`, a range or a row's length, and return the new state."""
     held, roots = Variables(state), step_roots(kernel)
 
     def step(frame: Frame) -> None:
@@ -42,7 +42,7 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int
 
 
 def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
-    """A vector of series from start to finish, with its state in registers."""
+    """Emit a vector of series from start to finish, with its state in registers."""
     b = lanes.b
     state: Values = lanes.vectors(kernel.start)
     if kernel.finished is None:
@@ -59,14 +59,14 @@ def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
 
 
 def rows(kernel: RecurKernel, width: int, task: Task, length: int = 0) -> None:
-    """Series that lie one after another, `width` at a time. Short ones have a known `length`."""
+    """Emit a task over contiguous series, `width` at a time. `length` is 0 or their length."""
     series, frame = partial(_series, kernel, length or task.length), task.frame
     with frame.b.loop(*task.inner) as i:
         sweep(frame.at({INNER: i}), OUTER, task.outer, width, kernel.scalars(), series, hoist=False)
 
 
 def narrow(kernel: RecurKernel, width: int, task: Task) -> None:
-    """Exactly `width` series side by side."""
+    """Emit a task whose INNER is exactly `width`, so that one vector holds all its series."""
     b = task.frame.b
     with b.loop(*task.outer) as o:
         row, lanes = task.frame.at({OUTER: o}), 1 << (width - 1).bit_length()
@@ -80,12 +80,12 @@ def _is_transposed(offset: Scalar) -> bool:
 
 
 def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
-    """`blocks` for steps that go down through memory. So do the vectors, to make one stream."""
+    """Like `blocks`, for steps that go down through memory. Vectors do too, as one stream."""
     blocks(kernel, width, task, down=True)
 
 
 def blocks(kernel: RecurKernel, width: int, task: Task, down: bool = False) -> None:
-    """Series that lie side by side. All of a block take a few steps before any goes on."""
+    """Emit a task over series that are neighbours on INNER. All advance a few steps at a time."""
     b = task.frame.b
     states = [Array.local(b, x.dtype, block_lanes(kernel.start)) for x in kernel.start]
     with b.loop(*task.outer) as o:

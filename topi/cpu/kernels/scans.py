@@ -17,7 +17,7 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, CompactKernel, Kernel, S
 
 @lru_cache(maxsize=64)
 def as_fold(kernel: Kernel) -> ScanKernel:
-    """A compaction is the scan that counts its mask, with stores that only `Select` does right."""
+    """Return `kernel` as a scan. A compaction counts its mask, with stores only for `Select`."""
     if isinstance(kernel, CompactKernel):
         return attrs.evolve(kernel.as_scan(), stores=kernel.stores)
     assert isinstance(kernel, ScanKernel)
@@ -25,7 +25,7 @@ def as_fold(kernel: Kernel) -> ScanKernel:
 
 
 def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int) -> None:
-    """One pass over each row: a prefix within each vector, and one carry from vector to vector.
+    """Emit one pass over each row: a prefix in each vector, and a carry from vector to vector.
 
     With a `tile`, it groups as threads do that share the row in tiles of that size.
     """
@@ -64,7 +64,7 @@ def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile:
 def tiled(
     method: type[Tile], kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int
 ) -> None:
-    """Each tile is folded on its own, takes the carry, passes it on, and only then is written.
+    """Emit a scan in tiles: `method` folds each, takes the carry, passes it on, and then writes.
 
     A task is whole rows, or one tile of a row that threads share: the same tiles either way. If the
     carry overflows or the tile is doubtful, it is written first, and passes on its last result.

@@ -14,7 +14,7 @@ from topi.lowering.kernels import LENGTH, ScanKernel, variables
 
 
 def keeps_early(kernel: ScanKernel) -> Scalar | None:
-    """When `combine` gives its left operand, if otherwise it gives its right. Else None."""
+    """If `combine` picks one operand whole, return the condition for the left one. Else None."""
     pairs = list(zip(variables("state", kernel.start), variables("late", kernel.start)))
     if not all(x.op == "where" and x.args[0] is kernel.combine[0].args[0] for x in kernel.combine):
         return None
@@ -45,7 +45,7 @@ class Pick(Tile):
         outside.hoist([keeps])
 
         def better(early: Values, later: Values, real: Value | None = None) -> Values:
-            """Of two sets of keys, each followed by its position."""
+            """Pick, lane by lane, between `early` and `later`: each is keys, then a position."""
             known = [*zip((state[k] for k in compared), early)]
             known += zip((late[k] for k in compared), later)
             keep = outside.at(known).value(keeps)

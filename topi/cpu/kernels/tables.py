@@ -37,7 +37,7 @@ class _Entry:
         self.nbytes = -(-nbytes // widest) * widest
 
     def each(self, frame: Frame, roots: list[scalar.Scalar], body: Callable[[Frame], None]) -> None:
-        """`body` for each vector of the band."""
+        """Emit `body`, which evaluates `roots`, for each vector of the band."""
         if self.band == 1:
             body(frame.at({INNER: self.lanes[0]}))
         else:
@@ -67,7 +67,7 @@ class _Entry:
 
 
 def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
-    """The elements of one row of a band. It is too short a stream for the processor to follow."""
+    """Prefetch the elements of `row` within `band`, too short a stream for the processor."""
     for x in scalar.walk(kernel.update):
         known = x.op == "load" and all(var.role != "state" for var in x.free)
         if known and stride(x.args[0], INNER) is scalar.ONE:
@@ -76,7 +76,7 @@ def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
 
 
 def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
-    """Keys that are positions in the table. A task takes a band of `length` on INNER."""
+    """Emit a task whose keys index a table directly, for `length` neighbours on INNER."""
     assert kernel.groups is not None
     b, layout = task.frame.b, _Entry(kernel, width, length, task.inner)
     table = task.local(_BYTE, scalar.make("multiply", kernel.groups, scalar.const(layout.nbytes)))
@@ -157,13 +157,13 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
 
 
 def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
-    """Keys of any value. They are the same across a band of `length` on INNER."""
+    """Emit a task that hashes its keys, which `length` neighbours on INNER share."""
     b, (first, stop) = task.frame.b, task.length
     nbytes = _Entry(kernel, width, length, task.inner).nbytes
     roots = step_roots(kernel)
 
     def run(entry: Value, key: Value) -> None:
-        """Go on for as long as the key stays, with its state in registers."""
+        """Take steps while the key stays `key`, with the state of `entry` in registers."""
         held = Variables(layout.loaded(entry, row).values(layout.state))
 
         def stays() -> Value:

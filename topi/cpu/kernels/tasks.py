@@ -59,7 +59,7 @@ class Task(NamedTuple):
         b.return_if(is_stopped(b))
 
     def carry(self, number: int, dtype: DType) -> Array:
-        """Where the task whose turn it is finds and leaves a value."""
+        """The shared memory of carried value `number`, which only the task in turn may use."""
         return self.shared.part(_CARRY + number, dtype)
 
     def pass_turn(self) -> None:
@@ -89,7 +89,10 @@ def _prefetcher(tickets: Array) -> Callable[[int], None]:
 
 
 def has_many_streams(kernel: Kernel) -> bool:
-    """Whether its loops need opaque counters. Offsets that differ by a constant are one stream."""
+    """Whether `kernel` has so many streams of memory that its loops need opaque counters.
+
+    Accesses to one operand whose offsets differ by a constant count as one stream.
+    """
 
     def varying(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         kept = [arg for arg in args if arg.op != "const"]
@@ -105,7 +108,7 @@ def has_many_streams(kernel: Kernel) -> bool:
 def function(
     kernel: Kernel, run: Callable[[Task], None], stoppable: bool = False, prefetches: bool = False
 ) -> str:
-    """The module in which `run` emits the code of one task.
+    """Return the IR module of a kernel that claims tasks. `run` emits the code of one task.
 
     If `stoppable`, every loop ends as soon as the call is abandoned. If it `prefetches`, it
     is a part of a chain.

@@ -63,7 +63,7 @@ class AlongCores(NamedTuple):
     axis: int = 0
 
     def __call__(self, kernel: CoreKernel, width: int, task: Task) -> None:
-        """`width` is the bytes of a register."""
+        """Emit one task of `kernel`. Here `width` is the bytes of a register."""
         b, k, index = task.frame.b, self.axis, kernel.index[self.axis]
         if self.series > 1:
             own = [
@@ -83,7 +83,7 @@ class AlongCores(NamedTuple):
 
 
 def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> None:
-    """`width` neighbours on `axis` at a time, whose buffers are interleaved.
+    """Emit a task with a series in each of `width` lanes on `axis`, and interleaved buffers.
 
     The last vector ends with the last series. It repeats some, and stores the same values again.
     """
@@ -117,7 +117,7 @@ def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
 
 
 class _Series:
-    """Emits passes. With `register` bytes of 0, the frames are vectors of series already."""
+    """Emits a loop's passes. `register` is a register's bytes, or 0 if each lane is a series."""
 
     def __init__(self, b: Builder, register: int, tiles: Mapping[int, Tiled] = {}) -> None:
         self.b, self.register, self.tiles = b, register, tiles
@@ -127,7 +127,7 @@ class _Series:
     def loop(
         self, frame: Frame, kernel: CoreKernel, length: Extent, block: Block | None = None
     ) -> None:
-        """One series, or with a `block` each pass for all of its series before the next pass."""
+        """Emit the loop of one series, or of a `block` of series that take each pass together."""
         self.together(frame, kernel.before, block)
         for part in (x.tiled for x in kernel.each if x.tiled and id(x.tiled) in self.tiles):
             self.prepare(frame.at({}), part, length, block)
@@ -159,7 +159,7 @@ class _Series:
             product.pack_ahead(frame, int(columns.value), self.b.const(length) > 0)
 
     def product(self, frame: Frame, part: Pass, series: Span | None = None) -> None:
-        """A tiled pass. If it takes several `series`, they are its rows."""
+        """Emit the tiled product `part`. If `series` is given, those series are its rows."""
         b, product = self.b, self._products[id(part)]
         batch, rows, columns = extents = frame.values(part.extents)
         if (loops := self.tiles[id(part)]).threads > 1 and isinstance(part.kernel, ProductKernel):
@@ -192,7 +192,7 @@ class _Series:
 
     @contextmanager
     def within(self, kernel: Kernel, extents: Sequence[Extent]) -> Iterator[None]:
-        """Around the loops of one pass, which are short: only the steps look out for Ctrl-C."""
+        """Set up for the loops of one pass. They are short, so they do not check for Ctrl-C."""
         self._roots = kernel.scalars()
         copies = math.prod(n for n in extents if isinstance(n, int) and 0 < n <= _UNROLLED)
         self._unrolls = copies * _cost(kernel) <= _UNROLLED_COST
@@ -227,7 +227,7 @@ class _Series:
             self.vectors(frame, OUTER, outer, min(self.lanes(kernel, 1), 8), walk)
 
     def walk(self, kernel: RecurKernel, length: Extent, lanes: Frame) -> None:
-        """In order along LENGTH, with one state in each lane."""
+        """Emit the recurrence `kernel` in order along LENGTH, with one state in each lane."""
         held = Variables(lanes.vectors(kernel.start))
         with self.unless_empty(length):
             steps = lanes.at({})
@@ -236,7 +236,7 @@ class _Series:
         finish(lanes, kernel, held.get())
 
     def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
-        """A reduction of one row, of which each lane keeps a total of its own."""
+        """Emit the reduction of one `row`, with a total in each lane, merged at the end."""
         b, names = self.b, variables("state", kernel.start)
         # From the state alone, since the grouping follows from it.
         width = 2 * self.register // max(4, *(x.dtype.itemsize for x in names))
@@ -285,7 +285,7 @@ class _Series:
         body: Body,
         narrows: bool = True,
     ) -> None:
-        """`body` for each vector along `axis`. If it `narrows`, the last may have fewer lanes."""
+        """Emit `body` for each vector on `axis`. If `narrows`, the last may have fewer lanes."""
         b = self.b
         if width == 1:
             self.each(frame, axis, count, body)
@@ -307,7 +307,7 @@ class _Series:
 
     @contextmanager
     def unless_empty(self, *extents: Extent) -> Iterator[None]:
-        """Around code that may run only where none of `extents` is 0."""
+        """Guard the code of the `with` block, so that it runs only if no extent is 0."""
         filled = self.b.const(0).eq(0)
         for n in extents:
             filled &= self.b.const(n) > 0
@@ -316,11 +316,11 @@ class _Series:
 
 
 def _cost(kernel: Kernel) -> int:
-    """That of its work on values. Most of its work on indices folds, or is done once."""
+    """Estimate the cost of `kernel`'s floats and accesses. Index work mostly folds or hoists."""
     nodes = scalar.walk(kernel.scalars())
     return scalar.cost_of(x for x in nodes if x.dtype.kind == "f") + len(kernel.offsets)
 
 
 def _round_up(n: int) -> int:
-    """To a power of two."""
+    """Round `n` up to a power of two."""
     return 1 << max(n - 1, 0).bit_length()

@@ -22,7 +22,7 @@ _STREAMS = 8  # Terms that are taken in while a total is in a register.
 
 
 class ThinProduct(Product):
-    """A product whose right side has no runs and no stores."""
+    """Emits a product of a few rows. Its right side must have no `runs` and no stores."""
 
     band = MAX_ROWS
 
@@ -42,7 +42,7 @@ class ThinProduct(Product):
         return self._updated(frame, update, totals, rows, k, [right])
 
     def _loads(self, frame: Frame, column: Value, term: Value) -> list[tuple[Array, Value]]:
-        """Where the right side loads from, but for gathers. The place may be past its end."""
+        """The (array, offset) of each right-side load but gathers. It may be past the end."""
         at = frame.at({LINE[-1]: column, ALONG[-1]: term})
         loads = (x for x in scalar.walk(self.kernel.right.values) if x.op == "load")
         direct = (x for x in loads if all(y.op != "load" for y in scalar.walk(x.args[:1])))
@@ -53,7 +53,7 @@ class ThinProduct(Product):
             array.prefetch(offset, level=2)
 
     def _along_columns(self, frame: Frame, rows: Rows, columns: Span, terms: Span) -> None:
-        """The totals stay in `sums`, and a few terms at a time stream past all the columns."""
+        """Accumulate a block in `sums`, a few terms at a time, with vectors along the columns."""
         b, lanes, values, (sums,) = self.b, self.lanes, self.kernel.right.values, self.sums.arrays
         lines = [r * self.sums.pitch for r in range(self.tiles.rows)]
         with b.loop(0, columns.count, lanes) as j:
@@ -77,7 +77,7 @@ class ThinProduct(Product):
                 sweep(frame, LINE[-1], bounds, lanes, values, body)
 
     def _along_terms(self, frame: Frame, rows: Rows, columns: Span, terms: Span) -> None:
-        """A block is one vector of columns, whose squares are transposed in registers."""
+        """Accumulate one vector of columns, loaded along the terms and transposed in registers."""
         b, lanes, values = self.b, self.lanes, self.kernel.right.values
         held = Variables([frame.value(self.kernel.start).spread(lanes)] * self.tiles.rows)
         own = [columns.start + b.minimum(columns.count - 1, n) for n in range(lanes)]

@@ -26,12 +26,12 @@ _TURN_WORK = 1 << 20  # Roughly that of one task.
 
 
 def words(start: Sequence[Scalar], inner: int) -> int:
-    """How many one task hands to the next."""
+    """The number of 64-bit words that a task hands to the next: the states of `inner` series."""
     return _SPACING + -(-inner // _PADDED) * _PADDED // 8 * sum(x.dtype.itemsize for x in start)
 
 
 def turns(kernel: RecurKernel, width: int, task: Task) -> None:
-    """A task is some steps of all of INNER. The states stay in the memory that tasks share."""
+    """Emit a task: some steps of all of INNER, on states in the memory that tasks share."""
     b, shared = task.frame.b, task.carry(_SPACING, INT64)
     states, offset, lanes = [], b.const(0), (task.inner[1] + _PADDED - 1) & -_PADDED
     for x in kernel.start:

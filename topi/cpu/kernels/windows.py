@@ -22,7 +22,7 @@ _LANE, _SPAN = extra_axis("lane"), scalar.variable("parameter", -1, INT64)
 
 
 def side_by_side(axis: Scalar, kernel: WindowKernel, width: int, task: Task) -> None:
-    """A series in each lane, from neighbours on `axis`."""
+    """Emit a task with one series in each lane, from neighbours on `axis`."""
     own, other = (task.inner, task.outer) if axis is INNER else (task.outer, task.inner)
     series = partial(_walk, kernel, _buffers(kernel, width, task), task.length, task.length[0] > 0)
     with task.frame.b.loop(*other) as k:
@@ -34,7 +34,7 @@ columns, rows = partial(side_by_side, INNER), partial(side_by_side, OUTER)
 
 
 def stretches(kernel: WindowKernel, width: int, task: Task) -> None:
-    """A stretch of one row in each lane. Its first block, and what is left over, go one by one."""
+    """Emit a task with a stretch of one row in each lane. The row's two ends use scalar code."""
     b, (first, stop), buffers = task.frame.b, task.length, _buffers(kernel, width, task)
     size = task.frame.value(kernel.window)
     begin = b.where(first > 0, first, size)
@@ -60,7 +60,7 @@ def _buffers(kernel: WindowKernel, width: int, task: Task) -> list[Array]:
 def _walk(
     kernel: WindowKernel, buffers: list[Array], bounds: Range, follows: Value, lanes: Frame
 ) -> None:
-    """The results within `bounds`, which begin a block. If it `follows` another, that is read too.
+    """Emit the windows in `bounds`, which begin a block. If `follows`, read the block before too.
 
     Each element takes the place in `buffers` of a suffix that has been used. At the block's end
     they all turn into suffixes.
@@ -87,7 +87,7 @@ def _walk(
         return lanes.at(zip(state, values)).vectors([formula])[0]
 
     def in_order(t: Value) -> Values:
-        """The window that ends at step `t`. Notes how long a window will hold a NaN or infinity."""
+        """Total in order the window that ends at `t`, and note how long a NaN or inf stays."""
         first = b.where(t < size, 0, t + 1 - size)
         running = Variables(start)
         with b.loop(first, t + 1) as k:

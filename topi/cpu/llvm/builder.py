@@ -84,7 +84,7 @@ class Value:
         return self.builder.value(instruction, self.dtype if dtype is None else dtype, self.lanes)
 
     def astype(self, dtype: DType) -> Value:
-        """C's conversion. To bool it keeps the lowest bit."""
+        """Convert to `dtype` as C does, except that a conversion to bool keeps the lowest bit."""
         source, target = self.dtype.kind, type_text(dtype, self.lanes)
         if target == self.type:
             return Value(self.builder, self.name, dtype, self.lanes)
@@ -124,13 +124,13 @@ class Value:
         return first.shuffle([0] * lanes)
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
-        """Lanes picked from this vector followed by `other`."""
+        """Return the lanes numbered in `order`, of this vector followed by `other`."""
         second = f"{self.type} poison" if other is None else other
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {k}' for k in order)}>"
         return self.builder.value(f"shufflevector {self}, {second}, {mask}", self.dtype, len(order))
 
     def halves(self) -> tuple[Value, Value]:
-        """The lower and the upper lanes. Those of a pair are scalars."""
+        """Split the vector into its lower and upper halves. Two lanes give two scalars."""
         half = self.lanes // 2
         low, high = (
             self.shuffle(range(k, k + half)) if half > 1 else self.lane(k) for k in (0, half)
@@ -208,7 +208,7 @@ class Builder:
         self._numbers = itertools.count()
 
     def module(self, header: str, result: Value | None = None) -> str:
-        """The function with this `header`. One that has a `result` cannot `return_if`."""
+        """Return the IR module, with this `header`. With a `result`, `return_if` is not allowed."""
         ending = [f"  ret {result}"] if result else ["  br label %exit", "exit: ret void"]
         body = [*self._entry, *self._prologue, *self._lines, *ending]
         return "\n".join([f"{header} {{", *body, "}", *self._functions, *self._declarations, ""])
@@ -222,7 +222,7 @@ class Builder:
 
     @contextmanager
     def settings(self, stop: Callable[[], Value] | None, opaque_counters: bool) -> Iterator[None]:
-        """Around loops that have another `stop` condition, or other counters."""
+        """Use this `stop` and `opaque_counters` for the loops within the `with` block."""
         outside = self.stop, self.opaque_counters
         self.stop, self.opaque_counters = stop, opaque_counters
         yield
@@ -285,7 +285,7 @@ class Builder:
         return result if len(items) > 1 else items[0]
 
     def alike(self, *operands: Any, lanes: int = 1) -> list[Value]:
-        """Values and numbers, as values of one dtype and width."""
+        """Convert `operands`, values or numbers, to values of one width, at least `lanes`."""
         values = [x for x in operands if isinstance(x, Value)]
         lanes = max([lanes, *(x.lanes for x in values)])
         dtype = values[0].dtype if values else INT64
@@ -317,7 +317,7 @@ class Builder:
         self.line(f"call void {function.name}({', '.join(map(str, args))})")
 
     def intrinsic(self, name: str, *operands: Any, flags: Sequence[Value] = ()) -> Value:
-        """An intrinsic whose operands and result have one type."""
+        """Call the LLVM intrinsic `name`, whose operands and result have one type."""
         args = self.alike(*operands)
         result: Value = self.call(f"llvm.{name}.{mangled(args[0])}", args[0], *args, *flags)
         return result
@@ -367,11 +367,11 @@ class Builder:
             counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
 
     def _opaque(self, x: Value) -> Value:
-        """`x`, through an empty piece of assembly."""
+        """Pass `x` through empty inline assembly, which hides its value from the optimizer."""
         return self.value(f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)', INT64)
 
     def include(self, source: str) -> Value:
-        """The address of the `@kernel` of another module, which becomes a part of this module."""
+        """Copy the `@kernel` of the module `source` into this module, and return its address."""
         name, (function, _, declarations) = f"@part{next(self._numbers)}", source.partition("\n}\n")
         self._functions.append(function.replace("void @kernel", f"internal void {name}", 1) + "\n}")
         self._declarations.update(dict.fromkeys(declarations.splitlines()))

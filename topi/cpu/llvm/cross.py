@@ -29,7 +29,7 @@ print(target.emit_assembly(module))
 
 @cache
 def machine_for(triple: str | None, cpu: str | None) -> Machine:
-    """With neither, this one. A triple alone means any processor of its architecture."""
+    """Return the named `Machine`, by default the host. With no `cpu`, any of the `triple`'s."""
     if triple is None and cpu in (None, "native"):
         return host()
     triple = triple or host().triple

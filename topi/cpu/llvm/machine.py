@@ -177,7 +177,7 @@ def host() -> Machine:
 
 
 def features_in(listing: str) -> str:
-    """Those of a processor for which `SAMPLE` compiles to this `listing`."""
+    """Return the feature string of a processor, from its assembly `listing` of `SAMPLE`."""
     return ",".join(feature for feature, sign in _SIGNS.items() if sign in listing)
 
 

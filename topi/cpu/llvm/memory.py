@@ -20,7 +20,7 @@ class Array:
 
     @classmethod
     def local(cls, b: Builder, dtype: DType, count: int) -> "Array":
-        """`count` elements in a `Builder.buffer`. `Task.local` takes a count that varies."""
+        """Allocate `count` elements with `Builder.buffer`. For a varying count see `Task.local`."""
         return cls(b.buffer(count * dtype.itemsize), dtype)
 
     @classmethod
@@ -143,7 +143,7 @@ class Flag(Array):
 
 
 def transposed(rows: list[Value]) -> list[Value]:
-    """A square of vectors mirrored, by swapping ever smaller blocks across its diagonal."""
+    """Transpose a square of vectors, by swapping ever smaller blocks across its diagonal."""
     rows, n = list(rows), len(rows)
     for size in (n >> k for k in range(1, n.bit_length())):
         low = [n + k - size if k & size else k for k in range(n)]

@@ -26,7 +26,7 @@ def defining(header: str) -> Callable[[Callable[..., Value | None]], str]:
 
 
 def linked(modules: Iterable[str]) -> str:
-    """One module, which declares each function once, and none that it defines."""
+    """Join IR `modules` into one, which declares each function once, and none that it defines."""
     text = "".join(modules)
     known = set(re.findall(r"^define .*?@([\w.]+)\(", text, re.M))
 

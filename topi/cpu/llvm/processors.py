@@ -18,7 +18,7 @@ def swap_mode(b: Builder, mode: Value | int) -> Value:
 
 
 def functions(triple: str) -> str:
-    """`swap.mode`, and `spin.pause` for a loop that waits. Other architectures get empty ones."""
+    """Return the IR of `swap.mode` and `spin.pause`. Both do nothing except on x86 and Arm."""
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
 
     @defining("internal void @spin.pause()")

@@ -26,7 +26,7 @@ class _Format(NamedTuple):
 
     @property
     def ln2(self) -> tuple[float, float]:
-        """Its head is short enough that a product with any exponent is exact."""
+        """ln 2 as a head and a tail. The head times any exponent is exact."""
         scale = 2 ** (self.mantissa - self.bias.bit_length() - 1)
         head = Fraction(round(_LN2 * scale), scale)
         return float(head), float(_LN2 - head)
@@ -44,7 +44,7 @@ def fma(a: Any, b: Any, c: Any) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest power first. Even and odd powers are summed apart, which halves the latency."""
+    """Evaluate at `x`, lowest power first. Even and odd powers go apart, for half the latency."""
     square = x * x
     halves: list[Any] = []
     for part in (coefficients[0::2], coefficients[1::2]):
@@ -61,7 +61,7 @@ def _clamp(x: Value, low: float, high: float) -> Value:
 
 
 def _reduced(x: Value, guide: Value, terms: int, bias: int) -> tuple[Value, Value]:
-    """Bits that end in k + bias, and expm1(x - k ln 2), for the k nearest `guide` / ln 2."""
+    """For k = round(`guide` / ln 2), return an int that ends in k + bias, and expm1(x - k ln 2)."""
     f = _FORMATS[x.dtype]
     rounder = x.builder.const(1.5 * 2**f.mantissa + bias, x.dtype)  # Its last place is 1.
     shifted = fma(guide, 1 / math.log(2), rounder)
@@ -72,7 +72,7 @@ def _reduced(x: Value, guide: Value, terms: int, bias: int) -> tuple[Value, Valu
 
 
 def _power_of_two(bits: Value, dtype: DType) -> Value:
-    """The float whose biased exponent `bits` end in."""
+    """Return the power of two whose biased exponent is in the low bits of `bits`."""
     return (bits << _FORMATS[dtype].mantissa).view(dtype)
 
 

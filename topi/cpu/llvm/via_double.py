@@ -41,7 +41,7 @@ def _power(x: Value, y: Value) -> Value:
 
 @cache
 def _erf_coefficients() -> list[float]:
-    """Of erf(x) / x, in a variable that goes from -1 to 1 as x * x does from 0 to its end."""
+    """Fit a polynomial to erf(x) / x, in the variable `2 * (x / _ERF_END) ** 2 - 1`."""
 
     def ratio(t: float) -> float:
         x = _ERF_END * math.sqrt((t + 1) / 2)

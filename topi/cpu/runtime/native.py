@@ -67,7 +67,7 @@ def _acquire(b: Builder, worker: Array) -> None:
 
 @defining("internal void @worker(ptr)")
 def _worker(b: Builder, worker: Array) -> None:
-    """Look for a seat and help with the job, for ever. With no seat for a while, sleep."""
+    """Run a worker thread for ever: join each job that has a free seat, and sleep when idle."""
     processors.swap_mode(b, 0)  # It has inherited the mode of the thread that began it.
     pool, own, tries = Array.named(b, "@opdef_pool"), Array.zeros(b, 2), Variable(b.const(0))
     with b.while_(lambda: b.const(True, BOOL)):
@@ -128,10 +128,10 @@ def _share(b: Builder, job: Array, threads: Value, own: Array) -> None:
 
 @defining("i1 @opdef_share(ptr, i64, ptr, ptr)")
 def _share_inner(b: Builder, job: Array, threads: Value, outer: Array, own: Array) -> Value:
-    """A kernel within a kernel that has one thread. `job` holds all of it but its tickets.
+    """Run `job` on threads from within a one-thread kernel. This supplies the job's ticket counter.
 
-    If no thread had the memory to claim one, this sets the word after the `outer` kernel's tickets
-    and returns false.
+    If no thread had the memory to claim a task, this sets the word after the `outer` kernel's
+    tickets and returns false.
     """
     shared = Array.zeros(b, SHARED_WORDS)
     job.store(3, shared.pointer)
@@ -161,7 +161,7 @@ def _launch(b: Builder, record: Array, arrays: Array, stop: Array, own: Array) -
 
 @defining("ptr @opdef_run(ptr, ptr, i64)")
 def _run(b: Builder, script: Array, arrays: Array, count: Value) -> Value:
-    """A METH_FASTCALL function of NumPy `arrays`.
+    """Run the launches in `script` on the NumPy `arrays`. Python calls this as METH_FASTCALL.
 
     `script` is a bytearray: whether to stop, whether to release the GIL, the launches, and a zero.
     """

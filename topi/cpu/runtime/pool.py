@@ -54,7 +54,7 @@ def interruptible(script: Script) -> Callable[..., None]:
 
 @contextmanager
 def default_float_mode() -> Iterator[None]:
-    """Run Python and NumPy as kernels run, on a thread that may flush subnormals, as XLA's do."""
+    """Set the kernels' float mode within the block. XLA's threads, for one, flush subnormals."""
     swap = _mode_swapper()
     before = swap(0)
     try:
@@ -71,7 +71,7 @@ def _mode_swapper() -> Callable[[int], int]:
 
 @cache
 def entry() -> Callable[[Script], Callable[..., object]]:
-    """The maker of built-in functions. Kernels can be loaded once this has been called."""
+    """Load the runtime, which kernels need, and return a maker of functions from `Script`s."""
     method = _MethodDef(b"kernels", _loaded().function("opdef_run"), _METH_FASTCALL, None)
     ctypes.pythonapi.Py_IncRef(py_object(method))  # The functions only point to it.
     prototype = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)

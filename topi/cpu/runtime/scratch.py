@@ -17,7 +17,7 @@ _PAGE = 4096
 
 @defining("ptr @opdef_scratch(ptr, i64)")
 def _take(b: Builder, own: Array, nbytes: Value) -> Value:
-    """At least `nbytes`, aligned to 64, or null. What the thread had before is no longer valid."""
+    """Return `nbytes` of scratch memory, aligned to 64, or null. Earlier scratch is invalid."""
     spares, null = Array.named(b, "@spares"), b.const(0, POINTER)
     held, k, nbytes = Variable(own.load(0)), Variable(b.const(0)), nbytes.astype(UINT64)
     with b.while_(lambda: held.get().eq(0) & (k.get() < _SPARES)):
@@ -48,7 +48,7 @@ def trim(b: Builder, own: Array) -> None:
 
 
 def give_back(b: Builder, own: Array) -> None:
-    """Make each of a caller's blocks a spare one, or free it."""
+    """Put a calling thread's blocks, in `own`, among the spare ones, or free them."""
     trim(b, own)
     spares = Array.named(b, "@spares")
     with b.loop(0, 2) as k, b.if_(own.load(k).ne(0)):

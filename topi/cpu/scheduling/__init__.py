@@ -45,7 +45,7 @@ def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit
 
 
 def settled(cut: Partition) -> Schedule:
-    """What `cut` has chosen, in a user's terms."""
+    """Describe the choices in the partition `cut` as a user's `Schedule`."""
     loops, name = cut.loops, _NAMES.get(cut.loops.algorithm)
     if isinstance(loops.algorithm, Tiled):
         shape = loops.algorithm.tiles
@@ -68,7 +68,7 @@ def settled(cut: Partition) -> Schedule:
 def alternatives(
     kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int
 ) -> list[Schedule]:
-    """The other algorithms, and the default one with other lanes, tiles or threads."""
+    """List schedules for tuning to try: other algorithms, lanes, tiles and numbers of threads."""
     settle = partial(_kept, kernel, parameters, machine, limit)
     usual = settled(settle(_DEFAULT))
     others = [Schedule(algorithm=name) for name in LOOP_ALGORITHMS if name != usual.algorithm]
@@ -85,7 +85,7 @@ def alternatives(
 def _kept(
     kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int, asked: Schedule
 ) -> Partition:
-    """The partition that keeps to all that is `asked`. If there is none it is `Inapplicable`."""
+    """Return the partition that obeys the schedule `asked`, or raise `Inapplicable`."""
     request = Request(kernel, parameters, machine, min(limit, asked.threads or limit), asked)
     cut = _chosen(request)
     if asked is not _DEFAULT and request.length:
@@ -116,7 +116,7 @@ def _chosen(request: Request) -> Partition:
 
 
 def _gap(request: Request, loops: Loops) -> int:
-    """A short stride from lane to lane, if there is one and the size is worth another kernel."""
+    """Return a load's short stride across lanes, if that is worth a special kernel, or else 0."""
     plain = isinstance(request.kernel, MapKernel | ScanKernel | RecurKernel) and loops.width > 1
     if not (plain and len(loops.axes) == 1 and request.sizable):
         return 0

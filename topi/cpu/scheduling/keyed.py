@@ -23,7 +23,7 @@ _STRETCHED_ROW = 128  # A shorter row is not worth cutting into a stretch for ea
 
 
 def by_key(kernel: KeyedKernel, request: Request) -> Partition:
-    """One table of states serves a band on INNER."""
+    """Partition a loop by key. A band of neighbours on INNER shares one table of states."""
     (outer, _, inner), shared = request.extents, INNER.var not in kernel.key.free
     algorithm = tables.hashed if kernel.groups is None else tables.dense
     groups = request.known(kernel.groups) or 0
@@ -45,7 +45,7 @@ def by_key(kernel: KeyedKernel, request: Request) -> Partition:
 
 
 def in_windows(kernel: WindowKernel, request: Request) -> Partition:
-    """A task is a whole number of windows."""
+    """Partition a rolling window, so that each task's length is a multiple of the window's."""
     (outer, length, inner), work = request.extents, request.work
     window = request.known(kernel.window) or 1
     lanes = 8 if len(kernel.start) == 1 else 4
@@ -66,7 +66,7 @@ def in_windows(kernel: WindowKernel, request: Request) -> Partition:
 
 
 def in_queues(kernel: QueueKernel, request: Request) -> Partition:
-    """Threads share series, and the parts of one series in time."""
+    """Partition a `QueueKernel` by series, and also along LENGTH if it has times and no keys."""
     inner, controls = request.extents[2], (kernel.key, kernel.time, kernel.window)
     shared = all(x is None or INNER.var not in x.free for x in controls)
     width = min(request.width, 1 << (inner - 1).bit_length()) if shared and inner > 1 else 1
@@ -76,7 +76,7 @@ def in_queues(kernel: QueueKernel, request: Request) -> Partition:
 
 
 def of_least(kernel: LeastKernel, request: Request) -> Partition:
-    """Each series has a heap of its least keys."""
+    """Partition a `topk` into tasks of whole series, each with a heap of its least keys."""
     (outer, length, inner), count = request.extents, request.known(kernel.count) or 0
     packs = kernel.key.dtype.itemsize <= 4 and length <= 2**32
     loops = Loops(least.packed_heap if packs else least.heap, 2 * request.width, (LENGTH,))

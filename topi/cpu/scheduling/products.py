@@ -34,7 +34,7 @@ def of_product(kernel: ProductKernel, request: Request) -> Partition:
 
 
 def _tasks(kernel: ProductKernel, loops: Loops, sizes: Ints, request: Request) -> Partition:
-    """The tasks for this batch and these rows, columns and depth.
+    """Cut a product into tasks. `sizes` are its batch, rows, columns and depth.
 
     A task is halved for as long as that saves the threads more waiting than it adds packing.
     """

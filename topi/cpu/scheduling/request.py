@@ -22,7 +22,7 @@ _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel 
 
 
 class Traits(NamedTuple):
-    """What a kernel's expressions say, whatever its sizes."""
+    """The facts about a kernel that scheduling uses and that do not depend on its sizes."""
 
     weight: int  # Work per element.
     widest: int  # Bytes of the widest value that is not an index.
@@ -77,7 +77,7 @@ class Request:
 
     @property
     def work(self) -> int:
-        """In vector operations times lanes."""
+        """Estimate the kernel's total work, in vector operations times lanes."""
         return self.count * (self.traits.weight + 4 * self.traits.combine_cost)
 
     @property

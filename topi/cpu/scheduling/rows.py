@@ -22,7 +22,7 @@ _MAX_TILE = 1 << 17
 
 
 def along_rows(request: Request) -> Partition | None:
-    """None if the series are to be walked in order."""
+    """Partition a kernel with vectors along LENGTH, or return None to have it walked in order."""
     outer, length, _ = request.extents
     if not length or (loops := _loops(request)) is None:
         return None
@@ -106,7 +106,7 @@ def _along(algorithm: Any, lanes: int) -> Loops:
 
 
 def _tile(algorithm: Any, request: Request) -> int:
-    """The elements of a tile: a power of two."""
+    """Choose the number of elements in a tile of `algorithm`. It is a power of two."""
     kernel = scans.as_fold(request.kernel)
     if algorithm is tiles.Prefix:
         # Memory streams take microseconds to reach their speed, so it is as long as will leave

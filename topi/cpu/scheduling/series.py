@@ -47,7 +47,7 @@ def of_cores(kernel: CoreKernel, request: Request) -> Partition:
 
 
 def _one_after_another(request: Request) -> Partition:
-    """Rows, which are transposed in registers to put one in each lane."""
+    """Partition series whose INNER is 1. Rows are transposed in registers, one to each lane."""
     (outer, length, _), work = request.extents, request.work
     sizes = [x.itemsize for x in request.kernel.operands]
     if request.asked.lanes:
@@ -69,7 +69,7 @@ def _one_after_another(request: Request) -> Partition:
 
 
 def _in_bands(kernel: _Walked, request: Request) -> Partition:
-    """Long runs along INNER stream best, so it is cut only as far as the threads need."""
+    """Partition INNER into bands, only as many as the threads need, as long runs stream best."""
     (outer, _, inner), work, asked = request.extents, request.work, request.asked
     down = sum(request.known(along) or 0 for along, _ in request.traits.steps) < 0
     width = min(request.width, maps.WIDEST_SQUARE) if request.transposes else request.width
@@ -89,7 +89,7 @@ def _in_bands(kernel: _Walked, request: Request) -> Partition:
 
 
 def _relayed(kernel: _Walked, request: Request, alone: Partition) -> Partition | None:
-    """Turns along LENGTH, where one thread would be left `alone` to wait for memory."""
+    """Have threads take turns along LENGTH if `alone` has one memory-bound thread. Else None."""
     (outer, length, inner), cache = request.extents, request.machine.l2_bytes
     moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
     row = inner * moving * max(x.itemsize for x in kernel.operands)

@@ -28,7 +28,7 @@ def lanes_of(kernel: ProductKernel, vector_bytes: int) -> int:
 
 
 def shapes(kernel: ProductKernel, vector_bytes: int) -> list[tuple[int, int]]:
-    """The rows and vectors of each tile that fits in the registers."""
+    """List the (rows, vectors) of each shape of tile that fits in the registers, best first."""
     registers, lanes = 32 if vector_bytes == 64 else 16, lanes_of(kernel, vector_bytes)
     spare = len(kernel.left.values) + (kernel.update.op != "multiply_add")
     return [
@@ -90,7 +90,7 @@ def _can_stream(side: Side) -> bool:
 
 
 def gap(kernel: ProductKernel, parameters: Sequence[int]) -> int:
-    """A short stride from lane to lane, as in a strided convolution, or 0."""
+    """Return the least stride from 2 to `MAX_GAP` of a load, as of a strided convolution, or 0."""
     sides = kernel.left, kernel.right
     steps = (n for side in sides for axis in (0, 1) for n in _steps(side, axis, parameters))
     return min((n for n in steps if n and 1 < n <= MAX_GAP), default=0)

@@ -1,4 +1,4 @@
-"""Building the emulator's machine, and kernels to run on it, with g++."""
+"""Builds with g++ the emulator's machine (its scheduler and memory checker), and kernels."""
 
 import _ctypes
 import ctypes
@@ -47,7 +47,7 @@ def _toolchain(compiler: str) -> str:
 
 
 def _build(folder: str, inputs: Sequence[str], source: str = "") -> Path:
-    """A shared library in `folder`, from g++ or the disk cache. With no `source`, the machine."""
+    """Build a shared library in `folder` with g++ arguments `inputs`, or take it from the cache."""
     library, compiler = Path(folder, f"{next(_numbers)}.so"), _compiler()
 
     def run() -> bytes:
