@@ -37,7 +37,9 @@ def ctc_loss(log_probs, labels, input_lengths, label_lengths):
 def random_inputs(batch, steps, classes, labels, dtype="float32"):
     """Log probabilities, labels, and the lengths of both."""
     rng = np.random.default_rng(0)
-    log_probs = opdef.log_softmax(rng.standard_normal((batch, steps, classes), dtype))
+    log_probs = opdef.log_softmax(
+        rng.standard_normal((batch, steps, classes), dtype), target="llvm"
+    )
     lengths = (rng.integers(n - n // 8, n + 1, batch) for n in (steps, labels))
     return log_probs, rng.integers(1, classes, (batch, labels)), *lengths
 

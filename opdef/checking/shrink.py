@@ -45,7 +45,7 @@ def shrink(
 
 
 def _shorter(case: Case, group: Group) -> Iterator[Case]:
-    """Shorter versions of `case` along `group`: tiny windows, then cuts from either end."""
+    """Yield `case` with the axes in `group` shortened: to tiny slices, then trimmed at the ends."""
     length = case.length(group)
     for width in range(1, min(length, 4)):
         starts = range(min(length - width + 1, 16))

@@ -96,7 +96,10 @@ def _lowered(
     writes: Sequence[Write],
     *spans: Sequence[int],
 ) -> Side:
-    """Lower `values` and `writes` to a `Side`. `spans` are its line axes and those along them."""
+    """Lower the `values` and `writes` of one matrix of the product, an operand or the result.
+
+    `spans` are the axes that number its rows, and then the axes that run along a row.
+    """
     roots = [*values, *(x for write in writes for x in write[1:])]
 
     def is_run(axes: Sequence[int]) -> bool:

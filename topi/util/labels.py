@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from topi.errors import ArgumentError
-from topi.util.columns import columns_of, is_several, misalignment, series_of
+from topi.util.columns import columns_of, hidden_fault, is_several, misalignment, series_of
 
 _PIECE = 1 << 18  # The fewest rows that are worth a thread.
 _NAT = np.iinfo("int64").min
@@ -27,7 +27,8 @@ class Coding(NamedTuple):
 
 def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
     """Encode labels, dates or spans as (integers, `Coding`). Return None for other values."""
-    if is_several(value) or hasattr(value, "filled"):  # A masked array stays refused.
+    is_masked = hasattr(value, "filled") or (isinstance(value, list) and hidden_fault(value))
+    if is_masked or is_several(value):
         return None
     column = series_of(value)
     if column is None:

@@ -90,7 +90,10 @@ class _Probe:
         return [list(map(Sampled, map(self._values, dtypes, shapes))) for _ in range(3)]
 
     def reachable(self, initial: Tensors) -> list[State]:
-        """Draw three states per sample, each a total of elements. The first may be `initial`."""
+        """Draw three random batches of states that the binop can reach by combining elements.
+
+        If the scan has an `initial`, some states of the first batch are its values.
+        """
         count, self._count = self._count, min(self._count, _SEQUENCES)
         draws = range(_SAMPLES // _SEQUENCES)
         found = [self._given(self._elements) for _ in draws]

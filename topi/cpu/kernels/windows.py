@@ -87,7 +87,10 @@ def _walk(
         return lanes.at(zip(state, values)).vectors([formula])[0]
 
     def in_order(t: Value) -> Values:
-        """Total in order the window that ends at `t`, and note how long a NaN or inf stays."""
+        """Total the window that ends at step `t`, element by element.
+
+        It sets `tainted` to the first step whose window is past every NaN or infinity in this one.
+        """
         first = b.where(t < size, 0, t + 1 - size)
         running = Variables(start)
         with b.loop(first, t + 1) as k:

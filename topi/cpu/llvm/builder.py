@@ -222,7 +222,7 @@ class Builder:
 
     @contextmanager
     def settings(self, stop: Callable[[], Value] | None, opaque_counters: bool) -> Iterator[None]:
-        """Use this `stop` and `opaque_counters` for the loops within the `with` block."""
+        """Within the block, let each loop return if `stop()` holds, and maybe hide its counter."""
         outside = self.stop, self.opaque_counters
         self.stop, self.opaque_counters = stop, opaque_counters
         yield
