@@ -69,5 +69,5 @@ def _under(names):
 
 # Each runs a test under `with Target(...)`. Wide sweeps leave out the slow emulator.
 target = _under(TARGETS)
-host_target = _under(["generic", "llvm", "emulator"])  # These take arrays in host memory.
+cpu_target = _under(["generic", "llvm"])
 quick_target = _under(["generic", "llvm", "gpu", WGPU])

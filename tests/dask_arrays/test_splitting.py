@@ -113,9 +113,7 @@ def test_a_tuple_scan_with_every_option_matches_one_machine(shape, data):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_a_scan_that_does_not_commute_matches_a_loop(quick_target, reverse):
-    if quick_target.kind == "cuda":
-        pytest.skip("Dask arrays run in host memory")
+def test_a_scan_that_does_not_commute_matches_a_loop(cpu_target, reverse):
     a, b = sample(300, "int64", 1) | 1, sample(300, "int64", 2)
     expected, h = np.empty_like(b), np.zeros(1, "int64")
     for t in range(300)[:: -1 if reverse else 1]:

@@ -79,7 +79,8 @@ def test_what_cannot_be_traced_says_what_to_write(compute, advice):
 def test_extern_gets_contiguous_unaliased_arrays(target, layout):
     def library(x, reversed_, total):
         assert all(a.flags.c_contiguous for a in (x, reversed_, total))
-        assert isinstance(x, type(to_device(np.ones(1)))) and not np.may_share_memory(x, reversed_)
+        own = type(to_device(np.ones(1))) if target.kind == "cuda" else np.ndarray
+        assert isinstance(x, own) and not np.may_share_memory(x, reversed_)
         for k in range(len(x)):
             reversed_[k] = x[-1 - k]
         total[...] = x.sum()

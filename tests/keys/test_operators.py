@@ -25,7 +25,7 @@ def test_each_way_to_call(quick_target):
         return (
             opdef.cumsum(x, by=keys),
             opdef.cumsum(x, window=3),
-            opdef.sum(x, by=keys % 2, num_groups=2),
+            opdef.sum(x, by=opdef.remainder(keys, 2), num_groups=2),
         )
 
     expected = BY_KEYS, IN_THREES, np.array([15.0, 8])

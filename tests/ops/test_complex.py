@@ -163,7 +163,9 @@ def test_options_of_a_scan(quick_target):
     expected = (tails, (x.sum(), z.prod())), x.cumsum() + 1j, restarted
     close(run(scans, z, x), (*expected, ((1 + 1j * x).prod() - 1) / 1j))
     with pytest.raises(opdef.TypeInferenceError, match="float64 was asked for, but binop gives"):
-        opdef.jit(lambda x: topi.reduce(x, lambda a, b: a + b + 1j, 0, dtype="float64"))(x)
+        opdef.jit(lambda x: topi.reduce(x, lambda a, b: a + b + 1j, 0, dtype="float64"))(
+            x, target="llvm"
+        )
 
 
 def test_keys_and_windows(quick_target):

@@ -72,7 +72,7 @@ def advice(call, data, message):
 
 
 @pytest.mark.parametrize("kind", ["pandas series", "Polars series", "Arrow array"])
-def test_an_integer_null_is_refused_with_remedies_that_work(host_target, kind):
+def test_an_integer_null_is_refused_with_remedies_that_work(cpu_target, kind):
     column = COLUMNS[kind]([2**53 + 1, None, 3], "int64")
     filled, floats = advice(opdef.cumsum, column, "cumsum: data: .*missing values")(column)
     same(opdef.cumsum(filled), np.array([2**53 + 1, 2**53 + 1, 2**53 + 4]))

@@ -226,9 +226,10 @@ def sign(x: Any, /, propagate_nan: bool = False) -> Any:
         complexes.require_order("sign", value.dtype)
         one, zero = scalar.const(1, value.dtype), scalar.const(0, value.dtype)
         rest: Scalar = where(isnan(value), value, zero) if propagate_nan else zero
-        if value.dtype.kind not in "bu":
+        rest = where(value > zero, one, rest)
+        if value.dtype.kind not in "bu":  # Last, as Mesa makes -0 of the 0 in `where(c, -1, 0)`.
             rest = where(value < zero, -one, rest)
-        return scalar.with_weak(where(value > zero, one, rest), value.weak)
+        return scalar.with_weak(rest, value.weak)
 
     return apply(element, (x,))
 
