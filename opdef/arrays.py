@@ -50,7 +50,7 @@ def on_gpu(value: Any, what: str) -> bool:
 
 
 def device_target(value: Any, what: str) -> str | None:
-    """The target on whose device `value` lies, or None if it is in host memory."""
+    """Name the target whose device holds `value`, or None on the host. `what` is for errors."""
     if isinstance(value, (np.ndarray, *LITERALS)):
         return None
     if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
@@ -71,7 +71,7 @@ def device_target(value: Any, what: str) -> str | None:
 
 
 def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]:
-    """`value` as a NumPy array of a supported dtype, in native byte order."""
+    """Convert `value` to a supported NumPy array in native byte order. `what` is for errors."""
     if type(value) is np.ndarray and dtype is None and is_native(value.dtype):
         return value
     if on_gpu(value, what):
@@ -150,7 +150,7 @@ def lies_on(value: Any, what: str, backend: Backend) -> bool:
 
 
 def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:
-    """View `value` as an array of `backend`. Raise if it lies on another device."""
+    """View `value` as an array of `backend`, writable if `written`. Raise if on another device."""
     if backend.on_host:
         return host_array(value, what)
     if backend.owns(value):

@@ -36,7 +36,7 @@ from topi.util.columns import columns_of, is_several
 
 @attrs.define
 class Dispatching(trace.Trace):
-    """A trace for one target, with the strategies that were registered `as_of` some time."""
+    """A trace that picks implementations for `target`, from strategies registered by `as_of`."""
 
     target: Target = attrs.field(kw_only=True)
     as_of: int = attrs.field(kw_only=True)
@@ -125,7 +125,7 @@ def result_tensors(result: Any) -> Any:
 
 
 def per_result(value: Any, structure: trees.Structure, what: str) -> list[Any]:
-    """The part of `value` for each tensor of a result of `structure`. None stands for any part."""
+    """Flatten `value`, nested like `structure`, to an item per result. None covers any part."""
     if value is None or (structure is None and not trees.nests(value)):
         return [value] * len(trees.leaves(structure))
     if structure is None or not trees.matches(value, structure):
@@ -165,7 +165,7 @@ def named(types: Sequence[Any]) -> list[Any]:
 
 
 def stand_ins(types: Sequence[Any], numbers: Iterator[int]) -> list[Any]:
-    """Symbolic inputs of these `types`. Each tensor takes the next of `numbers`."""
+    """Make symbolic input tensors of these `types`, each numbered by the next of `numbers`."""
     return [from_type(type_, lambda t: input_of(next(numbers), t)) for type_ in types]
 
 
@@ -179,7 +179,7 @@ def computed_type(
 
 
 def _vague(n: Any) -> Any:
-    """`n`, or `Any` if it depends on data or on a size that `named` made up."""
+    """Return the size `n`, or `Any` if it depends on data or on a placeholder for an `Any`."""
     unknown = n is ANY or any(a.op == "data" or a.label[0] == "?" for a in sizes.leaves(n))
     return ANY if unknown else n
 
@@ -203,7 +203,7 @@ def implementations(
 
 
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
-    """The `implementations` of one call, together with the key of its tuning record."""
+    """Return an `Offer`: the implementations of `op` for this call, and its tuning record's key."""
     options = implementations(op, attrs, types, target, as_of)
     subject, digest = f"{op.__module__}.{op.name}", partial(fingerprint, op.compute)
     return Offer(subject, target, attrs, options, digest, op.forced)
@@ -353,7 +353,7 @@ def _note_tunable(name: str, choice: Choice, stages: list[Any], record: Dispatch
 
 
 def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any:
-    """Trace a jitted `fn`. The loops that it makes with `topi` itself share one tuned schedule."""
+    """Trace `fn(*inputs, **static)` for `jit`, giving its own loops one tuned schedule."""
     record = trace.current()
     name = getattr(fn, "__name__", "jit")
     if not isinstance(record, Dispatching) or isinstance(fn, Declaration):

@@ -130,7 +130,7 @@ def ranked(
     out_type: Any,
     target: Target,
 ) -> Iterator[Implementation]:
-    """Implementations in the order that they are tried: by key, by `plevel`, then as added."""
+    """Yield the implementations of each strategy in `functions` in turn, highest `plevel` first."""
     for function in functions:
         try:
             strategy = function(attrs, list(input_types), out_type, target)

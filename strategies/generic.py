@@ -19,7 +19,7 @@ from topi.ir.types import TensorType, as_axis
 
 
 def fallback(name: str, compute: Callable[..., Any]) -> Implementation:
-    """An operator's own compute: what runs where no strategy offers anything."""
+    """Wrap an operator's `compute` as NAME.generic, which runs if no strategy offers another."""
     return Implementation(compute, f"{name}.generic")
 
 
@@ -61,7 +61,7 @@ class ScanSpec(NamedTuple):
         return self.checked and attrs.dtype is None and is_narrow(self.dtype(attrs, data))
 
     def traced(self, attrs: Any, data: Any) -> Any:
-        """Trace a small reduction by `binop`. Its `Loop` tells which schedules suit the scan."""
+        """Return the `Loop` stage of a small reduction by `binop`, to tell which schedules suit."""
         with Trace().active():
             element = Input.of(0, TensorType((1,), data.dtype)).output()
             dtype = self.asked_dtype(attrs, data)
@@ -69,7 +69,7 @@ class ScanSpec(NamedTuple):
             return [x for x in graphs.walk([result]) if isinstance(x, Loop)][-1]
 
     def plainly_on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-        """Like `on`, but the compute takes no `by`, `window` or `times`, so those calls skip it."""
+        """Make a compute from `scanop` that serves only calls with no `by`, `window` or `times`."""
         return lambda attrs, data: self.on(scanop)(attrs, data)
 
     def on(self, scanop: Callable[..., Any]) -> Callable[[Any, Any], Any]:

@@ -68,7 +68,7 @@ def keys_of(kind: str) -> tuple[str, ...]:
 
 
 def check_key(key: str) -> None:
-    """Refuse a key that no target has, if it is a kind of target or nearly one of their keys."""
+    """Raise if no target has the strategy `key`, and it is a kind of target or a likely typo."""
     known = {"generic", *further_keys, *(x for kind in _kinds.values() for x in kind.keys)}
     near = difflib.get_close_matches(key.lower(), known, 1, 0.75)
     near = [*_kinds[key].keys] if key in _kinds else near

@@ -26,7 +26,7 @@ _MAX_ENTRIES = 1024  # Of one record. The oldest go.
 
 
 class Site(NamedTuple):
-    """A call's key for tuning. It omits layouts and threads, which must not change a result."""
+    """Identifies a call for tuning. Layouts and threads are omitted, lest they change a result."""
 
     subject: str  # An operator or a function.
     target: Target
@@ -44,7 +44,7 @@ class Site(NamedTuple):
 
 
 class Pick(NamedTuple):
-    """A tuning choice: an implementation's index on offer, and a schedule if it has none itself."""
+    """A tuning choice: an implementation's index, and a schedule if it has none of its own."""
 
     number: int
     schedule: BaseSchedule | None = None
@@ -79,7 +79,7 @@ def exist(subject: str, target: Target) -> bool:
 
 
 def find(site: Site, fingerprint: str) -> Pick | None:
-    """The tuned winner nearest to `site` in size, if similar and of this compute `fingerprint`."""
+    """Return the stored winner closest in size to `site` for this code `fingerprint`, or None."""
     if (trial := _trial.get()) and (pick := trial(site)):
         return pick
     if any(x.fingerprint is None for x in _entries(site.subject, site.target)):

@@ -119,7 +119,7 @@ _parsed = lru_cache(maxsize=64)(Target)
 
 
 def may_run(target: Target, kind: str) -> bool:
-    """Whether a compute that is bound to the back end `kind` suits `target`, whatever its keys."""
+    """Whether `target` uses the back end `kind`. If it has none, whether `kind` is in its keys."""
     try:
         return backend_for(target).kind == kind
     except DispatchError:  # It serves for dispatch only, so its keys are all there is to go by.

@@ -83,7 +83,10 @@ class Backend(ABC):
     def bind_chain(
         self, launches: Sequence[Launch], rows: int, streams: bool
     ) -> Callable[..., object] | None:
-        """Bind the parts of a `Chain` to run fused, or return None to have `bind` take them."""
+        """Return one function that runs `launches` block by block, or None to use `bind`.
+
+        Each needs only the same one of `rows` from earlier ones, or the same element if `streams`.
+        """
         return None
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
@@ -123,7 +126,7 @@ class Backend(ABC):
         return platform.machine()
 
     def hardware(self, triple: str | None, cpu: str | None) -> dict[str, str]:
-        """What a target's -arch, -mattr, -model and -num-cores are, where they are not given."""
+        """Return default values, by name, for a target's -arch, -mattr, -model and -num-cores."""
         return {"model": self.machine()}
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:

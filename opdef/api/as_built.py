@@ -12,7 +12,7 @@ from topi.util import trees
 
 
 class AsBuilt:
-    """Wraps `fn` for tracing. After `seal`, changed closure values force a replay or an error."""
+    """Wraps `fn`. If its closure changes after `seal`, a call reuses an old trace, or raises."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn, self._guards = fn, Guards()

@@ -28,7 +28,7 @@ from topi.util.cache import remember
 
 
 class _Run(NamedTuple):
-    """What the steps of one run share. `values` are those of the named sizes."""
+    """The state of one debug run, shared by its calls. `values` maps named sizes to numbers."""
 
     values: dict[Atom, int]
     target: Target

@@ -105,7 +105,7 @@ def has_symbols(values: Sequence[Any]) -> bool:
 
 
 def as_input(value: Any) -> Any:
-    """A tuple, a record or a list of arrays is several inputs. A list of numbers is one."""
+    """Give an argument as inputs: a list of arrays becomes a tuple; a list of numbers stays."""
     if type(value) in (ndarray, float, int):  # A warm call must pass these quickly.
         return value
     several = trees.nests(value) or (

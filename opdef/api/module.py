@@ -70,7 +70,7 @@ class Module(Inspectable):
             raise
 
     def _symbolic_call(self, values: Sequence[Any]) -> Any:
-        """On expressions the function is inlined, and on traced values it joins their trace."""
+        """Call the module on graph expressions, by inlining it, or on tensors being traced."""
         if any(isinstance(x, Expr) for x in trees.leaves(values)):
             return self.function(*values)
         return self._as_built(*map(tracing.input_tensors, values))

@@ -111,7 +111,7 @@ class Op(Declaration):
         return (*inputs[: self._arity], *(rest if len(ints) < len(named) else ())), (*ints.items(),)
 
     def _spelled(self, options: Options, constants: Constants) -> Executable:
-        """The cached executable for the attr values `options`, validated only the first time."""
+        """Return the cached executable for the attr values `options` and the int `constants`."""
         try:
             key = schema.value_key((options, constants))
         except AttrError:  # A converter may yet make a value of them.

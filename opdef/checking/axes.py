@@ -1,4 +1,7 @@
-"""Which sizes of an example can vary, and which of them must vary together."""
+"""Which sizes of an example can vary, and which of them must vary together.
+
+A slot is one axis, as (input number, axis). A group is the slots that are resized together.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations, islice, pairwise
@@ -45,7 +48,7 @@ def _by_size(case: Case) -> list[Group]:
 
 
 def _cut_down(example: Case) -> Case:
-    """Shrink `example`, and its integer indices if need be. Return it as it is if refused."""
+    """Shorten the long axes of `example`, clipping integers if need be. If refused, return it."""
     case = example
     long, length = [g for g in _by_size(example) if example.length(g) > 2 * _SMALL], _SMALL
     for before, alike in zip(long[:1] + long, long):
@@ -56,7 +59,7 @@ def _cut_down(example: Case) -> Case:
 
 
 def _subsets(case: Case, slot: tuple[int, int], alike: Group) -> Iterator[Group]:
-    """Yield subsets of the axes `alike` to resize with `slot`: broadcasting, then small ones."""
+    """Yield subsets of the axes `alike` to try resizing together with `slot`, likeliest first."""
 
     def from_end(leaf: int, axis: int) -> int:
         return case.arrays[leaf].ndim - axis

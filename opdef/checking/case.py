@@ -145,7 +145,7 @@ class Case:
         return int(min(self.arrays[leaf].shape[axis] for leaf, axis in group))
 
     def taking(self, group: Group, positions: Iterable[int]) -> Case:
-        """This case with only these `positions` on the axes of `group`. Positions wrap around."""
+        """Return this case with the axes in `group` indexed by `positions`, which wrap around."""
         arrays, chosen = list(self.arrays), np.fromiter(positions, int)
         for leaf, axis in group:
             x = arrays[leaf]

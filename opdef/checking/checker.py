@@ -1,4 +1,4 @@
-"""`check`: its arguments, the examples that it explores, and what of the operator they reach."""
+"""`check`: validates its arguments, explores examples, and notes what was left untested."""
 
 import numbers
 from collections.abc import Mapping, Sequence

@@ -50,7 +50,7 @@ def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 def attr_choices_with_words(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
-    """`attr_choices`, and for a `str` attr the words that the operator's code compares it with."""
+    """List values to try per attr, with the strings that the code compares a `str` attr with."""
     choices = attr_choices(case, fixed)
     for field in schema.fields_of(case.op.attrs):
         kind, known = schema.annotations(case.op.attrs)[field.name], choices.get(field.alias)
@@ -129,7 +129,7 @@ def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
 
 
 def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[tuple[Any, ...]]:
-    """Values to try for a tuple attr: a first tuple, and variants of it. `args` type the items."""
+    """List values to try for the tuple attr `name`, whose items have the annotations `args`."""
     kind, is_fixed = args[0] if args else Any, len(args) > 1 and args[-1] is not ...
     if isinstance(default, tuple | list) and default:
         first = tuple(default)
@@ -199,7 +199,7 @@ def guesses(op: Declaration, form: tuple[Any, ...], fixed: dict[str, Any]) -> It
 
 
 def examples(op: Declaration) -> Iterator[Case]:
-    """For each of its `forms`, the first guess that `op` accepts, if there is one."""
+    """Yield a call that `op` accepts with its optional inputs, and one without, where found."""
     for form in forms(op):
         with suppress(CheckError):  # An attr has no value to try.
             yield from itertools.islice(itertools.filterfalse(refusal, guesses(op, form, {})), 1)

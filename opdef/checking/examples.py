@@ -32,7 +32,7 @@ def given(op: Op, args: Sequence[Any], named: dict[str, Any], fixed: dict[str, A
 
 
 def without_keywords(example: Example) -> list[Example]:
-    """`example` without its keyword-only inputs, if a reference or a strategy needs that call."""
+    """Return [`example` less keyword-only inputs] if a reference or strategy needs it, else []."""
     case, op = example.case, example.case.op
     bare = Case.of(op, case.inputs()[: len(op.inputs)], case.named)
     is_needed = case.reference is not op.reference or op.strategies.latest()

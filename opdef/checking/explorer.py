@@ -1,4 +1,8 @@
-"""The main loop of `check`: runs every test on every implementation, for each varied case."""
+"""The main loop of `check`: runs every test on every implementation, for each varied case.
+
+A case is one call. A trial is a case before its values are drawn. A runner is one implementation
+on one target, and `when` is its condition for applying. The laws are associativity and identity.
+"""
 
 import math
 import time
@@ -38,7 +42,7 @@ _NEVER_APPLIES = "its `when` held for no case"
 
 @define(slots=False)
 class Explorer:
-    """One `check`. `_keywords` are its arguments that the line to reproduce a fault repeats."""
+    """Runs one `check`. `_keywords` are the arguments to print in a call that repeats a fault."""
 
     _fixed: dict[str, Any]
     _targets: Sequence[Target]
@@ -251,7 +255,7 @@ class Explorer:
         self._tally.ran("values", runner.who, f"cases of up to {self._largest[runner]:,} elements")
 
     def _on(self, runner: Runner, test: Callable[..., Any], known: Expected) -> Callable[..., None]:
-        """Turn `test` of `runner` into a function of a case, which `shrink` can call."""
+        """Wrap `test` of `runner` as a function of a case. `known` has one case's right result."""
 
         def run(case: Case) -> None:
             expected = known if case is known.case else self._expected(case)
@@ -291,6 +295,6 @@ def _largest_stage(case: Case) -> int:
 
 
 def _is_definition(case: Case) -> bool:
-    """Whether the generic run of `case` is its own expected result, and too slow to repeat."""
+    """Whether `case` is too large to rerun on generic, which gave its expected result anyway."""
     has_extern = any(isinstance(stage, Extern) for stage in case.stages)
     return case.size > _TIMED and case.reference is None and not has_extern

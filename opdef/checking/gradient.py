@@ -109,7 +109,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
 
 
 def _slope(case: Case, k: int, results: list[Array], weights: list[Array], eps: float) -> _Slope:
-    """Of input `k`. By a kink, a jump or the domain's edge the sides differ, so anything goes."""
+    """Make a function from a direction of input `k` to a finite-difference slope and its slack."""
     x, step = case.arrays[k], eps ** (1 / 3)
 
     def change(moved: Array) -> float:

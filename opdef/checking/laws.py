@@ -63,7 +63,7 @@ def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 
 def _sample(fold: Loop, record: trace.Trace) -> Any:
-    """For one fold: its index in `_KINDS`, whether it is regrouped, and its `_combinations`."""
+    """Return `fold`'s index in `_KINDS`, whether it is regrouped, and samples to test its laws."""
     assert fold.combine
     ndim, others = len(fold.shape), without(tuple(range(len(fold.shape))), fold.axes)
     lanes, length = (sizes.product(fold.shape[k] for k in axes) for axes in (others, fold.axes))
@@ -158,7 +158,7 @@ def _finite(arrays: Value) -> Array:
 
 
 def _apart(left: Value, right: Value, around: Sequence[Value]) -> Array:
-    """Mask the samples where `left` and `right` differ by over sqrt(eps) times `around`."""
+    """Mask samples where `left` and `right` differ beyond rounding at the size of `around`."""
 
     def differs(x: Array, y: Array, *near: Array) -> Any:
         if not is_float(x.dtype):

@@ -134,7 +134,7 @@ def _require_written(runner: Runner, case: Case, arrays: Sequence[Any], like: An
 
 
 def _require_same(runner: Runner, expected: Expected, plain: Any, other: Any, what: str) -> None:
-    """Raise unless result `other` has the bits of `plain`, or with an extern is near enough."""
+    """Raise unless `other` equals `plain` bit for bit, or with an extern is near `expected`."""
     if runner.has_extern:
         expected.compare(on_host(other), f"{runner.who}, with {what},", runner.result)
     else:

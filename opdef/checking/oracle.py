@@ -120,7 +120,7 @@ class Expected:
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
     def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
-        """How far `got` moves when the last bits of the inputs change, element by element."""
+        """Estimate rounding error in `got`, result `k`, by a `rerun` on slightly changed inputs."""
         size, share = np.maximum(_magnitude(got), self._scale(got) or 1.0), 0.0
         for seed in range(_NUDGES):
             other = trees.leaves(rerun(self._nudged_case(seed)))[k]
@@ -223,7 +223,7 @@ def _is_round(x: Array) -> bool:
 
 
 def _nudged(x: Array, seed: int) -> Array:
-    """`x` with its last bits changed at random. Ties stay ties, and round values are kept."""
+    """Change the last bits of `x` at random. Equal values stay equal, and multiples of 1/8 stay."""
     if not is_float(x.dtype):
         return x
     if is_complex(x.dtype):

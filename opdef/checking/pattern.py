@@ -37,7 +37,7 @@ _KINDS: list[tuple[type[Stage], OpPattern]] = [
 
 
 def derive(op: Declaration) -> OpPattern:
-    """The highest pattern over a few calls that `op` accepts, or OPAQUE if none is found."""
+    """Return the least fusible pattern among a few calls that `op` accepts, or OPAQUE if none."""
     cases = [] if op.opaque else list(_calls(op))
     if not cases:
         return OpPattern.OPAQUE

@@ -1,4 +1,7 @@
-"""The calls to try: varied around an example, and moved to where an implementation applies."""
+"""The calls to try: varied around an example, and moved to where an implementation applies.
+
+A group is axes that are resized together. `when` is an implementation's condition for applying.
+"""
 
 import itertools
 import math
@@ -110,7 +113,7 @@ class Condition:
         self._offers: dict[str, dict[str, Implementation]] = {}
 
     def home(self, taken: Sequence[Case], others: Sequence[Case]) -> Case | None:
-        """A small case that meets the condition: from `taken`, or else resized from `others`."""
+        """Find a small case that the implementation takes: in `taken`, or by resizing `others`."""
 
         def awkwardness(case: Case) -> tuple[int, int]:
             return sum(max(2 - case.length(group), 0) for group in self._groups), case.size
@@ -125,7 +128,7 @@ class Condition:
         return min(taken, key=awkwardness, default=None)
 
     def moved(self, trial: Trial, home: Case) -> Trial:
-        """Change `trial` towards the case `home`, just enough for the condition to hold."""
+        """Give `trial` enough of the sizes and attrs of `home` for the implementation to apply."""
         like, sizes = trial.like, list(self._towards(trial, home))
         settings = like.named, home.named | like.named, like.named | home.named, home.named
         distinct = {repr(named): named for named in settings}.values()

@@ -123,7 +123,7 @@ class Hint(NamedTuple):
         return np.asarray(series[np.indices(shape).sum(0) % series.size], self.dtype)
 
     def rounded(self, values: Array, steps: int) -> Array:
-        """`values` on a grid of powers of two that cuts the range into about `steps` parts."""
+        """Round `values` to multiples of a power of two, about 1 / `steps` of this range."""
         if not self.low < self.high:
             return values
         if is_complex(values.dtype):

@@ -43,7 +43,7 @@ def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[s
 def read_examples(
     words: Sequence[str], names: Sequence[str], read: Callable[[str], Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """Read an operator's inputs from `words`. Give the positional ones, and the NAME=INPUT ones."""
+    """Apply `read` to `words`. Return a list of inputs, and a dict of those given as NAME=INPUT."""
     split = [(word, *word.partition("=")) for word in words]
     named = {name: read(text) for _, name, equals, text in split if equals and name in names}
     return [read(word) for word, name, equals, _ in split if not (equals and name in names)], named

@@ -1,4 +1,7 @@
-"""`Guards`: a quick test of whether the Python state that some traces read has changed."""
+"""`Guards`: a quick test of whether the Python state that some traces read has changed.
+
+A slot is a variable, attribute or item with the value that it held. To guard it is to test that.
+"""
 
 import itertools
 import keyword
@@ -50,7 +53,7 @@ class Guards:
 
     @contextmanager
     def tracing(self, fn: Any, live: bool = False) -> Iterator[None]:
-        """Guard what a trace of `fn` in this block reads. Unless `live`, arrays are copied."""
+        """Watch what `fn` reads as this block traces it. If `live`, arrays may be read in place."""
         reading = _Reading(live)
         with setting(_reading, reading), setting(constants.listener, reading.hear):
             watch(fn)
@@ -92,7 +95,7 @@ def require_unchanged(snapshot: Callable[[], bool], name: str) -> None:
 
 
 def watch(*roots: Any) -> None:
-    """Guard the state that `roots` can reach, since the active trace is about to use them."""
+    """Have the active trace, if any, guard all the Python state that `roots` can reach."""
     if reading := _reading.get():
         reading.add(roots)
 
@@ -207,7 +210,7 @@ def _layout(array: Any) -> list[Slot]:
 
 
 def _contents(array: Any) -> list[Slot]:
-    """Slots that compare `array` with a copy made now. Read-only files, Dask and JAX get none."""
+    """Return slots that detect a change in `array`; none for read-only files, Dask and JAX."""
     if isinstance(array, np.memmap) and not array.flags.writeable:
         return []
     if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:

@@ -44,7 +44,7 @@ def is_library(value: Any) -> bool:
 
 
 def kind_of(value: object) -> Kind:
-    """Classify `value`. "own" stands for an instance of one of opdef's classes."""
+    """Return the `Kind` of `value`, going by its class. "own" means one of the classes of opdef."""
     cls: type = type(value)
     return _kind(cls)
 

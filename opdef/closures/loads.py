@@ -84,7 +84,7 @@ class Listing:
         return Load(every[start].value, is_global, (*steps,), consumer, self._targets(k), bare)
 
     def _targets(self, k: int) -> tuple[str, ...]:
-        """The variables that the instructions from `k` on assign, if each is set only once."""
+        """Name the variables that instruction `k` onward assigns; none if one is set elsewhere."""
         names, wanted = [], 1
         for x in self._all[k:]:
             if x.name == "UNPACK_SEQUENCE":

@@ -43,7 +43,7 @@ class Slot(NamedTuple):
 
 
 class Uses:
-    """Records where a trace turned arrays into tensors. With no record, arrays count as read."""
+    """Records which instructions turned arrays into tensors. Other uses count as reading values."""
 
     def __init__(self, externs: Container[CodeType] = ()) -> None:
         # For each instruction, the `id`s of the arrays that became tensors while it ran.
@@ -53,7 +53,7 @@ class Uses:
 
 
 class _Use(NamedTuple):
-    """How a value is used: `handed` has the arrays made tensors, `moves` means only assigned."""
+    """How code uses a value. `handed`: ids of arrays it made tensors. `moves`: it only assigns."""
 
     handed: Collection[int] = ()
     moves: bool = False
@@ -217,7 +217,7 @@ class Reach:
         return [own.get(name) for name in ("__wrapped__", "func", "pyfunc")]  # Of a decorator.
 
     def _open(self, holder: Any, use: _Use, path: str, done: set[str]) -> None:
-        """Follow those attributes of an escaped object that some function may read."""
+        """Follow each attribute of `holder` that a function may read, and list it in `done`."""
         cls, own = holder if isinstance(holder, type) else type(holder), _variables(holder)
         classes = [x for x in cls.__mro__ if not is_library(x)]
         known = isinstance(holder, ModuleType) and is_library(holder)

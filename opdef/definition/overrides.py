@@ -73,7 +73,7 @@ def _is_checked(gradient: Any) -> bool:
 
 
 def borrowed(own: Any, result: Any) -> Any:
-    """Wrap an implementation's `result` so that autodiff uses `own`, the compute's result."""
+    """Return the values of `result`, with the gradient of `own`, which the compute gave."""
     operands = tuple(trees.leaves(own))
     if all(a is b for a, b in zip(operands, trees.leaves(result))):
         return result

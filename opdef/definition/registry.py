@@ -79,7 +79,7 @@ def list_ops() -> list[str]:
 
 
 def stored_name(op: Declaration) -> str:
-    """A name for `op` that no later built-in, and no user's operator of its name, can take over."""
+    """Return the name to save `op` under, prefixed as needed to tell built-in from user's."""
     if is_built_in(op):
         return op.name if op.name in _BARE else f"opdef.{op.name}"
     return f"user.{op.name}" if op.name in _BARE else op.name

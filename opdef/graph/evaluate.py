@@ -52,7 +52,7 @@ def evaluate(
 
 
 def _as_tuples(value: Any) -> Any:
-    """A graph has no records, so it holds their fields in tuples."""
+    """Turn each record in `value` into a tuple of its fields, as a graph has only tuples."""
     return tuple(map(_as_tuples, trees.fields(value))) if trees.nests(value) else value
 
 

@@ -40,7 +40,7 @@ class Expr(Node, ArrayMethods):
     __hash__ = object.__hash__  # A user's pass keeps nodes in dicts.
 
     def _is_shared(self, frame: FrameType) -> bool:
-        """Whether `frame` holds another node that, in NumPy, would share this node's memory."""
+        """Whether the Python `frame` holds a node that NumPy would make a view of the same data."""
         return any(x is not self and _viewed(x) is _viewed(self) for x in held(frame, Expr))
 
     def __str__(self) -> str:
@@ -148,7 +148,7 @@ class Function(FunctionNode):
 
 
 def _viewed(x: Expr) -> Expr:
-    """The node whose memory `x` would share in NumPy: `x`, unless it is a slice or the like."""
+    """Return the node that `x` is a slice or other NumPy-style view of, or else `x` itself."""
     while (isinstance(x, Item) and not isinstance(x.value.checked_type, TupleType)) or (
         isinstance(x, Call) and x.op in map(built_in, _VIEWS) and len(x.operands) == 1
     ):
@@ -157,7 +157,7 @@ def _viewed(x: Expr) -> Expr:
 
 
 def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
-    """A copy of `node` with operands replaced through `new`, or `node` if nothing changes."""
+    """Copy `node` with its operands mapped by `new`, and any `attrs`. Reuse it if unchanged."""
     same_attrs = attrs is None or attrs is node.attrs
     if same_attrs and all(new[x] is x for x in node.operands):
         return as_expr(node)

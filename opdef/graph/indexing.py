@@ -53,7 +53,7 @@ def decode(text: str, indices: Sequence[Any] = ()) -> tuple[Any, ...]:
 
 
 def of_tuple(fields: tuple[Any, ...], key: Any) -> Any:
-    """`fields[key]`, for an int or a slice."""
+    """Return `fields[key]` for an int or a slice. Raise `AxisError` if the key is invalid."""
     try:
         return fields[key]
     except (IndexError, ValueError, TypeError) as error:

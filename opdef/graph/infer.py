@@ -27,7 +27,7 @@ def checked_type(root: Node) -> Any:
 
 
 def type_of(root: Node) -> Any:
-    """The type of `root`, with no visit to the nodes below it whose types are known."""
+    """Infer the type of `root`, without revisiting the operands of nodes whose types are known."""
     unsolved = postorder([root], lambda node: node.operands if node.known_type is None else ())
     return _Inference(root, unsolved).types[root]
 
@@ -38,7 +38,7 @@ def node_types(function: FunctionNode) -> dict[Node, Any]:
 
 
 def equal_sizes(inferred: Iterable[Node]) -> dict[Any, Any]:
-    """The value of each named size that the requirements of the `inferred` nodes settle."""
+    """Solve the size equalities that the `inferred` nodes require, as {named size: its value}."""
     required = [check for node in inferred for check in node.requirements]
     names = set().union(*(check.leaves for check in required))
     return ranges.solve(equalities(required, names), names, {})
@@ -135,7 +135,7 @@ class _Inference:
 
 
 def _related(call: CallNode, types: list[Any], reporter: Reporter) -> Any:
-    """Run the relation of `call`'s operator on `types`, made non-weak, and return its verdict."""
+    """Run `call`'s type relation, with Python numbers typed as arrays. Return whether it holds."""
     reporter._undecided.clear()
     verdict = call.op._relation(call.attrs)([tracing.strong(type_) for type_ in types], reporter)
     _require(call, reporter._undecided)

@@ -20,9 +20,10 @@ def infer_type(value: Any) -> Any:
 
 
 def select_implementation(call: Call, target: Target | str, candidates: bool = False) -> Any:
-    """What `target` would run for `call`. A `when` that asks for a symbolic size says no.
+    """Return the implementation that `target` would run for `call`.
 
-    With `candidates`, a list of (implementation, why it lost), in which the winner has None.
+    One whose `when` condition needs the value of a symbolic size is passed over. With
+    `candidates`, return a list of (implementation, why it lost), in which the winner has None.
     """
     if not isinstance(call, Call):
         raise ArgumentError(f"select_implementation: expected a call on expressions, got {call!r}")

@@ -416,7 +416,7 @@ sum: signatures.LikeSum
 """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
 
 prod: signatures.LikeSum
-"""The product, with the dtypes of `sum`."""
+"""The product over `axis`. Integers and bools are multiplied in 64 bits, floats in float64."""
 
 mean: signatures.LikeSum
 """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""

@@ -36,9 +36,9 @@ class Allocator:
 
 
 class Workspace(threading.local):
-    """One thread's memory for one module: an arena per device, and the last segment it ran.
+    """One thread's memory for one module: an arena per device, and the `last` plan segment run.
 
-    An arena is taken out while it is in use, so a call from inside an `extern` gets its own.
+    An arena is removed while it is in use, so a nested call from an `extern` gets its own.
     """
 
     def __init__(self) -> None:

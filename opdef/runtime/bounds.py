@@ -30,9 +30,10 @@ def error(
     values: Values,
     run: Any,
 ) -> OpdefError:
-    """For a call of `name`, an error that names each check and read in `stages` that can fail.
+    """Return an error for a call of `name`, naming each check and read in `stages` that can fail.
 
-    `run`, unless it is false, gives the arrays of other tensors of this call.
+    `values` are the call's sizes. `run`, if given, is a function that computes a tuple of tensors
+    on the call's inputs, and is used to find the bad index.
     """
     reads = [(stage, *found) for stage in stages for found in _reads(stage, {})]
     suspects = {
@@ -57,7 +58,7 @@ def error(
 
 
 def _bad_index(stage: Stage, read: Scalar, values: Values, run: Any) -> str:
-    """A clause that gives the first index at which a map's `read` fails, or else nothing."""
+    """Describe the first out-of-range index of `read` in an elementwise `stage`, or return ""."""
     if not isinstance(stage, Map) or isinstance(read.tensor.stage, Failure):
         return ""
     if not _may_fail(read, stage) or sizes.evaluate(stage.output().size, values) > _MAX_SEARCHED:

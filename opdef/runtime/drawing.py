@@ -68,7 +68,7 @@ class _Kernels:
         return [name, *(concrete(x.type, self._values) for x in stage.outputs)]
 
     def _sources(self, tensors: Iterable[Tensor], group: int) -> Iterator[Hashable]:
-        """The nodes that kernel `group` gets `tensors` from."""
+        """Yield keys of the drawn nodes that supply `tensors` to the kernel numbered `group`."""
         for x in tensors:
             if isinstance(x.stage, tensor.Input | tensor.Constant):
                 name, type_ = "const", x.type

@@ -260,7 +260,7 @@ Prepared = tuple[Executable, tuple[Any, ...]]
 
 
 def _with_form(context: Hashable, given: Arguments) -> Hashable:
-    """Add the inputs' nesting and weakness to the key `context`, unless they are plain arrays."""
+    """Extend the key `context` by how the inputs nest and which are Python numbers, if any."""
     count = len(given.values)
     flat = given.structure == (None,) * count + (False,) * (len(given.structure) - count)
     aligned = given.backend.unaligned or not given.backend.on_host

@@ -39,7 +39,7 @@ def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Arra
 
 
 class Outputs:
-    """One call's `out`. What cannot be written in place goes to a temporary, and is copied last."""
+    """Manages a call's `out=` arrays. A result unsafe to write there directly is copied in last."""
 
     def __init__(self, name: str, specialization: Specialization, inputs: Any, out: Any) -> None:
         self._owner, self._program, self._inputs = name, specialization.program, inputs
@@ -81,7 +81,7 @@ class Outputs:
         return view
 
     def provide(self, results: Sequence[Result], last: bool, arrays: list[Array]) -> None:
-        """Put an output array for each of `results` in `arrays`: the user's, or a temporary."""
+        """Put an array for each result in `arrays`: the user's if safe and `last`, or a new one."""
         for number, shape, dtype in results:
             k = number - (len(arrays) - len(self._views))
             out = self._views[k]

@@ -1,7 +1,8 @@
 """A specialization bound to one set of sizes: places for its tensors, and kernels ready to run.
 
-Actions take the arrays [arena, inputs, constants, results]. A data-dependent size ends a segment,
-and the next one is bound once that size is known.
+An action is a function of the arrays [arena, inputs, constants, results] that runs some steps
+(kernels, externs or checks). A segment is a list of actions. A size that depends on data ends it,
+and the next segment is bound once that size is known.
 """
 
 from __future__ import annotations
@@ -123,7 +124,7 @@ class Plan:
 
 
 class Segment:
-    """The steps after `before` up to the next data-dependent size, which `count` then reads."""
+    """The actions after the segment `before`. `count` reads the size that ends them, if any."""
 
     def __init__(self, plan: Plan, values: dict[Atom, int], before: Segment | None = None) -> None:
         self.plan, self.values = plan, values
@@ -198,7 +199,7 @@ class Segment:
             self.actions.append(_raiser(self, step, views[0], places[0]))
 
     def _bind_chain(self, chain: Chain, parts: Sequence[Any]) -> bool:
-        """Try to bind the `parts` of `chain` as one fused action. Return whether that worked."""
+        """Try to bind the consecutive kernels `parts` as one action. Return whether that worked."""
 
         def place(x: Tensor) -> Place:
             if x in chain.buffers:

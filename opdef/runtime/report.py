@@ -30,7 +30,7 @@ class Inspectable:
         self._workspace = Workspace()
 
     def _declared(self) -> Specialization:
-        """The trace for the declared types."""
+        """Return the specialization for the declared input types. By default, raise: none exist."""
         raise ArgumentError("nothing has been traced yet: call the function on this thread first")
 
     def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
@@ -149,7 +149,7 @@ class Inspectable:
 def launches(
     specialization: Specialization, known: dict[Atom, int]
 ) -> Iterator[tuple[KernelStep, list[int]]]:
-    """Yield each kernel with its parameters. Sizes not `known` are nominal; extents are >= 1."""
+    """Yield each kernel step and its int parameters, with a stand-in for sizes not `known`."""
     for step in specialization.program.steps:
         if isinstance(step, KernelStep):
             names = {atom for n, _ in step.parameters for atom in sizes.leaves(n)}

@@ -42,7 +42,7 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
 def in_numbers(
     run: Callable[..., Any], executable: Executable, inputs: Sequence[Any], *more: Any
 ) -> Any:
-    """Call `run(executable, inputs, *more)`. On labels or dates, retry with integer codes."""
+    """Call `run(executable, inputs, *more)`. If inputs hold labels or dates, retry them as ints."""
     try:
         return run(executable, inputs, *more)
     except NotNumbers:

@@ -13,7 +13,7 @@ from topi.ir.types import ANY, TensorType
 
 
 class Slot(NamedTuple):
-    """One input array. `type` may hold `Any`; `layout` is from `arrays.layout`."""
+    """One input array: its `type`, whose sizes may be `Any`, and its strides, `layout`."""
 
     name: str
     type: TensorType
@@ -76,7 +76,7 @@ class Signature:
         values[unknown] = max((came - base) // (step - base or 1), 0)
 
     def tensors(self, assumed: Mapping[Atom, Dim]) -> list[Tensor]:
-        """The symbolic inputs, with the `assumed` sizes. A strided input views flat memory."""
+        """Make a symbolic tensor for each input, with sizes replaced as `assumed` maps them."""
         types = [map_sizes(t, lambda n: ranges.substitute(n, assumed)) for t in self.types]
         return [
             self._strided(k, type_) if self.slots[k].layout else Input.of(k, type_).output()

@@ -36,7 +36,7 @@ class Recorded:
     def pull(
         self, variables: Sequence[Tensor], cotangents: Sequence[Any], saved: Sequence[Any] = ()
     ) -> list[Tensor]:
-        """Backpropagate to `variables`. Each result has a cotangent and a saved value, or None."""
+        """Return the gradients of `variables`, from `cotangents` and any `saved` result values."""
 
         def fitted(x: Any, k: int) -> Tensor:
             what = "the cotangent" + f" of result {k}" * (len(self.results) > 1)
@@ -80,13 +80,13 @@ class Recorded:
 
     @classmethod
     def to_save(cls, fn: Any, inputs: Any, wanted: Sequence[bool]) -> tuple[bool, ...]:
-        """`worth_saving` for the tensors of `inputs` that are `wanted`, in a trace of its own."""
+        """Trace `fn` anew; flag the results that `wanted` inputs' gradients would recompute."""
         with trace.Trace().active():
             return cls(fn, inputs).worth_saving([*compress(trees.present(inputs), wanted)])
 
 
 def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
-    """If `x` is just `complex(a, b)` of two tensors, map them to `value.real` and `value.imag`."""
+    """If `x` is `complex(a, b)` of two tensors, return {a: value.real, b: value.imag}, else {}."""
     if not isinstance(x.stage, Map) or x.stage.body.op != "complex":
         return {}
     at, parts = ranges.indices(x.shape), zip(x.stage.body.args, (value.real, value.imag))

@@ -69,9 +69,9 @@ def keeps_traces(fn: Any) -> bool:
 def prepared(
     fn: Any, args: Sequence[Any], named: dict[str, Any], frozen: bool = False
 ) -> tuple[Derived, Inputs]:
-    """What is derived from `fn` for this call, and the call's inputs.
+    """Return the cache of executables derived from `fn` (a `Derived`), and this call's inputs.
 
-    If `frozen`, a plain function becomes an `AsBuilt`, which the caller seals after one run.
+    If `frozen`, a plain function is wrapped in `AsBuilt`; the caller must `seal` it after one run.
     """
     if keeps_traces(fn):
         base, inputs = fn._prepare(args, named)
@@ -92,7 +92,7 @@ def prepared(
 
 
 def _identity(fn: Any) -> Hashable:
-    """What a lambda shares with the one that its line makes next, if it closes over the same."""
+    """Return a cache key for `fn`, equal for functions with the same code and captured objects."""
     if type(fn) is not FunctionType or fn.__dict__ or fn.__defaults__ or fn.__kwdefaults__:
         return (id(fn.__self__), fn.__func__) if type(fn) is MethodType else id(fn)
     return id(fn.__code__), id(fn.__globals__), *[id(x.cell_contents) for x in fn.__closure__ or ()]

@@ -53,7 +53,7 @@ def _differentiated(
         raise ArgumentError(f"{node.name}: argnums: {expected}, got {argnums!r}")
 
     def positions(count: int) -> Any:
-        """Make negative `numbers` count from the front, as more inputs may follow `count`."""
+        """Return the argument `numbers`, with negative ones counted back from `count` arguments."""
         if (least := min(trees.leaves(numbers), default=0)) < -count:
             raise ArgumentError(f"grad: argnums: expected one of {count} arguments, got {least}")
         return trees.map_leaves(lambda k: k + count * (k < 0), numbers)
@@ -125,9 +125,9 @@ def _copied(value: Any) -> Any:
 
 
 def _forward(fn: Callable[..., Any], *inputs: Any) -> Any:
-    """Trace `fn`. Return its result, copies of it for the backward pass, and marks of float inputs.
+    """Trace the forward pass of `vjp`. Return the result, copies to save, and a flag per input.
 
-    The copies come from the same kernel, and leave the caller free to change the result.
+    A flag is a tuple, non-empty for a float. The copies leave the caller free to change the result.
     """
     recorded = Recorded(fn, inputs)
     keep = recorded.worth_saving(_floats(inputs))

@@ -69,10 +69,10 @@ class GraphTransform(Op):
 def closure(
     params: Sequence[Var], body: Expr, is_passed: Callable[[Node], Any]
 ) -> tuple[Function, list[Any]]:
-    """Make `body` a `Function` of `params` and of the outer values it reads. Return both.
+    """Return `body` as a `Function` of `params` and some outer values, and a list of those.
 
-    An outer value is one that no parameter affects. Unless it `is_passed`, it stays in the body.
-    The function's parameters take their types from each call.
+    An outer value is a node that no parameter affects. It becomes a parameter if `is_passed(node)`,
+    and else stays in the body. The parameters take their types from each call.
     """
     inside = dependents(body, params)
     read = [*(x for node in inside for x in node.operands), body]

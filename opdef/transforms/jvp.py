@@ -47,7 +47,7 @@ def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, 
 
 
 def _pushed(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """The result, and for each of its tensors a tuple with its tangent, or an empty one."""
+    """Trace `fn` on `(*primals, tangents)`. Give its result, and per tensor (tangent,) or ()."""
     *primals, tangents = arguments
     seeds: dict[Tensor, Any] = {}
 
@@ -89,7 +89,7 @@ def _on_expressions(fn: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[A
 
 
 def _both(fn: Any, given: tuple[Any, ...]) -> Callable[..., Any]:
-    """Make a function that runs `jvp` of `fn`, from the primals and then the `given` tangents.
+    """Make a function that runs `jvp` of `fn` on the primals, then the tangents `given` flags.
 
     A graph has no None, so zeros stand for it in the result.
     """

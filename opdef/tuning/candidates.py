@@ -26,7 +26,7 @@ Picker = Callable[[Site], Pick | None]
 
 
 class Candidate:
-    """A new trace of `base`, run once on `inputs`, with `pick` in place of the tuning records."""
+    """A copy of the executable `base`, run once on `inputs`, with `pick` making tuning choices."""
 
     def __init__(self, base: Executable, inputs: Sequence[Any], target: Any, pick: Picker) -> None:
         workspace, self._inputs, self._target = Workspace(), inputs, target

@@ -21,10 +21,10 @@ Matrix: TypeAlias = Mapping[tuple[int, int], Adjoint]
 def affine_scan(
     matrix: Matrix, vector: Mapping[int, Scalar], shape: Shape, axis: int, reverse: bool
 ) -> dict[int, Tensor]:
-    """Each component of v, which starts at u. Entries are formulas in the indices of `shape`.
+    """Solve for each component of v along `axis`, from `matrix` M and `vector` u. v starts at u.
 
-    The scan carries u, the entries of M that a product can change, and, if M can vanish as a whole,
-    a flag for that: nothing crosses such a place, not even a NaN.
+    Their entries are formulas in the indices of `shape`. The scan carries u, the entries of M that
+    a product can change, and, if M can be all zero, a flag that stops even a NaN at such a place.
     """
     if not matrix:
         return {k: as_map(shape, x) for k, x in vector.items()}

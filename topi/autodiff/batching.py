@@ -30,7 +30,7 @@ from topi.util.interning import postorder
 
 
 class Batch(Examples):
-    """Examples, with the rules that carry them from stage to stage."""
+    """Rewrites a graph that computes one example into a graph that computes `size` of them."""
 
     def rewrite(self, results: Iterable[Tensor]) -> None:
         """Add to `known` the batched form of each tensor that `results` need, if it has one."""
@@ -97,7 +97,7 @@ def _concat(stage: Concat, batch: Batch) -> Outputs:
 
 
 def _loop(stage: Loop, batch: Batch) -> Outputs:
-    """Batch a loop by one more loop axis. Batched tensors that its body reads become elements."""
+    """Batch a loop by giving it one more axis. Batched tensors that it reads become elements."""
     own = [x for x in (*stage.captured, *(x.tensor for x in stage.reads)) if x in batch.known]
     if own and (stage.is_regrouped or (stage.combine and not stage.on_scalars)):
         batch.rewrite(results := expanded(stage))

@@ -23,10 +23,10 @@ CHUNK = 16  # The most steps between checkpoints, and the most series in a group
 
 
 class _Chunks:
-    """Splits loop axes in two, of which the second becomes a core axis. The last chunk is padded.
+    """Reshapes a loop's tensors into chunks, by splitting an axis into (chunk, place in chunk).
 
-    One is the loop's own axis, in the order that it is walked. Before it there may be an axis of
-    series, which are dealt into groups so that neighbours stay neighbours.
+    It splits the axis that the loop walks, in walking order, and any axis `grouped` of independent
+    series, dealt so that neighbours stay neighbours. The last chunk is padded.
     """
 
     def __init__(self, stage: Loop, grouped: int | None) -> None:
@@ -54,7 +54,7 @@ class _Chunks:
         return self.stage.shape[k] - 1 - position if flips else position
 
     def split(self, x: Tensor) -> Tensor:
-        """Split the loop axes of `x` into `outer`, then `inner`. Pad with the last element."""
+        """Cut `x` into chunks, shaped (*outer, *inner, ...). Its last element is the padding."""
         thin = [sizes.same(n, 1) for n in x.shape[: self.ndim]]
         outer = [1 if one else n for one, n in zip(thin, self.outer)]
         inner = [1 if thin[k] else n for k, n in zip(self.axes, self.inner)]
@@ -69,7 +69,7 @@ class _Chunks:
         return mapped((*outer, *inner, *x.shape[self.ndim :]), element)
 
     def joined(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        """The inverse of `split` on `axes`. The other `inner` axes of `x` have length one."""
+        """Merge the chunks of `x` back on `axes`. Its other within-chunk axes have length 1."""
         shape = [self.stage.shape[k] if k in axes else n for k, n in enumerate(self.outer)]
         shape[self.axis] = shape[self.axis] if self.axis in axes else 1
 
@@ -102,7 +102,7 @@ class _Chunks:
         return self.joined(expand_dims(x, self._time), self.axes[:-1])
 
     def real(self, axes: Sequence[int], spare: int = 0) -> Tensor:
-        """Mask the split positions that are not padding or among the last `spare` on `axes`."""
+        """Return a mask of chunk positions, false in padding and the last `spare` on `axes`."""
         outer = [n if k in axes else 1 for k, n in enumerate(self.outer)]
         inner = [n if k in axes else 1 for k, n in zip(self.axes, self.inner)]
         return mapped(
@@ -115,9 +115,9 @@ class _Chunks:
 
 
 def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
-    """Find an axis whose series share an element of `varying` of a state's rank, or return None.
+    """Return a loop axis along which a large tensor of `varying` is broadcast, or None.
 
-    Each such series gives that element a cotangent at every step, so they are summed in groups.
+    Large means of the state's rank. Its cotangents along that axis are summed in groups.
     """
     rank = max(x.ndim for x in stage.update)
     large = [x for x in varying if x.ndim - len(stage.shape) >= rank]
@@ -145,7 +145,7 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
         return [maths.where(x[-1], new, old) for new, old in zip(update, state)], state
 
     def replay(state: Tensors, chunk: Tensors) -> list[Tensors]:
-        """The state before each step of a chunk, and that after its last."""
+        """Rerun `chunk` from `state`. Return the state before each step, and the final state."""
         return parts(make_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
 
     def retreat(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:

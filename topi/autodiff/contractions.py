@@ -1,4 +1,4 @@
-"""The transpose of an affine read in a sum of products, as another sum of products.
+"""The gradient of a sum of products by an operand read at linear indices, as another such sum.
 
 The sum's terms are written out as one formula over the operands, so nothing of the size of the
 whole index space is stored. A window such as `x[s * i + u]` is solved for `i` by a change of
@@ -125,9 +125,9 @@ def _window(position: Dim, extents: Mapping[Atom, Dim]) -> _Window | None:
 
 
 def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
-    """The cotangent of the tensor that the affine `read` in a map of `shape` takes, or None.
+    """Return the cotangent of `read.tensor`, given the `adjoint` of `read` in a map of `shape`.
 
-    It is None unless the positions have a window, or leave out an axis of a sum of products.
+    Return None unless `read` slides, as `x[i + u]` does, or omits an axis of a sum of products.
     """
     tensor, positions = read.tensor, [i for i in map(scalar.as_size, read.args) if i is not None]
     old = {a: n for a, n in ranges.extents_of(shape).items() if not sizes.same(n, 1)}
@@ -191,9 +191,9 @@ def or_zero(x: Tensor, at: Shape, shape: Shape) -> Scalar:
 
 
 def _summed(term: Scalar, kept: ranges.Extents, summed: ranges.Extents, by_rows: bool) -> Any:
-    """The total of `term` over the indices `summed`, for each of those `kept`.
+    """Return the tensor, over the indices `kept`, of the sums of `term` over the indices `summed`.
 
-    If `by_rows`, the last index is summed on its own afterwards, so that vectors lie along it.
+    If `by_rows`, the last index is summed in a second reduction, so that it can be vectorized.
     """
     last = dict(list(summed.items())[-1:] if by_rows else ())
     first = {atom: n for atom, n in summed.items() if atom not in last}
@@ -204,7 +204,7 @@ def _summed(term: Scalar, kept: ranges.Extents, summed: ranges.Extents, by_rows:
 
 
 def _within(position: Dim, length: Dim, extents: ranges.Extents) -> list[Scalar]:
-    """The conditions, other than those that are certain, for `position` to be in range."""
+    """List the conditions for `0 <= position < length` that `extents` do not already prove."""
     gaps = position, length - 1 - position
     return [at_least_zero(gap) for gap in gaps if not ranges.nonnegative(gap, extents)]
 
@@ -215,14 +215,14 @@ def _conjuncts(condition: Scalar) -> list[Scalar]:
 
 
 def unrounded(term: Scalar) -> Scalar:
-    """`term` before any casts between floats. A total is rounded, and not each of its terms."""
+    """Strip the outer casts from float off `term`, so that only its sum is rounded."""
     while term.op == "cast" and is_float(term.args[0].dtype) and not is_complex(term.dtype):
         term = term.args[0]
     return term
 
 
 def _masked(term: Scalar, masks: list[Scalar], guarded: bool) -> Scalar:
-    """`term` where all `masks` hold, and else 0. In a product, each mask goes to one factor."""
+    """Return `term` where all `masks` hold, else 0. If masked or `guarded`, reads pad with 0."""
     term = unrounded(term)
     if not masks and not guarded:
         return term

@@ -27,7 +27,7 @@ class Product(NamedTuple):
 
 
 def products_in(term: Tensor) -> list[Product]:
-    """Products of smaller tensors that add up to `term`, or none if it is anything else."""
+    """Split `term` into `Product`s of smaller tensors that add up to it. Return [] on failure."""
     extents, products = ranges.extents_of(term.shape), []
     pending = [term.at(ranges.indices(term.shape))]
     while pending:
@@ -66,7 +66,7 @@ def factors_of(products: Sequence[Product]) -> list[Tensor]:
 def over_the_loop(
     product: Product, emitted: Mapping[Tensor, Tensor], shape: Shape, shared: Sequence[int]
 ) -> Tensor:
-    """Evaluate `product` on the factors `emitted` by a loop of `shape`, and sum axes `shared`."""
+    """Sum `product` over a loop's axes `shared`. `emitted` has the factors over `shape`."""
     at = ranges.indices((*product.shape, *shape))[len(product.shape) :]
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:

@@ -21,7 +21,7 @@ class Batched(NamedTuple):
 
 
 class Examples:
-    """`size` examples. `known` has the batched form of each tensor that differs among them.
+    """Tracks a `vmap` over `size` examples. `known` maps one example's tensors to batched ones.
 
     A stage takes the batch axis where its operands have it, so nothing is transposed on the way.
     """
@@ -47,7 +47,7 @@ class Examples:
         return transpose(tensor, inserted([k for k in range(tensor.ndim) if k != own], axis, own))
 
     def read(self, x: Tensor, at: Shape, axis: int) -> Scalar:
-        """The element of `x` at `at`, of which position `axis` is the example's number."""
+        """Read `x` at the indices `at`, of which `at[axis]` chooses the example."""
         return self.element(x, of_size(at[axis]), tuple(map(of_size, without(at, [axis]))))
 
     def element(

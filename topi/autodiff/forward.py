@@ -37,9 +37,9 @@ _SMOOTH = frozenset({"add", "subtract", "multiply", "divide", "negative", "cast"
 
 @attrs.frozen
 class _Sweep:
-    """The `tangents` so far, and the tensors that are `used`.
+    """The state of a forward pass: the `tangents` found so far, and the tensors that are `used`.
 
-    `merged` has, for each loop that now carries tangents, its outputs as the wider loop gives them.
+    `merged` maps each loop that was extended to carry tangents to the new loop's equal outputs.
     """
 
     tangents: dict[Tensor, Tensor]
@@ -54,7 +54,7 @@ class _Sweep:
 def pushforward(
     results: Sequence[Tensor], tangents: Mapping[Tensor, Tensor], in_step: bool = False
 ) -> tuple[Sequence[Tensor], Tangents]:
-    """Tensors equal to `results`, and their tangents, given those of some variables.
+    """Return (tensors equal to `results`, their tangents), given the `tangents` of some variables.
 
     Trace `results` while `marks.recording`. The graph is `in_step` if it is the body of a loop.
     """
@@ -80,7 +80,7 @@ def pushforward(
 
 
 def _may_rebuild(stage: Stage) -> bool:
-    """Whether `stage` may be replaced: it is no barrier, and gives no size that shapes refer to."""
+    """Whether `stage` may be replaced: no output must be stored whole, or is used as a size."""
     counted = isinstance(stage, Measure) or (isinstance(stage, Compact) and stage.capacity is None)
     return not counted and trace.current().barriers.isdisjoint(stage.outputs)
 

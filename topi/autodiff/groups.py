@@ -14,7 +14,7 @@ from topi.ir.tensor import Tensor
 
 
 def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
-    """Return (input, cotangent) pairs for a plain sum, maximum or the like of scalars, or None."""
+    """Return (input, cotangent) pairs for a keyed or windowed sum or the like. None for others."""
     if not (stage.combine and stage.on_scalars):
         return None
     given = {
@@ -43,13 +43,13 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
 
 
 def _operation(stage: Loop, k: int) -> str | None:
-    """Name the plain operation of component `k`: "last" if it keeps the late operand, or None."""
+    """Name the op, such as "add", of component `k`. "last" keeps the newer value. Else None."""
     is_last = stage.update[k] is scalar.variable("late", k, stage.start[k].dtype)
     return "last" if is_last else stage.operations[k]
 
 
 def _shared_out(stage: Loop, k: int, g: Tensor) -> Terms:
-    """Give a group's cotangent to all terms of a sum, the last, or evenly to tied extremes."""
+    """Yield (input, cotangent) for component `k` of a reduction by key, whose cotangent is `g`."""
     assert stage.combine and stage.keys is not None
     x, start, axis, seeded = stage.elements[k], stage.start[k], stage.axis, stage.combine.seeded
     keys = along.unbroadcast(stage.keys, axis)

@@ -60,7 +60,7 @@ def _under_guards(roots: Sequence[Scalar]) -> set[Scalar]:
 
 
 def replace(roots: Sequence[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:
-    """`scalar.replace`, but a product under a guard stays, so that the guard is recognised."""
+    """Substitute `values` for nodes of `roots`, but keep each product that is inside a guard."""
     kept = _under_guards(roots)
     return scalar.replace(roots, {x: value for x, value in values.items() if x not in kept})
 
@@ -88,7 +88,7 @@ def guarded_matmul(a: Any, b: Any, out: Any) -> None:
 
 
 def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The `terms` of a hand-written gradient, with a guard on each product of the `cotangents`."""
+    """Rewrite a hand-written gradient's `terms` so that zero `cotangents` times NaN give 0."""
     reached, changed = {g.stage for g in cotangents}, dict[Stage, Sequence[Tensor]]()
     ends = frozenset(reached)
 

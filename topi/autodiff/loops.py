@@ -76,7 +76,7 @@ class _Steps:
     def terms(
         self, found: Mapping[Scalar, Adjoint], known: Mapping[Scalar, Scalar], sweep: Sweep
     ) -> Terms:
-        """Yield (tensor, cotangent) for the elements and reads that have an adjoint in `found`."""
+        """Yield (tensor, cotangent) for elements and reads in `found`, with `known` put in."""
         for x, tensor in zip(self.late, self.stage.elements):
             if x in found and tensor in sweep.active:
                 yield tensor, as_map(tensor.shape, *scalar.replace([found[x].total], known))
@@ -84,7 +84,7 @@ class _Steps:
 
 
 def _unrounded(stage: Loop, **changes: bool) -> Loop:
-    """The fold with results in the dtypes of its state, and with `changes` to its `Combine`."""
+    """Copy the fold `stage` so that results keep the state's dtypes. `changes` go to `Combine`."""
     assert stage.combine
     carries = tuple(x.dtype for x in stage.start)
     return stage.replace(combine=attrs.evolve(stage.combine, dtypes=carries, **changes))  # type: ignore[arg-type]
@@ -169,7 +169,7 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
 def _first_is_copied(
     found: Mapping[Scalar, Adjoint], seeds: Mapping[Scalar, Scalar], steps: _Steps
 ) -> dict[Scalar, Adjoint]:
-    """Adjust `found` for a scan with no carry-in, whose first state is just its first element."""
+    """Correct the adjoints `found` for a scan whose first state is a copy of its first element."""
     first = steps.is_first(steps.at)
     result = {x: Adjoint(value, ~first).given(guard) for x, (value, guard) in found.items()}
     for x, seed in seeds.items():

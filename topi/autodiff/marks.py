@@ -26,7 +26,7 @@ def variable(x: Tensor) -> Tensor:
 
 
 def producer(x: Tensor) -> Stage:
-    """The stage that the cotangent of `x` goes to."""
+    """Return the stage whose gradient rule applies to `x`: its `Override`, or else `x.stage`."""
     stage = x.stage
     if isinstance(stage, Alias) and isinstance(stage.origin, Override):
         return stage.origin

@@ -1,4 +1,4 @@
-"""The transpose of a read: each element gets the sum of the cotangents of those that read it."""
+"""The gradient, or transpose, of a read: each element sums the cotangents of its readers."""
 
 import attrs
 
@@ -17,7 +17,7 @@ from topi.ir.tensor import Map, Tensor
 
 
 def as_map(shape: Shape, body: Scalar) -> Tensor:
-    """The tensor whose elements are `body`: a new map, unless `body` only copies one."""
+    """Return the tensor of `shape` with elements `body`. A plain copy gives its source tensor."""
     if body.op == "read":
         source: Tensor = body.tensor
         own = map(of_size, ranges.indices(shape))
@@ -52,9 +52,9 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> T
 
 
 def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
-    """Transpose a gather by comparing each position with the indices read, or return None.
+    """Sum the cotangents `values` into `read.tensor` by comparing each position with each index.
 
-    This is done in a step, and where each position has one index to test, as for a label per row.
+    Return None unless in a loop's body (`in_step`), or each position has only one index to test.
     """
     shape, ndim = read.tensor.shape, values.ndim
     own = {of_size(i): i for i in ranges.indices(values.shape)}
@@ -75,7 +75,7 @@ def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
 
 
 def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
-    """Transpose a slice, broadcast or the like by solving `positions` for the indices, or None."""
+    """Sum the cotangents `values`, read at `positions`, into `shape`. None if not invertible."""
     atoms = list(ranges.extents_of(values.shape))
     at = ranges.indices(shape)
     solved: dict[Atom, Dim] = {}
@@ -111,7 +111,7 @@ def _reshaped(values: Tensor, shape: Shape) -> Tensor:
 
 
 def _scattered(read: Scalar, values: Tensor) -> Tensor:
-    """Transpose a gather as a sum by key. Outer axes that `read` only copies are not keyed."""
+    """Sum the cotangents `values` into `read.tensor`, using the indices of `read` as keys."""
     tensor, at = read.tensor, ranges.indices(values.shape)
     shape, most = tensor.shape, min(read.tensor.ndim, values.ndim)
 

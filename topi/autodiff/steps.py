@@ -1,4 +1,7 @@
-"""One step of the backward pass of a loop with a tensor state, traced once on placeholders."""
+"""One step of the backward pass of a loop with a tensor state, traced once on placeholders.
+
+A term is one contribution to a cotangent. A series is one of the loop's independent sequences.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
@@ -23,7 +26,7 @@ def parts(items: Tensors, *lengths: int) -> list[Tensors]:
 
 
 def pulled(pullback: Pullback, results: Tensors, cotangents: Tensors, by: Tensors) -> Tensors:
-    """Within a step, pull `cotangents` of `results` back to the variables `by`. None becomes 0."""
+    """Return the cotangents of `by`, given those of `results` in a loop's body. Zeros if unused."""
     found = pullback(results, cotangents, by, {}, True)
     return [zeros(x.shape, x.dtype) if g is None else g for x, g in zip(by, found)]
 
@@ -39,12 +42,12 @@ def total_size(tensors: Tensors) -> Dim:
 
 
 class BackwardStep:
-    """From the cotangents of a step's results to those of its state and of its `given` tensors.
+    """Maps the cotangents of a step's results to those of its state and its `given` tensors.
 
-    `carried` numbers the states that have a cotangent. Each `given` tensor that needs one is of
-    three kinds. A `varying` element has a term of its own at each step. The terms of a `steady`
-    tensor are added up in the loop. Those of a `deferred` one, such as a matrix that the state is
-    multiplied by, are products of small `factors`: the loop emits these, and one product follows.
+    The `given` tensors are the loop's elements and what it captures. `carried` numbers the states
+    that have a cotangent. A `varying` tensor gets a separate term at each step, and the terms of a
+    `steady` one are added up in the loop. For a `deferred` one, such as a matrix that multiplies
+    the state, the loop emits small `factors`, and one product follows it.
     """
 
     def __init__(
@@ -93,7 +96,7 @@ class BackwardStep:
         return [a for a in range(len(self.stage.shape)) if sizes.same(shape[a], 1)]
 
     def among_series(self, numbers: Sequence[int]) -> list[int]:
-        """Those of the `given` tensors with these `numbers` that several series share."""
+        """Keep the `numbers` of those `given` tensors that several series share."""
         long = {k for k, n in enumerate(self.stage.shape) if not sizes.same(n, 1)}
         return [k for k in numbers if long.intersection(self.shared_axes(k)) - {self.stage.axis}]
 
@@ -113,10 +116,10 @@ class BackwardStep:
         return any(x.stage is stage for x in self.captured)
 
     def __call__(self, arguments: Tensors, known: Mapping[Tensor, Tensor] = {}) -> list[Tensors]:
-        """The cotangents of the state, the `steady` terms, and the `varying` terms and `factors`.
+        """Run one step. Return [state cotangents, `steady` terms, `varying` terms and `factors`].
 
         The `arguments` are the state, the element, and the cotangents of the `carried` states and
-        of what is `emitted`. `known` has the values of some of the `reductions`.
+        of what is `emitted`. `known` has stored results of reductions that are in the loop's body.
         """
         values = dict(zip(self._arguments, arguments))
         values |= {self._totals[x]: value for x, value in known.items()}

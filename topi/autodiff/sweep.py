@@ -23,10 +23,10 @@ Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 
 @attrs.frozen
 class Sweep:
-    """The state of one reverse pass. `active` tensors depend on a variable.
+    """The state of one reverse pass. `active` tensors depend on a variable being differentiated.
 
-    `saved` maps tensors to stored copies. The cotangents of `steep` tensors pass through a function
-    that `scalars.is_steep`. If the sweep is `in_step`, it is over the body of a loop.
+    `saved` maps tensors to stored copies. `steep` tensors may get an infinite cotangent, as from a
+    square root at 0. If the sweep is `in_step`, it is over the body of a loop.
     """
 
     active: set[Tensor]

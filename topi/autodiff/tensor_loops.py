@@ -23,7 +23,7 @@ from topi.lowering.abilities import for_step
 
 
 def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
-    """Yield (input, cotangent) pairs for a recurrence. One of scalars has no core axes here."""
+    """Yield (input, cotangent) pairs for the recurrence `stage`, choosing how to get its states."""
     thin = {x: unbroadcast(x) if stage.on_scalars else x for x in stage.elements}
     loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
     made = {new for old, new in thin.items() if new is not old and old in sweep.active}
@@ -44,7 +44,7 @@ def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Swe
 
 
 def _worth_storing(step: BackwardStep) -> list[Tensor] | None:
-    """The reductions to store for each step beside the state, or None if the state is too large."""
+    """List the body's reductions to store with each state. None if the states are too large."""
     stage, kept = step.stage, list[Tensor]()
     needed = [*step.states_read, *map(step.core, step.among_series(step.varying))]
     totals = sizes.product(stage.final_shape) * total_size([*map(step.core, step.steady)])

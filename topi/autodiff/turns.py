@@ -1,7 +1,8 @@
 """The gradient of a loop whose series share a large tensor, in memory proportional to the data.
 
-The series are dealt to a few teams, which run in parallel. In each turn a team works out the whole
-backward pass of one series in scratch memory, and adds to its gradient of the shared tensors.
+A series is one of the loop's independent sequences. They are dealt to a few parallel workers, or
+teams. In each turn a team works out the whole backward pass of one series in scratch memory, and
+adds to its gradient of the shared tensors.
 """
 
 from collections.abc import Sequence

@@ -118,10 +118,10 @@ def _variable_of(axis: Any) -> Atom | None:
 def laid_out(
     roots: Sequence[Scalar], kept: Extents, reduced: Extents
 ) -> tuple[list[Tensor], tuple[int, ...]]:
-    """`roots` as maps over the indices `kept` and `reduced`, and the axes of the `reduced`.
+    """Make a tensor of each formula in `roots`. Return them, and the axes that are to be reduced.
 
-    Those axes come last, unless each read is contiguous along the last kept index. That index then
-    stays last, so that vectors of results lie along it.
+    `kept` and `reduced` map index variables to extents. Reduced axes come last, unless each read is
+    contiguous along the last kept index, which then stays last so that it can be vectorized.
     """
     order = [*kept, *reduced]
     for atom, n in list(kept.items())[-1:]:

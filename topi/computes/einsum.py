@@ -64,7 +64,7 @@ def einsum(subscripts: str, tensors: Sequence[Tensor]) -> Tensor:
             )
 
     def needed(pair: Collection[int]) -> list[str]:
-        """The labels of `pair` that the result or another operand has."""
+        """List the labels of the operands numbered in `pair` that the result or others use."""
         others = [x.labels for k, x in enumerate(operands) if k not in pair]
         own = dict.fromkeys(label for k in pair for label in operands[k].labels)
         return [label for label in own if any(label in some for some in (result, *others))]

@@ -55,12 +55,12 @@ def _square(a: Any) -> Tensor:
 
 
 def _line(matrix: Tensor, k: Tensor, axis: int) -> Tensor:
-    """Row or column `k`, as a matrix."""
+    """Return row `k` (for `axis` 0) or column `k` (for `axis` 1) of `matrix`, keeping rank 2."""
     return gather(matrix, reshape(k, (1, 1)), axis)
 
 
 def _over_columns(step: Any, state: Any, *data: Tensor, reverse: bool = False) -> Any:
-    """`recur` on each matrix of `state`. The step gets a column's number, and a row of `data`."""
+    """Run `step` once per column of the matrices `state`, with its number and a row of `data`."""
     first = trees.leaves(state)[0]
     numbers = at_least(arange(first.shape[-2]), first.ndim - 1)
     return recur(step, state, (numbers, *data), -1, reverse, loop_ndim=numbers.ndim)
@@ -80,7 +80,7 @@ def _eliminate(system: tuple[Tensor, Tensor], element: Any) -> Any:
 
 
 def _substituted(a: Tensor, b: Tensor, lower: bool = False) -> Any:
-    """The solution for the triangle of `a`, one row at a time."""
+    """Solve a @ x = b by substitution, using only the upper or the `lower` triangle of `a`."""
 
     def step(x: Tensor, element: Any) -> Any:
         (k, column), rows = element, positions(2, 0, x.shape[0])

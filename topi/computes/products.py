@@ -35,7 +35,7 @@ def matmul(a: Any, b: Any) -> Tensor:
 
 
 def product(a: Any, b: Any, by_library: bool) -> Tensor:
-    """`matmul`. If `by_library`, it calls NumPy or CuPy on every target, except in a step."""
+    """Return `a @ b`. If `by_library`, NumPy or CuPy computes it, except inside a loop's body."""
     left, right = as_tensor(a), as_tensor(b)
     if not left.ndim or not right.ndim:
         raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")

@@ -39,7 +39,7 @@ def _variance(x: Tensor, axis: Axis, ddof: float, keepdims: bool, **keyed: Any) 
 
 
 def _of_variance(finish: Callable[[Any], Any]) -> Callable[..., Any]:
-    """The reduction that gives `finish(variance)`, rounded once, with the name of `finish`."""
+    """Make a public reduction, named after `finish`, that applies `finish` to the variance."""
 
     def reducing(
         x: Any,

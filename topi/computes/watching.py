@@ -28,16 +28,16 @@ _watched: ContextVar[list[Watched] | None] = ContextVar("watched", default=None)
 
 
 def watch(x: Any, fn: Callable[[Any], Any] = print) -> Any:
-    """`x`. Each time that it is worked out, `fn` is called with its value in NumPy arrays.
+    """Return `x`, and call `fn` with its value as NumPy arrays each time that it is computed.
 
-    In a step that is once for each step, in order, with the values of all the series together.
+    In a step of `recur`, `fn` is called once per step, in order, with the values of all series.
     """
     form = trees.structure(x)
     return _after(x, trees.leaves(x), lambda arrays: fn(trees.unflatten(form, arrays)))
 
 
 def _after(result: Any, values: list[Any], report: Callable[[list[Any]], Any]) -> Any:
-    """`result`, which is not ready until `report` has had the arrays of `values`."""
+    """Return `result`, arranged so that computing it calls `report` with the arrays of `values`."""
     if not values:
         return result
     if (noted := _watched.get()) is not None:

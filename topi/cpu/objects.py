@@ -92,7 +92,7 @@ class Recorder(CpuBackend):
         num_inputs: int,
         constants: Sequence[np.ndarray[Any, Any]],
     ) -> ObjectFile:
-        """Compile the calls as function `name`. Arrays count arena, inputs, constants, outputs."""
+        """Compile the calls as function `name`. Array order: arena, inputs, constants, outputs."""
         sizes = arena_bytes, self._scratch_bytes, self._buffer_bytes
         arena, scratch, buffers = (round_up(n, ALIGNMENT) for n in sizes)
         parts = [_await, _scratch, _launch, _exported, processors.functions(self._machine.triple)]

@@ -16,7 +16,7 @@ _NEW_KEY = 1 << 11  # The work that a new key may take, with its share of a hash
 
 
 class Loops(NamedTuple):
-    """How a kernel is compiled: `algorithm` emits its loops, for strides -1, 0 or 1 on `axes`."""
+    """How to compile a kernel: `algorithm` emits it; strides -1, 0, 1 on `axes` are built in."""
 
     algorithm: Any
     width: int

@@ -143,7 +143,7 @@ def _constants(kernel: Kernel, template: Template) -> dict[str, int]:
 
 
 def _other_shared(kernel: Kernel, template: Template) -> int:
-    """An upper bound on the bytes of shared memory per thread that do not hold packs."""
+    """Bound the bytes of shared memory per thread used for anything but loaded elements."""
     if template.name == "compact":
         return 2 * template.run
     return 2 * aggregate_bytes(kernel) if isinstance(kernel, ScanKernel) else 0

@@ -193,7 +193,7 @@ class Gpu(CudaBackend):
                 ours.wait_event(theirs.record(cuda.Event(disable_timing=True)))
 
     def _keep_alive(self, foreign: list[Any]) -> None:
-        """Hold arrays until a later call finds that the kernels launched so far have ended."""
+        """Keep the arrays `foreign` alive until a later call sees the kernels so far have ended."""
         event = self.cupy.cuda.Event(disable_timing=True)
         event.record()
         with self._lock:

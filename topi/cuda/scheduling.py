@@ -188,7 +188,7 @@ def _reduce(kernel: ScanKernel, rows: int, length: int, inner: int, threads: int
 
 
 def _tiled(template: Template, rows: int, length: int, shape: Grid, record: int) -> LaunchConfig:
-    """Tiles of this `shape`, each of which publishes a `record` of words for each of its rows."""
+    """Configure a launch with tiles of `shape`, and `record` scratch words per tile and row."""
     across, along, size, *_ = shape
     tiles, groups = ceil(length, size), ceil(rows, template.threads >> along)
     # A checkpoint waits for the one before it, so they should be about a whole GPU of blocks apart.
@@ -219,7 +219,7 @@ def state_bytes(kernel: ScanKernel) -> int:
 
 
 def aggregate_bytes(kernel: ScanKernel) -> int:
-    """An upper bound on the size of the C++ `Aggregate`: see topi/gpu/aggregates.py."""
+    """Bound the bytes of the C++ `Aggregate`, the summary of a stretch of a scan's elements."""
     state = state_bytes(kernel)
     state = 2 * state + 16 * len(kernel.products) if kernel.products else state
     return state + 8 * (len(kernel.watched) if kernel.commutative else bool(kernel.gates))

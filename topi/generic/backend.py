@@ -1,4 +1,7 @@
-"""Runs a kernel on whole NumPy arrays: all elements at once, or one step of LENGTH at a time."""
+"""Runs a kernel on whole NumPy arrays: all elements at once, or one step of a loop at a time.
+
+A kernel's axes are (OUTER, LENGTH, INNER). Loops run along LENGTH; a series is one such line.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -43,7 +46,7 @@ class GenericBackend(Backend):
 def _run_series(
     kernel: CoreKernel, parameters: Sequence[int], operands: Sequence[Any], given: Values
 ) -> None:
-    """Each pass runs for all the series at once, which extend its OUTER axis."""
+    """Run a loop whose step is made of smaller kernels, running each for all the series at once."""
     outer, length, inner = parameters[:3]
     series = np.arange(outer * inner, dtype=INT64)
 
@@ -78,7 +81,7 @@ def _run_series(
 
 @weak_cache
 def _side_by_side(kernel: CoreKernel) -> CoreKernel:
-    """`kernel` with offsets changed so that each series has its own part of every buffer."""
+    """Return `kernel` with offsets shifted to give each series its own part of each temporary."""
     return kernel.with_buffer_offsets(
         lambda k, offset: make("add", offset, make("multiply", _SERIES, kernel.buffer_sizes[k]))
     )
@@ -112,7 +115,7 @@ class _Run:
             self.buffers[operand][offset] = value
 
     def until_finished(self, kernel: RecurKernel, finished: int) -> Values:
-        """Step a recurrence until every series has finished, and return the variables."""
+        """Loop until state number `finished` is true in all series. Return the variables."""
         names, state = variables("state", kernel.start), self.evaluate(kernel.start, self.rows)
         for t in range(self.shape[1]):
             if np.all(state[finished]):

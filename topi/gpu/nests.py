@@ -1,4 +1,7 @@
-"""Prints the passes of a loop with a tensor state as loops and barriers, in CUDA C++ or WGSL."""
+"""Prints the passes of a loop with a tensor state as loops and barriers, in CUDA C++ or WGSL.
+
+A pass is a kernel that runs inside the loop. A team of threads shares out its elements.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Legalized scalar expressions as statements, in any language of C's family."""
+"""Prints scalar expressions, already reduced to a GPU's operations, as C-like statements."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache

@@ -1,7 +1,8 @@
 """The layout of a `CoreKernel` on a GPU: the threads of each series, and its buffers' places.
 
-A series gets a team: a block of threads, which share out each pass and meet at barriers, or else
-one thread. No result depends on which: a long sum is split by its length alone.
+A series is one independent run of the loop, and a pass is a kernel inside it. A series gets a team:
+a block of threads, which share out each pass and meet at barriers, or else one thread. No result
+depends on which: a long sum is split by its length alone.
 """
 
 import math
@@ -75,7 +76,7 @@ _settled: Callable[..., CoreKernel] = lru_cache(maxsize=256)(CoreKernel.speciali
 def laid_out(
     kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: bool = False
 ) -> CoreLayout:
-    """Choose the `CoreLayout` of a `settled` kernel, given a block's bytes of shared memory."""
+    """Choose threads and memory for `kernel` in `shared_bytes`. `alone` gives a series 1 thread."""
     kernel = _in_words(legalize(_Splitter(kernel).kernel(), native_float16))
     sizes, passes = [_number(n) for n in kernel.buffer_sizes], list(_passes(kernel))
     work = sum(math.prod(map(_number, part.extents)) for part in passes)
@@ -146,7 +147,7 @@ def _passes(kernel: CoreKernel) -> Iterator[Pass]:
 
 
 def _team(passes: Sequence[Pass]) -> int:
-    """The threads for one series: one per row of a recurrence, or per four elements of a map."""
+    """Choose a series' thread count: one per row of a recurrence, or per four elements of a map."""
     wanted = WARP
     for part in passes:
         outer, length, inner = map(_number, part.extents)

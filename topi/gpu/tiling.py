@@ -1,4 +1,7 @@
-"""How threads are laid over a kernel's domain, which follows from its extents."""
+"""How threads are laid over a kernel's domain, whose axes are OUTER, LENGTH and INNER.
+
+A row is the elements along LENGTH at one (OUTER, INNER). A tile is one block's part of some rows.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -26,7 +29,10 @@ class Grid(NamedTuple):
 
 
 def map_grid(kernel: Kernel, parameters: Sequence[int], threads: int, items: int) -> Grid:
-    """The grid of a map. A block's rectangle is wide, or narrow and tall if the map transposes."""
+    """Choose a map's grid, for blocks of `threads` that take `items` elements each.
+
+    A block's rectangle is wide, or narrow and tall if the map transposes.
+    """
     outer, length, inner = parameters[:3]
     height, packs = outer * length, ceil(inner, items)
     transposes = height > 1 and any(

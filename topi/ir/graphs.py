@@ -41,9 +41,9 @@ def substitute(
     values: Mapping[Tensor, Tensor],
     is_leaf: Callable[[Stage], bool] = lambda _: False,
 ) -> tuple[Tensor, ...]:
-    """`results` with some tensors replaced, all at once, by others of the same type.
+    """Rebuild `results` with each key of `values` replaced by its value, a tensor of equal type.
 
-    Nothing behind a leaf is looked at.
+    All are replaced at once. The inputs of a stage for which `is_leaf` is true are not visited.
     """
     ends = {x.stage for x in values if x.stage.num_outputs == 1}
     return Rewriter(dict(values.items()), is_leaf=lambda s: s in ends or is_leaf(s))(results)

@@ -21,7 +21,7 @@ DESCENDING = "times: expected finite times that ascend, with no NaN; sort the ro
 
 @attrs.frozen(eq=False, repr=False)
 class Placeholder(Stage):
-    """Argument `number` of a loop's body. `scope` is None once the body is part of a `Loop`."""
+    """Stands for argument `number` of a loop's body. `scope` keeps bodies being traced apart."""
 
     number: int
     type: TensorType
@@ -215,7 +215,7 @@ class Loop(Stage):
         return found[: len(self.update)], found[len(self.update) :]
 
     def needed(self, emitted: Sequence[int], finals: Sequence[int]) -> set[int]:
-        """Return the numbers of `parameters` that outputs `emitted` and states `finals` need."""
+        """Number the `parameters` that the outputs `emitted` and final states `finals` use."""
         found = set(finals)
         pending = [*(self.emit[k] for k in emitted), *(self.update[k] for k in finals)]
         while pending:
@@ -238,7 +238,7 @@ class Loop(Stage):
 
     @cached_property
     def operations(self) -> tuple[str | None, ...]:
-        """The `plain_operation` of each component of a fold."""
+        """For each state component, the op such as "add" that is its whole binop, or None."""
         count = len(self.start)
         given = (*variables("state", self.start), *variables("late", self.start))
         operands = given if self.on_scalars else self.parameters

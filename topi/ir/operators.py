@@ -94,7 +94,7 @@ class Operators:
         return call("numpy", name, function, args, named)
 
     def _unknown(self, message: str) -> TraceError:
-        """The error for Python that needs this value now."""
+        """Return the error to raise when Python asks for this value during tracing."""
         return TraceError(message)
 
     @classmethod

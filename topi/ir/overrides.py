@@ -35,7 +35,7 @@ def alias(x: Tensor, origin: Any, slot: int = 0) -> Tensor:
 class Override(Stage):
     """A stage that outputs `results`, but whose gradient goes to `operands` through `rule`.
 
-    Lowering sees only the aliases. Rules that are equal must give the same gradient.
+    Lowering sees only plain copies of `results`. Rules that are equal must give the same gradient.
     """
 
     rule: Rule

@@ -1,4 +1,7 @@
-"""What can be proved about sizes and indices, and the simplifications that follow."""
+"""What can be proved about sizes and indices, and the simplifications that follow.
+
+`extents` maps each index variable to its length. An atom is a factor in a size's polynomial.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
@@ -129,7 +132,7 @@ def quotient(a: Dim, b: Dim, extents: Extents) -> Dim:
 
 
 def substitute(dim: Dim, values: Mapping[Atom, Dim], extents: Extents | None = None) -> Dim:
-    """`dim` with some leaves replaced, all at once. `extents` describes the result's indices."""
+    """Replace the variables of `dim` by their `values`, all at once, and simplify by `extents`."""
     if isinstance(dim, int) or values.keys().isdisjoint(dim.leaves):
         return dim
     used = {atom: values[atom] for atom in dim.leaves if atom in values}

@@ -90,7 +90,7 @@ class Scalar(Operators):
         return bool(self.value) if self.op == "const" else super().__bool__()
 
     def _unknown(self, message: str) -> TraceError:
-        """A formula of sizes alone, such as `n > 3`, is known once those sizes are."""
+        """Return the error for using this as a Python value. Note any sizes that decide it."""
         nodes = list(walk([self]))
         if not self.free and not any(x.op == "read" for x in nodes):
             for x in (x for x in nodes if x.op == "size"):
@@ -163,7 +163,7 @@ def with_weak(x: Scalar, weak: bool) -> Scalar:
 
 
 def make(op: str, *args: Scalar, dtype: DType | None = None) -> Scalar:
-    """`op` of `args`, simplified where that changes no bit. Casts and "complex" need a `dtype`."""
+    """Build `op(*args)`, simplified where no bit changes. Casts and "complex" need a `dtype`."""
     if dtype is None:
         dtype = BOOL if op in semantics.COMPARISONS else args[-1].dtype
     if is_complex(dtype) or is_complex(args[0].dtype):

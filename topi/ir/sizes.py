@@ -46,12 +46,11 @@ class Index(NamedTuple):
 
 
 class Atom:
-    """A factor of a polynomial.
+    """A factor of a polynomial: a variable, or else the "//", "min" or "max" (`op`) of `args`.
 
-    `op` is "name" (`label` is the name), "data" (`label` is the tensor that holds the size),
-    "index" (`label` is an `Index`), "position" (see `position`), or "//", "min" or "max" of `args`.
-    `height` is how deep those nest. `samples` are its values at a few points, or None if it
-    depends on an index.
+    A variable's `op` is "name" (`label` is the name), "data" (`label` is the tensor that holds the
+    size), "index" (`label` is an `Index`) or "position" (the step that a loop is at). `height` is
+    how deep `args` nest. `samples` are its values at a few points, or None if it has an index.
     """
 
     def __init__(self, op: str, label: Any, args: tuple[Dim, ...]) -> None:
@@ -224,7 +223,7 @@ def index(axis: int, depth: int = 0) -> Size:
 
 
 def position(height: int, axis: int) -> Size:
-    """Return the size that stands for a loop's position on `axis`. `height` is `Loop.height`."""
+    """Return a size for the position on `axis` of a loop that is `height` nested loops deep."""
     return _atom("position", f"at{height}.{axis}")
 
 

@@ -128,7 +128,7 @@ class Stage:
 
     @classmethod
     def of(cls, *args: Any, **named: Any) -> Self:
-        """The stage with these fields."""
+        """Return the one shared stage with these fields, and record it in the current trace."""
         made = cls(*args, **named)
         stage = intern((cls, *made.fields.values()), lambda: made)
         record = trace.current()

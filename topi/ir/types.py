@@ -47,7 +47,7 @@ ANY = AnySize()
 
 
 def as_size(value: Any) -> Any:
-    """An int, a `Size` or `ANY`, from any of those or a name."""
+    """Check `value` and return it as an int, a `Size` or `ANY`. A string becomes a named size."""
     if isinstance(value, str):
         return sizes.size(value)
     if isinstance(value, Size | AnySize):
@@ -119,7 +119,7 @@ def as_fields(fields: Iterable[Any]) -> tuple[Any, ...]:
 
 @attrs.frozen(repr=False)
 class TupleType:
-    """A fixed number of types."""
+    """The type of a tuple: `fields` has the type of each item."""
 
     fields: tuple[Any, ...] = attrs.field(converter=as_fields)
 

@@ -66,8 +66,8 @@ def split_map(shape: Shape, roots: Iterable[Scalar]) -> Split:
 class Domain:
     """Rewrites one kernel's expressions, and gathers its `parameters` and `operands` on the way.
 
-    An axis that `split` leaves out has length one, or is the `position` in a result, which
-    becomes `variable`.
+    `split` lists the axes of `shape` that make up OUTER, LENGTH and INNER. Any other axis has
+    length one, except the axis numbered `position`, whose index is replaced by `variable`.
     """
 
     def __init__(

@@ -75,7 +75,7 @@ class Body:
             self.writes[final].append(Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value))
 
     def add(self, root: Root, shape: Shape, at: Shape, guard: Scalar = TRUE) -> None:
-        """Compute the map or piece `root` at the index `at` of `shape`, which has the same size."""
+        """Add the computation of `root`, at the flat position that index `at` has in `shape`."""
         stage, tensor = root.stage, root.tensor
         if not sizes.same_shape(tensor.shape, shape):
             at = ranges.unravel(ranges.ravel(at, shape), tensor.shape, self.inliner.extents)
@@ -93,7 +93,7 @@ class Body:
         return [*self.out_of_range, *(x for w in self.writes[0] for x in (w.offset, w.value))]
 
     def raising(self, out_of_range: Scalar) -> list[Write]:
-        """The write that raises the fault flag where `out_of_range` holds, if it ever can."""
+        """List the write that sets the fault flag where `out_of_range` holds; [] if it cannot."""
         return [] if out_of_range is FALSE else [Write(self.flag, ZERO, _RAISED, out_of_range)]
 
     def finish(self, cls: type[Kernel], domain: Domain, **parts: Any) -> KernelStep:
@@ -177,7 +177,7 @@ def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) 
 
 
 def _whatever_the_operands(out_of_range: Scalar) -> Scalar:
-    """Make `out_of_range` ignore a binop's tests of its operands, which regrouping changes."""
+    """Take as true the tests in `out_of_range` on a binop's operands, as regrouping alters them."""
 
     def rule(x: Scalar, args: Scalars) -> Scalar:
         on_operands = any(isinstance(v, scalar.Var) for v in x.free) and x.dtype == BOOL

@@ -32,7 +32,7 @@ _CHEAP = 4  # A map this cheap is recomputed under a broadcast.
 
 @attrs.define(eq=False)
 class Root:
-    """A stage, or one `piece` of a concatenation, with the maps inlined into it."""
+    """A stage that is not inlined, or one `piece` of a concatenation, with its inlined maps."""
 
     stage: Stage
     piece: int = 0
@@ -89,9 +89,10 @@ def fuse(
     outside: Enclosing | None = None,
     merges: Callable[[Stage], bool] | None = None,
 ) -> Fusion:
-    """The kernels behind `results`. With `outside` they are the passes of a step.
+    """Group the stages behind `results` into kernels. `barriers` are always stored in memory.
 
-    A reduction that `merges` may share one loop with its siblings.
+    To fuse a loop's body, pass the graph around it as `outside`. Reductions of the same data may
+    share one loop if `merges(stage)` is true of each.
     """
     given = outside.stages if outside else set()
 

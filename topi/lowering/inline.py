@@ -110,7 +110,7 @@ def _offset(positions: Scalars, shape: Shape) -> Scalar:
 
 
 def _given(condition: Scalar, out_of_range: Scalar) -> Scalar:
-    """Simplify `condition & out_of_range`. It is false in `where(i > 0, x[i - 1], 0)`."""
+    """Return `condition & out_of_range`, simplifying the latter by assuming `condition` holds."""
     if out_of_range is FALSE:
         return FALSE
     known: dict[Scalar, Scalar] = {}

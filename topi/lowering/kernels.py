@@ -151,7 +151,7 @@ class Kernel:
 
 
 def _parts(part: Any, kind: type[T]) -> Iterator[T]:
-    """Each `kind` of thing in the fields of `part`, at any depth."""
+    """Yield each instance of `kind` within `part`, searching tuples and attrs fields deeply."""
     if isinstance(part, kind):
         yield part
     elif isinstance(part, tuple) or attrs.has(type(part)):
@@ -160,7 +160,7 @@ def _parts(part: Any, kind: type[T]) -> Iterator[T]:
 
 
 def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
-    """`part` with `change(x)` for each thing in its fields, at any depth, unless that is None."""
+    """Copy `part`, replacing each nested value x by `change(x)` wherever that is not None."""
     if (new := change(part)) is not None:
         return new
     if isinstance(part, tuple):
@@ -178,7 +178,7 @@ class MapKernel(Kernel):
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class RecurKernel(Kernel):
-    """Strictly in order along LENGTH. `update` and `stores` see the state before the step.
+    """A recurrence, run in order along LENGTH. `update` and `stores` see the pre-step state.
 
     `start` and `final_stores` depend on OUTER and INNER alone; `final_stores` see the last state.
     Once the bool component `finished` is true no step changes the state, so the loop may end there.
@@ -254,7 +254,7 @@ POSITION = scalar.variable("state", 0, INT64)
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class CompactKernel(Kernel):
-    """`stores` happen where `mask` holds, and see in `POSITION` how often it held before.
+    """A filter: `stores` run only where `mask` holds, with `POSITION` the count kept so far.
 
     OUTER and INNER have extent one.
     """

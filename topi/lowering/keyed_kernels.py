@@ -55,11 +55,11 @@ class KeyedKernel(Kernel):
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class WindowKernel(Kernel):
-    """In `stores` the state is the total, under `combine`, of the last `window` of the `elements`.
+    """A rolling total: `stores` see as the state the last `window` `elements` under `combine`.
 
-    If `exclusive` they are those before this one, and at first the state is `start`. A total for
-    which `lost` holds is worked out again in order, unless one of its elements is not finite. If
-    `lost` is plainly true, every total is worked out in order.
+    If `exclusive` the window ends before the current element, and the first state is `start`. A
+    total for which `lost` holds is worked out again in order, unless one of its elements is not
+    finite. If `lost` is plainly true, every total is worked out in order.
     """
 
     in_place = False
@@ -170,7 +170,7 @@ def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars)
 def _by_key(
     stage: Loop, elements: Scalars, start: Scalars, formulas: Scalars, body: Body, domain: Domain
 ) -> tuple[Scalars, dict[str, Any]]:
-    """The values of the outputs of a loop by key, and the fields of its kernel."""
+    """Return the per-element outputs of the keyed loop `stage`, and its `KeyedKernel` fields."""
     state, combine = variables("state", start), stage.combine
     update, shown = formulas[: len(state)], formulas[len(state) :]
     if combine:

@@ -20,7 +20,7 @@ Axes = frozenset[int]
 
 
 class Roles(NamedTuple):
-    """A product's axes. Its left operands lack the `columns`, and its right ones the `rows`."""
+    """A matrix product's axes, by role. The left operands lack `columns`, and the right `rows`."""
 
     batch: tuple[int, ...]
     rows: tuple[int, ...]

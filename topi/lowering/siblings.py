@@ -64,7 +64,7 @@ def _is_count(stage: Loop) -> bool:
 
 
 def _data(stage: Loop) -> set[Tensor]:
-    """The tensors within a few maps behind the elements of `stage` that are as large as those."""
+    """Return the tensors that `stage` reads, directly or via a few maps, of its elements' size."""
     size, level = stage.elements[0].size, set(stage.elements)
     found = set(level)
     for _ in range(_MAX_MAPS):
@@ -74,7 +74,7 @@ def _data(stage: Loop) -> set[Tensor]:
 
 
 def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[Stage, Siblings]:
-    """Map each merged reduction of `stages` (producers first) to its loop. `merges` must agree."""
+    """Map reductions in `stages` (producers first) to shared loops, if `merges(stage)` allows."""
     position = {stage: k for k, stage in enumerate(stages)}
     families: dict[Stage, list[Loop]] = {}
     readers: defaultdict[Tensor, list[Loop]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""A loop whose body is a graph, as one kernel. The body is fused as any graph is, into passes."""
+"""A loop whose body is a graph, as one kernel. The body is fused into passes: inner kernels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain

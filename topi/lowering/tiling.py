@@ -1,4 +1,7 @@
-"""A reduction as a `ProductKernel`: its term is split into two sides and what joins them."""
+"""A reduction as a `ProductKernel`: its term is split into two sides and what joins them.
+
+In sum(a[i, k] * b[k, j]) the term is the product, `a` is the left side and `b` the right.
+"""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -26,9 +29,9 @@ from topi.util.interning import postorder
 def with_tiles(
     group: Group, fusion: Fusion, plain: KernelStep, shared: Collection[Tensor] | None = None
 ) -> KernelStep:
-    """The tiled form of the reduction that `plain` computes, if it has one, and else `plain`.
+    """Return the reduction `plain` as a tiled `ProductKernel` step if it can be, else unchanged.
 
-    In a step, `shared` holds the tensors that are the same for all steps and series.
+    Inside a loop's body, `shared` holds the tensors that are the same for all steps and series.
     """
     stage = group.roots[0].stage
     roles = roles_of(stage, fusion.inlined.__contains__)
@@ -196,7 +199,7 @@ def _disjuncts(x: Scalar) -> list[Scalar]:
 
 
 def _tested(x: Scalar) -> list[Scalar]:
-    """If `x` is a product that is 0 wherever some of its factors are 0, those factors."""
+    """If `x` is `where(a == 0 or ..., 0, a * b)`, list the factors tested for 0. Else []."""
     zero = scalar.const(0, x.dtype)
     if x.op != "where" or x.args[1] is not zero or x.args[2].op != "multiply":
         return []

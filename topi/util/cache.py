@@ -7,7 +7,7 @@ V = TypeVar("V")
 
 
 def remember(cache: dict[K, V], key: K, value: V, limit: int = 256) -> V:
-    """Store `value`. A full cache first drops its older half."""
+    """Set `cache[key]` and return `value`. At `limit` entries, first drop the older half."""
     if len(cache) >= limit:
         for old in list(cache)[: limit // 2]:
             cache.pop(old, None)

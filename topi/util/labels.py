@@ -51,7 +51,7 @@ def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
 
 
 def ticks_of(array: NDArray[Any], complaint: str = "") -> tuple[NDArray[Any], Coding]:
-    """An array of datetime64 or timedelta64 as the integers that it holds."""
+    """Return a datetime64 or timedelta64 `array` as (its int64 counts, their `Coding`)."""
     is_calendar = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in ("Y", "M")
     array = array.astype("M8[D]" if is_calendar else array.dtype.newbyteorder("="), copy=False)
     ticks = array.view("int64")
@@ -106,7 +106,7 @@ def _with_labels(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _of_column(column: Any) -> tuple[NDArray[Any], Any]:
-    """The codes of a Narwhals series, and its labels in its own library."""
+    """Factorize a Narwhals series into (integer codes, distinct labels in its own library)."""
     native, library = column.to_native(), sys.modules[str(column.implementation)]
     if getattr(getattr(native, "dtype", None), "storage", "") == "pyarrow":
         native = sys.modules["pyarrow"].chunked_array(native)  # The strings of pandas.
@@ -171,7 +171,7 @@ def _is_null(label: Any) -> bool:
 
 
 def _by_first_row(keys: NDArray[Any], nulls: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Codes that number the distinct `keys` in the order of their first rows, and those rows."""
+    """Return (a code per row, each code's first row) for `keys`. Rows in `nulls` get -1."""
     present, codes = np.flatnonzero(~nulls), np.full(len(keys), -1, _code_dtype(len(keys)))
     _, first, inverse = np.unique(keys[present], return_index=True, return_inverse=True)
     order = np.argsort(first)

@@ -126,7 +126,7 @@ class WgslBackend(Backend):
         return DeviceArray(self, buffer, 0, array.shape, array.dtype)
 
     def address(self, array: Array) -> int:
-        """A made-up address, as a buffer has none. It is aligned, and far from other buffers'."""
+        """Invent an address for `array`, as wgpu has none: aligned, and far from other buffers'."""
         return (id(array.buffer) << 48) + array.offset if self.owns(array) else 0
 
     def assign(self, target: DeviceArray, source: DeviceArray) -> None:
@@ -150,7 +150,7 @@ class WgslBackend(Backend):
 
 
 class _BoundLaunch:
-    """All of a launch that does not depend on where its arrays lie."""
+    """A kernel launch, prepared as far as is possible before its arrays are known."""
 
     def __init__(self, launch: Launch, device: Device, limits: Limits) -> None:
         self._launch, self._device, self._limits = launch, device, limits
@@ -196,7 +196,7 @@ class _BoundLaunch:
         )
 
     def _uploaded(self, bases: tuple[int, ...]) -> tuple[Binding, int]:
-        """Upload every dispatch's arguments. Give the first one's binding, and their pitch."""
+        """Upload each dispatch's arguments; give the first's binding and the stride in bytes."""
         records = [self._packed(turn, bases) for turn in self._turns]
         size = ceil(len(records[0]), 16) * 16
         pitch = ceil(size, self._device.uniform_alignment) * self._device.uniform_alignment

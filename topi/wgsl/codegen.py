@@ -70,7 +70,7 @@ def _arguments(kernel: Kernel) -> list[str]:
 
 
 def _accessors(operand: int, dtype: DType, index: str, load: str, store: str | None) -> list[str]:
-    """Print an operand's WGSL load and store functions. `load` and `store` find `index` in `i`."""
+    """Print an operand's load and store functions from the WGSL texts, which index by `i`."""
     type_, zero = value_type(dtype), WGSL.literal(const(0, dtype))
     lines = block(
         f"fn {accessor('load', operand)}(offset: u64, guard: bool) -> {type_}",

@@ -149,7 +149,7 @@ def _tanh(x: Any) -> Any:
 
 
 def _log_or_twice(size: Any, excess: Any) -> Any:
-    """log(1 + excess), or log(2 * size) where squaring `size` would gain nothing or overflow."""
+    """Compute log(1 + excess), or log(2 * size) if `size` is over 2**30, to avoid overflow."""
     huge = size > 2.0**30
     return maths.log1p(where(huge, size - 1, excess)) + huge.astype(size.dtype) * math.log(2)
 

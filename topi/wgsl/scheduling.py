@@ -49,7 +49,7 @@ class Template(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """One dispatch of an entry point. `Turn` in common.wgsl explains each field."""
+    """One dispatch: `blocks` workgroups of the function `entry`, and the part that they cover."""
 
     entry: str
     blocks: int
@@ -148,7 +148,7 @@ def _tensor_states(
 
 
 def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int, int]]:
-    """Yield (first, last) ranges of `steps`, so that `once` + `each` per step fits `budget`."""
+    """Cut `steps` into (first, last) ranges whose cost, `once` + `each` a step, fits `budget`."""
     most = (budget - once) // each
     if most < 1:
         raise UnsupportedError(
@@ -160,7 +160,7 @@ def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int,
 
 @lru_cache(maxsize=1024)
 def _weight(kernel: Kernel) -> int:
-    """The most loop conditions that one element tests. Only `fmod` contains a loop."""
+    """Bound the loop iterations that one element costs: 1, plus those of each `fmod`."""
     formats = (np.finfo(x.dtype) for x in kernel.nodes() if x.op == "fmod")
     return 1 + sum(ceil(2 * info.maxexp + info.nmant, 14) + 1 for info in formats)
 

@@ -119,7 +119,7 @@ class Cursor:
         self.fail(f"unexpected character {char!r}", at)
 
     def accept(self, text: str) -> bool:
-        """Move past the next token if it is `text`."""
+        """Move past the next token if it is `text`, and return whether it was."""
         return self.token.text == text and bool(self.take())
 
     def expect(self, text: str) -> None:
@@ -178,7 +178,7 @@ class Cursor:
         return _ESCAPE.sub(character, text[1:-1])
 
     def items(self, brackets: str, item: Callable[[], T]) -> tuple[list[T], bool]:
-        """Read a list of `item`s in `brackets`. Also return whether it ended with a comma."""
+        """Parse a list in `brackets` by calling `item`. Return it, and whether a comma ended it."""
         found, comma = [], False
         with self.nested():
             self.expect(brackets[0])
@@ -191,7 +191,7 @@ class Cursor:
         return found, comma
 
     def grouped(self, item: Callable[[], T], make: Callable[[list[T]], T]) -> T:
-        """Read parentheses. Give a lone item as it is, and else the tuple that `make` builds."""
+        """Parse `(a, b)` with `item`, and return `make([a, b])`. A plain `(a)` gives just a."""
         found, comma = self.items("()", item)
         return found[0] if len(found) == 1 and not comma else make(found)
 

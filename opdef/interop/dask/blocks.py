@@ -1,4 +1,7 @@
-"""Rewrites a trace to compute one block of a Dask array. A grid is each axis's chunk lengths."""
+"""Rewrites a trace to compute one block of a Dask array. A grid is each axis's chunk lengths.
+
+A stage is one node of the trace, such as a map or a loop. A loop passes its state between blocks.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +79,7 @@ class Block:
         return (*loop.outputs[-count:], *(small.outputs[k - count] for k in sums))
 
     def combined(self, stage: Loop) -> tuple[Tensor, ...]:
-        """Build the binop of `stage` on two states, which a task passes before its `feeds`."""
+        """Build the merge of two states by the binop of `stage`. They become the next inputs."""
         early, late = self._state(stage, self.axes), self._state(stage, self.axes)
         at = ranges.indices(early[0].shape)
         binop = stage.replace(update=self._formulas(stage, self.axes))
@@ -200,7 +203,7 @@ class Block:
         return self._carries[stage, axes, final]
 
     def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
-        """Add and return block inputs for a state of `stage`, and then for its `scaled_sums`."""
+        """Add and return block inputs for a state of `stage`, then for its sums' scaled copies."""
         finals, count = stage.outputs[-len(stage.start) :], len(stage.start)
         shapes = [self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals]
         numbers = (*range(count), *scaled_sums(stage))

@@ -15,7 +15,7 @@ def is_carried(stage: Stage) -> TypeGuard[Loop]:
 
 
 def is_planned(stage: Stage) -> TypeGuard[Loop]:
-    """Whether `strips` splits `stage`: a loop of scalars with keys, a fixed window, or times."""
+    """Whether `stage` is a loop of scalars with keys, a fixed window, or a window over times."""
     if not isinstance(stage, Loop) or not stage.on_scalars:
         return False
     if isinstance(stage.window, Tensor):
@@ -38,7 +38,7 @@ def goes_in_order(stage: Loop) -> bool:
 
 
 def scaled_sums(stage: Loop) -> tuple[int, ...]:
-    """Index the state's plain float64 sums, which get a scaled-down copy against overflow."""
+    """Return the indices of the state's float64 sums that get a scaled copy against overflow."""
     if not stage.combine or goes_in_order(stage):
         return ()
     return watched_components(stage.update, stage.combine.widened)
@@ -51,7 +51,7 @@ def final_number(x: Tensor) -> int | None:
 
 
 def core_shapes(stage: Loop) -> list[tuple[Dim, ...]]:
-    """The core shape of each output."""
+    """Return each output's shape without the loop's own axes: the shape that one step gives."""
     ranks = (
         len(stage.shape if final_number(x) is None else stage.final_shape) for x in stage.outputs
     )

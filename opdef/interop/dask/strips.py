@@ -100,7 +100,7 @@ class Planner:
     def _series(self, loop: Loop) -> Sequence[Tensor]:
         """Build one block of a loop by key: outputs, states, and how many of each key remain.
 
-        An element whose flag is set takes no step, but restores its key's earlier state.
+        Each element has an extra flag. If set, it takes no step but restores its key's saved state.
         """
         combine, count, rest = loop.combine, len(loop.elements), without(self._shape, loop.axes)
         start = self._tensors(rest, loop.start)
@@ -167,7 +167,7 @@ class Planner:
 
 
 def _in_reach(loop: Any) -> Any:
-    """Whether each element of a loop with times can still be in the window of a later block."""
+    """Mask the elements of `loop`, whose window is in time, that a later block may still need."""
     options = {"keys": loop.keys, "reverse": not loop.reverse}
     last = Binop.plain("maximum").loop([loop.times], loop.axis, **options).output()
     return apply(is_within, [loop.times, last, loop.window])

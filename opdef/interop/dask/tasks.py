@@ -50,7 +50,7 @@ class Tasks:
         return [self.array(x, self.splitting.chunks[x]) for x in results]
 
     def is_moved(self, x: Tensor, chunks: Chunks) -> bool:
-        """Whether `x` in these `chunks` is made as a Dask array apart, and not by a `Block`."""
+        """Whether `x` in `chunks` gets a Dask array of its own, which no `Block` can compute."""
         axis = x.stage.axis if isinstance(x.stage, Concat) else 0
         rearranged = isinstance(x.stage, Concat) or x in self.splitting.flattened
         return (
@@ -192,7 +192,7 @@ class Tasks:
             self._keep(x, chunks, self._item(x, chunks, shared, k))
 
     def _item(self, x: Tensor, chunks: Chunks, tuples: str, k: int) -> Any:
-        """`x` as an array, where each block of the layer `tuples` has it as item `k`."""
+        """Make the Dask array of `x` by taking item `k` of each block of the layer `tuples`."""
         name, pick = self._layer_name("item", [x], chunks), itemgetter(k)
         layer = {(name, *at): (pick, (tuples, *at)) for at in _filled_blocks(chunks)}
         self._link(name, layer, [tuples])
@@ -207,7 +207,7 @@ class Tasks:
         return da.Array(self._graphs[name], name, chunks, meta=np.empty((0,) * x.ndim, x.dtype))
 
     def _add(self, name: str, grid: Chunks, build: Callable[[Block], Any]) -> None:
-        """A layer in which each task runs what `build` gives. Blocks at the same edges share it."""
+        """Add the layer `name`, with a task per block of `grid` that runs what `build` traces."""
         ends = [
             (axis, reverse, filled(cuts, reverse)[0])
             for axis, cuts in enumerate(grid)

@@ -50,7 +50,7 @@ def _call(executable: Executable, inputs: Sequence[Any]) -> Any:
 
 
 def _bound(source: Executable, inputs: Any, settings: tuple[Any, ...]) -> tuple[Run, list[Any]]:
-    """Bind the primitive. `settings` are the last fields of its `Run`, from the target on."""
+    """Apply the primitive; give its `Run` and results. `settings` end the `Run`'s fields."""
     named = trees.named_leaves(inputs, source.input_names)
     arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for _, x in named]
     # Under `shard_map`, every result varies over each mesh axis that any input varies over.

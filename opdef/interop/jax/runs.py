@@ -94,7 +94,7 @@ class Run:
         return signature.tensors({atom: values[atom] for atom in signature.free}), values
 
     def on_host(self, _: Any, results: Sequence[Any], *buffers: Any) -> None:
-        """Run on XLA's own buffers, which are neither copied nor kept."""
+        """Run the call from XLA's input `buffers` into its `results`, and copy or keep neither."""
         out = tuple(map(np.asarray, results))
         for x in out:
             if x.nbytes >= _LARGE and sys.platform == "linux":

@@ -27,7 +27,7 @@ _MAX_MODULES = 64
 
 
 class Prepared(base.BackendRep):  # type: ignore[misc]
-    """A runnable model. It is built once, or else per set of shapes and inputs used as attrs."""
+    """A runnable model, built once if possible, else per input shapes and values used as attrs."""
 
     def __init__(self, model: Any, target: Target) -> None:
         self._model, self._target = model, target

@@ -62,7 +62,7 @@ def defaults_of(definition: Any) -> dict[str, Any]:
 
 
 def _attributes(node: Any, definition: Any, known: Container[str]) -> dict[str, Any]:
-    """The node's attributes over the defaults. Those not `known` are left out if at the default."""
+    """Return the node's attributes and defaults, less those not in `known` that are at default."""
     defaults = defaults_of(definition) if definition else {}
     usual = {name: protos.value_of(x) for name, x in defaults.items()}
     named = usual | {x.name: protos.value_of(x) for x in node.attribute}
@@ -70,7 +70,7 @@ def _attributes(node: Any, definition: Any, known: Container[str]) -> dict[str, 
 
 
 def attributes_for_converter(node: Any, definition: Any) -> dict[str, Any]:
-    """The node's attributes. One that its converter does not know may only have its default."""
+    """Return the node's attributes. Raise if one that the converter lacks is not at its default."""
     named = _attributes(node, definition, KEYWORDS[node.op_type])
     if changed := sorted(named.keys() - KEYWORDS[node.op_type]):
         raise UnsupportedError(f"the attribute{'s' * (len(changed) > 1)} {', '.join(changed)}")

@@ -12,7 +12,7 @@ from topi.ir import ranges
 
 
 def _windows(node: Node, x: Any, w: Any, kernel_shape: Any = None, **sliding: Any) -> list[Any]:
-    """Where the filters `w` lie on `x`. `kernel_shape` may give lengths that are names in `w`."""
+    """Return each axis's sliding windows of filters `w` on `x`. `kernel_shape` has their sizes."""
     own = w.shape[2:]
     window = tuple(kernel_shape or own)
     if not all(isinstance(n, int) for n in window):
@@ -41,7 +41,7 @@ def _conv(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding
 
 @converts("ConvTranspose", more=(*SLIDING, "output_padding", "output_shape"))
 def _transposed(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding: Any) -> Any:
-    """The gradient of a convolution by its input, with `x` for the cotangent."""
+    """Convert ConvTranspose, as a convolution's gradient by its input, with `x` as cotangent."""
     extras, asked = (sliding.pop(name, ()) for name in ("output_padding", "output_shape"))
     windows, auto_pad = _windows(node, x, w, **sliding), sliding["auto_pad"]
     rank = len(windows)

@@ -116,7 +116,7 @@ class Folder:
 
 
 def _settled(values: Any, dtype: Any) -> Array:
-    """An array of `dtype` if every element is a number, and else of objects."""
+    """Convert `values` to an array of `dtype`, or of objects if any is a named or unknown size."""
     if isinstance(values, np.ndarray | np.generic) and values.dtype != object:
         return np.asarray(values)
     array = _objects(values)

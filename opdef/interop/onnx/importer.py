@@ -36,7 +36,7 @@ class _Scope(NamedTuple):
 
 
 class Importer:
-    """Converts a model to a `Function`. Given `arrays`, only for their shapes and `used` values."""
+    """Converts a model to a `Function`. With `arrays`, it is specialized to those inputs."""
 
     def __init__(
         self, model: Any, constants: Mapping[str, Any], arrays: Mapping[str, Array] | None = None
@@ -121,7 +121,7 @@ class Importer:
         return [_value(name, scope) for name in outputs]
 
     def _node(self, node: Any, scope: _Scope) -> list[Any] | None:
-        """Convert `node` to its outputs. On failure, note all it lacks support for; give None."""
+        """Convert `node` to its outputs, or else record what is unsupported and return None."""
         inputs = [_value(name, scope) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()

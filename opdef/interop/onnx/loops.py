@@ -71,7 +71,7 @@ def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> A
 
 @converts("Scan", more=(*_LAYOUT, "directions"))
 def _scan(node: Node, *inputs: Any, body: Graph, num_scan_inputs: int, **layout: Any) -> Any:
-    """In opset 8 the first input has the lengths, and every other begins with a batch axis."""
+    """Convert Scan. In opset 8, input 0 has the sequence lengths and the rest have a batch axis."""
     batched = int(node.version < 9)
     if batched and inputs and inputs[0] is not None:
         raise UnsupportedError("sequence_lens")

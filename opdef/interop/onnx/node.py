@@ -26,7 +26,7 @@ KEYWORDS: dict[str, tuple[str, ...]] = {}  # The attributes that each converter 
 
 
 def converts(*names: str, more: Iterable[str] = ()) -> Callable[[F], F]:
-    """Decorate the converter of the operators `names`. Its `**` parameter takes `more`."""
+    """Register a function as the converter of `names`. `more` lists attributes that `**` takes."""
 
     def register(convert: F) -> F:
         CONVERTERS.update(dict.fromkeys(names, convert))
@@ -37,7 +37,7 @@ def converts(*names: str, more: Iterable[str] = ()) -> Callable[[F], F]:
 
 
 def formulas(**converters: Callable[..., Any]) -> None:
-    """Enter converters that are one expression each, by the names of their operators."""
+    """Register each of `converters` for the ONNX operator that its keyword names."""
     for name, convert in converters.items():
         converts(name)(convert)
 
@@ -95,7 +95,7 @@ def arange(n: Any) -> Any:
 
 
 def scalar(n: Any) -> Any:
-    """An int or a named size, of either sign, as an int64 tensor."""
+    """Convert `n`, an int or a named size of either sign, to a 0-d int64 tensor."""
     if isinstance(n, int):
         return const(n, "int64")
     above, below = (ops.shape_of(arange(ranges.maximum(m, 0)))[0] for m in (n, -n))
@@ -113,7 +113,7 @@ def cast(x: Any, dtype: Any) -> Any:
 
 
 def widened(x: Any) -> Any:
-    """`x`, with 16-bit floats as float32, for a formula of several steps."""
+    """Cast 16-bit floats to float32, so that a long formula rounds less. Return others as is."""
     return cast(x, "float32") if x.dtype.name in ("float16", "bfloat16") else x
 
 

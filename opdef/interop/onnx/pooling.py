@@ -58,7 +58,7 @@ class _Windows(NamedTuple):
 
 
 def windows_of(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -> list[_Windows]:
-    """One for each axis after the batch and the channels. `sliding` has the node's attributes."""
+    """Lay windows of shape `kernel` on each spatial axis of `x`, by the attributes `sliding`."""
     rank, auto, pads = len(kernel), sliding["auto_pad"], sliding.get("pads")
     strides, dilations = (sliding.get(name) or (1,) * rank for name in ("strides", "dilations"))
     pads = pads if pads and auto == "NOTSET" else (0,) * 2 * rank

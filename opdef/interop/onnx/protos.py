@@ -83,7 +83,7 @@ def array_of(tensor: Any) -> np.ndarray[Any, Any]:
 
 
 def type_of(info: Any) -> TensorType:
-    """An input's type. A dimension with no name is named after the input."""
+    """Convert a `ValueInfoProto` to a type. An unnamed, unsized axis k is named `<input>_k`."""
     kind = info.type.WhichOneof("value")
     if kind != "tensor_type":
         raise UnsupportedError(f"{str(kind).removesuffix('_type').replace('_', ' ')} values")

@@ -36,7 +36,7 @@ _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 
 
 def _activations(names: Sequence[str], options: dict[str, Any]) -> Iterator[Activation]:
-    """Each takes the next alpha and the next beta in `options`, if it has use for one."""
+    """Yield the activations `names`. Each that needs an alpha or beta takes `options`' next."""
     given = [iter(options.get(name, ())) for name in ("activation_alpha", "activation_beta")]
     for name in names:
         if name.lower() not in _ACTIVATIONS:
@@ -75,7 +75,7 @@ def _layer(
     linear_before_reset: int = 0,
     **options: Any,
 ) -> Any:
-    """The products with the inputs come first, for all steps at once."""
+    """Convert RNN, GRU or LSTM. `x` is multiplied by `w` before the loop, for all steps at once."""
     if direction not in _BACKWARD:
         raise AttrError(f"direction: expected one of {', '.join(_BACKWARD)}, got {direction!r}")
     if x.ndim != 3 or r.ndim != 3:

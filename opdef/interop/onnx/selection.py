@@ -87,7 +87,7 @@ def _scattered(x: Any, at: Any, updates: Any, axis: int, reduction: str) -> Any:
 
 
 def _numbered(shape: Any) -> Any:
-    """Each element's flat position. A gather from it checks the indices of every axis."""
+    """Return 0, 1, 2, ... in `shape`. A gather from it checks indices and makes them flat."""
     return ops.reshape(arange(math.prod(shape)), shape)
 
 
@@ -95,7 +95,7 @@ def _numbered(shape: Any) -> Any:
 def _scatter_elements(
     node: Node, x: Any, indices: Any, updates: Any, axis: int, reduction: str = "none"
 ) -> Any:
-    """The indices may be smaller than `x` on any axis."""
+    """Convert ScatterElements: put `updates` in `x` at `indices`, which may be smaller than `x`."""
     axis, shape = as_axis(axis, x.ndim), node.shape(x)
     if [*indices.shape[:axis], shape[axis], *indices.shape[axis + 1 :]] == shape:
         return _scattered(x, indices, updates, axis, reduction)

@@ -32,7 +32,7 @@ def positions(x: Any, axis: int) -> Any:
 
 
 def reshaped(x: Any, shape: Any) -> Any:
-    """`x` in `shape`, where one size may depend on data."""
+    """Reshape `x` to `shape`, in which at most one size may be `ANY` (dependent on data)."""
     if sum(n is ANY or n == -1 for n in shape) > 1 and any(n is ANY for n in shape):
         raise UnsupportedError("a shape with two sizes that depend on data")
     return ops.reshape(x, [-1 if n is ANY else n for n in shape])

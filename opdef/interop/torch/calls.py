@@ -63,7 +63,7 @@ _IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype)
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _kept(source: Any, number: int) -> int:
-    """Keep `source` alive and return `number`, its `id`, on which TorchDynamo then guards."""
+    """Store `source` under `number`, its `id`, and return that for TorchDynamo to guard on."""
     _compiled[number] = source
     return number
 

@@ -74,7 +74,7 @@ def _autograd(keys: Any, text: str, tensors: list[Any], numbers: Numbers) -> lis
 
 
 class OpdefRun(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
-    """The autograd node of `opdef::run`. Its first argument bundles all but the tensors."""
+    """The autograd node of `opdef::run`. It takes (compute, request, numbers), then the tensors."""
 
     @staticmethod
     def forward(ctx: Any, call: Any, *tensors: Any) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ class Schema:
         return f"({', '.join(parts)}) -> Tensor[]"
 
     def given(self, args: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-        """The dispatcher's arguments by name, without each None that stands for a default."""
+        """Map names to the arguments that PyTorch passed, less each None that means a default."""
         named = dict(zip(self._signature.parameters, args)) | named
         hidden = {p.name for p in self._all if _is_hidden(p)}
         return {name: x for name, x in named.items() if x is not None or name not in hidden}

@@ -111,7 +111,7 @@ def as_tensor(x: Any) -> Tensor:
 
 
 def as_coded(x: Any, name: str) -> Tensor:
-    """`as_tensor`, but labels, dates and spans may come too. They give a `Coded` tensor."""
+    """Convert the argument `name` to a tensor. Labels, dates and spans become `Coded` integers."""
     if isinstance(x, Tensor):
         return entering(x)
     is_plain = isinstance(x, Operators | Size | int | float | complex)
@@ -152,7 +152,7 @@ def substituted(roots: Sequence[Scalar], indices: Mapping[sizes.Atom, Dim]) -> t
 
 
 def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
-    """Check that `results` use only variables of this `depth`, and renumber those to depth 0."""
+    """Return `results` as scalars with variables renumbered to depth 0. Raise if not of `depth`."""
     with blaming(f"{what}'s result"):
         roots = tuple(map(as_scalar, results))
     free = set().union(*(root.free for root in roots))
@@ -259,7 +259,7 @@ def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:
 
 
 def _stretched(tensors: list[Tensor]) -> list[Tensor]:
-    """`tensors`, where a length that depends on data is repeated if it turns out to be 1."""
+    """Broadcast `tensors` on the axes whose length depends on data, and may turn out to be 1."""
     for axis in range(-max(x.ndim for x in tensors), 0):
         lengths = {x.shape[axis]: None for x in tensors if x.ndim >= -axis}
         others = [n for n in lengths if not _is_thin(n)]

@@ -77,7 +77,7 @@ def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
 
 
 def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
-    """Apply `op` in the common dtype. Bools take the op `on_bool`, or "int8". None refuses them."""
+    """Apply `op` in the common dtype. For bools `on_bool` is another op, "int8", or None: raise."""
     dtype = common_dtype(*operands)
     if dtype != BOOL:
         return operation(op, dtype, *operands)
@@ -87,7 +87,7 @@ def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
 
 
 def floating(op: str, *operands: Scalar) -> Scalar:
-    """An operation on floats. Integers become the narrowest float that holds them."""
+    """Apply `op` in a float dtype. Integers become the narrowest float that holds them."""
     dtype = common_dtype(*operands)
     if not is_float(dtype):
         # Each widens on its own: int8 with uint8 is float16, though their sum is int16.

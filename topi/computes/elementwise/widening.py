@@ -27,7 +27,7 @@ class Halves:
 
     @contextmanager
     def tracing(self, widens: bool) -> Iterator[None]:
-        """Trace the step within this block. Unless `widens`, the trace only reveals its dtypes."""
+        """Within this block, note 16-bit operands, and make them float32 if `widens`."""
         outer = _current.get()
         self.widens = widens
         token = _current.set(outer if outer and outer.widens and not widens else self)

@@ -1,4 +1,4 @@
-"""The elements of each key brought side by side, and the ways to work out an `Ordering`."""
+"""Reordering elements so that equal keys are adjacent. A place is a position in the new order."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from topi.ir.tensor import Tensor
 
 
 class Grouping(NamedTuple):
-    """Along `axis`, place k gets element `order[k]`, and element k goes to `places[k]`."""
+    """An order that groups `keys`: place k gets element `order[k]`. `places` is the inverse."""
 
     keys: Tensor
     axis: int
@@ -36,7 +36,7 @@ class Grouping(NamedTuple):
         return [along.gather(x, self.order, self.axis) for x in value]
 
     def restored(self, value: Tensors) -> list[Tensor]:
-        """The inverse of `grouped`."""
+        """Put the grouped tensors `value` back in the original order of their elements."""
         return [along.gather(x, self.places, self.axis) for x in value]
 
     def begins(self, reverse: bool = False) -> Tensor:

@@ -24,9 +24,10 @@ from topi.ir.tensor import Tensor
 
 
 def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors:
-    """The outputs of a loop that has keys or a window, or that is a fold of tensors.
+    """Compute the outputs of a keyed or windowed loop, or a fold of tensors, from simpler stages.
 
-    In a step no size can be read on the host. If the back end `sorts`, groups come in key order.
+    If `in_step`, inside another loop's body, no size is read from data. `sorts` says that the back
+    end puts groups in key order.
     """
     if not stage.is_regrouped:
         return _as_recurrence(stage)
@@ -95,7 +96,7 @@ def merged_order(stage: Loop) -> tuple[Any, ...]:
 
 
 def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor | None) -> Tensors:
-    """The scan of `value` forwards, by keys, in a window, or both."""
+    """Scan `value` forwards with the binop of `stage`, by `keys`, in a window `length`, or both."""
     assert stage.combine
     binop, shape, axis, exclusive = (
         Binop.of(stage),

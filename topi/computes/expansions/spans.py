@@ -1,4 +1,4 @@
-"""Windows in time as windows with a length for each element."""
+"""Rolling windows over a span of time, computed as windows of a varying number of elements."""
 
 from typing import Any
 

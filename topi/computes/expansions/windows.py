@@ -43,9 +43,9 @@ _OVERFLOW = (
 def totals(
     binop: Binop, value: Tensors, axis: int, length: Dim | Tensor, cuts: Tensor | None = None
 ) -> Tensors:
-    """At each position, the total of the last `length` elements.
+    """Return, at each position on `axis`, the `binop` total of the last `length` items of `value`.
 
-    `cuts` mark where blocks begin, if every window is a suffix of one, a prefix of one, or both.
+    `cuts` may flag the starts of blocks, if each window is a block's end, a block's start, or both.
     """
     if binop.why_in_order:
         return _in_order(binop, value, axis, length, value, zeros(binop.loop_shape(value), BOOL))

@@ -20,10 +20,10 @@ from topi.ir.tensor import Map, Tensor
 
 @attrs.frozen(eq=False)
 class Binop:
-    """`function` combines two states. A value is a tensor for each component of the state.
+    """A binary operation for scans and reductions: `function(early, late)` combines two states.
 
-    `core_ndim` is the rank of the first component, or None if `function` works on scalars. The
-    other fields are those of a `Loop` and of its `Combine`.
+    A `value` has a tensor for each component of the state. `core_ndim` is the rank of the first
+    component, or None for scalars. The other fields are passed on to a `Loop` and its `Combine`.
     """
 
     function: Callable[[Values, Values], Values]
@@ -34,7 +34,7 @@ class Binop:
 
     @classmethod
     def of(cls, stage: Loop) -> "Binop":
-        """The binop of a fold."""
+        """Extract the binop from `stage`, which is a scan or a reduction."""
         assert stage.combine
         core_ndim = None if stage.on_scalars else stage.update[0].ndim
         options = stage.combine.products, stage.combine.widened, stage.why_in_order
@@ -50,7 +50,7 @@ class Binop:
         return tuple(self.function(variables("state", like), variables("late", like)))
 
     def loop_shape(self, value: Tensors) -> Shape:
-        """The axes of `value` that are not core axes."""
+        """Return the shape of `value` without the last axes, which `function` takes whole."""
         return value[0].shape[: value[0].ndim - (self.core_ndim or 0)]
 
     def loop(
@@ -138,7 +138,7 @@ class Binop:
         return attrs.evolve(self, function=skipping)
 
     def fold(self, earlier: Sequence[tuple[Tensor, Tensors]], last: Tensors) -> Tensors:
-        """Combine elementwise each (mask, value) of `earlier` where its mask holds, then `last`."""
+        """Combine elementwise the values in `earlier` whose masks hold, in order, and `last`."""
         count, shape = len(last), self.loop_shape(last)
         operands = [*(x for mask, value in earlier for x in (mask, *value)), *last]
 

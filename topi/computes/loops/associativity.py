@@ -131,7 +131,7 @@ class _Probe:
         )
 
     def rare_choices(self) -> list[Scalar]:
-        """List the operand-dependent branches of which the last test hardly took one side."""
+        """List the branches on the operands that the last test almost always took one way."""
 
         def is_by_operands(choice: Scalar) -> bool:
             nodes = scalar.walk(choice.args[:1] if choice.op == "where" else choice.args)
@@ -165,7 +165,7 @@ class _Probe:
         return [Sampled(x.value, np.where(x.error < np.inf, 0, np.inf)) for x in found]
 
     def _whole(self, evaluator: Evaluator, x: Tensor, at: Positions, core: Any) -> Sampled:
-        """Evaluate `x` over its whole `core` shape at the loop position `at`, for each sample."""
+        """Evaluate, for each sample, the block of `x` of shape `core` at leading indices `at`."""
         lengths = [*map(self._length, core)]
         padded = (self._count, *lengths, *[1] * (self._ndim - len(lengths)))
         grid = np.indices(padded, sparse=True)[1 : 1 + len(lengths)]
@@ -173,7 +173,7 @@ class _Probe:
         return Sampled(*(np.broadcast_to(y, padded).reshape(self._count, *lengths) for y in found))
 
     def _drawn(self, x: Tensor, at: Positions) -> Sampled | None:
-        """Random elements of a tensor that only a run knows. Equal positions give equal values."""
+        """Draw repeatable random values for `x` at `at`. None if `x` is a map to be evaluated."""
         if x.stage in self._maps:
             return None
         if x not in self._pools:

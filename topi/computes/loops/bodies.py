@@ -25,9 +25,10 @@ def make_loop(
     on_scalars: bool = False,
     **fields: Any,
 ) -> Loop:
-    """The loop of `step`, which keeps the types of the state. `fields` are those of a `Loop`.
+    """Trace `step` into a `Loop` along `axis` of `shape`, over `elements`, from the state `start`.
 
-    `step` gets tensors, and what it closes over is captured. With `on_scalars` it gets variables.
+    `step` must keep the state's types. It gets tensors, and what it closes over is captured. With
+    `on_scalars` it gets scalar variables. `fields` are further fields of the `Loop`.
     """
     axes = (axis,) if isinstance(axis, int) else axis
     draft = Loop(

@@ -35,9 +35,9 @@ def promoted(dtype: DType, given: Scalar) -> DType:
 
 
 def with_loop_axes(values: Sequence[Any], loop_ndim: int | None) -> tuple[list[Tensor], Shape]:
-    """`values` as tensors that begin with the loop axes, and the shape that those broadcast to.
+    """Return `values` as tensors, and the shape that their first `loop_ndim` axes broadcast to.
 
-    With no `loop_ndim` every axis is a loop axis. A 0-d tensor is the same everywhere.
+    With no `loop_ndim`, all of the axes broadcast. A 0-d tensor is the same everywhere.
     """
     if loop_ndim is not None and (type(loop_ndim) is not int or loop_ndim < 1):
         raise TypeInferenceError(f"loop_ndim: expected an int from 1 up, got {loop_ndim!r}")
@@ -79,10 +79,10 @@ def first_element(x: Any) -> Scalar:
 
 
 class UserStep:
-    """A user's step or binop, which is called `what`, as a function of flat states and elements.
+    """Wraps a user's step or binop to take and give flat lists. `what` names it in errors.
 
     With `on_scalars` it takes the variables of a loop and gives formulas. Otherwise it takes and
-    gives tensors. Where it `widens`, it sees the 16-bit floats that it closes over as float32.
+    gives tensors. In a call with `widens`, the 16-bit floats that it closes over become float32.
     """
 
     def __init__(self, function: Step, what: str, on_scalars: bool) -> None:

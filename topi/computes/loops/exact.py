@@ -69,7 +69,7 @@ class Narrow(NamedTuple):
 
 
 def narrow_integers(monoid: Monoid, binop: Any, dtype: Any) -> Narrow | None:
-    """The components of a scan that are integers of under 64 bits with no `dtype`, if any."""
+    """Return a `Narrow` for the integer components under 64 bits that lack a `dtype`, or None."""
     pairs = enumerate(zip(monoid.dtypes, asked_dtypes(dtype, monoid.structure)))
     components = tuple(k for k, (own, asked) in pairs if asked is None and is_narrow(own))
     return Narrow(monoid, binop, components) if components else None

@@ -83,9 +83,9 @@ def _in_32_bits(keys: Tensor, axis: int) -> Any:
 def of_reduction(
     shape: Shape, axis: Any, keepdims: bool, by: Any, num_groups: Any
 ) -> tuple[int | None, Tensor, Dim]:
-    """The one axis of a reduction over `shape`, its `keys`, and the number of groups.
+    """Check the options of a reduction `by` keys over `shape`. Return (axis, keys, group count).
 
-    Reading a key that is not below that number raises.
+    The axis is None for flattened data. A key of `num_groups` or more raises when it is read.
     """
     if by is None or num_groups is None:
         missing, given = ("by", "num_groups") if by is None else ("num_groups", "by")
@@ -155,7 +155,7 @@ def _integers(by: Any) -> Tensor:
 
 
 def _fitted(name: str, x: Tensor, shape: Shape, axis: int | None) -> Tensor:
-    """Give the option `x` the rank of `shape`, with `axis` in full. With no `axis`, flatten it."""
+    """Shape the option `x` to the rank of `shape`, in full on `axis`. No `axis` flattens it."""
     n = sizes.product(shape) if axis is None else shape[axis]
     if x.ndim == 1:
         what = {"by": "key", "window": "length", "times": "time"}[name]

@@ -29,8 +29,8 @@ _TENSOR_STATE = "its state is a tensor"
 class Monoid:
     """A traced `binop` with the `elements` that it combines, for a scan or a reduction.
 
-    Both have the dtypes `carries`, no narrower than the result `dtypes`. `elements` have the loop
-    axes `shape` in full. `operations` has the `plain_operation` of each component.
+    It works in the dtypes `carries`, and gives results in `dtypes`. The shape of each of `elements`
+    begins with `shape`. `operations` names each component's op, such as "add", or has None.
     """
 
     structure: trees.Structure
@@ -104,7 +104,7 @@ class Monoid:
 
     @property
     def cores(self) -> list[Shape]:
-        """The core shape of each component."""
+        """Each component's shape after the loop's axes: the part that `binop` takes whole."""
         return [x.shape[len(self.shape) :] for x in self.elements]
 
     def probed(self, associative: Any, initial: Tensors = (), in_window: bool = False) -> Binop:

@@ -1,9 +1,9 @@
 """How regrouping a scan can leave the range of its floats where the plain loop does not.
 
-In h = a * h + b, the product of many gates may be infinite while h is 0, and regrouped they give
-NaN. It may also underflow to 0 and drop an h that the loop would have kept. A back end tests what
-it regroups with the formulas here, and goes through a doubtful stretch again in order. The formulas
-follow from the binop alone, so that fusion changes no bit.
+In h = a * h + b, the factor a is a gate. The product of many gates may be infinite while h is 0,
+which gives NaN, or may underflow and drop an h that the loop would have kept. A back end tests each
+regrouped stretch of elements with the formulas here, and redoes a doubtful one in order. A binop
+`update` is a formula per state component. The tests follow from it alone, so fusion changes no bit.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -43,12 +43,11 @@ def not_finite(values: Iterable[Scalar]) -> Scalar:
 
 
 class Gates(NamedTuple):
-    """Tests of the total of a stretch, in the "state" variables, for a binop with gates.
+    """Conditions on the total of a stretch, in the "state" variables, that detect gate underflow.
 
-    A gate is a factor by which the later operand scales the earlier one. If it has underflowed, it
-    loses less of an incoming state that is not `large` than the total rounds away, unless the total
-    is tiny too. So a stretch is safe if its incoming state is not `large`, and either none of its
-    totals is `doubtful`, or neither they nor that state are `nonzero`.
+    A stretch is safe if its incoming state is not `large`, and either none of its totals is
+    `doubtful`, or neither they nor that state are `nonzero`. That holds since a gate that has
+    underflowed loses less of such a state than the total rounds away, unless the total is tiny too.
     """
 
     doubtful: Scalar
@@ -58,7 +57,7 @@ class Gates(NamedTuple):
 
 
 def gates_of(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Gates | None:
-    """The tests for the binop `update`, or None if it has no gate that can underflow."""
+    """Build the underflow tests for `update`, skipping components `exempt`. None if no gates."""
     growing = [k for k, x in enumerate(update) if k not in exempt and _operations(x) - _BOUNDED]
     state = scalar.variables("state", update)
     as_state = dict(zip(scalar.variables("late", state), state))
@@ -126,7 +125,7 @@ def _last(update: Sequence[Scalar], among: Sequence[int]) -> list[int]:
 def _factors(
     formulas: Sequence[Scalar], group: Collection[int], growing: Collection[int]
 ) -> list[Scalar]:
-    """The factors by which `formulas` scale the earlier operand's `group`, if they can be tiny."""
+    """List the possibly tiny gates by which `formulas` scale the state components `group`."""
     found: list[Scalar] = []
     for x in scalar.walk(formulas):
         pairs = {"multiply": (x.args, x.args[::-1]), "divide": (x.args,)}.get(x.op, ())

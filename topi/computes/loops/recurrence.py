@@ -93,7 +93,7 @@ def recur(
 
 
 def _series_shape(rest: Shape, start: Tensors, loop_ndim: int | None) -> Shape:
-    """The loop axes without the one that is walked, broadcast with those of the first state."""
+    """Broadcast `rest`, the loop's shape without the scanned axis, with the first state `start`."""
     for x in start if loop_ndim is None else ():
         if x.ndim > len(rest):
             raise TypeInferenceError(f"expected a shape that broadcasts to {rest}, got {x.shape}")

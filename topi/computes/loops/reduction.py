@@ -70,7 +70,7 @@ def reduce(
 
 
 def _with_dtype(core: Callable[..., Any]) -> Callable[..., Any]:
-    """`core(tensor, axis, dtype, keepdims, **keyed)`, with the signature that a user calls."""
+    """Wrap the reduction `core` in the public signature, with defaults, `by` and `num_groups`."""
 
     def reducing(
         x: Any,
@@ -102,7 +102,7 @@ def sum(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
 
 @_with_dtype
 def prod(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
-    """The product, with the dtypes of `sum`."""
+    """The product over `axis`. Integers and bools are multiplied in 64 bits, floats in float64."""
     return reduce(x, maths.multiply, 1, axis, _accumulator(x, dtype), keepdims, **keyed)
 
 

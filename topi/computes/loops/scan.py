@@ -133,7 +133,7 @@ def scanop(
 
 
 def _restarted(reset: Tensor, axis: int, grouping: dict[str, Any]) -> Tensor:
-    """Mask where an exclusive scan is empty: at a reset, and after a reset at the same time."""
+    """Mask the exclusive scan's results that cover nothing: at a `reset`, or later at its time."""
     if "times" not in grouping:
         return reset
     instant: dict[str, Any] = grouping | {"window": zeros((), grouping["times"].dtype)}

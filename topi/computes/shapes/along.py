@@ -1,4 +1,4 @@
-"""Moving elements along one axis. An index has the leading axes, and the rest go along whole."""
+"""Helpers that move elements along one axis. An index or a mask lines up with the leading axes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -97,7 +97,7 @@ def _grain(launch: Launch, cut: Partition) -> int:
 
 
 def _row_bytes(launch: Launch, rows: int) -> int:
-    """Roughly the memory that one row of a part touches."""
+    """Estimate the bytes that `launch` touches for one of its `rows` rows."""
     count = math.prod(launch.parameters[:3])
     widths = zip(launch.kernel.operands, launch.operands)
     # The size of a strided input is not known.
@@ -151,7 +151,7 @@ def _along_rows(
 
 
 class Arguments(NamedTuple):
-    """What the driver is launched with."""
+    """The shared-word count, operands, integer words and scratch size of a driver launch."""
 
     shared_words: int
     operands: Sequence[Place]

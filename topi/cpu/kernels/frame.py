@@ -23,9 +23,9 @@ MAX_GAP = 4  # Up to this stride, a vector is loaded whole with what lies betwee
 
 @attrs.frozen
 class Lanes:
-    """`width` neighbours along `axis`, from `base`. With a `count`, only that many are real.
+    """A vector's elements: `width` neighbours on `axis` from `base`. `count`, if set, are real.
 
-    If `piecewise`, no index division changes across them. `first` is the frame of lane 0.
+    If `piecewise`, each index division is the same in all lanes. `first` is the frame of lane 0.
     """
 
     axis: Scalar
@@ -50,7 +50,7 @@ class Frame:
         return self.lanes.width if self.lanes else 1
 
     def position(self, axis: Scalar) -> Value:
-        """Where lane 0 is on `axis`."""
+        """Return the index on `axis` of this frame's element, or of its vector's first lane."""
         return (self.lanes.first if self.lanes else self).value(axis)
 
     def at(self, known: Mapping[Scalar, Value] | Iterable[tuple[Scalar, Value]]) -> Frame:
@@ -146,14 +146,14 @@ class Frame:
         return first if step is scalar.ONE else first - (self.width - 1)
 
     def _guard(self, guard: Scalar, uniform: bool) -> Value | None:
-        """Return an access's mask: `guard` in the real lanes, which a `uniform` one may ignore."""
+        """Return the mask `guard` & real lanes. A `uniform` access keeps a scalar guard as is."""
         condition = None if guard is TRUE else self.value(guard)
         if self.mask is None or (uniform and (condition is None or condition.lanes == 1)):
             return condition
         return self.mask if condition is None else self.mask & condition
 
     def _known_count(self, guard: Scalar) -> int | None:
-        """The number of real lanes, if that constant is all that masks an access."""
+        """Return the constant count of real lanes, if `guard` masks nothing more. Else None."""
         count = self.lanes.count if self.lanes and guard is TRUE else None
         return int(count.name) if count is not None and count.name.isdecimal() else None
 

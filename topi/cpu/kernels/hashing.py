@@ -71,7 +71,7 @@ class HashTable:
         Array(chosen, INT64).prefetch(self._b.const(0))
 
     def find(self, key: Value, begin: Callable[[Value], None]) -> Value:
-        """The address of the entry of `key`. For a new one, `begin` fills it first."""
+        """Return the address of `key`'s entry. If it is new, `begin(address)` initialises it."""
         b, found = self._b, Variable(self._direct.pointer.get())
         with b.if_(_is_below(key + 1, self._num_direct.get())) as otherwise:
             found.set(self._slot(self._direct, key + 1).pointer)

@@ -1,4 +1,7 @@
-"""The two loops that kernels are made of: vectors along an axis, and steps along LENGTH."""
+"""The two loops that kernels are made of: vectors along an axis, and steps along LENGTH.
+
+`roots` are the expressions that a loop evaluates. `body(frame)` emits one iteration's code.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -30,7 +33,7 @@ def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) ->
 
 
 def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
-    """Do the stores that see the last `state`."""
+    """Emit the kernel's `final_stores`, which write out `state`, the state after the last step."""
     frame.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
 
 
@@ -74,7 +77,7 @@ def sweep(
 
 
 def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
-    """The index divisions in `roots` on `axis`. None at all unless monotonic in that axis only."""
+    """List the divisions of `axis`'s index in `roots`; [] unless all are monotonic in it alone."""
     found = [x for x in scalar.walk(roots) if x.op == "index_divide" and axis.var in x.free]
     others = {label for x in found for label in x.free if label.role != "parameter"} - {axis.var}
     monotonic = all(stride(x.args[0], axis, piecewise=True) is not None for x in found)
@@ -84,7 +87,7 @@ def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
 def quotients_over(
     frame: Frame, axis: Scalar, first: Value, count: int, moving: Sequence[Scalar]
 ) -> tuple[dict[Scalar, Value], Value]:
-    """Evaluate the divisions `moving` at `first`, and test that they hold for `count` elements."""
+    """Return the divisions `moving` at index `first`, and whether `count` indices share them."""
     early, late = (frame.at({axis: first + k}).values(moving) for k in (0, count - 1))
     return dict(zip(moving, early)), reduce(operator.and_, (x.eq(y) for x, y in zip(early, late)))
 
@@ -131,7 +134,7 @@ def walk(
 def walk_packed(
     frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
 ) -> None:
-    """Like `walk`, for whole rows of `length` steps. Adjacent rows are moved as one block."""
+    """Emit `body` for each step of rows `length` long, moving adjacent rows as one block."""
     b, frame, width = frame.b, frame.at({}), frame.width
     frame.hoist(roots)
 
@@ -154,9 +157,9 @@ def walk_packed(
 
 
 class _Staged:
-    """The crosswise loads and stores of some steps, in buffers that hold a vector for each step.
+    """Buffers, a vector per step, for accesses contiguous along LENGTH but not across lanes.
 
-    With a `length` the steps are whole rows, and only those that lie back to back are staged.
+    With a `length` the steps are whole rows, and only rows that lie back to back are buffered.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Map kernels."""
+"""Code for elementwise kernels over (OUTER, LENGTH, INNER), `width` elements to a vector."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -60,9 +60,9 @@ def columns(kernel: MapKernel, width: int, task: Task) -> None:
 
 
 def whole_squares(kernel: MapKernel, width: int, task: Task) -> None:
-    """`squares` with no partial vector, which would be gathered and stored under a mask.
+    """Emit a transposing map in full vectors only, to avoid masked gathers and stores.
 
-    The last one ends with INNER, and stores some elements again. So no result may be an input.
+    The last vector overlaps the one before, and stores again. So no result may be an input.
     """
     squares(kernel, width, task, whole=True)
 

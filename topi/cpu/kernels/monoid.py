@@ -1,4 +1,7 @@
-"""A scan's `combine` on values and on vectors, and the carry that is folded through it."""
+"""A scan's `combine` on values and on vectors, and the carry that is folded through it.
+
+Regrouping can overflow the state's `watched` components. Such a stretch is redone in order.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _IDEMPOTENT = {"maximum", "minimum", "bitwise_and", "bitwise_or"}
 
 
 class Combiner:
-    """Emits a scan's `combine`. It has an `identity` only if the operations are `plain`."""
+    """Emits a scan's `combine`. If `plain` names its operations ("add"), it has an `identity`."""
 
     def __init__(self, kernel: ScanKernel, plain: Sequence[str], frame: Frame) -> None:
         self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
@@ -101,7 +104,7 @@ class Combiner:
         return reduce(operator.or_, finite, ~state.present)
 
     def overflows(self, before: "Carry", after: Values) -> Value:
-        """Whether a watched component is finite `before`, or absent, and is not so `after`."""
+        """Whether a watched component is NaN or infinite `after`, but was not so `before`."""
         found = self.b.const(False, BOOL)
         for k in self.kernel.watched:
             was_finite = ~before.present | ~not_finite(before.get()[k]).any()
@@ -110,7 +113,7 @@ class Combiner:
 
 
 class Doubts:
-    """Flags, from a kernel's `gates`, that regrouping may have spoilt a stretch of a scan."""
+    """Records the range tests (`kernel.gates`) that say regrouping may have spoilt a scan."""
 
     def __init__(self, monoid: Combiner, width: int) -> None:
         self._monoid, self._tests = monoid, monoid.kernel.gates
@@ -204,7 +207,7 @@ class Carry:
         self._present.set(True)
 
     def before(self, late: Values) -> Values:
-        """`late` with the carry combined into it."""
+        """Return `combine(carry, late)`, or just `late` while the carry is empty."""
         return self._monoid.choose(self.present, self._monoid.combine(self.get(), late), late)
 
     def absorb(self, late: Values) -> None:
@@ -226,7 +229,7 @@ class Carry:
 
 
 def _contracted(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-    """A rewrite of `a * b + c`, on the operands of a binop, to one instruction."""
+    """Rebuild `x` on `args`, as one `multiply_add` if it is `a * b + c` of a binop's operands."""
     if x.op == "add" and x.dtype.kind == "f":
         for product, rest in (args, args[::-1]):
             if product.op == "multiply" and any(v.role in ("state", "late") for v in product.free):

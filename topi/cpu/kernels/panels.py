@@ -1,4 +1,8 @@
-"""Walking one `Side` of a product a vector at a time, and packing its values into panels."""
+"""Walking one `Side` of a product a vector at a time, and packing its values into panels.
+
+A side is a matrix of lines: axis 0 picks a line, and axis 1 a place along it. `spans` has a
+range on each axis. A run is a stretch of an axis whose addresses need no division.
+"""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -84,9 +88,9 @@ def visit(
     lanes: int,
     body: Callable[[Frame, Value, Value], None],
 ) -> None:
-    """Emit `body(vector, line, place)` for each vector in `spans`, of the lines and along them.
+    """Emit `body(vector, line, place)` for each vector of `lanes` along `axis` within `spans`.
 
-    Vectors lie on `axis`. `place` counts from the start of that span, and `line` of the other.
+    `place` is the vector's offset in `spans[axis]`, and `line` is its offset in the other span.
     """
     b, roots = frame.b, [*side.values, *roots_of(side.stores)]
     inner, outer, other = (LINE, ALONG)[axis][-1], (LINE, ALONG)[1 - axis], spans[1 - axis]
@@ -132,9 +136,9 @@ def pack(
 def pack_transposed(
     frame: Frame, side: Side, spans: Sequence[Span], lanes: int, strip: Panel, panel: Panel
 ) -> None:
-    """`pack` with the lines contiguous, for a side that is best loaded along its lines.
+    """Copy `side` within `spans` into `panel` with axis 0 contiguous, loading along axis 1.
 
-    A vector's worth of lines goes to `strip`, whose squares are then transposed in registers.
+    `lanes` lines at a time go to the buffer `strip`, and are then transposed in registers.
     """
     b, (lines, along) = frame.b, spans
     with b.loop(0, lines.count, lanes) as line:

@@ -1,4 +1,4 @@
-"""A product as tasks for threads: as a kernel of its own, or as a pass of a single series."""
+"""A matrix product as tasks for threads: as its own kernel, or within one step of a loop."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from topi.lowering.products import ALONG, LINE, ProductKernel
 
 
 class Tiled(NamedTuple):
-    """The loops of a product. If several `threads` share a pass, its tasks have this `shape`."""
+    """Emits a product in `tiles`. If `threads` share it within a loop, tasks have this `shape`."""
 
     tiles: Tiles
     threads: int = 1

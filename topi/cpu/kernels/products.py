@@ -79,7 +79,7 @@ class Product:
         return Panel.local(self.b, [x.dtype for x in like], lines, length + _SPARE)
 
     def pack_ahead(self, frame: Frame, columns: int, needed: Value) -> None:
-        """Pack all of a right side whose depth is a constant, in panels as wide as a tile."""
+        """Pack the whole right side, of constant depth, into tile-wide panels, if `needed`."""
         b, right, width = self.b, self.kernel.right, self.width
         lines, pitch = self.lines * -(-columns // width), width + _SPARE * bool(right.runs[0])
         self.whole = Panel.local(b, [x.dtype for x in right.values], lines, pitch)
@@ -233,7 +233,7 @@ class Product:
         return new
 
     def _finish(self, frame: Frame, first: Value, rows: Span, columns: Span, terms: Span) -> None:
-        """Add `sums` to earlier blocks' totals from row `first`. The last block stores them."""
+        """Combine this block's `sums` with earlier blocks'. After the last, store the results."""
         b, kernel, lanes, (sums,) = self.b, self.kernel, self.lanes, self.sums.arrays
         is_last = (terms.start + terms.count).eq(self.depth)
         if self.lines > BLOCK:

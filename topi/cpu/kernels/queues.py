@@ -189,7 +189,7 @@ class _Queue:
         return total.get()
 
     def step(self, at: Frame, reach: Value) -> Frame:
-        """Take in the element `at` one position, and give the frame that its stores see."""
+        """Push the element of frame `at`, and return `at` with its window's total as the state."""
         b, kernel, last = self.b, self.kernel, self.last.get()
         time = self.tail.get() if kernel.time is None else at.value(kernel.time)
         element, length = at.vectors(kernel.elements), at.value(kernel.window)
@@ -316,10 +316,10 @@ def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: b
 def _stretch(
     time: Scalar, lanes: Frame, first: Value, reach: Value
 ) -> Iterator[tuple[Value, Value]]:
-    """If a walk begins at position `first`, run the `with` block on the range that it must read.
+    """Yield the range to read for the task at `first`, or skip the block if another covers it.
 
-    A walk begins at each part whose first window lies within the part before, and goes on to the
-    next such part. So no element is read more than twice, and threads change no bit.
+    LENGTH is cut into parts. A task starts at each part whose first window lies within the part
+    before, and runs to the next such part. So no element is read over twice, whatever the threads.
     """
     b, length = lanes.b, lanes.value(parameter(1))
 

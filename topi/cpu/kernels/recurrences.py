@@ -22,7 +22,7 @@ _UNCHECKED_STEPS = 16  # The steps between two tests of whether every series has
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
-    """The most series that `blocks` takes in one task."""
+    """Return how many series, with states like `start`, one task of `blocks` may hold."""
     return max(_STATE_BYTES // sum(x.dtype.itemsize for x in start) // 64 * 64, 64)
 
 
@@ -80,7 +80,7 @@ def _is_transposed(offset: Scalar) -> bool:
 
 
 def blocks_down(kernel: RecurKernel, width: int, task: Task) -> None:
-    """Like `blocks`, for steps that go down through memory. Vectors do too, as one stream."""
+    """Emit `blocks` with its vectors in descending order, for steps that go down in memory."""
     blocks(kernel, width, task, down=True)
 
 

@@ -17,7 +17,7 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, CompactKernel, Kernel, S
 
 @lru_cache(maxsize=64)
 def as_fold(kernel: Kernel) -> ScanKernel:
-    """Return `kernel` as a scan. A compaction counts its mask, with stores only for `Select`."""
+    """Return `kernel` as a scan. A compaction becomes a count of its mask, keeping its stores."""
     if isinstance(kernel, CompactKernel):
         return attrs.evolve(kernel.as_scan(), stores=kernel.stores)
     assert isinstance(kernel, ScanKernel)
@@ -25,9 +25,9 @@ def as_fold(kernel: Kernel) -> ScanKernel:
 
 
 def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int) -> None:
-    """Emit one pass over each row: a prefix in each vector, and a carry from vector to vector.
+    """Emit a scan of each row: scan within each vector, and carry the total to the next.
 
-    With a `tile`, it groups as threads do that share the row in tiles of that size.
+    A nonzero `tile` groups the operations as threads would that share the row in such tiles.
     """
     b = task.frame.b
     monoid = Combiner(kernel, plain, task.frame)

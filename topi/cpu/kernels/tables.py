@@ -1,4 +1,4 @@
-"""Loops by key: in order along LENGTH, with each key's state in a table."""
+"""Loops by key, with each key's state in a table. A band is series that share their keys."""
 
 from collections.abc import Callable
 from functools import partial
@@ -67,7 +67,7 @@ class _Entry:
 
 
 def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
-    """Prefetch the elements of `row` within `band`, too short a stream for the processor."""
+    """Prefetch the inputs of `row` in `band`, a run too short for the hardware to prefetch."""
     for x in scalar.walk(kernel.update):
         known = x.op == "load" and all(var.role != "state" for var in x.free)
         if known and stride(x.args[0], INNER) is scalar.ONE:

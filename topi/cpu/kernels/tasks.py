@@ -29,7 +29,7 @@ _MANY_STREAMS = 12
 
 
 class Task(NamedTuple):
-    """A range on each axis. Tasks are numbered by `ticket`, INNER fastest, and claimed in order."""
+    """One piece of a kernel's work: a range on each axis. `ticket` numbers it, INNER fastest."""
 
     frame: Frame
     outer: Range
@@ -41,7 +41,7 @@ class Task(NamedTuple):
     parameters: Frame  # Knows the kernel's parameters alone. For use in the prologue.
 
     def local(self, dtype: DType, count: Scalar) -> Array:
-        """`count` uninitialised elements in this thread's scratch memory, aligned to 64 bytes.
+        """Return an array of `count` uninitialised elements of thread scratch, 64-byte aligned.
 
         `count` is an expression in the kernel's parameters, and may come to many megabytes. If no
         thread can get that much, the call raises MemoryError.
@@ -52,14 +52,14 @@ class Task(NamedTuple):
         return Array(b.buffer(nbytes), dtype)
 
     def await_turn(self, work: int) -> None:
-        """Wait until every earlier task, of this much `work`, has passed its turn on."""
+        """Wait until all earlier tasks have called `pass_turn`. `work` sets how long to spin."""
         b, spins = self.frame.b, 10_000 + work // 32  # A few hundred microseconds at least.
         turn, stop = self.shared.address(_TURN), Value(b, "%stop", POINTER)
         b.call("opdef_await", None, turn, self.ticket, b.const(spins), stop)
         b.return_if(is_stopped(b))
 
     def carry(self, number: int, dtype: DType) -> Array:
-        """The shared memory of carried value `number`, which only the task in turn may use."""
+        """Return shared slot `number`, which tasks hand on. Use it only after `await_turn`."""
         return self.shared.part(_CARRY + number, dtype)
 
     def pass_turn(self) -> None:
@@ -76,7 +76,7 @@ def overdue_turn(shared: Array) -> Value:
 
 
 def _prefetcher(tickets: Array) -> Callable[[int], None]:
-    """For each vector, prefetch the next cache lines of the stream that a chain has named."""
+    """Return a function that emits, per vector, a prefetch of the memory that a chain chose."""
     cursor, pace = Variable(tickets.follow(4).pointer), tickets.load(5)
 
     def prefetch(width: int) -> None:

@@ -1,4 +1,7 @@
-"""Loops with a tensor state. Vectors lie along a core axis or, for a tiny state, across series."""
+"""Loops with a tensor state. Vectors lie along a core axis or, for a tiny state, across series.
+
+A series is one run of the loop, core axes are its state's, and a pass is one kernel of a step.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +56,7 @@ def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Sc
 
 
 class AlongCores(NamedTuple):
-    """Vectors lie along a core axis. Blocks of `series` neighbours on axis `axis` step together.
+    """Emits a loop with vectors along a core axis, `series` neighbours on `axis` at a time.
 
     `tiles` has an entry for each of the kernel's `products`, which is None for the plain form.
     """

@@ -42,7 +42,7 @@ class ThinProduct(Product):
         return self._updated(frame, update, totals, rows, k, [right])
 
     def _loads(self, frame: Frame, column: Value, term: Value) -> list[tuple[Array, Value]]:
-        """The (array, offset) of each right-side load but gathers. It may be past the end."""
+        """List (array, offset), maybe past the end, of each right-side load that is no gather."""
         at = frame.at({LINE[-1]: column, ALONG[-1]: term})
         loads = (x for x in scalar.walk(self.kernel.right.values) if x.op == "load")
         direct = (x for x in loads if all(y.op != "load" for y in scalar.walk(x.args[:1])))

@@ -1,4 +1,7 @@
-"""The ways to fold one cache-sized tile of a row, and to write it once its carry is known."""
+"""The ways to fold one cache-sized tile of a row, and to write it once its carry is known.
+
+`part` is the tile's range within `row`, and `carry` is the total of the tiles before it.
+"""
 
 import itertools
 import math
@@ -52,7 +55,7 @@ class Accumulate(Tile):
     """A reduction that commutes: each lane keeps a total of its own."""
 
     def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
-        """Add up again, scaled down, the sums that overflowed."""
+        """Return the tile's total. Sums that overflow with `carry` are redone scaled down."""
         result = Carry(self.monoid, total)
         if self.kernel.watched:
             with self.b.if_(self.monoid.overflows(carry, plain := carry.before(total))):
@@ -197,7 +200,7 @@ class Tree(_Buffered):
         super().__init__(monoid, width, size, 2 * size + 3 * width * size.bit_length())
 
     def _level(self, level: Value, part: Range) -> tuple[Value, Value]:
-        """Where a level begins, and how many values it has."""
+        """Return the buffer offset of the tree's `level`, and its number of values."""
         size = self.b.const(2 * self.size)
         start = size - (size >> level) + level * (3 * self.width)
         return start, ((part[1] - part[0] - 1) >> level) + 1

@@ -215,14 +215,14 @@ class Builder:
 
     @contextmanager
     def prologue(self) -> Iterator[None]:
-        """Emit code that runs once, ahead of all that is emitted outside such a block."""
+        """Send the code emitted in the `with` block to the function's start, to run once."""
         lines, self._lines = self._lines, self._prologue
         yield
         self._lines = lines
 
     @contextmanager
     def settings(self, stop: Callable[[], Value] | None, opaque_counters: bool) -> Iterator[None]:
-        """Within the block, let each loop return if `stop()` holds, and maybe hide its counter."""
+        """Set `stop` and `opaque_counters` (see `Builder`) for the loops in the `with` block."""
         outside = self.stop, self.opaque_counters
         self.stop, self.opaque_counters = stop, opaque_counters
         yield
@@ -327,7 +327,7 @@ class Builder:
 
     @contextmanager
     def if_(self, condition: Value) -> Iterator[Callable[[], None]]:
-        """`with b.if_(c) as otherwise:`. What follows a call of `otherwise()` is the else part."""
+        """Emit the `with` block under `condition`. Call what it yields to begin the else part."""
         number = next(self._numbers)
         pending = [f"else{number}"]
 

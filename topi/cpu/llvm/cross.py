@@ -29,7 +29,7 @@ print(target.emit_assembly(module))
 
 @cache
 def machine_for(triple: str | None, cpu: str | None) -> Machine:
-    """Return the named `Machine`, by default the host. With no `cpu`, any of the `triple`'s."""
+    """Return the `Machine` named, by default the host. A `triple` alone means a generic CPU."""
     if triple is None and cpu in (None, "native"):
         return host()
     triple = triple or host().triple

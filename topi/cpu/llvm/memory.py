@@ -20,7 +20,7 @@ class Array:
 
     @classmethod
     def local(cls, b: Builder, dtype: DType, count: int) -> "Array":
-        """Allocate `count` elements with `Builder.buffer`. For a varying count see `Task.local`."""
+        """Return a new uninitialised array of `count` elements, private to the running thread."""
         return cls(b.buffer(count * dtype.itemsize), dtype)
 
     @classmethod
@@ -30,7 +30,7 @@ class Array:
 
     @classmethod
     def of(cls, values: Sequence[Value]) -> "Array":
-        """Words on the stack that hold these integers or pointers."""
+        """Return a new int64 array on the stack that holds `values`, integers or pointers."""
         array = cls(values[0].builder.stack(f"[{len(values)} x i64]"), INT64)
         for k, value in enumerate(values):
             array.store(k, value)
@@ -38,7 +38,7 @@ class Array:
 
     @classmethod
     def zeros(cls, b: Builder, count: Value | int) -> "Array":
-        """Zeroed words, which stay on the stack until the function returns."""
+        """Return `count` int64 zeros, which stay on the stack until the function returns."""
         pointer = b.value(f"alloca i64, {b.const(count)}, align 64", POINTER)
         given = pointer, b.const(0, _BYTE), b.const(count) * 8, b.const(False, BOOL)
         b.call("llvm.memset.p0.i64", None, *given)

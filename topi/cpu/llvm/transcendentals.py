@@ -61,7 +61,7 @@ def _clamp(x: Value, low: float, high: float) -> Value:
 
 
 def _reduced(x: Value, guide: Value, terms: int, bias: int) -> tuple[Value, Value]:
-    """For k = round(`guide` / ln 2), return an int that ends in k + bias, and expm1(x - k ln 2)."""
+    """Return k + `bias` in an int's low bits, and expm1(x - k ln 2); k = round(`guide` / ln 2)."""
     f = _FORMATS[x.dtype]
     rounder = x.builder.const(1.5 * 2**f.mantissa + bias, x.dtype)  # Its last place is 1.
     shifted = fma(guide, 1 / math.log(2), rounder)

@@ -41,7 +41,7 @@ class _MethodDef(ctypes.Structure):
 
 
 def interruptible(script: Script) -> Callable[..., None]:
-    """A function that runs `script`, and that a signal handler's exception ends at once."""
+    """Return a function that runs `script`, and stops at once on Ctrl-C or a like signal."""
 
     def run(*arrays: Any) -> None:
         own = Script(script)

@@ -61,7 +61,7 @@ def _tasks(kernel: ProductKernel, loops: Loops, sizes: Ints, request: Request) -
 
 
 def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
-    """The tiles of a loop's products, and how many series they take at a time."""
+    """Choose tiles for the matrix products in a loop's step, and how many series step together."""
     sizes = {id(x): _worthwhile(x, request) for x in kernel.products()}
     own = [x.tiled for x in kernel.each if x.tiled and sizes[id(x.tiled)]]
     axis, series = 2 * (request.inner > request.outer), 1
@@ -93,7 +93,7 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
 
 
 def _worthwhile(part: Pass, request: Request) -> tuple[int, int, int] | None:
-    """The rows, columns and depth of a tiled pass, if they are known and worth tiling."""
+    """Return the rows, columns and depth of the product `part`. None unless worth tiling."""
     kernel = part.kernel
     assert isinstance(kernel, ProductKernel)
     rows, columns, depth = (request.known(n) or 0 for n in (*part.extents[1:], kernel.depth))

@@ -71,7 +71,7 @@ class Request:
 
     @property
     def width(self) -> int:
-        """The lanes of a vector. Two registers of the widest values keep two chains in flight."""
+        """The lanes of a vector: about two registers' worth, so that their latencies overlap."""
         register = self.machine.vector_bytes
         return min(max(2 * register // self.traits.widest, 8), register // 2)
 
@@ -95,9 +95,9 @@ class Request:
     def divided(
         self, loops: Loops, grain: Ints, work: int, exact: bool = False, extents: Ints = ()
     ) -> Partition:
-        """`loops` over tasks, several to a thread, that cover `extents` or else the kernel's own.
+        """Cut `extents` (by default the kernel's) into tasks for `loops`, several to a thread.
 
-        A task's shape is a multiple of `grain`, or just that if `exact`.
+        A task's shape is a multiple of `grain`, or just that if `exact`. `work` is the total cost.
         """
         wanted = max(work // partitions.WORK_PER_THREAD, self.asked.threads or 1)
         parts, shape, count = 1 if wanted == 1 else min(2 * wanted, 8 * self.limit), [], 1

@@ -125,7 +125,7 @@ def _picks(kernel: ScanKernel) -> bool:
 
 
 def _counts(kernel: ScanKernel) -> bool:
-    """Whether it sums a mask in int64."""
+    """Whether `kernel` counts true values: it is an int64 sum of a bool mask."""
     element = kernel.elements[0]
     plain = len(kernel.elements) == 1 and kernel.combine[0].op == "add" and element.dtype == "int64"
     return plain and element.op == "cast" and element.args[0].dtype == BOOL

@@ -1,4 +1,7 @@
-"""The loops and tasks of series that are walked in order: scans, recurrences and tensor states."""
+"""The loops and tasks of series that are walked in order: scans, recurrences and tensor states.
+
+A series runs along the axis LENGTH. There is one for each index on the axes OUTER and INNER.
+"""
 
 from topi.cpu.kernels import maps, recurrences, tensor_states, turns
 from topi.cpu.kernels.frame import MAX_GAP
@@ -69,7 +72,7 @@ def _one_after_another(request: Request) -> Partition:
 
 
 def _in_bands(kernel: _Walked, request: Request) -> Partition:
-    """Partition INNER into bands, only as many as the threads need, as long runs stream best."""
+    """Split INNER into just enough ranges to occupy the threads, since wide ranges read faster."""
     (outer, _, inner), work, asked = request.extents, request.work, request.asked
     down = sum(request.known(along) or 0 for along, _ in request.traits.steps) < 0
     width = min(request.width, maps.WIDEST_SQUARE) if request.transposes else request.width
@@ -89,7 +92,7 @@ def _in_bands(kernel: _Walked, request: Request) -> Partition:
 
 
 def _relayed(kernel: _Walked, request: Request, alone: Partition) -> Partition | None:
-    """Have threads take turns along LENGTH if `alone` has one memory-bound thread. Else None."""
+    """Split LENGTH among threads in turns, if `alone` is one memory-bound thread. Else None."""
     (outer, length, inner), cache = request.extents, request.machine.l2_bytes
     moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
     row = inner * moving * max(x.itemsize for x in kernel.operands)

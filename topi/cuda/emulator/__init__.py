@@ -27,7 +27,7 @@ def schedule(seed: int) -> AbstractContextManager[None]:
 
 
 class Emulator(CudaBackend):
-    """Its memory is NumPy's, and a launch has ended when it returns."""
+    """The CUDA back end on the CPU. It uses NumPy arrays, and its launches are synchronous."""
 
     def require(self) -> None:
         machine()
@@ -39,7 +39,7 @@ class Emulator(CudaBackend):
         return KernelLibrary(source)
 
     def queue(self) -> int:
-        """The seed of the schedule."""
+        """Return the seed that orders the threads, which stands in for a GPU's stream."""
         return _seed.get()
 
     def zero(self, queue: int, address: int, nbytes: int) -> None:
@@ -55,7 +55,7 @@ class Emulator(CudaBackend):
 
 
 def _region(buffer: Buffer, arrays: Sequence[Array]) -> tuple[int, int, int, int]:
-    """The memory that `buffer` covers, in the fields of `Region` in machine.h."""
+    """Return (address, bytes, item size, writable) for the memory that `buffer` covers."""
     place = buffer.place
     owner = arrays[place.array]
     low, high = byte_bounds(owner)
