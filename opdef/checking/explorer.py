@@ -295,6 +295,6 @@ def _largest_stage(case: Case) -> int:
 
 
 def _is_definition(case: Case) -> bool:
-    """Whether `case` is too large to rerun on generic, which gave its expected result anyway."""
+    """Whether `case` is too large to rerun on the interpreter, which gave its expected result."""
     has_extern = any(isinstance(stage, Extern) for stage in case.stages)
     return case.size > _TIMED and case.reference is None and not has_extern

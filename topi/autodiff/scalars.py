@@ -39,7 +39,7 @@ class Adjoint(NamedTuple):
 def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]], steep: bool = True) -> dict[Scalar, Adjoint]:
     """The cotangent of each float variable and read, given those of some formulas over them.
 
-    If `steep`, a cotangent may be infinite though the result is finite. See `is_steep`.
+    Pass `steep` if a slope may be infinite, as a root's is at 0. Products are then guarded.
     """
     found: dict[Scalar, Adjoint] = {}
 

@@ -75,7 +75,7 @@ class Pack:
         return block("", [*mask, *first.lines, move])
 
     def emit(self, update: Sequence[Scalar] = ()) -> list[str]:
-        """The C++ function for one element. It computes every value before it stores any."""
+        """Write the C++ function that computes one element's stores and next state, `update`."""
         text, effects = self.printer(), []
         for k, store in enumerate(self._kernel.stores):
             if k in self._held:

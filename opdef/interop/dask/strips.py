@@ -98,9 +98,10 @@ class Planner:
         return Binop.of(loop).optional().by_key(elements, start, loop.axis, keys)
 
     def _series(self, loop: Loop) -> Sequence[Tensor]:
-        """Build one block of a loop by key: outputs, states, and how many of each key remain.
+        """Build the stages for one chunk of a loop that keeps a state for each key.
 
-        Each element has an extra flag. If set, it takes no step but restores its key's saved state.
+        They give the outputs, the states, and for each element how many later ones have its key.
+        Earlier chunks hand on their states as flagged elements, which set a state and take no step.
         """
         combine, count, rest = loop.combine, len(loop.elements), without(self._shape, loop.axes)
         start = self._tensors(rest, loop.start)

@@ -22,7 +22,7 @@ _LANE, _SPAN = extra_axis("lane"), scalar.variable("parameter", -1, INT64)
 
 
 def side_by_side(axis: Scalar, kernel: WindowKernel, width: int, task: Task) -> None:
-    """Emit a task with one series in each lane, from neighbours on `axis`."""
+    """Emit a task that rolls over `width` neighbouring rows on `axis`, one in each vector lane."""
     own, other = (task.inner, task.outer) if axis is INNER else (task.outer, task.inner)
     series = partial(_walk, kernel, _buffers(kernel, width, task), task.length, task.length[0] > 0)
     with task.frame.b.loop(*other) as k:
