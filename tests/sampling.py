@@ -18,9 +18,9 @@ from support import TARGETS
 ROOT = Path(__file__).parents[1]
 SAMPLE = "OPDEF_TEST_SAMPLE"
 
-_SWEEP_THINNING = 2  # A plain run takes one case in this many times n of a `sweep(n)`.
-_ONE_IN_EMULATED = 4  # Of the cross-target tests on the emulator, whose kernels wait for g++.
-_ONE_IN_WGSL = 40  # Of the cross-target tests on lavapipe, which compiles more slowly still.
+_SWEEP_THINNING = 3  # A plain run takes one case in this many times n of a `sweep(n)`.
+_ONE_IN_EMULATED = 8  # Of the cross-target tests on the emulator, whose kernels wait for g++.
+_ONE_IN_WGSL = 60  # Of the cross-target tests on lavapipe, which compiles more slowly still.
 _LATE = "the time that --until gives is up"
 
 

@@ -78,6 +78,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", TABLE)
+@pytest.mark.sweep(1)
 def test_each_entry_has_numpys_meaning(name):
     def fn(m, v):
         return CALLS[name](eval(f"np.{name}"), m, v)

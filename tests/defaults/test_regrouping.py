@@ -89,6 +89,8 @@ def test_a_float64_sum_does_not_overflow(target, before):
     same(run(opdef.cumsum, x, by=np.zeros(len(x), int)), np.cumsum(x))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_float64_total_does_not_overflow(target):
     needs_float64(target)
     x = np.tile([1e308, -1e308], 400_000)

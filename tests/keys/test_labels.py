@@ -185,6 +185,7 @@ def test_labels_that_differ_are_still_refused():
 @pytest.mark.parametrize("dtype", ["int64", "Int32", "float64"])
 @pytest.mark.parametrize("closed", ["right", "left"])
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.sweep(1)
 def test_rolling_by_two_keys_agrees_with_pandas_and_polars(dtype, closed, library):
     frame = sales(dtype)
     own, keys = library(frame), ["shop", "item"]

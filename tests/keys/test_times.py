@@ -36,6 +36,7 @@ def table(seed, n, dtype="int64", keyed=False):
 @pytest.mark.parametrize("keyed", [False, True])
 @pytest.mark.parametrize("exclusive", [False, True])
 @pytest.mark.parametrize(("dtype", "reverse"), [("int64", False), ("int16", True), ("f4", True)])
+@pytest.mark.sweep(2)
 def test_any_binop_in_time(target, keyed, exclusive, dtype, reverse):
     options = {"exclusive": exclusive, "reverse": reverse}
     for seed, (n, span) in enumerate([(70, 1), (70, 5), (70, 31), (70, 10**6), (1, 3), (0, 3)]):
@@ -81,6 +82,7 @@ def test_columns_share_their_times(target):
     ],
 )
 @pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.sweep(2)
 def test_extreme_times_and_spans(target, times, span, exclusive):
     x = maps(5)
     found = run(composed, x, window=span, times=times, exclusive=exclusive)
@@ -120,6 +122,7 @@ def test_matrices_in_time(target):
 
 @pytest.mark.parametrize("span", [3, 10**4, 3 * 10**5, 10**7])
 @pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.sweep(1)
 def test_a_long_series_has_the_same_bits_on_any_number_of_threads(span, exclusive):
     rng, n = np.random.default_rng(0), 400_000
     times = np.cumsum(rng.integers(0, 4, n) * (np.arange(n) // 100_000 != 1))
@@ -142,6 +145,7 @@ def test_a_long_series_has_the_same_bits_on_any_number_of_threads(span, exclusiv
     ("dtype", "keyed", "exclusive", "reverse"),
     [("int64", False, False, False), ("int64", True, True, True), ("f8", True, False, True)],
 )
+@pytest.mark.sweep(2)
 def test_gradients_in_time(op, dtype, keyed, exclusive, reverse):
     (times, by), (x, w) = table(1, 25, dtype, keyed), np.random.default_rng(0).random((2, 25))
 
@@ -164,6 +168,7 @@ def test_each_example_has_its_own_times_and_span(target):
 
 @pytest.mark.parametrize("keyed", [False, True])
 @pytest.mark.parametrize(("exclusive", "reverse"), [(False, False), (True, True)])
+@pytest.mark.sweep(1)
 def test_spans_cross_chunks(keyed, exclusive, reverse):
     da = pytest.importorskip("dask.array")
     x, (times, by) = maps(60), table(0, 60, keyed=keyed)
@@ -179,6 +184,7 @@ def test_spans_cross_chunks(keyed, exclusive, reverse):
 
 @pytest.mark.parametrize("times", [[0, 2, 1], [0, np.nan, 1], [np.nan, 0, 1], [0, 1, np.inf]])
 @pytest.mark.parametrize("by", [None, np.array([5, 5, 5])])
+@pytest.mark.sweep(1)
 def test_times_that_descend_or_are_missing_are_refused(target, times, by):
     with pytest.raises(opdef.BoundsError, match="times: expected finite times that ascend"):
         run(opdef.cumsum, np.ones(3), window=2, times=np.array(times), by=by)
@@ -186,6 +192,7 @@ def test_times_that_descend_or_are_missing_are_refused(target, times, by):
 
 @pytest.mark.parametrize("span", [0, -3, -0.5, np.nan])
 @pytest.mark.parametrize("dtype", ["int64", "float64"])
+@pytest.mark.sweep(1)
 def test_a_span_that_comes_at_run_time_is_checked(target, span, dtype):
     with pytest.raises(opdef.BoundsError, match="span above 0"):
         run(opdef.cumsum, np.ones(9), window=np.array(span), times=np.arange(9, dtype=dtype))
@@ -224,6 +231,7 @@ def test_what_is_no_span_or_no_time_is_refused_by_name(window, times, message):
 
 @pytest.mark.parametrize("unit", ["D", "h", "5m", "s", "us", "ns"])
 @pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.sweep(1)
 def test_units_need_not_agree(unit, exclusive):
     x, (days, _) = maps(30), table(0, 30)
     times = days.astype("M8[D]").astype(f"M8[{unit}]")

@@ -25,6 +25,7 @@ def _random_call(rng):
 
 
 @pytest.mark.parametrize("seed", seeds(30, 600))
+@pytest.mark.sweep(1)
 def test_random_subscripts(seed):
     subscripts, arrays = _random_call(np.random.default_rng(seed))
     same(opdef.einsum(subscripts, *arrays, target="generic"), np.einsum(subscripts, *arrays))

@@ -36,6 +36,7 @@ def scanned(x, initial=None, reset=None, **options):
 
 
 @pytest.mark.parametrize("flags", [*itertools.product([False, True], repeat=5)], ids=str)
+@pytest.mark.sweep(1)
 def test_every_option(flags):
     options = dict(zip(["exclusive", "reverse", "include_initial"], flags))
     scan = opdef.jit(lambda x, initial, reset: scanned(x, initial, reset, **options))
