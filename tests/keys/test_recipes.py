@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from keys.tables import sales
 from numpy.testing import assert_allclose
+
+from opdef.definition import registry
 
 pd, pl = map(pytest.importorskip, ["pandas", "polars"])
 pytestmark = [pytest.mark.slow, pytest.mark.ci]
@@ -16,7 +19,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.ci]
 def recipes():
     page = (Path(__file__).parents[2] / "docs" / "pandas.md").read_text("utf-8")
     names = {"__name__": "recipes"}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    with mock.patch.dict(registry._ops):  # The gallery has operators of the same names.
+        for name in ("ffill", "ewm_mean"):
+            registry._ops.pop(name, None)
+        exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     return names
 
 

@@ -28,7 +28,7 @@ def test_every_shape_and_axis(name, dtype, wgsl):
                 if exclusive:
                     want = np.roll(want, 1, axis)
                     np.moveaxis(want, axis or 0, 0)[0] = name == "cumprod"
-                got = run(opdef.get_op(name), x, axis=axis, exclusive=exclusive)
+                got = run(opdef.get_op(name), x, axis=axis, dtype=dtype, exclusive=exclusive)
                 same(got, want, 1e-11 if dtype == "float64" else 2**-23)
 
 

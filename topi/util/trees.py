@@ -52,8 +52,16 @@ class Record(tuple[Structure, ...]):
         return record
 
 
+def _is_record(tree: Any) -> bool:
+    """`torch.compile` can follow this for numbers, tensors and plain tuples."""
+    cls: Any = type(tree)
+    if cls is tuple or not (issubclass(cls, (tuple, dict)) or hasattr(cls, "__attrs_attrs__")):
+        return False
+    return _is_record_class(cls)
+
+
 @lru_cache(maxsize=1024)
-def _is_record(cls: Any) -> bool:
+def _is_record_class(cls: Any) -> bool:
     is_own = cls.__module__.partition(".")[0] in OWN_PACKAGES
     named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
     return issubclass(cls, dict) or (not is_own and (named_tuple or attrs.has(cls)))
@@ -68,7 +76,7 @@ def _names(record: Any) -> tuple[Any, ...]:
 
 def nests(tree: Any) -> bool:
     """Whether `tree` is a tuple or a record."""
-    return isinstance(tree, tuple) or _is_record(tree.__class__)
+    return isinstance(tree, tuple) or _is_record(tree)
 
 
 def fields(tree: Any) -> Sequence[Any]:
@@ -81,11 +89,11 @@ def fields(tree: Any) -> Sequence[Any]:
 def map_fields(fn: Callable[[Any], Any], tree: Any) -> Any:
     """A tuple or a record like `tree`, with `fn` of each of its parts."""
     values = map(fn, fields(tree))
-    return Record(tree, True).made(values) if _is_record(tree.__class__) else tuple(values)
+    return Record(tree, True).made(values) if _is_record(tree) else tuple(values)
 
 
 def structure(tree: Any, arguments: bool = False) -> Any:
-    if _is_record(tree.__class__):
+    if _is_record(tree):
         return Record(tree, arguments)
     if isinstance(tree, tuple if arguments else (tuple, list)):
         return tuple([structure(field, arguments) for field in tree])
@@ -95,7 +103,7 @@ def structure(tree: Any, arguments: bool = False) -> Any:
 def leaves(tree: Any) -> list[Any]:
     if isinstance(tree, (tuple, list)):
         return [leaf for field in tree for leaf in leaves(field)]
-    return leaves(fields(tree)) if _is_record(tree.__class__) else [tree]
+    return leaves(fields(tree)) if _is_record(tree) else [tree]
 
 
 def present(tree: Any) -> list[Any]:
