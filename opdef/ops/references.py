@@ -7,6 +7,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import attrs
@@ -212,18 +213,14 @@ def bincount(x: Any, weights: Any, minlength: int) -> Any:
 
 
 def searchsorted(a: Any, v: Any, side: Any) -> Any:
-    """By halving, which also gives an answer where `a` is out of order."""
-    v = np.asarray(v)
-    rows = a[..., None, :] if a.ndim > 1 else a
-    shape = np.broadcast_shapes(rows.shape[:-1], v.shape)
-    rows, v = np.broadcast_to(rows, (*shape, a.shape[-1])), np.broadcast_to(v, shape)
-    low, answers = np.zeros(shape, "int64"), a.shape[-1] + 1
-    while half := answers // 2:
-        probe = np.take_along_axis(rows, low[..., None] + half - 1, -1)[..., 0]
-        x, y = (probe, v) if side == "left" else (v, probe)
-        low += half * (((x < y) | ((y != y) & (x == x))) == (side == "left"))
-        answers -= half
-    return low
+    """NumPy's, row by row. Rows that are out of order have no answer."""
+    a, v = (x.astype("f8") if x.dtype.kind == "V" else x for x in (a, np.asarray(v)))
+    if not np.array_equal(a, np.sort(a), equal_nan=True):
+        raise ValueError("a must ascend")
+    if a.ndim == 1:
+        return np.asarray(np.searchsorted(a, v, side), "int64")
+    by_row = np.vectorize(partial(np.searchsorted, side=side), ["int64"], signature="(n),(m)->(m)")
+    return by_row(a, v)
 
 
 def topk(x: Any, k: int, axis: int, largest: bool) -> Any:

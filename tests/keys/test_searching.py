@@ -47,6 +47,16 @@ def test_searchsorted(target):
     same(run(opdef.searchsorted, rows, values, side="right"), np.array(expected))
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_queries_in_order_or_nearly_so(quick_target, side):
+    rng = np.random.default_rng(0)
+    rows = np.sort(np.append(rng.integers(0, 3000, (2, 9000)), np.full((2, 3), np.nan), 1))
+    values = np.sort(rng.integers(-9, 3009, 1000)).astype(float)
+    values[rng.integers(0, 1000, 60)] = rng.choice([np.nan, -np.inf, 7, 1500], 60)
+    expected = [np.searchsorted(row, values, side) for row in rows]
+    same(run(opdef.searchsorted, rows, values, side=side), np.array(expected))
+
+
 def test_searchsorted_at_each_length():
     for n in range(34):
         same(
