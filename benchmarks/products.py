@@ -14,7 +14,7 @@ from benchmarks.harness import Case
 torch.set_num_threads(opdef.get_num_threads())
 numba.set_num_threads(opdef.get_num_threads())
 _NORMAL = partial(np.random.default_rng(0).standard_normal, dtype="float32")
-_CLOSE = {"rtol": 1e-3, "atol": 1e-3}
+_CLOSE = {"rtol": 1e-3, "atol": 1e-3, "settle": 0.2}
 
 
 @opdef.define(name="products_dense")
