@@ -108,6 +108,14 @@ def _floored(a, b):
     return topi.maximum(a + b, 0)
 
 
+def test_tensors_in_a_window_may_be_reset():
+    def rolling(x, reset):
+        return topi.scanop(x, topi.add, 0, 0, loop_ndim=1, window=2, reset=reset)
+
+    found = opdef.jit(rolling)(np.ones((3, 2)), np.array([False, False, True]))
+    same(found, np.array([[1.0, 1], [2, 2], [1, 1]]))
+
+
 def test_a_reset_cuts_a_window_also_among_equal_times(target):
     f = opdef.jit(lambda x, t, r: topi.cumsum(x, window=9, times=t, reset=r, exclusive=True))
     x, times = 2 ** np.arange(6), np.array([0, 1, 2, 2, 2, 3])

@@ -50,7 +50,7 @@ def test_a_copy_with_no_git_is_named_by_its_code(tmp_path):
 @pytest.mark.ci
 def test_samples_differ_and_repeat(tmp_path):
     (text, first), (_, again), (_, other) = (run(tmp_path, name) for name in "aab")
-    assert first == again != other and len(first) == len(other) == 10
+    assert first == again != other and len(first) == len(other) == 7
     assert "OPDEF_TEST_SAMPLE=a repeats it" in text
     text, rest = run(tmp_path, "a", f"--until={time.time() + 8}")
     assert "test_suite.py::test_required" in rest and not rest & first

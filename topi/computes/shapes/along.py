@@ -83,7 +83,8 @@ def provided(
     def element(at: Shape) -> Scalar:
         index = scalar.cast(~broadcast_read(condition, at), scalar.ZERO.dtype)
         zero = scalar.cast(failure.read((index,), "checked"), value.dtype)
-        return maths.subtract(value.at(at), zero)  # type: ignore[no-any-return]
+        unchanged = maths.bitwise_xor if value.dtype.kind == "b" else maths.subtract
+        return unchanged(value.at(at), zero)  # type: ignore[no-any-return]
 
     return mapped(value.shape, element)
 
