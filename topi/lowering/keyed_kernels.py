@@ -54,13 +54,8 @@ class KeyedKernel(Kernel):
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
-class WindowKernel(Kernel):
-    """A rolling total: `stores` see as the state the last `window` `elements` under `combine`.
-
-    If `exclusive` the window ends before the current element, and the first state is `start`. A
-    total for which `lost` holds is worked out again in order, unless one of its elements is not
-    finite. If `lost` is plainly true, every total is worked out in order.
-    """
+class _RollingKernel(Kernel):
+    """The fields that `WindowKernel` describes. A back end may run either of its subclasses."""
 
     in_place = False
 
@@ -75,25 +70,25 @@ class WindowKernel(Kernel):
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
-class QueueKernel(Kernel):
+class WindowKernel(_RollingKernel):
+    """A rolling total: `stores` see as the state the last `window` `elements` under `combine`.
+
+    If `exclusive` the window ends before the current element, and the first state is `start`. A
+    total for which `lost` holds is worked out again in order, unless one of its elements is not
+    finite. If `lost` is plainly true, every total is worked out in order.
+    """
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class QueueKernel(_RollingKernel):
     """A `WindowKernel` whose `window` may vary along LENGTH, with a series for each `key`, if any.
 
     With a `time`, `window` is as in a `Loop` with times. The `stores` then also see `DESCENDS`,
     which says whether the time is less than the one before it in its series.
     """
 
-    in_place = False
-
-    elements: Scalars
-    combine: Scalars
-    start: Scalars
-    exclusive: bool
-    window: Scalar = attrs.field(eq=id)
     key: Scalar | None = attrs.field(eq=id)
     time: Scalar | None = attrs.field(eq=id)
-    lost: Scalar = attrs.field(eq=id)
-    not_finite: Scalar = attrs.field(eq=id)
-    final_stores: tuple[Store, ...]
 
     @property
     def varies(self) -> bool:
