@@ -5,9 +5,9 @@ from typing import Any
 
 from opdef.checking import conformance
 from opdef.checking.targets import DEFAULT_TARGETS, unavailable
+from opdef.conversions import type_of
 from opdef.graph.expr import Function
 from opdef.graph.queries import infer_type
-from opdef.tracing import type_of
 from strategies import Target
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir.types import TensorType, TupleType

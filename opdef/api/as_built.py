@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from opdef.closures.guards import Guards
-from opdef.tracing import Choice, Dispatching, OtherChoice, type_of
+from opdef.conversions import type_of
+from opdef.tracing import Choice, Dispatching, OtherChoice
 from topi.autodiff.marks import is_recording
 from topi.errors import TraceError
 from topi.ir import graphs, trace

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from opdef import arrays as users
-from opdef import tracing
+from opdef import conversions, tracing
 from opdef.api.jit import has_symbols
 from opdef.api.module import Module
 from opdef.definition.declaration import Declaration
@@ -85,8 +85,8 @@ class DebugModule(Module):
         step = self._step(op.name, key, partial(self._applied, op, sized), op.input_names)
         result = step(inputs, None, target, watch)
         self._ran.segments.append(self._workspace.last)
-        expected = tracing.concrete(self._types[node], values, ANY)
-        came = tracing.type_of(result)
+        expected = conversions.concrete(self._types[node], values, ANY)
+        came = conversions.type_of(result)
         if not agree(expected, came):
             raise TypeInferenceError(f"{op.name}: its type is {expected}, but it gave {came}")
         pairs = zip(trees.leaves(result), tensor_types(expected))

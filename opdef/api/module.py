@@ -8,7 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from opdef import arrays as users
-from opdef import tracing
+from opdef import conversions, tracing
 from opdef.api.as_built import AsBuilt
 from opdef.api.jit import has_symbols
 from opdef.definition import pickling
@@ -53,7 +53,7 @@ class Module(Inspectable):
         return []
 
     def _declared(self) -> Specialization:
-        placeholders = [tracing.from_type(type_, lambda t: t) for type_ in self._params]
+        placeholders = [conversions.from_type(type_, lambda t: t) for type_ in self._params]
         return self._executable.prepare(placeholders, self.target or parsed("llvm"))
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
@@ -73,7 +73,7 @@ class Module(Inspectable):
         """Call the module on graph expressions, by inlining it, or on tensors being traced."""
         if any(isinstance(x, Expr) for x in trees.leaves(values)):
             return self.function(*values)
-        return self._as_built(*map(tracing.input_tensors, values))
+        return self._as_built(*map(conversions.input_tensors, values))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """For "folder/name", write name.o and name.h, which C calls with no Python.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypedDict, TypeVa
 from numpy import integer, ndarray, timedelta64
 
 from opdef import tracing
+from opdef.conversions import input_tensors, keyword_tensors
 from opdef.definition import pickling, registry, schema
 from opdef.definition.declaration import Declaration, Options
 from opdef.runtime import routing
@@ -91,9 +92,9 @@ class Op(Declaration):
                 return Call(self, [x if x is None else as_expr(x) for x in inputs], attrs)
             if any(isinstance(x, Scalar) and x.free for x in leaves):
                 return tracing.apply_to_scalars(self, attrs, inputs)
-            tensors = [x if x is None else tracing.input_tensors(x) for x in inputs[: self._arity]]
+            tensors = [x if x is None else input_tensors(x) for x in inputs[: self._arity]]
             named = zip(self.keywords, inputs[self._arity :])
-            tensors += [x if x is None else tracing.keyword_tensors(name, x) for name, x in named]
+            tensors += [x if x is None else keyword_tensors(name, x) for name, x in named]
         return tracing.apply(self, attrs, tensors)
 
     def _prepare(self, args: Sequence[Any], named: dict[str, Any]) -> Prepared:

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from opdef import arrays as users
-from opdef import tracing
+from opdef import conversions, tracing
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.errors import ArgumentError
@@ -115,7 +115,7 @@ class Case:
         shapes = [x.shape for x in self.arrays] if shapes is None else shapes
         pairs = enumerate(zip(shapes, self.arrays))
         leaves = (TensorType(shape, x.dtype, weak=k in self.weak) for k, (shape, x) in pairs)
-        return list(map(tracing.type_of, self.nested(leaves)))
+        return list(map(conversions.type_of, self.nested(leaves)))
 
     def computed_type(self) -> Any:
         return tracing.computed_type(self.op, self.options, self.types())
@@ -123,8 +123,8 @@ class Case:
     def traced(self, compute: Callable[..., Any]) -> Any:
         """Trace `compute` at this case's sizes. Equal computes give identical tensor objects."""
         with trace.Trace().active():
-            inputs = tracing.stand_ins(self.types(), itertools.count())
-            return tracing.as_tensors(self.op._invoke(compute, self.options, inputs))
+            inputs = conversions.stand_ins(self.types(), itertools.count())
+            return conversions.as_tensors(self.op._invoke(compute, self.options, inputs))
 
     @cached_property
     def result(self) -> Any:

@@ -12,8 +12,8 @@ from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
 from opdef.checking.runner import Runner
 from opdef.checking.wording import difference, element, position, result_name, shown
+from opdef.conversions import type_of
 from opdef.definition.solver import agree
-from opdef.tracing import type_of
 from topi.ir import scalar
 from topi.ir.dtypes import FLOAT64, is_complex, is_float
 from topi.ir.loops import Loop

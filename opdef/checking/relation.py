@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opdef import tracing
+from opdef import conversions, tracing
 from opdef.checking.case import Case, Fault, Group, Refused, told
 from opdef.checking.runner import is_refusal
 from opdef.definition.solver import agree
@@ -52,7 +52,7 @@ def check_symbolic(case: Case, groups: Sequence[Group]) -> None:
             symbolic = rule(case.op, case.options, types)
         except Exception as error:
             raise Fault(f"its {who} fails on symbolic sizes", given, told(error)) from error
-        if not agree(tracing.concrete(symbolic, values, ANY), expected):
+        if not agree(conversions.concrete(symbolic, values, ANY), expected):
             raise Fault(
                 f"its {who} is wrong for symbolic sizes",
                 f"{given} it gives {symbolic}",

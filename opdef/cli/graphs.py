@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from opdef import tracing
+from opdef import conversions
 from opdef.api.build import build
 from opdef.api.module import Module
 from opdef.arrays import to_device, to_host
@@ -62,7 +62,7 @@ def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
         for name, leaf in _leaves(param.name, type_):
             types[f"{name}~{k}" if name in types else name] = leaf
     leaves = (to_device(x, backend) for x in files.read_inputs(args.inputs, types).values())
-    given = [tracing.from_type(type_, lambda _: next(leaves)) for type_ in whole.arg_types]
+    given = [conversions.from_type(type_, lambda _: next(leaves)) for type_ in whole.arg_types]
     return build(function, target), given, list(dict(_leaves("result", whole.ret_type)))
 
 
@@ -124,6 +124,6 @@ def _with_sizes(function: Function, words: Sequence[str]) -> Function:
         values[named[name]] = int(number)
     if not values:
         return function
-    fixed = (tracing.concrete(type_, values) for type_ in types)
+    fixed = (conversions.concrete(type_, values) for type_ in types)
     params = [Var(x.name, type_) for x, type_ in zip(function.params, fixed)]
     return Function(params, function(*params))

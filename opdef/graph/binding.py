@@ -5,10 +5,10 @@ from typing import Any
 
 import attrs
 
+from opdef.conversions import map_sizes, strong
 from opdef.definition.solver import agree, unknowns
 from opdef.graph.infer import type_of
 from opdef.graph.nodes import Node, VarNode
-from opdef.tracing import map_sizes, strong
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, sizes
 from topi.ir.sizes import Atom, Dim, Size

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef import tracing
+from opdef.conversions import as_tensors, type_of
 from opdef.definition.declaration import Declaration
 from opdef.definition.registry import built_in
 from opdef.graph import indexing
@@ -71,7 +72,7 @@ def traced(
     if len(arguments) != len(types):
         raise ArgumentError(f"expected {len(types)} inputs, got {len(arguments)}")
     tensors = list(map(_typed, arguments, types, (x.name for x in function.params)))
-    named = named_sizes(types, list(map(tracing.type_of, tensors)))
+    named = named_sizes(types, list(map(type_of, tensors)))
     bound = {name: n for name, n in named.items() if not sizes.same(sizes.of_atom(name), n)}
 
     def sized(_: Node, op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
@@ -86,7 +87,7 @@ def _typed(value: Any, type_: Any, name: str) -> Any:
         if len(value) != len(type_.fields):
             raise ArgumentError(f"{name}: expected {type_}, got a tuple of {len(value)}")
         return tuple(_typed(*pair, name) for pair in zip(value, type_.fields))
-    x = tracing.as_tensors(value)
+    x = as_tensors(value)
     if isinstance(x, tuple) or not isinstance(type_, TensorType) or type_.weak:
         return x
     if not x.type.weak:

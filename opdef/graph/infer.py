@@ -7,6 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from opdef import tracing
+from opdef.conversions import strong
 from opdef.definition.declaration import Declaration
 from opdef.definition.registry import built_in
 from opdef.definition.schema import value_key
@@ -137,7 +138,7 @@ class _Inference:
 def _related(call: CallNode, types: list[Any], reporter: Reporter) -> Any:
     """Run `call`'s type relation, with Python numbers typed as arrays. Return whether it holds."""
     reporter._undecided.clear()
-    verdict = call.op._relation(call.attrs)([tracing.strong(type_) for type_ in types], reporter)
+    verdict = call.op._relation(call.attrs)([strong(type_) for type_ in types], reporter)
     _require(call, reporter._undecided)
     return verdict
 

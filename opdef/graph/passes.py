@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
+from opdef.conversions import map_sizes
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Call, Const, Expr, Function, Item, Var, as_expr, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import Node, Transform, nodes, variables
-from opdef.tracing import map_sizes
 from topi.errors import ArgumentError, AttrError, TypeInferenceError
 from topi.ir import ranges
 from topi.ir.types import ANY, TupleType

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opdef import tracing
+from opdef import conversions, tracing
 from opdef.definition.solver import FuncType
 from opdef.graph.expr import Call, Function, as_expr
 from opdef.graph.infer import checked_type, node_types, type_of
@@ -31,7 +31,7 @@ def select_implementation(call: Call, target: Target | str, candidates: bool = F
     inputs = [None if x is None else type_of(x) for x in call.args]
     with blaming(call.op.name):
         offer = tracing.offer(call.op, call.attrs, inputs, Target(target), dispatch.now())
-        selection = offer.select(tracing.named(inputs))
+        selection = offer.select(conversions.named(inputs))
     if candidates:
         return [(x, selection.why_not(x)) for x in offer.options]
     return selection.chosen

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from opdef.conversions import concrete
 from opdef.runtime.specialization import Specialization
-from opdef.tracing import concrete
 from topi.computes.loops.exact import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
 from topi.ir import graphs, ranges, scalar, sizes

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
+from opdef.conversions import concrete, type_of
 from opdef.graph.drawing import Drawing, Printable, call_label
 from opdef.runtime.specialization import Specialization
-from opdef.tracing import Application, concrete, type_of
+from opdef.tracing import Application
 from topi.ir import tensor
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Stage, Tensor

@@ -9,9 +9,9 @@ import numpy as np
 from numpy import ndarray
 
 from opdef import arrays as users
+from opdef.conversions import per_result
 from opdef.runtime.arena import keep_if_captured
 from opdef.runtime.specialization import Specialization
-from opdef.tracing import per_result
 from strategies.target import backend_for
 from topi.backend import Array
 from topi.errors import ArgumentError

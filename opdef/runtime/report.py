@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from opdef.conversions import concrete
 from opdef.graph.drawing import Printable
 from opdef.runtime.arena import Workspace
 from opdef.runtime.drawing import draw_kernels
@@ -12,7 +13,6 @@ from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.plan import Action, Watch
 from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
-from opdef.tracing import concrete
 from strategies.target import backend_for
 from topi.errors import ArgumentError
 from topi.ir import sizes

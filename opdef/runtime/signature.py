@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opdef.tracing import map_sizes
+from opdef.conversions import map_sizes
 from topi.computes.elementwise.maps import mapped
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, sizes

@@ -6,8 +6,9 @@ from typing import Any
 
 import attrs
 
+from opdef.conversions import result_tensors
 from opdef.runtime.signature import Signature
-from opdef.tracing import Dispatching, OtherChoice, result_tensors
+from opdef.tracing import Dispatching, OtherChoice
 from strategies import Target
 from strategies.target import backend_for
 from topi.computes.elementwise.promotion import check_fits

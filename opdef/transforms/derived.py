@@ -5,9 +5,9 @@ from functools import lru_cache, partial
 from itertools import compress
 from typing import Any
 
+from opdef.conversions import result_tensors
 from opdef.definition.overrides import shaped_like
 from opdef.runtime.executable import Executable
-from opdef.tracing import result_tensors
 from opdef.transforms.mapping import over_axes
 from topi.autodiff.forward import pushforward
 from topi.autodiff.marks import recording

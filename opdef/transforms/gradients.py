@@ -10,10 +10,10 @@ from opdef.api.jit import as_input
 from opdef.api.module import Module
 from opdef.arrays import is_torch
 from opdef.closures.guards import require_unchanged
+from opdef.conversions import as_tensors, per_result
 from opdef.definition.registry import built_in
 from opdef.graph.expr import Expr, as_expr
 from opdef.runtime import routing
-from opdef.tracing import as_tensors, per_result
 from opdef.transforms import deriving
 from opdef.transforms.derived import Recorded
 from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared

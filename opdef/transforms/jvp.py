@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef.api.jit import as_input
+from opdef.conversions import as_tensors
 from opdef.graph.expr import as_expr
 from opdef.runtime import routing
-from opdef.tracing import as_tensors
 from opdef.transforms import deriving
 from opdef.transforms.derived import Recorded
 from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opdef.tracing import as_tensors, result_tensors
+from opdef.conversions import as_tensors, result_tensors
 from topi.autodiff.batching import Batch
 from topi.errors import ArgumentError, AxisError, blaming
 from topi.ir import trace

@@ -11,9 +11,9 @@ import attrs
 import jax
 import numpy as np
 
+from opdef.conversions import result_tensors
 from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
-from opdef.tracing import result_tensors
 from opdef.transforms.derived import Recorded
 from strategies import Target
 from topi.computes.elementwise import maths

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import onnx
 
 from opdef.arrays import LITERALS, host_array, literal_as
+from opdef.conversions import type_of
 from opdef.graph.expr import Expr, Function, Var, const, var
 from opdef.interop.onnx import calls, limits, protos
 from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
-from opdef.tracing import type_of
 from topi import errors
 from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir.types import TensorType

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opdef.conversions import result_tensors
 from opdef.interop.torch.widening import widening
 from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
-from opdef.tracing import result_tensors
 from opdef.transforms.derived import Recorded
 from topi.errors import ArgumentError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
