@@ -3,13 +3,13 @@
 import os
 import pickle
 import sys
-from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
 from topi.ir.operators import Operators
+from topi.util.interning import weak_cache
 
 Kind = Literal["plain", "array", "generator", "own", "other"]
 PLAIN = (int, float, complex, str, bytes, type(None), np.generic, np.dtype)  # They hold nothing.
@@ -49,7 +49,7 @@ def kind_of(value: object) -> Kind:
     return _kind(cls)
 
 
-@lru_cache(maxsize=1024)
+@weak_cache
 def _kind(cls: type) -> Kind:
     bases = list(filter(is_library, cls.__mro__))
     names = {x.__name__ for x in bases if _package(x) in ("numpy", "random")}

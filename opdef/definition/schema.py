@@ -7,7 +7,6 @@ import struct
 import types
 import typing
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -16,6 +15,7 @@ import numpy as np
 from topi.errors import AttrError, DefinitionError
 from topi.ir.dtypes import ALL_NAMES, as_dtype
 from topi.ir.sizes import Size
+from topi.util.interning import weak_cache
 
 
 def attr(
@@ -103,7 +103,7 @@ def suggestion(name: str, known: typing.Iterable[str]) -> str:
     return f"did you mean {near[0]!r}?" if near else ""
 
 
-@lru_cache(maxsize=256)
+@weak_cache
 def annotations(schema: type) -> dict[str, Any]:
     """The annotation of each field of `schema`. An annotation that cannot be resolved is `Any`."""
     found = {}

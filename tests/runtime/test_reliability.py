@@ -104,6 +104,22 @@ def test_redefinitions_leave_memory_flat(constant, warm_up, times):
     assert megabytes < 2 + times / 200 and objects < times
 
 
+def test_an_operator_that_is_defined_again_frees_its_attrs_class():
+    def define():
+        @attrs.frozen
+        class Options:
+            axis: int = opdef.attr(0)
+
+        op = opdef.define(attrs=Options, name="redefined")(lambda a, x: topi.cumsum(x, a.axis))
+        same(op(np.arange(3), target="generic"), np.array([0, 1, 3]))
+        return weakref.ref(Options)
+
+    first, second = define(), define()
+    gc.collect()
+    gc.collect()  # The first pass only ends the weak caches' entries.
+    assert first() is None and second() is not None
+
+
 def test_the_code_of_dropped_functions_is_freed(monkeypatch):
     monkeypatch.setattr(backend, "_latest", deque(maxlen=2))
     x, before = np.arange(3), set(backend._by_source)

@@ -6,7 +6,6 @@ and None is an input that was left out.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import attrs
@@ -55,16 +54,10 @@ class Record(tuple[Structure, ...]):
 def _is_record(tree: Any) -> bool:
     """`torch.compile` can follow this for numbers, tensors and plain tuples."""
     cls: Any = type(tree)
-    if cls is tuple or not (issubclass(cls, (tuple, dict)) or hasattr(cls, "__attrs_attrs__")):
-        return False
-    return _is_record_class(cls)
-
-
-@lru_cache(maxsize=1024)
-def _is_record_class(cls: Any) -> bool:
-    is_own = cls.__module__.partition(".")[0] in OWN_PACKAGES
-    named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return issubclass(cls, dict) or (not is_own and (named_tuple or attrs.has(cls)))
+    if issubclass(cls, dict):
+        return True
+    has_fields = hasattr(cls, "_fields" if issubclass(cls, tuple) else "__attrs_attrs__")
+    return has_fields and cls.__module__.partition(".")[0] not in OWN_PACKAGES
 
 
 def _names(record: Any) -> tuple[Any, ...]:
