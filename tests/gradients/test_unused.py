@@ -60,6 +60,11 @@ NORMS = {
     "step": in_a_step(lambda x: topi.sqrt(x @ x)),
     "step with weights": in_a_step(lambda x: topi.sqrt(topi.sum(np.array([2.0, 3]) * x * x))),
     "after a loop": lambda x: topi.sqrt(topi.sum(in_a_step(lambda v: v * v)(x))),
+    "products in a loop": lambda x: topi.sqrt(topi.sum(in_a_step(lambda v: v * (2 * v))(x))),
+    "products before a loop": lambda x: in_a_step(topi.sqrt)(x * (2 * x)),
+    "a root of the state": lambda x: topi.recur(
+        lambda h, v: (v * (2 * v), topi.sqrt(h)), np.ones(2), topi.stack([x, x]), 0, loop_ndim=1
+    )[1],
 }
 
 

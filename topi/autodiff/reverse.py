@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from topi.autodiff import externs, groups, loops, reads, tensor_loops
 from topi.autodiff.marks import producer
-from topi.autodiff.scalars import Adjoint, adjoints, is_steep
-from topi.autodiff.sweep import Cotangents, Sweep, Terms
+from topi.autodiff.scalars import Adjoint, adjoints
+from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped
 from topi.computes.expansions.loops import expanded
@@ -29,12 +29,13 @@ def pullback(
     variables: Sequence[Tensor],
     saved: Mapping[Tensor, Tensor],
     in_step: bool = False,
+    steep: bool = False,
 ) -> list[Tensor | None]:
     """The cotangent of each of `variables`, or None where it is zero, given those of `results`.
 
     Trace `results` while `marks.recording`. `saved` maps some of them to tensors of equal value,
     which the gradient reads where it would otherwise compute them again. The graph is `in_step` if
-    it is the body of a loop.
+    it is the body of a loop, and `steep` if a root may have made the `cotangents` infinite.
     """
     ends = set(variables)
 
@@ -47,6 +48,8 @@ def pullback(
         if not sweep.active.isdisjoint(stage.inputs):
             stages.append(stage)
             sweep.active.update(x for x in stage.outputs if is_float(x.dtype))
+    sweep.steep.update(under_roots(stages, results if steep else (), past_squares=True))
+    sweep.unbounded.update(under_roots(stages, results if steep else ()))
 
     terms: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
 
@@ -60,8 +63,6 @@ def pullback(
 
     add(zip(results, cotangents))
     for stage in reversed(stages):
-        if is_steep(stage.formulas) or not sweep.steep.isdisjoint(stage.outputs):
-            sweep.steep.update((*stage.inputs, *stage.outputs))
         given = [total(x) for x in stage.outputs]
         if any(g is not None for g in given):
             add(_RULES[type(stage)](stage, given, sweep))
@@ -102,6 +103,7 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Differentiate a loop by the most direct rule that applies, or else through its expansion."""
+    within = partial(pullback, steep=sweep.is_unbounded(stage))
     if stage.is_regrouped:
         terms = groups.gradient(stage, cotangents, sweep)
     elif stage.combine:
@@ -109,11 +111,11 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     elif stage.on_scalars and not loops.hides_many_states(stage):
         terms = loops.recur_gradient(stage, cotangents, sweep)
     else:
-        terms = tensor_loops.gradient(pullback, stage, cotangents, sweep)
+        terms = tensor_loops.gradient(within, stage, cotangents, sweep)
     if terms is not None:
         return terms
     inputs = [x for x in dict.fromkeys(stage.inputs) if x in sweep.active]
-    found = pullback(expanded(stage, sweep.in_step), cotangents, inputs, sweep.saved, sweep.in_step)
+    found = within(expanded(stage, sweep.in_step), cotangents, inputs, sweep.saved, sweep.in_step)
     return ((x, term) for x, term in zip(inputs, found) if term is not None)
 
 

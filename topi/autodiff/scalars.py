@@ -85,12 +85,6 @@ def tangents_of(
     return [found[x].total if x in found else None for x in roots]
 
 
-def is_steep(formulas: Iterable[Scalar]) -> bool:
-    """Whether a formula may have an infinite slope at a finite value, as a root has at zero."""
-    steep = ("sqrt", "power", "arcsin", "arccos", "arccosh")
-    return any(x.op in steep for x in scalar.walk(formulas))
-
-
 def _operands(x: Scalar, adjoint: Adjoint, steep: bool = True) -> Iterable[tuple[Scalar, Adjoint]]:
     (g, guard), y, x = adjoint, x, unguarded(x)
     if x.op == "where":

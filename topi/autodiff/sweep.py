@@ -1,6 +1,6 @@
 """What the rules of one reverse sweep share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -9,9 +9,10 @@ from topi.autodiff import guards
 from topi.autodiff.reads import transposed
 from topi.autodiff.scalars import Adjoint
 from topi.ir import scalar
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
-from topi.ir.tensor import Tensor
+from topi.ir.tensor import Map, Stage, Tensor
 
 # One per output of a stage. None stands for zeros.
 Cotangents: TypeAlias = Sequence[Tensor | None]
@@ -25,17 +26,24 @@ Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 class Sweep:
     """The state of one reverse pass. `active` tensors depend on a variable being differentiated.
 
-    `saved` maps tensors to stored copies. `steep` tensors may get an infinite cotangent, as from a
-    square root at 0. If the sweep is `in_step`, it is over the body of a loop.
+    `saved` maps tensors to stored copies. `steep` tensors are under a root, whose slope at 0 is
+    infinite. The `unbounded` ones are so with no square in between, whose own slope of 0 would win.
+    If the sweep is `in_step`, it is over the body of a loop.
     """
 
     active: set[Tensor]
     saved: Mapping[Tensor, Tensor]
     steep: set[Tensor] = attrs.Factory(set)
+    unbounded: set[Tensor] = attrs.Factory(set)
     in_step: bool = False
 
     def value(self, x: Tensor) -> Tensor:
         return self.saved.get(x, x)
+
+    def is_unbounded(self, loop: Loop) -> bool:
+        """Whether a step's results may get infinite cotangents, from outside or a later step."""
+        found = self.unbounded | under_roots(loop.body)
+        return not found.isdisjoint((*loop.outputs, *loop.parameters[: len(loop.start)]))
 
     def through_reads(
         self, found: Mapping[Scalar, Adjoint], shape: Shape, known: Mapping[Scalar, Scalar]
@@ -46,3 +54,31 @@ class Sweep:
                 value, guard, *positions = guards.replace([*adjoint, *read.args], known)
                 moved = scalar.rebuild(read, tuple(positions))
                 yield read.tensor, transposed(moved, shape, Adjoint(value, guard), self.in_step)
+
+
+def under_roots(
+    stages: Sequence[Stage], known: Iterable[Tensor] = (), past_squares: bool = False
+) -> set[Tensor]:
+    """Find the tensors that a root or a `known` tensor depends on. Producers come first."""
+    found = set(known)
+    for stage in reversed(stages):
+        parts = (stage, *stage.body) if isinstance(stage, Loop) else (stage,)
+        if any(map(_is_root, scalar.walk(x for part in parts for x in part.formulas))):
+            found.update(stage.inputs, stage.outputs if past_squares else ())
+        elif not found.isdisjoint(stage.outputs) and (past_squares or not _is_square(stage)):
+            found.update(stage.inputs)
+    return found
+
+
+def _is_root(x: Scalar) -> bool:
+    """Whether the operation `x` may have an infinite slope at a finite value."""
+    if x.op == "power":
+        return x.args[1].op != "const" or x.args[1].value < 1
+    return x.op in ("sqrt", "arcsin", "arccos", "arccosh")
+
+
+def _is_square(stage: Stage) -> bool:
+    if not isinstance(stage, Map) or stage.body.op not in ("multiply", "power"):
+        return False
+    a, b = stage.body.args
+    return b is (a if stage.body.op == "multiply" else scalar.const(2, b.dtype))
