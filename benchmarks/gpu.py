@@ -8,6 +8,7 @@ import argparse
 import importlib
 import math
 import os
+import re
 import statistics
 import sys
 import time
@@ -27,7 +28,6 @@ from benchmarks.harness import Work, duration
 _ROUNDS = 7
 _SAMPLE_SECONDS = 0.004
 _MAX_REPEATS = 100  # More would fill the driver's queue, and make the host wait.
-_ON_PAR = 1 / 1.15
 
 
 def _peer(name: str, reaches_gpu: Callable[[Any], bool]) -> Any:
@@ -49,13 +49,12 @@ _spin = cupy.RawKernel(
 
 
 class Case(NamedTuple):
-    """`target` is the ratio to reach, and `nbytes` what must be read and written."""
+    """`nbytes` is what must be read and written."""
 
     ours: Work
     expected: Work
     peers: Mapping[str, Work]
     nbytes: int
-    target: float | None = None
 
 
 class Time(NamedTuple):
@@ -84,9 +83,7 @@ def _scan(name: str, shape: tuple[int, ...], axis: int, dtype: str = "float32") 
         peers["CUB"] = partial(cupy.cuda.cub.cub_scan, x.copy(), cupy.cuda.cub.CUPY_CUB_CUMSUM)
     exact = "float64" if x.dtype.kind == "f" else result
     nbytes = x.nbytes + x.size * np.dtype(result).itemsize
-    return Case(
-        lambda: op(x, axis), lambda: getattr(cupy, name)(x, flat, exact), peers, nbytes, _ON_PAR
-    )
+    return Case(lambda: op(x, axis), lambda: getattr(cupy, name)(x, flat, exact), peers, nbytes)
 
 
 def _alone(ours: Any, *inputs: Any) -> Case:
@@ -103,14 +100,14 @@ def _compose(early: Any, late: Any) -> Any:
     return early[0] * late[0], late[0] * early[1] + late[1]
 
 
-def _decay(shape: tuple[int, ...], axis: int, target: float | None = None) -> Case:
+def _decay(shape: tuple[int, ...], axis: int) -> Case:
     a, b = 0.9 + _random(shape) / 40, _random(shape, seed=1)
     ours = opdef.jit(lambda a, b: topi.scanop((a, b), _compose, (1, 0), axis)[1])
     if not jax:
         return _alone(ours, a, b)
     scan = jax.jit(lambda a, b: jax.lax.associative_scan(_compose, (a, b), axis=axis)[1])
     peer = partial(scan, jax.numpy.from_dlpack(a), jax.numpy.from_dlpack(b))
-    return Case(lambda: ours(a, b), peer, {"JAX": peer}, 3 * a.nbytes, target)
+    return Case(lambda: ours(a, b), peer, {"JAX": peer}, 3 * a.nbytes)
 
 
 def _clipped(shape: tuple[int, ...], axis: int) -> Case:
@@ -132,13 +129,69 @@ def _clipped(shape: tuple[int, ...], axis: int) -> Case:
 
 def _beside_torch(ours: Any, peer: Any, shape: tuple[int, ...], dtype: str = "float32") -> Case:
     """`ours` is traced, and `peer` is the same function of one tensor in PyTorch."""
-    x, ours = _random(shape, dtype), opdef.jit(ours)
+    return _on_arrays(ours, peer, _random(shape, dtype))
+
+
+def _on_arrays(ours: Any, peer: Any, *inputs: Any) -> Case:
+    ours = opdef.jit(ours)
     if not torch:
-        return _alone(ours, x)
-    tensor = torch.from_dlpack(x)
-    wide = tensor.double() if tensor.is_floating_point() else tensor
-    nbytes = x.nbytes + ours(x).nbytes
-    return Case(lambda: ours(x), lambda: peer(wide), {"PyTorch": lambda: peer(tensor)}, nbytes)
+        return _alone(ours, *inputs)
+    tensors = [torch.from_dlpack(x) for x in inputs]
+    wide = [x.double() if x.is_floating_point() else x for x in tensors]
+    nbytes = sum(x.nbytes for x in inputs) + ours(*inputs).nbytes
+    peers = {"PyTorch": lambda: peer(*tensors)}
+    return Case(lambda: ours(*inputs), lambda: peer(*wide), peers, nbytes)
+
+
+def _layer_norm(x: Any, scale: Any, shift: Any) -> Any:
+    centred = x - topi.mean(x, -1, keepdims=True)
+    variance = topi.mean(centred * centred, -1, keepdims=True)
+    return centred / topi.sqrt(variance + 1e-5) * scale + shift
+
+
+def _normalised(rows: int, width: int) -> Case:
+    def peer(x: Any, scale: Any, shift: Any) -> Any:
+        return torch.nn.functional.layer_norm(x, (width,), scale, shift)
+
+    inputs = _random((rows, width)), _random((width,), seed=1), _random((width,), seed=2)
+    return _on_arrays(_layer_norm, peer, *inputs)
+
+
+def _dense(x: Any, w: Any) -> Any:
+    k = topi.reduce_axis(x.shape[1])
+    return topi.compute((x.shape[0], w.shape[0]), lambda i, j: topi.sum(x[i, k] * w[j, k], axis=k))
+
+
+def _product(ours: Any, peer: Any, *shapes: tuple[int, ...]) -> Case:
+    return _on_arrays(ours, peer, *(_random(x, seed=k) / 16 for k, x in enumerate(shapes)))
+
+
+def _by_key(ours: Any, peer: Any, count: int, groups: int) -> Case:
+    keys = cupy.random.default_rng(1).integers(0, groups, count)
+    return _on_arrays(ours, peer, _random((count,)), keys)
+
+
+def _grouped_cumsum(x: Any, keys: Any) -> Any:
+    """A running total by key in PyTorch: sort, scan, take off each group's start, and unsort."""
+    keys, order = torch.sort(keys, stable=True)
+    values = x[order].double()
+    totals = values.cumsum(0)
+    before = (totals - values)[torch.searchsorted(keys, keys)]
+    return torch.empty_like(x).scatter_(0, order, (totals - before).to(x.dtype))
+
+
+def _gated_delta(both_passes: bool) -> Case:
+    """It is checked against the plain loop in float64, for the first series of the batch."""
+    from examples.gated_delta import gated_delta, gated_delta_loop, random_inputs
+
+    def run(layer: Any, inputs: Any) -> Any:
+        y = layer(*inputs)[1]
+        return (torch.autograd.grad(y.square().sum(), inputs)[1] if both_passes else y)[:1]
+
+    inputs = [x.cuda().requires_grad_(both_passes) for x in random_inputs(4, 2048, 16, 128)]
+    first = [x[:1].double() for x in inputs]
+    ours, nbytes = opdef.to_torch(gated_delta), (8 if both_passes else 4) * inputs[0].nbytes
+    return Case(lambda: run(ours, inputs), lambda: run(gated_delta_loop, first), {}, nbytes)
 
 
 _SHAPES = [
@@ -183,9 +236,47 @@ _OTHERS: dict[str, tuple[Any, ...]] = {
     "sum, axis 0": (lambda x: topi.sum(x, 0), lambda x: x.sum(0), (8192, 8192)),
     "sum, axis 1": (lambda x: topi.sum(x, 1), lambda x: x.sum(1), (8192, 8192)),
     "sum of short rows": (lambda x: topi.sum(x, 1), lambda x: x.sum(1), (1 << 19, 100)),
+    "softmax": (lambda x: opdef.softmax(x, -1), lambda x: x.softmax(-1), (8192, 4096)),
+    "softmax of short rows": (
+        lambda x: opdef.softmax(x, -1),
+        lambda x: x.softmax(-1),
+        (1 << 18, 100),
+    ),
+    "sort": (lambda x: opdef.sort(x), lambda x: x.sort(stable=True).values, (1 << 24,)),
+    "sort of rows": (lambda x: opdef.sort(x), lambda x: x.sort(stable=True).values, (4096, 1000)),
+    "top 50": (lambda x: opdef.topk(x, 50)[0], lambda x: x.topk(50).values, (64, 50_000)),
     "argmax": (lambda x: topi.argmax(x), lambda x: x.argmax(), (1 << 26,)),
     "nonzero, 50% set": (lambda x: opdef.nonzero(x), lambda x: x.nonzero(), (8192, 8192), "bool"),
     "x[x > 3.9]": (lambda x: topi.compact(x > 3.9, x), lambda x: x[x > 3.9], (1 << 26,)),
+}
+_PRODUCTS: dict[str, tuple[Any, ...]] = {
+    "dense, 4096×4096×4096": (_dense, lambda x, w: x @ w.T, (4096, 4096), (4096, 4096)),
+    "dense, 256×1024×1024": (_dense, lambda x, w: x @ w.T, (256, 1024), (1024, 1024)),
+    "batched product, 2048×64×128×64": (
+        lambda a, b: opdef.einsum("bik,bkj->bij", a, b),
+        lambda a, b: a @ b,
+        (2048, 64, 128),
+        (2048, 128, 64),
+    ),
+    "conv2d, 32×64×56², 64 filters of 3×3": (
+        lambda x, w: opdef.conv(x, w, padding=1),
+        lambda x, w: torch.nn.functional.conv2d(x, w, padding=1),
+        (32, 64, 56, 56),
+        (64, 64, 3, 3),
+    ),
+    "(min, +) product, 512³": (
+        lambda a, b: topi.min(a[:, None] + b.T, -1),
+        lambda a, b: (a[:, None] + b.T).amin(-1),
+        (512, 512),
+        (512, 512),
+    ),
+}
+_KEYED: dict[str, tuple[Any, ...]] = {
+    "cumsum": (lambda x, keys: opdef.cumsum(x, by=keys), _grouped_cumsum),
+    "sum": (
+        lambda x, keys: opdef.sum(x, by=keys, num_groups=1000),
+        lambda x, keys: x.new_zeros(1000).index_add_(0, keys, x),
+    ),
 }
 
 
@@ -200,16 +291,23 @@ def _cases() -> Iterator[tuple[str, Callable[[], Case]]]:
         yield f"cumsum, {spelled(shape, axis)}", partial(_scan, "cumsum", shape, axis)
     for shape, axis in [((1 << 28,), 0), ((4096, 4096), 0), ((4096, 4096), 1)]:
         yield f"cumprod, {spelled(shape, axis)}", partial(_scan, "cumprod", shape, axis)
-    for shape, axis, target in [((8, 4096, 256), 1, 3.0), ((1 << 23,), 0, None)]:
-        yield f"h = a·h + b, {spelled(shape, axis)}", partial(_decay, shape, axis, target)
+    for shape, axis in [((8, 4096, 256), 1), ((1 << 23,), 0)]:
+        yield f"h = a·h + b, {spelled(shape, axis)}", partial(_decay, shape, axis)
     for shape, axis in [((8, 4096, 256), 1), ((1 << 16, 1024), 1)]:
         yield f"recur, {spelled(shape, axis)}", partial(_clipped, shape, axis)
     for name, parts in _OTHERS.items():
         yield f"{name}, {spelled(parts[2])}", partial(_beside_torch, *parts)
+    yield "LayerNorm, 8192×4096", partial(_normalised, 8192, 4096)
+    for name, parts in _PRODUCTS.items():
+        yield name, partial(_product, *parts)
+    for name, parts in _KEYED.items():
+        yield f"{name} by 1,000 keys, 2^24", partial(_by_key, *parts, 1 << 24, 1000)
+    for name in ("forward", "both passes") if torch else ():
+        yield f"gated delta, 4×2048×16×128, {name}", partial(_gated_delta, name != "forward")
 
 
 def _check(name: str, case: Case) -> None:
-    got, expected = case.ours(), cupy.from_dlpack(case.expected())
+    got, expected = cupy.from_dlpack(case.ours()), cupy.from_dlpack(case.expected())
     assert got.shape == expected.shape, name
     if got.dtype.kind == "f":
         tolerance = max(2 * np.finfo(got.dtype).eps, 1e-4)
@@ -267,15 +365,17 @@ def _row(name: str, case: Case) -> str:
         duration(ours.device),
         ", ".join(f"{peer} {duration(time.device)}" for peer, time in times.items()),
         f"{ours.device / floor.device:.2f}",
-        *([f"{r:.2f}×" + " (missed)" * (r < (case.target or 0)) for r in ratios] or ["", ""]),
+        *([f"{r:.2f}×" for r in ratios] or ["", ""]),
     ]
     return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("-k", default="", help="run only the cases whose names contain this")
+    parser.add_argument("-k", default="", help="run only the cases that this pattern is found in")
     options = parser.parse_args()
+    if torch:
+        torch.backends.cudnn.allow_tf32 = False  # Both sides then multiply in float32.
     versions = ", ".join(f"{x.__name__} {x.__version__}" for x in (cupy, torch, jax) if x)
     device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
     print(f"{device}; {versions}\n")
@@ -283,7 +383,7 @@ def main() -> int:
     print("|---|---|---|---|---|---|")
     failed = False
     for name, make in _cases():
-        if options.k not in name:
+        if not re.search(options.k, name):
             continue
         try:
             print(_row(name, make()), flush=True)

@@ -23,15 +23,11 @@ from typing import IO, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 
-_TESTS = [
-    ["tests/cuda/test_device.py", "tests/cuda/test_computes.py"],
-    ["tests/cuda/test_schedules.py"],
-    ["tests/cuda/test_products.py", "tests/computes/test_overflow.py"],
-    ["tests/runtime/test_out.py", "tests/util/test_overlap.py", "tests/api/test_arrays.py"],
-]
+_QUIET = ["-q", "--tb=short", "-p", "no:cacheprovider"]
 _FIND_GPU = "from topi.cuda.gpu import Gpu; Gpu().require()"
 _SANITIZERS = ["memcheck", "racecheck", "synccheck"]
 _PACKAGES = ("cupy", "nvidia-cuda", "nvidia-cublas", "numpy", "torch", "jax", "wgpu")
+_GRACE_SECONDS = 3
 _MAX_CHARACTERS = 30_000  # Of one step's output. Its middle is left out.
 
 
@@ -67,7 +63,8 @@ def phases() -> list[Phase]:
     """What runs on this machine. The benchmarks come last, and have the GPU to themselves."""
     python = [sys.executable, "-u", "-m"]
     smoke = [*python, "benchmarks.gpu_smoke"]
-    pytest = [*python, "pytest", "-m", "gpu", "-v", "--tb=short", "-p", "no:cacheprovider"]
+    # Under xdist, a test that ends its CUDA context gets its process replaced.
+    pytest = [*python, "pytest", "-m", "gpu", "-n", "auto", "--maxprocesses=12", *_QUIET]
     toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     # CuPy probes the driver with calls that may fail, which is no fault of a kernel.
@@ -75,7 +72,7 @@ def phases() -> list[Phase]:
     checks = [
         Step("nvidia-smi", ["nvidia-smi"], "" if shutil.which("nvidia-smi") else "nvidia-smi"),
         Step("Each kernel family", smoke),
-        *(Step(", ".join(files), [*pytest, *files], _absent()) for files in _TESTS),
+        Step("The tests", pytest, _absent()),
         *(
             Step(
                 f"compute-sanitizer {tool}",
@@ -96,7 +93,7 @@ def phases() -> list[Phase]:
 def wgpu_phases(target: str) -> list[Phase]:
     """The same for `vulkan` or `metal`."""
     python = [sys.executable, "-u", "-m"]
-    pytest = [*python, "pytest", "-v", "--tb=short", "-p", "no:cacheprovider"]
+    pytest = [*python, "pytest", *_QUIET]
     checks = [
         Step("Each kernel family", [*python, "benchmarks.gpu_smoke", "--target", target]),
         Step("tests/wgsl", [*pytest, "tests/wgsl"], _absent()),
@@ -111,7 +108,7 @@ def wgpu_phases(target: str) -> list[Phase]:
 
 
 def _absent() -> str:
-    return " and ".join(x for x in ("pytest", "hypothesis") if not importlib.util.find_spec(x))
+    return " and ".join(x for x in ("xdist", "hypothesis") if not importlib.util.find_spec(x))
 
 
 def run(steps: Sequence[Step], deadline: float) -> Iterator[Outcome]:
@@ -161,7 +158,11 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is not None:
         return
     if os.name == "posix":
-        os.killpg(process.pid, signal.SIGKILL)
+        process.send_signal(signal.SIGINT)  # On this, pytest still prints its failures.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
     else:
         process.kill()
     with suppress(subprocess.TimeoutExpired):  # A hung driver may hold on to it.

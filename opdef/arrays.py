@@ -182,7 +182,9 @@ def readable(array: Array, backend: Backend) -> Array:
     whole = array.flags.c_contiguous or (
         backend.strided and not any(step % array.itemsize for step in array.strides)
     )
-    return array if whole and aligned(array, backend) else array.copy(order="C")
+    if whole and aligned(array, backend):
+        return array
+    return backend.copy(array, backend.empty(array.shape, array.dtype))
 
 
 def layout(array: Array) -> str:

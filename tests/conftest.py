@@ -8,6 +8,7 @@ from support import TARGETS, WGPU, unavailable
 
 import opdef
 from opdef.definition import registry
+from strategies.target import backend_for
 from topi.cpu.runtime import threads
 
 pytest_plugins = ["sampling"]
@@ -38,6 +39,19 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := unavailable("cuda")):
         pytest.skip(reason)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item):
+    """A faulty kernel ends its process's CUDA context, so let xdist start another process."""
+    if item.get_closest_marker("gpu") and not unavailable("cuda"):
+        runtime = backend_for(opdef.Target("cuda")).cupy.cuda.runtime
+        try:
+            runtime.deviceSynchronize()
+        except runtime.CUDARuntimeError:
+            if "PYTEST_XDIST_WORKER" in os.environ:
+                os._exit(1)
+            pytest.exit(f"{item.nodeid} ended the CUDA context. With -n the other tests go on.")
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ the kernels, at once unless a graph is being captured.
 """
 
 import weakref
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,6 +33,7 @@ class DeviceArray:
         return self._part(self.host[key])
 
     def __setitem__(self, key, value):
+        assert self.host.flags.aligned and value.host.flags.aligned, "CuPy's kernel would fault"
         self.host[key] = value.host
 
     def __len__(self):
@@ -52,9 +53,6 @@ class DeviceArray:
 
     def reshape(self, shape):
         return self._part(self.host.reshape(shape))
-
-    def copy(self, order="C"):
-        return on_device(self.host)
 
     def get(self):
         return self.host.copy()
@@ -124,11 +122,19 @@ class Cuda:
         self.runtime = SimpleNamespace(getDevice=lambda: 0, deviceGetAttribute=lambda *_: 2)
         self.driver = SimpleNamespace(ctxGetCurrent=lambda: 1)
         self.Device = nullcontext
+        self.allocator = lambda nbytes: Allocation()
+        self.get_allocator = lambda: self.allocator
         self.Event = lambda **_: SimpleNamespace(record=lambda: None, done=True)
         self.Stream = SimpleNamespace(from_external=lambda x: Stream(self, x.__cuda_stream__()[1]))
 
     def get_current_stream(self, device=0):
         return self.current
+
+    @contextmanager
+    def using_allocator(self, allocator):
+        before, self.allocator = self.allocator, allocator
+        yield
+        self.allocator = before
 
 
 class ModelGpu(Gpu):
@@ -145,6 +151,9 @@ class ModelGpu(Gpu):
             may_share_memory=lambda a, b: a.allocation is b.allocation,
         )
         self.load, self.zero = self._emulator.load, self._emulator.zero
+
+    def empty(self, shape, dtype):
+        return DeviceArray(shape, dtype, allocation=self.cuda.allocator(0))
 
     def launch(self, queue, task, words, arrays):
         if self.cuda.graph is None:

@@ -143,6 +143,9 @@ class Backend(ABC):
         """Whether launches are being recorded, to be run again later on the same addresses."""
         return False
 
+    def keep_if_captured(self, *memory: object) -> None:  # noqa: B027
+        """Keep `memory` alive for good if launches are being recorded, as replays use it."""
+
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
         """Make current the device and stream that the caller's `arrays` belong to.
 
@@ -179,6 +182,11 @@ class Backend(ABC):
         `reshape`, `copy`, `fill` and `item`, and `get` brings it to the host as in CuPy.
         """
         return np.empty(shape, dtype)
+
+    def copy(self, source: Array, destination: Array) -> Array:
+        """Copy `source` into `destination` and return it. Either may have any strides."""
+        destination[...] = source
+        return destination
 
     def address(self, array: Array) -> int:
         """Where the first element of `array` lies."""

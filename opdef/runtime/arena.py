@@ -1,7 +1,7 @@
 """The arena: one buffer for all intermediate tensors, and the allocator of its offsets."""
 
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -44,15 +44,6 @@ class Workspace(threading.local):
     def __init__(self) -> None:
         self.arenas: dict[Hashable, Array] = {}
         self.last: Any = None
-
-
-_captured: list[Array] = []
-
-
-def keep_if_captured(arrays: Iterable[Array], backend: Backend) -> None:
-    """Keep `arrays` alive for good if a CUDA graph is being captured, as replays use them."""
-    if backend.capturing():
-        _captured.extend(arrays)
 
 
 def grown(old: Array | None, size: int, backend: Backend, kept: bool) -> Array:

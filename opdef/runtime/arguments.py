@@ -8,7 +8,7 @@ from strategies import Target
 from strategies.target import backend_for, current, parsed
 from topi.backend import Array
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir.dtypes import WEAK
+from topi.ir.dtypes import WEAK, is_complex
 from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.columns import misalignment
@@ -39,7 +39,6 @@ class Arguments:
         self.structure = (None,) * len(inputs) if is_flat else trees.structure((*inputs,), True)
         self.weak = tuple([type(x) in WEAK for x in self.values])
         self.declared = declared
-        self.copies: list[Array] = []  # Of the arrays that kernels cannot read where they lie.
         if target is None and (target := current.get()) is None:
             target = next(filter(None, (users.device_target(x, n) for n, x in named)), "llvm")
         self.target = parsed(target)
@@ -52,7 +51,7 @@ class Arguments:
     def array(self, number: int, by_value: bool = False) -> Array:
         """Convert input `number` to an array that kernels can read, and check its declared type.
 
-        With `by_value` a number stays in host memory, and each launch carries it to the device.
+        With `by_value` a real number stays in host memory, and each launch carries it along.
         """
         name, value, backend = self.names[number], self.values[number], self.backend
         type_ = self.declared[number] if number < len(self.declared) else None
@@ -61,11 +60,10 @@ class Arguments:
                 array = users.host_array(value, name)
             else:
                 array = users.literal_as(value, type_.dtype, name)
-            array = array if by_value and not array.ndim else backend.upload(array)
+            is_word = not array.ndim and not is_complex(array.dtype)
+            array = array if by_value and is_word else backend.upload(array)
         else:
-            view = users.view(value, name, backend)
-            array = users.readable(view, backend)
-            self.copies += [] if array is view else [array]
+            array = users.readable(users.view(value, name, backend), backend)
         if type_ is not None and (array.dtype != type_.dtype or array.ndim != type_.ndim):
             came = TensorType(array.shape, array.dtype)
             raise TypeInferenceError(f"{name}: expected {type_}, got {came}")

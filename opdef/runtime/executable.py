@@ -16,7 +16,7 @@ import numpy as np
 
 from opdef import arrays as users
 from opdef.closures.guards import Guards
-from opdef.runtime.arena import Workspace, keep_if_captured
+from opdef.runtime.arena import Workspace
 from opdef.runtime.arguments import Arguments
 from opdef.runtime.signature import Signature, Slot
 from opdef.runtime.tensors import OnViews, plain_views
@@ -158,7 +158,6 @@ class Executable:
                 plan.specialization.check_numbers(values)
             if not backend.on_host:
                 self._gpu = backend
-                keep_if_captured(given.copies, backend)
             return users.like(values, plan.run(arrays, out), out)
 
     def _plan(

@@ -10,7 +10,6 @@ from numpy import ndarray
 
 from opdef import arrays as users
 from opdef.conversions import per_result
-from opdef.runtime.arena import keep_if_captured
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
 from topi.backend import Array
@@ -129,8 +128,7 @@ class Outputs:
         for number, (given, view) in enumerate(zip(self._given, self._views), first):
             if view is not None:
                 if arrays[number] is not view:
-                    view[...] = arrays[number]
-                    keep_if_captured([arrays[number]], self._backend)
+                    self._backend.copy(arrays[number], view)
                 if users.is_torch(given):
                     sys.modules["torch"].autograd.graph.increment_version(given)
                 arrays[number] = given

@@ -18,7 +18,7 @@ import numpy as np
 
 from opdef.arrays import to_host
 from opdef.runtime import bounds
-from opdef.runtime.arena import Allocator, Workspace, grown, keep_if_captured
+from opdef.runtime.arena import Allocator, Workspace, grown
 from opdef.runtime.outputs import Outputs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
@@ -111,7 +111,7 @@ class Plan:
             count = segment.count(arrays)
             segment = segment.following.get(count) or segment.after(count)
         if not self.backend.on_host:
-            keep_if_captured((x for x in (arena, *self._rest) if x is not None), self.backend)
+            self.backend.keep_if_captured(arena, self._rest)
         if workspace:
             workspace.arenas[self.context], workspace.last = arena, segment
         if outputs is not None:

@@ -64,7 +64,17 @@ def test_a_known_plan_does_not_take_a_misaligned_array(cupy):
     memory = cupy.zeros(X.nbytes + 1, "uint8")
     memory[1:] = cupy.asarray(X.view("uint8"))
     same(opdef.cumsum(cupy.asarray(X)), X.cumsum())
-    same(opdef.cumsum(cupy.ndarray(X.shape, X.dtype, memory.data + 1)), X.cumsum())
+    misaligned = cupy.ndarray(X.shape, X.dtype, memory.data + 1)
+    same(opdef.cumsum(misaligned), X.cumsum())
+    same(opdef.negative(misaligned[::-3]), -X[::-3])
+    opdef.cumsum(cupy.asarray(X), out=misaligned)
+    same(memory[1:].get().view(X.dtype), X.cumsum())
+
+
+@gpu
+@pytest.mark.parametrize("number", [1j, np.complex64(2 - 1j), np.complex128(3j)], ids=repr)
+def test_a_complex_number_is_an_input(cupy, number):
+    same(opdef.multiply(cupy.asarray(X), number), X * number)
 
 
 @gpu
@@ -95,6 +105,22 @@ def test_a_graph_with_a_number_and_a_strided_out_leaves_later_arrays_alone(cupy)
         later = [cupy.full(n, 7, X.dtype) for n in (1, len(X)) * 4]  # These take any freed block.
         graph.launch()
         same(out, 2 * X.cumsum())
+        assert all((y == 7).all() for y in later)
+
+
+@gpu
+def test_a_graph_of_a_direct_call_leaves_later_arrays_alone(cupy):
+    """An operator has no workspace, so each call allocates its intermediates and frees them."""
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.asarray(X)
+        out = opdef.logsumexp(x)
+        stream.begin_capture()
+        opdef.logsumexp(x, out=out)
+        opdef.cumsum(x)  # Each replay writes this result, which nobody holds.
+        graph = stream.end_capture()
+        later = [cupy.full(1 << k, 7, "uint8") for k in [*range(20)] * 3]
+        graph.launch()
+        same(out, np.logaddexp.reduce(X.astype("f8")).astype("f4"), 1e-6)
         assert all((y == 7).all() for y in later)
 
 
@@ -174,12 +200,72 @@ def test_slices_of_one_torch_tensor_do_not_race(torch):
     assert torch.equal(x[1:], torch.arange(1, len(x), dtype=torch.int32, device="cuda"))
 
 
+def _layer(x):
+    return topi.cumsum(x * x, -1) / topi.sum(x * x + 1, -1, keepdims=True)
+
+
+def _torch_layer(x):
+    return (x * x).cumsum(-1) / (x * x + 1).sum(-1, keepdim=True)
+
+
 @gpu
-def test_a_jax_array_is_never_written(cupy, monkeypatch):
+def test_a_call_on_torch_tensors_takes_no_memory_from_cupy(cupy, torch):
+    layer, x = opdef.to_torch(_layer), torch.from_numpy(X).cuda()
+    with cupy.cuda.using_allocator(lambda nbytes: pytest.fail("CuPy was asked for memory")):
+        for _ in range(3):  # A repeated call skips PyTorch's dispatcher.
+            torch.testing.assert_close(layer(x), _torch_layer(x))
+            torch.testing.assert_close(opdef.cumsum(x), x.cumsum(0))
+
+
+@gpu
+def test_both_passes_can_be_captured_by_torch(torch):
+    def both(layer):
+        y = layer(x)
+        return y, *torch.autograd.grad(y.square().sum(), x)
+
+    layer, graph, side = opdef.to_torch(_layer), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        x = torch.rand(8, 5000, device="cuda", requires_grad=True)
+        both(layer)
+    with torch.cuda.graph(graph, stream=side):
+        found = both(layer)
+    later = [torch.full((1 << k,), 7, device="cuda") for k in [*range(17)] * 3]
+    x.detach().uniform_()
+    graph.replay()
+    torch.testing.assert_close(found, both(_torch_layer), rtol=1e-4, atol=1e-4)
+    assert all((y == 7).all() for y in later)
+
+
+@gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_torch_compile_on_the_device(torch, mode):
+    layer = opdef.to_torch(_layer)
+    compiled = torch.compile(lambda x: layer(x + 1) * 2, fullgraph=True, mode=mode)
+    for _ in range(4):
+        x = torch.rand(8, 5000, device="cuda")
+        torch.testing.assert_close(compiled(x), _torch_layer(x + 1) * 2)
+
+
+@pytest.fixture
+def jax(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA")
+    return jax
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_both_passes_under_jax_jit(jax, dtype):
+    x, cumsum = sample(30, dtype), opdef.to_jax(opdef.cumsum)
+    total, slopes = jax.jit(jax.value_and_grad(lambda x: cumsum(x).sum()))(x)
+    same(np.asarray(total), x.astype("f4").cumsum().sum().astype(dtype))
+    same(np.asarray(slopes), np.arange(30, 0, -1).astype(dtype))
+
+
+@gpu
+def test_a_jax_array_is_never_written(cupy, jax):
     out = jax.numpy.zeros_like(X)
     with pytest.raises(opdef.ArgumentError, match="out: expected a writable array"):
         opdef.cumsum(cupy.asarray(X), out=out)

@@ -4,8 +4,9 @@ import sys
 import threading
 from array import array
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class _Functions(dict[int, Any]):
         return self.setdefault(device, module.get_function("kernel"))
 
 
-class _ForeignStream:
+class ForeignStream:
     """A stream's handle, under the CUDA stream protocol."""
 
     def __init__(self, handle: int) -> None:
@@ -58,6 +59,7 @@ class Gpu(CudaBackend):
         # Other libraries' arrays that kernels may still use, each batch with an event after it.
         self._borrowed: deque[tuple[Any, list[Any]]] = deque()
         self._lock = threading.Lock()
+        self._captured: list[object] = []  # The memory that CUDA graphs use when they are replayed.
 
     def for_device(self, name: str) -> Backend:
         return Emulator() if name == "emulator" else self
@@ -90,6 +92,10 @@ class Gpu(CudaBackend):
 
     def capturing(self) -> bool:
         return bool(self.cupy.cuda.get_current_stream().is_capturing())
+
+    def keep_if_captured(self, *memory: object) -> None:
+        if self.capturing():
+            self._captured.append(memory)
 
     def slow_float64(self) -> bool:
         try:
@@ -127,6 +133,14 @@ class Gpu(CudaBackend):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return self.cupy.ndarray(shape, dtype)
 
+    def copy(self, source: Array, destination: Array) -> Array:
+        pair = (source, destination)
+        if any(n % x.itemsize for x in pair for n in (x.data.ptr, *x.strides)):
+            # CuPy's typed kernel would fault on a misaligned element, which ends the context.
+            destination[..., None].view("uint8")[...] = source[..., None].view("uint8")
+            return destination
+        return super().copy(source, destination)
+
     def context(self, arrays: Sequence[Any]) -> AbstractContextManager[Hashable]:
         cupy, devices, foreign, mixed = self.cupy, set(), [], False
         for x in arrays:
@@ -144,7 +158,7 @@ class Gpu(CudaBackend):
             )
         current = cupy.cuda.runtime.getDevice()
         device = devices.pop() if devices else current
-        if foreign or device != current:
+        if foreign or device != current or self.capturing():
             return self._switched(device, foreign, mixed)
         return nullcontext(self._stream_name(device))
 
@@ -156,14 +170,14 @@ class Gpu(CudaBackend):
         for x in inputs:
             if type(x) is not ndarray or x.data.device_id != key[0] or x.data.ptr % x.itemsize:
                 return None
-        return key
+        return None if self.capturing() else key
 
     def _stream_name(self, device: int) -> Hashable:
         return device, self.cupy.cuda.get_current_stream(device).ptr
 
     @contextmanager
     def _switched(self, device: int, foreign: list[Any], mixed: bool) -> Iterator[Hashable]:
-        """Make `device` current, and also PyTorch's stream if any of `foreign` is a tensor."""
+        """Make `device` current, and PyTorch's stream and allocator if `foreign` has a tensor."""
         cuda, torch = self.cupy.cuda, sys.modules.get("torch")
         others = [x for x in foreign if not (torch and isinstance(x, torch.Tensor))]
         with cuda.Device(device), ExitStack() as stack:
@@ -171,15 +185,27 @@ class Gpu(CudaBackend):
                 stack.enter_context(torch.cuda.device(device))  # It exports from no other.
                 handle = torch.cuda.current_stream(device).cuda_stream or _LEGACY_STREAM
                 stack.enter_context(self._on_stream(handle, mixed))
+                stack.enter_context(cuda.using_allocator(partial(self._from_torch, torch, device)))
+            if self.capturing():
+                stack.enter_context(cuda.using_allocator(partial(self._kept, cuda.get_allocator())))
             if others and not self.capturing():
                 stack.callback(self._keep_alive, others)
             yield self._stream_name(device)
+
+    def _from_torch(self, torch: Any, device: int, nbytes: int) -> Any:
+        cuda, block = self.cupy.cuda, torch.empty(nbytes, dtype=torch.uint8, device=device)
+        return cuda.MemoryPointer(cuda.UnownedMemory(block.data_ptr(), nbytes, block, device), 0)
+
+    def _kept(self, allocate: Callable[[int], Any], nbytes: int) -> Any:
+        """Allocate memory that is never freed, since every replay of a graph will write to it."""
+        self._captured.append(memory := allocate(nbytes))
+        return memory
 
     @contextmanager
     def _on_stream(self, handle: int, ordered: bool) -> Iterator[None]:
         """Make a foreign stream current. If `ordered`, CuPy's stream and it wait for each other."""
         cuda = self.cupy.cuda
-        ours, theirs = cuda.get_current_stream(), cuda.Stream.from_external(_ForeignStream(handle))
+        ours, theirs = cuda.get_current_stream(), cuda.Stream.from_external(ForeignStream(handle))
         # A stream that is being captured cannot wait for one that is not.
         ordered = ordered and (ours.ptr or _LEGACY_STREAM) != handle and not theirs.is_capturing()
         if ordered:

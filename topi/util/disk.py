@@ -14,8 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
 # Strings, bytes and numbers, in any nest of tuples: what has the same `repr` in every process.
 Key = tuple[object, ...]
 
@@ -35,6 +33,8 @@ def folder() -> Path | None:
     """OPDEF_CACHE_DIR, or else the user's cache folder. None if that variable is empty."""
     chosen = os.environ.get("OPDEF_CACHE_DIR")
     if chosen is None:
+        import platformdirs
+
         return platformdirs.user_cache_path("opdef", appauthor=False)
     return Path(os.path.expanduser(chosen)) if chosen else None
 

@@ -105,8 +105,10 @@ class Run:
     def on_cuda(self, context: Any, results: Sequence[Any], *buffers: Any) -> None:
         import cupy
 
-        with cupy.cuda.ExternalStream(context.stream):
-            self._run(tuple(map(cupy.asarray, buffers)), tuple(map(cupy.asarray, results)))
+        from topi.cuda.gpu import ForeignStream
+
+        with cupy.cuda.Stream.from_external(ForeignStream(context.stream)):
+            self._run(tuple(map(cupy.from_dlpack, buffers)), tuple(map(cupy.from_dlpack, results)))
 
     def _run(self, arrays: Sequence[Any], out: Any) -> None:
         if plan := self.flat.known_plan(arrays, out, self.target):
