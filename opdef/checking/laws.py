@@ -75,7 +75,7 @@ def _sample(fold: Loop, record: trace.Trace) -> Any:
         return tuple(Binop.of(fold).fold([(topi.full((1, 1), True, "bool"), early)], late))
 
     start = fold.start
-    if fold.is_reduction and fold.is_regrouped:
+    if fold.positional:
         start = tuple(along.part(x, fold.axis, 0, 1) for x in start)
     identity = [x.reshape(lanes, 1, *row.shape[2:]) for x, row in zip(start, rows)]
     seen = not fold.combine.seeded and not _never_empty(fold, record)

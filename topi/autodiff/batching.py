@@ -108,7 +108,7 @@ def _loop(stage: Loop, batch: Batch) -> Outputs:
     shape = inserted(stage.shape, axis, batch.size)
 
     def placed(x: Tensor, axis: int) -> Tensor:
-        thin = not (stage.on_scalars or stage.combine or x in batch.known)
+        thin = not (stage.on_scalars or stage.combine or stage.positional or x in batch.known)
         return expand_dims(x, axis) if thin else batch.along(x, axis)
 
     def modifier(x: Any) -> Any:

@@ -26,7 +26,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     if stage.is_reduction and used <= {"add", "maximum", "minimum", "last"}:
         return (term for k, g in given.items() for term in _shared_out(stage, k, g))
     varies = isinstance(stage.window, Tensor) and stage.window.ndim and stage.times is None
-    if used != {"add"} or varies or not sweep.active.isdisjoint(stage.start):
+    has_finals = any(g is not None for g in cotangents[stage.num_running :])
+    if used != {"add"} or varies or has_finals or not sweep.active.isdisjoint(stage.start):
         return None
     # The transpose of a sum is the same sum the other way.
     widened = tuple(j for j, k in enumerate(given) if k in stage.combine.widened)

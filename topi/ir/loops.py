@@ -69,7 +69,7 @@ class Loop(Stage):
     """Walks `axes` of the loop axes `shape` in row-major order, and carries a state.
 
     Its outputs are the results that have a value for each element, and then the final state. A scan
-    or a recurrence with keys or a window has no final state.
+    or a recurrence with a window, or with keys that are not `positional`, has no final state.
 
     The body is a graph of stages that computes `update` and `emit` from the `parameters`. A body of
     0-d tensors is stored with its maps inlined: `update` and `emit` are then formulas of the
@@ -80,8 +80,9 @@ class Loop(Stage):
         elements: They have the loop axes, and then core axes of their own. In a recurrence with a
             graph for its body, a loop axis of `start` or `elements` may have length 1 to broadcast.
         captured: The tensors that go whole to every step.
-        keys: int64 in the loop's shape. The elements of each key are a series of their own. In a
-            reduction a key is a position on the axis of `start`, and any other drops its element.
+        keys: int64 in the loop's shape. The elements of each key are a series of their own.
+        positional: Whether each key is a position on the axis, which `start` then has too. Any
+            other key drops its element, whose results mean nothing. True in a reduction by key.
         window: How many elements each result of a scan takes in. It is a size, a 0-d tensor, or a
             tensor in the loop's shape, and is at least 1.
         times: int64 or float64 in the loop's shape. They must be finite, and ascend along the walk
@@ -102,6 +103,7 @@ class Loop(Stage):
     emit: tuple[Any, ...] = ()
     combine: Combine | None = None
     keys: Tensor | None = None
+    positional: bool = False
     window: Dim | Tensor | None = None
     times: Tensor | None = None
     finished: int | None = None
@@ -142,7 +144,7 @@ class Loop(Stage):
     @cached_property
     def final_shape(self) -> Shape:
         """The loop axes of `start` and of the final state."""
-        if self.is_reduction and self.keys is not None:
+        if self.positional:
             return self.start[0].shape[: len(self.shape)]
         return tuple(n for k, n in enumerate(self.shape) if k not in self.axes)
 
@@ -153,7 +155,7 @@ class Loop(Stage):
 
     @property
     def num_outputs(self) -> int:
-        has_final = self.is_reduction or not self.is_regrouped
+        has_final = self.positional or not self.is_regrouped
         return self.num_running + len(self.start) * has_final
 
     def type_of(self, slot: int) -> TensorType:
@@ -181,7 +183,7 @@ class Loop(Stage):
 
     @cached_property
     def dims(self) -> Shape:
-        groups = self.final_shape if self.is_reduction and self.keys is not None else ()
+        groups = self.final_shape if self.positional else ()
         window = () if isinstance(self.window, Tensor | None) else (self.window,)
         inner = (sizes.of_atom(atom) for stage in self.body for atom in stage.size_names)
         return (*self.shape, *groups, *window, *(n for x in self.body for n in x.dims), *inner)

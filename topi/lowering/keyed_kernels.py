@@ -33,7 +33,7 @@ MAX_MERGED = 1 << 16
 class KeyedKernel(Kernel):
     """In order along LENGTH, with a state for each value of `key`. The `stores` see it as it was.
 
-    With `groups`, a key that is not from 0 up to that has no state, and `stores` read none. `start`
+    With `groups`, a key that is not from 0 up to that has no state, and `stores` see zeros. `start`
     and `final_stores` then depend on OUTER, INNER and the group, which is `SLOT`. Without, each key
     is a series, and there are no `final_stores`.
 
@@ -115,27 +115,26 @@ def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
     if isinstance(stage, Ordering):
         return [_least(stage, fusion)]
     assert isinstance(stage, Loop)
-    shape, at, final = stage.shape, ranges.indices(stage.shape), stage.is_reduction
-    results, place = (stage.final_shape, _slot(at, stage.axis)) if final else (shape, at)
-    body, domain = (
-        Body(fusion, (*shape, results[stage.axis])),
-        _domain(shape, stage.axis, stage.reverse),
-    )
+    shape, at, grouped = stage.shape, ranges.indices(stage.shape), stage.positional
+    row = _slot(at, stage.axis) if grouped else without(at, stage.axes)
+    body = Body(fusion, (*shape, (stage.final_shape if grouped else shape)[stage.axis]))
+    domain = _domain(shape, stage.axis, stage.reverse)
     elements = body.load(stage.elements, at)
     given: dict[Any, Scalar] = dict(zip(stage.modifiers, body.load(stage.modifiers, at)))
     key, window, time = map(given.get, (stage.keys, stage.window, stage.times))
-    start = body.load(stage.start, place if final else without(at, stage.axes), final)
+    start = body.load(stage.start, row, grouped)
     formulas = body.take(body.inliner.formulas(stage.formulas))
     if stage.window is None:
         shown, parts = _by_key(stage, elements, start, formulas, body, domain)
     else:
         shown, parts = variables("state", start), _in_window(stage, elements, start, formulas)
-    for tensor, value in zip(stage.outputs, shown):
-        body.define(tensor, place, scalar.cast(value, tensor.dtype), final)
+    for tensor, value in zip(stage.outputs, shown[: stage.num_running] + variables("state", start)):
+        final = tensor.slot >= stage.num_running
+        body.define(tensor, row if final else at, scalar.cast(value, tensor.dtype), final)
     for root in group.roots[1:]:
-        body.add(root, results, place)
+        body.add(root, *((stage.final_shape, row) if root.final else (shape, at)))
     if stage.window is None:
-        groups = of_size(results[stage.axis]) if final else None
+        groups = of_size(stage.final_shape[stage.axis]) if grouped else None
         return [body.finish(KeyedKernel, domain, key=key, groups=groups, **parts)]
     if not isinstance(stage.window, Tensor):
         window = of_size(ranges.minimum(stage.window, shape[stage.axis]))
@@ -170,7 +169,8 @@ def _by_key(
     update, shown = formulas[: len(state)], formulas[len(state) :]
     if combine:
         inclusive = combine.running and not combine.exclusive
-        start, update = (start, update) if combine.seeded else _seeded(start, update, inclusive)
+        if not combine.seeded:
+            start, update = _seeded(start, update, inclusive and not stage.positional)
         shown = update if inclusive else state
     late = dict(zip(variables("late", elements), elements))
     body.out_of_range[0], *filled = scalar.replace([body.out_of_range[0], *update, *shown], late)
@@ -188,9 +188,9 @@ def _by_key(
     return tuple(filled[len(update) :]), parts
 
 
-def _seeded(start: Scalars, combine: Scalars, inclusive: bool) -> tuple[Scalars, Scalars]:
+def _seeded(start: Scalars, combine: Scalars, is_hidden: bool) -> tuple[Scalars, Scalars]:
     """Return the start and update of a fold whose first element is taken without combining."""
-    if inclusive and scalar.all_commutative(combine):
+    if is_hidden and scalar.all_commutative(combine):  # No result shows `start`.
         return identities(combine), combine
     names = (*variables("state", start), *variables("late", start))
     binop = Binop(lambda early, late: scalar.replace(combine, dict(zip(names, (*early, *late)))))

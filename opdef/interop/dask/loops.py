@@ -18,6 +18,8 @@ def is_planned(stage: Stage) -> TypeGuard[Loop]:
     """Whether `stage` is a loop of scalars with keys, a fixed window, or a window over times."""
     if not isinstance(stage, Loop) or not stage.on_scalars:
         return False
+    if stage.positional:
+        return stage.is_reduction
     if isinstance(stage.window, Tensor):
         return stage.times is not None
     return (stage.keys is None) != (stage.window is None)

@@ -106,7 +106,7 @@ class Splitting:
             runs = in_runs(own, math.prod(map(max, own)))
             return (_refined([flat_cuts(runs)], *self.shape(x)),)
         domain = self.domain(stage)
-        if isinstance(stage, Loop) and stage.is_reduction and stage.is_regrouped:
+        if isinstance(stage, Loop) and stage.positional and final_number(x) is not None:
             domain = replaced(domain, stage.axis, (self.shape(x)[stage.axis],))
         return tuple(domain[k] for k in axes_of(x))
 
@@ -147,8 +147,9 @@ class Splitting:
             cut = [k if k is not None and n == shape[k] else None for k, n in pairs]
             return x, (*cut, *[None] * (x.ndim - len(cut)))
 
-        has_groups = stage.is_reduction and stage.is_regrouped
-        rest = [None if k in stage.axes else k for k in own if has_groups or k not in stage.axes]
+        rest = [
+            None if k in stage.axes else k for k in own if stage.positional or k not in stage.axes
+        ]
         sources = [linked(x, own) for x in (*stage.elements, *stage.modifiers)]
         sources += [linked(x, rest) for x in stage.start] + [linked(x, ()) for x in stage.captured]
         walked = () if is_carried(stage) or is_planned(stage) else stage.axes

@@ -46,6 +46,15 @@ class Grouping(NamedTuple):
         found: Tensor = first | (keys != along.part(keys, axis, -1, n))
         return ~along.part(~found, axis, 1, n) if reverse else found
 
+    def lasts(self, value: Tensors, start: Tensors, reverse: bool = False) -> list[Tensor]:
+        """`start`, with the last element of each group of the grouped `value` put at its key."""
+        keys = maths.where(self.begins(not reverse), *self.grouped([self.keys]), -1)
+        last = Binop(lambda early, late: late)
+        return [
+            last.by_key([x], [old], self.axis, along.trailing(keys, x.ndim))[0]
+            for x, old in zip(value, start)
+        ]
+
     def last_places(self, num_groups: Dim, are_sorted: bool) -> Tensor:
         """The last place of each key from 0 up, or -1 for a key that no element has.
 

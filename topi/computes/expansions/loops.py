@@ -8,7 +8,7 @@ way goes through it.
 from typing import Any
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.expansions import spans, windows
 from topi.computes.expansions.grouping import Grouping
 from topi.computes.loops import modifiers
@@ -39,9 +39,11 @@ def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors
     if combine is None:
         assert keys is not None
         return _recurrence_by_key(stage, keys)
+    finals: Tensors = ()
+    if keys is not None and stage.positional:
+        finals = cast_each(_totals_by_key(stage, keys, sorts or in_step), combine.dtypes)
     if not combine.running:
-        assert keys is not None
-        return cast_each(_totals_by_key(stage, keys, sorts or in_step), combine.dtypes)
+        return finals
     window = along.unbroadcast(window, axis) if isinstance(window, Tensor) else window
 
     def turned(x: Any) -> Any:
@@ -53,7 +55,7 @@ def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors
     else:
         times = along.unbroadcast(stage.times, axis)
         found = spans.in_time(stage, value, turned(keys), turned(times))
-    return cast_each(list(map(turned, found)), combine.dtypes)
+    return [*cast_each(list(map(turned, found)), combine.dtypes), *finals]
 
 
 def _measured(window: Tensor) -> Dim:
@@ -112,6 +114,7 @@ def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor
     else:
         grouping = Grouping.of(keys, axis)
         value, begins = grouping.grouped(value), grouping.begins()
+        firsts = _firsts(stage, grouping)
         value = binop.fold([(begins, firsts)], value) if stage.combine.seeded else value
         if isinstance(length, Tensor):
             spread = broadcast_to(length, broadcast_shapes(keys.shape, length.shape))
@@ -134,14 +137,23 @@ def _ending(length: Dim | Tensor, axis: int, exclusive: bool) -> Dim | Tensor:
     return own
 
 
+def _firsts(stage: Loop, grouping: Grouping) -> Tensors:
+    """For each place of `grouping`, the state that the series of its key begins with."""
+    if not stage.positional:
+        return [expand_dims(x, stage.axis) for x in stage.start]
+    (keys,) = grouping.grouped([grouping.keys])
+    return [along.gather(x, keys, stage.axis, "padded") for x in stage.start]
+
+
 def _totals_by_key(stage: Loop, keys: Tensor, are_sorted: bool) -> Tensors:
     assert stage.combine
     binop, axis, start = Binop.of(stage), stage.axis, stage.start
+    keys, *elements = (flip(x, axis) if stage.reverse else x for x in (keys, *stage.elements))
     grouping = Grouping.of(keys, axis)
     # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
     (grouped_keys,) = grouping.grouped([keys])
     begins = broadcast_to(grouping.begins() | (grouped_keys < 0), stage.shape)
-    running = binop.segmented().scan([*grouping.grouped(stage.elements), begins], axis)[:-1]
+    running = binop.segmented().scan([*grouping.grouped(elements), begins], axis)[:-1]
     last = grouping.last_places(stage.final_shape[axis], are_sorted)
     totals: Tensors = [along.gather(x, last, axis, "padded") for x in running]
     totals = binop.fold([(last >= 0, start)], totals) if stage.combine.seeded else totals
@@ -151,13 +163,19 @@ def _totals_by_key(stage: Loop, keys: Tensor, are_sorted: bool) -> Tensors:
 def _recurrence_by_key(stage: Loop, keys: Tensor) -> Tensors:
     """One recurrence over the grouped elements, which begins again from `start` for each key."""
     count, grouping = len(stage.elements), Grouping.of(keys, stage.axis)
-    firsts = [expand_dims(x, stage.axis) for x in stage.start]
 
     def restarting(state: Values, element: Values) -> tuple[Values, Values]:
         begins, *first = element[count:]
-        return stage.step([maths.where(begins, *x) for x in zip(first, state)], element[:count])
+        state = [maths.where(begins, *x) for x in zip(first, state)]
+        update, emit = stage.step(state, element[:count])
+        return update, [*emit, *update * stage.positional]
 
     grouped = grouping.grouped(in_full(stage.elements, stage.shape))
-    elements = [*grouped, grouping.begins(stage.reverse), *firsts]
-    loop = remade(stage, restarting, stage.on_scalars, elements=elements, keys=None)
-    return grouping.restored(loop.outputs[: len(stage.emit)])
+    elements = [*grouped, grouping.begins(stage.reverse), *_firsts(stage, grouping)]
+    rest, ndim = without(stage.shape, stage.axes), len(stage.final_shape)
+    start = [zeros((*rest, *x.shape[ndim:]), x.dtype) for x in stage.start]
+    plain = {"start": start, "elements": elements, "keys": None, "positional": False}
+    loop = remade(stage, restarting, stage.on_scalars, **plain)
+    states = loop.outputs[len(stage.emit) : loop.num_running]
+    finals = grouping.lasts(states, stage.start, stage.reverse)
+    return [*grouping.restored(loop.outputs[: len(stage.emit)]), *finals]

@@ -63,6 +63,7 @@ class Binop:
         keys: Tensor | None = None,
         window: Dim | Tensor | None = None,
         times: Tensor | None = None,
+        positional: bool = False,
         **options: Any,
     ) -> Loop:
         """Build the `Loop` that folds `value`, by default a scan. `options` go to its `Combine`."""
@@ -79,12 +80,13 @@ class Binop:
             reverse=reverse,
             combine=Combine(products=self.products, widened=self.widened, **options),
             keys=None if keys is None else broadcast_to(keys, shape),
+            positional=positional or (keys is not None and not options.get("running", True)),
             window=window,
             times=None if times is None else broadcast_to(times, shape),
             why_in_order=self.why_in_order,
         )
         # A kernel by key needs no flag for a first element if it can begin from a true identity.
-        needs_start = options.get("exclusive") or stage.is_reduction
+        needs_start = options.get("exclusive") or stage.positional
         if keys is not None and window is None and needs_start and starts_from_identity(stage):
             return stage.replace(combine=attrs.evolve(stage.combine, seeded=True))  # type: ignore[misc]
         return stage

@@ -61,6 +61,11 @@ def at_least(x: Tensor, ndim: int) -> Tensor:
     return expand_dims(x, list(range(ndim - x.ndim))) if x.ndim < ndim else x
 
 
+def with_group_axis(x: Tensor, ndim: int, axis: int) -> Tensor:
+    """The first state `x`, with a new `axis` that all groups share if it has under `ndim` axes."""
+    return expand_dims(at_least(x, ndim - 1), axis) if 0 < x.ndim < ndim else x
+
+
 def cast_each(values: Values, dtypes: Sequence[DType]) -> list[Any]:
     """Cast each scalar or tensor of `values` to the matching dtype. A Python int has to fit."""
 

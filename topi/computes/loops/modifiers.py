@@ -22,17 +22,24 @@ _FACTORIZE = "opdef.factorize gives integer codes for one or more columns of any
 _SHORT = "window: expected a length of 0 or more"
 
 
-def refuse(by: Any, window: Any, *, initial: Any, include_initial: bool, final: bool) -> None:
+def refuse(
+    by: Any, num_groups: Any, window: Any, initial: Any, include_initial: bool, final: bool
+) -> None:
     """Raise for an option of `scanop` that has no meaning with keys or in a window."""
+    if window is not None and num_groups is not None:
+        raise TypeInferenceError("num_groups: a window has no state to take in or to hand on")
     if window is not None and initial is not None:
         raise TypeInferenceError(
             "initial: a window has no carry-in, as it forgets what came before; "
             "put the earlier elements in front of the data"
         )
+    final = final and num_groups is None
     for name, given in (("include_initial", include_initial), ("return_final", final)):
-        if given and (by is not None or window is not None):
-            why = "a window has no one total" if by is None else "each key has its own total"
-            raise TypeInferenceError(f"{name}: {why}; topi.reduce gives totals, also by key")
+        if given and window is not None:
+            raise TypeInferenceError(f"{name}: a window has no one total; topi.reduce gives totals")
+        if given and by is not None:
+            way = "return_final=True with num_groups= gives those totals"
+            raise TypeInferenceError(f"{name}: each key has its own total; {way}")
 
 
 def of_scan(
@@ -80,17 +87,17 @@ def _in_32_bits(keys: Tensor, axis: int) -> Any:
     return Binop.plain("minimum").loop([at], axis, keys=maths.cast(keys, INT64)).output()
 
 
-def of_reduction(
+def of_groups(
     shape: Shape, axis: Any, keepdims: bool, by: Any, num_groups: Any
 ) -> tuple[int | None, Tensor, Dim]:
-    """Check the options of a reduction `by` keys over `shape`. Return (axis, keys, group count).
+    """Check keys `by` that are positions, for data of `shape`. Return (axis, keys, group count).
 
     The axis is None for flattened data. A key of `num_groups` or more raises when it is read.
     """
     if by is None or num_groups is None:
         missing, given = ("by", "num_groups") if by is None else ("num_groups", "by")
         raise TypeInferenceError(
-            f"{given}= needs {missing}=: in a reduction, each key is a position in the result"
+            f"{given}= needs {missing}=, as each key is a position in the result"
         )
     count, given_keys = checked_size("num_groups", num_groups), _integers(by)
     index = as_index(maths.cast(given_keys, INT64) if given_keys.dtype == BOOL else given_keys)
@@ -148,7 +155,7 @@ def measured(x: Tensor) -> Size:
 def _integers(by: Any) -> Tensor:
     given = None if is_several(by) else as_coded(by, "by")
     if given is None or isinstance(given.stage, Coded):
-        raise ArgumentError(f"by: a reduction's keys are positions in its result; {_FACTORIZE}")
+        raise ArgumentError(f"by: with num_groups, keys are positions in the result; {_FACTORIZE}")
     if is_float(given.dtype) and not sizes.same(given.size, 0):
         raise TypeInferenceError(f"by: expected integers or bools, got {given.dtype}; {_FACTORIZE}")
     return maths.cast(given, INT64 if is_float(given.dtype) else given.dtype)  # type: ignore[no-any-return]

@@ -139,10 +139,13 @@ class Monoid:
         with blaming("identity"):
             return self._broadcast(self.carried(values), shape)
 
-    def initial(self, initial: Any, shape: Shape) -> list[Tensor]:
-        """Broadcast the carry-in `initial` to states of `shape`, at the carries' precision."""
+    def initial(self, initial: Any, shape: Shape, axis: int | None = None) -> list[Tensor]:
+        """Broadcast the carry-in `initial` to states of `shape`. It may lack the groups' `axis`."""
         given = map(as_tensor, per_component(initial, self.structure, self.dtypes, "initial"))
         values = [cast_each([x], [t])[0] if x.type.weak else x for x, t in zip(given, self.dtypes)]
+        if axis is not None:
+            ranks = (len(shape) + len(core) for core in self.cores)
+            values = [carry.with_group_axis(x, n, axis) for x, n in zip(values, ranks)]
         with blaming("initial"):
             return self._broadcast(cast_each(values, self.carries), shape)
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.loops import carry, modifiers
 from topi.computes.loops.bodies import as_formulas, make_loop
 from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
 from topi.computes.loops.paired import on_parts
+from topi.computes.shapes import along
 from topi.computes.shapes.views import without
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import hints, sizes
@@ -30,6 +31,7 @@ def recur(
     *,
     loop_ndim: int | None = None,
     by: Any = None,
+    num_groups: Any = None,
 ) -> tuple[Any, Any]:
     """Run `state, y = step(state, x)` strictly in order along `axis`, and give `(final, ys)`.
 
@@ -44,7 +46,9 @@ def recur(
     without `axis`, and then the core axes of the state.
 
     With the keys `by`, as in `scanop`, the elements of each key are a series of their own from
-    `initial`, and `final` is None.
+    `initial`, and `final` is None. With `num_groups` too, each key is a position from 0 up to that,
+    and `final` has `axis` at that length. So may `initial`, which with `loop_ndim` needs the axis,
+    at that length or at 1. A negative key drops its element, whose `y` is 0.
     """
     given, ys = trees.leaves(initial), None
     if not given or not trees.leaves(data):
@@ -54,9 +58,18 @@ def recur(
     axis, ndim = as_axis(axis, len(shape)), len(shape)
     blank = False if all(x.dtype == BOOL for x in elements) else 0
     start = [as_tensor(blank if callable(x) else x) for x in given]
+    rest, positional = without(shape, [axis]), num_groups is not None
+    if positional:
+        _, keys, groups = modifiers.of_groups(shape, axis, False, by, num_groups)
+        rest = along.inserted(rest, axis, groups)
+        start = start if loop_ndim else [carry.with_group_axis(x, ndim, axis) for x in start]
     with _or_core_axes(loop_ndim), blaming("initial"):
-        rest = _series_shape(without(shape, [axis]), start, loop_ndim)
-    shape = (*rest[:axis], shape[axis], *rest[axis:])
+        rest = _series_shape(rest, start, loop_ndim)
+    shape = (*rest[:axis], shape[axis], *rest[axis + positional :])
+    if positional:
+        rest = along.replaced(rest, axis, groups)
+    elif by is not None:
+        keys = modifiers.keys(by, shape, axis)
 
     def flat_step(state: Values, element: Values) -> tuple[Values, Values]:
         nonlocal ys
@@ -66,10 +79,10 @@ def recur(
     element_types = [core_type(x, ndim) for x in elements]
     try:
         user = UserStep(flat_step, "step", on_scalars=loop_ndim is None)
-        types, emitted = _settled(user, start, element_types, ndim - 1)
+        types, emitted = _settled(user, start, element_types, len(rest))
     except NeedsTensors:
         user = UserStep(flat_step, "step", on_scalars=False)
-        types, emitted = _settled(user, start, element_types, ndim - 1)
+        types, emitted = _settled(user, start, element_types, len(rest))
 
     def settled_step(state: Values, element: Values) -> tuple[Values, Values]:
         update, emit = user(state, element, widens=user.halves.seen)
@@ -84,11 +97,15 @@ def recur(
         settled_step,
         *(_fitted(start, rest, thin), _fitted(elements, shape, thin), shape, axis, user.on_scalars),
         reverse=bool(reverse),
-        keys=None if by is None else broadcast_to(modifiers.keys(by, shape, axis), shape),
+        keys=None if by is None else broadcast_to(keys, shape),
+        positional=positional,
     )
     outputs = as_formulas(stage).outputs
     finals = cast_each(outputs[len(emitted) :], dtypes)
     final = trees.unflatten(trees.structure(initial), finals) if finals else None
+    if positional:
+        blanks = [zeros(y.shape, y.dtype) for y in outputs[: len(emitted)]]
+        outputs = tuple(along.choose(keys < 0, blanks, outputs))
     return final, trees.refilled(ys, outputs)
 
 

@@ -39,6 +39,7 @@ def scanop(
     return_final: bool = False,
     loop_ndim: int | None = None,
     by: Any = None,
+    num_groups: Any = None,
     window: Any = None,
     times: Any = None,
     associative: bool | None = None,
@@ -63,6 +64,9 @@ def scanop(
         by: Integer or bool keys, 1-D along the axis or broadcast to the data. The elements of
             each key are a series of their own, from `initial` if there is one. Labels and dates
             are keys too, and a list of columns is several keys.
+        num_groups: Makes each key a position from 0 up to this. `initial` may then have, and
+            `final` has, the axis at this length. A negative key drops its element, whose result is
+            `identity`.
         window: Each result takes in only this many elements, of its own key, up to its own or, if
             `exclusive`, before it. An integer tensor, shaped as `by` is, has each element's length.
             A length of 0 gives `identity`.
@@ -74,9 +78,7 @@ def scanop(
         checked: With no `dtype`, integers of under 64 bits are combined in 64 bits, and a result
             that does not fit raises `RangeError`.
     """
-    modifiers.refuse(
-        by, window, initial=initial, include_initial=include_initial, final=return_final
-    )
+    modifiers.refuse(by, num_groups, window, initial, include_initial, return_final)
     monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
     narrow = narrow_integers(monoid, binop, dtype) if checked else None
     if narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window, times))):
@@ -88,6 +90,7 @@ def scanop(
             return_final=return_final,
             loop_ndim=loop_ndim,
             by=by,
+            num_groups=num_groups,
             window=window,
             times=times,
             associative=associative,
@@ -99,13 +102,22 @@ def scanop(
         broadcast_to(x, (*shape, *core))
         for x, core in zip((*monoid.elements, *flags), (*monoid.cores, ()))
     ]
-    grouping, empty = modifiers.of_scan(shape, axis, by, window, times, exclusive, reverse)
+    labels = by if num_groups is None else None
+    grouping, empty = modifiers.of_scan(shape, axis, labels, window, times, exclusive, reverse)
+    if num_groups is not None:
+        _, keys, groups = modifiers.of_groups(shape, axis, False, by, num_groups)
+        grouping, empty = grouping | {"keys": keys, "positional": True}, [keys < 0]
     if axis is None:
         elements, shape = flattened(elements, len(shape)), (sizes.product(shape),)
     axis = as_axis(axis or 0, len(shape))
     rest = without(shape, [axis])
     neutral = monoid.identity(identity, rest)
-    start = neutral if initial is None else monoid.initial(initial, rest)
+    if num_groups is None:
+        start = neutral if initial is None else monoid.initial(initial, rest)
+    else:
+        rest = along.inserted(rest, axis, groups)
+        start = monoid.identity(identity, rest)
+        start = start if initial is None else monoid.initial(initial, rest, axis)
     traced = monoid.probed(associative, () if initial is None else start, window is not None)
     outputs = (
         (traced.segmented() if flags else traced)

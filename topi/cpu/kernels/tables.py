@@ -88,7 +88,8 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
             entry = table.address(key * layout.nbytes)
             each(partial(layout.step, entry))
             otherwise()
-            each(lambda lanes: lanes.store(kernel.stores))
+            blank = [(x, b.const(0, x.dtype)) for x in layout.state]
+            each(lambda lanes: lanes.at(blank).store(kernel.stores))
 
     def begin(start: Scalars) -> None:
         with b.loop(0, groups) as g:
