@@ -1,6 +1,7 @@
 """A function that keeps the values that it closed over, as that of a module or of `vjp` does."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 from opdef.closures.guards import Guards
@@ -29,13 +30,6 @@ class AsBuilt:
     def _traced_functions(self) -> list[Any]:
         return []  # What is derived from a module has nothing to guard.
 
-    def require_unchanged(self) -> None:
-        if self._is_unchanged and not self._is_unchanged():
-            raise TraceError(
-                "a value that one of its operators closes over has changed since it was built, "
-                "and this call needs a new trace; build it again, or make that value an input"
-            )
-
     def __call__(self, *inputs: Any) -> Any:
         record = trace.current()
         key = getattr(record, "target", None), is_recording(), type_of(inputs)
@@ -44,14 +38,16 @@ class AsBuilt:
                 result = self._fn(*inputs)
             self._traces[key] = inputs, result, record
             return result
-        if key in self._traces and not self._is_unchanged():
-            try:
+        if self._is_unchanged():
+            with Guards().tracing(None):
+                return self._fn(*inputs)
+        if key in self._traces:
+            with suppress(OtherChoice):
                 return _replayed(*self._traces[key], inputs)
-            except OtherChoice:
-                pass
-        self.require_unchanged()
-        with Guards().tracing(None):
-            return self._fn(*inputs)
+        raise TraceError(
+            "a value that one of its operators closes over has changed since it was built, "
+            "and this call needs a new trace; build it again, or make that value an input"
+        )
 
 
 def _replayed(old: Any, result: Any, earlier: Any, inputs: Any) -> Any:

@@ -1,6 +1,5 @@
 """`build`: a function made callable, by the static runtime or operator by operator."""
 
-from opdef.api.debug import DebugModule
 from opdef.api.module import Module
 from opdef.graph.expr import Function
 from strategies import Target
@@ -23,4 +22,4 @@ def build(
     if executor not in ("graph", "debug"):
         raise ArgumentError(f"build: executor: expected 'graph' or 'debug', got {executor!r}")
     chosen = current.get() if target is None else parsed(target)
-    return (Module if executor == "graph" else DebugModule)(function, chosen)
+    return Module(function, chosen, fused=executor == "graph")

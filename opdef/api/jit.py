@@ -9,6 +9,7 @@ from typing import Any
 from numpy import ndarray, ufunc
 
 from opdef.definition import pickling
+from opdef.definition.declaration import Declaration
 from opdef.definition.schema import is_own_key, value_copy, value_key
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
@@ -27,9 +28,9 @@ class Jitted(Inspectable):
         super().__init__()
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._name = fn, getattr(fn, "__name__", "jit")
-        # NumPy's functions have an `out` of their own, and defaults that are no arrays.
-        in_numpy = isinstance(fn, ufunc) or hasattr(fn, "_implementation")
-        self._signature = inspect.signature((lambda *args, **named: None) if in_numpy else fn)
+        # Operators and NumPy's functions have their own `out`, and defaults that are no arrays.
+        is_opaque = isinstance(fn, ufunc | Declaration) or hasattr(fn, "_implementation")
+        self._signature = inspect.signature((lambda *args, **named: None) if is_opaque else fn)
         self._executables: dict[Hashable, Executable] = {}
         if not {"out", "target"}.isdisjoint(self._signature.parameters):
             raise DefinitionError(f"{self._name}: every call takes out= and target=; rename yours")

@@ -36,12 +36,12 @@ from topi.util import trees
 class Module(Inspectable):
     """A built function: `module(*arrays, out=None)`. Any number of threads may share one."""
 
-    def __init__(self, function: Function, target: Target | None) -> None:
+    def __init__(self, function: Function, target: Target | None, fused: bool = True) -> None:
         super().__init__()
-        self.function, self.target = function, target
-        self._types = node_types(function)
-        self._params = params = [self._types[x] for x in function.params]
-        self._as_built = AsBuilt(lambda *tensors: traced(function, tensors, _apply_or_fold, params))
+        self.function, self.target, self._fused = function, target, fused
+        types, apply = node_types(function), _apply_or_fold if fused else _apply_apart
+        self._params = params = [types[x] for x in function.params]
+        self._as_built = AsBuilt(lambda *tensors: traced(function, tensors, apply, params))
         names, as_of = [x.name for x in function.params], dispatch.now()
         self._executable = Executable(
             self._as_built, "module", names, params, target, as_of, self._workspace
@@ -62,18 +62,14 @@ class Module(Inspectable):
         try:
             if plan := self._executable.known_plan(arrays, out, None):
                 return plan.run(arrays, out)
-            if out is None and has_symbols(arrays):
-                return self._symbolic_call(arrays)
-            return routing.call(*self._prepare(arrays, {}), out, None)
+            if out is not None or not has_symbols(arrays):
+                return routing.call(*self._prepare(arrays, {}), out, None)
+            if any(isinstance(x, Expr) for x in trees.leaves(arrays)):
+                return self.function(*arrays)
+            return self._as_built(*map(conversions.input_tensors, arrays))
         except Exception as error:
             hide_own_frames(error)
             raise
-
-    def _symbolic_call(self, values: Sequence[Any]) -> Any:
-        """Call the module on graph expressions, by inlining it, or on tensors being traced."""
-        if any(isinstance(x, Expr) for x in trees.leaves(values)):
-            return self.function(*values)
-        return self._as_built(*map(conversions.input_tensors, values))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """For "folder/name", write name.o and name.h, which C calls with no Python.
@@ -87,7 +83,7 @@ class Module(Inspectable):
         function: Any = self.function
         if not _is_importable(function):
             function = pickling.ByValue(function, "module")
-        return type(self), (function, self.target)
+        return Module, (function, self.target, self._fused)
 
     def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
         names = self._executable.input_names
@@ -117,6 +113,13 @@ def _shaped(value: Any, type_: Any, name: str) -> Any:
         came = trees.describe(trees.structure(value))
         raise ArgumentError(f"module: {name}: expected a tuple of {len(type_.fields)}, got {came}")
     return tuple(_shaped(x, t, f"{name}[{k}]") for k, (x, t) in enumerate(zip(value, type_.fields)))
+
+
+def _apply_apart(op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
+    """Trace a call of `op`, and have its results stored, so that it fuses with no other call."""
+    result = tracing.apply(op, attrs, inputs)
+    trace.current().barriers.update(trees.leaves(result))
+    return result
 
 
 def _apply_or_fold(op: Declaration, attrs: Any, inputs: list[Any]) -> Any:

@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from opdef.conversions import concrete
 from opdef.graph.drawing import Printable
 from opdef.runtime.arena import Workspace
 from opdef.runtime.drawing import draw_kernels
 from opdef.runtime.executable import Executable, Prepared
-from opdef.runtime.plan import Action, Watch
+from opdef.runtime.plan import Action
 from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
@@ -36,114 +38,80 @@ class Inspectable:
     def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
         raise NotImplementedError
 
-    def _run(
-        self, args: Sequence[Any], static: dict[str, Any], out: Any, watch: Watch | None
-    ) -> Any:
-        return in_numbers(Executable.__call__, *self._prepare(args, static), out, None, watch)
-
-    def _segments(self) -> list[Any]:
-        return [self._workspace.last] if self._workspace.last else []
-
-    def _specializations(self) -> list[tuple[Specialization, dict[Atom, int]]]:
-        if segments := self._segments():
-            return [(segment.plan.specialization, segment.values) for segment in segments]
-        return [(self._declared(), {})]
+    def _latest(self) -> tuple[Specialization, dict[Atom, int]]:
+        """Return the specialization to describe, and the values of its sizes that are known."""
+        last = self._workspace.last
+        return (last.plan.specialization, last.values) if last else (self._declared(), {})
 
     @property
     def num_kernels(self) -> int:
         """How many fused groups of stages there are."""
-        return sum(
-            len(specialization.program.groups) for specialization, _ in self._specializations()
-        )
+        return len(self._latest()[0].program.groups)
 
     @property
     def arena_bytes(self) -> int:
         """The memory planned for intermediates."""
-        return max((segment.arena_bytes for segment in self._segments()), default=0)
+        return self._workspace.last.arena_bytes if self._workspace.last else 0
 
     def explain(self) -> Printable:
         """The kernels with their schedules, each operator's implementation, and the memory plan."""
-        specializations = self._specializations()
-        lines = [f"target: {specializations[0][0].record.target}", f"kernels: {self.num_kernels}"]
-        kernels = (
-            line
-            for specialization, values in specializations
-            for line in _kernels(specialization, values)
-        )
-        lines += [f"  {number}. {line}" for number, line in enumerate(kernels)]
-        choices = Counter(
-            line
-            for specialization, values in specializations
-            for line in _choices(specialization, values)
-        )
-        lines += [
-            "implementations:",
-            *(f"  {text}{f' (x{n})' * (n > 1)}" for text, n in choices.items()),
-        ]
-        pinned = (pair for x, _ in specializations for pair in x.record.pinned.items())
-        lines += [f"specialised on {size} = {n}, as Python asked for it" for size, n in pinned]
-        if not self._segments():
+        specialization, values = self._latest()
+        lines = [f"target: {specialization.record.target}", f"kernels: {self.num_kernels}"]
+        lines += [f"  {k}. {line}" for k, line in enumerate(_kernels(specialization, values))]
+        lines.append("implementations:")
+        for text, count in Counter(_choices(specialization, values)).items():
+            lines.append(f"  {text} (x{count})" if count > 1 else f"  {text}")
+        for size, n in specialization.record.pinned.items():
+            lines.append(f"specialised on {size} = {n}, as Python asked for it")
+        if not self._workspace.last:
             return Printable("\n".join([*lines, "memory: planned at the first run"]))
         lines.append(f"memory: an arena of {self.arena_bytes} bytes")
-        for segment in self._segments():
-            lines += [
-                f"  {start} to {start + nbytes}: {concrete(x.type, segment.values)}"
-                for x, (_, start, nbytes) in segment.intermediates.items()
-            ]
+        for x, (_, start, nbytes) in self._workspace.last.intermediates.items():
+            lines.append(f"  {start} to {start + nbytes}: {concrete(x.type, values)}")
         return Printable("\n".join(lines))
 
     def source(self) -> Printable:
         """The generated code of each kernel: LLVM IR, CUDA C++, WGSL, or a listing for generic."""
-        texts = []
-        for specialization, known in self._specializations():
-            backend = backend_for(specialization.record.target)
-            for step, numbers in launches(specialization, known):
-                texts.append(backend.source(step.kernel, numbers))
+        specialization, values = self._latest()
+        backend = backend_for(specialization.record.target)
+        texts = (
+            backend.source(x.kernel, numbers) for x, numbers in launches(specialization, values)
+        )
         return Printable("\n".join(dict.fromkeys(texts)))
 
     def graphviz(self) -> Printable:
         """Graphviz text that draws each call with its type, and each kernel as a cluster."""
-        return draw_kernels(self._specializations())
+        return draw_kernels(*self._latest())
 
     def profile(self, *arrays: Any, **static: Any) -> Printable:
         """Run on `arrays`, and give each kernel's median time, its share and its GB/s."""
-        runs: list[defaultdict[Step, list[float]]] = []
-        moved: dict[Step, int] = {}
+        runs: list[defaultdict[int, float]] = []  # The seconds of each kernel, in each run.
+        traffic: Counter[int] = Counter()
 
-        def watch(
-            specialization: Specialization, step: Step, nbytes: int, action: Action
-        ) -> Action:
-            moved[step], backend = nbytes, backend_for(specialization.record.target)
+        def watch(traced: Specialization, step: Step, nbytes: int, action: Action) -> Action:
+            backend, group = backend_for(traced.record.target), traced.program.group_of[step]
+            traffic[group] += nbytes
 
             def timed(*buffers: Any) -> None:
                 backend.synchronize()
                 start = time.perf_counter()
                 action(*buffers)
                 backend.synchronize()
-                runs[-1][step].append(time.perf_counter() - start)
+                runs[-1][group] += time.perf_counter() - start
 
             return timed
 
-        for _ in range(1 + _PROFILED_RUNS):
-            runs.append(defaultdict(list))
-            self._run(arrays, static, None, watch)
-        rows = []
-        for specialization, _ in self._specializations():
-            seconds, traffic = ([0.0] * len(specialization.program.groups) for _ in range(2))
-            for step, group in specialization.program.group_of.items():
-                times = [t for run in runs[1:] for t in run[step]]
-                seconds[group] += sorted(times)[len(times) // 2] if times else 0
-                traffic[group] += moved.get(step, 0)
-            rows += [
-                (specialization.describe(k), *row) for k, row in enumerate(zip(seconds, traffic))
-            ]
-        total = sum(seconds for _, seconds, _ in rows)
+        for _ in range(1 + _PROFILED_RUNS):  # The first run only warms up.
+            runs.append(defaultdict(float))
+            traffic.clear()
+            in_numbers(Executable.__call__, *self._prepare(arrays, static), None, None, watch)
+        seconds = [float(np.median([run[k] for run in runs[1:]])) for k in range(self.num_kernels)]
         lines = [f"{'kernel':>6} {'time (us)':>11} {'share':>6} {'GB/s':>8}  operators"]
-        lines += [
-            f"{k:>6} {t * 1e6:>11.1f} {t / (total or 1):>6.0%} {n / (t or 1) / 1e9:>8.2f}  {text}"
-            for k, (text, t, n) in enumerate(rows)
-        ]
-        return Printable("\n".join([*lines, f"{'total':>6} {total * 1e6:>11.1f}"]))
+        for k, t in enumerate(seconds):
+            share, rate = t / (sum(seconds) or 1), traffic[k] / (t or 1) / 1e9
+            operators = self._latest()[0].describe(k)
+            lines.append(f"{k:>6} {t * 1e6:>11.1f} {share:>6.0%} {rate:>8.2f}  {operators}")
+        return Printable("\n".join([*lines, f"{'total':>6} {sum(seconds) * 1e6:>11.1f}"]))
 
 
 def launches(

@@ -114,6 +114,12 @@ def test_reports_describe_this_threads_last_run():
     assert fn.arena_bytes == 832
 
 
+def test_an_operator_can_be_jitted_as_it_is():
+    fn = opdef.jit(opdef.cumsum)
+    same(fn(X, axis=1), np.cumsum(X, 1))
+    assert "cumsum: cumsum.cpu" in fn.explain()
+
+
 def test_profile_has_a_row_per_kernel(quick_target):
     graph, debug = (opdef.build(function_of(model, X), executor=e) for e in ("graph", "debug"))
     for fn, kernels in ((opdef.jit(model), 2), (graph, 2), (debug, 4)):

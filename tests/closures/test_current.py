@@ -350,9 +350,9 @@ def test_a_module_keeps_the_values_that_it_was_built_with(quick_target):
         same(run(module, given), np.cumsum(given * X * 2) + X)
     same(run(opdef.build(function), X), np.cumsum(X * w * 3) + X)
     same(run(opdef.vmap(module), X[None]), np.cumsum(X * X * 2)[None] + X)
-    for fn in debug, lambda x: opdef.vjp(module, x):
-        with pytest.raises(opdef.TraceError, match=r"changed since it was built.*build it again"):
-            run(fn, X)
+    same(run(debug, X), np.cumsum(X * X * 2) + X)
+    with pytest.raises(opdef.TraceError, match=r"changed since it was built.*build it again"):
+        run(lambda x: opdef.vjp(module, x), X)
 
 
 @pytest.mark.parametrize("fn", [opdef.square, lambda x: x * x], ids=["op", "plain"])

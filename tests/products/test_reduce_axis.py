@@ -48,7 +48,7 @@ def test_a_read_raises_for_just_the_sizes_that_take_it_out_of_range(position):
 def test_reads_that_stay_in_range_have_no_check():
     product = opdef.jit(dense)
     product(np.ones((2, 3)), np.ones((4, 3)))
-    ((specialization, _),) = product._specializations()
+    specialization, _ = product._latest()
     assert [step.kernel.fault for step in specialization.program.steps] == [None]
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import executors, function_of, identical, junk, peak_bytes, run, same, sample
+from support import function_of, identical, junk, peak_bytes, run, same, sample
 
 import opdef
 from opdef import var
@@ -29,11 +29,11 @@ def as_an_intermediate(fn, rounds, dtype, monkeypatch, oracle=None):
     inner = fn(*map(stored, params))
     several = isinstance(inner.checked_type, opdef.TupleType)
     body = tuple(map(stored, inner)) if several else stored(inner)
-    module, debug = executors(opdef.Function(params, body))
+    module, alone = opdef.build(opdef.Function(params, body)), opdef.jit(fn)
     kept = []
     for seed, shapes in enumerate(rounds):
         inputs = [sample(shape, dtype, seed + k) for k, shape in enumerate(shapes)]
-        kept.append((inputs, [x.copy() for x in inputs], run(module, *inputs), run(debug, *inputs)))
+        kept.append((inputs, [x.copy() for x in inputs], run(module, *inputs), run(alone, *inputs)))
         assert module.arena_bytes > 0
     monkeypatch.setattr(plan, "grown", lambda *_: pytest.fail("a warm run allocated an arena"))
     for inputs, _, _, expected in kept:
