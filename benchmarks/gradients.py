@@ -84,7 +84,7 @@ def cases():
     yield Case(
         f"{name}, against our forward pass (both with out=)",
         lambda: both_passes(a, b, g, out=out),
-        {"forward": lambda: forward(a, b, out=out[0])},
+        {"opdef's forward pass": lambda: forward(a, b, out=out[0])},
         1 / 4,
         expected=loop,
     )

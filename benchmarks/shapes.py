@@ -71,7 +71,7 @@ def _pooling():
     yield Case(
         "a user's 3×3 pooling by 2, 512×112×112",
         lambda: pooled(x),
-        {"its unrolled form": lambda: pooled_unrolled(x)},
+        {"opdef unrolled": lambda: pooled_unrolled(x)},
         0.67,
         expected=lambda: torch.max_pool2d(T(x), 3, 2),
     )

@@ -16,7 +16,7 @@ def batched_cases(a, b):
         yield Case(
             f"vmap of h = a·h + b over {name} axis",
             lambda fn=opdef.vmap(one, axis, axis): fn(a, b),  # noqa: B008
-            {"by hand": lambda: forward(a, b)},
+            {"opdef batched by hand": lambda: forward(a, b)},
             1 / 1.1,
         )
     inputs = [x.numpy() for x in gated_delta.random_inputs(4, 1024, 4, 64)]
@@ -25,7 +25,7 @@ def batched_cases(a, b):
     yield Case(
         "vmap of the gated delta rule, 4×1024×4×64×64",
         lambda: [y[:, 0] for y in mapped(*singles)],
-        {"by hand": lambda: layer(*inputs)},
+        {"opdef batched by hand": lambda: layer(*inputs)},
         1 / 1.1,
     )
 
@@ -36,7 +36,7 @@ def forward_mode_case(a, b, da, db):
     return Case(
         "jvp of h = a·h + b (both with out=)",
         lambda: both(a, b, da, db, out=out),
-        {"forward": lambda: forward(a, b, out=out[0])},
+        {"opdef's forward pass": lambda: forward(a, b, out=out[0])},
         1 / 2.5,
         expected=peers.jitted(
             lambda *xs: jax.jvp(gradients.jax_sequential, xs[:2], xs[2:]), a, b, da, db

@@ -54,3 +54,15 @@ def test_examples_run(page, needs, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_chart_reads_the_table_that_a_benchmark_writes():
+    chart = pytest.importorskip("benchmarks.chart")
+    page = chart.PAGE.read_text(encoding="utf-8")
+    table = (
+        "| Case | opdef | Fastest peer | Ratio |\n|---|---|---|---|\n"
+        "| a loss | 2 ms | NumPy 1 ms | 0.50× |\n"
+        "| no peer | 1 ms | opdef unrolled 3 ms | 3.00× |\n"
+    )
+    expected = {**chart.ratios(page), "Keys and windows": [0.5]}
+    assert chart.ratios(chart.replaced(page, "keys", table)) == expected
