@@ -10,8 +10,8 @@ sys.path.insert(0, str(Path(__file__).parent / "_ext"))
 project = "opdef"
 release = opdef.__version__
 
-extensions = ["myst_parser", "public_names"]
-myst_enable_extensions = ["colon_fence", "deflist"]
+extensions = ["myst_parser", "public_names", "example_pages"]
+myst_enable_extensions = ["attrs_inline", "colon_fence", "deflist"]
 myst_heading_anchors = 3
 smartquotes = False
 toc_object_entries_show_parents = "hide"

@@ -4,6 +4,7 @@ Its argument is a module, and its content lists names. With no content it takes 
 names that no page lists, of the `:kind:` that it is given. So a new name needs no edit here.
 """
 
+import enum
 import importlib
 import inspect
 import re
@@ -58,27 +59,43 @@ def _entry(module, name):
     value = getattr(module, name)
     text = _markdown(inspect.getdoc(value))
     if _kind(module, name) == "error":
-        bases = ", ".join(f"`{base.__name__}`" for base in value.__bases__)
+        bases = _codes(base.__name__ for base in value.__bases__)
         return _directive("exception", name, f"{text}\n\nDerives from {bases}.")
+    if isinstance(value, enum.EnumType):
+        return _directive("class", name, f"{text}\n\nMembers: {_codes(value.__members__)}.")
     if isinstance(value, type):
-        members = re.findall(rf"^{name}\.(\w+)", PINNED, re.M)
-        text = "\n\n".join([text, *(_member(value, member) for member in members)])
         hidden = f"{module.__name__}.{name}" in GIVEN_NOT_MADE
-        return _directive("class", name if hidden else name + _signature(value), text)
+        head = name if hidden else name + _signature(value)
+        return _directive("class", head, "\n\n".join([text, *_members(value)]))
     if inspect.isroutine(value) or isinstance(value, opdef.Op):
         return _directive("function", name + _signature(value), text)
     return _directive("data", name, text)
 
 
+def _members(cls):
+    """An entry for each public member that has a docstring, after a line that names the others."""
+    found = [_member(cls, name) for name in re.findall(rf"^{cls.__name__}\.(\w+)", PINNED, re.M)]
+    if bare := [head for _, head, text in found if not text]:
+        yield f"It has {_codes(bare)}."
+    yield from (_directive(role, head, _markdown(text)) for role, head, text in found if text)
+
+
 def _member(cls, name):
     value = getattr(cls, name)
     if inspect.isroutine(value):
-        signature = re.sub(r"^\(self(, /)?(, )?", "(", _signature(value))
-        return _directive("method", name + signature, _markdown(inspect.getdoc(value)))
+        return "method", name + re.sub(r"^\(self(, /)?(, )?", "(", _signature(value)), _own(value)
     if isinstance(value, property):
-        return _directive("attribute", name, _markdown(inspect.getdoc(value)))
+        return "attribute", name, _own(value.fget) if inspect.isfunction(value.fget) else ""
     beside_fields = ModuleAnalyzer.for_module(cls.__module__).find_attr_docs()
-    return _directive("attribute", name, "\n".join(beside_fields.get((cls.__name__, name), [])))
+    return "attribute", name, "\n".join(beside_fields.get((cls.__name__, name), []))
+
+
+def _own(member):
+    return inspect.cleandoc(member.__doc__ or "")
+
+
+def _codes(names):
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _directive(role, head, text):
