@@ -57,8 +57,26 @@ def test_what_passes_between_chunks_follows_the_keys():
     keys = da.arange(4000, chunks=1000) % 5
     lazy = opdef.jit(lambda k: topi.cumsum(k, by=k))(keys)
     graph = dict(lazy.dask)
-    tables = da.core.Array.__dask_scheduler__(graph, [k for k in graph if "table" in k])
+    tables = da.core.Array.__dask_scheduler__(graph, [k for k in graph if "-carry-" in k[0]])
     assert [table[-1].size for table in tables] == [5] * 4
+
+
+def test_a_short_window_loads_only_the_chunk_before():
+    loaded = []
+    x = da.arange(20, chunks=4).map_blocks(lambda b: loaded.append(b[0]) or b, meta=np.arange(0))
+    assert opdef.cumsum(x, window=3)[-2:].compute(scheduler="sync").tolist() == [51, 54]
+    assert sorted(loaded) == [12, 16]
+
+
+def test_totals_by_key_meet_an_array_in_other_chunks():
+    def shifted(x, k, shift):
+        return topi.sum(x, 0, by=k, num_groups=23) + shift
+
+    agree(shifted, X, KEYS, X + 1)
+
+
+def test_one_loop_with_keys_or_a_window_feeds_another():
+    agree(lambda x, k: topi.cumsum(topi.cumsum(topi.cumsum(x, 0), 0, by=k), 0, window=3), X, KEYS)
 
 
 def test_refusals():

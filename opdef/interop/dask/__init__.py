@@ -1,7 +1,8 @@
 """Calls on Dask arrays: traced once, split into a task per block, and left to Dask to run.
 
-`splitting` decides which axes may be cut, `blocks` rewrites the trace for one block, `tasks` makes
-the graph, and `program` carries a block's stages to the worker, which compiles them.
+`splitting` decides which axes may be cut, and `blocks` rewrites the trace for one block, with the
+help of `tables` for keys and windows. `tasks` makes the graph, and `program` carries a block's
+stages to the worker, which compiles them.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from dask.array import core
 from dask.tokenize import tokenize
 
 from opdef import arrays as users
-from opdef.interop.dask.program import records_of
+from opdef.interop.dask.program import pickled
 from opdef.interop.dask.splitting import Splitting
 from opdef.interop.dask.tasks import Tasks
 from opdef.runtime.executable import Executable
@@ -51,8 +52,8 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
         sources = {tensor: x if isinstance(x, da.Array) else array for tensor, (x, array) in pairs}
         results = trees.leaves(specialization.result)
         splitting = Splitting(results, sources, values)
-        records = records_of(results, list(splitting.sources))
-        token = tokenize(repr(records), list(splitting.sources.values()), str(chosen))
+        graph = pickled(results, list(splitting.sources))
+        token = tokenize(graph, list(splitting.sources.values()), str(chosen))
         tasks = Tasks(splitting, executable.name, token, chosen)
         return trees.unflatten(trees.structure(specialization.result), tasks.arrays(results))
 

@@ -6,19 +6,23 @@ A stage is one node of the trace, such as a map or a loop. A loop passes its sta
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import starmap
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import attrs
 
-from opdef.interop.dask.loops import final_number, is_carried, scaled_sums
+from opdef.interop.dask import tables
+from opdef.interop.dask.loops import final_number, has_table, is_carried, scaled_sums
 from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import zeros
+from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.loops.algebra import Binop
 from topi.computes.loops.overflow import SUM_SCALE
-from topi.ir import graphs, ranges, scalar, sizes
-from topi.ir.dtypes import BOOL, DType
-from topi.ir.loops import Loop
+from topi.computes.shapes.along import replaced
+from topi.computes.shapes.join import concatenate
+from topi.ir import graphs, scalar, sizes
+from topi.ir.dtypes import BOOL
+from topi.ir.loops import Loop, Tensors
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Concat, Failure
 from topi.ir.tensor import Input, Map, Stage, Tensor
@@ -64,29 +68,47 @@ class Block:
         """Build this block of each tensor in `wanted`. Their axes must be those of the grid."""
         return tuple(self._computed(x, self.axes) for x in wanted)
 
-    def last_state(self, stage: Loop, alone: bool = False) -> tuple[Tensor, ...]:
-        """Build a loop's unrounded state after this block. `alone` ignores earlier blocks."""
-        loop, count = self._loop(stage, self.axes, alone), len(stage.start)
+    def last_state(self, stage: Loop, alone: bool = False) -> Tensors:
+        """Build what a loop hands on after this block. `alone` ignores the earlier blocks.
+
+        That is a table, or else the unrounded state and then a scaled copy of each of its sums.
+        """
+        if has_table(stage):
+            join = tuple if alone else partial(self._after_table, stage, self.axes)
+            return tables.continued(self._rebuilt(stage, self.axes), join)[1]
+        if stage.positional:
+            return self._totals(stage, alone)
+        loop, count = self._resumed(stage, self.axes, alone), len(stage.start)
         if loop.combine:
             carries = tuple(x.dtype for x in stage.start)
             loop = loop.replace(combine=attrs.evolve(loop.combine, dtypes=carries, exclusive=False))
         sums = scaled_sums(stage)
 
-        def scaled(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        def scaled(tensors: Tensors) -> Tensors:
             return tuple(x * SUM_SCALE if k in sums else x for k, x in enumerate(tensors))
 
         small = loop.replace(elements=scaled(loop.elements), start=scaled(loop.start))
         return (*loop.outputs[-count:], *(small.outputs[k - count] for k in sums))
 
-    def combined(self, stage: Loop) -> tuple[Tensor, ...]:
+    def _totals(self, stage: Loop, alone: bool) -> Tensors:
+        """Build the totals of a reduction by key, and then a flag for each that has a value."""
+        loop, is_first = self._rebuilt(stage, self.axes), self._is_first(stage, self.axes)
+        assert loop.combine and loop.keys is not None
+        if is_first or alone:
+            start = [*loop.start, broadcast_to(is_first and loop.combine.seeded, loop.final_shape)]
+        else:
+            start = self._carry(stage, self.axes, final=False)
+        elements = [*loop.elements, broadcast_to(True, loop.shape)]
+        return Binop.of(loop).optional().by_key(elements, start, loop.axis, loop.keys)
+
+    def combined(self, stage: Loop) -> Tensors:
         """Build the merge of two states by the binop of `stage`. They become the next inputs."""
         early, late = self._state(stage, self.axes), self._state(stage, self.axes)
-        at = ranges.indices(early[0].shape)
-        binop = stage.replace(update=self._formulas(stage, self.axes))
-        left, right = ([x.at(at) for x in side[: len(stage.start)]] for side in (early, late))
-        bodies = tuple(binop.step(left, right)[0])
-        bodies += tuple(a.at(at) + b.at(at) for a, b in zip(early, late))[len(bodies) :]
-        return tuple(Map.of(early[0].shape, body).output() for body in bodies)
+        binop = Binop.of(stage.replace(update=self._formulas(stage, self.axes)))
+        binop = binop.optional() if stage.positional else binop
+        count = len(early) - len(scaled_sums(stage))
+        merged = binop.fold([(broadcast_to(True, ()), early[:count])], late[:count])
+        return (*merged, *(a + b for a, b in zip(early[count:], late[count:])))
 
     def _tensor(self, tensor: Tensor, link: Link) -> Tensor:
         """Build this block of `tensor`, without recursion, as chains of maps may be long."""
@@ -111,7 +133,7 @@ class Block:
     def _fed(self, x: Tensor, link: Link) -> Tensor:
         name = self._tasks.array(x, self._chunks(x, link)).name
         self.feeds.append(Feed(name, lambda index: _index(link, index)))
-        return self._input(self._shape(self._splitting.shape(x), link), x.dtype)
+        return self._input(TensorType(self._shape(self._splitting.shape(x), link), x.dtype))
 
     def _computed(self, x: Tensor, link: Link) -> Tensor:
         stage, access = x.stage, self._splitting.access[x.stage]
@@ -126,49 +148,61 @@ class Block:
         if isinstance(stage, Map):
             return Map.of(shape, *self._formulas(stage, axes)).output()
         if isinstance(stage, Concat):
-            pieces = tuple(self._tensor(y, _through(own, axes)) for y, own in access.sources)
+            pieces = tuple(
+                self._tensor(y, _through(own, axes)) for y, own in access.fields["pieces"]
+            )
             return Concat.of(pieces, stage.axis, shape).output()
         assert isinstance(stage, Loop)
-        if is_carried(stage) and (n := final_number(x)) is not None and self._spans(stage):
-            state = self._carry(stage, axes, final=True)[n]
-            final: Tensor = maths.cast(state, x.dtype)
+        if not is_carried(stage):
+            return self._rebuilt(stage, axes).output(x.slot)
+        if (n := final_number(x)) is not None and len(
+            self._splitting.domain(stage)[stage.axis]
+        ) > 1:
+            final: Tensor = maths.cast(self._carry(stage, axes, final=True)[n], x.dtype)
             return final
-        return self._loop(stage, axes).output(x.slot)
+        if has_table(stage) and not self._is_first(stage, axes):
+            join = partial(self._after_table, stage, axes)
+            return tables.continued(self._rebuilt(stage, axes), join)[0][x.slot]
+        return self._resumed(stage, axes).output(x.slot)
 
-    def _spans(self, stage: Loop) -> bool:
-        return len(self._splitting.domain(stage)[stage.axis]) > 1
+    def _is_first(self, stage: Loop, axes: Link) -> bool:
+        """Whether the loop `stage` meets no element before those of this block."""
+        return axes[stage.axis] is None or (axes[stage.axis], stage.reverse) in self.edges
 
-    def _loop(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
-        """Rebuild the loop `stage` for this block. Unless `alone`, it resumes earlier blocks."""
+    def _rebuilt(self, stage: Loop, axes: Link, **changes: Any) -> Loop:
+        """Rebuild the loop `stage` on this block's elements, with `changes` to its fields."""
         access = self._splitting.access[stage]
-        links = iter([(x, _through(own, axes)) for x, own in access.sources])
-        elements, modifiers, start, captured = (
-            [next(links) for _ in some]
-            for some in (stage.elements, stage.modifiers, stage.start, stage.captured)
-        )
         numbered = graphs.Rewriter(sizes=dict(self._splitting.values))
-        given = dict(zip(stage.modifiers, starmap(self._tensor, modifiers)))
         body = self._formulas(stage, axes) or numbered([*stage.update, *stage.emit])
-        changes: dict[str, Any] = {
-            "shape": self._shape(access.shape[: len(stage.shape)], axes),
-            "elements": tuple(starmap(self._tensor, elements)),
-            "captured": tuple(starmap(self._tensor, captured)),
-            "update": body[: len(stage.update)],
-            "emit": body[len(stage.update) :],
-            "keys": None if stage.keys is None else given[stage.keys],
-            "times": None if stage.times is None else given[stage.times],
-            "window": given[w] if isinstance(w := stage.window, Tensor) else numbered.part(w),
-        }
-        along = axes[stage.axis] if is_carried(stage) else None
-        if along is None or (along, stage.reverse) in self.edges:
-            return stage.replace(start=tuple(starmap(self._tensor, start)), **changes)
+        fields = {"update": body[: len(stage.update)], "emit": body[len(stage.update) :]}
+        for name, links in access.fields.items():
+            if name not in changes:
+                tensors = tuple(self._tensor(x, _through(own, axes)) for x, own in links)
+                fields[name] = tensors if isinstance(getattr(stage, name), tuple) else tensors[0]
+        shape = self._shape(access.shape[: len(stage.shape)], axes)
+        return stage.replace(
+            **{"window": numbered.part(stage.window)} | fields | changes, shape=shape
+        )
+
+    def _resumed(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
+        """Rebuild the loop `stage` to go on from the earlier blocks, unless it runs `alone`."""
+        if self._is_first(stage, axes):
+            return self._rebuilt(stage, axes)
         if alone:  # A block that is not empty never shows the start of a scan that is not seeded.
-            rest = self._shape(self._splitting.shape(stage.start[0]), start[0][1])
-            state = [zeros(rest, x.dtype) for x in stage.start]
+            state = [zeros(x.shape, x.dtype) for x in self._state_types(stage, axes)]
         else:
             state = self._carry(stage, axes, final=False)
         combine = stage.combine and attrs.evolve(stage.combine, seeded=not alone)
-        return stage.replace(start=tuple(state), combine=combine, **changes)
+        return self._rebuilt(stage, axes, start=tuple(state), combine=combine)
+
+    def _after_table(self, stage: Loop, axes: Link, own: Tensors) -> Tensors:
+        """Put each column of the earlier blocks' table before the matching tensor of `own`."""
+        if self._is_first(stage, axes):
+            return own
+        self._feed(stage, axes, final=False)
+        shape = replaced(own[0].shape, stage.axis, sizes.size(f"table[{len(self.inputs)}]"))
+        pairs = ([self._input(TensorType(shape, x.dtype)), x] for x in own)
+        return [concatenate(pair[::-1] if stage.reverse else pair, stage.axis) for pair in pairs]
 
     def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
         access = self._splitting.access[stage]
@@ -184,33 +218,45 @@ class Block:
     def _carry(self, stage: Loop, axes: Link, final: bool) -> list[Tensor]:
         """Return a loop's state before this block or, if `final`, after its very last block."""
         if (stage, axes, final) not in self._carries:
-            along, lengths = stage.axis, self._splitting.access[stage].shape
-            grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
-            if final:
-                grid[along] = self._splitting.domain(stage)[along]
-            order = filled(grid[along], stage.reverse)
-            before = dict(zip(order[1:], order))
-
-            def locate(index: Index) -> Index:
-                own = _index(axes, index)
-                return (*own[:along], order[-1] if final else before[own[along]], *own[along + 1 :])
-
-            self.feeds.append(Feed(self._tasks.carries(stage, tuple(grid)), locate))
-            state = self._state(stage, axes)
-            for k, scaled in zip(scaled_sums(stage), state[len(stage.start) :]):
+            self._feed(stage, axes, final)
+            state, sums = self._state(stage, axes), scaled_sums(stage)
+            for k, scaled in zip(sums, state[len(stage.start) :]):
                 state[k] = maths.where(maths.isfinite(state[k]), state[k], scaled / SUM_SCALE)
-            self._carries[stage, axes, final] = state[: len(stage.start)]
+            self._carries[stage, axes, final] = state[: len(state) - len(sums)]
         return self._carries[stage, axes, final]
 
-    def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
-        """Add and return block inputs for a state of `stage`, then for its sums' scaled copies."""
-        finals, count = stage.outputs[-len(stage.start) :], len(stage.start)
-        shapes = [self._shape(self._splitting.shape(x), _through(axes_of(x), axes)) for x in finals]
-        numbers = (*range(count), *scaled_sums(stage))
-        return [self._input(shapes[k], stage.start[k].dtype) for k in numbers]
+    def _feed(self, stage: Loop, axes: Link, final: bool) -> None:
+        """Have the task get what a loop hands on before this block, or after its `final` block."""
+        along, lengths = stage.axis, self._splitting.access[stage].shape
+        grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
+        if final:
+            grid[along] = self._splitting.domain(stage)[along]
+        order = filled(grid[along], stage.reverse)
+        before = dict(zip(order[1:], order))
 
-    def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:
-        self.inputs.append(Input.of(len(self.inputs), TensorType(shape, dtype)).output())
+        def locate(index: Index) -> Index:
+            own = _index(axes, index)
+            return replaced(own, along, order[-1] if final else before[own[along]])
+
+        self.feeds.append(Feed(self._tasks.carries(stage, tuple(grid)), locate))
+
+    def _state_types(self, stage: Loop, axes: Link) -> list[TensorType]:
+        """The types of the components of a loop's state in this block."""
+        across = replaced(axes, stage.axis, None)  # The groups of a reduction are never cut.
+        finals = stage.outputs[-len(stage.start) :]
+        shapes = (
+            self._shape(self._splitting.shape(x), _through(axes_of(x), across)) for x in finals
+        )
+        return [TensorType(shape, x.dtype) for shape, x in zip(shapes, stage.start)]
+
+    def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
+        """Add and return the inputs that take what `last_state` built for another block."""
+        types = self._state_types(stage, axes)
+        flags = [TensorType(types[0].shape, BOOL)] if stage.positional else []
+        return list(map(self._input, [*types, *flags, *(types[k] for k in scaled_sums(stage))]))
+
+    def _input(self, type_: TensorType) -> Tensor:
+        self.inputs.append(Input.of(len(self.inputs), type_).output())
         return self.inputs[-1]
 
     def _shape(self, lengths: Sequence[int], link: Link) -> sizes.Shape:

@@ -10,19 +10,21 @@ from topi.ir.tensor import Stage, Tensor
 
 
 def is_carried(stage: Stage) -> TypeGuard[Loop]:
-    """Whether `stage` is a loop along one axis that hands one state from chunk to chunk."""
-    return isinstance(stage, Loop) and len(stage.axes) == 1 and not stage.is_regrouped
-
-
-def is_planned(stage: Stage) -> TypeGuard[Loop]:
-    """Whether `stage` is a loop of scalars with keys, a fixed window, or a window over times."""
-    if not isinstance(stage, Loop) or not stage.on_scalars:
+    """Whether `stage` is a loop along one axis that can go on from one chunk to the next."""
+    if not isinstance(stage, Loop) or len(stage.axes) != 1:
         return False
+    if not (stage.is_regrouped and stage.on_scalars):
+        return not stage.is_regrouped
     if stage.positional:
         return stage.is_reduction
     if isinstance(stage.window, Tensor):
         return stage.times is not None
-    return (stage.keys is None) != (stage.window is None)
+    return stage.keys is None or stage.window is None
+
+
+def has_table(stage: Loop) -> bool:
+    """Whether a loop hands on a table of elements between chunks, in place of one state."""
+    return stage.is_regrouped and not stage.is_reduction
 
 
 def goes_in_order(stage: Loop) -> bool:
@@ -31,7 +33,12 @@ def goes_in_order(stage: Loop) -> bool:
     The total of one chunk may leave the range of its dtype where no running total does.
     """
     combine = stage.combine
-    if not combine or not stage.on_scalars or combine.products or combine.checked:
+    if (
+        not (combine and stage.on_scalars)
+        or combine.products
+        or combine.checked
+        or has_table(stage)
+    ):
         return True
     scales = stage.keys is None and scalar.all_commutative(stage.update)
     return bool(

@@ -1,90 +1,55 @@
-"""The stages of one block as plain data, so that a worker needs none of the user's code."""
+"""The stages of one block as a pickle, so that a worker needs none of the user's code."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+import io
+import pickle
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import attrs
 import numpy as np
 
 from opdef.runtime.executable import Executable
-from topi.ir import scalar
+from topi.ir import graphs, scalar
+from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import Stage, Tensor
 from topi.util import trees
 from topi.util.cache import remember
-from topi.util.interning import postorder
 
-_executables: dict[str, Executable] = {}
-
-
-class _Earlier(NamedTuple):
-    """A reference, inside a record, to the input or earlier node at position `number`."""
-
-    number: int
+_executables: dict[Hashable, Executable] = {}
 
 
-def records_of(results: Any, inputs: Sequence[Tensor]) -> list[tuple[Any, ...]]:
-    """Serialize the graph from `inputs` to `results`: a (kind, *fields) per node, then the results.
+def pickled(results: Any, inputs: Sequence[Tensor]) -> bytes:
+    """Pickle the graph from `inputs` to `results`. Each input is stored only as its position."""
+    positions, ends = {id(x): k for k, x in enumerate(inputs)}, {x.stage for x in inputs}
 
-    The list is flat however deep the graph, and its `repr` is the same in every process.
-    """
-    given = set(inputs)
-    numbers = {id(x): k for k, x in enumerate(inputs)}
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, x: Any) -> int | None:
+            return positions.get(id(x))
 
-    def spelled(part: Any) -> Any:
-        if isinstance(part, Scalar | Tensor | Stage):
-            return _Earlier(numbers[id(part)])
-        return tuple(map(spelled, part)) if isinstance(part, tuple | list) else part
+        def reducer_override(self, x: Any) -> Any:  # Loading must intern each node again.
+            if isinstance(x, Tensor):
+                return Stage.output, (x.stage, x.slot)
+            if isinstance(x, Stage):
+                return partial(type(x).of, **x.fields), ()
+            if isinstance(x, Scalar):
+                return scalar.node, (x.op, x.args, x.dtype, x.payload)
+            return NotImplemented
 
-    def children(node: Any) -> Iterable[Any]:
-        parts = [] if node in given else trees.leaves(_record(node))
-        return [x for x in parts if isinstance(x, Scalar | Tensor | Stage)]
-
-    records = []
-    for node in postorder(trees.leaves(results), children):
-        if node not in given:
-            records.append(spelled(_record(node)))
-            numbers[id(node)] = len(inputs) + len(records) - 1
-    return [*records, ("results", spelled(results))]
-
-
-def _record(node: Scalar | Tensor | Stage) -> tuple[Any, ...]:
-    if isinstance(node, Tensor):
-        return "tensor", node.stage, node.slot
-    if isinstance(node, Stage):
-        return "stage", type(node), *node.fields.values()
-    if node.op == "const":
-        return "const", node.value.tobytes(), node.dtype
-    return "scalar", node.op, node.args, node.dtype, node.payload
+    # Operands come first, so that pickle does not recurse along a long chain of nodes.
+    outer = (x for x in graphs.walk(trees.leaves(results), ends.__contains__) if x not in ends)
+    stages = (x for own in outer for x in (*(own.body if isinstance(own, Loop) else ()), own))
+    nodes = [x for stage in stages for x in (*scalar.walk(stage.formulas), stage)]
+    Pickler(file := io.BytesIO()).dump([*nodes, results])
+    return file.getvalue()
 
 
-def _scalar(op: str, args: tuple[Scalar, ...], dtype: Any, payload: Any) -> Scalar:
-    named = {"var": scalar.Var, "read": scalar.Read}.get(op)  # A record holds plain tuples.
-    return scalar.node(op, args, dtype, named(*payload) if named else payload)
+def _loaded(data: bytes, *inputs: Tensor) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, position: int) -> Tensor:
+            return inputs[position]
 
-
-_MAKERS: dict[str, Any] = {
-    "tensor": Stage.output,
-    "stage": lambda cls, *fields: cls.of(**dict(zip(attrs.fields_dict(cls), fields))),
-    "const": lambda bits, dtype: scalar.const(np.frombuffer(bits, dtype)[0], dtype),
-    "scalar": _scalar,
-    "results": lambda results: results,
-}
-
-
-def _replay(records: Sequence[tuple[Any, ...]], *inputs: Tensor) -> Any:
-    nodes: list[Any] = list(inputs)
-
-    def resolved(part: Any) -> Any:
-        if isinstance(part, _Earlier):
-            return nodes[part.number]
-        return tuple(map(resolved, part)) if isinstance(part, tuple) else part
-
-    for kind, *parts in records:
-        nodes.append(_MAKERS[kind](*map(resolved, parts)))
-    return nodes[-1]
+    return Unpickler(io.BytesIO(data)).load()[-1]
 
 
 class BlockProgram:
@@ -94,15 +59,13 @@ class BlockProgram:
     """
 
     def __init__(self, name: str, results: Any, inputs: Sequence[Tensor], target: str) -> None:
-        self._name, self._target = name, target
-        self._records, self._types = records_of(results, inputs), [x.type for x in inputs]
-        self._key = hashlib.sha256(repr((name, self._records, self._types)).encode()).hexdigest()
+        self._name, self._target, self._types = name, target, tuple(x.type for x in inputs)
+        self._data = pickled(results, inputs)
 
     def __call__(self, sizes: tuple[int, ...], *blocks: Any) -> Any:
-        executable = _executables.get(self._key)
-        if executable is None:
+        key = self._name, self._data, self._types
+        if (executable := _executables.get(key)) is None:
             names = ["a chunk"] * len(self._types)
-            executable = Executable(partial(_replay, self._records), self._name, names, self._types)
-            remember(_executables, self._key, executable)
-        arrays = [np.empty((0, *sizes), bool), *trees.leaves(blocks)]
-        return executable(arrays, None, self._target)
+            executable = Executable(partial(_loaded, self._data), self._name, names, self._types)
+            remember(_executables, key, executable)
+        return executable([np.empty((0, *sizes), bool), *trees.leaves(blocks)], None, self._target)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, chain, pairwise, product
 from typing import Any, NamedTuple, TypeAlias
 
-from opdef.interop.dask.loops import core_shapes, final_number, is_carried, is_planned
+from opdef.interop.dask.loops import core_shapes, final_number, is_carried
 from topi.computes.shapes.along import replaced
 from topi.errors import ArgumentError
 from topi.ir import ranges, scalar, sizes
@@ -14,6 +14,7 @@ from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim
 from topi.ir.stages import Concat, Measure
 from topi.ir.tensor import Constant, Map, Stage, Tensor
+from topi.util import trees
 from topi.util.interning import postorder
 
 Cuts: TypeAlias = tuple[int, ...]  # The chunks' lengths along one axis.
@@ -33,7 +34,7 @@ class Access(NamedTuple):
 
     shape: tuple[int, ...]
     formulas: tuple[Scalar, ...]  # The stage's own, with numbers for sizes.
-    sources: list[tuple[Tensor, Link]]
+    fields: dict[str, list[tuple[Tensor, Link]]]  # The tensors that it takes whole, by field.
     reads: dict[Scalar, tuple[Tensor, Link]]
     tied: frozenset[int]
 
@@ -68,7 +69,7 @@ class Splitting:
         """Return the chunk lengths on each axis of `stage`, cut wherever any operand is cut."""
         access = self.access[stage]
         found: list[list[Cuts]] = [[] for _ in access.shape]
-        for operand, link in (*access.sources, *access.reads.values()):
+        for operand, link in chain(*access.fields.values(), access.reads.values()):
             for number, (axis, cuts) in enumerate(zip(link, self.chunks[operand])):
                 if axis is not None and axis not in access.tied:
                     found[axis].append(cuts)
@@ -125,7 +126,9 @@ class Splitting:
         own = range(len(shape))
         if isinstance(stage, Concat):
             across = tuple(None if k == stage.axis else k for k in own)
-            return Access(shape, (), [(x, across) for x in stage.pieces], {}, frozenset())
+            return Access(
+                shape, (), {"pieces": [(x, across) for x in stage.pieces]}, {}, frozenset()
+            )
 
         reads: dict[Scalar, tuple[Tensor, Link]] = {}
         loose = list(formulas)  # Whatever is not merely an element's own position in a read.
@@ -138,7 +141,7 @@ class Splitting:
             loose += [arg for arg, axis in zip(x.args, link) if axis is None]
         if isinstance(stage, Map):
             tied = frozenset(a.label.axis for x in loose if x.op == "size" for a in x.free)
-            return Access(shape, formulas, [], reads, tied)
+            return Access(shape, formulas, {}, reads, tied)
         assert isinstance(stage, Loop)
         shape += tuple(n for core in core_shapes(stage) for n in self._numbers(core))
 
@@ -150,11 +153,15 @@ class Splitting:
         rest = [
             None if k in stage.axes else k for k in own if stage.positional or k not in stage.axes
         ]
-        sources = [linked(x, own) for x in (*stage.elements, *stage.modifiers)]
-        sources += [linked(x, rest) for x in stage.start] + [linked(x, ()) for x in stage.captured]
-        walked = () if is_carried(stage) or is_planned(stage) else stage.axes
+        fields = {}
+        for name, value in stage.fields.items():
+            tensors = [x for x in trees.leaves(value) if isinstance(x, Tensor)]
+            if tensors and name not in stage.closed:
+                axes = {"start": rest, "captured": ()}.get(name, own)
+                fields[name] = [linked(x, axes) for x in tensors]
+        walked = () if is_carried(stage) else stage.axes
         tied = frozenset([*walked, *range(len(own), len(shape))])
-        return Access(shape, formulas, sources, reads, tied)
+        return Access(shape, formulas, fields, reads, tied)
 
     def _settled(self, formulas: Iterable[Scalar], shape: tuple[int, ...]) -> tuple[Scalar, ...]:
         known: dict[Atom, Dim] = dict(self.values)

@@ -12,10 +12,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.tokenize import tokenize
 
 from opdef.interop.dask.blocks import Block, Edges, Feed, Index, filled
-from opdef.interop.dask.loops import goes_in_order, is_planned
+from opdef.interop.dask.loops import final_number, goes_in_order
 from opdef.interop.dask.program import BlockProgram
 from opdef.interop.dask.splitting import Chunks, Splitting, flat_cuts, in_runs
-from opdef.interop.dask.strips import Planner, Strip
 from strategies import Target
 from topi.computes.shapes.along import replaced
 from topi.ir import sizes
@@ -51,14 +50,11 @@ class Tasks:
 
     def is_moved(self, x: Tensor, chunks: Chunks) -> bool:
         """Whether `x` in `chunks` gets a Dask array of its own, which no `Block` can compute."""
-        axis = x.stage.axis if isinstance(x.stage, Concat) else 0
-        rearranged = isinstance(x.stage, Concat) or x in self.splitting.flattened
-        return (
-            x in self.splitting.sources
-            or is_planned(x.stage)
-            or 0 in self.splitting.shape(x)
-            or (rearranged and len(chunks[axis]) > 1)
-        )
+        if x in self.splitting.sources or 0 in self.splitting.shape(x):
+            return True
+        if isinstance(x.stage, Concat) or _has_groups(x):
+            return len(chunks[x.stage.axis]) > 1  # type: ignore[attr-defined]
+        return x in self.splitting.flattened and len(chunks[0]) > 1
 
     def array(self, x: Tensor, chunks: Chunks) -> Any:
         """Return `x` as a Dask array in `chunks`, which must include all the cuts that `x` has."""
@@ -76,12 +72,20 @@ class Tasks:
         if (stage, grid) not in self._carries:
             name = self._carries[stage, grid] = self._layer_name("carry", [stage], grid)
             if goes_in_order(stage):
-                self._add(name, grid, lambda block: block.last_state(stage))
+                alone = self._windows_fit(stage, grid)
+                self._add(name, grid, lambda block: block.last_state(stage, alone))
             else:
                 totals = self._layer_name("total", [stage], grid)
                 self._add(totals, grid, lambda block: block.last_state(stage, alone=True))
                 self._accumulate(name, totals, stage, grid)
         return self._carries[stage, grid]
+
+    def _windows_fit(self, stage: Loop, grid: Chunks) -> bool:
+        """Whether `stage` has a window that never reaches further back than one block."""
+        if isinstance(stage.window, Tensor | None):
+            return False
+        cuts, window = grid[stage.axis], sizes.evaluate(stage.window, self.splitting.values)
+        return all(cuts[k] >= window for k in filled(cuts, stage.reverse)[1:-1])
 
     def _accumulate(self, name: str, totals: str, stage: Loop, grid: Chunks) -> None:
         """Add the layer `name`: the running combination of `totals`, by a Fenwick tree.
@@ -123,8 +127,8 @@ class Tasks:
             return da.empty(self.splitting.shape(x), dtype=x.dtype, chunks=chunks)
         if isinstance(x.stage, Concat):
             whole = self._joined(x.stage, chunks)
-        elif is_planned(x.stage):
-            whole = self._regrouped(x, x.stage)
+        elif _has_groups(x):
+            whole = self.array(x, self.splitting.chunks[x])
         elif x in self.splitting.flattened:
             whole = self._flattened(x, max(chunks[0]))
         elif isinstance(source := self.splitting.sources[x], da.Array):
@@ -137,34 +141,6 @@ class Tasks:
         cuts = ((x, self.splitting.chunks[x][stage.axis]) for x in stage.pieces)
         pieces = [self.array(x, replaced(chunks, stage.axis, along)) for x, along in cuts]
         return da.concatenate(pieces, stage.axis)
-
-    def _regrouped(self, x: Tensor, stage: Loop) -> Any:
-        """Make the Dask array of `x`, an output of the loop `stage` with keys or a window."""
-        splitting, axis, chunks = self.splitting, stage.axis, self.splitting.chunks[x]
-        grid = splitting.domain(stage)
-        shared = self._layer_name("keyed", [stage], grid)
-        if shared not in self._graphs:
-            window = 0 if isinstance(stage.window, Tensor | None) else stage.window
-            length = sizes.evaluate(window, splitting.values)
-            planner = Planner(stage, splitting.access[stage], length, shared, self._target)
-            reduces, rest = stage.is_reduction, replaced(grid, axis)
-            elements = [self.array(y, grid).name for y in (*stage.elements, *stage.modifiers)]
-            start = [self.array(y, chunks if reduces else rest).name for y in stage.start]
-            whole = [self.array(y, splitting.chunks[y]) for y in planner.captured]
-            order, layer = filled(grid[axis], stage.reverse), dict[Any, Any]()
-            for at in _filled_blocks(rest):
-                result, *indices = ((*at[:axis], k, *at[axis:]) for k in (0, *order))
-                strip = Strip(
-                    indices=indices,
-                    lengths=[grid[axis][k] for k in order],
-                    elements=[[(y, *index) for y in elements] for index in indices],
-                    start=[(y, *(result if reduces else at)) for y in start],
-                    captured=[(y.name, *[0] * y.ndim) for y in whole],
-                    result=result,
-                )
-                layer |= planner.tasks(strip)
-            self._link(shared, layer, {*elements, *start, *(y.name for y in whole)})
-        return self._item(x, chunks, shared, x.slot)
 
     def _flattened(self, x: Tensor, limit: int) -> Any:
         source = self.splitting.flattened[x]
@@ -189,14 +165,10 @@ class Tasks:
         shared = self._layer_name("tuple", group, chunks)
         self._add(shared, chunks, lambda block: block.results(group))
         for k, x in enumerate(group):
-            self._keep(x, chunks, self._item(x, chunks, shared, k))
-
-    def _item(self, x: Tensor, chunks: Chunks, tuples: str, k: int) -> Any:
-        """Make the Dask array of `x` by taking item `k` of each block of the layer `tuples`."""
-        name, pick = self._layer_name("item", [x], chunks), itemgetter(k)
-        layer = {(name, *at): (pick, (tuples, *at)) for at in _filled_blocks(chunks)}
-        self._link(name, layer, [tuples])
-        return self._collected(name, x, chunks)
+            name = self._layer_name("item", [x], chunks)
+            layer = {(name, *at): (itemgetter(k), (shared, *at)) for at in _filled_blocks(chunks)}
+            self._link(name, layer, [shared])
+            self._keep(x, chunks, self._collected(name, x, chunks))
 
     def _collected(self, name: str, x: Tensor, chunks: Chunks) -> Any:
         """Wrap the layer `name` as the Dask array of `x`, and add tasks for its empty blocks."""
@@ -234,6 +206,11 @@ class Tasks:
     def _layer_name(self, role: str, parts: Sequence[Any], chunks: Chunks) -> str:
         token = tokenize(self._token, [self._numbers[x] for x in parts], chunks)
         return "-".join(filter(None, [self._name, role, token]))
+
+
+def _has_groups(x: Tensor) -> bool:
+    """Whether `x` has a position for each key of a loop. A block computes all of those at once."""
+    return isinstance(x.stage, Loop) and x.stage.positional and final_number(x) is not None
 
 
 def _blocks(chunks: Chunks) -> Iterable[Index]:
