@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from gradients.differences import mostly_in_ci
 from support import identical
 
 import opdef
@@ -51,19 +52,38 @@ def test_edges_are_exact(name, dtype):
     identical(getattr(opdef, name)(x), getattr(np, name)(x.astype(WIDER[dtype])).astype(dtype))
 
 
-def _erf(x):
-    return np.vectorize(math.erf)(x)
+def _lgamma(x):
+    return math.inf if math.isinf(x) or (x <= 0 and x % 1 == 0) else math.lgamma(x)
 
 
-@pytest.mark.parametrize("exact", [np.sin, np.cos, np.log2, np.log10, _erf])
+EXACT = {"erf": np.vectorize(math.erf), "lgamma": np.vectorize(_lgamma)}
+RARER = ["tan", "arcsin", "arccos", "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "lgamma"]
+
+
+@pytest.mark.parametrize(
+    "name", mostly_in_ci(["sin", "cos", "log2", "log10", "erf", "arctan", *RARER], "sin", "arctan")
+)
 @np.errstate(all="ignore")
-def test_float32_through_float64(exact):
-    op = getattr(opdef, exact.__name__.lstrip("_"))
+def test_float32_through_float64(name):
+    op, exact = getattr(opdef, name), EXACT.get(name) or getattr(np, name)
     near_zeros = np.arange(-300_000, 300_000, 7) * (np.pi / 2)
-    x = np.concatenate([_values("float32", 3)[::3], near_zeros], dtype="float32")
+    near_ends = np.add.outer([-1, 1, 2], np.arange(-3000, 3000) * 2.0**-24).ravel()
+    x = np.concatenate([_values("float32", 3)[::3], near_zeros, near_ends], dtype="float32")
+    x = x[(x > 0) & (x < 1e30)] if name == "lgamma" else x  # libm takes the others.
     assert _ulps(op(x), exact(x.astype("f8"))) <= 1
-    edges = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 1, 8, 1000], "float32")
+    edges = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 1, -1, 8, 1000, -1e30], "float32")
     identical(op(edges), exact(edges.astype("f8")).astype("float32"))
+
+
+@pytest.mark.parametrize(("name", "ulps"), [("arctan2", 1), ("fmod", 0)])
+@np.errstate(all="ignore")
+def test_two_float32_operands_through_float64(name, ulps):
+    op, exact = getattr(opdef, name), getattr(np, name)
+    x, y = (_values("float32", seed)[:599_000:3] for seed in (6, 7))
+    for a, b in ((x, y), (x, y[::-1]), (x * 2.0**20, y), (x * np.rint(y), x)):
+        assert _ulps(op(a, b), exact(a, b, dtype="f8")) <= ulps
+    edges = np.array([0.0, -0.0, 1, -1, 3, 1e-45, 3e38, np.inf, -np.inf, np.nan], "float32")
+    identical(op(edges[:, None], edges), exact(edges[:, None], edges, dtype="f8").astype("float32"))
 
 
 @np.errstate(all="ignore")

@@ -67,7 +67,8 @@ class Value:
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __floordiv__, __mod__ = _operator("divide"), _operator("quot"), _operator("rem")
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __mod__ = _operator("quot"), _operator("rem")
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
     __xor__, eq, ne = _operator("bitwise_xor"), _operator("equal"), _operator("not_equal")
@@ -173,16 +174,16 @@ class Variable:
 
 
 class Variables:
-    """A `Variable` for each component of a state."""
+    """Several variables that are read and set together. Each plain value becomes a new one."""
 
-    def __init__(self, values: Iterable[Value]) -> None:
-        self._held = [Variable(x) for x in values]
+    def __init__(self, values: Iterable[Value | Variable]) -> None:
+        self.each = [x if isinstance(x, Variable) else Variable(x) for x in values]
 
     def get(self) -> list[Value]:
-        return [x.get() for x in self._held]
+        return [x.get() for x in self.each]
 
     def set(self, values: Iterable[Value]) -> None:
-        for variable, value in zip(self._held, values):
+        for variable, value in zip(self.each, values):
             variable.set(value)
 
 

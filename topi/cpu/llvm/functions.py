@@ -1,4 +1,4 @@
-"""Each legalized operation as IR. The common transcendentals are vector code; libm has the rest."""
+"""Each legalized operation as IR. The rarer functions of float64 values are calls of libm."""
 
 from collections.abc import Callable, Sequence
 

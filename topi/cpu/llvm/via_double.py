@@ -11,13 +11,21 @@ from functools import cache, partial
 import numpy as np
 
 from topi.cpu.llvm.builder import Value
-from topi.cpu.llvm.transcendentals import exp, fma, log, polynomial
+from topi.cpu.llvm.transcendentals import exp, expm1, fma, log, log1p, polynomial
 from topi.ir.dtypes import FLOAT64, INT64
 
 _PI = Fraction("3.14159265358979323846264338327950288")
 _PI_HEAD = Fraction(math.floor(_PI * 2**30), 2**30)  # Exact when multiplied by half turns.
 _MOST_RADIANS = 2.0**20
 _ERF_END = 4.0  # From here erf rounds to 1.
+_STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188  # B(2n) / (2n (2n - 1))
+
+
+def _function(name: str) -> Callable[..., Value]:
+    return lambda x, *others: x.builder.intrinsic(name, x, *others)
+
+
+fabs, sqrt, trunc, copysign = map(_function, ("fabs", "sqrt", "trunc", "copysign"))
 
 
 def _sine(phase: float, x: Value) -> Value:
@@ -28,40 +36,72 @@ def _sine(phase: float, x: Value) -> Value:
     r = fma(turns, -float(_PI - _PI_HEAD), fma(turns, -float(_PI_HEAD), x))
     sine = r * polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
     signed = (sine.view(INT64) ^ (shifted.view(INT64) << 63)).view(FLOAT64)
-    return b.where(b.intrinsic("fabs", x) < _MOST_RADIANS, signed, math.nan)
+    return b.where(fabs(x) < _MOST_RADIANS, signed, math.nan)
 
 
 def _power(x: Value, y: Value) -> Value:
     b = x.builder
-    size = exp(y * log(b.intrinsic("fabs", x)))
-    whole, even = (b.intrinsic("floor", z).eq(z) for z in (y, y * 0.5))
-    signed = b.where(whole & ~even, b.intrinsic("copysign", size, x), size)
+    size = exp(y * log(fabs(x)))
+    whole, even = (trunc(z).eq(z) for z in (y, y * 0.5))
+    signed = b.where(whole & ~even, copysign(size, x), size)
     return b.where(whole | (x >= 0), signed, math.nan)
 
 
 @cache
-def _erf_coefficients() -> list[float]:
-    """Fit a polynomial to erf(x) / x, in the variable `2 * (x / _ERF_END) ** 2 - 1`."""
+def _fitted(odd: Callable[[float], float], end: float, degree: int) -> list[float]:
+    """Fit a polynomial to odd(x) / x up to `end`, in the variable `2 * (x / end) ** 2 - 1`."""
 
     def ratio(t: float) -> float:
-        x = _ERF_END * math.sqrt((t + 1) / 2)
-        return math.erf(x) / x
+        x = end * math.sqrt((t + 1) / 2)
+        return odd(x) / x
 
     chebyshev = np.polynomial.chebyshev
-    return list(chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(ratio), 19)))
+    return list(chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(ratio), degree)))
 
 
 def _erf(x: Value) -> Value:
-    b = x.builder
-    inside = x * polynomial(fma(x * x, 2 / _ERF_END**2, -1), _erf_coefficients())
-    return b.where(b.intrinsic("fabs", x) >= _ERF_END, b.intrinsic("copysign", 1, x), inside)
+    inside = x * polynomial(fma(x * x, 2 / _ERF_END**2, -1), _fitted(math.erf, _ERF_END, 19))
+    return x.builder.where(fabs(x) >= _ERF_END, copysign(x.builder.const(1, FLOAT64), x), inside)
+
+
+def _arctan2(y: Value, x: Value) -> Value:
+    b, steep = y.builder, fabs(y) > fabs(x)
+    t = fabs(b.where(steep, x, y) / b.where(steep, y, x))
+    angle = t * polynomial(fma(t * t, 2, -1), _fitted(math.atan, 1, 10))
+    angle = b.where(steep, math.pi / 2 - angle, angle)
+    return copysign(b.where(x < 0, math.pi - angle, angle), y)
+
+
+def _lgamma(x: Value) -> Value:
+    """Take Stirling's series at x + 8. It cancels near the zeros at 1 and 2, which libm takes."""
+    b, z, inverse = x.builder, x + 8, 1 / (x + 8)
+    rest = inverse * polynomial(inverse * inverse, _STIRLING) + math.log(2 * math.pi) / 2
+    value = (z - 0.5) * log(z) - z + rest - log(math.prod([x + k for k in range(1, 8)], start=x))
+    return b.where((x > 0) & (x < 1e30) & (fabs(value) > 1e-4), value, math.nan)
+
+
+def _fmod(x: Value, y: Value) -> Value:
+    count = trunc(x / y)  # Up to 2**24 it is exact, and so is its product with `y`.
+    return x.builder.where(fabs(count) < 2**24, copysign(x - count * y, x), math.nan)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sin": partial(_sine, 0.0),
     "cos": partial(_sine, 0.5),
-    "power": _power,
-    "erf": _erf,
+    "tan": lambda x: _sine(0.0, x) / _sine(0.5, x),
+    "arcsin": lambda x: _arctan2(x, sqrt(1 - x * x)),
+    "arccos": lambda x: _arctan2(sqrt(1 - x * x), x),
+    "arctan": lambda x: _arctan2(x, x.builder.const(1, FLOAT64)),
+    "arctan2": _arctan2,
+    "sinh": lambda x: copysign(((t := expm1(fabs(x))) + t / (t + 1)) * 0.5, x),
+    "cosh": lambda x: ((e := exp(fabs(x))) + 1 / e) * 0.5,
+    "arcsinh": lambda x: copysign(log1p(fabs(x) + x * x / (1 + sqrt(1 + x * x))), x),
+    "arccosh": lambda x: log(x + sqrt(x - 1) * sqrt(x + 1)),
+    "arctanh": lambda x: log1p(2 * x / (1 - x)) * 0.5,
     "log2": lambda x: log(x) * (1 / math.log(2)),
     "log10": lambda x: log(x) * (1 / math.log(10)),
+    "power": _power,
+    "erf": _erf,
+    "lgamma": _lgamma,
+    "fmod": _fmod,
 }
