@@ -106,8 +106,8 @@ def test_writers_and_readers_never_see_half_an_entry(folder):
 _PROGRAM = """
 import sys, numpy as np, opdef
 from topi.cpu.llvm.machine import Machine
-made, make = [], Machine._object_file
-Machine._object_file = lambda *args: made.append(1) or make(*args)
+made, make = [], Machine._emitted
+Machine._emitted = lambda *args: made.append(1) or make(*args)
 x = np.arange(6.0).reshape(2, 3)
 assert (opdef.jit(lambda x: opdef.cummax(x * x + x, axis=1))(x) == x * x + x).all()
 print(len(made), opdef.compile_count())

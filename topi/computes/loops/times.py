@@ -58,9 +58,13 @@ def backwards(times: Tensor) -> Tensor:
 
 
 def is_within(early: scalar.Scalar, late: scalar.Scalar, reach: scalar.Scalar) -> Any:
-    """Whether `early` is at most `reach` before `late`. Integers may be 2^63 or more apart."""
-    dtype = reach.dtype if is_float(reach.dtype) else UINT64
-    return scalar.cast(late - early, dtype) <= scalar.cast(reach, dtype)
+    """Whether `early` is at most `reach` before `late`. Integers may be 2^63 or more apart.
+
+    Every time is within reach of itself, even a NaN, and even if `reach` is below 0.
+    """
+    if is_float(reach.dtype):
+        return ~(late - early > maths.where(reach < 0, 0, reach))
+    return scalar.cast(late - early, UINT64) <= scalar.cast(reach, UINT64)
 
 
 def _decoded(name: str, x: Tensor) -> tuple[Tensor, Fraction]:

@@ -3,6 +3,8 @@
 Regrouping can overflow the state's `watched` components. Such a stretch is redone in order.
 """
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -72,7 +74,7 @@ class Combiner:
         """Evaluate `formulas` with `values` in the place of the "state" variables."""
         return self._frame.at(zip(self.state, values)).values(formulas)
 
-    def scan(self, lanes: Frame, carry: "Carry", doubts: "Doubts | None" = None) -> Values:
+    def scan(self, lanes: Frame, carry: Carry, doubts: Doubts | None = None) -> Values:
         """Return the scan of the elements at `lanes` from `carry`, and advance `carry` past them.
 
         `doubts` takes note of the totals within the vector.
@@ -98,12 +100,12 @@ class Combiner:
             results.set(whole())
         return results.get()
 
-    def is_finite(self, state: "Carry") -> Value:
+    def is_finite(self, state: Carry) -> Value:
         """Whether some watched component of `state` is finite, or there is no state yet."""
         finite = (~not_finite(state.get()[k]).any() for k in self.kernel.watched)
         return reduce(operator.or_, finite, ~state.present)
 
-    def overflows(self, before: "Carry", after: Values) -> Value:
+    def overflows(self, before: Carry, after: Values) -> Value:
         """Whether a watched component is NaN or infinite `after`, but was not so `before`."""
         found = self.b.const(False, BOOL)
         for k in self.kernel.watched:
@@ -128,7 +130,7 @@ class Doubts:
         for flags, found in zip(self._found, self._monoid.of(totals, self._tests[:2])):
             flags.set(flags.get() | (found & mask if mask else found))
 
-    def fail(self, incoming: "Carry") -> Value:
+    def fail(self, incoming: Carry) -> Value:
         """Whether the stretch must be done again in order after the state `incoming`."""
         monoid, b = self._monoid, self._monoid.b
         if not self._tests:
@@ -148,8 +150,6 @@ class Output:
     is `doubtful`, is first done again in order, from the result before it.
     """
 
-    doubtful: Value | None = None
-
     def __init__(self, monoid: Combiner, previous: Values, width: int) -> None:
         self._monoid, self._width = monoid, width
         self._held = Variables(x.spread(width) for x in previous)
@@ -158,24 +158,23 @@ class Output:
         """Return the latest result, given that `count` results have been written."""
         return [x.lane((count - 1) & (self._width - 1)) for x in self._held.get()]
 
-    def write(self, lanes: Frame, scanned: Values, carry: "Carry | None" = None) -> None:
+    def write(self, lanes: Frame, scan: Values, doubtful: Value, carry: Carry | None) -> None:
         """Store one vector of results. If it had to be redone in order, correct `carry` too."""
         kernel, width = self._monoid.kernel, self._width
-        shown = scanned = self._repaired(lanes, scanned, carry) if kernel.watched else scanned
+        shown = scanned = self._repaired(lanes, scan, doubtful, carry) if kernel.watched else scan
         if kernel.exclusive:
             later = range(width - 1, 2 * width - 1)
             shown = [x.shuffle(later, y) for x, y in zip(self._held.get(), scanned)]
         self._held.set(scanned)
         lanes.at(zip(self._monoid.state, shown)).store(kernel.stores)
 
-    def _repaired(self, lanes: Frame, scanned: Values, carry: "Carry | None") -> Values:
+    def _repaired(self, lanes: Frame, scan: Values, doubtful: Value, carry: Carry | None) -> Values:
         monoid, b, width, kernel = self._monoid, self._monoid.b, self._width, self._monoid.kernel
         assert lanes.lanes
         first, count = lanes.position(LENGTH), lanes.lanes.count or width
-        real = [b.where(lanes.mask, x, 0) for x in scanned] if lanes.mask else scanned
-        results = Variables(scanned)
+        real = [b.where(lanes.mask, x, 0) for x in scan] if lanes.mask else scan
+        results = Variables(scan)
         suspect = reduce(operator.or_, (not_finite(real[k]) for k in kernel.watched))
-        doubtful = self.doubtful or b.const(False, BOOL)
         with b.if_(b.intrinsic("expect", suspect.any() | doubtful, False)):
             running = Carry(monoid, [x.lane(width - 1) for x in self._held.get()])
             with b.if_(first.eq(0) & (not kernel.seeded)):
@@ -213,7 +212,7 @@ class Carry:
     def absorb(self, late: Values) -> None:
         self.set(self.before(late))
 
-    def copy(self, width: int = 1) -> "Carry":
+    def copy(self, width: int = 1) -> Carry:
         other = Carry(self._monoid, self.get(), width)
         other._present.set(self._present.get())
         return other

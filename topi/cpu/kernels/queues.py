@@ -9,20 +9,22 @@ shortens the chain that it followed. Nothing is ever subtracted.
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
+from topi.computes.loops.times import is_within
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.hashing import HashTable
 from topi.cpu.kernels.heap import Block, Heap
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.kernels.tasks import Task
+from topi.cpu.kernels.windows import Windows
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import Array
 from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64, UINT64, is_float, lowest
+from topi.ir.dtypes import BOOL, INT64, lowest
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, parameter, variables
 from topi.lowering.keyed_kernels import DESCENDS, QueueKernel
@@ -53,25 +55,25 @@ class _Record:
             self._field(address, k).store(0, value)
 
 
-class _Queue:
+class _Queue(Windows):
     """The elements of one series from `head` up to `tail`, in a ring within the block `rings`.
 
     A node is a time or a link, then a total, and then the element if it may be needed again. Only
     a queue that is `linked` lets a window begin before an earlier one did.
     """
 
+    kernel: QueueKernel
+
     def __init__(self, kernel: QueueKernel, lanes: Frame, rings: Block, linked: bool) -> None:
-        self.linked = linked
-        self.kernel, self.lanes, self.b, self.rings = kernel, lanes, lanes.b, rings
-        b, count = lanes.b, len(kernel.start)
-        self.state, self.start = variables("state", kernel.start), lanes.vectors(kernel.start)
+        super().__init__(kernel, lanes)
+        b, count, self.rings, self.linked = lanes.b, len(kernel.start), rings, linked
         clock = INT64 if kernel.time is None else kernel.time.dtype
-        earliest, untainted = b.const(lowest(clock), clock), b.const(-1).spread(lanes.width)
-        self.empty = [*[b.const(0)] * 5, earliest, untainted, *self.start, *self.start]
-        self.fields = list(map(Variable, self.empty))
-        self.ring, self.mask, self.head, self.middle, self.tail, self.last = self.fields[:6]
-        self.tainted = self.fields[6]  # The last element that is known not to be finite.
-        self.newer, self.shown = self.fields[7 : 7 + count], self.fields[7 + count :]
+        earliest = b.const(lowest(clock), clock)
+        places = Variables([*[b.const(0)] * 5, earliest]).each
+        self.ring, self.mask, self.head, self.middle, self.tail, self.last = places
+        self.newer, self.shown = Variables(self.start), Variables(self.start)
+        shown = self.shown.each if kernel.exclusive else []
+        self.fields = Variables([*places, self.tainted, *self.newer.each, *shown])
         self.node = _Record([earliest, *self.start * (1 + (kernel.lost is not scalar.FALSE))])
         self.totals, self.elements = range(1, 1 + count), range(1 + count, 1 + 2 * count)
         self.used, self.reserved = Variable(b.const(0)), Variable(b.const(0))  # Bytes of `rings`.
@@ -79,12 +81,8 @@ class _Queue:
     def at(self, k: Value) -> Value:
         return self.rings.address(self.ring.get() + (k & self.mask.get()) * self.node.nbytes)
 
-    def combine(self, early: Values, late: Values) -> Values:
-        known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
-        return self.lanes.at(known).vectors(self.kernel.combine)
-
-    def of(self, values: Values, formula: Scalar) -> Value:
-        return self.lanes.at(zip(self.state, values)).vectors([formula])[0]
+    def element(self, position: Value) -> Values:
+        return self.node.load(self.at(position), self.elements)
 
     def drop(self, time: Value, reach: Value) -> None:
         """Drop the elements that are more than `reach` before `time`."""
@@ -98,8 +96,8 @@ class _Queue:
         dropped = Variable(b.const(_PROBES))
         with b.while_(lambda: b.intrinsic("expect", dropped.get().eq(_PROBES), False)):
             times = (self.node.load(self.at(head.get() + k), [0])[0] for k in range(_PROBES))
-            too_old = accumulate((~_within(x, time, reach) for x in times), operator.and_)
-            dropped.set(reduce(operator.add, (x.astype(INT64) for x in too_old)))
+            too_old = (~_within(self.lanes, x, time, reach) for x in times)
+            dropped.set(sum(x.astype(INT64) for x in accumulate(too_old, operator.and_)))
             head.set(head.get() + dropped.get())
 
     def push(self, time: Value, element: Values) -> None:
@@ -108,9 +106,9 @@ class _Queue:
         self.node.store(self.at(tail), [tail + 1 if self.linked else time, *[*element] * copies])
         if not self.linked and kernel.lost is not scalar.TRUE:
             with b.if_(b.intrinsic("expect", self.middle.get().eq(tail), False)) as otherwise:
-                _assign(self.newer, element)
+                self.newer.set(element)
                 otherwise()
-                _assign(self.newer, self.combine(_values(self.newer), element))
+                self.newer.set(self.combine(self.newer.get(), element))
         self.tail.set(tail + 1)
 
     def _grow(self) -> None:
@@ -128,17 +126,11 @@ class _Queue:
 
     def total(self, first: Value) -> Values:
         """Total the elements from `first` on, and again in order if regrouping overflowed."""
-        b, kernel = self.b, self.kernel
-        if kernel.lost is scalar.TRUE:
-            return self._in_order(first)
+        if self.kernel.lost is scalar.TRUE:
+            return self.in_order(first, self.tail.get())
         total = Variables(self._by_links(first) if self.linked else self._by_stacks())
-        if kernel.lost is not scalar.FALSE:
-            lost = self.of(total.get(), kernel.lost)
-            with b.if_(b.intrinsic("expect", lost.any(), False)):
-                lost = lost & self.lanes.mask if self.lanes.mask else lost
-                with b.if_((lost & (self.tainted.get() < first)).any()):
-                    both = zip(self._in_order(first), total.get())
-                    total.set([b.where(lost & (self.tainted.get() < first), *x) for x in both])
+        if self.kernel.lost is not scalar.FALSE:
+            self.repair(total, first, self.tail.get())
         return total.get()
 
     def _by_stacks(self) -> Values:
@@ -150,7 +142,7 @@ class _Queue:
             self.middle.set(tail)
         total.set(self.node.load(self.at(head), self.totals))
         with b.if_(b.intrinsic("expect", self.middle.get() < tail, True)):
-            total.set(self.combine(total.get(), _values(self.newer)))
+            total.set(self.combine(total.get(), self.newer.get()))
         return total.get()
 
     def _by_links(self, first: Value) -> Values:
@@ -178,16 +170,6 @@ class _Queue:
         total.set(self.combine(self.node.load(address, self.totals), total.get()))
         self.node.store(address, total.get(), self.totals)
 
-    def _in_order(self, first: Value) -> Values:
-        b, total = self.b, Variables(self.start)
-        with b.loop(first, self.tail.get()) as k:
-            element = self.node.load(self.at(k), self.elements)
-            both = zip(element, self.combine(total.get(), element))
-            total.set([b.where(k.eq(first), *pair) for pair in both])
-            spoiled = self.of(element, self.kernel.not_finite)
-            self.tainted.set(b.where(spoiled, k, self.tainted.get()))
-        return total.get()
-
     def step(self, at: Frame, reach: Value) -> Frame:
         """Push the element of frame `at`, and return `at` with its window's total as the state."""
         b, kernel, last = self.b, self.kernel, self.last.get()
@@ -206,32 +188,19 @@ class _Queue:
         self.drop(time, length - int(not kernel.exclusive) if counted else reach)
         if kernel.exclusive:
             with b.if_(time > last):  # Elements of one time have one window.
-                _assign(self.shown, self.start)
+                self.shown.set(self.start)
                 with b.if_(self.head.get() < self.tail.get()):
-                    _assign(self.shown, total())
+                    self.shown.set(total())
         self.push(time, element)
         self.last.set(time)
-        shown = _values(self.shown) if kernel.exclusive else total()
+        shown = self.shown.get() if kernel.exclusive else total()
         return at.at([*zip(self.state, shown), (DESCENDS, time < last)])
 
 
-def _values(fields: Sequence[Variable]) -> list[Value]:
-    return [x.get() for x in fields]
-
-
-def _assign(fields: Sequence[Variable], values: Values) -> None:
-    for field, value in zip(fields, values):
-        field.set(value)
-
-
-def _within(early: Value, late: Value, reach: Value) -> Value:
-    """Whether `early` is at most `reach` before `late`. Integers may be 2^63 or more apart.
-
-    Every time is within reach of itself, even a NaN, and even if `reach` is below 0.
-    """
-    if is_float(reach.dtype):
-        return ~(late - early > reach.builder.where(reach < 0, 0, reach))
-    return (late - early).astype(UINT64) <= reach.astype(UINT64)
+def _within(frame: Frame, *operands: Value) -> Value:
+    """Emit `is_within` for an early time, a late time and a reach."""
+    names = variables("time", operands)
+    return frame.at(zip(names, operands)).value(is_within(*names))
 
 
 def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
@@ -239,8 +208,6 @@ def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
     b = task.frame.b
 
     def series(lanes: Frame) -> None:
-        lanes = lanes.at({})
-        lanes.hoist([*kernel.combine, *kernel.start])
         reach = lanes.at({LENGTH: b.const(0)}).value(kernel.window)
         if not kernel.varies:
             _walk(kernel, task, lanes, reach, linked=False)
@@ -271,30 +238,28 @@ def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: b
     b, length = lanes.b, lanes.value(parameter(1))
     with Heap.held(task) as heap:
         queue = _Queue(kernel, lanes, Block(heap), linked)
-        # An entry of the table leaves out what only an exclusive window needs.
-        fields = queue.fields[: None if kernel.exclusive else -len(kernel.start)]
-        entry = _Record(queue.empty[: len(fields)])
+        fields, empty = queue.fields, queue.fields.get()
+        entry = _Record(empty)
         table = None if kernel.key is None else HashTable(heap, entry.nbytes, length)
 
         def visit(table: HashTable, t: Value) -> Value:
             """Make `queue` that of the key at step `t`, and give the address of its entry."""
             assert kernel.key is not None
-            blank = partial(entry.store, values=queue.empty[: len(fields)])
+            blank = partial(entry.store, values=empty)
             address = table.find(lanes.at({LENGTH: t}).value(kernel.key), blank)
-            _assign(fields, entry.load(address))
+            fields.set(entry.load(address))
             return address
 
         def walk(begin: Value, first: Value, stop: Value) -> None:
             with b.loop(begin, stop) as t:
-                at = lanes.at({LENGTH: t})
                 if table:
                     visit(table, b.minimum(t + _AHEAD, stop - 1))
                     for end in (queue.head.get(), queue.head.get() + _PROBES, queue.tail.get()):
                         Array(queue.at(end), _BYTE).prefetch(b.const(0))
                     address = visit(table, t)
-                at = queue.step(at, reach)
+                at = queue.step(queue.lanes.at({LENGTH: t}), reach)
                 if table:
-                    entry.store(address, _values(fields))
+                    entry.store(address, fields.get())
                 with b.if_(t >= first):
                     at.store(kernel.stores)
 
@@ -308,7 +273,7 @@ def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: b
             _stretch(kernel.time, lanes, first, reach) as (begin, stop),
         ):
             queue.used.set(0)
-            _assign(queue.fields, queue.empty)
+            fields.set(empty)
             walk(begin, first, stop)
 
 
@@ -326,7 +291,7 @@ def _stretch(
     def reaches(early: Value, late: Value) -> Value:
         ends = (b.minimum(b.where(t < 0, 0, t), length - 1) for t in (early, late))
         first, last = (lanes.at({LENGTH: t}).value(time) for t in ends)
-        return _within(first, last, reach)
+        return _within(lanes, first, last, reach)
 
     with b.if_(first.eq(0) | ~reaches(first - PART, first)):
         begin, stop = Variable(first - (first > 0).astype(INT64)), Variable(first + PART)

@@ -37,11 +37,8 @@ def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile:
             doubts, incoming = Doubts(monoid, width), carry.copy(width)
             doubts.clear()
             scanned = monoid.scan(lanes, carry, doubts)
-            output.doubtful = doubts.fail(incoming)
-            if earlier:
-                output.write(lanes, earlier.before(scanned))
-            else:
-                output.write(lanes, scanned, carry)
+            shown = earlier.before(scanned) if earlier else scanned
+            output.write(lanes, shown, doubts.fail(incoming), None if earlier else carry)
 
         sweep(row, LENGTH, bounds, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 
@@ -94,7 +91,8 @@ def tiled(
                     carry.set([array.load(0) for array in handed])
             previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
             tiles.doubtful = tiles.doubts.fail(incoming)
-            carry.set(incoming.before(tiles.settle(row, bounds, incoming, total)))
+            carry.absorb(total)
+            tiles.settle(row, bounds, incoming, carry)
             overflows = monoid.overflows(incoming, carry.get()) | tiles.doubtful
             with b.if_(~overflows):
                 pass_on(carry)

@@ -39,9 +39,8 @@ class Tile:
         """Combine the tile's elements into their total. No input is overwritten yet."""
         raise NotImplementedError
 
-    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
-        """Check the tile now that `carry` is known, redo it if need be, and return its total."""
-        return total
+    def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
+        """Check the total `after` the tile. To redo the tile, set `after` and empty `carry`."""
 
     def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         """Store the tile's results with `carry` combined in, and return the last, if it is known.
@@ -54,19 +53,16 @@ class Tile:
 class Accumulate(Tile):
     """A reduction that commutes: each lane keeps a total of its own."""
 
-    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
-        """Return the tile's total. Sums that overflow with `carry` are redone scaled down."""
-        result = Carry(self.monoid, total)
+    def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
+        """Redo scaled down the sums that overflow."""
         if self.kernel.watched:
-            with self.b.if_(self.monoid.overflows(carry, plain := carry.before(total))):
+            with self.b.if_(self.monoid.overflows(carry, sums := list(after.get()))):
                 small = self._scaled(carry.get(), SUM_SCALE), self.fold(row, part, SUM_SCALE)
                 again = self._scaled(self.monoid.combine(*small), 1 / SUM_SCALE)
-                sums = list(plain)
                 for k in self.kernel.watched:
-                    sums[k] = self.b.where(not_finite(plain[k]), again[k], plain[k])
-                result.set(sums)
+                    sums[k] = self.b.where(not_finite(sums[k]), again[k], sums[k])
+                after.set(sums)
                 carry.forget()
-        return result.get()
 
     def _scaled(self, values: Values, scale: float) -> Values:
         scaled = self.kernel.watched if scale != 1 else ()
@@ -106,7 +102,7 @@ class _Buffered(Tile):
     def _write(self, output: Output, first: Value, carry: Carry | None, lanes: Frame) -> None:
         """Store one vector of results: the buffered scan, with `carry` combined in."""
         values = self._get(lanes.position(LENGTH) - first, self.width)
-        output.write(lanes, carry.before(values) if carry else values)
+        output.write(lanes, carry.before(values) if carry else values, self.doubtful, None)
 
 
 class Prefix(_Buffered):
@@ -140,11 +136,11 @@ class Prefix(_Buffered):
             least.set(b.where(size < least.get(), size, least.get()))
             greatest.set(b.where(size > greatest.get(), size, greatest.get()))
 
-    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
+    def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
         """Redo in order a tile whose products, regrouped, may have left the normal range."""
         if not self._ranges:
-            return total
-        b, safe = self.b, self.b.const(True, BOOL)
+            return
+        b, safe, total = self.b, self.b.const(True, BOOL), [x.lane(0) for x in self._total.get()]
         for k, extremes in self._ranges.items():
             least, greatest = (x.get() for x in extremes)
             size = b.where(carry.present, b.intrinsic("fabs", carry.get()[k]), 1)
@@ -154,20 +150,16 @@ class Prefix(_Buffered):
                 fine |= (size.eq(0) & (greatest < math.inf)) | (size.eq(math.inf) & (least > 0))
             in_range = (~fine).bits().eq(0) & total[k].eq(total[k])
             safe &= in_range | (size.ne(size) & bool(self.monoid.identity))
-        result = Carry(self.monoid, total)
         with b.if_(~safe):
-            running = carry.copy()
             with b.loop(*part) as t:
-                running.absorb(row.at({LENGTH: t}).values(self.kernel.elements))
-                self._put(t - part[0], running.get())
-            result.set(running.get())
+                carry.absorb(row.at({LENGTH: t}).values(self.kernel.elements))
+                self._put(t - part[0], carry.get())
+            after.set(carry.get())
             carry.forget()
-        return result.get()
 
     def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         kernel, b, width = self.kernel, self.b, self.width
         output, stored = Output(self.monoid, prior, width), roots_of(kernel.stores)
-        output.doubtful = self.doubtful
         writer = partial(self._write, output, part[0], carry.copy(width))
         if not divisions([*kernel.elements, *stored], LENGTH):
             self._folded.set(part[0] + ahead + self.size <= row.value(parameter(1)))
@@ -234,17 +226,14 @@ class Tree(_Buffered):
                 self._put(above + pairs - 1, odd_one)
         return self._get(self._level(self._top, part)[0])
 
-    def settle(self, row: Frame, part: Range, carry: Carry, total: Values) -> Values:
+    def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
         """Redo in order a reduction's tile that overflows. Its elements are the lowest level."""
-        if not (self.kernel.reduction and self.kernel.watched):
-            return total
-        result = Carry(self.monoid, total)
-        with self.b.if_(self.monoid.overflows(carry, carry.before(total)) | self.doubtful):
-            with self.b.loop(0, part[1] - part[0]) as k:
-                carry.absorb(self._get(k))
-            result.set(carry.get())
-            carry.forget()
-        return result.get()
+        if self.kernel.reduction and self.kernel.watched:
+            with self.b.if_(self.monoid.overflows(carry, after.get()) | self.doubtful):
+                with self.b.loop(0, part[1] - part[0]) as k:
+                    carry.absorb(self._get(k))
+                after.set(carry.get())
+                carry.forget()
 
     def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         if self.kernel.reduction:
@@ -266,7 +255,6 @@ class Tree(_Buffered):
             with b.if_(~carry.present):
                 self._put(below, first)
         output = Output(monoid, prior, width)
-        output.doubtful = self.doubtful
         writer = partial(self._write, output, part[0], None)
         sweep(row, LENGTH, part, width, roots_of(self.kernel.stores), writer)
         return output.last(part[1])

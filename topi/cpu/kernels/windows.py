@@ -16,9 +16,50 @@ from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import Scalar, make
 from topi.lowering.kernels import INNER, LENGTH, OUTER, extra_axis, variables
-from topi.lowering.keyed_kernels import WindowKernel
+from topi.lowering.keyed_kernels import QueueKernel, WindowKernel
 
 _LANE, _SPAN = extra_axis("lane"), scalar.variable("parameter", -1, INT64)
+
+
+class Windows:
+    """Emits what every rolling total needs, for the vector of series `lanes`."""
+
+    def __init__(self, kernel: WindowKernel | QueueKernel, lanes: Frame) -> None:
+        self.kernel, self.lanes, self.b = kernel, lanes.at({}), lanes.b
+        self.lanes.hoist([*kernel.combine, *kernel.start])
+        self.state, self.start = variables("state", kernel.start), self.lanes.vectors(kernel.start)
+        # The position of the last element that is known not to be finite.
+        self.tainted = Variable(self.b.const(-1).spread(lanes.width))
+
+    def element(self, position: Value) -> Values:
+        return self.lanes.at({LENGTH: position}).vectors(self.kernel.elements)
+
+    def combine(self, early: Values, late: Values) -> Values:
+        known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
+        return self.lanes.at(known).vectors(self.kernel.combine)
+
+    def _holds(self, condition: Scalar, state: Values) -> Value:
+        return self.lanes.at(zip(self.state, state)).vectors([condition])[0]
+
+    def in_order(self, first: Value, stop: Value) -> Values:
+        """Total the elements from `first` up to `stop`, one by one."""
+        b, total = self.b, Variables(self.start)
+        with b.loop(first, stop) as k:
+            element = self.element(k)
+            both = zip(element, self.combine(total.get(), element))
+            total.set(b.where(k.eq(first), *pair) for pair in both)
+            spoiled = self._holds(self.kernel.not_finite, element)
+            self.tainted.set(b.where(spoiled, k, self.tainted.get()))
+        return total.get()
+
+    def repair(self, total: Variables, first: Value, stop: Value) -> None:
+        """Redo in order the `total` from `first` to `stop`, if regrouping took it out of range."""
+        b, lost = self.b, self._holds(self.kernel.lost, total.get())
+        with b.if_(b.intrinsic("expect", lost.any(), False)):
+            lost = lost & self.lanes.mask if self.lanes.mask else lost
+            with b.if_((lost & (self.tainted.get() < first)).any()):
+                both = zip(self.in_order(first, stop), total.get())
+                total.set([b.where(lost & (self.tainted.get() < first), *pair) for pair in both])
 
 
 def side_by_side(axis: Scalar, kernel: WindowKernel, width: int, task: Task) -> None:
@@ -65,16 +106,11 @@ def _walk(
     Each element takes the place in `buffers` of a suffix that has been used. At the block's end
     they all turn into suffixes.
     """
-    b, lanes, width = lanes.b, lanes.at({}), lanes.width
-    lanes.hoist([*kernel.combine, *kernel.start])
-    state, late = variables("state", kernel.start), variables("late", kernel.start)
-    size, start = lanes.value(kernel.window), lanes.vectors(kernel.start)
-    prefix, total, previous = Variables(start), Variables(start), Variables(start)
+    windows = Windows(kernel, lanes)
+    b, lanes, width, combine = lanes.b, windows.lanes, lanes.width, windows.combine
+    prefix, total, previous = (Variables(windows.start) for _ in range(3))
     offset, joins = Variable(b.const(0)), Variable(b.const(False, BOOL))
-    tainted = Variable(b.const(0).spread(width))
-
-    def combine(early: Values, following: Values) -> Values:
-        return lanes.at([*zip(state, early), *zip(late, following)]).vectors(kernel.combine)
+    size = lanes.value(kernel.window)
 
     def get(k: Value) -> Values:
         return [buffer.load(k * width, width) for buffer in buffers]
@@ -83,42 +119,19 @@ def _walk(
         for buffer, value in zip(buffers, values):
             buffer.store(k * width, value)
 
-    def of(values: Values, formula: Scalar) -> Value:
-        return lanes.at(zip(state, values)).vectors([formula])[0]
-
-    def in_order(t: Value) -> Values:
-        """Total the window that ends at step `t`, element by element.
-
-        It sets `tainted` to the first step whose window is past every NaN or infinity in this one.
-        """
-        first = b.where(t < size, 0, t + 1 - size)
-        running = Variables(start)
-        with b.loop(first, t + 1) as k:
-            element = lanes.at({LENGTH: k}).vectors(kernel.elements)
-            both = zip(element, combine(running.get(), element))
-            running.set(b.where(k.eq(first), *pair) for pair in both)
-            tainted.set(b.where(of(element, kernel.not_finite), k + size, tainted.get()))
-        return running.get()
-
-    def repair(t: Value) -> None:
-        lost = of(total.get(), kernel.lost)
-        with b.if_(b.intrinsic("expect", lost.any(), False)):
-            lost = lost & lanes.mask if lanes.mask else lost
-            with b.if_((lost & (tainted.get() <= t)).any()):
-                both = zip(in_order(t), total.get())
-                total.set([b.where(lost & (tainted.get() <= t), *pair) for pair in both])
-
     def step(frame: Frame, writes: bool = True) -> None:
+        t = frame.value(LENGTH)
+        window = b.where(t < size, 0, t + 1 - size), t + 1
         if kernel.lost is scalar.TRUE:
-            total.set(in_order(frame.value(LENGTH)))
+            total.set(windows.in_order(*window))
         else:
             regroup(frame)
         if kernel.lost.op != "const":
-            with b.if_(frame.value(LENGTH) >= bounds[0] - 1):
-                repair(frame.value(LENGTH))
+            with b.if_(t >= bounds[0] - 1):
+                windows.repair(total, *window)
         if writes:
             shown = previous if kernel.exclusive else total
-            frame.at(zip(state, shown.get())).store(kernel.stores)
+            frame.at(zip(windows.state, shown.get())).store(kernel.stores)
         previous.set(total.get())
 
     def regroup(frame: Frame) -> None:

@@ -89,16 +89,21 @@ class Machine(NamedTuple):
         """Whether float16 conversions are instructions, and not calls into a compiler's library."""
         return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
 
-    def _target(self) -> Any:
-        target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
+    def _target(self, **options: Any) -> Any:
+        """Make LLVM's target machine. With no `options` it is for code that this process loads."""
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        system = llvm.Target.from_triple(self.triple)
+        options = options or {"jit": True}
+        return system.create_target_machine(self.cpu, self.features, opt=2, **options)
 
-    def _emitted(self, source: str, target: Any, emit: Callable[[Any], Any]) -> Any:
-        """What `emit` makes of `source` once it is optimised.
+    def _emitted(self, source: str, target: Any, as_text: bool = False) -> Any:
+        """Optimise `source`, and return its object code, or its assembly if `as_text`.
 
         LLVM 22 can merge the vector stores to a buffer into invalid code, on which it would abort.
         Such a kernel is optimised again, with its buffers kept in memory.
         """
+        emit = target.emit_assembly if as_text else target.emit_object
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             self._optimize(module, target)
             try:
@@ -123,23 +128,12 @@ class Machine(NamedTuple):
 
     @uses_llvm
     def assembly(self, source: str) -> str:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        target = self._target()
-        return str(self._emitted(source, target, target.emit_assembly))
-
-    def _object_file(self, source: str, target: Any) -> bytes:
-        return bytes(self._emitted(source, target, target.emit_object))
+        return str(self._emitted(source, self._target(), as_text=True))
 
     @uses_llvm
     def object_file(self, source: str) -> bytes:
-        """`source` as position-independent code, for a linker."""
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        options = {"opt": 2, "reloc": "pic", "codemodel": "default"}
-        system = llvm.Target.from_triple(self.triple)
-        target = system.create_target_machine(self.cpu, self.features, **options)
-        return self._object_file(source, target)
+        """Compile `source` to position-independent code, for a linker."""
+        return bytes(self._emitted(source, self._target(reloc="pic", codemodel="default")))
 
     @uses_llvm
     def load(self, source: str) -> Code:
@@ -148,7 +142,7 @@ class Machine(NamedTuple):
             for part in _unused.pop():
                 part.close()
         key = _compiler(), *self, source
-        data = disk.cached("llvm", key, lambda: self._object_file(source, self._target()))
+        data = disk.cached("llvm", key, lambda: self._emitted(source, self._target()))
         # An engine that compiled the module itself would keep most of a megabyte for it.
         context = llvm.create_context()
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), self._target())
@@ -167,8 +161,6 @@ def _compiler() -> str:
 @uses_llvm
 def host() -> Machine:
     """This processor. OPDEF_CPU names an older one to generate code for, such as x86-64-v3."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     triple = llvm.get_process_triple()
     cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     if name := os.environ.get("OPDEF_CPU"):
