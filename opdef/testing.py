@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from opdef.checking import conformance
-from opdef.checking.targets import DEFAULT_TARGETS, unavailable
 from opdef.conversions import type_of
 from opdef.graph.expr import Function
 from opdef.graph.queries import infer_type
 from strategies import Target
+from strategies.target import DEFAULT_TARGETS, unavailable
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir.types import TensorType, TupleType
 
@@ -20,7 +20,7 @@ __all__ = [
 
 def available_targets() -> list[str]:
     """The targets among generic, llvm, the CUDA emulator and cuda that can run here."""
-    return [text for text in DEFAULT_TARGETS if not unavailable(Target(text))]
+    return [text for text in DEFAULT_TARGETS if not unavailable(text)]
 
 
 def parametrize_targets(*targets: Any) -> Any:

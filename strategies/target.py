@@ -18,6 +18,7 @@ _OPTION = re.compile(
     r"|num-cores=[1-9][0-9]*)"
 )
 _HARDWARE = ("arch", "mattr", "model", "num-cores")
+DEFAULT_TARGETS = ("generic", "llvm", "cuda -device=emulator", "cuda")  # For checks and tests.
 
 # The innermost `with Target(...)`, and the ones around it.
 current: ContextVar[Target | None] = ContextVar("target", default=None)
@@ -116,6 +117,15 @@ def parsed(target: str | Target) -> Target:
 
 
 _parsed = lru_cache(maxsize=64)(Target)
+
+
+def unavailable(target: Target | str) -> str | None:
+    """Say why `target` cannot run on this machine, or return None if it can."""
+    try:
+        backend_for(parsed(target)).require()
+    except DispatchError as error:
+        return str(error)
+    return None
 
 
 def may_run(target: Target, kind: str) -> bool:

@@ -14,6 +14,7 @@ from opdef import arrays as users
 from opdef import conversions, tracing
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
+from topi.computes.shapes.along import replaced
 from topi.errors import ArgumentError
 from topi.ir import trace
 from topi.ir.dtypes import WEAK, doubled, is_float
@@ -136,6 +137,11 @@ class Case:
 
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
+
+    def with_array(self, k: int, values: Array) -> Case:
+        """Return this case with `values` for input `k`, in the dtype that the input has."""
+        with np.errstate(all="ignore"):
+            return self.with_arrays(replaced(self.arrays, k, values.astype(self.arrays[k].dtype)))
 
     def widened(self) -> Case:
         """This case with its floats in 64 bits."""

@@ -11,11 +11,11 @@ from opdef.checking.case import Case
 from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally
-from opdef.checking.targets import chosen_targets
 from opdef.checking.wording import spelled
 from opdef.definition import schema
 from strategies import Target
-from topi.errors import ArgumentError, blaming
+from strategies.target import DEFAULT_TARGETS, unavailable
+from topi.errors import ArgumentError, DispatchError, blaming
 
 
 def check(
@@ -49,7 +49,7 @@ def check(
             if name not in op.input_names:
                 raise ArgumentError(f"{op.name} has no input {name!r}; attrs go in attrs=")
         tally = Tally(op.name)
-        available = chosen_targets(op, targets, tally)
+        available = _targets(op, targets, tally)
     fixed = dict(attrs or {})
     keywords = {"targets": targets and [*map(str, available)], "rtol": rtol, "atol": atol}
     explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
@@ -71,6 +71,27 @@ def _validate(attrs: Any, rtol: Any, atol: Any, seed: Any) -> None:
             raise ArgumentError(f"{name}: expected a number from 0 up, got {value!r}")
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise ArgumentError(f"seed: expected an int from 0 up, got {seed!r}")
+
+
+def _targets(op: Op, asked: Any, tally: Tally) -> list[Target]:
+    """List the targets to check: all that were `asked` for, or the defaults that run here."""
+    texts = DEFAULT_TARGETS if asked is None else asked
+    if not (texts := texts if isinstance(texts, tuple | list | set) else [texts]):
+        raise ArgumentError("targets: expected at least one, or None for all that work here")
+    chosen = []
+    for target in dict.fromkeys(map(Target, texts)):
+        if (reason := unavailable(target)) is None:
+            chosen.append(target)
+        elif asked is None:
+            tally.skipped("target", str(target), reason)
+        else:
+            raise DispatchError(reason)
+    strategies = op.strategies.latest()
+    checked = [strategies.get(key) for target in chosen for key in (*target.keys, "generic")]
+    for key in (key for key, function in strategies.items() if function not in checked):
+        reason = "no target that was checked has this key"
+        tally.skipped("strategy", key, reason, f"the strategy for {key}")
+    return chosen
 
 
 def _note_attrs(

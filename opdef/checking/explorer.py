@@ -125,7 +125,7 @@ class Explorer:
     def _vary(self, trial: Trial) -> bool:
         """Draw values for `trial` and test them. Return False if the trial was left out."""
         hints = self._example.hints
-        is_first = trial.only and not self._tally.has_run("values", trial.only.who)
+        is_first = trial.only and not self._tally.counts["values", trial.only.who]
         if not trial.style.applies(hints) or not self._affords(trial, bool(is_first)):
             return False
         for case in drawn(trial.like, hints, trial.style, [self._seed, trial.number]):
@@ -135,11 +135,10 @@ class Explorer:
             except Refused as refusal:
                 last = refusal
                 if isinstance(refusal, Disputed):
-                    part, way = (
-                        f"values for which {refusal}",
-                        "give an example that spans its domain",
+                    part = f"values for which {refusal}"
+                    self._tally.skipped(
+                        "domain", part, "give an example that spans its domain", part
                     )
-                    self._tally.skipped("domain", part, way, part)
         self._tally.left_out(wording.listed_types(trial.like), str(last))
         self.tried.append((trial.like, False))
         return False
@@ -174,8 +173,7 @@ class Explorer:
             self._values(runner, is_own, expected)
             interpreting += (time.thread_time() - start) * (runner.target.kind == "generic")
             if trial.thorough:
-                for test in (memory.check_out, memory.check_layouts, memory.check_fusion):
-                    self._guard(case, self._on(runner, test, expected))
+                self._guard(case, self._on(runner, memory.check_memory, expected))
                 self._tally.ran("memory", runner.who, "cases of out=, layouts and fusion")
         self._tally.ran("relation", "concrete sizes", "cases")
         self.tried.append((sized(case, {}), True))

@@ -114,8 +114,7 @@ def _slope(case: Case, k: int, results: list[Array], weights: list[Array], eps: 
 
     def change(moved: Array) -> float:
         try:
-            arrays = [*case.arrays[:k], moved.astype(x.dtype), *case.arrays[k + 1 :]]
-            others = trees.leaves(own_compute(case.with_arrays(arrays)))
+            others = trees.leaves(own_compute(case.with_array(k, moved)))
         except Exception:
             return np.nan
         if any(a.shape != b.shape for a, b in zip(others, results)):

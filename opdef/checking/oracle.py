@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, told, wide
+from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, wide
 from opdef.checking.relation import result_type
-from opdef.checking.runner import answer, is_refusal, own_compute
+from opdef.checking.runner import answer, defined
 from opdef.checking.wording import difference, result_name
 from topi.ir import semantics, sizes
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float
@@ -31,14 +31,8 @@ class Tolerance(NamedTuple):
 
 def require_in_domain(case: Case) -> None:
     """Raise `Disputed` if the reference gives NaN where the compute does not, or the reverse."""
-    if case.reference is None:
+    if case.reference is None or (own := defined(case)) is None:
         return
-    try:
-        own = own_compute(case)
-    except Exception as error:
-        if is_refusal(error):
-            raise Refused(f"its compute raises {told(error)}") from error
-        return  # It is met again, and reported, as an implementation.
     for ours, theirs in zip(trees.leaves(own), _parts(answer(case), trees.structure(own)) or ()):
         if ours.shape == theirs.shape and ((ours != ours) != (theirs != theirs)).any():
             raise Disputed("only one of its compute and its reference gives NaN")

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import attrs
 
-_SAME_CAUSE = 50  # Letters.
+_SAME_CAUSE = 50  # Two reasons count as one cause if this many of their first letters agree.
+_ORDER = ("relation", "associativity", "identity", "values", "memory", "gradient")
 
 
 class Row(NamedTuple):
@@ -42,29 +43,25 @@ class Report:
 class Tally:
     """Collects the rows of a `Report`. A test that ran at least once is not listed as skipped."""
 
-    _ORDER = ("relation", "associativity", "identity", "values", "memory", "gradient")
-
     def __init__(self, name: str) -> None:
         self._name = name
-        self._counts: Counter[tuple[str, str]] = Counter()
-        self._details: dict[tuple[str, str], str] = {}
-        self._reasons: dict[tuple[str, str], str] = {}
-        self._parts: dict[tuple[str, str], str] = {}
+        self.counts: Counter[tuple[str, str]] = Counter()  # By each test's check and subject.
+        self._ran: dict[tuple[str, str], str] = {}
+        self._skipped: dict[tuple[str, str], tuple[str, str]] = {}
         self._left_out: dict[str, list[str]] = {}
 
     def ran(self, check: str, subject: str, detail: str, count: int = 1) -> None:
         """Count runs of a test. `detail` begins with a plural noun, such as "cases"."""
-        if count:
-            self._counts[check, subject] += count
-            self._details[check, subject] = detail
+        self.counts[check, subject] += count
+        if total := self.counts[check, subject]:
+            noun, space, rest = detail.partition(" ")
+            self._ran[check, subject] = (
+                f"{total:,} {noun[:-1] if total == 1 else noun}{space}{rest}"
+            )
 
     def skipped(self, check: str, subject: str, reason: str, part: str = "") -> None:
         """Note a skipped test. Unless it runs later, the report lists `part` as not checked."""
-        self._reasons[check, subject] = " ".join(reason.split())
-        self._parts[check, subject] = part
-
-    def has_run(self, check: str, subject: str) -> bool:
-        return (check, subject) in self._counts
+        self._skipped[check, subject] = " ".join(reason.split()), part
 
     def left_out(self, case: str, reason: str) -> None:
         """Note a case that was not run. Reasons that differ only in numbers share a row."""
@@ -72,17 +69,14 @@ class Tally:
         cause = "".join(filter(str.isalpha, reason))[:_SAME_CAUSE]
         self._left_out.setdefault(cause, []).append(f"{reason}, for {case}")
 
-    def _detail(self, key: tuple[str, str]) -> str:
-        count, (noun, space, rest) = self._counts[key], self._details[key].partition(" ")
-        return f"{count:,} {noun.removesuffix('s' * (count == 1))}{space}{rest}"
-
     def report(self) -> Report:
-        rows = [Row(*key, True, self._detail(key)) for key in self._counts]
-        rows.sort(key=lambda row: self._ORDER.index(row.check))
-        rows += [Row(*k, False, why) for k, why in self._reasons.items() if k not in self._counts]
+        rows = [Row(*key, True, detail) for key, detail in self._ran.items()]
+        rows.sort(key=lambda row: _ORDER.index(row.check))
+        skipped = {key: why for key, why in self._skipped.items() if key not in self._ran}
+        rows += [Row(*key, False, reason) for key, (reason, _) in skipped.items()]
         for first, *others in self._left_out.values():
             rows.append(Row("cases", f"{1 + len(others)} of those varied", False, first))
-        parts = [part for key, part in self._parts.items() if part and key not in self._counts]
-        if sum(map(len, self._left_out.values())) > self._counts["relation", "concrete sizes"]:
+        parts = [part for _, part in skipped.values() if part]
+        if sum(map(len, self._left_out.values())) > self.counts["relation", "concrete sizes"]:
             parts.append("most of the varied cases")
         return Report(self._name, tuple(rows), tuple(parts))

@@ -17,10 +17,10 @@ from strategies.target import backend_for
 from topi.errors import DispatchError, OpdefError, RangeError, TraceError, UnsupportedError
 from topi.ir.dtypes import is_integer
 from topi.ir.stages import Extern
-from topi.ir.tensor import Stage
 from topi.lowering.scheduled import stages_between
 from topi.util import trees
 
+WRITES_INPUT = "writes its input, which an extern may only read"
 # What to trace in place of the plain call: `around(call, inputs)`.
 Around = Callable[[Callable[..., Any], Sequence[Any]], Any]
 
@@ -30,6 +30,16 @@ def own_compute(case: Case) -> Any:
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
     with np.errstate(all="ignore"):
         return alone._executable(case.options)(case.inputs(), None, "generic")
+
+
+def defined(case: Case) -> Any:
+    """Return `own_compute(case)`, or None if that crashes. Raise `Refused` if it refuses."""
+    try:
+        return own_compute(case)
+    except Exception as error:
+        if is_refusal(error):
+            raise Refused(f"its compute raises {told(error)}") from error
+        return None  # The crash is met again, and reported, when the compute is tested.
 
 
 def answer(case: Case) -> Any:
@@ -58,19 +68,10 @@ def is_refusal(error: Exception) -> bool:
     return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
 
 
-def _overflows(case: Case) -> bool:
-    """Whether the operator's own compute refuses `case` because a result does not fit its dtype."""
-    try:
-        own_compute(case)
-    except Exception as error:
-        return isinstance(error, RangeError)
-    return False
-
-
 def blame(who: str, error: Exception) -> Fault:
     """The `Fault` to report for an `error` that the implementation `who` raised."""
     if isinstance(error, ValueError) and "read-only" in str(error):
-        return Fault(f"{who} writes its input, which an extern may only read", told(error))
+        return Fault(f"{who} {WRITES_INPUT}", told(error))
     return Crash(f"{who} raises {type(error).__name__}", str(error))
 
 
@@ -161,8 +162,8 @@ class Runner:
         except UnsupportedError as error:
             raise Refused(str(error)) from error
         except Exception as error:
-            if isinstance(error, RangeError) and _overflows(case):
-                raise Refused(f"its compute raises {told(error)}") from error
+            if isinstance(error, RangeError):  # It is no fault if the definition overflows too.
+                defined(case)
             raise blame(self.who, error) from error
 
     def result(self, case: Case) -> Any:
@@ -175,10 +176,7 @@ class Runner:
                 arena.fill(byte)
 
     @property
-    def stages(self) -> list[Stage]:
-        """The stages of the last run."""
-        return stages_between((), self._workspace.last.plan.specialization.result)
-
-    @property
     def has_extern(self) -> bool:
-        return any(isinstance(stage, Extern) for stage in self.stages)
+        """Whether the last run called an extern."""
+        stages = stages_between((), self._workspace.last.plan.specialization.result)
+        return any(isinstance(stage, Extern) for stage in stages)

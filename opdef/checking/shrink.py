@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opdef.checking.case import Case, Fault, Group, Refused
-from opdef.checking.wording import MAX_LITERAL
+from opdef.checking.case import Array, Case, Fault, Group, Refused, wide
 from topi.ir.dtypes import is_complex, is_float
 
 _MAX_SECONDS = 10
@@ -39,8 +38,7 @@ def shrink(
     while any(any(map(improves, _shorter(case, group))) for group in longest_last):
         pass
     for k in range(len(case.arrays)):
-        for steps in (_repeating, _rounder):
-            any(map(improves, steps(case, k)))
+        any(improves(case.with_array(k, x)) for x in _rounder(case.arrays[k]))
     return case, fault
 
 
@@ -57,28 +55,13 @@ def _shorter(case: Case, group: Group) -> Iterator[Case]:
         cut //= 2
 
 
-def _with_array(case: Case, k: int, values: Any) -> Case:
-    changed = np.asarray(values).astype(case.arrays[k].dtype)
-    return case.with_arrays([*case.arrays[:k], changed, *case.arrays[k + 1 :]])
-
-
-def _repeating(case: Case, k: int) -> Iterator[Case]:
-    """Versions of `case` whose input `k` repeats a few values, so that one line can print it."""
-    x = case.arrays[k]
-    for period in (1, 2, 3, 7, 31) if x.size > MAX_LITERAL else ():
-        for start in (0, x.size - period):
-            yield _with_array(case, k, np.resize(x.ravel()[start : start + period], x.shape))
-
-
-def _rounder(case: Case, k: int) -> Iterator[Case]:
-    """Versions of `case` with fewer digits in input `k`, but the same signs and magnitudes."""
-    x = case.arrays[k]
-    if is_complex(x.dtype):
-        yield from (_with_array(case, k, x.round(digits)) for digits in (1, 2, 3))
-    elif is_float(x.dtype):
-        values = x.astype(np.float64)
-        with np.errstate(all="ignore"):
-            for digits in (1, 2, 3):
-                unit = 10 ** (np.floor(np.log10(np.abs(values))) + 1 - digits)
-                rounded = np.rint(values / unit) * unit
-                yield _with_array(case, k, np.where(np.isfinite(rounded), rounded, values))
+def _rounder(x: Array) -> Iterator[Array]:
+    """Yield versions of `x` with few digits, but with the same signs and magnitudes."""
+    for digits in (1, 2, 3):
+        if is_complex(x.dtype):
+            yield x.round(digits)
+        elif is_float(x.dtype):
+            with np.errstate(all="ignore"):
+                unit = 10 ** (np.floor(np.log10(np.abs(wide(x)))) + 1 - digits)
+                rounded = np.rint(wide(x) / unit) * unit
+            yield np.where(np.isfinite(rounded), rounded, wide(x))

@@ -11,7 +11,7 @@ from opdef.graph.text import tokens
 from topi.ir.dtypes import FLOAT32, is_half
 from topi.util import trees
 
-MAX_LITERAL = 64  # The most values of one array that a line to reproduce spells out.
+_MAX_LITERAL = 64  # The most values of one array that a line to reproduce spells out.
 
 
 def shown(x: Array) -> str:
@@ -25,10 +25,6 @@ def position(wrong: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
 
 
-def element(name: str, at: tuple[int, ...]) -> str:
-    return f"{name}{list(at)}" if at else name
-
-
 def result_name(result: Any, k: int) -> str:
     return "result" if trees.structure(result) is None else f"result {k}"
 
@@ -36,7 +32,7 @@ def result_name(result: Any, k: int) -> str:
 def difference(name: str, expected: Array, actual: Array, wrong: Array) -> list[str]:
     at = position(wrong)
     return [
-        f"{element(name, at)}: expected {expected[at]!s}, got {actual[at]!s} "
+        f"{name}{list(at) or ''}: expected {expected[at]!s}, got {actual[at]!s} "
         f"({np.count_nonzero(wrong)} of {wrong.size} elements differ)",
         f"expected: {shown(expected)}",
         f"actual:   {shown(actual)}",
@@ -100,15 +96,10 @@ def _listed(x: Any) -> str:
 
 
 def _literal(x: Array, weak: bool) -> str | None:
+    """Spell `x` as Python, or return None if it is too long. A `weak` array is a number."""
     if weak:
         return _number(x.item())
-    dtype, flat = repr(x.dtype.name), x.ravel()
-    dtype = "ml_dtypes.bfloat16" if x.dtype.name == "bfloat16" else dtype
+    dtype = "ml_dtypes.bfloat16" if x.dtype.name == "bfloat16" else repr(x.dtype.name)
     if not x.size:
         return f"np.zeros({x.shape}, {dtype})"
-    if x.size <= MAX_LITERAL:
-        return f"np.array({_listed(x)}, {dtype})"
-    for period in range(1, MAX_LITERAL + 1):
-        if flat[period:].tobytes() == flat[:-period].tobytes():
-            return f"np.resize(np.array({_listed(flat[:period])}, {dtype}), {x.shape})"
-    return None
+    return f"np.array({_listed(x)}, {dtype})" if x.size <= _MAX_LITERAL else None

@@ -13,13 +13,13 @@ from opdef import tracing
 from opdef.api.op import Op
 from opdef.checking import checker, discovery
 from opdef.checking.case import Case
-from opdef.checking.targets import DEFAULT_TARGETS, unavailable
 from opdef.cli import files, sources
 from opdef.cli.reference import signature
 from opdef.definition import schema
 from opdef.definition.registry import get_op
 from strategies import Target, dispatch, kinds
-from topi.errors import ArgumentError, DispatchError, OpdefError
+from strategies.target import DEFAULT_TARGETS, backend_for, unavailable
+from topi.errors import ArgumentError, OpdefError
 
 
 def _table(rows: Sequence[tuple[str, str]], indent: str = "") -> str:
@@ -63,8 +63,7 @@ def check(args: Namespace) -> int:
     ops, failed = sources.operators(args.sources), []
     chosen = args.target and list(map(Target, args.target))
     for target in chosen or ():
-        if reason := unavailable(target):
-            raise DispatchError(reason)
+        backend_for(target).require()
     fixed = dict(attr(word, attr_names(ops)) for word in args.attr)
     if args.example and len(ops) > 1:
         raise ArgumentError("--example goes with one operator, as in: opdef check -i FILE.py NAME")

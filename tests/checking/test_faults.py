@@ -108,7 +108,7 @@ def test_swapped_operands_on_one_target(key, target):
 
     op = opdef.define(name="decay")(on(compose))
     offer(op, on(lambda early, late: compose(late, early)), key)
-    match = f"decay.mine on {target} gives other values(?s:.*)operands swapped"
+    match = f"decay.mine on {target} gives other values"
     error = caught(op, MIXED, MIXED, match=match, targets=["generic", target])
     assert error.inputs[0].shape == (1, 2)
 
