@@ -14,8 +14,8 @@ def build(
     """Infer the types of `function`, and make it callable on arrays.
 
     With no `target`, it is that of the enclosing `with Target(...)`, or else each call's arrays
-    decide. The "graph" executor fuses and plans memory. The "debug" executor runs one operator at a
-    time, and checks each result against its type.
+    decide. The "graph" executor fuses operators and folds constants. The "debug" executor runs one
+    operator at a time.
     """
     if not isinstance(function, Function):
         raise ArgumentError(f"build: expected an opdef.Function, got {function!r}")

@@ -15,9 +15,8 @@ from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
 from opdef.export.writer import export
 from opdef.graph.evaluate import traced
-from opdef.graph.expr import Call, Expr, Function
+from opdef.graph.expr import Expr, Function
 from opdef.graph.infer import node_types
-from opdef.graph.nodes import Transform, nodes
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
@@ -80,10 +79,7 @@ class Module(Inspectable):
             export(self._declared(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        function: Any = self.function
-        if not _is_importable(function):
-            function = pickling.ByValue(function, "module")
-        return Module, (function, self.target, self._fused)
+        return pickling.by_value(partial(Module, self.function, self.target, self._fused))
 
     def _prepare(self, args: Sequence[Any], static: dict[str, Any]) -> Prepared:
         names = self._executable.input_names
@@ -91,16 +87,6 @@ class Module(Inspectable):
             expected = f"expected {len(names)} inputs ({', '.join(names)})"
             raise ArgumentError(f"module: {expected}, got {len(args)}")
         return self._executable, tuple(map(_shaped, args, self._params, names))
-
-
-def _is_importable(function: Any) -> bool:
-    """Whether `function` is a graph with no Python function in it and importable attrs classes."""
-    if not isinstance(function, Function):
-        return False
-    calls = (x for x in nodes(function.body) if isinstance(x, Call))
-    options = [x.attrs for x in calls if x.attrs is not None]
-    inner = (x.function for x in options if isinstance(x, Transform))
-    return all(map(pickling.place, set(map(type, options)))) and all(map(_is_importable, inner))
 
 
 def _shaped(value: Any, type_: Any, name: str) -> Any:

@@ -8,65 +8,51 @@ import importlib
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from topi.util.cache import remember
 from topi.util.scopes import setting
 
-_copies: dict[str, Any] = {}
-# What the payload that is being written is for.
+_copies: dict[bytes, Any] = {}
+# The object whose payload is being written.
 _subject: ContextVar[Any] = ContextVar("pickled", default=None)
 
 
 def reduce(thing: Any) -> tuple[Any, ...]:
     """The `__reduce__` method of operators and jitted functions."""
-    if thing is not _subject.get() and (found := place(thing)):
-        return _imported, found
+    if thing is not _subject.get() and (name := _importable_name(thing)):
+        return _imported, (thing.__module__, name)
     if _subject.get() is not None:
         # State that follows the object may refer back to it, as a gradient often does.
         return object.__new__, (type(thing),), thing.__getstate__()
-    return _copy, (_payload(thing, thing.__name__),)
+    return _copy, (_payload(thing),)
 
 
-class ByValue:
-    """A wrapper that pickles `value` together with the classes and functions that no module has."""
-
-    def __init__(self, value: Any, name: str) -> None:
-        self._value, self._name = value, name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (_payload(self._value, self._name),)
+def by_value(make: Callable[[], Any]) -> tuple[Any, ...]:
+    """A result for `__reduce__` that calls `make`, which may hold what no module has."""
+    return _made, (_payload(make),)
 
 
-def token(thing: Any) -> str:
-    """A digest of the code and values that define `thing`, for Dask's task names."""
-    return _digest(_payload(thing, thing.__name__, for_token=True))
+def token(thing: Any) -> bytes:
+    """Bytes that stand for the code and values that define `thing`, for Dask's task names."""
+    return _payload(thing, for_token=True)
 
 
-def place(thing: Any) -> tuple[str, str] | None:
-    """The (module, name) under which another process can import `thing`, or None."""
-    module = sys.modules.get(thing.__module__)
-    cloudpickle = sys.modules.get("cloudpickle")
-    by_value = cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()
-    is_copied = any(f"{thing.__module__}.".startswith(f"{name}.") for name in by_value)
+def _importable_name(thing: Any) -> str | None:
+    """The name under which another process can import `thing` from its module, or None."""
+    import cloudpickle
+
+    module, copied = sys.modules.get(thing.__module__), cloudpickle.list_registry_pickle_by_value()
+    is_copied = any(f"{thing.__module__}.".startswith(f"{name}.") for name in copied)
     if is_copied or thing.__module__ == "__main__" or getattr(module, "__spec__", None) is None:
         return None
-    return next(((thing.__module__, k) for k, x in vars(module).items() if x is thing), None)
+    return next((name for name, x in vars(module).items() if x is thing), None)
 
 
-def _imported(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
-
-
-def _payload(thing: Any, name: str, for_token: bool = False) -> bytes:
-    try:
-        import cloudpickle
-    except ImportError:
-        raise pickle.PicklingError(
-            f"{name}: no importable module has it, so pickling it needs cloudpickle; "
-            "install opdef[dask]"
-        ) from None
+def _payload(thing: Any, for_token: bool = False) -> bytes:
+    import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
@@ -80,12 +66,13 @@ def _payload(thing: Any, name: str, for_token: bool = False) -> bytes:
     return file.getvalue()
 
 
-def _digest(payload: bytes) -> str:
-    import hashlib  # It loads OpenSSL, which `import opdef` can do without.
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
-    return hashlib.sha256(payload).hexdigest()
+
+def _made(payload: bytes) -> Any:
+    return pickle.loads(payload)()
 
 
 def _copy(payload: bytes) -> Any:
-    digest = _digest(payload)
-    return _copies.get(digest) or remember(_copies, digest, pickle.loads(payload))
+    return _copies.get(payload) or remember(_copies, payload, pickle.loads(payload))

@@ -118,13 +118,6 @@ def test_a_copy_has_the_token_of_its_original():
     assert tokenize(pickle.loads(pickle.dumps(op))) == tokenize(op)
 
 
-def test_without_cloudpickle_the_message_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cloudpickle", None)
-    assert pickle.loads(pickle.dumps(opdef.cumsum)) is opdef.cumsum
-    with pytest.raises(pickle.PicklingError, match=r"pickled_closure: .*opdef\[dask\]"):
-        pickle.dumps(scaled(2))
-
-
 SCRIPT = """
 import pickle, sys
 import attrs, dask.array, opdef
