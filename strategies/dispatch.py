@@ -142,15 +142,3 @@ def ranked(
         if not isinstance(strategy, OpStrategy):
             raise DispatchError(f"a strategy function returns an OpStrategy, got {strategy!r}")
         yield from sorted(strategy.implementations, key=lambda option: -option.plevel)
-
-
-def choose(
-    options: Iterable[Implementation], input_types: Sequence[Any]
-) -> tuple[Implementation, list[Implementation]]:
-    """Return the first of `options` that accepts `input_types`, and those that declined first."""
-    declined: list[Implementation] = []
-    for option in options:
-        if option.accepts(input_types):
-            return option, declined
-        declined.append(option)
-    raise DispatchError("no implementation accepts these inputs")

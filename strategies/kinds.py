@@ -1,9 +1,9 @@
 """The kinds of target: those built in, those registered, and those that other packages offer."""
 
-import difflib
 import pkgutil
 import re
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -22,7 +22,7 @@ class _Kind(NamedTuple):
 
 
 _kinds: dict[str, _Kind] = {}
-further_keys: set[str] = set()  # Those that targets have got from `-keys=` and `-device=`.
+further_keys: set[str] = set()  # The keys of all the targets that have been made.
 _loaded: dict[tuple[str, str | None], Backend] = {}  # By kind and `-device=`.
 
 
@@ -52,25 +52,23 @@ def register_target(kind: str, backend: Provider, keys: Sequence[str] = ()) -> N
 
 
 def names() -> list[str]:
-    """Every kind, with those that other packages offer and that are not loaded yet."""
+    """List every kind of target, including any that another package offers and has not loaded."""
     return list(dict.fromkeys([*_kinds, *_offered()]))
 
 
 def keys_of(kind: str) -> tuple[str, ...]:
+    """The strategy keys of the target `kind`. Raise if there is no such kind."""
     if kind not in _kinds and not _load(kind):
-        known = names()
-        near = {"cpu": ["llvm"], "gpu": ["cuda"]}.get(kind) or difflib.get_close_matches(
-            kind, known, 1
-        )
-        hint = f"; did you mean {near[0]!r}?" if near else ""
-        raise DispatchError(f"target: expected one of {', '.join(known)}, got {kind!r}{hint}")
+        meant = {"cpu": "llvm", "gpu": "cuda"}.get(kind, kind)
+        hint = "".join(f"; did you mean {x!r}?" for x in get_close_matches(meant, names(), 1))
+        raise DispatchError(f"target: expected one of {', '.join(names())}, got {kind!r}{hint}")
     return _kinds[kind].keys
 
 
 def check_key(key: str) -> None:
     """Raise if no target has the strategy `key`, and it is a kind of target or a likely typo."""
     known = {"generic", *further_keys, *(x for kind in _kinds.values() for x in kind.keys)}
-    near = difflib.get_close_matches(key.lower(), known, 1, 0.75)
+    near = get_close_matches(key.lower(), known, 1, 0.75)
     near = [*_kinds[key].keys] if key in _kinds else near
     if near and key not in known:
         raise DefinitionError(

@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 from strategies.target import Target, backend_for
 from topi.errors import DispatchError
-from topi.ir.types import TupleType, tensor_types
 from topi.lowering.schedule import BaseSchedule
 from topi.util.interning import ForkSafeLock
 from topi.util.scopes import setting
 
 VERSION = 2
 _SIMILAR = 2  # The factor by which each size may differ from the one that was tuned.
-_MAX_ENTRIES = 1024  # Of one record. The oldest go.
+_MAX_ENTRIES = 1024  # A record keeps only this many of its latest entries.
 
 
 class Site(NamedTuple):
@@ -31,16 +30,7 @@ class Site(NamedTuple):
     subject: str  # An operator or a function.
     target: Target
     call: str  # Its attrs, its inputs' dtypes and ranks, and the implementations on offer.
-    sizes: tuple[int | None, ...]  # Of all its inputs. None for one that is not known.
-
-    @classmethod
-    def of(
-        cls, subject: str, target: Target, attrs: Any, types: Sequence[Any], names: Sequence[str]
-    ) -> "Site":
-        tensors = list(tensor_types(TupleType(types)))
-        inputs = ", ".join(f"{t.dtype}[{t.ndim}]" for t in tensors)
-        sizes = tuple(n if isinstance(n, int) else None for t in tensors for n in t.shape)
-        return cls(subject, target, f"{inputs}; {attrs!r}; {', '.join(names)}", sizes)
+    sizes: tuple[int | None, ...]  # Of all its inputs. None stands for an unknown size.
 
 
 class Pick(NamedTuple):

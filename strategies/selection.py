@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from strategies import dispatch, records
+from strategies import records
 from strategies.dispatch import Implementation
 from strategies.target import Target
 from topi.errors import DispatchError
+from topi.ir.types import TupleType, tensor_types
 from topi.lowering.schedule import BaseSchedule
 from topi.util.interning import cached_property
 
@@ -59,8 +60,12 @@ class Offer:
         return self._digest()
 
     def site(self, types: Sequence[Any]) -> records.Site:
-        names = [option.name for option in self.options]
-        return records.Site.of(self.subject, self.target, self.attrs, types, names)
+        """Describe a call with inputs of these `types`, to find or store its tuning record."""
+        tensors = list(tensor_types(TupleType(types)))
+        inputs = ", ".join(f"{t.dtype}[{t.ndim}]" for t in tensors)
+        call = f"{inputs}; {self.attrs!r}; {', '.join(option.name for option in self.options)}"
+        sizes = tuple(n if isinstance(n, int) else None for t in tensors for n in t.shape)
+        return records.Site(self.subject, self.target, call, sizes)
 
     @property
     def may_be_tuned(self) -> bool:
@@ -74,7 +79,9 @@ class Offer:
             if option.accepts(types):
                 scheduled = option._replace(schedule=option.schedule or pick.schedule)
                 return Selection(scheduled, how="tuned")
-        return Selection(*dispatch.choose(self.options, types))
+        # The last option is the operator's own compute, which accepts every call.
+        first = next(k for k, option in enumerate(self.options) if option.accepts(types))
+        return Selection(self.options[first], self.options[:first])
 
     def _forced(self, forced: Forced, types: Sequence[Any]) -> Implementation:
         option = next((x for x in self.options if x.name == forced.name), None)

@@ -7,8 +7,9 @@ from typing import Any
 
 from opdef import conversions
 from opdef.api.build import build
+from opdef.api.devices import to_device
 from opdef.api.module import Module
-from opdef.arrays import to_device, to_host
+from opdef.arrays import to_host
 from opdef.cli import files
 from opdef.export.files import write
 from opdef.graph.expr import Function, Var
@@ -17,7 +18,7 @@ from opdef.graph.queries import infer_type
 from opdef.interop import require
 from opdef.interop.onnx import from_onnx
 from opdef.text import parse
-from strategies.target import Target, backend_for
+from strategies.target import Target
 from topi.errors import ArgumentError, ParseError
 from topi.ir import sizes
 from topi.ir.types import ANY, TensorType, TupleType, tensor_types
@@ -46,22 +47,19 @@ def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
 def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
     """Build the graph that `args` names. Return the module, its inputs, and its results' names."""
     target = Target(args.target)
-    backend = backend_for(target)
-    backend.require()
     if args.graph.lower().endswith(".onnx"):
         require("onnx", "ONNX models need the onnx package")
         from opdef.interop.onnx.backend import prepare
 
         model = prepare(args.graph, target=target)
         arrays = model.arrays(files.read_inputs(args.inputs, model.inputs))
-        given = [to_device(x, backend) for x in arrays.values()]
-        return model.module(arrays), given, model.outputs
+        return model.module(arrays), [to_device(x, target) for x in arrays.values()], model.outputs
     function = _function(args.graph)
     whole, types = infer_type(function), dict[str, TensorType]()
     for k, (param, type_) in enumerate(zip(function.params, whole.arg_types)):
         for name, leaf in _leaves(param.name, type_):
             types[f"{name}~{k}" if name in types else name] = leaf
-    leaves = (to_device(x, backend) for x in files.read_inputs(args.inputs, types).values())
+    leaves = (to_device(x, target) for x in files.read_inputs(args.inputs, types).values())
     given = [conversions.from_type(type_, lambda _: next(leaves)) for type_ in whole.arg_types]
     return build(function, target), given, list(dict(_leaves("result", whole.ret_type)))
 

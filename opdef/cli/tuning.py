@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from opdef.arrays import to_device
+from opdef.api.devices import to_device
 from opdef.cli import files, graphs, operators
 from opdef.definition.registry import get_op
 from opdef.tuning.tuner import Tuner
-from strategies.target import Target, backend_for
 from topi.errors import ArgumentError
 from topi.ir.dtypes import as_dtype
 from topi.util import disk
@@ -30,11 +29,9 @@ def command(args: Namespace) -> None:
             raise ArgumentError("--attr goes with an operator, and not with a graph")
         (fn, inputs, _), named = graphs.prepared(args), {}
     else:
-        fn, backend = get_op(args.graph), backend_for(Target(args.target))
-        backend.require()
+        fn = get_op(args.graph)
         named = dict(operators.attr(word, operators.attr_names([fn])) for word in args.attr)
-        rng = np.random.default_rng(0)
-        read = partial(_input, rng, backend)
+        read = partial(_input, np.random.default_rng(0), args.target)
         inputs, keywords = files.read_examples(args.inputs, fn.input_names, read)
         named |= keywords
     try:
@@ -54,15 +51,15 @@ def cache(args: Namespace) -> None:
         print(f"{kind:<10}{entries:>7} entries  {megabytes:>17}")
 
 
-def _input(rng: np.random.Generator, backend: Any, word: str) -> Any:
-    """An input on `backend`, from a file or JSON. A type such as float32[4,8] gives random data."""
+def _input(rng: np.random.Generator, target: str, word: str) -> Any:
+    """Read an input for `target` from a file or JSON. A type such as float32[4,8] is random."""
     if match := _RANDOM.fullmatch(word):
         dtype, shape = as_dtype(match[1]), [*map(int, re.findall(r"\d+", match[2]))]
         values = rng.integers(2, size=shape) if dtype.kind in "biu" else rng.random(shape)
-        return to_device(np.asarray(values).astype(dtype), backend)
+        return to_device(np.asarray(values).astype(dtype), target)
     if isinstance(value := files.read_example(word), tuple):
-        return tuple(to_device(x, backend) for x in value)
-    return to_device(value, backend) if isinstance(value, np.ndarray) else value
+        return tuple(to_device(x, target) for x in value)
+    return to_device(value, target) if isinstance(value, np.ndarray) else value
 
 
 def _show(doing: str, share: float) -> None:

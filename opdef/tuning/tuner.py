@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
@@ -16,67 +16,29 @@ from strategies import Target, records
 from strategies.records import Pick, Site
 from topi.computes.elementwise.maps import beside_floats
 from topi.errors import ArgumentError
-from topi.lowering.schedule import BaseSchedule
 from topi.lowering.scheduled import is_loop
 
 _MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
 _OWN_COMPUTE = Pick(-1)
 
-# Gets what is being done, and the share of the whole tuning that has been.
+# Takes a description of the current step, and the share of the whole tuning that is done.
 Progress = Callable[[str, float], None]
-
-
-class Timing(NamedTuple):
-    """One candidate: its median time, or else the `problem` that rules it out."""
-
-    name: str
-    schedule: BaseSchedule | None
-    seconds: float | None = None
-    problem: str = ""
-
-
-class Table(NamedTuple):
-    """The candidates for one call. The first is what `plevel` chooses."""
-
-    call: str
-    timings: list[Timing]
-    winner: Timing
 
 
 @attrs.frozen(repr=False)
 class TuningReport:
-    """A table for each call that had a choice. `stored` says whether the disk cache took them."""
+    """The outcome of `tune`. It prints as a table of candidates for each call that had a choice.
 
-    target: str
-    tables: list[Table]
+    `best` names the winning implementation if just one call was tuned, and is None otherwise.
+    `stored` says whether the records reached the disk cache.
+    """
+
+    best: str | None
     stored: bool
-
-    @property
-    def best(self) -> str | None:
-        """The name of the winning implementation, if just one call was tuned."""
-        return self.tables[0].winner.name if len(self.tables) == 1 else None
+    _text: str
 
     def __repr__(self) -> str:
-        if not self.tables:
-            return f"Nothing to tune on {self.target}: no call has a choice."
-        lines = [line for table in self.tables for line in _lines(table, self.target)]
-        kept = "" if self.stored else " for this process alone: the disk cache did not take it"
-        return "\n".join([*lines, f"* is in use from now on{kept}."])
-
-
-def _lines(table: Table, target: str) -> list[str]:
-    lines = [f"{table.call} on {target}"]
-    width = max(len(x.name) for x in table.timings)
-    for x in sorted(table.timings, key=lambda x: (x.seconds is None, x.seconds)):
-        time = "failed"
-        if x.seconds is not None and table.winner.seconds:
-            time = f"{x.seconds * 1e6:,.1f} us {x.seconds / table.winner.seconds:6.2f}x"
-        options = x.schedule.options.items() if x.schedule else ()
-        default = "(the default)" * (x is table.timings[0])
-        notes = " ".join(filter(None, [*(f"{k}={v}" for k, v in options), x.problem, default]))
-        mark = "*" if x is table.winner else " "
-        lines.append(f"{mark} {x.name:<{width}} {time:>24}  {notes}".rstrip())
-    return lines
+        return self._text
 
 
 def tune(
@@ -91,6 +53,8 @@ def tune(
 
 
 class Tuner:
+    """Tunes one call of `fn`. A site stands for the operator calls that share a tuning record."""
+
     def __init__(
         self, fn: Any, args: Sequence[Any], named: dict[str, Any], target: Any, progress: Progress
     ) -> None:
@@ -115,64 +79,76 @@ class Tuner:
 
     def report(self) -> TuningReport:
         """Tune each call in turn, with earlier calls at their best. Then store all the winners."""
-        sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
-        tables = {}
-        for k, site in enumerate(sites):
-            table = self._settle(site, k, len(sites))
-            if self._is_operator or len(table.timings) > 1:
-                tables[site] = table
-        fingerprints = {site: self._sites[site].offer.fingerprint for site in tables}
-        stored = [records.store(site, self._picks[site], x) for site, x in fingerprints.items()]
-        forget_plans_of({site.subject for site in tables})
         target = self._definition.specialization.record.target
-        return TuningReport(str(target), list(tables.values()), all(stored))
+        sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
+        tables = {site: self._settle(site, k, len(sites)) for k, site in enumerate(sites)}
+        # A table of a heading and one candidate shows that there was no choice after all.
+        tuned = [site for site in sites if self._is_operator or len(tables[site]) > 2]
+        winners = [(site, self._picks[site], self._sites[site].offer) for site in tuned]
+        saved = [records.store(site, pick, offer.fingerprint) for site, pick, offer in winners]
+        forget_plans_of({site.subject for site in tuned})
+        if not tuned:
+            return TuningReport(None, True, f"Nothing to tune on {target}: no call has a choice.")
+        names = [offer.options[pick.number].name for _, pick, offer in winners]
+        kept = "" if all(saved) else " for this process alone: the disk cache did not take it"
+        lines = [
+            *(line for site in tuned for line in tables[site]),
+            f"* is in use from now on{kept}.",
+        ]
+        return TuningReport(names[0] if len(names) == 1 else None, all(saved), "\n".join(lines))
 
     def _has_choice(self, site: Site) -> bool:
         call = self._sites[site]
         return len(call.offer.options) > 1 or any(map(is_loop, call.stages))
 
-    def _settle(self, site: Site, number: int, count: int) -> Table:
-        """Time the candidates for `site`, which has this `number` among the `count` to tune."""
+    def _settle(self, site: Site, number: int, count: int) -> list[str]:
+        """Find the winner for `site`, which is `number` of `count`. Return its table's lines."""
 
         def progress(doing: str, share: float) -> None:
             self._progress(doing, (number + share) / count)
 
-        call = self._sites[site]
-        options = call.offer.options
+        call, options = self._sites[site], self._sites[site].offer.options
         queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
-        timings: dict[Pick, Timing] = {}
-        candidates: dict[Hashable, Candidate] = {}  # By their code, so that the same is timed once.
+        problems: dict[Pick, str] = {}
         codes: dict[Pick, Hashable] = {}
-        for done, pick in enumerate(queue):  # It grows.
+        candidates: dict[Hashable, Candidate] = {}  # Equal code is timed only once.
+        for done, pick in enumerate(queue):  # The queue grows as schedules are found.
             option = options[pick.number]
             progress(f"compiling {option.name}", 0.7 * done / max(len(queue), done + 4))
-            timing = Timing(option.name, option.schedule or pick.schedule)
             try:
                 candidate = self._candidate((self._picks | {site: pick}).get)
                 problem = disagreement(on_host(candidate.result), self._expected, self._terms)
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}".partition("\n")[0]
             if problem:
-                timings[pick] = timing._replace(problem=problem)
+                problems[pick] = problem
                 continue
             candidate.result, code = None, candidate.code
             if code not in candidates or pick.schedule is None:
-                timings[pick], codes[pick] = timing, code
-            if code not in candidates and timing.schedule is None:
+                codes[pick] = code
+            if code not in candidates and not (option.schedule or pick.schedule):
                 queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
             candidates.setdefault(code, candidate)
-        timing_of = f"timing {call.name}"
-        distinct, out = list(candidates.values()), self._definition.result
-        times = timed(distinct, out, lambda share: progress(timing_of, 0.7 + 0.3 * share))
-        seconds = {pick: dict(zip(candidates, times))[code] for pick, code in codes.items()}
-        timings.update({pick: timings[pick]._replace(seconds=t) for pick, t in seconds.items()})
-        if not seconds:
-            problem = timings[Pick(len(options) - 1)].problem
+        if not codes:
+            problem = problems[Pick(len(options) - 1)]
             raise ArgumentError(f"tune: {call.name}: even its own compute {problem}")
-        best = next(pick for pick, t in seconds.items() if t <= _MARGIN * min(times))
-        self._picks[site] = best
+        doing, out = f"timing {call.name}", self._definition.result
+        times = timed([*candidates.values()], out, lambda share: progress(doing, 0.7 + 0.3 * share))
+        seconds = {pick: dict(zip(candidates, times))[code] for pick, code in codes.items()}
+        best = self._picks[site] = next(x for x, t in seconds.items() if t <= _MARGIN * min(times))
+
         given = ", ".join(str(type_) for type_ in call.types if type_ is not None)
-        return Table(f"{call.name}({given})", list(timings.values()), timings[best])
+        lines = [f"{call.name}({given}) on {site.target}"]
+        width = max(len(options[pick.number].name) for pick in queue)
+        for pick in (*sorted(seconds, key=seconds.__getitem__), *problems):
+            option, t = options[pick.number], seconds.get(pick)
+            time = "failed" if t is None else f"{t * 1e6:,.1f} us {t / seconds[best]:6.2f}x"
+            schedule = option.schedule or pick.schedule
+            notes = [f"{k}={v}" for k, v in schedule.options.items()] if schedule else []
+            notes += filter(None, [problems.get(pick), "(the default)" * (pick == queue[0])])
+            mark = "*" if pick == best else " "
+            lines.append(f"{mark} {option.name:<{width}} {time:>24}  {' '.join(notes)}".rstrip())
+        return lines
 
 
 def _schedules(candidate: Candidate, site: Site) -> list[Any]:
