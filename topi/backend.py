@@ -61,6 +61,8 @@ class Backend(ABC):
     kind = "plug-in"  # Or "generic", "cpu", "cuda" or "wgsl", as in `topi.cuda.Schedule`.
     # The classes of kernel that it runs. Keyed, window and `topk` kernels must be listed by name.
     kernels: Collection[type] = (object,)
+    # Its own test of a product's rows, columns and depth, if it tiles none within a loop's step.
+    is_worth_tiling: Callable[[int, int, int], bool] | None = None
     dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
     schedule_class: Any = None  # What `schedule` gives.
     max_in_order = 0  # The most elements of a reduction that it never regroups.

@@ -73,9 +73,9 @@ class Specialization:
             (new, old) for old, n in (rewriter.sizes or {}).items() for new in sizes.leaves(n)
         )
         barriers = {rewriter.done.get(x, x) for x in self.record.barriers}
-        wanted = results, barriers, schedules(self.record)
+        wanted = results, barriers, schedules(self.record), backend.chains, copies
         program = interleaved(
-            lower(*wanted, backend.chains, copies, backend.max_in_order, tiles),
+            lower(*wanted, backend.max_in_order, tiles, backend.is_worth_tiling),
             "uint64" in backend.dtypes,
         )
         for step in program.steps:

@@ -12,7 +12,9 @@ from topi.backend import Array, Backend, Launch, Place, count_compile
 from topi.cuda import codegen, scheduling
 from topi.cuda.schedule import Schedule
 from topi.cuda.scheduling import LaunchConfig, Template, launch_config
+from topi.gpu.product_tiles import is_worth_tiling
 from topi.lowering.kernels import Kernel, Known, ScanKernel
+from topi.lowering.products import ProductKernel
 
 Words: TypeAlias = "array[int]"
 
@@ -38,6 +40,7 @@ class CudaBackend(Backend):
     """Kernels in CUDA C++. `Gpu` runs them through CuPy, and `Emulator` on the CPU."""
 
     kind, schedule_class = "cuda", Schedule
+    kernels, is_worth_tiling = (Kernel, ProductKernel), staticmethod(is_worth_tiling)
     strided = True
 
     def __init__(self) -> None:
@@ -101,7 +104,7 @@ class _BoundLaunch:
     def __init__(self, backend: CudaBackend, launch: Launch, config: LaunchConfig) -> None:
         self._backend, self._launch = backend, launch
         kernel, parameters, self._operands, self._scratch = launch
-        self._template, grid, self._blocks, self._scratch_bytes = config
+        self._template, grid, self._blocks, self._scratch_bytes, self._finishing = config
         places = enumerate(zip(self._operands, kernel.operands))
         self._buffers = [Buffer(x, dtype.itemsize, k in kernel.written) for k, (x, dtype) in places]
         # The operands that may be 0-d inputs, each with its array's number.
@@ -113,7 +116,7 @@ class _BoundLaunch:
         if self._scratch_bytes:
             scratch = self._scratch._replace(nbytes=self._scratch_bytes)
             self._buffers.append(Buffer(scratch, 4, True))
-        self._rest = (*grid, *parameters)
+        self._rest, self._later = (*grid, *parameters), (*grid._replace(tiles=0), *parameters)
         self._calls: dict[tuple[int, ...], GridCall] = {}
         if not self._single:
             self._prepare(())
@@ -134,13 +137,16 @@ class _BoundLaunch:
         call = self._calls.get(immediates) or self._prepare(immediates)
         if self._scratch_bytes:
             scratch = address(arrays[self._scratch.array]) + self._scratch.offset
-            if self._template.name != "tensor_states":  # Others keep tickets and flags there.
+            if self._template.chained:  # It keeps tickets and flags there.
                 backend.zero(queue, scratch, self._scratch_bytes)
         words = [
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
             for k, (number, offset, _) in enumerate(self._operands)
         ]
         backend.launch(queue, call, array("q", (*words, scratch, *self._rest)), arrays)
+        if self._finishing:
+            call = call._replace(blocks=self._finishing)
+            backend.launch(queue, call, array("q", (*words, scratch, *self._later)), arrays)
 
 
 def _is_number(x: Array) -> bool:

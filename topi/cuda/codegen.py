@@ -12,11 +12,13 @@ from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, kernel_file, variable
+from topi.gpu.products import Product
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
+from topi.lowering.products import ProductKernel
 
 _SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
 _HEADERS = {
@@ -38,6 +40,8 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     """
     if isinstance(kernel, CoreKernel):
         return _tensor_states(kernel, template, immediates)
+    if isinstance(kernel, ProductKernel):
+        return _product(kernel, template, immediates)
     kernel = _recast(kernel, template)
     constants = _constants(kernel, template)
     files = [*_HEADERS[template.name], f"{template.name}.cu"]
@@ -103,6 +107,23 @@ def _tensor_states(kernel: CoreKernel, template: Template, immediates: Sequence[
         *block(f"DEVICE void {head}", body),
     ]
     return "\n".join([read("common.cuh"), *generated, "", read("tensor_states.cu")])
+
+
+def _product(kernel: ProductKernel, template: Template, immediates: Sequence[int]) -> str:
+    assert template.tiles
+    kernel, split = legalize(kernel, native_float16=True), template.tiles.split
+    product = Product(kernel, template.tiles, CUDA)
+    given = "const Args& a, u32 block0, u32 thread0, u32 span0"
+    scratch = f"auto partials = reinterpret_cast<{value_type(product.partial_dtype)}*>(a.scratch);"
+    generated = [
+        "// Generated from the kernel's expressions.",
+        f"constexpr int THREADS = {template.threads}, SPLIT = {int(split)};",
+        *_arguments(kernel, immediates),
+        *product.shared(),
+        *block(f"DEVICE void tile({given})", [scratch, *product.tile()]),
+        *block(f"DEVICE void finish({given})", [scratch, *product.finish()] if split else []),
+    ]
+    return "\n".join([read("common.cuh"), *generated, "", read("product.cu")])
 
 
 def _recast(kernel: Kernel, template: Template) -> Kernel:

@@ -85,7 +85,10 @@ def _literal(x: Scalar) -> str:
 CUDA = Dialect(
     constant="const {type} {name} = {value};",
     mutable="{type} {name} = {value};",
+    local="{type} {name}[{size}];",
+    shared="alignas(16) __shared__ {type} {name}[{size}];",
     barrier="__syncthreads();",
+    vote="__syncthreads_or({})",
     unroll="#pragma unroll {times}",
     type=value_type,
     literal=_literal,

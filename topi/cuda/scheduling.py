@@ -13,13 +13,14 @@ import attrs
 import numpy as np
 
 from topi.cuda.schedule import Schedule
-from topi.gpu import teams
+from topi.gpu import product_tiles, teams
 from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, LENGTH, CompactKernel, Kernel, RecurKernel, ScanKernel
+from topi.lowering.products import ALONG, ProductKernel
 from topi.lowering.schedule import Inapplicable, applicable, following, require_kept
 
 HEADER_WORDS = 16  # Of scratch memory: the ticket counter has a cache line to itself.
@@ -51,11 +52,12 @@ class Template(NamedTuple):
     reach: int = 1  # The earlier tiles that each thread reads in the look-back.
     compensated: bool = False
     alone: bool = False  # Whether each series of a `CoreKernel` gets one thread.
+    tiles: product_tiles.Tiles | None = None
 
     @property
     def axis(self) -> Scalar:
         """The axis that packs lie along."""
-        return INNER if self.name == "map" else LENGTH
+        return {"map": INNER, "product": ALONG[-1]}.get(self.name, LENGTH)
 
 
 class LaunchConfig(NamedTuple):
@@ -63,6 +65,7 @@ class LaunchConfig(NamedTuple):
     grid: Grid
     blocks: int
     scratch_bytes: int = 0
+    finishing: int = 0  # The blocks of a second launch, whose grid has no tiles.
 
 
 def launch_config(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) -> LaunchConfig:
@@ -113,6 +116,10 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
     outer, length, inner = parameters[:3]
     if isinstance(kernel, CoreKernel):
         return _tensor_states(kernel, parameters)
+    if isinstance(kernel, ProductKernel):
+        tiles, span, blocks, finishing, nbytes = product_tiles.divided(kernel, parameters, 8, 2**30)
+        template = Template("product", product_tiles.THREADS, 1, tiles=tiles)
+        return LaunchConfig(template, Grid(tile_size=span), blocks, nbytes, finishing)
     if isinstance(kernel, CompactKernel):
         template = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
         return _tiled(template, 1, length, Grid(0, log2(_THREADS), _THREADS * template.run), 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from topi.ir.dtypes import DType
 from topi.ir.scalar import TRUE, Scalar
@@ -19,7 +19,10 @@ class Dialect(NamedTuple):
 
     constant: str  # Declares `name`, of a `type`, as `value`.
     mutable: str
+    local: str  # Declares `name` as a thread's own array, with `size` elements of a `type`.
+    shared: str
     barrier: str
+    vote: str  # Whether a condition holds in any thread. The whole block must evaluate it.
     unroll: str  # What goes before a loop to unroll it `times`, or wholly if that is empty.
     type: Callable[[DType], str]
     literal: Callable[[Scalar], str]
@@ -80,6 +83,30 @@ class Printer:
 
     def guarded(self, guard: Scalar, statement: str) -> str:
         return statement if guard is TRUE else f"if ({self(guard)}) {{ {statement} }}"
+
+    def declare(self, x: Scalar, value: Scalar | str) -> None:
+        """Add a statement that declares the variable `x`, which may be assigned later."""
+        first, type_ = value if isinstance(value, str) else self(value), self._dialect.type(x.dtype)
+        self.lines.append(self._dialect.mutable.format(type=type_, name=self(x), value=first))
+
+    def assign(self, x: Scalar | str, value: Scalar) -> None:
+        """Add a statement that assigns to `x`, which is a variable or the text of an element."""
+        self.lines.append(f"{x if isinstance(x, str) else self(x)} = {self(value)};")
+
+    def when(self, condition: Scalar, body: Iterable[str]) -> None:
+        """Add the statements `body`, to be run only where `condition` holds."""
+        head = f"if ({self(condition)})"
+        self.lines += block(head, body)
+
+    def loop(
+        self, counter: Scalar, begin: Scalar, end: Scalar, step: Scalar, body: list[str], times: Any
+    ) -> None:
+        """Add a loop over `body`, which is to be unrolled `times`, or wholly if that is empty."""
+        name, limit, stride = map(self, (counter, end, step))
+        self.declare(counter, begin)
+        head = f"for ({self.lines.pop()} {name} < {limit}; {name} += {stride})"
+        hint = self._dialect.unroll.format(times=times).strip()
+        self.lines += [*[hint] * bool(hint), *block(head, body)]
 
     def _local(self, x: Scalar) -> str:
         return self._declare(x.dtype, self._dialect.operation(x, [self._texts[y] for y in x.args]))

@@ -15,7 +15,7 @@ from topi.lowering.keyed_kernels import emit_keyed
 from topi.lowering.reuse import is_product
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
-from topi.lowering.steps import ExternStep, ReadStep, Step, in_lockstep
+from topi.lowering.steps import ExternStep, ReadStep, Step, Worth, in_lockstep
 from topi.lowering.tensor_loops import kernels_of
 from topi.lowering.tiling import with_tiles
 from topi.lowering.unrolled import emit_unrolled, unrolls
@@ -63,12 +63,13 @@ def lower(
     copies: Collection[Tensor] = (),
     max_in_order: int = 0,
     with_products: bool = False,
+    worth: Worth | None = None,
 ) -> Program:
     """Fuse and lower the stages behind `wanted`. If `with_chains`, a chain counts as one group.
 
     `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
     regroups no reduction of up to `max_in_order` elements, and runs a `ProductKernel` only if
-    `with_products`.
+    `with_products`. With a test of what is `worth` tiling, it tiles nothing in a loop's step.
     """
     results: dict[Tensor, None] = {}
     for tensor in wanted:
@@ -81,7 +82,8 @@ def lower(
     # A scheduled reduction or a product keeps its kernel to itself.
     merges = (lambda s: s not in schedules and not is_product(s)) if with_chains else None
     fusion = fuse([*results, *measures], {*apart, *copies}, merges=merges)
-    steps = [_steps(x, fusion, schedules, max_in_order, with_products) for x in fusion.groups]
+    abilities = max_in_order, with_products, worth
+    steps = [_steps(x, fusion, schedules, *abilities) for x in fusion.groups]
     runs = chained(fusion, steps, results, apart, copies) if with_chains else None
     group_of: dict[Step, int] = {}
     groups: list[list[Stage]] = []
@@ -104,18 +106,21 @@ def _steps(
     schedules: Mapping[Stage, BaseSchedule],
     max_in_order: int,
     with_products: bool,
+    worth: Worth | None,
 ) -> list[Step]:
     stage = group.roots[0].stage
     if isinstance(stage, Extern):
         return [ExternStep(stage)]
     steps: list[Step] = []
     keyed = isinstance(stage, Ordering) or (isinstance(stage, Loop) and stage.is_regrouped)
-    kernels = emit_keyed if keyed else partial(kernels_of, with_products=with_products)
+    kernels = (
+        emit_keyed if keyed else partial(kernels_of, with_products=with_products and not worth)
+    )
     if stage not in schedules and unrolls(group, max_in_order):
         kernels = emit_unrolled
     for step in kernels(group, fusion):
         if with_products and (stage not in schedules or schedules[stage].suits_products):
-            step = with_tiles(group, fusion, step)
+            step = with_tiles(group, fusion, step, worth=worth)
         if stage in schedules:
             step = step.changed(partial(attrs.evolve, schedule=schedules[stage]))
         if step.kernel.fault is None:

@@ -13,13 +13,15 @@ from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel
 from topi.lowering.products import ProductKernel, is_worth_tiling
 
+Worth: TypeAlias = Callable[[int, int, int], bool]  # Of a product's rows, columns and depth.
+
 
 @attrs.frozen(eq=False, repr=False)
 class KernelStep:
     """A kernel, with the sizes and tensors that its parameters and operands stand for.
 
-    A `ProductKernel` may have a `plain` form, for sizes that are not worth tiling. The operands of
-    that form are the first of the step's own.
+    A `ProductKernel` may have a `plain` form, for sizes that are not `worth` tiling. The operands
+    of that form are the first of the step's own.
     """
 
     kernel: Kernel
@@ -27,6 +29,7 @@ class KernelStep:
     operands: Sequence[Tensor]
     written: frozenset[Tensor]
     plain: "KernelStep | None" = None
+    worth: Worth = is_worth_tiling
 
     def changed(self, change: Callable[[Kernel], Kernel]) -> "KernelStep":
         """This step with `change(kernel)` for the kernel of each of its forms."""
@@ -37,7 +40,7 @@ class KernelStep:
         """Choose this step or its `plain` form for these sizes, and evaluate its parameters."""
         numbers = [derive(sizes.evaluate(n, values)) for n, derive in self.parameters]
         extents = self.kernel.extents(numbers) if isinstance(self.kernel, ProductKernel) else None
-        if self.plain and extents and not is_worth_tiling(*extents):
+        if self.plain and extents and not self.worth(*extents):
             return self.plain.sized(values)
         return self, numbers
 

@@ -22,12 +22,16 @@ from topi.lowering.identities import identity
 from topi.lowering.kernels import OUTER, Scalars, Store, variables
 from topi.lowering.products import ALONG, LINE, ProductKernel, Side, is_worth_tiling
 from topi.lowering.reuse import Roles, axes_in, roles_of
-from topi.lowering.steps import KernelStep
+from topi.lowering.steps import KernelStep, Worth
 from topi.util.interning import postorder
 
 
 def with_tiles(
-    group: Group, fusion: Fusion, plain: KernelStep, shared: Collection[Tensor] | None = None
+    group: Group,
+    fusion: Fusion,
+    plain: KernelStep,
+    shared: Collection[Tensor] | None = None,
+    worth: Worth | None = None,
 ) -> KernelStep:
     """Return the reduction `plain` as a tiled `ProductKernel` step if it can be, else unchanged.
 
@@ -43,7 +47,8 @@ def with_tiles(
         return plain
     rows, columns, depth = (sizes.product(stage.shape[k] for k in axes) for axes in roles[1:])
     known = isinstance(rows, int) and isinstance(columns, int) and isinstance(depth, int)
-    if known and not is_worth_tiling(rows, columns, depth, bool(shared)):  # type: ignore[arg-type]
+    worth = worth or partial(is_worth_tiling, steady=bool(shared))
+    if known and not worth(rows, columns, depth):  # type: ignore[arg-type]
         return plain
     if group.feeders or not all(root.final for root in group.roots[1:]):
         return plain
@@ -87,8 +92,8 @@ def with_tiles(
         steady=steady,
         **term.formulas(*values),
     )
-    operands = list(domain.operands)
-    return KernelStep(kernel, domain.parameters, operands, plain.written, None if alone else plain)
+    operands, fallback = list(domain.operands), None if alone else plain
+    return KernelStep(kernel, domain.parameters, operands, plain.written, fallback, worth)
 
 
 def _lowered(

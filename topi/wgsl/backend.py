@@ -11,10 +11,12 @@ import numpy as np
 
 from topi.backend import Array, Backend, Launch, Place
 from topi.errors import DispatchError, UnsupportedError
+from topi.gpu.product_tiles import is_worth_tiling
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
 from topi.ir.dtypes import DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
+from topi.lowering.products import ProductKernel
 from topi.util import trees
 from topi.util.cache import remember
 from topi.util.overlap import byte_range
@@ -31,6 +33,7 @@ class WgslBackend(Backend):
     """Runs WGSL on `name`: "vulkan", "metal", or Metal's kernels on Vulkan as an emulator."""
 
     kind = "wgsl"
+    kernels, is_worth_tiling = (Kernel, ProductKernel), staticmethod(is_worth_tiling)
     on_host = False
     host_externs = strided = True
 

@@ -10,10 +10,12 @@ from topi.gpu import teams
 from topi.gpu.aggregates import aggregates
 from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, kernel_file, variable
+from topi.gpu.products import Product
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from topi.ir.scalar import Scalar, const
 from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
+from topi.lowering.products import ProductKernel
 from topi.wgsl import elementary
 from topi.wgsl.printer import WGSL, accessor, short_name, value_type, word_type, wrapped
 from topi.wgsl.scheduling import RUN, Template
@@ -31,8 +33,11 @@ def source(template: Template) -> str:
         _arguments(kernel),
         *(_operand(kernel, k) for k in range(len(kernel.operands))),
         *_elementary(kernel.nodes()),
-        *(_tensor_states(template.layout) if template.layout else _elements(kernel)),
     ]
+    if isinstance(kernel, ProductKernel) and template.tiles:
+        sections += _product(Product(kernel, template.tiles, WGSL), template.tiles.split)
+    else:
+        sections += _tensor_states(template.layout) if template.layout else _elements(kernel)
     generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
     return "\n".join([_prelude(template.float64), generated, read(f"{template.name}.wgsl")])
 
@@ -176,6 +181,16 @@ def _operator(kernel: ScanKernel) -> list[list[str]]:
         _function(kernel, "aggregate_of(state: State)", of_element, gives="Aggregate"),
         _function(kernel, "join(early: Aggregate, late: Aggregate)", join, gives="Aggregate"),
         block(f"{head} -> Moved", [*text.lines, moved]),
+    ]
+
+
+def _product(product: Product, split: bool) -> list[list[str]]:
+    given, type_ = "block0: u32, thread0: u32, span0: u32", word_type(product.partial_dtype)
+    return [
+        [f"@group(0) @binding(1) var<storage, read_write> partials: array<{type_}>;"],
+        product.shared(),
+        block(f"fn tile({given})", product.tile()),
+        block(f"fn finish({given})", product.finish() if split else []),
     ]
 
 

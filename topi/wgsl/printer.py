@@ -104,7 +104,10 @@ def _store(kernel: Kernel, operand: int, offset: str, value: str) -> str:
 WGSL = Dialect(
     constant="let {name} = {value};",
     mutable="var {name} = {value};",
+    local="var {name}: array<{type}, {size}>;",
+    shared="var<workgroup> {name}: array<{type}, {size}>;",
     barrier="storageBarrier(); workgroupBarrier();",
+    vote="any_thread({})",
     unroll="",
     type=value_type,
     literal=_literal,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topi.errors import UnsupportedError
-from topi.gpu import teams
+from topi.gpu import product_tiles, teams
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import loop_tests
@@ -20,6 +20,7 @@ from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
+from topi.lowering.products import ProductKernel
 
 RUN = 16  # The consecutive elements that a thread of a scan takes.
 
@@ -27,6 +28,8 @@ _THREADS = 128  # Which every Vulkan device allows.
 _SERIAL_THREADS = 64
 _MAX_AGGREGATE_BYTES = 112  # Larger ones would not fit in 32 KiB of shared memory.
 _ROUND = 12  # The loop tests of one round of a scan, when nothing is done again.
+_TESTS_PER_TERM = 4  # A bound on the loop tests that each term of a product costs a thread.
+_legalized = lru_cache(maxsize=1024)(legalize)
 
 
 class Limits(NamedTuple):
@@ -46,6 +49,7 @@ class Template(NamedTuple):
     threads: int
     float64: bool
     layout: teams.CoreLayout | None = None
+    tiles: product_tiles.Tiles | None = None
 
 
 class Turn(NamedTuple):
@@ -72,6 +76,8 @@ def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> T
         alone = teams.is_alone(kernel, parameters)
         layout = teams.laid_out(teams.settled(kernel, parameters), alone, limits.shared_bytes)
         return Template("tensor_states", layout.kernel, layout.threads, limits.float64, layout)
+    if isinstance(kernel, ProductKernel):
+        return _product(kernel, parameters, limits).template
     return _template(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
 
 
@@ -89,6 +95,8 @@ def _template(kernel: Kernel, serial: bool, float64: bool) -> Template:
 
 
 def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
+    if isinstance(kernel, ProductKernel):
+        return _product(kernel, parameters, limits)
     template = template_for(kernel, parameters, limits)
     outer, length, inner = parameters[:3]
     rows, legal = outer * inner, template.kernel
@@ -103,6 +111,17 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
         return LaunchConfig(template, turns, rows * _struct_bytes(legal.start) * (len(turns) > 1))
     grid = map_grid(kernel, parameters, template.threads, 1)
     return LaunchConfig(template, [Turn("map", grid.tiles * grid.groups, grid)])
+
+
+def _product(kernel: ProductKernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
+    legal = _legalized(kernel)
+    longest = limits.iterations // (_TESTS_PER_TERM * _weight(legal))
+    tiles, span, *blocks, nbytes = product_tiles.divided(legal, parameters, 4, longest)
+    turns = [
+        Turn(x, n, Grid(tile_size=span)) for x, n in zip(("product", "finishing"), blocks) if n
+    ]
+    template = Template("product", legal, product_tiles.THREADS, limits.float64, tiles=tiles)
+    return LaunchConfig(template, turns, nbytes)
 
 
 def _scan(

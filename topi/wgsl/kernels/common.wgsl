@@ -47,6 +47,21 @@ struct Ids {
 // A dispatch has two dimensions, as one is limited. Its last few blocks may be past `blocks`.
 fn block_of(ids: Ids) -> u32 { return ids.group.y * ids.groups.x + ids.group.x; }
 
+var<workgroup> votes: atomic<u32>;
+var<workgroup> verdict: u32;
+
+// Whether `vote` holds for any thread. The whole block must call this. The compiler knows that the
+// result is uniform, so a barrier may depend on it.
+fn any_thread(vote: bool) -> bool {
+  if (vote) { atomicOr(&votes, 1u); }
+  workgroupBarrier();
+  let seen = atomicExchange(&votes, 0u);  // one thread at most sees it set
+  if (seen != 0u) { verdict = 1u; }
+  let found = workgroupUniformLoad(&verdict);
+  if (seen != 0u) { verdict = 0u; }
+  return found != 0u;
+}
+
 fn rows() -> u32 { return low(a.extent.outer) * low(a.extent.inner); }
 
 fn row_start(row: u32) -> At {

@@ -19,7 +19,6 @@ struct Record {
 var<workgroup> partials: array<Aggregate, THREADS>;
 var<workgroup> states: array<State, THREADS>;  // after each thread's aggregate
 var<workgroup> failed: array<atomic<u32>, THREADS>;
-var<workgroup> votes: atomic<u32>;
 
 // A thread's index is (other rows, rank, neighbouring rows), the last varying fastest, so that a
 // scan along an inner axis coalesces with no transpose.
@@ -46,16 +45,6 @@ fn thread_of(me: Placement, rank: u32) -> u32 { return me.leader + (rank << a.tu
 // The elements of a row, at most `most`, from `begin` on.
 fn count_from(begin: u64, most: u32) -> u32 {
   return select(0u, low(min(a.extent.length - begin, wide(most))), begin < a.extent.length);
-}
-
-// Whether `vote` holds for any thread. Like all that have a barrier, the whole block must call it.
-fn any_thread(thread: u32, vote: bool) -> bool {
-  workgroupBarrier();
-  if (thread == 0u) { atomicStore(&votes, 0u); }
-  workgroupBarrier();
-  if (vote) { atomicOr(&votes, 1u); }
-  workgroupBarrier();
-  return atomicLoad(&votes) != 0u;
 }
 
 fn aggregate_at(at: At, count: u32) -> Aggregate {
@@ -145,7 +134,7 @@ fn carries(ids: Ids) {
     carry = start(me.at);
   }
   for (var turn = a.turn.first; turn < a.turn.last; turn += 1lu) {
-    if (!any_thread(me.thread, done < wanted)) { break; }
+    if (!any_thread(done < wanted)) { break; }
     let limit = min(wanted - done, 1u << a.turn.along_log2);
     let tile = done + me.rank;
     var own: Aggregate;
@@ -185,7 +174,7 @@ fn scan(ids: Ids) {
     first = settle(me, own, first, limit, carry, SEEDED || tile > 0u || first > 0u, at, RUN);
     if (!REDOES) { break; }
     if (first > 0u) { carry = states[thread_of(me, first - 1u)]; }
-    if (!any_thread(me.thread, first < limit)) { break; }
+    if (!any_thread(first < limit)) { break; }
   }
   if (count > 0u && me.rank > 0u) { state = states[thread_of(me, me.rank - 1u)]; }
 
