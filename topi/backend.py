@@ -119,6 +119,10 @@ class Backend(ABC):
         """`kernel.schedule` with this back end's own choices filled in, if it has schedules."""
         return None
 
+    def footprint(self, kernel: Kernel, parameters: Sequence[int]) -> str:
+        """What a launch takes of the device, such as its blocks and registers, for `explain`."""
+        return ""
+
     def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> Sequence[Any]:
         """The schedules that `opdef.tune` should try for the kernel of a loop."""
         return ()

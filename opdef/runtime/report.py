@@ -135,7 +135,8 @@ def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[
         settled = all(sizes.leaves(n) <= values.keys() for n, _ in step.parameters)
         schedule = backend.schedule(step.kernel, numbers) if settled else step.kernel.schedule
         group = program.group(step)
-        found[group] = [*(found[group] if step in later else ()), schedule]
+        footprint = settled and backend.footprint(step.kernel, numbers)
+        found[group] = [*(found[group] if step in later else ()), schedule, footprint]
     return found
 
 

@@ -139,6 +139,7 @@ def test_an_object_for_another_machine(options, magic):
     module.export(Path("new", "folder", "model"))
     data = Path("new/folder/model.o").read_bytes()
     assert re.match(magic, data, re.S) and b"model" in data and b"sinf" in data
+    assert re.search(rb"\.pdata|eh_frame|__compact_unwind", data)
     assert sorted(os.listdir("new/folder")) == ["model.h", "model.o"]
     identical(module(x), opdef.build(module.function)(x))  # Here it runs as any other.
 

@@ -104,6 +104,8 @@ class Recorder(CpuBackend):
         parts += [_words(f"@words.{k}", call.words) for k, call in enumerate(self._calls)]
         body = _entry(self._calls, num_inputs, len(constants), (arena, arena + scratch))
         source = linked([*parts, body.module(_RUN)])
+        # Windows requires unwind data, and debuggers and profilers use them everywhere.
+        source = re.sub(r"^define .* nounwind", r"\g<0> uwtable", source, flags=re.M)
         if _IMPLICIT.fullmatch(name) or f" @{name}(" in source:
             raise ArgumentError(f"the name {name!r} is that of a function that the object calls")
         data = self._machine.object_file(source.replace("@exported.name", f"@{name}", 1))

@@ -81,6 +81,10 @@ class CudaBackend(Backend):
     def schedule(self, kernel: Kernel, parameters: Sequence[int]) -> Schedule:
         return scheduling.settled(self._config(kernel, parameters).template, kernel.schedule)
 
+    def footprint(self, kernel: Kernel, parameters: Sequence[int]) -> str:
+        config = self._config(kernel, parameters)
+        return f"{config.blocks} blocks of {config.template.threads} threads"
+
     def alternatives(self, kernel: Kernel, parameters: Sequence[int]) -> list[Schedule]:
         return scheduling.alternatives(kernel, parameters, self.slow_float64())
 

@@ -5,7 +5,7 @@ import threading
 from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from topi.cuda.emulator import Emulator
 from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
 from topi.ir.dtypes import DType
+from topi.lowering.kernels import Kernel
 from topi.util import trees
 from topi.util.interning import cached_property
 
@@ -25,6 +26,7 @@ _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 _LEGACY_STREAM = 1  # cudaStreamLegacy, which PyTorch calls 0. To CuPy, 0 may be a thread's own.
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _FLOAT64_RATIO = 87  # cudaDevAttrSingleToDoublePrecisionPerfRatio
+_EXPLAINED_ARCH = "90"  # What `explain` compiles for where there is no GPU.
 _EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
 
 
@@ -104,6 +106,16 @@ class Gpu(CudaBackend):
             return False
         # The ratio is 2 on cards for data centres, and 32 or 64 on the others.
         return bool(runtime.deviceGetAttribute(_FLOAT64_RATIO, runtime.getDevice()) > 8)
+
+    def footprint(self, kernel: Kernel, parameters: Sequence[int]) -> str:
+        grid, arch = super().footprint(kernel, parameters), _EXPLAINED_ARCH
+        with suppress(DispatchError):
+            arch = self.hardware(None, None)["arch"].removeprefix("sm_")
+        with suppress(DispatchError):  # Without NVRTC only the grid is known.
+            return (
+                f"{grid}; on sm_{arch}, {compile_for(self.source(kernel, parameters), arch).usage}"
+            )
+        return grid
 
     def address(self, array: Array) -> int:
         return super().address(array) if type(array) is np.ndarray else int(array.data.ptr)

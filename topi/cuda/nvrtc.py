@@ -1,5 +1,6 @@
 """CUDA source to machine code. This needs NVRTC, but no driver and no device."""
 
+import re
 from typing import Any, NamedTuple
 
 from topi.errors import DispatchError
@@ -23,6 +24,16 @@ class Compiled(NamedTuple):
 
     image: bytes
     log: str
+
+    @property
+    def usage(self) -> str:
+        """The registers and the memory that the kernel needs, in words. PTX does not settle them."""
+        registers, shared, local, spilled = (
+            (re.findall(rf"(\d+) {what}", self.log) or [0])[0]
+            for what in ("registers", "bytes smem", "bytes stack frame", "bytes spill stores")
+        )
+        memory = f"{shared} bytes shared, {local} local and {spilled} spilled"
+        return f"{registers} registers, {memory}" if registers else "the driver assigns registers"
 
 
 def import_cupy() -> Any:

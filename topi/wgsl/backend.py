@@ -27,6 +27,7 @@ from topi.wgsl.pools import pooled
 from topi.wgsl.scheduling import Limits, Turn, launch_config, template_for
 
 _BYTE = np.dtype("uint8")
+_METAL_OPERANDS = 28  # Its 31 slots also hold the arguments, the scratch memory and wgpu's sizes.
 
 
 class WgslBackend(Backend):
@@ -72,6 +73,7 @@ class WgslBackend(Backend):
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
         device, actions = self.device, list[Callable[[list[DeviceArray]], None]]()
         bindings = device.max_bindings - 1  # One is the scratch memory's.
+        bindings = bindings if self.name == "vulkan" else min(bindings, _METAL_OPERANDS)
         for fit, some in itertools.groupby(launches, lambda x: len(x.operands) <= bindings):
             if fit:
                 actions.append(self._queued(some))
@@ -219,7 +221,7 @@ class _BoundLaunch:
             memory, _ = self._binding(aligned, arrays)
         group = self._device.bind_group([arguments, memory, *(binding for binding, _ in bound)])
         return [
-            Dispatch(pipeline, group, k * pitch, turn.blocks)
+            Dispatch(pipeline, group, k * pitch, turn.blocks, turn.first > 0)
             for k, (pipeline, turn) in enumerate(zip(self._pipelines, self._turns))
         ]
 
