@@ -244,7 +244,7 @@ _OTHERS: dict[str, tuple[Any, ...]] = {
     ),
     "sort": (lambda x: opdef.sort(x), lambda x: x.sort(stable=True).values, (1 << 24,)),
     "sort of rows": (lambda x: opdef.sort(x), lambda x: x.sort(stable=True).values, (4096, 1000)),
-    "top 50": (lambda x: opdef.topk(x, 50)[0], lambda x: x.topk(50).values, (64, 50_000)),
+    "top 5": (lambda x: opdef.topk(x, 5)[0], lambda x: x.topk(5).values, (64, 50_000)),
     "argmax": (lambda x: topi.argmax(x), lambda x: x.argmax(), (1 << 26,)),
     "nonzero, 50% set": (lambda x: opdef.nonzero(x), lambda x: x.nonzero(), (8192, 8192), "bool"),
     "x[x > 3.9]": (lambda x: topi.compact(x > 3.9, x), lambda x: x[x > 3.9], (1 << 26,)),

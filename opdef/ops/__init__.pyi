@@ -463,7 +463,7 @@ log_softmax: signatures.LikeSoftmax
 """log(softmax(x)), accurate where the probability is tiny or nearly one."""
 
 matmul: signatures.LikeAdd
-"""The matrix product, batched as in NumPy. On `llvm` it fuses, and elsewhere a library runs."""
+"""The matrix product, batched as in NumPy. It fuses with its neighbours."""
 
 einsum: signatures.LikeEinsum
 """NumPy's `einsum(subscripts, *operands)`, as products of pairs in a cheap order."""

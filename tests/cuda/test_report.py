@@ -103,11 +103,11 @@ class OnHost(np.ndarray):
 @pytest.mark.slow
 @pytest.mark.ci
 def test_the_benchmarks_need_no_peer_and_go_on_past_a_failure(monkeypatch, capsys):
-    cupy = MagicMock(__name__="cupy", __version__="14")
+    cupy, keys = MagicMock(__name__="cupy", __version__="14"), np.arange(6).view(OnHost)
     for name in ("asarray", "isclose", "ones", "empty", "copyto", "cumsum"):
         setattr(cupy, name, getattr(np, name))
     cupy.from_dlpack, cupy.cuda.get_elapsed_time.return_value = np.asarray, 1.0
-    cupy.exp = lambda x: 1 / 0
+    cupy.exp, cupy.random.default_rng().integers = lambda x: 1 / 0, lambda *_: keys
     for name, module in [("cupy", cupy), ("torch", None), ("jax", None)]:
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

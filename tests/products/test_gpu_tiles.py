@@ -31,6 +31,7 @@ def dense(x, w):
     return topi.compute((x.shape[0], w.shape[0]), lambda i, j: topi.sum(x[i, k] * w[j, k], axis=k))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "sizes", [(8, 9, 2), (17, 67, 16), (53, 131, 33), (70, 30, 131), (9, 8, 1100)], ids=str
 )
@@ -40,12 +41,14 @@ def test_odd_sizes(sizes):
     same(tiled(dense, x, w), x @ w.T)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("sizes", [(0, 20, 9), (20, 20, 0), (20, 20, 1), (1, 40, 600)], ids=str)
 def test_sizes_that_are_not_tiled(sizes):
     x, w = (sample((n, sizes[2]), "float32", k) for k, n in enumerate(sizes[:2]))
     same(run(opdef.jit(dense), x, w), x @ w.T)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("shape", [(2, 128, 20), (1, 128, 1100), (2, 16, 1100)], ids=str)
 @pytest.mark.parametrize("filling", [1, 2])
 def test_large_tiles_and_long_spans_of_terms(monkeypatch, shape, filling):
@@ -68,6 +71,7 @@ def test_strides_change_no_bit():
     identical(tiled(dense, np.asfortranarray(x), w[::-1].copy()[::-1]), expected)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int8", "int64"])
 def test_dtypes(dtype):
     x, w = sample((20, 140), dtype), sample((9, 140), dtype, 1)

@@ -28,8 +28,8 @@ def _matmul(a: Any, b: Any, out: Any) -> None:
 def matmul(a: Any, b: Any) -> Tensor:
     """NumPy's `matmul`. 16-bit floats are multiplied in float32.
 
-    On `llvm`, and in a step with `loop_ndim`, it is a sum of products that fuses with its
-    neighbours. Other targets call NumPy or CuPy, and so does `llvm` for complex numbers.
+    It is a sum of products that fuses with its neighbours. Outside of a step, NumPy or CuPy takes
+    complex numbers, and every product on a target that has no tiled kernel, such as `generic`.
     """
     return product(a, b, by_library=False)
 

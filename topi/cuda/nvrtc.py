@@ -27,7 +27,7 @@ class Compiled(NamedTuple):
 
     @property
     def usage(self) -> str:
-        """The registers and the memory that the kernel needs, in words. PTX does not settle them."""
+        """The kernel's registers and memory, in words. For PTX the driver decides them."""
         registers, shared, local, spilled = (
             (re.findall(rf"(\d+) {what}", self.log) or [0])[0]
             for what in ("registers", "bytes smem", "bytes stack frame", "bytes spill stores")
