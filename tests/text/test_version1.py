@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+import pytest
 from support import run, same
 
 import opdef
@@ -130,3 +131,21 @@ def test_bits():
     assert body[8][1].value.view("u2").tolist() == [[0x3F80, 0x8000], [0x7F80, 0xFF80]]
     assert body[8][2].value.view("u2").tolist() == [0x7E00, 0xFE00, 1]
     assert body[10][2].value.view("u8") == 0x7FF8000000000123
+
+
+def arrays_in(expression):
+    is_array = isinstance(expression, opdef.Const)
+    return expression.value if is_array else tuple(map(arrays_in, expression))
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("kind", ["op", "transform", "onnx", "random"])
+def test_what_the_first_release_printed(kind):
+    """The file calls every built-in of that release, each transform, and each form of loop."""
+    stored = (Path(__file__).parent / "release1.txt").read_text(encoding="utf-8")
+    cases = [case.partition("\n")[2] for case in stored.split("==== ") if case.startswith(kind)]
+    assert len(cases) >= 3
+    for case in cases:
+        graph, inputs, results = map(opdef.parse, case.split("----"))
+        same(opdef.build(graph, "generic")(*arrays_in(inputs)), arrays_in(results), 1e-4, 1e-5)
