@@ -69,6 +69,11 @@ def as_tensors(value: Any) -> Any:
     return as_coded(value, "an input") if isinstance(value, Tensor) else as_tensor(value)
 
 
+def as_tuples(value: Any) -> Any:
+    """Turn each record in `value` into a tuple of its fields, as a graph has only tuples."""
+    return tuple(map(as_tuples, trees.fields(value))) if trees.nests(value) else value
+
+
 def result_tensors(result: Any) -> Any:
     """What a traced function returned, as a tensor or tuples of them."""
     if any(leaf is None for leaf in trees.leaves(result)):

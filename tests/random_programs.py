@@ -22,9 +22,9 @@ from support import LAYOUTS, TARGETS, WGPU, identical, junk, run, to_device, una
 
 import opdef
 import topi
+from opdef.graph import indexing
 from opdef.graph.binding import with_sizes
-from opdef.graph.evaluate import evaluate
-from opdef.graph.expr import Call
+from opdef.graph.expr import Call, Const, Item, Tuple
 from opdef.graph.nodes import nodes
 from topi.ir import sizes
 from topi.ir.dtypes import NAMES, is_complex, is_float
@@ -89,7 +89,17 @@ def in_numpy(function, inputs, finish):
         values[node] = parts
         return parts if isinstance(node.checked_type, opdef.TupleType) else parts[0]
 
-    return values, evaluate(function, inputs, call, lambda x: x)
+    known = dict(zip(function.params, inputs))
+    for node in nodes(function.body):
+        if isinstance(node, Const):
+            known[node] = node.value.item() if node.type.weak else node.value
+        elif isinstance(node, Tuple):
+            known[node] = tuple(known[x] for x in node.operands)
+        elif isinstance(node, Item):
+            known[node] = known[node.operands[0]][indexing.decode(node.key)[0]]
+        elif isinstance(node, Call):
+            known[node] = call(node, node.op, node.attrs, [*map(known.get, node.args)])
+    return values, known[function.body]
 
 
 def _rounded(node, k, x, dtype, operands):

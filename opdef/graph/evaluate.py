@@ -1,11 +1,10 @@
-"""Evaluates a graph on symbolic tensors or on arrays, given a way to call one operator."""
+"""Traces a graph: evaluates its nodes on symbolic tensors."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdef import tracing
-from opdef.conversions import as_tensors, type_of
+from opdef.conversions import as_tensors, as_tuples, type_of
 from opdef.definition.declaration import Declaration
 from opdef.definition.registry import built_in
 from opdef.graph import indexing
@@ -18,43 +17,6 @@ from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import sizes, trace
 from topi.ir.dtypes import promote
 from topi.ir.types import TensorType, TupleType
-from topi.util import trees
-
-
-def evaluate(
-    function: FunctionNode,
-    arguments: Sequence[Any],
-    call: Callable[[Node, Declaration, Any, list[Any]], Any],
-    constant: Callable[[Any], Any],
-) -> Any:
-    """Evaluate `function`. `call` runs each call, and `constant` converts each constant."""
-    order = list(nodes(function.body))
-    uses = Counter(x for node in order for x in node.operands)
-    values: dict[Node, Any] = dict(zip(function.params, arguments))
-    for node in order:
-        if isinstance(node, ConstNode):
-            values[node] = constant(node.value.item() if node.type.weak else node.value)
-        elif isinstance(node, TupleNode):
-            values[node] = tuple(values[x] for x in node.operands)
-        elif isinstance(node, CallNode):
-            inputs = [None if x is None else values[x] for x in node.args]
-            values[node] = _as_tuples(call(node, node.op, node.attrs, inputs))
-        elif isinstance(node, ItemNode) and isinstance(values[node.value], tuple):
-            values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
-        elif isinstance(node, ItemNode):
-            op = built_in("getitem")
-            operands, attrs = op._bind([values[node.value]], {"key": node.key})
-            values[node] = call(node, op, attrs, list(operands))
-        for x in node.operands:
-            uses[x] -= 1
-            if not uses[x]:
-                del values[x]
-    return values[function.body]
-
-
-def _as_tuples(value: Any) -> Any:
-    """Turn each record in `value` into a tuple of its fields, as a graph has only tuples."""
-    return tuple(map(_as_tuples, trees.fields(value))) if trees.nests(value) else value
 
 
 def traced(
@@ -63,10 +25,10 @@ def traced(
     call: Callable[[Declaration, Any, list[Any]], Any] = tracing.apply,
     declared: Sequence[Any] | None = None,
 ) -> Any:
-    """Trace `function` on `arguments`. `declared` overrides the types of its parameters.
+    """Trace `function` on `arguments`, with `call(op, attrs, inputs)` for each of its calls.
 
-    A Python number takes its parameter's dtype, and the function's named sizes become those of
-    `arguments`.
+    `declared` overrides the types of its parameters. A Python number takes its parameter's dtype,
+    and the function's named sizes become those of `arguments`.
     """
     types = [x.type for x in function.params] if declared is None else declared
     if len(arguments) != len(types):
@@ -74,11 +36,21 @@ def traced(
     tensors = list(map(_typed, arguments, types, (x.name for x in function.params)))
     named = named_sizes(types, list(map(type_of, tensors)))
     bound = {name: n for name, n in named.items() if not sizes.same(sizes.of_atom(name), n)}
-
-    def sized(_: Node, op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
-        return call(op, resized(attrs, bound), inputs)
-
-    return evaluate(function, tensors, sized, as_tensor)
+    values: dict[Node, Any] = dict(zip(function.params, tensors))
+    for node in nodes(function.body):
+        if isinstance(node, ConstNode):
+            values[node] = as_tensor(node.value.item() if node.type.weak else node.value)
+        elif isinstance(node, TupleNode):
+            values[node] = tuple(values[x] for x in node.operands)
+        elif isinstance(node, CallNode):
+            inputs = [None if x is None else values[x] for x in node.args]
+            values[node] = as_tuples(call(node.op, resized(node.attrs, bound), inputs))
+        elif isinstance(node, ItemNode) and isinstance(values[node.value], tuple):
+            values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
+        elif isinstance(node, ItemNode):
+            op = built_in("getitem")
+            values[node] = call(op, op.attrs(node.key), [values[node.value], None])
+    return values[function.body]
 
 
 def _typed(value: Any, type_: Any, name: str) -> Any:

@@ -73,11 +73,11 @@ class Expr(Node, ArrayMethods):
 
 
 class Var(graph.VarNode, Expr):
-    """A function's parameter."""
+    """A parameter of a `Function`. `var` makes one."""
 
 
 class Const(graph.ConstNode, Expr):
-    """A constant."""
+    """A constant array or number in a graph. `const` makes one."""
 
 
 class Call(graph.CallNode, Expr):

@@ -1,4 +1,4 @@
-"""Types for a whole graph: one relation or two per node, handed to the solver."""
+"""Type inference for a whole graph. Each node adds its relations to one solver."""
 
 import linecache
 from collections.abc import Hashable, Iterable, Sequence
@@ -46,6 +46,8 @@ def equal_sizes(inferred: Iterable[Node]) -> dict[Any, Any]:
 
 
 class _Inference:
+    """Solves for the `types` of the nodes in `order`. An error shows a part of `whole`."""
+
     def __init__(self, whole: Node | FunctionNode, order: Iterable[Node]) -> None:
         self._whole = whole
         self._solver = solver = Solver()
@@ -130,8 +132,8 @@ class _Inference:
             reporter.assign(result, TupleType(chosen) if isinstance(chosen, tuple) else chosen)
         elif isinstance(value, TensorType):
             op = built_in("getitem")
-            attrs = op._bind([value], {"key": item.key})[1]
-            reporter.assign(result, self._computed_type(item, op, attrs, [value, None]))
+            computed = self._computed_type(item, op, op.attrs(item.key), [value, None])
+            reporter.assign(result, computed)
         return not isinstance(value, IncompleteType)
 
 

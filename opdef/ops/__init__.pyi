@@ -20,26 +20,20 @@ __all__ = [
     "remainder",
     "fmod",
     "power",
-    "maximum",
-    "minimum",
-    "copysign",
-    "logaddexp",
-    "arctan2",
     "negative",
     "positive",
-    "stop_gradient",
     "abs",
+    "sign",
     "square",
     "reciprocal",
+    "maximum",
+    "minimum",
     "equal",
     "not_equal",
     "less",
     "less_equal",
     "greater",
     "greater_equal",
-    "isnan",
-    "isinf",
-    "isfinite",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
@@ -50,6 +44,8 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logical_not",
+    "where",
+    "cast",
     "sqrt",
     "exp",
     "expm1",
@@ -57,21 +53,15 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "logaddexp",
     "erf",
-    "lgamma",
-    "rsqrt",
-    "sigmoid",
-    "softplus",
-    "silu",
-    "relu",
-    "gelu",
-    "log_sigmoid",
     "sin",
     "cos",
     "tan",
     "arcsin",
     "arccos",
     "arctan",
+    "arctan2",
     "sinh",
     "cosh",
     "tanh",
@@ -82,14 +72,24 @@ __all__ = [
     "ceil",
     "trunc",
     "rint",
+    "copysign",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "rsqrt",
+    "sigmoid",
+    "softplus",
+    "silu",
+    "lgamma",
+    "stop_gradient",
     "real",
     "imag",
     "conj",
     "angle",
-    "sign",
-    "cast",
-    "where",
     "clip",
+    "relu",
+    "gelu",
+    "log_sigmoid",
     "sum",
     "prod",
     "mean",
@@ -189,31 +189,16 @@ divide: signatures.LikeAdd
 """a / b. Integers give float64."""
 
 floor_divide: signatures.LikeAdd
-"""a // b, rounded down. An integer over zero gives 0."""
+"""a // b, rounded down. An integer // 0 gives 0."""
 
 remainder: signatures.LikeAdd
-"""a % b, with the sign of b. An integer modulo zero gives 0."""
+"""a % b, with the sign of b. An integer % 0 gives 0."""
 
 fmod: signatures.LikeAdd
-"""The remainder with the sign of a. An integer modulo zero gives 0."""
+"""The remainder with the sign of a. An integer modulo 0 gives 0."""
 
 power: signatures.LikeAdd
 """a ** b. A negative integer exponent truncates toward zero."""
-
-maximum: signatures.LikeAdd
-"""The greater operand, or NaN if either is."""
-
-minimum: signatures.LikeAdd
-"""The lesser operand, or NaN if either is."""
-
-copysign: signatures.LikeAdd
-"""The magnitude of a with the sign of b."""
-
-logaddexp: signatures.LikeAdd
-"""log(exp(a) + exp(b)), without overflow."""
-
-arctan2: signatures.LikeAdd
-"""The angle of the point (b, a), from -pi to pi."""
 
 negative: signatures.LikeNegative
 """-x."""
@@ -221,17 +206,23 @@ negative: signatures.LikeNegative
 positive: signatures.LikeNegative
 """+x."""
 
-stop_gradient: signatures.LikeNegative
-"""x, as a constant through which no gradient flows."""
-
 abs: signatures.LikeNegative
 """The magnitude. The least value of a signed integer wraps to itself."""
+
+sign: signatures.LikeSign
+"""-1, 0 or 1 in the dtype of `x`. NaN gives 0, or NaN with `propagate_nan`."""
 
 square: signatures.LikeNegative
 """x * x."""
 
 reciprocal: signatures.LikeNegative
 """1 / x, in the dtype of x."""
+
+maximum: signatures.LikeAdd
+"""The greater operand, or NaN if either is. `topi.maximum` of two sizes is a size."""
+
+minimum: signatures.LikeAdd
+"""The lesser operand, or NaN if either is. `topi.minimum` of two sizes is a size."""
 
 equal: signatures.LikeAdd
 """a == b."""
@@ -250,15 +241,6 @@ greater: signatures.LikeAdd
 
 greater_equal: signatures.LikeAdd
 """a >= b."""
-
-isnan: signatures.LikeNegative
-"""Whether x is NaN."""
-
-isinf: signatures.LikeNegative
-"""Whether x is an infinity."""
-
-isfinite: signatures.LikeNegative
-"""Whether x is neither NaN nor an infinity."""
 
 bitwise_and: signatures.LikeAdd
 """a & b."""
@@ -290,6 +272,14 @@ logical_xor: signatures.LikeAdd
 logical_not: signatures.LikeNegative
 """Whether x is zero."""
 
+where: signatures.LikeWhere
+"""`a` where `condition` holds, else `b`. A read in the branch not taken is never an error."""
+
+cast: signatures.LikeCast
+"""`x` as `dtype`. Integers wrap; float to integer saturates, and NaN gives 0.
+
+Complex to real keeps the real part, and warns as NumPy does."""
+
 sqrt: signatures.LikeNegative
 """The square root."""
 
@@ -311,32 +301,11 @@ log2: signatures.LikeNegative
 log10: signatures.LikeNegative
 """The logarithm to base 10."""
 
+logaddexp: signatures.LikeAdd
+"""log(exp(a) + exp(b)), without overflow."""
+
 erf: signatures.LikeNegative
 """The error function."""
-
-lgamma: signatures.LikeNegative
-"""The logarithm of the magnitude of the gamma function."""
-
-rsqrt: signatures.LikeNegative
-"""1 / sqrt(x)."""
-
-sigmoid: signatures.LikeNegative
-"""1 / (1 + exp(-x)), accurate in both tails."""
-
-softplus: signatures.LikeNegative
-"""log(1 + exp(x)), accurate in both tails."""
-
-silu: signatures.LikeNegative
-"""x * sigmoid(x)."""
-
-relu: signatures.LikeNegative
-"""x where it is not negative, and else 0."""
-
-gelu: signatures.LikeNegative
-"""x times the standard normal distribution function of x."""
-
-log_sigmoid: signatures.LikeNegative
-"""log(sigmoid(x)), accurate in both tails."""
 
 sin: signatures.LikeNegative
 """The sine."""
@@ -355,6 +324,9 @@ arccos: signatures.LikeNegative
 
 arctan: signatures.LikeNegative
 """The inverse tangent."""
+
+arctan2: signatures.LikeAdd
+"""The angle of the point (b, a), from -pi to pi."""
 
 sinh: signatures.LikeNegative
 """The hyperbolic sine."""
@@ -386,6 +358,36 @@ trunc: signatures.LikeNegative
 rint: signatures.LikeNegative
 """x rounded to the nearest integer, ties to even."""
 
+copysign: signatures.LikeAdd
+"""The magnitude of a with the sign of b."""
+
+isnan: signatures.LikeNegative
+"""Whether x is NaN."""
+
+isinf: signatures.LikeNegative
+"""Whether x is an infinity."""
+
+isfinite: signatures.LikeNegative
+"""Whether x is finite."""
+
+rsqrt: signatures.LikeNegative
+"""1 / sqrt(x)."""
+
+sigmoid: signatures.LikeNegative
+"""1 / (1 + exp(-x)), accurate in both tails."""
+
+softplus: signatures.LikeNegative
+"""log(1 + exp(x)), accurate in both tails."""
+
+silu: signatures.LikeNegative
+"""x * sigmoid(x)."""
+
+lgamma: signatures.LikeNegative
+"""The logarithm of the magnitude of the gamma function."""
+
+stop_gradient: signatures.LikeNegative
+"""x, as a constant through which no gradient flows."""
+
 real: signatures.LikeNegative
 """The real part."""
 
@@ -398,19 +400,17 @@ conj: signatures.LikeNegative
 angle: signatures.LikeNegative
 """The angle from the positive real axis, from -pi to pi."""
 
-sign: signatures.LikeSign
-"""-1, 0 or 1 in the dtype of `x`. NaN gives 0, or NaN with `propagate_nan`."""
-
-cast: signatures.LikeCast
-"""`x` as `dtype`. Integers wrap; float to integer saturates, and NaN gives 0.
-
-Complex to real keeps the real part, and warns as NumPy does."""
-
-where: signatures.LikeWhere
-"""`a` where `condition` holds, else `b`. A read in the branch not taken is never an error."""
-
 clip: signatures.LikeClip
 """`x` kept between the bounds that are given. If they cross, `max` wins."""
+
+relu: signatures.LikeNegative
+"""x where it is not negative, and else 0. The gradient at 0 is 0."""
+
+gelu: signatures.LikeNegative
+"""x times the standard normal distribution function of x."""
+
+log_sigmoid: signatures.LikeNegative
+"""log(sigmoid(x)), accurate in both tails."""
 
 sum: signatures.LikeSum
 """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
@@ -553,7 +553,7 @@ unique: signatures.LikeUnique
 """(values, first indices, inverse[, counts]) of the flattened x. NaNs merge."""
 
 diff: signatures.LikeDiff
-"""The differences of neighbours, as in NumPy. Bools give `!=`.
+"""The `n`-th difference of neighbours along `axis`, as in NumPy. Bools give `!=`.
 
 `prepend` and `append` first go at the ends of the axis. A number there has a length of one."""
 

@@ -1,11 +1,11 @@
 """Scattering, counting, searching and differences."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
+import numpy as np
 
 import topi
-from opdef.api.op import define
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.wrapping import wrapped
@@ -43,15 +43,7 @@ class DiffAttrs:
     axis: int = attr(-1, doc="The axis along which elements are neighbours.")
 
 
-@define(attrs=DiffAttrs, reference=references.diff)
-def diff(attrs: DiffAttrs, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
-    """The differences of neighbours, as in NumPy. Bools give `!=`.
-
-    `prepend` and `append` first go at the ends of the axis. A number there has a length of one.
-    """
-    return topi.diff(x, attrs.n, attrs.axis, prepend=prepend, append=append)
-
-
+diff = wrapped(topi.diff, np.diff, DiffAttrs)
 scatter = wrapped(topi.scatter, references.scatter, ScatterAttrs)
 bincount = wrapped(topi.bincount, references.bincount, BincountAttrs)
 searchsorted = wrapped(topi.searchsorted, references.searchsorted, SearchAttrs)

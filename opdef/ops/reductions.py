@@ -1,18 +1,18 @@
 """Reductions, and what is built on them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
 
 import topi
-from opdef.api.op import Op, define
+from opdef.api.op import define
 from opdef.definition.schema import attr
 from opdef.ops import references
-from opdef.ops.references import Reference, by_keyword
+from opdef.ops.references import by_groups, by_keyword
 from opdef.ops.scans.schema import optional_dtype
 from opdef.ops.wrapping import wrapped
+from topi.computes.loops.carry import carry_dtype
 from topi.ir.sizes import Size
 
 _AXES = "The axis or axes to reduce. None reduces all."
@@ -29,9 +29,13 @@ class SumAttrs:
 
 
 @attrs.frozen
-class ExtremeAttrs:
+class ReduceAttrs:
     axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
     keepdims: bool = attr(False, doc=_KEEP)
+
+
+@attrs.frozen
+class ExtremeAttrs(ReduceAttrs):
     num_groups: int | Size | None = attr(None, doc=_GROUPS)
 
 
@@ -45,35 +49,18 @@ class VarianceAttrs:
 
 
 @attrs.frozen
-class ReduceAttrs:
-    axis: int | tuple[int, ...] | None = attr(None, doc=_AXES)
-    keepdims: bool = attr(False, doc=_KEEP)
-
-
-@attrs.frozen
 class ArgReduceAttrs:
     axis: int | None = attr(None, doc="The axis to search. None searches the flattened input.")
     keepdims: bool = attr(False, doc=_KEEP)
 
 
-def _keyed(fn: Callable[..., Any], reference: Reference, empty: Any, schema: type) -> Op:
-    """A reduction that takes `by`. `empty` is its result for a group with no elements."""
-
-    def compute(options: Any, x: Any, *, by: Any = None) -> Any:
-        return fn(x, by=by, **attrs.asdict(options, recurse=False))
-
-    compute.__doc__ = fn.__doc__
-    plain = references.by_groups(reference, empty)
-    return define(attrs=schema, name=fn.__name__, reference=plain)(compute)
-
-
-sum = _keyed(topi.sum, np.sum, 0, SumAttrs)
-prod = _keyed(topi.prod, np.prod, 1, SumAttrs)
-mean = _keyed(topi.mean, references.mean, np.nan, SumAttrs)
-max = _keyed(topi.max, np.max, -np.inf, ExtremeAttrs)
-min = _keyed(topi.min, np.min, np.inf, ExtremeAttrs)
-variance = _keyed(topi.variance, references.spread(np.var), np.nan, VarianceAttrs)
-std = _keyed(topi.std, references.spread(np.std), np.nan, VarianceAttrs)
+sum = wrapped(topi.sum, by_groups(np.sum, 0), SumAttrs)
+prod = wrapped(topi.prod, by_groups(np.prod, 1), SumAttrs)
+mean = wrapped(topi.mean, by_groups(references.mean, np.nan), SumAttrs)
+max = wrapped(topi.max, by_groups(np.max, -np.inf), ExtremeAttrs)
+min = wrapped(topi.min, by_groups(np.min, np.inf), ExtremeAttrs)
+variance = wrapped(topi.variance, by_groups(references.spread(np.var), np.nan), VarianceAttrs)
+std = wrapped(topi.std, by_groups(references.spread(np.std), np.nan), VarianceAttrs)
 any = wrapped(topi.any, np.any, ReduceAttrs)
 all = wrapped(topi.all, np.all, ReduceAttrs)
 logsumexp = wrapped(topi.logsumexp, references.logsumexp, ReduceAttrs)
@@ -86,14 +73,10 @@ class SoftmaxAttrs:
     axis: int = attr(-1, doc="The axis whose probabilities sum to one.")
 
 
-def _working(dtype: Any) -> Any:
-    return "float32" if dtype.itemsize < 4 else dtype
-
-
 def _shifted(x: Any, axis: int) -> tuple[Any, Any]:
-    """x less its greatest element, in float32 at least, and the result's dtype."""
+    """Return x minus its maximum along `axis`, in float32 at least, and the result's dtype."""
     dtype = topi.exp(x).dtype
-    x = topi.cast(x, _working(dtype))
+    x = topi.cast(x, carry_dtype(dtype))
     return x - topi.stop_gradient(topi.reduce(x, topi.maximum, -np.inf, axis, keepdims=True)), dtype
 
 
@@ -107,8 +90,8 @@ def softmax(attrs: SoftmaxAttrs, x: Any) -> Any:
 
 @softmax.register_gradient
 def _(attrs: SoftmaxAttrs, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    """From the result, so that a backward pass that has it needs no exponential."""
-    y, g = (topi.cast(x, _working(x.dtype)) for x in (*outputs, *cotangents))
+    """Work the gradient out from the result, so that the backward pass needs no exponential."""
+    y, g = (topi.cast(x, carry_dtype(x.dtype)) for x in (*outputs, *cotangents))
     return y * (g - topi.sum(g * y, attrs.axis, keepdims=True))
 
 

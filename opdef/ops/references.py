@@ -1,9 +1,8 @@
 """What the built-ins should give, in plain NumPy, where no one function of NumPy says it.
 
-Only `opdef.check` calls these. They use nothing of `topi`, so that they judge it independently.
+They use nothing of `topi`, so that `opdef.check` can judge it independently.
 """
 
-import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -17,8 +16,8 @@ Reference = Callable[..., Any]
 
 
 def by_keyword(fn: Reference) -> Reference:
-    """The reference that calls `fn` on the inputs, with each attr as a keyword."""
-    return lambda options, *inputs: fn(*inputs, **attrs.asdict(options, recurse=False))
+    """Adapt `fn` to be called as a compute is. It gets the inputs, and each attr as a keyword."""
+    return lambda options, *xs, **named: fn(*xs, **named, **attrs.asdict(options, recurse=False))
 
 
 def in_float64(fn: Reference) -> Reference:
@@ -35,7 +34,7 @@ def _is_exact(x: Any) -> bool:
 
 
 def _wide(x: Any) -> Any:
-    """Floats in float64, and the rest as they are. NumPy cannot sort a NaN of bfloat16."""
+    """Widen floats to float64, as NumPy cannot sort a NaN of bfloat16. Leave integers alone."""
     return np.asarray(x) if _is_exact(x) else _doubled(x)
 
 
@@ -100,22 +99,20 @@ def _identity(value: Any, dtype: Any) -> Any:
 
 
 def by_groups(fn: Reference, empty: Any) -> Reference:
-    """`by_keyword` for a reduction that takes `by`. A group with no elements gives `empty`."""
+    """Extend the reduction `fn` to take `by`. A group with no elements gives `empty`."""
 
-    def reference(options: Any, x: Any, *, by: Any = None) -> Any:
-        named = attrs.asdict(options, recurse=False)
-        count = named.pop("num_groups")
+    def reference(x: Any, num_groups: Any, by: Any = None, **named: Any) -> Any:
         if by is None:
             return fn(x, **named)
         (axis,), by = np.ravel(named["axis"]), np.asarray(by)
-        if np.any(by >= count):
+        if np.any(by >= num_groups):
             raise IndexError("a key is num_groups or more")
         x, by = (x, by) if by.ndim == 1 else np.broadcast_arrays(x, by)
         rows = np.ravel(x) if axis is None else np.moveaxis(x, axis, -1)
         keys = by.ravel() if axis is None or by.ndim == 1 else np.moveaxis(by, axis, -1)
-        total = functools.partial(fn, **named | {"axis": 0, "keepdims": False})
+        total = partial(fn, **named | {"axis": 0, "keepdims": False})
         blank = _identity(empty, np.asarray(total(np.zeros(1, x.dtype))).dtype)
-        result = np.full((*rows.shape[:-1], count), blank)
+        result = np.full((*rows.shape[:-1], num_groups), blank)
         for *at, key in np.ndindex(result.shape):
             own = rows[*at][np.broadcast_to(keys, rows.shape)[*at] == key]
             result[*at, key] = total(own) if own.size else blank
@@ -207,13 +204,11 @@ def scatter(x: Any, indices: Any, updates: Any, axis: int, reduce: str | None) -
 
 
 def bincount(x: Any, weights: Any, minlength: int) -> Any:
-    return np.bincount(
-        x.astype("int64"), None if weights is None else weights.astype("float64"), minlength
-    )
+    return np.bincount(x.astype("int64"), None if weights is None else _doubled(weights), minlength)
 
 
 def searchsorted(a: Any, v: Any, side: Any) -> Any:
-    """NumPy's, row by row. Rows that are out of order have no answer."""
+    """Apply `numpy.searchsorted` to each row of `a`. Raise if a row is not sorted."""
     a, v = (x.astype("f8") if x.dtype.kind == "V" else x for x in (a, np.asarray(v)))
     if not np.array_equal(a, np.sort(a), equal_nan=True):
         raise ValueError("a must ascend")
@@ -224,15 +219,9 @@ def searchsorted(a: Any, v: Any, side: Any) -> Any:
 
 
 def topk(x: Any, k: int, axis: int, largest: bool) -> Any:
-    wide = x.astype("float64") if x.dtype.kind in "fV" else x
-    ranks = np.unique(wide, return_inverse=True)[1].reshape(x.shape)
+    ranks = np.unique(_wide(x), return_inverse=True)[1].reshape(x.shape)
     order = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
     return np.take_along_axis(x, order, axis), order
-
-
-def diff(options: Any, x: Any, *, prepend: Any = None, append: Any = None) -> Any:
-    ends = {k: v for k, v in {"prepend": prepend, "append": append}.items() if v is not None}
-    return np.diff(x, options.n, options.axis, **ends)
 
 
 def conv(x: Any, w: Any, strides: Any, padding: Any, dilations: Any, groups: int) -> Any:
@@ -249,10 +238,7 @@ def conv(x: Any, w: Any, strides: Any, padding: Any, dilations: Any, groups: int
     return np.moveaxis(np.concatenate(parts, -1), -1, 1)
 
 
-def relu(x: Any) -> Any:
-    return np.maximum(x, np.zeros_like(x))
-
-
+relu = partial(np.maximum, False)
 gelu = in_float64(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))))
 log_sigmoid = in_float64(lambda x: -np.logaddexp(-x, 0))
 solve, cholesky = in_float64(np.linalg.solve), in_float64(np.linalg.cholesky)

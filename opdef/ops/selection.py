@@ -13,14 +13,14 @@ from opdef.ops.references import by_keyword
 from opdef.ops.wrapping import wrapped
 from strategies import OpStrategy
 from topi.computes.external import batchable
-from topi.computes.shapes.along import provided
+from topi.computes.shapes.along import positions, provided, replaced
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
 from topi.ir.types import as_axis
 
 
 def _along(x: Any, axis: int | None) -> tuple[Any, int]:
-    """`x` and its axis counted from the front, or `x` flattened and 0."""
+    """Return `x` and `axis` as a non-negative int. With no axis, return `x` flattened and 0."""
     return (x.reshape(x.size), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
@@ -47,8 +47,7 @@ def take_along_axis(attrs: AlongAxisAttrs, x: Any, indices: Any) -> Any:
     x, axis = _along(x, attrs.axis)
     if indices.ndim != x.ndim:
         raise TypeInferenceError(f"indices: expected rank {x.ndim}, got {indices.ndim}")
-    grid = [topi.arange(n).reshape(n, *[1] * (x.ndim - 1 - k)) for k, n in enumerate(x.shape)]
-    return x[(*grid[:axis], indices, *grid[axis + 1 :])]
+    return x[replaced([positions(x.ndim, *pair) for pair in enumerate(x.shape)], axis, indices)]
 
 
 argsort = wrapped(topi.argsort, references.argsort, AlongAxisAttrs)
@@ -62,7 +61,7 @@ def sort(attrs: AlongAxisAttrs, x: Any) -> Any:
 
 @batchable
 def _sort_values(x: Any, out: Any) -> None:
-    """Along the last axis. NumPy's unstable sort is far faster, and only zeros and NaNs show it."""
+    """Sort the last axis by NumPy's fast unstable sort, then put zeros and NaNs back in order."""
     out[...] = x
     out.sort()
     if x.dtype.kind == "f":
@@ -126,8 +125,8 @@ def nonzero(attrs: NonzeroAttrs, x: Any) -> Any:
 
     NaN counts, and -0.0 does not.
     """
-    positions = topi.compute(x.shape, lambda *at: at or (0,))
-    columns = topi.compact(x != 0, positions, size=attrs.size, fill_value=attrs.fill_value)
+    places = topi.compute(x.shape, lambda *at: at or (0,))
+    columns = topi.compact(x != 0, places, size=attrs.size, fill_value=attrs.fill_value)
     table = topi.concatenate([column[:, None] for column in columns], 1)
     return table if x.ndim else table[:, :0]
 

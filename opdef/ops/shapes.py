@@ -78,7 +78,7 @@ class RollAttrs:
 
 @attrs.frozen
 class PadAttrs:
-    pad_width: int | tuple[int, ...] | tuple[tuple[int, int], ...] = attr(
+    pad_width: int | tuple[int, ...] | tuple[tuple[int | Size, int | Size], ...] = attr(
         doc="The border's width: one for all, (before, after), or such a pair for each axis."
     )
     mode: Literal["constant", "edge", "wrap", "reflect", "symmetric"] = attr(

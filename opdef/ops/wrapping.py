@@ -7,8 +7,10 @@ from typing import Any
 from opdef.api.op import Op
 from opdef.definition import registry
 from opdef.definition.schema import fields_of
-from opdef.ops.references import Reference, by_keyword
+from opdef.ops.references import by_keyword
 from topi.ir import sizes
+
+_ATTRS = Parameter("attrs", Parameter.POSITIONAL_ONLY)
 
 
 class Source(Op):
@@ -20,16 +22,16 @@ class Source(Op):
         return super().__call__(*args, out=out, target=target, **named)
 
 
-def wrapped(
-    fn: Any, reference: Reference, schema: Any = None, cls: type[Op] = Op, doc: str = ""
-) -> Op:
-    """The fields of `schema`, if any, are the last parameters of `fn` and of `reference`."""
+def wrapped(fn: Any, reference: Any, schema: Any = None, cls: type[Op] = Op) -> Op:
+    """Register `fn` as an operator. Its parameters that `schema` does not name are the inputs."""
+    options = {field.alias for field in fields_of(schema)}
+    inputs = [p for p in signature(fn).parameters.values() if p.name not in options]
     compute: Any = by_keyword(fn) if schema else lambda *inputs: fn(*inputs)
-    inputs = list(signature(fn).parameters.values())[: -len(fields_of(schema)) or None]
-    first = [Parameter("attrs", Parameter.POSITIONAL_ONLY)] if schema else []
-    compute.__signature__, compute.__doc__ = Signature([*first, *inputs]), doc or fn.__doc__
+    if schema:
+        reference, inputs = by_keyword(reference), [_ATTRS, *inputs]
+        reference.__signature__ = Signature(inputs)
+    compute.__signature__, compute.__doc__ = Signature(inputs), fn.__doc__
     compute.__module__ = sys._getframe(1).f_globals["__name__"]
-    reference = by_keyword(reference) if schema else reference
     op = cls(compute, schema, None, reference, fn.__name__, False)
     registry.register(op)
     return op

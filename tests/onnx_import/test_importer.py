@@ -57,6 +57,18 @@ def test_shape_arithmetic_folds_into_named_sizes(quick_target):
         same(run(module, x), x.reshape(2 * n, -1))
 
 
+def test_a_shape_that_is_worked_out_from_a_tensor_of_a_named_size():
+    text = """(float[n] x) => (float[?] y) <int64[1] one = {1}> {
+        shape = Shape(x)
+        ones = Expand(one, shape)
+        count = ReduceSum(ones)
+        y = Reshape(x, count)
+    }"""
+    with pytest.raises(opdef.UnsupportedError, match="shape is not a constant"):
+        opdef.from_onnx(model(text))
+    same(backend.run_model(model(text), [[1, 2]]).y, np.float32([1, 2]))
+
+
 def test_a_model_comes_as_a_message_as_bytes_or_as_a_path(tmp_path):
     text = "(float[2] x) => (float[2] z) <float[2] w = {1, 2}> { z = Add(x, w) }"
     proto, path = model(text), tmp_path / "модель.onnx"

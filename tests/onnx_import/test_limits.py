@@ -31,7 +31,7 @@ def calling(callees):
 
 
 def test_thirty_functions_that_each_call_the_next_twice():
-    with pytest.raises(opdef.UnsupportedError, match="add 4,294,967,293 nodes.* limit is 250,000"):
+    with pytest.raises(opdef.UnsupportedError, match="more than 250,000 nodes"):
         opdef.from_onnx(calling([[k + 1, k + 1] for k in range(30)] + [[]]))
 
 
@@ -54,7 +54,7 @@ def test_the_limit_is_on_exactly_the_nodes_that_are_inlined(seed, monkeypatch):
     doubled = opdef.build(opdef.from_onnx(calling(callees)), "generic")([1])
     same(doubled, np.float32([2 ** calls(0)]))
     monkeypatch.setattr(limits, "MAX_INLINED", added - 1)
-    with pytest.raises(opdef.UnsupportedError, match=f"would add {added} nodes"):
+    with pytest.raises(opdef.UnsupportedError, match=f"more than {added - 1} nodes"):
         opdef.from_onnx(calling(callees))
 
 
@@ -63,7 +63,7 @@ def test_a_branch_that_is_passed_as_an_attribute_counts_at_each_use():
     call = "w = Neg(v)"
     for _ in range(12):
         call = f"w = acme.Twice <body = b () => (float[1] w) {{ {call} }}> (v)"
-    with pytest.raises(opdef.UnsupportedError, match="the limit is 250,000"):
+    with pytest.raises(opdef.UnsupportedError, match="more than 250,000 nodes"):
         opdef.from_onnx(model(call, [f"Twice <body> (v) => (w) {{ u {use} w {use} }}"]))
 
 

@@ -58,7 +58,6 @@ class _Listing:
         self._brief, self._indent = brief, "  " * isinstance(whole, FunctionNode)
         self._texts: dict[Node, str] = {}
         self._attrs: dict[Hashable, list[str]] = {}
-        self._ops: dict[Declaration, str] = {}
         self.line_of: dict[Node, int] = {}
         if isinstance(whole, FunctionNode):
             *params, result = self._declare(whole.params, whole.ret_type)
@@ -130,14 +129,11 @@ class _Listing:
         return "\n".join(_Listing(function, brief=False).lines).replace("\n", f"\n{self._indent}")
 
     def _op(self, op: Declaration) -> str:
-        if op not in self._ops:
-            name = stored_name(op)
-            current = self._brief or registry.find(registered_name(name)) is op
-            why = "an earlier definition of this operator"
-            why = f"its implementation is forced to {op.forced.name}" if op.forced else why
-            stale = "" if current else mark(why) + " "
-            self._ops[op] = stale + write_op_name(name)
-        return self._ops[op]
+        name = stored_name(op)
+        if self._brief or registry.find(registered_name(name)) is op:
+            return write_op_name(name)
+        forced = op.forced and f"its implementation is forced to {op.forced.name}"
+        return f"{mark(forced or 'an earlier definition of this operator')} {write_op_name(name)}"
 
     def _options(self, options: Any) -> list[str]:
         if options is None:

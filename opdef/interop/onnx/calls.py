@@ -10,8 +10,8 @@ from opdef.api.op import Op
 from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple, as_expr
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.folding import Folder
-from opdef.interop.onnx.node import CONVERTERS, KEYWORDS, Node
+from opdef.interop.onnx.folding import Folder, found
+from opdef.interop.onnx.node import CONVERTERS, Node
 from topi.errors import ParseError, UnsupportedError
 from topi.ir.types import TupleType
 
@@ -69,21 +69,17 @@ def _attributes(node: Any, definition: Any, known: Container[str]) -> dict[str, 
     return {k: x for k, x in named.items() if k in known or k not in usual or x != usual[k]}
 
 
-def attributes_for_converter(node: Any, definition: Any) -> dict[str, Any]:
-    """Return the node's attributes. Raise if one that the converter lacks is not at its default."""
-    named = _attributes(node, definition, KEYWORDS[node.op_type])
-    if changed := sorted(named.keys() - KEYWORDS[node.op_type]):
+def by_converter(node: Any, facts: Node, inputs: Any, definition: Any, graphs: Any) -> Any:
+    """Convert `node` by its converter. An attribute that the converter lacks must be default."""
+    convert, known = CONVERTERS[node.op_type]
+    named = _attributes(node, definition, known) | graphs
+    if changed := sorted(named.keys() - known):
         raise UnsupportedError(f"the attribute{'s' * (len(changed) > 1)} {', '.join(changed)}")
-    return named
-
-
-def by_converter(node: Node, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
-    convert = CONVERTERS[node.op_type]
     try:
-        inspect.signature(convert).bind(node, *inputs, **named)
+        inspect.signature(convert).bind(facts, *found(inputs), **named)
     except TypeError:
-        raise UnsupportedError(f"the form that it has in opset {node.version}") from None
-    return convert(node, *inputs, **named)
+        raise UnsupportedError(f"the form that it has in opset {facts.version}") from None
+    return convert(facts, *inputs, **named)
 
 
 def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -> Any:

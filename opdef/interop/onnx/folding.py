@@ -1,17 +1,18 @@
-"""ONNX passes axes and shapes as tensors. This works out their values, for use as attrs."""
+"""Works out the axes and shapes that ONNX passes as tensors, so that they can be attrs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from opdef.api.build import build
-from opdef.definition.registry import is_built_in
+from opdef.definition.registry import built_in, is_built_in
 from opdef.graph import indexing
 from opdef.graph.expr import Call, Const, Expr, Function, Item, Tuple, Var
 from opdef.graph.nodes import nodes
 from opdef.ops import shape_of
-from topi.errors import UnsupportedError
+from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir import ranges
 from topi.ir.dtypes import INT64
 from topi.ir.sizes import Size
@@ -21,6 +22,8 @@ from topi.util import trees
 from topi.util.interning import postorder
 
 Array = np.ndarray[Any, Any]
+LOST: Any = object()  # The value of a node that could not be converted, and of all that reads it.
+_COUNTING = ("int32", "int64", "bool")  # The dtypes in which arithmetic on sizes is followed.
 
 
 class NotConstant(UnsupportedError):
@@ -32,6 +35,13 @@ class Lost(Exception):
 
     If the lost value was one of a list, the exception's args are that whole list.
     """
+
+
+def found(values: Sequence[Any]) -> list[Any]:
+    """Return `values` as a list, or raise `Lost` if any of them is `LOST`."""
+    if any(x is LOST for x in values):
+        raise Lost(*values)
+    return list(values)
 
 
 class StandIn(Var):
@@ -79,7 +89,7 @@ class Folder:
         if any(isinstance(x, LoopVar) for x in params):
             raise UnsupportedError(f"{what} changing from step to step of a loop")
         if self._arrays is None:
-            names = ", ".join(repr(x.name) for x in params)
+            names = ", ".join(repr(x.name) for x in params) or "shapes"
             raise NotConstant(f"{what} is not a constant, but depends on the input {names}")
         self.used.update(x.name for x in params)
         run = build(Function(params, root), "generic")
@@ -101,14 +111,12 @@ class Folder:
         assert isinstance(node, Call)
         args = [None if x is None else self._argument(x) for x in node.args]
         if all(x.dtype != object for x in trees.leaves(tuple(operands))):
-            return node.op._executable(node.attrs)(args, None, "generic")
-        rule = _ON_SIZES.get(node.op.name) if is_built_in(node.op) else None
-        if rule is None or node.dtype.name not in ("int32", "int64", "bool"):
-            return None
-        try:
-            return _settled(rule(node.attrs, *args), node.dtype)
-        except (TypeError, IndexError):  # A size stands as an index. Only a run can tell.
-            return None
+            with suppress(TypeInferenceError):  # An attr names a size, whose value only a run has.
+                return node.op._executable(node.attrs)(args, None, "generic")
+        elif is_built_in(node.op) and node.op.name in _ON_SIZES and node.dtype.name in _COUNTING:
+            with suppress(TypeError, IndexError):  # A size stands as an index.
+                return _settled(_ON_SIZES[node.op.name](node.attrs, *args), node.dtype)
+        return None
 
     def _argument(self, node: Expr) -> Any:
         weak = isinstance(node, Const) and node.type.weak
@@ -159,8 +167,11 @@ def _where(attrs: Any, condition: Array, a: Any, b: Any) -> Any:
     return np.where(_settled(condition, bool).astype(bool, casting="no"), _objects(a), _objects(b))
 
 
-# What shape arithmetic is made of, on arrays of sizes. A rule gets the attrs, then the inputs.
+# The NumPy references of these operators work on arrays of sizes too.
+_PLAIN = "prod take getitem concatenate reshape broadcast_to expand_dims squeeze"
+# How operators act on arrays of sizes. A rule gets the attrs, then the inputs.
 _ON_SIZES: dict[str, Callable[..., Any]] = {
+    **{name: built_in(name).reference for name in _PLAIN.split()},
     "add": _each(lambda a, b: a + b),
     "subtract": _each(lambda a, b: a - b),
     "multiply": _each(lambda a, b: a * b),
@@ -176,12 +187,4 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "greater": _each(lambda a, b: _decided(b + 1, "<=", a)),
     "where": _where,
     "cast": _cast,
-    "prod": lambda attrs, x: np.prod(x, attrs.axis, keepdims=attrs.keepdims),
-    "take": lambda attrs, x, indices: np.take(x, indices, attrs.axis),
-    "getitem": lambda attrs, x, indices: x[indexing.decode(attrs.key, indices or ())],
-    "concatenate": lambda attrs, pieces: np.concatenate(list(map(_objects, pieces)), attrs.axis),
-    "reshape": lambda attrs, x: x.reshape(attrs.shape),
-    "broadcast_to": lambda attrs, x: np.broadcast_to(x, attrs.shape),
-    "expand_dims": lambda attrs, x: np.expand_dims(x, attrs.axis),
-    "squeeze": lambda attrs, x: np.squeeze(x, attrs.axis),
 }

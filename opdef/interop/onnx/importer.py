@@ -1,4 +1,4 @@
-"""The walk over a model's nodes. It goes on past what it cannot convert, to report it all."""
+"""Converts a model node by node. It continues after an unsupported node, to report them all."""
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
@@ -7,13 +7,11 @@ from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import onnx
-
 from opdef.arrays import LITERALS, host_array, literal_as
 from opdef.conversions import type_of
 from opdef.graph.expr import Expr, Function, Var, const, var
 from opdef.interop.onnx import calls, limits, protos
-from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
+from opdef.interop.onnx.folding import LOST, Array, Folder, Lost, NotConstant, StandIn, found
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi import errors
 from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
@@ -24,15 +22,15 @@ for _name in ("contractions", "elementwise", "recurrent", "reductions", "selecti
     import_module(f"opdef.interop.onnx.{_name}")
 
 _Graphs = dict[str, Any]  # The attributes of a node that are graphs, and are yet to be walked.
-_LOST: Any = object()  # The value of what could not be converted, and of all that reads it.
 
 
 class _Scope(NamedTuple):
+    """The names that the nodes of one graph or of one function body can see."""
+
     values: MutableMapping[str, Any]
     opsets: Mapping[str, int]
-    attributes: Mapping[str, Any]  # Of the node whose function this is the body of.
-    within: str  # The standard operator that it defines, if any.
-    depth: int
+    attributes: Mapping[str, Any]  # In a function body, those of the calling node.
+    within: str  # The standard operator whose function body this is, if any.
 
 
 class Importer:
@@ -46,18 +44,17 @@ class Importer:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._missing: set[str] = set()
         self._refusals: dict[str, bool] = {}  # Reason -> whether a run's inputs would lift it.
-        self._too_deep = False
         self.used = self._folder.used
 
     def function(self) -> Function:
         limits.check(self._model)
-        scope = _Scope({}, protos.opsets_of(self._model), {}, "", 0)
+        scope = _Scope({}, protos.opsets_of(self._model), {}, "")
         inputs = {info.name: info for info in protos.inputs_of(self._model)}
         for name in self._constants.keys() - inputs.keys():
             expected = f"expected one of {', '.join(inputs)}"
             raise errors.ArgumentError(f"constants: {expected}, got {name!r}")
         for name, info in inputs.items():
-            scope.values[name] = _LOST
+            scope.values[name] = LOST
             with self._refusing("inputs"):
                 scope.values[name] = self._input(name, protos.type_of(info))
         params = [x for x in scope.values.values() if isinstance(x, Var)]
@@ -98,23 +95,20 @@ class Importer:
 
     def _graph(self, graph: Any, scope: _Scope) -> list[Any]:
         for tensor in graph.initializer:
-            scope.values[tensor.name] = _LOST
+            scope.values[tensor.name] = LOST
             with self._refusing("initializers"):
                 scope.values[tensor.name] = const(protos.array_of(tensor))
         for sparse in graph.sparse_initializer:
-            scope.values[sparse.values.name] = _LOST
+            scope.values[sparse.values.name] = LOST
             self._refusals["initializers: no support for sparse tensors"] = False
         return self._body(graph.node, [info.name for info in graph.output], scope)
 
     def _body(self, nodes: Sequence[Any], outputs: Sequence[str], scope: _Scope) -> list[Any]:
-        self._too_deep |= scope.depth > limits.MAX_DEPTH  # From then on, nothing more is inlined.
-        if self._too_deep:
-            raise UnsupportedError(limits.TOO_DEEP)
         for node in nodes:
-            results = [_LOST] * len(node.output)
+            results = [LOST] * len(node.output)
             label = f"{node.op_type} node {node.name or (node.output or [''])[0]!r}"
             with blaming(label):
-                results = self._node(_resolved(node, scope.attributes), scope) or results
+                results = self._node(protos.resolved(node, scope.attributes), scope) or results
             if any(node.output[(count := len(results)) :]):
                 raise ParseError(f"{label}: expected {count} outputs, got {len(node.output)}")
             scope.values.update(zip(node.output, results))
@@ -126,9 +120,9 @@ class Importer:
         while inputs and inputs[-1] is None:
             inputs.pop()
         graphs = {x.name: x.g for x in node.attribute if x.HasField("g")}
-        what, lost = scope.within or node.op_type, any(x is _LOST for x in inputs)
+        what, lost = scope.within or node.op_type, any(x is LOST for x in inputs)
         if lost:
-            inputs = [self._stand_in(k) if x is _LOST else x for k, x in zip(node.input, inputs)]
+            inputs = [self._stand_in(k) if x is LOST else x for k, x in zip(node.input, inputs)]
         # What is wrong with a stand-in need not be wrong with the model.
         with suppress(*[OpdefError] * lost), self._refusing(what):
             results = self._converted(node, inputs, graphs, scope)
@@ -145,7 +139,7 @@ class Importer:
         return protos.inferred_types(self._model)
 
     def _stand_in(self, name: str) -> Any:
-        return StandIn(name, self._inferred[name]) if name in self._inferred else _LOST
+        return StandIn(name, self._inferred[name]) if name in self._inferred else LOST
 
     def _converted(self, node: Any, inputs: list[Any], graphs: _Graphs, scope: _Scope) -> list[Any]:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
@@ -153,14 +147,13 @@ class Importer:
             return self._call(function, node, defaults, inputs, scope)
         domain, definition = protos.domain_of(node), calls.schema_of(node, scope.opsets)
         if op := calls.users_op(node):
-            return _typed(calls.by_user(op, node, _found(inputs), definition, self._folder))
+            return _typed(calls.by_user(op, node, found(inputs), definition, self._folder))
         if definition is not None and not domain and node.op_type in CONVERTERS:
-            named = calls.attributes_for_converter(node, definition)
-            named |= {name: partial(self._subgraph, graphs, name, scope) for name in graphs}
+            walks = {name: partial(self._subgraph, graphs, name, scope) for name in graphs}
             facts = Node(node.op_type, definition.since_version, len(node.output), self._folder)
-            return _typed(calls.by_converter(facts, _found(inputs), named))
+            return _typed(calls.by_converter(node, facts, inputs, definition, walks))
         if definition and (source := calls.with_function(definition)):
-            function = calls.function_of(node, source, scope.opsets[domain], _found(inputs))
+            function = calls.function_of(node, source, scope.opsets[domain], found(inputs))
             inner = scope._replace(within=scope.within or node.op_type)
             defaults = calls.defaults_of(source) | calls.defaults_of(definition)
             return self._call(function, node, defaults, inputs, inner)
@@ -175,7 +168,6 @@ class Importer:
             values=dict.fromkeys(function.input) | dict(zip(function.input, inputs)),
             opsets={**scope.opsets, **protos.opsets_of(function)},
             attributes=defaults | {x.name: x for x in node.attribute},
-            depth=scope.depth + 1,
         )
         wanted = [own if name else "" for name, own in zip(node.output, function.output)]
         inner.values[""] = None
@@ -187,39 +179,19 @@ class Importer:
         if len(inputs) != len(graph.input):
             raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
         values = ChainMap(dict(map(_as_declared, graph.input, inputs)), scope.values)
-        return _found(self._graph(graph, scope._replace(values=values, depth=scope.depth + 1)))
+        return found(self._graph(graph, scope._replace(values=values)))
 
 
 def _as_declared(info: Any, x: Any) -> tuple[str, Any]:
     """Return (name, `x`) for a subgraph's input. A scalar gets shape (1,) if `info` says so."""
     vector = [dim.dim_value for dim in info.type.tensor_type.shape.dim] == [1]
-    return info.name, x.reshape(1) if vector and x is not _LOST and not x.ndim else x
-
-
-def _found(values: Sequence[Any]) -> list[Any]:
-    if any(x is _LOST for x in values):
-        raise Lost(*values)
-    return list(values)
+    return info.name, x.reshape(1) if vector and x is not LOST and not x.ndim else x
 
 
 def _value(name: str, scope: _Scope) -> Any:
     if name not in scope.values:
         raise ParseError(f"{name!r} is read before any node or input defines it")
     return scope.values[name]
-
-
-def _resolved(node: Any, attributes: Mapping[str, Any]) -> Any:
-    """A node of a function's body, with the caller's attributes in place of references to them."""
-    if not any(x.ref_attr_name for x in node.attribute):
-        return node
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
-    del copy.attribute[:]
-    for x in node.attribute:
-        if not x.ref_attr_name or x.ref_attr_name in attributes:
-            copy.attribute.append(attributes[x.ref_attr_name] if x.ref_attr_name else x)
-            copy.attribute[-1].name = x.name
-    return copy
 
 
 def _typed(result: Any) -> list[Any]:
@@ -235,7 +207,7 @@ def _check_output(info: Any, result: Any) -> None:
     if result is None:
         raise ParseError(f"no node gives the output {info.name!r}")
     declared = info.type.tensor_type.elem_type
-    if declared and result is not _LOST and result.dtype != protos.dtype_of(declared):
+    if declared and result is not LOST and result.dtype != protos.dtype_of(declared):
         raise TypeInferenceError(
             f"the output {info.name!r} is declared as {protos.dtype_of(declared)}, "
             f"but its nodes give {result.dtype}"

@@ -21,16 +21,16 @@ from topi.ir.types import ANY
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-CONVERTERS: dict[str, Callable[..., Any]] = {}
-KEYWORDS: dict[str, tuple[str, ...]] = {}  # The attributes that each converter knows.
+# Each operator's converter, and the names of the attributes that the converter takes.
+CONVERTERS: dict[str, tuple[Callable[..., Any], set[str]]] = {}
 
 
 def converts(*names: str, more: Iterable[str] = ()) -> Callable[[F], F]:
     """Register a function as the converter of `names`. `more` lists attributes that `**` takes."""
 
     def register(convert: F) -> F:
-        CONVERTERS.update(dict.fromkeys(names, convert))
-        KEYWORDS.update(dict.fromkeys(names, (*inspect.signature(convert).parameters, *more)))
+        known = {*inspect.signature(convert).parameters, *more}
+        CONVERTERS.update(dict.fromkeys(names, (convert, known)))
         return convert
 
     return register

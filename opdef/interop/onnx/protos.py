@@ -1,7 +1,7 @@
 """Reads ONNX's protobuf messages: models, tensors, types and attributes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -119,6 +119,20 @@ def type_proto(type_: Any) -> Any:
         return onnx.TypeProto()
     shape = [n if isinstance(n, int) else None for n in type_.shape]
     return onnx.helper.make_tensor_type_proto(_CODES[type_.dtype], shape)
+
+
+def resolved(node: Any, attributes: Mapping[str, Any]) -> Any:
+    """Copy a node of a function's body, with the caller's `attributes` in place of references."""
+    if not any(x.ref_attr_name for x in node.attribute):
+        return node
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    del copy.attribute[:]
+    for x in node.attribute:
+        if not x.ref_attr_name or x.ref_attr_name in attributes:
+            copy.attribute.append(attributes[x.ref_attr_name] if x.ref_attr_name else x)
+            copy.attribute[-1].name = x.name
+    return copy
 
 
 def value_of(attribute: Any) -> Any:

@@ -153,44 +153,29 @@ def _split(node: Node, x: Any, split: Any = None, *, axis: int, num_outputs: int
 
 
 @converts("Pad")
-def _pad(node: Node, x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Any:
+def _pad(node: Node, x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Any:
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise AttrError(f"mode: expected constant, edge, reflect or wrap, got {mode!r}")
     pads = node.numbers(pads, "pads", symbolic=True)
     axes = as_axes(None if axes is None else node.numbers(axes, "axes"), x.ndim)
     if len(pads) != 2 * len(axes):
         raise TypeInferenceError(f"pads: expected {2 * len(axes)} sizes, got {len(pads)}")
+    widths = dict(zip(axes, zip(pads, pads[len(axes) :])))
+    border = [[ranges.maximum(n, 0) for n in widths.get(k, (0, 0))] for k in range(x.ndim)]
+    if mode != "constant":  # A negative width crops: here first, and with a constant last.
+        return ops.pad(_cropped(node, x, widths), border, mode)
     fill = ops.reshape(value, ()) if isinstance(value, Expr) else const(value or 0, x.dtype)
-    for axis, *widths in zip(axes, pads, pads[len(axes) :]):
-        # A negative width crops: before the input is copied from, but after a constant is added.
-        x = x if mode == "constant" else _cropped(node, x, axis, widths)
-        before, after = (ranges.maximum(width, 0) for width in widths)
-        if before != 0 or after != 0:
-            x = _padded(node, x, axis, before, after, mode, fill)
-        x = _cropped(node, x, axis, widths) if mode == "constant" else x
+    inside = ops.pad(ops.ones_like(x, bool), border)
+    return _cropped(node, ops.where(inside, ops.pad(x, border), fill), widths)
+
+
+def _cropped(node: Node, x: Any, widths: dict[int, tuple[Any, Any]]) -> Any:
+    """Cut from the ends of each axis as many elements as its `widths` are below zero."""
+    for axis, pair in widths.items():
+        if not all(map(ranges.nonnegative, pair)):
+            front, back = (ranges.maximum(-n, 0) for n in pair)
+            x = _sliced(node, x, axis, front, ranges.maximum(node.size(x, axis) - back, 0))
     return x
-
-
-def _cropped(node: Node, x: Any, axis: int, widths: list[Any]) -> Any:
-    if all(map(ranges.nonnegative, widths)):
-        return x
-    front, back = (ranges.maximum(-width, 0) for width in widths)
-    return _sliced(node, x, axis, front, ranges.maximum(node.size(x, axis) - back, 0))
-
-
-def _padded(node: Node, x: Any, axis: int, before: Any, after: Any, mode: str, fill: Any) -> Any:
-    if mode == "constant":
-        dims = node.shape(x)
-        front, back = (
-            [ops.broadcast_to(fill, (*dims[:axis], n, *dims[axis + 1 :]))] * (n != 0)
-            for n in (before, after)
-        )
-        return ops.concatenate((*front, x, *back), axis)
-    n = node.size(x, axis)
-    at, last = arange(before + n + after) - scalar(before), scalar(n - 1)
-    if mode == "reflect":
-        return ops.take(x, last - ops.abs(at % (2 * last) - last), axis)
-    return ops.take(x, ops.clip(at, 0, last) if mode == "edge" else at % (last + 1), axis)
 
 
 @converts("Range")

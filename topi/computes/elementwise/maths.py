@@ -30,7 +30,7 @@ from topi.ir.dtypes import (
     is_half,
     part_dtype,
 )
-from topi.ir.scalar import Scalar, make
+from topi.ir.scalar import FALSE, Scalar, all_of, any_of, make
 from topi.ir.tensor import Tensor
 
 __all__ = [
@@ -48,7 +48,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _lift(name: str, arity: int, fn: Callable[..., Scalar]) -> Callable[..., Any]:
+def _lift(name: str, arity: int, fn: Callable[..., Scalar], doc: str) -> Callable[..., Any]:
+    """Make the public function `name`, which applies `fn` to scalars or across tensors."""
+
     def unary(x: Any, /) -> Any:
         return apply(fn, (x,))
 
@@ -57,34 +59,36 @@ def _lift(name: str, arity: int, fn: Callable[..., Scalar]) -> Callable[..., Any
 
     lifted: Callable[..., Any] = unary if arity == 1 else binary
     lifted.__name__ = lifted.__qualname__ = name
-    lifted.__doc__ = f"Elementwise `{name}`, on traced scalars or tensors."
+    lifted.__doc__ = doc
     return lifted
 
 
-def _arithmetic(op: str, on_bool: str | None, arity: int = 2) -> Callable[..., Any]:
-    return _lift(op, arity, partial(arithmetic, op, on_bool))
+def _arithmetic(op: str, on_bool: str | None, doc: str, arity: int = 2) -> Callable[..., Any]:
+    return _lift(op, arity, partial(arithmetic, op, on_bool), doc)
 
 
-def _floating(op: str, arity: int = 1) -> Callable[..., Any]:
-    return _lift(op, arity, partial(floating, op))
+def _floating(op: str, doc: str, arity: int = 1) -> Callable[..., Any]:
+    return _lift(op, arity, partial(floating, op), doc)
 
 
-def _bitwise(op: str, arity: int = 2) -> Callable[..., Any]:
-    return _lift(op, arity, partial(bitwise, op))
+def _bitwise(op: str, doc: str, arity: int = 2) -> Callable[..., Any]:
+    return _lift(op, arity, partial(bitwise, op), doc)
 
 
-def _logical(op: str, arity: int = 2) -> Callable[..., Any]:
-    return _lift(
-        f"logical_{op}", arity, lambda *xs: make(f"bitwise_{op}", *(_truth(x) for x in xs))
-    )
+def _logical(op: str, doc: str, arity: int = 2) -> Callable[..., Any]:
+    return _lift(f"logical_{op}", arity, lambda *xs: make(f"bitwise_{op}", *map(_truth, xs)), doc)
 
 
-def _rounding(op: str) -> Callable[..., Any]:
-    return _lift(op, 1, lambda x: floating(op, x) if is_float(x.dtype) else x)
+def _rounding(op: str, doc: str) -> Callable[..., Any]:
+    return _lift(op, 1, lambda x: floating(op, x) if is_float(x.dtype) else x, doc)
 
 
 def _truth(x: Scalar) -> Scalar:
     return scalar.cast(x, BOOL)
+
+
+def _abs(x: Scalar) -> Scalar:
+    return x if x.dtype.kind in "bu" else arithmetic("abs", None, x)
 
 
 def _reciprocal(x: Scalar) -> Any:
@@ -96,8 +100,10 @@ def _parts(x: Scalar) -> list[Scalar]:
     return [scalar.with_weak(part, x.weak) for part in pair]
 
 
-def _floats(x: Scalar) -> list[Scalar]:
-    return _parts(x) if is_complex(x.dtype) else [x] * is_float(x.dtype)
+def _beside_inf(x: Scalar, compare: Callable[..., Any]) -> list[Scalar]:
+    """Compare the magnitude of each float part of `x` with infinity. An integer has none."""
+    floats = _parts(x) if is_complex(x.dtype) else [x] * is_float(x.dtype)
+    return [compare(abs(part), float("inf")) for part in floats]
 
 
 def _complex(a: Scalar, b: Scalar) -> Scalar:
@@ -106,80 +112,96 @@ def _complex(a: Scalar, b: Scalar) -> Scalar:
     return scalar.with_weak(value, a.weak and b.weak)
 
 
+def _conj(x: Scalar) -> Scalar:
+    return _complex(real(x), -imag(x)) if is_complex(x.dtype) else x
+
+
 def _angle(x: Scalar) -> Scalar:
     value = arctan2(imag(x), real(x))
     return scalar.with_weak(where(x == 0, stop_gradient(value), value), value.weak)
 
 
-add = _arithmetic("add", "bitwise_or")
-subtract = _arithmetic("subtract", None)
-multiply = _arithmetic("multiply", "bitwise_and")
-floor_divide = _arithmetic("floor_divide", "int8")
-remainder = _arithmetic("remainder", "int8")
-fmod = _arithmetic("fmod", "int8")
-power = _arithmetic("power", "int8")
-negative = _arithmetic("negative", None, 1)
-positive = _lift("positive", 1, lambda x: x)
-abs = _lift("abs", 1, lambda x: x if x.dtype.kind in "bu" else arithmetic("abs", None, x))
-square = _lift("square", 1, lambda x: arithmetic("multiply", "int8", x, x))
-reciprocal = _lift("reciprocal", 1, _reciprocal)
-_maximum = _arithmetic("maximum", "bitwise_or")
-_minimum = _arithmetic("minimum", "bitwise_and")
+add = _arithmetic("add", "bitwise_or", "a + b. Integers wrap.")
+subtract = _arithmetic("subtract", None, "a - b. Integers wrap.")
+multiply = _arithmetic("multiply", "bitwise_and", "a * b. Integers wrap.")
+divide = _floating("divide", "a / b. Integers give float64.", 2)
+floor_divide = _arithmetic("floor_divide", "int8", "a // b, rounded down. An integer // 0 gives 0.")
+remainder = _arithmetic("remainder", "int8", "a % b, with the sign of b. An integer % 0 gives 0.")
+fmod = _arithmetic("fmod", "int8", "The remainder with the sign of a. An integer modulo 0 gives 0.")
+power = _arithmetic("power", "int8", "a ** b. A negative integer exponent truncates toward zero.")
+negative = _arithmetic("negative", None, "-x.", 1)
+positive = _lift("positive", 1, lambda x: x, "+x.")
+abs = _lift("abs", 1, _abs, "The magnitude. The least value of a signed integer wraps to itself.")
+square = _lift("square", 1, lambda x: arithmetic("multiply", "int8", x, x), "x * x.")
+reciprocal = _lift("reciprocal", 1, _reciprocal, "1 / x, in the dtype of x.")
+_maximum = _arithmetic("maximum", "bitwise_or", "The greater operand.")
+_minimum = _arithmetic("minimum", "bitwise_and", "The lesser operand.")
 
-equal = _lift("equal", 2, partial(comparison, "equal"))
-not_equal = _lift("not_equal", 2, partial(comparison, "not_equal"))
-less = _lift("less", 2, partial(comparison, "less"))
-less_equal = _lift("less_equal", 2, partial(comparison, "less_equal"))
-greater = _lift("greater", 2, lambda a, b: comparison("less", b, a))
-greater_equal = _lift("greater_equal", 2, lambda a, b: comparison("less_equal", b, a))
+equal = _lift("equal", 2, partial(comparison, "equal"), "a == b.")
+not_equal = _lift("not_equal", 2, partial(comparison, "not_equal"), "a != b.")
+less = _lift("less", 2, partial(comparison, "less"), "a < b.")
+less_equal = _lift("less_equal", 2, partial(comparison, "less_equal"), "a <= b.")
+greater = _lift("greater", 2, lambda a, b: comparison("less", b, a), "a > b.")
+greater_equal = _lift("greater_equal", 2, lambda a, b: comparison("less_equal", b, a), "a >= b.")
 
-bitwise_and = _bitwise("bitwise_and")
-bitwise_or = _bitwise("bitwise_or")
-bitwise_xor = _bitwise("bitwise_xor")
-bitwise_not = _bitwise("bitwise_not", 1)
-left_shift = _bitwise("left_shift")
-right_shift = _bitwise("right_shift")
-logical_and, logical_or, logical_xor = _logical("and"), _logical("or"), _logical("xor")
-logical_not = _logical("not", 1)
+bitwise_and = _bitwise("bitwise_and", "a & b.")
+bitwise_or = _bitwise("bitwise_or", "a | b.")
+bitwise_xor = _bitwise("bitwise_xor", "a ^ b.")
+bitwise_not = _bitwise("bitwise_not", "~x.", 1)
+left_shift = _bitwise("left_shift", "a << b. A count outside the width gives 0.")
+right_shift = _bitwise("right_shift", "a >> b. A count outside the width gives 0, or -1.")
+logical_and = _logical("and", "Whether both are nonzero.")
+logical_or = _logical("or", "Whether either is nonzero.")
+logical_xor = _logical("xor", "Whether exactly one is nonzero.")
+logical_not = _logical("not", "Whether x is zero.", 1)
 
-divide, copysign = _floating("divide", 2), _floating("copysign", 2)
-logaddexp, arctan2 = _floating("logaddexp", 2), _floating("arctan2", 2)
-sqrt, exp, expm1, erf = _floating("sqrt"), _floating("exp"), _floating("expm1"), _floating("erf")
-log, log1p, log2, log10 = map(_floating, ("log", "log1p", "log2", "log10"))
-sin, cos, tan, sinh, cosh, tanh = map(_floating, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
-arcsin, arccos, arctan = map(_floating, ("arcsin", "arccos", "arctan"))
-arcsinh, arccosh, arctanh = map(_floating, ("arcsinh", "arccosh", "arctanh"))
-lgamma = _floating("lgamma")
-floor, ceil, trunc, rint = (
-    _rounding("floor"),
-    _rounding("ceil"),
-    _rounding("trunc"),
-    _floating("rint"),
-)
+copysign = _floating("copysign", "The magnitude of a with the sign of b.", 2)
+logaddexp = _floating("logaddexp", "log(exp(a) + exp(b)), without overflow.", 2)
+arctan2 = _floating("arctan2", "The angle of the point (b, a), from -pi to pi.", 2)
+sqrt = _floating("sqrt", "The square root.")
+exp = _floating("exp", "e ** x.")
+expm1 = _floating("expm1", "exp(x) - 1, accurate near zero.")
+log = _floating("log", "The natural logarithm.")
+log1p = _floating("log1p", "log(1 + x), accurate near zero.")
+log2 = _floating("log2", "The logarithm to base 2.")
+log10 = _floating("log10", "The logarithm to base 10.")
+erf = _floating("erf", "The error function.")
+lgamma = _floating("lgamma", "The logarithm of the magnitude of the gamma function.")
+sin = _floating("sin", "The sine.")
+cos = _floating("cos", "The cosine.")
+tan = _floating("tan", "The tangent.")
+arcsin = _floating("arcsin", "The inverse sine.")
+arccos = _floating("arccos", "The inverse cosine.")
+arctan = _floating("arctan", "The inverse tangent.")
+sinh = _floating("sinh", "The hyperbolic sine.")
+cosh = _floating("cosh", "The hyperbolic cosine.")
+tanh = _floating("tanh", "The hyperbolic tangent.")
+arcsinh = _floating("arcsinh", "The inverse hyperbolic sine.")
+arccosh = _floating("arccosh", "The inverse hyperbolic cosine.")
+arctanh = _floating("arctanh", "The inverse hyperbolic tangent.")
+floor = _rounding("floor", "x rounded down.")
+ceil = _rounding("ceil", "x rounded up.")
+trunc = _rounding("trunc", "x rounded toward zero.")
+rint = _floating("rint", "x rounded to the nearest integer, ties to even.")
 
-_INF = float("inf")
-isnan = _lift("isnan", 1, lambda x: x != x if is_float(x.dtype) else scalar.FALSE)
-isinf = _lift("isinf", 1, lambda x: scalar.any_of(abs(v) == _INF for v in _floats(x)))
-isfinite = _lift("isfinite", 1, lambda x: scalar.all_of(abs(v) < _INF for v in _floats(x)))
-real = _lift("real", 1, lambda x: _parts(x)[0])
-imag = _lift("imag", 1, lambda x: _parts(x)[1])
-conj = _lift("conj", 1, lambda x: _complex(real(x), -imag(x)) if is_complex(x.dtype) else x)
-angle = _lift("angle", 1, _angle)
-from_parts = _lift("from_parts", 2, _complex)
-
-
-def _both_sizes(a: Any, b: Any) -> bool:
-    return is_size(a) and is_size(b)
+isnan = _lift("isnan", 1, lambda x: x != x if is_float(x.dtype) else FALSE, "Whether x is NaN.")
+isinf = _lift("isinf", 1, lambda x: any_of(_beside_inf(x, equal)), "Whether x is an infinity.")
+isfinite = _lift("isfinite", 1, lambda x: all_of(_beside_inf(x, less)), "Whether x is finite.")
+real = _lift("real", 1, lambda x: _parts(x)[0], "The real part.")
+imag = _lift("imag", 1, lambda x: _parts(x)[1], "The imaginary part.")
+conj = _lift("conj", 1, _conj, "The complex conjugate.")
+angle = _lift("angle", 1, _angle, "The angle from the positive real axis, from -pi to pi.")
+from_parts = _lift("from_parts", 2, _complex, "The complex number a + bj.")
 
 
 def maximum(a: Any, b: Any, /) -> Any:
-    """The greater operand, or NaN if either is. Of two sizes, a size."""
-    return ranges.maximum(a, b) if _both_sizes(a, b) else _maximum(a, b)
+    """The greater operand, or NaN if either is. `topi.maximum` of two sizes is a size."""
+    return ranges.maximum(a, b) if is_size(a) and is_size(b) else _maximum(a, b)
 
 
 def minimum(a: Any, b: Any, /) -> Any:
-    """The lesser operand, or NaN if either is. Of two sizes, a size."""
-    return ranges.minimum(a, b) if _both_sizes(a, b) else _minimum(a, b)
+    """The lesser operand, or NaN if either is. `topi.minimum` of two sizes is a size."""
+    return ranges.minimum(a, b) if is_size(a) and is_size(b) else _minimum(a, b)
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
