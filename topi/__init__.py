@@ -31,7 +31,7 @@ from topi.computes.loops.scan import cumprod, cumsum, scanop
 from topi.computes.patterns import arange, eye, outer, repeat, swapaxes, tile, tril, triu
 from topi.computes.products import matmul
 from topi.computes.random import random_normal, random_uniform
-from topi.computes.scatter import bincount, scatter
+from topi.computes.scatter import bincount, scatter, update
 from topi.computes.search import searchsorted, topk
 from topi.computes.shapes.filling import full, ones_like, pad, zeros_like
 from topi.computes.shapes.join import concatenate, stack
@@ -71,7 +71,7 @@ __all__ += maths.__all__
 FUNCTIONS.update(
     {name: globals()[name] for name in (*maths.__all__, "matmul", "reshape", "transpose")}
 )
-FUNCTIONS.update(getitem=index, sum=sum, mean=mean, max=max, min=min)
+FUNCTIONS.update(getitem=index, update=update, sum=sum, mean=mean, max=max, min=min)
 
 # The modules of `topi.lowering` that define what only a back end needs. They load on first use.
 _LAZY = ("kernels", "core_kernel", "keyed_kernels", "legalize")

@@ -55,6 +55,10 @@ class Expr(Node, ArrayMethods):
             return call
         return Item(self, text)
 
+    def _updated(self, key: Any, values: Any, operation: str | None, mode: str) -> Any:
+        text, indices = indexing.encode(key)
+        return built_in("setitem")(self, values, tuple(indices) or None, text, operation, mode)
+
     def __iter__(self) -> Iterator[Expr]:
         type_ = self.checked_type
         count = len(type_.fields) if isinstance(type_, TupleType) else (*type_.shape, None)[0]

@@ -108,6 +108,7 @@ __all__ = [
     "einsum",
     "conv",
     "getitem",
+    "setitem",
     "split",
     "shape_of",
     "arange_like",
@@ -475,6 +476,9 @@ x is (batch, channels, *lengths), and w is (filters, channels // groups, *window
 
 getitem: signatures.LikeGetitem
 """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""
+
+setitem: signatures.LikeSetitem
+"""A copy of x with `values` at x[key]. `x.at[...].set`, `.add`, `.max` and `.min` call this."""
 
 split: signatures.LikeSplit
 """x cut along an axis, as a tuple."""

@@ -14,6 +14,7 @@ from opdef.ops import references
 from opdef.ops.references import by_keyword
 from opdef.ops.scans.schema import optional_dtype
 from opdef.ops.wrapping import wrapped
+from topi.computes.scatter import update
 from topi.errors import TypeInferenceError
 from topi.ir import trace
 from topi.ir.sizes import Size
@@ -41,6 +42,27 @@ def getitem(attrs: GetitemAttrs, x: Any, indices: Sequence[Any] | None = None) -
     """x[key], as in NumPy: ints, slices, None, ... and integer tensors. `x[...]` calls this."""
     key = indexing.decode(attrs.key, indices or ())
     return x[key if any(item is ... for item in key) else (*key, ...)]
+
+
+@attrs.frozen
+class SetitemAttrs(GetitemAttrs):
+    reduce: Literal["add", "maximum", "minimum"] | None = attr(
+        None, doc="How a value meets what is there. With None it replaces that."
+    )
+    mode: Literal["raise", "drop"] = attr("raise", doc="What an index out of range does.")
+
+
+def _setitem(attrs: SetitemAttrs, x: Any, values: Any, indices: Any) -> Any:
+    key, result = indexing.decode(attrs.key, indices or ()), np.array(x)
+    write = getattr(np, attrs.reduce).at if attrs.reduce else np.ndarray.__setitem__
+    write(result, key, values)
+    return result
+
+
+@define(attrs=SetitemAttrs, reference=_setitem)
+def setitem(attrs: SetitemAttrs, x: Any, values: Any, indices: Sequence[Any] | None = None) -> Any:
+    """A copy of x with `values` at x[key]. `x.at[...].set`, `.add`, `.max` and `.min` call this."""
+    return update(x, indexing.decode(attrs.key, indices or ()), values, attrs.reduce, attrs.mode)
 
 
 def _shape(value: Any) -> tuple[Any, ...]:

@@ -231,13 +231,17 @@ class Segment:
 
     def _launch(self, step: KernelStep, places: list[Place]) -> None:
         backend, scratch, (form, parameters) = self.plan.backend, _NOWHERE, self._sized(step)
-        if _is_idle(form, parameters):
+        if _is_idle(form, parameters) or (form.copied and places[0] == places[1]):
             return
         if nbytes := backend.scratch_bytes(form.kernel, parameters):
             scratch = Place(0, self._allocator.take(nbytes), nbytes)
             self._allocator.release(scratch.offset)
         launch = Launch(form.kernel, parameters, places[: len(form.operands)], scratch)
-        if self.plan.watch:
+        if form.copied and all(place.array for place in places):  # `out` may be that very input.
+            self._flush()
+            run, (a, b) = backend.bind([launch]), (place.array for place in places)
+            self._add(step, places, lambda *arrays: arrays[a] is arrays[b] or run(*arrays))
+        elif self.plan.watch:
             self._add(step, places, backend.bind([launch]))
         else:
             self._launches.append(launch)

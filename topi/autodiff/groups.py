@@ -5,7 +5,7 @@ import attrs
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to, zeros
-from topi.computes.loops.algebra import Binop, is_identity
+from topi.computes.loops.algebra import Binop, is_identity, put
 from topi.computes.loops.times import backwards
 from topi.computes.shapes import along
 from topi.ir import scalar
@@ -53,14 +53,14 @@ def _shared_out(stage: Loop, k: int, g: Tensor) -> Terms:
     """Yield (input, cotangent) for component `k` of a reduction by key, whose cotangent is `g`."""
     assert stage.combine and stage.keys is not None
     x, start, axis, seeded = stage.elements[k], stage.start[k], stage.axis, stage.combine.seeded
-    keys = along.unbroadcast(stage.keys, axis)
+    keys, distinct = along.unbroadcast(stage.keys, axis), stage.combine.distinct
 
     def of_group(totals: Tensor) -> Tensor:
         return along.gather(totals, keys, axis, "padded")
 
     def by_key(operation: str, values: Tensor) -> Tensor:
         own, none = [broadcast_to(values, x.shape)], [zeros(g.shape, values.dtype)]
-        return Binop.plain(operation).by_key(own, none, axis, keys)[0]
+        return Binop.plain(operation).by_key(own, none, axis, keys, distinct)[0]
 
     operation = _operation(stage, k)
     counts = along.positions(x.ndim, axis, x.shape[axis]) + 1
@@ -69,8 +69,8 @@ def _shared_out(stage: Loop, k: int, g: Tensor) -> Terms:
         yield x, of_group(g)
         yield start, g if seeded else maths.where(last == 0, g, 0)
     elif operation == "last":
-        yield x, maths.where(of_group(last) == counts, of_group(g), 0)
-        yield start, maths.where(last == 0, g, 0)
+        yield x, of_group(g) if distinct else maths.where(of_group(last) == counts, of_group(g), 0)
+        yield start, put(g, axis, keys, zeros(x.shape, g.dtype), distinct)
     else:
         best = maths.cast(stage.output(k), x.dtype)
         ties = (x == of_group(best)) | maths.isnan(x)

@@ -1,19 +1,21 @@
 """The gradient, or transpose, of a read: each element sums the cotangents of its readers."""
 
-import attrs
-
 from topi.autodiff import contractions
 from topi.autodiff.scalars import Adjoint
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import mapped, zeros
+from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.loops import paired, reduction
-from topi.computes.loops.algebra import Binop
+from topi.computes.loops.carry import carry_dtype
+from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without
 from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import FLOAT64, doubled, is_complex
+from topi.ir.assumptions import at_most
+from topi.ir.dtypes import FLOAT64, is_complex, part_dtype
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
+
+_MAX_COMPARED = 128  # Up to this many positions, vectors of comparisons beat a scatter.
 
 
 def as_map(shape: Shape, body: Scalar) -> Tensor:
@@ -48,13 +50,13 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> T
         if reshapes:
             return _reshaped(values, tensor.shape)
     compared = _compared(read, values, in_step)
-    return _scattered(read, values) if compared is None else compared
+    return _scattered(read, values, in_step) if compared is None else compared
 
 
 def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
     """Sum the cotangents `values` into `read.tensor` by comparing each position with each index.
 
-    Return None unless in a loop's body (`in_step`), or each position has only one index to test.
+    Return None unless the tensor is small and `in_step`, or each position has one index to test.
     """
     shape, ndim = read.tensor.shape, values.ndim
     own = {of_size(i): i for i in ranges.indices(values.shape)}
@@ -63,7 +65,8 @@ def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
     walked = {read.args[k] for k in kept}
     axes = zip(ranges.indices(values.shape), values.shape)
     looked_at = (n for i, n in axes if of_size(i) not in walked)
-    if not (in_step or sizes.same(sizes.product(looked_at), 1)):
+    few = in_step and at_most(sizes.product(shape[k] for k in sought), _MAX_COMPARED)
+    if not (few or (not in_step and sizes.same(sizes.product(looked_at), 1))):
         return None
     spread = (*values.shape, *(shape[k] for k in sought))
     at = dict(zip(sought, ranges.indices(spread)[ndim:]))
@@ -110,43 +113,21 @@ def _reshaped(values: Tensor, shape: Shape) -> Tensor:
     return mapped(shape, lambda at: flat.at((ranges.ravel(at, shape),), "padded"))
 
 
-def _scattered(read: Scalar, values: Tensor) -> Tensor:
+def _scattered(read: Scalar, values: Tensor, in_step: bool) -> Tensor:
     """Sum the cotangents `values` into `read.tensor`, using the indices of `read` as keys."""
-    tensor, at = read.tensor, ranges.indices(values.shape)
-    shape, most = tensor.shape, min(read.tensor.ndim, values.ndim)
-
-    def straight(k: int) -> bool:
-        return read.args[k] is of_size(at[k]) and sizes.same(shape[k], values.shape[k])
-
-    lead = next((k for k in range(most) if not straight(k)), most)
-    trail = next((k for k in range(most - lead) if not straight(-1 - k)), most - lead)
-    middle = slice(lead, tensor.ndim - trail)
-
-    def merged(dims: Shape) -> Shape:
-        end = len(dims) - trail
-        return (*dims[:lead], sizes.product(dims[lead:end]), *dims[end:])
-
-    # Bins count from 1, so that a padded read out of range gives a key that is dropped.
-    bins = mapped(shape[middle], lambda i: of_size(ranges.ravel(i, shape[middle]) + 1))
-    positions, value = read.args[middle], values.at(at)
-    key = bins.read(tuple(map(padded, positions)), "padded") - 1
+    shape, value = read.tensor.shape, values.at(ranges.indices(values.shape))
     if read.mode == "checked":
         # The read raises where it is out of range, unless no result used that element.
-        checked = maths.where(bins.read(positions, "checked") > 0, value, 0)
-        value = maths.where(value != 0, checked, value)
-    rows = [not lead <= k < values.ndim - trail for k in range(values.ndim)]
-    atoms = ranges.extents_of(values.shape)
-    own = tuple(1 if row and a not in key.free else n for row, (a, n) in zip(rows, atoms.items()))
-    keys = reshape(Map.of(own, key).output(), merged(own))
-    flags = [is_complex(value.dtype)]
-    terms = [
-        reshape(as_map(values.shape, scalar.cast(part, FLOAT64)), merged(values.shape))
+        ones = broadcast_to(scalar.ONE, shape).read(read.args, "checked")
+        value = maths.where(value != 0, maths.where(ones > 0, value, 0), value)
+    flags, dtype = [is_complex(value.dtype)], part_dtype(value.dtype)
+    carry = carry_dtype(dtype) if in_step else FLOAT64
+    moved = read.tensor.read(tuple(map(padded, read.args)), "padded")
+    totals = [
+        scattered(zeros(shape, dtype), moved, as_map(values.shape, part), carry, "add")
         for part in paired.split([value], flags)
     ]
-    start = [zeros(merged(shape), FLOAT64)] * len(terms)
-    widened = tuple(range(len(terms))) * (doubled(value.dtype) != value.dtype)
-    totals = attrs.evolve(Binop.plain("add"), widened=widened).by_key(terms, start, lead, keys)
-    return reshape(maths.cast(paired.joined(totals, flags, None), tensor.dtype), shape)
+    return maths.cast(paired.joined(totals, flags, None), read.tensor.dtype)  # type: ignore[no-any-return]
 
 
 def padded(x: Scalar) -> Scalar:

@@ -53,6 +53,7 @@ class Combine:
         products: The components that are plain products of floats.
         widened: The components that are plain sums, carried in float64 only to be more accurate.
         checked: The components that are sums of integers, and raise `RangeError` if they wrap.
+        distinct: In a seeded reduction by key, whether no series has one position twice.
     """
 
     dtypes: tuple[DType, ...]
@@ -62,6 +63,7 @@ class Combine:
     products: tuple[int, ...] = ()
     widened: tuple[int, ...] = ()
     checked: tuple[int, ...] = ()
+    distinct: bool = False
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -122,6 +124,19 @@ class Loop(Stage):
     @property
     def is_reduction(self) -> bool:
         return self.combine is not None and not self.combine.running
+
+    @property
+    def is_update(self) -> bool:
+        """Whether it is a reduction by key that is best done by changing a copy of `start`.
+
+        Sums from zero and the like are not, as parts of them can be totalled side by side.
+        """
+        combine, first = self.combine, self.start[0].stage
+        if not (combine and combine.seeded and self.positional and self.kind == "keyed reduce"):
+            return False
+        merges = all(self.operations) and isinstance(first, Map) and first.body.op == "const"
+        rounds = combine.dtypes != tuple(x.dtype for x in self.start)
+        return combine.distinct or not (merges or rounds or len(self.start) > 1)
 
     @property
     def is_regrouped(self) -> bool:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Self, cast
 
+import attrs
 import numpy as np
 
 from topi.errors import TraceError
@@ -148,11 +149,42 @@ def _in_place(name: str, sign: str) -> Callable[[Any, Any], Any]:
             raise TraceError(
                 f"`y {sign}= ...` would also change another array that shares memory with y, but "
                 f"traced values are immutable; write `y = y {sign} ...` for a new y, and change "
-                "a part of an array with where, concatenate or scatter"
+                "a part of an array with x.at[...].set(...)"
             )
         return self._apply(name, self, other)
 
     return method
+
+
+def _update(operation: str | None, doc: str) -> Callable[..., Any]:
+    def method(self: Any, values: Any, *, mode: str = "raise") -> Any:
+        return self.array._updated(self.key, values, operation, mode)
+
+    method.__doc__ = f"{doc} An index out of range raises, or with `mode='drop'` is left out."
+    return method
+
+
+@attrs.frozen(eq=False)
+class Selection:
+    """`array.at[key]`, as in JAX. Each method gives a new array, and leaves `array` as it is."""
+
+    array: Any
+    key: Any
+
+    set = _update(None, "Replace the elements by `values`. Where an index repeats, the last wins.")
+    add = _update("add", "Add `values` to the elements, as often as an index names each.")
+    max = _update("maximum", "Raise the elements to `values`, where those are greater.")
+    min = _update("minimum", "Lower the elements to `values`, where those are less.")
+
+
+@attrs.define(eq=False)
+class Indexer:
+    """`x.at`, whose brackets select the elements to update."""
+
+    _array: Any
+
+    def __getitem__(self, key: Any) -> Selection:
+        return Selection(self._array, key)
 
 
 class ArrayMethods(Operators):
@@ -182,6 +214,11 @@ class ArrayMethods(Operators):
     def _is_shared(self, frame: FrameType) -> bool:
         """Whether, in NumPy, another name in the user's `frame` would see a write to this array."""
         raise NotImplementedError
+
+    @property
+    def at(self) -> Indexer:
+        """For updates as in JAX: `x.at[index].set(values)`, `.add`, `.max` and `.min`."""
+        return Indexer(self)
 
     def astype(self, dtype: Any) -> Self:
         return cast(Self, self._apply("cast", self, dtype))

@@ -14,7 +14,7 @@ import numpy as np
 from topi.errors import TraceError
 from topi.ir import callers, hints, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, DType
-from topi.ir.operators import FUNCTIONS, ArrayMethods, call
+from topi.ir.operators import FUNCTIONS, ArrayMethods, Indexer, call
 from topi.ir.scalar import Read, ReadMode, Scalar
 from topi.ir.sizes import Atom, Shape
 from topi.ir.types import TensorType
@@ -23,6 +23,12 @@ from topi.util.interning import cached_property, intern
 
 MEMORY: Shape = (2**62,)  # The shape of the flat memory that a strided input is a view of.
 MAX_UNROLLED = 1000  # The steps of a Python loop over a size.
+
+
+class _At(Indexer):
+    def __call__(self, positions: Shape, mode: ReadMode = "unchecked") -> Scalar:
+        """The tensor's element at polynomial `positions`."""
+        return Tensor.read(self._array, tuple(map(scalar.of_size, positions)), mode)
 
 
 class Tensor(ArrayMethods):
@@ -61,9 +67,12 @@ class Tensor(ArrayMethods):
             return self.stage.body
         return scalar.node("read", positions, self.dtype, Read(self, mode), self.type.weak)
 
-    def at(self, positions: Shape, mode: ReadMode = "unchecked") -> Scalar:
-        """The element at polynomial `positions`."""
-        return self.read(tuple(map(scalar.of_size, positions)), mode)
+    @property
+    def at(self) -> _At:
+        return _At(self)
+
+    def _updated(self, key: Any, values: Any, operation: str | None, mode: str) -> Any:
+        return call("update", self, key, values, operation, mode)
 
     def __getitem__(self, key: Any) -> Any:
         record, line = trace.current(), callers.traced_line()
@@ -91,8 +100,8 @@ class Tensor(ArrayMethods):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TraceError(
-            "`x[...] = ...` cannot be traced, as tensors are immutable: build a new one with "
-            "numpy.where, numpy.concatenate, opdef.scatter or topi.compute"
+            "`x[...] = ...` cannot be traced, as tensors are immutable: write "
+            "`x = x.at[...].set(...)`, or build a new one with numpy.where or topi.compute"
         )
 
     if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.

@@ -5,21 +5,25 @@ decided here, from the classes of kernel that the back end lists.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from itertools import permutations
 
 import attrs
 
 from topi.computes import products
 from topi.computes.expansions import grouping
-from topi.computes.expansions.loops import expanded
-from topi.computes.loops.algebra import sum_of_products
+from topi.computes.expansions.loops import expanded, one_by_one
+from topi.computes.loops.algebra import starts_from_identity, sum_of_products
 from topi.computes.loops.bodies import as_formulas, remade
 from topi.computes.loops.carry import cast_each
+from topi.computes.shapes.views import reshape
 from topi.ir import graphs, scalar, trace
 from topi.ir.dtypes import FLOAT32, is_complex
 from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
-from topi.ir.tensor import Stage, Tensor
+from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
+from topi.lowering.overwrites import is_flat, unshaped
 from topi.lowering.products import ProductKernel
 from topi.lowering.unrolled import is_filter
 
@@ -44,10 +48,10 @@ def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.
             return None
         if is_filter(stage) and (narrowed := _with_narrow_sums(stage)):
             return narrowed
-        if (simpler := for_step(as_formulas(stage, keep_marks=False))) is not stage:
+        if (simpler := for_step(as_formulas(stage, keep_marks=False), final=True)) is not stage:
             return simpler.outputs
         if _needs_expanding(stage) and _kernel_class(stage) not in kernels:
-            return expanded(stage, sorts=KeyedKernel not in kernels)
+            return expanded(stage)
         return repeated.get(stage)
 
     return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
@@ -64,16 +68,21 @@ def _repeated_loops(results: Sequence[Tensor]) -> dict[Stage, Tensors]:
     }
 
 
-def for_step(stage: Loop) -> Loop:
-    """Rewrite the body of the loop `stage` into stages that can be passes of one kernel."""
+def for_step(stage: Loop, final: bool = False) -> Loop:
+    """Rewrite the body of the loop `stage` into stages that can be passes of one kernel.
+
+    Unless this is `final`, reductions by key stay as they are, for their own derivatives.
+    """
     results = () if stage.on_scalars else (*stage.update, *stage.emit)
-    if not (outputs := _replacements(results, _in_step)):
+    if not (outputs := _replacements(results, partial(_in_step, final=final))):
         return stage
     found = graphs.Rewriter(outputs=outputs)(results)
     return stage.replace(update=found[: len(stage.update)], emit=found[len(stage.update) :])
 
 
-def _in_step(stage: Stage) -> Tensors | None:
+def _in_step(stage: Stage, final: bool) -> Tensors | None:
+    if type(stage) is Map and final:
+        return _scattered_onto(stage)
     if isinstance(stage, MatMul):
         return [sum_of_products(stage.operands[0], stage.operands[1], products.terms_of(stage))]
     if isinstance(stage, Ordering):
@@ -82,9 +91,26 @@ def _in_step(stage: Stage) -> Tensors | None:
         return None
     if stage.combine and stage.on_scalars and (narrowed := _with_narrow_sums(stage)):
         return narrowed
-    if (simpler := for_step(stage)) is not stage:
+    if (simpler := for_step(stage, final)) is not stage:
         return simpler.outputs
+    if stage.kind == "keyed reduce" and stage.combine and stage.combine.seeded:
+        return one_by_one(stage) if final and _needs_expanding(stage) else None
     return expanded(stage, in_step=True) if _needs_expanding(stage) else None
+
+
+def _scattered_onto(stage: Map) -> Tensors | None:
+    """If `stage` adds a sum by key from zero to a tensor, start the sum from that tensor."""
+    terms = stage.body.args if stage.body.op == "add" else ()
+    if not all(x.op == "read" and is_flat(x, stage.shape) for x in terms):
+        return None
+    for total, term in permutations(x.tensor for x in terms) if terms else ():
+        loop = unshaped(term).stage
+        if not isinstance(loop, Loop) or loop.kind != "keyed reduce" or loop.operations != ("add",):
+            continue
+        if starts_from_identity(loop) and loop.start[0].dtype == total.dtype:
+            onto = loop.replace(start=(reshape(total, loop.final_shape),))
+            return [reshape(onto.output(), stage.shape)]
+    return None
 
 
 def _with_narrow_sums(stage: Loop) -> Tensors | None:
@@ -119,6 +145,8 @@ def _before_widening(x: Tensor) -> Tensor:
 
 
 def _needs_expanding(stage: Loop) -> bool:
+    if stage.combine and stage.combine.distinct:
+        return False
     return stage.is_regrouped or (has_core_kernel(stage) and stage.combine is not None)
 
 

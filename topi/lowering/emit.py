@@ -123,6 +123,15 @@ def _map(group: Group, fusion: Fusion) -> KernelStep:
     return body.finish(kernels.MapKernel, Domain(shape, split_map(shape, body.expressions())))
 
 
+def emit_copy(source: Tensor, result: Tensor, fusion: Fusion) -> KernelStep:
+    """The kernel that writes `source`, which may be inlined, to `result`, which has its size."""
+    shape, at = source.shape, ranges.indices(source.shape)
+    body = Body(fusion, shape)
+    (value,) = body.load([source], at)
+    body.writes[False].append(Write(result, of_size(ranges.ravel(at, shape)), value))
+    return body.finish(kernels.MapKernel, Domain(shape, split_map(shape, body.expressions())))
+
+
 def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     shape, at = stage.shape, ranges.indices(stage.shape)
     row = without(at, stage.axes)

@@ -17,6 +17,8 @@ from topi.ir.loops import Loop, has_core_kernel, has_formulas
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.lowering.overwrites import earlier_readers, overwritten, picked
+from topi.lowering.overwrites import is_flat as is_flat
 from topi.lowering.reuse import is_outer, is_product
 from topi.lowering.siblings import siblings
 from topi.util.interning import postorder
@@ -97,15 +99,19 @@ def fuse(
     given = outside.stages if outside else set()
 
     def ordered(merged: Mapping[Stage, Stage]) -> list[Stage]:
-        def of(tensors: Sequence[Tensor]) -> list[Stage]:
-            return [merged.get(x.stage, x.stage) for x in tensors]
+        def before(stage: Stage) -> list[Stage]:
+            found = [*(x.stage for x in stage.inputs), *readers.get(stage, ())]
+            return [] if stage in given else [merged.get(x, x) for x in found]
 
-        return list(postorder(of(results), lambda s: [] if s in given else of(s.inputs)))
+        return list(postorder((merged.get(x.stage, x.stage) for x in results), before))
 
+    readers: dict[Stage, list[Stage]] = {}
     stages = ordered({})
-    if merges and (merged := siblings(stages, merges)):
-        stages = ordered(merged)
-    whole = {*results, *barriers}
+    readers = earlier_readers([x for x in stages if x not in given])
+    # A merged reduction could have to run both before an update and after it.
+    merged = siblings(stages, merges) if merges and not any(readers.values()) else {}
+    stages = ordered(merged) if merged or readers else stages
+    whole = {*results, *barriers, *picked(readers)}
     whole.update(x for stage in stages if isinstance(stage, Extern) for x in stage.operands)
     finder = _RootFinder(whole, outside)
     for stage in reversed(stages):
@@ -228,22 +234,6 @@ def _positions(shape: sizes.Shape) -> list[Scalar]:
     return [scalar.of_size(i) for i in ranges.indices(shape)]
 
 
-def is_flat(read: Scalar, shape: sizes.Shape) -> bool:
-    """Whether `read`, in a map of `shape`, takes each element at that element's flat position."""
-    tensor, mode = read.tensor, read.mode
-    positions = [i for i in map(scalar.as_size, read.args) if i is not None]
-    own = ranges.indices(shape)
-    if len(positions) < tensor.ndim:
-        return False
-    if sizes.same_shape(tensor.shape, shape) and sizes.same_shape(tuple(positions), own):
-        return True
-    return (
-        mode == "unchecked"
-        and sizes.same(tensor.size, sizes.product(shape))
-        and sizes.same(ranges.ravel(positions, tensor.shape), ranges.ravel(own, shape))
-    )
-
-
 def _join(
     roots: list[Root], barriers: Collection[Tensor], in_step: bool
 ) -> tuple[list[Group], set[Tensor]]:
@@ -260,7 +250,7 @@ def _join(
             and groups[latest].cost + root.cost <= _BUDGET
         )
         feeds = joins and in_step and isinstance(groups[latest].roots[0].stage, Map | Concat)
-        if feeds and has_formulas(root.stage):
+        if feeds and has_formulas(root.stage) and not overwritten(root.stage):
             position, group = latest, groups[latest]
             groups[latest] = Group([root], group.cost + root.cost, feeders=group.roots)
         elif joins and isinstance(root.stage, Map | Concat):
@@ -281,7 +271,7 @@ def _in_registers(root: Root) -> dict[Tensor, bool]:
     stage = root.stage
     if isinstance(stage, Map):
         return {stage.output(): root.final}
-    if isinstance(stage, Loop) and stage.on_scalars:
+    if isinstance(stage, Loop) and stage.on_scalars and not stage.is_update:
         return {x: x.slot >= stage.num_running for x in stage.outputs}
     if isinstance(stage, Compact) and stage.capacity is None:
         return dict.fromkeys(stage.outputs[1:], False)

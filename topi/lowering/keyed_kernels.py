@@ -15,12 +15,12 @@ from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
 from topi.ir.sizes import Shape
 from topi.ir.stages import Ordering
 from topi.ir.tensor import Map, Tensor
-from topi.lowering.domain import Domain
-from topi.lowering.emit import Body
+from topi.lowering.domain import Domain, split_map
+from topi.lowering.emit import Body, Write
 from topi.lowering.fusion import Fusion, Group
 from topi.lowering.identities import identities
 from topi.lowering.inline import Element
-from topi.lowering.kernels import LENGTH, Kernel, Scalars, Store, extra_axis, variables
+from topi.lowering.kernels import LENGTH, Kernel, MapKernel, Scalars, Store, extra_axis, variables
 from topi.lowering.steps import KernelStep
 
 # A result's position on the axis that takes the place of LENGTH.
@@ -143,6 +143,27 @@ def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
     if time is not None:
         body.take([Element(TRUE, DESCENDS | overflow.not_finite([time]))])
     return [body.finish(QueueKernel, domain, window=window, key=key, time=time, **parts)]
+
+
+def emit_update(stage: Loop, fusion: Fusion) -> KernelStep:
+    """The kernel that changes the outputs of the update `stage`, which hold its `start` already."""
+    assert stage.combine and stage.keys is not None
+    shape, at, axis, whole = stage.shape, ranges.indices(stage.shape), stage.axis, stage.final_shape
+    body = Body(fusion, shape)
+    *elements, key = body.load([*stage.elements, stage.keys], at)
+    inside = (key >= 0) & (key < of_size(whole[axis]))
+    offset = key * of_size(sizes.product(whole[axis + 1 :]))
+    offset += of_size(ranges.ravel(replaced(at, axis, 0), whole))
+    old = [scalar.node("load", (offset, inside), x.dtype, x) for x in stage.outputs]
+    names = dict(zip((*variables("state", old), *variables("late", old)), (*old, *elements)))
+    formulas = body.take(body.inliner.formulas(stage.formulas))
+    body.out_of_range[0], *new = scalar.replace([body.out_of_range[0], *formulas], names)
+    body.writes[False].extend(Write(x, offset, y, inside) for x, y in zip(stage.outputs, new))
+    if stage.combine.distinct:
+        return body.finish(MapKernel, Domain(shape, split_map(shape, body.expressions())))
+    # With no groups there is no table, and the stores happen in order.
+    unused = {"groups": scalar.ZERO, "start": (FALSE,), "update": (FALSE,)}
+    return body.finish(KeyedKernel, _domain(shape, axis), key=key, **unused)
 
 
 def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars) -> dict[str, Any]:

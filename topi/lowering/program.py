@@ -12,6 +12,7 @@ from topi.lowering.chains import Chain, chained
 from topi.lowering.emit import clear
 from topi.lowering.fusion import Fusion, Group, fuse
 from topi.lowering.keyed_kernels import emit_keyed
+from topi.lowering.overwrites import overwritten, without_copies
 from topi.lowering.reuse import is_product
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
@@ -97,6 +98,9 @@ def lower(
             chains[len(group_of) + len(clears)] = chain
         group_of.update(dict.fromkeys(own, len(groups)))
         groups.append(_stages([fusion.groups[k] for k in members]))
+    private = {x for chain in chains.values() for x in chain.buffers}
+    renamed = without_copies(list(group_of), results, private)
+    group_of = dict(zip(renamed, group_of.values()))
     return Program(list(group_of), list(results), groups, group_of, chains)
 
 
@@ -113,9 +117,8 @@ def _steps(
         return [ExternStep(stage)]
     steps: list[Step] = []
     keyed = isinstance(stage, Ordering) or (isinstance(stage, Loop) and stage.is_regrouped)
-    kernels = (
-        emit_keyed if keyed else partial(kernels_of, with_products=with_products and not worth)
-    )
+    plain = partial(kernels_of, with_products=with_products and not worth)
+    kernels = emit_keyed if keyed and not overwritten(stage) else plain
     if stage not in schedules and unrolls(group, max_in_order):
         kernels = emit_unrolled
     for step in kernels(group, fusion):

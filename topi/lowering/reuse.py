@@ -42,7 +42,7 @@ def roles_of(stage: Stage, is_open: Callable[[Tensor], bool] = lambda x: True) -
         return None
     if len(stage.update) > 1 or not stage.combine or stage.combine.seeded:
         return None
-    (update,), long = stage.update, _long_axes(stage.elements[0])
+    (update,), long = stage.update, long_axes(stage.elements[0])
     if not scalar.is_commutative(update, 0) or (update.op == "multiply" and is_float(update.dtype)):
         return None
     kept, terms = sorted(long.difference(stage.axes)), long.intersection(stage.axes)
@@ -80,10 +80,10 @@ def is_product(stage: Stage) -> bool:
 
 def is_outer(x: Tensor) -> bool:
     """Whether `x` is a map of operands that each lack one of its axes, as a product's terms are."""
-    return x.ndim > 2 and _long_axes(x) not in _operand_axes(x, lambda x: True, _MAX_MAPS, {})
+    return x.ndim > 2 and long_axes(x) not in _operand_axes(x, lambda x: True, _MAX_MAPS, {})
 
 
-def _long_axes(x: Tensor) -> Axes:
+def long_axes(x: Tensor) -> Axes:
     return frozenset(k for k, n in enumerate(x.shape) if not sizes.same(n, 1))
 
 
@@ -93,7 +93,7 @@ def _operand_axes(
     """For each tensor or index that the elements of `x` are made of, the axes that it varies on."""
     stage = x.stage
     if not (depth and isinstance(stage, Map) and is_open(x)) or _is_strided_input(stage):
-        return {_long_axes(x)}
+        return {long_axes(x)}
     if x not in known:
         nodes = list(scalar.walk([stage.body]))
         values = [stage.body, *(arg for y in nodes if y.op != "read" for arg in y.args)]

@@ -1,16 +1,17 @@
 """The three kinds of step in a program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
 
 from topi.ir import sizes
+from topi.ir.scalar import TRUE
 from topi.ir.sizes import Atom
 from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
 from topi.lowering.domain import Parameter
-from topi.lowering.kernels import Kernel
+from topi.lowering.kernels import Kernel, MapKernel
 from topi.lowering.products import ProductKernel, is_worth_tiling
 
 Worth: TypeAlias = Callable[[int, int, int], bool]  # Of a product's rows, columns and depth.
@@ -35,6 +36,25 @@ class KernelStep:
         """This step with `change(kernel)` for the kernel of each of its forms."""
         plain = self.plain and self.plain.changed(change)
         return attrs.evolve(self, kernel=change(self.kernel), plain=plain)
+
+    def renamed(self, names: Mapping[Tensor, Tensor]) -> "KernelStep":
+        """This step with the tensor `names[x]` for each operand x that is in `names`."""
+        operands, written = ([names.get(x, x) for x in xs] for xs in (self.operands, self.written))
+        plain = self.plain and self.plain.renamed(names)
+        return attrs.evolve(self, operands=operands, written=frozenset(written), plain=plain)
+
+    @property
+    def copied(self) -> tuple[Tensor, Tensor] | None:
+        """(source, result), if all that this step does is to copy a whole tensor as it lies."""
+        if not isinstance(self.kernel, MapKernel) or len(self.kernel.stores) != 1:
+            return None
+        (store,), count = self.kernel.stores, sizes.product(n for n, _ in self.parameters[:3])
+        load = store.value
+        if load.op != "load" or load.args[0] is not store.offset or len(self.operands) != 2:
+            return None
+        pair = self.operands[load.operand], self.operands[store.operand]
+        is_whole = all(sizes.same(x.size, count) for x in pair)
+        return pair if is_whole and store.guard is load.args[1] is TRUE else None
 
     def sized(self, values: dict[Atom, int]) -> tuple["KernelStep", list[int]]:
         """Choose this step or its `plain` form for these sizes, and evaluate its parameters."""

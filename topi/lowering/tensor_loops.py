@@ -17,10 +17,12 @@ from topi.ir.stages import Concat
 from topi.ir.tensor import Stage, Tensor
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel, relocated
 from topi.lowering.domain import Domain, Parameter
-from topi.lowering.emit import emit
+from topi.lowering.emit import emit, emit_copy
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
 from topi.lowering.identities import in_order
 from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, parameter
+from topi.lowering.keyed_kernels import emit_update
+from topi.lowering.overwrites import overwritten, without_copies
 from topi.lowering.products import ProductKernel
 from topi.lowering.reuse import is_product
 from topi.lowering.steps import KernelStep, in_lockstep
@@ -33,9 +35,13 @@ _Place = tuple[int, Scalar]  # The operand that holds a tensor, and where in it 
 def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[KernelStep]:
     """Lower a fused `group` to kernels. A `CoreKernel` computes only its stored outputs."""
     stage = group.roots[0].stage
-    if isinstance(stage, Loop) and not stage.on_scalars:
-        return [_Lowering(stage, fusion, with_products).step()]
-    return emit(group, fusion)
+    if not isinstance(stage, Loop) or (stage.on_scalars and not stage.is_update):
+        return emit(group, fusion)
+    pairs = [(x, y) for y, x in overwritten(stage).items() if stage.is_update or y in fusion.stored]
+    copies = [emit_copy(*pair, fusion) for pair in pairs]
+    if stage.is_update:
+        return [*copies, emit_update(stage, fusion)]
+    return [*copies, _Lowering(stage, fusion, with_products).step()]
 
 
 class _Lowering:
@@ -76,10 +82,13 @@ class _Lowering:
         lengths = enumerate((x.shape[stage.axis] for x in stage.elements), count)
         steady = [k for k, n in lengths if k in needed and sizes.same(n, 1)]
         held = placeholders([x.type for x in values], stage.height)
-        for k in (*live, *steady):
-            self.places[held[k]] = self.buffer(held[k]), ZERO
+        ends = outputs[len(stage.emit) :]
+        placed = [k for k in finals if ends[k] in overwritten(stage)]  # These stay in the output.
+        buffered = [k for k in (*live, *steady) if k not in placed]
+        self.places.update((held[k], self.output(ends[k], row)) for k in placed)
+        self.places.update((held[k], (self.buffer(held[k]), ZERO)) for k in buffered)
         self.outside.stages.update(x.stage for x in held)
-        before = self.passes([(values[k], self.places[held[k]]) for k in (*live, *steady)])
+        before = self.passes([(values[k], self.places[held[k]]) for k in buffered])
 
         element = [held[k] if k in steady else values[k] for k in range(count, len(values))]
         update, emit = stage.step(held[:count], element, stage.captured)
@@ -87,8 +96,7 @@ class _Lowering:
             [(emit[k], self.output(outputs[k], self.at)) for k in emitted],
             {held[k]: update[k] for k in live if update[k] is not held[k]},
         )
-        ends = outputs[len(stage.emit) :]
-        after = self.passes([(held[k], self.output(ends[k], row)) for k in finals])
+        after = self.passes([(held[k], self.output(ends[k], row)) for k in finals if k in buffered])
 
         states = dict.fromkeys(x.size for loop in self.innermost for x in loop.update)
         state_sizes = tuple(self.argument(Parameter(n)) for n in states)
@@ -131,6 +139,7 @@ class _Lowering:
             for group in fusion.groups
             for step in kernels_of(group, fusion, self.with_products)
         ]
+        steps = without_copies(steps, wanted)
         places = self.places | dict(zip(wanted[len(updates) :], (place for _, place in results)))
         late = {}  # The updates that cannot be written in place.
         for state, new in zip(updates, wanted):
@@ -151,8 +160,12 @@ class _Lowering:
                     temporaries.add(x)
                 elif x not in places:
                     places[x] = self.domain.operand(x), ZERO
-            passes.append(self.as_pass(step, [places[x] for x in step.operands]))
-            done = (x for x in step.operands if x in temporaries and last_use[x] is step)
+            own = [places[x] for x in step.operands]
+            if not (step.copied and own[0][0] == own[1][0] and own[0][1] is own[1][1]):
+                passes.append(self.as_pass(step, own))
+            done = (
+                x for x in dict.fromkeys(step.operands) if x in temporaries and last_use[x] is step
+            )
             self.unused += [-1 - places[x][0] for x in done]
         if not late:
             return tuple(passes)

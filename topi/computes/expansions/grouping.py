@@ -3,19 +3,20 @@
 from typing import NamedTuple
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.elementwise.maps import as_tensor, broadcast_to, zeros
 from topi.computes.external import argsort
-from topi.computes.loops.algebra import Binop, totals
-from topi.computes.search import searchsorted
+from topi.computes.loops.algebra import Binop, put, totals
+from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes import along
-from topi.computes.shapes.views import expand_dims, transpose, without
-from topi.ir import scalar
-from topi.ir.dtypes import INT64, highest
+from topi.computes.shapes.views import expand_dims, moveaxis, without
+from topi.ir import ranges, scalar
+from topi.ir.dtypes import INT64, highest, lowest
 from topi.ir.loops import Tensors, Values
-from topi.ir.scalar import ONE, ZERO
-from topi.ir.sizes import Dim
+from topi.ir.scalar import ONE, ZERO, const
 from topi.ir.stages import Ordering
 from topi.ir.tensor import Tensor
+
+_MAX_SELECTED = 64  # In a step, up to this many least keys are found one by one.
 
 
 class Grouping(NamedTuple):
@@ -48,28 +49,8 @@ class Grouping(NamedTuple):
 
     def lasts(self, value: Tensors, start: Tensors, reverse: bool = False) -> list[Tensor]:
         """`start`, with the last element of each group of the grouped `value` put at its key."""
-        keys = maths.where(self.begins(not reverse), *self.grouped([self.keys]), -1)
-        last = Binop(lambda early, late: late)
-        return [
-            last.by_key([x], [old], self.axis, along.trailing(keys, x.ndim))[0]
-            for x, old in zip(value, start)
-        ]
-
-    def last_places(self, num_groups: Dim, are_sorted: bool) -> Tensor:
-        """The last place of each key from 0 up, or -1 for a key that no element has.
-
-        If the groups `are_sorted` this is a search, and otherwise a reduction by key.
-        """
-        axis, ndim = self.axis, self.keys.ndim
-        if not are_sorted:
-            last: Tensor = _by_key("maximum", self.places + 1, self.keys, axis, num_groups) - 1
-            return last
-        (keys,), groups = self.grouped([self.keys]), along.positions(ndim, axis, num_groups)
-        swap = along.replaced([*range(ndim - 1), axis], axis, ndim - 1)
-        ends = searchsorted(transpose(keys, swap), transpose(groups, swap), "right")
-        last = transpose(ends, swap) - 1
-        found = along.gather(keys, last, axis, "padded") == groups
-        return maths.where(found, last, -1)  # type: ignore[no-any-return]
+        keys = maths.where(self.begins(not reverse), self.grouped([self.keys])[0], -1)
+        return [put(old, self.axis, keys, x) for x, old in zip(value, start)]
 
 
 def by_counting(stage: Ordering) -> Tensors:
@@ -83,30 +64,56 @@ def by_counting(stage: Ordering) -> Tensors:
         return list(map(scalar.make, ("add", "minimum"), early, late))
 
     ranks, heads = Binop(count_and_first).loop([ones, at], axis, start, keys=keys).outputs
-    counts = _by_key("add", ones, heads, axis, n)
+    blank = zeros(keys.shape, INT64)
+    (counts,) = Binop.plain("add").by_key([ones], [blank], axis, heads)
     (ends,) = Binop.plain("add").scan([counts], axis)
     places = along.gather(ends - counts, heads, axis) + (ranks - 1)
-    return _by_key("add", at, places, axis, n), places
+    return put(blank, axis, places, at), places
 
 
 def by_sorting(stage: Ordering, in_step: bool) -> Tensors:
-    """Compute the outputs of `stage` by `argsort`, or if `in_step` by comparing all key pairs."""
-    sort = _pairwise if in_step else argsort
-    order = sort(stage.keys, stage.axis)
-    if stage.count is None:
-        return order, sort(order, stage.axis)
-    return [along.part(order, stage.axis, 0, stage.count, "unchecked")]
+    """Compute the outputs of `stage` by `argsort`, or if `in_step` by loops of their own."""
+    keys, axis, count = stage.keys, stage.axis, stage.count
+    at = broadcast_to(along.positions(keys.ndim, axis, keys.shape[axis]), keys.shape)
+    if in_step and isinstance(count, int) and count <= _MAX_SELECTED:
+        return [_selected(keys, at, axis, count)]
+    order = _bitonic(keys, at, axis) if in_step else argsort(keys, axis)
+    if count is None:
+        return order, put(zeros(keys.shape, INT64), axis, order, at)
+    return [along.part(order, axis, 0, count, "unchecked")]
 
 
-def _pairwise(keys: Tensor, axis: int) -> Tensor:
-    at = along.positions(keys.ndim, axis, keys.shape[axis])
-    (own, other), (here, there) = ([expand_dims(x, axis + k) for k in (1, 0)] for x in (keys, at))
-    before = (other < own) | ((other == own) & (there < here))
-    places = totals("add", maths.cast(before, INT64), [axis + 1])
-    return totals("add", maths.where(expand_dims(places, axis) == here, there, 0), [axis + 1])
+def _selected(keys: Tensor, at: Tensor, axis: int, count: int) -> Tensor:
+    """The positions `at` of the `count` least `keys`, each found as the least after the last."""
+
+    def least(x: Tensor, among: Tensor) -> Tensor:
+        return totals("minimum", maths.where(among, x, highest(x.dtype)), [axis])
+
+    def step(state: Values, _: Values) -> tuple[Values, Values]:
+        last, place = (expand_dims(x, axis) for x in state)
+        later = (keys > last) | ((keys == last) & (at > place))
+        key = least(keys, later)
+        found = least(at, later & (keys == expand_dims(key, axis)))
+        return [key, found], [found]
+
+    rest = without(keys.shape, [axis])
+    start = [broadcast_to(x, rest) for x in (const(lowest(keys.dtype), keys.dtype), const(-1))]
+    return moveaxis(make_loop(step, start, (), (count,), 0).output(), 0, axis)
 
 
-def _by_key(operation: str, values: Tensor, keys: Tensor, axis: int, num_groups: Dim) -> Tensor:
-    """Reduce the int64 `values` of each key by `operation`, such as "add", starting from 0."""
-    start = zeros(along.replaced(keys.shape, axis, num_groups), INT64)
-    return Binop.plain(operation).by_key([values], [start], axis, keys)[0]
+def _bitonic(keys: Tensor, at: Tensor, axis: int) -> Tensor:
+    """Sort the positions `at` by their `keys`, with a bitonic network of any length."""
+    n = keys.shape[axis]
+    own, levels = along.positions(keys.ndim, axis, n), along.bit_length(ranges.maximum(n - 1, 0))
+
+    def step(state: Values, _: Values) -> tuple[Values, Values]:
+        run, gap, *items = state  # Sorted runs of the length `run` are being merged in pairs.
+        partner = own ^ maths.where(gap == run, 2 * run - 1, gap)
+        others = [along.gather(x, maths.where(partner < n, partner, own), axis) for x in items]
+        is_less = (others[0] < items[0]) | ((others[0] == items[0]) & (others[1] < items[1]))
+        run = maths.where(gap == 1, 2 * run, run)
+        swapped = along.choose(is_less == (own < partner), others, items)
+        return [run, maths.where(gap == 1, run, gap >> 1), *swapped], ()
+
+    start = [as_tensor(ONE), as_tensor(ONE), keys, at]
+    return make_loop(step, start, (), (levels * (levels + 1) // 2,), 0).output(3)

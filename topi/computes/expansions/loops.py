@@ -16,18 +16,18 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import in_full, make_loop, remade
 from topi.computes.loops.carry import at_least, cast_each
 from topi.computes.shapes import along
-from topi.computes.shapes.views import expand_dims, flip, reshape, transpose, without
+from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, transpose, without
 from topi.ir import ranges, sizes
 from topi.ir.loops import Loop, Tensors, Values
+from topi.ir.scalar import variables
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Tensor
 
 
-def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors:
+def expanded(stage: Loop, in_step: bool = False) -> Tensors:
     """Compute the outputs of a keyed or windowed loop, or a fold of tensors, from simpler stages.
 
-    If `in_step`, inside another loop's body, no size is read from data. `sorts` says that the back
-    end puts groups in key order.
+    If `in_step`, inside another loop's body, no size is read from data.
     """
     if not stage.is_regrouped:
         return _as_recurrence(stage)
@@ -41,7 +41,7 @@ def expanded(stage: Loop, in_step: bool = False, sorts: bool = False) -> Tensors
         return _recurrence_by_key(stage, keys)
     finals: Tensors = ()
     if keys is not None and stage.positional:
-        finals = cast_each(_totals_by_key(stage, keys, sorts or in_step), combine.dtypes)
+        finals = cast_each(_totals_by_key(stage, keys), combine.dtypes)
     if not combine.running:
         return finals
     window = along.unbroadcast(window, axis) if isinstance(window, Tensor) else window
@@ -145,19 +145,34 @@ def _firsts(stage: Loop, grouping: Grouping) -> Tensors:
     return [along.gather(x, keys, stage.axis, "padded") for x in stage.start]
 
 
-def _totals_by_key(stage: Loop, keys: Tensor, are_sorted: bool) -> Tensors:
+def _totals_by_key(stage: Loop, keys: Tensor) -> Tensors:
     assert stage.combine
-    binop, axis, start = Binop.of(stage), stage.axis, stage.start
-    keys, *elements = (flip(x, axis) if stage.reverse else x for x in (keys, *stage.elements))
-    grouping = Grouping.of(keys, axis)
-    # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
-    (grouped_keys,) = grouping.grouped([keys])
-    begins = broadcast_to(grouping.begins() | (grouped_keys < 0), stage.shape)
-    running = binop.segmented().scan([*grouping.grouped(elements), begins], axis)[:-1]
-    last = grouping.last_places(stage.final_shape[axis], are_sorted)
-    totals: Tensors = [along.gather(x, last, axis, "padded") for x in running]
-    totals = binop.fold([(last >= 0, start)], totals) if stage.combine.seeded else totals
-    return along.choose(last >= 0, totals, start)
+    keys, *elements = (flip(x, stage.axis) if stage.reverse else x for x in (keys, *stage.elements))
+    binop, grouping = Binop.of(stage), Grouping.of(keys, stage.axis)
+    totals: Tensors = grouping.grouped(elements)
+    if stage.update[0] is not variables("late", elements)[0] or len(elements) > 1:
+        # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
+        begins = broadcast_to(grouping.begins() | (grouping.grouped([keys])[0] < 0), stage.shape)
+        if stage.combine.seeded:
+            totals = binop.fold([(begins, _firsts(stage, grouping))], totals)
+        totals = binop.segmented().scan([*totals, begins], stage.axis)[:-1]
+    return grouping.lasts(totals, stage.start)
+
+
+def one_by_one(stage: Loop) -> Tensors:
+    """A seeded reduction of scalars by key, as a loop whose step updates one position of it."""
+    assert stage.combine and stage.keys is not None
+    binop, axis = Binop.of(stage), stage.axis
+
+    def step(state: Values, element: Values) -> tuple[Values, Values]:
+        keys, *late = (expand_dims(x, axis) for x in element)
+        return binop.by_key(late, state, axis, keys, distinct=True), ()
+
+    given = along.unbroadcast(stage.keys, axis), *stage.elements
+    loop = make_loop(
+        step, stage.start, [moveaxis(x, axis, 0) for x in given], (stage.shape[axis],), 0
+    )
+    return cast_each(loop.outputs, stage.combine.dtypes)
 
 
 def _recurrence_by_key(stage: Loop, keys: Tensor) -> Tensors:

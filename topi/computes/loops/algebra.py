@@ -8,7 +8,7 @@ import attrs
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, broadcast_to, zeros
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes.along import positions
+from topi.computes.shapes.along import positions, trailing
 from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.ir import ranges, scalar
 from topi.ir.dtypes import BOOL, highest, is_complex, lowest
@@ -95,9 +95,12 @@ class Binop:
         """The inclusive scan."""
         return self.loop(value, axis, reverse=reverse).outputs[: len(value)]
 
-    def by_key(self, value: Tensors, start: Tensors, axis: int, keys: Tensor) -> Tensors:
+    def by_key(
+        self, value: Tensors, start: Tensors, axis: int, keys: Tensor, distinct: bool = False
+    ) -> Tensors:
         """Reduce `value` by `keys` along `axis`, onto `start`, which has one position per key."""
-        return self.loop(value, axis, start, keys=keys, running=False, seeded=True).outputs
+        options: dict[str, Any] = {"running": False, "seeded": True, "distinct": distinct}
+        return self.loop(value, axis, start, keys=keys, **options).outputs
 
     def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
         """In order along the last loop axis, the total of the first `counts` elements of `value`.
@@ -165,8 +168,14 @@ def _chosen(condition: Any, yes: Values, no: Values) -> list[Any]:
 
 
 def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
-    """The reduction of `x` under a plain `operation` whose identity is 0, in the dtype of `x`."""
+    """The reduction of `x` under a plain `operation`, in the dtype of `x`. An empty one gives 0."""
     return Binop.plain(operation).loop([x], tuple(axes), running=False).output()
+
+
+def put(x: Tensor, axis: int, keys: Tensor, values: Tensor, distinct: bool = True) -> Tensor:
+    """`x` with `values` at the positions `keys` along `axis`. Those out of range are left out."""
+    last = Binop(lambda early, late: late)
+    return last.by_key([values], [x], axis, trailing(keys, x.ndim), distinct)[0]
 
 
 def latest(flags: Tensor, axis: int) -> Tensor:

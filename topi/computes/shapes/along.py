@@ -65,12 +65,12 @@ def trailing(x: Tensor, ndim: int) -> Tensor:
     return expand_dims(x, [*range(x.ndim, ndim)]) if x.ndim < ndim else x
 
 
-def unbroadcast(x: Tensor, axis: int | None = None) -> Tensor:
-    """Cut to length one each axis of `x`, other than `axis`, along which `x` is a broadcast."""
+def unbroadcast(x: Tensor, *axes: int) -> Tensor:
+    """Cut to length one each axis of `x`, other than `axes`, along which `x` is a broadcast."""
     if type(x.stage) is not Map:
         return x
     body, atoms = x.stage.body, ranges.extents_of(x.shape)
-    kept = (k == axis or atom in body.free for k, atom in enumerate(atoms))
+    kept = (k in axes or atom in body.free for k, atom in enumerate(atoms))
     return Map.of(tuple(n if keep else 1 for n, keep in zip(x.shape, kept)), body).output()
 
 
