@@ -221,7 +221,7 @@ class Segment:
 
     def _sized(self, step: KernelStep) -> tuple[KernelStep, list[int]]:
         step, parameters = step.sized(self.values)
-        count = math.prod(parameters[:3])
+        count = math.prod(parameters[: 3 : 1 + step.kernel.ends_early])
         fits = count < 2**62 and -(2**63) <= min(parameters) <= max(parameters) < 2**63
         if not (fits or _is_idle(step, parameters)):
             raise TypeInferenceError(

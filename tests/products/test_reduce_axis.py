@@ -151,23 +151,23 @@ def _row_sums(x, bounds, **options):
     return topi.compute(x.shape[0], element)
 
 
-def _in_a_scalar_step(x):
-    k = topi.reduce_axis(2)
-    return topi.recur(lambda h, v: (topi.sum(x[0, k] * h, axis=k), h), 1.0, x)
+def test_a_reduction_in_a_scalar_step():
+    def powers(x):
+        k = topi.reduce_axis(2)
+        return topi.recur(lambda h, v: (topi.sum(x[0, k] * h, axis=k), h), 1, x)[1]
+
+    same(opdef.jit(powers)(np.ones((2, 3), "int64")), np.array([[1, 2, 4]] * 2))
 
 
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
-        (lambda x: _row_sums(x, lambda x, i: (0, i)), "cannot depend on an index or on data"),
-        (lambda x: _row_sums(x, lambda x, i: x[0, 0]), "cannot depend on an index or on data"),
         (lambda x: _row_sums(x, lambda x, i: 2.0), "expected an int or a size"),
         (lambda x: _row_sums(x, lambda x, i: (0, 1, 2)), r"expected a size or \(start, stop\)"),
         (lambda x: _row_sums(x, lambda x, i: 2, keepdims=True), "keepdims: it needs tensors"),
         (lambda x: _row_sums(x, lambda x, i: 2, axis=topi.reduce_axis(2)), "still depends on"),
         (lambda x: _row_sums(x, lambda x, i: 2, axis=topi.reduce_axis(2) + 1), "only distinct"),
         (lambda x: topi.sum(x, axis=topi.reduce_axis(2)), "expected a number or a traced scalar"),
-        (_in_a_scalar_step, "pass loop_ndim"),
     ],
 )
 def test_refusals(fn, message):

@@ -18,7 +18,7 @@ from topi.computes.loops.scan import cumsum
 from topi.computes.shapes.along import inserted, trailing
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import UnsupportedError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64
 from topi.ir.loops import Loop, Values
 from topi.ir.overrides import Override, Rule, Tensors
@@ -34,7 +34,11 @@ class Batch(Examples):
 
     def rewrite(self, results: Iterable[Tensor]) -> None:
         """Add to `known` the batched form of each tensor that `results` need, if it has one."""
-        record = trace.current()
+        record, given = trace.current(), list(results)
+        stages = postorder((x.stage for x in given), lambda s: (x.stage for x in s.inputs))
+        sized = [(sizes.data_size(x.output()), x.bound) for x in stages if isinstance(x, Measure)]
+        bounds = {atom: bound for n, bound in sized if bound is not None for atom in n.leaves}
+        results = graphs.Rewriter(sizes=bounds)(given) if bounds else given
 
         def producers(tensors: Iterable[Tensor]) -> list[Stage]:
             return [producer(x) for x in tensors if x not in self.known]
@@ -49,6 +53,7 @@ class Batch(Examples):
                 if new is not None:
                     self.known.setdefault(old, new)
                     record.barriers.update([new.tensor] if old in record.barriers else [])
+        self.known |= {x: self.known[y] for x, y in zip(given, results) if y in self.known}
 
 
 Outputs = Sequence[Batched | None]

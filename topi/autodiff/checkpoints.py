@@ -146,7 +146,8 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
 
     def replay(state: Tensors, chunk: Tensors) -> list[Tensors]:
         """Rerun `chunk` from `state`. Return the state before each step, and the final state."""
-        return parts(make_loop(advance, state, chunk, chunks.inner, inner_axis).outputs, count)
+        loop = make_loop(advance, state, chunk, chunks.inner, inner_axis, skips=stage.skips)
+        return parts(loop.outputs, count)
 
     def retreat(carry: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
         seeds, totals = parts(carry, len(carried))
@@ -161,7 +162,10 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
         checkpoint, chunk, rest = parts(x, count, len(elements))
         walked = [*replay(checkpoint, chunk)[0], *chunk[:-1], *rest]
         start = [*seeds, *step.no_terms(chunks.inner[:-1])]
-        loop = make_loop(retreat, start, walked, chunks.inner, inner_axis, reverse=True)
+        skips = step.skips_after(count)
+        loop = make_loop(
+            retreat, start, walked, chunks.inner, inner_axis, reverse=True, skips=skips
+        )
         each, seeds, terms = parts(loop.outputs, len(pooled), len(carried))
         each = [
             reduction.sum(g, 0, keepdims=True) if pools else g for pools, g in zip(pooled, each)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from topi.autodiff import externs, groups, loops, reads, tensor_loops
+from topi.autodiff import exits, externs, groups, loops, reads, tensor_loops
 from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
@@ -104,6 +104,8 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
 def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Differentiate a loop by the most direct rule that applies, or else through its expansion."""
     within = partial(pullback, steep=sweep.is_unbounded(stage))
+    if stage.finished is not None:
+        return exits.gradient(within, stage, cotangents, sweep)
     if stage.is_regrouped:
         terms = groups.gradient(stage, cotangents, sweep)
     elif stage.combine:

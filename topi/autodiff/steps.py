@@ -100,6 +100,10 @@ class BackwardStep:
         long = {k for k, n in enumerate(self.stage.shape) if not sizes.same(n, 1)}
         return [k for k in numbers if long.intersection(self.shared_axes(k)) - {self.stage.axis}]
 
+    def skips_after(self, count: int) -> int | None:
+        """The `skips` of a loop that takes `count` elements of its own before this loop's."""
+        return None if self.stage.skips is None else count + self.stage.skips
+
     def core(self, k: int) -> Tensor:
         """Return the placeholder that stands for the `given` tensor `k` in the loop's body."""
         return self.stage.parameters[len(self.stage.start) + k]

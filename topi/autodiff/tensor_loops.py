@@ -81,7 +81,8 @@ def _from_stored(step: BackwardStep, kept: Tensors, sweep: Sweep) -> Terms:
     seeds = [step.finals.get(k, finals[k]) for k in step.carried]
     carry = [*seeds, *step.no_terms(stage.final_shape)] or finals[:1]  # A loop needs some state.
     walked = [*stored.outputs[len(stage.emit) : -count], *elements, *step.emitted.values()]
-    loop = make_loop(retreat, carry, walked, stage.shape, stage.axis, reverse=not stage.reverse)
+    skips, back = step.skips_after(len(kept) + count), not stage.reverse
+    loop = make_loop(retreat, carry, walked, stage.shape, stage.axis, reverse=back, skips=skips)
     # A loop computes all of its elements, so those that no step reads give way to zeros.
     read = loop.needed(range(len(loop.emit)), range(len(carry)))
     walked = [x if k in read else zeros(x.shape, x.dtype) for k, x in enumerate(walked, len(carry))]

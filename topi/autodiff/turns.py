@@ -115,7 +115,9 @@ def gradient(pullback: Pullback, step: BackwardStep, axes: Sequence[int], sweep:
         inputs = list(map(variable, [*inputs, *captured]))
         start, elements, rest = parts(inputs, count, len(stage.elements))
         body, length = partial(stage.step, captured=rest), stage.shape[stage.axis]
-        series = make_loop(body, start, elements, (length,), 0, reverse=stage.reverse)
+        series = make_loop(
+            body, start, elements, (length,), 0, reverse=stage.reverse, skips=stage.skips
+        )
         by = [inputs[k] for k in (*pooled, *own)]
         found = pulled(pullback, [series.output(k) for k in slots], gs, by)
         return [a + maths.where(real, g, 0) for a, g in zip(totals, found)], found[len(pooled) :]

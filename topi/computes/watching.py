@@ -6,6 +6,7 @@ made in order once the loop has run.
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,6 +20,7 @@ from topi.ir.operators import Operators, tracing
 from topi.ir.overrides import Override, handed_on
 from topi.ir.scalar import Scalar
 from topi.util import trees
+from topi.util.scopes import setting
 
 # Values, and the function that takes them as a flat list of NumPy arrays.
 Watched = tuple[list[Any], Callable[[list[Any]], Any]]
@@ -34,6 +36,11 @@ def watch(x: Any, fn: Callable[[Any], Any] = print) -> Any:
     """
     form = trees.structure(x)
     return _after(x, trees.leaves(x), lambda arrays: fn(trees.unflatten(form, arrays)))
+
+
+def unwatched() -> AbstractContextManager[None]:
+    """Within this block `watch` does not report through the step around it, as it may not run."""
+    return setting(_watched, None)
 
 
 def _after(result: Any, values: list[Any], report: Callable[[list[Any]], Any]) -> Any:
@@ -60,7 +67,9 @@ def _after(result: Any, values: list[Any], report: Callable[[list[Any]], Any]) -
 def recur(
     step: Any, initial: Any, data: Any, axis: int = -1, reverse: bool = False, **options: Any
 ) -> tuple[Any, Any]:
-    if not tracing.get() and not any(isinstance(x, Operators) for x in trees.leaves(data)):
+    if not tracing.get() and not any(
+        isinstance(x, Operators) for x in trees.leaves((initial, data))
+    ):
         raise TraceError(
             "topi.recur describes a loop, and does not run one on arrays; call it within a "
             "function, and decorate that function with @opdef.jit or @opdef.define"
@@ -69,11 +78,8 @@ def recur(
 
     def emitting(state: Any, element: Any) -> Any:
         noted.clear()
-        outer = _watched.set(noted)
-        try:
+        with setting(_watched, noted):
             result = step(state, element)
-        finally:
-            _watched.reset(outer)
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         return (result[0], (result[1], [x for x, _ in noted])) if is_pair else result
 

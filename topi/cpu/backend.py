@@ -144,7 +144,7 @@ def _driver() -> tuple[machine.Code, int]:
 @lru_cache(maxsize=64)
 def _partition(kernel: Kernel, parameters: tuple[int, ...], threads: int) -> Partition:
     cut = scheduling.partition(kernel, parameters, machine.host(), threads)
-    return partitions.allowing_for_misses(cut, kernel, parameters[:3])
+    return partitions.allowing_for_misses(cut, kernel, parameters)
 
 
 def _unit_strides(kernel: Kernel, loops: Loops, parameters: Sequence[int]) -> Known:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from topi.ir.scalar import Scalar, walk
-from topi.lowering.kernels import Kernel
+from topi.lowering.core_kernel import CoreKernel, likely_steps
+from topi.lowering.kernels import Kernel, known_value
 from topi.lowering.keyed_kernels import KeyedKernel
 
 WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
@@ -36,14 +37,27 @@ class Partition(NamedTuple):
     carries: int = 0  # Values that one task hands to the next.
 
 
-def allowing_for_misses(cut: Partition, kernel: Kernel, extents: Sequence[int]) -> Partition:
-    """Return `cut`, made to check for Ctrl-C if cache misses could make the kernel run long."""
+def allowing_for_misses(cut: Partition, kernel: Kernel, parameters: Sequence[int]) -> Partition:
+    """Return `cut`, made to check for Ctrl-C if data or cache misses could make it run long."""
+    overrun = _overrun(kernel, parameters[1], parameters)
+    if overrun > 1 and overrun * cut.work >= INTERRUPTIBLE_WORK:
+        return cut._replace(loops=cut.loops._replace(stoppable=True), work=INTERRUPTIBLE_WORK)
+    extents = parameters[0], likely_steps(kernel, parameters[1]), parameters[2]
     keyed = isinstance(kernel, KeyedKernel)
     hashed = isinstance(kernel, KeyedKernel) and kernel.groups is None
     worst = cut.work + math.prod(extents) * (_NEW_KEY if hashed else _CACHE_MISS)
     if worst >= INTERRUPTIBLE_WORK and (keyed or any(x.op == "load" for x in walk(kernel.offsets))):
         return cut._replace(loops=cut.loops._replace(stoppable=True), work=worst)
     return cut
+
+
+def _overrun(kernel: Kernel, length: int, parameters: Sequence[int]) -> int:
+    """How many times its likely work `kernel` may do, as loops that end early may also run on."""
+    parts = kernel.each if isinstance(kernel, CoreKernel) else ()
+    nested = (
+        _overrun(x.kernel, known_value(x.extents[1], parameters) or 0, parameters) for x in parts
+    )
+    return max(length, 1) // max(likely_steps(kernel, length), 1) * max(nested, default=1)
 
 
 def round_up(n: int, unit: int) -> int:

@@ -13,7 +13,7 @@ from topi.ir import scalar, semantics
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import TRUE, Scalar, make
 from topi.lowering import kernels
-from topi.lowering.core_kernel import CoreKernel, Pass
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass
 from topi.lowering.kernels import AXES, OUTER, Kernel, RecurKernel, ScanKernel, Store, variables
 from topi.util.interning import weak_cache
 
@@ -38,7 +38,7 @@ class GenericBackend(Backend):
                     if isinstance(kernel, CoreKernel):
                         _run_series(kernel, parameters, buffers, given)
                     else:
-                        _Run(parameters[:3], buffers, given).kernel(kernel)
+                        _Run(kernel, parameters[:3], buffers, given).run()
 
         return run
 
@@ -59,13 +59,21 @@ def _run_series(
     def loop(nest: CoreKernel, steps: int, known: Values) -> None:
         passes(nest.before, known)
         for t in range(steps):
-            passes(nest.each, known | {nest.index[1]: np.full_like(series, t)})
+            if not passes(nest.each, known | {nest.index[1]: np.full_like(known[_SERIES], t)}):
+                break
         passes(nest.after, known)
 
-    def passes(parts: Sequence[Pass], known: Values) -> None:
+    def passes(parts: Sequence[Pass], known: Values) -> bool:
+        """Run `parts` for the series in `known`. Return False if all of them have finished."""
         for part in parts:
             nest, (rows, steps, columns) = part.kernel, map(value, part.extents)
-            if isinstance(nest, CoreKernel):
+            series = known[_SERIES]
+            if isinstance(nest, Gate):
+                (closed,) = _Run(nest, (), buffers, {}).evaluate([nest.closed], given | known)
+                if closed.all():
+                    return not nest.ends
+                known = {x: each[~closed] for x, each in known.items()}
+            elif isinstance(nest, CoreKernel):
                 for at in np.ndindex(rows, columns):
                     own = zip(nest.index[::2], (np.full_like(series, i) for i in at))
                     loop(nest, steps, known | dict(own))
@@ -73,7 +81,8 @@ def _run_series(
                 values = {x: np.repeat(each, rows) for x, each in known.items()}
                 values[OUTER] = np.tile(np.arange(rows, dtype=INT64), len(series))
                 spread = {x: each[:, None, None] for x, each in values.items()}
-                _Run((len(series) * rows, steps, columns), buffers, given | spread).kernel(nest)
+                _Run(nest, (len(series) * rows, steps, columns), buffers, given | spread).run()
+        return True
 
     first = {_SERIES: series, kernel.index[0]: series // inner, kernel.index[2]: series % inner}
     loop(_side_by_side(kernel), length, first)
@@ -90,16 +99,20 @@ def _side_by_side(kernel: CoreKernel) -> CoreKernel:
 class _Run:
     """Evaluates one kernel. Every value is an array that broadcasts to (OUTER, LENGTH, INNER)."""
 
-    def __init__(self, shape: Sequence[int], buffers: Sequence[Any], known: Values) -> None:
-        self.buffers, self.shape = buffers, tuple(shape)
-        positions = np.ix_(*(np.arange(n, dtype=np.int64) for n in shape))
+    def __init__(
+        self, kernel: Kernel, shape: Sequence[int], buffers: Sequence[Any], known: Values
+    ) -> None:
+        self.kernel, self.buffers, self.shape = kernel, buffers, tuple(shape)
+        spanned = (shape[0], 1, shape[2]) if kernel.ends_early else shape
+        positions = np.ix_(*(np.arange(n, dtype=np.int64) for n in spanned))
         self.rows: Values = dict(zip(AXES, positions)) | known
         self.values = dict(self.rows)
 
-    def kernel(self, kernel: Kernel) -> None:
+    def run(self) -> None:
+        kernel = self.kernel
         if isinstance(kernel, kernels.CompactKernel):
             kernel = kernel.as_scan()
-        if isinstance(kernel, RecurKernel) and kernel.finished is not None and not kernel.stores:
+        if isinstance(kernel, RecurKernel) and kernel.finished is not None:
             finals = self.pending(kernel.final_stores, self.until_finished(kernel, kernel.finished))
         elif isinstance(kernel, ScanKernel | RecurKernel):
             state = variables("state", kernel.start)

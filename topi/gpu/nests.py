@@ -16,7 +16,7 @@ from topi.gpu.tiling import ceil
 from topi.ir import scalar
 from topi.ir.dtypes import INT64, UINT64
 from topi.ir.scalar import ONE, ZERO, Scalar, const
-from topi.lowering.core_kernel import CoreKernel, Pass
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass
 from topi.lowering.kernels import AXES, Kernel, RecurKernel, Scalars, Store, variables
 
 _UINT32 = np.dtype("uint32")
@@ -42,11 +42,20 @@ class Nest:
             if not (written.isdisjoint(reads | writes) and read.isdisjoint(writes)):
                 lines, read, written = lines + barrier, set(), set()
             read, written = read | reads, written | writes
-            if isinstance(kernel, CoreKernel):
+            if isinstance(kernel, Gate):  # The whole team reads one flag, so it leaves together.
+                lines += self._leaving(
+                    kernel.closed, [*barrier, "break;" if kernel.ends else "continue;"]
+                )
+            elif isinstance(kernel, CoreKernel):
                 lines += self._nested(kernel, part.extents)
             else:
                 lines += self._shared_out(kernel, part.extents)
         return lines + barrier * bool(lines)
+
+    def _leaving(self, condition: Scalar, statements: list[str]) -> list[str]:
+        text = Printer(self._dialect)
+        test = block(f"if ({text(condition)})", statements)
+        return block("", [*text.lines, *test])
 
     def _nested(self, kernel: CoreKernel, extents: Scalars) -> list[str]:
         outer, length, inner = zip(kernel.index, extents)
@@ -87,6 +96,8 @@ class Nest:
         if isinstance(kernel, RecurKernel):
             starts = [self._mutable(x, text(start)) for x, start in zip(carried, kernel.start)]
             step = self._statements(named, kernel.stores, zip(carried, kernel.update))
+            if kernel.finished is not None:
+                step = [*self._leaving(carried[kernel.finished], ["break;"]), *step]
             body = [
                 *text.lines,
                 *starts,

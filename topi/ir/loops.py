@@ -17,6 +17,8 @@ Tensors: TypeAlias = Sequence[Tensor]
 Values: TypeAlias = Sequence[Any]  # The components of a state: all tensors, or all scalars.
 
 DESCENDING = "times: expected finite times that ascend, with no NaN; sort the rows by time"
+# The length of the axis of a loop that only its `finished` flag ends. Nothing so long is stored.
+ENDLESS = 2**60
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -91,7 +93,10 @@ class Loop(Stage):
             within each key. `window` then has their dtype and shape and is constant along the axis.
             It is the greatest difference from an element's own time that its result takes in. An
             exclusive window leaves out every element of that very time.
-        finished: A bool component of the state. Once it is true no step changes the state.
+        finished: A 0-d bool component of the state. Once it is true the loop takes no more steps.
+            Such a loop emits nothing.
+        skips: A 0-d bool element. Where it is true the step is not taken: the state stays, and
+            zeros are emitted. Formulas spell out both flags with `where`, and a graph does not.
         why_in_order: Why the binop may not be regrouped, or "" if it may.
     """
 
@@ -109,6 +114,7 @@ class Loop(Stage):
     window: Dim | Tensor | None = None
     times: Tensor | None = None
     finished: int | None = None
+    skips: int | None = None
     why_in_order: str = ""
 
     @property
@@ -142,6 +148,12 @@ class Loop(Stage):
     def is_regrouped(self) -> bool:
         """Whether it has keys or a window, so that its series are not whole rows."""
         return self.keys is not None or self.window is not None
+
+    @property
+    def flags(self) -> list[int]:
+        """The numbers, among the `parameters`, of `finished` and `skips`."""
+        skips = None if self.skips is None else len(self.start) + self.skips
+        return [k for k in (self.finished, skips) if k is not None]
 
     @property
     def kind(self) -> str:
@@ -235,6 +247,7 @@ class Loop(Stage):
         """Number the `parameters` that the outputs `emitted` and final states `finals` use."""
         found = set(finals)
         pending = [*(self.emit[k] for k in emitted), *(self.update[k] for k in finals)]
+        pending += [self.parameters[k] for k in self.flags]
         while pending:
             more = {s.number for s in graphs.walk(pending) if isinstance(s, Placeholder)} - found
             pending = [self.update[k] for k in more if k < len(self.update)]
@@ -271,6 +284,10 @@ def plain_operation(result: Any, early: Any, late: Any) -> str | None:
         result, early, late = getattr(result.stage, "body", None), early.at(at), late.at(at)
     plain = isinstance(result, Scalar) and result.op in scalar.COMMUTATIVE
     return result.op if plain and set(result.args) == {early, late} else None
+
+
+def is_endless(shape: Shape) -> bool:
+    return any(sizes.same(n, ENDLESS) for n in shape)
 
 
 def in_a_step(tensors: Tensors) -> bool:

@@ -114,8 +114,8 @@ class Operators:
     def __bool__(self) -> bool:
         raise self._unknown(
             "a traced value is not known until run time, so Python cannot branch on it: write "
-            "topi.where(c, a, b) for `if`, &, | and ~ for `and`, `or` and `not`, and "
-            "topi.maximum or topi.minimum for `max` or `min`"
+            "topi.where(c, a, b) or topi.cond for `if`, topi.while_loop for `while`, &, | and ~ "
+            "for `and`, `or` and `not`, and topi.maximum or topi.minimum for `max` or `min`"
         )
 
     def __float__(self) -> float:

@@ -123,7 +123,12 @@ class MatMul(Extern):
 
 @attrs.frozen(eq=False, repr=False)
 class Measure(Map):
-    """A 0-d int64 that the host reads, and that later stages use as a size."""
+    """A 0-d int64 that the host reads, and that later stages use as a size.
+
+    If it has a `bound`, that size would give the same results, and only take longer.
+    """
+
+    bound: Dim | None = None
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -142,6 +142,7 @@ class Stage:
         stage = intern((cls, *made.fields.values()), lambda: made)
         record = trace.current()
         record.owners.setdefault(stage, record.label)
+        record.made.append(stage)
         return stage
 
     @property

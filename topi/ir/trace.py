@@ -86,6 +86,7 @@ class Trace:
     requirements: list[Check] = attrs.Factory(list)
     barriers: set[Any] = attrs.Factory(set)  # Tensors that are stored whole, and not fused across.
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
+    made: list[Any] = attrs.Factory(list)  # Each stage, as often as it was asked for.
     # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
     pinned: dict[Atom, int] = attrs.Factory(dict)  # The sizes whose values Python asked for.

@@ -62,6 +62,8 @@ class _Node:
         self.part = kernels[0] if plain and len(kernels) == 1 else None
         if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
             self.part = None
+        if self.part and self.part.kernel.ends_early:
+            self.part = None
         kernel = self.part and self.part.kernel
         if isinstance(self.stage, Loop) and isinstance(kernel, MapKernel | ProductKernel):
             self.part = None  # An unrolled or a tiled reduction.

@@ -14,6 +14,7 @@ from topi.lowering.kernels import Kernel, Known, RecurKernel, Scalars, Store, kn
 from topi.util.interning import cached_property
 
 _OVERHEAD = 16  # What starting a pass costs, in elements.
+_LIKELY_STEPS = 32
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -27,9 +28,21 @@ class RowReduceKernel(RecurKernel):
     combine: Scalars
 
 
+@attrs.frozen(kw_only=True, cache_hash=True)
+class Gate(Kernel):
+    """A pass of one element. Where `closed` holds, the series leaves out the rest of this step.
+
+    If the gate `ends` the loop, the series leaves out every later step too.
+    """
+
+    closed: Scalar = attrs.field(eq=id)
+    ends: bool
+    stores: tuple[Store, ...] = ()
+
+
 @attrs.frozen
 class Pass:
-    """A `MapKernel`, a `RecurKernel` or a `CoreKernel` that runs within one step of one series.
+    """A `MapKernel`, `RecurKernel`, `CoreKernel` or `Gate` that runs in one step of one series.
 
     Its three `extents` are constants or parameters, and may be 0. It has no parameters or operands
     of its own. It uses those of the outermost `CoreKernel`, and the `index` of each loop around it.
@@ -73,6 +86,20 @@ class CoreKernel(Kernel):
         """The stores of the `after` passes, which happen even where LENGTH is empty."""
         return tuple(store for part in self.after for store in part.kernel.stores)
 
+    @property
+    def gates(self) -> list[Gate]:
+        return [part.kernel for part in self.each if isinstance(part.kernel, Gate)]
+
+    @property
+    def ends_early(self) -> bool:
+        return any(gate.ends for gate in self.gates)
+
+    def nested(self) -> Iterator[Kernel]:
+        """The kernel of each pass of its steps, at any depth."""
+        for part in self.each:
+            yield from part.kernel.nested() if isinstance(part.kernel, CoreKernel) else ()
+            yield part.kernel
+
     def products(self) -> Iterator[Pass]:
         """The `tiled` form of each pass of its steps, at any depth, that has one."""
         for part in self.each:
@@ -111,6 +138,7 @@ class CoreKernel(Kernel):
         total = 0
         for part, cost in zip(self.each, self._costs):
             outer, length, inner = (known_value(n, parameters) or 0 for n in part.extents)
+            length = likely_steps(part.kernel, length)
             if isinstance(part.kernel, CoreKernel):
                 total += outer * length * inner * part.kernel.work(parameters)
             else:
@@ -121,6 +149,11 @@ class CoreKernel(Kernel):
     def _costs(self) -> list[int]:
         nodes = (part.kernel.nodes() for part in self.each)
         return [2 + scalar.cost_of(x for x in some if x.dtype.kind == "f") for some in nodes]
+
+
+def likely_steps(kernel: Kernel, length: int) -> int:
+    """Guess how many of its `length` steps `kernel` takes, for an estimate of its work."""
+    return min(length, _LIKELY_STEPS) if kernel.ends_early else length
 
 
 def relocated(kernel: Kernel, place: Callable[[int, Scalar], tuple[int, Scalar]]) -> Kernel:

@@ -7,11 +7,13 @@ import attrs
 import numpy as np
 
 from topi.computes.loops import overflow
+from topi.computes.loops.bodies import is_idle
+from topi.computes.shapes import along
 from topi.computes.shapes.views import without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64
 from topi.ir.loops import Combine, Loop
-from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, any_of, make, of_size
+from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, all_of, any_of, make, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Compact, Concat
 from topi.ir.tensor import Map, Tensor
@@ -138,7 +140,8 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     body = Body(fusion, shape)
     for root in group.feeders:
         body.add(root, shape, at)
-    elements, start = body.load(stage.elements, at), body.load(stage.start, row, final=True)
+    start = body.load(stage.start, row, final=True)
+    elements = body.take(_elements(stage, [body.inliner.element(x, at) for x in stage.elements]))
     state = variables("state", start)
     late = dict(zip(variables("late", elements), elements))
     formulas = body.take(body.inliner.formulas(stage.formulas))
@@ -155,12 +158,15 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
         body.out_of_range[0], *replaced = scalar.replace([body.out_of_range[0], *formulas], late)
         results = (*replaced[len(state) :], *state)
         cls = kernels.RecurKernel
-        parts = {"update": tuple(replaced[: len(state)]), "finished": stage.finished}
+        parts = {"update": tuple(replaced[: len(state)])}
     for tensor, value in zip(stage.outputs, results):
         final = tensor.slot >= stage.num_running
         body.define(tensor, row if final else at, value, final)
     for root in group.roots[1:]:
         body.add(root, *((stage.final_shape, row) if root.final else (shape, at)))
+    if stage.finished is not None and not body.writes[0]:
+        parts["finished"] = stage.finished
+        start, parts["update"] = _ended_by_faults(body, start, parts["update"], stage.finished)
     last = max(stage.axes, default=-1)
     outer = [k for k in range(last) if k not in stage.axes]
     domain = Domain(shape, (outer, stage.axes, range(last + 1, len(shape))), stage.reverse)
@@ -168,6 +174,27 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     if stage.why_in_order and isinstance(step.kernel, kernels.ScanKernel):
         return attrs.evolve(step, kernel=step.kernel.in_order())
     return step
+
+
+def _elements(stage: Loop, found: Sequence[Element]) -> list[Element]:
+    """Let the elements `found` of a loop raise nothing at a step that is not taken."""
+    taken = [TRUE if k == stage.skips else ~is_idle(stage) for k in range(len(found))]
+    return [Element(x.value, all_of([x.out_of_range, flag])) for x, flag in zip(found, taken)]
+
+
+def _ended_by_faults(
+    body: Body, start: Scalars, update: Scalars, finished: int
+) -> tuple[Scalars, Scalars]:
+    """Make a failed check finish its series, which might else never end, and raise afterwards."""
+    fault, body.out_of_range[0] = body.out_of_range[0], FALSE
+    if fault is FALSE:
+        return start, update
+    failed = scalar.variable("state", len(start), BOOL)
+    body.take([Element(TRUE, failed)], final=True)
+    return (*start, FALSE), (
+        *along.replaced(update, finished, update[finished] | fault),
+        failed | fault,
+    )
 
 
 def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) -> Scalar:

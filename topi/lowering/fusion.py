@@ -13,7 +13,7 @@ import attrs
 
 from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import is_float
-from topi.ir.loops import Loop, has_core_kernel, has_formulas
+from topi.ir.loops import Loop, has_core_kernel, has_formulas, is_endless
 from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
@@ -176,7 +176,8 @@ class _RootFinder:
     def _inline(self, stage: Map) -> bool:
         tensor, cost = stage.output(), scalar.cost([stage.body])
         uses = self.uses[tensor]
-        if tensor in self.whole or not (stage.body.op == "const" or tensor in self.outside.views):
+        always = stage.body.op == "const" or tensor in self.outside.views or is_endless(stage.shape)
+        if tensor in self.whole or not always:
             free = cost == 0 or not stage.shape or (not stage.reads and cost <= _CHEAP)
             repeated = any(use.repeated for use in uses)
             # In a step a pass costs little more than its stores, and so more than one operation.

@@ -82,6 +82,11 @@ class Kernel:
 
     in_place = True  # Whether no element is loaded again once it may have been stored.
 
+    @property
+    def ends_early(self) -> bool:
+        """Whether data decide its number of steps, of which LENGTH is only a bound."""
+        return False
+
     def scalars(self) -> list[Scalar]:
         """The root of every expression in the kernel."""
         return list(_parts(self, Scalar))
@@ -182,12 +187,17 @@ class RecurKernel(Kernel):
 
     `start` and `final_stores` depend on OUTER and INNER alone; `final_stores` see the last state.
     Once the bool component `finished` is true no step changes the state, so the loop may end there.
+    It must, as LENGTH may be vast. Such a kernel has no `stores`.
     """
 
     start: Scalars
     update: Scalars
     final_stores: tuple[Store, ...]
     finished: int | None = None
+
+    @property
+    def ends_early(self) -> bool:
+        return self.finished is not None
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)

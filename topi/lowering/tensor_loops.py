@@ -5,22 +5,22 @@ from itertools import chain
 
 import attrs
 
-from topi.computes.elementwise.maps import mapped
+from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes.views import expand_dims, without
 from topi.ir import graphs, ranges, scalar, sizes
-from topi.ir.dtypes import INT64, DType, is_float
+from topi.ir.dtypes import BOOL, INT64, DType, is_float
 from topi.ir.loops import Loop, Tensors, placeholders
-from topi.ir.scalar import ZERO, Scalar, make, of_size
+from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, make, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Concat
 from topi.ir.tensor import Stage, Tensor
-from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel, relocated
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel, relocated
 from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit, emit_copy
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
 from topi.lowering.identities import in_order
-from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, parameter
+from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, Store, parameter
 from topi.lowering.keyed_kernels import emit_update
 from topi.lowering.overwrites import overwritten, without_copies
 from topi.lowering.products import ProductKernel
@@ -30,6 +30,7 @@ from topi.lowering.tiling import with_tiles
 from topi.util.interning import postorder
 
 _Place = tuple[int, Scalar]  # The operand that holds a tensor, and where in it the tensor begins.
+_ONCE = (scalar.ONE,) * 3  # The extents of a pass of one element.
 
 
 def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[KernelStep]:
@@ -81,6 +82,7 @@ class _Lowering:
         values = [_core(x, row) for x in stage.start] + [_core(x, self.at) for x in stage.elements]
         lengths = enumerate((x.shape[stage.axis] for x in stage.elements), count)
         steady = [k for k, n in lengths if k in needed and sizes.same(n, 1)]
+        steady *= stage.skips is None or not sizes.same(stage.shape[stage.axis], 1)  # As in `cond`.
         held = placeholders([x.type for x in values], stage.height)
         ends = outputs[len(stage.emit) :]
         placed = [k for k in finals if ends[k] in overwritten(stage)]  # These stay in the output.
@@ -92,10 +94,12 @@ class _Lowering:
 
         element = [held[k] if k in steady else values[k] for k in range(count, len(values))]
         update, emit = stage.step(held[:count], element, stage.captured)
-        each = self.passes(
-            [(emit[k], self.output(outputs[k], self.at)) for k in emitted],
-            {held[k]: update[k] for k in live if update[k] is not held[k]},
-        )
+        results = [(emit[k], self.output(outputs[k], self.at)) for k in emitted]
+        each = self.passes(results, {held[k]: update[k] for k in live if update[k] is not held[k]})
+        if stage.skips is not None:
+            each = (*self.skipping(element[stage.skips], results), *each)
+        if stage.finished is not None:
+            before, each = self.ending(self.places[held[stage.finished]][0], before, each)
         after = self.passes([(held[k], self.output(ends[k], row)) for k in finals if k in buffered])
 
         states = dict.fromkeys(x.size for loop in self.innermost for x in loop.update)
@@ -122,6 +126,36 @@ class _Lowering:
         )
         operand_list, written = list(self.domain.operands), frozenset(self.written)
         return KernelStep(kernel, self.domain.parameters, operand_list, written)
+
+    def skipping(self, skips: Tensor, results: Sequence[tuple[Tensor, _Place]]) -> list[Pass]:
+        """Lower the passes that, where `skips` holds, write zeros for `results` and leave."""
+        self.unused.clear()
+        buffer = self.buffer(skips)
+        test, closed = self.passes([(skips, (buffer, ZERO))]), _flag(buffer)
+        blanks = self.passes([(zeros(y.shape, y.dtype), place) for y, place in results])
+
+        def guarded(part: Pass) -> Pass:
+            kernel = part.kernel.with_stores(lambda x: [attrs.evolve(x, guard=closed)])
+            return Pass(part.extents, kernel)
+
+        return [*test, *map(guarded, blanks), Pass(_ONCE, Gate(closed=closed, ends=False))]
+
+    def ending(
+        self, finished: int, before: tuple[Pass, ...], each: tuple[Pass, ...]
+    ) -> tuple[tuple[Pass, ...], tuple[Pass, ...]]:
+        """Make the loop end once the buffer `finished` holds, or once a check has failed."""
+        closed = _flag(finished)
+        if self.flag is not None:
+            self.unused.clear()
+            failed, fault = self.buffer(zeros((), BOOL)), self.domain.operand(self.flag)
+
+            def noted(x: Store) -> list[Store]:
+                return [x, Store(failed, ZERO, TRUE, x.guard)] if x.operand == fault else [x]
+
+            before += (Pass(_ONCE, MapKernel(stores=(Store(failed, ZERO, FALSE),))),)
+            each = tuple(attrs.evolve(x, kernel=x.kernel.with_stores(noted)) for x in each)
+            closed |= _flag(failed)
+        return before, (Pass(_ONCE, Gate(closed=closed, ends=True)), *each)
 
     def passes(
         self, results: Sequence[tuple[Tensor, _Place]], updates: Mapping[Tensor, Tensor] = {}
@@ -230,6 +264,10 @@ class _Lowering:
         self.written.add(x)
         first = ranges.ravel([*at, *[0] * (x.ndim - len(at))], x.shape)
         return self.domain.operand(x), self.argument(Parameter(first))
+
+
+def _flag(buffer: int) -> Scalar:
+    return scalar.node("load", (ZERO, TRUE), BOOL, buffer)
 
 
 def _names(dims: Iterable[Dim]) -> set[sizes.Atom]:

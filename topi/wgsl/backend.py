@@ -24,7 +24,7 @@ from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray
 from topi.wgsl.device import Binding, Device, Dispatch, open_device
 from topi.wgsl.pools import pooled
-from topi.wgsl.scheduling import Limits, Turn, launch_config, template_for
+from topi.wgsl.scheduling import STATUS_BYTES, Limits, Turn, launch_config, template_for
 
 _BYTE = np.dtype("uint8")
 _METAL_OPERANDS = 28  # Its 31 slots also hold the arguments, the scratch memory and wgpu's sizes.
@@ -94,7 +94,16 @@ class WgslBackend(Backend):
     def _queued(self, launches: Iterable[Launch]) -> Callable[[list[DeviceArray]], None]:
         device = self.device
         bound = [_BoundLaunch(launch, device, self.limits) for launch in launches]
-        return lambda arrays: device.submit([x for one in bound for x in one.dispatches(arrays)])
+
+        def run(arrays: list[DeviceArray]) -> None:
+            for driven, some in itertools.groupby(bound, lambda x: x.driven):
+                if driven:
+                    for one in some:
+                        one.drive(arrays)
+                else:
+                    device.submit([x for one in some for x in one.dispatches(arrays)])
+
+        return run
 
     def _pooled(self, launch: Launch, bindings: int) -> Callable[[list[DeviceArray]], None]:
         launch, sizes, moves = pooled(launch, bindings)
@@ -160,7 +169,7 @@ class _BoundLaunch:
     def __init__(self, launch: Launch, device: Device, limits: Limits) -> None:
         self._launch, self._device, self._limits = launch, device, limits
         kernel, parameters, operands, scratch = launch
-        template, self._turns, _ = launch_config(kernel, parameters, limits)
+        template, self._turns, _, self.driven = launch_config(kernel, parameters, limits)
         for place in (*operands, scratch):
             self._require_room(place.nbytes)
         if any(turn.skipped + turn.blocks * template.threads >= 2**32 for turn in self._turns):
@@ -169,7 +178,7 @@ class _BoundLaunch:
             )
         source = codegen.source(template)
         self._pipelines = [device.pipeline(source, x.entry, len(operands)) for x in self._turns]
-        self._arguments: dict[tuple[int, ...], tuple[Binding, int]] = {}
+        self._arguments: dict[Hashable, tuple[Binding, int]] = {}
 
     def _require_room(self, nbytes: int) -> None:
         if nbytes > self._limits.binding_bytes:
@@ -200,29 +209,53 @@ class _BoundLaunch:
             *(*parameters[3:], *bases),
         )
 
-    def _uploaded(self, bases: tuple[int, ...]) -> tuple[Binding, int]:
+    def _uploaded(self, bases: tuple[int, ...], only: tuple[Turn, ...]) -> tuple[Binding, int]:
         """Upload each dispatch's arguments; give the first's binding and the stride in bytes."""
-        records = [self._packed(turn, bases) for turn in self._turns]
+        records = [self._packed(turn, bases) for turn in only or self._turns]
         size = ceil(len(records[0]), 16) * 16
         pitch = ceil(size, self._device.uniform_alignment) * self._device.uniform_alignment
         contents = b"".join(record.ljust(pitch, b"\0") for record in records)
         buffer = self._device.allocate(len(contents), contents, "UNIFORM")
-        return remember(self._arguments, bases, (Binding(buffer, 0, size), pitch), 16)
+        return remember(self._arguments, (bases, only), (Binding(buffer, 0, size), pitch), 16)
 
-    def dispatches(self, arrays: Sequence[DeviceArray]) -> list[Dispatch]:
-        kernel, _, operands, scratch = self._launch
+    def _scratch(self, arrays: Sequence[DeviceArray]) -> Binding:
+        scratch = self._launch.scratch
+        if not scratch.nbytes:
+            return self._device.nothing
+        skip = -(arrays[0].offset + scratch.offset) % self._device.alignment
+        return self._binding(Place(0, scratch.offset + skip, scratch.nbytes - skip), arrays)[0]
+
+    def drive(self, arrays: Sequence[DeviceArray]) -> None:
+        """Run a loop whose time depends on data, a dispatch at a time, until it has finished."""
+        device, length = self._device, self._launch.parameters[1]
+        buffer, at, _ = self._scratch(arrays)
+        for turn in self._turns:
+            steps = turn.last
+            while True:
+                device.copy(device.nothing._replace(size=STATUS_BYTES), buffer, at)
+                device.submit(self.dispatches(arrays, turn))
+                goes_on, cut = struct.unpack("<2I", device.read(buffer, at, at + STATUS_BYTES))
+                if cut:
+                    raise UnsupportedError(
+                        f"a loop within another takes more iterations than {device.name} allows "
+                        f"in one step of the outer loop, about {self._limits.iterations:,}"
+                    )
+                if turn.last == length:
+                    break
+                first = turn.last if goes_on else length
+                turn = turn._replace(first=first, last=min(first + steps, length))
+
+    def dispatches(self, arrays: Sequence[DeviceArray], *only: Turn) -> list[Dispatch]:
+        """The dispatches of all the launch's turns, or of `only` these."""
+        (kernel, _, operands, _), turns = self._launch, only or self._turns
         bound = [self._binding(place, arrays) for place in operands]
         bases = tuple([skip // x.itemsize for (_, skip), x in zip(bound, kernel.operands)])
-        arguments, pitch = self._arguments.get(bases) or self._uploaded(bases)
-        memory = self._device.nothing
-        if scratch.nbytes:
-            skip = -(arrays[0].offset + scratch.offset) % self._device.alignment
-            aligned = Place(0, scratch.offset + skip, scratch.nbytes - skip)
-            memory, _ = self._binding(aligned, arrays)
+        arguments, pitch = self._arguments.get((bases, only)) or self._uploaded(bases, only)
+        memory = self._scratch(arrays)
         group = self._device.bind_group([arguments, memory, *(binding for binding, _ in bound)])
         return [
             Dispatch(pipeline, group, k * pitch, turn.blocks, turn.first > 0)
-            for k, (pipeline, turn) in enumerate(zip(self._pipelines, self._turns))
+            for k, (pipeline, turn) in enumerate(zip(self._pipelines, turns))
         ]
 
 

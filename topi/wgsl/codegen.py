@@ -197,13 +197,15 @@ def _product(product: Product, split: bool) -> list[list[str]]:
 def _tensor_states(layout: teams.CoreLayout) -> list[list[str]]:
     kernel, nest = layout.kernel, Nest(layout, WGSL)
     outer, step, inner = map(variable, kernel.index)
-    steps = f"for (var {step} = a.turn.first; {step} < a.turn.last; {step} += 1lu)"
+    steps = f"for (; {step} < a.turn.last; {step} += 1lu)"
+    goes_on = f"if ({step} == a.turn.last) {{ scratch.status.goes_on = 1u; }}"
     body = [
         *block("if (a.turn.first == 0lu)", nest.passes(kernel.before)),
         *block("else", nest.passes(layout.restore)),
+        f"var {step} = a.turn.first;",
         *block(steps, nest.passes(kernel.each)),
         *block("if (a.turn.last == a.extent.length)", nest.passes(kernel.after)),
-        *block("else", nest.passes(layout.save)),
+        *block("else", [goes_on, *nest.passes(layout.save)]),
     ]
     head = f"fn series({outer}: u64, {inner}: u64, rank0: u32, slot0: u64, slot1: u64)"
     buffers = [_buffer(layout, k) for k in range(len(layout.homes))]
@@ -212,13 +214,13 @@ def _tensor_states(layout: teams.CoreLayout) -> list[list[str]]:
 
 def _buffer(layout: teams.CoreLayout, k: int) -> list[str]:
     dtype, home = layout.kernel.buffers[k], layout.homes[k]
-    lines, load, store = [], "scratch[i]", "scratch[i] = value;"
+    lines, load, store = [], "scratch.words[i]", "scratch.words[i] = value;"
     if home != "global":
         space = "workgroup" if home == "shared" else "private"
         size = max(int(layout.kernel.buffer_sizes[k].value), 1)
         lines = [f"var<{space}> s{k}: array<{word_type(dtype)}, {size}>;"]
         load, store = f"s{k}[i]", f"s{k}[i] = value;"
     elif dtype.itemsize == 8:
-        load = "wide(scratch[2u * i]) | (wide(scratch[2u * i + 1u]) << 32u)"
-        store = "scratch[2u * i] = low(value); scratch[2u * i + 1u] = high(value);"
+        load = "wide(scratch.words[2u * i]) | (wide(scratch.words[2u * i + 1u]) << 32u)"
+        store = "scratch.words[2u * i] = low(value); scratch.words[2u * i + 1u] = high(value);"
     return lines + _accessors(-1 - k, dtype, "low(offset)", load, store)

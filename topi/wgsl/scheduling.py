@@ -4,7 +4,7 @@ The grouping of a scan follows from its operator and its extents. A device's lim
 where one dispatch ends and the next begins, which changes no bit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ _MAX_AGGREGATE_BYTES = 112  # Larger ones would not fit in 32 KiB of shared memo
 _ROUND = 12  # The loop tests of one round of a scan, when nothing is done again.
 _TESTS_PER_TERM = 4  # A bound on the loop tests that each term of a product costs a thread.
 _legalized = lru_cache(maxsize=1024)(legalize)
+_OPEN_STEP = 50_000  # The loop tests that are allowed for a step with a loop that data end.
+STATUS_BYTES = 8  # Of `Status` in common.wgsl.
 
 
 class Limits(NamedTuple):
@@ -65,9 +67,12 @@ class Turn(NamedTuple):
 
 
 class LaunchConfig(NamedTuple):
+    """If `driven`, each turn only begins a loop, which the host repeats until it has finished."""
+
     template: Template
     turns: list[Turn]
     scratch_bytes: int = 0
+    driven: bool = False
 
 
 def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Template:
@@ -107,8 +112,12 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
         return _scan(template, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
     if isinstance(legal, RecurKernel):
         blocks = ceil(rows, template.threads)
-        turns = [Turn("serial", blocks, Grid(), *span) for span in _spans(length, 1, 2, budget)]
-        return LaunchConfig(template, turns, rows * _struct_bytes(legal.start) * (len(turns) > 1))
+        spans = _spans(length, 1, 2, budget, only_first=legal.ends_early)
+        turns = [Turn("serial", blocks, Grid(), *span) for span in spans]
+        if spans[0][1] == length:
+            return LaunchConfig(template, turns)
+        nbytes = STATUS_BYTES + rows * _struct_bytes(legal.start)
+        return LaunchConfig(template, turns, nbytes, legal.ends_early)
     grid = map_grid(kernel, parameters, template.threads, 1)
     return LaunchConfig(template, [Turn("map", grid.tiles * grid.groups, grid)])
 
@@ -153,8 +162,12 @@ def _tensor_states(
     kernel, (outer, length, inner) = layout.kernel, parameters[:3]
     ends = (*kernel.before, *kernel.after, *layout.save, *layout.restore)
     each, once = (loop_tests(some, layout.team, parameters) for some in (kernel.each, ends))
-    spans = list(_spans(length, each.taken + 1, once.taken + each.skipped + 1, budget))
-    nbytes = 8 * teams.value(layout.saved_words if len(spans) > 1 else layout.words, parameters)
+    allowed = min(_OPEN_STEP, budget // 2)
+    is_open = each.taken > allowed and any(x.ends_early for x in kernel.nested())
+    tests, ends_early = allowed if is_open else each.taken + 1, kernel.ends_early
+    spans = _spans(length, tests, once.taken + each.skipped + 1, budget, is_open or ends_early)
+    waits = spans[0][1] < length
+    nbytes = 8 * teams.value(layout.saved_words if waits else layout.words, parameters)
     room = min(teams.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
     slots = min(outer * inner, max(room // max(nbytes, 1), 1))
     blocks = ceil(slots, layout.threads // layout.team)
@@ -163,10 +176,13 @@ def _tensor_states(
         for skipped in range(0, outer * inner, slots)
         for span in spans
     ]
-    return LaunchConfig(template, turns, nbytes * slots)
+    driven = is_open or (waits and ends_early)
+    return LaunchConfig(template, turns, STATUS_BYTES + nbytes * slots, driven)
 
 
-def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int, int]]:
+def _spans(
+    steps: int, each: int, once: int, budget: int, only_first: bool = False
+) -> list[tuple[int, int]]:
     """Cut `steps` into (first, last) ranges whose cost, `once` + `each` a step, fits `budget`."""
     most = (budget - once) // each
     if most < 1:
@@ -174,7 +190,8 @@ def _spans(steps: int, each: int, once: int, budget: int) -> Iterator[tuple[int,
             f"one step of a loop takes a thread through {each + once:,} iterations, and this "
             f"device allows {budget:,} in a dispatch"
         )
-    return ((first, min(first + most, steps)) for first in range(0, max(steps, 1), most))
+    firsts = [0] if only_first else range(0, max(steps, 1), most)
+    return [(first, min(first + most, steps)) for first in firsts]
 
 
 @lru_cache(maxsize=1024)

@@ -151,11 +151,19 @@ def substituted(roots: Sequence[Scalar], indices: Mapping[sizes.Atom, Dim]) -> t
     return scalar.rewrite(roots, rule)
 
 
-def close(results: Sequence[Any], depth: int, what: str) -> tuple[Scalar, ...]:
-    """Return `results` as scalars with variables renumbered to depth 0. Raise if not of `depth`."""
+def in_scope() -> bool:
+    """Whether a scalar function is being traced."""
+    return _depth.get() > 0
+
+
+def close(results: Sequence[Any], depth: int, what: str, lifts: bool = False) -> tuple[Scalar, ...]:
+    """Return `results` as scalars with variables renumbered to depth 0. Raise if not of `depth`.
+
+    If it `lifts`, indices may be of any depth, and stay as they are.
+    """
     with blaming(f"{what}'s result"):
         roots = tuple(map(as_scalar, results))
-    free = set().union(*(root.free for root in roots))
+    free = {v for root in roots for v in root.free if not (lifts and isinstance(v, sizes.Atom))}
     if any((v.label if isinstance(v, sizes.Atom) else v).depth != depth for v in free):
         raise TraceError(f"{what} uses an index or a state of another compute, binop or step")
     renamed = {v: sizes.index(v.label.axis) for v in free if isinstance(v, sizes.Atom)}

@@ -102,8 +102,10 @@ class Binop:
         options: dict[str, Any] = {"running": False, "seeded": True, "distinct": distinct}
         return self.loop(value, axis, start, keys=keys, **options).outputs
 
-    def total(self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor) -> Tensors:
-        """In order along the last loop axis, the total of the first `counts` elements of `value`.
+    def total(
+        self, start: Tensors, value: Tensors, counts: Tensor, done: Tensor, axis: int = -1
+    ) -> Tensors:
+        """In order along the loop axis `axis`, the total of the first `counts` elements of `value`.
 
         Where a series is `done` already, its total is `start`. `counts` are at least 1.
         """
@@ -114,9 +116,9 @@ class Binop:
             return [*_chosen(finished, early, joined), finished | (position + 1 >= count)], ()
 
         shape = self.loop_shape(value)
-        axis = len(shape) - 1
+        axis %= len(shape)
         elements = [*value, positions(len(shape), axis, shape[axis]), expand_dims(counts, axis)]
-        parts = [*start, broadcast_to(done, shape[:axis])], elements, shape, axis
+        parts = [*start, broadcast_to(done, without(shape, [axis]))], elements, shape, axis
         options: dict[str, Any] = {"finished": len(start), "why_in_order": self.why_in_order}
         return make_loop(step, *parts, self.core_ndim is None, **options).outputs[:-1]
 

@@ -102,7 +102,22 @@ def as_formulas(stage: Loop, keep_marks: bool = True) -> Loop:
             return stage
     results = [inlined(x.at(()), ()) for x in (*stage.update, *stage.emit)]
     formulas = _of_formulas(stage, results[: len(stage.update)], results[len(stage.update) :])
-    return stage if stage.combine and gathers_by_operands(formulas.update) else formulas
+    return stage if stage.combine and gathers_by_operands(formulas.update) else masked(formulas)
+
+
+def is_idle(stage: Loop) -> Scalar:
+    """The formula for whether a step of `stage` is not taken."""
+    names = (*variables("state", stage.start), *variables("late", stage.elements))
+    return scalar.any_of(names[k] for k in stage.flags)
+
+
+def masked(stage: Loop) -> Loop:
+    """Spell out in the formulas of `stage` that a step which is not taken does nothing."""
+    if not (stage.on_scalars and stage.flags):
+        return stage
+    kept = (*variables("state", stage.start), *(scalar.const(0, y.dtype) for y in stage.emit))
+    found = tuple(scalar.make("where", is_idle(stage), *pair) for pair in zip(kept, stage.formulas))
+    return stage.replace(update=found[: len(stage.start)], emit=found[len(stage.start) :])
 
 
 def gathers_by_operands(update: Values) -> bool:

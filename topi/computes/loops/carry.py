@@ -86,12 +86,13 @@ def first_element(x: Any) -> Scalar:
 class UserStep:
     """Wraps a user's step or binop to take and give flat lists. `what` names it in errors.
 
-    With `on_scalars` it takes the variables of a loop and gives formulas. Otherwise it takes and
-    gives tensors. In a call with `widens`, the 16-bit floats that it closes over become float32.
+    With `on_scalars` it takes the variables of a loop and gives formulas, which if `lifts` may use
+    the indices of a compute. Otherwise it takes and gives tensors. In a call with `widens`, the
+    16-bit floats that it closes over become float32.
     """
 
-    def __init__(self, function: Step, what: str, on_scalars: bool) -> None:
-        self._function, self._what, self.on_scalars = function, what, on_scalars
+    def __init__(self, function: Step, what: str, on_scalars: bool, lifts: bool = False) -> None:
+        self._function, self._what, self.on_scalars, self._lifts = function, what, on_scalars, lifts
         self._traced: dict[tuple[Any, ...], tuple[Values, Values]] = {}
         self.halves = Halves()
 
@@ -131,7 +132,8 @@ class UserStep:
             raise TraceError(
                 f"{self._what}'s result: expected a scalar, got {x!r}{hints.LOOP_NDIM}"
             )
-        results = scalar.rewrite(maps.close([*update, *emit], depth, self._what), scalar.rebuild)
+        closed = maps.close([*update, *emit], depth, self._what, self._lifts)
+        results = scalar.rewrite(closed, scalar.rebuild)
         weak = map(scalar.with_weak, results, (maps.as_scalar(x).weak for x in update))
         return list(weak), results[len(update) :]
 
@@ -150,6 +152,7 @@ def _explaining_scalars() -> Iterator[None]:
 def _as_next(new: Tensor, old: Tensor) -> Tensor:
     """Check that a step's result `new` has the shape of the state `old`, and give it that shape."""
     message = f"the state changes shape in a step, from {old.shape} to {new.shape}"
+    message += f": it is a {old.type}, and the step gives a {new.type}"
     if new.ndim != old.ndim:
         hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
         raise TypeInferenceError(message + hint)

@@ -12,6 +12,7 @@ from topi.computes.loops.carry import split_binop, split_step
 from topi.computes.loops.monoid import asked_dtypes, spread
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import complex_dtype, is_complex, part_dtype
+from topi.ir.scalar import Scalar
 from topi.util import trees
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -69,7 +70,8 @@ def _starts(values: Iterable[Any], flags: Iterable[bool]) -> tuple[Any, ...]:
     def part(take: Callable[[Any], Any], x: Any) -> Any:
         if callable(x):
             return lambda dtype: part(take, x(complex_dtype(dtype)))
-        return take(maths.from_parts(maths.real(x := as_tensor(x)), maths.imag(x)))
+        x = x if isinstance(x, Scalar) else as_tensor(x)
+        return take(maths.from_parts(maths.real(x), maths.imag(x)))
 
     pairs = zip(values, flags)
     each = ([part(maths.real, x), part(maths.imag, x)] if flag else [x] for x, flag in pairs)

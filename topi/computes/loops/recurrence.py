@@ -4,17 +4,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
+from topi.computes.elementwise.maps import (
+    as_tensor,
+    broadcast_shapes,
+    broadcast_to,
+    checked_size,
+    zeros,
+)
 from topi.computes.loops import carry, modifiers
-from topi.computes.loops.bodies import as_formulas, make_loop
+from topi.computes.loops.bodies import as_formulas, make_loop, masked
 from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes import along
-from topi.computes.shapes.views import without
+from topi.computes.shapes.views import as_index, expand_dims, without
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import hints, sizes
-from topi.ir.dtypes import BOOL, DType, promote
+from topi.ir.dtypes import BOOL, DType, is_integer, promote
 from topi.ir.loops import Tensors, Values, core_type
+from topi.ir.scalar import ZERO, Scalar
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType, as_axis
@@ -32,6 +39,8 @@ def recur(
     loop_ndim: int | None = None,
     by: Any = None,
     num_groups: Any = None,
+    length: Any = None,
+    _finished: int | None = None,
 ) -> tuple[Any, Any]:
     """Run `state, y = step(state, x)` strictly in order along `axis`, and give `(final, ys)`.
 
@@ -49,12 +58,23 @@ def recur(
     `initial`, and `final` is None. With `num_groups` too, each key is a position from 0 up to that,
     and `final` has `axis` at that length. So may `initial`, which with `loop_ndim` needs the axis,
     at that length or at 1. A negative key drops its element, whose `y` is 0.
+
+    With `data=None`, `length` is the number of steps, and `x` is None. With data, it is an int or
+    an integer tensor with each series' own length. Later elements are never read, their `y` is 0,
+    and `final` is the state after that many.
     """
-    given, ys = trees.leaves(initial), None
-    if not given or not trees.leaves(data):
-        raise TypeInferenceError("recur needs at least one tensor of data and one value of state")
+    given, ys, columns = trees.leaves(initial), None, trees.leaves(data)
+    if length is not None and by is not None:
+        raise TypeInferenceError("length: it cannot go with by=; give padding a key of its own")
+    if counts := length is not None and not trees.present(data):
+        columns, length = [_steps(length, given, axis, loop_ndim)], None
+    if not given or not trees.present(columns):
+        raise TypeInferenceError(
+            "recur needs at least one tensor of data and one value of state; "
+            "with data=None, length= counts the steps"
+        )
     with _or_core_axes(loop_ndim):
-        elements, shape = carry.with_loop_axes(trees.leaves(data), loop_ndim)
+        elements, shape = carry.with_loop_axes(columns, loop_ndim)
     axis, ndim = as_axis(axis, len(shape)), len(shape)
     blank = False if all(x.dtype == BOOL for x in elements) else 0
     start = [as_tensor(blank if callable(x) else x) for x in given]
@@ -70,19 +90,23 @@ def recur(
         rest = along.replaced(rest, axis, groups)
     elif by is not None:
         keys = modifiers.keys(by, shape, axis)
+    if length is not None:
+        with blaming("length"):
+            elements.append(_past(as_tensor(length), shape, axis))
 
     def flat_step(state: Values, element: Values) -> tuple[Values, Values]:
         nonlocal ys
-        update, ys = carry.split_step(step, initial, state, data, element)
+        update, ys = carry.split_step(step, initial, state, data, [None] if counts else element)
         return update, trees.present(ys)
 
+    first_types = [x.type if x.type.weak else core_type(x, len(rest)) for x in start]
     element_types = [core_type(x, ndim) for x in elements]
     try:
         user = UserStep(flat_step, "step", on_scalars=loop_ndim is None)
-        types, emitted = _settled(user, start, element_types, len(rest))
+        types, emitted = settled(user, first_types, element_types)
     except NeedsTensors:
         user = UserStep(flat_step, "step", on_scalars=False)
-        types, emitted = _settled(user, start, element_types, len(rest))
+        types, emitted = settled(user, first_types, element_types)
 
     def settled_step(state: Values, element: Values) -> tuple[Values, Values]:
         update, emit = user(state, element, widens=user.halves.seen)
@@ -99,14 +123,39 @@ def recur(
         reverse=bool(reverse),
         keys=None if by is None else broadcast_to(keys, shape),
         positional=positional,
+        finished=_finished,
+        skips=None if length is None else len(elements) - 1,
     )
-    outputs = as_formulas(stage).outputs
+    outputs = as_formulas(masked(stage)).outputs
     finals = cast_each(outputs[len(emitted) :], dtypes)
     final = trees.unflatten(trees.structure(initial), finals) if finals else None
     if positional:
         blanks = [zeros(y.shape, y.dtype) for y in outputs[: len(emitted)]]
         outputs = tuple(along.choose(keys < 0, blanks, outputs))
     return final, trees.refilled(ys, outputs)
+
+
+def _steps(length: Any, initial: Values, axis: int, loop_ndim: int | None) -> Tensor:
+    """Make data for a loop that has none: `length` zeros along `axis`."""
+    ndim = loop_ndim or 1 + max((as_tensor(x).ndim for x in initial if not callable(x)), default=0)
+    if isinstance(length, Tensor | Scalar):
+        raise TypeInferenceError(
+            "length: with data=None it is an int or a size, which gives `ys` their shape; "
+            "use topi.while_loop for a number of steps that depends on data"
+        )
+    return along.line(ndim, as_axis(axis, ndim), checked_size("length", length), lambda _: ZERO)
+
+
+def _past(lengths: Tensor, shape: Shape, axis: int) -> Tensor:
+    """Flag the positions on `axis` of the loop's `shape` that are past their series' length."""
+    if not is_integer(lengths.dtype):
+        raise TypeInferenceError(f"expected integers, got {lengths.dtype}")
+    broadcast_to(lengths, without(shape, [axis]))
+    lengths = as_index(carry.at_least(lengths, len(shape) - 1))
+    message = "length: expected lengths from 0 up to that of the axis"
+    lengths = along.provided((lengths >= 0) & (lengths <= shape[axis]), lengths, message)
+    past: Tensor = along.positions(len(shape), axis, shape[axis]) >= expand_dims(lengths, axis)
+    return past
 
 
 def _series_shape(rest: Shape, start: Tensors, loop_ndim: int | None) -> Shape:
@@ -120,8 +169,8 @@ def _series_shape(rest: Shape, start: Tensors, loop_ndim: int | None) -> Shape:
         raise TypeInferenceError(f"its loop axes come first: {error}") from None
 
 
-def _settled(
-    user: UserStep, start: Tensors, elements: Sequence[TensorType], final_ndim: int
+def settled(
+    user: UserStep, types: list[TensorType], elements: Sequence[TensorType]
 ) -> tuple[list[TensorType], list[DType]]:
     """Widen the state's types until the step keeps them. Return them and the emitted dtypes."""
 
@@ -132,7 +181,6 @@ def _settled(
         dtype, weak = promote([(old.dtype, True), (element.dtype, element.weak)])
         return TensorType((), dtype, weak=weak)
 
-    types = [x.type if x.type.weak else core_type(x, final_ndim) for x in start]
     while True:
         _, update, emit = user.tried(types, elements, widens=False)
         wider = list(map(widened, types, update))

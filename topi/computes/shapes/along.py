@@ -75,18 +75,19 @@ def unbroadcast(x: Tensor, *axes: int) -> Tensor:
 
 
 def provided(
-    condition: Tensor, value: Tensor, message: str, error: type[OpdefError] = BoundsError
-) -> Tensor:
-    """A copy of `value` that raises `error(message)` when read where `condition` is false."""
+    condition: Any, value: Any, message: str, error: type[OpdefError] = BoundsError
+) -> Any:
+    """A copy of `value`, a tensor or a scalar, that raises `error(message)` unless `condition`."""
     failure = Failure.of((1,), scalar.ZERO, message, error).output()
 
-    def element(at: Shape) -> Scalar:
-        index = scalar.cast(~broadcast_read(condition, at), scalar.ZERO.dtype)
-        zero = scalar.cast(failure.read((index,), "checked"), value.dtype)
-        unchanged = maths.bitwise_xor if value.dtype.kind == "b" else maths.subtract
-        return unchanged(value.at(at), zero)  # type: ignore[no-any-return]
+    def checked(holds: Scalar, x: Scalar) -> Any:
+        zero = failure.read((scalar.cast(~holds, scalar.ZERO.dtype),), "checked")
+        unchanged = maths.bitwise_xor if x.dtype.kind == "b" else maths.subtract
+        return unchanged(x, scalar.cast(zero, x.dtype))
 
-    return mapped(value.shape, element)
+    if isinstance(value, Scalar):
+        return checked(condition, value)
+    return mapped(value.shape, lambda at: checked(broadcast_read(condition, at), value.at(at)))
 
 
 def bit_length(n: Dim) -> Dim:

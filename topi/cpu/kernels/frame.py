@@ -127,6 +127,10 @@ class Frame:
         first, lanes = b.where(first < -width, -width, first).astype(INT32), b.iota(width, INT32)
         return lanes >= -first if step is scalar.ONE else lanes <= first
 
+    def real(self, flags: Value) -> Value:
+        """`flags`, but false in each lane that is masked off."""
+        return flags if self.mask is None else flags & self.mask
+
     def vectors(self, roots: Iterable[Scalar]) -> list[Value]:
         return [x.spread(self.width) for x in self.values(roots)]
 

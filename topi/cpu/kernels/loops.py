@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from topi.cpu.kernels.frame import Frame, Values, is_unit
 from topi.cpu.kernels.tasks import Range
-from topi.cpu.llvm.builder import Value
+from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import Array, transposed
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar
@@ -35,6 +35,18 @@ def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) ->
 def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
     """Emit the kernel's `final_stores`, which write out `state`, the state after the last step."""
     frame.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
+
+
+def until_finished(lanes: Frame, kernel: RecurKernel, length: Value | int) -> None:
+    """Emit a vector of series from start to finish, for as many steps as its slowest lane takes."""
+    assert kernel.finished is not None
+    b, held, steps = lanes.b, Variables(lanes.vectors(kernel.start)), lanes.at({})
+    with b.if_(lanes.real(~held.get()[kernel.finished]).any() & (b.const(length) > 0)):
+        steps.hoist(kernel.update)
+        with b.loop(0, length) as t:
+            held.set(state := take_step(steps.at({LENGTH: t}), kernel, held.get()))
+            b.break_if(~lanes.real(~state[kernel.finished]).any())
+    finish(lanes, kernel, held.get())
 
 
 def step_roots(kernel: RecurKernel | KeyedKernel) -> list[Scalar]:

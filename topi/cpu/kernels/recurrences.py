@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from topi.cpu.kernels.frame import Frame, Values, is_unit
-from topi.cpu.kernels.loops import finish, roots_of, step_roots, sweep, take_step, walk, walk_packed
+from topi.cpu.kernels.loops import (
+    finish,
+    roots_of,
+    step_roots,
+    sweep,
+    take_step,
+    until_finished,
+    walk,
+    walk_packed,
+)
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import Array
@@ -18,7 +27,6 @@ _WIDE = 1024  # From here each step's elements fill a page, and so are a stream 
 _WIDE_STEPS = 4
 _BAND_STEPS = 8  # A band of each row is no stream, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
-_UNCHECKED_STEPS = 16  # The steps between two tests of whether every series has finished.
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -43,19 +51,19 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int
 
 def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
     """Emit a vector of series from start to finish, with its state in registers."""
-    b = lanes.b
-    state: Values = lanes.vectors(kernel.start)
-    if kernel.finished is None:
-        state = _steps(kernel, lanes, state, bounds)
-    else:
-        first, stop = (b.const(0), b.const(bounds)) if isinstance(bounds, int) else bounds
-        held, t, finished = Variables(state), Variable(first), kernel.finished
-        with b.while_(lambda: (t.get() < stop) & (~held.get()[finished]).any()):
-            end = b.minimum(t.get() + _UNCHECKED_STEPS, stop)
-            held.set(_steps(kernel, lanes, held.get(), (t.get(), end)))
-            t.set(end)
-        state = held.get()
-    finish(lanes, kernel, state)
+    finish(lanes, kernel, _steps(kernel, lanes, lanes.vectors(kernel.start), bounds))
+
+
+def uneven(axis: Scalar, kernel: RecurKernel, width: int, task: Task) -> None:
+    """Emit a task over series that end early, with `width` neighbours on `axis` in a vector."""
+    spans = {OUTER: task.outer, INNER: task.inner}
+    other = INNER if axis is OUTER else OUTER
+    series = partial(until_finished, kernel=kernel, length=task.length[1])
+    with task.frame.b.loop(*spans[other]) as k:
+        sweep(task.frame.at({other: k}), axis, spans[axis], width, kernel.scalars(), series, False)
+
+
+uneven_outer, uneven_inner = partial(uneven, OUTER), partial(uneven, INNER)
 
 
 def rows(kernel: RecurKernel, width: int, task: Task, length: int = 0) -> None:
@@ -128,14 +136,13 @@ class Block:
             bounds = t, b.minimum(t + steps, stop)
             state = _steps(kernel, lanes, self._load(lanes), bounds)
             self._save(lanes, state)
-            if kernel.finished is not None and not kernel.stores:
-                busy = ~state[kernel.finished]
-                goes_on.set(goes_on.get() | (busy & lanes.mask if lanes.mask else busy).any())
+            if kernel.finished is not None:
+                goes_on.set(goes_on.get() | lanes.real(~state[kernel.finished]).any())
 
-        goes_on = Variable(b.const(True, BOOL))
-        with b.loop(first, stop, steps) as t, b.if_(goes_on.get()):
-            goes_on.set(kernel.finished is None or bool(kernel.stores))
+        with b.loop(first, stop, steps) as t:
+            goes_on = Variable(b.const(kernel.finished is None, BOOL))
             self._sweep(step_roots(kernel), body, down=down)
+            b.break_if(~goes_on.get())
 
     def finish(self) -> None:
         if stores := self._kernel.final_stores:

@@ -10,7 +10,16 @@ from functools import partial
 from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.loops import Body, divisions, finish, roots_of, step_roots, sweep, take_step
+from topi.cpu.kernels.loops import (
+    Body,
+    divisions,
+    finish,
+    roots_of,
+    step_roots,
+    sweep,
+    take_step,
+    until_finished,
+)
 from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.products import Product
@@ -21,7 +30,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
 from topi.lowering import kernels
-from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, variables
 from topi.lowering.products import LINE, ProductKernel
 
@@ -174,7 +183,10 @@ class _Series:
             product.run(frame.at({OUTER: n}), *spans)
 
     def passes(self, frame: Frame, parts: Sequence[Pass]) -> None:
-        for part in parts:
+        for k, part in enumerate(parts):
+            if isinstance(part.kernel, Gate):
+                self.gated(frame.at({}), part.kernel, parts[k + 1 :])
+                return
             if part.tiled and id(part.tiled) in self.tiles:
                 self.product(frame.at({}), part.tiled)
                 continue
@@ -193,13 +205,22 @@ class _Series:
                     with self.unless_empty(length):
                         self.map(own.at({}), kernel, outer, length, inner)
 
+    def gated(self, frame: Frame, gate: Gate, parts: Sequence[Pass]) -> None:
+        """Emit `parts` for the series that pass `gate`. Lanes with other series are masked off."""
+        passing = frame.real(~frame.at({}).value(gate.closed))
+        frame.mask = passing if passing.lanes > 1 else None
+        if gate.ends:
+            self.b.break_if(~passing.any())
+        with self.b.if_(passing.any()):
+            self.passes(frame, parts)
+
     @contextmanager
     def within(self, kernel: Kernel, extents: Sequence[Extent]) -> Iterator[None]:
-        """Set up for the loops of one pass. They are short, so they do not check for Ctrl-C."""
+        """Set up for the loops of one pass. Only one that may never end checks for Ctrl-C."""
         self._roots = kernel.scalars()
         copies = math.prod(n for n in extents if isinstance(n, int) and 0 < n <= _UNROLLED)
         self._unrolls = copies * _cost(kernel) <= _UNROLLED_COST
-        with self.b.settings(None, has_many_streams(kernel)):
+        with self.b.settings(self.b.stop if kernel.ends_early else None, has_many_streams(kernel)):
             yield
 
     def map(
@@ -231,6 +252,8 @@ class _Series:
 
     def walk(self, kernel: RecurKernel, length: Extent, lanes: Frame) -> None:
         """Emit the recurrence `kernel` in order along LENGTH, with one state in each lane."""
+        if kernel.ends_early:
+            return until_finished(lanes, kernel, length)
         held = Variables(lanes.vectors(kernel.start))
         with self.unless_empty(length):
             steps = lanes.at({})

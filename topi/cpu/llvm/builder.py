@@ -207,6 +207,7 @@ class Builder:
         self._declarations: dict[str, None] = {}
         self._functions: list[str] = []
         self._numbers = itertools.count()
+        self._loops: list[int] = []  # The numbers of those that are open, outermost first.
 
     def module(self, header: str, result: Value | None = None) -> str:
         """Return the IR module, with this `header`. With a `result`, `return_if` is not allowed."""
@@ -230,8 +231,14 @@ class Builder:
         self.stop, self.opaque_counters = outside
 
     def return_if(self, condition: Value) -> None:
+        self._leave_if(condition, "exit")
+
+    def break_if(self, condition: Value) -> None:
+        self._leave_if(condition, f"end{self._loops[-1]}")
+
+    def _leave_if(self, condition: Value, target: str) -> None:
         label, rarely = f"stay{next(self._numbers)}", self.intrinsic("expect", condition, False)
-        self.line(f"br {rarely}, label %exit, label %{label}")
+        self.line(f"br {rarely}, label %{target}, label %{label}")
         self._label(label)
 
     def line(self, instruction: str) -> None:
@@ -353,8 +360,9 @@ class Builder:
         self._label(f"body{number}")
         if self.stop:
             self.return_if(self.stop())
+        self._loops.append(number)
         yield
-        self.line(f"br label %test{number}")
+        self.line(f"br label %test{self._loops.pop()}")
         self._label(f"end{number}")
 
     @contextmanager

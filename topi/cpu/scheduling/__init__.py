@@ -31,6 +31,7 @@ _DEFAULT = Schedule()
 _NAMES: dict[Any, str] = {
     **dict.fromkeys((recurrences.rows, recurrences.narrow, turns.turns), "sequential"),
     **dict.fromkeys((recurrences.blocks, recurrences.blocks_down), "sequential"),
+    **dict.fromkeys((recurrences.uneven_outer, recurrences.uneven_inner), "sequential"),
     **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
     maps.whole_squares: "squares",

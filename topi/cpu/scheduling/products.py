@@ -65,7 +65,7 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
     sizes = {id(x): _worthwhile(x, request) for x in kernel.products()}
     own = [x.tiled for x in kernel.each if x.tiled and sizes[id(x.tiled)]]
     axis, series = 2 * (request.inner > request.outer), 1
-    if any(map(takes_series, own)):
+    if any(map(takes_series, own)) and not kernel.gates:
         buffers = zip(kernel.buffers, kernel.buffer_sizes)
         nbytes = sum(x.itemsize * (request.known(n) or 0) for x, n in buffers)
         room = _CACHES * request.machine.l2_bytes // max(nbytes, 1)

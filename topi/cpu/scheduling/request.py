@@ -9,6 +9,7 @@ from topi.cpu.partitions import Loops, Partition, round_up
 from topi.cpu.schedule import Schedule
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
+from topi.lowering.core_kernel import likely_steps
 from topi.lowering.kernels import INNER, LENGTH, Kernel, ScanKernel, known_value, stride
 from topi.util.interning import weak_cache
 
@@ -61,7 +62,7 @@ class Request:
         self.machine, self.limit, self.asked = machine, limit, asked
         self.extents = self.outer, self.length, self.inner = tuple(parameters[:3])
         self.whole = max(self.length, 1)  # A task's share of LENGTH, if it takes whole series.
-        self.count = self.outer * self.whole * self.inner
+        self.count = self.outer * likely_steps(kernel, self.whole) * self.inner
         self.sizable = self.outer * self.length * self.inner >= _OWN_KERNEL
         self.lanes = machine.vector_bytes // 4  # Of 32-bit values in one register.
 

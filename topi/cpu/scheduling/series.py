@@ -25,6 +25,8 @@ _RELAYED_THREADS = 4  # One thread in cache keeps up with about three that wait 
 
 def in_order(kernel: _Walked, request: Request) -> Partition:
     inner = request.inner
+    if kernel.ends_early:
+        return _uneven(kernel, request)
     if inner == 1:
         return _one_after_another(request)
     one_register = inner == request.lanes and request.outer >= 2 * request.limit
@@ -47,6 +49,18 @@ def of_cores(kernel: CoreKernel, request: Request) -> Partition:
     else:
         loops, grain = Loops(tensor_states.across_inner, lanes, (INNER,)), (1, whole, lanes)
     return request.divided(loops, grain, request.count * max(kernel.work(request.parameters), 1))
+
+
+def _uneven(kernel: _Walked, request: Request) -> Partition:
+    """Partition series that end early into many small tasks, so that threads share them evenly."""
+    k = 0 if request.inner == 1 else 2
+    width = request.asked.lanes or min(request.width, 1 << (request.extents[k] - 1).bit_length())
+    chases = any(label.role == "state" for x in kernel.offsets for label in x.free)
+    if chases and request.inner >= _MIN_BLOCK:  # Many searches at once hide each other's misses.
+        return _in_bands(kernel, request)
+    algorithm = recurrences.uneven_inner if k else recurrences.uneven_outer
+    grain = (1, request.whole, width) if k else (width, request.whole, 1)
+    return request.divided(Loops(algorithm, width, (kernel.axes[k],)), grain, request.work)
 
 
 def _one_after_another(request: Request) -> Partition:

@@ -36,6 +36,9 @@ struct Turn {
   zero2: u32,
 }
 
+// What a dispatch of a loop tells the host, at the start of the scratch memory.
+struct Status { goes_on: u32, cut_short: u32 }
+
 @group(0) @binding(0) var<uniform> a: Args;
 
 struct Ids {

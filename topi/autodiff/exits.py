@@ -1,0 +1,72 @@
+"""The gradient of a loop that ends early: that of one which skips the steps that were not taken."""
+
+from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.computes.control import PAST_MAX_STEPS
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import zeros
+from topi.computes.loops import reduction
+from topi.computes.loops.bodies import as_graph, masked, remade
+from topi.computes.shapes import along
+from topi.computes.shapes.views import expand_dims
+from topi.errors import GradientError
+from topi.ir import graphs, ranges, sizes
+from topi.ir.dtypes import INT64
+from topi.ir.loops import Loop, Tensors, Values, in_a_step, is_endless
+from topi.ir.stages import Measure
+from topi.ir.tensor import Map, Stage, Tensor
+
+_FEW_STEPS = 128  # Skipping this many costs less than having the host read how many were taken.
+
+
+def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """Yield (input, cotangent) pairs for a loop that has a `finished` flag."""
+    axis, length, endless = stage.axis, stage.shape[stage.axis], is_endless(stage.shape)
+    ragged = any(not sizes.same(along.unbroadcast(x).shape[axis], 1) for x in stage.elements)
+    nested, counts = sweep.in_step or in_a_step(stage.inputs), _steps_taken(stage)
+    if endless and not ragged:
+        raise GradientError("reverse mode through a while_loop needs its max_steps; pass one")
+    if endless and nested:
+        raise GradientError(
+            "reverse mode cannot go through a ragged reduce_axis within a step, a cond or a "
+            "while_loop; use forward mode, or a sum with by= over the rows of the entries"
+        )
+    # The maps along the axis are made anew, so it is their own inputs that get the cotangents.
+    behind = (
+        graphs.walk(stage.elements) if endless else (x.stage for x in stage.elements if not ragged)
+    )
+    maps = [x for x in behind if isinstance(x, Map) and _has_length(x, axis, length)]
+    shorter: dict[Stage, Tensors] = {}
+    if endless or not (nested or ragged or ranges.nonnegative(_FEW_STEPS - length)):
+        most = reduction.reduce(counts, maths.maximum, 0).at(())
+        length = sizes.data_size(Measure.of((), most, None if endless else length).output())
+        shorter = {x: x.replace(shape=along.replaced(x.shape, axis, length)).outputs for x in maps}
+    past = along.positions(len(stage.shape), axis, length) >= expand_dims(counts, axis)
+    shape = along.replaced(stage.shape, axis, length)
+    elements = (*graphs.Rewriter(outputs=shorter)(stage.elements), past)
+    changes = {"shape": shape, "elements": elements, "finished": None, "skips": len(elements) - 1}
+    plain = remade(stage, lambda state, x: stage.step(state, x[:-1]), stage.on_scalars, **changes)
+    # A graph really skips. But it would add up a whole gradient of each table for each series.
+    tables = any(x.free and x.tensor in sweep.active for x in stage.reads)
+    if not (ragged or tables or sizes.same(length, 1)):
+        plain = as_graph(plain, elements=[*map(along.unbroadcast, elements)])
+    sources = dict.fromkeys(x for part in (stage, *maps) for x in part.inputs)
+    inputs = [x for x in sources if x in sweep.active and x.stage not in maps]
+    found = pullback(plain.outputs, cotangents, inputs, sweep.saved, sweep.in_step)
+    return ((x, term) for x, term in zip(inputs, found) if term is not None)
+
+
+def _has_length(stage: Map, axis: int, length: sizes.Dim) -> bool:
+    return axis < len(stage.shape) and sizes.same(stage.shape[axis], length)
+
+
+def _steps_taken(stage: Loop) -> Tensor:
+    """How many steps each series takes. It raises where one does not finish."""
+
+    def step(state: Values, element: Values) -> tuple[Values, Values]:
+        return [*stage.step(state[:-1], element)[0], state[-1] + 1], ()
+
+    start = (*stage.start, zeros(stage.final_shape, INT64))
+    *finals, counts = masked(remade(stage, step, stage.on_scalars, start=start)).outputs
+    assert stage.finished is not None
+    checked: Tensor = along.provided(finals[stage.finished], counts, PAST_MAX_STEPS)
+    return checked

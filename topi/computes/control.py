@@ -1,0 +1,262 @@
+"""`while_loop` and `cond`. Each is the one `Loop`, with a flag that ends it or skips its step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from topi.computes.axes import kept_indices
+from topi.computes.elementwise import maps, maths
+from topi.computes.elementwise.maps import as_scalar, as_tensor
+from topi.computes.loops import paired, recurrence
+from topi.computes.loops.bodies import make_loop, masked
+from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
+from topi.computes.shapes.along import provided
+from topi.computes.shapes.views import expand_dims, reshape
+from topi.computes.watching import unwatched
+from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
+from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
+from topi.ir.dtypes import BOOL, is_complex, promote
+from topi.ir.loops import ENDLESS, Loop, Tensors, Values
+from topi.ir.scalar import Scalar, variables
+from topi.ir.sizes import Dim
+from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.ir.types import TensorType
+from topi.util import trees
+from topi.util.interning import postorder
+
+_CHEAP = 100  # A branch of up to this `scalar.cost` is worked out whether or not it is taken.
+
+PAST_MAX_STEPS = "while_loop: its condition still holds after max_steps steps; raise max_steps"
+
+
+def while_loop(
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], state: Any, *, max_steps: Any = None
+) -> Any:
+    """Run `state = body(state)` for as long as `cond(state)` holds, and return the last state.
+
+    The state is a value, or a tuple or record of them. `body` keeps its shapes, and its dtypes
+    widen as in `recur`. Within a `compute` or a step, each element or series runs its own loop.
+
+    Reverse mode needs `max_steps`. A loop whose condition still holds after that many steps raises
+    `BoundsError`.
+    """
+    form = trees.structure(state)
+    steps = ENDLESS if max_steps is None else maps.checked_size("max_steps", max_steps)
+    with blaming("state"):
+        state = trees.map_leaves(_traced, state)
+
+    def flagged(state: Any) -> Any:
+        return ~_truth(cond(state), "cond's result"), state
+
+    def step(carried: Any, _: None) -> Any:
+        new = body(carried[1])
+        if trees.structure(new) != form:
+            expected, came = map(trees.describe, (form, trees.structure(new)))
+            raise TraceError(f"body's result: expected {expected} like the state, got {came}")
+        with blaming("body's result"):
+            for pair in zip(
+                trees.leaves(carried[1]), trees.leaves(new := trees.map_leaves(_traced, new))
+            ):
+                _require_shape(*pair, "the state is a {}, and the body gives a {}")
+        return flagged(new), None
+
+    with unwatched():
+        first = flagged(state)
+        try:
+            (finished, last), _ = _on_scalars(step, first, None, steps)
+        except (NeedsTensors, TraceError) as error:
+            if maps.in_scope():
+                raise NeedsTensors(str(error)) from None
+            (finished, last), _ = recurrence.recur(
+                step, first, None, loop_ndim=1, length=steps, _finished=0
+            )
+    if max_steps is not None:
+        last = trees.map_leaves(lambda x: provided(finished, x, PAST_MAX_STEPS), last)
+    return trees.map_leaves(_result, last)
+
+
+def _traced(x: Any) -> Any:
+    return x if isinstance(x, Scalar) else as_tensor(x)
+
+
+def _result(x: Any) -> Any:
+    """`x` as a tensor, unless it is a scalar within a scalar function."""
+    return x if isinstance(x, Scalar) and (x.free or maps.in_scope()) else as_tensor(x)
+
+
+def _type(x: Any) -> TensorType:
+    return x.type if isinstance(x, Tensor) else TensorType((), x.dtype, weak=x.weak)
+
+
+def _truth(x: Any, name: str) -> Any:
+    with blaming(name):
+        x = _traced(x)
+    if x.shape or x.dtype != BOOL:
+        hint = "; topi.any and topi.all give one, and topi.where chooses element by element"
+        raise TypeInferenceError(
+            f"{name}: expected one bool, got a {_type(x)}{hint * bool(x.shape)}"
+        )
+    return x
+
+
+def _require_shape(a: Any, b: Any, message: str) -> None:
+    """Require `a` and `b` to have one shape. `message` has a "{}" for the type of each."""
+    message = message.format(_type(a), _type(b))
+    if a.ndim != b.ndim:
+        raise TypeInferenceError(message)
+    for m, n in zip(a.shape, b.shape):
+        trace.require(m, "==", n, message.replace("{", "{{").replace("}", "}}"))
+
+
+@contextmanager
+def _noting() -> Iterator[set[Stage]]:
+    """Yield a set that, once this block ends, has the stages that were asked for within it."""
+    made, found = trace.current().made, set[Stage]()
+    first = len(made)
+    yield found
+    found.update(x for x in made[first:] if not isinstance(x, Input | Constant))
+
+
+@paired.on_parts
+def _on_scalars(step: Any, initial: Any, data: Any, steps: Dim) -> tuple[Any, tuple[()]]:
+    """`recur` for scalars that may depend on a compute's indices. The first says when to stop."""
+    form = trees.structure(initial)
+
+    def flat_step(state: Values, _: Values) -> tuple[Values, Values]:
+        with _noting() as made:
+            update = trees.leaves(step(trees.unflatten(form, state), data)[0])
+        if any(isinstance(x, Loop) for x in made):
+            raise NeedsTensors("a loop or a reduction is within a while_loop")
+        return update, ()
+
+    start = [*map(as_scalar, trees.leaves(initial))]
+    kept_indices(start, ())  # It raises if they depend on the state of a loop around this one.
+    user = UserStep(flat_step, "body", on_scalars=True, lifts=True)
+    dtypes = [x.dtype for x in recurrence.settled(user, [*map(_type, start)], ())[0]]
+    start = cast_each(cast_each(start, dtypes), carries := [*map(carry_dtype, dtypes)])
+    update = cast_each(user(variables("state", start), (), user.halves.seen)[0], carries)
+    return trees.unflatten(form, cast_each(_lifted(start, update, steps), dtypes)), ()
+
+
+def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
+    """Run the formulas `update` until state 0 holds, with a series for each value of their indices.
+
+    What they read at those indices becomes the loop's elements. Return the final state.
+    """
+    kept = kept_indices([*start, *update], [x.var for x in variables("state", start)])
+    rest, shape = tuple(kept.values()), (steps, *kept.values())
+
+    def moved(roots: Values, shape: sizes.Shape) -> list[Scalar]:
+        at = ranges.indices(shape)[len(shape) - len(rest) :]
+        return [
+            assumptions.without_checks(x, shape)
+            for x in maps.substituted(roots, dict(zip(kept, at)))
+        ]
+
+    update = moved(update, shape)
+    leaves = [*filter(_is_element, postorder(update, lambda x: () if _is_element(x) else x.args))]
+    update = scalar.replace(update, dict(zip(leaves, variables("late", leaves))))
+    elements = [Map.of(shape, x).output() for x in leaves or [scalar.ZERO]]
+    first = [Map.of(rest, x).output() for x in moved(start, rest)]
+    loop = make_loop(lambda *_: (update, ()), first, elements, shape, 0, True, finished=0)
+    return [x.at(tuple(map(sizes.of_atom, kept))) for x in masked(loop).outputs]
+
+
+def _is_element(x: Scalar) -> bool:
+    """Whether `x` is an index, or a read at indices that cannot fail, in a dtype for a loop."""
+    if not x.free or not all(isinstance(v, sizes.Atom) for v in x.free) or scalar.cost([x]):
+        return False
+    return x.dtype == carry_dtype(x.dtype) and not is_complex(x.dtype) and not _may_raise([x])
+
+
+def _may_raise(roots: Sequence[Scalar]) -> bool:
+    return any(x.op == "read" and x.mode == "checked" for x in scalar.walk(roots))
+
+
+def cond(
+    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+) -> Any:
+    """`if_true(*operands)` if the bool `pred` holds, and else `if_false(*operands)`.
+
+    Both give the same types. The branch that is not taken raises nothing. It also costs nothing,
+    unless it is cheap, or a neighbouring element of the same vector takes it.
+    """
+    flag, results, stages = _truth(pred, "pred"), [], []
+    for branch in (if_true, if_false):
+        with _noting() as made, unwatched():
+            results.append(trees.map_leaves(_traced, branch(*operands)))
+        stages.append(made)
+    forms = [trees.structure(x) for x in results]
+    if forms[0] != forms[1]:
+        raise TypeInferenceError(_MISMATCH.format(*(trees.map_leaves(_type, x) for x in results)))
+    dtypes = [*map(_common_dtype, *map(trees.leaves, results))]
+    yes, no = (cast_each(trees.leaves(x), dtypes) for x in results)
+    scalars = [x for x in (flag, *trees.leaves(operands)) if isinstance(x, Scalar)]
+    if any(isinstance(x, Scalar) and x.free for x in (flag, *yes, *no)):
+        if any(x.shape for x in yes) or (
+            maps.in_scope() and any(isinstance(x, Loop) for x in stages[0] | stages[1])
+        ):
+            raise NeedsTensors("a loop or a tensor is within a branch of cond")
+        flag, yes, no = as_scalar(flag), [*map(as_scalar, yes)], [*map(as_scalar, no)]
+        yes, no = _scalars_if(flag, yes, [*scalars, *no]), _scalars_if(~flag, no, [*scalars, *yes])
+    else:
+        yes, no = _tensors_if(flag, yes, stages[0]), _tensors_if(~flag, no, stages[1])
+    return trees.unflatten(forms[0], (_result(maths.where(flag, *pair)) for pair in zip(yes, no)))
+
+
+_MISMATCH = "cond: its branches give different types, {} if true and {} if false"
+
+
+def _common_dtype(a: Any, b: Any) -> Any:
+    """The dtype of a result that is `a` in one branch and `b` in the other."""
+    _require_shape(a, b, _MISMATCH)
+    types = _type(a), _type(b)
+    dtype = promote((x.dtype, x.weak) for x in types)[0]
+    if any(x.dtype != dtype and not x.weak for x in types):
+        raise TypeInferenceError(_MISMATCH.format(*types) + "; topi.cast converts one")
+    return dtype
+
+
+def _on_parts(values: Values, compute: Callable[[Values], Values]) -> Any:
+    """Apply `compute` to `values` with each complex one as two, since a loop holds only reals."""
+    flags = [is_complex(x.dtype) for x in values]
+    return paired.joined(compute(paired.split(values, flags)), flags, (None,) * len(flags))
+
+
+def _scalars_if(taken: Scalar, values: Values, anyway: Values) -> Any:
+    """`values`, worked out only where `taken` if they cost much more than `anyway` does."""
+    if scalar.cost([*values, *anyway]) - scalar.cost(anyway) <= _CHEAP:
+        return values
+    kept_indices([taken, *values], ())  # It raises if they depend on the state of a loop.
+
+    def once(parts: Values) -> Values:
+        wide = cast_each(parts, [carry_dtype(x.dtype) for x in parts])
+        start = [~taken, *(scalar.const(0, x.dtype) for x in wide)]
+        return cast_each(_lifted(start, [scalar.TRUE, *wide], 1)[1:], [x.dtype for x in parts])
+
+    return _on_parts(values, once)
+
+
+def _tensors_if(taken: Any, values: Values, made: set[Stage]) -> Any:
+    """`values`, with the stages `made` for them in a loop of one step, which runs if `taken`."""
+    with _noting() as more:
+        tensors = [*map(as_tensor, values)]
+    made = made | more
+    inside = [x for x in graphs.walk(tensors, lambda x: x not in made) if x in made]
+    formulas = [x.body for x in inside if isinstance(x, Map)]
+    raises = _may_raise([x.body for x in inside if isinstance(x, Map) and x.shape])
+    if len(formulas) == len(inside) and scalar.cost(formulas) <= _CHEAP and not raises:
+        return tensors
+    # As elements, and not as captured tensors, they keep every stage behind them in the step.
+    named = (x for stage in inside for x in graphs.references(stage) if isinstance(x, Tensor))
+    given = [x for x in dict.fromkeys(named) if x.stage not in made]
+
+    def once(parts: Tensors) -> Tensors:
+        def step(unused: Values, elements: Values) -> tuple[Values, Values]:
+            return unused, graphs.substitute(parts, dict(zip(given, elements[1:])))
+
+        elements = [expand_dims(x, 0) for x in (~taken, *given)]
+        loop = make_loop(step, [maps.zeros((), BOOL)], elements, (1,), 0, skips=0)
+        return [reshape(y, x.shape) for x, y in zip(parts, loop.outputs)]
+
+    return _on_parts(tensors, once)
