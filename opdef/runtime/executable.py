@@ -128,9 +128,9 @@ class Executable:
             if type(x) is not np.ndarray:
                 context = self._gpu and self._gpu.plain_context(inputs, out)
                 if not context:
-                    views = plain_views(inputs) if out is None else None
-                    plan = views and self.known_plan(views, None, target)
-                    return OnViews(plan, views) if views and plan else None
+                    views = plain_views(inputs, out)
+                    plan = views and self.known_plan(*views, target)
+                    return OnViews(plan, *views) if views and plan else None
                 break
         guards = self._guards
         if (hold := guards.hold) and (not hold() or (out is not None and guards.overlaps(out))):

@@ -10,16 +10,14 @@ from numpy import ndarray
 
 from opdef import arrays as users
 from opdef.conversions import per_result
-from opdef.runtime.specialization import Specialization
-from strategies.target import backend_for
 from topi.backend import Array
 from topi.errors import ArgumentError
 from topi.ir import sizes
-from topi.util import trees
 from topi.util.overlap import overlaps_itself, share_bytes
 
 # An array's number among those of a run, with its shape and dtype.
 Result: TypeAlias = tuple[int, tuple[int, ...], Any]
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Array]) -> bool:
@@ -40,21 +38,24 @@ def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Arra
 class Outputs:
     """Manages a call's `out=` arrays. A result unsafe to write there directly is copied in last."""
 
-    def __init__(self, name: str, specialization: Specialization, inputs: Any, out: Any) -> None:
-        self._owner, self._program, self._inputs = name, specialization.program, inputs
-        self._backend = backend_for(specialization.record.target)
-        self._structure = trees.structure(specialization.result)
-        is_one = self._structure is None
-        self._given = [out] if is_one else per_result(out, self._structure, f"{name}: out")
+    def __init__(self, plan: Any, inputs: Sequence[Array], out: Any) -> None:
+        self._plan, self._backend, self._inputs = plan, plan.backend, inputs
+        self._program, structure = plan.specialization.program, plan.structure
+        if structure is None or (type(out) is tuple and structure == (None,) * len(out)):
+            self._given = [out] if structure is None else [*out]
+        else:
+            self._given = per_result(out, structure, f"{plan.name}: out")
         self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
-        pairs = itertools.combinations([x for x in self._views if x is not None], 2)
         overlap, address = self._backend.overlap, self._backend.address
-        # The second test is exact, so that two may interleave.
-        if any(overlap(a, b) and share_bytes(a, b, address(b) - address(a)) for a, b in pairs):
-            raise ArgumentError(f"{name}: out: expected separate arrays, got two that overlap")
+        for a, b in itertools.combinations([x for x in self._views if x is not None], 2):
+            # The second test is exact, so that two may interleave.
+            if overlap(a, b) and share_bytes(a, b, address(b) - address(a)):
+                raise ArgumentError(
+                    f"{plan.name}: out: expected separate arrays, got two that overlap"
+                )
 
     def _name(self, k: int) -> str:
-        return f"{self._owner}: out" + f"[{k}]" * (self._structure is not None)
+        return f"{self._plan.name}: out" + f"[{k}]" * (self._plan.structure is not None)
 
     def _view(self, k: int, out: Any) -> Array:
         backend = self._backend
@@ -79,16 +80,22 @@ class Outputs:
             )
         return view
 
-    def provide(self, results: Sequence[Result], last: bool, arrays: list[Array]) -> None:
-        """Put an array for each result in `arrays`: the user's if safe and `last`, or a new one."""
+    def provide(self, results: Sequence[Result], last: bool, arrays: list[Array]) -> Pairs:
+        """Put an array for each result in `arrays`: the user's if safe and `last`, or a new one.
+
+        Return the numbers in `arrays` of each input and result that are then the same memory.
+        """
+        shared: Pairs = ()
         for number, shape, dtype in results:
-            k = number - (len(arrays) - len(self._views))
+            k = number - self._plan.first_result
             out = self._views[k]
             if out is not None and (out.shape != shape or out.dtype != dtype):
                 out = self._views[k] = self._fitted(k, out, shape, dtype)
             # Until every size is known, another `out` may yet be refused.
-            direct = out is not None and last and self._is_safe(k, out, dtype)
-            arrays[number] = out if direct else self._backend.empty(shape, dtype)
+            pairs = self._overwritten(k, out, dtype) if out is not None and last else None
+            arrays[number] = self._backend.empty(shape, dtype) if pairs is None else out
+            shared += pairs or ()
+        return shared
 
     def _fitted(self, k: int, out: Array, shape: tuple[int, ...], dtype: Any) -> Array:
         """Check `out` against result `k`, and slice it to `shape` where that depends on data."""
@@ -108,27 +115,28 @@ class Outputs:
         self._given[k] = self._given[k][part]
         return out[part]
 
-    def _is_safe(self, k: int, out: Array, dtype: Any) -> bool:
-        backend = self._backend
+    def _overwritten(self, k: int, out: Array, dtype: Any) -> Pairs | None:
+        """Pair result `k` with each input that is `out`. None if kernels may not write there."""
+        backend, pairs = self._backend, []
         if not (out.flags.c_contiguous and out.dtype == dtype and users.aligned(out, backend)):
-            return False
+            return None
         for number, x in enumerate(self._inputs):
-            if backend.overlap(out, x):
-                same = x is out or (x.itemsize, backend.address(x)) == (
-                    out.itemsize,
-                    backend.address(out),
-                )
-                if not (same and x.flags.c_contiguous) or (number, k) in self._program.clashes:
-                    return False
-        return True
+            if x is out or backend.overlap(out, x):
+                is_like = x.itemsize == out.itemsize and x.flags.c_contiguous
+                same = x is out or (is_like and backend.address(x) == backend.address(out))
+                if not same or (number, k) in self._program.clashes:
+                    return None
+                pairs.append((1 + number, self._plan.first_result + k))
+        return tuple(pairs)
 
     def deliver(self, arrays: list[Array]) -> None:
         """Copy temporary results into `out`, and put the caller's `out` objects in `arrays`."""
-        first = len(arrays) - len(self._views)
-        for number, (given, view) in enumerate(zip(self._given, self._views), first):
+        for number, (given, view) in enumerate(
+            zip(self._given, self._views), self._plan.first_result
+        ):
             if view is not None:
                 if arrays[number] is not view:
                     self._backend.copy(arrays[number], view)
-                if users.is_torch(given):
+                if given is not view and users.is_torch(given):
                     sys.modules["torch"].autograd.graph.increment_version(given)
                 arrays[number] = given

@@ -19,7 +19,7 @@ import numpy as np
 from opdef.arrays import to_host
 from opdef.runtime import bounds
 from opdef.runtime.arena import Allocator, Workspace, grown
-from opdef.runtime.outputs import Outputs, Result, is_ready
+from opdef.runtime.outputs import Outputs, Pairs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
 from topi.backend import BUFFER, Array, Backend, Launch, Place
@@ -28,6 +28,7 @@ from topi.ir import sizes
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Input, Tensor
 from topi.lowering.chains import Chain
+from topi.lowering.core_kernel import with_shared_operands
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.util import trees
 from topi.util.cache import remember
@@ -94,16 +95,16 @@ class Plan:
         arena = workspace.arenas.pop(self.context, None) if workspace else None
         arrays = [arena, *inputs, *self._rest]
         ready = out is None or (self._single and is_ready(out, *segment.results[0][1:], inputs))
-        outputs = None if ready else Outputs(self.name, self.specialization, inputs, out)
+        outputs = None if ready else Outputs(self, inputs, out)
         while True:
-            if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
-                arrays[0] = arena = None if segment is self.first else arena
-                arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend, bool(workspace))
             if outputs is None:
                 for number, shape, dtype in segment.results:
                     arrays[number] = self._empty(shape, dtype) if out is None else out
-            else:
-                outputs.provide(segment.results, segment.count is None, arrays)
+            elif shared := outputs.provide(segment.results, segment.count is None, arrays):
+                segment = segment.variants.get(shared) or segment.sharing(shared)
+            if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
+                arrays[0] = arena = None if segment is self.first else arena
+                arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend, bool(workspace))
             for action in segment.actions:
                 action(*arrays)
             if segment.count is None:
@@ -124,10 +125,16 @@ class Plan:
 
 
 class Segment:
-    """The actions after the segment `before`. `count` reads the size that ends them, if any."""
+    """The actions after the segment `before`. `count` reads the size that ends them, if any.
 
-    def __init__(self, plan: Plan, values: dict[Atom, int], before: Segment | None = None) -> None:
-        self.plan, self.values = plan, values
+    `shared` pairs the numbers of each input and result that are the very same memory.
+    """
+
+    def __init__(
+        self, plan: Plan, values: dict[Atom, int], before: Segment | None = None, shared: Pairs = ()
+    ) -> None:
+        self.plan, self.values, self._before, self._shared = plan, values, before, shared
+        self.variants: dict[Pairs, Segment] = {}
         self._allocator: Allocator = copy.copy(before._allocator) if before else Allocator()
         self._live: dict[Tensor, Place] = dict(before._live) if before else {}
         # Of this segment and the earlier ones.
@@ -162,6 +169,11 @@ class Segment:
             if traced in leaves and leaves <= values.keys():
                 check.check(values)
         return remember(self.following, count, Segment(self.plan, values, self), 16)
+
+    def sharing(self, shared: Pairs) -> Segment:
+        return remember(
+            self.variants, shared, Segment(self.plan, self.values, self._before, shared)
+        )
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple([sizes.evaluate(n, self.values) for n in tensor.shape])
@@ -231,17 +243,20 @@ class Segment:
 
     def _launch(self, step: KernelStep, places: list[Place]) -> None:
         backend, scratch, (form, parameters) = self.plan.backend, _NOWHERE, self._sized(step)
-        if _is_idle(form, parameters) or (form.copied and places[0] == places[1]):
+
+        def are_one(a: int, b: int) -> bool:
+            return places[a] == places[b] or (places[a].array, places[b].array) in self._shared
+
+        kernel: Any = form.kernel
+        if _is_idle(form, parameters) or (form.copied and (are_one(0, 1) or are_one(1, 0))):
             return
-        if nbytes := backend.scratch_bytes(form.kernel, parameters):
+        if pairs := tuple([pair for pair in form.carried if are_one(*pair)]):
+            kernel = with_shared_operands(kernel, pairs)
+        if nbytes := backend.scratch_bytes(kernel, parameters):
             scratch = Place(0, self._allocator.take(nbytes), nbytes)
             self._allocator.release(scratch.offset)
-        launch = Launch(form.kernel, parameters, places[: len(form.operands)], scratch)
-        if form.copied and all(place.array for place in places):  # `out` may be that very input.
-            self._flush()
-            run, (a, b) = backend.bind([launch]), (place.array for place in places)
-            self._add(step, places, lambda *arrays: arrays[a] is arrays[b] or run(*arrays))
-        elif self.plan.watch:
+        launch = Launch(kernel, parameters, places[: len(form.operands)], scratch)
+        if self.plan.watch:
             self._add(step, places, backend.bind([launch]))
         else:
             self._launches.append(launch)

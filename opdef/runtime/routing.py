@@ -83,9 +83,7 @@ def is_compiling() -> bool:
 
 def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **place: Any) -> Any:
     """Call `source` while `torch.compile` is tracing. `place` holds `out` and `target`."""
-    if any(x is not None for x in place.values()):
-        return sys.modules["torch"].compiler.disable(source.__call__)(*args, **named, **place)
-    return _hooks.torch.compiled_call(source, args, named)
+    return _hooks.torch.compiled_call(source, args, named | place)
 
 
 def _any(test: Callable[[Any], bool], values: Sequence[Any]) -> bool:

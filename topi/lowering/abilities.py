@@ -145,7 +145,7 @@ def _before_widening(x: Tensor) -> Tensor:
 
 
 def _needs_expanding(stage: Loop) -> bool:
-    if stage.combine and stage.combine.distinct:
+    if stage.combine.distinct if stage.combine else stage.positional and not stage.on_scalars:
         return False
     return stage.is_regrouped or (has_core_kernel(stage) and stage.combine is not None)
 

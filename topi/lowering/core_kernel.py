@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Self
 
 import attrs
@@ -149,6 +150,16 @@ class CoreKernel(Kernel):
     def _costs(self) -> list[int]:
         nodes = (part.kernel.nodes() for part in self.each)
         return [2 + scalar.cost_of(x for x in some if x.dtype.kind == "f") for some in nodes]
+
+
+@lru_cache(maxsize=64)
+def with_shared_operands(kernel: CoreKernel, pairs: tuple[tuple[int, int], ...]) -> CoreKernel:
+    """`kernel` with the second operand of each pair for the first, as they are the same memory.
+
+    A back end then sees that the loop loads what it will store, and keeps the two in order.
+    """
+    names = dict(pairs)
+    return kernel.with_passes(lambda leaf: relocated(leaf, lambda k, at: (names.get(k, k), at)))
 
 
 def likely_steps(kernel: Kernel, length: int) -> int:

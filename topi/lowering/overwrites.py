@@ -45,13 +45,16 @@ def unshaped(x: Tensor) -> Tensor:
 def overwritten(stage: Stage) -> dict[Tensor, Tensor]:
     """Map each output of `stage` that begins as a copy of a tensor to that tensor.
 
-    They are those of an update, and the states that the step of a single series only updates.
+    They are those of an update, the tensor states of keys, and the states that the step of a single
+    series only updates.
     """
     if not isinstance(stage, Loop):
         return {}
     pairs = list(zip(stage.outputs[stage.num_running :], stage.start))
+    if stage.is_update or (stage.positional and not stage.on_scalars):
+        return dict(pairs)
     if stage.on_scalars or not sizes.same(sizes.product(stage.final_shape), 1):
-        return dict(pairs * stage.is_update)
+        return {}
     states = zip(pairs, stage.update, stage.parameters)
     return dict(pair for pair, new, old in states if old.ndim and _original(new) is old)
 

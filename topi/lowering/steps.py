@@ -1,6 +1,6 @@
 """The three kinds of step in a program."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -11,7 +11,7 @@ from topi.ir.sizes import Atom
 from topi.ir.stages import Concat, Extern
 from topi.ir.tensor import Tensor
 from topi.lowering.domain import Parameter
-from topi.lowering.kernels import Kernel, MapKernel
+from topi.lowering.kernels import Kernel, MapKernel, RecurKernel
 from topi.lowering.products import ProductKernel, is_worth_tiling
 
 Worth: TypeAlias = Callable[[int, int, int], bool]  # Of a product's rows, columns and depth.
@@ -22,7 +22,8 @@ class KernelStep:
     """A kernel, with the sizes and tensors that its parameters and operands stand for.
 
     A `ProductKernel` may have a `plain` form, for sizes that are not `worth` tiling. The operands
-    of that form are the first of the step's own.
+    of that form are the first of the step's own. `carried` pairs the operand numbers of a loop's
+    first and final state, where each series loads only its own part of the first.
     """
 
     kernel: Kernel
@@ -31,6 +32,7 @@ class KernelStep:
     written: frozenset[Tensor]
     plain: "KernelStep | None" = None
     worth: Worth = is_worth_tiling
+    carried: Collection[tuple[int, int]] = ()
 
     def changed(self, change: Callable[[Kernel], Kernel]) -> "KernelStep":
         """This step with `change(kernel)` for the kernel of each of its forms."""
@@ -95,11 +97,14 @@ Step: TypeAlias = KernelStep | ExternStep | ReadStep
 
 
 def in_lockstep(step: Step, source: Tensor, result: Tensor) -> bool:
-    """Whether `step` loads `source` only at the offset at which it is storing `result`."""
-    if not (isinstance(step, KernelStep) and step.kernel.in_place):
+    """Whether `step` loads `source` only where it is about to store `result`."""
+    if not isinstance(step, KernelStep):
         return False
-    loads = (x for x in step.kernel.nodes() if x.op == "load")
-    loaded = {x.args[0] for x in loads if step.operands[x.operand] is source}
-    stores = [s for s in step.kernel.stores if step.operands[s.operand] is result]
+    kernel, operands = step.kernel, step.operands
+    if not kernel.in_place:
+        return any(operands[a] is source and operands[b] is result for a, b in step.carried)
+    loaded = {x.args[0] for x in kernel.nodes() if x.op == "load" and operands[x.operand] is source}
+    stores = kernel.all_stores() if isinstance(kernel, RecurKernel) else kernel.stores
+    offsets = [store.offset for store in stores if operands[store.operand] is result]
     pieces = len(result.stage.pieces) if isinstance(result.stage, Concat) else 1
-    return pieces == len(stores) == 1 and loaded == {stores[0].offset}
+    return pieces == len(offsets) == 1 and loaded == {*offsets}

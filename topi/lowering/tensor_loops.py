@@ -7,6 +7,7 @@ import attrs
 
 from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops.algebra import Binop
+from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import expand_dims, without
 from topi.ir import graphs, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, INT64, DType, is_float
@@ -22,7 +23,7 @@ from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
 from topi.lowering.identities import in_order
 from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, Store, parameter
 from topi.lowering.keyed_kernels import emit_update
-from topi.lowering.overwrites import overwritten, without_copies
+from topi.lowering.overwrites import overwritten, unshaped, without_copies
 from topi.lowering.products import ProductKernel
 from topi.lowering.reuse import is_product
 from topi.lowering.steps import KernelStep, in_lockstep
@@ -38,7 +39,8 @@ def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[Ke
     stage = group.roots[0].stage
     if not isinstance(stage, Loop) or (stage.on_scalars and not stage.is_update):
         return emit(group, fusion)
-    pairs = [(x, y) for y, x in overwritten(stage).items() if stage.is_update or y in fusion.stored]
+    kept = set(stage.outputs) if stage.positional else fusion.stored
+    pairs = [(x, y) for y, x in overwritten(stage).items() if y in kept]
     copies = [emit_copy(*pair, fusion) for pair in pairs]
     if stage.is_update:
         return [*copies, emit_update(stage, fusion)]
@@ -56,10 +58,10 @@ class _Lowering:
         split = range(axis), [axis], range(axis + 1, len(shape))
         self.domain = Domain(shape, split, stage.reverse)
         self.index = tuple(scalar.variable("axis", k, INT64, stage.height) for k in range(3))
-        behind = set(postorder(stage.inputs, lambda x: x.stage.inputs * (x in fusion.inlined)))
+        behind = _behind(stage.inputs, fusion.inlined)
         views = behind & fusion.inlined
         self.outside = Enclosing({x.stage for x in behind - views}, views)
-        self.shared = set(postorder(stage.captured, lambda x: x.stage.inputs * (x in views)))
+        self.shared = _behind(stage.captured, views)
         self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
         self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
@@ -71,10 +73,11 @@ class _Lowering:
         self.flag: Tensor | None = None
 
     def step(self) -> KernelStep:
-        stage, row = self.stage, without(self.at, [self.stage.axis])
-        count, outputs = len(stage.start), stage.outputs
+        stage, count, outputs = self.stage, len(self.stage.start), self.stage.outputs
+        row = replaced(self.at, stage.axis, 0) if stage.positional else without(self.at, stage.axes)
         emitted = [k for k in range(len(stage.emit)) if outputs[k] in self.stored]
-        finals = [k for k in range(count) if outputs[len(stage.emit) + k] in self.stored]
+        ends = outputs[len(stage.emit) :]
+        finals = [k for k in range(count) if ends[k] in self.stored or stage.positional]
         needed = stage.needed(emitted, finals)
         live = [k for k in range(count) if k in needed]
 
@@ -84,18 +87,22 @@ class _Lowering:
         steady = [k for k, n in lengths if k in needed and sizes.same(n, 1)]
         steady *= stage.skips is None or not sizes.same(stage.shape[stage.axis], 1)  # As in `cond`.
         held = placeholders([x.type for x in values], stage.height)
-        ends = outputs[len(stage.emit) :]
         placed = [k for k in finals if ends[k] in overwritten(stage)]  # These stay in the output.
         buffered = [k for k in (*live, *steady) if k not in placed]
         self.places.update((held[k], self.output(ends[k], row)) for k in placed)
         self.places.update((held[k], (self.buffer(held[k]), ZERO)) for k in buffered)
         self.outside.stages.update(x.stage for x in held)
         before = self.passes([(values[k], self.places[held[k]]) for k in buffered])
+        lookup = self.by_key(held[:count]) if stage.positional else ()
 
         element = [held[k] if k in steady else values[k] for k in range(count, len(values))]
         update, emit = stage.step(held[:count], element, stage.captured)
         results = [(emit[k], self.output(outputs[k], self.at)) for k in emitted]
         each = self.passes(results, {held[k]: update[k] for k in live if update[k] is not held[k]})
+        if stage.keys is not None:
+            key = _core(stage.keys, self.at)
+            dropped = (key < 0) | (key >= stage.final_shape[stage.axis])
+            each = (*self.skipping(dropped, results), *lookup, *each)
         if stage.skips is not None:
             each = (*self.skipping(element[stage.skips], results), *each)
         if stage.finished is not None:
@@ -124,8 +131,25 @@ class _Lowering:
         kernel = kernel.with_passes(
             lambda leaf: attrs.evolve(leaf, operands=table, num_parameters=0, fault=None)
         )
-        operand_list, written = list(self.domain.operands), frozenset(self.written)
-        return KernelStep(kernel, self.domain.parameters, operand_list, written)
+        numbers, carried = self.domain.operands, []
+        for k in finals:
+            first, others = unshaped(stage.start[k]), without(stage.sources, [k])
+            is_whole = first in numbers and sizes.same(first.size, ends[k].size)
+            if is_whole and first not in _behind(others, self.outside.views):
+                carried.append((numbers[first], numbers[ends[k]]))
+        written = frozenset(self.written)
+        return KernelStep(kernel, self.domain.parameters, [*numbers], written, carried=carried)
+
+    def by_key(self, states: Tensors) -> tuple[Pass, ...]:
+        """Move the place of each state to that of the step's key. Return the passes that get it."""
+        assert self.stage.keys is not None
+        key, axis = _core(self.stage.keys, self.at), self.stage.axis
+        buffer = self.buffer(key)
+        for x in states:
+            operand, first = self.places[x]
+            gap = self.argument(Parameter(sizes.product(self.stage.shape[axis + 1 :]) * x.size))
+            self.places[x] = operand, first + scalar.node("load", (ZERO, TRUE), INT64, buffer) * gap
+        return self.passes([(key, (buffer, ZERO))])
 
     def skipping(self, skips: Tensor, results: Sequence[tuple[Tensor, _Place]]) -> list[Pass]:
         """Lower the passes that, where `skips` holds, write zeros for `results` and leave."""
@@ -268,6 +292,11 @@ class _Lowering:
 
 def _flag(buffer: int) -> Scalar:
     return scalar.node("load", (ZERO, TRUE), BOOL, buffer)
+
+
+def _behind(tensors: Tensors, inlined: set[Tensor]) -> set[Tensor]:
+    """The `tensors`, and all that a kernel reads for those of them that are `inlined`."""
+    return set(postorder(tensors, lambda x: x.stage.inputs * (x in inlined)))
 
 
 def _names(dims: Iterable[Dim]) -> set[sizes.Atom]:

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from opdef import arrays as users
+from opdef.conversions import per_result
 from opdef.interop.torch import request
 from opdef.interop.torch.outline import is_number, outline
-from opdef.interop.torch.run import run
+from opdef.interop.torch.run import run, run_into
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import derived_from
 from strategies.target import parsed
@@ -22,7 +23,7 @@ _warned: set[str] = set()  # The ops of `to_torch` that have said that they wide
 _compiled: dict[int, Any] = {}
 
 
-def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:
+def call(executable: Executable, inputs: Sequence[Any], target: Any, out: Any = None) -> Any:
     """Run a call that did not go through `to_torch`, so that PyTorch's autograd sees it."""
     with blaming(executable.name):
         given = executable.bind(inputs, target)
@@ -42,7 +43,7 @@ def call(executable: Executable, inputs: Sequence[Any], target: Any) -> Any:
     name = f"{executable.name}#{id(executable)}"
     request.sources[name] = executable
     with nullcontext() if target is None else parsed(target):
-        return apply(name, {}, trees.unflatten(form, leaves))
+        return apply(name, {}, trees.unflatten(form, leaves), out)
 
 
 def _nested(fn: Any, form: trees.Structure, leaves: Sequence[Any]) -> Any:
@@ -53,6 +54,7 @@ def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any]) -> 
     """Call an operator, jitted function or module in a way that TorchDynamo can trace."""
     leaves = trees.leaves((args, tuple(named.values())))
     plain = all(x is None or isinstance(x, _IN_GRAPHS) for x in leaves)
+    plain = plain and named.get("target") is None
     if not plain or not any(isinstance(x, torch.Tensor) for x in leaves):
         return torch.compiler.disable(source.__call__)(*args, **named)
     return _graph_call(_kept(source, id(source)), *args, **named)
@@ -73,14 +75,14 @@ def _graph_call(number: int, /, *args: Any, **named: Any) -> Any:
     source = _compiled[number]
     if torch.compiler.is_dynamo_compiling():  # The graph broke here, as at a size that data sets.
         return torch.compiler.disable(source.__call__)(*args, **named)
-    arity = getattr(source, "_arity", len(args))
+    arity, out, _ = getattr(source, "_arity", len(args)), named.pop("out"), named.pop("target", 0)
     args = (*args[:arity], *request.fixed(args[arity:]))
     executable, inputs = source._prepare(args, {k: request.fixed(x) for k, x in named.items()})
     _compiled[id(executable)] = executable
-    return call(executable, inputs, None)
+    return call(executable, inputs, None, out)
 
 
-def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...]) -> Any:
+def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...], out: Any = None) -> Any:
     """Call the operator or function that is registered as `name`, through `opdef::run`."""
     with blaming(name):
         text, tensors, numbers = request.arguments(name, static, [], inputs)
@@ -98,4 +100,14 @@ def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...]) -> Any:
             "opdef.cast",
             stacklevel=4,
         )
-    return trees.unflatten(shown.structure, run(text, tensors, numbers))
+    if out is None:
+        return trees.unflatten(shown.structure, run(text, tensors, numbers))
+    given = per_result(out, shown.structure, f"{what.executable.name}: out")
+    if any(x is not None and users.needs_gradient(x) for x in (*tensors, *given)):
+        raise ArgumentError(f"{what.executable.name}: out= would lose the gradient of a tensor")
+    fresh = shown.allocated(tensors[0])
+    if any(x is None for x in fresh):  # This breaks the graph.
+        raise torch._subclasses.fake_tensor.DynamicOutputShapeException(run_into)
+    results = [new if x is None else x for x, new in zip(given, fresh)]
+    run_into(text, tensors, numbers, results)
+    return trees.unflatten(shown.structure, results)

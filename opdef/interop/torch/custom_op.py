@@ -62,7 +62,9 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         self._direct: dict[Hashable, bool] = {}
         self._call = torch.compiler.allow_in_graph(call)
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
+    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        if out is not None:
+            return self._source(*args, out=out, **named)
         if torch.compiler.is_dynamo_compiling() or (form := _form(args, named)) is None:
             return self._call(*args, **named)
         if form in self._direct:

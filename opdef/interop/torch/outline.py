@@ -99,6 +99,12 @@ class Outline:
             _Meta(getattr(torch, t.dtype.name), tuple(map(settled, t.shape))) for t in traced.types
         ]
 
+    def allocated(self, like: Any) -> list[Any]:
+        """A tensor on the device of `like` for each result, or None if data decide its shape."""
+        known = [not any(isinstance(n, sizes.Size) for n in x.shape) for x in self.results]
+        pairs = zip(self.results, known)
+        return [like.new_empty(x.shape, dtype=x.dtype) if ok else None for x, ok in pairs]
+
 
 def outline(executable: Executable, inputs: Sequence[Any]) -> Outline:
     """Infer the `Outline` of a call. `inputs` are tensors, numbers, None, or tuples of those."""

@@ -2,6 +2,7 @@
 
 Its first argument says what to run, so a compiled or exported graph needs nothing from this process
 but the name that `to_torch` gave. The gradient, the tangent and a batch of a run are other runs.
+A call with `out=` in a compiled graph is `opdef::run_into`, which writes to its last argument.
 """
 
 import itertools
@@ -22,25 +23,28 @@ from topi.ir import sizes
 from topi.util import trees
 
 library = torch.library.Library("opdef", "FRAGMENT")
-library.define(
-    "run(str call, Tensor[] tensors, Scalar[]? numbers) -> Tensor[]",
-    # The replay of a CUDA graph would use scratch memory that CuPy has reused.
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
-)
-run = torch.ops.opdef.run.default
+# The replay of a CUDA graph would use scratch memory that CuPy has reused.
+_TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
+_INPUTS = "str call, Tensor[] tensors, Scalar[]? numbers"
+library.define(f"run({_INPUTS}) -> Tensor[]", tags=_TAGS)
+library.define(f"run_into({_INPUTS}, Tensor(a!)[] out) -> ()", tags=_TAGS)
+run, run_into = torch.ops.opdef.run.default, torch.ops.opdef.run_into.default
 
 
-def _kernel(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
+def _kernel(text: str, tensors: list[Any], numbers: Numbers, out: Any = None) -> list[Any]:
     what = parsed(text)
-    inputs, device = what.inputs([x.detach() for x in tensors], numbers), tensors[0].device
-    if device.type == "cpu":  # NumPy asks for huge pages, which are much quicker to touch first.
-        return trees.leaves(what.executable(inputs))
-    # Each result whose size is known beforehand comes from PyTorch's pool, and not from CuPy's.
-    shown, out = outline(what.executable, inputs), []
-    for dtype, shape in shown.results:
-        is_known = all(type(n) is int for n in shape)
-        out.append(torch.empty(shape, dtype=dtype, device=device) if is_known else None)
-    return trees.leaves(what.executable(inputs, trees.unflatten(shown.structure, out)))
+    executable, inputs = what.executable, what.inputs(tensors, numbers)
+    # On the CPU NumPy allocates, as it asks for huge pages, which are much quicker to touch first.
+    if out or not tensors[0].is_cpu:
+        shown = outline(executable, inputs)
+        out = trees.unflatten(shown.structure, out or shown.allocated(tensors[0]))
+    with torch.no_grad():
+        plan = executable.known_plan(inputs, out, None)
+        return trees.leaves(plan.run(inputs, out) if plan else executable(inputs, out))
+
+
+def _kernel_into(*arguments: Any) -> None:
+    _kernel(*arguments)
 
 
 def _fake(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
@@ -132,7 +136,9 @@ def _older_vmap(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
 
 
 library.impl("run", torch._disable_dynamo(_kernel), "CompositeExplicitAutograd")
+library.impl("run_into", torch._disable_dynamo(_kernel_into), "CompositeExplicitAutograd")
 library.impl("run", torch._disable_dynamo(_autograd), "Autograd", with_keyset=True)
 library.impl("run", _older_vmap, "Batched")
 torch.library.register_fake(run, _fake, lib=library)
+torch.library.register_fake(run_into, lambda *arguments: None, lib=library)
 torch.library.register_vmap(run, _vmap, lib=library)

@@ -98,6 +98,7 @@ def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> N
     """Emit a task with a series in each of `width` lanes on `axis`, and interleaved buffers.
 
     The last vector ends with the last series. It repeats some, and stores the same values again.
+    If the kernel loads from an output, that vector is masked instead.
     """
     b, k = task.frame.b, axis.var.number
     spans, lane = (task.outer, task.length, task.inner), make("subtract", kernel.index[k], _FIRST)
@@ -106,10 +107,12 @@ def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> N
     )
     frame = _with_buffers(kernel, width, task)
     last = frame.value(scalar.variable("parameter", k, INT64)) - width
+    reloads = any(x.op == "load" and 0 <= x.operand in kernel.written for x in kernel.nodes())
     with b.loop(*spans[2 - k]) as other, b.loop(*spans[k], width) as first:
         base = b.minimum(first, last)
+        base, count = (first, base + width - first) if reloads else (base, None)
         row = frame.at({kernel.index[2 - k]: other, _FIRST: base})
-        _Series(b, 0).loop(row.across(kernel.index[k], base, width), kernel, task.length[1])
+        _Series(b, 0).loop(row.across(kernel.index[k], base, width, count), kernel, task.length[1])
 
 
 across_outer, across_inner = partial(across_series, OUTER), partial(across_series, INNER)
