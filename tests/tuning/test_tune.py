@@ -177,7 +177,7 @@ def _(*_):
 _LATER = """
 from doubles import *
 from topi.cpu.llvm.machine import Machine
-Machine._object_file = None
+Machine._emitted = None
 fn = opdef.jit(lambda x: double(x))
 print(fn(np.ones(120, "f4")).sum(), fn.explain())
 """
