@@ -25,10 +25,12 @@ def module(kernel: Kernel, loops: Loops, machine: Machine) -> str:
         algorithm = partial(along, plain=plain, tile=loops.tile)
     elif isinstance(kernel, ScanKernel):
         kernel = in_order(kernel)
-    if loops.length:
-        algorithm = partial(algorithm, length=loops.length)
     kernel = legalize(kernel, machine.converts_float16)
-    run = partial(algorithm, kernel, loops.width)
+    rest = [x for x in (loops.variant, loops.length or None) if x is not None]
+
+    def run(task: tasks.Task) -> None:
+        algorithm(kernel, loops.width, task, *rest)
+
     return tasks.function(kernel, run, loops.stoppable, loops.prefetches)
 
 

@@ -25,6 +25,7 @@ class Loops(NamedTuple):
     length: int = 0  # The one length of row that it serves, if not any.
     tile: int = 0  # The steps that are grouped as one, if any are.
     gap: int = 0  # One more stride that it is specialized to.
+    variant: Any = None  # A last argument for `algorithm`, if it takes one.
     stoppable: bool = False  # Whether its loops look out for Ctrl-C.
     prefetches: bool = False  # Whether they fetch memory for other parts of a chain.
 

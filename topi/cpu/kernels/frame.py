@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -13,7 +13,7 @@ from topi.cpu.llvm.memory import Array
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import Store, roots_of, stride
+from topi.lowering.kernels import Store, roots_of, stride, variables
 from topi.util.interning import postorder
 
 Values = Sequence[Value]
@@ -23,8 +23,9 @@ MAX_GAP = 4  # Up to this stride, a vector is loaded whole with what lies betwee
 
 @attrs.frozen
 class Lanes:
-    """A vector's elements: `width` neighbours on `axis` from `base`. `count`, if set, are real.
+    """A vector's elements: `width` neighbours on `axis` from `base`.
 
+    If `count` is set, only that many lanes are real, and the others are masked off.
     If `piecewise`, each index division is the same in all lanes. `first` is the frame of lane 0.
     """
 
@@ -37,7 +38,7 @@ class Lanes:
 
 
 class Frame:
-    """Emits expressions as IR, and remembers their values. One equal in all lanes stays scalar."""
+    """Emits expressions as IR, each once. A value that is equal in all lanes stays a scalar."""
 
     def __init__(self, b: Builder, operands: Sequence[Array], known: dict[Scalar, Value]) -> None:
         self.b, self.operands, self._values = b, operands, dict(known)
@@ -49,9 +50,14 @@ class Frame:
     def width(self) -> int:
         return self.lanes.width if self.lanes else 1
 
+    @property
+    def first(self) -> Frame:
+        """The frame of the first lane alone."""
+        return self.lanes.first if self.lanes else self
+
     def position(self, axis: Scalar) -> Value:
         """Return the index on `axis` of this frame's element, or of its vector's first lane."""
-        return (self.lanes.first if self.lanes else self).value(axis)
+        return self.first.value(axis)
 
     def at(self, known: Mapping[Scalar, Value] | Iterable[tuple[Scalar, Value]]) -> Frame:
         """Return a copy of this frame in which the variables in `known` have those values."""
@@ -61,6 +67,15 @@ class Frame:
             uniform = {x: value for x, value in news.items() if value.lanes == 1}
             inner.lanes = attrs.evolve(self.lanes, first=self.lanes.first.at(uniform))
         return inner
+
+    def given(self, **roles: Values) -> Frame:
+        """Return a copy in which the variables of each role, such as `state`, have these values."""
+        return self.at(pair for role, xs in roles.items() for pair in zip(variables(role, xs), xs))
+
+    def each(self, axis: Scalar, start: Value | int, stop: Value | int) -> Iterator[Frame]:
+        """Emit a loop along `axis`, and yield the frame of its body."""
+        with self.b.loop(start, stop) as index:
+            yield self.at({axis: index})
 
     def without(self, axis: Scalar) -> Frame:
         """Return a copy of this scalar frame that forgets `axis` and all that depends on it."""
@@ -134,6 +149,10 @@ class Frame:
     def vectors(self, roots: Iterable[Scalar]) -> list[Value]:
         return [x.spread(self.width) for x in self.values(roots)]
 
+    def blend(self, new: Values, old: Values) -> Values:
+        """Return `new`, but with `old` in each lane that is masked off."""
+        return new if self.mask is None else self.b.choose(self.mask, new, old)
+
     def step(self, offset: Scalar) -> Scalar | None:
         """How far `offset` moves from lane to lane, if that is the same for all."""
         if self.lanes is None:
@@ -145,8 +164,7 @@ class Frame:
 
     def _start(self, offset: Scalar, step: Scalar) -> Value:
         """The lowest offset of a contiguous vector."""
-        assert self.lanes
-        first = self.lanes.first.value(offset)
+        first = self.first.value(offset)
         return first if step is scalar.ONE else first - (self.width - 1)
 
     def _guard(self, guard: Scalar, uniform: bool) -> Value | None:
@@ -162,9 +180,8 @@ class Frame:
         return int(count.name) if count is not None and count.name.isdecimal() else None
 
     def _load(self, array: Array, offset: Scalar, guard: Scalar) -> Value:
-        step, width = self.step(offset), self.width
+        step, width, first = self.step(offset), self.width, self.first
         mask = self._guard(guard, step is scalar.ZERO)
-        first = self.lanes.first if self.lanes else self
         if step is scalar.ZERO:
             return array.load(first.value(offset), 1, mask and mask.any())
         if step is not None and (count := self._known_count(guard)):
@@ -199,8 +216,7 @@ class Frame:
     def write(self, store: Store, value: Value) -> None:
         array, step, width = self.operands[store.operand], self.step(store.offset), self.width
         uniform = step is scalar.ZERO and value.lanes == 1
-        mask = self._guard(store.guard, uniform)
-        first = self.lanes.first if self.lanes else self
+        mask, first = self._guard(store.guard, uniform), self.first
         if uniform:
             array.store_if_any(first.value(store.offset), value, mask)
         elif step is scalar.ONE and (count := self._known_count(store.guard)):

@@ -1,15 +1,11 @@
 """A table from int64 keys to entries, in memory that grows with the keys that it has seen."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from topi.cpu.kernels.heap import Block, Heap
-from topi.cpu.kernels.tasks import Task
 from topi.cpu.llvm.builder import Value, Variable
-from topi.cpu.llvm.memory import Array
-from topi.ir.dtypes import BOOL, INT64, UINT64
+from topi.cpu.llvm.memory import Array, copy
+from topi.ir.dtypes import INT64, UINT64
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_BITS = 4
@@ -32,13 +28,6 @@ class HashTable:
         self._slots, self._old, self._direct = Block(heap), Block(heap), Block(heap)
         self._small = b.minimum(length, _DIRECT_BYTES // self._stride) + 2
         self._num_direct = Variable(b.const(0))
-
-    @classmethod
-    @contextmanager
-    def held(cls, task: Task, entry_bytes: int, length: Value) -> Iterator[HashTable]:
-        """Make a table with a `Heap` of its own, which is freed at the end of the `with` block."""
-        with Heap.held(task) as heap:
-            yield cls(heap, entry_bytes, length)
 
     def _size(self) -> Value:
         return self._b.const(1) << self._bits.get()
@@ -76,13 +65,13 @@ class HashTable:
         with b.if_(_is_below(key + 1, self._num_direct.get())) as otherwise:
             found.set(self._slot(self._direct, key + 1).pointer)
             otherwise()
-            with b.if_(b.intrinsic("expect", _is_below(key + 1, self._small), False)) as or_else:
+            with b.if_(_is_below(key + 1, self._small), likely=False) as or_else:
                 self._extend(key + 2)
                 found.set(self._slot(self._direct, key + 1).pointer)
                 or_else()
                 found.set(self._hashed(key).pointer)
         slot = Array(found.get(), INT64)
-        with b.if_(b.intrinsic("expect", slot.load(0).eq(0), False)):
+        with b.if_(slot.load(0).eq(0), likely=False):
             slot.store(0, b.where(key.eq(0), 1, key))
             begin(slot.address(1))
         return slot.address(1)
@@ -102,7 +91,7 @@ class HashTable:
         def held() -> Value:
             return self._slot(self._slots, index.get()).load(0)
 
-        with b.if_(b.intrinsic("expect", held().ne(key), False)):
+        with b.if_(held().ne(key), likely=False):
             with b.if_(self._room.get().eq(0)):
                 self._grow()
                 index.set(self._home(key))
@@ -132,9 +121,7 @@ class HashTable:
             with b.if_(key.ne(0)):
                 index = Variable(self._home(key))
                 self._probe(index, key)
-                target = self._slot(self._slots, index.get())
-                copied = target.pointer, source.pointer, b.const(self._stride), b.const(False, BOOL)
-                b.call("llvm.memcpy.p0.p0.i64", None, *copied)
+                copy(self._slot(self._slots, index.get()).pointer, source.pointer, self._stride)
         self._old.free()
 
 

@@ -1,18 +1,13 @@
 """Memory whose size follows the data. A kernel frees it as it ends, also if it ends early."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.llvm.builder import POINTER, Value, Variable
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.memory import BYTE, Array
 from topi.ir.dtypes import BOOL
 
-_BYTE = np.dtype("uint8")
 _STARVED = 1  # The shared word that makes the call raise MemoryError.
 
 
@@ -24,16 +19,13 @@ class Heap:
         self.null = Value(self.b, "null", POINTER)
         self.pointers: list[Variable] = []
 
-    @classmethod
     @contextmanager
-    def held(cls, task: Task) -> Iterator[Heap]:
-        """A heap that is freed at the end of the `with` block, or when Ctrl-C stops a loop."""
-        heap, b = cls(task), task.frame.b
-        stop = b.stop
-        b.stop = (lambda: heap._freed_if(stop())) if stop else None
-        yield heap
-        b.stop = stop
-        heap._freed_if(b.const(True, BOOL))
+    def held(self) -> Iterator[None]:
+        """Free the heap at the end of the `with` block, or when Ctrl-C stops a loop in it."""
+        b, stop = self.b, self.b.stop
+        with b.settings(stop and (lambda: self._freed_if(stop())), b.opaque_counters):
+            yield
+        self._freed_if(b.const(True, BOOL))
 
     def _freed_if(self, condition: Value) -> Value:
         with self.b.if_(condition):
@@ -59,7 +51,7 @@ class Block:
 
     def address(self, offset: Value) -> Value:
         """The address of the byte at `offset`. It is valid until the block next changes size."""
-        return Array(self.pointer.get(), _BYTE).address(offset)
+        return Array(self.pointer.get(), BYTE).address(offset)
 
     def resize(self, nbytes: Value) -> None:
         """Resize the block to `nbytes`, keeping its contents. New bytes are uninitialised."""
@@ -74,7 +66,7 @@ class Block:
         self._b.call("free", None, self.pointer.get())
         self.pointer.set(self._heap.null)
 
-    def swap(self, other: Block) -> None:
+    def swap(self, other: "Block") -> None:
         own = self.pointer.get()
         self.pointer.set(other.pointer.get())
         other.pointer.set(own)

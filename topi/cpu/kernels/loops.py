@@ -1,23 +1,31 @@
 """The two loops that kernels are made of: vectors along an axis, and steps along LENGTH.
 
-`roots` are the expressions that a loop evaluates. `body(frame)` emits one iteration's code.
+Each loop is a generator of frames. The body of the `for` that takes them emits one iteration, and
+runs once for each copy that the loop needs, such as one for whole vectors and one for the rest.
+`roots` are the expressions that the body evaluates.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
 from topi.cpu.kernels.frame import Frame, Values, is_unit
-from topi.cpu.kernels.tasks import Range
+from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import Array, transposed
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar
-from topi.lowering.kernels import LENGTH, RecurKernel, Store, stride, variables
-from topi.lowering.kernels import roots_of as roots_of
-from topi.lowering.keyed_kernels import KeyedKernel
-
-Body = Callable[[Frame], None]
+from topi.lowering.kernels import (
+    INNER,
+    LENGTH,
+    OUTER,
+    RecurKernel,
+    ScanKernel,
+    Store,
+    roots_of,
+    stride,
+)
+from topi.lowering.keyed_kernels import KeyedKernel, WindowKernel
 
 # Shorter series share pages, where the processor sees no stream. The next ones are prefetched.
 _SHORT_WALK = 512
@@ -26,7 +34,7 @@ _UNROLLED_COST = 160  # The `scalar.cost` that the steps of a square may be writ
 
 def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> Values:
     """Do the stores of one step from `state`, and give the next state. Loads come first."""
-    frame = frame.at(zip(variables("state", kernel.start), state))
+    frame = frame.given(state=state)
     following = frame.vectors(kernel.update)
     frame.store(kernel.stores)
     return following
@@ -34,7 +42,7 @@ def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) ->
 
 def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
     """Emit the kernel's `final_stores`, which write out `state`, the state after the last step."""
-    frame.at(zip(variables("state", kernel.start), state)).store(kernel.final_stores)
+    frame.given(state=state).store(kernel.final_stores)
 
 
 def until_finished(lanes: Frame, kernel: RecurKernel, length: Value | int) -> None:
@@ -43,15 +51,16 @@ def until_finished(lanes: Frame, kernel: RecurKernel, length: Value | int) -> No
     b, held, steps = lanes.b, Variables(lanes.vectors(kernel.start)), lanes.at({})
     with b.if_(lanes.real(~held.get()[kernel.finished]).any() & (b.const(length) > 0)):
         steps.hoist(kernel.update)
-        with b.loop(0, length) as t:
-            held.set(state := take_step(steps.at({LENGTH: t}), kernel, held.get()))
+        for step in steps.each(LENGTH, 0, length):
+            held.set(state := take_step(step, kernel, held.get()))
             b.break_if(~lanes.real(~state[kernel.finished]).any())
     finish(lanes, kernel, held.get())
 
 
-def step_roots(kernel: RecurKernel | KeyedKernel) -> list[Scalar]:
+def step_roots(kernel: RecurKernel | KeyedKernel | ScanKernel | WindowKernel) -> list[Scalar]:
     """The expressions that one step evaluates."""
-    return [*kernel.update, *roots_of(kernel.stores)]
+    own = kernel.elements if isinstance(kernel, ScanKernel | WindowKernel) else kernel.update
+    return [*own, *roots_of(kernel.stores)]
 
 
 def sweep(
@@ -60,32 +69,36 @@ def sweep(
     bounds: Range,
     width: int,
     roots: Sequence[Scalar],
-    body: Body,
     hoist: bool = True,
     down: bool = False,
-) -> None:
-    """Emit `body`, which evaluates `roots`, for each vector on `axis` in non-empty `bounds`."""
+) -> Iterator[Frame]:
+    """Loop over the vectors of `width` on `axis` within `bounds`, which are not empty."""
     b, (start, stop), frame = frame.b, bounds, frame.at({})
     if hoist:
         frame.hoist(roots)
     moving = divisions(roots, axis)
     if width == 1:
-        with b.loop(start, stop) as i:
-            body(frame.at({axis: i}))
+        yield from frame.each(axis, start, stop)
     elif moving:
         # A flat index that is split into several: most vectors lie within one row.
         with b.loop(start, stop, width) as i:
             quotients, steady = quotients_over(frame, axis, i, width, moving)
             with b.if_(steady & (i + width <= stop)) as otherwise:
-                body(frame.across(axis, i, width, None, quotients))
+                yield frame.across(axis, i, width, None, quotients)
                 otherwise()
-                body(frame.across(axis, i, width, b.minimum(stop - i, width)))
+                yield frame.across(axis, i, width, b.minimum(stop - i, width))
     else:
         rest = (stop - start) & (width - 1)
         with b.loop(start, stop - rest, width) as i:
-            body(frame.across(axis, start + stop - rest - width - i if down else i, width))
+            yield frame.across(axis, start + stop - rest - width - i if down else i, width)
         with b.if_(rest > 0):
-            body(frame.across(axis, stop - rest, width, rest))
+            yield frame.across(axis, stop - rest, width, rest)
+
+
+def side_by_side(task: Task, axis: Scalar, width: int, roots: Sequence[Scalar]) -> Iterator[Frame]:
+    """Loop over the series of `task`, in vectors of `width` neighbours on OUTER or on INNER."""
+    for frame in task.each(INNER if axis is OUTER else OUTER):
+        yield from sweep(frame, axis, task.bounds(axis), width, roots, hoist=False)
 
 
 def divisions(roots: Sequence[Scalar], axis: Scalar) -> list[Scalar]:
@@ -105,9 +118,9 @@ def quotients_over(
 
 
 def walk(
-    frame: Frame, bounds: Range, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
-) -> None:
-    """Emit `body` for each step along LENGTH within `bounds`, which are not empty.
+    frame: Frame, bounds: Range, roots: Sequence[Scalar], stores: Sequence[Store]
+) -> Iterator[Frame]:
+    """Loop over the steps along LENGTH within `bounds`, which are not empty.
 
     Loads in `roots`, and `stores`, that are contiguous along LENGTH but not across the lanes move
     in squares that are transposed in registers.
@@ -133,35 +146,33 @@ def walk(
             for x, square in staged.loads.items():
                 for k, column in enumerate(transposed([row.value(x) for row in rows])):
                     square.store(k * width, column)
-            staged.steps(corner, width, body)
+            yield from staged.steps(corner, width)
             for store, square in staged.stores.items():
                 columns = [square.load(k * width, width) for k in range(width)]
                 for row, values in zip(rows, transposed(columns)):
                     row.write(store, values)
         start = stop - rest
-    with b.loop(start, stop) as t:
-        body(frame.at({LENGTH: t}))
+    yield from frame.each(LENGTH, start, stop)
 
 
 def walk_packed(
-    frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store], body: Body
-) -> None:
-    """Emit `body` for each step of rows `length` long, moving adjacent rows as one block."""
+    frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store]
+) -> Iterator[Frame]:
+    """Loop over the steps of rows that are `length` long. Adjacent rows move as one block."""
     b, frame, width = frame.b, frame.at({}), frame.width
     frame.hoist(roots)
 
     def block(offset: Scalar) -> tuple[Value, list[int]]:
         """Where the block begins, and the place in it of each step's lanes."""
-        assert frame.lanes
         steps = range(length)[:: 1 if stride(offset, LENGTH) is scalar.ONE else -1]
-        start = frame.lanes.first.at({LENGTH: b.const(steps[0])}).value(offset)
+        start = frame.first.at({LENGTH: b.const(steps[0])}).value(offset)
         return start, [t + k * length for t in steps for k in range(width)]
 
     staged = _Staged(frame, roots, stores, length)
     for x, buffer in staged.loads.items():
         start, places = block(x.args[0])
         buffer.store(0, frame.operands[x.operand].load(start, len(places)).shuffle(places))
-    staged.steps(b.const(0), length, body)
+    yield from staged.steps(b.const(0), length)
     for store, buffer in staged.stores.items():
         start, places = block(store.offset)
         back = sorted(range(len(places)), key=places.__getitem__)
@@ -190,22 +201,14 @@ class _Staged:
         self._frame = frame
         self._cost = 2 + scalar.cost(roots)
 
-    def steps(self, first: Value, count: int, body: Body) -> None:
-        """Emit `body` for `count` steps from `first`, unrolled if cheap, to stay in registers."""
+    def steps(self, first: Value, count: int) -> Iterator[Frame]:
+        """Loop over `count` steps from `first`. Cheap ones are unrolled, to stay in registers."""
         b, width = self._frame.b, self._frame.width
-
-        def take(t: Value) -> None:
+        for t in b.turns(count, unrolled=count * self._cost <= _UNROLLED_COST):
             loaded = {x: buffer.load(t * width, width) for x, buffer in self.loads.items()}
             step = self._frame.at({LENGTH: first + t, **loaded})
             step.diverted = {s: partial(x.store, t * width) for s, x in self.stores.items()}
-            body(step)
-
-        if count * self._cost <= _UNROLLED_COST:
-            for k in range(count):
-                take(b.const(k))
-        else:
-            with b.loop(0, count) as t:
-                take(t)
+            yield step
 
 
 def _is_crosswise(frame: Frame, offset: Scalar, guard: Scalar) -> bool:

@@ -1,15 +1,15 @@
 """Code for elementwise kernels over (OUTER, LENGTH, INNER), `width` elements to a vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import and_
 
 from topi.cpu.kernels.frame import Frame, is_index_arithmetic
-from topi.cpu.kernels.loops import roots_of, sweep, walk
-from topi.cpu.kernels.tasks import Task
+from topi.cpu.kernels.loops import sweep, walk
+from topi.cpu.kernels.tasks import Range, Task
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, stride
+from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, roots_of, stride
 from topi.util.interning import postorder
 
 WIDEST_SQUARE = 16  # The code that transposes a square grows as its area does.
@@ -22,20 +22,17 @@ def rows(kernel: MapKernel, width: int, task: Task) -> None:
     b, roots = task.frame.b, roots_of(kernel.stores)
     tests = _padding_tests(roots)
     interior = [store.replaced(dict.fromkeys(tests, TRUE)) for store in kernel.stores if tests]
-
-    def body(frame: Frame) -> None:
-        if not (tests and (lanes := frame.lanes)):
-            return frame.store(kernel.stores)
-        last = lanes.base + (width if lanes.count is None else lanes.count) - 1
-        ends = lanes.first, lanes.first.without(INNER).at({INNER: last})
-        with b.if_(reduce(and_, (x for end in ends for x in end.values(tests)))) as otherwise:
-            frame.at({}).store(interior)
-            otherwise()
-            frame.at({}).store(kernel.stores)
-
-    with b.loop(*task.outer) as o, b.loop(*task.length) as t:
-        row = task.frame.at({OUTER: o, LENGTH: t})
-        sweep(row, INNER, task.inner, width, roots, body)
+    for row in task.each(OUTER, LENGTH):
+        for frame in sweep(row, INNER, task.inner, width, roots):
+            if not (tests and (lanes := frame.lanes)):
+                frame.store(kernel.stores)
+                continue
+            last = lanes.base + (width if lanes.count is None else lanes.count) - 1
+            ends = lanes.first, lanes.first.without(INNER).at({INNER: last})
+            with b.if_(reduce(and_, (x for end in ends for x in end.values(tests)))) as otherwise:
+                frame.at({}).store(interior)
+                otherwise()
+                frame.at({}).store(kernel.stores)
 
 
 def _padding_tests(roots: Sequence[Scalar]) -> list[Scalar]:
@@ -49,36 +46,28 @@ def _padding_tests(roots: Sequence[Scalar]) -> list[Scalar]:
 
 def columns(kernel: MapKernel, width: int, task: Task) -> None:
     """Emit a map with vectors along LENGTH, for an INNER that is too narrow for them."""
-    b = task.frame.b
-
-    def body(lanes: Frame) -> None:
-        with b.loop(*task.inner) as i:
-            lanes.at({INNER: i}).store(kernel.stores)
-
-    with b.loop(*task.outer) as o:
-        sweep(task.frame.at({OUTER: o}), LENGTH, task.length, width, roots_of(kernel.stores), body)
+    for row in task.each(OUTER):
+        for lanes in sweep(row, LENGTH, task.length, width, roots_of(kernel.stores)):
+            for frame in lanes.each(INNER, *task.inner):
+                frame.store(kernel.stores)
 
 
-def whole_squares(kernel: MapKernel, width: int, task: Task) -> None:
-    """Emit a transposing map in full vectors only, to avoid masked gathers and stores.
+def squares(kernel: MapKernel, width: int, task: Task, overlaps: bool) -> None:
+    """Emit a transposing map: vectors along INNER, of an input contiguous along LENGTH.
 
-    The last vector overlaps the one before, and stores again. So no result may be an input.
+    If `overlaps`, no vector needs a mask: the last overlaps the one before it, and stores again.
+    So no result may then be an input.
     """
-    squares(kernel, width, task, whole=True)
-
-
-def squares(kernel: MapKernel, width: int, task: Task, whole: bool = False) -> None:
-    """Emit a transposing map: vectors along INNER, of an input contiguous along LENGTH."""
     b, roots = task.frame.b, roots_of(kernel.stores)
-    with b.loop(*task.outer) as o, b.loop(*task.length, _BAND) as t:
-        band = t, b.minimum(t + _BAND, task.length[1])
+    for row in task.each(OUTER):
+        with b.loop(*task.length, _BAND) as t:
+            band = t, b.minimum(t + _BAND, task.length[1])
+            vectors = row, INNER, task.inner, width
+            for lanes in _overlapping(*vectors) if overlaps else sweep(*vectors, roots):
+                for step in walk(lanes, band, roots, kernel.stores):
+                    step.store(kernel.stores)
 
-        def body(lanes: Frame) -> None:
-            walk(lanes, band, roots, kernel.stores, lambda step: step.store(kernel.stores))
 
-        row = task.frame.at({OUTER: o})
-        if whole:
-            with b.loop(*task.inner, width) as i:
-                body(row.across(INNER, b.minimum(i, task.inner[1] - width), width))
-        else:
-            sweep(row, INNER, task.inner, width, roots, body)
+def _overlapping(frame: Frame, axis: Scalar, bounds: Range, width: int) -> Iterator[Frame]:
+    with frame.b.loop(*bounds, width) as i:
+        yield frame.across(axis, frame.b.minimum(i, bounds[1] - width), width)

@@ -17,7 +17,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT64
 from topi.ir.scalar import Scalar
 from topi.lowering.identities import identity
-from topi.lowering.kernels import LENGTH, ScanKernel, variables
+from topi.lowering.kernels import LENGTH, ScanKernel
 
 _IDEMPOTENT = {"maximum", "minimum", "bitwise_and", "bitwise_or"}
 
@@ -29,20 +29,15 @@ class Combiner:
         self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
         self._combine = scalar.rewrite(kernel.combine, _contracted)
         self._frame.hoist(self._combine)
-        self.state = variables("state", kernel.start)
-        self.identity = [
-            self.b.const(identity(name, x.dtype), x.dtype) for name, x in zip(plain, self.state)
-        ]
+        self.dtypes = [x.dtype for x in kernel.start]
+        self.identity = [self.b.const(identity(op, x), x) for op, x in zip(plain, self.dtypes)]
         self._idempotent = [name in _IDEMPOTENT for name in plain]
-        self._float_sums = set(plain) == {"add"} and all(x.dtype == FLOAT64 for x in self.state)
+        self._float_sums = set(plain) == {"add"} and set(self.dtypes) == {FLOAT64}
 
     def combine(self, early: Values, late: Values) -> Values:
         lanes = max(x.lanes for x in (*early, *late))
-        known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
-        return [x.spread(lanes) for x in self._frame.at(known).values(self._combine)]
-
-    def choose(self, condition: Value, yes: Values, no: Values) -> Values:
-        return [self.b.where(condition, a, b) for a, b in zip(yes, no)]
+        both = self._frame.given(state=early, late=late)
+        return [x.spread(lanes) for x in both.values(self._combine)]
 
     def prefix(self, values: Values) -> Values:
         """Emit the inclusive scan of one vector: each upper half takes in its lower half's end.
@@ -53,7 +48,7 @@ class Combiner:
         for half in (1 << k for k in range(width.bit_length() - 1)):
             ends = [k // (2 * half) * 2 * half + half - 1 for k in range(width)]
             if self.identity:
-                # The lower halves meet what leaves them as they are, so need not be put back.
+                # The lower halves are combined with the identity, which saves a second shuffle.
                 order = [end if k & half else width + k for k, end in enumerate(ends)]
                 parts = zip(values, self.identity, self._idempotent)
                 early = [x.shuffle(order, x if own else e.spread(width)) for x, e, own in parts]
@@ -72,7 +67,7 @@ class Combiner:
 
     def of(self, values: Values, formulas: Sequence[Scalar]) -> Values:
         """Evaluate `formulas` with `values` in the place of the "state" variables."""
-        return self._frame.at(zip(self.state, values)).values(formulas)
+        return self._frame.given(state=values).values(formulas)
 
     def scan(self, lanes: Frame, carry: Carry, doubts: Doubts | None = None) -> Values:
         """Return the scan of the elements at `lanes` from `carry`, and advance `carry` past them.
@@ -86,7 +81,7 @@ class Combiner:
             if doubts:
                 doubts.note(local, lanes.mask)
             scanned = carry.before(local)
-            # One `combine` is all that must wait for the vector before.
+            # Only this one `combine` has to wait for the previous vector.
             carry.set([*map(_one_register, carry.before(_last_lane(local, lanes)))])
             return scanned
 
@@ -115,7 +110,7 @@ class Combiner:
 
 
 class Doubts:
-    """Records the range tests (`kernel.gates`) that say regrouping may have spoilt a scan."""
+    """Gathers the range tests, `kernel.gates`, which say that regrouping may have spoilt a scan."""
 
     def __init__(self, monoid: Combiner, width: int) -> None:
         self._monoid, self._tests = monoid, monoid.kernel.gates
@@ -138,13 +133,13 @@ class Doubts:
         doubtful, nonzero = (flags.get() for flags in self._found)
         fails = Variable(b.const(False, BOOL))
         carried, large = (x & incoming.present for x in monoid.of(incoming.get(), self._tests[1:]))
-        with b.if_(b.intrinsic("expect", (doubtful | large).any(), False)):
+        with b.if_((doubtful | large).any(), likely=False):
             fails.set((nonzero | carried).any() & monoid.is_finite(incoming))
         return fails.get()
 
 
 class Output:
-    """Does the stores of each vector in turn, from its inclusive scan.
+    """Stores the results of a scan, one vector after another.
 
     `previous` is the result before the first vector. A vector in which the scan overflows, or that
     is `doubtful`, is first done again in order, from the result before it.
@@ -166,7 +161,7 @@ class Output:
             later = range(width - 1, 2 * width - 1)
             shown = [x.shuffle(later, y) for x, y in zip(self._held.get(), scanned)]
         self._held.set(scanned)
-        lanes.at(zip(self._monoid.state, shown)).store(kernel.stores)
+        lanes.given(state=shown).store(kernel.stores)
 
     def _repaired(self, lanes: Frame, scan: Values, doubtful: Value, carry: Carry | None) -> Values:
         monoid, b, width, kernel = self._monoid, self._monoid.b, self._width, self._monoid.kernel
@@ -175,15 +170,15 @@ class Output:
         real = [b.where(lanes.mask, x, 0) for x in scan] if lanes.mask else scan
         results = Variables(scan)
         suspect = reduce(operator.or_, (not_finite(real[k]) for k in kernel.watched))
-        with b.if_(b.intrinsic("expect", suspect.any() | doubtful, False)):
+        with b.if_(suspect.any() | doubtful, likely=False):
             running = Carry(monoid, [x.lane(width - 1) for x in self._held.get()])
             with b.if_(first.eq(0) & (not kernel.seeded)):
                 running.forget()
             with b.if_(monoid.overflows(running, real) | doubtful):
-                row = lanes.lanes.first.without(LENGTH)
+                row = lanes.first.without(LENGTH)
                 with b.loop(0, count) as k:
                     running.absorb(row.at({LENGTH: first + k}).values(kernel.elements))
-                    results.set(monoid.choose(b.iota(width) >= k, running.get(), results.get()))
+                    results.set(b.choose(b.iota(width) >= k, running.get(), results.get()))
                 if carry:
                     carry.set(running.get())
         return results.get()
@@ -194,7 +189,7 @@ class Carry:
 
     def __init__(self, monoid: Combiner, seed: Values | None, width: int = 1) -> None:
         b, self._monoid = monoid.b, monoid
-        values = seed or monoid.identity or [b.const(0, x.dtype) for x in monoid.state]
+        values = seed or monoid.identity or [b.const(0, x) for x in monoid.dtypes]
         self._values = Variables(x.spread(width) for x in values)
         self._present = Variable(b.const(bool(seed or monoid.identity), BOOL))
 
@@ -207,7 +202,7 @@ class Carry:
 
     def before(self, late: Values) -> Values:
         """Return `combine(carry, late)`, or just `late` while the carry is empty."""
-        return self._monoid.choose(self.present, self._monoid.combine(self.get(), late), late)
+        return self._monoid.b.choose(self.present, self._monoid.combine(self.get(), late), late)
 
     def absorb(self, late: Values) -> None:
         self.set(self.before(late))

@@ -5,7 +5,7 @@ range on each axis. A run is a stretch of an axis whose addresses need no divisi
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from typing import NamedTuple
 import attrs
 
 from topi.cpu.kernels.frame import Frame
-from topi.cpu.kernels.loops import roots_of, sweep
+from topi.cpu.kernels.loops import sweep
 from topi.cpu.llvm.builder import Builder, Value
-from topi.cpu.llvm.memory import Array, transposed
+from topi.cpu.llvm.memory import Array, Arrays, transposed
 from topi.ir.dtypes import DType
 from topi.ir.scalar import Scalar
-from topi.lowering.kernels import Scalars
+from topi.lowering.kernels import Scalars, roots_of
 from topi.lowering.products import ALONG, LINE, Side
 
 
@@ -37,17 +37,18 @@ class Span:
 class Panel(NamedTuple):
     """Values in memory, an array for each, whose lines lie `pitch` elements apart."""
 
-    arrays: Sequence[Array]
+    arrays: Arrays
     pitch: int
 
     @classmethod
     def local(cls, b: Builder, dtypes: Sequence[DType], lines: int, pitch: int) -> "Panel":
         """A panel in the thread's scratch memory."""
-        return cls([Array(b.buffer(b.const(lines * pitch * x.itemsize)), x) for x in dtypes], pitch)
+        buffers = (Array(b.buffer(b.const(lines * pitch * x.itemsize)), x) for x in dtypes)
+        return cls(Arrays(buffers), pitch)
 
     def moved(self, offset: Value) -> "Panel":
         """The part of this panel that begins `offset` elements further on."""
-        return Panel([Array(x.address(offset), x.dtype) for x in self.arrays], self.pitch)
+        return Panel(Arrays(x.part(offset, x.dtype) for x in self.arrays), self.pitch)
 
 
 def position(frame: Frame, side: Side, axis: int, at: Value) -> Frame:
@@ -81,14 +82,9 @@ def _runs(
 
 
 def visit(
-    frame: Frame,
-    side: Side,
-    spans: Sequence[Span],
-    axis: int,
-    lanes: int,
-    body: Callable[[Frame, Value, Value], None],
-) -> None:
-    """Emit `body(vector, line, place)` for each vector of `lanes` along `axis` within `spans`.
+    frame: Frame, side: Side, spans: Sequence[Span], axis: int, lanes: int
+) -> Iterator[tuple[Frame, Value, Value]]:
+    """Loop over the vectors of `lanes` along `axis` within `spans`. Yield (vector, line, place).
 
     `place` is the vector's offset in `spans[axis]`, and `line` is its offset in the other span.
     """
@@ -101,20 +97,14 @@ def visit(
             with b.loop(0, b.minimum(period, other.count)) as phase:
                 known = _digits(frame, outer, side.runs[1], other.start + phase)
                 first, count = known.pop(outer[0]), (other.count - phase - 1) // period + 1
-
-                def channels(vector: Frame) -> None:
+                for vector in sweep(run.at(known), inner, bounds, lanes, roots):
                     with b.loop(0, count) as n:
                         at = vector.at({outer[0]: first + n})
-                        body(at, phase + n * period, vector.position(inner) + shift)
-
-                sweep(run.at(known), inner, bounds, lanes, roots, channels)
+                        yield at, phase + n * period, vector.position(inner) + shift
             return
         with _runs(run, side, 1 - axis, other) as (both, lines, start), b.loop(*lines) as line:
-
-            def each(vector: Frame) -> None:
-                body(vector, line + start, vector.position(inner) + shift)
-
-            sweep(both.at({outer[-1]: line}), inner, bounds, lanes, roots, each)
+            for vector in sweep(both.at({outer[-1]: line}), inner, bounds, lanes, roots):
+                yield vector, line + start, vector.position(inner) + shift
 
 
 def pack(
@@ -124,13 +114,9 @@ def pack(
 
     The last vector of a run is stored whole, so each line of `panel` needs a vector to spare.
     """
-
-    def store(vector: Frame, line: Value, place: Value) -> None:
-        for array, values in zip(panel.arrays, vector.vectors(side.values)):
-            array.store(line * panel.pitch + place, values)
+    for vector, line, place in visit(frame, side, spans, axis, lanes):
+        panel.arrays.store(line * panel.pitch + place, vector.vectors(side.values))
         vector.store(side.stores)
-
-    visit(frame, side, spans, axis, lanes, store)
 
 
 def pack_transposed(

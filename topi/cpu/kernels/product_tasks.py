@@ -10,6 +10,7 @@ from topi.cpu.kernels.panels import Panel, Span
 from topi.cpu.kernels.products import Product, Tiles
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.kernels.thin import ThinProduct
+from topi.cpu.llvm.memory import Arrays
 from topi.lowering.kernels import OUTER, parameter
 from topi.lowering.products import ALONG, LINE, ProductKernel
 
@@ -32,8 +33,8 @@ class Tiled(NamedTuple):
         product = self.emitter(kernel, task.frame)
         product.whole = whole
         rows, columns = (Span(start, stop - start) for start, stop in (task.length, task.inner))
-        with task.frame.b.loop(*task.outer) as batch:
-            product.run(task.frame.at({OUTER: batch}), rows, columns)
+        for batch in task.each(OUTER):
+            product.run(batch, rows, columns)
 
     def share(
         self, kernel: ProductKernel, frame: Frame, extents: Values, whole: Panel | None
@@ -53,7 +54,8 @@ class Tiled(NamedTuple):
         def run(task: Task) -> None:
             arrays, count = task.frame.operands, len(operands) - len(frame.operands)
             task.frame.operands = arrays[count:]
-            self(inner, self.tiles.lanes, task, whole and Panel(arrays[:count], whole.pitch))
+            packed = whole and Panel(Arrays(arrays[:count]), whole.pitch)
+            self(inner, self.tiles.lanes, task, packed)
 
         words = [*map(frame.b.const, self.shape), *extents, *frame.values(given)]
         tasks.share(frame.b, tasks.function(inner, run), operands, words, self.threads)

@@ -15,11 +15,11 @@ from topi.cpu.kernels import panels
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.panels import Panel, Span
 from topi.cpu.llvm.builder import Value, Variables
-from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.llvm.memory import CACHE_LINE, Array, Arrays
 from topi.cpu.partitions import round_up
 from topi.ir import scalar
 from topi.ir.scalar import TRUE, Scalar
-from topi.lowering.kernels import stride, variables
+from topi.lowering.kernels import stride
 from topi.lowering.products import ALONG, PANEL, ProductKernel, Side
 
 BLOCK = 512  # The most terms that are summed in their own dtype.
@@ -50,7 +50,7 @@ class Tiles(NamedTuple):
 class Rows(NamedTuple):
     """Where each row's left values begin, and how many elements apart its terms lie."""
 
-    starts: Sequence[Sequence[Array]]
+    starts: Sequence[Arrays]
     step: int
 
 
@@ -70,7 +70,6 @@ class Product:
         known = kernel.depth.op == "const"
         self.lines = round_up(int(kernel.depth.value), _SPARE) if known else 2 * BLOCK
         self.most = min(self.lines, BLOCK)
-        self.state = variables("state", [kernel.start])[0]
         self.sums = self._local([kernel.start], tiles.rows, self.columns)
         self._coming: Sequence[Array] = ()  # The `_next_block` of the tile that is being emitted.
         self.whole: Panel | None = None  # All of the right side, if it has been packed ahead.
@@ -190,7 +189,7 @@ class Product:
         totals = self._accumulate(frame, kernel.update, rows, count, right, sums)
         if kernel.exact is not None:
             has_nan = reduce(operator.or_, (x.ne(x) for x in totals)).any()
-            with b.if_(b.intrinsic("expect", has_nan, False)):
+            with b.if_(has_nan, likely=False):
                 self._accumulate(frame, kernel.exact, rows, count, right, sums)
 
     def _accumulate(
@@ -202,34 +201,26 @@ class Product:
         held = Variables([start] * (len(rows.starts) * len(places)))
         with b.settings(stop=None, opaque_counters=False), b.loop(0, count) as k:
             line = right.moved(k * right.pitch).arrays
-            vectors = [[x.load(j, lanes) for x in line] for j in places]
+            vectors = [line.load(j, lanes) for j in places]
             for x in line:
                 for j in range(0, self.width, CACHE_LINE // x.dtype.itemsize):
                     x.prefetch(b.const(_AHEAD * right.pitch + j))
             for x in self._coming:
                 x.prefetch(k * _SPARE, level=2)
-            held.set(self._updated(frame, update, held.get(), rows, k, vectors))
+            held.set(self._updated(frame, update, held.get(), rows, k, *vectors))
         totals = held.get()
         for n, total in enumerate(totals):
             sums.arrays[0].store(n // len(places) * sums.pitch + places[n % len(places)], total)
         return totals
 
     def _updated(
-        self,
-        frame: Frame,
-        update: Scalar,
-        totals: Values,
-        rows: Rows,
-        term: Value,
-        vectors: Sequence[Values],
+        self, frame: Frame, update: Scalar, totals: Values, rows: Rows, k: Value, *right: Values
     ) -> Values:
-        """Return `totals` updated by one more `term`, whose right values are in `vectors`."""
-        kernel, old, new = self.kernel, iter(totals), []
-        names = self.state, *variables("right", kernel.right.values)
+        """Return `totals` after one more term, number `k`. `right` has each vector's values."""
+        old, new = iter(totals), []
         for arrays in rows.starts:
-            lefts = (x.load(term * rows.step).spread(self.lanes) for x in arrays)
-            row = frame.at(zip(variables("left", kernel.left.values), lefts))
-            new += [row.at(zip(names, (next(old), *values))).value(update) for values in vectors]
+            row = frame.given(left=[x.load(k * rows.step).spread(self.lanes) for x in arrays])
+            new += [row.given(state=[next(old)], right=values).value(update) for values in right]
         return new
 
     def _finish(self, frame: Frame, first: Value, rows: Span, columns: Span, terms: Span) -> None:
@@ -237,28 +228,24 @@ class Product:
         b, kernel, lanes, (sums,) = self.b, self.kernel, self.lanes, self.sums.arrays
         is_last = (terms.start + terms.count).eq(self.depth)
         if self.lines > BLOCK:
-            early, late = (variables(role, [kernel.combine])[0] for role in ("state", "late"))
-            wide = self._local([early], self.band, self.columns)
+            wide = self._local([kernel.combine], self.band, self.columns)
             with b.if_(self.depth > BLOCK), b.loop(0, rows.count) as r:
                 (totals,) = wide.moved((first + r) * wide.pitch).arrays
                 with b.loop(0, columns.count, lanes) as j:
                     place = r * self.sums.pitch + j
-                    total = Variables([sums.load(place, lanes).astype(early.dtype)])
+                    total = Variables([sums.load(place, lanes).astype(totals.dtype)])
                     with b.if_(terms.start > 0):
-                        both = zip((early, late), (totals.load(j, lanes), *total.get()))
-                        total.set(frame.at(both).values([kernel.combine]))
+                        both = frame.given(state=[totals.load(j, lanes)], late=total.get())
+                        total.set(both.values([kernel.combine]))
                     with b.if_(is_last) as otherwise:
                         sums.store(place, total.get()[0].astype(sums.dtype))
                         otherwise()
                         totals.store(j, total.get()[0])
-
-        def store(vector: Frame, line: Value, place: Value) -> None:
-            total = sums.load(line * self.sums.pitch + place, lanes)
-            vector.at({self.state: total}).store(kernel.stores)
-
         with b.if_(is_last):
             result = Side((), kernel.stores, kernel.runs)
-            panels.visit(frame, result, (rows, columns), 1, lanes, store)
+            for vector, line, place in panels.visit(frame, result, (rows, columns), 1, lanes):
+                summed = sums.load(line * self.sums.pitch + place, lanes)
+                vector.given(state=[summed]).store(kernel.stores)
 
 
 def _is_contiguous(x: Scalar) -> bool:
@@ -266,8 +253,7 @@ def _is_contiguous(x: Scalar) -> bool:
     return x.op == "load" and x.args[1] is TRUE and stride(x.args[0], ALONG[-1]) is scalar.ONE
 
 
-def _addresses(frame: Frame, side: Side, line: Value, term: Value) -> list[Array]:
+def _addresses(frame: Frame, side: Side, line: Value, term: Value) -> Arrays:
     """Where each value of `side`, which is a plain load, lies at this line and term."""
     at = panels.position(panels.position(frame, side, 0, line), side, 1, term)
-    arrays = ((frame.operands[x.operand], at.value(x.args[0])) for x in side.values)
-    return [Array(array.address(offset), array.dtype) for array, offset in arrays]
+    return Arrays(frame.operands[x.operand].part(at.value(x.args[0]), x.dtype) for x in side.values)

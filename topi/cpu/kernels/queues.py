@@ -7,52 +7,26 @@ shortens the chain that it followed. Nothing is ever subtracted.
 """
 
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
 from itertools import accumulate
-
-import numpy as np
 
 from topi.computes.loops.times import is_within
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.hashing import HashTable
 from topi.cpu.kernels.heap import Block, Heap
-from topi.cpu.kernels.loops import sweep
+from topi.cpu.kernels.loops import side_by_side
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.kernels.windows import Windows
 from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.memory import BYTE, Array, Record, copy
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64, lowest
-from topi.ir.scalar import Scalar
-from topi.lowering.kernels import INNER, LENGTH, OUTER, parameter, variables
+from topi.lowering.kernels import INNER, LENGTH, parameter, variables
 from topi.lowering.keyed_kernels import DESCENDS, QueueKernel
 
-_BYTE = np.dtype("uint8")
 _PROBES = 4  # How many of the oldest times are tested at once.
 _AHEAD = 8  # Steps between the prefetch of a key's queue and its use.
 PART = 1 << 16  # A series in time may begin afresh at each multiple of this many elements.
-
-
-class _Record:
-    """The layout of a struct in memory, with a field of the type of each value in `like`."""
-
-    def __init__(self, like: Values) -> None:
-        self._like = like
-        *self._offsets, end = accumulate((x.dtype.itemsize * x.lanes for x in like), initial=0)
-        self.nbytes = -(-end // 8) * 8
-
-    def _field(self, address: Value, k: int) -> Array:
-        return Array(Array(address, _BYTE).address(self._offsets[k]), self._like[k].dtype)
-
-    def load(self, address: Value, fields: Sequence[int] | None = None) -> list[Value]:
-        fields = range(len(self._like)) if fields is None else fields
-        return [self._field(address, k).load(0, self._like[k].lanes) for k in fields]
-
-    def store(self, address: Value, values: Values, fields: Sequence[int] | None = None) -> None:
-        for k, value in zip(fields or range(len(values)), values):
-            self._field(address, k).store(0, value)
 
 
 class _Queue(Windows):
@@ -74,15 +48,16 @@ class _Queue(Windows):
         self.newer, self.shown = Variables(self.start), Variables(self.start)
         shown = self.shown.each if kernel.exclusive else []
         self.fields = Variables([*places, self.tainted, *self.newer.each, *shown])
-        self.node = _Record([earliest, *self.start * (1 + (kernel.lost is not scalar.FALSE))])
-        self.totals, self.elements = range(1, 1 + count), range(1 + count, 1 + 2 * count)
+        self.copies = 1 + (kernel.lost is not scalar.FALSE)
+        self.node = _record([earliest, *self.start * self.copies])
+        self.totals, self.elements = slice(1, 1 + count), slice(1 + count, None)
         self.used, self.reserved = Variable(b.const(0)), Variable(b.const(0))  # Bytes of `rings`.
 
     def at(self, k: Value) -> Value:
         return self.rings.address(self.ring.get() + (k & self.mask.get()) * self.node.nbytes)
 
     def element(self, position: Value) -> Values:
-        return self.node.load(self.at(position), self.elements)
+        return self.node.load(self.at(position))[self.elements]
 
     def drop(self, time: Value, reach: Value) -> None:
         """Drop the elements that are more than `reach` before `time`."""
@@ -92,20 +67,20 @@ class _Queue(Windows):
             return
 
         # The element's own time ends the search. Several are tried at once, with no branch.
-        self.node.store(self.at(self.tail.get()), [time])
+        self.node.at(self.at(self.tail.get())).store(0, [time])
         dropped = Variable(b.const(_PROBES))
         with b.while_(lambda: b.intrinsic("expect", dropped.get().eq(_PROBES), False)):
-            times = (self.node.load(self.at(head.get() + k), [0])[0] for k in range(_PROBES))
+            times = (self.node.load(self.at(head.get() + k))[0] for k in range(_PROBES))
             too_old = (~_within(self.lanes, x, time, reach) for x in times)
             dropped.set(sum(x.astype(INT64) for x in accumulate(too_old, operator.and_)))
             head.set(head.get() + dropped.get())
 
     def push(self, time: Value, element: Values) -> None:
         b, tail, kernel = self.b, self.tail.get(), self.kernel
-        copies = 1 + (kernel.lost is not scalar.FALSE)
-        self.node.store(self.at(tail), [tail + 1 if self.linked else time, *[*element] * copies])
+        node = tail + 1 if self.linked else time, *[*element] * self.copies
+        self.node.at(self.at(tail)).store(0, node)
         if not self.linked and kernel.lost is not scalar.TRUE:
-            with b.if_(b.intrinsic("expect", self.middle.get().eq(tail), False)) as otherwise:
+            with b.if_(self.middle.get().eq(tail), likely=False) as otherwise:
                 self.newer.set(element)
                 otherwise()
                 self.newer.set(self.combine(self.newer.get(), element))
@@ -120,7 +95,7 @@ class _Queue(Windows):
             self.rings.resize(self.reserved.get())
         with b.loop(self.head.get(), self.tail.get()) as k:
             target = self.rings.address(ring + (k & mask) * self.node.nbytes)
-            self.node.store(target, self.node.load(self.at(k)))
+            copy(target, self.at(k), self.node.nbytes)
         self.ring.set(ring)
         self.mask.set(mask)
 
@@ -135,13 +110,13 @@ class _Queue(Windows):
 
     def _by_stacks(self) -> Values:
         b, head, tail, total = self.b, self.head.get(), self.tail.get(), Variables(self.start)
-        with b.if_(b.intrinsic("expect", head >= self.middle.get(), False)):
-            total.set(self.node.load(self.at(tail - 1), self.totals))
+        with b.if_(head >= self.middle.get(), likely=False):
+            total.set(self.node.load(self.at(tail - 1))[self.totals])
             with b.loop(2, tail - head + 1) as back:
                 self._prepend(self.at(tail - back), total)
             self.middle.set(tail)
-        total.set(self.node.load(self.at(head), self.totals))
-        with b.if_(b.intrinsic("expect", self.middle.get() < tail, True)):
+        total.set(self.node.load(self.at(head))[self.totals])
+        with b.if_(self.middle.get() < tail, likely=True):
             total.set(self.combine(total.get(), self.newer.get()))
         return total.get()
 
@@ -151,15 +126,15 @@ class _Queue(Windows):
         here, back = Variable(first), Variable(b.const(-1))
 
         def relinked(k: Value, link: Value) -> Value:
-            (old,) = node.load(self.at(k), [0])
-            node.store(self.at(k), [link])
+            old = node.load(self.at(k))[0]
+            node.at(self.at(k)).store(0, [link])
             return old
 
-        with b.while_(lambda: node.load(self.at(here.get()), [0])[0] < tail):
+        with b.while_(lambda: node.load(self.at(here.get()))[0] < tail):
             k = here.get()
             here.set(relinked(k, back.get()))
             back.set(k)
-        total = Variables(node.load(self.at(here.get()), self.totals))
+        total = Variables(node.load(self.at(here.get()))[self.totals])
         with b.while_(lambda: back.get() >= 0):
             self._prepend(self.at(back.get()), total)
             back.set(relinked(back.get(), tail))
@@ -167,8 +142,8 @@ class _Queue(Windows):
 
     def _prepend(self, address: Value, total: Variables) -> None:
         """Combine the total of the node at `address` with `total`, and store that in both."""
-        total.set(self.combine(self.node.load(address, self.totals), total.get()))
-        self.node.store(address, total.get(), self.totals)
+        total.set(self.combine(self.node.load(address)[self.totals], total.get()))
+        self.node.at(address, first=1).store(0, total.get())
 
     def step(self, at: Frame, reach: Value) -> Frame:
         """Push the element of frame `at`, and return `at` with its window's total as the state."""
@@ -181,8 +156,7 @@ class _Queue(Windows):
             first = self.tail.get() - length if self.linked else head
             return self.total(b.where(first > head, first, head))
 
-        is_full = self.tail.get() - self.head.get() >= self.mask.get()
-        with b.if_(b.intrinsic("expect", is_full, False)):
+        with b.if_(self.tail.get() - self.head.get() >= self.mask.get(), likely=False):
             self._grow()
         counted = kernel.time is None and not self.linked
         self.drop(time, length - int(not kernel.exclusive) if counted else reach)
@@ -194,33 +168,32 @@ class _Queue(Windows):
         self.push(time, element)
         self.last.set(time)
         shown = self.shown.get() if kernel.exclusive else total()
-        return at.at([*zip(self.state, shown), (DESCENDS, time < last)])
+        return at.given(state=shown).at({DESCENDS: time < last})
 
 
 def _within(frame: Frame, *operands: Value) -> Value:
     """Emit `is_within` for an early time, a late time and a reach."""
-    names = variables("time", operands)
-    return frame.at(zip(names, operands)).value(is_within(*names))
+    return frame.given(time=operands).value(is_within(*variables("time", operands)))
+
+
+def _record(like: Values) -> Record:
+    return Record([(x.dtype, x.lanes) for x in like])
 
 
 def in_queues(kernel: QueueKernel, width: int, task: Task) -> None:
     """Emit a task, with a series per lane. Lanes lie on INNER and share keys and windows."""
     b = task.frame.b
-
-    def series(lanes: Frame) -> None:
+    for lanes in side_by_side(task, INNER, width, ()):
         reach = lanes.at({LENGTH: b.const(0)}).value(kernel.window)
         if not kernel.varies:
             _walk(kernel, task, lanes, reach, linked=False)
-            return
+            continue
         longest, goes_back = _survey(kernel, lanes, reach)
         with b.if_(goes_back) as otherwise:
             _walk(kernel, task, lanes, longest - int(not kernel.exclusive), linked=True)
             if kernel.key is None:
                 otherwise()
                 _walk(kernel, task, lanes, reach, linked=False)
-
-    with b.loop(*task.outer) as o:
-        sweep(task.frame.at({OUTER: o}), INNER, task.inner, width, (), series, hoist=False)
 
 
 def _survey(kernel: QueueKernel, lanes: Frame, first: Value) -> tuple[Value, Value]:
@@ -235,68 +208,61 @@ def _survey(kernel: QueueKernel, lanes: Frame, first: Value) -> tuple[Value, Val
 
 def _walk(kernel: QueueKernel, task: Task, lanes: Frame, reach: Value, linked: bool) -> None:
     """Emit the loop over a vector of series. No window goes further back than `reach`."""
-    b, length = lanes.b, lanes.value(parameter(1))
-    with Heap.held(task) as heap:
-        queue = _Queue(kernel, lanes, Block(heap), linked)
-        fields, empty = queue.fields, queue.fields.get()
-        entry = _Record(empty)
-        table = None if kernel.key is None else HashTable(heap, entry.nbytes, length)
+    b, length, heap = lanes.b, lanes.value(parameter(1)), Heap(task)
+    queue = _Queue(kernel, lanes, Block(heap), linked)
+    fields, empty = queue.fields, queue.fields.get()
+    entry = _record(empty)
+    table = None if kernel.key is None else HashTable(heap, entry.nbytes, length)
 
-        def visit(table: HashTable, t: Value) -> Value:
-            """Make `queue` that of the key at step `t`, and give the address of its entry."""
-            assert kernel.key is not None
-            blank = partial(entry.store, values=empty)
-            address = table.find(lanes.at({LENGTH: t}).value(kernel.key), blank)
-            fields.set(entry.load(address))
-            return address
+    def visit(table: HashTable, t: Value) -> Value:
+        """Load the queue of the key at step `t` into `queue`, and return its entry's address."""
+        assert kernel.key is not None
+        key = lanes.at({LENGTH: t}).value(kernel.key)
+        address = table.find(key, lambda new: entry.at(new).store(0, empty))
+        fields.set(entry.load(address))
+        return address
 
-        def walk(begin: Value, first: Value, stop: Value) -> None:
+    with heap.held():
+        if table:
+            table.clear()
+        for begin, first, stop in _stretches(kernel, task, lanes, reach):
+            queue.used.set(0)
+            fields.set(empty)
             with b.loop(begin, stop) as t:
                 if table:
                     visit(table, b.minimum(t + _AHEAD, stop - 1))
                     for end in (queue.head.get(), queue.head.get() + _PROBES, queue.tail.get()):
-                        Array(queue.at(end), _BYTE).prefetch(b.const(0))
+                        Array(queue.at(end), BYTE).prefetch(b.const(0))
                     address = visit(table, t)
                 at = queue.step(queue.lanes.at({LENGTH: t}), reach)
                 if table:
-                    entry.store(address, fields.get())
+                    entry.at(address).store(0, fields.get())
                 with b.if_(t >= first):
                     at.store(kernel.stores)
 
-        if table:
-            table.clear()
-        if kernel.key is not None or kernel.time is None:
-            walk(b.const(0), b.const(0), length)
-            return
-        with (
-            b.loop(*task.length, PART) as first,
-            _stretch(kernel.time, lanes, first, reach) as (begin, stop),
-        ):
-            queue.used.set(0)
-            fields.set(empty)
-            walk(begin, first, stop)
 
+def _stretches(
+    kernel: QueueKernel, task: Task, lanes: Frame, reach: Value
+) -> Iterator[tuple[Value, Value, Value]]:
+    """Loop over a task's stretches of LENGTH. Yield where reading and writing begin, and the stop.
 
-@contextmanager
-def _stretch(
-    time: Scalar, lanes: Frame, first: Value, reach: Value
-) -> Iterator[tuple[Value, Value]]:
-    """Yield the range to read for the task at `first`, or skip the block if another covers it.
-
-    LENGTH is cut into parts. A task starts at each part whose first window lies within the part
-    before, and runs to the next such part. So no element is read over twice, whatever the threads.
+    A series in time is cut into parts. A stretch runs from one part whose first window lies within
+    the part before it to the next such part. So no element is read more than twice.
     """
-    b, length = lanes.b, lanes.value(parameter(1))
+    b, length, time = lanes.b, lanes.value(parameter(1)), kernel.time
+    if kernel.key is not None or time is None:
+        yield b.const(0), b.const(0), length
+        return
 
     def reaches(early: Value, late: Value) -> Value:
         ends = (b.minimum(b.where(t < 0, 0, t), length - 1) for t in (early, late))
         first, last = (lanes.at({LENGTH: t}).value(time) for t in ends)
         return _within(lanes, first, last, reach)
 
-    with b.if_(first.eq(0) | ~reaches(first - PART, first)):
+    with b.loop(*task.length, PART) as first, b.if_(first.eq(0) | ~reaches(first - PART, first)):
         begin, stop = Variable(first - (first > 0).astype(INT64)), Variable(first + PART)
         with b.while_(lambda: (begin.get() > 0) & reaches(begin.get(), first)):
             begin.set(begin.get() - 1)
         with b.while_(lambda: (stop.get() < length) & reaches(stop.get() - PART, stop.get())):
             stop.set(stop.get() + PART)
-        yield begin.get(), b.minimum(stop.get(), length)
+        yield begin.get(), first, b.minimum(stop.get(), length)

@@ -5,12 +5,12 @@ from functools import lru_cache
 
 import attrs
 
-from topi.cpu.kernels.frame import Frame
-from topi.cpu.kernels.loops import roots_of, sweep
+from topi.cpu.kernels.loops import step_roots, sweep
 from topi.cpu.kernels.monoid import Carry, Combiner, Doubts, Output
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.kernels.tiles import Tile
 from topi.cpu.llvm.builder import Variable
+from topi.cpu.llvm.memory import Arrays
 from topi.ir import scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, CompactKernel, Kernel, ScanKernel, parameter
 
@@ -27,20 +27,18 @@ def as_fold(kernel: Kernel) -> ScanKernel:
 def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile: int) -> None:
     """Emit a scan of each row: scan within each vector, and carry the total to the next.
 
-    A nonzero `tile` groups the operations as threads would that share the row in such tiles.
+    With a nonzero `tile`, operations are grouped as in `tiled`, so the bits are the same.
     """
     b = task.frame.b
     monoid = Combiner(kernel, plain, task.frame)
 
     def scan(bounds: Range, carry: Carry, earlier: Carry | None = None) -> None:
-        def body(lanes: Frame) -> None:
+        for lanes in sweep(row, LENGTH, bounds, width, step_roots(kernel)):
             doubts, incoming = Doubts(monoid, width), carry.copy(width)
             doubts.clear()
             scanned = monoid.scan(lanes, carry, doubts)
             shown = earlier.before(scanned) if earlier else scanned
             output.write(lanes, shown, doubts.fail(incoming), None if earlier else carry)
-
-        sweep(row, LENGTH, bounds, width, [*kernel.elements, *roots_of(kernel.stores)], body)
 
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o, INNER: b.const(0)})
@@ -52,10 +50,10 @@ def rows(kernel: ScanKernel, width: int, task: Task, plain: Sequence[str], tile:
                 own, stop = Carry(monoid, None, width), b.minimum(t + tile, task.length[1])
                 scan((t, stop), own, total)
                 moved = total.before(own.get())
-                total.set(monoid.choose(monoid.overflows(total, moved), output.last(stop), moved))
+                total.set(b.choose(monoid.overflows(total, moved), output.last(stop), moved))
         else:
             scan(task.length, total)
-        row.at(zip(monoid.state, (x.lane(0) for x in total.get()))).store(kernel.final_stores)
+        row.given(state=[x.lane(0) for x in total.get()]).store(kernel.final_stores)
 
 
 def tiled(
@@ -69,13 +67,12 @@ def tiled(
     b = task.frame.b
     monoid = Combiner(kernel, plain, task.frame)
     tiles, length = method(monoid, width, tile), task.frame.value(parameter(1))
-    handed = [task.carry(k, x.dtype) for k, x in enumerate(monoid.state)]
+    handed = Arrays(task.carry(k, dtype) for k, dtype in enumerate(monoid.dtypes))
     shared = task.length[1] - task.length[0] < length
 
     def pass_on(carry: Carry) -> None:
         with b.if_(shared):
-            for array, value in zip(handed, carry.get()):
-                array.store(0, value)
+            handed.store(0, carry.get())
             task.pass_turn()
 
     with b.loop(*task.outer) as o:
@@ -88,8 +85,8 @@ def tiled(
             with b.if_(shared):
                 task.await_turn(tile * scalar.cost(kernel.scalars()))
                 with b.if_(t > 0):
-                    carry.set([array.load(0) for array in handed])
-            previous, incoming = monoid.choose(t > 0, carry.get(), start), carry.copy()
+                    carry.set(handed.load(0))
+            previous, incoming = b.choose(t > 0, carry.get(), start), carry.copy()
             tiles.doubtful = tiles.doubts.fail(incoming)
             carry.absorb(total)
             tiles.settle(row, bounds, incoming, carry)
@@ -104,4 +101,4 @@ def tiled(
                 carry.set(last)
                 pass_on(carry)
             with b.if_(bounds[1].eq(length)):
-                row.at(zip(monoid.state, last)).store(kernel.final_stores)
+                row.given(state=last).store(kernel.final_stores)

@@ -1,69 +1,54 @@
 """Loops by key, with each key's state in a table. A band is series that share their keys."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import accumulate
-
-import numpy as np
+from collections.abc import Iterable, Iterator
 
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.hashing import HashTable
-from topi.cpu.kernels.loops import roots_of, step_roots, sweep, take_step
+from topi.cpu.kernels.heap import Heap
+from topi.cpu.kernels.loops import finish, step_roots, sweep, take_step
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Record, copy
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, UINT64
-from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, stride, variables
+from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, roots_of, stride
 from topi.lowering.keyed_kernels import SLOT, KeyedKernel
 
-_BYTE = np.dtype("uint8")
 PART = 1 << 18  # The fewest elements of one row that a task totals by key.
 _RUN = 6  # After this many repeats of a key, more are expected.
 _AHEAD = 16  # Steps between a prefetch and its use.
 _PREFETCHED_BAND = 32  # Narrower bands are whole rows, which the processor streams by itself.
 
 
-class _Entry:
-    """The states of one key, for a `band` of neighbours on INNER, `width` to a vector."""
+class _Band:
+    """The series within `bounds` on INNER, at most `size` of them and `width` to a vector.
 
-    def __init__(self, kernel: KeyedKernel, width: int, band: int, lanes: Range) -> None:
-        self.kernel, self.width, self.band, self.lanes = kernel, width, band, lanes
-        self.state = variables("state", kernel.start)
-        *self._offsets, nbytes = accumulate(
-            (band * x.dtype.itemsize for x in self.state), initial=0
-        )
-        widest = max(x.dtype.itemsize for x in self.state)
-        self.nbytes = -(-nbytes // widest) * widest
+    An entry of the table holds their states for one key, and is laid out as `record` says.
+    """
 
-    def each(self, frame: Frame, roots: list[scalar.Scalar], body: Callable[[Frame], None]) -> None:
-        """Emit `body`, which evaluates `roots`, for each vector of the band."""
-        if self.band == 1:
-            body(frame.at({INNER: self.lanes[0]}))
-        else:
-            sweep(frame, INNER, self.lanes, self.width, roots, body, hoist=False)
+    def __init__(self, kernel: KeyedKernel, width: int, size: int, bounds: Range) -> None:
+        self.kernel, self.width, self.size, self.bounds = kernel, width, size, bounds
+        self.record = Record([(x.dtype, size) for x in kernel.start])
 
-    def _places(self, entry: Value, frame: Frame) -> list[tuple[Array, Value]]:
-        lane, memory = frame.position(INNER) - self.lanes[0], Array(entry, _BYTE)
-        return [
-            (Array(memory.address(k), x.dtype), lane) for k, x in zip(self._offsets, self.state)
-        ]
+    def each(self, frame: Frame, roots: Iterable[scalar.Scalar]) -> Iterable[Frame]:
+        """Loop over the band's vectors. The body evaluates `roots`."""
+        if self.size == 1:
+            return [frame.at({INNER: self.bounds[0]})]
+        return sweep(frame, INNER, self.bounds, self.width, [*roots], hoist=False)
 
-    def loaded(self, entry: Value, frame: Frame) -> Frame:
-        values = [array.load(lane, self.width) for array, lane in self._places(entry, frame)]
-        return frame.at(zip(self.state, values))
+    def load(self, entry: Value, lanes: Frame) -> Values:
+        return self.record.at(entry).load(lanes.position(INNER) - self.bounds[0], self.width)
 
-    def save(self, entry: Value, frame: Frame, values: Values) -> None:
-        for (array, lane), value in zip(self._places(entry, frame), values):
-            array.store(lane, value)
+    def save(self, entry: Value, lanes: Frame, state: Values) -> None:
+        self.record.at(entry).store(lanes.position(INNER) - self.bounds[0], state)
 
     def step(self, entry: Value, lanes: Frame) -> None:
         """Take one step from the state in `entry`, and leave the next state there."""
-        state = self.loaded(entry, lanes).values(self.state)
-        self.save(entry, lanes, take_step(lanes, self.kernel, state))
+        self.save(entry, lanes, take_step(lanes, self.kernel, self.load(entry, lanes)))
 
     def begin(self, entry: Value, frame: Frame, start: Scalars) -> None:
-        self.each(frame, [*start], lambda lanes: self.save(entry, lanes, lanes.vectors(start)))
+        for lanes in self.each(frame, start):
+            self.save(entry, lanes, lanes.vectors(start))
 
 
 def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
@@ -78,94 +63,77 @@ def _prefetch(kernel: KeyedKernel, row: Frame, band: Range) -> None:
 def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
     """Emit a task whose keys index a table directly, for `length` neighbours on INNER."""
     assert kernel.groups is not None
-    b, layout = task.frame.b, _Entry(kernel, width, length, task.inner)
-    table = task.local(_BYTE, scalar.make("multiply", kernel.groups, scalar.const(layout.nbytes)))
+    b, band = task.frame.b, _Band(kernel, width, length, task.inner)
+    roots, (first, stop), nbytes = step_roots(kernel), task.length, band.record.nbytes
+    table = task.local(BYTE, scalar.make("multiply", kernel.groups, scalar.const(nbytes)))
     groups, shared = task.frame.value(kernel.groups), INNER.var not in kernel.key.free
 
-    def visit(at: Frame, each: Callable[[Callable[[Frame], None]], None]) -> None:
-        key = at.value(kernel.key)
-        with b.if_(key.astype(UINT64) < groups.astype(UINT64)) as otherwise:
-            entry = table.address(key * layout.nbytes)
-            each(partial(layout.step, entry))
-            otherwise()
-            blank = [(x, b.const(0, x.dtype)) for x in layout.state]
-            each(lambda lanes: lanes.at(blank).store(kernel.stores))
-
-    def begin(start: Scalars) -> None:
+    def entries(row: Frame) -> Iterator[tuple[Value, Frame]]:
         with b.loop(0, groups) as g:
-            layout.begin(table.address(g * layout.nbytes), row.at({SLOT: g}), start)
+            yield table.address(g * nbytes), row.at({SLOT: g})
 
-    def finish() -> None:
-        finals = kernel.final_stores
-        with b.loop(0, groups) as g:
-            entry, at = table.address(g * layout.nbytes), row.at({SLOT: g})
-            layout.each(
-                at, roots_of(finals), lambda lanes: layout.loaded(entry, lanes).store(finals)
-            )
+    def walk(row: Frame) -> None:
+        for at in row.each(LENGTH, first, stop):
+            if shared and length >= _PREFETCHED_BAND:
+                later = b.minimum(at.value(LENGTH) + _AHEAD, stop - 1)
+                _prefetch(kernel, row.at({LENGTH: later}), task.inner)
+            for keyed in [at] if shared else band.each(at, roots):
+                key = keyed.value(kernel.key)
+                with b.if_(key.astype(UINT64) < groups.astype(UINT64)) as otherwise:
+                    entry = table.address(key * nbytes)
+                    for lanes in band.each(at, roots) if shared else [keyed]:
+                        band.step(entry, lanes)
+                    otherwise()
+                    for lanes in band.each(at, roots) if shared else [keyed]:
+                        blank = [b.const(0, x.dtype) for x in kernel.start]
+                        lanes.given(state=blank).store(kernel.stores)
 
-    def walk() -> None:
-        with b.loop(first, stop) as t:
-            at = row.at({LENGTH: t})
-            if shared:
-                if length >= _PREFETCHED_BAND:
-                    _prefetch(kernel, row.at({LENGTH: b.minimum(t + _AHEAD, stop - 1)}), task.inner)
-                visit(at, partial(layout.each, at, roots))
-            else:
-                layout.each(at, roots, lambda lane: visit(lane, lambda body: body(lane.at({}))))
-
-    def hand_on() -> None:
+    def hand_on(row: Frame) -> None:
         """Combine the earlier parts' totals into this part's, and leave those for the next."""
         task.await_turn(PART * scalar.cost(kernel.scalars()))
-        merged, at = Array(row.operands[kernel.merged].pointer, _BYTE), row.at({INNER: b.const(0)})
-
-        def copy(source: Array, target: Array) -> None:
-            with b.loop(0, groups) as g:
-                state = layout.loaded(source.address(g * layout.nbytes), at).values(layout.state)
-                layout.save(target.address(g * layout.nbytes), at, state)
-
+        merged = row.operands[kernel.merged].part(0, BYTE)
         overflows = Variable(b.const(False, BOOL))
-        with b.if_(first > 0), b.loop(0, groups) as g:
-            own, earlier = (
-                layout.loaded(x.address(g * layout.nbytes), at) for x in (table, merged)
-            )
-            late = zip(variables("late", kernel.start), own.values(layout.state))
-            total = earlier.at(late).values(kernel.merge)
-            layout.save(table.address(g * layout.nbytes), at, total)
-            lost = at.at(zip(layout.state, total)).value(kernel.not_finite)
-            overflows.set(overflows.get() | (lost & ~earlier.value(kernel.not_finite)))
+        with b.if_(first > 0):
+            for entry, at in entries(row.at({INNER: b.const(0)})):
+                earlier = at.given(state=band.load(merged.address(at.value(SLOT) * nbytes), at))
+                total = earlier.given(late=band.load(entry, at)).values(kernel.merge)
+                band.save(entry, at, total)
+                lost = at.given(state=total).value(kernel.not_finite)
+                overflows.set(overflows.get() | (lost & ~earlier.value(kernel.not_finite)))
         if kernel.not_finite is not scalar.FALSE:
             with b.if_(overflows.get()):
-                copy(merged, table)
-                walk()
-        copy(table, merged)
+                copy(table.pointer, merged.pointer, groups * nbytes)
+                walk(row)
+        copy(merged.pointer, table.pointer, groups * nbytes)
         task.pass_turn()
 
-    roots, (first, stop) = step_roots(kernel), task.length
     whole, in_parts = task.frame.value(parameter(1)), kernel.merge and length == 1
-    with b.loop(*task.outer) as o:
-        row = task.frame.at({OUTER: o})
+    for row in task.each(OUTER):
         with b.if_(first.eq(0)) as otherwise:
-            begin(kernel.start)
+            for entry, at in entries(row):
+                band.begin(entry, at, kernel.start)
             if in_parts:
                 otherwise()
-                begin(kernel.neutral)
-        walk()
+                for entry, at in entries(row):
+                    band.begin(entry, at, kernel.neutral)
+        walk(row)
         if in_parts:
             with b.if_(stop - first < whole):
-                hand_on()
+                hand_on(row)
         with b.if_(stop.eq(whole)):
-            finish()
+            for entry, at in entries(row):
+                for lanes in band.each(at, roots_of(kernel.final_stores)):
+                    finish(lanes, kernel, band.load(entry, lanes))
 
 
 def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
     """Emit a task that hashes its keys, which `length` neighbours on INNER share."""
-    b, (first, stop) = task.frame.b, task.length
-    nbytes = _Entry(kernel, width, length, task.inner).nbytes
-    roots = step_roots(kernel)
+    b, (first, stop), roots = task.frame.b, task.length, step_roots(kernel)
+    nbytes = _Band(kernel, width, length, task.inner).record.nbytes
 
     def run(entry: Value, key: Value) -> None:
         """Take steps while the key stays `key`, with the state of `entry` in registers."""
-        held = Variables(layout.loaded(entry, row).values(layout.state))
+        held = Variables(band.load(entry, row))
 
         def stays() -> Value:
             at = row.at({LENGTH: b.minimum(cursor.get(), stop - 1)})
@@ -174,14 +142,12 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         with b.while_(stays):
             held.set(take_step(row.at({LENGTH: cursor.get()}), kernel, held.get()))
             cursor.set(cursor.get() + 1)
-        layout.save(entry, row, held.get())
+        band.save(entry, row, held.get())
 
-    with (
-        HashTable.held(task, nbytes, stop) as table,
-        b.loop(*task.outer) as o,
-        b.loop(*task.inner, length) as i,
-    ):
-        layout = _Entry(kernel, width, length, (i, b.minimum(i + length, task.inner[1])))
+    heap = Heap(task)
+    table = HashTable(heap, nbytes, stop)
+    with heap.held(), b.loop(*task.outer) as o, b.loop(*task.inner, length) as i:
+        band = _Band(kernel, width, length, (i, b.minimum(i + length, task.inner[1])))
         row = task.frame.at({OUTER: o} if length > 1 else {OUTER: o, INNER: i})
         table.clear()
         cursor, previous, repeats = Variable(first), Variable(b.const(0)), Variable(b.const(0))
@@ -191,11 +157,12 @@ def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
                 table.prefetch(later.value(kernel.key))
             at = row.at({LENGTH: cursor.get()})
             key = at.value(kernel.key)
-            entry = table.find(key, lambda new: layout.begin(new, row.at({}), kernel.start))
-            layout.each(at, roots, partial(layout.step, entry))
+            entry = table.find(key, lambda new: band.begin(new, row.at({}), kernel.start))
+            for lanes in band.each(at, roots):
+                band.step(entry, lanes)
             cursor.set(cursor.get() + 1)
             if length == 1:
                 repeats.set(b.where(key.eq(previous.get()), repeats.get() + 1, 0))
                 previous.set(key)
-                with b.if_(b.intrinsic("expect", repeats.get() >= _RUN, False)):
+                with b.if_(repeats.get() >= _RUN, likely=False):
                     run(entry, key)

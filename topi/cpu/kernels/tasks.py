@@ -1,6 +1,7 @@
 """A kernel's function: any number of threads call it, and each claims tasks until none is left."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame
@@ -39,6 +40,15 @@ class Task(NamedTuple):
     shared: Array
     claim_next: Callable[[], Value]  # This thread's next ticket, if it is wanted early.
     parameters: Frame  # Knows the kernel's parameters alone. For use in the prologue.
+
+    def bounds(self, axis: Scalar) -> Range:
+        return (self.outer, self.length, self.inner)[axis.var.number]
+
+    def each(self, *axes: Scalar) -> Iterator[Frame]:
+        """Emit nested loops over the task's range on `axes`, and yield the frame of their body."""
+        with ExitStack() as loops:
+            at = {x: loops.enter_context(self.frame.b.loop(*self.bounds(x))) for x in axes}
+            yield self.frame.at(at)
 
     def local(self, dtype: DType, count: Scalar) -> Array:
         """Return an array of `count` uninitialised elements of thread scratch, 64-byte aligned.

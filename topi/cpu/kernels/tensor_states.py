@@ -6,20 +6,10 @@ A series is one run of the loop, core axes are its state's, and a pass is one ke
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.loops import (
-    Body,
-    divisions,
-    finish,
-    roots_of,
-    step_roots,
-    sweep,
-    take_step,
-    until_finished,
-)
+from topi.cpu.kernels.loops import divisions, finish, step_roots, sweep, take_step, until_finished
 from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.products import Product
@@ -31,7 +21,7 @@ from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
 from topi.lowering import kernels
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
-from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, variables
+from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, roots_of
 from topi.lowering.products import LINE, ProductKernel
 
 _TINY = 16  # Elements of a state that fill one vector at most.
@@ -94,7 +84,7 @@ class AlongCores(NamedTuple):
             )
 
 
-def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> None:
+def across_series(kernel: CoreKernel, width: int, task: Task, axis: Scalar) -> None:
     """Emit a task with a series in each of `width` lanes on `axis`, and interleaved buffers.
 
     The last vector ends with the last series. It repeats some, and stores the same values again.
@@ -113,9 +103,6 @@ def across_series(axis: Scalar, kernel: CoreKernel, width: int, task: Task) -> N
         base, count = (first, base + width - first) if reloads else (base, None)
         row = frame.at({kernel.index[2 - k]: other, _FIRST: base})
         _Series(b, 0).loop(row.across(kernel.index[k], base, width, count), kernel, task.length[1])
-
-
-across_outer, across_inner = partial(across_series, OUTER), partial(across_series, INNER)
 
 
 def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
@@ -159,8 +146,8 @@ class _Series:
             if part.tiled and id(part.tiled) in self.tiles and takes_series(part.tiled):
                 self.product(frame.at({}), part.tiled, span)
             else:
-                with self.b.loop(span.start, span.start + span.count) as series:
-                    self.passes(frame.at({index: series}), [part])
+                for series in frame.each(index, span.start, span.start + span.count):
+                    self.passes(series, [part])
 
     def prepare(self, frame: Frame, part: Pass, length: Extent, block: Block | None) -> None:
         """Make the emitter of a tiled pass, and pack its right side if every step shares that."""
@@ -231,27 +218,28 @@ class _Series:
     ) -> None:
         roots = roots_of(kernel.stores)
         width = self.lanes(kernel, _REGISTERS if _cost(kernel) < _UNROLLED_COST else 2)
-
-        def row(at: Frame) -> None:
-            at.hoist(roots)
-            self.vectors(at, INNER, inner, width, lambda lanes: lanes.store(kernel.stores))
-
         frame.hoist(roots)
-        self.each(frame, OUTER, outer, lambda at: self.each(at, LENGTH, length, row))
+        for at in self.each(frame, OUTER, outer):
+            for row in self.each(at, LENGTH, length):
+                row.hoist(roots)
+                for lanes in self.vectors(row, INNER, inner, width):
+                    lanes.store(kernel.stores)
 
     def recurrence(
         self, frame: Frame, kernel: RecurKernel, outer: Extent, length: Extent, inner: Extent
     ) -> None:
-        walk = partial(self.walk, kernel, length)
         if inner != 1 or not self.register:
-            width = self.lanes(kernel, _REGISTERS)
-            self.each(frame, OUTER, outer, lambda at: self.vectors(at, INNER, inner, width, walk))
+            for row in self.each(frame, OUTER, outer):
+                for lanes in self.vectors(row, INNER, inner, self.lanes(kernel, _REGISTERS)):
+                    self.walk(kernel, length, lanes)
             return
         frame = frame.at({INNER: self.b.const(0)})
         if isinstance(kernel, RowReduceKernel) and not (isinstance(length, int) and length < 4):
-            self.each(frame, OUTER, outer, partial(self.accumulate, kernel, length))
+            for row in self.each(frame, OUTER, outer):
+                self.accumulate(kernel, length, row)
         else:
-            self.vectors(frame, OUTER, outer, min(self.lanes(kernel, 1), 8), walk)
+            for lanes in self.vectors(frame, OUTER, outer, min(self.lanes(kernel, 1), 8)):
+                self.walk(kernel, length, lanes)
 
     def walk(self, kernel: RecurKernel, length: Extent, lanes: Frame) -> None:
         """Emit the recurrence `kernel` in order along LENGTH, with one state in each lane."""
@@ -261,32 +249,25 @@ class _Series:
         with self.unless_empty(length):
             steps = lanes.at({})
             steps.hoist(step_roots(kernel))
-            self.each(steps, LENGTH, length, lambda at: held.set(take_step(at, kernel, held.get())))
+            for at in self.each(steps, LENGTH, length):
+                held.set(take_step(at, kernel, held.get()))
         finish(lanes, kernel, held.get())
 
     def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
         """Emit the reduction of one `row`, with a total in each lane, merged at the end."""
-        b, names = self.b, variables("state", kernel.start)
-        # From the state alone, since the grouping follows from it.
-        width = 2 * self.register // max(4, *(x.dtype.itemsize for x in names))
+        # The width sets the grouping of the terms, so it depends on the state alone.
+        width = 2 * self.register // max(4, *(x.dtype.itemsize for x in kernel.start))
         width = min(width, _round_up(length)) if isinstance(length, int) else width
         held = Variables(x.spread(width) for x in row.values(kernel.start))
-
-        def step(lanes: Frame) -> None:
-            following = take_step(lanes, kernel, held.get())
-            if mask := lanes.mask:
-                following = [b.where(mask, new, old) for new, old in zip(following, held.get())]
-            held.set(following)
-
         with self.unless_empty(length):
             steps = row.at({})
             steps.hoist(step_roots(kernel))
-            self.vectors(steps, LENGTH, length, width, step, narrows=False)
+            for lanes in self.vectors(steps, LENGTH, length, width, narrows=False):
+                held.set(lanes.blend(take_step(lanes, kernel, held.get()), held.get()))
         totals: Values = held.get()
         while totals[0].lanes > 1:
             low, high = zip(*(x.halves() for x in totals))
-            both = [*zip(names, low), *zip(variables("late", names), high)]
-            totals = row.at(both).values(kernel.combine)
+            totals = row.given(state=low, late=high).values(kernel.combine)
         finish(row, kernel, totals)
 
     def lanes(self, kernel: Kernel, registers: int) -> int:
@@ -297,42 +278,30 @@ class _Series:
         widest = max([4, *(floats or (x.dtype.itemsize for x in values if x.op == "load"))])
         return max(registers * self.register // widest, 1)
 
-    def each(self, frame: Frame, axis: Scalar, count: Extent, body: Body) -> None:
-        if isinstance(count, int) and count <= (_UNROLLED if self._unrolls else 1):
-            for k in range(count):
-                body(frame.at({axis: self.b.const(k)}))
-        else:
-            with self.b.loop(0, count) as index:
-                body(frame.at({axis: index}))
+    def each(self, frame: Frame, axis: Scalar, count: Extent) -> Iterator[Frame]:
+        """Loop over `count` indices on `axis`. A short loop is unrolled."""
+        short = isinstance(count, int) and count <= (_UNROLLED if self._unrolls else 1)
+        return (frame.at({axis: index}) for index in self.b.turns(count, unrolled=short))
 
     def vectors(
-        self,
-        frame: Frame,
-        axis: Scalar,
-        count: Extent,
-        width: int,
-        body: Body,
-        narrows: bool = True,
-    ) -> None:
-        """Emit `body` for each vector on `axis`. If `narrows`, the last may have fewer lanes."""
+        self, frame: Frame, axis: Scalar, count: Extent, width: int, narrows: bool = True
+    ) -> Iterator[Frame]:
+        """Loop over the vectors on `axis`. If `narrows`, the last may have fewer lanes."""
         b = self.b
         if width == 1:
-            self.each(frame, axis, count, body)
+            yield from self.each(frame, axis, count)
         elif not isinstance(count, int) or divisions(self._roots, axis):
             width = min(width, self.register // 4) if narrows else width
-            sweep(frame, axis, (b.const(0), b.const(count)), width, self._roots, body, hoist=False)
+            yield from sweep(frame, axis, (b.const(0), b.const(count)), width, self._roots, False)
         else:
             rest = count % width
-            if count < 2 * width or (self._unrolls and count <= _UNROLLED_VECTORS * width):
-                for i in range(0, count - rest, width):
-                    body(frame.across(axis, b.const(i), width))
-            else:
-                with b.loop(0, count - rest, width) as base:
-                    body(frame.across(axis, base, width))
+            short = count < 2 * width or (self._unrolls and count <= _UNROLLED_VECTORS * width)
+            for base in b.turns(count - rest, short, width):
+                yield frame.across(axis, base, width)
             if rest:
                 lanes = _round_up(rest) if narrows else width
                 real = None if rest == lanes else b.const(rest)
-                body(frame.across(axis, b.const(count - rest), lanes, real))
+                yield frame.across(axis, b.const(count - rest), lanes, real)
 
     @contextmanager
     def unless_empty(self, *extents: Extent) -> Iterator[None]:

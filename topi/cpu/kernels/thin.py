@@ -35,11 +35,9 @@ class ThinProduct(Product):
             walk(frame, starts, columns, terms)
         self._finish(frame, b.const(0), rows, columns, terms)
 
-    def _taken_in(
-        self, frame: Frame, totals: Values, rows: Rows, k: Value, right: Values
-    ) -> Values:
-        update = self.kernel.update if self.kernel.exact is None else self.kernel.exact
-        return self._updated(frame, update, totals, rows, k, [right])
+    @property
+    def _update(self) -> scalar.Scalar:
+        return self.kernel.update if self.kernel.exact is None else self.kernel.exact
 
     def _loads(self, frame: Frame, column: Value, term: Value) -> list[tuple[Array, Value]]:
         """List (array, offset), maybe past the end, of each right-side load that is no gather."""
@@ -62,19 +60,16 @@ class ThinProduct(Product):
         whole = terms.count & -_STREAMS
         for first, last, count in ((b.const(0), whole, _STREAMS), (whole, terms.count, 1)):
             with b.loop(first, last, count) as k:
-
-                def body(vector: Frame, k: Value = k, count: int = count) -> None:
+                bounds = columns.start, columns.start + columns.count
+                for vector in sweep(frame, LINE[-1], bounds, lanes, values):
                     j = vector.position(LINE[-1]) - columns.start
                     totals: Values = [sums.load(line + j, lanes) for line in lines]
                     for n in range(count):
                         right = vector.at({ALONG[-1]: terms.start + k + n}).vectors(values)
                         self._prefetch(frame, j + columns.start, terms.start + k + n + count)
-                        totals = self._taken_in(frame, totals, rows, k + n, right)
+                        totals = self._updated(frame, self._update, totals, rows, k + n, right)
                     for line, total in zip(lines, totals):
                         sums.store(line + j, total)
-
-                bounds = columns.start, columns.start + columns.count
-                sweep(frame, LINE[-1], bounds, lanes, values, body)
 
     def _along_terms(self, frame: Frame, rows: Rows, columns: Span, terms: Span) -> None:
         """Accumulate one vector of columns, loaded along the terms and transposed in registers."""
@@ -87,14 +82,13 @@ class ThinProduct(Product):
             lines = (frame.at({LINE[-1]: j}).across(*at).vectors(values) for j in own)
             for n, right in enumerate(zip(*(transposed(list(x)) for x in zip(*lines)))):
                 with nullcontext() if count is None else b.if_(count > n):
-                    held.set(self._taken_in(frame, held.get(), rows, k + n, right))
+                    held.set(self._updated(frame, self._update, held.get(), rows, k + n, right))
 
         # Columns may share a set of the cache, which then cannot hold a line for two vectors. So
         # the first square is cut short, and the vectors of the others lie within one line each.
         past = b.const(0)
         for array, offset in self._loads(frame, columns.start, terms.start)[:1]:
-            address = b.value(f"ptrtoint {array.address(offset)} to i64", INT64)
-            past = address // array.dtype.itemsize & lanes - 1
+            past = array.address(offset).astype(INT64) // array.dtype.itemsize & lanes - 1
         with (
             b.loop(-past, terms.count, lanes) as k,
             b.if_((k >= 0) & (k + lanes <= terms.count)) as otherwise,

@@ -6,21 +6,23 @@
 import itertools
 import math
 import sys
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from topi.computes.loops.overflow import SUM_SCALE
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.loops import divisions, quotients_over, roots_of, sweep
+from topi.cpu.kernels.loops import divisions, quotients_over, step_roots, sweep
 from topi.cpu.kernels.monoid import Carry, Combiner, Doubts, Output, not_finite
 from topi.cpu.kernels.tasks import Range
-from topi.cpu.llvm.builder import Value, Variable
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.builder import INT32, Value, Variable, Variables
+from topi.cpu.llvm.memory import Array, Arrays
+from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT64, INT64
-from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, parameter
+from topi.ir.scalar import Scalar
+from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter, roots_of, variables
 
-_SPARSE = 4  # For more set bits in a word, its index is split into rows once.
+_SPARSE = 4  # With more set bits than this, a word's elements share their index divisions.
 
 
 class Tile:
@@ -49,12 +51,19 @@ class Tile:
         """
         return ()
 
+    def _folding(self, row: Frame, part: Range, elements: Sequence[Scalar]) -> Iterator[Frame]:
+        """Loop over the vectors of a tile. A reduction also does its per-element stores here."""
+        stores = self.kernel.stores if self.kernel.reduction else ()
+        for lanes in sweep(row, LENGTH, part, self.width, [*elements, *roots_of(stores)]):
+            yield lanes
+            lanes.store(stores)
+
 
 class Accumulate(Tile):
     """A reduction that commutes: each lane keeps a total of its own."""
 
     def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
-        """Redo scaled down the sums that overflow."""
+        """If a sum overflows, add its terms again, scaled down by a power of two."""
         if self.kernel.watched:
             with self.b.if_(self.monoid.overflows(carry, sums := list(after.get()))):
                 small = self._scaled(carry.get(), SUM_SCALE), self.fold(row, part, SUM_SCALE)
@@ -72,40 +81,16 @@ class Accumulate(Tile):
         kernel, monoid = self.kernel, self.monoid
         assert monoid.identity
         totals = Carry(monoid, None, self.width)
-
-        def body(lanes: Frame) -> None:
+        for lanes in self._folding(row, part, kernel.elements):
             joined = totals.before(self._scaled(lanes.vectors(kernel.elements), scale))
-            totals.set(monoid.choose(lanes.mask, joined, totals.get()) if lanes.mask else joined)
-            lanes.store(kernel.stores)
-
-        sweep(row, LENGTH, part, self.width, [*kernel.elements, *roots_of(kernel.stores)], body)
+            totals.set(lanes.blend(joined, totals.get()))
         values = totals.get()
         while values[0].lanes > 1:
             values = monoid.combine(*zip(*(x.halves() for x in values)))
         return values
 
 
-class _Buffered(Tile):
-    """A tile that keeps one state for each element in a buffer of the thread's own."""
-
-    def __init__(self, monoid: Combiner, width: int, size: int, slots: int) -> None:
-        super().__init__(monoid, width, size)
-        self._buffers = [Array.local(self.b, x.dtype, slots) for x in monoid.state]
-
-    def _get(self, slot: Value | int, width: int = 1) -> Values:
-        return [buffer.load(slot, width) for buffer in self._buffers]
-
-    def _put(self, slot: Value | int, values: Values) -> None:
-        for buffer, value in zip(self._buffers, values):
-            buffer.store(slot, value)
-
-    def _write(self, output: Output, first: Value, carry: Carry | None, lanes: Frame) -> None:
-        """Store one vector of results: the buffered scan, with `carry` combined in."""
-        values = self._get(lanes.position(LENGTH) - first, self.width)
-        output.write(lanes, carry.before(values) if carry else values, self.doubtful, None)
-
-
-class Prefix(_Buffered):
+class Prefix(Tile):
     """A cheap scan: the tile's own scan, a vector at a time. The carry is added on the way out.
 
     The loop that writes one tile also folds the thread's next, so that loads, stores and arithmetic
@@ -113,7 +98,8 @@ class Prefix(_Buffered):
     """
 
     def __init__(self, monoid: Combiner, width: int, size: int) -> None:
-        super().__init__(monoid, width, size, size)
+        super().__init__(monoid, width, size)
+        self._buffer = Arrays.local(self.b, self.kernel.start, size)
         self._folded = Variable(self.b.const(False, BOOL), lasting=True)
 
     def fold(self, row: Frame, part: Range) -> Values:
@@ -123,12 +109,13 @@ class Prefix(_Buffered):
             # The least and greatest magnitude of each product so far. A NaN never comes first.
             one = self.b.const(1, FLOAT64).spread(self.width)
             self._ranges = {k: (Variable(one), Variable(one)) for k in self.kernel.products}
-            sweep(row, LENGTH, part, self.width, self.kernel.elements, partial(self._fold, part[0]))
+            for lanes in sweep(row, LENGTH, part, self.width, self.kernel.elements):
+                self._fold(part[0], lanes)
         return [x.lane(0) for x in self._total.get()]
 
     def _fold(self, first: Value, lanes: Frame) -> None:
         b, scanned = self.b, self.monoid.scan(lanes, self._total)
-        self._put(lanes.position(LENGTH) - first, scanned)
+        self._buffer.store(lanes.position(LENGTH) - first, scanned)
         self.doubts.note(scanned, lanes.mask)
         for k, (least, greatest) in self._ranges.items():
             size = b.intrinsic("fabs", scanned[k])
@@ -153,15 +140,19 @@ class Prefix(_Buffered):
         with b.if_(~safe):
             with b.loop(*part) as t:
                 carry.absorb(row.at({LENGTH: t}).values(self.kernel.elements))
-                self._put(t - part[0], carry.get())
+                self._buffer.store(t - part[0], carry.get())
             after.set(carry.get())
             carry.forget()
 
     def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         kernel, b, width = self.kernel, self.b, self.width
-        output, stored = Output(self.monoid, prior, width), roots_of(kernel.stores)
-        writer = partial(self._write, output, part[0], carry.copy(width))
-        if not divisions([*kernel.elements, *stored], LENGTH):
+        output, carry = Output(self.monoid, prior, width), carry.copy(width)
+
+        def write(lanes: Frame) -> None:
+            scanned = self._buffer.load(lanes.position(LENGTH) - part[0], width)
+            output.write(lanes, carry.before(scanned), self.doubtful, None)
+
+        if not divisions(step_roots(kernel), LENGTH):
             self._folded.set(part[0] + ahead + self.size <= row.value(parameter(1)))
         with b.if_(self._folded.get()) as otherwise:
             self._total.forget()
@@ -169,19 +160,20 @@ class Prefix(_Buffered):
             for bound in itertools.chain(*self._ranges.values()):
                 bound.set(1)
             both = row.at({})
-            both.hoist([*kernel.elements, *stored])
+            both.hoist(step_roots(kernel))
             with b.loop(*part, width) as t:
                 following = both.across(LENGTH, t + ahead, width)
                 # A load would wait for an earlier store at the same place in another page.
                 following.values(kernel.elements)
-                writer(both.across(LENGTH, t, width))
+                write(both.across(LENGTH, t, width))
                 self._fold(part[0] + ahead, following)
             otherwise()
-            sweep(row, LENGTH, part, width, stored, writer)
+            for lanes in sweep(row, LENGTH, part, width, roots_of(kernel.stores)):
+                write(lanes)
         return output.last(part[1])
 
 
-class Tree(_Buffered):
+class Tree(Tile):
     """A costly scan, or a reduction that does not commute: two `combine`s per element at most.
 
     Each level holds the neighbouring pairs of the level below, combined. On the way back down a
@@ -189,7 +181,9 @@ class Tree(_Buffered):
     """
 
     def __init__(self, monoid: Combiner, width: int, size: int) -> None:
-        super().__init__(monoid, width, size, 2 * size + 3 * width * size.bit_length())
+        super().__init__(monoid, width, size)
+        slots = 2 * size + 3 * width * size.bit_length()
+        self._tree = Arrays.local(self.b, self.kernel.start, slots)
 
     def _level(self, level: Value, part: Range) -> tuple[Value, Value]:
         """Return the buffer offset of the tree's `level`, and its number of values."""
@@ -198,40 +192,35 @@ class Tree(_Buffered):
         return start, ((part[1] - part[0] - 1) >> level) + 1
 
     def _pairs(self, slot: Value) -> tuple[Values, Values]:
-        both = self._get(slot, 2 * self.width)
+        both = self._tree.load(slot, 2 * self.width)
         evens, odds = ([x.shuffle(range(k, 2 * self.width, 2)) for x in both] for k in (0, 1))
         return evens, odds
 
     def fold(self, row: Frame, part: Range) -> Values:
         kernel, monoid, b, width = self.kernel, self.monoid, self.b, self.width
-
-        def body(lanes: Frame) -> None:
-            self._put(lanes.position(LENGTH) - part[0], lanes.vectors(kernel.elements))
-            lanes.store(kernel.stores if kernel.reduction else ())
-
-        stored = roots_of(kernel.stores) if kernel.reduction else []
-        sweep(row, LENGTH, part, width, [*kernel.elements, *stored], body)
+        for lanes in self._folding(row, part, kernel.elements):
+            self._tree.store(lanes.position(LENGTH) - part[0], lanes.vectors(kernel.elements))
         self.doubts.clear()
         self._top = 64 - b.intrinsic("ctlz", part[1] - part[0] - 1, flags=[b.const(False, BOOL)])
         with b.loop(0, self._top) as level:
             (below, count), (above, pairs) = self._level(level, part), self._level(level + 1, part)
-            odd_one = self._get(below + count - 1)
+            odd_one = self._tree.load(below + count - 1)
             # Whole vectors are combined, so what follows the end gets harmless values.
-            self._put(below + count, [x.spread(2 * width) for x in odd_one])
+            self._tree.store(below + count, [x.spread(2 * width) for x in odd_one])
             with b.loop(0, pairs, width) as j:
                 totals = monoid.combine(*self._pairs(below + 2 * j))
-                self._put(above + j, totals)
+                self._tree.store(above + j, totals)
                 self.doubts.note(totals)
             with b.if_((count & 1).ne(0)):
-                self._put(above + pairs - 1, odd_one)
-        return self._get(self._level(self._top, part)[0])
+                self._tree.store(above + pairs - 1, odd_one)
+        return self._tree.load(self._level(self._top, part)[0])
 
     def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
         """Redo in order a reduction's tile that overflows. Its elements are the lowest level."""
         if self.kernel.reduction and self.kernel.watched:
             with self.b.if_(self.monoid.overflows(carry, after.get()) | self.doubtful):
                 with self.b.loop(0, part[1] - part[0]) as k:
-                    carry.absorb(self._get(k))
+                    carry.absorb(self._tree.load(k))
                 after.set(carry.get())
                 carry.forget()
 
@@ -240,23 +229,24 @@ class Tree(_Buffered):
             return ()
         monoid, b, width = self.monoid, self.b, self.width
         root = self._level(self._top, part)[0]
-        self._put(root, carry.before(self._get(root)))
+        self._tree.store(root, carry.before(self._tree.load(root)))
         with b.loop(0, self._top) as k:
             level = self._top - 1 - k
             below, (above, pairs) = self._level(level, part)[0], self._level(level + 1, part)
-            first = self._get(below)
-            self._put(above - 1, carry.get())
+            first = self._tree.load(below)
+            self._tree.store(above - 1, carry.get())
             with b.loop(0, pairs, width) as j:
-                earlier = self._get(above + j - 1, width)
+                earlier = self._tree.load(above + j - 1, width)
                 evens = monoid.combine(earlier, self._pairs(below + 2 * j)[0])
+                odds = self._tree.load(above + j, width)
                 order = [lane // 2 + width * (lane % 2) for lane in range(2 * width)]
-                woven = [x.shuffle(order, y) for x, y in zip(evens, self._get(above + j, width))]
-                self._put(below + 2 * j, woven)
+                self._tree.store(below + 2 * j, [x.shuffle(order, y) for x, y in zip(evens, odds)])
             with b.if_(~carry.present):
-                self._put(below, first)
+                self._tree.store(below, first)
         output = Output(monoid, prior, width)
-        writer = partial(self._write, output, part[0], None)
-        sweep(row, LENGTH, part, width, roots_of(self.kernel.stores), writer)
+        for lanes in sweep(row, LENGTH, part, width, roots_of(self.kernel.stores)):
+            scanned = self._tree.load(lanes.position(LENGTH) - part[0], width)
+            output.write(lanes, scanned, self.doubtful, None)
         return output.last(part[1])
 
 
@@ -270,17 +260,11 @@ class Select(Tile):
     def fold(self, row: Frame, part: Range) -> Values:
         b, total = self.b, Variable(self.b.const(0))
         pieces = Array(self._words.pointer, np.dtype(f"u{self.width // 8}"))
-
-        def body(lanes: Frame) -> None:
-            mask = lanes.vectors(self.kernel.elements)[0].ne(0)
-            bits = (mask & lanes.mask if lanes.mask else mask).bits()
+        self._words.store((part[1] - part[0] - 1) >> 6, b.const(0))
+        for lanes in self._folding(row, part, self.kernel.elements):
+            bits = lanes.real(lanes.vectors(self.kernel.elements)[0].ne(0)).bits()
             pieces.store((lanes.position(LENGTH) - part[0]) >> (self.width.bit_length() - 1), bits)
             total.set(total.get() + b.intrinsic("ctpop", bits))
-            lanes.store(self.kernel.stores if self.kernel.reduction else ())
-
-        self._words.store((part[1] - part[0] - 1) >> 6, b.const(0))
-        stored = roots_of(self.kernel.stores) if self.kernel.reduction else []
-        sweep(row, LENGTH, part, self.width, [*self.kernel.elements, *stored], body)
         return [total.get()]
 
     def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
@@ -291,11 +275,9 @@ class Select(Tile):
         row.hoist(roots_of(stores))
 
         def visit(frame: Frame) -> None:
-            with b.while_(lambda: bits.get().ne(0)):
-                at = base + b.intrinsic("cttz", bits.get(), flags=[b.const(True, BOOL)])
-                frame.at({LENGTH: at, self.monoid.state[0]: position.get()}).store(stores)
+            for k in b.set_bits(bits):
+                frame.at({LENGTH: base + k}).given(state=[position.get()]).store(stores)
                 position.set(position.get() + 1)
-                bits.set(bits.get() & (bits.get() - 1))
 
         with b.loop(*part, 64) as base:
             bits = Variable(self._words.load((base - part[0]) >> 6))
@@ -306,3 +288,56 @@ class Select(Tile):
                         visit(row.at(quotients))
             visit(row)
         return ()
+
+
+def keeps_early(kernel: ScanKernel) -> Scalar | None:
+    """If `combine` picks one operand whole, return the condition for the left one. Else None."""
+    pairs = list(zip(variables("state", kernel.start), variables("late", kernel.start)))
+    if not all(x.op == "where" and x.args[0] is kernel.combine[0].args[0] for x in kernel.combine):
+        return None
+    condition = kernel.combine[0].args[0]
+    for order, keeps in ((1, condition), (-1, scalar.make("bitwise_not", condition))):
+        branches = (x.args[1:][::order] for x in kernel.combine)
+        if all(a is early and b is late for (a, b), (early, late) in zip(branches, pairs)):
+            return keeps
+    return None
+
+
+class Pick(Tile):
+    """A reduction that picks an element, as `argmax` does: each lane keeps its best one.
+
+    An associative `combine` that picks an operand ranks the elements, and breaks each tie by order.
+    So the lanes' best may meet in any grouping, if the earlier of two is always on the left.
+    """
+
+    def fold(self, row: Frame, part: Range) -> Values:
+        kernel, b, keeps = self.kernel, self.b, keeps_early(self.kernel)
+        assert keeps is not None
+        state, late = variables("state", kernel.start), variables("late", kernel.start)
+        compared = [k for k in range(len(state)) if {state[k].var, late[k].var} & keeps.free]
+        keys = [kernel.elements[k] for k in compared]
+        # A position as wide as the keys is blended under the same mask.
+        index: np.dtype[np.integer] = INT64 if any(x.dtype.itemsize == 8 for x in keys) else INT32
+        outside = row.at({})
+        outside.hoist([keeps])
+
+        def better(early: Values, later: Values, real: Value | None = None) -> Values:
+            """Pick, lane by lane, between `early` and `later`: each is keys, then a position."""
+            known = [*zip((state[k] for k in compared), early)]
+            known += zip((late[k] for k in compared), later)
+            keep = outside.at(known).value(keeps)
+            return b.choose(keep if real is None else keep | ~real, early, later)
+
+        # Picking between an element and itself changes nothing, so every lane starts at the first.
+        first = [*row.at({LENGTH: part[0]}).values(keys), b.const(0, index)]
+        held = Variables(x.spread(self.width) for x in first)
+        places = Variable(b.iota(self.width, index))
+        for lanes in self._folding(row, part, keys):
+            held.set(better(held.get(), [*lanes.vectors(keys), places.get()], lanes.mask))
+            places.set(places.get() + self.width)
+        best: Values = held.get()
+        while best[0].lanes > 1:
+            low, high = zip(*(x.halves() for x in best))
+            ordered = low[-1] < high[-1]
+            best = better(b.choose(ordered, low, high), b.choose(ordered, high, low))
+        return row.at({LENGTH: part[0] + best[-1].astype(INT64)}).values(kernel.elements)

@@ -7,12 +7,10 @@ regrouped, so it serves a recurrence too.
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from topi.cpu.kernels.frame import is_unit
 from topi.cpu.kernels.recurrences import Block
 from topi.cpu.kernels.tasks import Task
-from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Arrays
 from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import TRUE, Scalar
@@ -35,9 +33,9 @@ def turns(kernel: RecurKernel, width: int, task: Task) -> None:
     b, shared = task.frame.b, task.carry(_SPACING, INT64)
     states, offset, lanes = [], b.const(0), (task.inner[1] + _PADDED - 1) & -_PADDED
     for x in kernel.start:
-        states.append(Array(shared.address(offset), x.dtype))
+        states.append(shared.part(offset, x.dtype))
         offset += lanes // 8 * x.dtype.itemsize
-    block = Block(kernel, width, task, task.outer[0], states)
+    block = Block(kernel, width, task, task.frame.at({OUTER: task.outer[0]}), Arrays(states))
     _touch(kernel, task)
     task.await_turn(_TURN_WORK)
     with b.if_(task.length[0].eq(0)):
@@ -60,7 +58,7 @@ def _touch(kernel: RecurKernel, task: Task) -> None:
         at = row.at({LENGTH: t, INNER: i})
         for array, offset, written in streams:
             address = array.address(at.value(offset))
-            byte = b.value(f"load volatile i8, {address}", np.dtype("int8"))
+            byte = b.value(f"load volatile i8, {address}", BYTE)
             if written:
                 b.line(f"store volatile {byte}, {address}")
 

@@ -5,17 +5,15 @@ own. A task is whole blocks, and also reads the one before them. Every schedule 
 A window that regrouping took out of range, or that may not be regrouped, is totalled in order.
 """
 
-from functools import partial
-
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.loops import roots_of, sweep, walk
+from topi.cpu.kernels.loops import side_by_side, step_roots, walk
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.memory import Arrays
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import Scalar, make
-from topi.lowering.kernels import INNER, LENGTH, OUTER, extra_axis, variables
+from topi.lowering.kernels import INNER, LENGTH, OUTER, extra_axis
 from topi.lowering.keyed_kernels import QueueKernel, WindowKernel
 
 _LANE, _SPAN = extra_axis("lane"), scalar.variable("parameter", -1, INT64)
@@ -27,7 +25,7 @@ class Windows:
     def __init__(self, kernel: WindowKernel | QueueKernel, lanes: Frame) -> None:
         self.kernel, self.lanes, self.b = kernel, lanes.at({}), lanes.b
         self.lanes.hoist([*kernel.combine, *kernel.start])
-        self.state, self.start = variables("state", kernel.start), self.lanes.vectors(kernel.start)
+        self.start = self.lanes.vectors(kernel.start)
         # The position of the last element that is known not to be finite.
         self.tainted = Variable(self.b.const(-1).spread(lanes.width))
 
@@ -35,19 +33,17 @@ class Windows:
         return self.lanes.at({LENGTH: position}).vectors(self.kernel.elements)
 
     def combine(self, early: Values, late: Values) -> Values:
-        known = [*zip(self.state, early), *zip(variables("late", self.state), late)]
-        return self.lanes.at(known).vectors(self.kernel.combine)
+        return self.lanes.given(state=early, late=late).vectors(self.kernel.combine)
 
     def _holds(self, condition: Scalar, state: Values) -> Value:
-        return self.lanes.at(zip(self.state, state)).vectors([condition])[0]
+        return self.lanes.given(state=state).vectors([condition])[0]
 
     def in_order(self, first: Value, stop: Value) -> Values:
         """Total the elements from `first` up to `stop`, one by one."""
         b, total = self.b, Variables(self.start)
         with b.loop(first, stop) as k:
             element = self.element(k)
-            both = zip(element, self.combine(total.get(), element))
-            total.set(b.where(k.eq(first), *pair) for pair in both)
+            total.set(b.choose(k.eq(first), element, self.combine(total.get(), element)))
             spoiled = self._holds(self.kernel.not_finite, element)
             self.tainted.set(b.where(spoiled, k, self.tainted.get()))
         return total.get()
@@ -55,23 +51,18 @@ class Windows:
     def repair(self, total: Variables, first: Value, stop: Value) -> None:
         """Redo in order the `total` from `first` to `stop`, if regrouping took it out of range."""
         b, lost = self.b, self._holds(self.kernel.lost, total.get())
-        with b.if_(b.intrinsic("expect", lost.any(), False)):
-            lost = lost & self.lanes.mask if self.lanes.mask else lost
+        with b.if_(lost.any(), likely=False):
+            lost = self.lanes.real(lost)
             with b.if_((lost & (self.tainted.get() < first)).any()):
-                both = zip(self.in_order(first, stop), total.get())
-                total.set([b.where(lost & (self.tainted.get() < first), *pair) for pair in both])
+                again = self.in_order(first, stop)
+                total.set(b.choose(lost & (self.tainted.get() < first), again, total.get()))
 
 
-def side_by_side(axis: Scalar, kernel: WindowKernel, width: int, task: Task) -> None:
+def series(kernel: WindowKernel, width: int, task: Task, axis: Scalar) -> None:
     """Emit a task that rolls over `width` neighbouring rows on `axis`, one in each vector lane."""
-    own, other = (task.inner, task.outer) if axis is INNER else (task.outer, task.inner)
-    series = partial(_walk, kernel, _buffers(kernel, width, task), task.length, task.length[0] > 0)
-    with task.frame.b.loop(*other) as k:
-        frame = task.frame.at({OUTER if axis is INNER else INNER: k})
-        sweep(frame, axis, own, width, kernel.scalars(), series, hoist=False)
-
-
-columns, rows = partial(side_by_side, INNER), partial(side_by_side, OUTER)
+    buffers, follows = _buffers(kernel, width, task), task.length[0] > 0
+    for lanes in side_by_side(task, axis, width, kernel.scalars()):
+        _walk(kernel, buffers, task.length, follows, lanes)
 
 
 def stretches(kernel: WindowKernel, width: int, task: Task) -> None:
@@ -80,8 +71,7 @@ def stretches(kernel: WindowKernel, width: int, task: Task) -> None:
     size = task.frame.value(kernel.window)
     begin = b.where(first > 0, first, size)
     span = (stop - begin) // (size * width) * size
-    moved = {LENGTH: make("add", LENGTH, make("multiply", _LANE, _SPAN))}
-    shifted = kernel.replaced(moved)
+    shifted = kernel.replaced({LENGTH: make("add", LENGTH, make("multiply", _LANE, _SPAN))})
     with b.loop(*task.outer) as o:
         row = task.frame.at({OUTER: o, INNER: b.const(0), _SPAN: span})
         with b.if_(span > 0):
@@ -93,13 +83,13 @@ def stretches(kernel: WindowKernel, width: int, task: Task) -> None:
                 _walk(kernel, buffers, (low, high), low > 0, row)
 
 
-def _buffers(kernel: WindowKernel, width: int, task: Task) -> list[Array]:
+def _buffers(kernel: WindowKernel, width: int, task: Task) -> Arrays:
     count = make("multiply", kernel.window, scalar.const(width))
-    return [task.local(x.dtype, count) for x in kernel.start]
+    return Arrays(task.local(x.dtype, count) for x in kernel.start)
 
 
 def _walk(
-    kernel: WindowKernel, buffers: list[Array], bounds: Range, follows: Value, lanes: Frame
+    kernel: WindowKernel, buffers: Arrays, bounds: Range, follows: Value, lanes: Frame
 ) -> None:
     """Emit the windows in `bounds`, which begin a block. If `follows`, read the block before too.
 
@@ -111,13 +101,6 @@ def _walk(
     prefix, total, previous = (Variables(windows.start) for _ in range(3))
     offset, joins = Variable(b.const(0)), Variable(b.const(False, BOOL))
     size = lanes.value(kernel.window)
-
-    def get(k: Value) -> Values:
-        return [buffer.load(k * width, width) for buffer in buffers]
-
-    def put(k: Value, values: Values) -> None:
-        for buffer, value in zip(buffers, values):
-            buffer.store(k * width, value)
 
     def step(frame: Frame, writes: bool = True) -> None:
         t = frame.value(LENGTH)
@@ -131,30 +114,31 @@ def _walk(
                 windows.repair(total, *window)
         if writes:
             shown = previous if kernel.exclusive else total
-            frame.at(zip(windows.state, shown.get())).store(kernel.stores)
+            frame.given(state=shown.get()).store(kernel.stores)
         previous.set(total.get())
 
     def regroup(frame: Frame) -> None:
         k, element = offset.get(), frame.vectors(kernel.elements)
-        with b.if_(b.intrinsic("expect", k.eq(0), False)) as otherwise:
+        with b.if_(k.eq(0), likely=False) as otherwise:
             prefix.set(element)
             otherwise()
             prefix.set(combine(prefix.get(), element))
-        put(k, element)
+        buffers.store(k * width, element)
         offset.set(k + 1)
         total.set(prefix.get())
-        with b.if_(b.intrinsic("expect", (k + 1).eq(size), False)) as otherwise:
+        with b.if_((k + 1).eq(size), likely=False) as otherwise:
             suffix = Variables(element)
             with b.loop(1, k) as back:
-                suffix.set(combine(get(k - back), suffix.get()))
-                put(k - back, suffix.get())
+                suffix.set(combine(buffers.load((k - back) * width, width), suffix.get()))
+                buffers.store((k - back) * width, suffix.get())
             offset.set(0)
             joins.set(True)
             otherwise()
             with b.if_(joins.get()):
-                total.set(combine(get(k + 1), prefix.get()))
+                total.set(combine(buffers.load((k + 1) * width, width), prefix.get()))
 
     before = 1 if kernel.lost is scalar.TRUE else size
     with b.if_(follows), b.loop(bounds[0] - before, bounds[0]) as t:
         step(lanes.at({LENGTH: t}), writes=False)
-    walk(lanes, bounds, [*kernel.elements, *roots_of(kernel.stores)], kernel.stores, step)
+    for frame in walk(lanes, bounds, step_roots(kernel), kernel.stores):
+        step(frame)

@@ -156,7 +156,7 @@ class Value:
 class Variable:
     """A value that loops and branches may change.
 
-    One that is `lasting` gets its `initial` constant on entry to the function, and not here.
+    A `lasting` variable gets its `initial` constant once, on entry to the function.
     """
 
     def __init__(self, initial: Value, lasting: bool = False) -> None:
@@ -309,6 +309,10 @@ class Builder:
         a, b = self.alike(yes, no, lanes=condition.lanes)
         return self.value(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
 
+    def choose(self, condition: Value, yes: Iterable[Value], no: Iterable[Value]) -> list[Value]:
+        """Apply `where` to each component of the states `yes` and `no`."""
+        return [self.where(condition, a, b) for a, b in zip(yes, no)]
+
     def minimum(self, a: Value, b: Value | int) -> Value:
         return self.where(a < b, a, b)
 
@@ -334,8 +338,9 @@ class Builder:
         self._lines.append(f"{label}:")
 
     @contextmanager
-    def if_(self, condition: Value) -> Iterator[Callable[[], None]]:
+    def if_(self, condition: Value, likely: bool | None = None) -> Iterator[Callable[[], None]]:
         """Emit the `with` block under `condition`. Call what it yields to begin the else part."""
+        condition = condition if likely is None else self.intrinsic("expect", condition, likely)
         number = next(self._numbers)
         pending = [f"else{number}"]
 
@@ -374,6 +379,20 @@ class Builder:
                 self.each_vector(step)
             yield self._opaque(index) if self.opaque_counters else index
             counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
+
+    def turns(self, count: Value | int, unrolled: bool, step: int = 1) -> Iterator[Value]:
+        """Yield the index of a `loop` from 0 or, if `unrolled`, each of its values in turn."""
+        if unrolled and isinstance(count, int):
+            yield from map(self.const, range(0, count, step))
+        else:
+            with self.loop(0, count, step) as index:
+                yield index
+
+    def set_bits(self, bits: Variable) -> Iterator[Value]:
+        """Emit a loop that yields the position of each set bit, lowest first, and clears it."""
+        with self.while_(lambda: bits.get().ne(0)):
+            yield self.intrinsic("cttz", bits.get(), flags=[self.const(True, BOOL)])
+            bits.set(bits.get() & (bits.get() - 1))
 
     def _opaque(self, x: Value) -> Value:
         """Pass `x` through empty inline assembly, which hides its value from the optimizer."""

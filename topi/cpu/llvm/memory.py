@@ -1,6 +1,8 @@
 """Loads and stores of scalars and vectors. None need be aligned, and masked lanes never fault."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable, mang
 from topi.ir.dtypes import BOOL, INT64, DType
 
 CACHE_LINE = 64  # Bytes.
-_BYTE = np.dtype("uint8")
+BYTE = np.dtype("uint8")
 
 
 class Array:
@@ -16,7 +18,7 @@ class Array:
 
     def __init__(self, pointer: Value, dtype: DType) -> None:
         self.pointer, self.dtype, self._b = pointer, dtype, pointer.builder
-        self._stored = _BYTE if dtype == BOOL else dtype
+        self._stored = BYTE if dtype == BOOL else dtype
 
     @classmethod
     def local(cls, b: Builder, dtype: DType, count: int) -> "Array":
@@ -40,7 +42,7 @@ class Array:
     def zeros(cls, b: Builder, count: Value | int) -> "Array":
         """Return `count` int64 zeros, which stay on the stack until the function returns."""
         pointer = b.value(f"alloca i64, {b.const(count)}, align 64", POINTER)
-        given = pointer, b.const(0, _BYTE), b.const(count) * 8, b.const(False, BOOL)
+        given = pointer, b.const(0, BYTE), b.const(count) * 8, b.const(False, BOOL)
         b.call("llvm.memset.p0.i64", None, *given)
         return cls(pointer, INT64)
 
@@ -55,7 +57,7 @@ class Array:
     def address(self, index: Value | int) -> Value:
         index, unit = self._b.const(index), self._stored
         if index.lanes > 1:  # LLVM's x86 back end aborts if scaling a shifted index overflows.
-            index, unit = index * unit.itemsize, _BYTE
+            index, unit = index * unit.itemsize, BYTE
         instruction = f"getelementptr {type_text(unit)}, {self.pointer}, {index}"
         return self._b.value(instruction, POINTER, index.lanes)
 
@@ -121,6 +123,45 @@ class Array:
     def prefetch(self, index: Value, level: int = 1) -> None:
         options = (self._b.const(n, INT32) for n in (0, 4 - level, 1))
         self._b.call("llvm.prefetch.p0", None, self.address(index), *options)
+
+
+class Arrays(tuple[Array, ...]):
+    """An array for each component of a state. They are read and written together."""
+
+    @classmethod
+    def local(cls, b: Builder, like: Iterable[Any], count: int) -> "Arrays":
+        """Return an `Array.local` of `count` elements in the dtype of each item of `like`."""
+        return cls(Array.local(b, x.dtype, count) for x in like)
+
+    def load(self, index: Value | int, lanes: int = 1) -> list[Value]:
+        return [array.load(index, lanes) for array in self]
+
+    def store(self, index: Value | int, values: Iterable[Value]) -> None:
+        for array, value in zip(self, values):
+            array.store(index, value)
+
+
+class Record:
+    """The layout of a struct of `nbytes`. Each of its `fields` is a dtype and a count."""
+
+    def __init__(self, fields: Sequence[tuple[DType, int]]) -> None:
+        self._dtypes, self._counts = zip(*fields)
+        *self._offsets, end = accumulate((x.itemsize * n for x, n in fields), initial=0)
+        self.nbytes: int = end + -end % max(x.itemsize for x in self._dtypes)
+
+    def at(self, address: Value, first: int = 0) -> Arrays:
+        """The fields of the struct at `address`, from number `first` on."""
+        return Arrays(map(Array(address, BYTE).part, self._offsets[first:], self._dtypes[first:]))
+
+    def load(self, address: Value) -> list[Value]:
+        """Load each field whole. LLVM drops the loads that nothing uses."""
+        return [array.load(0, n) for array, n in zip(self.at(address), self._counts)]
+
+
+def copy(target: Value, source: Value, nbytes: Value | int) -> None:
+    """Copy `nbytes` from the address `source` to the address `target`. They must not overlap."""
+    b = target.builder
+    b.call("llvm.memcpy.p0.p0.i64", None, target, source, b.const(nbytes), b.const(False, BOOL))
 
 
 class Flag(Array):

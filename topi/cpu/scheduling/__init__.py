@@ -11,7 +11,6 @@ from typing import Any
 from topi.cpu.kernels import maps, recurrences, scans, tiles, turns
 from topi.cpu.kernels.frame import MAX_GAP
 from topi.cpu.kernels.product_tasks import Tiled
-from topi.cpu.kernels.selections import Pick
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
@@ -29,12 +28,10 @@ from topi.lowering.schedule import applicable, following, require_kept
 
 _DEFAULT = Schedule()
 _NAMES: dict[Any, str] = {
-    **dict.fromkeys((recurrences.rows, recurrences.narrow, turns.turns), "sequential"),
-    **dict.fromkeys((recurrences.blocks, recurrences.blocks_down), "sequential"),
-    **dict.fromkeys((recurrences.uneven_outer, recurrences.uneven_inner), "sequential"),
-    **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, Pick), "tiled"),
+    **dict.fromkeys((recurrences.rows, recurrences.narrow, recurrences.blocks), "sequential"),
+    turns.turns: "sequential",
+    **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, tiles.Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
-    maps.whole_squares: "squares",
     scans.rows: "prefix",
     tiles.Tree: "tree",
 }

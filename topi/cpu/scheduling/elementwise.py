@@ -18,8 +18,8 @@ def of_map(request: Request) -> Partition:
     elif name == "squares":
         side = 16 if min(length, inner) >= 64 and traits.widest <= 4 else 8
         side = min(lanes or side, maps.WIDEST_SQUARE)
-        algorithm = maps.whole_squares if inner >= side and not traits.in_place else maps.squares
-        loops, grain = Loops(algorithm, side, (LENGTH, INNER)), (1, 16, 16)
+        overlaps = inner >= side and not traits.in_place
+        loops, grain = Loops(maps.squares, side, (LENGTH, INNER), variant=overlaps), (1, 16, 16)
     else:
         raise Inapplicable(f"it has no loop, and a map takes {', '.join(MAP_ALGORITHMS)}")
     return request.divided(loops, grain, request.work)

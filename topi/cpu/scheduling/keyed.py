@@ -3,7 +3,7 @@
 from topi.cpu.kernels import least, queues, tables, windows
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import Request
-from topi.lowering.kernels import INNER, LENGTH
+from topi.lowering.kernels import INNER, LENGTH, OUTER
 from topi.lowering.keyed_kernels import (
     MAX_MERGED,
     KeyedKernel,
@@ -56,12 +56,12 @@ def in_windows(kernel: WindowKernel, request: Request) -> Partition:
     if inner == 1:
         lanes = lanes if fits and outer >= lanes else 1
         grain = min(_WINDOWS_PER_TASK, max(-(-length // (2 * window)), 1)) * window
-        loops = Loops(windows.rows, lanes, (LENGTH,))
+        loops = Loops(windows.series, lanes, (LENGTH,), variant=OUTER)
         return request.divided(loops, (lanes, grain, 1), SCALAR_PENALTY * work)
     # A task's rows stay in cache from one vector of columns to the next.
     width, band = min(request.width, 1 << (inner - 1).bit_length()), min(inner, _WIDEST_BAND)
     rows = round_up(max(_WINDOW_TASK // band, _WINDOWS_PER_TASK * window), window)
-    loops = Loops(windows.columns, width, (INNER,))
+    loops = Loops(windows.series, width, (INNER,), variant=INNER)
     return request.divided(loops, (1, rows, round_up(band, width)), 3 * work, exact=True)
 
 
@@ -79,6 +79,6 @@ def of_least(kernel: LeastKernel, request: Request) -> Partition:
     """Partition a `topk` into tasks of whole series, each with a heap of its least keys."""
     (outer, length, inner), count = request.extents, request.known(kernel.count) or 0
     packs = kernel.key.dtype.itemsize <= 4 and length <= 2**32
-    loops = Loops(least.packed_heap if packs else least.heap, 2 * request.width, (LENGTH,))
+    loops = Loops(least.heap, 2 * request.width, (LENGTH,), variant=packs)
     sorting = outer * inner * count * count.bit_length() * _HEAP_STEP
     return request.divided(loops, (1, request.whole, 1), request.work + sorting)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from topi.cpu.kernels import scans, tiles
-from topi.cpu.kernels.selections import Pick, keeps_early
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS
 from topi.cpu.scheduling.request import MANY_ROWS, MEDIUM_ROW, SHORT_ROW, Request
@@ -61,7 +60,7 @@ def _usual(request: Request) -> Loops | None:
     if kernel.reduction and kernel.commutative:
         return _along(tiles.Select if _counts(kernel) else tiles.Accumulate, 2 * lanes)
     if _picks(kernel) and (length >= _PICKED_ROW or outer < MANY_ROWS):
-        return _along(Pick, 2 * lanes)
+        return _along(tiles.Pick, 2 * lanes)
     awkward = kernel.reduction or request.traits.combine_cost > _COSTLY
     if outer >= MANY_ROWS and (awkward or kernel.products):
         return None
@@ -95,7 +94,7 @@ def _named(name: str, request: Request) -> Loops | None:
     if name == "tree":
         return _along(tiles.Tree, 2 * lanes)
     if _picks(kernel):
-        return _along(Pick, 2 * lanes)
+        return _along(tiles.Pick, 2 * lanes)
     if kernel.reduction and not kernel.commutative:
         raise Inapplicable("a reduction whose order matters takes tree, prefix or sequential")
     return _along(tiles.Accumulate, 2 * lanes) if kernel.reduction else _along(tiles.Prefix, lanes)
@@ -121,7 +120,7 @@ def _tile(algorithm: Any, request: Request) -> int:
 
 
 def _picks(kernel: ScanKernel) -> bool:
-    return kernel.reduction and keeps_early(kernel) is not None
+    return kernel.reduction and tiles.keeps_early(kernel) is not None
 
 
 def _counts(kernel: ScanKernel) -> bool:

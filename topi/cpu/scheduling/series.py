@@ -44,10 +44,9 @@ def of_cores(kernel: CoreKernel, request: Request) -> Partition:
         blocks = in_blocks(kernel, request)
         loops = Loops(blocks, request.machine.vector_bytes, (LENGTH,))
         grain = (1, whole, blocks.series) if blocks.axis else (blocks.series, whole, 1)
-    elif axis is OUTER:
-        loops, grain = Loops(tensor_states.across_outer, lanes, (OUTER,)), (lanes, whole, 1)
     else:
-        loops, grain = Loops(tensor_states.across_inner, lanes, (INNER,)), (1, whole, lanes)
+        loops = Loops(tensor_states.across_series, lanes, (axis,), variant=axis)
+        grain = (lanes, whole, 1) if axis is OUTER else (1, whole, lanes)
     return request.divided(loops, grain, request.count * max(kernel.work(request.parameters), 1))
 
 
@@ -58,9 +57,9 @@ def _uneven(kernel: _Walked, request: Request) -> Partition:
     chases = any(label.role == "state" for x in kernel.offsets for label in x.free)
     if chases and request.inner >= _MIN_BLOCK:  # Many searches at once hide each other's misses.
         return _in_bands(kernel, request)
-    algorithm = recurrences.uneven_inner if k else recurrences.uneven_outer
+    loops = Loops(recurrences.rows, width, (kernel.axes[k],), variant=kernel.axes[k])
     grain = (1, request.whole, width) if k else (width, request.whole, 1)
-    return request.divided(Loops(algorithm, width, (kernel.axes[k],)), grain, request.work)
+    return request.divided(loops, grain, request.work)
 
 
 def _one_after_another(request: Request) -> Partition:
@@ -74,14 +73,14 @@ def _one_after_another(request: Request) -> Partition:
         light = work <= _LIGHT * request.count and min(sizes) >= 4
         if light and length > MAX_GAP and request.machine.vector_bytes < 64:
             lanes = 1  # With no shuffle of two whole registers, packing costs more than the steps.
-        packed = Loops(recurrences.rows, lanes, (OUTER, LENGTH), length)
+        packed = Loops(recurrences.rows, lanes, (OUTER, LENGTH), length, variant=OUTER)
         return request.divided(packed, (lanes, length, 1), work)
     elif outer >= 3 and (length >= SHORT_ROW or (request.sizable and length > 1)):
         lanes = 4 if outer < MANY_ROWS else 8 if length < MEDIUM_ROW else 16
     else:
-        scalar = Loops(recurrences.rows, 1, ())
+        scalar = Loops(recurrences.rows, 1, (), variant=OUTER)
         return request.divided(scalar, (1, request.whole, 1), SCALAR_PENALTY * work)
-    loops = Loops(recurrences.rows, lanes, (OUTER, LENGTH))
+    loops = Loops(recurrences.rows, lanes, (OUTER, LENGTH), variant=OUTER)
     return request.divided(loops, (lanes, request.whole, 1), 2 * work)
 
 
@@ -101,7 +100,7 @@ def _in_bands(kernel: _Walked, request: Request) -> Partition:
         parts = min(parts, max(pages, work // (outer * request.whole * _WORK_PER_STEP), 1))
         block = max(round_up(-(-inner // parts), 64), _MIN_BLOCK)
     block = min(block, recurrences.block_lanes(kernel.start))
-    loops = Loops(recurrences.blocks_down if down else recurrences.blocks, width, (INNER,))
+    loops = Loops(recurrences.blocks, width, (INNER,), variant=down)
     return request.divided(loops, (1, request.whole, block), work, exact=block < inner)
 
 
@@ -118,6 +117,6 @@ def _relayed(kernel: _Walked, request: Request, alone: Partition) -> Partition |
         or request.transposes
     ):
         return None
-    loops, steps = alone.loops._replace(algorithm=turns.turns), max(cache // 2 // row, 1)
-    threads = min(request.limit, _RELAYED_THREADS)
+    loops = alone.loops._replace(algorithm=turns.turns, variant=None)
+    steps, threads = max(cache // 2 // row, 1), min(request.limit, _RELAYED_THREADS)
     return Partition(loops, (1, steps, inner), threads, alone.work, words)
