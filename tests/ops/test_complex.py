@@ -195,6 +195,18 @@ def test_a_state_becomes_complex(quick_target, start):
     close(run(opdef.jit(oscillator), x), (states[:, -1], (abs(states), states)))
 
 
+def test_a_real_state_becomes_complex_in_a_while_loop(cpu_target):
+    def escaped(loop, c):
+        return loop(lambda z: abs(z) < 9, lambda z: z * z + c, 0.0)
+
+    def in_python(cond, body, z):
+        return in_python(cond, body, body(z)) if cond(z) else z
+
+    points = sample(5) + 2
+    fn = opdef.jit(lambda c: topi.compute(c.shape, lambda i: escaped(topi.while_loop, c[i])))
+    close(fn(points), [escaped(in_python, c) for c in points], 64)
+
+
 def rotated(m, x, w):
     """A state that is a complex vector."""
 

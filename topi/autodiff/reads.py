@@ -10,7 +10,7 @@ from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.assumptions import at_most
-from topi.ir.dtypes import FLOAT64, is_complex, part_dtype
+from topi.ir.dtypes import FLOAT64, part_dtype
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
@@ -120,14 +120,14 @@ def _scattered(read: Scalar, values: Tensor, in_step: bool) -> Tensor:
         # The read raises where it is out of range, unless no result used that element.
         ones = broadcast_to(scalar.ONE, shape).read(read.args, "checked")
         value = maths.where(value != 0, maths.where(ones > 0, value, 0), value)
-    flags, dtype = [is_complex(value.dtype)], part_dtype(value.dtype)
+    dtype = part_dtype(value.dtype)
     carry = carry_dtype(dtype) if in_step else FLOAT64
     moved = read.tensor.read(tuple(map(padded, read.args)), "padded")
     totals = [
         scattered(zeros(shape, dtype), moved, as_map(values.shape, part), carry, "add")
-        for part in paired.split([value], flags)
+        for part in paired.split([value])
     ]
-    return maths.cast(paired.joined(totals, flags, None), read.tensor.dtype)  # type: ignore[no-any-return]
+    return maths.cast(paired.joined(totals, [value.dtype])[0], read.tensor.dtype)  # type: ignore[no-any-return]
 
 
 def padded(x: Scalar) -> Scalar:

@@ -16,7 +16,7 @@ from topi.computes.watching import unwatched
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, is_complex, promote
-from topi.ir.loops import ENDLESS, Loop, Tensors, Values
+from topi.ir.loops import ENDLESS, Loop, Values
 from topi.ir.scalar import Scalar, variables
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
@@ -54,16 +54,15 @@ def while_loop(
             expected, came = map(trees.describe, (form, trees.structure(new)))
             raise TraceError(f"body's result: expected {expected} like the state, got {came}")
         with blaming("body's result"):
-            for pair in zip(
-                trees.leaves(carried[1]), trees.leaves(new := trees.map_leaves(_traced, new))
-            ):
+            new = trees.map_leaves(_traced, new)
+            for pair in zip(trees.leaves(carried[1]), trees.leaves(new)):
                 _require_shape(*pair, "the state is a {}, and the body gives a {}")
         return flagged(new), None
 
     with unwatched():
         first = flagged(state)
         try:
-            (finished, last), _ = _on_scalars(step, first, None, steps)
+            finished, last = _on_scalars(step, first, steps)
         except (NeedsTensors, TraceError) as error:
             if maps.in_scope():
                 raise NeedsTensors(str(error)) from None
@@ -117,14 +116,13 @@ def _noting() -> Iterator[set[Stage]]:
     found.update(x for x in made[first:] if not isinstance(x, Input | Constant))
 
 
-@paired.on_parts
-def _on_scalars(step: Any, initial: Any, data: Any, steps: Dim) -> tuple[Any, tuple[()]]:
-    """`recur` for scalars that may depend on a compute's indices. The first says when to stop."""
+def _on_scalars(step: Any, initial: Any, steps: Dim) -> Any:
+    """Run `step` on scalars, which may depend on a compute's indices, until the first is true."""
     form = trees.structure(initial)
 
     def flat_step(state: Values, _: Values) -> tuple[Values, Values]:
         with _noting() as made:
-            update = trees.leaves(step(trees.unflatten(form, state), data)[0])
+            update = trees.leaves(step(trees.unflatten(form, state), None)[0])
         if any(isinstance(x, Loop) for x in made):
             raise NeedsTensors("a loop or a reduction is within a while_loop")
         return update, ()
@@ -135,7 +133,7 @@ def _on_scalars(step: Any, initial: Any, data: Any, steps: Dim) -> tuple[Any, tu
     dtypes = [x.dtype for x in recurrence.settled(user, [*map(_type, start)], ())[0]]
     start = cast_each(cast_each(start, dtypes), carries := [*map(carry_dtype, dtypes)])
     update = cast_each(user(variables("state", start), (), user.halves.seen)[0], carries)
-    return trees.unflatten(form, cast_each(_lifted(start, update, steps), dtypes)), ()
+    return trees.unflatten(form, cast_each(_lifted(start, update, steps), dtypes))
 
 
 def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
@@ -143,15 +141,16 @@ def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
 
     What they read at those indices becomes the loop's elements. Return the final state.
     """
+    dtypes, step = [x.dtype for x in start], paired.real_step(lambda *_: (update, ()), start, ())
+    start = paired.split(start)
+    update = step(variables("state", start), ())[0]
     kept = kept_indices([*start, *update], [x.var for x in variables("state", start)])
     rest, shape = tuple(kept.values()), (steps, *kept.values())
 
     def moved(roots: Values, shape: sizes.Shape) -> list[Scalar]:
         at = ranges.indices(shape)[len(shape) - len(rest) :]
-        return [
-            assumptions.without_checks(x, shape)
-            for x in maps.substituted(roots, dict(zip(kept, at)))
-        ]
+        bodies = maps.substituted(roots, dict(zip(kept, at)))
+        return [assumptions.without_checks(x, shape) for x in bodies]
 
     update = moved(update, shape)
     leaves = [*filter(_is_element, postorder(update, lambda x: () if _is_element(x) else x.args))]
@@ -159,7 +158,7 @@ def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
     elements = [Map.of(shape, x).output() for x in leaves or [scalar.ZERO]]
     first = [Map.of(rest, x).output() for x in moved(start, rest)]
     loop = make_loop(lambda *_: (update, ()), first, elements, shape, 0, True, finished=0)
-    return [x.at(tuple(map(sizes.of_atom, kept))) for x in masked(loop).outputs]
+    return paired.joined((x.at((*map(sizes.of_atom, kept),)) for x in masked(loop).outputs), dtypes)
 
 
 def _is_element(x: Scalar) -> bool:
@@ -217,24 +216,14 @@ def _common_dtype(a: Any, b: Any) -> Any:
     return dtype
 
 
-def _on_parts(values: Values, compute: Callable[[Values], Values]) -> Any:
-    """Apply `compute` to `values` with each complex one as two, since a loop holds only reals."""
-    flags = [is_complex(x.dtype) for x in values]
-    return paired.joined(compute(paired.split(values, flags)), flags, (None,) * len(flags))
-
-
 def _scalars_if(taken: Scalar, values: Values, anyway: Values) -> Any:
     """`values`, worked out only where `taken` if they cost much more than `anyway` does."""
     if scalar.cost([*values, *anyway]) - scalar.cost(anyway) <= _CHEAP:
         return values
     kept_indices([taken, *values], ())  # It raises if they depend on the state of a loop.
-
-    def once(parts: Values) -> Values:
-        wide = cast_each(parts, [carry_dtype(x.dtype) for x in parts])
-        start = [~taken, *(scalar.const(0, x.dtype) for x in wide)]
-        return cast_each(_lifted(start, [scalar.TRUE, *wide], 1)[1:], [x.dtype for x in parts])
-
-    return _on_parts(values, once)
+    wide = cast_each(values, [carry_dtype(x.dtype) for x in values])
+    start = [~taken, *(scalar.const(0, x.dtype) for x in wide)]
+    return cast_each(_lifted(start, [scalar.TRUE, *wide], 1)[1:], [x.dtype for x in values])
 
 
 def _tensors_if(taken: Any, values: Values, made: set[Stage]) -> Any:
@@ -250,13 +239,12 @@ def _tensors_if(taken: Any, values: Values, made: set[Stage]) -> Any:
     # As elements, and not as captured tensors, they keep every stage behind them in the step.
     named = (x for stage in inside for x in graphs.references(stage) if isinstance(x, Tensor))
     given = [x for x in dict.fromkeys(named) if x.stage not in made]
+    parts = paired.split(tensors)
 
-    def once(parts: Tensors) -> Tensors:
-        def step(unused: Values, elements: Values) -> tuple[Values, Values]:
-            return unused, graphs.substitute(parts, dict(zip(given, elements[1:])))
+    def step(unused: Values, elements: Values) -> tuple[Values, Values]:
+        return unused, graphs.substitute(parts, dict(zip(given, elements[1:])))
 
-        elements = [expand_dims(x, 0) for x in (~taken, *given)]
-        loop = make_loop(step, [maps.zeros((), BOOL)], elements, (1,), 0, skips=0)
-        return [reshape(y, x.shape) for x, y in zip(parts, loop.outputs)]
-
-    return _on_parts(tensors, once)
+    elements = [expand_dims(x, 0) for x in (~taken, *given)]
+    loop = make_loop(step, [maps.zeros((), BOOL)], elements, (1,), 0, skips=0)
+    found = (reshape(y, x.shape) for x, y in zip(parts, loop.outputs))
+    return paired.joined(found, [x.dtype for x in tensors])

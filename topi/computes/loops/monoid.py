@@ -1,6 +1,6 @@
 """The operands of a scan or a reduction: its elements, its traced binop and their dtypes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -14,7 +14,7 @@ from topi.computes.loops.bodies import as_formulas, gathers_by_operands
 from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import graphs, hints, scalar
-from topi.ir.dtypes import FLOAT64, DType, as_dtype, is_float
+from topi.ir.dtypes import FLOAT64, DType, as_dtype, is_complex, is_float
 from topi.ir.loops import Tensors, Values, plain_operation
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
@@ -22,7 +22,9 @@ from topi.ir.tensor import Tensor
 from topi.ir.types import TensorType
 from topi.util import trees
 
-_TENSOR_STATE = "its state is a tensor"
+
+class ComplexState(Exception):
+    """Has the dtypes of a state, of which some are complex. `paired.on_parts` then splits them."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -72,10 +74,12 @@ class Monoid:
             if settled == dtypes:
                 break
             dtypes = settled
+        if any(map(is_complex, dtypes)):
+            raise ComplexState(dtypes)
         operations = list(map(plain_operation, update, operands, operands[len(types) :]))
-        floats = (k for k, dtype in enumerate(dtypes) if is_float(dtype))
-        plain_floats = (k for k in floats if operations[k] in _PLAIN)
-        wide = {k: operations[k] for k in plain_floats if _is_alone(k, operands, update)}
+        plain = {k: name for k, name in enumerate(operations) if name in ("add", "multiply")}
+        floats = (k for k in plain if is_float(dtypes[k]))
+        wide = {k: str(plain[k]) for k in floats if _is_alone(k, operands, update)}
         narrow = [t.dtype for t in types]
         carries = tuple(FLOAT64 if k in wide else x for k, x in enumerate(narrow))
 
@@ -87,8 +91,8 @@ class Monoid:
                 results = scalar.replace(formulas, names)
             else:
                 results = user(cast_each(early, narrow), cast_each(late, narrow))[0]
-            plain = {k: _PLAIN[name](early[k], late[k]) for k, name in wide.items()}
-            return cast_each([plain.get(k, x) for k, x in enumerate(results)], carries)
+            exact = {k: getattr(maths, name)(early[k], late[k]) for k, name in wide.items()}
+            return cast_each([exact.get(k, x) for k, x in enumerate(results)], carries)
 
         traced = Binop(
             function,
@@ -118,15 +122,10 @@ class Monoid:
         if associative is not None or all(self.operations):
             why = "associative=False was given" * (associative is False)
         elif self.binop.core_ndim is not None and not in_window:
-            why = _TENSOR_STATE
+            why = "its state is a tensor"
         else:
             why = associativity.counterexample(self.binop.loop(self.elements, ()), tuple(initial))
         return attrs.evolve(self.binop, why_in_order=why)
-
-    def carried(self, values: Sequence[Any]) -> list[Tensor]:
-        """Round each of `values` to its result dtype, and then cast it to its carry dtype."""
-        rounded = map(maths.cast, map(as_tensor, values), self.dtypes)
-        return cast_each([*rounded], self.carries)
 
     def identity(self, identity: Any, shape: Shape) -> list[Tensor]:
         """Broadcast `identity` (a value, tuple or function of a dtype) to states of `shape`."""
@@ -137,7 +136,7 @@ class Monoid:
                 hint = "" if core or value is None or isinstance(value, str) else hints.LOOP_NDIM
                 raise TypeInferenceError(f"identity: expected {expected}, got {value!r}{hint}")
         with blaming("identity"):
-            return self._broadcast(self.carried(values), shape)
+            return self._carried([*map(maths.cast, map(as_tensor, values), self.dtypes)], shape)
 
     def initial(self, initial: Any, shape: Shape, axis: int | None = None) -> list[Tensor]:
         """Broadcast the carry-in `initial` to states of `shape`. It may lack the groups' `axis`."""
@@ -147,13 +146,11 @@ class Monoid:
             ranks = (len(shape) + len(core) for core in self.cores)
             values = [carry.with_group_axis(x, n, axis) for x, n in zip(values, ranks)]
         with blaming("initial"):
-            return self._broadcast(cast_each(values, self.carries), shape)
+            return self._carried(values, shape)
 
-    def _broadcast(self, values: Tensors, shape: Shape) -> list[Tensor]:
-        return [broadcast_to(x, (*shape, *core)) for x, core in zip(values, self.cores)]
-
-
-_PLAIN: dict[Any, Callable[[Any, Any], Any]] = {"add": maths.add, "multiply": maths.multiply}
+    def _carried(self, values: Tensors, shape: Shape) -> list[Tensor]:
+        pairs = zip(cast_each(values, self.carries), self.cores)
+        return [broadcast_to(x, (*shape, *core)) for x, core in pairs]
 
 
 def _is_alone(k: int, operands: Values, update: Values) -> bool:
@@ -195,12 +192,13 @@ def asked_dtypes(dtype: Any, structure: trees.Structure) -> list[DType | None]:
 
 def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:
     """Widen `dtype` to hold a binop's `result` and `initial`, unless a dtype was `asked` for."""
+    if asked is not None and is_complex(result.dtype) and not is_complex(asked):
+        raise TypeInferenceError(f"dtype: {asked} was asked for, but binop gives complex numbers")
     given = [("binop gives", result)]
     if initial is not None and not callable(initial):
-        start = as_tensor(initial)
-        value = start.at((0,) * start.ndim)
+        value = carry.first_element(as_tensor(initial))
         # A whole Python float loses nothing, and nor does an infinity that is only ever compared.
-        if value.weak and value.op == "const" and is_float(value.dtype) and not is_float(dtype):
+        if value.weak and value.op == "const" and value.dtype == FLOAT64 and not is_float(dtype):
             compared = np.isinf(value.value) and result.op in ("maximum", "minimum", "where")
             whole = float(value.value).is_integer() and abs(value.value) < 2**63
             value = as_scalar(0 if compared else int(value.value)) if compared or whole else value

@@ -4,18 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from topi.computes.elementwise.maps import (
-    as_tensor,
-    broadcast_shapes,
-    broadcast_to,
-    checked_size,
-    zeros,
-)
-from topi.computes.loops import carry, modifiers
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, checked_size
+from topi.computes.loops import carry, modifiers, paired
 from topi.computes.loops.bodies import as_formulas, make_loop, masked
 from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
-from topi.computes.loops.paired import on_parts
 from topi.computes.shapes import along
+from topi.computes.shapes.filling import zeros_like
 from topi.computes.shapes.views import as_index, expand_dims, without
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import hints, sizes
@@ -28,7 +22,6 @@ from topi.ir.types import TensorType, as_axis
 from topi.util import trees
 
 
-@on_parts
 def recur(
     step: Callable[[Any, Any], tuple[Any, Any]],
     initial: Any,
@@ -117,8 +110,10 @@ def recur(
     start = cast_each(cast_each(start, dtypes), [*map(carry_dtype, dtypes)])
     elements = cast_each(elements, [carry_dtype(x.dtype) for x in elements])
     thin = not user.on_scalars and by is None
+    real_step = paired.real_step(settled_step, start, elements)
+    start, elements = [*paired.split(start)], [*paired.split(elements)]
     stage = make_loop(
-        settled_step,
+        real_step,
         *(_fitted(start, rest, thin), _fitted(elements, shape, thin), shape, axis, user.on_scalars),
         reverse=bool(reverse),
         keys=None if by is None else broadcast_to(keys, shape),
@@ -126,12 +121,11 @@ def recur(
         finished=_finished,
         skips=None if length is None else len(elements) - 1,
     )
-    outputs = as_formulas(masked(stage)).outputs
+    outputs = paired.joined(as_formulas(masked(stage)).outputs, [*emitted, *dtypes])
     finals = cast_each(outputs[len(emitted) :], dtypes)
     final = trees.unflatten(trees.structure(initial), finals) if finals else None
     if positional:
-        blanks = [zeros(y.shape, y.dtype) for y in outputs[: len(emitted)]]
-        outputs = tuple(along.choose(keys < 0, blanks, outputs))
+        outputs = along.choose(keys < 0, [*map(zeros_like, outputs[: len(emitted)])], outputs)
     return final, trees.refilled(ys, outputs)
 
 
