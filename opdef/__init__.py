@@ -37,6 +37,7 @@ _PUBLIC = {
     "opdef.ops.scans.schema": ["ScanopAttrs", "scanop_rel"],
     "opdef.runtime.executable": ["set_num_threads"],
     "opdef.text": ["parse"],
+    "opdef.transforms.control": ["cond", "while_loop"],
     "opdef.transforms.gradients": ["grad", "value_and_grad", "vjp"],
     "opdef.transforms.jvp": ["jvp"],
     "opdef.transforms.vmap": ["vmap"],

@@ -36,6 +36,8 @@ from opdef.ops.scans.schema import ScanopAttrs as ScanopAttrs
 from opdef.ops.scans.schema import scanop_rel as scanop_rel
 from opdef.runtime.executable import set_num_threads as set_num_threads
 from opdef.text import parse as parse
+from opdef.transforms.control import cond as cond
+from opdef.transforms.control import while_loop as while_loop
 from opdef.transforms.gradients import grad as grad
 from opdef.transforms.gradients import value_and_grad as value_and_grad
 from opdef.transforms.gradients import vjp as vjp

@@ -4,7 +4,7 @@ from typing import Any
 
 from opdef.graph.parser import Parser
 from opdef.graph.text.tokens import Cursor
-from opdef.transforms import gradients, jvp, recur, vmap  # noqa: F401  They fill TRANSFORMS.
+from opdef.transforms import control, gradients, jvp, vmap  # noqa: F401  They fill TRANSFORMS.
 from opdef.transforms.graphs import TRANSFORMS
 from topi.errors import ArgumentError
 

@@ -21,7 +21,7 @@ from topi.computes.axes import (
     sum,
     variance,
 )
-from topi.computes.compaction import compact, index
+from topi.computes.compaction import as_size, compact, index
 from topi.computes.control import cond, while_loop
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to
@@ -54,7 +54,7 @@ from topi.ir.tensor import Tensor
 __all__ = [
     "Tensor",
     "compute", "reduce_axis", "scanop", "recur", "reduce", "compact", "extern", "concatenate",
-    "while_loop", "cond",
+    "while_loop", "cond", "as_size",
     "cumsum", "cumprod", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "argsort",
     "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip",
     "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",

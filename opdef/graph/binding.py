@@ -45,16 +45,16 @@ def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, D
     return bound
 
 
-def with_sizes(value: Any, bound: Mapping[Atom, Dim]) -> Any:
-    """Substitute the `bound` sizes in an attrs instance or an attr's value."""
+def with_sizes(value: Any, bound: Mapping[Atom, Dim], other: Any = lambda x: x) -> Any:
+    """Substitute the `bound` sizes in attrs or in an attr's value. `other` maps what is no size."""
     if isinstance(value, Size):
         new = ranges.substitute(value, bound)
         return value if sizes.same(new, value) else new
     if type(value) in (tuple, list):
-        items = [with_sizes(x, bound) for x in value]
+        items = [with_sizes(x, bound, other) for x in value]
         return value if all(new is old for new, old in zip(items, value)) else type(value)(items)
     if attrs.has(type(value)):
         old = {f.alias: getattr(value, f.name) for f in attrs.fields(type(value)) if f.init}
-        changes = {k: new for k, x in old.items() if (new := with_sizes(x, bound)) is not x}
+        changes = {k: y for k, x in old.items() if (y := with_sizes(x, bound, other)) is not x}
         return attrs.evolve(value, **changes) if changes else value
-    return value
+    return other(value)

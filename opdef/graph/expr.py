@@ -16,7 +16,7 @@ from opdef.graph import indexing
 from opdef.graph import nodes as graph
 from opdef.graph.binding import bound_sizes, with_sizes
 from opdef.graph.infer import type_of
-from opdef.graph.nodes import FunctionNode, Node, Transform, nodes
+from opdef.graph.nodes import FunctionNode, Node, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir.callers import held
@@ -185,14 +185,15 @@ def _substituted(body: Expr, new: dict[Node, Expr], bound: Mapping[Atom, Dim]) -
 
 
 def resized(attrs: Any, bound: Mapping[Atom, Dim]) -> Any:
-    """Substitute the `bound` sizes in a call's attrs, including a transform's function."""
-    if not bound:
-        return attrs
-    if isinstance(attrs, Transform) and isinstance(inner := attrs.function, Function):
-        body = _substituted(inner.body, {x: x for x in inner.params}, bound)
-        is_same = body is inner.body
-        return attrs if is_same else Transform(Function(inner.params, body), attrs.options)
-    return with_sizes(attrs, bound)
+    """Substitute the `bound` sizes in a call's attrs, including a transform's functions."""
+
+    def in_function(value: Any) -> Any:
+        if not isinstance(value, Function):
+            return value
+        body = _substituted(value.body, {x: x for x in value.params}, bound)
+        return value if body is value.body else Function(value.params, body)
+
+    return with_sizes(attrs, bound, in_function) if bound else attrs
 
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Var:

@@ -147,6 +147,8 @@ def _related(call: CallNode, types: list[Any], reporter: Reporter) -> Any:
 
 def _backwards(call: CallNode, types: list[Any], reporter: Reporter) -> bool:
     """Give each unknown input the result's type, if the operator keeps any shape and dtype."""
+    if guess := getattr(call.op, "guess", None):  # An operator that holds functions knows better.
+        guess(call.attrs, types, reporter)
     *inputs, result = types
     unknown = [type_ for type_ in inputs if isinstance(type_, IncompleteType)]
     if not unknown or not isinstance(result, TensorType):

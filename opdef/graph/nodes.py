@@ -3,6 +3,7 @@
 Inference and printing read these. What users hold are the subclasses in `expr`.
 """
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from opdef.definition.solver import unknowns
 from topi.errors import OWN_PACKAGES
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
+
+_serials = itertools.count()
 
 
 class Location(NamedTuple):
@@ -29,7 +32,7 @@ class Node:
     """A graph node. It is `closed` if all its variables are typed, so its type can be cached."""
 
     def __init__(self, operands: Iterable[Any]) -> None:
-        self.operands = tuple(operands)
+        self.operands, self.serial = tuple(operands), next(_serials)  # Later nodes count higher.
         self.closed: bool = all(x.closed for x in self.operands)
         self.known_type: Any = None
         self.requirements: Sequence[Any] = ()  # Of named sizes, by the latest inference.
@@ -80,12 +83,12 @@ class CallNode(Node):
 
 @attrs.frozen
 class Transform:
-    """The attrs of a call such as `grad(function, **options)(*inputs)`, whose one arg is a tuple.
+    """The attrs of a call such as `grad(*functions, **options)(*inputs)`. Its one arg is a tuple.
 
-    `function` is a `FunctionNode`, or a Python function that works on tensors alone.
+    Each function is a `FunctionNode`, or a Python function that works on tensors alone.
     """
 
-    function: Any
+    functions: tuple[Any, ...]
     options: tuple[tuple[str, Any], ...]
 
 
@@ -142,9 +145,9 @@ def variables(root: Node) -> list[Any]:
 
 
 def dependents(root: Node, sources: Iterable[Node]) -> dict[Node, None]:
-    """`sources`, followed by each node below `root` that depends on any of them."""
-    found = dict.fromkeys(sources)
+    """Those of `nodes(root)` that are among `sources`, or that depend on any of them."""
+    sources, found = set(sources), dict[Node, None]()
     for node in nodes(root):
-        if any(x in found for x in node.operands):
+        if node in sources or any(x in found for x in node.operands):
             found[node] = None
     return found

@@ -194,22 +194,21 @@ class Parser:
             return Call(op, inputs, attrs, self._location(start))
 
     def _transformed(self, start: Token, name: str) -> Expr:
-        """Parse `(fn (...) {...}, option=value)(args)`. The function sees no outer variable."""
+        """Parse `(fn (...) {...}, ..., option=value)(args)`. A function sees no outer variable."""
         cursor = self._cursor
         functions: list[Function] = []
         options: dict[str, Any] = {}
 
         def part() -> None:
-            if functions:
-                read_keyword(cursor, options, lambda _: read_value(cursor, {}))
-            else:
-                cursor.expect("fn")
+            if not options and cursor.accept("fn"):
                 functions.append(Parser(cursor, self._transforms)._function())
+            else:
+                read_keyword(cursor, options, lambda _: read_value(cursor, {}))
 
         cursor.items("()", part)
         args = cursor.items("()", self._expression)[0]
         with cursor.blaming(start):
-            call = self._transforms[name](functions[0], args, options)
+            call = self._transforms[name](functions, args, options)
         assert isinstance(call, Call)
         return Call(call.op, call.args, call.attrs, self._location(start))
 

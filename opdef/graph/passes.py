@@ -133,8 +133,9 @@ class _Numbering:
         if not isinstance(node, Call):
             return ("item", node.key) if isinstance(node, Item) else ("tuple",)
         attrs = node.attrs
-        if isinstance(attrs, Transform) and isinstance(attrs.function, Function):
-            attrs = Transform(self.of(attrs.function), attrs.options)
+        if isinstance(attrs, Transform):
+            inner = (self.of(x) if isinstance(x, Function) else x for x in attrs.functions)
+            attrs = Transform(tuple(inner), attrs.options)
         key: Hashable = id(attrs)
         with suppress(AttrError):
             key = value_key(attrs)

@@ -1,1 +1,1 @@
-"""`grad`, `vjp`, `jvp` and `vmap`, on functions, operators, modules and graphs."""
+"""What takes a function: `grad`, `vjp`, `jvp`, `vmap`, `cond` and `while_loop`."""

@@ -1,4 +1,4 @@
-"""A transformed function, such as `grad(f)`, called on expressions: one node that holds `f`."""
+"""Nodes that hold functions, such as the one that `grad(f)` makes of expressions."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -15,23 +15,25 @@ from opdef.graph.nodes import Node, Transform, dependents, variables
 from topi.errors import ArgumentError
 from topi.ir.types import TupleType
 
-# By their names in the text form. Each makes a call from (function, args, options).
+# By their names in the text form. Each makes a call from (functions, args, options).
 TRANSFORMS: dict[str, Callable[..., Expr]] = {}
 
 
 class GraphTransform(Op):
-    """The operator for `transform(fn, **options)(*inputs)`, where that works on traced tensors.
+    """The operator for `transform(*functions, **options)(*inputs)`, where that works on tensors.
 
     It stays out of the registry. Its text is `name(fn (...) {...}, option=value)(inputs)`.
+    Inference calls any `guess(attrs, types, reporter)` when the type of an input is still unknown.
     """
 
-    def __init__(self, name: str, transform: Callable[..., Callable[..., Any]]) -> None:
+    def __init__(self, name: str, transform: Callable[..., Any], guess: Any = None) -> None:
         def compute(attrs: Transform, inputs: Sequence[Any]) -> Any:
-            return transform(_on_tensors(attrs.function), **dict(attrs.options))(*inputs)
+            functions = map(_on_tensors, attrs.functions)
+            return transform(*functions, **dict(attrs.options))(*inputs)
 
         super().__init__(compute, Transform, None, None, name, False)
-        self.__module__, self._transform = transform.__module__, transform
-        TRANSFORMS[name] = self._call
+        self.__module__, self._transform, self.guess = transform.__module__, transform, guess
+        TRANSFORMS[name] = self.call
 
     def of(
         self,
@@ -49,53 +51,60 @@ class GraphTransform(Op):
         """
         given = [as_expr(x) for x in args]
         graph = fn.function if isinstance(fn, Module) else fn
-        function: Any
+        functions: Sequence[Any]
         try:
-            types = seen([x.checked_type if x.closed else IncompleteType() for x in given])
-            function, captured = _as_graph(partial(graph, **static), types)
+            params = [Var(f"arg{k}", t) for k, t in enumerate(seen([*map(known_type, given)]))]
+            body = as_expr(graph(*map(unpacked, params), **static))
+            varying = dependents(body, variables(body))  # Constants stay in the function.
+            functions, captured = closures(params, [body], varying.__contains__)
         except Exception:  # It needs tensors, or has a fault that tracing on tensors will show.
-            function, captured = partial(_on_tensors(graph), **static), []
+            functions, captured = [partial(_on_tensors(graph), **static)], []
         inputs = [*given, *captured, *map(as_expr, more)]
-        return self._call(function, inputs, options(len(captured)))
+        return self.call(functions, inputs, options(len(captured)))
 
-    def _call(self, function: Any, args: Sequence[Expr], options: dict[str, Any]) -> Expr:
+    def call(self, functions: Sequence[Any], args: Sequence[Expr], options: dict[str, Any]) -> Expr:
+        """Make the node that applies this transform of `functions`, with `options`, to `args`."""
         try:
-            inspect.signature(self._transform).bind(function, **options)
+            inspect.signature(self._transform).bind(*functions, **options)
         except TypeError as error:
             raise ArgumentError(f"{self.name}: {error}") from None
-        return Call(self, [Tuple(args)], Transform(function, tuple(sorted(options.items()))))
+        if not args:
+            raise ArgumentError(f"{self.name}: expected at least one input, got none")
+        attrs = Transform(tuple(functions), tuple(sorted(options.items())))
+        return Call(self, [Tuple(args)], attrs)
 
 
-def closure(
-    params: Sequence[Var], body: Expr, is_passed: Callable[[Node], Any]
-) -> tuple[Function, list[Any]]:
-    """Return `body` as a `Function` of `params` and some outer values, and a list of those.
+def closures(
+    params: Sequence[Var],
+    bodies: Sequence[Expr],
+    is_passed: Callable[[Node], Any],
+    own: Sequence[Node] = (),
+) -> tuple[list[Function], list[Any]]:
+    """Return `bodies` as `Function`s of `params` and some outer values, and a list of those values.
 
-    An outer value is a node that no parameter affects. It becomes a parameter if `is_passed(node)`,
-    and else stays in the body. The parameters take their types from each call.
+    An outer value is a node that neither a parameter nor a node of `own` affects. It becomes a
+    parameter if `is_passed(node)`, and else stays in the bodies. Parameters have no declared type.
     """
-    inside = dependents(body, params)
-    read = [*(x for node in inside for x in node.operands), body]
-    new: dict[Node, Any] = {x: x for x in read if x not in inside}
+    whole = Tuple(bodies)
+    inside = dependents(whole, [*params, *own, whole])
+    new: dict[Node, Any] = {x: x for node in inside for x in node.operands if x not in inside}
     passed = list(filter(is_passed, new))
     new |= {x: Var(x.name, IncompleteType()) for x in params}
     new |= {x: Var(f"outer{k}", IncompleteType()) for k, x in enumerate(passed)}
     for node in inside:
         if node not in new:
             new[node] = rebuilt(node, new)
-    return Function([new[x] for x in (*params, *passed)], new[body]), passed
+    return [Function([new[x] for x in (*params, *passed)], new[body]) for body in bodies], passed
 
 
-def _as_graph(fn: Callable[..., Any], types: Sequence[Any]) -> tuple[Function, list[Any]]:
-    """Call `fn` on new variables of `types`, and return its `closure`, with constants inside."""
-    params = [Var(f"arg{k}", type_) for k, type_ in enumerate(types)]
-    body = as_expr(fn(*map(unpacked, params)))
-    return closure(params, body, dependents(body, variables(body)).__contains__)
+def known_type(value: Expr) -> Any:
+    """The type of `value`, or an unknown type if a variable in `value` has none yet."""
+    return type_of(value) if value.closed else IncompleteType()
 
 
 def unpacked(value: Expr) -> Any:
     """`value` as Python tuples, wherever its type is known to be a tuple."""
-    several = isinstance(value, Tuple) or (value.closed and isinstance(type_of(value), TupleType))
+    several = isinstance(value, Tuple) or isinstance(known_type(value), TupleType)
     return tuple(map(unpacked, value)) if several else value
 
 

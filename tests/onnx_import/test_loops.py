@@ -247,12 +247,10 @@ def test_a_body_may_select_and_name_sizes(quick_target):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"condition": "go = Less(i, m)"}, "a condition that the steps decide"),
-        ({"count": '""'}, "a loop with no trip count"),
         ({"update": "next = Concat <axis = 0> (h, row)"}, "a state that changes from"),
         ({"update": "next = CumSum(h, i)"}, "axis changing from step to step"),
         ({"update": "next = Unique(h)"}, "Loop: no support for"),
-        ({"update": "next = Det(h)", "condition": "go = Less(i, m)"}, "Det\n.*the steps decide"),
+        ({"update": "next = Det(h)", "condition": "go = Less(i, m)"}, "missing operators: Det"),
     ],
 )
 def test_loops_that_are_refused(changes, message):

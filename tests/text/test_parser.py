@@ -223,4 +223,5 @@ def test_a_transforms_options_are_checked(call, message):
 def test_a_fresh_process_knows_every_transform():
     script = "import opdef.text; print(*sorted(opdef.text.TRANSFORMS))"
     names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"cond", "while_loop"} <= set(names)
     assert {"grad", "jvp", "recur", "value_and_grad", "vjp", "vmap"} <= set(names)

@@ -1,4 +1,4 @@
-"""`compact`: the elements that a mask selects."""
+"""Sizes that depend on data: `compact`, which selects elements by a mask, and `as_size`."""
 
 from typing import Any
 
@@ -11,14 +11,17 @@ from topi.computes.elementwise.maps import (
     as_tensor,
     broadcast_together,
     checked_shape,
+    checked_size,
     mapped,
 )
 from topi.computes.elementwise.promotion import convert
+from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread
-from topi.computes.shapes import views
+from topi.computes.shapes import along, views
 from topi.errors import BoundsError, TypeInferenceError
 from topi.ir import scalar, trace
-from topi.ir.dtypes import BOOL
+from topi.ir.dtypes import BOOL, is_integer
+from topi.ir.sizes import Dim
 from topi.ir.stages import Compact
 from topi.ir.tensor import Tensor
 from topi.util import trees
@@ -40,6 +43,20 @@ def compact(mask: Any, data: Any, *, size: Any = None, fill_value: Any = 0) -> A
         fills = spread(fill_value, structure, "fill_value")
         columns = [_padded(x, count, fill) for x, fill in zip(columns, fills)]
     return trees.unflatten(structure, columns)
+
+
+def as_size(value: Any) -> Dim:
+    """The 0-d integer tensor `value` as a size, for a slice, `reshape`, `full` or `topk`.
+
+    The host waits for the value between two kernels. If it is negative, that raises `BoundsError`.
+    """
+    x = as_tensor(value)
+    if x.ndim or not is_integer(x.dtype):
+        raise TypeInferenceError(f"as_size: expected one integer, got a {x.type}")
+    x = views.as_index(x)
+    if (known := scalar.as_size(scalar.with_weak(x.at(()), False))) is not None:
+        return checked_size("as_size", known)
+    return measured(along.provided(x >= 0, maths.maximum(x, 0), "as_size: expected 0 or more"))
 
 
 def index(x: Tensor, key: tuple[Any, ...]) -> Any:

@@ -38,6 +38,12 @@ def advice(name: str, offered: Container[str]) -> str:
     return f"use opdef.{name}" if name in offered else "use a function of opdef or topi"
 
 
+def no_size(value: Any) -> str:
+    """Show a `value` that stands where a size must. If it is traced, point to `as_size`."""
+    is_traced = type(value).__module__.startswith("topi.") and getattr(value, "shape", None) == ()
+    return repr(value) + "; topi.as_size makes a size of it" * is_traced
+
+
 def refusal(value: Any, expected: str) -> str:
     """Return the error message for a `value` that cannot be traced where `expected` was wanted."""
     if not hasattr(value, "__dlpack__") or type(value).__module__ == "numpy":

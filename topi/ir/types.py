@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from topi.errors import AxisError, TypeInferenceError
-from topi.ir import sizes
+from topi.ir import hints, sizes
 from topi.ir.dtypes import DType, as_dtype
 from topi.ir.sizes import Shape, Size
 
@@ -55,7 +55,7 @@ def as_size(value: Any) -> Any:
     if isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= 0:
         return int(value)
     raise TypeInferenceError(
-        f"expected a size (an int from 0 up, a name or opdef.Any), got {value!r}"
+        f"expected a size (an int from 0 up, a name or opdef.Any), got {hints.no_size(value)}"
     )
 
 

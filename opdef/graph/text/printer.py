@@ -113,7 +113,7 @@ class _Listing:
             return self._texts[node]
         if isinstance(node.attrs, Transform):
             given = ", ".join(self._texts[x] for x in node.operands[0].operands)
-            parts = [self._function(node.attrs.function), *write_attrs(node.attrs)]
+            parts = [*map(self._function, node.attrs.functions), *write_attrs(node.attrs)]
             return f"{node.op.name}({', '.join(parts)})({given})"
         args = ["None" if x is None else self._texts[x] for x in node.args[: len(node.op.inputs)]]
         named = [f"{name}={self._texts[x]}" for name, x in node.op._named(node.args).items()]

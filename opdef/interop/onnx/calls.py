@@ -10,7 +10,7 @@ from opdef.api.op import Op
 from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple, as_expr
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.folding import Folder, found
+from opdef.interop.onnx.folding import Folder
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi.errors import ParseError, UnsupportedError
 from topi.ir.types import TupleType
@@ -76,7 +76,7 @@ def by_converter(node: Any, facts: Node, inputs: Any, definition: Any, graphs: A
     if changed := sorted(named.keys() - known):
         raise UnsupportedError(f"the attribute{'s' * (len(changed) > 1)} {', '.join(changed)}")
     try:
-        inspect.signature(convert).bind(facts, *found(inputs), **named)
+        inspect.signature(convert).bind(facts, *inputs, **named)
     except TypeError:
         raise UnsupportedError(f"the form that it has in opset {facts.version}") from None
     return convert(facts, *inputs, **named)

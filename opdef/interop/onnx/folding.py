@@ -1,6 +1,6 @@
 """Works out the axes and shapes that ONNX passes as tensors, so that they can be attrs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +22,6 @@ from topi.util import trees
 from topi.util.interning import postorder
 
 Array = np.ndarray[Any, Any]
-LOST: Any = object()  # The value of a node that could not be converted, and of all that reads it.
 _COUNTING = ("int32", "int64", "bool")  # The dtypes in which arithmetic on sizes is followed.
 
 
@@ -31,21 +30,11 @@ class NotConstant(UnsupportedError):
 
 
 class Lost(Exception):
-    """A needed value comes from a node that could not be converted, which is already reported.
-
-    If the lost value was one of a list, the exception's args are that whole list.
-    """
-
-
-def found(values: Sequence[Any]) -> list[Any]:
-    """Return `values` as a list, or raise `Lost` if any of them is `LOST`."""
-    if any(x is LOST for x in values):
-        raise Lost(*values)
-    return list(values)
+    """A node needs an operator or a value that is missing, and that has been reported already."""
 
 
 class StandIn(Var):
-    """A typed placeholder for an unconverted node's output, so later nodes are checked too."""
+    """The output of a node that could not be converted. It lets later nodes be checked too."""
 
 
 class LoopVar(Var):

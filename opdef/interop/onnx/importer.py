@@ -2,16 +2,17 @@
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from opdef.arrays import LITERALS, host_array, literal_as
 from opdef.conversions import type_of
+from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Expr, Function, Var, const, var
 from opdef.interop.onnx import calls, limits, protos
-from opdef.interop.onnx.folding import LOST, Array, Folder, Lost, NotConstant, StandIn, found
+from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi import errors
 from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
@@ -20,8 +21,6 @@ from topi.ir.types import TensorType
 # These modules, and `loops` and `pooling` which they import, fill `CONVERTERS`.
 for _name in ("contractions", "elementwise", "recurrent", "reductions", "selection", "shapes"):
     import_module(f"opdef.interop.onnx.{_name}")
-
-_Graphs = dict[str, Any]  # The attributes of a node that are graphs, and are yet to be walked.
 
 
 class _Scope(NamedTuple):
@@ -54,13 +53,12 @@ class Importer:
             expected = f"expected one of {', '.join(inputs)}"
             raise errors.ArgumentError(f"constants: {expected}, got {name!r}")
         for name, info in inputs.items():
-            scope.values[name] = LOST
-            with self._refusing("inputs"):
+            with self._refusing("inputs", [name], scope):
                 scope.values[name] = self._input(name, protos.type_of(info))
         params = [x for x in scope.values.values() if isinstance(x, Var)]
         results = self._graph(self._model.graph, scope)
         for info, result in zip(self._model.graph.output, results):
-            with self._refusing("outputs"):
+            with self._refusing("outputs", [], scope):
                 _check_output(info, result)
         if self._missing or self._refusals:
             raise self._refusal()
@@ -83,77 +81,80 @@ class Importer:
         return NotConstant(text) if only_values else UnsupportedError(text)
 
     @contextmanager
-    def _refusing(self, what: str) -> Iterator[None]:
+    def _refusing(self, what: str, outputs: Sequence[str], scope: _Scope) -> Iterator[None]:
+        """If this block needs what opdef lacks, note that, and give its `outputs` stand-ins."""
         try:
             yield
-        except Lost:
-            pass
+            return
         except NotConstant as error:
             self._refusals[f"{what}: {error}"] = True
         except UnsupportedError as error:
             self._refusals[f"{what}: no support for {error}"] = False
-
-    def _graph(self, graph: Any, scope: _Scope) -> list[Any]:
-        for tensor in graph.initializer:
-            scope.values[tensor.name] = LOST
-            with self._refusing("initializers"):
-                scope.values[tensor.name] = const(protos.array_of(tensor))
-        for sparse in graph.sparse_initializer:
-            scope.values[sparse.values.name] = LOST
-            self._refusals["initializers: no support for sparse tensors"] = False
-        return self._body(graph.node, [info.name for info in graph.output], scope)
-
-    def _body(self, nodes: Sequence[Any], outputs: Sequence[str], scope: _Scope) -> list[Any]:
-        for node in nodes:
-            results = [LOST] * len(node.output)
-            label = f"{node.op_type} node {node.name or (node.output or [''])[0]!r}"
-            with blaming(label):
-                results = self._node(protos.resolved(node, scope.attributes), scope) or results
-            if any(node.output[(count := len(results)) :]):
-                raise ParseError(f"{label}: expected {count} outputs, got {len(node.output)}")
-            scope.values.update(zip(node.output, results))
-        return [_value(name, scope) for name in outputs]
-
-    def _node(self, node: Any, scope: _Scope) -> list[Any] | None:
-        """Convert `node` to its outputs, or else record what is unsupported and return None."""
-        inputs = [_value(name, scope) if name else None for name in node.input]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        graphs = {x.name: x.g for x in node.attribute if x.HasField("g")}
-        what, lost = scope.within or node.op_type, any(x is LOST for x in inputs)
-        if lost:
-            inputs = [self._stand_in(k) if x is LOST else x for k, x in zip(node.input, inputs)]
-        # What is wrong with a stand-in need not be wrong with the model.
-        with suppress(*[OpdefError] * lost), self._refusing(what):
-            results = self._converted(node, inputs, graphs, scope)
-            if not lost:
-                return results
-        chose = len(graphs) < sum(x.HasField("g") for x in node.attribute)  # As `If` does.
-        for name, graph in [] if chose else list(graphs.items()):
-            with suppress(OpdefError), self._refusing(what):
-                self._subgraph(graphs, name, scope, *(self._stand_in(x.name) for x in graph.input))
-        return None
+        except (Lost, OpdefError):  # What is wrong with a stand-in need not be wrong in the model.
+            if not self._missing and not self._refusals:
+                raise
+        scope.values.update({name: self._stand_in(name) for name in outputs if name})
 
     @cached_property
     def _inferred(self) -> Mapping[str, TensorType]:
         return protos.inferred_types(self._model)
 
-    def _stand_in(self, name: str) -> Any:
-        return StandIn(name, self._inferred[name]) if name in self._inferred else LOST
+    def _stand_in(self, name: str) -> StandIn:
+        return StandIn(name, self._inferred.get(name, IncompleteType()))
 
-    def _converted(self, node: Any, inputs: list[Any], graphs: _Graphs, scope: _Scope) -> list[Any]:
+    def _graph(self, graph: Any, scope: _Scope) -> list[Any]:
+        for tensor in graph.initializer:
+            with self._refusing("initializers", [tensor.name], scope):
+                scope.values[tensor.name] = const(protos.array_of(tensor))
+        for sparse in graph.sparse_initializer:
+            with self._refusing("initializers", [sparse.values.name], scope):
+                raise UnsupportedError("sparse tensors")
+        return self._body(graph.node, [info.name for info in graph.output], scope)
+
+    def _body(self, nodes: Sequence[Any], outputs: Sequence[str], scope: _Scope) -> list[Any]:
+        for node in nodes:
+            with blaming(f"{node.op_type} node {node.name or (node.output or [''])[0]!r}"):
+                self._node(protos.resolved(node, scope.attributes), scope)
+        return [_value(name, scope) for name in outputs]
+
+    def _node(self, node: Any, scope: _Scope) -> None:
+        """Add the outputs of `node` to `scope`. If it is refused, still check its subgraphs."""
+        what = scope.within or node.op_type
+        unseen = {x.name: x.g for x in node.attribute if x.HasField("g")}
+
+        def subgraph(name: str, graph: Any, *inputs: Any) -> list[Any]:
+            unseen.pop(name, None)
+            if len(inputs) != len(graph.input):
+                raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
+            values = ChainMap(dict(map(_as_declared, graph.input, inputs)), scope.values)
+            return _typed(self._graph(graph, scope._replace(values=values)))
+
+        with self._refusing(what, node.output, scope):
+            inputs = [_value(name, scope) if name else None for name in node.input]
+            while inputs and inputs[-1] is None:
+                inputs.pop()
+            graphs = {name: partial(subgraph, name, graph) for name, graph in unseen.items()}
+            results = self._converted(node, inputs, graphs, scope)
+            if any(node.output[len(results) :]):
+                raise ParseError(f"expected {len(results)} outputs, got {len(node.output)}")
+            scope.values.update(zip(node.output, results))
+            return
+        for name, graph in list(unseen.items()):
+            with self._refusing(what, [], scope):
+                subgraph(name, graph, *(self._stand_in(x.name) for x in graph.input))
+
+    def _converted(self, node: Any, inputs: list[Any], graphs: Any, scope: _Scope) -> list[Any]:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {x.name: x for x in function.attribute_proto}
             return self._call(function, node, defaults, inputs, scope)
         domain, definition = protos.domain_of(node), calls.schema_of(node, scope.opsets)
         if op := calls.users_op(node):
-            return _typed(calls.by_user(op, node, found(inputs), definition, self._folder))
+            return _typed(calls.by_user(op, node, inputs, definition, self._folder))
         if definition is not None and not domain and node.op_type in CONVERTERS:
-            walks = {name: partial(self._subgraph, graphs, name, scope) for name in graphs}
             facts = Node(node.op_type, definition.since_version, len(node.output), self._folder)
-            return _typed(calls.by_converter(node, facts, inputs, definition, walks))
+            return _typed(calls.by_converter(node, facts, inputs, definition, graphs))
         if definition and (source := calls.with_function(definition)):
-            function = calls.function_of(node, source, scope.opsets[domain], found(inputs))
+            function = calls.function_of(node, source, scope.opsets[domain], inputs)
             inner = scope._replace(within=scope.within or node.op_type)
             defaults = calls.defaults_of(source) | calls.defaults_of(definition)
             return self._call(function, node, defaults, inputs, inner)
@@ -173,19 +174,11 @@ class Importer:
         inner.values[""] = None
         return self._body(function.node, wanted, inner)
 
-    def _subgraph(self, graphs: _Graphs, name: str, scope: _Scope, *inputs: Any) -> list[Any]:
-        """Remove the subgraph `name` from `graphs`, and convert it on `inputs` to its outputs."""
-        graph = graphs.pop(name)
-        if len(inputs) != len(graph.input):
-            raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
-        values = ChainMap(dict(map(_as_declared, graph.input, inputs)), scope.values)
-        return found(self._graph(graph, scope._replace(values=values)))
-
 
 def _as_declared(info: Any, x: Any) -> tuple[str, Any]:
     """Return (name, `x`) for a subgraph's input. A scalar gets shape (1,) if `info` says so."""
     vector = [dim.dim_value for dim in info.type.tensor_type.shape.dim] == [1]
-    return info.name, x.reshape(1) if vector and x is not LOST and not x.ndim else x
+    return info.name, x.reshape(1) if vector and x.closed and not x.ndim else x
 
 
 def _value(name: str, scope: _Scope) -> Any:
@@ -198,6 +191,8 @@ def _typed(result: Any) -> list[Any]:
     """List a converter's outputs, and infer their types now so that an error names the node."""
     outputs = list(result) if isinstance(result, tuple | list) else [result]
     for x in outputs:
+        if not x.closed:
+            raise Lost
         if not isinstance(x.checked_type, TensorType):
             raise UnsupportedError("nested tuples")
     return outputs
@@ -207,7 +202,7 @@ def _check_output(info: Any, result: Any) -> None:
     if result is None:
         raise ParseError(f"no node gives the output {info.name!r}")
     declared = info.type.tensor_type.elem_type
-    if declared and result is not LOST and result.dtype != protos.dtype_of(declared):
+    if declared and result.dtype != protos.dtype_of(declared):
         raise TypeInferenceError(
             f"the output {info.name!r} is declared as {protos.dtype_of(declared)}, "
             f"but its nodes give {result.dtype}"

@@ -1,22 +1,27 @@
-"""Converters for ONNX's control flow. Each loop is one `recur` along its first axis."""
+"""Converters for ONNX's control flow, to `cond`, `while_loop` and `recur` along the first axis."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from opdef import ops
 from opdef.definition.solver import agree
 from opdef.graph.expr import Expr, Tuple, const
-from opdef.graph.nodes import dependents, nodes
-from opdef.interop.onnx.folding import LoopVar, Lost, NotConstant
-from opdef.interop.onnx.node import Node, arange, cast, converts
-from opdef.transforms.recur import recur
-from topi.errors import AttrError, ParseError, TraceError, UnsupportedError
+from opdef.graph.infer import type_of
+from opdef.graph.nodes import dependents, variables
+from opdef.interop.onnx.folding import LoopVar
+from opdef.interop.onnx.node import Node, arange, converts
+from opdef.transforms.control import cond, is_passed, recur, while_loop
+from opdef.transforms.graphs import closures
+from topi.errors import AttrError, ParseError, TraceError, TypeInferenceError, UnsupportedError
 from topi.ir.types import ANY, TensorType, as_axis
 
 Values = Sequence[Any]  # Expressions.
 Graph = Callable[..., Values]
 
 _LAYOUT = [f"scan_{side}_{what}" for side in ("input", "output") for what in ("axes", "directions")]
+_MOST = 2**59  # A bound for reverse mode, which no run reaches. Only the steps taken are stored.
 
 
 def step_inputs(start: Sequence[Any], data: Sequence[Any], loop_ndim: int = 1) -> list[LoopVar]:
@@ -32,20 +37,33 @@ def looped(
     params: list[LoopVar], results: Values, start: Values, data: Values, **options: Any
 ) -> list[Any]:
     """Loop a step from `params` to `results`. Return final states, then stacked other results."""
-    if len(results) < len(start):
-        raise ParseError(f"body: expected {len(start)} states, got {len(results)} outputs")
-    for old, new in zip(params, results[: len(start)]):
-        if not agree(old.type, new.checked_type):
-            raise UnsupportedError(f"a state that changes from {old.type} to {new.checked_type}")
+    _check_states(params[: len(start)], results)
     if not start:  # A map, which `recur` takes as a loop with an idle state.
         state = LoopVar("idle", TensorType((), "bool"))
         idle = const(False).reshape([1] * (options.get("loop_ndim", 1) - 1))
         return looped([state, *params], [state, *results], [idle], data, **options)[1:]
+    return _built(recur(params, results, start, data, **options))
+
+
+def _check_states(states: Sequence[LoopVar], results: Values) -> None:
+    if len(results) < len(states):
+        raise ParseError(f"body: expected {len(states)} states, got {len(results)} outputs")
+    for old, new in zip(states, results):
+        if not agree(old.type, new.checked_type):
+            raise UnsupportedError(f"a state that changes from {old.type} to {new.checked_type}")
+
+
+def _built(results: Expr) -> list[Any]:
+    """Infer the types of a loop's `results`, and unpack them. Refuse what no step may use."""
     try:
-        return list(recur(params, results, start, data, **options))
+        type_of(results)
     except TraceError as error:
-        reason = str(error).splitlines()[0].replace("recur: ", "")
-        raise UnsupportedError(f"this body: {reason}") from None
+        raise UnsupportedError(f"this body: {_reason(error)}") from None
+    return list(results)
+
+
+def _reason(error: Exception) -> str:
+    return re.sub("^((recur|while_loop|cond): )+", "", str(error).splitlines()[0])
 
 
 def _one_each(layout: dict[str, Any], name: str, count: int) -> Sequence[int]:
@@ -66,7 +84,16 @@ def _directed(x: Any, backward: int) -> Any:
 
 @converts("If")
 def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> Any:
-    return then_branch() if node.number(condition, "the condition") else else_branch()
+    """Convert If. Only a constant condition may choose between branches that `cond` refuses."""
+    what, branches = "the condition", [cache(then_branch), cache(else_branch)]
+    if (known := node.folder.partial(condition)) is None or known.dtype == object:
+        try:
+            results = cond(condition.reshape(()), *branches)
+            type_of(Tuple(results))
+            return results
+        except (TypeInferenceError, TraceError) as error:
+            what = f"both branches cannot be built ({_reason(error)}), and {what}"
+    return branches[not node.number(condition, what)]()
 
 
 @converts("Scan", more=(*_LAYOUT, "directions"))
@@ -97,31 +124,36 @@ def _scan(node: Node, *inputs: Any, body: Graph, num_scan_inputs: int, **layout:
 
 @converts("Loop")
 def _loop(node: Node, limit: Any = None, condition: Any = None, *start: Any, body: Graph) -> Any:
-    """Convert Loop. It needs a trip count, and a condition that does not depend on the steps."""
-    if limit is None or any(x is None for x in start):
-        raise UnsupportedError("a loop with no trip count, or with a state left out")
+    """Convert Loop. Its scan outputs come from a `recur`, whose steps are counted first."""
+    if any(x is None for x in start):
+        raise UnsupportedError("a loop with a state left out")
     *states, counter = params = step_inputs(start, [arange(0)])
-
-    def check(going: Any = None, *_: Any) -> None:
-        if isinstance(going, Expr) and going in dependents(going, params):
-            raise UnsupportedError("a condition that the steps decide, as in a while loop")
-
-    try:
-        results = body(counter, const(True), *states)
-    except Lost as lost:
-        check(*lost.args)
-        raise
-    if not results:
+    if not (outputs := body(counter, const(True), *states)):
         raise ParseError("body: expected the condition as its first output")
-    check(*results)
-    count = ops.maximum(limit.reshape(()), 0)
-    count = ops.where(results[0].reshape(()), count, ops.minimum(count, 1))
-    count = count if condition is None else ops.where(condition.reshape(()), count, 0)
-    try:
-        steps = arange(node.number(count, "the trip count", symbolic=True))
-    except NotConstant:
-        read = {x for x in nodes(Tuple([*start, *results])) if isinstance(x, LoopVar)}
-        if read - {*params}:  # It is inside another loop's step, where sizes are fixed.
-            raise
-        return looped(params, results[1:], start, [cast(count, "int64")], counted=True)
-    return looped(params, results[1:], start, [steps])
+    going, results = outputs[0].reshape(()), outputs[1:]
+    _check_states(states, results)
+    enters = const(True) if condition is None else condition.reshape(())
+    most = const(_MOST, "int64") if limit is None else ops.maximum(limit.reshape(()), 0)
+    emits, count = len(results) > len(start), None
+    if limit is not None and not dependents(going, params):
+        count = ops.where(enters, ops.where(going, most, ops.minimum(most, 1)), 0)
+        try:
+            steps = arange(node.number(count, "the trip count", symbolic=True))
+        except UnsupportedError:
+            read = {x for x in variables(Tuple([*start, *results])) if isinstance(x, LoopVar)}
+            if emits and read - {*params}:  # It is in another loop's step, where sizes are fixed.
+                raise
+        else:
+            return looped(params, results, start, [steps])
+    if count is None or not emits:
+        (step,), outer = closures(params, [Tuple([going, *results[: len(start)]])], is_passed)
+        known = node.folder.partial(most)
+        count, _, *finals = while_loop(
+            lambda now: now[1] & (now[0] < most),
+            lambda now: (now[0] + 1, *step(*now[2:], now[0], *outer)),
+            (const(0, "int64"), enters, *start),
+            max_steps=_MOST if known is None or known.dtype == object else min(int(known), _MOST),
+        )
+        if not emits:
+            return _built(Tuple(finals))
+    return looped(params, results, start, [count], counted=True)

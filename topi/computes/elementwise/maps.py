@@ -191,7 +191,7 @@ def checked_shape(shape: Any) -> Shape:
 def checked_size(name: str, value: Any) -> Dim:
     """Convert `value`, the argument called `name`, to a size, and require that it is 0 or more."""
     if not isinstance(value, int | np.integer | Size | str) or isinstance(value, bool):
-        raise TypeInferenceError(f"{name}: expected a size, got {value!r}")
+        raise TypeInferenceError(f"{name}: expected a size, got {hints.no_size(value)}")
     size: Dim = int(value) if isinstance(value, int | np.integer) else as_shape(value)[0]
     trace.require(0, "<=", size, f"{name}: expected {{}} or more, got {{}}")
     return size

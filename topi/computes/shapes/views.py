@@ -9,7 +9,7 @@ import numpy as np
 from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_read, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, UINT64, is_integer
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
@@ -280,5 +280,5 @@ def _bound(value: Any, n: Dim) -> Dim:
     if isinstance(value, int | np.integer):
         return max(int(value), -(2**62)) + n if value < 0 else min(int(value), 2**62)
     if not isinstance(value, Size):
-        raise TypeInferenceError(f"a slice's bounds are ints or sizes, got {value!r}")
+        raise TypeInferenceError(f"a slice's bounds are ints or sizes, got {hints.no_size(value)}")
     return sizes.total((value, n * ranges.minimum(ranges.maximum(-value, 0), 1)))
