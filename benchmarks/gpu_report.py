@@ -68,7 +68,7 @@ def phases() -> list[Phase]:
     toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     # CuPy probes the driver with calls that may fail, which is no fault of a kernel.
-    sanitized = ["--error-exitcode", "1", "--report-api-errors", "no", *smoke, "--no-libraries"]
+    sanitized = ["--error-exitcode", "1", "--report-api-errors", "no", *smoke]
     checks = [
         Step("nvidia-smi", ["nvidia-smi"], "" if shutil.which("nvidia-smi") else "nvidia-smi"),
         Step("Each kernel family", smoke),

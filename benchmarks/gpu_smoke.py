@@ -73,7 +73,6 @@ def _check(case: Case, target: opdef.Target) -> None:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_smoke", description=__doc__)
     parser.add_argument("--target", default="cuda", type=opdef.Target)
-    parser.add_argument("--no-libraries", action="store_true", help="run opdef's own kernels only")
     options = parser.parse_args(arguments)
     try:
         backend_for(options.target).require()
@@ -82,8 +81,6 @@ def main(arguments: list[str] | None = None) -> int:
         return 1
     failed = False
     for name, case in CASES.items():
-        if options.no_libraries and name in ("sort", "matmul"):
-            continue
         try:
             _check(case, options.target)
             print(f"{name}: ok", flush=True)

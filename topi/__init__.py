@@ -26,14 +26,14 @@ from topi.computes.control import cond, while_loop
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to
 from topi.computes.elementwise.maths import *  # noqa: F403
-from topi.computes.external import argsort, extern
+from topi.computes.external import extern
 from topi.computes.linalg import cholesky, norm, solve, solve_triangular
 from topi.computes.loops.scan import cumprod, cumsum, scanop
 from topi.computes.patterns import arange, eye, outer, repeat, swapaxes, tile, tril, triu
 from topi.computes.products import matmul
 from topi.computes.random import random_normal, random_uniform
 from topi.computes.scatter import bincount, scatter, update
-from topi.computes.search import searchsorted, topk
+from topi.computes.search import argsort, searchsorted, topk
 from topi.computes.shapes.filling import full, ones_like, pad, zeros_like
 from topi.computes.shapes.join import concatenate, stack
 from topi.computes.shapes.views import (

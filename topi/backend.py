@@ -68,6 +68,7 @@ class Backend(ABC):
     max_in_order = 0  # The most elements of a reduction that it never regroups.
     on_host = True  # Whether its arrays are NumPy's.
     host_externs = False  # Whether an `extern` gets NumPy copies of its device arrays.
+    library_sorts = True  # Whether `np.argsort` sorts its arrays. If not, a radix sort does.
     strided = False  # Whether kernels read strided inputs where they lie. If not, they get copies.
     unaligned = False  # Whether they read inputs that are not aligned to their element size.
     transposes = False  # Whether a loop reads well what is contiguous along it but not across it.

@@ -12,7 +12,9 @@ from opdef.ops import references
 from opdef.ops.references import by_keyword
 from opdef.ops.wrapping import wrapped
 from strategies import OpStrategy
-from topi.computes.external import batchable
+from topi.computes.external import batchable, library_order
+from topi.computes.loops.algebra import put
+from topi.computes.search import sort_keys
 from topi.computes.shapes.along import positions, provided, replaced
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half
@@ -53,10 +55,21 @@ def take_along_axis(attrs: AlongAxisAttrs, x: Any, indices: Any) -> Any:
 argsort = wrapped(topi.argsort, references.argsort, AlongAxisAttrs)
 
 
+@argsort.register_strategy("cpu", "cuda")
+def _argsort_strategy(attrs: Any, input_types: Any, out_type: Any, target: Any) -> OpStrategy:
+    """The radix sort, unless the target's `-libs` ask for CuPy's. `tune` also tries NumPy's."""
+    strategy, level = OpStrategy(), 15 if {"cub", "thrust"} & set(target.libs) else 5
+    strategy.add_implementation(lambda attrs, x: topi.argsort(x, attrs.axis), "argsort.radix")
+    strategy.add_implementation(
+        lambda attrs, x: library_order(*sort_keys(x, attrs.axis)), "argsort.library", level
+    )
+    return strategy
+
+
 @define(attrs=AlongAxisAttrs, reference=by_keyword(references.sort))
 def sort(attrs: AlongAxisAttrs, x: Any) -> Any:
     """x in ascending order. Stable, with NaN last."""
-    return take_along_axis(x, topi.argsort(x, attrs.axis), attrs.axis)
+    return take_along_axis(x, argsort(x, attrs.axis), attrs.axis)
 
 
 @batchable
@@ -82,13 +95,9 @@ def _sort_strategy(attrs: Any, input_types: Any, out_type: Any, target: Any) -> 
     return strategy
 
 
-def _scatter(values: Any, places: Any, out: Any) -> None:
-    out[places] = values
-
-
 def _placed(values: Any, permutation: Any) -> Any:
     """The vector that has `values[i]` at `permutation[i]`."""
-    return topi.extern(_scatter, [values, permutation], values.type)
+    return put(topi.zeros_like(values), 0, permutation, values)
 
 
 @attrs.frozen

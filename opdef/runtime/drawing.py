@@ -10,18 +10,20 @@ from opdef.tracing import Application
 from topi.ir.sizes import Atom
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
 from topi.lowering.scheduled import stages_between
+from topi.util import trees
 
 
 def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Printable:
     """Draw each kernel as a cluster of the operator calls that it computes, in whole or in part."""
     drawing, program, signature = Drawing(), specialization.program, specialization.signature
-    writers: defaultdict[Tensor, list[int]] = defaultdict(list)  # Each kernel writes one piece.
-    for step, group in program.group_of.items():
-        for x in step.written:
-            writers[x].append(group)
-    calls: dict[Stage, Application] = {}
+    writers: defaultdict[Stage, list[int]] = defaultdict(list)  # Each kernel writes one piece.
+    for group, stages in enumerate(program.groups):
+        for stage in stages:
+            writers[stage].append(group)
+    calls, lowered = dict[Stage, Application](), specialization.lowered
     for call in (x for x in specialization.record.calls if not x.within):
-        for stage in stages_between(call.inputs, call.result):
+        ends = (call.inputs, call.result)
+        for stage in stages_between(*trees.map_leaves(lambda x: lowered.get(x, x), ends)):
             calls.setdefault(stage, call)
 
     def key(stage: Stage, group: int) -> Hashable:
@@ -44,7 +46,7 @@ def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Pri
         if isinstance(x.stage, Input | Constant):
             drawing.node(x.stage, label(x.stage), "ellipse")
             return [x.stage]
-        groups = [group] if x.stage in program.groups[group] else writers[x]
+        groups = [group] if x.stage in program.groups[group] else writers[x.stage]
         return [key(x.stage, k) for k in groups]
 
     for group, stages in enumerate(program.groups):
@@ -58,6 +60,6 @@ def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Pri
     for k, x in enumerate(program.results):
         name = "result" if len(program.results) == 1 else f"result[{k}]"
         drawing.node(k, [name, concrete(x.type, values)], "ellipse")
-        for group in writers[x]:
+        for group in writers[x.stage]:
             drawing.edge(key(x.stage, group), k)
     return drawing.text()

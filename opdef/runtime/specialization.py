@@ -45,6 +45,7 @@ class Specialization:
     uploads: dict[Hashable, list[Any]] = attrs.Factory(dict)  # The constants, per device.
     # For a size that depends on data, what the trace calls it, if the program has another name.
     renamed: dict[Atom, Atom] = attrs.Factory(dict)
+    lowered: dict[Any, Any] = attrs.Factory(dict)  # The program's tensor, for one that it replaces.
 
     @cached_property
     def checks(self) -> list[tuple[frozenset[Atom], Check]]:
@@ -67,8 +68,11 @@ class Specialization:
             ):
                 copies.add(x)
         with self.record.active():
-            rewriter = for_backend(trees.leaves(self.result), backend.kernels)
-            results = rewriter(trees.leaves(self.result))
+            traced = trees.leaves(self.result)
+            rewriter = for_backend(traced, backend.kernels, backend.library_sorts)
+            results, self.lowered = rewriter(traced), rewriter.done
+        vars(self).pop("checks", None)  # An expansion may have required more of the sizes.
+        self.check(self.record.values)
         self.renamed.update(
             (new, old) for old, n in (rewriter.sizes or {}).items() for new in sizes.leaves(n)
         )
@@ -125,6 +129,7 @@ class Specialization:
         if any(values[atom] != sizes.evaluate(n, values) for atom, n in self.assumed.items()):
             return False
         try:
+            _ = self.program  # Lowering adds to the checks.
             self.check(values)
         except (OpdefError, OtherChoice):
             return False

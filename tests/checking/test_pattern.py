@@ -11,8 +11,8 @@ BUILT_IN = {
     OpPattern.INJECTIVE: "reshape transpose flip squeeze getitem concatenate split take",
     OpPattern.REDUCE: "sum argmax softmax",
     OpPattern.SCAN: "cumsum cumprod linear_recurrence",
-    OpPattern.COMPACTION: "nonzero",
-    OpPattern.OPAQUE: "matmul sort unique",
+    OpPattern.COMPACTION: "nonzero unique",
+    OpPattern.OPAQUE: "matmul",
 }
 
 

@@ -55,19 +55,11 @@ def test_cub_keeps_the_rules_of_results(cuda, x, expected):
     same(run(opdef.cumsum, x, target=f"{cuda} -libs=cub"), expected)
 
 
-def radix_argsort(keys, axis, kind):
-    """Orders floats by their bits, as CuPy does along a lone axis."""
-    bits = keys.view(f"i{keys.itemsize}")
-    ranks = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
-    return ranks.argsort(axis, kind)
-
-
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_the_sign_of_a_nan_or_a_zero_does_not_sort(cuda, monkeypatch, dtype):
+def test_the_sign_of_a_nan_or_a_zero_does_not_sort(cuda, dtype):
     x = np.array([3, -np.nan, 0.0, 1, np.nan, -0.0, -np.inf, -np.nan, 2], dtype)
     expected = np.argsort(x, kind="stable")
-    if cuda.device == "emulator":
-        monkeypatch.setattr(np, "argsort", radix_argsort)
+    same(run(opdef.argsort, x, target=f"{cuda} -libs=thrust"), expected)
     same(run(opdef.argsort, x), expected)
     same(run(opdef.unique, x)[0], np.array([-np.inf, 0, 1, 2, 3, np.nan], dtype))
 

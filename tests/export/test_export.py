@@ -78,6 +78,7 @@ MODELS = {
         exported_totals,
         [normal(5000), _KEYS * 10**12],
     ),
+    "sorting": (lambda x: (opdef.argsort(x), *opdef.topk(x, 600)), [normal(2, 1000)]),
     "complex numbers": (lambda z: opdef.cumsum(z * z, 1), [normal(5, 200).view("complex64")]),
     "dtypes, copies and nothing": (
         lambda x, n, e: (opdef.cumsum(x / 3), (n > 0, n, n), e + 1, opdef.const(np.int8(3))),

@@ -12,6 +12,7 @@ from hypothesis.extra.numpy import basic_indices
 from support import LAYOUTS, WGPU, function_of, run, same, sample, unavailable
 
 import opdef
+import topi
 from strategies.target import backend_for
 from topi.wgsl import device
 
@@ -85,9 +86,9 @@ def test_small_elements_spare_their_neighbours(x):
 
 
 def test_an_extern_goes_through_the_host_and_says_so(x):
-    sort = opdef.jit(lambda x: opdef.sort(-x))
-    same(sort(x), np.sort(-X))
-    assert "extern argsort (through the host)" in sort.explain()
+    negated = opdef.jit(lambda x: topi.extern(np.negative, [x], x.type))
+    same(negated(x), -X)
+    assert "extern negative (through the host)" in negated.explain()
 
 
 def test_threads_share_the_device(x):

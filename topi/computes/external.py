@@ -1,21 +1,17 @@
-"""`extern`, which calls a library or a hand-written kernel, and `argsort`, which uses it."""
+"""`extern`, which calls a library or a hand-written kernel, and a library's sort through it."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from topi.computes.elementwise import complexes, maths
 from topi.computes.elementwise.maps import as_tensor, checked_shape
-from topi.computes.shapes.views import reshape
 from topi.errors import TraceError
-from topi.ir import trace
-from topi.ir.dtypes import FLOAT32, INT64, is_float, is_half
+from topi.ir.dtypes import INT64
 from topi.ir.stages import Extern
 from topi.ir.tensor import Tensor
-from topi.ir.types import TensorType, TupleType, as_axis
+from topi.ir.types import TensorType, TupleType
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,15 +51,7 @@ def _sorter(axis: int) -> Callable[[Any, Any], None]:
     return argsort
 
 
-def argsort(x: Any, axis: int | None = -1) -> Tensor:
-    """The int64 positions that sort `x` along `axis`, or flattened. Stable, with NaN last."""
-    keys = as_tensor(x)
-    complexes.require_order("argsort", keys.dtype)
-    keys = reshape(keys, keys.size) if axis is None else keys
-    keys = maths.cast(keys, FLOAT32) if is_half(keys.dtype) else keys
-    if is_float(keys.dtype) and trace.current().kind == "cuda":
-        # CuPy's radix sort goes by the bits, and would put a NaN with its sign set before -inf.
-        keys = maths.where(maths.isnan(keys), math.nan, maths.where(keys == 0, 0, keys))
-    sorter = _sorter(as_axis(axis or 0, keys.ndim) - keys.ndim)
-    order: Tensor = extern(sorter, [keys], TensorType(keys.shape, INT64))
+def library_order(keys: Tensor, axis: int) -> Tensor:
+    """The positions that sort the integers `keys` along `axis`, by a library's stable sort."""
+    order: Tensor = extern(_sorter(axis - keys.ndim), [keys], TensorType(keys.shape, INT64))
     return order

@@ -1,4 +1,4 @@
-"""Searching, ordering and choosing along an axis: `searchsorted` and `topk`."""
+"""Searching, ordering and choosing along an axis: `searchsorted`, `argsort` and `topk`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,7 @@ from topi.computes.elementwise.maps import (
 from topi.computes.loops.bodies import make_loop
 from topi.computes.loops.carry import carry_dtype
 from topi.computes.shapes import along
+from topi.computes.shapes.views import reshape
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
 from topi.ir.dtypes import is_float
@@ -103,6 +104,20 @@ def bisect(
 
 def _precedes(a: Scalar, b: Scalar) -> Any:
     return (a < b) | (maths.isnan(b) & ~maths.isnan(a))
+
+
+def argsort(x: Any, axis: int | None = -1) -> Tensor:
+    """The int64 positions that sort `x` along `axis`, or flattened. Stable, with NaN last."""
+    keys, axis = sort_keys(x, axis)
+    return Ordering.of(keys, axis, keys.shape[axis]).output()
+
+
+def sort_keys(x: Any, axis: int | None) -> tuple[Tensor, int]:
+    """Signed integers in the order of `x`, flattened if `axis` is None, and the axis to sort."""
+    tensor = as_tensor(x)
+    complexes.require_order("argsort", tensor.dtype)
+    tensor = reshape(tensor, tensor.size) if axis is None else tensor
+    return apply(_rank, [tensor]), as_axis(axis or 0, tensor.ndim)
 
 
 def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:

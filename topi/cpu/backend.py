@@ -45,6 +45,7 @@ class CpuBackend(Backend):
     kind, schedule_class = "cpu", Schedule
     max_in_order = IN_ORDER
     strided = unaligned = transposes = chains = True
+    library_sorts = False
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         loops = _partition(kernel, tuple(parameters), limit.value).loops

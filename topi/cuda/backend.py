@@ -41,7 +41,7 @@ class CudaBackend(Backend):
 
     kind, schedule_class = "cuda", Schedule
     kernels, is_worth_tiling = (Kernel, ProductKernel), staticmethod(is_worth_tiling)
-    strided = True
+    strided, library_sorts = True, False
 
     def __init__(self) -> None:
         self.compiled = lru_cache(maxsize=512)(self._compile)

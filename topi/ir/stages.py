@@ -20,12 +20,14 @@ class Ordering(Stage):
     """Along `axis`, the positions of the `count` least integer `keys`, in a stable sort's order.
 
     With no `count`, its output is any order of all the keys that keeps equal ones together and in
-    their sequence. A second output is then the place of each key in that order.
+    their sequence. A second output is then the place of each key in that order. With `groups`,
+    the keys run from -1 up to that number, which shortens a radix sort.
     """
 
     keys: Tensor
     axis: int
     count: Dim | None
+    groups: Dim | None = None
 
     kind = "least"
 

@@ -17,7 +17,7 @@ from topi.computes.loops.algebra import starts_from_identity, sum_of_products
 from topi.computes.loops.bodies import as_formulas, remade
 from topi.computes.loops.carry import cast_each
 from topi.computes.shapes.views import reshape
-from topi.ir import graphs, scalar, trace
+from topi.ir import assumptions, graphs, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT32, is_complex
 from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
@@ -27,20 +27,25 @@ from topi.lowering.overwrites import is_flat, unshaped
 from topi.lowering.products import ProductKernel
 from topi.lowering.unrolled import is_filter
 
+_MANY = 256  # A heap of fewer keys is as fast as a sort, however short the row.
+
 # Gives equal outputs for a stage that needs them, and None for a stage that may stay.
 Rule = Callable[[Stage], Tensors | None]
 
 
-def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.Rewriter:
+def for_backend(
+    results: Sequence[Tensor], kernels: Collection[type], library_sorts: bool
+) -> graphs.Rewriter:
     """Return a rewriter of `results` into stages that the classes in `kernels` can run."""
     repeated = _repeated_loops(results)
 
     def rule(stage: Stage) -> Tensors | None:
-        if isinstance(stage, Ordering) and stage.count is not None:
-            return None if LeastKernel in kernels else grouping.by_sorting(stage, False)
         if isinstance(stage, Ordering):
-            counts = KeyedKernel in kernels
-            return grouping.by_counting(stage) if counts else grouping.by_sorting(stage, False)
+            if stage.count is None and KeyedKernel in kernels:
+                return grouping.by_counting(stage)
+            if LeastKernel in kernels and _selects_few(stage):
+                return None
+            return grouping.by_sorting(stage, "library" if library_sorts else "radix")
         if isinstance(stage, MatMul) and ProductKernel in kernels:
             stays = stage.by_library or is_complex(stage.output().dtype)
             return None if stays else [products.as_sum(stage)]
@@ -55,6 +60,14 @@ def for_backend(results: Sequence[Tensor], kernels: Collection[type]) -> graphs.
         return repeated.get(stage)
 
     return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
+
+
+def _selects_few(stage: Ordering) -> bool:
+    """Whether keeping the least keys in a heap is faster than sorting them all."""
+    count, n = stage.count, stage.keys.shape[stage.axis]
+    if count is None or sizes.same(count, n):
+        return False
+    return not (assumptions.at_most(_MANY, count) and assumptions.at_most(n, 8 * count))
 
 
 def _repeated_loops(results: Sequence[Tensor]) -> dict[Stage, Tensors]:
@@ -86,7 +99,7 @@ def _in_step(stage: Stage, final: bool) -> Tensors | None:
     if isinstance(stage, MatMul):
         return [sum_of_products(stage.operands[0], stage.operands[1], products.terms_of(stage))]
     if isinstance(stage, Ordering):
-        return grouping.by_sorting(stage, in_step=True)
+        return grouping.by_sorting(stage, "step")
     if not isinstance(stage, Loop):
         return None
     if stage.combine and stage.on_scalars and (narrowed := _with_narrow_sums(stage)):

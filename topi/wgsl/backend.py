@@ -35,7 +35,7 @@ class WgslBackend(Backend):
 
     kind = "wgsl"
     kernels, is_worth_tiling = (Kernel, ProductKernel), staticmethod(is_worth_tiling)
-    on_host = False
+    on_host = library_sorts = False
     host_externs = strided = True
 
     def __init__(self, name: str) -> None:

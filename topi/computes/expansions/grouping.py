@@ -1,17 +1,18 @@
 """Reordering elements so that equal keys are adjacent. A place is a position in the new order."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_to, zeros
-from topi.computes.external import argsort
+from topi.computes.expansions import radix
+from topi.computes.external import library_order
 from topi.computes.loops.algebra import Binop, put, totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims, moveaxis, without
-from topi.ir import ranges, scalar
+from topi.ir import ranges, scalar, sizes
 from topi.ir.dtypes import INT64, highest, lowest
-from topi.ir.loops import Tensors, Values
+from topi.ir.loops import Loop, Tensors, Values
 from topi.ir.scalar import ONE, ZERO, const
 from topi.ir.stages import Ordering
 from topi.ir.tensor import Tensor
@@ -28,9 +29,12 @@ class Grouping(NamedTuple):
     places: Tensor
 
     @classmethod
-    def of(cls, keys: Tensor, axis: int) -> "Grouping":
-        """Group by the int64 `keys` along `axis`. Their other loop axes may have length one."""
-        return cls(keys, axis, *Ordering.of(keys, axis, None).outputs)
+    def of(cls, keys: Tensor, stage: Loop) -> "Grouping":
+        """Group by the int64 `keys` of the loop `stage`. Their other axes may have length one."""
+        axis, groups = stage.axis, stage.final_shape[stage.axis] if stage.positional else None
+        if groups is not None:
+            keys = maths.minimum(maths.maximum(keys, -1), scalar.of_size(groups))
+        return cls(keys, axis, *Ordering.of(keys, axis, None, groups).outputs)
 
     def grouped(self, value: Tensors) -> list[Tensor]:
         """`value` with the elements of each key side by side."""
@@ -71,16 +75,20 @@ def by_counting(stage: Ordering) -> Tensors:
     return put(blank, axis, places, at), places
 
 
-def by_sorting(stage: Ordering, in_step: bool) -> Tensors:
-    """Compute the outputs of `stage` by `argsort`, or if `in_step` by loops of their own."""
+def by_sorting(stage: Ordering, method: Literal["library", "radix", "step"]) -> Tensors:
+    """Compute the outputs of `stage` by a sort. Within a "step", the sort is one loop."""
     keys, axis, count = stage.keys, stage.axis, stage.count
     at = broadcast_to(along.positions(keys.ndim, axis, keys.shape[axis]), keys.shape)
-    if in_step and isinstance(count, int) and count <= _MAX_SELECTED:
+    if method == "step" and isinstance(count, int) and count <= _MAX_SELECTED:
         return [_selected(keys, at, axis, count)]
-    order = _bitonic(keys, at, axis) if in_step else argsort(keys, axis)
+    if method == "radix":
+        order = radix.argsort(keys, axis, stage.groups)
+    else:
+        order = _bitonic(keys, at, axis) if method == "step" else library_order(keys, axis)
     if count is None:
         return order, put(zeros(keys.shape, INT64), axis, order, at)
-    return [along.part(order, axis, 0, count, "unchecked")]
+    is_whole = sizes.same(count, keys.shape[axis])
+    return [order if is_whole else along.part(order, axis, 0, count, "unchecked")]
 
 
 def _selected(keys: Tensor, at: Tensor, axis: int, count: int) -> Tensor:

@@ -112,7 +112,7 @@ def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor
         begins = along.positions(len(shape), axis, n) == 0
         results = windows.totals(binop, value, axis, _ending(length, axis, exclusive))
     else:
-        grouping = Grouping.of(keys, axis)
+        grouping = Grouping.of(keys, stage)
         value, begins = grouping.grouped(value), grouping.begins()
         firsts = _firsts(stage, grouping)
         value = binop.fold([(begins, firsts)], value) if stage.combine.seeded else value
@@ -148,7 +148,7 @@ def _firsts(stage: Loop, grouping: Grouping) -> Tensors:
 def _totals_by_key(stage: Loop, keys: Tensor) -> Tensors:
     assert stage.combine
     keys, *elements = (flip(x, stage.axis) if stage.reverse else x for x in (keys, *stage.elements))
-    binop, grouping = Binop.of(stage), Grouping.of(keys, stage.axis)
+    binop, grouping = Binop.of(stage), Grouping.of(keys, stage)
     totals: Tensors = grouping.grouped(elements)
     if stage.update[0] is not variables("late", elements)[0] or len(elements) > 1:
         # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
@@ -177,7 +177,7 @@ def one_by_one(stage: Loop) -> Tensors:
 
 def _recurrence_by_key(stage: Loop, keys: Tensor) -> Tensors:
     """One recurrence over the grouped elements, which begins again from `start` for each key."""
-    count, grouping = len(stage.elements), Grouping.of(keys, stage.axis)
+    count, grouping = len(stage.elements), Grouping.of(keys, stage)
 
     def restarting(state: Values, element: Values) -> tuple[Values, Values]:
         begins, *first = element[count:]

@@ -25,7 +25,7 @@ def in_time(stage: Loop, value: Tensors, keys: Tensor | None, times: Tensor) -> 
     reach = along.part(along.unbroadcast(stage.window), axis, 0, 1)
     shape = broadcast_shapes(times.shape, reach.shape, *([] if keys is None else [keys.shape]))
     times, at = broadcast_to(times, shape), along.positions(len(shape), axis, n)
-    grouping = None if keys is None else Grouping.of(keys, axis)
+    grouping = None if keys is None else Grouping.of(keys, stage)
     own, *value = grouping.grouped([times, *value]) if grouping else (times, *value)
     begins, before = grouping.begins() if grouping else at == 0, along.part(own, axis, -1, n)
     is_new = begins | (own != before)
