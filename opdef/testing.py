@@ -50,7 +50,7 @@ def conformance_tests(target: Target | str, *, complete: bool = False) -> Any:
 
     def test(case: str) -> None:
         try:
-            conformance.run(case, Target(target))
+            conformance.CASES[case](Target(target))
         except UnsupportedError as error:
             if complete:
                 raise

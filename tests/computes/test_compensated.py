@@ -28,8 +28,9 @@ def paired(request, monkeypatch):
     forget_eager_plans()
 
 
-def test_long_sums_and_sums_that_leave_the_range(paired):
-    conformance.run("long_float32_sums", paired)
+@pytest.mark.parametrize("case", ["long_float32_sums", "sums_out_of_range_and_back"])
+def test_long_sums_and_sums_that_leave_the_range(case, paired):
+    conformance.CASES[case](paired)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-37, 1e30])

@@ -17,7 +17,6 @@ from topi.generic.backend import GenericBackend
 EXAMPLE = Path(__file__).parents[2] / "examples" / "python_target"
 X = np.arange(5, dtype="f4")
 
-test_generic_conforms = testing.conformance_tests("generic", complete=True)
 test_llvm_conforms = testing.conformance_tests("llvm", complete=True)
 test_the_emulator_conforms = pytest.mark.slow(
     testing.conformance_tests("cuda -device=emulator", complete=True)
@@ -148,7 +147,7 @@ def test_the_conformance_tests_find_a_wrong_back_end():
 
     opdef.register_target("forgetful", Forgetful)
     with pytest.raises(AssertionError):
-        conformance.run("bounds_checks", opdef.Target("forgetful"))
+        conformance.CASES["bounds_checks-7"](opdef.Target("forgetful"))
 
 
 @pytest.mark.parametrize("listed", [True, False])

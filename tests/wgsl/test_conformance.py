@@ -13,7 +13,7 @@ from opdef.checking import conformance
 @pytest.mark.sweep(8)
 @pytest.mark.parametrize("case", conformance.CASES)
 def test_conformance(case, wgsl):
-    conformance.run(case, wgsl)
+    conformance.CASES[case](wgsl)
 
 
 def compose(early, late):
