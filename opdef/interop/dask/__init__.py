@@ -20,6 +20,7 @@ from opdef.interop.dask.tasks import Tasks
 from opdef.runtime.executable import Executable
 from strategies.target import backend_for
 from topi.errors import ArgumentError, UnsupportedError, blaming
+from topi.ir import graphs
 from topi.util import trees
 
 
@@ -42,18 +43,18 @@ def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -
             raise ArgumentError(
                 f"Dask arrays run in host memory, and the target {given.target} does not"
             )
-        lazy, chosen = given.values, given.target
+        lazy, chosen = given.values, str(given.target)
         given.values = list(map(_stand_in, given.names, lazy))
         arrays = given.arrays()
         specialization, values = executable.specialization(given, arrays)
         specialization.check_numbers(lazy)
 
-        pairs = zip(specialization.inputs, zip(lazy, arrays))
-        sources = {tensor: x if isinstance(x, da.Array) else array for tensor, (x, array) in pairs}
-        results = trees.leaves(specialization.result)
-        splitting = Splitting(results, sources, values)
+        numbered = graphs.Rewriter(sizes=dict(values))  # It puts in the number for each size.
+        results = numbered(trees.leaves(specialization.result))
+        known = (x if isinstance(x, da.Array) else array for x, array in zip(lazy, arrays))
+        splitting = Splitting(results, dict(zip(numbered(specialization.inputs), known)))
         graph = pickled(results, list(splitting.sources))
-        token = tokenize(graph, list(splitting.sources.values()), str(chosen))
+        token = tokenize(graph, list(splitting.sources.values()), chosen)
         tasks = Tasks(splitting, executable.name, token, chosen)
         return trees.unflatten(trees.structure(specialization.result), tasks.arrays(results))
 

@@ -3,28 +3,27 @@
 A stage is one node of the trace, such as a map or a loop. A loop passes its state between blocks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from itertools import starmap
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
 from opdef.interop.dask import tables
-from opdef.interop.dask.loops import final_number, has_table, is_carried, scaled_sums
+from opdef.interop.dask.loops import has_table, is_carried, is_final, scaled_sums
 from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.elementwise.maps import as_tensor, broadcast_to, zeros
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.overflow import SUM_SCALE
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.join import concatenate
-from topi.ir import graphs, scalar, sizes
-from topi.ir.dtypes import BOOL
+from topi.ir import scalar, sizes
+from topi.ir.dtypes import BOOL, DType
 from topi.ir.loops import Loop, Tensors
 from topi.ir.scalar import Scalar
-from topi.ir.stages import Concat, Failure
+from topi.ir.stages import Failure
 from topi.ir.tensor import Input, Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
@@ -35,27 +34,18 @@ Edges: TypeAlias = frozenset[tuple[int, bool]]
 
 
 class Feed(NamedTuple):
-    """A task's argument: a block of the Dask layer `name`, at `locate(the task's index)`."""
+    """A task's argument: a block of a tensor, or a loop's state after a block, cut as `chunks`."""
 
-    name: str
-    locate: Callable[[Index], Index]
-
-
-class Layers(Protocol):
-    """The layers of the Dask graph that a block may read."""
-
-    splitting: Splitting
-
-    def is_moved(self, x: Tensor, chunks: Chunks) -> bool: ...
-    def array(self, x: Tensor, chunks: Chunks) -> Any: ...
-    def carries(self, stage: Loop, grid: Chunks) -> str: ...
+    source: Tensor | Loop
+    chunks: Chunks
+    locate: Callable[[Index], Index]  # It maps the index of the task to that of the block.
 
 
 class Block:
     """Builds one block's stages. A `Link` gives each tensor axis's grid axis, or None if uncut."""
 
-    def __init__(self, tasks: Layers, grid: Chunks, edges: Edges) -> None:
-        self._tasks, self._splitting, self._grid, self.edges = tasks, tasks.splitting, grid, edges
+    def __init__(self, splitting: Splitting, grid: Chunks, edges: Edges) -> None:
+        self._splitting, self._grid, self._edges = splitting, grid, edges
         self.axes: Link = tuple(k if len(cuts) > 1 else None for k, cuts in enumerate(grid))
         self._sizes = tuple(sizes.size(f"chunk[{k}]") for k in range(len(grid)))
         self.inputs = [Input.of(0, TensorType((0, *self._sizes), BOOL)).output()]
@@ -128,38 +118,28 @@ class Block:
         return self._built[tensor, link]
 
     def _is_fed(self, x: Tensor, link: Link) -> bool:
-        return x in self._splitting.stored or self._tasks.is_moved(x, self._chunks(x, link))
+        return x in self._splitting.stored or self._splitting.is_moved(x, self._chunks(x, link))
 
     def _fed(self, x: Tensor, link: Link) -> Tensor:
-        name = self._tasks.array(x, self._chunks(x, link)).name
-        self.feeds.append(Feed(name, lambda index: _index(link, index)))
-        return self._input(TensorType(self._shape(self._splitting.shape(x), link), x.dtype))
+        self.feeds.append(Feed(x, self._chunks(x, link), partial(_index, link)))
+        return self._input(self._shape(x, link), x.dtype)
 
     def _computed(self, x: Tensor, link: Link) -> Tensor:
-        stage, access = x.stage, self._splitting.access[x.stage]
-        known = dict(zip(axes_of(x), link))
-        axes = tuple(known.get(k) for k in range(len(access.shape)))
-        for k in access.tied:
+        stage, known = x.stage, dict(zip(axes_of(x), link))
+        assert isinstance(stage, Map | Loop)
+        axes = tuple(map(known.get, range(len(stage.shape))))
+        for k in self._splitting.access[stage].tied:
             if axes[k] is not None:
                 raise refusal(stage, k)
-        shape = self._shape(access.shape, axes)
         if isinstance(stage, Failure):
             return x
         if isinstance(stage, Map):
-            return Map.of(shape, *self._formulas(stage, axes)).output()
-        if isinstance(stage, Concat):
-            pieces = tuple(
-                self._tensor(y, _through(own, axes)) for y, own in access.fields["pieces"]
-            )
-            return Concat.of(pieces, stage.axis, shape).output()
-        assert isinstance(stage, Loop)
+            return Map.of(self._shape(stage, axes), *self._formulas(stage, axes)).output()
         if not is_carried(stage):
             return self._rebuilt(stage, axes).output(x.slot)
-        if (n := final_number(x)) is not None and len(
-            self._splitting.domain(stage)[stage.axis]
-        ) > 1:
-            final: Tensor = maths.cast(self._carry(stage, axes, final=True)[n], x.dtype)
-            return final
+        if is_final(x) and len(self._splitting.domain(stage)[stage.axis]) > 1:
+            final = self._carry(stage, axes, final=True)[x.slot - stage.num_running]
+            return as_tensor(maths.cast(final, x.dtype))
         if has_table(stage) and not self._is_first(stage, axes):
             join = partial(self._after_table, stage, axes)
             return tables.continued(self._rebuilt(stage, axes), join)[0][x.slot]
@@ -167,29 +147,25 @@ class Block:
 
     def _is_first(self, stage: Loop, axes: Link) -> bool:
         """Whether the loop `stage` meets no element before those of this block."""
-        return axes[stage.axis] is None or (axes[stage.axis], stage.reverse) in self.edges
+        return axes[stage.axis] is None or (axes[stage.axis], stage.reverse) in self._edges
 
     def _rebuilt(self, stage: Loop, axes: Link, **changes: Any) -> Loop:
         """Rebuild the loop `stage` on this block's elements, with `changes` to its fields."""
-        access = self._splitting.access[stage]
-        numbered = graphs.Rewriter(sizes=dict(self._splitting.values))
-        body = self._formulas(stage, axes) or numbered([*stage.update, *stage.emit])
-        fields = {"update": body[: len(stage.update)], "emit": body[len(stage.update) :]}
-        for name, links in access.fields.items():
+        body = self._formulas(stage, axes) or (*stage.update, *stage.emit)
+        count = len(stage.update)
+        fields: dict[str, Any] = {"update": body[:count], "emit": body[count:]}
+        for name, links in self._splitting.access[stage].fields.items():
             if name not in changes:
                 tensors = tuple(self._tensor(x, _through(own, axes)) for x, own in links)
                 fields[name] = tensors if isinstance(getattr(stage, name), tuple) else tensors[0]
-        shape = self._shape(access.shape[: len(stage.shape)], axes)
-        return stage.replace(
-            **{"window": numbered.part(stage.window)} | fields | changes, shape=shape
-        )
+        return stage.replace(**fields | changes, shape=self._shape(stage, axes))
 
     def _resumed(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
         """Rebuild the loop `stage` to go on from the earlier blocks, unless it runs `alone`."""
         if self._is_first(stage, axes):
             return self._rebuilt(stage, axes)
         if alone:  # A block that is not empty never shows the start of a scan that is not seeded.
-            state = [zeros(x.shape, x.dtype) for x in self._state_types(stage, axes)]
+            state = list(starmap(zeros, self._state_types(stage, axes)))
         else:
             state = self._carry(stage, axes, final=False)
         combine = stage.combine and attrs.evolve(stage.combine, seeded=not alone)
@@ -201,7 +177,7 @@ class Block:
             return own
         self._feed(stage, axes, final=False)
         shape = replaced(own[0].shape, stage.axis, sizes.size(f"table[{len(self.inputs)}]"))
-        pairs = ([self._input(TensorType(shape, x.dtype)), x] for x in own)
+        pairs = ([self._input(shape, x.dtype), x] for x in own)
         return [concatenate(pair[::-1] if stage.reverse else pair, stage.axis) for pair in pairs]
 
     def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
@@ -227,10 +203,8 @@ class Block:
 
     def _feed(self, stage: Loop, axes: Link, final: bool) -> None:
         """Have the task get what a loop hands on before this block, or after its `final` block."""
-        along, lengths = stage.axis, self._splitting.access[stage].shape
-        grid = [(n,) if k is None else self._grid[k] for n, k in zip(lengths, axes)]
-        if final:
-            grid[along] = self._splitting.domain(stage)[along]
+        along, grid = stage.axis, self._chunks(stage, axes)
+        grid = replaced(grid, along, self._splitting.domain(stage)[along]) if final else grid
         order = filled(grid[along], stage.reverse)
         before = dict(zip(order[1:], order))
 
@@ -238,33 +212,29 @@ class Block:
             own = _index(axes, index)
             return replaced(own, along, order[-1] if final else before[own[along]])
 
-        self.feeds.append(Feed(self._tasks.carries(stage, tuple(grid)), locate))
+        self.feeds.append(Feed(stage, grid, locate))
 
-    def _state_types(self, stage: Loop, axes: Link) -> list[TensorType]:
-        """The types of the components of a loop's state in this block."""
-        across = replaced(axes, stage.axis, None)  # The groups of a reduction are never cut.
+    def _state_types(self, stage: Loop, axes: Link) -> list[tuple[sizes.Shape, DType]]:
+        """List the shape and dtype of each component of a loop's state in this block."""
         finals = stage.outputs[-len(stage.start) :]
-        shapes = (
-            self._shape(self._splitting.shape(x), _through(axes_of(x), across)) for x in finals
-        )
-        return [TensorType(shape, x.dtype) for shape, x in zip(shapes, stage.start)]
+        shapes = (self._shape(x, _through(axes_of(x), axes)) for x in finals)
+        return [(shape, x.dtype) for shape, x in zip(shapes, stage.start)]
 
     def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
         """Add and return the inputs that take what `last_state` built for another block."""
         types = self._state_types(stage, axes)
-        flags = [TensorType(types[0].shape, BOOL)] if stage.positional else []
-        return list(map(self._input, [*types, *flags, *(types[k] for k in scaled_sums(stage))]))
+        types += [(types[0][0], BOOL)] if stage.positional else []
+        return list(starmap(self._input, [*types, *(types[k] for k in scaled_sums(stage))]))
 
-    def _input(self, type_: TensorType) -> Tensor:
-        self.inputs.append(Input.of(len(self.inputs), type_).output())
+    def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:
+        self.inputs.append(Input.of(len(self.inputs), TensorType(shape, dtype)).output())
         return self.inputs[-1]
 
-    def _shape(self, lengths: Sequence[int], link: Link) -> sizes.Shape:
-        return tuple(n if k is None else self._sizes[k] for n, k in zip(lengths, link))
+    def _shape(self, x: Tensor | Map | Loop, link: Link) -> sizes.Shape:
+        return tuple(n if k is None else self._sizes[k] for n, k in zip(x.shape, link))
 
-    def _chunks(self, x: Tensor, link: Link) -> Chunks:
-        lengths = self._splitting.shape(x)
-        return tuple((n,) if k is None else self._grid[k] for n, k in zip(lengths, link))
+    def _chunks(self, x: Any, link: Link) -> Chunks:
+        return tuple((n,) if k is None else self._grid[k] for n, k in zip(x.shape, link))
 
 
 def filled(cuts: Sequence[int], reverse: bool) -> list[int]:

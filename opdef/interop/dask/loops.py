@@ -5,7 +5,6 @@ from typing import TypeGuard
 from topi.computes.loops.overflow import watched_components
 from topi.ir import scalar
 from topi.ir.loops import Loop
-from topi.ir.sizes import Dim
 from topi.ir.tensor import Stage, Tensor
 
 
@@ -33,17 +32,11 @@ def goes_in_order(stage: Loop) -> bool:
     The total of one chunk may leave the range of its dtype where no running total does.
     """
     combine = stage.combine
-    if (
-        not (combine and stage.on_scalars)
-        or combine.products
-        or combine.checked
-        or has_table(stage)
-    ):
+    if not (combine and stage.on_scalars) or stage.why_in_order or has_table(stage):
         return True
     scales = stage.keys is None and scalar.all_commutative(stage.update)
-    return bool(
-        stage.why_in_order or (watched_components(stage.update, combine.widened) and not scales)
-    )
+    overflows = watched_components(stage.update, combine.widened) and not scales
+    return bool(combine.products or combine.checked or overflows)
 
 
 def scaled_sums(stage: Loop) -> tuple[int, ...]:
@@ -53,15 +46,12 @@ def scaled_sums(stage: Loop) -> tuple[int, ...]:
     return watched_components(stage.update, stage.combine.widened)
 
 
-def final_number(x: Tensor) -> int | None:
-    """Return the index of `x` in its loop's final state, or None if it is no final state."""
-    is_final = isinstance(x.stage, Loop) and x.slot >= x.stage.num_running
-    return x.slot - x.stage.num_running if is_final else None  # type: ignore[attr-defined]
+def is_final(x: Tensor) -> bool:
+    """Whether `x` is a component of a loop's final state."""
+    return isinstance(x.stage, Loop) and x.slot >= x.stage.num_running
 
 
-def core_shapes(stage: Loop) -> list[tuple[Dim, ...]]:
-    """Return each output's shape without the loop's own axes: the shape that one step gives."""
-    ranks = (
-        len(stage.shape if final_number(x) is None else stage.final_shape) for x in stage.outputs
-    )
-    return [x.shape[rank:] for x, rank in zip(stage.outputs, ranks)]
+def final_axes(stage: Loop) -> list[int | None]:
+    """List the loop axes that the first and final states have. An axis of keys is None."""
+    axes = (None if k in stage.axes else k for k in range(len(stage.shape)))
+    return [k for k in axes if k is not None or stage.positional]

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, pairwise, product
 from typing import Any, NamedTuple, TypeAlias
 
-from opdef.interop.dask.loops import core_shapes, final_number, is_carried
-from topi.computes.shapes.along import replaced
+from opdef.interop.dask.loops import final_axes, is_carried, is_final
 from topi.errors import ArgumentError
 from topi.ir import ranges, scalar, sizes
 from topi.ir.loops import Loop
 from topi.ir.scalar import Scalar
-from topi.ir.sizes import Atom, Dim
 from topi.ir.stages import Concat, Measure
 from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util import trees
@@ -19,7 +17,7 @@ from topi.util.interning import postorder
 
 Cuts: TypeAlias = tuple[int, ...]  # The chunks' lengths along one axis.
 Chunks: TypeAlias = tuple[Cuts, ...]
-# For each axis of a tensor, the axis of something else that it is cut along with, or None if whole.
+# For each axis of a tensor, the axis of a stage or a grid that it is cut along with, or None.
 Link: TypeAlias = tuple[int | None, ...]
 
 _MOVES = "it uses positions, neighbours or gathered elements"
@@ -27,13 +25,9 @@ _REASONS = {"reduce": "it reduces", "core loop": "each step takes a whole tensor
 
 
 class Access(NamedTuple):
-    """How a stage's axes map to those of the tensors it reads. The `tied` axes cannot be cut.
+    """How a map or a loop takes its operands. The stage's `tied` axes cannot be cut."""
 
-    `shape` has the axes' lengths. For a loop, the core axes of each output follow the loop axes.
-    """
-
-    shape: tuple[int, ...]
-    formulas: tuple[Scalar, ...]  # The stage's own, with numbers for sizes.
+    formulas: tuple[Scalar, ...]  # The stage's formulas, simplified for its shape.
     fields: dict[str, list[tuple[Tensor, Link]]]  # The tensors that it takes whole, by field.
     reads: dict[Scalar, tuple[Tensor, Link]]
     tied: frozenset[int]
@@ -42,157 +36,110 @@ class Access(NamedTuple):
 class Splitting:
     """Works out the `chunks` of each tensor between `sources` (Dask or NumPy arrays) and `results`.
 
-    A block recomputes whatever it reads, except the tensors in `stored`. Those are scans across
-    chunks that feed another such scan, which would otherwise recompute them in each of its passes.
+    All sizes must be numbers. A block recomputes whatever it reads, except the tensors in `stored`.
+    Those are scans across chunks that feed another such scan, which has two passes.
     """
 
-    def __init__(
-        self, results: Sequence[Tensor], sources: Mapping[Tensor, Any], values: Mapping[Atom, int]
-    ) -> None:
+    def __init__(self, results: Sequence[Tensor], sources: Mapping[Tensor, Any]) -> None:
         self.sources = dict(sources)
         self.chunks: dict[Tensor, Chunks] = {}
         self.access: dict[Stage, Access] = {}
-        self.flattened: dict[Tensor, Tensor] = {}  # A flat tensor -> the one whose elements it has.
         self.stored: set[Tensor] = set()
-        self.values = dict(values)
-        self._scans: dict[Tensor, frozenset[Tensor]] = {}  # The nearest cut scans at or behind it.
+        scans: dict[Tensor, set[Tensor]] = {}  # The nearest cut scans at or behind each tensor.
         for x in postorder(results, lambda x: () if x in sources else x.stage.inputs):
-            if isinstance(x.stage, Constant):
-                self.sources[x] = x.stage.array
-            self.chunks[x] = self._given(x) if x in self.sources else self._derived(x)
-            self._note_scans(x)
+            if isinstance(stage := x.stage, Constant):
+                self.sources[x] = stage.array
+            self.chunks[x] = tuple(map(_refined, self._cuts(x), x.shape))
+            scans[x] = set().union(*(scans[y] for y in stage.inputs if x not in sources))
+            if is_carried(stage) and len(self.domain(stage)[stage.axis]) > 1:
+                self.stored |= scans[x]
+                scans[x] = set() if is_final(x) else {x}
 
-    def shape(self, x: Tensor) -> tuple[int, ...]:
-        return self._numbers(x.shape)
-
-    def domain(self, stage: Stage) -> Chunks:
+    def domain(self, stage: Map | Loop) -> Chunks:
         """Return the chunk lengths on each axis of `stage`, cut wherever any operand is cut."""
-        access = self.access[stage]
-        found: list[list[Cuts]] = [[] for _ in access.shape]
+        access = self.access.get(stage) or self.access.setdefault(stage, _access(stage))
+        found: list[list[Cuts]] = [[] for _ in stage.shape]
         for operand, link in chain(*access.fields.values(), access.reads.values()):
             for number, (axis, cuts) in enumerate(zip(link, self.chunks[operand])):
                 if axis is not None and axis not in access.tied:
                     found[axis].append(cuts)
-                elif len(_filled(cuts)) > 1 and all(self.shape(operand)):
+                elif sum(map(bool, cuts)) > 1 and all(operand.shape):
                     raise refusal(stage, number)
-        return tuple(map(_refined, found, access.shape))
+        return tuple(map(_refined, found, stage.shape))
 
-    def _numbers(self, shape: sizes.Shape) -> tuple[int, ...]:
-        return tuple(sizes.evaluate(n, self.values) for n in shape)
+    def is_moved(self, x: Tensor, chunks: Chunks) -> bool:
+        """Whether Dask itself arranges `x` in `chunks`, since no block can compute its own part."""
+        if x in self.sources or 0 in x.shape or x.stage not in self.access:
+            return True
+        return any(k is None and len(cuts) > 1 for k, cuts in zip(axes_of(x), chunks))
 
-    def _given(self, x: Tensor) -> Chunks:
-        own = getattr(self.sources[x], "chunks", [(n,) for n in self.shape(x)])
-        return tuple(_refined([cuts], n) for cuts, n in zip(own, self.shape(x)))
-
-    def _derived(self, x: Tensor) -> Chunks:
-        stage = x.stage
+    def _cuts(self, x: Tensor) -> Sequence[Sequence[Cuts]]:
+        """List, for each axis of `x`, the ways in which its operands have cut that axis."""
+        if x in self.sources:
+            return [[cuts] for cuts in getattr(self.sources[x], "chunks", [()] * x.ndim)]
+        if isinstance(stage := x.stage, Concat):
+            found: list[Any] = list(zip(*(self.chunks[piece] for piece in stage.pieces)))
+            is_cut = any(len(cuts) > 1 for cuts in found[stage.axis])
+            found[stage.axis] = [tuple(filter(None, chain(*found[stage.axis])))] * is_cut
+            return found
+        if (source := flattened(stage)) is not None:
+            own = self.chunks[source]
+            return [[flat_cuts(in_runs(own, math.prod(map(max, own))))]]
+        if isinstance(stage, Map | Loop):
+            domain = self.domain(stage)
+            return [[] if k is None else [domain[k]] for k in axes_of(x)]
         if isinstance(stage, Measure):
             raise ArgumentError(
                 "it cannot be split into chunks, as a size in it depends on data; "
                 "give window= or num_groups= as a Python int"
             )
-        if not isinstance(stage, Map | Loop | Concat):
-            raise ArgumentError(
-                "it cannot be split into chunks, as it selects by a mask, sorts or calls a "
-                "library, and Dask arrays are never gathered; compute() the array first, "
-                "or use map_blocks to treat each chunk alone"
-            )
-        if stage not in self.access:
-            self.access[stage] = self._access(stage)
-        if isinstance(stage, Concat):
-            return self._joined(stage)
-        if isinstance(stage, Map) and self.access[stage].tied and _flattens(stage):
-            self.flattened[x] = stage.body.tensor
-            own = self.chunks[self.flattened[x]]
-            runs = in_runs(own, math.prod(map(max, own)))
-            return (_refined([flat_cuts(runs)], *self.shape(x)),)
-        domain = self.domain(stage)
-        if isinstance(stage, Loop) and stage.positional and final_number(x) is not None:
-            domain = replaced(domain, stage.axis, (self.shape(x)[stage.axis],))
-        return tuple(domain[k] for k in axes_of(x))
-
-    def _joined(self, stage: Concat) -> Chunks:
-        pieces = [self.chunks[x] for x in stage.pieces]
-        along = [chunks[stage.axis] for chunks in pieces]
-        joined = [sum(map(_filled, along), ())] if any(len(cuts) > 1 for cuts in along) else []
-        return tuple(
-            _refined(joined if k == stage.axis else [chunks[k] for chunks in pieces], n)
-            for k, n in enumerate(self.access[stage].shape)
+        raise ArgumentError(
+            "it cannot be split into chunks, as it selects by a mask, sorts or calls a "
+            "library, and Dask arrays are never gathered; compute() the array first, "
+            "or use map_blocks to treat each chunk alone"
         )
 
-    def _access(self, stage: Map | Loop | Concat) -> Access:
-        shape = self._numbers(stage.shape)
-        formulas = self._settled(stage.formulas, shape)
-        own = range(len(shape))
-        if isinstance(stage, Concat):
-            across = tuple(None if k == stage.axis else k for k in own)
-            return Access(
-                shape, (), {"pieces": [(x, across) for x in stage.pieces]}, {}, frozenset()
-            )
 
-        reads: dict[Scalar, tuple[Tensor, Link]] = {}
-        loose = list(formulas)  # Whatever is not merely an element's own position in a read.
-        for x in scalar.walk(formulas):
-            link: Link = (None,) * len(x.args)
-            if x.op == "read":
-                lengths = self.shape(x.tensor)
-                link = tuple(_own_axis(at, n, shape) for at, n in zip(x.args, lengths))
-                reads[x] = x.tensor, link
-            loose += [arg for arg, axis in zip(x.args, link) if axis is None]
-        if isinstance(stage, Map):
-            tied = frozenset(a.label.axis for x in loose if x.op == "size" for a in x.free)
-            return Access(shape, formulas, {}, reads, tied)
-        assert isinstance(stage, Loop)
-        shape += tuple(n for core in core_shapes(stage) for n in self._numbers(core))
+def _access(stage: Map | Loop) -> Access:
+    shape, own = stage.shape, range(len(stage.shape))
+    extents = ranges.extents_of(shape)
+    indices = {index: 0 if n == 1 else sizes.of_atom(index) for index, n in extents.items()}
 
-        def linked(x: Tensor, axes: Sequence[int | None]) -> tuple[Tensor, Link]:
-            pairs = zip(axes, self.shape(x))
-            cut = [k if k is not None and n == shape[k] else None for k, n in pairs]
-            return x, (*cut, *[None] * (x.ndim - len(cut)))
+    def simplified(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if x.op == "size":
+            return scalar.of_size(ranges.substitute(x.dim, indices, extents))
+        return scalar.rebuild(x, args)
 
-        rest = [
-            None if k in stage.axes else k for k in own if stage.positional or k not in stage.axes
-        ]
-        fields = {}
-        for name, value in stage.fields.items():
-            tensors = [x for x in trees.leaves(value) if isinstance(x, Tensor)]
-            if tensors and name not in stage.closed:
-                axes = {"start": rest, "captured": ()}.get(name, own)
-                fields[name] = [linked(x, axes) for x in tensors]
-        walked = () if is_carried(stage) else stage.axes
-        tied = frozenset([*walked, *range(len(own), len(shape))])
-        return Access(shape, formulas, fields, reads, tied)
+    def linked(x: Tensor, axes: Iterable[int | None]) -> tuple[Tensor, Link]:
+        """Link the axes of `x` to `axes` of the stage, except where they broadcast."""
+        cut = [k if k is not None and n == shape[k] else None for k, n in zip(axes, x.shape)]
+        return x, (*cut, *[None] * (x.ndim - len(cut)))
 
-    def _settled(self, formulas: Iterable[Scalar], shape: tuple[int, ...]) -> tuple[Scalar, ...]:
-        known: dict[Atom, Dim] = dict(self.values)
-        known.update((a, 0) for a, n in ranges.extents_of(shape).items() if n == 1)
-
-        def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-            if x.op == "size":
-                return scalar.of_size(ranges.substitute(x.dim, known, ranges.extents_of(shape)))
-            return scalar.rebuild(x, args)
-
-        return scalar.rewrite(formulas, rule)
-
-    def _note_scans(self, x: Tensor) -> None:
-        stage, inputs = x.stage, () if x in self.sources else x.stage.inputs
-        behind = frozenset().union(*(self._scans[y] for y in inputs))
-        if is_carried(stage) and len(self.domain(stage)[stage.axis]) > 1:
-            self.stored |= behind
-            behind = frozenset([x] if final_number(x) is None else [])
-        self._scans[x] = behind
+    formulas, reads = scalar.rewrite(stage.formulas, simplified), {}
+    loose = list(formulas)  # Whatever is not merely an element's own position in a read.
+    for x in scalar.walk(formulas):
+        link: Link = (None,) * len(x.args)
+        if x.op == "read":
+            reads[x] = _, link = linked(x.tensor, map(_axis_of_index, x.args))
+        loose += [arg for arg, axis in zip(x.args, link) if axis is None]
+    if isinstance(stage, Map):
+        tied = frozenset(a.label.axis for x in loose if x.op == "size" for a in x.free)
+        return Access(formulas, {}, reads, tied)
+    fields = {}
+    for name, value in stage.fields.items():
+        tensors = [x for x in trees.leaves(value) if isinstance(x, Tensor)]
+        if tensors and name not in stage.closed:
+            axes = {"start": final_axes(stage), "captured": ()}.get(name, own)
+            fields[name] = [linked(x, axes) for x in tensors]
+    return Access(formulas, fields, reads, frozenset(() if is_carried(stage) else stage.axes))
 
 
-def axes_of(x: Tensor) -> tuple[int, ...]:
-    """For each axis of `x`, return the matching axis in the `Access.shape` of its stage."""
-    stage = x.stage
-    if not isinstance(stage, Loop):
+def axes_of(x: Tensor) -> Link:
+    """Link `x` to the axes of its stage. A core axis, or an axis of keys, has no link."""
+    if not isinstance(x.stage, Loop):
         return tuple(range(x.ndim))
-    ndim, cores = len(stage.shape), core_shapes(stage)
-    kept = final_number(x) is None or stage.is_regrouped
-    first = ndim + sum(map(len, cores[: x.slot]))
-    loop = (k for k in range(ndim) if kept or k not in stage.axes)
-    return (*loop, *range(first, first + len(cores[x.slot])))
+    axes = final_axes(x.stage) if is_final(x) else range(len(x.stage.shape))
+    return (*axes, *[None] * (x.ndim - len(axes)))
 
 
 def refusal(stage: Stage, axis: int) -> ArgumentError:
@@ -203,11 +150,24 @@ def refusal(stage: Stage, axis: int) -> ArgumentError:
     )
 
 
+def flattened(stage: Stage) -> Tensor | None:
+    """Return the tensor whose elements `stage` lists in row-major order, as for `axis=None`."""
+    if not isinstance(stage, Map) or stage.body.op != "read" or len(stage.shape) != 1:
+        return None
+    source: Tensor = stage.body.tensor
+    positions = [at for at in map(scalar.as_size, stage.body.args) if at is not None]
+    flattens = (
+        stage.body.mode == "unchecked"
+        and len(positions) == source.ndim
+        and source.size == stage.shape[0] > max(source.shape, default=1)
+        and sizes.same(ranges.ravel(positions, source.shape), sizes.index(0))
+    )
+    return source if flattens else None
+
+
 def in_runs(chunks: Chunks, limit: int) -> Chunks:
     """Recut `chunks` into blocks of at most `limit` elements, each contiguous in C order."""
     shape = [sum(cuts) for cuts in chunks]
-    if not all(shape):
-        return tuple((n,) for n in shape)
     axis = next(k for k in range(len(shape)) if math.prod(shape[k + 1 :]) <= limit)
     step = limit // math.prod(shape[axis + 1 :])
     along = tuple(min(step, n - at) for n in chunks[axis] for at in range(0, n, step))
@@ -215,15 +175,11 @@ def in_runs(chunks: Chunks, limit: int) -> Chunks:
 
 
 def flat_cuts(runs: Chunks) -> Cuts:
-    """The size of each chunk, in row-major order."""
+    """List the size of each chunk, in row-major order."""
     return tuple(map(math.prod, product(*runs)))
 
 
-def _filled(cuts: Cuts) -> Cuts:
-    return tuple(filter(None, cuts))
-
-
-def _refined(options: Sequence[Cuts], length: int) -> Cuts:
+def _refined(options: Sequence[Cuts], length: Any) -> Cuts:
     """Chunk an axis at every boundary in any of `options`. A `length` of 0 or 1 is never cut."""
     cut = {cuts for cuts in options if len(cuts) > 1}
     if not cut or length <= 1:
@@ -234,23 +190,7 @@ def _refined(options: Sequence[Cuts], length: int) -> Cuts:
     return tuple(end - start for start, end in pairwise(edges))
 
 
-def _own_axis(position: Scalar, length: int, shape: tuple[int, ...]) -> int | None:
-    """The axis of `shape` whose index `position` is, if that axis has this `length`."""
+def _axis_of_index(position: Scalar) -> int | None:
+    """Return k if `position` is just the index of a stage's axis k, and otherwise None."""
     atom = sizes.as_atom(position.dim) if position.op == "size" else None
-    if atom is None or atom.op != "index" or shape[atom.label.axis] != length:
-        return None
-    return int(atom.label.axis)
-
-
-def _flattens(stage: Map) -> bool:
-    """Whether `stage` is another tensor's elements in row-major order, as for `axis=None`."""
-    if stage.body.op != "read" or len(stage.shape) != 1:
-        return False
-    source, mode = stage.body.tensor, stage.body.mode
-    positions = [at for at in map(scalar.as_size, stage.body.args) if at is not None]
-    return (
-        mode == "unchecked"
-        and len(positions) == source.ndim > 1
-        and sizes.same(source.size, stage.shape[0])
-        and sizes.same(ranges.ravel(positions, source.shape), sizes.index(0))
-    )
+    return atom.label.axis if atom is not None and atom.op == "index" else None

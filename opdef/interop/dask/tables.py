@@ -12,8 +12,8 @@ from topi.computes.loops.bodies import remade
 from topi.computes.loops.carry import cast_each
 from topi.computes.loops.times import is_within
 from topi.computes.shapes import along
-from topi.computes.shapes.views import without
 from topi.ir import ranges, scalar
+from topi.ir.dtypes import BOOL
 from topi.ir.loops import Loop, Tensors, Values
 from topi.ir.scalar import ONE, TRUE, make
 from topi.ir.sizes import Dim
@@ -35,11 +35,10 @@ def _in_window(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
     names = [x for x in ("keys", "window", "times") if isinstance(getattr(loop, x), Tensor)]
     elements, modifiers = table[: len(loop.elements)], dict(zip(names, table[len(loop.elements) :]))
     whole = loop.replace(shape=table[0].shape, elements=tuple(elements), **modifiers)
-    if whole.times is None:
+    if not isinstance(loop.window, Tensor | None):
         count = ranges.minimum(loop.window, whole.shape[loop.axis])
         return whole.outputs, _last(table, count, loop)
-    options = {"keys": whole.keys, "reverse": not loop.reverse}
-    latest = Binop.plain("maximum").loop([whole.times], loop.axis, **options).output()
+    latest = _from_the_end("maximum", modifiers["times"], whole)
     return whole.outputs, _where(apply(is_within, [whole.times, latest, whole.window]), table, loop)
 
 
@@ -51,7 +50,7 @@ def _by_key(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
     combine, count, start = loop.combine, len(loop.elements), loop.start
     if combine:  # The state of a scan gains a component, which says whether it has a value yet.
         start += (broadcast_to(combine.seeded, loop.final_shape),)
-    blank = [zeros(loop.shape, x.dtype) for x in (*start, TRUE)]
+    blank = [zeros(loop.shape, dtype) for dtype in (*(x.dtype for x in start), BOOL)]
     *elements, keys = join([*loop.elements, *blank, *loop.modifiers])
 
     def step(state: Values, element: Values) -> tuple[Values, Values]:
@@ -65,11 +64,16 @@ def _by_key(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
         return update, [*(make("where", flag, scalar.const(0, x.dtype), x) for x in emit), *update]
 
     changes = {"shape": keys.shape, "start": start, "elements": elements, "keys": keys}
-    outputs = remade(loop, step, True, combine=None, **changes).outputs
-    options = {"keys": keys, "reverse": not loop.reverse, "exclusive": True}
-    later = Binop.plain("add").loop([broadcast_to(ONE, keys.shape)], loop.axis, **options).output()
+    whole = remade(loop, step, True, combine=None, **changes)
+    outputs, left = whole.outputs, _from_the_end("add", broadcast_to(ONE, keys.shape), whole)
     columns = [*elements[:count], *outputs[-len(start) :], broadcast_to(TRUE, keys.shape), keys]
-    return outputs[: -len(start)], _where(later == 0, columns, loop)
+    return outputs[: -len(start)], _where(left == 1, columns, loop)
+
+
+def _from_the_end(operation: str, x: Tensor, loop: Loop) -> Tensor:
+    """Scan `x` by `operation` against the direction of `loop`, within each of its keys."""
+    scan = Binop.plain(operation).loop([x], loop.axis, keys=loop.keys, reverse=not loop.reverse)
+    return scan.output()
 
 
 def _last(tensors: Tensors, count: Dim, loop: Loop) -> Tensors:
@@ -80,6 +84,6 @@ def _last(tensors: Tensors, count: Dim, loop: Loop) -> Tensors:
 
 def _where(needed: Tensor, tensors: Tensors, loop: Loop) -> Tensors:
     """Keep the positions along the axis of `loop` at which any series has a `needed` element."""
-    if others := without(tuple(range(needed.ndim)), loop.axes):
+    if others := [k for k in range(needed.ndim) if k != loop.axis]:
         needed = totals("bitwise_or", needed, others)
     return [x[(*[slice(None)] * loop.axis, needed)] for x in tensors]
