@@ -43,6 +43,7 @@ class Place(NamedTuple):
     nbytes: int
 
 
+NOWHERE = Place(0, 0, 0)
 BUFFER = -1  # The `array` of a tensor within a chain. Its `offset` numbers the buffer.
 
 
@@ -73,6 +74,7 @@ class Backend(ABC):
     unaligned = False  # Whether they read inputs that are not aligned to their element size.
     transposes = False  # Whether a loop reads well what is contiguous along it but not across it.
     chains = False  # Whether kernels over the same rows are fused, for `bind_chain`.
+    siblings = False  # Whether reductions may share a kernel, as that changes no bit of any.
 
     @abstractmethod
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
@@ -90,6 +92,11 @@ class Backend(ABC):
 
         Each needs only the same one of `rows` from earlier ones, or the same element if `streams`.
         """
+        launch = self.joined(launches, rows)
+        return launch and self.bind([launch])
+
+    def joined(self, launches: Sequence[Launch], count: int) -> Launch | None:
+        """Return one launch that does the `launches` of a chain of `count` rows, or None."""
         return None
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:

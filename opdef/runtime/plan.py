@@ -22,7 +22,7 @@ from opdef.runtime.arena import Allocator, Workspace, grown
 from opdef.runtime.outputs import Outputs, Pairs, Result, is_ready
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
-from topi.backend import BUFFER, Array, Backend, Launch, Place
+from topi.backend import BUFFER, NOWHERE, Array, Backend, Launch, Place
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import sizes
 from topi.ir.sizes import Atom
@@ -37,8 +37,6 @@ Action: TypeAlias = Callable[..., object]
 # For profiling: `watch(specialization, step, its bytes, action)` gives what to run for one step.
 Watch: TypeAlias = Callable[[Specialization, Step, int, Action], Action]
 View: TypeAlias = Callable[[Sequence[Array]], Array]  # Finds a tensor among the arrays of a run.
-
-_NOWHERE = Place(0, 0, 0)
 
 
 class Plan:
@@ -219,7 +217,7 @@ class Segment:
             return self._live.get(x) or self._place(x)
 
         launches = [
-            Launch(part.kernel, self._sized(part)[1], [*map(place, part.operands)], _NOWHERE)
+            Launch(part.kernel, self._sized(part)[1], [*map(place, part.operands)], NOWHERE)
             for part in parts
         ]
         if not all(math.prod(launch.parameters[:3]) for launch in launches):
@@ -242,7 +240,7 @@ class Segment:
         return step, parameters
 
     def _launch(self, step: KernelStep, places: list[Place]) -> None:
-        backend, scratch, (form, parameters) = self.plan.backend, _NOWHERE, self._sized(step)
+        backend, scratch, (form, parameters) = self.plan.backend, NOWHERE, self._sized(step)
 
         def are_one(a: int, b: int) -> bool:
             return places[a] == places[b] or (places[a].array, places[b].array) in self._shared

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from opdef.runtime.plan import Action
 from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
 from strategies.target import backend_for
+from topi.backend import BUFFER, NOWHERE, Launch, Place
 from topi.errors import ArgumentError
 from topi.ir import sizes
 from topi.ir.sizes import Atom
+from topi.ir.tensor import Tensor
 from topi.lowering.steps import KernelStep, Step
 
 _NOMINAL_SIZE = 4096  # For a size that no run has settled, where the code depends on it.
@@ -74,9 +77,7 @@ class Inspectable:
         """The generated code of each kernel: LLVM IR, CUDA C++, WGSL, or a listing for generic."""
         specialization, values = self._latest()
         backend = backend_for(specialization.record.target)
-        texts = (
-            backend.source(x.kernel, numbers) for x, numbers in launches(specialization, values)
-        )
+        texts = (backend.source(x.kernel, x.parameters) for _, x in _bound(specialization, values))
         return Printable("\n".join(dict.fromkeys(texts)))
 
     def graphviz(self) -> Printable:
@@ -126,16 +127,34 @@ def launches(
             yield form, numbers
 
 
+def _bound(traced: Specialization, known: dict[Atom, int]) -> Iterator[tuple[KernelStep, Launch]]:
+    """Yield the `launches` in made-up places, with one for each chain that the back end joins."""
+    backend, program = backend_for(traced.record.target), traced.program
+    chains = {x: c for k, c in program.chains.items() for x in program.steps[k : k + c.num_parts]}
+    buffers = {x: (BUFFER, k) for c in program.chains.values() for x, k in c.buffers.items()}
+
+    def number(size: sizes.Dim) -> Any:
+        return sizes.evaluate(size, dict.fromkeys(sizes.leaves(size), _NOMINAL_SIZE) | known)
+
+    def place(x: Tensor) -> Place:
+        return Place(*buffers.get(x, (id(x), 0)), number(x.size) * x.dtype.itemsize)
+
+    for chain, forms in groupby(launches(traced, known), lambda x: chains.get(x[0])):
+        own = {x: Launch(x.kernel, n, [*map(place, x.operands)], NOWHERE) for x, n in forms}
+        one = chain and backend.joined([*own.values()], number(chain.rows))
+        yield from zip(own, [one] if one else own.values())
+
+
 def _schedules(specialization: Specialization, values: dict[Atom, int]) -> dict[int, list[Any]]:
     """Map each fused group to its schedules: as chosen or, if sizes are unknown, as requested."""
     backend, program = backend_for(specialization.record.target), specialization.program
     later = {x for k, c in program.chains.items() for x in program.steps[k + 1 : k + c.num_parts]}
     found: dict[int, list[Any]] = {}
-    for step, numbers in launches(specialization, values):
+    for step, (kernel, numbers, *_) in _bound(specialization, values):
         settled = all(sizes.leaves(n) <= values.keys() for n, _ in step.parameters)
-        schedule = backend.schedule(step.kernel, numbers) if settled else step.kernel.schedule
+        schedule = backend.schedule(kernel, numbers) if settled else kernel.schedule
         group = program.group(step)
-        footprint = settled and backend.footprint(step.kernel, numbers)
+        footprint = settled and backend.footprint(kernel, numbers)
         found[group] = [*(found[group] if step in later else ()), schedule, footprint]
     return found
 

@@ -79,7 +79,7 @@ class Specialization:
         barriers = {rewriter.done.get(x, x) for x in self.record.barriers}
         wanted = results, barriers, schedules(self.record), backend.chains, copies
         program = interleaved(
-            lower(*wanted, backend.max_in_order, tiles, backend.is_worth_tiling),
+            lower(*wanted, backend.max_in_order, tiles, backend.is_worth_tiling, backend.siblings),
             "uint64" in backend.dtypes,
         )
         for step in program.steps:

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from core_steps import CASES, arrays, expected, ours
+from core_steps import CASES, Case, arrays, expected, ours
 from support import WGPU, identical, run, same, sample, to_device, unavailable
 
 import opdef
 import topi
 from topi.gpu import teams
+from topi.wgsl import scheduling
 
 SMALL = {"B": 2, "T": 3, "H": 2, "K": 5, "V": 37}
 
@@ -40,10 +41,29 @@ def test_gradients(name, gpu):
     same(pull(to_device(seeds)), gradients, 2e-3, 2e-3)
 
 
+@pytest.mark.sweep(12)
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("name", [x for x in CASES if x != "kalman"])
+def test_random_core_shapes(name, seed, gpu):
+    rng = np.random.default_rng([seed, len(name)])
+    rows, columns = rng.choice([1, 7, 32, 33, 64, 100, 128, 150], 2)
+    inputs = arrays(CASES[name], B=2, T=3, H=1, K=int(rows), V=int(columns))
+    same(run(ours(CASES[name]), *inputs), expected(CASES[name], inputs)[0], 1e-8, 1e-8)
+
+
+@pytest.mark.sweep(2)
+def test_a_series_on_several_blocks_is_resumed_in_a_later_dispatch(gpu, monkeypatch):
+    monkeypatch.setattr(teams, "_FULL_TEAM", 1024)
+    monkeypatch.setattr(scheduling, "_spans", lambda n, *_: [(k, k + 1) for k in range(n)])
+    case = CASES["gated delta"]
+    inputs = arrays(case, B=2, T=3, H=1, K=35, V=70)
+    same(run(ours(case), *inputs), expected(case, inputs)[0], 1e-9, 1e-9)
+
+
 def test_a_state_too_large_for_shared_memory(gpu, monkeypatch):
     monkeypatch.setattr(teams, "MAX_SCRATCH_BYTES", 1 << 17)  # So that slots are used again.
-    case = CASES["gated delta"]
-    inputs = arrays(case, B=3, T=2, H=1, K=67, V=99)
+    case = Case(lambda m, s, x: ((s[0].T * x[0],), (s[0].sum(0),)), "BKK", "BTK")
+    inputs = arrays(case, B=3, T=2, K=83)
     same(run(ours(case), *inputs), expected(case, inputs)[0], 1e-9, 1e-9)
 
 

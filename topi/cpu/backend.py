@@ -44,7 +44,7 @@ class CpuBackend(Backend):
     kernels = (Kernel, KeyedKernel, WindowKernel, QueueKernel, LeastKernel, ProductKernel)
     kind, schedule_class = "cpu", Schedule
     max_in_order = IN_ORDER
-    strided = unaligned = transposes = chains = True
+    strided = unaligned = transposes = chains = siblings = True
     library_sorts = False
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:

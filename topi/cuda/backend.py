@@ -12,6 +12,7 @@ from topi.backend import Array, Backend, Launch, Place, count_compile
 from topi.cuda import codegen, scheduling
 from topi.cuda.schedule import Schedule
 from topi.cuda.scheduling import LaunchConfig, Template, launch_config
+from topi.gpu import rows
 from topi.gpu.product_tiles import is_worth_tiling
 from topi.lowering.kernels import Kernel, Known, ScanKernel
 from topi.lowering.products import ProductKernel
@@ -41,7 +42,7 @@ class CudaBackend(Backend):
 
     kind, schedule_class = "cuda", Schedule
     kernels, is_worth_tiling = (Kernel, ProductKernel), staticmethod(is_worth_tiling)
-    strided, library_sorts = True, False
+    strided, chains, library_sorts = True, True, False
 
     def __init__(self) -> None:
         self.compiled = lru_cache(maxsize=512)(self._compile)
@@ -74,6 +75,9 @@ class CudaBackend(Backend):
     def _config(self, kernel: Kernel, parameters: Sequence[int]) -> LaunchConfig:
         sums = isinstance(kernel, ScanKernel) and bool(kernel.narrow_sums)
         return launch_config(kernel, parameters, sums and self.slow_float64())
+
+    def joined(self, launches: Sequence[Launch], count: int) -> Launch | None:
+        return rows.joined(launches, count, scheduling.chip(self.slow_float64()))
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         return _source_for(kernel, self._config(kernel, parameters).template, parameters)

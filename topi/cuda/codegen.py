@@ -7,15 +7,15 @@ import attrs
 
 from topi.cuda.packs import Pack, state_of
 from topi.cuda.printer import CUDA, memory_type, value_type
-from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes, core_layout
+from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, kernel_file, variable
 from topi.gpu.products import Product
+from topi.gpu.teams import CoreLayout
 from topi.ir import scalar
 from topi.ir.scalar import Scalar
-from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel
@@ -38,10 +38,10 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
 
     `immediates` are the numbers of the 0-d operands that are passed by value.
     """
-    if isinstance(kernel, CoreKernel):
-        return _tensor_states(kernel, template, immediates)
     if isinstance(kernel, ProductKernel):
         return _product(kernel, template, immediates)
+    if template.layout:
+        return _tensor_states(template.layout, immediates)
     kernel = _recast(kernel, template)
     constants = _constants(kernel, template)
     files = [*_HEADERS[template.name], f"{template.name}.cu"]
@@ -79,32 +79,23 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     return "\n".join([read("common.cuh"), generated, *map(read, files)])
 
 
-def _tensor_states(kernel: CoreKernel, template: Template, immediates: Sequence[int]) -> str:
-    layout = core_layout(kernel, template.alone)
-    kernel, nest = layout.kernel, Nest(layout, CUDA)
-    outer, step, inner = map(variable, kernel.index)
-    buffers = []
-    for k, home in enumerate(layout.homes[: len(layout.homes) - len(layout.save)]):
-        type_ = value_type(kernel.buffers[k])
-        if home == "global":
-            buffers += [f"{type_}* const s{k} = reinterpret_cast<{type_}*>(a.scratch);"]
-        else:
-            size = max(int(kernel.buffer_sizes[k].value), 1)
-            buffers += [f"{'__shared__ ' * (home == 'shared')}{type_} s{k}[{size}];"]
-    steps = f"for (i64 {step} = 0; {step} < a.extent.length; ++{step})"
-    body = [
-        *buffers,
-        *nest.passes(kernel.before),
-        "#pragma unroll 1",
-        *block(steps, nest.passes(kernel.each)),
-        *nest.passes(kernel.after),
-    ]
-    head = f"series(const Args& a, i64 {outer}, i64 {inner}, u32 rank0, i64 slot0, i64 slot1)"
+def _tensor_states(layout: CoreLayout, immediates: Sequence[int]) -> str:
+    outer, _, inner = map(variable, layout.kernel.index)
+    body, has_scratch = [], layout.words is not scalar.ZERO
+    for k, (dtype, size, home) in enumerate(layout.buffers):
+        if home != "global":
+            form = CUDA.shared if home == "shared" else CUDA.local
+            body += [form.format(type=value_type(dtype), name=f"s{k}", size=max(size.value, 1))]
+        elif has_scratch:
+            body += [f"auto s{k} = reinterpret_cast<{value_type(dtype)}*>(a.scratch);"]
+    body += Nest(layout, CUDA).series()
+    given = f"i64 {outer}, i64 {inner}, u32 rank0, u32 thread0, bool live0, i64 slot0, i64 slot1"
     generated = [
         "// Generated from the kernel's expressions.",
         f"constexpr int THREADS = {layout.threads}, TEAM = {layout.team};",
-        *_arguments(kernel, immediates),
-        *block(f"DEVICE void {head}", body),
+        f"constexpr bool SCRATCH = {str(has_scratch).lower()};",
+        *_arguments(layout.kernel, immediates),
+        *block(f"DEVICE void series(const Args& a, {given})", body),
     ]
     return "\n".join([read("common.cuh"), *generated, "", read("tensor_states.cu")])
 

@@ -63,6 +63,8 @@ def _expression(x: Scalar, args: Sequence[str]) -> str:
             return f"__nv_half2float({args[0]})"
         case "to_float16":
             return f"__nv_float2half_rn({args[0]})"
+        case "shuffle":
+            return f"shuffle({args[0]}, {args[1]})"
         case "index_divide":
             return f"index_divide({args[0]}, {args[2]}, {args[3]})"
     function = _FUNCTIONS.get(x.op, x.op.replace("arc", "a"))

@@ -14,6 +14,7 @@ import numpy as np
 
 from topi.cuda.schedule import Schedule
 from topi.gpu import product_tiles, teams
+from topi.gpu import rows as gpu_rows
 from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
@@ -37,7 +38,6 @@ _MAX_AGGREGATE_BYTES = 128  # Larger ones would crowd shared memory.
 _MAX_PACK_COST = 800  # The instructions that a pack may unroll into.
 _MAX_TILE_SIZE = 1 << 30
 _DEFAULT = Schedule()
-_CORE_SHARED_BYTES = 48 << 10
 
 
 class Template(NamedTuple):
@@ -51,8 +51,8 @@ class Template(NamedTuple):
     chained: bool = False  # Whether a row takes the whole block, and may have several tiles.
     reach: int = 1  # The earlier tiles that each thread reads in the look-back.
     compensated: bool = False
-    alone: bool = False  # Whether each series of a `CoreKernel` gets one thread.
     tiles: product_tiles.Tiles | None = None
+    layout: teams.CoreLayout | None = None
 
     @property
     def axis(self) -> Scalar:
@@ -68,6 +68,10 @@ class LaunchConfig(NamedTuple):
     finishing: int = 0  # The blocks of a second launch, whose grid has no tiles.
 
 
+def chip(slow_float64: bool = False) -> teams.Chip:
+    return teams.Chip(512, WARP, 48 << 10, native_float16=True, slow_float64=slow_float64)
+
+
 def launch_config(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) -> LaunchConfig:
     return following(kernel.schedule, _DEFAULT, partial(_kept, kernel, parameters, slow_float64))
 
@@ -75,10 +79,11 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], slow_float64: bool)
 def settled(template: Template, asked: Schedule | None) -> Schedule:
     """The schedule `asked`, with its open fields filled in from `template`."""
     loop = template.name in ("serial", "scan", "reduce")
+    has_threads = template.threads in (64, 128, 256) and not template.layout
     return attrs.evolve(
         asked or _DEFAULT,
         algorithm=template.name if loop else None,
-        threads=template.threads if template.threads in (64, 128, 256) else None,
+        threads=template.threads if has_threads else None,
         items_per_thread=(loop and template.run) or None,
         compensated=template.compensated or (asked or _DEFAULT).compensated,
         tuned=False,
@@ -100,6 +105,8 @@ def alternatives(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) 
 def _kept(
     kernel: Kernel, parameters: Sequence[int], slow_float64: bool, asked: Schedule
 ) -> LaunchConfig:
+    if asked is _DEFAULT:
+        kernel = gpu_rows.alone(kernel, parameters, chip(slow_float64))
     config = _configured(kernel, parameters, asked)
     sums = isinstance(kernel, ScanKernel) and kernel.narrow_sums
     if asked.compensated and not sums:
@@ -134,19 +141,13 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
     return LaunchConfig(template, grid, min(grid.tiles * grid.groups, _MAX_MAP_BLOCKS))
 
 
-def core_layout(kernel: CoreKernel, alone: bool) -> teams.CoreLayout:
-    return teams.laid_out(kernel, alone, _CORE_SHARED_BYTES, native_float16=True)
-
-
 def _tensor_states(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfig:
-    alone = teams.is_alone(kernel, parameters)
-    layout = core_layout(teams.settled(kernel, parameters), alone)
-    count, each = layout.threads // layout.team, 8 * teams.value(layout.words, parameters)
-    blocks = min(ceil(parameters[0] * parameters[2], count), _MAX_MAP_BLOCKS)
-    if each:
-        blocks = min(blocks, _RESIDENT, ceil(teams.MAX_SCRATCH_BYTES, each * count))
-    template = Template("tensor_states", layout.threads, 1, alone=alone)
-    return LaunchConfig(template, Grid(), blocks, each * count * blocks)
+    layout, series = teams.layout_for(kernel, parameters, chip()), parameters[0] * parameters[2]
+    each = 8 * teams.value(layout.words, parameters) * ceil(layout.threads, layout.team)
+    blocks = layout.blocks(series)
+    blocks = min(blocks, _RESIDENT, ceil(teams.MAX_SCRATCH_BYTES, each)) if each else blocks
+    template = Template("tensor_states", layout.threads, 1, layout=layout)
+    return LaunchConfig(template, Grid(), blocks, each * blocks)
 
 
 def _serial(kernel: Kernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:

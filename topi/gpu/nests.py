@@ -1,152 +1,384 @@
-"""Prints the passes of a loop with a tensor state as loops and barriers, in CUDA C++ or WGSL.
+"""Prints the passes of a `CoreKernel` as one thread's loops and barriers, in CUDA C++ or WGSL.
 
-A pass is a kernel that runs inside the loop. A team of threads shares out its elements.
+Every thread of a block takes every loop equally often, so a barrier or a shuffle may be anywhere.
+A thread that is past the end of an axis has its loads and stores guarded.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import reduce
-from typing import Any, NamedTuple
+from itertools import chain, count, product
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from topi.gpu.printer import Dialect, Named, Printer, block, variable
-from topi.gpu.teams import CoreLayout, value
-from topi.gpu.tiling import ceil
+from topi.gpu.printer import Dialect, Printer, variable
+from topi.gpu.spreads import UNKNOWN, Spread, bound, evaluate
+from topi.gpu.teams import BATCH, WORD, CoreLayout, RowsKernel, value
+from topi.gpu.tiling import ceil, log2
 from topi.ir import scalar
-from topi.ir.dtypes import INT64, UINT64
-from topi.ir.scalar import ONE, ZERO, Scalar, const
+from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, all_of, cast, const, make, node
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass
-from topi.lowering.kernels import AXES, Kernel, RecurKernel, Scalars, Store, variables
+from topi.lowering.kernels import AXES, LENGTH, RecurKernel, Scalars, Store, parameter, variables
 
-_UINT32 = np.dtype("uint32")
-RANK = scalar.variable("rank", 0, _UINT32)  # Of a thread within its series' team.
+# The caller declares these. A thread has a rank in its team, and an index in its block. A series
+# has one of the slots of the scratch memory. A team in a shared block may have no live series.
+RANK, THREAD = (scalar.variable(name, 0, WORD) for name in ("rank", "thread"))
+SLOT, SLOTS = (scalar.variable("slot", k, INT64) for k in range(2))
+LIVE = scalar.variable("live", 0, BOOL)
+
+_INT32 = np.dtype("int32")
+_STEPS = parameter(1)
+_AHEAD = 32  # The most loads that are made a step before they are needed.
+_RADIX = 8  # The totals that a thread joins after one barrier.
+
+
+class _Position(NamedTuple):
+    """One slot of an axis: its `value`, whether that is `inside` the axis, and thread 0's value."""
+
+    value: Scalar
+    inside: Scalar
+    first: int
+
+
+_Point: TypeAlias = dict[Scalar, _Position]  # By axis.
 
 
 class Nest:
-    """Prints passes. The caller's code must declare `RANK`, `SLOT`, `SLOTS` and the `index`."""
+    """Prints the code of one series."""
 
     def __init__(self, layout: CoreLayout, dialect: Dialect) -> None:
-        self._layout, self._dialect = layout, dialect
+        self._layout, self._dialect, self._numbers = layout, dialect, count()
+        self._live = LIVE if 1 < layout.team < layout.threads else TRUE
+        self._lines: list[str] = []
+        self._known: dict[Scalar, str] = {}  # The locals in scope whose values cannot change.
+        self._ahead: dict[Scalar, Scalar] | None = None  # In a step, the loads made before it.
+        # The contended operands and buffers that were accessed since the last barrier.
+        self._read: set[int] = set()
+        self._written: set[int] = set()
 
-    def passes(self, parts: Sequence[Pass]) -> list[str]:
-        """Print `parts`, with a barrier at the end and between any passes that would race."""
-        barrier = [self._dialect.barrier] * (self._layout.team > 1)
-        lines: list[str] = []
-        read: set[int] = set()
-        written: set[int] = set()
+    def series(self, first: Scalar = ZERO, last: Scalar = _STEPS, goes_on: str = "") -> list[str]:
+        """Print steps `first` up to `last`. The statement `goes_on` runs if more must follow."""
+        layout, kernel = self._layout, self._layout.kernel
+        if layout.team == 1:
+            self._leave(~LIVE, "return;", together=False)
+        self._passes_if(make("equal", first, ZERO), kernel.before, layout.restore)
+        if kernel.each:
+            self._steps(kernel, first, last)
+        self._passes_if(TRUE if last is _STEPS else last >= _STEPS, kernel.after, layout.save)
+        if goes_on and kernel.each:
+            closed = self._at(tuple(gate.closed for gate in kernel.gates if gate.ends), {})
+            self._leave(~scalar.any_of(closed), goes_on, together=False)
+        return self._lines
+
+    def _passes_if(self, condition: Scalar, parts: Sequence[Pass], others: Sequence[Pass]) -> None:
+        for test, some in ((condition, parts), (~condition, others)):
+            if test is not FALSE:
+                with self._when(test):
+                    self._passes(some)
+
+    def _leave(self, condition: Scalar, statement: str, together: Any) -> None:
+        """Print `statement` under `condition`, which must hold in all threads if `together`."""
+        with self._printer() as text:
+            vote = self._dialect.vote.format
+            test = f"!{vote(text(~condition))}" if together else text(condition)
+        self._barrier(together and (self._read or self._written))
+        self._lines.append(f"if ({test}) {{ {statement} }}")
+
+    @contextmanager
+    def _scope(self) -> Iterator[list[str]]:
+        """Give a list that takes the lines printed meanwhile, for the caller to put in braces."""
+        outside = self._lines, self._known, self._ahead
+        self._lines, self._known, self._ahead = [], dict(self._known), None
+        yield self._lines
+        self._lines, self._known, self._ahead = outside
+
+    @contextmanager
+    def _when(self, condition: Scalar) -> Iterator[None]:
+        with self._scope() as body:
+            yield
+        with self._printer() as text:
+            text.when(condition, body)
+
+    @contextmanager
+    def _loop(self, counter: Scalar, first: Scalar, last: Scalar, step: int = 1) -> Iterator[None]:
+        with self._scope() as body:
+            yield
+        unrolls = self._layout.tiny and counter.var.role != "axis"
+        with self._printer() as text:
+            text.loop(counter, first, last, const(step), body, "" if unrolls else 1)
+
+    def _steps(self, kernel: CoreKernel, first: Scalar, last: Scalar) -> None:
+        """Print a loop over steps, each of which starts the loads of the next."""
+        step, ahead = kernel.index[1], dict[Scalar, Scalar]()
+
+        def loaded(loads: Iterable[Scalar], at: Scalar) -> Scalars:
+            def rule(x: Scalar, args: Scalars) -> Scalar:
+                guarded = (args[0], args[1] & (at < last)) if x.op == "load" else args
+                return at if x is step else scalar.rebuild(x, guarded)
+
+            return scalar.rewrite(loads, rule)
+
+        with self._scope() as body:
+            self._ahead = ahead
+            self._passes(kernel.each)
+        pending = {x: self._new(x.dtype) for x in ahead if step.var in x.free}
+        self._declare([*ahead.values(), *pending.values()], loaded([*ahead, *pending], first))
+        with self._loop(step, first, last):
+            self._assign((ahead[x], arrived) for x, arrived in pending.items())
+            self._assign(zip(pending.values(), loaded(pending, step + 1)))
+            self._lines += body
+
+    def _passes(self, parts: Sequence[Pass]) -> None:
+        """Print `parts`, with a barrier between any passes that would race."""
         for part in parts:
-            kernel = part.kernel
-            reads = {x.operand for x in kernel.nodes() if x.op == "load"}
-            writes = kernel.written - {self._layout.kernel.fault}
-            if not (written.isdisjoint(reads | writes) and read.isdisjoint(writes)):
-                lines, read, written = lines + barrier, set(), set()
-            read, written = read | reads, written | writes
-            if isinstance(kernel, Gate):  # The whole team reads one flag, so it leaves together.
-                lines += self._leaving(
-                    kernel.closed, [*barrier, "break;" if kernel.ends else "continue;"]
-                )
-            elif isinstance(kernel, CoreKernel):
-                lines += self._nested(kernel, part.extents)
+            if isinstance(kernel := part.kernel, CoreKernel):
+                self._barrier(self._read or self._written)
+                (outer, _, inner), (rows, length, columns) = kernel.index, part.extents
+                with self._loop(outer, ZERO, rows), self._loop(inner, ZERO, columns):
+                    self._passes(kernel.before)
+                    self._steps(kernel, ZERO, length)
+                    self._passes(kernel.after)
+                continue
+            reads = self._contended(x.operand for x in kernel.nodes() if x.op == "load")
+            writes = self._contended(kernel.written)
+            self._barrier(self._written & (reads | writes) or self._read & writes)
+            if not isinstance(kernel, Gate):
+                self._pass(self._layout.spreads[part], bool(reads & writes))
+            self._read, self._written = self._read | reads, self._written | writes
+            if isinstance(kernel, Gate):
+                (closed,) = self._at((kernel.closed,), {})
+                self._leave(closed, "break;" if kernel.ends else "continue;", self._layout.team > 1)
+        if not isinstance(self._layout.kernel, RowsKernel):  # Nothing follows a row's passes.
+            self._barrier(self._read or self._written)
+
+    def _contended(self, operands: Iterable[int]) -> set[int]:
+        if isinstance(self._layout.kernel, RowsKernel):  # Any two operands may be the same memory.
+            return {0 for k in operands if k >= 0}
+        return set(operands) & self._layout.contended
+
+    def _barrier(self, needed: Any = True) -> None:
+        if needed and self._layout.team > 1:
+            self._lines.append(self._dialect.barrier)
+            self._read, self._written = set(), set()
+
+    def _pass(self, spread: Spread, in_place: bool) -> None:
+        """Print one pass. Its replicas fill their own registers, but store nothing in memory."""
+        kernel, layout = spread.part.kernel, self._layout
+        axes = [0, 2] if isinstance(kernel, RecurKernel) else [0, 1, 2]
+        if any(spread.part.extents[k] is ZERO for k in axes):
+            return
+        spare = layout.team - 1 - sum(map(spread.bits, range(3)))
+        with ExitStack() as scopes:
+            fills_registers = any(-1 - k in layout.registers for k in kernel.written)
+            if spare and spread.lanes == 1 and not fills_registers:
+                scopes.enter_context(self._when(_has_none(spare)))
+                spare = 0
+            slots = [scopes.enter_context(self._slots(spread, k)) for k in axes]
+            points = [{AXES[k]: x for k, x in zip(axes, at)} for at in product(*slots)]
+            if isinstance(kernel, RecurKernel):
+                self._recurrence(kernel, spread, points, spare, in_place)
             else:
-                lines += self._shared_out(kernel, part.extents)
-        return lines + barrier * bool(lines)
+                stores = [x for at in points for x in self._stores(kernel.stores, at, (), spare)]
+                self._assign((), stores, in_place and spare)
 
-    def _leaving(self, condition: Scalar, statements: list[str]) -> list[str]:
-        text = Printer(self._dialect)
-        test = block(f"if ({text(condition)})", statements)
-        return block("", [*text.lines, *test])
+    def _recurrence(
+        self, kernel: RecurKernel, spread: Spread, rows: list[_Point], spare: int, in_place: bool
+    ) -> None:
+        """Print a recurrence or a reduction along each of a thread's `rows`."""
+        totals = [tuple(self._new(x.dtype) for x in kernel.start) for _ in rows]
+        for at, own in zip(rows, totals):
+            self._declare(own, self._at(kernel.start, at))
+        with self._slots(spread, 1) as steps:
+            if kernel.finished is not None and spread.loops(1):  # A thread then has one row.
+                inside = all_of(x.inside for x in rows[0].values())
+                self._leave(totals[0][kernel.finished] | ~inside, "break;", in_place and spare)
+            states, stores = list(totals), list[Store]()
+            for step, (k, row) in product(steps, enumerate(rows)):
+                at = row | {LENGTH: step}
+                stores += self._stores(kernel.stores, at, states[k], spare)
+                update = zip(self._at(kernel.update, at, states[k]), states[k])
+                states[k] = tuple(make("where", step.inside, new, old) for new, old in update)
+            self._assign(zip(chain(*totals), chain(*states)), stores, in_place and spare)
+        self._join(spread, totals)
+        spare += spread.bits(1)
+        ends = (self._stores(kernel.final_stores, *pair, spare) for pair in zip(rows, totals))
+        self._assign((), list(chain(*ends)), in_place and spare)
 
-    def _nested(self, kernel: CoreKernel, extents: Scalars) -> list[str]:
-        outer, length, inner = zip(kernel.index, extents)
-        steps = self._loop(*length, self.passes(kernel.each))
-        series = [*self.passes(kernel.before), *steps, *self.passes(kernel.after)]
-        return self._loop(*outer, self._loop(*inner, series))
+    @contextmanager
+    def _slots(self, spread: Spread, axis: int) -> Iterator[list[_Position]]:
+        """Give the positions that a thread takes at once on `axis`, in a loop if it needs one."""
+        threads, slots, extent = spread.threads[axis], spread.slots[axis], spread.part.extents[axis]
+        own: Any = node("shr", (RANK, const(log2(spread.strides[axis]), WORD)), WORD)
+        index: Any = cast(own & (threads - 1), INT64) if threads > 1 else ZERO
+        shortest = getattr(self._layout.kernel, "shortest", 0)
+        # The first `sure` slots are inside the axis in every thread.
+        sure = (extent.value if extent.op == "const" else shortest) // threads
+        with ExitStack() as scopes:
+            if spread.loops(axis):
+                begin = scalar.variable("begin", next(self._numbers), INT64)
+                scopes.enter_context(self._loop(begin, ZERO, extent, threads * slots))
+                even = extent.op == "const" and bound(extent) % (threads * slots) == 0
+                index, sure = index + begin, slots if even else int(threads == 1)
+            left: Any = cast(extent - index, _INT32 if bound(extent) < UNKNOWN else INT64)
+            firsts = enumerate(() if extent is ZERO else range(0, slots * threads, threads))
+            yield [_Position(index + n, TRUE if j < sure else left > n, n) for j, n in firsts]
 
-    def _shared_out(self, kernel: Kernel, extents: Scalars) -> list[str]:
-        """Print a pass whose map elements, or recurrence rows, are shared among the threads."""
-        is_recurrence = isinstance(kernel, RecurKernel)
-        axes = [0, 2] if is_recurrence else [0, 1, 2]
-        count: Any = math.prod((extents[k] for k in axes), start=ONE)
-        if count is ZERO:
-            return []
-        item = _counter("item", count)
-        position, rest = {AXES[1]: scalar.cast(_counter("step", extents[1]), INT64)}, item
-        for k in reversed(axes):
-            n = scalar.cast(extents[k], item.dtype)
-            if extents[k] is ONE:
-                position[AXES[k]] = ZERO
-            elif all(extents[j] is ONE for j in axes if j < k):
-                position[AXES[k]] = scalar.cast(rest, INT64)
+    def _join(self, spread: Spread, totals: Sequence[Scalars]) -> None:
+        """Join the lanes' `totals` in a balanced tree, which leaves the same bits in each lane."""
+        kernel: Any = spread.part.kernel
+        stride, flat = spread.strides[1], list(chain(*totals))
+
+        def joined(group: Sequence[Scalars]) -> Scalars:
+            if len(group) == 1:
+                return group[0]
+            early, late = joined(group[: len(group) // 2]), joined(group[len(group) // 2 :])
+            return self._at(kernel.combine, {}, early, late)
+
+        while stride < spread.reach:
+            if stride < self._layout.warp:
+                # Sums give the same bits with their operands either way round; a maximum may not.
+                low = TRUE if scalar.all_commutative(kernel.combine) else _has_none(stride)
+                pairs = ((x, node("shuffle", (x, THREAD ^ stride), x.dtype)) for x in flat)
+                seen = {x: [make("where", low, x, y), make("where", low, y, x)] for x, y in pairs}
             else:
-                position[AXES[k]] = scalar.cast(scalar.node("rem", (rest, n), item.dtype), INT64)
-                rest = scalar.node("quot", (rest, n), item.dtype)
-        state = variables("state", getattr(kernel, "start", ()))
-        carried = variables("carried", state)
-        kernel = kernel.replaced(position | dict(zip(state, carried)))
-        before = Printer(self._dialect, prefix="fixed")
-        # A pass over nothing may load nothing, so one whose size is not known moves nothing out.
-        known = all(n.op == "const" and n.value for n in extents)
-        hoisted = {x: before(x) for x in _invariants(kernel) if known}
+                seen = self._exchange(flat, stride, min(spread.reach // stride, _RADIX))
+            results = (joined(list(zip(*(seen[x] for x in own)))) for own in totals)
+            self._assign(zip(flat, chain(*results)))
+            stride *= len(seen[flat[0]])
+
+    def _exchange(self, totals: Sequence[Scalar], stride: int, size: int) -> dict[Scalar, Any]:
+        """Pass `totals` through shared memory, within groups of `size` threads `stride` apart."""
+        threads, meeting = self._layout.threads, -len(self._layout.buffers)
+        seen = {x: [self._new(x.dtype) for _ in range(size)] for x in totals}
+        own: Any = cast(THREAD, INT64)
+        first: Any = cast(THREAD & (threads - 1 - (size - 1) * stride), INT64)
+        for n in range(0, len(totals), BATCH):
+            batch = list(zip(range(0, BATCH * threads, threads), totals[n:]))
+            self._assign((), [self._store(Store(meeting, own + at, x)) for at, x in batch])
+            self._barrier()
+            for at, x in batch:
+                offsets = (first + (at + k * stride) for k in range(size))
+                self._declare(seen[x], [self._load(meeting, y, TRUE, x.dtype) for y in offsets])
+            self._barrier()
+        return seen
+
+    def _at(self, roots: Scalars, at: _Point, state: Scalars = (), late: Scalars = ()) -> Scalars:
+        """Rewrite `roots` for the point `at`, with values for the "state" and "late" variables."""
+        given = dict(zip((*variables("state", state), *variables("late", late)), (*state, *late)))
+        values = {axis: x.value for axis, x in at.items()} | given
+
+        def rule(x: Scalar, args: Scalars) -> Scalar:
+            if x.op != "load":
+                return values[x] if x in values else scalar.rebuild(x, args)
+            if (register := self._register(x.operand, x.args[0], at)) is not None:
+                held = self._load(x.operand, register, TRUE, x.dtype)
+                return make("where", args[1], held, const(0, x.dtype))
+            on_state = any(y.var in x.free for y in given)
+            inside = (y.inside for axis, y in at.items() if on_state or axis.var in x.free)
+            return self._load(x.operand, args[0], all_of([self._live, *inside, args[1]]), x.dtype)
+
+        return scalar.rewrite(roots, rule)
+
+    def _stores(
+        self, stores: Sequence[Store], at: _Point, state: Scalars, spare: int
+    ) -> Iterator[Store]:
+        """Rewrite `stores` as `_at` does. A rank with any of the `spare` bits is a replica's."""
+        for store in stores:
+            offset, result, guard = self._at((store.offset, store.value, store.guard), at, state)
+            guard = all_of([*(x.inside for x in at.values()), guard])
+            if (register := self._register(store.operand, store.offset, at)) is None:
+                guard = all_of([self._live, _has_none(spare), guard])
+            else:
+                offset = register
+            yield self._store(Store(store.operand, offset, result, guard))
+
+    def _register(self, operand: int, offset: Scalar, at: _Point) -> Scalar | None:
+        """The number of the register that an access names, if `operand` is in registers."""
+        if (offsets := self._layout.registers.get(-1 - operand)) is None:
+            return None
+        return const(offsets.index(evaluate(offset, {axis: x.first for axis, x in at.items()})))
+
+    def _placed(self, operand: int, offset: Any) -> tuple[Scalar, DType]:
+        """The offset in memory of an element of the buffer `operand`, and the dtype there."""
+        layout, k = self._layout, -1 - operand
+        dtype, size, home = layout.buffers[k]
+        if home != "global":
+            return offset, dtype
+        # Neighbouring threads get neighbouring elements.
+        within = offset * SLOTS + SLOT if layout.team == 1 else SLOT * size + offset
+        return layout.starts[k] * (8 // dtype.itemsize) * SLOTS + within, dtype
+
+    def _load(self, operand: int, offset: Scalar, guard: Scalar, dtype: DType) -> Scalar:
+        offset, word = self._placed(operand, offset) if operand < 0 else (offset, dtype)
+        return _converted(node("load", (offset, guard), word, operand), dtype)
+
+    def _store(self, store: Store) -> Store:
+        if store.operand >= 0:
+            return store
+        offset, word = self._placed(store.operand, store.offset)
+        return Store(store.operand, offset, _converted(store.value, word), store.guard)
+
+    def _new(self, dtype: DType) -> Scalar:
+        return scalar.variable("carried", next(self._numbers), dtype)
+
+    def _declare(self, names: Iterable[Scalar], values: Iterable[Scalar]) -> None:
+        with self._printer() as text:
+            for x, first in zip(names, values):
+                text.declare(x, first)
+
+    def _assign(
+        self, pairs: Iterable[tuple[Scalar, Scalar]], stores: Sequence[Store] = (), waits: Any = 0
+    ) -> None:
+        """Print assignments and `stores`, after all their loads, and a barrier if it `waits`."""
+        with self._printer() as text:
+            effects = [text.store(self._layout.kernel, store) for store in stores]
+            effects += [f"{variable(x)} = {text.copy(new)};" for x, new in pairs if new is not x]
+        self._barrier(waits and any(self._contended([store.operand]) for store in stores))
+        self._lines += effects
+
+    @contextmanager
+    def _printer(self) -> Iterator[Printer]:
+        """A printer that reuses the locals in scope, and keeps those of its own that stay true."""
+        ahead, written = self._ahead, self._layout.kernel.written
+
+        def changes(x: Scalar) -> bool:
+            if x.op == "load":
+                return x.operand < 0 or x.operand in written
+            return x.op == "var" and x.var.role == "carried"
 
         def named(x: Scalar) -> str | None:
-            return hoisted.get(x) or variable(x)
+            if ahead is None or x.op != "load" or x in self._known:
+                return self._known.get(x) or variable(x)
+            # An offset that depends on data may be valid only in a step that is taken.
+            is_plain = not any(y.op == "load" or changes(y) for y in scalar.walk(x.args))
+            if is_plain and not changes(x) and x not in ahead and len(ahead) < _AHEAD:
+                ahead[x] = self._new(x.dtype)
+            return variable(ahead.get(x, x))
 
-        text = Printer(self._dialect, named)
-        if isinstance(kernel, RecurKernel):
-            starts = [self._mutable(x, text(start)) for x, start in zip(carried, kernel.start)]
-            step = self._statements(named, kernel.stores, zip(carried, kernel.update))
-            if kernel.finished is not None:
-                step = [*self._leaving(carried[kernel.finished], ["break;"]), *step]
-            body = [
-                *text.lines,
-                *starts,
-                *self._loop(_counter("step", extents[1]), extents[1], step, unroll=4),
-                *block("", self._statements(named, kernel.final_stores)),
-            ]
-        else:
-            body = self._statements(named, kernel.stores)
-        loop = self._loop(item, count, body, shared=True, unroll=1 if is_recurrence else 4)
-        return block("", [*before.lines, *loop])
-
-    def _statements(
-        self, named: Named, stores: Sequence[Store], updates: Iterable[tuple[Scalar, Scalar]] = ()
-    ) -> list[str]:
-        text = Printer(self._dialect, named)
-        effects = [text.store(self._layout.kernel, store) for store in stores]
-        effects += [f"{variable(x)} = {text.copy(new)};" for x, new in updates]
-        return [*text.lines, *effects]
-
-    def _mutable(self, x: Scalar, first: str) -> str:
-        dialect = self._dialect
-        return dialect.mutable.format(type=dialect.type(x.dtype), name=variable(x), value=first)
-
-    def _loop(
-        self, counter: Scalar, end: Scalar, body: list[str], shared: bool = False, unroll: int = 1
-    ) -> list[str]:
-        text, name, team = Printer(self._dialect), variable(counter), self._layout.team
-        begin, step = (RANK, const(team)) if shared and team > 1 else (ZERO, ONE)
-        first, limit, stride = (text(scalar.cast(x, counter.dtype)) for x in (begin, end, step))
-        head = f"for ({self._mutable(counter, first)} {name} < {limit}; {name} += {stride})"
-        whole = self._layout.unrolled and counter.var.role != "axis"
-        hint = self._dialect.unroll.format(times="" if whole else unroll).strip()
-        loop = [*[hint] * bool(hint), *block(head, body)]
-        return block("", [*text.lines, *loop]) if text.lines else loop
+        text = Printer(self._dialect, named, f"t{next(self._numbers)}_")
+        yield text
+        self._lines += text.lines
+        for x, name in text.texts.items():
+            if x in (ahead or ()) or (not changes(x) and all(y in self._known for y in x.args)):
+                self._known[x] = name
 
 
-def _invariants(kernel: Kernel) -> list[Scalar]:
-    """The nodes that are constant during a pass, which a compiler would not hoist past stores."""
-    fixed: dict[Scalar, None] = {}
-    for x in kernel.nodes():
-        moves = x.op == "var" and x.var.role in ("item", "step", "carried")
-        changes = x.op == "load" and x.operand in kernel.written
-        if not (moves or changes) and all(arg in fixed for arg in x.args):
-            fixed[x] = None
-    return [x for x in fixed if x.args]
+def _has_none(bits: int) -> Scalar:
+    """The test of whether the thread's rank has none of `bits`."""
+    return make("equal", RANK & bits, const(0, WORD)) if bits else TRUE
 
 
-def _counter(name: str, end: Scalar) -> Scalar:
-    return scalar.variable(name, 0, _UINT32 if end.op == "const" and end.value < 2**31 else UINT64)
+def _converted(x: Scalar, dtype: DType) -> Scalar:
+    """Convert between a value and the wider word that holds its bits in a buffer."""
+    if dtype == BOOL != x.dtype:
+        return make("not_equal", x, const(0, x.dtype))
+    if x.dtype in (dtype, BOOL):
+        return cast(x, dtype)
+    bits = make("bitcast", x, dtype=np.dtype(f"u{x.dtype.itemsize}"))
+    return make("bitcast", cast(bits, np.dtype(f"u{dtype.itemsize}")), dtype=dtype)
 
 
 class LoopTests(NamedTuple):
@@ -165,17 +397,23 @@ class LoopTests(NamedTuple):
         return LoopTests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
 
 
-def loop_tests(parts: Sequence[Pass], team: int, parameters: Sequence[int]) -> LoopTests:
-    """Count the loop conditions that `parts` test, since a driver may limit them per dispatch."""
+def loop_tests(parts: Sequence[Pass], layout: CoreLayout, parameters: Sequence[int]) -> LoopTests:
+    """Bound the loop conditions that `parts` test, since a driver may limit them per dispatch.
+
+    Each unrolled element counts as one, as its arithmetic may have a loop.
+    """
 
     def tests(part: Pass) -> LoopTests:
-        kernel, (outer, length, inner) = part.kernel, (value(n, parameters) for n in part.extents)
-        if isinstance(kernel, CoreKernel):
-            ends = loop_tests((*kernel.before, *kernel.after), team, parameters)
-            steps = loop_tests(kernel.each, team, parameters).repeated(length)
+        if isinstance(kernel := part.kernel, CoreKernel):
+            outer, length, inner = (value(n, parameters) for n in part.extents)
+            ends = loop_tests((*kernel.before, *kernel.after), layout, parameters)
+            steps = loop_tests(kernel.each, layout, parameters).repeated(length)
             return ends.then(steps).repeated(inner).repeated(outer)
-        if isinstance(kernel, RecurKernel):
-            return LoopTests().repeated(length).repeated(ceil(outer * inner, team))
-        return LoopTests().repeated(ceil(outer * length * inner, team))
+        spread = layout.spreads[part]
+        total = LoopTests(*[math.prod(spread.slots)] * 2)
+        for k in filter(spread.loops, (1, 2, 0) if isinstance(kernel, RecurKernel) else (2, 1, 0)):
+            extent = value(spread.part.extents[k], parameters)
+            total = total.repeated(ceil(extent, spread.threads[k] * spread.slots[k]))
+        return total
 
     return reduce(LoopTests.then, map(tests, parts), LoopTests())

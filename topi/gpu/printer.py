@@ -62,11 +62,11 @@ class Printer:
     def __init__(self, dialect: Dialect, named: Named = variable, prefix: str = "t") -> None:
         self.lines: list[str] = []
         self._dialect, self._named, self._prefix = dialect, named, prefix
-        self._texts: dict[Scalar, str] = {}
+        self.texts: dict[Scalar, str] = {}
 
     def __call__(self, root: Scalar) -> str:
         """The text of `root`, after adding the statements that it needs."""
-        texts, literal = self._texts, self._dialect.literal
+        texts, literal = self.texts, self._dialect.literal
         for x in postorder([root], lambda x: () if x in texts or self._named(x) else x.args):
             if x not in texts:
                 texts[x] = literal(x) if x.op == "const" else self._named(x) or self._local(x)
@@ -109,7 +109,7 @@ class Printer:
         self.lines += [*[hint] * bool(hint), *block(head, body)]
 
     def _local(self, x: Scalar) -> str:
-        return self._declare(x.dtype, self._dialect.operation(x, [self._texts[y] for y in x.args]))
+        return self._declare(x.dtype, self._dialect.operation(x, [self.texts[y] for y in x.args]))
 
     def _declare(self, dtype: DType, value: str) -> str:
         name, type_ = f"{self._prefix}{len(self.lines)}", self._dialect.type(dtype)

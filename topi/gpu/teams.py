@@ -1,144 +1,180 @@
 """The layout of a `CoreKernel` on a GPU: the threads of each series, and its buffers' places.
 
-A series is one independent run of the loop, and a pass is a kernel inside it. A series gets a team:
-a block of threads, which share out each pass and meet at barriers, or else one thread. No result
-depends on which: a long sum is split by its length alone.
+A series is one independent run of the loop, and a pass is a kernel inside it. A series gets a team
+of threads, which share out each pass. A team is one block, one thread, or part of a block. If its
+threads meet only in sums, it may be several blocks. No result depends on which: the lanes of a sum
+follow from its extents alone.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
 
 import attrs
 import numpy as np
 
-from topi.gpu.tiling import WARP, ceil, log2
-from topi.ir import scalar, semantics
-from topi.ir.dtypes import INT64, DType
-from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const, make
-from topi.lowering import kernels
+from topi.gpu import spreads
+from topi.gpu.spreads import UNKNOWN, Registers, Spread, at_least, bound, volume
+from topi.gpu.tiling import WARP, ceil
+from topi.ir import scalar
+from topi.ir.dtypes import INT64, UINT64, DType
+from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
-from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, RecurKernel, Scalars, Store
+from topi.lowering.kernels import INNER, Known, MapKernel, Store, parameter
 from topi.lowering.legalize import legalize
 
-# Which of the series that are under way this is, and how many of them there can be.
-SLOT, SLOTS = (scalar.variable("slot", k, INT64) for k in range(2))
-
 MAX_SCRATCH_BYTES = 1 << 28  # Past this, fewer series are under way at once.
+WORD = np.dtype("uint32")  # It holds each smaller element of a buffer, as WGSL addresses no less.
+BATCH = 4  # The totals that each thread puts at once in the last buffer, where lanes meet.
 
-_MAX_TEAM = 256
+_BLOCK = 128  # The threads of a block that is not one team.
+_FULL_TEAM = 256  # Up to this size a team takes all the threads that it can use.
+_MAX_TEAM = 8192
+_SLOTS = 32  # The elements of a large state that each thread holds.
+_LANE = 8  # The terms of a long sum that each lane takes.
+_SPLIT = 32  # The length from which the threads share a sum.
 _TINY = 96  # The elements that one thread keeps in registers.
 _TINY_WORK = 1024  # The elements of all passes that are then unrolled.
 _MANY_SERIES = 2048  # Enough for one thread each, where a step cannot use more.
-_SPLIT = 32  # The length from which the threads share a sum.
-
-Home: TypeAlias = Literal["private", "shared", "global"]
 
 
-class CoreLayout(NamedTuple):
-    """A legalized `kernel`, with the memory in which each of its buffers lives (`homes`).
+class Chip(NamedTuple):
+    """What a layout needs to know of a GPU."""
 
-    Elements have 32 or 64 bits. Global buffers share one scratch memory, of `words` 8-byte words
-    per series under way. A loop that takes several launches needs `saved_words` instead, as the
-    passes `save` and `restore` copy the other buffers to and from that memory.
+    threads: int  # The most that a block should have.
+    warp: int  # The threads that can exchange values without memory.
+    shared_bytes: int
+    native_float16: bool = False
+    slow_float64: bool = False
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class RowsKernel(CoreKernel):
+    """Passes over each row, with `lanes` threads and no steps. An output may be an input."""
+
+    lanes: int
+    shortest: int  # No row has fewer elements.
+
+
+class Buffer(NamedTuple):
+    """One series' buffer: `size` elements of 32 or 64 bits, in the memory that `home` names."""
+
+    dtype: DType
+    size: Scalar
+    home: Literal["private", "shared", "global"]
+
+    @property
+    def nbytes(self) -> int:
+        return ceil(bound(self.size) * self.dtype.itemsize, 16) * 16
+
+    @property
+    def scratch_words(self) -> Scalar:
+        halved = scalar.node("shr", (self.size + 1, ONE), INT64)
+        return ZERO if self.home != "global" else halved if self.dtype.itemsize < 8 else self.size
+
+
+@attrs.frozen(eq=False)
+class CoreLayout:
+    """A legalized `kernel`, with the `spreads` of its passes and the places of its `buffers`.
+
+    Global buffers share one scratch memory, in which each series under way has the 8-byte words
+    from `starts[k]` on for buffer k, and `words` in all. A loop that takes several launches needs
+    `starts[-1]` words, as the passes `save` and `restore` copy the other buffers to that memory.
     """
 
     kernel: CoreKernel
+    warp: int
     team: int  # The threads of a series.
-    homes: tuple[Home, ...]
-    unrolled: bool
+    threads: int  # The threads of a block.
+    tiny: bool  # Whether one thread holds a whole series, in loops that the compiler unrolls.
+    spreads: Mapping[Pass, Spread]
+    buffers: Sequence[Buffer]
+    registers: Registers
+    contended: frozenset[int]  # The operands and buffers through which threads pass values.
+    starts: Sequence[Scalar]
     words: Scalar
-    saved_words: Scalar
-    save: tuple[Pass, ...]
-    restore: tuple[Pass, ...]
+    save: Sequence[Pass]
+    restore: Sequence[Pass]
 
-    @property
-    def threads(self) -> int:
-        """The number of threads in a block."""
-        return max(self.team, WARP)
+    def blocks(self, series: int) -> int:
+        """The number of blocks that have `series` series under way."""
+        return ceil(series * self.team, self.threads)
 
 
-def is_alone(kernel: CoreKernel, parameters: Sequence[int]) -> bool:
-    """Whether there are enough series to give each a single thread, whatever its state's size."""
-    return kernel.serial and parameters[0] * parameters[2] >= _MANY_SERIES
+def layout_for(kernel: CoreKernel, parameters: Sequence[int], chip: Chip) -> CoreLayout:
+    """Choose threads and memory for a launch of `kernel`."""
+    alone = kernel.serial and parameters[0] * parameters[2] >= _MANY_SERIES
+    return _laid_out(kernel, tuple([(k, parameters[k]) for k in kernel.fixed]), alone, chip)
 
 
-def settled(kernel: CoreKernel, parameters: Sequence[int]) -> CoreKernel:
-    """`kernel` with its `fixed` parameters replaced by their values."""
-    return _settled(kernel, tuple([(k, parameters[k]) for k in kernel.fixed]))
-
-
-_settled: Callable[..., CoreKernel] = lru_cache(maxsize=256)(CoreKernel.specialized)
+def value(size: Scalar, parameters: Sequence[int]) -> int:
+    """Evaluate a size of a layout for the `parameters` of one launch."""
+    return int(spreads.evaluate(size, {parameter(k): n for k, n in enumerate(parameters)}))
 
 
 @lru_cache(maxsize=256)
-def laid_out(
-    kernel: CoreKernel, alone: bool, shared_bytes: int, native_float16: bool = False
-) -> CoreLayout:
-    """Choose threads and memory for `kernel` in `shared_bytes`. `alone` gives a series 1 thread."""
-    kernel = _in_words(legalize(_Splitter(kernel).kernel(), native_float16))
-    sizes, passes = [_number(n) for n in kernel.buffer_sizes], list(_passes(kernel))
-    work = sum(math.prod(map(_number, part.extents)) for part in passes)
-    tiny = sum(sizes) <= _TINY and work <= _TINY_WORK
-    team = 1 if tiny or alone else _team(passes)
-    homes: list[Home] = ["private" if tiny else "global"] * len(sizes)
-    for k in sorted(range(len(sizes)), key=sizes.__getitem__) if team > 1 else ():
-        shared_bytes -= ceil(sizes[k] * kernel.buffers[k].itemsize, 16) * 16
-        homes[k] = "shared" if shared_bytes >= 0 else "global"
+def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> CoreLayout:
+    kernel = legalize(kernel.specialized(fixed), chip.native_float16)
+    parts, is_rows = list(_passes(kernel)), isinstance(kernel, RowsKernel)
+    lanes = {part: _lanes(part, kernel) for part in parts}
+    small = not is_rows and sum(map(bound, kernel.buffer_sizes)) <= _TINY
+    tiny = small and sum(map(volume, parts)) <= _TINY_WORK and all(n == 1 for n in lanes.values())
+    wanted = getattr(kernel, "lanes", 1 if tiny or alone else _team(lanes))
+    writers = Counter(k for part in parts for k in part.kernel.written if k != kernel.fault)
+    # A guarded store may be an update, whose elements other threads store in other steps.
+    again = {x.operand for x in kernel.nodes() if x.op == "load"}
+    again |= {store.operand for store in kernel.all_stores() if store.guard is not TRUE}
+    reused = {k for k, n in writers.items() if k in again or n > 1 or k < 0}
 
-    on_chip = [k for k, home in enumerate(homes) if home != "global"]
-    table = (*kernel.buffers, *(kernel.buffers[k] for k in on_chip))
-    counts = (*kernel.buffer_sizes, *(kernel.buffer_sizes[k] for k in on_chip))
-    mirrors = list(zip(on_chip, range(len(homes), len(table))))
-    homes += ["global"] * len(on_chip)
-    starts, total = [], ZERO
-    for dtype, count, home in zip(table, counts, homes):
-        starts.append(total)
-        words = count if dtype.itemsize == 8 else scalar.node("shr", (count + 1, ONE), INT64)
-        total = total + words if home == "global" else total
+    # A team that is too large for a block must not need one, or else it is cut down.
+    for team in (wanted, min(wanted, chip.threads)):
+        chosen = (None if tiny or is_rows else spreads.on_matrix(lanes, team)) or {
+            part: spreads.plain(part, lanes[part], team, 1 if tiny else spreads.MAX_SLOTS)
+            for part in parts
+        }
+        registers = {} if tiny else spreads.registers(chosen.values(), team)
+        contended = frozenset(reused - {-1 - k for k in registers})
+        block = team if contended else max([_BLOCK, *(x.reach for x in chosen.values())])
+        threads = max(team, _BLOCK) if is_rows else max(min(team, block), WARP)
+        if threads <= chip.threads:
+            break
 
-    def placed(k: int, offset: Scalar) -> Scalar:
-        if homes[k] != "global":
-            return offset
-        # Neighbouring threads get neighbouring elements.
-        within = offset * SLOTS + SLOT if team == 1 else SLOT * counts[k] + offset
-        return make("add", starts[k] * (8 // table[k].itemsize) * SLOTS, within)
+    far: list[Any] = [x for x in chosen.values() if x.reach > chip.warp]
+    totals = max((len(x.part.kernel.start) * x.slots[0] * x.slots[2] for x in far), default=0)
+    meeting = Buffer(UINT64, const(threads * min(totals, BATCH)), "shared")
+    room = chip.shared_bytes - meeting.nbytes if team >= threads else -1
+    buffers = _buffers(kernel, registers, small and team == 1, room)
 
-    def copy(source: int, target: int) -> Pass:
-        value = scalar.node("load", (placed(source, INNER), TRUE), table[source], -1 - source)
-        store = Store(-1 - target, placed(target, INNER), value)
-        return Pass((ONE, ONE, counts[source]), MapKernel(stores=(store,)))
-
-    return CoreLayout(
-        attrs.evolve(kernel.with_buffer_offsets(placed), buffers=table, buffer_sizes=counts),
-        team,
-        tuple(homes),
-        tiny,
-        starts[len(sizes)] if on_chip else total,
-        total,
-        tuple(copy(k, mirror) for k, mirror in mirrors),
-        tuple(copy(mirror, k) for k, mirror in mirrors),
-    )
-
-
-def value(x: Scalar, parameters: Sequence[int]) -> int:
-    """Evaluate a size of a layout for the `parameters` of one launch."""
-    values: dict[Scalar, int] = {}
-    for y in scalar.walk([x]):
-        if y.args:
-            function = semantics.function({"shr": "right_shift"}.get(y.op, y.op), INT64, INT64)
-            values[y] = int(function(*(np.int64(values[arg]) for arg in y.args)))
-        else:
-            values[y] = int(y.value) if y.op == "const" else parameters[y.var.number]
-    return values[x]
+    own, save, restore = len(buffers), list[Pass](), list[Pass]()
+    for k, (dtype, size, home) in enumerate(buffers[:own] if kernel.each else ()):
+        if home != "global":
+            count = const(team) if k in registers else size
+            near = map(const, registers[k]) if k in registers else [INNER]
+            pairs = [((k, x), (len(buffers), INNER + j * team)) for j, x in enumerate(near)]
+            save.append(_copy(count, dtype, pairs))
+            restore.append(_copy(count, dtype, [pair[::-1] for pair in pairs]))
+            buffers.append(Buffer(dtype, count * len(pairs), "global"))
+    chosen |= {part: spreads.plain(part, 1, team, 1) for part in (*save, *restore)}
+    starts = list(accumulate((x.scratch_words for x in buffers), initial=ZERO))
+    buffers += [meeting] if totals else []
+    placed = buffers, registers, contended, starts, starts[own], save, restore
+    return CoreLayout(kernel, chip.warp, team, threads, tiny, chosen, *placed)
 
 
-_UNKNOWN = 1 << 30  # For a size that only a launch settles.
-
-
-def _number(x: Scalar) -> int:
-    return int(x.value) if x.op == "const" else _UNKNOWN
+def _buffers(kernel: CoreKernel, registers: Registers, private: bool, room: int) -> list[Buffer]:
+    """Place the buffers. Of those not in registers, the smallest get `room` shared bytes."""
+    buffers = [
+        Buffer(dtype if dtype.itemsize >= 4 else WORD, size, "private" if private else "global")
+        for dtype, size in zip(kernel.buffers, kernel.buffer_sizes)
+    ]
+    for k, buffer in sorted(enumerate(buffers), key=lambda pair: pair[1].nbytes):
+        if k in registers:
+            buffers[k] = Buffer(buffer.dtype, const(len(registers[k])), "private")
+        elif (room := room - buffer.nbytes) >= 0:
+            buffers[k] = buffer._replace(home="shared")
+    return buffers
 
 
 def _passes(kernel: CoreKernel) -> Iterator[Pass]:
@@ -146,115 +182,33 @@ def _passes(kernel: CoreKernel) -> Iterator[Pass]:
         yield from _passes(part.kernel) if isinstance(part.kernel, CoreKernel) else [part]
 
 
-def _team(passes: Sequence[Pass]) -> int:
-    """Choose a series' thread count: one per row of a recurrence, or per four elements of a map."""
-    wanted = WARP
-    for part in passes:
-        outer, length, inner = map(_number, part.extents)
-        is_map = isinstance(part.kernel, MapKernel)
-        wanted = max(wanted, outer * inner * length // 4 if is_map else outer * inner)
-    return 1 << log2(min(wanted, _MAX_TEAM))
+def _lanes(part: Pass, kernel: CoreKernel) -> int:
+    """How many threads share each total of `part`. Lane c takes terms c, c + lanes, and so on."""
+    outer, length, inner = map(bound, part.extents)
+    if not isinstance(part.kernel, RowReduceKernel) or kernel.serial:
+        return 1
+    if isinstance(kernel, RowsKernel):
+        return kernel.lanes
+    if not _SPLIT <= length < UNKNOWN or min(outer, inner) > 1:
+        return 1
+    most = WARP // 2 if inner > 1 else WARP if outer > 1 else _FULL_TEAM
+    return min(at_least(ceil(length, _LANE)), most)
 
 
-class _Splitter:
-    """Splits each long `RowReduceKernel` in two recurrences: partial totals, then their total."""
-
-    def __init__(self, kernel: CoreKernel) -> None:
-        self._kernel = kernel
-        self._partials: dict[tuple[int, DType, int], int] = {}  # (component, dtype, size) -> buffer
-
-    def kernel(self) -> CoreKernel:
-        split = self._nest(self._kernel)
-        buffers = (*split.buffers, *(dtype for _, dtype, _ in self._partials))
-        sizes = (*split.buffer_sizes, *(const(size) for *_, size in self._partials))
-        table = (*split.operands, *buffers[::-1])
-        split = attrs.evolve(split, buffers=buffers, buffer_sizes=sizes)
-        return split.with_passes(lambda leaf: attrs.evolve(leaf, operands=table))
-
-    def _nest(self, kernel: CoreKernel) -> CoreKernel:
-        before, each, after = (
-            tuple(new for part in passes for new in self._split(part))
-            for passes in (kernel.before, kernel.each, kernel.after)
-        )
-        return attrs.evolve(kernel, before=before, each=each, after=after)
-
-    def _split(self, part: Pass) -> list[Pass]:
-        kernel, (rows, length, _) = part.kernel, map(_number, part.extents)
-        if isinstance(kernel, CoreKernel):
-            return [Pass(part.extents, self._nest(kernel))]
-        if not isinstance(kernel, RowReduceKernel):
-            return [part]
-        if length < _SPLIT or _UNKNOWN in (rows, length):
-            fields = attrs.asdict(kernel, recurse=False, filter=lambda f, _: f.name != "combine")
-            return [Pass(part.extents, RecurKernel(**fields))]
-        width = min(1 << (log2(length) + 1) // 2, _MAX_TEAM)
-        state = kernels.variables("state", kernel.start)
-        pitch = rows | 1  # An odd pitch spreads the banks.
-        first = len(self._kernel.buffers)
-        operands = [
-            -1 - self._partials.setdefault((k, x.dtype, width * pitch), first + len(self._partials))
-            for k, x in enumerate(state)
-        ]
-        loads = {
-            late: scalar.node("load", (LENGTH * pitch + OUTER, TRUE), late.dtype, k)
-            for late, k in zip(kernels.variables("late", state), operands)
-        }
-        parts = _strided(kernel, width, length)
-        ends = tuple(Store(k, INNER * pitch + OUTER, x) for k, x in zip(operands, state))
-        totals = attrs.evolve(
-            parts,
-            stores=(),
-            update=scalar.replace(kernel.combine, loads),
-            final_stores=tuple(s.replaced({INNER: ZERO}) for s in kernel.final_stores),
-        )
-        steps = const(ceil(length, width))
-        return [
-            Pass((part.extents[0], steps, const(width)), attrs.evolve(parts, final_stores=ends)),
-            Pass((part.extents[0], const(width), ONE), totals),
-        ]
+def _team(lanes: Mapping[Pass, int]) -> int:
+    """Choose a series' thread count, from the lanes of all totals and the elements of each map."""
+    wanted = 1
+    for part, count in lanes.items():
+        outer, _, inner = map(bound, part.extents)
+        usable = volume(part) // 4 if spreads.is_map(part) else outer * inner * count
+        wanted = max(wanted, min(usable, max(volume(part) // _SLOTS, _FULL_TEAM)))
+    return at_least(min(max(wanted, WARP), _MAX_TEAM)) if wanted > 1 else 1
 
 
-def _strided(kernel: RowReduceKernel, width: int, length: int) -> RecurKernel:
-    """Rewrite a reduction as `width` recurrences. Number c takes elements c, c + `width`, ..."""
-    position = LENGTH * width + INNER
-    inside = TRUE if length % width == 0 else position < length
-
-    def rule(x: Scalar, args: Scalars) -> Scalar:
-        if x is LENGTH or x is INNER:
-            return position if x is LENGTH else ZERO
-        guarded = x.op == "load" and LENGTH.var in x.free
-        return scalar.rebuild(x, (args[0], args[1] & inside) if guarded else args)
-
-    def moved(store: Store) -> Store:
-        store = store.rewritten(rule)
-        return attrs.evolve(store, guard=store.guard & inside)
-
-    update, state = scalar.rewrite(kernel.update, rule), kernels.variables("state", kernel.start)
-    return RecurKernel(
-        stores=tuple(map(moved, kernel.stores)),
-        start=scalar.replace(kernel.start, {INNER: ZERO}),
-        update=tuple(make("where", inside, new, old) for new, old in zip(update, state)),
-        final_stores=(),
+def _copy(count: Scalar, dtype: DType, pairs: Sequence[Sequence[tuple[int, Scalar]]]) -> Pass:
+    """A pass of `count` elements that copies each pair's first (buffer, offset) to its second."""
+    stores = (
+        Store(-1 - target, to, scalar.node("load", (offset, TRUE), dtype, -1 - source))
+        for (source, offset), (target, to) in pairs
     )
-
-
-def _in_words(kernel: CoreKernel) -> CoreKernel:
-    """Widen the buffers of elements under 32 bits to uint32, as WGSL cannot address less."""
-    word = np.dtype("uint32")
-
-    def rule(x: Scalar, args: Scalars) -> Scalar:
-        if x.op != "load" or x.operand >= 0 or x.dtype.itemsize >= 4:
-            return scalar.rebuild(x, args)
-        load = scalar.node("load", args, word, x.operand)
-        return make("not_equal", load, const(0, word)) if x.dtype == bool else load.astype(x.dtype)
-
-    def widened(store: Store) -> Store:
-        small = store.operand < 0 and store.value.dtype.itemsize < 4
-        return attrs.evolve(store, value=scalar.cast(store.value, word)) if small else store
-
-    def change(leaf: kernels.Kernel) -> kernels.Kernel:
-        leaf = leaf.rewritten(lambda roots: scalar.rewrite(roots, rule))
-        return leaf.with_stores(lambda store: [widened(store)])
-
-    buffers = tuple(dtype if dtype.itemsize >= 4 else word for dtype in kernel.buffers)
-    return attrs.evolve(kernel.with_passes(change), buffers=buffers)
+    return Pass((ONE, ONE, count), MapKernel(stores=tuple(stores)))

@@ -20,7 +20,7 @@ _LIKELY_STEPS = 32
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class RowReduceKernel(RecurKernel):
-    """A reduction along LENGTH that commutes, and whose `start` is its identity. INNER is one.
+    """A reduction along LENGTH that commutes, and whose `start` is its identity.
 
     It may be walked in order. Or parts of it may each be walked from `start`, and their states be
     merged by `combine`, of the "state" and "late" variables. No per-element store reads the state.

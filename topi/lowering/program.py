@@ -65,12 +65,14 @@ def lower(
     max_in_order: int = 0,
     with_products: bool = False,
     worth: Worth | None = None,
+    with_siblings: bool = False,
 ) -> Program:
     """Fuse and lower the stages behind `wanted`. If `with_chains`, a chain counts as one group.
 
     `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
     regroups no reduction of up to `max_in_order` elements, and runs a `ProductKernel` only if
     `with_products`. With a test of what is `worth` tiling, it tiles nothing in a loop's step.
+    Reductions of the same data share a kernel only if `with_siblings`.
     """
     results: dict[Tensor, None] = {}
     for tensor in wanted:
@@ -81,7 +83,7 @@ def lower(
     # A size has a kernel to itself, after which the host reads it.
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
     # A scheduled reduction or a product keeps its kernel to itself.
-    merges = (lambda s: s not in schedules and not is_product(s)) if with_chains else None
+    merges = (lambda s: s not in schedules and not is_product(s)) if with_siblings else None
     fusion = fuse([*results, *measures], {*apart, *copies}, merges=merges)
     abilities = max_in_order, with_products, worth
     steps = [_steps(x, fusion, schedules, *abilities) for x in fusion.groups]

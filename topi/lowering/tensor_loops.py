@@ -248,7 +248,7 @@ class _Lowering:
             moved = nested.with_passes(lambda leaf: _placed(leaf, table))
             return Pass(tuple(arguments[:3]), moved)
         if isinstance(kernel, ScanKernel):
-            splits = kernel.reduction and kernel.commutative and arguments[2] is scalar.ONE
+            splits = kernel.reduction and kernel.commutative
             combine, kernel = kernel.combine, in_order(kernel)
             if splits:
                 kernel = RowReduceKernel(**attrs.asdict(kernel, recurse=False), combine=combine)

@@ -11,6 +11,7 @@ import numpy as np
 
 from topi.backend import Array, Backend, Launch, Place
 from topi.errors import DispatchError, UnsupportedError
+from topi.gpu import rows
 from topi.gpu.product_tiles import is_worth_tiling
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
@@ -36,7 +37,7 @@ class WgslBackend(Backend):
     kind = "wgsl"
     kernels, is_worth_tiling = (Kernel, ProductKernel), staticmethod(is_worth_tiling)
     on_host = library_sorts = False
-    host_externs = strided = True
+    host_externs = strided = chains = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -62,6 +63,9 @@ class WgslBackend(Backend):
 
     def synchronize(self) -> None:
         self.device.read(self.device.nothing.buffer, 0, 4)
+
+    def joined(self, launches: Sequence[Launch], count: int) -> Launch | None:
+        return rows.joined(launches, count, self.limits.chip)
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
         return codegen.source(template_for(kernel, parameters, self.limits))

@@ -195,30 +195,25 @@ def _product(product: Product, split: bool) -> list[list[str]]:
 
 
 def _tensor_states(layout: teams.CoreLayout) -> list[list[str]]:
-    kernel, nest = layout.kernel, Nest(layout, WGSL)
-    outer, step, inner = map(variable, kernel.index)
-    steps = f"for (; {step} < a.turn.last; {step} += 1lu)"
-    goes_on = f"if ({step} == a.turn.last) {{ scratch.status.goes_on = 1u; }}"
-    body = [
-        *block("if (a.turn.first == 0lu)", nest.passes(kernel.before)),
-        *block("else", nest.passes(layout.restore)),
-        f"var {step} = a.turn.first;",
-        *block(steps, nest.passes(kernel.each)),
-        *block("if (a.turn.last == a.extent.length)", nest.passes(kernel.after)),
-        *block("else", [goes_on, *nest.passes(layout.save)]),
+    outer, _, inner = map(variable, layout.kernel.index)
+    first, last = scalar.variables("turn", layout.kernel.index[:2])
+    body = Nest(layout, WGSL).series(first, last, "scratch.status.goes_on = 1u;")
+    given = "rank0: u32, thread0: u32, live0: bool, slot0: u64, slot1: u64, turn0: u64, turn1: u64"
+    # Where a block has one team, the compiler must see that its threads have the same series.
+    team = "thread / TEAM" if layout.team < layout.threads else "0u"
+    return [
+        [f"const TEAM = {layout.team}u;"],
+        block("fn team_in_block(thread: u32) -> u32", [f"return {team};"]),
+        *(_buffer(k, *buffer) for k, buffer in enumerate(layout.buffers)),
+        block(f"fn series({outer}: u64, {inner}: u64, {given})", body),
     ]
-    head = f"fn series({outer}: u64, {inner}: u64, rank0: u32, slot0: u64, slot1: u64)"
-    buffers = [_buffer(layout, k) for k in range(len(layout.homes))]
-    return [[f"const TEAM = {layout.team}u;"], *buffers, block(head, body)]
 
 
-def _buffer(layout: teams.CoreLayout, k: int) -> list[str]:
-    dtype, home = layout.kernel.buffers[k], layout.homes[k]
+def _buffer(k: int, dtype: DType, size: Scalar, home: str) -> list[str]:
     lines, load, store = [], "scratch.words[i]", "scratch.words[i] = value;"
     if home != "global":
         space = "workgroup" if home == "shared" else "private"
-        size = max(int(layout.kernel.buffer_sizes[k].value), 1)
-        lines = [f"var<{space}> s{k}: array<{word_type(dtype)}, {size}>;"]
+        lines = [f"var<{space}> s{k}: array<{word_type(dtype)}, {max(size.value, 1)}>;"]
         load, store = f"s{k}[i]", f"s{k}[i] = value;"
     elif dtype.itemsize == 8:
         load = "wide(scratch.words[2u * i]) | (wide(scratch.words[2u * i + 1u]) << 32u)"

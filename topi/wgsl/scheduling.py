@@ -12,6 +12,7 @@ import numpy as np
 
 from topi.errors import UnsupportedError
 from topi.gpu import product_tiles, teams
+from topi.gpu import rows as gpu_rows
 from topi.gpu.aggregates import aggregates
 from topi.gpu.compensated import compensated
 from topi.gpu.nests import loop_tests
@@ -41,6 +42,10 @@ class Limits(NamedTuple):
     shared_bytes: int = 32 << 10
     binding_bytes: int = 1 << 31
     iterations: int = 1 << 21  # Of all the loops of one thread, in one dispatch.
+
+    @property
+    def chip(self) -> teams.Chip:
+        return teams.Chip(256, 1, self.shared_bytes, slow_float64=not self.float64)
 
 
 class Template(NamedTuple):
@@ -77,9 +82,9 @@ class LaunchConfig(NamedTuple):
 
 def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Template:
     outer, length, inner = parameters[:3]
+    kernel = gpu_rows.alone(kernel, parameters, limits.chip)
     if isinstance(kernel, CoreKernel):
-        alone = teams.is_alone(kernel, parameters)
-        layout = teams.laid_out(teams.settled(kernel, parameters), alone, limits.shared_bytes)
+        layout = teams.layout_for(kernel, parameters, limits.chip)
         return Template("tensor_states", layout.kernel, layout.threads, limits.float64, layout)
     if isinstance(kernel, ProductKernel):
         return _product(kernel, parameters, limits).template
@@ -161,19 +166,20 @@ def _tensor_states(
     assert layout
     kernel, (outer, length, inner) = layout.kernel, parameters[:3]
     ends = (*kernel.before, *kernel.after, *layout.save, *layout.restore)
-    each, once = (loop_tests(some, layout.team, parameters) for some in (kernel.each, ends))
+    each, once = (loop_tests(some, layout, parameters) for some in (kernel.each, ends))
     allowed = min(_OPEN_STEP, budget // 2)
     is_open = each.taken > allowed and any(x.ends_early for x in kernel.nested())
     tests, ends_early = allowed if is_open else each.taken + 1, kernel.ends_early
     spans = _spans(length, tests, once.taken + each.skipped + 1, budget, is_open or ends_early)
+    spans = spans if kernel.each else [(0, length)]
     waits = spans[0][1] < length
-    nbytes = 8 * teams.value(layout.saved_words if waits else layout.words, parameters)
+    nbytes = 8 * teams.value(layout.starts[-1] if waits else layout.words, parameters)
     room = min(teams.MAX_SCRATCH_BYTES, limits.binding_bytes // 2)
     slots = min(outer * inner, max(room // max(nbytes, 1), 1))
-    blocks = ceil(slots, layout.threads // layout.team)
+    batches = [(k, min(slots, outer * inner - k)) for k in range(0, outer * inner, slots)]
     turns = [
-        Turn("tensor_states", blocks, Grid(), *span, skipped, slots)
-        for skipped in range(0, outer * inner, slots)
+        Turn("tensor_states", layout.blocks(count), Grid(), *span, skipped, count)
+        for skipped, count in batches
         for span in spans
     ]
     driven = is_open or (waits and ends_early)

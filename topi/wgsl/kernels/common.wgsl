@@ -56,13 +56,13 @@ var<workgroup> verdict: u32;
 // Whether `vote` holds for any thread. The whole block must call this. The compiler knows that the
 // result is uniform, so a barrier may depend on it.
 fn any_thread(vote: bool) -> bool {
-  if (vote) { atomicOr(&votes, 1u); }
+  atomicStore(&votes, 0u);  // wgpu does not clear workgroup memory
   workgroupBarrier();
-  let seen = atomicExchange(&votes, 0u);  // one thread at most sees it set
-  if (seen != 0u) { verdict = 1u; }
-  let found = workgroupUniformLoad(&verdict);
-  if (seen != 0u) { verdict = 0u; }
-  return found != 0u;
+  if (vote) { atomicStore(&votes, 1u); }
+  workgroupBarrier();
+  let seen = atomicExchange(&votes, 2u);  // only one thread sees the outcome
+  if (seen != 2u) { verdict = seen; }
+  return workgroupUniformLoad(&verdict) != 0u;
 }
 
 fn rows() -> u32 { return low(a.extent.outer) * low(a.extent.inner); }
