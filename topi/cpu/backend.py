@@ -4,18 +4,20 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from topi.backend import Backend, Launch, Place, count_compile
+from topi.backend import Backend, Launch, count_compile
 from topi.cpu import codegen, partitions, scheduling
 from topi.cpu.kernels import chains
 from topi.cpu.llvm import machine
 from topi.cpu.llvm.cross import machine_for
 from topi.cpu.partitions import Loops, Partition
-from topi.cpu.runtime import pool, threads
+from topi.cpu.runtime import native, pool, threads
+from topi.cpu.runtime.native import Word
 from topi.cpu.runtime.threads import limit
 from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
@@ -26,10 +28,10 @@ from topi.lowering.products import ProductKernel
 from topi.util import disk
 from topi.util.interning import weak_cache
 
-# A few microseconds. For less, letting go of the GIL costs more than it gives.
+# A few microseconds of work. For less than this, releasing the GIL costs more than it gains.
 _LONG_WORK = 1 << 17
 
-# All that writes IR, as it is when this is imported.
+# A digest of all the code that writes IR, as it was when this module was imported.
 _GENERATOR = disk.digest(
     (np.__version__, disk.digest_of_files(Path(__file__).parents[1].rglob("*.py")))
 )
@@ -43,7 +45,7 @@ _latest: deque[Kernel] = deque(maxlen=128)
 class CpuBackend(Backend):
     kernels = (Kernel, KeyedKernel, WindowKernel, QueueKernel, LeastKernel, ProductKernel)
     kind, schedule_class = "cpu", Schedule
-    max_in_order = IN_ORDER
+    max_in_order, _limit = IN_ORDER, limit
     strided = unaligned = transposes = chains = siblings = True
     library_sorts = False
 
@@ -68,29 +70,45 @@ class CpuBackend(Backend):
         return f"{host.cpu}, {host.vector_bytes * 8}-bit vectors, {host.l2_bytes >> 10} KiB of L2"
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        pool.entry()
-        codes, work = [], 0
-        words: list[int] = []
-        for launch in launches:
-            cut = _cut(launch, limit.value)
-            code, address = _code(launch, cut)
-            own = [*cut.task_shape, *launch.parameters]
-            words += _record(address, cut.threads, cut.carries, launch.operands, own)
-            codes.append(code)
-            work += cut.work
-        return _runner(words, codes, work)
+        cuts = [self._cut(launch, self._limit.value) for launch in launches]
+        codes, addresses = zip(*map(self._code, launches, cuts))
+        records = [
+            native.record(at, cut.threads, cut.carries, x.operands, cut.words(x.parameters))
+            for x, cut, at in zip(launches, cuts, addresses)
+        ]
+        return self._runner(launches, records, codes, sum(cut.work for cut in cuts))
 
     def bind_chain(
         self, launches: Sequence[Launch], rows: int, streams: bool
     ) -> Callable[..., object] | None:
-        if not (blocks := chains.divide(launches, rows, streams, _cut, limit.value)):
+        if not (blocks := chains.divide(launches, rows, streams, self._cut, self._limit.value)):
             return None
-        pool.entry()
         cuts = [part.cut for part in blocks.parts]
-        codes, addresses = zip(*map(_code, launches, cuts))
-        shared, operands, words, _ = chains.arguments(blocks, launches, addresses)
-        record = _record(_driver()[1], blocks.threads, shared, operands, words)
-        return _runner(record, list(codes), sum(cut.work for cut in cuts))
+        codes, addresses = zip(*map(self._code, launches, cuts))
+        shared, operands, words, nbytes = chains.arguments(blocks, launches, addresses)
+        record = native.record(self._driver(nbytes), blocks.threads, shared, operands, words)
+        return self._runner(launches, [record], codes, sum(cut.work for cut in cuts))
+
+    def _cut(self, launch: Launch, threads: int) -> Partition:
+        return _partition(launch.kernel, tuple(launch.parameters), threads)
+
+    def _code(self, launch: Launch, cut: Partition) -> tuple[object, Word]:
+        """Compile a launch's kernel. Return what keeps its code alive, and the code's address."""
+        (kernel, parameters, *_), loops = launch, cut.loops
+        versions, key = _versions(kernel), (loops, _unit_strides(kernel, loops, parameters))
+        found = versions.get(key)
+        return found or versions.setdefault(key, _loaded(_source(kernel, parameters, loops, key)))
+
+    def _driver(self, buffer_bytes: int) -> Word:
+        """The address of the function that runs a chain, which has buffers of this size."""
+        return _loaded_driver()[1]
+
+    def _runner(
+        self, launches: Sequence[Launch], records: list[list[Word]], codes: object, work: int
+    ) -> Callable[..., object]:
+        script = pool.Script.of(chain(*records), codes, releases_gil=work >= _LONG_WORK)
+        long = work >= partitions.INTERRUPTIBLE_WORK
+        return (pool.interruptible if long else pool.entry())(script)
 
 
 def source_of(
@@ -99,31 +117,6 @@ def source_of(
     """The LLVM IR of `kernel`, for the strides among these `parameters`."""
     strides = _unit_strides(kernel, loops, parameters)
     return codegen.module(kernel.specialized(strides), loops, target)
-
-
-def _record(
-    address: int, threads: int, shared: int, operands: Sequence[Place], words: Sequence[int]
-) -> list[int]:
-    """Encode one launch of the kernel at `address` as the integers that the runtime reads."""
-    places = (n for place in operands for n in place[:2])
-    return [address, threads, shared, len(operands), len(words), *places, *words]
-
-
-def _runner(words: Sequence[int], codes: list[machine.Code], work: int) -> Callable[..., object]:
-    script = pool.Script.of(words, codes, releases_gil=work >= _LONG_WORK)
-    long = work >= partitions.INTERRUPTIBLE_WORK
-    return (pool.interruptible if long else pool.entry())(script)
-
-
-def _cut(launch: Launch, threads: int) -> Partition:
-    return _partition(launch.kernel, tuple(launch.parameters), threads)
-
-
-def _code(launch: Launch, cut: Partition) -> tuple[machine.Code, int]:
-    kernel, parameters, *_ = launch
-    versions, key = _versions(kernel), (cut.loops, _unit_strides(kernel, cut.loops, parameters))
-    found = versions.get(key)
-    return found or versions.setdefault(key, _loaded(_source(kernel, parameters, cut.loops, key)))
 
 
 def _source(kernel: Kernel, parameters: Sequence[int], loops: Loops, version: object) -> str:
@@ -137,7 +130,7 @@ def _source(kernel: Kernel, parameters: Sequence[int], loops: Loops, version: ob
 
 
 @cache
-def _driver() -> tuple[machine.Code, int]:
+def _loaded_driver() -> tuple[machine.Code, int]:
     code = machine.host().load(chains.driver())
     return code, code.function("kernel")
 
@@ -164,6 +157,7 @@ def _versions(kernel: Kernel) -> dict[tuple[Loops, Known], tuple[machine.Code, i
 def _loaded(source: str) -> tuple[machine.Code, int]:
     code = _by_source.get(source)
     if code is None:
+        pool.entry()  # Kernels call the runtime.
         code = _by_source[source] = machine.host().load(source)
         count_compile()
     return code, code.function("kernel")

@@ -37,6 +37,10 @@ class Partition(NamedTuple):
     work: int
     carries: int = 0  # Values that one task hands to the next.
 
+    def words(self, parameters: Sequence[int]) -> list[int]:
+        """The numbers that the kernel's function is given: the task's shape, then `parameters`."""
+        return [*self.task_shape, *parameters]
+
 
 def allowing_for_misses(cut: Partition, kernel: Kernel, parameters: Sequence[int]) -> Partition:
     """Return `cut`, made to check for Ctrl-C if data or cache misses could make it run long."""

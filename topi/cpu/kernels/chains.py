@@ -150,17 +150,13 @@ def _along_rows(
     return Blocks(parts, rows, length, size, 1, threads)
 
 
-class Arguments(NamedTuple):
-    """The shared-word count, operands, integer words and scratch size of a driver launch."""
+def arguments(
+    blocks: Blocks, launches: Sequence[Launch], functions: Sequence[Any]
+) -> tuple[int, list[Place], list[Any], int]:
+    """Return the number of shared words, the operands, the words and the buffer bytes of `driver`.
 
-    shared_words: int
-    operands: Sequence[Place]
-    words: Sequence[Any]
-    scratch_bytes: int
-
-
-def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[Any]) -> Arguments:
-    """Build the driver's arguments for `launches`, whose code is at `functions`. See `_Driver`."""
+    The code of `launches` is at the addresses `functions`.
+    """
     places = dict.fromkeys(x for launch in launches for x in launch.operands)
     operands = [x for x in places if x.array != BUFFER]
     sources = {x: (k, 0, 0) for k, x in enumerate(operands)}
@@ -172,14 +168,14 @@ def arguments(blocks: Blocks, launches: Sequence[Launch], functions: Sequence[An
     words = [blocks.series, blocks.length, blocks.size, blocks.claimed, nbytes]
     shared = _LINE
     for launch, part, function in zip(launches, blocks.parts, functions):
-        own = [*part.cut.task_shape, *launch.parameters]
+        own = part.cut.words(launch.parameters)
         words += function, part.per_block, part.per_series, shared, len(launch.operands), len(own)
         x = part.stream or operands[0]
         unit, pace = x.nbytes // blocks.length, x.nbytes // math.prod(launch.parameters[:3])
         words += operands.index(x), part.ahead * unit * blocks.size, unit, pace
         words += [*(n for x in launch.operands for n in sources[x]), *own]
         shared += round_up(tasks.SHARED_WORDS + part.cut.carries, _LINE)
-    return Arguments(shared, operands, [*words, 0], nbytes)
+    return shared, operands, [*words, 0], nbytes
 
 
 class _Driver:

@@ -7,6 +7,9 @@ caller that finds it busy works alone. A kernel is complete however many threads
 ever waited for unless it has taken a seat.
 """
 
+from collections.abc import Callable, Sequence
+
+from topi.backend import Place
 from topi.cpu.kernels.tasks import SHARED_WORDS
 from topi.cpu.llvm import processors
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable
@@ -15,6 +18,8 @@ from topi.cpu.llvm.modules import defining, linked
 from topi.cpu.runtime import scratch
 from topi.cpu.runtime.threads import MAX_THREADS
 from topi.ir.dtypes import BOOL
+
+Word = int | str  # A number or, in an object file, the name of a function.
 
 # The words of the pool: the free seats, the helpers that have finished, whether it is busy, how
 # many workers have been started, and the job. The first two have a cache line each. Then come two
@@ -57,7 +62,7 @@ def _swap_mode(b: Builder, mode: Value) -> Value:
     return processors.swap_mode(b, mode)
 
 
-def _work(b: Builder, job: Array, own: Array) -> None:
+def work(b: Builder, job: Array, own: Array) -> None:
     b.call_at(*(job.follow(k).pointer for k in range(5)), own.pointer)
 
 
@@ -74,7 +79,7 @@ def _worker(b: Builder, worker: Array) -> None:
         seats = pool.load_atomic(_SEATS)
         tries.set(tries.get() + 1)
         with b.if_(seats > 0), b.if_(pool.replace(_SEATS, seats, seats - 1, "acquire")):
-            _work(b, pool.follow(_JOB), own)
+            work(b, pool.follow(_JOB), own)
             pool.update("add", _FINISHED, 1, "release")
             scratch.trim(b, own)
             tries.set(0)
@@ -104,7 +109,7 @@ def _rouse(b: Builder, pool: Array, k: Value) -> None:
             b.call("PyThread_start_new_thread", k, Value(b, "@worker", POINTER), worker.pointer)
 
 
-@defining("internal void @share(ptr, i64, ptr)")
+@defining("internal void @opdef.share(ptr, i64, ptr)")
 def _share(b: Builder, job: Array, threads: Value, own: Array) -> None:
     """Run a job on up to `threads` threads. On return no other thread is in it."""
     pool, limit = Array.named(b, "@opdef_pool"), Array.named(b, "@opdef_thread_limit").follow(0)
@@ -118,7 +123,7 @@ def _share(b: Builder, job: Array, threads: Value, own: Array) -> None:
         pool.store_atomic(_SEATS, helpers, "seq_cst")
         with b.loop(0, helpers) as k:
             _rouse(b, pool, k)
-    _work(b, job, own)
+    work(b, job, own)
     with b.if_(together.get()):
         joined = helpers - pool.update("xchg", _SEATS, 0, "seq_cst")
         never = Value(b, "@never", POINTER)
@@ -135,28 +140,37 @@ def _share_inner(b: Builder, job: Array, threads: Value, outer: Array, own: Arra
     """
     shared = Array.zeros(b, SHARED_WORDS)
     job.store(3, shared.pointer)
-    b.call("share", None, job.pointer, threads, own.address(1))
+    b.call("opdef.share", None, job.pointer, threads, own.address(1))
     outer.store(1, shared.load(0).eq(0))
     return shared.load(0).ne(0)
 
 
-@defining("internal ptr @launch(ptr, ptr, ptr, ptr) noinline")
-def _launch(b: Builder, record: Array, arrays: Array, stop: Array, own: Array) -> Value:
-    """Run one launch, and return the next.
+def record(
+    kernel: Word, threads: int, carries: int, operands: Sequence[Place], words: Sequence[Word]
+) -> list[Word]:
+    """Encode one launch of the function at the address `kernel`, as `launcher` reads it."""
+    places = (n for place in operands for n in place[:2])
+    return [kernel, threads, carries, len(operands), len(words), *places, *words]
 
-    A `record` is [kernel, threads, carry words, places, words], an (array, byte offset) per place,
-    and then the words. The result is null if no thread had the memory to claim a ticket, or if a
-    task ran out of memory and set the word after the tickets.
-    """
-    kernel, threads, carry, places, count = (record.load(k) for k in range(5))
-    shared, words = Array.zeros(b, SHARED_WORDS + carry), record.part(5 + 2 * places)
-    operands = Array(b.value(f"alloca ptr, {places}", POINTER), POINTER)
-    with b.loop(0, places) as k:
-        data = arrays.follow(record.load(5 + 2 * k)).follow(_DATA_OFFSET // 8)
-        operands.store(k, Array(data.pointer, BOOL).address(record.load(6 + 2 * k)))
-    job = Array.of([kernel, operands.pointer, words.pointer, shared.pointer, stop.pointer])
-    b.call("share", None, job.pointer, threads, own.pointer)
-    return b.where(shared.load(0).ne(0) & shared.load(1).eq(0), words.address(count), 0)
+
+def launcher(data_of: Callable[[Array], Array]) -> str:
+    """Return the IR of `opdef.launch`. `data_of` finds the memory of each of its `arrays`."""
+
+    @defining("internal ptr @opdef.launch(ptr, ptr, ptr, ptr) noinline")
+    def launch(b: Builder, record: Array, arrays: Array, stop: Array, own: Array) -> Value:
+        """Run one `record`, and return the address of the next, or null if memory ran out."""
+        kernel, threads, carries, places, count = (record.load(k) for k in range(5))
+        shared, words = Array.zeros(b, SHARED_WORDS + carries), record.part(5 + 2 * places)
+        operands = Array(b.value(f"alloca ptr, {places}", POINTER), POINTER)
+        with b.loop(0, places) as k:
+            data = data_of(arrays.follow(record.load(5 + 2 * k)))
+            operands.store(k, Array(data.pointer, BOOL).address(record.load(6 + 2 * k)))
+        job = Array.of([kernel, operands.pointer, words.pointer, shared.pointer, stop.pointer])
+        b.call("opdef.share", None, job.pointer, threads, own.pointer)
+        # A thread with no memory claims no ticket, and a task with none sets the second word.
+        return b.where(shared.load(0).ne(0) & shared.load(1).eq(0), words.address(count), 0)
+
+    return launch
 
 
 @defining("ptr @opdef_run(ptr, ptr, i64)")
@@ -173,7 +187,8 @@ def _run(b: Builder, script: Array, arrays: Array, count: Value) -> Value:
     mode = processors.swap_mode(b, 0)
     record, more = Variable(words.address(2)), Variable(b.const(True, BOOL))
     with b.while_(more.get):
-        record.set(b.call("launch", null, record.get(), arrays.pointer, words.pointer, own.pointer))
+        given = record.get(), arrays.pointer, words.pointer, own.pointer
+        record.set(b.call("opdef.launch", null, *given))
         kernel = Array(record.get(), own.dtype).load(0, mask=record.get().ne(0))
         more.set(kernel.ne(0) & words.load_atomic(0).eq(0))
     processors.swap_mode(b, mode)
@@ -189,6 +204,7 @@ def _run(b: Builder, script: Array, arrays: Array, count: Value) -> Value:
 
 def source(triple: str) -> str:
     """The module of the whole runtime, for the system and the processor of `triple`."""
-    functions = _await, _swap_mode, _worker, _share, _share_inner, _launch, _run
+    launch = launcher(lambda array: array.follow(_DATA_OFFSET // 8))
+    functions = _await, _swap_mode, _worker, _share, _share_inner, launch, _run
     text = linked([_GLOBALS, *functions, scratch.SOURCE, processors.functions(triple)])
     return text.replace("@sched_yield", "@SwitchToThread") if "windows" in triple else text

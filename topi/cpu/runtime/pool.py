@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from functools import cache
@@ -23,10 +23,10 @@ _METH_FASTCALL = 0x80
 class Script(bytearray):
     """The launches, as `opdef_run` reads them. It keeps their machine code alive."""
 
-    codes: list[machine.Code]
+    codes: object
 
     @classmethod
-    def of(cls, launches: Sequence[int], codes: list[machine.Code], releases_gil: bool) -> Self:
+    def of(cls, launches: Iterable[Any], codes: object, releases_gil: bool) -> Self:
         script = cls(array("q", [0, releases_gil, *launches, 0]))
         script.codes = codes
         return script
