@@ -24,6 +24,14 @@ def jitted(fn, *arrays):
     return lambda: jax.block_until_ready(compiled(*held))
 
 
+def onnx_session(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    # Its workers otherwise spin on after a run, through the next library's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
 def onnx_node(op_type, inputs, out, constants=(), **attributes):
     """One ONNX node under ONNX Runtime, writing into `out`."""
     helper, names = onnx.helper, [f"x{k}" for k in range(len(inputs) + len(constants))]
@@ -44,11 +52,7 @@ def onnx_node(op_type, inputs, out, constants=(), **attributes):
         ],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    # Its workers otherwise spin on after a run, through the next library's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnx_session(model)
     binding = session.io_binding()
     for name, x in zip(names, inputs):
         binding.bind_cpu_input(name, x)
