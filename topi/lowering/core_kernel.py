@@ -88,6 +88,11 @@ class CoreKernel(Kernel):
         return tuple(store for part in self.after for store in part.kernel.stores)
 
     @property
+    def reloaded(self) -> set[int]:
+        """The numbers of the operands, buffers aside, that it both loads from and stores to."""
+        return {k for k in self.loaded & self.written if k >= 0}
+
+    @property
     def gates(self) -> list[Gate]:
         return [part.kernel for part in self.each if isinstance(part.kernel, Gate)]
 

@@ -113,6 +113,11 @@ class Kernel:
         """The numbers of the operands that it stores to."""
         return frozenset(store.operand for store in self.all_stores())
 
+    @cached_property
+    def loaded(self) -> frozenset[int]:
+        """The numbers of the operands that it loads from."""
+        return frozenset(x.operand for x in self.nodes() if x.op == "load")
+
     def with_stores(self, change: Callable[[Store], Iterable[Store]]) -> Self:
         """This kernel with `change(store)` in the place of each of `all_stores`."""
 

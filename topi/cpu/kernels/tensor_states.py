@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import attrs
+
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import divisions, finish, step_roots, sweep, take_step, until_finished
 from topi.cpu.kernels.panels import Span
@@ -20,7 +22,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
 from topi.lowering import kernels
-from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel, relocated
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, roots_of
 from topi.lowering.products import LINE, ProductKernel
 
@@ -58,15 +60,18 @@ class AlongCores(NamedTuple):
     """Emits a loop with vectors along a core axis, `series` neighbours on `axis` at a time.
 
     `tiles` has an entry for each of the kernel's `products`, which is None for the plain form.
+    If `unbuffered`, a state that is written over its first value is never copied to a buffer.
     """
 
     tiles: tuple[Tiled | None, ...] = ()
     series: int = 1
     axis: int = 0
+    unbuffered: bool = False
 
     def __call__(self, kernel: CoreKernel, width: int, task: Task) -> None:
         """Emit one task of `kernel`. Here `width` is the bytes of a register."""
         b, k, index = task.frame.b, self.axis, kernel.index[self.axis]
+        kernel = _unbuffered(kernel) if self.unbuffered else kernel
         if self.series > 1:
             own = [
                 make("multiply", make("subtract", index, _FIRST), n) for n in kernel.buffer_sizes
@@ -79,9 +84,26 @@ class AlongCores(NamedTuple):
             block = Span(first, b.minimum(spans[k][1] - first, self.series))
             known = {kernel.index[2 - k]: other, _FIRST if self.series > 1 else index: first}
             series = _Series(b, width, tiles)
+            series.chains <<= self.unbuffered  # Whole rows stream better from memory.
             series.loop(
                 frame.at(known), kernel, task.length[1], (index, block) if self.series > 1 else None
             )
+
+
+def _unbuffered(kernel: CoreKernel) -> CoreKernel:
+    """Keep each state in its operand, if `before` would copy it from there and `after` back."""
+    copies = (x for x in kernel.final_stores if x.operand in kernel.reloaded)
+    origin = dict.fromkeys(kernels.AXES, scalar.ZERO)
+    homes = {x.value.operand: x.replaced(origin) for x in copies if x.value.op == "load"}
+
+    def place(k: int, at: Scalar) -> tuple[int, Scalar]:
+        return (homes[k].operand, make("add", homes[k].offset, at)) if k in homes else (k, at)
+
+    before = tuple(x for x in kernel.before if x.kernel.written.isdisjoint(homes))
+    after = tuple(x for x in kernel.after if x.kernel.loaded.isdisjoint(homes))
+    return attrs.evolve(kernel, before=before, after=after).with_passes(
+        lambda x: relocated(x, place)
+    )
 
 
 def across_series(kernel: CoreKernel, width: int, task: Task, axis: Scalar) -> None:
@@ -97,10 +119,9 @@ def across_series(kernel: CoreKernel, width: int, task: Task, axis: Scalar) -> N
     )
     frame = _with_buffers(kernel, width, task)
     last = frame.value(scalar.variable("parameter", k, INT64)) - width
-    reloads = any(x.op == "load" and 0 <= x.operand in kernel.written for x in kernel.nodes())
     with b.loop(*spans[2 - k]) as other, b.loop(*spans[k], width) as first:
         base = b.minimum(first, last)
-        base, count = (first, base + width - first) if reloads else (base, None)
+        base, count = (first, base + width - first) if kernel.reloaded else (base, None)
         row = frame.at({kernel.index[2 - k]: other, _FIRST: base})
         _Series(b, 0).loop(row.across(kernel.index[k], base, width, count), kernel, task.length[1])
 
@@ -123,7 +144,7 @@ class _Series:
 
     def __init__(self, b: Builder, register: int, tiles: Mapping[int, Tiled] = {}) -> None:
         self.b, self.register, self.tiles = b, register, tiles
-        self._unrolls, self._roots = False, list[Scalar]()
+        self._unrolls, self._roots, self.chains = False, list[Scalar](), _REGISTERS
         self._products: dict[int, Product] = {}
 
     def loop(
@@ -230,7 +251,7 @@ class _Series:
     ) -> None:
         if inner != 1 or not self.register:
             for row in self.each(frame, OUTER, outer):
-                for lanes in self.vectors(row, INNER, inner, self.lanes(kernel, _REGISTERS)):
+                for lanes in self.vectors(row, INNER, inner, self.lanes(kernel, self.chains)):
                     self.walk(kernel, length, lanes)
             return
         frame = frame.at({INNER: self.b.const(0)})

@@ -3,6 +3,7 @@
 from topi.cpu.kernels import least, queues, tables, windows
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import Request
+from topi.ir.scalar import ZERO
 from topi.lowering.kernels import INNER, LENGTH, OUTER
 from topi.lowering.keyed_kernels import (
     MAX_MERGED,
@@ -41,7 +42,8 @@ def by_key(kernel: KeyedKernel, request: Request) -> Partition:
     ):
         band //= 2
     loops = Loops(algorithm, min(band, request.lanes) if shared else 1, (INNER,), band)
-    return request.divided(loops, (1, request.whole, band), work, exact=band < inner)
+    exact = band < inner and kernel.groups is not ZERO  # An update has no table to fit in.
+    return request.divided(loops, (1, request.whole, band), work, exact)
 
 
 def in_windows(kernel: WindowKernel, request: Request) -> Partition:

@@ -16,6 +16,7 @@ _WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lin
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
 _PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
 _WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
+_FEW_STEPS = 4  # Over more, a state repays its copy to an aligned buffer.
 _LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
 _HEAVY = 48  # Work per element that hides it in a band of any width.
 _RELAYED_CACHES = 8  # Times the second-level cache, from which threads take turns along LENGTH.
@@ -41,7 +42,8 @@ def of_cores(kernel: CoreKernel, request: Request) -> Partition:
     whole, lanes = request.whole, request.lanes
     axis = tensor_states.series_axis(kernel, request.parameters, lanes)
     if axis is None:
-        blocks = in_blocks(kernel, request)
+        unbuffered = whole <= _FEW_STEPS and bool(kernel.reloaded)
+        blocks = in_blocks(kernel, request)._replace(unbuffered=unbuffered)
         loops = Loops(blocks, request.machine.vector_bytes, (LENGTH,))
         grain = (1, whole, blocks.series) if blocks.axis else (blocks.series, whole, 1)
     else:
