@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numba
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 
 import opdef

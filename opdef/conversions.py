@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import attrs
-
 from opdef.definition.solver import FuncType
 from topi.computes.elementwise.maps import as_coded, as_tensor
 from topi.errors import ArgumentError, TraceError
@@ -39,7 +37,8 @@ def map_sizes(type_: Any, fn: Callable[[Any], Any]) -> Any:
     """Return `type_` with each size `n` in its shapes replaced by `fn(n)`."""
     if isinstance(type_, TupleType):
         return TupleType([map_sizes(field, fn) for field in type_.fields])
-    return type_ and attrs.evolve(type_, shape=[fn(n) for n in type_.shape])
+    shape = type_ and map(fn, type_.shape)
+    return type_ and TensorType(shape, type_.dtype, weak=type_.weak, coding=type_.coding)
 
 
 def strong(type_: Any) -> Any:

@@ -37,7 +37,7 @@ class Jitted(Inspectable):
 
     def __call__(self, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
         if (not args or type(args[0]) is not ndarray) and routing.is_compiling():
-            return routing.compiled_call(self, args, named, out=out, target=target)
+            return routing.torch.compiled_call(self, args, named, out=out, target=target)
         spelling: tuple[Any, ...] = (len(args),)
         for name, value in named.items():
             spelling += name, value, type(value)

@@ -57,7 +57,7 @@ class Module(Inspectable):
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         if arrays and type(arrays[0]) is not ndarray and routing.is_compiling():
-            return routing.compiled_call(self, arrays, {}, out=out)
+            return routing.torch.compiled_call(self, arrays, {}, out=out)
         try:
             if plan := self._executable.known_plan(arrays, out, None):
                 return plan.run(arrays, out)

@@ -47,7 +47,7 @@ class Op(Declaration):
 
     def __call__(self, /, *args: Any, out: Any = None, target: Any = None, **named: Any) -> Any:
         if (not args or type(args[0]) is not ndarray) and routing.is_compiling():
-            return routing.compiled_call(self, args, named, out=out, target=target)
+            return routing.torch.compiled_call(self, args, named, out=out, target=target)
         # A repeated call on plain arrays goes straight to its plan.
         arrays, spelling = args[: self._arity], args[self._arity :]
         for value in spelling:

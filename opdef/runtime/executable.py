@@ -121,20 +121,23 @@ class Executable:
             self.forget()
         return self._guards
 
-    def known_plan(self, inputs: Sequence[Any], out: Any, target: Any) -> Plan | OnViews | None:
-        """The cached plan for inputs of these dtypes, shapes and strides, or None."""
+    def known_plan(
+        self, inputs: Sequence[Any], out: Any, target: Any, form: trees.Structure = None
+    ) -> Plan | OnViews | None:
+        """The cached plan for these dtypes, shapes and strides, if any. `form` nests the inputs."""
         context = None
         for x in inputs:
             if type(x) is not np.ndarray:
                 context = self._gpu and self._gpu.plain_context(inputs, out)
                 if not context:
                     views = plain_views(inputs, out)
-                    plan = views and self.known_plan(*views, target)
+                    plan = views and self.known_plan(*views, target, form)
                     return OnViews(plan, *views) if views and plan else None
                 break
         guards = self._guards
         if (hold := guards.hold) and (not hold() or (out is not None and guards.overlaps(out))):
             return None
+        context = (context, form, (False,) * len(inputs)) if form else context
         try:
             return self._plans.get(self._plan_key(target, context, inputs))
         except TypeError:  # The target is malformed.

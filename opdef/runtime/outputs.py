@@ -13,7 +13,7 @@ from opdef.conversions import per_result
 from topi.backend import Array
 from topi.errors import ArgumentError
 from topi.ir import sizes
-from topi.util.overlap import overlaps_itself, share_bytes
+from topi.util.overlap import may_overlap, overlaps_itself, share_bytes
 
 # An array's number among those of a run, with its shape and dtype.
 Result: TypeAlias = tuple[int, tuple[int, ...], Any]
@@ -30,7 +30,7 @@ def is_ready(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Sequence[Arra
         if (owner := x.base) is None:
             owner = x
         apart = owns and type(owner) is ndarray and owner.flags.owndata
-        if owner is out or (not apart and np.may_share_memory(x, out)):
+        if owner is out or (not apart and may_overlap(x, out)):
             return False
     return flags.carray
 
@@ -40,16 +40,17 @@ class Outputs:
 
     def __init__(self, plan: Any, inputs: Sequence[Array], out: Any) -> None:
         self._plan, self._backend, self._inputs = plan, plan.backend, inputs
+        self._overlap = may_overlap if plan.backend.on_host else plan.backend.overlap
         self._program, structure = plan.specialization.program, plan.structure
         if structure is None or (type(out) is tuple and structure == (None,) * len(out)):
             self._given = [out] if structure is None else [*out]
         else:
             self._given = per_result(out, structure, f"{plan.name}: out")
         self._views = [None if x is None else self._view(k, x) for k, x in enumerate(self._given)]
-        overlap, address = self._backend.overlap, self._backend.address
+        address = self._backend.address
         for a, b in itertools.combinations([x for x in self._views if x is not None], 2):
             # The second test is exact, so that two may interleave.
-            if overlap(a, b) and share_bytes(a, b, address(b) - address(a)):
+            if self._overlap(a, b) and share_bytes(a, b, address(b) - address(a)):
                 raise ArgumentError(
                     f"{plan.name}: out: expected separate arrays, got two that overlap"
                 )
@@ -59,7 +60,10 @@ class Outputs:
 
     def _view(self, k: int, out: Any) -> Array:
         backend = self._backend
-        if (type(out) is np.ndarray and backend.on_host) or backend.owns(out):
+        is_host = type(out) is ndarray and backend.on_host
+        if is_host and out.flags.carray:
+            return out
+        if is_host or backend.owns(out):
             view = out
         elif users.is_torch(out) and (out.is_neg() or out.is_conj()):
             raise ArgumentError(
@@ -121,9 +125,11 @@ class Outputs:
         if not (out.flags.c_contiguous and out.dtype == dtype and users.aligned(out, backend)):
             return None
         for number, x in enumerate(self._inputs):
-            if x is out or backend.overlap(out, x):
-                is_like = x.itemsize == out.itemsize and x.flags.c_contiguous
-                same = x is out or (is_like and backend.address(x) == backend.address(out))
+            if x is out or self._overlap(out, x):
+                same = x is out or (
+                    x.flags.c_contiguous
+                    and (x.itemsize, backend.address(x)) == (out.itemsize, backend.address(out))
+                )
                 if not same or (number, k) in self._program.clashes:
                     return None
                 pairs.append((1 + number, self._plan.first_result + k))
@@ -131,12 +137,10 @@ class Outputs:
 
     def deliver(self, arrays: list[Array]) -> None:
         """Copy temporary results into `out`, and put the caller's `out` objects in `arrays`."""
-        for number, (given, view) in enumerate(
-            zip(self._given, self._views), self._plan.first_result
-        ):
-            if view is not None:
-                if arrays[number] is not view:
-                    self._backend.copy(arrays[number], view)
-                if given is not view and users.is_torch(given):
-                    sys.modules["torch"].autograd.graph.increment_version(given)
-                arrays[number] = given
+        for k, view in enumerate(self._views):
+            number, given = self._plan.first_result + k, self._given[k]
+            if view is not None and arrays[number] is not view:
+                self._backend.copy(arrays[number], view)
+            if given is not view and users.is_torch(given):
+                sys.modules["torch"].autograd.graph.increment_version(given)
+            arrays[number] = arrays[number] if view is None else given

@@ -56,22 +56,21 @@ class Plan:
         self.workspace, self.watch = workspace, watch
         self.backend = backend = backend or backend_for(specialization.record.target)
         self.structure = trees.structure(specialization.result)
-        self._flat = type(self.structure) is tuple and all(x is None for x in self.structure)
         if context not in specialization.uploads:
             uploaded = [*map(backend.upload, specialization.constants.values())]
             remember(specialization.uploads, context, uploaded, 8)
-        results = specialization.program.results
-        self._rest = (*specialization.uploads[context], *[None] * len(results))
-        self.first_result = 1 + len(specialization.inputs) + len(specialization.constants)
-        placed = [*specialization.constants, *results]
-        self.numbers = {x: k for k, x in enumerate(placed, 1 + len(specialization.inputs))}
+        program, constants = specialization.program, specialization.constants
+        self._rest = (*specialization.uploads[context], *[None] * len(program.results))
+        self.first_result = 1 + len(specialization.inputs) + len(constants)
+        placed = enumerate([*constants, *program.results], 1 + len(specialization.inputs))
+        self.numbers = {x: k for k, x in placed}
+        self._flat = type(self.structure) is tuple and set(self.structure) <= {None}
         self._empty = np.empty if backend.on_host else backend.empty
-        launches_only = all(isinstance(x, KernelStep) for x in specialization.program.steps)
-        self._needs_host = not (backend.on_host or launches_only)
+        reads_back = (not isinstance(x, KernelStep) for x in program.steps)
+        self._needs_host = not backend.on_host and any(reads_back)
         self.first = first = Segment(self, values)
-        # One action, on nothing but the inputs and one result, is most eager calls.
         self._single = backend.unaligned and self.structure is None and not first.count
-        self._single &= len(first.results) == 1
+        # One action, on nothing but the inputs and one result, is most eager calls.
         is_bare = len(first.actions) == len(self._rest) == 1 and not first.arena_bytes
         self._lone = self._single and is_bare
 
@@ -99,7 +98,7 @@ class Plan:
                 for number, shape, dtype in segment.results:
                     arrays[number] = self._empty(shape, dtype) if out is None else out
             elif shared := outputs.provide(segment.results, segment.count is None, arrays):
-                segment = segment.variants.get(shared) or segment.sharing(shared)
+                segment = segment.sharing(shared)
             if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
                 arrays[0] = arena = None if segment is self.first else arena
                 arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend, bool(workspace))
@@ -132,7 +131,7 @@ class Segment:
         self, plan: Plan, values: dict[Atom, int], before: Segment | None = None, shared: Pairs = ()
     ) -> None:
         self.plan, self.values, self._before, self._shared = plan, values, before, shared
-        self.variants: dict[Pairs, Segment] = {}
+        self._variants: dict[Pairs, Segment] = {}
         self._allocator: Allocator = copy.copy(before._allocator) if before else Allocator()
         self._live: dict[Tensor, Place] = dict(before._live) if before else {}
         # Of this segment and the earlier ones.
@@ -169,18 +168,15 @@ class Segment:
         return remember(self.following, count, Segment(self.plan, values, self), 16)
 
     def sharing(self, shared: Pairs) -> Segment:
-        return remember(
-            self.variants, shared, Segment(self.plan, self.values, self._before, shared)
-        )
+        made = self._variants.get(shared) or Segment(self.plan, self.values, self._before, shared)
+        return self._variants.setdefault(shared, made)
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple([sizes.evaluate(n, self.values) for n in tensor.shape])
 
-    def _nbytes(self, tensor: Tensor) -> int:
-        return math.prod(self.shape(tensor)) * tensor.dtype.itemsize
-
     def _place(self, tensor: Tensor) -> Place:
-        shape, nbytes = self.shape(tensor), self._nbytes(tensor)
+        shape = self.shape(tensor)
+        nbytes = math.prod(shape) * tensor.dtype.itemsize
         if isinstance(tensor.stage, Input):
             strided = self.plan.specialization.signature.slots[tensor.stage.number].layout
             place = Place(1 + tensor.stage.number, 0, 0 if strided else nbytes)
@@ -213,7 +209,7 @@ class Segment:
 
         def place(x: Tensor) -> Place:
             if x in chain.buffers:
-                return Place(BUFFER, chain.buffers[x], self._nbytes(x))
+                return Place(BUFFER, chain.buffers[x], math.prod(self.shape(x)) * x.dtype.itemsize)
             return self._live.get(x) or self._place(x)
 
         launches = [
@@ -290,25 +286,23 @@ def _viewer(place: Place, shape: tuple[int, ...], tensor: Tensor) -> View:
 
 
 def _extern(step: ExternStep, views: Sequence[View], backend: Backend) -> Action:
+    count, via_host = len(step.stage.operands), backend.host_externs
+
+    def given(x: Array) -> Array:
+        x = np.asarray(to_host(x), order="C") if via_host else x
+        if not isinstance(x, np.ndarray):
+            return x
+        x.flags.writeable = False
+        return x if backend.on_host or via_host else backend.upload(x)  # A number.
+
     def call(*arrays: Array) -> None:
         operands = [view(arrays) for view in views]
-        for k, x in enumerate(operands[: len(step.stage.operands)]):
-            if isinstance(x, np.ndarray):
-                x.flags.writeable = False
-                operands[k] = x if backend.on_host else backend.upload(x)  # A number.
-        step.stage.fn(*operands)
-
-    def through_host(*arrays: Array) -> None:
-        operands, count = [view(arrays) for view in views], len(step.stage.operands)
-        inputs = [np.asarray(to_host(x), order="C") for x in operands[:count]]
-        outputs = [np.empty(x.shape, x.dtype) for x in operands[count:]]
-        for x in inputs:
-            x.flags.writeable = False
-        step.stage.fn(*inputs, *outputs)
-        for x, values in zip(operands[count:], outputs):
+        outputs = [np.empty(x.shape, x.dtype) if via_host else x for x in operands[count:]]
+        step.stage.fn(*map(given, operands[:count]), *outputs)
+        for x, values in zip(operands[count:], outputs if via_host else ()):
             x[...] = backend.upload(values)
 
-    return through_host if backend.host_externs else call
+    return call
 
 
 def _raiser(segment: Segment, step: ReadStep, flag: View, place: Place) -> Action:

@@ -62,28 +62,18 @@ def _routed(executable: Executable, inputs: Sequence[Any], out: Any, target: Any
 
 
 def _is_followed(value: Any) -> bool:
-    """Whether `value` is a torch tensor that autograd or a PyTorch transform is tracking."""
-    return needs_gradient(value) or is_transformed(value)
-
-
-def is_transformed(value: Any) -> bool:
-    """Whether `value` is a torch tensor under `torch.func`, vmap or export, which hide its data."""
+    """Whether `value` is a torch tensor that autograd, `torch.func`, vmap or export is tracking."""
     if not is_torch(value):
         return False
     core = sys.modules["torch"]._C
     modes = core._are_functorch_transforms_active() or core._len_torch_dispatch_stack()
-    return bool(modes or core._functorch.is_legacy_batchedtensor(value))
+    return bool(needs_gradient(value) or modes or core._functorch.is_legacy_batchedtensor(value))
 
 
 def is_compiling() -> bool:
     """Whether `torch.compile` is tracing the caller."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
-
-
-def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **place: Any) -> Any:
-    """Call `source` while `torch.compile` is tracing. `place` holds `out` and `target`."""
-    return _hooks.torch.compiled_call(source, args, named | place)
 
 
 def _any(test: Callable[[Any], bool], values: Sequence[Any]) -> bool:

@@ -148,11 +148,22 @@ def test_a_compiled_graph_writes_in_place(wrapped):
 
 
 @pytest.mark.slow
+def test_an_exported_program_writes_in_place():
+    torch, layer = pytest.importorskip("torch"), opdef.to_torch(decode)
+
+    class Step(torch.nn.Module):
+        def forward(self, S, n, x):
+            return layer(S, n, x, out=(S, n, None))
+
+    on_tensors(torch.export.export(Step(), tuple(map(torch.tensor, inputs(64, 64)))).module())
+
+
+@pytest.mark.slow
 def test_a_length_that_data_decide_breaks_a_compiled_graph():
     torch = pytest.importorskip("torch")
     x, room = torch.tensor([0, 4, 0, 2]), torch.zeros(4, 1, dtype=torch.int64)
-    fn = torch.compile(lambda x, room: opdef.nonzero(x, out=room) + 1, backend="aot_eager")
-    for _ in range(2):
+    for op in (opdef.nonzero, opdef.to_torch(opdef.nonzero)):
+        fn = torch.compile(lambda x, room, op=op: op(x, out=room) + 1, backend="aot_eager")
         assert fn(x, room).tolist() == [[2], [4]] and room[:2].tolist() == [[1], [3]]
 
 

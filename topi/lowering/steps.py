@@ -13,11 +13,12 @@ from topi.ir.tensor import Tensor
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel, MapKernel, RecurKernel
 from topi.lowering.products import ProductKernel, is_worth_tiling
+from topi.util.interning import cached_property
 
 Worth: TypeAlias = Callable[[int, int, int], bool]  # Of a product's rows, columns and depth.
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class KernelStep:
     """A kernel, with the sizes and tensors that its parameters and operands stand for.
 
@@ -45,7 +46,7 @@ class KernelStep:
         plain = self.plain and self.plain.renamed(names)
         return attrs.evolve(self, operands=operands, written=frozenset(written), plain=plain)
 
-    @property
+    @cached_property
     def copied(self) -> tuple[Tensor, Tensor] | None:
         """(source, result), if all that this step does is to copy a whole tensor as it lies."""
         if not isinstance(self.kernel, MapKernel) or len(self.kernel.stores) != 1:

@@ -1,5 +1,6 @@
 """Which bytes arrays cover, from their addresses, shapes and strides. No element is read."""
 
+import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -8,6 +9,9 @@ import numpy as np
 
 _ORIGIN = 1 << 62  # NumPy gets arrays at made-up addresses, which it never follows.
 _MAX_WORK = 1 << 20  # The exact question is NP-complete. Past this many tries, the answer is yes.
+
+# For plain arrays. It is three times as quick without NumPy's dispatch to other libraries.
+may_overlap = inspect.unwrap(np.may_share_memory)
 
 
 def byte_range(array: Any, address: int) -> tuple[int, int]:

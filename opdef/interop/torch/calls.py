@@ -50,17 +50,16 @@ def _nested(fn: Any, form: trees.Structure, leaves: Sequence[Any]) -> Any:
     return fn(*trees.unflatten(form, leaves))
 
 
-def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    """Call an operator, jitted function or module in a way that TorchDynamo can trace."""
-    leaves = trees.leaves((args, tuple(named.values())))
-    plain = all(x is None or isinstance(x, _IN_GRAPHS) for x in leaves)
-    plain = plain and named.get("target") is None
+def compiled_call(source: Any, args: tuple[Any, ...], named: dict[str, Any], **place: Any) -> Any:
+    """Call `source` in a way that TorchDynamo can trace. `place` holds `out` and `target`."""
+    leaves = trees.leaves((args, tuple(named.values()), place["out"]))
+    plain = place.get("target") is None and all(isinstance(x, _IN_GRAPHS) for x in leaves)
     if not plain or not any(isinstance(x, torch.Tensor) for x in leaves):
-        return torch.compiler.disable(source.__call__)(*args, **named)
-    return _graph_call(_kept(source, id(source)), *args, **named)
+        return torch.compiler.disable(source.__call__)(*args, **named, **place)
+    return _graph_call(_kept(source, id(source)), *args, out=place["out"], **named)
 
 
-_IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype)
+_IN_GRAPHS = (torch.Tensor, int, float, complex, str, torch.dtype, type(None))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -71,11 +70,11 @@ def _kept(source: Any, number: int) -> int:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _graph_call(number: int, /, *args: Any, **named: Any) -> Any:
+def _graph_call(number: int, /, *args: Any, out: Any, **named: Any) -> Any:
     source = _compiled[number]
     if torch.compiler.is_dynamo_compiling():  # The graph broke here, as at a size that data sets.
-        return torch.compiler.disable(source.__call__)(*args, **named)
-    arity, out, _ = getattr(source, "_arity", len(args)), named.pop("out"), named.pop("target", 0)
+        return torch.compiler.disable(source.__call__)(*args, out=out, **named)
+    arity = getattr(source, "_arity", len(args))
     args = (*args[:arity], *request.fixed(args[arity:]))
     executable, inputs = source._prepare(args, {k: request.fixed(x) for k, x in named.items()})
     _compiled[id(executable)] = executable
@@ -86,10 +85,6 @@ def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...], out: Any =
     """Call the operator or function that is registered as `name`, through `opdef::run`."""
     with blaming(name):
         text, tensors, numbers = request.arguments(name, static, [], inputs)
-        for x in tensors or [None]:
-            if not isinstance(x, torch.Tensor):
-                came = "none" if x is None else f"a {type(x).__module__}.{type(x).__name__}"
-                raise ArgumentError(f"expected torch tensors, besides any numbers, got {came}")
     what = request.parsed(text)
     shown = outline(what.executable, inputs)
     if shown.widened_by and not isinstance(what.source, Executable) and name not in _warned:
@@ -103,11 +98,10 @@ def apply(name: str, static: dict[str, Any], inputs: tuple[Any, ...], out: Any =
     if out is None:
         return trees.unflatten(shown.structure, run(text, tensors, numbers))
     given = per_result(out, shown.structure, f"{what.executable.name}: out")
-    if any(x is not None and users.needs_gradient(x) for x in (*tensors, *given)):
+    if any(map(users.needs_gradient, (*tensors, *given))):
         raise ArgumentError(f"{what.executable.name}: out= would lose the gradient of a tensor")
-    fresh = shown.allocated(tensors[0])
-    if any(x is None for x in fresh):  # This breaks the graph.
+    if any(x.loose for x in shown.results):  # This breaks a compiled graph.
         raise torch._subclasses.fake_tensor.DynamicOutputShapeException(run_into)
-    results = [new if x is None else x for x, new in zip(given, fresh)]
+    results = [new.like(tensors[0]) if x is None else x for x, new in zip(given, shown.results)]
     run_into(text, tensors, numbers, results)
     return trees.unflatten(shown.structure, results)

@@ -41,10 +41,12 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         wanted = stored_name(source) if isinstance(source, Op) else own
         schema, name = Schema(source), _unused_name(wanted)
 
-        def call(*args: Any, **named: Any) -> Any:
+        def call(*args: Any, out: Any = None, **named: Any) -> Any:
+            if out is not None and not is_watched(torch):
+                return source(*args, out=out, **named)
             with blaming(name):
                 static, inputs = schema.bind(args, named)
-            return calls.apply(name, static, inputs)
+            return calls.apply(name, static, inputs, out)
 
         def decomposition(*args: Any, **named: Any) -> list[Any]:
             return trees.leaves(call(**schema.given(args, named)))
@@ -62,9 +64,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         self._direct: dict[Hashable, bool] = {}
         self._call = torch.compiler.allow_in_graph(call)
 
-    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
-        if out is not None:
-            return self._source(*args, out=out, **named)
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or (form := _form(args, named)) is None:
             return self._call(*args, **named)
         if form in self._direct:
@@ -84,7 +84,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
 def _form(args: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
     """Return a call's keywords and dtypes if it may skip PyTorch's dispatcher, else None."""
     observed = torch.autograd._profiler_enabled() or torch._C._is_tracing()
-    if observed or is_watched(torch) or torch.overrides.has_torch_function(args):
+    if "out" in named or observed or is_watched(torch) or torch.overrides.has_torch_function(args):
         return None
     form: list[Any] = [*named]
     for x in (*args, *named.values()):

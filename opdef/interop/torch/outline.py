@@ -1,7 +1,7 @@
 """Infers the shapes and dtypes of a call's results, also from PyTorch's symbolic sizes."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -36,10 +36,20 @@ def is_number(value: Any) -> bool:
 
 
 class _Meta(NamedTuple):
-    """The dtype and shape of an input. For a Python number, `dtype` is the number's class."""
+    """The dtype and shape of a tensor. For a Python number, `dtype` is the number's class."""
 
     dtype: Any
     shape: tuple[Any, ...]
+
+    @property
+    def loose(self) -> list[Any]:
+        """The sizes that depend on data. They are topi's symbolic sizes."""
+        return [n for n in self.shape if isinstance(n, sizes.Size)]
+
+    def like(self, other: Any, fresh: Mapping[Any, Any] = {}) -> Any:
+        """Such a tensor on the device of `other`, with a value in `fresh` for each loose size."""
+        shape = [fresh[n] if isinstance(n, sizes.Size) else n for n in self.shape]
+        return other.new_empty(shape, dtype=self.dtype)
 
 
 class _Traced:
@@ -71,10 +81,7 @@ _traced = lru_cache(maxsize=256)(_Traced)
 
 
 class Outline:
-    """The `structure` of a result, and a `shape` and `dtype` for each of its tensors.
-
-    A size that depends on data is left as a symbolic `Size` of topi.
-    """
+    """The `structure` of a result, and a `shape` and `dtype` for each of its tensors."""
 
     def __init__(self, traced: _Traced, values: dict[Atom, Any]) -> None:
         for need in traced.requirements:
@@ -98,12 +105,6 @@ class Outline:
         self.results = [
             _Meta(getattr(torch, t.dtype.name), tuple(map(settled, t.shape))) for t in traced.types
         ]
-
-    def allocated(self, like: Any) -> list[Any]:
-        """A tensor on the device of `like` for each result, or None if data decide its shape."""
-        known = [not any(isinstance(n, sizes.Size) for n in x.shape) for x in self.results]
-        pairs = zip(self.results, known)
-        return [like.new_empty(x.shape, dtype=x.dtype) if ok else None for x, ok in pairs]
 
 
 def outline(executable: Executable, inputs: Sequence[Any]) -> Outline:

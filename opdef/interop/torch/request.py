@@ -44,6 +44,8 @@ class Request:
     def __init__(self, text: str) -> None:
         self.name, self.static, self.steps, self.form = _with_tuples(json.loads(text))
         self.name = _REPLACED.get(self.name, self.name)
+        self._letters = trees.present(self.form)
+        self.structure = trees.structure(self.form, arguments=True)
         self.source = sources.get(self.name)
         if self.source is None:
             stem, direct, _ = self.name.partition("#")
@@ -62,12 +64,12 @@ class Request:
 
     def inputs(self, tensors: Sequence[Any], numbers: Numbers) -> Any:
         rest = {"t": iter(tensors), "n": iter(numbers or ())}
-        return trees.map_leaves(lambda letter: letter and next(rest[letter]), self.form)
+        return trees.unflatten(self.structure, [next(rest[x]) for x in self._letters])
 
     def per_input(self, values: Sequence[Any], number: Any) -> tuple[Any, ...]:
         """Give each input a value: the next of `values` for a tensor, and else `number`."""
         rest = iter(values)
-        return tuple([next(rest) if x == "t" else number for x in trees.present(self.form)])
+        return tuple([next(rest) if x == "t" else number for x in self._letters])
 
     def then(self, step: Any, inputs: Sequence[Any]) -> Arguments:
         """The arguments of `opdef::run` for this request with one more `step` applied."""
@@ -92,10 +94,22 @@ def _after(executable: Executable, step: Any) -> Executable:
 def arguments(
     name: str, static: dict[str, Any], steps: Sequence[Any], inputs: Sequence[Any]
 ) -> Arguments:
-    text = json.dumps([name, static, steps, _form(tuple(inputs))], default=_plain)
-    leaves = trees.present(inputs)
-    numbers = [x for x in leaves if is_number(x)]
-    return text, [x for x in leaves if not is_number(x)], numbers or None
+    tensors, numbers = list[Any](), list[Any]()
+
+    def form(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple([form(part) for part in value])
+        if not (value is None or is_number(value) or isinstance(value, torch.Tensor)):
+            came = f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
+            raise ArgumentError(f"expected torch tensors, besides any numbers, got {came}")
+        if value is not None:
+            (numbers if is_number(value) else tensors).append(value)
+        return None if value is None else "n" if is_number(value) else "t"
+
+    text = json.dumps([name, static, steps, form(tuple(inputs))], default=_plain)
+    if not tensors:
+        raise ArgumentError("expected torch tensors, besides any numbers, got none")
+    return text, tensors, numbers or None
 
 
 def fixed(value: Any) -> Any:
@@ -121,14 +135,6 @@ def _plain(value: Any) -> Any:
         f"a PyTorch graph cannot hold the attr value {value!r}; "
         "set it inside a function, and give that to opdef.to_torch"
     )
-
-
-def _form(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple([_form(part) for part in value])
-    if isinstance(value, list):
-        raise ArgumentError("expected torch tensors, besides any numbers, got a list")
-    return None if value is None else "n" if is_number(value) else "t"
 
 
 def _with_tuples(value: Any) -> Any:

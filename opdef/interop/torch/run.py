@@ -19,7 +19,6 @@ from opdef.closures.guards import require_unchanged
 from opdef.interop.torch.outline import outline
 from opdef.interop.torch.request import Numbers, parsed
 from strategies.target import current
-from topi.ir import sizes
 from topi.util import trees
 
 library = torch.library.Library("opdef", "FRAGMENT")
@@ -33,14 +32,16 @@ run, run_into = torch.ops.opdef.run.default, torch.ops.opdef.run_into.default
 
 def _kernel(text: str, tensors: list[Any], numbers: Numbers, out: Any = None) -> list[Any]:
     what = parsed(text)
-    executable, inputs = what.executable, what.inputs(tensors, numbers)
+    executable, tensors = what.executable, [x.detach() for x in tensors]
     # On the CPU NumPy allocates, as it asks for huge pages, which are much quicker to touch first.
     if out or not tensors[0].is_cpu:
-        shown = outline(executable, inputs)
-        out = trees.unflatten(shown.structure, out or shown.allocated(tensors[0]))
-    with torch.no_grad():
-        plan = executable.known_plan(inputs, out, None)
-        return trees.leaves(plan.run(inputs, out) if plan else executable(inputs, out))
+        shown = outline(executable, what.inputs(tensors, numbers))
+        out = out or [None if x.loose else x.like(tensors[0]) for x in shown.results]
+        out = trees.unflatten(shown.structure, out)
+    form = None if all(x is None for x in what.structure) else what.structure
+    if not numbers and (plan := executable.known_plan(tensors, out, None, form)):
+        return trees.leaves(plan.run(tensors, out))
+    return trees.leaves(executable(what.inputs(tensors, numbers), out))
 
 
 def _kernel_into(*arguments: Any) -> None:
@@ -50,10 +51,9 @@ def _kernel_into(*arguments: Any) -> None:
 def _fake(text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:
     what = parsed(text)
     results = outline(what.executable, what.inputs(tensors, numbers)).results
-    loose = dict.fromkeys(n for _, shape in results for n in shape if isinstance(n, sizes.Size))
+    loose = dict.fromkeys(n for x in results for n in x.loose)
     fresh = {n: torch.library.get_ctx().new_dynamic_size() for n in loose}
-    shapes = ([fresh[n] if isinstance(n, sizes.Size) else n for n in x.shape] for x in results)
-    return [tensors[0].new_empty(shape, dtype=x.dtype) for shape, x in zip(shapes, results)]
+    return [x.like(tensors[0], fresh) for x in results]
 
 
 def _autograd(keys: Any, text: str, tensors: list[Any], numbers: Numbers) -> list[Any]:

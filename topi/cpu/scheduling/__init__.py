@@ -88,7 +88,8 @@ def _kept(
     cut = _chosen(request)
     if asked is not _DEFAULT and request.length:
         require_kept(asked, settled(cut), "algorithm", "lanes", "tile")
-    return cut._replace(loops=cut.loops._replace(gap=cut.loops.gap or _gap(request, cut.loops)))
+    gap = not cut.loops.gap and _gap(request, cut.loops)
+    return cut._replace(loops=cut.loops._replace(gap=gap)) if gap else cut
 
 
 def _chosen(request: Request) -> Partition:
