@@ -34,17 +34,13 @@ class Pack:
             return None
         return int(step.value)
 
-    def printer(self) -> Printer:
-        """Make a `Printer` that evaluates expressions at the pack's element `j`, a C++ variable."""
-
-        def named(x: Scalar) -> str | None:
-            if x is self._axis:
-                return f"({variable(x)} + j)"
-            if x not in self._fields:
-                return variable(x)
-            return f"bool({self._field(x)})" if x.dtype == BOOL else self._field(x)
-
-        return Printer(CUDA, named)
+    def named(self, x: Scalar) -> str | None:
+        """The text of a variable or a fetched load at the pack's element `j`, a C++ variable."""
+        if x is self._axis:
+            return f"({variable(x)} + j)"
+        if x not in self._fields:
+            return variable(x)
+        return f"bool({self._field(x)})" if x.dtype == BOOL else self._field(x)
 
     def _field(self, load: Scalar) -> str:
         return f"in.{self._fields[load]}.{_slot(self._steps[load])}"
@@ -61,7 +57,7 @@ class Pack:
 
     def _fetch(self, load: Scalar) -> list[str]:
         (offset, guard), step = load.args, self._steps[load]
-        each = self.printer()
+        each = Printer(CUDA, self.named)
         if step is None:
             move = each.guarded(guard, f"{self._field(load)} = a.b{load.operand}[{each(offset)}];")
             return _for_elements([*each.lines, move])
@@ -76,14 +72,14 @@ class Pack:
 
     def emit(self, update: Sequence[Scalar] = ()) -> list[str]:
         """Write the C++ function that computes one element's stores and next state, `update`."""
-        text, effects = self.printer(), []
+        text, effects = Printer(CUDA, self.named), []
         for k, store in enumerate(self._kernel.stores):
             if k in self._held:
                 effects += [f"out.v{k}.{_slot(self._held[k])} = {text(store.value)};"]
             else:
                 effects += [text.store(self._kernel, store)]
         if update:
-            effects += [f"state = State{state_of(update, text)};"]
+            effects += [f"state = State{{{', '.join(map(text, update))}}};"]
         given = "const Args& a, const At& at, const Loads& in, int j, State& state, Stores& out"
         return block(f"DEVICE void emit({given})", [*text.lines, *effects])
 
@@ -99,10 +95,6 @@ class Pack:
 
 def _slot(step: int | None) -> str:
     return "at[ITEMS - 1 - j]" if step == -1 else "at[j]"
-
-
-def state_of(values: Sequence[Scalar], text: Printer) -> str:
-    return f"{{{', '.join(map(text, values))}}}"
 
 
 def _for_elements(body: Iterable[str]) -> list[str]:

@@ -84,6 +84,11 @@ def _literal(x: Scalar) -> str:
     return f"bit_cast<{name}>({value_type(bits)}({int(value.view(bits)):#x}))"
 
 
+def _head(name: str, parameters: Sequence[Sequence[str]], gives: str) -> str:
+    given = ", ".join(f"const {type_}& {x}" for type_, x in (("Args", "a"), *parameters))
+    return f"DEVICE {gives or 'void'} {name}({given})"
+
+
 CUDA = Dialect(
     constant="const {type} {name} = {value};",
     mutable="{type} {name} = {value};",
@@ -92,7 +97,12 @@ CUDA = Dialect(
     barrier="__syncthreads();",
     vote="__syncthreads_or({})",
     unroll="#pragma unroll {times}",
+    field="{type} {name};",
+    made="{type}{{{fields}}}",
+    setting=lambda name, x: f"constexpr {type(x).__name__} {name} = {str(x).lower()};",
+    head=_head,
     type=value_type,
+    field_type=value_type,
     literal=_literal,
     operation=_expression,
     store=_store,

@@ -24,7 +24,12 @@ class Dialect(NamedTuple):
     barrier: str
     vote: str  # Whether a condition holds in any thread. The whole block must evaluate it.
     unroll: str  # What goes before a loop to unroll it `times`, or wholly if that is empty.
+    field: str  # Declares the field `name` of a struct, with a `type`.
+    made: str  # A struct of a `type`, from the texts of its `fields`.
+    setting: Callable[[str, int], str]  # Declares a name for an int or a bool, outside functions.
+    head: Callable[[str, Sequence[Sequence[str]], str], str]  # Of name, (type, name)s and result.
     type: Callable[[DType], str]
+    field_type: Callable[[DType], str]
     literal: Callable[[Scalar], str]
     operation: Callable[[Scalar, Sequence[str]], str]  # Of a node and its operands' texts.
     store: Callable[[Kernel, int, str, str], str]  # Of an operand's number, an offset and a value.

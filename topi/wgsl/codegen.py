@@ -1,20 +1,20 @@
 """A kernel's WGSL: the files in kernels/, and the functions printed from its expressions."""
 
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from topi.gpu import teams
-from topi.gpu.aggregates import aggregates
+from topi.gpu.functions import Source
 from topi.gpu.nests import Nest
-from topi.gpu.printer import Printer, block, kernel_file, variable
+from topi.gpu.printer import block, kernel_file
 from topi.gpu.products import Product
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from topi.ir.scalar import Scalar, const
-from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store
+from topi.lowering.kernels import Kernel, ScanKernel
 from topi.lowering.products import ProductKernel
 from topi.wgsl import elementary
 from topi.wgsl.printer import WGSL, accessor, short_name, value_type, word_type, wrapped
@@ -27,19 +27,26 @@ FIRST_OPERAND = 2  # Binding 0 has the arguments, and 1 the scratch memory.
 @lru_cache(maxsize=512)
 def source(template: Template) -> str:
     """A whole module, with an entry point for each dispatch of the template."""
-    kernel = template.kernel
-    sections = [
-        ["// Generated from the kernel's expressions.", f"const THREADS = {template.threads}u;"],
-        _arguments(kernel),
-        *(_operand(kernel, k) for k in range(len(kernel.operands))),
-        *_elementary(kernel.nodes()),
-    ]
-    if isinstance(kernel, ProductKernel) and template.tiles:
-        sections += _product(Product(kernel, template.tiles, WGSL), template.tiles.split)
+    kernel, code = template.kernel, Source(template.kernel, WGSL)
+    code.constants(THREADS=template.threads, RUN=RUN)
+    code.add(_arguments(kernel))
+    for k in range(len(kernel.operands)):
+        code.add(_operand(kernel, k))
+    _elementary(code, kernel.nodes())
+    if template.layout:
+        _tensor_states(code, template.layout)
+    elif isinstance(kernel, ProductKernel) and template.tiles:
+        product = Product(kernel, template.tiles, WGSL)
+        code.add([f"alias Partial = {word_type(product.partial_dtype)};"])
+        code.product(product, template.tiles.split)
     else:
-        sections += _tensor_states(template.layout) if template.layout else _elements(kernel)
-    generated = "\n\n".join("\n".join(lines) for lines in sections) + "\n"
-    return "\n".join([_prelude(template.float64), generated, read(f"{template.name}.wgsl")])
+        code.struct("State", getattr(kernel, "start", ()))
+        update = getattr(kernel, "update", ())
+        code.formulas("emit", "At at, State state", "State" * bool(update), update, kernel.stores)
+        code.loop()
+        if isinstance(kernel, ScanKernel):
+            code.formulas("element", "At at", "State", kernel.elements)
+    return "\n".join([_prelude(template.float64), str(code), read(f"{template.name}.wgsl")])
 
 
 @cache
@@ -103,110 +110,27 @@ def _operand(kernel: Kernel, k: int) -> list[str]:
     return [f"{binding} b{k}: array<{type_}>;", *accessors]
 
 
-def _elementary(nodes: Iterable[Scalar]) -> list[list[str]]:
-    """Print in WGSL the math functions, such as exp, that `nodes` call directly or indirectly."""
-    sections: dict[tuple[str, DType], list[str]] = {}
-    pending = list(nodes)
+def _elementary(code: Source, nodes: Iterable[Scalar]) -> None:
+    """Add the math functions, such as exp, that `nodes` call directly or indirectly."""
+    pending, added = list(nodes), set()
     while pending:
         x = pending.pop()
-        if x.op in elementary.FUNCTIONS and (x.op, x.dtype) not in sections:
-            result, text = elementary.expression(x.op, x.dtype), Printer(WGSL)
-            type_, returned = value_type(x.dtype), f"return {text(result)};"
-            operands = ", ".join(f"x{k}: {type_}" for k in range(len(x.args)))
-            head = f"fn {x.op}_{short_name(x.dtype)}({operands}) -> {type_}"
-            sections[x.op, x.dtype] = block(head, [*text.lines, returned])
+        if x.op in elementary.FUNCTIONS and (name := f"{x.op}_{short_name(x.dtype)}") not in added:
+            result, type_ = elementary.expression(x.op, x.dtype), value_type(x.dtype)
+            given = ", ".join(f"{type_} x{k}" for k in range(len(x.args)))
+            code.formulas(name, given, type_, [result])
             pending += scalar.walk([result])
-    return list(sections.values())
+            added.add(name)
 
 
-def _field(x: Scalar) -> str | None:
-    """The WGSL text of a variable. A bool in a struct is a u32, as memory can hold no bool."""
-    is_field = x.op == "var" and x.var.role in ("state", "early", "late")
-    return f"({variable(x)} != 0u)" if is_field and x.dtype == BOOL else variable(x)
-
-
-def _struct(name: str, values: Sequence[Scalar]) -> list[str]:
-    fields = [f"s{k}: {word_type(x.dtype)}," for k, x in enumerate(values)]
-    return block(f"struct {name}", fields or ["none: u32,"])
-
-
-def _made(name: str, values: Sequence[Scalar], text: Printer) -> str:
-    fields = (f"u32({text(x)})" if x.dtype == BOOL else text(x) for x in values)
-    return f"{name}({', '.join(fields)})"
-
-
-def _function(
-    kernel: Kernel,
-    head: str,
-    values: Sequence[Scalar] = (),
-    stores: Sequence[Store] = (),
-    gives: str = "State",
-) -> list[str]:
-    """Print the WGSL function `head`: compute all values, perform `stores`, return `values`."""
-    text = Printer(WGSL, _field)
-    effects = [text.store(kernel, store) for store in stores]
-    effects += [f"return {_made(gives, values, text)};"] if values else []
-    return block(f"fn {head}{f' -> {gives}' * bool(values)}", [*text.lines, *effects])
-
-
-def _elements(kernel: Kernel) -> list[list[str]]:
-    update = kernel.update if isinstance(kernel, RecurKernel) else ()
-    sections = [
-        _struct("State", getattr(kernel, "start", ())),
-        _function(kernel, "emit(at: At, state: State)", update, kernel.stores),
-    ]
-    if isinstance(kernel, RecurKernel | ScanKernel):
-        sections += [
-            _function(kernel, "start(at: At)", kernel.start),
-            _function(kernel, "finish(at: At, state: State)", stores=kernel.final_stores),
-        ]
-    if isinstance(kernel, RecurKernel):
-        done = "false" if kernel.finished is None else f"state.s{kernel.finished} != 0u"
-        sections += [block("fn is_finished(state: State) -> bool", [f"return {done};"])]
-    return sections + (_operator(kernel) if isinstance(kernel, ScanKernel) else [])
-
-
-def _operator(kernel: ScanKernel) -> list[list[str]]:
-    of_element, join, advance, trusted = aggregates(kernel)
-    flags = {"SEEDED": kernel.seeded, "EXCLUSIVE": kernel.exclusive, "REDOES": kernel.redoes}
-    constants = [f"const {k} = {str(bool(v)).lower()};" for k, v in flags.items()]
-    text, head = Printer(WGSL, _field), "fn advance(state: State, carried0: bool, late: Aggregate)"
-    moved = f"return Moved({_made('State', advance, text)}, {text(trusted)});"
-    return [
-        [f"const RUN = {RUN}u;", *constants],
-        _struct("Aggregate", of_element),
-        block("struct Moved", ["state: State,", "trusted: bool,"]),
-        _function(kernel, "element(at: At)", kernel.elements),
-        _function(kernel, "combine(state: State, late: State)", kernel.combine),
-        _function(kernel, "aggregate_of(state: State)", of_element, gives="Aggregate"),
-        _function(kernel, "join(early: Aggregate, late: Aggregate)", join, gives="Aggregate"),
-        block(f"{head} -> Moved", [*text.lines, moved]),
-    ]
-
-
-def _product(product: Product, split: bool) -> list[list[str]]:
-    given, type_ = "block0: u32, thread0: u32, span0: u32", word_type(product.partial_dtype)
-    return [
-        [f"@group(0) @binding(1) var<storage, read_write> partials: array<{type_}>;"],
-        product.shared(),
-        block(f"fn tile({given})", product.tile()),
-        block(f"fn finish({given})", product.finish() if split else []),
-    ]
-
-
-def _tensor_states(layout: teams.CoreLayout) -> list[list[str]]:
-    outer, _, inner = map(variable, layout.kernel.index)
+def _tensor_states(code: Source, layout: teams.CoreLayout) -> None:
     first, last = scalar.variables("turn", layout.kernel.index[:2])
     body = Nest(layout, WGSL).series(first, last, "scratch.status.goes_on = 1u;")
-    given = "rank0: u32, thread0: u32, live0: bool, slot0: u64, slot1: u64, turn0: u64, turn1: u64"
+    code.series(layout, ["let turn0 = a.turn.first;", "let turn1 = a.turn.last;", *body])
+    code.add(line for k, buffer in enumerate(layout.buffers) for line in _buffer(k, *buffer))
     # Where a block has one team, the compiler must see that its threads have the same series.
     team = "thread / TEAM" if layout.team < layout.threads else "0u"
-    return [
-        [f"const TEAM = {layout.team}u;"],
-        block("fn team_in_block(thread: u32) -> u32", [f"return {team};"]),
-        *(_buffer(k, *buffer) for k, buffer in enumerate(layout.buffers)),
-        block(f"fn series({outer}: u64, {inner}: u64, {given})", body),
-    ]
+    code.function("team_in_block", "u32 thread", [f"return {team};"], "u32")
 
 
 def _buffer(k: int, dtype: DType, size: Scalar, home: str) -> list[str]:

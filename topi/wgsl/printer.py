@@ -101,6 +101,11 @@ def _store(kernel: Kernel, operand: int, offset: str, value: str) -> str:
     return f"{accessor('store', operand)}({offset}, {value});"
 
 
+def _head(name: str, parameters: Sequence[Sequence[str]], gives: str) -> str:
+    given = ", ".join(f"{x}: {type_}" for type_, x in parameters)
+    return f"fn {name}({given}){f' -> {gives}' * bool(gives)}"
+
+
 WGSL = Dialect(
     constant="let {name} = {value};",
     mutable="var {name} = {value};",
@@ -109,7 +114,12 @@ WGSL = Dialect(
     barrier="storageBarrier(); workgroupBarrier();",
     vote="any_thread({})",
     unroll="",
+    field="{name}: {type},",
+    made="{type}({fields})",
+    setting=lambda name, x: f"const {name} = {str(x).lower()}{'u' * (type(x) is int)};",
+    head=_head,
     type=value_type,
+    field_type=word_type,
     literal=_literal,
     operation=_operation,
     store=_store,

@@ -57,12 +57,12 @@ DEVICE Ends spread(const Args& a, const Placement& me, const Aggregate& own, Agg
     const bool follows = me.rank > first;
     int failed = THREADS;
     if (me.between(first, limit)) {
-      ends.before = carry;
-      if (follows && !advance(a, ends.before, carried, before)) {
+      ends.before = follows ? advanced(a, carry, carried, before) : carry;
+      if (follows && !is_trusted(a, carry, carried, before)) {
         failed = me.rank - 1;
       } else if (me.rank == limit - 1) {
-        ends.after = ends.before;
-        if (!advance(a, ends.after, carried || follows, own)) failed = me.rank;
+        ends.after = advanced(a, ends.before, carried || follows, own);
+        if (!is_trusted(a, ends.before, carried || follows, own)) failed = me.rank;
       }
     }
     if (!REDOES || !__syncthreads_or(failed < THREADS)) return ends;

@@ -4,16 +4,13 @@
 // template. It includes no header, and keeps to the part of CUDA C++ that the emulator understands.
 //
 // A thread works on packs: up to ITEMS elements that follow each other along one axis, from `at`.
-// A row is one (outer, inner) pair. The generated code defines `Args` and these:
+// A row is one (outer, inner) pair. The generated code defines `Args`, the functions of
+// topi/gpu/functions.py, and these:
 //
 //   fetch(a, at, count, in)          makes the loads of a pack, before they are needed
 //   emit(a, at, in, j, state, out)   computes the stores of element j, and steps a recurrence
 //   flush(a, at, count, out)         makes those stores that were held back to go as vectors
-//   start(a, at)                     the state before the first element of a row
-//   finish(a, at, state)             the stores that follow its last element
 //   element(a, at, in, j)            element j of a scan
-//   combine(a, early, late)          the operator of a scan
-//   aggregate_of, join and advance   as in topi/gpu/aggregates.py
 
 using i8 = signed char;
 using i16 = short;

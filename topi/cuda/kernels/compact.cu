@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
                       });
   }
 
-  const Aggregate own = {{__popc(mask)}};
+  const Aggregate own = {__popc(mask)};
   i64 position = state_before(a, me, tile, own, [](State same, bool) { return same; }).s0;
   if (me.rank == 0) first_position = position;
   for (; mask; mask &= mask - 1) selected[u32(position++) % TILE_SIZE] = offset + __ffs(mask) - 1;

@@ -22,10 +22,10 @@ DEVICE State look_back(const Args& a, const Placement& me, const Tile& tile) {
 
   const Aggregate before = block_scan(a, me, own, 0, limit);
   const Ends ends = spread(a, me, own, before, limit, State{}, false, [&](State, bool) {
-    if (me.rank == 0) return own.total;
+    if (me.rank == 0) return total_of(a, own);
     Words<Aggregate> after;
     while (!peek(record(a, me, tile, watched + count - 1) + RECORD_WORDS, after)) continue;
-    return after.value.total;
+    return total_of(a, after.value);
   });
   if (me.rank == limit - 1) carries[me.row] = ends.after;
   __syncthreads();

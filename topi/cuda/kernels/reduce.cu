@@ -16,7 +16,8 @@ DEVICE void absorb(const Args& a, const At& at, const Loads& in, int count, Aggr
     if (j >= count) break;
     const Aggregate next = aggregate_of(a, element(a, at, in, j));
     total = starts && j == 0 ? next : join(a, total, next);
-    emit(a, at, in, j, total.total, out);
+    State state = total_of(a, total);
+    emit(a, at, in, j, state, out);
   }
 }
 
@@ -56,8 +57,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
     total = block_reduce(a, me, total, limit);
   }
   if (me.between(limit - 1, limit)) {
-    State state = start(a, me.at(0));
-    advance(a, state, SEEDED, total);
-    finish(a, me.at(0), state);
+    finish(a, me.at(0), advanced(a, start(a, me.at(0)), SEEDED, total));
   }
 }

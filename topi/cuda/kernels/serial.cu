@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
   BlockExchange block;
   block.load(a, me, 0);
   for (i64 base = 0; base < a.extent.length; base += CHUNK) {
-    if (FINISHES && !__syncthreads_or(me.live && !is_finished(state))) break;
+    if (FINISHES && !__syncthreads_or(me.live && !is_finished(a, state))) break;
     block.deliver();
     if (base + CHUNK < a.extent.length) block.load(a, me, base + CHUNK);
     const int count = me.live ? count_between(base, a.extent.length, CHUNK) : 0;

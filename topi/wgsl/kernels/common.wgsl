@@ -2,14 +2,11 @@
 //
 // A kernel's source is this file, the arithmetic, code generated from its expressions, and then the
 // file of its template. Every value is a bool or its bits, in a u32 or a u64. An 8-bit or 16-bit
-// integer is extended to 32 bits. The generated code defines `Args` and, as needed, these:
+// integer is extended to 32 bits. The generated code defines `Args`, the functions of
+// topi/gpu/functions.py, and these:
 //
-//   start(at)              the state before the first element of a row
-//   emit(at, state)        makes the stores of an element, and gives a recurrence's next state
-//   finish(at, state)      the stores that follow a row's last element
-//   element(at)            an element of a scan
-//   combine(early, late)   the operator of a scan
-//   aggregate_of, join and advance, as in topi/gpu/aggregates.py
+//   emit(at, state)   makes the stores of an element, and gives a recurrence's next state
+//   element(at)       an element of a scan
 
 // A point of the domain.
 struct At {
@@ -41,10 +38,10 @@ struct Status { goes_on: u32, cut_short: u32 }
 
 @group(0) @binding(0) var<uniform> a: Args;
 
+// A thread's index is not in here, as the compiler would then take no field to be uniform.
 struct Ids {
   @builtin(workgroup_id) group: vec3<u32>,
   @builtin(num_workgroups) groups: vec3<u32>,
-  @builtin(local_invocation_index) thread: u32,
 }
 
 // A dispatch has two dimensions, as one is limited. Its last few blocks may be past `blocks`.

@@ -88,9 +88,8 @@ fn settle(me: Placement, own: Aggregate, first: u32, limit: u32, carry: State, c
     workgroupBarrier();
   }
   if (counts) {
-    let moved = advance(carry, carried, total);
-    states[me.thread] = moved.state;
-    if (REDOES && !moved.trusted) { atomicMin(&failed[me.leader], me.rank); }
+    states[me.thread] = advanced(carry, carried, total);
+    if (REDOES && !is_trusted(carry, carried, total)) { atomicMin(&failed[me.leader], me.rank); }
   }
   workgroupBarrier();
   if (!REDOES) { return limit; }
@@ -109,10 +108,10 @@ fn settle(me: Placement, own: Aggregate, first: u32, limit: u32, carry: State, c
 }
 
 @compute @workgroup_size(THREADS)
-fn totals(ids: Ids) {
+fn totals(ids: Ids, @builtin(local_invocation_index) thread: u32) {
   if (block_of(ids) >= a.turn.blocks) { return; }
   let tile = block_of(ids) / a.turn.groups;
-  let me = placement_in(block_of(ids) - tile * a.turn.groups, ids.thread);
+  let me = placement_in(block_of(ids) - tile * a.turn.groups, thread);
   let at = further(me.at, wide(tile) * wide(a.turn.tile_size) + wide(me.rank * RUN));
   let limit = select(0u, 1u << a.turn.along_log2, me.live);  // the last tile needs no total
   let total = scan_ranks(me, aggregate_at(at, select(0u, RUN, me.live)), 0u, limit);
@@ -120,9 +119,9 @@ fn totals(ids: Ids) {
 }
 
 @compute @workgroup_size(THREADS)
-fn carries(ids: Ids) {
+fn carries(ids: Ids, @builtin(local_invocation_index) thread: u32) {
   if (block_of(ids) >= a.turn.blocks) { return; }
-  let me = placement_in(block_of(ids), ids.thread);
+  let me = placement_in(block_of(ids), thread);
   let base = me.row * a.turn.tiles;
   let wanted = select(0u, a.turn.tiles - 1u, me.live);
   var done = 0u;
@@ -150,11 +149,11 @@ fn carries(ids: Ids) {
 }
 
 @compute @workgroup_size(THREADS)
-fn scan(ids: Ids) {
+fn scan(ids: Ids, @builtin(local_invocation_index) thread: u32) {
   if (block_of(ids) >= a.turn.blocks) { return; }
   let block = block_of(ids) + a.turn.skipped;
   let tile = block / a.turn.groups;
-  let me = placement_in(block - tile * a.turn.groups, ids.thread);
+  let me = placement_in(block - tile * a.turn.groups, thread);
   let begin = wide(tile) * wide(a.turn.tile_size);
   let at = further(me.at, begin + wide(me.rank * RUN));
   let count = select(0u, count_from(at.length, RUN), me.live);

@@ -6,8 +6,8 @@ struct Scratch { status: Status, waiting: array<State> }
 @group(0) @binding(1) var<storage, read_write> scratch: Scratch;
 
 @compute @workgroup_size(THREADS)
-fn serial(ids: Ids) {
-  let row = block_of(ids) * THREADS + ids.thread;
+fn serial(ids: Ids, @builtin(local_invocation_index) thread: u32) {
+  let row = block_of(ids) * THREADS + thread;
   if (row >= rows()) { return; }
   let at = row_start(row);
   var state: State;
