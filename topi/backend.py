@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from topi.ir.dtypes import BOOL, INT64, NAMES, DType
-from topi.util.overlap import ranges_meet
+from topi.util.overlap import byte_range
 
 if TYPE_CHECKING:
     from topi.lowering.kernels import Kernel
@@ -64,15 +64,15 @@ class Backend(ABC):
     kernels: Collection[type] = (object,)
     # Its own test of a product's rows, columns and depth, if it tiles none within a loop's step.
     is_worth_tiling: Callable[[int, int, int], bool] | None = None
-    dtypes: Collection[str] = NAMES  # Those that it holds and computes in.
-    schedule_class: Any = None  # What `schedule` gives.
-    max_in_order = 0  # The most elements of a reduction that it never regroups.
+    dtypes: Collection[str] = NAMES  # The dtypes that it holds and computes in.
+    schedule_class: Any = None  # The class of what `schedule` returns.
+    max_in_order = 0  # It never regroups a reduction of at most this many elements.
     on_host = True  # Whether its arrays are NumPy's.
     host_externs = False  # Whether an `extern` gets NumPy copies of its device arrays.
     library_sorts = True  # Whether `np.argsort` sorts its arrays. If not, a radix sort does.
     strided = False  # Whether kernels read strided inputs where they lie. If not, they get copies.
     unaligned = False  # Whether they read inputs that are not aligned to their element size.
-    transposes = False  # Whether a loop reads well what is contiguous along it but not across it.
+    transposes = False  # Whether loops are fast on inputs that are contiguous only along the loop.
     chains = False  # Whether kernels over the same rows are fused, for `bind_chain`.
     siblings = False  # Whether reductions may share a kernel, as that changes no bit of any.
 
@@ -90,7 +90,8 @@ class Backend(ABC):
     ) -> Callable[..., object] | None:
         """Return one function that runs `launches` block by block, or None to use `bind`.
 
-        Each needs only the same one of `rows` from earlier ones, or the same element if `streams`.
+        The kernels all run over `rows` rows. A row of one needs only the same row of the kernels
+        before it or, if `streams`, only the same element.
         """
         launch = self.joined(launches, rows)
         return launch and self.bind([launch])
@@ -211,4 +212,5 @@ class Backend(ABC):
         """Whether the memory ranges of two arrays meet."""
         if self.on_host:
             return np.may_share_memory(a, b)
-        return ranges_meet(a, self.address(a), b, self.address(b))
+        starts, stops = zip(*(byte_range(x, self.address(x)) for x in (a, b)))
+        return bool(max(starts) < min(stops))

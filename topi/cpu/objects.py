@@ -47,7 +47,7 @@ class Recorder(CpuBackend):
         self._machine = target
         self._records: list[list[Word]] = []
         self._flags: dict[int, list[Place]] = {}  # The fault flags to test after some records.
-        self._names: dict[str, str] = {}  # Of each function, by its source.
+        self._names: dict[str, str] = {}  # The name of each function, by its source.
         self._num_arrays = self._scratch_bytes = self._buffer_bytes = 0
 
     def _cut(self, launch: Launch, threads: int) -> Partition:

@@ -11,7 +11,7 @@ from topi.lowering.keyed_kernels import KeyedKernel
 
 WORK_PER_THREAD = 1 << 18  # About 15 microseconds, in vector operations times lanes.
 SCALAR_PENALTY = 6  # How much longer an element takes outside a vector.
-INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Ctrl-C does not wait for this much.
+INTERRUPTIBLE_WORK = 1 << 32  # A quarter of a second or so. Longer runs look out for Ctrl-C.
 _CACHE_MISS = 1 << 8  # The work that one read at a random place may take.
 _NEW_KEY = 1 << 11  # The work that a new key may take, with its share of a hash table's growth.
 
@@ -22,9 +22,9 @@ class Loops(NamedTuple):
     algorithm: Any
     width: int
     axes: tuple[Scalar, ...]
-    length: int = 0  # The one length of row that it serves, if not any.
-    tile: int = 0  # The steps that are grouped as one, if any are.
-    gap: int = 0  # One more stride that it is specialized to.
+    length: int = 0  # The length of row, or the width of band, that is built in, if any.
+    tile: int = 0  # The length of a tile, if the loop is cut into tiles.
+    gap: int = 0  # One more stride that is built in.
     variant: Any = None  # A last argument for `algorithm`, if it takes one.
     stoppable: bool = False  # Whether its loops look out for Ctrl-C.
     prefetches: bool = False  # Whether they fetch memory for other parts of a chain.

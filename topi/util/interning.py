@@ -48,7 +48,7 @@ _lock = ForkSafeLock()
 
 
 def intern(key: Any, make: Callable[[], T]) -> T:
-    """The living object made for `key`, or else a new one from `make`."""
+    """Return the object that was made for `key` if it is still alive, or else call `make`."""
     found: T | None = _table.get(key)
     if found is None:
         made = make()
@@ -60,7 +60,7 @@ def intern(key: Any, make: Callable[[], T]) -> T:
 def weak_cache(fn: Callable[[K], T]) -> Callable[[K], T]:
     """Cache `fn` for as long as each argument lives. A result must not refer to its argument."""
     by_value: WeakKeyDictionary[K, T] = WeakKeyDictionary()
-    by_identity: dict[int, T] = {}  # It is quicker, and outlasts an equal argument that came first.
+    by_identity: dict[int, T] = {}  # Quicker, and still holds if an equal, earlier argument dies.
 
     @functools.wraps(fn)
     def cached(key: K) -> T:

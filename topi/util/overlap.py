@@ -23,12 +23,6 @@ def byte_range(array: Any, address: int) -> tuple[int, int]:
     return address + low, address + high + array.itemsize
 
 
-def ranges_meet(a: Any, a_address: int, b: Any, b_address: int) -> bool:
-    """Whether the `byte_range`s of two arrays have a byte in common."""
-    (a_low, a_high), (b_low, b_high) = byte_range(a, a_address), byte_range(b, b_address)
-    return max(a_low, b_low) < min(a_high, b_high)
-
-
 def share_bytes(a: Any, b: Any, distance: int) -> bool:
     """Whether two arrays have a byte in common, if `b` begins `distance` bytes after `a`."""
     return _meet(a.shape, a, b.shape, b, distance)
@@ -45,7 +39,8 @@ def overlaps_itself(array: Any) -> bool:
         covered += step * (n - 1)
     else:
         return False  # Each axis steps over all of the quicker ones, as in any slice.
-    # If two elements meet, and first differ on axis k, so do two with one at position 0 there.
+    # If two elements whose indices first differ on axis k overlap, then so do two that are shifted
+    # along that axis until one is at position 0.
     for k, (n, step) in enumerate(zip(array.shape, array.strides)):
         first, others = ((*[1] * k, count, *array.shape[k + 1 :]) for count in (1, n - 1))
         if _meet(first, array, others, array, step):

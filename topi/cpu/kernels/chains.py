@@ -17,13 +17,13 @@ from topi.cpu.partitions import Partition, round_up
 from topi.ir.dtypes import BOOL, INT64
 from topi.lowering.kernels import LENGTH, OUTER, MapKernel
 
-_BLOCK_BYTES = 1 << 17  # The most that a part touches in a block: some of the second-level cache.
-_LONG_ROW_BYTES = 1 << 20  # A longer row is taken in blocks, if the chain streams.
+_BLOCK_BYTES = 1 << 17  # The most that a part may touch in one block. It fits the L2 cache.
+_LONG_ROW_BYTES = 1 << 20  # A longer row is cut into blocks, if no part needs all of it first.
 _MAX_BLOCK_BYTES = 1 << 23  # No cache would hold a larger block for each thread.
-_CACHED_BLOCKS = 8  # No more than this many are taken to be in the cache already.
+_CACHED_BLOCKS = 8  # Data of at most this many blocks are assumed to be cached, and not prefetched.
 _SMALLEST_TASK = 128  # Elements. For fewer, claiming a task costs more than the cache saves.
-_BALANCE = 0.8  # The share of the threads' time that whole rows must fill.
-_PART_WORDS = 10  # Those of a part that come before its operands.
+_BALANCE = 0.8  # The least share of the threads' time that a division into whole rows must use.
+_PART_WORDS = 10  # The words in a part's description that come before its operands.
 _LINE = 8  # Words in a cache line.
 
 
@@ -43,7 +43,7 @@ class _Part(NamedTuple):
 class Blocks(NamedTuple):
     """How a chain is cut up: `series` stretches of `length` units each, `size` units to a block.
 
-    A unit is a row, and there is one series. Or a unit is an element, and each row is a series.
+    Either a unit is a row and there is one series, or a unit is an element and each row a series.
     A thread claims `claimed` blocks at a time.
     """
 
@@ -199,7 +199,7 @@ class _Driver:
         ready, one = Variable(b.const(True, BOOL)), b.const(1)
         for part in self._parts():
             self._run(part, one, one, one)
-            ready.set(ready.get() & (self._tickets.load(0) > 1))
+            ready.set(ready.get() & (self._tickets.load(tasks.TICKET) > 1))
         blocks = (length + size - 1) // size
         with b.while_(ready.get):
             first = self._shared.update("add", 0, claimed, "monotonic")
@@ -211,7 +211,7 @@ class _Driver:
                     start = row * per_series + k * count
                     stop = row * per_series + b.minimum((k + 1) * count, per_series)
                     self._run(part, start, stop, row * length + k * size)
-                    # As in any kernel, a thread that kept another waiting leaves it the rest.
+                    # As in any kernel, a thread that kept another waiting claims no more.
                     overdue = tasks.overdue_turn(self._shared.part(part.load(3)))
                     ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
 
@@ -235,12 +235,13 @@ class _Driver:
 
         with b.loop(0, part.load(4)) as k:
             table.store(k, memory(_PART_WORDS + 3 * k, -origin))
-        self._tickets.store(4, memory(6, origin))
-        self._tickets.store(5, part.load(9))
+        self._tickets.store(tasks.STREAM, memory(6, origin))
+        self._tickets.store(tasks.PACE, part.load(9))
         pointers = self._shared.address(part.load(3)), self._tickets.pointer
         common, own = (x.astype(INT64) for x in pointers)
-        for number, value in ((0, first), (2, stop), (3, common - own)):
-            self._tickets.store(number, value)
+        self._tickets.store(tasks.MOVED, common - own)
+        self._tickets.store(tasks.TICKET, first)
+        self._tickets.store(tasks.LAST, stop)
         words = part.address(_PART_WORDS + 3 * part.load(4))
         rest = (Value(b, name, POINTER) for name in ("%stop", "%own"))
         b.call_at(part.follow(0).pointer, table.pointer, words, self._tickets.pointer, *rest)

@@ -9,9 +9,9 @@ from topi.ir.dtypes import INT64, UINT64
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_BITS = 4
-_CACHED_BYTES = 1 << 17  # Up to here a table is kept nearly empty, so that few lookups collide.
-_LARGE_BYTES = 1 << 19  # From here its lookups miss the second-level cache.
-_DIRECT_BYTES = 1 << 26  # The most that the slots of small keys take.
+_CACHED_BYTES = 1 << 17  # Up to this size a table is kept nearly empty, so that few keys collide.
+_LARGE_BYTES = 1 << 19  # Lookups in a table this large miss the second-level cache.
+_DIRECT_BYTES = 1 << 26  # The greatest size of the direct table.
 
 
 class HashTable:

@@ -1,14 +1,12 @@
-"""Memory whose size follows the data. A kernel frees it as it ends, also if it ends early."""
+"""Memory whose size depends on the data. A kernel frees it as it ends, even if it ends early."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from topi.cpu.kernels.tasks import Task
+from topi.cpu.kernels.tasks import STARVED, Task
 from topi.cpu.llvm.builder import POINTER, Value, Variable
 from topi.cpu.llvm.memory import BYTE, Array
 from topi.ir.dtypes import BOOL
-
-_STARVED = 1  # The shared word that makes the call raise MemoryError.
 
 
 class Heap:
@@ -37,7 +35,7 @@ class Heap:
         """Emit a call of `calloc` or `realloc`. If it fails, the run raises MemoryError."""
         memory: Value = self.b.call(function, self.null, *arguments)
         starved = memory.eq(0)
-        self.task.shared.store(_STARVED, self.b.const(1), starved)
+        self.task.shared.store(STARVED, self.b.const(1), starved)
         self.b.return_if(self._freed_if(starved))
         return memory
 

@@ -27,9 +27,9 @@ from topi.lowering.kernels import (
 )
 from topi.lowering.keyed_kernels import KeyedKernel, WindowKernel
 
-# Shorter series share pages, where the processor sees no stream. The next ones are prefetched.
+# Shorter series share a page, which defeats the hardware's prefetcher, so we prefetch the next.
 _SHORT_WALK = 512
-_UNROLLED_COST = 160  # The `scalar.cost` that the steps of a square may be written out to.
+_UNROLLED_COST = 160  # The greatest `scalar.cost` of a square's steps after unrolling.
 
 
 def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> Values:
@@ -80,7 +80,7 @@ def sweep(
     if width == 1:
         yield from frame.each(axis, start, stop)
     elif moving:
-        # A flat index that is split into several: most vectors lie within one row.
+        # A flat index is divided into several. Most vectors lie in one row, and divide just once.
         with b.loop(start, stop, width) as i:
             quotients, steady = quotients_over(frame, axis, i, width, moving)
             with b.if_(steady & (i + width <= stop)) as otherwise:

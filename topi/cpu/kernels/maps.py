@@ -14,7 +14,7 @@ from topi.util.interning import postorder
 
 WIDEST_SQUARE = 16  # The code that transposes a square grows as its area does.
 _BAND = 128  # Steps along LENGTH that a transpose takes before it moves on along INNER.
-_WINDOW = 4  # Guarded loads from which a second copy of a kernel's body, with no guards, pays.
+_WINDOW = 4  # With this many guarded loads, a second copy of the body with no guards pays.
 
 
 def rows(kernel: MapKernel, width: int, task: Task) -> None:

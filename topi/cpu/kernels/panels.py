@@ -35,7 +35,7 @@ class Span:
 
 
 class Panel(NamedTuple):
-    """Values in memory, an array for each, whose lines lie `pitch` elements apart."""
+    """A packed matrix, with an array for each of a side's values. Lines are `pitch` apart."""
 
     arrays: Arrays
     pitch: int

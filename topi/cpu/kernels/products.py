@@ -2,8 +2,8 @@
 
 The right side is packed a block at a time into a panel that fits the second-level cache, with its
 columns contiguous. The left side is loaded an element at a time, so it is packed only if it needs
-arithmetic or is not contiguous along the terms. Each total takes in its terms in order, and blocks
-end where the depth alone says, so no bit depends on tiles, strides or threads.
+arithmetic or is not contiguous along the terms. Each total adds its terms in order, and the blocks
+of terms depend on the depth alone, so no bit depends on tiles, strides or threads.
 """
 
 import operator
@@ -23,17 +23,17 @@ from topi.lowering.kernels import stride
 from topi.lowering.products import ALONG, PANEL, ProductKernel, Side
 
 BLOCK = 512  # The most terms that are summed in their own dtype.
-GROUP = 48  # Rows that are packed together. The rows of every tile divide it.
+GROUP = 48  # Rows that are packed together. It is a multiple of every tile's height.
 _BAND = 10 * GROUP  # Rows that share one packing of the right side.
 _SPARE = 16  # Elements after each line of a panel. They keep lines out of each other's cache sets.
-_AHEAD = 16  # Terms by which the right panel is prefetched.
+_AHEAD = 16  # How many terms ahead the right panel is prefetched.
 
 
 class Tiles(NamedTuple):
     """A tile has `rows` rows of `vectors` vectors of `lanes`, and a block has `columns` columns.
 
     `along` says of each side whether it is best loaded along the terms. If `thin`, one tile has all
-    the rows, and the right side is not packed. If `swapped`, all this is of the transposed kernel.
+    the rows, and the right side is not packed. If `swapped`, the product is first transposed.
     If `ahead`, the right side of a pass is packed once, before the steps of its loop.
     """
 
@@ -133,7 +133,7 @@ class Product:
     def _next_block(self, frame: Frame, column: Value, term: Value, row: Value) -> Sequence[Array]:
         """Return the part of a constant's next block that the tile at `row` should prefetch.
 
-        It fetches a cache line per term. Otherwise all tiles would wait for memory with the first.
+        It fetches a cache line per term. Otherwise each block's first tile would wait for memory.
         """
         b, is_last = self.b, term + self.block >= self.depth
         panel = b.where(is_last, column + self.columns, column) & -PANEL

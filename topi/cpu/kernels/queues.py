@@ -2,8 +2,8 @@
 
 Each series keeps the elements that a window can still reach in a queue. Where windows only move
 forward the queue is two stacks: the older elements hold their suffixes, and the newer ones have one
-running total. Where lengths vary, an element holds its total up to some later one, and each window
-shortens the chain that it followed. Nothing is ever subtracted.
+running total. Where lengths vary, each element links to a later one and holds the total up to it,
+and each window compresses the path of links that it followed. Nothing is ever subtracted.
 """
 
 import operator
@@ -26,7 +26,7 @@ from topi.lowering.keyed_kernels import DESCENDS, QueueKernel
 
 _PROBES = 4  # How many of the oldest times are tested at once.
 _AHEAD = 8  # Steps between the prefetch of a key's queue and its use.
-PART = 1 << 16  # A series in time may begin afresh at each multiple of this many elements.
+PART = 1 << 16  # A series with times may be split among tasks at multiples of this length.
 
 
 class _Queue(Windows):

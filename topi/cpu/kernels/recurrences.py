@@ -15,9 +15,9 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, 
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
 _NARROW_STEPS = 16  # Few enough that the processor overlaps the chains of neighbouring series.
-_WIDE = 1024  # From here each step's elements fill a page, and so are a stream of their own.
+_WIDE = 1024  # With this many series, each step's elements fill a page and prefetch well.
 _WIDE_STEPS = 4
-_BAND_STEPS = 8  # A band of each row is no stream, so the loads of several steps must overlap.
+_BAND_STEPS = 8  # A part of each row prefetches badly, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
 
 

@@ -1,4 +1,4 @@
-"""Loops by key, with each key's state in a table. A band is series that share their keys."""
+"""Loops by key, with each key's state in a table. A band is a run of series that share a table."""
 
 from collections.abc import Iterable, Iterator
 
@@ -17,7 +17,7 @@ from topi.lowering.keyed_kernels import SLOT, KeyedKernel
 PART = 1 << 18  # The fewest elements of one row that a task totals by key.
 _RUN = 6  # After this many repeats of a key, more are expected.
 _AHEAD = 16  # Steps between a prefetch and its use.
-_PREFETCHED_BAND = 32  # Narrower bands are whole rows, which the processor streams by itself.
+_PREFETCHED_BAND = 32  # A narrower band is a whole row, which the hardware prefetches.
 
 
 class _Band:

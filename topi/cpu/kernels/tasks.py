@@ -14,13 +14,14 @@ from topi.lowering.kernels import Kernel, parameter
 
 Range = tuple[Value, Value]  # A start and a stop.
 
-# `%words` are a task's three extents and then the parameters. `%shared` begins zeroed: the next
-# ticket, then on another cache line whose turn it is, which turn is overdue, and the carry. The
-# third and fourth words are for a chain: the ticket to stop at, and how many bytes further on the
-# turn and the carry lie. So are the next two: where to prefetch from, and how many bytes for each
-# element. The word at `%stop` is set when the call is abandoned, and `%own` holds this
-# thread's scratch memory.
+# `%words` are a task's three extents, and then the parameters. The word at `%stop` is set when the
+# call is abandoned, and `%own` holds this thread's scratch memory.
 HEADER = "define void @kernel(ptr %operands, ptr %words, ptr %shared, ptr %stop, ptr %own) nounwind"
+# The words of `%shared`, which begin zeroed: the next ticket, and whether memory ran out. A chain
+# also sets the ticket to stop at, the byte offset of the real shared words, the address to prefetch
+# from, and the bytes to prefetch for each element.
+TICKET, STARVED, LAST, MOVED, STREAM, PACE = range(6)
+# On another cache line: whose turn it is, which turn is overdue, and the carry.
 _TURN, _OVERDUE, _CARRY = 8, 9, 10
 SHARED_WORDS = _CARRY
 
@@ -87,7 +88,7 @@ def overdue_turn(shared: Array) -> Value:
 
 def _prefetcher(tickets: Array) -> Callable[[int], None]:
     """Return a function that emits, per vector, a prefetch of the memory that a chain chose."""
-    cursor, pace = Variable(tickets.follow(4).pointer), tickets.load(5)
+    cursor, pace = Variable(tickets.follow(STREAM).pointer), tickets.load(PACE)
 
     def prefetch(width: int) -> None:
         stream, count = Array(cursor.get(), BOOL), max(width // 16, 1)
@@ -120,14 +121,14 @@ def function(
 ) -> str:
     """Return the IR module of a kernel that claims tasks. `run` emits the code of one task.
 
-    If `stoppable`, every loop ends as soon as the call is abandoned. If it `prefetches`, it
-    is a part of a chain.
+    If `stoppable`, every loop ends as soon as the call is abandoned. If it `prefetches`, each
+    vector also prefetches memory for the chain that the kernel is a part of.
     """
     b = Builder(opaque_counters=has_many_streams(kernel))
     b.stop = (lambda: is_stopped(b)) if stoppable else None
     table = Array.named(b, "%operands", POINTER)
     words, tickets = Array.named(b, "%words"), Array.named(b, "%shared")
-    shared = Array.named(b, "%shared", BOOL).part(tickets.load(3))
+    shared = Array.named(b, "%shared", BOOL).part(tickets.load(MOVED))
     operands = [
         (Flag if k == kernel.fault else Array)(table.load(k), dtype)
         for k, dtype in enumerate(kernel.operands)
@@ -138,21 +139,21 @@ def function(
     counts = [b.where(n > size, (n + size - 1) // size, 1) for n, size in zip(extents, shape)]
 
     def claim() -> Value:
-        drawn = tickets.update("add", 0, 1, "monotonic")
+        drawn = tickets.update("add", TICKET, 1, "monotonic")
         return b.where(drawn < stop, drawn, total)
 
     def claim_next() -> Value:
         with b.if_(next_ticket.get().eq(ticket)):
-            # A thread that kept another waiting has lost its core to something, and would do so
-            # again. It leaves the rest to that other thread, once it has finished its block.
+            # A thread that kept another waiting shares its core, and would do so again. So it
+            # claims no more tasks. In a chain it first finishes its block.
             next_ticket.set(total)
-            with b.if_(overdue_turn(shared).ne(ticket + 1) | (tickets.load(2) > 0)):
+            with b.if_(overdue_turn(shared).ne(ticket + 1) | (tickets.load(LAST) > 0)):
                 next_ticket.set(claim())
         return next_ticket.get()
 
     b.each_vector = _prefetcher(tickets) if prefetches else None
     total = counts[0] * counts[1] * counts[2]
-    stop = b.where(tickets.load(2) > 0, tickets.load(2), total)
+    stop = b.where(tickets.load(LAST) > 0, tickets.load(LAST), total)
     next_ticket = Variable(claim())
     with b.while_(lambda: next_ticket.get() < total):
         ticket = next_ticket.get()

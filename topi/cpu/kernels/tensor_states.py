@@ -26,17 +26,17 @@ from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel, r
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, roots_of
 from topi.lowering.products import LINE, ProductKernel
 
-_TINY = 16  # Elements of a state that fill one vector at most.
-_MAX_SERIAL = 1 << 14  # Elements of a state, of which a vector of series still fits in cache.
-_REGISTERS = 4  # Chains of sums that a reduction keeps in flight.
-_UNROLLED = 4  # Turns of a loop that are written out.
+_TINY = 16  # A state of at most this many elements is too small for vectors of its own.
+_MAX_SERIAL = 1 << 14  # The largest state for which a vector of series still fits in cache.
+_REGISTERS = 4  # How many independent totals a reduction keeps, to hide latency.
+_UNROLLED = 4  # A loop of at most this many turns is unrolled.
 _UNROLLED_VECTORS = 2
-_UNROLLED_COST = 100  # The `scalar.cost` that a pass may be written out to.
+_UNROLLED_COST = 100  # The greatest `scalar.cost` of a pass after unrolling.
 
 _FIRST = kernels.extra_axis("first series")  # The series in lane 0.
 
 Extent = Value | int
-Block = tuple[Scalar, Span]  # A loop's variable for one axis of its series, and some of those.
+Block = tuple[Scalar, Span]  # Series that step together: their index variable, and its range.
 
 
 def takes_series(part: Pass) -> bool:
@@ -48,7 +48,7 @@ def takes_series(part: Pass) -> bool:
 def series_axis(kernel: CoreKernel, parameters: Sequence[int], lanes: int) -> Scalar | None:
     """The axis whose series should lie side by side in vectors of `lanes`, if any.
 
-    It follows from the shapes alone, as the sums of a step are then grouped differently.
+    The choice changes how a step's sums are grouped, so it depends on the shapes alone.
     """
     largest = max((kernels.known_value(n, parameters) or 0 for n in kernel.state_sizes), default=0)
     if largest > (_MAX_SERIAL if kernel.serial else _TINY):

@@ -1,6 +1,6 @@
 """Products with so few rows that memory bounds them. The right side is read once, where it lies.
 
-Terms meet in the same order as in a tile, so the bits are the same.
+Terms are added in the same order as in a tile, so the bits are the same.
 """
 
 from contextlib import nullcontext
@@ -16,9 +16,9 @@ from topi.ir.dtypes import INT64
 from topi.lowering.products import ALONG, LINE
 
 MAX_ROWS = 4
-COLUMNS = 4096  # Of a block that is read along its columns. Long runs stream best.
-_AHEAD = 192  # Terms by which a column is prefetched.
-_STREAMS = 8  # Terms that are taken in while a total is in a register.
+COLUMNS = 4096  # The width of a block whose vectors lie across columns. Long runs stream best.
+_AHEAD = 192  # How many terms ahead a column is prefetched.
+_STREAMS = 8  # How many terms are added to a total before it is stored again.
 
 
 class ThinProduct(Product):
@@ -27,7 +27,8 @@ class ThinProduct(Product):
     band = MAX_ROWS
 
     def _block(self, frame: Frame, rows: Span, columns: Span, terms: Span) -> None:
-        b = self.b
+        b, exact = self.b, self.kernel.exact
+        self._update = self.kernel.update if exact is None else exact
         left = self._pack_left(frame, rows, terms)
         with b.if_(terms.count > 0):
             starts = self._rows(frame, left, b.const(0), rows, terms)
@@ -35,20 +36,12 @@ class ThinProduct(Product):
             walk(frame, starts, columns, terms)
         self._finish(frame, b.const(0), rows, columns, terms)
 
-    @property
-    def _update(self) -> scalar.Scalar:
-        return self.kernel.update if self.kernel.exact is None else self.kernel.exact
-
     def _loads(self, frame: Frame, column: Value, term: Value) -> list[tuple[Array, Value]]:
         """List (array, offset), maybe past the end, of each right-side load that is no gather."""
         at = frame.at({LINE[-1]: column, ALONG[-1]: term})
         loads = (x for x in scalar.walk(self.kernel.right.values) if x.op == "load")
         direct = (x for x in loads if all(y.op != "load" for y in scalar.walk(x.args[:1])))
         return [(frame.operands[x.operand], at.value(x.args[0])) for x in direct]
-
-    def _prefetch(self, frame: Frame, column: Value, term: Value) -> None:
-        for array, offset in self._loads(frame, column, term):
-            array.prefetch(offset, level=2)
 
     def _along_columns(self, frame: Frame, rows: Rows, columns: Span, terms: Span) -> None:
         """Accumulate a block in `sums`, a few terms at a time, with vectors along the columns."""
@@ -66,7 +59,6 @@ class ThinProduct(Product):
                     totals: Values = [sums.load(line + j, lanes) for line in lines]
                     for n in range(count):
                         right = vector.at({ALONG[-1]: terms.start + k + n}).vectors(values)
-                        self._prefetch(frame, j + columns.start, terms.start + k + n + count)
                         totals = self._updated(frame, self._update, totals, rows, k + n, right)
                     for line, total in zip(lines, totals):
                         sums.store(line + j, total)
@@ -84,8 +76,8 @@ class ThinProduct(Product):
                 with nullcontext() if count is None else b.if_(count > n):
                     held.set(self._updated(frame, self._update, held.get(), rows, k + n, right))
 
-        # Columns may share a set of the cache, which then cannot hold a line for two vectors. So
-        # the first square is cut short, and the vectors of the others lie within one line each.
+        # Columns may fall in one cache set, which then evicts a line before its second use. So the
+        # first square is cut short, to align each later vector within one cache line.
         past = b.const(0)
         for array, offset in self._loads(frame, columns.start, terms.start)[:1]:
             past = array.address(offset).astype(INT64) // array.dtype.itemsize & lanes - 1
@@ -94,7 +86,8 @@ class ThinProduct(Product):
             b.if_((k >= 0) & (k + lanes <= terms.count)) as otherwise,
         ):
             for j in own:
-                self._prefetch(frame, j, terms.start + k + _AHEAD)
+                for array, offset in self._loads(frame, j, terms.start + k + _AHEAD):
+                    array.prefetch(offset, level=2)
             square(k, None)
             otherwise()
             first = b.where(k > 0, k, 0)

@@ -60,7 +60,7 @@ class Tile:
 
 
 class Accumulate(Tile):
-    """A reduction that commutes: each lane keeps a total of its own."""
+    """A commutative reduction: each lane keeps a total of its own."""
 
     def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
         """If a sum overflows, add its terms again, scaled down by a power of two."""
@@ -307,7 +307,7 @@ class Pick(Tile):
     """A reduction that picks an element, as `argmax` does: each lane keeps its best one.
 
     An associative `combine` that picks an operand ranks the elements, and breaks each tie by order.
-    So the lanes' best may meet in any grouping, if the earlier of two is always on the left.
+    So the lanes' results may be combined in any grouping, with the earlier always on the left.
     """
 
     def fold(self, row: Frame, part: Range) -> Values:

@@ -1,8 +1,8 @@
-"""Series side by side, for threads that take turns along LENGTH.
+"""Loops down a tall, narrow array, whose threads take turns along LENGTH.
 
-Threads that shared each row would write to one page, and each one's prefetcher would take the
+Threads that split each row would write to one page, and each one's prefetcher would take the
 other's lines. Here one thread takes its steps while the others bring theirs into cache. Nothing is
-regrouped, so it serves a recurrence too.
+regrouped, so this also serves a recurrence.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,9 +18,9 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, 
 
 _PADDED = CACHE_LINE  # Lanes that the states are padded to, so that each fills whole lines.
 _SPACING = 8  # Words that keep the states off the line that the waiting threads read.
-_STEPS = 4  # That a vector takes at a time. More rows of a page each would crowd one cache set.
+_STEPS = 4  # The steps that a vector takes at a time. More could crowd one cache set.
 _NARROW_STEPS = 16
-_TURN_WORK = 1 << 20  # Roughly that of one task.
+_TURN_WORK = 1 << 20  # Roughly the work of one task.
 
 
 def words(start: Sequence[Scalar], inner: int) -> int:

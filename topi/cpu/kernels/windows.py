@@ -1,7 +1,7 @@
 """Rolling windows, after van Herk, Gil and Werman.
 
-In blocks as long as the window, a result is a suffix of the block before and then a prefix of its
-own. A task is whole blocks, and also reads the one before them. Every schedule gives the same bits.
+A series is cut into blocks as long as the window. Each result combines a suffix of the previous
+block with a prefix of its own. A task is whole blocks, so every schedule gives the same bits.
 A window that regrouping took out of range, or that may not be regrouped, is totalled in order.
 """
 

@@ -15,7 +15,7 @@ from topi.ir.dtypes import BOOL, INT64, DType
 INT32 = np.dtype("int32")
 POINTER = np.dtype("O")
 _VECTOR_STEPS = (8, 16, 32)
-_STACK_BYTES = 1 << 14  # For all of a kernel's buffers. A thread of musl's has 128 KiB of stack.
+_STACK_BYTES = 1 << 14  # For all of a kernel's buffers. With musl, a thread's stack is 128 KiB.
 
 # Operation -> its instruction on (floats, signed integers, unsigned integers and bools).
 _INSTRUCTIONS = {
@@ -207,7 +207,7 @@ class Builder:
         self._declarations: dict[str, None] = {}
         self._functions: list[str] = []
         self._numbers = itertools.count()
-        self._loops: list[int] = []  # The numbers of those that are open, outermost first.
+        self._loops: list[int] = []  # The numbers of the open loops, outermost first.
 
     def module(self, header: str, result: Value | None = None) -> str:
         """Return the IR module, with this `header`. With a `result`, `return_if` is not allowed."""

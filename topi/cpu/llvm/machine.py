@@ -37,7 +37,7 @@ define float @fused(float %x) {
   ret float %z
 }
 """
-# What a listing of the sample holds, if the processor has a feature that kernels care about.
+# The instruction in the assembly of `SAMPLE` that shows each feature that kernels care about.
 _SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps", "+fma": "vfmadd"}
 _BUFFER = r"(%v\d+) = alloca \[.*"
 _IN_MEMORY = r'\g<0>\n  call void asm sideeffect "", "r"(ptr \1)'
@@ -81,7 +81,7 @@ class Machine(NamedTuple):
 
     @property
     def vector_bytes(self) -> int:
-        """What kernels treat as one register. Narrower ones are used in pairs."""
+        """The bytes that kernels treat as one register. Narrower registers are used in pairs."""
         return 64 if "+avx512bw" in self.features else 32
 
     @property

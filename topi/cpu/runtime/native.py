@@ -3,14 +3,14 @@
 It needs only CPython's own C API, and sched_yield or Windows's SwitchToThread.
 
 A job is five words: a kernel and four of its arguments. The pool serves one job at a time, and a
-caller that finds it busy works alone. A kernel is complete however many threads join, so none is
-ever waited for unless it has taken a seat.
+caller that finds it busy works alone. Any number of threads can finish a kernel, so the caller
+waits only for the workers that have joined the job by taking one of its seats.
 """
 
 from collections.abc import Callable, Sequence
 
 from topi.backend import Place
-from topi.cpu.kernels.tasks import SHARED_WORDS
+from topi.cpu.kernels.tasks import SHARED_WORDS, STARVED, TICKET
 from topi.cpu.llvm import processors
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import Array
@@ -135,14 +135,13 @@ def _share(b: Builder, job: Array, threads: Value, own: Array) -> None:
 def _share_inner(b: Builder, job: Array, threads: Value, outer: Array, own: Array) -> Value:
     """Run `job` on threads from within a one-thread kernel. This supplies the job's ticket counter.
 
-    If no thread had the memory to claim a task, this sets the word after the `outer` kernel's
-    tickets and returns false.
+    If no thread had the memory to claim a task, this marks `outer` as starved and returns false.
     """
     shared = Array.zeros(b, SHARED_WORDS)
     job.store(3, shared.pointer)
     b.call("opdef.share", None, job.pointer, threads, own.address(1))
-    outer.store(1, shared.load(0).eq(0))
-    return shared.load(0).ne(0)
+    outer.store(STARVED, shared.load(TICKET).eq(0))
+    return shared.load(TICKET).ne(0)
 
 
 def record(
@@ -167,8 +166,8 @@ def launcher(data_of: Callable[[Array], Array]) -> str:
             operands.store(k, Array(data.pointer, BOOL).address(record.load(6 + 2 * k)))
         job = Array.of([kernel, operands.pointer, words.pointer, shared.pointer, stop.pointer])
         b.call("opdef.share", None, job.pointer, threads, own.pointer)
-        # A thread with no memory claims no ticket, and a task with none sets the second word.
-        return b.where(shared.load(0).ne(0) & shared.load(1).eq(0), words.address(count), 0)
+        ran = shared.load(TICKET).ne(0)  # A thread that gets no scratch memory claims no ticket.
+        return b.where(ran & shared.load(STARVED).eq(0), words.address(count), 0)
 
     return launch
 

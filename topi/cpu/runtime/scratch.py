@@ -40,7 +40,7 @@ def _take(b: Builder, own: Array, nbytes: Value) -> Value:
 
 
 def trim(b: Builder, own: Array) -> None:
-    """Free those of a thread's blocks that are too large to keep."""
+    """Free each of a thread's blocks that is too large to keep."""
     for k in range(2):
         with b.if_(own.load(k).ne(0)), b.if_(own.follow(k).load(0) > _KEPT_BYTES):
             b.call("free", None, own.follow(k).pointer)

@@ -1,7 +1,7 @@
-"""What a kernel's schedule leaves open, settled for its extents, and its work cut into tasks.
+"""Chooses a kernel's loops, where its schedule leaves them open, and cuts its work into tasks.
 
-Whatever regroups a scan follows from that schedule, `combine`, the extents and the machine alone.
-Strides, fusion and the number of threads only choose among loops that give the same bits.
+How a scan's operations are grouped follows from the schedule, `combine`, the extents and the
+machine alone. Strides, fusion and the number of threads choose among loops with the same bits.
 """
 
 from collections.abc import Sequence

@@ -16,8 +16,8 @@ from topi.lowering.keyed_kernels import (
 _WIDEST_BAND = 256
 _NARROWEST_BAND = 64
 _TABLE_BYTES = 1 << 24  # Past this a table of states is cut into narrower bands.
-_LONG_WINDOW = 1 << 16  # The suffixes of a vector of longer ones would not stay in any cache.
-_WINDOW_TASK = 1 << 14  # Elements.
+_LONG_WINDOW = 1 << 16  # For a longer window, a vector of suffixes would not stay in any cache.
+_WINDOW_TASK = 1 << 14  # The fewest elements in a task.
 _WINDOWS_PER_TASK = 4  # Each task also reads the window before it.
 _HEAP_STEP = 100  # The work of moving an item one level down a heap.
 _STRETCHED_ROW = 128  # A shorter row is not worth cutting into a stretch for each lane.

@@ -16,10 +16,10 @@ from topi.lowering.schedule import Inapplicable
 # In vector operations: packing a vector of the right side, going through one of the left side
 # again, and starting a task.
 _PACKING, _REREADING, _STARTING = 8, 2, 1000
-_SERIES = (1, 2, 4, 8, 12, 16, 24, 48)  # Those of a block. Each count is compiled apart.
-_CACHES = 8  # Times the second-level cache, that the buffers of a block of series may take.
-_SHORTEST_RUN = 512  # Columns of a task that streams through a matrix.
-_TRIED = 4  # Shapes of tile.
+_SERIES = (1, 2, 4, 8, 12, 16, 24, 48)  # How many may step together. Each needs its own code.
+_CACHES = 8  # A block of series may have buffers of this many times the second-level cache.
+_SHORTEST_RUN = 512  # The fewest columns in a task of a thin product.
+_TRIED = 4  # How many shapes of tile `tune` tries.
 
 
 def of_product(kernel: ProductKernel, request: Request) -> Partition:
@@ -69,7 +69,7 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
         buffers = zip(kernel.buffers, kernel.buffer_sizes)
         nbytes = sum(x.itemsize * (request.known(n) or 0) for x, n in buffers)
         room = _CACHES * request.machine.l2_bytes // max(nbytes, 1)
-        threads = -(-request.limit // request.extents[2 - axis])  # That share the one axis.
+        threads = -(-request.limit // request.extents[2 - axis])  # How many threads share `axis`.
         share = -(-request.extents[axis] // threads)
         fitting = [n for n in _SERIES if n <= max(room, 1)]
         series = next((n for n in fitting if n >= share), fitting[-1])

@@ -1,4 +1,4 @@
-"""All that a kernel's loops are chosen from, and an estimate of its work."""
+"""The facts from which a kernel's loops are chosen, and an estimate of its work."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,10 +15,10 @@ from topi.util.interning import weak_cache
 
 Ints = Sequence[int]
 
-SHORT_ROW = 16  # Below this a row is scanned in order.
-MEDIUM_ROW = 128  # Below this the end of a row, which fills no vector, matters.
+SHORT_ROW = 16  # A shorter row is scanned in order.
+MEDIUM_ROW = 128  # In a shorter row, the partly filled last vector is much of the cost.
 MANY_ROWS = 32  # Enough to fill the lanes of a vector on each thread.
-NARROW = 6  # No vector lies across an extent below this.
+NARROW = 6  # Vectors never lie along an axis that is shorter than this.
 _OWN_KERNEL = 2048  # From this many elements, a short extent is worth a kernel of its own.
 
 
@@ -28,7 +28,7 @@ class Traits(NamedTuple):
     weight: int  # Work per element.
     widest: int  # Bytes of the widest value that is not an index.
     steps: list[tuple[Scalar | None, Scalar | None]]  # Each access's strides on LENGTH and INNER.
-    loads: list[tuple[Scalar | None, Scalar | None]]  # Those of the loads alone.
+    loads: list[tuple[Scalar | None, Scalar | None]]  # The same, of the loads alone.
     combine_cost: int
     in_place: bool  # Whether it loads where it stores, so that a result may be an input.
 

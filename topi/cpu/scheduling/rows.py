@@ -10,13 +10,13 @@ from topi.ir.dtypes import BOOL
 from topi.lowering.kernels import LENGTH, CompactKernel, ScanKernel
 from topi.lowering.schedule import Inapplicable
 
-IN_ORDER = 31  # Up to here a row is reduced in order, which beats a sum across a vector's lanes.
-_LONG_ROW = 1 << 17  # From here threads share a row, unless there are `MANY_ROWS`.
-_COSTLY = 12  # The `scalar.cost` of a `combine` that is worth doing as seldom as possible.
-_PICKED_ROW = 64  # From here a row's own vectors find its best element sooner than a walk does.
+IN_ORDER = 31  # Rows up to this long are reduced in order, which beats a sum across lanes.
+_LONG_ROW = 1 << 17  # Threads share a row this long, unless there are `MANY_ROWS`.
+_COSTLY = 12  # A `combine` of a higher `scalar.cost` runs as a tree, which calls it least often.
+_PICKED_ROW = 64  # In a row this long, `Pick` is quicker than a walk with one row in each lane.
 _FOLDED_TILE = 1 << 15  # Elements of a tile that needs no buffer: enough to hide the hand-over.
-_PRODUCT_BYTES = 1 << 16  # Of a tile's states, where it may have to be redone in order.
-_TREE_BYTES = 1 << 13  # Of the lowest level of a tree. All levels stay in the first-level cache.
+_PRODUCT_BYTES = 1 << 16  # The size of a tile of a product, which may have to be redone in order.
+_TREE_BYTES = 1 << 13  # The size of a tree's lowest level. All levels fit the first-level cache.
 _MAX_TILE = 1 << 17
 
 
@@ -108,8 +108,8 @@ def _tile(algorithm: Any, request: Request) -> int:
     """Choose the number of elements in a tile of `algorithm`. It is a power of two."""
     kernel = scans.as_fold(request.kernel)
     if algorithm is tiles.Prefix:
-        # Memory streams take microseconds to reach their speed, so it is as long as will leave
-        # half of the second-level cache to the loads and stores that pass through.
+        # Memory streams take microseconds to reach their speed, so a tile is long. It takes half of
+        # the second-level cache, and leaves the rest to the loads and stores that pass through.
         nbytes = _PRODUCT_BYTES if kernel.products else request.machine.l2_bytes // 2
     elif algorithm is tiles.Tree:
         nbytes = _TREE_BYTES

@@ -12,16 +12,16 @@ from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, ScanKernel
 
 _Walked = ScanKernel | RecurKernel
-_WORK_PER_BAND = 1 << 21  # Threads that share each row also trade its cache lines.
+_WORK_PER_BAND = 1 << 21  # The least work for a thread that takes a band, a part of each row.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
-_PAGE = 4096  # Prefetchers run on to the end of one, into the band of another thread.
-_WORK_PER_STEP = 3 << 14  # In one step of a band, this much hides that traffic.
-_FEW_STEPS = 4  # Over more, a state repays its copy to an aligned buffer.
+_PAGE = 4096  # The hardware prefetches to the end of a page, even into another thread's band.
+_WORK_PER_STEP = 3 << 14  # This much work in one step of a band hides those wasted prefetches.
+_FEW_STEPS = 4  # Over more steps than this, a state repays its copy to an aligned buffer.
 _LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
-_HEAVY = 48  # Work per element that hides it in a band of any width.
-_RELAYED_CACHES = 8  # Times the second-level cache, from which threads take turns along LENGTH.
-_RELAYED_BYTES = 17 << 10  # Of their states, which lie on the caller's stack.
-_RELAYED_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
+_HEAVY = 48  # Work per element that hides memory traffic in a band of any width.
+_TURN_CACHES = 8  # Threads take turns on data that are this many times the second-level cache.
+_TURN_BYTES = 17 << 10  # The most bytes of state that they hand on. It lies on the caller's stack.
+_TURN_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
 
 
 def in_order(kernel: _Walked, request: Request) -> Partition:
@@ -35,7 +35,7 @@ def in_order(kernel: _Walked, request: Request) -> Partition:
         loops, work = Loops(recurrences.narrow, inner, (INNER,)), request.work * max(8 // inner, 1)
         return request.divided(loops, (1, request.whole, inner), work)
     bands = _in_bands(kernel, request)
-    return _relayed(kernel, request, bands) or bands
+    return _in_turns(kernel, request, bands) or bands
 
 
 def of_cores(kernel: CoreKernel, request: Request) -> Partition:
@@ -106,7 +106,7 @@ def _in_bands(kernel: _Walked, request: Request) -> Partition:
     return request.divided(loops, (1, request.whole, block), work, exact=block < inner)
 
 
-def _relayed(kernel: _Walked, request: Request, alone: Partition) -> Partition | None:
+def _in_turns(kernel: _Walked, request: Request, alone: Partition) -> Partition | None:
     """Split LENGTH among threads in turns, if `alone` is one memory-bound thread. Else None."""
     (outer, length, inner), cache = request.extents, request.machine.l2_bytes
     moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
@@ -114,11 +114,11 @@ def _relayed(kernel: _Walked, request: Request, alone: Partition) -> Partition |
     words = turns.words(kernel.start, inner)
     if (
         not (outer == alone.threads == 1 < request.limit)
-        or row * length < _RELAYED_CACHES * cache
-        or 8 * words > _RELAYED_BYTES
+        or row * length < _TURN_CACHES * cache
+        or 8 * words > _TURN_BYTES
         or request.transposes
     ):
         return None
     loops = alone.loops._replace(algorithm=turns.turns, variant=None)
-    steps, threads = max(cache // 2 // row, 1), min(request.limit, _RELAYED_THREADS)
+    steps, threads = max(cache // 2 // row, 1), min(request.limit, _TURN_THREADS)
     return Partition(loops, (1, steps, inner), threads, alone.work, words)

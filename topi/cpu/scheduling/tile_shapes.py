@@ -16,10 +16,10 @@ from topi.lowering.products import ALONG, LINE, PANEL, ProductKernel, Side
 # else serves a product with few rows.
 _SHAPES = ((6, 4), (8, 3), (12, 2), (6, 2), (4, 3), (4, 4), (4, 2), (8, 1), (2, 4), (2, 2), (1, 4))
 _CHAINS = 8  # Operations that must be independent to keep the arithmetic units busy.
-_MARGIN = 1.04  # What a shape must gain over a better one. Each shape is compiled apart.
-_MOST_AHEAD = 1 << 22  # Elements of a matrix of which each thread may hold a packed copy.
+_MARGIN = 1.04  # What a later shape must gain over an earlier one, as each needs its own code.
+_MOST_AHEAD = 1 << 22  # The most elements in a matrix that each thread packs before a loop.
 _GATHER = 16  # What a vector costs if its elements are loaded one by one, in contiguous loads.
-_TRANSPOSE = 3  # What transposing it costs.
+_TRANSPOSE = 3  # What transposing a vector costs, in the same unit.
 
 
 def lanes_of(kernel: ProductKernel, vector_bytes: int) -> int:
