@@ -32,6 +32,8 @@ _SERIAL_THREADS = 64
 _RUN = 32
 _SHORT_RUN = 8
 _REACH = 2
+_FEW_BLOCKS = 256
+_LONG_ROW = 1 << 24
 _MAX_MAP_BLOCKS = 1 << 20
 _RESIDENT = 1024  # Roughly the blocks that a large GPU runs at once.
 _MAX_AGGREGATE_BYTES = 128  # Larger ones would crowd shared memory.
@@ -84,7 +86,7 @@ def settled(template: Template, asked: Schedule | None) -> Schedule:
         asked or _DEFAULT,
         algorithm=template.name if loop else None,
         threads=template.threads if has_threads else None,
-        items_per_thread=(loop and template.run) or None,
+        items_per_thread=template.run if loop and template.run in (8, 16, 32) else None,
         compensated=template.compensated or (asked or _DEFAULT).compensated,
         tuned=False,
     )
@@ -152,6 +154,9 @@ def _tensor_states(kernel: CoreKernel, parameters: Sequence[int]) -> LaunchConfi
 
 def _serial(kernel: Kernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:
     threads, run = (_THREADS, _SHORT_RUN) if length <= _SHORT_RUN else (_SERIAL_THREADS, _RUN)
+    if length > _RUN and rows < _SERIAL_THREADS * _FEW_BLOCKS:
+        # Few rows go to more multiprocessors, and load further ahead to hide the wait.
+        threads, run = WARP, 2 * _RUN if inner > 1 else _RUN
     threads, run = asked.threads or threads, asked.items_per_thread or run
     template = Template("serial", threads, min(_items(kernel, LENGTH), run), inner > 1, run)
     return LaunchConfig(template, Grid(), ceil(rows, threads))
@@ -167,7 +172,9 @@ def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedul
     name = asked.algorithm or name
     if name == "serial" or not length:
         return _serial(kernel, rows, length, inner, asked)
-    threads = asked.threads or (_THREADS if name == "reduce" else _SCAN_THREADS)
+    # Doubling the tiles of a very long row cuts its chain of checkpoints to a quarter.
+    is_long = inner == 1 and length >= _LONG_ROW and aggregate <= 8
+    threads = asked.threads or (_THREADS if name == "reduce" or is_long else _SCAN_THREADS)
     if aggregate > _MAX_AGGREGATE_BYTES or (name == "scan" and threads * aggregate > 1 << 14):
         raise Inapplicable(f"{threads} states of {aggregate} bytes do not fit in shared memory")
     if name == "reduce":

@@ -11,7 +11,8 @@ union Slot {
 // One slot per thread is padding, which keeps the threads in different banks.
 __device__ constexpr int fitting(int packs) {
   const bool fits = sizeof(Slot) * (packs + 1) * THREADS <= EXCHANGE_BYTES;
-  return packs == 1 || (fits && packs <= 16) ? packs : fitting(packs / 2);
+  const bool stays_in_registers = sizeof(Loads) * packs <= 384;
+  return packs == 1 || (fits && stays_in_registers && packs <= 16) ? packs : fitting(packs / 2);
 }
 
 constexpr int DEPTH = fitting(RUN / ITEMS);  // packs in a chunk

@@ -20,7 +20,11 @@ DEVICE State in_order(const Args& a, At at, int count, State state, bool carried
   return state;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) kernel(const Args a) {
+// The blocks that a multiprocessor should hold at once. For a small state, this keeps the compiler
+// to 128 registers, where it would spend up to 170 on the path that is rarely taken.
+constexpr int RESIDENT = sizeof(State) <= 8 ? 512 / THREADS : 1;
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) kernel(const Args a) {
   const Tile tile = claim_tile(a);
   const Placement me = placement_in(a, tile.group);
   const i64 begin = tile.begin + me.rank * RUN;
