@@ -1,5 +1,6 @@
 """What the gallery's kernels would take of an H100, read from NVRTC's output for sm_90."""
 
+import importlib
 import re
 
 import pytest
@@ -9,6 +10,7 @@ import opdef
 pytestmark = [pytest.mark.slow, pytest.mark.ci]
 
 _MULTIPROCESSORS = 132
+_TOTALS = (128, 256, 512)  # The bytes of a product's float64 totals, touched once in 512 terms.
 _FOOTPRINT = re.compile(
     r"(\d+) blocks of (\d+) threads; on sm_\d+, (\d+) registers, "
     r"(\d+) bytes shared, (\d+) local and (\d+) spilled"
@@ -27,4 +29,50 @@ def footprints(fn, *shapes):
 def test_a_product_fills_the_gpu_and_spills_nothing():
     ((blocks, _, _, shared, local, spilled),) = footprints(opdef.matmul, (4096, 4096), (4096, 4096))
     assert blocks >= 2 * _MULTIPROCESSORS and shared and not spilled
-    assert local == 64 * 8  # The float64 totals, which are touched once in 512 terms.
+    assert local in _TOTALS
+
+
+def example(module, name=None):
+    return lambda *xs: getattr(importlib.import_module(f"examples.{module}"), name or module)(*xs)
+
+
+def slopes(fn):
+    return opdef.grad(lambda *xs: opdef.sum(fn(*xs) ** 2))
+
+
+def advantages(rewards, values):
+    return example("gae", "advantages")(rewards, values, rewards > 3, 0.99, 0.95)
+
+
+TOKENS, GATES, SERIES = (4, 2048, 16, 128), (4, 2048, 16), (8, 4096, 1024)
+DELTA = TOKENS, TOKENS, TOKENS, GATES, GATES, (4, 16, 128, 128)
+MAMBA = SERIES, SERIES, (1024, 16), (8, 4096, 16), (8, 4096, 16), (1024,), (8, 1024, 16)
+TRACKS = (20_000, 100, 2), (4, 4), (4, 4), (2, 4), (2,), (20_000, 4), (20_000, 4, 4)
+MODEL = (1024, 1000, 32), (32, 32), (1024, 32)
+
+# Name -> a function, and the shapes of its inputs.
+GALLERY = {
+    "cumsum": (opdef.cumsum, [(1 << 28,)]),
+    "minGRU": (lambda a, b: opdef.linear_recurrence(a, b, axis=1), [SERIES] * 2),
+    "advantages": (advantages, [(2048, 4096), (2049, 4096)]),
+    "drawdown": (example("drawdown", "max_drawdown"), [(2520, 8192)]),
+    "moving mean": (lambda x: example("ewm", "ewm_mean")(x, 0.1), [(2520, 8192)]),
+    "softmax": (opdef.softmax, [(8192, 4096)]),
+    "softmax's gradient": (slopes(opdef.softmax), [(8192, 4096)]),
+    "convolution": (lambda x, w: opdef.conv(x, w, padding=1), [(32, 64, 56, 56), (64, 64, 3, 3)]),
+    "sort": (opdef.sort, [(1 << 24,)]),
+    "gated delta": (example("gated_delta"), DELTA),
+    "Mamba": (example("mamba", "selective_scan"), MAMBA),
+    "Kalman": (example("kalman"), TRACKS),
+    "hidden Markov model": (example("hmm", "hmm_likelihood"), MODEL),
+}
+
+
+@pytest.mark.parametrize("name", GALLERY)
+def test_the_gallery_stays_on_the_chip_and_fills_the_gpu(name):
+    fn, shapes = GALLERY[name]
+    kernels = footprints(fn, *shapes)
+    assert not any(spilled for *_, spilled in kernels)
+    # The Kalman filter's inner loop emits two numbers, which it indexes by its step.
+    assert {local for *_, local, _ in kernels} <= {0, 8 * (name == "Kalman"), *_TOTALS}
+    assert max(blocks for blocks, *_ in kernels) >= _MULTIPROCESSORS

@@ -210,7 +210,7 @@ class Product:
         self, counter: Scalar, begin: Any, end: Any, body: list[str], step: int = 1, unroll: Any = 1
     ) -> list[str]:
         text = Printer(self._dialect)
-        text.loop(counter, *(_number(x) for x in (begin, end, step)), body, unroll)
+        text.loop(counter, _number(begin), _number(end), _number(step), body, unroll)
         return block("", text.lines)
 
 
