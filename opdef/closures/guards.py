@@ -23,8 +23,9 @@ from opdef.closures.kinds import PLAIN, random_state
 from opdef.closures.loads import listing
 from opdef.closures.reach import ATTRIBUTE, CELL, MEMBERS, Reach, Slot, Uses
 from opdef.definition.schema import value_key
+from topi.computes.elementwise.maps import constant_listener
 from topi.errors import GradientError, TraceError
-from topi.ir import constants, trace
+from topi.ir import trace
 from topi.ir.stages import Extern
 from topi.ir.tensor import Constant
 from topi.util import trees
@@ -55,7 +56,7 @@ class Guards:
     def tracing(self, fn: Any, live: bool = False) -> Iterator[None]:
         """Watch what `fn` reads as this block traces it. If `live`, arrays may be read in place."""
         reading = _Reading(live)
-        with setting(_reading, reading), setting(constants.listener, reading.hear):
+        with setting(_reading, reading), setting(constant_listener, reading.hear):
             watch(fn)
             yield
         slots, changed = reading.finish()

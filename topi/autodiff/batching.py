@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
-from topi.autodiff import externs
-from topi.autodiff.examples import Batched, Examples
-from topi.autodiff.marks import producer
+from topi.autodiff import guards
+from topi.autodiff.marks import producer, variable
+from topi.computes import products
 from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.expansions.loops import expanded
 from topi.computes.loops import reduction
@@ -16,21 +16,65 @@ from topi.computes.loops.bodies import remade
 from topi.computes.loops.carry import carry_dtype
 from topi.computes.loops.scan import cumsum
 from topi.computes.shapes.along import inserted, trailing
-from topi.computes.shapes.views import expand_dims, reshape
+from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose, without
 from topi.errors import UnsupportedError
 from topi.ir import graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64
 from topi.ir.loops import Loop, Values
 from topi.ir.overrides import Override, Rule, Tensors
-from topi.ir.scalar import Scalar, of_size
+from topi.ir.scalar import ReadMode, Scalar, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering
 from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.types import TensorType
 from topi.util.interning import postorder
 
 
-class Batch(Examples):
-    """Rewrites a graph that computes one example into a graph that computes `size` of them."""
+class Batched(NamedTuple):
+    """`tensor` holds one example at each position of `axis`."""
+
+    tensor: Tensor
+    axis: int
+
+
+class Batch:
+    """Rewrites a graph that computes one example into a graph that computes `size` of them.
+
+    `known` maps one example's tensors to batched ones. A stage takes the batch axis where its
+    operands have it, so nothing is transposed on the way.
+    """
+
+    def __init__(self, size: Dim) -> None:
+        self.size = size
+        self.known: dict[Tensor, Batched] = {}
+
+    def example(self, x: Tensor, axis: int) -> Tensor:
+        """Register `x` as batched on `axis`, and return a tensor that stands for one example."""
+        shape = without(x.shape, [axis])
+        one = variable(mapped(shape, lambda at: x.at(inserted(at, axis, 0), "padded")))
+        if not sizes.same(x.shape[axis], self.size):
+            x = mapped(inserted(shape, axis, self.size), x.at)
+        self.known[one] = Batched(x, axis)
+        return one
+
+    def along(self, x: Tensor, axis: int) -> Tensor:
+        """Return all examples of `x` stacked on `axis`. An unbatched `x` is repeated."""
+        if x not in self.known:
+            shape = inserted(x.shape, axis, self.size)
+            return mapped(shape, lambda at: scalar.with_weak(x.at(without(at, [axis])), False))
+        tensor, own = self.known[x]
+        return transpose(tensor, inserted([k for k in range(tensor.ndim) if k != own], axis, own))
+
+    def element(self, x: Tensor, number: Scalar, at: tuple[Scalar, ...], mode: ReadMode) -> Scalar:
+        """Read example `number` of `x` at the indices `at`."""
+        if x not in self.known:
+            return scalar.with_weak(x.read(at, mode), False)
+        tensor, axis = self.known[x]
+        return tensor.read(inserted(at, axis, number), mode)
+
+    def axis_of(self, tensors: Iterable[Tensor]) -> int:
+        """Return the batch axis of the first of `tensors` that is batched, or 0 if none is."""
+        return next((self.known[x].axis for x in tensors if x in self.known), 0)
 
     def rewrite(self, results: Iterable[Tensor]) -> None:
         """Add to `known` the batched form of each tensor that `results` need, if it has one."""
@@ -67,15 +111,9 @@ def _formulas(
     roots: Iterable[Scalar], batch: Batch, number: Scalar, indices: Mapping[sizes.Atom, Dim]
 ) -> tuple[Scalar, ...]:
     """Rewrite `roots` to read example `number` of batched tensors, and substitute `indices`."""
-
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "read":
-            return batch.element(x.tensor, number, args, x.mode)
-        if x.op == "size":
-            return of_size(ranges.substitute(x.dim, indices))
-        return scalar.rebuild(x, args)
-
-    return scalar.rewrite(roots, rule)
+    return scalar.substituted(
+        roots, indices, read=lambda x, at: batch.element(x.tensor, number, at, x.mode)
+    )
 
 
 def _map(stage: Map, batch: Batch) -> Outputs:
@@ -221,6 +259,56 @@ def _compact(stage: Compact, batch: Batch) -> Outputs:
     return [None if count is None else Batched(count, 0), *outputs]
 
 
+def _extern(stage: Extern, batch: Batch) -> Outputs:
+    """Batch an extern: one call for all examples if it is `batchable`, else one call for each."""
+    whole = getattr(stage.fn, "batchable", False)
+    varies = tuple(whole or x in batch.known for x in stage.operands)
+    new = Extern.of(
+        stage.fn if whole else _Each(stage.fn, varies),
+        tuple(batch.along(x, 0) if own else x for x, own in zip(stage.operands, varies)),
+        tuple(TensorType((batch.size, *t.shape), t.dtype) for t in stage.types),
+    )
+    return [Batched(x, 0) for x in new.outputs]
+
+
+@attrs.frozen
+class _Each:
+    """An extern's `fn`, called once for each example. `varies` says which operands are batched."""
+
+    fn: Callable[..., Any]
+    varies: tuple[bool, ...]
+
+    @property
+    def __name__(self) -> str:
+        return str(getattr(self.fn, "__name__", self.fn))
+
+    def __call__(self, *arrays: Any) -> None:
+        varies = self.varies + (True,) * (len(arrays) - len(self.varies))
+        for k in range(len(arrays[-1])):
+            self.fn(*(x[k, ...] if own else x for x, own in zip(arrays, varies)))
+
+
+def _matmul(stage: MatMul, batch: Batch) -> Outputs:
+    matmul, (a, b) = guards.matmul if stage.guarded else products.product, stage.operands
+    return [Batched(_product(partial(matmul, by_library=stage.by_library), a, b, batch), 0)]
+
+
+def _product(matmul: Callable[..., Tensor], a: Tensor, b: Tensor, batch: Batch) -> Tensor:
+    if b not in batch.known and b.ndim <= 2:  # The examples are more rows of one product.
+        rows = batch.along(a, 0)
+        product = matmul(reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])), b)
+        return reshape(product, (*rows.shape[:-1], *b.shape[1:]))
+    if a not in batch.known and a.ndim == 2 and b.ndim == 1:
+        return matmul(batch.along(b, 0), a.T)
+
+    def stack(x: Tensor, vector_axis: int) -> Tensor:
+        y = batch.along(x, 0) if x in batch.known else expand_dims(x, 0)
+        y = expand_dims(y, vector_axis) if x.ndim == 1 else y
+        return expand_dims(y, [*range(1, 2 + max(a.ndim, b.ndim, 2) - y.ndim)])
+
+    return squeeze(matmul(stack(a, -2), stack(b, -1)), [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
+
+
 def _override(stage: Override, batch: Batch) -> Outputs:
     axes = tuple(batch.known[x].axis if x in batch.known else None for x in stage.operands)
     operands = tuple(batch.known[x].tensor if x in batch.known else x for x in stage.operands)
@@ -275,7 +363,7 @@ _RULES: dict[type[Stage], Callable[[Any, Batch], Outputs]] = {
     Ordering: _ordering,
     Measure: _measure,
     Compact: _compact,
-    Extern: externs.batched,
-    MatMul: externs.batched_matmul,
+    Extern: _extern,
+    MatMul: _matmul,
     Override: _override,
 }

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 from topi.autodiff import guards
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import substituted
+from topi.computes.elementwise import maps, maths
 from topi.computes.loops import reduction
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.dtypes import doubled, is_complex, is_float
 from topi.ir.scalar import TRUE, Scalar, at_least_zero
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Input, Map, Tensor
-from topi.util.interning import postorder
 
 _MAX_DEPTH = 24  # Maps that are written out within each other.
 _MAX_COST = 300  # The `scalar.cost` of a term that is computed again, and not stored.
@@ -48,15 +46,13 @@ def written_out(body: Scalar, shape: Shape) -> Scalar | None:
 
 def formula_of(read: Scalar, extents: ranges.Extents) -> Scalar | None:
     """Return the formula of the element that `read` takes, if its map may be inlined, or None."""
-    stage, at = read.tensor.stage, [i for i in map(scalar.as_size, read.args) if i is not None]
-    if type(stage) is not Map or len(at) < len(read.args):
+    x, at = read.tensor, scalar.positions(read)
+    if type(x.stage) is not Map or at is None or x in trace.current().barriers:
         return None
     # A view of an input may be a strided array, which an enclosing gradient takes for a variable.
-    is_input = stage.body.op == "read" and isinstance(stage.body.tensor.stage, Input)
-    inside = all(ranges.in_range(i, n, extents) for i, n in zip(at, stage.shape))
-    if is_input or read.tensor in trace.current().barriers or not inside:
-        return None
-    return substituted([stage.body], dict(zip(ranges.extents_of(stage.shape), at)))[0]
+    is_input = x.stage.body.op == "read" and isinstance(x.stage.body.tensor.stage, Input)
+    inside = all(ranges.in_range(i, n, extents) for i, n in zip(at, x.shape))
+    return maps.formula_of(read) if inside and not is_input else None
 
 
 class _Term(NamedTuple):
@@ -129,7 +125,7 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
 
     Return None unless `read` slides, as `x[i + u]` does, or omits an axis of a sum of products.
     """
-    tensor, positions = read.tensor, [i for i in map(scalar.as_size, read.args) if i is not None]
+    tensor, positions = read.tensor, scalar.positions(read) or ()
     old = {a: n for a, n in ranges.extents_of(shape).items() if not sizes.same(n, 1)}
     used = [atom for position in positions for atom in sizes.leaves(position) if atom in old]
     slides = any(len(old.keys() & sizes.leaves(position)) > 1 for position in positions)
@@ -169,8 +165,8 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
 
     # The read's own test of its padding is met by every position of the cotangent.
     known = {x for pair in zip(positions, tensor.shape) for x in _within(*pair, {})}
-    conditions = [x for x in _conjuncts(adjoint.guard) if x not in known]
-    term, *masks = substituted([adjoint.value if value is None else value, *conditions], new)
+    conditions = [x for x in scalar.joined_by("bitwise_and", adjoint.guard) if x not in known]
+    term, *masks = scalar.substituted([adjoint.value if value is None else value, *conditions], new)
     masks += [x for atom, n in old.items() for x in _within(new[atom], n, kept | summed)]
     term = _masked(term, masks, adjoint.guard is not TRUE)
     # A depthwise filter has few totals, of long sums over an image that each total reads anew.
@@ -209,11 +205,6 @@ def _within(position: Dim, length: Dim, extents: ranges.Extents) -> list[Scalar]
     return [at_least_zero(gap) for gap in gaps if not ranges.nonnegative(gap, extents)]
 
 
-def _conjuncts(condition: Scalar) -> list[Scalar]:
-    parts = postorder([condition], lambda x: x.args if x.op == "bitwise_and" else ())
-    return [x for x in parts if x.op != "bitwise_and" and x is not TRUE]
-
-
 def unrounded(term: Scalar) -> Scalar:
     """Strip the outer casts from float off `term`, so that only its sum is rounded."""
     while term.op == "cast" and is_float(term.args[0].dtype) and not is_complex(term.dtype):
@@ -226,11 +217,7 @@ def _masked(term: Scalar, masks: list[Scalar], guarded: bool) -> Scalar:
     term = unrounded(term)
     if not masks and not guarded:
         return term
-
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        return x.tensor.read(args, "padded") if x.op == "read" else scalar.rebuild(x, args)
-
-    term, *masks = scalar.rewrite([term, *masks], rule)
+    term, *masks = scalar.rewrite([term, *masks], read=lambda x, at: x.tensor.read(at, "padded"))
     product = guards.unguarded(term)
     if product.op == "multiply" and masks:
         factors = []

@@ -69,14 +69,12 @@ def over_the_loop(
     """Sum `product` over a loop's axes `shared`. `emitted` has the factors over `shape`."""
     at = ranges.indices((*product.shape, *shape))[len(product.shape) :]
 
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op != "read":
-            return scalar.rebuild(x, args)
+    def read(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
         return emitted[x.tensor].read((*map(scalar.of_size, at), *args), x.mode)
 
     extents = list(ranges.extents_of((*product.shape, *shape)).items())
     core, loop = extents[: len(product.shape)], extents[len(product.shape) :]
     kept = dict([*(x for k, x in enumerate(loop) if k not in shared), *core[: product.ndim]])
     summed = dict([*(loop[k] for k in shared), *core[product.ndim :]])
-    (terms,), reduced = axes.laid_out(scalar.rewrite([product.body], rule), kept, summed)
+    (terms,), reduced = axes.laid_out(scalar.rewrite([product.body], read=read), kept, summed)
     return expand_dims(reduction.sum(terms, reduced), shared)

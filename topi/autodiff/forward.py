@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from topi.autodiff.guards import unguarded
-from topi.autodiff.marks import producer, recording, variable
+from topi.autodiff.marks import producer, producers, recording, variable
 from topi.autodiff.reads import as_map
 from topi.autodiff.reverse import conformed, pullback
 from topi.autodiff.scalars import tangents_of
@@ -58,11 +58,7 @@ def pushforward(
 
     Trace `results` while `marks.recording`. The graph is `in_step` if it is the body of a loop.
     """
-
-    def producers(tensors: Iterable[Tensor]) -> list[Stage]:
-        return [producer(x) for x in tensors if is_float(x.dtype) and x not in tangents]
-
-    stages = list(postorder(producers(results), lambda stage: producers(stage.inputs)))
+    stages = producers(results, lambda x: is_float(x.dtype) and x not in tangents)
     used = {*results, *(x for stage in stages for x in stage.inputs)}
     sweep, record = _Sweep(dict(tangents.items()), used, in_step), trace.current()
     for stage in stages:

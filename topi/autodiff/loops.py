@@ -6,6 +6,7 @@ recurrence for a recurrence. A map, which fuses into it, then gives those of x. 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 import attrs
 
@@ -95,10 +96,7 @@ def _partials(formula: Scalar) -> dict[Scalar, Adjoint]:
 
 
 def _sum(terms: Sequence[Scalar], like: Scalar) -> Scalar:
-    total = cast(terms[0], like.dtype) if terms else scalar.const(0, like.dtype)
-    for term in terms[1:]:
-        total = total + cast(term, like.dtype)
-    return total
+    return reduce(maths.add, [cast(x, like.dtype) for x in terms] or [scalar.const(0, like.dtype)])
 
 
 def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:

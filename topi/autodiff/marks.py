@@ -1,11 +1,13 @@
 """What tracing leaves in a graph that is to be differentiated: its variables, and overrides."""
 
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from topi.ir import trace
 from topi.ir.overrides import Alias, Override, alias
 from topi.ir.tensor import Stage, Tensor
+from topi.util.interning import postorder
 from topi.util.scopes import setting
 
 _recording: ContextVar[bool] = ContextVar("recording", default=False)
@@ -27,7 +29,11 @@ def variable(x: Tensor) -> Tensor:
 
 def producer(x: Tensor) -> Stage:
     """Return the stage whose gradient rule applies to `x`: its `Override`, or else `x.stage`."""
-    stage = x.stage
-    if isinstance(stage, Alias) and isinstance(stage.origin, Override):
-        return stage.origin
-    return stage
+    origin = x.stage.origin if isinstance(x.stage, Alias) else None
+    return origin if isinstance(origin, Override) else x.stage
+
+
+def producers(results: Iterable[Tensor], follows: Callable[[Tensor], bool]) -> list[Stage]:
+    """List the `producer` of each tensor behind `results` that it `follows`, inputs first."""
+    ends = map(producer, filter(follows, results))
+    return list(postorder(ends, lambda stage: map(producer, filter(follows, stage.inputs))))

@@ -1,5 +1,7 @@
 """The gradient, or transpose, of a read: each element sums the cotangents of its readers."""
 
+from typing import Any
+
 from topi.autodiff import contractions
 from topi.autodiff.scalars import Adjoint
 from topi.computes.elementwise import maths
@@ -39,8 +41,7 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> T
     """Return the cotangent of `read.tensor`, given the `adjoint` of `read` in a map of `shape`."""
     tensor, mode = read.tensor, read.mode
     values = as_map(shape, adjoint.total)
-    positions = tuple(p for p in map(scalar.as_size, read.args) if p is not None)
-    if len(positions) == tensor.ndim:
+    if (positions := scalar.positions(read)) is not None:
         flat = ranges.ravel(positions, tensor.shape), ranges.ravel(ranges.indices(shape), shape)
         reshapes = mode == "unchecked" and sizes.same(*flat)
         if not reshapes and (summed := contractions.transposed(read, shape, adjoint)) is not None:
@@ -133,8 +134,7 @@ def _scattered(read: Scalar, values: Tensor, in_step: bool) -> Tensor:
 def padded(x: Scalar) -> Scalar:
     """`x`, with reads that give 0 out of range where they would raise."""
 
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        checked = x.op == "read" and x.mode == "checked"
-        return x.tensor.read(args, "padded") if checked else scalar.rebuild(x, args)
+    def read(x: Scalar, at: tuple[Scalar, ...]) -> Any:
+        return x.tensor.read(at, "padded" if x.mode == "checked" else x.mode)
 
-    return scalar.rewrite([x], rule)[0]
+    return scalar.rewrite([x], read=read)[0]

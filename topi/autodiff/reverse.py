@@ -5,22 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from topi.autodiff import exits, externs, groups, loops, reads, tensor_loops
-from topi.autodiff.marks import producer
+from topi.autodiff import exits, groups, guards, loops, reads, tensor_loops
+from topi.autodiff.marks import producers
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped
 from topi.computes.expansions.loops import expanded
 from topi.computes.loops.scan import cumsum
+from topi.computes.patterns import swapaxes
+from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import GradientError
-from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import is_float
+from topi.ir import ranges, scalar, sizes, trace
+from topi.ir.dtypes import is_complex, is_float
 from topi.ir.loops import Loop
 from topi.ir.overrides import Alias, Override
 from topi.ir.stages import Compact, Concat, Extern, MatMul
 from topi.ir.tensor import Map, Stage, Tensor
-from topi.util.interning import postorder
 
 
 def pullback(
@@ -37,14 +38,9 @@ def pullback(
     which the gradient reads where it would otherwise compute them again. The graph is `in_step` if
     it is the body of a loop, and `steep` if a root may have made the `cotangents` infinite.
     """
-    ends = set(variables)
-
-    def producers(tensors: Sequence[Tensor]) -> list[Stage]:
-        return [producer(x) for x in tensors if is_float(x.dtype) and x not in ends]
-
     sweep = Sweep({x for x in variables if is_float(x.dtype)}, saved, in_step=in_step)
-    stages = []
-    for stage in postorder(producers(results), lambda stage: producers(stage.inputs)):
+    ends, stages = set(variables), []
+    for stage in producers(results, lambda x: is_float(x.dtype) and x not in ends):
         if not sweep.active.isdisjoint(stage.inputs):
             stages.append(stage)
             sweep.active.update(x for x in stage.outputs if is_float(x.dtype))
@@ -121,6 +117,31 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     return ((x, term) for x, term in zip(inputs, found) if term is not None)
 
 
+def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    owner = trace.current().owners.get(stage, "").rpartition(".")[0]
+    name = getattr(stage.fn, "__name__", repr(stage.fn))
+    fix = f"@{owner}.register_gradient" if owner else "its register_gradient"
+    raise GradientError(
+        f"no gradient can be derived for the extern stage {name}"
+        + (f" of {owner}: " if owner else ": call it from an operator of its own, and ")
+        + f"decorate fn(attrs, inputs, outputs, cotangents) with {fix}"
+    )
+
+
+def _matmul(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
+    a, b = (x.conj() if is_complex(x.dtype) else x for x in stage.operands)
+    (g,) = cotangents
+    if b.ndim == 1:
+        b, g = expand_dims(b, -1), expand_dims(g, -1)
+    if a.ndim == 1:
+        a, g = expand_dims(a, 0), expand_dims(g, -2)
+    by_a = reads.summed_to(guards.matmul(g, swapaxes(b, -1, -2), stage.by_library), a)
+    if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
+        a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
+    by_b = reads.summed_to(guards.matmul(swapaxes(a, -1, -2), g, stage.by_library), b)
+    return ((x, reshape(term, x.shape)) for x, term in zip(stage.operands, (by_a, by_b)))
+
+
 def _override(stage: Override, cotangents: Cotangents, sweep: Sweep) -> Terms:
     terms = stage.rule(stage.operands, tuple(map(sweep.value, stage.outputs)), cotangents)
     if not sweep.active.isdisjoint(stage.operands[len(terms) :]):
@@ -137,7 +158,7 @@ _RULES: dict[type[Stage], Callable[..., Terms]] = {
     Concat: _concat,
     Compact: _compact,
     Override: _override,
-    Extern: externs.refuse_gradient,
-    MatMul: externs.matmul_gradient,
+    Extern: _extern,
+    MatMul: _matmul,
     Loop: _loop,
 }

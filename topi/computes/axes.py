@@ -170,7 +170,7 @@ def laid_out(
         if reads and contiguous and not (isinstance(n, int) and n < _MIN_VECTOR):
             order.append(order.pop(len(kept) - 1))
     shape = tuple({**kept, **reduced}[atom] for atom in order)
-    bodies = maps.substituted(roots, dict(zip(order, ranges.indices(shape))))
+    bodies = scalar.substituted(roots, dict(zip(order, ranges.indices(shape))))
     return [_map(shape, body) for body in bodies], tuple(map(order.index, reduced))
 
 

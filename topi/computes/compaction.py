@@ -5,21 +5,14 @@ from typing import Any
 import numpy as np
 
 from topi.computes.axes import compute
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import (
-    as_scalar,
-    as_tensor,
-    broadcast_together,
-    checked_shape,
-    checked_size,
-    mapped,
-)
+from topi.computes.elementwise import maps, maths
+from topi.computes.elementwise.maps import as_scalar, as_tensor, checked_shape, checked_size, mapped
 from topi.computes.elementwise.promotion import convert
 from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread
 from topi.computes.shapes import along, views
 from topi.errors import BoundsError, TypeInferenceError
-from topi.ir import scalar, trace
+from topi.ir import scalar, sizes, trace
 from topi.ir.dtypes import BOOL, is_integer
 from topi.ir.sizes import Dim
 from topi.ir.stages import Compact
@@ -36,7 +29,9 @@ def compact(mask: Any, data: Any, *, size: Any = None, fill_value: Any = 0) -> A
     if as_tensor(mask).dtype != BOOL:
         raise TypeInferenceError(f"mask: expected a bool tensor, got {as_tensor(mask).dtype}")
     structure = trees.structure(data)
-    flat = [views.reshape(x, x.size) for x in broadcast_together([mask, *trees.leaves(data)])]
+    tensors = [as_tensor(x) for x in (mask, *trees.leaves(data))]
+    shape = maps.broadcast_shapes(*(x.shape for x in tensors))
+    flat = [views.reshape(maps.broadcast_to(x, shape), sizes.product(shape)) for x in tensors]
     capacity = None if size is None else checked_shape([size])[0]
     count, *columns = Compact.of(flat[0], tuple(flat[1:]), capacity).outputs
     if capacity is not None:

@@ -149,7 +149,7 @@ def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
 
     def moved(roots: Values, shape: sizes.Shape) -> list[Scalar]:
         at = ranges.indices(shape)[len(shape) - len(rest) :]
-        bodies = maps.substituted(roots, dict(zip(kept, at)))
+        bodies = scalar.substituted(roots, dict(zip(kept, at)))
         return [assumptions.without_checks(x, shape) for x in bodies]
 
     update = moved(update, shape)

@@ -95,7 +95,7 @@ def bisect(
         onward = is_before(probe, element) & (count > 0)
         left = maths.where(onward, count - half - 1, half)
         update = [maths.where(onward, first + half + 1, first), left, left <= 0]
-        return scalar.rewrite(update, scalar.rebuild), ()
+        return scalar.rewrite(update), ()
 
     start = [broadcast_to(x, shape) for x in (low, high - low, False)]
     elements = [broadcast_to(x, steps) for x in operands]

@@ -58,13 +58,12 @@ def without_checks(body: Scalar, shape: Shape) -> Scalar:
         span = _span(index, extents)
         return span is not None and holds(0, "<=", span[0]) and holds(span[1] + 1, "<=", length)
 
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        checked = x.op == "read" and x.mode == "checked"
-        if checked and all(map(stays_within, args, x.tensor.shape)):
-            return scalar.node("read", args, x.dtype, scalar.Read(x.tensor, "unchecked"))
-        return scalar.rebuild(x, args)
+    def read(x: Scalar, at: tuple[Scalar, ...]) -> Scalar:
+        inside = x.mode == "checked" and all(map(stays_within, at, x.tensor.shape))
+        mode = "unchecked" if inside else x.mode
+        return scalar.node("read", at, x.dtype, x.payload._replace(mode=mode))
 
-    return scalar.rewrite([body], rule)[0]
+    return scalar.rewrite([body], read=read)[0]
 
 
 def _span(index: Dim, extents: ranges.Extents) -> tuple[Dim, Dim] | None:

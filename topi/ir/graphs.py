@@ -9,7 +9,7 @@ from topi.ir import ranges, scalar, trace
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Atom, Dim, Size, data_size
 from topi.ir.stages import Compact, Measure
-from topi.ir.tensor import Stage, Tensor
+from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.interning import postorder
@@ -36,6 +36,15 @@ def walk(
     )
 
 
+def through_maps(tensors: Iterable[Tensor], depth: int) -> set[Tensor]:
+    """Return `tensors`, and the tensors that they read through at most `depth` maps."""
+    found = level = set(tensors)
+    for _ in range(depth):
+        level = {y for x in level if isinstance(x.stage, Map) for y in x.stage.inputs} - found
+        found = found | level
+    return found
+
+
 def substitute(
     results: Iterable[Tensor],
     values: Mapping[Tensor, Tensor],
@@ -54,11 +63,11 @@ class Rewriter:
     """Rebuilds the stages behind some results, with other tensors, stages or sizes in them.
 
     Args:
-        done: What stands for each tensor or stage. It gains all that is rebuilt.
-        outputs: Equal tensors for the outputs of some stages. What is behind them is rebuilt too.
-        sizes: What stands for some sizes. If it is given, it gains each size that depends on the
-            data of a rebuilt stage.
-        is_leaf: Nothing behind such a stage is looked at.
+        done: Maps tensors and stages to their replacements. Each one that is rebuilt is added.
+        outputs: Maps stages to tensors that equal their outputs. Those tensors are rewritten too.
+        sizes: Maps sizes to their replacements. If it is given, each size that depends on the data
+            of a rebuilt stage is added.
+        is_leaf: Tells the stages that stay as they are, and whose inputs are not visited.
     """
 
     done: dict[Any, Any] = attrs.Factory(dict)
@@ -86,7 +95,7 @@ class Rewriter:
         return bool(resized) or not self.done.keys().isdisjoint(references(stage))
 
     def _rebuild(self, stage: Stage) -> None:
-        fields = {k: self.part(x, stage) for k, x in stage.fields.items() if k not in stage.closed}
+        fields = {k: self.part(x) for k, x in stage.fields.items() if k not in stage.closed}
         if self.sizes and stage.closed:
             within = Rewriter(sizes=dict(self.sizes))
             fields |= {name: within(getattr(stage, name)) for name in stage.closed}
@@ -100,25 +109,19 @@ class Rewriter:
             (atom,) = data_size(stage.output()).leaves
             self.sizes[atom] = data_size(new.output())
 
-    def part(self, part: Any, stage: Stage | None = None) -> Any:
-        """Rewrite one field of `stage`, putting in the replacements of `done` and `sizes`."""
+    def part(self, part: Any) -> Any:
+        """Rewrite one field of a stage, putting in the replacements of `done` and `sizes`."""
 
-        def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-            if x.op == "read":
-                new = self.done.get(x.tensor, x.tensor).read(args, x.mode)
-            elif x.op == "size":
-                new = scalar.of_size(self.part(x.dim))
-            else:
-                new = scalar.rebuild(x, args)
-            return scalar.with_weak(new, x.weak and x is getattr(stage, "body", None))
+        def read(x: Scalar, at: tuple[Scalar, ...]) -> Scalar:
+            return scalar.with_weak(self.done.get(x.tensor, x.tensor).read(at, x.mode), False)
 
         match part:
             case (Scalar(), *_):
-                return scalar.rewrite(part, rule)
+                return scalar.substituted(part, self.sizes or {}, read=read)
             case tuple():
-                return tuple(self.part(x, stage) for x in part)
+                return tuple(map(self.part, part))
             case Scalar():
-                return scalar.rewrite([part], rule)[0]
+                return scalar.with_weak(self.part((part,))[0], part.weak)
             case Size() if self.sizes:
                 return ranges.substitute(part, self.sizes)
             case TensorType() if self.sizes:

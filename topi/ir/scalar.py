@@ -27,11 +27,13 @@ from topi.errors import TraceError
 from topi.ir import hints, ranges, semantics, sizes
 from topi.ir.dtypes import BOOL, INT64, DType, is_complex, is_integer, part_dtype
 from topi.ir.operators import Operators, call
-from topi.ir.sizes import Dim, Size
+from topi.ir.ranges import Extents
+from topi.ir.sizes import Atom, Dim, Shape, Size
 from topi.util.interning import intern, postorder
 
 # Out of range, a "checked" read raises and a "padded" one gives 0. An "unchecked" one is in range.
 ReadMode: TypeAlias = Literal["checked", "padded", "unchecked"]
+Rule: TypeAlias = Callable[["Scalar", tuple["Scalar", ...]], "Scalar"]
 
 
 class Var(NamedTuple):
@@ -90,7 +92,7 @@ class Scalar(Operators):
         return bool(self.value) if self.op == "const" else super().__bool__()
 
     def _unknown(self, message: str) -> TraceError:
-        """Return the error for using this as a Python value. Note any sizes that decide it."""
+        """Return the error for using this as a Python value, and note any sizes that decide it."""
         nodes = list(walk([self]))
         if not self.free and not any(x.op == "read" for x in nodes):
             for x in (x for x in nodes if x.op == "size"):
@@ -158,6 +160,12 @@ def as_size(x: Scalar) -> Dim | None:
     return x.dim if x.op == "size" else None
 
 
+def positions(read: Scalar) -> Shape | None:
+    """The indices of the node `read` as polynomials, or None if one is any other expression."""
+    found = tuple(i for i in map(as_size, read.args) if i is not None)
+    return found if len(found) == len(read.args) else None
+
+
 def with_weak(x: Scalar, weak: bool) -> Scalar:
     return x if x.weak == weak else node(x.op, x.args, x.dtype, x.payload, weak)
 
@@ -221,6 +229,12 @@ def all_of(conditions: Iterable[Scalar]) -> Scalar:
 
 def any_of(conditions: Iterable[Scalar]) -> Scalar:
     return reduce(partial(make, "bitwise_or"), (x for x in conditions if x is not FALSE), FALSE)
+
+
+def joined_by(op: str, condition: Scalar) -> list[Scalar]:
+    """Split `condition` into those that `op`, "bitwise_and" or "bitwise_or", joins in it."""
+    parts = postorder([condition], lambda x: x.args if x.op == op else ())
+    return [x for x in parts if x.op != op and x is not (TRUE if op == "bitwise_and" else FALSE)]
 
 
 def at_least_zero(dim: Dim) -> Scalar:
@@ -313,15 +327,24 @@ def rebuild(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     return make(x.op, *args, dtype=x.dtype)
 
 
-def rewrite(
-    roots: Iterable[Scalar], rule: Callable[[Scalar, tuple[Scalar, ...]], Scalar]
-) -> tuple[Scalar, ...]:
-    """Replace each node by `rule(node, its replaced operands)`."""
+def rewrite(roots: Iterable[Scalar], rule: Rule = rebuild, **by_op: Rule) -> tuple[Scalar, ...]:
+    """Replace each node by `rule(node, its replaced operands)`, which by default simplifies it.
+
+    A keyword such as `read=` gives the nodes of that op a rule of their own.
+    """
     roots = tuple(roots)
     done: dict[Scalar, Scalar] = {}
     for x in walk(roots):
-        done[x] = rule(x, tuple(done[arg] for arg in x.args))
+        done[x] = by_op.get(x.op, rule)(x, tuple([done[arg] for arg in x.args]))
     return tuple(done[root] for root in roots)
+
+
+def substituted(
+    roots: Iterable[Scalar], values: Mapping[Atom, Dim], known: Extents | None = None, **by_op: Rule
+) -> tuple[Scalar, ...]:
+    """`rewrite` the `roots`, with `values` for sizes and indices, whose extents may be `known`."""
+    by_op["size"] = lambda x, _: of_size(ranges.substitute(x.dim, values, known))
+    return rewrite(roots, **by_op)
 
 
 def replace(roots: Iterable[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:

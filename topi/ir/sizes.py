@@ -374,6 +374,8 @@ _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "remainder": lambda a, b: a - b * floordiv(a, b),
 }
 
+# NumPy's name for the operation of each compound atom.
+UFUNCS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
 _ON_INTS: dict[str, Callable[[Any, Any], Any]] = {
     "//": lambda a, b: a // b if b else 0,
     "min": min,

@@ -143,10 +143,6 @@ class Coded(Stage):
     source: Tensor
     coding: Coding
 
-    @property
-    def sources(self) -> tuple[Tensor, ...]:
-        return (self.source,)
-
     def type_of(self, slot: int) -> TensorType:
         return attrs.evolve(self.source.type, coding=self.coding)
 

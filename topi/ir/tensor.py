@@ -58,13 +58,10 @@ class Tensor(ArrayMethods):
 
     def read(self, positions: tuple[Scalar, ...], mode: ReadMode) -> Scalar:
         """The element at int64 `positions`."""
-        self.stage.require_numbers()
-        if (
-            isinstance(self.stage, Map)
-            and self.stage.body.op in ("const", "size")
-            and not positions
-        ):
-            return self.stage.body
+        stage = self.stage
+        stage.require_numbers()
+        if not positions and isinstance(stage, Map) and stage.body.op in ("const", "size"):
+            return stage.body
         return scalar.node("read", positions, self.dtype, Read(self, mode), self.type.weak)
 
     @property
@@ -117,7 +114,7 @@ class Tensor(ArrayMethods):
 def _viewed(x: Tensor) -> Tensor:
     """The tensor whose memory `x` would share in NumPy: `x`, unless it is a slice or the like."""
     while type(x.stage) is Map and (body := x.stage.body).op == "read" and body.args:
-        if any(scalar.as_size(position) is None for position in body.args):
+        if scalar.positions(body) is None:
             break
         x = body.tensor
     return x

@@ -175,11 +175,9 @@ def likely_steps(kernel: Kernel, length: int) -> int:
 def relocated(kernel: Kernel, place: Callable[[int, Scalar], tuple[int, Scalar]]) -> Kernel:
     """`kernel` with `place(operand, offset)` for the operand and offset of each load and store."""
 
-    def rule(x: Scalar, args: Scalars) -> Scalar:
-        if x.op != "load":
-            return scalar.rebuild(x, args)
+    def load(x: Scalar, args: Scalars) -> Scalar:
         operand, offset = place(x.operand, args[0])
         return scalar.node("load", (offset, args[1]), x.dtype, operand)
 
-    loaded = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
+    loaded = kernel.rewritten(lambda roots: scalar.rewrite(roots, load=load))
     return loaded.with_stores(lambda s: [Store(*place(s.operand, s.offset), s.value, s.guard)])

@@ -105,14 +105,13 @@ class Domain:
         return self.operands.setdefault(tensor, len(self.operands))
 
     def lower(self, roots: Iterable[Scalar]) -> Scalars:
-        def rule(x: Scalar, args: Scalars) -> Scalar:
-            if x.op == "size":
-                return self._polynomial(ranges.substitute(x.dim, self._indices, self._extents))
-            if x.op == "load":
-                return scalar.node("load", args, x.dtype, self.operand(x.operand))
-            return scalar.rebuild(x, args)
-
-        return scalar.rewrite(roots, rule)
+        """Rewrite `roots` in the kernel's own axes, parameters and numbered operands."""
+        indices, extents = self._indices, self._extents
+        return scalar.rewrite(
+            roots,
+            size=lambda x, _: self._polynomial(ranges.substitute(x.dim, indices, extents)),
+            load=lambda x, args: scalar.node("load", args, x.dtype, self.operand(x.operand)),
+        )
 
     def parameter(self, size: Dim, derive: Callable[[int], int] = int) -> Scalar:
         if isinstance(size, int) and abs(size) <= 1 and derive in (int, _wrapped):
@@ -145,11 +144,8 @@ class Domain:
                 magic, shift = self.parameter(divisor, _magic), self.parameter(divisor, _shift)
                 self._scalars[atom] = make("index_divide", a, b, magic, shift)
             else:
-                self._scalars[atom] = make(_OPERATIONS[atom.op], a, b)
+                self._scalars[atom] = make(sizes.UFUNCS[atom.op], a, b)
         return self._scalars[atom]
-
-
-_OPERATIONS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
 
 
 def _is_on_host(size: Dim) -> bool:

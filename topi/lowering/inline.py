@@ -93,9 +93,7 @@ class Inliner:
 
 
 _ON_SCALARS = {
-    "//": lambda a, b: make("floor_divide", ZERO + a, ZERO + b),
-    "min": lambda a, b: make("minimum", ZERO + a, ZERO + b),
-    "max": lambda a, b: make("maximum", ZERO + a, ZERO + b),
+    op: lambda a, b, name=name: make(name, ZERO + a, ZERO + b) for op, name in sizes.UFUNCS.items()
 }
 
 

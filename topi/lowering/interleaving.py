@@ -69,11 +69,11 @@ class _Layout:
         )
 
     def leaf(self, kernel: Kernel, operands: tuple[DType, ...]) -> Kernel:
-        kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, self.loaded))
+        kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, load=self.loaded))
         return attrs.evolve(kernel.with_stores(self.stored), operands=operands)
 
     def loaded(self, x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op != "load" or not is_complex(x.dtype):
+        if not is_complex(x.dtype):
             return scalar.rebuild(x, args)
         held, places = self.held(x.dtype, x.operand), self.places(x.dtype, x.operand, args[0])
         parts: list[Any] = [node("load", (at, args[1]), held, operand) for operand, at in places]

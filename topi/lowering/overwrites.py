@@ -21,18 +21,13 @@ S = TypeVar("S", bound=Step)
 
 def is_flat(read: Scalar, shape: sizes.Shape) -> bool:
     """Whether `read`, in a map of `shape`, takes each element at that element's flat position."""
-    tensor, mode = read.tensor, read.mode
-    positions = [i for i in map(scalar.as_size, read.args) if i is not None]
-    own = ranges.indices(shape)
-    if len(positions) < tensor.ndim:
+    tensor, at, own = read.tensor, scalar.positions(read), ranges.indices(shape)
+    if at is None:
         return False
-    if sizes.same_shape(tensor.shape, shape) and sizes.same_shape(tuple(positions), own):
+    if sizes.same_shape(tensor.shape, shape) and sizes.same_shape(at, own):
         return True
-    return (
-        mode == "unchecked"
-        and sizes.same(tensor.size, sizes.product(shape))
-        and sizes.same(ranges.ravel(positions, tensor.shape), ranges.ravel(own, shape))
-    )
+    fits = read.mode == "unchecked" and sizes.same(tensor.size, sizes.product(shape))
+    return fits and sizes.same(ranges.ravel(at, tensor.shape), ranges.ravel(own, shape))
 
 
 def unshaped(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from topi.ir import scalar, sizes
+from topi.ir import graphs, scalar, sizes
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.loops import Combine, Loop
 from topi.ir.tensor import Map, Stage, Tensor
@@ -63,16 +63,6 @@ def _is_count(stage: Loop) -> bool:
     return cast and along_rows and [x.dtype for x in stage.outputs] == [INT64]
 
 
-def _data(stage: Loop) -> set[Tensor]:
-    """Return the tensors that `stage` reads, directly or via a few maps, of its elements' size."""
-    size, level = stage.elements[0].size, set(stage.elements)
-    found = set(level)
-    for _ in range(_MAX_MAPS):
-        level = {y for x in level if isinstance(x.stage, Map) for y in x.stage.inputs} - found
-        found |= level
-    return {x for x in found if sizes.same(x.size, size)}
-
-
 def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[Stage, Siblings]:
     """Map reductions in `stages` (producers first) to shared loops, if `merges(stage)` allows."""
     position = {stage: k for k, stage in enumerate(stages)}
@@ -98,7 +88,8 @@ def siblings(stages: Sequence[Stage], merges: Callable[[Stage], bool]) -> dict[S
             continue
         if not _is_plain(stage) or _is_count(stage):
             continue
-        data = _data(stage)
+        behind = graphs.through_maps(stage.elements, _MAX_MAPS)
+        data = {x for x in behind if sizes.same(x.size, stage.elements[0].size)}
         recent = {other for x in data for other in readers[x][-_MAX_COMPONENTS:]}
         free = (
             families[other]

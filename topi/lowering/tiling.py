@@ -56,7 +56,7 @@ def with_tiles(
     body.flag = body.flag if plain.kernel.fault is None else plain.operands[plain.kernel.fault]
     term = _Term(stage, roles, *body.load(stage.elements, ranges.indices(stage.shape)))
     values = _split(term.quick.args if term.contracts else [term.quick], roles)
-    faults = _disjuncts(body.out_of_range[0])
+    faults = scalar.joined_by("bitwise_or", body.out_of_range[0])
     if values is None or any(_side(x, roles) is None for x in faults):
         return plain
     checks = [any_of(x for x in faults if _side(x, roles) == k) for k in (0, 1)]
@@ -197,19 +197,13 @@ def _in_own_dtype(element: Scalar, stage: Loop) -> Scalar:
     return widened(term)
 
 
-def _disjuncts(x: Scalar) -> list[Scalar]:
-    """Split `x`, of the form `a | b | ...`, into the list of those conditions."""
-    nodes = postorder([x], lambda y: y.args if y.op == "bitwise_or" else ())
-    return [y for y in nodes if y.op != "bitwise_or" and y is not FALSE]
-
-
 def _tested(x: Scalar) -> list[Scalar]:
     """If `x` is `where(a == 0 or ..., 0, a * b)`, list the factors tested for 0. Else []."""
     zero = scalar.const(0, x.dtype)
     if x.op != "where" or x.args[1] is not zero or x.args[2].op != "multiply":
         return []
     tests = {make("equal", zero, factor): factor for factor in x.args[2].args}
-    conditions = _disjuncts(x.args[0])
+    conditions = scalar.joined_by("bitwise_or", x.args[0])
     return [tests[c] for c in conditions] if all(c in tests for c in conditions) else []
 
 

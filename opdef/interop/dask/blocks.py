@@ -183,13 +183,11 @@ class Block:
     def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
         access = self._splitting.access[stage]
 
-        def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-            if x.op != "read":
-                return scalar.rebuild(x, args)
+        def read(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
             source, own = access.reads[x]
             return self._tensor(source, _through(own, axes)).read(args, x.mode)
 
-        return scalar.rewrite(access.formulas, rule)
+        return scalar.rewrite(access.formulas, read=read)
 
     def _carry(self, stage: Loop, axes: Link, final: bool) -> list[Tensor]:
         """Return a loop's state before this block or, if `final`, after its very last block."""

@@ -105,17 +105,12 @@ def _access(stage: Map | Loop) -> Access:
     extents = ranges.extents_of(shape)
     indices = {index: 0 if n == 1 else sizes.of_atom(index) for index, n in extents.items()}
 
-    def simplified(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "size":
-            return scalar.of_size(ranges.substitute(x.dim, indices, extents))
-        return scalar.rebuild(x, args)
-
     def linked(x: Tensor, axes: Iterable[int | None]) -> tuple[Tensor, Link]:
         """Link the axes of `x` to `axes` of the stage, except where they broadcast."""
         cut = [k if k is not None and n == shape[k] else None for k, n in zip(axes, x.shape)]
         return x, (*cut, *[None] * (x.ndim - len(cut)))
 
-    formulas, reads = scalar.rewrite(stage.formulas, simplified), {}
+    formulas, reads = scalar.substituted(stage.formulas, indices, extents), {}
     loose = list(formulas)  # Whatever is not merely an element's own position in a read.
     for x in scalar.walk(formulas):
         link: Link = (None,) * len(x.args)

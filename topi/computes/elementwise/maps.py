@@ -1,6 +1,6 @@
 """Map stages: broadcasting, and the conversions between scalars and tensors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
@@ -11,7 +11,6 @@ import numpy as np
 from topi.computes.elementwise.widening import entering, entering_scalar
 from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
 from topi.ir import hints, ranges, scalar, sizes, trace
-from topi.ir.constants import announced
 from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
 from topi.ir.operators import Operators
 from topi.ir.scalar import Scalar
@@ -24,8 +23,12 @@ from topi.util.columns import hidden_fault, series_of
 from topi.util.labels import encoded
 from topi.util.scopes import setting
 
+# Is told of each array that becomes a constant of the trace, and of that constant.
+constant_listener: ContextVar[Callable[[Any, Constant], None]] = ContextVar("constant_listener")
 
-def _has_axes(x: Any) -> bool:
+
+def is_listed(x: Any) -> bool:
+    """Whether `x` is a list, a tuple, or a NumPy array that has axes."""
     return isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.ndim > 0)
 
 
@@ -92,12 +95,15 @@ def as_tensor(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         x.stage.require_numbers()
         return entering(x)
-    if _has_axes(x):
+    if is_listed(x):
         array = _plain(x)
         frozen = array.flags.owndata and not array.flags.writeable
         array = np.array(array, as_dtype(array.dtype), order="C", copy=None if frozen else True)
         array.flags.writeable = False
-        return entering(announced(x, Constant(array)).output())
+        stage = Constant(array)
+        if listener := constant_listener.get(None):
+            listener(x, stage)
+        return entering(stage.output())
     if not isinstance(x, Scalar | Size | int | float | complex | np.generic | np.ndarray):
         raise TraceError(hints.refusal(x, "a tensor"))
     body = as_scalar(x)
@@ -140,15 +146,12 @@ def scope() -> Iterator[int]:
         yield _depth.get() - 1
 
 
-def substituted(roots: Sequence[Scalar], indices: Mapping[sizes.Atom, Dim]) -> tuple[Scalar, ...]:
-    """`roots` with some index variables replaced, all at once."""
-
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "size":
-            return scalar.of_size(ranges.substitute(x.dim, indices))
-        return scalar.rebuild(x, args)
-
-    return scalar.rewrite(roots, rule)
+def formula_of(read: Scalar) -> Scalar | None:
+    """The formula for the element that `read` takes of a map, at polynomial indices, or None."""
+    stage, at = read.tensor.stage, scalar.positions(read)
+    if at is None or not isinstance(stage, Map):
+        return None
+    return scalar.substituted([stage.body], dict(zip(ranges.extents_of(stage.shape), at)))[0]
 
 
 def in_scope() -> bool:
@@ -167,15 +170,9 @@ def close(results: Sequence[Any], depth: int, what: str, lifts: bool = False) ->
     if any((v.label if isinstance(v, sizes.Atom) else v).depth != depth for v in free):
         raise TraceError(f"{what} uses an index or a state of another compute, binop or step")
     renamed = {v: sizes.index(v.label.axis) for v in free if isinstance(v, sizes.Atom)}
-
-    def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op == "var":
-            return scalar.variable(x.var.role, x.var.number, x.dtype)
-        if x.op == "size":
-            return scalar.of_size(ranges.substitute(x.dim, renamed))
-        return scalar.rebuild(x, args)
-
-    return scalar.rewrite(roots, rule) if depth and free else roots
+    if not (depth and free):
+        return roots
+    return scalar.substituted(roots, renamed, var=lambda x, _: scalar.variable(*x.var[:2], x.dtype))
 
 
 def checked_shape(shape: Any) -> Shape:
@@ -260,12 +257,6 @@ def zeros(shape: Shape, dtype: DType) -> Tensor:
     return broadcast_to(scalar.const(0, dtype), shape)
 
 
-def broadcast_together(values: Sequence[Any]) -> tuple[Tensor, ...]:
-    tensors = [as_tensor(x) for x in values]
-    shape = broadcast_shapes(*(x.shape for x in tensors))
-    return tuple(broadcast_to(x, shape) for x in tensors)
-
-
 def _stretched(tensors: list[Tensor]) -> list[Tensor]:
     """Broadcast `tensors` on the axes whose length depends on data, and may turn out to be 1."""
     for axis in range(-max(x.ndim for x in tensors), 0):
@@ -291,7 +282,7 @@ def _repeated(x: Tensor, axis: int, length: Dim) -> Tensor:
 
 def apply(fn: Callable[..., Scalar], operands: Sequence[Any]) -> Any:
     """Call the scalar function `fn` on `operands`, elementwise and broadcast if any is a tensor."""
-    values = [as_tensor(x) if _has_axes(x) else x for x in beside_floats(operands)]
+    values = [as_tensor(x) if is_listed(x) else x for x in beside_floats(operands)]
     shapes = [x.shape for x in values if isinstance(x, Tensor)]
     if not shapes or (not any(shapes) and any(isinstance(x, Scalar) for x in values)):
         return fn(*map(as_scalar, values))

@@ -20,7 +20,7 @@ from topi.ir import graphs, scalar, semantics, sizes
 from topi.ir.dtypes import BOOL, DType, is_complex, is_float
 from topi.ir.loops import Loop, Placeholder, Tensors
 from topi.ir.scalar import Scalar
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.tensor import Map, Tensor
 
 _SAMPLES = 2048
 _VALUES = 1 << 20  # The most that one stage of a binop on tensors may have, over all samples.
@@ -72,7 +72,8 @@ class _Probe:
             if any(x.stage in self._body for x in stage.inputs):
                 self._body.add(stage)
         outside = (x for stage in self._body for x in stage.inputs)
-        self._maps = _maps_behind([*elements, *update, *outside]) - self._body
+        behind = graphs.through_maps([*elements, *update, *outside], _ELEMENT_DEPTH - 1)
+        self._maps = {x.stage for x in behind if isinstance(x.stage, Map)} - self._body
         self._lengths: defaultdict[sizes.Atom, int] = defaultdict(lambda: _LOOP_LENGTH)
         dims = (n for stage in self._body for n in stage.dims)
         self._lengths.update((atom, _CORE_LENGTH) for n in dims for atom in sizes.leaves(n))
@@ -233,13 +234,3 @@ class _Probe:
         nodes = scalar.walk(x for stage in (*self._body, *self._maps) for x in stage.formulas)
         numbers = {float(str(x.value)) for x in nodes if x.op == "const" and x.dtype.kind in "iuf"}
         return sorted({1.0, *(x for x in numbers if x and not math.isnan(x))})
-
-
-def _maps_behind(tensors: Tensors) -> set[Stage]:
-    """Return the map stages that produce `tensors`, and the maps that feed them, a few deep."""
-    found: set[Stage] = set()
-    for _ in range(_ELEMENT_DEPTH):
-        maps = {x.stage for x in tensors if isinstance(x.stage, Map)} - found
-        found |= maps
-        tensors = [x for stage in maps for x in stage.inputs]
-    return found

@@ -88,8 +88,6 @@ def as_formulas(stage: Loop, keep_marks: bool = True) -> Loop:
     outside = dict(zip(stage.parameters[count:], stage.captured))
 
     def inlined(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        if x.op != "read":
-            return scalar.rebuild(x, args)
         if x.tensor in values:
             return values[x.tensor]
         return scalar.with_weak(outside.get(x.tensor, x.tensor).read(args, x.mode), False)
@@ -97,10 +95,10 @@ def as_formulas(stage: Loop, keep_marks: bool = True) -> Loop:
     given = {x.stage for x in stage.parameters}
     for part in stage.body:
         if isinstance(part, Map) and not part.shape and (type(part) is Map or not keep_marks):
-            (values[part.output()],) = scalar.rewrite([part.body], inlined)
+            (values[part.output()],) = scalar.rewrite([part.body], read=inlined)
         elif part not in given and not _is_formula(part):
             return stage
-    results = [inlined(x.at(()), ()) for x in (*stage.update, *stage.emit)]
+    results = scalar.rewrite((x.at(()) for x in (*stage.update, *stage.emit)), read=inlined)
     formulas = _of_formulas(stage, results[: len(stage.update)], results[len(stage.update) :])
     return stage if stage.combine and gathers_by_operands(formulas.update) else masked(formulas)
 

@@ -133,7 +133,7 @@ class UserStep:
                 f"{self._what}'s result: expected a scalar, got {x!r}{hints.LOOP_NDIM}"
             )
         closed = maps.close([*update, *emit], depth, self._what, self._lifts)
-        results = scalar.rewrite(closed, scalar.rebuild)
+        results = scalar.rewrite(closed)
         weak = map(scalar.with_weak, results, (maps.as_scalar(x).weak for x in update))
         return list(weak), results[len(update) :]
 

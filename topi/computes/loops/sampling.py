@@ -22,7 +22,7 @@ from topi.ir.tensor import Map, Tensor
 
 ROUNDING = 1e-11  # The relative error that one operation is allowed.
 _ORDINARY = (1e-100, 1e100)  # Outside these magnitudes, an overflow or underflow may be near.
-_SIZE_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
+_SIZE_OPERATIONS = {op: getattr(np, name) for op, name in sizes.UFUNCS.items()}
 
 Positions = Sequence[Any]  # An integer array for each axis. The samples lie along its first axis.
 

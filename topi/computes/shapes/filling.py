@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import maths
+from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import apply, as_scalar, as_tensor, broadcast_to, mapped
 from topi.computes.elementwise.promotion import convert
-from topi.computes.shapes.views import is_listed, listed
+from topi.computes.shapes.views import listed
 from topi.errors import TypeInferenceError
 from topi.ir import ranges, scalar, trace
 from topi.ir.dtypes import as_dtype
@@ -63,7 +63,7 @@ _SOURCES: dict[str, Callable[[Dim, Dim], Dim]] = {
 def _widths(pad_width: Any, ndim: int) -> list[tuple[Dim, Dim]]:
     """Check `pad_width`, and return the padding (before, after) for each of `ndim` axes."""
     given = listed(pad_width)
-    pairs = [listed(x) for x in given] if any(map(is_listed, given)) else [given]
+    pairs = [listed(x) for x in given] if any(map(maps.is_listed, given)) else [given]
     pairs = [pair * 2 if len(pair) == 1 else pair for pair in pairs]
     pairs *= ndim if len(pairs) == 1 else 1
     fits = len(pairs) == ndim and all(len(pair) == 2 for pair in pairs)

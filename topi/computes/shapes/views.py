@@ -7,20 +7,16 @@ from typing import Any
 import numpy as np
 
 from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_read, mapped
+from topi.computes.elementwise.maps import as_tensor, broadcast_read, is_listed, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
 from topi.ir import hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, UINT64, is_integer
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
-from topi.ir.tensor import Map, Tensor
+from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes, as_axis
 
 _MAX_MAPS = 12  # Between an index and the `arange` that it comes from.
-
-
-def is_listed(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def listed(value: Any) -> list[Any]:
@@ -146,8 +142,9 @@ def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
     return mapped(x.shape, element)
 
 
-def without(dims: Shape, axes: Sequence[int]) -> Shape:
-    return tuple(n for k, n in enumerate(dims) if k not in axes)
+def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
+    """Return `items` as a tuple, less those at the positions `axes`."""
+    return tuple(x for k, x in enumerate(items) if k not in axes)
 
 
 def index(x: Tensor, key: Any) -> Any:
@@ -228,17 +225,10 @@ def _looked_through(x: Scalar) -> Scalar:
     """Rewrite `x` as a polynomial if it is arithmetic on `arange`s, and else return `x`."""
     found = x
     for _ in range(_MAX_MAPS):
-        formulas = {}
-        for read in (y for y in scalar.walk([found]) if y.op == "read"):
-            stage, at = (
-                read.tensor.stage,
-                [i for i in map(scalar.as_size, read.args) if i is not None],
-            )
-            if read.mode != "unchecked" or not isinstance(stage, Map) or len(at) < len(read.args):
-                return x
-            (formulas[read],) = maps.substituted(
-                [stage.body], dict(zip(ranges.extents_of(stage.shape), at))
-            )
+        reads = (y for y in scalar.walk([found]) if y.op == "read")
+        formulas: Any = {y: maps.formula_of(y) if y.mode == "unchecked" else None for y in reads}
+        if any(formula is None for formula in formulas.values()):
+            return x
         (found,) = scalar.replace([found], formulas)
     return found if found.op == "size" else x
 
