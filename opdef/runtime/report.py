@@ -64,6 +64,7 @@ class Inspectable:
         lines.append("implementations:")
         for text, count in Counter(_choices(specialization, values)).items():
             lines.append(f"  {text} (x{count})" if count > 1 else f"  {text}")
+        lines += specialization.record.notes
         for size, n in specialization.record.pinned.items():
             lines.append(f"specialised on {size} = {n}, as Python asked for it")
         if not self._workspace.last:

@@ -11,6 +11,7 @@ from opdef.runtime.signature import Signature
 from opdef.tracing import Dispatching, OtherChoice
 from strategies import Target
 from strategies.target import backend_for
+from topi.autodiff.chunks import rearranged
 from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges, sizes
@@ -69,7 +70,7 @@ class Specialization:
                 copies.add(x)
         with self.record.active():
             traced = trees.leaves(self.result)
-            rewriter = for_backend(traced, backend.kernels, backend.library_sorts)
+            rewriter = for_backend(traced, backend.kernels, backend.library_sorts, rearranged)
             results, self.lowered = rewriter(traced), rewriter.done
         vars(self).pop("checks", None)  # An expansion may have required more of the sizes.
         self.check(self.record.values)

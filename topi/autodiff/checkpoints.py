@@ -22,22 +22,24 @@ from topi.ir.tensor import Tensor
 CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
 
 
-class _Chunks:
+class Chunks:
     """Reshapes a loop's tensors into chunks, by splitting an axis into (chunk, place in chunk).
 
     It splits the axis that the loop walks, in walking order, and any axis `grouped` of independent
-    series, dealt so that neighbours stay neighbours. The last chunk is padded.
+    series, dealt so that neighbours stay neighbours. The last chunk is padded. With no `size`,
+    chunks are as even as may be, and have at most `CHUNK` places.
     """
 
-    def __init__(self, stage: Loop, grouped: int | None) -> None:
+    def __init__(self, stage: Loop, grouped: int | None, size: int = 0) -> None:
         self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
         self.axes = [k for k in (grouped, stage.axis) if k is not None]
+        most = size or CHUNK
         self.outer = tuple(
-            sizes.floordiv(n + CHUNK - 1, CHUNK) if k in self.axes else n
+            sizes.floordiv(n + most - 1, most) if k in self.axes else n
             for k, n in enumerate(stage.shape)
         )
         self.inner = tuple(
-            1 + sizes.floordiv(ranges.maximum(stage.shape[k] - 1, 0), self._count(k))
+            size or 1 + sizes.floordiv(ranges.maximum(stage.shape[k] - 1, 0), self._count(k))
             for k in self.axes
         )
 
@@ -133,7 +135,7 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
     """Yield (input, cotangent) pairs for the loop of `step`, replaying it from checkpoints."""
     stage, given, carried, varying = step.stage, step.given, step.carried, step.varying
     axis, count = stage.axis, len(stage.start)
-    chunks = _Chunks(stage, _grouped_axis(stage, [given[k] for k in varying]))
+    chunks = Chunks(stage, _grouped_axis(stage, [given[k] for k in varying]))
     groups, inner_axis = chunks.axes[:-1], len(chunks.axes) - 1
     pooled = [any(sizes.same(given[k].shape[a], 1) for a in groups) for k in varying]
     pooled += [False] * len(step.factors)

@@ -168,13 +168,18 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
     conditions = [x for x in scalar.joined_by("bitwise_and", adjoint.guard) if x not in known]
     term, *masks = scalar.substituted([adjoint.value if value is None else value, *conditions], new)
     masks += [x for atom, n in old.items() for x in _within(new[atom], n, kept | summed)]
-    term = _masked(term, masks, adjoint.guard is not TRUE)
+    # A mask of the result's rows and columns belongs to neither factor, so it follows the sum.
+    after = dict.fromkeys(x for x in masks if not slides and len(x.free) > 1 and x.free <= {*kept})
+    term = _masked(term, [x for x in masks if x not in after], adjoint.guard is not TRUE)
     # A depthwise filter has few totals, of long sums over an image that each total reads anew.
     reads = (x for x in scalar.walk([term]) if x.op == "read" and kept.keys() <= x.free)
     by_rows = (
         not slides and len(summed) > 1 and any(len(x.args[-1].free) > 1 for x in reads if x.args)
     )
     totals = maths.cast(_summed(term, kept, summed, by_rows), tensor.dtype)
+    if after:
+        (mask,), _ = axes.laid_out([scalar.all_of(after)], kept, {})
+        totals = maths.where(mask, totals, 0)
     source = or_zero(totals, tuple(found[atom] for atom in kept), tensor.shape)
     return Map.of(tensor.shape, Adjoint(source, scalar.all_of(hits)).total).output()
 

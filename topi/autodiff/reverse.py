@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from topi.autodiff import exits, groups, guards, loops, reads, tensor_loops
+from topi.autodiff import chunks, exits, groups, guards, loops, reads, tensor_loops
 from topi.autodiff.marks import producers
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
@@ -109,7 +109,8 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     elif stage.on_scalars and not loops.hides_many_states(stage):
         terms = loops.recur_gradient(stage, cotangents, sweep)
     else:
-        terms = tensor_loops.gradient(within, stage, cotangents, sweep)
+        terms = chunks.gradient(within, stage, cotangents, sweep)
+        terms = terms or tensor_loops.gradient(within, stage, cotangents, sweep)
     if terms is not None:
         return terms
     inputs = [x for x in dict.fromkeys(stage.inputs) if x in sweep.active]

@@ -53,7 +53,7 @@ def _worth_storing(step: BackwardStep) -> list[Tensor] | None:
         stored = sizes.product(stage.shape) * total_size([*needed, *more])
         return at_most(stored + totals, 2 * step.data_size)
 
-    if not fits([]):
+    if not (stage.chunked or fits([])):
         return None
     for x in step.reductions if step.states_read else ():  # Or no forward loop need run at all.
         kept += [x] * fits([*kept, x])
@@ -86,6 +86,6 @@ def _from_stored(step: BackwardStep, kept: Tensors, sweep: Sweep) -> Terms:
     # A loop computes all of its elements, so those that no step reads give way to zeros.
     read = loop.needed(range(len(loop.emit)), range(len(carry)))
     walked = [x if k in read else zeros(x.shape, x.dtype) for k, x in enumerate(walked, len(carry))]
-    outputs = loop.replace(elements=tuple(walked)).outputs
+    outputs = loop.replace(elements=tuple(walked), chunked=stage.chunked).outputs
     each, first, totals = parts(outputs, len(loop.emit), len(seeds))
     return step.terms(first, totals[: len(step.steady)], each)

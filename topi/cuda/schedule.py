@@ -13,7 +13,9 @@ class Schedule(BaseSchedule):
     """How the cuda target loops over a kernel. It chooses whatever is left as None.
 
     Args:
-        algorithm: For a loop "serial", "scan" or "reduce".
+        algorithm: For a loop "serial", "scan" or "reduce", and for one with a matrix state
+            "sequential" or "chunked".
+        tile: The steps of a chunk.
         threads: The threads of a block.
         items_per_thread: The consecutive elements that a thread takes in "serial" and "scan".
         compensated: Whether a float32 sum carries a pair of float32 values, and no float64. By
@@ -21,7 +23,8 @@ class Schedule(BaseSchedule):
     """
 
     kind = "cuda"
-    algorithm: str | None = option(("serial", "scan", "reduce"))
+    algorithm: str | None = option(("serial", "scan", "reduce", "sequential", "chunked"))
+    tile: int | None = option((4, 8, 16, 32, 64, 128))
     threads: int | None = option((64, 128, 256))
     items_per_thread: int | None = option((8, 16, 32))
     compensated: bool | None = option((False, True))

@@ -94,6 +94,8 @@ def settled(template: Template, asked: Schedule | None) -> Schedule:
 
 def alternatives(kernel: Kernel, parameters: Sequence[int], slow_float64: bool) -> list[Schedule]:
     """The schedules worth tuning: other algorithms, block sizes and elements per thread."""
+    if isinstance(kernel, CoreKernel):
+        return [Schedule(algorithm=name) for name in ("chunked", "sequential")]
     others = [Schedule(algorithm=name) for name in ("scan", "reduce")]
     # With few rows, a thread for each would keep the GPU waiting for seconds.
     others += [Schedule(algorithm="serial")] * (parameters[0] * parameters[2] >= WARP)
@@ -117,7 +119,7 @@ def _kept(
         config = config._replace(template=config.template._replace(compensated=True))
     if asked is not _DEFAULT and parameters[1]:
         made = settled(config.template, asked)
-        require_kept(asked, made, "algorithm", "threads", "items_per_thread")
+        require_kept(asked, made, "algorithm", "tile", "threads", "items_per_thread")
     return config
 
 

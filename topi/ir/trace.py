@@ -87,6 +87,7 @@ class Trace:
     barriers: set[Any] = attrs.Factory(set)  # Tensors that are stored whole, and not fused across.
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
     made: list[Any] = attrs.Factory(list)  # Each stage, as often as it was asked for.
+    notes: dict[str, None] = attrs.Factory(dict)  # The choices that `explain` tells of.
     # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
     pinned: dict[Atom, int] = attrs.Factory(dict)  # The sizes whose values Python asked for.

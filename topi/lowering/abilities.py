@@ -34,9 +34,12 @@ Rule = Callable[[Stage], Tensors | None]
 
 
 def for_backend(
-    results: Sequence[Tensor], kernels: Collection[type], library_sorts: bool
+    results: Tensors, kernels: Collection[type], library_sorts: bool, last: Rule
 ) -> graphs.Rewriter:
-    """Return a rewriter of `results` into stages that the classes in `kernels` can run."""
+    """Return a rewriter of `results` into stages that the classes in `kernels` can run.
+
+    The rule `last` may rewrite each loop that needs no other change.
+    """
     repeated = _repeated_loops(results)
 
     def rule(stage: Stage) -> Tensors | None:
@@ -57,7 +60,7 @@ def for_backend(
             return simpler.outputs
         if _needs_expanding(stage) and _kernel_class(stage) not in kernels:
             return expanded(stage)
-        return repeated.get(stage)
+        return repeated.get(stage) or last(stage)
 
     return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
 

@@ -20,6 +20,14 @@ class BaseSchedule:
     kind: ClassVar[str]
     tuned: bool = False
 
+    def __attrs_post_init__(self) -> None:
+        options = self.options
+        if options.get("algorithm") == "chunked":
+            if options.keys() - {"algorithm", "tile"}:
+                raise DispatchError(f"{self}: 'chunked' takes no other option than tile")
+        elif options.get("tile", 64) < 64:
+            raise DispatchError(f"{self}: only 'chunked' takes a tile under 64")
+
     @property
     def options(self) -> dict[str, Any]:
         """The fields that are set."""

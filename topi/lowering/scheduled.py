@@ -8,7 +8,7 @@ from typing import Any
 from topi.computes.elementwise.maps import as_tensor
 from topi.errors import DispatchError
 from topi.ir import trace
-from topi.ir.loops import in_a_step
+from topi.ir.loops import has_core_kernel, in_a_step
 from topi.ir.overrides import Override, alias
 from topi.ir.stages import Compact, Concat, Extern, MatMul
 from topi.ir.tensor import Constant, Input, Map, Stage
@@ -74,6 +74,8 @@ def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) ->
     record, stages = trace.current(), stages_between(inputs, result)
     if in_a_step(inputs):
         raise DispatchError(f"{schedule} cannot apply: a call in a step has no kernel of its own")
+    if schedule.options.get("algorithm") == "chunked" and not any(map(has_core_kernel, stages)):
+        raise DispatchError(f"{schedule} cannot apply: no loop has a matrix for its state")
     if any(is_loop(x) and (schedule.kind == "cpu" or not isinstance(x, MatMul)) for x in stages):
         return
     if any(isinstance(stage, Extern | Compact) for stage in stages):
@@ -106,4 +108,11 @@ def schedules(record: trace.Trace) -> dict[Stage, BaseSchedule]:
         stage: label.schedule
         for stage, label in record.owners.items()
         if isinstance(label, Label) and (label.for_maps or is_loop(stage))
+        if not _is_met(label.schedule, stage)
     }
+
+
+def _is_met(schedule: BaseSchedule, stage: Stage) -> bool:
+    """Whether `schedule` only chooses between chunks and steps, which lowering has settled."""
+    in_order = schedule.options == {"algorithm": "sequential"} and has_core_kernel(stage)
+    return in_order or schedule.options.get("algorithm") == "chunked"

@@ -55,7 +55,7 @@ def with_tiles(
     body = Body(fusion, stage.shape)
     body.flag = body.flag if plain.kernel.fault is None else plain.operands[plain.kernel.fault]
     term = _Term(stage, roles, *body.load(stage.elements, ranges.indices(stage.shape)))
-    values = _split(term.quick.args if term.contracts else [term.quick], roles)
+    values = _split([*(term.quick.args if term.contracts else [term.quick]), *term.masks], roles)
     faults = scalar.joined_by("bitwise_or", body.out_of_range[0])
     if values is None or any(_side(x, roles) is None for x in faults):
         return plain
@@ -142,6 +142,9 @@ class _Term:
         self.sums = self.operation == "add" and is_float(element.dtype)
         self.exact = _masked_factor(_in_own_dtype(element, stage), roles) if self.sums else element
         self.quick = self.exact.args[2] if self.sums and _tested(self.exact) else self.exact
+        self.masks: Scalars = ()
+        if self.sums and (masked := _masked_plain(self.exact, roles)) is not None:
+            self.exact, self.quick, self.masks = masked, masked.args[2], masked.args[:1]
         self.contracts = self.sums and self.quick.op == "multiply"
         (self.state,) = variables("state", [self.exact])
 
@@ -217,6 +220,17 @@ def _masked_factor(x: Scalar, roles: Roles) -> Scalar:
         if _side(masked := make("where", condition, factor, zero), roles) is not None:
             return scalar.replace([product], {factor: masked})[0]
     return x
+
+
+def _masked_plain(x: Scalar, roles: Roles) -> Scalar | None:
+    """`where(c, a * b, 0)` as `where(~c, 0, where(c, a, 0) * b)`, if `c` is on the side of `a`."""
+    zero = scalar.const(0, x.dtype)
+    if x.op == "where" and x.args[2] is zero and x.args[1].op == "multiply":
+        condition, factors = x.args[0], x.args[1].args
+        for a, b in (factors, factors[::-1]):
+            if _side(masked := make("where", condition, a, zero), roles) is not None:
+                return make("where", ~condition, zero, masked * b)
+    return None
 
 
 def _side(x: Scalar, roles: Roles) -> int | None:

@@ -77,7 +77,8 @@ def alternatives(
     others += [Schedule(lanes=n) for n in lanes]
     others += [Schedule(tile=n) for n in sizes if min(n, usual.tile or 0) < parameters[1]]
     others += [Schedule(threads=n) for n in (1, limit) if n != usual.threads]
-    return list(applicable(others, settle))
+    forms = [Schedule(algorithm=name) for name in ("chunked", "sequential")]
+    return [*applicable(others, settle), *forms * isinstance(kernel, CoreKernel)]
 
 
 def _kept(

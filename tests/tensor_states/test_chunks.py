@@ -1,0 +1,275 @@
+"""The chunked form of a matrix recurrence, against plain loops in PyTorch."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from support import run
+
+import opdef
+import topi
+from examples import linear_layers as layers
+from topi.autodiff import chunks
+
+LIGHT = layers.gated_delta, layers.mamba2
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """Take chunks for small states too, which run quickly on every target."""
+    monkeypatch.setattr(chunks, "_SHORTEST", 2)
+
+
+def ours(layer, inputs, cotangents):
+    """The gradients of `layer`, and what `explain` says of them."""
+    backward = opdef.jit(lambda y, final, *xs: opdef.vjp(layer, *xs)[1]((y, final)))
+    return run(backward, *(x.numpy() for x in (*cotangents, *inputs))), backward.explain()
+
+
+def theirs(loop, inputs, cotangents, dtype=torch.float64):
+    """The results of `loop` and their gradients."""
+    leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
+    results = loop(*leaves)
+    weights = [g.to(dtype) for g in cotangents]
+    found = torch.autograd.grad(results, leaves, weights, materialize_grads=True)
+    return [x.detach().numpy() for x in results], [g.numpy() for g in found]
+
+
+def close(actual, expected, tolerance=2e-5):
+    for got, want in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(got, want, 0, tolerance * np.abs(want).max(), equal_nan=False)
+
+
+def case(step, length=70, size=6, heads=2):
+    """The inputs of `step`, cotangents for its results, and its plain loop."""
+    inputs = layers.random_inputs(step, 2, length, heads, size)
+    cotangents = torch.randn(2, length, heads, size), torch.randn_like(inputs[0])
+    return inputs, cotangents, lambda *xs: layers.plain_loop(step, *xs)
+
+
+def scheduled(step, **options):
+    """The operator of `step`, with a schedule on the CPU and on CUDA."""
+
+    def compute(matrix, q, k, v, gate, beta):
+        final, y = topi.recur(
+            lambda S, x: step(S, *x), matrix, (q, k, v, gate, beta), axis=1, loop_ndim=3
+        )
+        return y, final
+
+    op = opdef.define(compute)
+    for key, module in (("cpu", topi.cpu), ("cuda", topi.cuda)):
+
+        @op.register_strategy(key)
+        def _(attrs, inputs, out_type, target, module=module):
+            strategy = opdef.OpStrategy()
+            strategy.add_implementation(compute, name="mine", schedule=module.Schedule(**options))
+            return strategy
+
+    return op
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("step", layers.STEPS, ids=lambda step: step.__name__)
+def test_gradients_are_as_accurate_as_those_of_the_plain_loop(step):
+    inputs, cotangents, loop = case(step, size=32)
+    found, text = ours(layers.layer(step), inputs, cotangents)
+    assert "its backward pass runs in chunks of" in text
+    exact, plain = (theirs(loop, inputs, cotangents, x)[1] for x in (torch.float64, torch.float32))
+    for got, want, usual in zip(found, exact, plain):
+        assert np.linalg.norm(got - want) <= 4 * np.linalg.norm(usual - want)
+
+
+@pytest.mark.sweep(12)
+@pytest.mark.parametrize("step", [*LIGHT, layers.rwkv7], ids=lambda step: step.__name__)
+def test_every_target(step, target, small):
+    inputs, cotangents, loop = case(step)
+    found, text = ours(layers.layer(step), inputs, cotangents)
+    assert "in chunks of" in text
+    close(found, theirs(loop, inputs, cotangents)[1])
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("step", [layers.gated_delta, layers.kimi_delta], ids=["scalar", "vector"])
+@pytest.mark.parametrize("length", [1, 16, 37])
+def test_extreme_gates_and_short_chunks(step, length):
+    (matrix, q, k, v, gate, beta), cotangents, loop = case(step, length)
+    choices = torch.tensor([0, 1e-30, 1, 1.5, -1, 0.9, 3])
+    inputs = matrix, q, k, v, choices[torch.randint(7, gate.shape)], beta
+    layer, (results, gradients) = (
+        scheduled(step, algorithm="chunked", tile=8),
+        theirs(loop, inputs, cotangents),
+    )
+    close(layer(*(x.numpy() for x in inputs)), results)
+    close(ours(layer, inputs, cotangents)[0], gradients)
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("step", [*LIGHT, layers.kimi_delta], ids=lambda step: step.__name__)
+def test_a_nan_reaches_no_earlier_token(step):
+    inputs, (dy, dfinal), loop = case(step, 45, 32)
+    dy[:, 37:], dfinal[:] = 0, 0
+    (y, _), gradients = theirs(loop, inputs, (dy, dfinal))
+    layer = scheduled(step, algorithm="chunked")
+    for spoiled in range(1, len(inputs)):
+        given = [x.clone() for x in inputs]
+        given[spoiled][:, 37] = torch.nan
+        found = layer(*(x.numpy() for x in given))[0]
+        close([found[:, :37]], [y[:, :37]])
+        np.testing.assert_array_equal(np.isnan(found), loop(*given)[0].isnan())
+        close(ours(layer, given, (dy, dfinal))[0], gradients)
+
+
+def delta(S, x):
+    return layers.gated_delta(S, *x)
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("heads", [1, 2])
+def test_lengths(reverse, heads, small):
+    inputs, cotangents, plain = case(layers.gated_delta, heads=heads)
+    inputs, cotangents = ([x[: 1 + (heads > 1)] for x in some] for some in (inputs, cotangents))
+    lengths = [21, 69][: len(inputs[0])]
+
+    def layer(matrix, *data):
+        length = np.array(lengths)[:, None]
+        return topi.recur(delta, matrix, data, 1, reverse, loop_ndim=3, length=length)[::-1]
+
+    def loop(matrix, *data):
+        def turned(x):
+            return x.flip(1) if reverse else x
+
+        rows = [
+            plain(matrix[[b]], *(turned(x[[b], :n]) for x in data)) for b, n in enumerate(lengths)
+        ]
+        ys = [torch.nn.functional.pad(turned(y), (0, 0, 0, 0, 0, 70 - y.shape[1])) for y, _ in rows]
+        return torch.cat(ys), torch.cat([final for _, final in rows])
+
+    for x in (*inputs[1:], cotangents[0]):
+        x[0, 21:] = torch.nan
+    found, text = ours(opdef.jit(layer), inputs, cotangents)
+    assert "in chunks of" in text
+    close(found, theirs(loop, inputs, cotangents)[1])
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("num_groups", [None, 4])
+def test_a_nan_reaches_no_other_packed_sequence(num_groups, small):
+    (matrix, *inputs), (dy, _), plain = case(layers.gated_delta)
+    edges = [0, 5, 6, 50, 70]
+    keys = np.repeat(np.arange(4), np.diff(edges))[None, :, None]
+
+    def loss(dy, *data):
+        start, by = topi.full((1, 1, 1, 6, 6)[not num_groups :], 0, "float32"), keys
+        _, y = topi.recur(delta, start, data, axis=1, loop_ndim=3, by=by, num_groups=num_groups)
+        return (y * dy).sum()
+
+    def loop(*data):
+        pieces = zip(*(x.split(np.diff(edges).tolist(), 1) for x in data))
+        return [torch.cat([plain(0 * matrix.double(), *piece)[0] for piece in pieces], 1)]
+
+    expected, others = theirs(loop, inputs, [dy])[1], np.r_[0:5, 6:70]
+    for x in inputs:
+        x[:, 5] = torch.nan
+    backward = opdef.jit(opdef.grad(loss, (1, 2, 3, 4, 5)))
+    found = backward(dy.numpy(), *(x.numpy() for x in inputs))
+    assert "in chunks of" in backward.explain()
+    close([g[:, others] for g in found], [g[:, others] for g in expected])
+
+
+def random_step(seed):
+    """A step of random decays, reads, writes and resets, in random spellings and either layout."""
+    rng = random.Random(seed)
+    moves = [*rng.choices(["decay", "read", "write", "reset"], [3, 3, 2, 1], k=4), "write", "read"]
+    rng.shuffle(moves)
+    turned, picks = rng.random() < 0.5, [[rng.randrange(60) for _ in range(3)] for _ in moves]
+
+    def step(state, ks, vs, cs, maths=topi):
+        S, small = state
+        S, read = S.T if turned else S, vs[0]
+        for move, (i, j, way) in zip(moves, picks):
+            k, v, c = ks[i % 3], vs[j % 3], cs[i % 3]
+            if move == "decay":
+                gate = maths.sigmoid([c, k[:, None], v, small][way % 4] + 2)
+                S = S * gate if j % 2 else S / (2 - gate)
+            elif move == "read":
+                read = [k @ S, (k[:, None] * S).sum(0), S.T @ k, (c * S.T * k).sum(-1)][way % 4]
+            elif move == "write":
+                w = [v, c * (v - read), v - read * c, maths.tanh(read), read * v][way % 5]
+                S = S + k[:, None] * w if j % 2 else S - (w[:, None] * k).T * c
+            else:
+                S = maths.where(c > 0.4, 0 * c, S) if way % 2 else maths.where(c < 0.4, S, 0.0)
+        small = 0.5 * small + (cs[0] if "decay" in moves else read.sum())
+        return (S.T if turned else S, small), read * small
+
+    return step, turned
+
+
+@pytest.mark.sweep(100)
+@pytest.mark.parametrize("seed", range(150))
+def test_random_steps(seed, small, cpu_target):
+    (step, turned), reverse = random_step(seed), seed % 3 == 0
+    torch.manual_seed(seed)
+    shapes = (2, 5, 7)[:1] + (5, 7)[:: 1 - 2 * turned], (2, 37, 3, 5), (2, 37, 3, 7), (2, 37, 3)
+    inputs = [0.3 * torch.randn(shape, dtype=torch.float64) for shape in shapes]
+    cotangents = torch.randn(2, 37, 7).double(), torch.randn_like(inputs[0])
+
+    def layer(matrix, *data):
+        start = matrix, topi.zeros_like(matrix[:, 0, 0])
+        (final, _), y = topi.recur(lambda s, x: step(s, *x), start, data, 1, reverse, loop_ndim=2)
+        return y, final
+
+    def loop(matrix, *data):
+        state, ys = (matrix, 0 * matrix[:, 0, 0]), {}
+        for t in range(37)[:: -1 if reverse else 1]:
+            state, ys[t] = torch.vmap(step)(state, *(x[:, t] for x in data), maths=torch)
+        return torch.stack([ys[t] for t in range(37)], 1), state[0]
+
+    found, text = ours(opdef.jit(layer), inputs, cotangents)
+    close(found, theirs(loop, inputs, cotangents)[1], 1e-11)
+    assert "in chunks of" in text
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    ("update", "reason"),
+    [
+        (lambda S, k: topi.tanh(S) + k[:, None] * k, "other than by a decay, a read or a write"),
+        (lambda S, k: S + (k @ S)[:, None] * k, "a gate, a query or a key depends on a read"),
+        (lambda S, k: S + (S @ k)[:, None] * (k @ S), "along both of its axes"),
+        (lambda S, k: S + topi.exp(k[:, None] - k), "a matrix that is not an outer product"),
+    ],
+)
+def test_explain_says_what_stood_in_the_way(update, reason):
+    def loss(matrix, keys):
+        return topi.recur(lambda S, k: (update(S, k), None), matrix, keys, 0, loop_ndim=1)[0].sum()
+
+    backward = opdef.jit(opdef.grad(loss))
+    with opdef.Target("generic"):
+        backward(*np.zeros((2, 32, 32), "float32"))
+    assert "its backward pass goes step by step, as" in backward.explain()
+    assert reason in backward.explain()
+
+
+@pytest.mark.sweep(3)
+def test_a_schedule_forces_steps(quick_target, small):
+    inputs, cotangents, loop = case(layers.gated_delta, 9)
+    found, text = ours(scheduled(layers.gated_delta, algorithm="sequential"), inputs, cotangents)
+    close(found, theirs(loop, inputs, cotangents)[1])
+    assert ("as its schedule asks for that" in text) == ("mine" in text)
+
+
+def test_chunks_that_cannot_apply_are_refused():
+    inputs = [x.numpy() for x in case(layers.gated_delta)[0]]
+    layer = scheduled(lambda S, q, *_: (topi.tanh(S), q @ S), algorithm="chunked")
+    with pytest.raises(opdef.DispatchError, match=r"cannot apply: the step uses its matrix state"):
+        layer(*inputs)
+    with pytest.raises(opdef.DispatchError, match="no loop has a matrix"):
+        opdef.jit(lambda x: topi.cpu.cumsum(x, schedule=topi.cpu.Schedule(algorithm="chunked")))(
+            inputs[4]
+        )
+    with pytest.raises(opdef.DispatchError, match="only 'chunked' takes a tile under 64"):
+        topi.cpu.Schedule(algorithm="tiled", tile=16)
+    with pytest.raises(opdef.DispatchError, match="no other option than tile"):
+        topi.cpu.Schedule(algorithm="chunked", lanes=8)

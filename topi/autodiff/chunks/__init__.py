@@ -1,0 +1,103 @@
+"""Loops in a form that suits the machine: the chunked form of a matrix recurrence, above all.
+
+`moves` recognises the step, `algebra` has the products of one chunk, and `rewrite` makes a loop of
+those. This module chooses when to use them. It is in autodiff, as its main user is a gradient.
+"""
+
+from topi.autodiff.checkpoints import Chunks
+from topi.autodiff.chunks.hoisting import hoisted
+from topi.autodiff.chunks.moves import Moves
+from topi.autodiff.chunks.rewrite import in_chunks, split
+from topi.autodiff.marks import variable
+from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.errors import DispatchError
+from topi.ir import sizes, trace
+from topi.ir.assumptions import at_most
+from topi.ir.loops import Loop, Tensors
+from topi.ir.tensor import Stage, Tensor
+from topi.lowering.abilities import for_step
+from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_of
+
+_SHORTEST = 32  # The fewest steps, rows and columns for which chunks pay.
+
+
+def rearranged(stage: Stage) -> Tensors | None:
+    """Compute the outputs of `stage` as its schedule asks, or with more parallelism. Else None."""
+    if not isinstance(stage, Loop) or stage.on_scalars:
+        return None
+    asked, record = _asked(stage), trace.current()
+    with record.labelled(str(record.label)):  # The new stages have no schedule.
+        if stage.chunked and (_on_gpu() or at_most(sizes.product(stage.final_shape), 1)):
+            loop = stage.step, stage.start, stage.elements, stage.shape, stage.axis
+            return hoisted(*loop, reverse=stage.reverse)
+        if asked.options.get("algorithm") != "chunked":
+            return None
+        try:
+            moves, chunks = _planned(stage, asked, "it runs")
+        except Inapplicable as reason:
+            if asked.tuned:
+                return None
+            raise DispatchError(f"{asked} cannot apply: {reason}") from None
+        outputs, count = in_chunks(moves, chunks, split(chunks, stage.sources)), len(stage.emit)
+        return [*(chunks.joined(y, chunks.axes) for y in outputs[:count]), *outputs[count:]]
+
+
+def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
+    """Return (input, cotangent) pairs from the chunked form. None to differentiate step by step."""
+    if stage.chunked or sweep.in_step or not any(x.ndim == 2 for x in stage.update):
+        return None
+    emitted = {y: g for y, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
+    asked, record = _asked(stage), trace.current()
+    with record.labelled(str(record.owners.get(stage, ""))):
+        try:
+            used = stage.replace(emit=tuple(stage.emit[k] for k in emitted))
+            moves, chunks = _planned(used, asked, "its backward pass runs")
+        except Inapplicable as reason:
+            _note(f"its backward pass goes step by step, as {reason}")
+            return None
+        # The gradient is taken by the split elements: that of `split` itself would be a sum by key.
+        given = list(map(variable, split(chunks, [*map(sweep.value, stage.sources)])))
+        by = {y: x for x, y in zip(stage.sources, given) if x in sweep.active}
+        seeds = [*map(chunks.split, emitted.values()), *cotangents[len(stage.emit) :]]
+        found = pullback(in_chunks(moves, chunks, given), seeds, list(by), {})
+        terms = [(x, g) for x, g in zip(by.values(), found) if g is not None]
+        return iter([(x, _joined(chunks, g, x)) for x, g in terms])
+
+
+def _joined(chunks: Chunks, g: Tensor, x: Tensor) -> Tensor:
+    """Give the cotangent `g` the shape of `x`, if it is that of an element cut into chunks."""
+    if g.ndim == x.ndim:
+        return g
+    return chunks.joined(g, [k for k in chunks.axes if not sizes.same(x.shape[k], 1)])
+
+
+def _on_gpu() -> bool:
+    return trace.current().kind not in ("cpu", "generic")
+
+
+def _asked(stage: Loop) -> BaseSchedule:
+    return schedule_of(trace.current().owners.get(stage, "")) or BaseSchedule()
+
+
+def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunks]:
+    """Recognise the step of `stage`, and cut its steps into chunks. Or raise `Inapplicable`."""
+    algorithm = asked.options.get("algorithm")
+    matrices = [k for k, x in enumerate(stage.update) if x.ndim > 1]
+    if algorithm not in (None, "chunked"):
+        raise Inapplicable("its schedule asks for that")
+    if len(matrices) != 1 or (new := stage.update[matrices[0]]).ndim > 2 or new.dtype.kind != "f":
+        raise Inapplicable("its state is not one matrix of floats beside vectors and scalars")
+    if not (algorithm or all(at_most(_SHORTEST, n) for n in (*new.shape, stage.shape[stage.axis]))):
+        raise Inapplicable(f"it has fewer than {_SHORTEST} steps, rows or columns")
+    moves = Moves(for_step(stage), matrices[0], reads_late=True)
+    moves = moves if moves.linear else Moves(for_step(stage), matrices[0], reads_late=False)
+    # A vector of gates, or a loop within the chunk, costs in proportion to the chunk's length.
+    light = moves.linear and all(x is None or sizes.same(x.size, 1) for x in moves.gates)
+    size = asked.options.get("tile") or ((64 if _on_gpu() else 32) if light else 16)
+    _note(f"{doing} in chunks of {size} steps")
+    return moves, Chunks(stage, None, size)
+
+
+def _note(text: str) -> None:
+    record = trace.current()
+    record.notes[f"{record.label or 'a loop'}: {text}"] = None

@@ -1,0 +1,133 @@
+"""A recurrence with a matrix state, as a loop whose steps are chunks of the original steps."""
+
+from collections.abc import Mapping, Sequence
+
+from topi.autodiff.checkpoints import Chunks
+from topi.autodiff.chunks.algebra import Chunk, Gates, Writes, product
+from topi.autodiff.chunks.hoisting import hoisted
+from topi.autodiff.chunks.moves import Moves
+from topi.autodiff.steps import parts
+from topi.computes.elementwise import maths
+from topi.computes.elementwise.maps import zeros
+from topi.computes.loops.algebra import totals
+from topi.computes.loops.bodies import make_loop
+from topi.computes.shapes.along import choose, inserted, positions, replaced
+from topi.computes.shapes.join import stack
+from topi.computes.shapes.views import moveaxis, reshape
+from topi.ir import graphs, sizes
+from topi.ir.loops import Tensors
+from topi.ir.tensor import Tensor
+
+Known = Mapping[Tensor, Tensor]  # For tensors of the original step, their values along a chunk.
+
+
+def split(chunks: Chunks, sources: Tensors) -> Tensors:
+    """Cut the elements among a loop's `sources` into chunks."""
+    start, elements, captured = parts(sources, len(chunks.stage.start), len(chunks.stage.elements))
+    return [*start, *map(chunks.split, elements), *captured]
+
+
+def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
+    """The outputs of a loop that makes these `moves`. Its elements and `ys` are `split`."""
+    stage, count = chunks.stage, len(chunks.stage.start)
+    given, end = dict(zip(stage.parameters, sources)), count + len(stage.elements)
+
+    def turned(states: Tensors) -> Tensors:
+        """`states`, with the axis of the matrix that reads sum over as its rows."""
+        return replaced(states, moves.matrix, moveaxis(states[moves.matrix], moves.axis - 2, -2))
+
+    def step(state: Tensors, chunk: Tensors) -> tuple[Tensors, Tensors]:
+        first, elements = dict(zip(stage.parameters, state)), stage.parameters[count:end]
+        return _Step(moves, given | first, dict(zip(elements, chunk)), chunk[len(elements)]).run()
+
+    real, skips = chunks.real([stage.axis]), None
+    elements = [*sources[count:end], real]
+    if stage.skips is not None:
+        real, skips = real & ~elements[stage.skips], len(elements)
+        elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])
+    loop = step, turned(sources[:count]), elements, chunks.outer, stage.axis
+    outputs = make_loop(*loop, skips=skips, chunked=True).outputs
+    return [*outputs[:-count], *turned(outputs[-count:])]
+
+
+class _Step:
+    """One chunk of `elements`. `first` has the states before it, and what the loop captures."""
+
+    def __init__(self, moves: Moves, first: Known, elements: Known, real: Tensor) -> None:
+        self.moves, self.first, self.real, self.size = moves, first, real, real.shape[0]
+        self.elements = {real: real, **elements}
+        writes = (x for write in moves.writes for x in (write if moves.linear else write[:1]))
+        early = [x for x in (*moves.gates, *moves.reads.values(), *writes) if x is not None]
+        self.known = dict(zip(early, self._walk(early, moves.early, self.elements)))
+        gates = (Gates() if x is None else Gates.of(self.known[x], real) for x in moves.gates)
+        self.chunk = Chunk(first[moves.state], real, *gates)
+
+    def run(self) -> tuple[Tensors, Tensors]:
+        """The states after the chunk, and what its steps emit, which is 0 unless they are real."""
+        writes, outputs = self._by_products() if self.moves.linear else self._by_steps()
+        count, matrix = len(self.moves.emit), self.chunk.next_state(writes)
+        emit = choose(self.real, outputs[:count], [zeros((), y.dtype) for y in outputs])
+        return inserted(outputs[count:], self.moves.matrix, matrix), emit
+
+    def _one(self, results: Tensors, small: Tensors, values: Known) -> tuple[Tensors, Tensors]:
+        """Compute the next `small` states and the `results` of one step that has these `values`."""
+        wanted = [self.real, *(self.moves.update[x] for x in small), *results]
+        real, *found = graphs.substitute(wanted, {**self.first, **values})
+        update = [maths.where(real, new, values[x]) for new, x in zip(found, small)]
+        return update, found[len(small) :]
+
+    def _walk(self, results: Tensors, small: Tensors, values: Known) -> Tensors:
+        """Compute `results` at each step of the chunk, and then the last `small` states."""
+
+        def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+            return self._one(results, small, dict(zip([*small, *values], [*state, *element])))
+
+        return hoisted(step, [self.first[x] for x in small], [*values.values()], (self.size,), 0)
+
+    def _stacked(self, tensors: Sequence[Tensor]) -> Tensor:
+        own = [self.known[x] for x in tensors]
+        return stack(own) if len(own) > 1 else own[0][None]
+
+    def _queries(self, x: Tensor) -> Tensor:
+        """The values of `x`, whose last axis is that of the matrix's rows, with the axes "gtk"."""
+        shape = self.size, sizes.product(x.shape[:-1]), x.shape[-1]
+        return moveaxis(reshape(self.known[x], shape), 1, 0)
+
+    def _by_products(self) -> tuple[Writes, Tensors]:
+        """The writes and the outputs, if the writes are linear in the reads."""
+        moves, writes, values = self.moves, [], dict(self.elements)
+        if plain := [x for x in moves.writes if len(x) == 2]:
+            u, w = map(self._stacked, zip(*plain))
+            writes.append((u, w))
+        if fed := [x for x in moves.writes if len(x) > 2]:
+            u, w, z, guard = map(self._stacked, zip(*fed))
+            writes.append((u, self.chunk.solved(u, w, z, guard, writes)))
+        for result, x in moves.reads.items():
+            found = self.chunk.read(self._queries(x), result in moves.late, writes)
+            values[result] = reshape(moveaxis(found, 1, 0), (self.size, *result.shape))
+        return writes, self._walk(moves.emit, list(moves.update), values)
+
+    def _by_steps(self) -> tuple[Writes, Tensors]:
+        """The writes and the outputs, from a small loop whose state is what it has written."""
+        moves, chunk, small, count = self.moves, self.chunk, list(self.moves.update), self.size
+        u, gates = self._stacked([x[0] for x in moves.writes]), chunk.columns.between[0]
+        queries = map(self._queries, moves.reads.values())
+        known = [y for x in queries for y in (chunk.read(x, 0, ()), chunk.scores(x, u, 0))]
+        own = [positions(1, 0, count), *(moveaxis(x, 1, 0) for x in (chunk.mask(0), *known))]
+        results = [*moves.emit, stack([x[1] for x in moves.writes])]
+
+        def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
+            (written, *states), (t, mask, *rest) = state, element[len(self.elements) :]
+            values = dict(zip([*small, *self.elements], [*states, *element]))
+            decays = None if gates is None else rest[-1]
+            for result, first, scores in zip(moves.reads, rest[::2], rest[1::2]):
+                later = product("gns,nsv,sv,gs->gv", scores, written, decays, mask)
+                values[result] = reshape(first + later, result.shape)
+            update, (*emit, w) = self._one(results, small, values)
+            return [maths.where(positions(3, 1, count) == t, w[:, None], written), *update], emit
+
+        blank = zeros((*u.shape[:2], chunk.state.shape[1]), u.dtype)
+        start = [blank, *(self.first[x] for x in small)]
+        elements = [x for x in (*self.elements.values(), *own, gates) if x is not None]
+        outputs = make_loop(step, start, elements, (count,), 0).outputs
+        return [(u, outputs[len(moves.emit)])], replaced(outputs, len(moves.emit))
