@@ -34,9 +34,12 @@ class Point(NamedTuple):
 
 
 def _filled(shape, dtype="float32"):
-    """Ones and minus ones in turn, so that every dtype's sums are exact."""
+    """Ones and minus ones in turn, so that sums are exact. Narrow integers get 100 ones, to fit."""
+    size = math.prod(shape)
+    if np.dtype(dtype).kind == "u" or dtype in ("int8", "int16"):
+        return (np.arange(size) % (size // 100 + 1) == 0).astype(dtype).reshape(shape)
     signs = np.array([1, -1, -1, 1, -1, 1], "int8").astype(dtype)
-    return np.tile(signs, math.prod(shape) // 6 + 1)[: math.prod(shape)].reshape(shape)
+    return np.tile(signs, size // 6 + 1)[:size].reshape(shape)
 
 
 def _shapes(size):
