@@ -3,7 +3,7 @@
 from typing import Any
 
 from topi.cpu.kernels import scans, tiles
-from topi.cpu.partitions import Loops, Partition
+from topi.cpu.partitions import Loops, Partition, round_up
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS
 from topi.cpu.scheduling.request import MANY_ROWS, MEDIUM_ROW, SHORT_ROW, Request
 from topi.ir.dtypes import BOOL
@@ -12,6 +12,7 @@ from topi.lowering.schedule import Inapplicable
 
 IN_ORDER = 31  # Rows up to this long are reduced in order, which beats a sum across lanes.
 _LONG_ROW = 1 << 17  # Threads share a row this long, unless there are `MANY_ROWS`.
+_BALANCE = 0.75  # Threads take whole rows, in one pass, if that uses this share of their time.
 _COSTLY = 12  # A `combine` of a higher `scalar.cost` runs as a tree, which calls it least often.
 _PICKED_ROW = 64  # In a row this long, `Pick` is quicker than a walk with one row in each lane.
 _FOLDED_TILE = 1 << 15  # Elements of a tile that needs no buffer: enough to hide the hand-over.
@@ -28,7 +29,8 @@ def along_rows(request: Request) -> Partition | None:
     fold, whole_rows = scans.as_fold(request.kernel), (1, length, 1)
     if loops.algorithm is not scans.rows and outer < MANY_ROWS:
         tests_tiles = fold.products or fold.gates
-        if loops.algorithm is tiles.Prefix and not tests_tiles and outer % request.limit == 0:
+        balanced = outer >= _BALANCE * round_up(outer, request.limit)
+        if loops.algorithm is tiles.Prefix and not tests_tiles and balanced:
             return request.divided(loops._replace(algorithm=scans.rows), whole_rows, request.work)
         shared = request.divided(loops, (1, loops.tile, 1), request.work, exact=True)
         if shared.threads > 1 and length > loops.tile:
