@@ -13,9 +13,9 @@ from opdef.checking.relation import result_type
 from opdef.checking.runner import answer, own_compute
 from topi.ir.dtypes import is_integer
 
-_SMALL = 8
-_MAX_PROBED = 1 << 16  # Elements of an example whose sizes are still doubled to see what happens.
-_MAX_SUBSETS = 64
+_SMALL = 8  # Longer axes are shortened for the probing, and never have a fixed size by design.
+_MAX_PROBED = 1 << 16  # If an example cannot be cut down to this many elements, no size varies.
+_MAX_SUBSETS = 64  # The most sets of axes that are tried as the group of one axis.
 
 
 def free_axes(example: Case) -> list[Group]:
@@ -95,7 +95,7 @@ def _is_structure(case: Case, group: Group) -> bool:
         arrays = [np.zeros_like(x) if is_integer(x.dtype) else x for x in shorter.arrays]
         try:
             own_compute(shorter.with_arrays(arrays))
-        except Exception:
+        except (Refused, Fault):
             return False
         return True
 

@@ -46,21 +46,21 @@ class Fault(Exception):
         self.headline, self.details = headline, details
 
 
-class Crash(Fault):
-    """The fault of an implementation that raised an error when it ran."""
-
-
 class WrongValue(Fault):
     """A result is wrong, unless the case lies outside a domain that the operator never declared."""
 
 
 def told(error: BaseException) -> str:
+    """Spell `error` with its class, as the last line of a traceback does."""
     return f"{type(error).__name__}: {error}"
 
 
 @attrs.frozen(eq=False, slots=False)
 class Case:
-    """One call of `op`. `arrays` are its flat inputs, and `weak` indexes the Python numbers."""
+    """One call of `op`, with the flat inputs `arrays` nested as `form`, and the attrs `named`.
+
+    `weak` has the positions of the arrays that stand for Python numbers.
+    """
 
     op: Any  # An `Op`.
     form: tuple[Any, ...]
@@ -101,12 +101,11 @@ class Case:
         """The number of elements in the largest input."""
         return max((x.size for x in self.arrays), default=0)
 
-    def nested(self, leaves: Iterable[Any]) -> tuple[Any, ...]:
+    def nested(self, leaves: Iterable[Any]) -> Any:
         """Arrange `leaves`, one for each of `arrays`, in the nesting of the operator's inputs."""
-        inputs: tuple[Any, ...] = trees.unflatten(self.form, leaves)
-        return inputs
+        return trees.unflatten(self.form, leaves)
 
-    def inputs(self, arrays: Iterable[Any] | None = None) -> tuple[Any, ...]:
+    def inputs(self, arrays: Iterable[Any] | None = None) -> Any:
         """Return the call's nested arguments, made of `arrays` or of copies of the case's own."""
         given = (x.copy() for x in self.arrays) if arrays is None else arrays
         return self.nested(x.item() if k in self.weak else x for k, x in enumerate(given))
@@ -128,12 +127,8 @@ class Case:
             return conversions.as_tensors(self.op._invoke(compute, self.options, inputs))
 
     @cached_property
-    def result(self) -> Any:
-        return self.traced(self.op.compute)
-
-    @cached_property
     def stages(self) -> list[Stage]:
-        return stages_between((), self.result)
+        return stages_between((), self.traced(self.op.compute))
 
     def with_arrays(self, arrays: Iterable[Any]) -> Case:
         return attrs.evolve(self, arrays=tuple(np.asarray(x, order="C") for x in arrays))
@@ -148,6 +143,7 @@ class Case:
         return self.with_arrays(wide(x) if is_float(x.dtype) else x for x in self.arrays)
 
     def length(self, group: Group) -> int:
+        """The length of the shortest axis in `group`."""
         return int(min(self.arrays[leaf].shape[axis] for leaf, axis in group))
 
     def taking(self, group: Group, positions: Iterable[int]) -> Case:

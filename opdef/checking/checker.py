@@ -53,9 +53,10 @@ def check(
     fixed = dict(attrs or {})
     keywords = {"targets": targets and [*map(str, available)], "rtol": rtol, "atol": atol}
     explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
-    given = examples or inputs
-    calls = [starts.given(op, examples, inputs, fixed)] if given else starts.found(op, fixed)
-    for example in (*calls, *starts.without_keywords(calls[0])):
+    given = op._split(examples, inputs)[0] if examples or inputs else None
+    with blaming(op.name):
+        calls = starts.found(op, fixed) if given is None else starts.given(op, given, fixed)
+    for example in calls:
         explorer.explore(example)
     explorer.note_idle_strategies()
     _note_attrs(op, fixed, explorer.tried, tally)

@@ -5,11 +5,10 @@ import enum
 import inspect
 import itertools
 import re
-import types
-import typing
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 import numpy as np
@@ -34,33 +33,30 @@ _MAX_TRIES = 1500
 
 
 def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
-    """Values worth trying for each attr that is not `fixed`. A default comes first."""
-    like = case.arrays[0] if case.arrays else np.zeros((), FLOAT32)
+    """List the values worth trying for each attr that is not `fixed`. A default comes first."""
     choices = {}
-    for field in schema.fields_of(case.op.attrs):
-        if field.alias not in fixed:
-            default = _default(field)
-            listed = getattr(field.validator, "options", None)
-            annotation = schema.annotations(case.op.attrs)[field.name]
-            others = _values(annotation, field.alias, default, like) if listed is None else listed
-            values = [] if default is attrs.NOTHING else [default]
-            values += sorted(others, key=repr) if isinstance(others, set | frozenset) else others
-            choices[field.alias] = list({repr(value): value for value in values}.values())
-    return choices
-
-
-def attr_choices_with_words(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
-    """List values to try per attr, with the strings that the code compares a `str` attr with."""
-    choices = attr_choices(case, fixed)
-    for field in schema.fields_of(case.op.attrs):
-        kind, known = schema.annotations(case.op.attrs)[field.name], choices.get(field.alias)
-        is_text = str in (kind, *typing.get_args(kind))
-        if known and (is_text or (kind is Any and type(known[0]) is str)):
+    for field in (x for x in schema.fields_of(case.op.attrs) if x.alias not in fixed):
+        kind, known = schema.annotations(case.op.attrs)[field.name], _choices(case, field)
+        if known and (str in (kind, *get_args(kind)) or (kind is Any and type(known[0]) is str)):
             known += [word for word in _words(case, field.alias, known) if word not in known]
+        choices[field.alias] = known
     return choices
+
+
+def _choices(case: Case, field: Any) -> list[Any]:
+    """List the default of an attr, and the values that its validator or annotation suggests."""
+    like, default = case.arrays[0] if case.arrays else np.zeros((), FLOAT32), field.default
+    if hasattr(default, "factory"):
+        default = attrs.NOTHING if default.takes_self else default.factory()
+    if (others := getattr(field.validator, "options", None)) is None:
+        others = _values(schema.annotations(case.op.attrs)[field.name], field.alias, default, like)
+    values = [] if default is attrs.NOTHING else [default]
+    values += sorted(others, key=repr) if isinstance(others, set | frozenset) else others
+    return list({repr(value): value for value in values}.values())
 
 
 def _words(case: Case, name: str, known: list[Any]) -> list[str]:
+    """Find the strings that the code compares the attr `name` with, or looks it up among."""
     met: list[Any] = []
 
     class Listener(str):
@@ -87,19 +83,13 @@ def _words(case: Case, name: str, known: list[Any]) -> list[str]:
     return list(dict.fromkeys(x for x in met if type(x) is str))
 
 
-def _default(field: Any) -> Any:
-    if not hasattr(field.default, "factory"):
-        return field.default
-    return attrs.NOTHING if field.default.takes_self else field.default.factory()
-
-
 def _values(annotation: Any, name: str, default: Any, like: Any) -> list[Any]:
     """List values to try for the attr `name`, near its default. `like` is the first input."""
-    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    origin, args = get_origin(annotation), get_args(annotation)
     axis = _AXIS.search(name)
-    if origin in (typing.Union, types.UnionType):
+    if origin in (Union, UnionType):
         return [value for arg in args for value in _values(arg, name, default, like)]
-    if origin is typing.Literal:
+    if origin is Literal:
         return list(args)
     cls = origin or annotation
     if cls in (Any, str) and name.endswith("dtype"):
@@ -149,18 +139,17 @@ def _tuples(args: tuple[Any, ...], name: str, default: Any, like: Any) -> list[t
     return [first, *changed, first[::-1], *[first[:-1], first + first[-1:]] * (not is_fixed)]
 
 
-def settings(case: Case, fixed: dict[str, Any]) -> list[dict[str, Any]]:
-    """List attr dicts to start from: `fixed`, plus guesses for the attrs with no default."""
-    choices = attr_choices(case, fixed)
-    required = {f.alias for f in schema.fields_of(case.op.attrs) if f.default is attrs.NOTHING}
-    guessed = {name: values for name, values in choices.items() if name in required}
+def with_required(case: Case) -> list[Case]:
+    """List versions of `case` with guesses for the attrs that have no default and no value yet."""
+    required = (x for x in schema.fields_of(case.op.attrs) if x.default is attrs.NOTHING)
+    guessed = {x.alias: _choices(case, x) for x in required if x.alias not in case.named}
     for name in (name for name, values in guessed.items() if not values):
         raise CheckError(
             f"the attr {name!r} has no default, and its annotation suggests no value; "
             f"give one, as in opdef.check(op, attrs={{{name!r}: ...}})"
         )
     picks = itertools.islice(itertools.product(*guessed.values()), _MAX_MIXTURES)
-    return [{**fixed, **dict(zip(guessed, pick))} for pick in picks]
+    return [case.with_attrs(case.named | dict(zip(guessed, pick))) for pick in picks]
 
 
 def refusal(case: Case) -> str | None:
@@ -194,8 +183,7 @@ def guesses(op: Declaration, form: tuple[Any, ...], fixed: dict[str, Any]) -> It
     pairs = itertools.product(enumerate(dict.fromkeys(shapes)), enumerate(dict.fromkeys(dtypes)))
     ordered = sorted(pairs, key=lambda pair: pair[0][0] + pair[1][0])
     bare = (Case(op, form, tuple(map(np.zeros, s, d)), fixed) for (_, s), (_, d) in ordered)
-    cases = (case.with_attrs(named) for case in bare for named in settings(case, fixed))
-    return itertools.islice(cases, _MAX_TRIES)
+    return itertools.islice((x for case in bare for x in with_required(case)), _MAX_TRIES)
 
 
 def examples(op: Declaration) -> Iterator[Case]:

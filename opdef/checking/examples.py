@@ -1,69 +1,61 @@
 """Where a check begins: the caller's example, or inputs that the operator is found to accept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from opdef.api.op import Op
 from opdef.checking import discovery
-from opdef.checking.case import Case, Crash, Fault, Refused
+from opdef.checking.case import Case, Fault, Refused
 from opdef.checking.runner import answer
 from opdef.checking.values import Hint, Style, drawn
 from opdef.checking.wording import listed_types
-from topi.errors import CheckError, blaming
+from opdef.definition import schema
+from topi.errors import CheckError
 
 _MAX_RUNS = 100
 
 
 class Example(NamedTuple):
+    """A call to vary, the range of values for each of its arrays, and whether the user gave it."""
+
     case: Case
     hints: list[Hint]
     is_given: bool
 
 
-def given(op: Op, args: Sequence[Any], named: dict[str, Any], fixed: dict[str, Any]) -> Example:
-    """The example that the user gave. A required attr that is not `fixed` gets a guess."""
-    with blaming(op.name):
-        case = Case.of(op, op._bind(args, _guessed_attrs(op, fixed) | named)[0], fixed)
-        cases = [case.with_attrs(setting) for setting in discovery.settings(case, fixed)]
-        case = next((case for case in cases if not discovery.refusal(case)), cases[0])
-    return Example(case, [Hint.of(x, x.size == 1 < case.size) for x in case.arrays], True)
+def given(op: Op, inputs: Sequence[Any], fixed: dict[str, Any]) -> list[Example]:
+    """Make an example of the user's `inputs`. A required attr that is not `fixed` gets a guess.
 
-
-def without_keywords(example: Example) -> list[Example]:
-    """Return [`example` less keyword-only inputs] if a reference or strategy needs it, else []."""
-    case, op = example.case, example.case.op
-    bare = Case.of(op, case.inputs()[: len(op.inputs)], case.named)
+    A second example has no keyword-only inputs, in case a reference or a strategy lacks those.
+    """
+    cases = discovery.with_required(Case.of(op, inputs, fixed))
+    case = next((case for case in cases if not discovery.refusal(case)), cases[0])
+    schema.instantiate(op.attrs, (), case.named)  # Bad attrs raise here.
+    hints = [Hint.of(x, x.size == 1 < case.size) for x in case.arrays]
+    bare = Case.of(op, inputs[: len(op.inputs)], case.named)
     is_needed = case.reference is not op.reference or op.strategies.latest()
     if len(bare.arrays) == len(case.arrays) or not is_needed or discovery.refusal(bare):
-        return []
-    return [Example(bare, example.hints[: len(bare.arrays)], False)]
+        return [Example(case, hints, True)]
+    return [Example(case, hints, True), Example(bare, hints[: len(bare.arrays)], False)]
 
 
 def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
-    """Search for two examples that `op` accepts: with its optional inputs, and without them."""
-    reasons: list[str] = []
-    with blaming(op.name):
-        op._bind([0] * len(op.inputs), _guessed_attrs(op, fixed))  # Bad attrs raise here.
-        searches = [_search(op, form, fixed, reasons) for form in discovery.forms(op)]
-    if not any(searches):
-        raise CheckError(
-            f"{op.name}: found no inputs that it accepts; give some, as in opdef.check(op, x)\n"
-            f"  {reasons[0]}"
-        )
-    return [example for example in searches if example]
+    """Search for two examples that `op` runs on: with its optional inputs, and without them."""
+    examples, reasons, forms = list[Example](), list[str](), discovery.forms(op)
+    schema.instantiate(op.attrs, (), next(discovery.guesses(op, forms[0], fixed)).named)
+    for form in forms:
+        examples += islice(_search(discovery.guesses(op, form, fixed), reasons), 1)
+    if not examples:
+        advice = "give some, as in opdef.check(op, x)"
+        raise CheckError(f"found no inputs that it accepts; {advice}\n  {reasons[0]}")
+    return examples
 
 
-def _guessed_attrs(op: Op, fixed: dict[str, Any]) -> dict[str, Any]:
-    """Attrs with which to bind a call, before its inputs are known."""
-    return discovery.settings(Case(op, (True,), (np.zeros((1, 1), "float32"),), fixed), fixed)[0]
-
-
-def _search(op: Op, form: Any, fixed: dict[str, Any], reasons: list[str]) -> Example | None:
-    """Find an example that `op` runs on, or None. Add why other guesses failed to `reasons`."""
+def _search(guesses: Iterable[Case], reasons: list[str]) -> Iterator[Example]:
+    """Yield an example for each guess that runs. Add why the other guesses fail to `reasons`."""
     runs = 0
-    for guess in discovery.guesses(op, form, fixed):
+    for guess in guesses:
         if reason := discovery.refusal(guess):
             reasons.append(f"for {listed_types(guess)}: {reason}")
             continue
@@ -71,13 +63,9 @@ def _search(op: Op, form: Any, fixed: dict[str, Any], reasons: list[str]) -> Exa
         for case in drawn(guess, hints, Style.PLAIN, [0]):
             try:
                 answer(case)
-            except (Refused, Crash) as error:  # A library crashes on a dtype that it lacks.
+                yield Example(case, hints, False)
+            except (Refused, Fault) as error:  # A library crashes on a dtype that it lacks.
                 reason = ": ".join([str(error), *getattr(error, "details", ())])
-                continue
-            except Fault:
-                pass  # It is met again, and reported.
-            return Example(case, hints, False)
-        reasons.insert(runs, f"for {listed_types(guess)}: {reason}")
+        reasons.insert(runs, f"for {listed_types(guess)}: {reason}")  # It says more than a refusal.
         if (runs := runs + 1) == _MAX_RUNS:
-            break
-    return None
+            return

@@ -8,6 +8,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from opdef.checking.axes import free_axes
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
 from opdef.checking.examples import Example
 from opdef.checking.gradient import check_gradient
-from opdef.checking.oracle import Expected, Tolerance, require_in_domain
+from opdef.checking.oracle import Expected, Tolerance
 from opdef.checking.relation import check_symbolic, result_type
 from opdef.checking.report import Tally
 from opdef.checking.runner import Runner, offered
@@ -28,16 +29,17 @@ from opdef.checking.values import Hint, Style, drawn
 from strategies import Target, dispatch
 from topi.errors import CheckError
 from topi.ir.stages import Extern
+from topi.util import trees
 
 T = TypeVar("T")
 
-_MAX_ELEMENTS = 1 << 22  # Of any stage of a varied case.
-_MAX_EMULATED = 20_000  # Elements of an input.
-_SURE = 20_000  # Elements up to which only a very slow reference makes a case be left out.
-_MAX_SECONDS = 0.2  # That a larger one may be forecast to take on the reference and generic.
-_TIMED = 1000  # Elements from which time is taken to grow in proportion.
-_MODEST = 64  # Elements up to which a case gets the dearer tests.
-_NEVER_APPLIES = "its `when` held for no case"
+_MAX_ELEMENTS = 1 << 22  # No stage of a varied case may have more elements.
+_MAX_EMULATED = 20_000  # The emulator gets no larger input.
+_MAX_SECONDS = 0.2  # A case is left out if the reference and generic are forecast to take longer.
+_SURE = 20_000  # A case of up to this many elements may take 20 times as long.
+_TIMED = 1000  # The forecasts come from cases of more elements than this.
+_MODEST = 64  # Only cases of up to this many elements get the tests of memory and gradients.
+_SPAN = "give an example that spans its domain"
 
 
 @define(slots=False)
@@ -62,16 +64,21 @@ class Explorer:
         case, self._op = example.case, example.case.op
         # An example gets every test that a case shrunk to it may have failed.
         own = Trial(case, deep=True, thorough=case.size <= _MODEST, sparse=True)
+        # A large example waits until smaller cases have shown how long it will take.
         early = example.is_given and (case.size <= _SURE or not self._groups)
-        if early:
-            self._insist(partial(self._try, case, own))
-        elif example.is_given:
-            self._insist(partial(self._guard, case, result_type))
-        choices = discovery.attr_choices_with_words(case, self._fixed)
-        planned = enumerate(trials(case, self._groups, choices, self._seed), 1)
-        done = list(filter(self._vary, (trial._replace(number=k) for k, trial in planned)))
-        if example.is_given and not early and self._affords(own, patient=True):
-            self._insist(partial(self._try, case, own))
+        try:
+            if example.is_given:
+                self._guard(case, result_type)
+            if early:
+                self._try(case, own)
+            choices = discovery.attr_choices(case, self._fixed)
+            planned = enumerate(trials(case, self._groups, choices, self._seed), 1)
+            done = list(filter(self._vary, (trial._replace(number=k) for k, trial in planned)))
+            if example.is_given and not early and self._affords(own, patient=True):
+                self._try(case, own)
+        except Refused as refusal:
+            lines = [f"{self._op.name}: the example cannot be checked", str(refusal)]
+            raise CheckError("\n  ".join(lines + wording.described(case))) from refusal.__cause__
         for runner, taken in list(self._taken.items()):
             self._catch_up(runner, taken, [own] * early + done)
         self._look_beyond()
@@ -98,29 +105,17 @@ class Explorer:
         runner = next((x for x in self._runners.values() if x.name.endswith(".generic")), None)
         if runner is None or not any(hint.low >= 0 and not hint.loose for hint in hints):
             return
-        if broken := self._broken_law(runner, [x._replace(loose=True) for x in hints], case):
-            reason, part = f"there, {broken[1].headline}", "negative values, which break a law"
-            self._tally.skipped("laws", "negative values", reason, part)
+        with suppress(Fault, Refused):
+            try:
+                laws.check_laws(runner, self._many(case, [x._replace(loose=True) for x in hints]))
+            except WrongValue as fault:
+                part = "negative values, which break a law"
+                self._tally.skipped("laws", "negative values", f"there, {fault}", part)
 
-    def _broken_law(
-        self, runner: Runner, hints: list[Hint], like: Case
-    ) -> tuple[Case, Fault] | None:
-        """Test the laws on a few hundred new elements. Give the case and its fault, or None."""
+    def _many(self, like: Case, hints: list[Hint]) -> Case:
+        """Draw a case with a few hundred elements, on which to test the laws."""
         side = math.ceil(200 ** (1 / max(len(self._groups), 1)))
-        case = next(drawn(sized(like, dict.fromkeys(self._groups, side)), hints, Style.SIGNED, [0]))
-        try:
-            laws.check_laws(runner, case)
-        except Fault as fault:
-            return (case, fault) if isinstance(fault, WrongValue) else None
-        return None
-
-    def _insist(self, attempt: Callable[[], Any]) -> None:
-        try:
-            attempt()
-        except Refused as refusal:
-            lines = [str(refusal), *wording.described(self._example.case)]
-            headline = f"{self._op.name}: the example cannot be checked"
-            raise CheckError("\n  ".join([headline, *lines])) from refusal.__cause__
+        return next(drawn(sized(like, dict.fromkeys(self._groups, side)), hints, Style.SIGNED, [0]))
 
     def _vary(self, trial: Trial) -> bool:
         """Draw values for `trial` and test them. Return False if the trial was left out."""
@@ -136,14 +131,13 @@ class Explorer:
                 last = refusal
                 if isinstance(refusal, Disputed):
                     part = f"values for which {refusal}"
-                    self._tally.skipped(
-                        "domain", part, "give an example that spans its domain", part
-                    )
+                    self._tally.skipped("domain", part, _SPAN, part)
         self._tally.left_out(wording.listed_types(trial.like), str(last))
         self.tried.append((trial.like, False))
         return False
 
     def _affords(self, trial: Trial, patient: bool = False) -> bool:
+        """Whether `trial` is small and quick enough to run. If not, list it as left out."""
         like = trial.like
         rates = self._rates.values() if patient else [self._rates.get(trial.along, 0.0)]
         allowed = _MAX_SECONDS * (20 if patient or like.size <= _SURE else 1)
@@ -158,6 +152,7 @@ class Explorer:
         return False
 
     def _try(self, case: Case, trial: Trial) -> None:
+        """Run on `case` the tests that `trial` asks for. Raise `Refused` if it has no result."""
         start = time.thread_time()
         expected = self._guard(case, self._expected)
         interpreting = time.thread_time() - start
@@ -193,10 +188,11 @@ class Explorer:
     def _expected(self, case: Case) -> Expected:
         expected = Expected(case, self._tolerance)
         if self._is_speculative(case):
-            require_in_domain(case)
+            expected.require_in_domain()
         return expected
 
     def _is_speculative(self, case: Case) -> bool:
+        """Whether `case` has values that the operator is not known to be meant for."""
         example, hints, is_given = self._example
         vouched = (hint.vouches_for(x) for hint, x in zip(hints, case.arrays))
         return not (is_given and case is example) and not all(vouched)
@@ -214,11 +210,11 @@ class Explorer:
                 taken, part = self._taken.setdefault(runner, {}), f"the implementation {runner.who}"
                 if applies := self._guard(case, partial(runner.takes, options=options)):
                     taken[trial.number] = sized(case, {})
-                reason = "each case was refused, or too large" if taken else _NEVER_APPLIES
+                reason = "each case was refused, or too large" if taken else "its `when` never held"
                 self._tally.skipped("values", runner.who, reason, part)
                 if not applies:
                     continue
-                is_own = runner.is_own_compute(case, options)
+                is_own = _is_own_compute(case, options[name].compute)
                 if is_own and target.kind == "generic" and _is_definition(case):
                     continue
                 # The emulator takes long over a kernel. Stages that other targets run get a few.
@@ -238,10 +234,9 @@ class Explorer:
         try:
             test(case)
         except Fault as fault:
-            # A broken law would be the cause.
-            self._laws(case, [(runner, is_own)])
-            if broken := self._broken_law(runner, self._example.hints, case):
-                raise self._failure(*broken, partial(laws.check_laws, runner)) from None
+            for probe in (case, self._many(case, self._example.hints)):
+                with suppress(Refused):
+                    self._laws(probe, [(runner, is_own)])  # A broken law would be the cause.
             # The same stages, grouped otherwise, may part ways where a binop has a pole.
             regrouped = is_own and runner.target.kind != "generic" and expected.may_be_regrouped
             if regrouped and isinstance(fault, WrongValue) and self._is_speculative(case):
@@ -257,12 +252,13 @@ class Explorer:
 
         def run(case: Case) -> None:
             expected = known if case is known.case else self._expected(case)
-            if case is known.case or runner.takes(case, offered(case, runner.target)):
+            if case is known.case or runner.takes(case):
                 test(runner, expected)
 
         return run
 
     def _guard(self, case: Case, test: Callable[[Case], T]) -> T:
+        """Return `test(case)`. Turn a `Fault` into a `CheckError` with the simplest such case."""
         try:
             return test(case)
         except Fault as fault:
@@ -273,7 +269,7 @@ class Explorer:
         case, fault = shrink(case, fault, test, self._groups, example.named)
         notes = []
         if isinstance(fault, WrongValue) and self._is_speculative(case):
-            notes.append("if these values are outside its domain, give an example that spans it")
+            notes.append(f"if it is not meant for these values, {_SPAN}")
         if varied := [name for name in case.named if name not in example.named]:
             notes.append(f"check varied {', '.join(varied)}; attrs= holds an attr fixed")
         lines = [*fault.details, *wording.described(case), *(f"note: {x}" for x in notes)]
@@ -290,6 +286,15 @@ def _largest_stage(case: Case) -> int:
     except Exception:
         return 0
     return max(math.prod([n for n in shape if isinstance(n, int)]) for shape in shapes)
+
+
+def _is_own_compute(case: Case, compute: Callable[..., Any]) -> bool:
+    """Whether `compute` traces to the same stages as the operator's own compute."""
+    with suppress(Exception):  # If it raises, running it will tell more.
+        if compute is not case.op.compute:
+            ours, own = (trees.leaves(case.traced(f)) for f in (compute, case.op.compute))
+            return [*map(id, ours)] == [*map(id, own)]
+    return compute is case.op.compute
 
 
 def _is_definition(case: Case) -> bool:

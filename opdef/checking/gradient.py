@@ -8,7 +8,7 @@ import numpy as np
 
 from opdef import tracing
 from opdef.checking import discovery
-from opdef.checking.case import Array, Case, Refused, WrongValue, wide
+from opdef.checking.case import Array, Case, Fault, Refused, WrongValue, wide
 from opdef.checking.runner import blame, own_compute
 from opdef.checking.wording import difference, shown
 from opdef.transforms.gradients import vjp
@@ -19,7 +19,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import is_complex, is_float
 from topi.util import trees
 
-_MAX_EPS = 1e-6  # Beyond it, differences are mostly rounding.
+_MAX_EPS = 1e-6  # In a coarser dtype, finite differences are mostly rounding.
 # Gives the slope along a direction, and the slope's error.
 _Slope = Callable[[Array], tuple[float, float]]
 
@@ -115,7 +115,7 @@ def _slope(case: Case, k: int, results: list[Array], weights: list[Array], eps: 
     def change(moved: Array) -> float:
         try:
             others = trees.leaves(own_compute(case.with_array(k, moved)))
-        except Exception:
+        except (Refused, Fault):
             return np.nan
         if any(a.shape != b.shape for a, b in zip(others, results)):
             return np.nan

@@ -54,7 +54,8 @@ def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
     return triples, elements
 
 
-def _samples(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+def _samples(call: Callable[..., Any], *inputs: Any) -> Any:
+    """Trace `call`, and give the samples of each fold in it, in place of its result."""
     record = trace.current()
     record.kind = None  # Only the binops are wanted, so one bound to any kernel will do.
     roots = map(producer, trees.leaves(call(*inputs)))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from opdef.checking.runner import WRITES_INPUT, Runner
 from opdef.checking.wording import difference, result_name
 from opdef.conversions import type_of
 from opdef.definition.solver import agree
-from topi.ir.dtypes import FLOAT64, is_complex, is_float
+from topi.ir.dtypes import is_complex
 from topi.util import trees
 
 
@@ -40,7 +41,7 @@ def check_memory(runner: Runner, expected: Expected) -> None:
     """Test that neither `out=`, nor the layout of the inputs, nor fusion changes the result."""
     case, arrays = expected.case, runner.upload(expected.case)
     kept = runner.run(case, arrays)
-    result = on_host(kept)
+    result, strided = on_host(kept), partial(_strided, runner)
 
     def require_same(other: Any, what: str) -> None:
         if runner.has_extern:  # A library need not give the same bits for another layout.
@@ -49,9 +50,7 @@ def check_memory(runner: Runner, expected: Expected) -> None:
             _require_bits(result, on_host(other), f"{runner.who} gives other bits with {what}")
 
     require_same(_require_written(runner, case, arrays, result), "out=")
-    out = trees.map_leaves(
-        lambda x: _strided(runner.backend.upload(np.zeros_like(x)), runner), result
-    )
+    out = trees.map_leaves(lambda x: strided(runner.backend.upload(np.zeros_like(x))), result)
     require_same(runner.run(case, arrays, out), "a strided out=")
     first, *others = trees.leaves(result)
     for k, x in enumerate(case.arrays):
@@ -60,23 +59,21 @@ def check_memory(runner: Runner, expected: Expected) -> None:
             out = trees.unflatten(trees.structure(result), [copies[k], *[None] * len(others)])
             require_same(runner.run(case, copies, out), "out= over an input")
     _require_bits(result, on_host(kept), f"{runner.who} changes a result that it gave earlier")
-    require_same(
-        runner.run(case, [_strided(x, runner) for x in arrays]), "reversed, strided inputs"
-    )
+    require_same(runner.run(case, map(strided, arrays)), "reversed, strided inputs")
     require_same(runner.run(case, [x.copy(order="F") for x in arrays]), "Fortran-ordered inputs")
     mirrored = case.with_arrays(map(np.flip, case.arrays))
     fused = on_host(runner.run(mirrored, runner.upload(mirrored), around=_between_flips))
     require_same(trees.map_leaves(lambda x: np.asarray(np.flip(x)), fused), "fused neighbours")
 
 
-def _between_flips(call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+def _between_flips(call: Callable[..., Any], *inputs: Any) -> Any:
     def flip(x: Any) -> Any:
         return topi.flip(x) if x is not None and x.ndim else x
 
-    return trees.map_leaves(flip, call(*trees.map_leaves(flip, tuple(inputs))))
+    return trees.map_leaves(flip, call(*trees.map_leaves(flip, inputs)))
 
 
-def _strided(x: Any, runner: Runner) -> Any:
+def _strided(runner: Runner, x: Any) -> Any:
     """Copy `x` into a view with a step of -2 on every axis, on the back end of `runner`."""
     memory = runner.backend.empty(tuple(2 * n for n in x.shape), x.dtype)
     view = memory[(*[slice(None, None, -2)] * x.ndim, ...)]
@@ -117,9 +114,6 @@ def _differing(a: Array, b: Array) -> Array:
     """The mask of elements whose bits differ. All NaNs count as equal."""
     if is_complex(a.dtype):
         return np.asarray(_differing(a.real, b.real) | _differing(a.imag, b.imag))
-    bits = f"u{a.itemsize}"
-    differ = a.view(bits) != b.view(bits)
-    if is_float(a.dtype) and differ.any():
-        with np.errstate(all="ignore"):
-            differ &= ~(np.isnan(a.astype(FLOAT64)) & np.isnan(b.astype(FLOAT64)))
-    return np.asarray(differ)
+    with np.errstate(all="ignore"):
+        bits, are_nan = f"u{a.itemsize}", (a != a) & (b != b)
+    return np.asarray((a.view(bits) != b.view(bits)) & ~are_nan)

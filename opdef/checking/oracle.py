@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -9,8 +11,10 @@ import numpy as np
 
 from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, wide
 from opdef.checking.relation import result_type
-from opdef.checking.runner import answer, defined
+from opdef.checking.runner import answer, own_compute
 from opdef.checking.wording import difference, result_name
+from opdef.conversions import per_result
+from topi.errors import ArgumentError
 from topi.ir import semantics, sizes
 from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float
 from topi.ir.loops import Loop, has_core_kernel
@@ -18,8 +22,8 @@ from topi.ir.stages import Extern
 from topi.util import trees
 from topi.util.interning import cached_property
 
-_ULPS = 32  # For one element of a map. It grows with the root of the length that is combined.
-_NUDGES = 3
+_ULPS = 32  # The error allowed for one element, times the root of the length that is combined.
+_NUDGES = 3  # How often the inputs' last bits are changed, to see how far that moves a result.
 
 
 class Tolerance(NamedTuple):
@@ -29,29 +33,26 @@ class Tolerance(NamedTuple):
     atol: float | None = None
 
 
-def require_in_domain(case: Case) -> None:
-    """Raise `Disputed` if the reference gives NaN where the compute does not, or the reverse."""
-    if case.reference is None or (own := defined(case)) is None:
-        return
-    for ours, theirs in zip(trees.leaves(own), _parts(answer(case), trees.structure(own)) or ()):
-        if ours.shape == theirs.shape and ((ours != ours) != (theirs != theirs)).any():
-            raise Disputed("only one of its compute and its reference gives NaN")
-
-
 class Expected:
     """The right result for `case`. The constructor raises `Refused` if the case has no result."""
 
     def __init__(self, case: Case, tolerance: Tolerance) -> None:
         self.case, self._tolerance = case, tolerance
         self.type = result_type(case)
-        self._result = answer(case)
-        self._others: dict[int | None, Any] = {}
+        self._result, self._answer = answer(case), cache(answer)
+
+    def require_in_domain(self) -> None:
+        """Raise `Disputed` if only one of the reference and the compute gives NaN."""
+        with suppress(Fault):  # A crash is met again, and reported, when the compute is tested.
+            own = own_compute(self.case) if self.case.reference else ()
+            for ours, theirs in zip(trees.leaves(own), _parts(self._result, own)):
+                if ours.shape == theirs.shape and ((ours != ours) != (theirs != theirs)).any():
+                    raise Disputed("only one of its compute and its reference gives NaN")
 
     def compare(self, actual: Any, who: str, rerun: Callable[[Case], Any]) -> None:
         """Raise a `Fault` unless `actual`, which `rerun` gave, is right to within rounding."""
         against = "its compute on generic" if self.case.reference is None else "its reference"
-        wanted = _parts(self._result, trees.structure(actual))
-        if wanted is None:
+        if not (wanted := _parts(self._result, actual)):
             ours, theirs = (trees.describe(trees.structure(x)) for x in (actual, self._result))
             raise Fault(f"{who} gives {ours}, but {against} gives {theirs}")
         for k, (got, want) in enumerate(zip(trees.leaves(actual), wanted)):
@@ -63,41 +64,29 @@ class Expected:
                 raise Fault(f"{who} gives another shape than {against}", detail)
             asked = self.case.named.get("dtype")
             if isinstance(asked, str) and want.dtype.name == asked != got.dtype.name:
-                raise Fault(
-                    f"{who} ignores dtype=, which {against} obeys", f"{name}: got {got.dtype}"
-                )
-            if not got.size:
-                continue
-            wrong = self._wrong(got, want, k, trees.structure(actual))
-            rounds = is_float(got.dtype) and self._tolerance == Tolerance()
-            if wrong.any() and rounds and self.may_be_regrouped:
-                wrong &= ~(_gap(got, want) <= self._noise(got, k, rerun))
-            if wrong.any():
+                raise Fault(f"{who} ignores dtype=, which {against} obeys", f"got {got.dtype}")
+            if got.size and (wrong := self._wrong(got, want, k, rerun)).any():
                 headline = f"{who} gives other values than {against}"
                 raise WrongValue(headline, *difference(name, _like(want, got.dtype), got, wrong))
 
-    def _wrong(self, got: Array, want: Array, k: int, structure: trees.Structure) -> Array:
+    def _wrong(self, got: Array, want: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
         """Mask the elements of result `k` where `got` differs from `want` beyond rounding."""
-        wrong = ~_same(got, _like(want, got.dtype))
-        if not wrong.any():
+        if not (wrong := ~_same(got, _like(want, got.dtype))).any():
             return wrong
-        rtol, atol = self._tolerance
-        exact = not is_float(got.dtype)
+        (rtol, atol), exact = self._tolerance, not is_float(got.dtype)
         rtol = (0.0 if exact else self._rtol(got.dtype)) if rtol is None else rtol
         atol = rtol * self._scale(want) if atol is None else atol
         if rtol or atol:
             wrong &= ~(_gap(got, want) <= atol + rtol * _magnitude(want))
         if wrong.any() and self.case.reference is not None:
             # A reference that sums in float32 is itself less accurate than what it judges.
-            finer = self._again(None, k, structure, want)
+            finer = _again(self._answer, self._nearby[0], k, want)
             wrong &= ~_same(got, _like(finer, got.dtype))
             wrong &= ~(_gap(got, finer) <= atol + rtol * _magnitude(finer)) | exact
         if not wrong.any() or self._tolerance != Tolerance():
             return wrong
         # Where the inputs' last bits move the result, as after cancellation, so may rounding.
-        moved = np.zeros(want.shape)
-        for seed in range(_NUDGES):
-            moved = np.fmax(moved, _gap(self._again(seed, k, structure, want), want))
+        moved = self._moved(self._answer, k, want)
         wrong &= ~((moved > 0) & (_gap(got, want) <= moved * (1 if exact else self._ulps / 4)))
         if not exact and self._length > 1 and all(map(_is_round, self.case.arrays)):
             # No nudge moves round inputs, yet large terms that were made from them may cancel.
@@ -105,6 +94,11 @@ class Expected:
         if not exact and self._length > 1 and _leaves_range(want, got.dtype):
             # Once a running value leaves the dtype's range, where it overflows is up to grouping.
             wrong &= np.isfinite(wide(got)) & np.isfinite(wide(want))
+        if not exact and wrong.any() and self.may_be_regrouped:
+            # The implementation's own grouping may be the one that cancels.
+            size = np.maximum(_magnitude(got), self._scale(got) or 1.0)
+            share = (_magnitude(self._moved(rerun, k, got)) / size).max()
+            wrong &= ~(_gap(got, want) <= 4 * min(share, 1.0) * size)
         return wrong
 
     @property
@@ -113,28 +107,16 @@ class Expected:
         folds = (x for x in self.case.stages if isinstance(x, Loop) and x.kind != "recur")
         return any(is_float(x.dtype) for fold in folds for x in fold.update)
 
-    def _noise(self, got: Array, k: int, rerun: Callable[[Case], Any]) -> Array:
-        """Estimate rounding error in `got`, result `k`, by a `rerun` on slightly changed inputs."""
-        size, share = np.maximum(_magnitude(got), self._scale(got) or 1.0), 0.0
-        for seed in range(_NUDGES):
-            other = trees.leaves(rerun(self._nudged_case(seed)))[k]
-            if other.shape == got.shape:
-                share = max(share, (_magnitude(_gap(other, got)) / size).max())
-        return np.asarray(4 * min(share, 1.0) * size)
+    @cached_property
+    def _nearby(self) -> list[Case]:
+        """The case in 64 bits, and then a few versions of it with other last bits."""
+        nudged = ([_nudged(x, seed) for x in self.case.arrays] for seed in range(_NUDGES))
+        return [self.case.widened(), *map(self.case.with_arrays, nudged)]
 
-    def _nudged_case(self, seed: int) -> Case:
-        return self.case.with_arrays(_nudged(x, seed) for x in self.case.arrays)
-
-    def _again(self, seed: int | None, k: int, structure: trees.Structure, want: Array) -> Array:
-        """Recompute expected result `k` on inputs perturbed by `seed`, or in 64 bits if None."""
-        if seed not in self._others:
-            case = self.case.widened() if seed is None else self._nudged_case(seed)
-            try:
-                self._others[seed] = _parts(answer(case), structure)
-            except (Refused, Fault):
-                self._others[seed] = None
-        parts: list[Array] | None = self._others[seed]
-        return parts[k] if parts and parts[k].shape == want.shape else want
+    def _moved(self, run: Callable[[Case], Any], k: int, result: Array) -> Array:
+        """Measure how far `result`, number `k` of `run`, moves with the inputs' last bits."""
+        gaps = [_gap(_again(run, case, k, result), result) for case in self._nearby[1:]]
+        return np.asarray(np.fmax.reduce(gaps, initial=0))
 
     @cached_property
     def _length(self) -> int:
@@ -163,14 +145,20 @@ class Expected:
         return max(_typical(want), min(inputs, 1.0))
 
 
-def _parts(result: Any, structure: trees.Structure) -> list[Array] | None:
-    """The arrays in a reference's `result`, or None if it does not have `structure`."""
-    if structure is None:
-        return None if isinstance(result, tuple) else [np.asarray(result)]
-    if not isinstance(result, tuple | list) or len(result) != len(structure):
-        return None
-    parts = [_parts(*pair) for pair in zip(result, structure)]
-    return None if any(p is None for p in parts) else [x for p in parts for x in p or ()]
+def _parts(result: Any, like: Any) -> list[Array]:
+    """List the arrays in a reference's `result`, or none if it is not nested as `like` is."""
+    try:
+        return list(map(np.asarray, per_result(result, trees.structure(like), "")))
+    except ArgumentError:
+        return []
+
+
+def _again(run: Callable[[Case], Any], case: Case, k: int, before: Array) -> Array:
+    """Return result `k` of `run(case)`, or `before` if that gives none of the same shape."""
+    with suppress(Refused, Fault, IndexError):
+        if (other := np.asarray(trees.leaves(run(case))[k])).shape == before.shape:
+            return other
+    return before
 
 
 def _like(want: Array, dtype: DType) -> Array:

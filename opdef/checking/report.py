@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import attrs
 
+from opdef.tables import aligned
+
 _SAME_CAUSE = 50  # Two reasons count as one cause if this many of their first letters agree.
 _ORDER = ("relation", "associativity", "identity", "values", "memory", "gradient")
 
@@ -35,9 +37,7 @@ class Report:
     def __repr__(self) -> str:
         table = [("check", "of", "result", "detail")]
         table += [(r.check, r.subject, "ok" if r.ran else "skipped", r.detail) for r in self.rows]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        lines = ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
-        return "\n".join([f"{self.name}: no fault found{self.reservation}", *lines])
+        return f"{self.name}: no fault found{self.reservation}\n{aligned(table, '  ')}"
 
 
 class Tally:
@@ -55,9 +55,8 @@ class Tally:
         self.counts[check, subject] += count
         if total := self.counts[check, subject]:
             noun, space, rest = detail.partition(" ")
-            self._ran[check, subject] = (
-                f"{total:,} {noun[:-1] if total == 1 else noun}{space}{rest}"
-            )
+            noun = noun.removesuffix("s") if total == 1 else noun
+            self._ran[check, subject] = f"{total:,} {noun}{space}{rest}"
 
     def skipped(self, check: str, subject: str, reason: str, part: str = "") -> None:
         """Note a skipped test. Unless it runs later, the report lists `part` as not checked."""

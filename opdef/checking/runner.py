@@ -1,6 +1,8 @@
 """Running one implementation on one target, whether or not the dispatcher would choose it."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from opdef import tracing
 from opdef.api.op import Op
 from opdef.arrays import on_host
-from opdef.checking.case import Case, Crash, Fault, Refused, told
+from opdef.checking.case import Case, Fault, Refused, told
 from opdef.definition import schema
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable
@@ -18,61 +20,46 @@ from topi.errors import DispatchError, OpdefError, RangeError, TraceError, Unsup
 from topi.ir.dtypes import is_integer
 from topi.ir.stages import Extern
 from topi.lowering.scheduled import stages_between
-from topi.util import trees
 
 WRITES_INPUT = "writes its input, which an extern may only read"
-# What to trace in place of the plain call: `around(call, inputs)`.
-Around = Callable[[Callable[..., Any], Sequence[Any]], Any]
 
 
 def own_compute(case: Case) -> Any:
-    """Run the operator's own compute on the generic target, ignoring any strategy."""
+    """Run the operator's own compute on generic, ignoring any strategy. It may raise `Refused`."""
     alone = _offering(case.op, None) if "generic" in case.op.strategies.latest() else case.op
-    with np.errstate(all="ignore"):
-        return alone._executable(case.options)(case.inputs(), None, "generic")
-
-
-def defined(case: Case) -> Any:
-    """Return `own_compute(case)`, or None if that crashes. Raise `Refused` if it refuses."""
     try:
-        return own_compute(case)
+        with np.errstate(all="ignore"):
+            return alone._executable(case.options)(case.inputs(), None, "generic")
     except Exception as error:
-        if is_refusal(error):
+        # If no reference has taken the case, a random integer may just be a bad index.
+        indexes = case.reference is None and any(is_integer(x.dtype) for x in case.arrays)
+        if is_refusal(error) or (indexes and isinstance(error, IndexError)):
             raise Refused(f"its compute raises {told(error)}") from error
-        return None  # The crash is met again, and reported, when the compute is tested.
+        raise blame(f"{case.op.name}.generic on generic", error) from error
 
 
 def answer(case: Case) -> Any:
-    """The reference's result, or else that of the operator's own compute on generic."""
-    op = case.op
-    if case.reference is not None:
-        try:
-            with np.errstate(all="ignore"):
-                return op._invoke(case.reference, case.options, case.inputs())
-        except Exception as error:
-            raise Refused(f"its reference raises {told(error)}") from error
-    try:
+    """Return the reference's result, or else that of the operator's own compute on generic."""
+    if case.reference is None:
         return own_compute(case)
+    try:
+        with np.errstate(all="ignore"):
+            return case.op._invoke(case.reference, case.options, case.inputs())
     except Exception as error:
-        fault = blame(f"{op.name}.generic on generic", error)
-        indexes = isinstance(error, IndexError) and any(is_integer(x.dtype) for x in case.arrays)
-        if (is_refusal(error) or indexes) and isinstance(fault, Crash):
-            raise Refused(f"its compute raises {told(error)}") from error
-        raise fault from error
+        raise Refused(f"its reference raises {told(error)}") from error
 
 
 def is_refusal(error: Exception) -> bool:
     """Whether `error` means that the code turned the input down on purpose, and did not crash."""
-    if isinstance(error, TraceError | DispatchError):
+    if isinstance(error, TraceError | DispatchError) or "read-only" in str(error):
         return False
     return isinstance(error, OpdefError | ValueError | NotImplementedError | AssertionError)
 
 
 def blame(who: str, error: Exception) -> Fault:
-    """The `Fault` to report for an `error` that the implementation `who` raised."""
-    if isinstance(error, ValueError) and "read-only" in str(error):
-        return Fault(f"{who} {WRITES_INPUT}", told(error))
-    return Crash(f"{who} raises {type(error).__name__}", str(error))
+    """Make the `Fault` to report for an `error` that the implementation `who` raised."""
+    what = WRITES_INPUT if "read-only" in str(error) else f"raises {type(error).__name__}"
+    return Fault(f"{who} {what}", str(error))
 
 
 def offered(case: Case, target: Target) -> dict[str, Implementation]:
@@ -120,42 +107,29 @@ class Runner:
 
         self._op = _offering(op, strategy if functions else None)
 
-    def takes(self, case: Case, options: dict[str, Implementation]) -> bool:
+    def takes(self, case: Case, options: dict[str, Implementation] | None = None) -> bool:
         """Whether this implementation is among the `options` for `case`, and its `when` holds."""
+        options = options or offered(case, self.target)
         try:
             return self.name in options and options[self.name].accepts(case.types())
         except Exception as error:
             raise blame(f"the `when` of {self.who}", error) from error
 
-    def is_own_compute(self, case: Case, options: dict[str, Implementation]) -> bool:
-        """Whether this implementation traces to the same stages as the operator's compute."""
-        if options[self.name].compute is case.op.compute:
-            return True
-        try:
-            result = case.traced(options[self.name].compute)
-        except Exception:
-            return False  # Running it will tell more.
-        return [*map(id, trees.leaves(result))] == [*map(id, trees.leaves(case.result))]
-
     def upload(self, case: Case) -> list[Any]:
         return [self.backend.upload(x.copy()) for x in case.arrays]
 
     def run(
-        self,
-        case: Case,
-        arrays: Sequence[Any],
-        out: Any = None,
-        around: Around | None = None,
-        target: Target | None = None,
+        self, case: Case, arrays: Any, out: Any = None, around: Any = None, target: Any = None
     ) -> Any:
-        """Run this implementation on `arrays`, the back end's copies of the inputs of `case`."""
+        """Run this implementation on `arrays`, the back end's copies of the inputs of `case`.
+
+        If `around` is given, `around(call, *inputs)` is traced in place of `call(*inputs)`.
+        """
         key = schema.value_key(case.options), around
         if key not in self._executables:
             call = tracing.applied(self._op, case.options)
-            fn = call if around is None else lambda *inputs: around(call, inputs)
-            self._executables[key] = Executable(
-                fn, case.op.name, case.op.input_names, workspace=self._workspace
-            )
+            fn, names = partial(around, call) if around else call, case.op.input_names
+            self._executables[key] = Executable(fn, case.op.name, names, workspace=self._workspace)
         try:
             with np.errstate(all="ignore"):
                 return self._executables[key](case.inputs(arrays), out, target or self.target)
@@ -163,10 +137,12 @@ class Runner:
             raise Refused(str(error)) from error
         except Exception as error:
             if isinstance(error, RangeError):  # It is no fault if the definition overflows too.
-                defined(case)
+                with suppress(Fault):
+                    own_compute(case)
             raise blame(self.who, error) from error
 
     def result(self, case: Case) -> Any:
+        """Run this implementation on `case`, and copy its result to the host."""
         return on_host(self.run(case, self.upload(case)))
 
     def poison(self, byte: int) -> None:

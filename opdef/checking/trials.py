@@ -21,14 +21,13 @@ from strategies import Implementation
 
 _EDGES = [n + step for n in (8, 16, 32, 64, 128, 256, 1024) for step in (-1, 0, 1)]
 _LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, 8193, 32769, (1 << 17) + 2, *_EDGES])
-_SPARSE = (0, 1, 4097)
-_MODERATE = 37
-_LONG = 1030
-_MIXTURES = 4
+_SPARSE = (0, 1, 4097)  # The lengths that the emulator always runs.
+_MODERATE, _LONG = 37, 1030  # The lengths for varying the values, and for varying the attrs.
+_MIXTURES = 4  # How many trials change several attrs together.
+# The search for sizes that satisfy a `when`: its lengths for one group and for two, and its limits.
 _USUAL = [*range(1, 34), 100, 1000, *(k << n for n in range(4, 18) for k in (3, 4))]
 _COARSE = [1, 3, 4, 16, 64, 256, 4096]
-_MAX_ELEMENTS = 1 << 20
-_MAX_SECONDS = 1  # Of a search, since a `when` that traces may be slow.
+_MAX_ELEMENTS, _MAX_SECONDS = 1 << 20, 1
 
 
 class Trial(NamedTuple):
@@ -36,10 +35,10 @@ class Trial(NamedTuple):
 
     like: Case
     style: Style = Style.PLAIN
-    along: Group | None = None
-    deep: bool = False  # Also laws, symbolic sizes and gradients: once for each setting of attrs.
-    thorough: bool = False  # Also `out=`, layouts and fusion.
-    sparse: bool = False  # One of the few that the emulator runs for any implementation.
+    along: Group | None = None  # The axes whose length the trial is about.
+    deep: bool = False  # Whether to test the laws, symbolic sizes and gradients too.
+    thorough: bool = False  # Whether to test `out=`, layouts and fusion too.
+    sparse: bool = False  # Whether it is one of the few that the emulator always runs.
     only: Runner | None = None  # The conditional implementation for which it was moved.
     number: int = 0  # Its place among the trials, which seeds its values.
 
@@ -120,7 +119,7 @@ class Condition:
 
         if not taken or min(map(awkwardness, taken))[0]:
             starts = {repr(case.named): case for case in reversed(others)}.values()
-            near = (case for x in starts if self._is_offered(x) for case in self._resized(x))
+            near = (case for x in starts for case in self._resized(x))
             ordered = sorted((x for x in near if x.size <= _MAX_ELEMENTS), key=awkwardness)
             end = time.thread_time() + _MAX_SECONDS
             found = (x for x in ordered if time.thread_time() < end and self._holds(x))
@@ -161,19 +160,10 @@ class Condition:
             for rest in ({}, {group: home.length(group) for group in others}):
                 yield from (rest | {trial.along: n} for n in (longer, multiple, good))
 
-    def _is_offered(self, case: Case) -> bool:
-        """Whether the strategy offered the implementation for the first case with these attrs."""
-        key = repr(case.named)
-        if key not in self._offers:
-            with suppress(Fault):
-                self._offers[key] = offered(case, self._runner.target)
-        return self._runner.name in self._offers.get(key, ())
-
     def _holds(self, case: Case) -> bool:
-        """Whether `case` meets the condition. A cached `when` is asked first, to save a trace."""
-        runner = self._runner
+        """Whether `case` meets the condition. A strategy is asked once for each set of attrs."""
         with suppress(Fault):
-            if not self._is_offered(case) or runner.takes(case, self._offers[repr(case.named)]):
-                applies = runner.takes(case, offered(case, runner.target))
-                return applies and not discovery.refusal(case)
+            if (key := repr(case.named)) not in self._offers:
+                self._offers[key] = offered(case, self._runner.target)
+            return self._runner.takes(case, self._offers[key]) and not discovery.refusal(case)
         return False

@@ -12,7 +12,7 @@ import numpy as np
 from opdef.checking.case import Array, Case
 from topi.ir.dtypes import BOOL, FLOAT64, DType, is_complex, is_float, part_dtype
 
-TRIPLES_LENGTH = 3 * 5**3  # Of NaN, the two infinities and two numbers.
+TRIPLES_LENGTH = 3 * 5**3  # It holds each triple of NaN, two infinities and two numbers.
 
 
 class Style(enum.Enum):
@@ -109,8 +109,8 @@ class Hint(NamedTuple):
             values = np.asarray(low ** (1 - share) * high**share)
         elif style is Style.WIDE and low < 0 <= high:
             values = values * 10 ** rng.uniform(-3, 0, shape)
-        elif style is Style.ROUND:
-            values = self.rounded(values, 8)
+        elif style is Style.ROUND and low < high:
+            values = self._rounded(values)
         elif style is Style.SPECIAL and self.specials:
             chosen = (rng.random(shape) < 0.2) | (np.indices(shape).sum(0) == 0)  # And the first.
             values = np.where(chosen, rng.choice(self.specials, shape), values)
@@ -122,16 +122,11 @@ class Hint(NamedTuple):
         series = np.ravel(list(itertools.product([first, *self.specials, last], repeat=3)))
         return np.asarray(series[np.indices(shape).sum(0) % series.size], self.dtype)
 
-    def rounded(self, values: Array, steps: int) -> Array:
-        """Round `values` to multiples of a power of two, about 1 / `steps` of this range."""
-        if not self.low < self.high:
-            return values
-        if is_complex(values.dtype):
-            return self.rounded(values.real, steps) + 1j * self.rounded(values.imag, steps)
-        step = 2.0 ** math.floor(math.log2(self.high / 2 - self.low / 2) - math.log2(steps / 2))
+    def _rounded(self, values: Array) -> Array:
+        """Round `values` to multiples of a power of two that is about an eighth of this range."""
+        step = 2.0 ** math.floor(math.log2(self.high / 2 - self.low / 2) - 2)
         first, last = math.ceil(self.low / step), math.floor(self.high / step)
-        on_grid = np.clip(np.rint(values.astype(FLOAT64) / step), first, last) * step + 0.0
-        return np.where(np.isfinite(on_grid) & np.isfinite(values), on_grid, values)
+        return np.asarray(np.clip(np.rint(values / step), first, last) * step + 0.0)
 
 
 def drawn(like: Case, hints: Sequence[Hint], style: Style, seed: Sequence[int]) -> Iterator[Case]:
