@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -37,13 +37,13 @@ class Dispatching(trace.Trace):
 
     target: Target = attrs.field(kw_only=True)
     as_of: int = attrs.field(kw_only=True)
-    calls: list[Application] = attrs.Factory(list)  # As they ended, so nested ones come first.
-    subjects: set[str] = attrs.Factory(set)  # Those whose tuning records bear on it.
+    calls: list[Application] = attrs.Factory(list)  # A nested call comes before its caller.
+    subjects: set[str] = attrs.Factory(set)  # The operators whose tuning records it looked up.
     tunable: dict[Site, Tunable] = attrs.Factory(dict)  # The outermost calls, while tuning.
 
 
 class Tunable(NamedTuple):
-    """The calls that share one tuning record, with their implementations, `types` and `stages`."""
+    """The calls that share one tuning record: their implementations, input types and stages."""
 
     name: str
     offer: Offer
@@ -109,7 +109,7 @@ def implementations(
 def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
     """Return an `Offer`: the implementations of `op` for this call, and its tuning record's key."""
     options = implementations(op, attrs, types, target, as_of)
-    subject, digest = f"{op.__module__}.{op.name}", partial(fingerprint, op.compute)
+    subject, digest = f"{op.__module__}.{op.name}", cache(partial(fingerprint, op.compute))
     return Offer(subject, target, attrs, options, digest, op.forced)
 
 
@@ -172,11 +172,9 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     with blaming(op.name):
         relation = _ShapeFunction(op, attrs, types)
         if op.rel is not None and relation.leaves <= values.keys():
-            relation.check(values)  # It has the first word on bad input.
+            relation.check(values)  # Its error on bad input is clearer than the compute's.
         if isinstance(record, Dispatching):
-            choice = _choose(
-                op, offer(op, attrs, types, record.target, record.as_of), types, record
-            )
+            choice = _choose(op, offer(op, attrs, types, record.target, record.as_of), types)
         chosen = choice.chosen
 
         def traced(marked: bool) -> tuple[Any, bool]:
@@ -215,12 +213,8 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
 
 
 def applied(op: Declaration, attrs: Any) -> Callable[..., Any]:
-    """`op`, with `attrs`, as a function of symbolic tensors."""
-    return partial(_apply_flat, op, attrs)
-
-
-def _apply_flat(op: Declaration, attrs: Any, *inputs: Any) -> Any:
-    return apply(op, attrs, inputs)
+    """Return `op`, with `attrs`, as a function of symbolic tensors."""
+    return lambda *inputs: apply(op, attrs, inputs)
 
 
 def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
@@ -234,7 +228,9 @@ def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     return op._invoke(op.compute, attrs, inputs)
 
 
-def _choose(op: Any, offered: Offer, types: Sequence[Any], record: Dispatching) -> Choice:
+def _choose(op: Any, offered: Offer, types: Sequence[Any]) -> Choice:
+    """Select an implementation, and have the trace check the choice again for other sizes."""
+    record: Any = trace.current()
     record.subjects.add(offered.subject)
     selection = offered.select([concrete(type_, record.values) for type_ in types])
     # A forced implementation's `when` must be asked also of sizes that depend on data.
@@ -264,9 +260,9 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
         return fn(*inputs, **static)
     subject = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', name)}()"
     # Its record holds only a schedule, which stays right when the weights that it reads change.
-    digest = partial(fingerprint, fn, with_values=False)
+    digest = cache(partial(fingerprint, fn, with_values=False))
     offered = Offer(subject, record.target, static, [Implementation(fn, name)], digest)
-    choice = _choose(None, offered, [type_of(x) for x in inputs], record)
+    choice = _choose(None, offered, [type_of(x) for x in inputs])
     schedule = choice.chosen.schedule
     with record.labelled(record.label if schedule is None else Label.of("", schedule)):
         result = fn(*inputs, **static)
@@ -276,11 +272,11 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
 
 
 def _unified(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Sequence[Any]:
-    """`inputs`, with one name for the sizes that the relation of `op` requires to be equal."""
+    """Return `inputs` with one name for sizes that the relation of `op` requires to be equal."""
     if op.rel is None or len(tensors := trees.present(inputs)) < 2:
         return inputs
     types, reporter = [strong(type_of(x)) for x in inputs], Reporter()
-    with trace.Trace().active(), suppress(Exception):  # The relation has its say elsewhere.
+    with trace.Trace().active(), suppress(Exception):  # `apply` reports its errors.
         op._relation(attrs)([*types, IncompleteType()], reporter)
     names = {atom for atom in _leaves(types) if atom.op == "name"}
     solved = ranges.solve(trace.equalities(reporter._undecided, names), names, {})
@@ -295,6 +291,7 @@ def _unified(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Sequence[Any
 def _computed(
     op: Declaration, compute: Callable[..., Any], attrs: Any, inputs: Sequence[Any]
 ) -> Any:
+    """Run `compute`, which is that of `op` or an implementation, on the tensors `inputs`."""
     for name, value in zip(op.input_names, inputs):
         is_tuple = trees.nests(value) and name != "by"  # Several keys are a tuple too.
         if value is not None and is_tuple != (name in op.sequences):

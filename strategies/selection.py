@@ -3,15 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import attrs
-
 from strategies import records
 from strategies.dispatch import Implementation
 from strategies.target import Target
 from topi.errors import DispatchError
 from topi.ir.types import TupleType, tensor_types
 from topi.lowering.schedule import BaseSchedule
-from topi.util.interning import cached_property
 
 
 class Forced(NamedTuple):
@@ -43,21 +40,15 @@ class Selection(NamedTuple):
         return f"{winner.name} is for an earlier key of the target, or was added first"
 
 
-@attrs.frozen(eq=False, slots=False)
-class Offer:
+class Offer(NamedTuple):
     """The implementations (`options`) for a call of the operator `subject`, in the order tried."""
 
     subject: str
     target: Target
     attrs: Any
     options: Sequence[Implementation]
-    _digest: Callable[[], str]
+    fingerprint: Callable[[], str]  # Gives a digest of the compute, which a record must match.
     forced: Forced | None = None
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A digest of the operator's own compute. A tuning record applies only if it matches."""
-        return self._digest()
 
     def site(self, types: Sequence[Any]) -> records.Site:
         """Describe a call with inputs of these `types`, to find or store its tuning record."""
@@ -74,7 +65,7 @@ class Offer:
     def select(self, types: Sequence[Any]) -> Selection:
         if self.forced:
             return Selection(self._forced(self.forced, types), how="forced")
-        if self.may_be_tuned and (pick := records.find(self.site(types), self.fingerprint)):
+        if self.may_be_tuned and (pick := records.find(self.site(types), self.fingerprint())):
             option = self.options[pick.number]
             if option.accepts(types):
                 scheduled = option._replace(schedule=option.schedule or pick.schedule)

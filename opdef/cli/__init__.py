@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status or 0
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader has seen enough. Python would flush once more on exit.
+    except BrokenPipeError:  # The reader has quit. Keep Python's last flush from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -20,24 +20,20 @@ Array = np.ndarray[Any, Any]
 def read_inputs(words: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, Array]:
     """Read an array for each of `types` from the arguments `words`: by name, or else in order."""
     expected = f"the inputs are ({', '.join(f'{name}: {x}' for name, x in types.items())})"
-    named: dict[str, Any] = {}
-    unnamed = []
-    for name, value in (pair for word in words for pair in _read(word, types)):
+    pairs = [pair for word in words for pair in _read(word, types)]
+    rest = (name for name in types if name not in dict(pairs))
+    found: dict[str, Array] = {}
+    for name, value in ((name or next(rest, None), value) for name, value in pairs):
         if name is None:
-            unnamed.append(value)
-        elif name not in types:
+            raise ArgumentError(f"got {len(pairs)} inputs, but {expected}")
+        if name not in types:
             raise ArgumentError(f"no input is named {name!r}; {expected}")
-        elif name in named:
+        if name in found:
             raise ArgumentError(f"the input {name!r} is given twice")
-        else:
-            named[name] = value
-    rest = [name for name in types if name not in named]
-    if len(unnamed) > len(rest):
-        raise ArgumentError(f"got {len(named) + len(unnamed)} inputs, but {expected}")
-    if len(unnamed) < len(rest):
-        raise ArgumentError(f"the input {rest[len(unnamed)]!r} is missing; {expected}")
-    named.update(zip(rest, unnamed))
-    return {name: _conformed(named[name], name, type_) for name, type_ in types.items()}
+        found[name] = _conformed(value, name, types[name])
+    for name in rest:
+        raise ArgumentError(f"the input {name!r} is missing; {expected}")
+    return {name: found[name] for name in types}
 
 
 def read_examples(
@@ -58,15 +54,15 @@ def read_example(word: str) -> Any:
     return tuple(loaded.values()) if isinstance(loaded, dict) else loaded
 
 
-def _read(word: str, types: Mapping[str, TensorType]) -> Iterator[tuple[str | None, Any]]:
+def _read(word: str, types: Mapping[str, TensorType]) -> Iterable[tuple[str | None, Any]]:
+    """List the (name, value) of each input in one argument. An input by position has no name."""
     name, equals, text = word.partition("=")
     if not equals or (name not in types and os.path.exists(word)):
         loaded = _load(word)
-        yield from loaded.items() if isinstance(loaded, dict) else [(None, loaded)]
-        return
+        return loaded.items() if isinstance(loaded, dict) else [(None, loaded)]
     if isinstance(value := read_example(text), tuple):
         raise ArgumentError(f"{text}: an .npz names its own arrays; leave out {name}=")
-    yield name, value
+    return [(name, value)]
 
 
 def _load(path: str) -> Any:
@@ -92,7 +88,7 @@ def _conformed(value: Any, name: str, type_: TensorType) -> Array:
 def array_writers(paths: Sequence[str], results: Mapping[str, Array]) -> dict[str, Writer]:
     """Map each of `paths` to a function that writes it: one .npz of `results`, or an .npy each."""
 
-    def npz(file: BinaryIO) -> None:  # `numpy.savez` would take a result named "file" amiss.
+    def npz(file: BinaryIO) -> None:  # `numpy.savez` cannot save an array named "file".
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in results.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

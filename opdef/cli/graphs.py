@@ -1,7 +1,7 @@
 """The commands about a graph in a file."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +36,11 @@ def _function(path: str) -> Function:
     return graph if isinstance(graph, Function) else Function(variables(graph), graph)
 
 
-def _leaves(name: str, type_: Any) -> Iterator[tuple[str, TensorType]]:
+def _leaves(name: str, type_: Any) -> list[tuple[str, TensorType]]:
+    """List the tensor types in `type_`, with names such as "x.0" for the fields of a tuple."""
     if not isinstance(type_, TupleType):
-        yield name, type_
-        return
-    for k, field in enumerate(type_.fields):
-        yield from _leaves(f"{name}.{k}", field)
+        return [(name, type_)]
+    return [leaf for k, field in enumerate(type_.fields) for leaf in _leaves(f"{name}.{k}", field)]
 
 
 def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
@@ -120,8 +119,6 @@ def _with_sizes(function: Function, words: Sequence[str]) -> Function:
                 f"got {f'{name}={number}'.lstrip('=')!r}"
             )
         values[named[name]] = int(number)
-    if not values:
-        return function
     fixed = (conversions.concrete(type_, values) for type_ in types)
     params = [Var(x.name, type_) for x, type_ in zip(function.params, fixed)]
-    return Function(params, function(*params))
+    return Function(params, function(*params)) if values else function

@@ -5,31 +5,27 @@ import inspect
 import textwrap
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import opdef
-from opdef import tracing
 from opdef.api.op import Op
 from opdef.checking import checker, discovery
 from opdef.checking.case import Case
+from opdef.checking.runner import offered
 from opdef.cli import files, sources
 from opdef.cli.reference import signature
 from opdef.definition import schema
 from opdef.definition.registry import get_op
-from strategies import Target, dispatch, kinds
+from opdef.tables import aligned
+from strategies import Target, kinds
 from strategies.target import DEFAULT_TARGETS, backend_for, unavailable
 from topi.errors import ArgumentError, OpdefError
 
 
-def _table(rows: Sequence[tuple[str, str]], indent: str = "") -> str:
-    width = max(len(key) for key, _ in rows)
-    return "\n".join(f"{indent}{key:<{width}}  {text}".rstrip() for key, text in rows)
-
-
 def list_(args: Namespace) -> None:
     """List the operators."""
-    print(_table([(op.name, op.doc.partition("\n")[0]) for op in sources.operators(args.sources)]))
+    print(aligned([(op.name, op.doc.partition("\n")[0]) for op in sources.operators(args.sources)]))
 
 
 def describe(args: Namespace) -> None:
@@ -48,14 +44,13 @@ def describe(args: Namespace) -> None:
     given = [*(str(x) for x in case.types() if x), *(f"{k}={v!r}" for k, v in case.named.items())]
     print(f"Example: ({', '.join(given)}) -> {case.computed_type()}")
     print("Implementations of the example, in the order that they are tried:")
-    print(_table([(str(t), ", ".join(_offered(case, t))) for t in chosen], "    "))
+    print(aligned([(str(target), _offered(case, target)) for target in chosen], "    "))
 
 
-def _offered(case: Case, target: Target) -> Iterator[str]:
-    options = tracing.implementations(case.op, case.options, case.types(), target, dispatch.now())
-    for option in options[:-1]:
-        yield f"{option.name} (plevel {option.plevel}{', conditional' * bool(option.when)})"
-    yield options[-1].name
+def _offered(case: Case, target: Target) -> str:
+    *options, own = offered(case, target).values()
+    listed = (f"{x.name} (plevel {x.plevel}{', conditional' * bool(x.when)})" for x in options)
+    return ", ".join([*listed, own.name])
 
 
 def check(args: Namespace) -> int:
@@ -107,8 +102,8 @@ def attr(word: str, known: set[str]) -> tuple[str, Any]:
 def targets(args: Namespace) -> None:
     """Say which targets work here, and why the others do not."""
     rows = []
-    for text in dict.fromkeys([*DEFAULT_TARGETS, *(x for x in kinds.names() if x != "nvptx")]):
+    for text in dict.fromkeys([*DEFAULT_TARGETS, *kinds.names()]):
         reason = unavailable(text)
         threads = f", with {opdef.get_num_threads()} threads" * (text == "llvm")
         rows.append((text, f"no: {' '.join(reason.split())}" if reason else f"works{threads}"))
-    print(_table(rows))
+    print(aligned(rows))

@@ -3,6 +3,7 @@
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from opdef.api.devices import to_device
 from opdef.cli import files, graphs, operators
 from opdef.definition.registry import get_op
-from opdef.tuning.tuner import Tuner
+from opdef.tuning.tuner import tuned
 from topi.errors import ArgumentError
 from topi.ir.dtypes import as_dtype
 from topi.util import disk
@@ -34,10 +35,8 @@ def command(args: Namespace) -> None:
         read = partial(_input, np.random.default_rng(0), args.target)
         inputs, keywords = files.read_examples(args.inputs, fn.input_names, read)
         named |= keywords
-    try:
-        report = Tuner(fn, inputs, named, args.target, _show).report()
-    finally:
-        print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr, flush=True)
+    report = tuned(fn, inputs, named, args.target, _with_bar)
+    print("\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr, flush=True)
     print(report)
 
 
@@ -62,10 +61,10 @@ def _input(rng: np.random.Generator, target: str, word: str) -> Any:
     return to_device(value, target) if isinstance(value, np.ndarray) else value
 
 
-def _show(doing: str, share: float) -> None:
-    """Show progress: a bar on a terminal, and elsewhere a line for each compile."""
-    line = f"[{'#' * round(share * _BAR):<{_BAR}}] {share:4.0%} {doing}"
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-    elif not doing.startswith("timing") or share == 1:
-        print(line, file=sys.stderr, flush=True)
+def _with_bar(doing: str, items: Sequence[Any]) -> Iterator[Any]:
+    """Yield `items`, and show on standard error how many are done. A terminal reuses its line."""
+    for done, item in enumerate(items, 1):
+        yield item
+        line = f"[{'#' * (_BAR * done // len(items)):<{_BAR}}] {done / len(items):4.0%} {doing}"
+        if sys.stderr.isatty() or done == len(items):
+            print(line, end="\x1b[K\r" if sys.stderr.isatty() else "\n", file=sys.stderr)

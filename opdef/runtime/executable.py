@@ -7,7 +7,7 @@ forgotten when something that the function closes over has changed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -31,11 +31,11 @@ from topi.util import trees
 from topi.util.cache import remember
 from topi.util.interning import ForkSafeLock
 
-if TYPE_CHECKING:  # They bring all of lowering with them, so the first call loads them.
+if TYPE_CHECKING:  # These modules import all of lowering, so they load at the first call.
     from opdef.runtime.plan import Plan, Watch
     from opdef.runtime.specialization import Specialization
 
-_MAX_SPECIALIZATIONS = 32  # For one set of dtypes, ranks and layouts.
+_MAX_SPECIALIZATIONS = 32  # The most traces that are kept for one set of dtypes, ranks and layouts.
 _MAX_PLANS = 512
 _TOO_MANY = (
     f"so each value is compiled anew, up to a limit of {_MAX_SPECIALIZATIONS}; make the size an "
@@ -54,12 +54,12 @@ def forget_eager_plans() -> None:
                 executable.forget()
 
 
-def forget_plans_of(subjects: Set[str]) -> None:
-    """Drop the traces, also of built modules, that use the newly tuned operators `subjects`."""
+def forget_plans_of(subject: str) -> None:
+    """Drop the traces, also of built modules, that use the newly tuned operator `subject`."""
     with _lock:
         for executable in _all:
             traced = (x for _, known in [*executable._specializations.values()] for x in known)
-            if any(x.record.subjects & subjects for x in traced):
+            if any(subject in x.record.subjects for x in traced):
                 executable.forget()
 
 
@@ -67,7 +67,7 @@ def set_num_threads(n: int) -> None:
     """Let CPU kernels use up to `n` threads, the caller's included. No result depends on it."""
     with _lock:
         if threads.set_limit(n):
-            for executable in _all:  # Their work was cut to suit another number.
+            for executable in _all:  # Their plans divide work for the old number of threads.
                 executable._plans = {}
 
 
@@ -93,7 +93,7 @@ class Executable:
         self.declared = [x for t in declared or () for x in tensor_types(t)]
         self._as_of, self._workspace = as_of, workspace
         self._variants: dict[Hashable, Executable] = {}
-        self._gpu: Backend | None = None  # Once a call has run on one.
+        self._gpu: Backend | None = None  # The back end of the latest call on a GPU.
         self.forget()
         with _lock:
             _all.add(self)
@@ -226,11 +226,9 @@ class Executable:
         signature = Signature([Slot(*pair) for pair in zip(given.names, given.values)])
         with blaming(self.name):
             specialization = self._specialize(signature, given, {})
-        if len(self.declared) == len(given.values):
-            kinds = ((t.dtype, t.ndim, t.weak, "") for t in given.values)
-            key = (target, False, given.structure, *kinds)
-            self._specializations[key] = signature, [specialization]
-            self._prepared = specialization
+        kinds = ((t.dtype, t.ndim, t.weak, "") for t in given.values)
+        self._specializations[target, False, given.structure, *kinds] = signature, [specialization]
+        self._prepared = specialization
         return specialization
 
     def _specialize(
@@ -257,7 +255,7 @@ class Executable:
         return tuple(key)
 
 
-# What `_prepare` gives for a call: what runs it, and the inputs of that.
+# What a callable's `_prepare` method gives for a call: an executable, and the inputs to run it on.
 Prepared = tuple[Executable, tuple[Any, ...]]
 
 

@@ -34,7 +34,7 @@ _hooks = sys.modules[__name__]
 
 def call(executable: Executable, inputs: Sequence[Any], out: Any, target: Any) -> Any:
     """Run `executable` on a user's `inputs`, through their library's hook if they need one."""
-    if is_compiling():  # Break its graph, and keep it out of here.
+    if is_compiling():  # End the graph of `torch.compile` here, and run the call untraced.
         return sys.modules["torch"].compiler.disable(call)(executable, inputs, out, target)
     return in_numbers(_routed, executable, beside_floats(inputs), out, target)
 

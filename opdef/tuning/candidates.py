@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -18,11 +18,13 @@ from topi.util import trees
 
 _SAMPLE_SECONDS = 0.002  # A quicker call is repeated, so that the clock's own cost vanishes.
 _ROUNDS = 15
-_FIRST_ROUNDS = 3  # After these, a candidate that is `_HOPELESS` is timed no more.
-_HOPELESS = 2  # Times the fastest.
-_ENOUGH_SECONDS = 5  # After the first rounds, for all candidates together.
+_FIRST_ROUNDS = 3  # Every candidate gets these, whatever the two limits below say.
+_HOPELESS = 2  # A candidate that takes this many times as long as the fastest is timed no more.
+_ENOUGH_SECONDS = 5  # The timing of all candidates stops after this long.
 
 Picker = Callable[[Site], Pick | None]
+# `progress(what is being done, items)` yields the items, and may show how many are done.
+Progress = Callable[[str, Sequence[Any]], Iterable[Any]]
 
 
 class Candidate:
@@ -48,6 +50,7 @@ class Candidate:
         return *externs, *kernels
 
     def seconds(self, out: Any, repeats: int) -> float:
+        """Time `repeats` calls that write to `out`, and return the mean."""
         executable, inputs, target = self._executable, self._inputs, self._target
         plan = executable.known_plan(inputs, out, target)
         self.backend.synchronize()
@@ -58,15 +61,14 @@ class Candidate:
         return (time.perf_counter() - start) / repeats
 
 
-def timed(candidates: list[Candidate], out: Any, advance: Callable[[float], None]) -> list[float]:
-    """The median seconds of each candidate. They take turns, so that noise slows all alike."""
+def timed(candidates: list[Candidate], out: Any, progress: Progress) -> list[float]:
+    """Measure each candidate's median seconds. They take turns, so that noise slows all alike."""
     repeats = [max(int(_SAMPLE_SECONDS / max(x.seconds(out, 1), 1e-7)), 1) for x in candidates]
     samples: list[list[float]] = [[] for _ in candidates]
     running, start = list(range(len(candidates))), time.perf_counter()
-    for done in range(1, _ROUNDS + 1):
+    for done in progress("timing", range(1, _ROUNDS + 1)):
         for k in running:
             samples[k].append(candidates[k].seconds(out, repeats[k]))
-        advance(done / _ROUNDS)
         if done >= _FIRST_ROUNDS:
             if time.perf_counter() - start > _ENOUGH_SECONDS:
                 break

@@ -1,6 +1,6 @@
 """`tune`: times the candidates for each call that has a choice, and reports the fastest."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,8 @@ from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.arrays import host_array, is_torch, on_host
 from opdef.runtime.executable import forget_plans_of
-from opdef.tuning.candidates import Candidate, disagreement, timed
+from opdef.tables import aligned
+from opdef.tuning.candidates import Candidate, Progress, disagreement, timed
 from strategies import Target, records
 from strategies.records import Pick, Site
 from topi.computes.elementwise.maps import beside_floats
@@ -20,9 +21,6 @@ from topi.lowering.scheduled import is_loop
 
 _MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
 _OWN_COMPUTE = Pick(-1)
-
-# Takes a description of the current step, and the share of the whole tuning that is done.
-Progress = Callable[[str, float], None]
 
 
 @attrs.frozen(repr=False)
@@ -49,106 +47,84 @@ def tune(
     The fastest that agrees with the operator's own compute is stored. From then on it beats
     `plevel` for similar sizes on this machine. For an operator, `report.best` is its name.
     """
-    return Tuner(fn, arrays, attrs, target, lambda *_: None).report()
+    return tuned(fn, arrays, attrs, target, lambda _, items: items)
 
 
-class Tuner:
-    """Tunes one call of `fn`. A site stands for the operator calls that share a tuning record."""
+def tuned(fn: Any, args: Any, named: Any, target: Any, progress: Progress) -> TuningReport:
+    """Tune each call in `fn` in turn, with earlier calls at their best. Then store the winners.
 
-    def __init__(
-        self, fn: Any, args: Sequence[Any], named: dict[str, Any], target: Any, progress: Progress
-    ) -> None:
-        if not isinstance(fn, Op | Jitted | Module):
-            raise ArgumentError(
-                f"tune: expected an operator, a jitted function or a module, got {fn!r}"
-                + "; wrap it in opdef.jit" * callable(fn)
-            )
-        if isinstance(fn, Op) and fn.forced:
-            raise ArgumentError(f"tune: {fn.name} is forced to {fn.forced.name}, so has no choice")
-        if isinstance(fn, Module) and named:
-            raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")
-        self._is_operator, self._progress = isinstance(fn, Op), progress
-        self._base, inputs = fn._prepare(args, named)
-        self._inputs = tuple(map(_unwrapped, beside_floats(inputs)))
-        self._candidate = partial(Candidate, self._base, self._inputs, target)
-        self._definition = self._candidate(lambda _: _OWN_COMPUTE)
-        self._expected = on_host(self._definition.result)
-        self._terms = max((n[1] for _, n in self._definition.launches), default=1)
-        self._sites = self._definition.specialization.record.tunable
-        self._picks = dict.fromkeys(self._sites, _OWN_COMPUTE)
+    A site stands for all the operator calls that share a tuning record.
+    """
+    if not isinstance(fn, Op | Jitted | Module):
+        raise ArgumentError(
+            f"tune: expected an operator, a jitted function or a module, got {fn!r}"
+            + "; wrap it in opdef.jit" * callable(fn)
+        )
+    if isinstance(fn, Op) and fn.forced:
+        raise ArgumentError(f"tune: {fn.name} is forced to {fn.forced.name}, so has no choice")
+    if isinstance(fn, Module) and named:
+        raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")
+    base, inputs = fn._prepare(args, named)
+    run = partial(Candidate, base, tuple(map(_unwrapped, beside_floats(inputs))), target)
+    definition = run(lambda _: _OWN_COMPUTE)
+    record = definition.specialization.record
+    picks, lines, names, saved = dict.fromkeys(record.tunable, _OWN_COMPUTE), [], [], []
+    for site, call in record.tunable.items():
+        if isinstance(fn, Op) or len(call.offer.options) > 1 or any(map(is_loop, call.stages)):
+            picks[site], table = _contest(site, picks, definition, run, progress)
+            if isinstance(fn, Op) or len(table) > 1:  # Or else there was no choice after all.
+                given = ", ".join(str(type_) for type_ in call.types if type_ is not None)
+                lines += [f"{call.name}({given}) on {site.target}", aligned(table)]
+                names.append(call.offer.options[picks[site].number].name)
+                saved.append(records.store(site, picks[site], call.offer.fingerprint()))
+                forget_plans_of(site.subject)
+    kept = "" if all(saved) else " for this process alone: the disk cache did not take it"
+    nothing = f"Nothing to tune on {record.target}: no call has a choice."
+    text = "\n".join([*lines, f"* is in use from now on{kept}." if names else nothing])
+    return TuningReport(names[0] if len(names) == 1 else None, all(saved), text)
 
-    def report(self) -> TuningReport:
-        """Tune each call in turn, with earlier calls at their best. Then store all the winners."""
-        target = self._definition.specialization.record.target
-        sites = [site for site in self._sites if self._is_operator or self._has_choice(site)]
-        tables = {site: self._settle(site, k, len(sites)) for k, site in enumerate(sites)}
-        # A table of a heading and one candidate shows that there was no choice after all.
-        tuned = [site for site in sites if self._is_operator or len(tables[site]) > 2]
-        winners = [(site, self._picks[site], self._sites[site].offer) for site in tuned]
-        saved = [records.store(site, pick, offer.fingerprint) for site, pick, offer in winners]
-        forget_plans_of({site.subject for site in tuned})
-        if not tuned:
-            return TuningReport(None, True, f"Nothing to tune on {target}: no call has a choice.")
-        names = [offer.options[pick.number].name for _, pick, offer in winners]
-        kept = "" if all(saved) else " for this process alone: the disk cache did not take it"
-        lines = [
-            *(line for site in tuned for line in tables[site]),
-            f"* is in use from now on{kept}.",
-        ]
-        return TuningReport(names[0] if len(names) == 1 else None, all(saved), "\n".join(lines))
 
-    def _has_choice(self, site: Site) -> bool:
-        call = self._sites[site]
-        return len(call.offer.options) > 1 or any(map(is_loop, call.stages))
-
-    def _settle(self, site: Site, number: int, count: int) -> list[str]:
-        """Find the winner for `site`, which is `number` of `count`. Return its table's lines."""
-
-        def progress(doing: str, share: float) -> None:
-            self._progress(doing, (number + share) / count)
-
-        call, options = self._sites[site], self._sites[site].offer.options
-        queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
-        problems: dict[Pick, str] = {}
-        codes: dict[Pick, Hashable] = {}
-        candidates: dict[Hashable, Candidate] = {}  # Equal code is timed only once.
-        for done, pick in enumerate(queue):  # The queue grows as schedules are found.
-            option = options[pick.number]
-            progress(f"compiling {option.name}", 0.7 * done / max(len(queue), done + 4))
-            try:
-                candidate = self._candidate((self._picks | {site: pick}).get)
-                problem = disagreement(on_host(candidate.result), self._expected, self._terms)
-            except Exception as error:
-                problem = f"{type(error).__name__}: {error}".partition("\n")[0]
-            if problem:
-                problems[pick] = problem
-                continue
-            candidate.result, code = None, candidate.code
-            if code not in candidates or pick.schedule is None:
-                codes[pick] = code
-            if code not in candidates and not (option.schedule or pick.schedule):
-                queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
-            candidates.setdefault(code, candidate)
-        if not codes:
-            problem = problems[Pick(len(options) - 1)]
-            raise ArgumentError(f"tune: {call.name}: even its own compute {problem}")
-        doing, out = f"timing {call.name}", self._definition.result
-        times = timed([*candidates.values()], out, lambda share: progress(doing, 0.7 + 0.3 * share))
-        seconds = {pick: dict(zip(candidates, times))[code] for pick, code in codes.items()}
-        best = self._picks[site] = next(x for x, t in seconds.items() if t <= _MARGIN * min(times))
-
-        given = ", ".join(str(type_) for type_ in call.types if type_ is not None)
-        lines = [f"{call.name}({given}) on {site.target}"]
-        width = max(len(options[pick.number].name) for pick in queue)
-        for pick in (*sorted(seconds, key=seconds.__getitem__), *problems):
-            option, t = options[pick.number], seconds.get(pick)
-            time = "failed" if t is None else f"{t * 1e6:,.1f} us {t / seconds[best]:6.2f}x"
-            schedule = option.schedule or pick.schedule
-            notes = [f"{k}={v}" for k, v in schedule.options.items()] if schedule else []
-            notes += filter(None, [problems.get(pick), "(the default)" * (pick == queue[0])])
-            mark = "*" if pick == best else " "
-            lines.append(f"{mark} {option.name:<{width}} {time:>24}  {' '.join(notes)}".rstrip())
-        return lines
+def _contest(
+    site: Site, picks: dict[Site, Pick], definition: Candidate, run: Any, progress: Progress
+) -> tuple[Pick, list[list[str]]]:
+    """Find the fastest pick for `site` that agrees with `definition`. Give it, and a table."""
+    call = definition.specialization.record.tunable[site]
+    options, expected = call.offer.options, on_host(definition.result)
+    terms = max((extents[1] for _, extents in definition.launches), default=1)
+    queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
+    problems: dict[Pick, str] = {}
+    codes: dict[Pick, Hashable] = {}
+    candidates: dict[Hashable, Candidate] = {}  # Equal code is timed only once.
+    for pick in progress(f"compiling {call.name}", queue):  # It grows as schedules are found.
+        try:
+            candidate = run((picks | {site: pick}).get)
+            problem = disagreement(on_host(candidate.result), expected, terms)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}".partition("\n")[0]
+        if problem:
+            problems[pick] = problem
+            continue
+        candidate.result, code = None, candidate.code
+        if code not in candidates or pick.schedule is None:
+            codes[pick] = code
+        if code not in candidates and not (options[pick.number].schedule or pick.schedule):
+            queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
+        candidates.setdefault(code, candidate)
+    if not codes:
+        problem = problems[Pick(len(options) - 1)]
+        raise ArgumentError(f"tune: {call.name}: even its own compute {problem}")
+    times = dict(zip(candidates, timed([*candidates.values()], definition.result, progress)))
+    seconds = {pick: times[code] for pick, code in codes.items()}
+    best = next(pick for pick, t in seconds.items() if t <= _MARGIN * min(times.values()))
+    table = []
+    for pick in (*sorted(seconds, key=seconds.__getitem__), *problems):
+        option, t = options[pick.number], seconds.get(pick)
+        time = "failed" if t is None else f"{t * 1e6:12,.1f} us {t / seconds[best]:6.2f}x"
+        schedule = option.schedule or pick.schedule
+        notes = [f"{k}={v}" for k, v in schedule.options.items()] if schedule else []
+        notes += filter(None, [problems.get(pick), "(the default)" * (pick == queue[0])])
+        table.append([f"{'*' if pick == best else ' '} {option.name}", time, " ".join(notes)])
+    return best, table
 
 
 def _schedules(candidate: Candidate, site: Site) -> list[Any]:
