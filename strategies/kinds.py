@@ -1,6 +1,6 @@
 """The kinds of target: those built in, those registered, and those that other packages offer."""
 
-import pkgutil
+import importlib
 import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
@@ -23,7 +23,7 @@ class _Kind(NamedTuple):
 
 _kinds: dict[str, _Kind] = {}
 further_keys: set[str] = set()  # The keys of all the targets that have been made.
-_loaded: dict[tuple[str, str | None], Backend] = {}  # By kind and `-device=`.
+_loaded: dict[tuple[str, str | None], Backend] = {}  # The back ends, by kind and `-device=`.
 
 
 def register_target(kind: str, backend: Provider, keys: Sequence[str] = ()) -> None:
@@ -94,7 +94,7 @@ def owner_of(array: Any) -> str | None:
 
 
 def _made(kind: str) -> Backend:
-    keys_of(kind)
+    """Make the back end of `kind`, from what was registered or from another package."""
     if _kinds[kind].provider is None:
         _load(kind)
     provider = _kinds[kind].provider
@@ -140,19 +140,19 @@ def _load(kind: str) -> bool:
     return True
 
 
-def _built_in(name: str, *arguments: Any) -> Callable[[], Backend]:
+def _built_in(module: str, name: str, *arguments: Any) -> Callable[[], Backend]:
     """Return a function that imports the back end class `name` and makes one cached instance."""
-    return cache(lambda: pkgutil.resolve_name(name)(*arguments))
+    return cache(lambda: getattr(importlib.import_module(module), name)(*arguments))
 
 
-_CUDA = _built_in("topi.cuda.gpu:Gpu")
-_WGSL = "topi.wgsl.backend:WgslBackend"
+_CUDA = _built_in("topi.cuda.gpu", "Gpu")
+_WGSL = "topi.wgsl.backend", "WgslBackend"
 
-register_target("generic", _built_in("topi.generic.backend:GenericBackend"))
-register_target("llvm", _built_in("topi.cpu.backend:CpuBackend"), ["cpu"])
+register_target("generic", _built_in("topi.generic.backend", "GenericBackend"))
+register_target("llvm", _built_in("topi.cpu.backend", "CpuBackend"), ["cpu"])
 register_target("cuda", _CUDA, ["cuda", "gpu"])
 register_target("nvptx", _CUDA, ["cuda", "gpu"])
-register_target("vulkan", _built_in(_WGSL, "vulkan"), ["vulkan", "gpu"])
-register_target("metal", _built_in(_WGSL, "metal"), ["metal", "gpu"])
+register_target("vulkan", _built_in(*_WGSL, "vulkan"), ["vulkan", "gpu"])
+register_target("metal", _built_in(*_WGSL, "metal"), ["metal", "gpu"])
 register_target("rocm", None, ["rocm", "gpu"])
 register_target("opencl", None, ["opencl", "gpu"])

@@ -15,7 +15,10 @@ import numpy as np
 from topi.errors import AttrError, DefinitionError
 from topi.ir.dtypes import ALL_NAMES, as_dtype
 from topi.ir.sizes import Size
+from topi.ir.types import TensorType
 from topi.util.interning import weak_cache
+
+_FROZEN: Any = TensorType.__setattr__  # Every frozen attrs class has this same method.
 
 
 def attr(
@@ -48,8 +51,8 @@ def fields_of(schema: type | None) -> tuple[Any, ...]:
 
 
 def check_schema(schema: Any, reserved: Sequence[str]) -> None:
-    frozen = schema.__setattr__ is _Frozen.__setattr__
-    if not (frozen and isinstance(schema, type) and attrs.has(schema)):
+    """Raise unless `schema` is a frozen attrs class, none of whose fields has a `reserved` name."""
+    if not (isinstance(schema, type) and attrs.has(schema) and schema.__setattr__ is _FROZEN):
         raise DefinitionError(f"attrs: expected a class made with @attrs.frozen, got {schema!r}")
     for field in fields_of(schema):
         if field.alias in reserved:
@@ -57,11 +60,6 @@ def check_schema(schema: Any, reserved: Sequence[str]) -> None:
                 f"the attr {field.alias!r} is named like an argument of the call: "
                 f"{', '.join(reserved)} are taken"
             )
-
-
-@attrs.frozen
-class _Frozen:
-    pass
 
 
 def instantiate(schema: type | None, positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -89,7 +87,7 @@ def instantiate(schema: type | None, positional: Sequence[Any], named: Mapping[s
     except AttrError:
         raise
     except (TypeError, ValueError) as error:
-        # A validator's own words may not name its field, so show what came.
+        # A validator's message may not name its field, so show the values that were given.
         came = ", ".join(f"{name}={value!r}" for name, value in values.items())
         words = error.args[0] if error.args else repr(error)
         raise AttrError(f"{words} (given {came})") from error
@@ -118,6 +116,7 @@ def annotations(schema: type) -> dict[str, Any]:
 
 
 def spelled(annotation: Any) -> str:
+    """Write `annotation` as a user would, for messages and docs."""
     if isinstance(annotation, str):
         return annotation
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
@@ -201,8 +200,7 @@ def value_copy(value: Any) -> Any:
     if not attrs.has(cls) or isinstance(value, Size):
         return value
     fields = {x.name: value_copy(getattr(value, x.name)) for x in attrs.fields(cls)}
-    is_frozen = cls.__setattr__ is _Frozen.__setattr__
-    if is_frozen and all(getattr(value, name) is x for name, x in fields.items()):
+    if cls.__setattr__ is _FROZEN and all(getattr(value, name) is x for name, x in fields.items()):
         return value
     value = copy.copy(value)
     for name, x in fields.items():

@@ -2,7 +2,6 @@
 
 import datetime
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,6 +133,8 @@ def _of_column(column: Any) -> tuple[NDArray[Any], Any]:
 
 def _dictionary_encoded(column: Any) -> Any:
     """An Arrow column as one dictionary array. As many threads as Arrow may use share the work."""
+    from concurrent.futures import ThreadPoolExecutor  # It loads `logging`, which is slow.
+
     arrow = sys.modules["pyarrow"]
     size = max(len(column) // arrow.cpu_count() + 1, _PIECE)
     first, *others = (column[k : k + size] for k in range(0, len(column) + 1, size))

@@ -4,7 +4,7 @@ Times become int64 or float64 values that ascend in the order of the walk. The s
 in the same unit: the greatest difference of two times that is still within a window.
 """
 
-from fractions import Fraction
+import math
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,8 @@ from topi.ir.tensor import Tensor
 
 _SHORT = "window: expected a span above 0"
 _A_SPAN = "a span such as pandas.Timedelta('5min'), datetime.timedelta or numpy.timedelta64"
-_SECONDS = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1} | {
-    unit: Fraction(1, 1000**k) for k, unit in enumerate(("ms", "us", "ns", "ps", "fs", "as"), 1)
-}
+_ATTOSECONDS = {unit: 1000**k for k, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))}
+_ATTOSECONDS |= {unit: n * 10**18 for unit, n in zip("mhDW", (60, 3600, 86400, 604800))}
 _LONGEST = highest(INT64)
 
 
@@ -47,7 +46,7 @@ def times_and_reach(
     else:
         shifted = times ^ np.uint64(2**63) if times.dtype == UINT64 else times
         times = maths.cast(shifted, INT64)
-        reach = _in_ticks(span, unit / tick if tick else Fraction(1), exclusive)
+        reach = _in_ticks(span, unit or 1, tick or 1, exclusive)
     reach = reach if is_known or unit else along.provided(span > 0, reach, _SHORT)
     return backwards(times) if reverse else times, reach
 
@@ -67,12 +66,12 @@ def is_within(early: scalar.Scalar, late: scalar.Scalar, reach: scalar.Scalar) -
     return scalar.cast(late - early, UINT64) <= scalar.cast(reach, UINT64)
 
 
-def _decoded(name: str, x: Tensor) -> tuple[Tensor, Fraction]:
-    """Return the numbers in `x`, and their unit in seconds. The unit is 0 for plain numbers."""
+def _decoded(name: str, x: Tensor) -> tuple[Tensor, int]:
+    """Return the numbers in `x`, and their unit in attoseconds, which is 0 for plain numbers."""
     if not isinstance(x.stage, Coded):
         if not (is_float(x.dtype) or is_integer(x.dtype)):
             raise TypeInferenceError(f"{name}: expected integers or floats, got {x.dtype}")
-        return as_tensor(x), Fraction(0)
+        return as_tensor(x), 0
     coding, is_span = x.stage.coding, name == "window"
     if coding.unit is None or (is_span and coding.unit.kind == "M"):
         wanted = _A_SPAN if is_span else "numbers or dates, as pandas.to_datetime gives"
@@ -82,20 +81,21 @@ def _decoded(name: str, x: Tensor) -> tuple[Tensor, Fraction]:
     if is_span and not coding.is_positive:
         raise ArgumentError(_SHORT)
     unit, count = np.datetime_data(coding.unit)
-    if unit not in _SECONDS:
+    if unit not in _ATTOSECONDS:
         raise ArgumentError(f"{name}: expected a unit of fixed length, got {coding.unit}")
-    return x.stage.source, Fraction(count * _SECONDS[unit])
+    return x.stage.source, count * _ATTOSECONDS[unit]
 
 
-def _in_ticks(span: Tensor, ticks: Fraction, exclusive: bool) -> Tensor:
-    """Convert `span`, whose unit is `ticks` units of the times, to an int64 reach. It saturates."""
+def _in_ticks(span: Tensor, unit: int, tick: int, exclusive: bool) -> Tensor:
+    """Convert `span`, in `unit`, to an int64 reach in `tick`, the times' unit. It saturates."""
+    unit, tick = (n // math.gcd(unit, tick) for n in (unit, tick))
     if is_float(span.dtype):
         whole = (maths.floor if exclusive else maths.ceil)(maths.cast(span, FLOAT64))
         fits, scaled = whole < 2.0**63, maths.cast(whole, INT64)
     else:
-        fits = span <= min(_LONGEST // ticks.numerator, highest(span.dtype))
-        scaled = maths.cast(span, INT64) * min(ticks.numerator, _LONGEST)
-    reach = (scaled - int(not exclusive)) // min(ticks.denominator, _LONGEST)
+        fits = span <= min(_LONGEST // unit, highest(span.dtype))
+        scaled = maths.cast(span, INT64) * min(unit, _LONGEST)
+    reach = (scaled - int(not exclusive)) // min(tick, _LONGEST)
     return maths.where(fits, reach, _LONGEST)  # type: ignore[no-any-return]
 
 
