@@ -36,7 +36,7 @@ def has_tangent(tensor: Any) -> bool:
     if forward._current_level < 0 or torch._C._dispatch_tls_is_dispatch_key_excluded(
         torch.DispatchKey.AutogradFunctionality
     ):
-        return False  # Inside a kernel autograd has had its turn, and cannot be asked.
+        return False  # A kernel runs below autograd, where tangents cannot be unpacked.
     return forward.unpack_dual(tensor).tangent is not None
 
 

@@ -7,8 +7,8 @@ from strategies.dispatch import OpStrategy, StrategyFunction
 from strategies.generic import ScanSpec, extents
 from strategies.target import Target, may_run
 
-_LONG = 1 << 12  # Steps of a row from which tiles can pay for themselves.
-_MANY = 8  # Series that fill a vector.
+_LONG = 1 << 12  # Tiles can pay for themselves in a row of at least this many steps.
+_MANY = 8  # This many series fill a vector.
 
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
@@ -22,7 +22,6 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
         if not may_run(target, "cpu"):
             return options
         options.add_implementation(scan.on(topi.cpu.scanop), name=f"{scan.name}.cpu")
-
         compute = scan.plainly_on(topi.cpu.scanop)
 
         def series(data: Any) -> Any:
@@ -45,10 +44,8 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             ("tiled", long_rows),
             ("tree", lambda data: long_rows(data) and rows(data)),
         ):
-            schedule = topi.cpu.Schedule(algorithm=algorithm)
-            options.add_implementation(
-                compute, f"{scan.name}.{algorithm}", 5, when, schedule=schedule
-            )
+            name, schedule = f"{scan.name}.{algorithm}", topi.cpu.Schedule(algorithm=algorithm)
+            options.add_implementation(compute, name, 5, when, schedule=schedule)
         return options
 
     return strategy

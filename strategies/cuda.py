@@ -18,6 +18,8 @@ _WARP = 32
 
 
 def scan_strategy(scan: ScanSpec) -> StrategyFunction:
+    """Make the GPU strategy of `scan`. Its default, `NAME.cuda`, lets the back end pick by size."""
+
     def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
         # Vulkan, Metal and ROCm have the key "gpu" too, and so the same default name.
         options, is_cuda = OpStrategy(), may_run(target, "cuda")
@@ -37,7 +39,7 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             _, length, _ = extents(data, attrs.axis)
             return length > _WARP and not scan.traced(attrs, data).why_in_order
 
-        # `NAME.cuda` goes by the extents. These hold the algorithm fixed, for `tune` and `using`.
+        # These implementations hold the algorithm fixed, for `opdef.tune` and `op.using`.
         for name, algorithm, when in (
             ("serial", "serial", series),
             ("lookback", "scan", long_series),
@@ -66,8 +68,7 @@ def _on_cub(scan: ScanSpec) -> Callable[[Any, Any], Any]:
         # CUB carries the dtype that it is given, and a float sum must carry float64.
         dtype = elements.dtype
         wide = topi.cast(elements, doubled(dtype)) if is_float(dtype) else elements
-        sums = topi.extern(_library_cumsum, [wide], TensorType(wide.shape, wide.dtype))
-        return topi.cast(sums, dtype)
+        return topi.cast(topi.extern(_library_cumsum, [wide], wide.type), dtype)
 
     return compute
 

@@ -25,12 +25,12 @@ _MAX_ENTRIES = 1024  # A record keeps only this many of its latest entries.
 
 
 class Site(NamedTuple):
-    """Identifies a call for tuning. Layouts and threads are omitted, lest they change a result."""
+    """Identifies a call for tuning. It omits layouts and threads, which must not change results."""
 
     subject: str  # An operator or a function.
     target: Target
     call: str  # Its attrs, its inputs' dtypes and ranks, and the implementations on offer.
-    sizes: tuple[int | None, ...]  # Of all its inputs. None stands for an unknown size.
+    sizes: tuple[int | None, ...]  # The sizes of all its inputs, with None for an unknown size.
 
 
 class Pick(NamedTuple):
@@ -46,7 +46,7 @@ class _Entry(NamedTuple):
     sizes: list[int | None]
     implementation: int
     schedule: dict[str, Any] | None
-    fingerprint: str | None = None  # Of the compute that the winner agreed with.
+    fingerprint: str | None = None  # A digest of the compute that the winner agreed with.
 
 
 _records: dict[tuple[str | None, str, Target], list[_Entry]] = {}

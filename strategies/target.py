@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
 
 import attrs
 
@@ -17,7 +16,7 @@ _OPTION = re.compile(
     r"--?((?:keys|libs|mattr)=[\w.+-]+(,[\w.+-]+)*|(?:device|mcpu|mtriple|arch|model)=[\w.+-]+"
     r"|num-cores=[1-9][0-9]*)"
 )
-_HARDWARE = ("arch", "mattr", "model", "num-cores")
+_OPTIONS = ("keys", "device", "libs", "mcpu", "mtriple", "arch", "mattr", "model", "num-cores")
 DEFAULT_TARGETS = ("generic", "llvm", "cuda -device=emulator", "cuda")  # For checks and tests.
 
 # The innermost `with Target(...)`, and the ones around it.
@@ -37,22 +36,21 @@ class Target:
     kind: str
     keys: tuple[str, ...]
     device: str | None
-    libs: tuple[str, ...]
-    mcpu: str | None
-    mtriple: str | None
-    _stated: tuple[tuple[str, str], ...]
+    _options: tuple[tuple[str, str], ...]  # The text of each option, in the order of `_OPTIONS`.
 
-    arch = property(lambda self: self._hardware("arch") or None)
-    model = property(lambda self: self._hardware("model") or None)
-    mattr = property(lambda self: tuple(filter(None, self._hardware("mattr").split(","))))
+    libs = property(lambda self: _listed(dict(self._options).get("libs")))
+    mcpu = property(lambda self: dict(self._options).get("mcpu"))
+    mtriple = property(lambda self: dict(self._options).get("mtriple"))
+    arch = property(lambda self: self._hardware("arch"))
+    model = property(lambda self: self._hardware("model"))
+    mattr = property(lambda self: _listed(self._hardware("mattr")))
     num_cores = property(lambda self: int(self._hardware("num-cores") or 0) or None)
 
     def __init__(self, text: str | Target) -> None:
         if not isinstance(text, str | Target):
             raise DispatchError(f"target: expected a Target or its text, got {text!r}")
         kind, *words = str(text).split() or [""]
-        own_keys = kinds.keys_of(kind)
-        options: dict[str, Any] = {}
+        own_keys, options = kinds.keys_of(kind), dict[str, str]()
         for word in words:
             name, _, value = word.lstrip("-").partition("=")
             if not _OPTION.fullmatch(word) or name in options:
@@ -63,33 +61,24 @@ class Target:
                 )
             if name in ("mcpu", "mtriple") and kind != "llvm":
                 raise DispatchError(f"target {text!r}: only llvm takes -{name}")
-            options[name] = value.split(",")
-        device = options.get("device", [])
-        keys = tuple(dict.fromkeys([*options.get("keys", []), *device, *own_keys]))
-        named, cpu, triple = (options.get(x, [None])[0] for x in ("device", "mcpu", "mtriple"))
-        stated = tuple((x, ",".join(options[x])) for x in _HARDWARE if x in options)
-        self.__attrs_init__(kind, keys, named, (*options.get("libs", []),), cpu, triple, stated)
+            options[name] = value
+        implied = tuple(dict.fromkeys([*_listed(options.get("device")), *own_keys]))
+        keys = tuple(dict.fromkeys([*_listed(options.get("keys")), *implied]))
+        options["keys"] = "" if keys == implied else ",".join(keys)
+        stated = tuple((name, options[name]) for name in _OPTIONS if options.get(name))
+        self.__attrs_init__(kind, keys, options.get("device"), stated)
         kinds.further_keys.update(keys)
 
-    def _hardware(self, name: str) -> str:
-        """The text of one of the options in `_HARDWARE`. It is empty if nothing is known."""
+    def _hardware(self, name: str) -> str | None:
+        """Return the option `name`, or else what the back end knows of the machine, or None."""
         try:
-            found = dict(self._stated).get(name)
-            return found or backend_for(self).hardware(self.mtriple, self.mcpu).get(name, "")
+            found = dict(self._options).get(name)
+            return found or backend_for(self).hardware(self.mtriple, self.mcpu).get(name) or None
         except DispatchError:  # The target serves for dispatch only, or its device is absent.
-            return ""
+            return None
 
     def __str__(self) -> str:
-        implied = tuple(dict.fromkeys([*filter(None, [self.device]), *kinds.keys_of(self.kind)]))
-        options = {
-            "keys": "" if self.keys == implied else ",".join(self.keys),
-            "device": self.device,
-            "libs": ",".join(self.libs),
-            "mcpu": self.mcpu,
-            "mtriple": self.mtriple,
-            **dict(self._stated),
-        }
-        return " ".join([self.kind, *(f"-{k}={v}" for k, v in options.items() if v)])
+        return " ".join([self.kind, *(f"-{name}={value}" for name, value in self._options)])
 
     def __repr__(self) -> str:
         return f"Target({str(self)!r})"
@@ -109,8 +98,12 @@ class Target:
         return current.get()
 
 
+def _listed(text: str | None) -> tuple[str, ...]:
+    return tuple(text.split(",")) if text else ()
+
+
 def parsed(target: str | Target) -> Target:
-    """`Target(target)`, quickly for text that has been seen before."""
+    """Return `Target(target)`, from a cache if this text has been parsed before."""
     if isinstance(target, Target):
         return target
     return _parsed(target) if isinstance(target, str) else Target(target)
@@ -138,7 +131,7 @@ def may_run(target: Target, kind: str) -> bool:
 
 def backend_for(target: Target) -> Backend:
     """The back end that builds for `target`. Its modules load on first use."""
-    if target.mcpu or target.mtriple:
+    if target._options and (target.mcpu or target.mtriple):
         from topi.cpu.llvm.cross import machine_for  # It loads LLVM.
 
         machine_for(target.mtriple, target.mcpu)  # It raises if there is no such machine.

@@ -1,1 +1,1 @@
-"""What users make and then call: operators, jitted functions, modules and their gradients."""
+"""What users make and then call: operators, jitted functions and modules."""

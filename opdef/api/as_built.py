@@ -1,4 +1,4 @@
-"""A function that keeps the values that it closed over, as that of a module or of `vjp` does."""
+"""Makes a function keep the values that it closed over. Modules and `vjp` need this."""
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -22,13 +22,14 @@ class AsBuilt:
         self._traces: dict[Hashable, tuple[Any, Any, trace.Trace]] = {}
 
     def seal(self) -> None:
+        """Fix the values that the function closes over as they are now."""
         self._is_unchanged = self._guards.snapshot()
 
     def is_current(self) -> bool:
         return bool(self._is_unchanged and self._is_unchanged())
 
     def _traced_functions(self) -> list[Any]:
-        return []  # What is derived from a module has nothing to guard.
+        return []  # Its values are fixed, so a trace that calls it needs no guards.
 
     def __call__(self, *inputs: Any) -> Any:
         record = trace.current()

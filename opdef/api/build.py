@@ -1,4 +1,4 @@
-"""`build`: a function made callable, by the static runtime or operator by operator."""
+"""`build`: makes a graph callable on arrays."""
 
 from opdef.api.module import Module
 from opdef.graph.expr import Function

@@ -49,7 +49,7 @@ class Module(Inspectable):
         self._as_built.seal()
 
     def _traced_functions(self) -> list[Any]:
-        return []
+        return []  # It keeps the values that it was built with, so it needs no guards.
 
     def _declared(self) -> Specialization:
         placeholders = [conversions.from_type(type_, lambda t: t) for type_ in self._params]
@@ -125,7 +125,7 @@ def _apply_or_fold(op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
     try:
         backend_for(record.target).require()
     except DispatchError:
-        return result  # Built only to be looked at.
+        return result  # The target cannot run here, though the module can still be inspected.
     # Traced again, so that the conditions on its data-dependent sizes are checked in that run.
     alone = Executable(partial(tracing.apply, op, attrs, inputs), op.name, (), as_of=record.as_of)
     folded = alone((), None, record.target)

@@ -115,7 +115,7 @@ class Op(Declaration):
         """Return the cached executable for the attr values `options` and the int `constants`."""
         try:
             key = schema.value_key((options, constants))
-        except AttrError:  # A converter may yet make a value of them.
+        except AttrError:  # A value has no hash, but its converter may give one that has.
             return self._executable(self._instantiate(options), constants)
         return self._executables.get(key) or remember(
             self._executables, key, self._executable(self._instantiate(options), constants)
@@ -268,7 +268,7 @@ def define(
         op = Op(compute, None if bare else attrs, rel, reference, called, opaque)
         is_again = registry.find(called) is not None
         registry.register(op)
-        if is_again and not sizes.tracing.get():  # A function may have looked the old one up.
+        if is_again and not sizes.tracing.get():  # A cached trace may use the old operator.
             forget_eager_plans()
         return op
 

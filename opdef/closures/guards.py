@@ -35,8 +35,8 @@ from topi.util.scopes import setting
 _Array = np.ndarray[Any, Any]
 _reading: ContextVar["_Reading | None"] = ContextVar("reading", default=None)
 _serials = itertools.count()
-_externs: WeakSet[CodeType] = WeakSet()  # These functions run anew at each call.
-# The slots that some trace has used as a counter or a log, each with the holder whose `id` it has.
+_externs: WeakSet[CodeType] = WeakSet()  # The functions of externs, which need no guards.
+# The slots that a trace has used as a counter or a log. The values keep their holders alive.
 _tallies: dict[Hashable, Any] = {}
 
 
@@ -47,7 +47,7 @@ class Guards:
     """
 
     def __init__(self) -> None:
-        self.serial = next(_serials)  # For the key of whatever else is kept of these traces.
+        self.serial = next(_serials)  # Other caches of these traces put it in their keys.
         self.hold: Callable[[], bool] | None = None
         self.live: dict[int, _Array] = {}
         self._slots: dict[Hashable, Slot] = {}
@@ -161,7 +161,7 @@ class _Reading:
             is_variable = is_global or slot.template in (ATTRIBUTE, CELL)
             if is_variable and slot.key not in reach.stores and key not in _tallies:
                 slots[key] = old  # Another thread may have changed it, after the trace read it.
-                remember(_tallies, key, slot.holder)  # A second time, it is the trace's doing.
+                remember(_tallies, key, slot.holder)  # If it recurs, the trace is the cause.
                 continue
             changed.add(key)
             if type(old.value) is int or slot.template == MEMBERS:  # A counter, a log or a cache.
@@ -216,7 +216,7 @@ def _contents(array: Any) -> list[Slot]:
         return []
     if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:
         memory = array.ravel("K").view(np.uint8)
-        return [Slot("{2}.startswith({0})", memory, None, memory.tobytes())]  # It copies nothing.
+        return [Slot("{2}.startswith({0})", memory, None, memory.tobytes())]  # A test with no copy.
     if hasattr(array, "dask") or type(array).__module__.startswith("jax"):
         return []
     return [Slot("values({0}) == {2}", array, None, _values(array))]

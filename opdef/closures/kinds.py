@@ -12,7 +12,8 @@ from topi.ir.operators import Operators
 from topi.util.interning import weak_cache
 
 Kind = Literal["plain", "array", "generator", "own", "other"]
-PLAIN = (int, float, complex, str, bytes, type(None), np.generic, np.dtype)  # They hold nothing.
+# The immutable values that refer to no other object.
+PLAIN = (int, float, complex, str, bytes, type(None), np.generic, np.dtype)
 
 _OWN = {"opdef", "strategies", "topi"}
 # Programs do not change the functions, classes and modules of these, so those need no guards.
@@ -20,7 +21,7 @@ _LIBRARIES = {*_OWN, "numpy", "ml_dtypes", "scipy", "pandas", "polars"}
 _LIBRARIES |= {"attr", "attrs", "torch", "jax", "jaxlib", "cupy", "dask", "pytest", "_pytest"}
 _STANDARD = os.path.dirname(os.__file__)
 _BUFFERS = ("__array__", "__dlpack__", "tofile")
-_MUTABLE = 1 << 9  # The flag of a class that Python code made, which may name any module.
+_MUTABLE = 1 << 9  # `Py_TPFLAGS_HEAPTYPE`: Python code made the class, so its module may be false.
 
 
 def _package(value: Any) -> str:

@@ -28,7 +28,7 @@ LENGTH, MEMBERS = "len({0})", "same_items({0}, {2})"
 
 _MISSING = object()
 _MANY = 16  # A container with more items is guarded as a whole.
-_WRITERS = {"append", "extend", "add", "update", "clear"}  # They tell nothing of their container.
+_WRITERS = {"append", "extend", "add", "update", "clear"}  # These methods read no items.
 _METADATA = {"shape", "dtype", "ndim", "size"}
 _REFLECTION = {"getattr", "hasattr", "vars", "asdict", "astuple", "__dict__"}
 
@@ -53,10 +53,10 @@ class Uses:
 
 
 class _Use(NamedTuple):
-    """How code uses a value. `handed`: ids of arrays it made tensors. `moves`: it only assigns."""
+    """What one instruction does with a value that was loaded for it."""
 
-    handed: Collection[int] = ()
-    moves: bool = False
+    handed: Collection[int] = ()  # The `id`s of the arrays that it turned into tensors.
+    moves: bool = False  # Whether it only assigns the value to local variables.
     is_bare_call: bool = False
 
 
@@ -75,7 +75,7 @@ class Reach:
         self.arrays: dict[int, Any] = {}
         self.read: set[int] = set()
         self.generators: dict[str, Any] = {}  # By the text that names each. None if unseeded.
-        self.values: list[Any] = []  # All that is used whole, in the order that it was met.
+        self.values: list[Any] = []  # Each value that is used whole, in the order that it was met.
         self.functions: list[FunctionType] = []
         self.codes: set[CodeType] = set()
         self.stores: set[Any] = set()  # The variables and attributes that the functions assign.
@@ -123,7 +123,8 @@ class Reach:
         """Guard `holder.name` and return its value, or `_MISSING` if code must run to get it."""
         own = _variables(holder)
         if isinstance(holder, ModuleType | type) and is_library(holder):
-            return getattr(holder, name, None) if name == "random" else own.get(name)  # It is lazy.
+            # `numpy.random` is loaded on first use, so it may not be among the variables yet.
+            return getattr(holder, name, None) if name == "random" else own.get(name)
         if name in own and not isinstance(holder, type) and not hasattr(type(holder), name):
             return self._slot(ATTRIBUTE, holder, name, own[name])
         found = getattr_static(holder, name, _MISSING)
@@ -214,7 +215,7 @@ class Reach:
         if isinstance(value, Mapping):  # Such as `os.environ`, which keeps its items in a dict.
             inside = [*own.values()] or gc.get_referents(value)
             return [x for x in inside if isinstance(x, dict | list)]
-        return [own.get(name) for name in ("__wrapped__", "func", "pyfunc")]  # Of a decorator.
+        return [own.get(name) for name in ("__wrapped__", "func", "pyfunc")]  # As in a decorator.
 
     def _open(self, holder: Any, use: _Use, path: str, done: set[str]) -> None:
         """Follow each attribute of `holder` that a function may read, and list it in `done`."""
@@ -265,7 +266,7 @@ class Reach:
         if owner is not None and parameters:
             given[parameters[0]] = owner
         family = [code]
-        for inner in family:  # It grows.
+        for inner in family:  # The list grows as nested functions are found.
             family += [x for x in nested(inner) if x not in self._uses.externs]
         seen = {k: x for inner in family for k, x in self._uses.locals.get(inner, {}).items()}
         variables = {name for name, _ in seen}
@@ -292,7 +293,7 @@ class Reach:
                 use = _Use(self._uses.handed.get((inner, consumer), ()), moves, bare)
                 for value in values:
                     self._follow(value, steps, use, name)
-        is_hidden = not parameters or "__class__" in cells  # Behind `*args` or `super()`.
+        is_hidden = not parameters or "__class__" in cells  # `*args` or `super()` may hide `self`.
         return [owner] * is_hidden
 
 

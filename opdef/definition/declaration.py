@@ -114,7 +114,7 @@ class Declaration:
             try:
                 return schema.instantiate(self.attrs, *options)
             except AttrError as error:
-                # Polars offers a keyword, and calls again without it if it gets Python's own words.
+                # Polars tries a keyword, and drops it if the error has Python's usual wording.
                 known = {field.alias for field in schema.fields_of(self.attrs)}
                 for name in options[1].keys() & _OFFERED - known:
                     error.args = (f"{error} (an unexpected keyword argument {name!r})",)

@@ -119,7 +119,7 @@ class _Registered:
         if count == 1 and not isinstance(answer, tuple | list):
             answer = (answer,)
         if isinstance(answer, tuple | list) and len(answer) == count:
-            inputs = inputs[:count]  # The sweep raises if it needs a term that is left out.
+            inputs = inputs[:count]  # Autodiff raises later if it needs an omitted gradient.
         terms = self._checked(answer, inputs, "its gradient")
         guarded = iter(guards.downstream([x for x in terms if x is not None], filled))
         return [None if x is None else next(guarded) for x in terms]

@@ -17,7 +17,7 @@ from topi.util import trees
 
 _MAX_CONSTANT_BYTES = 1 << 30  # Code reaches its data by 32-bit offsets.
 
-# Of C and of C++, as either may include the header.
+# The keywords of C and of C++, since either may include the header.
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr

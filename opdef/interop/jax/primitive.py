@@ -50,7 +50,7 @@ def _call(executable: Executable, inputs: Sequence[Any]) -> Any:
 
 
 def _bound(source: Executable, inputs: Any, settings: tuple[Any, ...]) -> tuple[Run, list[Any]]:
-    """Apply the primitive; give its `Run` and results. `settings` end the `Run`'s fields."""
+    """Bind the primitive. Return its `Run` and results. `settings` are the run's last fields."""
     named = trees.named_leaves(inputs, source.input_names)
     arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for _, x in named]
     # Under `shard_map`, every result varies over each mesh axis that any input varies over.
@@ -71,7 +71,7 @@ def _is_float(aval: Any) -> bool:
 
 
 def _types(*_: Any, run: Run) -> list[Any]:
-    # Reverse mode transposes a run of tangents and never makes it, which may not even be possible.
+    # Reverse mode only transposes a run of tangents, so do not trace that run: it may not exist.
     if run.primal is not None:
         return list(filter(_is_float, _types(run=run.primal)))
     varying = [x for x in run.avals if x.manual_axis_type.varying]

@@ -27,7 +27,7 @@ from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.interning import cached_property
 
-_LARGE = 1 << 22  # Bytes. From here NumPy asks for huge pages too.
+_LARGE = 1 << 22  # A result of this many bytes gets huge pages, as it would from NumPy.
 
 # What a dtype becomes unless JAX has 64-bit types turned on.
 _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
