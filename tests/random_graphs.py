@@ -8,7 +8,9 @@ No result that may differ in its last bits reaches a comparison, an index or the
 import math
 import random
 
+import ml_dtypes
 import numpy as np
+import random_control as control
 import random_operators as users
 
 import opdef
@@ -26,7 +28,8 @@ _SMOOTH = ["exp", "log1p", "tanh", "rsqrt", "sigmoid", "sin", "softplus", "silu"
 _ROUNDING = {
     *_SMOOTH, "logaddexp", "power", "cumsum", "cumprod", "logcumsumexp", "linear_recurrence",
     "sum", "prod", "mean", "variance", "logsumexp", "softmax", "log_softmax", "scatter", "bincount",
-    "any_scan", "any_total", "any_recurrence",
+    "any_scan", "any_total", "any_recurrence", "matmul", "einsum", "conv", "any_product",
+    "cosines", "halved", "branched", "ragged_sums", "any_layer", "setitem",
 }  # fmt: skip
 
 
@@ -135,6 +138,13 @@ class _Builder:
         given = {"by": by > 0 if self.rng.random() < 0.1 else by, "window": window}
         return {name: value for name, value in given.items() if self.rng.random() < 0.4}
 
+    def timed(self, x, axis, options):
+        """`options` with times, if they have one window and look back from each element."""
+        if not isinstance(options.get("window"), int) or options["exclusive"] or options["reverse"]:
+            return options
+        steps = self.integers(x, axis, 0, self.choice([2, 9]))
+        return options | {"times": opdef.cumsum(steps, dtype="int64")}
+
     def widened(self, x, core, dtype):
         """Values with the axes of `x`, or some of length 1, and then the axes `core`."""
         if _is_plain(x.shape) and self.flag():
@@ -193,7 +203,8 @@ class _Builder:
         given = {} if axis is None else self.modifiers(x, axis)
         if self.rng.random() < 0.15:
             return opdef.linear_recurrence(_gate(x), _tame(self.partner(x)), axis=axis or 0)
-        return opdef.get_op(name)(x, axis, **options, **given or self.flags("include_initial"))
+        options |= given or self.flags("include_initial")
+        return opdef.get_op(name)(x, axis, **self.timed(x, axis, options))
 
     def fold(self, x):
         """A user's scan or reduction, of scalars, vectors or matrices."""
@@ -219,6 +230,7 @@ class _Builder:
             options["reset"] = self.integers(x, axis, 0, self.choice([3, 100]), x.ndim) == 0
         if self.flag() and "window" not in options:
             options["initial"] = _tame(self.param((), x.dtype))
+        options = options if "reset" in options else self.timed(x, axis, options)
         return users.any_scan(data, **options)
 
     def recurrence(self, x):
@@ -237,7 +249,59 @@ class _Builder:
         square = _tame(self.param([size["K"]] * 2, dtype), 1)
         by = self.keys(x, axis) if self.flag() else None
         options = {"body": seed, "axis": axis, "reverse": self.flag(), "loop_ndim": loop_ndim}
+        if by is None and self.flag():
+            lengths = self.param(self.thinned(rest), "int64", " 0 99")
+            options["length"] = lengths % (opdef.shape_of(x)[axis] + 1)
         return users.any_recurrence(start, data, square, by=by, **options)
+
+    def layer(self, x):
+        """A matrix recurrence that can run in chunks, with a series for each row of `x`."""
+        if x.ndim != 2 or not _is_plain(x.shape):
+            return ()
+        dtype, (k, v) = (
+            self.choice(["float32", "float64"]),
+            self.choice([(16, 16), (32, 8), (3, 5)]),
+        )
+        gate = _gate(opdef.real(x).astype(dtype))
+        vectors = [self.widened(x, [n], dtype) + 0 * gate[..., None] for n in (k, v, k, v)]
+        data = [gate, *(_gate(y) for y in vectors[:3]), vectors[3]]
+        start = _tame(self.param([x.shape[0], k, v], dtype), 1)
+        return control.any_layer(start, data, body=self.rng.randrange(10**6), reverse=self.flag())
+
+    def product(self, x):
+        """A sum of products in one of its spellings, or a product of another semiring."""
+        if not _is_plain(x.shape) or x.dtype == bool:
+            return ()
+        x, width = _tame(x), self.choice([1, 3, 20, 70])
+        w = _tame(self.param([width, x.shape[-1]], x.dtype))
+        calls = [
+            lambda: x @ w.T,
+            lambda: opdef.einsum("...k,jk->j...", x, w),
+            lambda: opdef.sum(x[..., None, :] * w, -1),
+        ]
+        if x.ndim == 2 and not is_complex(x.dtype):
+            groups, body = self.choice([1, 2]), self.choice([*control.SEMIRINGS])
+            filters = _tame(self.param([2 * width, 2 // groups, 3, 2], x.dtype))
+            options = {"strides": self.choice([1, 2]), "padding": 2, "groups": groups}
+            calls += [
+                lambda: x.T @ self.widened(x[:, :1].sum(1), [width], x.dtype),
+                lambda: control.any_product(*(self.padded(y, 1, 1) for y in (x, w)), body=body),
+                lambda: opdef.conv(opdef.stack([x, -x])[None], filters, **options),
+            ]
+        return self.choice(calls)()
+
+    def control(self, x):
+        """Loops that end, branches and ragged rows. Integers decide, so rounding does not."""
+        x = _tame(opdef.real(x).astype(self.choice(["float32", "float64"])))
+        counts, one = self.integers(x, 0, 0, 9, x.ndim), self.param((), "int32", " 0 4")
+        starts = self.integers(x, 0, 0, 9999).astype("int64") % opdef.shape_of(x)[0]
+        calls = [
+            lambda: control.cosines(x, counts),
+            lambda: control.halved(x, one),
+            lambda: control.branched(x, self.choice([counts, one]) % 2),
+            lambda: control.ragged_sums(x, starts, self.integers(x, 0, 0, 40).astype("int64")),
+        ]
+        return self.choice(calls)()
 
     def rows(self, x):
         """Reductions, and maps over the same rows, as chains have."""
@@ -301,12 +365,15 @@ class _Builder:
         axis = self.axis(x)
         places = self.integers(x, axis, 0, self.choice([3, 9999]), x.ndim)
         places = places % opdef.shape_of(x)[axis] - self.flag()
+        rows = self.integers(x, 0, 0, 9999).astype("int64") % opdef.shape_of(x)[0]
         how = self.choice([None, "add", "multiply", "maximum", "minimum"])
         updates = self.partner(x, False)
         updates = updates if updates.dtype == x.dtype and not self.flag() else x * 2
         calls = [
             lambda: opdef.take_along_axis(x, places, axis),
             lambda: opdef.scatter(x, places, _gate(updates) if how else updates, axis, how),
+            lambda: getattr(x.at[rows], self.choice(["set", "add", "max"]))(_gate(updates)),
+            lambda: x.at[1::2].add(updates[1::2]),
             lambda: opdef.bincount(self.integers(x, 0, 0, 40), x if x.ndim == 1 else None),
         ]
         return self.choice(calls)()
@@ -332,6 +399,7 @@ class _Builder:
         if x.ndim:
             rules += [self.scan, self.fold, self.view, self.reduction] * 2
             rules += [self.recurrence, self.rows, self.indexing, *[self.selection] * is_exact(x)]
+            rules += [self.product, self.control] * 2 + [self.layer]
         try:
             value = self.choice(rules)(x)
             many = isinstance(value, tuple) or isinstance(value.checked_type, opdef.TupleType)
@@ -354,18 +422,28 @@ def random_graph(seed, rules=6, dtypes=NAMES):
     return opdef.Function([x for k, x in enumerate(builder.params) if x in used or not k], body)
 
 
+def _odd(dtype, kind):
+    """The rare values of a float input."""
+    info = ml_dtypes.finfo(dtype)
+    extreme = [float(x) * sign for x in (info.max / 4, info.smallest_normal) for sign in (1, -1)]
+    return [np.nan, np.inf, -np.inf] if kind % 4 == 0 else extreme if kind == 2 else [-0.0]
+
+
 def random_inputs(function, seed, n, m, ties=True):
-    """Arrays for `function`. With `ties` many floats are 0, and a few may be infinite or NaN."""
+    """Arrays for `function`. With `ties` many floats are 0, and some may be NaN or extreme."""
     rng, arrays = np.random.default_rng(seed), []
     real = not any(is_complex(t) for x in nodes(function.body) for t in dtypes_of(x))
     for param in function.params:
         shape = [k if isinstance(k, int) else {"n": n, "m": m}[str(k)] for k in param.shape]
         values = np.asarray(rng.integers(*map(int, param.name.split()[1:] or (-4, 5)), shape))
         if is_float(param.dtype) and ties:
-            odd = rng.choice([np.nan, np.inf, -np.inf] if real and seed % 4 == 0 else [-0.0], shape)
+            odd = rng.choice(_odd(param.dtype, seed % 8) if real else [-0.0], shape)
             values = np.where(rng.random(shape) < 0.03, odd, values * rng.random(shape))
         elif is_float(param.dtype):
             values = rng.standard_normal(shape)
+        elif param.dtype.kind in "iu" and ties and seed % 8 == 6 and " " not in param.name:
+            ends = np.array([np.iinfo(param.dtype).min, np.iinfo(param.dtype).max], param.dtype)
+            values = np.where(values == 4, rng.choice(ends, shape), values.astype(param.dtype))
         values = values + 1j * rng.standard_normal(shape) if is_complex(param.dtype) else values
         arrays.append(np.asarray(values > 0 if param.dtype == bool else values).astype(param.dtype))
     return arrays

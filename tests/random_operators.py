@@ -42,7 +42,20 @@ def _where(mask, a, b):
     return [np.where(mask[(..., *[None] * (x.ndim - mask.ndim))], x, y) for x, y in zip(a, b)]
 
 
-def scanned(data, binop, identity, options, *, by=0, window=2**40, reset=False, initial=None):
+def _within(times, span, keys):
+    """For each element, how many up to it have its key and a time within `span` of its own."""
+    at, counts = np.arange(len(times)), np.zeros(keys.shape, "int64")
+    first = np.searchsorted(times, times - span, "right")
+    for column, count in zip(keys.astype("int64").T, counts.T):
+        ranked = np.sort(column * len(at) + at)
+        ends = (np.searchsorted(ranked, column * len(at) + x) for x in (at + 1, first))
+        count[:] = np.subtract(*ends)
+    return counts
+
+
+def scanned(
+    data, binop, identity, options, *, by=0, window=2**40, times=None, reset=False, initial=None
+):
     """A scan of a list of arrays by pointer jumping, which nothing in opdef does.
 
     Each element links to the one before it in its series, and the first to `initial`.
@@ -51,6 +64,7 @@ def scanned(data, binop, identity, options, *, by=0, window=2**40, reset=False, 
     place = shape, options.axis, options.reverse
     table = [_rows(x, *place) for x in data]
     keys, lengths = _fitted(by, *place), _fitted(window, *place)
+    lengths = lengths if times is None else _within(times, window, keys)
     resets = _rows(np.broadcast_to(reset, shape), *place)
     n, series = len(keys), np.arange(keys.shape[1])
     totals = [np.broadcast_to(np.asarray(e, x.dtype), x.shape) for e, x in zip(identity, table)]
@@ -96,16 +110,17 @@ def _given(**named):
     return {name: x for name, x in named.items() if x is not None}
 
 
-def _scan(attrs, data, *, by=None, window=None, reset=None, initial=None):
+def _scan(attrs, data, *, by=None, window=None, times=None, reset=None, initial=None):
     binop, identity = BINOPS[attrs.body]
-    given = _given(by=by, window=window, reset=reset, initial=initial)
+    given = _given(by=by, window=window, times=times, reset=reset, initial=initial)
     return tuple(scanned(data, lambda a, b: binop(np, a, b), identity, attrs, **given))
 
 
 @opdef.define(attrs=Loop, reference=_scan)
-def any_scan(attrs, data: Sequence, *, by=None, window=None, reset=None, initial=None):
+def any_scan(attrs, data: Sequence, *, by=None, window=None, times=None, reset=None, initial=None):
     binop, identity = BINOPS[attrs.body]
-    options = _given(by=by, window=window, reset=reset, initial=initial, loop_ndim=attrs.loop_ndim)
+    options = _given(by=by, window=window, times=times, reset=reset, initial=initial)
+    options |= _given(loop_ndim=attrs.loop_ndim)
     order = attrs.axis, None, attrs.exclusive, attrs.reverse
     return topi.scanop(data, lambda a, b: binop(topi, a, b), tuple(identity), *order, **options)
 
@@ -207,7 +222,7 @@ def _step(m, attrs, state, element, square):
     return tuple(update), (grown(rng.choice(list(pool)[:3])), rng.choice([*state, *update]))
 
 
-def _recurrence(attrs, start, data, square, *, by=None):
+def _recurrence(attrs, start, data, square, *, by=None, length=None):
     shape = np.broadcast_shapes(*(x.shape[: attrs.loop_ndim] for x in data))
     place, rest = (shape, attrs.axis, attrs.reverse), tuple(np.delete(shape, attrs.axis))
     links = _previous(_fitted(0 if by is None else by, *place))
@@ -219,9 +234,12 @@ def _recurrence(attrs, start, data, square, *, by=None):
     blank = [np.zeros(x.shape[1:], x.dtype) for x in rows]
     shown = _step(_NUMPY, attrs, [x[-1] for x in history], blank, square)[1]
     ys = [np.zeros((n, *y.shape), y.dtype) for y in shown]
+    lengths = np.broadcast_to(n if length is None else length, rest).reshape(len(series))
     for t in range(n):
         state = [x[links[t], series] for x in history]
         update, shown = _step(_NUMPY, attrs, state, [x[t] for x in rows], square)
+        is_read = (n - 1 - t if attrs.reverse else t) < lengths
+        update, shown = _where(is_read, update, state), _where(is_read, shown, [0] * len(shown))
         for array, value in zip([*history, *ys], [*update, *shown]):
             array[t] = value
     finals = [x[n - 1].reshape((*rest, *x.shape[2:])) for x in history if by is None]
@@ -229,12 +247,12 @@ def _recurrence(attrs, start, data, square, *, by=None):
 
 
 @opdef.define(attrs=Loop, reference=_recurrence)
-def any_recurrence(attrs, start: Sequence, data: Sequence, square, *, by=None):
+def any_recurrence(attrs, start: Sequence, data: Sequence, square, *, by=None, length=None):
     def step(state, element):
         return _step(opdef, attrs, state, element, square)
 
-    order = attrs.axis, attrs.reverse
-    finals, ys = topi.recur(step, start, data, *order, loop_ndim=attrs.loop_ndim, by=by)
+    order, options = (attrs.axis, attrs.reverse), {"by": by, "length": length}
+    finals, ys = topi.recur(step, start, data, *order, loop_ndim=attrs.loop_ndim, **options)
     return *(finals or ()), *ys
 
 

@@ -16,8 +16,10 @@ from itertools import count
 import attrs
 import ml_dtypes
 import numpy as np
+import pandas as pd
+import polars as pl
 from random_graphs import dtypes_of, elements, is_exact, random_graph, random_inputs, rounds
-from random_operators import scanned
+from random_operators import Loop, scanned
 from support import LAYOUTS, TARGETS, WGPU, identical, junk, run, to_device, unavailable
 
 import opdef
@@ -26,6 +28,7 @@ from opdef.graph import indexing
 from opdef.graph.binding import with_sizes
 from opdef.graph.expr import Call, Const, Item, Tuple
 from opdef.graph.nodes import nodes
+from strategies.target import backend_for
 from topi.ir import sizes
 from topi.ir.dtypes import NAMES, is_complex, is_float
 from topi.util import trees
@@ -35,7 +38,8 @@ _SMALL = [(5, 3), (0, 2), (1, 1), (2, 0), (1, 7), (9, 1), (2, 2)]
 _MEDIUM = [(67, 9), (17, 33), (3, 130), (40, 16)]
 _LARGE = [(700, 9), (5, 1100), (130, 70), (2100, 2), (33, 257)]
 _HUGE = [(140_001, 1), (2, 135_000), (520, 300), (40, 4099), (20_000, 7)]
-_PYTHON_LOOPS = {"any_recurrence", "linear_recurrence", "scatter"}  # In their references.
+# Their references are loops in Python.
+_PYTHON_LOOPS = {"any_recurrence", "any_layer", "ragged_sums", "linear_recurrence", "scatter"}
 _SCANS = {
     "cumsum": np.add,
     "cumprod": np.multiply,
@@ -202,6 +206,10 @@ def _scheduled(function, rng, kind):
     """Loops get tuned schedules, which give way where they cannot apply. Some maps are forced."""
 
     def rule(call):
+        if call.op.name == "any_layer":
+            schedule = getattr(topi, "cuda" if kind == "cuda" else "cpu").Schedule
+            chunks = schedule(algorithm="chunked", tile=rng.choice([4, 16]))
+            return Call(call.op.using("any_layer.generic", schedule=chunks), call.args, call.attrs)
         is_map = call.op.name in ("add", "multiply", "transpose", "cast") and call.ndim
         if is_map and (kind == "cuda" or rng.random() < 0.6):
             return None
@@ -245,6 +253,8 @@ def _with_slopes(function):
 def check(seed, target, say=lambda text: None):
     """Run the program `seed` on `target`, and raise if it is wrong. `say` hears what it is."""
     rng, kind = random.Random(f"program {seed}"), opdef.Target(target).kind
+    if seed % 10 == 7 and backend_for(opdef.Target(target)).on_host:
+        check_labels(seed)
     slopes, batched, forced, reparsed, strided = (
         rng.random() < p for p in (0.4, 0.3, 0.4, 0.5, 0.4)
     )
@@ -296,6 +306,32 @@ def check(seed, target, say=lambda text: None):
         if not (slopes or batched):
             other = opdef.build(function, executor="debug") if seed % 3 == 0 else module
             identical(_in_place(other, inputs, found[0]), found[0])
+
+
+def check_labels(seed):
+    """A scan by columns of labels, within a span of real dates, equals the one by their numbers."""
+    rng, choice = np.random.default_rng(seed), random.Random(seed).choice
+    n = choice([0, 1, 50, 3000])
+    x = np.where(rng.random(n) < 0.01, rng.choice([np.nan, np.inf, 1e300], n), rng.random(n))
+    codes = rng.integers(0, choice([2, 30, 2000]), (choice([1, 2]), n))
+    makers = [
+        lambda k: np.array([f"ü{j}" if j else None for j in k], object),
+        lambda k: pd.Series(pd.Categorical.from_codes(k - 1, [f"c{j}" for j in range(2000)])),
+        lambda k: pd.array([j + 2**60 if j else None for j in k.tolist()], "Int64"),
+        lambda k: pl.Series([str(j) * (j % 9) if j % 9 else f"-{j}" for j in k], dtype=pl.String),
+        lambda k: np.datetime64("2024-01-01") + k,
+    ]
+    name, seconds = choice([*_SCANS]), rng.integers(0, 90, n).cumsum()
+    given = {"by": [choice(makers)(k) for k in codes]}
+    plain = {"by": (codes * [[1], [2000]][: len(codes)]).sum(0)}
+    if span := choice([0, 1, 45]):
+        dates = (np.datetime64("2024-03-30T23:00:00") + seconds).astype(choice(["M8[s]", "M8[ns]"]))
+        given |= {"times": dates, "window": np.timedelta64(span, "m")}
+        plain |= {"times": seconds, "window": 60 * span}
+    ufunc, op = _SCANS[name], opdef.get_op(name)
+    x = np.minimum(x, 2) if name == "cumprod" else x
+    (expected,) = scanned([x], lambda a, b: [ufunc(a[0], b[0])], [0], Loop(axis=0), **plain)
+    np.testing.assert_allclose(op(x, 0, **given), expected, 1e-9, 1e-300)
 
 
 def _in_place(module, inputs, like):
