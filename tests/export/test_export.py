@@ -74,6 +74,10 @@ MODELS = {
     "a scan into a reduction": (lambda x: opdef.max(opdef.cummax(x) - x), [normal(1_000_003)]),
     "products": (lambda x: (x @ normal(600, 70)).T @ x, [normal(13, 600)]),
     "a tensor state": (exported_memory, [normal(3, 20, 96), normal(3, 20, 80)]),
+    "updates": (
+        lambda x, i: x.at[i].add(x[0]).at[0, 1:].set(2.0),
+        [normal(9, 40), sample(5, "int64")],
+    ),
     "keys and windows": (
         exported_totals,
         [normal(5000), _KEYS * 10**12],

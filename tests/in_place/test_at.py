@@ -150,6 +150,29 @@ def test_transforms_work_through_updates_of_a_state(cpu_target):
     same(tangents[1], tuple((a - b) / 2e-6 for a, b in zip(*ends)), 1e-6, 1e-6)
 
 
+@pytest.mark.slow
+def test_an_operator_that_updates_passes_its_check():
+    @opdef.define(reference=lambda x, i: updated(x, i % len(x), x[:1], "add"))
+    def bumped(x, i):
+        return x.at[i % x.shape[0]].add(x[:1])
+
+    assert not opdef.check(bumped, normal(4, 3), IJ[0], targets=["llvm"]).unchecked
+
+
+def test_a_step_copies_no_state_that_it_only_updates():
+    def step(state, i):
+        swapped = state.at[i[0]].set(state[i[1]]).at[i[1]].set(state[i[0]])
+        return topi.scatter(swapped, i, 1.0, reduce="add"), None
+
+    fn = opdef.jit(lambda x, i: topi.recur(step, x, i, 0, loop_ndim=1)[0])
+    found = fn(np.arange(3, dtype="f4"), np.array([[0, 2], [1, 1]]))
+    same(found, np.array([3, 3, 1], "f4"))
+    kernel = fn._latest()[0].program.steps[-2].kernel
+    assert not kernel.before and "float32" not in {
+        dtype.name for dtype, n in zip(kernel.buffers, kernel.buffer_sizes) if n.op != "const"
+    }
+
+
 def test_expressions_have_it_and_print_it():
     x, i = sample((4, 3), "int32"), IJ[0]
     function = function_of(lambda x, i: x.at[i, 1:].add(2).at[0].set(x[1], mode="drop"), x, i)

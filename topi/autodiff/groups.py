@@ -60,7 +60,7 @@ def _shared_out(stage: Loop, k: int, g: Tensor) -> Terms:
 
     def by_key(operation: str, values: Tensor) -> Tensor:
         own, none = [broadcast_to(values, x.shape)], [zeros(g.shape, values.dtype)]
-        return Binop.plain(operation).by_key(own, none, axis, keys, distinct)[0]
+        return Binop.plain(operation).by_key(own, none, axis, keys, distinct=distinct)[0]
 
     operation = _operation(stage, k)
     counts = along.positions(x.ndim, axis, x.shape[axis]) + 1

@@ -136,8 +136,9 @@ def scattered(
         products=(0,) * (operation == "multiply" and is_float(carry)),
         widened=(0,) * (operation == "add" and carry == FLOAT64 != x.dtype),
     )
-    (found,) = binop.by_key([terms], [start], lead, reshape(keys, merged(keys.shape)), distinct)
-    return reshape(found.astype(x.dtype), x.shape)
+    keys = reshape(keys, merged(keys.shape))
+    (found,) = binop.by_key([terms], [start], lead, keys, distinct=distinct, dtypes=(x.dtype,))
+    return reshape(found, x.shape)
 
 
 def _flat(read: Scalar, axes: slice, shape: Shape, domain: Shape) -> tuple[Scalar, Scalar]:

@@ -96,10 +96,10 @@ class Binop:
         return self.loop(value, axis, reverse=reverse).outputs[: len(value)]
 
     def by_key(
-        self, value: Tensors, start: Tensors, axis: int, keys: Tensor, distinct: bool = False
+        self, value: Tensors, start: Tensors, axis: int, keys: Tensor, **options: Any
     ) -> Tensors:
         """Reduce `value` by `keys` along `axis`, onto `start`, which has one position per key."""
-        options: dict[str, Any] = {"running": False, "seeded": True, "distinct": distinct}
+        options |= {"running": False, "seeded": True}
         return self.loop(value, axis, start, keys=keys, **options).outputs
 
     def total(
@@ -177,7 +177,7 @@ def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:
 def put(x: Tensor, axis: int, keys: Tensor, values: Tensor, distinct: bool = True) -> Tensor:
     """`x` with `values` at the positions `keys` along `axis`. Those out of range are left out."""
     last = Binop(lambda early, late: late)
-    return last.by_key([values], [x], axis, trailing(keys, x.ndim), distinct)[0]
+    return last.by_key([values], [x], axis, trailing(keys, x.ndim), distinct=distinct)[0]
 
 
 def latest(flags: Tensor, axis: int) -> Tensor:
