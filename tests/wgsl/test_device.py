@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
-from support import LAYOUTS, WGPU, function_of, run, same, sample, unavailable
+from support import LAYOUTS, WGPU, function_of, identical, run, same, sample, unavailable
 
 import opdef
 import topi
@@ -115,6 +115,25 @@ def test_a_kernel_with_more_operands_than_bindings(vulkan):
     arrays = [sample(5, "int16", k) for k in range(40)]
     got = run(opdef.jit(lambda *xs: (sum(xs), *(-x for x in xs))), *arrays)
     same(got, (sum(arrays), *(-x for x in arrays)))
+
+
+def test_metal_binds_no_more_operands_than_its_slots_hold(x, monkeypatch):
+    metal, counts = opdef.Target("metal -device=emulator"), []
+    adapter = backend_for(metal).device
+    group = adapter.bind_group
+    monkeypatch.setattr(adapter, "bind_group", lambda xs: (counts.append(len(xs)), group(xs))[1])
+    arrays = [sample(5, "int32", k) for k in range(28)]
+    with metal:
+        same(run(opdef.jit(lambda *xs: sum(xs)), *arrays), sum(arrays))
+    assert max(counts) == 30  # The 31st is wgpu's own.
+
+
+def test_a_choice_between_constants_keeps_the_sign_of_a_zero(vulkan):
+    def choices(m, c):
+        return tuple(m.where(c, *np.float32(x)) for x in ([-1, 0], [0, -1], [1, -0.0], [-0.0, 1]))
+
+    flags = np.array([True, False])
+    identical(run(opdef.jit(lambda c: choices(topi, c)), flags), choices(np, flags))
 
 
 def test_metal_gets_no_float64_and_source_needs_no_device():

@@ -36,11 +36,15 @@ def clipped(x):
     return topi.recur(lambda s, v: (topi.maximum(s + v, 0),) * 2, 0, x, axis=0)
 
 
-def test_a_recurrence_of_more_steps_than_a_dispatch_may_take(vulkan):
+def test_a_recurrence_of_more_steps_than_a_dispatch_may_take(vulkan, monkeypatch):
+    device, submitted = backend_for(vulkan).device, []
+    submit = device._submit
+    monkeypatch.setattr(device, "_submit", lambda some: (submitted.append(len(some)), submit(some)))
     x = sample((140_000, 2), "int32")
     sums = x.cumsum(0, "i4")
     want = sums - np.minimum(np.minimum.accumulate(sums), 0)
     same(run(opdef.jit(clipped), x), (want[-1], want))
+    assert len(submitted) > 2 and set(submitted) == {1}  # A watchdog times each submission.
 
 
 def test_a_long_scan_that_is_all_done_again_in_order(vulkan):

@@ -71,6 +71,10 @@ def _operation(x: Scalar, args: Sequence[str]) -> str:
     match op:
         case "load":
             return f"{accessor('load', x.operand)}({args[0]}, {args[1]})"
+        case "where" if x.dtype.kind == "f" and x.args[1].op == x.args[2].op == "const":
+            # Mesa would turn a choice of 0 or -1 into a negation, which gives the wrong zero.
+            hidden = f"{args[2]} ^ {word_type(x.dtype)}(a.turn.zero0)"
+            return f"select({hidden}, {args[1]}, {args[0]})"
         case "where":
             return "select({2}, {1}, {0})".format(*args)
         case "cast":

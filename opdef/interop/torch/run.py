@@ -22,7 +22,7 @@ from strategies.target import current
 from topi.util import trees
 
 library = torch.library.Library("opdef", "FRAGMENT")
-# The replay of a CUDA graph would use scratch memory that CuPy has reused.
+# A call that checks an index waits for the host, which a CUDA graph cannot hold.
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
 _INPUTS = "str call, Tensor[] tensors, Scalar[]? numbers"
 library.define(f"run({_INPUTS}) -> Tensor[]", tags=_TAGS)
