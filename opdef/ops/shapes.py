@@ -46,7 +46,7 @@ def getitem(attrs: GetitemAttrs, x: Any, indices: Sequence[Any] | None = None) -
 
 @attrs.frozen
 class SetitemAttrs(GetitemAttrs):
-    reduce: Literal["add", "maximum", "minimum"] | None = attr(
+    reduce: Literal["add", "multiply", "maximum", "minimum"] | None = attr(
         None, doc="How a value meets what is there. With None it replaces that."
     )
     mode: Literal["raise", "drop"] = attr("raise", doc="What an index out of range does.")

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 import attrs
 
 from opdef import ops
-from opdef.graph.expr import Expr, const
+from opdef.graph.expr import Call, Expr, const
 from opdef.interop.onnx.folding import Folder
 from topi.errors import TypeInferenceError
-from topi.ir import ranges
 from topi.ir.dtypes import is_float
 from topi.ir.types import ANY
 
@@ -90,16 +89,9 @@ def full(shape: Any, value: Any, dtype: Any = None) -> Any:
     return ops.broadcast_to(const(value, dtype), shape)
 
 
-def arange(n: Any) -> Any:
-    return ops.arange_like(full((n,), False))
-
-
-def scalar(n: Any) -> Any:
-    """Convert `n`, an int or a named size of either sign, to a 0-d int64 tensor."""
-    if isinstance(n, int):
-        return const(n, "int64")
-    above, below = (ops.shape_of(arange(ranges.maximum(m, 0)))[0] for m in (n, -n))
-    return above if ranges.nonnegative(n) else above - below
+def arange(*bounds: Any) -> Any:
+    """`numpy.arange` as an expression. Its bounds may be named sizes."""
+    return Call(ops.arange, [], ops.arange.attrs(*bounds))  # type: ignore[misc]
 
 
 def along(vector: Any, axis: int, ndim: int) -> Any:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef import ops
-from opdef.graph.expr import const
-from opdef.interop.onnx.node import Node, along, arange, cast, converts, scalar, widened
+from opdef.interop.onnx.node import Node, along, arange, cast, converts, full, widened
 from topi.errors import AttrError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges
-from topi.ir.dtypes import highest, lowest
+from topi.ir.dtypes import lowest
 
 SLIDING = ("kernel_shape", "auto_pad", "strides", "dilations", "pads")
 _DISPUTED = (
@@ -32,29 +31,21 @@ class _Windows(NamedTuple):
     before: Any
     after: Any
 
-    @property
-    def positions(self) -> Any:
-        """Each window's indices, in shape (count, size). Those in padding are out of range."""
-        before = self.before if isinstance(self.before, int) else scalar(self.before)
-        starts = arange(self.count) * self.stride - before
-        return starts[:, None] + arange(self.size) * self.dilation
-
-    def within(self, before: Any = 0, after: Any = 0) -> Any:
-        """Mask the `positions` that lie in the axis, once extended by `before` and `after`."""
-        at = self.positions
-        return (at >= scalar(-before)) & (at < scalar(self.length + after))
-
     def of(self, x: Any, fill: Any) -> Any:
         """Gather the windows of `x`: axes (count, size) replace `axis`, and padding is `fill`."""
-        reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation
-        if self.before == 0 and ranges.nonnegative(self.length - 1 - reach):
-            return ops.take(x, self.positions, self.axis)
+        reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+        ends = self.before, ranges.maximum(reach - self.before - self.length, 0)
+        widths = [ends if k == self.axis else (0, 0) for k in range(x.ndim)]
         # Positions stay affine, so that vectors are loaded whole. The padding is never stored.
-        span, pads = self.size * self.dilation, (self.before, self.after)
-        border = self.stride + max(n if isinstance(n, int) else span for n in pads)
-        widths = [(border * (k == self.axis),) * 2 for k in range(x.ndim)]
         padded = ops.pad(x, widths, constant_values=np.asarray(fill).item())
-        return ops.take(padded, self.positions + border, self.axis)
+        positions = arange(self.count)[:, None] * self.stride + arange(self.size) * self.dilation
+        return ops.take(padded, positions, self.axis)
+
+    def sizes(self, with_padding: Any) -> Any:
+        """Count the elements in each window, and also its padding if asked."""
+        whole = self._replace(length=self.before + self.length + self.after, before=0)
+        line = (whole if with_padding else self)._replace(axis=0)
+        return _sums(full([line.length], 1, "int64"), [line])
 
 
 def windows_of(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -> list[_Windows]:
@@ -97,18 +88,17 @@ def _sums(x: Any, windows: Sequence[_Windows]) -> Any:
 
 def _first_greatest(x: Any, greatest: Any, windows: Sequence[_Windows], column_major: int) -> Any:
     """The position in the flattened `x` of each window's first element that is `greatest`."""
-    lengths, none = [each.length for each in windows], highest(const(0, "int64").dtype)
-    area = math.prod(lengths)
-    places = ops.broadcast_to(arange(area).reshape(1, 1, *lengths), x.shape)
+    shape, none = x.shape, np.iinfo("int64").max
+    places = numbers = arange(math.prod(shape)).reshape(shape)
     for each in reversed(windows):
         x, places = each.of(x, 0), each.of(places, none)
     inner = tuple(range(3, x.ndim, 2))
     wins = ops.equal(x, ops.expand_dims(greatest, inner)) | ops.isnan(x)
     first = ops.min(ops.where(wins, places, none), inner)
-    if column_major:
-        first = ops.take(arange(area).reshape(lengths[::-1]).T, first)
-    planes = arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * len(windows))
-    return planes * scalar(area) + first
+    if not column_major:
+        return first
+    order = [0, 1, *range(len(shape) - 1, 1, -1)]
+    return ops.take(ops.transpose(numbers.reshape([shape[k] for k in order]), order), first)
 
 
 @converts("MaxPool", "AveragePool", "LpPool", more=(*SLIDING, "storage_order", "count_include_pad"))
@@ -121,7 +111,8 @@ def _pool(
         unpadded = rest | {"pads": None, "auto_pad": "NOTSET"}
         rounded = windows_of(node, x, kernel_shape, ceil_mode, **unpadded)
         for a, b in zip(windows, rounded):
-            x = node.provided(x, scalar(a.count) == scalar(b.count), _DISPUTED, UnsupportedError)
+            ours, theirs = (ops.shape_of(arange(each.count)) for each in (a, b))
+            x = node.provided(x, ours == theirs, _DISPUTED, UnsupportedError)
     if node.op_type == "LpPool":
         return cast(_sums(ops.abs(widened(x)) ** p, windows) ** (1 / p), x.dtype)
     if node.op_type == "AveragePool":
@@ -130,10 +121,8 @@ def _pool(
                 "dilations with ceil_mode and count_include_pad, "
                 "on which ONNX's tests and ONNX Runtime disagree"
             )
-        total, count = _sums(widened(x), windows), const(1, "int64")
-        for each in windows:
-            counted = each.within(each.before, each.after) if count_include_pad else each.within()
-            count *= along(ops.sum(counted, 1), each.axis, x.ndim)
+        total = _sums(widened(x), windows)
+        count = math.prod(along(w.sizes(count_include_pad), w.axis, x.ndim) for w in windows)
         return cast(total / cast(count, total.dtype), x.dtype)
     y = x
     for each in windows:

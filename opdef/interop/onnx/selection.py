@@ -1,23 +1,24 @@
-"""Converters for ONNX's operators whose data choose the elements: gathers, scatters and sorts.
-
-Each scatter is `scatter` along one axis, once the other axes are merged.
-"""
+"""Converters for ONNX's operators whose data choose the elements: gathers, scatters and sorts."""
 
 import math
 from typing import Any
 
 from opdef import ops
+from opdef.definition.solver import agree
 from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas, full
 from opdef.interop.onnx.shapes import positions
+from topi.computes.shapes.along import replaced
 from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
 from topi.ir.dtypes import is_float
-from topi.ir.types import ANY, as_axis
+from topi.ir.types import as_axis
 
 _REDUCE: dict[str, Any] = {"none": None, "add": "add", "mul": "multiply"}
 _REDUCE |= {"max": "maximum", "min": "minimum"}
 
 formulas(
     Gather=lambda node, x, indices, axis: ops.take(x, indices, axis),
+    GatherElements=lambda node, x, indices, axis: x[_elements(x, indices, axis)],
+    GatherND=lambda node, x, indices, batch_dims=0: x[None][_slices(node, indices, batch_dims)],
     TopK=lambda node, x, k, *, axis, largest=1, sorted=1: tuple(
         ops.topk(x, node.number(k, "k", symbolic=True), axis, bool(largest))
     ),
@@ -26,22 +27,19 @@ formulas(
 )
 
 
-@converts("GatherElements")
-def gather_elements(node: Node, x: Any, indices: Any, axis: int) -> Any:
-    """Gather as `take_along_axis` does, but `indices` may be smaller than `x`, not broadcast."""
+def _elements(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The key of `x` with `indices` on `axis`, and each index's own position on the other axes."""
     if indices.ndim != x.ndim:
         raise TypeInferenceError(f"indices: expected rank {x.ndim}, got {indices.ndim}")
-    axis = as_axis(axis, x.ndim)
-    return x[tuple(indices if k == axis else positions(indices, k) for k in range(x.ndim))]
+    return replaced([positions(indices, k) for k in range(x.ndim)], as_axis(axis, x.ndim), indices)
 
 
-@converts("GatherND")
-def _gather_nd(node: Node, x: Any, indices: Any, batch_dims: int = 0) -> Any:
+def _slices(node: Node, indices: Any, batch_dims: int = 0) -> tuple[Any, ...]:
+    """The key of `x[None]` whose coordinates lie along the last axis of `indices`."""
     depth = node.number(ops.shape_of(indices)[-1], "the last size of indices")
-    if not 1 <= depth <= x.ndim - batch_dims:
-        raise UnsupportedError(f"{depth} indices each into {x.ndim - batch_dims} axes")
-    columns = [indices[..., k] for k in range(depth)]
-    return x[(*(positions(columns[0], k) for k in range(batch_dims)), *columns)]
+    zeros = ops.zeros_like(ops.sum(indices, -1), "int64")
+    batch = (positions(zeros, k) for k in range(batch_dims))
+    return (zeros, *batch, *(indices[..., k] for k in range(depth)))
 
 
 @converts("Unique")
@@ -68,55 +66,34 @@ def _reverse_sequence(node: Node, x: Any, lengths: Any, batch_axis: int, time_ax
     return ops.take_along_axis(x, ops.where(time < length, length - 1 - time, time), time_axis)
 
 
-def _scattered(x: Any, at: Any, updates: Any, axis: int, reduction: str) -> Any:
+def _scattered(x: Any, key: tuple[Any, ...], updates: Any, reduction: str) -> Any:
+    """Combine `updates` with `x[key]` by ONNX's `reduction`. `key` has only index tensors."""
+    if not agree(x[key].checked_type, updates.checked_type):
+        raise TypeInferenceError(f"updates: expected {x[key].checked_type}, got {updates.shape}")
     if reduction in _REDUCE:
-        return ops.scatter(x, at, updates, axis, _REDUCE[reduction])
+        return ops.setitem(x, updates, key, ", ".join("@" * len(key)), _REDUCE[reduction])
     if reduction != "mean":
         raise AttrError(f"reduction: expected {', '.join(_REDUCE)} or mean, got {reduction!r}")
     # Each term is divided first, so that no total overflows.
     wide = "float64" if is_float(x.dtype) else "uint64" if x.dtype.kind == "u" else "int64"
-    counts = ops.scatter(ops.ones_like(x, wide), at, 1, axis, "add")
+    counts: Any = ops.ones_like(x, wide).at[key].add(1)
 
     def total(part: Any) -> Any:
-        shares = part(cast(updates, wide), ops.take_along_axis(counts, at, axis))
-        return ops.scatter(part(cast(x, wide), counts), at, shares, axis, "add")
+        return part(cast(x, wide), counts).at[key].add(part(cast(updates, wide), counts[key]))
 
     if is_float(x.dtype):
         return cast(total(ops.divide), x.dtype)
     return cast(total(ops.floor_divide) + total(ops.remainder) // counts, x.dtype)
 
 
-def _numbered(shape: Any) -> Any:
-    """Return 0, 1, 2, ... in `shape`. A gather from it checks indices and makes them flat."""
-    return ops.reshape(arange(math.prod(shape)), shape)
-
-
 @converts("ScatterElements", "Scatter")
-def _scatter_elements(
-    node: Node, x: Any, indices: Any, updates: Any, axis: int, reduction: str = "none"
-) -> Any:
-    """Convert ScatterElements: put `updates` in `x` at `indices`, which may be smaller than `x`."""
-    axis, shape = as_axis(axis, x.ndim), node.shape(x)
-    if [*indices.shape[:axis], shape[axis], *indices.shape[axis + 1 :]] == shape:
-        return _scattered(x, indices, updates, axis, reduction)
-    at = gather_elements(node, _numbered(shape), indices, axis)
-    flat = _scattered(x.reshape(-1), at.reshape(-1), updates.reshape(-1), 0, reduction)
-    return flat.reshape(shape)
+def _scatter(node: Node, x: Any, at: Any, updates: Any, axis: int, reduction: str = "none") -> Any:
+    return _scattered(x, _elements(x, at, axis), updates, reduction)
 
 
 @converts("ScatterND")
 def _scatter_nd(node: Node, x: Any, indices: Any, updates: Any, reduction: str = "none") -> Any:
-    depth = node.number(ops.shape_of(indices)[-1], "the last size of indices")
-    shape = node.shape(x)
-    if depth > x.ndim or updates.ndim != indices.ndim - 1 + x.ndim - depth:
-        raise TypeInferenceError(f"cannot put {updates.shape} at {indices.shape} in {x.shape}")
-    at = ops.sum(indices, -1, "int64")  # With no index, each update is of the whole.
-    if depth:
-        at = _numbered(shape[:depth])[tuple(indices[..., k] for k in range(depth))]
-    rows, rest = math.prod(shape[:depth]), math.prod(shape[depth:])
-    at = at.reshape(-1, 1)
-    updates = updates.reshape(-1 if at.shape[0] is ANY else at.shape[0], rest)
-    return _scattered(x.reshape(rows, rest), at, updates, 0, reduction).reshape(shape)
+    return _scattered(x[None], _slices(node, indices), updates, reduction)[0]
 
 
 @converts("TensorScatter")

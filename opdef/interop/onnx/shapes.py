@@ -10,10 +10,12 @@ from opdef import ops
 from opdef.definition.solver import may_equal
 from opdef.graph.expr import Expr, const
 from opdef.interop.onnx import protos
-from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas, scalar
+from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas
+from topi.computes.shapes.views import slice_bounds
 from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges, sizes
 from topi.ir.dtypes import is_float
+from topi.ir.sizes import Size
 from topi.ir.types import ANY, as_axes, as_axis
 
 _FAR = 2**62  # Further than any axis reaches. Exporters write 2**63 - 1 for "to the end".
@@ -69,8 +71,8 @@ def _flatten(node: Node, x: Any, axis: int) -> Any:
 @converts("Squeeze")
 def _squeeze(node: Node, x: Any, axes: Any = None) -> Any:
     if axes is None:
-        dims = node.numbers(_dims(x, slice(None)), "with no axes, the input's shape", False)
-        return ops.squeeze(x, tuple(k for k, n in enumerate(dims) if n == 1))
+        dims = node.numbers(_dims(x, slice(None)), "with no axes, the input's shape")
+        axes = tuple(k for k, n in enumerate(dims) if n == 1)
     return ops.squeeze(x, node.numbers(axes, "axes"))
 
 
@@ -94,32 +96,14 @@ def _tile(node: Node, x: Any, repeats: Any) -> Any:
 
 def _sliced(node: Node, x: Any, axis: int, start: Any, stop: Any, step: int = 1) -> Any:
     """ONNX's slice of one axis. The bounds may be named sizes."""
-    if not step:
-        raise AttrError("steps: expected a step other than 0")
-    # Python's slices differ in one case: going backward from before the first element.
-    plain = step > 0 or not isinstance(start, int) or start >= -1
-    if isinstance(start, int) and isinstance(stop, int) and plain:
-        end = None if abs(stop) >= _FAR and (stop > 0) == (step > 0) else stop
-        return x[(*[slice(None)] * axis, slice(start, end, None if step == 1 else step))]
-    n = node.size(x, axis)
-    last = n if step > 0 else n - 1
-    first = ranges.minimum(ranges.maximum(_from_front(start, n), 0), last)
-    limit = ranges.minimum(ranges.maximum(_from_front(stop, n), 0 if step > 0 else -1), last)
-    return ops.take(x, _progression(first, limit, step), axis)
-
-
-def _from_front(bound: Any, n: Any) -> Any:
-    if isinstance(bound, int) and abs(bound) >= _FAR:
-        return n if bound > 0 else -1
-    return bound + n * ranges.minimum(ranges.maximum(-bound, 0), 1)
-
-
-def _progression(start: Any, stop: Any, step: int) -> Any:
-    """`range(start, stop, step)`, in int64."""
-    span = stop - start if step > 0 else start - stop
-    counted = arange(sizes.floordiv(ranges.maximum(span, 0) + abs(step) - 1, abs(step)))
-    counted = counted if step == 1 else counted * step
-    return counted if start == 0 else counted + scalar(start)
+    if isinstance(stop, int) and abs(stop) >= _FAR and (stop > 0) == (step > 0):
+        stop = None
+    if step < 0 and not ranges.nonnegative(start + 1):  # Python's would be empty from before 0.
+        start = ranges.maximum(start, -node.size(x, axis))
+    if not isinstance(start, Size) and not isinstance(stop, Size):
+        return x[(*[slice(None)] * axis, slice(start, stop, None if step == 1 else step))]
+    first, step, length = slice_bounds(slice(start, stop, step), node.size(x, axis))
+    return ops.take(x, arange(first, first + length * step, step), axis)
 
 
 @converts("Slice")
@@ -154,8 +138,6 @@ def _split(node: Node, x: Any, split: Any = None, *, axis: int, num_outputs: int
 
 @converts("Pad")
 def _pad(node: Node, x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Any:
-    if mode not in ("constant", "edge", "reflect", "wrap"):
-        raise AttrError(f"mode: expected constant, edge, reflect or wrap, got {mode!r}")
     pads = node.numbers(pads, "pads", symbolic=True)
     axes = as_axes(None if axes is None else node.numbers(axes, "axes"), x.ndim)
     if len(pads) != 2 * len(axes):
@@ -180,15 +162,11 @@ def _cropped(node: Node, x: Any, widths: dict[int, tuple[Any, Any]]) -> Any:
 
 @converts("Range")
 def _range(node: Node, start: Any, limit: Any, delta: Any, stash_type: int = 1) -> Any:
-    dtype, step = start.dtype, node.number(delta, "delta")
-    if not step:
-        raise AttrError("delta: expected a step other than 0")
     first, stop = node.number(start, "start", True), node.number(limit, "limit", True)
-    if is_float(dtype):
-        if not math.isfinite(length := (stop - first) / step):
-            raise AttrError(f"expected a finite range, got {first} to {stop} by {step}")
-        return cast(arange(max(math.ceil(length), 0)) * float(step) + float(first), dtype)
-    return cast(_progression(first, stop, step), dtype)
+    bounds = first, stop, node.number(delta, "delta")
+    if is_float(start.dtype) and not np.isfinite(bounds).all():
+        raise AttrError(f"expected finite bounds, got {bounds}")
+    return cast(arange(*bounds), start.dtype)
 
 
 @converts("EyeLike")

@@ -194,7 +194,7 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
         if item is None:
             shape.append(1)
         elif isinstance(item, slice):
-            start, step, length = _slice(item, x.shape[len(plan)])
+            start, step, length = slice_bounds(item, x.shape[len(plan)])
             plan.append((len(shape), start, step))
             shape.append(length)
         elif item is not ...:
@@ -250,7 +250,7 @@ def _pick(item: Any, length: Dim, axis: int) -> Dim | Tensor:
     return position
 
 
-def _slice(item: slice, n: Dim) -> tuple[Dim, int, Dim]:
+def slice_bounds(item: slice, n: Dim) -> tuple[Dim, int, Dim]:
     """Python's slicing as (start, step, length). `start` means nothing if the length is 0."""
     step = 1 if item.step is None else item.step
     if not isinstance(step, int | np.integer) or step == 0:
