@@ -67,12 +67,12 @@ def draw_function(function: FunctionNode) -> Printable:
 
 
 def _node_label(node: Node) -> list[str]:
+    if isinstance(node, ItemNode):
+        return [f"[{node.key}]"]
     if isinstance(node, CallNode):
         return call_label(node.op.name, node.attrs)
-    if isinstance(node, ConstNode):
-        if node.type.weak:
-            return [write_number(node.value.item())]
-        return [write_array(node.value) if node.value.size <= 4 else "const"]
-    if isinstance(node, VarNode):
-        return [node.name]
-    return [f"[{node.key}]" if isinstance(node, ItemNode) else "tuple"]
+    if not isinstance(node, ConstNode):
+        return [node.name if isinstance(node, VarNode) else "tuple"]
+    if node.type.weak:
+        return [write_number(node.value.item())]
+    return [write_array(node.value) if node.value.size <= 4 else "const"]

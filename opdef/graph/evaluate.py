@@ -6,7 +6,6 @@ from typing import Any
 from opdef import tracing
 from opdef.conversions import as_tensors, as_tuples, type_of
 from opdef.definition.declaration import Declaration
-from opdef.definition.registry import built_in
 from opdef.graph import indexing
 from opdef.graph.binding import named_sizes
 from opdef.graph.expr import resized
@@ -42,14 +41,11 @@ def traced(
             values[node] = as_tensor(node.value.item() if node.type.weak else node.value)
         elif isinstance(node, TupleNode):
             values[node] = tuple(values[x] for x in node.operands)
+        elif isinstance(node, ItemNode) and isinstance(values[node.value], tuple):
+            values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
         elif isinstance(node, CallNode):
             inputs = [None if x is None else values[x] for x in node.args]
             values[node] = as_tuples(call(node.op, resized(node.attrs, bound), inputs))
-        elif isinstance(node, ItemNode) and isinstance(values[node.value], tuple):
-            values[node] = indexing.of_tuple(values[node.value], *indexing.decode(node.key))
-        elif isinstance(node, ItemNode):
-            op = built_in("getitem")
-            values[node] = call(op, op.attrs(node.key), [values[node.value], None])
     return values[function.body]
 
 

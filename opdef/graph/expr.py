@@ -18,7 +18,7 @@ from opdef.graph.binding import bound_sizes, with_sizes
 from opdef.graph.infer import type_of
 from opdef.graph.nodes import FunctionNode, Node, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
-from topi.errors import ArgumentError, TypeInferenceError
+from topi.errors import ArgumentError, TraceError, TypeInferenceError
 from topi.ir.callers import held
 from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float
 from topi.ir.operators import ArrayMethods
@@ -38,6 +38,10 @@ class Expr(Node, ArrayMethods):
         return built_in(name)(*operands, **options)
 
     __hash__ = object.__hash__  # A user's pass keeps nodes in dicts.
+
+    def __bool__(self) -> bool:
+        way = "use opdef.cond or opdef.where for `if`, and opdef.while_loop for `while`"
+        raise TraceError(f"an expression has no value, so Python cannot branch on it: {way}")
 
     def _is_shared(self, frame: FrameType) -> bool:
         """Whether the Python `frame` holds a node that NumPy would make a view of the same data."""

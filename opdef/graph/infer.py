@@ -1,15 +1,13 @@
 """Type inference for a whole graph. Each node adds its relations to one solver."""
 
 import linecache
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from attrs import evolve
 
 from opdef import tracing
 from opdef.conversions import strong
-from opdef.definition.declaration import Declaration
-from opdef.definition.registry import built_in
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, may_equal, unknowns
 from opdef.graph import indexing
@@ -78,11 +76,10 @@ class _Inference:
         for node, check in [(x, check) for x in self.types for check in x.requirements]:
             left, right = (ranges.substitute(n, solved) for n in (check.left, check.right))
             if not _may_hold(evolve(check, left=left, right=right)):
-                assert isinstance(node, CallNode | ItemNode)
+                assert isinstance(node, CallNode)
                 because = sorted(f"{n} = {solved[n]}" for n in check.leaves if n in solved)
                 message = f"{check.failure(left, right)}, as the graph needs {', '.join(because)}"
-                args = node.args if isinstance(node, CallNode) else node.operands
-                given = [None if x is None else self.types[x] for x in args]
+                given = [self.types[x] for x in node.operands]
                 raise check.error(_blame(node, given, message, self._whole))
         return self.types
 
@@ -92,12 +89,8 @@ class _Inference:
             return node.type
         if isinstance(node, graph.TupleNode):
             return TupleType(self.types[x] for x in node.operands)
-        result = IncompleteType()
-        if isinstance(node, ItemNode):
-            types = [self.types[node.value], result]
-            self._solver.add(Relation(lambda *args: self._item(node, *args), types, node))
-            return result
         assert isinstance(node, CallNode)
+        result = IncompleteType()
         types = [*(None if x is None else self.types[x] for x in node.args), result]
         if node.op.rel is not None:
             self._solver.add(Relation(lambda *args: _related(node, *args), types, node))
@@ -106,35 +99,24 @@ class _Inference:
             self._guesses.append(Relation(lambda *args: _backwards(node, *args), types, node))
         return result
 
-    def _computed_type(self, node: Node, op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
-        key = (op, value_key(attrs), *inputs)
-        if key not in self._computed:
-            record = Trace()
-            self._computed[key] = tracing.computed_type(op, attrs, inputs, record), record
-        type_, record = self._computed[key]
-        _require(node, record.requirements)
-        return type_
-
     def _call(self, call: CallNode, types: list[Any], reporter: Reporter) -> bool:
+        """Give `call` the type that its compute gives, once the types of its inputs are known."""
         *inputs, result = types
+        if isinstance(call, ItemNode) and isinstance(inputs[0], TupleType):
+            chosen = indexing.of_tuple(inputs[0].fields, *indexing.decode(call.key))
+            reporter.assign(result, TupleType(chosen) if isinstance(chosen, tuple) else chosen)
+            return True
         if any(unknowns(TupleType(inputs if call.op.rel is None else types))):
             return False
-        computed = self._computed_type(call, call.op, call.attrs, inputs)
+        if (key := (call.op, value_key(call.attrs), *inputs)) not in self._computed:
+            record = Trace()
+            self._computed[key] = tracing.computed_type(call.op, call.attrs, inputs, record), record
+        computed, record = self._computed[key]
+        _require(call, record.requirements)
         if call.op.rel is not None:
             tracing.check_agreement(result, computed)
         reporter.assign(result, computed)
         return True
-
-    def _item(self, item: ItemNode, types: list[Any], reporter: Reporter) -> bool:
-        value, result = types
-        if isinstance(value, TupleType):
-            chosen = indexing.of_tuple(value.fields, *indexing.decode(item.key))
-            reporter.assign(result, TupleType(chosen) if isinstance(chosen, tuple) else chosen)
-        elif isinstance(value, TensorType):
-            op = built_in("getitem")
-            computed = self._computed_type(item, op, op.attrs(item.key), [value, None])
-            reporter.assign(result, computed)
-        return not isinstance(value, IncompleteType)
 
 
 def _related(call: CallNode, types: list[Any], reporter: Reporter) -> Any:
@@ -190,13 +172,10 @@ def _returns(types: list[Any], reporter: Reporter) -> bool:
     return True
 
 
-def _blame(
-    node: CallNode | ItemNode, given: list[Any], message: str, whole: Node | FunctionNode
-) -> str:
+def _blame(node: CallNode, given: list[Any], message: str, whole: Node | FunctionNode) -> str:
     from opdef.graph.text.printer import excerpt
 
-    name = node.op.name if isinstance(node, CallNode) else "getitem"
-    path, line, source = node.location
+    name, (path, line, source) = node.op.name, node.location
     lines = [f"{name}: {message.removeprefix(f'{name}: ')}", f'  File "{path}", line {line}']
     if source := (source or linecache.getline(path, line)).strip():
         lines.append(f"    {source}")

@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from opdef.definition.declaration import Declaration
+from opdef.definition.registry import built_in
 from opdef.definition.solver import unknowns
 from topi.errors import OWN_PACKAGES
 from topi.ir.types import TensorType
@@ -99,16 +100,13 @@ class TupleNode(Node):
         return f"<tuple of {len(self.operands)}>"
 
 
-class ItemNode(Node):
+class ItemNode(CallNode):
     """`value[key]`, of a tuple or a tensor. `key` is the text of an int or a slice."""
 
     def __init__(self, value: Any, key: str, location: Location | None = None) -> None:
-        super().__init__([value])
+        op = built_in("getitem")
+        super().__init__(op, [value, None], op.attrs(key), location)
         self.value, self.key = value, key
-        self.location = location or _users_line()
-
-    def __repr__(self) -> str:
-        return f"<item [{self.key}]>"
 
 
 def _users_line() -> Location:

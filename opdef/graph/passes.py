@@ -7,9 +7,9 @@ from typing import Any
 from opdef.conversions import map_sizes
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType
-from opdef.graph.expr import Call, Const, Expr, Function, Item, Var, as_expr, rebuilt
+from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
-from opdef.graph.nodes import Node, Transform, nodes, variables
+from opdef.graph.nodes import CallNode, Node, Transform, nodes, variables
 from topi.errors import ArgumentError, AttrError, TypeInferenceError
 from topi.ir import ranges
 from topi.ir.types import ANY, TupleType
@@ -130,8 +130,8 @@ class _Numbering:
     def _label(self, node: Node) -> tuple[Hashable, ...]:
         if isinstance(node, Const):
             return "const", node.type, node.value.tobytes()
-        if not isinstance(node, Call):
-            return ("item", node.key) if isinstance(node, Item) else ("tuple",)
+        if not isinstance(node, CallNode):
+            return ("tuple",)
         attrs = node.attrs
         if isinstance(attrs, Transform):
             inner = (self.of(x) if isinstance(x, Function) else x for x in attrs.functions)

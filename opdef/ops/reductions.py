@@ -9,7 +9,7 @@ import topi
 from opdef.api.op import define
 from opdef.definition.schema import attr
 from opdef.ops import references
-from opdef.ops.references import by_groups, by_keyword
+from opdef.ops.references import by_groups, by_keyword, statistic
 from opdef.ops.scans.schema import optional_dtype
 from opdef.ops.wrapping import wrapped
 from topi.computes.loops.carry import carry_dtype
@@ -56,11 +56,11 @@ class ArgReduceAttrs:
 
 sum = wrapped(topi.sum, by_groups(np.sum, 0), SumAttrs)
 prod = wrapped(topi.prod, by_groups(np.prod, 1), SumAttrs)
-mean = wrapped(topi.mean, by_groups(references.mean, np.nan), SumAttrs)
+mean = wrapped(topi.mean, by_groups(statistic(np.mean), np.nan), SumAttrs)
 max = wrapped(topi.max, by_groups(np.max, -np.inf), ExtremeAttrs)
 min = wrapped(topi.min, by_groups(np.min, np.inf), ExtremeAttrs)
-variance = wrapped(topi.variance, by_groups(references.spread(np.var), np.nan), VarianceAttrs)
-std = wrapped(topi.std, by_groups(references.spread(np.std), np.nan), VarianceAttrs)
+variance = wrapped(topi.variance, by_groups(statistic(np.var), np.nan), VarianceAttrs)
+std = wrapped(topi.std, by_groups(statistic(np.std), np.nan), VarianceAttrs)
 any = wrapped(topi.any, np.any, ReduceAttrs)
 all = wrapped(topi.all, np.all, ReduceAttrs)
 logsumexp = wrapped(topi.logsumexp, references.logsumexp, ReduceAttrs)

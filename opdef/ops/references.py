@@ -75,19 +75,12 @@ sigmoid = in_float64(lambda x: np.exp(-softplus(-x)))
 silu = in_float64(lambda x: x * sigmoid(x))
 
 
-def mean(x: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
-    x = _doubled(x)
-    total, count = (np.sum(v, axis, keepdims=keepdims) for v in (x, np.ones_like(x)))
-    return total / count if dtype is None else cast(total / count, dtype)
+def statistic(fn: Reference) -> Reference:
+    """`numpy.mean`, `numpy.var` or `numpy.std`, in double precision."""
 
-
-def spread(fn: Reference) -> Reference:
-    """`numpy.var` or `numpy.std`, in double precision."""
-
-    def reference(x: Any, axis: Any, dtype: Any, ddof: float, keepdims: bool) -> Any:
-        x = _doubled(x)
+    def reference(x: Any, dtype: Any, **named: Any) -> Any:
         with warnings.catch_warnings(action="ignore"):  # Of too few elements.
-            result = fn(x, axis, ddof=ddof, keepdims=keepdims)
+            result = fn(_doubled(x), **named)
         return result if dtype is None else cast(result, dtype)
 
     return reference

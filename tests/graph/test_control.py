@@ -130,6 +130,7 @@ def test_inlining_renames_the_sizes_in_a_branch():
         (lambda: opdef.cond(AT > 0, lambda: X, X.sum), r"\(n,\), float64.* if true.*\(\), float64"),
         (lambda: opdef.cond(AT > 0, lambda: AT, X.sum), "int64.* if true.*float64"),
         (lambda: opdef.cond(AT > 0, lambda: X, lambda: (X, X)), "a single value if true"),
+        (lambda: X if AT > 0 else -X, "use opdef.cond"),
         (lambda: opdef.cond(X > 0, lambda: X, lambda: X), "expected one bool"),
         (lambda: opdef.while_loop(lambda s: AT > 0, lambda s: s[None], X), r"\(n,\).*\(1, n\)"),
         (lambda: opdef.while_loop(lambda s: AT > 0, lambda s: (s, s), X), "got a tuple of 2"),

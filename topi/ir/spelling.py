@@ -24,13 +24,15 @@ def of_atom(atom: Any, atoms_in: Callable[[Any], Iterable[Any]]) -> str:
     """Return the text of `atom`, without recursion. `atoms_in` lists the atoms in its operands."""
     texts: dict[Any, str] = {}
     for x in postorder([atom], atoms_in):
-        texts[x] = _applied(x, [of_size(arg, texts.__getitem__) for arg in x.args])
+        args = [of_size(arg, texts.__getitem__) for arg in x.args]
+        if sum(map(len, args)) > _MAX_SHOWN:
+            args = ["..." if len(text) > _MAX_SHOWN // 2 else text for text in args]
+        texts[x] = applied(x, args)
     return texts[atom]
 
 
-def _applied(atom: Any, args: list[str]) -> str:
-    if sum(map(len, args)) > _MAX_SHOWN:
-        args = ["..." if len(text) > _MAX_SHOWN // 2 else text for text in args]
+def applied(atom: Any, args: list[str]) -> str:
+    """The text of `atom`, given the text of each of its operands."""
     if atom.op == "//":
         top, bottom = (f"({x})" if _is_compound(a) else x for a, x in zip(atom.args, args))
         return f"({top} // {bottom})"

@@ -11,7 +11,6 @@ import numpy as np
 from opdef.graph.text.tokens import Cursor, Token, clipped, listed
 from opdef.graph.text.types import read_count, read_dtype
 from topi.ir.dtypes import DType, is_complex, is_float, kind, part_dtype
-from topi.ir.types import MAX_RANK
 
 Array = np.ndarray[Any, Any]
 Real = bool | int | float
@@ -121,13 +120,10 @@ def read_array(cursor: Cursor) -> Array:
     else:
         flat = _decoded(cursor, encoded, dtype, start)
     shape = next(s for s in (shape, listed_shape, flat.shape) if s is not None)
-    if len(shape) > MAX_RANK:
-        cursor.fail(f"expected at most {MAX_RANK} axes, got {len(shape)}", start)
-    if math.prod(n or 1 for n in shape) * dtype.itemsize >= 2**63:
-        cursor.fail("this constant's shape is too large for an array", start)
-    if math.prod(shape) != flat.size:
-        cursor.fail(f"expected {math.prod(shape)} elements for {shape}, got {flat.size}", start)
-    return flat.reshape(shape)
+    try:
+        return flat.reshape(shape)
+    except ValueError as error:
+        cursor.fail(f"the elements do not fit the shape: {clipped(str(error))}", start)
 
 
 def _read_rows(cursor: Cursor, numbers: list[Number]) -> tuple[int, ...]:

@@ -20,18 +20,9 @@ def write_size(n: Any) -> str:
 
 
 def _write_atom(atom: Atom) -> str:
-    if atom.op == "name":
-        return spelled(atom.label)
     if not atom.args:
-        return mark("a size from inside a compute")
-    if atom.op != "//":
-        return f"{atom.op}({', '.join(map(write_size, atom.args))})"
-    top, bottom = map(_write_operand, atom.args)
-    return f"({top} // {bottom})"
-
-
-def _write_operand(n: Dim) -> str:
-    return write_size(n) if isinstance(n, int) or sizes.as_atom(n) else f"({write_size(n)})"
+        return spelled(atom.label) if atom.op == "name" else mark("a size from inside a compute")
+    return spelling.applied(atom, [*map(write_size, atom.args)])
 
 
 def write_type(type_: Any, shared: Mapping[IncompleteType, int]) -> str:
@@ -104,25 +95,18 @@ def _sum(cursor: Cursor) -> Dim:
 def _product(cursor: Cursor) -> Dim:
     result = _factor(cursor)
     while cursor.token.kind in ("*", "//", "%"):
-        sign = cursor.take()
-        other = _factor(cursor)
-        if sign.kind != "*":
-            if sizes.same(other, 0):
-                cursor.fail("a size is divided by zero", sign)
+        sign, other = cursor.take(), _factor(cursor)
+        if sign.kind == "*":
+            result *= other
+        elif sizes.same(other, 0):
+            cursor.fail("a size is divided by zero", sign)
+        else:
             # Long division by a sum can take exponential time, so that quotient stays as written.
             by_sum = len(sizes.terms_of(other)) > 1
             whole = sizes.extremum("//", result, other) if by_sum else result // other
-            result = whole if sign.kind == "//" else result - _times(cursor, sign, other, whole)
-        else:
-            result = _times(cursor, sign, result, other)
+            result = whole if sign.kind == "//" else result - other * whole
         result = _limited(cursor, sign, result)
     return result
-
-
-def _times(cursor: Cursor, at: Token, a: Dim, b: Dim) -> Dim:
-    if len(sizes.terms_of(a)) * len(sizes.terms_of(b)) > MAX_TERMS:
-        cursor.fail(f"this size has more than {MAX_TERMS} terms once multiplied out", at)
-    return a * b
 
 
 def _factor(cursor: Cursor) -> Dim:
