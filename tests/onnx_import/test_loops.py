@@ -7,7 +7,7 @@ import random
 
 import numpy as np
 import pytest
-from support import executors, run, same
+from support import executors, run, same, seeds
 
 import opdef
 
@@ -299,3 +299,28 @@ def test_the_lengths_of_a_layer_lie_within_the_sequence(quick_target, op_type, g
     inputs = normal(5, 2, 3), normal(1, 2 * gates, 3), normal(1, 2 * gates, 2)
     proto = one_node(op_type, [*inputs, None, np.int32([1, 1])], 2, hidden_size=2)
     refuses_lengths_outside_the_sequence(proto, *inputs)
+
+
+@pytest.mark.parametrize("seed", seeds(4, 150))
+def test_slices_and_pads_whose_bounds_are_named_sizes(seed):
+    rng = random.Random(seed)
+    bounds = [rng.choice([-(2**63), -9, -3, -1, 0, 1, 4, 2**63 - 1]) for _ in range(2)]
+    # Each bound and each width is a number, or is the length of `other` moved by a little.
+    scales = [rng.choice([0, 1, -1]) * (abs(n) < 9) for n in bounds]
+    step, mode = rng.choice([1, 2, -1, -3]), rng.choice(["constant", "edge", "wrap"])
+    if step < 0 and bounds[1] == 2**63 - 1:  # ONNX Runtime takes this end for the front.
+        bounds[1] = 99
+    proto = model(f"""(float[n] x, float[m] other) => (float[?] y, float[?] z)
+    <int64[2] scales = {{{scales[0]}, {scales[1]}}}, int64[2] bounds = {{{bounds[0]}, {bounds[1]}}},
+     int64[1] axis = {{0}}, int64[1] step = {{{step}}}, int64[2] less = {{1, 0}}> {{
+        m = Shape(other)
+        moved = Mul(m, scales)
+        both = Add(moved, bounds)
+        start, stop = Split <num_outputs = 2> (both)
+        y = Slice(x, start, stop, axis, step)
+        widths = Sub(m, less)
+        z = Pad <mode = "{mode}"> (x, widths)
+    }}""")
+    with opdef.Target("generic"):
+        for n, m in (6, 2), (3, 3), (5, 0):
+            agrees(proto, normal(n), normal(m))
