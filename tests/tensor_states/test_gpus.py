@@ -60,6 +60,26 @@ def test_a_series_on_several_blocks_is_resumed_in_a_later_dispatch(gpu, monkeypa
     same(run(ours(case), *inputs), expected(case, inputs)[0], 1e-9, 1e-9)
 
 
+@pytest.mark.sweep(2)
+def test_series_of_different_lengths_on_several_blocks(gpu):
+    def step(S, x):
+        S = S + x[0][:, None] * x[1]
+        return S, x[0] @ S
+
+    def loop(S, k, v, lengths):
+        return topi.recur(step, S, (k, v), axis=1, loop_ndim=2, length=lengths)
+
+    k, v, lengths = (
+        sample((3, 4, 40), "float64"),
+        sample((3, 4, 64), "float64"),
+        np.array([4, 0, 2]),
+    )
+    real = (np.arange(4) < lengths[:, None])[..., None]
+    states = np.cumsum((k * real)[..., None] * v[:, :, None], 1)
+    wanted = states[:, -1], np.einsum("btk,btkv->btv", k * real, states)
+    same(run(opdef.jit(loop), 0 * states[:, 0], k, v, lengths), wanted, 1e-9, 1e-9)
+
+
 def test_a_state_too_large_for_shared_memory(gpu, monkeypatch):
     monkeypatch.setattr(teams, "MAX_SCRATCH_BYTES", 1 << 17)  # So that slots are used again.
     case = Case(lambda m, s, x: ((s[0].T * x[0],), (s[0].sum(0),)), "BKK", "BTK")

@@ -122,11 +122,7 @@ def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> Core
     small = not is_rows and sum(map(bound, kernel.buffer_sizes)) <= _TINY
     tiny = small and sum(map(volume, parts)) <= _TINY_WORK and all(n == 1 for n in lanes.values())
     wanted = getattr(kernel, "lanes", 1 if tiny or alone else _team(lanes))
-    writers = Counter(k for part in parts for k in part.kernel.written if k != kernel.fault)
-    # A guarded store may be an update, whose elements other threads store in other steps.
-    again = {x.operand for x in kernel.nodes() if x.op == "load"}
-    again |= {store.operand for store in kernel.all_stores() if store.guard is not TRUE}
-    reused = {k for k, n in writers.items() if k in again or n > 1 or k < 0}
+    reused = _reused(kernel)
 
     # A team that is too large for a block must not need one, or else it is cut down.
     for team in (wanted, min(wanted, chip.threads)):
@@ -161,6 +157,18 @@ def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> Core
     buffers += [meeting] if totals else []
     placed = buffers, registers, contended, starts, starts[own], save, restore
     return CoreLayout(kernel, chip.warp, team, threads, tiny, chosen, *placed)
+
+
+def _reused(kernel: CoreKernel) -> set[int]:
+    """The buffers and outputs in which an element may be accessed again after it is stored."""
+    # The zeros that a skipped step emits take the place of that step's own stores.
+    skipped = {gate.closed for gate in kernel.gates}
+    stores = [x for x in kernel.all_stores() if x.guard not in skipped]
+    counts = Counter(x.operand for x in stores)
+    counts.update({x.operand for x in kernel.nodes() if x.op == "load"})
+    # A guarded store may be an update, whose elements other steps store too.
+    found = (x for x in stores if counts[x.operand] > 1 or x.operand < 0 or x.guard is not TRUE)
+    return {x.operand for x in found if x.operand != kernel.fault}
 
 
 def _buffers(kernel: CoreKernel, registers: Registers, private: bool, room: int) -> list[Buffer]:
