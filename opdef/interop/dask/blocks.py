@@ -1,24 +1,18 @@
 """Rewrites a trace to compute one block of a Dask array. A grid is each axis's chunk lengths.
 
-A stage is one node of the trace, such as a map or a loop. A loop passes its state between blocks.
+A stage is one node of the trace, such as a map or a loop. A loop hands a carry from block to block.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import starmap
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
-import attrs
-
-from opdef.interop.dask import tables
-from opdef.interop.dask.loops import has_table, is_carried, is_final, scaled_sums
+from opdef.interop.dask import loops
 from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_to, zeros
-from topi.computes.loops.algebra import Binop
-from topi.computes.loops.overflow import SUM_SCALE
+from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import replaced
-from topi.computes.shapes.join import concatenate
 from topi.ir import scalar, sizes
 from topi.ir.dtypes import BOOL, DType
 from topi.ir.loops import Loop, Tensors
@@ -52,53 +46,22 @@ class Block:
         self.feeds: list[Feed] = []
         self._requests: dict[tuple[Tensor, Link], tuple[Tensor, Link]] = {}
         self._built: dict[tuple[Tensor, Link], Tensor] = {}
-        self._carries: dict[tuple[Loop, Link, bool], list[Tensor]] = {}
+        self._carries: dict[tuple[Loop, Link, bool], Tensors] = {}
 
     def results(self, wanted: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Build this block of each tensor in `wanted`. Their axes must be those of the grid."""
         return tuple(self._computed(x, self.axes) for x in wanted)
 
     def last_state(self, stage: Loop, alone: bool = False) -> Tensors:
-        """Build what a loop hands on after this block. `alone` ignores the earlier blocks.
-
-        That is a table, or else the unrounded state and then a scaled copy of each of its sums.
-        """
-        if has_table(stage):
-            join = tuple if alone else partial(self._after_table, stage, self.axes)
-            return tables.continued(self._rebuilt(stage, self.axes), join)[1]
-        if stage.positional:
-            return self._totals(stage, alone)
-        loop, count = self._resumed(stage, self.axes, alone), len(stage.start)
-        if loop.combine:
-            carries = tuple(x.dtype for x in stage.start)
-            loop = loop.replace(combine=attrs.evolve(loop.combine, dtypes=carries, exclusive=False))
-        sums = scaled_sums(stage)
-
-        def scaled(tensors: Tensors) -> Tensors:
-            return tuple(x * SUM_SCALE if k in sums else x for k, x in enumerate(tensors))
-
-        small = loop.replace(elements=scaled(loop.elements), start=scaled(loop.start))
-        return (*loop.outputs[-count:], *(small.outputs[k - count] for k in sums))
-
-    def _totals(self, stage: Loop, alone: bool) -> Tensors:
-        """Build the totals of a reduction by key, and then a flag for each that has a value."""
-        loop, is_first = self._rebuilt(stage, self.axes), self._is_first(stage, self.axes)
-        assert loop.combine and loop.keys is not None
-        if is_first or alone:
-            start = [*loop.start, broadcast_to(is_first and loop.combine.seeded, loop.final_shape)]
-        else:
-            start = self._carry(stage, self.axes, final=False)
-        elements = [*loop.elements, broadcast_to(True, loop.shape)]
-        return Binop.of(loop).optional().by_key(elements, start, loop.axis, loop.keys)
+        """Build the carry that a loop hands on after this block. `alone` ignores earlier blocks."""
+        is_first = self._is_first(stage, self.axes)
+        carry = None if is_first or alone else self._carry(stage, self.axes, final=False)
+        return loops.continued(self._rebuilt(stage, self.axes), carry, is_first)[1]
 
     def combined(self, stage: Loop) -> Tensors:
-        """Build the merge of two states by the binop of `stage`. They become the next inputs."""
-        early, late = self._state(stage, self.axes), self._state(stage, self.axes)
-        binop = Binop.of(stage.replace(update=self._formulas(stage, self.axes)))
-        binop = binop.optional() if stage.positional else binop
-        count = len(early) - len(scaled_sums(stage))
-        merged = binop.fold([(broadcast_to(True, ()), early[:count])], late[:count])
-        return (*merged, *(a + b for a, b in zip(early[count:], late[count:])))
+        """Build the merge of two carries by the binop of `stage`. They become the next inputs."""
+        early, late = self._carry_inputs(stage, self.axes), self._carry_inputs(stage, self.axes)
+        return loops.merged(stage.replace(update=self._formulas(stage, self.axes)), early, late)
 
     def _tensor(self, tensor: Tensor, link: Link) -> Tensor:
         """Build this block of `tensor`, without recursion, as chains of maps may be long."""
@@ -135,50 +98,27 @@ class Block:
             return x
         if isinstance(stage, Map):
             return Map.of(self._shape(stage, axes), *self._formulas(stage, axes)).output()
-        if not is_carried(stage):
+        is_cut = loops.is_carried(stage) and len(self._splitting.domain(stage)[stage.axis]) > 1
+        if is_cut and loops.is_final(x):
+            state = loops.state_in(stage, self._carry(stage, axes, final=True))
+            return as_tensor(maths.cast(state[x.slot - stage.num_running], x.dtype))
+        if not loops.is_carried(stage) or self._is_first(stage, axes):
             return self._rebuilt(stage, axes).output(x.slot)
-        if is_final(x) and len(self._splitting.domain(stage)[stage.axis]) > 1:
-            final = self._carry(stage, axes, final=True)[x.slot - stage.num_running]
-            return as_tensor(maths.cast(final, x.dtype))
-        if has_table(stage) and not self._is_first(stage, axes):
-            join = partial(self._after_table, stage, axes)
-            return tables.continued(self._rebuilt(stage, axes), join)[0][x.slot]
-        return self._resumed(stage, axes).output(x.slot)
+        carry = self._carry(stage, axes, final=False)
+        return loops.continued(self._rebuilt(stage, axes), carry, False)[0][x.slot]
 
     def _is_first(self, stage: Loop, axes: Link) -> bool:
         """Whether the loop `stage` meets no element before those of this block."""
         return axes[stage.axis] is None or (axes[stage.axis], stage.reverse) in self._edges
 
-    def _rebuilt(self, stage: Loop, axes: Link, **changes: Any) -> Loop:
-        """Rebuild the loop `stage` on this block's elements, with `changes` to its fields."""
-        body = self._formulas(stage, axes) or (*stage.update, *stage.emit)
-        count = len(stage.update)
+    def _rebuilt(self, stage: Loop, axes: Link) -> Loop:
+        """Rebuild the loop `stage` on this block's elements, as if it were the first block."""
+        body, count = self._formulas(stage, axes) or (*stage.update, *stage.emit), len(stage.update)
         fields: dict[str, Any] = {"update": body[:count], "emit": body[count:]}
         for name, links in self._splitting.access[stage].fields.items():
-            if name not in changes:
-                tensors = tuple(self._tensor(x, _through(own, axes)) for x, own in links)
-                fields[name] = tensors if isinstance(getattr(stage, name), tuple) else tensors[0]
-        return stage.replace(**fields | changes, shape=self._shape(stage, axes))
-
-    def _resumed(self, stage: Loop, axes: Link, alone: bool = False) -> Loop:
-        """Rebuild the loop `stage` to go on from the earlier blocks, unless it runs `alone`."""
-        if self._is_first(stage, axes):
-            return self._rebuilt(stage, axes)
-        if alone:  # A block that is not empty never shows the start of a scan that is not seeded.
-            state = list(starmap(zeros, self._state_types(stage, axes)))
-        else:
-            state = self._carry(stage, axes, final=False)
-        combine = stage.combine and attrs.evolve(stage.combine, seeded=not alone)
-        return self._rebuilt(stage, axes, start=tuple(state), combine=combine)
-
-    def _after_table(self, stage: Loop, axes: Link, own: Tensors) -> Tensors:
-        """Put each column of the earlier blocks' table before the matching tensor of `own`."""
-        if self._is_first(stage, axes):
-            return own
-        self._feed(stage, axes, final=False)
-        shape = replaced(own[0].shape, stage.axis, sizes.size(f"table[{len(self.inputs)}]"))
-        pairs = ([self._input(shape, x.dtype), x] for x in own)
-        return [concatenate(pair[::-1] if stage.reverse else pair, stage.axis) for pair in pairs]
+            tensors = tuple(self._tensor(x, _through(own, axes)) for x, own in links)
+            fields[name] = tensors if isinstance(getattr(stage, name), tuple) else tensors[0]
+        return stage.replace(**fields, shape=self._shape(stage, axes))
 
     def _formulas(self, stage: Stage, axes: Link) -> tuple[Scalar, ...]:
         access = self._splitting.access[stage]
@@ -189,18 +129,8 @@ class Block:
 
         return scalar.rewrite(access.formulas, read=read)
 
-    def _carry(self, stage: Loop, axes: Link, final: bool) -> list[Tensor]:
-        """Return a loop's state before this block or, if `final`, after its very last block."""
-        if (stage, axes, final) not in self._carries:
-            self._feed(stage, axes, final)
-            state, sums = self._state(stage, axes), scaled_sums(stage)
-            for k, scaled in zip(sums, state[len(stage.start) :]):
-                state[k] = maths.where(maths.isfinite(state[k]), state[k], scaled / SUM_SCALE)
-            self._carries[stage, axes, final] = state[: len(state) - len(sums)]
-        return self._carries[stage, axes, final]
-
-    def _feed(self, stage: Loop, axes: Link, final: bool) -> None:
-        """Have the task get what a loop hands on before this block, or after its `final` block."""
+    def _carry(self, stage: Loop, axes: Link, final: bool) -> Tensors:
+        """Feed in a loop's carry from before this block or, if `final`, from its last block."""
         along, grid = stage.axis, self._chunks(stage, axes)
         grid = replaced(grid, along, self._splitting.domain(stage)[along]) if final else grid
         order = filled(grid[along], stage.reverse)
@@ -210,37 +140,38 @@ class Block:
             own = _index(axes, index)
             return replaced(own, along, order[-1] if final else before[own[along]])
 
-        self.feeds.append(Feed(stage, grid, locate))
+        if (stage, axes, final) not in self._carries:
+            self.feeds.append(Feed(stage, grid, locate))
+            self._carries[stage, axes, final] = self._carry_inputs(stage, axes)
+        return self._carries[stage, axes, final]
 
-    def _state_types(self, stage: Loop, axes: Link) -> list[tuple[sizes.Shape, DType]]:
-        """List the shape and dtype of each component of a loop's state in this block."""
-        finals = stage.outputs[-len(stage.start) :]
-        shapes = (self._shape(x, _through(axes_of(x), axes)) for x in finals)
-        return [(shape, x.dtype) for shape, x in zip(shapes, stage.start)]
-
-    def _state(self, stage: Loop, axes: Link) -> list[Tensor]:
+    def _carry_inputs(self, stage: Loop, axes: Link) -> Tensors:
         """Add and return the inputs that take what `last_state` built for another block."""
-        types = self._state_types(stage, axes)
-        types += [(types[0][0], BOOL)] if stage.positional else []
-        return list(starmap(self._input, [*types, *(types[k] for k in scaled_sums(stage))]))
+        like = loops.continued(stage, None, True)[1]
+        if not loops.has_table(stage):
+            link = _through(loops.final_axes(stage), axes)
+            return [self._input(self._shape(x, link), x.dtype) for x in like]
+        length = sizes.size(f"table[{len(self.inputs)}]")
+        shape = replaced(self._shape(stage, axes), stage.axis, length)
+        return [self._input(shape, x.dtype) for x in like]
 
     def _input(self, shape: sizes.Shape, dtype: DType) -> Tensor:
         self.inputs.append(Input.of(len(self.inputs), TensorType(shape, dtype)).output())
         return self.inputs[-1]
 
     def _shape(self, x: Tensor | Map | Loop, link: Link) -> sizes.Shape:
-        return tuple(n if k is None else self._sizes[k] for n, k in zip(x.shape, link))
+        return tuple(n if k is None else self._sizes[k] for n, k in zip_longest(x.shape, link))
 
     def _chunks(self, x: Any, link: Link) -> Chunks:
         return tuple((n,) if k is None else self._grid[k] for n, k in zip(x.shape, link))
 
 
 def filled(cuts: Sequence[int], reverse: bool) -> list[int]:
-    """The numbers of the chunks that are not empty, in the order that a scan meets them."""
+    """List the numbers of the chunks that are not empty, in the order that a scan meets them."""
     return [k for k, n in enumerate(cuts) if n][:: -1 if reverse else 1]
 
 
-def _through(first: Link, then: Link) -> Link:
+def _through(first: Sequence[int | None], then: Link) -> Link:
     return tuple(None if k is None else then[k] for k in first)
 
 

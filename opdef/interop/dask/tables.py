@@ -12,6 +12,7 @@ from topi.computes.loops.bodies import remade
 from topi.computes.loops.carry import cast_each
 from topi.computes.loops.times import is_within
 from topi.computes.shapes import along
+from topi.computes.shapes.join import concatenate
 from topi.ir import ranges, scalar
 from topi.ir.dtypes import BOOL
 from topi.ir.loops import Loop, Tensors, Values
@@ -19,12 +20,17 @@ from topi.ir.scalar import ONE, TRUE, make
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Tensor
 
-# Puts each column of the table before the matching tensor of the block, in the loop's order.
 Join = Callable[[Tensors], Tensors]
 
 
-def continued(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
-    """Return the outputs of one block's `loop`, and the columns of the table for the next block."""
+def continued(loop: Loop, earlier: Tensors | None) -> tuple[Tensors, Tensors]:
+    """Return the outputs of one block's `loop`, and the table that follows the `earlier` table."""
+
+    def join(own: Tensors) -> Tensors:
+        """Put each column of the earlier table before the matching tensor of this block."""
+        pairs = zip(own, earlier or ()) if loop.reverse else zip(earlier or (), own)
+        return [concatenate(pair, loop.axis) for pair in pairs] or own
+
     outputs, table = _by_key(loop, join) if loop.window is None else _in_window(loop, join)
     return _last(outputs, loop.shape[loop.axis], loop), table
 
