@@ -39,7 +39,7 @@ Value = Sequence[Array]  # An array for each component of the state.
 
 def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
     """Test the laws of each fold. Return how many triples and how many elements were tried."""
-    target = _GENERIC if runner.backend.on_host else runner.target  # Which compiles nothing.
+    target = _GENERIC if runner.backend.on_host else runner.target  # It needs no compile.
     folds = on_host(runner.run(case, runner.upload(case), around=_samples, target=target))
     triples = elements = 0
     for kind, regroups, groupings, neutrality in folds:
@@ -57,7 +57,7 @@ def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
 def _samples(call: Callable[..., Any], *inputs: Any) -> Any:
     """Trace `call`, and give the samples of each fold in it, in place of its result."""
     record = trace.current()
-    record.kind = None  # Only the binops are wanted, so one bound to any kernel will do.
+    record.kind = None  # Only the binops are run, so a scan for any back end will do.
     roots = map(producer, trees.leaves(call(*inputs)))
     stages = postorder(roots, lambda stage: map(producer, stage.inputs))
     return tuple(_sample(x, record) for x in stages if isinstance(x, Loop) and x.combine)
@@ -115,7 +115,7 @@ def _require_associative(
     # Outside its domain or its range, a binop gives NaN or infinity by either grouping.
     tried = _finite([*ab, *bc, *left, *right])
     apart = _apart(left, right, [a, b, c, ab, bc, left, right])
-    # But two finite results that differ, of a NaN or an infinity that it was given, are no chance.
+    # But if it was given a NaN or an infinity, two finite results that differ are a sure fault.
     special = ~_finite([*a, *b, *c]) & _finite([*left, *right]) & apart
     broken = special if special.any() else tried & apart
     if special.any() or _too_many(broken, tried, left):

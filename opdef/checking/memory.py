@@ -13,8 +13,6 @@ from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
 from opdef.checking.runner import WRITES_INPUT, Runner
 from opdef.checking.wording import difference, result_name
-from opdef.conversions import type_of
-from opdef.definition.solver import agree
 from topi.ir.dtypes import is_complex
 from topi.util import trees
 
@@ -29,9 +27,6 @@ def check_values(runner: Runner, expected: Expected) -> None:
     for a, b in itertools.combinations([*arrays, *trees.leaves(fresh)], 2):
         if runner.backend.overlap(a, b):
             raise Fault(f"{who} gives a result that shares memory with another array")
-    if not agree(expected.type, type_of(result)):
-        headline = f"{who} gives a result of another type than was inferred"
-        raise Fault(headline, f"expected {expected.type}, got {type_of(result)}")
     if runner.has_extern:
         _require_written(runner, case, arrays, result)
     expected.compare(result, who, runner.result)

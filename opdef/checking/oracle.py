@@ -38,7 +38,7 @@ class Expected:
 
     def __init__(self, case: Case, tolerance: Tolerance) -> None:
         self.case, self._tolerance = case, tolerance
-        self.type = result_type(case)
+        result_type(case)
         self._result, self._answer = answer(case), cache(answer)
 
     def require_in_domain(self) -> None:

@@ -42,7 +42,7 @@ def derive(op: Declaration) -> OpPattern:
     if not cases:
         return OpPattern.OPAQUE
     stages = (stage for case in cases for stage in case.stages)
-    # What only hands on its input is a view, which other attrs or shapes may set moving.
+    # An operator that only copies its input is a view, which moves elements for other shapes.
     working = itertools.filterfalse(_hands_on, stages)
     return max(map(_of_stage, working), default=OpPattern.INJECTIVE)
 

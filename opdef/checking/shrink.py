@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdef.checking.case import Array, Case, Fault, Group, Refused, wide
-from topi.ir.dtypes import is_complex, is_float
+from topi.ir.dtypes import is_float
 
 _MAX_SECONDS = 10
 
@@ -38,7 +38,8 @@ def shrink(
     while any(any(map(improves, _shorter(case, group))) for group in longest_last):
         pass
     for k in range(len(case.arrays)):
-        any(improves(case.with_array(k, x)) for x in _rounder(case.arrays[k]))
+        if is_float((x := case.arrays[k]).dtype):
+            any(improves(case.with_array(k, _rounded(x, digits))) for digits in (1, 2, 3))
     return case, fault
 
 
@@ -55,13 +56,8 @@ def _shorter(case: Case, group: Group) -> Iterator[Case]:
         cut //= 2
 
 
-def _rounder(x: Array) -> Iterator[Array]:
-    """Yield versions of `x` with few digits, but with the same signs and magnitudes."""
-    for digits in (1, 2, 3):
-        if is_complex(x.dtype):
-            yield x.round(digits)
-        elif is_float(x.dtype):
-            with np.errstate(all="ignore"):
-                unit = 10 ** (np.floor(np.log10(np.abs(wide(x)))) + 1 - digits)
-                rounded = np.rint(wide(x) / unit) * unit
-            yield np.where(np.isfinite(rounded), rounded, wide(x))
+def _rounded(x: Array, digits: int) -> Array:
+    """Round each real number in `x` to so many significant `digits`."""
+    parts = wide(x).ravel().view(float)
+    rounded = np.array([float(f"{part:.{digits}g}") for part in parts.tolist()])
+    return rounded.view(wide(x).dtype).reshape(x.shape)

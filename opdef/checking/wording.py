@@ -14,9 +14,10 @@ from topi.util import trees
 _MAX_LITERAL = 64  # The most values of one array that a line to reproduce spells out.
 
 
-def shown(x: Array) -> str:
+def shown(x: Array, spell: Any = str, limit: int = 24) -> str:
+    """Write `x` as nested lists on one line. Past `limit` elements, the middle is left out."""
     x = x.astype(FLOAT32) if is_half(x.dtype) else x
-    text = np.array2string(x, separator=", ", threshold=24, formatter={"all": str})
+    text = np.array2string(x, separator=", ", threshold=limit, formatter={"all": spell})
     return " ".join(text.split())
 
 
@@ -30,6 +31,7 @@ def result_name(result: Any, k: int) -> str:
 
 
 def difference(name: str, expected: Array, actual: Array, wrong: Array) -> list[str]:
+    """Write the lines that show the first `wrong` element of the array `name`, and both arrays."""
     at = position(wrong)
     return [
         f"{name}{list(at) or ''}: expected {expected[at]!s}, got {actual[at]!s} "
@@ -40,6 +42,7 @@ def difference(name: str, expected: Array, actual: Array, wrong: Array) -> list[
 
 
 def described(case: Case) -> list[str]:
+    """Write a line for each input of `case`, and one for its attrs."""
     pairs = zip(case.names, case.arrays)
     lines = [f"{name}: {x.dtype} of shape {x.shape}: {shown(x)}" for name, x in pairs]
     return [*lines, f"attrs: {', '.join(_attrs(case))}"] if case.named else lines
@@ -78,6 +81,7 @@ def _argument(part: Any) -> str:
 
 
 def spelled(value: Any) -> str:
+    """Write an attr's value as Python."""
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
@@ -91,10 +95,6 @@ def _number(value: Any) -> str:
     return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
 
 
-def _listed(x: Any) -> str:
-    return f"[{', '.join(map(_listed, x))}]" if x.ndim else _number(x[()])
-
-
 def _literal(x: Array, weak: bool) -> str | None:
     """Spell `x` as Python, or return None if it is too long. A `weak` array is a number."""
     if weak:
@@ -102,4 +102,4 @@ def _literal(x: Array, weak: bool) -> str | None:
     dtype = "ml_dtypes.bfloat16" if x.dtype.name == "bfloat16" else repr(x.dtype.name)
     if not x.size:
         return f"np.zeros({x.shape}, {dtype})"
-    return f"np.array({_listed(x)}, {dtype})" if x.size <= _MAX_LITERAL else None
+    return f"np.array({shown(x, _number, x.size)}, {dtype})" if x.size <= _MAX_LITERAL else None
