@@ -17,11 +17,10 @@ __version__ = "0.1.0"
 # The other public names, by the module that defines them. A module loads when it is first needed.
 # Type checkers read `__init__.pyi`, which `python -m tools.regenerate` writes from this table.
 _PUBLIC = {
-    "opdef.api.build": ["build"],
-    "opdef.api.devices": ["to_device"],
     "opdef.api.jit": ["jit"],
-    "opdef.api.module": ["Module"],
+    "opdef.api.module": ["Module", "build"],
     "opdef.api.op": ["Op", "define"],
+    "opdef.arrays": ["to_device"],
     "opdef.checking.checker": ["check"],
     "opdef.checking.pattern": ["OpPattern"],
     "opdef.definition.registry": ["get_op", "list_ops"],
@@ -41,7 +40,7 @@ _PUBLIC = {
     "opdef.transforms.gradients": ["grad", "value_and_grad", "vjp"],
     "opdef.transforms.jvp": ["jvp"],
     "opdef.transforms.vmap": ["vmap"],
-    "opdef.tuning.tuner": ["tune"],
+    "opdef.tuning": ["tune"],
     "strategies": ["OpStrategy", "Target"],
     "strategies.kinds": ["register_target"],
     "topi.backend": ["compile_count"],

@@ -3,8 +3,8 @@
 # ruff: noqa
 # fmt: off
 
-from opdef.api.build import build as build
-from opdef.api.devices import to_device as to_device
+from opdef.api.module import build as build
+from opdef.arrays import to_device as to_device
 from opdef.api.jit import jit as jit
 from opdef.api.module import Module as Module
 from opdef.api.op import Op as Op
@@ -43,7 +43,7 @@ from opdef.transforms.gradients import value_and_grad as value_and_grad
 from opdef.transforms.gradients import vjp as vjp
 from opdef.transforms.jvp import jvp as jvp
 from opdef.transforms.vmap import vmap as vmap
-from opdef.tuning.tuner import tune as tune
+from opdef.tuning import tune as tune
 from strategies import OpStrategy as OpStrategy
 from strategies import Target as Target
 from strategies.kinds import register_target as register_target

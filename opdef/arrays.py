@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from strategies.kinds import owner_of
+from strategies.target import Target, backend_for, parsed
 from topi.backend import Array, Backend
-from topi.errors import ArgumentError, NotNumbers, RangeError, TypeInferenceError
+from topi.errors import ArgumentError, NotNumbers, RangeError, TypeInferenceError, blaming
 from topi.ir.dtypes import as_dtype, is_complex, is_float, is_integer, is_native, kind
 from topi.util import trees
 from topi.util.columns import hidden_fault, is_several, mixture, rounding, ticks
@@ -202,10 +203,6 @@ def layout(array: Array) -> str:
     return letters
 
 
-def to_device(array: np.ndarray[Any, Any], backend: Backend) -> Array:
-    return array if backend.on_host else backend.upload(np.asarray(array, order="C"))
-
-
 def to_host(array: Array) -> np.ndarray[Any, Any]:
     """A result as a NumPy array, wherever it lies."""
     if is_torch(array):
@@ -232,3 +229,22 @@ def _to_torch(array: Array) -> Any:
     if array.dtype.kind not in "biufc":  # bfloat16
         return convert(array.view(np.int16)).view(torch.bfloat16)
     return convert(array)
+
+
+def to_device(array: Any, target: Target | str) -> Any:
+    """Put `array` on the device of `target`. Calls on it then keep their results there.
+
+    An array that is there already is returned as it is. For a target that runs in host memory, the
+    result is a NumPy array. `numpy.asarray` also brings back a `vulkan` or `metal` array.
+    """
+    with blaming("to_device"):
+        backend = backend_for(parsed(target))
+        backend.require()
+        if lies_on(array, "array", backend):
+            return array
+        if (where := device_target(array, "array")) is not None:
+            source = backend_for(parsed(where))
+            with source.context([array]):
+                array = to_host(view(array, "array", source))
+        array = host_array(array, "array")
+        return array if backend.on_host else backend.upload(np.asarray(array, order="C"))

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from opdef.closures.fingerprint import fingerprint
 from opdef.closures.guards import watch
+from opdef.closures.reach import fingerprint
 from opdef.conversions import as_tensors, concrete, map_sizes, named, stand_ins, strong, type_of
 from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered, stands_for
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, agree
 from strategies import Implementation, Target, dispatch, generic, records
+from strategies.dispatch import Offer, Selection
 from strategies.records import Site
-from strategies.selection import Offer, Selection
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.elementwise.maps import mapped
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming

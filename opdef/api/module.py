@@ -1,4 +1,4 @@
-"""`Module`: a graph that the static runtime runs, fused and with planned memory."""
+"""`build` and `Module`: a graph that is callable on arrays, fused and with planned memory."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from opdef.api.as_built import AsBuilt
 from opdef.api.jit import has_symbols
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
-from opdef.export.writer import export
+from opdef.export import export
 from opdef.graph.evaluate import traced
 from opdef.graph.expr import Expr, Function
 from opdef.graph.infer import node_types
@@ -22,9 +22,9 @@ from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
 from opdef.runtime.specialization import Specialization
 from strategies import Target, dispatch
-from strategies.target import backend_for, parsed
+from strategies.target import backend_for, current, parsed
 from topi.computes.elementwise.maps import as_tensor
-from topi.errors import ArgumentError, DispatchError, blaming, hide_own_frames
+from topi.errors import ArgumentError, DispatchError, blaming, hide_own_frames, short_traceback
 from topi.ir import trace
 from topi.ir.operators import Operators
 from topi.ir.tensor import Constant
@@ -130,3 +130,21 @@ def _apply_or_fold(op: Declaration, attrs: Any, inputs: list[Any]) -> Any:
     alone = Executable(partial(tracing.apply, op, attrs, inputs), op.name, (), as_of=record.as_of)
     folded = alone((), None, record.target)
     return trees.map_leaves(lambda x: as_tensor(users.to_host(x)), folded)
+
+
+@short_traceback
+def build(
+    function: Function, target: Target | str | None = None, executor: str = "graph"
+) -> Module:
+    """Infer the types of `function`, and make it callable on arrays.
+
+    With no `target`, it is that of the enclosing `with Target(...)`, or else each call's arrays
+    decide. The "graph" executor fuses operators and folds constants. The "debug" executor runs one
+    operator at a time.
+    """
+    if not isinstance(function, Function):
+        raise ArgumentError(f"build: expected an opdef.Function, got {function!r}")
+    if executor not in ("graph", "debug"):
+        raise ArgumentError(f"build: executor: expected 'graph' or 'debug', got {executor!r}")
+    chosen = current.get() if target is None else parsed(target)
+    return Module(function, chosen, fused=executor == "graph")

@@ -16,9 +16,8 @@ from opdef.definition import pickling, registry, schema
 from opdef.definition.declaration import Declaration, Options
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared, forget_eager_plans
-from strategies.dispatch import StrategyFunction, StrategyTable, check_schedule
+from strategies.dispatch import Forced, StrategyFunction, StrategyTable, check_schedule
 from strategies.kinds import check_key
-from strategies.selection import Forced
 from topi.computes.elementwise.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming, hide_own_frames
 from topi.ir import sizes

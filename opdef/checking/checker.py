@@ -6,7 +6,6 @@ from typing import Any
 
 from opdef.api.op import Op
 from opdef.checking import discovery
-from opdef.checking import examples as starts
 from opdef.checking.case import Case
 from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
@@ -55,7 +54,7 @@ def check(
     explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
     given = op._split(examples, inputs)[0] if examples or inputs else None
     with blaming(op.name):
-        calls = starts.found(op, fixed) if given is None else starts.given(op, given, fixed)
+        calls = discovery.found(op, fixed) if given is None else discovery.given(op, given, fixed)
     for example in calls:
         explorer.explore(example)
     explorer.note_idle_strategies()

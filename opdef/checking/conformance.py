@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 import topi
-from opdef.api.devices import to_device
 from opdef.api.jit import jit
-from opdef.arrays import on_host
+from opdef.arrays import on_host, to_device
 from opdef.checking.case import Array, wide
 from opdef.transforms.gradients import grad
 from strategies import Target

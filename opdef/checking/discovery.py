@@ -1,21 +1,24 @@
-"""Finding attrs and input types that an operator accepts, from its declaration alone."""
+"""Where a check begins: the user's example or inputs that are found to work, and attrs to try."""
 
 import cmath
 import enum
 import inspect
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import attrs
 import numpy as np
 
 from opdef import tracing
-from opdef.checking.case import Case, told
+from opdef.api.op import Op
+from opdef.checking.case import Case, Fault, Refused, told
 from opdef.checking.runner import answer
+from opdef.checking.values import Hint, Style, drawn
+from opdef.checking.wording import listed_types
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.errors import CheckError
@@ -30,6 +33,7 @@ _DTYPES = [as_dtype(name) for name in ("float32", "int32", "bool")]
 _RARE_DTYPES = [as_dtype(name) for name in ("float64", "int64", "uint8", "uint32", "uint64")]
 _MAX_MIXTURES = 60
 _MAX_TRIES = 1500
+_MAX_RUNS = 100
 
 
 def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:
@@ -202,3 +206,58 @@ def _mixtures(options: Sequence[Any], count: int) -> list[tuple[Any, ...]]:
                 chosen = dict(zip(places, kinds))
                 found.append(tuple(chosen.get(k, options[0]) for k in range(count)))
     return found[:_MAX_MIXTURES]
+
+
+class Example(NamedTuple):
+    """A call to vary, the range of values for each of its arrays, and whether the user gave it."""
+
+    case: Case
+    hints: list[Hint]
+    is_given: bool
+
+
+def given(op: Op, inputs: Sequence[Any], fixed: dict[str, Any]) -> list[Example]:
+    """Make an example of the user's `inputs`. A required attr that is not `fixed` gets a guess.
+
+    A second example has no keyword-only inputs, in case a reference or a strategy lacks those.
+    """
+    cases = with_required(Case.of(op, inputs, fixed))
+    case = next((case for case in cases if not refusal(case)), cases[0])
+    schema.instantiate(op.attrs, (), case.named)  # Bad attrs raise here.
+    hints = [Hint.of(x, x.size == 1 < case.size) for x in case.arrays]
+    bare = Case.of(op, inputs[: len(op.inputs)], case.named)
+    is_needed = case.reference is not op.reference or op.strategies.latest()
+    if len(bare.arrays) == len(case.arrays) or not is_needed or refusal(bare):
+        return [Example(case, hints, True)]
+    return [Example(case, hints, True), Example(bare, hints[: len(bare.arrays)], False)]
+
+
+def found(op: Op, fixed: dict[str, Any]) -> list[Example]:
+    """Search for two examples that `op` runs on: with its optional inputs, and without them."""
+    results, reasons, nestings = list[Example](), list[str](), forms(op)
+    schema.instantiate(op.attrs, (), next(guesses(op, nestings[0], fixed)).named)
+    for form in nestings:
+        results += itertools.islice(_search(guesses(op, form, fixed), reasons), 1)
+    if not results:
+        advice = "give some, as in opdef.check(op, x)"
+        raise CheckError(f"found no inputs that it accepts; {advice}\n  {reasons[0]}")
+    return results
+
+
+def _search(cases: Iterable[Case], reasons: list[str]) -> Iterator[Example]:
+    """Yield an example for each guess that runs. Add why the other guesses fail to `reasons`."""
+    runs = 0
+    for guess in cases:
+        if reason := refusal(guess):
+            reasons.append(f"for {listed_types(guess)}: {reason}")
+            continue
+        hints = [Hint.unknown(x.dtype) for x in guess.arrays]
+        for case in drawn(guess, hints, Style.PLAIN, [0]):
+            try:
+                answer(case)
+                yield Example(case, hints, False)
+            except (Refused, Fault) as error:  # A library crashes on a dtype that it lacks.
+                reason = ": ".join([str(error), *getattr(error, "details", ())])
+        reasons.insert(runs, f"for {listed_types(guess)}: {reason}")  # It says more than a refusal.
+        if (runs := runs + 1) == _MAX_RUNS:
+            return

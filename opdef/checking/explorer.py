@@ -17,7 +17,7 @@ from attrs import Factory, define
 from opdef.checking import discovery, laws, memory, wording
 from opdef.checking.axes import free_axes
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
-from opdef.checking.examples import Example
+from opdef.checking.discovery import Example
 from opdef.checking.gradient import check_gradient
 from opdef.checking.oracle import Expected, Tolerance
 from opdef.checking.relation import check_symbolic, result_type

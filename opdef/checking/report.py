@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import attrs
 
-from opdef.tables import aligned
+from opdef.runtime.report import aligned
 
 _SAME_CAUSE = 50  # Two reasons count as one cause if this many of their first letters agree.
 _ORDER = ("relation", "associativity", "identity", "values", "memory", "gradient")

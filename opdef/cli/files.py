@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from opdef.arrays import host_array, literal_as
-from opdef.export.files import Writer
+from opdef.export import Writer
 from topi.errors import ArgumentError
 from topi.ir.types import TensorType
 

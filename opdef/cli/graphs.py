@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from opdef import conversions
-from opdef.api.build import build
-from opdef.api.devices import to_device
-from opdef.api.module import Module
-from opdef.arrays import to_host
+from opdef.api.module import Module, build
+from opdef.arrays import to_device, to_host
 from opdef.cli import files
-from opdef.export.files import write
+from opdef.export import write
 from opdef.graph.expr import Function, Var
 from opdef.graph.nodes import variables
 from opdef.graph.queries import infer_type

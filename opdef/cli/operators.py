@@ -17,7 +17,7 @@ from opdef.cli import files, sources
 from opdef.cli.reference import signature
 from opdef.definition import schema
 from opdef.definition.registry import get_op
-from opdef.tables import aligned
+from opdef.runtime.report import aligned
 from strategies import Target, kinds
 from strategies.target import DEFAULT_TARGETS, backend_for, unavailable
 from topi.errors import ArgumentError, OpdefError

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from opdef.api.devices import to_device
+from opdef.arrays import to_device
 from opdef.cli import files, graphs, operators
 from opdef.definition.registry import get_op
-from opdef.tuning.tuner import tuned
+from opdef.tuning import tuned
 from topi.errors import ArgumentError
 from topi.ir.dtypes import as_dtype
 from topi.util import disk

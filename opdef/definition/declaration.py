@@ -9,8 +9,7 @@ from attrs import NOTHING
 
 from opdef.definition import schema
 from opdef.definition.solver import Reporter
-from strategies.dispatch import StrategyTable
-from strategies.selection import Forced
+from strategies.dispatch import Forced, StrategyTable
 from topi.errors import ArgumentError, AttrError, DefinitionError, OpdefError, TraceError, blaming
 from topi.ir import sizes
 from topi.util.scopes import setting

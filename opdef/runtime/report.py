@@ -2,27 +2,29 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from opdef.conversions import concrete
-from opdef.graph.drawing import Printable
+from opdef.conversions import concrete, type_of
+from opdef.graph.drawing import Drawing, Printable, call_label
 from opdef.runtime.arena import Workspace
-from opdef.runtime.drawing import draw_kernels
 from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.plan import Action
 from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
+from opdef.tracing import Application
 from strategies.target import backend_for
 from topi.backend import BUFFER, NOWHERE, Launch, Place
 from topi.errors import ArgumentError
 from topi.ir import sizes
 from topi.ir.sizes import Atom
-from topi.ir.tensor import Tensor
+from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.lowering.scheduled import stages_between
 from topi.lowering.steps import KernelStep, Step
+from topi.util import trees
 
 _NOMINAL_SIZE = 4096  # For a size that no run has settled, where the code depends on it.
 _PROFILED_RUNS = 5
@@ -182,3 +184,61 @@ def _choices(specialization: Specialization, values: dict[Atom, int]) -> Iterato
         types = ", ".join(str(concrete(type_, values)) for type_ in call.choice.types)
         refusals = (f"; {x.name} declined, as its `when` is false for {types}" for x in declined)
         yield f"{op.name}: {chosen.name} ({how or why}){''.join(refusals)}"
+
+
+def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Printable:
+    """Draw each kernel as a cluster of the operator calls that it computes, in whole or in part."""
+    drawing, program, signature = Drawing(), specialization.program, specialization.signature
+    writers: defaultdict[Stage, list[int]] = defaultdict(list)  # Each kernel writes one piece.
+    for group, stages in enumerate(program.groups):
+        for stage in stages:
+            writers[stage].append(group)
+    calls, lowered = dict[Stage, Application](), specialization.lowered
+    for call in (x for x in specialization.record.calls if not x.within):
+        ends = (call.inputs, call.result)
+        for stage in stages_between(*trees.map_leaves(lambda x: lowered.get(x, x), ends)):
+            calls.setdefault(stage, call)
+
+    def key(stage: Stage, group: int) -> Hashable:
+        return group, id(calls.get(stage, stage))
+
+    def label(stage: Stage) -> list[object]:
+        if isinstance(stage, Input):
+            type_ = concrete(signature.types[stage.number], values)
+            return [signature.slots[stage.number].name, type_]
+        if isinstance(stage, Constant):
+            return ["const", stage.output().type]
+        if call := calls.get(stage):
+            type_ = concrete(type_of(call.result), values)
+            return [*call_label(call.choice.op.name, call.attrs), type_]
+        name = stage.body.op if isinstance(stage, Map) else type(stage).__name__.lower()
+        return [name, *(concrete(x.type, values) for x in stage.outputs)]
+
+    def sources(x: Tensor, group: int) -> list[Hashable]:
+        """List the nodes that supply `x` to the kernel `group`. Draw an input or a constant."""
+        if isinstance(x.stage, Input | Constant):
+            drawing.node(x.stage, label(x.stage), "ellipse")
+            return [x.stage]
+        groups = [group] if x.stage in program.groups[group] else writers[x.stage]
+        return [key(x.stage, k) for k in groups]
+
+    for group, stages in enumerate(program.groups):
+        for stage in stages:
+            drawing.node(key(stage, group), label(stage))
+            for source in (found for x in stage.inputs for found in sources(x, group)):
+                if source != key(stage, group):
+                    drawing.edge(source, key(stage, group))
+        kind = specialization.describe(group).partition(":")[0]
+        drawing.cluster(f"kernel {group}: {kind}", dict.fromkeys(key(x, group) for x in stages))
+    for k, x in enumerate(program.results):
+        name = "result" if len(program.results) == 1 else f"result[{k}]"
+        drawing.node(k, [name, concrete(x.type, values)], "ellipse")
+        for group in writers[x.stage]:
+            drawing.edge(key(x.stage, group), k)
+    return drawing.text()
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    """Join `rows` into lines that begin with `indent`, with each column padded to one width."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,20 +1,20 @@
-"""A function traced for differentiation, and the executables that are derived from another."""
+"""A function traced for differentiation or for a batch, and the executables derived in that way."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import compress
 from typing import Any
 
-from opdef.conversions import result_tensors
+from opdef.conversions import as_tensors, result_tensors
 from opdef.definition.overrides import shaped_like
 from opdef.runtime.executable import Executable
-from opdef.transforms.mapping import over_axes
+from topi.autodiff.batching import Batch
 from topi.autodiff.forward import pushforward
 from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.filling import zeros_like
-from topi.errors import GradientError
+from topi.errors import ArgumentError, AxisError, GradientError, blaming
 from topi.ir import ranges, trace
 from topi.ir.dtypes import is_float
 from topi.ir.tensor import Input, Map, Tensor
@@ -157,3 +157,55 @@ def _tangents(fn: Callable[..., Any], *arguments: Any) -> Any:
     *inputs, tangents = arguments
     given = {x: t for x, t in zip(trees.present(inputs), tangents) if t is not None}
     return tuple(trees.present(Recorded(fn, inputs).push(given)[1]))
+
+
+def per_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
+    """List an axis or None for each array in `value`. A single axis covers a whole tuple."""
+    if value is None:
+        return []
+    if not trees.nests(axes):
+        return [axes] * len(trees.named_leaves([value], [""]))
+    if not trees.nests(value) or not trees.matches(axes, form := trees.structure(value)):
+        expected = trees.describe(form) if trees.nests(value) else "an int or None"
+        raise ArgumentError(f"{what}: expected {expected}, got {axes}")
+    pairs = enumerate(zip(trees.fields(axes), trees.fields(value)))
+    return [k for n, pair in pairs for k in per_leaf(*pair, f"{what}[{n}]")]
+
+
+def over_axes(fn: Callable[..., Any], in_axes: Sequence[Any], out_axes: Any, *inputs: Any) -> Any:
+    """Trace `fn` vectorised over `in_axes`, which has an axis or None per array in `inputs`."""
+    structure = trees.structure(inputs, arguments=True)
+    named = trees.named_leaves(inputs, [f"argument {k}" for k in range(len(inputs))])
+    leaves, batch = [x for _, x in named], None
+    with blaming("vmap"):
+        for k, ((name, value), asked) in enumerate(zip(named, in_axes)):
+            if asked is not None:
+                x = as_tensors(value)
+                axis = _axis(asked, x.ndim, f"in_axes: {name}", "; None leaves an argument whole")
+                batch = batch or Batch(x.shape[axis])
+                message = f"vmap: {name}: expected {{}} examples on axis {axis}, got {{}}"
+                trace.require(batch.size, "==", x.shape[axis], message)
+                leaves[k] = batch.example(x, axis)
+        if batch is None:
+            raise ArgumentError("in_axes: expected an axis for at least one array, got none")
+    result = result_tensors(fn(*trees.unflatten(structure, leaves)))
+    with blaming("vmap"):
+        results = trees.leaves(result)
+        batch.rewrite(results)
+        pairs = enumerate(zip(results, per_leaf(out_axes, result, "out_axes")))
+        placed = [_placed(x, axis, batch, f"out_axes: result {k}") for k, (x, axis) in pairs]
+    return trees.unflatten(trees.structure(result), placed)
+
+
+def _placed(x: Tensor, axis: int | None, batch: Batch, what: str) -> Tensor:
+    if axis is not None:
+        return batch.along(x, _axis(axis, x.ndim + 1, what))
+    if x in batch.known:
+        raise ArgumentError(f"{what} differs among the examples, so it needs an axis and not None")
+    return x
+
+
+def _axis(axis: int, ndim: int, what: str, hint: str = "") -> int:
+    if not -ndim <= axis < ndim:
+        raise AxisError(f"{what} has rank {ndim}, and so no axis {axis}{hint}")
+    return axis % ndim

@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from opdef.api.as_built import AsBuilt
-from opdef.api.build import build
 from opdef.api.jit import as_input, has_symbols
-from opdef.api.module import Module
+from opdef.api.module import Module, build
 from opdef.definition.schema import value_copy, value_key
 from opdef.graph.expr import Expr, Function
 from opdef.runtime import routing

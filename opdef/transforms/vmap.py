@@ -8,10 +8,9 @@ import numpy as np
 from opdef.api.jit import as_input
 from opdef.api.op import Op
 from opdef.runtime.executable import Executable
-from opdef.transforms.derived import Derived
+from opdef.transforms.derived import Derived, over_axes, per_leaf
 from opdef.transforms.deriving import Inputs, as_callable, per_input, transformed
 from opdef.transforms.graphs import GraphTransform
-from opdef.transforms.mapping import over_axes, per_leaf
 from topi.computes.shapes.views import without
 from topi.errors import ArgumentError, blaming
 from topi.ir.types import TensorType, TupleType, as_axis

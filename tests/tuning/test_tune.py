@@ -13,8 +13,8 @@ import pytest
 
 import opdef
 import topi
-from opdef.closures.fingerprint import fingerprint
-from opdef.tuning import candidates
+from opdef import tuning
+from opdef.closures.reach import fingerprint
 from strategies import records
 from topi.cpu.backend import CpuBackend
 from topi.util import disk
@@ -23,7 +23,7 @@ from topi.util import disk
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("OPDEF_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(candidates, "_ROUNDS", 3)
+    monkeypatch.setattr(tuning, "_ROUNDS", 3)
     yield tmp_path / "cache"
     opdef.runtime.executable.forget_plans_of({subject for _, subject, _ in records._records})
 
@@ -127,7 +127,7 @@ def test_schedules_are_tried_for_an_operator_and_for_a_function_s_own_loops(monk
     def seconds(candidate, out, repeats):
         return 1 + all("'tree'" not in str(step.kernel.schedule) for step, _ in candidate.launches)
 
-    monkeypatch.setattr(candidates.Candidate, "seconds", seconds)
+    monkeypatch.setattr(tuning.Candidate, "seconds", seconds)
     x = np.arange(300.0)
     own = opdef.jit(lambda x: topi.cumsum(x))
     for fn in opdef.cummax, own:
@@ -142,7 +142,7 @@ def test_a_tuned_schedule_gives_way_to_a_compute_that_has_changed(monkeypatch):
     def seconds(candidate, out, repeats):
         return 1 + ("'prefix'" not in str(candidate.launches[0][0].kernel.schedule))
 
-    monkeypatch.setattr(candidates.Candidate, "seconds", seconds)
+    monkeypatch.setattr(tuning.Candidate, "seconds", seconds)
     x = np.ones((40, 40))
     assert "* total.generic" in str(
         opdef.tune(opdef.define(name="total")(lambda x: topi.sum(x, 1)), x)

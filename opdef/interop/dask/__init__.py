@@ -1,7 +1,7 @@
 """Calls on Dask arrays: traced once, split into a task per block, and left to Dask to run.
 
 `splitting` decides which axes may be cut, and `blocks` rewrites the trace for one block, with the
-help of `tables` for keys and windows. `tasks` makes the graph, and `program` carries a block's
+help of `loops`, which hands on a carry. `tasks` makes the graph, and `program` carries a block's
 stages to the worker, which compiles them.
 """
 

@@ -8,8 +8,7 @@ from typing import Any
 import onnx
 from onnx.backend import base
 
-from opdef.api.build import build
-from opdef.api.module import Module
+from opdef.api.module import Module, build
 from opdef.arrays import host_array, to_device, to_host
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.folding import Array, NotConstant
@@ -43,8 +42,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     def run(self, inputs: Any, **_: Any) -> tuple[Array, ...]:
         """Run on a list or a dict of inputs. The outputs can be indexed by position or name."""
         arrays = self.arrays(inputs)
-        backend = backend_for(self._target)
-        given = [to_device(x, backend) for x in arrays.values()]
+        on_host = backend_for(self._target).on_host
+        given = [x if on_host else to_device(x, self._target) for x in arrays.values()]
         results = None
         if self._general is not None:
             # With plain numbers for sizes, a named size of 1 broadcasts, and an error says more.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opdef.api.build import build
+from opdef.api.module import build
 from opdef.definition.registry import built_in, is_built_in
 from opdef.graph import indexing
 from opdef.graph.expr import Call, Const, Expr, Function, Item, Tuple, Var

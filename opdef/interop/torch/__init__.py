@@ -1,6 +1,6 @@
 """Operators and jitted functions as PyTorch custom ops.
 
-`custom_op` defines an op with the user's own parameters (`schema`). It decomposes into one call of
+`custom_op` defines an op with the user's own parameters. It decomposes into one call of
 `opdef::run`, which has the kernel, the fake kernel, the derivatives and the batching rule.
 """
 

@@ -8,17 +8,27 @@ from typing import Any, NamedTuple
 import torch
 
 from opdef.conversions import result_tensors
-from opdef.interop.torch.widening import widening
 from opdef.runtime.executable import Executable
 from opdef.runtime.signature import Signature, Slot
 from opdef.transforms.derived import Recorded
 from topi.errors import ArgumentError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
-from topi.ir.dtypes import ALL_NAMES, BOOL, COMPLEX128, FLOAT64, INT64, as_dtype
+from topi.ir.dtypes import (
+    ALL_NAMES,
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    as_dtype,
+    is_float,
+    part_dtype,
+)
 from topi.ir.sizes import Atom, Dim
-from topi.ir.trace import Requirement
+from topi.ir.tensor import Constant, Map, Tensor
+from topi.ir.trace import Requirement, Trace
 from topi.ir.types import ANY, TensorType
 from topi.util import trees
+from topi.util.interning import postorder
 
 _TORCH_DTYPES = {getattr(torch, name): name for name in ALL_NAMES}
 _NUMBERS = {
@@ -159,3 +169,31 @@ def _type(name: str, dtype: Any, ndim: int) -> TensorType:
         known = ", ".join(ALL_NAMES)
         raise ArgumentError(f"{name}: expected one of the dtypes {known}, got {dtype}")
     return TensorType([ANY] * ndim, as_dtype(_TORCH_DTYPES[dtype]))
+
+
+def widening(inputs: Sequence[Tensor], results: Sequence[Tensor], record: Trace) -> str | None:
+    """Describe the value that made `results` float64, unless an input or a cast asked for it."""
+    floats = [x for x in inputs if is_float(x.dtype) and not x.type.weak]
+    if not floats or any(map(_is_double, floats)):
+        return None
+
+    def sources(x: Tensor) -> list[Tensor]:
+        return list(filter(_is_double, x.stage.inputs))
+
+    firsts = [x.stage for x in postorder(filter(_is_double, results), sources) if not sources(x)]
+    names = []
+    for stage in firsts:
+        if isinstance(stage, Constant):
+            names.append("a NumPy array that it uses")
+        elif not isinstance(stage, Map) or stage.body.op in ("cast", "complex"):
+            return None
+        elif stage.body.op == "const":
+            names.append("a NumPy scalar that it uses")
+        else:
+            operator = record.owners.get(stage, "").removesuffix(".generic")
+            names.append(f"the result of {operator or stage.body.op}")
+    return names[0] if names else None
+
+
+def _is_double(x: Tensor) -> bool:
+    return part_dtype(x.dtype) == FLOAT64 and not x.type.weak

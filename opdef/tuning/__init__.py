@@ -1,1 +1,0 @@
-"""`opdef.tune`: time what a strategy and a back end offer, and record what wins."""
