@@ -3,12 +3,12 @@
 # ruff: noqa
 # fmt: off
 
-from opdef.api.module import build as build
-from opdef.arrays import to_device as to_device
 from opdef.api.jit import jit as jit
 from opdef.api.module import Module as Module
+from opdef.api.module import build as build
 from opdef.api.op import Op as Op
 from opdef.api.op import define as define
+from opdef.arrays import to_device as to_device
 from opdef.checking.checker import check as check
 from opdef.checking.pattern import OpPattern as OpPattern
 from opdef.definition.registry import get_op as get_op

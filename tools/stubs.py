@@ -143,4 +143,4 @@ def _accepted(annotation: Any) -> str:
 
 def _gives_tuple(op: opdef.Op) -> bool:
     case = next(discovery.examples(op))
-    return isinstance(case.result, tuple)
+    return isinstance(case.traced(op.compute), tuple)
