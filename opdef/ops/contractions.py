@@ -12,10 +12,9 @@ from opdef.definition import registry
 from opdef.definition.schema import attr
 from opdef.ops import references
 from topi.computes import einsum as contraction
-from topi.computes.loops.carry import carry_dtype
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import assumptions, trace
-from topi.ir.dtypes import promote
+from topi.ir.dtypes import carry_dtype, promote
 from topi.ir.sizes import Dim, Size
 from topi.util import trees
 

@@ -12,7 +12,7 @@ from opdef.ops import references
 from opdef.ops.references import by_groups, by_keyword, statistic
 from opdef.ops.scans.schema import optional_dtype
 from opdef.ops.wrapping import wrapped
-from topi.computes.loops.carry import carry_dtype
+from topi.ir.dtypes import carry_dtype
 from topi.ir.sizes import Size
 
 _AXES = "The axis or axes to reduce. None reduces all."

@@ -78,11 +78,8 @@ class Specialization:
             (new, old) for old, n in (rewriter.sizes or {}).items() for new in sizes.leaves(n)
         )
         barriers = {rewriter.done.get(x, x) for x in self.record.barriers}
-        wanted = results, barriers, schedules(self.record), backend.chains, copies
-        program = interleaved(
-            lower(*wanted, backend.max_in_order, tiles, backend.is_worth_tiling, backend.siblings),
-            "uint64" in backend.dtypes,
-        )
+        program = lower(results, backend, barriers, copies, schedules(self.record))
+        program = interleaved(program, "uint64" in backend.dtypes)
         for step in program.steps:
             if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):
                 stages = program.groups[program.group_of[step]]

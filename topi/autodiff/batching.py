@@ -13,13 +13,12 @@ from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.expansions.loops import expanded
 from topi.computes.loops import reduction
 from topi.computes.loops.bodies import remade
-from topi.computes.loops.carry import carry_dtype
 from topi.computes.loops.scan import cumsum
 from topi.computes.shapes.along import inserted, trailing
 from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose, without
 from topi.errors import UnsupportedError
 from topi.ir import graphs, ranges, scalar, sizes, trace
-from topi.ir.dtypes import INT64
+from topi.ir.dtypes import INT64, carry_dtype
 from topi.ir.loops import Loop, Values
 from topi.ir.overrides import Override, Rule, Tensors
 from topi.ir.scalar import ReadMode, Scalar, of_size

@@ -7,12 +7,11 @@ from topi.autodiff.scalars import Adjoint
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.loops import paired, reduction
-from topi.computes.loops.carry import carry_dtype
 from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.assumptions import at_most
-from topi.ir.dtypes import FLOAT64, part_dtype
+from topi.ir.dtypes import FLOAT64, carry_dtype, part_dtype
 from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor

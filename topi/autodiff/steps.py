@@ -11,10 +11,9 @@ from topi.autodiff.marks import variable
 from topi.autodiff.reads import summed_to
 from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
 from topi.computes.elementwise.maps import zeros
-from topi.computes.loops.carry import carry_dtype
 from topi.computes.shapes.views import expand_dims
 from topi.ir import assumptions, graphs, sizes
-from topi.ir.dtypes import is_float
+from topi.ir.dtypes import carry_dtype, is_float
 from topi.ir.loops import Loop, Tensors, core_type, placeholders
 from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Tensor

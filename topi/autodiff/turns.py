@@ -16,10 +16,10 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops import reduction
 from topi.computes.loops.bodies import make_loop
-from topi.computes.loops.carry import carry_dtype
 from topi.computes.shapes.views import expand_dims, moveaxis, without
 from topi.ir import ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most
+from topi.ir.dtypes import carry_dtype
 from topi.ir.loops import Tensors
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Tensor

@@ -9,13 +9,13 @@ from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_scalar, as_tensor
 from topi.computes.loops import paired, recurrence
 from topi.computes.loops.bodies import make_loop, masked
-from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
+from topi.computes.loops.carry import UserStep, cast_each
 from topi.computes.shapes.along import provided
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.computes.watching import unwatched
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, is_complex, promote
+from topi.ir.dtypes import BOOL, carry_dtype, is_complex, promote
 from topi.ir.loops import ENDLESS, Loop, Values
 from topi.ir.scalar import Scalar, variables
 from topi.ir.sizes import Dim

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from topi.computes import axes
 from topi.computes.elementwise import maths
-from topi.computes.loops.carry import carry_dtype
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import assumptions, sizes, trace
-from topi.ir.dtypes import promote
+from topi.ir.dtypes import carry_dtype, promote
 from topi.ir.scalar import ZERO, Scalar
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Tensor
@@ -82,8 +81,7 @@ def einsum(subscripts: str, tensors: Sequence[Tensor]) -> Tensor:
         pair = pairs[_least(growth)]
         joined = _contracted([operands[k] for k in pair], needed(pair), lengths)
         operands[:] = [*(x for k, x in enumerate(operands) if k not in pair), joined]
-    total: Tensor = maths.cast(_contracted(operands, result, lengths).tensor, dtype)
-    return total
+    return _contracted(operands, result, lengths).tensor.astype(dtype)
 
 
 def _labels(term: str, rank: int, what: str) -> list[str]:

@@ -15,7 +15,7 @@ from topi.computes.shapes.along import gather, positions, provided
 from topi.computes.shapes.views import reshape
 from topi.errors import LinAlgError, TypeInferenceError
 from topi.ir import trace
-from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_float, is_half, promote
+from topi.ir.dtypes import FLOAT64, DType, carry_dtype, is_float, promote
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes
 from topi.util import trees
@@ -24,7 +24,7 @@ from topi.util import trees
 def _dtypes(*tensors: Tensor) -> tuple[DType, DType]:
     """The dtype of a result, and the dtype to work in."""
     dtype = promote([(x.dtype if is_float(x.dtype) else FLOAT64, False) for x in tensors])[0]
-    return dtype, FLOAT32 if is_half(dtype) else dtype
+    return dtype, carry_dtype(dtype)
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:

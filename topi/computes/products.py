@@ -11,7 +11,7 @@ from topi.computes.loops.reduction import reduce
 from topi.computes.shapes.views import expand_dims, squeeze
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
-from topi.ir.dtypes import FLOAT32, is_complex, is_half, promote
+from topi.ir.dtypes import carry_dtype, is_complex, promote
 from topi.ir.scalar import Scalar
 from topi.ir.stages import MatMul
 from topi.ir.tensor import Tensor
@@ -46,11 +46,10 @@ def product(a: Any, b: Any, by_library: bool) -> Tensor:
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
     dtype = promote([(left.dtype, False), (right.dtype, False)])[0]
-    wide = FLOAT32 if is_half(dtype) else dtype
+    wide = carry_dtype(dtype)
     operands = [maths.cast(x, wide) for x in (left, right)]
     stage = MatMul.of(_matmul, tuple(operands), (TensorType(shape, wide),), by_library)
-    result: Tensor = maths.cast(stage.output(), dtype)
-    return result
+    return stage.output().astype(dtype)
 
 
 def as_sum(stage: MatMul) -> Tensor:

@@ -13,8 +13,8 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import apply, as_tensor, checked_shape, mapped
 from topi.computes.shapes.along import trailing
 from topi.errors import TypeInferenceError
-from topi.ir import ranges, scalar
-from topi.ir.dtypes import FLOAT32, INT64, UINT64, DType, as_dtype, is_half, is_integer, kind
+from topi.ir import dtypes, ranges, scalar
+from topi.ir.dtypes import INT64, UINT64, DType, as_dtype, is_integer
 from topi.ir.scalar import Scalar
 
 MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
@@ -50,7 +50,7 @@ def _drawn(seed: Any, shape: Any, dtype: Any, formula: Callable[..., Scalar]) ->
         return formula(*_philox(key, position), dtype)
 
     dims, dtype = checked_shape(shape), as_dtype(dtype)
-    if kind(dtype) != "f":
+    if dtypes.kind(dtype) != "f":
         raise TypeInferenceError(f"dtype: expected a real float, got {dtype}")
     if not dims:
         return apply(element, (seed, 0))
@@ -71,7 +71,7 @@ def random_normal(seed: Any, shape: Any = (), dtype: Any = "float32") -> Any:
     """Standard normal numbers, by the Box-Muller transform. `seed` is as for `random_uniform`."""
 
     def formula(first: Scalar, second: Scalar, dtype: DType) -> Scalar:
-        u, v = (_fraction(bits, FLOAT32 if is_half(dtype) else dtype) for bits in (first, second))
+        u, v = (_fraction(bits, dtypes.carry_dtype(dtype)) for bits in (first, second))
         return scalar.cast(maths.sqrt(-2 * maths.log(1 - u)) * maths.cos(2 * math.pi * v), dtype)
 
     return _drawn(seed, shape, dtype, formula)

@@ -4,24 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import (
-    apply,
-    as_tensor,
-    broadcast_read,
-    broadcast_to,
-    checked_size,
-    zeros,
-)
+from topi.computes.elementwise import maps, maths
+from topi.computes.elementwise.maps import apply, as_tensor, broadcast_to, zeros
 from topi.computes.elementwise.promotion import convert
 from topi.computes.loops import modifiers, reduction
 from topi.computes.loops.algebra import Binop
-from topi.computes.loops.carry import carry_dtype
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, reshape
 from topi.errors import TypeInferenceError, blaming
 from topi.ir import ranges, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_complex, is_float
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, DType, carry_dtype, is_complex, is_float
 from topi.ir.scalar import ZERO, Scalar, at_least_zero, of_size
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Map, Tensor
@@ -123,7 +115,7 @@ def scattered(
         )
         checks = along.provided(allowed, zeros(allowed.shape, INT64), message)
         # The sum is 0. Its kernel raises before the next one starts.
-        key += reduction.sum(checks).at(()) if inside.free else broadcast_read(checks, at)
+        key += reduction.sum(checks).at(()) if inside.free else maps.broadcast_read(checks, at)
     keys = Map.of(values.shape, key).output()
     keys = along.unbroadcast(keys, *range(lead, values.ndim - trail))
     distinct |= sizes.same(merged(values.shape)[lead], 1)
@@ -159,7 +151,7 @@ def _indices(given: Any) -> Tensor:
     x = as_tensor(given)
     if is_float(x.dtype):
         trace.require(0, "==", x.size, f"expected integers, got {x.dtype}")
-    return maths.cast(x, INT64 if is_float(x.dtype) else x.dtype)  # type: ignore[no-any-return]
+    return x.astype(INT64 if is_float(x.dtype) else x.dtype)
 
 
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
@@ -170,7 +162,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     given = _indices(x)
     if given.ndim != 1:
         raise TypeInferenceError(f"x: expected rank 1, got {given.type}")
-    minlength = checked_size("minlength", minlength)
+    minlength = maps.checked_size("minlength", minlength)
     keys = as_index(maths.cast(given, INT64) if given.dtype == BOOL else given)
     checked = along.provided(
         (keys >= 0) & (keys < 2**62), keys, "x: a value is negative, or too large"

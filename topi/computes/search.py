@@ -5,21 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import complexes, maths
-from topi.computes.elementwise.maps import (
-    apply,
-    as_tensor,
-    broadcast_shapes,
-    broadcast_to,
-    checked_size,
-)
+from topi.computes.elementwise import complexes, maps, maths
+from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes, broadcast_to
 from topi.computes.loops.bodies import make_loop
-from topi.computes.loops.carry import carry_dtype
 from topi.computes.shapes import along
 from topi.computes.shapes.views import reshape
 from topi.errors import TypeInferenceError
 from topi.ir import scalar, trace
-from topi.ir.dtypes import is_float
+from topi.ir.dtypes import carry_dtype, is_float
 from topi.ir.loops import Tensors, Values
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim
@@ -128,7 +121,7 @@ def topk(x: Any, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     tensor = as_tensor(x)
     complexes.require_order("topk", tensor.dtype)
     axis = as_axis(axis, tensor.ndim)
-    count = checked_size("k", k)
+    count = maps.checked_size("k", k)
     trace.require(count, "<=", tensor.shape[axis], "k: {} is more than the length of the axis, {}")
     keys = apply(lambda value: ~_rank(value) if largest else _rank(value), [tensor])
     chosen = Ordering.of(keys, axis, count).output()

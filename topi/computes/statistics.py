@@ -12,7 +12,8 @@ from topi.computes.loops.reduction import Axis
 from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TypeInferenceError
-from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, as_dtype, is_complex, is_float, is_half
+from topi.ir import dtypes
+from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_complex, is_float
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes, as_axis
@@ -84,7 +85,7 @@ def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
     """
     tensor = as_tensor(x)
     axes, dtype = as_axes(axis, tensor.ndim), tensor.dtype if is_float(tensor.dtype) else FLOAT64
-    wide = maths.cast(tensor, FLOAT32 if is_half(dtype) else dtype)
+    wide = maths.cast(tensor, dtypes.carry_dtype(dtype))
 
     def shift(top: Scalar) -> Any:
         return maths.stop_gradient(maths.where(maths.isfinite(top), top, 0))

@@ -67,9 +67,7 @@ def _after(result: Any, values: list[Any], report: Callable[[list[Any]], Any]) -
 def recur(
     step: Any, initial: Any, data: Any, axis: int = -1, reverse: bool = False, **options: Any
 ) -> tuple[Any, Any]:
-    if not tracing.get() and not any(
-        isinstance(x, Operators) for x in trees.leaves((initial, data))
-    ):
+    if not (tracing.get() or any(isinstance(x, Operators) for x in trees.leaves((initial, data)))):
         raise TraceError(
             "topi.recur describes a loop, and does not run one on arrays; call it within a "
             "function, and decorate that function with @opdef.jit or @opdef.define"

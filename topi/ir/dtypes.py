@@ -99,6 +99,11 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+def carry_dtype(dtype: DType) -> DType:
+    """The dtype in which values of `dtype` are worked on and carried: float32 for 16-bit floats."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
 def lowest(dtype: DType) -> Any:
     """The least value of `dtype`: the identity of `maximum`."""
     if is_float(dtype):

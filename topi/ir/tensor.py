@@ -13,7 +13,7 @@ import numpy as np
 
 from topi.errors import TraceError
 from topi.ir import callers, hints, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT64, INT64, DType
+from topi.ir.dtypes import DType
 from topi.ir.operators import FUNCTIONS, ArrayMethods, Indexer, call
 from topi.ir.scalar import Read, ReadMode, Scalar
 from topi.ir.sizes import Atom, Shape
@@ -80,8 +80,7 @@ class Tensor(ArrayMethods):
                 f"a Python loop over a size is unrolled, and {line} takes more than "
                 f"{MAX_UNROLLED:,} steps; use a loop such as topi.recur, or whole-array functions"
             )
-        items = key if isinstance(key, tuple) else (key,)
-        return call("getitem", self, tuple(map(_as_index, items)))
+        return call("getitem", self, key if isinstance(key, tuple) else (key,))
 
     def _is_shared(self, frame: FrameType) -> bool:
         sharers = [x for x in callers.held(frame, Tensor) if _viewed(x) is _viewed(self)]
@@ -118,14 +117,6 @@ def _viewed(x: Tensor) -> Tensor:
             break
         x = body.tensor
     return x
-
-
-def _as_index(item: Any) -> Any:
-    """An index with no elements as int64. NumPy makes an empty list float64, yet indexes by it."""
-    if isinstance(item, list) and not trees.leaves(item):
-        return np.array(item, INT64)
-    floats = isinstance(item, Tensor) and item.dtype == FLOAT64
-    return item.astype(INT64) if floats and sizes.same(item.size, 0) else item
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -58,15 +58,8 @@ class _Node:
         operands = (x for step in steps for x in step.operands if x not in step.written)
         self.read = dict.fromkeys(x for x in (*reads, *operands) if x not in self.written)
         kernels = [s for s in steps if isinstance(s, KernelStep) and s.written & self.written]
-        plain = all(root.stage.kind in _PLAIN for root in self._roots)
-        self.part = kernels[0] if plain and len(kernels) == 1 else None
-        if self.part and isinstance(self.stage, Map) and not _is_row_major(self.part):
-            self.part = None
-        if self.part and self.part.kernel.ends_early:
-            self.part = None
-        kernel = self.part and self.part.kernel
-        if isinstance(self.stage, Loop) and isinstance(kernel, MapKernel | ProductKernel):
-            self.part = None  # An unrolled or a tiled reduction.
+        plain = all(root.stage.kind in _PLAIN for root in self._roots) and len(kernels) == 1
+        self.part = kernels[0] if plain and _fits(self.stage, *kernels) else None
         self.tensors = [x for x in self.part.operands if x.shape] if self.part else []
         self.beyond_row = cache(self._beyond_row)
 
@@ -114,8 +107,13 @@ class _Node:
         }
 
 
-def _is_row_major(step: KernelStep) -> bool:
-    """Whether a map's three axes are in the order of its result's, as a transpose's are not."""
+def _fits(stage: Stage, step: KernelStep) -> bool:
+    """Whether `step`, the kernel of `stage`, walks whole rows in order, so that it may be a part.
+
+    A transpose does not, nor does an unrolled or a tiled reduction, nor a loop that ends early.
+    """
+    if isinstance(stage, Loop):
+        return not (step.kernel.ends_early or isinstance(step.kernel, MapKernel | ProductKernel))
     _, length, inner = (size for size, _ in step.parameters[:3])
     along = stride(step.kernel.stores[0].offset, LENGTH)
     if sizes.same(length, 1) or along is None:

@@ -91,8 +91,20 @@ class Body:
             body = self.inliner.formulas(stage.formulas, tensor.shape, positions, guard)
             self.define(tensor, at, self.take(body, root.final)[0], root.final)
 
-    def expressions(self) -> list[Scalar]:
-        return [*self.out_of_range, *(x for w in self.writes[0] for x in (w.offset, w.value))]
+    def add_results(self, stage: Loop, values: Scalars, group: Group, row: Shape) -> None:
+        """Define the loop's outputs as `values`, with finals at `row`. Add the rest of `group`."""
+        at = ranges.indices(stage.shape)
+        for tensor, value in zip(stage.outputs, values):
+            final = tensor.slot >= stage.num_running
+            self.define(tensor, row if final else at, scalar.cast(value, tensor.dtype), final)
+        for root in group.roots[1:]:
+            self.add(root, *((stage.final_shape, row) if root.final else (stage.shape, at)))
+
+    def as_map(self, shape: Shape) -> KernelStep:
+        """Finish this body as a `MapKernel` over `shape`."""
+        offsets = (x for write in self.writes[0] for x in (write.offset, write.value))
+        split = split_map(shape, [*self.out_of_range, *offsets])
+        return self.finish(kernels.MapKernel, Domain(shape, split))
 
     def raising(self, out_of_range: Scalar) -> list[Write]:
         """List the write that sets the fault flag where `out_of_range` holds; [] if it cannot."""
@@ -122,7 +134,7 @@ def _map(group: Group, fusion: Fusion) -> KernelStep:
     body = Body(fusion, shape)
     for root in group.roots:
         body.add(root, shape, ranges.indices(shape))
-    return body.finish(kernels.MapKernel, Domain(shape, split_map(shape, body.expressions())))
+    return body.as_map(shape)
 
 
 def emit_copy(source: Tensor, result: Tensor, fusion: Fusion) -> KernelStep:
@@ -131,7 +143,7 @@ def emit_copy(source: Tensor, result: Tensor, fusion: Fusion) -> KernelStep:
     body = Body(fusion, shape)
     (value,) = body.load([source], at)
     body.writes[False].append(Write(result, of_size(ranges.ravel(at, shape)), value))
-    return body.finish(kernels.MapKernel, Domain(shape, split_map(shape, body.expressions())))
+    return body.as_map(shape)
 
 
 def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
@@ -148,7 +160,7 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     cls: type[Kernel]
     parts: dict[str, Any]
     if combine := stage.combine:
-        results = tuple(map(scalar.cast, state, combine.dtypes)) * (1 + combine.running)
+        results = state * (1 + combine.running)
         cls, parts = kernels.ScanKernel, _fold(stage, combine, elements, formulas)
         totals = stage.outputs[stage.num_running :]
         shows_total = any(x.final for x in group.roots[1:]) or not body.stored.isdisjoint(totals)
@@ -159,11 +171,7 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
         results = (*replaced[len(state) :], *state)
         cls = kernels.RecurKernel
         parts = {"update": tuple(replaced[: len(state)])}
-    for tensor, value in zip(stage.outputs, results):
-        final = tensor.slot >= stage.num_running
-        body.define(tensor, row if final else at, value, final)
-    for root in group.roots[1:]:
-        body.add(root, *((stage.final_shape, row) if root.final else (shape, at)))
+    body.add_results(stage, results, group, row)
     if stage.finished is not None and not body.writes[0]:
         parts["finished"] = stage.finished
         start, parts["update"] = _ended_by_faults(body, start, parts["update"], stage.finished)
@@ -191,10 +199,8 @@ def _ended_by_faults(
         return start, update
     failed = scalar.variable("state", len(start), BOOL)
     body.take([Element(TRUE, failed)], final=True)
-    return (*start, FALSE), (
-        *along.replaced(update, finished, update[finished] | fault),
-        failed | fault,
-    )
+    update = along.replaced(update, finished, update[finished] | fault)
+    return (*start, FALSE), (*update, failed | fault)
 
 
 def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) -> Scalar:

@@ -15,12 +15,12 @@ from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
 from topi.ir.sizes import Shape
 from topi.ir.stages import Ordering
 from topi.ir.tensor import Map, Tensor
-from topi.lowering.domain import Domain, split_map
+from topi.lowering.domain import Domain
 from topi.lowering.emit import Body, Write
 from topi.lowering.fusion import Fusion, Group
 from topi.lowering.identities import identities
 from topi.lowering.inline import Element
-from topi.lowering.kernels import LENGTH, Kernel, MapKernel, Scalars, Store, extra_axis, variables
+from topi.lowering.kernels import LENGTH, Kernel, Scalars, Store, extra_axis, variables
 from topi.lowering.steps import KernelStep
 
 # A result's position on the axis that takes the place of LENGTH.
@@ -128,11 +128,7 @@ def emit_keyed(group: Group, fusion: Fusion) -> list[KernelStep]:
         shown, parts = _by_key(stage, elements, start, formulas, body, domain)
     else:
         shown, parts = variables("state", start), _in_window(stage, elements, start, formulas)
-    for tensor, value in zip(stage.outputs, shown[: stage.num_running] + variables("state", start)):
-        final = tensor.slot >= stage.num_running
-        body.define(tensor, row if final else at, scalar.cast(value, tensor.dtype), final)
-    for root in group.roots[1:]:
-        body.add(root, *((stage.final_shape, row) if root.final else (shape, at)))
+    body.add_results(stage, shown[: stage.num_running] + variables("state", start), group, row)
     if stage.window is None:
         groups = of_size(stage.final_shape[stage.axis]) if grouped else None
         return [body.finish(KeyedKernel, domain, key=key, groups=groups, **parts)]
@@ -160,7 +156,7 @@ def emit_update(stage: Loop, fusion: Fusion) -> KernelStep:
     body.out_of_range[0], *new = scalar.replace([body.out_of_range[0], *formulas], names)
     body.writes[False].extend(Write(x, offset, y, inside) for x, y in zip(stage.outputs, new))
     if stage.combine.distinct:
-        return body.finish(MapKernel, Domain(shape, split_map(shape, body.expressions())))
+        return body.as_map(shape)
     # With no groups there is no table, and the stores happen in order.
     unused = {"groups": scalar.ZERO, "start": (FALSE,), "update": (FALSE,)}
     return body.finish(KeyedKernel, _domain(shape, axis), key=key, **unused)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from typing import Protocol
 
 import attrs
 
@@ -13,6 +14,7 @@ from topi.lowering.emit import clear
 from topi.lowering.fusion import Fusion, Group, fuse
 from topi.lowering.keyed_kernels import emit_keyed
 from topi.lowering.overwrites import overwritten, without_copies
+from topi.lowering.products import ProductKernel
 from topi.lowering.reuse import is_product
 from topi.lowering.schedule import BaseSchedule
 from topi.lowering.siblings import Siblings
@@ -56,23 +58,26 @@ class Program:
         )
 
 
+class Abilities(Protocol):
+    """What lowering asks of a back end. `topi.Backend` describes each of these."""
+
+    kernels: Collection[type]
+    is_worth_tiling: Worth | None
+    max_in_order: int
+    chains: bool
+    siblings: bool
+
+
 def lower(
     wanted: Sequence[Tensor],
-    barriers: Collection[Tensor] = (),
-    schedules: Mapping[Stage, BaseSchedule] = {},
-    with_chains: bool = False,
-    copies: Collection[Tensor] = (),
-    max_in_order: int = 0,
-    with_products: bool = False,
-    worth: Worth | None = None,
-    with_siblings: bool = False,
+    backend: Abilities,
+    barriers: Collection[Tensor],
+    copies: Collection[Tensor],
+    schedules: Mapping[Stage, BaseSchedule],
 ) -> Program:
-    """Fuse and lower the stages behind `wanted`. If `with_chains`, a chain counts as one group.
+    """Fuse the stages behind `wanted`, and lower them to steps. A chain counts as one group.
 
-    `copies` are stored as `barriers` are, but a chain may take them a block at a time. The back end
-    regroups no reduction of up to `max_in_order` elements, and runs a `ProductKernel` only if
-    `with_products`. With a test of what is `worth` tiling, it tiles nothing in a loop's step.
-    Reductions of the same data share a kernel only if `with_siblings`.
+    `barriers` are stored whole. So are `copies`, unless a chain takes them a block at a time.
     """
     results: dict[Tensor, None] = {}
     for tensor in wanted:
@@ -83,11 +88,10 @@ def lower(
     # A size has a kernel to itself, after which the host reads it.
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
     # A scheduled reduction or a product keeps its kernel to itself.
-    merges = (lambda s: s not in schedules and not is_product(s)) if with_siblings else None
+    merges = (lambda s: s not in schedules and not is_product(s)) if backend.siblings else None
     fusion = fuse([*results, *measures], {*apart, *copies}, merges=merges)
-    abilities = max_in_order, with_products, worth
-    steps = [_steps(x, fusion, schedules, *abilities) for x in fusion.groups]
-    runs = chained(fusion, steps, results, apart, copies) if with_chains else None
+    steps = [_steps(x, fusion, backend, schedules.get(x.roots[0].stage)) for x in fusion.groups]
+    runs = chained(fusion, steps, results, apart, copies) if backend.chains else None
     group_of: dict[Step, int] = {}
     groups: list[list[Stage]] = []
     chains: dict[int, Chain] = {}
@@ -107,27 +111,24 @@ def lower(
 
 
 def _steps(
-    group: Group,
-    fusion: Fusion,
-    schedules: Mapping[Stage, BaseSchedule],
-    max_in_order: int,
-    with_products: bool,
-    worth: Worth | None,
+    group: Group, fusion: Fusion, backend: Abilities, schedule: BaseSchedule | None
 ) -> list[Step]:
+    """Lower one fused `group` to its kernels, and to the steps that read their flags and sizes."""
     stage = group.roots[0].stage
     if isinstance(stage, Extern):
         return [ExternStep(stage)]
     steps: list[Step] = []
     keyed = isinstance(stage, Ordering) or (isinstance(stage, Loop) and stage.is_regrouped)
-    plain = partial(kernels_of, with_products=with_products and not worth)
+    tiles, worth = ProductKernel in backend.kernels, backend.is_worth_tiling
+    plain = partial(kernels_of, with_products=tiles and not worth)
     kernels = emit_keyed if keyed and not overwritten(stage) else plain
-    if stage not in schedules and unrolls(group, max_in_order):
+    if not schedule and unrolls(group, backend.max_in_order):
         kernels = emit_unrolled
     for step in kernels(group, fusion):
-        if with_products and (stage not in schedules or schedules[stage].suits_products):
+        if tiles and (not schedule or schedule.suits_products):
             step = with_tiles(group, fusion, step, worth=worth)
-        if stage in schedules:
-            step = step.changed(partial(attrs.evolve, schedule=schedules[stage]))
+        if schedule:
+            step = step.changed(partial(attrs.evolve, schedule=schedule))
         if step.kernel.fault is None:
             steps.append(step)
         else:

@@ -221,10 +221,8 @@ class _Lowering:
             own = [places[x] for x in step.operands]
             if not (step.copied and own[0][0] == own[1][0] and own[0][1] is own[1][1]):
                 passes.append(self.as_pass(step, own))
-            done = (
-                x for x in dict.fromkeys(step.operands) if x in temporaries and last_use[x] is step
-            )
-            self.unused += [-1 - places[x][0] for x in done]
+            done = dict.fromkeys(x for x in step.operands if last_use[x] is step)
+            self.unused += [-1 - places[x][0] for x in done if x in temporaries]
         if not late:
             return tuple(passes)
         spares = placeholders([x.type for x in late], (self.stage.height, "spare"))

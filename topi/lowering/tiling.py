@@ -67,9 +67,7 @@ def with_tiles(
     row = without(ranges.indices(stage.shape), stage.axes)
     start = cast(body.load(stage.start, row, final=True)[0], term.state.dtype)
     total = make("where", scalar.at_least_zero(depth - 1), term.state, start)
-    body.define(stage.output(), row, cast(total, stage.output().dtype), final=True)
-    for root in group.roots[1:]:
-        body.add(root, stage.final_shape, row)
+    body.add_results(stage, (total,), group, row)
 
     domain, alone = Domain(stage.shape, roles[:3]), known and shared is None
     domain.operands.update({} if alone else {x: k for k, x in enumerate(plain.operands)})

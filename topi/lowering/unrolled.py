@@ -11,10 +11,9 @@ import attrs
 from topi.ir import ranges, scalar, sizes
 from topi.ir.loops import Loop
 from topi.ir.tensor import Map
-from topi.lowering.domain import Domain, split_map
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
-from topi.lowering.kernels import MapKernel, variables
+from topi.lowering.kernels import variables
 from topi.lowering.steps import KernelStep
 
 _MAX_COST = 1200  # Of the group, times the elements of one total.
@@ -73,4 +72,4 @@ def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
         body.define(tensor, row, scalar.cast(value, tensor.dtype))
     for root in group.roots[1:]:
         body.add(attrs.evolve(root, final=False), shape, row)
-    return [body.finish(MapKernel, Domain(shape, split_map(shape, body.expressions())))]
+    return [body.as_map(shape)]

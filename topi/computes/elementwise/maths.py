@@ -7,29 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import complexes
+from topi.computes.elementwise import complexes, promotion
 from topi.computes.elementwise.maps import apply
-from topi.computes.elementwise.promotion import (
-    arithmetic,
-    as_bound,
-    bitwise,
-    common_dtype,
-    comparison,
-    convert,
-    floating,
-    is_size,
-)
-from topi.ir import ranges, scalar
-from topi.ir.dtypes import (
-    BOOL,
-    FLOAT32,
-    as_dtype,
-    complex_dtype,
-    is_complex,
-    is_float,
-    is_half,
-    part_dtype,
-)
+from topi.computes.elementwise.promotion import arithmetic, comparison, floating, is_size
+from topi.ir import dtypes, ranges, scalar
+from topi.ir.dtypes import BOOL, as_dtype, complex_dtype, is_complex, is_float, part_dtype
 from topi.ir.scalar import FALSE, Scalar, all_of, any_of, make
 from topi.ir.tensor import Tensor
 
@@ -72,7 +54,7 @@ def _floating(op: str, doc: str, arity: int = 1) -> Callable[..., Any]:
 
 
 def _bitwise(op: str, doc: str, arity: int = 2) -> Callable[..., Any]:
-    return _lift(op, arity, partial(bitwise, op), doc)
+    return _lift(op, arity, partial(promotion.bitwise, op), doc)
 
 
 def _logical(op: str, doc: str, arity: int = 2) -> Callable[..., Any]:
@@ -107,7 +89,7 @@ def _beside_inf(x: Scalar, compare: Callable[..., Any]) -> list[Scalar]:
 
 
 def _complex(a: Scalar, b: Scalar) -> Scalar:
-    dtype = complex_dtype(common_dtype(a, b))
+    dtype = complex_dtype(promotion.common_dtype(a, b))
     value = make("complex", *(scalar.cast(x, part_dtype(dtype)) for x in (a, b)), dtype=dtype)
     return scalar.with_weak(value, a.weak and b.weak)
 
@@ -207,15 +189,15 @@ def minimum(a: Any, b: Any, /) -> Any:
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     """`x` kept between the bounds that are given. If they cross, `max` wins."""
     if min is not None:
-        x = apply(lambda a, b: _maximum(a, as_bound(b, a, upper=False)), (x, min))
+        x = apply(lambda a, b: _maximum(a, promotion.as_bound(b, a, upper=False)), (x, min))
     if max is not None:
-        x = apply(lambda a, b: _minimum(a, as_bound(b, a, upper=True)), (x, max))
+        x = apply(lambda a, b: _minimum(a, promotion.as_bound(b, a, upper=True)), (x, max))
     return x
 
 
 def _where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
-    dtype = common_dtype(a, b)
-    return make("where", _truth(condition), convert(a, dtype), convert(b, dtype))
+    dtype = promotion.common_dtype(a, b)
+    return make("where", _truth(condition), *(promotion.convert(x, dtype) for x in (a, b)))
 
 
 def where(condition: Any, a: Any, b: Any, /) -> Any:
@@ -259,7 +241,7 @@ def sign(x: Any, /, propagate_nan: bool = False) -> Any:
 def in_float32(formula: Callable[[Scalar], Any], x: Scalar) -> Scalar:
     """`formula` of `x` as a float, worked out in float32 at least and rounded once."""
     dtype = exp(x).dtype
-    result = formula(scalar.cast(x, FLOAT32 if is_half(dtype) else dtype))
+    result = formula(scalar.cast(x, dtypes.carry_dtype(dtype)))
     return scalar.with_weak(scalar.cast(result, dtype), x.weak)
 
 

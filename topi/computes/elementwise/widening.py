@@ -1,7 +1,8 @@
 """Within a step or a binop, the 16-bit floats that come from outside are widened to float32.
 
 A step reaches a tensor that it closes over through plain Python, so the widening happens where that
-tensor first becomes an operand. What the step itself casts to 16 bits stays as it is.
+tensor first becomes an operand. What the step itself casts to 16 bits stays as it is. A later pass
+could not do this: by then `w * 0.1` has rounded its constant to 16 bits.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from topi.ir import ranges, scalar, trace
 from topi.ir.dtypes import FLOAT32, is_half
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import Map, Tensor
+from topi.util.scopes import setting
 
 
 @attrs.define
@@ -28,15 +30,11 @@ class Halves:
     @contextmanager
     def tracing(self, widens: bool) -> Iterator[None]:
         """Within this block, note 16-bit operands, and make them float32 if `widens`."""
-        outer = _current.get()
-        self.widens = widens
-        token = _current.set(outer if outer and outer.widens and not widens else self)
-        try:
+        outer, self.widens = _current.get(), widens
+        with setting(_current, outer if outer and outer.widens and not widens else self):
             yield
-        finally:
-            _current.reset(token)
-            if outer:
-                outer.seen |= self.seen
+        if outer:
+            outer.seen |= self.seen
 
     def are_widened(self, x: Tensor) -> bool:
         """Whether the 16-bit tensor `x`, or what it views, was made before the step and widens."""

@@ -100,13 +100,9 @@ def merged_order(stage: Loop) -> tuple[Any, ...]:
 def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor | None) -> Tensors:
     """Scan `value` forwards with the binop of `stage`, by `keys`, in a window `length`, or both."""
     assert stage.combine
-    binop, shape, axis, exclusive = (
-        Binop.of(stage),
-        stage.shape,
-        stage.axis,
-        stage.combine.exclusive,
-    )
-    n, firsts = shape[axis], [expand_dims(x, axis) for x in stage.start]
+    binop, shape, axis = Binop.of(stage), stage.shape, stage.axis
+    n, exclusive = shape[axis], stage.combine.exclusive
+    firsts: Tensors = [expand_dims(x, axis) for x in stage.start]
     if keys is None:
         assert length is not None
         begins = along.positions(len(shape), axis, n) == 0
@@ -169,9 +165,8 @@ def one_by_one(stage: Loop) -> Tensors:
         return binop.by_key(late, state, axis, keys, distinct=True), ()
 
     given = along.unbroadcast(stage.keys, axis), *stage.elements
-    loop = make_loop(
-        step, stage.start, [moveaxis(x, axis, 0) for x in given], (stage.shape[axis],), 0
-    )
+    elements = [moveaxis(x, axis, 0) for x in given]
+    loop = make_loop(step, stage.start, elements, (stage.shape[axis],), 0)
     return cast_each(loop.outputs, stage.combine.dtypes)
 
 
@@ -183,7 +178,7 @@ def _recurrence_by_key(stage: Loop, keys: Tensor) -> Tensors:
         begins, *first = element[count:]
         state = [maths.where(begins, *x) for x in zip(first, state)]
         update, emit = stage.step(state, element[:count])
-        return update, [*emit, *update * stage.positional]
+        return update, [*emit, *(update if stage.positional else ())]
 
     grouped = grouping.grouped(in_full(stage.elements, stage.shape))
     elements = [*grouped, grouping.begins(stage.reverse), *_firsts(stage, grouping)]

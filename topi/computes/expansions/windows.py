@@ -12,13 +12,7 @@ from typing import Any
 import attrs
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import (
-    apply,
-    broadcast_read,
-    broadcast_to,
-    mapped,
-    zeros,
-)
+from topi.computes.elementwise.maps import apply, broadcast_read, broadcast_to, mapped, zeros
 from topi.computes.loops import algebra, overflow
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along

@@ -12,18 +12,13 @@ from topi.computes.loops.bodies import Step
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TraceError, TypeInferenceError, blaming
 from topi.ir import hints, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT32, DType, is_float, is_half, promote
+from topi.ir.dtypes import DType, is_float, promote
 from topi.ir.loops import Values, placeholders
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape
 from topi.ir.tensor import Input, Tensor
 from topi.ir.types import TensorType
 from topi.util import trees
-
-
-def carry_dtype(dtype: DType) -> DType:
-    """What a state of `dtype` is held in between steps: float32 for a 16-bit float."""
-    return FLOAT32 if is_half(dtype) else dtype
 
 
 def promoted(dtype: DType, given: Scalar) -> DType:

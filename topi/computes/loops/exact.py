@@ -1,6 +1,6 @@
 """Scans of narrow integers that raise `RangeError` where a result would wrap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,9 +57,9 @@ class Narrow(NamedTuple):
             results[k] = maths.where(maths.minimum(*(x[k] for x in operands)) == limit, limit, held)
         return trees.unflatten(structure, results)
 
-    def fitted(self, results: Any) -> Any:
+    def fitted(self, results: Sequence[Any]) -> Any:
         """Cast the 64-bit `results` back to narrow dtypes. Reading one that overflows raises."""
-        leaves = trees.leaves(results)
+        leaves = list(results)
         for k in self.components:
             dtype, limits = self.monoid.dtypes[k], np.iinfo(self.monoid.dtypes[k])
             fits = (leaves[k] >= limits.min) & (leaves[k] <= limits.max)

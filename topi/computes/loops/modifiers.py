@@ -19,7 +19,6 @@ from topi.ir.types import as_axis
 from topi.util.columns import columns_of, is_several
 
 _FACTORIZE = "opdef.factorize gives integer codes for one or more columns of any kind"
-_SHORT = "window: expected a length of 0 or more"
 
 
 def refuse(
@@ -64,17 +63,12 @@ def of_scan(
 
 def keys(by: Any, shape: Shape, axis: int | None) -> Tensor:
     """Turn `by` into one int64 tensor of keys with the rank of `shape`, or 1-D with no `axis`."""
-    columns = [as_coded(x, "by") for x in _columns(by)]
+    columns = [as_coded(x, "by") for x in (columns_of(by) if is_several(by) else [by])]
     columns = [x.stage.source if isinstance(x.stage, Coded) else _integers(x) for x in columns]
     first, *others = (_fitted("by", x, shape, axis) for x in columns)
     for other in others:
         first = _in_32_bits(first, axis or 0) << 32 | _in_32_bits(other, axis or 0)
-    return maths.cast(first, INT64)  # type: ignore[no-any-return]
-
-
-def _columns(by: Any) -> Sequence[Any]:
-    """Return the key columns in `by`: those of a frame or a list of columns, or else `[by]`."""
-    return columns_of(by) if is_several(by) else [by]
+    return first.astype(INT64)
 
 
 def _in_32_bits(keys: Tensor, axis: int) -> Any:
@@ -132,19 +126,15 @@ def _lengths(window: Any, shape: Shape, axis: int | None) -> tuple[Dim | Tensor,
             "such as pandas.Timedelta('5min'), also pass times="
         )
     given = as_index(given)
-    length = None if given.ndim else scalar.as_size(_known(window))
+    length = None if given.ndim else scalar.as_size(as_index(as_tensor(window).at(())))
     if length is not None:
         trace.require(0, "<=", length, "window: expected a length of {} or more, got {}")
         if isinstance(length, int) and length:
             return min(length, 2**62), []
         return ranges.maximum(length, 1), [given == 0]
-    checked = along.provided(given >= 0, given, _SHORT)
+    checked = along.provided(given >= 0, given, "window: expected a length of 0 or more")
     checked = _fitted("window", checked, shape, axis) if given.ndim else checked
     return maths.maximum(checked, 1), [checked == 0]
-
-
-def _known(window: Any) -> scalar.Scalar:
-    return scalar.with_weak(as_index(as_tensor(window).at(())), False)
 
 
 def measured(x: Tensor) -> Size:
@@ -158,7 +148,7 @@ def _integers(by: Any) -> Tensor:
         raise ArgumentError(f"by: with num_groups, keys are positions in the result; {_FACTORIZE}")
     if is_float(given.dtype) and not sizes.same(given.size, 0):
         raise TypeInferenceError(f"by: expected integers or bools, got {given.dtype}; {_FACTORIZE}")
-    return maths.cast(given, INT64 if is_float(given.dtype) else given.dtype)  # type: ignore[no-any-return]
+    return given.astype(INT64 if is_float(given.dtype) else given.dtype)
 
 
 def _fitted(name: str, x: Tensor, shape: Shape, axis: int | None) -> Tensor:

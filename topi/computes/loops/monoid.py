@@ -11,10 +11,10 @@ from topi.computes.elementwise.maps import as_scalar, as_tensor, broadcast_to
 from topi.computes.loops import associativity, carry
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import as_formulas, gathers_by_operands
-from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
+from topi.computes.loops.carry import UserStep, cast_each
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import graphs, hints, scalar
-from topi.ir.dtypes import FLOAT64, DType, as_dtype, is_complex, is_float
+from topi.ir.dtypes import FLOAT64, DType, as_dtype, carry_dtype, is_complex, is_float
 from topi.ir.loops import Tensors, Values, plain_operation
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Shape

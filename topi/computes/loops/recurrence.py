@@ -7,13 +7,13 @@ from typing import Any
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, checked_size
 from topi.computes.loops import carry, modifiers, paired
 from topi.computes.loops.bodies import as_formulas, make_loop, masked
-from topi.computes.loops.carry import UserStep, carry_dtype, cast_each
+from topi.computes.loops.carry import UserStep, cast_each
 from topi.computes.shapes import along
 from topi.computes.shapes.filling import zeros_like
 from topi.computes.shapes.views import as_index, expand_dims, without
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
 from topi.ir import hints, sizes
-from topi.ir.dtypes import BOOL, DType, is_integer, promote
+from topi.ir.dtypes import BOOL, DType, carry_dtype, is_integer, promote
 from topi.ir.loops import Tensors, Values, core_type
 from topi.ir.scalar import ZERO, Scalar
 from topi.ir.sizes import Shape

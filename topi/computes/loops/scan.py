@@ -1,6 +1,7 @@
 """`scanop`, the one core of every scan, and the generic computes on it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from topi.computes.elementwise import maths
@@ -81,21 +82,11 @@ def scanop(
     modifiers.refuse(by, num_groups, window, initial, include_initial, return_final)
     monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
     narrow = narrow_integers(monoid, binop, dtype) if checked else None
-    if narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window, times))):
-        wide = scanop(
-            *(data, narrow.binop, narrow.identity(identity), axis, narrow.wide, exclusive, reverse),
-            include_initial=include_initial,
-            initial=initial,
-            reset=reset,
-            return_final=return_final,
-            loop_ndim=loop_ndim,
-            by=by,
-            num_groups=num_groups,
-            window=window,
-            times=times,
-            associative=associative,
-        )
-        return tuple(map(narrow.fitted, wide)) if return_final else narrow.fitted(wide)
+    # A kernel checks plain sums itself. Any other scan runs in 64 bits, and is cast back.
+    widens = narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window, times)))
+    if narrow and widens:
+        identity = narrow.identity(identity)
+        monoid = Monoid.trace(data, narrow.binop, narrow.wide, initial, loop_ndim)
     count, flags = len(monoid.dtypes), _flags(reset, loop_ndim)
     shape = broadcast_shapes(monoid.shape, *(x.shape for x in flags))
     elements = [
@@ -112,26 +103,21 @@ def scanop(
     axis = as_axis(axis or 0, len(shape))
     rest = without(shape, [axis])
     neutral = monoid.identity(identity, rest)
-    if num_groups is None:
-        start = neutral if initial is None else monoid.initial(initial, rest)
-    else:
-        rest = along.inserted(rest, axis, groups)
+    rest = rest if num_groups is None else along.inserted(rest, axis, groups)
+    if initial is None:
         start = monoid.identity(identity, rest)
-        start = start if initial is None else monoid.initial(initial, rest, axis)
+    else:
+        start = monoid.initial(initial, rest, None if num_groups is None else axis)
     traced = monoid.probed(associative, () if initial is None else start, window is not None)
-    outputs = (
-        (traced.segmented() if flags else traced)
-        .loop(
-            *(elements, axis, [*start, *(broadcast_to(False, rest) for _ in flags)]),
-            **grouping,
-            dtypes=(*monoid.dtypes, *(x.dtype for x in flags)),
-            seeded=initial is not None,
-            exclusive=bool(exclusive),
-            checked=narrow.components if narrow else (),
-        )
-        .outputs
+    stage = (traced.segmented() if flags else traced).loop(
+        *(elements, axis, [*start, *(broadcast_to(False, rest) for _ in flags)]),
+        **grouping,
+        dtypes=(*monoid.dtypes, *(x.dtype for x in flags)),
+        seeded=initial is not None,
+        exclusive=bool(exclusive),
+        checked=narrow.components if narrow and not widens else (),
     )
-    scans, finals = list(outputs[:count]), outputs[len(elements) :][:count]
+    scans, finals = list(stage.outputs[:count]), stage.outputs[len(elements) :][:count]
     restarts = [_restarted(elements[-1], axis, grouping)] if flags and exclusive else []
     for nothing in (*restarts, *empty):
         identities = [expand_dims(x, axis) for x in cast_each(neutral, monoid.dtypes)]
@@ -140,8 +126,8 @@ def scanop(
         edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
         at_end = bool(exclusive) != bool(reverse)
         scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
-    result = trees.unflatten(monoid.structure, scans)
-    return (result, trees.unflatten(monoid.structure, finals)) if return_final else result
+    nested = narrow.fitted if narrow and widens else partial(trees.unflatten, monoid.structure)
+    return (nested(scans), nested(finals)) if return_final else nested(scans)
 
 
 def _restarted(reset: Tensor, axis: int, grouping: dict[str, Any]) -> Tensor:

@@ -10,7 +10,7 @@ from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_read, is_listed, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
 from topi.ir import hints, ranges, scalar, sizes, trace
-from topi.ir.dtypes import INT64, UINT64, is_integer
+from topi.ir.dtypes import FLOAT64, INT64, UINT64, is_integer
 from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.tensor import Tensor
@@ -147,9 +147,9 @@ def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
     return tuple(x for k, x in enumerate(items) if k not in axes)
 
 
-def index(x: Tensor, key: Any) -> Any:
+def index(x: Tensor, key: Sequence[Any]) -> Any:
     """`x[key]`: a scalar if `key` is one scalar per axis, else a tensor as in NumPy."""
-    items = list(key) if isinstance(key, tuple) else [key]
+    items = list(key)
     if len(items) == x.ndim and all(map(_is_scalar, items)):
         return x.read(tuple(map(_position, items, x.shape)), "checked")
     used = sum(item is not None and item is not ... for item in items)
@@ -168,17 +168,18 @@ def _is_scalar(item: Any) -> bool:
     )
 
 
-def _position(item: Any, length: Dim) -> Scalar:
+def _position(item: Any, length: Dim) -> Any:
     """A scalar index as int64. A negative Python int counts from the end; a traced one does not."""
     if isinstance(item, int | np.integer) and not isinstance(item, bool) and item < 0:
         item = length + int(item)
-    position: Scalar = as_index(maps.as_scalar(item))
-    return position
+    return as_index(maps.as_scalar(item))
 
 
 def as_index(value: Any) -> Any:
     """Cast an integer scalar or tensor to int64, so that an index too large stays too large."""
-    if not is_integer(value.dtype):
+    # NumPy makes an empty list float64, yet indexes by it.
+    is_empty = value.dtype == FLOAT64 and any(sizes.same(n, 0) for n in value.shape)
+    if not (is_integer(value.dtype) or is_empty):
         raise TypeInferenceError(
             f"expected an integer index, got {value.dtype}; topi.compact selects by a mask"
         )
@@ -256,9 +257,8 @@ def slice_bounds(item: slice, n: Dim) -> tuple[Dim, int, Dim]:
     if not isinstance(step, int | np.integer) or step == 0:
         raise TypeInferenceError(f"a slice's step is an int other than 0, got {step!r}")
     step = max(-(2**62), min(int(step), 2**62))
-    low: Dim
-    high: Dim
-    low, high = (0, n) if step > 0 else (-1, n - 1)
+    low: Dim = 0 if step > 0 else -1
+    high = n + low
     lower, upper = (item.start, item.stop) if step > 0 else (item.stop, item.start)
     low = low if lower is None else ranges.maximum(_bound(lower, n), low)
     high = high if upper is None else ranges.minimum(_bound(upper, n), high)
