@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import run
+from support import identical, run, same
 
 import opdef
 import topi
@@ -273,3 +273,50 @@ def test_chunks_that_cannot_apply_are_refused():
         topi.cpu.Schedule(algorithm="tiled", tile=16)
     with pytest.raises(opdef.DispatchError, match="no other option than tile"):
         topi.cpu.Schedule(algorithm="chunked", lanes=8)
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("step", layers.STEPS, ids=lambda step: step.__name__)
+def test_blocks_of_columns_keep_the_bits_of_single_steps(step):
+    matrix, *data = (x.numpy() for x in layers.random_inputs(step, 1, 70, 1, 128))
+    layer = layers.layer(step)
+    y, _ = layer(matrix, *data)
+    assert "in blocks of 64" in layer.explain()
+    identical(layer(matrix, *(x[:, :9] for x in data))[0], y[:, :9])
+    assert "in blocks of" not in layer.explain()
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("step", [layers.mlstm, layers.rwkv7], ids=lambda step: step.__name__)
+def test_the_gradient_of_one_series_in_blocks(step, quick_target):
+    inputs = layers.random_inputs(step, 1, 70, 1, 128)
+    cotangents = torch.randn(1, 70, 1, 128), torch.randn_like(inputs[0])
+    found, text = ours(layers.layer(step), inputs, cotangents)
+    assert "in blocks of" in text and "in chunks of" in text
+    close(found, theirs(lambda *xs: layers.plain_loop(step, *xs), inputs, cotangents)[1])
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    ("step", "splits"),
+    [
+        (lambda S, v, w, xp: (0.5 * S + v * w, S), True),
+        (lambda S, v, w, xp: (xp.maximum(S, v) - w, v.sum()), True),
+        (lambda S, v, w, xp: (S + v[::-1], S[0]), False),
+        (lambda S, v, w, xp: (0.5 * S[:, ::-1] + v, S[0]), False),
+        (lambda S, v, w, xp: (S + v, S.max(1)), False),
+        (lambda S, v, w, xp: (S + v * xp.arange(128), S[0]), False),
+    ],
+)
+def test_only_an_axis_that_is_never_mixed_is_cut(step, splits):
+    rng = np.random.default_rng(0)
+    state, data, w = (rng.standard_normal((n, 128)) for n in (8, 64, 8))
+    layer = opdef.jit(
+        lambda S, data, w: topi.recur(lambda S, v: step(S, v, w, topi), S, data, 0, loop_ndim=1)
+    )
+    found, ys = layer(state, data, w), []
+    for v in data:
+        state, y = step(state, v, w, np)
+        ys.append(y)
+    same(found, (state, np.stack(ys)), 1e-12, 1e-12)
+    assert ("in blocks of" in layer.explain()) == splits

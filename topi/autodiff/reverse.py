@@ -6,9 +6,10 @@ from functools import partial, reduce
 from typing import Any
 
 from topi.autodiff import chunks, exits, groups, guards, loops, reads, tensor_loops
+from topi.autodiff.chunks.columns import in_blocks
 from topi.autodiff.marks import producers
 from topi.autodiff.scalars import Adjoint, adjoints
-from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
+from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms, under_roots
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped
 from topi.computes.expansions.loops import expanded
@@ -108,13 +109,20 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         terms = loops.fold_gradient(stage, cotangents, sweep)
     elif stage.on_scalars and not loops.hides_many_states(stage):
         terms = loops.recur_gradient(stage, cotangents, sweep)
+    elif not sweep.in_step and (blocks := in_blocks(stage, alone=True)):
+        return _through(blocks, within, stage, cotangents, sweep)
     else:
         terms = chunks.gradient(within, stage, cotangents, sweep)
         terms = terms or tensor_loops.gradient(within, stage, cotangents, sweep)
-    if terms is not None:
-        return terms
+    return terms or _through(expanded(stage, sweep.in_step), within, stage, cotangents, sweep)
+
+
+def _through(
+    outputs: Sequence[Tensor], within: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep
+) -> Terms:
+    """Differentiate `stage` by way of other stages that compute the same `outputs`."""
     inputs = [x for x in dict.fromkeys(stage.inputs) if x in sweep.active]
-    found = within(expanded(stage, sweep.in_step), cotangents, inputs, sweep.saved, sweep.in_step)
+    found = within(outputs, cotangents, inputs, sweep.saved, sweep.in_step)
     return ((x, term) for x, term in zip(inputs, found) if term is not None)
 
 

@@ -50,7 +50,7 @@ class _Teams:
         self.series, self.shared, others = series, shared, without(series, shared)
         self.lengths = tuple(series[k] for k in shared)
         self.count = sizes.product(self.lengths)
-        most = _CPU_TEAMS if trace.current().kind in ("cpu", "generic") else _GPU_TEAMS
+        most = _GPU_TEAMS if trace.current().on_gpu else _CPU_TEAMS
         wanted = sizes.floordiv(most, sizes.product(others))
         self.teams = ranges.maximum(ranges.minimum(self.count, wanted), 1)
         self.shape = (*others, self.teams, sizes.floordiv(self.count + self.teams - 1, self.teams))

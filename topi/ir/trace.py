@@ -87,12 +87,20 @@ class Trace:
     barriers: set[Any] = attrs.Factory(set)  # Tensors that are stored whole, and not fused across.
     owners: dict[Any, str] = attrs.Factory(dict)  # Each stage -> the `label` that made it.
     made: list[Any] = attrs.Factory(list)  # Each stage, as often as it was asked for.
-    notes: dict[str, None] = attrs.Factory(dict)  # The choices that `explain` tells of.
+    notes: dict[str, None] = attrs.Factory(dict)
     # Input number -> each `promotion.Fit` that this Python int must pass.
     fits: dict[int, set[Any]] = attrs.Factory(dict)
     pinned: dict[Atom, int] = attrs.Factory(dict)  # The sizes whose values Python asked for.
     # Each tensor -> how often each line of the user's has indexed it.
     indexed: dict[Any, Counter[str]] = attrs.Factory(dict)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.kind not in ("cpu", "generic")
+
+    def note(self, text: str) -> None:
+        """Have `explain` tell of a choice that was made for a loop of the current `label`."""
+        self.notes[f"{self.label or 'a loop'}: {text}"] = None
 
     @contextmanager
     def active(self) -> Iterator[Trace]:

@@ -34,11 +34,11 @@ Rule = Callable[[Stage], Tensors | None]
 
 
 def for_backend(
-    results: Tensors, kernels: Collection[type], library_sorts: bool, last: Rule
+    results: Tensors, kernels: Collection[type], library_sorts: bool, rearranged: Rule
 ) -> graphs.Rewriter:
     """Return a rewriter of `results` into stages that the classes in `kernels` can run.
 
-    The rule `last` may rewrite each loop that needs no other change.
+    The rule `rearranged` may give another form to each loop that has no keys or window.
     """
     repeated = _repeated_loops(results)
 
@@ -58,9 +58,10 @@ def for_backend(
             return narrowed
         if (simpler := for_step(as_formulas(stage, keep_marks=False), final=True)) is not stage:
             return simpler.outputs
-        if _needs_expanding(stage) and _kernel_class(stage) not in kernels:
-            return expanded(stage)
-        return repeated.get(stage) or last(stage)
+        if not stage.is_regrouped and (outputs := repeated.get(stage) or rearranged(stage)):
+            return outputs
+        expands = _needs_expanding(stage) and _kernel_class(stage) not in kernels
+        return expanded(stage) if expands else None
 
     return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
 

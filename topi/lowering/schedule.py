@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import attrs
 
 from topi.errors import DispatchError
+from topi.ir import trace
 
 T = TypeVar("T")
 
@@ -71,6 +72,11 @@ class Label(str):
 
 def schedule_of(label: str) -> BaseSchedule | None:
     return label.schedule if isinstance(label, Label) else None
+
+
+def schedule_asked(stage: object) -> BaseSchedule:
+    """The schedule of the implementation that made `stage`, or else one with no options."""
+    return schedule_of(trace.current().owners.get(stage, "")) or BaseSchedule()
 
 
 class Inapplicable(Exception):

@@ -1,10 +1,12 @@
-"""Loops in a form that suits the machine: the chunked form of a matrix recurrence, above all.
+"""Loops with more parallelism: in chunks of steps, blocks of `columns`, or stretches of `folds`.
 
-`moves` recognises the step, `algebra` has the products of one chunk, and `rewrite` makes a loop of
-those. This module chooses when to use them. It is in autodiff, as its main user is a gradient.
+For chunks, `moves` recognises the step, `algebra` has the products of one chunk, and `rewrite`
+makes a loop of those. This module chooses when to use them, which by default is in a gradient.
 """
 
 from topi.autodiff.checkpoints import Chunks
+from topi.autodiff.chunks.columns import in_blocks
+from topi.autodiff.chunks.folds import in_stretches
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.chunks.rewrite import in_chunks, split
@@ -16,21 +18,24 @@ from topi.ir.assumptions import at_most
 from topi.ir.loops import Loop, Tensors
 from topi.ir.tensor import Stage, Tensor
 from topi.lowering.abilities import for_step
-from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_of
+from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_asked
 
 _SHORTEST = 32  # The fewest steps, rows and columns for which chunks pay.
 
 
 def rearranged(stage: Stage) -> Tensors | None:
     """Compute the outputs of `stage` as its schedule asks, or with more parallelism. Else None."""
-    if not isinstance(stage, Loop) or stage.on_scalars:
-        return None
-    asked, record = _asked(stage), trace.current()
+    assert isinstance(stage, Loop)
+    asked, record = schedule_asked(stage), trace.current()
     with record.labelled(str(record.label)):  # The new stages have no schedule.
-        if stage.chunked and (_on_gpu() or at_most(sizes.product(stage.final_shape), 1)):
+        if stage.chunked and record.on_gpu:
             loop = stage.step, stage.start, stage.elements, stage.shape, stage.axis
             return hoisted(*loop, reverse=stage.reverse)
-        if asked.options.get("algorithm") != "chunked":
+        if stage.combine and asked.options in ({}, {"algorithm": "tiled"}):
+            return in_stretches(stage, forced=bool(asked.options))
+        if not asked.options:
+            return in_blocks(stage)
+        if asked.options.get("algorithm") != "chunked" or stage.on_scalars or stage.combine:
             return None
         try:
             moves, chunks = _planned(stage, asked, "it runs")
@@ -47,13 +52,13 @@ def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Swe
     if stage.chunked or sweep.in_step or not any(x.ndim == 2 for x in stage.update):
         return None
     emitted = {y: g for y, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
-    asked, record = _asked(stage), trace.current()
+    asked, record = schedule_asked(stage), trace.current()
     with record.labelled(str(record.owners.get(stage, ""))):
         try:
             used = stage.replace(emit=tuple(stage.emit[k] for k in emitted))
             moves, chunks = _planned(used, asked, "its backward pass runs")
         except Inapplicable as reason:
-            _note(f"its backward pass goes step by step, as {reason}")
+            record.note(f"its backward pass goes step by step, as {reason}")
             return None
         # The gradient is taken by the split elements: that of `split` itself would be a sum by key.
         given = list(map(variable, split(chunks, [*map(sweep.value, stage.sources)])))
@@ -71,14 +76,6 @@ def _joined(chunks: Chunks, g: Tensor, x: Tensor) -> Tensor:
     return chunks.joined(g, [k for k in chunks.axes if not sizes.same(x.shape[k], 1)])
 
 
-def _on_gpu() -> bool:
-    return trace.current().kind not in ("cpu", "generic")
-
-
-def _asked(stage: Loop) -> BaseSchedule:
-    return schedule_of(trace.current().owners.get(stage, "")) or BaseSchedule()
-
-
 def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunks]:
     """Recognise the step of `stage`, and cut its steps into chunks. Or raise `Inapplicable`."""
     algorithm = asked.options.get("algorithm")
@@ -93,11 +90,6 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     moves = moves if moves.linear else Moves(for_step(stage), matrices[0], reads_late=False)
     # A vector of gates, or a loop within the chunk, costs in proportion to the chunk's length.
     light = moves.linear and all(x is None or sizes.same(x.size, 1) for x in moves.gates)
-    size = asked.options.get("tile") or ((64 if _on_gpu() else 32) if light else 16)
-    _note(f"{doing} in chunks of {size} steps")
+    size = asked.options.get("tile") or ((64 if trace.current().on_gpu else 32) if light else 16)
+    trace.current().note(f"{doing} in chunks of {size} steps")
     return moves, Chunks(stage, None, size)
-
-
-def _note(text: str) -> None:
-    record = trace.current()
-    record.notes[f"{record.label or 'a loop'}: {text}"] = None

@@ -30,7 +30,8 @@ def expanded(stage: Loop, in_step: bool = False) -> Tensors:
     If `in_step`, inside another loop's body, no size is read from data.
     """
     if not stage.is_regrouped:
-        return _as_recurrence(stage)
+        outputs = as_recurrence(stage).outputs[: stage.num_outputs]
+        return cast_each(outputs, [x.dtype for x in stage.outputs])
     axis, combine, window = stage.axis, stage.combine, stage.window
     if isinstance(window, Tensor) and not window.ndim:
         length = broadcast_to(window, stage.shape) if in_step else _measured(window)
@@ -62,7 +63,7 @@ def _measured(window: Tensor) -> Dim:
     return ranges.maximum(modifiers.measured(window), 1)
 
 
-def _as_recurrence(stage: Loop) -> Tensors:
+def as_recurrence(stage: Loop) -> Loop:
     """Run a fold as a recurrence. With no carry-in, an extra state flags the first element."""
     assert stage.combine
     combine, count = stage.combine, len(stage.start)
@@ -78,8 +79,7 @@ def _as_recurrence(stage: Loop) -> Tensors:
 
     shape = elements[0].shape[: len(stage.final_shape) + 1]
     start = [*stage.start, *cast_each(fresh, [x.dtype for x in fresh])]
-    outputs = make_loop(step, start, elements, shape, axis, reverse=stage.reverse).outputs
-    return [*outputs[: stage.num_running], *cast_each(outputs[stage.num_running :], combine.dtypes)]
+    return make_loop(step, start, elements, shape, axis, reverse=stage.reverse)
 
 
 def side_by_side(stage: Loop) -> tuple[Tensors, int]:

@@ -30,6 +30,7 @@ _CORE_LENGTH, _LOOP_LENGTH = 3, 1 << 20  # What stands for a size that only a ru
 _ELEMENT_DEPTH = 6  # How many maps behind the elements are taken into account.
 _PRIME = 1_000_003
 _RARE = 8  # A branch that is taken fewer times than this has not been tested.
+NOT_YET = "its state is a tensor"  # Such a binop is tested only once regrouping would pay.
 _UNTESTED = "binop cannot be tested for associativity; associative=True vouches for it"
 
 State = Sequence[Sampled]  # Each component has the samples on its first axis, then its core axes.

@@ -114,7 +114,7 @@ class Monoid:
     def probed(self, associative: Any, initial: Tensors = (), in_window: bool = False) -> Binop:
         """Return the binop, with `why_in_order` set if it may not be regrouped.
 
-        `associative` is the user's claim; None runs a test. Tensors are regrouped only `in_window`.
+        `associative` is the user's claim; None runs a test. Here tensors get one only `in_window`.
         """
         if not isinstance(associative, bool | None):
             message = f"associative: expected True, False or None, got {associative!r}"
@@ -122,7 +122,7 @@ class Monoid:
         if associative is not None or all(self.operations):
             why = "associative=False was given" * (associative is False)
         elif self.binop.core_ndim is not None and not in_window:
-            why = "its state is a tensor"
+            why = associativity.NOT_YET
         else:
             why = associativity.counterexample(self.binop.loop(self.elements, ()), tuple(initial))
         return attrs.evolve(self.binop, why_in_order=why)

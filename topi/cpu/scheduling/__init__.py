@@ -77,7 +77,7 @@ def alternatives(
     others += [Schedule(lanes=n) for n in lanes]
     others += [Schedule(tile=n) for n in sizes if min(n, usual.tile or 0) < parameters[1]]
     others += [Schedule(threads=n) for n in (1, limit) if n != usual.threads]
-    forms = [Schedule(algorithm=name) for name in ("chunked", "sequential")]
+    forms = [Schedule(algorithm=name) for name in ("chunked", "tiled", "sequential")]
     return [*applicable(others, settle), *forms * isinstance(kernel, CoreKernel)]
 
 
