@@ -57,6 +57,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Args a) {
     total = block_reduce(a, me, total, limit);
   }
   if (me.between(limit - 1, limit)) {
-    finish(a, me.at(0), advanced(a, start(a, me.at(0)), SEEDED, total));
+    finish(a, me.at(0), advanced(a, start(a, me.at(0)), bool(SEEDED), total));
   }
 }
