@@ -61,6 +61,8 @@ def walk(kernel, parameters, buffers):
     for i, k in np.ndindex(outer, inner):
         state = step((i, 0, k), (), (), start)
         for t in range(length):
+            if kernel.ends_early and state[kernel.finished]:
+                break
             state = step((i, t, k), state, kernel.stores, update)
         step((i, 0, k), state, finals, ())
 

@@ -28,6 +28,7 @@ from opdef.checking.trials import Condition, Trial, sized, trials
 from opdef.checking.values import Hint, Style, drawn
 from strategies import Target, dispatch
 from topi.errors import CheckError
+from topi.ir.loops import is_endless
 from topi.ir.stages import Extern
 from topi.util import trees
 
@@ -282,7 +283,7 @@ class Explorer:
 def _largest_stage(case: Case) -> int:
     """The most elements in any stage of `case`, or 0 if the case cannot be traced."""
     try:
-        shapes = [x.shape for stage in case.stages for x in stage.outputs]
+        shapes = [x.shape for s in case.stages for x in s.outputs if not is_endless(x.shape)]
     except Exception:
         return 0
     return max(math.prod([n for n in shape if isinstance(n, int)]) for shape in shapes)

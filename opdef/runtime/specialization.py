@@ -115,6 +115,7 @@ class Specialization:
         stages = self.program.groups[group]
         main = next((s for s in stages if not isinstance(s, Map | Concat)), None)
         kind = "map" if main is None else main.kind
+        kind += " that ends early" * (getattr(main, "finished", None) is not None)
         if any(self.program.group_of[self.program.steps[k]] == group for k in self.program.chains):
             kind = "rows"
         if isinstance(main, Extern):

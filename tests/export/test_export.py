@@ -62,10 +62,22 @@ def exported_totals(x, by):
     return topi.scanop(x, topi.add, 0, by=by), topi.scanop(x, topi.maximum, -np.inf, window=50)
 
 
+@opdef.define
+def exported_halving(x):
+    def halved(i, j):
+        return topi.while_loop(lambda v: v > 0.1, lambda v: v / 2, x[i, j], max_steps=99)
+
+    def shrunk(v):
+        return topi.cond(v[0, 0] > 0, lambda: v @ v.T @ v / 999, lambda: v / 2)
+
+    return topi.while_loop(lambda v: topi.norm(v) > 1, shrunk, topi.compute(x.shape, halved))
+
+
 _KEYS = sample(5000, "int64") + 4
 
 # Name -> (a function, its inputs).
 MODELS = {
+    "loops that end": (exported_halving, [normal(40, 30)]),
     "a long scan": (lambda x: opdef.cumprod(1 + x / 1000), [normal(300_001)]),
     "rows and constants": (
         lambda x: opdef.softmax(opdef.sin(x) * normal(700), 1) + opdef.sum(x, 0),

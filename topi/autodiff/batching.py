@@ -17,7 +17,7 @@ from topi.computes.loops.scan import cumsum
 from topi.computes.shapes.along import inserted, trailing
 from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose, without
 from topi.errors import UnsupportedError
-from topi.ir import graphs, ranges, scalar, sizes, trace
+from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, carry_dtype
 from topi.ir.loops import Loop, Values
 from topi.ir.overrides import Override, Rule, Tensors
@@ -79,8 +79,7 @@ class Batch:
         """Add to `known` the batched form of each tensor that `results` need, if it has one."""
         record, given = trace.current(), list(results)
         stages = postorder((x.stage for x in given), lambda s: (x.stage for x in s.inputs))
-        sized = [(sizes.data_size(x.output()), x.bound) for x in stages if isinstance(x, Measure)]
-        bounds = {atom: bound for n, bound in sized if bound is not None for atom in n.leaves}
+        bounds = assumptions.bounds(x for stage in stages for x in stage.size_names)
         results = graphs.Rewriter(sizes=bounds)(given) if bounds else given
 
         def producers(tensors: Iterable[Tensor]) -> list[Stage]:

@@ -5,7 +5,7 @@ from topi.computes.control import PAST_MAX_STEPS
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops import reduction
-from topi.computes.loops.bodies import as_graph, masked, remade
+from topi.computes.loops.bodies import masked, remade
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims
 from topi.errors import GradientError
@@ -15,7 +15,7 @@ from topi.ir.loops import Loop, Tensors, Values, in_a_step, is_endless
 from topi.ir.stages import Measure
 from topi.ir.tensor import Map, Stage, Tensor
 
-_FEW_STEPS = 128  # Skipping this many costs less than having the host read how many were taken.
+_FEW_STEPS = 8  # Skipping this many costs less than having the host read how many were taken.
 
 
 def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
@@ -45,10 +45,6 @@ def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Swe
     elements = (*graphs.Rewriter(outputs=shorter)(stage.elements), past)
     changes = {"shape": shape, "elements": elements, "finished": None, "skips": len(elements) - 1}
     plain = remade(stage, lambda state, x: stage.step(state, x[:-1]), stage.on_scalars, **changes)
-    # A graph really skips. But it would add up a whole gradient of each table for each series.
-    tables = any(x.free and x.tensor in sweep.active for x in stage.reads)
-    if not (ragged or tables or sizes.same(length, 1)):
-        plain = as_graph(plain, elements=[*map(along.unbroadcast, elements)])
     sources = dict.fromkeys(x for part in (stage, *maps) for x in part.inputs)
     inputs = [x for x in sources if x in sweep.active and x.stage not in maps]
     found = pullback(plain.outputs, cotangents, inputs, sweep.saved, sweep.in_step)

@@ -261,7 +261,7 @@ def _with_reduce_axes(fn: F, gives_position: bool = False) -> F:
             totals = (_RAGGED.get(fn, fn) if counts else fn)(**arguments)
         if counts:
             needs_one = gives_position or arguments.get("identity", 0) is None
-            totals = _ragged(totals, laid_out(counts, kept, {})[0][0], needs_one)
+            totals = _ragged(totals, along.unbroadcast(laid_out(counts, kept, {})[0][0]), needs_one)
         found = trees.map_leaves(lambda x: x.at(tuple(map(sizes.of_atom, kept))), totals)
         return found + reduced[0].label.start if gives_position and len(reduced) == 1 else found
 

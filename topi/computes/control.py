@@ -9,14 +9,14 @@ from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_scalar, as_tensor
 from topi.computes.loops import paired, recurrence
 from topi.computes.loops.bodies import make_loop, masked
-from topi.computes.loops.carry import UserStep, cast_each
+from topi.computes.loops.carry import UserStep, cast_each, require_one_shape, type_of
 from topi.computes.shapes.along import provided
-from topi.computes.shapes.views import expand_dims, reshape
+from topi.computes.shapes.views import expand_dims
 from topi.computes.watching import unwatched
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, carry_dtype, is_complex, promote
-from topi.ir.loops import ENDLESS, Loop, Values
+from topi.ir.loops import ENDLESS, Loop, Tensors, Values, in_a_step
 from topi.ir.scalar import Scalar, variables
 from topi.ir.sizes import Dim
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
@@ -56,7 +56,7 @@ def while_loop(
         with blaming("body's result"):
             new = trees.map_leaves(_traced, new)
             for pair in zip(trees.leaves(carried[1]), trees.leaves(new)):
-                _require_shape(*pair, "the state is a {}, and the body gives a {}")
+                require_one_shape(*pair, "the state is a {}, and the body gives a {}")
         return flagged(new), None
 
     with unwatched():
@@ -83,28 +83,15 @@ def _result(x: Any) -> Any:
     return x if isinstance(x, Scalar) and (x.free or maps.in_scope()) else as_tensor(x)
 
 
-def _type(x: Any) -> TensorType:
-    return x.type if isinstance(x, Tensor) else TensorType((), x.dtype, weak=x.weak)
-
-
 def _truth(x: Any, name: str) -> Any:
     with blaming(name):
         x = _traced(x)
     if x.shape or x.dtype != BOOL:
         hint = "; topi.any and topi.all give one, and topi.where chooses element by element"
         raise TypeInferenceError(
-            f"{name}: expected one bool, got a {_type(x)}{hint * bool(x.shape)}"
+            f"{name}: expected one bool, got a {type_of(x)}{hint * bool(x.shape)}"
         )
     return x
-
-
-def _require_shape(a: Any, b: Any, message: str) -> None:
-    """Require `a` and `b` to have one shape. `message` has a "{}" for the type of each."""
-    message = message.format(_type(a), _type(b))
-    if a.ndim != b.ndim:
-        raise TypeInferenceError(message)
-    for m, n in zip(a.shape, b.shape):
-        trace.require(m, "==", n, message.replace("{", "{{").replace("}", "}}"))
 
 
 @contextmanager
@@ -130,7 +117,7 @@ def _on_scalars(step: Any, initial: Any, steps: Dim) -> Any:
     start = [*map(as_scalar, trees.leaves(initial))]
     kept_indices(start, ())  # It raises if they depend on the state of a loop around this one.
     user = UserStep(flat_step, "body", on_scalars=True, lifts=True)
-    dtypes = [x.dtype for x in recurrence.settled(user, [*map(_type, start)], ())[0]]
+    dtypes = [x.dtype for x in recurrence.settled(user, [*map(type_of, start)], ())[0]]
     start = cast_each(cast_each(start, dtypes), carries := [*map(carry_dtype, dtypes)])
     update = cast_each(user(variables("state", start), (), user.halves.seen)[0], carries)
     return trees.unflatten(form, cast_each(_lifted(start, update, steps), dtypes))
@@ -180,43 +167,46 @@ def cond(
     Both give the same types. The branch that is not taken raises nothing. It also costs nothing,
     unless it is cheap, or a neighbouring element of the same vector takes it.
     """
-    flag, results, stages = _truth(pred, "pred"), [], []
-    for branch in (if_true, if_false):
-        with _noting() as made, unwatched():
+    flag, results = _truth(pred, "pred"), []
+    found: Values
+    with _noting() as made, unwatched():
+        for branch in (if_true, if_false):
             results.append(trees.map_leaves(_traced, branch(*operands)))
-        stages.append(made)
-    forms = [trees.structure(x) for x in results]
-    if forms[0] != forms[1]:
-        raise TypeInferenceError(_MISMATCH.format(*(trees.map_leaves(_type, x) for x in results)))
-    dtypes = [*map(_common_dtype, *map(trees.leaves, results))]
-    yes, no = (cast_each(trees.leaves(x), dtypes) for x in results)
-    scalars = [x for x in (flag, *trees.leaves(operands)) if isinstance(x, Scalar)]
-    if any(isinstance(x, Scalar) and x.free for x in (flag, *yes, *no)):
-        if any(x.shape for x in yes) or (
-            maps.in_scope() and any(isinstance(x, Loop) for x in stages[0] | stages[1])
-        ):
-            raise NeedsTensors("a loop or a tensor is within a branch of cond")
-        flag, yes, no = as_scalar(flag), [*map(as_scalar, yes)], [*map(as_scalar, no)]
-        yes, no = _scalars_if(flag, yes, [*scalars, *no]), _scalars_if(~flag, no, [*scalars, *yes])
+        if trees.structure(results[0]) != trees.structure(results[1]):
+            raise TypeInferenceError(_MISMATCH.format(*trees.map_leaves(type_of, results)))
+        types = [*map(_common_type, *map(trees.leaves, results))]
+        dtypes = [x.dtype for x in types]
+        yes, no = (paired.split(cast_each(trees.leaves(x), dtypes)) for x in results)
+        if not (on_scalars := any(isinstance(x, Scalar) and x.free for x in (flag, *yes, *no))):
+            flag, yes, no = trees.map_leaves(as_tensor, (flag, yes, no))
+    if not on_scalars:
+        found = _either(flag, yes, no, made - set(graphs.walk([flag])))
+    elif any(x.shape for x in yes) or (maps.in_scope() and any(isinstance(x, Loop) for x in made)):
+        raise NeedsTensors("a loop or a tensor is within a branch of cond")
     else:
-        yes, no = _tensors_if(flag, yes, stages[0]), _tensors_if(~flag, no, stages[1])
-    return trees.unflatten(forms[0], (_result(maths.where(flag, *pair)) for pair in zip(yes, no)))
+        flag, yes, no = trees.map_leaves(as_scalar, (flag, yes, no))
+        given = [x for x in (flag, *trees.leaves(operands)) if isinstance(x, Scalar)]
+        both = _scalars_if(flag, yes, [*given, *no]), _scalars_if(~flag, no, [*given, *yes])
+        found = [maths.where(flag, *pair) for pair in zip(*both)]
+    found = paired.joined(found, dtypes)
+    found = [scalar.with_weak(as_scalar(x), True) if t.weak else x for x, t in zip(found, types)]
+    return trees.refilled(results[0], map(_result, found))
 
 
 _MISMATCH = "cond: its branches give different types, {} if true and {} if false"
 
 
-def _common_dtype(a: Any, b: Any) -> Any:
-    """The dtype of a result that is `a` in one branch and `b` in the other."""
-    _require_shape(a, b, _MISMATCH)
-    types = _type(a), _type(b)
-    dtype = promote((x.dtype, x.weak) for x in types)[0]
+def _common_type(a: Any, b: Any) -> TensorType:
+    """The type of a result that is `a` in one branch and `b` in the other."""
+    require_one_shape(a, b, _MISMATCH)
+    types = type_of(a), type_of(b)
+    dtype, weak = promote((x.dtype, x.weak) for x in types)
     if any(x.dtype != dtype and not x.weak for x in types):
         raise TypeInferenceError(_MISMATCH.format(*types) + "; topi.cast converts one")
-    return dtype
+    return TensorType(a.shape, dtype, weak=weak and not a.shape)
 
 
-def _scalars_if(taken: Scalar, values: Values, anyway: Values) -> Any:
+def _scalars_if(taken: Scalar, values: Values, anyway: Values) -> Values:
     """`values`, worked out only where `taken` if they cost much more than `anyway` does."""
     if scalar.cost([*values, *anyway]) - scalar.cost(anyway) <= _CHEAP:
         return values
@@ -226,25 +216,47 @@ def _scalars_if(taken: Scalar, values: Values, anyway: Values) -> Any:
     return cast_each(_lifted(start, [scalar.TRUE, *wide], 1)[1:], [x.dtype for x in values])
 
 
-def _tensors_if(taken: Any, values: Values, made: set[Stage]) -> Any:
-    """`values`, with the stages `made` for them in a loop of one step, which runs if `taken`."""
-    with _noting() as more:
-        tensors = [*map(as_tensor, values)]
-    made = made | more
-    inside = [x for x in graphs.walk(tensors, lambda x: x not in made) if x in made]
-    formulas = [x.body for x in inside if isinstance(x, Map)]
-    raises = _may_raise([x.body for x in inside if isinstance(x, Map) and x.shape])
-    if len(formulas) == len(inside) and scalar.cost(formulas) <= _CHEAP and not raises:
-        return tensors
-    # As elements, and not as captured tensors, they keep every stage behind them in the step.
+def _either(flag: Tensor, yes: Tensors, no: Tensors, made: set[Stage]) -> Tensors:
+    """Choose between the results of two branches, which are worked out by the stages `made`."""
+
+    def origin(a: Tensor, b: Tensor) -> Tensor:
+        """A tensor from outside that has the results' type, so that a branch may update it."""
+        alike = (x for x in (b, a, *_within([a, b], made)[1]) if x.type == a.type == b.type)
+        return next((x for x in alike if x.stage not in made), maps.zeros(a.shape, a.dtype))
+
+    origins = [*map(origin, yes, no)]
+    return _update_if(flag, yes, made, origins, _update_if(~flag, no, made, origins, origins))
+
+
+def _within(values: Tensors, made: set[Stage]) -> tuple[list[Stage], list[Tensor]]:
+    """Return the stages of `made` that `values` need, and the other tensors that those read."""
+    inside = [x for x in graphs.walk(values, lambda x: x not in made) if x in made]
     named = (x for stage in inside for x in graphs.references(stage) if isinstance(x, Tensor))
-    given = [x for x in dict.fromkeys(named) if x.stage not in made]
-    parts = paired.split(tensors)
+    return inside, [x for x in dict.fromkeys(named) if x.stage not in made]
 
-    def step(unused: Values, elements: Values) -> tuple[Values, Values]:
-        return unused, graphs.substitute(parts, dict(zip(given, elements[1:])))
 
-    elements = [expand_dims(x, 0) for x in (~taken, *given)]
-    loop = make_loop(step, [maps.zeros((), BOOL)], elements, (1,), 0, skips=0)
-    found = (reshape(y, x.shape) for x, y in zip(parts, loop.outputs))
-    return paired.joined(found, [x.dtype for x in tensors])
+def _update_if(
+    taken: Tensor, values: Tensors, made: set[Stage], origins: Tensors, start: Tensors
+) -> Tensors:
+    """`values` if `taken`, in which case `start` equals `origins`, and otherwise `start`."""
+    changed = [k for k, x in enumerate(values) if x is not origins[k]]
+    new, old, was = ([some[k] for k in changed] for some in (values, start, origins))
+    inside, given = _within(new, made)
+    formulas = [x.body for x in inside if isinstance(x, Map)]
+    cheap = len(formulas) == len(inside) and scalar.cost(formulas) <= _CHEAP
+    # In a step, `where` would copy a whole state. Outside one it fuses, and runs on all threads.
+    if cheap and not (any(x.shape for x in new) and in_a_step([taken])):
+        risky: list[Any] = [x for x in inside if _may_raise(x.formulas)]
+        quiet = {x: x.replace(body=maths.where(taken.at(()), x.body, False)).outputs for x in risky}
+        found = [maths.where(taken, *x) for x in zip(graphs.Rewriter(outputs=quiet)(new), old)]
+    else:
+        given = [x for x in given if x not in set(was)]
+
+        def step(state: Values, elements: Values) -> tuple[Values, Values]:
+            return graphs.substitute(new, dict(zip([*given, *was], [*elements[1:], *state]))), ()
+
+        # As elements, and not as captured tensors, they keep every stage behind them in the step.
+        elements = [expand_dims(x, 0) for x in (~taken, *given)]
+        found = [*make_loop(step, old, elements, (1,), 0, skips=0).outputs]
+    chosen = dict(zip(changed, found))
+    return [chosen.get(k, x) for k, x in enumerate(start)]

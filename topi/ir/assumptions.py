@@ -4,6 +4,7 @@ A fact that is assumed becomes a requirement of the trace. A later call whose si
 trace of its own, so an assumption never changes a result or an error.
 """
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from topi.errors import BoundsError
@@ -33,8 +34,19 @@ def holds(left: Dim, relation: Literal["==", "<="], right: Dim) -> bool:
 
 
 def at_most(left: Dim, right: Dim) -> bool:
-    """Whether `left <= right` in this call (False if unknown). The trace assumes the answer."""
+    """Whether `left <= right` in this call (False if unknown). The trace assumes the answer.
+
+    A size that depends on data counts as its bound, if it has one.
+    """
+    known = bounds(sizes.leaves(left) | sizes.leaves(right))
+    left, right = (ranges.substitute(n, known) for n in (left, right))
     return not holds(right + 1, "<=", left) and holds(left, "<=", right)
+
+
+def bounds(atoms: Iterable[Atom]) -> dict[Atom, Dim]:
+    """Map each of `atoms` that is the size of a `Measure` with a bound to that bound."""
+    found = {x: getattr(x.label.stage, "bound", None) for x in atoms if x.op == "data"}
+    return {x: bound for x, bound in found.items() if bound is not None}
 
 
 def pinned(dim: Dim) -> Dim:

@@ -7,7 +7,7 @@ Stages that no result needs are never visited.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
 
@@ -144,7 +144,8 @@ class _RootFinder:
         if has_core_kernel(stage):
             root = self._root(stage)
             for source in stage.sources:
-                self._use(source, _Use(root, ("core",), True), 0)
+                whole = any(source is x for x in cast(Loop, stage).captured)
+                self._use(source, _Use(root, ("captured" if whole else "core",), True), 0)
         elif isinstance(stage, Concat):
             for k in reversed(range(len(stage.pieces))):
                 self._use(stage.pieces[k], _Use(self._root(stage, k), (), False), 0)
@@ -194,6 +195,7 @@ class _RootFinder:
                 tensor in self.whole
                 or not (once or (free and len(uses) <= _MAX_COPIES))
                 or (_rounds(stage) and any(has_core_kernel(u.root.stage) for u in uses))
+                or (_gathers(stage) and any(u.path[:1] == ("captured",) for u in uses))
                 or max(uses.values()) >= _MAX_DEPTH
                 or (not view and any(use.root.cost + _weight(stage) > _BUDGET for use in uses))
             ):
@@ -220,6 +222,11 @@ def _has_one_stream(stage: Map) -> bool:
 def _divides(*reads: Scalar) -> bool:
     """Whether a read divides an index to find its element, as a reshape that merges axes does."""
     return any(i.op == "size" and sizes.divides_index(i.dim) for x in reads for i in x.args)
+
+
+def _gathers(stage: Map) -> bool:
+    """Whether data decide where the map finds each of its elements."""
+    return any(i.free and i.op != "size" for x in stage.reads for i in x.args)
 
 
 def _rounds(stage: Map) -> bool:

@@ -40,8 +40,8 @@ def unshaped(x: Tensor) -> Tensor:
 def overwritten(stage: Stage) -> dict[Tensor, Tensor]:
     """Map each output of `stage` that begins as a copy of a tensor to that tensor.
 
-    They are those of an update, the tensor states of keys, and the states that the step of a single
-    series only updates.
+    They are those of an update, the tensor states of keys, the tensors that a branch of `cond` may
+    change, and the states that the step of a single series only updates.
     """
     if not isinstance(stage, Loop):
         return {}
@@ -51,7 +51,8 @@ def overwritten(stage: Stage) -> dict[Tensor, Tensor]:
     if stage.on_scalars or not sizes.same(sizes.product(stage.final_shape), 1):
         return {}
     states = zip(pairs, stage.update, stage.parameters)
-    return dict(pair for pair, new, old in states if old.ndim and _original(new) is old)
+    branch = stage.skips is not None and sizes.same(stage.shape[stage.axis], 1)
+    return dict(x for x, new, old in states if old.ndim and (branch or _original(new) is old))
 
 
 def _original(x: Tensor) -> Tensor:

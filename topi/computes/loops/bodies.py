@@ -145,9 +145,9 @@ def _is_formula(stage: Stage) -> bool:
 
 def _require_fused(stage: Stage) -> None:
     if isinstance(stage, Compact | Extern | Measure) and not isinstance(stage, MatMul):
-        what = "topi.compact" if isinstance(stage, Compact) else "topi.extern, as sorting does"
+        what = "topi.compact" if isinstance(stage, Compact) else "topi.extern or topi.watch"
         what = "a size that depends on data" if isinstance(stage, Measure) else what
         raise TraceError(
-            f"a step or binop runs inside one kernel, so it cannot use {what}; "
-            "do that before the loop, or after it"
+            "a step, a binop, a while_loop or a branch of cond runs inside one kernel, so it "
+            f"cannot use {what}; do that before it, or after it"
         )

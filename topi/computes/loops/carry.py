@@ -144,15 +144,24 @@ def _explaining_scalars() -> Iterator[None]:
         raise TraceError(f"a traced scalar has no {error.name!r}{hints.LOOP_NDIM}") from error
 
 
+def type_of(x: Any) -> TensorType:
+    """The type of a traced tensor or scalar."""
+    return x.type if isinstance(x, Tensor) else TensorType((), x.dtype, weak=x.weak)
+
+
+def require_one_shape(a: Any, b: Any, message: str, hint: str = "") -> None:
+    """Require `a` and `b` to have one shape. `message` has a "{}" for the type of each."""
+    message = message.format(type_of(a), type_of(b))
+    if a.ndim != b.ndim:
+        raise TypeInferenceError(message + hint)
+    for m, n in zip(a.shape, b.shape):
+        trace.require(m, "==", n, message.replace("{", "{{").replace("}", "}}"))
+
+
 def _as_next(new: Tensor, old: Tensor) -> Tensor:
     """Check that a step's result `new` has the shape of the state `old`, and give it that shape."""
-    message = f"the state changes shape in a step, from {old.shape} to {new.shape}"
-    message += f": it is a {old.type}, and the step gives a {new.type}"
-    if new.ndim != old.ndim:
-        hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
-        raise TypeInferenceError(message + hint)
-    for pair in zip(old.shape, new.shape):
-        trace.require(pair[0], "==", pair[1], message.replace("{", "{{").replace("}", "}}"))
+    hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
+    require_one_shape(old, new, "the state changes shape in a step, from {} to {}", hint)
     return new if sizes.same_shape(new.shape, old.shape) else maps.mapped(old.shape, new.at)
 
 

@@ -14,6 +14,7 @@ from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import Array, transposed
 from topi.ir import scalar
+from topi.ir.dtypes import BOOL
 from topi.ir.scalar import TRUE, ZERO, Scalar
 from topi.lowering.kernels import (
     INNER,
@@ -24,6 +25,7 @@ from topi.lowering.kernels import (
     Store,
     roots_of,
     stride,
+    variables,
 )
 from topi.lowering.keyed_kernels import KeyedKernel, WindowKernel
 
@@ -35,9 +37,30 @@ _UNROLLED_COST = 160  # The greatest `scalar.cost` of a square's steps after unr
 def take_step(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> Values:
     """Do the stores of one step from `state`, and give the next state. Loads come first."""
     frame = frame.given(state=state)
-    following = frame.vectors(kernel.update)
+    modes = [x for x in variables("state", kernel.start) if x.dtype == BOOL and not frame.lanes]
+    following = _by_branches(frame, kernel.update, modes)
     frame.store(kernel.stores)
     return following
+
+
+def _by_branches(frame: Frame, roots: Sequence[Scalar], conditions: Sequence[Scalar]) -> Values:
+    """Emit `roots`, with a branch on the first of `conditions` that chooses several of them.
+
+    A state machine mostly stays in its mode, so the processor can guess and need not wait for it.
+    """
+    for condition in conditions:
+        chosen = [x for x in roots if x.op == "where" and x.args[0] is condition]
+        if len(chosen) > 1:
+            b, held = frame.b, Variables(frame.b.const(0, x.dtype) for x in chosen)
+            with b.if_(b.intrinsic("expect", frame.value(condition), False)) as otherwise:
+                for holds in (True, False):
+                    own = [x.args[2 - holds] for x in chosen]
+                    known = frame.at({condition: b.const(holds, BOOL)})
+                    held.set(_by_branches(known, own, [x.args[0] for x in own if x.op == "where"]))
+                    if holds:
+                        otherwise()
+            return frame.at(zip(chosen, held.get())).vectors(roots)
+    return frame.vectors(roots)
 
 
 def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
@@ -47,14 +70,29 @@ def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> No
 
 def until_finished(lanes: Frame, kernel: RecurKernel, length: Value | int) -> None:
     """Emit a vector of series from start to finish, for as many steps as its slowest lane takes."""
-    assert kernel.finished is not None
-    b, held, steps = lanes.b, Variables(lanes.vectors(kernel.start)), lanes.at({})
-    with b.if_(lanes.real(~held.get()[kernel.finished]).any() & (b.const(length) > 0)):
+    b, done, steps = lanes.b, kernel.finished, lanes.at({})
+    assert done is not None
+    wide = varying_states(kernel, lanes.lanes.axis) if lanes.lanes else ()
+    first = enumerate(lanes.values(kernel.start))
+    held = Variables(x.spread(lanes.width) if k in wide else x for k, x in first)
+    with b.if_(lanes.real(~held.get()[done]).any() & (b.const(length) > 0)):
         steps.hoist(kernel.update)
         for step in steps.each(LENGTH, 0, length):
-            held.set(state := take_step(step, kernel, held.get()))
-            b.break_if(~lanes.real(~state[kernel.finished]).any())
+            state = held.get()
+            if done not in wide:  # All lanes finish together, so no step needs a mask.
+                state[done] = b.const(False, state[done].dtype)
+            held.set(step.given(state=state).values(kernel.update))
+            b.break_if(~lanes.real(~held.get()[done]).any())
     finish(lanes, kernel, held.get())
+
+
+def varying_states(kernel: RecurKernel, axis: Scalar) -> set[int]:
+    """Number the states of `kernel` that may differ between neighbouring series on `axis`."""
+    causes, names = {axis.var}, [x.var for x in variables("state", kernel.start)]
+    for _ in names:
+        formulas = zip(names, kernel.start, kernel.update)
+        causes |= {name for name, first, new in formulas if causes & (first.free | new.free)}
+    return {k for k, name in enumerate(names) if name in causes}
 
 
 def step_roots(kernel: RecurKernel | KeyedKernel | ScanKernel | WindowKernel) -> list[Scalar]:

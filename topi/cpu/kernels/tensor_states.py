@@ -17,7 +17,7 @@ from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.products import Product
 from topi.cpu.kernels.tasks import Task, has_many_streams
 from topi.cpu.llvm.builder import Builder, Value, Variables
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.memory import Array, Flag
 from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
@@ -135,6 +135,8 @@ def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
         else:
             buffers.append(task.local(dtype, count))
     frame = task.frame.at({})
+    for flag in (x for x in frame.operands if isinstance(x, Flag)):
+        flag.returns = any(x.ends_early for x in (kernel, *kernel.nested()))
     frame.operands = [*frame.operands, *reversed(buffers)]
     return frame
 
@@ -206,8 +208,9 @@ class _Series:
                 int(n.value) if n.op == "const" else own.value(n) for n in part.extents
             ]
             if isinstance(kernel, CoreKernel):
-                with self.b.loop(0, outer) as o, self.b.loop(0, inner) as i:
-                    self.loop(own.at(zip(kernel.index[::2], (o, i))), kernel, length)
+                for o in self.b.turns(outer, unrolled=outer == 1):
+                    for i in self.b.turns(inner, unrolled=inner == 1):
+                        self.loop(own.at(zip(kernel.index[::2], (o, i))), kernel, length)
                 continue
             with self.unless_empty(outer, inner), self.within(kernel, extents):
                 if isinstance(kernel, RecurKernel):

@@ -165,7 +165,12 @@ def copy(target: Value, source: Value, nbytes: Value | int) -> None:
 
 
 class Flag(Array):
-    """A kernel's fault flag. Stores to it gather in registers, which spares each loop a branch."""
+    """A kernel's fault flag. Stores to it gather in registers, which spares each loop a branch.
+
+    If it `returns`, a scalar store ends the kernel, so that later checks need not allow for it.
+    """
+
+    returns = False
 
     def __init__(self, pointer: Value, dtype: DType) -> None:
         super().__init__(pointer, dtype)
@@ -173,6 +178,9 @@ class Flag(Array):
 
     def store_if_any(self, index: Value, value: Value, mask: Value | None) -> None:
         mask = mask or self._b.const(True, BOOL)
+        if self.returns and mask.lanes == 1:
+            self.store(index, value, mask)
+            return self._b.return_if(mask)
         if mask.lanes not in self._raised:
             self._raised[mask.lanes] = Variable(self._b.const(False, BOOL).spread(mask.lanes), True)
         self._raised[mask.lanes].set(self._raised[mask.lanes].get() | mask)

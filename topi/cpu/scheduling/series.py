@@ -5,6 +5,7 @@ A series runs along the axis LENGTH. There is one for each index on the axes OUT
 
 from topi.cpu.kernels import maps, recurrences, tensor_states, turns
 from topi.cpu.kernels.frame import MAX_GAP
+from topi.cpu.kernels.loops import varying_states
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.products import in_blocks
 from topi.cpu.scheduling.request import MANY_ROWS, MEDIUM_ROW, NARROW, SHORT_ROW, Request
@@ -26,7 +27,7 @@ _TURN_THREADS = 4  # One thread in cache keeps up with about three that wait for
 
 def in_order(kernel: _Walked, request: Request) -> Partition:
     inner = request.inner
-    if kernel.ends_early:
+    if isinstance(kernel, RecurKernel) and kernel.ends_early:
         return _uneven(kernel, request)
     if inner == 1:
         return _one_after_another(request)
@@ -52,10 +53,13 @@ def of_cores(kernel: CoreKernel, request: Request) -> Partition:
     return request.divided(loops, grain, request.count * max(kernel.work(request.parameters), 1))
 
 
-def _uneven(kernel: _Walked, request: Request) -> Partition:
+def _uneven(kernel: RecurKernel, request: Request) -> Partition:
     """Partition series that end early into many small tasks, so that threads share them evenly."""
     k = 0 if request.inner == 1 else 2
-    width = request.asked.lanes or min(request.width, 1 << (request.extents[k] - 1).bit_length())
+    # Lanes that finish together share the work of finding their elements, so more are better.
+    together = kernel.finished not in varying_states(kernel, kernel.axes[k])
+    most = request.width * (4 if together and request.traits.weight < _HEAVY else 1)
+    width = request.asked.lanes or min(most, 1 << (request.extents[k] - 1).bit_length())
     chases = any(label.role == "state" for x in kernel.offsets for label in x.free)
     if chases and request.inner >= _MIN_BLOCK:  # Many searches at once hide each other's misses.
         return _in_bands(kernel, request)
