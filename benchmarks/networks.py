@@ -112,11 +112,8 @@ def _attention() -> Iterator[Case]:
     def theirs(*inputs: Any, **options: Any) -> Any:
         return functional.scaled_dot_product_attention(*(x[None] for x in inputs), **options)[0]
 
-    def causal(s: Any, head: Any, i: Any, j: Any) -> Any:
-        return topi.where(j <= i, s, -np.inf)
-
     plain = opdef.jit(lambda q, k, v: attention.attention(q, k, v))
-    masked = opdef.jit(lambda q, k, v: attention.attention(q, k, v, causal))
+    masked = opdef.jit(lambda q, k, v: attention.attention(q, k, v, causal=True))
     capped = attention.alibi_attention, attention.alibi_attention_in_torch
     yield from _passes(name, plain, theirs, arrays, 0.8, 0.7)
     yield from _passes(f"causal {name}", masked, partial(theirs, is_causal=True), arrays, 0.8, 0.7)

@@ -6,10 +6,11 @@ import opdef
 import topi
 
 
-def attention(q, k, v, score=lambda s, head, i, j: s, block=64):
+def attention(q, k, v, score=lambda s, head, i, j: s, block=64, causal=False):
     """softmax(score(q @ k.T / sqrt(D), head, i, j)) @ v, for q, k and v of shape (heads, T, D).
 
-    `score` gets a block of products, with the positions i of its queries and j of its keys.
+    `score` gets a block of products, with the positions i of its queries and j of its keys. If
+    `causal`, a query sees no later key, and blocks that hold only later keys are never visited.
     """
     heads, length, _ = q.shape
 
@@ -22,7 +23,8 @@ def attention(q, k, v, score=lambda s, head, i, j: s, block=64):
     def step(state, x):
         (top, total, mixed), (head, queries, i, keys, j, values) = state, x
         s = score(queries @ keys.T * q.shape[2] ** -0.5, head, i[:, None], j)
-        s = topi.where(j < k.shape[1], s, -np.inf)
+        seen = j <= topi.minimum(i[:, None], k.shape[1] - 1) if causal else j < k.shape[1]
+        s = topi.where(seen, s, -np.inf)
         new = topi.stop_gradient(topi.maximum(top, s.max(1, keepdims=True)))
         weights, decay = topi.exp(s - new), topi.exp(top - new)
         return (
@@ -37,20 +39,22 @@ def attention(q, k, v, score=lambda s, head, i, j: s, block=64):
     data = topi.compute((heads, 1, 1), lambda h, *_: h), *by_query, *by_key
     starts = (1, topi.lowest(q.dtype)), (1, 0), (v.shape[2], 0)
     start = tuple(topi.full((1, 1, block, width), value, q.dtype) for width, value in starts)
-    (_, total, mixed), _ = topi.recur(step, start, data, axis=2, loop_ndim=3)
+    visits = topi.minimum(topi.arange(by_query[0].shape[1]) + 1, by_key[0].shape[2])
+    lengths = visits if causal else None
+    (_, total, mixed), _ = topi.recur(step, start, data, axis=2, loop_ndim=3, length=lengths)
     return (mixed / total).reshape(heads, total.shape[1] * block, v.shape[2])[:, :length]
 
 
 def capped_alibi(s, head, i, j):
-    """A soft cap of 30, ALiBi's penalty for distance, and a causal mask."""
+    """A soft cap of 30, and ALiBi's penalty for distance."""
     penalty = topi.cast(i - j, s.dtype) * 0.5 ** topi.cast(head + 1, s.dtype)
-    return topi.where(j <= i, 30 * topi.tanh(s / 30) - penalty, -np.inf)
+    return 30 * topi.tanh(s / 30) - penalty
 
 
 @opdef.define
 def alibi_attention(q, k, v):
-    """`attention` with the score `capped_alibi`."""
-    return attention(q, k, v, capped_alibi)
+    """Causal `attention` with the score `capped_alibi`."""
+    return attention(q, k, v, capped_alibi, causal=True)
 
 
 def alibi_attention_in_torch(q, k, v):
