@@ -60,5 +60,5 @@ def test_reverse_mode_matches_differences(case, most, quick_target):
 def test_a_batch_matches_its_examples(case, quick_target):
     examples = [[x * scale if x.dtype == float else x for x in CASES[case]] for scale in (1, 0.3)]
     expected = [trees.leaves(case(Plain, *x)) for x in examples]
-    found = run(opdef.vmap(traced(case)), *map(np.stack, zip(*examples)))
+    found = run(opdef.vmap(traced(case, 10**15)), *map(np.stack, zip(*examples)))
     same(tuple(trees.leaves(found)), tuple(map(np.stack, zip(*expected))), 1e-9, 1e-9)

@@ -19,7 +19,7 @@ from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
 from topi.lowering.overwrites import earlier_readers, overwritten, picked
 from topi.lowering.overwrites import is_flat as is_flat
-from topi.lowering.reuse import is_outer, is_product
+from topi.lowering.reuse import is_dense, is_outer, is_product
 from topi.lowering.siblings import siblings
 from topi.util.interning import postorder
 
@@ -225,8 +225,9 @@ def _divides(*reads: Scalar) -> bool:
 
 
 def _gathers(stage: Map) -> bool:
-    """Whether data decide where the map finds each of its elements."""
-    return any(i.free and i.op != "size" for x in stage.reads for i in x.args)
+    """Whether data decide where the map finds each of its elements, and none is repeated."""
+    moved = any(i.free and i.op != "size" for x in stage.reads for i in x.args)
+    return moved and is_dense(stage.output())
 
 
 def _rounds(stage: Map) -> bool:

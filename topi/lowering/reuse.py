@@ -7,9 +7,10 @@ however the product is spelled. An input's strides play no part in it.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from topi.computes.shapes.along import unbroadcast
 from topi.ir import scalar, sizes
 from topi.ir.dtypes import is_float
-from topi.ir.loops import Loop
+from topi.ir.loops import Loop, is_endless
 from topi.ir.scalar import Scalar
 from topi.ir.tensor import MEMORY, Map, Stage, Tensor
 from topi.util.interning import weak_cache
@@ -81,6 +82,12 @@ def is_product(stage: Stage) -> bool:
 def is_outer(x: Tensor) -> bool:
     """Whether `x` is a map of operands that each lack one of its axes, as a product's terms are."""
     return x.ndim > 2 and long_axes(x) not in _operand_axes(x, lambda x: True, _MAX_MAPS, {})
+
+
+def is_dense(x: Tensor, first: int = 0) -> bool:
+    """Whether `x` is fit to store: neither endless nor a broadcast on an axis from `first` on."""
+    own = unbroadcast(x).shape
+    return not is_endless(x.shape) and sizes.same_shape(own[first:], x.shape[first:])
 
 
 def long_axes(x: Tensor) -> Axes:

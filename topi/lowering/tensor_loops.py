@@ -25,7 +25,7 @@ from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, Store, pa
 from topi.lowering.keyed_kernels import emit_update
 from topi.lowering.overwrites import overwritten, unshaped, without_copies
 from topi.lowering.products import ProductKernel
-from topi.lowering.reuse import is_product
+from topi.lowering.reuse import is_dense, is_product
 from topi.lowering.steps import KernelStep, in_lockstep
 from topi.lowering.tiling import with_tiles
 from topi.util.interning import postorder
@@ -85,6 +85,7 @@ class _Lowering:
         values = [_core(x, row) for x in stage.start] + [_core(x, self.at) for x in stage.elements]
         lengths = enumerate((x.shape[stage.axis] for x in stage.elements), count)
         steady = [k for k, n in lengths if k in needed and sizes.same(n, 1)]
+        steady = [k for k in steady if is_dense(stage.elements[k - count], len(stage.shape))]
         steady *= stage.skips is None or not sizes.same(stage.shape[stage.axis], 1)  # As in `cond`.
         held = placeholders([x.type for x in values], stage.height)
         placed = [k for k in finals if ends[k] in overwritten(stage)]  # These stay in the output.
