@@ -80,6 +80,18 @@ def test_series_of_different_lengths_on_several_blocks(gpu):
     same(run(opdef.jit(loop), 0 * states[:, 0], k, v, lengths), wanted, 1e-9, 1e-9)
 
 
+def test_a_masked_term_of_a_product_adds_nothing_even_if_it_is_nan(gpu):
+    def step(S, x):
+        S = topi.where(x[:, :, None] > 0, x[:, :, None] * S, 0).sum(1)
+        return S, ()
+
+    S, x = sample((9, 40), "float64"), sample((1, 9, 9), "float64")
+    S[2], x[0, :, 2], x[0, 5] = np.nan, -1, -1
+    last, _ = run(opdef.jit(lambda S, x: topi.recur(step, S, x, axis=0, loop_ndim=1)), S, x)
+    same(last, np.maximum(x[0], 0) @ np.nan_to_num(S), 1e-9, 1e-9)
+    assert not np.signbit(last[5]).any()
+
+
 def test_a_state_too_large_for_shared_memory(gpu, monkeypatch):
     monkeypatch.setattr(teams, "MAX_SCRATCH_BYTES", 1 << 17)  # So that slots are used again.
     case = Case(lambda m, s, x: ((s[0].T * x[0],), (s[0].sum(0),)), "BKK", "BTK")

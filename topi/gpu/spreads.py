@@ -124,7 +124,7 @@ def _with_slots(
     most = min(most, _MAX_COST // (1 + scalar.cost(part.kernel.scalars())))
     room = max(most, 1) if part.kernel.in_place and not part.kernel.ends_early else 1
     if math.prod(needed) > room:
-        is_product = not is_map(part) and min(needed[0], needed[2]) > 1
+        is_product = not is_map(part) and min(map(bound, part.extents[::2])) > 1
         room = room * 2 if is_product and room > 1 else min(room, 8)
         for axis, limit in ((2, 4), (0, 8), (1, 8)):
             needed[axis] = ceil(needed[axis], ceil(needed[axis], min(limit, room)))

@@ -19,10 +19,10 @@ from topi.gpu import spreads
 from topi.gpu.spreads import UNKNOWN, Registers, Spread, at_least, bound, volume
 from topi.gpu.tiling import WARP, ceil
 from topi.ir import scalar
-from topi.ir.dtypes import INT64, UINT64, DType
-from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const
+from topi.ir.dtypes import INT64, UINT64, DType, is_float
+from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const, make
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
-from topi.lowering.kernels import INNER, Known, MapKernel, Store, parameter
+from topi.lowering.kernels import INNER, Kernel, Known, MapKernel, Store, parameter, variables
 from topi.lowering.legalize import legalize
 
 MAX_SCRATCH_BYTES = 1 << 28  # Past this, fewer series are under way at once.
@@ -117,6 +117,7 @@ def value(size: Scalar, parameters: Sequence[int]) -> int:
 @lru_cache(maxsize=256)
 def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> CoreLayout:
     kernel = legalize(kernel.specialized(fixed), chip.native_float16)
+    kernel = kernel.with_passes(_predicated) if kernel.each else kernel
     parts, is_rows = list(_passes(kernel)), isinstance(kernel, RowsKernel)
     lanes = {part: _lanes(part, kernel) for part in parts}
     small = not is_rows and sum(map(bound, kernel.buffer_sizes)) <= _TINY
@@ -157,6 +158,26 @@ def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> Core
     buffers += [meeting] if totals else []
     placed = buffers, registers, contended, starts, starts[own], save, restore
     return CoreLayout(kernel, chip.warp, team, threads, tiny, chosen, *placed)
+
+
+def _predicated(kernel: Kernel) -> Kernel:
+    """Rewrite a float sum of masked products so that each term is one conditional instruction."""
+    if not isinstance(kernel, RowReduceKernel) or len(kernel.update) != 1:
+        return kernel
+    (update,), (state,) = kernel.update, variables("state", kernel.start)
+    zero = const(0, state.dtype)
+
+    def added(x: Scalar) -> Scalar:
+        if x.op == "where":
+            return make("where", x.args[0], *map(added, x.args[1:]))
+        if x.op == "multiply":
+            return scalar.node("multiply_add", (*x.args, state), x.dtype)
+        return state if x is zero else state + x
+
+    is_sum = update.op == "add" and is_float(state.dtype) and update.args[0] is state
+    if is_sum and (term := update.args[1]).op == "where" and any(x is zero for x in term.args):
+        return attrs.evolve(kernel, start=(zero,), update=(added(term),))
+    return kernel
 
 
 def _reused(kernel: CoreKernel) -> set[int]:
