@@ -20,14 +20,19 @@ def cases() -> Iterator[Case]:
     yield _pool()
     yield from _in_steps()
     x = np.random.default_rng(0).standard_normal(4_000_000, "float32")
-    for share in (2, 16, 128):
+    for share in (2, 16, 32, 128):
         k = len(x) // share
         yield Case(
             f"topk of 4 million, k = n/{share}",
-            lambda k=k: opdef.topk(x, k, largest=False)[1],
-            {"opdef's argsort": lambda k=k: opdef.argsort(x)[:k]},
+            lambda k=k: opdef.topk(x, k, largest=False),
+            {"opdef's argsort": lambda k=k: _sorted_part(x, k)},
             target=1,
         )
+
+
+def _sorted_part(x, k):
+    order = opdef.argsort(x)[:k]
+    return opdef.take(x, order), order
 
 
 @numba.njit(parallel=True, fastmath=True)

@@ -71,7 +71,7 @@ def _selects_few(stage: Ordering) -> bool:
     count, n = stage.count, stage.keys.shape[stage.axis]
     if count is None or sizes.same(count, n):
         return False
-    return not (assumptions.at_most(_MANY, count) and assumptions.at_most(n, 8 * count))
+    return not (assumptions.at_most(_MANY, count) and assumptions.at_most(n, 24 * count))
 
 
 def _repeated_loops(results: Sequence[Tensor]) -> dict[Stage, Tensors]:

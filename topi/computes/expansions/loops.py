@@ -110,7 +110,7 @@ def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor
     else:
         grouping = Grouping.of(keys, stage)
         value, begins = grouping.grouped(value), grouping.begins()
-        firsts = _firsts(stage, grouping)
+        firsts = [*_firsts(stage, grouping)]
         value = binop.fold([(begins, firsts)], value) if stage.combine.seeded else value
         if isinstance(length, Tensor):
             spread = broadcast_to(length, broadcast_shapes(keys.shape, length.shape))
