@@ -120,6 +120,7 @@ def test_sixteen_bit_sums_do_not_stall(cpu_target):
     same(counted(np.zeros(2, "float16"), np.ones(4096, "int32")), np.array([0, 4096], "float16"))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("method", UFUNCS)
 def test_transforms_work_through_an_update(cpu_target, method):
     def fn(x, v, i=IJ[0]):
@@ -135,6 +136,8 @@ def test_transforms_work_through_an_update(cpu_target, method):
     same(opdef.vmap(fn, (None, None, 0))(x, v, keys), expected, 1e-12)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_transforms_work_through_updates_of_a_state(cpu_target):
     def fn(x, v):
         def step(state, element):

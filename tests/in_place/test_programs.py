@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gradients.differences import normal
 from support import run, same, seeds, to_device
 
 import opdef
@@ -74,3 +75,18 @@ def test_an_update_never_changes_what_is_still_read(target, seed):
     state = to_device((a.copy(), b.copy()))
     found = opdef.jit(lambda a, b, i: opdef.vmap(fn)(a, b, i))(*state, to_device(i), out=state)
     same(found, tuple(map(np.stack, zip(*expected))))
+
+
+@pytest.mark.parametrize("seed", seeds(0, 12))
+def test_derivatives_follow_the_updates(seed):
+    step, i = program(seed), np.random.default_rng(seed).integers(-4, 4, (2, 3))
+    x, tangent, weights = normal(3, 2, 4, 4, seed=seed)
+
+    def loss(x, i):
+        a, b = looped(step, (x[0], x[1]), i)
+        return (a * weights[0] + b * weights[1]).sum()
+
+    slope = (loss(x + 1e-7 * tangent, i) - loss(x - 1e-7 * tangent, i)) / 2e-7
+    forward = opdef.jit(lambda x, t, i: opdef.jvp(lambda x: loss(x, i), (x,), (t,))[1])
+    found = forward(x, tangent, i), (opdef.grad(loss)(x, i) * tangent).sum()
+    np.testing.assert_allclose(found, slope, 1e-5, 1e-5)

@@ -115,6 +115,19 @@ def test_transforms_reach_the_states(cpu_target, fn, shape):
     same(opdef.vmap(fn, (None, 0, 0))(initial, xs, keys), expected, 1e-12)
 
 
+@pytest.mark.slow
+def test_states_by_key_may_be_none_or_within_a_step(target):
+    initial, x = normal(5, 2, 3, 3).astype("f4"), normal(2, 7, 2, 3).astype("f4")
+    same(run(remembered, initial[:0], x[0], np.full(7, -1)), (initial[:0], x[0] * 0))
+
+    def twice(initial, x, by):
+        return topi.recur(lambda S, x: remembered(S, x, by), initial, x, 0, loop_ndim=1)
+
+    middle, first = plain(remember, initial, x[0], KEYS)
+    final, second = plain(remember, middle, x[1], KEYS)
+    same(run(opdef.jit(twice), initial, x, KEYS), (final, np.stack([first, second])), 1e-4, 1e-5)
+
+
 def test_a_key_past_the_groups_raises(target):
     for fn, shape in (smoothed, (4, 3)), (remembered, (4, 2, 3, 3)):
         with pytest.raises(opdef.BoundsError, match="a key is num_groups or more"):
