@@ -8,8 +8,8 @@ import numpy as np
 
 from strategies.dispatch import Implementation
 from topi.computes.elementwise.maths import cast
-from topi.computes.loops.exact import is_narrow
 from topi.computes.loops.reduction import reduce
+from topi.computes.loops.scan import is_narrow
 from topi.ir import graphs
 from topi.ir.dtypes import COMPLEX128, FLOAT64
 from topi.ir.loops import Loop

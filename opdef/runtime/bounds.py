@@ -5,7 +5,7 @@ from typing import Any
 
 from opdef.conversions import concrete
 from opdef.runtime.specialization import Specialization
-from topi.computes.loops.exact import overflow_message
+from topi.computes.loops.scan import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
 from topi.ir import graphs, ranges, scalar, sizes
 from topi.ir.loops import DESCENDING, Loop

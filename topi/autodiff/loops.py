@@ -7,12 +7,12 @@ recurrence for a recurrence. A map, which fuses into it, then gives those of x. 
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from typing import Any, TypeAlias
 
 import attrs
 
-from topi.autodiff.affine import affine_scan
 from topi.autodiff.contractions import written_out
-from topi.autodiff.guards import times
+from topi.autodiff.guards import is_one, times, unguarded
 from topi.autodiff.reads import as_map
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
@@ -20,16 +20,19 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to
 from topi.computes.expansions.loops import merged_order, side_by_side
 from topi.computes.loops import reduction
+from topi.computes.loops.scan import scanop
 from topi.computes.shapes.along import unbroadcast
 from topi.computes.shapes.views import expand_dims, reshape, transpose, without
 from topi.ir import ranges, scalar, sizes
 from topi.ir.loops import Loop
-from topi.ir.scalar import Scalar, at_least_zero, cast, make
+from topi.ir.scalar import TRUE, Scalar, at_least_zero, cast, make
 from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Tensor
 from topi.lowering.kernels import variables
 
 _SHARED = ("add", "maximum", "minimum")  # The reductions whose gradient needs no loop.
+# Maps (row, column) to each entry that may be other than zero.
+Matrix: TypeAlias = Mapping[tuple[int, int], Adjoint]
 
 
 class _Steps:
@@ -133,7 +136,7 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         return _sum(terms, state[k])
 
     following = known(steps.moved(at, 1))
-    totals = affine_scan(
+    totals = _affine_scan(
         {key: Adjoint(*scalar.replace(entry, following)) for key, entry in jacobian.items()},
         {k: direct(k) for k in components},
         stage.shape,
@@ -271,3 +274,63 @@ def _states_before(steps: _Steps, stage: Loop, sweep: Sweep) -> Iterable[Tensor]
             yield as_map(stage.shape, steps.before(k, shown[new], steps.at))
         else:
             yield shown.get(old, again.output(k))
+
+
+def _affine_scan(
+    matrix: Matrix, vector: Mapping[int, Scalar], shape: Shape, axis: int, reverse: bool
+) -> dict[int, Tensor]:
+    """Solve v[t] = M[t] v[t-1] + u[t] as one scan, for a sparse `matrix` M and a `vector` u.
+
+    Their entries are formulas in the indices of `shape`. The scan carries u, the entries of M that
+    a product can change, and, if M can be all zero, a flag that stops even a NaN at such a place.
+    """
+    if not matrix:
+        return {k: as_map(shape, x) for k, x in vector.items()}
+    linked = scalar.any_of(dict.fromkeys(entry.guard for entry in matrix.values()))
+    entries = {at: x.value if x.guard is linked else x.total for at, x in matrix.items()}
+    masked = any(x.guard is not linked for x in matrix.values())  # Its zeros must win too.
+    pattern = _closure(set(entries))
+    ones = {
+        (k, k): entries[k, k]
+        for k in vector
+        if (k, k) in entries
+        and is_one(entries[k, k])
+        and not any((k, j) in pattern and (j, k) in pattern for j in vector if j != k)
+    }
+    parts: dict[Any, Scalar] = dict(vector)
+    for row, column in sorted(pattern - ones.keys()):
+        parts[row, column] = entries.get((row, column), scalar.const(0, vector[row].dtype))
+    if linked is not TRUE:
+        parts["linked"] = linked
+
+    def compose(first: Any, second: Any) -> Any:
+        early, late = (dict(zip(parts, side)) | ones for side in (first, second))
+
+        def combined(key: Any) -> Any:
+            if key == "linked":
+                return early[key] & late[key]
+            row = key if key in vector else key[0]
+            pairs = [((row, j), j if key in vector else (j, key[1])) for j in vector]
+            terms = [times(early[b], late[a], masked) for a, b in pairs if a in late and b in early]
+            # Entries of M get no guard, which would hide from the back end that they overflowed.
+            terms = [*terms, late[key]] if key in vector else list(map(unguarded, terms))
+            total = scalar.cast(reduce(maths.add, terms), late[key].dtype) if terms else 0
+            return maths.where(late.get("linked", TRUE), total, late[key])
+
+        return tuple(map(combined, parts))
+
+    # No kernel uses the identity, but `check` holds every scan to its own.
+    identity = tuple(
+        int(key == "linked" or (key not in vector and key[0] == key[1])) for key in parts
+    )
+    elements = tuple(as_map(shape, x) for x in parts.values())
+    scans = scanop(elements, compose, identity, axis, None, False, reverse, associative=True)
+    return dict(zip(vector, scans))
+
+
+def _closure(pattern: set[tuple[int, int]]) -> set[tuple[int, int]]:
+    """Where a product of matrices with this pattern may be other than zero."""
+    for via in {column for _, column in pattern}:
+        rows, columns = [r for r, c in pattern if c == via], [c for r, c in pattern if r == via]
+        pattern = pattern | {(r, c) for r in rows for c in columns}
+    return pattern

@@ -1,20 +1,26 @@
 """One step of the backward pass of a loop with a tensor state, traced once on placeholders.
 
 A term is one contribution to a cotangent. A series is one of the loop's independent sequences.
+The gradient of `h @ w` by a shared `w` is deferred: a step emits only the small factors of its
+term, and one matrix product after the loop sums them, so no series holds a total as large as `w`.
 """
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from topi.autodiff import deferred
+from topi.autodiff.contractions import formula_of, unrounded, written_out
 from topi.autodiff.marks import variable
 from topi.autodiff.reads import summed_to
 from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.computes import axes
 from topi.computes.elementwise.maps import zeros
+from topi.computes.loops import reduction
 from topi.computes.shapes.views import expand_dims
-from topi.ir import assumptions, graphs, sizes
+from topi.ir import assumptions, graphs, ranges, scalar, sizes
 from topi.ir.dtypes import carry_dtype, is_float
 from topi.ir.loops import Loop, Tensors, core_type, placeholders
+from topi.ir.scalar import Scalar
 from topi.ir.sizes import Dim, Shape
 from topi.ir.tensor import Tensor
 
@@ -81,7 +87,7 @@ class BackwardStep:
         products = {k: self._products(x) for k, x in terms.items() if k not in self.varying}
         self.deferred = {k: found for k, found in products.items() if found}
         self.steady = [k for k in products if k not in self.deferred]
-        self.factors = deferred.factors_of([x for some in self.deferred.values() for x in some])
+        self.factors = _factors_of([x for some in self.deferred.values() for x in some])
         self._results = [*back, *(terms[k] for k in (*self.steady, *self.varying)), *self.factors]
         behind = set(graphs.walk(self._results, self._is_outside))
         self.states_read = [x for x in self._arguments[:count] if x.stage in behind]
@@ -107,10 +113,10 @@ class BackwardStep:
         """Return the placeholder that stands for the `given` tensor `k` in the loop's body."""
         return self.stage.parameters[len(self.stage.start) + k]
 
-    def _products(self, term: Tensor) -> Sequence[deferred.Product]:
+    def _products(self, term: Tensor) -> Sequence["_Product"]:
         """Split `term` into products if the factors are much smaller and cheap to store, or ()."""
-        products = deferred.products_in(term)
-        size, steps = total_size(deferred.factors_of(products)), sizes.product(self.stage.shape)
+        products = _products_in(term)
+        size, steps = total_size(_factors_of(products)), sizes.product(self.stage.shape)
         budget = 4 * self.data_size + sizes.product(self.stage.final_shape) * term.size
         small = products and assumptions.at_most(4 * size, term.size)
         return products if small and assumptions.at_most(steps * size, budget) else ()
@@ -144,9 +150,71 @@ class BackwardStep:
         totals = [expand_dims(g, self.stage.axis) for g in totals]
         factors = dict(zip(self.factors, each[len(self.varying) :]))
         products = [
-            (k, deferred.over_the_loop(product, factors, self.stage.shape, self.shared_axes(k)))
+            (k, _over_the_loop(product, factors, self.stage.shape, self.shared_axes(k)))
             for k, some in self.deferred.items()
             for product in some
         ]
         for k, g in (*zip(self.varying, each), *zip(self.steady, totals), *products):
             yield given[k], summed_like(g, given[k])
+
+
+class _Product(NamedTuple):
+    """The sum of `body`, a formula in the indices of `shape`, over the axes from `ndim` on."""
+
+    body: Scalar
+    shape: Shape
+    ndim: int
+
+
+def _products_in(term: Tensor) -> list[_Product]:
+    """Split `term` into `_Product`s of smaller tensors that add up to it. Return [] on failure."""
+    extents, products = ranges.extents_of(term.shape), []
+    pending = [term.at(ranges.indices(term.shape))]
+    while pending:
+        x, shape = unrounded(pending.pop()), term.shape
+        if x.op == "add":
+            pending += x.args
+        elif x.op == "read" and (formula := formula_of(x, extents)) is not None:
+            pending.append(formula)
+        else:
+            x, shape = _summand(x, shape)
+            if (body := written_out(x, shape)) is None:
+                return []
+            products.append(_Product(unrounded(body), shape, term.ndim))
+    return products
+
+
+def _summand(x: Scalar, shape: Shape) -> tuple[Scalar, Shape]:
+    """If `x` reads a sum, return its term and `shape` plus the summed axes. Else `(x, shape)`."""
+    stage = x.tensor.stage if x.op == "read" and x.mode == "unchecked" else None
+    if not isinstance(stage, Loop) or stage.kind != "reduce" or stage.operations != ("add",):
+        return x, shape
+    if stage.combine is None or stage.combine.seeded:
+        return x, shape
+    whole = (*shape, *(stage.shape[k] for k in stage.axes))
+    summed, kept = map(scalar.of_size, ranges.indices(whole)[len(shape) :]), iter(x.args)
+    at = tuple(next(summed if k in stage.axes else kept) for k in range(len(stage.shape)))
+    return stage.elements[0].read(at, "unchecked"), whole
+
+
+def _factors_of(products: Sequence[_Product]) -> list[Tensor]:
+    """The tensors that `products` read."""
+    nodes = scalar.walk(product.body for product in products)
+    return list({x.tensor: None for x in nodes if x.op == "read"})
+
+
+def _over_the_loop(
+    product: _Product, emitted: Mapping[Tensor, Tensor], shape: Shape, shared: Sequence[int]
+) -> Tensor:
+    """Sum `product` over a loop's axes `shared`. `emitted` has the factors over `shape`."""
+    at = ranges.indices((*product.shape, *shape))[len(product.shape) :]
+
+    def read(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        return emitted[x.tensor].read((*map(scalar.of_size, at), *args), x.mode)
+
+    extents = list(ranges.extents_of((*product.shape, *shape)).items())
+    core, loop = extents[: len(product.shape)], extents[len(product.shape) :]
+    kept = dict([*(x for k, x in enumerate(loop) if k not in shared), *core[: product.ndim]])
+    summed = dict([*(loop[k] for k in shared), *core[product.ndim :]])
+    (terms,), reduced = axes.laid_out(scalar.rewrite([product.body], read=read), kept, summed)
+    return expand_dims(reduction.sum(terms, reduced), shared)

@@ -245,35 +245,22 @@ def in_float32(formula: Callable[[Scalar], Any], x: Scalar) -> Scalar:
     return scalar.with_weak(scalar.cast(result, dtype), x.weak)
 
 
-def rsqrt(x: Any, /) -> Any:
-    """1 / sqrt(x)."""
-    return apply(partial(in_float32, lambda v: 1 / sqrt(v)), (x,))
-
-
 def _sigmoid(x: Scalar) -> Any:
     x = scalar.cast(x, exp(x).dtype)
     tail = exp(where(x < 0, x, -x))
     return where(x < 0, tail, 1) / (1 + tail)
 
 
-def sigmoid(x: Any, /) -> Any:
-    """1 / (1 + exp(-x)), accurate in both tails."""
-    return apply(_sigmoid, (x,))
+def _composed(name: str, formula: Callable[[Scalar], Any], doc: str) -> Callable[..., Any]:
+    return _lift(name, 1, partial(in_float32, formula), doc)
 
 
-def softplus(x: Any, /) -> Any:
-    """log(1 + exp(x)), accurate in both tails."""
-    return apply(partial(in_float32, lambda v: logaddexp(v, 0)), (x,))
-
-
-def silu(x: Any, /) -> Any:
-    """x * sigmoid(x)."""
-    return apply(partial(in_float32, lambda v: v * _sigmoid(v)), (x,))
-
-
-def log_sigmoid(x: Any, /) -> Any:
-    """log(sigmoid(x)), accurate in both tails."""
-    return apply(partial(in_float32, lambda v: -logaddexp(-v, 0)), (x,))
+_TAILS = "accurate in both tails"
+rsqrt = _composed("rsqrt", lambda x: 1 / sqrt(x), "1 / sqrt(x).")
+sigmoid = _lift("sigmoid", 1, _sigmoid, f"1 / (1 + exp(-x)), {_TAILS}.")
+softplus = _composed("softplus", lambda x: logaddexp(x, 0), f"log(1 + exp(x)), {_TAILS}.")
+log_sigmoid = _composed("log_sigmoid", lambda x: -logaddexp(-x, 0), f"log(sigmoid(x)), {_TAILS}.")
+silu = _composed("silu", lambda x: x * _sigmoid(x), "x * sigmoid(x).")
 
 
 def relu(x: Any, /) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
-from topi.computes.expansions import spans, windows
+from topi.computes.expansions import windows
 from topi.computes.expansions.grouping import Grouping
 from topi.computes.loops import modifiers
 from topi.computes.loops.algebra import Binop
@@ -55,7 +55,7 @@ def expanded(stage: Loop, in_step: bool = False) -> Tensors:
         found = _scan(stage, value, turned(keys), turned(window))
     else:
         times = along.unbroadcast(stage.times, axis)
-        found = spans.in_time(stage, value, turned(keys), turned(times))
+        found = windows.in_time(stage, value, turned(keys), turned(times))
     return [*cast_each(list(map(turned, found)), combine.dtypes), *finals]
 
 

@@ -1,6 +1,7 @@
 """Rolling windows composed of scans. Nothing is subtracted, and every length costs the same.
 
-A window that may not be regrouped, or that regrouping took out of range, is totalled in order.
+A window that may not be regrouped, or that regrouping took out of range, is totalled in order. A
+window over a span of time becomes a window of a varying number of elements.
 """
 
 import operator
@@ -12,16 +13,26 @@ from typing import Any
 import attrs
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import apply, broadcast_read, broadcast_to, mapped, zeros
+from topi.computes.elementwise.maps import (
+    apply,
+    broadcast_read,
+    broadcast_shapes,
+    broadcast_to,
+    mapped,
+    zeros,
+)
+from topi.computes.expansions.grouping import Grouping
 from topi.computes.loops import algebra, overflow
 from topi.computes.loops.algebra import Binop
+from topi.computes.loops.times import is_within
+from topi.computes.search import bisect
 from topi.computes.shapes import along
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.errors import RangeError
 from topi.ir import ranges, scalar
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
-from topi.ir.loops import Tensors, Values
+from topi.ir.loops import DESCENDING, Loop, Tensors, Values
 from topi.ir.overrides import Override, handed_on
 from topi.ir.scalar import Scalar, variables
 from topi.ir.sizes import Dim, Shape
@@ -191,3 +202,57 @@ def _log2(x: Scalar) -> Scalar:
     bits = scalar.make("bitcast", scalar.cast(x, FLOAT64), dtype=INT64)
     exponent: Scalar = ((bits >> 52) & 2047) - 1023
     return exponent
+
+
+def in_time(stage: Loop, value: Tensors, keys: Tensor | None, times: Tensor) -> Tensors:
+    """Total `value` forwards over the time windows of the scan `stage`, by `keys` and `times`."""
+    assert stage.combine and isinstance(stage.window, Tensor)
+    axis, exclusive, n = stage.axis, stage.combine.exclusive, stage.shape[stage.axis]
+    reach = along.part(along.unbroadcast(stage.window), axis, 0, 1)
+    shape = broadcast_shapes(times.shape, reach.shape, *([] if keys is None else [keys.shape]))
+    times, at = broadcast_to(times, shape), along.positions(len(shape), axis, n)
+    grouping = None if keys is None else Grouping.of(keys, stage)
+    own, *value = grouping.grouped([times, *value]) if grouping else (times, *value)
+    begins, before = grouping.begins() if grouping else at == 0, along.part(own, axis, -1, n)
+    is_new = begins | (own != before)
+    ends = algebra.latest(is_new, axis) if exclusive else at + 1
+    if _only_counts(stage):
+        own = along.provided((begins | (own >= before)) & maths.isfinite(own), own, DESCENDING)
+        counts = ends - _first_within(own, reach, algebra.latest(begins, axis), axis)
+        found: Tensors = [broadcast_to(counts, stage.shape)]
+    else:
+        ones = [broadcast_to(scalar.ONE, shape)]
+        options: dict[str, Any] = {"keys": keys, "times": times, "exclusive": exclusive}
+        (counts,) = Binop.plain("add").loop(ones, axis, window=reach, **options).outputs
+        (counts,) = grouping.grouped([counts]) if grouping else (counts,)
+        cuts = None
+        if stage.on_scalars and not is_float(own.dtype):
+            width = maths.maximum(reach, 1)
+            cuts = begins | (own // width != before // width)
+        # An exclusive window ends at the element before the first one of its time.
+        lengths = along.part(maths.where(is_new, counts, 0), axis, 1, n) if exclusive else counts
+        found = totals(Binop.of(stage), value, axis, maths.maximum(lengths, 1), cuts)
+        if exclusive:
+            found = [along.gather(x, ends - 1, axis, "padded") for x in found]
+    if exclusive:
+        found = along.choose(counts > 0, found, [expand_dims(x, axis) for x in stage.start])
+    return grouping.restored(found) if grouping else found
+
+
+def _only_counts(stage: Loop) -> bool:
+    """Whether `stage` is a sum of ones, and so gives the number of elements in each window."""
+    x = along.unbroadcast(stage.elements[0])
+    is_one = x.dtype == INT64 and getattr(x.stage, "body", None) is scalar.ONE
+    return is_one and stage.on_scalars and stage.operations == ("add",)
+
+
+def _first_within(times: Tensor, reach: Tensor, origins: Tensor, axis: int) -> Tensor:
+    """For each time, find the first position from `origins` on that is at most `reach` earlier."""
+    at = [along.positions(times.ndim, k, n) for k, n in enumerate(times.shape)]
+
+    def is_too_old(position: Scalar, operands: Values) -> Any:
+        own, limit, *index = operands
+        other = times.read(along.replaced(index, axis, position), "unchecked")
+        return ~is_within(other, own, limit)
+
+    return bisect(is_too_old, origins, at[axis], [times, reach, *at], times.shape[axis])

@@ -1,24 +1,25 @@
 """`scanop`, the one core of every scan, and the generic computes on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.loops import modifiers
 from topi.computes.loops.algebra import Binop
-from topi.computes.loops.carry import cast_each
-from topi.computes.loops.exact import narrow_integers
-from topi.computes.loops.monoid import Monoid
+from topi.computes.loops.carry import cast_each, split_binop
+from topi.computes.loops.monoid import Monoid, asked_dtypes, per_component
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes import along
 from topi.computes.shapes.along import flattened
 from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims, without
-from topi.errors import TypeInferenceError
+from topi.errors import RangeError, TypeInferenceError
 from topi.ir import sizes
-from topi.ir.dtypes import BOOL, INT64
+from topi.ir.dtypes import BOOL, INT64, UINT64, DType, is_integer
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 from topi.util import trees
@@ -81,7 +82,7 @@ def scanop(
     """
     modifiers.refuse(by, num_groups, window, initial, include_initial, return_final)
     monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
-    narrow = narrow_integers(monoid, binop, dtype) if checked else None
+    narrow = _narrow_integers(monoid, binop, dtype) if checked else None
     # A kernel checks plain sums itself. Any other scan runs in 64 bits, and is cast back.
     widens = narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window, times)))
     if narrow and widens:
@@ -192,3 +193,69 @@ def _arithmetic_scan(
 
 cumsum = _arithmetic_scan("cumsum", maths.add, 0, checked=True)
 cumprod = _arithmetic_scan("cumprod", maths.multiply, 1, checked=False)
+
+
+def overflow_message(dtype: DType) -> str:
+    """What a `RangeError` says of a result that does not fit `dtype`."""
+    return f'a result does not fit {dtype}; pass dtype="int64", or dtype="{dtype}" to let it wrap'
+
+
+class _Narrow(NamedTuple):
+    """A scan whose `components` are narrow integers, and how to run it in 64 bits."""
+
+    monoid: Monoid
+    function: Callable[[Any, Any], Any]
+    components: tuple[int, ...]
+
+    @property
+    def are_sums(self) -> bool:
+        """Whether all `components` are plain scalar sums, which are checked without widening."""
+        sums = all(self.monoid.operations[k] == "add" for k in self.components)
+        return sums and self.monoid.binop.core_ndim is None
+
+    @property
+    def wide(self) -> Any:
+        """The dtypes to run the scan in."""
+        dtypes = [
+            (UINT64 if dtype.kind == "u" else INT64) if k in self.components else dtype
+            for k, dtype in enumerate(self.monoid.dtypes)
+        ]
+        return trees.unflatten(self.monoid.structure, dtypes)
+
+    def identity(self, given: Any) -> Any:
+        """Return the identity `given`, with any function in it called on the narrow dtype."""
+        values = per_component(given, self.monoid.structure, self.monoid.dtypes, "identity")
+        return trees.unflatten(self.monoid.structure, values)
+
+    def binop(self, early: Any, late: Any) -> Any:
+        """Apply the binop, clamping products just outside the narrow range so they fit 64 bits."""
+        structure, operands = self.monoid.structure, (trees.leaves(early), trees.leaves(late))
+        results = split_binop(self.function, structure, *operands)
+        for k in (k for k in self.components if self.monoid.operations[k] == "multiply"):
+            limit = 1 << 8 * self.monoid.dtypes[k].itemsize
+            limit = limit if self.monoid.dtypes[k].kind == "u" else limit // 2 + 1
+            held = maths.clip(results[k], -limit, limit)
+            results[k] = maths.where(maths.minimum(*(x[k] for x in operands)) == limit, limit, held)
+        return trees.unflatten(structure, results)
+
+    def fitted(self, results: Sequence[Any]) -> Any:
+        """Cast the 64-bit `results` back to narrow dtypes. Reading one that overflows raises."""
+        leaves = list(results)
+        for k in self.components:
+            dtype, limits = self.monoid.dtypes[k], np.iinfo(self.monoid.dtypes[k])
+            fits = (leaves[k] >= limits.min) & (leaves[k] <= limits.max)
+            message = overflow_message(dtype)
+            leaves[k] = along.provided(fits, maths.cast(leaves[k], dtype), message, RangeError)
+        return trees.unflatten(self.monoid.structure, leaves)
+
+
+def _narrow_integers(monoid: Monoid, binop: Any, dtype: Any) -> _Narrow | None:
+    """Return a `_Narrow` for the integer components under 64 bits that lack a `dtype`, or None."""
+    pairs = enumerate(zip(monoid.dtypes, asked_dtypes(dtype, monoid.structure)))
+    components = tuple(k for k, (own, asked) in pairs if asked is None and is_narrow(own))
+    return _Narrow(monoid, binop, components) if components else None
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether `dtype` is an integer of under 64 bits."""
+    return is_integer(dtype) and dtype.itemsize < 8
