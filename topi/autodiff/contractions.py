@@ -20,9 +20,9 @@ from topi.ir.scalar import TRUE, Scalar, at_least_zero
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Input, Map, Tensor
 
-_MAX_DEPTH = 24  # Maps that are written out within each other.
-_MAX_COST = 300  # The `scalar.cost` of a term that is computed again, and not stored.
-_TYPICAL_SIZE = 1024  # What a named size counts as, in choosing the index to solve a window for.
+_MAX_DEPTH = 24  # The most maps that are inlined into one another.
+_MAX_COST = 300  # A term of up to this `scalar.cost` is computed again, and not stored.
+_TYPICAL_SIZE = 1024  # The value assumed for a named size when choosing how to solve a window.
 
 
 def written_out(body: Scalar, shape: Shape) -> Scalar | None:

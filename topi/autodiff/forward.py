@@ -31,7 +31,7 @@ from topi.util.interning import postorder
 # One per tensor. None stands for zeros.
 Tangents = Sequence[Tensor | None]
 
-# Where a binop does only this to floats, it stays associative with the tangents beside them.
+# A binop with only these float operations stays associative when it carries tangents too.
 _SMOOTH = frozenset({"add", "subtract", "multiply", "divide", "negative", "cast"})
 
 

@@ -103,6 +103,7 @@ def _sum(terms: Sequence[Scalar], like: Scalar) -> Scalar:
 
 
 def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """Yield (input, cotangent) pairs for a scan, from a linear scan that runs the other way."""
     assert stage.combine
     seeded, exclusive = stage.combine.seeded, stage.combine.exclusive
     steps, count = _Steps(stage), len(stage.start)
@@ -228,6 +229,7 @@ def hides_many_states(stage: Loop) -> bool:
 
 
 def recur_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+    """Yield (input, cotangent) pairs for a recurrence of scalars, from one that runs backwards."""
     steps, count = _Steps(stage), len(stage.emit)
     emitted = [(x, g) for x, g in zip(stage.emit, cotangents) if g is not None]
     finals = {k: g for k, g in enumerate(cotangents[count:]) if g is not None}

@@ -16,7 +16,7 @@ from topi.ir.scalar import ZERO, Scalar, of_size
 from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
 
-_MAX_COMPARED = 128  # Up to this many positions, vectors of comparisons beat a scatter.
+_MAX_COMPARED = 128  # For this many positions or fewer, comparing each is faster than a scatter.
 
 
 def as_map(shape: Shape, body: Scalar) -> Tensor:

@@ -27,8 +27,8 @@ class Sweep:
     """The state of one reverse pass. `active` tensors depend on a variable being differentiated.
 
     `saved` maps tensors to stored copies. `steep` tensors are under a root, whose slope at 0 is
-    infinite. The `unbounded` ones are so with no square in between, whose own slope of 0 would win.
-    If the sweep is `in_step`, it is over the body of a loop.
+    infinite. `unbounded` tensors are under a root with no square in between, whose slope of 0 would
+    cancel the infinity. If the sweep is `in_step`, it is over the body of a loop.
     """
 
     active: set[Tensor]
@@ -59,7 +59,7 @@ class Sweep:
 def under_roots(
     stages: Sequence[Stage], known: Iterable[Tensor] = (), past_squares: bool = False
 ) -> set[Tensor]:
-    """Find the tensors that a root or a `known` tensor depends on. Producers come first."""
+    """Find the tensors that a root, such as `sqrt`, or a `known` tensor depends on in `stages`."""
     found = set(known)
     for stage in reversed(stages):
         parts = (stage, *stage.body) if isinstance(stage, Loop) else (stage,)

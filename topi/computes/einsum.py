@@ -16,7 +16,7 @@ from topi.ir.sizes import Dim
 from topi.ir.tensor import Tensor
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
-_TYPICAL_SIZE = 64  # What a size counts as, in the choice of an order, if its value is not known.
+_TYPICAL_SIZE = 64  # The value assumed for an unknown size when choosing the order of products.
 
 
 class _Operand(NamedTuple):

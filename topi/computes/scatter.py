@@ -134,7 +134,7 @@ def scattered(
 
 
 def _flat(read: Scalar, axes: slice, shape: Shape, domain: Shape) -> tuple[Scalar, Scalar]:
-    """The flat position of `read` on `axes`, negative if it is out of range, and that test."""
+    """Return `read`'s flat position on `axes`, negative if out of range, and an in-range test."""
     extents, lengths = ranges.extents_of(domain), shape[axes]
     known, unknown, inside = ZERO, ZERO, scalar.TRUE
     for k, (position, n) in enumerate(zip(read.args[axes], lengths)):

@@ -21,7 +21,7 @@ from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 
 _SAMPLE = 32  # One query in this many is searched for in the whole row.
-_NEAR = 4096  # Past this, a search of the whole row is faster, as its first probes are in cache.
+_NEAR = 4096  # For a wider range the whole row is searched, as its first probes are in cache.
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:

@@ -18,7 +18,7 @@ from topi.ir.scalar import Scalar
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes, as_axis
 
-_MAX_DIFFERENCES = 256  # Each is a stage.
+_MAX_DIFFERENCES = 256  # The greatest `n` of `diff`, which makes stages for each difference.
 
 
 def _merged(early: Any, late: Any) -> Any:

@@ -10,7 +10,7 @@ from topi.errors import TypeInferenceError
 
 DType: TypeAlias = np.dtype[Any]
 
-# The real ones, which are all that a kernel holds.
+# The real dtypes. A kernel holds no other.
 NAMES = (
     "bool",
     *("int8", "int16", "int32", "int64"),
@@ -56,7 +56,7 @@ _KNOWN: dict[DType, DType] = {}
 
 
 def is_native(dtype: DType) -> bool:
-    """Whether `as_dtype` is known to leave `dtype` as it is."""
+    """Whether `dtype` is supported and in native byte order. False until `as_dtype` has met it."""
     return _KNOWN.get(dtype) is dtype
 
 
@@ -81,7 +81,7 @@ def part_dtype(dtype: DType) -> DType:
 
 
 def complex_dtype(dtype: DType) -> DType:
-    """What `dtype` becomes when it meets a Python complex number."""
+    """The dtype of the sum of a `dtype` value and a Python complex number."""
     return promote([(dtype, False), (COMPLEX128, True)])[0]
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Container
 from typing import Any
 
-# What ends the error of a step or binop that takes its scalars for tensors.
+# This is appended to the error of a step or binop that uses its scalars as tensors.
 LOOP_NDIM = ". For a state or elements that are tensors, pass loop_ndim"
 
-# opdef looks traced values up by identity, but a user who does so means their numbers.
+# The error for a traced value in a user's set or dict, which would compare it by identity.
 AS_KEY = (
     "a traced value or size is not known until run time, so a set or a dict cannot look it up: "
     "write (v == 1) | (v == 2) for `in`, and topi.where or an indexed tensor for a table"
 )
 
-# PyTorch's name -> the operator that does that job. Elementwise ones of the same name are left out.
+# PyTorch's name -> the operator that does that job. Elementwise functions are left out.
 _COUNTERPARTS = {
     "unsqueeze": "expand_dims", "view": "reshape", "flatten": "reshape", "permute": "transpose",
     "expand": "broadcast_to", "cat": "concatenate", "concat": "concatenate", "chunk": "split",

@@ -121,7 +121,7 @@ class Loop(Stage):
 
     @property
     def axis(self) -> int:
-        """The axis of a loop that has only one."""
+        """The axis that is walked, for a loop that walks only one."""
         return self.axes[0]
 
     @property
@@ -135,9 +135,9 @@ class Loop(Stage):
 
     @property
     def is_update(self) -> bool:
-        """Whether it is a reduction by key that is best done by changing a copy of `start`.
+        """Whether this is a reduction by key that is best done by changing a copy of `start`.
 
-        Sums from zero and the like are not, as parts of them can be totalled side by side.
+        A plain sum from zero is no update, as threads can total parts of it side by side.
         """
         combine, first = self.combine, self.start[0].stage
         if not (combine and combine.seeded and self.positional and self.kind == "keyed reduce"):
@@ -148,7 +148,7 @@ class Loop(Stage):
 
     @property
     def is_regrouped(self) -> bool:
-        """Whether it has keys or a window, so that its series are not whole rows."""
+        """Whether the loop has keys or a window, so that its series are not whole rows."""
         return self.keys is not None or self.window is not None
 
     @property
@@ -159,7 +159,7 @@ class Loop(Stage):
 
     @property
     def kind(self) -> str:
-        """Its name in `explain`, which also says what kind of kernel it needs."""
+        """The loop's name in `explain`, such as "keyed scan". This also picks its kernel."""
         if not self.on_scalars:
             return "core loop"
         name = "recur" if self.combine is None else "scan" if self.combine.running else "reduce"

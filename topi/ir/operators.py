@@ -14,7 +14,7 @@ from topi.ir import hints
 from topi.ir.callers import is_users
 
 _UFUNC_ALIASES = {"absolute": "abs", "invert": "bitwise_not", "conjugate": "conj"}
-_UFUNC_OPTIONS = {"sign": {"propagate_nan": True}}  # What gives a function NumPy's meaning.
+_UFUNC_OPTIONS = {"sign": {"propagate_nan": True}}  # Options that match NumPy's meaning.
 
 # True while a compute is traced. There `n == 3` is a run-time question; elsewhere it is False.
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)

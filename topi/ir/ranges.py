@@ -18,10 +18,10 @@ T = TypeVar("T")
 # Index variable -> its extent.
 Extents: TypeAlias = Mapping[Atom, Dim]
 
-_DEPTH = 8  # Bounds substituted in one proof.
-_EFFORT = 200  # Goals tried in one proof.
-_LEVELS = 4  # Of nested //, min and max that one proof looks into.
-_KEPT = 4096  # Answers. The layers of a model ask the same questions again and again.
+_DEPTH = 8  # The most atoms that one proof replaces by their bounds, one after another.
+_EFFORT = 200  # The most goals that one proof tries.
+_LEVELS = 4  # How many levels of nested //, min and max one proof looks into.
+_KEPT = 4096  # How many answers are cached. A model's layers ask the same questions repeatedly.
 
 _answers: dict[Hashable, Any] = {}
 
@@ -167,7 +167,7 @@ def solve(
 ) -> dict[Atom, Dim]:
     """Extend `known` with each of `names` that the `equalities` express through other sizes."""
     solved = dict(known)
-    mentions: defaultdict[Atom, list[Atom]] = defaultdict(list)  # The names whose values have it.
+    mentions: defaultdict[Atom, list[Atom]] = defaultdict(list)  # Name -> the names that use it.
     for sides in equalities:
         left, right = (substitute(n, solved) for n in sides)
         for value, side in ((left, right), (right, left), _linear(left - right)):

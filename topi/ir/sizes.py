@@ -23,19 +23,19 @@ from topi.ir.operators import Operators, call
 from topi.ir.operators import tracing as tracing
 from topi.util.interning import intern, postorder
 
-# While a relation runs, this gains each size of which `==` said False without knowing its value.
+# While a relation runs, this collects each size for which `==` said False, though it is unknown.
 doubts: ContextVar[list[object] | None] = ContextVar("doubts", default=None)
 
-# While a call is traced, this gains the leaves of each size whose value Python asks for.
+# While a call is traced, this collects the variables of each size whose value Python asks for.
 asked: ContextVar[set[Atom] | None] = ContextVar("asked", default=None)
 
 _serials = itertools.count()
 
-# Past these a size is refused. Real shapes stay far below, and the work grows without bound above.
-MAX_DEGREE = 1024  # Named sizes multiplied together.
-MAX_TERMS = 1 << 16  # Of a product, multiplied out.
-_MAX_BITS = 1 << 14  # Of a coefficient.
-_MAX_OPEN_TERMS = 32  # Of a sum that `running_totals` leaves as it is.
+# A size past these limits is refused, as simplifying it could take any time. Real shapes are small.
+MAX_DEGREE = 1024  # The most named sizes that are multiplied together.
+MAX_TERMS = 1 << 16  # The most terms of a product that is multiplied out.
+_MAX_BITS = 1 << 14  # The most bits of a coefficient.
+_MAX_OPEN_TERMS = 32  # `running_totals` wraps a sum of more terms than this in one factor.
 
 
 class Index(NamedTuple):

@@ -22,7 +22,7 @@ from topi.util import trees
 from topi.util.interning import cached_property, intern
 
 MEMORY: Shape = (2**62,)  # The shape of the flat memory that a strided input is a view of.
-MAX_UNROLLED = 1000  # The steps of a Python loop over a size.
+MAX_UNROLLED = 1000  # The most steps that a Python loop over a size may take.
 
 
 class _At(Indexer):
@@ -138,7 +138,7 @@ class Stage:
         return {field.name: getattr(self, field.name) for field in self.__attrs_attrs__}
 
     def require_numbers(self) -> None:
-        """Raise if its outputs stand for something other than numbers."""
+        """Raise if this stage's outputs stand for labels or dates, and not for numbers."""
 
     def replace(self, **changes: Any) -> Self:
         """Return a stage like this one, with the fields in `changes` replaced."""
@@ -175,7 +175,7 @@ class Stage:
 
     @property
     def formulas(self) -> tuple[Scalar, ...]:
-        """Its scalar expressions, which may read further tensors."""
+        """The stage's scalar expressions, which may read further tensors."""
         return ()
 
     @property
@@ -189,19 +189,19 @@ class Stage:
 
     @cached_property
     def size_names(self) -> tuple[Atom, ...]:
-        """The named and the data-dependent sizes that it mentions."""
+        """The named and the data-dependent sizes that the stage mentions."""
         mentioned = [*self.dims, *(x.dim for x in scalar.walk(self.formulas) if x.op == "size")]
         atoms: set[Atom] = set().union(*map(sizes.leaves, mentioned))
         return tuple(a for a in sorted(atoms, key=lambda a: a.serial) if a.op in ("name", "data"))
 
     @cached_property
     def counts(self) -> tuple[Tensor, ...]:
-        """The tensors that hold the data-dependent sizes that it mentions."""
+        """The tensors that hold the data-dependent sizes that the stage mentions."""
         return tuple(atom.label for atom in self.size_names if atom.op == "data")
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        """Every tensor that it depends on directly."""
+        """Every tensor that the stage depends on directly."""
         return (*self.sources, *(x.tensor for x in self.reads), *self.counts)
 
 

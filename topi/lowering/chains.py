@@ -25,8 +25,8 @@ from topi.lowering.products import ProductKernel
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder
 
-_MAX_PARTS = 32
-_REACH = 4  # The users of a tensor, on either side of one, that it tries to join.
+_MAX_PARTS = 32  # The most kernels in one chain.
+_REACH = 4  # A kernel tries to join this many earlier and later users of each of its tensors.
 _PLAIN = ("map", "scan", "reduce", "recur")  # The kinds of stage that a chain may have.
 
 
@@ -34,9 +34,9 @@ _PLAIN = ("map", "scan", "reduce", "recur")  # The kinds of stage that a chain m
 class Chain:
     """Consecutive kernels, each of which needs only the same row of what the earlier ones write.
 
-    If it `streams`, a part needs only the same element, so a row too may be taken in blocks.
-    `buffers` numbers the tensors that nothing else reads; those with one number have one size and
-    are never live together. `distant` are the tensors that it reads outside the current block.
+    If the chain `streams`, a part needs only the same element, so a row may be cut into blocks too.
+    `buffers` numbers the tensors that only the chain reads. Tensors with the same number have equal
+    sizes and are never live together. `distant` tensors are read outside the current block.
     """
 
     num_parts: int
@@ -135,7 +135,7 @@ def _keeps_row(read: Scalar, shape: Shape, rows: Dim) -> bool:
 
 
 class _Run:
-    """Nodes that run together, as a chain in the making. `rows` is None until one is a loop."""
+    """Nodes that will run together as one chain. `rows` is None until a loop is among them."""
 
     def __init__(self, nodes: list[_Node], rows: Dim | None) -> None:
         self.nodes, self.rows = nodes, rows
@@ -234,6 +234,7 @@ def _runs(
 
 
 def _buffers(parts: Sequence[KernelStep], private: Collection[Tensor]) -> dict[Tensor, int]:
+    """Give each `private` tensor a buffer number, reusing buffers whose tensors are dead."""
     last_use = {x: part for part in parts for x in part.operands}
     numbers: dict[Tensor, int] = {}
     free: list[Tensor] = []

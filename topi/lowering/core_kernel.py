@@ -15,7 +15,7 @@ from topi.lowering.kernels import Kernel, Known, RecurKernel, Scalars, Store, kn
 from topi.util.interning import cached_property
 
 _OVERHEAD = 16  # What starting a pass costs, in elements.
-_LIKELY_STEPS = 32
+_LIKELY_STEPS = 32  # The steps that a loop which ends early is assumed to take.
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -89,7 +89,7 @@ class CoreKernel(Kernel):
 
     @property
     def reloaded(self) -> set[int]:
-        """The numbers of the operands, buffers aside, that it both loads from and stores to."""
+        """The numbers of the operands, other than buffers, that are both loaded and stored."""
         return {k for k in self.loaded & self.written if k >= 0}
 
     @property

@@ -35,6 +35,7 @@ class Write(NamedTuple):
 
 
 def emit(group: Group, fusion: Fusion) -> Iterator[KernelStep]:
+    """Yield the kernels of a `group` of maps, of a loop of scalars, or of a compaction."""
     stage = group.roots[0].stage
     if isinstance(stage, Loop):
         yield _loop(stage, group, fusion)
@@ -64,6 +65,7 @@ class Body:
         self.out_of_range = [FALSE, FALSE]
 
     def take(self, values: Sequence[Element], final: bool = False) -> Scalars:
+        """Return the values of these elements, and make the kernel report their failed checks."""
         faults = (v.out_of_range for v in values)
         self.out_of_range[final] = any_of([self.out_of_range[final], *faults])
         return tuple(v.value for v in values)
@@ -72,6 +74,7 @@ class Body:
         return self.take([self.inliner.element(x, at) for x in tensors], final)
 
     def define(self, tensor: Tensor, at: Shape, value: Scalar, final: bool = False) -> None:
+        """Let `value` be the element of `tensor` at `at`. Store it if another kernel reads it."""
         self.inliner.local[tensor] = value
         if tensor in self.stored:
             self.writes[final].append(Write(tensor, of_size(ranges.ravel(at, tensor.shape)), value))
@@ -111,6 +114,7 @@ class Body:
         return [] if out_of_range is FALSE else [Write(self.flag, ZERO, _RAISED, out_of_range)]
 
     def finish(self, cls: type[Kernel], domain: Domain, **parts: Any) -> KernelStep:
+        """Build a `cls` kernel from the writes so far, and its other fields `parts`."""
         writes = [[*some, *self.raising(x)] for some, x in zip(self.writes, self.out_of_range)]
         stores, finals = (
             tuple(Store(domain.operand(w.tensor), w.offset, w.value, w.guard) for w in some)
@@ -193,7 +197,7 @@ def _elements(stage: Loop, found: Sequence[Element]) -> list[Element]:
 def _ended_by_faults(
     body: Body, start: Scalars, update: Scalars, finished: int
 ) -> tuple[Scalars, Scalars]:
-    """Make a failed check finish its series, which might else never end, and raise afterwards."""
+    """Extend a loop so that a failed check ends its series, and raises only after the loop."""
     fault, body.out_of_range[0] = body.out_of_range[0], FALSE
     if fault is FALSE:
         return start, update
@@ -219,7 +223,7 @@ def _wraps(stage: Loop, combine: Combine, elements: Scalars, shows_total: bool) 
 
 
 def _whatever_the_operands(out_of_range: Scalar) -> Scalar:
-    """Take as true the tests in `out_of_range` on a binop's operands, as regrouping alters them."""
+    """Assume true each test in `out_of_range` of a binop's operands, which regrouping changes."""
 
     def rule(x: Scalar, args: Scalars) -> Scalar:
         on_operands = any(isinstance(v, scalar.Var) for v in x.free) and x.dtype == BOOL

@@ -13,7 +13,8 @@ from topi.lowering.kernels import Kernel, Store
 
 K = TypeVar("K", bound=Kernel)
 
-INSTRUCTIONS = ("from_float16", "to_float16")  # Of its bits. A NaN may lose its sign.
+# The hardware's conversions between float32 and the bits of a float16. A NaN may lose its sign.
+INSTRUCTIONS = ("from_float16", "to_float16")
 
 _UINT16, _UINT32 = np.dtype("uint16"), np.dtype("uint32")
 _EXACT = {"where", "negative", "abs", "copysign", "maximum", "minimum", "floor", "ceil", "trunc"}
@@ -26,7 +27,7 @@ def stored_as(dtypes: tuple[DType, ...]) -> tuple[DType, ...]:
 
 def widened(kernel: K, native: bool) -> K:
     """Rewrite `kernel` to hold no 16-bit float. If `native`, it may use the `INSTRUCTIONS`."""
-    bits: dict[tuple[Scalar, DType], Scalar] = {}  # The stored form of values that came from one.
+    bits: dict[tuple[Scalar, DType], Scalar] = {}  # Each decoded value -> its stored bits.
 
     def decoded(stored: Scalar, dtype: DType) -> Scalar:
         value = _decode(stored, dtype, native)

@@ -84,7 +84,7 @@ class Kernel:
 
     @property
     def ends_early(self) -> bool:
-        """Whether data decide its number of steps, of which LENGTH is only a bound."""
+        """Whether data decide how many steps the kernel takes, so that LENGTH is only a bound."""
         return False
 
     def scalars(self) -> list[Scalar]:
@@ -133,7 +133,7 @@ class Kernel:
 
     @property
     def axes(self) -> Scalars:
-        """Its variables for OUTER, LENGTH and INNER."""
+        """The kernel's own variables for OUTER, LENGTH and INNER."""
         return AXES
 
     @cached_property
@@ -192,7 +192,7 @@ class RecurKernel(Kernel):
 
     `start` and `final_stores` depend on OUTER and INNER alone; `final_stores` see the last state.
     Once the bool component `finished` is true no step changes the state, so the loop may end there.
-    It must, as LENGTH may be vast. Such a kernel has no `stores`.
+    A back end must end it there, as LENGTH may be vast. Such a kernel has no `stores`.
     """
 
     start: Scalars
@@ -246,6 +246,7 @@ class ScanKernel(Kernel):
         return scalar.all_commutative(self.combine)
 
     def in_order(self) -> RecurKernel:
+        """Return the recurrence that computes this scan one element at a time."""
         state = variables("state", self.start)
         update = scalar.replace(self.combine, dict(zip(variables("late", state), self.elements)))
         if not self.seeded:

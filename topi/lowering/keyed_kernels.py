@@ -26,7 +26,7 @@ from topi.lowering.steps import KernelStep
 # A result's position on the axis that takes the place of LENGTH.
 SLOT = extra_axis("slot")
 DESCENDS = scalar.variable("state", -1, BOOL)
-MAX_MERGED = 1 << 16
+MAX_MERGED = 1 << 16  # The most groups whose totals are merged from parts of a row.
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -65,7 +65,7 @@ class _RollingKernel(Kernel):
     exclusive: bool
     window: Scalar = attrs.field(eq=id)
     lost: Scalar = attrs.field(eq=id)
-    not_finite: Scalar = attrs.field(eq=id)  # Of an element, which is in the "state" variables.
+    not_finite: Scalar = attrs.field(eq=id)  # Tests an element, given as the "state" variables.
     final_stores: tuple[Store, ...]
 
 

@@ -17,7 +17,7 @@ PANEL = 64  # The columns of a constant that are stored together.
 # The fewest terms that repay the setting up of tiles: in a product of two matrices, of a vector and
 # a matrix that is packed already, and of a vector and any other matrix.
 _FEWEST_TERMS, _FEWEST_PACKED, _FEWEST_THIN = 1 << 10, 1 << 12, 1 << 14
-_SHORTEST = 16  # Of the two axes of a matrix that a vector meets.
+_SHORTEST = 16  # A vector times a matrix is tiled only if both axes of the matrix are this long.
 
 
 @attrs.frozen

@@ -61,7 +61,7 @@ class Label(str):
     """The name of the implementation that made a stage, with the `schedule` that it asks for."""
 
     schedule: BaseSchedule
-    for_maps = False  # Whether the implementation has no loop for that to apply to.
+    for_maps = False  # Whether the schedule applies to maps, as the implementation has no loop.
 
     @classmethod
     def of(cls, name: str, schedule: BaseSchedule) -> Self:
@@ -80,7 +80,7 @@ def schedule_asked(stage: object) -> BaseSchedule:
 
 
 class Inapplicable(Exception):
-    """Why a schedule does not suit a kernel."""
+    """Raised, with the reason, when a schedule does not suit a kernel."""
 
 
 def following(asked: Any, default: Any, choose: Callable[[Any], T]) -> T:

@@ -17,8 +17,8 @@ from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.kernels import variables
 from topi.util.interning import postorder
 
-_MAX_COMPONENTS = 4  # The totals of more would not stay in registers.
-_MAX_MAPS = 8  # Between the elements of two reductions and the data that they share.
+_MAX_COMPONENTS = 4  # The most totals in one loop. More would not stay in registers.
+_MAX_MAPS = 8  # The most maps between a reduction's elements and the data that it shares.
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)

@@ -15,7 +15,7 @@ from topi.lowering.kernels import Kernel, MapKernel, RecurKernel
 from topi.lowering.products import ProductKernel, is_worth_tiling
 from topi.util.interning import cached_property
 
-Worth: TypeAlias = Callable[[int, int, int], bool]  # Of a product's rows, columns and depth.
+Worth: TypeAlias = Callable[[int, int, int], bool]  # Tests a product's rows, columns, depth.
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)

@@ -16,9 +16,9 @@ from topi.lowering.fusion import Fusion, Group
 from topi.lowering.kernels import variables
 from topi.lowering.steps import KernelStep
 
-_MAX_COST = 1200  # Of the group, times the elements of one total.
-_MAX_TAPS = 64  # Of a filter.
-_MAX_FILTER_COST = 4800  # Most of a filter's cost is tests of indices, which its taps share.
+_MAX_COST = 1200  # The limit on a group's cost times the number of elements in one total.
+_MAX_TAPS = 64  # The most elements in the window of a filter that is unrolled.
+_MAX_FILTER_COST = 4800  # A filter's limit is higher, as its taps share their tests of indices.
 
 
 def is_filter(stage: Loop) -> bool:

@@ -16,7 +16,7 @@ from topi.ir.scalar import Scalar, make
 Pair = tuple[Any, Any]
 
 _ORDERED = ("less", "less_equal", "maximum", "minimum")
-_MAX_MULTIPLIED = 100  # A whole power up to this is a product, and so exact where that is.
+_MAX_MULTIPLIED = 100  # An integer power up to this is multiplied out, which is more accurate.
 
 
 def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:

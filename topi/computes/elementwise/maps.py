@@ -23,7 +23,7 @@ from topi.util.columns import hidden_fault, series_of
 from topi.util.labels import encoded
 from topi.util.scopes import setting
 
-# Is told of each array that becomes a constant of the trace, and of that constant.
+# A hook that is called with each array that becomes a constant of the trace, and with that stage.
 constant_listener: ContextVar[Callable[[Any, Constant], None]] = ContextVar("constant_listener")
 
 
@@ -160,9 +160,9 @@ def in_scope() -> bool:
 
 
 def close(results: Sequence[Any], depth: int, what: str, lifts: bool = False) -> tuple[Scalar, ...]:
-    """Return `results` as scalars with variables renumbered to depth 0. Raise if not of `depth`.
+    """Renumber the variables in `results` from `depth` to 0. Raise if any has another depth.
 
-    If it `lifts`, indices may be of any depth, and stay as they are.
+    With `lifts`, the indices of enclosing computes are allowed too, and stay as they are.
     """
     with blaming(f"{what}'s result"):
         roots = tuple(map(as_scalar, results))

@@ -77,7 +77,7 @@ def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
 
 
 def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
-    """Apply `op` in the common dtype. For bools `on_bool` is another op, "int8", or None: raise."""
+    """Apply `op` in the common dtype. Bools use the op `on_bool`, become "int8", or else raise."""
     dtype = common_dtype(*operands)
     if dtype != BOOL:
         return operation(op, dtype, *operands)

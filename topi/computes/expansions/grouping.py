@@ -92,7 +92,7 @@ def by_sorting(stage: Ordering, method: Literal["library", "radix", "step"]) -> 
 
 
 def _selected(keys: Tensor, at: Tensor, axis: int, count: int) -> Tensor:
-    """The positions `at` of the `count` least `keys`, each found as the least after the last."""
+    """The positions `at` of the `count` least `keys`. Each step of a loop finds the next one."""
 
     def least(x: Tensor, among: Tensor) -> Tensor:
         return totals("minimum", maths.where(among, x, highest(x.dtype)), [axis])

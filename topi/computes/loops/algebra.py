@@ -92,7 +92,7 @@ class Binop:
         return stage
 
     def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:
-        """The inclusive scan."""
+        """Return the inclusive scan of `value` along `axis`."""
         return self.loop(value, axis, reverse=reverse).outputs[: len(value)]
 
     def by_key(

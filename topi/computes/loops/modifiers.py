@@ -44,7 +44,7 @@ def refuse(
 def of_scan(
     shape: Shape, axis: int | None, by: Any, window: Any, times: Any, exclusive: bool, reverse: bool
 ) -> tuple[dict[str, Any], list[Tensor]]:
-    """Check a scan's options. Return them as `Loop` fields, and 0 or 1 masks of empty windows."""
+    """Check a scan's options. Return `Loop` fields, and a list with any mask of empty windows."""
     options: dict[str, Any] = {"reverse": bool(reverse)}
     empty: list[Tensor] = []
     axis = None if axis is None else as_axis(axis, len(shape))
@@ -114,9 +114,9 @@ def _one_axis(axis: Any, ndim: int, keepdims: bool) -> int | None:
 
 
 def _lengths(window: Any, shape: Shape, axis: int | None) -> tuple[Dim | Tensor, list[Tensor]]:
-    """Check `window`. Return it as a size or a tensor, and 0 or 1 masks of where it is 0.
+    """Check `window`. Return it as a size or a tensor, and a list with any mask of where it is 0.
 
-    A tensor is 0-d or shaped as `keys` gives. A length of 0 is returned as 1.
+    A tensor is 0-d or has the rank of `shape`. A length of 0 is returned as 1.
     """
     given = as_coded(window, "window")
     if isinstance(given.stage, Coded) or not is_integer(given.dtype):

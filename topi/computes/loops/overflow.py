@@ -78,7 +78,7 @@ class Flagged(NamedTuple):
     """A binop for a window, with further bool components that say whether its total can be used."""
 
     update: tuple[Scalar, ...]
-    flags: tuple[Scalar, ...]  # Their values for one element, which is in the "state" variables.
+    flags: tuple[Scalar, ...]  # The flags of one element, which is in the "state" variables.
     lost: Scalar  # Whether the total in the "state" variables must be worked out again in order.
 
 

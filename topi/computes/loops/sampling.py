@@ -54,7 +54,7 @@ class Evaluator:
         leaf: Gives the elements of a tensor at some positions, or None to have them computed.
         lengths: The value of each named size.
         exact: Whether the samples are so simple that a comparison of two results can be believed.
-        choices: For each `where`, maximum and minimum, it gains how often each side was taken.
+        choices: For each `where`, maximum and minimum, this counts how often each side is taken.
     """
 
     def __init__(

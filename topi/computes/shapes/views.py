@@ -16,7 +16,7 @@ from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes, as_axis
 
-_MAX_MAPS = 12  # Between an index and the `arange` that it comes from.
+_MAX_MAPS = 12  # The most maps that are looked through, from an index back to an `arange`.
 
 
 def listed(value: Any) -> list[Any]:
@@ -187,6 +187,7 @@ def as_index(value: Any) -> Any:
 
 
 def _view(x: Tensor, items: list[Any]) -> Tensor:
+    """`x[items]`, where `items` has an int, a slice or an index tensor for each axis of `x`."""
     shape: list[Dim] = []
     plan: list[Any] = []  # Per axis of x: a position, an index tensor, or (axis, start, step).
     picked: list[int] = []  # Where in `items` the ints and tensors stand.
@@ -235,6 +236,7 @@ def _looked_through(x: Scalar) -> Scalar:
 
 
 def _pick(item: Any, length: Dim, axis: int) -> Dim | Tensor:
+    """Check an int or tensor index, and count its negative positions from the end of the axis."""
     if isinstance(item, bool) or not isinstance(item, int | np.integer | Size):
         positions: Tensor = as_index(as_tensor(item))
         formula = scalar.as_size(_looked_through(positions.at(ranges.indices(positions.shape))))
