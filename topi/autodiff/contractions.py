@@ -56,7 +56,7 @@ def formula_of(read: Scalar, extents: ranges.Extents) -> Scalar | None:
 
 
 class _Term(NamedTuple):
-    """`step * atom` in a position, where the index `atom` runs up to `extent`."""
+    """The term `step * atom` of a linear index, where the variable `atom` is below `extent`."""
 
     atom: Atom | None
     step: int
@@ -64,7 +64,7 @@ class _Term(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """The position `offset + s * i + b * u`, with `s` and `b` positive, in new variables.
+    """A change of variables for the window index `offset + s * i + b * u`, where s, b > 0.
 
     With g = gcd(s, b), let u = phase + t * s / g and i = q - t * b / g. The position is then
     `offset + s * q + b * phase`, which no other (q, phase) shares, and the sum runs over `t`.
@@ -75,7 +75,7 @@ class _Window(NamedTuple):
 
     @property
     def steps(self) -> tuple[int, int]:
-        """The two strides over their gcd: (s / g, b / g)."""
+        """The strides `s` and `b` of the position `s * i + b * u`, each divided by their gcd."""
         common = math.gcd(self.i.step, self.u.step)
         return abs(self.i.step) // common, abs(self.u.step) // common
 
@@ -107,7 +107,7 @@ class _Window(NamedTuple):
 
 
 def _window(position: Dim, extents: Mapping[Atom, Dim]) -> _Window | None:
-    """Express `position` as the cheapest `_Window`. None unless linear in two indices at most."""
+    """Return `position` as the cheapest `_Window`, or None unless linear in at most two indices."""
     steps = {
         a: sizes.terms_of(position).get((a,), 0) for a in extents if a in sizes.leaves(position)
     }

@@ -1,4 +1,4 @@
-"""A loop whose body is a graph, as one kernel. The body is fused into passes: inner kernels."""
+"""Lowers a loop with a graph as its body to one kernel, made of fused inner kernels (passes)."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -48,7 +48,7 @@ def kernels_of(group: Group, fusion: Fusion, with_products: bool) -> Iterable[Ke
 
 
 class _Lowering:
-    """Builds a loop's `CoreKernel`. To its passes, the position on each loop axis is a size."""
+    """Builds a loop's `CoreKernel`. Its passes see each loop index as a symbolic size."""
 
     def __init__(self, stage: Loop, fusion: Fusion, with_products: bool) -> None:
         self.stage, self.stored, self.with_products = stage, fusion.stored, with_products
@@ -142,7 +142,7 @@ class _Lowering:
         return KernelStep(kernel, self.domain.parameters, [*numbers], written, carried=carried)
 
     def by_key(self, states: Tensors) -> tuple[Pass, ...]:
-        """Move the place of each state to that of the step's key. Return the passes that get it."""
+        """Point each state at its slot for the step's key. Return the passes that store the key."""
         assert self.stage.keys is not None
         key, axis = _core(self.stage.keys, self.at), self.stage.axis
         buffer = self.buffer(key)
@@ -153,7 +153,7 @@ class _Lowering:
         return self.passes([(key, (buffer, ZERO))])
 
     def skipping(self, skips: Tensor, results: Sequence[tuple[Tensor, _Place]]) -> list[Pass]:
-        """Lower the passes that, where `skips` holds, write zeros for `results` and leave."""
+        """Return passes that write zeros for `results` and skip the step if `skips` is true."""
         self.unused.clear()
         buffer = self.buffer(skips)
         test, closed = self.passes([(skips, (buffer, ZERO))]), _flag(buffer)
@@ -168,7 +168,7 @@ class _Lowering:
     def ending(
         self, finished: int, before: tuple[Pass, ...], each: tuple[Pass, ...]
     ) -> tuple[tuple[Pass, ...], tuple[Pass, ...]]:
-        """Make the loop end once the buffer `finished` holds, or once a check has failed."""
+        """Return `before` and `each` with an exit for when `finished` is true or a check fails."""
         closed = _flag(finished)
         if self.flag is not None:
             self.unused.clear()
@@ -294,7 +294,7 @@ def _flag(buffer: int) -> Scalar:
 
 
 def _behind(tensors: Tensors, inlined: set[Tensor]) -> set[Tensor]:
-    """The `tensors`, and all that a kernel reads for those of them that are `inlined`."""
+    """Return `tensors` and, recursively, the inputs of every tensor that is `inlined`."""
     return set(postorder(tensors, lambda x: x.stage.inputs * (x in inlined)))
 
 
@@ -313,7 +313,7 @@ def _core(x: Tensor, at: Shape) -> Tensor:
 
 
 def _axis_by_axis(results: Tensors, outside: Enclosing, with_products: bool) -> Tensors:
-    """Split each commutative reduction over several axes into one for each, to avoid divisions."""
+    """Split commutative reductions into one reduction per axis, which avoids index divisions."""
     is_outside, outputs = outside.stages.__contains__, dict[Stage, Sequence[Tensor]]()
     for stage in graphs.walk(results, is_outside):
         if not isinstance(stage, Loop) or stage.kind != "reduce" or is_outside(stage):
@@ -325,7 +325,7 @@ def _axis_by_axis(results: Tensors, outside: Enclosing, with_products: bool) -> 
 
 
 def _nested(stage: Loop) -> Loop:
-    """`stage` as a reduction of its last axis, over reductions of each of the others."""
+    """Rewrite the reduction `stage` as a chain of one-axis reductions; return the final loop."""
     while len(stage.axes) > 1:
         rest = tuple(k - 1 for k in stage.axes[1:])
         start = [expand_dims(x, rest) for x in stage.start]
