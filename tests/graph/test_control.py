@@ -37,6 +37,7 @@ def as_arrays(results):
     return tuple(map(np.asarray, results))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("program", [lookup, halve, power])
 def test_a_graph_gives_what_python_does(target, program):
     function = opdef.Function([X, AT], program(X, AT))
@@ -141,6 +142,8 @@ def test_errors_show_both_types(make, message):
         opdef.infer_type(make())
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_transforms_go_through_both(quick_target):
     def loss(x, at):
         return (halve(x, at, 20)[0] ** 2).sum()

@@ -12,6 +12,8 @@ onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")
 backend = pytest.importorskip("opdef.interop.onnx.backend")
 
+pytestmark = pytest.mark.sweep(2)
+
 X = np.float32([3, -1, 8])
 
 

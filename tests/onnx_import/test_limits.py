@@ -9,7 +9,7 @@ from support import same
 import opdef
 
 onnx = pytest.importorskip("onnx")
-limits = pytest.importorskip("opdef.interop.onnx.limits")
+limits = pytest.importorskip("opdef.interop.onnx.protos")
 
 HEAD = '<domain: "acme", opset_import: ["": 21, "acme": 1]>'
 

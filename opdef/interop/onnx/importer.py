@@ -11,15 +11,15 @@ from opdef.arrays import LITERALS, host_array, literal_as
 from opdef.conversions import type_of
 from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Expr, Function, Var, const, var
-from opdef.interop.onnx import calls, limits, protos
+from opdef.interop.onnx import calls, protos
 from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi import errors
 from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir.types import TensorType
 
-# These modules, and `loops` and `pooling` which they import, fill `CONVERTERS`.
-for _name in ("contractions", "elementwise", "recurrent", "reductions", "selection", "shapes"):
+# These modules, and `loops` which `recurrent` imports, fill `CONVERTERS`.
+for _name in ("elementwise", "recurrent", "reductions", "selection", "shapes", "windows"):
     import_module(f"opdef.interop.onnx.{_name}")
 
 
@@ -46,7 +46,6 @@ class Importer:
         self.used = self._folder.used
 
     def function(self) -> Function:
-        limits.check(self._model)
         scope = _Scope({}, protos.opsets_of(self._model), {}, "")
         inputs = {info.name: info for info in protos.inputs_of(self._model)}
         for name in self._constants.keys() - inputs.keys():
@@ -120,7 +119,7 @@ class Importer:
     def _node(self, node: Any, scope: _Scope) -> None:
         """Add the outputs of `node` to `scope`. If it is refused, still check its subgraphs."""
         what = scope.within or node.op_type
-        unseen = {x.name: x.g for x in node.attribute if x.HasField("g")}
+        unseen = {x.name: x.g for x in node.attribute if x.type == x.GRAPH}
 
         def subgraph(name: str, graph: Any, *inputs: Any) -> list[Any]:
             unseen.pop(name, None)

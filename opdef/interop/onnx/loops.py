@@ -14,7 +14,7 @@ from opdef.interop.onnx.folding import LoopVar
 from opdef.interop.onnx.node import Node, arange, converts
 from opdef.transforms.control import cond, is_passed, recur, while_loop
 from opdef.transforms.graphs import closures
-from topi.errors import AttrError, ParseError, TraceError, TypeInferenceError, UnsupportedError
+from topi.errors import AttrError, OpdefError, ParseError, TraceError, UnsupportedError
 from topi.ir.types import ANY, TensorType, as_axis
 
 Values = Sequence[Any]  # Expressions.
@@ -91,7 +91,9 @@ def _if(node: Node, condition: Any, then_branch: Graph, else_branch: Graph) -> A
             results = cond(condition.reshape(()), *branches)
             type_of(Tuple(results))
             return results
-        except (TypeInferenceError, TraceError) as error:
+        except ParseError:
+            raise
+        except OpdefError as error:
             what = f"both branches cannot be built ({_reason(error)}), and {what}"
     return branches[not node.number(condition, what)]()
 

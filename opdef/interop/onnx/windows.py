@@ -1,4 +1,4 @@
-"""Converters for ONNX's pooling: a gather of each window, and a reduction that it fuses into."""
+"""Converters for ONNX's operators that slide a window: pooling, LRN and convolutions."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef import ops
+from opdef.interop.onnx.folding import NotConstant
 from opdef.interop.onnx.node import Node, along, arange, cast, converts, full, widened
+from opdef.transforms.gradients import grad
 from topi.errors import AttrError, TypeInferenceError, UnsupportedError
 from topi.ir import ranges
 from topi.ir.dtypes import lowest
 
-SLIDING = ("kernel_shape", "auto_pad", "strides", "dilations", "pads")
+_LAYOUT = ("kernel_shape", "auto_pad", "strides", "dilations", "pads")
 _DISPUTED = (
     "auto_pad=VALID with ceil_mode at this size, for which ONNX's text and ONNX Runtime give "
     "different shapes; use auto_pad=NOTSET, with ceil_mode=0 for the text's or 1 for the runtime's"
@@ -48,7 +50,7 @@ class _Windows(NamedTuple):
         return _sums(full([line.length], 1, "int64"), [line])
 
 
-def windows_of(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -> list[_Windows]:
+def _windows(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -> list[_Windows]:
     """Lay windows of shape `kernel` on each spatial axis of `x`, by the attributes `sliding`."""
     rank, auto, pads = len(kernel), sliding["auto_pad"], sliding.get("pads")
     strides, dilations = (sliding.get(name) or (1,) * rank for name in ("strides", "dilations"))
@@ -101,15 +103,15 @@ def _first_greatest(x: Any, greatest: Any, windows: Sequence[_Windows], column_m
     return ops.take(ops.transpose(numbers.reshape([shape[k] for k in order]), order), first)
 
 
-@converts("MaxPool", "AveragePool", "LpPool", more=(*SLIDING, "storage_order", "count_include_pad"))
+@converts("MaxPool", "AveragePool", "LpPool", more=(*_LAYOUT, "storage_order", "count_include_pad"))
 def _pool(
     node: Node, x: Any, kernel_shape: Any, ceil_mode: int = 0, p: float = 2, **rest: Any
 ) -> Any:
     storage_order, count_include_pad = rest.get("storage_order", 0), rest.get("count_include_pad")
-    windows = windows_of(node, x, kernel_shape, ceil_mode, **rest)
+    windows = _windows(node, x, kernel_shape, ceil_mode, **rest)
     if ceil_mode and rest["auto_pad"] == "VALID":
         unpadded = rest | {"pads": None, "auto_pad": "NOTSET"}
-        rounded = windows_of(node, x, kernel_shape, ceil_mode, **unpadded)
+        rounded = _windows(node, x, kernel_shape, ceil_mode, **unpadded)
         for a, b in zip(windows, rounded):
             ours, theirs = (ops.shape_of(arange(each.count)) for each in (a, b))
             x = node.provided(x, ours == theirs, _DISPUTED, UnsupportedError)
@@ -146,3 +148,64 @@ def _lrn(node: Node, x: Any, size: int, alpha: float, beta: float, bias: float) 
     n, wide = node.size(x, 1), widened(x)
     channels = _Windows(1, n, n, size, 1, 1, (size - 1) // 2, size // 2)
     return cast(wide / (bias + alpha / size * _sums(wide * wide, [channels])) ** beta, x.dtype)
+
+
+def _filters(node: Node, x: Any, w: Any, kernel_shape: Any = None, **sliding: Any) -> list[Any]:
+    """Return each axis's sliding windows of filters `w` on `x`. `kernel_shape` has their sizes."""
+    own = w.shape[2:]
+    window = tuple(kernel_shape or own)
+    if not all(isinstance(n, int) for n in window):
+        raise NotConstant("the lengths of a filter are not constants, and kernel_shape is missing")
+    if len(window) != len(own) or any(isinstance(n, int) and n != m for n, m in zip(own, window)):
+        raise TypeInferenceError(f"kernel_shape is {window}, but the filters have lengths {own}")
+    return _windows(node, x, window, **sliding)
+
+
+def _convolved(x: Any, w: Any, padding: list[Any], group: int, sliding: dict[str, Any]) -> Any:
+    return ops.conv(
+        x, w, sliding.get("strides") or 1, padding, sliding.get("dilations") or 1, group
+    )
+
+
+def _biased(y: Any, bias: Any, dtype: Any) -> Any:
+    return cast(y if bias is None else y + along(widened(bias), 1, y.ndim), dtype)
+
+
+@converts("Conv", more=_LAYOUT)
+def _conv(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding: Any) -> Any:
+    windows = _filters(node, x, w, **sliding)
+    padding = [*(each.before for each in windows), *(each.after for each in windows)]
+    return _biased(_convolved(widened(x), widened(w), padding, group, sliding), bias, x.dtype)
+
+
+@converts("ConvTranspose", more=(*_LAYOUT, "output_padding", "output_shape"))
+def _transposed(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding: Any) -> Any:
+    """Convert ConvTranspose, as a convolution's gradient by its input, with `x` as cotangent."""
+    extras, asked = (sliding.pop(name, ()) for name in ("output_padding", "output_shape"))
+    windows, auto_pad = _filters(node, x, w, **sliding), sliding["auto_pad"]
+    rank = len(windows)
+    extras, asked = extras or (0,) * rank, asked[-rank:]
+    if len(extras) != rank or min(extras) < 0 or len(asked) not in (0, rank):
+        raise AttrError(f"expected {rank} counts in output_padding, and in any output_shape")
+    lengths, starts, ends, beyond = [], [], [], [(0, 0), (0, 0)]
+    for k, (each, extra) in enumerate(zip(windows, extras)):
+        reach = (each.length - 1) * each.stride + (each.size - 1) * each.dilation + 1
+        if asked or auto_pad.startswith("SAME"):
+            length = asked[k] if asked else each.length * each.stride
+            total = ranges.maximum(reach + extra - length, 0)
+            start = (total + (auto_pad != "SAME_UPPER")) // 2
+        else:
+            length, start = reach + extra - each.before - each.after, each.before
+        if not isinstance(cut := reach - start - length, int):
+            raise NotConstant("output_shape is given, but the lengths of the input are names")
+        lengths.append(length + min(cut, 0))
+        starts.append(start)
+        ends.append(max(cut, 0))
+        beyond.append((0, max(-cut, 0)))  # No filter reaches these elements.
+
+    def pairing(y: Any, x: Any, w: Any) -> Any:
+        return (_convolved(y, w, starts + ends, group, sliding) * x).sum()
+
+    wide = widened(x)
+    blank = full((node.size(x, 0), node.size(w, 1) * group, *lengths), 0, wide.dtype)
+    return _biased(ops.pad(grad(pairing)(blank, wide, widened(w)), beyond), bias, x.dtype)
