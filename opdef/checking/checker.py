@@ -9,8 +9,7 @@ from opdef.checking import discovery
 from opdef.checking.case import Case
 from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
-from opdef.checking.report import Report, Tally
-from opdef.checking.wording import spelled
+from opdef.checking.report import Report, Tally, spelled
 from opdef.definition import schema
 from strategies import Target
 from strategies.target import DEFAULT_TARGETS, unavailable

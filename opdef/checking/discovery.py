@@ -16,9 +16,9 @@ import numpy as np
 from opdef import tracing
 from opdef.api.op import Op
 from opdef.checking.case import Case, Fault, Refused, told
+from opdef.checking.report import listed_types
 from opdef.checking.runner import answer
 from opdef.checking.values import Hint, Style, drawn
-from opdef.checking.wording import listed_types
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.errors import CheckError

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 
 from attrs import Factory, define
 
-from opdef.checking import discovery, laws, memory, wording
+from opdef.checking import discovery, laws, memory
 from opdef.checking.axes import free_axes
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
 from opdef.checking.discovery import Example
 from opdef.checking.gradient import check_gradient
 from opdef.checking.oracle import Expected, Tolerance
 from opdef.checking.relation import check_symbolic, result_type
-from opdef.checking.report import Tally
+from opdef.checking.report import Tally, described, listed_types, reproduction
 from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
 from opdef.checking.trials import Condition, Trial, sized, trials
@@ -79,7 +79,7 @@ class Explorer:
                 self._try(case, own)
         except Refused as refusal:
             lines = [f"{self._op.name}: the example cannot be checked", str(refusal)]
-            raise CheckError("\n  ".join(lines + wording.described(case))) from refusal.__cause__
+            raise CheckError("\n  ".join(lines + described(case))) from refusal.__cause__
         for runner, taken in list(self._taken.items()):
             self._catch_up(runner, taken, [own] * early + done)
         self._look_beyond()
@@ -133,7 +133,7 @@ class Explorer:
                 if isinstance(refusal, Disputed):
                     part = f"values for which {refusal}"
                     self._tally.skipped("domain", part, _SPAN, part)
-        self._tally.left_out(wording.listed_types(trial.like), str(last))
+        self._tally.left_out(listed_types(trial.like), str(last))
         self.tried.append((trial.like, False))
         return False
 
@@ -149,7 +149,7 @@ class Explorer:
             reason = "the reference, or generic, would take too long"
         else:
             return True
-        self._tally.left_out(wording.listed_types(like), reason)
+        self._tally.left_out(listed_types(like), reason)
         return False
 
     def _try(self, case: Case, trial: Trial) -> None:
@@ -273,8 +273,8 @@ class Explorer:
             notes.append(f"if it is not meant for these values, {_SPAN}")
         if varied := [name for name in case.named if name not in example.named]:
             notes.append(f"check varied {', '.join(varied)}; attrs= holds an attr fixed")
-        lines = [*fault.details, *wording.described(case), *(f"note: {x}" for x in notes)]
-        lines.append(f"reproduce: {wording.reproduction(case, self._keywords)}")
+        lines = [*fault.details, *described(case), *(f"note: {x}" for x in notes)]
+        lines.append(f"reproduce: {reproduction(case, self._keywords)}")
         error = CheckError("\n  ".join([f"{self._op.name}: {fault.headline}", *lines]))
         vars(error).update(inputs=case.inputs(), attrs=dict(case.named))
         return error

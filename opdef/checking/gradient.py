@@ -9,8 +9,8 @@ import numpy as np
 from opdef import tracing
 from opdef.checking import discovery
 from opdef.checking.case import Array, Case, Fault, Refused, WrongValue, wide
+from opdef.checking.report import difference, shown
 from opdef.checking.runner import blame, own_compute
-from opdef.checking.wording import difference, shown
 from opdef.transforms.gradients import vjp
 from opdef.transforms.jvp import jvp
 from strategies import Target

@@ -14,8 +14,8 @@ import numpy as np
 import topi
 from opdef.arrays import on_host
 from opdef.checking.case import Array, Case, WrongValue
+from opdef.checking.report import position
 from opdef.checking.runner import Runner
-from opdef.checking.wording import position
 from strategies import Target
 from topi.autodiff.marks import producer
 from topi.computes.elementwise.maps import mapped

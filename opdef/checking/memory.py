@@ -11,8 +11,8 @@ import topi
 from opdef.arrays import on_host
 from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
+from opdef.checking.report import difference, result_name
 from opdef.checking.runner import WRITES_INPUT, Runner
-from opdef.checking.wording import difference, result_name
 from topi.ir.dtypes import is_complex
 from topi.util import trees
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, wide
 from opdef.checking.relation import result_type
+from opdef.checking.report import difference, result_name
 from opdef.checking.runner import answer, own_compute
-from opdef.checking.wording import difference, result_name
 from opdef.conversions import per_result
 from topi.errors import ArgumentError
 from topi.ir import semantics, sizes

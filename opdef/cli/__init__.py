@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import opdef
-from opdef.cli import graphs, operators, reference, sources, tuning
+from opdef.cli import graphs, operators, tuning
 from topi.errors import OpdefError
 
 
@@ -19,11 +19,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _arguments(sys.argv[1:] if argv is None else list(argv))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The text form, drawings and Markdown are UTF-8. Other output is for the terminal.
-        stored = args.command in (graphs.show, reference.command) or getattr(args, "dot", False)
+        stored = args.command in (graphs.show, operators.reference) or getattr(args, "dot", False)
         sys.stdout.reconfigure(encoding="utf-8" if stored else None, errors="backslashreplace")
     try:
         for source in getattr(args, "import"):
-            sources.load(source)
+            operators.load(source)
         status: int | None = args.command(args)
         sys.stdout.flush()
         return status or 0
@@ -75,7 +75,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         return sub
 
     meaning = "only those of a .py file or a module"
-    for sub in (command("list", operators.list_), command("reference", reference.command)):
+    for sub in (command("list", operators.list_), command("reference", operators.reference)):
         sub.add_argument("sources", nargs="*", metavar="SOURCE", help=meaning)
 
     describe = command("describe", operators.describe)

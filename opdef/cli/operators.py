@@ -1,11 +1,17 @@
-"""The commands about operators and targets."""
+"""The commands about operators and targets, and the loading of files that define operators."""
 
 import ast
+import importlib
+import importlib.machinery
+import importlib.util
 import inspect
+import os
+import sys
 import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import opdef
@@ -13,10 +19,11 @@ from opdef.api.op import Op
 from opdef.checking import checker, discovery
 from opdef.checking.case import Case
 from opdef.checking.runner import offered
-from opdef.cli import files, sources
-from opdef.cli.reference import signature
+from opdef.cli import files
+from opdef.cli.reference import markdown, signature
 from opdef.definition import schema
-from opdef.definition.registry import get_op
+from opdef.definition.registry import find, get_op, list_ops
+from opdef.definition.schema import suggestion
 from opdef.runtime.report import aligned
 from strategies import Target, kinds
 from strategies.target import DEFAULT_TARGETS, backend_for, unavailable
@@ -25,7 +32,12 @@ from topi.errors import ArgumentError, OpdefError
 
 def list_(args: Namespace) -> None:
     """List the operators."""
-    print(aligned([(op.name, op.doc.partition("\n")[0]) for op in sources.operators(args.sources)]))
+    print(aligned([(op.name, op.doc.partition("\n")[0]) for op in _operators(args.sources)]))
+
+
+def reference(args: Namespace) -> None:
+    """Print a reference of the operators, in Markdown."""
+    print(markdown(_operators(args.sources)))
 
 
 def describe(args: Namespace) -> None:
@@ -55,7 +67,7 @@ def _offered(case: Case, target: Target) -> str:
 
 def check(args: Namespace) -> int:
     """Check operators on every implementation and target."""
-    ops, failed = sources.operators(args.sources), []
+    ops, failed = _operators(args.sources), []
     chosen = args.target and list(map(Target, args.target))
     for target in chosen or ():
         backend_for(target).require()
@@ -107,3 +119,56 @@ def targets(args: Namespace) -> None:
         threads = f", with {opdef.get_num_threads()} threads" * (text == "llvm")
         rows.append((text, f"no: {' '.join(reason.split())}" if reason else f"works{threads}"))
     print(aligned(rows))
+
+
+def load(source: str) -> list[Op]:
+    """Run a .py file or import a module. Return its operators, and any that it imported."""
+    before = set(map(get_op, list_ops()))
+    try:
+        name = _run_file(Path(source)) if source.lower().endswith(".py") else _import(source)
+    except SystemExit:
+        raise ArgumentError(
+            f'{source} exits when it is imported; put that under `if __name__ == "__main__":`'
+        ) from None
+    ops = map(get_op, list_ops())
+    return [x for x in ops if x not in before or f"{x.__module__}.".startswith(f"{name}.")]
+
+
+def _operators(sources: Sequence[str]) -> list[Op]:
+    """List the operators of `sources`: files, modules or operator names. No sources means all."""
+    found: list[Op] = []
+    for source in sources or list_ops():
+        named = find(source) is not None and not Path(f"{source}.py").exists()
+        ops = [get_op(source)] if named or not sources else load(source)
+        if not ops:
+            raise ArgumentError(f"{source} defines no operator")
+        found += ops
+    return list(dict.fromkeys(found))
+
+
+def _run_file(path: Path) -> str:
+    """Run a Python file with its folder on the path, and return its new module's name."""
+    path.stat()
+    path, name = path.resolve(), path.stem
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
+        name = str(path)
+    if name not in sys.modules:
+        loader = importlib.machinery.SourceFileLoader(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(sys.modules[name])
+    return name
+
+
+def _import(name: str) -> str:
+    sys.path.append(os.getcwd())
+    try:
+        if all(map(str.isidentifier, name.split("."))):
+            return importlib.import_module(name).__name__
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+    hint = suggestion(name, list_ops())
+    raise ArgumentError(f"{name!r} is not a .py file, a module or an operator{hint and '; '}{hint}")

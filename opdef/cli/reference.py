@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import attrs
 
 from opdef.api.op import Op
-from opdef.cli import sources
 from opdef.definition import schema
 
 _INTRODUCTION = """\
@@ -22,11 +20,6 @@ type relation and its implementations.
 
 A [data-frame column](pandas.md) may stand for an array, and the result is a NumPy array. A null in
 a float column becomes NaN, and one in an integer or bool column is refused."""
-
-
-def command(args: Namespace) -> None:
-    """Print a reference of the operators, in Markdown."""
-    print(markdown(sources.operators(args.sources)))
 
 
 def signature(op: Op) -> str:

@@ -17,8 +17,7 @@ import numpy as np
 from opdef import arrays as users
 from opdef.closures.guards import Guards
 from opdef.runtime.arena import Workspace
-from opdef.runtime.arguments import Arguments
-from opdef.runtime.signature import Signature, Slot
+from opdef.runtime.arguments import Arguments, Signature, Slot
 from opdef.runtime.tensors import OnViews, plain_views
 from strategies import Target, dispatch
 from strategies.target import current
@@ -201,9 +200,8 @@ class Executable:
         found = self._specializations.get(key)
         if found is None:
             types = [TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds]
-            types[: len(self.declared)] = self.declared
             slots = [Slot(name, t, kind[3]) for name, t, kind in zip(given.names, types, kinds)]
-            found = remember(self._specializations, key, (Signature(slots), []))
+            found = remember(self._specializations, key, (Signature(slots, self.declared), []))
         signature, known = found
         sizes = signature.values(arrays)
         specialization = next((x for x in known if x.serves(sizes)), None)

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from opdef.conversions import result_tensors
-from opdef.runtime.signature import Signature
+from opdef.runtime.arguments import Signature
 from opdef.tracing import Dispatching, OtherChoice
 from strategies import Target
 from strategies.target import backend_for

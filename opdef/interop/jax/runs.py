@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from opdef.conversions import result_tensors
+from opdef.runtime.arguments import Signature, Slot
 from opdef.runtime.executable import Executable
-from opdef.runtime.signature import Signature, Slot
 from opdef.transforms.derived import Recorded
 from strategies import Target
 from topi.computes.elementwise import maths
@@ -78,18 +78,12 @@ class Run:
 
     def worth_saving(self, wanted: Sequence[bool]) -> tuple[bool, ...]:
         """For each result, whether the gradient by the `wanted` arrays reads it."""
-        with trace.Trace().active():
-            return Recorded.to_save(self.flat.fn, self._inputs()[0], wanted)
+        return Recorded.to_save(self.flat.fn, self._inputs()[0], wanted)
 
     def _inputs(self) -> tuple[list[Tensor], dict[Atom, int]]:
         """Return a symbolic tensor for each input, and the value of each named size in them."""
         types = [TensorType(x.shape, x.dtype) for x in self.avals]
-        for k, declared in enumerate(self.source.declared):
-            if (types[k].ndim, types[k].dtype) != (declared.ndim, declared.dtype):
-                name = self.flat.input_names[k]
-                raise TypeInferenceError(f"{name}: expected {declared}, got {types[k]}")
-            types[k] = declared
-        signature = Signature(list(map(Slot, self.flat.input_names, types)))
+        signature = Signature(list(map(Slot, self.flat.input_names, types)), self.source.declared)
         values = signature.values(self.avals)
         return signature.tensors({atom: values[atom] for atom in signature.free}), values
 

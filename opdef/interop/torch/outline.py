@@ -8,34 +8,25 @@ from typing import Any, NamedTuple
 import torch
 
 from opdef.conversions import result_tensors
+from opdef.runtime.arguments import Signature, Slot
 from opdef.runtime.executable import Executable
-from opdef.runtime.signature import Signature, Slot
 from opdef.transforms.derived import Recorded
 from topi.errors import ArgumentError, TypeInferenceError, blaming
 from topi.ir import sizes, trace
-from topi.ir.dtypes import (
-    ALL_NAMES,
-    BOOL,
-    COMPLEX128,
-    FLOAT64,
-    INT64,
-    as_dtype,
-    is_float,
-    part_dtype,
-)
+from topi.ir.dtypes import ALL_NAMES, FLOAT64, as_dtype, is_float, part_dtype
 from topi.ir.sizes import Atom, Dim
 from topi.ir.tensor import Constant, Map, Tensor
-from topi.ir.trace import Requirement, Trace
+from topi.ir.trace import Requirement
 from topi.ir.types import ANY, TensorType
 from topi.util import trees
 from topi.util.interning import postorder
 
 _TORCH_DTYPES = {getattr(torch, name): name for name in ALL_NAMES}
 _NUMBERS = {
-    **dict.fromkeys((bool, torch.SymBool), TensorType((), BOOL)),
-    **dict.fromkeys((int, torch.SymInt), TensorType((), INT64, weak=True)),
-    **dict.fromkeys((float, torch.SymFloat), TensorType((), FLOAT64, weak=True)),
-    complex: TensorType((), COMPLEX128, weak=True),
+    **dict.fromkeys((bool, torch.SymBool), TensorType((), "bool")),
+    **dict.fromkeys((int, torch.SymInt), TensorType((), "int64", weak=True)),
+    **dict.fromkeys((float, torch.SymFloat), TensorType((), "float64", weak=True)),
+    complex: TensorType((), "complex128", weak=True),
 }
 _ON_SIZES = {"//": lambda a, b: a // b if b else 0, "min": torch.sym_min, "max": torch.sym_max}
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le}
@@ -153,13 +144,7 @@ _remembered = lru_cache(maxsize=512)(_outline)
 @lru_cache(maxsize=256)
 def _signature(executable: Executable, form: Any, metas: tuple[tuple[Any, int], ...]) -> Signature:
     named = trees.named_leaves(trees.unflatten(form, map(list, metas)), executable.input_names)
-    slots = [Slot(name, _type(name, *meta)) for name, meta in named]
-    for k, declared in enumerate(executable.declared):
-        name, came, _ = slots[k]
-        if came.ndim != declared.ndim or not (came.dtype == declared.dtype or came.weak):
-            raise TypeInferenceError(f"{name}: expected {declared}, got {came}")
-        slots[k] = Slot(name, declared)
-    return Signature(slots)
+    return Signature([Slot(name, _type(name, *meta)) for name, meta in named], executable.declared)
 
 
 def _type(name: str, dtype: Any, ndim: int) -> TensorType:
@@ -171,7 +156,9 @@ def _type(name: str, dtype: Any, ndim: int) -> TensorType:
     return TensorType([ANY] * ndim, as_dtype(_TORCH_DTYPES[dtype]))
 
 
-def widening(inputs: Sequence[Tensor], results: Sequence[Tensor], record: Trace) -> str | None:
+def widening(
+    inputs: Sequence[Tensor], results: Sequence[Tensor], record: trace.Trace
+) -> str | None:
     """Describe the value that made `results` float64, unless an input or a cast asked for it."""
     floats = [x for x in inputs if is_float(x.dtype) and not x.type.weak]
     if not floats or any(map(_is_double, floats)):
