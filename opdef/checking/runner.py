@@ -63,7 +63,7 @@ def blame(who: str, error: Exception) -> Fault:
 
 
 def offered(case: Case, target: Target) -> dict[str, Implementation]:
-    """Every implementation for `case` on `target`. Names that repeat are numbered."""
+    """Return the implementations for `case` on `target` by name. Repeated names get a number."""
     try:
         types = case.types()
         options = tracing.implementations(case.op, case.options, types, target, dispatch.now())
@@ -82,7 +82,7 @@ def _by_name(ranked: Iterable[Implementation]) -> dict[str, Implementation]:
 
 
 def _offering(op: Op, strategy: dispatch.StrategyFunction | None) -> Op:
-    """An unregistered copy of `op` whose only strategy is `strategy`, if that is given."""
+    """Return an unregistered copy of `op` that has only `strategy`, or no strategy if None."""
     copy = Op(op.compute, op.attrs, op.rel, op.reference, op.name, op.opaque)
     if strategy is not None:
         copy.strategies.register(["generic"], strategy)
@@ -146,7 +146,7 @@ class Runner:
         return on_host(self.run(case, self.upload(case)))
 
     def poison(self, byte: int) -> None:
-        """Fill the intermediates' memory with `byte`, so that reading it unwritten shows."""
+        """Fill the memory of intermediates with `byte`, to expose reads of uninitialized memory."""
         for arena in self._workspace.arenas.values():
             if arena is not None:
                 arena.fill(byte)

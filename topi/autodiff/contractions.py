@@ -185,7 +185,7 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
 
 
 def or_zero(x: Tensor, at: Shape, shape: Shape) -> Scalar:
-    """`x` at the positions `at` of a map of `shape`, and 0 where they are out of range."""
+    """Read `x` at the indices `at` in a map of `shape`, giving 0 where they are out of range."""
     extents = ranges.extents_of(shape)
     inside = all(ranges.in_range(i, n, extents) for i, n in zip(at, x.shape))
     return x.at(at, "unchecked" if inside else "padded")  # Only the first fuses across a reshape.
@@ -211,7 +211,7 @@ def _within(position: Dim, length: Dim, extents: ranges.Extents) -> list[Scalar]
 
 
 def unrounded(term: Scalar) -> Scalar:
-    """Strip the outer casts from float off `term`, so that only its sum is rounded."""
+    """Remove the outer casts of a float `term`, so that only the sum of the terms is rounded."""
     while term.op == "cast" and is_float(term.args[0].dtype) and not is_complex(term.dtype):
         term = term.args[0]
     return term

@@ -42,7 +42,7 @@ class Tile:
         raise NotImplementedError
 
     def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
-        """Check the total `after` the tile. To redo the tile, set `after` and empty `carry`."""
+        """Check the running total `after`. If the tile is redone, set `after` and clear `carry`."""
 
     def write(self, row: Frame, part: Range, carry: Carry, prior: Values, ahead: Value) -> Values:
         """Store the tile's results with `carry` combined in, and return the last, if it is known.
@@ -91,7 +91,7 @@ class Accumulate(Tile):
 
 
 class Prefix(Tile):
-    """A cheap scan: the tile's own scan, a vector at a time. The carry is added on the way out.
+    """A scan with a cheap `combine`: scan the tile alone, then add the carry when writing.
 
     The loop that writes one tile also folds the thread's next, so that loads, stores and arithmetic
     all overlap, as they do in a single pass.
@@ -124,7 +124,7 @@ class Prefix(Tile):
             greatest.set(b.where(size > greatest.get(), size, greatest.get()))
 
     def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
-        """Redo in order a tile whose products, regrouped, may have left the normal range."""
+        """Rescan the tile sequentially if regrouping its products risks overflow or underflow."""
         if not self._ranges:
             return
         b, safe, total = self.b, self.b.const(True, BOOL), [x.lane(0) for x in self._total.get()]
@@ -174,7 +174,7 @@ class Prefix(Tile):
 
 
 class Tree(Tile):
-    """A costly scan, or a reduction that does not commute: two `combine`s per element at most.
+    """A tree for costly scans and noncommutative reductions: at most two `combine`s an element.
 
     Each level holds the neighbouring pairs of the level below, combined. On the way back down a
     level turns into its own scan. Within a level nothing waits on anything else.
@@ -216,7 +216,7 @@ class Tree(Tile):
         return self._tree.load(self._level(self._top, part)[0])
 
     def settle(self, row: Frame, part: Range, carry: Carry, after: Carry) -> None:
-        """Redo in order a reduction's tile that overflows. Its elements are the lowest level."""
+        """If a reduction overflows in this tile, refold the tree's leaves sequentially."""
         if self.kernel.reduction and self.kernel.watched:
             with self.b.if_(self.monoid.overflows(carry, after.get()) | self.doubtful):
                 with self.b.loop(0, part[1] - part[0]) as k:
@@ -251,7 +251,7 @@ class Tree(Tile):
 
 
 class Select(Tile):
-    """A compaction: the mask as bits, whose count is the total, then a visit to each set bit."""
+    """Stream compaction: pack the mask into bits, count them, then store for each set bit."""
 
     def __init__(self, monoid: Combiner, width: int, size: int) -> None:
         super().__init__(monoid, width, size)
