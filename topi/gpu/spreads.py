@@ -34,11 +34,11 @@ Registers: TypeAlias = Mapping[int, Sequence[int]]  # By buffer, each register's
 
 
 class Spread(NamedTuple):
-    """On each axis of `part`: the `threads` side by side, their `strides` in rank, and `slots`.
+    """The mapping of a team's threads onto the pass `part`. The other fields are per axis.
 
-    A thread's slots are the positions that it takes at once, `threads` apart. A loop covers the
-    rest of the axis. Where the axes need fewer threads than the team has, the others are replicas.
-    The threads along a reduction are its lanes.
+    Thread number `rank` starts at position `rank // stride % threads`, and takes `slots` unrolled
+    positions, `threads` apart. A loop covers the rest of the axis. Spare threads repeat the work
+    of other threads. The threads along a reduced axis are called lanes.
     """
 
     part: Pass
@@ -51,22 +51,22 @@ class Spread(NamedTuple):
         return self.threads[axis] * self.slots[axis] < bound(self.part.extents[axis])
 
     def bits(self, axis: int) -> int:
-        """The bits of a thread's rank that give its place on `axis`."""
+        """The mask of the bits in a thread's rank that give its position on `axis`."""
         return (self.threads[axis] - 1) * self.strides[axis]
 
     @property
     def lanes(self) -> int:
-        """The number of threads that share each total."""
+        """The number of threads that cooperate on each result of a reduction. For a map it is 1."""
         return 1 if is_map(self.part) else self.threads[1]
 
     @property
     def reach(self) -> int:
-        """The size of the aligned runs of ranks that hold all the lanes of a total."""
+        """The size of the aligned block of thread ranks that holds all lanes of one reduction."""
         return self.lanes * self.strides[1] if self.lanes > 1 else 1
 
 
 def bound(size: Scalar) -> int:
-    """The most that `size` can be. It is a constant, a `where` that caps it, or else unknown."""
+    """An upper bound on `size` if it is a constant or is capped by a constant, else `UNKNOWN`."""
     capped = size.op == "where" and size.args[0] is make("less", *size.args[1:])
     limit = size.args[-1] if capped else size
     return int(limit.value) if limit.op == "const" else UNKNOWN
@@ -102,7 +102,7 @@ def evaluate(x: Scalar, given: Mapping[Scalar, Any]) -> Any:
 
 
 def plain(part: Pass, lanes: int, team: int, most: int = MAX_SLOTS) -> Spread:
-    """Spread `part` for operands in memory: neighbouring threads take neighbours along INNER."""
+    """Lay out `part` for coalesced memory access: adjacent threads are adjacent along INNER."""
     outer, length, inner = map(bound, part.extents)
     left = team // lanes
     across = min(at_least(inner), left)
@@ -135,9 +135,9 @@ def _with_slots(
 def on_matrix(lanes: Mapping[Pass, int], team: int) -> dict[Pass, Spread] | None:
     """Spread the passes over one grid of threads, whose first axis has a reduction's lanes.
 
-    That reduction is the largest of the passes, which are the keys of `lanes`. Each other pass lies
-    on the grid in the way that meets most registers again. None if the reduction's matrix is not
-    then in registers.
+    That reduction is the largest of the passes, which are the keys of `lanes`. Each other pass gets
+    the layout that reuses the most registers. Return None if the reduction's matrix then does not
+    fit in registers.
     """
     parts = sorted(lanes, key=lambda x: (-volume(x), is_map(x)))
     if not parts or is_map(parts[0]):
@@ -161,7 +161,7 @@ def on_matrix(lanes: Mapping[Pass, int], team: int) -> dict[Pass, Spread] | None
 
 
 def _on_grid(part: Pass, own: int, first: Pass, lanes: int, team: int) -> Iterator[Spread]:
-    """Yield each way to lay `part`, which has `own` lanes, on the grid of the reduction `first`."""
+    """Yield each layout of `part`, with `own` lanes, on the thread grid of reduction `first`."""
     forms = [part]
     if is_map(part) and bound(part.extents[2]) == volume(part) == volume(first) > 0:
         length = bound(first.extents[1])
@@ -180,7 +180,7 @@ def _on_grid(part: Pass, own: int, first: Pass, lanes: int, team: int) -> Iterat
 
 
 def registers(spreads: Iterable[Spread], team: int) -> Registers:
-    """Find the buffers that fit in registers."""
+    """Map each buffer that fits in registers to the offsets that thread 0 holds."""
     seen: dict[int, Touched] = {}
     for spread in spreads:
         for k, touched in _touched(spread, team).items():
