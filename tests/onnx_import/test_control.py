@@ -53,6 +53,13 @@ def test_the_backend_chooses_between_branches_that_no_graph_holds(other):
     agrees(proto, [(X, 1), (X, 9)], lambda *arrays: prepared.run(arrays))
 
 
+def test_a_branch_that_lacks_its_graph_is_malformed():
+    proto = model(BRANCHES.format("c = Identity(x)"))
+    proto.graph.node[1].attribute[0].ClearField("g")
+    with pytest.raises(opdef.ParseError, match="then_branch: expected a graph with outputs"):
+        opdef.from_onnx(proto)
+
+
 def halving(inputs="m, on, x", scans=True, update="next = Mul(h, half)"):
     ys, y = (", float[?, 3] ys", ", float[3] y") if scans else ("", "")
     return model(f"""(float[3] x, int64 m, bool on) => (float[3] last{ys})

@@ -123,6 +123,8 @@ class Importer:
 
         def subgraph(name: str, graph: Any, *inputs: Any) -> list[Any]:
             unseen.pop(name, None)
+            if not graph.output:
+                raise ParseError(f"{name}: expected a graph with outputs, got none")
             if len(inputs) != len(graph.input):
                 raise ParseError(f"{name}: expected {len(inputs)} inputs, got {len(graph.input)}")
             values = ChainMap(dict(map(_as_declared, graph.input, inputs)), scope.values)

@@ -130,8 +130,7 @@ def _loop(node: Node, limit: Any = None, condition: Any = None, *start: Any, bod
     if any(x is None for x in start):
         raise UnsupportedError("a loop with a state left out")
     *states, counter = params = step_inputs(start, [arange(0)])
-    if not (outputs := body(counter, const(True), *states)):
-        raise ParseError("body: expected the condition as its first output")
+    outputs = body(counter, const(True), *states)
     going, results = outputs[0].reshape(()), outputs[1:]
     _check_states(states, results)
     enters = const(True) if condition is None else condition.reshape(())
