@@ -1,4 +1,4 @@
-"""How a loop goes on from one chunk of a Dask array to the next, by handing on a carry.
+"""Continues a loop from one chunk of a Dask array to the next, by passing a carry.
 
 A carry is usually the unrounded state, and then a scaled copy of each float64 sum in it, in case
 that sum overflows. A reduction by key has a flag in place of the copies, which says whether each
@@ -69,7 +69,7 @@ def state_in(loop: Loop, carry: Tensors) -> Tensors:
 
 
 def merged(loop: Loop, early: Tensors, late: Tensors) -> Tensors:
-    """Combine the carries of two neighbouring runs of blocks, each of which was totalled alone."""
+    """Combine the carries of two adjacent ranges of blocks that were reduced independently."""
     binop = Binop.of(loop).optional() if loop.positional else Binop.of(loop)
     count = len(early) - len(_scaled_sums(loop))
     state = binop.fold([(broadcast_to(True, ()), early[:count])], late[:count])
@@ -95,7 +95,7 @@ def has_table(stage: Loop) -> bool:
 
 
 def goes_in_order(stage: Loop) -> bool:
-    """Whether a loop's state must go from chunk to chunk, as chunks cannot be totalled alone.
+    """Whether the chunks must run sequentially, because they cannot be reduced independently.
 
     The total of one chunk may leave the range of its dtype where no running total does.
     """
@@ -126,7 +126,7 @@ def final_axes(stage: Loop) -> list[int | None]:
 
 
 def _with_table(loop: Loop, earlier: Tensors | None) -> tuple[Tensors, Tensors]:
-    """Return the outputs of one block's `loop`, and the table that follows the `earlier` table."""
+    """Run one block's `loop` after the `earlier` table. Return its outputs and the next table."""
 
     def join(own: Tensors) -> Tensors:
         """Put each column of the earlier table before the matching tensor of this block."""
@@ -138,7 +138,7 @@ def _with_table(loop: Loop, earlier: Tensors | None) -> tuple[Tensors, Tensors]:
 
 
 def _in_window(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
-    """Run a loop with a window. Its table holds the elements that a later window can reach."""
+    """Run a windowed loop. Return its outputs and the table of elements that later windows need."""
     table = join([*loop.elements, *loop.modifiers])
     names = [x for x in ("keys", "window", "times") if isinstance(getattr(loop, x), Tensor)]
     elements, modifiers = table[: len(loop.elements)], dict(zip(names, table[len(loop.elements) :]))
@@ -151,9 +151,9 @@ def _in_window(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
 
 
 def _by_key(loop: Loop, join: Join) -> tuple[Tensors, Tensors]:
-    """Run a loop with a state for each key. Its table holds the last element of each key.
+    """Run a loop that has a state per key. Return its outputs and the next block's table.
 
-    Each element gains a state and a flag. A flagged element sets that state, and takes no step.
+    The table has each key's last element and state, flagged to restore that state without a step.
     """
     combine, count, start = loop.combine, len(loop.elements), loop.start
     if combine:  # The state of a scan gains a component, which says whether it has a value yet.
