@@ -22,21 +22,10 @@ from topi.gpu.tiling import ceil
 from topi.ir import scalar
 from topi.ir.dtypes import INT64, is_float
 from topi.ir.scalar import FALSE, ONE, ZERO, Scalar, cast, const, make
+from topi.lowering import kernels
 from topi.lowering.core_kernel import Pass, RowReduceKernel, relocated
 from topi.lowering.identities import identities
-from topi.lowering.kernels import (
-    AXES,
-    INNER,
-    LENGTH,
-    OUTER,
-    Kernel,
-    MapKernel,
-    ScanKernel,
-    known_value,
-    parameter,
-    stride,
-    variables,
-)
+from topi.lowering.kernels import AXES, INNER, LENGTH, Kernel, MapKernel, ScanKernel, parameter
 from topi.lowering.schedule import Inapplicable
 
 _INDEX = tuple(scalar.variable("axis", k, INT64, 1) for k in range(3))
@@ -93,7 +82,7 @@ def alone(kernel: Kernel, parameters: Sequence[int], chip: Chip) -> Kernel:
 
 @lru_cache(maxsize=512)
 def _alone(kernel: ScanKernel, share: _Share, slow_float64: bool) -> RowsKernel:
-    leaf = _summed(kernel, slow_float64).replaced({OUTER: _ROW, INNER: ZERO})
+    leaf = _summed(kernel, slow_float64).replaced({kernels.OUTER: _ROW, INNER: ZERO})
     return _rows([Pass((ONE, share.length, ONE), leaf)], share, (), **kernel._signature)
 
 
@@ -171,10 +160,9 @@ def _unravelled(
 def _is_flat(offset: Scalar, parameters: Sequence[int]) -> bool:
     """Whether `offset` counts the elements of a kernel in row-major order."""
     given = {parameter(k): n for k, n in enumerate(parameters)} | dict.fromkeys(AXES, 0)
+    strides = (kernels.known_value(kernels.stride(offset, axis), parameters) for axis in AXES)
     return evaluate(offset, given) == 0 and all(
-        parameters[k] == 1
-        or known_value(stride(offset, axis), parameters) == math.prod(parameters[k + 1 : 3])
-        for k, axis in enumerate(AXES)
+        parameters[k] == 1 or n == math.prod(parameters[k + 1 : 3]) for k, n in enumerate(strides)
     )
 
 
@@ -196,8 +184,8 @@ def _rows(parts: Sequence[Pass], share: _Share, buffers: Any, **signature: Any) 
 def _summed(kernel: Any, slow_float64: bool) -> RowReduceKernel:
     """Rewrite a reduction to carry its `aggregates`, which start from their identities."""
     fields, join, advance, _ = aggregates(kernel)
-    state, late = variables("state", fields), variables("late", fields)
-    combine = scalar.replace(join, dict(zip(variables("early", fields), state)))
+    state, late = kernels.variables("state", fields), kernels.variables("late", fields)
+    combine = scalar.replace(join, dict(zip(kernels.variables("early", fields), state)))
     totals = scalar.replace(advance, {CARRIED: FALSE, **dict(zip(late, state))})
     whole = attrs.evolve(
         kernel,
