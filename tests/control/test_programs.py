@@ -10,7 +10,7 @@ import topi
 from topi.util import trees
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
-pytestmark = pytest.mark.sweep(2)
+pytestmark = pytest.mark.sweep(6)
 
 
 def traced(case, most=None):

@@ -159,7 +159,9 @@ def test_a_count_of_steps():
 
 
 @pytest.mark.sweep(2)
-@pytest.mark.parametrize("name", ["sum", "prod", "max", "min", "mean", "argmax", "logsumexp"])
+@pytest.mark.parametrize(
+    "name", ["sum", "prod", "max", "min", "mean", "std", "argmax", "logsumexp"]
+)
 def test_each_reduction_over_ragged_rows(name, target):
     def reduced(x, ends):
         def row(i):

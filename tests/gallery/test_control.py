@@ -7,7 +7,7 @@ from support import run, same
 import opdef
 from examples import csr, fatigue, implied_volatility, nms, packed_decoding
 
-pytestmark = pytest.mark.sweep(1)
+pytestmark = [pytest.mark.slow, pytest.mark.ci]
 
 
 def test_implied_volatility_and_its_slope(target):
