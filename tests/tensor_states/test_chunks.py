@@ -320,3 +320,64 @@ def test_only_an_axis_that_is_never_mixed_is_cut(step, splits):
         ys.append(y)
     same(found, (state, np.stack(ys)), 1e-12, 1e-12)
     assert ("in blocks of" in layer.explain()) == splits
+
+
+@pytest.mark.sweep(4)
+@pytest.mark.parametrize("where", ["key", "write", "matrix", "stopped"])
+def test_a_step_keeps_its_registered_gradients(where, small):
+    @opdef.define
+    def rounded(x):
+        return topi.rint(8 * x) / 8
+
+    rounded.register_gradient(lambda attrs, inputs, outputs, cotangents: (0.5 * cotangents[0],))
+
+    def step(S, q, k, v, gate, beta, own=rounded, stop=topi.stop_gradient):
+        S, k = gate * (own(S) if where == "matrix" else S), own(k) if where == "key" else k
+        error = beta * (v - k @ (stop(S) if where == "stopped" else S))
+        S = S + k[:, None] * (own(error) if where == "write" else error)
+        return S, q @ S
+
+    def plain(*xs):
+        return step(*xs, lambda x: x / 2 + ((8 * x).round() / 8 - x / 2).detach(), torch.detach)
+
+    inputs, cotangents = ([x.double() for x in xs] for xs in case(layers.gated_delta, 20)[:2])
+    found, text = ours(layers.layer(step), inputs, cotangents)
+    close(found, theirs(lambda *xs: layers.plain_loop(plain, *xs), inputs, cotangents)[1])
+    assert ("in chunks of" in text) == (where in ("key", "write"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("of_gradient", [False, True])
+def test_tune_tries_both_forms(of_gradient, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPDEF_CACHE_DIR", str(tmp_path))
+
+    @opdef.define
+    def attention(matrix, q, k, v):
+        step = layers.linear_attention
+        return topi.recur(lambda S, x: step(S, *x), matrix, (q, k, v), axis=1, loop_ndim=3)[1]
+
+    inputs = [x.numpy() for x in case(layers.linear_attention, size=32)[0]]
+    backward = opdef.jit(opdef.grad(lambda *xs: attention(*xs).sum(), 2))
+    report = str(opdef.tune(backward if of_gradient else attention, *inputs))
+    assert f"algorithm={'sequential' if of_gradient else 'chunked'}" in report
+    assert "failed" not in report
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("step", layers.STEPS, ids=lambda step: step.__name__)
+def test_bfloat16_through_pytorch(step):
+    inputs = layers.random_inputs(step, 1, 40, 2, 32, torch.bfloat16)
+    found = layers.with_gradients(opdef.to_torch(layers.layer(step)), inputs)
+    expected = layers.with_gradients(lambda *xs: layers.plain_loop(step, *xs), inputs)
+    close(*([x.detach().float().numpy() for x in xs] for xs in (found, expected)), 0.02)
+
+
+@pytest.mark.slow
+def test_a_gradient_of_a_gradient(small):
+    inputs, _, loop = case(layers.gated_delta, 20)
+    inputs, layer = [x.double().requires_grad_() for x in inputs], layers.layer(layers.gated_delta)
+    first = opdef.grad(lambda *xs: (layer(*xs)[0] ** 2).sum(), 2)
+    second = opdef.grad(lambda *xs: (first(*xs) ** 2).sum(), (2, 4))
+    (by_keys,) = torch.autograd.grad(loop(*inputs)[0].square().sum(), inputs[2], create_graph=True)
+    expected = torch.autograd.grad(by_keys.square().sum(), inputs[2:5:2])
+    close(second(*(x.detach().numpy() for x in inputs)), [x.numpy() for x in expected], 1e-9)

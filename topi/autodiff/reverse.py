@@ -109,7 +109,7 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         terms = loops.fold_gradient(stage, cotangents, sweep)
     elif stage.on_scalars and not loops.hides_many_states(stage):
         terms = loops.recur_gradient(stage, cotangents, sweep)
-    elif not sweep.in_step and (blocks := in_blocks(stage, alone=True)):
+    elif not sweep.in_step and (blocks := in_blocks(stage, for_gradient=True)):
         return _through(blocks, within, stage, cotangents, sweep)
     else:
         terms = chunks.gradient(within, stage, cotangents, sweep)

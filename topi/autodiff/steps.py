@@ -73,8 +73,9 @@ class BackwardStep:
         self.captured = [sweep.value(x) for x in stage.captured]
         operands = list(map(variable, [*self._arguments[: len(own)], *self.captured]))
         body = [*stage.update, *stage.emit]
-        loops = (x for x in graphs.walk(body) if isinstance(x, Loop) and x.is_reduction)
-        totals = [x for loop in loops for x in loop.outputs]
+        loops = (x for x in graphs.walk(body) if isinstance(x, Loop))
+        costly = (x for x in loops if x.is_reduction or (stage.chunked and x.height))
+        totals = [x for loop in costly for x in loop.outputs]
         traced = graphs.substitute([*body, *totals], dict(zip(stage.parameters, operands)))
         update, emit, own_totals = parts(traced, count, len(stage.emit))
         self._totals = dict(zip(totals, own_totals))

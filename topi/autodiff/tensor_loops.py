@@ -50,6 +50,9 @@ def _worth_storing(step: BackwardStep) -> list[Tensor] | None:
     totals = sizes.product(stage.final_shape) * total_size([*map(step.core, step.steady)])
 
     def fits(more: Tensors) -> bool:
+        if stage.chunked:  # A chunk may keep as much as the checkpoints of its steps would.
+            allowed = (stage.chunked // checkpoints.CHUNK - 1) * total_size(stage.update)
+            return at_most(total_size(more), allowed)
         stored = sizes.product(stage.shape) * total_size([*needed, *more])
         return at_most(stored + totals, 2 * step.data_size)
 

@@ -98,7 +98,7 @@ class Loop(Stage):
         skips: A 0-d bool element. Where it is true the step is not taken: the state stays, and
             zeros are emitted. Formulas spell out both flags with `where`, and a graph does not.
         why_in_order: Why the binop may not be regrouped, or "" if it may.
-        chunked: Whether each step is a chunk of another loop's steps, or the gradient of one.
+        chunked: How many steps of another loop each step stands for, in its chunked form. Else 0.
     """
 
     shape: Shape
@@ -117,7 +117,7 @@ class Loop(Stage):
     finished: int | None = None
     skips: int | None = None
     why_in_order: str = ""
-    chunked: bool = False
+    chunked: int = 0
 
     @property
     def axis(self) -> int:

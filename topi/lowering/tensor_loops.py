@@ -63,6 +63,7 @@ class _Lowering:
         self.outside = Enclosing({x.stage for x in behind - views}, views)
         self.shared = _behind(stage.captured, views)
         self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
+        self.innermost += [stage] * bool(stage.chunked)  # Its matrix outweighs the inner states.
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
         self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
         self.fixed: dict[int, None] = {}

@@ -80,16 +80,19 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     """Recognise the step of `stage`, and cut its steps into chunks. Or raise `Inapplicable`."""
     algorithm = asked.options.get("algorithm")
     matrices = [k for k, x in enumerate(stage.update) if x.ndim > 1]
-    if algorithm not in (None, "chunked"):
+    if algorithm == "sequential":
         raise Inapplicable("its schedule asks for that")
     if len(matrices) != 1 or (new := stage.update[matrices[0]]).ndim > 2 or new.dtype.kind != "f":
         raise Inapplicable("its state is not one matrix of floats beside vectors and scalars")
-    if not (algorithm or all(at_most(_SHORTEST, n) for n in (*new.shape, stage.shape[stage.axis]))):
+    lengths = *new.shape, stage.shape[stage.axis]
+    if algorithm != "chunked" and not all(at_most(_SHORTEST, n) for n in lengths):
         raise Inapplicable(f"it has fewer than {_SHORTEST} steps, rows or columns")
     moves = Moves(for_step(stage), matrices[0], reads_late=True)
     moves = moves if moves.linear else Moves(for_step(stage), matrices[0], reads_late=False)
     # A vector of gates, or a loop within the chunk, costs in proportion to the chunk's length.
     light = moves.linear and all(x is None or sizes.same(x.size, 1) for x in moves.gates)
-    size = asked.options.get("tile") or ((64 if trace.current().on_gpu else 32) if light else 16)
+    size = (algorithm == "chunked" and asked.options.get("tile")) or (
+        (64 if trace.current().on_gpu else 32) if light else 16
+    )
     trace.current().note(f"{doing} in chunks of {size} steps")
     return moves, Chunks(stage, None, size)

@@ -66,9 +66,12 @@ class Gates(NamedTuple):
         def running(x: Tensor, axis: int) -> Tensors:
             x = moveaxis(x, 0, axis)
             start = broadcast_to(one, without(x.shape, [axis]))
-            loop = make_loop(step, [start], [x], x.shape, axis, on_scalars=True)
-            products = moveaxis(loop.output(), axis, 0)
-            return products[:-1], products[1:], products[-1]
+            products = make_loop(step, [start], [x], x.shape, axis, on_scalars=True).output()
+            views = (
+                part(products, axis, *x, "unchecked") for x in ((0, count), (1, count), (count, 1))
+            )
+            before, after, last = (moveaxis(x, axis, 0) for x in views)
+            return before, after, last[0]
 
         gates = part(maths.where(real[:, None], gates, one), 0, 0, count + 1)
         later = positions(3, 0, count + 1) > positions(3, 1, count)

@@ -16,7 +16,7 @@ from topi.computes.shapes.views import expand_dims, moveaxis, without
 from topi.ir import graphs, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.loops import Loop, Placeholder, Tensors, placeholders
-from topi.ir.overrides import Override
+from topi.ir.overrides import Alias, Override
 from topi.ir.tensor import Map, Tensor
 from topi.ir.types import TensorType
 from topi.lowering.abilities import for_step
@@ -24,49 +24,54 @@ from topi.lowering.reuse import is_product
 from topi.lowering.schedule import Inapplicable
 from topi.util.interning import postorder
 
-_CPU_WIDTH, _GPU_WIDTH = 64, 32
+_WIDTH = 64  # The columns of a block.
 _SHORTEST = 64  # The fewest steps that repay the copying of the state.
 _CACHED = 1 << 15  # The bytes of a state that a CPU's first-level cache holds.
-_GPU_SERIES = 256  # More series than this fill a GPU.
+_GPU_SERIES = 128  # More series than this fill a GPU.
 _MAX_STAGES = 200  # In a step. Following the columns takes a nested call for each stage.
 
 Cut = tuple[Tensor, int | None]  # A tensor, and its axis of columns if it has one.
 
 
-def in_blocks(stage: Loop, alone: bool = False) -> Tensors | None:
+def in_blocks(stage: Loop, for_gradient: bool = False) -> Tensors | None:
     """The outputs of `stage`, from blocks of an axis that its step never mixes, if that pays.
 
-    If `alone`, it pays only for a single series on a CPU.
+    `for_gradient` it pays only for a single series on a CPU, since blocks then share more work.
     """
     matrices = [k for k, x in enumerate(stage.update) if not stage.on_scalars and x.ndim > 1]
     record, series = trace.current(), sizes.product(stage.final_shape)
     if len(matrices) != 1 or stage.height > 1 or len(stage.body) > _MAX_STAGES or stage.chunked:
         return None
     state = stage.update[matrices[0]]
+    if for_gradient and any(isinstance(x, Alias) for x in stage.body):  # It may mark a gradient.
+        return None
     if record.on_gpu:  # Its kernels spread a step with no matrix product over blocks by themselves.
-        pays = not alone and any(map(is_product, stage.body)) and at_most(series, _GPU_SERIES)
+        pays = (
+            not for_gradient and any(map(is_product, stage.body)) and at_most(series, _GPU_SERIES)
+        )
     else:
-        light = not alone and all(y.ndim < 2 for y in stage.emit)  # What is emitted is copied.
+        light = not for_gradient and all(
+            y.ndim < 2 for y in stage.emit
+        )  # What is emitted is copied.
         large = light and at_most(_CACHED + 1, state.size * state.dtype.itemsize)
         pays = at_most(_SHORTEST, stage.shape[stage.axis]) and (large or at_most(series, 1))
-    width = _GPU_WIDTH if record.on_gpu else _CPU_WIDTH
     for axis, n in reversed(list(enumerate(state.shape))) if pays else ():
         with suppress(Inapplicable):
-            if at_most(2 * width, n) and holds(n % width, "==", 0):
-                blocks = _Blocks(for_step(stage), matrices[0], axis, width)
-                record.note(f"it runs in blocks of {width} along axis {axis} of its state")
+            if at_most(2 * _WIDTH, n) and holds(n % _WIDTH, "==", 0):
+                blocks = _Blocks(for_step(stage), matrices[0], axis)
+                record.note(f"it runs in blocks of {_WIDTH} along axis {axis} of its state")
                 return blocks.outputs()
     return None
 
 
 class _Blocks:
-    """The step of `stage` on `width` places of an `axis` of the state number `matrix`.
+    """The step of `stage` on `_WIDTH` places of an `axis` of the state number `matrix`.
 
     It raises `Inapplicable` if the step mixes that axis, or if every block would repeat much work.
     """
 
-    def __init__(self, stage: Loop, matrix: int, axis: int, width: int) -> None:
-        self.stage, self.width, self.length = stage, width, stage.update[matrix].shape[axis]
+    def __init__(self, stage: Loop, matrix: int, axis: int) -> None:
+        self.stage, self.length = stage, stage.update[matrix].shape[axis]
         self.axes = [axis if k == matrix else None for k in range(len(stage.start))]
         self.moving = dependents([*stage.update, *stage.emit], [stage.parameters[matrix]])
         self.given: dict[Tensor, tuple[int, int]] = {}  # A block -> its parameter and its axis.
@@ -92,12 +97,12 @@ class _Blocks:
             return x
         if k is None or not sizes.same(x.shape[k], self.length):
             raise Inapplicable
-        shape = replaced(x.shape, k, self.width)
+        shape = replaced(x.shape, k, _WIDTH)
         if isinstance(own, Placeholder) and self.axes[own.number :][:1] in ([], [k]):
             (part,) = placeholders([TensorType(shape, x.dtype)], (own, k))
             self.given[part] = own.number, k
             return part
-        if type(own) is Map:
+        if isinstance(own, Map):
             j = scalar.of_size(ranges.indices(x.shape)[k])
             at: Any = {
                 r: next((a for a, i in enumerate(r.args) if i is j), None) for r in own.reads
@@ -109,7 +114,7 @@ class _Blocks:
         if isinstance(own, Loop) and own.kind == "reduce" and not own.reads:
             a = without(tuple(range(len(own.shape))), own.axes)[k]
             return own.replace(
-                shape=replaced(own.shape, a, self.width),
+                shape=replaced(own.shape, a, _WIDTH),
                 start=tuple(self.block(y, k) for y in own.start),
                 elements=tuple(self.block(y, a) for y in own.elements),
             ).output(x.slot)
@@ -137,7 +142,7 @@ class _Blocks:
         elements = [
             self._split(ndim, *x) for x in (*((y, None) for y in stage.elements), *cuts.values())
         ]
-        shape = (*stage.shape, self.length // self.width)
+        shape = (*stage.shape, self.length // _WIDTH)
         outputs = remade(stage, step, shape=shape, start=start, elements=elements).outputs
         axes = [*((ndim, k) for _, k in self.emit), *((ndim - 1, k) for k in self.axes)]
         return [self._joined(lead, y, k) for y, (lead, k) in zip(outputs, axes)]
@@ -146,16 +151,16 @@ class _Blocks:
         """Give `x` an axis of blocks after its `lead` loop axes, by cutting its core axis `k`."""
         if k is None:
             return expand_dims(x, lead)
-        width, j = self.width, lead + k
-        shape = replaced(x.shape, j, self.length // width, width)
-        parts = mapped(shape, lambda at: x.at((*at[:j], at[j] * width + at[j + 1], *at[j + 2 :])))
+        j = lead + k
+        shape = replaced(x.shape, j, self.length // _WIDTH, _WIDTH)
+        parts = mapped(shape, lambda at: x.at((*at[:j], at[j] * _WIDTH + at[j + 1], *at[j + 2 :])))
         return moveaxis(parts, j, lead)
 
     def _joined(self, lead: int, x: Tensor, k: int | None) -> Any:
         """Undo `_split`, which is therefore its gradient."""
         if k is None:
             return moveaxis(x, lead, 0)[0, ...]
-        parts, width, j = moveaxis(x, lead, lead + k), self.width, lead + k
+        parts, j = moveaxis(x, lead, lead + k), lead + k
         shape = replaced(replaced(x.shape, lead), j, self.length)
-        whole = mapped(shape, lambda at: parts.at(replaced(at, j, at[j] // width, at[j] % width)))
+        whole = mapped(shape, lambda at: parts.at(replaced(at, j, at[j] // _WIDTH, at[j] % _WIDTH)))
         return Override.of(lambda _, __, g: [self._split(lead, g[0], k)], (x,), (whole,)).output()

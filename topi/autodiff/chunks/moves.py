@@ -25,6 +25,7 @@ from topi.ir.scalar import TRUE, Scalar
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.lowering.schedule import Inapplicable
+from topi.util.interning import postorder
 
 _MAX_TERMS = 64
 _OTHER_USE = "the step uses its matrix state other than by a decay, a read or a write"
@@ -108,7 +109,8 @@ class Moves:
         gates: What multiplies the rows and the columns, and the condition for not resetting to 0.
         writes: Each is (u, w), and adds their outer product. If the step is `linear`, no w depends
             on a read, but (u, w, z, guard) writes `w + z @ S` where the guard holds.
-        update, emit: The rest of the step. The small states in `early` depend on no read.
+        update, emit: The rest of the step.
+        early: Each small state that depends on no read, with those that it does depend on.
     """
 
     def __init__(self, stage: Loop, matrix: int, reads_late: bool) -> None:
@@ -130,12 +132,12 @@ class Moves:
             raise Inapplicable("the step gives out its whole matrix state, and not just reads")
         if len(self._axes) > 1:
             raise Inapplicable("the step reads its matrix state along both of its axes")
-        self.axis, self.early = min(self._axes, default=0), [*replaced(states, matrix)]
-        self.update, self.emit = dict(zip(self.early, rest)), rest[len(self.early) :]
-        for _ in states:
-            sources = [*self.reads, *self.update.keys() - set(self.early)]
-            informed = dependents([new, *rest, *self.reads.values()], sources)
-            self.early = [x for x in self.early if self.update[x].stage not in informed]
+        self.axis, small = min(self._axes, default=0), replaced(states, matrix)
+        self.update, self.emit = dict(zip(small, rest)), rest[len(small) :]
+        needs = [list(postorder([x], self._inputs)) for x in small]
+        self.early = sorted((x for x in needs if self.reads.keys().isdisjoint(x)), key=len)
+        sources = [*self.reads, *self.update.keys() - {x for some in self.early for x in some}]
+        informed = dependents([new, *rest, *self.reads.values()], sources)
         self._is_informed = partial(_mentions, informed)
         self.gates, writes = self._sorted(new)
         fixed = *self.gates, *self.reads.values(), *(u for u, _ in writes)
@@ -144,6 +146,11 @@ class Moves:
         solved = [self._solved(*write) for write in writes]
         self.linear = all(solved)
         self.writes = solved if self.linear else writes
+
+    def _inputs(self, x: Tensor) -> Tensors:
+        """The small states and the reads that the next value of the state `x` is made of."""
+        stages = set(graphs.walk([self.update[x]] if x in self.update else []))
+        return [y for y in (*self.update, *self.reads) if y.stage in stages]
 
     def _large(self, results: Tensors) -> set[Stage]:
         """The matrix, and the maps that are made of it with no reduction in between."""

@@ -1,6 +1,7 @@
 """A recurrence with a matrix state, as a loop whose steps are chunks of the original steps."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.algebra import Chunk, Gates, Writes, product
@@ -46,7 +47,7 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
         real, skips = real & ~elements[stage.skips], len(elements)
         elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])
     loop = step, turned(sources[:count]), elements, chunks.outer, stage.axis
-    outputs = make_loop(*loop, skips=skips, chunked=True).outputs
+    outputs = make_loop(*loop, skips=skips, chunked=cast(int, chunks.inner[0])).outputs
     return [*outputs[:-count], *turned(outputs[-count:])]
 
 
@@ -55,10 +56,16 @@ class _Step:
 
     def __init__(self, moves: Moves, first: Known, elements: Known, real: Tensor) -> None:
         self.moves, self.first, self.real, self.size = moves, first, real, real.shape[0]
-        self.elements = {real: real, **elements}
+        self.elements, self.finals = {real: real, **elements}, dict[Tensor, Tensor]()
+        for needed in moves.early:  # With a loop for each, least work stays within loops.
+            small = [x for x in needed if x not in self.finals]
+            found = self._walk(small, small, self.elements)
+            self.elements.update(zip(small, found))
+            self.finals.update(zip(small, found[len(small) :]))
+        self.small = [x for x in moves.update if x not in self.finals]
         writes = (x for write in moves.writes for x in (write if moves.linear else write[:1]))
         early = [x for x in (*moves.gates, *moves.reads.values(), *writes) if x is not None]
-        self.known = dict(zip(early, self._walk(early, moves.early, self.elements)))
+        self.known = dict(zip(early, self._walk(early, [], self.elements)))
         gates = (Gates() if x is None else Gates.of(self.known[x], real) for x in moves.gates)
         self.chunk = Chunk(first[moves.state], real, *gates)
 
@@ -67,7 +74,8 @@ class _Step:
         writes, outputs = self._by_products() if self.moves.linear else self._by_steps()
         count, matrix = len(self.moves.emit), self.chunk.next_state(writes)
         emit = choose(self.real, outputs[:count], [zeros((), y.dtype) for y in outputs])
-        return inserted(outputs[count:], self.moves.matrix, matrix), emit
+        finals = self.finals | dict(zip(self.small, outputs[count:]))
+        return inserted([finals[x] for x in self.moves.update], self.moves.matrix, matrix), emit
 
     def _one(self, results: Tensors, small: Tensors, values: Known) -> tuple[Tensors, Tensors]:
         """Compute the next `small` states and the `results` of one step that has these `values`."""
@@ -105,11 +113,11 @@ class _Step:
         for result, x in moves.reads.items():
             found = self.chunk.read(self._queries(x), result in moves.late, writes)
             values[result] = reshape(moveaxis(found, 1, 0), (self.size, *result.shape))
-        return writes, self._walk(moves.emit, list(moves.update), values)
+        return writes, self._walk(moves.emit, self.small, values)
 
     def _by_steps(self) -> tuple[Writes, Tensors]:
         """The writes and the outputs, from a small loop whose state is what it has written."""
-        moves, chunk, small, count = self.moves, self.chunk, list(self.moves.update), self.size
+        moves, chunk, small, count = self.moves, self.chunk, self.small, self.size
         u, gates = self._stacked([x[0] for x in moves.writes]), chunk.columns.between[0]
         queries = map(self._queries, moves.reads.values())
         known = [y for x in queries for y in (chunk.read(x, 0, ()), chunk.scores(x, u, 0))]

@@ -9,7 +9,7 @@ import attrs
 
 from topi.cpu.llvm import functions
 from topi.cpu.llvm.builder import INT32, Builder, Value
-from topi.cpu.llvm.memory import Array
+from topi.cpu.llvm.memory import CACHE_LINE, Array
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import TRUE, Scalar
@@ -45,6 +45,7 @@ class Frame:
         self.lanes: Lanes | None = None
         self.mask: Value | None = None
         self.diverted: Mapping[Store, Callable[[Value], None]] = {}
+        self.ahead: Scalar | None = None  # An axis on whose next place each access prefetches.
 
     @property
     def width(self) -> int:
@@ -121,6 +122,7 @@ class Frame:
                 known[x] = self.b.const(x.value, x.dtype)
             elif x.op == "load":
                 known[x] = self._load(self.operands[x.operand], *x.args)
+                self._prefetch(x.operand, x.args[0])
             elif (edge := self._edge(x)) is not None:
                 known[x] = edge
             else:
@@ -128,6 +130,17 @@ class Frame:
                 if _is_extreme(x):  # Merged with the NaN test around it, it is no `maxps`.
                     known[x] = self.b.intrinsic("arithmetic.fence", known[x])
         return [known[root] for root in roots]
+
+    def _prefetch(self, operand: int, offset: Scalar) -> None:
+        """Prefetch what this access will touch at the next place on the axis `ahead`."""
+        if self.ahead is None or operand < 0 or self.ahead.var not in offset.free:
+            return
+        nodes = scalar.walk([offset])
+        if not any(x.op == "load" or (x.op == "var" and x.var.role == "state") for x in nodes):
+            (coming,) = scalar.replace([offset], {self.ahead: self.ahead + 1})
+            array, lanes = self.operands[operand], self.width if is_unit(self.step(offset)) else 1
+            for k in range(0, lanes, CACHE_LINE // array.dtype.itemsize):
+                array.prefetch(self.first.value(coming) + k, level=2)
 
     def _edge(self, x: Scalar) -> Value | None:
         """If `x` is `0 <= index` on consecutive indices, compute it from lane 0. Else None."""
@@ -217,6 +230,7 @@ class Frame:
         array, step, width = self.operands[store.operand], self.step(store.offset), self.width
         uniform = step is scalar.ZERO and value.lanes == 1
         mask, first = self._guard(store.guard, uniform), self.first
+        self._prefetch(store.operand, store.offset)
         if uniform:
             array.store_if_any(first.value(store.offset), value, mask)
         elif step is scalar.ONE and (count := self._known_count(store.guard)):

@@ -33,6 +33,15 @@ class Span:
         """Return the span that skips `offset` positions of this one, and has up to `most`."""
         return Span(self.start + offset, offset.builder.minimum(self.count - offset, most))
 
+    def parts(self, most: int) -> Iterator[tuple[Value, "Span"]]:
+        """Loop over (offset, `part`). A span that is known to be one part compiles to no loop."""
+        b, count = self.count.builder, self.count.name
+        if count.isdecimal() and 0 < int(count) <= most:
+            yield b.const(0), self
+        else:
+            with b.loop(0, self.count, most) as offset:
+                yield offset, self.part(offset, most)
+
 
 class Panel(NamedTuple):
     """A packed matrix, with an array for each of a side's values. Lines are `pitch` apart."""

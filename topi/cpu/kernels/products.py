@@ -7,7 +7,7 @@ of terms depend on the depth alone, so no bit depends on tiles, strides or threa
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -96,16 +96,19 @@ class Product:
         b = self.b
         rows, columns = (columns, rows) if self.tiles.swapped else (rows, columns)
         # LLVM's strength reduction would take seconds over so deep a nest, and gain nothing.
-        with (
-            b.settings(b.stop, opaque_counters=True),
-            b.loop(0, rows.count, self.band) as i,
-            b.loop(0, columns.count, self.columns) as j,
-            b.loop(0, self.end, self.block) as k,
-            b.settings(stop=None, opaque_counters=True),
-        ):
-            self._block(
-                frame, rows.part(i, self.band), columns.part(j, self.columns), self._terms(k)
-            )
+        with b.settings(b.stop, opaque_counters=True):
+            for _, band in rows.parts(self.band):
+                for _, block in columns.parts(self.columns):
+                    for terms in self._blocks():
+                        with b.settings(stop=None, opaque_counters=True):
+                            self._block(frame, band, block, terms)
+
+    def _blocks(self) -> Iterator[Span]:
+        if self.lines <= BLOCK:
+            yield Span(self.b.const(0), self.depth)
+        else:
+            with self.b.loop(0, self.end, self.block) as k:
+                yield self._terms(k)
 
     def _terms(self, first: Value) -> Span:
         return Span(self.b.const(0), self.depth).part(first, self.block)
@@ -116,11 +119,9 @@ class Product:
             right = self._local(kernel.right.values, self.most, self.columns)
             with b.if_(terms.count > 0):
                 self._pack_right(frame, (columns, terms), right)
-        with b.loop(0, rows.count, GROUP) as g:
-            group = rows.part(g, GROUP)
+        for g, group in rows.parts(GROUP):
             left = self._pack_left(frame, group, terms)
-            with b.loop(0, group.count, self.tiles.rows) as i:
-                own = group.part(i, self.tiles.rows)
+            for i, own in group.parts(self.tiles.rows):
                 with b.if_(terms.count > 0):
                     starts = self._rows(frame, left, i, own, terms)
                     with b.loop(0, columns.count, self.width) as j:

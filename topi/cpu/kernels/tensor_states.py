@@ -27,6 +27,7 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, roo
 from topi.lowering.products import LINE, ProductKernel
 
 _TINY = 16  # A state of at most this many elements is too small for vectors of its own.
+_LARGE = 1 << 10  # Elements of a state.
 _MAX_SERIAL = 1 << 14  # The largest state for which a vector of series still fits in cache.
 _REGISTERS = 4  # How many independent totals a reduction keeps, to hide latency.
 _UNROLLED = 4  # A loop of at most this many turns is unrolled.
@@ -126,6 +127,11 @@ def across_series(kernel: CoreKernel, width: int, task: Task, axis: Scalar) -> N
         _Series(b, 0).loop(row.across(kernel.index[k], base, width, count), kernel, task.length[1])
 
 
+def _has_long_steps(kernel: CoreKernel) -> bool:
+    """Whether a step takes so long that the processor would not load the next elements early."""
+    return any(n.op == "const" and n.value >= _LARGE for n in kernel.state_sizes)
+
+
 def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
     buffers = []
     for dtype, size in zip(kernel.buffers, kernel.buffer_sizes):
@@ -156,8 +162,10 @@ class _Series:
         self.together(frame, kernel.before, block)
         for part in (x.tiled for x in kernel.each if x.tiled and id(x.tiled) in self.tiles):
             self.prepare(frame.at({}), part, length, block)
-        with self.b.loop(0, length) as t:
-            self.together(frame.at({kernel.index[1]: t}), kernel.each, block)
+        for step in frame.each(kernel.index[1], 0, length):
+            if frame.ahead is None and self.register and _has_long_steps(kernel):
+                step.ahead = kernel.index[1]
+            self.together(step, kernel.each, block)
         self.together(frame, kernel.after, block)
 
     def together(self, frame: Frame, parts: Sequence[Pass], block: Block | None) -> None:

@@ -1,0 +1,107 @@
+"""Linear-attention layers, beside the same layers chunked by hand in PyTorch, and ONNX Runtime.
+
+Run as a program, it gives each layer's first gradient, its memory, and both passes over one.
+"""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from onnx import TensorProto, helper
+
+import opdef
+import topi
+from benchmarks import by_hand, peers
+from benchmarks.harness import Case, duration, interleaved
+from examples import linear_layers as layers
+
+STEPS = layers.rwkv7, layers.kimi_delta, layers.gated_delta, layers.mlstm, layers.mamba2
+
+
+def cases() -> Iterator[Case]:
+    for heads, size in ((8, 64), (4, 128)):
+        for step in STEPS:
+            inputs = layers.random_inputs(step, 2, 1024, heads, size)
+            chunked = {n: partial(getattr(by_hand, step.__name__), size=n) for n in (32, 64)}
+            theirs = {f"PyTorch by {n}": _both_passes(x, inputs) for n, x in chunked.items()}
+            name = f"{step.__name__}, 2 × 1,024 × {heads}, state {size}², both passes"
+            ours = _both_passes(opdef.to_torch(layers.layer(step)), inputs)
+            yield Case(name, ours, theirs, 2.5, rtol=1e-3, atol=5e-3)
+        yield _beside_onnx(heads, size)
+    yield from _one_series()
+
+
+def _both_passes(layer, inputs):
+    """A function that runs `layer` and its backward pass, from fixed cotangents."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    with torch.no_grad():
+        cotangents = [x.clone() for x in layer(*inputs)]
+    return lambda: torch.autograd.grad(layer(*leaves), leaves, cotangents)
+
+
+def _beside_onnx(heads: int, size: int) -> Case:
+    arrays = [x.numpy() for x in layers.random_inputs(layers.gated_delta, 2, 1024, heads, size)]
+    state, q, k, v, gate, beta = arrays
+    packed = *(x.reshape(2, 1024, -1) for x in (q, k, v)), state, np.log(gate), beta
+    feeds, results = dict(zip(("q", "k", "v", "past", "decay", "beta"), packed)), ["y", "present"]
+    options = {"q_num_heads": heads, "kv_num_heads": heads, "scale": 1.0}
+    node = helper.make_node("LinearAttention", feeds, results, domain="com.microsoft", **options)
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
+        for names in (feeds, results)
+    )
+    versions = helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)
+    graph = helper.make_graph([node], "layer", inputs, outputs)
+    model = helper.make_model(graph, opset_imports=versions, ir_version=10)
+    session = peers.onnx_session(model)
+
+    def theirs():
+        y, final = session.run(None, feeds)
+        return y.reshape(v.shape), final
+
+    name = f"gated_delta, 2 × 1,024 × {heads}, state {size}², forward"
+    ours = partial(layers.layer(layers.gated_delta), *arrays)
+    return Case(name, ours, {"ONNX Runtime": theirs}, 1.1)
+
+
+def _beside_one_thread(name, work, target) -> Case:
+    def alone():
+        threads = opdef.get_num_threads()
+        opdef.set_num_threads(1)
+        try:
+            return work()
+        finally:
+            opdef.set_num_threads(threads)
+
+    return Case(name, work, {"opdef on one thread": alone}, target)
+
+
+def _one_series() -> Iterator[Case]:
+    inputs = layers.random_inputs(layers.gated_delta, 1, 8192, 1, 128)
+    layer, name = layers.layer(layers.gated_delta), "gated_delta, one series of 8,192, state 128²"
+    yield _beside_one_thread(f"{name}, forward", partial(layer, *(x.numpy() for x in inputs)), 1.7)
+    work = _both_passes(opdef.to_torch(layer), inputs)
+    yield _beside_one_thread(f"{name}, both passes", work, 1.7)
+
+    rng, eye = np.random.default_rng(0), np.eye(3, dtype="float32")
+    matrices = rng.dirichlet(np.ones(3), (10**6, 3)).astype("float32")
+    scan = opdef.jit(lambda x: topi.scanop(x, lambda a, b: a @ b, eye, axis=0, loop_ndim=1))
+    yield _beside_one_thread("scan of 10⁶ matrices of 3 × 3", partial(scan, matrices), 1.5)
+    tall = partial(opdef.logcumsumexp, rng.standard_normal((400_000, 24), "float32"), axis=0)
+    yield _beside_one_thread("logcumsumexp down 400,000 × 24", tall, 1.5)
+
+
+if __name__ == "__main__":
+    print("| Layer | First gradient | Its memory | Both passes over forward |\n|---|---|---|---|")
+    for step in STEPS:
+        arrays = [x.numpy() for x in layers.random_inputs(step, 2, 1024, 4, 128)]
+        layer = layers.layer(step)
+        backward = opdef.jit(lambda y, S, *xs, layer=layer: opdef.vjp(layer, *xs)[1]((y, S)))
+        works = {"forward": partial(layer, *arrays)}
+        works["backward"], start = partial(backward, *layer(*arrays), *arrays), time.perf_counter()
+        works["backward"]()
+        first, times = duration(time.perf_counter() - start), interleaved(works, 1)
+        ratio = sum(times.values()) / times["forward"]
+        print(f"| {step.__name__} | {first} | {backward.arena_bytes >> 20} MiB | {ratio:.1f} |")
