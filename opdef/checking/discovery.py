@@ -31,9 +31,9 @@ _SHAPES = [(3, 4), (4, 4), (4,), (4, 2), (4, 3), (4, 2, 2), (4, 3, 3), (4, 4, 4)
 _MIXED_SHAPES = [(4, 4), (4,), (), (4, 4, 4), (8,)]
 _DTYPES = [as_dtype(name) for name in ("float32", "int32", "bool")]
 _RARE_DTYPES = [as_dtype(name) for name in ("float64", "int64", "uint8", "uint32", "uint64")]
-_MAX_MIXTURES = 60
-_MAX_TRIES = 1500
-_MAX_RUNS = 100
+_MAX_MIXTURES = 60  # The most combinations that are tried of shapes, of dtypes or of attrs.
+_MAX_TRIES = 1500  # The most guesses that are traced.
+_MAX_RUNS = 100  # The most guesses that are also run.
 
 
 def attr_choices(case: Case, fixed: dict[str, Any]) -> dict[str, list[Any]]:

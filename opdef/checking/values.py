@@ -63,7 +63,7 @@ class Hint(NamedTuple):
         return hint._replace(specials=tuple(specials))
 
     def narrowed(self, bound: int) -> "Hint":
-        """A narrower range: positive floats, or integers that can index `bound` elements."""
+        """Narrow the range to positive floats, or to integers that can index `bound` elements."""
         if is_float(self.dtype):
             both = self.low < 0 < self.high
             return self._replace(low=self.high / 20, high=self.high / 2) if both else self

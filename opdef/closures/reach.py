@@ -28,7 +28,7 @@ ATTRIBUTE, ITEM, CELL = "getattr({0}, {1})", "{0}[{1}]", "{0}.cell_contents"
 LENGTH, MEMBERS = "len({0})", "same_items({0}, {2})"
 
 _MISSING = object()
-_MANY = 16  # A container with more items is guarded as a whole.
+_MANY = 16  # A container with more items than this is guarded as a whole.
 _WRITERS = {"append", "extend", "add", "update", "clear"}  # These methods read no items.
 _METADATA = {"shape", "dtype", "ndim", "size"}
 _REFLECTION = {"getattr", "hasattr", "vars", "asdict", "astuple", "__dict__"}

@@ -31,7 +31,7 @@ def reduce(thing: Any) -> tuple[Any, ...]:
 
 
 def by_value(make: Callable[[], Any]) -> tuple[Any, ...]:
-    """A result for `__reduce__` that calls `make`, which may hold what no module has."""
+    """Make a `__reduce__` result that calls `make`, even if its classes cannot be imported."""
     return _made, (_payload(make),)
 
 

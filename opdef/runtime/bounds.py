@@ -20,7 +20,7 @@ _MAX_SEARCHED = 1 << 24  # The elements of a map that is searched for the index 
 
 
 class _BoundsOrRangeError(BoundsError, RangeError):
-    """A kernel that checks both indices and results has failed."""
+    """The error of a kernel that may have failed on an index or on a result out of range."""
 
 
 def error(

@@ -122,7 +122,7 @@ class Plan:
 
 
 class Segment:
-    """The actions after the segment `before`. `count` reads the size that ends them, if any.
+    """A run of actions that follows the segment `before`. `count` reads any size that ends it.
 
     `shared` pairs the numbers of each input and result that are the very same memory.
     """
@@ -134,7 +134,7 @@ class Segment:
         self._variants: dict[Pairs, Segment] = {}
         self._allocator: Allocator = copy.copy(before._allocator) if before else Allocator()
         self._live: dict[Tensor, Place] = dict(before._live) if before else {}
-        # Of this segment and the earlier ones.
+        # The places in the arena, of this segment and of the earlier ones.
         self.intermediates: dict[Tensor, Place] = dict(before.intermediates) if before else {}
         self._end: int = before._end if before else -1
         self.actions: list[Action] = []
@@ -293,7 +293,9 @@ def _extern(step: ExternStep, views: Sequence[View], backend: Backend) -> Action
         if not isinstance(x, np.ndarray):
             return x
         x.flags.writeable = False
-        return x if backend.on_host or via_host else backend.upload(x)  # A number.
+        return (
+            x if backend.on_host or via_host else backend.upload(x)
+        )  # It is a number, passed by value.
 
     def call(*arrays: Array) -> None:
         operands = [view(arrays) for view in views]

@@ -1,1 +1,1 @@
-"""What takes a function: `grad`, `vjp`, `jvp`, `vmap`, `cond` and `while_loop`."""
+"""The functions that take a function: `grad`, `vjp`, `jvp`, `vmap`, `cond` and `while_loop`."""

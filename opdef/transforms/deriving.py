@@ -22,7 +22,7 @@ from topi.util.cache import remember
 
 Inputs: TypeAlias = tuple[Any, ...]
 
-# What derives from the plain functions that were transformed last, each with that function.
+# The plain functions that were transformed most recently, each with its `Derived`.
 _recent: dict[Hashable, tuple[Any, Any]] = {}
 
 

@@ -19,7 +19,7 @@ from topi.errors import ArgumentError, blaming
 from topi.util import trees
 
 _warned: set[str] = set()  # The ops of `to_torch` that have said that they widen to float64.
-# By `id`, what a compiled graph may name. It cannot keep them alive.
+# The objects that compiled graphs name by `id`, as a graph cannot keep them alive itself.
 _compiled: dict[int, Any] = {}
 
 

@@ -27,11 +27,11 @@ from topi.util import trees
 from topi.util.cache import remember
 from topi.util.interning import ForkSafeLock
 
-_defined: dict[Any, "TorchOp"] = {}  # PyTorch keeps an op for good, and so does this.
+_defined: dict[Any, "TorchOp"] = {}  # These are never dropped, as PyTorch keeps every op.
 _lock = ForkSafeLock()
 Parameter = inspect.Parameter
 
-# By annotation. PyTorch's `Any` takes the rest.
+# PyTorch's type for each annotation of an attr. Any other annotation becomes its `Any`.
 _STATIC_TYPES = {
     **{name: name for name in ("bool", "int", "float", "str")},
     "dtype": "ScalarType",
@@ -80,7 +80,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
             return self._call(*args, **named)
         if form in self._direct:
             return self._source(*args, **named)
-        result = self._call(*args, **named)  # It has the first word on errors and warnings.
+        result = self._call(*args, **named)  # A first call must raise and warn as usual.
         if not (named and isinstance(self._source, Module)):
             remember(self._direct, form, True)
         return result
