@@ -15,10 +15,10 @@ from weakref import WeakSet
 import numpy as np
 
 from opdef import arrays as users
+from opdef.arrays import OnViews, plain_views
 from opdef.closures.guards import Guards
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arguments import Arguments, Signature, Slot
-from opdef.runtime.tensors import OnViews, plain_views
 from strategies import Target, dispatch
 from strategies.target import current
 from topi.backend import Array, Backend

@@ -293,9 +293,7 @@ def _extern(step: ExternStep, views: Sequence[View], backend: Backend) -> Action
         if not isinstance(x, np.ndarray):
             return x
         x.flags.writeable = False
-        return (
-            x if backend.on_host or via_host else backend.upload(x)
-        )  # It is a number, passed by value.
+        return x if backend.on_host or via_host else backend.upload(x)  # A number came by value.
 
     def call(*arrays: Array) -> None:
         operands = [view(arrays) for view in views]

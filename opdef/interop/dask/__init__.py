@@ -1,8 +1,7 @@
 """Calls on Dask arrays: traced once, split into a task per block, and left to Dask to run.
 
 `splitting` decides which axes may be cut, and `blocks` rewrites the trace for one block, with the
-help of `loops`, which hands on a carry. `tasks` makes the graph, and `program` carries a block's
-stages to the worker, which compiles them.
+help of `loops`, which hands on a carry. `tasks` makes the graph.
 """
 
 from collections.abc import Sequence
@@ -14,9 +13,8 @@ from dask.array import core
 from dask.tokenize import tokenize
 
 from opdef import arrays as users
-from opdef.interop.dask.program import pickled
 from opdef.interop.dask.splitting import Splitting
-from opdef.interop.dask.tasks import Tasks
+from opdef.interop.dask.tasks import Tasks, pickled
 from opdef.runtime.executable import Executable
 from strategies.target import backend_for
 from topi.errors import ArgumentError, UnsupportedError, blaming

@@ -1,7 +1,12 @@
-"""The Dask graph: a task for each block of a result, and those that carry a scan between blocks."""
+"""The Dask graph: a task for each block of a result, and those that carry a scan between blocks.
 
+A task holds its block's stages as a pickle, so that a worker needs none of the user's code.
+"""
+
+import io
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any
@@ -13,14 +18,19 @@ from dask.tokenize import tokenize
 
 from opdef.interop.dask.blocks import Block, Edges, Index, filled
 from opdef.interop.dask.loops import goes_in_order
-from opdef.interop.dask.program import BlockProgram
 from opdef.interop.dask.splitting import Chunks, Splitting, axes_of, flat_cuts, flattened, in_runs
+from opdef.runtime.executable import Executable
 from topi.computes.shapes.along import replaced
+from topi.ir import graphs, scalar
 from topi.ir.loops import Loop
+from topi.ir.scalar import Scalar
 from topi.ir.stages import Concat
-from topi.ir.tensor import Tensor
+from topi.ir.tensor import Stage, Tensor
+from topi.util import trees
+from topi.util.cache import remember
 
 _MAX_SPAN = 4  # The most blocks that one link of the chain of carries passes over.
+_executables: dict[Hashable, Executable] = {}
 
 
 class Tasks:
@@ -185,3 +195,55 @@ def _filled_blocks(chunks: Chunks) -> Iterable[Index]:
 
 def _sizes(chunks: Chunks, index: Index) -> tuple[int, ...]:
     return tuple(cuts[k] for cuts, k in zip(chunks, index))
+
+
+def pickled(results: Any, inputs: Sequence[Tensor]) -> bytes:
+    """Pickle the graph from `inputs` to `results`. Each input is stored only as its position."""
+    positions, ends = {id(x): k for k, x in enumerate(inputs)}, {x.stage for x in inputs}
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, x: Any) -> int | None:
+            return positions.get(id(x))
+
+        def reducer_override(self, x: Any) -> Any:  # Loading must intern each node again.
+            if isinstance(x, Tensor):
+                return Stage.output, (x.stage, x.slot)
+            if isinstance(x, Stage):
+                return partial(type(x).of, **x.fields), ()
+            if isinstance(x, Scalar):
+                return scalar.node, (x.op, x.args, x.dtype, x.payload)
+            return NotImplemented
+
+    # Operands come first, so that pickle does not recurse along a long chain of nodes.
+    outer = (x for x in graphs.walk(trees.leaves(results), ends.__contains__) if x not in ends)
+    stages = (x for own in outer for x in (*(own.body if isinstance(own, Loop) else ()), own))
+    nodes = [x for stage in stages for x in (*scalar.walk(stage.formulas), stage)]
+    Pickler(file := io.BytesIO()).dump([*nodes, results])
+    return file.getvalue()
+
+
+def _loaded(data: bytes, *inputs: Tensor) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, position: int) -> Tensor:
+            return inputs[position]
+
+    return Unpickler(io.BytesIO(data)).load()[-1]
+
+
+class BlockProgram:
+    """`program(sizes, *blocks)` runs a block's stages. Each process builds them once.
+
+    The first of `inputs` is empty: its shape is 0 and then the `sizes` of the block.
+    """
+
+    def __init__(self, name: str, results: Any, inputs: Sequence[Tensor], target: str) -> None:
+        self._name, self._target, self._types = name, target, tuple(x.type for x in inputs)
+        self._data = pickled(results, inputs)
+
+    def __call__(self, sizes: tuple[int, ...], *blocks: Any) -> Any:
+        key = self._name, self._data, self._types
+        if (executable := _executables.get(key)) is None:
+            names = ["a chunk"] * len(self._types)
+            executable = Executable(partial(_loaded, self._data), self._name, names, self._types)
+            remember(_executables, key, executable)
+        return executable([np.empty((0, *sizes), bool), *trees.leaves(blocks)], None, self._target)
