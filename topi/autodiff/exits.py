@@ -1,6 +1,6 @@
 """The gradient of a loop that ends early: that of one which skips the steps that were not taken."""
 
-from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.control import PAST_MAX_STEPS
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import zeros
@@ -18,7 +18,7 @@ from topi.ir.tensor import Map, Stage, Tensor
 _FEW_STEPS = 8  # Skipping this many costs less than having the host read how many were taken.
 
 
-def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Yield (input, cotangent) pairs for a loop that has a `finished` flag."""
     axis, length, endless = stage.axis, stage.shape[stage.axis], is_endless(stage.shape)
     ragged = any(not sizes.same(along.unbroadcast(x).shape[axis], 1) for x in stage.elements)
@@ -45,10 +45,8 @@ def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Swe
     elements = (*graphs.Rewriter(outputs=shorter)(stage.elements), past)
     changes = {"shape": shape, "elements": elements, "finished": None, "skips": len(elements) - 1}
     plain = remade(stage, lambda state, x: stage.step(state, x[:-1]), stage.on_scalars, **changes)
-    sources = dict.fromkeys(x for part in (stage, *maps) for x in part.inputs)
-    inputs = [x for x in sources if x in sweep.active and x.stage not in maps]
-    found = pullback(plain.outputs, cotangents, inputs, sweep.saved, sweep.in_step)
-    return ((x, term) for x, term in zip(inputs, found) if term is not None)
+    inputs = (x for part in (stage, *maps) for x in part.inputs if x.stage not in maps)
+    return sweep.through(plain.outputs, cotangents, inputs)
 
 
 def _has_length(stage: Map, axis: int, length: sizes.Dim) -> bool:

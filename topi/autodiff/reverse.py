@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import attrs
+
 from topi.autodiff import chunks, exits, groups, guards, loops, reads, tensor_loops
 from topi.autodiff.chunks.columns import in_blocks
 from topi.autodiff.marks import producers
 from topi.autodiff.scalars import Adjoint, adjoints
-from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms, under_roots
+from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped
 from topi.computes.expansions.loops import expanded
@@ -39,7 +41,7 @@ def pullback(
     which the gradient reads where it would otherwise compute them again. The graph is `in_step` if
     it is the body of a loop, and `steep` if a root may have made the `cotangents` infinite.
     """
-    sweep = Sweep({x for x in variables if is_float(x.dtype)}, saved, in_step=in_step)
+    sweep = Sweep({x for x in variables if is_float(x.dtype)}, saved, pullback, in_step=in_step)
     ends, stages = set(variables), []
     for stage in producers(results, lambda x: is_float(x.dtype) and x not in ends):
         if not sweep.active.isdisjoint(stage.inputs):
@@ -100,9 +102,9 @@ def _compact(stage: Compact, cotangents: Cotangents, sweep: Sweep) -> Terms:
 
 def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Differentiate a loop by the most direct rule that applies, or else through its expansion."""
-    within = partial(pullback, steep=sweep.is_unbounded(stage))
+    sweep = attrs.evolve(sweep, pullback=partial(pullback, steep=sweep.is_unbounded(stage)))
     if stage.finished is not None:
-        return exits.gradient(within, stage, cotangents, sweep)
+        return exits.gradient(stage, cotangents, sweep)
     if stage.is_regrouped:
         terms = groups.gradient(stage, cotangents, sweep)
     elif stage.combine:
@@ -110,20 +112,11 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     elif stage.on_scalars and not loops.hides_many_states(stage):
         terms = loops.recur_gradient(stage, cotangents, sweep)
     elif not sweep.in_step and (blocks := in_blocks(stage, for_gradient=True)):
-        return _through(blocks, within, stage, cotangents, sweep)
+        return sweep.through(blocks, cotangents, stage.inputs)
     else:
-        terms = chunks.gradient(within, stage, cotangents, sweep)
-        terms = terms or tensor_loops.gradient(within, stage, cotangents, sweep)
-    return terms or _through(expanded(stage, sweep.in_step), within, stage, cotangents, sweep)
-
-
-def _through(
-    outputs: Sequence[Tensor], within: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep
-) -> Terms:
-    """Differentiate `stage` by way of other stages that compute the same `outputs`."""
-    inputs = [x for x in dict.fromkeys(stage.inputs) if x in sweep.active]
-    found = within(outputs, cotangents, inputs, sweep.saved, sweep.in_step)
-    return ((x, term) for x, term in zip(inputs, found) if term is not None)
+        terms = chunks.gradient(stage, cotangents, sweep)
+        terms = terms or tensor_loops.gradient(stage, cotangents, sweep)
+    return terms or sweep.through(expanded(stage, sweep.in_step), cotangents, stage.inputs)
 
 
 def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:

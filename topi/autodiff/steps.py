@@ -12,7 +12,7 @@ from typing import NamedTuple
 from topi.autodiff.contractions import formula_of, unrounded, written_out
 from topi.autodiff.marks import variable
 from topi.autodiff.reads import summed_to
-from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes import axes
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops import reduction
@@ -30,9 +30,9 @@ def parts(items: Tensors, *lengths: int) -> list[Tensors]:
     return [items[a:b] for a, b in pairwise([0, *accumulate(lengths), len(items)])]
 
 
-def pulled(pullback: Pullback, results: Tensors, cotangents: Tensors, by: Tensors) -> Tensors:
+def pulled(sweep: Sweep, results: Tensors, cotangents: Tensors, by: Tensors) -> Tensors:
     """Return the cotangents of `by`, given those of `results` in a loop's body. Zeros if unused."""
-    found = pullback(results, cotangents, by, {}, True)
+    found = sweep.pullback(results, cotangents, by, {}, True)
     return [zeros(x.shape, x.dtype) if g is None else g for x, g in zip(by, found)]
 
 
@@ -55,9 +55,7 @@ class BackwardStep:
     the state, the loop emits small `factors`, and one product follows it.
     """
 
-    def __init__(
-        self, pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep
-    ) -> None:
+    def __init__(self, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> None:
         self.stage, count = stage, len(stage.start)
         self.emitted = {k: g for k, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
         self.finals = {k: g for k, g in enumerate(cotangents[len(stage.emit) :]) if g is not None}
@@ -81,7 +79,7 @@ class BackwardStep:
         self._totals = dict(zip(totals, own_totals))
         results = [*(update[k] for k in self.carried), *(emit[k] for k in self.emitted)]
         by = [*(operands[k] for k in self.carried), *(operands[count + k] for k in wanted)]
-        found = pulled(pullback, results, self._arguments[len(own) :], by)
+        found = pulled(sweep, results, self._arguments[len(own) :], by)
         back, terms = found[: len(self.carried)], dict(zip(wanted, found[len(self.carried) :]))
 
         self.varying = [k for k in wanted if stage.axis not in self.shared_axes(k)]

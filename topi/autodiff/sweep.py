@@ -18,8 +18,6 @@ from topi.ir.tensor import Map, Stage, Tensor
 Cotangents: TypeAlias = Sequence[Tensor | None]
 # What a rule gives: tensors, each with a term of its cotangent.
 Terms: TypeAlias = Iterator[tuple[Tensor, Tensor]]
-# `reverse.pullback`, which is handed to the rules that differentiate a graph of their own.
-Pullback: TypeAlias = Callable[..., list[Tensor | None]]
 
 
 @attrs.frozen
@@ -28,11 +26,13 @@ class Sweep:
 
     `saved` maps tensors to stored copies. `steep` tensors are under a root, whose slope at 0 is
     infinite. `unbounded` tensors are under a root with no square in between, whose slope of 0 would
-    cancel the infinity. If the sweep is `in_step`, it is over the body of a loop.
+    cancel the infinity. If the sweep is `in_step`, it is over the body of a loop. A rule
+    differentiates a graph of its own by `pullback`, which is `reverse.pullback`.
     """
 
     active: set[Tensor]
     saved: Mapping[Tensor, Tensor]
+    pullback: Callable[..., list[Tensor | None]]
     steep: set[Tensor] = attrs.Factory(set)
     unbounded: set[Tensor] = attrs.Factory(set)
     in_step: bool = False
@@ -44,6 +44,12 @@ class Sweep:
         """Whether a step's results may get infinite cotangents, from outside or a later step."""
         found = self.unbounded | under_roots(loop.body)
         return not found.isdisjoint((*loop.outputs, *loop.parameters[: len(loop.start)]))
+
+    def through(self, outputs: Sequence[Tensor], given: Cotangents, by: Iterable[Tensor]) -> Terms:
+        """Yield (tensor, cotangent) for the active tensors of `by`, `given` those of `outputs`."""
+        inputs = [x for x in dict.fromkeys(by) if x in self.active]
+        found = self.pullback(outputs, given, inputs, self.saved, self.in_step)
+        return ((x, term) for x, term in zip(inputs, found) if term is not None)
 
     def through_reads(
         self, found: Mapping[Scalar, Adjoint], shape: Shape, known: Mapping[Scalar, Scalar]

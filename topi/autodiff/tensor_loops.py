@@ -10,7 +10,7 @@ import attrs
 from topi.autodiff import checkpoints, turns
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.steps import BackwardStep, parts, total_size
-from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_graph, make_loop
@@ -22,17 +22,17 @@ from topi.ir.tensor import Map, Tensor
 from topi.lowering.abilities import for_step
 
 
-def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
+def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Yield (input, cotangent) pairs for the recurrence `stage`, choosing how to get its states."""
     thin = {x: unbroadcast(x) if stage.on_scalars else x for x in stage.elements}
     loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
     made = {new for old, new in thin.items() if new is not old and old in sweep.active}
     inner = attrs.evolve(sweep, active=sweep.active | made)
-    step = BackwardStep(pullback, loop, cotangents, inner)
+    step = BackwardStep(loop, cotangents, inner)
     if not stage.on_scalars and (kept := _worth_storing(step)) is not None:
         terms = _from_stored(step, kept, inner)
     elif not stage.on_scalars and (shared := turns.axes_for(step)):
-        terms = turns.gradient(pullback, step, shared, inner)
+        terms = turns.gradient(step, shared, inner)
     else:
         terms = checkpoints.gradient(step, inner)
     for x, term in terms:

@@ -11,7 +11,7 @@ from functools import partial
 from topi.autodiff.checkpoints import CHUNK
 from topi.autodiff.marks import variable
 from topi.autodiff.steps import BackwardStep, parts, pulled, summed_like, total_size
-from topi.autodiff.sweep import Pullback, Sweep, Terms
+from topi.autodiff.sweep import Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops import reduction
@@ -93,7 +93,7 @@ class _Teams:
         )
 
 
-def gradient(pullback: Pullback, step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
+def gradient(step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
     """Yield (input, cotangent) pairs for the loop of `step`, whose series on `axes` take turns."""
     stage, count, ndim = step.stage, len(step.stage.start), len(step.stage.final_shape)
     teams = _Teams(stage.final_shape, [k - (k > stage.axis) for k in axes])
@@ -119,7 +119,7 @@ def gradient(pullback: Pullback, step: BackwardStep, axes: Sequence[int], sweep:
             body, start, elements, (length,), 0, reverse=stage.reverse, skips=stage.skips
         )
         by = [inputs[k] for k in (*pooled, *own)]
-        found = pulled(pullback, [series.output(k) for k in slots], gs, by)
+        found = pulled(sweep, [series.output(k) for k in slots], gs, by)
         return [a + maths.where(real, g, 0) for a, g in zip(totals, found)], found[len(pooled) :]
 
     cores = [*(x.shape[ndim:] for x in operands), *(x.shape for x in captured)]

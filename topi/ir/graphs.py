@@ -68,12 +68,14 @@ class Rewriter:
         sizes: Maps sizes to their replacements. If it is given, each size that depends on the data
             of a rebuilt stage is added.
         is_leaf: Tells the stages that stay as they are, and whose inputs are not visited.
+        rule: Is asked for the `outputs` of each stage that is visited. None keeps the stage.
     """
 
     done: dict[Any, Any] = attrs.Factory(dict)
-    outputs: Mapping[Stage, Sequence[Tensor]] = attrs.Factory(dict)
+    outputs: dict[Any, Sequence[Tensor]] = attrs.Factory(dict)
     sizes: dict[Atom, Dim] | None = None
     is_leaf: Callable[[Stage], bool] = lambda _: False
+    rule: Callable[[Stage], Sequence[Tensor] | None] | None = None
 
     def __call__(self, results: Iterable[Tensor]) -> tuple[Tensor, ...]:
         results, done = tuple(results), self.done
@@ -87,6 +89,10 @@ class Rewriter:
     def _behind(self, stage: Stage) -> Iterable[Stage]:
         if self.is_leaf(stage):
             return ()
+        if self.rule:
+            with trace.current().deriving(stage):
+                if (outputs := self.rule(stage)) is not None:
+                    self.outputs[stage] = outputs
         counts = () if self.sizes is None else stage.counts
         return map(stage_of, [*(self.outputs.get(stage) or references(stage)), *counts])
 

@@ -231,18 +231,16 @@ class Loop(Stage):
 
         A body of formulas takes scalars as well as tensors.
         """
-        operands, results = [*state, *element], self.formulas
         if self.on_scalars:
-            names = (*variables("state", state), *variables("late", element))
-            values = (x if isinstance(x, Scalar) else x.at(()) for x in operands)
-            found: Values = scalar.replace(results, dict(zip(names, values)))
+            given = [x if isinstance(x, Scalar) else x.at(()) for x in (*state, *element)]
+            early, late = given[: len(state)], given[len(state) :]
+            found: Values = scalar.applied(self.formulas, state=early, late=late)
             if isinstance(state[0], Tensor):
                 found = [Map.of((), x).output() for x in found]
         else:
-            operands += self.captured if captured is None else captured
-            found = graphs.substitute(
-                [*self.update, *self.emit], dict(zip(self.parameters, operands))
-            )
+            operands = *state, *element, *(self.captured if captured is None else captured)
+            values = dict(zip(self.parameters, operands))
+            found = graphs.substitute([*self.update, *self.emit], values)
         return found[: len(self.update)], found[len(self.update) :]
 
     def needed(self, emitted: Sequence[int], finals: Sequence[int]) -> set[int]:

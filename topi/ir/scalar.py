@@ -16,7 +16,7 @@ No other operation takes or gives a complex value.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -350,6 +350,12 @@ def substituted(
 def replace(roots: Iterable[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:
     """Return `roots` with each node that is a key of `values` replaced by its value, at once."""
     return rewrite(roots, lambda x, args: values[x] if x in values else rebuild(x, args))
+
+
+def applied(roots: Iterable[Scalar], **roles: Sequence[Scalar]) -> tuple[Scalar, ...]:
+    """Put values into `roots` for the variables of some roles, as in `state=early, late=late`."""
+    pairs = (pair for role, given in roles.items() for pair in zip(variables(role, given), given))
+    return replace(roots, dict(pairs))
 
 
 def cost(roots: Iterable[Scalar]) -> int:

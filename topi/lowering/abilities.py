@@ -17,7 +17,7 @@ from topi.computes.loops.algebra import starts_from_identity, sum_of_products
 from topi.computes.loops.bodies import as_formulas, remade
 from topi.computes.loops.carry import cast_each
 from topi.computes.shapes.views import reshape
-from topi.ir import assumptions, graphs, scalar, sizes, trace
+from topi.ir import assumptions, graphs, scalar, sizes
 from topi.ir.dtypes import FLOAT32, is_complex
 from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
@@ -63,7 +63,7 @@ def for_backend(
         expands = _needs_expanding(stage) and _kernel_class(stage) not in kernels
         return expanded(stage) if expands else None
 
-    return graphs.Rewriter(outputs=_replacements(results, rule), sizes={})
+    return graphs.Rewriter(sizes={}, rule=rule)
 
 
 def _selects_few(stage: Ordering) -> bool:
@@ -90,10 +90,9 @@ def for_step(stage: Loop, final: bool = False) -> Loop:
 
     Unless this is `final`, reductions by key stay as they are, for their own derivatives.
     """
-    results = () if stage.on_scalars else (*stage.update, *stage.emit)
-    if not (outputs := _replacements(results, partial(_in_step, final=final))):
+    if stage.on_scalars:
         return stage
-    found = graphs.Rewriter(outputs=outputs)(results)
+    found = graphs.Rewriter(rule=partial(_in_step, final=final))([*stage.update, *stage.emit])
     return stage.replace(update=found[: len(stage.update)], emit=found[len(stage.update) :])
 
 
@@ -174,18 +173,3 @@ def _kernel_class(stage: Loop) -> type | None:
     if stage.window is None:
         return KeyedKernel
     return QueueKernel if stage.modifiers else WindowKernel
-
-
-def _replacements(results: Sequence[Tensor], rule: Rule) -> dict[Stage, Tensors]:
-    """Map each stage behind `results`, or behind a replacement, to `rule`'s outputs for it."""
-    found: dict[Stage, Tensors] = {}
-    seen, pending, record = set[Stage](), [x.stage for x in results], trace.current()
-    while pending:
-        if (stage := pending.pop()) not in seen:
-            seen.add(stage)
-            with record.deriving(stage):
-                outputs = rule(stage)
-            if outputs is not None:
-                found[stage] = outputs
-            pending += map(graphs.stage_of, [*(outputs or graphs.references(stage)), *stage.counts])
-    return found

@@ -73,6 +73,11 @@ class Body:
     def load(self, tensors: Sequence[Tensor], at: Shape, final: bool = False) -> Scalars:
         return self.take([self.inliner.element(x, at) for x in tensors], final)
 
+    def applied(self, formulas: Scalars, **roles: Sequence[Scalar]) -> Scalars:
+        """Put values into a loop's `formulas`, and into their checks, as `scalar.applied` does."""
+        self.out_of_range[0], *found = scalar.applied([self.out_of_range[0], *formulas], **roles)
+        return tuple(found)
+
     def define(self, tensor: Tensor, at: Shape, value: Scalar, final: bool = False) -> None:
         """Let `value` be the element of `tensor` at `at`. Store it if another kernel reads it."""
         self.inliner.local[tensor] = value
@@ -159,7 +164,6 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     start = body.load(stage.start, row, final=True)
     elements = body.take(_elements(stage, [body.inliner.element(x, at) for x in stage.elements]))
     state = variables("state", start)
-    late = dict(zip(variables("late", elements), elements))
     formulas = body.take(body.inliner.formulas(stage.formulas))
     cls: type[Kernel]
     parts: dict[str, Any]
@@ -171,10 +175,10 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
         body.out_of_range[0] = _whatever_the_operands(body.out_of_range[0])
         body.take([Element(TRUE, _wraps(stage, combine, elements, shows_total))])
     else:
-        body.out_of_range[0], *replaced = scalar.replace([body.out_of_range[0], *formulas], late)
+        replaced = body.applied(formulas, late=elements)
         results = (*replaced[len(state) :], *state)
         cls = kernels.RecurKernel
-        parts = {"update": tuple(replaced[: len(state)])}
+        parts = {"update": replaced[: len(state)]}
     body.add_results(stage, results, group, row)
     if stage.finished is not None and not body.writes[0]:
         parts["finished"] = stage.finished

@@ -248,7 +248,7 @@ class ScanKernel(Kernel):
     def in_order(self) -> RecurKernel:
         """Return the recurrence that computes this scan one element at a time."""
         state = variables("state", self.start)
-        update = scalar.replace(self.combine, dict(zip(variables("late", state), self.elements)))
+        update = scalar.applied(self.combine, late=self.elements)
         if not self.seeded:
             first = make("equal", LENGTH, ZERO)
             update = tuple(make("where", first, x, new) for x, new in zip(self.elements, update))

@@ -5,7 +5,6 @@ from typing import Any
 import attrs
 
 from topi.computes.loops import overflow
-from topi.computes.loops.algebra import Binop
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import without
 from topi.ir import ranges, scalar, sizes
@@ -151,9 +150,7 @@ def emit_update(stage: Loop, fusion: Fusion) -> KernelStep:
     offset = key * of_size(sizes.product(whole[axis + 1 :]))
     offset += of_size(ranges.ravel(replaced(at, axis, 0), whole))
     old = [scalar.node("load", (offset, inside), x.dtype, x) for x in stage.outputs]
-    names = dict(zip((*variables("state", old), *variables("late", old)), (*old, *elements)))
-    formulas = body.take(body.inliner.formulas(stage.formulas))
-    body.out_of_range[0], *new = scalar.replace([body.out_of_range[0], *formulas], names)
+    new = body.applied(body.take(body.inliner.formulas(stage.formulas)), state=old, late=elements)
     body.writes[False].extend(Write(x, offset, y, inside) for x, y in zip(stage.outputs, new))
     if stage.combine.distinct:
         return body.as_map(shape)
@@ -169,7 +166,7 @@ def _in_window(stage: Loop, elements: Scalars, start: Scalars, combine: Scalars)
     if stage.why_in_order:
         update, flags, lost = combine, (), TRUE
     return {
-        "elements": (*elements, *scalar.replace(flags, dict(zip(state, elements)))),
+        "elements": (*elements, *scalar.applied(flags, state=elements)),
         "combine": update,
         "start": (*start, *[FALSE] * len(flags)),
         "exclusive": stage.combine.exclusive,
@@ -189,9 +186,8 @@ def _by_key(
         if not combine.seeded:
             start, update = _seeded(start, update, inclusive and not stage.positional)
         shown = update if inclusive else state
-    late = dict(zip(variables("late", elements), elements))
-    body.out_of_range[0], *filled = scalar.replace([body.out_of_range[0], *update, *shown], late)
-    parts: dict[str, Any] = {"start": start, "update": tuple(filled[: len(update)])}
+    filled = body.applied((*update, *shown), late=elements)
+    parts: dict[str, Any] = {"start": start, "update": filled[: len(update)]}
     merges = scalar.all_commutative(update) and all(x.op != "multiply" for x in update)
     if combine and not combine.running and merges and not stage.why_in_order:
         watched = overflow.watched_components(update, combine.widened)
@@ -202,17 +198,16 @@ def _by_key(
             "not_finite": overflow.not_finite(state[k] for k in watched),
             "merged": domain.operand(Map((count, len(start)), scalar.ZERO).output()),
         }
-    return tuple(filled[len(update) :]), parts
+    return filled[len(update) :], parts
 
 
 def _seeded(start: Scalars, combine: Scalars, is_hidden: bool) -> tuple[Scalars, Scalars]:
     """Return the start and update of a fold whose first element is taken without combining."""
     if is_hidden and scalar.all_commutative(combine):  # No result shows `start`.
         return identities(combine), combine
-    names = (*variables("state", start), *variables("late", start))
-    binop = Binop(lambda early, late: scalar.replace(combine, dict(zip(names, (*early, *late)))))
-    state = variables("state", [*start, FALSE])
-    return (*start, FALSE), tuple(binop.optional().function(state, (*names[len(start) :], TRUE)))
+    has_begun = scalar.variable("state", len(start), BOOL)
+    pairs = zip(combine, variables("late", start))
+    return (*start, FALSE), (*(scalar.make("where", has_begun, *pair) for pair in pairs), TRUE)
 
 
 def _least(stage: Ordering, fusion: Fusion) -> KernelStep:

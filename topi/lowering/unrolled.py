@@ -13,7 +13,6 @@ from topi.ir.loops import Loop
 from topi.ir.tensor import Map
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
-from topi.lowering.kernels import variables
 from topi.lowering.steps import KernelStep
 
 _MAX_COST = 1200  # The limit on a group's cost times the number of elements in one total.
@@ -61,13 +60,12 @@ def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
     shape, row = stage.final_shape, ranges.indices(stage.final_shape)
     body = Body(fusion, shape)
     combine = body.take(body.inliner.formulas(stage.formulas))
-    operands = (*variables("state", stage.start), *variables("late", stage.start))
     state = None
     for place in itertools.product(*(range(stage.shape[k]) for k in stage.axes)):
         inside, outside = iter(place), iter(row)
         at = tuple(next(inside if k in stage.axes else outside) for k in range(len(stage.shape)))
         late = body.load(stage.elements, at)
-        state = scalar.replace(combine, dict(zip(operands, (*state, *late)))) if state else late
+        state = scalar.applied(combine, state=state, late=late) if state else late
     for tensor, value in zip(stage.outputs, state or ()):
         body.define(tensor, row, scalar.cast(value, tensor.dtype))
     for root in group.roots[1:]:

@@ -11,7 +11,7 @@ from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.chunks.rewrite import in_chunks, split
 from topi.autodiff.marks import variable
-from topi.autodiff.sweep import Cotangents, Pullback, Sweep, Terms
+from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.errors import DispatchError
 from topi.ir import sizes, trace
 from topi.ir.assumptions import at_most
@@ -47,7 +47,7 @@ def rearranged(stage: Stage) -> Tensors | None:
         return [*(chunks.joined(y, chunks.axes) for y in outputs[:count]), *outputs[count:]]
 
 
-def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
+def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     """Return (input, cotangent) pairs from the chunked form. None to differentiate step by step."""
     if stage.chunked or sweep.in_step or not any(x.ndim == 2 for x in stage.update):
         return None
@@ -64,7 +64,7 @@ def gradient(pullback: Pullback, stage: Loop, cotangents: Cotangents, sweep: Swe
         given = list(map(variable, split(chunks, [*map(sweep.value, stage.sources)])))
         by = {y: x for x, y in zip(stage.sources, given) if x in sweep.active}
         seeds = [*map(chunks.split, emitted.values()), *cotangents[len(stage.emit) :]]
-        found = pullback(in_chunks(moves, chunks, given), seeds, list(by), {})
+        found = sweep.pullback(in_chunks(moves, chunks, given), seeds, list(by), {})
         terms = [(x, g) for x, g in zip(by.values(), found) if g is not None]
         return iter([(x, _joined(chunks, g, x)) for x, g in terms])
 

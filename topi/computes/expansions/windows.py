@@ -7,7 +7,6 @@ window over a span of time becomes a window of a varying number of elements.
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 import attrs
@@ -61,14 +60,9 @@ def totals(
         return _regrouped(binop, value, axis, length, cuts)
     # One more component says whether an element is not finite. Such a window is left as it is.
     state = variables("state", [*flagged.update, scalar.FALSE])
-    late = variables("late", state)
-
-    def with_flags(*operands: Values) -> Values:
-        given = dict(zip((*state, *late), chain(*operands)))
-        return scalar.replace([*flagged.update, state[-1] | late[-1]], given)
-
+    update = *flagged.update, state[-1] | variables("late", state)[-1]
     flags = _formulas([*flagged.flags, overflow.not_finite(state[: len(value)])], value)
-    flagging = attrs.evolve(binop, function=with_flags)
+    flagging = attrs.evolve(binop, function=lambda a, b: scalar.applied(update, state=a, late=b))
     found = _regrouped(flagging, [*value, *flags], axis, length, cuts)
     (done,) = _formulas([~flagged.lost | state[-1]], found)
     redone = _in_order(binop, value, axis, length, found[: len(value)], done)
@@ -77,9 +71,8 @@ def totals(
 
 def _formulas(formulas: Sequence[Scalar], state: Tensors) -> list[Tensor]:
     """Map `formulas` over the tensors `state`, whose elements stand for the "state" variables."""
-    at = ranges.indices(state[0].shape)
-    values = dict(zip(variables("state", state), (x.at(at) for x in state)))
-    return [Map.of(state[0].shape, x).output() for x in scalar.replace(formulas, values)]
+    elements = [x.at(ranges.indices(state[0].shape)) for x in state]
+    return [Map.of(state[0].shape, x).output() for x in scalar.applied(formulas, state=elements)]
 
 
 def _refusing_overflow(binop: Binop, value: Tensors, axis: int, length: Dim | Tensor) -> Tensors:

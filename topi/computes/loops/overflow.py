@@ -60,11 +60,10 @@ def gates_of(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Gates | 
     """Build the underflow tests for `update`, skipping components `exempt`. None if no gates."""
     growing = [k for k, x in enumerate(update) if k not in exempt and _operations(x) - _BOUNDED]
     state = scalar.variables("state", update)
-    as_state = dict(zip(scalar.variables("late", state), state))
     last, tests = _last(update, growing), []
     for group in dict.fromkeys(tuple(j for j in last if j in _feeders(update, k)) for k in last):
         if factors := _factors([update[k] for k in group], group, growing):
-            size, gate = _norm(state[k] for k in group), _norm(scalar.replace(factors, as_state))
+            size, gate = _norm(state[k] for k in group), _norm(scalar.applied(factors, late=state))
             # The square root of the range, so that large / small is within it.
             small = float(np.finfo(size.dtype).smallest_normal) ** 0.5
             large = ~(size < 1 / small)
@@ -96,7 +95,7 @@ def flagged(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Flagged:
         [scalar.variable(role, len(update) + k, x.dtype) for k, x in enumerate(tests)]
         for role in ("state", "late")
     )
-    (doubtful,) = scalar.replace([gates.doubtful], dict(zip(state, update)))
+    (doubtful,) = scalar.applied([gates.doubtful], state=update)
     joined = early[0] | late[0] | doubtful, early[1] | late[1], early[2] | late[2]
     return Flagged((*update, *joined), tests, lost | scalar.all_of(early))
 
