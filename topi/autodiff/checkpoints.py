@@ -14,10 +14,7 @@ from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.loops import reduction
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.views import expand_dims, without
-from topi.ir import ranges, scalar, sizes
-from topi.ir.loops import Loop, Tensors
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Tensor
+from topi.ir import Dim, Loop, Shape, Tensor, Tensors, ranges, scalar, sizes
 
 CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
 

@@ -9,11 +9,10 @@ from topi.computes.loops.bodies import masked, remade
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims
 from topi.errors import GradientError
-from topi.ir import graphs, ranges, sizes
+from topi.ir import Loop, Map, Stage, Tensor, Tensors, Values, graphs, ranges, sizes
 from topi.ir.dtypes import INT64
-from topi.ir.loops import Loop, Tensors, Values, in_a_step, is_endless
+from topi.ir.loops import in_a_step, is_endless
 from topi.ir.stages import Measure
-from topi.ir.tensor import Map, Stage, Tensor
 
 _FEW_STEPS = 8  # Skipping this many costs less than having the host read how many were taken.
 

@@ -18,13 +18,11 @@ from topi.autodiff.steps import parts
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_formulas, as_graph, remade
 from topi.errors import GradientError
-from topi.ir import graphs, scalar, trace
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, Values, graphs, scalar, trace
 from topi.ir.dtypes import is_float
-from topi.ir.loops import Loop, Values, placeholders
+from topi.ir.loops import placeholders
 from topi.ir.overrides import Override
-from topi.ir.scalar import Scalar
 from topi.ir.stages import Compact, Concat, Measure
-from topi.ir.tensor import Map, Stage, Tensor
 from topi.lowering.abilities import for_step
 from topi.util.interning import postorder
 

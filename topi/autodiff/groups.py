@@ -8,9 +8,7 @@ from topi.computes.elementwise.maps import broadcast_to, zeros
 from topi.computes.loops.algebra import Binop, is_identity, put
 from topi.computes.loops.times import backwards
 from topi.computes.shapes import along
-from topi.ir import scalar
-from topi.ir.loops import Loop
-from topi.ir.tensor import Tensor
+from topi.ir import Loop, Tensor, scalar
 
 
 def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:

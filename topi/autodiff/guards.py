@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from topi.computes import products
-from topi.ir import graphs, scalar
+from topi.ir import Map, Scalar, Stage, Tensor, graphs, scalar
 from topi.ir.dtypes import is_float
-from topi.ir.scalar import Scalar, make
+from topi.ir.scalar import make
 from topi.ir.stages import MatMul
-from topi.ir.tensor import Map, Stage, Tensor
 
 
 def times(g: Any, slope: Any, either: bool = True) -> Any:

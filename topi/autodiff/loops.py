@@ -23,11 +23,8 @@ from topi.computes.loops import reduction
 from topi.computes.loops.scan import scanop
 from topi.computes.shapes.along import unbroadcast
 from topi.computes.shapes.views import expand_dims, reshape, transpose, without
-from topi.ir import ranges, scalar, sizes
-from topi.ir.loops import Loop
-from topi.ir.scalar import TRUE, Scalar, at_least_zero, cast, make
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Tensor
+from topi.ir import Dim, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir.scalar import TRUE, at_least_zero, cast, make
 from topi.lowering.kernels import variables
 
 _SHARED = ("add", "maximum", "minimum")  # The reductions whose gradient needs no loop.

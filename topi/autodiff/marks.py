@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from topi.ir import trace
+from topi.ir import Stage, Tensor, trace
 from topi.ir.overrides import Alias, Override, alias
-from topi.ir.tensor import Stage, Tensor
 from topi.util.interning import postorder
 from topi.util.scopes import setting
 

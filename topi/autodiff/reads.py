@@ -9,12 +9,10 @@ from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.loops import paired, reduction
 from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without
-from topi.ir import ranges, scalar, sizes
+from topi.ir import Atom, Dim, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.assumptions import at_most
 from topi.ir.dtypes import FLOAT64, carry_dtype, part_dtype
-from topi.ir.scalar import ZERO, Scalar, of_size
-from topi.ir.sizes import Atom, Dim, Shape
-from topi.ir.tensor import Map, Tensor
+from topi.ir.scalar import ZERO, of_size
 
 _MAX_COMPARED = 128  # For this many positions or fewer, comparing each is faster than a scatter.
 

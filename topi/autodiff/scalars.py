@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from topi.autodiff.guards import over, times, unguarded
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
-from topi.ir import scalar
+from topi.ir import Scalar, scalar
 from topi.ir.dtypes import is_float
-from topi.ir.scalar import FALSE, TRUE, Scalar, make
+from topi.ir.scalar import FALSE, TRUE, make
 
 
 class Adjoint(NamedTuple):

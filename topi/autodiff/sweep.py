@@ -8,11 +8,7 @@ import attrs
 from topi.autodiff import guards
 from topi.autodiff.reads import transposed
 from topi.autodiff.scalars import Adjoint
-from topi.ir import scalar
-from topi.ir.loops import Loop
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir import Loop, Map, Scalar, Shape, Stage, Tensor, scalar
 
 # One per output of a stage. None stands for zeros.
 Cotangents: TypeAlias = Sequence[Tensor | None]

@@ -15,10 +15,8 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_graph, make_loop
 from topi.computes.shapes.along import unbroadcast
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import Loop, Map, Tensor, Tensors, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most
-from topi.ir.loops import Loop, Tensors
-from topi.ir.tensor import Map, Tensor
 from topi.lowering.abilities import for_step
 
 

@@ -17,12 +17,9 @@ from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops import reduction
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.views import expand_dims, moveaxis, without
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import Shape, Tensor, Tensors, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most
 from topi.ir.dtypes import carry_dtype
-from topi.ir.loops import Tensors
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Tensor
 
 _CPU_TEAMS, _GPU_TEAMS = 16, 512  # How many series still run side by side.
 _LARGE = 1 << 10  # Elements of a shared block whose products a turn had better store.

@@ -12,11 +12,9 @@ from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread
 from topi.computes.shapes import along, views
 from topi.errors import BoundsError, TypeInferenceError
-from topi.ir import scalar, sizes, trace
+from topi.ir import Dim, Tensor, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, is_integer
-from topi.ir.sizes import Dim
 from topi.ir.stages import Compact
-from topi.ir.tensor import Tensor
 from topi.util import trees
 
 

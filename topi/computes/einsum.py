@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 from topi.computes import axes
 from topi.computes.elementwise import maths
 from topi.errors import AttrError, TypeInferenceError
-from topi.ir import assumptions, sizes, trace
+from topi.ir import Dim, Scalar, Tensor, assumptions, sizes, trace
 from topi.ir.dtypes import carry_dtype, promote
-from topi.ir.scalar import ZERO, Scalar
-from topi.ir.sizes import Dim
-from topi.ir.tensor import Tensor
+from topi.ir.scalar import ZERO
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
 _TYPICAL_SIZE = 64  # The value assumed for an unknown size when choosing the order of products.

@@ -8,10 +8,10 @@ import numpy as np
 
 from topi.computes.elementwise.maps import as_tensor, checked_shape
 from topi.errors import TraceError
+from topi.ir import Tensor, TensorType
 from topi.ir.dtypes import INT64
 from topi.ir.stages import Extern
-from topi.ir.tensor import Tensor
-from topi.ir.types import TensorType, TupleType
+from topi.ir.types import TupleType
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -14,9 +14,8 @@ from topi.computes.patterns import arange, swapaxes
 from topi.computes.shapes.along import gather, positions, provided
 from topi.computes.shapes.views import reshape
 from topi.errors import LinAlgError, TypeInferenceError
-from topi.ir import trace
-from topi.ir.dtypes import FLOAT64, DType, carry_dtype, is_float, promote
-from topi.ir.tensor import Tensor
+from topi.ir import DType, Tensor, trace
+from topi.ir.dtypes import FLOAT64, carry_dtype, is_float, promote
 from topi.ir.types import as_axes
 from topi.util import trees
 

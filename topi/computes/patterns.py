@@ -10,8 +10,7 @@ from topi.computes.shapes.along import replaced
 from topi.computes.shapes.filling import zeros_like
 from topi.computes.shapes.views import expand_dims, listed, reshape, transpose
 from topi.errors import TypeInferenceError
-from topi.ir import ranges, sizes
-from topi.ir.tensor import Tensor
+from topi.ir import Tensor, ranges, sizes
 from topi.ir.types import as_axis
 
 

@@ -10,12 +10,9 @@ from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes
 from topi.computes.loops.reduction import reduce
 from topi.computes.shapes.views import expand_dims, squeeze
 from topi.errors import TypeInferenceError
-from topi.ir import scalar, trace
+from topi.ir import Scalar, Tensor, TensorType, scalar, trace
 from topi.ir.dtypes import carry_dtype, is_complex, promote
-from topi.ir.scalar import Scalar
 from topi.ir.stages import MatMul
-from topi.ir.tensor import Tensor
-from topi.ir.types import TensorType
 
 
 def _matmul(a: Any, b: Any, out: Any) -> None:

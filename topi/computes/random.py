@@ -13,9 +13,8 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import apply, as_tensor, checked_shape, mapped
 from topi.computes.shapes.along import trailing
 from topi.errors import TypeInferenceError
-from topi.ir import dtypes, ranges, scalar
-from topi.ir.dtypes import INT64, UINT64, DType, as_dtype, is_integer
-from topi.ir.scalar import Scalar
+from topi.ir import DType, Scalar, dtypes, ranges, scalar
+from topi.ir.dtypes import INT64, UINT64, as_dtype, is_integer
 
 MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 KEY_STEPS = 0x9E3779B9, 0xBB67AE85

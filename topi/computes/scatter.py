@@ -12,11 +12,9 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, reshape
 from topi.errors import TypeInferenceError, blaming
-from topi.ir import ranges, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, DType, carry_dtype, is_complex, is_float
-from topi.ir.scalar import ZERO, Scalar, at_least_zero, of_size
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Map, Tensor
+from topi.ir import DType, Map, Scalar, Shape, Tensor, ranges, scalar, sizes, trace
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, carry_dtype, is_complex, is_float
+from topi.ir.scalar import ZERO, at_least_zero, of_size
 from topi.ir.types import as_axis
 
 _OPERATIONS = (None, "add", "multiply", "maximum", "minimum")

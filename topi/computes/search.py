@@ -11,13 +11,9 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes import along
 from topi.computes.shapes.views import reshape
 from topi.errors import TypeInferenceError
-from topi.ir import scalar, trace
+from topi.ir import Dim, Scalar, Tensor, Tensors, Values, scalar, trace
 from topi.ir.dtypes import carry_dtype, is_float
-from topi.ir.loops import Tensors, Values
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Dim
 from topi.ir.stages import Ordering
-from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 
 _SAMPLE = 32  # One query in this many is searched for in the whole row.

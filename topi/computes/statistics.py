@@ -12,10 +12,8 @@ from topi.computes.loops.reduction import Axis
 from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TypeInferenceError
-from topi.ir import dtypes
+from topi.ir import Scalar, Tensor, dtypes
 from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_complex, is_float
-from topi.ir.scalar import Scalar
-from topi.ir.tensor import Tensor
 from topi.ir.types import as_axes, as_axis
 
 _MAX_DIFFERENCES = 256  # The greatest `n` of `diff`, which makes stages for each difference.

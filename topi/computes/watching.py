@@ -16,9 +16,9 @@ from topi.computes.elementwise.maps import as_tensor
 from topi.computes.external import extern
 from topi.computes.loops import recurrence
 from topi.errors import TraceError
+from topi.ir import Scalar
 from topi.ir.operators import Operators, tracing
 from topi.ir.overrides import Override, handed_on
-from topi.ir.scalar import Scalar
 from topi.util import trees
 from topi.util.scopes import setting
 

@@ -14,11 +14,8 @@ from functools import cache
 
 import attrs
 
-from topi.ir import scalar, sizes
-from topi.ir.loops import Loop, has_formulas
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir import Dim, Loop, Map, Scalar, Shape, Stage, Tensor, scalar, sizes
+from topi.ir.loops import has_formulas
 from topi.lowering.fusion import Fusion, Group, is_flat
 from topi.lowering.kernels import LENGTH, MapKernel, stride
 from topi.lowering.products import ProductKernel

@@ -8,9 +8,7 @@ from typing import Self
 
 import attrs
 
-from topi.ir import scalar
-from topi.ir.dtypes import DType
-from topi.ir.scalar import Scalar
+from topi.ir import DType, Scalar, scalar
 from topi.lowering.kernels import Kernel, Known, RecurKernel, Scalars, Store, known_value
 from topi.util.interning import cached_property
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from topi.ir import ranges, scalar, sizes
-from topi.ir.scalar import Scalar, make
-from topi.ir.sizes import Atom, Dim, Monomial, Shape
-from topi.ir.tensor import Tensor
+from topi.ir import Atom, Dim, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir.scalar import make
+from topi.ir.sizes import Monomial
 from topi.lowering.kernels import AXES, LENGTH, POSITION, Scalars, parameter
 
 # The stage's axes that make up OUTER, LENGTH and INNER.

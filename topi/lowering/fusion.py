@@ -11,12 +11,11 @@ from typing import Any, NamedTuple, cast
 
 import attrs
 
-from topi.ir import ranges, scalar, sizes
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import is_float
-from topi.ir.loops import Loop, has_core_kernel, has_formulas, is_endless
-from topi.ir.scalar import Scalar
+from topi.ir.loops import has_core_kernel, has_formulas, is_endless
 from topi.ir.stages import Compact, Concat, Extern
-from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.ir.tensor import Constant, Input
 from topi.lowering.overwrites import earlier_readers, overwritten, picked
 from topi.lowering.overwrites import is_flat as is_flat
 from topi.lowering.reuse import is_dense, is_outer, is_product

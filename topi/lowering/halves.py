@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 
 from topi.computes.elementwise.maths import where
-from topi.ir import scalar
-from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, DType, is_half
-from topi.ir.scalar import Scalar, cast, make, node
+from topi.ir import DType, Scalar, scalar
+from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, is_half
+from topi.ir.scalar import cast, make, node
 from topi.lowering.kernels import Kernel, Store
 
 K = TypeVar("K", bound=Kernel)

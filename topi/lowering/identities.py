@@ -6,9 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi.ir import dtypes, scalar
-from topi.ir.dtypes import DType
-from topi.ir.scalar import Scalar
+from topi.ir import DType, Scalar, dtypes, scalar
 from topi.lowering.kernels import LENGTH, RecurKernel, ScanKernel, Store, parameter, variables
 
 

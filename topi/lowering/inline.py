@@ -3,10 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from topi.ir import ranges, scalar, sizes
-from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, all_of, any_of, make, of_size
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Map, Tensor
+from topi.ir import Dim, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir.scalar import FALSE, TRUE, ZERO, all_of, any_of, make, of_size
 from topi.lowering.kernels import Scalars
 from topi.util.interning import postorder
 

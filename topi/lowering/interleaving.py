@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi.ir import scalar
-from topi.ir.dtypes import COMPLEX64, FLOAT32, UINT64, DType, is_complex, part_dtype
-from topi.ir.scalar import Scalar, cast, make, node
+from topi.ir import DType, Scalar, scalar
+from topi.ir.dtypes import COMPLEX64, FLOAT32, UINT64, is_complex, part_dtype
+from topi.ir.scalar import cast, make, node
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import Kernel, Store
 from topi.lowering.program import Program

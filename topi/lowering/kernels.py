@@ -16,9 +16,9 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import attrs
 
-from topi.ir import scalar
-from topi.ir.dtypes import INT64, DType
-from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, make
+from topi.ir import DType, Scalar, scalar
+from topi.ir.dtypes import INT64
+from topi.ir.scalar import ONE, TRUE, ZERO, make
 from topi.ir.scalar import variables as variables
 from topi.util.interning import cached_property
 

@@ -7,13 +7,10 @@ import attrs
 from topi.computes.loops import overflow
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import without
-from topi.ir import ranges, scalar, sizes
+from topi.ir import Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, INT64
-from topi.ir.loops import Loop
-from topi.ir.scalar import FALSE, TRUE, Scalar, of_size
-from topi.ir.sizes import Shape
+from topi.ir.scalar import FALSE, TRUE, of_size
 from topi.ir.stages import Ordering
-from topi.ir.tensor import Map, Tensor
 from topi.lowering.domain import Domain
 from topi.lowering.emit import Body, Write
 from topi.lowering.fusion import Fusion, Group

@@ -26,9 +26,9 @@ import numpy as np
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maths import where
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, DType, is_float, is_half, is_integer, kind
-from topi.ir.scalar import Scalar, const, node
+from topi.ir import DType, Scalar, scalar
+from topi.ir.dtypes import BOOL, is_float, is_half, is_integer, kind
+from topi.ir.scalar import const, node
 from topi.lowering import halves
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import Kernel

@@ -8,10 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar, cast
 
-from topi.ir import ranges, scalar, sizes
-from topi.ir.loops import Loop
-from topi.ir.scalar import Scalar
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
 from topi.lowering.reuse import long_axes
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder

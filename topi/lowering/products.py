@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from topi.ir.scalar import Scalar
+from topi.ir import Scalar
 from topi.lowering.kernels import Kernel, Scalars, Store, extra_axis, known_value, variables
 
 # The variables of a `Side`: three that count its lines, and three that count along them.

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import attrs
 
-from topi.ir.loops import Loop
+from topi.ir import Loop, Stage, Tensor
 from topi.ir.stages import Compact, Concat, Extern, Measure, Ordering
-from topi.ir.tensor import Constant, Input, Stage, Tensor
+from topi.ir.tensor import Constant, Input
 from topi.lowering.chains import Chain, chained
 from topi.lowering.emit import clear
 from topi.lowering.fusion import Fusion, Group, fuse

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from topi.computes.shapes.along import unbroadcast
-from topi.ir import scalar, sizes
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, scalar, sizes
 from topi.ir.dtypes import is_float
-from topi.ir.loops import Loop, is_endless
-from topi.ir.scalar import Scalar
-from topi.ir.tensor import MEMORY, Map, Stage, Tensor
+from topi.ir.loops import is_endless
+from topi.ir.tensor import MEMORY
 from topi.util.interning import weak_cache
 
 _MAX_MAPS = 12  # Between a reduction and the operands of its product.

@@ -10,10 +10,9 @@ from typing import Any
 
 import attrs
 
-from topi.ir import graphs, scalar, sizes
+from topi.ir import Loop, Map, Stage, Tensor, graphs, scalar, sizes
 from topi.ir.dtypes import BOOL, INT64
-from topi.ir.loops import Combine, Loop
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir.loops import Combine
 from topi.lowering.kernels import variables
 from topi.util.interning import postorder
 

@@ -5,11 +5,9 @@ from typing import TypeAlias
 
 import attrs
 
-from topi.ir import sizes
+from topi.ir import Atom, Tensor, sizes
 from topi.ir.scalar import TRUE
-from topi.ir.sizes import Atom
 from topi.ir.stages import Concat, Extern
-from topi.ir.tensor import Tensor
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel, MapKernel, RecurKernel
 from topi.lowering.products import ProductKernel, is_worth_tiling

@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 
 from topi.computes.shapes.views import without
-from topi.ir import ranges, scalar, sizes
-from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float, is_half
-from topi.ir.loops import Loop
-from topi.ir.scalar import FALSE, TRUE, Scalar, any_of, cast, make
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Constant, Tensor
+from topi.ir import DType, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir.dtypes import FLOAT32, FLOAT64, is_complex, is_float, is_half
+from topi.ir.scalar import FALSE, TRUE, any_of, cast, make
+from topi.ir.tensor import Constant
 from topi.lowering.domain import Domain, contiguous_run
 from topi.lowering.emit import Body, Write
 from topi.lowering.fusion import Fusion, Group

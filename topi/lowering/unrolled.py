@@ -8,9 +8,7 @@ import math
 
 import attrs
 
-from topi.ir import ranges, scalar, sizes
-from topi.ir.loops import Loop
-from topi.ir.tensor import Map
+from topi.ir import Loop, Map, ranges, scalar, sizes
 from topi.lowering.emit import Body
 from topi.lowering.fusion import Fusion, Group
 from topi.lowering.steps import KernelStep

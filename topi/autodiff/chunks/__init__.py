@@ -13,10 +13,8 @@ from topi.autodiff.chunks.rewrite import in_chunks, split
 from topi.autodiff.marks import variable
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.errors import DispatchError
-from topi.ir import sizes, trace
+from topi.ir import Loop, Stage, Tensor, Tensors, sizes, trace
 from topi.ir.assumptions import at_most
-from topi.ir.loops import Loop, Tensors
-from topi.ir.tensor import Stage, Tensor
 from topi.lowering.abilities import for_step
 from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_asked
 

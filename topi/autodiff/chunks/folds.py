@@ -20,9 +20,8 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.loops.carry import cast_each
 from topi.computes.shapes.along import positions
 from topi.computes.shapes.views import moveaxis
-from topi.ir import sizes, trace
+from topi.ir import Loop, Tensors, sizes, trace
 from topi.ir.assumptions import at_most
-from topi.ir.loops import Loop, Tensors
 
 _STRETCH = 1000  # Steps. With a power of two, the stretches would share their cache sets.
 _SHORTEST = 32 * _STRETCH

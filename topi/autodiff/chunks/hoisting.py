@@ -7,10 +7,8 @@ from topi.autodiff.batching import Batch
 from topi.autodiff.marks import producer
 from topi.computes.loops.bodies import Step, in_full, make_loop
 from topi.computes.shapes.views import expand_dims
-from topi.ir import graphs, sizes
-from topi.ir.loops import Tensors, core_type, placeholders
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Map, Stage, Tensor
+from topi.ir import Map, Shape, Stage, Tensor, Tensors, graphs, sizes
+from topi.ir.loops import core_type, placeholders
 from topi.lowering.reuse import is_outer
 
 

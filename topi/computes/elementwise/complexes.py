@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from topi.errors import TypeInferenceError
-from topi.ir import scalar
-from topi.ir.dtypes import DType, is_complex, part_dtype
+from topi.ir import DType, Scalar, scalar
+from topi.ir.dtypes import is_complex, part_dtype
 from topi.ir.operators import call
-from topi.ir.scalar import Scalar, make
+from topi.ir.scalar import make
 
 Pair = tuple[Any, Any]
 

@@ -10,10 +10,9 @@ import numpy as np
 from topi.computes.elementwise import complexes, promotion
 from topi.computes.elementwise.maps import apply
 from topi.computes.elementwise.promotion import arithmetic, comparison, floating, is_size
-from topi.ir import dtypes, ranges, scalar
+from topi.ir import Scalar, Tensor, dtypes, ranges, scalar
 from topi.ir.dtypes import BOOL, as_dtype, complex_dtype, is_complex, is_float, part_dtype
-from topi.ir.scalar import FALSE, Scalar, all_of, any_of, make
-from topi.ir.tensor import Tensor
+from topi.ir.scalar import FALSE, all_of, any_of, make
 
 __all__ = [
     "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "power",

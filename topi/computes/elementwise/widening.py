@@ -12,10 +12,8 @@ from itertools import islice
 
 import attrs
 
-from topi.ir import ranges, scalar, trace
+from topi.ir import Map, Scalar, Tensor, ranges, scalar, trace
 from topi.ir.dtypes import FLOAT32, is_half
-from topi.ir.scalar import Scalar
-from topi.ir.tensor import Map, Tensor
 from topi.util.scopes import setting
 
 

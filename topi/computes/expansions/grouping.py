@@ -10,12 +10,10 @@ from topi.computes.loops.algebra import Binop, put, totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims, moveaxis, without
-from topi.ir import ranges, scalar, sizes
+from topi.ir import Loop, Tensor, Tensors, Values, ranges, scalar, sizes
 from topi.ir.dtypes import INT64, highest, lowest
-from topi.ir.loops import Loop, Tensors, Values
 from topi.ir.scalar import ONE, ZERO, const
 from topi.ir.stages import Ordering
-from topi.ir.tensor import Tensor
 
 _MAX_SELECTED = 64  # In a step, up to this many least keys are found one by one.
 

@@ -17,11 +17,8 @@ from topi.computes.loops.bodies import in_full, make_loop, remade
 from topi.computes.loops.carry import at_least, cast_each
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, transpose, without
-from topi.ir import ranges, sizes
-from topi.ir.loops import Loop, Tensors, Values
+from topi.ir import Dim, Loop, Tensor, Tensors, Values, ranges, sizes
 from topi.ir.scalar import variables
-from topi.ir.sizes import Dim
-from topi.ir.tensor import Tensor
 
 
 def expanded(stage: Loop, in_step: bool = False) -> Tensors:

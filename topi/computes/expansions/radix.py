@@ -15,10 +15,8 @@ from topi.computes.loops.algebra import Binop, put, totals
 from topi.computes.shapes import along
 from topi.computes.shapes.views import moveaxis, reshape
 from topi.errors import UnsupportedError
-from topi.ir import assumptions, trace
+from topi.ir import Dim, Tensor, assumptions, trace
 from topi.ir.dtypes import INT64
-from topi.ir.sizes import Dim
-from topi.ir.tensor import Tensor
 
 _UINT32, _UINT64 = np.dtype("uint32"), np.dtype("uint64")
 _DIGIT_BITS, _DIGITS = 4, 16

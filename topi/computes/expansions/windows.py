@@ -29,13 +29,11 @@ from topi.computes.shapes import along
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.errors import RangeError
-from topi.ir import ranges, scalar
+from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
-from topi.ir.loops import DESCENDING, Loop, Tensors, Values
+from topi.ir.loops import DESCENDING
 from topi.ir.overrides import Override, handed_on
-from topi.ir.scalar import Scalar, variables
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Map, Tensor
+from topi.ir.scalar import variables
 
 _BLOCK_BITS = 3  # Windows whose lengths vary are combined from blocks of 2 to this power.
 _OVERFLOW = (

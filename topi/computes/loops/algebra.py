@@ -10,12 +10,10 @@ from topi.computes.elementwise.maps import broadcast_read, broadcast_to, zeros
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import positions, trailing
 from topi.computes.shapes.views import expand_dims, reshape, without
-from topi.ir import ranges, scalar
+from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL, highest, is_complex, lowest
-from topi.ir.loops import Combine, Loop, Tensors, Values
-from topi.ir.scalar import Scalar, variables
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Map, Tensor
+from topi.ir.loops import Combine
+from topi.ir.scalar import variables
 
 
 @attrs.frozen(eq=False)

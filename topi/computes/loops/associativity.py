@@ -16,11 +16,9 @@ import numpy as np
 
 from topi.computes.loops.bodies import as_graph
 from topi.computes.loops.sampling import Evaluator, Opaque, Positions, Sampled
-from topi.ir import graphs, scalar, semantics, sizes
-from topi.ir.dtypes import BOOL, DType, is_complex, is_float
-from topi.ir.loops import Loop, Placeholder, Tensors
-from topi.ir.scalar import Scalar
-from topi.ir.tensor import Map, Tensor
+from topi.ir import DType, Loop, Map, Scalar, Tensor, Tensors, graphs, scalar, semantics, sizes
+from topi.ir.dtypes import BOOL, is_complex, is_float
+from topi.ir.loops import Placeholder
 
 _SAMPLES = 2048
 _VALUES = 1 << 20  # The most that one stage of a binop on tensors may have, over all samples.

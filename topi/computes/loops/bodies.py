@@ -5,12 +5,10 @@ from typing import Any, TypeAlias
 
 from topi.computes.elementwise.maps import broadcast_to
 from topi.errors import TraceError
-from topi.ir import graphs, scalar, trace
-from topi.ir.loops import Loop, Tensors, Values, core_type, placeholders
-from topi.ir.scalar import Scalar, variables
-from topi.ir.sizes import Shape
+from topi.ir import Loop, Map, Scalar, Shape, Stage, Tensor, Tensors, Values, graphs, scalar, trace
+from topi.ir.loops import core_type, placeholders
+from topi.ir.scalar import variables
 from topi.ir.stages import Compact, Extern, MatMul, Measure
-from topi.ir.tensor import Map, Stage, Tensor
 
 # From the state and one element to the next state and what is emitted.
 Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]

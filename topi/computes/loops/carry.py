@@ -11,13 +11,10 @@ from topi.computes.elementwise.widening import Halves
 from topi.computes.loops.bodies import Step
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TraceError, TypeInferenceError, blaming
-from topi.ir import hints, scalar, sizes, trace
-from topi.ir.dtypes import DType, is_float, promote
-from topi.ir.loops import Values, placeholders
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Input, Tensor
-from topi.ir.types import TensorType
+from topi.ir import DType, Scalar, Shape, Tensor, TensorType, Values, hints, scalar, sizes, trace
+from topi.ir.dtypes import is_float, promote
+from topi.ir.loops import placeholders
+from topi.ir.tensor import Input
 from topi.util import trees
 
 

@@ -10,11 +10,9 @@ from topi.computes.loops.times import times_and_reach
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, expand_dims, reshape
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import Dim, Shape, Size, Tensor, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, INT64, is_float, is_integer
-from topi.ir.sizes import Dim, Shape, Size
 from topi.ir.stages import Coded, Measure
-from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 from topi.util.columns import columns_of, is_several
 

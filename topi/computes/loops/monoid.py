@@ -13,13 +13,9 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import as_formulas, gathers_by_operands
 from topi.computes.loops.carry import UserStep, cast_each
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
-from topi.ir import graphs, hints, scalar
-from topi.ir.dtypes import FLOAT64, DType, as_dtype, carry_dtype, is_complex, is_float
-from topi.ir.loops import Tensors, Values, plain_operation
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Tensor
-from topi.ir.types import TensorType
+from topi.ir import DType, Scalar, Shape, Tensor, Tensors, TensorType, Values, graphs, hints, scalar
+from topi.ir.dtypes import FLOAT64, as_dtype, carry_dtype, is_complex, is_float
+from topi.ir.loops import plain_operation
 from topi.util import trees
 
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.computes.elementwise import maths
-from topi.ir import scalar
+from topi.ir import Scalar, scalar
 from topi.ir.dtypes import is_float
-from topi.ir.scalar import Scalar, any_of
+from topi.ir.scalar import any_of
 from topi.util.interning import postorder
 
 # A plain sum that overflowed is worked out again on its terms times this, and then scaled back.

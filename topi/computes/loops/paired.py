@@ -9,10 +9,9 @@ from topi.computes.elementwise import maths
 from topi.computes.loops.bodies import Step
 from topi.computes.loops.carry import split_binop
 from topi.computes.loops.monoid import ComplexState, asked_dtypes, per_component
-from topi.ir import scalar
-from topi.ir.dtypes import DType, is_complex, part_dtype
-from topi.ir.loops import Values
-from topi.ir.scalar import Scalar, variables
+from topi.ir import DType, Scalar, Values, scalar
+from topi.ir.dtypes import is_complex, part_dtype
+from topi.ir.scalar import variables
 from topi.util import trees
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -12,13 +12,11 @@ from topi.computes.shapes import along
 from topi.computes.shapes.filling import zeros_like
 from topi.computes.shapes.views import as_index, expand_dims, without
 from topi.errors import NeedsTensors, TypeInferenceError, blaming
-from topi.ir import hints, sizes
-from topi.ir.dtypes import BOOL, DType, carry_dtype, is_integer, promote
-from topi.ir.loops import Tensors, Values, core_type
-from topi.ir.scalar import ZERO, Scalar
-from topi.ir.sizes import Shape
-from topi.ir.tensor import Tensor
-from topi.ir.types import TensorType, as_axis
+from topi.ir import DType, Scalar, Shape, Tensor, Tensors, TensorType, Values, hints, sizes
+from topi.ir.dtypes import BOOL, carry_dtype, is_integer, promote
+from topi.ir.loops import core_type
+from topi.ir.scalar import ZERO
+from topi.ir.types import as_axis
 from topi.util import trees
 
 

@@ -13,10 +13,8 @@ from topi.computes.loops.paired import on_parts
 from topi.computes.shapes.along import flattened, replaced
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import TypeInferenceError
-from topi.ir import dtypes, ranges, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT64, INT64, UINT64, DType, as_dtype, is_float
-from topi.ir.loops import Loop
-from topi.ir.tensor import Tensor
+from topi.ir import DType, Loop, Tensor, dtypes, ranges, scalar, sizes, trace
+from topi.ir.dtypes import FLOAT64, INT64, UINT64, as_dtype, is_float
 from topi.ir.types import as_axes, as_axis
 from topi.util import trees
 

@@ -12,13 +12,9 @@ import numpy as np
 
 from topi.computes.loops.algebra import sum_of_products
 from topi.computes.shapes.along import inserted
-from topi.ir import scalar, semantics, sizes
-from topi.ir.dtypes import FLOAT64, INT64, DType, is_complex, is_float, is_half
-from topi.ir.loops import Loop
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Atom, Dim
+from topi.ir import Atom, Dim, DType, Loop, Map, Scalar, Tensor, scalar, semantics, sizes
+from topi.ir.dtypes import FLOAT64, INT64, is_complex, is_float, is_half
 from topi.ir.stages import MatMul
-from topi.ir.tensor import Map, Tensor
 
 ROUNDING = 1e-11  # The relative error that one operation is allowed.
 _ORDINARY = (1e-100, 1e100)  # Outside these magnitudes, an overflow or underflow may be near.

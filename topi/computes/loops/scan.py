@@ -18,9 +18,8 @@ from topi.computes.shapes.along import flattened
 from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import RangeError, TypeInferenceError
-from topi.ir import sizes
-from topi.ir.dtypes import BOOL, INT64, UINT64, DType, is_integer
-from topi.ir.tensor import Tensor
+from topi.ir import DType, Tensor, sizes
+from topi.ir.dtypes import BOOL, INT64, UINT64, is_integer
 from topi.ir.types import as_axis
 from topi.util import trees
 

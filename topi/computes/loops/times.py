@@ -13,10 +13,9 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import apply, as_tensor
 from topi.computes.shapes import along
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import scalar
+from topi.ir import Tensor, scalar
 from topi.ir.dtypes import FLOAT64, INT64, UINT64, highest, is_float, is_integer
 from topi.ir.stages import Coded
-from topi.ir.tensor import Tensor
 
 _SHORT = "window: expected a span above 0"
 _A_SPAN = "a span such as pandas.Timedelta('5min'), datetime.timedelta or numpy.timedelta64"

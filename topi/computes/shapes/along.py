@@ -7,11 +7,9 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, mapped
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import BoundsError, OpdefError
-from topi.ir import ranges, scalar, sizes
-from topi.ir.scalar import ReadMode, Scalar
-from topi.ir.sizes import Dim, Shape
+from topi.ir import Dim, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir.scalar import ReadMode
 from topi.ir.stages import Failure
-from topi.ir.tensor import Map, Tensor
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:

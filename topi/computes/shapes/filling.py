@@ -10,11 +10,10 @@ from topi.computes.elementwise.maps import apply, as_scalar, as_tensor, broadcas
 from topi.computes.elementwise.promotion import convert
 from topi.computes.shapes.views import listed
 from topi.errors import TypeInferenceError
-from topi.ir import ranges, scalar, trace
+from topi.ir import Dim, Scalar, Shape, Size, Tensor, ranges, scalar, trace
 from topi.ir.dtypes import as_dtype
-from topi.ir.scalar import Scalar, all_of, at_least_zero
-from topi.ir.sizes import Dim, Shape, Size, same_shape
-from topi.ir.tensor import Tensor
+from topi.ir.scalar import all_of, at_least_zero
+from topi.ir.sizes import same_shape
 
 
 def _as(value: Scalar, dtype: Any) -> Scalar:

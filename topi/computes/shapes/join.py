@@ -8,9 +8,8 @@ from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.filling import full
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import TypeInferenceError
-from topi.ir import dtypes, sizes, trace
+from topi.ir import Tensor, dtypes, sizes, trace
 from topi.ir.stages import Concat
-from topi.ir.tensor import Tensor
 from topi.ir.types import as_axis
 
 
