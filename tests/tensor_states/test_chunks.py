@@ -124,10 +124,10 @@ def delta(S, x):
     return layers.gated_delta(S, *x)
 
 
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("heads", [1, 2])
-def test_lengths(reverse, heads, small):
+def test_lengths(reverse, heads, small, quick_target):
     inputs, cotangents, plain = case(layers.gated_delta, heads=heads)
     inputs, cotangents = ([x[: 1 + (heads > 1)] for x in some] for some in (inputs, cotangents))
     lengths = [21, 69][: len(inputs[0])]
@@ -287,7 +287,7 @@ def test_blocks_of_columns_keep_the_bits_of_single_steps(step):
 
 
 @pytest.mark.sweep(6)
-@pytest.mark.parametrize("step", [layers.mlstm, layers.rwkv7], ids=lambda step: step.__name__)
+@pytest.mark.parametrize("step", [layers.gated_delta, layers.rwkv7], ids=["delta", "rwkv7"])
 def test_the_gradient_of_one_series_in_blocks(step, quick_target):
     inputs = layers.random_inputs(step, 1, 70, 1, 128)
     cotangents = torch.randn(1, 70, 1, 128), torch.randn_like(inputs[0])

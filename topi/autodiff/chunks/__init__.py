@@ -89,8 +89,7 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     moves = moves if moves.linear else Moves(for_step(stage), matrices[0], reads_late=False)
     # A vector of gates, or a loop within the chunk, costs in proportion to the chunk's length.
     light = moves.linear and all(x is None or sizes.same(x.size, 1) for x in moves.gates)
-    size = (algorithm == "chunked" and asked.options.get("tile")) or (
-        (64 if trace.current().on_gpu else 32) if light else 16
-    )
+    size = (64 if trace.current().on_gpu else 32) if light else 16
+    size = asked.options.get("tile", size) if algorithm == "chunked" else size
     trace.current().note(f"{doing} in chunks of {size} steps")
     return moves, Chunks(stage, None, size)

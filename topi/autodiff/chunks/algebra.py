@@ -67,9 +67,8 @@ class Gates(NamedTuple):
             x = moveaxis(x, 0, axis)
             start = broadcast_to(one, without(x.shape, [axis]))
             products = make_loop(step, [start], [x], x.shape, axis, on_scalars=True).output()
-            views = (
-                part(products, axis, *x, "unchecked") for x in ((0, count), (1, count), (count, 1))
-            )
+            spans = (0, count), (1, count), (count, 1)
+            views = (part(products, axis, first, n, "unchecked") for first, n in spans)
             before, after, last = (moveaxis(x, axis, 0) for x in views)
             return before, after, last[0]
 

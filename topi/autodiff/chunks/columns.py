@@ -43,7 +43,9 @@ def in_blocks(stage: Loop, for_gradient: bool = False) -> Tensors | None:
     if len(matrices) != 1 or stage.height > 1 or len(stage.body) > _MAX_STAGES or stage.chunked:
         return None
     state = stage.update[matrices[0]]
-    if for_gradient and any(isinstance(x, Alias) for x in stage.body):  # It may mark a gradient.
+    wide = [k for k, n in enumerate(state.shape) if at_most(2 * _WIDTH, n)]
+    # An alias may mark a registered gradient, which a block of it would lose.
+    if not wide or (for_gradient and any(isinstance(x, Alias) for x in stage.body)):
         return None
     if record.on_gpu:  # Its kernels spread a step with no matrix product over blocks by themselves.
         pays = (
@@ -55,9 +57,9 @@ def in_blocks(stage: Loop, for_gradient: bool = False) -> Tensors | None:
         )  # What is emitted is copied.
         large = light and at_most(_CACHED + 1, state.size * state.dtype.itemsize)
         pays = at_most(_SHORTEST, stage.shape[stage.axis]) and (large or at_most(series, 1))
-    for axis, n in reversed(list(enumerate(state.shape))) if pays else ():
+    for axis in reversed(wide) if pays else ():
         with suppress(Inapplicable):
-            if at_most(2 * _WIDTH, n) and holds(n % _WIDTH, "==", 0):
+            if holds(state.shape[axis] % _WIDTH, "==", 0):
                 blocks = _Blocks(for_step(stage), matrices[0], axis)
                 record.note(f"it runs in blocks of {_WIDTH} along axis {axis} of its state")
                 return blocks.outputs()
