@@ -90,7 +90,8 @@ def joined(launches: Sequence[Launch], rows: int, chip: Chip) -> Launch | None:
     """Give one launch that does all the `launches` of a chain, or None if they must run apart."""
     sums = [x for x in launches if not isinstance(x.kernel, MapKernel)]
     length = sums[0].parameters[1] if sums else 0
-    if not sums or not all(_suits(*x[:2]) and [*x.parameters[:2]] == [rows, length] for x in sums):
+    extents = {tuple(x.parameters[:2]) for x in sums}
+    if extents != {(rows, length)} or not all(_suits(x.kernel, x.parameters) for x in sums):
         return None
     share = _shared(length, chip)
     places = {y: dtype for x in launches for y, dtype in zip(x.operands, x.kernel.operands)}
