@@ -40,7 +40,7 @@ def attention(q, k, v, score=lambda s, head, i, j: s, block=64, causal=False):
     starts = (1, topi.lowest(q.dtype)), (1, 0), (v.shape[2], 0)
     start = tuple(topi.full((1, 1, block, width), value, q.dtype) for width, value in starts)
     visits = topi.minimum(topi.arange(by_query[0].shape[1]) + 1, by_key[0].shape[2])
-    lengths = visits if causal else None
+    lengths = visits[None] if causal else None
     (_, total, mixed), _ = topi.recur(step, start, data, axis=2, loop_ndim=3, length=lengths)
     return (mixed / total).reshape(heads, total.shape[1] * block, v.shape[2])[:, :length]
 

@@ -75,7 +75,7 @@ def _plain_sample(items):
     sweeps = defaultdict(list)
     for item in sorted(quick, key=_rank):
         if marker := item.get_closest_marker("sweep"):
-            target = next((x for x in TARGETS if x in item.callspec.id), None)
+            target = next((x for x in TARGETS if x in item.name.partition("[")[2]), None)
             sweeps[item.path, item.originalname, target, *marker.args].append(item)
     for (*_, n), cases in sweeps.items():
         kept -= set(cases) - set(cases[:: n * _SWEEP_THINNING])

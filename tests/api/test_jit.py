@@ -76,8 +76,17 @@ def test_misuse_is_explained(call, message):
         call()
 
 
+def argsort(x, out):
+    out[...] = x.argsort(kind="stable")
+
+
+@opdef.define
+def ranks(x):
+    return topi.extern(argsort, [x], opdef.TensorType(x.shape, "int64"))
+
+
 def model(x):
-    return opdef.argsort(opdef.cumsum(opdef.sign(x), 1) + 1)
+    return ranks(opdef.cumsum(opdef.sign(x), 1) + 1)
 
 
 def test_explain_gives_kernels_choices_and_memory():
@@ -91,12 +100,12 @@ def test_explain_gives_kernels_choices_and_memory():
         "kernels: 2",
         "  0. scan: sign.generic, cumsum.cpu, add.generic -> Tensor[(4, 50), float32]",
         f"     topi.cpu.Schedule(algorithm='prefix', lanes={host().vector_bytes // 4}, threads=1)",
-        "  1. extern argsort: argsort.generic -> Tensor[(4, 50), int64]",
+        "  1. extern argsort: ranks.generic -> Tensor[(4, 50), int64]",
         "implementations:",
         "  sign: sign.generic (its own compute)",
         "  cumsum: cumsum.cpu (plevel 10)",
         "  add: add.generic (its own compute)",
-        "  argsort: argsort.generic (its own compute)",
+        "  ranks: ranks.generic (its own compute)",
         "memory: an arena of 832 bytes",
         "  0 to 800: Tensor[(4, 50), float32]",
     ]

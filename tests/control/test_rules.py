@@ -230,6 +230,14 @@ def _python_while(x):
         (lambda x: topi.while_loop(lambda v: v[0] > 0, lambda v: (v, v), x), "like the state"),
         (lambda x: topi.while_loop(lambda v: v[0] < 0, abs, x, max_steps=-1), "max_steps"),
         (lambda x: topi.recur(lambda s, v: (s, v), 0, x, length=x[0]), "length: expected integers"),
+        (
+            lambda x: topi.recur(lambda s, v: (s, v), 0, x * np.ones((3, 3, 1)), length=[1, 2, 3]),
+            r"length: expected the shape \(3, 3\), got \(3,\); add axes",
+        ),
+        (
+            lambda x: topi.while_loop(lambda i: x[: topi.as_size(i)].sum() < 2, lambda i: i + 1, 0),
+            "a step's sizes are fixed",
+        ),
         (opdef.grad(lambda x: in_a_compute(topi, x[None]).sum()), "needs its max_steps"),
     ],
 )

@@ -208,8 +208,8 @@ def test_a_registered_gradient_is_never_skipped_inside_a_step():
 
     spike.register_gradient(lambda attrs, inputs, outputs, g: g)
     same(opdef.grad(spikes)(X), np.arange(len(X), 0.0, -1))
-    with pytest.raises(opdef.GradientError, match="spike: .*on tensors"):
-        opdef.grad(lambda x: topi.compute(x.shape, lambda i: spike(x[i])).sum())(X)
+    in_a_compute = opdef.grad(lambda x: topi.compute(x.shape, lambda i: spike(3 * x[i])).sum())
+    same(in_a_compute(X), np.full(len(X), 3.0))
     whole = opdef.define(spikes)
     whole.register_gradient(lambda attrs, inputs, outputs, g: inputs[0] * g[0])
     same(opdef.grad(whole)(X), X)

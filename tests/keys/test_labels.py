@@ -173,7 +173,7 @@ def test_codes_never_pass_for_numbers(column):
         with pytest.raises(opdef.ArgumentError, match="k: (expected numbers|.*datetime64)"):
             opdef.jit(f)(column)
     for by in (column, [PICKS, OTHERS]):
-        with pytest.raises(opdef.ArgumentError, match="positions in its result; opdef.factorize"):
+        with pytest.raises(opdef.ArgumentError, match="positions in the result; opdef.factorize"):
             opdef.sum(X, by=by, num_groups=4)
 
 

@@ -15,9 +15,13 @@ from opdef.runtime import plan
 
 
 @opdef.define(opaque=True)
+def flipped(x):
+    return opdef.flip(x)
+
+
 def stored(x):
-    """A copy. Its input cannot be fused away, and so lies in the arena."""
-    return opdef.flip(opdef.flip(x))
+    """A copy that cannot be fused away or left out, and so goes through the arena."""
+    return flipped(flipped(x))
 
 
 def as_an_intermediate(fn, rounds, dtype, monkeypatch, oracle=None):

@@ -11,9 +11,10 @@ from topi.computes.elementwise.promotion import convert
 from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread
 from topi.computes.shapes import along, views
-from topi.errors import BoundsError, TypeInferenceError
+from topi.errors import BoundsError, TraceError, TypeInferenceError
 from topi.ir import Dim, Tensor, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, is_integer
+from topi.ir.loops import in_a_step
 from topi.ir.stages import Compact
 from topi.util import trees
 
@@ -49,6 +50,8 @@ def as_size(value: Any) -> Dim:
     x = views.as_index(x)
     if (known := scalar.as_size(scalar.with_weak(x.at(()), False))) is not None:
         return checked_size("as_size", known)
+    if in_a_step([x]):
+        raise TraceError("as_size: a step's sizes are fixed; use a ragged reduce_axis, or a mask")
     return measured(along.provided(x >= 0, maths.maximum(x, 0), "as_size: expected 0 or more"))
 
 

@@ -41,7 +41,7 @@ def advice(name: str, offered: Container[str]) -> str:
 def no_size(value: Any) -> str:
     """Show a `value` that stands where a size must. If it is traced, point to `as_size`."""
     is_traced = type(value).__module__.startswith("topi.") and getattr(value, "shape", None) == ()
-    return repr(value) + "; topi.as_size makes a size of it" * is_traced
+    return repr(value) + "; outside of a loop, topi.as_size makes a size of it" * is_traced
 
 
 def refusal(value: Any, expected: str) -> str:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -43,11 +43,15 @@ def open_device(api: str) -> "Device":
     """Open the best adapter for `api`, "Vulkan" or "Metal": a discrete GPU if there is one."""
     try:
         import wgpu
+        from wgpu.backends.wgpu_native.extras import set_instance_extras
     except ImportError as error:
         raise DispatchError(
             f"the {api.lower()} target needs wgpu, which cannot be imported ({error}): "
             "install opdef[wgpu]"
         ) from error
+    # Probing OpenGL would load Mesa's LLVM for the whole process, which crashes Triton's import.
+    with suppress(RuntimeError):  # wgpu is in use already.
+        set_instance_extras(backends=["Primary"])
     adapters = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] == api]
     if not adapters:
         raise DispatchError(f"wgpu finds no {api} adapter: {_DRIVERS[api]}")

@@ -111,7 +111,7 @@ def as_tensor(x: Any) -> Tensor:
         raise scalar.not_a_tensor(
             body,
             "a value that depends on an index or a state cannot be used as a tensor; "
-            "index the tensors that it meets",
+            "index the tensors that it meets, and give a reduction a topi.reduce_axis as its axis=",
         )
     return Map.of((), body).output()
 

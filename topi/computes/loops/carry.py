@@ -157,7 +157,8 @@ def require_one_shape(a: Any, b: Any, message: str, hint: str = "") -> None:
 
 def _as_next(new: Tensor, old: Tensor) -> Tensor:
     """Check that a step's result `new` has the shape of the state `old`, and give it that shape."""
-    hint = "" if old.ndim else "; topi.full(shape, value, dtype) makes a starting state"
+    hint = "; a starting state, as topi.full makes, has the loop's other axes before its own"
+    hint *= old.ndim < new.ndim
     require_one_shape(old, new, "the state changes shape in a step, from {} to {}", hint)
     return new if sizes.same_shape(new.shape, old.shape) else maps.mapped(old.shape, new.at)
 

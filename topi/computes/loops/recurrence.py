@@ -142,7 +142,10 @@ def _past(lengths: Tensor, shape: Shape, axis: int) -> Tensor:
     """Flag the positions on `axis` of the loop's `shape` that are past their series' length."""
     if not is_integer(lengths.dtype):
         raise TypeInferenceError(f"expected integers, got {lengths.dtype}")
-    broadcast_to(lengths, without(shape, [axis]))
+    if lengths.ndim not in (0, len(rest := without(shape, [axis]))):
+        hint = "add axes of length one, as in lengths[:, None] for heads"
+        raise TypeInferenceError(f"expected the shape {rest}, got {lengths.shape}; {hint}")
+    broadcast_to(lengths, rest)
     lengths = as_index(carry.at_least(lengths, len(shape) - 1))
     message = "length: expected lengths from 0 up to that of the axis"
     lengths = along.provided((lengths >= 0) & (lengths <= shape[axis]), lengths, message)

@@ -153,7 +153,8 @@ def index(x: Tensor, key: Sequence[Any]) -> Any:
     if used > x.ndim or sum(item is ... for item in items) > 1:
         raise AxisError(f"expected at most {x.ndim} indices and one `...`, got {len(items)}")
     if any(isinstance(item, Scalar) and item.free for item in items):
-        raise TraceError(f"expected one scalar index for each of {x.ndim} axes, got {key!r}")
+        hint = "to reduce a row within a compute, index it with a topi.reduce_axis"
+        raise TraceError(f"expected one scalar index for each of {x.ndim} axes: {hint}")
     at = next((k for k, item in enumerate(items) if item is ...), len(items))
     items[at:at] = [slice(None)] * (x.ndim - used)
     return _view(x, items)
