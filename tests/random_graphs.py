@@ -284,7 +284,7 @@ class _Builder:
             filters = _tame(self.param([2 * width, 2 // groups, 3, 2], x.dtype))
             options = {"strides": self.choice([1, 2]), "padding": 2, "groups": groups}
             calls += [
-                lambda: x.T @ self.widened(x[:, :1].sum(1), [width], x.dtype),
+                lambda: x.T @ (self.widened(x.sum(1), [width], x.dtype) + x[:, :1].sum(1)[:, None]),
                 lambda: control.any_product(*(self.padded(y, 1, 1) for y in (x, w)), body=body),
                 lambda: opdef.conv(opdef.stack([x, -x])[None], filters, **options),
             ]

@@ -208,7 +208,7 @@ def _scheduled(function, rng, kind):
     def rule(call):
         if call.op.name == "any_layer":
             schedule = getattr(topi, "cuda" if kind == "cuda" else "cpu").Schedule
-            chunks = schedule(algorithm="chunked", tile=rng.choice([4, 16]))
+            chunks = schedule(algorithm="chunked", tile=rng.choice([4, 16]), tuned=True)
             return Call(call.op.using("any_layer.generic", schedule=chunks), call.args, call.attrs)
         is_map = call.op.name in ("add", "multiply", "transpose", "cast") and call.ndim
         if is_map and (kind == "cuda" or rng.random() < 0.6):

@@ -20,10 +20,10 @@ _MAX_FILTER_COST = 4800  # A filter's limit is higher, as its taps share their t
 
 def is_filter(stage: Loop) -> bool:
     """Whether `stage` is a short sum of products over a sliding window, as `x[i + u] * w[u]`."""
-    terms, taps = stage.elements[0].stage, sizes.product(stage.shape[k] for k in stage.axes)
-    if stage.kind != "reduce" or stage.operations != ("add",) or not isinstance(terms, Map):
+    if stage.kind != "reduce" or stage.operations != ("add",):
         return False
-    if terms.body.op == "cast" and terms.body.args[0].op == "read":
+    terms, taps = stage.elements[0].stage, sizes.product(stage.shape[k] for k in stage.axes)
+    if isinstance(terms, Map) and terms.body.op == "cast" and terms.body.args[0].op == "read":
         terms = terms.body.args[0].tensor.stage
     if not (isinstance(terms, Map) and isinstance(taps, int) and taps <= _MAX_TAPS):
         return False
