@@ -102,6 +102,8 @@ def without_copies(
     for step in reversed(steps):
         if isinstance(step, KernelStep) and step.copied:
             source, result = step.copied
-            if source in movable and last_use[source] is step and result not in private:
+            # A longer result may have a size that is read from data only after those kernels.
+            sized = all(x.op != "data" for x in sizes.leaves(result.size - source.size))
+            if source in movable and last_use[source] is step and sized and result not in private:
                 names[source] = names.get(result, result)
     return [cast(S, x.renamed(names)) if names and isinstance(x, KernelStep) else x for x in steps]

@@ -46,7 +46,7 @@ class KernelStep:
 
     @cached_property
     def copied(self) -> tuple[Tensor, Tensor] | None:
-        """(source, result), if all that this step does is to copy a whole tensor as it lies."""
+        """(source, result), if this step only copies a whole tensor to the start of another."""
         if not isinstance(self.kernel, MapKernel) or len(self.kernel.stores) != 1:
             return None
         (store,), count = self.kernel.stores, sizes.product(n for n, _ in self.parameters[:3])
@@ -54,7 +54,7 @@ class KernelStep:
         if load.op != "load" or load.args[0] is not store.offset or len(self.operands) != 2:
             return None
         pair = self.operands[load.operand], self.operands[store.operand]
-        is_whole = all(sizes.same(x.size, count) for x in pair)
+        is_whole = pair[0] is pair[1] or sizes.same(pair[0].size, count)
         return pair if is_whole and store.guard is load.args[1] is TRUE else None
 
     def sized(self, values: dict[Atom, int]) -> tuple["KernelStep", list[int]]:
