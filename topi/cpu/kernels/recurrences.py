@@ -10,7 +10,7 @@ from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import Arrays
 from topi.ir.dtypes import BOOL
-from topi.ir.scalar import ZERO, Scalar
+from topi.ir.scalar import ZERO, Scalar, cost
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, roots_of, stride
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
@@ -19,6 +19,7 @@ _WIDE = 1024  # With this many series, each step's elements fill a page and pref
 _WIDE_STEPS = 4
 _BAND_STEPS = 8  # A part of each row prefetches badly, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
+_COSTLY = 48  # A step of this `scalar.cost` overlaps with another vector's only if that comes next.
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -110,6 +111,9 @@ class Block:
 
     def advance(self, steps: Value, down: bool = False) -> None:
         kernel, b, (first, stop) = self._kernel, self._task.frame.b, self._task.length
+        if cost(kernel.update) >= _COSTLY and not any(map(_is_transposed, kernel.offsets)):
+            (low, high), row = self._task.inner, self._task.frame.value(parameter(2))
+            steps = b.where((high - low).eq(row) & (row <= 4 * self._width), 1, steps)
         with b.loop(first, stop, steps) as t:
             goes_on = Variable(b.const(kernel.finished is None, BOOL))
             for lanes in self._sweep(step_roots(kernel), down=down):

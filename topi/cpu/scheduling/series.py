@@ -20,6 +20,7 @@ _WORK_PER_STEP = 3 << 14  # This much work in one step of a band hides those was
 _FEW_STEPS = 4  # Over more steps than this, a state repays its copy to an aligned buffer.
 _LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
 _HEAVY = 48  # Work per element that hides memory traffic in a band of any width.
+_ONE_BAND = 32  # So few costly series wait for their own steps, and a second thread only hinders.
 _TURN_CACHES = 8  # Threads take turns on data that are this many times the second-level cache.
 _TURN_BYTES = 17 << 10  # The most bytes of state that they hand on. It lies on the caller's stack.
 _TURN_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
@@ -35,6 +36,8 @@ def in_order(kernel: _Walked, request: Request) -> Partition:
     if request.sizable and (inner < SHORT_ROW or one_register) and not request.asked.lanes:
         loops, work = Loops(recurrences.narrow, inner, (INNER,)), request.work * max(8 // inner, 1)
         return request.divided(loops, (1, request.whole, inner), work)
+    if request.outer == 1 and inner <= _ONE_BAND and 2 * request.traits.combine_cost >= _HEAVY:
+        request.limit = request.limit if request.asked.threads else 1
     bands = _in_bands(kernel, request)
     return _in_turns(kernel, request, bands) or bands
 
