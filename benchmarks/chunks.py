@@ -89,8 +89,9 @@ def _one_series() -> Iterator[Case]:
     matrices = rng.dirichlet(np.ones(3), (10**6, 3)).astype("float32")
     scan = opdef.jit(lambda x: topi.scanop(x, lambda a, b: a @ b, eye, axis=0, loop_ndim=1))
     yield _beside_one_thread("scan of 10⁶ matrices of 3 × 3", partial(scan, matrices), 1.5)
-    tall = partial(opdef.logcumsumexp, rng.standard_normal((400_000, 24), "float32"), axis=0)
-    yield _beside_one_thread("logcumsumexp down 400,000 × 24", tall, 1.5)
+    for width in (4, 24):
+        tall = partial(opdef.logcumsumexp, rng.standard_normal((400_000, width), "float32"), axis=0)
+        yield _beside_one_thread(f"logcumsumexp down 400,000 × {width}", tall, 1.5)
 
 
 if __name__ == "__main__":

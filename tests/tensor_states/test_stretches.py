@@ -23,11 +23,8 @@ def product(early, late):
 
 def scanned(x, binop=product, **options):
     """The scan of `x` along its axis 1, and what `explain` says of it."""
-    own = (
-        {"schedule": TILED}
-        if (opdef.Target.current() or opdef.Target("llvm")).kind == "llvm"
-        else {}
-    )
+    on_cpu = (opdef.Target.current() or opdef.Target("llvm")).kind == "llvm"
+    own = {"schedule": TILED} if on_cpu and len(x) > 1 else {}
     core = topi.cpu.scanop if own else topi.scanop
     eye = np.eye(x.shape[-1], dtype=x.dtype)
     scan = opdef.jit(lambda x: core(x, binop, eye, axis=1, loop_ndim=2, **options, **own))
@@ -83,3 +80,87 @@ def test_a_reduction_is_regrouped_only_if_its_binop_allows(associative):
     total = opdef.jit(lambda x: topi.reduce(x, binop, np.eye(5), axis=1, loop_ndim=2))
     same(total(x), plain(x, binop)[:, -1], atol=1e-12)
     assert ("regrouped in stretches" if associative else "it runs in order, as") in total.explain()
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("length", [133, 139])
+@pytest.mark.parametrize("options", [{}, {"reverse": True}, {"exclusive": True}], ids=str)
+def test_one_series_of_tiny_matrices_is_regrouped_by_default(length, options):
+    x = rotations(length)[:1].astype("float32")
+    found, text = scanned(x, **options)
+    assert "regrouped in stretches" in text
+    same(found, plain(x, **options), atol=1e-5)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("length", [1, 6])
+def test_a_scan_that_is_shorter_than_a_stretch(length):
+    x = rotations(length)
+    same(scanned(x)[0], plain(x), atol=1e-12)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_reduction_of_tiny_matrices(reverse):
+    x = rotations(139)[:1]
+    options = {"axis": 1, "loop_ndim": 2, "reverse": reverse}
+    total = opdef.jit(lambda x: topi.scanop(x, product, np.eye(3), **options)[:, reverse - 1])
+    same(total(x), plain(x, reverse=reverse)[:, reverse - 1], atol=1e-12)
+    whole = opdef.jit(lambda x: topi.reduce(x, product, np.eye(3), axis=1, loop_ndim=2))
+    same(whole(x), plain(x)[:, -1], atol=1e-12)
+    assert "regrouped in stretches" in whole.explain()
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("tiny_matrices", [False, True])
+def test_threads_change_no_bit(tiny_matrices):
+    x = rotations(5000)[0].astype("float32")
+    if tiny_matrices:
+        given, options = (product, np.eye(3, dtype="float32")), {"loop_ndim": 1}
+    else:
+        x, given, options = x[:, 0], (topi.logaddexp, -np.inf), {}
+
+    def scan(schedule):
+        fn = opdef.jit(lambda x: topi.cpu.scanop(x, *given, axis=0, schedule=schedule, **options))
+        return fn(x).tobytes()
+
+    assert scan(None) == scan(topi.cpu.Schedule(threads=1)) == scan(topi.cpu.Schedule(threads=2))
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("shape", [(1, 3000, 3), (2, 3000, 2), (1, 3000, 16), (1, 3000, 24)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_costly_scan_down_a_few_columns(shape, reverse):
+    x = np.random.default_rng(0).standard_normal(shape, "float32")
+    x[0, :40, 0], x[0, 2500, 0], x[0, 700, 1] = -np.inf, np.inf, np.nan
+    scan = opdef.jit(lambda x: topi.scanop(x, topi.logaddexp, -np.inf, axis=1, reverse=reverse))
+    order = slice(None, None, -1 if reverse else 1)
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.accumulate(x[:, order].astype("float64"), 1)[:, order]
+    same(scan(x), expected.astype("float32"), atol=1e-4)
+    assert ("scanned as rows" in scan.explain()) == (shape[-1] <= 8)
+
+
+def test_columns_that_are_scanned_as_rows_stay_in_range():
+    def binop(early, late):
+        return early[0] + late[0], early[1] * topi.exp(late[0]) + late[1]
+
+    logs, terms = np.zeros((2, 100, 2), "float32")
+    logs[:, 0], logs[1:5, 1], terms[0, 1] = 30, [60, 60, -60, -60], 1e-30
+    scan = opdef.jit(lambda *xs: topi.scanop(xs, binop, (0, 0), axis=0, associative=True)[1])
+    expected = terms.copy()
+    for t in range(1, 100):
+        expected[t] += expected[t - 1] * np.exp(logs[t])
+    same(scan(logs, terms), expected, rtol=1e-4)
+    assert "scanned as rows" in scan.explain()
+
+
+def test_the_first_piece_of_a_concatenation_is_written_in_place():
+    def joined(x, rest):
+        return topi.concatenate([topi.scanop(x, product, np.eye(3), axis=0, loop_ndim=1), rest])
+
+    x, fn = rotations(9), opdef.jit(joined)
+    same(fn(*x), np.concatenate([plain(x)[0], x[1]]), atol=1e-12)
+    assert fn.arena_bytes == 0
+    chosen = opdef.jit(lambda x, y: joined(x, y[y[:, 0, 0] > 0]))
+    same(chosen(*x), np.concatenate([plain(x)[0], x[1][x[1, :, 0, 0] > 0]]), atol=1e-12)

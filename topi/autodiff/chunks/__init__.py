@@ -25,6 +25,8 @@ def rearranged(stage: Stage) -> Tensors | None:
     """Compute the outputs of `stage` as its schedule asks, or with more parallelism. Else None."""
     assert isinstance(stage, Loop)
     asked, record = schedule_asked(stage), trace.current()
+    if stage.combine and not record.on_gpu and asked.options.keys() == {"threads"}:
+        return in_stretches(stage, forced=False)  # A number of threads must change no bit.
     with record.labelled(str(record.label)):  # The new stages have no schedule.
         if stage.chunked and record.on_gpu:
             loop = stage.step, stage.start, stage.elements, stage.shape, stage.axis
