@@ -90,6 +90,7 @@ CALLS = {
     "einsum": lambda op, x: op("ij,kj", x, x),
     "conv": lambda op, x: op(x[None], x[None, :, :2], padding=1),
     "scatter": lambda op, x: op(x, opdef.argsort(x, 0), x[::-1]),
+    "setitem": lambda op, x: op(x, x[-1], key="0"),
     "bincount": lambda op, x: op(opdef.argmax(x, 0), x[0]),
     "searchsorted": lambda op, x: op(opdef.sort(x), x),
     "topk": lambda op, x: op(x, 2),
