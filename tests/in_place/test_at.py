@@ -195,3 +195,13 @@ def test_expressions_have_it_and_print_it():
 def test_what_has_no_meaning_is_refused(fn, message):
     with pytest.raises(opdef.TypeInferenceError, match=message):
         opdef.jit(fn)(np.arange(4))
+
+
+@pytest.mark.parametrize("key", [..., slice(None, 2)], ids=["all", "some"])
+def test_values_that_are_stored_first_replace_the_old_ones(quick_target, key):
+    x, values = np.arange(12.0).reshape(4, 3), -np.arange(1.0, 13).reshape(4, 3)[key]
+    expected = x.copy()
+    expected[key] = values
+    same(run(opdef.jit(lambda x, v: x.at[key].set(v)), x, values.copy("F")), expected)
+    expected[key] = values.cumsum(0)
+    same(run(opdef.jit(lambda x, v: x.at[key].set(topi.cumsum(v, 0))), x, values), expected)

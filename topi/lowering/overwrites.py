@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar, cast
 
 from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
+from topi.ir.stages import Concat
 from topi.lowering.reuse import long_axes
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder
@@ -96,7 +97,8 @@ def without_copies(
     they are, and nothing moves into a `private` one.
     """
     last_use = {x: step for step in steps for x in step.operands}
-    movable = {x for step in steps for x in step.written}.difference(kept, private)
+    first_write = {x: step for step in reversed(steps) for x in step.written}
+    movable = set(first_write).difference(kept, private)
     movable -= {x for step in steps if not isinstance(step, KernelStep) for x in step.operands}
     names: dict[Tensor, Tensor] = {}
     for step in reversed(steps):
@@ -104,6 +106,9 @@ def without_copies(
             source, result = step.copied
             # A longer result may have a size that is read from data only after those kernels.
             sized = all(x.op != "data" for x in sizes.leaves(result.size - source.size))
-            if source in movable and last_use[source] is step and sized and result not in private:
+            # The pieces of a concatenation lie apart. Any other first writer would spoil `source`.
+            alone = first_write[result] is step or isinstance(result.stage, Concat)
+            fits = sized and alone and result not in private
+            if source in movable and last_use[source] is step and fits:
                 names[source] = names.get(result, result)
     return [cast(S, x.renamed(names)) if names and isinstance(x, KernelStep) else x for x in steps]
