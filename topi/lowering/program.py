@@ -6,7 +6,7 @@ from typing import Protocol
 
 import attrs
 
-from topi.ir import Loop, Stage, Tensor
+from topi.ir import Loop, Stage, Tensor, sizes
 from topi.ir.stages import Compact, Concat, Extern, Measure, Ordering
 from topi.ir.tensor import Constant, Input
 from topi.lowering.chains import Chain, chained
@@ -45,16 +45,24 @@ class Program:
         """The (input, result) pairs that must not be exactly the same memory."""
         first_write = {x: k for k, s in reversed(list(enumerate(self.steps))) for x in s.written}
         last_read = {x: k for k, step in enumerate(self.steps) for x in step.operands}
-        for first, chain in self.chains.items():  # Blocks run in any order.
-            end = first + chain.num_parts
-            last_read.update({x: end for x in chain.distant if last_read.get(x, end) < end})
+        chains = {self.group_of[self.steps[first]]: x for first, x in self.chains.items()}
+
+        def may_share(source: Tensor, result: Tensor) -> bool:
+            read, write = last_read[source], first_write[result]
+            group = self.group_of[self.steps[read]]
+            if group in chains and group == self.group_of[self.steps[write]]:
+                # Blocks run in any order, so each must write just the rows that it alone reads.
+                is_own = result.stage in self.groups[group] and sizes.same(source.size, result.size)
+                if source in chains[group].distant or not is_own:
+                    return False
+            return read < write or (read == write and in_lockstep(self.steps[read], source, result))
+
         return frozenset(
             (source.stage.number, number)
-            for source, read in last_read.items()
+            for source in last_read
             if isinstance(source.stage, Input)
             for number, result in enumerate(self.results)
-            if read >= first_write[result]
-            and not (read == first_write[result] and in_lockstep(self.steps[read], source, result))
+            if not may_share(source, result)
         )
 
 
