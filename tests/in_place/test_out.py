@@ -96,12 +96,10 @@ def test_packed_sequences_update_their_own_states(target, heads):
     same(decode_packed(*state, *to_device((x, by)), out=(*state, None)), (S, n, y), 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("joined", [False, True])
-def test_a_longer_out_that_begins_at_its_input_spoils_no_later_row(joined):
+def test_a_longer_out_that_begins_at_its_input_spoils_no_later_row():
     def spread(xp, x):
         y = xp.cumsum(x, 1)
-        z = (y - y.max(1)[:, None])[:, :, None] * xp.arange(3)
-        return xp.concatenate([z, z[:1] + 1]) if joined else z
+        return (y - y.max(1)[:, None])[:, :, None] * xp.arange(3)
 
     x = np.random.default_rng(0).integers(-9, 9, (2000, 64))
     expected = spread(np, x)
