@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import identical, run, same
+from support import identical, run, same, seeds
 
 import opdef
 import topi
@@ -206,8 +206,7 @@ def random_step(seed):
     return step, turned
 
 
-@pytest.mark.sweep(100)
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", [23, *seeds(0, 23), *seeds(0, 150)[24:]])
 def test_random_steps(seed, small, cpu_target):
     (step, turned), reverse = random_step(seed), seed % 3 == 0
     torch.manual_seed(seed)

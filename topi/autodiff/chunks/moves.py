@@ -79,6 +79,13 @@ def _is_zero(x: Scalar) -> bool:
     return x.op == "const" and x.value == 0
 
 
+def _conditions(guard: Scalar) -> set[Scalar]:
+    """The conditions that must all hold for `guard` to hold."""
+    if guard.op == "bitwise_and":
+        return {x for part in guard.args for x in _conditions(part)}
+    return {guard} - {TRUE}
+
+
 def _total(terms: Iterable[Term], like: Tensor) -> Scalar:
     """Add up `terms`, which have the dtype of `like`."""
     one = scalar.const(1, like.dtype)
@@ -139,7 +146,7 @@ class Moves:
         sources = [*self.reads, *self.update.keys() - {x for some in self.early for x in some}]
         informed = dependents([new, *rest, *self.reads.values()], sources)
         self._is_informed = partial(_mentions, informed)
-        self.gates, writes = self._sorted(new)
+        self.gates, writes, self._keeps = self._sorted(new)
         fixed = *self.gates, *self.reads.values(), *(u for u, _ in writes)
         if any(y.stage in informed for x in fixed if x is not None for y in x.stage.inputs):
             raise Inapplicable("a gate, a query or a key depends on a read of the matrix state")
@@ -209,8 +216,8 @@ class Moves:
                 return atoms
         raise Inapplicable(_OTHER_USE)
 
-    def _sorted(self, new: Tensor) -> tuple[list[Tensor | None], list[Tensors]]:
-        """Sort the terms of the `new` matrix into `gates` and `writes`."""
+    def _sorted(self, new: Tensor) -> tuple[list[Tensor | None], list[Tensors], Scalar]:
+        """Sort the terms of the `new` matrix into `gates`, `writes` and the test for no reset."""
         is_large, extents = partial(_mentions, self._large([new])), ranges.extents_of(new.shape)
         i, j = list(extents)[self.axis], list(extents)[1 - self.axis]
 
@@ -239,14 +246,14 @@ class Moves:
         if len(used) > 1:
             columns, rows = ([x] for x in decays[0].split(lambda x: j in x.free))
         formulas = [_total(x or [Term(())], new) for x in (rows, columns)]
+        keeps = scalar.any_of(term.guard for term in decays)
         gates = [
             None if is_one(x) else _tensor(x, {atom: extents[atom] if x.free else 1})
-            for x, atom in zip((*formulas, scalar.any_of(t.guard for t in decays)), (i, j, j))
+            for x, atom in zip((*formulas, keeps), (i, j, j))
         ]
-        return gates, [
-            (_tensor(u, {i: extents[i]}), _tensor(_total(w, new), {j: extents[j]}))
-            for u, w in writes.items()
-        ]
+        pairs = ((u, _total(w, new)) for u, w in writes.items())
+        along = {i: extents[i]}, {j: extents[j]}
+        return gates, [[*map(_tensor, pair, along)] for pair in pairs], keeps
 
     def _solved(self, u: Tensor, w: Any) -> Tensors:
         """Express a write as (u, w) or (u, w, z, guard), with no read in them, or return ()."""
@@ -258,6 +265,8 @@ class Moves:
         for term in _terms(w.stage.body, self._is_informed):
             (read, _), (rest, guard) = term.split(self._is_informed)
             scaled = len(read) == 1 and read[0] in reads and not any(x.free for x in rest)
+            # A read that is written back after a reset would carry earlier writes past that reset.
+            scaled &= _conditions(self._keeps) <= _conditions(guard)
             if self._is_informed(guard) or (read and not (scaled and self.gates[1] is None)):
                 return ()
             fed += [Term((*rest, reads[x]), guard) for x in read]
