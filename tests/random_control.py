@@ -35,7 +35,7 @@ def _cosines(x, counts):
 
 
 @opdef.define(reference=_cosines)
-def cosines(x, counts):
+def any_cosines(x, counts):
     """The cosine of each element, taken `counts` times."""
     counts = topi.broadcast_to(counts, x.shape)
 
@@ -51,14 +51,14 @@ def cosines(x, counts):
     return topi.compute(x.shape, element)
 
 
-def _halved(x, count):
+def _halving(x, count):
     for _ in range(count):
         x = 0.5 * np.flip(x) + np.tanh(x.sum() * 0.01)
     return x
 
 
-@opdef.define(reference=_halved)
-def halved(x, count):
+@opdef.define(reference=_halving)
+def any_halving(x, count):
     """A loop over a whole tensor."""
 
     def body(state):
@@ -72,7 +72,7 @@ def _branched(x, picks):
 
 
 @opdef.define(reference=_branched)
-def branched(x, picks):
+def any_branch(x, picks):
     branches = lambda v: topi.tanh(topi.exp(topi.sin(v))), lambda v: v * 0.5
     if not picks.ndim:
         return topi.cond(picks > 0, *branches, x)

@@ -29,7 +29,7 @@ _ROUNDING = {
     *_SMOOTH, "logaddexp", "power", "cumsum", "cumprod", "logcumsumexp", "linear_recurrence",
     "sum", "prod", "mean", "variance", "logsumexp", "softmax", "log_softmax", "scatter", "bincount",
     "any_scan", "any_total", "any_recurrence", "matmul", "einsum", "conv", "any_product",
-    "cosines", "halved", "branched", "ragged_sums", "any_layer", "setitem",
+    "any_cosines", "any_halving", "any_branch", "ragged_sums", "any_layer", "setitem",
 }  # fmt: skip
 
 
@@ -296,9 +296,9 @@ class _Builder:
         counts, one = self.integers(x, 0, 0, 9, x.ndim), self.param((), "int32", " 0 4")
         starts = self.integers(x, 0, 0, 9999).astype("int64") % opdef.shape_of(x)[0]
         calls = [
-            lambda: control.cosines(x, counts),
-            lambda: control.halved(x, one),
-            lambda: control.branched(x, self.choice([counts, one]) % 2),
+            lambda: control.any_cosines(x, counts),
+            lambda: control.any_halving(x, one),
+            lambda: control.any_branch(x, self.choice([counts, one]) % 2),
             lambda: control.ragged_sums(x, starts, self.integers(x, 0, 0, 40).astype("int64")),
         ]
         return self.choice(calls)()

@@ -1,18 +1,14 @@
 """A pytest plug-in that picks the tests of a run, since all of them take hours.
 
-A plain run takes a sample that the commit picks, so no case is left out for ever. `--until` takes
-the other tests in an order that the commit picks, for as long as there is time.
+A plain run takes a sample, and `--ci` a few of the slow tests. The commit's code picks both, so no
+case is left out for ever.
 """
 
 import hashlib
 import os
-import signal
-import subprocess
-import time
 from collections import defaultdict
 from pathlib import Path
 
-import pytest
 from support import TARGETS
 
 ROOT = Path(__file__).parents[1]
@@ -21,24 +17,16 @@ SAMPLE = "OPDEF_TEST_SAMPLE"
 _SWEEP_THINNING = 3  # A plain run takes one case in this many times n of a `sweep(n)`.
 _ONE_IN_EMULATED = 8  # Of the cross-target tests on the emulator, whose kernels wait for g++.
 _ONE_IN_WGSL = 60  # Of the cross-target tests on lavapipe, which compiles more slowly still.
-_LATE = "the time that --until gives is up"
+_SLOW_IN_CI = 16  # The slow test functions of which `--ci` runs one case each.
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run every test, and not a sample")
-    parser.addoption(
-        "--until",
-        type=float,
-        metavar="UNIX_TIME",
-        help="run the tests marked ci, and then others that a plain run leaves out until this time",
-    )
+    parser.addoption("--ci", action="store_true", help="run tests marked ci, and a few slow ones")
 
 
 def commit(root):
-    """The commit that is checked out at `root`. A copy with no .git gets a digest of its code."""
-    if (root / ".git").exists():
-        command = ["git", "-c", "safe.directory=*", "rev-parse", "--short=12", "HEAD"]
-        return subprocess.check_output(command, cwd=root, text=True).strip()
+    """A digest of the code at `root`. A copy with no .git, or a rebase, then has the same name."""
     folders = (root / name for name in ("opdef", "strategies", "topi", "tests"))
     files = sorted(path for folder in folders for path in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
@@ -57,9 +45,13 @@ def pytest_terminal_summary(terminalreporter, config):
         )
 
 
+def _random(name):
+    """A number that is random for each pair of a sample and a `name`."""
+    return int(hashlib.sha256(f"{os.environ[SAMPLE]} {name}".encode()).hexdigest(), 16)
+
+
 def _rank(item):
-    """A number that is random for each pair of a sample and a test."""
-    return int(hashlib.sha256(f"{os.environ[SAMPLE]} {item.nodeid}".encode()).hexdigest(), 16)
+    return _random(item.nodeid)
 
 
 def _one_in(item):
@@ -82,40 +74,23 @@ def _plain_sample(items):
     return kept
 
 
-def _is_required(item):
-    return bool(item.get_closest_marker("ci")) and not item.get_closest_marker("wgsl")
+def _ci_sample(items, done):
+    """One case each of a few slow tests, and the tests marked ci that are not `done`."""
+    required = [x for x in items if x.get_closest_marker("ci") and not x.get_closest_marker("wgsl")]
+    others = {}
+    for item in sorted(set(items) - set(required), key=_rank):
+        if {x.name for x in item.iter_markers()} & {"slow", "large", "gpu"} == {"slow"}:
+            others.setdefault(f"{item.path.name} {item.originalname}", item)
+    chosen = sorted(others, key=_random)[:_SLOW_IN_CI]
+    return [*map(others.get, chosen), *(x for x in required if x not in done)]
 
 
 def pytest_collection_modifyitems(config, items):
     # A slow cross-target test would take lavapipe hours.
     kept = [x for x in items if not (x.get_closest_marker("slow") and x.get_closest_marker("wgsl"))]
-    if config.getoption("--until"):
-        done = _plain_sample(kept)
-        rest = [x for x in kept if x not in done and not x.get_closest_marker("large")]
-        kept = sorted(rest, key=lambda item: 0 if _is_required(item) else _rank(item))
+    if config.getoption("--ci"):
+        kept = _ci_sample(kept, _plain_sample(kept))
     elif not config.getoption("--slow"):
         kept = list(filter(_plain_sample(kept).__contains__, kept))
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    """Past the time of `--until`, skip each test that CI does not require, also one under way."""
-    if (end := item.config.getoption("--until")) and not _is_required(item):
-        if (left := end - time.time()) <= 0:
-            pytest.skip(_LATE)
-        signal.signal(signal.SIGALRM, lambda *_: pytest.skip(_LATE))
-        signal.setitimer(signal.ITIMER_REAL, left, 5)  # It repeats, as a test may catch the skip.
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    """A test that the alarm broke into may fail in any way, so it counts as skipped."""
-    end = item.config.getoption("--until")
-    if end and (call.when == "call" or call.excinfo):
-        signal.setitimer(signal.ITIMER_REAL, 0)
-    report = yield
-    if end and report.failed and time.time() >= end and not _is_required(item):
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, _LATE)
-    return report

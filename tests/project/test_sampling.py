@@ -1,22 +1,22 @@
-"""The commit picks the tests of a run, and `--until` ends a run on time."""
+"""The commit's code picks the tests of a run."""
 
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 import sampling
 
 SUITE = """
-import time, pytest
+import pytest
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("k", range(40))
 def test_sweep(k): pass
 
 @pytest.mark.slow
-def test_endless(): time.sleep(600)
+@pytest.mark.parametrize("k", range(40))
+def test_long(k): pass
 
 @pytest.mark.slow
 @pytest.mark.large
@@ -37,7 +37,7 @@ def run(folder, sample, *options):
     return text, {line.split()[0] for line in text.splitlines() if "PASSED" in line}
 
 
-def test_a_copy_with_no_git_is_named_by_its_code(tmp_path):
+def test_a_commit_is_named_by_its_code(tmp_path):
     (tmp_path / "topi").mkdir()
     names = []
     for text in ("a = 1", "a = 2", "a = 1"):
@@ -52,6 +52,6 @@ def test_samples_differ_and_repeat(tmp_path):
     (text, first), (_, again), (_, other) = (run(tmp_path, name) for name in "aab")
     assert first == again != other and len(first) == len(other) == 7
     assert "OPDEF_TEST_SAMPLE=a repeats it" in text
-    text, rest = run(tmp_path, "a", f"--until={time.time() + 8}")
-    assert "test_suite.py::test_required" in rest and not rest & first
-    assert "test_endless SKIPPED" in text and "test_large" not in text.partition("warnings")[0]
+    slow, others = (run(tmp_path, name, "--ci")[1] for name in "ab")
+    assert slow & others == {"test_suite.py::test_required"}
+    assert len(slow) == len(others) == 2 and not slow & first
