@@ -69,22 +69,22 @@ def _scan(name, op, x, axis, target):
 
 
 def _scans():
-    yield _scan("1. cumsum, 65,536", "cumsum", normal(65536), 0, 1.8)
-    yield _scan("2. cumsum, 2^24", "cumsum", normal(1 << 24), 0, 3)
-    yield _scan("3. cumsum float64, 2^24", "cumsum", normal(1 << 24, "float64"), 0, 1.8)
-    yield _scan("4. cumsum int64, 2^24", "cumsum", normal(1 << 24, "int64"), 0, None)
-    yield _scan("5. cumsum 4096×4096, axis 0", "cumsum", normal((4096, 4096)), 0, 1.3)
-    yield _scan("6. cumsum 4096×4096, axis 1", "cumsum", normal((4096, 4096)), 1, 1.8)
-    yield _scan("7a. cumprod near 1, 2^24", "cumprod", 1 + normal(1 << 24) / 10000, 0, 1.5)
-    yield _scan("7b. cumsum 2^22×3, axis 0", "cumsum", normal((1 << 22, 3)), 0, 1.5)
-    yield _scan("7c. cumsum 2^22×3, axis 1", "cumsum", normal((1 << 22, 3)), 1, 1.5)
+    yield _scan("cumsum, 65,536", "cumsum", normal(65536), 0, 1.8)
+    yield _scan("cumsum, 2^24", "cumsum", normal(1 << 24), 0, 3)
+    yield _scan("cumsum float64, 2^24", "cumsum", normal(1 << 24, "float64"), 0, 1.8)
+    yield _scan("cumsum int64, 2^24", "cumsum", normal(1 << 24, "int64"), 0, None)
+    yield _scan("cumsum 4096×4096, axis 0", "cumsum", normal((4096, 4096)), 0, 1.3)
+    yield _scan("cumsum 4096×4096, axis 1", "cumsum", normal((4096, 4096)), 1, 1.8)
+    yield _scan("cumprod near 1, 2^24", "cumprod", 1 + normal(1 << 24) / 10000, 0, 1.5)
+    yield _scan("cumsum 2^22×3, axis 0", "cumsum", normal((1 << 22, 3)), 0, 1.5)
+    yield _scan("cumsum 2^22×3, axis 1", "cumsum", normal((1 << 22, 3)), 1, 1.5)
 
 
 def _other_scans():
     x = normal(1 << 22)
     out, theirs, places = np.empty_like(x), np.empty_like(x), torch.empty(len(x), dtype=torch.long)
     yield Case(
-        "8. user's running maximum, 2^22",
+        "user's running maximum, 2^22",
         lambda: running_max(x, out=out),
         {
             "NumPy": lambda: np.maximum.accumulate(x, out=theirs),
@@ -95,7 +95,7 @@ def _other_scans():
         peers.copy(2 * x.nbytes),
     )
     yield Case(
-        "9. logcumsumexp, 2^22",
+        "logcumsumexp, 2^22",
         lambda: opdef.logcumsumexp(x, out=out),
         {
             "PyTorch": lambda: torch.logcumsumexp(T(x), 0, out=T(theirs)),
@@ -105,8 +105,8 @@ def _other_scans():
         8,
         expected=lambda: np.logaddexp.accumulate(x, dtype="f8"),
     )
-    yield _decay("10. user's h = a·h + b, 2^23", 1 << 23, _decay_loop, 2)
-    yield _decay("11. the same, 8×4096×256, axis 1", (8, 4096, 256), _decay_loops, 0.95)
+    yield _decay("user's h = a·h + b, 2^23", 1 << 23, _decay_loop, 2)
+    yield _decay("the same, 8×4096×256, axis 1", (8, 4096, 256), _decay_loops, 0.95)
 
 
 def _decay(name, shape, loop, target):
@@ -120,7 +120,7 @@ def _maps():
     x, y = normal(1 << 22), normal(1 << 22)
     out, theirs, both, their_both = (np.empty(n << 22, "float32") for n in (1, 1, 2, 2))
     yield Case(
-        "12a. sign, 2^22",
+        "sign, 2^22",
         lambda: opdef.sign(x, out=out),
         {
             "PyTorch": lambda: torch.sign(T(x), out=T(theirs)),
@@ -132,7 +132,7 @@ def _maps():
         peers.copy(2 * x.nbytes),
     )
     yield Case(
-        "12b. concatenate 2 × 2^22",
+        "concatenate 2 × 2^22",
         lambda: opdef.concatenate((x, y), out=both),
         {
             "PyTorch": lambda: torch.cat((T(x), T(y)), out=T(their_both)),
@@ -145,7 +145,7 @@ def _maps():
     )
     fused, t = opdef.jit(lambda x, y: opdef.cumsum(opdef.sign(x) * y)), T(theirs)
     yield Case(
-        "13. cumsum(sign(x) * y), 2^22",
+        "cumsum(sign(x) * y), 2^22",
         lambda: fused(x, y, out=out),
         {
             "PyTorch": lambda: torch.sign(T(x), out=t).mul_(T(y)).cumsum_(0),
@@ -197,11 +197,9 @@ def cases():
     yield from _scans()
     yield from _other_scans()
     yield from _maps()
-    yield _nonzero("14a. nonzero 2048×2048, 50% set", 0.5, 2.5)
-    yield _nonzero("14b. nonzero 2048×2048, 1% set", 0.01, 4)
+    yield _nonzero("nonzero 2048×2048, 50% set", 0.5, 2.5)
+    yield _nonzero("nonzero 2048×2048, 1% set", 0.01, 4)
     x = normal(16)
-    yield Case(
-        "15. eager cumsum, 16", lambda: opdef.cumsum(x), {"NumPy": lambda: np.cumsum(x)}, 0.7
-    )
-    yield _graph("16. a graph of ten operators, 4×8", (4, 8), 1.5)
-    yield _graph("17. the same, 64×256", (64, 256), 4)
+    yield Case("eager cumsum, 16", lambda: opdef.cumsum(x), {"NumPy": lambda: np.cumsum(x)}, 0.7)
+    yield _graph("a graph of ten operators, 4×8", (4, 8), 1.5)
+    yield _graph("the same, 64×256", (64, 256), 4)
