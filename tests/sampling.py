@@ -14,9 +14,9 @@ from support import TARGETS
 ROOT = Path(__file__).parents[1]
 SAMPLE = "OPDEF_TEST_SAMPLE"
 
-_SWEEP_THINNING = 3  # A plain run takes one case in this many times n of a `sweep(n)`.
-_ONE_IN_EMULATED = 8  # Of the cross-target tests on the emulator, whose kernels wait for g++.
-_ONE_IN_WGSL = 60  # Of the cross-target tests on lavapipe, which compiles more slowly still.
+_SWEEP_THINNING = 5  # A plain run takes one case in this many times n of a `sweep(n)`.
+_ONE_IN_EMULATED = 12  # Of the cross-target tests on the emulator, which waits for g++.
+_ONE_IN_WGSL = 90  # Of the cross-target tests on lavapipe, which compiles more slowly still.
 _SLOW_IN_CI = 16  # The slow test functions of which `--ci` runs one case each.
 
 

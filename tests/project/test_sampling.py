@@ -50,7 +50,7 @@ def test_a_commit_is_named_by_its_code(tmp_path):
 @pytest.mark.ci
 def test_samples_differ_and_repeat(tmp_path):
     (text, first), (_, again), (_, other) = (run(tmp_path, name) for name in "aab")
-    assert first == again != other and len(first) == len(other) == 7
+    assert first == again != other and len(first) == len(other) == 4
     assert "OPDEF_TEST_SAMPLE=a repeats it" in text
     slow, others = (run(tmp_path, name, "--ci")[1] for name in "ab")
     assert slow & others == {"test_suite.py::test_required"}

@@ -15,13 +15,13 @@ from opdef.runtime import plan
 
 
 @opdef.define(opaque=True)
-def flipped(x):
+def opaque_flip(x):
     return opdef.flip(x)
 
 
 def stored(x):
     """A copy that cannot be fused away or left out, and so goes through the arena."""
-    return flipped(flipped(x))
+    return opaque_flip(opaque_flip(x))
 
 
 def as_an_intermediate(fn, rounds, dtype, monkeypatch, oracle=None):
