@@ -17,6 +17,8 @@ SAMPLE = "OPDEF_TEST_SAMPLE"
 _SWEEP_THINNING = 5  # A plain run takes one case in this many times n of a `sweep(n)`.
 _ONE_IN_EMULATED = 12  # Of the cross-target tests on the emulator, which waits for g++.
 _ONE_IN_WGSL = 90  # Of the cross-target tests on lavapipe, which compiles more slowly still.
+# A plain run leaves its sample of these tests to `--ci`, as they start processes or compile a lot.
+_LEFT_TO_CI = ("tests/checking/", "tests/dask_arrays/", "tests/tensor_states/test_chunks.py")
 _SLOW_IN_CI = 16  # The slow test functions of which `--ci` runs one case each.
 
 
@@ -74,23 +76,27 @@ def _plain_sample(items):
     return kept
 
 
-def _ci_sample(items, done):
-    """One case each of a few slow tests, and the tests marked ci that are not `done`."""
+def _ci_sample(items):
+    """One case each of a few slow tests, and the tests marked ci."""
     required = [x for x in items if x.get_closest_marker("ci") and not x.get_closest_marker("wgsl")]
     others = {}
     for item in sorted(set(items) - set(required), key=_rank):
         if {x.name for x in item.iter_markers()} & {"slow", "large", "gpu"} == {"slow"}:
             others.setdefault(f"{item.path.name} {item.originalname}", item)
     chosen = sorted(others, key=_random)[:_SLOW_IN_CI]
-    return [*map(others.get, chosen), *(x for x in required if x not in done)]
+    return [*map(others.get, chosen), *required]
 
 
 def pytest_collection_modifyitems(config, items):
     # A slow cross-target test would take lavapipe hours.
     kept = [x for x in items if not (x.get_closest_marker("slow") and x.get_closest_marker("wgsl"))]
+    sample = _plain_sample(kept)
+    plain = {x for x in sample if not x.nodeid.startswith(_LEFT_TO_CI)}
     if config.getoption("--ci"):
-        kept = _ci_sample(kept, _plain_sample(kept))
+        wanted = dict.fromkeys([*_ci_sample(kept), *filter(sample.__contains__, kept)])
+        kept = [x for x in wanted if x not in plain]
     elif not config.getoption("--slow"):
-        kept = list(filter(_plain_sample(kept).__contains__, kept))
+        named = config.args_source is config.ArgsSource.ARGS
+        kept = list(filter((sample if named else plain).__contains__, kept))
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept

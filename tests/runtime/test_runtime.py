@@ -201,19 +201,14 @@ def whole_life(nodes):
     def model(lib, x):
         y = x
         for _ in range(nodes // 5):
-            y = lib.cumsum(y ^ x, 0) + lib.maximum(-y, x)
+            y = lib.cumsum(y ^ x, 0, "int32") + lib.maximum(-y, x)
         return y
 
     x, data = var("x", ("n",), "int32"), sample(7, "int32")
     function = opdef.Function([x], model(opdef, x))
     assert opdef.infer_type(function).ret_type == x.type
     result = opdef.build(opdef.parse(str(function)), "llvm")(data)
-    same(result, model(Wrapping, data))
-
-
-class Wrapping:
-    maximum = np.maximum
-    cumsum = staticmethod(lambda x, axis: np.cumsum(x, axis, x.dtype))
+    same(result, model(np, data))
 
 
 @pytest.mark.slow

@@ -186,7 +186,9 @@ def test_code_does_not_grow_with_the_state():
 def test_the_backward_pass_keeps_few_states():
     inputs = arrays(CASES["gated delta"], "float32", B=1, T=320, H=2, K=128, V=128)
     gradient = opdef.jit(opdef.grad(lambda S, *x: gated_delta(*x, S)[1].sum(), (1, 2, 3)))
-    assert peak_bytes(lambda: gradient(*inputs)) < 0.2 * 320 * inputs[0].nbytes
+    gradient(*inputs)  # Tracing takes memory too, whatever the sizes.
+    peak = gradient.arena_bytes + peak_bytes(lambda: gradient(*inputs))
+    assert peak < 0.2 * 320 * inputs[0].nbytes
 
 
 @pytest.mark.slow
