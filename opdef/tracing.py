@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
@@ -17,9 +17,8 @@ from opdef.definition.declaration import Declaration
 from opdef.definition.overrides import borrowed, registered, stands_for
 from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, agree
-from strategies import Implementation, Target, dispatch, generic, records
-from strategies.dispatch import Offer, Selection
-from strategies.records import Site
+from strategies import Implementation, Target, dispatch, generic
+from strategies.dispatch import Offer
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.elementwise.maps import mapped
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
@@ -27,7 +26,7 @@ from topi.ir import ranges, sizes, trace
 from topi.ir.sizes import Atom
 from topi.ir.types import ANY, TupleType, tensor_types
 from topi.lowering.schedule import Label
-from topi.lowering.scheduled import stages_between, traced_as
+from topi.lowering.scheduled import traced_as
 from topi.util import trees
 
 
@@ -37,28 +36,8 @@ class Dispatching(trace.Trace):
 
     target: Target = attrs.field(kw_only=True)
     as_of: int = attrs.field(kw_only=True)
-    calls: list[Application] = attrs.Factory(list)  # A nested call comes before its caller.
+    calls: list[Choice] = attrs.Factory(list)  # A nested call comes before its caller.
     subjects: set[str] = attrs.Factory(set)  # The operators whose tuning records it looked up.
-    tunable: dict[Site, Tunable] = attrs.Factory(dict)  # The outermost calls, while tuning.
-
-
-class Tunable(NamedTuple):
-    """The calls that share one tuning record: their implementations, input types and stages."""
-
-    name: str
-    offer: Offer
-    types: Sequence[Any]
-    stages: list[Any]
-
-
-class Application(NamedTuple):
-    """One call of an operator in a trace. `within` names the operator whose compute made it."""
-
-    choice: Choice
-    attrs: Any
-    inputs: Sequence[Any]
-    result: Any
-    within: str
 
 
 class OtherChoice(Exception):
@@ -120,23 +99,32 @@ def _positional(op: Declaration, option: Implementation) -> Implementation:
     return option._replace(when=lambda *types: when(*types[: op._arity]))
 
 
-@attrs.frozen(eq=False)
 class Choice:
-    """The implementation that a call got. `check` raises if new sizes would select another."""
+    """A call of `op`, an operator or a jitted function, and the implementation that it selects.
 
-    op: Any
-    types: Sequence[Any]
-    selection: Selection
-    offer: Offer | None = None
-    leaves: frozenset[Atom] = frozenset()
+    It is also a check of the trace, which raises if new sizes would select another.
+    """
 
-    @property
-    def chosen(self) -> Implementation:
-        return self.selection.chosen
+    def __init__(self, op: Any, offer: Offer, inputs: Sequence[Any], record: Dispatching) -> None:
+        self.op, self.name = op, getattr(op, "__name__", "jit")
+        self.offer, self.inputs = offer, inputs
+        self.within = record.origin  # The operator whose compute made this call, if any.
+        self.result: Any = None
+        self._types = [type_of(x) for x in inputs]
+        # A forced implementation's `when` must be asked also of sizes that depend on data.
+        self.leaves = _leaves(self._types if offer.forced else ())
+        self.selection = offer.select(self.types(record.values))
+        self.chosen = self.selection.chosen
+        record.subjects.add(offer.subject)
+        if self.selection.declined or self.chosen.when is not None or offer.may_be_tuned:
+            record.requirements.append(self)
+
+    def types(self, values: dict[Atom, int]) -> list[Any]:
+        """The types of the inputs, with `values` for their sizes."""
+        return [concrete(type_, values) for type_ in self._types]
 
     def check(self, values: dict[Atom, int]) -> None:
-        assert self.offer
-        if self.offer.select([concrete(type_, values) for type_ in self.types]) != self.selection:
+        if self.offer.select(self.types(values)) != self.selection:
             raise OtherChoice
 
 
@@ -164,18 +152,16 @@ class _ShapeFunction:
 def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """Trace a call of `op`, with the implementation that the active trace's target picks."""
     watch(op, attrs)
-    record = trace.current()
-    types = tuple(type_of(x) for x in inputs)
-    values = record.values
-    own, has_gradient = generic.fallback(op.name, op.compute), op.gradient is not None
-    choice = Choice(op, types, Selection(own))
+    record, types = trace.current(), tuple(map(type_of, inputs))
+    values, own = record.values, generic.fallback(op.name, op.compute)
     with blaming(op.name):
-        relation = _ShapeFunction(op, attrs, types)
-        if op.rel is not None and relation.leaves <= values.keys():
-            relation.check(values)  # Its error on bad input is clearer than the compute's.
+        if op.rel is not None and _leaves(types) <= values.keys():
+            # On bad input, the relation's error is clearer than the compute's.
+            _ShapeFunction(op, attrs, types).check(values)
+        chosen = own
         if isinstance(record, Dispatching):
-            choice = _choose(op, offer(op, attrs, types, record.target, record.as_of), types)
-        chosen = choice.chosen
+            call = Choice(op, offer(op, attrs, types, record.target, record.as_of), inputs, record)
+            chosen = call.chosen
 
         def traced(marked: bool) -> tuple[Any, bool]:
             with record.labelled(record.label, op.name), recording(marked):
@@ -183,13 +169,11 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
                 return traced_as(chosen.name, chosen.schedule, compute, inputs), marked
 
         try:  # Stages whose gradient comes from elsewhere are never differentiated.
-            result, marked = traced(is_recording() and not has_gradient)
+            result, marked = traced(is_recording() and op.gradient is None)
         except NeedsTensors:
             if chosen.compute is op.compute:
                 raise
             result, marked = traced(False)
-        if isinstance(record, Dispatching) and not record.origin and records.is_trying():
-            _note_tunable(op.name, choice, stages_between(inputs, result), record)
         by = "its compute" if chosen.compute is op.compute else f"the implementation {chosen.name}"
         if op.rel is not None:
             result = trees.map_leaves(lambda x: x.astype(x.dtype), result)  # No longer weak.
@@ -200,7 +184,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
                 raise TypeInferenceError(f"its compute gives {wanted}, but {by} gives {got}")
     if op.opaque:
         record.barriers.update(trees.present((inputs, result)))
-    if is_recording() and has_gradient:
+    if is_recording() and op.gradient is not None:
         result = registered(op, attrs, inputs, result)
     elif is_recording() and chosen.compute is not op.compute:
         with record.labelled(own.name):
@@ -208,7 +192,8 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
         if not (marked and stands_for(result, declared, inputs)):
             result = borrowed(declared, result)
     if isinstance(record, Dispatching):
-        record.calls.append(Application(choice, attrs, inputs, result, record.origin))
+        call.result = result
+        record.calls.append(call)
     return result
 
 
@@ -228,28 +213,9 @@ def apply_to_scalars(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     return op._invoke(op.compute, attrs, inputs)
 
 
-def _choose(op: Any, offered: Offer, types: Sequence[Any]) -> Choice:
-    """Select an implementation, and have the trace check the choice again for other sizes."""
-    record: Any = trace.current()
-    record.subjects.add(offered.subject)
-    selection = offered.select([concrete(type_, record.values) for type_ in types])
-    # A forced implementation's `when` must be asked also of sizes that depend on data.
-    choice = Choice(op, types, selection, offered, _leaves(types if offered.forced else ()))
-    if selection.declined or selection.chosen.when is not None or offered.may_be_tuned:
-        record.requirements.append(choice)
-    return choice
-
-
 def _leaves(types: Sequence[Any]) -> frozenset[Atom]:
     shapes = (t.shape for t in tensor_types(TupleType(types)))
     return frozenset().union(*(sizes.leaves(n) for shape in shapes for n in shape))
-
-
-def _note_tunable(name: str, choice: Choice, stages: list[Any], record: Dispatching) -> None:
-    if choice.offer and not choice.offer.forced:
-        types = [concrete(type_, record.values) for type_ in choice.types]
-        new = Tunable(name, choice.offer, types, [])
-        record.tunable.setdefault(choice.offer.site(types), new).stages.extend(stages)
 
 
 def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any:
@@ -262,13 +228,9 @@ def tunable(fn: Callable[..., Any], static: dict[str, Any], *inputs: Any) -> Any
     # Its record holds only a schedule, which stays right when the weights that it reads change.
     digest = cache(partial(fingerprint, fn, with_values=False))
     offered = Offer(subject, record.target, static, [Implementation(fn, name)], digest)
-    choice = _choose(None, offered, [type_of(x) for x in inputs])
-    schedule = choice.chosen.schedule
+    schedule = Choice(fn, offered, inputs, record).chosen.schedule
     with record.labelled(record.label if schedule is None else Label.of("", schedule)):
-        result = fn(*inputs, **static)
-    if records.is_trying():
-        _note_tunable(name, choice, [s for s, owner in record.owners.items() if not owner], record)
-    return result
+        return fn(*inputs, **static)
 
 
 def _unified(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Sequence[Any]:

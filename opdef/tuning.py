@@ -16,13 +16,15 @@ from opdef.arrays import host_array, is_torch, on_host
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable, forget_plans_of
 from opdef.runtime.report import aligned, launches
+from opdef.tracing import Choice
 from strategies import Target, records
 from strategies.records import Pick, Site
 from topi.computes.elementwise.maps import beside_floats
 from topi.errors import ArgumentError
-from topi.lowering.scheduled import is_loop
+from topi.lowering.scheduled import is_loop, stages_between
 from topi.lowering.steps import ExternStep
 from topi.util import trees
+from topi.util.scopes import setting
 
 _MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
 _OWN_COMPUTE = Pick(-1)
@@ -54,21 +56,48 @@ class TuningReport:
 
 
 class Candidate:
-    """A copy of the executable `base`, run once on `inputs`, with `pick` making tuning choices."""
+    """A copy of the executable `base`, run once on `inputs`, with `pick` making tuning choices.
+
+    `calls` has the outermost calls of its trace, by their site. A site's calls share one record.
+    """
 
     def __init__(self, base: Executable, inputs: Sequence[Any], target: Any, pick: Picker) -> None:
         workspace, self._inputs, self._target = Workspace(), inputs, target
         self._executable = base.copy(workspace)
-        with records.trying(pick):
+        with setting(records.trial, pick):
             self.result = self._executable(inputs, None, target)
-        self.specialization = workspace.last.plan.specialization
-        self.backend = workspace.last.plan.backend
-        self.launches = list(launches(self.specialization, workspace.last.values))
+        plan = workspace.last.plan
+        self.backend, self.record = plan.backend, plan.specialization.record
+        self.program = plan.specialization.program
+        self.launches = list(launches(plan.specialization, workspace.last.values))
+        self.calls: dict[Site, list[Choice]] = {}
+        for x in self.record.requirements:
+            if isinstance(x, Choice) and not (x.within or x.offer.forced):
+                self.calls.setdefault(x.offer.site(x.types(self.record.values)), []).append(x)
+
+    def loop_owners(self, site: Site) -> set[Any]:
+        """The owners of the loops that the calls at `site` made. Lowering keeps a loop's owner."""
+        owners, stages = self.record.owners, []
+        for call in self.calls.get(site, ()):
+            unowned = (stage for stage, owner in owners.items() if not owner)
+            stages += (
+                stages_between(call.inputs, call.result) if isinstance(call.op, Op) else unowned
+            )
+        return {owners.get(stage) for stage in stages if is_loop(stage)}
+
+    def schedules(self, site: Site) -> list[Any]:
+        """The schedules that the back end finds worth trying for the loops of `site`."""
+        owners, found = self.loop_owners(site), []
+        for step, numbers in self.launches:
+            stages = self.program.groups[self.program.group(step)]
+            if any(is_loop(x) and self.record.owners.get(x) in owners for x in stages):
+                found += self.backend.alternatives(step.kernel, numbers)
+        return list(dict.fromkeys(attrs.evolve(schedule, tuned=True) for schedule in found))
 
     @property
     def code(self) -> Hashable:
         """A key that is equal for candidates that run the very same kernels."""
-        externs = [x.stage for x in self.specialization.program.steps if isinstance(x, ExternStep)]
+        externs = [x.stage for x in self.program.steps if isinstance(x, ExternStep)]
         kernels = (
             (attrs.evolve(step.kernel, schedule=None), *n, self.backend.schedule(step.kernel, n))
             for step, n in self.launches
@@ -99,10 +128,7 @@ def tune(
 
 
 def tuned(fn: Any, args: Any, named: Any, target: Any, progress: Progress) -> TuningReport:
-    """Tune each call in `fn` in turn, with earlier calls at their best. Then store the winners.
-
-    A site stands for all the operator calls that share a tuning record.
-    """
+    """Tune each call in `fn` in turn, with earlier calls at their best. Then store the winners."""
     if not isinstance(fn, Op | Jitted | Module):
         raise ArgumentError(
             f"tune: expected an operator, a jitted function or a module, got {fn!r}"
@@ -115,19 +141,18 @@ def tuned(fn: Any, args: Any, named: Any, target: Any, progress: Progress) -> Tu
     base, inputs = fn._prepare(args, named)
     run = partial(Candidate, base, tuple(map(_unwrapped, beside_floats(inputs))), target)
     definition = run(lambda _: _OWN_COMPUTE)
-    record = definition.specialization.record
-    picks, lines, names, saved = dict.fromkeys(record.tunable, _OWN_COMPUTE), [], [], []
-    for site, call in record.tunable.items():
-        if isinstance(fn, Op) or len(call.offer.options) > 1 or any(map(is_loop, call.stages)):
+    picks, lines, names, saved = dict.fromkeys(definition.calls, _OWN_COMPUTE), [], [], []
+    for site, (call, *_) in definition.calls.items():
+        if isinstance(fn, Op) or len(call.offer.options) > 1 or definition.loop_owners(site):
             picks[site], table = _contest(site, picks, definition, run, progress)
             if isinstance(fn, Op) or len(table) > 1:  # Or else there was no choice after all.
-                given = ", ".join(str(type_) for type_ in call.types if type_ is not None)
+                given = ", ".join(str(x) for x in call.types(definition.record.values) if x)
                 lines += [f"{call.name}({given}) on {site.target}", aligned(table)]
                 names.append(call.offer.options[picks[site].number].name)
                 saved.append(records.store(site, picks[site], call.offer.fingerprint()))
                 forget_plans_of(site.subject)
     kept = "" if all(saved) else " for this process alone: the disk cache did not take it"
-    nothing = f"Nothing to tune on {record.target}: no call has a choice."
+    nothing = f"Nothing to tune on {definition.record.target}: no call has a choice."
     text = "\n".join([*lines, f"* is in use from now on{kept}." if names else nothing])
     return TuningReport(names[0] if len(names) == 1 else None, all(saved), text)
 
@@ -136,10 +161,10 @@ def _contest(
     site: Site, picks: dict[Site, Pick], definition: Candidate, run: Any, progress: Progress
 ) -> tuple[Pick, list[list[str]]]:
     """Find the fastest pick for `site` that agrees with `definition`. Give it, and a table."""
-    call = definition.specialization.record.tunable[site]
-    options, expected = call.offer.options, on_host(definition.result)
+    call, expected = definition.calls[site][0], on_host(definition.result)
+    options, types = call.offer.options, call.types(definition.record.values)
     terms = max((extents[1] for _, extents in definition.launches), default=1)
-    queue = [Pick(k) for k, option in enumerate(options) if option.accepts(call.types)]
+    queue = [Pick(k) for k, option in enumerate(options) if option.accepts(types)]
     problems: dict[Pick, str] = {}
     codes: dict[Pick, Hashable] = {}
     candidates: dict[Hashable, Candidate] = {}  # Equal code is timed only once.
@@ -156,7 +181,7 @@ def _contest(
         if code not in candidates or pick.schedule is None:
             codes[pick] = code
         if code not in candidates and not (options[pick.number].schedule or pick.schedule):
-            queue += [Pick(pick.number, x) for x in _schedules(candidate, site)]
+            queue += [Pick(pick.number, x) for x in candidate.schedules(site)]
         candidates.setdefault(code, candidate)
     if not codes:
         problem = problems[Pick(len(options) - 1)]
@@ -173,23 +198,6 @@ def _contest(
         notes += filter(None, [problems.get(pick), "(the default)" * (pick == queue[0])])
         table.append([f"{'*' if pick == best else ' '} {option.name}", time, " ".join(notes)])
     return best, table
-
-
-def _schedules(candidate: Candidate, site: Site) -> list[Any]:
-    """The schedules that the back end finds worth trying for the loops of the call at `site`."""
-    program, record = candidate.specialization.program, candidate.specialization.record
-    call = record.tunable.get(site)
-    # Lowering may have replaced a stage, but its successor has the same owner.
-    owners = {record.owners.get(x) for x in (call.stages if call else ()) if is_loop(x)}
-    stages = (x for group in program.groups for x in group)
-    own = {x for x in stages if is_loop(x) and record.owners.get(x) in owners}
-    found = (
-        attrs.evolve(schedule, tuned=True)
-        for step, numbers in candidate.launches
-        if not own.isdisjoint(program.groups[program.group(step)])
-        for schedule in candidate.backend.alternatives(step.kernel, numbers)
-    )
-    return list(dict.fromkeys(found))
 
 
 def _unwrapped(value: Any) -> Any:

@@ -8,7 +8,6 @@ once.
 import json
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from os import environ
 from typing import Any, NamedTuple
@@ -17,7 +16,6 @@ from strategies.target import Target, backend_for
 from topi.errors import DispatchError
 from topi.lowering.schedule import BaseSchedule
 from topi.util.interning import ForkSafeLock
-from topi.util.scopes import setting
 
 VERSION = 2
 _SIMILAR = 2  # The factor by which each size may differ from the one that was tuned.
@@ -50,27 +48,19 @@ class _Entry(NamedTuple):
 
 
 _records: dict[tuple[str | None, str, Target], list[_Entry]] = {}
-_trial: ContextVar[Callable[[Site], Pick | None] | None] = ContextVar("trial", default=None)
+# While tuning, `find` returns what this function picks in place of a record, unless that is None.
+trial: ContextVar[Callable[[Site], Pick | None] | None] = ContextVar("trial", default=None)
 _lock = ForkSafeLock()
-
-
-def trying(pick: Callable[[Site], Pick | None]) -> AbstractContextManager[None]:
-    """Within this block, `find` returns `pick(site)` in place of a record, unless that is None."""
-    return setting(_trial, pick)
-
-
-def is_trying() -> bool:
-    return _trial.get() is not None
 
 
 def exist(subject: str, target: Target) -> bool:
     """Whether the operator `subject` has tuning records for `target`, or tuning is under way."""
-    return is_trying() or bool(_entries(subject, target))
+    return trial.get() is not None or bool(_entries(subject, target))
 
 
 def find(site: Site, fingerprint: str) -> Pick | None:
     """Return the stored winner closest in size to `site` for this code `fingerprint`, or None."""
-    if (trial := _trial.get()) and (pick := trial(site)):
+    if (picker := trial.get()) and (pick := picker(site)):
         return pick
     if any(x.fingerprint is None for x in _entries(site.subject, site.target)):
         _write(site, fingerprint, [])

@@ -105,9 +105,9 @@ def _described(
     owner, operator = specialization.record.owners.get(stage), ""
     names: list[tuple[str, Any]] = []
     for call in specialization.record.calls:
-        if call.choice.chosen.name == owner:
-            operator = call.choice.op.name
-            names += trees.named_leaves(call.inputs, call.choice.op.input_names)
+        if call.chosen.name == owner:
+            operator = call.op.name
+            names += trees.named_leaves(call.inputs, call.op.input_names)
     names += zip((slot.name for slot in specialization.signature.slots), specialization.inputs)
     called = next((f"`{label}`" for label, x in names if x is tensor), "an intermediate")
     reader = f"{operator}'s" if operator not in ("", name) else "its"

@@ -15,7 +15,7 @@ from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.plan import Action
 from opdef.runtime.routing import in_numbers
 from opdef.runtime.specialization import Specialization
-from opdef.tracing import Application
+from opdef.tracing import Choice
 from strategies.target import backend_for
 from topi.backend import BUFFER, NOWHERE, Launch, Place
 from topi.errors import ArgumentError
@@ -179,9 +179,9 @@ def _kernels(specialization: Specialization, values: dict[Atom, int]) -> Iterato
 
 def _choices(specialization: Specialization, values: dict[Atom, int]) -> Iterator[str]:
     for call in specialization.record.calls:
-        op, (chosen, declined, how) = call.choice.op, call.choice.selection
+        op, (chosen, declined, how) = call.op, call.selection
         why = "its own compute" if chosen.compute is op.compute else f"plevel {chosen.plevel}"
-        types = ", ".join(str(concrete(type_, values)) for type_ in call.choice.types)
+        types = ", ".join(map(str, call.types(values)))
         refusals = (f"; {x.name} declined, as its `when` is false for {types}" for x in declined)
         yield f"{op.name}: {chosen.name} ({how or why}){''.join(refusals)}"
 
@@ -193,7 +193,7 @@ def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Pri
     for group, stages in enumerate(program.groups):
         for stage in stages:
             writers[stage].append(group)
-    calls, lowered = dict[Stage, Application](), specialization.lowered
+    calls, lowered = dict[Stage, Choice](), specialization.lowered
     for call in (x for x in specialization.record.calls if not x.within):
         ends = (call.inputs, call.result)
         for stage in stages_between(*trees.map_leaves(lambda x: lowered.get(x, x), ends)):
@@ -210,7 +210,7 @@ def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Pri
             return ["const", stage.output().type]
         if call := calls.get(stage):
             type_ = concrete(type_of(call.result), values)
-            return [*call_label(call.choice.op.name, call.attrs), type_]
+            return [*call_label(call.op.name, call.offer.attrs), type_]
         name = stage.body.op if isinstance(stage, Map) else type(stage).__name__.lower()
         return [name, *(concrete(x.type, values) for x in stage.outputs)]
 
