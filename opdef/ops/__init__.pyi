@@ -109,6 +109,7 @@ __all__ = [
     "conv",
     "getitem",
     "setitem",
+    "broadcast_to",
     "split",
     "shape_of",
     "arange_like",
@@ -122,7 +123,6 @@ __all__ = [
     "expand_dims",
     "concatenate",
     "stack",
-    "broadcast_to",
     "zeros_like",
     "ones_like",
     "take",
@@ -480,6 +480,9 @@ getitem: signatures.LikeGetitem
 setitem: signatures.LikeSetitem
 """A copy of x with `values` at x[key]. `x.at[...].set`, `.add`, `.max` and `.min` call this."""
 
+broadcast_to: signatures.LikeBroadcastTo
+"""`x`, repeated along new leading axes and along axes of length one."""
+
 split: signatures.LikeSplit
 """x cut along an axis, as a tuple."""
 
@@ -489,7 +492,7 @@ shape_of: signatures.LikeNegative
 arange_like: signatures.LikeArangeLike
 """`numpy.arange(x.shape[axis])`, in int64. It reads no element."""
 
-reshape: signatures.LikeReshape
+reshape: signatures.LikeBroadcastTo
 """The elements of `x`, row-major, in `shape`. One size may be -1."""
 
 transpose: signatures.LikeTranspose
@@ -523,9 +526,6 @@ concatenate: signatures.LikeConcatenate
 
 stack: signatures.LikeStack
 """`tensors`, which have one shape, along a new `axis`, in their common dtype."""
-
-broadcast_to: signatures.LikeReshape
-"""`x`, repeated along new leading axes and along axes of length one."""
 
 zeros_like: signatures.LikeZerosLike
 """Zeros in the shape of x. It reads no element."""

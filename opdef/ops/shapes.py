@@ -9,14 +9,16 @@ import numpy as np
 import topi
 from opdef.api.op import define
 from opdef.definition.schema import attr
+from opdef.definition.solver import may_equal
 from opdef.graph import indexing
 from opdef.ops import references
 from opdef.ops.references import by_keyword
 from opdef.ops.scans.schema import optional_dtype
 from opdef.ops.wrapping import wrapped
 from topi.computes.scatter import update
+from topi.computes.shapes.along import part
 from topi.errors import TypeInferenceError
-from topi.ir import trace
+from topi.ir import assumptions, sizes, trace
 from topi.ir.sizes import Size
 from topi.ir.types import ANY, as_axis, as_size
 
@@ -77,6 +79,28 @@ class ShapeAttrs:
     shape: tuple[int | Size, ...] = attr(
         doc="The result's shape. In a graph a size may be a name.", converter=_shape
     )
+
+
+def is_formula(n: Any) -> bool:
+    """Whether the size `n` is worked out from others, as `n // 4` is, and may come out as 1."""
+    return isinstance(n, Size) and sizes.as_atom(n) not in n.leaves and may_equal(n, 1)
+
+
+@define(attrs=ShapeAttrs, reference=by_keyword(np.broadcast_to))
+def broadcast_to(attrs: ShapeAttrs, x: Any) -> Any:
+    """`x`, repeated along new leading axes and along axes of length one."""
+    for axis, n, length in zip(reversed(range(x.ndim)), x.shape[::-1], attrs.shape[::-1]):
+        if not is_formula(n) or not may_equal(n, length) or assumptions.holds(n, "==", length):
+            continue
+        # A call in which `n` is 1 gets a trace of its own. Inference must allow for that call, and
+        # so must not learn that the sizes are equal.
+        is_one = assumptions.holds(n, "==", 1)
+        if trace.current().kind and not is_one:
+            message = f"size {{}} does not broadcast to {{}} on axis {axis}"
+            trace.require(n, "<=", length, message)
+            trace.require(length, "<=", n, message.format("{1}", "{0}"))
+        x = part(x, axis, 0, 1 if is_one else length, "unchecked")
+    return topi.broadcast_to(x, attrs.shape)
 
 
 @attrs.frozen
@@ -193,6 +217,5 @@ squeeze = wrapped(topi.squeeze, np.squeeze, AxesAttrs)
 expand_dims = wrapped(topi.expand_dims, np.expand_dims, ExpandDimsAttrs)
 concatenate = wrapped(topi.concatenate, np.concatenate, ConcatenateAttrs)
 stack = wrapped(topi.stack, np.stack, StackAttrs)
-broadcast_to = wrapped(topi.broadcast_to, np.broadcast_to, ShapeAttrs)
 zeros_like = wrapped(topi.zeros_like, np.zeros_like, LikeAttrs)
 ones_like = wrapped(topi.ones_like, np.ones_like, LikeAttrs)

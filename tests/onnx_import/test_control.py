@@ -129,3 +129,43 @@ def test_what_torchscript_exports(tmp_path):
 
     torch.onnx.export(newton, (torch.ones(3),), tmp_path / "m.onnx", dynamo=False)
     agrees(onnx.load(tmp_path / "m.onnx"), [(abs(X),), (9 * abs(X),)])
+
+
+QUARTERS = """(float[n] x, float[{}] y) => (float[?, ?] z) <int64[2] rows = {{4, -1}}> {{
+    a = Reshape(x, rows)
+    {}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "other"),
+    [
+        ("4, 3", "z = Mul(a, y)", (4, 3)),
+        ("4, m", "z = Sub(y, a)", (4, 3)),
+        ("m", "b = Reshape(y, rows)  z = Max(a, b)", (12,)),
+        ("4, m", "s = Shape(y)  z = Expand(a, s)", (4, 3)),
+    ],
+)
+def test_a_size_that_comes_out_as_one_broadcasts(quick_target, shape, nodes, other):
+    proto, y = model(QUARTERS.format(shape, nodes)), np.arange(12, dtype="f4").reshape(other)
+    agrees(proto, [(np.arange(n, dtype="f4") + 2, y) for n in (12, 4, 12)])
+    with pytest.raises(opdef.TypeInferenceError, match="size 2 does not broadcast to 3"):
+        run(opdef.build(opdef.from_onnx(proto)), np.ones(8, "f4"), y)
+
+
+def test_the_gradient_by_a_size_that_comes_out_as_one(quick_target):
+    function = opdef.from_onnx(model(QUARTERS.format("4, m", "z = Mul(a, y)")))
+    slope = opdef.grad(lambda *xs: opdef.sum(function(*xs)))
+    module = opdef.build(opdef.Function(function.params, slope(*function.params)))
+    y = np.arange(12, dtype="f4").reshape(4, 3)
+    same(run(module, np.ones(12, "f4"), y), y.ravel())
+    same(run(module, np.ones(4, "f4"), y), y.sum(1))
+
+
+def test_the_backend_runs_a_model_whose_names_fit_only_as_one():
+    proto = model("""(float[n] x, float[2] y, float[3] z) => (float[2] a, float[3] b) {
+        a = Add(x, y)
+        b = Add(x, z)
+    }""")
+    prepared = backend.prepare(proto, target="generic")
+    agrees(proto, [(X[:1], X[:2], X)], lambda *arrays: prepared.run(arrays))

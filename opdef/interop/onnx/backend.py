@@ -32,7 +32,9 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         self._model, self._target = model, target
         self._general: Module | None = None
         with suppress(NotConstant):
-            self._general = build(Importer(model, {}).function(), target)
+            function = Importer(model, {}).function()
+            with suppress(TypeInferenceError):  # Its named sizes may fit only where one is 1.
+                self._general = build(function, target)
         self.inputs = {info.name: protos.type_of(info) for info in protos.inputs_of(model)}
         self.outputs = [info.name for info in model.graph.output]
         self._result = base.namedtupledict("Outputs", self.outputs)

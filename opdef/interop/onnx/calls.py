@@ -1,22 +1,32 @@
 """Converts one ONNX node: by a built-in converter, a user's operator, or an ONNX function."""
 
+import functools
 import inspect
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import onnx
 
+from opdef import ops
 from opdef.api.op import Op
 from opdef.definition import registry, schema
 from opdef.graph.expr import Call, Tuple, as_expr
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.folding import Folder
 from opdef.interop.onnx.node import CONVERTERS, Node
+from opdef.ops.shapes import is_formula
 from topi.errors import ParseError, UnsupportedError
-from topi.ir.types import TupleType
+from topi.ir import ranges
+from topi.ir.types import ANY, TupleType
 
 # ONNX gave these a function only in a later opset, and left their meaning as it was.
 _DEFINED_LATER = {"DepthToSpace", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "SpaceToDepth"}
+# The operators whose inputs broadcast together, and how many last axes take no part in that.
+_ELEMENTWISE = """
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
+    LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor
+"""
+_BROADCASTING = dict.fromkeys(_ELEMENTWISE.split(), 0) | {"MatMul": 2}
 
 
 def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
@@ -79,7 +89,23 @@ def by_converter(node: Any, facts: Node, inputs: Any, definition: Any, graphs: A
         inspect.signature(convert).bind(facts, *inputs, **named)
     except TypeError:
         raise UnsupportedError(f"the form that it has in opset {facts.version}") from None
+    if node.op_type in _BROADCASTING:
+        inputs = [_stretched(x, inputs, _BROADCASTING[node.op_type]) for x in inputs]
     return convert(facts, *inputs, **named)
+
+
+def _stretched(x: Any, inputs: Sequence[Any], core: int) -> Any:
+    """Broadcast `x` against `inputs` on each axis whose size is a formula, such as `n // 4`.
+
+    ONNX stretches such an axis if its size comes out as 1, and only `broadcast_to` does the same.
+    """
+    shape = list(x.shape)
+    for axis in range(-x.ndim, -core):
+        if is_formula(shape[axis]):
+            met = [y.shape[axis] for y in inputs if y.ndim >= -axis and y.shape[axis] != 1]
+            fixed = [n for n in met if not is_formula(n)]
+            shape[axis] = fixed[0] if fixed else functools.reduce(ranges.maximum, met)
+    return x if tuple(shape) == x.shape or ANY in shape else ops.broadcast_to(x, shape)
 
 
 def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -> Any:

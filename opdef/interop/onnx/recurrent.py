@@ -196,9 +196,9 @@ def _linear_attention(
 
     data = [by_head(query, kv_num_heads, group), by_head(key, kv_num_heads), by_head(value, heads)]
     if decay is not None:
-        data.append(ops.exp(by_head(decay, heads)))
-        if not isinstance(width := data[-1].shape[-1], int) and width != data[1].shape[-1]:
-            raise UnsupportedError("a decay whose named width may be for a head or for a key")
+        gates = ops.exp(by_head(decay, heads))  # One for each head, or one for each key.
+        keys = (*gates.shape[:-1], data[1].shape[-1])
+        data.append(gates if gates.shape[-1] == 1 else ops.broadcast_to(gates, keys))
     data += [] if beta is None else [ops.moveaxis(cast(beta, "float32"), 1, 0)]
     shape = (batch, heads, data[1].shape[-1], data[2].shape[-1])
     start = full(shape, 0, "float32") if past is None else _expect(past, "past_state", *shape)
