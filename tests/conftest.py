@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 from hypothesis import settings
-from support import TARGETS, WGPU, unavailable
+from support import TARGETS, WGPU, target_fixture, unavailable
 
 import opdef
 from opdef.definition import registry
@@ -66,22 +66,8 @@ def _own_operator_names(request):
                 registry._ops[name] = before[name]
 
 
-def _under(names):
-    wgsl = [pytest.mark.wgsl]
-    marks = {"gpu": [pytest.mark.gpu], WGPU: wgsl, "metal-like": wgsl}
-    params = [pytest.param(TARGETS[name], id=name, marks=marks.get(name, ())) for name in names]
-
-    @pytest.fixture(params=params)
-    def fixture(request):
-        if reason := unavailable(request.param):
-            pytest.skip(reason)
-        with opdef.Target(request.param) as chosen:
-            yield chosen
-
-    return fixture
-
-
 # Each runs a test under `with Target(...)`. Wide sweeps leave out the slow emulator.
-target = _under(TARGETS)
-cpu_target = _under(["generic", "llvm"])
-quick_target = _under(["generic", "llvm", "gpu", WGPU])
+_WGSL = dict.fromkeys([WGPU, "metal-like"], pytest.mark.wgsl)
+target = target_fixture(TARGETS, _WGSL)
+cpu_target = target_fixture(["generic", "llvm"])
+quick_target = target_fixture(["generic", "llvm", "gpu", WGPU], _WGSL)

@@ -34,6 +34,21 @@ def unavailable(target):
     return None
 
 
+def target_fixture(names, marks={}):  # noqa: B006
+    """A fixture that runs a test under each of the `TARGETS` in `names`, with its `marks`."""
+    marks = {"gpu": pytest.mark.gpu, **marks}
+    params = [pytest.param(TARGETS[name], id=name, marks=marks.get(name, ())) for name in names]
+
+    @pytest.fixture(params=params)
+    def fixture(request):
+        if reason := unavailable(request.param):
+            pytest.skip(reason)
+        with opdef.Target(request.param) as chosen:
+            yield chosen
+
+    return fixture
+
+
 def to_device(x):
     """NumPy arrays in `x`, as the current target's. Strides are kept."""
     if isinstance(x, tuple):

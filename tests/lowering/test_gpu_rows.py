@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from row_layers import cross_entropy, layer_norm, mean, normal
 from support import (
     WGPU,
     executors,
@@ -9,9 +10,9 @@ from support import (
     identical,
     run,
     same,
+    target_fixture,
     to_device,
     to_host,
-    unavailable,
 )
 
 import opdef
@@ -19,38 +20,7 @@ from opdef import log_softmax, softmax
 from topi.backend import compile_count
 from topi.gpu import rows
 
-GPUS = [
-    "cuda -device=emulator",
-    WGPU,
-    pytest.param("metal -device=emulator", marks=pytest.mark.slow),
-    pytest.param("cuda", marks=pytest.mark.gpu),
-]
-
-
-@pytest.fixture(params=GPUS)
-def gpu(request):
-    if reason := unavailable(request.param):
-        pytest.skip(reason)
-    with opdef.Target(request.param) as target:
-        yield target
-
-
-def mean(x, axis=-1):
-    return opdef.mean(x, axis, keepdims=True)
-
-
-def layer_norm(x, w):
-    centred = x - mean(x)
-    return centred * opdef.rsqrt(mean(centred * centred) + 1e-5) * w
-
-
-def cross_entropy(x, y):
-    labels = (abs(y[:, :1]) * 100).astype("int64") % x.shape[1]
-    return -opdef.take_along_axis(log_softmax(x), labels, 1)
-
-
-def normal(shape, dtype="float32"):
-    return np.random.default_rng(0).standard_normal(shape).astype(dtype)
+gpu = target_fixture(["emulator", WGPU, "metal-like", "gpu"], {"metal-like": pytest.mark.slow})
 
 
 def launches(module):
@@ -64,7 +34,8 @@ GRAPHS = {
     "log_softmax": (1, lambda x, y: log_softmax(x) + y),
     "logsumexp": (1, lambda x, y: opdef.logsumexp(x, 1)),
     "a norm with a residual": (1, lambda x, y: layer_norm(x + y, y[0])),
-    "cross-entropy": (2, cross_entropy),  # One clears the flag of the bounds check.
+    # One kernel clears the flag of the bounds check.
+    "cross-entropy": (2, lambda x, y: cross_entropy(x, (y[:, 0] * 100).astype("i8") % x.shape[1])),
     "a mask that heads share": (1, lambda x, y: softmax(x.reshape(2, 3, -1) + y[:3])),
     "a norm over groups": (1, lambda x, y: layer_norm(x.reshape(3, -1), 2).reshape(x.shape) * y[0]),
     "statistics that are results": (1, lambda x, y: (m := mean(x), x - m, opdef.max(x - m, 1))),
@@ -80,7 +51,7 @@ GRAPHS = {
 @pytest.mark.parametrize(("length", "dtype"), [(5, "f4"), (37, "f8"), (700, "f4"), (1100, "f2")])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_kernel_counts_and_that_fusion_changes_no_bit(gpu, monkeypatch, name, length, dtype):
-    (kernels, fn), (x, y) = GRAPHS[name], normal((2, 6, length), dtype)
+    (kernels, fn), (x, y) = GRAPHS[name], normal((2, 6, length), dtype=dtype)
     fused, unfused = executors(function_of(fn, x, y))
     result = run(fused, x, y)
     assert launches(fused) == kernels

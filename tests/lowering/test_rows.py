@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from row_layers import cross_entropy, layer_norm, mean, normal
 from support import LAYOUTS, executors, function_of, identical, peak_bytes, run, same
 
 import opdef
@@ -11,23 +12,6 @@ import topi
 from opdef import cummax, cumsum, log_softmax, softmax
 from topi.cpu import backend, partitions
 from topi.cpu.kernels import chains
-
-
-def mean(x, axis=-1):
-    return opdef.mean(x, axis, keepdims=True)
-
-
-def layer_norm(x, w):
-    centred = x - mean(x)
-    return centred * opdef.rsqrt(mean(centred * centred) + 1e-5) * w
-
-
-def cross_entropy(x, labels):
-    return -opdef.take_along_axis(log_softmax(x), labels[:, None], 1)[:, 0]
-
-
-def normal(shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, "float32")
 
 
 @pytest.fixture

@@ -2,20 +2,13 @@
 
 import numpy as np
 import pytest
-from support import TARGETS, WGPU, identical, run, same, sample, unavailable
+from support import WGPU, identical, run, same, sample, target_fixture
 
 import opdef
 import topi
 
-_MARKS = {"emulator": (), "gpu": pytest.mark.gpu, WGPU: pytest.mark.wgsl}
-
-
-@pytest.fixture(autouse=True, params=[pytest.param(k, marks=v) for k, v in _MARKS.items()])
-def target(request):
-    if reason := unavailable(TARGETS[request.param]):
-        pytest.skip(reason)
-    with opdef.Target(TARGETS[request.param]):
-        yield
+target = target_fixture(["emulator", "gpu", WGPU], {WGPU: pytest.mark.wgsl})
+pytestmark = pytest.mark.usefixtures("target")
 
 
 def tiled(fn, *arrays):

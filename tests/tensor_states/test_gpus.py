@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from core_steps import CASES, Case, arrays, expected, ours
-from support import WGPU, identical, run, same, sample, to_device, unavailable
+from support import WGPU, identical, run, same, sample, target_fixture, to_device
 
 import opdef
 import topi
@@ -12,13 +12,7 @@ from topi.wgsl import scheduling
 
 SMALL = {"B": 2, "T": 3, "H": 2, "K": 5, "V": 37}
 
-
-@pytest.fixture(params=["cuda -device=emulator", WGPU, pytest.param("cuda", marks=pytest.mark.gpu)])
-def gpu(request):
-    if reason := unavailable(request.param):
-        pytest.skip(reason)
-    with opdef.Target(request.param) as target:
-        yield target
+gpu = target_fixture(["emulator", WGPU, "gpu"])
 
 
 def slow_but(*quick):
