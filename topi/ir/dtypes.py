@@ -20,7 +20,11 @@ NAMES = (
 ALL_NAMES = (*NAMES, "complex64", "complex128")
 
 BOOL: DType = np.dtype("bool")
+INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
+UINT8: DType = np.dtype("uint8")
+UINT16: DType = np.dtype("uint16")
+UINT32: DType = np.dtype("uint32")
 UINT64: DType = np.dtype("uint64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
