@@ -231,7 +231,7 @@ def _either(flag: Tensor, yes: Tensors, no: Tensors, made: set[Stage]) -> Tensor
 def _within(values: Tensors, made: set[Stage]) -> tuple[list[Stage], list[Tensor]]:
     """Return the stages of `made` that `values` need, and the other tensors that those read."""
     inside = [x for x in graphs.walk(values, lambda x: x not in made) if x in made]
-    named = (x for stage in inside for x in graphs.references(stage) if isinstance(x, Tensor))
+    named = (x for stage in inside for x in stage.references if isinstance(x, Tensor))
     return inside, [x for x in dict.fromkeys(named) if x.stage not in made]
 
 

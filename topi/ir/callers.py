@@ -8,11 +8,12 @@ from typing import Any
 from topi.errors import OWN_PACKAGES
 from topi.util.interning import postorder
 
+_NOT_USERS = sys.stdlib_module_names.union(OWN_PACKAGES)
+
 
 def is_users(frame: FrameType) -> bool:
     """Whether `frame` runs code that is neither opdef's nor the standard library's."""
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package not in OWN_PACKAGES and package not in sys.stdlib_module_names
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_USERS
 
 
 def traced_line() -> str:

@@ -11,16 +11,7 @@ from topi.ir.sizes import Atom, Dim, Size, data_size
 from topi.ir.stages import Compact, Measure
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
-from topi.util import trees
 from topi.util.interning import postorder
-
-
-def references(stage: Stage) -> list[Tensor | Stage]:
-    """List the tensors and stages that the fields of `stage` refer to, except in a loop's graph."""
-    parts = trees.leaves([x for name, x in stage.fields.items() if name not in stage.closed])
-    formulas = scalar.walk(x for x in parts if isinstance(x, Scalar))
-    reads = [x.tensor for x in formulas if x.op == "read"]
-    return [*(x for x in parts if isinstance(x, Tensor | Stage)), *reads]
 
 
 def stage_of(x: Tensor | Stage) -> Stage:
@@ -32,7 +23,7 @@ def walk(
 ) -> Iterator[Stage]:
     """Yield each stage that `results` need, after its `references`. The walk stops at a leaf."""
     return postorder(
-        (x.stage for x in results), lambda s: () if is_leaf(s) else map(stage_of, references(s))
+        (x.stage for x in results), lambda s: () if is_leaf(s) else map(stage_of, s.references)
     )
 
 
@@ -94,11 +85,11 @@ class Rewriter:
                 if (outputs := self.rule(stage)) is not None:
                     self.outputs[stage] = outputs
         counts = () if self.sizes is None else stage.counts
-        return map(stage_of, [*(self.outputs.get(stage) or references(stage)), *counts])
+        return map(stage_of, [*(self.outputs.get(stage) or stage.references), *counts])
 
     def _changes(self, stage: Stage) -> bool:
         resized = self.sizes and not self.sizes.keys().isdisjoint(stage.size_names)
-        return bool(resized) or not self.done.keys().isdisjoint(references(stage))
+        return bool(resized) or not self.done.keys().isdisjoint(stage.references)
 
     def _rebuild(self, stage: Stage) -> None:
         fields = {k: self.part(x) for k, x in stage.fields.items() if k not in stage.closed}

@@ -17,8 +17,8 @@ No other operation takes or gives a complex value.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial, reduce
-from operator import attrgetter
+from functools import lru_cache, partial, reduce
+from operator import attrgetter, is_
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -149,8 +149,11 @@ def all_commutative(update: Iterable[Scalar]) -> bool:
 COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
 
 
+_integer = lru_cache(256)(const)
+
+
 def of_size(dim: Dim) -> Scalar:
-    return const(dim) if isinstance(dim, int) else node("size", (), INT64, dim)
+    return _integer(dim) if isinstance(dim, int) else node("size", (), INT64, dim)
 
 
 def as_size(x: Scalar) -> Dim | None:
@@ -320,7 +323,7 @@ def walk(roots: Iterable[Scalar]) -> Iterator[Scalar]:
 
 def rebuild(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     """Return the operation of the node `x` applied to the operands `args`, simplified."""
-    if all(new is old for new, old in zip(args, x.args)):
+    if all(map(is_, args, x.args)):
         return with_weak(x, False)
     if x.op in ("read", "load"):
         return node(x.op, args, x.dtype, x.payload)
@@ -343,8 +346,12 @@ def substituted(
     roots: Iterable[Scalar], values: Mapping[Atom, Dim], known: Extents | None = None, **by_op: Rule
 ) -> tuple[Scalar, ...]:
     """`rewrite` the `roots`, with `values` for sizes and indices, whose extents may be `known`."""
-    by_op["size"] = lambda x, _: of_size(ranges.substitute(x.dim, values, known))
-    return rewrite(roots, **by_op)
+
+    def size(x: Scalar, _: object) -> Scalar:
+        dim = ranges.substitute(x.dim, values, known)
+        return with_weak(x, False) if dim is x.dim else of_size(dim)
+
+    return rewrite(roots, **by_op, size=size)
 
 
 def replace(roots: Iterable[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[Scalar, ...]:

@@ -12,6 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -217,6 +218,7 @@ def data_size(count: Any) -> Size:
     return _atom("data", count)
 
 
+@cache
 def index(axis: int, depth: int = 0) -> Size:
     """The index variable of `axis`. Computes traced inside other computes have a `depth`."""
     return _atom("index", Index(depth, axis))

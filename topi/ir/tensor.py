@@ -34,23 +34,14 @@ class _At(Indexer):
 class Tensor(ArrayMethods):
     """Output number `slot` of a `stage`. It has a shape and a dtype, and no data."""
 
-    __slots__ = ("stage", "slot", "type", "__weakref__")
+    __slots__ = ("stage", "slot", "type", "shape", "dtype", "ndim", "__weakref__")
 
     def __init__(self, stage: Stage, slot: int) -> None:
         self.stage, self.slot = stage, slot
         self.type: TensorType = stage.type_of(slot)
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def ndim(self) -> int:
-        return self.type.ndim
+        self.shape: Shape = self.type.shape
+        self.dtype: DType = self.type.dtype
+        self.ndim: int = self.type.ndim
 
     @property
     def size(self) -> sizes.Dim:
@@ -186,6 +177,13 @@ class Stage:
     @cached_property
     def reads(self) -> tuple[Scalar, ...]:
         return tuple(x for x in scalar.walk(self.formulas) if x.op == "read")
+
+    @cached_property
+    def references(self) -> tuple[Tensor | Stage, ...]:
+        """The tensors and stages that the fields refer to, except in a loop's graph."""
+        parts = trees.leaves([x for name, x in self.fields.items() if name not in self.closed])
+        named = (x for x in parts if isinstance(x, Tensor | Stage))
+        return (*named, *(x.tensor for x in self.reads))
 
     @cached_property
     def size_names(self) -> tuple[Atom, ...]:

@@ -49,6 +49,9 @@ _lock = ForkSafeLock()
 
 def intern(key: Any, make: Callable[[], T]) -> T:
     """Return the object that was made for `key` if it is still alive, or else call `make`."""
+    # A frozenset keeps its hash. So when an object dies, even as the interpreter exits, dropping
+    # its entry runs no `__hash__` of the key's parts.
+    key = frozenset([key])
     found: T | None = _table.get(key)
     if found is None:
         made = make()

@@ -16,7 +16,7 @@ def dependents(results: Tensors, sources: Iterable[Tensor], through: type = Stag
     """The stages of `sources`, and the stages of the class `through` that depend on those."""
     found = {x.stage for x in sources}
     for stage in graphs.walk(results):
-        given = map(graphs.stage_of, graphs.references(stage))
+        given = map(graphs.stage_of, stage.references)
         if isinstance(stage, through) and not found.isdisjoint(given):
             found.add(stage)
     return found
@@ -61,7 +61,7 @@ def _nearest(results: Tensors, test: Callable[[Tensor], bool]) -> list[Tensor]:
             if isinstance(x, Tensor) and test(x):
                 found.append(x)
             else:
-                pending += graphs.references(graphs.stage_of(x))
+                pending += graphs.stage_of(x).references
     return found
 
 

@@ -41,7 +41,7 @@ def make_loop(
     results, inside = [*update, *emit], {x.stage for x in given}
     outside: list[Any] = list(results)
     for stage in graphs.walk(results, earlier.__contains__):
-        named = [] if stage in earlier else graphs.references(stage)
+        named = () if stage in earlier else stage.references
         if not inside.isdisjoint(map(graphs.stage_of, named)):
             _require_fused(stage)
             inside.add(stage)
