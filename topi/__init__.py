@@ -4,23 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from topi.backend import Backend, Launch
-from topi.computes.axes import (
-    all,
-    any,
-    argmax,
-    argmin,
-    compute,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    reduce,
-    reduce_axis,
-    std,
-    sum,
-    variance,
-)
+from topi.computes import axes
+from topi.computes.axes import *  # noqa: F403
 from topi.computes.compaction import as_size, compact, index
 from topi.computes.control import cond, while_loop
 from topi.computes.elementwise import maths
@@ -29,37 +14,26 @@ from topi.computes.elementwise.maths import *  # noqa: F403
 from topi.computes.external import extern
 from topi.computes.linalg import cholesky, norm, solve, solve_triangular
 from topi.computes.loops.scan import cumprod, cumsum, scanop
-from topi.computes.patterns import arange, eye, outer, repeat, swapaxes, tile, tril, triu
+from topi.computes.patterns import arange, eye, outer, repeat, roll, swapaxes, tile, tril, triu
 from topi.computes.products import matmul
 from topi.computes.random import random_normal, random_uniform
 from topi.computes.scatter import bincount, scatter, update
 from topi.computes.search import argsort, searchsorted, topk
-from topi.computes.shapes.filling import full, ones_like, pad, zeros_like
+from topi.computes.shapes.filling import full, ones, ones_like, pad, zeros, zeros_like
 from topi.computes.shapes.join import concatenate, stack
-from topi.computes.shapes.views import (
-    expand_dims,
-    flip,
-    moveaxis,
-    reshape,
-    roll,
-    squeeze,
-    transpose,
-)
+from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, squeeze, transpose
 from topi.computes.statistics import diff
 from topi.computes.watching import recur, watch
+from topi.ir import hints
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
 from topi.ir.tensor import Tensor
 
 __all__ = [
-    "Tensor",
-    "compute", "reduce_axis", "scanop", "recur", "reduce", "compact", "extern", "concatenate",
-    "while_loop", "cond", "as_size",
-    "cumsum", "cumprod", "sum", "prod", "max", "min", "mean", "argmax", "argmin", "argsort",
-    "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip",
-    "logsumexp", "any", "all", "stack", "pad", "roll", "moveaxis",
-    "scatter", "bincount", "searchsorted", "topk", "diff", "variance", "std",
-    "full", "zeros_like", "ones_like",
+    "Tensor", "scanop", "recur", "compact", "extern", "while_loop", "cond", "as_size",
+    "cumsum", "cumprod", "diff", "argsort", "searchsorted", "topk", "scatter", "bincount",
+    "reshape", "transpose", "broadcast_to", "expand_dims", "squeeze", "flip", "moveaxis",
+    "concatenate", "stack", "pad", "roll", "full", "zeros", "ones", "zeros_like", "ones_like",
     "arange", "eye", "tril", "triu", "outer", "repeat", "tile", "swapaxes",
     "norm", "solve", "cholesky", "solve_triangular", "random_uniform", "random_normal", "watch",
     "matmul", "lowest", "highest",
@@ -67,13 +41,13 @@ __all__ = [
     "Kernel", "MapKernel", "ScanKernel", "RecurKernel", "CompactKernel", "CoreKernel",
     "KeyedKernel", "WindowKernel", "QueueKernel", "LeastKernel",
 ]  # fmt: skip
+__all__ += axes.__all__
 __all__ += maths.__all__
 
 # What Python's operators, indexing and NumPy's ufuncs call on traced values.
-FUNCTIONS.update(
-    {name: globals()[name] for name in (*maths.__all__, "matmul", "reshape", "transpose")}
-)
-FUNCTIONS.update(getitem=index, update=update, sum=sum, mean=mean, max=max, min=min)
+FUNCTIONS.update({name: getattr(maths, name) for name in maths.__all__})
+FUNCTIONS.update(sum=axes.sum, mean=axes.mean, max=axes.max, min=axes.min, matmul=matmul)
+FUNCTIONS.update(getitem=index, update=update, reshape=reshape, transpose=transpose)
 
 # The modules of `topi.lowering` that define what only a back end needs. They load on first use.
 _LAZY = ("kernels", "core_kernel", "keyed_kernels", "legalize")
@@ -85,7 +59,7 @@ def _load(name: str) -> Any:
     for module in _LAZY if name in __all__ else ():
         if found := getattr(importlib.import_module(f"topi.lowering.{module}"), name, None):
             return found
-    raise AttributeError(f"module 'topi' has no attribute {name!r}")
+    raise AttributeError(f"module 'topi' has no attribute {name!r}; {hints.advice(name, ())}")
 
 
 if TYPE_CHECKING:

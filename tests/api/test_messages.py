@@ -119,6 +119,35 @@ def test_a_method_of_pytorch_names_the_function():
         )
 
 
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda x: topi.compute((2, 3), lambda i: i), r"one index for each axis .* \(2, 3\)"),
+        (lambda x: topi.recur(lambda h: (h, h), 0, x), r"step: .* step\(state, x\)"),
+        (lambda x: topi.scanop(x, topi.exp, 0), r"binop: .* binop\(early, late\)"),
+        (lambda x: topi.reduce(x, "add", 0), "binop: .* not callable"),
+        (lambda x: topi.while_loop(lambda a, b: a < b, max, (0, 1)), "cond: .* whole state"),
+        (lambda x: topi.cond(x[0] > 0, abs, lambda: x, x), "if_false: .* operands"),
+    ],
+)
+def test_a_function_with_the_wrong_parameters_is_named(fn, message):
+    with pytest.raises(opdef.TraceError, match=message):
+        opdef.jit(fn)(np.ones(2))
+
+
+def test_a_type_error_within_a_step_stays_the_users():
+    with pytest.raises(TypeError, match="^object of type 'int' has no len"):
+        opdef.jit(lambda x: topi.recur(lambda h, v: len(3), 0, x))(np.ones(2))
+
+
+def test_topi_has_zeros_and_ones_and_points_to_the_operators_that_it_lacks():
+    made = opdef.jit(lambda x: (topi.zeros(x.shape), topi.ones(3, "int8")))(np.ones(2))
+    np.testing.assert_array_equal(made[0], np.zeros(2), strict=True)
+    np.testing.assert_array_equal(made[1], np.ones(3, "int8"), strict=True)
+    with pytest.raises(AttributeError, match="no attribute 'softmax'; use opdef.softmax"):
+        topi.softmax  # noqa: B018
+
+
 def test_a_function_of_pytorch_names_opdefs_own():
     torch = pytest.importorskip("torch")
     for fn, advice in [

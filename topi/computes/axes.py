@@ -33,6 +33,7 @@ from topi.errors import (
     blaming,
 )
 from topi.ir import assumptions, graphs, ranges, scalar, sizes
+from topi.ir.callers import called
 from topi.ir.dtypes import BOOL, FLOAT64, doubled, highest, is_float, is_integer, lowest
 from topi.ir.loops import ENDLESS, Loop, Values, is_endless
 from topi.ir.ranges import Extents
@@ -41,6 +42,9 @@ from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
 from topi.util import trees
 from topi.util.scopes import setting
+
+__all__ = ["compute", "reduce_axis", "reduce", "sum", "prod", "max", "min", "mean", "any", "all"]
+__all__ += ["argmax", "argmin", "variance", "std", "logsumexp"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -117,7 +121,8 @@ def compute(shape: Any, element: Callable[..., Any]) -> Any:
             indices = ranges.indices(dims, depth)
             own = {atom: n for index, n in zip(indices, dims) for atom in sizes.leaves(index)}
             with setting(_extents, {**_extents.get({}), **own}):
-                result = element(*map(scalar.of_size, indices))
+                expected = f"one index for each axis of the shape {dims}"
+                result = called("compute", expected, element, *map(scalar.of_size, indices))
     except NeedsTensors:
         return _as_series(dims, element)
     free = (v for x in trees.leaves(result) if isinstance(x, Scalar) for v in x.free)

@@ -15,6 +15,7 @@ from topi.computes.shapes.views import expand_dims
 from topi.computes.watching import unwatched
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
+from topi.ir.callers import called
 from topi.ir.dtypes import BOOL, carry_dtype, is_complex, promote
 from topi.ir.loops import ENDLESS, Loop, Tensors, Values, in_a_step
 from topi.ir.scalar import Scalar, variables
@@ -46,10 +47,10 @@ def while_loop(
         state = trees.map_leaves(_traced, state)
 
     def flagged(state: Any) -> Any:
-        return ~_truth(cond(state), "cond's result"), state
+        return ~_truth(called("cond", "the whole state", cond, state), "cond's result"), state
 
     def step(carried: Any, _: None) -> Any:
-        new = body(carried[1])
+        new = called("body", "the whole state", body, carried[1])
         if trees.structure(new) != form:
             expected, came = map(trees.describe, (form, trees.structure(new)))
             raise TraceError(f"body's result: expected {expected} like the state, got {came}")
@@ -170,8 +171,9 @@ def cond(
     flag, results = _truth(pred, "pred"), []
     found: Values
     with _noting() as made, unwatched():
-        for branch in (if_true, if_false):
-            results.append(trees.map_leaves(_traced, branch(*operands)))
+        for name, branch in (("if_true", if_true), ("if_false", if_false)):
+            result = called(name, "the operands that follow the branches", branch, *operands)
+            results.append(trees.map_leaves(_traced, result))
         if trees.structure(results[0]) != trees.structure(results[1]):
             raise TypeInferenceError(_MISMATCH.format(*trees.map_leaves(type_of, results)))
         types = [*map(_common_type, *map(trees.leaves, results))]

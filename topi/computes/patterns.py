@@ -1,16 +1,20 @@
-"""Ranges, triangles and repetitions, as in NumPy. Each is a map, and so fuses into its readers."""
+"""Ranges, triangles, rotations and repetitions, as in NumPy. They fuse into their readers."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from topi.computes.axes import compute
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_to, checked_size
-from topi.computes.shapes.along import replaced
+from topi.computes.shapes.along import part, positions, replaced
 from topi.computes.shapes.filling import zeros_like
 from topi.computes.shapes.views import expand_dims, listed, reshape, transpose
-from topi.errors import TypeInferenceError
-from topi.ir import Tensor, ranges, sizes
+from topi.errors import AxisError, TypeInferenceError
+from topi.ir import Size, Tensor, ranges, sizes
 from topi.ir.types import as_axis
 
 
@@ -59,6 +63,27 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     tensor = as_tensor(x)
     a, b = as_axis(axis1, tensor.ndim), as_axis(axis2, tensor.ndim)
     return transpose(tensor, [{a: b, b: a}.get(k, k) for k in range(tensor.ndim)])
+
+
+def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Any:
+    """Rotate `x` by `shift` places along `axis`, or along the flattened `x`, as `numpy.roll`.
+
+    Several shifts and axes pair up, as in NumPy.
+    """
+    x, shifts, axes = as_tensor(x), listed(shift), listed(axis)
+    if axis is None:
+        return reshape(roll(reshape(x, x.size), shift, 0), x.shape)
+    if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
+        raise AxisError(f"axis: expected one for each of the shifts {shift}, got {axis}")
+    for by, k in (zip if len(shifts) == len(axes) else itertools.product)(shifts, axes):
+        if not isinstance(by, int | np.integer | Size):
+            raise TypeInferenceError(f"shift: expected an int or a size, got {by!r}")
+        k = as_axis(k, x.ndim)
+        n = x.shape[k]
+        by = (by if isinstance(by, Size) else int(by)) % ranges.maximum(n, 1)
+        # Two shifted reads, so that the gradient needs no scatter.
+        x = maths.where(positions(x.ndim, k, n) >= by, part(x, k, -by, n), part(x, k, n - by, n))
+    return x
 
 
 def _copied(x: Tensor, axis: int, count: Any, each: bool) -> Tensor:

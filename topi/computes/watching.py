@@ -17,6 +17,7 @@ from topi.computes.external import extern
 from topi.computes.loops import recurrence
 from topi.errors import TraceError
 from topi.ir import Scalar
+from topi.ir.callers import called
 from topi.ir.operators import Operators, tracing
 from topi.ir.overrides import Override, handed_on
 from topi.util import trees
@@ -77,7 +78,7 @@ def recur(
     def emitting(state: Any, element: Any) -> Any:
         noted.clear()
         with setting(_watched, noted):
-            result = step(state, element)
+            result = called("step", "two arguments, as in step(state, x)", step, state, element)
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         return (result[0], (result[1], [x for x, _ in noted])) if is_pair else result
 

@@ -1,11 +1,11 @@
 """The user's code that is calling into a trace, and the values that its variables hold."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
-from topi.errors import OWN_PACKAGES
+from topi.errors import OWN_PACKAGES, TraceError
 from topi.util.interning import postorder
 
 _NOT_USERS = sys.stdlib_module_names.union(OWN_PACKAGES)
@@ -14,6 +14,16 @@ _NOT_USERS = sys.stdlib_module_names.union(OWN_PACKAGES)
 def is_users(frame: FrameType) -> bool:
     """Whether `frame` runs code that is neither opdef's nor the standard library's."""
     return frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_USERS
+
+
+def called(name: str, expected: str, fn: Callable[..., Any], *operands: Any) -> Any:
+    """Call the user's function `name`. If it cannot take `operands`, say what is `expected`."""
+    try:
+        return fn(*operands)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # The function itself raised it.
+            raise
+        raise TraceError(f"{name}: expected a function of {expected} ({error})") from None
 
 
 def traced_line() -> str:

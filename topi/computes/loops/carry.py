@@ -12,6 +12,7 @@ from topi.computes.loops.bodies import Step
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TraceError, TypeInferenceError, blaming
 from topi.ir import DType, Scalar, Shape, Tensor, TensorType, Values, hints, scalar, sizes, trace
+from topi.ir.callers import called
 from topi.ir.dtypes import is_float, promote
 from topi.ir.loops import placeholders
 from topi.ir.tensor import Input
@@ -179,9 +180,8 @@ def split_step(
 
 def split_binop(binop: Any, structure: trees.Structure, early: Values, late: Values) -> list[Any]:
     """The leaves of `binop`'s result, from operands whose leaves are nested as `structure`."""
-    if not callable(binop):
-        raise TraceError(f"binop: expected a function of two arguments, got {binop!r}")
-    result = binop(trees.unflatten(structure, early), trees.unflatten(structure, late))
+    operands = (trees.unflatten(structure, x) for x in (early, late))
+    result = called("binop", "two arguments, as in binop(early, late)", binop, *operands)
     if trees.structure(result) != structure:
         came = trees.describe(trees.structure(result))
         raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")

@@ -1,6 +1,5 @@
 """Slices, reshapes, transposes and gathers: maps that fuse into index arithmetic."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from topi.computes.elementwise.maps import as_tensor, broadcast_read, is_listed,
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
 from topi.ir import Dim, Scalar, Shape, Size, Tensor, hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, UINT64, is_integer
-from topi.ir.types import as_axes, as_axis
+from topi.ir.types import as_axes
 
 _MAX_MAPS = 12  # The most maps that are looked through, from an index back to an `arange`.
 
@@ -105,38 +104,6 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
         shape,
         lambda at: tensor.at(tuple(shape[k] - 1 - i if k in axes else i for k, i in enumerate(at))),
     )
-
-
-def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
-    """Rotate `x` by `shift` places along `axis`, or along the flattened `x`, as `numpy.roll`.
-
-    Several shifts and axes pair up, as in NumPy.
-    """
-    tensor = as_tensor(x)
-    if axis is None:
-        return reshape(roll(reshape(tensor, tensor.size), shift, 0), tensor.shape)
-    shifts, axes = listed(shift), listed(axis)
-    if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
-        raise AxisError(f"axis: expected one for each of the shifts {shift}, got {axis}")
-    for by, along in (zip if len(shifts) == len(axes) else itertools.product)(shifts, axes):
-        if not isinstance(by, int | np.integer | Size):
-            raise TypeInferenceError(f"shift: expected an int or a size, got {by!r}")
-        by = by if isinstance(by, Size) else int(by)
-        tensor = _rolled(tensor, by, as_axis(along, tensor.ndim))
-    return tensor
-
-
-def _rolled(x: Tensor, shift: Dim, axis: int) -> Tensor:
-    """Rotate `x` along `axis` by two shifted reads, so that the gradient needs no scatter."""
-    n = x.shape[axis]
-    by = shift % ranges.maximum(n, 1)
-
-    def element(at: Shape) -> Scalar:
-        i = at[axis] - by
-        same, wrapped = (x.at((*at[:axis], j, *at[axis + 1 :]), "padded") for j in (i, i + n))
-        return scalar.make("where", scalar.at_least_zero(i), same, wrapped)
-
-    return mapped(x.shape, element)
 
 
 def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
