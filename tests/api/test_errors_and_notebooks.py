@@ -44,6 +44,20 @@ def test_a_bounds_error_gives_the_line_and_the_index(quick_target):
     assert not on_cpu or "the index is 7 on axis 0, of length 3" in str(caught.value)
 
 
+@pytest.mark.parametrize("target", ["generic", "llvm"])
+@pytest.mark.parametrize(
+    ("fn", "bad"),
+    [
+        (lambda x, n: topi.recur(lambda h, x: (h + x, h), 0.0, x[:, None] * x, length=n), 7),
+        (lambda x, n: topi.cumsum(x, window=n), -2),
+        (lambda x, n: topi.sum(x, by=n, num_groups=3), 3),
+    ],
+)
+def test_a_bad_length_or_key_is_shown(fn, bad, target):
+    with pytest.raises(opdef.BoundsError, match=f", got {bad}$"):
+        opdef.jit(fn)(X, np.array([1, bad, 2]), target=target)
+
+
 def test_an_error_in_a_relation_shows_the_operator_and_its_inputs():
     op = opdef.define(name="faulty", rel=lambda types, *_: types[0].shape[4])(lambda x: x)
     with pytest.raises(IndexError, match=r"faulty: in its relation, .*Tensor\[\(3,\), float64\]"):
