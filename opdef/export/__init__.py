@@ -47,6 +47,8 @@ def export(specialization: Specialization, path: str | os.PathLike[str]) -> None
         raise UnsupportedError(f"expected a module built for llvm, got one for {target}")
     if obstacles := dict.fromkeys(_obstacles(specialization)):
         raise UnsupportedError(f"an object file cannot hold {'; '.join(obstacles)}")
+    if specialization.record.speculates:  # An object file cannot trace again.
+        specialization = specialization.cautious({})
 
     from topi.cpu import objects
     from topi.cpu.llvm import cross  # They load LLVM.

@@ -236,13 +236,14 @@ class Executable:
 
         # A built module keeps what it has traced, so its guards are not kept.
         guards = self._guards if self._as_of is None else Guards()
+        fn, structure = self.fn, given.structure  # A specialization must not keep the arrays alive.
         return specialize(
-            lambda tensors: self.fn(*trees.unflatten(given.structure, tensors)),
+            lambda tensors: fn(*trees.unflatten(structure, tensors)),
             signature,
-            sizes,
             given.target,
             dispatch.now() if self._as_of is None else self._as_of,
-            lambda: guards.tracing(self.fn, live),
+            lambda: guards.tracing(fn, live),
+            sizes,
         )
 
     def _plan_key(self, target: Any, context: Hashable, arrays: Sequence[Array]) -> Hashable:

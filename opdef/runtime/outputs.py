@@ -130,7 +130,8 @@ class Outputs:
                     x.flags.c_contiguous
                     and (x.itemsize, backend.address(x)) == (out.itemsize, backend.address(out))
                 )
-                if not same or (number, k) in self._program.clashes:
+                speculates = self._plan.specialization.record.speculates  # A rerun needs `x`.
+                if not same or speculates or (number, k) in self._program.clashes:
                     return None
                 pairs.append((1 + number, self._plan.first_result + k))
         return tuple(pairs)

@@ -32,11 +32,16 @@ from topi.lowering.core_kernel import with_shared_operands
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.util import trees
 from topi.util.cache import remember
+from topi.util.interning import cached_property
 
 Action: TypeAlias = Callable[..., object]
 # For profiling: `watch(specialization, step, its bytes, action)` gives what to run for one step.
 Watch: TypeAlias = Callable[[Specialization, Step, int, Action], Action]
 View: TypeAlias = Callable[[Sequence[Array]], Array]  # Finds a tensor among the arrays of a run.
+
+
+class _SpeculationError(Exception):
+    """A check failed in a trace that speculates, so the call must run from a cautious one."""
 
 
 class Plan:
@@ -74,6 +79,12 @@ class Plan:
         is_bare = len(first.actions) == len(self._rest) == 1 and not first.arena_bytes
         self._lone = self._single and is_bare
 
+    @cached_property
+    def _cautious(self) -> Plan:
+        values = self.first.values
+        specialization = self.specialization.cautious(values)
+        return Plan(self.name, specialization, values, self.context, self.workspace, self.watch)
+
     def run(self, inputs: Sequence[Array], out: Any = None) -> Any:
         segment, workspace = self.first, self.workspace
         if self._lone:
@@ -85,6 +96,8 @@ class Plan:
                     workspace.last = segment
                 return out
         if self._needs_host and self.backend.capturing():
+            if self.specialization.record.speculates:
+                return self._cautious.run(inputs, out)
             raise ArgumentError(
                 f"{self.name}: a CUDA graph cannot capture this call, as it uses a library, checks "
                 "an index or a range, or has a size that depends on data; make it outside the graph"
@@ -102,8 +115,11 @@ class Plan:
             if segment.arena_bytes and (arena is None or len(arena) < segment.arena_bytes):
                 arrays[0] = arena = None if segment is self.first else arena
                 arrays[0] = arena = grown(arena, segment.arena_bytes, self.backend, bool(workspace))
-            for action in segment.actions:
-                action(*arrays)
+            try:
+                for action in segment.actions:
+                    action(*arrays)
+            except _SpeculationError:
+                return self._cautious.run(inputs, out)
             if segment.count is None:
                 break
             count = segment.count(arrays)
@@ -313,6 +329,8 @@ def _raiser(segment: Segment, step: ReadStep, flag: View, place: Place) -> Actio
     def check(*arrays: Array) -> None:
         # On the host the flag's lowest byte is quicker to get than a view of the arena.
         if arrays[0].item(place.offset) if on_host else int(flag(arrays)):
+            if specialization.record.speculates:
+                raise _SpeculationError
             inputs, outs = arrays[1 : len(specialization.inputs) + 1], arrays[plan.first_result :]
             # An `out` may have overwritten an input, which then no longer shows the index.
             pairs = ((x, y) for x in inputs for y in outs if y is not None)

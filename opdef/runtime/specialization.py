@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import attrs
@@ -43,10 +44,18 @@ class Specialization:
     record: Dispatching
     inputs: list[Tensor]
     result: Any
+    retrace: Callable[..., "Specialization"]  # Traces for other sizes, as `specialize` does.
     uploads: dict[Hashable, list[Any]] = attrs.Factory(dict)  # The constants, per device.
     # For a size that depends on data, what the trace calls it, if the program has another name.
     renamed: dict[Atom, Atom] = attrs.Factory(dict)
     lowered: dict[Any, Any] = attrs.Factory(dict)  # The program's tensor, for one that it replaces.
+    _cautious: list["Specialization"] = attrs.Factory(list)
+
+    def cautious(self, values: dict[Atom, int]) -> "Specialization":
+        """A specialization of the same function that serves `values`, and does not speculate."""
+        if not any(x.serves(values) for x in self._cautious):
+            self._cautious.append(self.retrace(values, may_speculate=False))
+        return next(x for x in self._cautious if x.serves(values))
 
     @cached_property
     def checks(self) -> list[tuple[frozenset[Atom], Check]]:
@@ -144,10 +153,11 @@ def _walks_along(stage: Stage, layout: str) -> bool:
 def specialize(
     fn: Callable[[Sequence[Tensor]], Any],
     signature: Signature,
-    values: dict[Atom, int],
     target: Target,
     as_of: int,
     guarded: Callable[[], AbstractContextManager[None]],
+    values: dict[Atom, int],
+    may_speculate: bool = True,
 ) -> Specialization:
     """The most general specialization of `fn` that serves `values`.
 
@@ -156,10 +166,12 @@ def specialize(
     """
     known: dict[Atom, int] = {atom: values[atom] for atom in signature.free if atom in values}
     pinned: dict[Atom, int] = {}
+    retrace = partial(specialize, fn, signature, target, as_of, guarded)
 
     def attempt(assumed: dict[Atom, Dim]) -> Specialization:
         kind, assumed = backend_for(target).kind, assumed | pinned
         record = Dispatching(kind, pinned=pinned, target=target, as_of=as_of, values=values)
+        record.may_speculate = may_speculate
         asked: set[Atom] = set()
         outer = sizes.asked.set(asked)
         try:
@@ -173,7 +185,7 @@ def specialize(
             if not new or isinstance(error, DispatchError):
                 raise
         else:
-            specialization = Specialization(signature, assumed, record, inputs, result)
+            specialization = Specialization(signature, assumed, record, inputs, result, retrace)
             specialization.check(values)
             return specialization
         finally:

@@ -12,6 +12,7 @@ from support import LAYOUTS, function_of, junk, same, sample
 import opdef
 import topi
 from opdef.runtime.executable import forget_eager_plans
+from opdef.runtime.specialization import Specialization
 from strategies import kinds
 from strategies.target import backend_for
 
@@ -157,6 +158,23 @@ def test_a_captured_operator_keeps_its_scratch_memory(model):
     model.graph = []
     opdef.cumsum(x, out=out)
     assert len(model.graph) > 2 and all(allocation() for allocation in model.graph)
+
+
+@pytest.mark.slow
+def test_a_captured_gradient_goes_step_by_step(model, monkeypatch):
+    def loss(keys):
+        def step(S, k):
+            return 0.5 * S + k[:, None] * k, k @ S
+
+        return topi.recur(step, topi.full((32, 32), 0, "float32"), keys, 0, loop_ndim=1)[1].sum()
+
+    keys = on_device(np.random.default_rng(0).standard_normal((32, 32), "f4"))
+    backward = opdef.jit(opdef.grad(loss))
+    out = backward(keys)
+    asked, cautious, model.graph = [], Specialization.cautious, []
+    monkeypatch.setattr(Specialization, "cautious", lambda *xs: asked.append(xs) or cautious(*xs))
+    backward(keys, out=out)
+    assert model.graph and asked
 
 
 def test_a_call_that_needs_the_host_is_not_captured(model):

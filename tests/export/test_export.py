@@ -117,6 +117,27 @@ def test_c_gets_the_bits_that_python_does(name):
 
 
 @needs_cc
+@pytest.mark.slow
+def test_a_gradient_that_would_take_chunks_is_right_for_any_gates():
+    def loss(keys, gates):
+        def step(S, x):
+            return x[1] * S + x[0][:, None] * x[0], S.sum(0)
+
+        start = topi.full((32, 32), 0, "float32")
+        return topi.recur(step, start, (keys, gates), 0, loop_ndim=1)[1][:20].sum()
+
+    keys, gates = normal(32, 32), np.r_[1e20, 1e20, np.zeros(30)].astype("float32")
+    keys[0] = 0
+    module = opdef.build(function_of(opdef.grad(opdef.define(loss)), keys, gates))
+    module.export("model")
+    expected = 2 * keys.sum(1, keepdims=True)
+    expected = np.where(np.arange(32)[:, None] < 19, expected, 0).repeat(32, 1)
+    status, found = in_c((keys, gates), keys)
+    assert status == 0
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@needs_cc
 def test_an_index_out_of_range_is_a_status():
     def fn(x, labels):
         return opdef.take_along_axis(opdef.log_softmax(x), labels, 1) + x[labels, 0]

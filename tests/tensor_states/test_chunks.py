@@ -170,11 +170,12 @@ def test_a_nan_reaches_no_other_packed_sequence(num_groups, small):
         return [torch.cat([plain(0 * matrix.double(), *piece)[0] for piece in pieces], 1)]
 
     expected, others = theirs(loop, inputs, [dy])[1], np.r_[0:5, 6:70]
+    backward = opdef.jit(opdef.grad(loss, (1, 2, 3, 4, 5)))
+    close(backward(dy.numpy(), *(x.numpy() for x in inputs)), expected)
+    assert "in chunks of" in backward.explain()
     for x in inputs:
         x[:, 5] = torch.nan
-    backward = opdef.jit(opdef.grad(loss, (1, 2, 3, 4, 5)))
     found = backward(dy.numpy(), *(x.numpy() for x in inputs))
-    assert "in chunks of" in backward.explain()
     close([g[:, others] for g in found], [g[:, others] for g in expected])
 
 

@@ -93,6 +93,10 @@ class Trace:
     pinned: dict[Atom, int] = attrs.Factory(dict)  # The sizes whose values Python asked for.
     # Each tensor -> how often each line of the user's has indexed it.
     indexed: dict[Any, Counter[str]] = attrs.Factory(dict)
+    # A trace `speculates` if it has a fast form that suits only some data, and checks for those.
+    # When a check fails, the call runs again from a trace that may not speculate.
+    may_speculate: bool = True
+    speculates: bool = False
 
     @property
     def on_gpu(self) -> bool:

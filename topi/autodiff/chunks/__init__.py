@@ -37,6 +37,8 @@ def rearranged(stage: Stage) -> Tensors | None:
             return in_blocks(stage)
         if asked.options.get("algorithm") != "chunked" or stage.on_scalars or stage.combine:
             return None
+        if not record.may_speculate:
+            return None
         try:
             moves, chunks = _planned(stage, asked, "it runs")
         except Inapplicable as reason:
@@ -78,10 +80,12 @@ def _joined(chunks: Chunks, g: Tensor, x: Tensor) -> Tensor:
 
 def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunks]:
     """Recognise the step of `stage`, and cut its steps into chunks. Or raise `Inapplicable`."""
-    algorithm = asked.options.get("algorithm")
+    algorithm, record = asked.options.get("algorithm"), trace.current()
     matrices = [k for k, x in enumerate(stage.update) if x.ndim > 1]
     if algorithm == "sequential":
         raise Inapplicable("its schedule asks for that")
+    if not record.may_speculate:
+        raise Inapplicable("a value is NaN or too large for chunks, or a CUDA graph is captured")
     if len(matrices) != 1 or (new := stage.update[matrices[0]]).ndim > 2 or new.dtype.kind != "f":
         raise Inapplicable("its state is not one matrix of floats beside vectors and scalars")
     lengths = *new.shape, stage.shape[stage.axis]
@@ -91,7 +95,8 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     moves = moves if moves.linear else Moves(for_step(stage), matrices[0], reads_late=False)
     # A vector of gates, or a loop within the chunk, costs in proportion to the chunk's length.
     light = moves.linear and all(x is None or sizes.same(x.size, 1) for x in moves.gates)
-    size = (64 if trace.current().on_gpu else 32) if light else 16
+    size = (64 if record.on_gpu else 32) if light else 16
     size = asked.options.get("tile", size) if algorithm == "chunked" else size
-    trace.current().note(f"{doing} in chunks of {size} steps")
+    record.note(f"{doing} in chunks of {size} steps")
+    record.speculates = True
     return moves, Chunks(stage, None, size)

@@ -11,6 +11,7 @@ from functools import reduce
 from operator import mul
 from typing import Any, NamedTuple
 
+from topi.autodiff.chunks.bounds import bounded
 from topi.autodiff.guards import times
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
@@ -56,8 +57,8 @@ class Gates(NamedTuple):
     between: Sequence[Tensor | None] = (None,) * 3
 
     @classmethod
-    def of(cls, gates: Tensor, real: Tensor) -> "Gates":
-        """Multiply up `gates`, of shape (steps, width), at the steps that are `real`."""
+    def of(cls, gates: Tensor) -> "Gates":
+        """Multiply up `gates`, of shape (steps, width)."""
         one, count = scalar.const(1, gates.dtype), gates.shape[0]
 
         def step(state: Values, gate: Values) -> tuple[Values, Values]:
@@ -72,7 +73,7 @@ class Gates(NamedTuple):
             before, after, last = (moveaxis(x, axis, 0) for x in views)
             return before, after, last[0]
 
-        gates = part(maths.where(real[:, None], gates, one), 0, 0, count + 1)
+        gates = part(gates, 0, 0, count + 1)
         later = positions(3, 0, count + 1) > positions(3, 1, count)
         # The axis that is walked comes next to the last long one, so that steps lie close together.
         axis = 0 if sizes.same(gates.shape[1], 1) else 1
@@ -118,7 +119,7 @@ class Chunk(NamedTuple):
         mask, count = self.mask(0) & guard[..., None], z.shape[1]
         given = w + maths.where(guard[..., None], self.read(z, 0, writes), 0)
         scores = self.scores(z, u, 0)
-        inverse = _inverse(scores, mask)
+        inverse = bounded(_inverse(scores, mask))
         mask = mask | (positions(3, 1, count) == positions(3, 2, count))
         values = product("gtns,nsv,gts->gtv", inverse, given, mask)
         return Override.of(_solved_gradient, (scores, given, inverse, mask), (values,)).output()
@@ -129,11 +130,11 @@ class Chunk(NamedTuple):
         total = product("kv,k,v,k->kv", self.state, rows, columns, keep)
         for pair in writes:
             u, w = (
-                product("nsk,sk,sk,s->nsk", x, gates.between[2], self.keep.between[2], self.real)
+                product("nsk,sk,sk->nsk", x, gates.between[2], self.keep.between[2])
                 for x, gates in zip(pair, (self.rows, self.columns))
             )
             total = total + product("nsk,nsv->kv", u, w)
-        return total
+        return bounded(total)
 
 
 def _inverse(scores: Tensor, mask: Tensor) -> Tensor:

@@ -114,6 +114,7 @@ class Moves:
         reads: For each placeholder that stands for `x @ S`, its `x`. S is the state before the
             step, or after it for the placeholders in `late`, if `reads_late` allows any.
         gates: What multiplies the rows and the columns, and the condition for not resetting to 0.
+        decays: The `gates` of the rows and the columns, where the step has them.
         writes: Each is (u, w), and adds their outer product. If the step is `linear`, no w depends
             on a read, but (u, w, z, guard) writes `w + z @ S` where the guard holds.
         update, emit: The rest of the step.
@@ -147,6 +148,7 @@ class Moves:
         informed = dependents([new, *rest, *self.reads.values()], sources)
         self._is_informed = partial(_mentions, informed)
         self.gates, writes, self._keeps = self._sorted(new)
+        self.decays = [x for x in self.gates[:2] if x is not None]
         fixed = *self.gates, *self.reads.values(), *(u for u, _ in writes)
         if any(y.stage in informed for x in fixed if x is not None for y in x.stage.inputs):
             raise Inapplicable("a gate, a query or a key depends on a read of the matrix state")

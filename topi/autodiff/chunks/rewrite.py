@@ -1,10 +1,11 @@
 """A recurrence with a matrix state, as a loop whose steps are chunks of the original steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.algebra import Chunk, Gates, Writes, product
+from topi.autodiff.chunks.bounds import bounded, growth, with_bounded_cotangent
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
@@ -33,28 +34,38 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
     stage, count = chunks.stage, len(chunks.stage.start)
     given, end = dict(zip(stage.parameters, sources)), count + len(stage.elements)
 
-    def turned(states: Tensors) -> Tensors:
-        """`states`, with the axis of the matrix that reads sum over as its rows."""
-        return replaced(states, moves.matrix, moveaxis(states[moves.matrix], moves.axis - 2, -2))
+    def turned(states: Tensors, checked: Callable[[Tensor], Tensor]) -> Tensors:
+        """`states`, with the matrix `checked`, and the axis that reads sum over as its rows."""
+        matrix = moveaxis(checked(states[moves.matrix]), moves.axis - 2, -2)
+        return replaced(states, moves.matrix, matrix)
 
     def step(state: Tensors, chunk: Tensors) -> tuple[Tensors, Tensors]:
         first, elements = dict(zip(stage.parameters, state)), stage.parameters[count:end]
-        return _Step(moves, given | first, dict(zip(elements, chunk)), chunk[len(elements)]).run()
+        values, real = dict(zip(elements, chunk)), chunk[len(elements)]
+        return _Step(moves, given | first, values, real, state[count:]).run()
 
     real, skips = chunks.real([stage.axis]), None
     elements = [*sources[count:end], real]
     if stage.skips is not None:
         real, skips = real & ~elements[stage.skips], len(elements)
         elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])
-    loop = step, turned(sources[:count]), elements, chunks.outer, stage.axis
+    start = [*turned(sources[:count], bounded)]
+    start += [zeros((*stage.final_shape, *x.shape), x.dtype) for x in moves.decays]
+    loop = step, start, elements, chunks.outer, stage.axis
     outputs = make_loop(*loop, skips=skips, chunked=cast(int, chunks.inner[0])).outputs
-    return [*outputs[:-count], *turned(outputs[-count:])]
+    ys, finals, _ = parts(outputs, len(stage.emit), count)
+    return [*ys, *turned(finals, with_bounded_cotangent)]
 
 
 class _Step:
-    """One chunk of `elements`. `first` has the states before it, and what the loop captures."""
+    """One chunk of `elements`. `first` has the states before it, and what the loop captures.
 
-    def __init__(self, moves: Moves, first: Known, elements: Known, real: Tensor) -> None:
+    `grown` has the `growth` of each of the step's decays, and follows the other states.
+    """
+
+    def __init__(
+        self, moves: Moves, first: Known, elements: Known, real: Tensor, grown: Tensors
+    ) -> None:
         self.moves, self.first, self.real, self.size = moves, first, real, real.shape[0]
         self.elements, self.finals = {real: real, **elements}, dict[Tensor, Tensor]()
         for needed in moves.early:  # With a loop for each, least work stays within loops.
@@ -66,16 +77,30 @@ class _Step:
         writes = (x for write in moves.writes for x in (write if moves.linear else write[:1]))
         early = [x for x in (*moves.gates, *moves.reads.values(), *writes) if x is not None]
         self.known = dict(zip(early, self._walk(early, [], self.elements)))
-        gates = (Gates() if x is None else Gates.of(self.known[x], real) for x in moves.gates)
-        self.chunk = Chunk(first[moves.state], real, *gates)
+        gates = {x: self._padded(self.known[x], True) for x in moves.gates if x is not None}
+        self.grown = list[Tensor]()
+        for x, before in zip(moves.decays, grown):
+            largest, last = growth(before, gates[x])
+            gates[x] = bounded(gates[x], largest)
+            self.grown.append(last)
+        running = (Gates() if x is None else Gates.of(gates[x]) for x in moves.gates)
+        self.chunk = Chunk(first[moves.state], real, *running)
+
+    def _padded(self, x: Tensor, fill: bool = False) -> Tensor:
+        """`x`, whose first axis counts the steps, with 0 or 1 at the steps that are not real."""
+        return choose(self.real, [x], [maths.cast(fill, x.dtype)])[0]
+
+    def _factor(self, x: Tensor) -> Tensor:
+        """`x` as a factor of the chunk's products. The steps that are not real contribute 0."""
+        return bounded(self._padded(x)) if x.dtype.kind == "f" else x
 
     def run(self) -> tuple[Tensors, Tensors]:
         """The states after the chunk, and what its steps emit, which is 0 unless they are real."""
         writes, outputs = self._by_products() if self.moves.linear else self._by_steps()
         count, matrix = len(self.moves.emit), self.chunk.next_state(writes)
-        emit = choose(self.real, outputs[:count], [zeros((), y.dtype) for y in outputs])
         finals = self.finals | dict(zip(self.small, outputs[count:]))
-        return inserted([finals[x] for x in self.moves.update], self.moves.matrix, matrix), emit
+        states = inserted([finals[x] for x in self.moves.update], self.moves.matrix, matrix)
+        return [*states, *self.grown], [*map(self._padded, outputs[:count])]
 
     def _one(self, results: Tensors, small: Tensors, values: Known) -> tuple[Tensors, Tensors]:
         """Compute the next `small` states and the `results` of one step that has these `values`."""
@@ -93,13 +118,13 @@ class _Step:
         return hoisted(step, [self.first[x] for x in small], [*values.values()], (self.size,), 0)
 
     def _stacked(self, tensors: Sequence[Tensor]) -> Tensor:
-        own = [self.known[x] for x in tensors]
+        own = [self._factor(self.known[x]) for x in tensors]
         return stack(own) if len(own) > 1 else own[0][None]
 
     def _queries(self, x: Tensor) -> Tensor:
         """The values of `x`, whose last axis is that of the matrix's rows, with the axes "gtk"."""
         shape = self.size, sizes.product(x.shape[:-1]), x.shape[-1]
-        return moveaxis(reshape(self.known[x], shape), 1, 0)
+        return moveaxis(reshape(self._factor(self.known[x]), shape), 1, 0)
 
     def _by_products(self) -> tuple[Writes, Tensors]:
         """The writes and the outputs, if the writes are linear in the reads."""
@@ -112,7 +137,8 @@ class _Step:
             writes.append((u, self.chunk.solved(u, w, z, guard, writes)))
         for result, x in moves.reads.items():
             found = self.chunk.read(self._queries(x), result in moves.late, writes)
-            values[result] = reshape(moveaxis(found, 1, 0), (self.size, *result.shape))
+            found = moveaxis(with_bounded_cotangent(found), 1, 0)
+            values[result] = reshape(found, (self.size, *result.shape))
         return writes, self._walk(moves.emit, self.small, values)
 
     def _by_steps(self) -> tuple[Writes, Tensors]:
@@ -130,7 +156,7 @@ class _Step:
             decays = None if gates is None else rest[-1]
             for result, first, scores in zip(moves.reads, rest[::2], rest[1::2]):
                 later = product("gns,nsv,sv,gs->gv", scores, written, decays, mask)
-                values[result] = reshape(first + later, result.shape)
+                values[result] = reshape(with_bounded_cotangent(first + later), result.shape)
             update, (*emit, w) = self._one(results, small, values)
             return [maths.where(positions(3, 1, count) == t, w[:, None], written), *update], emit
 
@@ -138,4 +164,5 @@ class _Step:
         start = [blank, *(self.first[x] for x in small)]
         elements = [x for x in (*self.elements.values(), *own, gates) if x is not None]
         outputs = make_loop(step, start, elements, (count,), 0).outputs
-        return [(u, outputs[len(moves.emit)])], replaced(outputs, len(moves.emit))
+        w = moveaxis(self._factor(moveaxis(outputs[len(moves.emit)], 1, 0)), 0, 1)
+        return [(u, w)], replaced(outputs, len(moves.emit))

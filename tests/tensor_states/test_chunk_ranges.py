@@ -1,0 +1,146 @@
+"""Values near the ends of the float range, where chunks must give way to the plain loop."""
+
+import numpy as np
+import pytest
+import torch
+from support import run, seeds
+
+import opdef
+import topi
+from examples import linear_layers as layers
+from opdef.runtime.specialization import Specialization
+
+
+@pytest.fixture
+def reruns(monkeypatch):
+    """The cautious specializations that calls have asked for."""
+    found, cautious = [], Specialization.cautious
+
+    def noted(*args):
+        found.append(cautious(*args))
+        return found[-1]
+
+    monkeypatch.setattr(Specialization, "cautious", noted)
+    return found
+
+
+def case(step):
+    """The inputs of `step` on one series of 70 tokens, and then the cotangents of its results."""
+    inputs = layers.random_inputs(step, 1, 70, 1, 32)
+    return [x.numpy() for x in (*inputs, torch.randn(1, 70, 1, 32), torch.randn_like(inputs[0]))]
+
+
+def backward(step):
+    return opdef.jit(lambda *xs: opdef.vjp(layers.layer(step), *xs[:-2])[1](xs[-2:]))
+
+
+def plain_gradients(step, arrays):
+    leaves = [torch.tensor(x, requires_grad=True) for x in arrays[:-2]]
+    results, cotangents = layers.plain_loop(step, *leaves), [*map(torch.tensor, arrays[-2:])]
+    return [g.numpy() for g in torch.autograd.grad(results, leaves, cotangents)]
+
+
+def close_at_each_step(found, expected):
+    """Each token has its own tolerance, so that a huge gradient hides no error in a tiny one."""
+    for got, want in zip(found, expected, strict=True):
+        scale = np.abs(want).max(tuple(range(2, want.ndim)), keepdims=True)
+        assert np.isfinite(want).all() and (np.abs(got - want) <= 2e-3 * scale + 1e-36).all()
+
+
+def gates_overflow(S, q, k, v, gate, dy, dS):
+    S[:], gate[0, 2], gate[0, 3:5], k[0, 2:4], dy[0, 4:], dS[:] = 0, 1e-30, 1e20, 0, 0, 0
+
+
+def gates_underflow_and_grow_back_in_later_chunks(S, q, k, v, gate, dy, dS):
+    S *= 1e9
+    gate[:], gate[0, :2], k[:] = 2.5, 1e-23, 0
+
+
+def a_huge_state_decays(S, q, k, v, gate, dy, dS):
+    S *= 1e30
+    gate[0, 5:7], k[:] = 1e-25, 0
+
+
+def queries_times_keys_overflow(S, q, k, v, gate, dy, dS):
+    for x, scale in ((q, 1e25), (k, 1e25), (v, 1e-25), (dy, 1e-25)):
+        x *= scale
+
+
+def a_huge_cotangent_decays(S, q, k, v, gate, dy, dS):
+    gate[0, 5:7], dy[0, :20], dS[:] = 1e-25, 0, 0
+    dy *= 1e30
+
+
+def a_huge_final_cotangent_decays(S, q, k, v, gate, dy, dS):
+    gate[0, 66:68], dy[:] = 1e-25, 0
+    dS *= 1e30
+
+
+SPOILERS = [
+    *(gates_overflow, gates_underflow_and_grow_back_in_later_chunks, a_huge_state_decays),
+    *(queries_times_keys_overflow, a_huge_cotangent_decays, a_huge_final_cotangent_decays),
+]
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("width", ["scalar", "vector"])
+@pytest.mark.parametrize("spoil", SPOILERS, ids=lambda spoil: spoil.__name__)
+def test_extreme_values_give_the_gradients_of_the_plain_loop(spoil, width, quick_target):
+    step, arrays = (layers.gla if width == "vector" else layers.retnet), case(layers.gla)
+    arrays[4] = arrays[4] if width == "vector" else arrays[4][..., 0].copy()
+    spoil(*arrays)
+    gradients = backward(step)
+    close_at_each_step(run(gradients, *arrays), plain_gradients(step, arrays))
+    assert "too large for chunks" in gradients.explain()
+
+
+@pytest.mark.parametrize("seed", seeds(1, 12))
+def test_random_magnitudes(seed):
+    step, rng = [layers.gated_delta, layers.kimi_delta][seed % 2], np.random.default_rng(seed)
+    gradients, compared = backward(step), 0
+    for _ in range(12):
+        arrays = case(step)
+        for k in rng.choice([1, 3, 4, 6], 2):  # The queries, values, gates and cotangents.
+            first = rng.integers(68)
+            arrays[k][:, first : first + 2] *= 10.0 ** rng.integers(-17, 9)
+        expected = plain_gradients(step, arrays)
+        if all(np.isfinite(g).all() for g in expected):
+            found, compared = gradients(*arrays), compared + 1
+            close_at_each_step(found[:4], expected[:4])
+    assert compared > 6
+
+
+@pytest.mark.sweep(1)
+def test_tiny_gates_a_few_large_ones_and_any_padding_stay_in_chunks(reruns):
+    def step(S, x):
+        return layers.gated_delta(S, *x)
+
+    def layer(S, *data):
+        return topi.recur(step, S, data, axis=1, loop_ndim=3, length=np.array([[50]]))[::-1]
+
+    arrays = case(layers.gated_delta)
+    arrays[4][0, 3:9, 0] = 0, 1e-30, 1e-30, 3, 3, -1
+    short = [x[:, :50].copy() if x.shape[1] == 70 else x for x in arrays]
+    for x in arrays[1:-1]:
+        x[:, 50:60], x[:, 60:] = np.nan, 1e38
+    found = opdef.jit(lambda *xs: opdef.vjp(layer, *xs[:-2])[1](xs[-2:]))(*arrays)
+    close_at_each_step(
+        [g[:, :50] for g in found[:4]], plain_gradients(layers.gated_delta, short)[:4]
+    )
+    assert not reruns
+
+
+@pytest.mark.sweep(1)
+def test_a_rerun_sees_the_inputs_that_out_overwrites(reruns):
+    step, arrays = layers.gla, case(layers.gla)
+    a_huge_state_decays(*arrays)
+    expected, v = plain_gradients(step, arrays), arrays[3].copy()
+
+    def halved_and_by_queries(S, q, k, v, gate, *cotangents):
+        half = 0.5 * v
+        by_queries = opdef.vjp(layers.layer(step), S, q, k, 2 * half, gate)[1](cotangents)[1]
+        return half, by_queries
+
+    opdef.jit(halved_and_by_queries)(*arrays, out=(arrays[3], arrays[1]))
+    close_at_each_step([arrays[3], arrays[1]], [v / 2, expected[1]])
+    assert len(reruns) == 1
