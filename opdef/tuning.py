@@ -12,7 +12,7 @@ import numpy as np
 from opdef.api.jit import Jitted
 from opdef.api.module import Module
 from opdef.api.op import Op
-from opdef.arrays import host_array, is_torch, on_host
+from opdef.arrays import is_torch, on_host
 from opdef.runtime.arena import Workspace
 from opdef.runtime.executable import Executable, forget_plans_of
 from opdef.runtime.report import aligned, launches
@@ -139,7 +139,7 @@ def tuned(fn: Any, args: Any, named: Any, target: Any, progress: Progress) -> Tu
     if isinstance(fn, Module) and named:
         raise ArgumentError(f"tune: a module takes no attrs, got {', '.join(named)}")
     base, inputs = fn._prepare(args, named)
-    run = partial(Candidate, base, tuple(map(_unwrapped, beside_floats(inputs))), target)
+    run = partial(Candidate, base, tuple(map(_detached, beside_floats(inputs))), target)
     definition = run(lambda _: _OWN_COMPUTE)
     picks, lines, names, saved = dict.fromkeys(definition.calls, _OWN_COMPUTE), [], [], []
     for site, (call, *_) in definition.calls.items():
@@ -200,13 +200,10 @@ def _contest(
     return best, table
 
 
-def _unwrapped(value: Any) -> Any:
-    """Detach the torch tensors in an input, and view CPU tensors as arrays, which run faster."""
+def _detached(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_unwrapped, value))
-    if not is_torch(value):
-        return value
-    return host_array(value.detach(), "tune") if value.is_cpu else value.detach()
+        return tuple(map(_detached, value))
+    return value.detach() if is_torch(value) else value
 
 
 def timed(candidates: list[Candidate], out: Any, progress: Progress) -> list[float]:

@@ -203,17 +203,11 @@ class _Using(Op):
     """The operator `base` with one implementation forced. The two share all registrations."""
 
     _base: Op
+    gradient: Any = property(lambda self: self._base.gradient)
 
     def __init__(self, base: Op, forced: Forced) -> None:
-        vars(self).update(vars(base), _base=base, forced=forced, _executables={})
-
-    @property
-    def gradient(self) -> Any:
-        return self._base.gradient
-
-    @gradient.setter
-    def gradient(self, function: Any) -> None:
-        self._base.gradient = function
+        own = {"_base": base, "forced": forced, "_executables": {}}
+        vars(self).update(vars(base), register_gradient=base.register_gradient, **own)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Using, (self._base, self.forced)

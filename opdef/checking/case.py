@@ -110,10 +110,9 @@ class Case:
         given = (x.copy() for x in self.arrays) if arrays is None else arrays
         return self.nested(x.item() if k in self.weak else x for k, x in enumerate(given))
 
-    def types(self, shapes: Iterable[Any] | None = None) -> list[Any]:
-        """The type of each input, with its own shapes or with `shapes`."""
-        shapes = [x.shape for x in self.arrays] if shapes is None else shapes
-        pairs = enumerate(zip(shapes, self.arrays))
+    def types(self, lengths: dict[Group, Any] | None = None) -> list[Any]:
+        """The type of each input, with any other `lengths` for some groups of axes."""
+        pairs = enumerate(zip(self.shapes(lengths or {}), self.arrays))
         leaves = (TensorType(shape, x.dtype, weak=k in self.weak) for k, (shape, x) in pairs)
         return list(map(conversions.type_of, self.nested(leaves)))
 
@@ -146,6 +145,14 @@ class Case:
         """The length of the shortest axis in `group`."""
         return int(min(self.arrays[leaf].shape[axis] for leaf, axis in group))
 
+    def shapes(self, lengths: dict[Group, Any]) -> list[list[Any]]:
+        """The shape of each array, if some groups of axes had these `lengths`."""
+        shapes = [list(x.shape) for x in self.arrays]
+        for group, length in lengths.items():
+            for leaf, axis in group:
+                shapes[leaf][axis] += length - self.length(group)
+        return shapes
+
     def taking(self, group: Group, positions: Iterable[int]) -> Case:
         """Return this case with the axes in `group` indexed by `positions`, which wrap around."""
         arrays, chosen = list(self.arrays), np.fromiter(positions, int)
@@ -169,6 +176,5 @@ def wide(x: Array) -> Array:
 def _copied(value: Any, name: str) -> Array:
     if isinstance(value, Operators | TensorType):
         raise ArgumentError(f"{name}: expected an array as an example, got {value!r}")
-    value = value.detach() if users.is_torch(value) else value
-    value = users.to_host(value) if users.on_gpu(value, name) else value
+    value = users.to_host(value) if users.is_torch(value) or users.on_gpu(value, name) else value
     return np.array(users.host_array(value, name), order="C")

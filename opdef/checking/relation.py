@@ -34,15 +34,10 @@ def result_type(case: Case) -> Any:
 def check_symbolic(case: Case, groups: Sequence[Group]) -> None:
     """Test that inference on named sizes gives the concrete type once the sizes are put in."""
     expected = result_type(case)
-    shapes: list[list[Any]] = [list(x.shape) for x in case.arrays]
-    values = {}
-    for number, group in enumerate(groups):
-        name = sizes.size(f"n{number}")
-        for leaf, axis in group:
-            if case.length(group) > 1:  # An axis of one may be there to broadcast.
-                values.update(dict.fromkeys(name.leaves, case.length(group)))
-                shapes[leaf][axis] += name - case.length(group)
-    types = case.types(shapes)
+    # An axis of one keeps its length, as it may be there to broadcast.
+    names = {x: sizes.size(f"n{k}") for k, x in enumerate(groups) if case.length(x) > 1}
+    values = {atom: case.length(group) for group, name in names.items() for atom in name.leaves}
+    types = case.types(names)
     rules: dict[str, Callable[..., Any]] = {"compute": tracing.computed_type}
     if case.op.rel is not None:
         rules["relation"] = tracing.related_type

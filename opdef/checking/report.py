@@ -134,16 +134,13 @@ def _attrs(case: Case) -> list[str]:
 
 def reproduction(case: Case, keywords: dict[str, Any]) -> str:
     """The text of a `check` call that meets the same fault. Long arrays come from the error."""
-    texts = [_literal(x, k in case.weak) for k, x in enumerate(case.arrays)]
-    op, count = case.op, len(case.op.inputs)
-    parts = case.nested(texts)
-    if None not in texts:
-        inputs = [*map(_argument, parts[:count])]
-        inputs += [f"{name}={_argument(part)}" for name, part in op._named(parts).items()]
-    else:
-        places = [k for k, x in enumerate(case.nested(case.arrays)) if k >= count and x is not None]
-        inputs = ["*error.inputs" + f"[:{count}]" * bool(places)]
-        inputs += [f"{op.input_names[k]}=error.inputs[{k}]" for k in places]
+    op, stored = case.op, (f"error.inputs[{k}]" for k in range(len(case.form)))
+    parts = case.nested(
+        _literal(x, k in case.weak) if x.size <= _MAX_LITERAL else place
+        for k, (place, x) in enumerate(trees.named_leaves(case.nested(case.arrays), stored))
+    )
+    inputs = [*map(_argument, parts[: op._arity])]
+    inputs += [f"{name}={_argument(part)}" for name, part in op._named(parts).items()]
     listed = ", ".join(f"{name!r}: {spelled(value)}" for name, value in case.named.items())
     named = [f"attrs={{{listed}}}"] if listed else []
     named += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
@@ -170,11 +167,11 @@ def _number(value: Any) -> str:
     return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
 
 
-def _literal(x: Array, weak: bool) -> str | None:
-    """Spell `x` as Python, or return None if it is too long. A `weak` array is a number."""
+def _literal(x: Array, weak: bool) -> str:
+    """Spell `x` as Python. A `weak` array is a number."""
     if weak:
         return _number(x.item())
     dtype = "ml_dtypes.bfloat16" if x.dtype.name == "bfloat16" else repr(x.dtype.name)
     if not x.size:
         return f"np.zeros({x.shape}, {dtype})"
-    return f"np.array({shown(x, _number, x.size)}, {dtype})" if x.size <= _MAX_LITERAL else None
+    return f"np.array({shown(x, _number, x.size)}, {dtype})"

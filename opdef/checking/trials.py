@@ -45,12 +45,8 @@ class Trial(NamedTuple):
 
 def sized(case: Case, lengths: dict[Group, int]) -> Case:
     """A case of zeros that is like `case`, but has these `lengths` on some groups of axes."""
-    shapes = [list(x.shape) for x in case.arrays]
-    for group, length in lengths.items():
-        for leaf, axis in group:
-            shapes[leaf][axis] += length - case.length(group)
-    blank = (np.broadcast_to(np.zeros((), x.dtype), s) for x, s in zip(case.arrays, shapes))
-    return attrs.evolve(case, arrays=tuple(blank))
+    zeros = (np.zeros((), x.dtype) for x in case.arrays)
+    return attrs.evolve(case, arrays=tuple(map(np.broadcast_to, zeros, case.shapes(lengths))))
 
 
 def trials(

@@ -99,12 +99,10 @@ class Declaration:
         pairs = zip(self.keywords, inputs[self._arity :])
         return {name: value for name, value in pairs if value is not None}
 
-    def _knows(self, function: Callable[..., Any] | None, inputs: Sequence[Any]) -> bool:
-        """Whether `function` exists, and has a parameter for each keyword among `inputs`."""
-        if function is None or not (named := self._named(inputs)):
-            return function is not None
+    def _knows(self, function: Callable[..., Any], inputs: Sequence[Any]) -> bool:
+        """Whether `function` has a parameter for each keyword-only input among `inputs`."""
         try:
-            return named.keys() <= inspect.signature(function).parameters.keys()
+            return all(x in inspect.signature(function).parameters for x in self._named(inputs))
         except ValueError:  # It is written in C.
             return False
 
@@ -130,8 +128,8 @@ class Declaration:
 
     def _relation(self, attrs: Any) -> Callable[[list[Any], Reporter], Any]:
         """Wrap `rel` as the solver's `rule(types, reporter)`. An omitted input's type is None."""
+        assert self.rel is not None
         rel = self.rel
-        assert rel is not None
 
         def relation(types: list[Any], reporter: Reporter) -> Any:
             *inputs, result = types
@@ -144,7 +142,7 @@ class Declaration:
             except OpdefError:
                 raise
             except Exception as error:
-                _name_in(error, f"{self.name}: in its relation, for the inputs {tuple(inputs)}")
+                error.add_note(f"{self.name}: in its relation, for the inputs {tuple(inputs)}")
                 raise
 
         return relation
@@ -180,14 +178,6 @@ class Declaration:
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
-
-
-def _name_in(error: Exception, place: str) -> None:
-    """Put `place` before the message of `error` if that is plain text, and else in a note."""
-    if error.args == (str(error),):
-        error.args = (f"{place}: {error}",)
-    else:
-        error.add_note(place)
 
 
 def _inputs_of(compute: Callable[..., Any], has_attrs: bool) -> list[_Parameter]:

@@ -42,7 +42,6 @@ def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
     Equal values have equal derivatives unless one side computes them in jumps, as a table or a
     bisection does, or the operator's author has set a gradient other than the true one.
     """
-
     given = {producer(x) for x in trees.present(inputs)}
 
     def stages(value: Any) -> list[Stage]:
@@ -57,19 +56,16 @@ def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
         return opaque or any(x.op in _JUMPS or not is_float(x.dtype) for x in nodes)
 
     def is_set(stage: Stage) -> bool:
-        rule = stage.rule if isinstance(stage, Override) else None
-        return isinstance(rule, _Registered) and not _is_checked(rule.gradient)
+        if not (isinstance(stage, Override) and isinstance(stage.rule, _Registered)):
+            return False
+        # The gradients that opdef itself registers are tested against finite differences.
+        return not str(getattr(stage.rule.gradient, "__module__", "")).startswith("opdef.")
 
     def stops(stage: Stage) -> bool:
         return any(x.op == "stop_gradient" for x in scalar.walk(stage.formulas))
 
     fits = not any(jumps(x) or is_set(x) for x in stages(result))
     return fits and not any(stops(x) or is_set(x) for x in stages(own))
-
-
-def _is_checked(gradient: Any) -> bool:
-    """Whether `gradient` is opdef's own, and so is tested against finite differences."""
-    return str(getattr(gradient, "__module__", "")).startswith("opdef.")
 
 
 def borrowed(own: Any, result: Any) -> Any:

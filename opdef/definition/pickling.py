@@ -4,7 +4,6 @@ A pickle by value holds one cloudpickle payload, so plain `pickle` copes with la
 The copy stays out of the registry, and a process makes one copy per payload, with one set of plans.
 """
 
-import importlib
 import io
 import pickle
 import sys
@@ -20,10 +19,10 @@ _copies: dict[bytes, Any] = {}
 _subject: ContextVar[Any] = ContextVar("pickled", default=None)
 
 
-def reduce(thing: Any) -> tuple[Any, ...]:
+def reduce(thing: Any) -> str | tuple[Any, ...]:
     """The `__reduce__` method of operators and jitted functions."""
     if thing is not _subject.get() and (name := _importable_name(thing)):
-        return _imported, (thing.__module__, name)
+        return name
     if _subject.get() is not None:
         # State that follows the object may refer back to it, as a gradient often does.
         return object.__new__, (type(thing),), thing.__getstate__()
@@ -64,10 +63,6 @@ def _payload(thing: Any, for_token: bool = False) -> bytes:
     with setting(_subject, thing):
         Pickler(file := io.BytesIO()).dump(thing)
     return file.getvalue()
-
-
-def _imported(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
 
 
 def _made(payload: bytes) -> Any:
