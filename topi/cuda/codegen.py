@@ -7,15 +7,15 @@ import attrs
 
 from topi.cuda.packs import Pack
 from topi.cuda.printer import CUDA, memory_type, value_type
-from topi.cuda.scheduling import HEADER_WORDS, Template, aggregate_bytes
+from topi.cuda.scheduling import HEADER_WORDS, Template
+from topi.gpu.aggregates import struct_bytes
 from topi.gpu.compensated import compensated
 from topi.gpu.functions import Source
 from topi.gpu.nests import Nest
 from topi.gpu.printer import block, kernel_file
 from topi.gpu.products import Product
-from topi.gpu.teams import CoreLayout
+from topi.gpu.teams import Buffer
 from topi.ir import scalar
-from topi.ir.dtypes import DType
 from topi.lowering.kernels import CompactKernel, Kernel, ScanKernel
 from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel
@@ -44,11 +44,10 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
     code.add(_arguments(legal, immediates))
     if layout:
         code.constants(SCRATCH=layout.words is not scalar.ZERO)
-        code.series(layout, [*_buffers(layout), *Nest(layout, CUDA).series()])
+        code.series(layout, [*_buffers(layout.buffers), *Nest(layout, CUDA).series()])
     elif isinstance(legal, ProductKernel) and template.tiles:
         product = Product(legal, template.tiles, CUDA)
-        code.constants(SPLIT=int(template.tiles.split))
-        code.product(product, template.tiles.split, [_scratch("partials", product.partial_dtype)])
+        code.product([*_buffers(product.buffers), *product.lines])
     else:
         code.constants(**_constants(kernel, template))
         _elements(code, legal, template)
@@ -73,17 +72,13 @@ def _elements(code: Source, kernel: Kernel, template: Template) -> None:
         code.formulas("element", "At at, Loads in, int j", "State", elements, named=pack.named)
 
 
-def _scratch(name: str, dtype: DType) -> str:
-    return f"auto {name} = reinterpret_cast<{value_type(dtype)}*>(a.scratch);"
-
-
-def _buffers(layout: CoreLayout) -> Iterator[str]:
-    for k, (dtype, size, home) in enumerate(layout.buffers):
-        if home != "global":
-            form = CUDA.shared if home == "shared" else CUDA.local
-            yield form.format(type=value_type(dtype), name=f"s{k}", size=max(size.value, 1))
-        elif layout.words is not scalar.ZERO:
-            yield _scratch(f"s{k}", dtype)
+def _buffers(buffers: Sequence[Buffer]) -> Iterator[str]:
+    for k, (dtype, size, home) in enumerate(buffers):
+        if home == "global":
+            yield f"auto s{k} = reinterpret_cast<{value_type(dtype)}*>(a.scratch);"
+        else:
+            space = "alignas(16) __shared__ " if home == "shared" else ""
+            yield f"{space}{value_type(dtype)} s{k}[{max(size.value, 1)}];"
 
 
 def _recast(kernel: Kernel, template: Template) -> Kernel:
@@ -98,7 +93,7 @@ def _recast(kernel: Kernel, template: Template) -> Kernel:
 
 def _constants(kernel: Kernel, template: Template) -> dict[str, int]:
     # The bytes of shared memory that each thread needs for anything but loaded elements.
-    other = 2 * aggregate_bytes(kernel) if isinstance(kernel, ScanKernel) else 0
+    other = 2 * struct_bytes(kernel)[1] if isinstance(kernel, ScanKernel) else 0
     other = 2 * template.run if template.name == "compact" else other
     return {
         "ITEMS": template.items,

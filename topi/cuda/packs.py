@@ -57,7 +57,7 @@ class Pack:
 
     def _fetch(self, load: Scalar) -> list[str]:
         (offset, guard), step = load.args, self._steps[load]
-        each = Printer(CUDA, self.named)
+        each = Printer(CUDA, self._kernel, self.named)
         if step is None:
             move = each.guarded(guard, f"{self._field(load)} = a.b{load.operand}[{each(offset)}];")
             return _for_elements([*each.lines, move])
@@ -65,26 +65,26 @@ class Pack:
         if guard is not TRUE:
             wanted = f"mask |= u32({each(guard)}) << j;"
             mask = ["u32 mask = 0;", *_for_elements([*each.lines, wanted])]
-        first = Printer(CUDA)
+        first = Printer(CUDA, self._kernel)
         pointer = f"a.b{load.operand} + {first(offset)}"
         move = f"load_vector<{step}>(in.{self._fields[load]}, {pointer}, mask);"
         return block("", [*mask, *first.lines, move])
 
     def emit(self, update: Sequence[Scalar] = ()) -> list[str]:
         """Write the C++ function that computes one element's stores and next state, `update`."""
-        text, effects = Printer(CUDA, self.named), []
+        text, effects = Printer(CUDA, self._kernel, self.named), []
         for k, store in enumerate(self._kernel.stores):
             if k in self._held:
                 effects += [f"out.v{k}.{_slot(self._held[k])} = {text(store.value)};"]
             else:
-                effects += [text.store(self._kernel, store)]
+                effects += text.effects([store])
         if update:
             effects += [f"state = State{{{', '.join(map(text, update))}}};"]
         given = "const Args& a, const At& at, const Loads& in, int j, State& state, Stores& out"
         return block(f"DEVICE void emit({given})", [*text.lines, *effects])
 
     def flush(self) -> list[str]:
-        text, moves = Printer(CUDA), []
+        text, moves = Printer(CUDA, self._kernel), []
         for k, step in self._held.items():
             store = self._kernel.stores[k]
             first = f"a.b{store.operand} + {text(store.offset)}"

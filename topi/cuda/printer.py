@@ -16,7 +16,13 @@ _INFIX = {
 }  # fmt: skip
 # Signed overflow is undefined in C++, so on integers these go through an unsigned type.
 _WRAPPING = {"add", "subtract", "multiply", "negative", "shl"}
-_FUNCTIONS = {"abs": "fabs", "power": "pow", "multiply_add": "fma"}
+_LIBM = {"abs": "fabs", "power": "pow", "multiply_add": "fma"}
+_BUILT_IN = {
+    "from_float16": "__nv_half2float",
+    "to_float16": "__nv_float2half_rn",
+    "shuffle": "shuffle",
+    "vote": "__syncthreads_or",
+}
 
 
 def value_type(dtype: DType) -> str:
@@ -59,16 +65,10 @@ def _expression(x: Scalar, args: Sequence[str]) -> str:
             return f"{value_type(x.dtype)}({args[0]})"
         case "bitcast":
             return f"bit_cast<{value_type(x.dtype)}>({args[0]})"
-        case "from_float16":
-            return f"__nv_half2float({args[0]})"
-        case "to_float16":
-            return f"__nv_float2half_rn({args[0]})"
-        case "shuffle":
-            return f"shuffle({args[0]}, {args[1]})"
         case "index_divide":
             return f"index_divide({args[0]}, {args[2]}, {args[3]})"
-    function = _FUNCTIONS.get(x.op, x.op.replace("arc", "a"))
-    return f"{function}{'f' * (x.dtype.itemsize == 4)}({', '.join(args)})"
+    in_libm = _LIBM.get(x.op, x.op.replace("arc", "a")) + "f" * (x.dtype.itemsize == 4)
+    return f"{_BUILT_IN.get(x.op, in_libm)}({', '.join(args)})"
 
 
 def _literal(x: Scalar) -> str:
@@ -92,10 +92,7 @@ def _head(name: str, parameters: Sequence[Sequence[str]], gives: str) -> str:
 CUDA = Dialect(
     constant="const {type} {name} = {value};",
     mutable="{type} {name} = {value};",
-    local="{type} {name}[{size}];",
-    shared="alignas(16) __shared__ {type} {name}[{size}];",
     barrier="__syncthreads();",
-    vote="__syncthreads_or({})",
     unroll="#pragma unroll {times}",
     field="{type} {name};",
     made="{type}{{{fields}}}",

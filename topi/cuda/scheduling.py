@@ -10,11 +10,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import attrs
-import numpy as np
 
 from topi.cuda.schedule import Schedule
 from topi.gpu import product_tiles, teams
 from topi.gpu import rows as gpu_rows
+from topi.gpu.aggregates import struct_bytes
 from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import scalar
 from topi.ir.dtypes import is_float
@@ -165,7 +165,7 @@ def _serial(kernel: Kernel, rows: int, length: int, inner: int, asked: Schedule)
 
 
 def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedule) -> LaunchConfig:
-    state, aggregate = state_bytes(kernel), aggregate_bytes(kernel)
+    state, aggregate = struct_bytes(kernel)
     run = _RUN if state <= 8 else _RUN // 2 if state <= 16 else _SHORT_RUN
     run, commutes = asked.items_per_thread or run, kernel.reduction and kernel.commutative
     name = "reduce" if commutes else "scan"
@@ -194,7 +194,7 @@ def _scan(kernel: ScanKernel, rows: int, length: int, inner: int, asked: Schedul
 def _reduce(kernel: ScanKernel, rows: int, length: int, inner: int, threads: int) -> LaunchConfig:
     # Packs are dealt out to the threads, so here their size is part of the grouping.
     items = 4 if any(is_float(x.dtype) for x in kernel.start) else _items(kernel, LENGTH)
-    aggregate, across = aggregate_bytes(kernel), across_log2(rows, inner)
+    aggregate, across = struct_bytes(kernel)[1], across_log2(rows, inner)
     most, reach = log2(threads) - across, 8 if aggregate <= 16 else 2
     along = min(log2(ceil(length, 8 * items)), most)
     template = Template("reduce", threads, items, inner > 1, 0, along == most, reach)
@@ -226,17 +226,3 @@ def _items(kernel: Kernel, axis: Scalar) -> int:
     while items > 1 and items * scalar.cost(roots) > _MAX_PACK_COST:
         items //= 2
     return items
-
-
-@lru_cache(maxsize=1024)
-def state_bytes(kernel: ScanKernel) -> int:
-    """The size of the C++ `State`, in which 16-bit floats are widened."""
-    sizes = (max(x.dtype.itemsize, 4 * is_float(x.dtype)) for x in kernel.start)
-    return np.dtype([("", f"u{size}") for size in sizes], align=True).itemsize
-
-
-def aggregate_bytes(kernel: ScanKernel) -> int:
-    """Bound the bytes of the C++ `Aggregate`, the summary of a stretch of a scan's elements."""
-    state = state_bytes(kernel)
-    state = 2 * state + 16 * len(kernel.products) if kernel.products else state
-    return state + 8 * (len(kernel.watched) if kernel.commutative else bool(kernel.gates))

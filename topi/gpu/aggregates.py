@@ -12,6 +12,7 @@ that may overflow, it has scaled-down copies too, which replace a sum that is no
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,14 @@ import numpy as np
 from topi.computes.elementwise.maths import copysign, isfinite, where
 from topi.computes.loops.overflow import SUM_SCALE
 from topi.ir import scalar
-from topi.ir.dtypes import BOOL, FLOAT64, UINT64
+from topi.ir.dtypes import BOOL, FLOAT64, INT32, UINT64, is_float
 from topi.ir.scalar import TRUE, Scalar, cast, const, make, node
-from topi.lowering.kernels import Scalars, ScanKernel, variables
+from topi.lowering.kernels import RecurKernel, Scalars, ScanKernel, variables
+from topi.lowering.legalize import lesser
 
 CARRIED = scalar.variable("carried", 0, BOOL)  # Whether anything came before.
 
 # A magnitude is the high word of a float64 without its sign: nearly 2**20 * (log2|x| + 1023).
-_INT32 = np.dtype("int32")
 _OCTAVE = 1 << 20
 _UNITY, _INFINITE = 1023 * _OCTAVE, 2047 * _OCTAVE
 _MARGIN = 16 * _OCTAVE  # It covers the error of adding magnitudes to multiply.
@@ -76,9 +77,9 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
         a, b, scale = bounds(early, number), bounds(late, number), _magnitude(early[k])
         # The late prefixes count both scaled and as they are, since the operator may restart.
         joined += [
-            _least(a.low, _least(b.low, _times(scale, b.low))),
+            lesser(a.low, lesser(b.low, _times(scale, b.low))),
             _greatest(a.high, _greatest(b.high, _times(scale, b.high))),
-            _least(a.smallest, b.smallest),
+            lesser(a.smallest, b.smallest),
             _greatest(a.largest, b.largest),
         ]
         x = where(CARRIED, state[k], 1.0)
@@ -107,9 +108,21 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
     return Aggregates(fields, tuple(joined), tuple(moved), right)
 
 
+@lru_cache(maxsize=1024)
+def struct_bytes(kernel: ScanKernel | RecurKernel, narrowest: int = 1) -> tuple[int, int]:
+    """The sizes of the structs `State` and `Aggregate`, if no field has under `narrowest` bytes."""
+
+    def size(fields: Scalars) -> int:  # 16-bit floats are widened.
+        sizes = (max(x.dtype.itemsize, 4 if is_float(x.dtype) else narrowest) for x in fields)
+        return np.dtype([("", f"u{n}") for n in sizes], align=True).itemsize
+
+    aggregate = aggregates(kernel).of_element if isinstance(kernel, ScanKernel) else ()
+    return size(kernel.start), size(aggregate)
+
+
 def _magnitude(x: Scalar) -> Any:
     word = node("shr", (make("bitcast", x, dtype=UINT64), const(32, UINT64)), UINT64)
-    return cast(word, _INT32) & 0x7FFFFFFF
+    return cast(word, INT32) & 0x7FFFFFFF
 
 
 def _with_magnitude(high: Scalar) -> Scalar:
@@ -121,17 +134,13 @@ def _absorbs(x: Any) -> Any:
     return (x == 0) | (_magnitude(x) >= _INFINITE)
 
 
-def _least(a: Any, b: Any) -> Any:
-    return where(a < b, a, b)
-
-
 def _greatest(a: Any, b: Any) -> Any:
     return where(a > b, a, b)
 
 
 def _times(a: Any, b: Any) -> Any:
     """Estimate a product's magnitude from magnitudes `a` and `b`, clamped to the float range."""
-    return _UNITY + _least(_greatest(a - _UNITY + (b - _UNITY), -_UNITY), _UNITY)
+    return _UNITY + lesser(_greatest(a - _UNITY + (b - _UNITY), -_UNITY), _UNITY)
 
 
 def _normal(low: Any, high: Any) -> Any:

@@ -7,7 +7,7 @@
     aggregate_of, total_of, join,     as in `aggregates.py`
         advanced and is_trusted
     series(...)                       all the passes of one series of a `CoreKernel`
-    tile(...) and finish(...)         the two launches of a product
+    product(...)                      one block of either launch of a product
 
 In CUDA C++ each function also takes the kernel's arguments, `a`, first.
 """
@@ -16,7 +16,6 @@ from collections.abc import Iterable, Sequence
 
 from topi.gpu.aggregates import aggregates
 from topi.gpu.printer import Dialect, Named, Printer, block, variable
-from topi.gpu.products import Product
 from topi.gpu.teams import CoreLayout
 from topi.ir.dtypes import BOOL, INT64
 from topi.ir.scalar import FALSE, Scalar
@@ -67,8 +66,8 @@ class Source:
         named: Named = _named,
     ) -> None:
         """Define a function that makes `stores`, and returns `values` as a struct or one value."""
-        dialect, text = self._dialect, Printer(self._dialect, named)
-        effects = [text.store(self._kernel, store) for store in stores]
+        dialect, text = self._dialect, Printer(self._dialect, self._kernel, named)
+        effects = text.effects(stores)
         if gives in ("State", "Aggregate"):
             fields = ", ".join(f"{dialect.field_type(x.dtype)}({text(x)})" for x in values)
             effects.append(f"return {dialect.made.format(type=gives, fields=fields)};")
@@ -106,9 +105,6 @@ class Source:
         self.constants(TEAM=layout.team)
         self.function("series", f"{given}, {wide} slot0, {wide} slot1", body)
 
-    def product(self, product: Product, split: bool, preamble: Sequence[str] = ()) -> None:
-        """Add the two functions of a `product`, each of which begins with `preamble`."""
-        given = "u32 block0, u32 thread0, u32 span0"
-        self.add(product.shared())
-        self.function("tile", given, [*preamble, *product.tile()])
-        self.function("finish", given, [*preamble, *product.finish()] if split else [])
+    def product(self, body: Iterable[str]) -> None:
+        """Add the function of a product, whose parameters are the variables of a `Product`."""
+        self.function("product", "u32 block0, u32 thread0, u32 span0, bool finishes0", body)

@@ -4,21 +4,19 @@ Every thread of a block takes every loop equally often, so a barrier or a shuffl
 A thread that is past the end of an axis has its loads and stores guarded.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import reduce
-from itertools import chain, count, product
+from itertools import chain, product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from topi.gpu.printer import Dialect, Printer, variable
+from topi.gpu.printer import Dialect, Printer, in_all_threads, variable
 from topi.gpu.spreads import UNKNOWN, Spread, bound, evaluate
-from topi.gpu.teams import BATCH, WORD, CoreLayout, RowsKernel, value
-from topi.gpu.tiling import ceil, log2
+from topi.gpu.teams import BATCH, WORD, CoreLayout, RowsKernel
+from topi.gpu.tiling import log2
 from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir.dtypes import BOOL, INT32, INT64, DType
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, all_of, cast, const, make, node
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass
 from topi.lowering.kernels import AXES, LENGTH, RecurKernel, Scalars, Store, parameter, variables
@@ -29,7 +27,6 @@ RANK, THREAD = (scalar.variable(name, 0, WORD) for name in ("rank", "thread"))
 SLOT, SLOTS = (scalar.variable("slot", k, INT64) for k in range(2))
 LIVE = scalar.variable("live", 0, BOOL)
 
-_INT32 = np.dtype("int32")
 _STEPS = parameter(1)
 _AHEAD = 32  # The most loads that are made a step before they are needed.
 _RADIX = 8  # The totals that a thread joins after one barrier.
@@ -50,11 +47,8 @@ class Nest:
     """Prints the code of one series."""
 
     def __init__(self, layout: CoreLayout, dialect: Dialect) -> None:
-        self._layout, self._dialect, self._numbers = layout, dialect, count()
+        self._layout, self._dialect, self._text = layout, dialect, Printer(dialect, layout.kernel)
         self._live = LIVE if 1 < layout.team < layout.threads else TRUE
-        self._lines: list[str] = []
-        self._known: dict[Scalar, str] = {}  # The locals in scope whose values cannot change.
-        self._ahead: dict[Scalar, Scalar] | None = None  # In a step, the loads made before it.
         # The contended operands and buffers that were accessed since the last barrier.
         self._read: set[int] = set()
         self._written: set[int] = set()
@@ -71,48 +65,32 @@ class Nest:
         if goes_on and kernel.each:
             closed = self._at(tuple(gate.closed for gate in kernel.gates if gate.ends), {})
             self._leave(~scalar.any_of(closed), goes_on, together=False)
-        return self._lines
+        return self._text.lines
 
     def _passes_if(self, condition: Scalar, parts: Sequence[Pass], others: Sequence[Pass]) -> None:
         for test, some in ((condition, parts), (~condition, others)):
             if test is not FALSE:
-                with self._when(test):
+                with self._text.when(test):
                     self._passes(some)
 
     def _leave(self, condition: Scalar, statement: str, together: Any) -> None:
         """Print `statement` under `condition`, which must hold in all threads if `together`."""
-        with self._printer() as text:
-            vote = self._dialect.vote.format
-            test = f"!{vote(text(~condition))}" if together else text(condition)
+        leave = self._text.guarded(in_all_threads(condition) if together else condition, statement)
         self._barrier(together and (self._read or self._written))
-        self._lines.append(f"if ({test}) {{ {statement} }}")
-
-    @contextmanager
-    def _scope(self) -> Iterator[list[str]]:
-        """Give a list that takes the lines printed meanwhile, for the caller to put in braces."""
-        outside = self._lines, self._known, self._ahead
-        self._lines, self._known, self._ahead = [], dict(self._known), None
-        yield self._lines
-        self._lines, self._known, self._ahead = outside
-
-    @contextmanager
-    def _when(self, condition: Scalar) -> Iterator[None]:
-        with self._scope() as body:
-            yield
-        with self._printer() as text:
-            text.when(condition, body)
-
-    @contextmanager
-    def _loop(self, counter: Scalar, first: Scalar, last: Scalar, step: int = 1) -> Iterator[None]:
-        with self._scope() as body:
-            yield
-        unrolls = self._layout.tiny and counter.var.role != "axis"
-        with self._printer() as text:
-            text.loop(counter, first, last, const(step), body, "" if unrolls else 1)
+        self._text.add(leave)
 
     def _steps(self, kernel: CoreKernel, first: Scalar, last: Scalar) -> None:
         """Print a loop over steps, each of which starts the loads of the next."""
-        step, ahead = kernel.index[1], dict[Scalar, Scalar]()
+        text, step, ahead = self._text, kernel.index[1], dict[Scalar, Scalar]()
+
+        def named(x: Scalar) -> str | None:
+            """Name a variable, or a load that can be made before the step."""
+            # An offset that depends on data may be valid only in a step that is taken.
+            on_data = (y.op == "load" or text.changes(y) for y in scalar.walk(x.args))
+            is_new = x.op == "load" and x not in ahead and len(ahead) < _AHEAD
+            if is_new and not text.changes(x) and not any(on_data):
+                ahead[x] = text.new(x.dtype)
+            return variable(ahead.get(x, x))
 
         def loaded(loads: Iterable[Scalar], at: Scalar) -> Scalars:
             def rule(x: Scalar, args: Scalars) -> Scalar:
@@ -121,15 +99,15 @@ class Nest:
 
             return scalar.rewrite(loads, rule)
 
-        with self._scope() as body:
-            self._ahead = ahead
+        with text.scope(named) as body:
             self._passes(kernel.each)
-        pending = {x: self._new(x.dtype) for x in ahead if step.var in x.free}
-        self._declare([*ahead.values(), *pending.values()], loaded([*ahead, *pending], first))
-        with self._loop(step, first, last):
-            self._assign((ahead[x], arrived) for x, arrived in pending.items())
-            self._assign(zip(pending.values(), loaded(pending, step + 1)))
-            self._lines += body
+        moving = [x for x in ahead if step.var in x.free]
+        text.declare(loaded(ahead, first), ahead.values())
+        pending = text.declare(loaded(moving, first))
+        with text.loop(step, first, last):
+            text.assign(zip((ahead[x] for x in moving), pending))
+            text.assign(zip(pending, loaded(moving, step + 1)))
+            text.add(*body)
 
     def _passes(self, parts: Sequence[Pass]) -> None:
         """Print `parts`, with a barrier between any passes that would race."""
@@ -137,7 +115,7 @@ class Nest:
             if isinstance(kernel := part.kernel, CoreKernel):
                 self._barrier(self._read or self._written)
                 (outer, _, inner), (rows, length, columns) = kernel.index, part.extents
-                with self._loop(outer, ZERO, rows), self._loop(inner, ZERO, columns):
+                with self._text.loop(outer, 0, rows), self._text.loop(inner, 0, columns):
                     self._passes(kernel.before)
                     self._steps(kernel, ZERO, length)
                     self._passes(kernel.after)
@@ -161,7 +139,7 @@ class Nest:
 
     def _barrier(self, needed: Any = True) -> None:
         if needed and self._layout.team > 1:
-            self._lines.append(self._dialect.barrier)
+            self._text.add(self._dialect.barrier)
             self._read, self._written = set(), set()
 
     def _pass(self, spread: Spread, in_place: bool) -> None:
@@ -174,7 +152,7 @@ class Nest:
         with ExitStack() as scopes:
             fills_registers = any(-1 - k in layout.registers for k in kernel.written)
             if spare and spread.lanes == 1 and not fills_registers:
-                scopes.enter_context(self._when(_has_none(spare)))
+                scopes.enter_context(self._text.when(_has_none(spare)))
                 spare = 0
             slots = [scopes.enter_context(self._slots(spread, k)) for k in axes]
             points = [{AXES[k]: x for k, x in zip(axes, at)} for at in product(*slots)]
@@ -188,9 +166,7 @@ class Nest:
         self, kernel: RecurKernel, spread: Spread, rows: list[_Point], spare: int, in_place: bool
     ) -> None:
         """Print a recurrence or a reduction along each of a thread's `rows`."""
-        totals = [tuple(self._new(x.dtype) for x in kernel.start) for _ in rows]
-        for at, own in zip(rows, totals):
-            self._declare(own, self._at(kernel.start, at))
+        totals = [self._text.declare(self._at(kernel.start, at)) for at in rows]
         with self._slots(spread, 1) as steps:
             if kernel.finished is not None and spread.loops(1):  # A thread then has one row.
                 inside = all_of(x.inside for x in rows[0].values())
@@ -218,11 +194,11 @@ class Nest:
         sure = (extent.value if extent.op == "const" else shortest) // threads
         with ExitStack() as scopes:
             if spread.loops(axis):
-                begin = scalar.variable("begin", next(self._numbers), INT64)
-                scopes.enter_context(self._loop(begin, ZERO, extent, threads * slots))
+                begin, tiny = scalar.variable("begin", axis, INT64), self._layout.tiny
+                scopes.enter_context(self._text.loop(begin, 0, extent, threads * slots, tiny))
                 even = extent.op == "const" and bound(extent) % (threads * slots) == 0
                 index, sure = index + begin, slots if even else int(threads == 1)
-            left: Any = cast(extent - index, _INT32 if bound(extent) < UNKNOWN else INT64)
+            left: Any = cast(extent - index, INT32 if bound(extent) < UNKNOWN else INT64)
             firsts = enumerate(() if extent is ZERO else range(0, slots * threads, threads))
             yield [_Position(index + n, TRUE if j < sure else left > n, n) for j, n in firsts]
 
@@ -246,22 +222,22 @@ class Nest:
             else:
                 seen = self._exchange(flat, stride, min(spread.reach // stride, _RADIX))
             results = (joined(list(zip(*(seen[x] for x in own)))) for own in totals)
-            self._assign(zip(flat, chain(*results)))
+            self._text.assign(zip(flat, chain(*results)))
             stride *= len(seen[flat[0]])
 
     def _exchange(self, totals: Sequence[Scalar], stride: int, size: int) -> dict[Scalar, Any]:
         """Pass `totals` through shared memory, within groups of `size` threads `stride` apart."""
         threads, meeting = self._layout.threads, -len(self._layout.buffers)
-        seen = {x: [self._new(x.dtype) for _ in range(size)] for x in totals}
+        seen = {}
         own: Any = cast(THREAD, INT64)
         first: Any = cast(THREAD & (threads - 1 - (size - 1) * stride), INT64)
         for n in range(0, len(totals), BATCH):
             batch = list(zip(range(0, BATCH * threads, threads), totals[n:]))
-            self._assign((), [self._store(Store(meeting, own + at, x)) for at, x in batch])
+            self._text.assign((), [self._store(Store(meeting, own + at, x)) for at, x in batch])
             self._barrier()
             for at, x in batch:
                 offsets = (first + (at + k * stride) for k in range(size))
-                self._declare(seen[x], [self._load(meeting, y, TRUE, x.dtype) for y in offsets])
+                seen[x] = self._text.declare(self._load(meeting, y, TRUE, x.dtype) for y in offsets)
             self._barrier()
         return seen
 
@@ -321,49 +297,13 @@ class Nest:
         offset, word = self._placed(store.operand, store.offset)
         return Store(store.operand, offset, _converted(store.value, word), store.guard)
 
-    def _new(self, dtype: DType) -> Scalar:
-        return scalar.variable("carried", next(self._numbers), dtype)
-
-    def _declare(self, names: Iterable[Scalar], values: Iterable[Scalar]) -> None:
-        with self._printer() as text:
-            for x, first in zip(names, values):
-                text.declare(x, first)
-
     def _assign(
-        self, pairs: Iterable[tuple[Scalar, Scalar]], stores: Sequence[Store] = (), waits: Any = 0
+        self, pairs: Iterable[tuple[Scalar, Scalar]], stores: Sequence[Store], waits: Any
     ) -> None:
         """Print assignments and `stores`, after all their loads, and a barrier if it `waits`."""
-        with self._printer() as text:
-            effects = [text.store(self._layout.kernel, store) for store in stores]
-            effects += [f"{variable(x)} = {text.copy(new)};" for x, new in pairs if new is not x]
-        self._barrier(waits and any(self._contended([store.operand]) for store in stores))
-        self._lines += effects
-
-    @contextmanager
-    def _printer(self) -> Iterator[Printer]:
-        """A printer that reuses the locals in scope, and keeps those of its own that stay true."""
-        ahead, written = self._ahead, self._layout.kernel.written
-
-        def changes(x: Scalar) -> bool:
-            if x.op == "load":
-                return x.operand < 0 or x.operand in written
-            return x.op == "var" and x.var.role == "carried"
-
-        def named(x: Scalar) -> str | None:
-            if ahead is None or x.op != "load" or x in self._known:
-                return self._known.get(x) or variable(x)
-            # An offset that depends on data may be valid only in a step that is taken.
-            is_plain = not any(y.op == "load" or changes(y) for y in scalar.walk(x.args))
-            if is_plain and not changes(x) and x not in ahead and len(ahead) < _AHEAD:
-                ahead[x] = self._new(x.dtype)
-            return variable(ahead.get(x, x))
-
-        text = Printer(self._dialect, named, f"t{next(self._numbers)}_")
-        yield text
-        self._lines += text.lines
-        for x, name in text.texts.items():
-            if x in (ahead or ()) or (not changes(x) and all(y in self._known for y in x.args)):
-                self._known[x] = name
+        effects = self._text.effects(stores, pairs)
+        self._barrier(waits and self._contended(store.operand for store in stores))
+        self._text.add(*effects)
 
 
 def _has_none(bits: int) -> Scalar:
@@ -379,41 +319,3 @@ def _converted(x: Scalar, dtype: DType) -> Scalar:
         return cast(x, dtype)
     bits = make("bitcast", x, dtype=np.dtype(f"u{x.dtype.itemsize}"))
     return make("bitcast", cast(bits, np.dtype(f"u{dtype.itemsize}")), dtype=dtype)
-
-
-class LoopTests(NamedTuple):
-    """The most loop conditions that a thread evaluates in code that is `taken`, or is `skipped`.
-
-    Skipped code counts, as a driver that runs threads as vector lanes still enters each loop once.
-    """
-
-    taken: int = 0
-    skipped: int = 0
-
-    def then(self, other: "LoopTests") -> "LoopTests":
-        return LoopTests(self.taken + other.taken, self.skipped + other.skipped)
-
-    def repeated(self, count: int) -> "LoopTests":
-        return LoopTests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
-
-
-def loop_tests(parts: Sequence[Pass], layout: CoreLayout, parameters: Sequence[int]) -> LoopTests:
-    """Bound the loop conditions that `parts` test, since a driver may limit them per dispatch.
-
-    Each unrolled element counts as one, as its arithmetic may have a loop.
-    """
-
-    def tests(part: Pass) -> LoopTests:
-        if isinstance(kernel := part.kernel, CoreKernel):
-            outer, length, inner = (value(n, parameters) for n in part.extents)
-            ends = loop_tests((*kernel.before, *kernel.after), layout, parameters)
-            steps = loop_tests(kernel.each, layout, parameters).repeated(length)
-            return ends.then(steps).repeated(inner).repeated(outer)
-        spread = layout.spreads[part]
-        total = LoopTests(*[math.prod(spread.slots)] * 2)
-        for k in filter(spread.loops, (1, 2, 0) if isinstance(kernel, RecurKernel) else (2, 1, 0)):
-            extent = value(spread.part.extents[k], parameters)
-            total = total.repeated(ceil(extent, spread.threads[k] * spread.slots[k]))
-        return total
-
-    return reduce(LoopTests.then, map(tests, parts), LoopTests())

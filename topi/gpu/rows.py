@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeGuard
 
 import attrs
-import numpy as np
 
 from topi.backend import BUFFER, NOWHERE, Launch
 from topi.gpu import teams
@@ -20,12 +19,13 @@ from topi.gpu.spreads import MAX_SLOTS, at_least, evaluate
 from topi.gpu.teams import Chip, RowsKernel
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
-from topi.ir.dtypes import INT64, is_float
-from topi.ir.scalar import FALSE, ONE, ZERO, Scalar, cast, const, make
+from topi.ir.dtypes import INT64, UINT32, UINT64, is_float
+from topi.ir.scalar import FALSE, ONE, ZERO, Scalar, cast
 from topi.lowering import kernels
 from topi.lowering.core_kernel import Pass, RowReduceKernel, relocated
 from topi.lowering.identities import identities
 from topi.lowering.kernels import AXES, INNER, LENGTH, Kernel, MapKernel, ScanKernel, parameter
+from topi.lowering.legalize import divided, lesser
 from topi.lowering.schedule import Inapplicable
 
 _INDEX = tuple(scalar.variable("axis", k, INT64, 1) for k in range(3))
@@ -56,10 +56,9 @@ class _Share(NamedTuple):
     longest: int | None = None
 
     @property
-    def length(self) -> Scalar:
+    def length(self) -> Any:
         """The length of a row, in a form that has a `spreads.bound`."""
-        n: Any = parameter(1)
-        return make("where", n < self.longest, n, const(self.longest)) if self.longest else n
+        return lesser(parameter(1), self.longest) if self.longest else parameter(1)
 
 
 def _shared(length: int, chip: Chip) -> _Share:
@@ -144,7 +143,7 @@ def _unravelled(
     position: Scalar, extents: Sequence[int], width: int, argument: Callable[[int], Scalar]
 ) -> tuple[Scalar, ...]:
     """The three indices, in a map of `extents`, of a `position` in the current row of `width`."""
-    dtype = np.dtype("uint32" if math.prod(extents) < 2**32 else "uint64")
+    dtype = UINT32 if math.prod(extents) < 2**32 else UINT64
     rest, at = _ROW * (argument(width) if width > 1 else 1) + position, []
     for k in (2, 1, 0):
         if k == 2 and extents[k] == width:
@@ -152,8 +151,8 @@ def _unravelled(
         elif math.prod(extents[:k]) == 1:
             rest, index = ZERO, rest
         else:
-            pair = cast(rest, dtype), cast(argument(extents[k]), dtype)
-            rest, index = (cast(scalar.node(op, pair, dtype), INT64) for op in ("quot", "rem"))
+            pair = divided(cast(rest, dtype), cast(argument(extents[k]), dtype))
+            rest, index = (cast(x, INT64) for x in pair)
         at.append(index)
     return tuple(at[::-1])
 

@@ -106,9 +106,8 @@ def plain(part: Pass, lanes: int, team: int, most: int = MAX_SLOTS) -> Spread:
     outer, length, inner = map(bound, part.extents)
     left = team // lanes
     across = min(at_least(inner), left)
-    if (
-        not is_map(part) and across > WARP
-    ):  # A product loads least if a thread's totals are a square.
+    if not is_map(part) and across > WARP:
+        # A product loads least if a thread's totals are a square.
         side = at_least(math.isqrt(outer * inner // left + 1) + 1) // 2
         across = min(across, max(at_least(inner) // side, WARP, left // at_least(outer)))
     along = min(at_least(length), team // across) if is_map(part) else lanes

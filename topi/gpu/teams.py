@@ -13,20 +13,19 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import attrs
-import numpy as np
 
 from topi.gpu import spreads
 from topi.gpu.spreads import UNKNOWN, Registers, Spread, at_least, bound, volume
 from topi.gpu.tiling import WARP, ceil
 from topi.ir import scalar
-from topi.ir.dtypes import INT64, UINT64, DType, is_float
+from topi.ir.dtypes import INT64, UINT32, UINT64, DType, is_float
 from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const, make
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
 from topi.lowering.kernels import INNER, Kernel, Known, MapKernel, Store, parameter, variables
 from topi.lowering.legalize import legalize
 
 MAX_SCRATCH_BYTES = 1 << 28  # Past this, fewer series are under way at once.
-WORD = np.dtype("uint32")  # It holds each smaller element of a buffer, as WGSL addresses no less.
+WORD = UINT32  # It holds each smaller element of a buffer, as WGSL addresses no less.
 BATCH = 4  # The totals that each thread puts at once in the last buffer, where lanes meet.
 
 _BLOCK = 128  # The threads of a block that is not one team.

@@ -52,6 +52,17 @@ def expanded(roots: Iterable[Scalar]) -> tuple[Scalar, ...]:
     return scalar.rewrite(roots, _expand)
 
 
+def lesser(a: Any, b: Any) -> Any:
+    """The minimum of two integers, in legal operations. One of them may be a Python int."""
+    return where(a < b, a, b)
+
+
+def divided(a: Scalar, b: Any) -> tuple[Any, Any]:
+    """C's quotient and remainder, for an integer `b` that is neither 0 nor -1."""
+    b = const(0, a.dtype) + b
+    return node("quot", (a, b), a.dtype), node("rem", (a, b), a.dtype)
+
+
 def _expand(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
     result: Scalar | None = None
     if x.op == "cast":
@@ -90,9 +101,8 @@ def _maximum(a: Scalar, b: Scalar, greater: bool = True) -> Any:
 def _truncated(a: Scalar, b: Scalar) -> tuple[Any, Any]:
     """C's quotient and remainder, both 0 for a zero divisor."""
     flips = b == -1 if a.dtype.kind == "i" else scalar.FALSE
-    safe = where((b == 0) | flips, 1, b)
-    quotient = where(b == 0, 0, where(flips, -a, node("quot", (a, safe), a.dtype)))
-    return quotient, node("rem", (a, safe), a.dtype)
+    quotient, rest = divided(a, where((b == 0) | flips, 1, b))
+    return where(b == 0, 0, where(flips, -a, quotient)), rest
 
 
 def _rounded_up(rest: Any, b: Scalar) -> Any:

@@ -15,7 +15,7 @@ from topi.gpu import rows
 from topi.gpu.product_tiles import is_worth_tiling
 from topi.gpu.tiling import ceil
 from topi.ir import scalar
-from topi.ir.dtypes import DType
+from topi.ir.dtypes import UINT8, DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
 from topi.lowering.products import ProductKernel
 from topi.util import trees
@@ -25,9 +25,8 @@ from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray
 from topi.wgsl.device import Binding, Device, Dispatch, open_device
 from topi.wgsl.pools import pooled
-from topi.wgsl.scheduling import STATUS_BYTES, Limits, Turn, launch_config, template_for
+from topi.wgsl.scheduling import STATUS_BYTES, Limits, Turn, launch_config
 
-_BYTE = np.dtype("uint8")
 _METAL_OPERANDS = 28  # Its 31 slots also hold the arguments, the scratch memory and wgpu's sizes.
 
 
@@ -68,7 +67,7 @@ class WgslBackend(Backend):
         return rows.joined(launches, count, self.limits.chip)
 
     def source(self, kernel: Kernel, parameters: Sequence[int]) -> str:
-        return codegen.source(template_for(kernel, parameters, self.limits))
+        return codegen.source(launch_config(kernel, parameters, self.limits).template)
 
     def scratch_bytes(self, kernel: Kernel, parameters: Sequence[int]) -> int:
         nbytes = launch_config(kernel, parameters, self.limits).scratch_bytes
@@ -114,11 +113,11 @@ class WgslBackend(Backend):
         queued = self._queued([launch])
 
         def run(given: list[DeviceArray]) -> None:
-            arrays = [*given, *(self.empty((n,), _BYTE) for n in reversed(sizes))]
+            arrays = [*given, *(self.empty((n,), UINT8) for n in reversed(sizes))]
 
             def view(place: Place) -> DeviceArray:
                 x = arrays[place.array]
-                return DeviceArray(self, x.buffer, x.offset + place.offset, (place.nbytes,), _BYTE)
+                return DeviceArray(self, x.buffer, x.offset + place.offset, (place.nbytes,), UINT8)
 
             for own, there, _ in moves:
                 self.assign(view(there), view(own))

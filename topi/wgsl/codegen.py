@@ -1,7 +1,7 @@
 """A kernel's WGSL: the files in kernels/, and the functions printed from its expressions."""
 
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 
 import numpy as np
@@ -37,8 +37,8 @@ def source(template: Template) -> str:
         _tensor_states(code, template.layout)
     elif isinstance(kernel, ProductKernel) and template.tiles:
         product = Product(kernel, template.tiles, WGSL)
-        code.add([f"alias Partial = {word_type(product.partial_dtype)};"])
-        code.product(product, template.tiles.split)
+        code.add(_buffers(product.buffers))
+        code.product(product.lines)
     else:
         code.struct("State", getattr(kernel, "start", ()))
         update = getattr(kernel, "update", ())
@@ -127,19 +127,20 @@ def _tensor_states(code: Source, layout: teams.CoreLayout) -> None:
     first, last = scalar.variables("turn", layout.kernel.index[:2])
     body = Nest(layout, WGSL).series(first, last, "scratch.status.goes_on = 1u;")
     code.series(layout, ["let turn0 = a.turn.first;", "let turn1 = a.turn.last;", *body])
-    code.add(line for k, buffer in enumerate(layout.buffers) for line in _buffer(k, *buffer))
+    code.add(_buffers(layout.buffers))
     # Where a block has one team, the compiler must see that its threads have the same series.
     team = "thread / TEAM" if layout.team < layout.threads else "0u"
     code.function("team_in_block", "u32 thread", [f"return {team};"], "u32")
 
 
-def _buffer(k: int, dtype: DType, size: Scalar, home: str) -> list[str]:
-    lines, load, store = [], "scratch.words[i]", "scratch.words[i] = value;"
-    if home != "global":
-        space = "workgroup" if home == "shared" else "private"
-        lines = [f"var<{space}> s{k}: array<{word_type(dtype)}, {max(size.value, 1)}>;"]
-        load, store = f"s{k}[i]", f"s{k}[i] = value;"
-    elif dtype.itemsize == 8:
-        load = "wide(scratch.words[2u * i]) | (wide(scratch.words[2u * i + 1u]) << 32u)"
-        store = "scratch.words[2u * i] = low(value); scratch.words[2u * i + 1u] = high(value);"
-    return lines + _accessors(-1 - k, dtype, "low(offset)", load, store)
+def _buffers(buffers: Sequence[teams.Buffer]) -> Iterator[str]:
+    for k, (dtype, size, home) in enumerate(buffers):
+        load, store = "scratch.words[i]", "scratch.words[i] = value;"
+        if home != "global":
+            space = "workgroup" if home == "shared" else "private"
+            yield f"var<{space}> s{k}: array<{value_type(dtype)}, {max(size.value, 1)}>;"
+            load, store = f"s{k}[i]", f"s{k}[i] = value;"
+        elif dtype.itemsize == 8:
+            load = "wide(scratch.words[2u * i]) | (wide(scratch.words[2u * i + 1u]) << 32u)"
+            store = "scratch.words[2u * i] = low(value); scratch.words[2u * i + 1u] = high(value);"
+        yield from _accessors(-1 - k, dtype, "low(offset)", load, store)

@@ -81,8 +81,8 @@ def _operation(x: Scalar, args: Sequence[str]) -> str:
             return _cast(args[0], operand, x.dtype)
         case "index_divide":
             return f"index_divide({args[0]}, {args[2]}, {args[3]})"
-        case "multiply_high":
-            return f"multiply_high({args[0]}, {args[1]})"
+        case "multiply_high" | "vote":
+            return f"{op}({', '.join(args)})"
         case "multiply_add":  # Whether `fma` rounds once may differ from one use to the next.
             return "add_{0}(multiply_{0}({1}, {2}), {3})".format(short_name(operand), *args)
         case "bitcast":
@@ -113,10 +113,7 @@ def _head(name: str, parameters: Sequence[Sequence[str]], gives: str) -> str:
 WGSL = Dialect(
     constant="let {name} = {value};",
     mutable="var {name} = {value};",
-    local="var {name}: array<{type}, {size}>;",
-    shared="var<workgroup> {name}: array<{type}, {size}>;",
     barrier="storageBarrier(); workgroupBarrier();",
-    vote="any_thread({})",
     unroll="",
     field="{name}: {type},",
     made="{type}({fields})",

@@ -4,8 +4,9 @@ The grouping of a scan follows from its operator and its extents. A device's lim
 where one dispatch ends and the next begins, which changes no bit.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+import math
+from collections.abc import Sequence
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,10 @@ import numpy as np
 from topi.errors import UnsupportedError
 from topi.gpu import product_tiles, teams
 from topi.gpu import rows as gpu_rows
-from topi.gpu.aggregates import aggregates
+from topi.gpu.aggregates import struct_bytes
 from topi.gpu.compensated import compensated
-from topi.gpu.nests import loop_tests
 from topi.gpu.tiling import Grid, ceil, log2, map_grid, prefers_serial, scan_grid
-from topi.ir.scalar import Scalar
-from topi.lowering.core_kernel import CoreKernel
+from topi.lowering.core_kernel import CoreKernel, Pass
 from topi.lowering.kernels import CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel
@@ -80,24 +79,13 @@ class LaunchConfig(NamedTuple):
     driven: bool = False
 
 
-def template_for(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> Template:
-    outer, length, inner = parameters[:3]
-    kernel = gpu_rows.alone(kernel, parameters, limits.chip)
-    if isinstance(kernel, CoreKernel):
-        layout = teams.layout_for(kernel, parameters, limits.chip)
-        return Template("tensor_states", layout.kernel, layout.threads, limits.float64, layout)
-    if isinstance(kernel, ProductKernel):
-        return _product(kernel, parameters, limits).template
-    return _template(kernel, prefers_serial(outer * inner, length, inner, RUN), limits.float64)
-
-
 @lru_cache(maxsize=1024)
 def _template(kernel: Kernel, serial: bool, float64: bool) -> Template:
     kernel = kernel.as_scan() if isinstance(kernel, CompactKernel) else kernel
     if isinstance(kernel, ScanKernel):
         kernel = kernel if float64 else compensated(kernel)
-        if not serial and _record_bytes(legal := legalize(kernel))[0] <= _MAX_AGGREGATE_BYTES:
-            return Template("scan", legal, _THREADS, float64)
+        if not serial and struct_bytes(kernel, 4)[1] <= _MAX_AGGREGATE_BYTES:
+            return Template("scan", legalize(kernel), _THREADS, float64)
         kernel = kernel.in_order()
     if isinstance(kernel, RecurKernel):
         return Template("serial", legalize(kernel), _SERIAL_THREADS, float64)
@@ -105,14 +93,15 @@ def _template(kernel: Kernel, serial: bool, float64: bool) -> Template:
 
 
 def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
+    kernel = gpu_rows.alone(kernel, parameters, limits.chip)
     if isinstance(kernel, ProductKernel):
         return _product(kernel, parameters, limits)
-    template = template_for(kernel, parameters, limits)
+    if isinstance(kernel, CoreKernel):
+        return _tensor_states(teams.layout_for(kernel, parameters, limits.chip), parameters, limits)
     outer, length, inner = parameters[:3]
-    rows, legal = outer * inner, template.kernel
-    budget = limits.iterations // _weight(legal)
-    if template.layout:
-        return _tensor_states(template, parameters, limits, budget)
+    rows = outer * inner
+    template = _template(kernel, prefers_serial(rows, length, inner, RUN), limits.float64)
+    legal, budget = template.kernel, limits.iterations // _weight(template.kernel)
     if isinstance(legal, ScanKernel):
         return _scan(template, legal, scan_grid(rows, length, inner, _THREADS, RUN), rows, budget)
     if isinstance(legal, RecurKernel):
@@ -121,7 +110,7 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
         turns = [Turn("serial", blocks, Grid(), *span) for span in spans]
         if spans[0][1] == length:
             return LaunchConfig(template, turns)
-        nbytes = STATUS_BYTES + rows * _struct_bytes(legal.start)
+        nbytes = STATUS_BYTES + rows * ceil(struct_bytes(legal, 4)[0], 8) * 8
         return LaunchConfig(template, turns, nbytes, legal.ends_early)
     grid = map_grid(kernel, parameters, template.threads, 1)
     return LaunchConfig(template, [Turn("map", grid.tiles * grid.groups, grid)])
@@ -130,10 +119,9 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
 def _product(kernel: ProductKernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
     legal = _legalized(kernel)
     longest = limits.iterations // (_TESTS_PER_TERM * _weight(legal))
-    tiles, span, *blocks, nbytes = product_tiles.divided(legal, parameters, 4, longest)
-    turns = [
-        Turn(x, n, Grid(tile_size=span)) for x, n in zip(("product", "finishing"), blocks) if n
-    ]
+    tiles, span, blocks, finishing, nbytes = product_tiles.divided(legal, parameters, 4, longest)
+    turns = [Turn("tiled", blocks, Grid(tile_size=span))]
+    turns += [Turn("tiled", finishing, Grid(tile_size=span, tiles=0))] * tiles.split
     template = Template("product", legal, product_tiles.THREADS, limits.float64, tiles=tiles)
     return LaunchConfig(template, turns, nbytes)
 
@@ -156,17 +144,18 @@ def _scan(
         *(Turn("carries", ceil(rows, _THREADS >> along), over_tiles, *span) for span in spans),
         last,
     ]
-    return LaunchConfig(template, turns, rows * grid.tiles * _record_bytes(kernel)[1])
+    record = sum(ceil(n, 8) * 8 for n in struct_bytes(kernel, 4)) + 8  # Or a little less.
+    return LaunchConfig(template, turns, rows * grid.tiles * record)
 
 
 def _tensor_states(
-    template: Template, parameters: Sequence[int], limits: Limits, budget: int
+    layout: teams.CoreLayout, parameters: Sequence[int], limits: Limits
 ) -> LaunchConfig:
-    layout = template.layout
-    assert layout
     kernel, (outer, length, inner) = layout.kernel, parameters[:3]
+    template = Template("tensor_states", kernel, layout.threads, limits.float64, layout)
+    budget = limits.iterations // _weight(kernel)
     ends = (*kernel.before, *kernel.after, *layout.save, *layout.restore)
-    each, once = (loop_tests(some, layout, parameters) for some in (kernel.each, ends))
+    each, once = (_loop_tests(some, layout, parameters) for some in (kernel.each, ends))
     allowed = min(_OPEN_STEP, budget // 2)
     is_open = each.taken > allowed and any(x.ends_early for x in kernel.nested())
     tests, ends_early = allowed if is_open else each.taken + 1, kernel.ends_early
@@ -207,13 +196,41 @@ def _weight(kernel: Kernel) -> int:
     return 1 + sum(ceil(2 * info.maxexp + info.nmant, 14) + 1 for info in formats)
 
 
-@lru_cache(maxsize=1024)
-def _record_bytes(kernel: ScanKernel) -> tuple[int, int]:
-    """The sizes of an `Aggregate` and of a `Record` in scan.wgsl, or a little more."""
-    aggregate = _struct_bytes(aggregates(kernel).of_element)
-    return aggregate, aggregate + _struct_bytes(kernel.start) + 8
+class _LoopTests(NamedTuple):
+    """The most loop conditions that a thread evaluates in code that is `taken`, or is `skipped`.
+
+    Skipped code counts, as a driver that runs threads as vector lanes still enters each loop once.
+    """
+
+    taken: int = 0
+    skipped: int = 0
+
+    def then(self, other: "_LoopTests") -> "_LoopTests":
+        return _LoopTests(self.taken + other.taken, self.skipped + other.skipped)
+
+    def repeated(self, count: int) -> "_LoopTests":
+        return _LoopTests(count * (1 + self.taken) + 1 + self.skipped, 1 + self.skipped)
 
 
-def _struct_bytes(fields: Iterable[Scalar]) -> int:
-    struct = np.dtype([("", f"u{max(x.dtype.itemsize, 4)}") for x in fields], align=True)
-    return ceil(struct.itemsize, 8) * 8
+def _loop_tests(
+    parts: Sequence[Pass], layout: teams.CoreLayout, parameters: Sequence[int]
+) -> _LoopTests:
+    """Bound the loop conditions that `parts` test, since a driver may limit them per dispatch.
+
+    Each unrolled element counts as one, as its arithmetic may have a loop.
+    """
+
+    def tests(part: Pass) -> _LoopTests:
+        if isinstance(kernel := part.kernel, CoreKernel):
+            outer, length, inner = (teams.value(n, parameters) for n in part.extents)
+            ends = _loop_tests((*kernel.before, *kernel.after), layout, parameters)
+            steps = _loop_tests(kernel.each, layout, parameters).repeated(length)
+            return ends.then(steps).repeated(inner).repeated(outer)
+        spread = layout.spreads[part]
+        total = _LoopTests(*[math.prod(spread.slots)] * 2)
+        for k in filter(spread.loops, (1, 2, 0) if isinstance(kernel, RecurKernel) else (2, 1, 0)):
+            extent = teams.value(spread.part.extents[k], parameters)
+            total = total.repeated(ceil(extent, spread.threads[k] * spread.slots[k]))
+        return total
+
+    return reduce(_LoopTests.then, map(tests, parts), _LoopTests())

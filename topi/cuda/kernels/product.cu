@@ -2,9 +2,5 @@
 // with no `tiles` combines their totals.
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) kernel(const Args a) {
-  if (!SPLIT || a.grid.tiles) {
-    tile(a, blockIdx.x, threadIdx.x, a.grid.tile_size);
-  } else {
-    finish(a, blockIdx.x, threadIdx.x, a.grid.tile_size);
-  }
+  product(a, blockIdx.x, threadIdx.x, a.grid.tile_size, a.grid.tiles == 0);
 }

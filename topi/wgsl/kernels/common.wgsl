@@ -50,12 +50,12 @@ fn block_of(ids: Ids) -> u32 { return ids.group.y * ids.groups.x + ids.group.x; 
 var<workgroup> votes: atomic<u32>;
 var<workgroup> verdict: u32;
 
-// Whether `vote` holds for any thread. The whole block must call this. The compiler knows that the
+// Whether `flag` holds for any thread. The whole block must call this. The compiler knows that the
 // result is uniform, so a barrier may depend on it.
-fn any_thread(vote: bool) -> bool {
+fn vote(flag: bool) -> bool {
   atomicStore(&votes, 0u);  // wgpu does not clear workgroup memory
   workgroupBarrier();
-  if (vote) { atomicStore(&votes, 1u); }
+  if (flag) { atomicStore(&votes, 1u); }
   workgroupBarrier();
   let seen = atomicExchange(&votes, 2u);  // only one thread sees the outcome
   if (seen != 2u) { verdict = seen; }

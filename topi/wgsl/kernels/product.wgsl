@@ -1,14 +1,12 @@
 // A tiled product: see topi/gpu/products.py. If its terms are split among blocks, a second dispatch
-// combines their totals.
+// with no `tiles` combines their totals.
 
-@group(0) @binding(1) var<storage, read_write> partials: array<Partial>;
+struct Scratch { words: array<u32> }
 
-@compute @workgroup_size(THREADS)
-fn product(ids: Ids, @builtin(local_invocation_index) thread: u32) {
-  if (block_of(ids) < a.turn.blocks) { tile(block_of(ids), thread, a.turn.tile_size); }
-}
+@group(0) @binding(1) var<storage, read_write> scratch: Scratch;
 
 @compute @workgroup_size(THREADS)
-fn finishing(ids: Ids, @builtin(local_invocation_index) thread: u32) {
-  finish(block_of(ids), thread, a.turn.tile_size);
+fn tiled(ids: Ids, @builtin(local_invocation_index) thread: u32) {
+  if (block_of(ids) >= a.turn.blocks) { return; }
+  product(block_of(ids), thread, a.turn.tile_size, a.turn.tiles == 0u);
 }

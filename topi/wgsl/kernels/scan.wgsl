@@ -133,7 +133,7 @@ fn carries(ids: Ids, @builtin(local_invocation_index) thread: u32) {
     carry = start(me.at);
   }
   for (var turn = a.turn.first; turn < a.turn.last; turn += 1lu) {
-    if (!any_thread(done < wanted)) { break; }
+    if (!vote(done < wanted)) { break; }
     let limit = min(wanted - done, 1u << a.turn.along_log2);
     let tile = done + me.rank;
     var own: Aggregate;
@@ -173,7 +173,7 @@ fn scan(ids: Ids, @builtin(local_invocation_index) thread: u32) {
     first = settle(me, own, first, limit, carry, SEEDED || tile > 0u || first > 0u, at, RUN);
     if (!REDOES) { break; }
     if (first > 0u) { carry = states[thread_of(me, first - 1u)]; }
-    if (!any_thread(first < limit)) { break; }
+    if (!vote(first < limit)) { break; }
   }
   if (count > 0u && me.rank > 0u) { state = states[thread_of(me, me.rank - 1u)]; }
 
