@@ -25,8 +25,7 @@ from support import LAYOUTS, TARGETS, WGPU, identical, junk, run, to_device, una
 import opdef
 import topi
 from opdef.graph import indexing
-from opdef.graph.binding import with_sizes
-from opdef.graph.expr import Call, Const, Item, Tuple
+from opdef.graph.expr import Call, Const, Item, Tuple, resized
 from opdef.graph.nodes import nodes
 from strategies.target import backend_for
 from topi.ir import sizes
@@ -87,7 +86,7 @@ def in_numpy(function, inputs, finish):
             return _wide(x) if rounds(node) else x.astype("f4") if x.dtype == "bfloat16" else x
 
         operands = [trees.map_leaves(prepared, x) for x in operands]
-        result = _reference(op, with_sizes(options, bound), operands)
+        result = _reference(op, resized(options, bound), operands)
         parts = zip(result if isinstance(result, tuple | list) else [result], dtypes_of(node))
         parts = tuple(finish(node, k, np.asarray(x), t, operands) for k, (x, t) in enumerate(parts))
         values[node] = parts

@@ -51,12 +51,12 @@ def _label(lines: Iterable[object]) -> str:
 
 
 def call_label(name: str, options: Any) -> list[str]:
-    return [name, "" if options is None else ", ".join(write_attrs(options))]
+    return [name, ", ".join(write_attrs(options))]
 
 
 def draw_function(function: FunctionNode) -> Printable:
     drawing, types = Drawing(), node_types(function)
-    for node in [*function.params, *nodes(function.body)]:
+    for node in nodes(function):
         shape = "box" if node.operands or isinstance(node, CallNode) else "ellipse"
         drawing.node(node, [*_node_label(node), types[node]], shape)
         for operand in node.operands:

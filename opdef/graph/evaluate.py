@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import topi
 from opdef import tracing
 from opdef.conversions import as_tensors, as_tuples, type_of
 from opdef.definition.declaration import Declaration
 from opdef.graph import indexing
-from opdef.graph.binding import named_sizes
 from opdef.graph.expr import resized
+from opdef.graph.infer import named_sizes
 from opdef.graph.nodes import CallNode, ConstNode, FunctionNode, ItemNode, Node, TupleNode, nodes
 from topi.computes.elementwise.maps import as_tensor
-from topi.computes.shapes.filling import full
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import sizes, trace
 from topi.ir.dtypes import promote
@@ -66,4 +66,4 @@ def _typed(value: Any, type_: Any, name: str) -> Any:
         return x
     if promote([(x.dtype, True), (type_.dtype, False)])[0] != type_.dtype:
         raise ArgumentError(f"{name}: expected {type_.dtype}, got {x.dtype}")
-    return full((), x, type_.dtype)
+    return topi.full((), x, type_.dtype)

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from types import FrameType
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opdef.arrays import host_array, literal_as
 from opdef.definition.registry import built_in
+from opdef.definition.schema import fields_of
 from opdef.definition.solver import IncompleteType
 from opdef.graph import indexing
 from opdef.graph import nodes as graph
-from opdef.graph.binding import bound_sizes, with_sizes
-from opdef.graph.infer import type_of
+from opdef.graph.infer import bound_sizes, type_of
 from opdef.graph.nodes import FunctionNode, Node, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TraceError, TypeInferenceError
+from topi.ir import Atom, Dim, Size, ranges, sizes
 from topi.ir.callers import held
 from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float
 from topi.ir.operators import ArrayMethods
-from topi.ir.sizes import Atom, Dim
 from topi.ir.types import TensorType, TupleType
 from topi.util import trees
 
@@ -164,14 +165,15 @@ def _viewed(x: Expr) -> Expr:
     return x
 
 
-def rebuilt(node: Any, new: Mapping[Node, Expr], attrs: Any = None) -> Expr:
-    """Copy `node` with its operands mapped by `new`, and any `attrs`. Reuse it if unchanged."""
-    same_attrs = attrs is None or attrs is node.attrs
-    if same_attrs and all(new[x] is x for x in node.operands):
+def rebuilt(node: Any, new: Mapping[Node, Expr], bound: Mapping[Atom, Dim] = {}) -> Expr:
+    """Copy `node` with its operands mapped by `new`, and `bound` sizes. Reuse it if unchanged."""
+    options = getattr(node, "attrs", None)
+    new_options = resized(options, bound)
+    if new_options is options and all(new[x] is x for x in node.operands):
         return as_expr(node)
     if isinstance(node, Call):
         args = [None if x is None else new[x] for x in node.args]
-        return Call(node.op, args, node.attrs if same_attrs else attrs, node.location)
+        return Call(node.op, args, new_options, node.location)
     if isinstance(node, Tuple):
         return Tuple(new[x] for x in node.operands)
     if isinstance(value := new[node.value], Tuple):
@@ -183,21 +185,27 @@ def _substituted(body: Expr, new: dict[Node, Expr], bound: Mapping[Atom, Dim]) -
     """Rebuild `body` with variables replaced through `new`, and with the `bound` sizes."""
     for node in nodes(body):
         if node not in new:
-            attrs = resized(node.attrs, bound) if isinstance(node, Call) else None
-            new[node] = rebuilt(node, new, attrs)
+            new[node] = rebuilt(node, new, bound)
     return new[body]
 
 
-def resized(attrs: Any, bound: Mapping[Atom, Dim]) -> Any:
-    """Substitute the `bound` sizes in a call's attrs, including a transform's functions."""
-
-    def in_function(value: Any) -> Any:
-        if not isinstance(value, Function):
-            return value
+def resized(value: Any, bound: Mapping[Atom, Dim]) -> Any:
+    """Substitute the `bound` sizes in a call's attrs, or in any part. Reuse what is unchanged."""
+    if not bound:
+        return value
+    if isinstance(value, Size):
+        new = ranges.substitute(value, bound)
+        return value if sizes.same(new, value) else new
+    if isinstance(value, Function):
         body = _substituted(value.body, {x: x for x in value.params}, bound)
         return value if body is value.body else Function(value.params, body)
-
-    return with_sizes(attrs, bound, in_function) if bound else attrs
+    if type(value) in (tuple, list):
+        items = [resized(x, bound) for x in value]
+        return value if all(map(is_, items, value)) else type(value)(items)
+    fields = fields_of(type(value)) if attrs.has(type(value)) else ()
+    old = {field.alias: getattr(value, field.name) for field in fields}
+    changes = {name: y for name, x in old.items() if (y := resized(x, bound)) is not x}
+    return attrs.evolve(value, **changes) if changes else value
 
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Var:

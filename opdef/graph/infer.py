@@ -1,28 +1,31 @@
 """Type inference for a whole graph. Each node adds its relations to one solver."""
 
 import linecache
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from attrs import evolve
 
 from opdef import tracing
-from opdef.conversions import strong
+from opdef.conversions import map_sizes, strong
 from opdef.definition.schema import value_key
-from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, may_equal, unknowns
+from opdef.definition.solver import (
+    IncompleteType,
+    Relation,
+    Reporter,
+    Solver,
+    agree,
+    may_equal,
+    unknowns,
+)
 from opdef.graph import indexing
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import CallNode, FunctionNode, ItemNode, Node, VarNode, nodes
 from topi.errors import OpdefError, TypeInferenceError, blaming
-from topi.ir import ranges
+from topi.ir import Atom, Dim, TensorType, ranges, sizes
 from topi.ir.trace import Check, Requirement, Trace, equalities
-from topi.ir.types import TensorType, TupleType
+from topi.ir.types import ANY, TupleType, tensor_types
 from topi.util.interning import postorder
-
-
-def checked_type(root: Node) -> Any:
-    """Infer the type of `root`. Raise if the calls below it need contradictory sizes."""
-    return _Inference(root, nodes(root)).checked()[root]
 
 
 def type_of(root: Node) -> Any:
@@ -31,9 +34,9 @@ def type_of(root: Node) -> Any:
     return _Inference(root, unsolved).types[root]
 
 
-def node_types(function: FunctionNode) -> dict[Node, Any]:
-    """The type of each parameter, and of each node that the body needs."""
-    return _Inference(function, [*function.params, *nodes(function.body)]).checked()
+def node_types(graph: Node | FunctionNode) -> dict[Node, Any]:
+    """Infer the type of each node and parameter. Raise if two calls need contradictory sizes."""
+    return _Inference(graph, nodes(graph)).checked()
 
 
 def equal_sizes(inferred: Iterable[Node]) -> dict[Any, Any]:
@@ -41,6 +44,36 @@ def equal_sizes(inferred: Iterable[Node]) -> dict[Any, Any]:
     required = [check for node in inferred for check in node.requirements]
     names = set().union(*(check.leaves for check in required))
     return ranges.solve(equalities(required, names), names, {})
+
+
+def named_sizes(declared: Sequence[Any], given: Sequence[Any]) -> dict[Atom, Dim]:
+    """Map each size that the `declared` types name to its value in the `given` types."""
+    bound: dict[Atom, Dim] = {}
+    for types in zip(declared, given):
+        for own, came in zip(*map(tensor_types, types)):
+            for n, value in zip(getattr(own, "shape", ()), came.shape):
+                if n is not ANY and value is not ANY and (name := sizes.as_atom(n)):
+                    bound.setdefault(name, value)
+    return bound
+
+
+def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, Dim]:
+    """Map each size that `params` name to its value in `args`. Raise if an arg's type is wrong."""
+    typed = [
+        (param, type_of(arg))
+        for param, arg in zip(params, args)
+        if arg.closed and not any(unknowns(param.type))
+    ]
+    bound = named_sizes([param.type for param, _ in typed], [given for _, given in typed])
+
+    def expected(n: Any) -> Any:
+        return ranges.substitute(n, bound) if sizes.leaves(n) <= bound.keys() else ANY
+
+    for param, given in typed:
+        wanted = map_sizes(param.type, lambda n: n if n is ANY else expected(n))
+        if not agree(strong(wanted), strong(given)):
+            raise TypeInferenceError(f"Function: {param.name}: expected {wanted}, got {given}")
+    return bound
 
 
 class _Inference:

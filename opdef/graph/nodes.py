@@ -132,9 +132,10 @@ def _unpickled(cls: type, _: Any, *parts: Any) -> Any:
     return cls(*parts)
 
 
-def nodes(root: Node) -> Iterator[Node]:
-    """Each node that `root` needs, once, after its operands."""
-    return postorder([root], lambda node: node.operands)
+def nodes(graph: Node | FunctionNode) -> Iterator[Node]:
+    """Each node that `graph` needs, once, after its operands. A function's parameters are first."""
+    roots = [graph] if isinstance(graph, Node) else [*graph.params, graph.body]
+    return postorder(roots, lambda node: node.operands)
 
 
 def variables(root: Node) -> list[Any]:

@@ -1,7 +1,6 @@
 """Tools for writing graph passes: `rewrite`, and `structural_equal` to test a pass."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
-from contextlib import suppress
 from typing import Any
 
 from opdef.conversions import map_sizes
@@ -96,50 +95,38 @@ def structural_equal(a: Any, b: Any) -> bool:
     both graphs use stands for itself. Whether equal nodes are shared or repeated does not matter.
     """
     left, right = (set(nodes(_root(x, "structural_equal"))) for x in (a, b))
-    numbering = _Numbering(left & right)
-    return numbering.of(a) == numbering.of(b)
+    numbers: dict[Hashable, int] = {}
+    return _key(a, left & right, numbers) == _key(b, left & right, numbers)
 
 
-class _Numbering:
-    """Gives equal numbers to equal graphs. A free variable in `common` equals only itself."""
+def _key(graph: Any, common: Set[Node], numbers: dict[Hashable, int]) -> Hashable:
+    """A key that equal graphs share. `numbers` gets an entry for each distinct node.
 
-    def __init__(self, common: Set[Node]) -> None:
-        self._common = common
-        self._numbers: dict[Hashable, int] = {}
-
-    def of(self, graph: Any) -> int:
-        unknowns: dict[IncompleteType, int] = {}
-        params = graph.params if isinstance(graph, Function) else ()
-        known: dict[Node, int] = {
-            x: self._number("param", k, _type_key(x.type, unknowns)) for k, x in enumerate(params)
-        }
-        head = [*known.values()]
-        head += [_type_key(graph.ret_type, unknowns)] if isinstance(graph, Function) else []
-        root, free = _root(graph, "structural_equal"), 0
-        for node in nodes(root):
-            if not isinstance(node, Var):
-                known[node] = self._number(*self._label(node), *(known[x] for x in node.operands))
-            elif node not in known:
-                name = id(node) if node in self._common else (free := free - 1)
-                known[node] = self._number("free", name, _type_key(node.type, unknowns))
-        return self._number("graph", *head, known[root])
-
-    def _number(self, *key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
-
-    def _label(self, node: Node) -> tuple[Hashable, ...]:
+    A free variable counts as a parameter, unless it is in `common`, and so equals only itself.
+    """
+    root, is_function = _root(graph, "structural_equal"), isinstance(graph, Function)
+    params = graph.params if is_function else [x for x in variables(root) if x not in common]
+    known = {x: -1 - k for k, x in enumerate(params)}
+    for node in (x for x in nodes(root) if x not in known):
+        label: Hashable = id(node) if isinstance(node, Var) else "tuple"
         if isinstance(node, Const):
-            return "const", node.type, node.value.tobytes()
-        if not isinstance(node, CallNode):
-            return ("tuple",)
-        attrs = node.attrs
-        if isinstance(attrs, Transform):
-            inner = (self.of(x) if isinstance(x, Function) else x for x in attrs.functions)
-            attrs = Transform(tuple(inner), attrs.options)
-        key: Hashable = id(attrs)
-        with suppress(AttrError):
-            key = value_key(attrs)
-        return "call", node.op, key, tuple(x is None for x in node.args)
+            label = node.type, node.value.tobytes()
+        elif isinstance(node, CallNode) and isinstance(node.attrs, Transform):
+            functions = node.attrs.functions
+            inner = (_key(f, common, numbers) if isinstance(f, Function) else f for f in functions)
+            label = node.op, *inner, _attrs_key(node.attrs.options)
+        elif isinstance(node, CallNode):
+            label = node.op, _attrs_key(node.attrs), *(x is None for x in node.args)
+        known[node] = numbers.setdefault((label, *map(known.get, node.operands)), len(numbers))
+    types = TupleType([*(x.type for x in params), getattr(graph, "ret_type", None)])
+    return is_function, _type_key(types, {}), known[root]
+
+
+def _attrs_key(attrs: Any) -> Any:
+    try:
+        return value_key(attrs)
+    except AttrError:  # A value with no hash equals only itself.
+        return id(attrs)
 
 
 def _type_key(type_: Any, unknowns: dict[IncompleteType, int]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from opdef import conversions, tracing
 from opdef.definition.solver import FuncType
 from opdef.graph.expr import Call, Function, as_expr
-from opdef.graph.infer import checked_type, node_types, type_of
+from opdef.graph.infer import node_types, type_of
 from strategies import Target, dispatch
 from topi.errors import ArgumentError, blaming, short_traceback
 
@@ -16,7 +16,8 @@ def infer_type(value: Any) -> Any:
     if isinstance(value, Function):
         types = node_types(value)
         return FuncType([types[x] for x in value.params], types[value.body])
-    return checked_type(as_expr(value))
+    root = as_expr(value)
+    return node_types(root)[root]
 
 
 def select_implementation(call: Call, target: Target | str, candidates: bool = False) -> Any:

@@ -2,22 +2,27 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from opdef.definition import registry
 from opdef.definition.declaration import Declaration
-from opdef.definition.registry import registered_name, stored_name
-from opdef.definition.schema import value_key
+from opdef.definition.registry import find, registered_name, stored_name
 from opdef.definition.solver import IncompleteType, unknowns
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import FunctionNode, Node, Transform, VarNode, nodes
-from opdef.graph.text import tokens
 from opdef.graph.text.arrays import NUMBER_WORDS, write_array, write_number
-from opdef.graph.text.tokens import clipped, is_name, listed, mark, quoted, spelled
+from opdef.graph.text.tokens import (
+    VERSION,
+    clipped,
+    columns,
+    is_name,
+    listed,
+    mark,
+    quoted,
+    spelled,
+)
 from opdef.graph.text.types import write_type
 from opdef.graph.text.values import write_attrs
-from topi.errors import AttrError
 from topi.ir.types import TupleType
 
 _KEYWORDS = frozenset(["fn", "free_var", "const", "None", *NUMBER_WORDS])
@@ -25,7 +30,7 @@ _CONTEXT = 6  # Lines of an excerpt on each side of the marked one.
 
 
 def to_text(whole: FunctionNode | Node) -> str:
-    return "\n".join([f"#[version = {tokens.VERSION}]", *_Listing(whole, brief=False).lines])
+    return "\n".join([f"#[version = {VERSION}]", *_Listing(whole, brief=False).lines])
 
 
 def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> list[str]:
@@ -40,7 +45,7 @@ def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> lis
         if k == at:
             indent = len(line) - len(line.lstrip())
             given = ", ".join(str(type_) for type_ in types if type_ is not None)
-            underline = "^" * tokens.columns(line[indent:])
+            underline = "^" * columns(line[indent:])
             result.append(f"{' ' * indent}{underline} {clipped(given, 400)}".rstrip())
         result += ["  ..."] * (following > k + 1)
     return result
@@ -57,7 +62,6 @@ class _Listing:
     def __init__(self, whole: FunctionNode | Node, brief: bool) -> None:
         self._brief, self._indent = brief, "  " * isinstance(whole, FunctionNode)
         self._texts: dict[Node, str] = {}
-        self._attrs: dict[Hashable, list[str]] = {}
         self.line_of: dict[Node, int] = {}
         if isinstance(whole, FunctionNode):
             *params, result = self._declare(whole.params, whole.ret_type)
@@ -119,7 +123,7 @@ class _Listing:
         named = [f"{name}={self._texts[x]}" for name, x in node.op._named(node.args).items()]
         while args and args[-1] == "None":
             args.pop()
-        return f"{self._op(node.op)}({', '.join([*args, *self._options(node.attrs), *named])})"
+        return f"{self._op(node.op)}({', '.join([*args, *write_attrs(node.attrs), *named])})"
 
     def _function(self, function: Any) -> str:
         if self._brief:
@@ -130,18 +134,7 @@ class _Listing:
 
     def _op(self, op: Declaration) -> str:
         name = stored_name(op)
-        if self._brief or registry.find(registered_name(name)) is op:
+        if self._brief or find(registered_name(name)) is op:
             return write_op_name(name)
         forced = op.forced and f"its implementation is forced to {op.forced.name}"
         return f"{mark(forced or 'an earlier definition of this operator')} {write_op_name(name)}"
-
-    def _options(self, options: Any) -> list[str]:
-        if options is None:
-            return []
-        try:
-            key = value_key(options)
-        except AttrError:
-            key = id(options)
-        if key not in self._attrs:
-            self._attrs[key] = write_attrs(options)
-        return self._attrs[key]

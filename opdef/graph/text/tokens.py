@@ -179,14 +179,17 @@ class Cursor:
 
     def items(self, brackets: str, item: Callable[[], T]) -> tuple[list[T], bool]:
         """Parse a list in `brackets` by calling `item`. Return it, and whether a comma ended it."""
-        found, comma = [], False
-        with self.nested():
-            self.expect(brackets[0])
-            while self.token.kind != brackets[1]:
-                found.append(item())
-                comma = self.accept(",")
-                if not comma and self.token.kind != brackets[1]:
-                    self.expected(f"',' or {brackets[1]!r}")
+        if self._depth == MAX_DEPTH:
+            self.fail(f"brackets nest more than {MAX_DEPTH} deep; name the inner parts")
+        outer, found, comma = (self._depth, self._blank), [], False
+        self._depth += 1
+        self.expect(brackets[0])
+        while self.token.kind != brackets[1]:
+            found.append(item())
+            comma = self.accept(",")
+            if not comma and self.token.kind != brackets[1]:
+                self.expected(f"',' or {brackets[1]!r}")
+        self._depth, self._blank = outer
         self.take()
         return found, comma
 
@@ -194,16 +197,6 @@ class Cursor:
         """Parse `(a, b)` with `item`, and return `make([a, b])`. A plain `(a)` gives just a."""
         found, comma = self.items("()", item)
         return found[0] if len(found) == 1 and not comma else make(found)
-
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        """Count one more level of brackets within this block, and refuse too many."""
-        if self._depth == MAX_DEPTH:
-            self.fail(f"brackets nest more than {MAX_DEPTH} deep; name the inner parts")
-        self._depth += 1
-        blank = self._blank
-        yield
-        self._depth, self._blank = self._depth - 1, blank
 
     def enter_size(self) -> None:
         """Until the closing bracket, read // as a division and not as a comment."""

@@ -178,6 +178,8 @@ def write_attrs(options: Any) -> list[str]:
     """`name=value` for each attr that is not at its default, marked if it would not parse back."""
     if isinstance(options, Transform):
         return [f"{name}={_text_or_mark(value, {})}" for name, value in options.options]
+    if options is None:
+        return []
     cls: type = type(options)
     fields, classes = schema.fields_of(cls), classes_of(cls)
 
