@@ -1,9 +1,10 @@
 """A function traced for differentiation or for a batch, and the executables derived in that way."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import compress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opdef.conversions import as_tensors, result_tensors
 from opdef.definition.overrides import shaped_like
@@ -13,6 +14,7 @@ from topi.autodiff.forward import pushforward
 from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
 from topi.computes.elementwise.maps import as_tensor
+from topi.computes.shapes.along import inserted
 from topi.computes.shapes.filling import zeros_like
 from topi.errors import ArgumentError, AxisError, GradientError, blaming
 from topi.ir import ranges, trace
@@ -22,6 +24,8 @@ from topi.ir.types import ANY, TensorType
 from topi.util import trees
 from topi.util.cache import remember
 from topi.util.interning import postorder
+
+_derived: WeakKeyDictionary[Executable, dict[Hashable, Executable]] = WeakKeyDictionary()
 
 
 class Recorded:
@@ -94,57 +98,39 @@ def _parts_in(x: Tensor, value: Tensor) -> dict[Tensor, Tensor]:
     return {y: part for y, read, part in reads if y.type == part.type and read is y.at(at)}
 
 
-class Derived:
-    """A cache of the executables, such as gradients and vmaps, that are derived from `base`."""
-
-    def __init__(self, base: Executable) -> None:
-        self.base = base
-        self._made: dict[Hashable, Executable] = {}
-
-    def get(
-        self,
-        step: Callable[..., Any],
-        *options: Hashable,
-        more: Sequence[str] = (),
-        declared: Sequence[TensorType] | None = None,
-    ) -> Executable:
-        """The cached executable of `step(base.fn, *options, *inputs)`. `more` adds input names."""
-        key, base = (step, *options), self.base
-        if made := self._made.get(key):
-            return made
-        fn, names = partial(step, base.fn, *options), [*base.input_names, *more]
-        types = base.declared if declared is None else declared
-        return remember(self._made, key, Executable(fn, base.name, names, types, base.target), 32)
-
-    def batched(self, in_axes: tuple[int | None, ...], out_axes: Any) -> Executable:
-        """The executable that maps `base` over `in_axes` and stacks the results on `out_axes`."""
-        declared = list(map(_with_axis, self.base.declared, in_axes))
-        return self.get(over_axes, in_axes, out_axes, declared=declared)
-
-    def backward(self, wanted: tuple[bool, ...]) -> Executable:
-        """The executable of the backward pass. It takes the inputs, saved results and cotangents.
-
-        It gives a flat tuple: the cotangent of each array among the inputs that is `wanted`.
-        """
-        return self.get(_backward, wanted, more=("saved", "cotangent"))
-
-    def tangents(self) -> Executable:
-        """The executable of forward mode. It takes the inputs, then a tangent or None per array.
-
-        It gives a flat tuple: the tangent of each result that has floats.
-        """
-        return self.get(_tangents, more=("tangents",))
+def derived(
+    base: Executable,
+    step: Callable[..., Any],
+    *options: Hashable,
+    more: Sequence[str] = (),
+    declared: Sequence[TensorType] = (),
+) -> Executable:
+    """The cached executable of `step(base.fn, *options, *inputs)`. `more` names further inputs."""
+    known, key = _derived.setdefault(base, {}), (step, *options)
+    if made := known.get(key):
+        return made
+    fn, names = partial(step, base.fn, *options), [*base.input_names, *more]
+    made = Executable(fn, base.name, names, declared or base.declared, base.target)
+    return remember(known, key, made, 32)
 
 
-derived_from = lru_cache(maxsize=128)(Derived)
+def batched(base: Executable, in_axes: tuple[int | None, ...], out_axes: Any) -> Executable:
+    """The executable that maps `base` over `in_axes` and stacks the results on `out_axes`."""
+    declared = [
+        x if axis is None else TensorType(inserted(x.shape, axis % (x.ndim + 1), ANY), x.dtype)
+        for x, axis in zip(base.declared, in_axes)
+    ]
+    return derived(base, over_axes, in_axes, out_axes, declared=declared)
 
 
-def _with_axis(type_: TensorType, axis: int | None) -> TensorType:
-    if axis is None:
-        return type_
-    shape = list(type_.shape)
-    shape.insert(axis % (type_.ndim + 1), ANY)
-    return TensorType(shape, type_.dtype)
+def backward_pass(base: Executable, wanted: tuple[bool, ...]) -> Executable:
+    """The executable from the inputs, saved results and cotangents to the `wanted` gradients."""
+    return derived(base, _backward, wanted, more=("saved", "cotangent"))
+
+
+def forward_mode(base: Executable) -> Executable:
+    """The executable from the inputs, and a tangent or None for each, to the results' tangents."""
+    return derived(base, _tangents, more=("tangents",))
 
 
 def _backward(fn: Callable[..., Any], wanted: Sequence[bool], *arguments: Any) -> Any:

@@ -13,8 +13,7 @@ from opdef.api.module import Module, build
 from opdef.definition.schema import value_copy, value_key
 from opdef.graph.expr import Expr, Function
 from opdef.runtime import routing
-from opdef.runtime.executable import Executable
-from opdef.transforms.derived import Derived, derived_from
+from opdef.runtime.executable import Executable, Prepared
 from topi.errors import ArgumentError, AttrError, short_traceback
 from topi.ir import sizes
 from topi.util import trees
@@ -22,7 +21,7 @@ from topi.util.cache import remember
 
 Inputs: TypeAlias = tuple[Any, ...]
 
-# The plain functions that were transformed most recently, each with its `Derived`.
+# The plain functions that were transformed most recently, each with its executable.
 _recent: dict[Hashable, tuple[Any, Any]] = {}
 
 
@@ -31,17 +30,17 @@ def transformed(
     kind: str,
     node: Callable[[Sequence[Any], dict[str, Any]], Expr],
     traced: Callable[..., Any],
-    derive: Callable[[Derived, Inputs, int], Executable],
+    derive: Callable[[Executable, Inputs, int], Executable],
 ) -> Callable[..., Any]:
     """Build the function that the transform named `kind`, such as "grad", returns for `fn`.
 
     On expressions it gives `node(args, named)`, and in a trace `traced(fn, *args)`. On arrays it
-    runs the executable `derive(the Derived of fn, the inputs, the number of positional arguments)`.
+    runs the executable `derive(that of fn, the inputs, the number of positional arguments)`.
     """
 
-    def prepare(args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, Inputs]:
-        derived, inputs = prepared(fn, args, named)
-        return derive(derived, inputs, len(args)), inputs
+    def prepare(args: Sequence[Any], named: dict[str, Any]) -> Prepared:
+        base, inputs = prepared(fn, args, named)
+        return derive(base, inputs, len(args)), inputs
 
     @short_traceback
     def function(*args: Any, **named: Any) -> Any:
@@ -65,29 +64,26 @@ def keeps_traces(fn: Any) -> bool:
     return hasattr(fn, "_prepare")
 
 
-def prepared(
-    fn: Any, args: Sequence[Any], named: dict[str, Any], frozen: bool = False
-) -> tuple[Derived, Inputs]:
-    """Return the cache of executables derived from `fn` (a `Derived`), and this call's inputs.
+def prepared(fn: Any, args: Sequence[Any], named: dict[str, Any], frozen: bool = False) -> Prepared:
+    """Return the executable of `fn`, and the inputs that this call gives it.
 
     If `frozen`, a plain function is wrapped in `AsBuilt`; the caller must `seal` it after one run.
     """
     if keeps_traces(fn):
-        base, inputs = fn._prepare(args, named)
-        return derived_from(base), inputs
+        return fn._prepare(args, named)  # type: ignore[no-any-return]
     inputs = tuple(map(as_input, args))
     types = [getattr(x, "dtype", type(x)) for x in trees.leaves(inputs)] if frozen else []
     try:
         key: Any = _identity(fn), len(args), value_key(named) if named else None, frozen, *types
     except (AttrError, ValueError):  # An argument has no hash, or a closure variable no value.
         key = object(), 0, None, frozen
-    earlier, derived = _recent.get(key, (None, None))
-    is_same = derived and (earlier is fn or _identity(earlier) == key[0])
-    if not is_same or (frozen and not derived.base.fn.is_current()):
+    earlier, base = _recent.get(key, (None, None))
+    is_same = base and (earlier is fn or _identity(earlier) == key[0])
+    if not is_same or (frozen and not base.fn.is_current()):
         function, names = partial(fn, **value_copy(named)), [f"args[{k}]" for k in range(len(args))]
-        derived = Derived(Executable(AsBuilt(function) if frozen else function, name_of(fn), names))
-        remember(_recent, key, (fn, derived), 16)
-    return derived, inputs
+        base = Executable(AsBuilt(function) if frozen else function, name_of(fn), names)
+        remember(_recent, key, (fn, base), 16)
+    return base, inputs
 
 
 def _identity(fn: Any) -> Hashable:

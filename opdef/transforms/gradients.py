@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from opdef.api.jit import as_input
-from opdef.api.module import Module
 from opdef.arrays import is_torch
 from opdef.closures.guards import require_unchanged
 from opdef.conversions import as_tensors, per_result
@@ -15,7 +14,7 @@ from opdef.definition.registry import built_in
 from opdef.graph.expr import Expr, as_expr
 from opdef.runtime import routing
 from opdef.transforms import deriving
-from opdef.transforms.derived import Recorded
+from opdef.transforms.derived import Recorded, backward_pass, derived
 from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared
 from opdef.transforms.graphs import GraphTransform, unpacked
 from strategies.target import current
@@ -63,7 +62,7 @@ def _differentiated(
         node.name,
         lambda args, named: node.of(fn, args, named, lambda _: {"argnums": positions(len(args))}),
         lambda function, *args: step(function, positions(len(args)), *args),
-        lambda derived, _, count: derived.get(step, positions(count)),
+        lambda base, _, count: derived(base, step, positions(count)),
     )
 
 
@@ -76,8 +75,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     """
     fn = as_callable(fn, "vjp")
     if has_expressions(arrays):
-        graph = fn.function if isinstance(fn, Module) else fn
-        value = graph(*arrays)
+        value = fn(*arrays)
         return value, partial(_pull_expressions, fn, arrays, value)
     if is_traced(arrays):
         variables = tuple(map(_variables, arrays))
@@ -90,12 +88,11 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return recorded.result, pull_tensors
 
-    derived, inputs = prepared(fn, tuple(map(_copied, arrays)), {}, frozen=True)
-    target = derived.base.target or current.get()
-    forward = derived.get(_forward)
+    base, inputs = prepared(fn, tuple(map(_copied, arrays)), {}, frozen=True)
+    forward, target = derived(base, _forward), base.target or current.get()
     result, copies, marks = routing.call(forward, inputs, None, target)
     if not deriving.keeps_traces(fn):
-        derived.base.fn.seal()  # type: ignore[attr-defined]
+        base.fn.seal()  # type: ignore[attr-defined]
     snapshot = forward.guards().snapshot()
     saved = tuple(copy[0] if copy else None for copy in copies)
     wanted, form = tuple(map(bool, marks)), trees.structure(result)
@@ -103,7 +100,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
     def pull(cotangent: Any) -> Any:
         require_unchanged(snapshot, forward.name)
         given = (*inputs, saved, tuple(per_result(cotangent, form, _COTANGENT)))
-        found = routing.call(derived.backward(wanted), given, None, target)
+        found = routing.call(backward_pass(base, wanted), given, None, target)
         return _arranged(inputs[: len(arrays)], wanted, found)
 
     return result, pull

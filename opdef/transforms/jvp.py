@@ -8,7 +8,7 @@ from opdef.conversions import as_tensors
 from opdef.graph.expr import as_expr
 from opdef.runtime import routing
 from opdef.transforms import deriving
-from opdef.transforms.derived import Recorded
+from opdef.transforms.derived import Recorded, derived
 from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared
 from opdef.transforms.graphs import GraphTransform
 from topi.autodiff.marks import variable
@@ -39,8 +39,8 @@ def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, 
     if is_traced([primals, tangents]):
         result, found = _pushed(on_tensors(fn, {}), *map(as_input, primals), tangents)
     else:
-        derived, inputs = prepared(fn, primals, {})
-        executable = derived.get(_pushed, more=["tangents"])
+        base, inputs = prepared(fn, primals, {})
+        executable = derived(base, _pushed, more=["tangents"])
         arguments = *inputs, deriving.per_input(tangents, inputs)
         result, found = routing.call(executable, arguments, None, None)
     return result, trees.unflatten(trees.structure(result), (x[0] if x else None for x in found))

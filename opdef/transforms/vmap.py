@@ -8,7 +8,7 @@ import numpy as np
 from opdef.api.jit import as_input
 from opdef.api.op import Op
 from opdef.runtime.executable import Executable
-from opdef.transforms.derived import Derived, over_axes, per_leaf
+from opdef.transforms.derived import batched, over_axes, per_leaf
 from opdef.transforms.deriving import Inputs, as_callable, per_input, transformed
 from opdef.transforms.graphs import GraphTransform
 from topi.computes.shapes.views import without
@@ -43,8 +43,8 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
         inputs = tuple(map(as_input, args))
         return over_axes(function, axes_of(inputs, len(args)), out_axes, *inputs)
 
-    def derive(derived: Derived, inputs: Inputs, count: int) -> Executable:
-        return derived.batched(axes_of(inputs, count), out_axes)
+    def derive(base: Executable, inputs: Inputs, count: int) -> Executable:
+        return batched(base, axes_of(inputs, count), out_axes)
 
     def node(args: Sequence[Any], named: dict[str, Any]) -> Any:
         def seen(types: list[Any]) -> Any:

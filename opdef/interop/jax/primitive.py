@@ -1,19 +1,19 @@
 """The one JAX primitive behind every call. Its derivative and batching rules bind it again."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, xla
 
 from opdef.definition.schema import is_own_key
 from opdef.interop.jax.runs import Run, run_of
 from opdef.runtime.executable import Executable
-from opdef.transforms.derived import derived_from
+from opdef.transforms.derived import backward_pass, batched, derived, forward_mode
 from strategies.target import current
 from topi.ir.dtypes import is_complex
 from topi.util import trees
@@ -82,16 +82,6 @@ def _types(*_: Any, run: Run) -> list[Any]:
     return [x.update(sharding=whole, manual_axis_type=manual) for x in run.outline[1]]
 
 
-@lru_cache(maxsize=512)
-def _jitted(run: Run) -> Any:
-    return jax.jit(partial(run_p.bind, run=run))
-
-
-def _eager(*arrays: Any, run: Run) -> Any:
-    with jax.disable_jit(False):
-        return _jitted(run)(*arrays)
-
-
 def _lowered(method: Callable[..., None], *arrays: Any, run: Run) -> Any:
     return buffer_callback(partial(method, run), run.outline[1])(*arrays)
 
@@ -105,7 +95,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, run: Run) -> Any:
     if not any(wanted) or not any(map(_is_float, types)):
         return results, [ad.Zero(x.to_tangent_aval()) for x in types]
     saved = tuple(x if kept else None for x, kept in zip(results, run.worth_saving(wanted)))
-    source = derived_from(derived_from(run.flat).tangents()).get(_but_for_the_last, more=["saved"])
+    source = derived(forward_mode(run.flat), _but_for_the_last, more=["saved"])
     found = iter(_derived(run, source, (*primals, given, saved), run))
     return results, [next(found) if _is_float(x) else ad.Zero(x.to_tangent_aval()) for x in types]
 
@@ -126,7 +116,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, run: Run) -> list[Any]:
     else:
         inputs = [ad.zeros_like_aval(x.aval) if open_ else x for x, open_ in zip(arrays, linear)]
         saved, wanted = (), linear
-    source = derived_from(derived_from(run.flat).backward(wanted)).get(_conjugated)
+    source = derived(backward_pass(run.flat, wanted), _conjugated)
     found = iter(_derived(run, source, (*inputs, saved, tuple(given))))
     return [next(found) if open_ else None for open_ in linear]
 
@@ -141,12 +131,12 @@ def _conjugated(backward: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, run: Run) -> Any:
-    results = _derived(run, derived_from(run.flat).batched(tuple(axes), 0), arrays)
+    results = _derived(run, batched(run.flat, tuple(axes), 0), arrays)
     return results, [0] * len(results)
 
 
 run_p.def_abstract_eval(_types)
-run_p.def_impl(_eager)
+run_p.def_impl(partial(xla.apply_primitive, run_p))
 mlir.register_lowering(run_p, mlir.lower_fun(partial(_lowered, Run.on_host)), "cpu")
 mlir.register_lowering(run_p, mlir.lower_fun(partial(_lowered, Run.on_cuda)), "cuda")
 ad.primitive_jvps[run_p] = _jvp

@@ -19,11 +19,8 @@ from strategies import Target
 from topi.computes.elementwise import maths
 from topi.cpu.runtime.pool import default_float_mode
 from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
-from topi.ir import scalar, sizes, trace
-from topi.ir.dtypes import DType, as_dtype, promote
-from topi.ir.sizes import Atom
-from topi.ir.tensor import Map, Tensor
-from topi.ir.types import TensorType
+from topi.ir import Atom, DType, Map, Tensor, TensorType, scalar, sizes, trace
+from topi.ir.dtypes import as_dtype, promote
 from topi.util import trees
 from topi.util.interning import cached_property
 

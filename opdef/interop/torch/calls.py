@@ -13,7 +13,7 @@ from opdef.interop.torch import request
 from opdef.interop.torch.outline import is_number, outline
 from opdef.interop.torch.run import run, run_into
 from opdef.runtime.executable import Executable
-from opdef.transforms.derived import derived_from
+from opdef.transforms.derived import derived
 from strategies.target import parsed
 from topi.errors import ArgumentError, blaming
 from topi.util import trees
@@ -39,7 +39,7 @@ def call(executable: Executable, inputs: Sequence[Any], target: Any, out: Any = 
         leaves = [adopted(k, x) for k, x in enumerate(given.values)]
     form = given.structure
     if any(map(trees.nests, inputs)) and not executable.declared:  # A request has no records.
-        executable, form = derived_from(executable).get(_nested, form), ((None,) * len(leaves),)
+        executable, form = derived(executable, _nested, form), ((None,) * len(leaves),)
     name = f"{executable.name}#{id(executable)}"
     request.sources[name] = executable
     with nullcontext() if target is None else parsed(target):

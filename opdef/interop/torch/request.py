@@ -24,7 +24,7 @@ import torch
 from opdef.definition.declaration import Declaration
 from opdef.interop.torch.outline import is_number
 from opdef.runtime.executable import Executable
-from opdef.transforms.derived import derived_from
+from opdef.transforms.derived import backward_pass, batched, forward_mode
 from topi.errors import ArgumentError, UnknownOpError, UnsupportedError
 from topi.util import trees
 
@@ -80,14 +80,13 @@ parsed = lru_cache(maxsize=256)(Request)
 
 
 def _after(executable: Executable, step: Any) -> Executable:
-    derived = derived_from(executable)
     match step:
         case tuple():
-            return derived.backward(step)
+            return backward_pass(executable, step)
         case "jvp":
-            return derived.tangents()
+            return forward_mode(executable)
         case {"vmap": axes}:
-            return derived.batched(axes, 0)
+            return batched(executable, axes, 0)
     raise UnsupportedError(f"this graph is from a newer opdef: it has the step {step!r}")
 
 
