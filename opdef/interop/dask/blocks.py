@@ -13,13 +13,10 @@ from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refus
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import replaced
-from topi.ir import scalar, sizes
-from topi.ir.dtypes import BOOL, DType
-from topi.ir.loops import Loop, Tensors
-from topi.ir.scalar import Scalar
+from topi.ir import DType, Loop, Map, Scalar, Stage, Tensor, Tensors, TensorType, scalar, sizes
+from topi.ir.dtypes import BOOL
 from topi.ir.stages import Failure
-from topi.ir.tensor import Input, Map, Stage, Tensor
-from topi.ir.types import TensorType
+from topi.ir.tensor import Input
 from topi.util.interning import postorder
 
 Index: TypeAlias = tuple[int, ...]

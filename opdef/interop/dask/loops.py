@@ -22,12 +22,9 @@ from topi.computes.loops.overflow import SUM_SCALE, watched_components
 from topi.computes.loops.times import is_within
 from topi.computes.shapes import along
 from topi.computes.shapes.join import concatenate
-from topi.ir import ranges, scalar
+from topi.ir import Dim, Loop, Stage, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL
-from topi.ir.loops import Loop, Tensors, Values
 from topi.ir.scalar import ONE, TRUE, make
-from topi.ir.sizes import Dim
-from topi.ir.tensor import Stage, Tensor
 
 Join = Callable[[Tensors], Tensors]
 

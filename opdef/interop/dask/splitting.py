@@ -7,11 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opdef.interop.dask.loops import final_axes, is_carried, is_final
 from topi.errors import ArgumentError
-from topi.ir import ranges, scalar, sizes
-from topi.ir.loops import Loop
-from topi.ir.scalar import Scalar
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
 from topi.ir.stages import Concat, Measure
-from topi.ir.tensor import Constant, Map, Stage, Tensor
+from topi.ir.tensor import Constant
 from topi.util import trees
 from topi.util.interning import postorder
 

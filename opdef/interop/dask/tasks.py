@@ -6,8 +6,8 @@ A task holds its block's stages as a pickle, so that a worker needs none of the 
 import io
 import itertools
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -21,16 +21,11 @@ from opdef.interop.dask.loops import goes_in_order
 from opdef.interop.dask.splitting import Chunks, Splitting, axes_of, flat_cuts, flattened, in_runs
 from opdef.runtime.executable import Executable
 from topi.computes.shapes.along import replaced
-from topi.ir import graphs, scalar
-from topi.ir.loops import Loop
-from topi.ir.scalar import Scalar
+from topi.ir import Loop, Scalar, Stage, Tensor, graphs, scalar
 from topi.ir.stages import Concat
-from topi.ir.tensor import Stage, Tensor
 from topi.util import trees
-from topi.util.cache import remember
 
 _MAX_SPAN = 4  # The most blocks that one link of the chain of carries passes over.
-_executables: dict[Hashable, Executable] = {}
 
 
 class Tasks:
@@ -156,12 +151,12 @@ class Tasks:
     def _task(self, grid: Chunks, edges: Edges, build: Callable[[Block], Any]) -> Any:
         """Trace `build`. Return a function from a block's index, and first inputs, to its task."""
         block = Block(self._splitting, grid, edges)
-        program = BlockProgram(self._name, build(block), block.inputs, self._target)
+        data = pickled(tuple(build(block)), block.inputs)
         feeds = [(self._layer_of(x, chunks), locate) for x, chunks, locate in block.feeds]
 
         def task(at: Index, *keys: Any) -> tuple[Any, ...]:
             fed = ((name, *locate(at)) for name, locate in feeds)
-            return partial(program, _sizes(grid, at)), *keys, *fed
+            return partial(run_block, self._name, data, self._target, _sizes(grid, at)), *keys, *fed
 
         return task
 
@@ -198,13 +193,9 @@ def _sizes(chunks: Chunks, index: Index) -> tuple[int, ...]:
 
 
 def pickled(results: Any, inputs: Sequence[Tensor]) -> bytes:
-    """Pickle the graph from `inputs` to `results`. Each input is stored only as its position."""
-    positions, ends = {id(x): k for k, x in enumerate(inputs)}, {x.stage for x in inputs}
+    """Pickle the stages from `inputs` to `results`, as a list that ends with those two."""
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, x: Any) -> int | None:
-            return positions.get(id(x))
-
         def reducer_override(self, x: Any) -> Any:  # Loading must intern each node again.
             if isinstance(x, Tensor):
                 return Stage.output, (x.stage, x.slot)
@@ -215,35 +206,24 @@ def pickled(results: Any, inputs: Sequence[Tensor]) -> bytes:
             return NotImplemented
 
     # Operands come first, so that pickle does not recurse along a long chain of nodes.
-    outer = (x for x in graphs.walk(trees.leaves(results), ends.__contains__) if x not in ends)
+    outer = graphs.walk(trees.leaves(results))
     stages = (x for own in outer for x in (*(own.body if isinstance(own, Loop) else ()), own))
     nodes = [x for stage in stages for x in (*scalar.walk(stage.formulas), stage)]
-    Pickler(file := io.BytesIO()).dump([*nodes, results])
+    Pickler(file := io.BytesIO()).dump([*nodes, inputs, results])
     return file.getvalue()
 
 
-def _loaded(data: bytes, *inputs: Tensor) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, position: int) -> Tensor:
-            return inputs[position]
-
-    return Unpickler(io.BytesIO(data)).load()[-1]
+def run_block(name: str, data: bytes, target: str, sizes: Sequence[int], *blocks: Any) -> Any:
+    """Run the pickled stages `data`. Their first input is empty, with the shape (0, *sizes)."""
+    inputs = [np.empty((0, *sizes), bool), *trees.leaves(blocks)]
+    return _executable(name, data)(inputs, None, target)
 
 
-class BlockProgram:
-    """`program(sizes, *blocks)` runs a block's stages. Each process builds them once.
+@lru_cache(maxsize=256)
+def _executable(name: str, data: bytes) -> Executable:
+    def traced(*given: Tensor) -> Any:
+        *_, inputs, results = pickle.loads(data)  # The trace must see each stage being made.
+        return graphs.Rewriter(dict(zip(inputs, given)), sizes={})(results)
 
-    The first of `inputs` is empty: its shape is 0 and then the `sizes` of the block.
-    """
-
-    def __init__(self, name: str, results: Any, inputs: Sequence[Tensor], target: str) -> None:
-        self._name, self._target, self._types = name, target, tuple(x.type for x in inputs)
-        self._data = pickled(results, inputs)
-
-    def __call__(self, sizes: tuple[int, ...], *blocks: Any) -> Any:
-        key = self._name, self._data, self._types
-        if (executable := _executables.get(key)) is None:
-            names = ["a chunk"] * len(self._types)
-            executable = Executable(partial(_loaded, self._data), self._name, names, self._types)
-            remember(_executables, key, executable)
-        return executable([np.empty((0, *sizes), bool), *trees.leaves(blocks)], None, self._target)
+    types = [x.type for x in pickle.loads(data)[-2]]
+    return Executable(traced, name, ["a chunk"] * len(types), types)
