@@ -5,12 +5,9 @@ import importlib
 from opdef.definition import registry
 from topi.ir.operators import FUNCTIONS
 
-_MODULES = (
-    "scans", "elementwise", "reductions", "products", "contractions", "shapes", "selection",
-    "keys", "matrices",
-)  # fmt: skip
+_MODULES = "scans elementwise reductions products shapes selection keys matrices"
 
-for _module in _MODULES:
+for _module in _MODULES.split():
     importlib.import_module(f"opdef.ops.{_module}")
 
 __all__ = registry.mark_built_ins()

@@ -15,10 +15,9 @@ import topi
 from opdef import ops
 from opdef.api.op import Op
 from topi.errors import AttrError, TraceError
+from topi.ir import Size, Tensor
 from topi.ir.operators import Operators
 from topi.ir.overrides import alias
-from topi.ir.sizes import Size
-from topi.ir.tensor import Tensor
 from topi.util import trees
 
 _op: Any = ops  # Its operators take traced values, whatever their stubs say.

@@ -18,8 +18,7 @@ from opdef.ops.wrapping import wrapped
 from topi.computes.scatter import update
 from topi.computes.shapes.along import part
 from topi.errors import TypeInferenceError
-from topi.ir import assumptions, sizes, trace
-from topi.ir.sizes import Size
+from topi.ir import Size, assumptions, sizes, trace
 from topi.ir.types import ANY, as_axis, as_size
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from opdef.definition.solver import IncompleteType
 from opdef.graph.text.tokens import Cursor, Token, listed, mark, spelled
-from topi.ir import dtypes, sizes, spelling
-from topi.ir.sizes import Atom, Dim, Size
-from topi.ir.types import ANY, TensorType, TupleType
+from topi.ir import Atom, Dim, Size, TensorType, dtypes, sizes, spelling
+from topi.ir.types import ANY, TupleType
 
 MAX_TERMS = 256  # Of a size, multiplied out.
 MAX_FACTORS = 64  # Of one term.

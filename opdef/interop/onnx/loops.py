@@ -15,7 +15,7 @@ from opdef.interop.onnx.node import Node, arange, converts
 from opdef.transforms.control import cond, is_passed, recur, while_loop
 from opdef.transforms.graphs import closures
 from topi.errors import AttrError, OpdefError, ParseError, TraceError, UnsupportedError
-from topi.ir.types import ANY, TensorType, as_axis
+from topi.ir.types import ANY, TensorType
 
 Values = Sequence[Any]  # Expressions.
 Graph = Callable[..., Values]
@@ -73,11 +73,6 @@ def _one_each(layout: dict[str, Any], name: str, count: int) -> Sequence[int]:
     return values
 
 
-def _moved(x: Any, source: int, destination: int) -> Any:
-    same = as_axis(source, x.ndim) == as_axis(destination, x.ndim)
-    return x if same else ops.moveaxis(x, source, destination)
-
-
 def _directed(x: Any, backward: int) -> Any:
     return ops.flip(x, 0) if backward else x
 
@@ -110,7 +105,7 @@ def _scan(node: Node, *inputs: Any, body: Graph, num_scan_inputs: int, **layout:
     axes = _one_each(layout, "scan_input_axes", count)
     backward = _one_each(layout, "directions" if batched else "scan_input_directions", count)
     start = inputs[:-count]
-    data = [_moved(x, axis + batched, 0) for x, axis in zip(inputs[-count:], axes)]
+    data = [ops.moveaxis(x, axis + batched, 0) for x, axis in zip(inputs[-count:], axes)]
     data = list(map(_directed, data, backward))
     lengths, message = ops.shape_of(data[0])[: 1 + batched], "expected scan inputs of equal lengths"
     for k, x in enumerate(data[1:], 1):  # `recur` would stretch a length of 1.
@@ -120,8 +115,8 @@ def _scan(node: Node, *inputs: Any, body: Graph, num_scan_inputs: int, **layout:
     emitted = results[len(start) :]
     axes = _one_each(layout, "scan_output_axes", len(emitted))
     backward = _one_each(layout, "scan_output_directions", len(emitted))
-    emitted = [_moved(x, 0, k + batched) for x, k in zip(map(_directed, emitted, backward), axes)]
-    return [*results[: len(start)], *emitted]
+    pairs = zip(map(_directed, emitted, backward), axes)
+    return [*results[: len(start)], *(ops.moveaxis(x, 0, axis + batched) for x, axis in pairs)]
 
 
 @converts("Loop")

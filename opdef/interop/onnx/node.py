@@ -67,9 +67,6 @@ class Node:
         n = x.shape[axis]
         return self.number(ops.shape_of(x)[axis], "the input's shape") if n is ANY else n
 
-    def shape(self, x: Any) -> list[Any]:
-        return [self.size(x, k) for k in range(x.ndim)]
-
     def provided(self, x: Any, holds: Any, message: str, error: type = TypeInferenceError) -> Any:
         """Return `x`, and raise unless all of `holds` is true: now if known, else in each run."""
         known = self.folder.partial(holds)

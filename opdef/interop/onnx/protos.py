@@ -10,8 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from topi.errors import ArgumentError, OpdefError, ParseError, UnsupportedError
-from topi.ir import dtypes
-from topi.ir.types import TensorType
+from topi.ir import TensorType, dtypes
 
 MAX_DEPTH = 50  # Functions and branches inside each other.
 MAX_INLINED = 250_000  # Nodes that the calls of a model's own functions may add to it.

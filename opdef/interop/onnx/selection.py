@@ -1,11 +1,10 @@
 """Converters for ONNX's operators whose data choose the elements: gathers, scatters and sorts."""
 
-import math
 from typing import Any
 
 from opdef import ops
 from opdef.definition.solver import agree
-from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas, full
+from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas
 from opdef.interop.onnx.shapes import positions
 from topi.computes.shapes.along import replaced
 from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
@@ -108,18 +107,3 @@ def _tensor_scatter(
     at = at if starts is None else at + along(starts, 0, cache.ndim)
     at = at % ops.shape_of(cache)[axis] if mode == "circular" else at
     return ops.scatter(cache, at, update, axis)
-
-
-@converts("MaxUnpool", more=("kernel_shape", "strides", "pads"))
-def _max_unpool(node: Node, x: Any, indices: Any, output_shape: Any = None, **sliding: Any) -> Any:
-    kernel_shape, dims = sliding["kernel_shape"], node.shape(x)
-    rank = len(kernel_shape)
-    strides, pads = sliding.get("strides") or (1,) * rank, sliding.get("pads") or (0,) * 2 * rank
-    if (x.ndim, len(strides), len(pads)) != (rank + 2, rank, 2 * rank):
-        raise AttrError(f"expected rank {rank + 2}, {rank} strides and {2 * rank} pads")
-    sides = zip(dims[2:], strides, kernel_shape, pads, pads[rank:])
-    shape = [*dims[:2], *((n - 1) * stride + size - a - b for n, stride, size, a, b in sides)]
-    if output_shape is not None:
-        shape = list(node.numbers(output_shape, "output_shape", symbolic=True))
-    zeros = full((math.prod(shape),), 0, x.dtype)
-    return ops.scatter(zeros, indices.reshape(-1), x.reshape(-1)).reshape(shape)

@@ -13,9 +13,8 @@ from opdef.interop.onnx import protos
 from opdef.interop.onnx.node import Node, along, arange, cast, converts, formulas
 from topi.computes.shapes.views import slice_bounds
 from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
-from topi.ir import ranges, sizes
+from topi.ir import Size, ranges, sizes
 from topi.ir.dtypes import is_float
-from topi.ir.sizes import Size
 from topi.ir.types import ANY, as_axes, as_axis
 
 _FAR = 2**62  # Further than any axis reaches. Exporters write 2**63 - 1 for "to the end".

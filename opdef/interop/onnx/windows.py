@@ -33,10 +33,13 @@ class _Windows(NamedTuple):
     before: Any
     after: Any
 
+    def reach(self, count: Any) -> Any:
+        """The number of elements that `count` consecutive windows span."""
+        return (count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
     def of(self, x: Any, fill: Any) -> Any:
         """Gather the windows of `x`: axes (count, size) replace `axis`, and padding is `fill`."""
-        reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
-        ends = self.before, ranges.maximum(reach - self.before - self.length, 0)
+        ends = self.before, ranges.maximum(self.reach(self.count) - self.before - self.length, 0)
         widths = [ends if k == self.axis else (0, 0) for k in range(x.ndim)]
         # Positions stay affine, so that vectors are loaded whole. The padding is never stored.
         padded = ops.pad(x, widths, constant_values=np.asarray(fill).item())
@@ -50,9 +53,10 @@ class _Windows(NamedTuple):
         return _sums(full([line.length], 1, "int64"), [line])
 
 
-def _windows(node: Node, x: Any, kernel: Any, ceil: int = 0, **sliding: Any) -> list[_Windows]:
-    """Lay windows of shape `kernel` on each spatial axis of `x`, by the attributes `sliding`."""
-    rank, auto, pads = len(kernel), sliding["auto_pad"], sliding.get("pads")
+def _windows(node: Node, x: Any, **sliding: Any) -> list[_Windows]:
+    """Lay windows on each spatial axis of `x`, by the node's attributes `sliding`."""
+    kernel, auto = sliding["kernel_shape"], sliding.get("auto_pad", "NOTSET")
+    rank, pads, ceil = len(kernel), sliding.get("pads"), sliding.get("ceil_mode")
     strides, dilations = (sliding.get(name) or (1,) * rank for name in ("strides", "dilations"))
     pads = pads if pads and auto == "NOTSET" else (0,) * 2 * rank
     if x.ndim != rank + 2:
@@ -103,15 +107,11 @@ def _first_greatest(x: Any, greatest: Any, windows: Sequence[_Windows], column_m
     return ops.take(ops.transpose(numbers.reshape([shape[k] for k in order]), order), first)
 
 
-@converts("MaxPool", "AveragePool", "LpPool", more=(*_LAYOUT, "storage_order", "count_include_pad"))
-def _pool(
-    node: Node, x: Any, kernel_shape: Any, ceil_mode: int = 0, p: float = 2, **rest: Any
-) -> Any:
-    storage_order, count_include_pad = rest.get("storage_order", 0), rest.get("count_include_pad")
-    windows = _windows(node, x, kernel_shape, ceil_mode, **rest)
-    if ceil_mode and rest["auto_pad"] == "VALID":
-        unpadded = rest | {"pads": None, "auto_pad": "NOTSET"}
-        rounded = _windows(node, x, kernel_shape, ceil_mode, **unpadded)
+@converts("MaxPool", "AveragePool", "LpPool", more=(*_LAYOUT, "ceil_mode", "storage_order"))
+def _pool(node: Node, x: Any, p: float = 2, count_include_pad: int = 0, **sliding: Any) -> Any:
+    windows, ceil_mode = _windows(node, x, **sliding), sliding.get("ceil_mode")
+    if ceil_mode and sliding["auto_pad"] == "VALID":
+        rounded = _windows(node, x, **sliding | {"pads": None, "auto_pad": "NOTSET"})
         for a, b in zip(windows, rounded):
             ours, theirs = (ops.shape_of(arange(each.count)) for each in (a, b))
             x = node.provided(x, ours == theirs, _DISPUTED, UnsupportedError)
@@ -129,7 +129,18 @@ def _pool(
     y = x
     for each in windows:
         y = ops.max(each.of(y, lowest(x.dtype)), each.axis + 1)
-    return y if node.num_outputs == 1 else (y, _first_greatest(x, y, windows, storage_order))
+    column_major = sliding.get("storage_order", 0)
+    return y if node.num_outputs == 1 else (y, _first_greatest(x, y, windows, column_major))
+
+
+@converts("MaxUnpool", more=("kernel_shape", "strides", "pads"))
+def _max_unpool(node: Node, x: Any, indices: Any, output_shape: Any = None, **sliding: Any) -> Any:
+    windows = _windows(node, x, **sliding)
+    lengths = (each.reach(each.length) - each.before - each.after for each in windows)
+    shape = node.numbers(output_shape, "output_shape", symbolic=True)
+    shape = shape or (node.size(x, 0), node.size(x, 1), *lengths)
+    zeros = full((math.prod(shape),), 0, x.dtype)
+    return ops.scatter(zeros, indices.reshape(-1), x.reshape(-1)).reshape(shape)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
@@ -158,13 +169,13 @@ def _filters(node: Node, x: Any, w: Any, kernel_shape: Any = None, **sliding: An
         raise NotConstant("the lengths of a filter are not constants, and kernel_shape is missing")
     if len(window) != len(own) or any(isinstance(n, int) and n != m for n, m in zip(own, window)):
         raise TypeInferenceError(f"kernel_shape is {window}, but the filters have lengths {own}")
-    return _windows(node, x, window, **sliding)
+    return _windows(node, x, kernel_shape=window, **sliding)
 
 
-def _convolved(x: Any, w: Any, padding: list[Any], group: int, sliding: dict[str, Any]) -> Any:
-    return ops.conv(
-        x, w, sliding.get("strides") or 1, padding, sliding.get("dilations") or 1, group
-    )
+def _convolved(x: Any, w: Any, windows: Sequence[_Windows], group: int) -> Any:
+    padding = [*(each.before for each in windows), *(each.after for each in windows)]
+    strides, dilations = [each.stride for each in windows], [each.dilation for each in windows]
+    return ops.conv(x, w, strides, padding, dilations, group)
 
 
 def _biased(y: Any, bias: Any, dtype: Any) -> Any:
@@ -174,8 +185,7 @@ def _biased(y: Any, bias: Any, dtype: Any) -> Any:
 @converts("Conv", more=_LAYOUT)
 def _conv(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **sliding: Any) -> Any:
     windows = _filters(node, x, w, **sliding)
-    padding = [*(each.before for each in windows), *(each.after for each in windows)]
-    return _biased(_convolved(widened(x), widened(w), padding, group, sliding), bias, x.dtype)
+    return _biased(_convolved(widened(x), widened(w), windows, group), bias, x.dtype)
 
 
 @converts("ConvTranspose", more=(*_LAYOUT, "output_padding", "output_shape"))
@@ -187,9 +197,9 @@ def _transposed(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **s
     extras, asked = extras or (0,) * rank, asked[-rank:]
     if len(extras) != rank or min(extras) < 0 or len(asked) not in (0, rank):
         raise AttrError(f"expected {rank} counts in output_padding, and in any output_shape")
-    lengths, starts, ends, beyond = [], [], [], [(0, 0), (0, 0)]
+    lengths, beyond = [], [(0, 0), (0, 0)]
     for k, (each, extra) in enumerate(zip(windows, extras)):
-        reach = (each.length - 1) * each.stride + (each.size - 1) * each.dilation + 1
+        reach = each.reach(each.length)
         if asked or auto_pad.startswith("SAME"):
             length = asked[k] if asked else each.length * each.stride
             total = ranges.maximum(reach + extra - length, 0)
@@ -199,12 +209,11 @@ def _transposed(node: Node, x: Any, w: Any, bias: Any = None, *, group: int, **s
         if not isinstance(cut := reach - start - length, int):
             raise NotConstant("output_shape is given, but the lengths of the input are names")
         lengths.append(length + min(cut, 0))
-        starts.append(start)
-        ends.append(max(cut, 0))
+        windows[k] = each._replace(before=start, after=max(cut, 0))
         beyond.append((0, max(-cut, 0)))  # No filter reaches these elements.
 
     def pairing(y: Any, x: Any, w: Any) -> Any:
-        return (_convolved(y, w, starts + ends, group, sliding) * x).sum()
+        return (_convolved(y, w, windows, group) * x).sum()
 
     wide = widened(x)
     blank = full((node.size(x, 0), node.size(w, 1) * group, *lengths), 0, wide.dtype)
