@@ -3,13 +3,13 @@
 from typing import Literal, NamedTuple
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_to, zeros
+from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.expansions import radix
 from topi.computes.external import library_order
 from topi.computes.loops.algebra import Binop, put, totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes import along
-from topi.computes.shapes.views import expand_dims, moveaxis, without
+from topi.computes.shapes.views import expand_dims, flip, moveaxis, without
 from topi.ir import Loop, Tensor, Tensors, Values, ranges, scalar, sizes
 from topi.ir.dtypes import INT64, highest, lowest
 from topi.ir.scalar import ONE, ZERO, const
@@ -27,16 +27,20 @@ class Grouping(NamedTuple):
     places: Tensor
 
     @classmethod
-    def of(cls, keys: Tensor, stage: Loop) -> "Grouping":
-        """Group by the int64 `keys` of the loop `stage`. Their other axes may have length one."""
+    def of(cls, stage: Loop, flipped: bool = False) -> "Grouping":
+        """Group by the keys of the loop `stage`, which may first be `flipped` along its axis."""
+        assert stage.keys is not None
         axis, groups = stage.axis, stage.final_shape[stage.axis] if stage.positional else None
+        keys = along.unbroadcast(stage.keys, axis)
+        keys = flip(keys, axis) if flipped else keys
         if groups is not None:
             keys = maths.minimum(maths.maximum(keys, -1), scalar.of_size(groups))
         return cls(keys, axis, *Ordering.of(keys, axis, None, groups).outputs)
 
     def grouped(self, value: Tensors) -> list[Tensor]:
         """`value` with the elements of each key side by side."""
-        return [along.gather(x, self.order, self.axis) for x in value]
+        shapes = (broadcast_shapes(along.trailing(self.keys, x.ndim).shape, x.shape) for x in value)
+        return [along.gather(x, self.order, self.axis) for x in map(broadcast_to, value, shapes)]
 
     def restored(self, value: Tensors) -> list[Tensor]:
         """Put the grouped tensors `value` back in the original order of their elements."""

@@ -8,7 +8,7 @@ way goes through it.
 from typing import Any
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
+from topi.computes.elementwise.maps import as_tensor, broadcast_to, zeros
 from topi.computes.expansions import windows
 from topi.computes.expansions.grouping import Grouping
 from topi.computes.loops import modifiers
@@ -17,7 +17,7 @@ from topi.computes.loops.bodies import in_full, make_loop, remade
 from topi.computes.loops.carry import at_least, cast_each
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, transpose, without
-from topi.ir import Dim, Loop, Tensor, Tensors, Values, ranges, sizes
+from topi.ir import Loop, Tensor, Tensors, Values, ranges, sizes
 from topi.ir.scalar import variables
 
 
@@ -26,38 +26,14 @@ def expanded(stage: Loop, in_step: bool = False) -> Tensors:
 
     If `in_step`, inside another loop's body, no size is read from data.
     """
+    window, dtypes = stage.window, [x.dtype for x in stage.outputs]
     if not stage.is_regrouped:
-        outputs = as_recurrence(stage).outputs[: stage.num_outputs]
-        return cast_each(outputs, [x.dtype for x in stage.outputs])
-    axis, combine, window = stage.axis, stage.combine, stage.window
+        return cast_each(as_recurrence(stage).outputs, dtypes)
     if isinstance(window, Tensor) and not window.ndim:
-        length = broadcast_to(window, stage.shape) if in_step else _measured(window)
-        return stage.replace(window=length).outputs
-    keys = None if stage.keys is None else along.unbroadcast(stage.keys, axis)
-    if combine is None:
-        assert keys is not None
-        return _recurrence_by_key(stage, keys)
-    finals: Tensors = ()
-    if keys is not None and stage.positional:
-        finals = cast_each(_totals_by_key(stage, keys), combine.dtypes)
-    if not combine.running:
-        return finals
-    window = along.unbroadcast(window, axis) if isinstance(window, Tensor) else window
-
-    def turned(x: Any) -> Any:
-        return flip(x, axis) if stage.reverse and isinstance(x, Tensor) else x
-
-    value = list(map(turned, stage.elements))
-    if stage.times is None:
-        found = _scan(stage, value, turned(keys), turned(window))
-    else:
-        times = along.unbroadcast(stage.times, axis)
-        found = windows.in_time(stage, value, turned(keys), turned(times))
-    return [*cast_each(list(map(turned, found)), combine.dtypes), *finals]
-
-
-def _measured(window: Tensor) -> Dim:
-    return ranges.maximum(modifiers.measured(window), 1)
+        if in_step:
+            return stage.replace(window=broadcast_to(window, stage.shape)).outputs
+        return stage.replace(window=ranges.maximum(modifiers.measured(window), 1)).outputs
+    return cast_each(_fold(stage), dtypes) if stage.combine else _recurrence_by_key(stage)
 
 
 def as_recurrence(stage: Loop) -> Loop:
@@ -75,8 +51,7 @@ def as_recurrence(stage: Loop) -> Loop:
         return [*update, *(as_tensor(False) for _ in fresh)], shown * combine.running
 
     shape = elements[0].shape[: len(stage.final_shape) + 1]
-    start = [*stage.start, *cast_each(fresh, [x.dtype for x in fresh])]
-    return make_loop(step, start, elements, shape, axis, reverse=stage.reverse)
+    return make_loop(step, [*stage.start, *fresh], elements, shape, axis, reverse=stage.reverse)
 
 
 def side_by_side(stage: Loop) -> tuple[Tensors, int]:
@@ -94,40 +69,61 @@ def merged_order(stage: Loop) -> tuple[Any, ...]:
     return (*others[:axis], *stage.axes, *others[axis:])
 
 
-def _scan(stage: Loop, value: Tensors, keys: Tensor | None, length: Dim | Tensor | None) -> Tensors:
-    """Scan `value` forwards with the binop of `stage`, by `keys`, in a window `length`, or both."""
+def _fold(stage: Loop) -> Tensors:
+    """The outputs of a scan or a reduction with keys or a window, in the dtypes of its state.
+
+    The elements are turned to run forwards, and grouped so that each series is contiguous.
+    """
     assert stage.combine
-    binop, shape, axis = Binop.of(stage), stage.shape, stage.axis
-    n, exclusive = shape[axis], stage.combine.exclusive
+    axis, n = stage.axis, stage.shape[stage.axis]
+    grouping = None if stage.keys is None else Grouping.of(stage, stage.reverse)
+
+    def turned(x: Tensor) -> Tensor:
+        return flip(x, axis) if stage.reverse else x
+
+    def option(x: Any) -> Any:
+        """The window or the times, in the order of `value`."""
+        if not isinstance(x, Tensor):
+            return x
+        x = turned(along.unbroadcast(x, axis))
+        return grouping.grouped([x])[0] if grouping else x
+
+    value: Tensors = list(map(turned, stage.elements))
+    begins = along.positions(len(stage.shape), axis, n) == 0
     firsts: Tensors = [expand_dims(x, axis) for x in stage.start]
-    if keys is None:
-        assert length is not None
-        begins = along.positions(len(shape), axis, n) == 0
-        results = windows.totals(binop, value, axis, _ending(length, axis, exclusive))
+    if grouping:
+        value, begins, firsts = grouping.grouped(value), grouping.begins(), _firsts(stage, grouping)
+    if stage.times is not None:
+        results = totals = windows.in_time(stage, value, begins, option(stage.times))
     else:
-        grouping = Grouping.of(keys, stage)
-        value, begins = grouping.grouped(value), grouping.begins()
-        firsts = [*_firsts(stage, grouping)]
-        value = binop.fold([(begins, firsts)], value) if stage.combine.seeded else value
-        if isinstance(length, Tensor):
-            spread = broadcast_to(length, broadcast_shapes(keys.shape, length.shape))
-            (length,) = grouping.grouped([spread])
-        flagged = [*value, broadcast_to(begins, shape)]
-        window = None if length is None else _ending(length, axis, exclusive)
-        results = binop.segmented().loop(flagged, axis, window=window).outputs[: len(value)]
-    if exclusive:
-        results = along.choose(begins, firsts, [along.part(x, axis, -1, n) for x in results])
-    return results if keys is None else grouping.restored(results)
+        length = option(stage.window)
+        if stage.combine.exclusive and isinstance(length, Tensor):
+            # Each total takes the next element's length. The first one must still be checked.
+            length = maths.maximum(along.part(length, axis, 1, n), maths.minimum(length, 1))
+        results = totals = _running(stage, value, length, firsts, grouping)
+        if stage.combine.exclusive:
+            results = along.choose(begins, firsts, [along.part(x, axis, -1, n) for x in totals])
+    finals = grouping.lasts(totals, stage.start) if grouping and stage.positional else ()
+    results = grouping.restored(results) if grouping else results
+    return [*map(turned, results[: stage.num_running]), *finals]
 
 
-def _ending(length: Dim | Tensor, axis: int, exclusive: bool) -> Dim | Tensor:
-    """Return the length of the window that ends at each element: if `exclusive`, the next one's."""
-    if not (exclusive and isinstance(length, Tensor)):
-        return length
-    n = length.shape[axis]
-    # The first length goes unused, but must still be checked.
-    own: Tensor = maths.maximum(along.part(length, axis, 1, n), maths.minimum(length, 1))
-    return own
+def _running(
+    stage: Loop, value: Tensors, length: Any, firsts: Tensors, grouping: Grouping | None
+) -> Tensors:
+    """The inclusive totals of the grouped `value`, within windows of `length` if there is one."""
+    binop, axis = Binop.of(stage), stage.axis
+    if grouping is None:
+        return windows.totals(binop, value, axis, length)
+    if length is None and len(value) == 1 and stage.update[0] is variables("late", value)[0]:
+        return value  # The binop only keeps its last operand.
+    begins = grouping.begins()
+    if stage.positional:  # Each dropped element stays alone, so that its NaN reaches no gradient.
+        begins = begins | (grouping.grouped([grouping.keys])[0] < 0)
+    if stage.combine and stage.combine.seeded:
+        value = binop.fold([(begins, firsts)], value)
+    flagged = [*value, broadcast_to(begins, stage.shape)]
+    return binop.segmented().loop(flagged, axis, window=length).outputs[: len(value)]
 
 
 def _firsts(stage: Loop, grouping: Grouping) -> Tensors:
@@ -136,20 +132,6 @@ def _firsts(stage: Loop, grouping: Grouping) -> Tensors:
         return [expand_dims(x, stage.axis) for x in stage.start]
     (keys,) = grouping.grouped([grouping.keys])
     return [along.gather(x, keys, stage.axis, "padded") for x in stage.start]
-
-
-def _totals_by_key(stage: Loop, keys: Tensor) -> Tensors:
-    assert stage.combine
-    keys, *elements = (flip(x, stage.axis) if stage.reverse else x for x in (keys, *stage.elements))
-    binop, grouping = Binop.of(stage), Grouping.of(keys, stage)
-    totals: Tensors = grouping.grouped(elements)
-    if stage.update[0] is not variables("late", elements)[0] or len(elements) > 1:
-        # Each dropped element stays alone, so that a NaN among them gives none of them a gradient.
-        begins = broadcast_to(grouping.begins() | (grouping.grouped([keys])[0] < 0), stage.shape)
-        if stage.combine.seeded:
-            totals = binop.fold([(begins, _firsts(stage, grouping))], totals)
-        totals = binop.segmented().scan([*totals, begins], stage.axis)[:-1]
-    return grouping.lasts(totals, stage.start)
 
 
 def one_by_one(stage: Loop) -> Tensors:
@@ -167,9 +149,9 @@ def one_by_one(stage: Loop) -> Tensors:
     return cast_each(loop.outputs, stage.combine.dtypes)
 
 
-def _recurrence_by_key(stage: Loop, keys: Tensor) -> Tensors:
+def _recurrence_by_key(stage: Loop) -> Tensors:
     """One recurrence over the grouped elements, which begins again from `start` for each key."""
-    count, grouping = len(stage.elements), Grouping.of(keys, stage)
+    count, grouping = len(stage.elements), Grouping.of(stage)
 
     def restarting(state: Values, element: Values) -> tuple[Values, Values]:
         begins, *first = element[count:]

@@ -11,16 +11,8 @@ from typing import Any
 
 import attrs
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import (
-    apply,
-    broadcast_read,
-    broadcast_shapes,
-    broadcast_to,
-    mapped,
-    zeros,
-)
-from topi.computes.expansions.grouping import Grouping
+from topi.computes.elementwise import maps, maths
+from topi.computes.elementwise.maps import broadcast_read, broadcast_to, mapped, zeros
 from topi.computes.loops import algebra, overflow
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.times import is_within
@@ -174,7 +166,7 @@ def _between(
     If `first == last`, only the second counts. If the range spans several blocks of the table's
     last level, the blocks in between are left out.
     """
-    level = apply(lambda a, b: _log2((a ^ b) | 1), [first, last])
+    level = maps.apply(lambda a, b: _log2((a ^ b) | 1), [first, last])
     level = maths.minimum(level, prefixes[0].shape[axis] - 1)
 
     def looked_up(table: Tensor, index: Tensor) -> Tensor:
@@ -188,62 +180,37 @@ def _between(
     return [looked_up(x, first) for x in suffixes], [looked_up(x, last) for x in prefixes]
 
 
-def _log2(x: Scalar) -> Scalar:
+def _log2(x: Scalar) -> Any:
     """Return floor(log2(x)) for a positive int64 `x` below 2^53."""
     bits = scalar.make("bitcast", scalar.cast(x, FLOAT64), dtype=INT64)
-    exponent: Scalar = ((bits >> 52) & 2047) - 1023
-    return exponent
+    return ((bits >> 52) & 2047) - 1023
 
 
-def in_time(stage: Loop, value: Tensors, keys: Tensor | None, times: Tensor) -> Tensors:
-    """Total `value` forwards over the time windows of the scan `stage`, by `keys` and `times`."""
+def in_time(stage: Loop, value: Tensors, begins: Tensor, times: Tensor) -> Tensors:
+    """Total `value` over the time windows of the scan `stage`. A series starts at each `begins`."""
     assert stage.combine and isinstance(stage.window, Tensor)
     axis, exclusive, n = stage.axis, stage.combine.exclusive, stage.shape[stage.axis]
     reach = along.part(along.unbroadcast(stage.window), axis, 0, 1)
-    shape = broadcast_shapes(times.shape, reach.shape, *([] if keys is None else [keys.shape]))
-    times, at = broadcast_to(times, shape), along.positions(len(shape), axis, n)
-    grouping = None if keys is None else Grouping.of(keys, stage)
-    own, *value = grouping.grouped([times, *value]) if grouping else (times, *value)
-    begins, before = grouping.begins() if grouping else at == 0, along.part(own, axis, -1, n)
-    is_new = begins | (own != before)
-    ends = algebra.latest(is_new, axis) if exclusive else at + 1
-    if _only_counts(stage):
-        own = along.provided((begins | (own >= before)) & maths.isfinite(own), own, DESCENDING)
-        counts = ends - _first_within(own, reach, algebra.latest(begins, axis), axis)
-        found: Tensors = [broadcast_to(counts, stage.shape)]
-    else:
-        ones = [broadcast_to(scalar.ONE, shape)]
-        options: dict[str, Any] = {"keys": keys, "times": times, "exclusive": exclusive}
-        (counts,) = Binop.plain("add").loop(ones, axis, window=reach, **options).outputs
-        (counts,) = grouping.grouped([counts]) if grouping else (counts,)
-        cuts = None
-        if stage.on_scalars and not is_float(own.dtype):
-            width = maths.maximum(reach, 1)
-            cuts = begins | (own // width != before // width)
-        # An exclusive window ends at the element before the first one of its time.
-        lengths = along.part(maths.where(is_new, counts, 0), axis, 1, n) if exclusive else counts
-        found = totals(Binop.of(stage), value, axis, maths.maximum(lengths, 1), cuts)
-        if exclusive:
-            found = [along.gather(x, ends - 1, axis, "padded") for x in found]
-    if exclusive:
-        found = along.choose(counts > 0, found, [expand_dims(x, axis) for x in stage.start])
-    return grouping.restored(found) if grouping else found
-
-
-def _only_counts(stage: Loop) -> bool:
-    """Whether `stage` is a sum of ones, and so gives the number of elements in each window."""
-    x = along.unbroadcast(stage.elements[0])
-    is_one = x.dtype == INT64 and getattr(x.stage, "body", None) is scalar.ONE
-    return is_one and stage.on_scalars and stage.operations == ("add",)
-
-
-def _first_within(times: Tensor, reach: Tensor, origins: Tensor, axis: int) -> Tensor:
-    """For each time, find the first position from `origins` on that is at most `reach` earlier."""
-    at = [along.positions(times.ndim, k, n) for k, n in enumerate(times.shape)]
+    times = broadcast_to(times, maps.broadcast_shapes(times.shape, reach.shape))
+    at = [along.positions(times.ndim, k, m) for k, m in enumerate(times.shape)]
+    before = along.part(times, axis, -1, n)
+    is_new = begins | (times != before)
+    times = along.provided((begins | (times >= before)) & maths.isfinite(times), times, DESCENDING)
 
     def is_too_old(position: Scalar, operands: Values) -> Any:
         own, limit, *index = operands
-        other = times.read(along.replaced(index, axis, position), "unchecked")
-        return ~is_within(other, own, limit)
+        return ~is_within(times.read(replaced(index, axis, position), "unchecked"), own, limit)
 
-    return bisect(is_too_old, origins, at[axis], [times, reach, *at], times.shape[axis])
+    firsts = bisect(is_too_old, algebra.latest(begins, axis), at[axis], [times, reach, *at], n)
+    # An exclusive window ends at the element before the first one of its time.
+    ends = algebra.latest(is_new, axis) if exclusive else at[axis] + 1
+    counts, cuts = ends - firsts, None
+    lengths = along.part(maths.where(is_new, counts, 0), axis, 1, n) if exclusive else counts
+    if stage.on_scalars and not is_float(times.dtype):
+        width = maths.maximum(reach, 1)
+        cuts = begins | (times // width != before // width)
+    found = totals(Binop.of(stage), value, axis, maths.maximum(lengths, 1), cuts)
+    if not exclusive:
+        return found
+    found = [along.gather(x, ends - 1, axis, "padded") for x in found]
+    return along.choose(counts > 0, found, [expand_dims(x, axis) for x in stage.start])
