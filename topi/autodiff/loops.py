@@ -24,8 +24,7 @@ from topi.computes.loops.scan import scanop
 from topi.computes.shapes.along import unbroadcast
 from topi.computes.shapes.views import expand_dims, reshape, transpose, without
 from topi.ir import Dim, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
-from topi.ir.scalar import TRUE, at_least_zero, cast, make
-from topi.lowering.kernels import variables
+from topi.ir.scalar import TRUE, at_least_zero, cast, make, variables
 
 _SHARED = ("add", "maximum", "minimum")  # The reductions whose gradient needs no loop.
 # Maps (row, column) to each entry that may be other than zero.
@@ -84,13 +83,6 @@ class _Steps:
         yield from sweep.through_reads(found, self.stage.shape, known)
 
 
-def _unrounded(stage: Loop, **changes: bool) -> Loop:
-    """Copy the fold `stage` so that results keep the state's dtypes. `changes` go to `Combine`."""
-    assert stage.combine
-    carries = tuple(x.dtype for x in stage.start)
-    return stage.replace(combine=attrs.evolve(stage.combine, dtypes=carries, **changes))  # type: ignore[arg-type]
-
-
 def _partials(formula: Scalar) -> dict[Scalar, Adjoint]:
     return adjoints([(formula, Adjoint(scalar.const(1, formula.dtype)))])
 
@@ -110,7 +102,8 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     partials = {k: _partials(stage.update[k]) for k in components}
     jacobian = {(j, k): by[x] for k, by in partials.items() for j, x in enumerate(state) if x in by}
     # A product's outputs may have left the range that its carry stayed in.
-    history = _unrounded(stage) if stage.combine.products else stage
+    carries = tuple(x.dtype for x in state)
+    history = stage.recombined(dtypes=carries) if stage.combine.products else stage
 
     def known(at: Shape) -> dict[Scalar, Scalar]:
         values = steps.elements(at)
@@ -206,7 +199,7 @@ def _shared_out(stage: Loop, k: int, g: Tensor, sweep: Sweep) -> Terms:
 def _as_scan(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Differentiate a reduction as the final state of a scan along its merged axes."""
     (elements, axis), order = side_by_side(stage), merged_order(stage)
-    scan = _unrounded(stage, running=True, exclusive=True)
+    scan = stage.recombined(dtypes=tuple(x.dtype for x in elements), running=True, exclusive=True)
     scan = scan.replace(elements=tuple(elements), shape=elements[0].shape, axes=(axis,))
     sources = dict(zip(elements, stage.elements))
     active = sweep.active | {x for x, source in sources.items() if source in sweep.active}

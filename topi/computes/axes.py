@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 import attrs
 import numpy as np
 
+from topi import errors
 from topi.computes import statistics
 from topi.computes.elementwise import maps, maths
 from topi.computes.loops import reduction
@@ -24,17 +25,10 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.loops.carry import cast_each
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, listed, moveaxis, reshape
-from topi.errors import (
-    AxisError,
-    NeedsTensors,
-    TraceError,
-    TypeInferenceError,
-    UnsupportedError,
-    blaming,
-)
+from topi.errors import AxisError, NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import assumptions, graphs, ranges, scalar, sizes
 from topi.ir.callers import called
-from topi.ir.dtypes import BOOL, FLOAT64, doubled, highest, is_float, is_integer, lowest
+from topi.ir.dtypes import BOOL, doubled, float_dtype, highest, is_integer, lowest
 from topi.ir.loops import ENDLESS, Loop, Values, is_endless
 from topi.ir.ranges import Extents
 from topi.ir.scalar import Scalar
@@ -188,7 +182,7 @@ def kept_indices(roots: Sequence[Scalar], reduced: Sequence[Any]) -> Extents:
     if free - kept.keys():
         raise NeedsTensors("a reduction or a loop uses an index or a state of another function")
     if is_endless(tuple(kept.values())):
-        raise UnsupportedError(_WITHIN_RAGGED)
+        raise errors.UnsupportedError(_WITHIN_RAGGED)
     return kept
 
 
@@ -217,7 +211,7 @@ def _ragged(totals: Any, counts: Tensor, needs_one: bool) -> Any:
 
 
 def _ragged_mean(x: Tensor, axis: Any, dtype: Any = None) -> Any:
-    default = x.dtype if is_float(x.dtype) else FLOAT64
+    default = float_dtype(x.dtype)
     ones = maps.broadcast_to(1, x.shape)
     total, count = (reduction.sum(y, axis, doubled(default)) for y in (x, ones))
     return maths.cast(total / count, default if dtype is None else dtype)
@@ -252,7 +246,7 @@ def _with_reduce_axes(fn: F, gives_position: bool = False) -> F:
             roots = [maps.as_scalar(x) for x in trees.leaves(data)]
         counts = [atom.label.count for atom in reduced if atom.label.count is not None]
         if counts and len(reduced) > 1:
-            raise UnsupportedError(_WITHIN_RAGGED)
+            raise errors.UnsupportedError(_WITHIN_RAGGED)
         for n in counts:  # A gradient walks past the end of a short row.
             within = scalar.of_size(sizes.of_atom(reduced[0])) < n
             roots = [scalar.make("where", within, x, scalar.const(0, x.dtype)) for x in roots]

@@ -15,14 +15,14 @@ from topi.computes.shapes.along import gather, positions, provided
 from topi.computes.shapes.views import reshape
 from topi.errors import LinAlgError, TypeInferenceError
 from topi.ir import DType, Tensor, trace
-from topi.ir.dtypes import FLOAT64, carry_dtype, is_float, promote
+from topi.ir.dtypes import carry_dtype, float_dtype, part_dtype, promote
 from topi.ir.types import as_axes
 from topi.util import trees
 
 
 def _dtypes(*tensors: Tensor) -> tuple[DType, DType]:
     """The dtype of a result, and the dtype to work in."""
-    dtype = promote([(x.dtype if is_float(x.dtype) else FLOAT64, False) for x in tensors])[0]
+    dtype = promote([(float_dtype(x.dtype), False) for x in tensors])[0]
     return dtype, carry_dtype(dtype)
 
 
@@ -42,7 +42,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         # As for `abs`, the gradient at 0 is 0, where the root's own is infinite.
         root = maths.sqrt(total) if power == 2 else total ** (1 / power)
         result = maths.where(total == 0, maths.stop_gradient(root), root)
-    return maths.cast(result, maths.real(maths.cast(tensor, dtype)).dtype)
+    return maths.cast(result, part_dtype(dtype))
 
 
 def _square(a: Any) -> Tensor:

@@ -1,6 +1,5 @@
 """Summaries that are spelled with `reduce` and maps, such as `variance` and `logsumexp`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TypeInferenceError
 from topi.ir import Scalar, Tensor, dtypes
-from topi.ir.dtypes import BOOL, FLOAT64, as_dtype, is_complex, is_float
+from topi.ir.dtypes import BOOL, FLOAT64, float_dtype, is_complex, part_dtype
 from topi.ir.types import as_axes, as_axis
 
 _MAX_DIFFERENCES = 256  # The greatest `n` of `diff`, which makes stages for each difference.
@@ -27,53 +26,36 @@ def _merged(early: Any, late: Any) -> Any:
     return n + m, mean + gap * share, squares + more + gap * gap * (n * share)
 
 
-def _variance(x: Tensor, axis: Axis, ddof: float, keepdims: bool, **keyed: Any) -> Any:
-    if is_complex(x.dtype):
-        parts = maths.real(x), maths.imag(x)
-        return maths.add(*(_variance(part, axis, ddof, keepdims, **keyed) for part in parts))
-    wide = maths.cast(x, FLOAT64)
-    moments = (1.0, wide, maths.stop_gradient(wide - wide))  # An infinity makes it NaN.
-    count, _, squares = reduction.reduce(moments, _merged, 0, axis, FLOAT64, keepdims, **keyed)
-    return squares / maths.maximum(maths.stop_gradient(count) - ddof, 0)
-
-
-def _of_variance(finish: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Make a public reduction, named after `finish`, that applies `finish` to the variance."""
-
-    def reducing(
-        x: Any,
-        axis: Axis = None,
-        dtype: Any = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-        *,
-        by: Any = None,
-        num_groups: Any = None,
-    ) -> Any:
-        x = as_tensor(x)
-        result = finish(_variance(x, axis, ddof, keepdims, by=by, num_groups=num_groups))
-        default = maths.real(x).dtype if is_float(x.dtype) else FLOAT64
-        return maths.cast(result, default if dtype is None else as_dtype(dtype))
-
-    reducing.__name__ = reducing.__qualname__ = finish.__name__
-    reducing.__doc__ = finish.__doc__
-    return reducing
-
-
-@_of_variance
-def variance(squared: Any) -> Any:
+def variance(
+    x: Any, axis: Axis = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
     """The mean squared deviation, over a count less `ddof`, as NumPy's `var`.
 
     It is worked out in float64 by merging (count, mean, squares), so a large mean costs no digits.
     """
-    return squared
+    x, keys = as_tensor(x), {"by": by, "num_groups": num_groups}
+
+    def of_reals(part: Tensor) -> Any:
+        wide = maths.cast(part, FLOAT64)
+        moments = (1.0, wide, maths.stop_gradient(wide - wide))  # An infinity makes it NaN.
+        count, _, squares = reduction.reduce(moments, _merged, 0, axis, FLOAT64, keepdims, **keys)
+        return squares / maths.maximum(maths.stop_gradient(count) - ddof, 0)
+
+    result = of_reals(x.real) + of_reals(x.imag) if is_complex(x.dtype) else of_reals(x)
+    return maths.cast(result, part_dtype(float_dtype(x.dtype)) if dtype is None else dtype)
 
 
-@_of_variance
-def std(squared: Any) -> Any:
+def std(
+    x: Any, axis: Axis = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
     """The standard deviation: the square root of `variance`."""
+    x = as_tensor(x)
+    squared = variance(x, axis, FLOAT64, ddof, keepdims, by=by, num_groups=num_groups)
     # As for `abs`, the gradient at 0 is 0, where the root's own is infinite.
-    return maths.where(squared == 0, 0, maths.sqrt(maths.where(squared == 0, 1, squared)))
+    root = maths.where(squared == 0, 0, maths.sqrt(maths.where(squared == 0, 1, squared)))
+    return maths.cast(root, part_dtype(float_dtype(x.dtype)) if dtype is None else dtype)
 
 
 def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
@@ -82,7 +64,7 @@ def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
     Where every element is -inf, or there is none, it is -inf and its gradient is 0.
     """
     tensor = as_tensor(x)
-    axes, dtype = as_axes(axis, tensor.ndim), tensor.dtype if is_float(tensor.dtype) else FLOAT64
+    axes, dtype = as_axes(axis, tensor.ndim), float_dtype(tensor.dtype)
     wide = maths.cast(tensor, dtypes.carry_dtype(dtype))
 
     def shift(top: Scalar) -> Any:

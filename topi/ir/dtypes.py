@@ -84,9 +84,9 @@ def part_dtype(dtype: DType) -> DType:
     return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
 
 
-def complex_dtype(dtype: DType) -> DType:
-    """The dtype of the sum of a `dtype` value and a Python complex number."""
-    return promote([(dtype, False), (COMPLEX128, True)])[0]
+def float_dtype(dtype: DType) -> DType:
+    """The dtype of a mean or the like of `dtype`: itself if it is a float, and else float64."""
+    return dtype if is_float(dtype) else FLOAT64
 
 
 def doubled(dtype: DType) -> DType:

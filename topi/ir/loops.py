@@ -224,6 +224,11 @@ class Loop(Stage):
         element = (core_type(x, len(self.shape)) for x in self.elements)
         return placeholders([*state, *element, *(x.type for x in self.captured)])
 
+    def recombined(self, **changes: Any) -> "Loop":
+        """This fold, with `changes` to the fields of its `Combine`."""
+        assert self.combine
+        return self.replace(combine=attrs.evolve(self.combine, **changes))
+
     def step(
         self, state: Values, element: Values, captured: Tensors | None = None
     ) -> tuple[Values, Values]:

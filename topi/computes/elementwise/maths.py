@@ -11,7 +11,7 @@ from topi.computes.elementwise import complexes, promotion
 from topi.computes.elementwise.maps import apply
 from topi.computes.elementwise.promotion import arithmetic, comparison, floating, is_size
 from topi.ir import Scalar, Tensor, dtypes, ranges, scalar
-from topi.ir.dtypes import BOOL, as_dtype, complex_dtype, is_complex, is_float, part_dtype
+from topi.ir.dtypes import BOOL, COMPLEX128, as_dtype, is_complex, is_float, part_dtype
 from topi.ir.scalar import FALSE, all_of, any_of, make
 
 __all__ = [
@@ -88,7 +88,7 @@ def _beside_inf(x: Scalar, compare: Callable[..., Any]) -> list[Scalar]:
 
 
 def _complex(a: Scalar, b: Scalar) -> Scalar:
-    dtype = complex_dtype(promotion.common_dtype(a, b))
+    dtype = dtypes.promote([(promotion.common_dtype(a, b), False), (COMPLEX128, True)])[0]
     value = make("complex", *(scalar.cast(x, part_dtype(dtype)) for x in (a, b)), dtype=dtype)
     return scalar.with_weak(value, a.weak and b.weak)
 

@@ -86,7 +86,7 @@ class Binop:
         # A kernel by key needs no flag for a first element if it can begin from a true identity.
         needs_start = options.get("exclusive") or stage.positional
         if keys is not None and window is None and needs_start and starts_from_identity(stage):
-            return stage.replace(combine=attrs.evolve(stage.combine, seeded=True))  # type: ignore[misc]
+            return stage.recombined(seeded=True)
         return stage
 
     def scan(self, value: Tensors, axis: int, reverse: bool = False) -> Tensors:

@@ -1,6 +1,6 @@
 """Calling a user's step or binop, and the operands and dtypes that every loop settles alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -176,6 +176,11 @@ def split_step(
         expected, came = (trees.describe(trees.structure(x)) for x in (initial, result[0]))
         raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
     return trees.leaves(result[0]), result[1]
+
+
+def leafwise(fn: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The binop that applies `fn` to each component of a state by itself."""
+    return lambda early, late: trees.refilled(early, map(fn, *map(trees.leaves, (early, late))))
 
 
 def split_binop(binop: Any, structure: trees.Structure, early: Values, late: Values) -> list[Any]:

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import attrs
-
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, mapped
 from topi.computes.loops import modifiers
+from topi.computes.loops.carry import leafwise
 from topi.computes.loops.monoid import Monoid
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes.along import flattened, replaced
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import TypeInferenceError
 from topi.ir import DType, Loop, Tensor, dtypes, ranges, scalar, sizes, trace
-from topi.ir.dtypes import FLOAT64, INT64, UINT64, as_dtype, is_float
+from topi.ir.dtypes import INT64, UINT64, is_float
 from topi.ir.types import as_axes, as_axis
 from topi.util import trees
 
@@ -67,41 +66,28 @@ def reduce(
     return trees.unflatten(monoid.structure, kept)
 
 
-def _with_dtype(core: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap the reduction `core` in the public signature, with defaults, `by` and `num_groups`."""
-
-    def reducing(
-        x: Any,
-        axis: Axis = None,
-        dtype: Any = None,
-        keepdims: bool = False,
-        *,
-        by: Any = None,
-        num_groups: Any = None,
-    ) -> Any:
-        return core(as_tensor(x), axis, dtype, keepdims, by=by, num_groups=num_groups)
-
-    reducing.__name__ = reducing.__qualname__ = core.__name__
-    reducing.__doc__ = core.__doc__
-    return reducing
-
-
 def _accumulator(x: Tensor, dtype: Any) -> Any:
     if dtype is not None or is_float(x.dtype):
         return dtype
     return UINT64 if x.dtype.kind == "u" else INT64
 
 
-@_with_dtype
-def sum(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
+def sum(
+    x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
     """The sum. Integers and bools are summed in 64 bits, and floats carry float64."""
-    return reduce(x, maths.add, 0, axis, _accumulator(x, dtype), keepdims, **keyed)
+    dtype = _accumulator(x := as_tensor(x), dtype)
+    return reduce(x, maths.add, 0, axis, dtype, keepdims, by=by, num_groups=num_groups)
 
 
-@_with_dtype
-def prod(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
+def prod(
+    x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
     """The product over `axis`. Integers and bools are multiplied in 64 bits, floats in float64."""
-    return reduce(x, maths.multiply, 1, axis, _accumulator(x, dtype), keepdims, **keyed)
+    dtype = _accumulator(x := as_tensor(x), dtype)
+    return reduce(x, maths.multiply, 1, axis, dtype, keepdims, by=by, num_groups=num_groups)
 
 
 def max(
@@ -126,30 +112,30 @@ def min(
     return reduce(x, maths.minimum, empty, axis, None, keepdims, by=by, num_groups=num_groups)
 
 
-@_with_dtype
-def mean(x: Tensor, axis: Axis, dtype: Any, keepdims: bool, **keyed: Any) -> Any:
+def mean(
+    x: Any, axis: Axis = None, dtype: Any = None, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
     """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
-    default = x.dtype if is_float(x.dtype) else FLOAT64
+    x = as_tensor(x)
+    default = dtypes.float_dtype(x.dtype)
     wide = dtypes.doubled(default)
-    if all(option is None for option in keyed.values()):
+    if by is None and num_groups is None:
         count = sizes.product(x.shape[k] for k in as_axes(axis, x.ndim))
         total = _unrounded_sum(x, axis, wide, keepdims)
     else:
-        total, count = reduce((x, 1), _add_pairs, 0, axis, (wide, INT64), keepdims, **keyed)
-    return maths.cast(total / count, default if dtype is None else as_dtype(dtype))
+        adds, keys = leafwise(maths.add), {"by": by, "num_groups": num_groups}
+        total, count = reduce((x, 1), adds, 0, axis, (wide, INT64), keepdims, **keys)
+    return maths.cast(total / count, default if dtype is None else dtype)
 
 
 def _unrounded_sum(x: Tensor, axis: Axis, wide: DType, keepdims: bool) -> Any:
     """Sum `x` into the dtype `wide`. For floats, return the float64 carry without rounding it."""
     stage = sum(x, axis).stage if is_float(x.dtype) else None
-    if not isinstance(stage, Loop) or not stage.combine:
+    if not isinstance(stage, Loop):
         return sum(x, axis, wide, keepdims)
-    total = stage.replace(combine=attrs.evolve(stage.combine, dtypes=(wide,))).output()
+    total = stage.recombined(dtypes=(wide,)).output()
     return expand_dims(total, stage.axes) if keepdims else total
-
-
-def _add_pairs(early: Any, late: Any) -> Any:
-    return early[0] + late[0], early[1] + late[1]
 
 
 def _arg_extreme(x: Any, axis: int | None, keepdims: bool, beats: Callable[..., Any]) -> Any:

@@ -1,8 +1,8 @@
 """`scanop`, the one core of every scan, and the generic computes on it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.loops import modifiers
 from topi.computes.loops.algebra import Binop
-from topi.computes.loops.carry import cast_each, split_binop
+from topi.computes.loops.carry import cast_each, leafwise, split_binop
 from topi.computes.loops.monoid import Monoid, asked_dtypes, per_component
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes import along
@@ -19,7 +19,7 @@ from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import RangeError, TypeInferenceError
 from topi.ir import DType, Tensor, sizes
-from topi.ir.dtypes import BOOL, INT64, UINT64, is_integer
+from topi.ir.dtypes import BOOL, INT64, highest, is_integer, lowest
 from topi.ir.types import as_axis
 from topi.util import trees
 
@@ -81,12 +81,16 @@ def scanop(
     """
     modifiers.refuse(by, num_groups, window, initial, include_initial, return_final)
     monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
-    narrow = _narrow_integers(monoid, binop, dtype) if checked else None
-    # A kernel checks plain sums itself. Any other scan runs in 64 bits, and is cast back.
-    widens = narrow and not (narrow.are_sums and all(x is None for x in (reset, by, window, times)))
-    if narrow and widens:
-        identity = narrow.identity(identity)
-        monoid = Monoid.trace(data, narrow.binop, narrow.wide, initial, loop_ndim)
+    narrow = _narrow_components(monoid, dtype) if checked else {}
+    # A kernel checks plain sums of scalars itself. Any other scan runs in 64 bits.
+    is_plain = monoid.binop.core_ndim is None and all(x is None for x in (reset, by, window, times))
+    widened = {} if is_plain and all(monoid.operations[k] == "add" for k in narrow) else narrow
+    nested = partial(trees.unflatten, monoid.structure)
+    if widened:
+        identity = nested(per_component(identity, monoid.structure, monoid.dtypes, "identity"))
+        wide = [np.dtype(f"{t.kind}8") if k in narrow else t for k, t in enumerate(monoid.dtypes)]
+        binop = partial(_clamped, binop, monoid, narrow)
+        monoid = Monoid.trace(data, binop, nested(wide), initial, loop_ndim)
     count, flags = len(monoid.dtypes), _flags(reset, loop_ndim)
     shape = broadcast_shapes(monoid.shape, *(x.shape for x in flags))
     elements = [
@@ -115,9 +119,9 @@ def scanop(
         dtypes=(*monoid.dtypes, *(x.dtype for x in flags)),
         seeded=initial is not None,
         exclusive=bool(exclusive),
-        checked=narrow.components if narrow and not widens else (),
+        checked=() if widened else tuple(narrow),
     )
-    scans, finals = list(stage.outputs[:count]), stage.outputs[len(elements) :][:count]
+    scans, finals = list(stage.outputs[:count]), list(stage.outputs[len(elements) :][:count])
     restarts = [_restarted(elements[-1], axis, grouping)] if flags and exclusive else []
     for nothing in (*restarts, *empty):
         identities = [expand_dims(x, axis) for x in cast_each(neutral, monoid.dtypes)]
@@ -126,7 +130,10 @@ def scanop(
         edge = expand_dims(finals[k] if exclusive else maths.cast(start[k], result_dtype), axis)
         at_end = bool(exclusive) != bool(reverse)
         scans[k] = concatenate((scans[k], edge) if at_end else (edge, scans[k]), axis)
-    nested = narrow.fitted if narrow and widens else partial(trees.unflatten, monoid.structure)
+    for k, own in widened.items():
+        for x in filter(None, (scans, finals)):
+            fits = (x[k] >= lowest(own)) & (x[k] <= highest(own))
+            x[k] = along.provided(fits, x[k].astype(own), overflow_message(own), RangeError)
     return (nested(scans), nested(finals)) if return_final else nested(scans)
 
 
@@ -154,44 +161,33 @@ def counting_dtype(dtype: Any) -> Any:
     return INT64 if dtype == BOOL else dtype
 
 
-def _counted(x: Any) -> Any:
-    tensor = as_tensor(x)
-    return maths.cast(tensor, counting_dtype(tensor.dtype))
+def cumsum(
+    data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool = False,
+    reverse: bool = False, **options: Any,
+) -> Any:  # fmt: skip
+    """`scanop` under `add`, of a tensor or a tuple. Bool gives int64.
+
+    Narrow integers raise `RangeError` where they would wrap, unless `dtype` is given.
+    """
+    data, options = _counted(data, dtype), {"checked": True} | options
+    return scanop(data, leafwise(maths.add), 0, axis, dtype, exclusive, reverse, **options)
 
 
-def _arithmetic_scan(
-    name: str, binop: Callable[..., Any], identity: int, checked: bool
-) -> Callable[..., Any]:
-    def scan(
-        data: Any,
-        axis: int | None = None,
-        dtype: Any = None,
-        exclusive: bool = False,
-        reverse: bool = False,
-        **options: Any,
-    ) -> Any:
-        if dtype is None or str(dtype) == "":
-            data = trees.map_leaves(_counted, data)
-        options = {"checked": checked} | options
-        return scanop(data, each, identity, axis, dtype, exclusive, reverse, **options)
-
-    def each(early: Any, late: Any) -> Any:
-        results = map(binop, trees.leaves(early), trees.leaves(late))
-        return trees.unflatten(trees.structure(early), results)
-
-    scan.__name__ = scan.__qualname__ = name
-    narrow = (
-        "raise `RangeError` where they would wrap, unless" if checked else "wrap, whether or not"
-    )
-    scan.__doc__ = (
-        f"`scanop` under `{binop.__name__}`, of a tensor or a tuple. Bool gives int64.\n\n"
-        f"Narrow integers {narrow} `dtype` is given."
-    )
-    return scan
+def cumprod(
+    data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool = False,
+    reverse: bool = False, **options: Any,
+) -> Any:  # fmt: skip
+    """`scanop` under `multiply`, of a tensor or a tuple. Bool gives int64, and integers wrap."""
+    data = _counted(data, dtype)
+    return scanop(data, leafwise(maths.multiply), 1, axis, dtype, exclusive, reverse, **options)
 
 
-cumsum = _arithmetic_scan("cumsum", maths.add, 0, checked=True)
-cumprod = _arithmetic_scan("cumprod", maths.multiply, 1, checked=False)
+def _counted(data: Any, dtype: Any) -> Any:
+    """`data` in its `counting_dtype`, unless a `dtype` is given."""
+    if dtype is not None and str(dtype):
+        return data
+    tensors = trees.map_leaves(as_tensor, data)
+    return trees.map_leaves(lambda x: x.astype(counting_dtype(x.dtype)), tensors)
 
 
 def overflow_message(dtype: DType) -> str:
@@ -199,60 +195,21 @@ def overflow_message(dtype: DType) -> str:
     return f'a result does not fit {dtype}; pass dtype="int64", or dtype="{dtype}" to let it wrap'
 
 
-class _Narrow(NamedTuple):
-    """A scan whose `components` are narrow integers, and how to run it in 64 bits."""
-
-    monoid: Monoid
-    function: Callable[[Any, Any], Any]
-    components: tuple[int, ...]
-
-    @property
-    def are_sums(self) -> bool:
-        """Whether all `components` are plain scalar sums, which are checked without widening."""
-        sums = all(self.monoid.operations[k] == "add" for k in self.components)
-        return sums and self.monoid.binop.core_ndim is None
-
-    @property
-    def wide(self) -> Any:
-        """The dtypes to run the scan in."""
-        dtypes = [
-            (UINT64 if dtype.kind == "u" else INT64) if k in self.components else dtype
-            for k, dtype in enumerate(self.monoid.dtypes)
-        ]
-        return trees.unflatten(self.monoid.structure, dtypes)
-
-    def identity(self, given: Any) -> Any:
-        """Return the identity `given`, with any function in it called on the narrow dtype."""
-        values = per_component(given, self.monoid.structure, self.monoid.dtypes, "identity")
-        return trees.unflatten(self.monoid.structure, values)
-
-    def binop(self, early: Any, late: Any) -> Any:
-        """Apply the binop, clamping products just outside the narrow range so they fit 64 bits."""
-        structure, operands = self.monoid.structure, (trees.leaves(early), trees.leaves(late))
-        results = split_binop(self.function, structure, *operands)
-        for k in (k for k in self.components if self.monoid.operations[k] == "multiply"):
-            limit = 1 << 8 * self.monoid.dtypes[k].itemsize
-            limit = limit if self.monoid.dtypes[k].kind == "u" else limit // 2 + 1
-            held = maths.clip(results[k], -limit, limit)
-            results[k] = maths.where(maths.minimum(*(x[k] for x in operands)) == limit, limit, held)
-        return trees.unflatten(structure, results)
-
-    def fitted(self, results: Sequence[Any]) -> Any:
-        """Cast the 64-bit `results` back to narrow dtypes. Reading one that overflows raises."""
-        leaves = list(results)
-        for k in self.components:
-            dtype, limits = self.monoid.dtypes[k], np.iinfo(self.monoid.dtypes[k])
-            fits = (leaves[k] >= limits.min) & (leaves[k] <= limits.max)
-            message = overflow_message(dtype)
-            leaves[k] = along.provided(fits, maths.cast(leaves[k], dtype), message, RangeError)
-        return trees.unflatten(self.monoid.structure, leaves)
-
-
-def _narrow_integers(monoid: Monoid, binop: Any, dtype: Any) -> _Narrow | None:
-    """Return a `_Narrow` for the integer components under 64 bits that lack a `dtype`, or None."""
+def _narrow_components(monoid: Monoid, dtype: Any) -> dict[int, DType]:
+    """The dtype of each component that is an integer of under 64 bits, with no `dtype` given."""
     pairs = enumerate(zip(monoid.dtypes, asked_dtypes(dtype, monoid.structure)))
-    components = tuple(k for k, (own, asked) in pairs if asked is None and is_narrow(own))
-    return _Narrow(monoid, binop, components) if components else None
+    return {k: own for k, (own, asked) in pairs if asked is None and is_narrow(own)}
+
+
+def _clamped(binop: Any, monoid: Monoid, narrow: dict[int, DType], early: Any, late: Any) -> Any:
+    """Apply `binop`, and hold products just outside their `narrow` range, so they fit 64 bits."""
+    operands = trees.leaves(early), trees.leaves(late)
+    results = split_binop(binop, monoid.structure, *operands)
+    for k in (k for k in narrow if monoid.operations[k] == "multiply"):
+        limit = highest(narrow[k]) + (1 if narrow[k].kind == "u" else 2)
+        held = maths.clip(results[k], -limit, limit)
+        results[k] = maths.where(maths.minimum(*(x[k] for x in operands)) == limit, limit, held)
+    return trees.unflatten(monoid.structure, results)
 
 
 def is_narrow(dtype: DType) -> bool:
