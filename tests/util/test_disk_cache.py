@@ -28,7 +28,7 @@ def test_an_entry_is_made_once_for_each_key(folder):
     assert disk.cached("kind", ("a", 1), lambda: b"first\n") == b"first\n"
     assert disk.cached("kind", ("a", 1), lambda: b"second") == b"first\n"
     assert disk.cached("kind", ("a", 2), lambda: b"third") == b"third"
-    assert disk.usage()["kind"].entries == 2
+    assert disk.usage()["kind"][0] == 2
 
 
 @pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-1], lambda x: x[:-1] + b"?"])

@@ -35,7 +35,8 @@ def compact(mask: Any, data: Any, *, size: Any = None, fill_value: Any = 0) -> A
     count, *columns = Compact.of(flat[0], tuple(flat[1:]), capacity).outputs
     if capacity is not None:
         fills = spread(fill_value, structure, "fill_value")
-        columns = [_padded(x, count, fill) for x, fill in zip(columns, fills)]
+        fills = [convert(as_scalar(fill), x.dtype) for fill, x in zip(fills, columns)]
+        columns = along.choose(along.positions(1, 0, capacity) < count, columns, fills)
     return trees.unflatten(structure, columns)
 
 
@@ -68,10 +69,3 @@ def index(x: Tensor, key: tuple[Any, ...]) -> Any:
             trace.require(n, "==", own, "expected a mask of length {}, got {}", BoundsError)
         items += compact(item, compute(item.shape, lambda *at: at))
     return views.index(x, tuple(items))
-
-
-def _padded(column: Tensor, count: Tensor, fill_value: Any) -> Tensor:
-    fill = convert(as_scalar(fill_value), column.dtype)
-    return mapped(
-        column.shape, lambda at: maths.where(scalar.of_size(at[0]) < count, column.at(at), fill)
-    )

@@ -12,7 +12,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 # Strings, bytes and numbers, in any nest of tuples: what has the same `repr` in every process.
 Key = tuple[object, ...]
@@ -22,11 +21,6 @@ _SHARDS = 64  # Each is bounded by itself, so that a write looks at few files.
 _SHARD_BYTES = 4 << 20
 _BLOCK_BYTES = 4096  # What the smallest file takes.
 KIND_BYTES = _SHARDS * _SHARD_BYTES
-
-
-class Usage(NamedTuple):
-    entries: int
-    nbytes: int
 
 
 def folder() -> Path | None:
@@ -86,12 +80,12 @@ def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:
     return data
 
 
-def usage() -> dict[str, Usage]:
-    """What the cache holds of each kind."""
+def usage() -> dict[str, tuple[int, int]]:
+    """How many entries the cache holds of each kind, and how many bytes."""
     found = {}
     for kind in _kinds():
         sizes = [status.st_size for _, status in _files(kind, "*/*")]
-        found[kind.name] = Usage(len(sizes), sum(sizes))
+        found[kind.name] = len(sizes), sum(sizes)
     return found
 
 

@@ -25,53 +25,30 @@ def byte_range(array: Any, address: int) -> tuple[int, int]:
 
 def share_bytes(a: Any, b: Any, distance: int) -> bool:
     """Whether two arrays have a byte in common, if `b` begins `distance` bytes after `a`."""
-    return _meet(a.shape, a, b.shape, b, distance)
+    try:
+        return np.shares_memory(_phantom(a), _phantom(b, distance), _MAX_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def overlaps_itself(array: Any) -> bool:
     """Whether two elements of `array` have a byte in common."""
     if array.flags.c_contiguous or not array.size:
         return False
-    covered = array.itemsize
-    for step, n in sorted((abs(s), n) for s, n in zip(array.strides, array.shape) if n > 1):
-        if step < covered:
-            break
-        covered += step * (n - 1)
-    else:
-        return False  # Each axis steps over all of the quicker ones, as in any slice.
-    # If two elements whose indices first differ on axis k overlap, then so do two that are shifted
-    # along that axis until one is at position 0.
-    for k, (n, step) in enumerate(zip(array.shape, array.strides)):
-        first, others = ((*[1] * k, count, *array.shape[k + 1 :]) for count in (1, n - 1))
-        if _meet(first, array, others, array, step):
-            return True
-    return False
+    # If two elements whose indices first differ on some axis overlap, then so do two that are
+    # shifted along that axis until one is at position 0.
+    parts = (_phantom(array)[(0,) * k] for k in range(array.ndim))
+    return any(share_bytes(x[:1], x[1:], x.strides[0]) for x in parts)
 
 
 def rearranged(array: Any, change: Callable[[Any], Any]) -> tuple[Any, Any, int]:
     """The shape, strides and byte offset of the view `change(array)`, which must read nothing."""
-    view = change(_phantom(array.shape, array, _ORIGIN))
+    view = change(_phantom(array))
     return view.shape, view.strides, view.ctypes.data - _ORIGIN if view.size else 0
 
 
-def _meet(a_shape: Any, a: Any, b_shape: Any, b: Any, distance: int) -> bool:
-    """`share_bytes` for the leading parts of `a` and `b` that have these shapes."""
-    try:
-        return np.shares_memory(
-            _phantom(a_shape, a, _ORIGIN),
-            _phantom(b_shape, b, _ORIGIN + distance),
-            _MAX_WORK,  # type: ignore[arg-type]
-        )
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _phantom(shape: Any, like: Any, address: int) -> np.ndarray[Any, Any]:
-    interface = {
-        "version": 3,
-        "data": (address, True),
-        "typestr": f"|V{like.itemsize}",
-        "shape": shape,
-        "strides": like.strides,
-    }
+def _phantom(like: Any, offset: int = 0) -> np.ndarray[Any, Any]:
+    """A NumPy array with the layout of `like`, at a made-up address. It must never be read."""
+    layout = {"typestr": f"|V{like.itemsize}", "shape": like.shape, "strides": like.strides}
+    interface = {"version": 3, "data": (_ORIGIN + offset, True), **layout}
     return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -8,7 +8,7 @@ from topi.computes.elementwise.maps import as_coded, as_tensor, broadcast_to, ch
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.times import times_and_reach
 from topi.computes.shapes import along
-from topi.computes.shapes.views import as_index, expand_dims, reshape
+from topi.computes.shapes.views import as_index, expand_dims, listed, reshape
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import Dim, Shape, Size, Tensor, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, INT64, is_float, is_integer
@@ -79,36 +79,23 @@ def _in_32_bits(keys: Tensor, axis: int) -> Any:
     return Binop.plain("minimum").loop([at], axis, keys=maths.cast(keys, INT64)).output()
 
 
-def of_groups(
-    shape: Shape, axis: Any, keepdims: bool, by: Any, num_groups: Any
-) -> tuple[int | None, Tensor, Dim]:
+def of_groups(shape: Shape, axis: Any, by: Any, num_groups: Any) -> tuple[int | None, Tensor, Dim]:
     """Check keys `by` that are positions, for data of `shape`. Return (axis, keys, group count).
 
     The axis is None for flattened data. A key of `num_groups` or more raises when it is read.
     """
     if by is None or num_groups is None:
-        missing, given = ("by", "num_groups") if by is None else ("num_groups", "by")
-        raise TypeInferenceError(
-            f"{given}= needs {missing}=, as each key is a position in the result"
-        )
+        lack = "num_groups= needs by=" if by is None else "by= needs num_groups="
+        raise TypeInferenceError(f"{lack}, as each key is a position in the result")
     count, given_keys = checked_size("num_groups", num_groups), _integers(by)
     index = as_index(maths.cast(given_keys, INT64) if given_keys.dtype == BOOL else given_keys)
     checked = along.provided(index < count, index, "by: a key is num_groups or more")
-    axis = _one_axis(axis, len(shape), keepdims)
+    axes = listed(axis)
+    if len(axes) != 1:
+        message = f"axis: by= groups along one axis, or along all with None, got {tuple(axes)}"
+        raise TypeInferenceError(message)
+    axis = None if axis is None else as_axis(axes[0], len(shape))
     return axis, _fitted("by", checked, shape, axis), count
-
-
-def _one_axis(axis: Any, ndim: int, keepdims: bool) -> int | None:
-    """The one axis of a reduction by keys, or None for the flattened data."""
-    if isinstance(axis, Sequence):
-        if len(axis) != 1:
-            raise TypeInferenceError(
-                f"axis: by= groups along one axis, or along all with None, got {tuple(axis)}"
-            )
-        (axis,) = axis
-    if axis is None and keepdims and ndim > 1:
-        raise TypeInferenceError("keepdims: with by= and no axis, the groups are the only axis")
-    return None if axis is None else as_axis(axis, ndim)
 
 
 def _lengths(window: Any, shape: Shape, axis: int | None) -> tuple[Dim | Tensor, list[Tensor]]:

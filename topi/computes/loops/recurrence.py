@@ -71,7 +71,7 @@ def recur(
     start = [as_tensor(blank if callable(x) else x) for x in given]
     rest, positional = without(shape, [axis]), num_groups is not None
     if positional:
-        _, keys, groups = modifiers.of_groups(shape, axis, False, by, num_groups)
+        _, keys, groups = modifiers.of_groups(shape, axis, by, num_groups)
         rest = along.inserted(rest, axis, groups)
         start = start if loop_ndim else [carry.with_group_axis(x, ndim, axis) for x in start]
     with _or_core_axes(loop_ndim), blaming("initial"):

@@ -48,7 +48,9 @@ def reduce(
     if by is not None or num_groups is not None:
         if identity is None and by is not None:
             raise TypeInferenceError("identity: with by= one is needed, as a group may be empty")
-        along, keys, count = modifiers.of_groups(shape, axis, keepdims, by, num_groups)
+        along, keys, count = modifiers.of_groups(shape, axis, by, num_groups)
+        if along is None and keepdims and len(shape) > 1:
+            raise TypeInferenceError("keepdims: with by= and no axis, the groups are the only axis")
         if along is None:
             elements, shape = flattened(elements, len(shape)), keys.shape
         axes: tuple[int, ...] = (along or 0,)

@@ -100,7 +100,7 @@ def scanop(
     labels = by if num_groups is None else None
     grouping, empty = modifiers.of_scan(shape, axis, labels, window, times, exclusive, reverse)
     if num_groups is not None:
-        _, keys, groups = modifiers.of_groups(shape, axis, False, by, num_groups)
+        _, keys, groups = modifiers.of_groups(shape, axis, by, num_groups)
         grouping, empty = grouping | {"keys": keys, "positional": True}, [keys < 0]
     if axis is None:
         elements, shape = flattened(elements, len(shape)), (sizes.product(shape),)
