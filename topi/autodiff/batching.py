@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi.autodiff import guards
 from topi.autodiff.marks import producer, variable
 from topi.computes import products
 from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
@@ -287,24 +286,22 @@ class _Each:
 
 
 def _matmul(stage: MatMul, batch: Batch) -> Outputs:
-    matmul, (a, b) = guards.matmul if stage.guarded else products.product, stage.operands
-    return [Batched(_product(partial(matmul, by_library=stage.by_library), a, b, batch), 0)]
-
-
-def _product(matmul: Callable[..., Tensor], a: Tensor, b: Tensor, batch: Batch) -> Tensor:
+    a, b = stage.operands
+    matmul = partial(products.product, by_library=stage.by_library, guarded=stage.guarded)
     if b not in batch.known and b.ndim <= 2:  # The examples are more rows of one product.
         rows = batch.along(a, 0)
         product = matmul(reshape(rows, (sizes.product(rows.shape[:-1]), a.shape[-1])), b)
-        return reshape(product, (*rows.shape[:-1], *b.shape[1:]))
+        return [Batched(reshape(product, (*rows.shape[:-1], *b.shape[1:])), 0)]
     if a not in batch.known and a.ndim == 2 and b.ndim == 1:
-        return matmul(batch.along(b, 0), a.T)
+        return [Batched(matmul(batch.along(b, 0), a.T), 0)]
 
     def stack(x: Tensor, vector_axis: int) -> Tensor:
         y = batch.along(x, 0) if x in batch.known else expand_dims(x, 0)
         y = expand_dims(y, vector_axis) if x.ndim == 1 else y
         return expand_dims(y, [*range(1, 2 + max(a.ndim, b.ndim, 2) - y.ndim)])
 
-    return squeeze(matmul(stack(a, -2), stack(b, -1)), [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
+    added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
+    return [Batched(squeeze(matmul(stack(a, -2), stack(b, -1)), added), 0)]
 
 
 def _override(stage: Override, batch: Batch) -> Outputs:
@@ -346,10 +343,9 @@ class _BatchedRule:
         )
         batch.rewrite(x for x in terms if x is not None)
 
-        def joined(term: Tensor, axis: int | None) -> Tensor:
+        def joined(term: Tensor, axis: int | None) -> Any:
             whole = batch.along(term, axis or 0)
-            total: Tensor = reduction.sum(whole, 0) if axis is None else whole
-            return total
+            return reduction.sum(whole, 0) if axis is None else whole
 
         return [x if x is None else joined(x, k) for x, k in zip(terms, self.operand_axes)]
 

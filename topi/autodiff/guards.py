@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from topi.computes import products
 from topi.ir import Map, Scalar, Stage, Tensor, graphs, scalar
 from topi.ir.dtypes import is_float
@@ -64,28 +62,6 @@ def replace(roots: Sequence[Scalar], values: Mapping[Scalar, Scalar]) -> tuple[S
     return scalar.replace(roots, {x: value for x, value in values.items() if x not in kept})
 
 
-def matmul(a: Tensor, b: Tensor, by_library: bool) -> Tensor:
-    """`a @ b` for operands of one dtype, without the terms that have a zero factor."""
-    return _with_guards(products.product(a, b, by_library).stage).output()
-
-
-def _with_guards(stage: Stage) -> Stage:
-    return stage.replace(fn=guarded_matmul, guarded=True) if isinstance(stage, MatMul) else stage
-
-
-def guarded_matmul(a: Any, b: Any, out: Any) -> None:
-    """Write `a @ b` to `out`. If that holds a NaN, redo it without the terms with a zero factor."""
-    with np.errstate(all="ignore"):
-        products._matmul(a, b, out)
-        if not np.isnan(np.vdot(out, out)):
-            return
-        (bad_a, some_a), (bad_b, some_b) = (
-            ((~np.isfinite(x)).astype("float32"), (x != 0).astype("float32")) for x in (a, b)
-        )
-        finite = np.where(bad_a, 0, a) @ np.where(bad_b, 0, b)
-        out[...] = np.where(bad_a @ some_b + some_a @ bad_b, out, finite)
-
-
 def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequence[Tensor]:
     """Rewrite a hand-written gradient's `terms` so that zero `cotangents` times NaN give 0."""
     reached, changed = {g.stage for g in cotangents}, dict[Stage, Sequence[Tensor]]()
@@ -108,9 +84,10 @@ def downstream(terms: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Sequenc
         if stage in ends or reached.isdisjoint(x.stage for x in stage.inputs):
             continue
         reached.add(stage)
-        new = _with_guards(stage)
-        if type(stage) is Map:
+        if isinstance(stage, MatMul) and not stage.guarded:
+            changed[stage] = stage.replace(fn=products.guarded_matmul, guarded=True).outputs
+        elif type(stage) is Map:
             (body,) = scalar.rewrite([stage.body], partial(rule, _under_guards([stage.body])))
-            new = stage.replace(body=body)
-        changed.update({stage: new.outputs} if new is not stage else {})
+            if body is not stage.body:
+                changed[stage] = stage.replace(body=body).outputs
     return graphs.Rewriter(outputs=changed, is_leaf=ends.__contains__)(terms)

@@ -5,7 +5,7 @@ from typing import Any
 from topi.autodiff import contractions
 from topi.autodiff.scalars import Adjoint
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
+from topi.computes.elementwise.maps import as_tensor, broadcast_to, mapped, zeros
 from topi.computes.loops import paired, reduction
 from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without
@@ -28,10 +28,12 @@ def as_map(shape: Shape, body: Scalar) -> Tensor:
 
 
 def summed_to(g: Tensor, x: Tensor) -> Tensor:
-    """Sum the cotangent `g` over the axes along which `x` was broadcast, keeping those axes."""
-    shape = (1,) * (g.ndim - x.ndim) + x.shape
+    """Sum the cotangent `g` of a broadcast of `x` down to the shape and rank of `x`."""
+    added = g.ndim - x.ndim
+    shape = (1,) * added + x.shape
     axes = [k for k, n in enumerate(shape) if sizes.same(n, 1) and not sizes.same(g.shape[k], 1)]
-    return reduction.sum(g, axes, keepdims=True) if axes else g
+    g = reduction.sum(g, axes, keepdims=True) if axes else g
+    return g[(0,) * added + (...,)] if added else g
 
 
 def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> Tensor:
@@ -125,7 +127,7 @@ def _scattered(read: Scalar, values: Tensor, in_step: bool) -> Tensor:
         scattered(zeros(shape, dtype), moved, as_map(values.shape, part), carry, "add")
         for part in paired.split([value])
     ]
-    return maths.cast(paired.joined(totals, [value.dtype])[0], read.tensor.dtype)  # type: ignore[no-any-return]
+    return as_tensor(*paired.joined(totals, [value.dtype])).astype(read.tensor.dtype)
 
 
 def padded(x: Scalar) -> Scalar:

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from topi.autodiff import chunks, exits, groups, guards, loops, reads, tensor_loops
+from topi.autodiff import chunks, exits, groups, loops, reads, tensor_loops
 from topi.autodiff.chunks.columns import in_blocks
 from topi.autodiff.marks import producers
 from topi.autodiff.scalars import Adjoint, adjoints
@@ -17,6 +17,7 @@ from topi.computes.elementwise.maps import mapped
 from topi.computes.expansions.loops import expanded
 from topi.computes.loops.scan import cumsum
 from topi.computes.patterns import swapaxes
+from topi.computes.products import product
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import GradientError
 from topi.ir import ranges, scalar, sizes, trace
@@ -72,8 +73,7 @@ def conformed(x: Tensor, like: Tensor) -> Tensor:
     """Give `x` the dtype and symbolic shape of `like`. The shapes must be equal at run time."""
     if not sizes.same_shape(x.shape, like.shape):
         x = mapped(like.shape, lambda at: x.at(at, "padded"))
-    result: Tensor = maths.cast(x, like.dtype)
-    return result
+    return x.astype(like.dtype)
 
 
 def _map(stage: Map, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
@@ -132,15 +132,15 @@ def _extern(stage: Extern, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
 
 def _matmul(stage: MatMul, cotangents: Sequence[Tensor], sweep: Sweep) -> Terms:
     a, b = (x.conj() if is_complex(x.dtype) else x for x in stage.operands)
-    (g,) = cotangents
+    (g,), matmul = cotangents, partial(product, by_library=stage.by_library, guarded=True)
     if b.ndim == 1:
         b, g = expand_dims(b, -1), expand_dims(g, -1)
     if a.ndim == 1:
         a, g = expand_dims(a, 0), expand_dims(g, -2)
-    by_a = reads.summed_to(guards.matmul(g, swapaxes(b, -1, -2), stage.by_library), a)
+    by_a = reads.summed_to(matmul(g, swapaxes(b, -1, -2)), a)
     if b.ndim == 2:  # One product over all the rows, and not one per batch and then their sum.
         a, g = (reshape(x, (sizes.product(a.shape[:-1]), x.shape[-1])) for x in (a, g))
-    by_b = reads.summed_to(guards.matmul(swapaxes(a, -1, -2), g, stage.by_library), b)
+    by_b = reads.summed_to(matmul(swapaxes(a, -1, -2), g), b)
     return ((x, reshape(term, x.shape)) for x, term in zip(stage.operands, (by_a, by_b)))
 
 

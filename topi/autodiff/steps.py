@@ -36,12 +36,6 @@ def pulled(sweep: Sweep, results: Tensors, cotangents: Tensors, by: Tensors) -> 
     return [zeros(x.shape, x.dtype) if g is None else g for x, g in zip(by, found)]
 
 
-def summed_like(g: Tensor, x: Tensor) -> Tensor:
-    """Sum the cotangent `g` of a broadcast of `x` down to the shape and rank of `x`."""
-    term: Tensor = summed_to(g, x)[(0,) * (g.ndim - x.ndim) + (...,)]
-    return term
-
-
 def total_size(tensors: Tensors) -> Dim:
     return sizes.total(x.size for x in tensors)
 
@@ -154,7 +148,7 @@ class BackwardStep:
             for product in some
         ]
         for k, g in (*zip(self.varying, each), *zip(self.steady, totals), *products):
-            yield given[k], summed_like(g, given[k])
+            yield given[k], summed_to(g, given[k])
 
 
 class _Product(NamedTuple):

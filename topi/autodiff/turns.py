@@ -10,7 +10,8 @@ from functools import partial
 
 from topi.autodiff.checkpoints import CHUNK
 from topi.autodiff.marks import variable
-from topi.autodiff.steps import BackwardStep, parts, pulled, summed_like, total_size
+from topi.autodiff.reads import summed_to
+from topi.autodiff.steps import BackwardStep, parts, pulled, total_size
 from topi.autodiff.sweep import Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import mapped, zeros
@@ -127,4 +128,4 @@ def gradient(step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
     totals = [expand_dims(reduction.sum(g, len(teams.shape) - 2), teams.shared) for g in totals]
     for k, g in (*zip(own, map(teams.collected, each)), *zip(pooled, totals)):
         term = moveaxis(g, ndim, stage.axis) if count <= k < len(operands) else g
-        yield sources[k], summed_like(term, sources[k])
+        yield sources[k], summed_to(term, sources[k])

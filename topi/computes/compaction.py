@@ -6,7 +6,7 @@ import numpy as np
 
 from topi.computes.axes import compute
 from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import as_scalar, as_tensor, checked_shape, checked_size, mapped
+from topi.computes.elementwise.maps import as_scalar, as_tensor, checked_shape, checked_size
 from topi.computes.elementwise.promotion import convert
 from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread

@@ -1,12 +1,12 @@
 """`extern`, which calls a library or a hand-written kernel, and a library's sort through it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from topi.computes.elementwise.maps import as_tensor, checked_shape
+from topi.computes.shapes.views import moveaxis
 from topi.errors import TraceError
 from topi.ir import Tensor, TensorType
 from topi.ir.dtypes import INT64
@@ -42,16 +42,12 @@ def batchable(fn: F) -> F:
     return fn
 
 
-@cache
-def _sorter(axis: int) -> Callable[[Any, Any], None]:
-    @batchable
-    def argsort(keys: Any, out: Any) -> None:
-        out[...] = np.argsort(keys, axis=axis, kind="stable")  # NumPy hands CuPy arrays to CuPy.
-
-    return argsort
+@batchable
+def argsort(keys: Any, out: Any) -> None:
+    out[...] = np.argsort(keys, axis=-1, kind="stable")  # NumPy hands CuPy arrays to CuPy.
 
 
 def library_order(keys: Tensor, axis: int) -> Tensor:
     """The positions that sort the integers `keys` along `axis`, by a library's stable sort."""
-    order: Tensor = extern(_sorter(axis - keys.ndim), [keys], TensorType(keys.shape, INT64))
-    return order
+    rows = moveaxis(keys, axis, -1)
+    return moveaxis(extern(argsort, [rows], TensorType(rows.shape, INT64)), -1, axis)

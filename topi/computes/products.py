@@ -22,6 +22,17 @@ def _matmul(a: Any, b: Any, out: Any) -> None:
         out[...] = a @ b
 
 
+def guarded_matmul(a: Any, b: Any, out: Any) -> None:
+    """Write `a @ b` to `out`. If that holds a NaN, redo it without the terms with a zero factor."""
+    with np.errstate(all="ignore"):
+        _matmul(a, b, out)
+        if np.isnan(np.vdot(out, out)):
+            bad_a, bad_b = ((~np.isfinite(x)).astype("float32") for x in (a, b))
+            some_a, some_b = ((x != 0).astype("float32") for x in (a, b))
+            finite = np.where(bad_a, 0, a) @ np.where(bad_b, 0, b)
+            out[...] = np.where(bad_a @ some_b + some_a @ bad_b, out, finite)
+
+
 def matmul(a: Any, b: Any) -> Tensor:
     """NumPy's `matmul`. 16-bit floats are multiplied in float32.
 
@@ -31,8 +42,8 @@ def matmul(a: Any, b: Any) -> Tensor:
     return product(a, b, by_library=False)
 
 
-def product(a: Any, b: Any, by_library: bool) -> Tensor:
-    """Return `a @ b`. If `by_library`, NumPy or CuPy computes it, except inside a loop's body."""
+def product(a: Any, b: Any, by_library: bool, guarded: bool = False) -> Tensor:
+    """Return `a @ b`. The options are those of a `MatMul`."""
     left, right = as_tensor(a), as_tensor(b)
     if not left.ndim or not right.ndim:
         raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")
@@ -44,9 +55,9 @@ def product(a: Any, b: Any, by_library: bool) -> Tensor:
     shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
     dtype = promote([(left.dtype, False), (right.dtype, False)])[0]
     wide = carry_dtype(dtype)
-    operands = [maths.cast(x, wide) for x in (left, right)]
-    stage = MatMul.of(_matmul, tuple(operands), (TensorType(shape, wide),), by_library)
-    return stage.output().astype(dtype)
+    operands, types = (left.astype(wide), right.astype(wide)), (TensorType(shape, wide),)
+    fn = guarded_matmul if guarded else _matmul
+    return MatMul.of(fn, operands, types, by_library, guarded).output().astype(dtype)
 
 
 def as_sum(stage: MatMul) -> Tensor:

@@ -7,8 +7,6 @@ its position in the low half and the digits that are still to be sorted in the h
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import apply, broadcast_to, zeros
 from topi.computes.loops.algebra import Binop, put, totals
@@ -16,9 +14,8 @@ from topi.computes.shapes import along
 from topi.computes.shapes.views import moveaxis, reshape
 from topi.errors import UnsupportedError
 from topi.ir import Dim, Tensor, assumptions, trace
-from topi.ir.dtypes import INT64
+from topi.ir.dtypes import INT64, UINT32, UINT64
 
-_UINT32, _UINT64 = np.dtype("uint32"), np.dtype("uint64")
 _DIGIT_BITS, _DIGITS = 4, 16
 _HALF = 2**32 - 1
 _TILE = 128  # A tile's count of each digit fits a byte, so all 16 counts fit two words.
@@ -40,9 +37,9 @@ def argsort(keys: Tensor, axis: int, greatest: Dim | None) -> Tensor:
     padded = (*rest, (n + _TILE - 1) // _TILE * _TILE)
     order: Any = broadcast_to(along.positions(rows.ndim, axis_of_rows, padded[-1]), padded)
     for low in range(0, bits, 32):
-        unsigned = along.gather(rows, order, axis_of_rows, "padded").astype(_UINT64)
+        unsigned = along.gather(rows, order, axis_of_rows, "padded").astype(UINT64)
         digits = maths.where(order < n, (unsigned + (1 << bits - 1)) >> low, _HALF)
-        items, spare = (digits << 32) | order.astype(_UINT64), zeros(padded, _UINT64)
+        items, spare = (digits << 32) | order.astype(UINT64), zeros(padded, UINT64)
         for _ in range(0, min(bits - low, 32), _DIGIT_BITS):
             shifted = ((items >> 32 + _DIGIT_BITS) << 32) | (items & _HALF)
             items, spare = put(spare, axis_of_rows, _places(items), shifted), items
@@ -61,7 +58,7 @@ def _places(items: Tensor) -> Tensor:
     trace.current().barriers.add(ranks)  # It takes one byte an element, and the words sixteen.
     # With every tile's count of one digit before those of the next, a scan says where runs end.
     counts = apply(_count, [along.positions(2, 0, _DIGITS), *(x[..., None, :] for x in in_tile)])
-    counts = reshape(counts.astype(_UINT32), (*rest, _DIGITS * count))
+    counts = reshape(counts.astype(UINT32), (*rest, _DIGITS * count))
     begins = add.scan([counts], axis)[0] - counts
     tile = along.positions(items.ndim, axis, n) // _TILE
     runs = along.gather(begins, apply(_digit, [items]) * count + tile, axis)
@@ -74,14 +71,14 @@ def _digit(item: Any) -> Any:
 
 def _one(word: int, item: Any) -> Any:
     """What `item` adds to the counts in the low or the high `word`: 1 in its digit's byte."""
-    digit = maths.cast(_digit(item), _UINT64)
-    return maths.cast(digit >> 3 == word, _UINT64) << 8 * (digit & 7)
+    digit = maths.cast(_digit(item), UINT64)
+    return maths.cast(digit >> 3 == word, UINT64) << 8 * (digit & 7)
 
 
 def _count(digit: Any, low: Any, high: Any) -> Any:
     """The byte of the two words of counts that belongs to `digit`."""
     word = maths.where(digit < 8, low, high)
-    return maths.cast(word >> 8 * maths.cast(digit & 7, _UINT64), "uint8")
+    return maths.cast(word >> 8 * maths.cast(digit & 7, UINT64), "uint8")
 
 
 def _by_pairs(rows: Tensor) -> Tensor:
@@ -90,5 +87,5 @@ def _by_pairs(rows: Tensor) -> Tensor:
     at = broadcast_to(along.positions(rows.ndim, axis, rows.shape[axis]), rows.shape)
     other, own = rows[..., None], rows[..., None, :]
     is_before = (other < own) | ((other == own) & (at[..., None] < at[..., None, :]))
-    places = totals("add", is_before.astype(_UINT32), [axis]).astype(INT64)
+    places = totals("add", is_before.astype(UINT32), [axis]).astype(INT64)
     return put(zeros(rows.shape, INT64), axis, places, at)

@@ -1,6 +1,5 @@
 """The keys and the window that a caller gives a loop, checked and brought to one form."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from topi.computes.elementwise import maths
