@@ -16,12 +16,10 @@ from topi.computes.loops.scan import cumsum
 from topi.computes.shapes.along import inserted, trailing
 from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose, without
 from topi.errors import UnsupportedError
-from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
+from topi.ir import Dim, Loop, Shape, Values, assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, carry_dtype
-from topi.ir.loops import Loop, Values
 from topi.ir.overrides import Override, Rule, Tensors
 from topi.ir.scalar import ReadMode, Scalar, of_size
-from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType

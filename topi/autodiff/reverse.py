@@ -20,12 +20,10 @@ from topi.computes.patterns import swapaxes
 from topi.computes.products import product
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import GradientError
-from topi.ir import ranges, scalar, sizes, trace
+from topi.ir import Loop, Map, Stage, Tensor, ranges, scalar, sizes, trace
 from topi.ir.dtypes import is_complex, is_float
-from topi.ir.loops import Loop
 from topi.ir.overrides import Alias, Override
 from topi.ir.stages import Compact, Concat, Extern, MatMul
-from topi.ir.tensor import Map, Stage, Tensor
 
 
 def pullback(

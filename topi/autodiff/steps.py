@@ -17,12 +17,9 @@ from topi.computes import axes
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops import reduction
 from topi.computes.shapes.views import expand_dims
-from topi.ir import assumptions, graphs, ranges, scalar, sizes
+from topi.ir import Dim, Scalar, Shape, Tensor, assumptions, graphs, ranges, scalar, sizes
 from topi.ir.dtypes import carry_dtype, is_float
 from topi.ir.loops import Loop, Tensors, core_type, placeholders
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Dim, Shape
-from topi.ir.tensor import Tensor
 
 
 def parts(items: Tensors, *lengths: int) -> list[Tensors]:

@@ -26,13 +26,11 @@ from topi.computes.loops.carry import cast_each
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, listed, moveaxis, reshape
 from topi.errors import AxisError, NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import assumptions, graphs, ranges, scalar, sizes
+from topi.ir import Atom, Dim, Scalar, Shape, assumptions, graphs, ranges, scalar, sizes
 from topi.ir.callers import called
 from topi.ir.dtypes import BOOL, doubled, float_dtype, highest, is_integer, lowest
 from topi.ir.loops import ENDLESS, Loop, Values, is_endless
 from topi.ir.ranges import Extents
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Atom, Dim, Shape
 from topi.ir.tensor import Map, Tensor
 from topi.util import trees
 from topi.util.scopes import setting

@@ -6,7 +6,6 @@ import numpy as np
 
 from topi.computes.axes import compute
 from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import as_scalar, as_tensor, checked_shape, checked_size
 from topi.computes.elementwise.promotion import convert
 from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread
@@ -25,17 +24,17 @@ def compact(mask: Any, data: Any, *, size: Any = None, fill_value: Any = 0) -> A
     The results are 1-D and share one data-dependent length, which later stages can use. With `size`
     they have that length instead: cut short, or padded with `fill_value`.
     """
-    if as_tensor(mask).dtype != BOOL:
-        raise TypeInferenceError(f"mask: expected a bool tensor, got {as_tensor(mask).dtype}")
+    if maps.as_tensor(mask).dtype != BOOL:
+        raise TypeInferenceError(f"mask: expected a bool tensor, got {maps.as_tensor(mask).dtype}")
     structure = trees.structure(data)
-    tensors = [as_tensor(x) for x in (mask, *trees.leaves(data))]
+    tensors = [maps.as_tensor(x) for x in (mask, *trees.leaves(data))]
     shape = maps.broadcast_shapes(*(x.shape for x in tensors))
     flat = [views.reshape(maps.broadcast_to(x, shape), sizes.product(shape)) for x in tensors]
-    capacity = None if size is None else checked_shape([size])[0]
+    capacity = None if size is None else maps.checked_shape([size])[0]
     count, *columns = Compact.of(flat[0], tuple(flat[1:]), capacity).outputs
     if capacity is not None:
         fills = spread(fill_value, structure, "fill_value")
-        fills = [convert(as_scalar(fill), x.dtype) for fill, x in zip(fills, columns)]
+        fills = [convert(maps.as_scalar(fill), x.dtype) for fill, x in zip(fills, columns)]
         columns = along.choose(along.positions(1, 0, capacity) < count, columns, fills)
     return trees.unflatten(structure, columns)
 
@@ -45,12 +44,12 @@ def as_size(value: Any) -> Dim:
 
     The host waits for the value between two kernels. If it is negative, that raises `BoundsError`.
     """
-    x = as_tensor(value)
+    x = maps.as_tensor(value)
     if x.ndim or not is_integer(x.dtype):
         raise TypeInferenceError(f"as_size: expected one integer, got a {x.type}")
     x = views.as_index(x)
     if (known := scalar.as_size(scalar.with_weak(x.at(()), False))) is not None:
-        return checked_size("as_size", known)
+        return maps.checked_size("as_size", known)
     if in_a_step([x]):
         raise TraceError("as_size: a step's sizes are fixed; use a ragged reduce_axis, or a mask")
     return measured(along.provided(x >= 0, maths.maximum(x, 0), "as_size: expected 0 or more"))

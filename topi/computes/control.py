@@ -14,14 +14,11 @@ from topi.computes.shapes.along import provided
 from topi.computes.shapes.views import expand_dims
 from topi.computes.watching import unwatched
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import assumptions, graphs, ranges, scalar, sizes, trace
+from topi.ir import Dim, Scalar, TensorType, assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.callers import called
 from topi.ir.dtypes import BOOL, carry_dtype, is_complex, promote
 from topi.ir.loops import ENDLESS, Loop, Tensors, Values, in_a_step
-from topi.ir.scalar import Scalar, variables
-from topi.ir.sizes import Dim
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
-from topi.ir.types import TensorType
 from topi.util import trees
 from topi.util.interning import postorder
 
@@ -120,7 +117,7 @@ def _on_scalars(step: Any, initial: Any, steps: Dim) -> Any:
     user = UserStep(flat_step, "body", on_scalars=True, lifts=True)
     dtypes = [x.dtype for x in recurrence.settled(user, [*map(type_of, start)], ())[0]]
     start = cast_each(cast_each(start, dtypes), carries := [*map(carry_dtype, dtypes)])
-    update = cast_each(user(variables("state", start), (), user.halves.seen)[0], carries)
+    update = cast_each(user(scalar.variables("state", start), (), user.halves.seen)[0], carries)
     return trees.unflatten(form, cast_each(_lifted(start, update, steps), dtypes))
 
 
@@ -131,8 +128,8 @@ def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
     """
     dtypes, step = [x.dtype for x in start], paired.real_step(lambda *_: (update, ()), start, ())
     start = paired.split(start)
-    update = step(variables("state", start), ())[0]
-    kept = kept_indices([*start, *update], [x.var for x in variables("state", start)])
+    update = step(scalar.variables("state", start), ())[0]
+    kept = kept_indices([*start, *update], [x.var for x in scalar.variables("state", start)])
     rest, shape = tuple(kept.values()), (steps, *kept.values())
 
     def moved(roots: Values, shape: sizes.Shape) -> list[Scalar]:
@@ -142,7 +139,7 @@ def _lifted(start: Values, update: Values, steps: Dim) -> list[Scalar]:
 
     update = moved(update, shape)
     leaves = [*filter(_is_element, postorder(update, lambda x: () if _is_element(x) else x.args))]
-    update = scalar.replace(update, dict(zip(leaves, variables("late", leaves))))
+    update = scalar.replace(update, dict(zip(leaves, scalar.variables("late", leaves))))
     elements = [Map.of(shape, x).output() for x in leaves or [scalar.ZERO]]
     first = [Map.of(rest, x).output() for x in moved(start, rest)]
     loop = make_loop(lambda *_: (update, ()), first, elements, shape, 0, True, finished=0)

@@ -14,7 +14,6 @@ from topi.computes.elementwise.maps import apply, as_tensor, checked_shape, mapp
 from topi.computes.shapes.along import trailing
 from topi.errors import TypeInferenceError
 from topi.ir import DType, Scalar, dtypes, ranges, scalar
-from topi.ir.dtypes import INT64, UINT64, as_dtype, is_integer
 
 MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 KEY_STEPS = 0x9E3779B9, 0xBB67AE85
@@ -27,8 +26,8 @@ def _halves(x: Scalar) -> list[Any]:
 
 def _philox(seed: Scalar, position: Scalar) -> tuple[Scalar, Scalar]:
     """128 random bits, as two uint64."""
-    zero, key = scalar.const(0, UINT64), _halves(scalar.cast(seed, UINT64))
-    words = [*_halves(scalar.cast(position, UINT64)), zero, zero]
+    zero, key = scalar.const(0, dtypes.UINT64), _halves(scalar.cast(seed, dtypes.UINT64))
+    words = [*_halves(scalar.cast(position, dtypes.UINT64)), zero, zero]
     for _ in range(10):
         (low0, high0), (low1, high1) = (_halves(w * m) for w, m in zip(words[::2], MULTIPLIERS))
         words = [high1 ^ words[1] ^ key[0], low1, high0 ^ words[3] ^ key[1], low0]
@@ -39,16 +38,16 @@ def _philox(seed: Scalar, position: Scalar) -> tuple[Scalar, Scalar]:
 def _fraction(bits: Scalar, dtype: DType) -> Any:
     """A number from 0 up to but not including 1, from as many of the top bits as `dtype` holds."""
     count = 8 if dtype.name == "bfloat16" else np.finfo(dtype).nmant + 1
-    return scalar.cast(scalar.cast(bits >> (64 - count), INT64), dtype) * 2.0**-count
+    return scalar.cast(scalar.cast(bits >> (64 - count), dtypes.INT64), dtype) * 2.0**-count
 
 
 def _drawn(seed: Any, shape: Any, dtype: Any, formula: Callable[..., Scalar]) -> Any:
     def element(key: Scalar, position: Scalar) -> Scalar:
-        if not is_integer(key.dtype):
+        if not dtypes.is_integer(key.dtype):
             raise TypeInferenceError(f"seed: expected an integer, got {key.dtype}")
         return formula(*_philox(key, position), dtype)
 
-    dims, dtype = checked_shape(shape), as_dtype(dtype)
+    dims, dtype = checked_shape(shape), dtypes.as_dtype(dtype)
     if dtypes.kind(dtype) != "f":
         raise TypeInferenceError(f"dtype: expected a real float, got {dtype}")
     if not dims:

@@ -11,7 +11,6 @@ from topi.errors import TypeInferenceError
 from topi.ir import DType, Scalar, scalar
 from topi.ir.dtypes import is_complex, part_dtype
 from topi.ir.operators import call
-from topi.ir.scalar import make
 
 Pair = tuple[Any, Any]
 
@@ -29,14 +28,14 @@ def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
     pairs = [scalar.parts(scalar.cast(x, dtype)) for x in operands]
     result: Any
     if op in ("multiply", "divide") and not is_complex(operands[1].dtype):
-        result = tuple(make(op, x, pairs[1][0]) for x in pairs[0])
+        result = tuple(scalar.make(op, x, pairs[1][0]) for x in pairs[0])
     elif op == "multiply" and not is_complex(operands[0].dtype):
-        result = tuple(make(op, pairs[0][0], x) for x in pairs[1])
+        result = tuple(scalar.make(op, pairs[0][0], x) for x in pairs[1])
     else:
         result = _RULES[op](*pairs)
     if not isinstance(result, tuple):
         return scalar.with_weak(result, False)
-    return make("complex", *(scalar.cast(x, part) for x in result), dtype=dtype)
+    return scalar.make("complex", *(scalar.cast(x, part) for x in result), dtype=dtype)
 
 
 def require_order(name: str, *dtypes: DType) -> None:
@@ -159,5 +158,5 @@ _RULES: dict[str, Callable[..., Any]] = {
     "sinh": lambda z: (sinh(z[0]) * cos(z[1]), _times(cosh(z[0]), sin(z[1]))),
     "cosh": lambda z: (cosh(z[0]) * cos(z[1]), _times(sinh(z[0]), sin(z[1]))),
     "tanh": _tanh,
-    "stop_gradient": lambda z: tuple(make("stop_gradient", x) for x in z),
+    "stop_gradient": lambda z: tuple(scalar.make("stop_gradient", x) for x in z),
 }

@@ -8,7 +8,6 @@ from topi.computes.elementwise import complexes
 from topi.errors import RangeError, TypeInferenceError
 from topi.ir import DType, Scalar, dtypes, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, is_complex, is_float, is_integer
-from topi.ir.scalar import make
 from topi.ir.tensor import Input
 
 _INT8 = np.dtype("int8")
@@ -43,7 +42,7 @@ def as_bound(x: Scalar, bounded: Scalar, upper: bool) -> Scalar:
     _require(x, Fit(dtype, below=upper, above=not upper))
     limit = scalar.const((dtypes.highest if upper else dtypes.lowest)(dtype), dtype)
     beyond = comparison("less", limit, x) if upper else comparison("less", x, limit)
-    return make("where", beyond, limit, scalar.cast(x, dtype))
+    return scalar.make("where", beyond, limit, scalar.cast(x, dtype))
 
 
 def _is_python_int(x: Scalar) -> bool:
@@ -72,7 +71,7 @@ def operation(op: str, dtype: DType, *operands: Scalar) -> Scalar:
     if is_complex(dtype):
         result = complexes.operation(op, dtype, *operands)
     else:
-        result = make(op, *(convert(x, dtype) for x in operands))
+        result = scalar.make(op, *(convert(x, dtype) for x in operands))
     return scalar.with_weak(result, all(x.weak for x in operands) and result.dtype != BOOL)
 
 
@@ -83,7 +82,7 @@ def arithmetic(op: str, on_bool: str | None, *operands: Scalar) -> Scalar:
         return operation(op, dtype, *operands)
     if on_bool is None:
         raise TypeInferenceError(f"{op}: expected numbers, got bool; use ^ or ~, or cast first")
-    return operation(op, _INT8, *operands) if on_bool == "int8" else make(on_bool, *operands)
+    return operation(op, _INT8, *operands) if on_bool == "int8" else scalar.make(on_bool, *operands)
 
 
 def floating(op: str, *operands: Scalar) -> Scalar:
@@ -111,15 +110,15 @@ def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
     if not (is_integer(a.dtype) and is_integer(b.dtype)) or (
         is_integer(dtype) and all(holds(dtype, x) for x in (a, b))
     ):
-        return make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
+        return scalar.make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
     if (a.dtype == UINT64) == (b.dtype == UINT64):
         dtype = a.dtype if a.dtype == UINT64 else INT64
-        return make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
+        return scalar.make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
     signed = b if a.dtype == UINT64 else a
-    negative = make("less", scalar.cast(signed, INT64), scalar.ZERO)
+    negative = scalar.make("less", scalar.cast(signed, INT64), scalar.ZERO)
     if_negative = op == "not_equal" or (op != "equal" and signed is a)
-    unsigned = make(op, scalar.cast(a, UINT64), scalar.cast(b, UINT64))
-    return make("where", negative, scalar.const(if_negative, BOOL), unsigned)
+    unsigned = scalar.make(op, scalar.cast(a, UINT64), scalar.cast(b, UINT64))
+    return scalar.make("where", negative, scalar.const(if_negative, BOOL), unsigned)
 
 
 def holds(dtype: DType, x: Scalar) -> bool:

@@ -25,7 +25,6 @@ from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, rang
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
 from topi.ir.loops import DESCENDING
 from topi.ir.overrides import Override, handed_on
-from topi.ir.scalar import variables
 
 _BLOCK_BITS = 3  # Windows whose lengths vary are combined from blocks of 2 to this power.
 _OVERFLOW = (
@@ -49,8 +48,8 @@ def totals(
     if flagged.lost is scalar.FALSE:
         return _regrouped(binop, value, axis, length, cuts)
     # One more component says whether an element is not finite. Such a window is left as it is.
-    state = variables("state", [*flagged.update, scalar.FALSE])
-    update = *flagged.update, state[-1] | variables("late", state)[-1]
+    state = scalar.variables("state", [*flagged.update, scalar.FALSE])
+    update = *flagged.update, state[-1] | scalar.variables("late", state)[-1]
     flags = _formulas([*flagged.flags, overflow.not_finite(state[: len(value)])], value)
     flagging = attrs.evolve(binop, function=lambda a, b: scalar.applied(update, state=a, late=b))
     found = _regrouped(flagging, [*value, *flags], axis, length, cuts)

@@ -13,7 +13,6 @@ from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL, highest, is_complex, lowest
 from topi.ir.loops import Combine
-from topi.ir.scalar import variables
 
 
 @attrs.frozen(eq=False)
@@ -45,7 +44,7 @@ class Binop:
 
     def formulas(self, like: Values) -> tuple[Scalar, ...]:
         """Trace the binop on "state" and "late" scalar variables with the dtypes of `like`."""
-        return tuple(self.function(variables("state", like), variables("late", like)))
+        return tuple(self.function(scalar.variables("state", like), scalar.variables("late", like)))
 
     def loop_shape(self, value: Tensors) -> Shape:
         """Return the shape of `value` without the last axes, which `function` takes whole."""

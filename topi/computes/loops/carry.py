@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_shapes
 from topi.computes.elementwise.promotion import convert, holds
 from topi.computes.elementwise.widening import Halves
 from topi.computes.loops.bodies import Step
@@ -34,11 +33,11 @@ def with_loop_axes(values: Sequence[Any], loop_ndim: int | None) -> tuple[list[T
     """
     if loop_ndim is not None and (type(loop_ndim) is not int or loop_ndim < 1):
         raise TypeInferenceError(f"loop_ndim: expected an int from 1 up, got {loop_ndim!r}")
-    tensors = [as_tensor(x) for x in values]
+    tensors = [maps.as_tensor(x) for x in values]
     if not tensors:
         raise TypeInferenceError("data: expected a tensor or a tuple of them, got an empty one")
     if loop_ndim is None:
-        return tensors, broadcast_shapes(*(x.shape for x in tensors))
+        return tensors, maps.broadcast_shapes(*(x.shape for x in tensors))
     for x in tensors:
         if 0 < x.ndim < loop_ndim:
             raise TypeInferenceError(
@@ -46,7 +45,7 @@ def with_loop_axes(values: Sequence[Any], loop_ndim: int | None) -> tuple[list[T
                 "an axis of length 1 broadcasts, and a step may close over a tensor"
             )
     tensors = [at_least(x, loop_ndim) for x in tensors]
-    return tensors, broadcast_shapes(*(x.shape[:loop_ndim] for x in tensors))
+    return tensors, maps.broadcast_shapes(*(x.shape[:loop_ndim] for x in tensors))
 
 
 def at_least(x: Tensor, ndim: int) -> Tensor:
@@ -96,7 +95,7 @@ class UserStep:
             with self.halves.tracing(widens):
                 update, emit = self._function(state, element)
             with blaming(f"{self._what}'s result"):
-                update, emit = list(map(as_tensor, update)), list(map(as_tensor, emit))
+                update, emit = list(map(maps.as_tensor, update)), list(map(maps.as_tensor, emit))
             return list(map(_as_next, update, state)), emit
         key = widens, *((x.dtype, x.weak) for x in (*state, *element))
         if key not in self._traced:

@@ -15,7 +15,6 @@ import numpy as np
 from topi.computes.elementwise import maths
 from topi.ir import Scalar, scalar
 from topi.ir.dtypes import is_float
-from topi.ir.scalar import any_of
 from topi.util.interning import postorder
 
 # A plain sum that overflowed is worked out again on its terms times this, and then scaled back.
@@ -39,7 +38,7 @@ def watched_components(update: Sequence[Scalar], exempt: Collection[int] = ()) -
 
 def not_finite(values: Iterable[Scalar]) -> Scalar:
     """Whether some float among `values` is infinite or NaN."""
-    return any_of(~maths.isfinite(x) for x in values if is_float(x.dtype))
+    return scalar.any_of(~maths.isfinite(x) for x in values if is_float(x.dtype))
 
 
 class Gates(NamedTuple):
@@ -70,7 +69,7 @@ def gates_of(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Gates | 
             doubtful = large | ~(size + gate * (1 / small) >= small)
             grows = (size > 1 / float(np.finfo(size.dtype).eps)) | (gate > 1)
             tests.append((doubtful, size != 0, large, grows))
-    return Gates(*map(any_of, zip(*tests))) if tests else None
+    return Gates(*map(scalar.any_of, zip(*tests))) if tests else None
 
 
 class Flagged(NamedTuple):

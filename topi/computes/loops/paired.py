@@ -11,7 +11,6 @@ from topi.computes.loops.carry import split_binop
 from topi.computes.loops.monoid import ComplexState, asked_dtypes, per_component
 from topi.ir import DType, Scalar, Values, scalar
 from topi.ir.dtypes import is_complex, part_dtype
-from topi.ir.scalar import variables
 from topi.util import trees
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,7 +38,7 @@ def real_step(step: Step, start: Values, elements: Values) -> Step:
         if not isinstance(state[0], Scalar):
             update, emit = step(given[: len(start)], given[len(start) :])
         else:
-            names = variables("state", start), variables("late", elements)
+            names = scalar.variables("state", start), scalar.variables("late", elements)
             values = dict(zip([*names[0], *names[1]], given))
             update, emit = (scalar.replace(some, values) for some in step(*names))
         return split(update), split(emit)

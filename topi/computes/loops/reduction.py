@@ -13,7 +13,6 @@ from topi.computes.shapes.along import flattened, replaced
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import TypeInferenceError
 from topi.ir import DType, Loop, Tensor, dtypes, ranges, scalar, sizes, trace
-from topi.ir.dtypes import INT64, UINT64, is_float
 from topi.ir.types import as_axes, as_axis
 from topi.util import trees
 
@@ -69,9 +68,9 @@ def reduce(
 
 
 def _accumulator(x: Tensor, dtype: Any) -> Any:
-    if dtype is not None or is_float(x.dtype):
+    if dtype is not None or dtypes.is_float(x.dtype):
         return dtype
-    return UINT64 if x.dtype.kind == "u" else INT64
+    return dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64
 
 
 def sum(
@@ -127,13 +126,13 @@ def mean(
         total = _unrounded_sum(x, axis, wide, keepdims)
     else:
         adds, keys = leafwise(maths.add), {"by": by, "num_groups": num_groups}
-        total, count = reduce((x, 1), adds, 0, axis, (wide, INT64), keepdims, **keys)
+        total, count = reduce((x, 1), adds, 0, axis, (wide, dtypes.INT64), keepdims, **keys)
     return maths.cast(total / count, default if dtype is None else dtype)
 
 
 def _unrounded_sum(x: Tensor, axis: Axis, wide: DType, keepdims: bool) -> Any:
     """Sum `x` into the dtype `wide`. For floats, return the float64 carry without rounding it."""
-    stage = sum(x, axis).stage if is_float(x.dtype) else None
+    stage = sum(x, axis).stage if dtypes.is_float(x.dtype) else None
     if not isinstance(stage, Loop):
         return sum(x, axis, wide, keepdims)
     total = stage.recombined(dtypes=(wide,)).output()

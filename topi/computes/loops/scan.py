@@ -14,7 +14,6 @@ from topi.computes.loops.carry import cast_each, leafwise, split_binop
 from topi.computes.loops.monoid import Monoid, asked_dtypes, per_component
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes import along
-from topi.computes.shapes.along import flattened
 from topi.computes.shapes.join import concatenate
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import RangeError, TypeInferenceError
@@ -103,7 +102,7 @@ def scanop(
         _, keys, groups = modifiers.of_groups(shape, axis, by, num_groups)
         grouping, empty = grouping | {"keys": keys, "positional": True}, [keys < 0]
     if axis is None:
-        elements, shape = flattened(elements, len(shape)), (sizes.product(shape),)
+        elements, shape = along.flattened(elements, len(shape)), (sizes.product(shape),)
     axis = as_axis(axis or 0, len(shape))
     rest = without(shape, [axis])
     neutral = monoid.identity(identity, rest)

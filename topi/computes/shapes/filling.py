@@ -12,7 +12,6 @@ from topi.computes.shapes.views import listed
 from topi.errors import TypeInferenceError
 from topi.ir import Dim, Scalar, Shape, Size, Tensor, ranges, scalar, trace
 from topi.ir.dtypes import as_dtype
-from topi.ir.scalar import all_of, at_least_zero
 from topi.ir.sizes import same_shape
 
 
@@ -111,7 +110,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
         if mode != "constant":
             return value
         edges = (d for k in padded for d in (source[k], tensor.shape[k] - 1 - source[k]))
-        chosen: Scalar = maths.where(all_of(map(at_least_zero, edges)), value, border)
+        chosen: Scalar = maths.where(scalar.all_of(map(scalar.at_least_zero, edges)), value, border)
         return chosen
 
     return mapped(tuple(n + before + after for n, (before, after) in axes), element)
