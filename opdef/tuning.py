@@ -77,7 +77,7 @@ class Candidate:
 
     def loop_owners(self, site: Site) -> set[Any]:
         """The owners of the loops that the calls at `site` made. Lowering keeps a loop's owner."""
-        owners, stages = self.record.owners, []
+        owners, stages = self.record.owners, list[Any]()
         for call in self.calls.get(site, ()):
             unowned = (stage for stage, owner in owners.items() if not owner)
             stages += (

@@ -5,7 +5,6 @@ objects with the fields of `_Entry`, and version 1 lacks `fingerprint`. A proces
 once.
 """
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -89,6 +88,8 @@ def store(site: Site, pick: Pick, fingerprint: str) -> bool:
 
 def _write(site: Site, fingerprint: str, new: list[_Entry]) -> bool:
     """Add the `new` entries to `site`'s record and save it. Fill in a missing `fingerprint`."""
+    import json
+
     from topi.util import disk
 
     with _lock:
@@ -127,5 +128,8 @@ def _read(subject: str, target: Target) -> list[_Entry]:
     from topi.util import disk  # It loads OpenSSL, which `import opdef` can do without.
 
     found = (disk.read("tuning", (k, (subject, str(target)))) for k in (VERSION, 1))
-    data = next(filter(None, found), None)
-    return [_Entry(**fields) for fields in json.loads(data)["value"]] if data else []
+    if (data := next(filter(None, found), None)) is None:
+        return []
+    import json  # Slow to import, and most operators have no record.
+
+    return [_Entry(**fields) for fields in json.loads(data)["value"]]

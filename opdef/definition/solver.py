@@ -88,11 +88,11 @@ class Reporter:
         for type_ in (a, b):
             if not isinstance(type_, TensorType | TupleType | IncompleteType):
                 self.fail(f"assign: expected two types, got {type_!r}")
-        pairs = zip(*(getattr(type_, "shape", ()) for type_ in (a, b)))
         if not self._unify(a, b):
             self.fail(f"expected {self._resolve(b)}, got {self._resolve(a)}")
-        for pair in pairs:
-            self.assert_eq(*pair)
+        if isinstance(a, TensorType) and isinstance(b, TensorType):
+            for pair in zip(a.shape, b.shape):
+                self.assert_eq(*pair)
 
     def assert_eq(self, size1: Any, size2: Any, message: str | None = None) -> None:
         """Require two sizes to be equal. If that cannot be decided now, each run decides it."""

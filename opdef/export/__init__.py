@@ -56,7 +56,7 @@ def export(specialization: Specialization, path: str | os.PathLike[str]) -> None
     machine = cross.machine_for(target.mtriple, target.mcpu)
     recorder = objects.Recorder(machine)
     arena_bytes = Plan("export", specialization, {}, None, None, backend=recorder).first.arena_bytes
-    constants = list(specialization.constants.values())
+    constants = list(specialization.lowered.constants.values())
     made = recorder.object_file(name, arena_bytes, len(specialization.inputs), constants)
     results = trees.named_leaves((specialization.result,), ["result"])
     header = Template(files(__package__).joinpath("export.h").read_text("utf-8")).substitute(
@@ -86,7 +86,8 @@ def _obstacles(specialization: Specialization) -> Iterator[str]:
             yield f"a call of Python ({specialization.describe(group)})"
         elif isinstance(step, ReadStep) and step.is_size:
             yield f"a size that depends on data ({specialization.describe(group)})"
-    if (nbytes := sum(x.nbytes for x in specialization.constants.values())) > _MAX_CONSTANT_BYTES:
+    nbytes = sum(x.nbytes for x in specialization.lowered.constants.values())
+    if nbytes > _MAX_CONSTANT_BYTES:
         yield f"{nbytes} bytes of constants, which is over {_MAX_CONSTANT_BYTES}"
 
 

@@ -20,7 +20,7 @@ from opdef.arrays import to_host
 from opdef.runtime import bounds
 from opdef.runtime.arena import Allocator, Workspace, grown
 from opdef.runtime.outputs import Outputs, Pairs, Result, is_ready
-from opdef.runtime.specialization import Specialization
+from opdef.runtime.specialization import Specialization, run_checks
 from strategies.target import backend_for
 from topi.backend import BUFFER, NOWHERE, Array, Backend, Launch, Place
 from topi.errors import ArgumentError, TypeInferenceError
@@ -61,11 +61,12 @@ class Plan:
         self.workspace, self.watch = workspace, watch
         self.backend = backend = backend or backend_for(specialization.record.target)
         self.structure = trees.structure(specialization.result)
-        if context not in specialization.uploads:
-            uploaded = [*map(backend.upload, specialization.constants.values())]
-            remember(specialization.uploads, context, uploaded, 8)
-        program, constants = specialization.program, specialization.constants
-        self._rest = (*specialization.uploads[context], *[None] * len(program.results))
+        lowered, program = specialization.lowered, specialization.program
+        constants, uploads = lowered.constants, lowered.uploads.get(context)
+        if uploads is None:
+            uploads = [*map(backend.upload, constants.values())]
+            remember(lowered.uploads, context, uploads, 8)
+        self._rest = (*uploads, *[None] * len(program.results))
         self.first_result = 1 + len(specialization.inputs) + len(constants)
         placed = enumerate([*constants, *program.results], 1 + len(specialization.inputs))
         self.numbers = {x: k for k, x in placed}
@@ -158,7 +159,7 @@ class Segment:
         self.count: Callable[[Sequence[Array]], int] | None = None
         self.following: dict[int, Segment] = {}
         self._launches: list[Launch] = []
-        program, last_use = plan.specialization.program, plan.specialization.last_use
+        program, last_use = plan.specialization.program, plan.specialization.lowered.last_use
         live, allocator = self._live, self._allocator
         while not self.count and self._end + 1 < len(program.steps):
             first, chain = self._end + 1, program.chains.get(self._end + 1)
@@ -174,13 +175,11 @@ class Segment:
         self.arena_bytes = allocator.size
 
     def after(self, count: int) -> Segment:
-        specialization = self.plan.specialization
-        (atom,) = sizes.data_size(specialization.program.steps[self._end].operands[0]).leaves
-        traced = specialization.renamed.get(atom, atom)
-        values = {**self.values, atom: count, traced: count}
-        for leaves, check in specialization.checks:
-            if traced in leaves and leaves <= values.keys():
-                check.check(values)
+        lowered = self.plan.specialization.lowered
+        (atom,) = sizes.data_size(lowered.program.steps[self._end].operands[0]).leaves
+        known = dict.fromkeys((atom, lowered.renamed.get(atom, atom)), count)
+        values = self.values | known
+        run_checks({x: leaves for x, leaves in lowered.checks.items() if leaves & {*known}}, values)
         return remember(self.following, count, Segment(self.plan, values, self), 16)
 
     def sharing(self, shared: Pairs) -> Segment:
@@ -339,7 +338,7 @@ def _raiser(segment: Segment, step: ReadStep, flag: View, place: Place) -> Actio
             raise bounds.error(name, specialization, stages, values, rerun)
 
     def run(inputs: Sequence[Array], tensors: Any) -> Any:
-        other = attrs.evolve(specialization, result=tensors, uploads={})
+        other = attrs.evolve(specialization, result=tensors)
         return Plan(name, other, plan.first.values, plan.context, None).run(inputs)
 
     return check

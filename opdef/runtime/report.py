@@ -193,7 +193,7 @@ def draw_kernels(specialization: Specialization, values: dict[Atom, int]) -> Pri
     for group, stages in enumerate(program.groups):
         for stage in stages:
             writers[stage].append(group)
-    calls, lowered = dict[Stage, Choice](), specialization.lowered
+    calls, lowered = dict[Stage, Choice](), specialization.lowered.tensors
     for call in (x for x in specialization.record.calls if not x.within):
         ends = (call.inputs, call.result)
         for stage in stages_between(*trees.map_leaves(lambda x: lowered.get(x, x), ends)):

@@ -31,6 +31,48 @@ from topi.lowering.steps import KernelStep
 from topi.util import trees
 from topi.util.interning import cached_property
 
+Checks = dict[Check, frozenset[Atom]]  # Each with its `leaves`, which are slow to work out.
+
+
+class Lowered:
+    """The `program` that computes the `results` of the trace `record` on its back end.
+
+    `checks` are the trace's conditions on sizes, with those that lowering added. `tensors` maps a
+    traced tensor to the program's, and `renamed` maps a size that depends on data the other way.
+    """
+
+    def __init__(self, record: Dispatching, results: list[Tensor], copies: set[Tensor]) -> None:
+        backend = backend_for(record.target)
+        with record.active():
+            rewriter = for_backend(results, backend.kernels, backend.library_sorts, rearranged)
+            rewritten, self.tensors = rewriter(results), rewriter.done
+        self.checks = {check: check.leaves for check in record.requirements}
+        run_checks(self.checks, record.values)
+        self.renamed = {x: k for k, n in (rewriter.sizes or {}).items() for x in sizes.leaves(n)}
+        barriers = {self.tensors.get(x, x) for x in record.barriers}
+        program = lower(rewritten, backend, barriers, copies, schedules(record))
+        self.program = program = interleaved(program, "uint64" in backend.dtypes)
+        for step, group in program.group_of.items():
+            if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):
+                raise UnsupportedError(
+                    f"{_owners(record, program.groups[group]) or 'a kernel'} needs {lacks}, "
+                    f"which the target {record.target} does not support"
+                )
+        self.last_use = {x: k for k, step in enumerate(program.steps) for x in step.operands}
+        self.constants = {x: x.stage.array for x in self.last_use if isinstance(x.stage, Constant)}
+        self.uploads: dict[Hashable, list[Any]] = {}  # The constants, per device.
+
+
+def run_checks(checks: Checks, values: dict[Atom, int]) -> None:
+    """Run each of `checks` for whose sizes there are `values`."""
+    for check, leaves in checks.items():
+        if leaves <= values.keys():
+            check.check(values)
+
+
+def _owners(record: Dispatching, stages: list[Stage]) -> str:
+    return ", ".join(dict.fromkeys(filter(None, map(record.owners.get, stages))))
+
 
 @attrs.define(eq=False, slots=False)
 class Specialization:
@@ -45,10 +87,6 @@ class Specialization:
     inputs: list[Tensor]
     result: Any
     retrace: Callable[..., "Specialization"]  # Traces for other sizes, as `specialize` does.
-    uploads: dict[Hashable, list[Any]] = attrs.Factory(dict)  # The constants, per device.
-    # For a size that depends on data, what the trace calls it, if the program has another name.
-    renamed: dict[Atom, Atom] = attrs.Factory(dict)
-    lowered: dict[Any, Any] = attrs.Factory(dict)  # The program's tensor, for one that it replaces.
     _cautious: list["Specialization"] = attrs.Factory(list)
 
     def cautious(self, values: dict[Atom, int]) -> "Specialization":
@@ -58,60 +96,22 @@ class Specialization:
         return next(x for x in self._cautious if x.serves(values))
 
     @cached_property
-    def checks(self) -> list[tuple[frozenset[Atom], Check]]:
-        return [(check.leaves, check) for check in dict.fromkeys(self.record.requirements)]
-
-    @cached_property
-    def program(self) -> Program:
+    def lowered(self) -> Lowered:
+        backend = backend_for(self.record.target)
+        loops = [x for x in self.record.owners if has_formulas(x) or isinstance(x, Compact)]
+        loops = [x for x in loops if not (ProductKernel in backend.kernels and is_product(x))]
         # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
-        copies, backend = set(), backend_for(self.record.target)
-        tiles = ProductKernel in backend.kernels
-        loops = [
-            stage
-            for stage in self.record.owners
-            if (has_formulas(stage) or isinstance(stage, Compact))
-            and not (tiles and is_product(stage))
-        ]
-        for x, (_, _, layout) in zip(self.inputs, self.signature.slots):
-            if "u" in layout[:-1] and not all(
-                backend.transposes and _walks_along(stage, layout) for stage in loops
-            ):
-                copies.add(x)
-        with self.record.active():
-            traced = trees.leaves(self.result)
-            rewriter = for_backend(traced, backend.kernels, backend.library_sorts, rearranged)
-            results, self.lowered = rewriter(traced), rewriter.done
-        vars(self).pop("checks", None)  # An expansion may have required more of the sizes.
-        self.check(self.record.values)
-        self.renamed.update(
-            (new, old) for old, n in (rewriter.sizes or {}).items() for new in sizes.leaves(n)
-        )
-        barriers = {rewriter.done.get(x, x) for x in self.record.barriers}
-        program = lower(results, backend, barriers, copies, schedules(self.record))
-        program = interleaved(program, "uint64" in backend.dtypes)
-        for step in program.steps:
-            if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):
-                stages = program.groups[program.group_of[step]]
-                owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
-                raise UnsupportedError(
-                    f"{', '.join(owners) or 'a kernel'} needs {lacks}, which the target "
-                    f"{self.record.target} does not support"
-                )
-        return program
+        copies = {
+            x
+            for x, (_, _, layout) in zip(self.inputs, self.signature.slots)
+            if "u" in layout[:-1]
+            and not all(backend.transposes and _walks_along(stage, layout) for stage in loops)
+        }
+        return Lowered(self.record, trees.leaves(self.result), copies)
 
-    @cached_property
-    def constants(self) -> dict[Tensor, Any]:
-        operands = (x for step in self.program.steps for x in step.operands)
-        return {x: x.stage.array for x in operands if isinstance(x.stage, Constant)}
-
-    @cached_property
-    def last_use(self) -> dict[Tensor, int]:
-        return {x: k for k, step in enumerate(self.program.steps) for x in step.operands}
-
-    def check(self, values: dict[Atom, int]) -> None:
-        for leaves, check in self.checks:
-            if leaves <= values.keys():
-                check.check(values)
+    @property
+    def program(self) -> Program:
+        return self.lowered.program
 
     def check_numbers(self, inputs: Sequence[Any]) -> None:
         """Raise if a Python int among the flat `inputs` does not fit a dtype that it meets."""
@@ -130,15 +130,14 @@ class Specialization:
         if isinstance(main, Extern):
             kind = f"{kind} {getattr(main.fn, '__name__', '')}".rstrip()
             kind += " (through the host)" * backend_for(self.record.target).host_externs
-        owners = dict.fromkeys(filter(None, map(self.record.owners.get, stages)))
-        return f"{kind}: {', '.join(owners)}" if owners else kind
+        return f"{kind}: {owners}" if (owners := _owners(self.record, stages)) else kind
 
     def serves(self, values: dict[Atom, int]) -> bool:
+        """Whether a call with these sizes may run this trace's program."""
         if any(values[atom] != sizes.evaluate(n, values) for atom, n in self.assumed.items()):
             return False
         try:
-            _ = self.program  # Lowering adds to the checks.
-            self.check(values)
+            run_checks(self.lowered.checks, values)
         except (OpdefError, OtherChoice):
             return False
         return True
@@ -185,9 +184,8 @@ def specialize(
             if not new or isinstance(error, DispatchError):
                 raise
         else:
-            specialization = Specialization(signature, assumed, record, inputs, result, retrace)
-            specialization.check(values)
-            return specialization
+            run_checks({check: check.leaves for check in record.requirements}, values)
+            return Specialization(signature, assumed, record, inputs, result, retrace)
         finally:
             sizes.asked.reset(outer)
         pinned.update(new)
