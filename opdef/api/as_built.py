@@ -55,16 +55,20 @@ def _replayed(old: Any, result: Any, earlier: Any, inputs: Any) -> Any:
     """Redo the `earlier` trace: return its `result` with `inputs` in place of the `old` inputs."""
     record = trace.current()
     assert isinstance(record, Dispatching)
+    values = {a: b for a, b in zip(trees.leaves(old), trees.leaves(inputs)) if a is not b}
+    given = {x.stage for x in values if x.stage.num_outputs == 1}
+    rewriter = graphs.Rewriter(values, sizes={}, is_leaf=given.__contains__)
+    record.owners |= earlier.owners
+    record.fits |= earlier.fits
+    record.calls += earlier.calls
+    record.barriers.update(rewriter(earlier.barriers))
+    result = trees.refilled(result, rewriter(trees.leaves(result)))
     for check in earlier.requirements:
+        if not check.leaves.isdisjoint(rewriter.sizes):
+            raise OtherChoice  # It is about a size that depends on the old inputs' data.
         if isinstance(check, Choice) and check.chosen.when is None:
             continue  # That implementation suits every size.
         if isinstance(check, Choice):
             check.check(record.values)
         record.requirements.append(check)
-    record.owners |= earlier.owners
-    record.fits |= earlier.fits
-    record.calls += earlier.calls
-    results, values = trees.leaves(result), dict(zip(trees.leaves(old), trees.leaves(inputs)))
-    new = graphs.substitute([*results, *earlier.barriers], values)
-    record.barriers.update(new[len(results) :])
-    return trees.unflatten(trees.structure(result), new[: len(results)])
+    return result

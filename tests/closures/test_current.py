@@ -355,6 +355,18 @@ def test_a_module_keeps_the_values_that_it_was_built_with(quick_target):
         run(lambda x: opdef.vjp(module, x), X)
 
 
+def test_a_module_s_data_dependent_sizes_follow_the_inputs_after_a_change():
+    w, x, mask = np.ones(1, "float32"), opdef.var("x", ("n",)), np.float32([0, 1, 0, 1, 0, 1, 1, 1])
+    found = opdef.define(name="found")(lambda x: 2 * opdef.nonzero(x * w)[:, 0])
+    paired = opdef.define(name="paired")(lambda x: found(x) + found(1 - x))
+    module, checked = (opdef.build(opdef.Function([x], op(x)), "llvm") for op in (found, paired))
+    w += 1
+    for given in (mask, mask[::2], mask[1::2], mask[::-1]):
+        same(module(given), 2 * np.flatnonzero(given))
+    with pytest.raises(opdef.TraceError, match="changed since it was built"):
+        checked(mask[::2])
+
+
 @pytest.mark.parametrize("fn", [opdef.square, lambda x: x * x], ids=["op", "plain"])
 def test_vjp_keeps_its_point(fn, quick_target):
     x = to_device(X.copy())
