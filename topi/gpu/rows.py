@@ -22,7 +22,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import INT64, UINT32, UINT64, is_float
 from topi.ir.scalar import FALSE, ONE, ZERO, Scalar, cast
 from topi.lowering import kernels
-from topi.lowering.core_kernel import Pass, RowReduceKernel, relocated
+from topi.lowering.core_kernel import Pass, RowReduceKernel
 from topi.lowering.identities import identities
 from topi.lowering.kernels import AXES, INNER, LENGTH, Kernel, MapKernel, ScanKernel, parameter
 from topi.lowering.legalize import divided, lesser
@@ -82,7 +82,7 @@ def alone(kernel: Kernel, parameters: Sequence[int], chip: Chip) -> Kernel:
 @lru_cache(maxsize=512)
 def _alone(kernel: ScanKernel, share: _Share, slow_float64: bool) -> RowsKernel:
     leaf = _summed(kernel, slow_float64).replaced({kernels.OUTER: _ROW, INNER: ZERO})
-    return _rows([Pass((ONE, share.length, ONE), leaf)], share, (), **kernel._signature)
+    return _rows([Pass.of((ONE, share.length, ONE), leaf)], share, (), **kernel._signature)
 
 
 def joined(launches: Sequence[Launch], rows: int, chip: Chip) -> Launch | None:
@@ -121,12 +121,11 @@ def joined(launches: Sequence[Launch], rows: int, chip: Chip) -> Launch | None:
                 raise Inapplicable("a part needs the element of another thread")
             return operands[own[k]], _OWN
 
-        leaf = relocated(kernel if is_map else _summed(kernel, chip.slow_float64), place)
+        leaf = (kernel if is_map else _summed(kernel, chip.slow_float64)).relocated(place)
         values = {parameter(k): argument(n) for k, n in enumerate(parameters[3:], 3)}
         values |= {_OWN: position, **dict(zip(AXES, at or (_ROW, LENGTH, ZERO)))}
         extents = tuple(share.length if x is position else ONE for x in AXES)
-        leaf = attrs.evolve(leaf, operands=dtypes + buffers[::-1], num_parameters=0, fault=None)
-        return Pass(extents, leaf.replaced(values))
+        return Pass.of(extents, leaf.replaced(values))
 
     try:
         parts = [*map(as_pass, launches)]
@@ -185,11 +184,11 @@ def _summed(kernel: Any, slow_float64: bool) -> RowReduceKernel:
     """Rewrite a reduction to carry its `aggregates`, which start from their identities."""
     fields, join, advance, _ = aggregates(kernel)
     state, late = kernels.variables("state", fields), kernels.variables("late", fields)
-    combine = scalar.replace(join, dict(zip(kernels.variables("early", fields), state)))
+    combine = scalar.applied(join, early=state)
     totals = scalar.replace(advance, {CARRIED: FALSE, **dict(zip(late, state))})
     whole = attrs.evolve(
         kernel,
-        elements=scalar.replace(fields, dict(zip(state, kernel.elements))),
+        elements=scalar.applied(fields, state=kernel.elements),
         combine=combine,
         start=identities(combine),
         seeded=True,

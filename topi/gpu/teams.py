@@ -21,7 +21,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import INT64, UINT32, UINT64, DType, is_float
 from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const, make
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
-from topi.lowering.kernels import INNER, Kernel, Known, MapKernel, Store, parameter, variables
+from topi.lowering.kernels import INNER, Known, MapKernel, Store, parameter, variables
 from topi.lowering.legalize import legalize
 
 MAX_SCRATCH_BYTES = 1 << 28  # Past this, fewer series are under way at once.
@@ -116,7 +116,6 @@ def value(size: Scalar, parameters: Sequence[int]) -> int:
 @lru_cache(maxsize=256)
 def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> CoreLayout:
     kernel = legalize(kernel.specialized(fixed), chip.native_float16)
-    kernel = kernel.with_passes(_predicated) if kernel.each else kernel
     parts, is_rows = list(_passes(kernel)), isinstance(kernel, RowsKernel)
     lanes = {part: _lanes(part, kernel) for part in parts}
     small = not is_rows and sum(map(bound, kernel.buffer_sizes)) <= _TINY
@@ -152,6 +151,7 @@ def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> Core
             save.append(_copy(count, dtype, pairs))
             restore.append(_copy(count, dtype, [pair[::-1] for pair in pairs]))
             buffers.append(Buffer(dtype, count * len(pairs), "global"))
+    chosen = {part: _predicated(x) if kernel.each else x for part, x in chosen.items()}
     chosen |= {part: spreads.plain(part, 1, team, 1) for part in (*save, *restore)}
     starts = list(accumulate((x.scratch_words for x in buffers), initial=ZERO))
     buffers += [meeting] if totals else []
@@ -159,10 +159,10 @@ def _laid_out(kernel: CoreKernel, fixed: Known, alone: bool, chip: Chip) -> Core
     return CoreLayout(kernel, chip.warp, team, threads, tiny, chosen, *placed)
 
 
-def _predicated(kernel: Kernel) -> Kernel:
+def _predicated(spread: Spread) -> Spread:
     """Rewrite a float sum of masked products so that each term is one conditional instruction."""
-    if not isinstance(kernel, RowReduceKernel) or len(kernel.update) != 1:
-        return kernel
+    if not isinstance(kernel := spread.part.kernel, RowReduceKernel) or len(kernel.update) != 1:
+        return spread
     (update,), (state,) = kernel.update, variables("state", kernel.start)
     zero = const(0, state.dtype)
 
@@ -175,8 +175,8 @@ def _predicated(kernel: Kernel) -> Kernel:
 
     is_sum = update.op == "add" and is_float(state.dtype) and update.args[0] is state
     if is_sum and (term := update.args[1]).op == "where" and any(x is zero for x in term.args):
-        return attrs.evolve(kernel, start=(zero,), update=(added(term),))
-    return kernel
+        kernel = attrs.evolve(kernel, start=(zero,), update=(added(term),))
+    return spread._replace(part=Pass(spread.part.extents, kernel))
 
 
 def _reused(kernel: CoreKernel) -> set[int]:

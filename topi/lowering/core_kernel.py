@@ -53,6 +53,11 @@ class Pass:
     kernel: Kernel
     tiled: Pass | None = None
 
+    @classmethod
+    def of(cls, extents: Scalars, kernel: Kernel) -> Pass:
+        """A pass of `kernel`, whose expressions name the loop's parameters and operands already."""
+        return cls(extents, attrs.evolve(kernel, operands=(), num_parameters=0, fault=None))
+
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class CoreKernel(Kernel):
@@ -110,24 +115,9 @@ class CoreKernel(Kernel):
             yield from part.kernel.products() if isinstance(part.kernel, CoreKernel) else ()
             yield from [part.tiled] if part.tiled else ()
 
-    def with_passes(self, change: Callable[[Kernel], Kernel]) -> Self:
-        """This kernel with `change` applied to each pass, at any depth, that is no `CoreKernel`."""
-
-        def changed(part: Pass) -> Pass:
-            own = part.kernel
-            kernel = own.with_passes(change) if isinstance(own, CoreKernel) else change(own)
-            return Pass(part.extents, kernel, part.tiled and changed(part.tiled))
-
-        before, each, after = (tuple(map(changed, x)) for x in (self.before, self.each, self.after))
-        return attrs.evolve(self, before=before, each=each, after=after)
-
     def with_buffer_offsets(self, move: Callable[[int, Scalar], Scalar]) -> Self:
         """This kernel with `move(k, offset)` for each offset into buffer k."""
-
-        def place(operand: int, offset: Scalar) -> tuple[int, Scalar]:
-            return operand, move(-1 - operand, offset) if operand < 0 else offset
-
-        return self.with_passes(lambda leaf: relocated(leaf, place))
+        return self.relocated(lambda k, offset: (k, move(-1 - k, offset) if k < 0 else offset))
 
     def unit_strides(self, axis: Scalar, parameters: Sequence[int], also: int = 0) -> Known:
         """(number, value) for each `fixed` parameter, and each stride of -1, 0 or 1 on `axis`."""
@@ -162,20 +152,9 @@ def with_shared_operands(kernel: CoreKernel, pairs: tuple[tuple[int, int], ...])
     A back end then sees that the loop loads what it will store, and keeps the two in order.
     """
     names = dict(pairs)
-    return kernel.with_passes(lambda leaf: relocated(leaf, lambda k, at: (names.get(k, k), at)))
+    return kernel.relocated(lambda k, offset: (names.get(k, k), offset))
 
 
 def likely_steps(kernel: Kernel, length: int) -> int:
     """Guess how many of its `length` steps `kernel` takes, for an estimate of its work."""
     return min(length, _LIKELY_STEPS) if kernel.ends_early else length
-
-
-def relocated(kernel: Kernel, place: Callable[[int, Scalar], tuple[int, Scalar]]) -> Kernel:
-    """`kernel` with `place(operand, offset)` for the operand and offset of each load and store."""
-
-    def load(x: Scalar, args: Scalars) -> Scalar:
-        operand, offset = place(x.operand, args[0])
-        return scalar.node("load", (offset, args[1]), x.dtype, operand)
-
-    loaded = kernel.rewritten(lambda roots: scalar.rewrite(roots, load=load))
-    return loaded.with_stores(lambda s: [Store(*place(s.operand, s.offset), s.value, s.guard)])

@@ -1,28 +1,20 @@
 """float16 and bfloat16 on any hardware: kept as uint16, computed in float32, always rounded."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
 
 from topi.computes.elementwise.maths import where
 from topi.ir import DType, Scalar, scalar
-from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, is_half
+from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, UINT16, UINT32, UINT64, is_half
 from topi.ir.scalar import cast, make, node
-from topi.lowering.kernels import Kernel, Store
-
-K = TypeVar("K", bound=Kernel)
+from topi.lowering.kernels import K, Store
 
 # The hardware's conversions between float32 and the bits of a float16. A NaN may lose its sign.
 INSTRUCTIONS = ("from_float16", "to_float16")
 
-_UINT16, _UINT32 = np.dtype("uint16"), np.dtype("uint32")
 _EXACT = {"where", "negative", "abs", "copysign", "maximum", "minimum", "floor", "ceil", "trunc"}
-
-
-def stored_as(dtypes: tuple[DType, ...]) -> tuple[DType, ...]:
-    """Return `dtypes` with uint16 in the place of each 16-bit float."""
-    return tuple(_UINT16 if is_half(dtype) else dtype for dtype in dtypes)
 
 
 def widened(kernel: K, native: bool) -> K:
@@ -35,6 +27,9 @@ def widened(kernel: K, native: bool) -> K:
         return value
 
     def rule(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+        if x.op == "bitcast" and is_half(x.args[0].dtype):
+            key = (args[0], x.args[0].dtype)
+            return bits[key] if key in bits else _encode(*key, native)
         if not is_half(x.dtype):
             return scalar.rebuild(x, args)
         if x.op == "const":
@@ -42,27 +37,23 @@ def widened(kernel: K, native: bool) -> K:
         if x.op == "var":
             return node("var", (), FLOAT32, x.var)
         if x.op == "load":
-            return decoded(node("load", args, _UINT16, x.operand), x.dtype)
+            return decoded(node("load", args, UINT16, x.operand), x.dtype)
         if x.op == "cast":
             value = _toward_float16(args[0]) if x.dtype == FLOAT16 else cast(args[0], FLOAT32)
         else:
             value = make(x.op, *args)
         return value if x.op in _EXACT else decoded(_encode(value, x.dtype, native), x.dtype)
 
-    def encoded(store: Store) -> Store:
-        dtype = kernel.operands[store.operand]
-        if not is_half(dtype):
-            return store
-        key = (store.value, dtype)
-        return attrs.evolve(store, value=bits[key] if key in bits else _encode(*key, native))
+    def as_bits(store: Store) -> list[Store]:
+        word = node("bitcast", (store.value,), UINT16)
+        return [attrs.evolve(store, value=word) if is_half(store.value.dtype) else store]
 
-    wide = kernel.rewritten(lambda roots: scalar.rewrite(roots, rule))
-    wide = wide.with_stores(lambda store: [encoded(store)])
-    return attrs.evolve(wide, operands=stored_as(wide.operands))
+    wide = kernel.with_stores(as_bits).rewritten(lambda roots: scalar.rewrite(roots, rule))
+    return wide.retyped(lambda dtype: UINT16 if is_half(dtype) else dtype)
 
 
 def _bits(x: Any) -> Any:
-    return make("bitcast", x, dtype=_UINT32)
+    return make("bitcast", x, dtype=UINT32)
 
 
 def _float(x: Any) -> Scalar:
@@ -80,7 +71,7 @@ def _toward_float16(x: Scalar) -> Scalar:
 
 
 def _decode(stored: Scalar, dtype: DType, native: bool) -> Scalar:
-    word = cast(stored, _UINT32)
+    word = cast(stored, UINT32)
     if dtype != FLOAT16:
         return _float(word << 16)
     if native:
@@ -88,7 +79,7 @@ def _decode(stored: Scalar, dtype: DType, native: bool) -> Scalar:
     # Moved into float32's fields, the value is 2**112 too small. Subnormals are counted in 2**-24.
     magnitude = word & 0x7FFF
     normal = (magnitude << 13) + where(magnitude >= 0x7C00, np.uint32(224 << 23), 112 << 23)
-    tiny = _bits(cast(cast(magnitude, np.dtype("int32")), FLOAT32) * 2.0**-24)
+    tiny = _bits(cast(cast(magnitude, INT32), FLOAT32) * 2.0**-24)
     return _float(where(magnitude < 0x400, tiny, normal) | ((word & 0x8000) << 16))
 
 
@@ -96,12 +87,12 @@ def _encode(x: Scalar, dtype: DType, native: bool) -> Scalar:
     """Round the float32 `x` to `dtype`, ties to even, and return the bits as a uint16."""
     word = _bits(x)
     if dtype != FLOAT16:
-        return cast(where(x != x, 0x7FC0, (word + 0x7FFF + ((word >> 16) & 1)) >> 16), _UINT16)
+        return cast(where(x != x, 0x7FC0, (word + 0x7FFF + ((word >> 16) & 1)) >> 16), UINT16)
     if native:
-        return cast(node("to_float16", (x,), _UINT16) | ((word >> 16) & 0x8000), _UINT16)
+        return cast(node("to_float16", (x,), UINT16) | ((word >> 16) & 0x8000), UINT16)
     magnitude = word & 0x7FFFFFFF
     normal = (magnitude - ((112 << 23) - 0xFFF) + ((magnitude >> 13) & 1)) >> 13
     # Adding 0.5, whose last place is 2**-24, makes the hardware round a subnormal.
     tiny = _bits(abs(x) + 0.5) - 0x3F000000
     finite = where(magnitude < (113 << 23), tiny, where(normal < 0x7C00, normal, 0x7C00))
-    return cast(where(x != x, 0x7E00, finite) | ((word >> 16) & 0x8000), _UINT16)
+    return cast(where(x != x, 0x7E00, finite) | ((word >> 16) & 0x8000), UINT16)

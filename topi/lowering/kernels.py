@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import attrs
+import numpy as np
 
 from topi.ir import DType, Scalar, scalar
 from topi.ir.dtypes import INT64
@@ -27,6 +28,7 @@ OUTER, LENGTH, INNER = AXES = tuple(scalar.variable("axis", k, INT64) for k in r
 Scalars: TypeAlias = tuple[Scalar, ...]
 Known: TypeAlias = tuple[tuple[int, int], ...]  # The numbers and the values of some parameters.
 T = TypeVar("T")
+K = TypeVar("K", bound="Kernel")
 
 # The numbers of the index variables. A kernel has the first three, and "slot" if it has groups.
 AXIS_NAMES: tuple[str, ...] = ("outer", "length", "inner", "slot", "series", "lane", "first series")
@@ -126,6 +128,20 @@ class Kernel:
             return tuple(new for store in part for new in change(store)) if stores else None
 
         return cast(Self, _mapped(self, changed))
+
+    def retyped(self, change: Callable[[DType], DType]) -> Self:
+        """This kernel with `change(dtype)` for the dtype of each operand and buffer."""
+        return cast(Self, _mapped(self, lambda x: change(x) if isinstance(x, np.dtype) else None))
+
+    def relocated(self, place: Callable[[int, Scalar], tuple[int, Scalar]]) -> Self:
+        """This kernel with `place(operand, offset)` for the operand and offset of each access."""
+
+        def load(x: Scalar, args: Scalars) -> Scalar:
+            operand, offset = place(x.operand, args[0])
+            return scalar.node("load", (offset, args[1]), x.dtype, operand)
+
+        loaded = self.rewritten(lambda roots: scalar.rewrite(roots, load=load))
+        return loaded.with_stores(lambda s: [Store(*place(s.operand, s.offset), s.value, s.guard)])
 
     @property
     def _signature(self) -> dict[str, Any]:

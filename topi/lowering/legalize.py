@@ -19,9 +19,8 @@ beside constants, variables and loads, only these operations, none of which can 
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-import attrs
 import numpy as np
 
 from topi.computes.elementwise import maths
@@ -30,18 +29,11 @@ from topi.ir import DType, Scalar, scalar
 from topi.ir.dtypes import BOOL, is_float, is_half, is_integer, kind
 from topi.ir.scalar import const, node
 from topi.lowering import halves
-from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.kernels import Kernel
-
-K = TypeVar("K", bound=Kernel)
+from topi.lowering.kernels import K
 
 
 def legalize(kernel: K, native_float16: bool = False) -> K:
     """`kernel` in the operations that C and LLVM share, which this module's docstring lists."""
-    if isinstance(kernel, CoreKernel):
-        operands, buffers = halves.stored_as(kernel.operands), halves.stored_as(kernel.buffers)
-        legal = kernel.with_passes(lambda leaf: legalize(leaf, native_float16))
-        return attrs.evolve(legal, operands=operands, buffers=buffers)
     if any(is_half(x.dtype) for x in kernel.nodes()):
         kernel = halves.widened(kernel, native_float16)
     return kernel.rewritten(expanded)

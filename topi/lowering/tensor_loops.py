@@ -16,7 +16,7 @@ from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, make, of_size
 from topi.ir.sizes import Dim, Shape
 from topi.ir.stages import Concat
 from topi.ir.tensor import Stage, Tensor
-from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel, relocated
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
 from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit, emit_copy
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
@@ -113,9 +113,8 @@ class _Lowering:
 
         states = dict.fromkeys(x.size for loop in self.innermost for x in loop.update)
         state_sizes = tuple(self.argument(Parameter(n)) for n in states)
-        operands = tuple(x.dtype for x in self.domain.operands)
         kernel = CoreKernel(
-            operands=operands,
+            operands=tuple(x.dtype for x in self.domain.operands),
             num_parameters=len(self.domain.parameters),
             stores=(),
             fault=self.domain.operands.get(self.flag) if self.flag is not None else None,
@@ -128,10 +127,6 @@ class _Lowering:
             fixed=tuple(self.fixed),
             state_sizes=state_sizes,
             serial=any(s.kind in ("recur", "scan") and len(s.dims) == 1 for s in stage.body),
-        )
-        table = (*operands, *kernel.buffers[::-1])
-        kernel = kernel.with_passes(
-            lambda leaf: attrs.evolve(leaf, operands=table, num_parameters=0, fault=None)
         )
         numbers, carried = self.domain.operands, []
         for k in finals:
@@ -238,22 +233,20 @@ class _Lowering:
             return attrs.evolve(self.as_pass(step.plain, places), tiled=tiled)
         arguments = [self.argument(given) for given in step.parameters]
         kernel, values = step.kernel, {parameter(k): x for k, x in enumerate(arguments)}
-        if isinstance(kernel, CoreKernel):
-            kernel = kernel.replaced(values)
-            own = range(len(self.buffers), len(self.buffers) + len(kernel.buffers))
-            self.buffers += zip(kernel.buffers, kernel.buffer_sizes)
-            table = [*places, *((-1 - k, ZERO) for k in reversed(own))]
-            nested = attrs.evolve(kernel, buffers=(), buffer_sizes=(), fixed=())
-            nested = attrs.evolve(nested, operands=(), num_parameters=0, fault=None)
-            moved = nested.with_passes(lambda leaf: _placed(leaf, table))
-            return Pass(tuple(arguments[:3]), moved)
         if isinstance(kernel, ScanKernel):
             splits = kernel.reduction and kernel.commutative
             combine, kernel = kernel.combine, in_order(kernel)
             if splits:
                 kernel = RowReduceKernel(**attrs.asdict(kernel, recurse=False), combine=combine)
-        kernel = _contracted(kernel).replaced(values)
-        return Pass(tuple(arguments[:3]), _placed(kernel, places))
+        kernel = kernel if isinstance(kernel, CoreKernel) else _contracted(kernel)
+        kernel = kernel.replaced(values)
+        if isinstance(kernel, CoreKernel):  # Its buffers become this loop's.
+            own = range(len(self.buffers), len(self.buffers) + len(kernel.buffers))
+            places = [*places, *((-1 - k, ZERO) for k in reversed(own))]
+            self.buffers += zip(kernel.buffers, kernel.buffer_sizes)
+            kernel = attrs.evolve(kernel, buffers=(), buffer_sizes=(), fixed=())
+        kernel = kernel.relocated(lambda k, at: (places[k][0], make("add", places[k][1], at)))
+        return Pass.of(tuple(arguments[:3]), kernel)
 
     def argument(self, given: Parameter) -> Scalar:
         """Express the parameter `given` of a pass in the loop's own parameters and position."""
@@ -349,13 +342,6 @@ def _may_overwrite(steps: Sequence[KernelStep], state: Tensor, new: Tensor) -> b
             return False
         step = attrs.evolve(step, kernel=MapKernel(stores=kernel.stores))
     return in_lockstep(step, state, new)
-
-
-def _placed(kernel: Kernel, places: Sequence[_Place]) -> Kernel:
-    def place(operand: int, offset: Scalar) -> _Place:
-        return places[operand][0], make("add", places[operand][1], offset)
-
-    return relocated(kernel, place)
 
 
 def _contracted(kernel: Kernel) -> Kernel:

@@ -10,8 +10,7 @@ from topi.errors import UnsupportedError
 from topi.gpu.tiling import ceil
 from topi.ir.dtypes import DType
 from topi.ir.scalar import Scalar, make
-from topi.lowering.core_kernel import CoreKernel, relocated
-from topi.lowering.kernels import Kernel, parameter
+from topi.lowering.kernels import parameter
 
 
 class Move(NamedTuple):
@@ -41,20 +40,15 @@ def pooled(launch: Launch, bindings: int) -> tuple[Launch, list[int], list[Move]
         sizes[kernel.operands[k]] += ceil(places[k].nbytes, 8) * 8
     kept, pools = [k for k in range(len(places)) if k not in moved], list(sizes)
     starts = {k: parameter(len(parameters) + j) for j, k in enumerate(moved)}
-    dtypes = (*(kernel.operands[k] for k in kept), *pools)
 
     def place(k: int, offset: Scalar) -> tuple[int, Scalar]:
         if k in moved:
             return len(kept) + pools.index(kernel.operands[k]), make("add", offset, starts[k])
         return k if k < 0 else kept.index(k), offset
 
-    def change(leaf: Kernel) -> Kernel:
-        buffers = getattr(kernel, "buffers", ())[::-1]
-        return attrs.evolve(relocated(leaf, place), operands=(*dtypes, *buffers))
-
     smaller = attrs.evolve(
-        kernel.with_passes(change) if isinstance(kernel, CoreKernel) else change(kernel),
-        operands=dtypes,
+        kernel.relocated(place),
+        operands=(*(kernel.operands[k] for k in kept), *pools),
         num_parameters=len(parameters) + len(moved),
         fault=None if kernel.fault is None else kept.index(kernel.fault),
     )

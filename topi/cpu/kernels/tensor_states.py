@@ -22,7 +22,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import INT64
 from topi.ir.scalar import Scalar, make
 from topi.lowering import kernels
-from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel, relocated
+from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, roots_of
 from topi.lowering.products import LINE, ProductKernel
 
@@ -102,9 +102,7 @@ def _unbuffered(kernel: CoreKernel) -> CoreKernel:
 
     before = tuple(x for x in kernel.before if x.kernel.written.isdisjoint(homes))
     after = tuple(x for x in kernel.after if x.kernel.loaded.isdisjoint(homes))
-    return attrs.evolve(kernel, before=before, after=after).with_passes(
-        lambda x: relocated(x, place)
-    )
+    return attrs.evolve(kernel, before=before, after=after).relocated(place)
 
 
 def across_series(kernel: CoreKernel, width: int, task: Task, axis: Scalar) -> None:
