@@ -86,7 +86,7 @@ class Slot(NamedTuple):
 class Signature:
     """The symbolic types of a call's inputs, the first of which must fit the `declared` types.
 
-    `free` lists the sizes that were not declared.
+    `names` are all the named sizes in them, and `free` lists those that were not declared.
     """
 
     def __init__(self, slots: Sequence[Slot], declared: Sequence[TensorType] = ()) -> None:
@@ -100,7 +100,7 @@ class Signature:
         self._strides: list[tuple[int, int, Atom]] = []
         names = [slot.name for slot in slots]
         unique = len(set(names)) == len(names)
-        self._names = names if unique else [f"{name}#{k}" for k, name in enumerate(names)]
+        self._labels = names if unique else [f"{name}#{k}" for k, name in enumerate(names)]
         for number, (_, type_, layout) in enumerate(slots):
             own = enumerate(type_.shape)
             shape = [self._size(number, "shape", k) if n is ANY else n for k, n in own]
@@ -108,6 +108,7 @@ class Signature:
             self.free += [a for n, old in zip(shape, type_.shape) if old is ANY for a in n.leaves]
             for axis in (k for k, letter in enumerate(layout) if letter == "s"):
                 self._strides += [(number, axis, *self._size(number, "strides", axis).leaves)]  # type: ignore[list-item]
+        self.names = {atom for t in self.types for n in t.shape for atom in sizes.leaves(n)}
         self._dims = [
             (number, axis, n, sizes.as_atom(n))
             for number, type_ in enumerate(self.types)
@@ -116,7 +117,7 @@ class Signature:
         self._dims.sort(key=lambda dim: isinstance(dim[2], Size) and dim[3] is None)
 
     def _size(self, number: int, what: str, axis: int) -> Size:
-        return sizes.size(f"{self._names[number]}.{what}[{axis}]")
+        return sizes.size(f"{self._labels[number]}.{what}[{axis}]")
 
     def values(self, arrays: Sequence[Any]) -> dict[Atom, int]:
         """The value of each symbolic size and stride in `arrays`. Raise if a shape does not fit."""

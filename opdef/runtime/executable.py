@@ -19,11 +19,11 @@ from opdef.arrays import OnViews, plain_views
 from opdef.closures.guards import Guards
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arguments import Arguments, Signature, Slot
-from strategies import Target, dispatch
+from strategies import Target
 from strategies.target import current
 from topi.backend import Array, Backend
 from topi.cpu.runtime import threads
-from topi.errors import TraceError, blaming
+from topi.errors import blaming
 from topi.ir.sizes import Atom
 from topi.ir.types import ANY, TensorType, tensor_types
 from topi.util import trees
@@ -32,14 +32,9 @@ from topi.util.interning import ForkSafeLock
 
 if TYPE_CHECKING:  # These modules import all of lowering, so they load at the first call.
     from opdef.runtime.plan import Plan, Watch
-    from opdef.runtime.specialization import Specialization
+    from opdef.runtime.specialization import Specialization, Specializer
 
-_MAX_SPECIALIZATIONS = 32  # The most traces that are kept for one set of dtypes, ranks and layouts.
 _MAX_PLANS = 512
-_TOO_MANY = (
-    f"so each value is compiled anew, up to a limit of {_MAX_SPECIALIZATIONS}; make the size an "
-    "attr or a keyword-only argument, use a loop such as topi.recur, or write x.shape[0] for len(x)"
-)
 
 _all: WeakSet[Executable] = WeakSet()
 _lock = ForkSafeLock()
@@ -57,7 +52,7 @@ def forget_plans_of(subject: str) -> None:
     """Drop the traces, also of built modules, that use the newly tuned operator `subject`."""
     with _lock:
         for executable in _all:
-            traced = (x for _, known in [*executable._specializations.values()] for x in known)
+            traced = (x for made in [*executable._specializers.values()] for x in made.known)
             if any(subject in x.record.subjects for x in traced):
                 executable.forget()
 
@@ -110,8 +105,7 @@ class Executable:
 
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}
-        self._specializations: dict[Hashable, tuple[Signature, list[Specialization]]] = {}
-        self._prepared: Specialization | None = None
+        self._specializers: dict[Hashable, Specializer] = {}
         self._guards = Guards()
 
     def guards(self) -> Guards:
@@ -193,58 +187,32 @@ class Executable:
 
         With `live`, it may read closed-over arrays in place. Otherwise it holds copies of them.
         """
-        live = live and self._as_of is None
-        self.guards()
         kinds = [(x.dtype, x.ndim, weak, users.layout(x)) for x, weak in zip(arrays, given.weak)]
-        key = (given.target, live, given.structure, *kinds)
-        found = self._specializations.get(key)
-        if found is None:
-            types = [TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds]
-            slots = [Slot(name, t, kind[3]) for name, t, kind in zip(given.names, types, kinds)]
-            found = remember(self._specializations, key, (Signature(slots, self.declared), []))
-        signature, known = found
-        sizes = signature.values(arrays)
-        specialization = next((x for x in known if x.serves(sizes)), None)
-        if specialization is None:
-            specialization = self._specialize(signature, given, sizes, live)
-            if sum(bool(x.record.pinned) for x in (*known, specialization)) > _MAX_SPECIALIZATIONS:
-                asked = ", ".join(map(str, specialization.record.pinned))
-                raise TraceError(f"Python asks for the value of {asked}, {_TOO_MANY}")
-            known[:] = [*known[1 - _MAX_SPECIALIZATIONS :], specialization]
-        return specialization, sizes
+        specializer = self._specializer(given, kinds, live and self._as_of is None)
+        sizes = specializer.signature.values(arrays)
+        return specializer.serving(sizes), sizes
 
     def prepare(self, types: Sequence[Any], target: Target) -> Specialization:
-        """Trace ahead of any call, with a `TensorType` in the place of each contiguous array.
-
-        Later calls give the same trace, until `forget`.
-        """
-        if self._prepared:
-            return self._prepared
+        """Return a trace for the declared `types`, ahead of any call. It is made only once."""
         given = self.bind(types, target)
-        signature = Signature([Slot(*pair) for pair in zip(given.names, given.values)])
+        found = self._specializer(given, [(t.dtype, t.ndim, t.weak, "") for t in given.values])
         with blaming(self.name):
-            specialization = self._specialize(signature, given, {})
-        kinds = ((t.dtype, t.ndim, t.weak, "") for t in given.values)
-        self._specializations[target, False, given.structure, *kinds] = signature, [specialization]
-        self._prepared = specialization
-        return specialization
+            return found.known[0] if found.known else found.serving({})
 
-    def _specialize(
-        self, signature: Signature, given: Arguments, sizes: dict[Atom, int], live: bool = False
-    ) -> Specialization:
-        from opdef.runtime.specialization import specialize
+    def _specializer(self, given: Arguments, kinds: list[Any], live: bool = False) -> Specializer:
+        """`kinds` has the dtype, the rank, whether it is a number, and the layout of each input."""
+        guards, key = self.guards(), (given.target, live, given.structure, *kinds)
+        if found := self._specializers.get(key):
+            return found
+        from opdef.runtime.specialization import Specializer
 
+        types = [TensorType([ANY] * ndim, dtype, weak=weak) for dtype, ndim, weak, _ in kinds]
+        slots = [Slot(name, t, kind[3]) for name, t, kind in zip(given.names, types, kinds)]
         # A built module keeps what it has traced, so its guards are not kept.
-        guards = self._guards if self._as_of is None else Guards()
-        fn, structure = self.fn, given.structure  # A specialization must not keep the arrays alive.
-        return specialize(
-            lambda tensors: fn(*trees.unflatten(structure, tensors)),
-            signature,
-            given.target,
-            dispatch.now() if self._as_of is None else self._as_of,
-            lambda: guards.tracing(fn, live),
-            sizes,
-        )
+        guarded = partial((guards if self._as_of is None else Guards()).tracing, self.fn, live)
+        signature = Signature(slots, self.declared)
+        made = Specializer(self.fn, signature, given.structure, given.target, self._as_of, guarded)
+        return remember(self._specializers, key, made)
 
     def _plan_key(self, target: Any, context: Hashable, arrays: Sequence[Array]) -> Hashable:
         """A plan's cache key: `target` as given, `context`, and all dtypes, shapes and strides."""

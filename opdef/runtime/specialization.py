@@ -10,7 +10,7 @@ import attrs
 from opdef.conversions import result_tensors
 from opdef.runtime.arguments import Signature
 from opdef.tracing import Dispatching, OtherChoice
-from strategies import Target
+from strategies import Target, dispatch
 from strategies.target import backend_for
 from topi.autodiff.chunks import rearranged
 from topi.computes.elementwise.promotion import check_fits
@@ -30,7 +30,13 @@ from topi.lowering.scheduled import schedules
 from topi.lowering.steps import KernelStep
 from topi.util import trees
 from topi.util.interning import cached_property
+from topi.util.scopes import setting
 
+_MAX_KNOWN = 32  # The most traces that are kept for one set of dtypes, ranks and layouts.
+_TOO_MANY = (
+    f"so each value is compiled anew, up to a limit of {_MAX_KNOWN}; make the size an attr or a "
+    "keyword-only argument, use a loop such as topi.recur, or write x.shape[0] for len(x)"
+)
 Checks = dict[Check, frozenset[Atom]]  # Each with its `leaves`, which are slow to work out.
 
 
@@ -86,14 +92,11 @@ class Specialization:
     record: Dispatching
     inputs: list[Tensor]
     result: Any
-    retrace: Callable[..., "Specialization"]  # Traces for other sizes, as `specialize` does.
-    _cautious: list["Specialization"] = attrs.Factory(list)
+    specializer: "Specializer"
 
     def cautious(self, values: dict[Atom, int]) -> "Specialization":
         """A specialization of the same function that serves `values`, and does not speculate."""
-        if not any(x.serves(values) for x in self._cautious):
-            self._cautious.append(self.retrace(values, may_speculate=False))
-        return next(x for x in self._cautious if x.serves(values))
+        return self.specializer.serving(values, may_speculate=False)
 
     @cached_property
     def lowered(self) -> Lowered:
@@ -149,79 +152,88 @@ def _walks_along(stage: Stage, layout: str) -> bool:
     return walked == (len(layout), (layout.index("u"),))
 
 
-def specialize(
-    fn: Callable[[Sequence[Tensor]], Any],
-    signature: Signature,
-    target: Target,
-    as_of: int,
-    guarded: Callable[[], AbstractContextManager[None]],
-    values: dict[Atom, int],
-    may_speculate: bool = True,
-) -> Specialization:
-    """The most general specialization of `fn` that serves `values`.
+@attrs.define(eq=False)
+class Specializer:
+    """Traces `fn` for inputs of one `signature` and `structure`, and keeps its specializations.
 
-    Each trace of `fn` runs within `guarded()`. If a trace fails because Python asks for the value
-    of a size, `fn` is traced again with that size pinned to its value.
+    Each trace runs within `guarded()`, with the strategies of the time `as_of`, or else the latest.
     """
-    known: dict[Atom, int] = {atom: values[atom] for atom in signature.free if atom in values}
-    pinned: dict[Atom, int] = {}
-    retrace = partial(specialize, fn, signature, target, as_of, guarded)
 
-    def attempt(assumed: dict[Atom, Dim]) -> Specialization:
-        kind, assumed = backend_for(target).kind, assumed | pinned
-        record = Dispatching(kind, pinned=pinned, target=target, as_of=as_of, values=values)
-        record.may_speculate = may_speculate
-        asked: set[Atom] = set()
-        outer = sizes.asked.set(asked)
+    fn: Callable[..., Any]
+    signature: Signature
+    structure: trees.Structure
+    target: Target
+    as_of: int | None
+    guarded: Callable[[], AbstractContextManager[None]]
+    known: list[Specialization] = attrs.Factory(list)
+
+    def serving(self, values: dict[Atom, int], may_speculate: bool = True) -> Specialization:
+        """Find a specialization that serves the sizes `values`, or trace one."""
+        known = [x for x in self.known if x.record.may_speculate == may_speculate]
+        if found := next((x for x in known if x.serves(values)), None):
+            return found
+        new = self._specialize(values, partial(self._trace, values, may_speculate))
+        dims = (n for stage in new.record.owners for n in stage.dims)
+        for atom in set().union(*map(sizes.leaves, dims)) - self.signature.names:
+            if atom.op == "name" and not atom.label.startswith("?"):
+                raise TypeInferenceError(f"no input's shape has the size {atom.label!r}")
+        if sum(bool(x.record.pinned) for x in (*known, new)) > _MAX_KNOWN:
+            asked = ", ".join(map(str, new.record.pinned))
+            raise TraceError(f"Python asks for the value of {asked}, {_TOO_MANY}")
+        self.known = [x for x in self.known if x not in known[: 1 - _MAX_KNOWN]] + [new]
+        return new
+
+    def _specialize(
+        self, values: dict[Atom, int], trace: Callable[..., Specialization]
+    ) -> Specialization:
+        """Call `trace(pinned, assumed)` with as few assumptions about sizes as `values` allow."""
+        names, pinned = self.signature.names, dict[Atom, int]()
+        free = {atom: values[atom] for atom in self.signature.free if atom in values}
+        ones = {atom: 1 for atom, n in free.items() if n == 1}
+        for assumed in [{}, ones] if ones else [{}]:
+            try:
+                found = trace(pinned, assumed)
+            except DispatchError:
+                raise
+            except Exception as error:
+                failure = error
+                continue
+            # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
+            equal = equalities(found.record.requirements, names)
+            merged = ranges.solve(equal, names, found.assumed)
+            return trace(pinned, merged) if len(merged) > len(found.assumed) else found
+        if free.keys() <= pinned.keys() or isinstance(failure, TraceError):
+            raise failure
+        # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy,
+        # and an error says more. If the error was not opdef's, the function's own code needs them.
         try:
-            with record.active(), guarded():
-                inputs = signature.tensors(assumed)
-                result = result_tensors(fn(inputs))
+            return trace(pinned if isinstance(failure, OpdefError) else free, free)
+        except TypeInferenceError as error:
+            for note in getattr(failure, "__notes__", ()):  # It names the inputs that do not fit.
+                error.add_note(note)
+            raise
+
+    def _trace(
+        self, values: dict[Atom, int], may_speculate: bool, pinned: dict[Atom, int], assumed: Any
+    ) -> Specialization:
+        """Trace `fn`. If Python asks for the value of a size, add it to `pinned`, and try again."""
+        kind, assumed = backend_for(self.target).kind, assumed | pinned
+        as_of = dispatch.now() if self.as_of is None else self.as_of
+        record = Dispatching(kind, pinned=pinned, target=self.target, as_of=as_of, values=values)
+        record.may_speculate = may_speculate
+        try:
+            with setting(sizes.asked, asked := set()), record.active(), self.guarded():
+                inputs = self.signature.tensors(assumed)
+                result = result_tensors(self.fn(*trees.unflatten(self.structure, inputs)))
         except Exception as error:
-            new = {atom: n for atom, n in known.items() if atom in asked and atom not in pinned}
+            free = (atom for atom in self.signature.free if atom in values and atom not in pinned)
+            new = {atom: values[atom] for atom in free if atom in asked}
             if not new and type(error) is ValueError and isinstance(error.__cause__, TraceError):
                 raise error.__cause__ from None  # NumPy hides it when an element is assigned.
             if not new or isinstance(error, DispatchError):
                 raise
         else:
             run_checks({check: check.leaves for check in record.requirements}, values)
-            return Specialization(signature, assumed, record, inputs, result, retrace)
-        finally:
-            sizes.asked.reset(outer)
+            return Specialization(self.signature, assumed, record, inputs, result, self)
         pinned.update(new)
-        return attempt(assumed)
-
-    names = {a for type_ in signature.types for n in type_.shape for a in sizes.leaves(n)}
-    ones: dict[Atom, Dim] = {atom: 1 for atom, n in known.items() if n == 1}
-    for assumed in [{}, ones] if ones else [{}]:
-        try:
-            specialization = attempt(assumed)
-        except DispatchError:
-            raise
-        except Exception as error:
-            failure = error
-            continue
-        assumed = specialization.assumed
-        # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
-        merged = ranges.solve(equalities(specialization.record.requirements, names), names, assumed)
-        return _grounded(attempt(merged) if len(merged) > len(assumed) else specialization, names)
-    if known.keys() <= pinned.keys() or isinstance(failure, TraceError):
-        raise failure
-    if not isinstance(failure, OpdefError):  # The function's own code needs plain numbers.
-        pinned.update(known)
-    # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy, and
-    # an error says more.
-    try:
-        return _grounded(attempt({**known}), names)
-    except TypeInferenceError as error:
-        for note in getattr(failure, "__notes__", ()):  # It names the inputs that do not fit.
-            error.add_note(note)
-        raise
-
-
-def _grounded(specialization: Specialization, names: set[Atom]) -> Specialization:
-    for stage in specialization.record.owners:
-        for atom in set().union(*map(sizes.leaves, stage.dims)) - names:
-            if atom.op == "name" and not atom.label.startswith("?"):
-                raise TypeInferenceError(f"no input's shape has the size {atom.label!r}")
-    return specialization
+        return self._trace(values, may_speculate, pinned, assumed)

@@ -29,7 +29,7 @@ def test_a_traceback_has_the_users_frames_alone(transform, monkeypatch):
     assert frames_of(lambda: transform(slip)(X)) == ["slip"]
     assert frames_of(lambda: transform(lambda x: 1 / 0)(X)) == ["<lambda>"]
     monkeypatch.setenv("OPDEF_FULL_TRACEBACK", "1")
-    assert "specialize" in frames_of(lambda: transform(slip)(X))
+    assert "_specialize" in frames_of(lambda: transform(slip)(X))
 
 
 def test_a_bounds_error_gives_the_line_and_the_index(quick_target):
