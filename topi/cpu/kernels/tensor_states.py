@@ -317,10 +317,14 @@ class _Series:
         self, frame: Frame, axis: Scalar, count: Extent, width: int, narrows: bool = True
     ) -> Iterator[Frame]:
         """Loop over the vectors on `axis`. If `narrows`, the last may have fewer lanes."""
-        b = self.b
+        b, moving = self.b, divisions(self._roots, axis)
         if width == 1:
             yield from self.each(frame, axis, count)
-        elif not isinstance(count, int) or divisions(self._roots, axis):
+        elif isinstance(count, int) and (whole := _in_whole_rows(moving, axis, count, width)):
+            for base in b.turns(count, False, whole):
+                quotients = dict(zip(moving, frame.at({axis: base}).values(moving)))
+                yield frame.across(axis, base, whole, None, quotients)
+        elif not isinstance(count, int) or moving:
             width = min(width, self.register // 4) if narrows else width
             yield from sweep(frame, axis, (b.const(0), b.const(count)), width, self._roots, False)
         else:
@@ -347,6 +351,17 @@ def _cost(kernel: Kernel) -> int:
     """Estimate the cost of `kernel`'s floats and accesses. Index work mostly folds or hoists."""
     nodes = scalar.walk(kernel.scalars())
     return scalar.cost_of(x for x in nodes if x.dtype.kind == "f") + len(kernel.offsets)
+
+
+def _in_whole_rows(moving: Sequence[Scalar], axis: Scalar, count: int, width: int) -> int:
+    """The most lanes, from `width` down to a quarter of it, that share the quotients `moving`.
+
+    It is 0 unless each divides the index on `axis` by a constant, as a loop over whole rows does.
+    """
+    if not moving or any(x.args[0] is not axis or x.args[1].op != "const" for x in moving):
+        return 0
+    lanes = math.gcd(width, count, *(int(x.args[1].value) for x in moving))
+    return lanes if 4 * lanes >= width else 0
 
 
 def _round_up(n: int) -> int:

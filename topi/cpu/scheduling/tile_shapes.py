@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from topi.cpu.kernels import thin
 from topi.cpu.kernels.frame import MAX_GAP
-from topi.cpu.kernels.products import BLOCK, Tiles
+from topi.cpu.kernels.products import BLOCK, GROUP, Tiles
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import round_up
 from topi.cpu.schedule import BLOCK_COLUMNS, Schedule
@@ -14,7 +14,11 @@ from topi.lowering.products import ALONG, LINE, PANEL, ProductKernel, Side
 
 # Rows and vectors, the best first. Each has enough totals to hide the latency of an addition, or
 # else serves a product with few rows.
-_SHAPES = ((6, 4), (8, 3), (12, 2), (6, 2), (4, 3), (4, 4), (4, 2), (8, 1), (2, 4), (2, 2), (1, 4))
+_SHAPES = (
+    *((6, 4), (8, 3), (12, 2), (8, 2), (6, 2), (4, 3)),
+    *((4, 4), (4, 2), (8, 1), (2, 4), (2, 2), (1, 4)),
+)
+_NEAREST = 1 << 14  # The bytes of a panel that stays in the first-level cache.
 _CHAINS = 8  # Operations that must be independent to keep the arithmetic units busy.
 _MARGIN = 1.04  # What a later shape must gain over an earlier one, as each needs its own code.
 _MOST_AHEAD = 1 << 22  # The most elements in a matrix that each thread packs before a loop.
@@ -80,6 +84,9 @@ def choose(
     # A left side that is packed across its terms costs too much to pack for small blocks.
     column_bytes = BLOCK * max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
     room = machine.l2_bytes // (4 if along[0] and machine.vector_bytes < 64 else 2) // column_bytes
+    if repeats and not ahead and height <= GROUP and along[0]:
+        # So few rows would not repay fetching each panel from the second-level cache.
+        room = max(_NEAREST * BLOCK // (column_bytes * max(depth, 1)), vectors * lanes)
     columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
     rows, vectors = asked.tile_rows or rows, asked.tile_vectors or vectors
     return Tiles(rows, vectors, lanes, columns, along, ahead=ahead)
