@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from topi.autodiff.checkpoints import Chunks
-from topi.autodiff.chunks.algebra import Chunk, Gates, Writes, product
+from topi.autodiff.chunks.algebra import Chunk, Gates, Writes
 from topi.autodiff.chunks.bounds import bounded, growth, with_bounded_cotangent
+from topi.autodiff.chunks.factors import product
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import zeros
+from topi.computes.elementwise.maps import broadcast_to, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import choose, inserted, positions, replaced
@@ -83,7 +84,7 @@ class _Step:
             largest, last = growth(before, gates[x])
             gates[x] = bounded(gates[x], largest)
             self.grown.append(last)
-        running = (Gates() if x is None else Gates.of(gates[x]) for x in moves.gates)
+        running = (Gates(None if x is None else gates[x]) for x in moves.gates)
         self.chunk = Chunk(first[moves.state], real, *running)
 
     def _padded(self, x: Tensor, fill: bool = False) -> Tensor:
@@ -144,7 +145,10 @@ class _Step:
     def _by_steps(self) -> tuple[Writes, Tensors]:
         """The writes and the outputs, from a small loop whose state is what it has written."""
         moves, chunk, small, count = self.moves, self.chunk, self.small, self.size
-        u, gates = self._stacked([x[0] for x in moves.writes]), chunk.columns.between[0]
+        u, gates = self._stacked([x[0] for x in moves.writes]), None
+        if chunk.columns.gates is not None:
+            ones = broadcast_to(maths.cast(1, u.dtype), (count, chunk.state.shape[1]))
+            gates = moveaxis(chunk.columns.decayed(ones, 0), 1, 0)
         queries = map(self._queries, moves.reads.values())
         known = [y for x in queries for y in (chunk.read(x, 0, ()), chunk.scores(x, u, 0))]
         own = [positions(1, 0, count), *(moveaxis(x, 1, 0) for x in (chunk.mask(0), *known))]
