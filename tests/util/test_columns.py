@@ -66,9 +66,11 @@ def advice(call, data, message):
     """`data` after each conversion that the error of `call` spells out."""
     with pytest.raises(opdef.ArgumentError, match=message) as caught:
         call(data)
-    steps = re.findall(r" ((?:\.[\w.]+\(.*?\))+)", str(caught.value).replace("...", "0"))
+    steps = re.findall(r"with (\w+(?:\.\w+\(.*?\))+)", str(caught.value).replace("...", "0"))
     assert steps
-    return lambda x: [eval(f"x{step}", {"x": x, "pl": pl, "np": np}) for step in steps]
+    return lambda x: [
+        eval(step, {"column": x, "frame": x, "numpy": np, "np": np}) for step in steps
+    ]
 
 
 @pytest.mark.parametrize("kind", ["pandas series", "Polars series", "Arrow array"])
@@ -149,11 +151,15 @@ def test_an_array_of_dates_is_told_its_conversion(x):
     same(opdef.cumsum(ticks), NANOSECONDS)
 
 
-@pytest.mark.parametrize("library", [pl.Series, pa.array])
-def test_a_time_of_day_is_told_its_conversion(library):
+@pytest.mark.parametrize(
+    ("library", "int64", "ticks"),
+    [(pl.Series, pl.Int64, 2 * 10**9), (pa.array, "int64", 2 * 10**6)],
+)
+def test_a_time_of_day_is_told_its_conversion(library, int64, ticks):
     x = library([datetime.time(0, 0, 2)])
-    (ticks,) = advice(opdef.cumsum, x, "to nanoseconds")(x)
-    same(opdef.cumsum(ticks), np.array([2 * 10**9]))
+    with pytest.raises(opdef.ArgumentError, match="a cast to int64 gives its ticks since midnight"):
+        opdef.cumsum(x)
+    same(opdef.cumsum(x.cast(int64)), np.array([ticks]))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ Narwhals recognises the columns of pandas, Polars and Arrow. It is imported when
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,45 +14,7 @@ _PLAIN = (int, float, np.generic)
 _BARE = (np.ndarray, *_PLAIN)
 _NESTED = (str, bytes, list, tuple)
 _MAX_RANK = 64  # NumPy's. It refuses a deeper list, such as one that holds itself.
-_TICKS = (
-    "by= and times= take it as it is; for arithmetic, fill any missing value and convert it with "
-    "{} to nanoseconds, which cover the years 1678 to 2261, as every span that it meets must be"
-)
-
-
-class _Spellings(NamedTuple):
-    """How one library fills nulls, casts to floats, and gives nanoseconds."""
-
-    fill: str
-    floats: str
-    dates: str
-    spans: str
-    times_of_day: str
-
-
-_SPELLINGS = {
-    "pandas": _Spellings(
-        ".fillna(...)",
-        '.astype("float64")',
-        '.to_numpy("datetime64[ns]").astype("int64")',
-        '.to_numpy("timedelta64[ns]").astype("int64")',
-        '.astype("time64[ns][pyarrow]").astype("int64[pyarrow]")',
-    ),
-    "polars": _Spellings(
-        ".fill_null(...)",
-        ".cast(pl.Float64)",
-        '.dt.epoch("ns")',
-        ".dt.total_nanoseconds()",
-        ".to_physical()",
-    ),
-    "pyarrow": _Spellings(
-        ".fill_null(...)",
-        '.cast("float64", False)',
-        '.cast("timestamp[ns]").cast("int64")',
-        '.cast("duration[ns]").cast("int64")',
-        '.cast("time64[ns]").cast("int64")',
-    ),
-}
+_FLOATS = 'numpy.asarray(column, "float64")'
 
 
 def series_of(value: Any) -> Any:
@@ -111,34 +73,39 @@ def _fault(name: Any, column: Any) -> str | None:
     """Return an error message if the Narwhals series `column` is not plain numbers, else None."""
     import narwhals as nw
 
-    dtype, spelled = column.dtype, _SPELLINGS.get(str(column.implementation), _SPELLINGS["pandas"])
+    dtype = column.dtype
     if dtype == nw.Struct:
         fields = (_fault(x.name, column.struct.field(x.name)) for x in dtype.fields)
         return next(filter(None, fields), None)
     which = "a column" if name in (None, "") else f"the column {name!r}"
     native = column.to_native()
     got = f"expected numbers, got {which} of {getattr(native, 'dtype', None) or native.type}"
+    if dtype == nw.Time:
+        return f"{got}; by= takes it as it is, and a cast to int64 gives its ticks since midnight"
     if dtype.is_temporal():
-        steps: dict[type, str] = {nw.Duration: spelled.spans, nw.Time: spelled.times_of_day}
-        return f"{got}; {_TICKS.format(steps.get(type(dtype), spelled.dates))}"
+        return f"{got}; {ticks('m' if dtype == nw.Duration else 'M')}"
     decoded = getattr(getattr(native, "type", None), "value_type", None)  # Of an Arrow encoding.
     empty = native[:0] if decoded is None else sys.modules["pyarrow"].array([], decoded)
     kind = np.asarray(empty).dtype.kind  # What NumPy makes of the column when it has no nulls.
     if kind not in "biufc" or dtype == nw.List:
-        return f"{got}; leave it out or, if it holds numbers, convert it with {spelled.floats}"
+        return f"{got}; leave it out or, if it holds numbers, convert it with {_FLOATS}"
     if kind in "fc":
         return None
     is_encoded = not (dtype.is_integer() or dtype == nw.Boolean)  # Its nulls may lie deeper.
     if column.null_count() or (is_encoded and np.asarray(native).dtype.kind != kind):
-        remedy = f"fill them with {spelled.fill}, or make them NaN with {spelled.floats}"
-        return f"{got} with missing values; {remedy}"
+        fill = "column.fillna(...)" if hasattr(native, "fillna") else "column.fill_null(...)"
+        return f"{got} with missing values; fill them with {fill}, or make them NaN with {_FLOATS}"
     return None
 
 
 def ticks(kind: str) -> str:
-    """Return advice on converting NumPy dates (`kind` "M") or spans to int64 nanoseconds."""
+    """Return advice on converting dates (`kind` "M") or spans to int64 nanoseconds."""
     name = "datetime64" if kind == "M" else "timedelta64"
-    return _TICKS.format(f'.astype("{name}[ns]").astype("int64")')
+    return (
+        "by= and times= take it as it is; for arithmetic, fill any missing value and convert it "
+        f'with numpy.asarray(column, "{name}[ns]").astype("int64") to nanoseconds, which cover the '
+        "years 1678 to 2261, as every span that it meets must be"
+    )
 
 
 def rounding(value: Any) -> str | None:
@@ -158,7 +125,7 @@ def mixture(value: Any) -> str | None:
     for name, column in _named_columns(value, "iufc") if _is_pandas(value, "DataFrame") else ():
         return (
             f"expected columns with a common NumPy dtype, got the column {name!r} of "
-            f'{column.dtype}; convert the frame with .to_numpy("float64", na_value=np.nan), '
+            f'{column.dtype}; convert the frame with frame.to_numpy("float64", na_value=np.nan), '
             "or pass one column at a time"
         )
     return None
