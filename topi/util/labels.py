@@ -2,13 +2,14 @@
 
 import datetime
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from topi.errors import ArgumentError
 from topi.util.columns import columns_of, hidden_fault, is_several, misalignment, series_of
+
+Array: TypeAlias = np.ndarray[Any, Any]
 
 _PIECE = 1 << 18  # The fewest rows that are worth a thread.
 _NAT = np.iinfo("int64").min
@@ -24,7 +25,7 @@ class Coding(NamedTuple):
     complaint: str = ""  # The error for a use as numbers.
 
 
-def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
+def encoded(value: Any, complaint: str) -> tuple[Array, Coding] | None:
     """Encode labels, dates or spans as (integers, `Coding`). Return None for other values."""
     is_masked = hasattr(value, "filled") or (isinstance(value, list) and hidden_fault(value))
     if is_masked or is_several(value):
@@ -49,7 +50,7 @@ def encoded(value: Any, complaint: str) -> tuple[NDArray[Any], Coding] | None:
     return _of_array(array)[0], Coding("labels" if array.ndim else "a string", complaint=complaint)
 
 
-def ticks_of(array: NDArray[Any], complaint: str = "") -> tuple[NDArray[Any], Coding]:
+def ticks_of(array: Array, complaint: str = "") -> tuple[Array, Coding]:
     """Return a datetime64 or timedelta64 `array` as (its int64 counts, their `Coding`)."""
     is_calendar = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in ("Y", "M")
     array = array.astype("M8[D]" if is_calendar else array.dtype.newbyteorder("="), copy=False)
@@ -60,7 +61,7 @@ def ticks_of(array: NDArray[Any], complaint: str = "") -> tuple[NDArray[Any], Co
     return ticks, Coding(description, array.dtype, least == _NAT, is_positive, complaint)
 
 
-def _as_array(value: Any) -> NDArray[Any]:
+def _as_array(value: Any) -> Array:
     """`numpy.asarray`, but any span is a timedelta64, and a list's 1 does not become "1"."""
     value = value.as_py() if hasattr(value, "as_py") else value
     if isinstance(value, datetime.timedelta):
@@ -71,7 +72,7 @@ def _as_array(value: Any) -> NDArray[Any]:
     )
 
 
-def factorize(*columns: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
+def factorize(*columns: Any) -> tuple[np.ndarray[Any, np.dtype[np.int64]], Array]:
     """`(codes, labels)`: each row's position among the distinct `labels`, or -1 for a null.
 
     The codes are what a reduction takes as `by`, with `num_groups=len(labels)`. Labels come in the
@@ -96,7 +97,7 @@ def factorize(*columns: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
     return codes.astype("int64"), np.fromiter(tuples, object, len(rows))
 
 
-def _with_labels(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _with_labels(value: Any) -> tuple[Array, Array]:
     column = series_of(value)
     if column is None:
         return _of_array(_as_array(value))
@@ -104,7 +105,7 @@ def _with_labels(value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return codes, np.asarray(labels)
 
 
-def _of_column(column: Any) -> tuple[NDArray[Any], Any]:
+def _of_column(column: Any) -> tuple[Array, Any]:
     """Factorize a Narwhals series into (integer codes, distinct labels in its own library)."""
     native, library = column.to_native(), sys.modules[str(column.implementation)]
     if getattr(getattr(native, "dtype", None), "storage", "") == "pyarrow":
@@ -147,7 +148,7 @@ def _dictionary_encoded(column: Any) -> Any:
         return arrow.concat_arrays([encode(first), *found])
 
 
-def _of_array(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _of_array(array: Array) -> tuple[Array, Array]:
     """The codes and labels of a NumPy array. None, NaN and NaT are nulls."""
     flat = array.ravel()
     if flat.dtype.kind in "OSUT":
@@ -171,7 +172,7 @@ def _is_null(label: Any) -> bool:
     return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
 
-def _by_first_row(keys: NDArray[Any], nulls: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _by_first_row(keys: Array, nulls: Array) -> tuple[Array, Array]:
     """Return (a code per row, each code's first row) for `keys`. Rows in `nulls` get -1."""
     present, codes = np.flatnonzero(~nulls), np.full(len(keys), -1, _code_dtype(len(keys)))
     _, first, inverse = np.unique(keys[present], return_index=True, return_inverse=True)

@@ -6,7 +6,6 @@ binop also fails if it has a branch that the samples hardly reach.
 """
 
 import math
-import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -64,8 +63,9 @@ class _Probe:
     """Tests a binop on random states. Even-numbered samples are simple, so arithmetic is exact."""
 
     def __init__(self, operands: Tensors, update: Tensors, elements: Tensors) -> None:
-        self._update, self._elements = update, elements
-        self._random = random.Random(0)  # NumPy's generators are slow to import.
+        import random  # It is loaded only here. NumPy's generators are slower still to import.
+
+        self._update, self._elements, self._random = update, elements, random.Random(0)
         self._body = {x.stage for x in operands}
         for stage in graphs.walk(update):
             if any(x.stage in self._body for x in stage.inputs):
