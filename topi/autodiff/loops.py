@@ -9,8 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
-import attrs
-
 from topi.autodiff.contractions import written_out
 from topi.autodiff.guards import is_one, times, unguarded
 from topi.autodiff.reads import as_map
@@ -18,11 +16,11 @@ from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to
-from topi.computes.expansions.loops import merged_order, side_by_side
+from topi.computes.expansions.loops import side_by_side
 from topi.computes.loops import reduction
 from topi.computes.loops.scan import scanop
 from topi.computes.shapes.along import unbroadcast
-from topi.computes.shapes.views import expand_dims, reshape, transpose, without
+from topi.computes.shapes.views import expand_dims, without
 from topi.ir import Dim, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.scalar import TRUE, at_least_zero, cast, make, variables
 
@@ -198,17 +196,10 @@ def _shared_out(stage: Loop, k: int, g: Tensor, sweep: Sweep) -> Terms:
 
 def _as_scan(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     """Differentiate a reduction as the final state of a scan along its merged axes."""
-    (elements, axis), order = side_by_side(stage), merged_order(stage)
+    elements, axis = side_by_side(stage)
     scan = stage.recombined(dtypes=tuple(x.dtype for x in elements), running=True, exclusive=True)
     scan = scan.replace(elements=tuple(elements), shape=elements[0].shape, axes=(axis,))
-    sources = dict(zip(elements, stage.elements))
-    active = sweep.active | {x for x, source in sources.items() if source in sweep.active}
-    none = [None] * len(elements)
-    for x, term in _scan_gradient(scan, [*none, *cotangents], attrs.evolve(sweep, active=active)):
-        if x in sources and x is not sources[x]:
-            moved = reshape(term, [stage.shape[k] for k in order])
-            x, term = sources[x], transpose(moved, [order.index(k) for k in range(len(order))])
-        yield x, term
+    return sweep.through(scan.outputs[len(elements) :], cotangents, stage.inputs)
 
 
 def hides_many_states(stage: Loop) -> bool:

@@ -8,14 +8,13 @@ series take turns, and each turn is the whole backward pass of one series in scr
 import attrs
 
 from topi.autodiff import checkpoints, turns
-from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.steps import BackwardStep, parts, total_size
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_graph, make_loop
 from topi.computes.shapes.along import unbroadcast
-from topi.ir import Loop, Map, Tensor, Tensors, ranges, scalar, sizes, trace
+from topi.ir import Loop, Tensor, Tensors, sizes, trace
 from topi.ir.assumptions import at_most
 from topi.lowering.abilities import for_step
 
@@ -34,11 +33,7 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     else:
         terms = checkpoints.gradient(step, inner)
     for x, term in terms:
-        if x in made and isinstance(x.stage, Map):
-            seed = Adjoint(scalar.cast(term.at(ranges.indices(x.shape)), x.dtype))
-            yield from sweep.through_reads(adjoints([(x.stage.body, seed)]), x.shape, {})
-        else:
-            yield x, term
+        yield from sweep.through([x], [term], x.stage.inputs) if x in made else [(x, term)]
 
 
 def _worth_storing(step: BackwardStep) -> list[Tensor] | None:

@@ -16,7 +16,7 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import in_full, make_loop, remade
 from topi.computes.loops.carry import at_least, cast_each
 from topi.computes.shapes import along
-from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, transpose, without
+from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, without
 from topi.ir import Loop, Tensor, Tensors, Values, ranges, sizes
 from topi.ir.scalar import variables
 
@@ -46,7 +46,7 @@ def as_recurrence(stage: Loop) -> Loop:
     def step(state: Values, late: Values) -> tuple[Values, Values]:
         update = stage.step(state[:count], late)[0]
         for first in state[count:]:
-            update = [maths.where(first, *pair) for pair in zip(late, update)]
+            update = along.choose(first, late, update)
         shown = cast_each(state if combine.exclusive else update, combine.dtypes)
         return [*update, *(as_tensor(False) for _ in fresh)], shown * combine.running
 
@@ -58,15 +58,9 @@ def side_by_side(stage: Loop) -> tuple[Tensors, int]:
     """Merge the axes that a fold walks into one. Return its reshaped elements and that axis."""
     axis, length = min(stage.axes, default=0), sizes.product(stage.shape[k] for k in stage.axes)
     shape = along.inserted(stage.final_shape, axis, length)
-    ndim, order = len(stage.shape), merged_order(stage)
-    moved = (transpose(x, (*order, *range(ndim, x.ndim))) for x in stage.elements)
-    return [reshape(x, (*shape, *x.shape[ndim:])) for x in moved], axis
-
-
-def merged_order(stage: Loop) -> tuple[Any, ...]:
-    """The order in which `side_by_side` puts the loop axes."""
-    axis, others = min(stage.axes, default=0), without(tuple(range(len(stage.shape))), stage.axes)
-    return (*others[:axis], *stage.axes, *others[axis:])
+    places = [*range(axis, axis + len(stage.axes))]
+    moved = (moveaxis(x, stage.axes, places) for x in stage.elements)
+    return [reshape(x, (*shape, *x.shape[len(stage.shape) :])) for x in moved], axis
 
 
 def _fold(stage: Loop) -> Tensors:
@@ -155,8 +149,7 @@ def _recurrence_by_key(stage: Loop) -> Tensors:
 
     def restarting(state: Values, element: Values) -> tuple[Values, Values]:
         begins, *first = element[count:]
-        state = [maths.where(begins, *x) for x in zip(first, state)]
-        update, emit = stage.step(state, element[:count])
+        update, emit = stage.step(along.choose(begins, first, state), element[:count])
         return update, [*emit, *(update if stage.positional else ())]
 
     grouped = grouping.grouped(in_full(stage.elements, stage.shape))

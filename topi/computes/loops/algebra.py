@@ -8,7 +8,7 @@ import attrs
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, broadcast_to, zeros
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes.along import positions, trailing
+from topi.computes.shapes.along import choose, positions, trailing
 from topi.computes.shapes.views import expand_dims, reshape, without
 from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL, highest, is_complex, lowest
@@ -109,8 +109,8 @@ class Binop:
 
         def step(state: Values, element: Values) -> tuple[Values, Values]:
             (*early, finished), (*late, position, count) = state, element
-            joined = _chosen(position == 0, late, self.function(early, late))
-            return [*_chosen(finished, early, joined), finished | (position + 1 >= count)], ()
+            joined = choose(position == 0, late, self.function(early, late))
+            return [*choose(finished, early, joined), finished | (position + 1 >= count)], ()
 
         shape = self.loop_shape(value)
         axis %= len(shape)
@@ -128,7 +128,7 @@ class Binop:
 
         def restarting(early: Values, late: Values) -> Values:
             joined = self.function(early[:-1], late[:-1])
-            return [*_chosen(late[-1], late, joined), early[-1] | late[-1]]
+            return [*choose(late[-1], late, joined), early[-1] | late[-1]]
 
         return attrs.evolve(self, function=restarting)
 
@@ -136,8 +136,8 @@ class Binop:
         """Return this binop with an extra, last bool component that skips the element if false."""
 
         def skipping(early: Values, late: Values) -> Values:
-            joined = _chosen(early[-1], self.function(early[:-1], late[:-1]), late)
-            return [*_chosen(late[-1], joined, early), early[-1] | late[-1]]
+            joined = choose(early[-1], self.function(early[:-1], late[:-1]), late)
+            return [*choose(late[-1], joined, early), early[-1] | late[-1]]
 
         return attrs.evolve(self, function=skipping)
 
@@ -149,7 +149,7 @@ class Binop:
         def total(given: Values) -> Values:
             result = given[-count:]
             for k in reversed(range(0, len(given) - count, count + 1)):
-                result = _chosen(given[k], self.function(given[k + 1 :][:count], result), result)
+                result = choose(given[k], self.function(given[k + 1 :][:count], result), result)
             return result
 
         if self.core_ndim is None:
@@ -160,10 +160,6 @@ class Binop:
         elements = [expand_dims(x, axis) for x in operands]
         loop = make_loop(lambda state, x: (state, total(x)), unused, elements, (*shape, 1), axis)
         return [reshape(x, old.shape) for x, old in zip(loop.outputs, last)]
-
-
-def _chosen(condition: Any, yes: Values, no: Values) -> list[Any]:
-    return [maths.where(condition, *pair) for pair in zip(yes, no)]
 
 
 def totals(operation: str, x: Tensor, axes: Iterable[int]) -> Tensor:

@@ -1,15 +1,17 @@
 """Helpers that move elements along one axis. An index or a mask lines up with the leading axes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, mapped
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import BoundsError, OpdefError
-from topi.ir import Dim, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir import Dim, Map, Scalar, Shape, Tensor, Values, ranges, scalar, sizes
 from topi.ir.scalar import ReadMode
 from topi.ir.stages import Failure
+
+T = TypeVar("T")
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
@@ -48,8 +50,8 @@ def gather(x: Tensor, index: Tensor, axis: int, mode: ReadMode = "unchecked") ->
     return mapped(replaced(x.shape, axis, index.shape[axis]), element)
 
 
-def choose(mask: Tensor, yes: Sequence[Tensor], no: Sequence[Tensor]) -> list[Tensor]:
-    """For each pair of tensors, the elements of `yes` where `mask` holds, and else of `no`."""
+def choose(mask: Any, yes: Sequence[T], no: Values) -> list[T]:
+    """For each pair of tensors or scalars, that of `yes` where `mask` holds, and else of `no`."""
     return [maths.where(trailing(mask, a.ndim), a, b) for a, b in zip(yes, no)]
 
 
@@ -59,8 +61,8 @@ def flattened(tensors: Sequence[Tensor], ndim: int) -> list[Tensor]:
 
 
 def trailing(x: Tensor, ndim: int) -> Tensor:
-    """`x` with axes of length one at its end, up to `ndim`."""
-    return expand_dims(x, [*range(x.ndim, ndim)]) if x.ndim < ndim else x
+    """`x` with axes of length one at its end, up to `ndim`. A 0-d `x` needs none to broadcast."""
+    return expand_dims(x, [*range(x.ndim, ndim)]) if 0 < x.ndim < ndim else x
 
 
 def unbroadcast(x: Tensor, *axes: int) -> Tensor:
