@@ -72,22 +72,16 @@ def check_agreement(related: Any, computed: Any, by: str = "its compute") -> Non
         raise TypeInferenceError(f"its relation says {related}, but {by} gives {computed}")
 
 
-def implementations(
-    op: Declaration, attrs: Any, inputs: Sequence[Any], target: Target, as_of: int
-) -> list[Implementation]:
-    """The implementations of `op` for `target`, best first. The operator's compute is last."""
-    functions = op.strategies.functions(target, as_of)
-    out_type = computed_type(op, attrs, inputs) if functions else None
-    shown = [map_sizes(type_, _vague) for type_ in inputs[: op._arity]] if functions else []
-    offered = dispatch.ranked(functions, attrs, shown, out_type, target)
+def offer(op: Declaration, attrs: Any, inputs: Sequence[Any], target: Target, as_of: int) -> Offer:
+    """The implementations of `op` for the types `inputs`, best first. Its own compute is last."""
+    options: list[Implementation] = []
+    if functions := op.strategies.functions(target, as_of):
+        shown = [map_sizes(type_, _vague) for type_ in inputs[: op._arity]]
+        out_type = computed_type(op, attrs, inputs)
+        options += dispatch.ranked(functions, attrs, shown, out_type, target)
     if len(inputs) > op._arity:
-        offered = (_positional(op, x) for x in offered if op._knows(x.compute, inputs))
-    return [*offered, generic.fallback(op.name, op.compute)]
-
-
-def offer(op: Declaration, attrs: Any, types: Sequence[Any], target: Target, as_of: int) -> Offer:
-    """Return an `Offer`: the implementations of `op` for this call, and its tuning record's key."""
-    options = implementations(op, attrs, types, target, as_of)
+        options = [_positional(op, x) for x in options if op._knows(x.compute, inputs)]
+    options.append(generic.fallback(op.name, op.compute))
     subject, digest = f"{op.__module__}.{op.name}", cache(partial(fingerprint, op.compute))
     return Offer(subject, target, attrs, options, digest, op.forced)
 

@@ -81,7 +81,17 @@ def backend_of(kind: str, device: str | None) -> Backend:
     """The back end of `kind` for `-device=device`. It is made once, on first use."""
     if (backend := _loaded.get((kind, device))) is not None:
         return backend
-    backend = _made(kind) if device is None else backend_of(kind, None).for_device(device)
+    if _kinds[kind].provider is None and not _load(kind):
+        instead = "vulkan, which runs on most GPUs" if "gpu" in _kinds[kind].keys else "llvm"
+        raise DispatchError(
+            f"target {kind} has no back end, and serves for dispatch only; build for {instead}"
+        )
+    if device is not None:
+        return _loaded.setdefault((kind, device), backend_of(kind, None).for_device(device))
+    provider: Any = _kinds[kind].provider
+    backend = provider if isinstance(provider, Backend) else provider()
+    if not isinstance(backend, Backend):
+        raise DispatchError(f"target {kind}: expected {provider!r} to make a topi.Backend")
     return _loaded.setdefault((kind, device), backend)
 
 
@@ -91,22 +101,6 @@ def owner_of(array: Any) -> str | None:
         if backend.owns(array):
             return kind if device is None else f"{kind} -device={device}"
     return None
-
-
-def _made(kind: str) -> Backend:
-    """Make the back end of `kind`, from what was registered or from another package."""
-    if _kinds[kind].provider is None:
-        _load(kind)
-    provider = _kinds[kind].provider
-    if provider is None:
-        instead = "vulkan, which runs on most GPUs" if "gpu" in _kinds[kind].keys else "llvm"
-        raise DispatchError(
-            f"target {kind} has no back end, and serves for dispatch only; build for {instead}"
-        )
-    backend = provider if isinstance(provider, Backend) else provider()
-    if not isinstance(backend, Backend):
-        raise DispatchError(f"target {kind}: expected {provider!r} to make a topi.Backend")
-    return backend
 
 
 def _offered() -> dict[str, Any]:

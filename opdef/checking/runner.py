@@ -65,11 +65,10 @@ def blame(who: str, error: Exception) -> Fault:
 def offered(case: Case, target: Target) -> dict[str, Implementation]:
     """Return the implementations for `case` on `target` by name. Repeated names get a number."""
     try:
-        types = case.types()
-        options = tracing.implementations(case.op, case.options, types, target, dispatch.now())
+        offer = tracing.offer(case.op, case.options, case.types(), target, dispatch.now())
     except Exception as error:
         raise blame(f"its strategy for {target}", error) from error
-    return _by_name(options)
+    return _by_name(offer.options)
 
 
 def _by_name(ranked: Iterable[Implementation]) -> dict[str, Implementation]:

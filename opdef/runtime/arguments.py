@@ -33,9 +33,6 @@ class Arguments:
         declared: Sequence[TensorType],
         target: Target | str | None,
     ) -> None:
-        if len(inputs) > len(names) or (declared and len(inputs) < len(names)):
-            expected = f"{len(names)} inputs ({', '.join(names)})"
-            raise ArgumentError(f"expected {expected}, got {len(inputs)}")
         named = trees.named_leaves(inputs, names)
         if why := misalignment(named):
             raise ArgumentError(why)
