@@ -7,14 +7,10 @@ from typing import Any
 from opdef.definition.solver import FuncType
 from topi.computes.elementwise.maps import as_coded, as_tensor
 from topi.errors import ArgumentError, TraceError
-from topi.ir import sizes
+from topi.ir import Atom, Tensor, TensorType, sizes, stages
 from topi.ir.operators import Operators
-from topi.ir.sizes import Atom
-from topi.ir.stages import input_of
-from topi.ir.tensor import Tensor
-from topi.ir.types import ANY, TensorType, TupleType
-from topi.util import trees
-from topi.util.columns import columns_of, is_several
+from topi.ir.types import ANY, TupleType
+from topi.util import columns, trees
 
 
 def type_of(value: Any) -> Any:
@@ -100,8 +96,8 @@ def input_tensors(value: Any) -> Any:
 
 def keyword_tensors(name: str, value: Any) -> Any:
     """Convert the keyword-only input `name` to tensors, with integer codes for labels and dates."""
-    if name == "by" and is_several(value):
-        return tuple(as_coded(x, name) for x in columns_of(value))
+    if name == "by" and columns.is_several(value):
+        return tuple(as_coded(x, name) for x in columns.columns_of(value))
     is_traced = any(isinstance(x, Operators) for x in trees.leaves(value))
     return input_tensors(value) if is_traced else as_coded(value, name)
 
@@ -114,4 +110,4 @@ def named(types: Sequence[Any]) -> list[Any]:
 
 def stand_ins(types: Sequence[Any], numbers: Iterator[int]) -> list[Any]:
     """Make symbolic input tensors of these `types`, each numbered by the next of `numbers`."""
-    return [from_type(type_, lambda t: input_of(next(numbers), t)) for type_ in types]
+    return [from_type(type_, lambda t: stages.input_of(next(numbers), t)) for type_ in types]

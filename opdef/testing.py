@@ -7,8 +7,7 @@ from opdef.checking import conformance
 from opdef.conversions import type_of
 from opdef.graph.expr import Function
 from opdef.graph.queries import infer_type
-from strategies import Target
-from strategies.target import DEFAULT_TARGETS, unavailable
+from strategies.target import DEFAULT_TARGETS, Target, unavailable
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir.types import TensorType, TupleType
 

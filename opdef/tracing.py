@@ -13,17 +13,15 @@ import attrs
 from opdef.closures.guards import watch
 from opdef.closures.reach import fingerprint
 from opdef.conversions import as_tensors, concrete, map_sizes, named, stand_ins, strong, type_of
+from opdef.definition import overrides, schema
 from opdef.definition.declaration import Declaration
-from opdef.definition.overrides import borrowed, registered, stands_for
-from opdef.definition.schema import value_key
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, agree
 from strategies import Implementation, Target, dispatch, generic
 from strategies.dispatch import Offer
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.elementwise.maps import mapped
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import ranges, sizes, trace
-from topi.ir.sizes import Atom
+from topi.ir import Atom, ranges, sizes, trace
 from topi.ir.types import ANY, TupleType, tensor_types
 from topi.lowering.schedule import Label
 from topi.lowering.scheduled import traced_as
@@ -127,7 +125,7 @@ class _ShapeFunction:
     """A check that runs the relation on each call's real sizes, and compares it with `result`."""
 
     op: Declaration
-    options: Any = attrs.field(eq=value_key)
+    options: Any = attrs.field(eq=schema.value_key)
     types: tuple[Any, ...]
     result: Any = None
     by: str = ""
@@ -179,12 +177,12 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     if op.opaque:
         record.barriers.update(trees.present((inputs, result)))
     if is_recording() and op.gradient is not None:
-        result = registered(op, attrs, inputs, result)
+        result = overrides.registered(op, attrs, inputs, result)
     elif is_recording() and chosen.compute is not op.compute:
         with record.labelled(own.name):
             declared = _computed(op, op.compute, attrs, inputs)
-        if not (marked and stands_for(result, declared, inputs)):
-            result = borrowed(declared, result)
+        if not (marked and overrides.stands_for(result, declared, inputs)):
+            result = overrides.borrowed(declared, result)
     if isinstance(record, Dispatching):
         call.result = result
         record.calls.append(call)

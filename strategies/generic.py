@@ -10,12 +10,10 @@ from strategies.dispatch import Implementation
 from topi.computes.elementwise.maths import cast
 from topi.computes.loops.reduction import reduce
 from topi.computes.loops.scan import is_narrow
-from topi.ir import graphs
+from topi.ir import Loop, TensorType, graphs, types
 from topi.ir.dtypes import COMPLEX128, FLOAT64
-from topi.ir.loops import Loop
 from topi.ir.tensor import Input
 from topi.ir.trace import Trace
-from topi.ir.types import TensorType, as_axis
 
 
 def fallback(name: str, compute: Callable[..., Any]) -> Implementation:
@@ -27,7 +25,7 @@ def extents(data: Any, axis: int | None) -> tuple[Any, Any, Any]:
     """The (outer, length, inner) of a scan along `axis`: the sizes before, of and after it."""
     if axis is None:
         return 1, math.prod(data.shape), 1
-    axis = as_axis(axis, data.ndim)
+    axis = types.as_axis(axis, data.ndim)
     return math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from numpy import ndarray, ufunc
 
-from opdef.definition import pickling
+from opdef.definition import pickling, schema
 from opdef.definition.declaration import Declaration
-from opdef.definition.schema import is_own_key, value_copy, value_key
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
@@ -53,7 +52,7 @@ class Jitted(Inspectable):
             if executable:
                 return routing.call(executable, tuple(map(as_input, args)), out, target)
             executable, inputs = self._prepare(args, named)
-            if len(args) == len(inputs) and all(map(is_own_key, spelling)):
+            if len(args) == len(inputs) and all(map(schema.is_own_key, spelling)):
                 remember(self._executables, spelling, executable)
             return routing.call(executable, inputs, out, target)
         except Exception as error:
@@ -90,11 +89,11 @@ class Jitted(Inspectable):
             bound.apply_defaults()
             inputs = tuple(map(as_input, bound.args[: len(bound.args) - unused]))
             static = bound.kwargs
-            key = (len(inputs), value_key(sorted(static.items())))
+            key = (len(inputs), schema.value_key(sorted(static.items())))
         executable = self._executables.get(key)
         if executable is None:
             names += [f"args[{k}]" for k in range(len(inputs) - len(names))]
-            fn = functools.partial(tunable, self._fn, value_copy(static))
+            fn = functools.partial(tunable, self._fn, schema.value_copy(static))
             executable = Executable(fn, self._name, names, workspace=self._workspace)
             remember(self._executables, key, executable)
         return executable, inputs

@@ -14,9 +14,8 @@ from opdef.api.jit import has_symbols
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
 from opdef.export import export
-from opdef.graph.evaluate import traced
+from opdef.graph import evaluate, infer
 from opdef.graph.expr import Expr, Function
-from opdef.graph.infer import node_types
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
@@ -38,9 +37,9 @@ class Module(Inspectable):
     def __init__(self, function: Function, target: Target | None, fused: bool = True) -> None:
         super().__init__()
         self.function, self.target, self._fused = function, target, fused
-        types, apply = node_types(function), _apply_or_fold if fused else _apply_apart
+        types, apply = infer.node_types(function), _apply_or_fold if fused else _apply_apart
         self._params = params = [types[x] for x in function.params]
-        self._as_built = AsBuilt(lambda *tensors: traced(function, tensors, apply, params))
+        self._as_built = AsBuilt(lambda *tensors: evaluate.traced(function, tensors, apply, params))
         names, as_of = [x.name for x in function.params], dispatch.now()
         self._executable = Executable(
             self._as_built, "module", names, params, target, as_of, self._workspace

@@ -8,9 +8,8 @@ from itertools import combinations, islice, pairwise
 
 import numpy as np
 
+from opdef.checking import relation, runner
 from opdef.checking.case import Case, Fault, Group, Refused
-from opdef.checking.relation import result_type
-from opdef.checking.runner import answer, own_compute
 from topi.ir.dtypes import is_integer
 
 _SMALL = 8  # Longer axes are shortened for the probing, and never have a fixed size by design.
@@ -75,8 +74,8 @@ def _subsets(case: Case, slot: tuple[int, int], alike: Group) -> Iterator[Group]
 
 def _accepts(case: Case) -> bool:
     try:
-        result_type(case)
-        answer(case)
+        relation.result_type(case)
+        runner.answer(case)
     except Refused:
         return False
     except Fault:
@@ -94,7 +93,7 @@ def _is_structure(case: Case, group: Group) -> bool:
         shorter = case.taking(group, range(length))
         arrays = [np.zeros_like(x) if is_integer(x.dtype) else x for x in shorter.arrays]
         try:
-            own_compute(shorter.with_arrays(arrays))
+            runner.own_compute(shorter.with_arrays(arrays))
         except (Refused, Fault):
             return False
         return True

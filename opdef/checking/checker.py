@@ -11,8 +11,7 @@ from opdef.checking.explorer import Explorer
 from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally, spelled
 from opdef.definition import schema
-from strategies import Target
-from strategies.target import DEFAULT_TARGETS, unavailable
+from strategies.target import DEFAULT_TARGETS, Target, unavailable
 from topi.errors import ArgumentError, DispatchError, blaming
 
 

@@ -14,13 +14,9 @@ from typing import Any, TypeVar
 
 from attrs import Factory, define
 
-from opdef.checking import discovery, laws, memory
-from opdef.checking.axes import free_axes
+from opdef.checking import axes, discovery, gradient, laws, memory, relation
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
-from opdef.checking.discovery import Example
-from opdef.checking.gradient import check_gradient
 from opdef.checking.oracle import Expected, Tolerance
-from opdef.checking.relation import check_symbolic, result_type
 from opdef.checking.report import Tally, described, listed_types, reproduction
 from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
@@ -57,9 +53,9 @@ class Explorer:
     _largest: Counter[Runner] = Factory(Counter)
     tried: list[tuple[Case, bool]] = Factory(list)  # Each with whether it ran, or was refused.
 
-    def explore(self, example: Example) -> None:
+    def explore(self, example: discovery.Example) -> None:
         """Test variations of `example`, and raise a `CheckError` at the first fault."""
-        self._example, self._groups = example, free_axes(example.case)
+        self._example, self._groups = example, axes.free_axes(example.case)
         self._rates: dict[Group | None, float] = {}  # Seconds per element, in NumPy.
         self._taken: dict[Runner, dict[int, Case]] = {}  # By the number of each trial.
         case, self._op = example.case, example.case.op
@@ -69,7 +65,7 @@ class Explorer:
         early = example.is_given and (case.size <= _SURE or not self._groups)
         try:
             if example.is_given:
-                self._guard(case, result_type)
+                self._guard(case, relation.result_type)
             if early:
                 self._try(case, own)
             choices = discovery.attr_choices(case, self._fixed)
@@ -159,7 +155,7 @@ class Explorer:
         interpreting = time.thread_time() - start
         shared = trial.deep and trial.style is Style.PLAIN and trial.only is None
         if shared:
-            self._guard(case, partial(check_symbolic, groups=self._groups))
+            self._guard(case, partial(relation.check_symbolic, groups=self._groups))
             self._tally.ran("relation", "symbolic sizes", "cases")
         runners = list(self._runners_for(case, trial))
         if trial.deep:
@@ -180,7 +176,7 @@ class Explorer:
 
     def _gradient(self, case: Case) -> None:
         try:
-            self._guard(case, check_gradient)
+            self._guard(case, gradient.check_gradient)
             self._tally.ran("gradient", self._op.name, "cases against finite differences and jvp")
         except Refused as refusal:
             part = "its registered gradient" if case.op.gradient else ""

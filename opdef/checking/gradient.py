@@ -7,10 +7,9 @@ import ml_dtypes
 import numpy as np
 
 from opdef import tracing
-from opdef.checking import discovery
+from opdef.checking import discovery, runner
 from opdef.checking.case import Array, Case, Fault, Refused, WrongValue, wide
 from opdef.checking.report import difference, shown
-from opdef.checking.runner import blame, own_compute
 from opdef.transforms.gradients import vjp
 from opdef.transforms.jvp import jvp
 from strategies import Target
@@ -30,7 +29,7 @@ def check_gradient(given: Case) -> None:
     case = given.widened()
     case = given if discovery.refusal(case) else case
     floats = [k for k, x in enumerate(case.arrays) if is_float(x.dtype) and x.size]
-    results, rng = trees.leaves(own_compute(case)), np.random.default_rng(0)
+    results, rng = trees.leaves(runner.own_compute(case)), np.random.default_rng(0)
     if not floats or not any(is_float(y.dtype) and y.size for y in results):
         raise Refused("it has no float input, or no float result")
     dtypes = {x.dtype for stage in case.stages for x in stage.outputs if is_float(x.dtype)}
@@ -80,7 +79,7 @@ def _compare_modes(
     except GradientError:
         return  # A registered gradient that cannot be transposed is no fault.
     except Exception as error:
-        raise blame("its jvp", error) from error
+        raise runner.blame("its jvp", error) from error
     ahead = [(w, wide(x)) for w, x in zip(weights, found) if x is not None]
     back = [(moves[k], wide(x)) for k, x in gradients.items()]
     forward, reverse = (_weighted(*zip(*pairs)) for pairs in (ahead, back))
@@ -104,7 +103,7 @@ def _pulled(case: Case, weights: Sequence[Array]) -> list[Any]:
     except Exception as error:
         if isinstance(error, GradientError) and not case.op.gradient:
             raise Refused(str(error).removeprefix(f"{case.op.name}: ")) from error
-        raise blame("its gradient", error) from error
+        raise runner.blame("its gradient", error) from error
     return [x for x, part in zip(trees.leaves(found), trees.leaves(case.form)) if part is None]
 
 
@@ -114,7 +113,7 @@ def _slope(case: Case, k: int, results: list[Array], weights: list[Array], eps: 
 
     def change(moved: Array) -> float:
         try:
-            others = trees.leaves(own_compute(case.with_array(k, moved)))
+            others = trees.leaves(runner.own_compute(case.with_array(k, moved)))
         except (Refused, Fault):
             return np.nan
         if any(a.shape != b.shape for a, b in zip(others, results)):

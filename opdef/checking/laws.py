@@ -20,13 +20,9 @@ from strategies import Target
 from topi.autodiff.marks import producer
 from topi.computes.elementwise.maps import mapped
 from topi.computes.loops.algebra import Binop
-from topi.computes.shapes import along
-from topi.computes.shapes.views import without
-from topi.ir import ranges, sizes, trace
+from topi.computes.shapes import along, views
+from topi.ir import Loop, Tensor, Tensors, ranges, sizes, trace
 from topi.ir.dtypes import FLOAT64, is_float
-from topi.ir.loops import Loop, Tensors
-from topi.ir.tensor import Tensor
-from topi.ir.trace import Requirement
 from topi.util import trees
 from topi.util.interning import postorder
 
@@ -66,7 +62,7 @@ def _samples(call: Callable[..., Any], *inputs: Any) -> Any:
 def _sample(fold: Loop, record: trace.Trace) -> Any:
     """Return `fold`'s index in `_KINDS`, whether it is regrouped, and samples to test its laws."""
     assert fold.combine
-    ndim, others = len(fold.shape), without(tuple(range(len(fold.shape))), fold.axes)
+    ndim, others = len(fold.shape), views.without(tuple(range(len(fold.shape))), fold.axes)
     lanes, length = (sizes.product(fold.shape[k] for k in axes) for axes in (others, fold.axes))
     moved = (x.transpose([*others, *fold.axes, *range(ndim, x.ndim)]) for x in fold.elements)
     rows = [x.reshape(lanes, length, *x.shape[ndim:]) for x in moved]
@@ -102,7 +98,7 @@ def _shifted(x: Tensor, by: int) -> Tensor:
 
 def _never_empty(fold: Loop, record: trace.Trace) -> bool:
     """Whether `fold` is a reduction that is never empty, so that its identity is never seen."""
-    needs = (check for check in record.requirements if isinstance(check, Requirement))
+    needs = (check for check in record.requirements if isinstance(check, trace.Requirement))
     filled = [x.right for x in needs if x.relation == "<=" and sizes.same(x.left, 1)]
     lengths = (fold.shape[k] for k in fold.axes)
     known = (ranges.nonnegative(n - 1) or any(sizes.same(n, m) for m in filled) for n in lengths)

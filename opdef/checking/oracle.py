@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from opdef.checking import relation, runner
 from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, wide
-from opdef.checking.relation import result_type
 from opdef.checking.report import difference, result_name
-from opdef.checking.runner import answer, own_compute
 from opdef.conversions import per_result
 from topi.errors import ArgumentError
 from topi.ir import semantics, sizes
@@ -38,13 +37,13 @@ class Expected:
 
     def __init__(self, case: Case, tolerance: Tolerance) -> None:
         self.case, self._tolerance = case, tolerance
-        result_type(case)
-        self._result, self._answer = answer(case), cache(answer)
+        relation.result_type(case)
+        self._result, self._answer = runner.answer(case), cache(runner.answer)
 
     def require_in_domain(self) -> None:
         """Raise `Disputed` if only one of the reference and the compute gives NaN."""
         with suppress(Fault):  # A crash is met again, and reported, when the compute is tested.
-            own = own_compute(self.case) if self.case.reference else ()
+            own = runner.own_compute(self.case) if self.case.reference else ()
             for ours, theirs in zip(trees.leaves(own), _parts(self._result, own)):
                 if ours.shape == theirs.shape and ((ours != ours) != (theirs != theirs)).any():
                     raise Disputed("only one of its compute and its reference gives NaN")

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from opdef.checking import discovery
 from opdef.checking.case import Case
 from opdef.definition.declaration import Declaration
-from topi.ir import ranges, scalar, sizes
-from topi.ir.loops import Loop
+from topi.ir import Loop, Map, Stage, ranges, scalar, sizes
 from topi.ir.stages import Compact, Concat, Extern, Ordering
-from topi.ir.tensor import Input, Map, Stage
+from topi.ir.tensor import Input
 
 
 class OpPattern(enum.IntEnum):

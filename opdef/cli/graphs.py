@@ -10,9 +10,8 @@ from opdef.api.module import Module, build
 from opdef.arrays import to_device, to_host
 from opdef.cli import files
 from opdef.export import write
+from opdef.graph import nodes, queries
 from opdef.graph.expr import Function, Var
-from opdef.graph.nodes import variables
-from opdef.graph.queries import infer_type
 from opdef.interop import require
 from opdef.interop.onnx import from_onnx
 from opdef.text import parse
@@ -31,7 +30,7 @@ def _function(path: str) -> Function:
         graph = parse(Path(path).read_text(encoding="utf-8"), path)
     except UnicodeDecodeError:
         raise ParseError(f"{path}: expected text in UTF-8, or a name that ends in .onnx") from None
-    return graph if isinstance(graph, Function) else Function(variables(graph), graph)
+    return graph if isinstance(graph, Function) else Function(nodes.variables(graph), graph)
 
 
 def _leaves(name: str, type_: Any) -> list[tuple[str, TensorType]]:
@@ -52,7 +51,7 @@ def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
         arrays = model.arrays(files.read_inputs(args.inputs, model.inputs))
         return model.module(arrays), [to_device(x, target) for x in arrays.values()], model.outputs
     function = _function(args.graph)
-    whole, types = infer_type(function), dict[str, TensorType]()
+    whole, types = queries.infer_type(function), dict[str, TensorType]()
     for k, (param, type_) in enumerate(zip(function.params, whole.arg_types)):
         for name, leaf in _leaves(param.name, type_):
             types[f"{name}~{k}" if name in types else name] = leaf
@@ -64,7 +63,7 @@ def prepared(args: Namespace) -> tuple[Module, list[Any], Sequence[str]]:
 def show(args: Namespace) -> None:
     """Check a graph's types, and print it in the text form."""
     function = _function(args.graph)
-    typed = Function(function.params, function.body, infer_type(function).ret_type)
+    typed = Function(function.params, function.body, queries.infer_type(function).ret_type)
     text = function.graphviz() if args.dot else str(typed)
     if args.output is None:
         print(text)
@@ -106,7 +105,7 @@ def export(args: Namespace) -> None:
 
 def _with_sizes(function: Function, words: Sequence[str]) -> Function:
     """Return `function` with named sizes fixed by `words`, each of the form NAME=NUMBER."""
-    types = infer_type(function).arg_types
+    types = queries.infer_type(function).arg_types
     dims = (n for type_ in types for leaf in tensor_types(type_) for n in leaf.shape)
     named = {atom.label: atom for n in dims if n is not ANY for atom in sizes.leaves(n)}
     values = {}

@@ -16,14 +16,12 @@ from typing import Any
 
 import opdef
 from opdef.api.op import Op
-from opdef.checking import checker, discovery
+from opdef.checking import checker, discovery, runner
 from opdef.checking.case import Case
-from opdef.checking.runner import offered
 from opdef.cli import files
 from opdef.cli.reference import markdown, signature
 from opdef.definition import schema
 from opdef.definition.registry import find, get_op, list_ops
-from opdef.definition.schema import suggestion
 from opdef.runtime.report import aligned
 from strategies import Target, kinds
 from strategies.target import DEFAULT_TARGETS, backend_for, unavailable
@@ -60,7 +58,7 @@ def describe(args: Namespace) -> None:
 
 
 def _offered(case: Case, target: Target) -> str:
-    *options, own = offered(case, target).values()
+    *options, own = runner.offered(case, target).values()
     listed = (f"{x.name} (plevel {x.plevel}{', conditional' * bool(x.when)})" for x in options)
     return ", ".join([*listed, own.name])
 
@@ -170,5 +168,5 @@ def _import(name: str) -> str:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-    hint = suggestion(name, list_ops())
+    hint = schema.suggestion(name, list_ops())
     raise ArgumentError(f"{name!r} is not a .py file, a module or an operator{hint and '; '}{hint}")

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from opdef.arrays import to_device
+from opdef import arrays, tuning
 from opdef.cli import files, graphs, operators
 from opdef.definition.registry import get_op
-from opdef.tuning import tuned
 from topi.errors import ArgumentError
 from topi.ir.dtypes import as_dtype
 from topi.util import disk
@@ -35,7 +34,7 @@ def command(args: Namespace) -> None:
         read = partial(_input, np.random.default_rng(0), args.target)
         inputs, keywords = files.read_examples(args.inputs, fn.input_names, read)
         named |= keywords
-    report = tuned(fn, inputs, named, args.target, _with_bar)
+    report = tuning.tuned(fn, inputs, named, args.target, _with_bar)
     print("\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr, flush=True)
     print(report)
 
@@ -55,10 +54,10 @@ def _input(rng: np.random.Generator, target: str, word: str) -> Any:
     if match := _RANDOM.fullmatch(word):
         dtype, shape = as_dtype(match[1]), [*map(int, re.findall(r"\d+", match[2]))]
         values = rng.integers(2, size=shape) if dtype.kind in "biu" else rng.random(shape)
-        return to_device(np.asarray(values).astype(dtype), target)
+        return arrays.to_device(np.asarray(values).astype(dtype), target)
     if isinstance(value := files.read_example(word), tuple):
-        return tuple(to_device(x, target) for x in value)
-    return to_device(value, target) if isinstance(value, np.ndarray) else value
+        return tuple(arrays.to_device(x, target) for x in value)
+    return arrays.to_device(value, target) if isinstance(value, np.ndarray) else value
 
 
 def _with_bar(doing: str, items: Sequence[Any]) -> Iterator[Any]:

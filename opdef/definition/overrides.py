@@ -10,8 +10,7 @@ import attrs
 
 from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
-from topi.autodiff import guards
-from topi.autodiff.marks import producer, variable
+from topi.autodiff import guards, marks
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.filling import zeros_like
 from topi.errors import GradientError
@@ -42,11 +41,11 @@ def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
     Equal values have equal derivatives unless one side computes them in jumps, as a table or a
     bisection does, or the operator's author has set a gradient other than the true one.
     """
-    given = {producer(x) for x in trees.present(inputs)}
+    given = {marks.producer(x) for x in trees.present(inputs)}
 
     def stages(value: Any) -> list[Stage]:
-        roots = map(producer, trees.leaves(value))
-        found = postorder(roots, lambda s: () if s in given else map(producer, s.inputs))
+        roots = map(marks.producer, trees.leaves(value))
+        found = postorder(roots, lambda s: () if s in given else map(marks.producer, s.inputs))
         inner = [s for s in found if s not in given]
         return [*inner, *(x for s in inner if isinstance(s, Loop) for x in s.body)]
 
@@ -97,7 +96,7 @@ class _Registered:
         inputs = trees.unflatten(self.structure, operands)
         # As variables, constant cotangents are not folded into the products that need a guard.
         filled = tuple(
-            variable(zeros_like(x) if g is None else g) for x, g in zip(results, cotangents)
+            marks.variable(zeros_like(x) if g is None else g) for x, g in zip(results, cotangents)
         )
         count = len(inputs) - len(self.keywords)
         named = {name: x for name, x in zip(self.keywords, inputs[count:]) if x is not None}

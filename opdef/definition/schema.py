@@ -13,9 +13,8 @@ import attrs
 import numpy as np
 
 from topi.errors import AttrError, DefinitionError
+from topi.ir import Size, TensorType
 from topi.ir.dtypes import ALL_NAMES, as_dtype
-from topi.ir.sizes import Size
-from topi.ir.types import TensorType
 from topi.util.interning import weak_cache
 
 _FROZEN: Any = TensorType.__setattr__  # Every frozen attrs class has this same method.

@@ -5,18 +5,15 @@ from typing import Any, NamedTuple
 
 from opdef import arrays as users
 from opdef.conversions import map_sizes
-from strategies import Target
-from strategies.target import backend_for, current, parsed
+from strategies.target import Target, backend_for, current, parsed
 from topi.backend import Array
 from topi.computes.elementwise.maps import mapped
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import ranges, sizes
+from topi.ir import Atom, Dim, Size, Tensor, TensorType, ranges, sizes
 from topi.ir.dtypes import WEAK, is_complex
-from topi.ir.sizes import Atom, Dim, Size
-from topi.ir.tensor import MEMORY, Input, Tensor
-from topi.ir.types import ANY, TensorType
-from topi.util import trees
-from topi.util.columns import misalignment
+from topi.ir.tensor import MEMORY, Input
+from topi.ir.types import ANY
+from topi.util import columns, trees
 
 
 class Arguments:
@@ -34,7 +31,7 @@ class Arguments:
         target: Target | str | None,
     ) -> None:
         named = trees.named_leaves(inputs, names)
-        if why := misalignment(named):
+        if why := columns.misalignment(named):
             raise ArgumentError(why)
         self.names, self.values = [name for name, _ in named], [x for _, x in named]
         is_flat = self.names == [*names[: len(inputs)]]  # Most calls are, and this is quicker.

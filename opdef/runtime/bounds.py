@@ -7,12 +7,9 @@ from opdef.conversions import concrete
 from opdef.runtime.specialization import Specialization
 from topi.computes.loops.scan import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
-from topi.ir import graphs, ranges, scalar, sizes
-from topi.ir.loops import DESCENDING, Loop
-from topi.ir.scalar import Scalar
-from topi.ir.sizes import Atom
+from topi.ir import Atom, Loop, Map, Scalar, Stage, Tensor, graphs, ranges, scalar, sizes
+from topi.ir.loops import DESCENDING
 from topi.ir.stages import Failure
-from topi.ir.tensor import Map, Stage, Tensor
 from topi.util import trees
 
 Values = dict[Atom, int]

@@ -19,8 +19,7 @@ from opdef.arrays import OnViews, plain_views
 from opdef.closures.guards import Guards
 from opdef.runtime.arena import Workspace
 from opdef.runtime.arguments import Arguments, Signature, Slot
-from strategies import Target
-from strategies.target import current
+from strategies.target import Target, current
 from topi.backend import Array, Backend
 from topi.cpu.runtime import threads
 from topi.errors import blaming

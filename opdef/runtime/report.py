@@ -19,9 +19,8 @@ from opdef.tracing import Choice
 from strategies.target import backend_for
 from topi.backend import BUFFER, NOWHERE, Launch, Place
 from topi.errors import ArgumentError
-from topi.ir import sizes
-from topi.ir.sizes import Atom
-from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.ir import Atom, Map, Stage, Tensor, sizes
+from topi.ir.tensor import Constant, Input
 from topi.lowering.scheduled import stages_between
 from topi.lowering.steps import KernelStep, Step
 from topi.util import trees

@@ -12,8 +12,7 @@ from opdef.arrays import is_lazy, is_torch, needs_gradient
 from opdef.runtime.executable import Executable
 from topi.computes.elementwise.maps import beside_floats
 from topi.errors import NotNumbers
-from topi.util import trees
-from topi.util.columns import is_frame
+from topi.util import columns, trees
 
 _HOOKS = {
     "dask": "opdef.interop.dask",
@@ -56,7 +55,7 @@ def _routed(executable: Executable, inputs: Sequence[Any], out: Any, target: Any
         return _hooks.dask.call(executable, inputs, out, target)
     if out is None and "torch" in sys.modules and _any(_is_followed, inputs):
         return _hooks.torch.call(executable, inputs, target)
-    if _any(is_frame, inputs):
+    if _any(columns.is_frame, inputs):
         inputs = _hooks.frames.as_arrays(executable, inputs, target)
     return executable(inputs, out, target)
 

@@ -15,18 +15,15 @@ from strategies.target import backend_for
 from topi.autodiff.chunks import rearranged
 from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
-from topi.ir import ranges, sizes
-from topi.ir.loops import Loop, has_formulas
-from topi.ir.sizes import Atom, Dim
+from topi.ir import Atom, Dim, Loop, Map, Stage, Tensor, ranges, sizes
+from topi.ir.loops import has_formulas
 from topi.ir.stages import Compact, Concat, Extern
-from topi.ir.tensor import Constant, Map, Stage, Tensor
+from topi.ir.tensor import Constant
 from topi.ir.trace import Check, equalities
+from topi.lowering import interleaving, reuse, scheduled
 from topi.lowering.abilities import for_backend
-from topi.lowering.interleaving import interleaved
 from topi.lowering.products import ProductKernel
 from topi.lowering.program import Program, lower
-from topi.lowering.reuse import is_product
-from topi.lowering.scheduled import schedules
 from topi.lowering.steps import KernelStep
 from topi.util import trees
 from topi.util.interning import cached_property
@@ -56,8 +53,8 @@ class Lowered:
         run_checks(self.checks, record.values)
         self.renamed = {x: k for k, n in (rewriter.sizes or {}).items() for x in sizes.leaves(n)}
         barriers = {self.tensors.get(x, x) for x in record.barriers}
-        program = lower(rewritten, backend, barriers, copies, schedules(record))
-        self.program = program = interleaved(program, "uint64" in backend.dtypes)
+        program = lower(rewritten, backend, barriers, copies, scheduled.schedules(record))
+        self.program = program = interleaving.interleaved(program, "uint64" in backend.dtypes)
         for step, group in program.group_of.items():
             if isinstance(step, KernelStep) and (lacks := backend.refusal(step.kernel)):
                 raise UnsupportedError(
@@ -102,7 +99,7 @@ class Specialization:
     def lowered(self) -> Lowered:
         backend = backend_for(self.record.target)
         loops = [x for x in self.record.owners if has_formulas(x) or isinstance(x, Compact)]
-        loops = [x for x in loops if not (ProductKernel in backend.kernels and is_product(x))]
+        loops = [x for x in loops if not (ProductKernel in backend.kernels and reuse.is_product(x))]
         # A map's kernel can tile any transpose, so other stages may read a copy of such an input.
         copies = {
             x
