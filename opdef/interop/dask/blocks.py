@@ -8,9 +8,9 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
+import topi
 from opdef.interop.dask import loops
 from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
-from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import replaced
 from topi.ir import DType, Loop, Map, Scalar, Stage, Tensor, Tensors, TensorType, scalar, sizes
@@ -98,7 +98,7 @@ class Block:
         is_cut = loops.is_carried(stage) and len(self._splitting.domain(stage)[stage.axis]) > 1
         if is_cut and loops.is_final(x):
             state = loops.state_in(stage, self._carry(stage, axes, final=True))
-            return as_tensor(maths.cast(state[x.slot - stage.num_running], x.dtype))
+            return as_tensor(topi.cast(state[x.slot - stage.num_running], x.dtype))
         if not loops.is_carried(stage) or self._is_first(stage, axes):
             return self._rebuilt(stage, axes).output(x.slot)
         carry = self._carry(stage, axes, final=False)

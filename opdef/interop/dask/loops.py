@@ -13,7 +13,7 @@ from typing import TypeGuard
 
 import attrs
 
-from topi.computes.elementwise import maths
+import topi
 from topi.computes.elementwise.maps import apply, broadcast_to, zeros
 from topi.computes.loops.algebra import Binop, totals
 from topi.computes.loops.bodies import remade
@@ -21,7 +21,6 @@ from topi.computes.loops.carry import cast_each
 from topi.computes.loops.overflow import SUM_SCALE, watched_components
 from topi.computes.loops.times import is_within
 from topi.computes.shapes import along
-from topi.computes.shapes.join import concatenate
 from topi.ir import Dim, Loop, Stage, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL
 from topi.ir.scalar import ONE, TRUE, make
@@ -61,7 +60,7 @@ def state_in(loop: Loop, carry: Tensors) -> Tensors:
     """Return the state that `carry` holds. A sum that overflowed comes from its scaled copy."""
     state = list(carry[: len(loop.start)])
     for k, scaled in zip(_scaled_sums(loop), carry[len(loop.start) :]):
-        state[k] = maths.where(maths.isfinite(state[k]), state[k], scaled / SUM_SCALE)
+        state[k] = topi.where(topi.isfinite(state[k]), state[k], scaled / SUM_SCALE)
     return tuple(state)
 
 
@@ -128,7 +127,7 @@ def _with_table(loop: Loop, earlier: Tensors | None) -> tuple[Tensors, Tensors]:
     def join(own: Tensors) -> Tensors:
         """Put each column of the earlier table before the matching tensor of this block."""
         pairs = zip(own, earlier or ()) if loop.reverse else zip(earlier or (), own)
-        return [concatenate(pair, loop.axis) for pair in pairs] or own
+        return [topi.concatenate(pair, loop.axis) for pair in pairs] or own
 
     outputs, table = _by_key(loop, join) if loop.window is None else _in_window(loop, join)
     return _last(outputs, loop.shape[loop.axis], loop), table

@@ -1,9 +1,9 @@
-"""An executable as XLA sees it: a function from flat arrays to flat arrays, of fixed types."""
+"""An executable as XLA sees it: a function of flat arrays, whose types are fixed."""
 
 import ctypes
 import mmap
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,16 +11,16 @@ import attrs
 import jax
 import numpy as np
 
+import topi
 from opdef.conversions import result_tensors
 from opdef.runtime.arguments import Signature, Slot
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import Recorded
 from strategies import Target
-from topi.computes.elementwise import maths
 from topi.cpu.runtime.pool import default_float_mode
 from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
-from topi.ir import Atom, DType, Map, Tensor, TensorType, scalar, sizes, trace
-from topi.ir.dtypes import as_dtype, promote
+from topi.ir import Atom, Map, Tensor, TensorType, scalar, sizes, trace
+from topi.ir.dtypes import promote
 from topi.util import trees
 from topi.util.interning import cached_property
 
@@ -50,13 +50,10 @@ class Run:
         return self.source.name
 
     @cached_property
-    def _weak(self) -> tuple[bool, ...]:
-        return tuple(x.weak_type and not x.ndim for x in self.avals)
-
-    @cached_property
     def flat(self) -> Executable:
-        """The source as a function from flat arrays to a flat tuple, in dtypes that JAX has."""
-        return _flattened(self.source, self.form, self._weak, self.x64)
+        """The source as a function of flat arrays, whose results have dtypes that JAX has."""
+        weak = tuple(x.weak_type and not x.ndim for x in self.avals)
+        return _flattened(self.source, self.form, weak, self.x64)
 
     @cached_property
     def outline(self) -> tuple[trees.Structure, list[Any]]:
@@ -65,12 +62,11 @@ class Run:
         with blaming(self.source.name):
             with record.active(), self.source.guards().tracing(self.source.fn, live=True):
                 inputs, values = self._inputs()
-                result = _nested(self.source.fn, self.form, self._weak, *inputs)
+                result = self.flat.fn(*inputs)
             for check in record.requirements:
                 if check.leaves <= values.keys():
                     check.check(values)
-            leaves = trees.leaves(result)
-            types = [(_shape(x, values, record), _canonical(x.dtype, self.x64)) for x in leaves]
+            types = [(_shape(x, values, record), x.dtype) for x in trees.leaves(result)]
         return trees.structure(result), [jax.core.ShapedArray(*type_) for type_ in types]
 
     def worth_saving(self, wanted: Sequence[bool]) -> tuple[bool, ...]:
@@ -102,6 +98,7 @@ class Run:
             self._run(tuple(map(cupy.from_dlpack, buffers)), tuple(map(cupy.from_dlpack, results)))
 
     def _run(self, arrays: Sequence[Any], out: Any) -> None:
+        out = trees.unflatten(self.outline[0], out)
         if plan := self.flat.known_plan(arrays, out, self.target):
             plan.run(arrays, out)
             return
@@ -134,23 +131,16 @@ def _flattened(source: Executable, form: Any, weak: tuple[bool, ...], x64: bool)
 
 
 def _flat(fn: Any, form: Any, weak: Sequence[bool], x64: bool, *arrays: Tensor) -> Any:
-    results = trees.leaves(_nested(fn, form, weak, *arrays))
-    return tuple(maths.cast(x, _canonical(x.dtype, x64)) for x in results)
-
-
-def _nested(fn: Callable[..., Any], form: Any, weak: Sequence[bool], *arrays: Tensor) -> Any:
     inputs = (_as_number(x) if number else x for x, number in zip(arrays, weak))
-    return result_tensors(fn(*trees.unflatten(form, inputs)))
+    result = result_tensors(fn(*trees.unflatten(form, inputs)))
+    dtypes = {} if x64 else _NARROW
+    return trees.map_leaves(lambda x: topi.cast(x, dtypes.get(x.dtype.name, x.dtype)), result)
 
 
 def _as_number(x: Tensor) -> Tensor:
     """Make a weakly typed JAX scalar weak in opdef too, as a Python number is."""
     value = scalar.cast(x.at(()), promote([(x.dtype, True)])[0])
     return Map.of((), scalar.with_weak(value, True)).output()
-
-
-def _canonical(dtype: DType, x64: bool) -> DType:
-    return dtype if x64 else as_dtype(_NARROW.get(dtype.name, dtype))
 
 
 def _shape(x: Tensor, values: dict[Atom, int], record: trace.Trace) -> list[int]:

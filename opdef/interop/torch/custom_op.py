@@ -53,8 +53,6 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         schema, name = Schema(source), _unused_name(wanted)
 
         def call(*args: Any, out: Any = None, **named: Any) -> Any:
-            if out is not None and not is_watched(torch):
-                return source(*args, out=out, **named)
             with blaming(name):
                 static, inputs = schema.bind(args, named)
             return calls.apply(name, static, inputs, out)
@@ -76,12 +74,12 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         self._call = torch.compiler.allow_in_graph(call)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or (form := _form(args, named)) is None:
+        if torch.compiler.is_dynamo_compiling() or is_watched(torch):
             return self._call(*args, **named)
-        if form in self._direct:
+        if named.get("out") is not None or (form := _form(args, named)) in self._direct:
             return self._source(*args, **named)
         result = self._call(*args, **named)  # A first call must raise and warn as usual.
-        if not (named and isinstance(self._source, Module)):
+        if form is not None and not (named and isinstance(self._source, Module)):
             remember(self._direct, form, True)
         return result
 
@@ -95,7 +93,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
 def _form(args: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
     """Return a call's keywords and dtypes if it may skip PyTorch's dispatcher, else None."""
     observed = torch.autograd._profiler_enabled() or torch._C._is_tracing()
-    if "out" in named or observed or is_watched(torch) or torch.overrides.has_torch_function(args):
+    if observed or torch.overrides.has_torch_function(args):
         return None
     form: list[Any] = [*named]
     for x in (*args, *named.values()):
