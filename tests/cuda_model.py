@@ -159,4 +159,5 @@ class ModelGpu(Gpu):
         if self.cuda.graph is None:
             self._emulator.launch(0, task, words, [getattr(x, "host", x) for x in arrays])
         else:
-            self.cuda.graph += [weakref.ref(arrays[x.place.array].allocation) for x in task.buffers]
+            used = (arrays[x.array] for x in (*task.launch.operands, task.launch.scratch))
+            self.cuda.graph += [weakref.ref(x.allocation) for x in used if type(x) is DeviceArray]

@@ -38,13 +38,13 @@ def clipped(x):
 
 def test_a_recurrence_of_more_steps_than_a_dispatch_may_take(vulkan, monkeypatch):
     device, submitted = backend_for(vulkan).device, []
-    submit = device._submit
-    monkeypatch.setattr(device, "_submit", lambda some: (submitted.append(len(some)), submit(some)))
+    submit = device.submit
+    monkeypatch.setattr(device, "submit", lambda some: (submitted.append(len(some)), submit(some)))
     x = sample((140_000, 2), "int32")
     sums = x.cumsum(0, "i4")
     want = sums - np.minimum(np.minimum.accumulate(sums), 0)
     same(run(opdef.jit(clipped), x), (want[-1], want))
-    assert len(submitted) > 2 and set(submitted) == {1}  # A watchdog times each submission.
+    assert sum(submitted) > 2 and max(submitted) == 1  # A watchdog times each submission.
 
 
 def test_a_long_scan_that_is_all_done_again_in_order(vulkan):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from topi.backend import Array, Backend, Launch, Place, count_compile
+from topi.backend import Array, Backend, Launch, count_compile
 from topi.cuda import codegen, scheduling
 from topi.cuda.schedule import Schedule
 from topi.cuda.scheduling import LaunchConfig, Template, launch_config
@@ -20,21 +20,13 @@ from topi.lowering.products import ProductKernel
 Words: TypeAlias = "array[int]"
 
 
-class Buffer(NamedTuple):
-    """Memory that a launch may touch. Only the emulator checks accesses against it."""
-
-    place: Place
-    itemsize: int
-    writable: bool
-
-
 class GridCall(NamedTuple):
-    """A function from `CudaBackend.load`, and its grid."""
+    """A function from `CudaBackend.load`, its grid, and the launch that it serves."""
 
     function: Any
     blocks: int
     threads: int
-    buffers: Sequence[Buffer]
+    launch: Launch
 
 
 class CudaBackend(Backend):
@@ -110,50 +102,40 @@ class _BoundLaunch:
     """One launch, with all of its arguments but the addresses and the numbers passed by value."""
 
     def __init__(self, backend: CudaBackend, launch: Launch, config: LaunchConfig) -> None:
-        self._backend, self._launch = backend, launch
-        kernel, parameters, self._operands, self._scratch = launch
-        self._template, grid, self._blocks, self._scratch_bytes, self._finishing = config
-        places = enumerate(zip(self._operands, kernel.operands))
-        self._buffers = [Buffer(x, dtype.itemsize, k in kernel.written) for k, (x, dtype) in places]
+        self._backend, self._launch, self._config = backend, launch, config
+        (kernel, parameters, operands, _), grid = launch, config.grid
         # The operands that may be 0-d inputs, each with its array's number.
         self._single = [
             (k, place.array)
-            for k, (place, itemsize, written) in enumerate(self._buffers)
-            if place.array and place.nbytes == itemsize and not written
+            for k, (place, dtype) in enumerate(zip(operands, kernel.operands))
+            if place.array and place.nbytes == dtype.itemsize and k not in kernel.written
         ]
-        if self._scratch_bytes:
-            scratch = self._scratch._replace(nbytes=self._scratch_bytes)
-            self._buffers.append(Buffer(scratch, 4, True))
         self._rest, self._later = (*grid, *parameters), (*grid._replace(tiles=0), *parameters)
         self._calls: dict[tuple[int, ...], GridCall] = {}
         if not self._single:
             self._prepare(())
 
     def _prepare(self, immediates: tuple[int, ...]) -> GridCall:
-        kernel, parameters, *_ = self._launch
-        source = _source_for(kernel, self._template, parameters, immediates)
-        buffers = [x for k, x in enumerate(self._buffers) if k not in immediates]
-        function = self._backend.compiled(source)
-        call = GridCall(function, self._blocks, self._template.threads, buffers)
+        (kernel, parameters, *_), template = self._launch, self._config.template
+        function = self._backend.compiled(_source_for(kernel, template, parameters, immediates))
+        call = GridCall(function, self._config.blocks, template.threads, self._launch)
         return self._calls.setdefault(immediates, call)
 
     def run(self, queue: Any, arrays: Sequence[Array]) -> None:
-        backend, address, scratch = self._backend, self._backend.address, 0
-        immediates: tuple[int, ...] = ()
-        if self._single:
-            immediates = tuple([k for k, number in self._single if _is_number(arrays[number])])
+        backend, address, config = self._backend, self._backend.address, self._config
+        _, _, operands, (arena, start, nbytes) = self._launch
+        immediates = tuple([k for k, number in self._single if _is_number(arrays[number])])
         call = self._calls.get(immediates) or self._prepare(immediates)
-        if self._scratch_bytes:
-            scratch = address(arrays[self._scratch.array]) + self._scratch.offset
-            if self._template.chained:  # It keeps tickets and flags there.
-                backend.zero(queue, scratch, self._scratch_bytes)
+        scratch = address(arrays[arena]) + start if nbytes else 0
+        if nbytes and config.template.chained:  # It keeps tickets and flags there.
+            backend.zero(queue, scratch, nbytes)
         words = [
             _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
-            for k, (number, offset, _) in enumerate(self._operands)
+            for k, (number, offset, _) in enumerate(operands)
         ]
         backend.launch(queue, call, array("q", (*words, scratch, *self._rest)), arrays)
-        if self._finishing:
-            call = call._replace(blocks=self._finishing)
+        if config.finishing:
+            call = call._replace(blocks=config.finishing)
             backend.launch(queue, call, array("q", (*words, scratch, *self._later)), arrays)
 
 

@@ -6,7 +6,7 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,17 +30,12 @@ _EXPLAINED_ARCH = "90"  # What `explain` compiles for where there is no GPU.
 _EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
 
 
-class _Functions(dict[int, Any]):
-    """Maps each device's number to the kernel compiled for it, and compiles on first use."""
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-
-    def __missing__(self, device: int) -> Any:
-        cuda = import_cupy().cuda
-        module = cuda.Module()
-        module.load(compile_for(self._source, cuda.Device(device).compute_capability).image)
-        return self.setdefault(device, module.get_function("kernel"))
+def _function(source: str, device: int) -> Any:
+    """Compile the kernel in `source` for the device of this number, which is current."""
+    cuda = import_cupy().cuda
+    module = cuda.Module()
+    module.load(compile_for(source, cuda.Device(device).compute_capability).image)
+    return module.get_function("kernel")
 
 
 class ForeignStream:
@@ -112,9 +107,7 @@ class Gpu(CudaBackend):
         with suppress(DispatchError):
             arch = self.hardware(None, None)["arch"].removeprefix("sm_")
         with suppress(DispatchError):  # Without NVRTC only the grid is known.
-            return (
-                f"{grid}; on sm_{arch}, {compile_for(self.source(kernel, parameters), arch).usage}"
-            )
+            grid += f"; on sm_{arch}, {compile_for(self.source(kernel, parameters), arch).usage}"
         return grid
 
     def address(self, array: Array) -> int:
@@ -239,9 +232,9 @@ class Gpu(CudaBackend):
                 self._borrowed.popleft()
             self._borrowed.append((event, foreign))
 
-    def load(self, source: str) -> _Functions:
-        functions = _Functions(source)
-        functions[self.cupy.cuda.runtime.getDevice()]
+    def load(self, source: str) -> Callable[[int], Any]:
+        functions = cache(partial(_function, source))  # Other devices compile on first use.
+        functions(self.cupy.cuda.runtime.getDevice())
         return functions
 
     def queue(self) -> tuple[int, int]:
@@ -259,6 +252,6 @@ class Gpu(CudaBackend):
         (device, stream), (functions, blocks, threads, _) = queue, call
         # The driver takes a list of the arguments' addresses, and copies them during the call.
         arguments = array("q", words.buffer_info())
-        function, address = functions[device].ptr, arguments.buffer_info()[0]
+        function, address = functions(device).ptr, arguments.buffer_info()[0]
         launch = self.cupy.cuda.driver.launchKernel
         launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0)

@@ -1,9 +1,8 @@
 """The back end of `vulkan` and `metal`: arrays in wgpu buffers, and launches as dispatches."""
 
-import itertools
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -74,14 +73,7 @@ class WgslBackend(Backend):
         return nbytes and nbytes + self.device.alignment  # Its binding begins at an aligned place.
 
     def bind(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        device, actions = self.device, list[Callable[[list[DeviceArray]], None]]()
-        bindings = device.max_bindings - 1  # One is the scratch memory's.
-        bindings = bindings if self.name == "vulkan" else min(bindings, _METAL_OPERANDS)
-        for fit, some in itertools.groupby(launches, lambda x: len(x.operands) <= bindings):
-            if fit:
-                actions.append(self._queued(some))
-            else:
-                actions += [self._pooled(x, bindings) for x in some]
+        device, actions = self.device, [*map(self._bound, launches)]
         used = {place.array for launch in launches for place in launch.operands}
 
         def run(*arrays: Array) -> None:
@@ -89,39 +81,34 @@ class WgslBackend(Backend):
                 self.upload(x) if k in used and type(x) is np.ndarray else x
                 for k, x in enumerate(arrays)
             ]
+            pending: list[Dispatch] = []
             for action in actions:
-                action(held)
+                action(held, pending)
+            device.submit(pending)
 
         return run
 
-    def _queued(self, launches: Iterable[Launch]) -> Callable[[list[DeviceArray]], None]:
-        device = self.device
-        bound = [_BoundLaunch(launch, device, self.limits) for launch in launches]
-
-        def run(arrays: list[DeviceArray]) -> None:
-            for driven, some in itertools.groupby(bound, lambda x: x.driven):
-                if driven:
-                    for one in some:
-                        one.drive(arrays)
-                else:
-                    device.submit([x for one in some for x in one.dispatches(arrays)])
-
-        return run
-
-    def _pooled(self, launch: Launch, bindings: int) -> Callable[[list[DeviceArray]], None]:
+    def _bound(self, launch: Launch) -> Callable[[Sequence[DeviceArray], list[Dispatch]], None]:
+        """Bind one launch, with its smallest operands in pools if it has too many to bind."""
+        bindings = self.device.max_bindings - 1  # One is the scratch memory's.
+        bindings = bindings if self.name == "vulkan" else min(bindings, _METAL_OPERANDS)
+        if len(launch.operands) <= bindings:
+            return _BoundLaunch(launch, self.device, self.limits)
         launch, sizes, moves = pooled(launch, bindings)
-        queued = self._queued([launch])
+        bound = self._bound(launch)
 
-        def run(given: list[DeviceArray]) -> None:
+        def run(given: Sequence[DeviceArray], pending: list[Dispatch]) -> None:
             arrays = [*given, *(self.empty((n,), UINT8) for n in reversed(sizes))]
 
             def view(place: Place) -> DeviceArray:
                 x = arrays[place.array]
                 return DeviceArray(self, x.buffer, x.offset + place.offset, (place.nbytes,), UINT8)
 
+            self.device.submit(pending)
             for own, there, _ in moves:
                 self.assign(view(there), view(own))
-            queued(arrays)
+            bound(arrays, pending)
+            self.device.submit(pending)
             for own, there, _ in (move for move in moves if move.written):
                 self.assign(view(own), view(there))
 
@@ -172,7 +159,7 @@ class _BoundLaunch:
     def __init__(self, launch: Launch, device: Device, limits: Limits) -> None:
         self._launch, self._device, self._limits = launch, device, limits
         kernel, parameters, operands, scratch = launch
-        template, self._turns, _, self.driven = launch_config(kernel, parameters, limits)
+        template, self._turns, _, self._driven = launch_config(kernel, parameters, limits)
         for place in (*operands, scratch):
             self._require_room(place.nbytes)
         if any(turn.skipped + turn.blocks * template.threads >= 2**32 for turn in self._turns):
@@ -228,38 +215,45 @@ class _BoundLaunch:
         skip = -(arrays[0].offset + scratch.offset) % self._device.alignment
         return self._binding(Place(0, scratch.offset + skip, scratch.nbytes - skip), arrays)[0]
 
-    def drive(self, arrays: Sequence[DeviceArray]) -> None:
-        """Run a loop whose time depends on data, a dispatch at a time, until it has finished."""
-        device, length = self._device, self._launch.parameters[1]
-        buffer, at, _ = self._scratch(arrays)
+    def __call__(self, arrays: Sequence[DeviceArray], pending: list[Dispatch]) -> None:
+        """Add the launch's dispatches to `pending`, or else run them after it."""
+        if not self._driven:
+            return self._add(arrays, pending)
+        self._device.submit(pending)
         for turn in self._turns:
-            steps = turn.last
-            while True:
-                device.copy(device.nothing._replace(size=STATUS_BYTES), buffer, at)
-                device.submit(self.dispatches(arrays, turn))
-                goes_on, cut = struct.unpack("<2I", device.read(buffer, at, at + STATUS_BYTES))
-                if cut:
-                    raise UnsupportedError(
-                        f"a loop within another takes more iterations than {device.name} allows "
-                        f"in one step of the outer loop, about {self._limits.iterations:,}"
-                    )
-                if turn.last == length:
-                    break
-                first = turn.last if goes_on else length
-                turn = turn._replace(first=first, last=min(first + steps, length))
+            self._drive(arrays, turn, pending)
 
-    def dispatches(self, arrays: Sequence[DeviceArray], *only: Turn) -> list[Dispatch]:
-        """The dispatches of all the launch's turns, or of `only` these."""
-        (kernel, _, operands, _), turns = self._launch, only or self._turns
+    def _drive(self, arrays: Sequence[DeviceArray], turn: Turn, pending: list[Dispatch]) -> None:
+        """Run a loop whose time depends on data, a dispatch at a time, until it has finished."""
+        device, length, steps = self._device, self._launch.parameters[1], turn.last
+        buffer, at, _ = self._scratch(arrays)
+        while True:
+            device.copy(device.nothing._replace(size=STATUS_BYTES), buffer, at)
+            self._add(arrays, pending, turn)
+            device.submit(pending)
+            goes_on, cut = struct.unpack("<2I", device.read(buffer, at, at + STATUS_BYTES))
+            if cut:
+                raise UnsupportedError(
+                    f"a loop within another takes more iterations than {device.name} allows "
+                    f"in one step of the outer loop, about {self._limits.iterations:,}"
+                )
+            if turn.last == length:
+                return
+            first = turn.last if goes_on else length
+            turn = turn._replace(first=first, last=min(first + steps, length))
+
+    def _add(self, arrays: Sequence[DeviceArray], pending: list[Dispatch], *only: Turn) -> None:
+        """Add to `pending` the dispatches of all the launch's turns, or of `only` these."""
+        kernel, _, operands, _ = self._launch
         bound = [self._binding(place, arrays) for place in operands]
         bases = tuple([skip // x.itemsize for (_, skip), x in zip(bound, kernel.operands)])
         arguments, pitch = self._arguments.get((bases, only)) or self._uploaded(bases, only)
         memory = self._scratch(arrays)
         group = self._device.bind_group([arguments, memory, *(binding for binding, _ in bound)])
-        return [
-            Dispatch(pipeline, group, k * pitch, turn.blocks, turn.first > 0)
-            for k, (pipeline, turn) in enumerate(zip(self._pipelines, turns))
-        ]
+        for k, (pipeline, turn) in enumerate(zip(self._pipelines, only or self._turns)):
+            if turn.first:  # A watchdog times each submission, so a long loop takes several.
+                self._device.submit(pending)
+            pending.append(Dispatch(pipeline, group, k * pitch, turn.blocks))
 
 
 @cache

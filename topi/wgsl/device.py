@@ -1,10 +1,9 @@
 """A Vulkan or Metal device through wgpu, which is imported when it is first needed."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from topi.backend import count_compile
@@ -35,7 +34,6 @@ class Dispatch(NamedTuple):
     group: Any  # From `Device.bind_group`.
     offset: int  # Of its arguments, in the group's first buffer.
     blocks: int
-    resumes: bool  # Whether it goes on with a loop that an earlier dispatch began.
 
 
 @cache
@@ -156,20 +154,18 @@ class Device:
             layout = self._layout(len(bindings) - 2)
             return self._device.create_bind_group(layout=layout, entries=entries)
 
-    def submit(self, dispatches: Sequence[Dispatch]) -> None:
-        """Queue `dispatches`. A watchdog times each submission, so a long loop takes several."""
-        cuts = [k for k, dispatch in enumerate(dispatches) if k and dispatch.resumes]
-        for first, last in pairwise([0, *cuts, len(dispatches)]):
-            self._submit(dispatches[first:last])
-
-    def _submit(self, dispatches: Iterable[Dispatch]) -> None:
+    def submit(self, pending: list[Dispatch]) -> None:
+        """Queue the `pending` dispatches as one submission, and empty that list."""
+        if not pending:
+            return
         with self._working():
             encoder = self._device.create_command_encoder()
             commands = encoder.begin_compute_pass()
-            for pipeline, group, offset, blocks, _ in dispatches:
+            for pipeline, group, offset, blocks in pending:
                 height = ceil(blocks, self._max_blocks)
                 commands.set_pipeline(pipeline)
                 commands.set_bind_group(0, group, [offset])
                 commands.dispatch_workgroups(ceil(blocks, height), height)
             commands.end()
             self._device.queue.submit([encoder.finish()])
+        pending.clear()

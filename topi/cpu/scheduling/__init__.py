@@ -4,7 +4,7 @@ How a scan's operations are grouped follows from the schedule, `combine`, the ex
 machine alone. Strides, fusion and the number of threads choose among loops with the same bits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,15 @@ _NAMES: dict[Any, str] = {
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
     scans.rows: "prefix",
     tiles.Tree: "tree",
+}
+_PARTITIONERS: dict[type, Callable[[Any, Request], Partition]] = {
+    MapKernel: of_map,
+    CoreKernel: of_cores,
+    ProductKernel: of_product,
+    KeyedKernel: by_key,
+    WindowKernel: in_windows,
+    QueueKernel: in_queues,
+    LeastKernel: of_least,
 }
 
 
@@ -94,21 +103,9 @@ def _kept(
 
 
 def _chosen(request: Request) -> Partition:
-    match kernel := request.kernel:
-        case MapKernel():
-            return of_map(request)
-        case CoreKernel():
-            return of_cores(kernel, request)
-        case ProductKernel():
-            return of_product(kernel, request)
-        case KeyedKernel():
-            return by_key(kernel, request)
-        case WindowKernel():
-            return in_windows(kernel, request)
-        case QueueKernel():
-            return in_queues(kernel, request)
-        case LeastKernel():
-            return of_least(kernel, request)
+    kernel = request.kernel
+    if partitioned := _PARTITIONERS.get(type(kernel)):
+        return partitioned(kernel, request)
     if cut := along_rows(request):
         return cut
     assert isinstance(kernel, ScanKernel | RecurKernel)

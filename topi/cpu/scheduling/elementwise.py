@@ -4,11 +4,11 @@ from topi.cpu.kernels import maps
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import MAP_ALGORITHMS
 from topi.cpu.scheduling.request import NARROW, Request
-from topi.lowering.kernels import INNER, LENGTH
+from topi.lowering.kernels import INNER, LENGTH, MapKernel
 from topi.lowering.schedule import Inapplicable
 
 
-def of_map(request: Request) -> Partition:
+def of_map(kernel: MapKernel, request: Request) -> Partition:
     (_, length, inner), traits, lanes = request.extents, request.traits, request.asked.lanes
     name = request.asked.algorithm or _usual(request)
     if name == "rows":

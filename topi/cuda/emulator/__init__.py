@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 from numpy.lib.array_utils import byte_bounds
 
-from topi.backend import Array
-from topi.cuda.backend import Buffer, CudaBackend, GridCall, Words
+from topi.backend import Array, Place
+from topi.cuda.backend import CudaBackend, GridCall, Words
 from topi.cuda.emulator.build import KernelLibrary, machine
 from topi.errors import OpdefError
 from topi.util.scopes import setting
@@ -46,19 +46,22 @@ class Emulator(CudaBackend):
         ctypes.memset(address, 0, nbytes)
 
     def launch(self, queue: int, call: GridCall, words: Words, arrays: Sequence[Array]) -> None:
-        library, blocks, threads, buffers = call
-        regions = array("Q", [word for buffer in buffers for word in _region(buffer, arrays)])
+        library, blocks, threads, (kernel, _, operands, scratch) = call
+        regions = array("Q")  # A `Region` of machine.h for each buffer.
+        for k, (place, dtype) in enumerate(zip(operands, kernel.operands)):
+            regions.extend([*_span(place, arrays), dtype.itemsize, k in kernel.written])
+        if scratch.nbytes:
+            regions.extend([*_span(scratch, arrays), 4, True])
         pointers = library.address, words.buffer_info()[0], regions.buffer_info()[0]
-        fault = machine()[0].emu_run(*pointers, len(buffers), blocks, threads, queue)
-        if fault:
+        launch = array("Q", [*pointers, len(regions) // 4, blocks, threads, queue])
+        if fault := machine()[0].emu_run(ctypes.c_void_p(launch.buffer_info()[0])):
             raise EmulatorError(f"{fault.decode()} (schedule {queue})")
 
 
-def _region(buffer: Buffer, arrays: Sequence[Array]) -> tuple[int, int, int, int]:
-    """Return (address, bytes, item size, writable) for the memory that `buffer` covers."""
-    place = buffer.place
+def _span(place: Place, arrays: Sequence[Array]) -> tuple[int, int]:
+    """Return the address and the size of the memory that `place` covers."""
     owner = arrays[place.array]
     low, high = byte_bounds(owner)
     if owner.flags.c_contiguous:
         low, high = low + place.offset, min(high, low + place.offset + place.nbytes)
-    return low, max(high - low, 0), buffer.itemsize, buffer.writable
+    return low, max(high - low, 0)

@@ -71,7 +71,6 @@ def machine() -> tuple[ctypes.PyDLL, bytes]:
         path = _build(folder, [*_MACHINE, *map(str, sorted(_HERE.glob("*.cpp")))])
         library = ctypes.PyDLL(str(path))
         library.emu_run.restype = ctypes.c_char_p
-        library.emu_run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_size_t] * 4
         return library, path.read_bytes()
 
 

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-// A buffer that a kernel may touch. Mirrors `_region` in __init__.py.
+// A buffer that a kernel may touch.
 struct Region {
   char* base;
   size_t bytes;
@@ -18,13 +18,13 @@ struct Region {
 struct KernelLibrary {
   void (*entry)(const void* args);
   char *shared, *shared_end;
+  size_t shared_bytes() const { return shared_end - shared; }
 };
 
+// `Emulator.launch` in __init__.py fills this in.
 struct Launch {
-  void (*entry)(const void* args);
+  const KernelLibrary* kernel;
   const void* args;
-  char* shared;
-  size_t shared_bytes;
   const Region* regions;
   size_t num_regions, blocks, threads, seed;
 };

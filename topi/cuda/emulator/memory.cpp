@@ -118,8 +118,8 @@ inline void check(const void* pointer, size_t bytes, size_t alignment, Access ac
   if (static_cast<char*>(__builtin_frame_address(0)) < running.stack + STACK_RESERVE) {
     fail("the kernel needs more than %zu bytes of stack", STACK_BYTES - STACK_RESERVE);
   }
-  if (holds(launch->shared, launch->shared_bytes, address, bytes)) {
-    check_shared(address - launch->shared, bytes, access);
+  if (holds(launch->kernel->shared, launch->kernel->shared_bytes(), address, bytes)) {
+    check_shared(address - launch->kernel->shared, bytes, access);
   } else {
     check_global(address, bytes, alignment, access);
   }

@@ -73,7 +73,7 @@ void pause_thread() { switch_context(fiber->paused, scheduler); }
 
 void fiber_main() {
   if (__builtin_setjmp(fiber->home)) {
-    launch->entry(launch->args);
+    launch->kernel->entry(launch->args);
     --block->unfinished;
     idle_polls = 0;
   }
@@ -119,8 +119,8 @@ bool admit(Block& b, unsigned index) {
   b.unfinished = launch->threads;
   b.at_barrier = b.asleep_until = b.votes = 0;
   memset(b.at_shuffle, 0, sizeof b.at_shuffle);
-  b.shared.resize(launch->shared_bytes);
-  b.cells.assign(launch->shared_bytes, Cell{});
+  b.shared.resize(launch->kernel->shared_bytes());
+  b.cells.assign(launch->kernel->shared_bytes(), Cell{});
   b.ready.clear();
   release_all(b);
   return true;
@@ -128,9 +128,9 @@ bool admit(Block& b, unsigned index) {
 
 // Runs the threads of a block until it ends, sleeps or gives way.
 void run_slice(Block& b) {
-  if (block != &b && launch->shared_bytes) {
-    if (block) memcpy(block->shared.data(), launch->shared, launch->shared_bytes);
-    memcpy(launch->shared, b.shared.data(), launch->shared_bytes);
+  if (block != &b && !b.shared.empty()) {
+    if (block) memcpy(block->shared.data(), launch->kernel->shared, b.shared.size());
+    memcpy(launch->kernel->shared, b.shared.data(), b.shared.size());
   }
   block = &b;
   for (slice_over = false; !slice_over && !b.ready.empty() && !message[0];) {
@@ -204,12 +204,8 @@ void before_publish() {
 extern "C" {
 
 // Runs a launch. Returns a description of its first fault, or an empty string.
-const char* emu_run(const KernelLibrary* program, const void* args, const Region* regions,
-                    size_t num_regions, size_t blocks, size_t threads, size_t seed) {
-  const size_t shared_bytes = program->shared_end - program->shared;
-  const Launch next = {program->entry, args,   program->shared, shared_bytes, regions,
-                       num_regions,    blocks, threads,         seed};
-  launch = &next;
+const char* emu_run(const Launch* next) {
+  launch = next;
   random_state = launch->seed;
   // Every fourth seed has few resident blocks, where waiting for one that has not begun would hang.
   resident = launch->seed % 4 == 3 ? 1 + random_below(3) : MAX_RESIDENT;
