@@ -14,6 +14,7 @@ from topi.gpu.products import Product
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from topi.ir.scalar import Scalar, const
+from topi.lowering.exponentials import formula
 from topi.lowering.kernels import Kernel, ScanKernel
 from topi.lowering.products import ProductKernel
 from topi.wgsl import elementary
@@ -116,7 +117,8 @@ def _elementary(code: Source, nodes: Iterable[Scalar]) -> None:
     while pending:
         x = pending.pop()
         if x.op in elementary.FUNCTIONS and (name := f"{x.op}_{short_name(x.dtype)}") not in added:
-            result, type_ = elementary.expression(x.op, x.dtype), value_type(x.dtype)
+            result = formula(elementary.FUNCTIONS[x.op], *(y.dtype for y in x.args))
+            type_ = value_type(x.dtype)
             given = ", ".join(f"{type_} x{k}" for k in range(len(x.args)))
             code.formulas(name, given, type_, [result])
             pending += scalar.walk([result])

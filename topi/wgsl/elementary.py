@@ -1,4 +1,4 @@
-"""The exponential and its kin as scalar expressions, for float32 and float64.
+"""Each transcendental function as a scalar expression, for float32 and float64.
 
 WGSL lacks half of them. Vulkan allows the others an error of 2**-11, leaves their edge cases open,
 and does not define them for float64 at all. These need only sums and products that round.
@@ -6,6 +6,7 @@ and does not define them for float64 at all. These need only sums and products t
 
 import math
 from collections.abc import Callable
+from decimal import Context
 from fractions import Fraction
 from functools import cache
 from typing import Any
@@ -15,60 +16,20 @@ import numpy as np
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maths import copysign, isfinite, isnan, sqrt, where
 from topi.ir import scalar
-from topi.ir.dtypes import FLOAT32, DType
-from topi.ir.scalar import Scalar
-from topi.lowering.legalize import expanded
-from topi.wgsl import precise
-from topi.wgsl.precise import LN2, LN10, PI, Pair, exp_of, log_of, quarter_turns, series
+from topi.lowering import exponentials
+from topi.lowering.exponentials import by_dtype, head_and_tail, polynomial
+from topi.wgsl.precise import PI, Pair, exp_of, log_of, quarter_turns, split
 
 INF, NAN = math.inf, math.nan
-
-
-@cache
-def expression(op: str, dtype: DType) -> Scalar:
-    """Build the legalized formula of `op` in variables x0 and x1. It may call other `FUNCTIONS`."""
-    function = FUNCTIONS[op]
-    operands = [scalar.variable("x", k, dtype) for k in range(function.__code__.co_argcount)]
-    return expanded([function(*operands)])[0]
-
-
-def _by_dtype(x: Any, single: Any, double: Any) -> Any:
-    return single if x.dtype == FLOAT32 else double
 
 
 def _is_negative(x: Any) -> Any:
     return copysign(1, x) < 0
 
 
-def _expm1(x: Any) -> Any:
-    info = np.finfo(x.dtype)
-    bounded = maths.clip(x, -(info.nmant + 3) * math.log(2), (info.maxexp + 0.25) * math.log(2))
-    k, r, tail = precise.reduced(Pair(bounded, 0))
-    half = precise.power_of_two(k - 1, x.dtype)
-    return where(isnan(x), x, copysign(((half - 0.5) + half * r + half * tail) * 2, x))
-
-
-def _at_edges(x: Any, logarithm: Any) -> Any:
-    return where((x > 0) & (x < INF), logarithm, where(x == 0, -INF, where(x < 0, NAN, x)))
-
-
-def _log(x: Any) -> Any:
-    """Compute log(x) as k ln 2 + 2 atanh(t / (2 + t)), where x = 2**k * (1 + t)."""
-    k, t = precise.split(x)
-    s, half_square = t / (t + 2), t * t * 0.5
-    odd = s * s * series(s * s, [2 / (2 * n + 3) for n in range(_by_dtype(x, 4, 10))])
-    head, rest = Pair.short(LN2, x.dtype)
-    return _at_edges(x, k * head + (t - (half_square - (s * (half_square + odd) + k * rest))))
-
-
-def _log1p(x: Any) -> Any:
-    total = x + 1
-    lost = where(isfinite(total) & (total > 0), (x - (total - 1)) / total, 0)
-    return where(total == 1, x, maths.log(total) + lost)
-
-
-def _log_to(base: Fraction) -> Callable[[Any], Any]:
-    return lambda x: _at_edges(x, (log_of(x) * Pair.of(1 / base, x.dtype)).rounded())
+def _log_to(base: int) -> Callable[[Any], Any]:
+    scale = 1 / Fraction(Context(prec=50).ln(base))
+    return lambda x: exponentials.log_at_edges(x, (log_of(x) * Pair.of(scale, x.dtype)).rounded())
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -84,9 +45,9 @@ def _power(x: Any, y: Any) -> Any:
 
 def _sine_and_cosine(r: Any) -> tuple[Any, Any]:
     """The sine and the cosine of an angle `r` of at most pi / 4."""
-    z, terms = r * r, range(_by_dtype(r, 4, 8))
-    sine = r - r * z * series(z, [(-1) ** n / math.factorial(2 * n + 3) for n in terms])
-    cosine = z * z * series(z, [(-1) ** n / math.factorial(2 * n + 4) for n in terms])
+    z, terms = r * r, range(by_dtype(r, 4, 8))
+    sine = r - r * z * polynomial(z, [(-1) ** n / math.factorial(2 * n + 3) for n in terms])
+    cosine = z * z * polynomial(z, [(-1) ** n / math.factorial(2 * n + 4) for n in terms])
     return sine, 1 - (z * 0.5 - cosine)
 
 
@@ -115,11 +76,11 @@ def _arctan2(y: Any, x: Any) -> Any:
     # The angle is some eighths of a turn, and the arctangent of a t that is under 1 / 2.
     far = ratio > 0.5
     t = where(far, (ratio - 1) / (ratio + 1), ratio)
-    terms = [(-1) ** n / (2 * n + 3) for n in range(_by_dtype(x, 11, 25))]
-    eighths, rest = far.astype(x.dtype), t - t * (t * t) * series(t * t, terms)
+    terms = [(-1) ** n / (2 * n + 3) for n in range(by_dtype(x, 11, 25))]
+    eighths, rest = far.astype(x.dtype), t - t * (t * t) * polynomial(t * t, terms)
     for mirrored, about in ((steep, 2), (_is_negative(x), 4)):
         eighths, rest = where(mirrored, about - eighths, eighths), where(mirrored, -rest, rest)
-    head, tail = Pair.short(PI / 4, x.dtype)
+    head, tail = head_and_tail(PI / 4, x.dtype)
     return where(isnan(x) | isnan(y), NAN, copysign(eighths * head + (eighths * tail + rest), y))
 
 
@@ -141,11 +102,6 @@ def _sinh(x: Any) -> Any:
 def _cosh(x: Any) -> Any:
     e = maths.exp(abs(x))
     return where(abs(x) < 80, (e + 1 / e) * 0.5, _half_exp(abs(x)))
-
-
-def _tanh(x: Any) -> Any:
-    t = maths.expm1(maths.minimum(abs(x), 22) * 2)
-    return copysign(where(abs(x) < 1, t / (t + 2), 1 - 2 / (t + 2)), x)
 
 
 def _log_or_twice(size: Any, excess: Any) -> Any:
@@ -182,11 +138,11 @@ def _erfc_terms(degree: int) -> list[float]:
 
 def _erf(x: Any) -> Any:
     size, scale = maths.minimum(abs(x), 6), 2 / math.sqrt(math.pi)
-    terms = range(1, _by_dtype(x, 11, 19))
+    terms = range(1, by_dtype(x, 11, 19))
     near = [scale - 1, *(scale * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms)]
-    scaled = series((13 * size - 33) / (5 * size + 15), _erfc_terms(_by_dtype(x, 7, 16)))
+    scaled = polynomial((13 * size - 33) / (5 * size + 15), _erfc_terms(by_dtype(x, 7, 16)))
     far = 1 - maths.exp(-size * size) * scaled
-    return copysign(where(size < 1, size + size * series(size * size, near), far), x)
+    return copysign(where(size < 1, size + size * polynomial(size * size, near), far), x)
 
 
 # B(2n) / (2n (2n - 1)), of Stirling's series.
@@ -205,14 +161,14 @@ def _lgamma(x: Any) -> Any:
     size = abs(x)
     steps = maths.rint(size)
     t = size - steps
-    terms = [(-1) ** k * _zeta_less_one(k) / k for k in range(2, _by_dtype(x, 13, 28))]
+    terms = [(-1) ** k * _zeta_less_one(k) / k for k in range(2, by_dtype(x, 13, 28))]
     product: Any = where(steps == 0, size * (1 + size), where(steps == 1, size, 1))
     for n in range(2, 10):
         product = product * where(steps > n, t + n, 1)
     small = steps <= 10
     logarithm = maths.log(where(small, product, size))
-    near = t * series(t, [1 - np.euler_gamma, *terms]) + where(steps < 2, -logarithm, logarithm)
-    tail = series(1 / (size * size), _STIRLING[: _by_dtype(x, 3, 7)]) / size
+    near = t * polynomial(t, [1 - np.euler_gamma, *terms]) + where(steps < 2, -logarithm, logarithm)
+    tail = polynomial(1 / (size * size), _STIRLING[: by_dtype(x, 3, 7)]) / size
     far = (size - 0.5) * (logarithm - 1) + (tail + (math.log(2 * math.pi) - 1) / 2)
     positive = where(small, near, far)
     reflected = -maths.log(abs(maths.sin(t * math.pi)) * (size / math.pi)) - positive
@@ -221,12 +177,10 @@ def _lgamma(x: Any) -> Any:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "exp": lambda x: where(isnan(x), x, exp_of(Pair(x, 0))),
-    "expm1": _expm1,
-    "log": _log,
-    "log1p": _log1p,
-    "log2": _log_to(LN2),
-    "log10": _log_to(LN10),
+    **exponentials.FUNCTIONS,
+    "log": lambda x: exponentials.log_at_edges(x, exponentials.log_of_parts(*split(x), 0)),
+    "log2": _log_to(2),
+    "log10": _log_to(10),
     "power": _power,
     "sin": lambda x: _odd(_turned(x, 0), x),
     "cos": lambda x: _turned(x, 1),
@@ -237,7 +191,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arctan2": _arctan2,
     "sinh": _sinh,
     "cosh": _cosh,
-    "tanh": _tanh,
     "arcsinh": _arcsinh,
     "arccosh": _arccosh,
     "arctanh": _arctanh,

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from decimal import Context
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from topi.computes.elementwise.maths import clip, where
-from topi.ir.dtypes import FLOAT32, INT64, UINT64, DType
+from topi.ir.dtypes import INT64, UINT64, DType
 from topi.ir.scalar import const, make
+from topi.lowering import exponentials
+from topi.lowering.exponentials import LN2, bits_of, by_dtype, float_of, head_and_tail, polynomial
 
 
 def _arccot(n: int, bits: int = 1400) -> Fraction:
@@ -24,15 +24,6 @@ def _arccot(n: int, bits: int = 1400) -> Fraction:
 
 
 PI = 16 * _arccot(5) - 4 * _arccot(239)  # Machin's formula, to more bits than any float has.
-LN2, LN10 = (Fraction(Context(prec=50).ln(n)) for n in (2, 10))
-
-
-def _bits(x: Any) -> Any:
-    return make("bitcast", x, dtype=np.dtype(f"i{x.dtype.itemsize}"))
-
-
-def _float(bits: Any) -> Any:
-    return make("bitcast", bits, dtype=np.dtype(f"f{bits.dtype.itemsize}"))
 
 
 class Pair(NamedTuple):
@@ -45,13 +36,6 @@ class Pair(NamedTuple):
     def of(cls, number: Fraction, dtype: DType) -> Pair:
         high = float(dtype.type(float(number)))
         return cls(const(high, dtype), const(float(number - Fraction(high)), dtype))
-
-    @classmethod
-    def short(cls, number: Fraction, dtype: DType) -> Pair:
-        """Split `number`, under 1, so that its high part times a float's exponent is exact."""
-        scale = 2 ** (np.finfo(dtype).nmant - np.finfo(dtype).nexp)
-        high = Fraction(round(number * scale), scale)
-        return cls(float(high), float(number - high))
 
     @classmethod
     def sum(cls, a: Any, b: Any) -> Pair:
@@ -79,55 +63,30 @@ class Pair(NamedTuple):
 
 
 def _halves(x: Any) -> tuple[Any, Any]:
-    head = _float(_bits(x) & -(1 << (np.finfo(x.dtype).nmant + 2) // 2))
+    head = float_of(bits_of(x) & -(1 << (np.finfo(x.dtype).nmant + 2) // 2))
     return head, x - head
 
 
-def series(x: Any, coefficients: Sequence[float]) -> Any:
-    """Evaluate at `x` the polynomial with these `coefficients`, lowest power first."""
-    total: Any = float(coefficients[-1])
-    for c in reversed(coefficients[:-1]):
-        total = total * x + float(c)
-    return total
-
-
-def power_of_two(k: Any, dtype: DType) -> Any:
-    return _float((k + (np.finfo(dtype).maxexp - 1)) << np.finfo(dtype).nmant)
-
-
-def reduced(x: Pair) -> tuple[Any, Any, Any]:
-    """(k, r, tail), with exp(x) = 2**k * (1 + r + tail) and a `tail` much smaller than `r`."""
-    dtype = x.high.dtype
-    rounder = const(1.5 * 2 ** np.finfo(dtype).nmant, dtype)  # Its last place is 1.
-    shifted = x.high * (1 / math.log(2)) + rounder
-    k, (head, rest) = shifted - rounder, Pair.short(LN2, dtype)
-    r, lost = Pair.sum(x.high - k * head, x.low - k * rest)
-    terms = [1 / math.factorial(n) for n in range(2, 9 if dtype == FLOAT32 else 15)]
-    return _bits(shifted) - _bits(rounder), r, r * r * series(r, terms) + (lost + lost * r)
-
-
 def exp_of(x: Pair) -> Any:
+    """The exponential, so nearly rounded correctly that exact powers come out exact."""
     dtype, info = x.high.dtype, np.finfo(x.high.dtype)
-    bounded = clip(x.high, (info.minexp - info.nmant - 3) * math.log(2), info.maxexp * 0.7)
-    k, r, tail = reduced(Pair(bounded, where(bounded == x.high, x.low, const(0, dtype))))
-    whole = 1 + r
-    half = k >> 1  # Two factors reach both the subnormals and infinity.
-    scaled = (whole + ((r - (whole - 1)) + tail)) * power_of_two(half, dtype)
-    return scaled * power_of_two(k - half, dtype)
-
-
-def _unpacked(x: Any) -> Any:
-    """Return the bits of a positive `x`, with a subnormal normalized to an exponent under 1."""
-    digits, bits = np.finfo(x.dtype).nmant, _bits(x)
-    subnormal = _bits(bits.astype(x.dtype)) - ((np.finfo(x.dtype).maxexp + digits - 2) << digits)
-    return where(bits < 1 << digits, subnormal, bits)
+    high = clip(x.high, (info.minexp - info.nmant - 3) * math.log(2), info.maxexp * 0.7)
+    k, bits = exponentials.multiple_of_ln2(high, 2 * (info.maxexp - 1))
+    head, rest = head_and_tail(LN2, dtype)
+    r, lost = Pair.sum(high - k * head, where(high == x.high, x.low, 0) - k * rest)
+    terms = [1 / math.factorial(n) for n in range(2, by_dtype(r, 9, 15))]
+    whole, tail = 1 + r, r * r * polynomial(r, terms) + (lost + lost * r)
+    # Two factors reach both the subnormals and infinity.
+    first, second = map(exponentials.power_of_two, (bits >> 1, bits - (bits >> 1)))
+    return (whole + ((r - (whole - 1)) + tail)) * first * second
 
 
 def split(x: Any) -> tuple[Any, Any]:
-    """(k, t), with x = 2**k * (1 + t) and 1 + t from sqrt(1/2) to sqrt(2), for a positive `x`."""
-    bits, digits = _unpacked(x), np.finfo(x.dtype).nmant
-    k = (bits - _bits(const(math.sqrt(0.5), x.dtype))) >> digits
-    return k.astype(x.dtype), _float(bits - (k << digits)) - 1
+    """`exponentials.split`, also of a subnormal, which a device may take for 0 in any product."""
+    info, one = np.finfo(x.dtype), const(1, x.dtype)
+    subnormal, scaled = x < float(info.tiny), float_of(bits_of(x) | bits_of(one)) - one
+    k, t = exponentials.split(where(subnormal, scaled, x))
+    return where(subnormal, k + info.minexp, k), t
 
 
 def log_of(x: Any) -> Pair:
@@ -138,9 +97,9 @@ def log_of(x: Any) -> Pair:
     back = Pair.product(high, below.high)
     s = Pair(high, ((t - back.high) - back.low - high * below.low) / below.high)
     square = s * s
-    terms = [2 / (2 * n + 5) for n in range(5 if dtype == FLOAT32 else 11)]
-    third = Pair.of(Fraction(2, 3), dtype) + Pair(square.high * series(square.high, terms), 0)
-    head = Pair.short(LN2, dtype).high
+    terms = [2 / (2 * n + 5) for n in range(by_dtype(x, 5, 11))]
+    third = Pair.of(Fraction(2, 3), dtype) + Pair(square.high * polynomial(square.high, terms), 0)
+    head = head_and_tail(LN2, dtype)[0]
     total = Pair(k * head, 0) + Pair(2 * s.high, 2 * s.low) + s * square * third
     total += Pair.of(LN2 - Fraction(head), dtype) * Pair(k, 0)
     return Pair.sum(*total)
@@ -151,7 +110,7 @@ def quarter_turns(x: Any) -> tuple[Any, Any]:
 
     This is Payne and Hanek's reduction: only 192 bits of 2 / pi affect r and n's last two bits.
     """
-    info, bits = np.finfo(x.dtype), _bits(x).astype(UINT64)
+    info, bits = np.finfo(x.dtype), bits_of(x).astype(UINT64)
     significand = (bits & (2**info.nmant - 1)) | 2**info.nmant
     # The bits of 2 / pi that only add whole turns, and 64 zeros that go before them.
     skipped = (bits >> info.nmant) - (info.maxexp + info.nmant + 1 - 64)

@@ -1,12 +1,13 @@
 """Each legalized operation as IR. The rarer functions of float64 values are calls of libm."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
-
-from topi.cpu.llvm import transcendentals, via_double
+from topi.cpu.llvm import via_double
 from topi.cpu.llvm.builder import BINARY, Value, Variable, type_text
-from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
+from topi.ir import DType, scalar
+from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT16, UINT64
+from topi.lowering import exponentials
 
 _INTRINSICS = {"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 
@@ -23,14 +24,26 @@ def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
         return b.where(*args)
     if op in _OWN:
         return _OWN[op](*args)
+    if op in exponentials.FUNCTIONS:
+        return _expanded(exponentials.FUNCTIONS[op], args)
     args = b.alike(*args)
     if dtype != FLOAT32 or op not in via_double.FUNCTIONS:
         return _library(op, args)
-    quick = via_double.FUNCTIONS[op](*(x.astype(FLOAT64) for x in args)).astype(FLOAT32)
+    quick = _expanded(via_double.FUNCTIONS[op], [x.astype(FLOAT64) for x in args]).astype(FLOAT32)
     result, declined = Variable(quick), quick.ne(quick)
     with b.if_(declined.any()):
         result.set(b.where(declined, _library(op, args), quick))
     return result.get()
+
+
+def _expanded(function: Callable[..., Any], args: Sequence[Value]) -> Value:
+    """Emit the formula that `function` gives on scalars, with `args` for its operands."""
+    b, known = args[0].builder, dict(zip(scalar.variables("x", args), args))
+    for x in scalar.walk([exponentials.formula(function, *(x.dtype for x in args))]):
+        if x.op != "var":
+            operands = [known[y] for y in x.args]
+            known[x] = apply(x.op, x.dtype, operands) if operands else b.const(x.value, x.dtype)
+    return known[x]
 
 
 def _library(op: str, args: Sequence[Value]) -> Value:
@@ -59,11 +72,6 @@ _OWN: dict[str, Callable[..., Value]] = {
     "bitwise_not": lambda x: ~x,
     "index_divide": _index_divide,
     "from_float16": lambda bits: bits.view(FLOAT16).astype(FLOAT32),
-    "to_float16": lambda x: x.astype(FLOAT16).view(np.dtype("uint16")),
-    "multiply_add": transcendentals.fma,
-    "exp": transcendentals.exp,
-    "expm1": transcendentals.expm1,
-    "tanh": transcendentals.tanh,
-    "log": transcendentals.log,
-    "log1p": transcendentals.log1p,
+    "to_float16": lambda x: x.astype(FLOAT16).view(UINT16),
+    "multiply_add": lambda *args: args[0].builder.intrinsic("fmuladd", *args),
 }
