@@ -11,7 +11,7 @@ from topi.ir import Dim, Map, Scalar, Shape, Tensor, Values, ranges, scalar, siz
 from topi.ir.scalar import ReadMode
 from topi.ir.stages import Failure
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Tensor | Scalar)
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
