@@ -117,20 +117,17 @@ def _map(stage: Map, batch: Batch) -> Outputs:
     before = [atom.label.axis + 1 for x in read.args[:axis] for atom in x.free]
     axis = len(stage.shape) if 0 < axis == len(read.args) else max(before, default=0)
     shape = inserted(stage.shape, axis, batch.size)
-    moved = {
-        atom: sizes.index(k + (k >= axis)) for k, atom in enumerate(ranges.extents_of(stage.shape))
-    }
+    atoms = enumerate(ranges.extents_of(stage.shape))
+    moved = {atom: sizes.index(k + (k >= axis)) for k, atom in atoms}
     (body,) = _formulas([stage.body], batch, of_size(ranges.indices(shape)[axis]), moved)
     return [Batched(stage.replace(shape=shape, body=body).output(), axis)]
 
 
 def _concat(stage: Concat, batch: Batch) -> Outputs:
     axis = batch.axis_of(stage.pieces)
-    joined = Concat.of(
-        tuple(batch.along(x, axis) for x in stage.pieces),
-        stage.axis + (stage.axis >= axis),
-        inserted(stage.shape, axis, batch.size),
-    )
+    pieces = tuple(batch.along(x, axis) for x in stage.pieces)
+    shape = inserted(stage.shape, axis, batch.size)
+    joined = Concat.of(pieces, stage.axis + (stage.axis >= axis), shape)
     return [Batched(joined.output(), axis)]
 
 
@@ -188,9 +185,8 @@ def _fed_formulas(loop: Loop, batch: Batch, axis: int) -> Loop:
     # An element of a fold is a state too, so the state carries the further ones along.
     combine = attrs.evolve(loop.combine, dtypes=(*loop.combine.dtypes, *(x.dtype for x in late)))
     start = (*loop.start, *(zeros(loop.final_shape, x.dtype) for x in late))
-    return loop.replace(
-        start=start, elements=tuple(elements), update=(*update, *late), combine=combine
-    )
+    update = (*update, *late)
+    return loop.replace(start=start, elements=tuple(elements), update=update, combine=combine)
 
 
 def _fed_graph(loop: Loop, batch: Batch, axis: int) -> Loop:
@@ -258,11 +254,9 @@ def _extern(stage: Extern, batch: Batch) -> Outputs:
     """Batch an extern: one call for all examples if it is `batchable`, else one call for each."""
     whole = getattr(stage.fn, "batchable", False)
     varies = tuple(whole or x in batch.known for x in stage.operands)
-    new = Extern.of(
-        stage.fn if whole else _Each(stage.fn, varies),
-        tuple(batch.along(x, 0) if own else x for x, own in zip(stage.operands, varies)),
-        tuple(TensorType((batch.size, *t.shape), t.dtype) for t in stage.types),
-    )
+    operands = tuple(batch.along(x, 0) if own else x for x, own in zip(stage.operands, varies))
+    types = tuple(TensorType((batch.size, *t.shape), t.dtype) for t in stage.types)
+    new = Extern.of(stage.fn if whole else _Each(stage.fn, varies), operands, types)
     return [Batched(x, 0) for x in new.outputs]
 
 
@@ -328,17 +322,12 @@ class _BatchedRule:
     ) -> list[Tensor | None]:
         batch = Batch(results[0].shape[self.result_axes[0]])
 
-        def examples(tensors: Sequence[Any], axes: Sequence[int | None]) -> tuple[Any, ...]:
-            return tuple(
-                x if x is None or axis is None else batch.example(x, axis)
-                for x, axis in zip(tensors, axes)
-            )
+        def example(x: Any, axis: int | None) -> Any:
+            return x if x is None or axis is None else batch.example(x, axis)
 
-        terms = self.rule(
-            examples(operands, self.operand_axes),
-            examples(results, self.result_axes),
-            examples(cotangents, self.result_axes),
-        )
+        operands = tuple(map(example, operands, self.operand_axes))
+        results = tuple(map(example, results, self.result_axes))
+        terms = self.rule(operands, results, tuple(map(example, cotangents, self.result_axes)))
         batch.rewrite(x for x in terms if x is not None)
 
         def joined(term: Tensor, axis: int | None) -> Any:

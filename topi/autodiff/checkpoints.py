@@ -14,7 +14,7 @@ from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.loops import reduction
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.views import expand_dims, without
-from topi.ir import Dim, Loop, Shape, Tensor, Tensors, ranges, scalar, sizes
+from topi.ir import Dim, Loop, Map, Shape, Tensor, Tensors, ranges, scalar, sizes
 
 CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
 
@@ -104,13 +104,9 @@ class Chunks:
         """Return a mask of chunk positions, false in padding and the last `spare` on `axes`."""
         outer = [n if k in axes else 1 for k, n in enumerate(self.outer)]
         inner = [n if k in axes else 1 for k, n in zip(self.axes, self.inner)]
-        return mapped(
-            (*outer, *inner),
-            lambda at: scalar.all_of(
-                scalar.at_least_zero(self.stage.shape[k] - 1 - spare - self._position(k, at))
-                for k in axes
-            ),
-        )
+        at, lengths = ranges.indices((*outer, *inner)), self.stage.shape
+        tests = (scalar.at_least_zero(lengths[k] - 1 - spare - self._position(k, at)) for k in axes)
+        return Map.of((*outer, *inner), scalar.all_of(tests)).output()
 
 
 def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
@@ -120,12 +116,8 @@ def _grouped_axis(stage: Loop, varying: Sequence[Tensor]) -> int | None:
     """
     rank = max(x.ndim for x in stage.update)
     large = [x for x in varying if x.ndim - len(stage.shape) >= rank]
-    shared = (
-        k
-        for k, n in reversed(list(enumerate(stage.shape)))
-        if not sizes.same(n, 1) and any(sizes.same(x.shape[k], 1) for x in large)
-    )
-    return next(shared, None)
+    long = (k for k, n in enumerate(stage.shape) if not sizes.same(n, 1))
+    return max((k for k in long if any(sizes.same(x.shape[k], 1) for x in large)), default=None)
 
 
 def gradient(step: BackwardStep, sweep: Sweep) -> Terms:

@@ -107,9 +107,8 @@ class _Window(NamedTuple):
 
 def _window(position: Dim, extents: Mapping[Atom, Dim]) -> _Window | None:
     """Return `position` as the cheapest `_Window`, or None unless linear in at most two indices."""
-    steps = {
-        a: sizes.terms_of(position).get((a,), 0) for a in extents if a in sizes.leaves(position)
-    }
+    moving = [atom for atom in extents if atom in sizes.leaves(position)]
+    steps = {atom: sizes.terms_of(position).get((atom,), 0) for atom in moving}
     rest = position - sizes.total(step * sizes.of_atom(atom) for atom, step in steps.items())
     if len(steps) > 2 or not sizes.leaves(rest).isdisjoint(extents):
         return None
@@ -146,9 +145,8 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
     new: dict[Atom, Dim] = dict.fromkeys(ranges.extents_of(shape).keys() - old.keys(), 0)
     new |= {atom: variable(summed, n) for atom, n in old.items() if atom not in used}
     found, hits = {}, []  # Where each element of the cotangent lies among the totals.
-    for window, position, j, n in zip(
-        windows, positions, ranges.indices(tensor.shape), tensor.shape
-    ):
+    own = ranges.indices(tensor.shape)
+    for window, position, j, n in zip(windows, positions, own, tensor.shape):
         (reach, phases, taps), offset = window.extents, window.indices(0, 0, 0)
         first = ranges.substitute(position, new | offset)
         # A window that runs into padding is solved for the tensor's own positions, and no others.
@@ -172,9 +170,8 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint) -> Tensor | None:
     term = _masked(term, [x for x in masks if x not in after], adjoint.guard is not TRUE)
     # A depthwise filter has few totals, of long sums over an image that each total reads anew.
     reads = (x for x in scalar.walk([term]) if x.op == "read" and kept.keys() <= x.free)
-    by_rows = (
-        not slides and len(summed) > 1 and any(len(x.args[-1].free) > 1 for x in reads if x.args)
-    )
+    reads_window = any(len(x.args[-1].free) > 1 for x in reads if x.args)
+    by_rows = not slides and len(summed) > 1 and reads_window
     totals = maths.cast(_summed(term, kept, summed, by_rows), tensor.dtype)
     if after:
         (mask,), _ = axes.laid_out([scalar.all_of(after)], kept, {})

@@ -30,9 +30,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
             "while_loop; use forward mode, or a sum with by= over the rows of the entries"
         )
     # The maps along the axis are made anew, so it is their own inputs that get the cotangents.
-    behind = (
-        graphs.walk(stage.elements) if endless else (x.stage for x in stage.elements if not ragged)
-    )
+    broadcasts = [] if ragged else [x.stage for x in stage.elements]
+    behind = graphs.walk(stage.elements) if endless else broadcasts
     maps = [x for x in behind if isinstance(x, Map) and _has_length(x, axis, length)]
     shorter: dict[Stage, Tensors] = {}
     if endless or not (nested or ragged or ranges.nonnegative(_FEW_STEPS - length)):

@@ -15,11 +15,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     """Return (input, cotangent) pairs for a keyed or windowed sum or the like. None for others."""
     if not (stage.combine and stage.on_scalars):
         return None
-    given = {
-        k: maths.cast(g, x.dtype)
-        for k, (g, x) in enumerate(zip(cotangents, stage.start))
-        if g is not None
-    }
+    pairs = enumerate(zip(cotangents, stage.start))
+    given = {k: g.astype(x.dtype) for k, (g, x) in pairs if g is not None}
     used = {_operation(stage, k) for k in given}
     if stage.is_reduction and used <= {"add", "maximum", "minimum", "last"}:
         return (term for k, g in given.items() for term in _shared_out(stage, k, g))

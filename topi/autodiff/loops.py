@@ -125,13 +125,9 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         return _sum(terms, state[k])
 
     following = known(steps.moved(at, 1))
-    totals = _affine_scan(
-        {key: Adjoint(*scalar.replace(entry, following)) for key, entry in jacobian.items()},
-        {k: direct(k) for k in components},
-        stage.shape,
-        steps.axis,
-        not stage.reverse,
-    )
+    matrix = {key: Adjoint(*scalar.replace(entry, following)) for key, entry in jacobian.items()}
+    vector = {k: direct(k) for k in components}
+    totals = _affine_scan(matrix, vector, stage.shape, steps.axis, not stage.reverse)
 
     seeds = dict(zip(components, variables("seed", (state[k] for k in components))))
     found = adjoints((stage.update[k], Adjoint(seed)) for k, seed in seeds.items())
@@ -144,10 +140,8 @@ def _scan_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     first = (*row[: steps.axis], steps.length - 1 if stage.reverse else 0, *row[steps.axis :])
     for j in (j for j in components if stage.start[j] in sweep.active):
         entries = {k: x for (i, k), x in jacobian.items() if i == j and seeded}
-        terms = [
-            Adjoint(times(x.value, totals[k].at(first, "padded")), x.guard).total
-            for k, x in entries.items()
-        ]
+        firsts = {k: totals[k].at(first, "padded") for k in entries}
+        terms = [Adjoint(times(x.value, firsts[k]), x.guard).total for k, x in entries.items()]
         if exclusive and (g := running[j]) is not None:
             terms.append(g.at(first, "padded"))
         (stepped,) = scalar.replace([_sum(terms, state[j])], known(first))
@@ -230,10 +224,8 @@ def recur_gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         read = [x for x in tensors if any(x.var in y.free for y in update)] or [steps.late[0]]
         state = variables("state", carried)
         names = dict(zip(carried, state)) | dict(zip(read, variables("late", read)))
-        start = [
-            finals[k] if k in finals else broadcast_to(zero, stage.final_shape)
-            for k, zero in zip(components, zeros)
-        ]
+        blanks = (broadcast_to(zero, stage.final_shape) for zero in zeros)
+        start = [finals.get(k, blank) for k, blank in zip(components, blanks)]
         backward = Loop.of(
             shape=stage.shape,
             elements=tuple(tensors[x] for x in read),
@@ -273,13 +265,8 @@ def _affine_scan(
     entries = {at: x.value if x.guard is linked else x.total for at, x in matrix.items()}
     masked = any(x.guard is not linked for x in matrix.values())  # Its zeros must win too.
     pattern = _closure(set(entries))
-    ones = {
-        (k, k): entries[k, k]
-        for k in vector
-        if (k, k) in entries
-        and is_one(entries[k, k])
-        and not any((k, j) in pattern and (j, k) in pattern for j in vector if j != k)
-    }
+    cyclic = {j for j, k in pattern if j != k and (k, j) in pattern}
+    ones = {(j, k): x for (j, k), x in entries.items() if j == k and is_one(x) and k not in cyclic}
     parts: dict[Any, Scalar] = dict(vector)
     for row, column in sorted(pattern - ones.keys()):
         parts[row, column] = entries.get((row, column), scalar.const(0, vector[row].dtype))
@@ -303,9 +290,8 @@ def _affine_scan(
         return tuple(map(combined, parts))
 
     # No kernel uses the identity, but `check` holds every scan to its own.
-    identity = tuple(
-        int(key == "linked" or (key not in vector and key[0] == key[1])) for key in parts
-    )
+    diagonal = {"linked", *((k, k) for k in vector)}
+    identity = tuple(int(key in diagonal) for key in parts)
     elements = tuple(as_map(shape, x) for x in parts.values())
     scans = scanop(elements, compose, identity, axis, None, False, reverse, associative=True)
     return dict(zip(vector, scans))

@@ -72,9 +72,8 @@ def _compared(read: Scalar, values: Tensor, in_step: bool) -> Tensor | None:
     at = dict(zip(sought, ranges.indices(spread)[ndim:]))
     hit = scalar.all_of(padded(read.args[k]) == of_size(at[k]) for k in sought)
     terms = as_map(spread, Adjoint(values.at(ranges.indices(values.shape)), hit).total)
-    return _placed(
-        terms, tuple(at[k] if k in at else own[x] for k, x in enumerate(read.args)), shape
-    )
+    positions = tuple(at[k] if k in at else own[x] for k, x in enumerate(read.args))
+    return _placed(terms, positions, shape)
 
 
 def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
@@ -92,17 +91,13 @@ def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
                 solved[atom] = sizes.floordiv(j - first if step > 0 else first - j, abs(step))
     if any(sizes.leaves(p).intersection(atoms) - solved.keys() for p in positions):
         return None
-    repeated = [
-        k for k, a in enumerate(atoms) if a not in solved and not sizes.same(values.shape[k], 1)
-    ]
+    unsolved = (k for k, atom in enumerate(atoms) if atom not in solved)
+    repeated = [k for k in unsolved if not sizes.same(values.shape[k], 1)]
     totals = reduction.sum(values, repeated) if repeated else values
-    source = contractions.or_zero(
-        totals, without(tuple(solved.get(a, 0) for a in atoms), repeated), shape
-    )
-    hit = scalar.all_of(
-        of_size(ranges.substitute(p, solved) - j) == ZERO for p, j in zip(positions, at)
-    )
-    return as_map(shape, Adjoint(source, hit).total)
+    place = without([solved.get(atom, 0) for atom in atoms], repeated)
+    misses = (ranges.substitute(p, solved) - j for p, j in zip(positions, at))
+    hit = scalar.all_of(of_size(miss) == ZERO for miss in misses)
+    return as_map(shape, Adjoint(contractions.or_zero(totals, place, shape), hit).total)
 
 
 def _reshaped(values: Tensor, shape: Shape) -> Tensor:
@@ -123,10 +118,8 @@ def _scattered(read: Scalar, values: Tensor, in_step: bool) -> Tensor:
     dtype = part_dtype(value.dtype)
     carry = carry_dtype(dtype) if in_step else FLOAT64
     moved = read.tensor.read(tuple(map(padded, read.args)), "padded")
-    totals = [
-        scattered(zeros(shape, dtype), moved, as_map(values.shape, part), carry, "add")
-        for part in paired.split([value])
-    ]
+    parts = (as_map(values.shape, part) for part in paired.split([value]))
+    totals = [scattered(zeros(shape, dtype), moved, part, carry, "add") for part in parts]
     return as_tensor(*paired.joined(totals, [value.dtype])).astype(read.tensor.dtype)
 
 

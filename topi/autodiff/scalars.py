@@ -112,11 +112,8 @@ def _operands(x: Scalar, adjoint: Adjoint, steep: bool = True) -> Iterable[tuple
         return [(arg, Adjoint(times(g, other, either), guard)) for arg, other in pairs]
     if x.op in _STEPS:
         return ()
-    return [
-        (arg, Adjoint(rule(g, y, *x.args), guard))
-        for arg, rule in zip(x.args, _RULES[x.op])
-        if arg.op != "const"
-    ]
+    rules = ((arg, rule) for arg, rule in zip(x.args, _RULES[x.op]) if arg.op != "const")
+    return [(arg, Adjoint(rule(g, y, *x.args), guard)) for arg, rule in rules]
 
 
 def _share(a: Scalar, b: Scalar) -> Any:

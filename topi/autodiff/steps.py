@@ -85,10 +85,8 @@ class BackwardStep:
 
     def shared_axes(self, k: int) -> list[int]:
         """The loop axes along which the `given` tensor `k` is the same."""
-        shape = (
-            self.given[k].shape if k < len(self.stage.elements) else (1,) * len(self.stage.shape)
-        )
-        return [a for a in range(len(self.stage.shape)) if sizes.same(shape[a], 1)]
+        is_captured, axes = k >= len(self.stage.elements), range(len(self.stage.shape))
+        return [a for a in axes if is_captured or sizes.same(self.given[k].shape[a], 1)]
 
     def among_series(self, numbers: Sequence[int]) -> list[int]:
         """Keep the `numbers` of those `given` tensors that several series share."""
@@ -139,12 +137,10 @@ class BackwardStep:
             yield start[k], summed_to(g, start[k])
         totals = [expand_dims(g, self.stage.axis) for g in totals]
         factors = dict(zip(self.factors, each[len(self.varying) :]))
-        products = [
-            (k, _over_the_loop(product, factors, self.stage.shape, self.shared_axes(k)))
-            for k, some in self.deferred.items()
-            for product in some
-        ]
-        for k, g in (*zip(self.varying, each), *zip(self.steady, totals), *products):
+        for k, g in (*zip(self.varying, each), *zip(self.steady, totals)):
+            yield given[k], summed_to(g, given[k])
+        for k, product in ((k, x) for k, some in self.deferred.items() for x in some):
+            g = _over_the_loop(product, factors, self.stage.shape, self.shared_axes(k))
             yield given[k], summed_to(g, given[k])
 
 

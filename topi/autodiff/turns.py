@@ -65,9 +65,8 @@ class _Teams:
             number = ranges.minimum(at[own + 1] * self.teams + at[own], self.count - 1)
             dealt, kept = iter(ranges.unravel(number, self.lengths, {})), iter(at)
             place = [next(dealt if k in self.shared else kept) for k in range(ndim)]
-            return x.at(
-                (*(0 if sizes.same(n, 1) else i for i, n in zip(place, x.shape)), *at[own + 2 :])
-            )
+            place = [0 if sizes.same(n, 1) else i for i, n in zip(place, x.shape)]
+            return x.at((*place, *at[own + 2 :]))
 
         dealing = (1, 1) if self.pools(x) else self.shape[own:]
         return mapped((*without(x.shape[:ndim], self.shared), *dealing, *x.shape[ndim:]), element)
@@ -96,10 +95,8 @@ def gradient(step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
     stage, count, ndim = step.stage, len(step.stage.start), len(step.stage.final_shape)
     teams = _Teams(stage.final_shape, [k - (k > stage.axis) for k in axes])
     # The loop's own axis becomes the first core axis.
-    operands = [
-        *map(sweep.value, stage.start),
-        *(moveaxis(sweep.value(x), stage.axis, ndim) for x in stage.elements),
-    ]
+    data = [moveaxis(sweep.value(x), stage.axis, ndim) for x in stage.elements]
+    operands = [*map(sweep.value, stage.start), *data]
     given = [*(moveaxis(g, stage.axis, ndim) for g in step.emitted.values()), *step.finals.values()]
     slots = [*step.emitted, *(len(stage.emit) + k for k in step.finals)]
     captured, sources = [*map(sweep.value, stage.captured)], stage.sources

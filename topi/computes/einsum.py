@@ -45,10 +45,8 @@ def einsum(subscripts: str, tensors: Sequence[Tensor]) -> Tensor:
     if len(terms) != len(tensors):
         raise TypeInferenceError(f"{subscripts!r} has {len(terms)} operands, got {len(tensors)}")
     dtype = promote([(x.dtype, False) for x in tensors])[0]
-    operands = [
-        _Operand(maths.cast(x, carry_dtype(dtype)), _labels(term, x.ndim, f"operand {k}"))
-        for k, (term, x) in enumerate(zip(terms, tensors))
-    ]
+    labels = (_labels(terms[k], x.ndim, f"operand {k}") for k, x in enumerate(tensors))
+    operands = [_Operand(x.astype(carry_dtype(dtype)), own) for x, own in zip(tensors, labels)]
     lengths = _lengths(operands)
     if not arrow:
         right = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
@@ -71,12 +69,9 @@ def einsum(subscripts: str, tensors: Sequence[Tensor]) -> Tensor:
             operands[k] = _contracted([operand], needed([k]), lengths)
     while len(operands) > 2:
         pairs = list(itertools.combinations(range(len(operands)), 2))
-        growth = [
-            sizes.product(lengths[label] for label in needed(pair))
-            - sizes.total(operands[k].tensor.size for k in pair)
-            for pair in pairs
-        ]
-        pair = pairs[_least(growth)]
+        made = (sizes.product(lengths[label] for label in needed(pair)) for pair in pairs)
+        freed = (sizes.total(operands[k].tensor.size for k in pair) for pair in pairs)
+        pair = pairs[_least([new - old for new, old in zip(made, freed)])]
         joined = _contracted([operands[k] for k in pair], needed(pair), lengths)
         operands[:] = [*(x for k, x in enumerate(operands) if k not in pair), joined]
     return _contracted(operands, result, lengths).tensor.astype(dtype)

@@ -48,9 +48,8 @@ def product(a: Any, b: Any, by_library: bool, guarded: bool = False) -> Tensor:
     if not left.ndim or not right.ndim:
         raise TypeInferenceError(f"expected rank 1 or more, got {left.type} and {right.type}")
     shared = right.shape[-2 if right.ndim > 1 else 0]
-    trace.require(
-        left.shape[-1], "==", shared, "expected equal inner sizes, got {} in a and {} in b"
-    )
+    message = "expected equal inner sizes, got {} in a and {} in b"
+    trace.require(left.shape[-1], "==", shared, message)
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
     dtype = promote([(left.dtype, False), (right.dtype, False)])[0]

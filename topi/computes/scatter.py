@@ -108,9 +108,8 @@ def scattered(
 
     key, inside = _flat(read, slice(lead, x.ndim - trail), x.shape, values.shape)
     if message and inside is not scalar.TRUE:
-        allowed = along.unbroadcast(
-            Map.of(values.shape, inside | at_least_zero(-values.size)).output()
-        )
+        is_empty = at_least_zero(-values.size)
+        allowed = along.unbroadcast(Map.of(values.shape, inside | is_empty).output())
         checks = along.provided(allowed, zeros(allowed.shape, INT64), message)
         # The sum is 0. Its kernel raises before the next one starts.
         key += reduction.sum(checks).at(()) if inside.free else maps.broadcast_read(checks, at)
@@ -162,9 +161,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
         raise TypeInferenceError(f"x: expected rank 1, got {given.type}")
     minlength = maps.checked_size("minlength", minlength)
     keys = as_index(maths.cast(given, INT64) if given.dtype == BOOL else given)
-    checked = along.provided(
-        (keys >= 0) & (keys < 2**62), keys, "x: a value is negative, or too large"
-    )
+    in_range = (keys >= 0) & (keys < 2**62)
+    checked = along.provided(in_range, keys, "x: a value is negative, or too large")
     length = modifiers.measured(reduction.reduce(checked, maths.maximum, -1) + 1)
     terms = broadcast_to(1, keys.shape) if weights is None else as_tensor(weights)
     if terms.ndim != 1 or is_complex(terms.dtype):

@@ -55,9 +55,8 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
     samples = along.gather(values, at, axis)
     known, own = places(samples, *ends), along.positions(len(shape), axis, m) // _SAMPLE
     around = own, maths.minimum(own + 1, at.shape[axis] - 1)
-    (below, above), (low, high) = (
-        [along.gather(x, k, axis) for k in around] for x in (samples, known)
-    )
+    below, above = (along.gather(samples, k, axis) for k in around)
+    low, high = (along.gather(known, k, axis) for k in around)
     is_outside = apply(_precedes, [values, below]) | apply(_precedes, [above, values])
     is_far = is_outside | (high - low > _NEAR)
     return places(values, maths.where(is_far, ends[0], low), maths.where(is_far, ends[1], high))

@@ -22,9 +22,8 @@ def walk(
     results: Iterable[Tensor], is_leaf: Callable[[Stage], bool] = lambda _: False
 ) -> Iterator[Stage]:
     """Yield each stage that `results` need, after its `references`. The walk stops at a leaf."""
-    return postorder(
-        (x.stage for x in results), lambda s: () if is_leaf(s) else map(stage_of, s.references)
-    )
+    ends = (x.stage for x in results)
+    return postorder(ends, lambda s: () if is_leaf(s) else map(stage_of, s.references))
 
 
 def through_maps(tensors: Iterable[Tensor], depth: int) -> set[Tensor]:

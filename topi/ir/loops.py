@@ -274,12 +274,9 @@ class Loop(Stage):
     @cached_property
     def operations(self) -> tuple[str | None, ...]:
         """For each state component, the op such as "add" that is its whole binop, or None."""
-        count = len(self.start)
         given = (*variables("state", self.start), *variables("late", self.start))
         operands = given if self.on_scalars else self.parameters
-        return tuple(
-            plain_operation(x, operands[k], operands[count + k]) for k, x in enumerate(self.update)
-        )
+        return tuple(map(plain_operation, self.update, operands, operands[len(self.start) :]))
 
 
 def plain_operation(result: Any, early: Any, late: Any) -> str | None:

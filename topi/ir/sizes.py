@@ -397,9 +397,8 @@ def evaluate(
             if atom not in values:
                 for part in postorder([atom], lambda a: () if a in values else atoms_in(a)):
                     if part not in values:
-                        values[part] = rules[part.op](
-                            *(evaluate(arg, values, rules) for arg in part.args)
-                        )
+                        operands = (evaluate(arg, values, rules) for arg in part.args)
+                        values[part] = rules[part.op](*operands)
             term = values[atom] * term
         result = term + result
     return result

@@ -51,10 +51,7 @@ class Requirement:
 
     def check(self, values: dict[Atom, int]) -> None:
         left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
-        holds = (
-            left <= right if self.relation == "<=" else (left == right) == (self.relation == "==")
-        )
-        if not holds:
+        if not {"==": left == right, "!=": left != right, "<=": left <= right}[self.relation]:
             error = self.failure(left, right)
             named = sorted(f"{x} is {values[x]}" for x in self.leaves if x.op == "name")
             if named:
@@ -68,11 +65,8 @@ class Requirement:
 
 def equalities(checks: Iterable[Check], names: Set[Atom]) -> list[tuple[Dim, Dim]]:
     """Return (left, right) of each "==" requirement in `checks` that mentions only `names`."""
-    return [
-        (check.left, check.right)
-        for check in checks
-        if isinstance(check, Requirement) and check.relation == "==" and check.leaves <= names
-    ]
+    equal = (x for x in checks if isinstance(x, Requirement) and x.relation == "==")
+    return [(x.left, x.right) for x in equal if x.leaves <= names]
 
 
 @attrs.define

@@ -67,9 +67,8 @@ def _as_array(value: Any) -> Array:
     if isinstance(value, datetime.timedelta):
         return np.asarray(getattr(value, "asm8", None) or np.timedelta64(value))
     array = np.asarray(value)
-    return (
-        np.asarray(value, object) if isinstance(value, list) and array.dtype.kind in "SU" else array
-    )
+    has_text = isinstance(value, list) and array.dtype.kind in "SU"
+    return np.asarray(value, object) if has_text else array
 
 
 def factorize(*columns: Any) -> tuple[np.ndarray[Any, np.dtype[np.int64]], Array]:

@@ -107,9 +107,8 @@ def comparison(op: str, a: Scalar, b: Scalar) -> Scalar:
     dtype = common_dtype(a, b)
     if is_complex(dtype):
         return operation(op, dtype, a, b)
-    if not (is_integer(a.dtype) and is_integer(b.dtype)) or (
-        is_integer(dtype) and all(holds(dtype, x) for x in (a, b))
-    ):
+    are_integers = is_integer(a.dtype) and is_integer(b.dtype)
+    if not are_integers or (is_integer(dtype) and holds(dtype, a) and holds(dtype, b)):
         return scalar.make(op, scalar.cast(a, dtype), scalar.cast(b, dtype))
     if (a.dtype == UINT64) == (b.dtype == UINT64):
         dtype = a.dtype if a.dtype == UINT64 else INT64

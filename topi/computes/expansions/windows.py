@@ -69,9 +69,8 @@ def _refusing_overflow(binop: Binop, value: Tensors, axis: int, length: Dim | Te
     found, ndim = _regrouped(binop, value, axis, length), len(binop.loop_shape(value))
 
     def not_finite(tensors: Tensors) -> Any:
-        flags = (
-            algebra.totals("bitwise_or", ~maths.isfinite(x), range(ndim, x.ndim)) for x in tensors
-        )
+        masks = (~maths.isfinite(x) for x in tensors)
+        flags = (algebra.totals("bitwise_or", x, range(ndim, x.ndim)) for x in masks)
         return reduce(operator.or_, flags)
 
     if not any(is_float(x.dtype) for x in value):
@@ -128,10 +127,9 @@ def _within_blocks(
 ) -> tuple[Tensors, Tensors]:
     """Return the prefix and suffix totals within blocks, whose edges `begins` and `ends` flag."""
     begins, ends = (broadcast_to(x, binop.loop_shape(value)) for x in (begins, ends))
-    return (
-        binop.segmented().scan([*value, begins], axis)[:-1],
-        binop.opposite().segmented().scan([*value, ends], axis, reverse=True)[:-1],
-    )
+    prefixes = binop.segmented().scan([*value, begins], axis)
+    suffixes = binop.opposite().segmented().scan([*value, ends], axis, reverse=True)
+    return prefixes[:-1], suffixes[:-1]
 
 
 def _varying(binop: Binop, value: Tensors, axis: int, low: Tensor, at: Tensor) -> Tensors:

@@ -29,9 +29,8 @@ def make_loop(
     `on_scalars` it gets scalar variables. `fields` are further fields of the `Loop`.
     """
     axes = (axis,) if isinstance(axis, int) else axis
-    draft = Loop(
-        shape=shape, axes=axes, start=tuple(start), elements=tuple(elements), update=(), **fields
-    )
+    start, elements = tuple(start), tuple(elements)
+    draft = Loop(shape=shape, axes=axes, start=start, elements=elements, update=(), **fields)
     if on_scalars:
         return _of_formulas(draft, *step(variables("state", start), variables("late", elements)))
     earlier = set(trace.current().owners)
@@ -46,17 +45,11 @@ def make_loop(
             _require_fused(stage)
             inside.add(stage)
             outside += named
-    captured = tuple(
-        x
-        for x in dict.fromkeys(outside)
-        if isinstance(x, Tensor) and x.stage not in inside and not _is_formula(x.stage)
-    )
+    tensors = (x for x in dict.fromkeys(outside) if isinstance(x, Tensor))
+    captured = tuple(x for x in tensors if x.stage not in inside and not _is_formula(x.stage))
     operands = [*given, *captured]
-    closed = graphs.substitute(
-        results,
-        dict(zip(operands, placeholders([x.type for x in operands]))),
-        lambda stage: stage not in inside,
-    )
+    parameters = dict(zip(operands, placeholders([x.type for x in operands])))
+    closed = graphs.substitute(results, parameters, lambda stage: stage not in inside)
     return draft.replace(captured=captured, update=closed[: len(start)], emit=closed[len(start) :])
 
 
@@ -127,13 +120,9 @@ def in_full(tensors: Tensors, shape: Shape) -> tuple[Tensor, ...]:
 
 
 def _of_formulas(stage: Loop, update: Values, emit: Values) -> Loop:
-    return stage.replace(
-        start=in_full(stage.start, stage.final_shape),
-        elements=in_full(stage.elements, stage.shape),
-        captured=(),
-        update=tuple(update),
-        emit=tuple(emit),
-    )
+    start, elements = in_full(stage.start, stage.final_shape), in_full(stage.elements, stage.shape)
+    update, emit = tuple(update), tuple(emit)
+    return stage.replace(start=start, elements=elements, captured=(), update=update, emit=emit)
 
 
 def _is_formula(stage: Stage) -> bool:

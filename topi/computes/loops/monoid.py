@@ -172,18 +172,14 @@ def per_component(
     given: Any, structure: trees.Structure, dtypes: Sequence[DType], what: str
 ) -> list[Any]:
     """List the value of `given` for each component, calling any function on that one's dtype."""
-    return [
-        spread(value(dtypes[k]), structure, what)[k] if callable(value) else value
-        for k, value in enumerate(spread(given, structure, what))
-    ]
+    pairs = enumerate(zip(spread(given, structure, what), dtypes))
+    return [spread(x(t), structure, what)[k] if callable(x) else x for k, (x, t) in pairs]
 
 
 def asked_dtypes(dtype: Any, structure: trees.Structure) -> list[DType | None]:
     """The dtype that the caller wants for each component, if any."""
-    return [
-        None if wanted is None or str(wanted) == "" else as_dtype(wanted)
-        for wanted in spread(dtype, structure, "dtype")
-    ]
+    wanted = spread(dtype, structure, "dtype")
+    return [None if x is None or str(x) == "" else as_dtype(x) for x in wanted]
 
 
 def settled_dtype(dtype: DType, result: Scalar, initial: Any, asked: DType | None) -> DType:

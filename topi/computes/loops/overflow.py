@@ -90,10 +90,8 @@ def flagged(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Flagged:
     if (gates := gates_of(update, exempt)) is None:
         return Flagged(tuple(update), (), lost)
     tests = gates.doubtful, gates.nonzero, gates.grows
-    early, late = (
-        [scalar.variable(role, len(update) + k, x.dtype) for k, x in enumerate(tests)]
-        for role in ("state", "late")
-    )
+    extended = [*update, *tests]
+    early, late = (scalar.variables(role, extended)[len(update) :] for role in ("state", "late"))
     (doubtful,) = scalar.applied([gates.doubtful], state=update)
     joined = early[0] | late[0] | doubtful, early[1] | late[1], early[2] | late[2]
     return Flagged((*update, *joined), tests, lost | scalar.all_of(early))

@@ -92,10 +92,8 @@ def scanop(
         monoid = Monoid.trace(data, binop, nested(wide), initial, loop_ndim)
     count, flags = len(monoid.dtypes), _flags(reset, loop_ndim)
     shape = broadcast_shapes(monoid.shape, *(x.shape for x in flags))
-    elements = [
-        broadcast_to(x, (*shape, *core))
-        for x, core in zip((*monoid.elements, *flags), (*monoid.cores, ()))
-    ]
+    pairs = zip((*monoid.elements, *flags), (*monoid.cores, ()))
+    elements = [broadcast_to(x, (*shape, *core)) for x, core in pairs]
     labels = by if num_groups is None else None
     grouping, empty = modifiers.of_scan(shape, axis, labels, window, times, exclusive, reverse)
     if num_groups is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_read, is_listed, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
-from topi.ir import Dim, Scalar, Shape, Size, Tensor, hints, ranges, scalar, sizes, trace
+from topi.ir import Dim, Map, Scalar, Shape, Size, Tensor, hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, UINT64, is_integer
 from topi.ir.types import as_axes
 
@@ -37,10 +37,9 @@ def reshape(x: Any, shape: Any) -> Tensor:
     trace.require(tensor.size, "==", sizes.product(new), f"cannot reshape {{}} elements to {goal}")
     if sizes.same_shape(new, tensor.shape):
         return tensor
-    extents = ranges.extents_of(new)
-    return mapped(
-        new, lambda at: tensor.at(ranges.unravel(ranges.ravel(at, new), tensor.shape, extents))
-    )
+    offset = ranges.ravel(ranges.indices(new), new)
+    source = ranges.unravel(offset, tensor.shape, ranges.extents_of(new))
+    return Map.of(new, tensor.at(source)).output()
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
@@ -51,10 +50,8 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
         raise AxisError(f"axes: expected an order of {tensor.ndim} axes, got {axes}")
     if order == tuple(sorted(order)):
         return tensor
-    return mapped(
-        tuple(tensor.shape[k] for k in order),
-        lambda at: tensor.at(tuple(at[order.index(k)] for k in range(tensor.ndim))),
-    )
+    shape, places = tuple(tensor.shape[k] for k in order), map(order.index, range(tensor.ndim))
+    return mapped(shape, lambda at: tensor.at(tuple(at[k] for k in places)))
 
 
 def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
@@ -100,10 +97,8 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
     """`x` reversed along `axis`, or along every axis."""
     tensor = as_tensor(x)
     axes, shape = as_axes(axis, tensor.ndim), tensor.shape
-    return mapped(
-        shape,
-        lambda at: tensor.at(tuple(shape[k] - 1 - i if k in axes else i for k, i in enumerate(at))),
-    )
+    at = [shape[k] - 1 - i if k in axes else i for k, i in enumerate(ranges.indices(shape))]
+    return Map.of(shape, tensor.at(tuple(at))).output()
 
 
 def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
@@ -128,9 +123,8 @@ def index(x: Tensor, key: Sequence[Any]) -> Any:
 
 
 def _is_scalar(item: Any) -> bool:
-    return isinstance(item, int | np.integer | Size | Scalar) or (
-        isinstance(item, Tensor) and not item.shape
-    )
+    is_0d = isinstance(item, Tensor) and not item.shape
+    return is_0d or isinstance(item, int | np.integer | Size | Scalar)
 
 
 def _position(item: Any, length: Dim) -> Any:
@@ -173,19 +167,17 @@ def _view(x: Tensor, items: list[Any]) -> Tensor:
     if picked and picked[-1] - picked[0] >= len(picked):
         first = 0  # NumPy's rule: gathered axes that stand apart go to the front.
 
-    def element(at: Shape) -> Scalar:
-        gathered, sliced = at[first : first + len(common)], at[:first] + at[first + len(common) :]
-        positions = tuple(
-            _looked_through(broadcast_read(step, gathered))
-            if isinstance(step, Tensor)
-            else scalar.of_size(
-                step[1] + step[2] * sliced[step[0]] if type(step) is tuple else step
-            )
-            for step in plan
-        )
-        return x.read(positions, "checked" if gathers else "unchecked")
+    dims = (*shape[:first], *common, *shape[first:])
+    at = ranges.indices(dims)
+    gathered, sliced = at[first : first + len(common)], at[:first] + at[first + len(common) :]
 
-    return mapped((*shape[:first], *common, *shape[first:]), element)
+    def position(step: Any) -> Scalar:
+        if isinstance(step, Tensor):
+            return _looked_through(broadcast_read(step, gathered))
+        return scalar.of_size(step[1] + step[2] * sliced[step[0]] if type(step) is tuple else step)
+
+    body = x.read(tuple(map(position, plan)), "checked" if gathers else "unchecked")
+    return Map.of(dims, body).output()
 
 
 def _looked_through(x: Scalar) -> Scalar:
