@@ -217,9 +217,9 @@ class Specializer:
         kind, assumed = backend_for(self.target).kind, assumed | pinned
         as_of = dispatch.now() if self.as_of is None else self.as_of
         record = Dispatching(kind, pinned=pinned, target=self.target, as_of=as_of, values=values)
-        record.may_speculate = may_speculate
+        record.may_speculate, asked = may_speculate, set[Atom]()
         try:
-            with setting(sizes.asked, asked := set()), record.active(), self.guarded():
+            with setting(sizes.asked, asked), record.active(), self.guarded():
                 inputs = self.signature.tensors(assumed)
                 result = result_tensors(self.fn(*trees.unflatten(self.structure, inputs)))
         except Exception as error:
