@@ -1,5 +1,6 @@
 """Strategies for the key "cpu"."""
 
+from functools import partial
 from typing import Any
 
 import topi
@@ -23,29 +24,21 @@ def scan_strategy(scan: ScanSpec) -> StrategyFunction:
             return options
         options.add_implementation(scan.on(topi.cpu.scanop), name=f"{scan.name}.cpu")
         compute = scan.plainly_on(topi.cpu.scanop)
-
-        def series(data: Any) -> Any:
-            outer, _, inner = extents(data, attrs.axis)
-            return outer * inner >= _MANY
-
-        def rows(data: Any) -> Any:
-            if extents(data, attrs.axis)[2] != 1:
-                return False
-            fold = scan.traced(attrs, data)
-            return not fold.why_in_order and not fold.combine.products
-
-        def long_rows(data: Any) -> Any:
-            _, length, inner = extents(data, attrs.axis)
-            return inner == 1 and length >= _LONG and not scan.traced(attrs, data).why_in_order
-
-        for algorithm, when in (
-            ("sequential", series),
-            ("prefix", rows),
-            ("tiled", long_rows),
-            ("tree", lambda data: long_rows(data) and rows(data)),
-        ):
+        for algorithm in ("sequential", "prefix", "tiled", "tree"):
             name, schedule = f"{scan.name}.{algorithm}", topi.cpu.Schedule(algorithm=algorithm)
+            when = partial(_suits, scan, attrs, algorithm)
             options.add_implementation(compute, name, 5, when, schedule=schedule)
         return options
 
     return strategy
+
+
+def _suits(scan: ScanSpec, attrs: Any, algorithm: str, data: Any) -> Any:
+    """Whether `algorithm` can run the scan of a tensor of the type `data`, and may pay."""
+    outer, length, inner = extents(data, attrs.axis)
+    if algorithm == "sequential":
+        return outer * inner >= _MANY
+    if inner != 1 or (algorithm != "prefix" and length < _LONG):
+        return False
+    fold = scan.traced(attrs, data)
+    return not fold.why_in_order and (algorithm == "tiled" or not fold.combine.products)

@@ -1,11 +1,11 @@
 """Calls on what data frames hold beyond numbers: labels, dates, and several columns."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from opdef import arrays as users
 from opdef.runtime.executable import Executable
+from opdef.transforms.derived import derived
 from topi.errors import ArgumentError, NotNumbers, blaming
 from topi.ir.loops import Loop
 from topi.ir.sizes import same_shape
@@ -59,7 +59,7 @@ def in_codes(
     structure = trees.structure(split, arguments=True)
     if not any(codings) and structure == trees.structure(tuple(inputs), arguments=True):
         return None
-    variant = executable.variant(codings, partial(_on_coded, codings))
+    variant = derived(executable, _on_coded, codings, workspace=executable.workspace)
     return variant, trees.unflatten(structure, values)
 
 
@@ -87,5 +87,5 @@ def _block_ticks(block: Any, name: str) -> Any:
     return ticks
 
 
-def _on_coded(codings: Sequence[Coding | None], fn: Callable[..., Any], *inputs: Any) -> Any:
+def _on_coded(fn: Callable[..., Any], codings: Sequence[Coding | None], *inputs: Any) -> Any:
     return fn(*trees.refilled(inputs, map(coded, trees.present(inputs), codings)))

@@ -84,8 +84,7 @@ class Executable:
     ) -> None:
         self.fn, self.name, self.input_names, self.target = fn, name, input_names, target
         self.declared = [x for t in declared or () for x in tensor_types(t)]
-        self._as_of, self._workspace = as_of, workspace
-        self._variants: dict[Hashable, Executable] = {}
+        self._as_of, self.workspace = as_of, workspace
         self._gpu: Backend | None = None  # The back end of the latest call on a GPU.
         self.forget()
         with _lock:
@@ -95,12 +94,6 @@ class Executable:
         """A new executable of the same function, with `workspace` and nothing traced yet."""
         given = self.fn, self.name, self.input_names, self.declared, self.target, self._as_of
         return Executable(*given, workspace)
-
-    def variant(self, key: Hashable, around: Callable[..., Any]) -> Executable:
-        """An executable that runs `around(fn, *inputs)`. It is made once for each `key`."""
-        given = self.name, self.input_names, None, self.target, self._as_of, self._workspace
-        found = self._variants.get(key)
-        return found or remember(self._variants, key, Executable(partial(around, self.fn), *given))
 
     def forget(self) -> None:
         self._plans: dict[Hashable, Plan] = {}
@@ -171,7 +164,7 @@ class Executable:
         from opdef.runtime.plan import Plan
 
         specialization, sizes = self.specialization(given, arrays, live)
-        plan = Plan(self.name, specialization, sizes, context, self._workspace, watch)
+        plan = Plan(self.name, specialization, sizes, context, self.workspace, watch)
         return plan if watch else remember(plans, key, plan, _MAX_PLANS)
 
     def bind(self, inputs: Sequence[Any], target: Any = None) -> Arguments:

@@ -104,13 +104,14 @@ def derived(
     *options: Hashable,
     more: Sequence[str] = (),
     declared: Sequence[TensorType] = (),
+    workspace: Any = None,
 ) -> Executable:
     """The cached executable of `step(base.fn, *options, *inputs)`. `more` names further inputs."""
     known, key = _derived.setdefault(base, {}), (step, *options)
     if made := known.get(key):
         return made
     fn, names = partial(step, base.fn, *options), [*base.input_names, *more]
-    made = Executable(fn, base.name, names, declared or base.declared, base.target)
+    made = Executable(fn, base.name, names, declared or base.declared, base.target, None, workspace)
     return remember(known, key, made, 32)
 
 
