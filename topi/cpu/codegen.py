@@ -5,9 +5,8 @@ from functools import partial
 from topi.cpu.kernels import scans, tasks
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops
-from topi.ir import scalar
+from topi.ir import Scalar, scalar
 from topi.ir.dtypes import FLOAT32, FLOAT64
-from topi.ir.scalar import Scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.identities import in_order
 from topi.lowering.kernels import Kernel, ScanKernel

@@ -54,8 +54,7 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
     state, count = variables("state", kernel.start), len(kernel.start)
 
     def combine(early: Sequence[Scalar], late: Sequence[Scalar]) -> list[Scalar]:
-        operands = dict(zip((*state, *variables("late", state)), (*early, *late)))
-        return list(scalar.replace(kernel.combine, operands))
+        return list(scalar.applied(kernel.combine, state=early, late=late))
 
     def bounds(fields: Scalars, number: int) -> _Bounds:
         return _Bounds(*fields[2 * count + 4 * number :][:4])
@@ -101,7 +100,7 @@ def aggregates(kernel: ScanKernel) -> Aggregates:
     for k, was_finite in zip(kernel.watched, finite):
         right &= isfinite(moved[k]) | ~was_finite
     if kernel.gates:
-        (doubtful,) = scalar.replace(kernel.gates[:1], dict(zip(state, joined)))
+        (doubtful,) = scalar.applied(kernel.gates[:1], state=joined[:count])
         joined += [early[-2] | late[-2] | doubtful, early[-1] | late[-1]]
         nonzero, large = (CARRIED & x for x in kernel.gates[1:])
         right &= ~((late[-2] | large) & (late[-1] | nonzero) & scalar.any_of(finite))

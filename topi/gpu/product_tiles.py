@@ -5,8 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from topi.gpu.tiling import ceil, log2
-from topi.ir import scalar
-from topi.ir.scalar import Scalar
+from topi.ir import Scalar, scalar
 from topi.lowering.kernels import known_value, stride
 from topi.lowering.products import ALONG, LINE, ProductKernel, Side
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import attrs
-import numpy as np
 
 from topi.computes.loops import overflow
 from topi.computes.loops.bodies import is_idle
 from topi.computes.shapes import along
 from topi.computes.shapes.views import without
 from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
-from topi.ir.dtypes import BOOL, FLOAT64
+from topi.ir.dtypes import BOOL, FLOAT64, INT32
 from topi.ir.loops import Combine
 from topi.ir.scalar import FALSE, TRUE, ZERO, all_of, any_of, make, of_size
 from topi.ir.stages import Compact, Concat
@@ -22,7 +21,7 @@ from topi.lowering.inline import Element, Inliner
 from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
 from topi.lowering.steps import KernelStep
 
-_RAISED = scalar.const(1, np.dtype("int32"))
+_RAISED = scalar.const(1, INT32)
 
 
 class Write(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from topi.ir import Scalar
+from topi.ir import Scalar, scalar
 from topi.lowering.kernels import Kernel, Scalars, Store, extra_axis, known_value, variables
 
 # The variables of a `Side`: three that count its lines, and three that count along them.
@@ -68,14 +68,10 @@ class ProductKernel(Kernel):
 
     def transposed(self) -> ProductKernel:
         """The kernel that stores the same values, with its rows and columns exchanged."""
-        left, right = self.left.values, self.right.values
-        roles = zip(
-            (*variables("left", left), *variables("right", right)),
-            (*variables("right", left), *variables("left", right)),
-        )
-        names, axes = dict(roles), dict(zip((*LINE, *ALONG), (*ALONG, *LINE)))
+        left, right = variables("right", self.left.values), variables("left", self.right.values)
+        axes = dict(zip((*LINE, *ALONG), (*ALONG, *LINE)))
         return attrs.evolve(
-            self.replaced(names),
+            self.rewritten(lambda roots: scalar.applied(roots, left=left, right=right)),
             left=self.right,
             right=self.left,
             runs=self.runs[::-1],

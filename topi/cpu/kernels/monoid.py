@@ -13,9 +13,8 @@ import numpy as np
 
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.llvm.builder import INT32, Value, Variable, Variables, mangled
-from topi.ir import scalar
+from topi.ir import Scalar, scalar
 from topi.ir.dtypes import BOOL, FLOAT64
-from topi.ir.scalar import Scalar
 from topi.lowering.identities import identity
 from topi.lowering.kernels import LENGTH, ScanKernel
 

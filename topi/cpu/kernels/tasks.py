@@ -7,9 +7,8 @@ from typing import NamedTuple
 from topi.cpu.kernels.frame import Frame
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import Array, Flag
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, DType
-from topi.ir.scalar import Scalar
+from topi.ir import DType, Scalar, scalar
+from topi.ir.dtypes import BOOL
 from topi.lowering.kernels import Kernel, parameter
 
 Range = tuple[Value, Value]  # A start and a stop.

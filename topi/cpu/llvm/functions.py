@@ -8,6 +8,7 @@ from topi.cpu.llvm.builder import BINARY, Value, Variable, type_text
 from topi.ir import DType, scalar
 from topi.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT16, UINT64
 from topi.lowering import exponentials
+from topi.util.interning import postorder
 
 _INTRINSICS = {"abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 
@@ -39,11 +40,12 @@ def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
 def _expanded(function: Callable[..., Any], args: Sequence[Value]) -> Value:
     """Emit the formula that `function` gives on scalars, with `args` for its operands."""
     b, known = args[0].builder, dict(zip(scalar.variables("x", args), args))
-    for x in scalar.walk([exponentials.formula(function, *(x.dtype for x in args))]):
+    result = exponentials.formula(function, *(x.dtype for x in args))
+    for x in postorder([result], lambda x: x.args[::-1]):  # In this order fewer registers spill.
         if x.op != "var":
             operands = [known[y] for y in x.args]
             known[x] = apply(x.op, x.dtype, operands) if operands else b.const(x.value, x.dtype)
-    return known[x]
+    return known[result]
 
 
 def _library(op: str, args: Sequence[Value]) -> Value:

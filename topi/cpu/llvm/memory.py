@@ -4,13 +4,11 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable, mangled, type_text
-from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir.dtypes import BOOL, INT64, UINT8, DType
 
 CACHE_LINE = 64  # Bytes.
-BYTE = np.dtype("uint8")
+BYTE = UINT8
 
 
 class Array:

@@ -7,8 +7,7 @@ from topi.cpu import partitions
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition, round_up
 from topi.cpu.schedule import Schedule
-from topi.ir import scalar
-from topi.ir.scalar import Scalar
+from topi.ir import Scalar, scalar
 from topi.lowering.core_kernel import likely_steps
 from topi.lowering.kernels import INNER, LENGTH, Kernel, ScanKernel, known_value, stride
 from topi.util.interning import weak_cache
