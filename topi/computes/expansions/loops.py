@@ -76,7 +76,7 @@ def _fold(stage: Loop) -> Tensors:
         return flip(x, axis) if stage.reverse else x
 
     def option(x: Any) -> Any:
-        """The window or the times, in the order of `value`."""
+        """A window, times or counts, in the order of `value`."""
         if not isinstance(x, Tensor):
             return x
         x = turned(along.unbroadcast(x, axis))
@@ -88,7 +88,8 @@ def _fold(stage: Loop) -> Tensors:
     if grouping:
         value, begins, firsts = grouping.grouped(value), grouping.begins(), _firsts(stage, grouping)
     if stage.times is not None:
-        results = totals = windows.in_time(stage, value, begins, option(stage.times))
+        times, counts = map(option, (stage.times, windows.counts_in_time(stage)))
+        results = totals = windows.in_time(stage, value, begins, times, counts)
     else:
         length = option(stage.window)
         if stage.combine.exclusive and isinstance(length, Tensor):

@@ -183,7 +183,26 @@ def _log2(x: Scalar) -> Any:
     return ((bits >> 52) & 2047) - 1023
 
 
-def in_time(stage: Loop, value: Tensors, begins: Tensor, times: Tensor) -> Tensors:
+def counts_in_time(stage: Loop) -> Tensor | None:
+    """How many elements each time window of `stage` has. None if `stage` itself is that count.
+
+    A back end may have a kernel for this scan of ones. If not, `in_time` searches for the counts.
+    """
+    assert stage.combine and isinstance(stage.window, Tensor)
+    x = along.unbroadcast(stage.elements[0])
+    is_one = x.dtype == INT64 and getattr(x.stage, "body", None) is scalar.ONE
+    if is_one and stage.on_scalars and stage.operations == ("add",):
+        return None
+    given = {"keys": stage.keys, "times": stage.times, "window": stage.window}
+    options: Any = {k: along.unbroadcast(x, stage.axis) for k, x in given.items() if x is not None}
+    ones = broadcast_to(scalar.ONE, maps.broadcast_shapes(*(x.shape for x in options.values())))
+    options |= {"reverse": stage.reverse, "exclusive": stage.combine.exclusive}
+    return Binop.plain("add").loop([ones], stage.axis, **options).output()
+
+
+def in_time(
+    stage: Loop, value: Tensors, begins: Tensor, times: Tensor, counts: Tensor | None
+) -> Tensors:
     """Total `value` over the time windows of the scan `stage`. A series starts at each `begins`."""
     assert stage.combine and isinstance(stage.window, Tensor)
     axis, exclusive, n = stage.axis, stage.combine.exclusive, stage.shape[stage.axis]
@@ -192,22 +211,24 @@ def in_time(stage: Loop, value: Tensors, begins: Tensor, times: Tensor) -> Tenso
     at = [along.positions(times.ndim, k, m) for k, m in enumerate(times.shape)]
     before = along.part(times, axis, -1, n)
     is_new = begins | (times != before)
-    times = along.provided((begins | (times >= before)) & maths.isfinite(times), times, DESCENDING)
+    # An exclusive window ends at the element before the first one of its time.
+    ends = algebra.latest(is_new, axis) if exclusive else at[axis] + 1
 
     def is_too_old(position: Scalar, operands: Values) -> Any:
         own, limit, *index = operands
         return ~is_within(times.read(replaced(index, axis, position), "unchecked"), own, limit)
 
-    firsts = bisect(is_too_old, algebra.latest(begins, axis), at[axis], [times, reach, *at], n)
-    # An exclusive window ends at the element before the first one of its time.
-    ends = algebra.latest(is_new, axis) if exclusive else at[axis] + 1
-    counts, cuts = ends - firsts, None
-    lengths = along.part(maths.where(is_new, counts, 0), axis, 1, n) if exclusive else counts
-    if stage.on_scalars and not is_float(times.dtype):
-        width = maths.maximum(reach, 1)
-        cuts = begins | (times // width != before // width)
-    found = totals(Binop.of(stage), value, axis, maths.maximum(lengths, 1), cuts)
-    if not exclusive:
-        return found
-    found = [along.gather(x, ends - 1, axis, "padded") for x in found]
-    return along.choose(counts > 0, found, [expand_dims(x, axis) for x in stage.start])
+    if counts is None:
+        ascends = (begins | (times >= before)) & maths.isfinite(times)
+        times = along.provided(ascends, times, DESCENDING)
+        origins = algebra.latest(begins, axis)
+        counts = ends - bisect(is_too_old, origins, at[axis], [times, reach, *at], n)
+        found: Tensors = [broadcast_to(counts, stage.shape)]
+    else:
+        width, has_blocks = maths.maximum(reach, 1), stage.on_scalars and not is_float(times.dtype)
+        cuts = begins | (times // width != before // width) if has_blocks else None
+        lengths = along.part(maths.where(is_new, counts, 0), axis, 1, n) if exclusive else counts
+        found = totals(Binop.of(stage), value, axis, maths.maximum(lengths, 1), cuts)
+        found = [along.gather(x, ends - 1, axis, "padded") for x in found] if exclusive else found
+    identities = [expand_dims(x, axis) for x in stage.start]
+    return along.choose(counts > 0, found, identities) if exclusive else found
