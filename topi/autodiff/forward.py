@@ -46,7 +46,7 @@ class _Sweep:
     merged: dict[Stage, Sequence[Tensor]] = attrs.Factory(dict)
 
     def filled(self, x: Tensor) -> Tensor:
-        return self.tangents[x] if x in self.tangents else _zeros(x)
+        return self.tangents[x] if x in self.tangents else zeros(x.shape, x.dtype)
 
 
 def pushforward(
@@ -77,10 +77,6 @@ def _may_rebuild(stage: Stage) -> bool:
     """Whether `stage` may be replaced: no output must be stored whole, or is used as a size."""
     counted = isinstance(stage, Measure) or (isinstance(stage, Compact) and stage.capacity is None)
     return not counted and trace.current().barriers.isdisjoint(stage.outputs)
-
-
-def _zeros(like: Tensor) -> Tensor:
-    return zeros(like.shape, like.dtype)
 
 
 def _map(stage: Map, sweep: _Sweep) -> Tangents:
@@ -115,7 +111,7 @@ def _loop(stage: Loop, sweep: _Sweep) -> Tangents:
         moving |= more
     carried, fed = sorted(moving & {*range(count)}), sorted(moving & {*range(count, end)})
     emitted = {k: x for k, x in enumerate(found[count:]) if x is not None}
-    moved = [_zeros(x) if tangent is None else tangent for x, tangent in zip(values, found)]
+    moved = [zeros(x.shape, x.dtype) if dot is None else dot for x, dot in zip(values, found)]
     update = [*values[:count], *(moved[k] for k in carried)]
 
     def step(state: Values, x: Values) -> tuple[Values, Values]:
@@ -158,7 +154,7 @@ def _transposed(stage: Stage, sweep: _Sweep) -> Tangents:
     """Return the tangents of `stage` by differentiating its reverse rule, which is linear."""
     operands = [x for x in dict.fromkeys(stage.inputs) if x in sweep.tangents]
     outputs = [x for x in stage.outputs if is_float(x.dtype) and x in sweep.used]
-    seeds = [variable(_zeros(x)) for x in outputs]
+    seeds = [variable(zeros(x.shape, x.dtype)) for x in outputs]
     with recording():
         pulled = zip(pullback(outputs, seeds, operands, {}, sweep.in_step), operands)
     pairs = [(term, sweep.tangents[x]) for term, x in pulled if term is not None]

@@ -11,7 +11,7 @@ import numpy as np
 from topi.computes.elementwise.widening import entering, entering_scalar
 from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
 from topi.ir import Dim, Scalar, Shape, Size, hints, ranges, scalar, sizes, trace
-from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, is_float
+from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, as_dtype, is_float
 from topi.ir.operators import Operators
 from topi.ir.stages import coded
 from topi.ir.tensor import Constant, Map, Tensor
@@ -251,8 +251,9 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
     return mapped(dims, lambda positions: broadcast_read(tensor, positions))
 
 
-def zeros(shape: Shape, dtype: DType) -> Tensor:
-    return broadcast_to(scalar.const(0, dtype), shape)
+def zeros(shape: Any, dtype: Any = "float64") -> Tensor:
+    """A tensor of `shape` that is 0 everywhere."""
+    return broadcast_to(scalar.const(0, as_dtype(dtype)), shape)
 
 
 def _stretched(tensors: list[Tensor]) -> list[Tensor]:

@@ -24,11 +24,6 @@ def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:
     return broadcast_to(apply(lambda v: _as(v, dtype), (value,)), shape)
 
 
-def zeros(shape: Any, dtype: Any = "float64") -> Tensor:
-    """A tensor of `shape` that is 0 everywhere."""
-    return full(shape, 0, dtype)
-
-
 def ones(shape: Any, dtype: Any = "float64") -> Tensor:
     """A tensor of `shape` that is 1 everywhere."""
     return full(shape, 1, dtype)
