@@ -1,6 +1,8 @@
 """What a compute may write: `compute`, `extern`, run-time scalars, and the errors for the rest."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -113,3 +115,11 @@ def test_extern_may_call_the_function_that_it_is_part_of():
 
     fn = opdef.jit(lambda x: topi.extern(recurse, [x * 2], x.type) + 1)
     same(fn(np.array([3])), np.array([24 + 1 + 12 + 1 + 6 + 1]))
+
+
+def test_tensors_that_outlive_their_modules_go_quietly():
+    code = (
+        "import os, sys, topi.ir as ir; sys.kept = ir.types, ir.sizes;"
+        "os.kept = ir.tensor.Input.of(0, ir.TensorType('n', 'float32')).output() + 1"
+    )
+    assert not subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr

@@ -43,6 +43,7 @@ def substitute(
     """Rebuild `results` with each key of `values` replaced by its value, a tensor of equal type.
 
     All are replaced at once. The inputs of a stage for which `is_leaf` is true are not visited.
+    No size may depend on a replaced tensor. A `Rewriter` with `sizes` renames such sizes.
     """
     ends = {x.stage for x in values if x.stage.num_outputs == 1}
     return Rewriter(dict(values.items()), is_leaf=lambda s: s in ends or is_leaf(s))(results)
