@@ -59,7 +59,7 @@ def _load(name: str) -> Any:
     for module in _LAZY if name in __all__ else ():
         if found := getattr(importlib.import_module(f"topi.lowering.{module}"), name, None):
             return found
-    raise AttributeError(f"module 'topi' has no attribute {name!r}; {hints.advice(name, ())}")
+    raise AttributeError(f"module 'topi' has no attribute {name!r}; {hints.advice(name)}")
 
 
 if TYPE_CHECKING:

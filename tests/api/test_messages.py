@@ -114,9 +114,7 @@ def test_a_method_of_pytorch_names_the_function():
     with pytest.raises(AttributeError, match="no attribute 'unsqueeze'; use opdef.expand_dims"):
         opdef.jit(lambda x: x.unsqueeze(0))(np.ones(2))
     for name in [*hints._COUNTERPARTS, *topi.computes.elementwise.maths.__all__]:
-        assert isinstance(
-            getattr(opdef, hints.advice(name, topi.__all__).removeprefix("use opdef.")), opdef.Op
-        )
+        assert isinstance(getattr(opdef, hints.advice(name).removeprefix("use opdef.")), opdef.Op)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """What to tell a user who brings into a trace what it cannot take, such as PyTorch's functions."""
 
-from collections.abc import Container
+import sys
 from typing import Any
 
 # This is appended to the error of a step or binop that uses its scalars as tensors.
@@ -12,7 +12,7 @@ AS_KEY = (
     "write (v == 1) | (v == 2) for `in`, and topi.where or an indexed tensor for a table"
 )
 
-# PyTorch's name -> the operator that does that job. Elementwise functions are left out.
+# PyTorch's name -> the operator that does that job, where the two differ.
 _COUNTERPARTS = {
     "unsqueeze": "expand_dims", "view": "reshape", "flatten": "reshape", "permute": "transpose",
     "expand": "broadcast_to", "cat": "concatenate", "concat": "concatenate", "chunk": "split",
@@ -21,21 +21,14 @@ _COUNTERPARTS = {
     "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "neg": "negative",
     "clamp": "clip", "detach": "stop_gradient", "round": "rint",
     "amax": "max", "amin": "min", "mm": "matmul", "bmm": "matmul", "movedim": "moveaxis",
-    **{name: name for name in (
-        "clip", "sigmoid", "softmax", "log_softmax", "split", "take", "take_along_axis", "sort",
-        "nonzero", "unique", "cummax", "cummin", "logcumsumexp", "cumsum", "cumprod", "sum",
-        "prod", "mean", "max", "min", "argmax", "argmin", "argsort", "matmul", "reshape",
-        "transpose", "flip", "squeeze", "broadcast_to", "concatenate", "logsumexp", "any", "all",
-        "stack", "pad", "roll", "moveaxis", "zeros_like", "ones_like", "relu", "tril", "triu",
-    )},
 }  # fmt: skip
 
 
-def advice(name: str, offered: Container[str]) -> str:
-    """The function to call in place of PyTorch's function or method `name`, as a clause."""
-    if name in _COUNTERPARTS:
-        return f"use opdef.{_COUNTERPARTS[name]}"
-    return f"use opdef.{name}" if name in offered else "use a function of opdef or topi"
+def advice(name: str) -> str:
+    """The built-in operator to call in place of the function or method `name`, as a clause."""
+    name = _COUNTERPARTS.get(name, name)
+    exists = name in getattr(sys.modules.get("opdef.ops"), "__all__", ())
+    return f"use opdef.{name}" if exists else "use a function of opdef or topi"
 
 
 def no_size(value: Any) -> str:

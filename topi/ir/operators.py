@@ -103,7 +103,7 @@ class Operators:
         name = getattr(function, "__name__", "")
         if name.startswith("__"):  # An operator of a PyTorch tensor, as in `weights[traced]`.
             raise TraceError(hints.refusal(args[0], "a tensor"))
-        raise TraceError(f"PyTorch's {name} cannot be traced; {hints.advice(name, FUNCTIONS)}")
+        raise TraceError(f"PyTorch's {name} cannot be traced; {hints.advice(name)}")
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise self._unknown(

@@ -14,7 +14,7 @@ import numpy as np
 from topi.errors import TraceError
 from topi.ir import callers, hints, scalar, sizes, trace
 from topi.ir.dtypes import DType
-from topi.ir.operators import FUNCTIONS, ArrayMethods, Indexer, call
+from topi.ir.operators import ArrayMethods, Indexer, call
 from topi.ir.scalar import Read, ReadMode, Scalar
 from topi.ir.sizes import Atom, Shape
 from topi.ir.types import TensorType
@@ -94,8 +94,7 @@ class Tensor(ArrayMethods):
     if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.
 
         def __getattr__(self, name):
-            advice = hints.advice(name, FUNCTIONS)
-            raise AttributeError(f"a traced tensor has no attribute {name!r}; {advice}")
+            raise AttributeError(f"a traced tensor has no attribute {name!r}; {hints.advice(name)}")
 
     def __repr__(self) -> str:
         return f"<traced {self.type}>"
