@@ -12,7 +12,7 @@ import opdef
 import topi
 from topi.ir import hints
 
-_BY_ZERO = ": integer division" if sys.version_info < (3, 14) else ": division by zero"
+_BY_ZERO = "integer division" if sys.version_info < (3, 14) else "division by zero"
 
 
 def with_relation(test):
@@ -30,14 +30,14 @@ def calls(op):
 @pytest.mark.parametrize(
     ("test", "error", "words"),
     [
-        (lambda n: int("two"), ValueError, ": invalid literal"),
+        (lambda n: int("two"), ValueError, "invalid literal"),
         (lambda n: 1 // (n - 2), ZeroDivisionError, _BY_ZERO),
         (lambda n: {}[n], KeyError, ""),
     ],
 )
 def test_an_error_in_a_relation_keeps_its_class_and_names_the_operator(test, error, words):
     for call in calls(with_relation(test)):
-        with pytest.raises(error, match=f"picky: in its relation, for .*{words}") as caught:
+        with pytest.raises(error, match=f"{words}.*\npicky: in its relation, for ") as caught:
             call()
         assert type(caught.value) is error
 
@@ -57,7 +57,7 @@ def test_that_advice_works():
     x = opdef.var("x", ("n",), "float64")
     module = opdef.build(opdef.Function([x], with_relation(at_least_three)(x)), "generic")
     assert module(np.ones(3)).tolist() == [1, 1, 1]
-    with pytest.raises(ValueError, match="picky: in its relation, for .*: too short"):
+    with pytest.raises(ValueError, match="too short\npicky: in its relation, for "):
         module(np.ones(2))
 
 
