@@ -12,7 +12,7 @@ from topi import errors
 from topi.errors import *  # noqa: F403
 from topi.ir.types import ANY as Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The other public names, by the module that defines them. A module loads when it is first needed.
 # Type checkers read `__init__.pyi`, which `python -m tools.regenerate` writes from this table.

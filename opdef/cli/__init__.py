@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _message(error: Exception) -> str:
-    """Format `error` for the terminal, with the last line of user code in its traceback."""
+    """Format `error` for the terminal, with its notes and the last line of the user's code."""
     ours = [Path(opdef.__file__).parent.with_name(name) for name in ("opdef", "strategies", "topi")]
     libraries = ours + [Path(sysconfig.get_path(x)) for x in ("stdlib", "purelib", "platlib")]
     frames = [
@@ -48,7 +48,8 @@ def _message(error: Exception) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.line and not any(map(Path(frame.filename).is_relative_to, libraries))
     ]
-    where = "".join(frames[-1:])
+    notes = [f"\n{note}" for note in getattr(error, "__notes__", ())]
+    where = "".join([*notes, *frames[-1:]])
     if isinstance(error, OpdefError):
         return f"{error}{where}"
     if isinstance(error, OSError) and error.filename is not None:
