@@ -168,6 +168,6 @@ def test_a_scan_of_more_than_2_to_the_32_elements(where):
     n = 2**32 + 1001
     with opdef.Target(where):
         x = to_device(np.ones(n, "int8"))
-        opdef.cumsum(x, out=x)
+        opdef.cumsum(x, dtype="int8", out=x)
         for start in (0, 2**31 - 500, n - 2000):
             same(x[start : start + 2000], np.arange(start + 1, start + 2001).astype("int8"))

@@ -49,7 +49,8 @@ def gated_delta_loop(q, k, v, gate, beta, S):
 
 
 def checked(compute, *examples, target, reference=None):
-    report = opdef.check(opdef.define(compute, reference=reference), *examples, targets=[target])
+    op = opdef.define(compute, name=f"wgsl_{compute.__name__}", reference=reference)
+    report = opdef.check(op, *examples, targets=[target])
     ran = {row.check for row in report.rows if row.ran and row.subject.endswith(str(target))}
     assert {"values", "memory"} <= ran
 

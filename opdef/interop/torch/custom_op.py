@@ -53,6 +53,8 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         schema, name = Schema(source), _unused_name(wanted)
 
         def call(*args: Any, out: Any = None, **named: Any) -> Any:
+            if out is not None and not is_watched(torch):  # As after a compiled graph has broken.
+                return source(*args, out=out, **named)
             with blaming(name):
                 static, inputs = schema.bind(args, named)
             return calls.apply(name, static, inputs, out)
