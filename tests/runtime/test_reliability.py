@@ -70,6 +70,8 @@ def test_calls_with_changing_shapes_leave_memory_flat(calls):
     def step(k):
         shape = divmod(k // 4 * 7919 % 170**2, 170)  # Each once, in no order of size.
         calls[k % 4](np.ones(np.add(shape, 2), "int64"))
+        if k % 2048 == 0:  # Python waits long to free a dropped plan, which has cycles.
+            gc.collect()
     """
     # Both counts are whole cycles of the caches, which drop half of their entries when full.
     megabytes, objects = growth(setup, 8192, calls)
