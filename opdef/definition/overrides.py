@@ -17,8 +17,7 @@ from topi.errors import GradientError
 from topi.ir import scalar, trace
 from topi.ir.dtypes import is_float
 from topi.ir.loops import Loop, Placeholder
-from topi.ir.overrides import Override, Tensors, handed_on
-from topi.ir.stages import Concat, MatMul
+from topi.ir.stages import Concat, MatMul, Override, Tensors, handed_on
 from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util import trees
 from topi.util.interning import postorder

@@ -17,7 +17,7 @@ from opdef.api.op import Op
 from topi.errors import AttrError, TraceError
 from topi.ir import Size, Tensor
 from topi.ir.operators import Operators
-from topi.ir.overrides import alias
+from topi.ir.stages import alias
 from topi.util import trees
 
 _op: Any = ops  # Its operators take traced values, whatever their stubs say.

@@ -18,9 +18,18 @@ from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose,
 from topi.errors import UnsupportedError
 from topi.ir import Dim, Loop, Shape, Values, assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, carry_dtype
-from topi.ir.overrides import Override, Rule, Tensors
 from topi.ir.scalar import ReadMode, Scalar, of_size
-from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering
+from topi.ir.stages import (
+    Compact,
+    Concat,
+    Extern,
+    MatMul,
+    Measure,
+    Ordering,
+    Override,
+    Rule,
+    Tensors,
+)
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder

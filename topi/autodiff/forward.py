@@ -21,8 +21,7 @@ from topi.errors import GradientError
 from topi.ir import Loop, Map, Scalar, Stage, Tensor, Values, graphs, scalar, trace
 from topi.ir.dtypes import is_float
 from topi.ir.loops import placeholders
-from topi.ir.overrides import Override
-from topi.ir.stages import Compact, Concat, Measure
+from topi.ir.stages import Compact, Concat, Measure, Override
 from topi.lowering.abilities import for_step
 from topi.util.interning import postorder
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from topi.ir import Stage, Tensor, trace
-from topi.ir.overrides import Alias, Override, alias
+from topi.ir.stages import Alias, Override, alias
 from topi.util.interning import postorder
 from topi.util.scopes import setting
 

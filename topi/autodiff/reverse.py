@@ -22,8 +22,7 @@ from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import GradientError
 from topi.ir import Loop, Map, Stage, Tensor, ranges, scalar, sizes, trace
 from topi.ir.dtypes import is_complex, is_float
-from topi.ir.overrides import Alias, Override
-from topi.ir.stages import Compact, Concat, Extern, MatMul
+from topi.ir.stages import Alias, Compact, Concat, Extern, MatMul, Override
 
 
 def pullback(

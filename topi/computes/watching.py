@@ -19,7 +19,7 @@ from topi.errors import TraceError
 from topi.ir import Scalar
 from topi.ir.callers import called
 from topi.ir.operators import Operators, tracing
-from topi.ir.overrides import Override, handed_on
+from topi.ir.stages import Override, handed_on
 from topi.util import trees
 from topi.util.scopes import setting
 

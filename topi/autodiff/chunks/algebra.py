@@ -16,7 +16,7 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import positions
 from topi.computes.shapes.views import moveaxis
 from topi.ir import Tensor, Tensors, scalar, sizes
-from topi.ir.overrides import Override
+from topi.ir.stages import Override
 
 Writes = Sequence[tuple[Tensor, Tensor]]  # Each has the axes "nsk" and "nsv".
 

@@ -13,7 +13,7 @@ from topi.computes.elementwise import maths
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import provided
 from topi.ir import Tensor, Tensors, Values
-from topi.ir.overrides import Override
+from topi.ir.stages import Override
 
 
 def bounded(x: Tensor, measure: Tensor | None = None) -> Any:

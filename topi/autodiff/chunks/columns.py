@@ -16,7 +16,7 @@ from topi.computes.shapes.views import expand_dims, moveaxis, without
 from topi.ir import graphs, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.loops import Loop, Placeholder, Tensors, placeholders
-from topi.ir.overrides import Alias, Override
+from topi.ir.stages import Alias, Override
 from topi.ir.tensor import Map, Tensor
 from topi.ir.types import TensorType
 from topi.lowering.abilities import for_step

@@ -19,7 +19,7 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import part, replaced
 from topi.ir import Tensor, Tensors, Values, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL
-from topi.ir.overrides import Override
+from topi.ir.stages import Override
 
 
 def product(subscripts: str, *operands: Tensor | None) -> Tensor:

@@ -24,7 +24,7 @@ from topi.errors import RangeError
 from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
 from topi.ir.loops import DESCENDING
-from topi.ir.overrides import Override, handed_on
+from topi.ir.stages import Override, handed_on
 
 _BLOCK_BITS = 3  # Windows whose lengths vary are combined from blocks of 2 to this power.
 _OVERFLOW = (
