@@ -26,20 +26,18 @@ def is_torch(value: Any) -> bool:
 
 
 def needs_gradient(value: Any) -> bool:
+    """Whether `value` is a torch tensor that requires a gradient, or that carries a tangent."""
     if not is_torch(value):
         return False
-    return (value.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(value)
-
-
-def has_tangent(tensor: Any) -> bool:
-    """Whether `tensor` carries a tangent of PyTorch's forward-mode autograd."""
     torch = sys.modules["torch"]
+    if value.requires_grad and torch.is_grad_enabled():
+        return True
     forward = torch.autograd.forward_ad
     if forward._current_level < 0 or torch._C._dispatch_tls_is_dispatch_key_excluded(
         torch.DispatchKey.AutogradFunctionality
     ):
         return False  # A kernel runs below autograd, where tangents cannot be unpacked.
-    return forward.unpack_dual(tensor).tangent is not None
+    return forward.unpack_dual(value).tangent is not None
 
 
 def is_lazy(value: Any) -> bool:

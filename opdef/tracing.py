@@ -16,7 +16,7 @@ from opdef.conversions import as_tensors, concrete, map_sizes, named, stand_ins,
 from opdef.definition import overrides, schema
 from opdef.definition.declaration import Declaration
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, agree
-from strategies import Implementation, Target, dispatch, generic
+from strategies import Implementation, Target, dispatch
 from strategies.dispatch import Offer
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.elementwise.maps import mapped
@@ -79,7 +79,7 @@ def offer(op: Declaration, attrs: Any, inputs: Sequence[Any], target: Target, as
         options += dispatch.ranked(functions, attrs, shown, out_type, target)
     if len(inputs) > op._arity:
         options = [_positional(op, x) for x in options if op._knows(x.compute, inputs)]
-    options.append(generic.fallback(op.name, op.compute))
+    options.append(Implementation(op.compute, f"{op.name}.generic"))
     subject, digest = f"{op.__module__}.{op.name}", cache(partial(fingerprint, op.compute))
     return Offer(subject, target, attrs, options, digest, op.forced)
 
@@ -145,7 +145,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """Trace a call of `op`, with the implementation that the active trace's target picks."""
     watch(op, attrs)
     record, types = trace.current(), tuple(map(type_of, inputs))
-    values, own = record.values, generic.fallback(op.name, op.compute)
+    values, own = record.values, Implementation(op.compute, f"{op.name}.generic")
     with blaming(op.name):
         if op.rel is not None and _leaves(types) <= values.keys():
             # On bad input, the relation's error is clearer than the compute's.

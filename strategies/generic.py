@@ -1,4 +1,4 @@
-"""The generic strategy, and what the strategies for scans share."""
+"""What the strategies for scans share on every target."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from strategies.dispatch import Implementation
 from topi.computes.elementwise.maths import cast
 from topi.computes.loops.reduction import reduce
 from topi.computes.loops.scan import is_narrow
@@ -14,11 +13,6 @@ from topi.ir import Loop, TensorType, graphs, types
 from topi.ir.dtypes import COMPLEX128, FLOAT64
 from topi.ir.tensor import Input
 from topi.ir.trace import Trace
-
-
-def fallback(name: str, compute: Callable[..., Any]) -> Implementation:
-    """Wrap an operator's `compute` as NAME.generic, which runs if no strategy offers another."""
-    return Implementation(compute, f"{name}.generic")
 
 
 def extents(data: Any, axis: int | None) -> tuple[Any, Any, Any]:

@@ -66,12 +66,10 @@ class Jitted(Inspectable):
         return f"<jitted {self._name}{self._signature}>"
 
     __reduce__, __dask_tokenize__ = pickling.reduce, pickling.token
+    __setstate__ = __init__
 
     def __getstate__(self) -> Callable[..., Any]:
         return self._fn
-
-    def __setstate__(self, fn: Callable[..., Any]) -> None:
-        Jitted.__init__(self, fn)
 
     def _traced_functions(self) -> list[Any]:
         return [self._fn]

@@ -105,7 +105,8 @@ class Op(Declaration):
         if len(inputs) == self._arity:
             return inputs, ()
         named = self._named(inputs)
-        ints = {k: x for k, x in named.items() if _is_int(x)}
+        whole = {k: x for k, x in named.items() if isinstance(x, int | integer)}
+        ints = {k: x for k, x in whole.items() if not isinstance(x, timedelta64)}
         rest = [None if name in ints else named.get(name) for name in self.keywords]
         return (*inputs[: self._arity], *(rest if len(ints) < len(named) else ())), (*ints.items(),)
 
@@ -194,10 +195,6 @@ class Op(Declaration):
             self.strategies.register([key], function)
 
 
-def _is_int(x: Any) -> bool:
-    return isinstance(x, int | integer) and not isinstance(x, timedelta64)
-
-
 class _Using(Op):
     """The operator `base` with one implementation forced. The two share all registrations."""
 
@@ -210,9 +207,6 @@ class _Using(Op):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Using, (self._base, self.forced)
-
-    def __repr__(self) -> str:
-        return f"<operator {self.name} using {self.forced and self.forced.name}>"
 
 
 class _Parts(TypedDict, total=False):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+import ml_dtypes
 import numpy as np
 
 from opdef import arrays as users
@@ -17,7 +18,7 @@ from opdef.definition.declaration import Declaration
 from topi.computes.shapes.along import replaced
 from topi.errors import ArgumentError
 from topi.ir import Stage, TensorType, trace
-from topi.ir.dtypes import WEAK, doubled, is_float
+from topi.ir.dtypes import WEAK, DType, doubled, is_float
 from topi.ir.operators import Operators
 from topi.lowering.scheduled import stages_between
 from topi.util import trees
@@ -132,8 +133,7 @@ class Case:
 
     def with_array(self, k: int, values: Array) -> Case:
         """Return this case with `values` for input `k`, in the dtype that the input has."""
-        with np.errstate(all="ignore"):
-            return self.with_arrays(replaced(self.arrays, k, values.astype(self.arrays[k].dtype)))
+        return self.with_arrays(replaced(self.arrays, k, values.astype(self.arrays[k].dtype)))
 
     def widened(self) -> Case:
         """This case with its floats in 64 bits."""
@@ -169,6 +169,10 @@ class Case:
 def wide(x: Array) -> Array:
     """`x` as float64, or as complex128 if it is complex."""
     return x.astype(doubled(x.dtype))
+
+
+def eps_of(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
 
 
 def _copied(value: Any, name: str) -> Array:

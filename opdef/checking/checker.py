@@ -8,7 +8,6 @@ from opdef.api.op import Op
 from opdef.checking import discovery
 from opdef.checking.case import Case
 from opdef.checking.explorer import Explorer
-from opdef.checking.oracle import Tolerance
 from opdef.checking.report import Report, Tally, spelled
 from opdef.definition import schema
 from strategies.target import DEFAULT_TARGETS, Target, unavailable
@@ -38,7 +37,13 @@ def check(
     if not isinstance(op, Op):
         raise ArgumentError(f"check: expected an operator made by opdef.define, got {op!r}")
     with blaming("check"):
-        _validate(attrs, rtol, atol, seed)
+        if not isinstance(attrs, Mapping | None):
+            raise ArgumentError(f"attrs: expected a dict, got {attrs!r}")
+        for name, value in (("rtol", rtol), ("atol", atol)):
+            if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+                raise ArgumentError(f"{name}: expected a number from 0 up, got {value!r}")
+        if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+            raise ArgumentError(f"seed: expected an int from 0 up, got {seed!r}")
         if len(examples) > len(op.inputs):
             expected = f"expected the inputs of one call ({', '.join(op.inputs)})"
             raise ArgumentError(f"{expected}, got {len(examples)} examples; attrs go in attrs=")
@@ -49,7 +54,7 @@ def check(
         available = _targets(op, targets, tally)
     fixed = dict(attrs or {})
     keywords = {"targets": targets and [*map(str, available)], "rtol": rtol, "atol": atol}
-    explorer = Explorer(fixed, available, Tolerance(rtol, atol), int(seed), tally, keywords)
+    explorer = Explorer(fixed, available, (rtol, atol), int(seed), tally, keywords)
     given = op._split(examples, inputs)[0] if examples or inputs else None
     with blaming(op.name):
         calls = discovery.found(op, fixed) if given is None else discovery.given(op, given, fixed)
@@ -59,16 +64,6 @@ def check(
     _note_attrs(op, fixed, explorer.tried, tally)
     _note_inputs(calls[0].case, tally)
     return tally.report()
-
-
-def _validate(attrs: Any, rtol: Any, atol: Any, seed: Any) -> None:
-    if not isinstance(attrs, Mapping | None):
-        raise ArgumentError(f"attrs: expected a dict, got {attrs!r}")
-    for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
-            raise ArgumentError(f"{name}: expected a number from 0 up, got {value!r}")
-    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
-        raise ArgumentError(f"seed: expected an int from 0 up, got {seed!r}")
 
 
 def _targets(op: Op, asked: Any, tally: Tally) -> list[Target]:

@@ -12,15 +12,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from attrs import Factory, define
 
-from opdef.checking import axes, discovery, gradient, laws, memory, relation
+from opdef.checking import discovery, gradient, laws, memory, relation
 from opdef.checking.case import Case, Disputed, Fault, Group, Refused, WrongValue
 from opdef.checking.oracle import Expected, Tolerance
 from opdef.checking.report import Tally, described, listed_types, reproduction
 from opdef.checking.runner import Runner, offered
 from opdef.checking.shrink import shrink
-from opdef.checking.trials import Condition, Trial, sized, trials
+from opdef.checking.trials import Condition, Trial, free_axes, sized, trials
 from opdef.checking.values import Hint, Style, drawn
 from strategies import Target, dispatch
 from topi.errors import CheckError
@@ -53,9 +54,10 @@ class Explorer:
     _largest: Counter[Runner] = Factory(Counter)
     tried: list[tuple[Case, bool]] = Factory(list)  # Each with whether it ran, or was refused.
 
+    @np.errstate(all="ignore")
     def explore(self, example: discovery.Example) -> None:
         """Test variations of `example`, and raise a `CheckError` at the first fault."""
-        self._example, self._groups = example, axes.free_axes(example.case)
+        self._example, self._groups = example, free_axes(example.case)
         self._rates: dict[Group | None, float] = {}  # Seconds per element, in NumPy.
         self._taken: dict[Runner, dict[int, Case]] = {}  # By the number of each trial.
         case, self._op = example.case, example.case.op

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opdef import tracing
 from opdef.checking import discovery, runner
-from opdef.checking.case import Array, Case, Fault, Refused, WrongValue, wide
+from opdef.checking.case import Array, Case, Fault, Refused, WrongValue, eps_of, wide
 from opdef.checking.report import difference, shown
 from opdef.transforms.gradients import vjp
 from opdef.transforms.jvp import jvp
@@ -23,7 +22,6 @@ _MAX_EPS = 1e-6  # In a coarser dtype, finite differences are mostly rounding.
 _Slope = Callable[[Array], tuple[float, float]]
 
 
-@np.errstate(all="ignore")
 def check_gradient(given: Case) -> None:
     """Compare the gradient with `jvp` and with finite differences, in float64 if possible."""
     case = given.widened()
@@ -32,8 +30,7 @@ def check_gradient(given: Case) -> None:
     results, rng = trees.leaves(runner.own_compute(case)), np.random.default_rng(0)
     if not floats or not any(is_float(y.dtype) and y.size for y in results):
         raise Refused("it has no float input, or no float result")
-    dtypes = {x.dtype for stage in case.stages for x in stage.outputs if is_float(x.dtype)}
-    eps = max(float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes)
+    eps = max(eps_of(x.dtype) for stage in case.stages for x in stage.outputs if is_float(x.dtype))
     if eps > _MAX_EPS:
         raise Refused("it computes in 16 bits, which are too few for finite differences")
     weights = [_drawn(y, rng).round(1).astype(y.dtype) for y in results]

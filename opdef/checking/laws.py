@@ -8,12 +8,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import topi
 from opdef.arrays import on_host
-from opdef.checking.case import Array, Case, WrongValue
+from opdef.checking.case import Array, Case, WrongValue, eps_of
 from opdef.checking.report import position
 from opdef.checking.runner import Runner
 from strategies import Target
@@ -162,11 +161,10 @@ def _apart(left: Value, right: Value, around: Sequence[Value]) -> Array:
             return x != y
         magnitudes = np.nan_to_num(np.abs(near, dtype=FLOAT64), posinf=0).max(0)
         scale = magnitudes.max(tuple(range(2, x.ndim)), keepdims=True, initial=0)
-        eps = float(ml_dtypes.finfo(x.dtype).eps)
+        eps = eps_of(x.dtype)
         return ~(np.abs(x - y) <= math.sqrt(eps) * scale + 32 * eps)
 
-    with np.errstate(all="ignore"):
-        return _anywhere(map(differs, left, right, *around))
+    return _anywhere(map(differs, left, right, *around))
 
 
 def _too_many(broken: Array, tried: Array, state: Value) -> bool:

@@ -109,6 +109,5 @@ def _differing(a: Array, b: Array) -> Array:
     """The mask of elements whose bits differ. All NaNs count as equal."""
     if is_complex(a.dtype):
         return np.asarray(_differing(a.real, b.real) | _differing(a.imag, b.imag))
-    with np.errstate(all="ignore"):
-        bits, are_nan = f"u{a.itemsize}", (a != a) & (b != b)
+    bits, are_nan = f"u{a.itemsize}", (a != a) & (b != b)
     return np.asarray((a.view(bits) != b.view(bits)) & ~are_nan)

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from opdef.checking import relation, runner
-from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, wide
+from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValue, eps_of, wide
 from opdef.checking.report import difference, result_name
 from opdef.conversions import per_result
 from topi.errors import ArgumentError
@@ -24,12 +24,8 @@ from topi.util.interning import cached_property
 _ULPS = 32  # The error allowed for one element, times the root of the length that is combined.
 _NUDGES = 3  # How often the inputs' last bits are changed, to see how far that moves a result.
 
-
-class Tolerance(NamedTuple):
-    """The tolerances that the user gave. None means to derive one from the dtype and the data."""
-
-    rtol: float | None = None
-    atol: float | None = None
+# The user's (rtol, atol). None means to derive one from the dtype and the data.
+Tolerance = tuple[float | None, float | None]
 
 
 class Expected:
@@ -82,12 +78,13 @@ class Expected:
             finer = _again(self._answer, self._nearby[0], k, want)
             wrong &= ~_same(got, _like(finer, got.dtype))
             wrong &= ~(_gap(got, finer) <= atol + rtol * _magnitude(finer)) | exact
-        if not wrong.any() or self._tolerance != Tolerance():
+        if not wrong.any() or self._tolerance != (None, None):
             return wrong
         # Where the inputs' last bits move the result, as after cancellation, so may rounding.
         moved = self._moved(self._answer, k, want)
         wrong &= ~((moved > 0) & (_gap(got, want) <= moved * (1 if exact else self._ulps / 4)))
-        if not exact and self._length > 1 and all(map(_is_round, self.case.arrays)):
+        are_round = (_same(_nudged(x, 0), x).all() for x in self.case.arrays)
+        if not exact and self._length > 1 and all(are_round):
             # No nudge moves round inputs, yet large terms that were made from them may cancel.
             wrong &= ~(_gap(got, want) <= rtol * _magnitude(want).max())
         if not exact and self._length > 1 and _leaves_range(want, got.dtype):
@@ -135,8 +132,8 @@ class Expected:
     def _rtol(self, dtype: DType) -> float:
         """The relative tolerance, which follows the least precise float dtype in the call."""
         dtypes = (dtype, *(x.dtype for x in self.case.arrays))
-        coarsest = max(map(_eps, filter(is_float, dtypes)))
-        return 8 * coarsest + self._ulps * min(coarsest, _eps(FLOAT32))
+        coarsest = max(map(eps_of, filter(is_float, dtypes)))
+        return 8 * coarsest + self._ulps * min(coarsest, eps_of(FLOAT32))
 
     def _scale(self, want: Array) -> float:
         """The size of a typical value, to which errors near zero are compared."""
@@ -166,8 +163,7 @@ def _like(want: Array, dtype: DType) -> Array:
         return want
     if not is_float(dtype) and (is_float(want.dtype) or dtype.kind == "b"):
         return want
-    with np.errstate(all="ignore"):
-        return np.asarray(semantics.convert(want, dtype))
+    return np.asarray(semantics.convert(want, dtype))
 
 
 def _same(a: Array, b: Array) -> Array:
@@ -177,8 +173,7 @@ def _same(a: Array, b: Array) -> Array:
 
 
 def _gap(a: Array, b: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.abs(wide(a) - wide(b)))
+    return np.asarray(np.abs(wide(a) - wide(b)))
 
 
 def _magnitude(x: Array) -> Array:
@@ -190,17 +185,9 @@ def _typical(x: Array) -> float:
     return float(np.median(magnitudes[magnitudes > 0])) if magnitudes.any() else 0.0
 
 
-def _eps(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)
-
-
 def _leaves_range(x: Array, dtype: DType) -> bool:
     limit, magnitudes = math.sqrt(ml_dtypes.finfo(dtype).max), _magnitude(x)
     return bool(((magnitudes > limit) | ((magnitudes > 0) & (magnitudes < 1 / limit))).any())
-
-
-def _is_round(x: Array) -> bool:
-    return bool(_same(_nudged(x, 0), x).all())
 
 
 def _nudged(x: Array, seed: int) -> Array:
@@ -213,6 +200,5 @@ def _nudged(x: Array, seed: int) -> Array:
         return z
     values, inverse = np.unique(x.astype(FLOAT64), return_inverse=True)
     steps = np.random.default_rng(seed).choice([-4, -2, 2, 4], values.shape)
-    with np.errstate(all="ignore"):
-        moved = np.where(values % 0.125 == 0, values, values * (1 + steps * _eps(x.dtype)))
-        return np.asarray(moved[inverse].reshape(x.shape).astype(x.dtype))
+    moved = np.where(values % 0.125 == 0, values, values * (1 + steps * eps_of(x.dtype)))
+    return np.asarray(moved[inverse].reshape(x.shape).astype(x.dtype))

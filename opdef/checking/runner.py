@@ -130,8 +130,7 @@ class Runner:
             fn, names = partial(around, call) if around else call, case.op.input_names
             self._executables[key] = Executable(fn, case.op.name, names, workspace=self._workspace)
         try:
-            with np.errstate(all="ignore"):
-                return self._executables[key](case.inputs(arrays), out, target or self.target)
+            return self._executables[key](case.inputs(arrays), out, target or self.target)
         except UnsupportedError as error:
             raise Refused(str(error)) from error
         except Exception as error:

@@ -1,6 +1,7 @@
 """The calls to try: varied around an example, and moved to where an implementation applies.
 
-A group is axes that are resized together. `when` is an implementation's condition for applying.
+A slot is one axis, as (input number, axis). A group is the slots that are resized together. `when`
+is an implementation's condition for applying.
 """
 
 import itertools
@@ -13,12 +14,16 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from opdef.checking import discovery
-from opdef.checking.case import Case, Fault, Group
-from opdef.checking.runner import Runner, offered
+from opdef.checking import discovery, relation
+from opdef.checking.case import Case, Fault, Group, Refused
+from opdef.checking.runner import Runner, answer, offered, own_compute
 from opdef.checking.values import TRIPLES_LENGTH, Style
 from strategies import Implementation
+from topi.ir.dtypes import is_integer
 
+_SMALL = 8  # Longer axes are shortened for the probing, and never have a fixed size by design.
+_MAX_PROBED = 1 << 16  # If an example cannot be cut down to this many elements, no size varies.
+_MAX_SUBSETS = 64  # The most sets of axes that are tried as the group of one axis.
 _EDGES = [n + step for n in (8, 16, 32, 64, 128, 256, 1024) for step in (-1, 0, 1)]
 _LENGTHS = sorted([0, 1, 2, 100, 513, 2049, 4097, 8193, 32769, (1 << 17) + 2, *_EDGES])
 _SPARSE = (0, 1, 4097)  # The lengths that the emulator always runs.
@@ -41,6 +46,92 @@ class Trial(NamedTuple):
     sparse: bool = False  # Whether it is one of the few that the emulator always runs.
     only: Runner | None = None  # The conditional implementation for which it was moved.
     number: int = 0  # Its place among the trials, which seeds its values.
+
+
+def free_axes(example: Case) -> list[Group]:
+    """The groups of input axes whose size can change without the operator refusing the call."""
+    case = _cut_down(example)
+    if case.size > _MAX_PROBED:
+        return []
+    groups: list[set[tuple[int, int]]] = []
+    same = _by_size(example)
+    # Failing those, an axis may be one longer than others, as the edges of bins are.
+    pairs = itertools.pairwise(same)
+    near = [a + b for a, b in pairs if example.length(b) == example.length(a) + 1]
+    for alike in same + near:
+        for slot in alike:
+            if not any(slot in group for group in groups):
+                grown = 2 * max(case.length((slot,)), 1)
+                subsets = itertools.islice(_subsets(case, slot, alike), _MAX_SUBSETS)
+                fitting = (x for x in subsets if _accepts(case.taking(x, range(grown))))
+                found = set(next(fitting, ()))
+                met = [group for group in groups if group & found]
+                groups = [group for group in groups if group not in met]
+                groups += [found.union(*met)] if found else []
+    listed = sorted(tuple(sorted(group)) for group in groups)
+    return [group for group in listed if not _is_structure(case, group)]
+
+
+def _by_size(case: Case) -> list[Group]:
+    slots = [(leaf, axis) for leaf, x in enumerate(case.arrays) for axis in range(x.ndim)]
+    lengths = sorted({case.length((slot,)) for slot in slots})
+    return [tuple(slot for slot in slots if case.length((slot,)) == n) for n in lengths]
+
+
+def _cut_down(example: Case) -> Case:
+    """Shorten the long axes of `example`, clipping integers if need be. If refused, return it."""
+    case = example
+    long, length = [g for g in _by_size(example) if example.length(g) > 2 * _SMALL], _SMALL
+    for before, alike in zip(long[:1] + long, long):
+        length += 1 if example.length(alike) == example.length(before) + 1 else 2
+        case = case.taking(alike, range(length))
+    narrow = case.with_arrays(np.clip(x, 0, 1) if is_integer(x.dtype) else x for x in case.arrays)
+    return next((option for option in (case, narrow) if _accepts(option)), example)
+
+
+def _subsets(case: Case, slot: tuple[int, int], alike: Group) -> Iterator[Group]:
+    """Yield subsets of the axes `alike` to try resizing together with `slot`, likeliest first."""
+
+    def from_end(leaf: int, axis: int) -> int:
+        return case.arrays[leaf].ndim - axis
+
+    aligned = tuple(other for other in alike if from_end(*other) == from_end(*slot))
+    if case.length((slot,)) <= 1:  # It would be accepted alone, by broadcasting the others.
+        yield aligned
+    others = [other for other in alike if other != slot]
+    yield from ((slot,), aligned)
+    for count in range(1, len(others) + 1):
+        yield from ((slot, *chosen) for chosen in itertools.combinations(others, count))
+
+
+def _accepts(case: Case) -> bool:
+    try:
+        relation.result_type(case)
+        answer(case)
+    except Refused:
+        return False
+    except Fault:
+        pass  # It is met again, and reported, when the sizes vary.
+    return True
+
+
+def _is_structure(case: Case, group: Group) -> bool:
+    """Whether the axes of `group` have a fixed size by design, as a 2x2 matrix's last axes do.
+
+    Such an operator fails on every shorter axis. It may run on a longer one, but only by accident.
+    """
+
+    def runs(length: int) -> bool:
+        shorter = case.taking(group, range(length))
+        arrays = [np.zeros_like(x) if is_integer(x.dtype) else x for x in shorter.arrays]
+        try:
+            own_compute(shorter.with_arrays(arrays))
+        except (Refused, Fault):
+            return False
+        return True
+
+    length = case.length(group)
+    return 1 < length <= _SMALL and runs(length) and not any(map(runs, range(1, length)))
 
 
 def sized(case: Case, lengths: dict[Group, int]) -> Case:

@@ -10,22 +10,34 @@ import sys
 import textwrap
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 import opdef
 from opdef.api.op import Op
 from opdef.checking import checker, discovery, runner
 from opdef.checking.case import Case
 from opdef.cli import files
-from opdef.cli.reference import markdown, signature
 from opdef.definition import schema
 from opdef.definition.registry import find, get_op, list_ops
 from opdef.runtime.report import aligned
 from strategies import Target, kinds
 from strategies.target import DEFAULT_TARGETS, backend_for, unavailable
 from topi.errors import ArgumentError, OpdefError
+
+_INTRODUCTION = """\
+# Operators
+
+`opdef reference` writes this page from the registry. An operator takes its inputs, then its attrs,
+by position or by name. On arrays it also takes `out=` and `target=`. `opdef describe NAME` adds its
+type relation and its implementations.
+
+A [data-frame column](pandas.md) may stand for an array, and the result is a NumPy array. A null in
+a float column becomes NaN, and one in an integer or bool column is refused."""
 
 
 def list_(args: Namespace) -> None:
@@ -35,7 +47,49 @@ def list_(args: Namespace) -> None:
 
 def reference(args: Namespace) -> None:
     """Print a reference of the operators, in Markdown."""
-    print(markdown(_operators(args.sources)))
+    ops = sorted(_operators(args.sources), key=lambda op: op.__module__)
+    modules = groupby(ops, lambda op: op.__module__)
+    parts = (part for name, own in modules for part in _section(name, list(own)))
+    print(_INTRODUCTION, *parts, sep="\n\n")
+
+
+def _section(module: str, ops: Sequence[Op]) -> Iterator[str]:
+    yield f"## {module.rpartition('.')[2].replace('_', ' ').capitalize()}"
+    if doc := getattr(sys.modules.get(module), "__doc__", None):
+        yield _prose(doc.strip().partition("\n\n")[0])
+    yield _table(["Operator", "Result"], [[_code(_signature(op)), _prose(op.doc)] for op in ops])
+    rows = []
+    for cls in dict.fromkeys(op.attrs for op in ops if op.attrs):
+        users = ", ".join(_code(op.name) for op in ops if op.attrs is cls)
+        for k, field in enumerate(schema.fields_of(cls)):
+            default = "required" if field.default is attrs.NOTHING else _code(repr(field.default))
+            kind, doc = _code(schema.spelled(field.type or Any)), field.metadata.get("doc", "")
+            rows.append([users * (k == 0), _code(field.alias), kind, default, _prose(doc)])
+    if rows:
+        yield _table(["Of", "Attr", "Type", "Default", "Meaning"], rows)
+
+
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    table = [head, ["---"] * len(head), *rows]
+    lines = (" | ".join(x.replace("|", "\\|") for x in row) for row in table)
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def _code(text: str) -> str:
+    return f"`{text}`"
+
+
+def _prose(text: str) -> str:
+    """`text` on one line, with Markdown's special characters escaped outside `code` spans."""
+    pieces = " ".join(text.split()).split("`")
+    pieces[::2] = (x.translate({ord(c): f"\\{c}" for c in "*<~"}) for x in pieces[::2])
+    return "`".join(pieces)
+
+
+def _signature(op: Op) -> str:
+    whole = inspect.signature(op)
+    own = [p for p in whole.parameters.values() if p.name not in ("out", "target")]
+    return f"{op.name}{whole.replace(parameters=own)}"
 
 
 def describe(args: Namespace) -> None:
@@ -43,7 +97,7 @@ def describe(args: Namespace) -> None:
     op = get_op(args.name)
     chosen = list(map(Target, args.target or ("generic", "llvm", "cuda")))
     rel = "derived from the compute" if op.rel is None else getattr(op.rel, "__name__", op.rel)
-    print(f"{signature(op)}\n\n{op.__doc__}\n\nModule: {op.__module__}\nRelation: {rel}")
+    print(f"{_signature(op)}\n\n{op.__doc__}\n\nModule: {op.__module__}\nRelation: {rel}")
     if op.rel is not None and (doc := inspect.getdoc(op.rel)):
         print(textwrap.indent(doc, "    "))
     print(f"Pattern: {op.pattern}\nStrategies: {', '.join(op.strategies.latest()) or 'none'}")

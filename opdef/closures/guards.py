@@ -169,7 +169,10 @@ class _Reading:
                 remember(_tallies, key, slot.holder)
         self._share(reach, roots)
         for k, array in reach.arrays.items():
-            found = [*_layout(array), *(() if k in self.live else _contents(array))]
+            found = [] if k in self.live else _contents(array)
+            if isinstance(array, np.ndarray):
+                shape = Slot("{0}.shape == {2}", array, None, array.shape)
+                found = [shape, Slot(ATTRIBUTE, array, "dtype", array.dtype), *found]
             slots |= {(x.template, k, x.key): x for x in found}
         return slots, changed
 
@@ -201,13 +204,6 @@ def _same_items(items: Iterable[Any], expected: Iterable[Any]) -> bool:
 
 def _same_value(value: Any, expected: Any) -> bool:
     return isinstance(value, PLAIN) and bool(value_key(value) == value_key(expected))
-
-
-def _layout(array: Any) -> list[Slot]:
-    if not isinstance(array, np.ndarray):
-        return []
-    shape = Slot("{0}.shape == {2}", array, None, array.shape)
-    return [shape, Slot(ATTRIBUTE, array, "dtype", array.dtype)]
 
 
 def _contents(array: Any) -> list[Slot]:

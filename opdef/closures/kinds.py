@@ -44,14 +44,9 @@ def is_library(value: Any) -> bool:
     return package in _LIBRARIES
 
 
-def kind_of(value: object) -> Kind:
-    """Return the `Kind` of `value`, going by its class. "own" means one of the classes of opdef."""
-    cls: type = type(value)
-    return _kind(cls)
-
-
 @weak_cache
-def _kind(cls: type) -> Kind:
+def kind_of(cls: type) -> Kind:
+    """Return the `Kind` of the instances of `cls`. "own" means one of the classes of opdef."""
     bases = list(filter(is_library, cls.__mro__))
     names = {x.__name__ for x in bases if _package(x) in ("numpy", "random")}
     if issubclass(cls, (*PLAIN, Operators)) or _package(cls) == "logging":

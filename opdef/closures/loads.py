@@ -101,11 +101,6 @@ class Listing:
 listing = lru_cache(maxsize=1024)(Listing)
 
 
-def nested(code: CodeType) -> list[CodeType]:
-    """The functions, lambdas and comprehensions that are written directly inside `code`."""
-    return [x for x in code.co_consts if isinstance(x, CodeType)]
-
-
 def _instructions(code: CodeType) -> Iterator[_Instruction]:
     """The bytecode, with the differences between versions of Python evened out."""
     precall = None

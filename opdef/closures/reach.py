@@ -22,7 +22,7 @@ import attrs
 import numpy as np
 
 from opdef.closures.kinds import PLAIN, is_library, is_unseeded, kind_of
-from opdef.closures.loads import EVERY, listing, nested
+from opdef.closures.loads import EVERY, listing
 
 ATTRIBUTE, ITEM, CELL = "getattr({0}, {1})", "{0}[{1}]", "{0}.cell_contents"
 LENGTH, MEMBERS = "len({0})", "same_items({0}, {2})"
@@ -132,7 +132,8 @@ class Reach:
         is_member = isinstance(found, types.MemberDescriptorType) and hasattr(holder, name)
         if is_member or not (found is _MISSING or hasattr(type(found), "__get__")):
             return self._slot(ATTRIBUTE, holder, name, getattr(holder, name))
-        if isinstance(found, FunctionType | classmethod | staticmethod) or kind_of(found) == "own":
+        is_own = kind_of(type(found)) == "own"
+        if is_own or isinstance(found, FunctionType | classmethod | staticmethod):
             value = getattr(holder, name)
             if not isinstance(value, MethodType):
                 return self._slot(ATTRIBUTE, holder, name, value)
@@ -148,7 +149,7 @@ class Reach:
 
     def _follow(self, value: Any, steps: Sequence[tuple[str, Any]], use: _Use, path: str) -> None:
         for k, (kind, key) in enumerate(steps):
-            if (what := kind_of(value)) == "plain" or value is _MISSING:
+            if (what := kind_of(type(value))) == "plain" or value is _MISSING:
                 return
             last = use if k + 1 == len(steps) else _READ
             if isinstance(value, np.ndarray) and kind == "." and key in _METADATA:
@@ -176,7 +177,7 @@ class Reach:
     def _visit(self, value: Any, use: _Use, path: str) -> None:
         """Record a `value` that is used as a whole, and queue whatever it contains."""
         self.values.append(value)
-        if (what := kind_of(value)) == "plain" or value is _MISSING:
+        if (what := kind_of(type(value))) == "plain" or value is _MISSING:
             return
         if what == "array":
             self.arrays[id(value)] = value
@@ -205,7 +206,7 @@ class Reach:
             return [value()]
         if isinstance(value, ContextVar):
             return [self._slot("{0}.get(None)", value, None, value.get(None))]
-        if kind_of(value) == "own":
+        if kind_of(type(value)) == "own":
             return _functions_of(value)
         cls = value if isinstance(value, type) else type(value)
         if not is_library(cls) or (cls is not value and (cls.__dictoffset__ or cls is local)):
@@ -268,7 +269,8 @@ class Reach:
             given[parameters[0]] = owner
         family = [code]
         for inner in family:  # The list grows as nested functions are found.
-            family += [x for x in nested(inner) if x not in self._uses.externs]
+            nested = (x for x in inner.co_consts if isinstance(x, CodeType))
+            family += [x for x in nested if x not in self._uses.externs]
         seen = {k: x for inner in family for k, x in self._uses.locals.get(inner, {}).items()}
         variables = {name for name, _ in seen}
         for inner in family:

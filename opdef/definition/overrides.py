@@ -1,7 +1,5 @@
 """Gives a call its registered gradient, or the gradient of its operator's own compute."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
