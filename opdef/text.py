@@ -4,8 +4,8 @@ from typing import Any
 
 from opdef.graph.parser import Parser
 from opdef.graph.text.tokens import Cursor
-from opdef.transforms import control, gradients, jvp, vmap  # noqa: F401  They fill TRANSFORMS.
-from opdef.transforms.graphs import TRANSFORMS
+from opdef.transforms import control, gradients, vmap  # noqa: F401  They fill TRANSFORMS.
+from opdef.transforms.deriving import TRANSFORMS
 from topi.errors import ArgumentError
 
 

@@ -9,8 +9,7 @@ from opdef import tracing
 from opdef.checking import discovery, runner
 from opdef.checking.case import Array, Case, Fault, Refused, WrongValue, eps_of, wide
 from opdef.checking.report import difference, shown
-from opdef.transforms.gradients import vjp
-from opdef.transforms.jvp import jvp
+from opdef.transforms.gradients import jvp, vjp
 from strategies import Target
 from topi.errors import GradientError
 from topi.ir import scalar

@@ -11,12 +11,13 @@ import attrs
 import numpy as np
 
 from opdef.arrays import host_array, literal_as
+from opdef.conversions import map_sizes, strong
 from opdef.definition.registry import built_in
 from opdef.definition.schema import fields_of
-from opdef.definition.solver import IncompleteType
+from opdef.definition.solver import IncompleteType, agree, unknowns
 from opdef.graph import indexing
 from opdef.graph import nodes as graph
-from opdef.graph.infer import bound_sizes, type_of
+from opdef.graph.infer import named_sizes, type_of
 from opdef.graph.nodes import FunctionNode, Node, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TraceError, TypeInferenceError
@@ -24,7 +25,7 @@ from topi.ir import Atom, Dim, Size, ranges, sizes
 from topi.ir.callers import held
 from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float
 from topi.ir.operators import ArrayMethods
-from topi.ir.types import TensorType, TupleType
+from topi.ir.types import ANY, TensorType, TupleType
 from topi.util import trees
 
 _VIEWS = ("getitem", "reshape", "transpose")  # The operators behind the methods of `Expr`.
@@ -101,10 +102,7 @@ class Tuple(graph.TupleNode, Expr):
     """A tuple of expressions, which is itself an expression."""
 
     def __getitem__(self, key: Any) -> Expr:
-        if isinstance(key, int | np.integer | slice):
-            chosen: Expr | tuple[Expr, ...] = indexing.of_tuple(self.operands, key)
-            return as_expr(chosen) if isinstance(chosen, Expr) else Tuple(chosen)
-        return super().__getitem__(key)
+        return as_expr(indexing.of_tuple(self.operands, key))
 
     def __iter__(self) -> Iterator[Expr]:
         return iter(self.operands)
@@ -140,7 +138,7 @@ class Function(FunctionNode):
                 dtype = param.type.dtype
                 number = x if is_wide(x) else literal_as(x, dtype, f"Function: {param.name}")
                 given[k] = given[k] if param.type.weak else const(number, dtype)
-        bound = bound_sizes(self.params, given)
+        bound = _bound_sizes(self.params, given)
         return _substituted(self.body, dict(zip(self.params, given)), bound)
 
     def __str__(self) -> str:
@@ -154,6 +152,25 @@ class Function(FunctionNode):
         from opdef.graph.drawing import draw_function
 
         return draw_function(self)
+
+
+def _bound_sizes(params: Sequence[Var], args: Sequence[Expr]) -> dict[Atom, Dim]:
+    """Map each size that `params` name to its value in `args`. Raise if an arg's type is wrong."""
+    typed = [
+        (param, type_of(arg))
+        for param, arg in zip(params, args)
+        if arg.closed and not any(unknowns(param.type))
+    ]
+    bound = named_sizes([param.type for param, _ in typed], [given for _, given in typed])
+
+    def expected(n: Any) -> Any:
+        return ranges.substitute(n, bound) if sizes.leaves(n) <= bound.keys() else ANY
+
+    for param, given in typed:
+        wanted = map_sizes(param.type, lambda n: n if n is ANY else expected(n))
+        if not agree(strong(wanted), strong(given)):
+            raise TypeInferenceError(f"Function: {param.name}: expected {wanted}, got {given}")
+    return bound
 
 
 def _viewed(x: Expr) -> Expr:

@@ -57,4 +57,4 @@ def of_tuple(fields: tuple[Any, ...], key: Any) -> Any:
     try:
         return fields[key]
     except (IndexError, ValueError, TypeError) as error:
-        raise AxisError(f"cannot index a tuple of {len(fields)} by {key}: {error}") from None
+        raise AxisError(f"cannot index a tuple of {len(fields)} by {key!r}: {error}") from None

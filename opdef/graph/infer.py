@@ -7,17 +7,9 @@ from typing import Any
 from attrs import evolve
 
 from opdef import tracing
-from opdef.conversions import map_sizes, strong
+from opdef.conversions import strong
 from opdef.definition.schema import value_key
-from opdef.definition.solver import (
-    IncompleteType,
-    Relation,
-    Reporter,
-    Solver,
-    agree,
-    may_equal,
-    unknowns,
-)
+from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, may_equal, unknowns
 from opdef.graph import indexing
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import CallNode, FunctionNode, ItemNode, Node, VarNode, nodes
@@ -54,25 +46,6 @@ def named_sizes(declared: Sequence[Any], given: Sequence[Any]) -> dict[Atom, Dim
             for n, value in zip(getattr(own, "shape", ()), came.shape):
                 if n is not ANY and value is not ANY and (name := sizes.as_atom(n)):
                     bound.setdefault(name, value)
-    return bound
-
-
-def bound_sizes(params: Sequence[VarNode], args: Sequence[Node]) -> dict[Atom, Dim]:
-    """Map each size that `params` name to its value in `args`. Raise if an arg's type is wrong."""
-    typed = [
-        (param, type_of(arg))
-        for param, arg in zip(params, args)
-        if arg.closed and not any(unknowns(param.type))
-    ]
-    bound = named_sizes([param.type for param, _ in typed], [given for _, given in typed])
-
-    def expected(n: Any) -> Any:
-        return ranges.substitute(n, bound) if sizes.leaves(n) <= bound.keys() else ANY
-
-    for param, given in typed:
-        wanted = map_sizes(param.type, lambda n: n if n is ANY else expected(n))
-        if not agree(strong(wanted), strong(given)):
-            raise TypeInferenceError(f"Function: {param.name}: expected {wanted}, got {given}")
     return bound
 
 

@@ -9,7 +9,7 @@ from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import CallNode, Node, Transform, nodes, variables
-from topi.errors import ArgumentError, AttrError, TypeInferenceError
+from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import ranges
 from topi.ir.types import ANY, TupleType
 from topi.util import trees
@@ -114,19 +114,12 @@ def _key(graph: Any, common: Set[Node], numbers: dict[Hashable, int]) -> Hashabl
         elif isinstance(node, CallNode) and isinstance(node.attrs, Transform):
             functions = node.attrs.functions
             inner = (_key(f, common, numbers) if isinstance(f, Function) else f for f in functions)
-            label = node.op, *inner, _attrs_key(node.attrs.options)
+            label = node.op, *inner, value_key(node.attrs.options)
         elif isinstance(node, CallNode):
-            label = node.op, _attrs_key(node.attrs), *(x is None for x in node.args)
+            label = node.op, value_key(node.attrs), *(x is None for x in node.args)
         known[node] = numbers.setdefault((label, *map(known.get, node.operands)), len(numbers))
     types = TupleType([*(x.type for x in params), getattr(graph, "ret_type", None)])
     return is_function, _type_key(types, {}), known[root]
-
-
-def _attrs_key(attrs: Any) -> Any:
-    try:
-        return value_key(attrs)
-    except AttrError:  # A value with no hash equals only itself.
-        return id(attrs)
 
 
 def _type_key(type_: Any, unknowns: dict[IncompleteType, int]) -> Any:

@@ -10,7 +10,7 @@ from opdef.api.op import define
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.references import by_groups, by_keyword, statistic
-from opdef.ops.scans.schema import optional_dtype
+from opdef.ops.scans.definition import optional_dtype
 from opdef.ops.wrapping import wrapped
 from topi.ir.dtypes import carry_dtype
 from topi.ir.sizes import Size

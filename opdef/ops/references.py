@@ -123,10 +123,6 @@ def log_softmax(x: Any, axis: int) -> Any:
     return x - logsumexp(x, axis, keepdims=True)
 
 
-def softmax(x: Any, axis: int) -> Any:
-    return np.exp(log_softmax(x, axis))
-
-
 def scan(ufunc: np.ufunc, identity: float) -> Reference:
     """The reference of the scan by `ufunc`. An infinite `identity` is the dtype's extreme."""
 
@@ -231,6 +227,7 @@ def conv(x: Any, w: Any, strides: Any, padding: Any, dilations: Any, groups: int
     return np.moveaxis(np.concatenate(parts, -1), -1, 1)
 
 
+softmax = in_float64(lambda x, axis: np.exp(log_softmax(x, axis)))
 relu = partial(np.maximum, False)
 gelu = in_float64(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))))
 log_sigmoid = in_float64(lambda x: -np.logaddexp(-x, 0))

@@ -13,7 +13,7 @@ from opdef.definition.solver import may_equal
 from opdef.graph import indexing
 from opdef.ops import references
 from opdef.ops.references import by_keyword
-from opdef.ops.scans.schema import optional_dtype
+from opdef.ops.scans.definition import optional_dtype
 from opdef.ops.wrapping import wrapped
 from topi.computes.scatter import update
 from topi.computes.shapes.along import part

@@ -11,8 +11,8 @@ from opdef.definition.solver import IncompleteType, Reporter
 from opdef.graph.expr import Const, Expr, Function, Tuple, Var, as_expr
 from opdef.graph.infer import node_types
 from opdef.graph.nodes import Node, Transform, dependents, variables
-from opdef.transforms.deriving import has_expressions, is_traced
-from opdef.transforms.graphs import GraphTransform, closures, known_type, unpacked
+from opdef.transforms import deriving
+from opdef.transforms.deriving import GraphTransform, closures, has_expressions, is_traced
 from topi.computes.control import PAST_MAX_STEPS
 from topi.errors import ArgumentError, BoundsError, TraceError, TypeInferenceError, short_traceback
 from topi.ir.types import TensorType, TupleType
@@ -65,7 +65,7 @@ def while_loop(
     if not has_expressions([last, going]):
         return topi.while_loop(cond, body, state, max_steps=max_steps)
     form, start = _flat(state)
-    param = Var("state", known_type(start))
+    param = Var("state", deriving.known_type(start))
     going, (other, new) = as_expr(cond(_nested(form, param))), _flat(body(_nested(form, param)))
     if form != other:
         expected, came = map(trees.describe, (form, other))
@@ -89,7 +89,7 @@ def recur(
 
 def _flat(value: Any) -> tuple[trees.Structure, Expr]:
     """Return how `value` is nested, and `value` as one expression or a flat tuple of them."""
-    value = trees.map_leaves(lambda x: unpacked(as_expr(x)), value)
+    value = trees.map_leaves(lambda x: deriving.unpacked(as_expr(x)), value)
     return trees.structure(value), Tuple(trees.leaves(value)) if trees.nests(value) else value
 
 

@@ -148,9 +148,7 @@ def _tangents(fn: Callable[..., Any], *arguments: Any) -> Any:
 
 def per_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
     """List an axis or None for each array in `value`. A single axis covers a whole tuple."""
-    if value is None:
-        return []
-    if not trees.nests(axes):
+    if value is None or not trees.nests(axes):
         return [axes] * len(trees.named_leaves([value], [""]))
     if not trees.nests(value) or not trees.matches(axes, form := trees.structure(value)):
         expected = trees.describe(form) if trees.nests(value) else "an int or None"

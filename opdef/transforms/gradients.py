@@ -1,4 +1,4 @@
-"""Reverse mode: `grad`, `value_and_grad` and `vjp`."""
+"""Derivatives: `grad`, `value_and_grad` and `vjp` in reverse mode, and `jvp` in forward mode."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,10 +15,10 @@ from opdef.graph.expr import Expr, as_expr
 from opdef.runtime import routing
 from opdef.transforms import deriving
 from opdef.transforms.derived import Recorded, backward_pass, derived
-from opdef.transforms.deriving import as_callable, has_expressions, is_traced, on_tensors, prepared
-from opdef.transforms.graphs import GraphTransform, unpacked
+from opdef.transforms.deriving import GraphTransform, as_callable, has_expressions, is_traced
 from strategies.target import current
 from topi.autodiff.marks import variable
+from topi.computes.shapes.filling import zeros_like
 from topi.errors import ArgumentError, GradientError, blaming, short_traceback
 from topi.ir.dtypes import is_float, kind
 from topi.ir.tensor import Tensor
@@ -79,7 +79,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
         return value, partial(_pull_expressions, fn, arrays, value)
     if is_traced(arrays):
         variables = tuple(map(_variables, arrays))
-        recorded = Recorded(on_tensors(fn, {}), variables)
+        recorded = Recorded(deriving.on_tensors(fn, {}), variables)
         are_floats = [is_float(x.dtype) for x in trees.present(variables)]
 
         def pull_tensors(cotangent: Any) -> Any:
@@ -88,7 +88,7 @@ def vjp(fn: Any, *arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return recorded.result, pull_tensors
 
-    base, inputs = prepared(fn, tuple(map(_copied, arrays)), {}, frozen=True)
+    base, inputs = deriving.prepared(fn, tuple(map(_copied, arrays)), {}, frozen=True)
     forward, target = derived(base, _forward), base.target or current.get()
     result, copies, marks = routing.call(forward, inputs, None, target)
     if not deriving.keeps_traces(fn):
@@ -185,11 +185,101 @@ _VALUE_AND_GRAD = GraphTransform("value_and_grad", value_and_grad)
 
 
 def _pull_expressions(fn: Any, arrays: Sequence[Any], value: Any, cotangent: Any) -> Any:
-    inputs, result = (unpacked(as_expr(x)) for x in (tuple(arrays), value))
-    cotangent = unpacked(cotangent) if isinstance(cotangent, Expr) else cotangent
+    inputs, result = (deriving.unpacked(as_expr(x)) for x in (tuple(arrays), value))
+    cotangent = deriving.unpacked(cotangent) if isinstance(cotangent, Expr) else cotangent
     pairs = zip(trees.leaves(result), per_result(cotangent, trees.structure(result), _COTANGENT))
     filled = (built_in("zeros_like")(x) if given is None else given for x, given in pairs)
     whole = trees.unflatten(trees.structure(result), filled)
     found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[whole])
     wanted = [is_float(x.dtype) for x in trees.leaves(inputs)]
     return _arranged(inputs, wanted, [found[k] for k in range(sum(wanted))])
+
+
+@short_traceback
+def jvp(fn: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`fn(*primals)`, and how fast that changes as `primals` move along `tangents`.
+
+    `fn` is as for `grad`. Each tangent is shaped like its primal, and None stands for zeros. A
+    result that is not a float has the tangent None.
+    """
+    fn = as_callable(fn, "jvp")
+    for what, given in (("primals", primals), ("tangents", tangents)):
+        if not isinstance(given, tuple | list):
+            came = type(given).__name__
+            raise ArgumentError(f"jvp: {what}: expected a tuple, one per argument, got a {came}")
+    if len(primals) != len(tangents):
+        raise ArgumentError(f"jvp: expected {len(primals)} tangents, got {len(tangents)}")
+    tangents = tuple(map(as_input, tangents))
+    if has_expressions([primals, tangents]):
+        return _push_expressions(fn, tuple(primals), tangents)
+    if is_traced([primals, tangents]):
+        result, found = _pushed(deriving.on_tensors(fn, {}), *map(as_input, primals), tangents)
+    else:
+        base, inputs = deriving.prepared(fn, primals, {})
+        executable = derived(base, _pushed, more=["tangents"])
+        arguments = *inputs, deriving.per_input(tangents, inputs)
+        result, found = routing.call(executable, arguments, None, None)
+    return result, trees.unflatten(trees.structure(result), (x[0] if x else None for x in found))
+
+
+def _pushed(fn: Callable[..., Any], *arguments: Any) -> Any:
+    """Trace `fn` on `(*primals, tangents)`. Give its result, and per tensor (tangent,) or ()."""
+    *primals, tangents = arguments
+    seeds: dict[Tensor, Any] = {}
+
+    def seeded(primal: Any, tangent: Any, what: str) -> Any:
+        if tangent is None:
+            return primal
+        if _form(primal) != _form(tangent):
+            expected, came = map(_form, (primal, tangent))
+            raise ArgumentError(f"jvp: {what}: expected {expected} like its primal, got {came}")
+        if trees.nests(primal):
+            rest = ((x, f"{what}[{k}]") for k, x in enumerate(trees.fields(tangent)))
+            return trees.map_fields(lambda x: seeded(x, *next(rest)), primal)
+        x = variable(as_tensors(primal))
+        if not is_float(x.dtype):
+            raise GradientError(f"jvp: {what}: expected None, as its primal has {x.dtype}")
+        seeds[x] = tangent
+        return x
+
+    result, found = Recorded(fn, seeded(tuple(primals), tangents, "tangents")).push(seeds)
+    return result, tuple(() if x is None else (x,) for x in found)
+
+
+def _form(value: Any) -> str:
+    return "None" if value is None else trees.describe(trees.structure(value, arguments=True))
+
+
+def _push_expressions(fn: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[Any, Any]:
+    def converted(x: Any) -> Any:
+        return tuple(map(converted, x)) if isinstance(x, tuple) else x if x is None else as_expr(x)
+
+    tangents = converted(tangents)
+    given, more = trees.map_leaves(lambda x: x is not None, tangents), trees.present(tangents)
+    call = _JVP.of(fn, primals, {}, lambda captured: {"given": given + (False,) * captured}, more)
+    return call[0], call[1]
+
+
+def _both(fn: Any, given: tuple[Any, ...]) -> Callable[..., Any]:
+    """Make a function that runs `jvp` of `fn` on the primals, then the tangents `given` flags.
+
+    A graph has no None, so zeros stand for it in the result.
+    """
+
+    def both(*args: Any) -> Any:
+        marks = trees.leaves(given)
+        if not isinstance(given, tuple) or any(type(x) is not bool for x in marks):
+            raise ArgumentError(f"given: expected a tuple of bools, got {given!r}")
+        if len(args) != (count := len(given) + sum(marks)):
+            raise ArgumentError(f"expected {count} primals and tangents, got {len(args)}")
+        rest = iter(args[len(given) :])
+        tangents = trees.map_leaves(lambda there: next(rest) if there else None, given)
+        result, found = jvp(fn, args[: len(given)], tangents)
+        pairs = zip(trees.leaves(result), trees.leaves(found))
+        filled = (zeros_like(x) if tangent is None else tangent for x, tangent in pairs)
+        return result, trees.unflatten(trees.structure(result), filled)
+
+    return both
+
+
+_JVP = GraphTransform("jvp", _both)

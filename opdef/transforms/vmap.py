@@ -9,8 +9,7 @@ from opdef.api.jit import as_input
 from opdef.api.op import Op
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import batched, over_axes, per_leaf
-from opdef.transforms.deriving import Inputs, as_callable, per_input, transformed
-from opdef.transforms.graphs import GraphTransform
+from opdef.transforms.deriving import GraphTransform, Inputs, as_callable, per_input, transformed
 from topi.computes.shapes.views import without
 from topi.errors import ArgumentError, blaming
 from topi.ir.types import TensorType, TupleType, as_axis

@@ -10,17 +10,9 @@ from opdef.definition.registry import find, registered_name, stored_name
 from opdef.definition.solver import IncompleteType, unknowns
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import FunctionNode, Node, Transform, VarNode, nodes
+from opdef.graph.text import tokens
 from opdef.graph.text.arrays import NUMBER_WORDS, write_array, write_number
-from opdef.graph.text.tokens import (
-    VERSION,
-    clipped,
-    columns,
-    is_name,
-    listed,
-    mark,
-    quoted,
-    spelled,
-)
+from opdef.graph.text.tokens import clipped, listed, mark, spelled
 from opdef.graph.text.types import write_type
 from opdef.graph.text.values import write_attrs
 from topi.ir.types import TupleType
@@ -30,7 +22,7 @@ _CONTEXT = 6  # Lines of an excerpt on each side of the marked one.
 
 
 def to_text(whole: FunctionNode | Node) -> str:
-    return "\n".join([f"#[version = {VERSION}]", *_Listing(whole, brief=False).lines])
+    return "\n".join([f"#[version = {tokens.VERSION}]", *_Listing(whole, brief=False).lines])
 
 
 def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> list[str]:
@@ -45,15 +37,10 @@ def excerpt(whole: FunctionNode | Node, node: Node, types: Sequence[Any]) -> lis
         if k == at:
             indent = len(line) - len(line.lstrip())
             given = ", ".join(str(type_) for type_ in types if type_ is not None)
-            underline = "^" * columns(line[indent:])
+            underline = "^" * tokens.columns(line[indent:])
             result.append(f"{' ' * indent}{underline} {clipped(given, 400)}".rstrip())
         result += ["  ..."] * (following > k + 1)
     return result
-
-
-def write_op_name(name: str) -> str:
-    parts = name.split(".")
-    return name if all(map(is_name, parts)) and parts[0] not in _KEYWORDS else quoted(name)
 
 
 class _Listing:
@@ -134,7 +121,10 @@ class _Listing:
 
     def _op(self, op: Declaration) -> str:
         name = stored_name(op)
+        parts = name.split(".")
+        is_bare = all(map(tokens.is_name, parts)) and parts[0] not in _KEYWORDS
+        text = name if is_bare else tokens.quoted(name)
         if self._brief or find(registered_name(name)) is op:
-            return write_op_name(name)
+            return text
         forced = op.forced and f"its implementation is forced to {op.forced.name}"
-        return f"{mark(forced or 'an earlier definition of this operator')} {write_op_name(name)}"
+        return f"{mark(forced or 'an earlier definition of this operator')} {text}"

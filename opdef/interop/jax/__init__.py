@@ -1,7 +1,4 @@
-"""Operators and jitted functions as JAX functions.
-
-A call binds one primitive (`primitive`), whose parameter says what to run (`runs`).
-"""
+"""Operators and jitted functions as JAX functions."""
 
 from collections.abc import Callable
 from typing import Any

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedE
 from topi.ir.types import TensorType
 
 # These modules, and `loops` which `recurrent` imports, fill `CONVERTERS`.
-for _name in ("elementwise", "recurrent", "reductions", "selection", "shapes", "windows"):
+for _name in ("elementwise", "recurrent", "reductions", "shapes", "windows"):
     import_module(f"opdef.interop.onnx.{_name}")
 
 
@@ -41,6 +41,7 @@ class Importer:
         self._model, self._constants, self._arrays = model, constants, arrays
         self._folder = Folder(arrays)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._inferred_types = cache(partial(protos.inferred_types, model))
         self._missing: set[str] = set()
         self._refusals: dict[str, bool] = {}  # Reason -> whether a run's inputs would lift it.
         self.used = self._folder.used
@@ -94,12 +95,8 @@ class Importer:
                 raise
         scope.values.update({name: self._stand_in(name) for name in outputs if name})
 
-    @cached_property
-    def _inferred(self) -> Mapping[str, TensorType]:
-        return protos.inferred_types(self._model)
-
     def _stand_in(self, name: str) -> StandIn:
-        return StandIn(name, self._inferred.get(name, IncompleteType()))
+        return StandIn(name, self._inferred_types().get(name, IncompleteType()))
 
     def _graph(self, graph: Any, scope: _Scope) -> list[Any]:
         for tensor in graph.initializer:

@@ -13,7 +13,7 @@ from opdef.graph.nodes import dependents, variables
 from opdef.interop.onnx.folding import LoopVar
 from opdef.interop.onnx.node import Node, arange, converts
 from opdef.transforms.control import cond, is_passed, recur, while_loop
-from opdef.transforms.graphs import closures
+from opdef.transforms.deriving import closures
 from topi.errors import AttrError, OpdefError, ParseError, TraceError, UnsupportedError
 from topi.ir.types import ANY, TensorType
 

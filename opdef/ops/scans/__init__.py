@@ -2,8 +2,8 @@
 
 The road from a call of `cumsum` to its kernel:
 
-1. `schema.py` has its attrs, `ScanopAttrs`, and its type relation, `scanop_rel`.
-2. `definition.py` registers the operator, with a strategy for each kind of target.
+1. `definition.py` has its attrs, `ScanopAttrs`, and its type relation, `scanop_rel`.
+2. There too, `define_scan` registers the operator, with a strategy for each kind of target.
 3. `strategies/generic.py`, `cpu.py` and `cuda.py` offer its implementations.
 4. Each of those calls the one core, `topi.scanop`, in `topi/computes/loops/scan.py`.
    `topi.cpu.scanop` and `topi.cuda.scanop` are that core with a schedule.

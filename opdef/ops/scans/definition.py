@@ -1,20 +1,66 @@
-"""`define_scan`: a binop as an operator, with the schema, relation and strategies of scans."""
+"""What defines a scan operator: its attrs schema, its type relation, and `define_scan`."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
+import attrs
+import numpy as np
+
 import topi
 from opdef.api.op import define
-from opdef.definition.solver import Reporter
-from opdef.ops.scans.schema import ScanopAttrs, scanop_rel
+from opdef.definition.schema import attr
+from opdef.definition.solver import IncompleteType, Reporter
 from strategies import cpu, cuda
 from strategies.generic import ScanSpec
 from topi.errors import DefinitionError
-from topi.ir.types import TensorType
+from topi.ir.dtypes import as_dtype
+from topi.ir.types import TensorType, as_axis
 
 if TYPE_CHECKING:
     from opdef.api.signatures import LikeCumsum
+
+
+def optional_dtype(value: Any) -> Any:
+    return None if value is None or (isinstance(value, str) and not value) else as_dtype(value)
+
+
+def _flag(value: Any) -> Any:
+    relay = value is None or (isinstance(value, int | np.integer) and value in (0, 1))
+    return bool(value) if relay else value
+
+
+@attrs.frozen
+class ScanopAttrs:
+    """The attrs of every scan."""
+
+    axis: int | None = attr(None, doc="The axis to scan along. None scans the flattened input.")
+    dtype: np.dtype | None = attr(
+        None,
+        doc="The dtype of the elements as they are combined, and of the result.",
+        converter=optional_dtype,
+    )
+    exclusive: bool = attr(
+        False,
+        doc="Leave each element out of its own result, which then begins with the identity.",
+        converter=_flag,
+    )
+    reverse: bool = attr(False, doc="Run from the last element to the first.")
+    include_initial: bool = attr(False, doc="Give n + 1 results, from the identity to the total.")
+
+
+def scanop_rel(types: list[Any], attrs: Any, reporter: Reporter) -> bool:
+    """The type relation of a scan over one tensor, with `ScanopAttrs`."""
+    data, *_, result = types
+    if isinstance(data, IncompleteType):
+        return False
+    if not isinstance(data, TensorType):
+        reporter.fail(f"data: expected a tensor, got {data}")
+    shape = [math.prod(data.shape)] if attrs.axis is None else list(data.shape)
+    shape[as_axis(attrs.axis or 0, len(shape))] += int(attrs.include_initial)
+    reporter.assign(result, TensorType(shape, data.dtype if attrs.dtype is None else attrs.dtype))
+    return True
 
 
 def define_scan(
