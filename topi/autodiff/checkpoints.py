@@ -30,6 +30,7 @@ class Chunks:
     def __init__(self, stage: Loop, grouped: int | None, size: int = 0) -> None:
         self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
         self.axes = [k for k in (grouped, stage.axis) if k is not None]
+        self._time = self.axis, self.ndim + len(self.axes) - 1  # The walked axis, once it is split.
         most = size or CHUNK
         self.outer = tuple(
             sizes.floordiv(n + most - 1, most) if k in self.axes else n
@@ -84,10 +85,6 @@ class Chunks:
             return x.at((*loop, *inner, *at[self.ndim :]))
 
         return mapped((*shape, *x.shape[self.ndim + len(self.axes) :]), element)
-
-    @property
-    def _time(self) -> tuple[int, int]:
-        return self.axis, self.ndim + len(self.axes) - 1
 
     def split_state(self, x: Tensor) -> Tensor:
         """`split`, for a tensor without the loop's own axis. Each series gets its own copy."""
@@ -153,10 +150,8 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
         checkpoint, chunk, rest = parts(x, count, len(elements))
         walked = [*replay(checkpoint, chunk)[0], *chunk[:-1], *rest]
         start = [*seeds, *step.no_terms(chunks.inner[:-1])]
-        skips = step.skips_after(count)
-        loop = make_loop(
-            retreat, start, walked, chunks.inner, inner_axis, reverse=True, skips=skips
-        )
+        skips, shape = step.skips_after(count), chunks.inner
+        loop = make_loop(retreat, start, walked, shape, inner_axis, reverse=True, skips=skips)
         each, seeds, terms = parts(loop.outputs, len(pooled), len(carried))
         each = [
             reduction.sum(g, 0, keepdims=True) if pools else g for pools, g in zip(pooled, each)

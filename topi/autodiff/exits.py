@@ -32,7 +32,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     # The maps along the axis are made anew, so it is their own inputs that get the cotangents.
     broadcasts = [] if ragged else [x.stage for x in stage.elements]
     behind = graphs.walk(stage.elements) if endless else broadcasts
-    maps = [x for x in behind if isinstance(x, Map) and _has_length(x, axis, length)]
+    maps = [x for x in behind if isinstance(x, Map) and axis < len(x.shape)]
+    maps = [x for x in maps if sizes.same(x.shape[axis], length)]
     shorter: dict[Stage, Tensors] = {}
     if endless or not (nested or ragged or ranges.nonnegative(_FEW_STEPS - length)):
         most = reduction.reduce(counts, maths.maximum, 0).at(())
@@ -45,10 +46,6 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     plain = remade(stage, lambda state, x: stage.step(state, x[:-1]), stage.on_scalars, **changes)
     inputs = (x for part in (stage, *maps) for x in part.inputs if x.stage not in maps)
     return sweep.through(plain.outputs, cotangents, inputs)
-
-
-def _has_length(stage: Map, axis: int, length: sizes.Dim) -> bool:
-    return axis < len(stage.shape) and sizes.same(stage.shape[axis], length)
 
 
 def _steps_taken(stage: Loop) -> Tensor:

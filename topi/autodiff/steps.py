@@ -60,6 +60,7 @@ class BackwardStep:
         seeds = [*(own[k] for k in self.carried), *(stage.emit[k] for k in self.emitted)]
         self._arguments = placeholders([core_type(x, 0) for x in (*own, *seeds)], object())
         self.captured = [sweep.value(x) for x in stage.captured]
+        self._is_outside = {x.stage for x in self.captured}.__contains__
         operands = list(map(variable, [*self._arguments[: len(own)], *self.captured]))
         body = [*stage.update, *stage.emit]
         loops = (x for x in graphs.walk(body) if isinstance(x, Loop))
@@ -108,9 +109,6 @@ class BackwardStep:
         budget = 4 * self.data_size + sizes.product(self.stage.final_shape) * term.size
         small = products and assumptions.at_most(4 * size, term.size)
         return products if small and assumptions.at_most(steps * size, budget) else ()
-
-    def _is_outside(self, stage: object) -> bool:
-        return any(x.stage is stage for x in self.captured)
 
     def __call__(self, arguments: Tensors, known: Mapping[Tensor, Tensor] = {}) -> list[Tensors]:
         """Run one step. Return [state cotangents, `steady` terms, `varying` terms and `factors`].

@@ -108,10 +108,6 @@ class Extern(Stage):
     def num_outputs(self) -> int:
         return len(self.types)
 
-    @property
-    def dims(self) -> Shape:
-        return tuple(n for type_ in self.types for n in type_.shape)
-
     def type_of(self, slot: int) -> TensorType:
         return self.types[slot]
 

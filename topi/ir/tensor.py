@@ -171,7 +171,7 @@ class Stage:
     @property
     def dims(self) -> Shape:
         """The sizes whose values must be known before the stage can run."""
-        return self.type_of(0).shape
+        return tuple(n for slot in range(self.num_outputs) for n in self.type_of(slot).shape)
 
     @cached_property
     def reads(self) -> tuple[Scalar, ...]:

@@ -21,10 +21,10 @@ from topi.ir import Loop, Map, Stage, Tensor, Tensors, Values, assumptions, grap
 from topi.ir.dtypes import FLOAT32, is_complex
 from topi.ir.loops import has_core_kernel
 from topi.ir.stages import MatMul, Ordering
+from topi.lowering.emit import is_filter
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.overwrites import is_flat, unshaped
 from topi.lowering.products import ProductKernel
-from topi.lowering.unrolled import is_filter
 
 _MANY = 256  # A heap of fewer keys is as fast as a sort, however short the row.
 

@@ -139,9 +139,6 @@ class _Run:
         self.written = {x for node in nodes for x in node.written}
         self.read = dict.fromkeys(x for node in nodes for x in node.read)
 
-    def needs(self, tensors: set[Tensor]) -> bool:
-        return not tensors.isdisjoint(self.read)
-
     def streams(self) -> bool:
         size = sizes.product(self.nodes[0].stage.dims)
         return all(
@@ -175,9 +172,9 @@ def _reordered(order: list[_Run], early: _Run, late: _Run, joined: _Run) -> list
     first, last = order.index(early), order.index(late)
     before, after, later = [], [], set(early.written)
     for run in order[first + 1 : last]:
-        if not run.needs(later):
+        if later.isdisjoint(run.read):
             before.append(run)
-        elif late.needs(run.written):
+        elif not run.written.isdisjoint(late.read):
             return None
         else:
             after.append(run)
@@ -195,7 +192,7 @@ def _runs(
     order = [_Run([node], node.rows) for node in nodes]
     run_of = dict(zip(nodes, order))
     users: defaultdict[Tensor, list[_Node]] = defaultdict(list)
-    for node in (node for node in nodes if node.part):
+    for node in nodes:
         for x in node.tensors:
             users[x].append(node)
 

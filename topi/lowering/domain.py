@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from topi.ir import Atom, Dim, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.scalar import make
 from topi.ir.sizes import Monomial
-from topi.lowering.kernels import AXES, LENGTH, POSITION, Scalars, parameter
+from topi.lowering.kernels import AXES, LENGTH, Scalars, parameter
 
 # The stage's axes that make up OUTER, LENGTH and INNER.
 Split: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
@@ -66,26 +66,22 @@ class Domain:
     """Rewrites one kernel's expressions, and gathers its `parameters` and `operands` on the way.
 
     `split` lists the axes of `shape` that make up OUTER, LENGTH and INNER. Any other axis has
-    length one, except the axis numbered `position`, whose index is replaced by `variable`.
+    length one, except that a variable `last` may stand for the index of the last axis.
     """
 
     def __init__(
-        self,
-        shape: Shape,
-        split: Split,
-        reverse: bool = False,
-        position: int | None = None,
-        variable: Scalar = POSITION,
+        self, shape: Shape, split: Split, reverse: bool = False, last: Scalar | None = None
     ) -> None:
         lengths = tuple(sizes.product(shape[k] for k in axes) for axes in split)
         self.parameters = [Parameter(n) for n in lengths]
         self.operands: dict[Tensor, int] = {}
         self._numbers: dict[Parameter, int] = {}
         self._shape, self._reverse = shape, reverse
-        self._scalars = dict(zip(ranges.extents_of((0, 0, 0, 0)), (*AXES, variable)))
+        self._scalars = dict[Atom, Scalar]()
         self.regroup(dict(zip(AXES, split)))
-        if position is not None:
-            self._indices[list(ranges.extents_of(shape))[position]] = sizes.index(3)
+        if last is not None:
+            self._indices[list(ranges.extents_of(shape))[-1]] = sizes.index(3)
+            self._scalars.update(dict.fromkeys(sizes.index(3).leaves, last))
 
     def regroup(self, groups: Mapping[Scalar, Sequence[int]]) -> None:
         """Make each axis variable in `groups` a flat index over its listed axes of the stage."""

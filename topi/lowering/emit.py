@@ -1,5 +1,7 @@
 """One fused group of stages as kernels."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ from topi.computes.loops import overflow
 from topi.computes.loops.bodies import is_idle
 from topi.computes.shapes import along
 from topi.computes.shapes.views import without
-from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir import Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64, INT32
 from topi.ir.loops import Combine
 from topi.ir.scalar import FALSE, TRUE, ZERO, all_of, any_of, make, of_size
@@ -22,6 +24,9 @@ from topi.lowering.kernels import POSITION, Kernel, Scalars, Store, variables
 from topi.lowering.steps import KernelStep
 
 _RAISED = scalar.const(1, INT32)
+_MAX_COST = 1200  # The limit on an unrolled group's cost times the elements in one total.
+_MAX_TAPS = 64  # The most elements in the window of a filter that is unrolled.
+_MAX_FILTER_COST = 4800  # A filter's limit is higher, as its taps share their tests of indices.
 
 
 class Write(NamedTuple):
@@ -40,7 +45,11 @@ def emit(group: Group, fusion: Fusion) -> Iterator[KernelStep]:
         yield _count(stage, fusion)
         yield from _compact(stage, group, fusion)
     else:
-        yield _map(group, fusion)
+        shape = group.roots[0].tensor.shape
+        body = Body(fusion, shape)
+        for root in group.roots:
+            body.add(root, shape, ranges.indices(shape))
+        yield body.as_map(shape)
 
 
 def clear(flag: Tensor) -> KernelStep:
@@ -135,14 +144,6 @@ class Body:
         return KernelStep(kernel, domain.parameters, list(domain.operands), written)
 
 
-def _map(group: Group, fusion: Fusion) -> KernelStep:
-    shape = group.roots[0].tensor.shape
-    body = Body(fusion, shape)
-    for root in group.roots:
-        body.add(root, shape, ranges.indices(shape))
-    return body.as_map(shape)
-
-
 def emit_copy(source: Tensor, result: Tensor, fusion: Fusion) -> KernelStep:
     """The kernel that writes `source`, which may be inlined, to `result`, which has its size."""
     shape, at = source.shape, ranges.indices(source.shape)
@@ -159,7 +160,11 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     for root in group.feeders:
         body.add(root, shape, at)
     start = body.load(stage.start, row, final=True)
-    elements = body.take(_elements(stage, [body.inliner.element(x, at) for x in stage.elements]))
+    elements: Scalars = ()
+    for k, x in enumerate(stage.elements):  # None raises at a step that is not taken.
+        value, out_of_range = body.inliner.element(x, at)
+        taken = TRUE if k == stage.skips else ~is_idle(stage)
+        elements += body.take([Element(value, all_of([out_of_range, taken]))])
     state = variables("state", start)
     formulas = body.take(body.inliner.formulas(stage.formulas))
     cls: type[Kernel]
@@ -174,8 +179,7 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     else:
         replaced = body.applied(formulas, late=elements)
         results = (*replaced[len(state) :], *state)
-        cls = kernels.RecurKernel
-        parts = {"update": replaced[: len(state)]}
+        cls, parts = kernels.RecurKernel, {"update": replaced[: len(state)]}
     body.add_results(stage, results, group, row)
     if stage.finished is not None and not body.writes[0]:
         parts["finished"] = stage.finished
@@ -187,12 +191,6 @@ def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     if stage.why_in_order and isinstance(step.kernel, kernels.ScanKernel):
         return attrs.evolve(step, kernel=step.kernel.in_order())
     return step
-
-
-def _elements(stage: Loop, found: Sequence[Element]) -> list[Element]:
-    """Let the elements `found` of a loop raise nothing at a step that is not taken."""
-    taken = [TRUE if k == stage.skips else ~is_idle(stage) for k in range(len(found))]
-    return [Element(x.value, all_of([x.out_of_range, flag])) for x, flag in zip(found, taken)]
 
 
 def _ended_by_faults(
@@ -235,7 +233,6 @@ def _whatever_the_operands(out_of_range: Scalar) -> Scalar:
 
 
 def _fold(stage: Loop, combine: Combine, elements: Scalars, formulas: Scalars) -> dict[str, Any]:
-    narrow_sums = tuple(k for k in combine.widened if combine.dtypes[k] != FLOAT64)
     exempt = (*combine.products, *combine.widened)
     return {
         "elements": elements,
@@ -248,7 +245,7 @@ def _fold(stage: Loop, combine: Combine, elements: Scalars, formulas: Scalars) -
         # A float product keeps a scan's grouping, which knows how to stay in range.
         "reduction": stage.is_reduction and not combine.products,
         "widened": all(x.dtype.itemsize > y.itemsize for x, y in zip(elements, combine.dtypes)),
-        "narrow_sums": narrow_sums,
+        "narrow_sums": tuple(k for k in combine.widened if combine.dtypes[k] != FLOAT64),
     }
 
 
@@ -263,8 +260,7 @@ def _count(stage: Compact, fusion: Fusion) -> KernelStep:
 
 def _compact(stage: Compact, group: Group, fusion: Fusion) -> Iterator[KernelStep]:
     shape = (*stage.mask.shape, stage.length)
-    source: Dim = ranges.indices(shape)[0]
-    target = (sizes.index(1),)
+    source, target = ranges.indices(shape)[0], (sizes.index(1),)
     body = Body(fusion, shape)
     mask = body.inliner.element(stage.mask, [source]).value  # The count has checked its reads.
     for tensor, value in zip(stage.outputs[1:], body.load(stage.columns, (source,))):
@@ -275,5 +271,61 @@ def _compact(stage: Compact, group: Group, fusion: Fusion) -> Iterator[KernelSte
         body.add(root, shape[1:], target, fits)
     body.writes[False][:] = [write._replace(guard=fits) for write in body.writes[False]]
     if body.writes[False]:
-        domain = Domain(shape, ((), (0,), ()), position=1)
+        domain = Domain(shape, ((), (0,), ()), last=POSITION)
         yield body.finish(kernels.CompactKernel, domain, mask=mask)
+
+
+def is_filter(stage: Loop) -> bool:
+    """Whether `stage` is a short sum of products over a sliding window, as `x[i + u] * w[u]`."""
+    if stage.kind != "reduce" or stage.operations != ("add",):
+        return False
+    terms, taps = stage.elements[0].stage, sizes.product(stage.shape[k] for k in stage.axes)
+    if isinstance(terms, Map) and terms.body.op == "cast" and terms.body.args[0].op == "read":
+        terms = terms.body.args[0].tensor.stage
+    if not (isinstance(terms, Map) and isinstance(taps, int) and taps <= _MAX_TAPS):
+        return False
+    product = terms.body.args[-1] if terms.body.op == "where" else terms.body
+    windows = (x for x in terms.reads if any(len(position.free) > 1 for position in x.args))
+    return product.op == "multiply" and any(terms.body.free <= x.free for x in windows)
+
+
+def unrolls(group: Group, most: int) -> bool:
+    """Whether to unroll `group`: a reduction of `most` scattered elements at most, or a filter."""
+    first, stage = group.roots[0], group.roots[0].stage
+    if type(stage) is not Loop or stage.kind != "reduce" or not stage.final_shape:
+        return False
+    if stage.combine is None or stage.combine.seeded or stage.combine.products:
+        return False
+    lengths = [stage.shape[k] for k in stage.axes]
+    most, budget = (_MAX_TAPS, _MAX_FILTER_COST) if most and is_filter(stage) else (most, _MAX_COST)
+    return (
+        all(isinstance(n, int) for n in lengths)
+        and 1 < math.prod(lengths) <= most
+        and math.prod(lengths) * group.cost <= budget
+        and set(first.reads.values()) == {False}
+        and not group.feeders
+        and all(root.final for root in group.roots[1:])
+    )
+
+
+def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
+    """Emit a short reduction, such as a pooling, as a map that combines the elements in order.
+
+    Vectors then lie along the result's last axis, and no index is divided.
+    """
+    stage = group.roots[0].stage
+    assert isinstance(stage, Loop)
+    shape, row = stage.final_shape, ranges.indices(stage.final_shape)
+    body = Body(fusion, shape)
+    combine = body.take(body.inliner.formulas(stage.formulas))
+    state = None
+    for place in itertools.product(*(range(stage.shape[k]) for k in stage.axes)):
+        inside, outside = iter(place), iter(row)
+        at = tuple(next(inside if k in stage.axes else outside) for k in range(len(stage.shape)))
+        late = body.load(stage.elements, at)
+        state = scalar.applied(combine, state=state, late=late) if state else late
+    for tensor, value in zip(stage.outputs, state or ()):
+        body.define(tensor, row, scalar.cast(value, tensor.dtype))
+    for root in group.roots[1:]:
+        body.add(attrs.evolve(root, final=False), shape, row)
+    return [body.as_map(shape)]

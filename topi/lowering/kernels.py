@@ -339,8 +339,6 @@ def _stride_of(x: Scalar, steps: list[Scalar]) -> Scalar | None:
 
 def known_value(x: Scalar | None, parameters: Sequence[int]) -> int | None:
     """The value of `x` if it is a constant or one of the `parameters`, and otherwise None."""
-    if x is None:
-        return None
-    if x.op == "const":
-        return int(x.value)
-    return parameters[x.var.number] if _is_parameter(x) else None
+    if x is not None and _is_parameter(x):
+        return parameters[x.var.number]
+    return int(x.value) if x is not None and x.op == "const" else None

@@ -223,4 +223,4 @@ def _slot(at: Shape, axis: int) -> Shape:
 
 def _domain(shape: Shape, axis: int, reverse: bool = False) -> Domain:
     split = range(axis), [axis], range(axis + 1, len(shape))
-    return Domain((*shape, 0), split, reverse, len(shape), SLOT)
+    return Domain((*shape, 0), split, reverse, SLOT)

@@ -10,7 +10,7 @@ from topi.ir import Loop, Stage, Tensor, sizes
 from topi.ir.stages import Compact, Concat, Extern, Measure, Ordering
 from topi.ir.tensor import Constant, Input
 from topi.lowering.chains import Chain, chained
-from topi.lowering.emit import clear
+from topi.lowering.emit import clear, emit_unrolled, unrolls
 from topi.lowering.fusion import Fusion, Group, fuse
 from topi.lowering.keyed_kernels import emit_keyed
 from topi.lowering.overwrites import overwritten, without_copies
@@ -21,7 +21,6 @@ from topi.lowering.siblings import Siblings
 from topi.lowering.steps import ExternStep, ReadStep, Step, Worth, in_lockstep
 from topi.lowering.tensor_loops import kernels_of
 from topi.lowering.tiling import with_tiles
-from topi.lowering.unrolled import emit_unrolled, unrolls
 from topi.util.interning import cached_property, postorder
 
 
@@ -114,8 +113,7 @@ def lower(
         groups.append(_stages([fusion.groups[k] for k in members]))
     private = {x for chain in chains.values() for x in chain.buffers}
     renamed = without_copies(list(group_of), results, private)
-    group_of = dict(zip(renamed, group_of.values()))
-    return Program(list(group_of), list(results), groups, group_of, chains)
+    return Program(renamed, list(results), groups, dict(zip(renamed, group_of.values())), chains)
 
 
 def _steps(

@@ -1,6 +1,7 @@
 """What the schedules of all back ends share, and how one travels from a strategy to its kernel."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
@@ -61,12 +62,12 @@ class Label(str):
     """The name of the implementation that made a stage, with the `schedule` that it asks for."""
 
     schedule: BaseSchedule
-    for_maps = False  # Whether the schedule applies to maps, as the implementation has no loop.
+    for_maps: bool  # Whether the schedule applies to maps, as the implementation has no loop.
 
     @classmethod
-    def of(cls, name: str, schedule: BaseSchedule) -> Self:
+    def of(cls, name: str, schedule: BaseSchedule, for_maps: bool = False) -> Self:
         label = cls(name)
-        label.schedule = schedule
+        label.schedule, label.for_maps = schedule, for_maps
         return label
 
 
@@ -107,8 +108,6 @@ def require_kept(asked: BaseSchedule, settled: Any, *names: str) -> None:
 def applicable(candidates: Iterable[T], choose: Callable[[T], object]) -> Iterator[T]:
     """Yield each of the `candidates` for which `choose` does not raise `Inapplicable`."""
     for candidate in candidates:
-        try:
+        with suppress(Inapplicable):
             choose(candidate)
-        except Inapplicable:
-            continue
-        yield candidate
+            yield candidate

@@ -80,18 +80,14 @@ def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) ->
     if any(isinstance(stage, Extern | Compact) for stage in stages):
         raise DispatchError(f"{schedule} cannot apply to an extern or a compaction")
     record.barriers.update([*inputs, *trees.leaves(result)])
-    label = Label.of(record.label, schedule)
-    label.for_maps = True
-    record.owners.update(dict.fromkeys(stages, label))
+    record.owners.update(dict.fromkeys(stages, Label.of(record.label, schedule, for_maps=True)))
 
 
 def stages_between(inputs: Sequence[Any], result: Any) -> list[Stage]:
     """The stages that make `result` out of `inputs`, each after the stages that it reads."""
     given = {x.stage for x in trees.present(inputs)}
-    found = postorder(
-        (x.stage for x in trees.leaves(result)),
-        lambda stage: () if stage in given else (x.stage for x in stage.inputs),
-    )
+    ends = (x.stage for x in trees.leaves(result))
+    found = postorder(ends, lambda s: () if s in given else (x.stage for x in s.inputs))
     return [stage for stage in found if stage not in given]
 
 

@@ -65,7 +65,8 @@ class _Lowering:
         self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
         self.innermost += [stage] * bool(stage.chunked)  # Its matrix outweighs the inner states.
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
-        self.core_atoms = _names(stage.dims) - _names(shape) | set(chain(*map(_factors, cores)))
+        named, in_loop = (set(chain(*map(sizes.leaves, dims))) for dims in (stage.dims, shape))
+        self.core_atoms = (named - in_loop).union(*map(_factors, cores))
         self.fixed: dict[int, None] = {}
         self.buffers: list[tuple[DType, Scalar]] = []
         self.unused: list[int] = []  # Numbers of the buffers that nothing lives in.
@@ -290,10 +291,6 @@ def _flag(buffer: int) -> Scalar:
 def _behind(tensors: Tensors, inlined: set[Tensor]) -> set[Tensor]:
     """Return `tensors` and, recursively, the inputs of every tensor that is `inlined`."""
     return set(postorder(tensors, lambda x: x.stage.inputs * (x in inlined)))
-
-
-def _names(dims: Iterable[Dim]) -> set[sizes.Atom]:
-    return set(chain.from_iterable(map(sizes.leaves, dims)))
 
 
 def _factors(size: Dim) -> Iterable[sizes.Atom]:

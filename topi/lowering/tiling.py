@@ -27,6 +27,7 @@ from topi.lowering.steps import KernelStep, Worth
 from topi.util.interning import intern, postorder
 
 _FEWEST_COLUMNS = PANEL // 2  # With fewer, most of a panel would be padding.
+_View = tuple[Tensor, int, tuple[int, ...]]  # A constant, an offset into it, and strides.
 
 
 def with_tiles(
@@ -275,14 +276,14 @@ def _packed(domain: Domain, shape: Shape, roles: Roles, values: Scalars) -> Side
     offset = (LINE[0] * domain.parameter(depth) + ALONG[-1]) * PANEL + LINE[-1]
     loads = []
     for x, view in zip(values, views):
-        parts = *view, lengths, depth, x.dtype
+        parts = view, lengths, depth, x.dtype
         panels = intern((_panels, *parts), partial(_panels, *parts))
         loads.append(scalar.node("load", (offset, TRUE), x.dtype, domain.operand(panels)))
     return Side(tuple(loads), (), ((scalar.const(PANEL),), ()))
 
 
-def _view(x: Scalar, indices: Sequence[sizes.Atom]) -> tuple[Tensor, int, tuple[int, ...]] | None:
-    """If `x` loads (and perhaps widens) a constant, return it, its offset and index strides."""
+def _view(x: Scalar, indices: Sequence[sizes.Atom]) -> _View | None:
+    """If `x` loads (and perhaps widens) a constant, return the view that its `indices` take."""
     if is_half(x.dtype):  # The kernel would have to widen it at every use.
         return None
     if x.op == "cast" and np.can_cast(x.args[0].dtype, x.dtype):
@@ -296,19 +297,13 @@ def _view(x: Scalar, indices: Sequence[sizes.Atom]) -> tuple[Tensor, int, tuple[
     return None if terms else (x.operand, first, strides)
 
 
-def _panels(
-    source: Tensor,
-    first: int,
-    strides: tuple[int, ...],
-    lengths: tuple[int, ...],
-    depth: int,
-    dtype: DType,
-) -> Tensor:
-    """Copy a strided view of `source` to a constant (panels, depth, `PANEL`), padded with 0."""
+def _panels(view: _View, lengths: tuple[int, ...], depth: int, dtype: DType) -> Tensor:
+    """Copy `view` to a constant of the shape (panels, depth, `PANEL`), padded with 0."""
+    source, first, strides = view
     assert isinstance(source.stage, Constant)
     flat = source.stage.array.reshape(-1)[first:]
-    view = np.lib.stride_tricks.as_strided(flat, lengths, [n * flat.itemsize for n in strides])
-    matrix = view.reshape(depth, -1)
+    steps = [n * flat.itemsize for n in strides]
+    matrix = np.lib.stride_tricks.as_strided(flat, lengths, steps).reshape(depth, -1)
     shape = -(-matrix.shape[1] // PANEL), depth, PANEL
     # No vector of a panel should straddle two cache lines.
     memory = np.zeros(math.prod(shape) * dtype.itemsize + 64, np.uint8)

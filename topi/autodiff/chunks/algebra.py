@@ -8,8 +8,7 @@ wrote, g and n count the reads and the writes of one step, and k and v are the m
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from topi.autodiff.chunks.bounds import bounded
-from topi.autodiff.chunks.factors import product, running
+from topi.autodiff.chunks.factors import bounded, product, running
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to
 from topi.computes.loops.bodies import make_loop

@@ -48,13 +48,10 @@ def in_blocks(stage: Loop, for_gradient: bool = False) -> Tensors | None:
     if not wide or (for_gradient and any(isinstance(x, Alias) for x in stage.body)):
         return None
     if record.on_gpu:  # Its kernels spread a step with no matrix product over blocks by themselves.
-        pays = (
-            not for_gradient and any(map(is_product, stage.body)) and at_most(series, _GPU_SERIES)
-        )
-    else:
-        light = not for_gradient and all(
-            y.ndim < 2 for y in stage.emit
-        )  # What is emitted is copied.
+        has_product = not for_gradient and any(map(is_product, stage.body))
+        pays = has_product and at_most(series, _GPU_SERIES)
+    else:  # What is emitted is copied.
+        light = not for_gradient and all(y.ndim < 2 for y in stage.emit)
         large = light and at_most(_CACHED + 1, state.size * state.dtype.itemsize)
         pays = at_most(_SHORTEST, stage.shape[stage.axis]) and (large or at_most(series, 1))
     for axis in reversed(wide) if pays else ():
@@ -127,11 +124,8 @@ class _Blocks:
         stage, count, ndim = self.stage, len(self.axes), len(self.stage.shape)
         states = {number: part for part, (number, _) in self.given.items() if number < count}
         names = [states.get(k, x) for k, x in enumerate(stage.parameters)]
-        whole = [
-            *stage.start,
-            *stage.elements,
-            *(expand_dims(x, [*range(ndim)]) for x in stage.captured),
-        ]
+        captured = (expand_dims(x, [*range(ndim)]) for x in stage.captured)
+        whole = [*stage.start, *stage.elements, *captured]
         cuts = {part: (whole[n], k) for part, (n, k) in self.given.items() if n >= count}
 
         def step(state: Tensors, element: Tensors) -> tuple[Tensors, Tensors]:
@@ -141,9 +135,8 @@ class _Blocks:
             return found[:count], found[count:]
 
         start = [self._split(ndim - 1, *x) for x in zip(stage.start, self.axes)]
-        elements = [
-            self._split(ndim, *x) for x in (*((y, None) for y in stage.elements), *cuts.values())
-        ]
+        elements = [self._split(ndim, x, None) for x in stage.elements]
+        elements += [self._split(ndim, x, k) for x, k in cuts.values()]
         shape = (*stage.shape, self.length // _WIDTH)
         outputs = remade(stage, step, shape=shape, start=start, elements=elements).outputs
         axes = [*((ndim, k) for _, k in self.emit), *((ndim - 1, k) for k in self.axes)]

@@ -1,7 +1,11 @@
-"""Products and running products of factors that are known to be finite.
+"""Products and running products of factors that are checked to be moderate, and those checks.
 
-Their gradients are of the same two kinds. Derived ones would test each factor for zero, so that a
-zero wins over a NaN, which doubles their work and their code.
+Chunks multiply the same factors as the plain loop in another order, so a partial product may
+overflow or underflow where the loop's does not. Neither matters while every factor is `bounded`.
+The trace speculates on that: if a check fails, the call runs again step by step.
+
+The gradients of the products are of the same two kinds. Derived ones would test each factor for
+zero, so that a zero wins over a NaN, which doubles their work and their code.
 """
 
 from functools import reduce
@@ -9,14 +13,16 @@ from operator import mul
 from typing import Any
 
 import attrs
+import numpy as np
 
 from topi.autodiff.reads import summed_to
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
+from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes.along import part, replaced
+from topi.computes.shapes.along import part, provided, replaced
 from topi.ir import Tensor, Tensors, Values, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL
 from topi.ir.stages import Override
@@ -93,3 +99,34 @@ def _running_gradient(operands: Tensors, results: Tensors, cotangents: Any) -> A
     loop = make_loop(step, [last], elements, before.shape, start.ndim - 1, True, reverse=True)
     by_gates, by_start = loop.outputs
     return by_start, summed_to(by_gates, gates)
+
+
+def bounded(x: Tensor, measure: Tensor | None = None) -> Any:
+    """A copy of `x` that fails unless `measure`, by default `x` itself, is moderate and not NaN."""
+    limit = float(np.finfo(x.dtype).max) ** 0.25  # A term has a query, a key, a value and a gate.
+    moderate = abs(x if measure is None else measure) <= limit
+    return provided(moderate, x, "a value is too large for chunks")
+
+
+def with_bounded_cotangent(x: Tensor) -> Tensor:
+    """A copy of `x` whose cotangent is `bounded`."""
+    return Override.of(_bounded_cotangent, (x,), (x,)).output()
+
+
+def _bounded_cotangent(operands: Tensors, results: Tensors, cotangents: Any) -> Tensors:
+    return [bounded(cotangents[0])]
+
+
+def growth(before: Tensor, gates: Tensor) -> Tensors:
+    """The largest product of consecutive `gates` that ends at each step, and at the last step.
+
+    `before` is that product at the end of the previous chunk. A term that has underflowed can grow
+    back by no more than this.
+    """
+
+    def step(state: Values, gate: Values) -> tuple[Values, Values]:
+        largest = [maths.maximum(state[0], 1) * abs(gate[0])]
+        return largest, largest
+
+    start, elements = ([maths.stop_gradient(x)] for x in (before, gates))
+    return make_loop(step, start, elements, gates.shape, 0, on_scalars=True).outputs

@@ -45,9 +45,8 @@ def hoisted(
 
     outputs: Tensors = ()
     if start:
-        outputs = make_loop(
-            inner, start, _each(feeds, values, shape), shape, axis, **fields
-        ).outputs
+        fed = _each(feeds, values, shape)
+        outputs = make_loop(inner, start, fed, shape, axis, **fields).outputs
     emitted = _each(emit, values | dict(zip(shown, outputs)), shape)
     return [*in_full(emitted, shape), *outputs[len(shown) :]]
 

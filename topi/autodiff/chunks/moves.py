@@ -15,7 +15,7 @@ from topi.autodiff.guards import is_one
 from topi.autodiff.marks import producer
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
-from topi.computes.elementwise.maps import zeros
+from topi.computes.elementwise.maps import formula_of, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.shapes.along import replaced
 from topi.ir import assumptions, graphs, ranges, scalar, sizes
@@ -51,9 +51,8 @@ def _terms(x: Scalar, is_joint: Test) -> list[Term]:
     node: Any = (x.op, *x.args) if is_joint(x) else None
     match node:
         case "read", *_ if type(producer(x.tensor)) is Map and x.mode == "unchecked":
-            if (at := scalar.positions(x)) is not None:
-                indices = dict(zip(ranges.extents_of(x.tensor.shape), at))
-                return expand(*scalar.substituted([x.tensor.stage.body], indices))
+            if (formula := formula_of(x)) is not None:
+                return expand(formula)
         case "add", a, b:
             return expand(a) + expand(b)
         case "subtract", a, b:
@@ -79,13 +78,6 @@ def _is_zero(x: Scalar) -> bool:
     return x.op == "const" and x.value == 0
 
 
-def _conditions(guard: Scalar) -> set[Scalar]:
-    """The conditions that must all hold for `guard` to hold."""
-    if guard.op == "bitwise_and":
-        return {x for part in guard.args for x in _conditions(part)}
-    return {guard} - {TRUE}
-
-
 def _total(terms: Iterable[Term], like: Tensor) -> Scalar:
     """Add up `terms`, which have the dtype of `like`."""
     one = scalar.const(1, like.dtype)
@@ -100,10 +92,6 @@ def _tensor(body: Scalar, extents: Extents) -> Tensor:
 
 def _mentions(stages: Collection[Stage], x: Scalar) -> bool:
     return any(y.op == "read" and y.tensor.stage in stages for y in scalar.walk([x]))
-
-
-def _may_fail(stage: Stage) -> bool:
-    return any(x.mode == "checked" for x in stage.reads)
 
 
 class Moves:
@@ -122,7 +110,8 @@ class Moves:
     """
 
     def __init__(self, stage: Loop, matrix: int, reads_late: bool) -> None:
-        if stage.finished is not None or (stage.flags and any(map(_may_fail, stage.body))):
+        may_fail = any(x.mode == "checked" for part in stage.body for x in part.reads)
+        if stage.finished is not None or (stage.flags and may_fail):
             raise Inapplicable("the loop ends early, or skips steps that could raise an error")
         states, given = stage.parameters[: len(stage.start)], zip(stage.parameters, stage.sources)
         # A loop by key resets its state to an element, which must be seen to be 0.
@@ -133,9 +122,8 @@ class Moves:
         self.matrix, self.state, self._axes = matrix, states[matrix], set[int]()
         self.reads, self.late = dict[Tensor, Tensor](), set[Tensor]()
         (self._next,) = placeholders([new.type], object())
-        new, *rest = self._with_reads(
-            [new, *graphs.substitute(rest, {new: self._next} if reads_late else {})]
-        )
+        rest = list(graphs.substitute(rest, {new: self._next} if reads_late else {}))
+        new, *rest = self._with_reads([new, *rest])
         if not self._large(rest).isdisjoint(x.stage for x in rest):
             raise Inapplicable("the step gives out its whole matrix state, and not just reads")
         if len(self._axes) > 1:
@@ -199,9 +187,8 @@ class Moves:
                 self._axes.add(indices.index(k))
             else:
                 result = totals("add", x, [len(own)])
-            found.append(
-                Term((*outer.factors, result.at(tuple(map(sizes.of_atom, own)))), term.guard)
-            )
+            read = result.at(tuple(map(sizes.of_atom, own)))
+            found.append(Term((*outer.factors, read), term.guard))
         total = scalar.cast(_total(found, element), stage.output().dtype)
         return _tensor(total, {atom: n for atom, n in extents.items() if atom is not k})
 
@@ -229,9 +216,8 @@ class Moves:
         decays, writes = list[Term](), dict[Scalar, list[Term]]()
         for term in _terms(new.at(ranges.indices(new.shape)), is_joint):
             matrix, term = term.split(is_large)
-            if is_large(term.guard) or (
-                matrix.factors and self._indices(matrix, extents) != [*extents]
-            ):
+            turned = matrix.factors and self._indices(matrix, extents) != [*extents]
+            if turned or is_large(term.guard):
                 raise Inapplicable(_OTHER_USE)
             if any(len(x.free) > 1 for x in term.factors):
                 what = "multiplies its state by" if matrix.factors else "adds to its state"
@@ -268,7 +254,8 @@ class Moves:
             (read, _), (rest, guard) = term.split(self._is_informed)
             scaled = len(read) == 1 and read[0] in reads and not any(x.free for x in rest)
             # A read that is written back after a reset would carry earlier writes past that reset.
-            scaled &= _conditions(self._keeps) <= _conditions(guard)
+            keeps, given = ({*scalar.joined_by("bitwise_and", x)} for x in (self._keeps, guard))
+            scaled &= keeps <= given
             if self._is_informed(guard) or (read and not (scaled and self.gates[1] is None)):
                 return ()
             fed += [Term((*rest, reads[x]), guard) for x in read]

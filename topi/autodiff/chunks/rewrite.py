@@ -5,8 +5,7 @@ from typing import cast
 
 from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.algebra import Chunk, Gates, Writes
-from topi.autodiff.chunks.bounds import bounded, growth, with_bounded_cotangent
-from topi.autodiff.chunks.factors import product
+from topi.autodiff.chunks.factors import bounded, growth, product, with_bounded_cotangent
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
