@@ -8,7 +8,7 @@ from support import run, same, seeds
 
 import opdef
 import topi
-from topi.autodiff import tensor_loops, turns
+from topi.autodiff import tensor_loops
 
 torch = pytest.importorskip("torch")
 
@@ -18,7 +18,7 @@ def force(monkeypatch, way):
     monkeypatch.setattr(
         tensor_loops, "_worth_storing", lambda step: step.reductions if way == "stored" else None
     )
-    monkeypatch.setattr(turns, "_LARGE", 0 if way == "turns" else 2**40)
+    monkeypatch.setattr(tensor_loops, "_LARGE", 0 if way == "turns" else 2**40)
 
 
 def _step(library, state, x, w, bias):

@@ -13,12 +13,12 @@ from topi.autodiff.guards import unguarded
 from topi.autodiff.marks import producer, producers, recording, variable
 from topi.autodiff.reads import as_map
 from topi.autodiff.reverse import conformed, pullback
-from topi.autodiff.scalars import tangents_of
+from topi.autodiff.scalars import tangent_of
 from topi.autodiff.steps import parts
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_formulas, as_graph, remade
 from topi.errors import GradientError
-from topi.ir import Loop, Map, Scalar, Stage, Tensor, Values, graphs, scalar, trace
+from topi.ir import Loop, Map, Stage, Tensor, Values, graphs, trace
 from topi.ir.dtypes import is_float
 from topi.ir.loops import placeholders
 from topi.ir.stages import Compact, Concat, Measure, Override
@@ -79,12 +79,7 @@ def _may_rebuild(stage: Stage) -> bool:
 
 
 def _map(stage: Map, sweep: _Sweep) -> Tangents:
-    def seed(x: Scalar) -> Scalar | None:
-        if x.op != "read" or x.tensor not in sweep.tangents:
-            return None
-        return scalar.with_weak(sweep.tangents[x.tensor].read(x.args, x.mode), False)
-
-    (body,) = tangents_of([stage.body], seed)
+    body = tangent_of(stage.body, sweep.tangents)
     return [None if body is None else as_map(stage.shape, body)]
 
 

@@ -1,14 +1,14 @@
 """The derivatives of scalar formulas."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
 from topi.autodiff.guards import over, times, unguarded
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
-from topi.ir import Scalar, scalar
+from topi.ir import Scalar, Tensor, scalar
 from topi.ir.dtypes import is_float
 from topi.ir.scalar import FALSE, TRUE, make
 
@@ -56,16 +56,14 @@ def adjoints(seeds: Iterable[tuple[Scalar, Adjoint]], steep: bool = True) -> dic
     return found
 
 
-def tangents_of(
-    roots: Iterable[Scalar], seed: Callable[[Scalar], Scalar | None]
-) -> list[Scalar | None]:
-    """The tangent of each formula, or None for 0. `seed` gives that of a variable or a read."""
-    roots = [scalar.with_weak(x, False) for x in roots]
+def tangent_of(body: Scalar, tangents: Mapping[Tensor, Tensor]) -> Scalar | None:
+    """The tangent of a map's `body`, or None for 0, given those of some tensors that it reads."""
+    root = scalar.with_weak(body, False)
     found: dict[Scalar, Adjoint] = {}
-    for x in (x for x in scalar.walk(roots) if is_float(x.dtype)):
-        if x.op in ("var", "read"):
-            if (given := seed(x)) is not None:
-                found[x] = Adjoint(given)
+    for x in (x for x in scalar.walk([root]) if is_float(x.dtype)):
+        if x.op == "read":
+            if x.tensor in tangents:
+                found[x] = Adjoint(scalar.with_weak(tangents[x.tensor].read(x.args, x.mode), False))
         elif found.keys().isdisjoint(args := unguarded(x).args):
             continue
         elif x.op == "where" and unguarded(x) is x:
@@ -82,7 +80,7 @@ def tangents_of(
             moving = (arg for arg in dict.fromkeys(args) if arg in found)
             terms = [term for a in moving for arg, term in _operands(x, found[a]) if arg is a]
             found.update({x: reduce(Adjoint.plus, terms)} if terms else {})
-    return [found[x].total if x in found else None for x in roots]
+    return found[root].total if root in found else None
 
 
 def _operands(x: Scalar, adjoint: Adjoint, steep: bool = True) -> Iterable[tuple[Scalar, Adjoint]]:

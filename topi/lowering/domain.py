@@ -135,17 +135,13 @@ class Domain:
         if atom not in self._scalars:
             a, b = map(self._polynomial, atom.args)
             divisor = atom.args[1]
-            if atom.op == "//" and _is_on_host(divisor) and ranges.nonnegative(divisor):
+            on_host = not any(x.op in ("index", "position") for x in sizes.leaves(divisor))
+            if atom.op == "//" and on_host and ranges.nonnegative(divisor):
                 magic, shift = self.parameter(divisor, _magic), self.parameter(divisor, _shift)
                 self._scalars[atom] = make("index_divide", a, b, magic, shift)
             else:
                 self._scalars[atom] = make(sizes.UFUNCS[atom.op], a, b)
         return self._scalars[atom]
-
-
-def _is_on_host(size: Dim) -> bool:
-    """Whether `size` is known before the launch, so that the host can derive values from it."""
-    return not any(atom.op in ("index", "position") for atom in sizes.leaves(size))
 
 
 def _axes_of(atom: Atom) -> list[int]:
