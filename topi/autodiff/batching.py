@@ -19,17 +19,7 @@ from topi.errors import UnsupportedError
 from topi.ir import Dim, Loop, Shape, Values, assumptions, graphs, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, carry_dtype
 from topi.ir.scalar import ReadMode, Scalar, of_size
-from topi.ir.stages import (
-    Compact,
-    Concat,
-    Extern,
-    MatMul,
-    Measure,
-    Ordering,
-    Override,
-    Rule,
-    Tensors,
-)
+from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering, Override, Rule
 from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
@@ -107,7 +97,7 @@ class Batch:
 Outputs = Sequence[Batched | None]
 
 
-def _operands(stage: Stage) -> Tensors:
+def _operands(stage: Stage) -> Sequence[Tensor]:
     return (*stage.inputs, *(stage.results if isinstance(stage, Override) else ()))
 
 
@@ -326,9 +316,7 @@ class _BatchedRule:
     def name(self) -> str:
         return str(getattr(self.rule, "name", "an operator"))
 
-    def __call__(
-        self, operands: Tensors, results: Tensors, cotangents: Sequence[Tensor | None]
-    ) -> list[Tensor | None]:
+    def __call__(self, operands: Any, results: Any, cotangents: Any) -> list[Tensor | None]:
         batch = Batch(results[0].shape[self.result_axes[0]])
 
         def example(x: Any, axis: int | None) -> Any:

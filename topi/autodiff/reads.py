@@ -47,8 +47,11 @@ def transposed(read: Scalar, shape: Shape, adjoint: Adjoint, in_step: bool) -> T
             return summed
         if (placed := _placed(values, positions, tensor.shape)) is not None:
             return placed
-        if reshapes:
-            return _reshaped(values, tensor.shape)
+        if reshapes and sizes.same(values.size, tensor.size):
+            return reshape(values, tensor.shape)
+        if reshapes:  # The elements after those that were read get zeros.
+            row, whole = reshape(values, values.size), tensor.shape
+            return mapped(whole, lambda at: row.at((ranges.ravel(at, whole),), "padded"))
     compared = _compared(read, values, in_step)
     return _scattered(read, values, in_step) if compared is None else compared
 
@@ -98,14 +101,6 @@ def _placed(values: Tensor, positions: Shape, shape: Shape) -> Tensor | None:
     misses = (ranges.substitute(p, solved) - j for p, j in zip(positions, at))
     hit = scalar.all_of(of_size(miss) == ZERO for miss in misses)
     return as_map(shape, Adjoint(contractions.or_zero(totals, place, shape), hit).total)
-
-
-def _reshaped(values: Tensor, shape: Shape) -> Tensor:
-    """Lay out `values` row-major in `shape`, and pad with zeros if `shape` has more elements."""
-    if sizes.same(values.size, sizes.product(shape)):
-        return reshape(values, shape)
-    flat = reshape(values, values.size)
-    return mapped(shape, lambda at: flat.at((ranges.ravel(at, shape),), "padded"))
 
 
 def _scattered(read: Scalar, values: Tensor, in_step: bool) -> Tensor:
