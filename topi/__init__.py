@@ -6,23 +6,20 @@ from typing import TYPE_CHECKING, Any
 from topi.backend import Backend, Launch
 from topi.computes import axes
 from topi.computes.axes import *  # noqa: F403
-from topi.computes.compaction import as_size, compact, index
 from topi.computes.control import cond, while_loop
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_to, zeros
 from topi.computes.elementwise.maths import *  # noqa: F403
 from topi.computes.external import extern
 from topi.computes.linalg import cholesky, norm, solve, solve_triangular
-from topi.computes.loops.scan import cumprod, cumsum, scanop
+from topi.computes.loops.scan import cumprod, cumsum, diff, scanop
 from topi.computes.patterns import arange, eye, outer, repeat, roll, swapaxes, tile, tril, triu
 from topi.computes.products import matmul
 from topi.computes.random import random_normal, random_uniform
 from topi.computes.scatter import bincount, scatter, update
-from topi.computes.search import argsort, searchsorted, topk
-from topi.computes.shapes.filling import full, ones, ones_like, pad, zeros_like
-from topi.computes.shapes.join import concatenate, stack
+from topi.computes.selection import argsort, as_size, compact, index, searchsorted, topk
+from topi.computes.shapes.assembly import concatenate, full, ones, ones_like, pad, stack, zeros_like
 from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, squeeze, transpose
-from topi.computes.statistics import diff
 from topi.computes.watching import recur, watch
 from topi.ir import hints
 from topi.ir.dtypes import highest, lowest

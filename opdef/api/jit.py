@@ -17,7 +17,7 @@ from opdef.tracing import tunable
 from topi.errors import ArgumentError, DefinitionError, blaming, hide_own_frames
 from topi.ir.operators import Operators
 from topi.util import trees
-from topi.util.cache import remember
+from topi.util.interning import remember
 
 
 class Jitted(Inspectable):

@@ -24,7 +24,7 @@ from topi.ir import Scalar, sizes
 from topi.ir.operators import Operators
 from topi.lowering.schedule import BaseSchedule
 from topi.util import trees
-from topi.util.cache import remember
+from topi.util.interning import remember
 
 if TYPE_CHECKING:
     from opdef.api.defined import Defined

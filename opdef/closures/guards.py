@@ -29,7 +29,7 @@ from topi.ir import trace
 from topi.ir.stages import Extern
 from topi.ir.tensor import Constant
 from topi.util import trees
-from topi.util.cache import remember
+from topi.util.interning import remember
 from topi.util.scopes import setting
 
 _Array = np.ndarray[Any, Any]

@@ -10,7 +10,7 @@ from opdef.definition.declaration import Declaration
 from opdef.definition.schema import value_key
 from topi.autodiff import guards, marks
 from topi.computes.elementwise.maps import as_tensor
-from topi.computes.shapes.filling import zeros_like
+from topi.computes.shapes.assembly import zeros_like
 from topi.errors import GradientError
 from topi.ir import scalar, trace
 from topi.ir.dtypes import is_float

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from topi.util.cache import remember
+from topi.util.interning import remember
 from topi.util.scopes import setting
 
 _copies: dict[bytes, Any] = {}

@@ -13,8 +13,7 @@ from opdef.definition import registry
 from opdef.definition.schema import attr
 from opdef.ops import references
 from strategies import OpStrategy
-from topi.computes import einsum as contraction
-from topi.computes.products import product
+from topi.computes import products
 from topi.errors import AttrError, TypeInferenceError
 from topi.ir import Dim, Size, assumptions, trace
 from topi.ir.dtypes import carry_dtype, is_complex, promote
@@ -33,7 +32,7 @@ def _strategy(attrs: Any, input_types: Any, out_type: Any, target: Any) -> OpStr
     strategy, level = OpStrategy(), 15 if {"blas", "cublas"} & set(target.libs) else 5
     if not is_complex(out_type.dtype):
         strategy.add_implementation(topi.matmul, "matmul.tiles")
-    strategy.add_implementation(partial(product, by_library=True), "matmul.library", level)
+    strategy.add_implementation(partial(products.product, by_library=True), "matmul.library", level)
     return strategy
 
 
@@ -42,7 +41,7 @@ class EinsumAttrs:
     subscripts: str = attr(
         "...,...",
         doc='A letter for each axis, as in "ij,jk->ik". "..." stands for axes that broadcast.',
-        converter=contraction.checked_subscripts,
+        converter=products.checked_subscripts,
     )
 
 
@@ -57,7 +56,7 @@ class _Einsum(Op):
 
 def _einsum(attrs: EinsumAttrs, operands: Sequence[Any]) -> Any:
     """NumPy's `einsum(subscripts, *operands)`, as products of pairs in a cheap order."""
-    return contraction.einsum(attrs.subscripts, operands)
+    return products.einsum(attrs.subscripts, operands)
 
 
 def _numpys(attrs: EinsumAttrs, operands: Sequence[Any]) -> Any:

@@ -14,7 +14,7 @@ from opdef.ops.wrapping import wrapped
 from strategies import OpStrategy
 from topi.computes.external import batchable, library_order
 from topi.computes.loops.algebra import put
-from topi.computes.search import sort_keys
+from topi.computes.selection import sort_keys
 from topi.computes.shapes.along import positions, provided, replaced
 from topi.errors import TypeInferenceError
 from topi.ir.dtypes import is_half

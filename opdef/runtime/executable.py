@@ -26,8 +26,7 @@ from topi.errors import blaming
 from topi.ir.sizes import Atom
 from topi.ir.types import ANY, TensorType, tensor_types
 from topi.util import trees
-from topi.util.cache import remember
-from topi.util.interning import ForkSafeLock
+from topi.util.interning import ForkSafeLock, remember
 
 if TYPE_CHECKING:  # These modules import all of lowering, so they load at the first call.
     from opdef.runtime.plan import Plan, Watch

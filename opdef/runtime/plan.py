@@ -30,8 +30,7 @@ from topi.lowering.chains import Chain
 from topi.lowering.core_kernel import with_shared_operands
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
 from topi.util import trees
-from topi.util.cache import remember
-from topi.util.interning import cached_property
+from topi.util.interning import cached_property, remember
 
 Action: TypeAlias = Callable[..., object]
 # For profiling: `watch(specialization, step, its bytes, action)` gives what to run for one step.

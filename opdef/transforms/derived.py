@@ -15,15 +15,14 @@ from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import inserted
-from topi.computes.shapes.filling import zeros_like
+from topi.computes.shapes.assembly import zeros_like
 from topi.errors import ArgumentError, AxisError, GradientError, blaming
 from topi.ir import ranges, trace
 from topi.ir.dtypes import is_float
 from topi.ir.tensor import Input, Map, Tensor
 from topi.ir.types import ANY, TensorType
 from topi.util import trees
-from topi.util.cache import remember
-from topi.util.interning import postorder
+from topi.util.interning import postorder, remember
 
 _derived: WeakKeyDictionary[Executable, dict[Hashable, Executable]] = WeakKeyDictionary()
 

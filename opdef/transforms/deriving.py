@@ -27,7 +27,7 @@ from topi.errors import ArgumentError, AttrError, short_traceback
 from topi.ir import sizes
 from topi.ir.types import TupleType
 from topi.util import trees
-from topi.util.cache import remember
+from topi.util.interning import remember
 
 Inputs: TypeAlias = tuple[Any, ...]
 

@@ -18,7 +18,7 @@ from opdef.transforms.derived import Recorded, backward_pass, derived
 from opdef.transforms.deriving import GraphTransform, as_callable, has_expressions, is_traced
 from strategies.target import current
 from topi.autodiff.marks import variable
-from topi.computes.shapes.filling import zeros_like
+from topi.computes.shapes.assembly import zeros_like
 from topi.errors import ArgumentError, GradientError, blaming, short_traceback
 from topi.ir.dtypes import is_float, kind
 from topi.ir.tensor import Tensor

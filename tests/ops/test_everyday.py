@@ -82,7 +82,7 @@ def test_full_takes_symbolic_sizes(quick_target):
 @pytest.mark.parametrize(
     "call, message",
     [
-        (lambda x: opdef.pad(x, -1), "expected a width from 0 up, got -1"),
+        (lambda x: opdef.pad(x, -1), "pad_width: expected 0 or more, got -1"),
         (lambda x: opdef.pad(x, (1, 2, 3)), "pad_width: expected an int, a pair"),
         (lambda x: opdef.pad(x[:0], 1, "edge"), "axis 0 is empty"),
         (lambda x: opdef.stack([x, x[:1]]), r"tensors\[1\]: expected size 2 on axis 0, got 1"),

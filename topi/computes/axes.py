@@ -17,7 +17,6 @@ import attrs
 import numpy as np
 
 from topi import errors
-from topi.computes import statistics
 from topi.computes.elementwise import maps, maths
 from topi.computes.loops import reduction
 from topi.computes.loops.algebra import Binop
@@ -274,8 +273,8 @@ min = _with_reduce_axes(reduction.min)
 mean = _with_reduce_axes(reduction.mean)
 argmax = _with_reduce_axes(reduction.argmax, gives_position=True)
 argmin = _with_reduce_axes(reduction.argmin, gives_position=True)
-variance = _with_reduce_axes(statistics.variance)
-std = _with_reduce_axes(statistics.std)
-logsumexp = _with_reduce_axes(statistics.logsumexp)
-any = _with_reduce_axes(statistics.any)
-all = _with_reduce_axes(statistics.all)
+variance = _with_reduce_axes(reduction.variance)
+std = _with_reduce_axes(reduction.std)
+logsumexp = _with_reduce_axes(reduction.logsumexp)
+any = _with_reduce_axes(reduction.any)
+all = _with_reduce_axes(reduction.all)

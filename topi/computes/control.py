@@ -25,6 +25,7 @@ from topi.util.interning import postorder
 _CHEAP = 100  # A branch of up to this `scalar.cost` is worked out whether or not it is taken.
 
 PAST_MAX_STEPS = "while_loop: its condition still holds after max_steps steps; raise max_steps"
+_MISMATCH = "cond: its branches give different types, {} if true and {} if false"
 
 
 def while_loop(
@@ -48,9 +49,7 @@ def while_loop(
 
     def step(carried: Any, _: None) -> Any:
         new = called("body", "the whole state", body, carried[1])
-        if trees.structure(new) != form:
-            expected, came = map(trees.describe, (form, trees.structure(new)))
-            raise TraceError(f"body's result: expected {expected} like the state, got {came}")
+        trees.require(new, form, "body's result: expected {} like the state, got {}")
         with blaming("body's result"):
             new = trees.map_leaves(_traced, new)
             for pair in zip(trees.leaves(carried[1]), trees.leaves(new)):
@@ -190,9 +189,6 @@ def cond(
     found = paired.joined(found, dtypes)
     found = [scalar.with_weak(as_scalar(x), True) if t.weak else x for x, t in zip(found, types)]
     return trees.refilled(results[0], map(_result, found))
-
-
-_MISMATCH = "cond: its branches give different types, {} if true and {} if false"
 
 
 def _common_type(a: Any, b: Any) -> TensorType:

@@ -11,7 +11,7 @@ from topi.computes.axes import compute
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_to, checked_size
 from topi.computes.shapes.along import part, positions, replaced
-from topi.computes.shapes.filling import zeros_like
+from topi.computes.shapes.assembly import zeros_like
 from topi.computes.shapes.views import expand_dims, listed, reshape, transpose
 from topi.errors import AxisError, TypeInferenceError
 from topi.ir import Size, Tensor, ranges, sizes

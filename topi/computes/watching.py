@@ -6,7 +6,6 @@ made in order once the loop has run.
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -28,6 +27,8 @@ Watched = tuple[list[Any], Callable[[list[Any]], Any]]
 
 # What the innermost step has watched so far. It is None outside any.
 _watched: ContextVar[list[Watched] | None] = ContextVar("watched", default=None)
+# Within this block `watch` does not report through the step around it, as it may not run.
+unwatched = functools.partial(setting, _watched, None)
 
 
 def watch(x: Any, fn: Callable[[Any], Any] = print) -> Any:
@@ -37,11 +38,6 @@ def watch(x: Any, fn: Callable[[Any], Any] = print) -> Any:
     """
     form = trees.structure(x)
     return _after(x, trees.leaves(x), lambda arrays: fn(trees.unflatten(form, arrays)))
-
-
-def unwatched() -> AbstractContextManager[None]:
-    """Within this block `watch` does not report through the step around it, as it may not run."""
-    return setting(_watched, None)
 
 
 def _after(result: Any, values: list[Any], report: Callable[[list[Any]], Any]) -> Any:

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from topi.ir import sizes
 from topi.ir.sizes import Atom, Dim, Shape, Size
-from topi.util.cache import remember
-from topi.util.interning import postorder
+from topi.util.interning import postorder, remember
 
 T = TypeVar("T")
 

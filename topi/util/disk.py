@@ -82,11 +82,8 @@ def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:
 
 def usage() -> dict[str, tuple[int, int]]:
     """How many entries the cache holds of each kind, and how many bytes."""
-    found = {}
-    for kind in _kinds():
-        sizes = [status.st_size for _, status in _files(kind, "*/*")]
-        found[kind.name] = len(sizes), sum(sizes)
-    return found
+    sizes = {kind.name: [status.st_size for _, status in _files(kind, "*/*")] for kind in _kinds()}
+    return {name: (len(each), sum(each)) for name, each in sizes.items()}
 
 
 def clear(kind: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""One object per distinct value, so that `is` finds common subexpressions."""
+"""Objects that are made once: caches, and interning, so that `is` finds common subexpressions."""
 
 import functools
 import os
@@ -93,3 +93,15 @@ def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Itera
             stack.pop()
             if stack:
                 yield parent
+
+
+def remember(cache: dict[K, T], key: K, value: T, limit: int = 256) -> T:
+    """Set `cache[key]` and return `value`. At `limit` entries, first drop the older half.
+
+    Any thread may read and fill such a cache with no lock.
+    """
+    if len(cache) >= limit:
+        for old in list(cache)[: limit // 2]:
+            cache.pop(old, None)
+    cache[key] = value
+    return value

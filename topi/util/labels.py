@@ -98,9 +98,7 @@ def factorize(*columns: Any) -> tuple[np.ndarray[Any, np.dtype[np.int64]], Array
 
 def _with_labels(value: Any) -> tuple[Array, Array]:
     column = series_of(value)
-    if column is None:
-        return _of_array(_as_array(value))
-    codes, labels = _of_column(column)
+    codes, labels = _of_array(_as_array(value)) if column is None else _of_column(column)
     return codes, np.asarray(labels)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from topi.errors import OWN_PACKAGES
+from topi.errors import OWN_PACKAGES, TraceError
 
 # None for a leaf, False for an input that was left out, else the structure of each field.
 Structure: TypeAlias = Any
@@ -140,6 +140,12 @@ def describe(shape: Structure) -> str:
     if isinstance(shape, Record):
         return f"a {shape.cls.__name__} of {', '.join(map(str, shape.names))}"
     return f"a tuple of {len(shape)}" if isinstance(shape, tuple) else "a single value"
+
+
+def require(tree: Any, shape: Structure, message: str, error: type[Exception] = TraceError) -> None:
+    """Raise unless `tree` is nested as `shape`. `message` has a "{}" for each, `shape` first."""
+    if (own := structure(tree)) != shape:
+        raise error(message.format(describe(shape), describe(own)))
 
 
 def matches(tree: Any, shape: Structure) -> bool:

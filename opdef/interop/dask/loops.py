@@ -18,8 +18,8 @@ from topi.computes.elementwise.maps import apply, broadcast_to, zeros
 from topi.computes.loops.algebra import Binop, totals
 from topi.computes.loops.bodies import remade
 from topi.computes.loops.carry import cast_each
+from topi.computes.loops.modifiers import is_within
 from topi.computes.loops.overflow import SUM_SCALE, watched_components
-from topi.computes.loops.times import is_within
 from topi.computes.shapes import along
 from topi.ir import Dim, Loop, Stage, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL

@@ -31,8 +31,7 @@ from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, bla
 from topi.ir import Atom, Map, Tensor, TensorType, scalar, sizes, trace
 from topi.ir.dtypes import is_complex, promote
 from topi.util import trees
-from topi.util.cache import remember
-from topi.util.interning import cached_property
+from topi.util.interning import cached_property, remember
 
 _LARGE = 1 << 22  # A result of this many bytes gets huge pages, as it would from NumPy.
 

@@ -17,7 +17,7 @@ from strategies import Target
 from strategies.target import backend_for
 from topi.errors import ArgumentError, DispatchError, TypeInferenceError, UnsupportedError
 from topi.util import trees
-from topi.util.cache import remember
+from topi.util.interning import remember
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -24,8 +24,7 @@ from opdef.transforms.deriving import as_callable, name_of
 from topi.errors import ArgumentError, DefinitionError, blaming
 from topi.ir.types import TupleType
 from topi.util import trees
-from topi.util.cache import remember
-from topi.util.interning import ForkSafeLock
+from topi.util.interning import ForkSafeLock, remember
 
 _defined: dict[Any, "TorchOp"] = {}  # These are never dropped, as PyTorch keeps every op.
 _lock = ForkSafeLock()

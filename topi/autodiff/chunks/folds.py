@@ -16,7 +16,7 @@ from topi.computes.loops.associativity import NOT_YET, counterexample
 from topi.computes.loops.bodies import Step, make_loop
 from topi.computes.loops.carry import cast_each
 from topi.computes.shapes.along import part, replaced
-from topi.computes.shapes.join import concatenate
+from topi.computes.shapes.assembly import concatenate
 from topi.computes.shapes.views import moveaxis, reshape
 from topi.ir import Loop, Tensors, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds

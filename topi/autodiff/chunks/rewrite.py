@@ -14,7 +14,7 @@ from topi.computes.elementwise.maps import broadcast_to, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import choose, inserted, positions, replaced
-from topi.computes.shapes.join import stack
+from topi.computes.shapes.assembly import stack
 from topi.computes.shapes.views import moveaxis, reshape
 from topi.ir import graphs, sizes
 from topi.ir.loops import Tensors

@@ -23,6 +23,7 @@ from topi.util.scopes import setting
 
 # A hook that is called with each array that becomes a constant of the trace, and with that stage.
 constant_listener: ContextVar[Callable[[Any, Constant], None]] = ContextVar("constant_listener")
+_depth: ContextVar[int] = ContextVar("depth", default=0)  # Of nested scalar functions.
 
 
 def is_listed(x: Any) -> bool:
@@ -132,9 +133,6 @@ def as_coded(x: Any, name: str) -> Tensor:
 def mapped(shape: Shape, element: Callable[[Shape], Scalar]) -> Tensor:
     """Build the tensor of `shape` whose elements are `element(indices)`, on symbolic indices."""
     return Map.of(shape, element(ranges.indices(shape))).output()
-
-
-_depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
 @contextmanager

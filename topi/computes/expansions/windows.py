@@ -15,8 +15,8 @@ from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import broadcast_read, broadcast_to, mapped, zeros
 from topi.computes.loops import algebra, overflow
 from topi.computes.loops.algebra import Binop
-from topi.computes.loops.times import is_within
-from topi.computes.search import bisect
+from topi.computes.loops.modifiers import is_within
+from topi.computes.selection import bisect
 from topi.computes.shapes import along
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import expand_dims, reshape, without
@@ -128,7 +128,8 @@ def _within_blocks(
     """Return the prefix and suffix totals within blocks, whose edges `begins` and `ends` flag."""
     begins, ends = (broadcast_to(x, binop.loop_shape(value)) for x in (begins, ends))
     prefixes = binop.segmented().scan([*value, begins], axis)
-    suffixes = binop.opposite().segmented().scan([*value, ends], axis, reverse=True)
+    swapped = attrs.evolve(binop, function=lambda early, late: binop.function(late, early))
+    suffixes = swapped.segmented().scan([*value, ends], axis, reverse=True)
     return prefixes[:-1], suffixes[:-1]
 
 

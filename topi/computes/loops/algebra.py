@@ -119,10 +119,6 @@ class Binop:
         options: dict[str, Any] = {"finished": len(start), "why_in_order": self.why_in_order}
         return make_loop(step, *parts, self.core_ndim is None, **options).outputs[:-1]
 
-    def opposite(self) -> "Binop":
-        """Return this binop with its operands swapped, so a reverse scan gives suffix totals."""
-        return attrs.evolve(self, function=lambda early, late: self.function(late, early))
-
     def segmented(self) -> "Binop":
         """Return this binop with an extra, last bool component that restarts the scan if true."""
 

@@ -22,8 +22,7 @@ def promoted(dtype: DType, given: Scalar) -> DType:
     """The dtype that a state of `dtype` widens to, as in NumPy, when it gets `given`."""
     is_argument = given.op == "read" and isinstance(given.tensor.stage, Input)  # A call checks it.
     fits = is_float(given.dtype) or is_float(dtype) or holds(dtype, given) or is_argument
-    weak = given.weak and fits
-    return promote([(dtype, False), (given.dtype, weak)])[0]
+    return promote([(dtype, False), (given.dtype, given.weak and fits)])[0]
 
 
 def with_loop_axes(values: Sequence[Any], loop_ndim: int | None) -> tuple[list[Tensor], Shape]:
@@ -142,7 +141,6 @@ def _explaining_scalars() -> Iterator[None]:
 
 
 def type_of(x: Any) -> TensorType:
-    """The type of a traced tensor or scalar."""
     return x.type if isinstance(x, Tensor) else TensorType((), x.dtype, weak=x.weak)
 
 
@@ -163,20 +161,6 @@ def _as_next(new: Tensor, old: Tensor) -> Tensor:
     return new if sizes.same_shape(new.shape, old.shape) else maps.mapped(old.shape, new.at)
 
 
-def split_step(
-    step: Any, initial: Any, state: Values, data: Any, x: Values
-) -> tuple[list[Any], Any]:
-    """Call `step` on leaves nested as `initial` and `data`. Return (new state's leaves, y)."""
-    structure = trees.structure(initial)
-    result = step(trees.unflatten(structure, state), trees.unflatten(trees.structure(data), x))
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise TraceError(f"step's result: expected (state, y), got {result!r}")
-    if trees.structure(result[0]) != structure:
-        expected, came = (trees.describe(trees.structure(x)) for x in (initial, result[0]))
-        raise TraceError(f"step's new state: expected {expected} like initial, got {came}")
-    return trees.leaves(result[0]), result[1]
-
-
 def leafwise(fn: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """The binop that applies `fn` to each component of a state by itself."""
     return lambda early, late: trees.refilled(early, map(fn, *map(trees.leaves, (early, late))))
@@ -186,7 +170,5 @@ def split_binop(binop: Any, structure: trees.Structure, early: Values, late: Val
     """The leaves of `binop`'s result, from operands whose leaves are nested as `structure`."""
     operands = (trees.unflatten(structure, x) for x in (early, late))
     result = called("binop", "two arguments, as in binop(early, late)", binop, *operands)
-    if trees.structure(result) != structure:
-        came = trees.describe(trees.structure(result))
-        raise TraceError(f"binop's result: expected {trees.describe(structure)}, got {came}")
+    trees.require(result, structure, "binop's result: expected {}, got {}")
     return trees.leaves(result)

@@ -162,9 +162,7 @@ def spread(value: Any, structure: trees.Structure, what: str) -> list[Any]:
     count = len(trees.leaves(structure))
     if trees.structure(value) is None or (structure is None and what == "initial"):
         return [value] * count
-    if trees.structure(value) != structure:
-        came = trees.describe(trees.structure(value))
-        raise TypeInferenceError(f"{what}: expected {trees.describe(structure)}, got {came}")
+    trees.require(value, structure, what + ": expected {}, got {}", TypeInferenceError)
     return trees.leaves(value)
 
 

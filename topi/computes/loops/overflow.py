@@ -8,7 +8,7 @@ regrouped stretch of elements with the formulas here, and redoes a doubtful one 
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,8 @@ def gates_of(update: Sequence[Scalar], exempt: Collection[int] = ()) -> Gates | 
     last, tests = _last(update, growing), []
     for group in dict.fromkeys(tuple(j for j in last if j in _feeders(update, k)) for k in last):
         if factors := _factors([update[k] for k in group], group, growing):
-            size, gate = _norm(state[k] for k in group), _norm(scalar.applied(factors, late=state))
+            size = reduce(maths.add, (abs(state[k]) for k in group))
+            gate = reduce(maths.add, map(abs, scalar.applied(factors, late=state)))
             # The square root of the range, so that large / small is within it.
             small = float(np.finfo(size.dtype).smallest_normal) ** 0.5
             large = ~(size < 1 / small)
@@ -132,7 +133,3 @@ def _factors(
             if not late.isdisjoint(growing) or _operations(factor) & {"exp", "power"}:
                 found.append(factor if x.op == "multiply" else 1 / factor)
     return list(dict.fromkeys(found))
-
-
-def _norm(values: Iterable[Scalar]) -> Any:
-    return reduce(maths.add, map(maths.abs, values))

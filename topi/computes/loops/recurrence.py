@@ -9,9 +9,9 @@ from topi.computes.loops import carry, modifiers, paired
 from topi.computes.loops.bodies import as_formulas, make_loop, masked
 from topi.computes.loops.carry import UserStep, cast_each
 from topi.computes.shapes import along
-from topi.computes.shapes.filling import zeros_like
+from topi.computes.shapes.assembly import zeros_like
 from topi.computes.shapes.views import as_index, expand_dims, without
-from topi.errors import NeedsTensors, TypeInferenceError, blaming
+from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import DType, Scalar, Shape, Tensor, Tensors, TensorType, Values, hints, sizes
 from topi.ir.dtypes import BOOL, carry_dtype, is_integer, promote
 from topi.ir.loops import core_type
@@ -54,7 +54,7 @@ def recur(
     an integer tensor with each series' own length. Later elements are never read, their `y` is 0,
     and `final` is the state after that many.
     """
-    given, ys, columns = trees.leaves(initial), None, trees.leaves(data)
+    given, form, columns = trees.leaves(initial), trees.structure(initial), trees.leaves(data)
     if length is not None and by is not None:
         raise TypeInferenceError("length: it cannot go with by=; give padding a key of its own")
     if counts := length is not None and not trees.present(data):
@@ -85,10 +85,17 @@ def recur(
         with blaming("length"):
             elements.append(_past(as_tensor(length), shape, axis))
 
+    ys = None
+
     def flat_step(state: Values, element: Values) -> tuple[Values, Values]:
         nonlocal ys
-        update, ys = carry.split_step(step, initial, state, data, [None] if counts else element)
-        return update, trees.present(ys)
+        x = trees.unflatten(trees.structure(data), [None] if counts else element)
+        result = step(trees.unflatten(form, state), x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TraceError(f"step's result: expected (state, y), got {result!r}")
+        update, ys = result
+        trees.require(update, form, "step's new state: expected {} like initial, got {}")
+        return trees.leaves(update), trees.present(ys)
 
     first_types = [x.type if x.type.weak else core_type(x, len(rest)) for x in start]
     element_types = [core_type(x, ndim) for x in elements]
@@ -121,7 +128,7 @@ def recur(
     )
     outputs = paired.joined(as_formulas(masked(stage)).outputs, [*emitted, *dtypes])
     finals = cast_each(outputs[len(emitted) :], dtypes)
-    final = trees.unflatten(trees.structure(initial), finals) if finals else None
+    final = trees.unflatten(form, finals) if finals else None
     if positional:
         outputs = along.choose(keys < 0, [*map(zeros_like, outputs[: len(emitted)])], outputs)
     return final, trees.refilled(ys, outputs)

@@ -1,10 +1,11 @@
-"""`reduce`, and NumPy's reductions on it."""
+"""`reduce`, and the reductions that are spelled with it, from `sum` to `logsumexp`."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, TypeAlias
 
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, mapped
+from topi.computes.elementwise.maps import apply, as_tensor, mapped
 from topi.computes.loops import modifiers
 from topi.computes.loops.carry import leafwise
 from topi.computes.loops.monoid import Monoid
@@ -12,7 +13,8 @@ from topi.computes.loops.paired import on_parts
 from topi.computes.shapes.along import flattened, replaced
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import TypeInferenceError
-from topi.ir import DType, Loop, Tensor, dtypes, ranges, scalar, sizes, trace
+from topi.ir import DType, Loop, Scalar, Tensor, dtypes, ranges, scalar, sizes, trace
+from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, float_dtype, is_complex, part_dtype
 from topi.ir.types import as_axes, as_axis
 from topi.util import trees
 
@@ -70,7 +72,7 @@ def reduce(
 def _accumulator(x: Tensor, dtype: Any) -> Any:
     if dtype is not None or dtypes.is_float(x.dtype):
         return dtype
-    return dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64
+    return UINT64 if x.dtype.kind == "u" else INT64
 
 
 def sum(
@@ -119,14 +121,14 @@ def mean(
 ) -> Any:  # fmt: skip
     """The mean, worked out in float64. Integers give float64, and an empty axis or group NaN."""
     x = as_tensor(x)
-    default = dtypes.float_dtype(x.dtype)
+    default = float_dtype(x.dtype)
     wide = dtypes.doubled(default)
     if by is None and num_groups is None:
         count = sizes.product(x.shape[k] for k in as_axes(axis, x.ndim))
         total = _unrounded_sum(x, axis, wide, keepdims)
     else:
         adds, keys = leafwise(maths.add), {"by": by, "num_groups": num_groups}
-        total, count = reduce((x, 1), adds, 0, axis, (wide, dtypes.INT64), keepdims, **keys)
+        total, count = reduce((x, 1), adds, 0, axis, (wide, INT64), keepdims, **keys)
     return maths.cast(total / count, default if dtype is None else dtype)
 
 
@@ -162,3 +164,74 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
     """The int64 position of the first least element, or of the first NaN."""
     return _arg_extreme(x, axis, keepdims, maths.less_equal)
+
+
+def _merged(early: Any, late: Any) -> Any:
+    """The (count, mean, sum of squared deviations) of two samples together."""
+    (n, mean, squares), (m, other, more) = early, late
+    n, m = maths.stop_gradient(n), maths.stop_gradient(m)
+    gap, share = other - mean, m / (n + m)
+    return n + m, mean + gap * share, squares + more + gap * gap * (n * share)
+
+
+def variance(
+    x: Any, axis: Axis = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
+    """The mean squared deviation, over a count less `ddof`, as NumPy's `var`.
+
+    It is worked out in float64 by merging (count, mean, squares), so a large mean costs no digits.
+    """
+    x, keys = as_tensor(x), {"by": by, "num_groups": num_groups}
+
+    def of_reals(part: Tensor) -> Any:
+        wide = maths.cast(part, FLOAT64)
+        moments = (1.0, wide, maths.stop_gradient(wide - wide))  # An infinity makes it NaN.
+        count, _, squares = reduce(moments, _merged, 0, axis, FLOAT64, keepdims, **keys)
+        return squares / maths.maximum(maths.stop_gradient(count) - ddof, 0)
+
+    result = of_reals(x.real) + of_reals(x.imag) if is_complex(x.dtype) else of_reals(x)
+    return maths.cast(result, part_dtype(float_dtype(x.dtype)) if dtype is None else dtype)
+
+
+def std(
+    x: Any, axis: Axis = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+    *, by: Any = None, num_groups: Any = None,
+) -> Any:  # fmt: skip
+    """The standard deviation: the square root of `variance`."""
+    x = as_tensor(x)
+    squared = variance(x, axis, FLOAT64, ddof, keepdims, by=by, num_groups=num_groups)
+    # As for `abs`, the gradient at 0 is 0, where the root's own is infinite.
+    root = maths.where(squared == 0, 0, maths.sqrt(maths.where(squared == 0, 1, squared)))
+    return maths.cast(root, part_dtype(float_dtype(x.dtype)) if dtype is None else dtype)
+
+
+def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """log(sum(exp(x))), without overflow. Integers give float64.
+
+    Where every element is -inf, or there is none, it is -inf and its gradient is 0.
+    """
+    tensor = as_tensor(x)
+    axes, dtype = as_axes(axis, tensor.ndim), float_dtype(tensor.dtype)
+    wide = maths.cast(tensor, dtypes.carry_dtype(dtype))
+
+    def shift(top: Scalar) -> Any:
+        return maths.stop_gradient(maths.where(maths.isfinite(top), top, 0))
+
+    def logarithm(total: Scalar, top: Scalar) -> Any:
+        return maths.cast(maths.where(total == 0, -inf, maths.log(total) + shift(top)), dtype)
+
+    top = reduce(wide, maths.maximum, -inf, axes)
+    weights = apply(lambda v, top: maths.exp(v - shift(top)), (wide, expand_dims(top, axes)))
+    result = apply(logarithm, (sum(weights, axes), top))
+    return expand_dims(result, axes) if keepdims else result
+
+
+def any(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """Whether some element is nonzero. NaN counts, and an empty axis gives False."""
+    return reduce(as_tensor(x).astype(BOOL), maths.logical_or, False, axis, keepdims=keepdims)
+
+
+def all(x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """Whether every element is nonzero. NaN counts, and an empty axis gives True."""
+    return reduce(as_tensor(x).astype(BOOL), maths.logical_and, True, axis, keepdims=keepdims)

@@ -30,7 +30,6 @@ class Sampled(NamedTuple):
     error: Any = 0.0
 
     def at(self, index: Any) -> "Sampled":
-        """The elements that NumPy's `index` selects."""
         return Sampled(self.value[index], np.broadcast_to(self.error, self.value.shape)[index])
 
 
@@ -38,8 +37,7 @@ class Opaque(Exception):
     """The graph has a stage that cannot be evaluated on samples."""
 
 
-def sampled_dtype(dtype: DType) -> DType:
-    """The dtype in which values of `dtype` are evaluated."""
+def _sampled_dtype(dtype: DType) -> DType:
     return FLOAT64 if is_float(dtype) and not is_complex(dtype) else dtype
 
 
@@ -65,7 +63,6 @@ class Evaluator:
         self._done: dict[tuple[Any, ...], tuple[Positions, Sampled]] = {}
 
     def element(self, x: Tensor, at: Positions) -> Sampled:
-        """The elements of `x` at the positions `at`."""
         key = (x, *map(id, at))
         if key not in self._done:
             self._done[key] = at, self._leaf(x, at) or self._computed(x, at)
@@ -139,11 +136,11 @@ class Evaluator:
             return Sampled(getattr(np, x.op)(values[0]).astype(FLOAT64), errors[0])
         if x.op == "complex":
             return Sampled(values[0] + 1j * values[1], errors[0] + errors[1])
-        source, dtype = x.args[-1].dtype, sampled_dtype(x.dtype)
+        source, dtype = x.args[-1].dtype, _sampled_dtype(x.dtype)
         if x.op == "bitcast" or (x.op == "cast" and is_half(x.dtype)):
             narrow = semantics.function(x.op, source, x.dtype)(values[0].astype(source))
             return Sampled(narrow.astype(dtype), errors[0])
-        function = semantics.function(x.op, sampled_dtype(source), dtype)
+        function = semantics.function(x.op, _sampled_dtype(source), dtype)
         result = function(*values)
         if not is_float(source):
             return Sampled(result, sum(errors))

@@ -1,4 +1,4 @@
-"""`scanop`, the one core of every scan, and the generic computes on it."""
+"""`scanop`, the one core of every scan, the computes on it, and `diff`, which undoes a sum."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,13 +14,15 @@ from topi.computes.loops.carry import cast_each, leafwise, split_binop
 from topi.computes.loops.monoid import Monoid, asked_dtypes, per_component
 from topi.computes.loops.paired import on_parts
 from topi.computes.shapes import along
-from topi.computes.shapes.join import concatenate
+from topi.computes.shapes.assembly import concatenate
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import RangeError, TypeInferenceError
 from topi.ir import DType, Tensor, sizes
 from topi.ir.dtypes import BOOL, INT64, highest, is_integer, lowest
 from topi.ir.types import as_axis
 from topi.util import trees
+
+_MAX_DIFFERENCES = 256  # The greatest `n` of `diff`, which makes stages for each difference.
 
 
 @on_parts
@@ -80,7 +82,8 @@ def scanop(
     """
     modifiers.refuse(by, num_groups, window, initial, include_initial, return_final)
     monoid = Monoid.trace(data, binop, dtype, initial, loop_ndim)
-    narrow = _narrow_components(monoid, dtype) if checked else {}
+    unasked = [k for k, t in enumerate(asked_dtypes(dtype, monoid.structure)) if t is None]
+    narrow = {k: monoid.dtypes[k] for k in unasked if checked and is_narrow(monoid.dtypes[k])}
     # A kernel checks plain sums of scalars itself. Any other scan runs in 64 bits.
     is_plain = monoid.binop.core_ndim is None and all(x is None for x in (reset, by, window, times))
     widened = {} if is_plain and all(monoid.operations[k] == "add" for k in narrow) else narrow
@@ -179,8 +182,28 @@ def cumprod(
     return scanop(data, leafwise(maths.multiply), 1, axis, dtype, exclusive, reverse, **options)
 
 
+def diff(x: Any, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None) -> Any:
+    """The `n`-th difference of neighbours along `axis`, as in NumPy. Bools give `!=`.
+
+    `prepend` and `append` first go at the ends of the axis. A number there has a length of one.
+    """
+    tensor = as_tensor(x)
+    if not 0 <= n <= _MAX_DIFFERENCES:
+        raise TypeInferenceError(f"n: expected 0 or more, and {_MAX_DIFFERENCES} at most, got {n}")
+    if n == 0:
+        return tensor
+    axis = as_axis(axis, tensor.ndim)
+    edge = along.replaced(tensor.shape, axis, 1)
+    pieces = [as_tensor(piece) for piece in (prepend, tensor, append) if piece is not None]
+    if len(pieces) > 1:
+        tensor = concatenate([p if p.ndim else broadcast_to(p, edge) for p in pieces], axis)
+    for _ in range(n):
+        late, early = (tensor[(*[slice(None)] * axis, cut)] for cut in (slice(1, None), slice(-1)))
+        tensor = late != early if tensor.dtype == BOOL else late - early
+    return tensor
+
+
 def _counted(data: Any, dtype: Any) -> Any:
-    """`data` in its `counting_dtype`, unless a `dtype` is given."""
     if dtype is not None and str(dtype):
         return data
     tensors = trees.map_leaves(as_tensor, data)
@@ -190,12 +213,6 @@ def _counted(data: Any, dtype: Any) -> Any:
 def overflow_message(dtype: DType) -> str:
     """What a `RangeError` says of a result that does not fit `dtype`."""
     return f'a result does not fit {dtype}; pass dtype="int64", or dtype="{dtype}" to let it wrap'
-
-
-def _narrow_components(monoid: Monoid, dtype: Any) -> dict[int, DType]:
-    """The dtype of each component that is an integer of under 64 bits, with no `dtype` given."""
-    pairs = enumerate(zip(monoid.dtypes, asked_dtypes(dtype, monoid.structure)))
-    return {k: own for k, (own, asked) in pairs if asked is None and is_narrow(own)}
 
 
 def _clamped(binop: Any, monoid: Monoid, narrow: dict[int, DType], early: Any, late: Any) -> Any:

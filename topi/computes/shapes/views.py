@@ -8,7 +8,7 @@ import numpy as np
 from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_read, is_listed, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
-from topi.ir import Dim, Map, Scalar, Shape, Size, Tensor, hints, ranges, scalar, sizes, trace
+from topi.ir import Dim, Map, Scalar, Size, Tensor, hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, UINT64, is_integer
 from topi.ir.types import as_axes
 
@@ -85,12 +85,10 @@ def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
             trace.require(n, "!=", 1, "a size that is only 1 at run time needs an explicit axis")
     for k in axes:
         trace.require(tensor.shape[k], "==", 1, f"cannot squeeze axis {k}, of length {{}}")
-
-    def element(at: Shape) -> Scalar:
-        rest = iter(at)
-        return tensor.at(tuple(0 if k in axes else next(rest) for k in range(tensor.ndim)))
-
-    return mapped(without(tensor.shape, axes), element)
+    shape = without(tensor.shape, axes)
+    rest = iter(ranges.indices(shape))
+    at = tuple(0 if k in axes else next(rest) for k in range(tensor.ndim))
+    return Map.of(shape, tensor.at(at)).output()
 
 
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Iterator
 from itertools import accumulate
 
-from topi.computes.loops.times import is_within
+from topi.computes.loops.modifiers import is_within
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.hashing import HashTable
 from topi.cpu.kernels.heap import Block, Heap

@@ -1,6 +1,6 @@
-"""Constant tensors, and padding around a tensor."""
+"""Tensors that are put together: from a constant, with a border, or by joining several."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,18 @@ import numpy as np
 from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import apply, as_scalar, as_tensor, broadcast_to, mapped
 from topi.computes.elementwise.promotion import convert
-from topi.computes.shapes.views import listed
+from topi.computes.shapes.views import expand_dims, listed, reshape
 from topi.errors import TypeInferenceError
-from topi.ir import Dim, Scalar, Shape, Size, Tensor, ranges, scalar, trace
-from topi.ir.dtypes import as_dtype
-from topi.ir.sizes import same_shape
-
-
-def _as(value: Scalar, dtype: Any) -> Scalar:
-    return convert(value, value.dtype if dtype is None else as_dtype(dtype))
+from topi.ir import Dim, DType, Scalar, Shape, Size, Tensor, ranges, scalar, sizes, trace
+from topi.ir.dtypes import as_dtype, promote
+from topi.ir.stages import Concat
+from topi.ir.types import as_axis
 
 
 def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:
     """A tensor of `shape` that is `value` everywhere, in `dtype` or else in the value's own."""
-    return broadcast_to(apply(lambda v: _as(v, dtype), (value,)), shape)
+    filler = apply(lambda v: convert(v, v.dtype if dtype is None else as_dtype(dtype)), (value,))
+    return broadcast_to(filler, shape)
 
 
 def ones(shape: Any, dtype: Any = "float64") -> Tensor:
@@ -43,14 +41,9 @@ def ones_like(x: Any, dtype: Any = None) -> Any:
     return _filled_like(x, 1, dtype)
 
 
-def _reflected(i: Dim, n: Dim) -> Dim:
-    period = ranges.maximum(2 * n - 2, 1)
-    return ranges.minimum(i % period, period - i % period)
-
-
-def _mirrored(i: Dim, n: Dim) -> Dim:
-    period = ranges.maximum(2 * n, 1)
-    return ranges.minimum(i % period, period - 1 - i % period)
+def _mirrored(i: Dim, n: Dim, repeats_edge: int) -> Dim:
+    period = ranges.maximum(2 * (n - 1 + repeats_edge), 1)
+    return ranges.minimum(i % period, period - repeats_edge - i % period)
 
 
 # Per mode, the element that stands at position `i`, which may be outside an axis of length `n`.
@@ -58,12 +51,12 @@ _SOURCES: dict[str, Callable[[Dim, Dim], Dim]] = {
     "constant": lambda i, n: i,
     "edge": lambda i, n: ranges.minimum(ranges.maximum(i, 0), n - 1),
     "wrap": lambda i, n: i % ranges.maximum(n, 1),
-    "reflect": _reflected,
-    "symmetric": _mirrored,
+    "reflect": lambda i, n: _mirrored(i, n, repeats_edge=0),
+    "symmetric": lambda i, n: _mirrored(i, n, repeats_edge=1),
 }
 
 
-def _widths(pad_width: Any, ndim: int) -> list[tuple[Dim, Dim]]:
+def _widths(pad_width: Any, ndim: int) -> list[list[Dim]]:
     """Check `pad_width`, and return the padding (before, after) for each of `ndim` axes."""
     given = listed(pad_width)
     pairs = [listed(x) for x in given] if any(map(maps.is_listed, given)) else [given]
@@ -75,10 +68,7 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[Dim, Dim]]:
             f"pad_width: expected an int, a pair, or a pair for each of {ndim} axes, "
             f"got {pad_width!r}"
         )
-    widths = [[n if isinstance(n, Size) else int(n) for n in pair] for pair in pairs]
-    for n in (n for pair in widths for n in pair):
-        trace.require(0, "<=", n, "pad_width: expected a width from {} up, got {}")
-    return [(before, after) for before, after in widths]
+    return [[maps.checked_size("pad_width", n) for n in pair] for pair in pairs]
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
@@ -94,8 +84,8 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
     for k, (n, width) in enumerate(axes if mode != "constant" else ()):
         message = f"axis {k} is empty, and has no element to pad with in the mode {mode}"
         trace.require(ranges.minimum(width[0] + width[1], 1), "<=", n, message)
-    padded = [k for k, (_, width) in enumerate(axes) if not same_shape(width, (0, 0))]
-    border = _as(as_scalar(as_tensor(constant_values)), tensor.dtype)
+    padded = [k for k, (_, width) in enumerate(axes) if not all(sizes.same(n, 0) for n in width)]
+    border = convert(as_scalar(as_tensor(constant_values)), tensor.dtype)
 
     def element(at: Shape) -> Scalar:
         source = list(at)
@@ -109,3 +99,44 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
         return chosen
 
     return mapped(tuple(n + before + after for n, (before, after) in axes), element)
+
+
+def concatenate(tensors: Sequence[Any], axis: int | None = 0) -> Tensor:
+    """`tensors` end to end along `axis`, or flattened, in their common dtype."""
+    pieces, dtype = _pieces(tensors)
+    if axis is None:
+        pieces = [reshape(x, x.size) for x in pieces]
+    axis = as_axis(axis or 0, pieces[0].ndim)
+    shape = _shared_shape(pieces, axis)
+    shape[axis] = sizes.running_totals(x.shape[axis] for x in pieces)[-1]
+    cast = tuple(maths.cast(x, dtype) for x in pieces)
+    return cast[0] if len(cast) == 1 else Concat.of(cast, axis, tuple(shape)).output()
+
+
+def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+    """`tensors`, which have one shape, along a new `axis`, in their common dtype."""
+    pieces, dtype = _pieces(tensors)
+    _shared_shape(pieces, None)
+    return concatenate([expand_dims(full(x.shape, x, dtype), axis) for x in pieces], axis)
+
+
+def _pieces(tensors: Sequence[Any]) -> tuple[list[Tensor], DType]:
+    pieces = [as_tensor(x) for x in tensors]
+    if not pieces:
+        raise TypeInferenceError("tensors: expected at least one, got none")
+    return pieces, promote((x.dtype, x.type.weak) for x in pieces)[0]
+
+
+def _shared_shape(pieces: Sequence[Tensor], axis: int | None) -> list[Dim]:
+    """The shape that `pieces` must all have, other than on `axis`."""
+    shape = list(pieces[0].shape)
+    for number, piece in enumerate(pieces):
+        if piece.ndim != len(shape):
+            message = f"tensors[{number}]: expected rank {len(shape)}, got {piece.ndim}"
+            raise TypeInferenceError(message)
+        for k, n in enumerate(piece.shape):
+            if k != axis:
+                message = f"tensors[{number}]: expected size {{}} on axis {k}, got {{}}"
+                trace.require(shape[k], "==", n, message)
+                shape[k] = n if isinstance(n, int) else shape[k]
+    return shape
