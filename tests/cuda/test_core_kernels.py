@@ -36,7 +36,7 @@ def source(name, **sizes):
 def test_where_the_state_lies(name, size, shared, in_global):
     pytest.importorskip("cupy")
     text = source(name, K=size, V=size)
-    assert ("__shared__" in text, "(a.scratch)" in text) == (shared, in_global)
+    assert ("__shared__" in text, "SCRATCH = true" in text) == (shared, in_global)
     log = compile_for(text, "90").log
     assert "warning" not in log and "0 bytes stack frame, 0 bytes spill" in log
 
