@@ -9,7 +9,7 @@ from support import junk, same, sample
 import opdef
 import topi
 from topi.cuda import backend
-from topi.cuda.emulator import EmulatorError, build, schedule
+from topi.cuda.emulator import Emulator, EmulatorError, schedule
 
 pytestmark = pytest.mark.usefixtures("emulator")
 
@@ -114,4 +114,4 @@ def test_float_bits_match_across_schedules(shape):
 def test_no_compiler(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
     with pytest.raises(opdef.DispatchError, match=r"needs g\+\+"):
-        build.KernelLibrary("")
+        Emulator().load("")

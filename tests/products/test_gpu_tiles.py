@@ -45,13 +45,13 @@ def test_sizes_that_are_not_tiled(sizes):
 @pytest.mark.parametrize("shape", [(2, 128, 20), (1, 128, 1100), (2, 16, 1100)], ids=str)
 @pytest.mark.parametrize("filling", [1, 2])
 def test_large_tiles_and_long_spans_of_terms(monkeypatch, shape, filling):
-    monkeypatch.setattr("topi.gpu.product_tiles._FILLING", filling)
+    monkeypatch.setattr("topi.gpu.tiling._FILLING", filling)
     a, b = sample(shape, "float32")[:, 1:], sample(shape, "float32", 1)
     same(tiled(lambda a, b: opdef.einsum("bik,bjk->bij", a, b) + 1, a, b), a @ b.mT + 1)
 
 
 def test_a_long_sum_does_not_stall(monkeypatch):
-    monkeypatch.setattr("topi.gpu.product_tiles._FILLING", 1)
+    monkeypatch.setattr("topi.gpu.tiling._FILLING", 1)
     x = np.ones((8, 2048), "float32")
     x[:, :512] = 2**16
     same(tiled(dense, x, np.ones_like(x)), np.full((8, 8), 2**25 + 1536, "float32"))

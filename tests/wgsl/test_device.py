@@ -117,6 +117,17 @@ def test_a_kernel_with_more_operands_than_bindings(vulkan):
     same(got, (sum(arrays), *(-x for x in arrays)))
 
 
+def test_outputs_come_back_from_the_buffers_that_they_share(vulkan, monkeypatch):
+    monkeypatch.setattr(backend_for(vulkan).device, "max_bindings", 4)
+    arrays = tuple(sample(7, dtype, k) for k, dtype in enumerate(["int8", "float32"] * 2))
+
+    def add(early, late):
+        return tuple(a + b for a, b in zip(early, late))
+
+    got = run(opdef.jit(lambda *xs: topi.scanop(xs, add, (0,) * 4)), *arrays)
+    same(got, tuple(x.cumsum(dtype=x.dtype) for x in arrays))
+
+
 def test_metal_binds_no_more_operands_than_its_slots_hold(x, monkeypatch):
     metal, counts = opdef.Target("metal -device=emulator"), []
     adapter = backend_for(metal).device

@@ -13,7 +13,7 @@ from topi.cuda import codegen, scheduling
 from topi.cuda.schedule import Schedule
 from topi.cuda.scheduling import LaunchConfig, Template, launch_config
 from topi.gpu import rows
-from topi.gpu.product_tiles import is_worth_tiling
+from topi.gpu.tiling import is_worth_tiling
 from topi.lowering.kernels import Kernel, Known, ScanKernel
 from topi.lowering.products import ProductKernel
 
@@ -124,27 +124,23 @@ class _BoundLaunch:
     def run(self, queue: Any, arrays: Sequence[Array]) -> None:
         backend, address, config = self._backend, self._backend.address, self._config
         _, _, operands, (arena, start, nbytes) = self._launch
-        immediates = tuple([k for k, number in self._single if _is_number(arrays[number])])
-        call = self._calls.get(immediates) or self._prepare(immediates)
+        numbers = {
+            k: int.from_bytes(x.tobytes(), "little", signed=True)
+            for k, number in self._single
+            if type(x := arrays[number]) is np.ndarray and not x.ndim
+        }
+        call = self._calls.get(tuple(numbers)) or self._prepare(tuple(numbers))
         scratch = address(arrays[arena]) + start if nbytes else 0
         if nbytes and config.template.chained:  # It keeps tickets and flags there.
             backend.zero(queue, scratch, nbytes)
         words = [
-            _word(arrays[number]) if k in immediates else address(arrays[number]) + offset
+            numbers[k] if k in numbers else address(arrays[number]) + offset
             for k, (number, offset, _) in enumerate(operands)
         ]
         backend.launch(queue, call, array("q", (*words, scratch, *self._rest)), arrays)
         if config.finishing:
             call = call._replace(blocks=config.finishing)
             backend.launch(queue, call, array("q", (*words, scratch, *self._later)), arrays)
-
-
-def _is_number(x: Array) -> bool:
-    return type(x) is np.ndarray and not x.ndim
-
-
-def _word(number: Array) -> int:
-    return int.from_bytes(number.tobytes(), "little", signed=True)
 
 
 def _source_for(

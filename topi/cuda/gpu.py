@@ -6,6 +6,7 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from ctypes import PYFUNCTYPE, c_char_p, c_int, c_uint64, c_void_p, py_object, pythonapi
 from functools import cache, partial
 from typing import Any
 
@@ -13,7 +14,6 @@ import numpy as np
 
 from topi.backend import Array, Backend
 from topi.cuda.backend import CudaBackend, GridCall, Words
-from topi.cuda.dlpack import Export
 from topi.cuda.emulator import Emulator
 from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
@@ -28,6 +28,12 @@ _NO_DEVICE = 100  # cudaErrorNoDevice
 _FLOAT64_RATIO = 87  # cudaDevAttrSingleToDoublePrecisionPerfRatio
 _EXPLAINED_ARCH = "90"  # What `explain` compiles for where there is no GPU.
 _EMULATE = "or test without a GPU on the target 'cuda -device=emulator'"
+_VERSIONED = b"dltensor_versioned"
+_FLAGS_OFFSET = 24  # In a `DLManagedTensorVersioned`: after the version and two pointers.
+_READ_ONLY = 1
+
+_is_named = PYFUNCTYPE(c_int, py_object, c_char_p)(("PyCapsule_IsValid", pythonapi))
+_contents = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
 
 
 def _function(source: str, device: int) -> Any:
@@ -46,6 +52,29 @@ class ForeignStream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self._handle
+
+
+class _Export:
+    """Stands in for `producer` in a call of `from_dlpack`, to learn whether it is `writable`.
+
+    CuPy does not ask. Before version 1.0 a capsule has no flags, as those of JAX's immutable arrays
+    have none. NumPy takes all such for read-only. Here the CUDA array interface may say otherwise.
+    """
+
+    def __init__(self, producer: Any) -> None:
+        self._producer, self.writable = producer, False
+
+    def __dlpack_device__(self) -> Any:
+        return self._producer.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._producer.__dlpack__(**options)
+        if _is_named(capsule, _VERSIONED):
+            flags = c_uint64.from_address(_contents(capsule, _VERSIONED) + _FLAGS_OFFSET).value
+            self.writable = not flags & _READ_ONLY
+        elif interface := getattr(self._producer, "__cuda_array_interface__", None):
+            self.writable = not interface["data"][1]
+        return capsule
 
 
 class Gpu(CudaBackend):
@@ -124,7 +153,7 @@ class Gpu(CudaBackend):
     def adopt(self, array: Any) -> tuple[Array, bool]:
         if type(array) is self.cupy.ndarray:
             return array, True
-        export = Export(array)
+        export = _Export(array)
         return self.cupy.from_dlpack(export), export.writable
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import attrs
 
 from topi.cuda.schedule import Schedule
-from topi.gpu import product_tiles, teams
 from topi.gpu import rows as gpu_rows
+from topi.gpu import teams, tiling
 from topi.gpu.aggregates import struct_bytes
 from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
 from topi.ir import Scalar, scalar
@@ -52,7 +52,7 @@ class Template(NamedTuple):
     chained: bool = False  # Whether a row takes the whole block, and may have several tiles.
     reach: int = 1  # The earlier tiles that each thread reads in the look-back.
     compensated: bool = False
-    tiles: product_tiles.Tiles | None = None
+    tiles: tiling.Tiles | None = None
     layout: teams.CoreLayout | None = None
 
     @property
@@ -127,8 +127,8 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
     if isinstance(kernel, CoreKernel):
         return _tensor_states(kernel, parameters)
     if isinstance(kernel, ProductKernel):
-        tiles, span, blocks, finishing, nbytes = product_tiles.divided(kernel, parameters, 8, 2**30)
-        template = Template("product", product_tiles.THREADS, 1, tiles=tiles)
+        tiles, span, blocks, finishing, nbytes = tiling.divided(kernel, parameters, 8, 2**30)
+        template = Template("product", tiling.EDGE**2, 1, tiles=tiles)
         return LaunchConfig(template, Grid(tile_size=span), blocks, nbytes, finishing)
     if isinstance(kernel, CompactKernel):
         template = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)

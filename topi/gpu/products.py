@@ -10,8 +10,8 @@ from itertools import chain, product
 from typing import Any
 
 from topi.gpu.printer import Dialect, Printer, in_all_threads
-from topi.gpu.product_tiles import BLOCK, EDGE, GROUP, THREADS, Tiles
 from topi.gpu.teams import Buffer
+from topi.gpu.tiling import BLOCK, EDGE, GROUP, Tiles
 from topi.ir import DType, Scalar, scalar
 from topi.ir.dtypes import BOOL, INT64, UINT32
 from topi.ir.scalar import TRUE, cast, const, make
@@ -87,7 +87,7 @@ class Product:
     def _finish(self) -> None:
         """Combine one total's parts from the scratch memory, and store it."""
         text, (series, height, width) = self._text, self._extents
-        element, count = _BLOCK * THREADS + _THREAD, series * height * width
+        element, count = _BLOCK * EDGE**2 + _THREAD, series * height * width
         rest, column = divided(element, width)
         with text.when(element < count):
             (total,) = text.declare([const(0, self._kernel.combine.dtype)])

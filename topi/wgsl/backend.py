@@ -2,17 +2,18 @@
 
 import math
 import struct
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
+import attrs
 import numpy as np
 
 from topi.backend import Array, Backend, Launch, Place
 from topi.errors import DispatchError, UnsupportedError
 from topi.gpu import rows
-from topi.gpu.product_tiles import is_worth_tiling
-from topi.gpu.tiling import ceil
+from topi.gpu.tiling import ceil, is_worth_tiling
 from topi.ir import scalar
 from topi.ir.dtypes import UINT8, DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
@@ -23,7 +24,6 @@ from topi.util.overlap import byte_range
 from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray
 from topi.wgsl.device import Binding, Device, Dispatch, open_device
-from topi.wgsl.pools import pooled
 from topi.wgsl.scheduling import STATUS_BYTES, Limits, Turn, launch_config
 
 _METAL_OPERANDS = 28  # Its 31 slots also hold the arguments, the scratch memory and wgpu's sizes.
@@ -94,8 +94,8 @@ class WgslBackend(Backend):
         bindings = bindings if self.name == "vulkan" else min(bindings, _METAL_OPERANDS)
         if len(launch.operands) <= bindings:
             return _BoundLaunch(launch, self.device, self.limits)
-        launch, sizes, moves = pooled(launch, bindings)
-        bound = self._bound(launch)
+        smaller, sizes, moves = _pooled(launch, bindings)
+        bound = self._bound(smaller)
 
         def run(given: Sequence[DeviceArray], pending: list[Dispatch]) -> None:
             arrays = [*given, *(self.empty((n,), UINT8) for n in reversed(sizes))]
@@ -105,12 +105,12 @@ class WgslBackend(Backend):
                 return DeviceArray(self, x.buffer, x.offset + place.offset, (place.nbytes,), UINT8)
 
             self.device.submit(pending)
-            for own, there, _ in moves:
-                self.assign(view(there), view(own))
+            for k, there in moves.items():
+                self.assign(view(there), view(launch.operands[k]))
             bound(arrays, pending)
             self.device.submit(pending)
-            for own, there, _ in (move for move in moves if move.written):
-                self.assign(view(own), view(there))
+            for k in moves.keys() & launch.kernel.written:
+                self.assign(view(launch.operands[k]), view(moves[k]))
 
         return run
 
@@ -254,6 +254,47 @@ class _BoundLaunch:
             if turn.first:  # A watchdog times each submission, so a long loop takes several.
                 self._device.submit(pending)
             pending.append(Dispatch(pipeline, group, k * pitch, turn.blocks))
+
+
+def _pooled(launch: Launch, bindings: int) -> tuple[Launch, list[int], dict[int, Place]]:
+    """Pack the smallest operands into a buffer for each dtype, a pool, until `bindings` suffice.
+
+    Give the new launch, the pools' sizes, and the place in a pool of each operand that moves.
+    """
+    kernel, parameters, places, scratch = launch
+    # A strided input has no `nbytes`, and stays where it is.
+    spare = [k for k, place in enumerate(places) if place.nbytes and k != kernel.fault]
+    spare.sort(key=lambda k: -places[k].nbytes)
+    moved: dict[int, Place] = {}
+    sizes: Counter[DType] = Counter()
+    while len(places) - len(moved) + len(sizes) > bindings:
+        if not spare:
+            raise UnsupportedError(
+                f"a kernel reads too many strided arrays for this device's {bindings} bindings: "
+                "copy some of them first"
+            )
+        k = spare.pop()
+        dtype, nbytes = kernel.operands[k], places[k].nbytes
+        moved[k] = Place(-1 - [*sizes, dtype].index(dtype), sizes[dtype], nbytes)
+        sizes[dtype] += ceil(nbytes, 8) * 8
+    kept, pools = [k for k in range(len(places)) if k not in moved], list(sizes)
+    starts = {k: parameter(len(parameters) + j) for j, k in enumerate(moved)}
+
+    def place(k: int, offset: Any) -> tuple[int, Any]:
+        if k in moved:
+            return len(kept) + pools.index(kernel.operands[k]), offset + starts[k]
+        return k if k < 0 else kept.index(k), offset
+
+    smaller = attrs.evolve(
+        kernel.relocated(place),
+        operands=(*(kernel.operands[k] for k in kept), *pools),
+        num_parameters=len(parameters) + len(moved),
+        fault=None if kernel.fault is None else kept.index(kernel.fault),
+    )
+    numbers = [*parameters, *(x.offset // kernel.operands[k].itemsize for k, x in moved.items())]
+    whole = [Place(-1 - j, 0, sizes[dtype]) for j, dtype in enumerate(pools)]
+    launch = Launch(smaller, numbers, [*(places[k] for k in kept), *whole], scratch)
+    return launch, list(sizes.values()), moved
 
 
 @cache

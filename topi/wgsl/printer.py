@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from topi.gpu.printer import Dialect
 from topi.ir.dtypes import BOOL, UINT64, DType
 from topi.ir.scalar import Scalar, const
-from topi.lowering.kernels import Kernel
 
 # These give the same bits whether an integer is signed or not, or else are those of unsigned ones.
 _INFIX = {
@@ -101,10 +100,6 @@ def _operation(x: Scalar, args: Sequence[str]) -> str:
     return wrapped(text, x.dtype) if op in _MAY_WRAP and x.dtype != BOOL else text
 
 
-def _store(kernel: Kernel, operand: int, offset: str, value: str) -> str:
-    return f"{accessor('store', operand)}({offset}, {value});"
-
-
 def _head(name: str, parameters: Sequence[Sequence[str]], gives: str) -> str:
     given = ", ".join(f"{x}: {type_}" for type_, x in parameters)
     return f"fn {name}({given}){f' -> {gives}' * bool(gives)}"
@@ -123,5 +118,5 @@ WGSL = Dialect(
     field_type=word_type,
     literal=_literal,
     operation=_operation,
-    store=_store,
+    store=lambda _, operand, offset, value: f"{accessor('store', operand)}({offset}, {value});",
 )

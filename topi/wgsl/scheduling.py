@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from topi.errors import UnsupportedError
-from topi.gpu import product_tiles, teams
 from topi.gpu import rows as gpu_rows
+from topi.gpu import teams, tiling
 from topi.gpu.aggregates import struct_bytes
 from topi.gpu.compensated import compensated
 from topi.gpu.tiling import Grid, ceil, log2, map_grid, prefers_serial, scan_grid
@@ -55,7 +55,7 @@ class Template(NamedTuple):
     threads: int
     float64: bool
     layout: teams.CoreLayout | None = None
-    tiles: product_tiles.Tiles | None = None
+    tiles: tiling.Tiles | None = None
 
 
 class Turn(NamedTuple):
@@ -119,10 +119,10 @@ def launch_config(kernel: Kernel, parameters: Sequence[int], limits: Limits) -> 
 def _product(kernel: ProductKernel, parameters: Sequence[int], limits: Limits) -> LaunchConfig:
     legal = _legalized(kernel)
     longest = limits.iterations // (_TESTS_PER_TERM * _weight(legal))
-    tiles, span, blocks, finishing, nbytes = product_tiles.divided(legal, parameters, 4, longest)
+    tiles, span, blocks, finishing, nbytes = tiling.divided(legal, parameters, 4, longest)
     turns = [Turn("tiled", blocks, Grid(tile_size=span))]
     turns += [Turn("tiled", finishing, Grid(tile_size=span, tiles=0))] * tiles.split
-    template = Template("product", legal, product_tiles.THREADS, limits.float64, tiles=tiles)
+    template = Template("product", legal, tiling.EDGE**2, limits.float64, tiles=tiles)
     return LaunchConfig(template, turns, nbytes)
 
 

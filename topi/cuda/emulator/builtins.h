@@ -28,7 +28,22 @@ struct EmuIndex {
 #define EMU_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
 #define EMU_BINARY(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
 
+// As a template, this is compiled after the source has defined `Args` and `kernel`.
+template <class Arguments>
+__attribute__((no_sanitize_thread)) static void emu_entry(const void* args) {
+  kernel(*static_cast<const Arguments*>(args));
+}
+
 extern "C" {
+
+extern char __start_emu_shared[] __attribute__((weak, visibility("hidden")));
+extern char __stop_emu_shared[] __attribute__((weak, visibility("hidden")));
+
+// Mirrors `KernelLibrary` in machine.h.
+__attribute__((visibility("default"))) struct {
+  void (*entry)(const void*);
+  char *shared, *shared_end;
+} emu_program = {emu_entry<struct Args>, __start_emu_shared, __stop_emu_shared};
 
 unsigned emu_thread_index();
 unsigned emu_block_index();

@@ -28,7 +28,6 @@ struct Fiber {
   Context home;    // the top of the fiber, where a new thread begins
   Context paused;  // where its present thread goes on
   char* stack;
-  bool started;
   unsigned offered, source, received;  // of the shuffle that it is in
 };
 
@@ -106,15 +105,17 @@ void release_all(Block& b) {
   shuffle(b.ready);
 }
 
-bool admit(Block& b, unsigned index) {
+// Starts the last of the `waiting` blocks in the place `b`.
+void admit(Block& b, std::vector<unsigned>& waiting) {
   for (unsigned thread = 0; thread < launch->threads; ++thread) {
     if (!b.fibers[thread] && !(b.fibers[thread] = new_fiber())) {
       snprintf(message, sizeof message, "no memory is left for the stacks of emulated threads");
-      return false;
+      return;
     }
-    b.fibers[thread]->started = false;
+    memcpy(b.fibers[thread]->paused, b.fibers[thread]->home, sizeof(Context));
   }
-  b.index = index;
+  b.index = waiting.back();
+  waiting.pop_back();
   b.phase = 1;
   b.unfinished = launch->threads;
   b.at_barrier = b.asleep_until = b.votes = 0;
@@ -123,7 +124,6 @@ bool admit(Block& b, unsigned index) {
   b.cells.assign(launch->kernel->shared_bytes(), Cell{});
   b.ready.clear();
   release_all(b);
-  return true;
 }
 
 // Runs the threads of a block until it ends, sleeps or gives way.
@@ -138,9 +138,7 @@ void run_slice(Block& b) {
     b.ready.pop_back();
     fiber = b.fibers[thread];
     running = {{b.index, b.phase, thread}, fiber->stack, b.cells.data()};
-    bool started = fiber->started;
-    fiber->started = true;
-    switch_context(scheduler, started ? fiber->paused : fiber->home);
+    switch_context(scheduler, fiber->paused);
   }
   if (b.ready.empty() && b.unfinished && !message[0]) {
     snprintf(message, sizeof message,
@@ -156,8 +154,7 @@ void run_grid() {
   std::vector<Block*> live;
   while (live.size() < resident && !waiting.empty()) {
     live.push_back(&places[live.size()]);
-    if (!admit(*live.back(), waiting.back())) return;
-    waiting.pop_back();
+    admit(*live.back(), waiting);
   }
   for (now = 0; !live.empty() && !message[0]; ++now) {
     Block*& picked = live[random_below(live.size())];
@@ -167,8 +164,8 @@ void run_grid() {
     if (waiting.empty()) {
       picked = live.back();
       live.pop_back();
-    } else if (admit(*picked, waiting.back())) {
-      waiting.pop_back();
+    } else {
+      admit(*picked, waiting);
     }
   }
 }

@@ -68,7 +68,6 @@ DEVICE i64 index_divide(i64 x, i64 magic, i64 shift) {
 }
 
 DEVICE int least(int x, int y) { return x < y ? x : y; }
-DEVICE int greatest(int x, int y) { return x > y ? x : y; }
 
 // The number of elements, at most `most`, that lie in [begin, end).
 DEVICE int count_between(i64 begin, i64 end, int most) {
