@@ -132,7 +132,7 @@ def may_run(target: Target, kind: str) -> bool:
 def backend_for(target: Target) -> Backend:
     """The back end that builds for `target`. Its modules load on first use."""
     if target._options and (target.mcpu or target.mtriple):
-        from topi.cpu.llvm.cross import machine_for  # It loads LLVM.
+        from topi.cpu.llvm.machine import machine_for  # It loads LLVM.
 
         machine_for(target.mtriple, target.mcpu)  # It raises if there is no such machine.
     return kinds.backend_of(target.kind, target.device)

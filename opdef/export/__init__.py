@@ -51,9 +51,9 @@ def export(specialization: Specialization, path: str | os.PathLike[str]) -> None
         specialization = specialization.cautious({})
 
     from topi.cpu import objects
-    from topi.cpu.llvm import cross  # They load LLVM.
+    from topi.cpu.llvm.machine import machine_for  # They load LLVM.
 
-    machine = cross.machine_for(target.mtriple, target.mcpu)
+    machine = machine_for(target.mtriple, target.mcpu)
     recorder = objects.Recorder(machine)
     arena_bytes = Plan("export", specialization, {}, None, None, backend=recorder).first.arena_bytes
     constants = list(specialization.lowered.constants.values())

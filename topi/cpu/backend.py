@@ -3,7 +3,7 @@
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -11,19 +11,23 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from topi.backend import Backend, Launch, count_compile
-from topi.cpu import codegen, partitions, scheduling
-from topi.cpu.kernels import chains
+from topi.cpu import partitions, scheduling
+from topi.cpu.kernels import chains, scans, tasks
 from topi.cpu.llvm import machine
-from topi.cpu.llvm.cross import machine_for
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.runtime import native, pool, threads
 from topi.cpu.runtime.native import Word
 from topi.cpu.runtime.threads import limit
 from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
+from topi.ir import Scalar, scalar
+from topi.ir.dtypes import FLOAT32, FLOAT64
+from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.fingerprints import fingerprint
-from topi.lowering.kernels import Kernel, Known
+from topi.lowering.identities import in_order
+from topi.lowering.kernels import Kernel, Known, ScanKernel
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
+from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel
 from topi.util import disk
 from topi.util.interning import weak_cache
@@ -60,7 +64,7 @@ class CpuBackend(Backend):
         return scheduling.alternatives(kernel, parameters, machine.host(), limit.value)
 
     def hardware(self, triple: str | None, cpu: str | None) -> dict[str, str]:
-        triple, model, features, _ = machine_for(triple, cpu)
+        triple, model, features, _ = machine.machine_for(triple, cpu)
         mattr = ",".join(x for x in features.split(",") if x.startswith("+"))
         arch, cores = triple.partition("-")[0], str(threads.processors())
         return {"arch": arch, "mattr": mattr, "model": model, "num-cores": cores}
@@ -111,14 +115,6 @@ class CpuBackend(Backend):
         return (pool.interruptible if long else pool.entry())(script)
 
 
-def source_of(
-    kernel: Kernel, parameters: Sequence[int], loops: Loops, target: machine.Machine
-) -> str:
-    """The LLVM IR of `kernel`, for the strides among these `parameters`."""
-    strides = _unit_strides(kernel, loops, parameters)
-    return codegen.module(kernel.specialized(strides), loops, target)
-
-
 def _source(kernel: Kernel, parameters: Sequence[int], loops: Loops, version: object) -> str:
     """Return the kernel's IR for this machine, through the disk cache, as writing it is slow."""
 
@@ -161,3 +157,34 @@ def _loaded(source: str) -> tuple[machine.Code, int]:
         code = _by_source[source] = machine.host().load(source)
         count_compile()
     return code, code.function("kernel")
+
+
+def source_of(
+    kernel: Kernel, parameters: Sequence[int], loops: Loops, target: machine.Machine
+) -> str:
+    """The LLVM IR of `kernel`, for the strides among these `parameters`."""
+    kernel = kernel.specialized(_unit_strides(kernel, loops, parameters))
+    algorithm = loops.algorithm
+    if not isinstance(kernel, CoreKernel):
+        kernel = kernel.rewritten(lambda roots: scalar.rewrite(roots, _accurate))
+    if algorithm is scans.rows or isinstance(algorithm, type):  # It regroups.
+        kernel = scans.as_fold(kernel)
+        along = algorithm if algorithm is scans.rows else partial(scans.tiled, loops.algorithm)
+        plain = [x.op for x in kernel.combine] if kernel.commutative else []
+        algorithm = partial(along, plain=plain, tile=loops.tile)
+    elif isinstance(kernel, ScanKernel):
+        kernel = in_order(kernel)
+    kernel = legalize(kernel, target.converts_float16)
+    rest = [x for x in (loops.variant, loops.length or None) if x is not None]
+
+    def run(task: tasks.Task) -> None:
+        algorithm(kernel, loops.width, task, *rest)
+
+    return tasks.function(kernel, run, loops.stoppable, loops.prefetches)
+
+
+def _accurate(x: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    """Rewrite a float32 `logaddexp` outside a `combine` in float64, as it cancels near zero."""
+    if x.op == "logaddexp" and x.dtype == FLOAT32 and all(label.role != "late" for label in x.free):
+        return scalar.cast(scalar.make(x.op, *(scalar.cast(a, FLOAT64) for a in args)), FLOAT32)
+    return scalar.rebuild(x, args)

@@ -11,7 +11,7 @@ from topi.backend import Launch, Place
 from topi.cpu import scheduling
 from topi.cpu.backend import CpuBackend, source_of
 from topi.cpu.kernels import chains
-from topi.cpu.llvm import machine, processors
+from topi.cpu.llvm import machine
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.llvm.memory import Array
@@ -85,7 +85,8 @@ class Recorder(CpuBackend):
         """Compile the calls as function `name`. Array order: arena, inputs, constants, outputs."""
         sizes = arena_bytes, self._scratch_bytes, self._buffer_bytes
         arena, scratch, buffers = (round_up(n, ALIGNMENT) for n in sizes)
-        parts = [_await, _scratch, _share, _exported, processors.functions(self._machine.triple)]
+        own = native.processor_functions(self._machine.triple)
+        parts = [_await, _scratch, _share, _exported, own]
         parts += [
             source.replace("define void @kernel", f"define internal void {function}", 1)
             for source, function in self._names.items()
@@ -145,9 +146,9 @@ def _share(b: Builder, job: Array, threads: Value, own: Array) -> None:
 @defining("i32 @exported.name(ptr, ptr, ptr)")
 def _exported(b: Builder, *given: Array) -> Value:
     """Run all calls in the default float mode, and return a status. The only public symbol."""
-    status, mode = Array.zeros(b, 1), processors.swap_mode(b, 0)
+    status, mode = Array.zeros(b, 1), native.swap_mode(b, 0)
     b.call("run.all", None, *(x.pointer for x in (*given, status)))
-    processors.swap_mode(b, mode)
+    native.swap_mode(b, mode)
     return status.load(0).astype(INT32)
 
 

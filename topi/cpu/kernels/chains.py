@@ -178,76 +178,72 @@ def arguments(
     return shared, operands, [*words, 0], nbytes
 
 
-class _Driver:
-    """Emits the driver. Its words are four numbers of `Blocks`, the buffers' bytes, the parts, a 0.
+@cache
+def driver() -> str:
+    """Return the LLVM IR of the kernel that runs any chain.
 
-    A part has its function, its tasks per block and per series, where its shared words begin, and
-    its numbers of operands and of words. Then come the memory that it prefetches, the bytes of that
-    for each element, its operands, and its own words. Three words name memory: one of the chain's
-    operands or else the buffers, an offset, and the bytes per unit.
+    Its words are four numbers of `Blocks`, the buffers' bytes, the parts, and a 0. A part has its
+    function, its tasks per block and per series, where its shared words begin, and its numbers of
+    operands and of words. Then come the memory that it prefetches, the bytes of that for each
+    element, its operands, and its own words. Three words name memory: one of the chain's operands
+    or else the buffers, an offset, and the bytes per unit.
     """
+    b = Builder()
+    words, shared = Array.named(b, "%words"), Array.named(b, "%shared")
+    tickets = Array(b.stack("[6 x i64]"), INT64)  # Where a part's shared words begin.
+    series, length, size, claimed, nbytes = (words.load(k) for k in range(5))
+    second = Array.named(b, "%own").address(1)
+    scratch = b.call("opdef_scratch", second, second, nbytes)
+    b.return_if(scratch.eq(0))
 
-    def __init__(self) -> None:
-        self.b = b = Builder()
-        self._words, self._shared = Array.named(b, "%words"), Array.named(b, "%shared")
-        self._tickets = Array(b.stack("[6 x i64]"), INT64)  # Where a part's shared words begin.
-        series, length, size, claimed, nbytes = (self._words.load(k) for k in range(5))
-        second = Array.named(b, "%own").address(1)
-        self._scratch = b.call("opdef_scratch", second, second, nbytes)
-        b.return_if(self._scratch.eq(0))
-        # A part with no tasks still takes its scratch memory. If it cannot, it draws no ticket.
-        ready, one = Variable(b.const(True, BOOL)), b.const(1)
-        for part in self._parts():
-            self._run(part, one, one, one)
-            ready.set(ready.get() & (self._tickets.load(tasks.TICKET) > 1))
-        blocks = (length + size - 1) // size
-        with b.while_(ready.get):
-            first = self._shared.update("add", 0, claimed, "monotonic")
-            ready.set(first + claimed < series * blocks)
-            with b.loop(first, b.minimum(first + claimed, series * blocks)) as block:
-                row, k = block // blocks, block % blocks
-                for part in self._parts():
-                    count, per_series = part.load(1), part.load(2)
-                    start = row * per_series + k * count
-                    stop = row * per_series + b.minimum((k + 1) * count, per_series)
-                    self._run(part, start, stop, row * length + k * size)
-                    # As in any kernel, a thread that kept another waiting claims no more.
-                    overdue = tasks.overdue_turn(self._shared.part(part.load(3)))
-                    ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
-
-    def _parts(self) -> Iterator[Array]:
+    def parts() -> Iterator[Array]:
         """Emit a loop that yields each part's words, and that ends if the call is abandoned."""
-        at = Variable(self.b.const(5))
-        with self.b.while_(lambda: self._words.load(at.get()).ne(0) & ~tasks.is_stopped(self.b)):
-            part = self._words.part(at.get())
+        at = Variable(b.const(5))
+        with b.while_(lambda: words.load(at.get()).ne(0) & ~tasks.is_stopped(b)):
+            part = words.part(at.get())
             yield part
             at.set(at.get() + _PART_WORDS + 3 * part.load(4) + part.load(5))
 
-    def _run(self, part: Array, first: Value, stop: Value, origin: Value) -> None:
+    def run(part: Array, first: Value, stop: Value, origin: Value) -> None:
         """Emit a call of `part` for tasks `first` to `stop`. Buffers begin at unit `origin`."""
-        b, table = self.b, Array(self._scratch, POINTER)
+        table = Array(scratch, POINTER)
 
         def memory(at: Value | int, units: Value) -> Value:
             source, offset, unit = (part.load(at + n) for n in range(3))
             given = Array.named(b, "%operands", POINTER).load(b.where(source < 0, 0, source))
-            base = b.where(source < 0, self._scratch, given)
+            base = b.where(source < 0, scratch, given)
             return Array(base, BOOL).address(offset + units * unit)
 
         with b.loop(0, part.load(4)) as k:
             table.store(k, memory(_PART_WORDS + 3 * k, -origin))
-        self._tickets.store(tasks.STREAM, memory(6, origin))
-        self._tickets.store(tasks.PACE, part.load(9))
-        pointers = self._shared.address(part.load(3)), self._tickets.pointer
+        tickets.store(tasks.STREAM, memory(6, origin))
+        tickets.store(tasks.PACE, part.load(9))
+        pointers = shared.address(part.load(3)), tickets.pointer
         common, own = (x.astype(INT64) for x in pointers)
-        self._tickets.store(tasks.MOVED, common - own)
-        self._tickets.store(tasks.TICKET, first)
-        self._tickets.store(tasks.LAST, stop)
-        words = part.address(_PART_WORDS + 3 * part.load(4))
+        tickets.store(tasks.MOVED, common - own)
+        tickets.store(tasks.TICKET, first)
+        tickets.store(tasks.LAST, stop)
+        given = part.address(_PART_WORDS + 3 * part.load(4))
         rest = (Value(b, name, POINTER) for name in ("%stop", "%own"))
-        b.call_at(part.follow(0).pointer, table.pointer, words, self._tickets.pointer, *rest)
+        b.call_at(part.follow(0).pointer, table.pointer, given, tickets.pointer, *rest)
 
-
-@cache
-def driver() -> str:
-    """The LLVM IR of the kernel that runs any chain."""
-    return _Driver().b.module(tasks.HEADER)
+    # A part with no tasks still takes its scratch memory. If it cannot, it draws no ticket.
+    ready, one = Variable(b.const(True, BOOL)), b.const(1)
+    for part in parts():
+        run(part, one, one, one)
+        ready.set(ready.get() & (tickets.load(tasks.TICKET) > 1))
+    blocks = (length + size - 1) // size
+    with b.while_(ready.get):
+        first = shared.update("add", 0, claimed, "monotonic")
+        ready.set(first + claimed < series * blocks)
+        with b.loop(first, b.minimum(first + claimed, series * blocks)) as block:
+            row, k = block // blocks, block % blocks
+            for part in parts():
+                count, per_series = part.load(1), part.load(2)
+                start = row * per_series + k * count
+                stop = row * per_series + b.minimum((k + 1) * count, per_series)
+                run(part, start, stop, row * length + k * size)
+                # As in any kernel, a thread that kept another waiting claims no more.
+                overdue = tasks.overdue_turn(shared.part(part.load(3)))
+                ready.set(ready.get() & ((overdue <= start) | (overdue > stop)))
+    return b.module(tasks.HEADER)

@@ -104,11 +104,12 @@ class Frame:
             inner.mask = self.b.iota(width, INT32) < count.astype(INT32)
         return inner
 
-    def hoist(self, roots: Iterable[Scalar]) -> None:
-        """Emit the invariant loads and floats of `roots` ahead of a loop that is not empty."""
-        bound = {x.var for x in self._values if x.op == "var"}
+    def hoisted(self, roots: Iterable[Scalar]) -> Frame:
+        """Emit the invariant loads and floats of `roots`, in a copy for a nonempty loop."""
+        inner, bound = self.at({}), {x.var for x in self._values if x.op == "var"}
         ready = (x for x in scalar.walk(roots) if x.free <= bound)
-        self.values(x for x in ready if x.op == "load" or x.dtype.kind == "f")
+        inner.values(x for x in ready if x.op == "load" or x.dtype.kind == "f")
+        return inner
 
     def value(self, root: Scalar) -> Value:
         return self.values([root])[0]

@@ -1,16 +1,22 @@
-"""Memory whose size depends on the data. A kernel frees it as it ends, even if it ends early."""
+"""Memory whose size depends on the data, and a hash table that grows in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from topi.cpu.kernels.tasks import STARVED, Task
 from topi.cpu.llvm.builder import POINTER, Value, Variable
-from topi.cpu.llvm.memory import BYTE, Array
-from topi.ir.dtypes import BOOL
+from topi.cpu.llvm.memory import BYTE, Array, copy
+from topi.ir.dtypes import BOOL, INT64, UINT64
+
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST_BITS = 4
+_CACHED_BYTES = 1 << 17  # Up to this size a table is kept nearly empty, so that few keys collide.
+_LARGE_BYTES = 1 << 19  # Lookups in a table this large miss the second-level cache.
+_DIRECT_BYTES = 1 << 26  # The greatest size of the direct table.
 
 
 class Heap:
-    """The allocations of one task. Make every `Block` before the first loop that uses the heap."""
+    """One task's allocations, freed even if it ends early. Make each `Block` before its loops."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.b = task, task.frame.b
@@ -64,7 +70,119 @@ class Block:
         self._b.call("free", None, self.pointer.get())
         self.pointer.set(self._heap.null)
 
-    def swap(self, other: "Block") -> None:
-        own = self.pointer.get()
-        self.pointer.set(other.pointer.get())
-        other.pointer.set(own)
+
+class HashTable:
+    """Emits a table whose slots each hold an int64 key, where 0 means free, and then its entry.
+
+    A small key, from -1 up to the `length` of the series, is its own position in a direct table.
+    The others go through a hash, with open addressing and linear probing.
+    """
+
+    def __init__(self, heap: Heap, entry_bytes: int, length: Value) -> None:
+        b = self._b = heap.b
+        self._stride = 8 + -(-entry_bytes // 8) * 8
+        self._bits, self._room = Variable(b.const(_FIRST_BITS)), Variable(b.const(0))
+        self._slots, self._old, self._direct = Block(heap), Block(heap), Block(heap)
+        self._small = b.minimum(length, _DIRECT_BYTES // self._stride) + 2
+        self._num_direct = Variable(b.const(0))
+
+    def _size(self) -> Value:
+        return self._b.const(1) << self._bits.get()
+
+    def _slot(self, block: Block, index: Value) -> Array:
+        return Array(block.address(index * self._stride), INT64)
+
+    def _home(self, key: Value) -> Value:
+        mixed = (key * _GOLDEN).astype(UINT64)
+        mixed = (mixed ^ (mixed >> 32)) * _GOLDEN
+        return (mixed >> (64 - self._bits.get()).astype(UINT64)).astype(INT64)
+
+    def _capacity(self) -> Value:
+        size = self._size()
+        return self._b.where(size * self._stride <= _CACHED_BYTES, size >> 3, size >> 1)
+
+    def clear(self) -> None:
+        """Forget every key. Call it before the first `find`."""
+        self._slots.renew(self._size() * self._stride)
+        self._room.set(self._capacity())
+        self._num_direct.set(0)
+
+    def is_large(self) -> Value:
+        return (self._size() + self._num_direct.get()) * self._stride >= _LARGE_BYTES
+
+    def prefetch(self, key: Value) -> None:
+        direct = self._slot(self._direct, key + 1).pointer
+        hashed = self._slot(self._slots, self._home(key)).pointer
+        chosen = self._b.where(is_below(key + 1, self._small), direct, hashed)
+        Array(chosen, INT64).prefetch(self._b.const(0))
+
+    def find(self, key: Value, begin: Callable[[Value], None]) -> Value:
+        """Return the address of `key`'s entry. If it is new, `begin(address)` initialises it."""
+        b, found = self._b, Variable(self._direct.pointer.get())
+        with b.if_(is_below(key + 1, self._num_direct.get())) as otherwise:
+            found.set(self._slot(self._direct, key + 1).pointer)
+            otherwise()
+            with b.if_(is_below(key + 1, self._small), likely=False) as or_else:
+                self._extend(key + 2)
+                found.set(self._slot(self._direct, key + 1).pointer)
+                or_else()
+                found.set(self._hashed(key).pointer)
+        slot = Array(found.get(), INT64)
+        with b.if_(slot.load(0).eq(0), likely=False):
+            slot.store(0, b.where(key.eq(0), 1, key))
+            begin(slot.address(1))
+        return slot.address(1)
+
+    def _extend(self, count: Value) -> None:
+        """Let the direct table have at least `count` slots."""
+        wanted = self._b.minimum(2 * count, self._small)
+        self._direct.resize(wanted * self._stride)
+        with self._b.loop(self._num_direct.get(), wanted) as k:
+            self._slot(self._direct, k).store(0, self._b.const(0))
+        self._num_direct.set(wanted)
+
+    def _hashed(self, key: Value) -> Array:
+        """The slot that has `key`, or else a free one for it."""
+        b, index = self._b, Variable(self._home(key))
+
+        def held() -> Value:
+            return self._slot(self._slots, index.get()).load(0)
+
+        with b.if_(held().ne(key), likely=False):
+            with b.if_(self._room.get().eq(0)):
+                self._grow()
+                index.set(self._home(key))
+            self._probe(index, key)
+            self._room.set(self._room.get() - held().eq(0).astype(INT64))
+        return self._slot(self._slots, index.get())
+
+    def _probe(self, index: Variable, key: Value) -> None:
+        """Move `index` on to the slot that has `key`, or to the first that is free."""
+
+        def taken() -> Value:
+            found = self._slot(self._slots, index.get()).load(0)
+            return found.ne(key) & found.ne(0)
+
+        with self._b.while_(taken):
+            index.set((index.get() + 1) & (self._size() - 1))
+
+    def _grow(self) -> None:
+        b, size, used = self._b, self._size(), self._capacity()
+        self._old.pointer.set(self._slots.pointer.get())
+        self._slots.pointer.set(0)  # So `renew` leaves the old slots alone.
+        self._bits.set(self._bits.get() + 1)
+        self._slots.renew(self._size() * self._stride)
+        self._room.set(self._capacity() - used)
+        with b.loop(0, size) as k:
+            source = self._slot(self._old, k)
+            key = source.load(0)
+            with b.if_(key.ne(0)):
+                index = Variable(self._home(key))
+                self._probe(index, key)
+                copy(self._slot(self._slots, index.get()).pointer, source.pointer, self._stride)
+        self._old.free()
+
+
+def is_below(index: Value, count: Value) -> Value:
+    """Whether `index` is from 0 up to `count`."""
+    return index.astype(UINT64) < count.astype(UINT64)

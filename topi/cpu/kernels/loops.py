@@ -15,18 +15,8 @@ from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import Array, transposed
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL
-from topi.ir.scalar import TRUE, ZERO, Scalar
-from topi.lowering.kernels import (
-    INNER,
-    LENGTH,
-    OUTER,
-    RecurKernel,
-    ScanKernel,
-    Store,
-    roots_of,
-    stride,
-    variables,
-)
+from topi.ir.scalar import TRUE, ZERO, Scalar, variables
+from topi.lowering.kernels import AXES, LENGTH, RecurKernel, ScanKernel, Store, roots_of, stride
 from topi.lowering.keyed_kernels import KeyedKernel, WindowKernel
 
 # Shorter series share a page, which defeats the hardware's prefetcher, so we prefetch the next.
@@ -63,27 +53,21 @@ def _by_branches(frame: Frame, roots: Sequence[Scalar], conditions: Sequence[Sca
     return frame.vectors(roots)
 
 
-def finish(frame: Frame, kernel: RecurKernel | KeyedKernel, state: Values) -> None:
-    """Emit the kernel's `final_stores`, which write out `state`, the state after the last step."""
-    frame.given(state=state).store(kernel.final_stores)
-
-
 def until_finished(lanes: Frame, kernel: RecurKernel, length: Value | int) -> None:
     """Emit a vector of series from start to finish, for as many steps as its slowest lane takes."""
-    b, done, steps = lanes.b, kernel.finished, lanes.at({})
+    b, done = lanes.b, kernel.finished
     assert done is not None
     wide = varying_states(kernel, lanes.lanes.axis) if lanes.lanes else ()
     first = enumerate(lanes.values(kernel.start))
     held = Variables(x.spread(lanes.width) if k in wide else x for k, x in first)
     with b.if_(lanes.real(~held.get()[done]).any() & (b.const(length) > 0)):
-        steps.hoist(kernel.update)
-        for step in steps.each(LENGTH, 0, length):
+        for step in lanes.hoisted(kernel.update).each(LENGTH, 0, length):
             state = held.get()
             if done not in wide:  # All lanes finish together, so no step needs a mask.
                 state[done] = b.const(False, state[done].dtype)
             held.set(step.given(state=state).values(kernel.update))
             b.break_if(~lanes.real(~held.get()[done]).any())
-    finish(lanes, kernel, held.get())
+    lanes.given(state=held.get()).store(kernel.final_stores)
 
 
 def varying_states(kernel: RecurKernel, axis: Scalar) -> set[int]:
@@ -111,9 +95,7 @@ def sweep(
     down: bool = False,
 ) -> Iterator[Frame]:
     """Loop over the vectors of `width` on `axis` within `bounds`, which are not empty."""
-    b, (start, stop), frame = frame.b, bounds, frame.at({})
-    if hoist:
-        frame.hoist(roots)
+    b, (start, stop), frame = frame.b, bounds, frame.hoisted(roots if hoist else ())
     moving = divisions(roots, axis)
     if width == 1:
         yield from frame.each(axis, start, stop)
@@ -135,7 +117,7 @@ def sweep(
 
 def side_by_side(task: Task, axis: Scalar, width: int, roots: Sequence[Scalar]) -> Iterator[Frame]:
     """Loop over the series of `task`, in vectors of `width` neighbours on OUTER or on INNER."""
-    for frame in task.each(INNER if axis is OUTER else OUTER):
+    for frame in task.each(AXES[2 - axis.var.number]):
         yield from sweep(frame, axis, task.bounds(axis), width, roots, hoist=False)
 
 
@@ -163,8 +145,7 @@ def walk(
     Loads in `roots`, and `stores`, that are contiguous along LENGTH but not across the lanes move
     in squares that are transposed in registers.
     """
-    b, (start, stop), frame, lanes = frame.b, bounds, frame.at({}), frame.lanes
-    frame.hoist(roots)
+    b, (start, stop), frame, lanes = frame.b, bounds, frame.hoisted(roots), frame.lanes
     staged = _Staged(frame, roots, stores)
     if lanes and staged.accesses:
         width = lanes.width
@@ -197,8 +178,7 @@ def walk_packed(
     frame: Frame, length: int, roots: Sequence[Scalar], stores: Sequence[Store]
 ) -> Iterator[Frame]:
     """Loop over the steps of rows that are `length` long. Adjacent rows move as one block."""
-    b, frame, width = frame.b, frame.at({}), frame.width
-    frame.hoist(roots)
+    b, frame, width = frame.b, frame.hoisted(roots), frame.width
 
     def block(offset: Scalar) -> tuple[Value, list[int]]:
         """Where the block begins, and the place in it of each step's lanes."""
@@ -227,8 +207,13 @@ class _Staged:
         self, frame: Frame, roots: Sequence[Scalar], stores: Sequence[Store], length: int = 0
     ) -> None:
         def chosen(offset: Scalar, guard: Scalar) -> bool:
-            crosswise = _is_crosswise(frame, offset, guard)
-            return crosswise and (not length or frame.step(offset) is scalar.const(length))
+            if frame.lanes is None or frame.mask is not None or guard is not TRUE:
+                return False
+            if any(label.role == "state" for label in offset.free):
+                return False
+            step = frame.step(offset)
+            crosswise = step is not ZERO and not is_unit(step) and is_unit(stride(offset, LENGTH))
+            return crosswise and (not length or step is scalar.const(length))
 
         buffer = partial(Array.local, frame.b, count=frame.width * (length or frame.width))
         loads = (x for x in scalar.walk(roots) if x.op == "load")
@@ -247,12 +232,3 @@ class _Staged:
             step = self._frame.at({LENGTH: first + t, **loaded})
             step.diverted = {s: partial(x.store, t * width) for s, x in self.stores.items()}
             yield step
-
-
-def _is_crosswise(frame: Frame, offset: Scalar, guard: Scalar) -> bool:
-    if frame.lanes is None or frame.mask is not None or guard is not TRUE:
-        return False
-    if any(label.role == "state" for label in offset.free):
-        return False
-    step = frame.step(offset)
-    return step is not ZERO and not is_unit(step) and is_unit(stride(offset, LENGTH))

@@ -25,9 +25,8 @@ class Combiner:
     """Emits a scan's `combine`. If `plain` names its operations ("add"), it has an `identity`."""
 
     def __init__(self, kernel: ScanKernel, plain: Sequence[str], frame: Frame) -> None:
-        self.kernel, self.b, self._frame = kernel, frame.b, frame.at({})
         self._combine = scalar.rewrite(kernel.combine, _contracted)
-        self._frame.hoist(self._combine)
+        self.kernel, self.b, self._frame = kernel, frame.b, frame.hoisted(self._combine)
         self.dtypes = [x.dtype for x in kernel.start]
         self.identity = [self.b.const(identity(op, x), x) for op, x in zip(plain, self.dtypes)]
         self._idempotent = [name in _IDEMPOTENT for name in plain]
@@ -94,11 +93,6 @@ class Combiner:
             results.set(whole())
         return results.get()
 
-    def is_finite(self, state: Carry) -> Value:
-        """Whether some watched component of `state` is finite, or there is no state yet."""
-        finite = (~not_finite(state.get()[k]).any() for k in self.kernel.watched)
-        return reduce(operator.or_, finite, ~state.present)
-
     def overflows(self, before: Carry, after: Values) -> Value:
         """Whether a watched component is NaN or infinite `after`, but was not so `before`."""
         found = self.b.const(False, BOOL)
@@ -133,7 +127,8 @@ class Doubts:
         fails = Variable(b.const(False, BOOL))
         carried, large = (x & incoming.present for x in monoid.of(incoming.get(), self._tests[1:]))
         with b.if_((doubtful | large).any(), likely=False):
-            fails.set((nonzero | carried).any() & monoid.is_finite(incoming))
+            finite = (~not_finite(incoming.get()[k]).any() for k in monoid.kernel.watched)
+            fails.set((nonzero | carried).any() & reduce(operator.or_, finite, ~incoming.present))
         return fails.get()
 
 

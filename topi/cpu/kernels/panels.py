@@ -14,9 +14,8 @@ import attrs
 
 from topi.cpu.kernels.frame import Frame
 from topi.cpu.kernels.loops import sweep
-from topi.cpu.llvm.builder import Builder, Value
-from topi.cpu.llvm.memory import Array, Arrays, transposed
-from topi.ir.dtypes import DType
+from topi.cpu.llvm.builder import Value
+from topi.cpu.llvm.memory import Arrays, transposed
 from topi.ir.scalar import Scalar
 from topi.lowering.kernels import Scalars, roots_of
 from topi.lowering.products import ALONG, LINE, Side
@@ -49,20 +48,16 @@ class Panel(NamedTuple):
     arrays: Arrays
     pitch: int
 
-    @classmethod
-    def local(cls, b: Builder, dtypes: Sequence[DType], lines: int, pitch: int) -> "Panel":
-        """A panel in the thread's scratch memory."""
-        buffers = (Array(b.buffer(b.const(lines * pitch * x.itemsize)), x) for x in dtypes)
-        return cls(Arrays(buffers), pitch)
-
     def moved(self, offset: Value) -> "Panel":
         """The part of this panel that begins `offset` elements further on."""
         return Panel(Arrays(x.part(offset, x.dtype) for x in self.arrays), self.pitch)
 
 
-def position(frame: Frame, side: Side, axis: int, at: Value) -> Frame:
-    """Return `frame` at line `at` of `side` if `axis` is 0, or at place `at` along it if 1."""
-    return frame.at(_digits(frame, (LINE, ALONG)[axis], side.runs[axis], at))
+def addresses(frame: Frame, side: Side, line: Value, term: Value) -> Arrays:
+    """Where each value of `side`, which is a plain load, lies at this line and term."""
+    at = frame.at(_digits(frame, LINE, side.runs[0], line))
+    at = at.at(_digits(at, ALONG, side.runs[1], term))
+    return Arrays(frame.operands[x.operand].part(at.value(x.args[0]), x.dtype) for x in side.values)
 
 
 def _digits(frame: Frame, names: Scalars, runs: Scalars, at: Value) -> dict[Scalar, Value]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from topi.cpu.kernels import panels
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.panels import Panel, Span
+from topi.cpu.kernels.panels import Panel, Span, addresses
 from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import CACHE_LINE, Array, Arrays
 from topi.cpu.partitions import round_up
@@ -24,7 +24,6 @@ from topi.lowering.products import ALONG, PANEL, ProductKernel, Side
 
 BLOCK = 512  # The most terms that are summed in their own dtype.
 GROUP = 48  # Rows that are packed together. It is a multiple of every tile's height.
-_BAND = 10 * GROUP  # Rows that share one packing of the right side.
 _SPARE = 16  # Elements after each line of a panel. They keep lines out of each other's cache sets.
 _AHEAD = 16  # How many terms ahead the right panel is prefetched.
 
@@ -57,7 +56,7 @@ class Rows(NamedTuple):
 class Product:
     """Emits one product, and holds its buffers."""
 
-    band = _BAND
+    band = 10 * GROUP  # Rows that share one packing of the right side.
 
     def __init__(self, kernel: ProductKernel, tiles: Tiles, frame: Frame) -> None:
         self.kernel, self.tiles, self.lanes, self.b = kernel, tiles, tiles.lanes, frame.b
@@ -74,14 +73,17 @@ class Product:
         self._coming: Sequence[Array] = ()  # The `_next_block` of the tile that is being emitted.
         self.whole: Panel | None = None  # All of the right side, if it has been packed ahead.
 
-    def _local(self, like: Sequence[Scalar], lines: int, length: int) -> Panel:
-        return Panel.local(self.b, [x.dtype for x in like], lines, length + _SPARE)
+    def _local(self, like: Sequence[Scalar], lines: int, length: int, spare: int = _SPARE) -> Panel:
+        """Return a panel in the thread's scratch memory, for values in the dtypes of `like`."""
+        b, pitch, dtypes = self.b, length + spare, [x.dtype for x in like]
+        buffers = (Array(b.buffer(b.const(lines * pitch * x.itemsize)), x) for x in dtypes)
+        return Panel(Arrays(buffers), pitch)
 
     def pack_ahead(self, frame: Frame, columns: int, needed: Value) -> None:
         """Pack the whole right side, of constant depth, into tile-wide panels, if `needed`."""
         b, right, width = self.b, self.kernel.right, self.width
-        lines, pitch = self.lines * -(-columns // width), width + _SPARE * bool(right.runs[0])
-        self.whole = Panel.local(b, [x.dtype for x in right.values], lines, pitch)
+        lines = self.lines * -(-columns // width)
+        self.whole = self._local(right.values, lines, width, _SPARE * bool(right.runs[0]))
         with (
             b.settings(b.stop, opaque_counters=True),
             b.if_(needed),
@@ -146,7 +148,7 @@ class Product:
         """The panel from this column and term on, of a right side that is packed already."""
         if self.whole:
             return self.whole.moved((column // self.width * self.lines + term) * self.whole.pitch)
-        return Panel(_addresses(frame, self.kernel.right, column, term), PANEL)
+        return Panel(addresses(frame, self.kernel.right, column, term), PANEL)
 
     def _pack_right(self, frame: Frame, spans: tuple[Span, Span], panel: Panel) -> None:
         b, side, lanes, (columns, terms) = self.b, self.kernel.right, self.lanes, spans
@@ -180,7 +182,7 @@ class Product:
         numbers = [self.b.minimum(rows.count - 1, r) for r in range(self.tiles.rows)]
         if left is None:
             side = self.kernel.left
-            return Rows([_addresses(frame, side, rows.start + r, terms.start) for r in numbers], 1)
+            return Rows([addresses(frame, side, rows.start + r, terms.start) for r in numbers], 1)
         apart, step = (left.pitch, 1) if self.tiles.along[0] else (1, left.pitch)
         return Rows([left.moved((first + r) * apart).arrays for r in numbers], step)
 
@@ -252,9 +254,3 @@ class Product:
 def _is_contiguous(x: Scalar) -> bool:
     """Whether `x` is a plain load that is contiguous along the terms."""
     return x.op == "load" and x.args[1] is TRUE and stride(x.args[0], ALONG[-1]) is scalar.ONE
-
-
-def _addresses(frame: Frame, side: Side, line: Value, term: Value) -> Arrays:
-    """Where each value of `side`, which is a plain load, lies at this line and term."""
-    at = panels.position(panels.position(frame, side, 0, line), side, 1, term)
-    return Arrays(frame.operands[x.operand].part(at.value(x.args[0]), x.dtype) for x in side.values)

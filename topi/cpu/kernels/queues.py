@@ -12,8 +12,7 @@ from itertools import accumulate
 
 from topi.computes.loops.modifiers import is_within
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.hashing import HashTable
-from topi.cpu.kernels.heap import Block, Heap
+from topi.cpu.kernels.heap import Block, HashTable, Heap
 from topi.cpu.kernels.loops import side_by_side
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.kernels.windows import Windows

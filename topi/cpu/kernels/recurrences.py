@@ -5,12 +5,13 @@ from functools import partial
 
 from topi.cpu.kernels import loops
 from topi.cpu.kernels.frame import Frame, Values, is_unit
-from topi.cpu.kernels.loops import finish, step_roots, sweep, take_step, walk, walk_packed
+from topi.cpu.kernels.loops import step_roots, sweep, take_step, walk, walk_packed
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import Arrays
-from topi.ir.dtypes import BOOL
-from topi.ir.scalar import ZERO, Scalar, cost
+from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Arrays
+from topi.ir import scalar
+from topi.ir.dtypes import BOOL, INT64
+from topi.ir.scalar import TRUE, ZERO, Scalar, cost
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, roots_of, stride
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
@@ -20,6 +21,12 @@ _WIDE_STEPS = 4
 _BAND_STEPS = 8  # A part of each row prefetches badly, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
 _COSTLY = 48  # A step of this `scalar.cost` overlaps with another vector's only if that comes next.
+_PADDED = CACHE_LINE  # Lanes that a turn's states are padded to, so that each fills whole lines.
+_SPACING = 8  # Words that keep the states off the line that the waiting threads read.
+_TURN_STEPS = (
+    4  # The steps that a vector takes at a time in a turn. More could crowd one cache set.
+)
+_TURN_WORK = 1 << 20  # Roughly the work of one turn.
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -42,7 +49,8 @@ def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int
 
 def _series(kernel: RecurKernel, bounds: Range | int, lanes: Frame) -> None:
     """Emit a vector of series from start to finish, with its state in registers."""
-    finish(lanes, kernel, _steps(kernel, lanes, lanes.vectors(kernel.start), bounds))
+    state = _steps(kernel, lanes, lanes.vectors(kernel.start), bounds)
+    lanes.given(state=state).store(kernel.final_stores)
 
 
 def rows(kernel: RecurKernel, width: int, task: Task, axis: Scalar, length: int = 0) -> None:
@@ -77,13 +85,13 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool) -> None:
     """
     states = Arrays.local(task.frame.b, kernel.start, block_lanes(kernel.start))
     for row in task.each(OUTER):
-        block = Block(kernel, width, task, row, states)
+        block = _Block(kernel, width, task, row, states)
         block.start()
         block.advance(block.steps(), down)
         block.finish()
 
 
-class Block:
+class _Block:
     """The series of a task in one `row` of OUTER, whose states are in the arrays `states`."""
 
     def __init__(
@@ -127,7 +135,59 @@ class Block:
     def finish(self) -> None:
         if stores := self._kernel.final_stores:
             for lanes in self._sweep(roots_of(stores)):
-                finish(lanes, self._kernel, self._states.load(self._place(lanes), self._width))
+                lanes.given(state=self._states.load(self._place(lanes), self._width)).store(stores)
 
     def _place(self, lanes: Frame) -> Value:
         return lanes.position(INNER) - self._task.inner[0]
+
+
+def turn_words(start: Sequence[Scalar], inner: int) -> int:
+    """The number of 64-bit words that a task hands to the next: the states of `inner` series."""
+    return _SPACING + -(-inner // _PADDED) * _PADDED // 8 * sum(x.dtype.itemsize for x in start)
+
+
+def turns(kernel: RecurKernel, width: int, task: Task) -> None:
+    """Emit a task: some steps of all of INNER, on states in the memory that tasks share.
+
+    Threads that split each row of a tall, narrow array would write to one page, and each one's
+    prefetcher would take the other's lines. So one thread steps while the others fill their caches.
+    """
+    b, shared = task.frame.b, task.carry(_SPACING, INT64)
+    states, offset, lanes = [], b.const(0), (task.inner[1] + _PADDED - 1) & -_PADDED
+    for x in kernel.start:
+        states.append(shared.part(offset, x.dtype))
+        offset += lanes // 8 * x.dtype.itemsize
+    block = _Block(kernel, width, task, task.frame.at({OUTER: task.outer[0]}), Arrays(states))
+    _touch(kernel, task)
+    task.await_turn(_TURN_WORK)
+    with b.if_(task.length[0].eq(0)):
+        block.start()
+    block.advance(b.where(task.inner[1] <= 2 * width, _NARROW_STEPS, _TURN_STEPS))
+    with b.if_(task.length[1].eq(task.frame.value(parameter(1)))):
+        block.finish()
+    task.pass_turn()
+
+
+def _touch(kernel: RecurKernel, task: Task) -> None:
+    """Load one byte of each cache line that the task surely streams through.
+
+    Where it will store, that byte is stored again, which also has the system map a new page.
+    """
+    b, row = task.frame.b, task.frame.at({OUTER: task.outer[0]})
+    accesses = [(x.operand, x.args[0], x.args[1], False) for x in kernel.nodes() if x.op == "load"]
+    accesses += [(x.operand, x.offset, x.guard, True) for x in kernel.stores]
+    streams = []
+    for operand, offset, guard, written in accesses:
+        indexed = all(x.op != "load" for x in scalar.walk([offset]))
+        indexed &= all(label.role != "state" for label in offset.free)
+        moves = LENGTH.var in offset.free and is_unit(stride(offset, INNER))
+        if guard is TRUE and indexed and moves:
+            streams.append((row.operands[operand], offset, written))
+    step = CACHE_LINE // max((array.dtype.itemsize for array, _, _ in streams), default=1)
+    with b.loop(*task.length) as t, b.loop(*task.inner, step) as i:
+        at = row.at({LENGTH: t, INNER: i})
+        for array, offset, written in streams:
+            address = array.address(at.value(offset))
+            byte = b.value(f"load volatile i8, {address}", BYTE)
+            if written:
+                b.line(f"store volatile {byte}, {address}")

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.hashing import HashTable
-from topi.cpu.kernels.heap import Heap
-from topi.cpu.kernels.loops import finish, step_roots, sweep, take_step
+from topi.cpu.kernels.heap import HashTable, Heap, is_below
+from topi.cpu.kernels.loops import step_roots, sweep, take_step
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Record, copy
 from topi.ir import scalar
-from topi.ir.dtypes import BOOL, UINT64
+from topi.ir.dtypes import BOOL
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, roots_of, stride
 from topi.lowering.keyed_kernels import SLOT, KeyedKernel
 
@@ -79,7 +78,7 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
                 _prefetch(kernel, row.at({LENGTH: later}), task.inner)
             for keyed in [at] if shared else band.each(at, roots):
                 key = keyed.value(kernel.key)
-                with b.if_(key.astype(UINT64) < groups.astype(UINT64)) as otherwise:
+                with b.if_(is_below(key, groups)) as otherwise:
                     entry = table.address(key * nbytes)
                     for lanes in band.each(at, roots) if shared else [keyed]:
                         band.step(entry, lanes)
@@ -123,7 +122,7 @@ def dense(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:
         with b.if_(stop.eq(whole)):
             for entry, at in entries(row):
                 for lanes in band.each(at, roots_of(kernel.final_stores)):
-                    finish(lanes, kernel, band.load(entry, lanes))
+                    lanes.given(state=band.load(entry, lanes)).store(kernel.final_stores)
 
 
 def hashed(kernel: KeyedKernel, width: int, task: Task, length: int) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import attrs
 
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.loops import divisions, finish, step_roots, sweep, take_step, until_finished
+from topi.cpu.kernels.loops import divisions, step_roots, sweep, take_step, until_finished
 from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.products import Product
@@ -74,9 +74,8 @@ class AlongCores(NamedTuple):
         b, k, index = task.frame.b, self.axis, kernel.index[self.axis]
         kernel = _unbuffered(kernel) if self.unbuffered else kernel
         if self.series > 1:
-            own = [
-                make("multiply", make("subtract", index, _FIRST), n) for n in kernel.buffer_sizes
-            ]
+            number = make("subtract", index, _FIRST)
+            own = [make("multiply", number, n) for n in kernel.buffer_sizes]
             kernel = kernel.with_buffer_offsets(lambda n, offset: make("add", own[n], offset))
         frame = _with_buffers(kernel, self.series, task)
         spans = task.outer, task.length, task.inner
@@ -86,9 +85,8 @@ class AlongCores(NamedTuple):
             known = {kernel.index[2 - k]: other, _FIRST if self.series > 1 else index: first}
             series = _Series(b, width, tiles)
             series.chains <<= self.unbuffered  # Whole rows stream better from memory.
-            series.loop(
-                frame.at(known), kernel, task.length[1], (index, block) if self.series > 1 else None
-            )
+            together = (index, block) if self.series > 1 else None
+            series.loop(frame.at(known), kernel, task.length[1], together)
 
 
 def _unbuffered(kernel: CoreKernel) -> CoreKernel:
@@ -125,11 +123,6 @@ def across_series(kernel: CoreKernel, width: int, task: Task, axis: Scalar) -> N
         _Series(b, 0).loop(row.across(kernel.index[k], base, width, count), kernel, task.length[1])
 
 
-def _has_long_steps(kernel: CoreKernel) -> bool:
-    """Whether a step takes so long that the processor would not load the next elements early."""
-    return any(n.op == "const" and n.value >= _LARGE for n in kernel.state_sizes)
-
-
 def _with_buffers(kernel: CoreKernel, copies: int, task: Task) -> Frame:
     buffers = []
     for dtype, size in zip(kernel.buffers, kernel.buffer_sizes):
@@ -160,8 +153,10 @@ class _Series:
         self.together(frame, kernel.before, block)
         for part in (x.tiled for x in kernel.each if x.tiled and id(x.tiled) in self.tiles):
             self.prepare(frame.at({}), part, length, block)
+        # With a large state, a step is too long for the processor to load the next elements early.
+        large = any(n.op == "const" and n.value >= _LARGE for n in kernel.state_sizes)
         for step in frame.each(kernel.index[1], 0, length):
-            if frame.ahead is None and self.register and _has_long_steps(kernel):
+            if frame.ahead is None and self.register and large:
                 step.ahead = kernel.index[1]
             self.together(step, kernel.each, block)
         self.together(frame, kernel.after, block)
@@ -183,8 +178,7 @@ class _Series:
         kernel, columns = part.kernel, part.extents[2]
         assert isinstance(kernel, ProductKernel)
         if block and takes_series(part):
-            rows = {block[0]: LINE[-1]}
-            kernel = kernel.replaced(rows)
+            kernel = kernel.replaced({block[0]: LINE[-1]})
         self._products[id(part)] = product = self.tiles[id(part)].emitter(kernel, frame)
         if product.tiles.ahead and columns.op == kernel.depth.op == "const":
             product.pack_ahead(frame, int(columns.value), self.b.const(length) > 0)
@@ -223,7 +217,7 @@ class _Series:
                     self.recurrence(own, kernel, outer, length, inner)
                 else:
                     with self.unless_empty(length):
-                        self.map(own.at({}), kernel, outer, length, inner)
+                        self.map(own, kernel, outer, length, inner)
 
     def gated(self, frame: Frame, gate: Gate, parts: Sequence[Pass]) -> None:
         """Emit `parts` for the series that pass `gate`. Lanes with other series are masked off."""
@@ -248,11 +242,9 @@ class _Series:
     ) -> None:
         roots = roots_of(kernel.stores)
         width = self.lanes(kernel, _REGISTERS if _cost(kernel) < _UNROLLED_COST else 2)
-        frame.hoist(roots)
-        for at in self.each(frame, OUTER, outer):
+        for at in self.each(frame.hoisted(roots), OUTER, outer):
             for row in self.each(at, LENGTH, length):
-                row.hoist(roots)
-                for lanes in self.vectors(row, INNER, inner, width):
+                for lanes in self.vectors(row.hoisted(roots), INNER, inner, width):
                     lanes.store(kernel.stores)
 
     def recurrence(
@@ -277,11 +269,9 @@ class _Series:
             return until_finished(lanes, kernel, length)
         held = Variables(lanes.vectors(kernel.start))
         with self.unless_empty(length):
-            steps = lanes.at({})
-            steps.hoist(step_roots(kernel))
-            for at in self.each(steps, LENGTH, length):
+            for at in self.each(lanes.hoisted(step_roots(kernel)), LENGTH, length):
                 held.set(take_step(at, kernel, held.get()))
-        finish(lanes, kernel, held.get())
+        lanes.given(state=held.get()).store(kernel.final_stores)
 
     def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
         """Emit the reduction of one `row`, with a total in each lane, merged at the end."""
@@ -290,15 +280,14 @@ class _Series:
         width = min(width, _round_up(length)) if isinstance(length, int) else width
         held = Variables(x.spread(width) for x in row.values(kernel.start))
         with self.unless_empty(length):
-            steps = row.at({})
-            steps.hoist(step_roots(kernel))
+            steps = row.hoisted(step_roots(kernel))
             for lanes in self.vectors(steps, LENGTH, length, width, narrows=False):
                 held.set(lanes.blend(take_step(lanes, kernel, held.get()), held.get()))
         totals: Values = held.get()
         while totals[0].lanes > 1:
             low, high = zip(*(x.halves() for x in totals))
             totals = row.given(state=low, late=high).values(kernel.combine)
-        finish(row, kernel, totals)
+        row.given(state=totals).store(kernel.final_stores)
 
     def lanes(self, kernel: Kernel, registers: int) -> int:
         """How many of the widest values of `kernel` fill this many registers."""

@@ -158,8 +158,7 @@ class Prefix(Tile):
             self.doubts.clear()
             for bound in itertools.chain(*self._ranges.values()):
                 bound.set(1)
-            both = row.at({})
-            both.hoist(step_roots(kernel))
+            both = row.hoisted(step_roots(kernel))
             with b.loop(*part, width) as t:
                 following = both.across(LENGTH, t + ahead, width)
                 # A load would wait for an earlier store at the same place in another page.
@@ -270,8 +269,7 @@ class Select(Tile):
         if self.kernel.reduction:
             return ()
         b, position = self.b, Variable(carry.get()[0])
-        row, stores = row.at({}), self.kernel.stores
-        row.hoist(roots_of(stores))
+        row, stores = row.hoisted(roots_of(self.kernel.stores)), self.kernel.stores
 
         def visit(frame: Frame) -> None:
             for k in b.set_bits(bits):
@@ -317,8 +315,7 @@ class Pick(Tile):
         keys = [kernel.elements[k] for k in compared]
         # A position as wide as the keys is blended under the same mask.
         index: np.dtype[np.integer] = INT64 if any(x.dtype.itemsize == 8 for x in keys) else INT32
-        outside = row.at({})
-        outside.hoist([keeps])
+        outside = row.hoisted([keeps])
 
         def better(early: Values, later: Values, real: Value | None = None) -> Values:
             """Pick, lane by lane, between `early` and `later`: each is keys, then a position."""

@@ -23,8 +23,8 @@ class Windows:
     """Emits what every rolling total needs, for the vector of series `lanes`."""
 
     def __init__(self, kernel: WindowKernel | QueueKernel, lanes: Frame) -> None:
-        self.kernel, self.lanes, self.b = kernel, lanes.at({}), lanes.b
-        self.lanes.hoist([*kernel.combine, *kernel.start])
+        self.kernel, self.b = kernel, lanes.b
+        self.lanes = lanes.hoisted([*kernel.combine, *kernel.start])
         self.start = self.lanes.vectors(kernel.start)
         # The position of the last element that is known not to be finite.
         self.tainted = Variable(self.b.const(-1).spread(lanes.width))

@@ -16,6 +16,8 @@ INT32 = np.dtype("int32")
 POINTER = np.dtype("O")
 _VECTOR_STEPS = (8, 16, 32)
 _STACK_BYTES = 1 << 14  # For all of a kernel's buffers. With musl, a thread's stack is 128 KiB.
+# Empty inline assembly, which hides the value that passes through it from the optimizer.
+_OPAQUE = 'call i64 asm "", "=r,0"({}) nounwind willreturn memory(none)'
 
 # Operation -> its instruction on (floats, signed integers, unsigned integers and bools).
 _INSTRUCTIONS = {
@@ -133,10 +135,9 @@ class Value:
     def halves(self) -> tuple[Value, Value]:
         """Split the vector into its lower and upper halves. Two lanes give two scalars."""
         half = self.lanes // 2
-        low, high = (
-            self.shuffle(range(k, k + half)) if half > 1 else self.lane(k) for k in (0, half)
-        )
-        return low, high
+        if half == 1:
+            return self.lane(0), self.lane(1)
+        return self.shuffle(range(half)), self.shuffle(range(half, 2 * half))
 
     def resized(self, lanes: int) -> Value:
         """This vector cut short, or padded with zeros."""
@@ -377,7 +378,7 @@ class Builder:
             index = counter.get()
             if self.each_vector and isinstance(step, int) and step in _VECTOR_STEPS:
                 self.each_vector(step)
-            yield self._opaque(index) if self.opaque_counters else index
+            yield self.value(_OPAQUE.format(index), INT64) if self.opaque_counters else index
             counter.set(self.value(f"add nsw {index}, {self.const(step).name}", INT64))
 
     def turns(self, count: Value | int, unrolled: bool, step: int = 1) -> Iterator[Value]:
@@ -393,10 +394,6 @@ class Builder:
         with self.while_(lambda: bits.get().ne(0)):
             yield self.intrinsic("cttz", bits.get(), flags=[self.const(True, BOOL)])
             bits.set(bits.get() & (bits.get() - 1))
-
-    def _opaque(self, x: Value) -> Value:
-        """Pass `x` through empty inline assembly, which hides its value from the optimizer."""
-        return self.value(f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)', INT64)
 
     def include(self, source: str) -> Value:
         """Copy the `@kernel` of the module `source` into this module, and return its address."""

@@ -21,8 +21,6 @@ def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
         return b.intrinsic("fabs" if op == "abs" else op, *args)
     if op in ("cast", "bitcast"):
         return x.astype(dtype) if op == "cast" else x.view(dtype)
-    if op == "where":
-        return b.where(*args)
     if op in _OWN:
         return _OWN[op](*args)
     if op in exponentials.FUNCTIONS:
@@ -75,5 +73,6 @@ _OWN: dict[str, Callable[..., Value]] = {
     "index_divide": _index_divide,
     "from_float16": lambda bits: bits.view(FLOAT16).astype(FLOAT32),
     "to_float16": lambda x: x.astype(FLOAT16).view(UINT16),
+    "where": lambda *args: args[0].builder.where(*args),
     "multiply_add": lambda *args: args[0].builder.intrinsic("fmuladd", *args),
 }

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import llvmlite
 import llvmlite.binding as llvm
 
+from topi.errors import DispatchError
 from topi.util import disk
 from topi.util.interning import ForkSafeLock
 from topi.util.signals import aside
@@ -21,6 +24,8 @@ T = TypeVar("T")
 
 _lock = ForkSafeLock()
 _unused: list[tuple[Any, Any]] = []
+# A digest of LLVM's version, and of this file, which holds its options.
+_COMPILER = disk.digest((llvmlite.__version__, llvm.llvm_version_info, Path(__file__).read_bytes()))
 
 SAMPLE = """
 define <64 x i8> @bytes(<64 x i8> %x) {
@@ -41,6 +46,23 @@ define float @fused(float %x) {
 _SIGNS = {"+avx512bw": "vpaddb\t%zmm", "+f16c": "vcvtph2ps", "+fma": "vfmadd"}
 _BUFFER = r"(%v\d+) = alloca \[.*"
 _IN_MEMORY = r'\g<0>\n  call void asm sideeffect "", "r"(ptr \1)'
+
+_ARCHITECTURES = ("x86_64", "aarch64", "arm64")
+
+# For an unknown processor LLVM only warns, or else ends the process. So another process asks.
+_PROBE = """
+import sys, llvmlite.binding as llvm
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+triple, cpu, source = sys.argv[1:]
+module = llvm.parse_assembly(source)
+module.triple = triple
+target = llvm.Target.from_triple(triple).create_target_machine(cpu, codemodel="default")
+if "-p:32:" in str(target.target_data):
+    sys.exit("kernels need 64-bit pointers")
+target.emit_object(module.clone())
+print(target.emit_assembly(module))
+"""
 
 
 def uses_llvm(function: Callable[P, T]) -> Callable[P, T]:
@@ -141,7 +163,7 @@ class Machine(NamedTuple):
         while _unused:
             for part in _unused.pop():
                 part.close()
-        key = _compiler(), *self, source
+        key = _COMPILER, *self, source
         data = disk.cached("llvm", key, lambda: self._emitted(source, self._target()))
         # An engine that compiled the module itself would keep most of a megabyte for it.
         context = llvm.create_context()
@@ -149,12 +171,6 @@ class Machine(NamedTuple):
         engine.add_object_file(llvm.ObjectFileRef.from_data(data))
         engine.finalize_object()
         return Code(engine, context)
-
-
-@cache
-def _compiler() -> str:
-    """A digest of LLVM's version, and of this file, which holds its options."""
-    return disk.digest((llvmlite.__version__, llvm.llvm_version_info, Path(__file__).read_bytes()))
 
 
 @cache
@@ -178,3 +194,29 @@ def _second_level() -> Iterator[int]:
     with suppress(OSError, ValueError):
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
         yield min(max(int(size.rstrip("K\n")) << 10, 1 << 18), 1 << 21)
+
+
+@cache
+def machine_for(triple: str | None, cpu: str | None) -> Machine:
+    """Return the `Machine` named, by default the host. A `triple` alone means a generic CPU."""
+    if triple is None and cpu in (None, "native"):
+        return host()
+    triple = triple or host().triple
+    architecture = triple.partition("-")[0]
+    if architecture not in _ARCHITECTURES:
+        raise DispatchError(
+            f"target: expected an x86_64, aarch64 or arm64 triple, got '-mtriple={triple}'"
+        )
+    parts = uses_llvm(llvm.get_triple_parts)(triple)
+    if parts.Vendor == "unknown" != parts.OS:  # The compiler takes no short form, as GCC's are.
+        triple = f"{architecture}-unknown-{parts.OS}-{parts.Env}"
+    command = [sys.executable, "-P", "-c", _PROBE, triple, cpu or "", SAMPLE]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if cpu and "not a recognized processor" in done.stderr:
+        raise DispatchError(
+            f"target: expected a processor that LLVM knows for {triple}, got '-mcpu={cpu}'"
+        )
+    if done.returncode:
+        reason = "".join(done.stderr.strip().splitlines()[-1:])
+        raise DispatchError(f"target: LLVM cannot compile for {triple} {cpu or ''}: {reason}")
+    return Machine(triple, cpu or "", features_in(done.stdout))

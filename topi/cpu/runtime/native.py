@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 
 from topi.backend import Place
 from topi.cpu.kernels.tasks import SHARED_WORDS, STARVED, TICKET
-from topi.cpu.llvm import processors
 from topi.cpu.llvm.builder import INT32, POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import Array
 from topi.cpu.llvm.modules import defining, linked
 from topi.cpu.runtime import scratch
 from topi.cpu.runtime.threads import MAX_THREADS
-from topi.ir.dtypes import BOOL
+from topi.ir.dtypes import BOOL, INT64
 
+_PAUSES = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.isb(i32 15)"}
 Word = int | str  # A number or, in an object file, the name of a function.
 
 # The words of the pool: the free seats, the helpers that have finished, whether it is busy, how
@@ -34,6 +34,43 @@ _GLOBALS = f"""
 @opdef_thread_limit = global ptr null
 @never = internal global i64 0
 """
+
+
+def swap_mode(b: Builder, mode: Value | int) -> Value:
+    """Set the floating-point mode of the calling thread, and return the mode that it had.
+
+    Mode 0 keeps subnormals and rounds to nearest.
+    """
+    before: Value = b.call("swap.mode", b.const(0), b.const(mode))
+    return before
+
+
+def processor_functions(triple: str) -> str:
+    """Return the IR of `swap.mode` and `spin.pause`. Both do nothing except on x86 and Arm."""
+    architecture = triple.split("-")[0].replace("arm64", "aarch64")
+
+    @defining("internal void @spin.pause()")
+    def pause(b: Builder) -> None:
+        if architecture in _PAUSES:
+            b.line(f"call void {_PAUSES[architecture]}")
+
+    @defining("internal i64 @swap.mode(i64)")
+    def swap(b: Builder, mode: Value) -> Value:
+        before = b.const(0)
+        if architecture == "aarch64":
+            before = b.call("llvm.aarch64.get.fpcr", mode)
+            b.call("llvm.aarch64.set.fpcr", None, mode)
+        elif architecture == "x86_64":
+            register = Array.local(b, INT32, 1)
+            b.call("llvm.x86.sse.stmxcsr", None, register.pointer)
+            # MXCSR is 0x1F80 by default. Its six lowest bits only record exceptions, and are kept.
+            default = register.load(0) & 63 | 0x1F80
+            before = (register.load(0) ^ default).astype(INT64)
+            register.store(0, default ^ mode.astype(INT32))
+            b.call("llvm.x86.sse.ldmxcsr", None, register.pointer)
+        return before
+
+    return pause + swap
 
 
 @defining("void @opdef_await(ptr, i64, i64, ptr)")
@@ -57,11 +94,6 @@ def _await(b: Builder, counter: Array, value: Value, patience: Value, stop: Arra
             b.return_if(stop.load_atomic(0).ne(0))
 
 
-@defining("i64 @opdef_swap_mode(i64)")
-def _swap_mode(b: Builder, mode: Value) -> Value:
-    return processors.swap_mode(b, mode)
-
-
 def work(b: Builder, job: Array, own: Array) -> None:
     b.call_at(*(job.follow(k).pointer for k in range(5)), own.pointer)
 
@@ -73,7 +105,7 @@ def _acquire(b: Builder, worker: Array) -> None:
 @defining("internal void @worker(ptr)")
 def _worker(b: Builder, worker: Array) -> None:
     """Run a worker thread for ever: join each job that has a free seat, and sleep when idle."""
-    processors.swap_mode(b, 0)  # It has inherited the mode of the thread that began it.
+    swap_mode(b, 0)  # It has inherited the mode of the thread that began it.
     pool, own, tries = Array.named(b, "@opdef_pool"), Array.zeros(b, 2), Variable(b.const(0))
     with b.while_(lambda: b.const(True, BOOL)):
         seats = pool.load_atomic(_SEATS)
@@ -183,14 +215,14 @@ def _run(b: Builder, script: Array, arrays: Array, count: Value) -> Value:
     detaches, state = words.load(1).ne(0), Variable(null)
     with b.if_(detaches):
         state.set(b.call("PyEval_SaveThread", null))
-    mode = processors.swap_mode(b, 0)
+    mode = swap_mode(b, 0)
     record, more = Variable(words.address(2)), Variable(b.const(True, BOOL))
     with b.while_(more.get):
         given = record.get(), arrays.pointer, words.pointer, own.pointer
         record.set(b.call("opdef.launch", null, *given))
         kernel = Array(record.get(), own.dtype).load(0, mask=record.get().ne(0))
         more.set(kernel.ne(0) & words.load_atomic(0).eq(0))
-    processors.swap_mode(b, mode)
+    swap_mode(b, mode)
     scratch.give_back(b, own)
     with b.if_(detaches):
         b.call("PyEval_RestoreThread", None, state.get())
@@ -204,6 +236,7 @@ def _run(b: Builder, script: Array, arrays: Array, count: Value) -> Value:
 def source(triple: str) -> str:
     """The module of the whole runtime, for the system and the processor of `triple`."""
     launch = launcher(lambda array: array.follow(_DATA_OFFSET // 8))
-    functions = _await, _swap_mode, _worker, _share, _share_inner, launch, _run
-    text = linked([_GLOBALS, *functions, scratch.SOURCE, processors.functions(triple)])
+    swap = defining("i64 @opdef_swap_mode(i64)")(swap_mode)
+    functions = _await, swap, _worker, _share, _share_inner, launch, _run
+    text = linked([_GLOBALS, *functions, scratch.SOURCE, processor_functions(triple)])
     return text.replace("@sched_yield", "@SwitchToThread") if "windows" in triple else text

@@ -8,41 +8,31 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from topi.cpu.kernels import maps, recurrences, scans, tiles, turns
+from topi.cpu.kernels import maps, recurrences, scans, tiles
 from topi.cpu.kernels.frame import MAX_GAP
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.llvm.machine import Machine
 from topi.cpu.partitions import Loops, Partition
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS, Schedule
-from topi.cpu.scheduling.elementwise import of_map
 from topi.cpu.scheduling.keyed import by_key, in_queues, in_windows, of_least
 from topi.cpu.scheduling.products import of_product, other_tiles
-from topi.cpu.scheduling.request import Request
+from topi.cpu.scheduling.request import NARROW, Request
 from topi.cpu.scheduling.rows import along_rows
 from topi.cpu.scheduling.series import in_order, of_cores
 from topi.lowering.core_kernel import CoreKernel
-from topi.lowering.kernels import INNER, Kernel, MapKernel, RecurKernel, ScanKernel
+from topi.lowering.kernels import INNER, LENGTH, Kernel, MapKernel, RecurKernel, ScanKernel
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.products import ProductKernel
-from topi.lowering.schedule import applicable, following, require_kept
+from topi.lowering.schedule import Inapplicable, applicable, following, require_kept
 
 _DEFAULT = Schedule()
 _NAMES: dict[Any, str] = {
     **dict.fromkeys((recurrences.rows, recurrences.narrow, recurrences.blocks), "sequential"),
-    turns.turns: "sequential",
+    recurrences.turns: "sequential",
     **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, tiles.Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
     scans.rows: "prefix",
     tiles.Tree: "tree",
-}
-_PARTITIONERS: dict[type, Callable[[Any, Request], Partition]] = {
-    MapKernel: of_map,
-    CoreKernel: of_cores,
-    ProductKernel: of_product,
-    KeyedKernel: by_key,
-    WindowKernel: in_windows,
-    QueueKernel: in_queues,
-    LeastKernel: of_least,
 }
 
 
@@ -54,10 +44,7 @@ def partition(kernel: Kernel, parameters: Sequence[int], machine: Machine, limit
 def settled(cut: Partition) -> Schedule:
     """Describe the choices in the partition `cut` as a user's `Schedule`."""
     loops, name = cut.loops, _NAMES.get(cut.loops.algorithm)
-    if isinstance(loops.algorithm, Tiled):
-        shape = loops.algorithm.tiles
-        if shape.thin:
-            return Schedule(threads=cut.threads)
+    if isinstance(loops.algorithm, Tiled) and not (shape := loops.algorithm.tiles).thin:
         return Schedule(
             threads=cut.threads,
             tile_rows=shape.rows,
@@ -95,21 +82,16 @@ def _kept(
 ) -> Partition:
     """Return the partition that obeys the schedule `asked`, or raise `Inapplicable`."""
     request = Request(kernel, parameters, machine, min(limit, asked.threads or limit), asked)
-    cut = _chosen(request)
+    cut = _PARTITIONERS.get(type(kernel), _of_loop)(kernel, request)
     if asked is not _DEFAULT and request.length:
         require_kept(asked, settled(cut), "algorithm", "lanes", "tile")
     gap = not cut.loops.gap and _gap(request, cut.loops)
     return cut._replace(loops=cut.loops._replace(gap=gap)) if gap else cut
 
 
-def _chosen(request: Request) -> Partition:
-    kernel = request.kernel
-    if partitioned := _PARTITIONERS.get(type(kernel)):
-        return partitioned(kernel, request)
-    if cut := along_rows(request):
-        return cut
-    assert isinstance(kernel, ScanKernel | RecurKernel)
-    return in_order(kernel, request)
+def _of_loop(kernel: Any, request: Request) -> Partition:
+    """Partition a scan, a reduction, a compaction or a recurrence."""
+    return along_rows(request) or in_order(kernel, request)
 
 
 def _gap(request: Request, loops: Loops) -> int:
@@ -119,3 +101,35 @@ def _gap(request: Request, loops: Loops) -> int:
         return 0
     steps = (request.known(x[loops.axes[0] is INNER]) for x in request.traits.loads)
     return next((n for n in steps if n and 1 < n <= MAX_GAP), 0)
+
+
+def _of_map(kernel: MapKernel, request: Request) -> Partition:
+    (_, length, inner), traits, lanes = request.extents, request.traits, request.asked.lanes
+    if inner < NARROW and length >= 2 * request.width:
+        usual = "columns"
+    else:
+        usual = "squares" if min(length, inner) >= 8 and request.transposes else "rows"
+    name = request.asked.algorithm or usual
+    if name == "rows":
+        loops, grain = Loops(maps.rows, lanes or request.width, (INNER,)), (1, 1, 64)
+    elif name == "columns":
+        loops, grain = Loops(maps.columns, lanes or 8, (LENGTH,)), (1, 64, inner)
+    elif name == "squares":
+        side = 16 if min(length, inner) >= 64 and traits.widest <= 4 else 8
+        side = min(lanes or side, maps.WIDEST_SQUARE)
+        overlaps = inner >= side and not traits.in_place
+        loops, grain = Loops(maps.squares, side, (LENGTH, INNER), variant=overlaps), (1, 16, 16)
+    else:
+        raise Inapplicable(f"it has no loop, and a map takes {', '.join(MAP_ALGORITHMS)}")
+    return request.divided(loops, grain, request.work)
+
+
+_PARTITIONERS: dict[type, Callable[[Any, Request], Partition]] = {
+    MapKernel: _of_map,
+    CoreKernel: of_cores,
+    ProductKernel: of_product,
+    KeyedKernel: by_key,
+    WindowKernel: in_windows,
+    QueueKernel: in_queues,
+    LeastKernel: of_least,
+}

@@ -4,14 +4,9 @@ from topi.cpu.kernels import least, queues, tables, windows
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import Request
 from topi.ir.scalar import ZERO
+from topi.lowering import keyed_kernels
 from topi.lowering.kernels import INNER, LENGTH, OUTER
-from topi.lowering.keyed_kernels import (
-    MAX_MERGED,
-    KeyedKernel,
-    LeastKernel,
-    QueueKernel,
-    WindowKernel,
-)
+from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 
 _WIDEST_BAND = 256
 _NARROWEST_BAND = 64
@@ -30,7 +25,7 @@ def by_key(kernel: KeyedKernel, request: Request) -> Partition:
     groups = request.known(kernel.groups) or 0
     work = request.work + outer * groups * inner * len(kernel.start)
     scalar = Loops(algorithm, 1, (LENGTH,), 1)
-    if kernel.merge and outer == inner == 1 and groups <= MAX_MERGED:
+    if kernel.merge and outer == inner == 1 and groups <= keyed_kernels.MAX_MERGED:
         part = max(tables.PART, 32 * groups)
         return request.divided(scalar, (1, part, 1), SCALAR_PENALTY * work, exact=True)
     if inner == 1 or (kernel.groups is None and not shared):

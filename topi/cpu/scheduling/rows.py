@@ -1,5 +1,6 @@
 """The loops and tasks of a scan, a reduction or a compaction whose vectors lie along LENGTH."""
 
+from functools import partial
 from typing import Any
 
 from topi.cpu.kernels import scans, tiles
@@ -19,6 +20,8 @@ _FOLDED_TILE = 1 << 15  # Elements of a tile that needs no buffer: enough to hid
 _PRODUCT_BYTES = 1 << 16  # The size of a tile of a product, which may have to be redone in order.
 _TREE_BYTES = 1 << 13  # The size of a tree's lowest level. All levels fit the first-level cache.
 _MAX_TILE = 1 << 17
+
+_along = partial(Loops, axes=(LENGTH,))
 
 
 def along_rows(request: Request) -> Partition | None:
@@ -100,10 +103,6 @@ def _named(name: str, request: Request) -> Loops | None:
     if kernel.reduction and not kernel.commutative:
         raise Inapplicable("a reduction whose order matters takes tree, prefix or sequential")
     return _along(tiles.Accumulate, 2 * lanes) if kernel.reduction else _along(tiles.Prefix, lanes)
-
-
-def _along(algorithm: Any, lanes: int) -> Loops:
-    return Loops(algorithm, lanes, (LENGTH,))
 
 
 def _tile(algorithm: Any, request: Request) -> int:

@@ -3,7 +3,7 @@
 A series runs along the axis LENGTH. There is one for each index on the axes OUTER and INNER.
 """
 
-from topi.cpu.kernels import maps, recurrences, tensor_states, turns
+from topi.cpu.kernels import maps, recurrences, tensor_states
 from topi.cpu.kernels.frame import MAX_GAP
 from topi.cpu.kernels.loops import varying_states
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
@@ -118,7 +118,7 @@ def _in_turns(kernel: _Walked, request: Request, alone: Partition) -> Partition 
     (outer, length, inner), cache = request.extents, request.machine.l2_bytes
     moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
     row = inner * moving * max(x.itemsize for x in kernel.operands)
-    words = turns.words(kernel.start, inner)
+    words = recurrences.turn_words(kernel.start, inner)
     if (
         not (outer == alone.threads == 1 < request.limit)
         or row * length < _TURN_CACHES * cache
@@ -126,6 +126,6 @@ def _in_turns(kernel: _Walked, request: Request, alone: Partition) -> Partition 
         or request.transposes
     ):
         return None
-    loops = alone.loops._replace(algorithm=turns.turns, variant=None)
+    loops = alone.loops._replace(algorithm=recurrences.turns, variant=None)
     steps, threads = max(cache // 2 // row, 1), min(request.limit, _TURN_THREADS)
     return Partition(loops, (1, steps, inner), threads, alone.work, words)
