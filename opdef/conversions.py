@@ -7,9 +7,7 @@ from typing import Any
 from opdef.definition.solver import FuncType
 from topi.computes.elementwise.maps import as_coded, as_tensor
 from topi.errors import ArgumentError, TraceError
-from topi.ir import Atom, Tensor, TensorType, sizes, stages
-from topi.ir.operators import Operators
-from topi.ir.types import ANY, TupleType
+from topi.ir import ANY, Atom, Operators, Tensor, TensorType, TupleType, sizes, stages
 from topi.util import columns, trees
 
 

@@ -9,7 +9,7 @@ from opdef.graph.expr import Function
 from opdef.graph.queries import infer_type
 from strategies.target import DEFAULT_TARGETS, Target, unavailable
 from topi.errors import TypeInferenceError, UnsupportedError
-from topi.ir.types import TensorType, TupleType
+from topi.ir import TensorType, TupleType
 
 __all__ = [
     "assert_type", "assert_type_error", "available_targets", "conformance_tests",

@@ -10,8 +10,8 @@ import topi
 from strategies.dispatch import OpStrategy, StrategyFunction
 from strategies.generic import ScanSpec, extents
 from strategies.target import Target, may_run
+from topi.ir import TensorType
 from topi.ir.dtypes import BOOL, doubled, is_float
-from topi.ir.types import TensorType
 
 _ADDITIONS = (topi.add, np.add, operator.add)
 _WARP = 32

@@ -9,9 +9,8 @@ import numpy as np
 from topi.computes.elementwise.maths import cast
 from topi.computes.loops.reduction import reduce
 from topi.computes.loops.scan import is_narrow
-from topi.ir import Loop, TensorType, graphs, types
+from topi.ir import Input, Loop, TensorType, graphs, types
 from topi.ir.dtypes import COMPLEX128, FLOAT64
-from topi.ir.tensor import Input
 from topi.ir.trace import Trace
 
 

@@ -15,7 +15,7 @@ from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
 from opdef.tracing import tunable
 from topi.errors import ArgumentError, DefinitionError, blaming, hide_own_frames
-from topi.ir.operators import Operators
+from topi.ir import Operators
 from topi.util import trees
 from topi.util.interning import remember
 

@@ -24,10 +24,7 @@ from strategies import Target, dispatch
 from strategies.target import backend_for, current, parsed
 from topi.computes.elementwise.maps import as_tensor
 from topi.errors import ArgumentError, DispatchError, blaming, hide_own_frames, short_traceback
-from topi.ir import trace
-from topi.ir.operators import Operators
-from topi.ir.tensor import Constant
-from topi.ir.types import TupleType
+from topi.ir import Constant, Operators, TupleType, trace
 from topi.util import trees
 
 

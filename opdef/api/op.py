@@ -20,8 +20,7 @@ from strategies.dispatch import Forced, StrategyFunction, StrategyTable, check_s
 from strategies.kinds import check_key
 from topi.computes.elementwise.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming, hide_own_frames
-from topi.ir import Scalar, sizes
-from topi.ir.operators import Operators
+from topi.ir import Operators, Scalar, sizes
 from topi.lowering.schedule import BaseSchedule
 from topi.util import trees
 from topi.util.interning import remember

@@ -17,9 +17,8 @@ from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.computes.shapes.along import replaced
 from topi.errors import ArgumentError
-from topi.ir import Stage, TensorType, trace
+from topi.ir import Operators, Stage, TensorType, trace
 from topi.ir.dtypes import WEAK, DType, doubled, is_float
-from topi.ir.operators import Operators
 from topi.lowering.scheduled import stages_between
 from topi.util import trees
 from topi.util.interning import cached_property

@@ -22,8 +22,8 @@ from opdef.checking.values import Hint, Style, drawn
 from opdef.definition import schema
 from opdef.definition.declaration import Declaration
 from topi.errors import CheckError
+from topi.ir import Size
 from topi.ir.dtypes import FLOAT32, INT64, as_dtype, doubled, is_float
-from topi.ir.sizes import Size
 from topi.util import trees
 
 _AXIS = re.compile(r"(^|_)(axis|axes)\d*($|_)|^dims?\d*$")

@@ -12,8 +12,7 @@ from opdef.checking.report import difference, shown
 from opdef.transforms.gradients import jvp, vjp
 from strategies import Target
 from topi.errors import GradientError
-from topi.ir import scalar
-from topi.ir.dtypes import is_complex, is_float
+from topi.ir import is_complex, is_float, scalar
 from topi.util import trees
 
 _MAX_EPS = 1e-6  # In a coarser dtype, finite differences are mostly rounding.

@@ -20,8 +20,7 @@ from topi.autodiff.marks import producer
 from topi.computes.elementwise.maps import mapped
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along, views
-from topi.ir import Loop, Tensor, Tensors, ranges, sizes, trace
-from topi.ir.dtypes import FLOAT64, is_float
+from topi.ir import FLOAT64, Loop, Tensor, Tensors, is_float, ranges, sizes, trace
 from topi.util import trees
 from topi.util.interning import postorder
 

@@ -13,7 +13,7 @@ from opdef.checking.case import Array, Case, Fault
 from opdef.checking.oracle import Expected
 from opdef.checking.report import difference, result_name
 from opdef.checking.runner import WRITES_INPUT, Runner
-from topi.ir.dtypes import is_complex
+from topi.ir import is_complex
 from topi.util import trees
 
 

@@ -14,10 +14,8 @@ from opdef.checking.case import Array, Case, Disputed, Fault, Refused, WrongValu
 from opdef.checking.report import difference, result_name
 from opdef.conversions import per_result
 from topi.errors import ArgumentError
-from topi.ir import semantics, sizes
-from topi.ir.dtypes import FLOAT32, FLOAT64, DType, is_complex, is_float
+from topi.ir import FLOAT32, FLOAT64, DType, Extern, is_complex, is_float, semantics, sizes
 from topi.ir.loops import Loop, has_core_kernel
-from topi.ir.stages import Extern
 from topi.util import trees
 from topi.util.interning import cached_property
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from opdef.checking import discovery
 from opdef.checking.case import Case
 from opdef.definition.declaration import Declaration
-from topi.ir import Loop, Map, Stage, ranges, scalar, sizes
-from topi.ir.stages import Compact, Concat, Extern, Ordering
+from topi.ir import Compact, Concat, Extern, Loop, Map, Ordering, Stage, ranges, scalar, sizes
 from topi.ir.tensor import Input
 
 

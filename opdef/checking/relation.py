@@ -8,8 +8,7 @@ from opdef.checking.case import Case, Fault, Group, Refused, told
 from opdef.checking.runner import is_refusal
 from opdef.definition.solver import agree
 from topi.errors import AttrError
-from topi.ir import sizes
-from topi.ir.types import ANY
+from topi.ir import ANY, sizes
 
 
 def result_type(case: Case) -> Any:

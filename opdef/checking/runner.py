@@ -17,8 +17,8 @@ from opdef.runtime.executable import Executable
 from strategies import Implementation, OpStrategy, Target, dispatch
 from strategies.target import backend_for
 from topi.errors import DispatchError, OpdefError, RangeError, TraceError, UnsupportedError
+from topi.ir import Extern
 from topi.ir.dtypes import is_integer
-from topi.ir.stages import Extern
 from topi.lowering.scheduled import stages_between
 
 WRITES_INPUT = "writes its input, which an extern may only read"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdef.checking.case import Array, Case, Fault, Group, Refused, wide
-from topi.ir.dtypes import is_float
+from topi.ir import is_float
 
 _MAX_SECONDS = 10
 

@@ -12,7 +12,7 @@ import numpy as np
 from opdef.arrays import host_array, literal_as
 from opdef.export import Writer
 from topi.errors import ArgumentError
-from topi.ir.types import TensorType
+from topi.ir import TensorType
 
 Array = np.ndarray[Any, Any]
 

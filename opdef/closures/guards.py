@@ -25,9 +25,7 @@ from opdef.closures.reach import ATTRIBUTE, CELL, MEMBERS, Reach, Slot, Uses
 from opdef.definition.schema import value_key
 from topi.computes.elementwise.maps import constant_listener
 from topi.errors import GradientError, TraceError
-from topi.ir import trace
-from topi.ir.stages import Extern
-from topi.ir.tensor import Constant
+from topi.ir import Constant, Extern, trace
 from topi.util import trees
 from topi.util.interning import remember
 from topi.util.scopes import setting

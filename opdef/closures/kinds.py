@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from topi.ir.operators import Operators
+from topi.ir import Operators
 from topi.util.interning import weak_cache
 
 Kind = Literal["plain", "array", "generator", "own", "other"]

@@ -12,11 +12,9 @@ from topi.autodiff import guards, marks
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.assembly import zeros_like
 from topi.errors import GradientError
-from topi.ir import scalar, trace
-from topi.ir.dtypes import is_float
+from topi.ir import Constant, Map, Stage, Tensor, is_float, scalar, trace
 from topi.ir.loops import Loop, Placeholder
 from topi.ir.stages import Concat, MatMul, Override, Tensors, handed_on
-from topi.ir.tensor import Constant, Map, Stage, Tensor
 from topi.util import trees
 from topi.util.interning import postorder
 

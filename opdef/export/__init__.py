@@ -13,7 +13,7 @@ from typing import BinaryIO
 from opdef.runtime.plan import Plan
 from opdef.runtime.specialization import Specialization
 from topi.errors import ArgumentError, UnsupportedError
-from topi.ir.types import TensorType
+from topi.ir import TensorType
 from topi.lowering.steps import ExternStep, ReadStep
 from topi.util import trees
 

@@ -13,9 +13,8 @@ from opdef.graph.infer import named_sizes
 from opdef.graph.nodes import CallNode, ConstNode, FunctionNode, ItemNode, Node, TupleNode, nodes
 from topi.computes.elementwise.maps import as_tensor
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import sizes, trace
+from topi.ir import TensorType, TupleType, sizes, trace
 from topi.ir.dtypes import promote
-from topi.ir.types import TensorType, TupleType
 
 
 def traced(

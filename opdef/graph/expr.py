@@ -21,11 +21,10 @@ from opdef.graph.infer import named_sizes, type_of
 from opdef.graph.nodes import FunctionNode, Node, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TraceError, TypeInferenceError
-from topi.ir import Atom, Dim, Size, ranges, sizes
+from topi.ir import ANY, Atom, Dim, Size, TensorType, TupleType, ranges, sizes
 from topi.ir.callers import held
 from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float
 from topi.ir.operators import ArrayMethods
-from topi.ir.types import ANY, TensorType, TupleType
 from topi.util import trees
 
 _VIEWS = ("getitem", "reshape", "transpose")  # The operators behind the methods of `Expr`.

@@ -15,7 +15,7 @@ from opdef.definition.declaration import Declaration
 from opdef.definition.registry import built_in
 from opdef.definition.solver import unknowns
 from topi.errors import OWN_PACKAGES
-from topi.ir.types import TensorType
+from topi.ir import TensorType
 from topi.util.interning import postorder
 
 _serials = itertools.count()

@@ -10,8 +10,7 @@ from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import CallNode, Node, Transform, nodes, variables
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import ranges
-from topi.ir.types import ANY, TupleType
+from topi.ir import ANY, TupleType, ranges
 from topi.util import trees
 
 

@@ -7,7 +7,7 @@ from opdef import arrays as users
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import derived
 from topi.errors import ArgumentError, NotNumbers, blaming
-from topi.ir.loops import Loop
+from topi.ir import Loop
 from topi.ir.sizes import same_shape
 from topi.ir.stages import coded
 from topi.util import trees

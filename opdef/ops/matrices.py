@@ -9,7 +9,7 @@ import topi
 from opdef.definition.schema import attr
 from opdef.ops import references
 from opdef.ops.wrapping import Source, wrapped
-from topi.ir.sizes import Size
+from topi.ir import Size
 from topi.ir.types import as_shape
 
 

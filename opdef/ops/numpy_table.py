@@ -15,8 +15,7 @@ import topi
 from opdef import ops
 from opdef.api.op import Op
 from topi.errors import AttrError, TraceError
-from topi.ir import Size, Tensor
-from topi.ir.operators import Operators
+from topi.ir import Operators, Size, Tensor
 from topi.ir.stages import alias
 from topi.util import trees
 

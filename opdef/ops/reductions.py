@@ -12,8 +12,8 @@ from opdef.ops import references
 from opdef.ops.references import by_groups, by_keyword, statistic
 from opdef.ops.scans.definition import optional_dtype
 from opdef.ops.wrapping import wrapped
+from topi.ir import Size
 from topi.ir.dtypes import carry_dtype
-from topi.ir.sizes import Size
 
 _AXES = "The axis or axes to reduce. None reduces all."
 _KEEP = "Leave each reduced axis in place, with length one."

@@ -17,8 +17,8 @@ from topi.computes.loops.algebra import put
 from topi.computes.selection import sort_keys
 from topi.computes.shapes.along import positions, provided, replaced
 from topi.errors import TypeInferenceError
+from topi.ir import as_axis
 from topi.ir.dtypes import is_half
-from topi.ir.types import as_axis
 
 
 def _along(x: Any, axis: int | None) -> tuple[Any, int]:

@@ -9,10 +9,9 @@ from strategies.target import Target, backend_for, current, parsed
 from topi.backend import Array
 from topi.computes.elementwise.maps import mapped
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import Atom, Dim, Size, Tensor, TensorType, ranges, sizes
+from topi.ir import ANY, Atom, Dim, Size, Tensor, TensorType, ranges, sizes
 from topi.ir.dtypes import WEAK, is_complex
 from topi.ir.tensor import MEMORY, Input
-from topi.ir.types import ANY
 from topi.util import columns, trees
 
 

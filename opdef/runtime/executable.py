@@ -23,7 +23,7 @@ from strategies.target import Target, current
 from topi.backend import Array, Backend
 from topi.cpu.runtime import threads
 from topi.errors import blaming
-from topi.ir.sizes import Atom
+from topi.ir import Atom
 from topi.ir.types import ANY, TensorType, tensor_types
 from topi.util import trees
 from topi.util.interning import ForkSafeLock, remember

@@ -24,8 +24,7 @@ from opdef.runtime.specialization import Specialization, run_checks
 from strategies.target import backend_for
 from topi.backend import BUFFER, NOWHERE, Array, Backend, Launch, Place
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import Atom, Tensor, sizes
-from topi.ir.tensor import Input
+from topi.ir import Atom, Input, Tensor, sizes
 from topi.lowering.chains import Chain
 from topi.lowering.core_kernel import with_shared_operands
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step

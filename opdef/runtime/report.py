@@ -19,8 +19,7 @@ from opdef.tracing import Choice
 from strategies.target import backend_for
 from topi.backend import BUFFER, NOWHERE, Launch, Place
 from topi.errors import ArgumentError
-from topi.ir import Atom, Map, Stage, Tensor, sizes
-from topi.ir.tensor import Constant, Input
+from topi.ir import Atom, Constant, Input, Map, Stage, Tensor, sizes
 from topi.lowering.scheduled import stages_between
 from topi.lowering.steps import KernelStep, Step
 from topi.util import trees

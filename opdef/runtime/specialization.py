@@ -15,9 +15,8 @@ from strategies.target import backend_for
 from topi.autodiff.chunks import rearranged
 from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
-from topi.ir import Atom, Dim, Loop, Map, Stage, Tensor, ranges, sizes
+from topi.ir import Atom, Compact, Concat, Dim, Extern, Loop, Map, Stage, Tensor, ranges, sizes
 from topi.ir.loops import has_formulas
-from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant
 from topi.ir.trace import Check, equalities
 from topi.lowering import interleaving, reuse, scheduled

@@ -15,7 +15,7 @@ from opdef.transforms import deriving
 from opdef.transforms.deriving import GraphTransform, closures, has_expressions, is_traced
 from topi.computes.control import PAST_MAX_STEPS
 from topi.errors import ArgumentError, BoundsError, TraceError, TypeInferenceError, short_traceback
-from topi.ir.types import TensorType, TupleType
+from topi.ir import TensorType, TupleType
 from topi.util import trees
 from topi.util.scopes import setting
 

@@ -17,10 +17,7 @@ from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import inserted
 from topi.computes.shapes.assembly import zeros_like
 from topi.errors import ArgumentError, AxisError, GradientError, blaming
-from topi.ir import ranges, trace
-from topi.ir.dtypes import is_float
-from topi.ir.tensor import Input, Map, Tensor
-from topi.ir.types import ANY, TensorType
+from topi.ir import ANY, Input, Map, Tensor, TensorType, is_float, ranges, trace
 from topi.util import trees
 from topi.util.interning import postorder, remember
 

@@ -24,8 +24,7 @@ from opdef.graph.nodes import Node, Transform, dependents, variables
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from topi.errors import ArgumentError, AttrError, short_traceback
-from topi.ir import sizes
-from topi.ir.types import TupleType
+from topi.ir import TupleType, sizes
 from topi.util import trees
 from topi.util.interning import remember
 

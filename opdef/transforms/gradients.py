@@ -20,8 +20,8 @@ from strategies.target import current
 from topi.autodiff.marks import variable
 from topi.computes.shapes.assembly import zeros_like
 from topi.errors import ArgumentError, GradientError, blaming, short_traceback
+from topi.ir import Tensor
 from topi.ir.dtypes import is_float, kind
-from topi.ir.tensor import Tensor
 from topi.util import trees
 
 _COTANGENT = "vjp: the cotangent"

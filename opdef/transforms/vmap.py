@@ -12,7 +12,7 @@ from opdef.transforms.derived import batched, over_axes, per_leaf
 from opdef.transforms.deriving import GraphTransform, Inputs, as_callable, per_input, transformed
 from topi.computes.shapes.views import without
 from topi.errors import ArgumentError, blaming
-from topi.ir.types import TensorType, TupleType, as_axis
+from topi.ir import TensorType, TupleType, as_axis
 from topi.util import trees
 
 

@@ -14,10 +14,9 @@ from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
 from topi.computes.elementwise import maps, maths
 from topi.computes.loops import reduction
-from topi.ir import Atom, Dim, Map, Scalar, Shape, Tensor, ranges, scalar, sizes, trace
+from topi.ir import Atom, Dim, Input, Map, Scalar, Shape, Tensor, ranges, scalar, sizes, trace
 from topi.ir.dtypes import doubled, is_complex, is_float
 from topi.ir.scalar import TRUE, at_least_zero
-from topi.ir.tensor import Input
 
 _MAX_DEPTH = 24  # The most maps that are inlined into one another.
 _MAX_COST = 300  # A term of up to this `scalar.cost` is computed again, and not stored.

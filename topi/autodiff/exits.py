@@ -9,10 +9,8 @@ from topi.computes.loops.bodies import masked, remade
 from topi.computes.shapes import along
 from topi.computes.shapes.views import expand_dims
 from topi.errors import GradientError
-from topi.ir import Loop, Map, Stage, Tensor, Tensors, Values, graphs, ranges, sizes
-from topi.ir.dtypes import INT64
+from topi.ir import INT64, Loop, Map, Measure, Stage, Tensor, Tensors, Values, graphs, ranges, sizes
 from topi.ir.loops import in_a_step, is_endless
-from topi.ir.stages import Measure
 
 _FEW_STEPS = 8  # Skipping this many costs less than having the host read how many were taken.
 

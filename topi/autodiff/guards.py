@@ -11,10 +11,7 @@ from functools import partial
 from typing import Any
 
 from topi.computes import products
-from topi.ir import Map, Scalar, Stage, Tensor, graphs, scalar
-from topi.ir.dtypes import is_float
-from topi.ir.scalar import make
-from topi.ir.stages import MatMul
+from topi.ir import Map, MatMul, Scalar, Stage, Tensor, graphs, is_float, make, scalar
 
 
 def times(g: Any, slope: Any, either: bool = True) -> Any:

@@ -20,8 +20,7 @@ from topi.computes.patterns import swapaxes
 from topi.computes.products import product
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import GradientError
-from topi.ir import Loop, Map, Stage, Tensor, ranges, scalar, sizes, trace
-from topi.ir.dtypes import is_complex, is_float
+from topi.ir import Loop, Map, Stage, Tensor, is_complex, is_float, ranges, scalar, sizes, trace
 from topi.ir.stages import Alias, Compact, Concat, Extern, MatMul, Override
 
 

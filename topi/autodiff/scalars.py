@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 from topi.autodiff.guards import over, times, unguarded
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maths import cos, cosh, exp, log, sin, sinh, sqrt, where
-from topi.ir import Scalar, Tensor, scalar
-from topi.ir.dtypes import is_float
-from topi.ir.scalar import FALSE, TRUE, make
+from topi.ir import FALSE, TRUE, Scalar, Tensor, is_float, make, scalar
 
 
 class Adjoint(NamedTuple):

@@ -8,10 +8,7 @@ import numpy as np
 from topi.computes.elementwise.maps import as_tensor, checked_shape
 from topi.computes.shapes.views import moveaxis
 from topi.errors import TraceError
-from topi.ir import Tensor, TensorType
-from topi.ir.dtypes import INT64
-from topi.ir.stages import Extern
-from topi.ir.types import TupleType
+from topi.ir import INT64, Extern, Tensor, TensorType, TupleType
 
 F = TypeVar("F", bound=Callable[..., Any])
 

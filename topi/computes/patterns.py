@@ -14,8 +14,7 @@ from topi.computes.shapes.along import part, positions, replaced
 from topi.computes.shapes.assembly import zeros_like
 from topi.computes.shapes.views import expand_dims, listed, reshape, transpose
 from topi.errors import AxisError, TypeInferenceError
-from topi.ir import Size, Tensor, ranges, sizes
-from topi.ir.types import as_axis
+from topi.ir import Size, Tensor, as_axis, ranges, sizes
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:

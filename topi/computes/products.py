@@ -14,9 +14,8 @@ from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes
 from topi.computes.loops.reduction import reduce
 from topi.computes.shapes.views import expand_dims, squeeze
 from topi.errors import AttrError, TypeInferenceError
-from topi.ir import Dim, Scalar, Tensor, TensorType, assumptions, scalar, sizes, trace
+from topi.ir import Dim, MatMul, Scalar, Tensor, TensorType, assumptions, scalar, sizes, trace
 from topi.ir.dtypes import carry_dtype, is_complex, promote
-from topi.ir.stages import MatMul
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
 _TYPICAL_SIZE = 64  # The value assumed for an unknown size when choosing the order of products.

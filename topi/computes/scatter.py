@@ -12,10 +12,9 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, reshape
 from topi.errors import TypeInferenceError, blaming
-from topi.ir import DType, Map, Scalar, Shape, Tensor, ranges, scalar, sizes, trace
+from topi.ir import DType, Map, Scalar, Shape, Tensor, as_axis, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, carry_dtype, is_complex, is_float
 from topi.ir.scalar import ZERO, at_least_zero, of_size
-from topi.ir.types import as_axis
 
 _OPERATIONS = (None, "add", "multiply", "maximum", "minimum")
 

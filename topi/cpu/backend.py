@@ -20,8 +20,7 @@ from topi.cpu.runtime.native import Word
 from topi.cpu.runtime.threads import limit
 from topi.cpu.schedule import Schedule
 from topi.cpu.scheduling.rows import IN_ORDER
-from topi.ir import Scalar, scalar
-from topi.ir.dtypes import FLOAT32, FLOAT64
+from topi.ir import FLOAT32, FLOAT64, Scalar, scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.fingerprints import fingerprint
 from topi.lowering.identities import in_order

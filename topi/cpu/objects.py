@@ -20,7 +20,7 @@ from topi.cpu.partitions import Partition, round_up
 from topi.cpu.runtime import native, pool
 from topi.cpu.runtime.native import Word
 from topi.errors import ArgumentError
-from topi.ir.dtypes import BOOL
+from topi.ir import BOOL
 
 ALIGNMENT = 64
 OUT_OF_RANGE, OUT_OF_MEMORY = 1, 2

@@ -14,9 +14,7 @@ from topi.gpu.nests import Nest
 from topi.gpu.printer import Printer, block, kernel_file, variable
 from topi.gpu.products import Product
 from topi.gpu.teams import Buffer
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir import BOOL, TRUE, Scalar, scalar
 from topi.lowering.kernels import CompactKernel, Kernel, ScanKernel, roots_of, stride
 from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel

@@ -17,7 +17,7 @@ from topi.cuda.backend import CudaBackend, GridCall, Words
 from topi.cuda.emulator import Emulator
 from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
-from topi.ir.dtypes import DType
+from topi.ir import DType
 from topi.lowering.kernels import Kernel
 from topi.util import trees
 from topi.util.interning import cached_property

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from topi.gpu.printer import Dialect
-from topi.ir.dtypes import BOOL, DType
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir import BOOL, TRUE, DType, Scalar
 from topi.lowering.kernels import Kernel
 
 _INFIX = {

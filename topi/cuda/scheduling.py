@@ -16,8 +16,7 @@ from topi.gpu import rows as gpu_rows
 from topi.gpu import teams, tiling
 from topi.gpu.aggregates import struct_bytes
 from topi.gpu.tiling import WARP, Grid, across_log2, ceil, log2, map_grid, prefers_serial, scan_grid
-from topi.ir import Scalar, scalar
-from topi.ir.dtypes import is_float
+from topi.ir import Scalar, is_float, scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import INNER, LENGTH, CompactKernel, Kernel, RecurKernel, ScanKernel
 from topi.lowering.products import ALONG, ProductKernel

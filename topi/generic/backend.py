@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from topi.backend import Backend, Launch
-from topi.ir import scalar, semantics
-from topi.ir.dtypes import INT64
-from topi.ir.scalar import TRUE, Scalar, make
+from topi.ir import INT64, TRUE, Scalar, make, scalar, semantics
 from topi.lowering import kernels
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass
 from topi.lowering.kernels import AXES, OUTER, Kernel, RecurKernel, ScanKernel, Store, variables

@@ -17,8 +17,7 @@ from collections.abc import Iterable, Sequence
 from topi.gpu.aggregates import aggregates
 from topi.gpu.printer import Dialect, Named, Printer, block, variable
 from topi.gpu.teams import CoreLayout
-from topi.ir.dtypes import BOOL, INT64
-from topi.ir.scalar import FALSE, Scalar
+from topi.ir import BOOL, FALSE, INT64, Scalar
 from topi.lowering.kernels import Kernel, RecurKernel, ScanKernel, Store, variables
 
 

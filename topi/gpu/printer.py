@@ -7,8 +7,7 @@ from importlib import resources
 from itertools import count
 from typing import Any, NamedTuple
 
-from topi.ir import DType, Scalar, scalar
-from topi.ir.dtypes import BOOL
+from topi.ir import BOOL, DType, Scalar, scalar
 from topi.lowering.kernels import AXIS_NAMES, Kernel, Scalars, Store
 from topi.util.interning import postorder
 

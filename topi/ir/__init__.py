@@ -1,14 +1,21 @@
 """The data that every pass works on: dtypes, sizes, scalar expressions, tensors and stages.
 
-The types that nearly every module mentions are imported from here.
+The types, constants and tests of dtypes that many modules mention can be imported from here.
 """
 
-from topi.ir.dtypes import DType
+from topi.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, is_complex, is_float
 from topi.ir.loops import Loop, Tensors, Values
-from topi.ir.scalar import Scalar
+from topi.ir.operators import Operators
+from topi.ir.scalar import FALSE, ONE, TRUE, ZERO, Scalar, make
 from topi.ir.sizes import Atom, Dim, Shape, Size
-from topi.ir.tensor import Map, Stage, Tensor
-from topi.ir.types import TensorType
+from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering, Override
+from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.ir.types import ANY, TensorType, TupleType, as_axis
 
-__all__ = ["Atom", "Dim", "Shape", "Size", "DType", "TensorType", "Scalar", "Tensor"]
-__all__ += ["Stage", "Map", "Loop", "Tensors", "Values"]
+__all__ = [
+    "BOOL", "FLOAT32", "FLOAT64", "INT64", "UINT64", "DType", "is_complex", "is_float",
+    "ANY", "Atom", "Dim", "Shape", "Size", "TensorType", "TupleType", "as_axis",
+    "FALSE", "ONE", "TRUE", "ZERO", "Scalar", "make", "Operators", "Tensor", "Tensors", "Values",
+    "Stage", "Input", "Constant", "Map", "Loop", "Concat", "Compact", "Ordering", "Extern",
+    "MatMul", "Measure", "Override",
+]  # fmt: skip

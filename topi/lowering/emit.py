@@ -11,11 +11,10 @@ from topi.computes.loops import overflow
 from topi.computes.loops.bodies import is_idle
 from topi.computes.shapes import along
 from topi.computes.shapes.views import without
-from topi.ir import Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir import Compact, Concat, Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64, INT32
 from topi.ir.loops import Combine
 from topi.ir.scalar import FALSE, TRUE, ZERO, all_of, any_of, make, of_size
-from topi.ir.stages import Compact, Concat
 from topi.lowering import kernels
 from topi.lowering.domain import Domain, Parameter, split_map
 from topi.lowering.fusion import Fusion, Group, Root

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import attrs
 
-from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
-from topi.ir.dtypes import is_float
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, is_float, ranges, scalar, sizes
 from topi.ir.loops import has_core_kernel, has_formulas, is_endless
 from topi.ir.stages import Compact, Concat, Extern
 from topi.ir.tensor import Constant, Input

@@ -17,9 +17,7 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 import attrs
 import numpy as np
 
-from topi.ir import DType, Scalar, scalar
-from topi.ir.dtypes import INT64
-from topi.ir.scalar import ONE, TRUE, ZERO, make
+from topi.ir import INT64, ONE, TRUE, ZERO, DType, Scalar, make, scalar
 from topi.ir.scalar import variables as variables
 from topi.util.interning import cached_property
 

@@ -7,10 +7,8 @@ import attrs
 from topi.computes.loops import overflow
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import without
-from topi.ir import Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
-from topi.ir.dtypes import BOOL, INT64
+from topi.ir import BOOL, INT64, Loop, Map, Ordering, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.scalar import FALSE, TRUE, of_size
-from topi.ir.stages import Ordering
 from topi.lowering.domain import Domain
 from topi.lowering.emit import Body, Write
 from topi.lowering.fusion import Fusion, Group

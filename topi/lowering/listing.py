@@ -2,7 +2,7 @@
 
 import attrs
 
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir import TRUE, Scalar
 from topi.lowering.core_kernel import CoreKernel
 from topi.lowering.kernels import AXIS_NAMES, Kernel, Store
 

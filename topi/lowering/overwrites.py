@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar, cast
 
-from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
-from topi.ir.stages import Concat
+from topi.ir import Concat, Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
 from topi.lowering.reuse import long_axes
 from topi.lowering.steps import KernelStep, Step
 from topi.util.interning import postorder

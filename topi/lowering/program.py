@@ -6,8 +6,7 @@ from typing import Protocol
 
 import attrs
 
-from topi.ir import Loop, Stage, Tensor, sizes
-from topi.ir.stages import Compact, Concat, Extern, Measure, Ordering
+from topi.ir import Compact, Concat, Extern, Loop, Measure, Ordering, Stage, Tensor, sizes
 from topi.ir.tensor import Constant, Input
 from topi.lowering.chains import Chain, chained
 from topi.lowering.emit import clear, emit_unrolled, unrolls

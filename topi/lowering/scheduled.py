@@ -7,10 +7,9 @@ from typing import Any
 
 from topi.computes.elementwise.maps import as_tensor
 from topi.errors import DispatchError
-from topi.ir import Map, Stage, trace
+from topi.ir import Constant, Input, Map, Stage, trace
 from topi.ir.loops import has_core_kernel, in_a_step
 from topi.ir.stages import Compact, Concat, Extern, MatMul, Override, alias
-from topi.ir.tensor import Constant, Input
 from topi.lowering.schedule import BaseSchedule, Label, schedule_of
 from topi.util import trees
 from topi.util.interning import postorder

@@ -5,9 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
-from topi.ir import Atom, Tensor, sizes
-from topi.ir.scalar import TRUE
-from topi.ir.stages import Concat, Extern
+from topi.ir import TRUE, Atom, Concat, Extern, Tensor, sizes
 from topi.lowering.domain import Parameter
 from topi.lowering.kernels import Kernel, MapKernel, RecurKernel
 from topi.lowering.products import ProductKernel, is_worth_tiling

@@ -9,12 +9,9 @@ from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import expand_dims, without
-from topi.ir import graphs, ranges, scalar, sizes
-from topi.ir.dtypes import BOOL, INT64, DType, is_float
+from topi.ir import BOOL, INT64, Concat, Dim, DType, Shape, graphs, is_float, ranges, scalar, sizes
 from topi.ir.loops import Loop, Tensors, placeholders
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, make, of_size
-from topi.ir.sizes import Dim, Shape
-from topi.ir.stages import Concat
 from topi.ir.tensor import Stage, Tensor
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
 from topi.lowering.domain import Domain, Parameter

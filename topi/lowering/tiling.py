@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from topi.computes.shapes.views import without
-from topi.ir import DType, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
+from topi.ir import Constant, DType, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import FLOAT32, FLOAT64, is_complex, is_float, is_half
 from topi.ir.scalar import FALSE, TRUE, any_of, cast, make
-from topi.ir.tensor import Constant
 from topi.lowering.domain import Domain, contiguous_run
 from topi.lowering.emit import Body, Write
 from topi.lowering.fusion import Fusion, Group

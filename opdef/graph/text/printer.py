@@ -15,7 +15,7 @@ from opdef.graph.text.arrays import NUMBER_WORDS, write_array, write_number
 from opdef.graph.text.tokens import clipped, listed, mark, spelled
 from opdef.graph.text.types import write_type
 from opdef.graph.text.values import write_attrs
-from topi.ir.types import TupleType
+from topi.ir import TupleType
 
 _KEYWORDS = frozenset(["fn", "free_var", "const", "None", *NUMBER_WORDS])
 _CONTEXT = 6  # Lines of an excerpt on each side of the marked one.

@@ -5,8 +5,7 @@ from typing import Any
 
 from opdef.definition.solver import IncompleteType
 from opdef.graph.text.tokens import Cursor, Token, listed, mark, spelled
-from topi.ir import Atom, Dim, Size, TensorType, dtypes, sizes, spelling
-from topi.ir.types import ANY, TupleType
+from topi.ir import ANY, Atom, Dim, Size, TensorType, TupleType, dtypes, sizes, spelling
 
 MAX_TERMS = 256  # Of a size, multiplied out.
 MAX_FACTORS = 64  # Of one term.

@@ -17,8 +17,7 @@ from opdef.graph.text import arrays
 from opdef.graph.text.tokens import Cursor, Token, clipped, is_name, listed, mark, quoted, spelled
 from opdef.graph.text.types import read_count, read_sizes, write_size
 from topi.errors import UnsupportedError
-from topi.ir import Size, dtypes
-from topi.ir.types import ANY
+from topi.ir import ANY, Size, dtypes
 
 Classes = Mapping[str, type]
 

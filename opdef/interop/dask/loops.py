@@ -21,9 +21,7 @@ from topi.computes.loops.carry import cast_each
 from topi.computes.loops.modifiers import is_within
 from topi.computes.loops.overflow import SUM_SCALE, watched_components
 from topi.computes.shapes import along
-from topi.ir import Dim, Loop, Stage, Tensor, Tensors, Values, ranges, scalar
-from topi.ir.dtypes import BOOL
-from topi.ir.scalar import ONE, TRUE, make
+from topi.ir import BOOL, ONE, TRUE, Dim, Loop, Stage, Tensor, Tensors, Values, make, ranges, scalar
 
 Join = Callable[[Tensors], Tensors]
 

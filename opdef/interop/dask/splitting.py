@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opdef.interop.dask.loops import final_axes, is_carried, is_final
 from topi.errors import ArgumentError
-from topi.ir import Loop, Map, Scalar, Stage, Tensor, ranges, scalar, sizes
-from topi.ir.stages import Concat, Measure
+from topi.ir import Concat, Loop, Map, Measure, Scalar, Stage, Tensor, ranges, scalar, sizes
 from topi.ir.tensor import Constant
 from topi.util import trees
 from topi.util.interning import postorder

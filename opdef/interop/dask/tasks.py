@@ -21,8 +21,7 @@ from opdef.interop.dask.loops import goes_in_order
 from opdef.interop.dask.splitting import Chunks, Splitting, axes_of, flat_cuts, flattened, in_runs
 from opdef.runtime.executable import Executable
 from topi.computes.shapes.along import replaced
-from topi.ir import Loop, Scalar, Stage, Tensor, graphs, scalar
-from topi.ir.stages import Concat
+from topi.ir import Concat, Loop, Scalar, Stage, Tensor, graphs, scalar
 from topi.util import trees
 
 _MAX_SPAN = 4  # The most blocks that one link of the chain of carries passes over.

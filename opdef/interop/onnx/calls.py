@@ -16,8 +16,7 @@ from opdef.interop.onnx.folding import Folder
 from opdef.interop.onnx.node import CONVERTERS, Node
 from opdef.ops.shapes import is_formula
 from topi.errors import ParseError, UnsupportedError
-from topi.ir import ranges
-from topi.ir.types import ANY, TupleType
+from topi.ir import ANY, TupleType, ranges
 
 # ONNX gave these a function only in a later opset, and left their meaning as it was.
 _DEFINED_LATER = {"DepthToSpace", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "SpaceToDepth"}

@@ -10,7 +10,7 @@ from opdef.graph.expr import Const, const
 from opdef.interop.onnx import protos
 from opdef.interop.onnx.node import Node, along, cast, converts, floating, formulas, full, widened
 from topi.errors import AttrError, UnsupportedError
-from topi.ir.dtypes import is_float
+from topi.ir import is_float
 
 # These have the inputs of opdef's operator of the same name, and no attributes.
 _ALIKE = """

@@ -13,10 +13,8 @@ from opdef.graph.expr import Call, Const, Expr, Function, Item, Tuple, Var
 from opdef.graph.nodes import nodes
 from opdef.ops import shape_of
 from topi.errors import TypeInferenceError, UnsupportedError
-from topi.ir import Size, ranges
-from topi.ir.dtypes import INT64
+from topi.ir import ANY, INT64, Size, ranges
 from topi.ir.trace import Requirement
-from topi.ir.types import ANY
 from topi.util import trees
 from topi.util.interning import postorder
 

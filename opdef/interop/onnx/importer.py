@@ -16,7 +16,7 @@ from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi import errors
 from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
-from topi.ir.types import TensorType
+from topi.ir import TensorType
 
 # These modules, and `loops` which `recurrent` imports, fill `CONVERTERS`.
 for _name in ("elementwise", "recurrent", "reductions", "shapes", "windows"):

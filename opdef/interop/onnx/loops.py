@@ -15,7 +15,7 @@ from opdef.interop.onnx.node import Node, arange, converts
 from opdef.transforms.control import cond, is_passed, recur, while_loop
 from opdef.transforms.deriving import closures
 from topi.errors import AttrError, OpdefError, ParseError, TraceError, UnsupportedError
-from topi.ir.types import ANY, TensorType
+from topi.ir import ANY, TensorType
 
 Values = Sequence[Any]  # Expressions.
 Graph = Callable[..., Values]

@@ -15,8 +15,7 @@ from opdef import ops
 from opdef.graph.expr import Call, Expr, const
 from opdef.interop.onnx.folding import Folder
 from topi.errors import TypeInferenceError
-from topi.ir.dtypes import is_float
-from topi.ir.types import ANY
+from topi.ir import ANY, is_float
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -14,8 +14,7 @@ from opdef.interop.onnx.node import Node, along, arange, cast, converts, formula
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import slice_bounds
 from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
-from topi.ir import Size, ranges, sizes
-from topi.ir.dtypes import is_float
+from topi.ir import Size, is_float, ranges, sizes
 from topi.ir.types import ANY, as_axes, as_axis
 
 _FAR = 2**62  # Further than any axis reaches. Exporters write 2**63 - 1 for "to the end".

@@ -22,7 +22,7 @@ from opdef.interop.torch import calls, request
 from opdef.interop.torch.run import library
 from opdef.transforms.deriving import as_callable, name_of
 from topi.errors import ArgumentError, DefinitionError, blaming
-from topi.ir.types import TupleType
+from topi.ir import TupleType
 from topi.util import trees
 from topi.util.interning import ForkSafeLock, remember
 

@@ -12,11 +12,9 @@ from opdef.runtime.arguments import Signature, Slot
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import Recorded
 from topi.errors import ArgumentError, TypeInferenceError, blaming
-from topi.ir import Atom, Dim, Map, Tensor, TensorType, sizes, trace
+from topi.ir import ANY, Atom, Constant, Dim, Map, Tensor, TensorType, sizes, trace
 from topi.ir.dtypes import ALL_NAMES, FLOAT64, as_dtype, is_float, part_dtype
-from topi.ir.tensor import Constant
 from topi.ir.trace import Requirement
-from topi.ir.types import ANY
 from topi.util import trees
 from topi.util.interning import postorder
 

@@ -21,7 +21,7 @@ from opdef.ops import references
 from opdef.ops.references import by_keyword
 from opdef.ops.scans.definition import define_scan
 from topi.computes.loops.scan import counting_dtype
-from topi.ir.dtypes import is_float
+from topi.ir import is_float
 
 _DTYPES = """Floats carry float64, and bool gives int64.
 

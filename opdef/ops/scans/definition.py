@@ -15,8 +15,8 @@ from opdef.definition.solver import IncompleteType, Reporter
 from strategies import cpu, cuda
 from strategies.generic import ScanSpec
 from topi.errors import DefinitionError
+from topi.ir import TensorType, as_axis
 from topi.ir.dtypes import as_dtype
-from topi.ir.types import TensorType, as_axis
 
 if TYPE_CHECKING:
     from opdef.api.signatures import LikeCumsum

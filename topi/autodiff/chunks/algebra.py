@@ -14,8 +14,7 @@ from topi.computes.elementwise.maps import broadcast_to
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import positions
 from topi.computes.shapes.views import moveaxis
-from topi.ir import Tensor, Tensors, scalar, sizes
-from topi.ir.stages import Override
+from topi.ir import Override, Tensor, Tensors, scalar, sizes
 
 Writes = Sequence[tuple[Tensor, Tensor]]  # Each has the axes "nsk" and "nsv".
 

@@ -13,12 +13,10 @@ from topi.computes.elementwise.maps import mapped
 from topi.computes.loops.bodies import remade
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import expand_dims, moveaxis, without
-from topi.ir import graphs, ranges, scalar, sizes, trace
+from topi.ir import Map, Tensor, TensorType, graphs, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.loops import Loop, Placeholder, Tensors, placeholders
 from topi.ir.stages import Alias, Override
-from topi.ir.tensor import Map, Tensor
-from topi.ir.types import TensorType
 from topi.lowering.abilities import for_step
 from topi.lowering.reuse import is_product
 from topi.lowering.schedule import Inapplicable

@@ -23,9 +23,7 @@ from topi.computes.elementwise.maps import broadcast_read, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import part, provided, replaced
-from topi.ir import Tensor, Tensors, Values, ranges, scalar, sizes
-from topi.ir.dtypes import BOOL
-from topi.ir.stages import Override
+from topi.ir import BOOL, Override, Tensor, Tensors, Values, ranges, scalar, sizes
 
 
 def product(subscripts: str, *operands: Tensor | None) -> Tensor:

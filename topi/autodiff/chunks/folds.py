@@ -18,10 +18,9 @@ from topi.computes.loops.carry import cast_each
 from topi.computes.shapes.along import part, replaced
 from topi.computes.shapes.assembly import concatenate
 from topi.computes.shapes.views import moveaxis, reshape
-from topi.ir import Loop, Tensors, scalar, sizes, trace
+from topi.ir import Concat, Loop, MatMul, Tensors, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.semantics import TRANSCENDENTAL
-from topi.ir.stages import Concat, MatMul
 
 _STRETCH = 1000  # Steps. With a power of two, the stretches would share their cache sets.
 _SHORTEST = 32 * _STRETCH

@@ -18,11 +18,9 @@ from topi.computes import axes
 from topi.computes.elementwise.maps import formula_of, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.shapes.along import replaced
-from topi.ir import assumptions, graphs, ranges, scalar, sizes
+from topi.ir import TRUE, Map, Scalar, Stage, Tensor, assumptions, graphs, ranges, scalar, sizes
 from topi.ir.loops import Loop, Tensors, placeholders
 from topi.ir.ranges import Extents
-from topi.ir.scalar import TRUE, Scalar
-from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.lowering.schedule import Inapplicable
 from topi.util.interning import postorder

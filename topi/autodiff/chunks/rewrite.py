@@ -16,9 +16,7 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import choose, inserted, positions, replaced
 from topi.computes.shapes.assembly import stack
 from topi.computes.shapes.views import moveaxis, reshape
-from topi.ir import graphs, sizes
-from topi.ir.loops import Tensors
-from topi.ir.tensor import Tensor
+from topi.ir import Tensor, Tensors, graphs, sizes
 
 Known = Mapping[Tensor, Tensor]  # For tensors of the original step, their values along a chunk.
 

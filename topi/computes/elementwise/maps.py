@@ -10,9 +10,8 @@ import numpy as np
 
 from topi.computes.elementwise.widening import entering, entering_scalar
 from topi.errors import RangeError, TraceError, TypeInferenceError, blaming
-from topi.ir import Dim, Scalar, Shape, Size, hints, ranges, scalar, sizes, trace
+from topi.ir import Dim, Operators, Scalar, Shape, Size, hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, as_dtype, is_float
-from topi.ir.operators import Operators
 from topi.ir.stages import coded
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.types import ANY, as_shape

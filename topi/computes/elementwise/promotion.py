@@ -6,9 +6,8 @@ import numpy as np
 
 from topi.computes.elementwise import complexes
 from topi.errors import RangeError, TypeInferenceError
-from topi.ir import DType, Scalar, dtypes, scalar, sizes, trace
+from topi.ir import DType, Input, Scalar, dtypes, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, is_complex, is_float, is_integer
-from topi.ir.tensor import Input
 
 _INT8 = np.dtype("int8")
 

@@ -11,10 +11,9 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, expand_dims, listed, reshape
 from topi.errors import ArgumentError, TypeInferenceError
-from topi.ir import Dim, Shape, Size, Tensor, Tensors, ranges, scalar, sizes, trace
+from topi.ir import Dim, Shape, Size, Tensor, Tensors, as_axis, ranges, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, highest, is_float, is_integer
 from topi.ir.stages import Coded, Measure
-from topi.ir.types import as_axis
 from topi.util.columns import columns_of, is_several
 
 _FACTORIZE = "opdef.factorize gives integer codes for one or more columns of any kind"

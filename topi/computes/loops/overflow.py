@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topi.computes.elementwise import maths
-from topi.ir import Scalar, scalar
-from topi.ir.dtypes import is_float
+from topi.ir import Scalar, is_float, scalar
 from topi.util.interning import postorder
 
 # A plain sum that overflowed is worked out again on its terms times this, and then scaled back.

@@ -12,9 +12,8 @@ import numpy as np
 
 from topi.computes.loops.algebra import sum_of_products
 from topi.computes.shapes.along import inserted
-from topi.ir import Atom, Dim, DType, Loop, Map, Scalar, Tensor, scalar, semantics, sizes
+from topi.ir import Atom, Dim, DType, Loop, Map, MatMul, Scalar, Tensor, scalar, semantics, sizes
 from topi.ir.dtypes import FLOAT64, INT64, is_complex, is_float, is_half
-from topi.ir.stages import MatMul
 
 ROUNDING = 1e-11  # The relative error that one operation is allowed.
 _ORDINARY = (1e-100, 1e100)  # Outside these magnitudes, an overflow or underflow may be near.

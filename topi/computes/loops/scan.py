@@ -17,9 +17,8 @@ from topi.computes.shapes import along
 from topi.computes.shapes.assembly import concatenate
 from topi.computes.shapes.views import expand_dims, without
 from topi.errors import RangeError, TypeInferenceError
-from topi.ir import DType, Tensor, sizes
+from topi.ir import DType, Tensor, as_axis, sizes
 from topi.ir.dtypes import BOOL, INT64, highest, is_integer, lowest
-from topi.ir.types import as_axis
 from topi.util import trees
 
 _MAX_DIFFERENCES = 256  # The greatest `n` of `diff`, which makes stages for each difference.

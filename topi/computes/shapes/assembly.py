@@ -10,9 +10,8 @@ from topi.computes.elementwise.maps import apply, as_scalar, as_tensor, broadcas
 from topi.computes.elementwise.promotion import convert
 from topi.computes.shapes.views import expand_dims, listed, reshape
 from topi.errors import TypeInferenceError
-from topi.ir import Dim, DType, Scalar, Shape, Size, Tensor, ranges, scalar, sizes, trace
+from topi.ir import Concat, Dim, DType, Scalar, Shape, Size, Tensor, ranges, scalar, sizes, trace
 from topi.ir.dtypes import as_dtype, promote
-from topi.ir.stages import Concat
 from topi.ir.types import as_axis
 
 

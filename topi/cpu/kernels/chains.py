@@ -14,7 +14,7 @@ from topi.cpu.kernels import tasks
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import CACHE_LINE, Array
 from topi.cpu.partitions import Partition, round_up
-from topi.ir.dtypes import BOOL, INT64
+from topi.ir import BOOL, INT64
 from topi.lowering.kernels import LENGTH, OUTER, MapKernel
 
 _BLOCK_BYTES = 1 << 17  # The most that a part may touch in one block. It fits the L2 cache.

@@ -10,9 +10,7 @@ import attrs
 from topi.cpu.llvm import functions
 from topi.cpu.llvm.builder import INT32, Builder, Value
 from topi.cpu.llvm.memory import CACHE_LINE, Array
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir import BOOL, INT64, TRUE, Scalar, scalar
 from topi.lowering.kernels import Store, roots_of, stride, variables
 from topi.util.interning import postorder
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from topi.cpu.kernels.tasks import STARVED, Task
 from topi.cpu.llvm.builder import POINTER, Value, Variable
 from topi.cpu.llvm.memory import BYTE, Array, copy
-from topi.ir.dtypes import BOOL, INT64, UINT64
+from topi.ir import BOOL, INT64, UINT64
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_BITS = 4

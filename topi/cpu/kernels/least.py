@@ -5,8 +5,7 @@ from topi.cpu.kernels.loops import sweep
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.llvm.builder import Value, Variable
 from topi.cpu.llvm.memory import Arrays
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64
+from topi.ir import BOOL, INT64, scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, roots_of
 from topi.lowering.keyed_kernels import SLOT, LeastKernel
 

@@ -7,8 +7,7 @@ from operator import and_
 from topi.cpu.kernels.frame import Frame, is_index_arithmetic
 from topi.cpu.kernels.loops import sweep, walk
 from topi.cpu.kernels.tasks import Range, Task
-from topi.ir import scalar
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir import TRUE, Scalar, scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, MapKernel, roots_of, stride
 from topi.util.interning import postorder
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.llvm.builder import INT32, Value, Variable, Variables, mangled
-from topi.ir import Scalar, scalar
-from topi.ir.dtypes import BOOL, FLOAT64
+from topi.ir import BOOL, FLOAT64, Scalar, scalar
 from topi.lowering.identities import identity
 from topi.lowering.kernels import LENGTH, ScanKernel
 

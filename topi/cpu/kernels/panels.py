@@ -16,7 +16,7 @@ from topi.cpu.kernels.frame import Frame
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.llvm.builder import Value
 from topi.cpu.llvm.memory import Arrays, transposed
-from topi.ir.scalar import Scalar
+from topi.ir import Scalar
 from topi.lowering.kernels import Scalars, roots_of
 from topi.lowering.products import ALONG, LINE, Side
 

@@ -17,8 +17,7 @@ from topi.cpu.kernels.panels import Panel, Span, addresses
 from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import CACHE_LINE, Array, Arrays
 from topi.cpu.partitions import round_up
-from topi.ir import scalar
-from topi.ir.scalar import TRUE, Scalar
+from topi.ir import TRUE, Scalar, scalar
 from topi.lowering.kernels import stride
 from topi.lowering.products import ALONG, PANEL, ProductKernel, Side
 

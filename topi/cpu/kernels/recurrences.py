@@ -9,8 +9,7 @@ from topi.cpu.kernels.loops import step_roots, sweep, take_step, walk, walk_pack
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Arrays
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64
+from topi.ir import BOOL, INT64, scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar, cost
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, roots_of, stride
 

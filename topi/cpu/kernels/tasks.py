@@ -7,8 +7,7 @@ from typing import NamedTuple
 from topi.cpu.kernels.frame import Frame
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import Array, Flag
-from topi.ir import DType, Scalar, scalar
-from topi.ir.dtypes import BOOL
+from topi.ir import BOOL, DType, Scalar, scalar
 from topi.lowering.kernels import Kernel, parameter
 
 Range = tuple[Value, Value]  # A start and a stop.

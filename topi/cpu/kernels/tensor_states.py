@@ -18,9 +18,7 @@ from topi.cpu.kernels.products import Product
 from topi.cpu.kernels.tasks import Task, has_many_streams
 from topi.cpu.llvm.builder import Builder, Value, Variables
 from topi.cpu.llvm.memory import Array, Flag
-from topi.ir import scalar
-from topi.ir.dtypes import INT64
-from topi.ir.scalar import Scalar, make
+from topi.ir import INT64, Scalar, make, scalar
 from topi.lowering import kernels
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Kernel, RecurKernel, roots_of

@@ -11,8 +11,7 @@ from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.products import Product, Rows
 from topi.cpu.llvm.builder import Value, Variables
 from topi.cpu.llvm.memory import Array, transposed
-from topi.ir import scalar
-from topi.ir.dtypes import INT64
+from topi.ir import INT64, scalar
 from topi.lowering.products import ALONG, LINE
 
 MAX_ROWS = 4

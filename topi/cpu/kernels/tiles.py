@@ -17,8 +17,7 @@ from topi.cpu.kernels.monoid import Carry, Combiner, Doubts, Output, not_finite
 from topi.cpu.kernels.tasks import Range
 from topi.cpu.llvm.builder import INT32, Value, Variable, Variables
 from topi.cpu.llvm.memory import Array, Arrays
-from topi.ir import Scalar, scalar
-from topi.ir.dtypes import BOOL, FLOAT64, INT64
+from topi.ir import BOOL, FLOAT64, INT64, Scalar, scalar
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter, roots_of, variables
 
 _SPARSE = 4  # With more set bits than this, a word's elements share their index divisions.

@@ -10,9 +10,7 @@ from topi.cpu.kernels.loops import side_by_side, step_roots, walk
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm.builder import Value, Variable, Variables
 from topi.cpu.llvm.memory import Arrays
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT64
-from topi.ir.scalar import Scalar, make
+from topi.ir import BOOL, INT64, Scalar, make, scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, extra_axis
 from topi.lowering.keyed_kernels import QueueKernel, WindowKernel
 

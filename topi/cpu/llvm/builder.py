@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from topi.ir.dtypes import BOOL, INT64, DType
+from topi.ir import BOOL, INT64, DType
 
 INT32 = np.dtype("int32")
 POINTER = np.dtype("O")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from topi.cpu.llvm.builder import POINTER, Builder, Value
 from topi.cpu.llvm.memory import Array
-from topi.ir.dtypes import INT64
+from topi.ir import INT64
 
 _DECLARATION = re.compile(r"^declare .*?@([\w.]+)\(.*\n", re.M)
 

@@ -16,7 +16,7 @@ from topi.cpu.llvm.memory import Array
 from topi.cpu.llvm.modules import defining, linked
 from topi.cpu.runtime import scratch
 from topi.cpu.runtime.threads import MAX_THREADS
-from topi.ir.dtypes import BOOL, INT64
+from topi.ir import BOOL, INT64
 
 _PAUSES = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.isb(i32 15)"}
 Word = int | str  # A number or, in an object file, the name of a function.

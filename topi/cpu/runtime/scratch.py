@@ -8,7 +8,7 @@ caller takes spare ones and returns them after the call, so a thread that ends l
 from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
 from topi.cpu.llvm.memory import Array
 from topi.cpu.llvm.modules import defining
-from topi.ir.dtypes import BOOL, INT64, UINT64
+from topi.ir import BOOL, INT64, UINT64
 
 _SPARES = 64
 _KEPT_BYTES = 32 << 20  # A larger block is freed after each use.

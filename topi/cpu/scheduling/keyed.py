@@ -3,7 +3,7 @@
 from topi.cpu.kernels import least, queues, tables, windows
 from topi.cpu.partitions import SCALAR_PENALTY, Loops, Partition, round_up
 from topi.cpu.scheduling.request import Request
-from topi.ir.scalar import ZERO
+from topi.ir import ZERO
 from topi.lowering import keyed_kernels
 from topi.lowering.kernels import INNER, LENGTH, OUTER
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel

@@ -7,7 +7,7 @@ from topi.cpu.kernels import scans, tiles
 from topi.cpu.partitions import Loops, Partition, round_up
 from topi.cpu.schedule import LOOP_ALGORITHMS, MAP_ALGORITHMS
 from topi.cpu.scheduling.request import MANY_ROWS, MEDIUM_ROW, SHORT_ROW, Request
-from topi.ir.dtypes import BOOL
+from topi.ir import BOOL
 from topi.lowering.kernels import LENGTH, CompactKernel, ScanKernel
 from topi.lowering.schedule import Inapplicable
 
