@@ -72,7 +72,7 @@ FAMILIES = {
     "sum": (lambda x: topi.sum(x, 1), LONG, ["float32"], "reduce"),
     "sum of short rows": (lambda x: topi.sum(x, 1), SHORT, ["bfloat16"], "tensor_states"),
     "max of columns": (lambda x: topi.max(x, 1), COLUMNS, ["float32"], "reduce"),
-    "compaction": (lambda x: topi.compact(x > 0, x), LONG, ["float32"], "compact"),
+    "compaction": (lambda x: topi.compact(x > 0, x), LONG, ["float32"], "scan"),
 }
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-import attrs
-
 from topi.cuda.printer import CUDA, memory_type, value_type
 from topi.cuda.scheduling import HEADER_WORDS, Template
 from topi.gpu.aggregates import struct_bytes
@@ -19,12 +17,10 @@ from topi.lowering.kernels import CompactKernel, Kernel, ScanKernel, roots_of, s
 from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel
 
-_SCAN = ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"]
 _HEADERS = {
     "serial": ["placement.cuh", "exchange.cuh"],
     "reduce": ["placement.cuh", "block_scan.cuh", "tile_state.cuh"],
-    "scan": _SCAN,
-    "compact": _SCAN,
+    "scan": ["placement.cuh", "exchange.cuh", "block_scan.cuh", "tile_state.cuh", "lookback.cuh"],
 }
 read = partial(kernel_file, __package__)
 _SHARED_BYTES = 47 << 10  # A block's static shared memory, less its small variables.
@@ -67,7 +63,7 @@ def _elements(code: Source, kernel: Kernel, template: Template) -> None:
     code.add([*pack.types(), *pack.fetch(), *pack.emit(update), *pack.flush()])
     code.loop()
     if elements:
-        code.constants(STORES=bool(kernel.stores) or template.name == "compact")
+        code.constants(STORES=bool(kernel.stores))
         code.formulas("element", "At at, Loads in, int j", "State", elements, named=pack.named)
 
 
@@ -82,8 +78,7 @@ def _buffers(buffers: Sequence[Buffer]) -> Iterator[str]:
 
 def _recast(kernel: Kernel, template: Template) -> Kernel:
     """The kernel in the form that the template's .cu file expects."""
-    if isinstance(kernel, CompactKernel):
-        return attrs.evolve(kernel.as_scan(), stores=(), final_stores=kernel.stores)
+    kernel = kernel.as_scan() if isinstance(kernel, CompactKernel) else kernel
     if template.compensated and isinstance(kernel, ScanKernel):
         kernel = compensated(kernel)
     serial = template.name == "serial"
@@ -93,7 +88,6 @@ def _recast(kernel: Kernel, template: Template) -> Kernel:
 def _constants(code: Source, kernel: Kernel, template: Template) -> None:
     # The bytes of shared memory that each thread needs for anything but loaded elements.
     other = 2 * struct_bytes(kernel)[1] if isinstance(kernel, ScanKernel) else 0
-    other = 2 * template.run if template.name == "compact" else other
     code.constants(
         ITEMS=template.items,
         THREADS_LOG2=template.threads.bit_length() - 1,

@@ -129,9 +129,7 @@ def _configured(kernel: Kernel, parameters: Sequence[int], asked: Schedule) -> L
         tiles, span, blocks, finishing, nbytes = tiling.divided(kernel, parameters, 8, 2**30)
         template = Template("product", tiling.EDGE**2, 1, tiles=tiles)
         return LaunchConfig(template, Grid(tile_size=span), blocks, nbytes, finishing)
-    if isinstance(kernel, CompactKernel):
-        template = Template("compact", _THREADS, _items(kernel, LENGTH), run=32, chained=True)
-        return _tiled(template, 1, length, Grid(0, log2(_THREADS), _THREADS * template.run), 2)
+    kernel = kernel.as_scan() if isinstance(kernel, CompactKernel) else kernel
     if isinstance(kernel, ScanKernel):
         return _scan(kernel, outer * inner, length, inner, asked)
     if isinstance(kernel, RecurKernel):
@@ -216,10 +214,9 @@ def _tiled(template: Template, rows: int, length: int, shape: Grid, record: int)
 @lru_cache(maxsize=1024)
 def _items(kernel: Kernel, axis: Scalar) -> int:
     """How many elements a pack has: 16 bytes of the widest operand, or fewer if each is costly."""
-    roots = [kernel.mask] if isinstance(kernel, CompactKernel) else kernel.scalars()
+    roots = kernel.scalars()
     moving = [x for x in scalar.walk(roots) if x.op == "load" and axis.var in x.free]
-    stores = () if isinstance(kernel, CompactKernel) else kernel.stores
-    moving += [store.value for store in stores if store.operand != kernel.fault]
+    moving += [store.value for store in kernel.stores if store.operand != kernel.fault]
     items = 16 // max((x.dtype.itemsize for x in moving), default=4)
     while items > 1 and items * scalar.cost(roots) > _MAX_PACK_COST:
         items //= 2

@@ -21,8 +21,6 @@ struct EmuIndex {
 #define __shfl_sync emu_shuffle
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
-#define __popc __builtin_popcount
-#define __ffs __builtin_ffs
 #define __umul64hi(x, y) u64((unsigned __int128)u64(x) * u64(y) >> 64)
 
 #define EMU_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
