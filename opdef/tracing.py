@@ -21,8 +21,7 @@ from strategies.dispatch import Offer
 from topi.autodiff.marks import is_recording, recording
 from topi.computes.elementwise.maps import mapped
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import Atom, ranges, sizes, trace
-from topi.ir.types import ANY, TupleType, tensor_types
+from topi.ir import ANY, Atom, TupleType, ranges, sizes, tensor_types, trace
 from topi.lowering.schedule import Label
 from topi.lowering.scheduled import traced_as
 from topi.util import trees

@@ -23,8 +23,7 @@ from topi.computes.elementwise.maps import beside_floats
 from topi.errors import ArgumentError
 from topi.lowering.scheduled import is_loop, stages_between
 from topi.lowering.steps import ExternStep
-from topi.util import trees
-from topi.util.scopes import setting
+from topi.util import setting, trees
 
 _MARGIN = 1.03  # A candidate must be this much faster to displace one that comes before it.
 _OWN_COMPUTE = Pick(-1)

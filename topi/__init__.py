@@ -7,8 +7,7 @@ from topi.backend import Backend, Launch
 from topi.computes import axes
 from topi.computes.axes import *  # noqa: F403
 from topi.computes.control import cond, while_loop
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.elementwise import broadcast_to, maths, zeros
 from topi.computes.elementwise.maths import *  # noqa: F403
 from topi.computes.external import extern
 from topi.computes.linalg import cholesky, norm, solve, solve_triangular
@@ -21,10 +20,9 @@ from topi.computes.selection import argsort, as_size, compact, index, searchsort
 from topi.computes.shapes.assembly import concatenate, full, ones, ones_like, pad, stack, zeros_like
 from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, squeeze, transpose
 from topi.computes.watching import recur, watch
-from topi.ir import hints
+from topi.ir import Tensor, hints
 from topi.ir.dtypes import highest, lowest
 from topi.ir.operators import FUNCTIONS
-from topi.ir.tensor import Tensor
 
 __all__ = [
     "Tensor", "scanop", "recur", "compact", "extern", "while_loop", "cond", "as_size",

@@ -16,8 +16,7 @@ from opdef.runtime.report import Inspectable
 from opdef.tracing import tunable
 from topi.errors import ArgumentError, DefinitionError, blaming, hide_own_frames
 from topi.ir import Operators
-from topi.util import trees
-from topi.util.interning import remember
+from topi.util import remember, trees
 
 
 class Jitted(Inspectable):

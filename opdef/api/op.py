@@ -22,8 +22,7 @@ from topi.computes.elementwise.maps import as_tensor, beside_floats
 from topi.errors import ArgumentError, AttrError, DefinitionError, blaming, hide_own_frames
 from topi.ir import Operators, Scalar, sizes
 from topi.lowering.schedule import BaseSchedule
-from topi.util import trees
-from topi.util.interning import remember
+from topi.util import remember, trees
 
 if TYPE_CHECKING:
     from opdef.api.defined import Defined

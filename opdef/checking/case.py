@@ -20,8 +20,7 @@ from topi.errors import ArgumentError
 from topi.ir import Operators, Stage, TensorType, trace
 from topi.ir.dtypes import WEAK, DType, doubled, is_float
 from topi.lowering.scheduled import stages_between
-from topi.util import trees
-from topi.util.interning import cached_property
+from topi.util import cached_property, trees
 
 Array: TypeAlias = np.ndarray[Any, Any]
 # Axes whose sizes must change together, each as (the number of an input array, its axis).

@@ -21,8 +21,7 @@ from topi.computes.elementwise.maps import mapped
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along, views
 from topi.ir import FLOAT64, Loop, Tensor, Tensors, is_float, ranges, sizes, trace
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 _GENERIC = Target("generic")
 _CHANCE = 0.01  # The share of float samples that may lie by a pole or a threshold.

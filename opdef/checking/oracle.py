@@ -16,8 +16,7 @@ from opdef.conversions import per_result
 from topi.errors import ArgumentError
 from topi.ir import FLOAT32, FLOAT64, DType, Extern, is_complex, is_float, semantics, sizes
 from topi.ir.loops import Loop, has_core_kernel
-from topi.util import trees
-from topi.util.interning import cached_property
+from topi.util import cached_property, trees
 
 _ULPS = 32  # The error allowed for one element, times the root of the length that is combined.
 _NUDGES = 3  # How often the inputs' last bits are changed, to see how far that moves a result.

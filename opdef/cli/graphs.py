@@ -17,8 +17,7 @@ from opdef.interop.onnx import from_onnx
 from opdef.text import parse
 from strategies.target import Target
 from topi.errors import ArgumentError, ParseError
-from topi.ir import sizes
-from topi.ir.types import ANY, TensorType, TupleType, tensor_types
+from topi.ir import ANY, TensorType, TupleType, sizes, tensor_types
 from topi.util import trees
 
 

@@ -26,9 +26,7 @@ from opdef.definition.schema import value_key
 from topi.computes.elementwise.maps import constant_listener
 from topi.errors import GradientError, TraceError
 from topi.ir import Constant, Extern, trace
-from topi.util import trees
-from topi.util.interning import remember
-from topi.util.scopes import setting
+from topi.util import remember, setting, trees
 
 _Array = np.ndarray[Any, Any]
 _reading: ContextVar["_Reading | None"] = ContextVar("reading", default=None)

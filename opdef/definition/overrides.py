@@ -15,8 +15,7 @@ from topi.errors import GradientError
 from topi.ir import Constant, Map, Stage, Tensor, is_float, scalar, trace
 from topi.ir.loops import Loop, Placeholder
 from topi.ir.stages import Concat, MatMul, Override, Tensors, handed_on
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 _JUMPS = {"floor", "ceil", "trunc", "rint", "floor_divide", "copysign", "bitcast"}
 _TRANSPARENT = Map | Loop | Concat | Constant | MatMul | Override | Placeholder

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from topi.util.interning import remember
-from topi.util.scopes import setting
+from topi.util import remember, setting
 
 _copies: dict[bytes, Any] = {}
 # The object whose payload is being written.

@@ -14,9 +14,8 @@ from opdef.graph import indexing
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import CallNode, FunctionNode, ItemNode, Node, VarNode, nodes
 from topi.errors import OpdefError, TypeInferenceError, blaming
-from topi.ir import Atom, Dim, TensorType, ranges, sizes
+from topi.ir import ANY, Atom, Dim, TensorType, TupleType, ranges, sizes, tensor_types
 from topi.ir.trace import Check, Requirement, Trace, equalities
-from topi.ir.types import ANY, TupleType, tensor_types
 from topi.util.interning import postorder
 
 

@@ -23,10 +23,8 @@ from strategies.target import Target, current
 from topi.backend import Array, Backend
 from topi.cpu.runtime import threads
 from topi.errors import blaming
-from topi.ir import Atom
-from topi.ir.types import ANY, TensorType, tensor_types
-from topi.util import trees
-from topi.util.interning import ForkSafeLock, remember
+from topi.ir import ANY, Atom, TensorType, tensor_types
+from topi.util import ForkSafeLock, remember, trees
 
 if TYPE_CHECKING:  # These modules import all of lowering, so they load at the first call.
     from opdef.runtime.plan import Plan, Watch

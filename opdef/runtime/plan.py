@@ -28,8 +28,7 @@ from topi.ir import Atom, Input, Tensor, sizes
 from topi.lowering.chains import Chain
 from topi.lowering.core_kernel import with_shared_operands
 from topi.lowering.steps import ExternStep, KernelStep, ReadStep, Step
-from topi.util import trees
-from topi.util.interning import cached_property, remember
+from topi.util import cached_property, remember, trees
 
 Action: TypeAlias = Callable[..., object]
 # For profiling: `watch(specialization, step, its bytes, action)` gives what to run for one step.

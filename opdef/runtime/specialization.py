@@ -15,18 +15,15 @@ from strategies.target import backend_for
 from topi.autodiff.chunks import rearranged
 from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
-from topi.ir import Atom, Compact, Concat, Dim, Extern, Loop, Map, Stage, Tensor, ranges, sizes
-from topi.ir.loops import has_formulas
-from topi.ir.tensor import Constant
+from topi.ir import Atom, Compact, Concat, Constant, Dim, Extern, Map, Stage, Tensor, ranges, sizes
+from topi.ir.loops import Loop, has_formulas
 from topi.ir.trace import Check, equalities
 from topi.lowering import interleaving, reuse, scheduled
 from topi.lowering.abilities import for_backend
 from topi.lowering.products import ProductKernel
 from topi.lowering.program import Program, lower
 from topi.lowering.steps import KernelStep
-from topi.util import trees
-from topi.util.interning import cached_property
-from topi.util.scopes import setting
+from topi.util import cached_property, setting, trees
 
 _MAX_KNOWN = 32  # The most traces that are kept for one set of dtypes, ranks and layouts.
 _TOO_MANY = (

@@ -16,8 +16,7 @@ from opdef.transforms.deriving import GraphTransform, closures, has_expressions,
 from topi.computes.control import PAST_MAX_STEPS
 from topi.errors import ArgumentError, BoundsError, TraceError, TypeInferenceError, short_traceback
 from topi.ir import TensorType, TupleType
-from topi.util import trees
-from topi.util.scopes import setting
+from topi.util import setting, trees
 
 MAX_NESTING = 6  # A step is traced more than once, so each loop around it multiplies the work.
 _depth = ContextVar("loops", default=0)

@@ -18,8 +18,7 @@ from topi.computes.shapes.along import inserted
 from topi.computes.shapes.assembly import zeros_like
 from topi.errors import ArgumentError, AxisError, GradientError, blaming
 from topi.ir import ANY, Input, Map, Tensor, TensorType, is_float, ranges, trace
-from topi.util import trees
-from topi.util.interning import postorder, remember
+from topi.util import postorder, remember, trees
 
 _derived: WeakKeyDictionary[Executable, dict[Hashable, Executable]] = WeakKeyDictionary()
 

@@ -25,8 +25,7 @@ from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from topi.errors import ArgumentError, AttrError, short_traceback
 from topi.ir import TupleType, sizes
-from topi.util import trees
-from topi.util.interning import remember
+from topi.util import remember, trees
 
 Inputs: TypeAlias = tuple[Any, ...]
 

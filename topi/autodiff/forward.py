@@ -18,8 +18,7 @@ from topi.autodiff.steps import parts
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops.bodies import as_formulas, as_graph, remade
 from topi.errors import GradientError
-from topi.ir import Loop, Map, Stage, Tensor, Values, graphs, is_float, trace
-from topi.ir.loops import placeholders
+from topi.ir import Loop, Map, Stage, Tensor, Values, graphs, is_float, placeholders, trace
 from topi.ir.stages import Compact, Concat, Measure, Override
 from topi.lowering.abilities import for_step
 from topi.util.interning import postorder

@@ -3,8 +3,7 @@
 import attrs
 
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.elementwise import broadcast_to, maths, zeros
 from topi.computes.loops.algebra import Binop, is_identity, put
 from topi.computes.loops.modifiers import backwards
 from topi.computes.shapes import along

@@ -6,8 +6,7 @@ from contextvars import ContextVar
 
 from topi.ir import Stage, Tensor, trace
 from topi.ir.stages import Alias, Override, alias
-from topi.util.interning import postorder
-from topi.util.scopes import setting
+from topi.util import postorder, setting
 
 _recording: ContextVar[bool] = ContextVar("recording", default=False)
 

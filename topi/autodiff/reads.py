@@ -4,8 +4,7 @@ from typing import Any
 
 from topi.autodiff import contractions
 from topi.autodiff.scalars import Adjoint
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_to, mapped, zeros
+from topi.computes.elementwise import as_tensor, broadcast_to, mapped, maths, zeros
 from topi.computes.loops import paired, reduction
 from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without

@@ -12,8 +12,7 @@ from topi.autodiff.chunks.columns import in_blocks
 from topi.autodiff.marks import producers
 from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms, under_roots
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import mapped
+from topi.computes.elementwise import mapped, maths
 from topi.computes.expansions.loops import expanded
 from topi.computes.loops.scan import cumsum
 from topi.computes.patterns import swapaxes

@@ -31,8 +31,7 @@ from topi.ir.dtypes import BOOL, doubled, float_dtype, highest, is_integer, lowe
 from topi.ir.loops import ENDLESS, Loop, Values, is_endless
 from topi.ir.ranges import Extents
 from topi.ir.tensor import Map, Tensor
-from topi.util import trees
-from topi.util.scopes import setting
+from topi.util import setting, trees
 
 __all__ = ["compute", "reduce_axis", "reduce", "sum", "prod", "max", "min", "mean", "any", "all"]
 __all__ += ["argmax", "argmin", "variance", "std", "logsumexp"]

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from topi.computes.axes import kept_indices
-from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import as_scalar, as_tensor
+from topi.computes.elementwise import as_scalar, as_tensor, maps, maths
 from topi.computes.loops import paired, recurrence
 from topi.computes.loops.bodies import make_loop, masked
 from topi.computes.loops.carry import UserStep, cast_each, require_one_shape, type_of
@@ -19,8 +18,7 @@ from topi.ir.callers import called
 from topi.ir.dtypes import BOOL, carry_dtype, is_complex, promote
 from topi.ir.loops import ENDLESS, Loop, Tensors, Values, in_a_step
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 _CHEAP = 100  # A branch of up to this `scalar.cost` is worked out whether or not it is taken.
 

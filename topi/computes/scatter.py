@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import apply, as_tensor, broadcast_to, zeros
+from topi.computes.elementwise import apply, as_tensor, broadcast_to, maps, maths, zeros
 from topi.computes.elementwise.promotion import convert
 from topi.computes.loops import modifiers, reduction
 from topi.computes.loops.algebra import Binop

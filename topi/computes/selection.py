@@ -14,10 +14,9 @@ from topi.computes.loops.modifiers import measured
 from topi.computes.loops.monoid import spread
 from topi.computes.shapes import along, views
 from topi.errors import BoundsError, TraceError, TypeInferenceError
-from topi.ir import Compact, Dim, Ordering, Scalar, Tensor, Tensors, Values, scalar, sizes, trace
+from topi.ir import Compact, Dim, Ordering, Scalar, Tensor, as_axis, scalar, sizes, trace
 from topi.ir.dtypes import BOOL, carry_dtype, is_float, is_integer
-from topi.ir.loops import in_a_step
-from topi.ir.types import as_axis
+from topi.ir.loops import Tensors, Values, in_a_step
 from topi.util import trees
 
 _SAMPLE = 32  # One query in this many is searched for in the whole row.

@@ -19,8 +19,7 @@ from topi.ir import Scalar
 from topi.ir.callers import called
 from topi.ir.operators import Operators, tracing
 from topi.ir.stages import Override, handed_on
-from topi.util import trees
-from topi.util.scopes import setting
+from topi.util import setting, trees
 
 # Values, and the function that takes them as a flat list of NumPy arrays.
 Watched = tuple[list[Any], Callable[[list[Any]], Any]]

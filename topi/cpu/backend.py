@@ -28,8 +28,7 @@ from topi.lowering.kernels import Kernel, Known, ScanKernel
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel
 from topi.lowering.legalize import legalize
 from topi.lowering.products import ProductKernel
-from topi.util import disk
-from topi.util.interning import weak_cache
+from topi.util import disk, weak_cache
 
 # A few microseconds of work. For less than this, releasing the GIL costs more than it gains.
 _LONG_WORK = 1 << 17

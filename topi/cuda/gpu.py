@@ -19,8 +19,7 @@ from topi.cuda.nvrtc import compile_for, import_cupy
 from topi.errors import ArgumentError, DispatchError
 from topi.ir import DType
 from topi.lowering.kernels import Kernel
-from topi.util import trees
-from topi.util.interning import cached_property
+from topi.util import cached_property, trees
 
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 _LEGACY_STREAM = 1  # cudaStreamLegacy, which PyTorch calls 0. To CuPy, 0 may be a thread's own.

@@ -17,9 +17,8 @@ from topi.computes.loops.algebra import starts_from_identity, sum_of_products
 from topi.computes.loops.bodies import as_formulas, remade
 from topi.computes.loops.carry import cast_each
 from topi.computes.shapes.views import reshape
-from topi.ir import Loop, Map, Stage, Tensor, Tensors, Values, assumptions, graphs, scalar, sizes
-from topi.ir.dtypes import FLOAT32, is_complex
-from topi.ir.loops import has_core_kernel
+from topi.ir import FLOAT32, Map, Stage, Tensor, assumptions, graphs, is_complex, scalar, sizes
+from topi.ir.loops import Loop, Tensors, Values, has_core_kernel
 from topi.ir.stages import MatMul, Ordering
 from topi.lowering.emit import is_filter
 from topi.lowering.keyed_kernels import KeyedKernel, LeastKernel, QueueKernel, WindowKernel

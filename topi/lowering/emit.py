@@ -9,8 +9,7 @@ import attrs
 
 from topi.computes.loops import overflow
 from topi.computes.loops.bodies import is_idle
-from topi.computes.shapes import along
-from topi.computes.shapes.views import without
+from topi.computes.shapes import along, without
 from topi.ir import Compact, Concat, Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64, INT32
 from topi.ir.loops import Combine

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, cast
 
 import attrs
 
-from topi.ir import Loop, Map, Scalar, Stage, Tensor, is_float, ranges, scalar, sizes
-from topi.ir.loops import has_core_kernel, has_formulas, is_endless
-from topi.ir.stages import Compact, Concat, Extern
-from topi.ir.tensor import Constant, Input
+from topi.ir import Compact, Concat, Extern, Scalar, is_float, ranges, scalar, sizes
+from topi.ir.loops import Loop, has_core_kernel, has_formulas, is_endless
+from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
 from topi.lowering.overwrites import earlier_readers, overwritten, picked
 from topi.lowering.overwrites import is_flat as is_flat
 from topi.lowering.reuse import is_dense, is_outer, is_product

@@ -5,8 +5,7 @@ from typing import Any
 import attrs
 
 from topi.computes.loops import overflow
-from topi.computes.shapes.along import replaced
-from topi.computes.shapes.views import without
+from topi.computes.shapes import replaced, without
 from topi.ir import BOOL, INT64, Loop, Map, Ordering, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.scalar import FALSE, TRUE, of_size
 from topi.lowering.domain import Domain

@@ -11,8 +11,7 @@ from topi.ir import Constant, Input, Map, Stage, trace
 from topi.ir.loops import has_core_kernel, in_a_step
 from topi.ir.stages import Compact, Concat, Extern, MatMul, Override, alias
 from topi.lowering.schedule import BaseSchedule, Label, schedule_of
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 
 def traced_as(

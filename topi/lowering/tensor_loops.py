@@ -7,8 +7,7 @@ import attrs
 
 from topi.computes.elementwise.maps import mapped, zeros
 from topi.computes.loops.algebra import Binop
-from topi.computes.shapes.along import replaced
-from topi.computes.shapes.views import expand_dims, without
+from topi.computes.shapes import expand_dims, replaced, without
 from topi.ir import BOOL, INT64, Concat, Dim, DType, Shape, graphs, is_float, ranges, scalar, sizes
 from topi.ir.loops import Loop, Tensors, placeholders
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, make, of_size

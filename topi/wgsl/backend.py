@@ -18,8 +18,7 @@ from topi.ir import scalar
 from topi.ir.dtypes import UINT8, DType
 from topi.lowering.kernels import INNER, Kernel, MapKernel, Store, parameter
 from topi.lowering.products import ProductKernel
-from topi.util import trees
-from topi.util.interning import remember
+from topi.util import remember, trees
 from topi.util.overlap import byte_range
 from topi.wgsl import codegen
 from topi.wgsl.arrays import DeviceArray

@@ -13,10 +13,9 @@ from opdef.interop.dask import loops
 from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import replaced
-from topi.ir import DType, Loop, Map, Scalar, Stage, Tensor, Tensors, TensorType, scalar, sizes
-from topi.ir.dtypes import BOOL
+from topi.ir import BOOL, DType, Loop, Scalar, Tensors, TensorType, scalar, sizes
 from topi.ir.stages import Failure
-from topi.ir.tensor import Input
+from topi.ir.tensor import Input, Map, Stage, Tensor
 from topi.util.interning import postorder
 
 Index: TypeAlias = tuple[int, ...]

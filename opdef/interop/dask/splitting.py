@@ -9,8 +9,7 @@ from opdef.interop.dask.loops import final_axes, is_carried, is_final
 from topi.errors import ArgumentError
 from topi.ir import Concat, Loop, Map, Measure, Scalar, Stage, Tensor, ranges, scalar, sizes
 from topi.ir.tensor import Constant
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 Cuts: TypeAlias = tuple[int, ...]  # The chunks' lengths along one axis.
 Chunks: TypeAlias = tuple[Cuts, ...]

@@ -30,8 +30,7 @@ from topi.cpu.runtime.pool import default_float_mode
 from topi.errors import ArgumentError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir import Atom, Map, Tensor, TensorType, scalar, sizes, trace
 from topi.ir.dtypes import is_complex, promote
-from topi.util import trees
-from topi.util.interning import cached_property, remember
+from topi.util import cached_property, remember, trees
 
 _LARGE = 1 << 22  # A result of this many bytes gets huge pages, as it would from NumPy.
 

@@ -16,8 +16,7 @@ from opdef.interop.onnx.importer import Importer, as_input
 from strategies import Target
 from strategies.target import backend_for
 from topi.errors import ArgumentError, DispatchError, TypeInferenceError, UnsupportedError
-from topi.util import trees
-from topi.util.interning import remember
+from topi.util import remember, trees
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

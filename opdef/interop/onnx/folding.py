@@ -15,8 +15,7 @@ from opdef.ops import shape_of
 from topi.errors import TypeInferenceError, UnsupportedError
 from topi.ir import ANY, INT64, Size, ranges
 from topi.ir.trace import Requirement
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 Array = np.ndarray[Any, Any]
 _COUNTING = ("int32", "int64", "bool")  # The dtypes in which arithmetic on sizes is followed.

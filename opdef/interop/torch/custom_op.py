@@ -23,8 +23,7 @@ from opdef.interop.torch.run import library
 from opdef.transforms.deriving import as_callable, name_of
 from topi.errors import ArgumentError, DefinitionError, blaming
 from topi.ir import TupleType
-from topi.util import trees
-from topi.util.interning import ForkSafeLock, remember
+from topi.util import ForkSafeLock, remember, trees
 
 _defined: dict[Any, "TorchOp"] = {}  # These are never dropped, as PyTorch keeps every op.
 _lock = ForkSafeLock()

@@ -15,8 +15,7 @@ from topi.errors import ArgumentError, TypeInferenceError, blaming
 from topi.ir import ANY, Atom, Constant, Dim, Map, Tensor, TensorType, sizes, trace
 from topi.ir.dtypes import ALL_NAMES, FLOAT64, as_dtype, is_float, part_dtype
 from topi.ir.trace import Requirement
-from topi.util import trees
-from topi.util.interning import postorder
+from topi.util import postorder, trees
 
 _TORCH_DTYPES = {getattr(torch, name): name for name in ALL_NAMES}
 _NUMBERS = {

@@ -9,11 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from topi.autodiff.chunks.factors import bounded, product, running
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to
+from topi.computes.elementwise import broadcast_to, maths
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes.along import positions
-from topi.computes.shapes.views import moveaxis
+from topi.computes.shapes import moveaxis, positions
 from topi.ir import Override, Tensor, Tensors, scalar, sizes
 
 Writes = Sequence[tuple[Tensor, Tensor]]  # Each has the axes "nsk" and "nsv".

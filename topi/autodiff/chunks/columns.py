@@ -11,8 +11,7 @@ from typing import Any
 from topi.autodiff.chunks.hoisting import dependents
 from topi.computes.elementwise.maps import mapped
 from topi.computes.loops.bodies import remade
-from topi.computes.shapes.along import replaced
-from topi.computes.shapes.views import expand_dims, moveaxis, without
+from topi.computes.shapes import expand_dims, moveaxis, replaced, without
 from topi.ir import Map, Tensor, TensorType, graphs, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.loops import Loop, Placeholder, Tensors, placeholders

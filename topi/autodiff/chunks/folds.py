@@ -8,16 +8,14 @@ import numpy as np
 
 from topi.autodiff.steps import parts, total_size
 from topi.computes.control import cond
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor
+from topi.computes.elementwise import as_tensor, maths
 from topi.computes.expansions.loops import as_recurrence
 from topi.computes.loops.algebra import Binop, totals
 from topi.computes.loops.associativity import NOT_YET, counterexample
 from topi.computes.loops.bodies import Step, make_loop
 from topi.computes.loops.carry import cast_each
-from topi.computes.shapes.along import part, replaced
+from topi.computes.shapes import moveaxis, part, replaced, reshape
 from topi.computes.shapes.assembly import concatenate
-from topi.computes.shapes.views import moveaxis, reshape
 from topi.ir import Concat, Loop, MatMul, Tensors, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.semantics import TRANSCENDENTAL

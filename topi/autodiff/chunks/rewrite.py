@@ -9,13 +9,11 @@ from topi.autodiff.chunks.factors import bounded, growth, product, with_bounded_
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import broadcast_to, zeros
+from topi.computes.elementwise import broadcast_to, maths, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes.along import choose, inserted, positions, replaced
+from topi.computes.shapes import choose, inserted, moveaxis, positions, replaced, reshape
 from topi.computes.shapes.assembly import stack
-from topi.computes.shapes.views import moveaxis, reshape
 from topi.ir import Tensor, Tensors, graphs, sizes
 
 Known = Mapping[Tensor, Tensor]  # For tensors of the original step, their values along a chunk.

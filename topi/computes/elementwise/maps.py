@@ -15,10 +15,9 @@ from topi.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, as_dtype, i
 from topi.ir.stages import coded
 from topi.ir.tensor import Constant, Map, Tensor
 from topi.ir.types import ANY, as_shape
-from topi.util import trees
+from topi.util import setting, trees
 from topi.util.columns import hidden_fault, series_of
 from topi.util.labels import encoded
-from topi.util.scopes import setting
 
 # A hook that is called with each array that becomes a constant of the trace, and with that stage.
 constant_listener: ContextVar[Callable[[Any, Constant], None]] = ContextVar("constant_listener")

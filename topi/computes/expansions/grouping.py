@@ -8,8 +8,7 @@ from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes, b
 from topi.computes.external import library_order
 from topi.computes.loops.algebra import Binop, put, totals
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes import along
-from topi.computes.shapes.views import expand_dims, flip, moveaxis, reshape, without
+from topi.computes.shapes import along, expand_dims, flip, moveaxis, reshape, without
 from topi.errors import UnsupportedError
 from topi.ir import Dim, Loop, Tensor, Tensors, Values, assumptions, ranges, scalar, sizes, trace
 from topi.ir.dtypes import INT64, UINT32, UINT64, highest, lowest

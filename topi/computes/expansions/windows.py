@@ -17,13 +17,10 @@ from topi.computes.loops import algebra, overflow
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.modifiers import is_within
 from topi.computes.selection import bisect
-from topi.computes.shapes import along
-from topi.computes.shapes.along import replaced
-from topi.computes.shapes.views import expand_dims, reshape, without
+from topi.computes.shapes import along, expand_dims, replaced, reshape, without
 from topi.errors import RangeError
-from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
-from topi.ir.dtypes import BOOL, FLOAT64, INT64, is_float
-from topi.ir.loops import DESCENDING
+from topi.ir import BOOL, FLOAT64, INT64, Dim, Map, Scalar, Shape, Tensor, is_float, ranges, scalar
+from topi.ir.loops import DESCENDING, Loop, Tensors, Values
 from topi.ir.stages import Override, handed_on
 
 _BLOCK_BITS = 3  # Windows whose lengths vary are combined from blocks of 2 to this power.

@@ -10,11 +10,10 @@ from topi.computes.elementwise.widening import Halves
 from topi.computes.loops.bodies import Step
 from topi.computes.shapes.views import expand_dims
 from topi.errors import TraceError, TypeInferenceError, blaming
-from topi.ir import DType, Scalar, Shape, Tensor, TensorType, Values, hints, scalar, sizes, trace
+from topi.ir import Scalar, Shape, TensorType, Values, hints, placeholders, scalar, sizes, trace
 from topi.ir.callers import called
-from topi.ir.dtypes import is_float, promote
-from topi.ir.loops import placeholders
-from topi.ir.tensor import Input
+from topi.ir.dtypes import DType, is_float, promote
+from topi.ir.tensor import Input, Tensor
 from topi.util import trees
 
 

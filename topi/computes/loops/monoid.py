@@ -6,8 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_scalar, as_tensor, broadcast_to
+from topi.computes.elementwise import as_scalar, as_tensor, broadcast_to, maths
 from topi.computes.loops import associativity, carry
 from topi.computes.loops.algebra import Binop
 from topi.computes.loops.bodies import as_formulas, gathers_by_operands

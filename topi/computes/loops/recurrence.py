@@ -12,10 +12,9 @@ from topi.computes.shapes import along
 from topi.computes.shapes.assembly import zeros_like
 from topi.computes.shapes.views import as_index, expand_dims, without
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import ZERO, DType, Scalar, Shape, Tensor, Tensors, TensorType, Values, hints, sizes
-from topi.ir.dtypes import BOOL, carry_dtype, is_integer, promote
-from topi.ir.loops import core_type
-from topi.ir.types import as_axis
+from topi.ir import ZERO, Scalar, Shape, Tensor, TensorType, as_axis, hints, sizes
+from topi.ir.dtypes import BOOL, DType, carry_dtype, is_integer, promote
+from topi.ir.loops import Tensors, Values, core_type
 from topi.util import trees
 
 

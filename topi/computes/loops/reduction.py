@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, TypeAlias
 
-from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import apply, as_tensor, mapped
+from topi.computes.elementwise import apply, as_tensor, mapped, maths
 from topi.computes.loops import modifiers
 from topi.computes.loops.carry import leafwise
 from topi.computes.loops.monoid import Monoid

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from topi.computes.elementwise import maps, maths
-from topi.computes.elementwise.maps import apply, as_scalar, as_tensor, broadcast_to, mapped
+from topi.computes.elementwise import apply, as_scalar, as_tensor, broadcast_to, mapped, maps, maths
 from topi.computes.elementwise.promotion import convert
 from topi.computes.shapes.views import expand_dims, listed, reshape
 from topi.errors import TypeInferenceError
-from topi.ir import Concat, Dim, DType, Scalar, Shape, Size, Tensor, ranges, scalar, sizes, trace
-from topi.ir.dtypes import as_dtype, promote
-from topi.ir.types import as_axis
+from topi.ir import Concat, Dim, Scalar, Shape, Size, Tensor, as_axis, ranges, scalar, sizes, trace
+from topi.ir.dtypes import DType, as_dtype, promote
 
 
 def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:

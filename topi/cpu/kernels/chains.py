@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from topi.backend import BUFFER, Launch, Place
 from topi.cpu.kernels import tasks
-from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
-from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.llvm import CACHE_LINE, POINTER, Array, Builder, Value, Variable
 from topi.cpu.partitions import Partition, round_up
 from topi.ir import BOOL, INT64
 from topi.lowering.kernels import LENGTH, OUTER, MapKernel

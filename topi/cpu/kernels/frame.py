@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from topi.cpu.llvm import functions
-from topi.cpu.llvm.builder import INT32, Builder, Value
-from topi.cpu.llvm.memory import CACHE_LINE, Array
+from topi.cpu.llvm import CACHE_LINE, INT32, Array, Builder, Value, functions
 from topi.ir import BOOL, INT64, TRUE, Scalar, scalar
 from topi.lowering.kernels import Store, roots_of, stride, variables
 from topi.util.interning import postorder

@@ -3,8 +3,7 @@
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.kernels.tasks import Task
-from topi.cpu.llvm.builder import Value, Variable
-from topi.cpu.llvm.memory import Arrays
+from topi.cpu.llvm import Arrays, Value, Variable
 from topi.ir import BOOL, INT64, scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, roots_of
 from topi.lowering.keyed_kernels import SLOT, LeastKernel

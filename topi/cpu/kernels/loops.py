@@ -11,8 +11,7 @@ from functools import partial, reduce
 
 from topi.cpu.kernels.frame import Frame, Values, is_unit
 from topi.cpu.kernels.tasks import Range, Task
-from topi.cpu.llvm.builder import Value, Variables
-from topi.cpu.llvm.memory import Array, transposed
+from topi.cpu.llvm import Array, Value, Variables, transposed
 from topi.ir import BOOL, scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar, variables
 from topi.lowering.kernels import AXES, LENGTH, RecurKernel, ScanKernel, Store, roots_of, stride

@@ -14,8 +14,7 @@ import attrs
 
 from topi.cpu.kernels.frame import Frame
 from topi.cpu.kernels.loops import sweep
-from topi.cpu.llvm.builder import Value
-from topi.cpu.llvm.memory import Arrays, transposed
+from topi.cpu.llvm import Arrays, Value, transposed
 from topi.ir import Scalar
 from topi.lowering.kernels import Scalars, roots_of
 from topi.lowering.products import ALONG, LINE, Side

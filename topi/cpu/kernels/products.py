@@ -14,8 +14,7 @@ from typing import NamedTuple
 from topi.cpu.kernels import panels
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.panels import Panel, Span, addresses
-from topi.cpu.llvm.builder import Value, Variables
-from topi.cpu.llvm.memory import CACHE_LINE, Array, Arrays
+from topi.cpu.llvm import CACHE_LINE, Array, Arrays, Value, Variables
 from topi.cpu.partitions import round_up
 from topi.ir import TRUE, Scalar, scalar
 from topi.lowering.kernels import stride

@@ -7,8 +7,7 @@ from topi.cpu.kernels import loops
 from topi.cpu.kernels.frame import Frame, Values, is_unit
 from topi.cpu.kernels.loops import step_roots, sweep, take_step, walk, walk_packed
 from topi.cpu.kernels.tasks import Range, Task
-from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Arrays
+from topi.cpu.llvm import BYTE, CACHE_LINE, Arrays, Value, Variable, Variables
 from topi.ir import BOOL, INT64, scalar
 from topi.ir.scalar import TRUE, ZERO, Scalar, cost
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, roots_of, stride

@@ -9,8 +9,7 @@ from topi.cpu.kernels.loops import step_roots, sweep
 from topi.cpu.kernels.monoid import Carry, Combiner, Doubts, Output
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.kernels.tiles import Tile
-from topi.cpu.llvm.builder import Variable
-from topi.cpu.llvm.memory import Arrays
+from topi.cpu.llvm import Arrays, Variable
 from topi.ir import scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, CompactKernel, Kernel, ScanKernel, parameter
 

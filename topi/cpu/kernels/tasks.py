@@ -5,8 +5,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from topi.cpu.kernels.frame import Frame
-from topi.cpu.llvm.builder import POINTER, Builder, Value, Variable
-from topi.cpu.llvm.memory import Array, Flag
+from topi.cpu.llvm import POINTER, Array, Builder, Flag, Value, Variable
 from topi.ir import BOOL, DType, Scalar, scalar
 from topi.lowering.kernels import Kernel, parameter
 

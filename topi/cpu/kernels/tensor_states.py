@@ -16,8 +16,7 @@ from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.product_tasks import Tiled
 from topi.cpu.kernels.products import Product
 from topi.cpu.kernels.tasks import Task, has_many_streams
-from topi.cpu.llvm.builder import Builder, Value, Variables
-from topi.cpu.llvm.memory import Array, Flag
+from topi.cpu.llvm import Array, Builder, Flag, Value, Variables
 from topi.ir import INT64, Scalar, make, scalar
 from topi.lowering import kernels
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel

@@ -9,8 +9,7 @@ from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.kernels.panels import Span
 from topi.cpu.kernels.products import Product, Rows
-from topi.cpu.llvm.builder import Value, Variables
-from topi.cpu.llvm.memory import Array, transposed
+from topi.cpu.llvm import Array, Value, Variables, transposed
 from topi.ir import INT64, scalar
 from topi.lowering.products import ALONG, LINE
 

@@ -15,8 +15,7 @@ from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import divisions, quotients_over, step_roots, sweep
 from topi.cpu.kernels.monoid import Carry, Combiner, Doubts, Output, not_finite
 from topi.cpu.kernels.tasks import Range
-from topi.cpu.llvm.builder import INT32, Value, Variable, Variables
-from topi.cpu.llvm.memory import Array, Arrays
+from topi.cpu.llvm import INT32, Array, Arrays, Value, Variable, Variables
 from topi.ir import BOOL, FLOAT64, INT64, Scalar, scalar
 from topi.lowering.kernels import LENGTH, SAFE_PRODUCTS, ScanKernel, parameter, roots_of, variables
 

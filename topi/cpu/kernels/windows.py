@@ -8,8 +8,7 @@ A window that regrouping took out of range, or that may not be regrouped, is tot
 from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.loops import side_by_side, step_roots, walk
 from topi.cpu.kernels.tasks import Range, Task
-from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import Arrays
+from topi.cpu.llvm import Arrays, Value, Variable, Variables
 from topi.ir import BOOL, INT64, Scalar, make, scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, extra_axis
 from topi.lowering.keyed_kernels import QueueKernel, WindowKernel

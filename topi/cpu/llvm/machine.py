@@ -15,8 +15,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from topi.errors import DispatchError
-from topi.util import disk
-from topi.util.interning import ForkSafeLock
+from topi.util import ForkSafeLock, disk
 from topi.util.signals import aside
 
 P = ParamSpec("P")

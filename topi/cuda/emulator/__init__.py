@@ -22,8 +22,7 @@ from numpy.lib.array_utils import byte_bounds
 from topi.backend import Array, Place
 from topi.cuda.backend import CudaBackend, GridCall, Words
 from topi.errors import DispatchError, OpdefError
-from topi.util import disk
-from topi.util.scopes import setting
+from topi.util import disk, setting
 
 _HERE = Path(__file__).parent
 _COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-w")
