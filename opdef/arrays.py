@@ -33,9 +33,8 @@ def needs_gradient(value: Any) -> bool:
     if value.requires_grad and torch.is_grad_enabled():
         return True
     forward = torch.autograd.forward_ad
-    if forward._current_level < 0 or torch._C._dispatch_tls_is_dispatch_key_excluded(
-        torch.DispatchKey.AutogradFunctionality
-    ):
+    is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
+    if forward._current_level < 0 or is_excluded(torch.DispatchKey.AutogradFunctionality):
         return False  # A kernel runs below autograd, where tangents cannot be unpacked.
     return forward.unpack_dual(value).tangent is not None
 
@@ -78,9 +77,8 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
         raise ArgumentError(f"{what}: expected an array in host memory, got one on a GPU")
     if what == "by" and is_several(value):
         raise NotNumbers(f"by: expected one column of keys here, got several{_CODES}")
-    if not (isinstance(value, int | float | complex) or is_torch(value)) and (
-        why := hidden_fault(value)
-    ):
+    is_plain = isinstance(value, int | float | complex) or is_torch(value)
+    if not is_plain and (why := hidden_fault(value)):
         raise NotNumbers(f"{what}: {why}{_CODES * (what == 'by')}")
     array = _host_view(value, what) if not isinstance(value, np.ndarray) else np.asarray(value)
     if isinstance(value, int) and array.dtype == object:
@@ -90,9 +88,8 @@ def host_array(value: Any, what: str, dtype: Any = None) -> np.ndarray[Any, Any]
     except TypeInferenceError as error:
         came = "" if hasattr(value, "dtype") else f" from a {type(value).__name__}"
         advice = f"; {ticks(array.dtype.kind)}" if array.dtype.kind in "mM" else ""
-        advice = (
-            _CODES if what == "by" or (what == "const" and array.dtype.kind in "SUT") else advice
-        )
+        are_labels = what == "by" or (what == "const" and array.dtype.kind in "SUT")
+        advice = _CODES if are_labels else advice
         raise NotNumbers(f"{what}: {mixture(value) or f'{error}{came}{advice}'}") from None
     if array.ndim == 2 and is_float(native) and (why := rounding(value)):
         raise ArgumentError(f"{what}: {why}")
@@ -144,9 +141,8 @@ def literal_as(value: Any, dtype: Any, what: str) -> np.ndarray[Any, Any]:
 
 def lies_on(value: Any, what: str, backend: Backend) -> bool:
     """Whether `value` is in the device memory of `backend`."""
-    return backend.owns(value) or (
-        backend.kind == "cuda" and not backend.on_host and device_target(value, what) == "cuda"
-    )
+    on_cuda = backend.kind == "cuda" and not backend.on_host
+    return backend.owns(value) or (on_cuda and device_target(value, what) == "cuda")
 
 
 def view(value: Any, what: str, backend: Backend, written: bool = False) -> Array:

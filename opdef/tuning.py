@@ -79,9 +79,8 @@ class Candidate:
         owners, stages = self.record.owners, list[Any]()
         for call in self.calls.get(site, ()):
             unowned = (stage for stage, owner in owners.items() if not owner)
-            stages += (
-                stages_between(call.inputs, call.result) if isinstance(call.op, Op) else unowned
-            )
+            is_operator = isinstance(call.op, Op)
+            stages += stages_between(call.inputs, call.result) if is_operator else unowned
         return {owners.get(stage) for stage in stages if is_loop(stage)}
 
     def schedules(self, site: Site) -> list[Any]:

@@ -105,10 +105,8 @@ def as_input(value: Any) -> Any:
     """Give an argument as inputs: a list of arrays becomes a tuple; a list of numbers stays."""
     if type(value) in (ndarray, float, int):  # A warm call must pass these quickly.
         return value
-    several = trees.nests(value) or (
-        isinstance(value, list) and any(getattr(x, "ndim", 0) for x in value)
-    )
-    return trees.map_fields(as_input, value) if several else value
+    has_arrays = isinstance(value, list) and any(getattr(x, "ndim", 0) for x in value)
+    return trees.map_fields(as_input, value) if has_arrays or trees.nests(value) else value
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from opdef.checking import discovery
 from opdef.checking.case import Case
 from opdef.definition.declaration import Declaration
-from topi.ir import Compact, Concat, Extern, Loop, Map, Ordering, Stage, ranges, scalar, sizes
-from topi.ir.tensor import Input
+from topi.ir import Compact, Concat, Extern, Input, Loop, Map, Ordering, Stage, ranges, sizes
+from topi.ir.scalar import Scalar, of_size
 
 
 class OpPattern(enum.IntEnum):
@@ -67,14 +67,12 @@ def _of_stage(stage: Stage) -> OpPattern:
     return max((_of_read(stage, read) for read in stage.reads), default=OpPattern.ELEMWISE)
 
 
-def _of_read(stage: Map, read: scalar.Scalar) -> OpPattern:
+def _of_read(stage: Map, read: Scalar) -> OpPattern:
     shape = read.tensor.shape
     own = ranges.indices(stage.shape)[len(stage.shape) - len(shape) :]
-    aligned = len(shape) <= len(stage.shape) and all(
-        sizes.same(n, 1) or (sizes.same(n, whole) and position is scalar.of_size(i))
-        for n, whole, position, i in zip(shape, stage.shape[-len(shape) :], read.args, own)
-    )
-    if not aligned:
+    axes = zip(shape, stage.shape[-len(shape) :], read.args, map(of_size, own))
+    kept = (sizes.same(n, 1) or (sizes.same(n, whole) and at is i) for n, whole, at, i in axes)
+    if len(shape) > len(stage.shape) or not all(kept):
         return OpPattern.INJECTIVE
     same = not shape or sizes.same_shape(shape, stage.shape)
     return OpPattern.ELEMWISE if same else OpPattern.BROADCAST

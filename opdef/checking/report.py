@@ -135,10 +135,9 @@ def _attrs(case: Case) -> list[str]:
 def reproduction(case: Case, keywords: dict[str, Any]) -> str:
     """The text of a `check` call that meets the same fault. Long arrays come from the error."""
     op, stored = case.op, (f"error.inputs[{k}]" for k in range(len(case.form)))
-    parts = case.nested(
-        _literal(x, k in case.weak) if x.size <= _MAX_LITERAL else place
-        for k, (place, x) in enumerate(trees.named_leaves(case.nested(case.arrays), stored))
-    )
+    leaves = enumerate(trees.named_leaves(case.nested(case.arrays), stored))
+    texts = (_literal(x, k in case.weak) if x.size <= _MAX_LITERAL else at for k, (at, x) in leaves)
+    parts = case.nested(texts)
     inputs = [*map(_argument, parts[: op._arity])]
     inputs += [f"{name}={_argument(part)}" for name, part in op._named(parts).items()]
     listed = ", ".join(f"{name!r}: {spelled(value)}" for name, value in case.named.items())

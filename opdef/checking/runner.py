@@ -74,10 +74,8 @@ def offered(case: Case, target: Target) -> dict[str, Implementation]:
 def _by_name(ranked: Iterable[Implementation]) -> dict[str, Implementation]:
     options = list(ranked)
     names = [option.name for option in options]
-    return {
-        name + (f" #{names[:k].count(name) + 1}" if name in names[:k] else ""): option
-        for k, (name, option) in enumerate(zip(names, options))
-    }
+    earlier = (names[:k].count(name) for k, name in enumerate(names))
+    return {name + f" #{n + 1}" * (n > 0): x for name, n, x in zip(names, earlier, options)}
 
 
 def _offering(op: Op, strategy: dispatch.StrategyFunction | None) -> Op:

@@ -89,9 +89,8 @@ class _Registered:
     ) -> list[Tensor | None]:
         inputs = trees.unflatten(self.structure, operands)
         # As variables, constant cotangents are not folded into the products that need a guard.
-        filled = tuple(
-            marks.variable(zeros_like(x) if g is None else g) for x, g in zip(results, cotangents)
-        )
+        given = (zeros_like(x) if g is None else g for x, g in zip(results, cotangents))
+        filled = tuple(map(marks.variable, given))
         count = len(inputs) - len(self.keywords)
         named = {name: x for name, x in zip(self.keywords, inputs[count:]) if x is not None}
         arguments = self.options, inputs[:count], results, filled

@@ -125,9 +125,8 @@ def conv(attrs: ConvAttrs, x: Any, w: Any) -> Any:
     for k, (n, window) in enumerate(zip(x.shape[2:], w.shape[2:])):
         span, padded = dilations[k] * (window - 1) + 1, n + padding[k] + padding[rank + k]
         trace.require(1, "<=", window, f"w is empty on axis {k + 2}")
-        trace.require(
-            span, "<=", padded, f"on axis {k + 2} w spans {{}}, but the padded x has {{}}"
-        )
+        message = f"on axis {k + 2} w spans {{}}, but the padded x has {{}}"
+        trace.require(span, "<=", padded, message)
         counts.append((padded - span) // strides[k] + 1)
     dtype = promote([(x.dtype, False), (w.dtype, False)])[0]
     wide, each = carry_dtype(dtype), filters // groups

@@ -126,10 +126,8 @@ class Outputs:
             return None
         for number, x in enumerate(self._inputs):
             if x is out or self._overlap(out, x):
-                same = x is out or (
-                    x.flags.c_contiguous
-                    and (x.itemsize, backend.address(x)) == (out.itemsize, backend.address(out))
-                )
+                is_alike = x.flags.c_contiguous and x.itemsize == out.itemsize
+                same = x is out or (is_alike and backend.address(x) == backend.address(out))
                 speculates = self._plan.specialization.record.speculates  # A rerun needs `x`.
                 if not same or speculates or (number, k) in self._program.clashes:
                     return None

@@ -223,10 +223,8 @@ class Segment:
                 return Place(BUFFER, chain.buffers[x], math.prod(self.shape(x)) * x.dtype.itemsize)
             return self._live.get(x) or self._place(x)
 
-        launches = [
-            Launch(part.kernel, self._sized(part)[1], [*map(place, part.operands)], NOWHERE)
-            for part in parts
-        ]
+        sized = ((part, self._sized(part)[1]) for part in parts)
+        launches = [Launch(x.kernel, n, [*map(place, x.operands)], NOWHERE) for x, n in sized]
         if not all(math.prod(launch.parameters[:3]) for launch in launches):
             return False
         rows = sizes.evaluate(chain.rows, self.values)

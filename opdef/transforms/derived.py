@@ -53,15 +53,11 @@ class Recorded:
 
     def push(self, tangents: Mapping[Tensor, Any]) -> tuple[Any, list[Tensor | None]]:
         """Run forward mode. Return the result, and each tensor's tangent (None if not float)."""
-        given = {
-            x: conformed(shaped_like(as_tensor(tangent), x, "a tangent"), x)
-            for x, tangent in tangents.items()
-        }
+        shaped = {x: shaped_like(as_tensor(t), x, "a tangent") for x, t in tangents.items()}
+        given = {x: conformed(tangent, x) for x, tangent in shaped.items()}
         results, found = pushforward(self.results, given)
-        filled = [
-            zeros_like(x) if tangent is None and is_float(x.dtype) else tangent
-            for x, tangent in zip(results, found)
-        ]
+        pairs = zip(results, found)
+        filled = [zeros_like(x) if t is None and is_float(x.dtype) else t for x, t in pairs]
         return trees.unflatten(trees.structure(self.result), results), filled
 
     def worth_saving(self, variables: Sequence[Tensor]) -> tuple[bool, ...]:

@@ -31,14 +31,10 @@ class Chunks:
         self.axes = [k for k in (grouped, stage.axis) if k is not None]
         self._time = self.axis, self.ndim + len(self.axes) - 1  # The walked axis, once it is split.
         most = size or CHUNK
-        self.outer = tuple(
-            sizes.floordiv(n + most - 1, most) if k in self.axes else n
-            for k, n in enumerate(stage.shape)
-        )
-        self.inner = tuple(
-            size or 1 + sizes.floordiv(ranges.maximum(stage.shape[k] - 1, 0), self._count(k))
-            for k in self.axes
-        )
+        counts = {k: sizes.floordiv(stage.shape[k] + most - 1, most) for k in self.axes}
+        self.outer = tuple(counts.get(k, n) for k, n in enumerate(stage.shape))
+        lasts = {k: ranges.maximum(stage.shape[k] - 1, 0) for k in self.axes}
+        self.inner = tuple(size or 1 + sizes.floordiv(n, self._count(k)) for k, n in lasts.items())
 
     def _count(self, k: int) -> Dim:
         return ranges.maximum(self.outer[k], 1)
@@ -158,9 +154,8 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
         return [*seeds, *map(maths.add, totals, terms)], each
 
     start = [chunks.split_state(sweep.value(x)) for x in stage.start]
-    checkpoints = make_loop(
-        lambda state, chunk: (replay(state, chunk)[1], state), start, elements, chunks.outer, axis
-    ).outputs[:count]
+    loop = start, elements, chunks.outer, axis
+    checkpoints = make_loop(lambda state, x: (replay(state, x)[1], state), *loop).outputs[:count]
     known = {k: chunks.split_state(g) for k, g in step.finals.items() if k in carried}
     seeds = [known[k] if k in known else zeros(start[k].shape, start[k].dtype) for k in carried]
     gs = map(chunks.split, step.emitted.values())

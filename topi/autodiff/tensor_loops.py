@@ -81,9 +81,8 @@ def _from_stored(step: BackwardStep, kept: Tensors, sweep: Sweep) -> Terms:
     # Where the forward pass is in the same program, lowering lets this loop stand for it too.
     emit = (*stage.emit, *kept, *stage.parameters[:count])
     with trace.current().deriving(stage):
-        stored = stage.replace(
-            start=start, elements=elements, captured=tuple(step.captured), emit=emit
-        )
+        captured = tuple(step.captured)
+        stored = stage.replace(start=start, elements=elements, captured=captured, emit=emit)
     finals = [zeros(x.shape, x.dtype) for x in stage.outputs[len(stage.emit) :]]
     seeds = [step.finals.get(k, finals[k]) for k in step.carried]
     carry = [*seeds, *step.no_terms(stage.final_shape)] or finals[:1]  # A loop needs some state.

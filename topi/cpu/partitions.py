@@ -59,9 +59,8 @@ def allowing_for_misses(cut: Partition, kernel: Kernel, parameters: Sequence[int
 def _overrun(kernel: Kernel, length: int, parameters: Sequence[int]) -> int:
     """How many times its likely work `kernel` may do, as loops that end early may also run on."""
     parts = kernel.each if isinstance(kernel, CoreKernel) else ()
-    nested = (
-        _overrun(x.kernel, known_value(x.extents[1], parameters) or 0, parameters) for x in parts
-    )
+    lengths = (known_value(x.extents[1], parameters) or 0 for x in parts)
+    nested = (_overrun(x.kernel, n, parameters) for x, n in zip(parts, lengths))
     return max(length, 1) // max(likely_steps(kernel, length), 1) * max(nested, default=1)
 
 

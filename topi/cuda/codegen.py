@@ -52,9 +52,8 @@ def source(kernel: Kernel, template: Template, immediates: Sequence[int] = ()) -
 
 def _elements(code: Source, kernel: Kernel, template: Template) -> None:
     """Add the functions of a map, a recurrence or a scan, which work on packs of elements."""
-    state, update, elements, combine = (
-        getattr(kernel, name, ()) for name in ("start", "update", "elements", "combine")
-    )
+    fields = "start", "update", "elements", "combine"
+    state, update, elements, combine = (getattr(kernel, name, ()) for name in fields)
     pack = _Pack(kernel, update or elements, template.axis)
     cost = template.items * scalar.cost([*pack.nodes, *combine])
     unroll = next(n for n in (4, 2, 1) if n == 1 or n * cost <= _UNROLL_COST)

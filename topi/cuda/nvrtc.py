@@ -28,10 +28,9 @@ class Compiled(NamedTuple):
     @property
     def usage(self) -> str:
         """The kernel's registers and memory, in words. For PTX the driver decides them."""
-        registers, shared, local, spilled = (
-            (re.findall(rf"(\d+) {what}", self.log) or [0])[0]
-            for what in ("registers", "bytes smem", "bytes stack frame", "bytes spill stores")
-        )
+        words = "registers", "bytes smem", "bytes stack frame", "bytes spill stores"
+        counts = (re.findall(rf"(\d+) {what}", self.log) or [0] for what in words)
+        registers, shared, local, spilled = (found[0] for found in counts)
         memory = f"{shared} bytes shared, {local} local and {spilled} spilled"
         return f"{registers} registers, {memory}" if registers else "the driver assigns registers"
 

@@ -89,9 +89,8 @@ def _run_series(
 @weak_cache
 def _side_by_side(kernel: CoreKernel) -> CoreKernel:
     """Return `kernel` with offsets shifted to give each series its own part of each temporary."""
-    return kernel.with_buffer_offsets(
-        lambda k, offset: make("add", offset, make("multiply", _SERIES, kernel.buffer_sizes[k]))
-    )
+    firsts = [make("multiply", _SERIES, size) for size in kernel.buffer_sizes]
+    return kernel.with_buffer_offsets(lambda k, offset: make("add", offset, firsts[k]))
 
 
 class _Run:

@@ -11,11 +11,3 @@ from topi.ir.sizes import Atom, Dim, Shape, Size
 from topi.ir.stages import Compact, Concat, Extern, MatMul, Measure, Ordering, Override
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
 from topi.ir.types import ANY, TensorType, TupleType, as_axis, tensor_types
-
-__all__ = [
-    "BOOL", "FLOAT32", "FLOAT64", "INT64", "UINT64", "DType", "is_complex", "is_float",
-    "ANY", "Atom", "Dim", "Shape", "Size", "TensorType", "TupleType", "as_axis", "tensor_types",
-    "FALSE", "ONE", "TRUE", "ZERO", "Scalar", "make", "Operators", "Tensor", "Tensors", "Values",
-    "Stage", "Input", "Constant", "Map", "Loop", "Concat", "Compact", "Ordering", "Extern",
-    "MatMul", "Measure", "Override", "placeholders",
-]  # fmt: skip

@@ -1,7 +1,5 @@
 """What a compute leaves behind beside its results: conditions on sizes, and notes for lowering."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from contextlib import AbstractContextManager, contextmanager
@@ -101,7 +99,7 @@ class Trace:
         self.notes[f"{self.label or 'a loop'}: {text}"] = None
 
     @contextmanager
-    def active(self) -> Iterator[Trace]:
+    def active(self) -> Iterator["Trace"]:
         with setting(_current, self), setting(sizes.tracing, True):
             yield self
 

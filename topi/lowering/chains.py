@@ -6,8 +6,6 @@ the parts never leaves the cache. Each part is an ordinary kernel, and so no bit
 Seen as `rows` rows, a tensor's row r is the r-th of that many equal stretches of its elements.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache

@@ -9,8 +9,6 @@ An output may be the very memory of an input that is loaded at the same offset, 
 loads come before its stores.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
@@ -52,11 +50,11 @@ class Store:
     value: Scalar = attrs.field(eq=id)
     guard: Scalar = attrs.field(default=TRUE, eq=id)
 
-    def rewritten(self, rule: Callable[[Scalar, Scalars], Scalar]) -> Store:
+    def rewritten(self, rule: Callable[[Scalar, Scalars], Scalar]) -> "Store":
         """Return this store with `scalar.rewrite` by `rule` applied to its three expressions."""
         return Store(self.operand, *scalar.rewrite((self.offset, self.value, self.guard), rule))
 
-    def replaced(self, values: Mapping[Scalar, Scalar]) -> Store:
+    def replaced(self, values: Mapping[Scalar, Scalar]) -> "Store":
         """Return this store with each key of `values` replaced in its three expressions."""
         return Store(self.operand, *scalar.replace((self.offset, self.value, self.guard), values))
 

@@ -1,7 +1,5 @@
 """The tiled reduction: a reduction whose operands are reused along two axes, as one kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs
@@ -66,7 +64,7 @@ class ProductKernel(Kernel):
     def axes(self) -> Scalars:
         return LINE[-1], ALONG[-1]
 
-    def transposed(self) -> ProductKernel:
+    def transposed(self) -> "ProductKernel":
         """The kernel that stores the same values, with its rows and columns exchanged."""
         left, right = variables("right", self.left.values), variables("left", self.right.values)
         axes = dict(zip((*LINE, *ALONG), (*ALONG, *LINE)))

@@ -258,10 +258,8 @@ class _Lowering:
 
     def is_core(self, size: Dim) -> bool:
         """Whether `size` follows from the core shapes alone."""
-        return all(
-            atom in self.core_atoms or (atom.args and all(map(self.is_core, atom.args)))
-            for atom in _factors(size)
-        )
+        others = (atom for atom in _factors(size) if atom not in self.core_atoms)
+        return all(atom.args and all(map(self.is_core, atom.args)) for atom in others)
 
     def buffer(self, like: Tensor) -> int:
         """Reserve a per-series buffer for a tensor such as `like`; return its operand number."""

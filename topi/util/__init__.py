@@ -2,5 +2,3 @@
 
 from topi.util.interning import ForkSafeLock, cached_property, postorder, remember, weak_cache
 from topi.util.scopes import setting
-
-__all__ = ["ForkSafeLock", "cached_property", "postorder", "remember", "setting", "weak_cache"]

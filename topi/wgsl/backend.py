@@ -76,10 +76,8 @@ class WgslBackend(Backend):
         used = {place.array for launch in launches for place in launch.operands}
 
         def run(*arrays: Array) -> None:
-            held = [
-                self.upload(x) if k in used and type(x) is np.ndarray else x
-                for k, x in enumerate(arrays)
-            ]
+            uploaded = {k: self.upload(arrays[k]) for k in used if type(arrays[k]) is np.ndarray}
+            held = [uploaded.get(k, x) for k, x in enumerate(arrays)]
             pending: list[Dispatch] = []
             for action in actions:
                 action(held, pending)

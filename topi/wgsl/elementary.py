@@ -27,9 +27,8 @@ INF, NAN = math.inf, math.nan
 
 
 def _arccot(n: int, bits: int = 1400) -> Fraction:
-    terms = (
-        (-1) ** k * ((1 << bits) // ((2 * k + 1) * n ** (2 * k + 1))) for k in range(bits // 4)
-    )
+    odds = range(1, 2 * (bits // 4), 2)
+    terms = ((-1) ** (odd // 2) * ((1 << bits) // (odd * n**odd)) for odd in odds)
     return Fraction(sum(terms), 1 << bits)
 
 

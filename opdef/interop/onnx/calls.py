@@ -118,9 +118,8 @@ def function_of(node: Any, definition: Any, opset: int, inputs: Sequence[Any]) -
     else:
         types = [protos.type_proto(None if x is None else x.checked_type) for x in inputs]
         try:
-            body = definition.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), [type_.SerializeToString() for type_ in types]
-            )
+            context = node.SerializeToString(), [type_.SerializeToString() for type_ in types]
+            body = definition.get_context_dependent_function_with_opset_version(version, *context)
         except onnx.shape_inference.InferenceError as error:
             raise ParseError(str(error)) from None
     function = onnx.FunctionProto.FromString(body)

@@ -37,9 +37,8 @@ def product(subscripts: str, *operands: Tensor | None) -> Tensor:
     value = reduce(mul, (x for x in reversed(reads) if x.dtype != BOOL))
     term = Adjoint(value, scalar.all_of(x for x in reads if x.dtype == BOOL)).total
     extents = list(ranges.extents_of(tuple(lengths.values())).items())
-    (terms,), over = axes.laid_out(
-        [term], *map(dict, (extents[: len(output)], extents[len(output) :]))
-    )
+    kept, summed = dict(extents[: len(output)]), dict(extents[len(output) :])
+    (terms,), over = axes.laid_out([term], kept, summed)
     letters, factors = zip(*given)
     result = totals("add", terms, over) if over else terms
     return Override.of(_ProductGradient(letters, output), factors, (result,)).output()
@@ -83,9 +82,8 @@ def running(start: Tensor, gates: Tensor) -> Tensors:
 
 def _running_gradient(operands: Tensors, results: Tensors, cotangents: Any) -> Any:
     (start, gates), before = operands, results[0]
-    early, late, last = (
-        zeros(x.shape, x.dtype) if g is None else g for x, g in zip(results, cotangents)
-    )
+    given = zip(results, cotangents)
+    early, late, last = (zeros(x.shape, x.dtype) if g is None else g for x, g in given)
 
     def step(state: Values, element: Values) -> tuple[Values, Values]:
         gate, before, early, late = element

@@ -10,6 +10,7 @@ from topi.computes.shapes.views import expand_dims
 from topi.ir import Map, Shape, Stage, Tensor, Tensors, graphs, sizes
 from topi.ir.loops import core_type, placeholders
 from topi.lowering.reuse import is_outer
+from topi.util import postorder
 
 
 def dependents(results: Tensors, sources: Iterable[Tensor], through: type = Stage) -> set[Stage]:
@@ -53,15 +54,11 @@ def hoisted(
 
 def _nearest(results: Tensors, test: Callable[[Tensor], bool]) -> list[Tensor]:
     """The first tensors that pass `test` on the ways back from `results`."""
-    found, seen, pending = [], set[Tensor | Stage](), list[Tensor | Stage](results)
-    for x in pending:  # It grows.
-        if x not in seen:
-            seen.add(x)
-            if isinstance(x, Tensor) and test(x):
-                found.append(x)
-            else:
-                pending += graphs.stage_of(x).references
-    return found
+
+    def behind(x: Any) -> Iterable[Any]:
+        return () if isinstance(x, Tensor) and test(x) else graphs.references(graphs.stage_of(x))
+
+    return [x for x in postorder(results, behind) if isinstance(x, Tensor) and test(x)]
 
 
 def _each(results: Tensors, values: Mapping[Tensor, Tensor], shape: Shape) -> Tensors:
@@ -69,10 +66,8 @@ def _each(results: Tensors, values: Mapping[Tensor, Tensor], shape: Shape) -> Te
     if not shape:
         return graphs.substitute(results, values)
     batch = Batch(shape[0])
-    examples = {
-        key: x[0, ...] if sizes.same(x.shape[0], 1) else batch.example(x, 0)
-        for key, x in values.items()
-    }
+    shared = {key: x[0, ...] for key, x in values.items() if sizes.same(x.shape[0], 1)}
+    examples = shared | {key: batch.example(x, 0) for key, x in values.items() if key not in shared}
     found = _each(results, examples, shape[1:])
     batch.rewrite(found)
     return [batch.along(x, 0) if x in batch.known else expand_dims(x, 0) for x in found]

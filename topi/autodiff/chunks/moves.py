@@ -195,10 +195,8 @@ class Moves:
         x, *others = matrix.factors
         if not others and x.op == "read" and x.tensor in {self.state, self._next}:
             atoms: list[Any] = [sizes.as_atom(i.dim) if i.op == "size" else None for i in x.args]
-            whole = (
-                a in extents and assumptions.holds(extents[a], "==", n)
-                for a, n in zip(atoms, x.tensor.shape)
-            )
+            pairs = zip(atoms, x.tensor.shape)
+            whole = (a in extents and assumptions.holds(extents[a], "==", n) for a, n in pairs)
             if all(whole) and len(x.free) == 2:
                 return atoms
         raise Inapplicable(_OTHER_USE)
@@ -244,9 +242,8 @@ class Moves:
     def _solved(self, u: Tensor, w: Any) -> Tensors:
         """Express a write as (u, w) or (u, w, z, guard), with no read in them, or return ()."""
         at = ranges.indices(w.shape)
-        reads = {
-            r.at(at): x.at(at) for r, x in self.reads.items() if r.ndim == 1 and r not in self.late
-        }
+        early = (r for r in self.reads if r.ndim == 1 and r not in self.late)
+        reads = {r.at(at): self.reads[r].at(at) for r in early}
         free, fed = [], []
         for term in _terms(w.stage.body, self._is_informed):
             (read, _), (rest, guard) = term.split(self._is_informed)

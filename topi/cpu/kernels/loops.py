@@ -150,10 +150,8 @@ def walk(
         rest = (stop - start) & (width - 1)
         outside = lanes.first.without(lanes.axis)
         with b.loop(start, stop - rest, width) as corner:
-            rows = [
-                outside.at({lanes.axis: lanes.base + r}).across(LENGTH, corner, width)
-                for r in range(width)
-            ]
+            series = (outside.at({lanes.axis: lanes.base + r}) for r in range(width))
+            rows = [x.across(LENGTH, corner, width) for x in series]
             with b.if_(stop - start <= _SHORT_WALK):
                 for r in range(width, 2 * width):
                     later = outside.at({lanes.axis: lanes.base + r, LENGTH: corner})

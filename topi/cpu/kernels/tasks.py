@@ -126,10 +126,8 @@ def function(
     table = Array.named(b, "%operands", POINTER)
     words, tickets = Array.named(b, "%words"), Array.named(b, "%shared")
     shared = Array.named(b, "%shared", BOOL).part(tickets.load(MOVED))
-    operands = [
-        (Flag if k == kernel.fault else Array)(table.load(k), dtype)
-        for k, dtype in enumerate(kernel.operands)
-    ]
+    classes = (Flag if k == kernel.fault else Array for k in range(len(kernel.operands)))
+    operands = [cls(table.load(k), kernel.operands[k]) for k, cls in enumerate(classes)]
     with b.prologue():
         known = {parameter(k): words.load(3 + k) for k in range(kernel.num_parameters)}
     shape, extents = [words.load(k) for k in range(3)], [known[parameter(k)] for k in range(3)]

@@ -201,9 +201,8 @@ class _Series:
                 self.product(frame.at({}), part.tiled)
                 continue
             own, kernel = frame.at({}), part.kernel
-            outer, length, inner = extents = [
-                int(n.value) if n.op == "const" else own.value(n) for n in part.extents
-            ]
+            extents = [int(n.value) if n.op == "const" else own.value(n) for n in part.extents]
+            outer, length, inner = extents
             if isinstance(kernel, CoreKernel):
                 for o in self.b.turns(outer, unrolled=outer == 1):
                     for i in self.b.turns(inner, unrolled=inner == 1):

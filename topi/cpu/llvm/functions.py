@@ -58,9 +58,8 @@ def _library(op: str, args: Sequence[Value]) -> Value:
 def _index_divide(x: Value, divisor: Value, magic: Value, shift: Value) -> Value:
     b, sign = x.builder, x >> 63
     wide = type_text(INT64, x.lanes).replace("i64", "i128")
-    left, right = (
-        b.value(f"zext {part} to {wide}", INT64).name for part in b.alike((x ^ sign) << 1, magic)
-    )
+    factors = b.alike((x ^ sign) << 1, magic)
+    left, right = (b.value(f"zext {factor} to {wide}", INT64).name for factor in factors)
     product = b.value(f"mul {wide} {left}, {right}", INT64).name
     high = b.value(f"lshr {wide} {product}, {'splat (i128 64)' if x.lanes > 1 else 64}", INT64).name
     quotient = b.value(f"trunc {wide} {high} to {x.type}", UINT64, x.lanes) >> shift.astype(UINT64)

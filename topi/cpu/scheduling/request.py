@@ -83,10 +83,8 @@ class Request:
     @property
     def transposes(self) -> bool:
         """Whether some access is contiguous along LENGTH, and not along INNER."""
-        return any(
-            self.known(along) in (-1, 1) and self.known(across) not in (-1, 0, 1)
-            for along, across in self.traits.steps
-        )
+        steps = (map(self.known, pair) for pair in self.traits.steps)
+        return any(along in (-1, 1) and across not in (-1, 0, 1) for along, across in steps)
 
     def known(self, x: Scalar | None) -> int | None:
         """The value of `x`, if the parameters alone give it."""
