@@ -56,7 +56,7 @@ def _nearest(results: Tensors, test: Callable[[Tensor], bool]) -> list[Tensor]:
     """The first tensors that pass `test` on the ways back from `results`."""
 
     def behind(x: Any) -> Iterable[Any]:
-        return () if isinstance(x, Tensor) and test(x) else graphs.references(graphs.stage_of(x))
+        return () if isinstance(x, Tensor) and test(x) else graphs.stage_of(x).references
 
     return [x for x in postorder(results, behind) if isinstance(x, Tensor) and test(x)]
 
