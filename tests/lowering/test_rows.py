@@ -46,6 +46,7 @@ GRAPHS = {
     "the first row's mean": (2, lambda x, y: x - mean(x)[0]),
     "rows, then columns": (2, lambda x, y: opdef.sum(softmax(x), 0)),
     "a sum of columns in between": (3, lambda x, y: (s := softmax(x)) / mean(s, 0) - mean(s)),
+    "a maximum over no axes": (2, lambda x, y: opdef.sum(x * opdef.max(y[:, :1] * 2, ()), 1)),
     "a sum of a sum": (2, lambda x, y: opdef.sum(x * mean(x, 0), 0)),
 }
 

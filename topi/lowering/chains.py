@@ -63,7 +63,7 @@ class _Node:
         """The number of rows of a loop of scalars. None for a map, which takes its neighbours'."""
         stage = self.stage
         if isinstance(stage, Loop) and stage.on_scalars:
-            return sizes.product(stage.shape[: min(stage.axes, default=len(stage.shape))])
+            return sizes.product(stage.shape[: min(stage.axes, default=0)])
         return None
 
     @property
