@@ -132,6 +132,12 @@ def _maps():
         peers.copy(2 * x.nbytes),
     )
     yield Case(
+        "arctan, 2^22",
+        lambda: opdef.arctan(x, out=out),
+        {"PyTorch": lambda: torch.arctan(T(x), out=T(theirs))},
+        1,
+    )
+    yield Case(
         "concatenate 2 × 2^22",
         lambda: opdef.concatenate((x, y), out=both),
         {

@@ -175,7 +175,7 @@ def check_slopes(function, inputs, tangents, weights, ahead, back):
     scale = 1 + _largest([(b - a) / step for a, b in zip(low, high) if is_float(a.dtype)])
     floor = (1e-3 if single else 1e-6) * scale + 1e-7 * _largest(middle)
     for k, (got, a, b, c) in enumerate(zip(ahead, before, at, after)):
-        if got is not None:
+        if got is not None and a.shape == b.shape == c.shape:  # A step can part equal values.
             left, right = (b - a) / step, (c - b) / step
             sure = np.isfinite(left + right) & (finite | np.isfinite(got))
             _near(_wide(got), (left + right) / 2, floor + abs(left - right), sure, f"tangent {k}")
@@ -232,6 +232,12 @@ def _sizes(function, rng, kind):
 
 def _groups(call):
     return call.op.name != "any_total" and getattr(call.attrs, "num_groups", None)
+
+
+def _sums_products(x):
+    """Whether the node `x` may be tiled when it is fused, which changes last bits."""
+    is_sum = isinstance(x, Call) and x.op.name == "sum"
+    return is_sum and isinstance(x.args[0], Call) and x.args[0].op.name == "multiply"
 
 
 def _with_slopes(function):
@@ -303,7 +309,8 @@ def check(seed, target, say=lambda text: None):
                 along, ahead = spread(example, along), spread(results, ahead)
                 check_slopes(plain, example, along, against, ahead, back)
         if not (slopes or batched):
-            other = opdef.build(function, executor="debug") if seed % 3 == 0 else module
+            unfused = seed % 3 == 0 and not any(map(_sums_products, nodes(plain.body)))
+            other = opdef.build(function, executor="debug") if unfused else module
             identical(_in_place(other, inputs, found[0]), found[0])
 
 

@@ -15,10 +15,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 # Target -> the quick seeds, and the further ones of --slow.
 _PROGRAMS = {
     "generic": (range(12), range(100, 220)),
-    "llvm": (range(20, 26), [*range(300, 380), 2155, 2220]),
+    "llvm": (range(20, 26), [*range(300, 380), 2155, 2220, 6697]),
     "emulator": ([40], range(400, 412)),
     "gpu": (range(20, 26), range(500, 600)),
-    WGPU: ([40], range(600, 612)),
+    WGPU: ([40], [*range(600, 612), 6662]),
     "metal-like": ([], range(700, 706)),
 }
 

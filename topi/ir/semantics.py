@@ -60,6 +60,12 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "stop_gradient": np.asarray,
     "multiply_add": lambda a, b, c: a * b + c,
     "index_divide": lambda x, divisor, magic, shift: np.floor_divide(x, divisor),
+    "shl": np.left_shift,  # This and the rest occur only in legalized kernels.
+    "shr": np.right_shift,
+    "rem": np.fmod,
+    "quot": lambda a, b: (a - np.fmod(a, b)) // b,
+    "from_float16": lambda bits: bits.view("float16"),
+    "to_float16": lambda x: x.astype("float16").view("uint16"),
 }
 
 

@@ -83,7 +83,7 @@ def _claim_kernel(schedule: BaseSchedule, inputs: Sequence[Any], result: Any) ->
 
 def stages_between(inputs: Sequence[Any], result: Any) -> list[Stage]:
     """The stages that make `result` out of `inputs`, each after the stages that it reads."""
-    given = {x.stage for x in trees.present(inputs)}
+    given = {y.stage for x in trees.present(inputs) for y in (x, *x.stage.counts)}
     ends = (x.stage for x in trees.leaves(result))
     found = postorder(ends, lambda s: () if s in given else (x.stage for x in s.inputs))
     return [stage for stage in found if stage not in given]
