@@ -46,8 +46,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
     """
 
     def __init__(self, source: Op | Jitted | Module) -> None:
-        own = name_of(source)
-        wanted = stored_name(source) if isinstance(source, Op) else own
+        wanted = stored_name(source) if isinstance(source, Op) else name_of(source)
         schema, name = Schema(source), _unused_name(wanted)
 
         def call(*args: Any, out: Any = None, **named: Any) -> Any:

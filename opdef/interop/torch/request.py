@@ -42,8 +42,8 @@ class Request:
     """A parsed request, with the `executable` that runs the source `name` after its `steps`."""
 
     def __init__(self, text: str) -> None:
-        self.name, self.static, self.steps, self.form = _with_tuples(json.loads(text))
-        self.name = _REPLACED.get(self.name, self.name)
+        name, self.static, self.steps, self.form = _with_tuples(json.loads(text))
+        self.name = _REPLACED.get(name, name)
         self._letters = trees.present(self.form)
         self.structure = trees.structure(self.form, arguments=True)
         self.source = sources.get(self.name)

@@ -37,12 +37,10 @@ def rearranged(stage: Stage) -> Tensors | None:
             return in_blocks(stage)
         if asked.options.get("algorithm") != "chunked" or stage.on_scalars or stage.combine:
             return None
-        if not record.may_speculate:
-            return None
         try:
             moves, chunks = _planned(stage, asked, "it runs")
         except Inapplicable as reason:
-            if asked.tuned:
+            if asked.tuned or not record.may_speculate:
                 return None
             raise DispatchError(f"{asked} cannot apply: {reason}") from None
         outputs, count = in_chunks(moves, chunks, split(chunks, stage.sources)), len(stage.emit)
