@@ -37,14 +37,14 @@ class AsBuilt:
         if self._is_unchanged is None:
             with self._guards.tracing(self._fn):
                 result = self._fn(*inputs)
-            self._traces[key] = inputs, result, record
+            self._traces[key, record.speculates] = inputs, result, record
             return result
         if self._is_unchanged():
             with Guards().tracing(None):
                 return self._fn(*inputs)
-        if key in self._traces:
+        if found := self._traces.get((key, record.may_speculate)) or self._traces.get((key, False)):
             with suppress(OtherChoice):
-                return _replayed(*self._traces[key], inputs)
+                return _replayed(*found, inputs)
         raise TraceError(
             "a value that one of its operators closes over has changed since it was built, "
             "and this call needs a new trace; build it again, or make that value an input"
@@ -61,6 +61,7 @@ def _replayed(old: Any, result: Any, earlier: Any, inputs: Any) -> Any:
     record.owners |= earlier.owners
     record.fits |= earlier.fits
     record.calls += earlier.calls
+    record.speculates |= earlier.speculates
     record.barriers.update(rewriter(earlier.barriers))
     result = trees.refilled(result, rewriter(trees.leaves(result)))
     for check in earlier.requirements:

@@ -41,7 +41,8 @@ class Module(Inspectable):
         self._executable = Executable(
             self._as_built, "module", names, params, target, as_of, self._workspace
         )
-        self._declared()
+        if (built := self._declared()).record.speculates:
+            built.cautious({})  # A rerun needs this trace, whatever has changed by then.
         self._as_built.seal()
 
     def _traced_functions(self) -> list[Any]:

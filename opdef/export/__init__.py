@@ -45,10 +45,11 @@ def export(specialization: Specialization, path: str | os.PathLike[str]) -> None
     target = specialization.record.target
     if target.kind != "llvm":
         raise UnsupportedError(f"expected a module built for llvm, got one for {target}")
+    # Lowering may speculate too, so it comes first. An object file cannot trace again.
+    if specialization.lowered and specialization.record.speculates:
+        specialization = specialization.cautious({})
     if obstacles := dict.fromkeys(_obstacles(specialization)):
         raise UnsupportedError(f"an object file cannot hold {'; '.join(obstacles)}")
-    if specialization.record.speculates:  # An object file cannot trace again.
-        specialization = specialization.cautious({})
 
     from topi.cpu import objects
     from topi.cpu.llvm.machine import machine_for  # They load LLVM.

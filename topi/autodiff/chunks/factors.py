@@ -25,6 +25,8 @@ from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import part, provided, replaced
 from topi.ir import BOOL, Override, Tensor, Tensors, Values, ranges, scalar, sizes
 
+_MOST_GROWTH = 64  # Gates may lift a term by this much, and with it what it has lost to underflow.
+
 
 def product(subscripts: str, *operands: Tensor | None) -> Tensor:
     """An `einsum` in one pass, in which a bool operand masks the terms and None counts as 1."""
@@ -97,10 +99,10 @@ def _running_gradient(operands: Tensors, results: Tensors, cotangents: Any) -> A
     return by_start, summed_to(by_gates, gates)
 
 
-def bounded(x: Tensor, measure: Tensor | None = None) -> Any:
-    """A copy of `x` that fails unless `measure`, by default `x` itself, is moderate and not NaN."""
+def bounded(x: Tensor, grown: Tensor | None = None) -> Any:
+    """A copy of `x` that fails unless it is moderate and not NaN. For gates, give their `growth`."""
     limit = float(np.finfo(x.dtype).max) ** 0.25  # A term has a query, a key, a value and a gate.
-    moderate = abs(x if measure is None else measure) <= limit
+    moderate = abs(x) <= limit if grown is None else grown <= _MOST_GROWTH
     return provided(moderate, x, "a value is too large for chunks")
 
 

@@ -18,7 +18,7 @@ from topi.cpu.llvm import CACHE_LINE, Array, Arrays, Value, Variables
 from topi.cpu.partitions import round_up
 from topi.ir import TRUE, Scalar, scalar
 from topi.lowering.kernels import stride
-from topi.lowering.products import ALONG, PANEL, ProductKernel, Side
+from topi.lowering.products import ALONG, LINE, PANEL, ProductKernel, Side
 
 BLOCK = 512  # The most terms that are summed in their own dtype.
 GROUP = 48  # Rows that are packed together. It is a multiple of every tile's height.
@@ -42,6 +42,7 @@ class Tiles(NamedTuple):
     thin: bool = False
     swapped: bool = False
     ahead: bool = False
+    fills: bool = False
 
 
 class Rows(NamedTuple):
@@ -115,7 +116,10 @@ class Product:
 
     def _block(self, frame: Frame, rows: Span, columns: Span, terms: Span) -> None:
         b, kernel, right = self.b, self.kernel, None
-        if not (kernel.packed or self.whole):
+        in_place = self.tiles.fills and _pitch(kernel.right, LINE[-1], ALONG[-1])
+        if in_place and not self.whole:
+            right = Panel(addresses(frame, kernel.right, columns.start, terms.start), in_place)
+        elif not (kernel.packed or self.whole):
             right = self._local(kernel.right.values, self.most, self.columns)
             with b.if_(terms.count > 0):
                 self._pack_right(frame, (columns, terms), right)
@@ -167,6 +171,8 @@ class Product:
         side, along = self.kernel.left, self.tiles.along[0]
         if all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores):
             return None
+        if _pitch(side, LINE[-1], ALONG[-1]):
+            return None
         shape = (GROUP, self.most) if along else (self.most, GROUP + _SPARE)
         panel = self._local(side.values, *shape)
         with self.b.if_(terms.count > 0):
@@ -180,7 +186,8 @@ class Product:
         numbers = [self.b.minimum(rows.count - 1, r) for r in range(self.tiles.rows)]
         if left is None:
             side = self.kernel.left
-            return Rows([addresses(frame, side, rows.start + r, terms.start) for r in numbers], 1)
+            step = _pitch(side, LINE[-1], ALONG[-1]) or 1
+            return Rows([addresses(frame, side, rows.start + r, terms.start) for r in numbers], step)
         apart, step = (left.pitch, 1) if self.tiles.along[0] else (1, left.pitch)
         return Rows([left.moved((first + r) * apart).arrays for r in numbers], step)
 
@@ -247,6 +254,17 @@ class Product:
             for vector, line, place in panels.visit(frame, result, (rows, columns), 1, lanes):
                 summed = sums.load(line * self.sums.pitch + place, lanes)
                 vector.given(state=[summed]).store(kernel.stores)
+
+
+def _pitch(side: Side, fast, slow) -> int:
+    """If `side` is one of a loop's buffers, with its lines side by side, how far apart terms lie."""
+    if len(side.values) != 1 or any(side.runs) or side.stores:
+        return 0
+    (x,) = side.values
+    if x.op != "load" or x.operand >= 0 or x.args[1] is not TRUE:
+        return 0
+    near, far = (stride(x.args[0], axis) for axis in (fast, slow))
+    return int(far.value) if near is scalar.ONE and far is not None and far.op == "const" else 0
 
 
 def _is_contiguous(x: Scalar) -> bool:

@@ -190,7 +190,8 @@ def _tiles(
         room = max(_NEAREST * BLOCK // (column_bytes * max(depth, 1)), vectors * lanes)
     columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
     rows, vectors = asked.tile_rows or rows, asked.tile_vectors or vectors
-    return Tiles(rows, vectors, lanes, columns, along, ahead=ahead)
+    fills = repeats and width % (vectors * lanes) == 0
+    return Tiles(rows, vectors, lanes, columns, along, ahead=ahead, fills=fills)
 
 
 def _can_stream(side: Side) -> bool:
