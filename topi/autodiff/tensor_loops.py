@@ -8,6 +8,7 @@ backward pass of one series in scratch memory, and adds to its gradient of the s
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -26,6 +27,7 @@ from topi.ir.dtypes import carry_dtype
 from topi.lowering.abilities import for_step
 
 _CPU_TEAMS, _GPU_TEAMS = 16, 512  # How many series still run side by side.
+_FEW = 2  # So few series run side by side, and would save no memory in turns.
 _LARGE = 1 << 10  # Elements of a shared block whose products a turn had better store.
 _NEGLIGIBLE = 1 << 20  # Elements of memory.
 
@@ -36,8 +38,10 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
     made = {new for old, new in thin.items() if new is not old and old in sweep.active}
     inner = attrs.evolve(sweep, active=sweep.active | made)
-    step = BackwardStep(loop, cotangents, inner)
-    if not stage.on_scalars and (kept := _worth_storing(step)) is not None:
+    step, on_gpu = BackwardStep(loop, cotangents, inner), trace.current().on_gpu
+    if stage.chunked and at_most(_FEW + 1, sizes.product(stage.final_shape)) and not on_gpu:
+        terms = _in_turns(step, [], inner)
+    elif not stage.on_scalars and (kept := _worth_storing(step)) is not None:
         terms = _from_stored(step, kept, inner)
     elif not stage.on_scalars and (shared := _axes_for_turns(step)):
         terms = _in_turns(step, shared, inner)
@@ -125,7 +129,7 @@ class _Teams:
 
     def pools(self, x: Tensor) -> bool:
         """Whether `x`, whose first axes are those of the series, is the same in every turn."""
-        return all(sizes.same(x.shape[k], 1) for k in self.shared)
+        return bool(self.shared) and all(sizes.same(x.shape[k], 1) for k in self.shared)
 
     def dealt(self, x: Tensor) -> Tensor:
         """Replace the `shared` axes of `x` by (team, turn). Spare turns repeat the last series."""
@@ -178,15 +182,16 @@ def _in_turns(step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
         inputs = list(map(variable, [*inputs, *captured]))
         start, elements, rest = parts(inputs, count, len(stage.elements))
         body, length = partial(stage.step, captured=rest), stage.shape[stage.axis]
-        series = make_loop(
-            body, start, elements, (length,), 0, reverse=stage.reverse, skips=stage.skips
-        )
+        fields: Any = {"reverse": stage.reverse, "skips": stage.skips, "chunked": stage.chunked}
+        series = make_loop(body, start, elements, (length,), 0, **fields)
         by = [inputs[k] for k in (*pooled, *own)]
         found = pulled(sweep, [series.output(k) for k in slots], gs, by)
-        return [a + maths.where(real, g, 0) for a, g in zip(totals, found)], found[len(pooled) :]
+        sums = [a + maths.where(real, g, 0) for a, g in zip(totals, found[: len(pooled)])]
+        return sums or totals, found[len(pooled) :]
 
     cores = [*(x.shape[ndim:] for x in operands), *(x.shape for x in captured)]
     start = [zeros((*teams.shape[:-1], *cores[k]), carry_dtype(sources[k].dtype)) for k in pooled]
+    start = start or [zeros(teams.shape[:-1], sources[0].dtype)]  # A loop needs some state.
     elements = [*map(teams.dealt, [*operands, *given]), teams.real()]
     loop = make_loop(turn, start, elements, teams.shape, len(teams.shape) - 1)
     each, totals = parts(loop.outputs, len(own))

@@ -58,10 +58,11 @@ class _Lowering:
         views = behind & fusion.inlined
         self.outside = Enclosing({x.stage for x in behind - views}, views)
         self.shared = _behind(stage.captured, views)
-        self.innermost = [s for s in (stage, *stage.body) if isinstance(s, Loop) and s.height == 1]
-        self.innermost += [stage] * bool(stage.chunked)  # Its matrix outweighs the inner states.
+        loops = [s for s in (stage, *stage.body) if isinstance(s, Loop)]
+        self.innermost = [s for s in loops if s.height == 1 or s.chunked]  # A chunk's matrix counts.
+        walked = (*shape, *(n for s in loops if s.chunked for n in s.shape))
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
-        named, in_loop = (set(chain(*map(sizes.leaves, dims))) for dims in (stage.dims, shape))
+        named, in_loop = (set(chain(*map(sizes.leaves, dims))) for dims in (stage.dims, walked))
         self.core_atoms = (named - in_loop).union(*map(_factors, cores))
         self.fixed: dict[int, None] = {}
         self.buffers: list[tuple[DType, Scalar]] = []

@@ -15,8 +15,8 @@ import attrs
 from topi.cpu.kernels.frame import Frame
 from topi.cpu.kernels.loops import sweep
 from topi.cpu.llvm import Arrays, Value, transposed
-from topi.ir import Scalar
-from topi.lowering.kernels import Scalars, roots_of
+from topi.ir import TRUE, Scalar, scalar
+from topi.lowering.kernels import Scalars, roots_of, stride
 from topi.lowering.products import ALONG, LINE, Side
 
 
@@ -57,6 +57,19 @@ def addresses(frame: Frame, side: Side, line: Value, term: Value) -> Arrays:
     at = frame.at(_digits(frame, LINE, side.runs[0], line))
     at = at.at(_digits(at, ALONG, side.runs[1], term))
     return Arrays(frame.operands[x.operand].part(at.value(x.args[0]), x.dtype) for x in side.values)
+
+
+def buffer_stride(side: Side, axis: Scalar, contiguous: Scalar | None = None) -> int:
+    """The constant stride on `axis` of a `side` that is just one of a loop's buffers. Otherwise 0.
+
+    If an axis is given as `contiguous`, the stride on that must be 1.
+    """
+    x = side.values[0] if len(side.values) == 1 and not (any(side.runs) or side.stores) else TRUE
+    if x.op != "load" or x.operand >= 0 or x.args[1] is not TRUE:
+        return 0
+    fits = contiguous is None or stride(x.args[0], contiguous) is scalar.ONE
+    step = stride(x.args[0], axis)
+    return int(step.value) if fits and step is not None and step.op == "const" else 0
 
 
 def _digits(frame: Frame, names: Scalars, runs: Scalars, at: Value) -> dict[Scalar, Value]:
@@ -123,15 +136,19 @@ def pack(
 
 
 def pack_transposed(
-    frame: Frame, side: Side, spans: Sequence[Span], lanes: int, strip: Panel, panel: Panel
+    frame: Frame, side: Side, spans: Sequence[Span], lanes: int, strip: Panel | int, panel: Panel
 ) -> None:
     """Copy `side` within `spans` into `panel` with axis 0 contiguous, loading along axis 1.
 
     `lanes` lines at a time go to the buffer `strip`, and are then transposed in registers.
+    If they can be loaded where they lie, `strip` is their pitch.
     """
     b, (lines, along) = frame.b, spans
     with b.loop(0, lines.count, lanes) as line:
-        pack(frame, side, (lines.part(line, lanes), along), 1, lanes, strip)
+        if isinstance(strip, int):
+            strip = Panel(addresses(frame, side, lines.start + line, along.start), strip)
+        else:
+            pack(frame, side, (lines.part(line, lanes), along), 1, lanes, strip)
         with b.loop(0, along.count, lanes) as k:
             corners = strip.moved(k).arrays, panel.moved(k * panel.pitch + line).arrays
             for source, target in zip(*corners):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from topi.cpu.kernels import panels
 from topi.cpu.kernels.frame import Frame, Values
-from topi.cpu.kernels.panels import Panel, Span, addresses
+from topi.cpu.kernels.panels import Panel, Span, addresses, buffer_stride
 from topi.cpu.llvm import CACHE_LINE, Array, Arrays, Value, Variables
 from topi.cpu.partitions import round_up
 from topi.ir import TRUE, Scalar, scalar
@@ -32,6 +32,7 @@ class Tiles(NamedTuple):
     `along` says of each side whether it is best loaded along the terms. If `thin`, one tile has all
     the rows, and the right side is not packed. If `swapped`, the product is first transposed.
     If `ahead`, the right side of a pass is packed once, before the steps of its loop.
+    A small pass that `fills` its tiles and vectors needs no padding, and uses buffers in place.
     """
 
     rows: int
@@ -70,6 +71,7 @@ class Product:
         self.most = min(self.lines, BLOCK)
         self.sums = self._local([kernel.start], tiles.rows, self.columns)
         self._coming: Sequence[Array] = ()  # The `_next_block` of the tile that is being emitted.
+        self._in_place = tiles.fills * buffer_stride(kernel.right, ALONG[-1], LINE[-1])
         self.whole: Panel | None = None  # All of the right side, if it has been packed ahead.
 
     def _local(self, like: Sequence[Scalar], lines: int, length: int, spare: int = _SPARE) -> Panel:
@@ -116,9 +118,9 @@ class Product:
 
     def _block(self, frame: Frame, rows: Span, columns: Span, terms: Span) -> None:
         b, kernel, right = self.b, self.kernel, None
-        in_place = self.tiles.fills and _pitch(kernel.right, LINE[-1], ALONG[-1])
-        if in_place and not self.whole:
-            right = Panel(addresses(frame, kernel.right, columns.start, terms.start), in_place)
+        direct = self.tiles.fills and self.lines <= BLOCK and not any(kernel.runs)
+        if self._in_place:
+            right = Panel(addresses(frame, kernel.right, columns.start, terms.start), self._in_place)
         elif not (kernel.packed or self.whole):
             right = self._local(kernel.right.values, self.most, self.columns)
             with b.if_(terms.count > 0):
@@ -131,19 +133,38 @@ class Product:
                     with b.loop(0, columns.count, self.width) as j:
                         at = columns.start + j, terms.start
                         panel = right.moved(j) if right else self._packed(frame, *at)
-                        self._coming = self._next_block(frame, *at, i) if kernel.packed else ()
-                        self._tile(frame, starts, terms.count, panel, self.sums.moved(j))
-                self._finish(frame, g + i, own, columns, terms)
+                        self._coming = self._next_block(frame, *at, i)
+                        totals = self._tile(frame, starts, terms.count, panel)
+                        self._store(frame, totals, own, at[0] if direct else j, direct)
+                if not direct:
+                    self._finish(frame, g + i, own, columns, terms)
+
+    def _store(self, frame: Frame, totals: Values, rows: Span, column: Value, direct: bool) -> None:
+        """Put a tile's `totals` in `sums` or, if `direct`, do the kernel's own stores with them."""
+        for n, total in enumerate(totals):
+            r, place = n // self.tiles.vectors, column + n % self.tiles.vectors * self.lanes
+            if direct:
+                vector = frame.at({LINE[-1]: rows.start + r}).across(ALONG[-1], place, self.lanes)
+                vector.given(state=[total]).store(self.kernel.stores)
+            else:
+                self.sums.arrays[0].store(place + r * self.sums.pitch, total)
 
     def _next_block(self, frame: Frame, column: Value, term: Value, row: Value) -> Sequence[Array]:
-        """Return the part of a constant's next block that the tile at `row` should prefetch.
+        """Return what the tile at `row` should prefetch, at a cache line per term, to hide a wait.
 
-        It fetches a cache line per term. Otherwise each block's first tile would wait for memory.
+        It is a part of a constant's next block, or of the stored matrix that the next step reads.
         """
+        right, number = self.kernel.right, row // self.tiles.rows
+        if not self.kernel.packed:
+            if frame.ahead is None or not (apart := buffer_stride(right, frame.ahead)):
+                return ()
+            (first,) = addresses(frame, right, self.b.const(0), self.b.const(0))
+            share = column + number % self.tiles.vectors * self.lanes
+            return [first.part(share * self.depth + apart, first.dtype)]
         b, is_last = self.b, term + self.block >= self.depth
         panel = b.where(is_last, column + self.columns, column) & -PANEL
         at = panel, b.where(is_last, 0, term + self.block)
-        share = (row // self.tiles.rows + column // self.width) % (PANEL // _SPARE)
+        share = (number + column // self.width) % (PANEL // _SPARE)
         return self._packed(frame, *at).moved(share * self.block * _SPARE).arrays
 
     def _packed(self, frame: Frame, column: Value, term: Value) -> Panel:
@@ -155,10 +176,13 @@ class Product:
     def _pack_right(self, frame: Frame, spans: tuple[Span, Span], panel: Panel) -> None:
         b, side, lanes, (columns, terms) = self.b, self.kernel.right, self.lanes, spans
         if self.tiles.along[1]:
-            strip = self._local(side.values, lanes, self.most)
+            pitch = self.tiles.fills * buffer_stride(side, LINE[-1], ALONG[-1])
+            strip = pitch or self._local(side.values, lanes, self.most)
             panels.pack_transposed(frame, side, spans, lanes, strip, panel)
         else:
             panels.pack(frame, side, spans, 0, lanes, panel)
+        if self.tiles.fills:
+            return
         # Stale values after the last column could be subnormal or NaN, and either is slow.
         end = (columns.count + self.width - 1) // self.width * self.width
         with b.loop(columns.count & -lanes, end, lanes) as j, b.loop(0, terms.count) as k:
@@ -169,9 +193,8 @@ class Product:
     def _pack_left(self, frame: Frame, rows: Span, terms: Span) -> Panel | None:
         """Pack the left side's `rows` and `terms` in a panel. None if it can be read in place."""
         side, along = self.kernel.left, self.tiles.along[0]
-        if all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores):
-            return None
-        if _pitch(side, LINE[-1], ALONG[-1]):
+        plain = all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores)
+        if plain or self.tiles.fills * buffer_stride(side, ALONG[-1]):
             return None
         shape = (GROUP, self.most) if along else (self.most, GROUP + _SPARE)
         panel = self._local(side.values, *shape)
@@ -183,43 +206,42 @@ class Product:
         self, frame: Frame, left: Panel | None, first: Value, rows: Span, terms: Span
     ) -> Rows:
         """Locate a tile's rows, from line `first` of `left`. Spare rows repeat the last one."""
-        numbers = [self.b.minimum(rows.count - 1, r) for r in range(self.tiles.rows)]
+        last = self.b.const(self.tiles.rows - 1) if self.tiles.fills else rows.count - 1
+        numbers = [self.b.minimum(last, r) for r in range(self.tiles.rows)]
         if left is None:
             side = self.kernel.left
-            step = _pitch(side, LINE[-1], ALONG[-1]) or 1
-            return Rows([addresses(frame, side, rows.start + r, terms.start) for r in numbers], step)
+            starts = [addresses(frame, side, rows.start + r, terms.start) for r in numbers]
+            return Rows(starts, buffer_stride(side, ALONG[-1]) or 1)
         apart, step = (left.pitch, 1) if self.tiles.along[0] else (1, left.pitch)
         return Rows([left.moved((first + r) * apart).arrays for r in numbers], step)
 
-    def _tile(self, frame: Frame, rows: Rows, count: Value, right: Panel, sums: Panel) -> None:
-        """Compute one tile's totals over `count` terms into `sums`, and redo them on a NaN."""
-        b, kernel = self.b, self.kernel
-        totals = self._accumulate(frame, kernel.update, rows, count, right, sums)
+    def _tile(self, frame: Frame, rows: Rows, count: Value, right: Panel) -> Values:
+        """Compute one tile's totals over `count` terms, and compute them again on a NaN."""
+        kernel = self.kernel
+        totals = Variables(self._accumulate(frame, kernel.update, rows, count, right))
         if kernel.exact is not None:
-            has_nan = reduce(operator.or_, (x.ne(x) for x in totals)).any()
-            with b.if_(has_nan, likely=False):
-                self._accumulate(frame, kernel.exact, rows, count, right, sums)
+            has_nan = reduce(operator.or_, (x.ne(x) for x in totals.get())).any()
+            with self.b.if_(has_nan, likely=False):
+                totals.set(self._accumulate(frame, kernel.exact, rows, count, right))
+        return totals.get()
 
     def _accumulate(
-        self, frame: Frame, update: Scalar, rows: Rows, count: Value, right: Panel, sums: Panel
+        self, frame: Frame, update: Scalar, rows: Rows, count: Value, right: Panel
     ) -> Values:
-        """Emit the innermost loop, over `count` terms. Store the totals and return them."""
+        """Emit the innermost loop, over `count` terms, and return the totals."""
         b, lanes, places = self.b, self.lanes, range(0, self.width, self.lanes)
         start = frame.value(self.kernel.start).spread(lanes)
         held = Variables([start] * (len(rows.starts) * len(places)))
         with b.settings(stop=None, opaque_counters=False), b.loop(0, count) as k:
             line = right.moved(k * right.pitch).arrays
             vectors = [line.load(j, lanes) for j in places]
-            for x in line:
+            for x in () if self._in_place else line:  # Past a buffer may lie an unmapped page.
                 for j in range(0, self.width, CACHE_LINE // x.dtype.itemsize):
                     x.prefetch(b.const(_AHEAD * right.pitch + j))
             for x in self._coming:
                 x.prefetch(k * _SPARE, level=2)
             held.set(self._updated(frame, update, held.get(), rows, k, *vectors))
-        totals = held.get()
-        for n, total in enumerate(totals):
-            sums.arrays[0].store(n // len(places) * sums.pitch + places[n % len(places)], total)
-        return totals
+        return held.get()
 
     def _updated(
         self, frame: Frame, update: Scalar, totals: Values, rows: Rows, k: Value, *right: Values
@@ -254,17 +276,6 @@ class Product:
             for vector, line, place in panels.visit(frame, result, (rows, columns), 1, lanes):
                 summed = sums.load(line * self.sums.pitch + place, lanes)
                 vector.given(state=[summed]).store(kernel.stores)
-
-
-def _pitch(side: Side, fast, slow) -> int:
-    """If `side` is one of a loop's buffers, with its lines side by side, how far apart terms lie."""
-    if len(side.values) != 1 or any(side.runs) or side.stores:
-        return 0
-    (x,) = side.values
-    if x.op != "load" or x.operand >= 0 or x.args[1] is not TRUE:
-        return 0
-    near, far = (stride(x.args[0], axis) for axis in (fast, slow))
-    return int(far.value) if near is scalar.ONE and far is not None and far.op == "const" else 0
 
 
 def _is_contiguous(x: Scalar) -> bool:

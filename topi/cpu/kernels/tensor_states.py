@@ -152,8 +152,9 @@ class _Series:
             self.prepare(frame.at({}), part, length, block)
         # With a large state, a step is too long for the processor to load the next elements early.
         large = any(n.op == "const" and n.value >= _LARGE for n in kernel.state_sizes)
+        moves = any(kernel.index[1].var in x.free for x in kernel.offsets)
         for step in frame.each(kernel.index[1], 0, length):
-            if frame.ahead is None and self.register and large:
+            if frame.ahead is None and self.register and large and moves:
                 step.ahead = kernel.index[1]
             self.together(step, kernel.each, block)
         self.together(frame, kernel.after, block)

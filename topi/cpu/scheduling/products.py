@@ -32,6 +32,7 @@ _SHAPES = (
     *((4, 4), (4, 2), (8, 1), (2, 4), (2, 2), (1, 4)),
 )
 _NEAREST = 1 << 14  # The bytes of a panel that stays in the first-level cache.
+_CACHED = 1 << 16  # The elements of a matrix that stays in the second-level cache at any pitch.
 _CHAINS = 8  # Operations that must be independent to keep the arithmetic units busy.
 _MARGIN = 1.04  # What a later shape must gain over an earlier one, as each needs its own code.
 _MOST_AHEAD = 1 << 22  # The most elements in a matrix that each thread packs before a loop.
@@ -180,7 +181,10 @@ def _tiles(
         return tiles * max(rows * vectors + (rows + vectors) / 4, rows + vectors, _CHAINS)
 
     fitting = _shapes(kernel, machine.vector_bytes)
-    rows, vectors = next(x for x in fitting if time(x) <= _MARGIN * min(map(time, fitting)))
+    good = [x for x in fitting if time(x) <= _MARGIN * min(map(time, fitting))]
+    small = repeats and not (ahead or depth % lanes) and max(height, width) * depth <= _CACHED
+    whole = [x for x in fitting if small and not (height % x[0] or width % (x[1] * lanes))]
+    rows, vectors = next((x for x in good if x in whole), good[0])
     # A block fills half of the second-level cache, or less where narrow tiles pass over it often.
     # A left side that is packed across its terms costs too much to pack for small blocks.
     column_bytes = BLOCK * max(sum(x.dtype.itemsize for x in kernel.right.values), 1)
@@ -190,8 +194,7 @@ def _tiles(
         room = max(_NEAREST * BLOCK // (column_bytes * max(depth, 1)), vectors * lanes)
     columns = asked.block_columns or max(n for n in BLOCK_COLUMNS if n <= max(room, 32))
     rows, vectors = asked.tile_rows or rows, asked.tile_vectors or vectors
-    fills = repeats and width % (vectors * lanes) == 0
-    return Tiles(rows, vectors, lanes, columns, along, ahead=ahead, fills=fills)
+    return Tiles(rows, vectors, lanes, columns, along, ahead=ahead, fills=(rows, vectors) in whole)
 
 
 def _can_stream(side: Side) -> bool:
