@@ -254,8 +254,7 @@ class _Series:
             return
         frame = frame.at({INNER: self.b.const(0)})
         if isinstance(kernel, RowReduceKernel) and not (isinstance(length, int) and length < 4):
-            for row in self.each(frame, OUTER, outer):
-                self.accumulate(kernel, length, row)
+            self.accumulate(frame, kernel, outer, length)
         else:
             for lanes in self.vectors(frame, OUTER, outer, min(self.lanes(kernel, 1), 8)):
                 self.walk(kernel, length, lanes)
@@ -270,21 +269,26 @@ class _Series:
                 held.set(take_step(at, kernel, held.get()))
         lanes.given(state=held.get()).store(kernel.final_stores)
 
-    def accumulate(self, kernel: RowReduceKernel, length: Extent, row: Frame) -> None:
-        """Emit the reduction of one `row`, with a total in each lane, merged at the end."""
+    def accumulate(self, frame: Frame, kernel: RowReduceKernel, outer: Extent, n: Extent) -> None:
+        """Emit the reduction of each row of `n`, with a total in each lane, merged at the end."""
         # The width sets the grouping of the terms, so it depends on the state alone.
         width = 2 * self.register // max(4, *(x.dtype.itemsize for x in kernel.start))
-        width = min(width, _round_up(length)) if isinstance(length, int) else width
-        held = Variables(x.spread(width) for x in row.values(kernel.start))
-        with self.unless_empty(length):
-            steps = row.hoisted(step_roots(kernel))
-            for lanes in self.vectors(steps, LENGTH, length, width, narrows=False):
-                held.set(lanes.blend(take_step(lanes, kernel, held.get()), held.get()))
-        totals: Values = held.get()
-        while totals[0].lanes > 1:
-            low, high = zip(*(x.halves() for x in totals))
-            totals = row.given(state=low, late=high).values(kernel.combine)
-        row.given(state=totals).store(kernel.final_stores)
+        width, roots = min(width, _round_up(n)) if isinstance(n, int) else width, step_roots(kernel)
+        shared: list[Frame] = []  # If a row is a few vectors, what all rows load stays in registers.
+        if isinstance(n, int) and n % width == 0 and n <= _UNROLLED * width and outer != 1:
+            bases = () if divisions(roots, LENGTH) else self.b.turns(n, True, width)
+            shared = [frame.across(LENGTH, base, width).hoisted(roots) for base in bases]
+        for row in self.each(frame, OUTER, outer):
+            held = Variables(x.spread(width) for x in row.values(kernel.start))
+            with self.unless_empty(n):
+                own = [x.at({OUTER: row.value(OUTER)}) for x in shared]
+                for lanes in own or self.vectors(row.hoisted(roots), LENGTH, n, width, False):
+                    held.set(lanes.blend(take_step(lanes, kernel, held.get()), held.get()))
+            totals: Values = held.get()
+            while totals[0].lanes > 1:
+                low, high = zip(*(x.halves() for x in totals))
+                totals = row.given(state=low, late=high).values(kernel.combine)
+            row.given(state=totals).store(kernel.final_stores)
 
     def lanes(self, kernel: Kernel, registers: int) -> int:
         """How many of the widest values of `kernel` fill this many registers."""
