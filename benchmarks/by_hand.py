@@ -1,7 +1,7 @@
 """Linear-attention layers, chunked by hand in PyTorch as their papers and `transformers` do it.
 
-They take the arguments of the same layers in `examples/linear_layers.py`. Gates become sums of
-logarithms, so these forms need gates that are well above 0, and whole chunks.
+They take the arguments of the same layers in `examples/linear_layers.py` and `other_layers.py`.
+Gates become sums of logarithms, so these forms need gates that are well above 0, and whole chunks.
 """
 
 import torch
@@ -99,3 +99,30 @@ def rwkv7(S, q, k, v, gates, a, b, size=64):
         ys.append(query @ S + scores @ new)
         S = decay * S + key.mT @ new + update
     return _joined(torch.stack(ys) + (q @ k.mT).tril() @ v), S.mT
+
+
+def comba(S, q, k, v, gate, beta, size=64):
+    q, k, v, logs, beta = _split(size, q - 0.25 * k, k, v, gate.log(), beta)
+    total, scaled = logs.cumsum(-2), k * beta
+    last, before = total[..., -1:, :], total - logs
+    scores = 0.5 * k @ scaled.mT * (before - total.mT).tril(-1).exp()
+    both = _solved(scores, torch.cat([0.5 * k * before.exp(), v], -1))
+    w, u = both.split([k.shape[-1], v.shape[-1]], -1)
+    keys = scaled * (last - total).exp()
+    return _delta_loop(S, q * total.exp(), q @ scaled.mT * _between(total), keys, w, u, last.exp())
+
+
+def hgrn2(S, q, forget, v, size=64):
+    q, k, v, logs = _split(size, q, 1 - forget, v, forget.log())
+    since = logs.cumsum(-2).exp()
+    last, q, k = since[..., -1:, :], q * since, k / since
+    states, S = _states(S, last.mT, (k * last).mT @ v)
+    return _joined((q @ k.mT).tril() @ v + q @ states), S
+
+
+def slots(S, q, k, forget, size=64):
+    q, k, v, logs = _split(size, q, k, 1 - forget, forget.log())
+    since = logs.cumsum(-2).exp()
+    last, v = since[..., -1:, :], v / since
+    states, S = _states(S.mT, last, k.mT @ (v * last))
+    return _joined(((q @ k.mT).tril() @ v + q @ states) * since), S.mT

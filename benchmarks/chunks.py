@@ -13,17 +13,18 @@ from onnx import TensorProto, helper
 
 import opdef
 import topi
-from benchmarks import by_hand, peers
+from benchmarks import by_hand, other_layers, peers
 from benchmarks.harness import Case, duration, interleaved
 from examples import linear_layers as layers
 
 STEPS = layers.rwkv7, layers.kimi_delta, layers.gated_delta, layers.mlstm, layers.mamba2
+SOURCES = dict.fromkeys(STEPS, layers) | dict.fromkeys(other_layers.STEPS, other_layers)
 
 
 def cases() -> Iterator[Case]:
     for heads, size in ((8, 64), (4, 128)):
-        for step in STEPS:
-            inputs = layers.random_inputs(step, 2, 1024, heads, size)
+        for step, source in SOURCES.items():
+            inputs = source.random_inputs(step, 2, 1024, heads, size)
             chunked = {n: partial(getattr(by_hand, step.__name__), size=n) for n in (32, 64)}
             theirs = {f"PyTorch by {n}": _both_passes(x, inputs) for n, x in chunked.items()}
             name = f"{step.__name__}, 2 × 1,024 × {heads}, state {size}², both passes"
@@ -96,8 +97,8 @@ def _one_series() -> Iterator[Case]:
 
 if __name__ == "__main__":
     print("| Layer | First gradient | Its memory | Both passes over forward |\n|---|---|---|---|")
-    for step in STEPS:
-        arrays = [x.numpy() for x in layers.random_inputs(step, 2, 1024, 4, 128)]
+    for step, source in SOURCES.items():
+        arrays = [x.numpy() for x in source.random_inputs(step, 2, 1024, 4, 128)]
         layer = layers.layer(step)
         backward = opdef.jit(lambda y, S, *xs, layer=layer: opdef.vjp(layer, *xs)[1]((y, S)))
         works = {"forward": partial(layer, *arrays)}
