@@ -119,7 +119,8 @@ class Executable:
         guards = self._guards
         if (hold := guards.hold) and (not hold() or (out is not None and guards.overlaps(out))):
             return None
-        context = (context, form, (False,) * len(inputs)) if form else context
+        if form and not _is_flat(form, len(inputs)):
+            context = context, form, (False,) * len(inputs)
         try:
             return self._plans.get(self._plan_key(target, context, inputs))
         except TypeError:  # The target is malformed.
@@ -215,10 +216,13 @@ class Executable:
 Prepared = tuple[Executable, tuple[Any, ...]]
 
 
+def _is_flat(form: tuple[Any, ...], count: int) -> bool:
+    """Whether `form` is that of `count` arrays, and then of inputs that were left out."""
+    return form == (None,) * count + (False,) * (len(form) - count)
+
+
 def _with_form(context: Hashable, given: Arguments) -> Hashable:
     """Extend the key `context` by how the inputs nest and which are Python numbers, if any."""
-    count = len(given.values)
-    flat = given.structure == (None,) * count + (False,) * (len(given.structure) - count)
     aligned = given.backend.unaligned or not given.backend.on_host
-    plain = flat and aligned and not any(given.weak)
+    plain = _is_flat(given.structure, len(given.values)) and aligned and not any(given.weak)
     return context if plain else (context, given.structure, given.weak)

@@ -9,7 +9,7 @@ from typing import Self
 import attrs
 
 from topi.ir import DType, Scalar, scalar
-from topi.lowering.kernels import Kernel, Known, RecurKernel, Scalars, Store, known_value
+from topi.lowering.kernels import AXES, Kernel, Known, RecurKernel, Scalars, Store, known_value
 from topi.util.interning import cached_property
 
 _OVERHEAD = 16  # What starting a pass costs, in elements.
@@ -141,8 +141,13 @@ class CoreKernel(Kernel):
 
     @cached_property
     def _costs(self) -> list[int]:
-        nodes = (part.kernel.nodes() for part in self.each)
-        return [2 + scalar.cost_of(x for x in some if x.dtype.kind == "f") for some in nodes]
+        """The cost of one element of each pass. What is the same for all elements is hoisted."""
+
+        def cost(nodes: Sequence[Scalar]) -> int:
+            moving = (x for x in nodes if any(axis.var in x.free for axis in AXES))
+            return 2 + scalar.cost_of(x for x in moving if x.dtype.kind == "f")
+
+        return [1 if part.tiled else cost(part.kernel.nodes()) for part in self.each]
 
 
 @lru_cache(maxsize=64)

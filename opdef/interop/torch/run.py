@@ -38,8 +38,7 @@ def _kernel(text: str, tensors: list[Any], numbers: Numbers, out: Any = None) ->
         shown = outline(executable, what.inputs(tensors, numbers))
         out = out or [None if x.loose else x.like(tensors[0]) for x in shown.results]
         out = trees.unflatten(shown.structure, out)
-    form = None if all(x is None for x in what.structure) else what.structure
-    if not numbers and (plan := executable.known_plan(tensors, out, None, form)):
+    if not numbers and (plan := executable.known_plan(tensors, out, None, what.structure)):
         return trees.leaves(plan.run(tensors, out))
     return trees.leaves(executable(what.inputs(tensors, numbers), out))
 

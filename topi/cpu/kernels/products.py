@@ -120,7 +120,9 @@ class Product:
         b, kernel, right = self.b, self.kernel, None
         direct = self.tiles.fills and self.lines <= BLOCK and not any(kernel.runs)
         if self._in_place:
-            right = Panel(addresses(frame, kernel.right, columns.start, terms.start), self._in_place)
+            right = Panel(
+                addresses(frame, kernel.right, columns.start, terms.start), self._in_place
+            )
         elif not (kernel.packed or self.whole):
             right = self._local(kernel.right.values, self.most, self.columns)
             with b.if_(terms.count > 0):
