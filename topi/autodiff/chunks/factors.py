@@ -100,7 +100,7 @@ def _running_gradient(operands: Tensors, results: Tensors, cotangents: Any) -> A
 
 
 def bounded(x: Tensor, grown: Tensor | None = None) -> Any:
-    """A copy of `x` that fails unless it is moderate and not NaN. For gates, give their `growth`."""
+    """A copy of `x` that fails unless it is moderate and not NaN. Gates come with a `growth`."""
     limit = float(np.finfo(x.dtype).max) ** 0.25  # A term has a query, a key, a value and a gate.
     moderate = abs(x) <= limit if grown is None else grown <= _MOST_GROWTH
     return provided(moderate, x, "a value is too large for chunks")
