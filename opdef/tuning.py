@@ -199,8 +199,8 @@ def _contest(
 
 
 def _detached(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_detached, value))
+    if trees.nests(value):
+        return trees.map_fields(_detached, value)
     return value.detach() if is_torch(value) else value
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import namedtuple
 from functools import partial
 from pathlib import Path
 
@@ -105,6 +106,14 @@ def test_the_inputs_may_be_torch_tensors():
     torch = pytest.importorskip("torch")
     op = doubling(slow=library(slow), fast=lambda x: x + x)
     assert opdef.tune(op, torch.ones(40, requires_grad=True)).best == "fast"
+    of_record = opdef.jit(lambda record: op(record["x"]))
+    assert opdef.tune(of_record, {"x": torch.ones(400, requires_grad=True)}).best == "fast"
+
+
+def test_an_input_may_be_a_named_tuple():
+    op = doubling(slow=library(slow), fast=lambda x: x + x)
+    pair = namedtuple("Pair", "x y")(np.ones(40), np.ones(40))
+    assert opdef.tune(opdef.jit(lambda pair: op(pair.x) + pair.y), pair).best == "fast"
 
 
 def test_a_record_is_for_one_machine_and_one_offer(monkeypatch):
