@@ -44,8 +44,7 @@ class OtherChoice(Exception):
 def related_type(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     """Infer the result type of `op` from the types `inputs`, by solving its type relation."""
     solver, result = Solver(), IncompleteType()
-    solver.add(Relation(op._relation(attrs), [*map(strong, inputs), result]))
-    solver.solve()
+    solver.solve([Relation(op._relation(attrs), [*map(strong, inputs), result])])
     return solver.resolve(result)
 
 
@@ -126,8 +125,8 @@ class _ShapeFunction:
     op: Declaration
     options: Any = attrs.field(eq=schema.value_key)
     types: tuple[Any, ...]
-    result: Any = None
-    by: str = ""
+    result: Any
+    by: str
 
     @property
     def leaves(self) -> frozenset[Atom]:
@@ -136,8 +135,7 @@ class _ShapeFunction:
     def check(self, values: dict[Atom, int]) -> None:
         with blaming(self.op.name):
             related = related_type(self.op, self.options, [concrete(t, values) for t in self.types])
-            if self.result is not None:
-                check_agreement(related, concrete(self.result, values, ANY), self.by)
+            check_agreement(related, concrete(self.result, values, ANY), self.by)
 
 
 def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
@@ -148,7 +146,7 @@ def apply(op: Declaration, attrs: Any, inputs: Sequence[Any]) -> Any:
     with blaming(op.name):
         if op.rel is not None and _leaves(types) <= values.keys():
             # On bad input, the relation's error is clearer than the compute's.
-            _ShapeFunction(op, attrs, types).check(values)
+            related_type(op, attrs, [concrete(type_, values) for type_ in types])
         chosen = own
         if isinstance(record, Dispatching):
             call = Choice(op, offer(op, attrs, types, record.target, record.as_of), inputs, record)

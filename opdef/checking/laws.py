@@ -16,12 +16,11 @@ from opdef.checking.case import Array, Case, WrongValue, eps_of
 from opdef.checking.report import position
 from opdef.checking.runner import Runner
 from strategies import Target
-from topi.autodiff.marks import producer
-from topi.computes.elementwise.maps import mapped
+from topi.autodiff.marks import producers
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along, views
-from topi.ir import FLOAT64, Loop, Tensor, Tensors, is_float, ranges, sizes, trace
-from topi.util import postorder, trees
+from topi.ir import FLOAT64, Loop, Tensors, is_float, ranges, sizes, trace
+from topi.util import trees
 
 _GENERIC = Target("generic")
 _CHANCE = 0.01  # The share of float samples that may lie by a pole or a threshold.
@@ -51,8 +50,7 @@ def _samples(call: Callable[..., Any], *inputs: Any) -> Any:
     """Trace `call`, and give the samples of each fold in it, in place of its result."""
     record = trace.current()
     record.kind = None  # Only the binops are run, so a scan for any back end will do.
-    roots = map(producer, trees.leaves(call(*inputs)))
-    stages = postorder(roots, lambda stage: map(producer, stage.inputs))
+    stages = producers(trees.leaves(call(*inputs)), lambda _: True)
     return tuple(_sample(x, record) for x in stages if isinstance(x, Loop) and x.combine)
 
 
@@ -79,18 +77,14 @@ def _sample(fold: Loop, record: trace.Trace) -> Any:
 
 def _combinations(binop: Callable[..., Tensors], rows: Tensors, identity: Tensors | None) -> Any:
     """Apply `binop` along axis 1 of `rows`, to get the samples for testing each of the laws."""
-    a, b, c = ([_shifted(x, k) for x in rows] for k in range(3))
+    count = ranges.maximum(rows[0].shape[1] - 2, 0)
+    a, b, c = ([along.part(x, 1, k, count, "unchecked") for x in rows] for k in range(3))
     groupings = a, b, c, binop(a, b), binop(b, c), binop(binop(a, b), c), binop(a, binop(b, c))
     if identity is None:
         return groupings, ()
     start = [topi.broadcast_to(x, row.shape) for x, row in zip(identity, rows)]
     sides = ((start, x, binop(start, x), binop(x, start)) for x in (rows, binop(rows, rows)))
     return groupings, tuple(sides)
-
-
-def _shifted(x: Tensor, by: int) -> Tensor:
-    shape = (x.shape[0], ranges.maximum(x.shape[1] - 2, 0), *x.shape[2:])
-    return mapped(shape, lambda at: x.at((at[0], at[1] + by, *at[2:])))
 
 
 def _never_empty(fold: Loop, record: trace.Trace) -> bool:

@@ -15,7 +15,7 @@ from topi.errors import GradientError
 from topi.ir import Constant, Map, Stage, Tensor, is_float, scalar, trace
 from topi.ir.loops import Loop, Placeholder
 from topi.ir.stages import Concat, MatMul, Override, Tensors, handed_on
-from topi.util import postorder, trees
+from topi.util import trees
 
 _JUMPS = {"floor", "ceil", "trunc", "rint", "floor_divide", "copysign", "bitcast"}
 _TRANSPARENT = Map | Loop | Concat | Constant | MatMul | Override | Placeholder
@@ -38,9 +38,7 @@ def stands_for(result: Any, own: Any, inputs: Sequence[Any]) -> bool:
     given = {marks.producer(x) for x in trees.present(inputs)}
 
     def stages(value: Any) -> list[Stage]:
-        roots = map(marks.producer, trees.leaves(value))
-        found = postorder(roots, lambda s: () if s in given else map(marks.producer, s.inputs))
-        inner = [s for s in found if s not in given]
+        inner = marks.producers(trees.leaves(value), lambda x: marks.producer(x) not in given)
         return [*inner, *(x for s in inner if isinstance(s, Loop) for x in s.body)]
 
     def jumps(stage: Stage) -> bool:

@@ -9,7 +9,7 @@ import attrs
 from topi.errors import TypeInferenceError
 from topi.ir import Operators, ranges, sizes
 from topi.ir.trace import Requirement
-from topi.ir.types import ANY, TensorType, TupleType, as_fields, as_size
+from topi.ir.types import ANY, TensorType, TupleType, as_fields, as_size, tensor_types
 
 
 class _NotYet(AttributeError):
@@ -43,11 +43,7 @@ class FuncType:
 
 
 def unknowns(type_: Any) -> Iterator[IncompleteType]:
-    if isinstance(type_, IncompleteType):
-        yield type_
-    elif isinstance(type_, TupleType):
-        for field in type_.fields:
-            yield from unknowns(field)
+    return (leaf for leaf in tensor_types(type_) if isinstance(leaf, IncompleteType))
 
 
 def may_equal(a: Any, b: Any) -> bool:
@@ -157,27 +153,21 @@ class Solver:
         self.reporter = Reporter()
         self.resolve = self.reporter._resolve
         self.running: Relation | None = None
-        self._relations: list[Relation] = []
-        self._queue: deque[Relation] = deque()
         self._waiting: defaultdict[IncompleteType, list[Relation]] = defaultdict(list)
 
-    def add(self, relation: Relation) -> None:
-        self._relations.append(relation)
-        self._queue.append(relation)
-
-    def solve(self, guesses: Sequence[Relation] = ()) -> None:
-        """Run the relations until all hold. On an error, `running` is the relation at fault.
+    def solve(self, relations: Sequence[Relation], guesses: Sequence[Relation] = ()) -> None:
+        """Run the `relations` until all hold. On an error, `running` is the relation at fault.
 
         Whenever no relation can go on, the next of `guesses` is run.
         """
-        news, rest = self.reporter._news, iter(guesses)
-        while relation := self._queue.popleft() if self._queue else next(rest, None):
+        news, queue, rest = self.reporter._news, deque(relations), iter(guesses)
+        while relation := queue.popleft() if queue else next(rest, None):
             self.running = relation
             if not relation.solved:
                 self._step(relation)
             while news:
-                self._queue.extend(self._waiting.pop(news.pop(), ()))
-        for relation in self._relations:
+                queue.extend(self._waiting.pop(news.pop(), ()))
+        for relation in relations:
             self.running = relation
             *inputs, result = types = [self.resolve(type_) for type_ in relation.types]
             if not relation.solved or any(unknowns(result)):

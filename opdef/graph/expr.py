@@ -71,11 +71,7 @@ class Expr(Node, ArrayMethods):
             raise TypeInferenceError(f"cannot unpack a {type_}: its length is not known")
         return (self[k] for k in range(count))
 
-    @property
-    def checked_type(self) -> Any:
-        """The type of this expression."""
-        return type_of(self)
-
+    checked_type: Any = property(type_of, doc="The type of this expression.")
     shape: Any = property(attrgetter("checked_type.shape"))
     dtype: Any = property(attrgetter("checked_type.dtype"))
     ndim: Any = property(attrgetter("checked_type.ndim"))

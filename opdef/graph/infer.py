@@ -2,6 +2,7 @@
 
 import linecache
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import evolve
@@ -27,7 +28,16 @@ def type_of(root: Node) -> Any:
 
 def node_types(graph: Node | FunctionNode) -> dict[Node, Any]:
     """Infer the type of each node and parameter. Raise if two calls need contradictory sizes."""
-    return _Inference(graph, nodes(graph)).checked()
+    types = _Inference(graph, nodes(graph)).types
+    solved = equal_sizes(types)
+    for node, check in [(x, check) for x in types for check in x.requirements]:
+        left, right = (ranges.substitute(n, solved) for n in (check.left, check.right))
+        if not _may_hold(evolve(check, left=left, right=right)):
+            assert isinstance(node, CallNode)
+            because = sorted(f"{n} = {solved[n]}" for n in check.leaves if n in solved)
+            message = f"{check.failure(left, right)}, as the graph needs {', '.join(because)}"
+            raise check.error(_blame(node, [types[x] for x in node.operands], message, graph))
+    return types
 
 
 def equal_sizes(inferred: Iterable[Node]) -> dict[Any, Any]:
@@ -52,17 +62,17 @@ class _Inference:
     """Solves for the `types` of the nodes in `order`. An error shows a part of `whole`."""
 
     def __init__(self, whole: Node | FunctionNode, order: Iterable[Node]) -> None:
-        self._whole = whole
-        self._solver = solver = Solver()
+        solver = Solver()
         self._computed: dict[Hashable, Any] = {}
         self.types: dict[Node, Any] = {}
+        self._relations: list[Relation] = []
         self._guesses: list[Relation] = []
         for node in order:
             self.types[node] = node.known_type or self._constrain(node)
         if isinstance(whole, FunctionNode) and whole.ret_type is not None:
-            solver.add(Relation(_returns, [self.types[whole.body], whole.ret_type]))
+            self._relations.append(Relation(_returns, [self.types[whole.body], whole.ret_type]))
         try:
-            solver.solve(self._guesses[::-1])
+            solver.solve(self._relations, self._guesses[::-1])
         except OpdefError as error:
             if solver.running is not None and solver.running.owner is not None:
                 given = [solver.resolve(type_) for type_ in solver.running.types[:-1]]
@@ -75,19 +85,6 @@ class _Inference:
             if node.closed:
                 node.known_type = self.types[node]
 
-    def checked(self) -> dict[Node, Any]:
-        """Return `types`. Raise if two calls have contradictory requirements on named sizes."""
-        solved = equal_sizes(self.types)
-        for node, check in [(x, check) for x in self.types for check in x.requirements]:
-            left, right = (ranges.substitute(n, solved) for n in (check.left, check.right))
-            if not _may_hold(evolve(check, left=left, right=right)):
-                assert isinstance(node, CallNode)
-                because = sorted(f"{n} = {solved[n]}" for n in check.leaves if n in solved)
-                message = f"{check.failure(left, right)}, as the graph needs {', '.join(because)}"
-                given = [self.types[x] for x in node.operands]
-                raise check.error(_blame(node, given, message, self._whole))
-        return self.types
-
     def _constrain(self, node: Node) -> Any:
         node.requirements = ()
         if isinstance(node, VarNode | graph.ConstNode):
@@ -98,10 +95,10 @@ class _Inference:
         result = IncompleteType()
         types = [*(None if x is None else self.types[x] for x in node.args), result]
         if node.op.rel is not None:
-            self._solver.add(Relation(lambda *args: _related(node, *args), types, node))
-        self._solver.add(Relation(lambda *args: self._call(node, *args), types, node))
+            self._relations.append(Relation(partial(_related, node), types, node))
+        self._relations.append(Relation(partial(self._call, node), types, node))
         if not node.closed:
-            self._guesses.append(Relation(lambda *args: _backwards(node, *args), types, node))
+            self._guesses.append(Relation(partial(_backwards, node), types, node))
         return result
 
     def _call(self, call: CallNode, types: list[Any], reporter: Reporter) -> bool:

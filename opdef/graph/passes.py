@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any
 
-from opdef.conversions import map_sizes
+from opdef.conversions import from_type, map_sizes
 from opdef.definition.schema import value_key
-from opdef.definition.solver import IncompleteType
+from opdef.definition.solver import unknowns
 from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import CallNode, Node, Transform, nodes, variables
@@ -74,14 +74,13 @@ def _check(call: Call, old: Any, new: Any, graph: Iterable[Node]) -> None:
         )
 
 
-def _check_open(function: Function, replaced: Iterable[Call], new: Mapping[Node, Expr]) -> None:
-    """Check the types of replaced calls that can be inferred only from the whole `function`."""
+def _check_open(function: Function, calls: list[Call], new: Mapping[Node, Expr]) -> None:
+    """Check the replaced `calls` whose types can be inferred only from the whole `function`."""
     try:
         before = node_types(function)
     except TypeInferenceError:
         return
     typed = {x: Var(x.name, before[x]) for x in function.params}
-    calls = list(replaced)
     after = Function(function.params, tuple(new[x] for x in calls))(*typed.values())
     for call, replacement in zip(calls, after):
         _check(call, before[call], type_of(replacement), before)
@@ -118,10 +117,5 @@ def _key(graph: Any, common: Set[Node], numbers: dict[Hashable, int]) -> Hashabl
             label = node.op, value_key(node.attrs), *(x is None for x in node.args)
         known[node] = numbers.setdefault((label, *map(known.get, node.operands)), len(numbers))
     types = TupleType([*(x.type for x in params), getattr(graph, "ret_type", None)])
-    return is_function, _type_key(types, {}), known[root]
-
-
-def _type_key(type_: Any, unknowns: dict[IncompleteType, int]) -> Any:
-    if isinstance(type_, TupleType):
-        return tuple(_type_key(field, unknowns) for field in type_.fields)
-    return unknowns.setdefault(type_, len(unknowns)) if isinstance(type_, IncompleteType) else type_
+    places: dict[Any, int] = {unknown: k for k, unknown in enumerate(unknowns(types))}
+    return is_function, from_type(types, lambda leaf: places.get(leaf, leaf)), known[root]
