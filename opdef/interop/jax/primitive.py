@@ -19,11 +19,14 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 import topi
+from opdef.api.jit import jit
+from opdef.closures.reach import Reach, Uses
 from opdef.conversions import result_tensors
 from opdef.definition.schema import is_own_key
 from opdef.runtime.arguments import Signature, Slot
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import Recorded, backward_pass, batched, derived, forward_mode
+from opdef.transforms.deriving import keeps_traces, name_of
 from strategies import Target
 from strategies.target import current
 from topi.cpu.runtime.pool import default_float_mode
@@ -162,30 +165,31 @@ def _shape(x: Tensor, values: dict[Atom, int], record: trace.Trace) -> list[int]
     return [sizes.evaluate(n, values) for n in x.shape]
 
 
-def function_of(source: Any) -> Callable[..., Any]:
-    """Wrap `source` as a function of JAX arrays. Repeated calls go through a cached `jax.jit`."""
-    jitted: dict[Hashable, Any] = {}
+def function_of(fn: Any) -> Callable[..., Any]:
+    """Wrap `fn` as a function of JAX arrays. Repeated calls go through a cached `jax.jit`."""
+    source = fn if keeps_traces(fn) else jit(fn)
+    closes_over, jitted = bool(Reach([fn], Uses()).slots), dict[Hashable, Any]()
 
     def function(*args: Any, **named: Any) -> Any:
         count = min(len(args), getattr(source, "_arity", len(args)))
         arrays, rest = args[:count], args[count:]
         static = (*rest, *named.values())
-        if not all(isinstance(x, jax.Array) for x in arrays) or not all(map(is_own_key, static)):
-            return _call(*source._prepare(args, named))
 
-        def traced(*inputs: Any) -> Any:
-            return _call(*source._prepare((*inputs, *rest), named))
+        def call(*inputs: Any) -> Any:
+            executable, given = source._prepare((*inputs, *rest), named)
+            settings = current.get(), jax.config.jax_enable_x64, None
+            run, results = _bound(executable, given, settings)
+            return trees.unflatten(run.outline[0], results)
 
-        key = (current.get(), *named, *static, *map(type, static))
-        return (jitted.get(key) or remember(jitted, key, jax.jit(traced)))(*arrays)
+        if all(isinstance(x, jax.Array) for x in arrays) and all(map(is_own_key, static)):
+            key = (current.get(), *named, *static, *map(type, static))
+            call = jitted.get(key) or remember(jitted, key, jax.jit(call))
+        # JAX may run the kernels later, when the caller has changed what `fn` closes over.
+        return jax.block_until_ready(call(*arrays)) if closes_over else call(*arrays)
 
+    function.__name__ = function.__qualname__ = name_of(fn)
+    function.__doc__ = fn.__doc__
     return function
-
-
-def _call(executable: Executable, inputs: Sequence[Any]) -> Any:
-    """Call `executable` on JAX arrays, or on whatever `jnp.asarray` takes."""
-    run, results = _bound(executable, inputs, (current.get(), jax.config.jax_enable_x64, None))
-    return trees.unflatten(run.outline[0], results)
 
 
 def _bound(source: Executable, inputs: Any, settings: tuple[Any, ...]) -> tuple[Run, list[Any]]:
