@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import topi
-from strategies.dispatch import OpStrategy, StrategyFunction
+from strategies.dispatch import OpStrategy
 from strategies.generic import ScanSpec, extents
 from strategies.target import Target, may_run
 
@@ -12,25 +12,23 @@ _LONG = 1 << 12  # Tiles can pay for themselves in a row of at least this many s
 _MANY = 8  # This many series fill a vector.
 
 
-def scan_strategy(scan: ScanSpec) -> StrategyFunction:
-    """Make the CPU strategy of `scan`. Its default, `NAME.cpu`, lets the back end pick by size.
+def scan_strategy(
+    scan: ScanSpec, attrs: Any, input_types: Any, out_type: Any, target: Target
+) -> OpStrategy:
+    """The CPU strategy of `scan`. Its default, `NAME.cpu`, lets the back end pick by size.
 
     The other implementations fix the algorithm. `opdef.tune` tries them, and `op.using` forces one.
     """
-
-    def strategy(attrs: Any, input_types: Any, out_type: Any, target: Target) -> OpStrategy:
-        options = OpStrategy()
-        if not may_run(target, "cpu"):
-            return options
-        options.add_implementation(scan.on(topi.cpu.scanop), name=f"{scan.name}.cpu")
-        compute = scan.plainly_on(topi.cpu.scanop)
-        for algorithm in ("sequential", "prefix", "tiled", "tree"):
-            name, schedule = f"{scan.name}.{algorithm}", topi.cpu.Schedule(algorithm=algorithm)
-            when = partial(_suits, scan, attrs, algorithm)
-            options.add_implementation(compute, name, 5, when, schedule=schedule)
+    options = OpStrategy()
+    if not may_run(target, "cpu"):
         return options
-
-    return strategy
+    options.add_implementation(scan.on(topi.cpu.scanop), name=f"{scan.name}.cpu")
+    compute = scan.plainly_on(topi.cpu.scanop)
+    for algorithm in ("sequential", "prefix", "tiled", "tree"):
+        name, schedule = f"{scan.name}.{algorithm}", topi.cpu.Schedule(algorithm=algorithm)
+        when = partial(_suits, scan, attrs, algorithm)
+        options.add_implementation(compute, name, 5, when, schedule=schedule)
+    return options
 
 
 def _suits(scan: ScanSpec, attrs: Any, algorithm: str, data: Any) -> Any:

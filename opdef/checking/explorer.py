@@ -167,7 +167,7 @@ class Explorer:
             self._values(runner, is_own, expected)
             interpreting += (time.thread_time() - start) * (runner.target.kind == "generic")
             if trial.thorough:
-                self._guard(case, self._on(runner, memory.check_memory, expected))
+                self._guard(case, partial(self._test, runner, memory.check_memory, expected))
                 self._tally.ran("memory", runner.who, "cases of out=, layouts and fusion")
         self._tally.ran("relation", "concrete sizes", "cases")
         self.tried.append((sized(case, {}), True))
@@ -229,7 +229,7 @@ class Explorer:
             self._tally.ran("identity", runner.name, "elements", elements)
 
     def _values(self, runner: Runner, is_own: bool, expected: Expected) -> None:
-        case, test = expected.case, self._on(runner, memory.check_values, expected)
+        case, test = expected.case, partial(self._test, runner, memory.check_values, expected)
         try:
             test(case)
         except Fault as fault:
@@ -240,21 +240,17 @@ class Explorer:
             regrouped = is_own and runner.target.kind != "generic" and expected.may_be_regrouped
             if regrouped and isinstance(fault, WrongValue) and self._is_speculative(case):
                 plain = Runner(self._op, f"{self._op.name}.generic", Target("generic"))
-                self._guard(case, self._on(plain, memory.check_values, expected))
+                self._guard(case, partial(self._test, plain, memory.check_values, expected))
                 raise Disputed("rounding depends too much on grouping") from None
             raise self._failure(case, fault, test) from fault.__cause__
         self._largest[runner] = max(self._largest[runner], case.size)
         self._tally.ran("values", runner.who, f"cases of up to {self._largest[runner]:,} elements")
 
-    def _on(self, runner: Runner, test: Callable[..., Any], known: Expected) -> Callable[..., None]:
-        """Wrap `test` of `runner` as a function of a case. `known` has one case's right result."""
-
-        def run(case: Case) -> None:
-            expected = known if case is known.case else self._expected(case)
-            if case is known.case or runner.takes(case):
-                test(runner, expected)
-
-        return run
+    def _test(self, runner: Runner, test: Callable[..., Any], known: Expected, case: Case) -> None:
+        """Run `test` of `runner` on `case`, if it applies. `known` has one case's right result."""
+        expected = known if case is known.case else self._expected(case)
+        if case is known.case or runner.takes(case):
+            test(runner, expected)
 
     def _guard(self, case: Case, test: Callable[[Case], T]) -> T:
         """Return `test(case)`. Turn a `Fault` into a `CheckError` with the simplest such case."""

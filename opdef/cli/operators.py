@@ -57,14 +57,14 @@ def _section(module: str, ops: Sequence[Op]) -> Iterator[str]:
     yield f"## {module.rpartition('.')[2].replace('_', ' ').capitalize()}"
     if doc := getattr(sys.modules.get(module), "__doc__", None):
         yield _prose(doc.strip().partition("\n\n")[0])
-    yield _table(["Operator", "Result"], [[_code(_signature(op)), _prose(op.doc)] for op in ops])
+    yield _table(["Operator", "Result"], [[f"`{_signature(op)}`", _prose(op.doc)] for op in ops])
     rows = []
     for cls in dict.fromkeys(op.attrs for op in ops if op.attrs):
-        users = ", ".join(_code(op.name) for op in ops if op.attrs is cls)
+        users = ", ".join(f"`{op.name}`" for op in ops if op.attrs is cls)
         for k, field in enumerate(schema.fields_of(cls)):
-            default = "required" if field.default is attrs.NOTHING else _code(repr(field.default))
-            kind, doc = _code(schema.spelled(field.type or Any)), field.metadata.get("doc", "")
-            rows.append([users * (k == 0), _code(field.alias), kind, default, _prose(doc)])
+            default = "required" if field.default is attrs.NOTHING else f"`{field.default!r}`"
+            kind, doc = schema.spelled(field.type or Any), field.metadata.get("doc", "")
+            rows.append([users * (k == 0), f"`{field.alias}`", f"`{kind}`", default, _prose(doc)])
     if rows:
         yield _table(["Of", "Attr", "Type", "Default", "Meaning"], rows)
 
@@ -73,10 +73,6 @@ def _table(head: list[str], rows: list[list[str]]) -> str:
     table = [head, ["---"] * len(head), *rows]
     lines = (" | ".join(x.replace("|", "\\|") for x in row) for row in table)
     return "\n".join(f"| {line} |" for line in lines)
-
-
-def _code(text: str) -> str:
-    return f"`{text}`"
 
 
 def _prose(text: str) -> str:

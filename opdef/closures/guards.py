@@ -137,8 +137,7 @@ class _Reading:
         """Return the slots to guard, and the keys of the slots that the trace itself changed."""
         externs = (x.fn for x in trace.current().owners if isinstance(x, Extern))
         _externs.update(x.__code__ for x in externs if hasattr(x, "__code__"))
-        roots = self._stateful
-        reach = Reach(roots, self._uses)
+        reach = Reach(self._stateful, self._uses)
         for name, generator in reach.generators.items():
             # A generator that the trace itself has made and kept is there to be drawn from.
             earlier, before = self._states.get(name, (generator, None))
@@ -163,7 +162,7 @@ class _Reading:
             if type(old.value) is int or slot.template == MEMBERS:  # A counter, a log or a cache.
                 del slots[key]
                 remember(_tallies, key, slot.holder)
-        self._share(reach, roots)
+        self._share(reach)
         for k, array in reach.arrays.items():
             found = [] if k in self.live else _contents(array)
             if isinstance(array, np.ndarray):
@@ -172,13 +171,13 @@ class _Reading:
             slots |= {(x.template, k, x.key): x for x in found}
         return slots, changed
 
-    def _share(self, reach: Reach, roots: list[Any]) -> None:
+    def _share(self, reach: Reach) -> None:
         """Let kernels read a closed-over array in place, if Python never looked at its values."""
         arrays = {id(array) for array, _ in self._copies}
         # An array that is not captured may have been worked out from those that are.
         if not (self._may_be_live and arrays and arrays <= reach.arrays.keys()):
             return
-        if arrays & Reach(roots, self._uses, by_locals=True).read - reach.read:
+        if arrays & Reach(self._stateful, self._uses, by_locals=True).read - reach.read:
             return
         for array, stage in self._copies:
             readable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative

@@ -70,6 +70,7 @@ lgamma = np.vectorize(
     lambda x: math.inf if x <= 0 == x % 1 or x > 2.5e305 else math.lgamma(x), otypes=[float]
 )
 rsqrt = in_float64(lambda x: 1 / np.sqrt(x))
+logsumexp = partial(np.logaddexp.reduce, dtype="float64")
 softplus = in_float64(lambda x: np.logaddexp(x, 0))
 sigmoid = in_float64(lambda x: np.exp(-softplus(-x)))
 silu = in_float64(lambda x: x * sigmoid(x))
@@ -112,10 +113,6 @@ def by_groups(fn: Reference, empty: Any) -> Reference:
         return np.moveaxis(result, -1, axis or 0)
 
     return reference
-
-
-def logsumexp(x: Any, axis: Any, keepdims: Any) -> Any:
-    return np.logaddexp.reduce(x, axis, "float64", keepdims=keepdims)
 
 
 def log_softmax(x: Any, axis: int) -> Any:

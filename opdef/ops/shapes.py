@@ -22,16 +22,14 @@ from topi.ir import Size, assumptions, sizes, trace
 from topi.ir.types import ANY, as_axis, as_size
 
 
-def _key(text: Any) -> Any:
-    if isinstance(text, str):
-        indexing.decode(text, [None] * text.count("@"))
-    return text
+def _key(instance: Any, field: Any, text: str) -> None:
+    indexing.decode(text, [None] * text.count("@"))
 
 
 @attrs.frozen
 class GetitemAttrs:
     key: str = attr(
-        "...", doc="What stands between the brackets, with @ for each index tensor.", converter=_key
+        "...", doc="What stands between the brackets, with @ for each index tensor.", validator=_key
     )
 
 

@@ -71,7 +71,8 @@ class Tasks:
         runs = in_runs(own[source], max((own[x] if is_cut else chunks)[0]))
         rows = self._array(source, own[source] if is_cut else runs).rechunk(runs, method="tasks")
         name = self._layer_name("flat", [x], runs)
-        layer = {(name, k): (np.ravel, (rows.name, *at)) for k, at in enumerate(_blocks(runs))}
+        blocks = np.ndindex(*map(len, runs))
+        layer = {(name, k): (np.ravel, (rows.name, *at)) for k, at in enumerate(blocks)}
         graph = HighLevelGraph.from_collections(name, layer, [rows])
         return da.Array(graph, name, (flat_cuts(runs),), x.dtype)
 
@@ -80,7 +81,7 @@ class Tasks:
         shared = self._add("", group, chunks, lambda block: block.results(group))
         for k, x in enumerate(group):
             name, layer = self._layer_name("result", [x], chunks), dict[Any, Any]()
-            for at in _blocks(chunks):
+            for at in np.ndindex(*map(len, chunks)):
                 shape, item = _sizes(chunks, at), (itemgetter(k), (shared, *at))
                 layer[name, *at] = item if all(shape) else (partial(np.empty, shape, x.dtype),)
             meta = np.empty((0,) * x.ndim, x.dtype)
@@ -177,10 +178,6 @@ class Tasks:
     def _layer_name(self, role: str, parts: Sequence[Any], chunks: Chunks) -> str:
         token = tokenize(self._token, [self._numbers[x] for x in parts], chunks)
         return "-".join(filter(None, [self._name, role, token]))
-
-
-def _blocks(chunks: Chunks) -> Iterable[Index]:
-    return itertools.product(*(range(len(cuts)) for cuts in chunks))
 
 
 def _filled_blocks(chunks: Chunks) -> Iterable[Index]:

@@ -14,7 +14,7 @@ from opdef.interop.onnx import protos
 from opdef.interop.onnx.folding import Array, NotConstant
 from opdef.interop.onnx.importer import Importer, as_input
 from strategies import Target
-from strategies.target import backend_for
+from strategies.target import backend_for, unavailable
 from topi.errors import ArgumentError, DispatchError, TypeInferenceError, UnsupportedError
 from topi.util import remember, trees
 
@@ -124,11 +124,7 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        try:
-            backend_for(Target(_TARGETS[device])).require()
-        except (KeyError, DispatchError):
-            return False
-        return True
+        return device in _TARGETS and unavailable(_TARGETS[device]) is None
 
 
 prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node

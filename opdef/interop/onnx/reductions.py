@@ -1,6 +1,7 @@
 """Converters for ONNX's scans and reductions, and for what is built on them."""
 
 import math
+from functools import partial
 from typing import Any
 
 from opdef import ops
@@ -29,38 +30,31 @@ def _sum(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     return ops.sum(x, axes, x.dtype, keepdims)
 
 
-def _extreme(op: Any, identity: Any) -> Any:
-    def reduce(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-        if any(x.shape[k] == 0 for k in axes):
-            return full(ops.sum(x, axes, keepdims=keepdims).shape, identity(x.dtype), x.dtype)
-        return op(x, axes, keepdims)
-
-    return reduce
+def _extreme(op: Any, identity: Any, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if any(x.shape[k] == 0 for k in axes):
+        return full(ops.sum(x, axes, keepdims=keepdims).shape, identity(x.dtype), x.dtype)
+    return op(x, axes, keepdims)
 
 
-def _sum_of(term: Any) -> Any:
-    """The reduction that sums `term(x)`. An integer total is exact, or else saturates."""
-
-    def reduce(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-        estimate = _sum(term(floating(x)), axes, keepdims)
-        if is_float(x.dtype):
-            return estimate
-        exact = _sum(term(x), axes, keepdims)
-        wrapped = estimate - exact > 2.0 ** (8 * x.dtype.itemsize - 1)
-        return ops.where(wrapped, cast(estimate, x.dtype), exact)
-
-    return reduce
+def _sum_of(term: Any, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """Sum `term(x)`. An integer total is exact, or else saturates."""
+    estimate = _sum(term(floating(x)), axes, keepdims)
+    if is_float(x.dtype):
+        return estimate
+    exact = _sum(term(x), axes, keepdims)
+    wrapped = estimate - exact > 2.0 ** (8 * x.dtype.itemsize - 1)
+    return ops.where(wrapped, cast(estimate, x.dtype), exact)
 
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Any] = {
     "ReduceSum": _sum,
     "ReduceProd": lambda x, axes, keepdims: ops.prod(x, axes, x.dtype, keepdims),
     "ReduceMean": lambda x, axes, keepdims: ops.mean(x, axes, x.dtype, keepdims),
-    "ReduceMax": _extreme(ops.max, lowest),
-    "ReduceMin": _extreme(ops.min, highest),
-    "ReduceL1": _sum_of(ops.abs),
+    "ReduceMax": partial(_extreme, ops.max, lowest),
+    "ReduceMin": partial(_extreme, ops.min, highest),
+    "ReduceL1": partial(_sum_of, ops.abs),
     "ReduceL2": lambda x, *how: ops.sqrt(_sum(ops.square(floating(x)), *how)),
-    "ReduceSumSquare": _sum_of(ops.square),
+    "ReduceSumSquare": partial(_sum_of, ops.square),
     "ReduceLogSum": lambda x, *how: ops.log(_sum(floating(x), *how)),
     "ReduceLogSumExp": ops.logsumexp,
 }

@@ -22,6 +22,11 @@ _REDUCE: dict[str, Any] = {"none": None, "add": "add", "mul": "multiply"}
 _REDUCE |= {"max": "maximum", "min": "minimum"}
 
 formulas(
+    Shape=lambda node, x, start=0, end=None: _dims(x, slice(start, end)),
+    Size=lambda node, x: ops.prod(_dims(x, slice(None))),
+    Unsqueeze=lambda node, x, axes: ops.expand_dims(x, node.numbers(axes, "axes")),
+    Transpose=lambda node, x, perm=None: ops.transpose(x, perm),
+    Concat=lambda node, *inputs, axis=1: ops.concatenate(inputs, axis),
     Gather=lambda node, x, indices, axis: ops.take(x, indices, axis),
     GatherElements=lambda node, x, indices, axis: x[_elements(x, indices, axis)],
     GatherND=lambda node, x, indices, batch_dims=0: x[None][_slices(node, indices, batch_dims)],
@@ -50,15 +55,6 @@ def reshaped(x: Any, shape: Any) -> Any:
     if sum(n is ANY or n == -1 for n in shape) > 1 and any(n is ANY for n in shape):
         raise UnsupportedError("a shape with two sizes that depend on data")
     return ops.reshape(x, [-1 if n is ANY else n for n in shape])
-
-
-formulas(
-    Shape=lambda node, x, start=0, end=None: _dims(x, slice(start, end)),
-    Size=lambda node, x: ops.prod(_dims(x, slice(None))),
-    Unsqueeze=lambda node, x, axes: ops.expand_dims(x, node.numbers(axes, "axes")),
-    Transpose=lambda node, x, perm=None: ops.transpose(x, perm),
-    Concat=lambda node, *inputs, axis=1: ops.concatenate(inputs, axis),
-)
 
 
 @converts("Reshape")

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import attrs
@@ -106,6 +107,6 @@ def define_scan(
     compute.__doc__ = doc or f"The scan `{name}`."
     compute.__module__ = sys._getframe(1).f_globals.get("__name__", "__main__")
     op = define(attrs=ScanopAttrs, rel=rel, reference=reference, name=name)(compute)
-    op.strategies.register(["cpu"], cpu.scan_strategy(scan))
-    op.strategies.register(["cuda", "gpu"], cuda.scan_strategy(scan))
+    op.strategies.register(["cpu"], partial(cpu.scan_strategy, scan))
+    op.strategies.register(["cuda", "gpu"], partial(cuda.scan_strategy, scan))
     return cast("LikeCumsum", op)
