@@ -25,6 +25,15 @@ def test_patterns(quick_target):
     same(run(opdef.arange, 5, 2), np.arange(5, 2))
 
 
+def test_arange_takes_numpy_numbers():
+    def ranges():
+        counted = topi.arange(np.int8(-100), np.int8(100), np.array(50))
+        return counted, topi.arange(0, 1, np.float32(0.25))
+
+    found = run(opdef.jit(lambda x: ranges()), np.zeros(1))
+    same(found, (np.arange(-100, 100, 50), np.arange(0, 1, 0.25)))
+
+
 def test_activations(quick_target):
     x = np.float32([-200, -1, 0, 0.5, 30])
     for name in ("relu", "gelu", "log_sigmoid"):

@@ -20,6 +20,7 @@ from topi.ir import Size, Tensor, as_axis, ranges, sizes
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     """The numbers from `start` up to `stop`, or from 0 up to `start`. Either may be a size."""
     start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = (n.item() if hasattr(n, "item") else n for n in (start, stop, step))
     if step == 0:
         raise TypeInferenceError("step: expected a number other than 0")
     if any(isinstance(n, float) for n in (start, stop, step)):
