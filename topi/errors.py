@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
@@ -92,14 +93,11 @@ class CheckError(OpdefError, AssertionError):
     """`opdef.check` found a fault."""
 
 
-class blaming:
+class blaming(AbstractContextManager[Any]):
     """A context manager that puts `name` before the message of any opdef error raised in it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-
-    def __enter__(self) -> None:
-        pass
 
     def __exit__(self, cls: object, error: object, traceback: object) -> None:
         if isinstance(error, OpdefError) and not str(error).startswith(f"{self._name}: "):

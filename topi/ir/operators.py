@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any, Self, cast
 
 import attrs
@@ -63,15 +62,10 @@ class Operators:
     __rshift__, __rrshift__ = _forward("right_shift"), _reflected("right_shift")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __eq__, __ne__ = _forward("equal"), _forward("not_equal")
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_not")
     real, imag, conj = property(_unary("real")), property(_unary("imag")), _unary("conj")
-
-    def __eq__(self, other: object) -> Any:
-        return self._apply("equal", self, other)
-
-    def __ne__(self, other: object) -> Any:
-        return self._apply("not_equal", self, other)
 
     def __hash__(self) -> int:
         """Hash by address, so dicts and sets never call the elementwise `==`, as lists would."""
@@ -188,7 +182,7 @@ class Indexer:
 
 
 class ArrayMethods(Operators):
-    """The methods that tensors and expressions share."""
+    """The methods that tensors and expressions share. Each has `_updated` and `_is_shared`."""
 
     __slots__ = ()
 
@@ -210,10 +204,6 @@ class ArrayMethods(Operators):
     __iand__, __ior__ = _in_place("bitwise_and", "&"), _in_place("bitwise_or", "|")
     __ilshift__, __irshift__ = _in_place("left_shift", "<<"), _in_place("right_shift", ">>")
     __ixor__ = _in_place("bitwise_xor", "^")
-
-    def _is_shared(self, frame: FrameType) -> bool:
-        """Whether, in NumPy, another name in the user's `frame` would see a write to this array."""
-        raise NotImplementedError
 
     @property
     def at(self) -> Indexer:

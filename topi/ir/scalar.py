@@ -264,18 +264,12 @@ def _polynomial(op: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar | Non
             return all_of([at_least_zero(a - b), at_least_zero(b - a)])
         case "not_equal":
             return any_of([at_least_zero(a - b - 1), at_least_zero(b - a - 1)])
-        case "negative":
-            return of_size(-a)
-        case "add":
-            return of_size(a + b)
-        case "subtract":
-            return of_size(a - b)
+        case "negative" | "add" | "subtract":
+            return of_size(sizes.ARITHMETIC[op](*dims))
         case "multiply" if not (args[0].free and args[1].free):
             return of_size(a * b) if _is_small(a * b) else None
-        case "minimum":
-            return of_size(ranges.minimum(a, b))
-        case "maximum":
-            return of_size(ranges.maximum(a, b))
+        case "minimum" | "maximum":
+            return of_size(getattr(ranges, op)(a, b))
         case "floor_divide" if not args[1].free and ranges.nonnegative(b - 1):
             return of_size(sizes.floordiv(a, b))
         case "floor_divide" if not args[1].free and all(map(ranges.nonnegative, dims)):

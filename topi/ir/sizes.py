@@ -102,13 +102,13 @@ class Size(Operators):
         return self._leaves
 
     def _apply(self, name: str, *operands: Any, **options: Any) -> Any:
-        if name in _ARITHMETIC and _PLAIN.issuperset(map(type, operands)):
-            return _ARITHMETIC[name](*operands)
+        if name in ARITHMETIC and _PLAIN.issuperset(map(type, operands)):
+            return ARITHMETIC[name](*operands)
         if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
             return NotImplemented  # NumPy's protocol for "let me do it", which `Any` uses.
-        if name not in _ARITHMETIC or not all(isinstance(x, _INTEGERS) for x in operands):
+        if name not in ARITHMETIC or not all(isinstance(x, _INTEGERS) for x in operands):
             return call(name, *operands, **options)
-        return _ARITHMETIC[name](*(x if isinstance(x, Size) else int(x) for x in operands))
+        return ARITHMETIC[name](*(x if isinstance(x, Size) else int(x) for x in operands))
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Size) and self.terms == other.terms:
@@ -366,7 +366,7 @@ def _negated(dim: Dim) -> Dim:
     return Size({m: -c for m, c in dim.terms.items()}) if isinstance(dim, Size) else -dim
 
 
-_ARITHMETIC: dict[str, Callable[..., Dim]] = {
+ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "add": lambda a, b: total((a, b)),
     "subtract": lambda a, b: total((a, _negated(b))),
     "multiply": lambda a, b: product((a, b)),

@@ -74,6 +74,7 @@ class Tensor(ArrayMethods):
         return call("getitem", self, key if isinstance(key, tuple) else (key,))
 
     def _is_shared(self, frame: FrameType) -> bool:
+        """Whether, in NumPy, another name in the user's `frame` would see a write to this array."""
         sharers = [x for x in callers.held(frame, Tensor) if _viewed(x) is _viewed(self)]
         return self.ndim > 0 and len(sharers) > 1
 

@@ -5,7 +5,7 @@ nests as a tuple does, and None is a leaf. Among a call's `arguments` a list is 
 and None is an input that was left out.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -117,13 +117,11 @@ def named_leaves(arguments: Sequence[Any], names: Iterable[str]) -> list[tuple[s
 
 
 def unflatten(shape: Structure, items: Iterable[Any]) -> Any:
-    def build(part: Structure, rest: Iterator[Any]) -> Any:
-        if part is None:
-            return next(rest)
-        values = [build(field, rest) for field in part or ()]
-        return None if part is False else getattr(part, "made", tuple)(values)
-
-    return build(shape, iter(items))
+    rest = iter(items)
+    if shape is None:
+        return next(rest)
+    values = [unflatten(field, rest) for field in shape or ()]
+    return None if shape is False else getattr(shape, "made", tuple)(values)
 
 
 def refilled(tree: Any, items: Iterable[Any]) -> Any:
