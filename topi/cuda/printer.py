@@ -16,11 +16,15 @@ _INFIX = {
 # Signed overflow is undefined in C++, so on integers these go through an unsigned type.
 _WRAPPING = {"add", "subtract", "multiply", "negative", "shl"}
 _LIBM = {"abs": "fabs", "power": "pow", "multiply_add": "fma"}
-_BUILT_IN = {
-    "from_float16": "__nv_half2float",
-    "to_float16": "__nv_float2half_rn",
-    "shuffle": "shuffle",
-    "vote": "__syncthreads_or",
+_FORMS = {
+    "where": "{0} ? {1} : {2}",
+    "cast": "{type}({0})",
+    "bitcast": "bit_cast<{type}>({0})",
+    "index_divide": "index_divide({0}, {2}, {3})",
+    "from_float16": "__nv_half2float({0})",
+    "to_float16": "__nv_float2half_rn({0})",
+    "shuffle": "shuffle({0}, {1})",
+    "vote": "__syncthreads_or({0})",
 }
 
 
@@ -50,24 +54,18 @@ def _expression(x: Scalar, args: Sequence[str]) -> str:
         args = [f"u{max(32, 8 * x.dtype.itemsize)}({arg})" for arg in args]
     if x.op in _INFIX:
         return f" {_INFIX[x.op]} ".join(args)
+    if x.op in _FORMS:
+        return _FORMS[x.op].format(*args, type=value_type(x.dtype))
     match x.op:
         case "load":
             load = f"{_buffer(x.operand)}[{args[0]}]"
             return load if x.args[1] is TRUE else f"{args[1]} ? {load} : 0"
-        case "where":
-            return "{} ? {} : {}".format(*args)
         case "negative":
             return f"{'-' if x.dtype.kind == 'f' else '0 - '}{args[0]}"
         case "bitwise_not":
             return f"{'!' if x.dtype == BOOL else '~'}{args[0]}"
-        case "cast":
-            return f"{value_type(x.dtype)}({args[0]})"
-        case "bitcast":
-            return f"bit_cast<{value_type(x.dtype)}>({args[0]})"
-        case "index_divide":
-            return f"index_divide({args[0]}, {args[2]}, {args[3]})"
     in_libm = _LIBM.get(x.op, x.op.replace("arc", "a")) + "f" * (x.dtype.itemsize == 4)
-    return f"{_BUILT_IN.get(x.op, in_libm)}({', '.join(args)})"
+    return f"{in_libm}({', '.join(args)})"
 
 
 def _literal(x: Scalar) -> str:

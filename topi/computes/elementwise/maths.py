@@ -60,7 +60,7 @@ def _logical(op: str, doc: str, arity: int = 2) -> Callable[..., Any]:
     return _lift(f"logical_{op}", arity, lambda *xs: make(f"bitwise_{op}", *map(_truth, xs)), doc)
 
 
-def _rounding(op: str, doc: str) -> Callable[..., Any]:
+def _on_floats(op: str, doc: str) -> Callable[..., Any]:
     return _lift(op, 1, lambda x: floating(op, x) if is_float(x.dtype) else x, doc)
 
 
@@ -160,10 +160,11 @@ tanh = _floating("tanh", "The hyperbolic tangent.")
 arcsinh = _floating("arcsinh", "The inverse hyperbolic sine.")
 arccosh = _floating("arccosh", "The inverse hyperbolic cosine.")
 arctanh = _floating("arctanh", "The inverse hyperbolic tangent.")
-floor = _rounding("floor", "x rounded down.")
-ceil = _rounding("ceil", "x rounded up.")
-trunc = _rounding("trunc", "x rounded toward zero.")
+floor = _on_floats("floor", "x rounded down.")
+ceil = _on_floats("ceil", "x rounded up.")
+trunc = _on_floats("trunc", "x rounded toward zero.")
 rint = _floating("rint", "x rounded to the nearest integer, ties to even.")
+stop_gradient = _on_floats("stop_gradient", "x, as a constant through which no gradient flows.")
 
 isnan = _lift("isnan", 1, lambda x: x != x if is_float(x.dtype) else FALSE, "Whether x is NaN.")
 isinf = _lift("isinf", 1, lambda x: any_of(_beside_inf(x, equal)), "Whether x is an infinity.")
@@ -270,8 +271,3 @@ def relu(x: Any, /) -> Any:
 def gelu(x: Any, /) -> Any:
     """x times the standard normal distribution function of x."""
     return apply(partial(in_float32, lambda v: 0.5 * v * (1 + erf(v * 0.5**0.5))), (x,))
-
-
-def stop_gradient(x: Any, /) -> Any:
-    """x, as a constant through which no gradient flows."""
-    return apply(lambda v: floating("stop_gradient", v) if is_float(v.dtype) else v, (x,))

@@ -114,10 +114,10 @@ def recur(
     elements = cast_each(elements, [carry_dtype(x.dtype) for x in elements])
     thin = not user.on_scalars and by is None
     real_step = paired.real_step(settled_step, start, elements)
-    start, elements = [*paired.split(start)], [*paired.split(elements)]
+    start = [_fitted(x, rest, thin) for x in paired.split(start)]
+    elements = [_fitted(x, shape, thin) for x in paired.split(elements)]
     stage = make_loop(
-        real_step,
-        *(_fitted(start, rest, thin), _fitted(elements, shape, thin), shape, axis, user.on_scalars),
+        *(real_step, start, elements, shape, axis, user.on_scalars),
         reverse=bool(reverse),
         keys=None if by is None else broadcast_to(keys, shape),
         positional=positional,
@@ -163,10 +163,8 @@ def _series_shape(rest: Shape, start: Tensors, loop_ndim: int | None) -> Shape:
     for x in start if loop_ndim is None else ():
         if x.ndim > len(rest):
             raise TypeInferenceError(f"expected a shape that broadcasts to {rest}, got {x.shape}")
-    try:
+    with blaming("its loop axes come first"):
         return broadcast_shapes(rest, *(x.shape[: len(rest)] for x in start))
-    except TypeInferenceError as error:
-        raise TypeInferenceError(f"its loop axes come first: {error}") from None
 
 
 def settled(
@@ -189,15 +187,11 @@ def settled(
         types = wider
 
 
-def _fitted(tensors: Tensors, shape: Shape, thin: bool) -> list[Tensor]:
-    """Broadcast the leading axes of `tensors` to `shape`. If `thin`, axes of length 1 stay so."""
-
-    def fitted(x: Tensor) -> Tensor:
-        x = carry.at_least(x, len(shape)) if thin else x
-        own = [1 if sizes.same(n, 1) else whole for n, whole in zip(x.shape, shape)]
-        return broadcast_to(x, (*(own if thin else shape), *x.shape[len(shape) :]))
-
-    return list(map(fitted, tensors))
+def _fitted(x: Tensor, shape: Shape, thin: bool) -> Tensor:
+    """Broadcast the leading axes of `x` to `shape`. If `thin`, axes of length 1 stay so."""
+    x = carry.at_least(x, len(shape)) if thin else x
+    own = [1 if sizes.same(n, 1) else whole for n, whole in zip(x.shape, shape)]
+    return broadcast_to(x, (*(own if thin else shape), *x.shape[len(shape) :]))
 
 
 @contextmanager
