@@ -61,7 +61,7 @@ class Body:
     """What one kernel computes and writes, in the indices of its N-d `domain`."""
 
     def __init__(self, fusion: Fusion, domain: Shape) -> None:
-        self.stored = fusion.stored
+        self.stored, self.homes = fusion.stored, fusion.homes
         self.inliner = Inliner(fusion.inlined, domain)
         self.flag = Map((), scalar.const(0, _RAISED.dtype)).output()
         # Both are indexed by `final`: per element, then once per row.
@@ -97,7 +97,12 @@ class Body:
             (value,) = self.take([self.inliner.element(tensor, at, guard)], root.final)
             shifted = [i + stage.starts[root.piece] * (k == stage.axis) for k, i in enumerate(at)]
             offset = of_size(ranges.ravel(shifted, stage.shape))
-            self.writes[root.final].append(Write(stage.output(), offset, value))
+            write = Write(stage.output(), offset, value)
+            if home := self.homes.get(stage.output()):
+                within, place, margins = home.at(at)
+                inside = all_of(map(scalar.at_least_zero, margins))
+                write = Write(within, of_size(place), value, inside)
+            self.writes[root.final].append(write)
         else:
             positions = tuple(map(of_size, at))
             body = self.inliner.formulas(stage.formulas, tensor.shape, positions, guard)

@@ -5,7 +5,7 @@ a root that reads the latest kernel before it only element for element joins tha
 Stages that no result needs are never visited.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -14,6 +14,7 @@ import attrs
 from topi.ir import Compact, Concat, Extern, Scalar, is_float, ranges, scalar, sizes
 from topi.ir.loops import Loop, has_core_kernel, has_formulas, is_endless
 from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
+from topi.lowering.homes import Home, home_behind
 from topi.lowering.overwrites import earlier_readers, overwritten, picked
 from topi.lowering.overwrites import is_flat as is_flat
 from topi.lowering.reuse import is_dense, is_outer, is_product
@@ -67,6 +68,7 @@ class Fusion:
     groups: list[Group]
     inlined: set[Tensor]
     stored: set[Tensor]  # Read by another kernel, or wanted by the caller.
+    homes: dict[Tensor, Home]  # Of the tensors that are stored within others.
 
 
 class Enclosing(NamedTuple):
@@ -87,11 +89,12 @@ def fuse(
     barriers: Collection[Tensor],
     outside: Enclosing | None = None,
     merges: Callable[[Stage], bool] | None = None,
+    homes: Mapping[Tensor, Home] = {},
 ) -> Fusion:
     """Group the stages behind `results` into kernels. `barriers` are always stored in memory.
 
     To fuse a loop's body, pass the graph around it as `outside`. Reductions of the same data may
-    share one loop if `merges(stage)` is true of each.
+    share one loop if `merges(stage)` is true of each. A result that is a copy may have a home.
     """
     given = outside.stages if outside else set()
 
@@ -113,8 +116,17 @@ def fuse(
     finder = _RootFinder(whole, outside)
     for stage in reversed(stages):
         finder.visit(stage)
-    groups, stored = _join(finder.roots[::-1], barriers, finder.in_step)
-    return Fusion(groups, finder.inlined, stored | set(results))
+    homes, uses = dict(homes), Counter(x for root in finder.roots for x in root.reads)
+    for root in finder.roots:
+        x, alone = root.stage.output(), all(uses[y] == 1 and y not in whole for y in root.reads)
+        if alone and not root.counts and (isinstance(root.stage, Map) or x in homes):
+            own = homes.get(x) or Home(x, ranges.ravel(ranges.indices(x.shape), x.shape))
+            found = home_behind(root.tensor, own, finder.inlined)
+            homes |= {
+                y: home for y, home in found.items() if y in root.reads and y.stage not in given
+            }
+    groups, stored = _join(finder.roots[::-1], barriers, finder.in_step, homes)
+    return Fusion(groups, finder.inlined, stored | set(results), homes)
 
 
 class _RootFinder:
@@ -241,7 +253,7 @@ def _positions(shape: sizes.Shape) -> list[Scalar]:
 
 
 def _join(
-    roots: list[Root], barriers: Collection[Tensor], in_step: bool
+    roots: list[Root], barriers: Collection[Tensor], in_step: bool, homes: Collection[Tensor]
 ) -> tuple[list[Group], set[Tensor]]:
     groups: list[Group] = []
     ready: dict[Tensor, int] = {}  # The group after which a tensor is complete.
@@ -255,6 +267,10 @@ def _join(
             and len({local[x] for x in near}) == 1
             and groups[latest].cost + root.cost <= _BUDGET
         )
+        if any(x in homes for x in near):  # The loop that emits it does this root's work.
+            groups[latest].roots.append(root)
+            ready[root.stage.output()] = latest
+            continue
         feeds = joins and in_step and isinstance(groups[latest].roots[0].stage, Map | Concat)
         if feeds and has_formulas(root.stage) and not overwritten(root.stage):
             position, group = latest, groups[latest]

@@ -16,6 +16,7 @@ from topi.lowering.core_kernel import CoreKernel, Gate, Pass, RowReduceKernel
 from topi.lowering.domain import Domain, Parameter
 from topi.lowering.emit import emit, emit_copy
 from topi.lowering.fusion import Enclosing, Fusion, Group, fuse
+from topi.lowering.homes import Home
 from topi.lowering.identities import in_order
 from topi.lowering.kernels import AXES, Kernel, MapKernel, ScanKernel, Store, parameter
 from topi.lowering.keyed_kernels import emit_update
@@ -27,6 +28,7 @@ from topi.lowering.tiling import with_tiles
 from topi.util.interning import postorder
 
 _Place = tuple[int, Scalar]  # The operand that holds a tensor, and where in it the tensor begins.
+_Results = Sequence[tuple[Tensor, _Place | Home]]
 _ONCE = (scalar.ONE,) * 3  # The extents of a pass of one element.
 
 
@@ -48,7 +50,7 @@ class _Lowering:
 
     def __init__(self, stage: Loop, fusion: Fusion, with_products: bool) -> None:
         self.stage, self.stored, self.with_products = stage, fusion.stored, with_products
-        shape, axis = stage.shape, stage.axis
+        shape, axis, self.homes = stage.shape, stage.axis, fusion.homes
         self.at = tuple(sizes.position(stage.height, k) for k in range(len(shape)))
         self.indices = {a: i for n, i in zip(self.at, ranges.indices(shape)) for a in n.leaves}
         split = range(axis), [axis], range(axis + 1, len(shape))
@@ -76,7 +78,7 @@ class _Lowering:
     def step(self) -> KernelStep:
         stage, count, outputs = self.stage, len(self.stage.start), self.stage.outputs
         row = replaced(self.at, stage.axis, 0) if stage.positional else without(self.at, stage.axes)
-        emitted = [k for k in range(len(stage.emit)) if outputs[k] in self.stored]
+        emitted = [k for k in range(len(stage.emit)) if outputs[k] in {*self.stored, *self.homes}]
         ends = outputs[len(stage.emit) :]
         finals = [k for k in range(count) if ends[k] in self.stored or stage.positional]
         needed = stage.needed(emitted, finals)
@@ -99,7 +101,7 @@ class _Lowering:
 
         element = [held[k] if k in steady else values[k] for k in range(count, len(values))]
         update, emit = stage.step(held[:count], element, stage.captured)
-        results = [(emit[k], self.output(outputs[k], self.at)) for k in emitted]
+        results = [(emit[k], self.emitted(outputs[k])) for k in emitted]
         each = self.passes(results, {held[k]: update[k] for k in live if update[k] is not held[k]})
         if stage.keys is not None:
             key = _core(stage.keys, self.at)
@@ -148,7 +150,7 @@ class _Lowering:
             self.places[x] = operand, first + scalar.node("load", (ZERO, TRUE), INT64, buffer) * gap
         return self.passes([(key, (buffer, ZERO))])
 
-    def skipping(self, skips: Tensor, results: Sequence[tuple[Tensor, _Place]]) -> list[Pass]:
+    def skipping(self, skips: Tensor, results: _Results) -> list[Pass]:
         """Return passes that write zeros for `results` and skip the step if `skips` is true."""
         self.unused.clear()
         buffer = self.buffer(skips)
@@ -156,7 +158,7 @@ class _Lowering:
         blanks = self.passes([(zeros(y.shape, y.dtype), place) for y, place in results])
 
         def guarded(part: Pass) -> Pass:
-            kernel = part.kernel.with_stores(lambda x: [attrs.evolve(x, guard=closed)])
+            kernel = part.kernel.with_stores(lambda x: [attrs.evolve(x, guard=x.guard & closed)])
             return Pass(part.extents, kernel)
 
         return [*test, *map(guarded, blanks), Pass(_ONCE, Gate(closed=closed, ends=False))]
@@ -178,24 +180,27 @@ class _Lowering:
             closed |= _flag(failed)
         return before, (Pass(_ONCE, Gate(closed=closed, ends=True)), *each)
 
-    def passes(
-        self, results: Sequence[tuple[Tensor, _Place]], updates: Mapping[Tensor, Tensor] = {}
-    ) -> tuple[Pass, ...]:
+    def passes(self, results: _Results, updates: Mapping[Tensor, Tensor] = {}) -> tuple[Pass, ...]:
         """Lower the passes that write each result to its place, and each update over its state."""
         distinct: dict[Tensor, None] = {}
         given = [*updates.values(), *(x for x, _ in results)]
-        for x in _axis_by_axis(given, self.outside, self.with_products):
+        ends = [*updates, *(place for _, place in results)]
+        for x, end in zip(_axis_by_axis(given, self.outside, self.with_products), ends):
             copy = x in distinct or x.stage in self.outside.stages or x in self.outside.views
+            copy |= isinstance(end, Home)
             distinct[Concat((x,), 0, x.shape).output() if copy else x] = None
         wanted = list(distinct)
-        fusion = fuse(wanted[len(updates) :] + wanted[: len(updates)], (), self.outside)
+        homes = {x: end for x, end in zip(wanted, ends) if isinstance(end, Home)}
+        fusion = fuse(
+            wanted[len(updates) :] + wanted[: len(updates)], (), self.outside, None, homes
+        )
         steps = [
             with_tiles(group, fusion, step, self.shared) if self.with_products else step
             for group in fusion.groups
             for step in kernels_of(group, fusion, self.with_products)
         ]
         steps = without_copies(steps, wanted)
-        places = self.places | dict(zip(wanted[len(updates) :], (place for _, place in results)))
+        places = self.places | {x: end for x, end in zip(wanted, ends) if type(end) is tuple}
         late = {}  # The updates that cannot be written in place.
         for state, new in zip(updates, wanted):
             if _may_overwrite(steps, state, new):
@@ -273,6 +278,13 @@ class _Lowering:
                 return -1 - k
         self.buffers.append(wanted)
         return -len(self.buffers)
+
+    def emitted(self, x: Tensor) -> _Place | Home:
+        """Return where the current step writes its part of the output `x`."""
+        if not (home := self.homes.get(x)):
+            return self.output(x, self.at)
+        self.places[home.tensor] = self.output(home.tensor, ())
+        return home.at((*self.at, *ranges.indices(x.shape[len(self.at) :])))
 
     def output(self, x: Tensor, at: Shape) -> _Place:
         """Mark `x` as written, and return its operand and offset at the loop position `at`."""
