@@ -269,7 +269,8 @@ class Builder:
             return self.stack(f"[{nbytes} x i8]")
         with self.prologue():
             offset = self.scratch_bytes or self.const(0)
-            self.scratch_bytes = (offset + nbytes + 63) & -64
+            # If LLVM saw how buffers are related, it would spend seconds on their addresses.
+            self.scratch_bytes = self.value(_OPAQUE.format(offset + nbytes + 63), INT64) & -64
         return self.value(f"getelementptr i8, ptr %scratch, {offset}", POINTER)
 
     def const(self, number: Any, dtype: DType = INT64) -> Value:
