@@ -143,7 +143,7 @@ class CoreKernel(Kernel):
     def _costs(self) -> list[int]:
         """The cost of one element of each pass. What is the same for all elements is hoisted."""
 
-        def cost(nodes: Sequence[Scalar]) -> int:
+        def cost(nodes: Iterator[Scalar]) -> int:
             moving = (x for x in nodes if any(axis.var in x.free for axis in AXES))
             return 2 + scalar.cost_of(x for x in moving if x.dtype.kind == "f")
 

@@ -68,7 +68,7 @@ class Fusion:
     groups: list[Group]
     inlined: set[Tensor]
     stored: set[Tensor]  # Read by another kernel, or wanted by the caller.
-    homes: dict[Tensor, Home]  # Of the tensors that are stored within others.
+    homes: Mapping[Tensor, Home]  # Of the tensors that are stored within others.
 
 
 class Enclosing(NamedTuple):
@@ -89,12 +89,13 @@ def fuse(
     barriers: Collection[Tensor],
     outside: Enclosing | None = None,
     merges: Callable[[Stage], bool] | None = None,
-    homes: Mapping[Tensor, Home] = {},
+    homes: Mapping[Tensor, Home] | None = None,
 ) -> Fusion:
     """Group the stages behind `results` into kernels. `barriers` are always stored in memory.
 
     To fuse a loop's body, pass the graph around it as `outside`. Reductions of the same data may
-    share one loop if `merges(stage)` is true of each. A result that is a copy may have a home.
+    share one loop if `merges(stage)` is true of each. `homes` are those of results that are copies.
+    Unless it is None, the outputs of loops are given homes too.
     """
     given = outside.stages if outside else set()
 
@@ -116,15 +117,7 @@ def fuse(
     finder = _RootFinder(whole, outside)
     for stage in reversed(stages):
         finder.visit(stage)
-    homes, uses = dict(homes), Counter(x for root in finder.roots for x in root.reads)
-    for root in finder.roots:
-        x, alone = root.stage.output(), all(uses[y] == 1 and y not in whole for y in root.reads)
-        if alone and not root.counts and (isinstance(root.stage, Map) or x in homes):
-            own = homes.get(x) or Home(x, ranges.ravel(ranges.indices(x.shape), x.shape))
-            found = home_behind(root.tensor, own, finder.inlined)
-            homes |= {
-                y: home for y, home in found.items() if y in root.reads and y.stage not in given
-            }
+    homes = {} if homes is None else finder.with_homes(homes)
     groups, stored = _join(finder.roots[::-1], barriers, finder.in_step, homes)
     return Fusion(groups, finder.inlined, stored | set(results), homes)
 
@@ -165,6 +158,18 @@ class _RootFinder:
                 once_per_row = k >= len(stage.sources) - len(start)
                 self._use(source, _Use(root, ("start",) * once_per_row, False), 0)
             self._follow(stage, {_Use(root, (), False): 0})
+
+    def with_homes(self, given: Mapping[Tensor, Home]) -> dict[Tensor, Home]:
+        """The homes `given`, and one for each output of a loop that one root alone only moves."""
+        homes, uses = dict(given), Counter(x for root in self.roots for x in root.reads)
+        alone = {x for x in uses if uses[x] == 1 and x.stage not in self.outside.stages}
+        for root in self.roots:
+            x, reads = root.stage.output(), root.reads.keys()
+            private = reads <= alone and self.whole.isdisjoint(reads) and not root.counts
+            if private and (isinstance(root.stage, Map) or x in given):
+                own = given.get(x) or Home(x, ranges.ravel(ranges.indices(x.shape), x.shape))
+                homes |= home_behind(root.tensor, own, reads)
+        return homes
 
     def _root(self, stage: Stage, piece: int = 0) -> Root:
         self.roots.append(Root(stage, piece, _weight(stage), counts=set(stage.counts)))

@@ -24,14 +24,14 @@ class Home(NamedTuple):
         return Home(self.tensor, offset, tuple(margins))
 
 
-def home_behind(x: Tensor, home: Home, views: Collection[Tensor]) -> dict[Tensor, Home]:
-    """If `x`, through `views`, only moves or crops the rows that a loop emits, give those a home.
+def home_behind(x: Tensor, home: Home, loaded: Collection[Tensor]) -> dict[Tensor, Home]:
+    """If `x` only moves or crops the rows that a loop emits, give those a home.
 
-    `home` is that of `x`.
+    `home` is that of `x`, and `loaded` has the tensors that its kernel would load.
     """
     source: Any = x
     at, extents = ranges.indices(x.shape), ranges.extents_of(x.shape)
-    while isinstance(source.stage, Map) and (source is x or source in views):
+    while isinstance(source.stage, Map) and source not in loaded:
         read, values = source.stage.body, dict(zip(ranges.extents_of(at), at))
         if read.op != "read" or read.mode != "unchecked" or not (own := scalar.positions(read)):
             return {}
@@ -40,7 +40,7 @@ def home_behind(x: Tensor, home: Home, views: Collection[Tensor]) -> dict[Tensor
     if not (emits and source.stage.emit[source.slot].ndim and x.ndim):
         return {}
     back, known = _inverse(x.shape, at, source.shape), ranges.extents_of(source.shape)
-    again = [ranges.substitute(i, dict(zip(extents, back)), known) for i in at]
+    again = tuple(ranges.substitute(i, dict(zip(extents, back)), known) for i in at)
     if len(back) < x.ndim or not sizes.same_shape(again, ranges.indices(source.shape)):
         return {}
     home, last = home.at(back), list(known)[-1]

@@ -11,6 +11,7 @@ from topi.ir.tensor import Constant, Input
 from topi.lowering.chains import Chain, chained
 from topi.lowering.emit import clear, emit_unrolled, unrolls
 from topi.lowering.fusion import Fusion, Group, fuse
+from topi.lowering.homes import Home
 from topi.lowering.keyed_kernels import emit_keyed
 from topi.lowering.overwrites import overwritten, without_copies
 from topi.lowering.products import ProductKernel
@@ -70,6 +71,7 @@ class Abilities(Protocol):
     kernels: Collection[type]
     is_worth_tiling: Worth | None
     max_in_order: int
+    on_host: bool
     chains: bool
     siblings: bool
 
@@ -95,7 +97,9 @@ def lower(
     apart = {*barriers, *(y for x in measures for y in (x, *x.stage.inputs))}
     # A scheduled reduction or a product keeps its kernel to itself.
     merges = (lambda s: s not in schedules and not is_product(s)) if backend.siblings else None
-    fusion = fuse([*results, *measures], {*apart, *copies}, merges=merges)
+    # A store to a home may have a guard, which costs a GPU's threads a barrier.
+    homes = dict[Tensor, Home]() if backend.on_host else None
+    fusion = fuse([*results, *measures], {*apart, *copies}, merges=merges, homes=homes)
     steps = [_steps(x, fusion, backend, schedules.get(x.roots[0].stage)) for x in fusion.groups]
     runs = chained(fusion, steps, results, apart, copies) if backend.chains else None
     group_of: dict[Step, int] = {}

@@ -182,25 +182,24 @@ class _Lowering:
 
     def passes(self, results: _Results, updates: Mapping[Tensor, Tensor] = {}) -> tuple[Pass, ...]:
         """Lower the passes that write each result to its place, and each update over its state."""
-        distinct: dict[Tensor, None] = {}
-        given = [*updates.values(), *(x for x, _ in results)]
-        ends = [*updates, *(place for _, place in results)]
-        for x, end in zip(_axis_by_axis(given, self.outside, self.with_products), ends):
+        distinct: dict[Tensor, _Place | Home | None] = {}
+        pairs = [*((x, None) for x in updates.values()), *results]
+        given = _axis_by_axis([x for x, _ in pairs], self.outside, self.with_products)
+        for x, (_, end) in zip(given, pairs):
             copy = x in distinct or x.stage in self.outside.stages or x in self.outside.views
             copy |= isinstance(end, Home)
-            distinct[Concat((x,), 0, x.shape).output() if copy else x] = None
-        wanted = list(distinct)
-        homes = {x: end for x, end in zip(wanted, ends) if isinstance(end, Home)}
-        fusion = fuse(
-            wanted[len(updates) :] + wanted[: len(updates)], (), self.outside, None, homes
-        )
+            distinct[Concat((x,), 0, x.shape).output() if copy else x] = end
+        wanted, count = list(distinct), len(updates)
+        homes = {x: end for x, end in distinct.items() if isinstance(end, Home)}
+        fusion = fuse(wanted[count:] + wanted[:count], (), self.outside, homes=homes or None)
         steps = [
             with_tiles(group, fusion, step, self.shared) if self.with_products else step
             for group in fusion.groups
             for step in kernels_of(group, fusion, self.with_products)
         ]
         steps = without_copies(steps, wanted)
-        places = self.places | {x: end for x, end in zip(wanted, ends) if type(end) is tuple}
+        own_places = ((x, end) for x, end in distinct.items() if not isinstance(end, Home | None))
+        places = self.places | dict(own_places)
         late = {}  # The updates that cannot be written in place.
         for state, new in zip(updates, wanted):
             if _may_overwrite(steps, state, new):
