@@ -93,12 +93,9 @@ GALLERY = {
 def test_the_gallery_stays_on_the_chip_and_fills_the_gpu(name):
     fn, shapes = GALLERY[name]
     kernels = footprints(fn, *shapes)
-    # One kernel of the chunked gradient has all 128 registers of a block of 512, and a few more.
-    allowed = 32 * (name == "gated delta's gradient")
-    assert sum(spilled for *_, spilled in kernels) <= allowed
+    assert not any(spilled for *_, spilled in kernels)
     # The Kalman filter's inner loop emits two numbers, which it indexes by its step.
-    sizes = {*range(allowed + 1), 8 * (name == "Kalman"), *_TOTALS}
-    assert {local for *_, local, _ in kernels} <= sizes
+    assert {local for *_, local, _ in kernels} <= {0, 8 * (name == "Kalman"), *_TOTALS}
     assert max(blocks for blocks, *_ in kernels) >= _MULTIPROCESSORS
 
 

@@ -56,6 +56,17 @@ def gates_underflow_and_grow_back_in_later_chunks(S, q, k, v, gate, dy, dS):
     gate[:], gate[0, :2], k[:] = 2.5, 1e-23, 0
 
 
+def gates_underflow_and_grow_back_a_little(S, q, k, v, gate, dy, dS):
+    S *= 1e9
+    gate[:], gate[0, :2], gate[0, 40:43], k[:] = 1, 1e-23, 10, 0
+
+
+def gates_grow_and_shrink_within_the_last_chunk(S, q, k, v, gate, dy, dS):
+    S[:], k[0, :66], gate[0, 65:70, 0] = 0, 0, 1e-19
+    gate[0, 65:67] = 1e20
+    dy[0, 66:] *= 1e-19
+
+
 def a_huge_state_decays(S, q, k, v, gate, dy, dS):
     S *= 1e30
     gate[0, 5:7], k[:] = 1e-25, 0
@@ -79,6 +90,7 @@ def a_huge_final_cotangent_decays(S, q, k, v, gate, dy, dS):
 SPOILERS = [
     *(gates_overflow, gates_underflow_and_grow_back_in_later_chunks, a_huge_state_decays),
     *(queries_times_keys_overflow, a_huge_cotangent_decays, a_huge_final_cotangent_decays),
+    *(gates_underflow_and_grow_back_a_little, gates_grow_and_shrink_within_the_last_chunk),
 ]
 
 
@@ -144,3 +156,22 @@ def test_a_rerun_sees_the_inputs_that_out_overwrites(reruns):
     opdef.jit(halved_and_by_queries)(*arrays, out=(arrays[3], arrays[1]))
     close_at_each_step([arrays[3], arrays[1]], [v / 2, expected[1]])
     assert len(reruns) == 1
+
+
+@pytest.mark.sweep(1)
+def test_a_module_runs_again_with_the_values_that_it_was_built_with(reruns):
+    step, arrays, scale = layers.gla, case(layers.gla), np.ones((), "float32")
+    a_huge_state_decays(*arrays)
+
+    @opdef.define
+    def by_queries(S, q, k, v, gate, dy, dS):
+        return scale * opdef.vjp(layers.layer(step), S, q, k, v, gate)[1]((dy, dS))[1]
+
+    xs = [opdef.var(f"x{k}", x.shape, x.dtype) for k, x in enumerate(arrays)]
+    module = opdef.build(opdef.Function(xs, by_queries(*xs)), "llvm")
+    scale += 1
+    expected = plain_gradients(step, arrays)[1]
+    for given in (arrays, [*arrays[:3], np.asfortranarray(arrays[3]), *arrays[4:]]):
+        reruns.clear()
+        close_at_each_step([module(*given)], [expected])
+        assert reruns

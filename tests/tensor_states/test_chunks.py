@@ -120,6 +120,19 @@ def test_a_nan_reaches_no_earlier_token(step):
         close(ours(layer, given, (dy, dfinal))[0], gradients)
 
 
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("step", [layers.gated_delta, layers.gla], ids=["scalar", "vector"])
+def test_more_tokens_need_no_more_code_and_no_arena(step):
+    backward = opdef.jit(lambda y, final, *xs: opdef.vjp(layers.layer(step), *xs)[1]((y, final)))
+    sources = set()
+    for length in (70, 320):
+        inputs, cotangents, loop = case(step, length, size=32)
+        found = backward(*(x.numpy() for x in (*cotangents, *inputs)))
+        close(found, theirs(loop, inputs, cotangents)[1])
+        sources.add(backward.source())
+    assert len(sources) == 1 and backward.arena_bytes < found[1].nbytes // 2
+
+
 def delta(S, x):
     return layers.gated_delta(S, *x)
 

@@ -21,9 +21,11 @@ class Gates(NamedTuple):
     """A chunk's `gates`, of shape (steps, width), or None if the step has none.
 
     Each method takes a moment: 0 is before step t, 1 is after it, and 2 is the end of the chunk.
+    Their `growth` is checked at the end alone, so that no other moment waits for earlier chunks.
     """
 
     gates: Any
+    growth: Tensor | None = None
 
     @property
     def is_wide(self) -> bool:
@@ -34,7 +36,8 @@ class Gates(NamedTuple):
         if self.gates is None:
             return None
         ones = broadcast_to(scalar.const(1, self.gates.dtype), self.gates.shape[1:])
-        return running(ones, self.gates)[moment]
+        total = running(ones, self.gates)[moment]
+        return total if moment < 2 or self.growth is None else bounded(total, self.growth)
 
     def between(self, moment: int) -> Any:
         """The product of the gates after step s, with the axes "ts". They must not be wide."""

@@ -115,16 +115,15 @@ def _bounded_cotangent(operands: Tensors, results: Tensors, cotangents: Any) -> 
     return [bounded(cotangents[0])]
 
 
-def growth(before: Tensor, gates: Tensor) -> Tensors:
-    """The largest product of consecutive `gates` that ends at each step, and at the last step.
+def growth(before: Tensor, gates: Tensor) -> Tensor:
+    """The largest product of consecutive `gates` that ends at the last step, or an excessive one.
 
-    `before` is that product at the end of the previous chunk. A term that has underflowed can grow
-    back by no more than this.
+    `before` is that product at the end of the previous chunk.
     """
 
     def step(state: Values, gate: Values) -> tuple[Values, Values]:
-        largest = [maths.maximum(state[0], 1) * abs(gate[0])]
-        return largest, largest
+        largest = maths.maximum(state[0], 1) * abs(gate[0])
+        return [maths.where(state[0] > _MOST_GROWTH, state[0], largest)], ()
 
     start, elements = ([maths.stop_gradient(x)] for x in (before, gates))
-    return make_loop(step, start, elements, gates.shape, 0, on_scalars=True).outputs
+    return make_loop(step, start, elements, gates.shape, 0, on_scalars=True).output()

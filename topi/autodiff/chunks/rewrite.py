@@ -74,12 +74,9 @@ class _Step:
         early = [x for x in (*moves.gates, *moves.reads.values(), *writes) if x is not None]
         self.known = dict(zip(early, self._walk(early, [], self.elements)))
         gates = {x: self._padded(self.known[x], True) for x in moves.gates if x is not None}
-        self.grown = list[Tensor]()
-        for x, before in zip(moves.decays, grown):
-            largest, last = growth(before, gates[x])
-            gates[x] = bounded(gates[x], largest)
-            self.grown.append(last)
-        running = (Gates(None if x is None else gates[x]) for x in moves.gates)
+        self.grown = [growth(before, gates[x]) for x, before in zip(moves.decays, grown)]
+        grew = dict(zip(moves.decays, self.grown))
+        running = (Gates(None) if x is None else Gates(gates[x], grew.get(x)) for x in moves.gates)
         self.chunk = Chunk(first[moves.state], real, *running)
 
     def _padded(self, x: Tensor, fill: bool = False) -> Tensor:
