@@ -14,7 +14,9 @@ def emitted(xs, xp, reverse=False, **options):
     """A decaying sum of the matrices `xs`, which have the axes (series, steps, rows, columns)."""
     if xp is topi:
         start = topi.zeros_like(xs[:, 0])
-        return topi.recur(lambda S, x: (0.5 * S + x,) * 2, start, xs, 1, reverse, 2, **options)[1]
+        return topi.recur(
+            lambda S, x: (0.5 * S + x,) * 2, start, xs, 1, reverse, loop_ndim=2, **options
+        )[1]
     ys, state = np.empty_like(xs), 0
     for t in range(xs.shape[1])[:: -1 if reverse else 1]:
         ys[:, t] = state = 0.5 * state + xs[:, t]
