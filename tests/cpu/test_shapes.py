@@ -23,19 +23,19 @@ def _threads_and_a_tiny_cache(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["cumsum", "exclusive", "affine", "sum", "argmax", "recur"])
-def test_threads_take_turns_down_a_tall_array(name):
+def test_a_tall_array_is_walked_in_order(name):
     fn = compiled(name)
     for shape in (2001, 17), (1000, 64), (301, 130):
         x = sample(shape, "float32")
         expected = JOBS[name][1](x, 0)
         same(fn(x, axis=0), expected)
-        assert "'sequential'" in fn.explain() and "threads=3" in fn.explain()
+        assert "'sequential'" in fn.explain()
         if expected.shape == shape and expected.dtype == x.dtype:
             same(fn(x, axis=0, out=x), expected)
 
 
-def test_turns_and_bands_change_no_bit():
-    x = np.random.default_rng(0).normal(size=(1500, 40))
+def test_bands_change_no_bit():
+    x = np.random.default_rng(0).normal(size=(1500, 2048))
     fn = opdef.jit(lambda x: (opdef.cumsum(x, 0), opdef.logcumsumexp(x, 0), opdef.sum(x, 0)))
     shared = fn(x)
     assert "threads=1" not in fn.explain()

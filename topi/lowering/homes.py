@@ -55,17 +55,13 @@ def _inverse(shape: Shape, at: Shape, source: Shape) -> Shape:
     A quotient counts as one more unknown. Each equation in turn may settle one.
     """
     found: dict[Any, Dim] = {}
-    for i, given in sorted(
-        zip(at, ranges.indices(source)), key=lambda x: len(sizes.terms_of(x[0]))
-    ):
-        terms = sizes.terms_of(i)
+    equations = zip(map(sizes.terms_of, at), ranges.indices(source))
+    for terms, given in sorted(equations, key=lambda pair: len(pair[0])):
         moving = [m for m in terms if any(a.op == "index" for b in m for a in b.leaves or [b])]
         unknown = [m for m in moving if m not in found]
         if len(unknown) == 1 and abs(sign := terms[unknown[0]]) == 1:
             rest = sizes.from_terms({m: c for m, c in terms.items() if m not in moving})
             rest += sizes.total(terms[m] * found[m] for m in moving if m in found)
             found[unknown[0]] = sign * (given - rest)
-    solved = (
-        0 if sizes.same(n, 1) else found.get((a,)) for a, n in ranges.extents_of(shape).items()
-    )
-    return tuple(i for i in solved if i is not None)
+    found |= {(atom,): 0 for atom, n in ranges.extents_of(shape).items() if sizes.same(n, 1)}
+    return tuple(found[atom,] for atom in ranges.extents_of(shape) if (atom,) in found)

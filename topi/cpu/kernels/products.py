@@ -71,7 +71,8 @@ class Product:
         self.most = min(self.lines, BLOCK)
         self.sums = self._local([kernel.start], tiles.rows, self.columns)
         self._coming: Sequence[Array] = ()  # The `_next_block` of the tile that is being emitted.
-        self._in_place = tiles.fills * buffer_stride(kernel.right, ALONG[-1], LINE[-1])
+        # How far apart the right side's terms lie, if the tiles read it in place. Otherwise 0.
+        self._pitch = tiles.fills * buffer_stride(kernel.right, ALONG[-1], LINE[-1])
         self.whole: Panel | None = None  # All of the right side, if it has been packed ahead.
 
     def _local(self, like: Sequence[Scalar], lines: int, length: int, spare: int = _SPARE) -> Panel:
@@ -119,10 +120,8 @@ class Product:
     def _block(self, frame: Frame, rows: Span, columns: Span, terms: Span) -> None:
         b, kernel, right = self.b, self.kernel, None
         direct = self.tiles.fills and self.lines <= BLOCK and not any(kernel.runs)
-        if self._in_place:
-            right = Panel(
-                addresses(frame, kernel.right, columns.start, terms.start), self._in_place
-            )
+        if self._pitch:
+            right = Panel(addresses(frame, kernel.right, columns.start, terms.start), self._pitch)
         elif not (kernel.packed or self.whole):
             right = self._local(kernel.right.values, self.most, self.columns)
             with b.if_(terms.count > 0):
@@ -237,7 +236,7 @@ class Product:
         with b.settings(stop=None, opaque_counters=False), b.loop(0, count) as k:
             line = right.moved(k * right.pitch).arrays
             vectors = [line.load(j, lanes) for j in places]
-            for x in () if self._in_place else line:  # Past a buffer may lie an unmapped page.
+            for x in () if self._pitch else line:
                 for j in range(0, self.width, CACHE_LINE // x.dtype.itemsize):
                     x.prefetch(b.const(_AHEAD * right.pitch + j))
             for x in self._coming:

@@ -7,9 +7,9 @@ from topi.cpu.kernels import loops
 from topi.cpu.kernels.frame import Frame, Values, is_unit
 from topi.cpu.kernels.loops import step_roots, sweep, take_step, walk, walk_packed
 from topi.cpu.kernels.tasks import Range, Task
-from topi.cpu.llvm import BYTE, CACHE_LINE, Arrays, Value, Variable, Variables
-from topi.ir import BOOL, INT64, scalar
-from topi.ir.scalar import TRUE, ZERO, Scalar, cost
+from topi.cpu.llvm import Arrays, Value, Variable, Variables
+from topi.ir import BOOL
+from topi.ir.scalar import ZERO, Scalar, cost
 from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, parameter, roots_of, stride
 
 _STATE_BYTES = 32768  # The states of one block of lanes stay in the first-level cache.
@@ -19,12 +19,6 @@ _WIDE_STEPS = 4
 _BAND_STEPS = 8  # A part of each row prefetches badly, so the loads of several steps must overlap.
 _TRANSPOSED_STEPS = 128
 _COSTLY = 48  # A step of this `scalar.cost` overlaps with another vector's only if that comes next.
-_PADDED = CACHE_LINE  # Lanes that a turn's states are padded to, so that each fills whole lines.
-_SPACING = 8  # Words that keep the states off the line that the waiting threads read.
-_TURN_STEPS = (
-    4  # The steps that a vector takes at a time in a turn. More could crowd one cache set.
-)
-_TURN_WORK = 1 << 20  # Roughly the work of one turn.
 
 
 def block_lanes(start: Sequence[Scalar]) -> int:
@@ -81,111 +75,40 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool) -> None:
 
     If the steps go `down` in memory, so do the vectors within each step.
     """
-    states = Arrays.local(task.frame.b, kernel.start, block_lanes(kernel.start))
+    b, (first, stop) = task.frame.b, task.length
+    states = Arrays.local(b, kernel.start, block_lanes(kernel.start))
+    steps = _steps_at_a_time(kernel, width, task)
+
+    def place(lanes: Frame) -> Value:
+        return lanes.position(INNER) - task.inner[0]
+
     for row in task.each(OUTER):
-        block = _Block(kernel, width, task, row, states)
-        block.start()
-        block.advance(block.steps(), down)
-        block.finish()
-
-
-class _Block:
-    """The series of a task in one `row` of OUTER, whose states are in the arrays `states`."""
-
-    def __init__(
-        self, kernel: RecurKernel, width: int, task: Task, row: Frame, states: Arrays
-    ) -> None:
-        self._kernel, self._width, self._task, self._states = kernel, width, task, states
-        self._sweep = partial(sweep, row, INNER, task.inner, width)
-
-    def steps(self) -> Value:
-        """How many steps a vector should take at a time, for data that are not in cache."""
-        b, task = self._task.frame.b, self._task
-        if self._kernel.finished is not None:
-            return b.const(1)
-        if any(map(_is_transposed, self._kernel.offsets)):
-            return b.const(_TRANSPOSED_STEPS)
-        count = task.inner[1] - task.inner[0]
-        whole_rows = 1 if self._kernel.stores else _WIDE_STEPS
-        steps = b.where(count < task.frame.value(parameter(2)), _BAND_STEPS, whole_rows)
-        steps = b.where(count < _WIDE, steps, _WIDE_STEPS)
-        return b.where(count <= 2 * self._width, _NARROW_STEPS, steps)
-
-    def start(self) -> None:
-        for lanes in self._sweep(self._kernel.start):
-            self._states.store(self._place(lanes), lanes.vectors(self._kernel.start))
-
-    def advance(self, steps: Value, down: bool = False) -> None:
-        kernel, b, (first, stop) = self._kernel, self._task.frame.b, self._task.length
-        if cost(kernel.update) >= _COSTLY and not any(map(_is_transposed, kernel.offsets)):
-            (low, high), row = self._task.inner, self._task.frame.value(parameter(2))
-            steps = b.where((high - low).eq(row) & (row <= 4 * self._width), 1, steps)
+        vectors = partial(sweep, row, INNER, task.inner, width)
+        for lanes in vectors(kernel.start):
+            states.store(place(lanes), lanes.vectors(kernel.start))
         with b.loop(first, stop, steps) as t:
             goes_on = Variable(b.const(kernel.finished is None, BOOL))
-            for lanes in self._sweep(step_roots(kernel), down=down):
-                bounds, place = (t, b.minimum(t + steps, stop)), self._place(lanes)
-                state = _steps(kernel, lanes, self._states.load(place, self._width), bounds)
-                self._states.store(place, state)
+            for lanes in vectors(step_roots(kernel), down=down):
+                bounds = t, b.minimum(t + steps, stop)
+                state = _steps(kernel, lanes, states.load(place(lanes), width), bounds)
+                states.store(place(lanes), state)
                 if kernel.finished is not None:
                     goes_on.set(goes_on.get() | lanes.real(~state[kernel.finished]).any())
             b.break_if(~goes_on.get())
-
-    def finish(self) -> None:
-        if stores := self._kernel.final_stores:
-            for lanes in self._sweep(roots_of(stores)):
-                lanes.given(state=self._states.load(self._place(lanes), self._width)).store(stores)
-
-    def _place(self, lanes: Frame) -> Value:
-        return lanes.position(INNER) - self._task.inner[0]
+        for lanes in vectors(roots_of(kernel.final_stores)) if kernel.final_stores else ():
+            lanes.given(state=states.load(place(lanes), width)).store(kernel.final_stores)
 
 
-def turn_words(start: Sequence[Scalar], inner: int) -> int:
-    """The number of 64-bit words that a task hands to the next: the states of `inner` series."""
-    return _SPACING + -(-inner // _PADDED) * _PADDED // 8 * sum(x.dtype.itemsize for x in start)
-
-
-def turns(kernel: RecurKernel, width: int, task: Task) -> None:
-    """Emit a task: some steps of all of INNER, on states in the memory that tasks share.
-
-    Threads that split each row of a tall, narrow array would write to one page, and each one's
-    prefetcher would take the other's lines. So one thread steps while the others fill their caches.
-    """
-    b, shared = task.frame.b, task.carry(_SPACING, INT64)
-    states, offset, lanes = [], b.const(0), (task.inner[1] + _PADDED - 1) & -_PADDED
-    for x in kernel.start:
-        states.append(shared.part(offset, x.dtype))
-        offset += lanes // 8 * x.dtype.itemsize
-    block = _Block(kernel, width, task, task.frame.at({OUTER: task.outer[0]}), Arrays(states))
-    _touch(kernel, task)
-    task.await_turn(_TURN_WORK)
-    with b.if_(task.length[0].eq(0)):
-        block.start()
-    block.advance(b.where(task.inner[1] <= 2 * width, _NARROW_STEPS, _TURN_STEPS))
-    with b.if_(task.length[1].eq(task.frame.value(parameter(1)))):
-        block.finish()
-    task.pass_turn()
-
-
-def _touch(kernel: RecurKernel, task: Task) -> None:
-    """Load one byte of each cache line that the task surely streams through.
-
-    Where it will store, that byte is stored again, which also has the system map a new page.
-    """
-    b, row = task.frame.b, task.frame.at({OUTER: task.outer[0]})
-    accesses = [(x.operand, x.args[0], x.args[1], False) for x in kernel.nodes() if x.op == "load"]
-    accesses += [(x.operand, x.offset, x.guard, True) for x in kernel.stores]
-    streams = []
-    for operand, offset, guard, written in accesses:
-        indexed = all(x.op != "load" for x in scalar.walk([offset]))
-        indexed &= all(label.role != "state" for label in offset.free)
-        moves = LENGTH.var in offset.free and is_unit(stride(offset, INNER))
-        if guard is TRUE and indexed and moves:
-            streams.append((row.operands[operand], offset, written))
-    step = CACHE_LINE // max((array.dtype.itemsize for array, _, _ in streams), default=1)
-    with b.loop(*task.length) as t, b.loop(*task.inner, step) as i:
-        at = row.at({LENGTH: t, INNER: i})
-        for array, offset, written in streams:
-            address = array.address(at.value(offset))
-            byte = b.value(f"load volatile i8, {address}", BYTE)
-            if written:
-                b.line(f"store volatile {byte}, {address}")
+def _steps_at_a_time(kernel: RecurKernel, width: int, task: Task) -> Value:
+    """How many steps a vector should take at a time, for data that are not in cache."""
+    b, count, row = task.frame.b, task.inner[1] - task.inner[0], task.frame.value(parameter(2))
+    if kernel.finished is not None:
+        return b.const(1)
+    if any(map(_is_transposed, kernel.offsets)):
+        return b.const(_TRANSPOSED_STEPS)
+    steps = b.where(count < row, _BAND_STEPS, 1 if kernel.stores else _WIDE_STEPS)
+    steps = b.where(count < _WIDE, steps, _WIDE_STEPS)
+    steps = b.where(count <= 2 * width, _NARROW_STEPS, steps)
+    if cost(kernel.update) >= _COSTLY:
+        return b.where(count.eq(row) & (row <= 4 * width), 1, steps)
+    return steps

@@ -274,9 +274,7 @@ class _Series:
         # The width sets the grouping of the terms, so it depends on the state alone.
         width = 2 * self.register // max(4, *(x.dtype.itemsize for x in kernel.start))
         width, roots = min(width, _round_up(n)) if isinstance(n, int) else width, step_roots(kernel)
-        shared: list[
-            Frame
-        ] = []  # If a row is a few vectors, what all rows load stays in registers.
+        shared = list[Frame]()  # In a row of a few vectors, what all rows load stays in registers.
         if isinstance(n, int) and n % width == 0 and n <= _UNROLLED * width and outer != 1:
             bases = () if divisions(roots, LENGTH) else self.b.turns(n, True, width)
             shared = [frame.across(LENGTH, base, width).hoisted(roots) for base in bases]

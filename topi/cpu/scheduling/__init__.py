@@ -28,7 +28,6 @@ from topi.lowering.schedule import Inapplicable, applicable, following, require_
 _DEFAULT = Schedule()
 _NAMES: dict[Any, str] = {
     **dict.fromkeys((recurrences.rows, recurrences.narrow, recurrences.blocks), "sequential"),
-    recurrences.turns: "sequential",
     **dict.fromkeys((tiles.Prefix, tiles.Accumulate, tiles.Select, tiles.Pick), "tiled"),
     **{getattr(maps, name): name for name in MAP_ALGORITHMS},
     scans.rows: "prefix",

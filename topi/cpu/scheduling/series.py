@@ -21,9 +21,6 @@ _FEW_STEPS = 4  # Over more steps than this, a state repays its copy to an align
 _LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
 _HEAVY = 48  # Work per element that hides memory traffic in a band of any width.
 _ONE_BAND = 32  # So few costly series wait for their own steps, and a second thread only hinders.
-_TURN_CACHES = 8  # Threads take turns on data that are this many times the second-level cache.
-_TURN_BYTES = 17 << 10  # The most bytes of state that they hand on. It lies on the caller's stack.
-_TURN_THREADS = 4  # One thread in cache keeps up with about three that wait for memory.
 
 
 def in_order(kernel: _Walked, request: Request) -> Partition:
@@ -38,8 +35,7 @@ def in_order(kernel: _Walked, request: Request) -> Partition:
         return request.divided(loops, (1, request.whole, inner), work)
     if request.outer == 1 and inner <= _ONE_BAND and 2 * request.traits.combine_cost >= _HEAVY:
         request.limit = request.limit if request.asked.threads else 1
-    bands = _in_bands(kernel, request)
-    return _in_turns(kernel, request, bands) or bands
+    return _in_bands(kernel, request)
 
 
 def of_cores(kernel: CoreKernel, request: Request) -> Partition:
@@ -111,21 +107,3 @@ def _in_bands(kernel: _Walked, request: Request) -> Partition:
     block = min(block, recurrences.block_lanes(kernel.start))
     loops = Loops(recurrences.blocks, width, (INNER,), variant=down)
     return request.divided(loops, (1, request.whole, block), work, exact=block < inner)
-
-
-def _in_turns(kernel: _Walked, request: Request, alone: Partition) -> Partition | None:
-    """Split LENGTH among threads in turns, if `alone` is one memory-bound thread. Else None."""
-    (outer, length, inner), cache = request.extents, request.machine.l2_bytes
-    moving = sum(request.known(along) not in (0, None) for along, _ in request.traits.steps)
-    row = inner * moving * max(x.itemsize for x in kernel.operands)
-    words = recurrences.turn_words(kernel.start, inner)
-    if (
-        not (outer == alone.threads == 1 < request.limit)
-        or row * length < _TURN_CACHES * cache
-        or 8 * words > _TURN_BYTES
-        or request.transposes
-    ):
-        return None
-    loops = alone.loops._replace(algorithm=recurrences.turns, variant=None)
-    steps, threads = max(cache // 2 // row, 1), min(request.limit, _TURN_THREADS)
-    return Partition(loops, (1, steps, inner), threads, alone.work, words)
