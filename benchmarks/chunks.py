@@ -16,6 +16,9 @@ import topi
 from benchmarks import by_hand, other_layers, peers
 from benchmarks.harness import Case, duration, interleaved
 from examples import linear_layers as layers
+from opdef.runtime.report import launches
+from topi.cpu import objects
+from topi.cpu.backend import CpuBackend
 
 STEPS = layers.rwkv7, layers.kimi_delta, layers.gated_delta, layers.mlstm, layers.mamba2
 SOURCES = dict.fromkeys(STEPS, layers) | dict.fromkeys(other_layers.STEPS, other_layers)
@@ -95,6 +98,13 @@ def _one_series() -> Iterator[Case]:
         yield _beside_one_thread(f"logcumsumexp down 400,000 × {width}", tall, 1.5)
 
 
+def _memory(function) -> int:
+    """The bytes of a jitted function's arena, and of the scratch memory of all its threads."""
+    sources = ((CpuBackend().source(x.kernel, n), n) for x, n in launches(*function._latest()))
+    scratch = max(objects._scratch_bytes(source, [1, 1, 1, *n]) for source, n in sources)
+    return function.arena_bytes + opdef.get_num_threads() * scratch
+
+
 if __name__ == "__main__":
     print("| Layer | First gradient | Its memory | Both passes over forward |\n|---|---|---|---|")
     for step, source in SOURCES.items():
@@ -106,4 +116,4 @@ if __name__ == "__main__":
         works["backward"]()
         first, times = duration(time.perf_counter() - start), interleaved(works, 1)
         ratio = sum(times.values()) / times["forward"]
-        print(f"| {step.__name__} | {first} | {backward.arena_bytes >> 20} MiB | {ratio:.1f} |")
+        print(f"| {step.__name__} | {first} | {_memory(backward) >> 20} MiB | {ratio:.1f} |")

@@ -4,6 +4,7 @@ States that take little more memory than the data are all stored. Larger ones ar
 from checkpoints. Where many series share a large tensor, as attention's queries share its keys, the
 series are dealt to a few parallel teams, and take turns. In each turn a team works out the whole
 backward pass of one series in scratch memory, and adds to its gradient of the shared tensors.
+On a CPU each series of a chunked loop is one such turn, so that only a few keep their states.
 """
 
 from collections.abc import Sequence
@@ -38,13 +39,15 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     loop = for_step(as_graph(stage, elements=[thin[x] for x in stage.elements]))
     made = {new for old, new in thin.items() if new is not old and old in sweep.active}
     inner = attrs.evolve(sweep, active=sweep.active | made)
-    step, on_gpu = BackwardStep(loop, cotangents, inner), trace.current().on_gpu
-    if stage.chunked and at_most(_FEW + 1, sizes.product(stage.final_shape)) and not on_gpu:
-        terms = _in_turns(step, [], inner)
+    series, on_gpu = sizes.product(stage.final_shape), trace.current().on_gpu
+    in_turns = stage.chunked and not on_gpu and at_most(_FEW + 1, series)
+    step = None if in_turns else BackwardStep(loop, cotangents, inner)
+    if step is None:
+        terms = _in_turns(loop, cotangents, [], inner)
     elif not stage.on_scalars and (kept := _worth_storing(step)) is not None:
         terms = _from_stored(step, kept, inner)
     elif not stage.on_scalars and (shared := _axes_for_turns(step)):
-        terms = _in_turns(step, shared, inner)
+        terms = _in_turns(loop, cotangents, shared, inner)
     else:
         terms = checkpoints.gradient(step, inner)
     for x, term in terms:
@@ -162,18 +165,18 @@ class _Teams:
         return mapped(shape, lambda at: scalar.at_least_zero(last - at[-1] * self.teams - at[-2]))
 
 
-def _in_turns(step: BackwardStep, axes: Sequence[int], sweep: Sweep) -> Terms:
-    """Yield (input, cotangent) pairs for the loop of `step`, whose series on `axes` take turns."""
-    stage, count, ndim = step.stage, len(step.stage.start), len(step.stage.final_shape)
+def _in_turns(stage: Loop, cotangents: Cotangents, axes: Sequence[int], sweep: Sweep) -> Terms:
+    """Yield (input, cotangent) pairs for the loop `stage`, whose series on `axes` take turns."""
+    count, ndim, emits = len(stage.start), len(stage.final_shape), len(stage.emit)
     teams = _Teams(stage.final_shape, [k - (k > stage.axis) for k in axes])
     # The loop's own axis becomes the first core axis.
     data = [moveaxis(sweep.value(x), stage.axis, ndim) for x in stage.elements]
     operands = [*map(sweep.value, stage.start), *data]
-    given = [*(moveaxis(g, stage.axis, ndim) for g in step.emitted.values()), *step.finals.values()]
-    slots = [*step.emitted, *(len(stage.emit) + k for k in step.finals)]
+    slots = {k: g for k, g in enumerate(cotangents) if g is not None}
+    given = [moveaxis(g, stage.axis, ndim) if k < emits else g for k, g in slots.items()]
     captured, sources = [*map(sweep.value, stage.captured)], stage.sources
-    wanted = [k for k in step.carried if sources[k] in sweep.active]
-    wanted += [count + k for k in (*step.varying, *step.steady, *step.deferred)]
+    emitted, finals = [k for k in slots if k < emits], [k - emits for k in slots if k >= emits]
+    wanted = [k for k in sorted(stage.needed(emitted, finals)) if sources[k] in sweep.active]
     pooled = [k for k in wanted if k >= len(operands) or teams.pools(operands[k])]
     own = [k for k in wanted if k not in pooled]
 
