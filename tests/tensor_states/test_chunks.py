@@ -252,6 +252,8 @@ def test_random_steps(seed, small, cpu_target):
         (lambda S, k: S + (k @ S)[:, None] * k, "a gate, a query or a key depends on a read"),
         (lambda S, k: S + (S @ k)[:, None] * (k @ S), "along both of its axes"),
         (lambda S, k: S + topi.exp(k[:, None] - k), "a matrix that is not an outer product"),
+        (lambda S, k: S * (k[:, None] + k) + k[:, None] * k, "a gate is a matrix"),
+        (lambda S, k: S * k, "does not both keep its matrix state and write to it"),
     ],
 )
 def test_explain_says_what_stood_in_the_way(update, reason):
@@ -271,6 +273,16 @@ def test_a_schedule_forces_steps(quick_target, small):
     found, text = ours(scheduled(layers.gated_delta, algorithm="sequential"), inputs, cotangents)
     close(found, theirs(loop, inputs, cotangents)[1])
     assert ("as its schedule asks for that" in text) == ("mine" in text)
+
+
+@pytest.mark.sweep(1)
+def test_explain_says_when_forced_chunks_gave_way():
+    inputs, _, loop = case(layers.gated_delta, 20)
+    inputs[4][:, 3:5] = 30
+    op = scheduled(layers.gated_delta, algorithm="chunked")
+    layer = opdef.jit(lambda *xs: op(*xs))
+    close(layer(*(x.numpy() for x in inputs)), [x.numpy() for x in loop(*inputs)])
+    assert "it goes step by step, as a value is NaN or too large" in layer.explain()
 
 
 def test_chunks_that_cannot_apply_are_refused():

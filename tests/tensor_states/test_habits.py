@@ -233,3 +233,16 @@ def test_a_graph_prints_parses_and_explains():
     module = opdef.build(opdef.parse(str(opdef.Function(params, gated_delta(*params)))))
     same(module(*inputs), gated_delta(*inputs, target="generic"), 1e-9, 1e-9)
     assert "gated_delta.generic -> Tensor[(3, 20, 3, 17), float64]" in str(module.explain())
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("spread", ["repeat", "tile"])
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_a_sum_along_rows_of_an_operand_that_divides_its_index(spread, width, quick_target):
+    matrix, data = sample((32, 64), "float32"), sample((3, width), "float32")
+
+    def step(S, x, xp=topi):
+        return S + 1, S @ getattr(xp, spread)(x, 64 // width)
+
+    expected = [step(matrix + t, x, np)[1] for t, x in enumerate(data)]
+    same(loop(step, matrix, data)[1], np.stack(expected), 1e-4, 1e-4)

@@ -41,6 +41,7 @@ def rearranged(stage: Stage) -> Tensors | None:
             moves, chunks = _planned(stage, asked, "it runs")
         except Inapplicable as reason:
             if asked.tuned or not record.may_speculate:
+                record.note(f"it goes step by step, as {reason}")
                 return None
             raise DispatchError(f"{asked} cannot apply: {reason}") from None
         outputs, count = in_chunks(moves, chunks, split(chunks, stage.sources)), len(stage.emit)

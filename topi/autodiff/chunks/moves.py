@@ -224,8 +224,10 @@ class Moves:
                 u, w = term.split(lambda x: i in x.free)
                 writes.setdefault(_total([u], new), []).append(w)
         used = {atom for term in decays for x in term.factors for atom in x.free}
-        if not (decays and writes) or (len(used) > 1 and len(decays) > 1):
-            raise Inapplicable("the step does not keep its matrix once, and then write to it")
+        if not (decays and writes):
+            raise Inapplicable("the step does not both keep its matrix state and write to it")
+        if len(used) > 1 and len(decays) > 1:
+            raise Inapplicable("a gate is a matrix, and no scalar, vector or outer product")
         columns, rows = (decays, []) if j in used else ([], decays)
         if len(used) > 1:
             columns, rows = ([x] for x in decays[0].split(lambda x: j in x.free))

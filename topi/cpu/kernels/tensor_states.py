@@ -306,11 +306,12 @@ class _Series:
     def vectors(
         self, frame: Frame, axis: Scalar, count: Extent, width: int, narrows: bool = True
     ) -> Iterator[Frame]:
-        """Loop over the vectors on `axis`. If `narrows`, the last may have fewer lanes."""
+        """Loop over the vectors on `axis`. If `narrows`, they may have fewer lanes."""
         b, moving = self.b, divisions(self._roots, axis)
+        whole = _in_whole_rows(moving, axis, count, width) if isinstance(count, int) else 0
         if width == 1:
             yield from self.each(frame, axis, count)
-        elif isinstance(count, int) and (whole := _in_whole_rows(moving, axis, count, width)):
+        elif isinstance(count, int) and whole and (narrows or whole == width):
             for base in b.turns(count, False, whole):
                 quotients = dict(zip(moving, frame.at({axis: base}).values(moving)))
                 yield frame.across(axis, base, whole, None, quotients)
