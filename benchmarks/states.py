@@ -1,10 +1,9 @@
 """Loops with tensor states, beside parallel fast-math Numba loops, JAX and PyTorch.
 
-Run as a program, it gives the time of each first call, and the memory of a backward pass.
+Run as a program, it gives the time of each first call.
 """
 
 import time
-import tracemalloc
 from collections.abc import Iterator
 
 import jax
@@ -239,7 +238,6 @@ def _last(result):
 if __name__ == "__main__":
     opdef.cumsum(np.ones(3))
     print("| Operator | First call | First gradient |\n|---|---|---|")
-    delta = [x.numpy() for x in gated_delta.random_inputs(2, 512, 4, 128)]
     large = [x.numpy() for x in gated_delta.random_inputs(1, 32, 2, 256)]
     _first_calls("Gated delta rule, state 256²", gated_delta.gated_delta, large, (0, 1, 2, 3, 4, 5))
     _first_calls("CTC", ctc.ctc_loss, ctc.random_inputs(32, 400, 64, 50), 0)
@@ -247,9 +245,3 @@ if __name__ == "__main__":
     _first_calls("Viterbi", hmm.viterbi, hmm.random_model(16, 1000, 32), (0, 1, 2))
     _first_calls("DTW", dtw.dtw, np.ones((2, 32, 500), "float32"), (0, 1))
     _first_calls("Kalman filter", kalman.kalman, kalman.tracks(64, 1000), (1, 2, 3, 4))
-    result, pull = opdef.vjp(gated_delta.gated_delta, *delta)
-    pull(result)
-    tracemalloc.start()
-    pull(result)
-    share = tracemalloc.get_traced_memory()[1] / (512 * delta[-1].nbytes)
-    print(f"The gated delta rule's backward pass, state 128²: {share:.1%} of all its states")

@@ -10,7 +10,10 @@ from support import identical, run, same, seeds
 import opdef
 import topi
 from examples import linear_layers as layers
+from opdef.runtime.report import launches
 from topi.autodiff import chunks
+from topi.cpu import objects
+from topi.cpu.backend import CpuBackend
 
 LIGHT = layers.gated_delta, layers.mamba2
 
@@ -122,15 +125,18 @@ def test_a_nan_reaches_no_earlier_token(step):
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("step", [layers.gated_delta, layers.gla], ids=["scalar", "vector"])
-def test_more_tokens_need_no_more_code_and_no_arena(step):
+def test_more_tokens_need_no_more_code_and_a_state_in_sixteen(step):
     backward = opdef.jit(lambda y, final, *xs: opdef.vjp(layers.layer(step), *xs)[1]((y, final)))
-    sources = set()
-    for length in (70, 320):
+    sources, scratch = set(), []
+    for length in (64, 320):
         inputs, cotangents, loop = case(step, length, size=32)
         found = backward(*(x.numpy() for x in (*cotangents, *inputs)))
         close(found, theirs(loop, inputs, cotangents)[1])
         sources.add(backward.source())
+        kernels = [(CpuBackend().source(x.kernel, n), n) for x, n in launches(*backward._latest())]
+        scratch.append(max(objects._scratch_bytes(text, [1, 1, 1, *n]) for text, n in kernels))
     assert len(sources) == 1 and backward.arena_bytes < found[1].nbytes // 2
+    assert 0 < scratch[1] - scratch[0] <= 1.1 * (320 - 64) / 16 * found[0][0, 0].nbytes
 
 
 def delta(S, x):

@@ -89,7 +89,7 @@ class _Lowering:
         lengths = enumerate((x.shape[stage.axis] for x in stage.elements), count)
         steady = [k for k, n in lengths if k in needed and sizes.same(n, 1)]
         steady = [k for k in steady if is_dense(stage.elements[k - count], len(stage.shape))]
-        steady *= stage.skips is None or not sizes.same(stage.shape[stage.axis], 1)  # As in `cond`.
+        steady *= not sizes.same(stage.shape[stage.axis], 1)  # One step would gain nothing.
         held = placeholders([x.type for x in values], stage.height)
         placed = [k for k in finals if ends[k] in overwritten(stage)]  # These stay in the output.
         buffered = [k for k in (*live, *steady) if k not in placed]
