@@ -15,7 +15,7 @@ from topi.lowering.kernels import INNER, LENGTH, OUTER, RecurKernel, ScanKernel
 _Walked = ScanKernel | RecurKernel
 _WORK_PER_BAND = 1 << 21  # The least work for a thread that takes a band, a part of each row.
 _MIN_BLOCK = 128  # Fewer series to a task, and threads would share too many cache lines.
-_PAGE = 4096  # The hardware prefetches to the end of a page, even into another thread's band.
+_BAND_BYTES = 2048  # In a narrower band, the hardware prefetches too much of other threads' bands.
 _WORK_PER_STEP = 3 << 14  # This much work in one step of a band hides those wasted prefetches.
 _FEW_STEPS = 4  # Over more steps than this, a state repays its copy to an aligned buffer.
 _LIGHT = 10  # Work per element that a scalar loop gets through as fast as it loads and stores.
@@ -100,9 +100,8 @@ def _in_bands(kernel: _Walked, request: Request) -> Partition:
     if asked.threads or work >= _HEAVY * request.count:
         block = round_up(-(-inner // parts), max(width, 16))
     else:
-        row = inner * max(x.itemsize for x in kernel.operands)
-        pages = row // (_PAGE if kernel.stores else _PAGE // 2)
-        parts = min(parts, max(pages, work // (outer * request.whole * _WORK_PER_STEP), 1))
+        bands = inner * max(x.itemsize for x in kernel.operands) // _BAND_BYTES
+        parts = min(parts, max(bands, work // (outer * request.whole * _WORK_PER_STEP), 1))
         block = max(round_up(-(-inner // parts), 64), _MIN_BLOCK)
     block = min(block, recurrences.block_lanes(kernel.start))
     loops = Loops(recurrences.blocks, width, (INNER,), variant=down)
