@@ -158,7 +158,8 @@ def test_a_rerun_sees_the_inputs_that_out_overwrites(reruns):
     assert len(reruns) == 1
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_module_runs_again_with_the_values_that_it_was_built_with(reruns):
     step, arrays, scale = layers.gla, case(layers.gla), np.ones((), "float32")
     a_huge_state_decays(*arrays)

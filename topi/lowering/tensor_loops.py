@@ -61,9 +61,8 @@ class _Lowering:
         self.outside = Enclosing({x.stage for x in behind - views}, views)
         self.shared = _behind(stage.captured, views)
         loops = [s for s in (stage, *stage.body) if isinstance(s, Loop)]
-        self.innermost = [
-            s for s in loops if s.height == 1 or s.chunked
-        ]  # A chunk's matrix counts.
+        # A chunked loop counts too, as its matrix outweighs the states of the loops within it.
+        self.innermost = [s for s in loops if s.height == 1 or s.chunked]
         walked = (*shape, *(n for s in loops if s.chunked for n in s.shape))
         cores = [n for s in self.innermost for x in s.parameters for n in x.shape]
         named, in_loop = (set(chain(*map(sizes.leaves, dims))) for dims in (stage.dims, walked))
