@@ -18,7 +18,8 @@ from topi.computes import axes
 from topi.computes.elementwise.maps import formula_of, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.shapes.along import replaced
-from topi.ir import TRUE, Map, Scalar, Stage, Tensor, assumptions, graphs, ranges, scalar, sizes
+from topi.ir import TRUE, Map, Scalar, Stage, Tensor, graphs, ranges, scalar, sizes
+from topi.ir.assumptions import holds
 from topi.ir.loops import Loop, Tensors, placeholders
 from topi.ir.ranges import Extents
 from topi.ir.types import TensorType
@@ -43,14 +44,20 @@ class Term(NamedTuple):
         return Term(tuple(filter(test, self.factors)), self.guard), Term(others, self.guard)
 
 
+def _formulas(nodes: Iterable[Scalar]) -> dict[Scalar, Scalar]:
+    """The formula of each of `nodes` that reads a plain map."""
+    reads = (x for x in nodes if x.op == "read" and x.mode == "unchecked")
+    found = {x: formula_of(x) for x in reads if type(producer(x.tensor)) is Map}
+    return {x: formula for x, formula in found.items() if formula is not None}
+
+
 def _terms(x: Scalar, is_joint: Test) -> list[Term]:
     """Multiply `x` out into terms, as far as is needed for no factor to be `is_joint`."""
     expand = partial(_terms, is_joint=is_joint)
     node: Any = (x.op, *x.args) if is_joint(x) else None
     match node:
-        case "read", *_ if type(producer(x.tensor)) is Map and x.mode == "unchecked":
-            if (formula := formula_of(x)) is not None:
-                return expand(formula)
+        case "read", *_ if formulas := _formulas([x]):
+            return expand(formulas[x])
         case "add", a, b:
             return expand(a) + expand(b)
         case "subtract", a, b:
@@ -74,6 +81,18 @@ def _is_zero(x: Scalar) -> bool:
     if x.op == "read" and type(x.tensor.stage) is Map:
         return _is_zero(x.tensor.stage.body)
     return x.op == "const" and x.value == 0
+
+
+def _on_diagonal(term: Term, k: sizes.Atom, extents: Extents) -> Term | None:
+    """The sum of `term` over `k`, if a factor is 0 unless `k` equals another index, as in `eye`."""
+    factors, at = term.factors, sizes.of_atom(k)
+    while tests := _formulas(x for x in scalar.walk(factors) if x.dtype.kind != "f"):
+        factors = scalar.replace(factors, tests)
+    for i in (i for i, n in extents.items() if i is not k and holds(n, "==", extents[k])):
+        beyond = at + sizes.of_atom(i) + 1  # It stands for any index that is greater than the other.
+        if all(any(map(_is_zero, scalar.substituted(factors, {x: beyond}))) for x in (i, k)):
+            return Term(scalar.substituted(factors, {k: sizes.of_atom(i)}), term.guard)
+    return None
 
 
 def _total(terms: Iterable[Term], like: Tensor) -> Scalar:
@@ -112,10 +131,12 @@ class Moves:
         if stage.finished is not None or (stage.flags and may_fail):
             raise Inapplicable("the loop ends early, or skips steps that could raise an error")
         states, given = stage.parameters[: len(stage.start)], zip(stage.parameters, stage.sources)
-        # A loop by key resets its state to an element, which must be seen to be 0.
+        # The step must show that a loop by key resets to 0, and what a captured `eye` holds.
         found = (x for x, y in given if x not in {*states} and _is_zero(y.at((0,) * y.ndim)))
-        blank = {x: zeros(x.shape, x.dtype) for x in found}
-        rest = list(graphs.substitute([*stage.update, *stage.emit], blank))
+        known = {x: zeros(x.shape, x.dtype) for x in found}
+        captured = zip(reversed(stage.parameters), reversed(stage.captured))
+        known |= {x: y for x, y in captured if all(type(z) is Map for z in graphs.walk([y]))}
+        rest = list(graphs.substitute([*stage.update, *stage.emit], known))
         new = rest.pop(matrix)
         self.matrix, self.state, self._axes = matrix, states[matrix], set[int]()
         self.reads, self.late = dict[Tensor, Tensor](), set[Tensor]()
@@ -168,6 +189,9 @@ class Moves:
         extents, (element,), found = ranges.extents_of(stage.shape), stage.elements, []
         k, formula = list(extents)[stage.axis], element.at(ranges.indices(stage.shape))
         for term in _terms(formula, lambda x: is_large(x) or {k} < x.free):
+            if diagonal := _on_diagonal(term, k, extents):
+                found.append(diagonal)
+                continue
             matrix, term = term.split(is_large)
             inner, outer = term.split(lambda x: k in x.free)
             body = _total([inner], element)
@@ -196,7 +220,7 @@ class Moves:
         if not others and x.op == "read" and x.tensor in {self.state, self._next}:
             atoms: list[Any] = [sizes.as_atom(i.dim) if i.op == "size" else None for i in x.args]
             pairs = zip(atoms, x.tensor.shape)
-            whole = (a in extents and assumptions.holds(extents[a], "==", n) for a, n in pairs)
+            whole = (a in extents and holds(extents[a], "==", n) for a, n in pairs)
             if all(whole) and len(x.free) == 2:
                 return atoms
         raise Inapplicable(_OTHER_USE)
