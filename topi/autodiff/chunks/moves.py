@@ -89,7 +89,7 @@ def _on_diagonal(term: Term, k: sizes.Atom, extents: Extents) -> Term | None:
     while tests := _formulas(x for x in scalar.walk(factors) if x.dtype.kind != "f"):
         factors = scalar.replace(factors, tests)
     for i in (i for i, n in extents.items() if i is not k and holds(n, "==", extents[k])):
-        beyond = at + sizes.of_atom(i) + 1  # It stands for any index that is greater than the other.
+        beyond = at + sizes.of_atom(i) + 1  # It stands for any index above the other one.
         if all(any(map(_is_zero, scalar.substituted(factors, {x: beyond}))) for x in (i, k)):
             return Term(scalar.substituted(factors, {k: sizes.of_atom(i)}), term.guard)
     return None

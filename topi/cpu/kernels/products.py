@@ -61,6 +61,8 @@ class Product:
     def __init__(self, kernel: ProductKernel, tiles: Tiles, frame: Frame) -> None:
         self.kernel, self.tiles, self.lanes, self.b = kernel, tiles, tiles.lanes, frame.b
         self.width = tiles.vectors * tiles.lanes
+        # The lanes of a vector in the IR. A step's many products compile faster with wide ones.
+        self.wide = self.width & -self.width if tiles.fills else self.lanes
         self.columns = round_up(tiles.columns, self.width)
         self.depth = depth = frame.value(kernel.depth)
         # Blocks are of nearly equal length, in whole vectors. With no terms there is still one.
@@ -143,9 +145,9 @@ class Product:
     def _store(self, frame: Frame, totals: Values, rows: Span, column: Value, direct: bool) -> None:
         """Put a tile's `totals` in `sums` or, if `direct`, do the kernel's own stores with them."""
         for n, total in enumerate(totals):
-            r, place = n // self.tiles.vectors, column + n % self.tiles.vectors * self.lanes
+            r, place = n * self.wide // self.width, column + n * self.wide % self.width
             if direct:
-                vector = frame.at({LINE[-1]: rows.start + r}).across(ALONG[-1], place, self.lanes)
+                vector = frame.at({LINE[-1]: rows.start + r}).across(ALONG[-1], place, self.wide)
                 vector.given(state=[total]).store(self.kernel.stores)
             else:
                 self.sums.arrays[0].store(place + r * self.sums.pitch, total)
@@ -230,7 +232,7 @@ class Product:
         self, frame: Frame, update: Scalar, rows: Rows, count: Value, right: Panel
     ) -> Values:
         """Emit the innermost loop, over `count` terms, and return the totals."""
-        b, lanes, places = self.b, self.lanes, range(0, self.width, self.lanes)
+        b, lanes, places = self.b, self.wide, range(0, self.width, self.wide)
         start = frame.value(self.kernel.start).spread(lanes)
         held = Variables([start] * (len(rows.starts) * len(places)))
         with b.settings(stop=None, opaque_counters=False), b.loop(0, count) as k:
@@ -250,7 +252,7 @@ class Product:
         """Return `totals` after one more term, number `k`. `right` has each vector's values."""
         old, new = iter(totals), []
         for arrays in rows.starts:
-            row = frame.given(left=[x.load(k * rows.step).spread(self.lanes) for x in arrays])
+            row = frame.given(left=[x.load(k * rows.step).spread(self.wide) for x in arrays])
             new += [row.given(state=[next(old)], right=values).value(update) for values in right]
         return new
 
