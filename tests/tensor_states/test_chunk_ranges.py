@@ -176,3 +176,65 @@ def test_a_module_runs_again_with_the_values_that_it_was_built_with(reruns):
         reruns.clear()
         close_at_each_step([module(*given)], [expected])
         assert reruns
+
+
+def errors(found, expected):
+    """The relative error of each gradient as a whole."""
+    pairs = [(got.astype("float64"), want) for got, want in zip(found, expected, strict=True)]
+    return np.array([np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs])
+
+
+def as_accurate_as_the_plain_loop(step, arrays, found):
+    exact = plain_gradients(step, [x.astype("float64") for x in arrays])
+    assert (errors(found, exact) <= 4 * errors(plain_gradients(step, arrays), exact)).all()
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("strength", [8, 32])
+@pytest.mark.parametrize("step", [layers.gated_delta, layers.mamba2, layers.kimi_delta])
+def test_gates_that_multiply_to_subnormals_stay_in_chunks(step, strength, reruns):
+    arrays = case(step)
+    arrays[4] = np.exp(-strength * np.random.default_rng(0).random(arrays[4].shape, "float32"))
+    as_accurate_as_the_plain_loop(step, arrays, backward(step)(*arrays))
+    assert not reruns
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    "scales",
+    [
+        {6: 1e-35, 7: 1e-35},
+        {0: 1e-18, 3: 1e-18, 6: 1e-18, 7: 1e-18},
+        {0: 1e-35, 3: 1e-35},
+        {6: 0, 7: 1e-33},
+        {4: 1e-30, 6: 1e-6, 7: 1e-6},
+    ],
+    ids=["cotangents", "values and cotangents", "values", "the last cotangent", "gates"],
+)
+def test_gradients_that_are_all_tiny_keep_their_digits(scales, reruns):
+    step, arrays = layers.gated_delta, case(layers.gated_delta)
+    for k, scale in scales.items():
+        arrays[k] *= scale
+    found, exact = backward(step)(*arrays), plain_gradients(step, [x.astype("f8") for x in arrays])
+    for k in (k for k, g in enumerate(exact) if g.any()):
+        assert errors([found[k]], [exact[k]]) < 1e-5
+    assert reruns
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("series", [1, 8])
+def test_other_kernels_still_keep_subnormals(series, fails):
+    """One series shares its products among threads, and a failed check may end a kernel early."""
+    inputs = layers.random_inputs(layers.retnet, 1, 640, series, 224 if series == 1 else 32)
+    S, q, k, v, gate = (x.numpy() for x in inputs)
+    v *= 1e30 if fails else 1
+    tiny = np.full(1 << 20, 1e-39, "float32")
+
+    def both(tiny, *xs):
+        by_queries = backward(layers.retnet)(*xs)[1]
+        return by_queries, tiny * (2 + 0 * by_queries.max())
+
+    doubled = opdef.jit(both)(tiny, S, q, k, v, gate, q, S)[1]
+    for found in (doubled, tiny * 2, *(opdef.add(tiny, tiny) for _ in range(3))):
+        assert (found.view("int32") == 2 * tiny.view("int32")).all()

@@ -5,10 +5,11 @@ from typing import cast
 
 from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.algebra import Chunk, Gates, Writes
-from topi.autodiff.chunks.factors import bounded, growth, product, with_bounded_cotangent
+from topi.autodiff.chunks.factors import bounded, growth, not_tiny, product, with_bounded_cotangent
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
+from topi.autodiff.sweep import Cotangents
 from topi.computes.elementwise import broadcast_to, maths, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
@@ -25,8 +26,8 @@ def split(chunks: Chunks, sources: Tensors) -> Tensors:
     return [*start, *map(chunks.split, elements), *captured]
 
 
-def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
-    """The outputs of a loop that makes these `moves`. Its elements and `ys` are `split`."""
+def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Cotangents = ()) -> Tensors:
+    """The outputs of a loop that makes these `moves`. Elements, `ys` and `seeds` are `split`."""
     stage, count = chunks.stage, len(chunks.stage.start)
     given, end = dict(zip(stage.parameters, sources)), count + len(stage.elements)
 
@@ -40,8 +41,9 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
         values, real = dict(zip(elements, chunk)), chunk[len(elements)]
         return _Step(moves, given | first, values, real, state[count:]).run()
 
-    real, skips = chunks.real([stage.axis]), None
-    elements = [*sources[count:end], real]
+    factors = [x for x in (*sources[count:end], *seeds) if x is not None]
+    real = not_tiny(chunks.real([stage.axis]), factors, len(stage.shape), moves.state.dtype)
+    elements, skips = [*sources[count:end], real], None
     if stage.skips is not None:
         real, skips = real & ~elements[stage.skips], len(elements)
         elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])
