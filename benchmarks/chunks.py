@@ -28,13 +28,21 @@ def cases() -> Iterator[Case]:
     for heads, size in ((8, 64), (4, 128)):
         for step, source in SOURCES.items():
             inputs = source.random_inputs(step, 2, 1024, heads, size)
-            chunked = {n: partial(getattr(by_hand, step.__name__), size=n) for n in (32, 64)}
-            theirs = {f"PyTorch by {n}": _both_passes(x, inputs) for n, x in chunked.items()}
-            name = f"{step.__name__}, 2 × 1,024 × {heads}, state {size}², both passes"
-            ours = _both_passes(opdef.to_torch(layers.layer(step)), inputs)
-            yield Case(name, ours, theirs, 2.5, rtol=1e-3, atol=5e-3)
+            yield _beside_chunks(step, inputs, f"2 × 1,024 × {heads}, state {size}²")
         yield _beside_onnx(heads, size)
+    for step in layers.gated_delta, layers.mamba2:
+        # Real models start with such gates. Within a chunk they multiply to subnormals.
+        *others, gate, beta = layers.random_inputs(step, 2, 1024, 8, 64)
+        inputs = *others, torch.exp(-8 * torch.rand_like(gate)), beta
+        yield _beside_chunks(step, inputs, "2 × 1,024 × 8, state 64², gates down to e⁻⁸")
     yield from _one_series()
+
+
+def _beside_chunks(step, inputs, setting: str) -> Case:
+    chunked = {n: partial(getattr(by_hand, step.__name__), size=n) for n in (32, 64)}
+    theirs = {f"PyTorch by {n}": _both_passes(x, inputs) for n, x in chunked.items()}
+    ours = _both_passes(opdef.to_torch(layers.layer(step)), inputs)
+    return Case(f"{step.__name__}, {setting}, both passes", ours, theirs, 2.5, rtol=1e-3, atol=5e-3)
 
 
 def _both_passes(layer, inputs):

@@ -18,7 +18,11 @@ _SWEEP_THINNING = 5  # A plain run takes one case in this many times n of a `swe
 _ONE_IN_EMULATED = 12  # Of the cross-target tests on the emulator, which waits for g++.
 _ONE_IN_WGSL = 90  # Of the cross-target tests on lavapipe, which compiles more slowly still.
 # A plain run leaves its sample of these tests to `--ci`, as they start processes or compile a lot.
-_LEFT_TO_CI = ("tests/checking/", "tests/dask_arrays/", "tests/tensor_states/test_chunks.py")
+_LEFT_TO_CI = (
+    *("tests/checking/", "tests/dask_arrays/", "tests/keys/test_chunks.py", "tests/gallery/"),
+    *("tests/cli/", "tests/export/", "tests/tuning/", "tests/cpu/test_process.py"),
+    *("tests/onnx_import/", "tests/tensor_states/test_chunk", "tests/tensor_states/test_transit"),
+)
 _SLOW_IN_CI = 16  # The slow test functions of which `--ci` runs one case each.
 
 

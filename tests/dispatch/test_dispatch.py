@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support import executors, run, same
 import opdef
 import topi
 from opdef import Target, select_implementation, var
+from strategies import kinds
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,8 @@ _PIECES = [
 
 
 @pytest.mark.parametrize("runs", [300, pytest.param(20_000, marks=pytest.mark.slow)])
-def test_any_text_is_refused_or_round_trips(runs):
+def test_any_text_is_refused_or_round_trips(runs, monkeypatch):
+    monkeypatch.setattr(kinds, "_offered", cache(kinds._offered))  # It reads every package.
     rng, accepted = random.Random(0), 0
     for _ in range(runs):
         odd = chr(rng.randrange(rng.choice([0x80, 0x3000, 0x110000])))
