@@ -42,7 +42,10 @@ def _beside_chunks(step, inputs, setting: str) -> Case:
     chunked = {n: partial(getattr(by_hand, step.__name__), size=n) for n in (32, 64)}
     theirs = {f"PyTorch by {n}": _both_passes(x, inputs) for n, x in chunked.items()}
     ours = _both_passes(opdef.to_torch(layers.layer(step)), inputs)
-    return Case(f"{step.__name__}, {setting}, both passes", ours, theirs, 2.5, rtol=1e-3, atol=5e-3)
+    # In float32 the peer's gradient by a small gate loses digits, as it divides by that gate.
+    exact = _both_passes(chunked[64], [x.double() for x in inputs])
+    name = f"{step.__name__}, {setting}, both passes"
+    return Case(name, ours, theirs, 2.5, expected=exact, rtol=1e-3, atol=5e-3)
 
 
 def _both_passes(layer, inputs):
