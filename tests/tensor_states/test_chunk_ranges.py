@@ -208,8 +208,10 @@ def test_gates_that_multiply_to_subnormals_stay_in_chunks(step, strength, reruns
         {0: 1e-35, 3: 1e-35},
         {6: 0, 7: 1e-33},
         {4: 1e-30, 6: 1e-6, 7: 1e-6},
+        {6: 1e-34 * (np.arange(70) == 69)[:, None, None], 7: 0},
+        {0: 1e-34, 3: 0},
     ],
-    ids=["cotangents", "values and cotangents", "values", "the last cotangent", "gates"],
+    ids=["cotangents", "products", "values", "final cotangent", "gates", "last token", "state"],
 )
 def test_gradients_that_are_all_tiny_keep_their_digits(scales, reruns):
     step, arrays = layers.gated_delta, case(layers.gated_delta)
@@ -219,6 +221,17 @@ def test_gradients_that_are_all_tiny_keep_their_digits(scales, reruns):
     for k in (k for k, g in enumerate(exact) if g.any()):
         assert errors([found[k]], [exact[k]]) < 1e-5
     assert reruns
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("faded", ["earlier tokens", "final state"])
+def test_a_cotangent_that_has_faded_in_places_stays_in_chunks(faded, reruns):
+    step, arrays = layers.gated_delta, case(layers.gated_delta)
+    arrays[7] *= 1e-32
+    if faded == "earlier tokens":
+        arrays[6][:, :66] *= 1e-32
+    as_accurate_as_the_plain_loop(step, arrays, backward(step)(*arrays))
+    assert not reruns
 
 
 @pytest.mark.sweep(2)

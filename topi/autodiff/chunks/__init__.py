@@ -66,7 +66,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
         given = list(map(variable, split(chunks, [*map(sweep.value, stage.sources)])))
         by = {y: x for x, y in zip(stage.sources, given) if x in sweep.active}
         seeds = [*map(chunks.split, emitted.values()), *cotangents[len(stage.emit) :]]
-        found = sweep.pullback(in_chunks(moves, chunks, given, seeds), seeds, list(by), {})
+        outputs = in_chunks(moves, chunks, given, [g for g in cotangents if g is not None])
+        found = sweep.pullback(outputs, seeds, list(by), {})
         terms = [(x, g) for x, g in zip(by.values(), found) if g is not None]
         return iter([(x, _joined(chunks, g, x)) for x, g in terms])
 

@@ -19,11 +19,11 @@ from topi.autodiff.reads import summed_to
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
 from topi.computes.elementwise import maths
-from topi.computes.elementwise.maps import as_tensor, broadcast_read, zeros
+from topi.computes.elementwise.maps import broadcast_read, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import part, provided, replaced
-from topi.ir import BOOL, DType, Override, Tensor, Tensors, Values, is_float, ranges, scalar, sizes
+from topi.ir import BOOL, DType, Override, Tensor, Tensors, Values, ranges, scalar, sizes
 
 _MOST_GROWTH = 64  # Gates may lift a term by this much, and with it what it has lost to underflow.
 
@@ -106,11 +106,11 @@ def bounded(x: Tensor, grown: Tensor | None = None) -> Any:
     return provided(moderate, x, "a value is too large for chunks")
 
 
-def not_tiny(x: Tensor, factors: Tensors, axis: int, dtype: DType) -> Any:
-    """A copy of `x` that fails if `factors`, at the start of `axis`, multiply to almost nothing."""
-    firsts = (part(y, min(axis, y.ndim - 1), 0, 1) for y in factors if y.ndim and is_float(y.dtype))
-    largest = (totals("maximum", abs(y).astype(dtype), range(y.ndim)) for y in firsts)
-    scale = reduce(mul, (maths.where((y > 0) & (y < 1), y, 1) for y in largest), as_tensor(1))
+def not_tiny(x: Tensor, groups: list[Tensors], dtype: DType) -> Any:
+    """A copy of `x` that fails if the largest values of the `groups` multiply to almost nothing."""
+    tops = ([totals("maximum", abs(y).astype(dtype), range(y.ndim)) for y in ys] for ys in groups)
+    largest = (reduce(maths.maximum, ys) for ys in tops if ys)
+    scale = reduce(mul, (maths.where((y > 0) & (y < 1), y, 1) for y in largest))
     return provided(scale > float(np.finfo(dtype).tiny) ** 0.75, x, "the values are too small")
 
 

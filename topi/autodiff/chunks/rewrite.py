@@ -9,11 +9,10 @@ from topi.autodiff.chunks.factors import bounded, growth, not_tiny, product, wit
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
-from topi.autodiff.sweep import Cotangents
 from topi.computes.elementwise import broadcast_to, maths, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes import choose, inserted, moveaxis, positions, replaced, reshape
+from topi.computes.shapes import choose, inserted, moveaxis, part, positions, replaced, reshape
 from topi.computes.shapes.assembly import stack
 from topi.ir import Tensor, Tensors, graphs, sizes
 
@@ -26,9 +25,9 @@ def split(chunks: Chunks, sources: Tensors) -> Tensors:
     return [*start, *map(chunks.split, elements), *captured]
 
 
-def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Cotangents = ()) -> Tensors:
-    """The outputs of a loop that makes these `moves`. Elements, `ys` and `seeds` are `split`."""
-    stage, count = chunks.stage, len(chunks.stage.start)
+def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Tensors = ()) -> Tensors:
+    """The outputs of a loop that makes these `moves`. Its elements and `ys` are `split`."""
+    stage, count, matrix = chunks.stage, len(chunks.stage.start), sources[moves.matrix]
     given, end = dict(zip(stage.parameters, sources)), count + len(stage.elements)
 
     def turned(states: Tensors, checked: Callable[[Tensor], Tensor]) -> Tensors:
@@ -41,8 +40,8 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Cotangents 
         values, real = dict(zip(elements, chunk)), chunk[len(elements)]
         return _Step(moves, given | first, values, real, state[count:]).run()
 
-    factors = [x for x in (*sources[count:end], *seeds) if x is not None]
-    real = not_tiny(chunks.real([stage.axis]), factors, len(stage.shape), moves.state.dtype)
+    firsts = ([part(x, chunks.ndim, 0, 2)] for x in sources[count:end] if x.dtype.kind == "f")
+    real = not_tiny(chunks.real([stage.axis]), [[matrix], *firsts, seeds], matrix.dtype)
     elements, skips = [*sources[count:end], real], None
     if stage.skips is not None:
         real, skips = real & ~elements[stage.skips], len(elements)
