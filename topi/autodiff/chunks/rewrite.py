@@ -40,8 +40,9 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Tensors = (
         values, real = dict(zip(elements, chunk)), chunk[len(elements)]
         return _Step(moves, given | first, values, real, state[count:]).run()
 
-    firsts = ([part(x, chunks.ndim, 0, 2)] for x in sources[count:end] if x.dtype.kind == "f")
-    real = not_tiny(chunks.real([stage.axis]), [[matrix], *firsts, seeds], matrix.dtype)
+    floats = (x for x in sources[count:end] if x.dtype.kind == "f")
+    samples = ([part(x, chunks.ndim, 0, 2) if x.ndim > chunks.ndim + 1 else x] for x in floats)
+    real = not_tiny(chunks.real([stage.axis]), [[matrix], *samples, seeds], matrix.dtype)
     elements, skips = [*sources[count:end], real], None
     if stage.skips is not None:
         real, skips = real & ~elements[stage.skips], len(elements)
