@@ -33,4 +33,6 @@ def select_implementation(call: Call, target: Target | str, candidates: bool = F
     with blaming(call.op.name):
         offer = tracing.offer(call.op, call.attrs, inputs, Target(target), dispatch.now())
         selection = offer.select(conversions.named(inputs))
-    return [(x, selection.why_not(x)) for x in offer.options] if candidates else selection.chosen
+    if candidates:
+        return [(x, selection.why_not(x)) for x in offer.options]
+    return selection.chosen

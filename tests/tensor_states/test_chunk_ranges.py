@@ -213,14 +213,13 @@ def test_gates_that_multiply_to_subnormals_stay_in_chunks(step, strength, reruns
     ],
     ids=["cotangents", "products", "values", "final cotangent", "gates", "last token", "state"],
 )
-def test_gradients_that_are_all_tiny_keep_their_digits(scales, reruns):
+def test_gradients_that_are_all_tiny_keep_their_digits(scales):
     step, arrays = layers.gated_delta, case(layers.gated_delta)
     for k, scale in scales.items():
         arrays[k] *= scale
     found, exact = backward(step)(*arrays), plain_gradients(step, [x.astype("f8") for x in arrays])
     for k in (k for k, g in enumerate(exact) if g.any()):
         assert errors([found[k]], [exact[k]]) < 1e-5
-    assert reruns
 
 
 @pytest.mark.sweep(2)
@@ -234,20 +233,25 @@ def test_a_cotangent_that_has_faded_in_places_stays_in_chunks(faded, reruns):
     assert not reruns
 
 
-@pytest.mark.sweep(2)
-@pytest.mark.parametrize("fails", [False, True])
-@pytest.mark.parametrize("series", [1, 8])
-def test_other_kernels_still_keep_subnormals(series, fails):
-    """One series shares its products among threads, and a failed check may end a kernel early."""
-    inputs = layers.random_inputs(layers.retnet, 1, 640, series, 224 if series == 1 else 32)
-    S, q, k, v, gate = (x.numpy() for x in inputs)
-    v *= 1e30 if fails else 1
-    tiny = np.full(1 << 20, 1e-39, "float32")
+@pytest.mark.sweep(1)
+def test_a_tiny_series_beside_an_ordinary_one_keeps_its_digits():
+    step = layers.retnet
+    inputs = [x.numpy() for x in layers.random_inputs(step, 2, 70, 1, 32)]
+    arrays = [*inputs, inputs[3].copy(), 0 * inputs[0]]
+    arrays[-2][1] *= 1e-36
+    exact = plain_gradients(step, [x.astype("float64") for x in arrays])
+    found = backward(step)(*arrays)
+    assert (errors([g[1] for g in found[:4]], [g[1] for g in exact[:4]]) < 1e-5).all()
 
-    def both(tiny, *xs):
-        by_queries = backward(layers.retnet)(*xs)[1]
-        return by_queries, tiny * (2 + 0 * by_queries.max())
 
-    doubled = opdef.jit(both)(tiny, S, q, k, v, gate, q, S)[1]
-    for found in (doubled, tiny * 2, *(opdef.add(tiny, tiny) for _ in range(3))):
-        assert (found.view("int32") == 2 * tiny.view("int32")).all()
+@pytest.mark.sweep(1)
+def test_the_formulas_of_a_step_keep_subnormals():
+    def step(S, q, k, v, gate):
+        """The squares of a tiny key are subnormal."""
+        return layers.retnet(S, q, k / (k * k).sum() ** 0.5, v, gate)
+
+    arrays = case(layers.retnet)
+    arrays[2][:, 40] *= 5e-19
+    exact = plain_gradients(step, [x.astype("float64") for x in arrays])
+    by_values = opdef.jit(lambda *xs: backward(step)(*xs)[3])
+    assert errors([by_values(*arrays)], [exact[3]]) < 1e-5

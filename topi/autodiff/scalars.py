@@ -118,7 +118,9 @@ def _share(a: Scalar, b: Scalar) -> Any:
 
 
 def _by_base(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
-    return times(g, b * a if b.op == "const" and b.value == 2 else times(b, a ** (b - 1)))
+    if b.op == "const" and b.value == 2:
+        return times(g, b * a)
+    return times(g, times(b, a ** (b - 1)))
 
 
 def _by_exponent(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:

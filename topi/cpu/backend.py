@@ -176,8 +176,6 @@ def source_of(
     rest = [x for x in (loops.variant, loops.length or None) if x is not None]
 
     def run(task: tasks.Task) -> None:
-        if isinstance(kernel, CoreKernel) and kernel.has_chunks and target.triple.startswith("x86"):
-            task.frame.b.flush_subnormals()  # Products of gates underflow, which is slow on Intel.
         algorithm(kernel, loops.width, task, *rest)
 
     return tasks.function(kernel, run, loops.stoppable, loops.prefetches)

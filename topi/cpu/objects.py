@@ -155,7 +155,7 @@ def _scratch_bytes(source: str, words: Sequence[int]) -> int:
     if not _SCRATCH.search(source):
         return 0
     pool.entry()
-    asking = _SCRATCH.sub(r"store \1, ptr %own\n  br label %exit\nasked: \g<0>", source)
+    asking = _SCRATCH.sub(r"store \1, ptr %own\n  ret void\nasked: \g<0>", source)
     code = machine.host().load(asking)
     nbytes, given = ctypes.c_int64(), (ctypes.c_int64 * len(words))(*words)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(code.function("kernel"))

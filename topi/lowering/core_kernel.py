@@ -70,7 +70,7 @@ class CoreKernel(Kernel):
     The parameters numbered in `fixed` follow from the core shapes, and a back end compiles their
     values in. `state_sizes` counts the elements of each innermost state, and `serial` says whether
     a step has a scan or recurrence of a single row. Neither depends on fusion, so both may bear on
-    grouping. If it `has_chunks`, a back end may give 0 for a subnormal result.
+    grouping.
     """
 
     index: Scalars
@@ -82,7 +82,6 @@ class CoreKernel(Kernel):
     fixed: tuple[int, ...]
     state_sizes: Scalars
     serial: bool
-    has_chunks: bool = False
 
     in_place = False
 

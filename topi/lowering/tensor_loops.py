@@ -127,7 +127,6 @@ class _Lowering:
             buffer_sizes=tuple(size for _, size in self.buffers),
             fixed=tuple(self.fixed),
             state_sizes=state_sizes,
-            has_chunks=any(s.chunked for s in self.innermost),
             serial=any(s.kind in ("recur", "scan") and len(s.dims) == 1 for s in stage.body),
         )
         numbers, carried = self.domain.operands, []

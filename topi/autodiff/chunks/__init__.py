@@ -19,7 +19,6 @@ from topi.lowering.abilities import for_step
 from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_asked
 
 _SHORTEST = 32  # The fewest steps, rows and columns for which chunks pay.
-_CAUTIOUS = "a value is NaN or too large for chunks, all are tiny, or a CUDA graph is captured"
 
 
 def rearranged(stage: Stage) -> Tensors | None:
@@ -66,16 +65,16 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
         given = list(map(variable, split(chunks, [*map(sweep.value, stage.sources)])))
         by = {y: x for x, y in zip(stage.sources, given) if x in sweep.active}
         seeds = [*map(chunks.split, emitted.values()), *cotangents[len(stage.emit) :]]
-        outputs = in_chunks(moves, chunks, given, [g for g in cotangents if g is not None])
-        found = sweep.pullback(outputs, seeds, list(by), {})
+        found = sweep.pullback(in_chunks(moves, chunks, given), seeds, list(by), {})
         terms = [(x, g) for x, g in zip(by.values(), found) if g is not None]
         return iter([(x, _joined(chunks, g, x)) for x, g in terms])
 
 
 def _joined(chunks: Chunks, g: Tensor, x: Tensor) -> Tensor:
     """Give the cotangent `g` the shape of `x`, if it is that of an element cut into chunks."""
-    axes = (k for k in chunks.axes if not sizes.same(x.shape[k], 1))
-    return g if g.ndim == x.ndim else chunks.joined(g, list(axes))
+    if g.ndim == x.ndim:
+        return g
+    return chunks.joined(g, [k for k in chunks.axes if not sizes.same(x.shape[k], 1)])
 
 
 def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunks]:
@@ -85,7 +84,7 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     if algorithm == "sequential":
         raise Inapplicable("its schedule asks for that")
     if not record.may_speculate:
-        raise Inapplicable(_CAUTIOUS)
+        raise Inapplicable("a value is NaN or too large for chunks, or a CUDA graph is captured")
     if len(matrices) != 1 or (new := stage.update[matrices[0]]).ndim > 2 or new.dtype.kind != "f":
         raise Inapplicable("its state is not one matrix of floats beside vectors and scalars")
     lengths = *new.shape, stage.shape[stage.axis]

@@ -1,8 +1,8 @@
 """Products and running products of factors that are checked to be moderate, and those checks.
 
 Chunks multiply the same factors as the plain loop in another order, so a partial product may
-overflow or underflow where the loop's does not, and a CPU gives 0 for a subnormal one. That hardly
-matters while the factors are `bounded` and `not_tiny`. Otherwise the call runs again step by step.
+overflow or underflow where the loop's does not. Neither matters while every factor is `bounded`.
+The trace speculates on that: if a check fails, the call runs again step by step.
 
 The gradients of the products are of the same two kinds. Derived ones would test each factor for
 zero, so that a zero wins over a NaN, which doubles their work and their code.
@@ -23,7 +23,7 @@ from topi.computes.elementwise.maps import broadcast_read, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import part, provided, replaced
-from topi.ir import BOOL, DType, Override, Tensor, Tensors, Values, ranges, scalar, sizes
+from topi.ir import BOOL, Override, Tensor, Tensors, Values, ranges, scalar, sizes
 
 _MOST_GROWTH = 64  # Gates may lift a term by this much, and with it what it has lost to underflow.
 
@@ -104,14 +104,6 @@ def bounded(x: Tensor, grown: Tensor | None = None) -> Any:
     limit = float(np.finfo(x.dtype).max) ** 0.25  # A term has a query, a key, a value and a gate.
     moderate = abs(x) <= limit if grown is None else grown <= _MOST_GROWTH
     return provided(moderate, x, "a value is too large for chunks")
-
-
-def not_tiny(x: Tensor, groups: list[Tensors], dtype: DType) -> Any:
-    """A copy of `x` that fails if the largest values of the `groups` multiply to almost nothing."""
-    tops = ([totals("maximum", abs(y).astype(dtype), range(y.ndim)) for y in ys] for ys in groups)
-    largest = (reduce(maths.maximum, ys) for ys in tops if ys)
-    scale = reduce(mul, (maths.where((y > 0) & (y < 1), y, 1) for y in largest))
-    return provided(scale > float(np.finfo(dtype).tiny) ** 0.75, x, "the values are too small")
 
 
 def with_bounded_cotangent(x: Tensor) -> Tensor:

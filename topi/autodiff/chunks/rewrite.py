@@ -5,14 +5,14 @@ from typing import cast
 
 from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.algebra import Chunk, Gates, Writes
-from topi.autodiff.chunks.factors import bounded, growth, not_tiny, product, with_bounded_cotangent
+from topi.autodiff.chunks.factors import bounded, growth, product, with_bounded_cotangent
 from topi.autodiff.chunks.hoisting import hoisted
 from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.steps import parts
 from topi.computes.elementwise import broadcast_to, maths, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes import choose, inserted, moveaxis, part, positions, replaced, reshape
+from topi.computes.shapes import choose, inserted, moveaxis, positions, replaced, reshape
 from topi.computes.shapes.assembly import stack
 from topi.ir import Tensor, Tensors, graphs, sizes
 
@@ -25,9 +25,9 @@ def split(chunks: Chunks, sources: Tensors) -> Tensors:
     return [*start, *map(chunks.split, elements), *captured]
 
 
-def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Tensors = ()) -> Tensors:
+def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
     """The outputs of a loop that makes these `moves`. Its elements and `ys` are `split`."""
-    stage, count, matrix = chunks.stage, len(chunks.stage.start), sources[moves.matrix]
+    stage, count = chunks.stage, len(chunks.stage.start)
     given, end = dict(zip(stage.parameters, sources)), count + len(stage.elements)
 
     def turned(states: Tensors, checked: Callable[[Tensor], Tensor]) -> Tensors:
@@ -40,10 +40,8 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors, seeds: Tensors = (
         values, real = dict(zip(elements, chunk)), chunk[len(elements)]
         return _Step(moves, given | first, values, real, state[count:]).run()
 
-    floats = (x for x in sources[count:end] if x.dtype.kind == "f")
-    samples = ([part(x, chunks.ndim, 0, 2) if x.ndim > chunks.ndim + 1 else x] for x in floats)
-    real = not_tiny(chunks.real([stage.axis]), [[matrix], *samples, seeds], matrix.dtype)
-    elements, skips = [*sources[count:end], real], None
+    real, skips = chunks.real([stage.axis]), None
+    elements = [*sources[count:end], real]
     if stage.skips is not None:
         real, skips = real & ~elements[stage.skips], len(elements)
         elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])

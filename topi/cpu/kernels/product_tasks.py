@@ -52,8 +52,6 @@ class Tiled(NamedTuple):
         )
 
         def run(task: Task) -> None:
-            if frame.b.outer_mode:
-                task.frame.b.flush_subnormals()
             arrays, count = task.frame.operands, len(operands) - len(frame.operands)
             task.frame.operands = arrays[count:]
             packed = whole and Panel(Arrays(arrays[:count]), whole.pitch)

@@ -54,13 +54,14 @@ class Rows(NamedTuple):
 
 
 class Product:
-    """Emits one product, and holds its buffers. Vectors of `wide` lanes make its IR shorter."""
+    """Emits one product, and holds its buffers."""
 
     band = 10 * GROUP  # Rows that share one packing of the right side.
 
     def __init__(self, kernel: ProductKernel, tiles: Tiles, frame: Frame) -> None:
         self.kernel, self.tiles, self.lanes, self.b = kernel, tiles, tiles.lanes, frame.b
         self.width = tiles.vectors * tiles.lanes
+        # The lanes of a vector in the IR. A step's many products compile faster with wide ones.
         self.wide = self.width & -self.width if tiles.fills else self.lanes
         self.columns = round_up(tiles.columns, self.width)
         self.depth = depth = frame.value(kernel.depth)
@@ -195,9 +196,7 @@ class Product:
     def _pack_left(self, frame: Frame, rows: Span, terms: Span) -> Panel | None:
         """Pack the left side's `rows` and `terms` in a panel. None if it can be read in place."""
         side, along = self.kernel.left, self.tiles.along[0]
-        plain = all(x.op == "load" and x.args[1] is TRUE for x in side.values)
-        plain = plain and all(stride(x.args[0], ALONG[-1]) is scalar.ONE for x in side.values)
-        plain = plain and not (side.runs[1] or side.stores)
+        plain = all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores)
         if plain or self.tiles.fills * buffer_stride(side, ALONG[-1]):
             return None
         shape = (GROUP, self.most) if along else (self.most, GROUP + _SPARE)
@@ -280,3 +279,8 @@ class Product:
             for vector, line, place in panels.visit(frame, result, (rows, columns), 1, lanes):
                 summed = sums.load(line * self.sums.pitch + place, lanes)
                 vector.given(state=[summed]).store(kernel.stores)
+
+
+def _is_contiguous(x: Scalar) -> bool:
+    """Whether `x` is a plain load that is contiguous along the terms."""
+    return x.op == "load" and x.args[1] is TRUE and stride(x.args[0], ALONG[-1]) is scalar.ONE

@@ -5,6 +5,7 @@ from functools import partial
 
 from topi.cpu.kernels import loops
 from topi.cpu.kernels.frame import Frame, Values, is_unit
+from topi.cpu.kernels.loops import step_roots, sweep, take_step, walk, walk_packed
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm import Arrays, Value, Variable, Variables
 from topi.ir import BOOL
@@ -27,14 +28,14 @@ def block_lanes(start: Sequence[Scalar]) -> int:
 
 def _steps(kernel: RecurKernel, lanes: Frame, state: Values, bounds: Range | int) -> Values:
     """Emit the steps within `bounds`, a range or a row's length, and return the new state."""
-    held, roots = Variables(state), loops.step_roots(kernel)
+    held, roots = Variables(state), step_roots(kernel)
     if isinstance(bounds, int):
-        for frame in loops.walk_packed(lanes, bounds, roots, kernel.stores):
-            held.set(loops.take_step(frame, kernel, held.get()))
+        for frame in walk_packed(lanes, bounds, roots, kernel.stores):
+            held.set(take_step(frame, kernel, held.get()))
     else:
         with lanes.b.if_(bounds[1] > bounds[0]):
-            for frame in loops.walk(lanes, bounds, roots, kernel.stores):
-                held.set(loops.take_step(frame, kernel, held.get()))
+            for frame in walk(lanes, bounds, roots, kernel.stores):
+                held.set(take_step(frame, kernel, held.get()))
     return held.get()
 
 
@@ -82,12 +83,12 @@ def blocks(kernel: RecurKernel, width: int, task: Task, down: bool) -> None:
         return lanes.position(INNER) - task.inner[0]
 
     for row in task.each(OUTER):
-        vectors = partial(loops.sweep, row, INNER, task.inner, width)
+        vectors = partial(sweep, row, INNER, task.inner, width)
         for lanes in vectors(kernel.start):
             states.store(place(lanes), lanes.vectors(kernel.start))
         with b.loop(first, stop, steps) as t:
             goes_on = Variable(b.const(kernel.finished is None, BOOL))
-            for lanes in vectors(loops.step_roots(kernel), down=down):
+            for lanes in vectors(step_roots(kernel), down=down):
                 bounds = t, b.minimum(t + steps, stop)
                 state = _steps(kernel, lanes, states.load(place(lanes), width), bounds)
                 states.store(place(lanes), state)

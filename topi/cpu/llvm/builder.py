@@ -194,7 +194,7 @@ class Builder:
     `scratch_bytes` is how much `buffer` has taken from `%scratch`, which the prologue must define.
     With a `stop` condition, each turn of each loop first returns if it holds. With
     `opaque_counters`, LLVM cannot see that a loop's index moves in even steps. `each_vector` is
-    called in each loop that moves by a vector, with its width. An `outer_mode` is restored on exit.
+    called in each loop that moves by a vector, with its width.
     """
 
     def __init__(self, opaque_counters: bool = False) -> None:
@@ -202,7 +202,6 @@ class Builder:
         self.stop: Callable[[], Value] | None = None
         self.each_vector: Callable[[int], None] | None = None
         self.opaque_counters, self._stack_bytes = opaque_counters, 0
-        self.outer_mode: Value | None = None
         self._entry: list[str] = []
         self._prologue: list[str] = []
         self._lines: list[str] = []
@@ -213,8 +212,7 @@ class Builder:
 
     def module(self, header: str, result: Value | None = None) -> str:
         """Return the IR module, with this `header`. With a `result`, `return_if` is not allowed."""
-        back = f"call i64 @opdef_swap_mode({self.outer_mode}) " if self.outer_mode else ""
-        ending = [f"  ret {result}"] if result else ["  br label %exit", f"exit: {back}ret void"]
+        ending = [f"  ret {result}"] if result else ["  br label %exit", "exit: ret void"]
         body = [*self._entry, *self._prologue, *self._lines, *ending]
         return "\n".join([f"{header} {{", *body, "}", *self._functions, *self._declarations, ""])
 
@@ -232,11 +230,6 @@ class Builder:
         self.stop, self.opaque_counters = stop, opaque_counters
         yield
         self.stop, self.opaque_counters = outside
-
-    def flush_subnormals(self) -> None:
-        """Make each subnormal result 0 until the function returns, by that bit of x86's MXCSR."""
-        with self.prologue():
-            self.outer_mode = self.call("opdef_swap_mode", self.const(0), self.const(1 << 15))
 
     def return_if(self, condition: Value) -> None:
         self._leave_if(condition, "exit")

@@ -90,7 +90,7 @@ def _loaded() -> machine.Code:
     ctypes.c_int64.from_address(limit).value = ctypes.addressof(threads.limit)
     if hasattr(os, "register_at_fork"):  # A child has no workers.
         os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, 8 * POOL_WORDS))
-    for name in ("opdef_await", "opdef_share", "opdef_scratch", "opdef_swap_mode"):
+    for name in ("opdef_await", "opdef_share", "opdef_scratch"):
         llvm.add_symbol(name, code.function(name))
     for forever in (code, threads.limit):  # Workers outlive the interpreter's modules.
         ctypes.pythonapi.Py_IncRef(py_object(forever))
