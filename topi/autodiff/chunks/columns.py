@@ -105,8 +105,9 @@ class _Blocks:
             }
             rest = postorder([own.body], lambda y: without(y.args, [at.get(y, -1)]))
             if not any(y.op == "size" and j.free <= y.free for y in rest):
-                reads = {r: self.block(r.tensor, a).read(r.args, r.mode) for r, a in at.items()}
-                return Map.of(shape, *scalar.replace([own.body], reads)).output()
+                cut = {r: self.block(r.tensor, a) for r, a in at.items()}
+                body = scalar.rewrite([own.body], read=lambda r, args: cut[r].read(args, r.mode))
+                return Map.of(shape, *body).output()
         if isinstance(own, Loop) and own.kind == "reduce" and not own.reads:
             a = without(tuple(range(len(own.shape))), own.axes)[k]
             return own.replace(
