@@ -255,3 +255,89 @@ def test_the_formulas_of_a_step_keep_subnormals():
     exact = plain_gradients(step, [x.astype("float64") for x in arrays])
     by_values = opdef.jit(lambda *xs: backward(step)(*xs)[3])
     assert errors([by_values(*arrays)], [exact[3]]) < 1e-5
+
+
+DECAYS = {
+    "none": lambda S, gates: S,
+    "scalar": lambda S, gates: S * gates[0],
+    "rows": lambda S, gates: S * gates[:, None],
+    "columns": lambda S, gates: S * gates,
+    "both": lambda S, gates: (S * gates[:, None]) * gates,
+}
+WRITTEN = {
+    "plain": lambda read, v: v,
+    "linear": lambda read, v: v + read / 64,
+    "curved": lambda read, v: v + read / (64 + read),
+}
+
+
+def faint_case(rng):
+    """Positive inputs and cotangents of any magnitude, so few that single terms show."""
+    arrays = [rng.uniform(0.5, 1, x.shape) for x in case(layers.gla)]
+    for k, x in enumerate(arrays):
+        shape = x.shape[:2] + (1, 1)
+        exponents = rng.choice([-33, -22, -12, -3, 0, 0, 0 if k == 4 else 4], shape)
+        chosen = rng.random(shape) < (0.65 if k in (0, 6) else 0.15)
+        x *= np.where(chosen, 10.0 ** (exponents - rng.random(shape)), k == 4)
+    return [x.astype("float32") for x in arrays]
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("written", WRITTEN)
+@pytest.mark.parametrize("decay", DECAYS)
+def test_no_term_that_the_plain_loop_keeps_is_lost_to_underflow(decay, written, reruns):
+    def step(S, q, k, v, gates):
+        S = DECAYS[decay](S, gates)
+        S = S + k[:, None] * WRITTEN[written](k @ S, v)
+        return S, q @ S + 0 * gates
+
+    # Either form may round a read to a subnormal, which a large key then multiplies twice.
+    noise = 1e-43 if written == "plain" else 1e-36
+    gradients, rng = backward(step), np.random.default_rng(0)
+    for _ in range(20):
+        arrays, before = faint_case(rng), len(reruns)
+        found, exact = gradients(*arrays), plain_gradients(step, [x.astype("f8") for x in arrays])
+        for got, plain, want in zip(found, plain_gradients(step, arrays), exact, strict=True):
+            allowed = 1e-4 * abs(want) + 4 * abs(plain - want) + noise
+            assert len(reruns) > before or (abs(got - want) <= allowed).all()
+    assert len(reruns) < 4
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("step", [layers.retnet, layers.gla], ids=["scalar", "vector"])
+def test_a_large_state_outlasts_gates_whose_product_underflows(step, reruns):
+    S, q, k, _, gate, dy, _ = arrays = case(layers.gla)
+    arrays[4] = gate = gate if step is layers.gla else gate[..., 0].copy()
+    S[:], q[:], k[:], gate[:], dy[:] = 1e6, 0.01, 0, 1, 10
+    gate[0, :2] = 1e-23
+    by_queries = backward(step)(*arrays)[1]
+    np.testing.assert_allclose(by_queries[0, 1:], 32 * 10 * 1e6 * 1e-46, 1e-5)
+    assert not reruns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+@pytest.mark.parametrize("step", [layers.gated_delta, layers.rwkv7], ids=["scalar", "vector"])
+def test_second_derivatives_keep_their_digits_past_a_zero_gate(step, mode, reruns):
+    arrays = case(step)
+    arrays[4][0, 3:6, 0] = 0
+    S, q, k, v, gate, *rest = arrays
+    direction = 1e-20 * np.random.default_rng(0).standard_normal(gate.shape, "float32")
+
+    def by_gates(gate):
+        return opdef.vjp(layers.layer(step), S, q, k, v, gate, *rest[:-2])[1](tuple(rest[-2:]))[4]
+
+    def second(gate, direction):
+        if mode == "forward":
+            return opdef.jvp(by_gates, (gate,), (direction,))[1]
+        return opdef.vjp(by_gates, gate)[1](direction)[0]
+
+    def loss(gate):
+        given = [torch.tensor(x).double() for x in arrays]
+        results = layers.plain_loop(step, *given[:4], gate, *given[5:-2])
+        return sum((y * dy).sum() for y, dy in zip(results, given[-2:]))
+
+    wide = (torch.tensor(x).double() for x in (gate, direction))
+    exact = torch.autograd.functional.vhp(loss, *wide)[1].numpy()
+    assert errors([opdef.jit(second)(gate, direction)], [exact]) < 1e-5
+    assert not reruns

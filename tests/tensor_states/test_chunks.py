@@ -284,7 +284,7 @@ def test_a_schedule_forces_steps(quick_target, small):
 @pytest.mark.sweep(1)
 def test_explain_says_when_forced_chunks_gave_way():
     inputs, _, loop = case(layers.gated_delta, 20)
-    inputs[4][:, 3:5] = 30
+    inputs[4][:, 3:5] = 2000
     op = scheduled(layers.gated_delta, algorithm="chunked")
     layer = opdef.jit(lambda *xs: op(*xs))
     close(layer(*(x.numpy() for x in inputs)), [x.numpy() for x in loop(*inputs)])
@@ -333,6 +333,7 @@ def test_the_gradient_of_one_series_in_blocks(step, quick_target):
     [
         (lambda S, v, w, xp: (0.5 * S + v * w, S), True),
         (lambda S, v, w, xp: (xp.maximum(S, v) - w, v.sum()), True),
+        (lambda S, v, w, xp: (S + w[:, 0][(v > 0) * 1], S[0]), True),
         (lambda S, v, w, xp: (S + v[::-1], S[0]), False),
         (lambda S, v, w, xp: (0.5 * S[:, ::-1] + v, S[0]), False),
         (lambda S, v, w, xp: (S + v, S.max(1)), False),

@@ -1,8 +1,4 @@
-"""Products and running products of factors that are checked to be moderate, and those checks.
-
-Chunks multiply the same factors as the plain loop in another order, so a partial product may
-overflow or underflow where the loop's does not. Neither matters while every factor is `bounded`.
-The trace speculates on that: if a check fails, the call runs again step by step.
+"""Products and running products of the factors of a chunk, which are finite.
 
 The gradients of the products are of the same two kinds. Derived ones would test each factor for
 zero, so that a zero wins over a NaN, which doubles their work and their code.
@@ -13,19 +9,16 @@ from operator import mul
 from typing import Any
 
 import attrs
-import numpy as np
 
+from topi.autodiff.chunks.scales import flushed
 from topi.autodiff.reads import summed_to
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
-from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes.along import part, provided, replaced
+from topi.computes.shapes.along import part, replaced
 from topi.ir import BOOL, Override, Tensor, Tensors, Values, ranges, scalar, sizes
-
-_MOST_GROWTH = 64  # Gates may lift a term by this much, and with it what it has lost to underflow.
 
 
 def product(subscripts: str, *operands: Tensor | None) -> Tensor:
@@ -63,14 +56,16 @@ class _ProductGradient:
         return [None if x.dtype == BOOL else by(k, x) for k, x in enumerate(operands)]
 
 
-def running(start: Tensor, gates: Tensor) -> Tensors:
+def running(start: Tensor, gates: Tensor, least: int) -> Tensors:
     """`start` times the running product of `gates`: before each step, after it, and at the end.
 
     The steps are the next to last axis of `gates` and of the first two results.
+    A product is `flushed` at the exponent `least`.
     """
 
     def step(state: Values, gate: Values) -> tuple[Values, Values]:
-        return [state[0] & gate[0] if gates.dtype == BOOL else state[0] * gate[0]], state
+        new = state[0] & gate[0] if gates.dtype == BOOL else flushed(state[0] * gate[0], least)
+        return [new], state
 
     axis, count = start.ndim - 1, gates.shape[-2]
     gates = gates[(None,) * (start.ndim + 1 - gates.ndim)]
@@ -97,33 +92,3 @@ def _running_gradient(operands: Tensors, results: Tensors, cotangents: Any) -> A
     loop = make_loop(step, [last], elements, before.shape, start.ndim - 1, True, reverse=True)
     by_gates, by_start = loop.outputs
     return by_start, summed_to(by_gates, gates)
-
-
-def bounded(x: Tensor, grown: Tensor | None = None) -> Any:
-    """A copy of `x` that fails unless it is moderate and not NaN. Gates come with a `growth`."""
-    limit = float(np.finfo(x.dtype).max) ** 0.25  # A term has a query, a key, a value and a gate.
-    moderate = abs(x) <= limit if grown is None else grown <= _MOST_GROWTH
-    return provided(moderate, x, "a value is too large for chunks")
-
-
-def with_bounded_cotangent(x: Tensor) -> Tensor:
-    """A copy of `x` whose cotangent is `bounded`."""
-    return Override.of(_bounded_cotangent, (x,), (x,)).output()
-
-
-def _bounded_cotangent(operands: Tensors, results: Tensors, cotangents: Any) -> Tensors:
-    return [bounded(cotangents[0])]
-
-
-def growth(before: Tensor, gates: Tensor) -> Tensor:
-    """The largest product of consecutive `gates` that ends at the last step, or an excessive one.
-
-    `before` is that product at the end of the previous chunk.
-    """
-
-    def step(state: Values, gate: Values) -> tuple[Values, Values]:
-        largest = maths.maximum(state[0], 1) * abs(gate[0])
-        return [maths.where(state[0] > _MOST_GROWTH, state[0], largest)], ()
-
-    start, elements = ([maths.stop_gradient(x)] for x in (before, gates))
-    return make_loop(step, start, elements, gates.shape, 0, on_scalars=True).output()
