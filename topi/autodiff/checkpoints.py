@@ -26,6 +26,8 @@ class Chunks:
     chunks are as even as may be, and have at most `CHUNK` places.
     """
 
+    keys: Tensor | None = None  # The key of each chunk, if the loop has keys.
+
     def __init__(self, stage: Loop, grouped: int | None, size: int = 0) -> None:
         self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
         self.axes = [k for k in (grouped, stage.axis) if k is not None]

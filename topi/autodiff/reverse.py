@@ -101,7 +101,8 @@ def _loop(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
     if stage.finished is not None:
         return exits.gradient(stage, cotangents, sweep)
     if stage.is_regrouped:
-        terms = groups.gradient(stage, cotangents, sweep)
+        rule = groups.gradient if stage.combine or stage.on_scalars else chunks.gradient
+        terms = rule(stage, cotangents, sweep)
     elif stage.combine:
         terms = loops.fold_gradient(stage, cotangents, sweep)
     elif stage.on_scalars and not loops.hides_many_states(stage):

@@ -8,7 +8,8 @@ from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.columns import in_blocks
 from topi.autodiff.chunks.folds import in_stretches
 from topi.autodiff.chunks.hoisting import hoisted
-from topi.autodiff.chunks.moves import Moves
+from topi.autodiff.chunks.moves import Moves, is_zero
+from topi.autodiff.chunks.packed import Packed
 from topi.autodiff.chunks.rewrite import in_chunks, split
 from topi.autodiff.marks import variable
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
@@ -52,6 +53,13 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     """Return (input, cotangent) pairs from the chunked form. None to differentiate step by step."""
     if stage.chunked or sweep.in_step or not any(x.ndim == 2 for x in stage.update):
         return None
+    ends_unused = all(g is None for g in cotangents[len(stage.emit) :])
+    if (
+        stage.keys is not None
+        and ends_unused
+        and all(is_zero(x.at((0,) * x.ndim)) for x in stage.start)
+    ):
+        return None  # Its expansion resets the state within chunks, which need no padding.
     emitted = {y: g for y, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
     asked, record = schedule_asked(stage), trace.current()
     with record.labelled(str(record.owners.get(stage, ""))):
@@ -98,4 +106,4 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     size = asked.options.get("tile", size) if algorithm == "chunked" else size
     record.note(f"{doing} in chunks of {size} steps")
     record.speculates = True
-    return moves, Chunks(stage, None, size)
+    return moves, Chunks(stage, None, size) if stage.keys is None else Packed(stage, size)

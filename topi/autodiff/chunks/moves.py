@@ -69,17 +69,17 @@ def _terms(x: Scalar, is_joint: Test) -> list[Term]:
         case "multiply", a, b if len(left := expand(a)) * len(right := expand(b)) <= _MAX_TERMS:
             return [Term(s.factors + t.factors, s.guard & t.guard) for s in left for t in right]
         case "where", c, a, b if not c.free:
-            found = ((t, c) for y, c in ((a, c), (b, ~c)) if not _is_zero(y) for t in expand(y))
+            found = ((t, c) for y, c in ((a, c), (b, ~c)) if not is_zero(y) for t in expand(y))
             return [Term(t.factors, t.guard & c) for t, c in found]
         case "cast", a if a.dtype.kind == "f" and a.dtype < x.dtype:
             return [Term(tuple(y.astype(x.dtype) for y in t.factors), t.guard) for t in expand(a)]
     return [Term((x,))]
 
 
-def _is_zero(x: Scalar) -> bool:
+def is_zero(x: Scalar) -> bool:
     """Whether `x` is the constant 0, or is read from a tensor that is made of nothing else."""
     if x.op == "read" and type(x.tensor.stage) is Map:
-        return _is_zero(x.tensor.stage.body)
+        return is_zero(x.tensor.stage.body)
     return x.op == "const" and x.value == 0
 
 
@@ -90,7 +90,7 @@ def _on_diagonal(term: Term, k: sizes.Atom, extents: Extents) -> Term | None:
         factors = scalar.replace(factors, tests)
     for i in (i for i, n in extents.items() if i is not k and holds(n, "==", extents[k])):
         beyond = at + sizes.of_atom(i) + 1  # It stands for any index above the other one.
-        if all(any(map(_is_zero, scalar.substituted(factors, {x: beyond}))) for x in (i, k)):
+        if all(any(map(is_zero, scalar.substituted(factors, {x: beyond}))) for x in (i, k)):
             return Term(scalar.substituted(factors, {k: sizes.of_atom(i)}), term.guard)
     return None
 
@@ -132,7 +132,7 @@ class Moves:
             raise Inapplicable("the loop ends early, or skips steps that could raise an error")
         states, given = stage.parameters[: len(stage.start)], zip(stage.parameters, stage.sources)
         # The step must show that a loop by key resets to 0, and what a captured `eye` holds.
-        found = (x for x, y in given if x not in {*states} and _is_zero(y.at((0,) * y.ndim)))
+        found = (x for x, y in given if x not in {*states} and is_zero(y.at((0,) * y.ndim)))
         known = {x: zeros(x.shape, x.dtype) for x in found}
         captured = zip(reversed(stage.parameters), reversed(stage.captured))
         known |= {x: y for x, y in captured if all(type(z) is Map for z in graphs.walk([y]))}

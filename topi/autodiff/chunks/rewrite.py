@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from topi.autodiff.checkpoints import Chunks
 from topi.autodiff.chunks.algebra import Chunk, Gates, Writes
@@ -45,14 +45,15 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
 
     real, skips = chunks.real([stage.axis]), None
     elements = [*sources[count:end], real]
-    if stage.skips is not None:
-        real, skips = real & ~elements[stage.skips], len(elements)
+    if stage.skips is not None or stage.keys is not None:
+        real, skips = real if stage.skips is None else real & ~elements[stage.skips], len(elements)
         elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])
     start = turned(sources[:count], partial(_AROUND.entered, exponent=_AROUND.total))
     loop = step, start, elements, chunks.outer, stage.axis
-    outputs = make_loop(*loop, skips=skips, chunked=cast(int, chunks.inner[0])).outputs
+    fields = {"keys": chunks.keys, "positional": stage.positional, "skips": skips}
+    outputs = make_loop(*loop, chunked=chunks.inner[0], **fields).outputs
     ys, finals = parts(outputs, len(stage.emit))
-    return [*ys, *turned(finals, _AROUND.left)]
+    return [*ys, *(finals and turned(finals, _AROUND.left))]
 
 
 class _Step:
