@@ -84,9 +84,14 @@ def per_result(value: Any, structure: trees.Structure, what: str) -> list[Any]:
     return [x for pair in zip(trees.fields(value), structure) for x in per_result(*pair, what)]
 
 
+def has_symbols(values: Sequence[Any]) -> bool:
+    """Whether a traced value or an expression is among `values`."""
+    return any(isinstance(x, Operators) for x in trees.leaves(values))
+
+
 def input_tensors(value: Any) -> Any:
     """An operator's input as tensors. A list with nothing traced in it is one array's data."""
-    if isinstance(value, list) and not any(isinstance(x, Operators) for x in trees.leaves(value)):
+    if isinstance(value, list) and not has_symbols(value):
         return as_tensor(value)
     nested = isinstance(value, tuple) and any(isinstance(x, list) for x in value)
     return tuple(map(input_tensors, value)) if nested else as_tensors(value)
@@ -96,8 +101,7 @@ def keyword_tensors(name: str, value: Any) -> Any:
     """Convert the keyword-only input `name` to tensors, with integer codes for labels and dates."""
     if name == "by" and columns.is_several(value):
         return tuple(as_coded(x, name) for x in columns.columns_of(value))
-    is_traced = any(isinstance(x, Operators) for x in trees.leaves(value))
-    return input_tensors(value) if is_traced else as_coded(value, name)
+    return input_tensors(value) if has_symbols(value) else as_coded(value, name)
 
 
 def named(types: Sequence[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy import ndarray, ufunc
 
+from opdef.conversions import has_symbols
 from opdef.definition import pickling, schema
 from opdef.definition.declaration import Declaration
 from opdef.runtime import routing
@@ -15,7 +16,6 @@ from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
 from opdef.tracing import tunable
 from topi.errors import ArgumentError, DefinitionError, blaming, hide_own_frames
-from topi.ir import Operators
 from topi.util import remember, trees
 
 
@@ -94,11 +94,6 @@ class Jitted(Inspectable):
             executable = Executable(fn, self._name, names, workspace=self._workspace)
             remember(self._executables, key, executable)
         return executable, inputs
-
-
-def has_symbols(values: Sequence[Any]) -> bool:
-    """Whether a traced value or an expression is among `values`."""
-    return any(isinstance(x, Operators) for x in trees.leaves(values))
 
 
 def as_input(value: Any) -> Any:

@@ -10,12 +10,11 @@ from numpy import ndarray
 from opdef import arrays as users
 from opdef import conversions, tracing
 from opdef.api.as_built import AsBuilt
-from opdef.api.jit import has_symbols
 from opdef.definition import pickling
 from opdef.definition.declaration import Declaration
 from opdef.export import export
 from opdef.graph import evaluate, infer
-from opdef.graph.expr import Expr, Function
+from opdef.graph.expr import Function, has_expressions
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable
@@ -58,9 +57,9 @@ class Module(Inspectable):
         try:
             if plan := self._executable.known_plan(arrays, out, None):
                 return plan.run(arrays, out)
-            if out is not None or not has_symbols(arrays):
+            if out is not None or not conversions.has_symbols(arrays):
                 return routing.call(*self._prepare(arrays, {}), out, None)
-            if any(isinstance(x, Expr) for x in trees.leaves(arrays)):
+            if has_expressions(arrays):
                 return self.function(*arrays)
             return self._as_built(*map(conversions.input_tensors, arrays))
         except Exception as error:

@@ -125,7 +125,7 @@ class Function(FunctionNode):
         if len(args) != len(self.params):
             expected = f"{len(self.params)} inputs ({', '.join(x.name for x in self.params)})"
             raise ArgumentError(f"Function: expected {expected}, got {len(args)}")
-        if args and not any(isinstance(x, Expr) for x in trees.leaves(args)):
+        if args and not has_expressions(args):
             raise ArgumentError("Function: expected expressions; opdef.build runs it on arrays")
         given = [as_expr(x) for x in args]
         for k, (param, x) in enumerate(zip(self.params, args)):
@@ -243,6 +243,10 @@ def const(value: Any, dtype: Any = None) -> Const:
     array = np.array(host_array(value, "const", dtype), order="C")
     array.flags.writeable = False
     return Const(array, dtype is None and type(value) in WEAK)
+
+
+def has_expressions(args: Sequence[Any]) -> bool:
+    return any(isinstance(x, Expr) for x in trees.leaves(args))
 
 
 def as_expr(value: Any) -> Expr:

@@ -6,12 +6,11 @@ from typing import Any
 from opdef.conversions import from_type, map_sizes
 from opdef.definition.schema import value_key
 from opdef.definition.solver import unknowns
-from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, rebuilt
+from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, has_expressions, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import CallNode, Node, Transform, nodes, variables
 from topi.errors import ArgumentError, TypeInferenceError
 from topi.ir import ANY, TupleType, ranges
-from topi.util import trees
 
 
 def rewrite(graph: Any, rule: Callable[[Call], Any]) -> Any:
@@ -49,7 +48,7 @@ def walk(graph: Any) -> list[Any]:
 def _root(graph: Any, caller: str) -> Expr:
     if isinstance(graph, Function):
         return as_expr(graph.body)
-    if not any(isinstance(x, Expr) for x in trees.leaves(graph)):
+    if not has_expressions(graph):
         raise ArgumentError(f"{caller}: expected a Function or an expression, got {graph!r}")
     return as_expr(graph)
 

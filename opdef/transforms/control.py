@@ -8,11 +8,11 @@ from typing import Any
 import topi
 from opdef.conversions import strong
 from opdef.definition.solver import IncompleteType, Reporter
-from opdef.graph.expr import Const, Expr, Function, Tuple, Var, as_expr
+from opdef.graph.expr import Const, Expr, Function, Tuple, Var, as_expr, has_expressions
 from opdef.graph.infer import node_types
 from opdef.graph.nodes import Node, Transform, dependents, variables
 from opdef.transforms import deriving
-from opdef.transforms.deriving import GraphTransform, closures, has_expressions, is_traced
+from opdef.transforms.deriving import GraphTransform, closures, is_traced
 from topi.computes.control import PAST_MAX_STEPS
 from topi.errors import ArgumentError, BoundsError, TraceError, TypeInferenceError, short_traceback
 from topi.ir import TensorType, TupleType

@@ -12,13 +12,14 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from opdef.api.as_built import AsBuilt
-from opdef.api.jit import as_input, has_symbols
+from opdef.api.jit import as_input
 from opdef.api.module import Module, build
 from opdef.api.op import Op
+from opdef.conversions import has_symbols
 from opdef.definition.schema import value_copy, value_key
 from opdef.definition.solver import IncompleteType
 from opdef.graph import evaluate
-from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr, rebuilt
+from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr, has_expressions, rebuilt
 from opdef.graph.infer import type_of
 from opdef.graph.nodes import Node, Transform, dependents, variables
 from opdef.runtime import routing
@@ -122,10 +123,6 @@ def as_callable(fn: Any, caller: str) -> Any:
 
 def name_of(fn: Any) -> str:
     return str(getattr(fn, "__name__", "module" if isinstance(fn, Module) else "function"))
-
-
-def has_expressions(args: Sequence[Any]) -> bool:
-    return any(isinstance(x, Expr) for x in trees.leaves(args))
 
 
 def is_traced(args: Sequence[Any]) -> bool:

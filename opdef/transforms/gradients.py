@@ -11,11 +11,11 @@ from opdef.arrays import is_torch
 from opdef.closures.guards import require_unchanged
 from opdef.conversions import as_tensors, per_result
 from opdef.definition.registry import built_in
-from opdef.graph.expr import Expr, as_expr
+from opdef.graph.expr import Expr, as_expr, has_expressions
 from opdef.runtime import routing
 from opdef.transforms import deriving
 from opdef.transforms.derived import Recorded, backward_pass, derived
-from opdef.transforms.deriving import GraphTransform, as_callable, has_expressions, is_traced
+from opdef.transforms.deriving import GraphTransform, as_callable, is_traced
 from strategies.target import current
 from topi.autodiff.marks import variable
 from topi.computes.shapes.assembly import zeros_like
