@@ -69,7 +69,7 @@ def borrowed(own: Any, result: Any) -> Any:
 
 def _overridden(rule: Any, operands: Tensors, result: Any) -> Any:
     stage = Override.of(rule, operands, tuple(trees.leaves(result)))
-    return trees.unflatten(trees.structure(result), stage.outputs)
+    return trees.refilled(result, stage.outputs)
 
 
 @attrs.frozen

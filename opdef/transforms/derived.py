@@ -58,7 +58,7 @@ class Recorded:
         results, found = pushforward(self.results, given)
         pairs = zip(results, found)
         filled = [zeros_like(x) if t is None and is_float(x.dtype) else t for x, t in pairs]
-        return trees.unflatten(trees.structure(self.result), results), filled
+        return trees.refilled(self.result, results), filled
 
     def worth_saving(self, variables: Sequence[Tensor]) -> tuple[bool, ...]:
         """For each result, whether the backward pass would have to compute it again."""
@@ -170,7 +170,7 @@ def over_axes(fn: Callable[..., Any], in_axes: Sequence[Any], out_axes: Any, *in
         batch.rewrite(results)
         pairs = enumerate(zip(results, per_leaf(out_axes, result, "out_axes")))
         placed = [_placed(x, axis, batch, f"out_axes: result {k}") for k, (x, axis) in pairs]
-    return trees.unflatten(trees.structure(result), placed)
+    return trees.refilled(result, placed)
 
 
 def _placed(x: Tensor, axis: int | None, batch: Batch, what: str) -> Tensor:

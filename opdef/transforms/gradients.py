@@ -189,8 +189,7 @@ def _pull_expressions(fn: Any, arrays: Sequence[Any], value: Any, cotangent: Any
     cotangent = deriving.unpacked(cotangent) if isinstance(cotangent, Expr) else cotangent
     pairs = zip(trees.leaves(result), per_result(cotangent, trees.structure(result), _COTANGENT))
     filled = (built_in("zeros_like")(x) if given is None else given for x, given in pairs)
-    whole = trees.unflatten(trees.structure(result), filled)
-    found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[whole])
+    found = _VJP.of(fn, arrays, {}, lambda _: {}, more=[trees.refilled(result, filled)])
     wanted = [is_float(x.dtype) for x in trees.leaves(inputs)]
     return _arranged(inputs, wanted, [found[k] for k in range(sum(wanted))])
 
@@ -277,7 +276,7 @@ def _both(fn: Any, given: tuple[Any, ...]) -> Callable[..., Any]:
         result, found = jvp(fn, args[: len(given)], tangents)
         pairs = zip(trees.leaves(result), trees.leaves(found))
         filled = (zeros_like(x) if tangent is None else tangent for x, tangent in pairs)
-        return result, trees.unflatten(trees.structure(result), filled)
+        return result, trees.refilled(result, filled)
 
     return both
 
