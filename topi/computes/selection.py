@@ -66,11 +66,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
 
 
 def bisect(
-    is_before: Callable[[Scalar, Values], Any],
-    low: Tensor,
-    high: Tensor,
-    operands: Tensors,
-    n: Dim,
+    is_before: Callable[[Scalar, Values], Any], low: Tensor, high: Tensor, operands: Tensors, n: Dim
 ) -> Tensor:
     """The first position from `low` for which `is_before(position, operands)` is false, or `high`.
 
