@@ -110,15 +110,13 @@ def _lowered(
     `spans` are the axes that number its rows, and then the axes that run along a row.
     """
     roots = [*values, *(x for write in writes for x in write[1:])]
-
-    def is_run(axes: Sequence[int]) -> bool:
-        return len(contiguous_run(shape, axes, roots)) == len(axes)
-
     groups, runs = {OUTER: batch}, []
     for (major, middle, minor), axes in zip((LINE, ALONG), spans):
         run = contiguous_run(shape, axes, roots)
         rest = axes[: len(axes) - len(run)]
-        first = next((n for n in range(len(rest), 0, -1) if is_run(rest[:n])), 0)
+        first = len(rest)
+        while len(contiguous_run(shape, rest[:first], roots)) < first:
+            first -= 1
         groups |= {major: rest[:first], middle: rest[first:], minor: run}
         inner = [x for x in (rest[first:], run) if x and rest]
         runs.append(tuple(domain.parameter(sizes.product(shape[k] for k in x)) for x in inner))
