@@ -17,7 +17,7 @@ from topi.ir.tensor import Constant, Input, Map, Stage, Tensor
 from topi.lowering.homes import Home, home_behind
 from topi.lowering.overwrites import earlier_readers, overwritten, picked
 from topi.lowering.overwrites import is_flat as is_flat
-from topi.lowering.reuse import is_dense, is_outer, is_product
+from topi.lowering.reuse import axes_in, is_dense, is_outer, is_product, long_axes
 from topi.lowering.siblings import siblings
 from topi.util.interning import postorder
 
@@ -182,7 +182,7 @@ class _RootFinder:
         for read in stage.reads:
             shape = stage.shape if isinstance(stage, Map) else None
             step = () if shape is not None and is_flat(read, shape) else ((read.args, shape),)
-            repeats = shape is None or any(not i.free <= read.free for i in _positions(shape))
+            repeats = shape is None or not long_axes(stage.output()) <= axes_in(read)
             further_depth = _DIVISION_DEPTH if _divides(read) else 1
             for use, depth in uses.items():
                 further = _Use(use.root, use.path + step, use.repeated or repeats)
@@ -227,8 +227,7 @@ class _RootFinder:
 
 def _has_one_stream(stage: Map) -> bool:
     """Whether the map reads one tensor element for element, and any others only by broadcast."""
-    indices = set().union(*(i.free for i in _positions(stage.shape)))
-    full = [read for read in stage.reads if indices <= read.free]
+    full = [read for read in stage.reads if long_axes(stage.output()) <= axes_in(read)]
     narrow = all(read.dtype.itemsize <= stage.body.dtype.itemsize for read in full)
     return len(full) == 1 and narrow and is_flat(full[0], stage.shape)
 
@@ -251,10 +250,6 @@ def _rounds(stage: Map) -> bool:
 
 def _weight(stage: Stage) -> int:
     return scalar.cost(stage.formulas) + len(stage.reads)
-
-
-def _positions(shape: sizes.Shape) -> list[Scalar]:
-    return [scalar.of_size(i) for i in ranges.indices(shape)]
 
 
 def _join(
