@@ -110,6 +110,11 @@ def test_a_strategy_for_a_kind_that_is_not_a_key():
         op.register_strategy("cpu", "cuda", "gpu", "generic", "rocm", "emulator", "tpu")
 
 
+def test_a_new_axis_needs_a_position():
+    with pytest.raises(opdef.TypeInferenceError, match="axis: expected an int, got None"):
+        opdef.jit(lambda x: topi.expand_dims(x, None))(np.ones(3))
+
+
 def test_a_method_of_pytorch_names_the_function():
     with pytest.raises(AttributeError, match="no attribute 'unsqueeze'; use opdef.expand_dims"):
         opdef.jit(lambda x: x.unsqueeze(0))(np.ones(2))

@@ -68,8 +68,9 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     """`x` with axes of length one at the positions `axis` of the result."""
     tensor = as_tensor(x)
-    ndim = tensor.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
-    new = as_axes(axis, ndim)
+    axes = axis if isinstance(axis, Sequence) else [axis]
+    ndim = tensor.ndim + len(axes)
+    new = as_axes(axes, ndim)
     rest = iter(tensor.shape)
     shape = tuple(1 if k in new else next(rest) for k in range(ndim))
     return mapped(shape, lambda at: tensor.at(without(at, new)))
