@@ -16,7 +16,7 @@ from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes import axes
 from topi.computes.elementwise.maps import zeros
 from topi.computes.loops import reduction
-from topi.computes.shapes.views import expand_dims
+from topi.computes.shapes.views import expand_dims, spliced
 from topi.ir import Dim, Scalar, Shape, Tensor, assumptions, graphs, ranges, scalar, sizes
 from topi.ir.dtypes import carry_dtype, is_float
 from topi.ir.loops import Loop, Tensors, core_type, placeholders
@@ -176,8 +176,8 @@ def _summand(x: Scalar, shape: Shape) -> tuple[Scalar, Shape]:
     if stage.combine is None or stage.combine.seeded:
         return x, shape
     whole = (*shape, *(stage.shape[k] for k in stage.axes))
-    summed, kept = map(scalar.of_size, ranges.indices(whole)[len(shape) :]), iter(x.args)
-    at = tuple(next(summed if k in stage.axes else kept) for k in range(len(stage.shape)))
+    summed = map(scalar.of_size, ranges.indices(whole)[len(shape) :])
+    at = spliced(x.args, dict(zip(stage.axes, summed)))
     return stage.elements[0].read(at, "unchecked"), whole
 
 

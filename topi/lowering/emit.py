@@ -9,7 +9,7 @@ import attrs
 
 from topi.computes.loops import overflow
 from topi.computes.loops.bodies import is_idle
-from topi.computes.shapes import along, without
+from topi.computes.shapes import along, views
 from topi.ir import Compact, Concat, Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64, INT32
 from topi.ir.loops import Combine
@@ -158,7 +158,7 @@ def emit_copy(source: Tensor, result: Tensor, fusion: Fusion) -> KernelStep:
 
 def _loop(stage: Loop, group: Group, fusion: Fusion) -> KernelStep:
     shape, at = stage.shape, ranges.indices(stage.shape)
-    row = without(at, stage.axes)
+    row = views.without(at, stage.axes)
     body = Body(fusion, shape)
     for root in group.feeders:
         body.add(root, shape, at)
@@ -323,9 +323,7 @@ def emit_unrolled(group: Group, fusion: Fusion) -> list[KernelStep]:
     combine = body.take(body.inliner.formulas(stage.formulas))
     state = None
     for place in itertools.product(*(range(stage.shape[k]) for k in stage.axes)):
-        inside, outside = iter(place), iter(row)
-        at = tuple(next(inside if k in stage.axes else outside) for k in range(len(stage.shape)))
-        late = body.load(stage.elements, at)
+        late = body.load(stage.elements, views.spliced(row, dict(zip(stage.axes, place))))
         state = scalar.applied(combine, state=state, late=late) if state else late
     for tensor, value in zip(stage.outputs, state or ()):
         body.define(tensor, row, scalar.cast(value, tensor.dtype))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.computes.loops.algebra import sum_of_products
-from topi.computes.shapes.along import inserted
+from topi.computes.shapes.views import spliced
 from topi.ir import Atom, Dim, DType, Loop, Map, MatMul, Scalar, Tensor, scalar, semantics, sizes
 from topi.ir.dtypes import FLOAT64, INT64, is_complex, is_float, is_half
 
@@ -89,9 +89,7 @@ class Evaluator:
         names = (*scalar.variables("state", stage.update), *scalar.variables("late", stage.update))
         places = np.ndindex(*(self.length(stage.shape[k]) for k in stage.axes))
         for count, place in enumerate(places):
-            full = at
-            for axis, position in zip(stage.axes, place):
-                full = inserted(full, axis, position)
+            full = spliced(at, dict(zip(stage.axes, place)))
             late = [self.element(element, full) for element in stage.elements]
             operands = dict(zip(names, (*state, *late)))
             state = self.formulas(stage.update, (), operands) if count else late

@@ -1,6 +1,6 @@
 """Slices, reshapes, transposes and gathers: maps that fuse into index arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,19 +60,16 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
     moved, places = as_axes(source, tensor.ndim), as_axes(destination, tensor.ndim)
     if len(moved) != len(places):
         raise AxisError(f"destination: expected as many axes as source {source}, got {destination}")
-    rest = (k for k in range(tensor.ndim) if k not in moved)
-    order = [moved[places.index(k)] if k in places else next(rest) for k in range(tensor.ndim)]
-    return transpose(tensor, order)
+    rest = without(range(tensor.ndim), moved)
+    return transpose(tensor, spliced(rest, dict(zip(places, moved))))
 
 
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     """`x` with axes of length one at the positions `axis` of the result."""
     tensor = as_tensor(x)
     axes = axis if isinstance(axis, Sequence) else [axis]
-    ndim = tensor.ndim + len(axes)
-    new = as_axes(axes, ndim)
-    rest = iter(tensor.shape)
-    shape = tuple(1 if k in new else next(rest) for k in range(ndim))
+    new = as_axes(axes, tensor.ndim + len(axes))
+    shape = spliced(tensor.shape, dict.fromkeys(new, 1))
     return mapped(shape, lambda at: tensor.at(without(at, new)))
 
 
@@ -87,9 +84,7 @@ def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
     for k in axes:
         trace.require(tensor.shape[k], "==", 1, f"cannot squeeze axis {k}, of length {{}}")
     shape = without(tensor.shape, axes)
-    rest = iter(ranges.indices(shape))
-    at = tuple(0 if k in axes else next(rest) for k in range(tensor.ndim))
-    return Map.of(shape, tensor.at(at)).output()
+    return mapped(shape, lambda at: tensor.at(spliced(at, dict.fromkeys(axes, 0))))
 
 
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
@@ -103,6 +98,12 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Tensor:
 def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
     """Return `items` as a tuple, less those at the positions `axes`."""
     return tuple(x for k, x in enumerate(items) if k not in axes)
+
+
+def spliced(items: Sequence[Any], new: Mapping[int, Any]) -> tuple[Any, ...]:
+    """Undo `without`: a tuple with `new[k]` at each position k, and `items` at the others."""
+    rest = iter(items)
+    return tuple(new[k] if k in new else next(rest) for k in range(len(items) + len(new)))
 
 
 def index(x: Tensor, key: Sequence[Any]) -> Any:
