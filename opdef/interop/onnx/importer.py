@@ -4,23 +4,20 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from opdef.arrays import LITERALS, host_array, literal_as
 from opdef.conversions import type_of
 from opdef.definition.solver import IncompleteType
 from opdef.graph.expr import Expr, Function, Var, const, var
-from opdef.interop.onnx import calls, protos
+
+# The modules of converters, and `loops` which `recurrent` imports, fill `CONVERTERS`.
+from opdef.interop.onnx import calls, elementwise, protos, recurrent, reductions, shapes, windows  # noqa: F401
 from opdef.interop.onnx.folding import Array, Folder, Lost, NotConstant, StandIn
 from opdef.interop.onnx.node import CONVERTERS, Node
 from topi import errors
 from topi.errors import OpdefError, ParseError, TypeInferenceError, UnsupportedError, blaming
 from topi.ir import TensorType
-
-# These modules, and `loops` which `recurrent` imports, fill `CONVERTERS`.
-for _name in ("elementwise", "recurrent", "reductions", "shapes", "windows"):
-    import_module(f"opdef.interop.onnx.{_name}")
 
 
 class _Scope(NamedTuple):
