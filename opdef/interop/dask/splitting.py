@@ -146,10 +146,10 @@ def flattened(stage: Stage) -> Tensor | None:
     if not isinstance(stage, Map) or stage.body.op != "read" or len(stage.shape) != 1:
         return None
     source: Tensor = stage.body.tensor
-    positions = [at for at in map(scalar.as_size, stage.body.args) if at is not None]
+    positions = scalar.positions(stage.body)
     flattens = (
         stage.body.mode == "unchecked"
-        and len(positions) == source.ndim
+        and positions is not None
         and source.size == stage.shape[0] > max(source.shape, default=1)
         and sizes.same(ranges.ravel(positions, source.shape), sizes.index(0))
     )
