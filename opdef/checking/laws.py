@@ -15,14 +15,12 @@ from opdef.arrays import on_host
 from opdef.checking.case import Array, Case, WrongValue, eps_of
 from opdef.checking.report import position
 from opdef.checking.runner import Runner
-from strategies import Target
 from topi.autodiff.marks import producers
 from topi.computes.loops.algebra import Binop
 from topi.computes.shapes import along, views
 from topi.ir import FLOAT64, Loop, Tensors, is_float, ranges, sizes, trace
 from topi.util import trees
 
-_GENERIC = Target("generic")
 _CHANCE = 0.01  # The share of float samples that may lie by a pole or a threshold.
 _KINDS = ("scan", "reduction", "scan or reduction of tensors")
 
@@ -31,7 +29,7 @@ Value = Sequence[Array]  # An array for each component of the state.
 
 def check_laws(runner: Runner, case: Case) -> tuple[int, int]:
     """Test the laws of each fold. Return how many triples and how many elements were tried."""
-    target = _GENERIC if runner.backend.on_host else runner.target  # It needs no compile.
+    target = "generic" if runner.backend.on_host else runner.target  # It needs no compile.
     folds = on_host(runner.run(case, runner.upload(case), around=_samples, target=target))
     triples = elements = 0
     for kind, regroups, groupings, neutrality in folds:
