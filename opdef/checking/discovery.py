@@ -65,13 +65,11 @@ def _words(case: Case, name: str, known: list[Any]) -> list[str]:
 
     class Listener(str):
         __hash__ = str.__hash__
+        __ne__ = object.__ne__  # Unlike that of `str`, it asks `__eq__`.
 
         def __eq__(self, other: object) -> bool:
             met.append(other)
             return False
-
-        def __ne__(self, other: object) -> bool:
-            return not self == other
 
     listening = case.with_attrs(case.named | {name: Listener()})
     refusal(listening)
