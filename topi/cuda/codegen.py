@@ -173,7 +173,7 @@ class _Pack:
         move = f"load_vector<{step}>(in.{self._fields[load]}, {pointer}, mask);"
         return block("", [*mask, *first.lines, move])
 
-    def emit(self, update: Sequence[Scalar] = ()) -> list[str]:
+    def emit(self, update: Sequence[Scalar]) -> list[str]:
         """Write the C++ function that computes one element's stores and next state, `update`."""
         text, effects = Printer(CUDA, self._kernel, self.named), []
         for k, store in enumerate(self._kernel.stores):

@@ -120,7 +120,7 @@ class Nest:
                     self._steps(kernel, ZERO, length)
                     self._passes(kernel.after)
                 continue
-            reads = self._contended(x.operand for x in kernel.nodes() if x.op == "load")
+            reads = self._contended(kernel.loaded)
             writes = self._contended(kernel.written)
             self._barrier(self._written & (reads | writes) or self._read & writes)
             if not isinstance(kernel, Gate):

@@ -185,7 +185,7 @@ def _reused(kernel: CoreKernel) -> set[int]:
     skipped = {gate.closed for gate in kernel.gates}
     stores = [x for x in kernel.all_stores() if x.guard not in skipped]
     counts = Counter(x.operand for x in stores)
-    counts.update({x.operand for x in kernel.nodes() if x.op == "load"})
+    counts.update(kernel.loaded)
     # A guarded store may be an update, whose elements other steps store too.
     found = (x for x in stores if counts[x.operand] > 1 or x.operand < 0 or x.guard is not TRUE)
     return {x.operand for x in found if x.operand != kernel.fault}

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi.backend import Array, Backend, Launch, Place
+from topi.backend import NOWHERE, Array, Backend, Launch, Place
 from topi.errors import DispatchError, UnsupportedError
 from topi.gpu import rows
 from topi.gpu.tiling import ceil, is_worth_tiling
@@ -146,7 +146,7 @@ class WgslBackend(Backend):
         for n, to, from_ in axes:
             parameters += [n, to // size, from_ // size]
         places = [Place(1, 0, 0), Place(2, 0, 0)]
-        launch = Launch(_copier(len(axes), size), parameters, places, Place(0, 0, 0))
+        launch = Launch(_copier(len(axes), size), parameters, places, NOWHERE)
         self.bind([launch])(None, target, source)
 
 
