@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import run, same
+from support import run, same, seeds
 
 import opdef
 import topi
@@ -128,7 +128,9 @@ def test_threads_change_no_bit(tiny_matrices):
 
 
 @pytest.mark.sweep(2)
-@pytest.mark.parametrize("shape", [(1, 3000, 3), (2, 3000, 2), (1, 3000, 16), (1, 3000, 24)])
+@pytest.mark.parametrize(
+    "shape", [(1, 3000, 3), (2, 3000, 2), (1, 3000, 16), (1, 3000, 24), (1, 3000, 33)]
+)
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_costly_scan_down_a_few_columns(shape, reverse):
     x = np.random.default_rng(0).standard_normal(shape, "float32")
@@ -138,10 +140,53 @@ def test_a_costly_scan_down_a_few_columns(shape, reverse):
     with np.errstate(invalid="ignore"):
         expected = np.logaddexp.accumulate(x[:, order].astype("float64"), 1)[:, order]
     same(scan(x), expected.astype("float32"), atol=1e-4)
-    assert ("scanned as rows" in scan.explain()) == (shape[-1] <= 8)
+    assert ("in stretches" in scan.explain()) == (shape[-1] <= 32)
 
 
-def test_columns_that_are_scanned_as_rows_stay_in_range():
+@pytest.mark.parametrize("seed", seeds(2, 60))
+def test_any_fold_down_columns_may_be_tiled(seed):
+    rng = np.random.default_rng(seed)
+    ufunc, dtype = [
+        *((np.add, x) for x in ("float16", "float32", "float64", "int32", "complex64")),
+        *((np.maximum, x) for x in ("float32", "int8")),
+        (np.logaddexp, "float32"),
+        (np.bitwise_xor, "bool"),
+    ][seed % 9]
+    shape = rng.integers(1, 3), rng.integers(1, 40), *rng.integers(2, 20, rng.integers(1, 3))
+    x, first = (rng.integers(-2, 3, n).astype(dtype) for n in (shape, (shape[0], 1, *shape[2:])))
+    reverse, exclusive, seeded = (bool(x) for x in rng.integers(2, size=3))
+    turned = x[:, ::-1] if reverse else x
+    found = ufunc.accumulate(np.concatenate([first, turned], 1), 1, dtype)
+    if not (seeded or exclusive):
+        found[:, 1:] = ufunc.accumulate(turned, 1, dtype)
+
+    @opdef.define
+    def fold(x, first):
+        binop, options = getattr(topi, ufunc.__name__), {"reverse": reverse, "exclusive": exclusive}
+        options |= {"initial": first[:, 0]} if seeded or exclusive else {}
+        return topi.scanop(x, binop, 0, axis=1, **options), topi.reduce(x, binop, 0, axis=1)
+
+    @fold.register_strategy("cpu")
+    def _(attrs, inputs, out_type, target):
+        strategy = opdef.OpStrategy()
+        strategy.add_implementation(fold.compute, name="tiled", schedule=TILED)
+        return strategy
+
+    folded = opdef.jit(lambda *xs: fold(*xs))
+    scan = (found[:, :-1] if exclusive else found[:, 1:])[:, :: -1 if reverse else 1]
+    same(folded(x, first), (scan, ufunc.reduce(x, 1, dtype)), 1e-5, 1e-5)
+    assert "in stretches" in folded.explain()
+
+
+def test_a_sum_down_columns_overflows_only_where_the_plain_loop_does():
+    x = np.zeros((30, 2))
+    x[6:9, 0], x[13:16, 1] = (-1e308, 1e308, 1e308), (1e308, 1e308, -1e308)
+    scan = opdef.jit(lambda x: topi.cpu.scanop(x, topi.add, 0, axis=0, schedule=TILED))
+    same(scan(x)[:, 0], np.cumsum(x[:, 0]))
+    assert "in stretches" in scan.explain() and np.isinf(scan(x)[14, 1])
+
+
+def test_columns_in_stretches_stay_in_range():
     def binop(early, late):
         return early[0] + late[0], early[1] * topi.exp(late[0]) + late[1]
 
@@ -152,7 +197,7 @@ def test_columns_that_are_scanned_as_rows_stay_in_range():
     for t in range(1, 100):
         expected[t] += expected[t - 1] * np.exp(logs[t])
     same(scan(logs, terms), expected, rtol=1e-4)
-    assert "scanned as rows" in scan.explain()
+    assert "in stretches" in scan.explain()
 
 
 def test_the_first_piece_of_a_concatenation_is_written_in_place():

@@ -1,7 +1,7 @@
 """A long scan or reduction of a few series, cut along time into stretches.
 
 The stretches are separate series, so they run side by side. A short loop over their totals gives
-each stretch its first state. A scan of scalars has kernels that do all this along a row.
+each stretch its first state. Along a row, a scan of scalars has kernels that do all this.
 """
 
 import numpy as np
@@ -12,11 +12,12 @@ from topi.computes.elementwise import as_tensor, maths
 from topi.computes.expansions.loops import as_recurrence
 from topi.computes.loops.algebra import Binop, totals
 from topi.computes.loops.associativity import NOT_YET, counterexample
-from topi.computes.loops.bodies import Step, make_loop
+from topi.computes.loops.bodies import Step, make_loop, remade
 from topi.computes.loops.carry import cast_each
+from topi.computes.loops.overflow import gates_of, watched_components
 from topi.computes.shapes import moveaxis, part, replaced, reshape
 from topi.computes.shapes.assembly import concatenate
-from topi.ir import Concat, Loop, MatMul, Tensors, scalar, sizes, trace
+from topi.ir import Concat, Loop, Map, MatMul, Tensors, Values, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.semantics import TRANSCENDENTAL
 
@@ -25,22 +26,22 @@ _SHORTEST = 32 * _STRETCH
 _TINY = 16  # The most elements of a state for which a CPU puts a series in each vector lane.
 _SCANNED_BYTES = 72  # A larger state takes longer to move in and out of lanes than they save.
 _FEW = 8  # More series than this fill vectors and threads as they are.
-# The least `scalar.cost` of a binop, and the most bytes of a step's states, for which rows pay.
-_ROWS_PAY = (24, 32), (9, 8)
+# For a fold down columns: the least `scalar.cost` of the binop and of its work on the state, and
+# the most bytes of a step's states, with which stretches pay.
+_COLUMNS_PAY = (24, 24, 128), (24, 0, 32), (9, 0, 8)
 _BY_LIBRARY = TRANSCENDENTAL - {"exp", "expm1", "log", "log1p", "logaddexp", "tanh"}  # In float64.
 
 
 def in_stretches(stage: Loop, forced: bool) -> Tensors | None:
     """The outputs of the fold `stage`, regrouped along time, if that is legal and pays."""
-    record = trace.current()
+    assert stage.combine
+    record, pays = trace.current(), _pays_down_columns if stage.on_scalars else _pays
     if stage.why_in_order not in ("", NOT_YET) or len(stage.axes) != 1:
         return None
-    if stage.on_scalars:
-        return None if forced or record.on_gpu or stage.why_in_order else _as_rows(stage)
-    n = stage.shape[stage.axis]
-    if not (holds(1, "<=", n) if forced else _pays(stage) and _is_long(stage)):
+    if stage.on_scalars and (record.on_gpu or not _has_rows(stage)):
         return None
-    assert stage.combine
+    if not (holds(1, "<=", stage.shape[stage.axis]) if forced else pays(stage) and _is_long(stage)):
+        return None
     probed = Binop.of(stage).loop(stage.elements, ()), stage.start * stage.combine.seeded
     if why := stage.why_in_order and counterexample(*probed):
         record.note(f"it runs in order, as {why}")
@@ -65,23 +66,33 @@ def _pays(stage: Loop) -> bool:
     return sums and at_most(nbytes, _SCANNED_BYTES) and at_most(series, 1)
 
 
-def _as_rows(stage: Loop) -> Tensors | None:
-    """Transpose a costly scan down a few columns. The lanes and threads of a CPU share a row."""
+def _has_rows(stage: Loop) -> bool:
+    """Whether a fold of scalars runs down columns, and needs no check of its own kernels."""
     assert stage.combine
-    nodes, axis = [x for x in scalar.walk(stage.update) if x.free], stage.axis
-    most = next((n for cost, n in _ROWS_PAY if scalar.cost_of(nodes) >= cost), 0)
+    plain = not (stage.combine.products or stage.combine.checked or stage.why_in_order)
+    return plain and at_most(2, sizes.product(stage.shape[stage.axis + 1 :]))
+
+
+def _pays_down_columns(stage: Loop) -> bool:
+    """Whether a fold of scalars is costly, and would wait for each step or leave lanes empty."""
+    nodes = [x for x in scalar.walk(stage.update) if x.free]
+    chain = [x for x in nodes if any(label.role == "state" for label in x.free)]
+    total, waited = scalar.cost_of(nodes), scalar.cost_of(chain)
+    most = next((n for cost, own, n in _COLUMNS_PAY if total >= cost and waited >= own), 0)
     in_vectors = not any(x.op in _BY_LIBRARY and x.dtype.itemsize == 8 for x in nodes)
-    if not (most and in_vectors and stage.num_running) or stage.combine.products:
-        return None
     nbytes = sizes.product(stage.final_shape) * sum(x.dtype.itemsize for x in stage.start)
-    columns = sizes.product(stage.shape[axis + 1 :])
-    if not (at_most(2, columns) and at_most(nbytes, most) and _is_long(stage)):
-        return None
-    trace.current().note("its columns are scanned as rows")
-    rows = tuple(moveaxis(x, axis, -1) for x in stage.elements)
-    loop = stage.replace(shape=rows[0].shape, axes=(len(stage.shape) - 1,), elements=rows)
-    ys, finals = parts(loop.outputs, stage.num_running)
-    return [*(moveaxis(y, -1, axis) for y in ys), *finals]
+    return most > 0 and in_vectors and at_most(nbytes, most)
+
+
+def _of_rows(stage: Loop) -> Loop:
+    """A fold of scalars down some columns, as a fold of tensors that are whole rows."""
+    row = stage.shape[stage.axis + 1 :]
+
+    def step(*operands: Values) -> tuple[Values, Values]:
+        early, late = ([x.at(ranges.indices(row)) for x in some] for some in operands)
+        return [Map.of(row, x).output() for x in stage.step(early, late)[0]], ()
+
+    return remade(stage, step, shape=stage.shape[: stage.axis + 1])
 
 
 def _regrouped(stage: Loop) -> Tensors:
@@ -91,8 +102,14 @@ def _regrouped(stage: Loop) -> Tensors:
     element by element. `topi/computes/loops/overflow.py` explains the like test for scalars.
     What is left after the whole stretches runs in order, as padding would mask every access.
     """
+    assert stage.combine
+    watched = floats = [k for k, x in enumerate(stage.start) if x.dtype.kind == "f"]
+    if stage.on_scalars:
+        if not gates_of(stage.update):
+            floats, watched = [], [*watched_components(stage.update, stage.combine.widened)]
+        stage = _of_rows(stage)
     plain, count, axis, back = as_recurrence(stage), len(stage.start), stage.axis, stage.reverse
-    n, floats = stage.shape[axis], [k for k, x in enumerate(stage.start) if x.dtype.kind == "f"]
+    n = stage.shape[axis]
     number, size = (sizes.floordiv(n, _STRETCH), _STRETCH) if at_most(_STRETCH, n) else (1, n)
     in_lanes = not trace.current().on_gpu and at_most(total_size(stage.update), _TINY)
 
@@ -115,10 +132,12 @@ def _regrouped(stage: Loop) -> Tensors:
     def carrying(state: Tensors, x: Tensors) -> tuple[Tensors, Tensors]:
         total, smallest, stretch = parts(x, count, len(floats))
         new, doubt = plain.step(state, total)[0], as_tensor(False)
+        lost = [~maths.isfinite(new[k]) for k in watched]
         for k, least in zip(floats, smallest):
             small = float(np.finfo(least.dtype).smallest_normal) ** 0.5
-            lost = ((least < small) & (state[k] != 0)) | (abs(state[k]) > 1 / small)
-            doubt = doubt | totals("bitwise_or", lost | ~maths.isfinite(new[k]), range(lost.ndim))
+            lost.append(((least < small) & (state[k] != 0)) | (abs(state[k]) > 1 / small))
+        for flags in lost:
+            doubt = doubt | totals("bitwise_or", flags, range(flags.ndim))
 
         def in_order() -> Tensors:
             return tuple(walk(plain.step, state, stretch, 0)[1])

@@ -50,7 +50,7 @@ def in_chunks(moves: Moves, chunks: Chunks, sources: Tensors) -> Tensors:
         elements[-1:] = real, ~totals("bitwise_or", real, [real.ndim - 1])
     start = turned(sources[:count], partial(_AROUND.entered, exponent=_AROUND.total))
     loop = step, start, elements, chunks.outer, stage.axis
-    fields = {"keys": chunks.keys, "positional": stage.positional, "skips": skips}
+    fields: Any = {"keys": chunks.keys, "positional": stage.positional, "skips": skips}
     outputs = make_loop(*loop, chunked=chunks.inner[0], **fields).outputs
     ys, finals = parts(outputs, len(stage.emit))
     return [*ys, *(finals and turned(finals, _AROUND.left))]

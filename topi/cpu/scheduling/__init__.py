@@ -73,7 +73,9 @@ def alternatives(
     others += [Schedule(tile=n) for n in sizes if min(n, usual.tile or 0) < parameters[1]]
     others += [Schedule(threads=n) for n in (1, limit) if n != usual.threads]
     forms = [Schedule(algorithm=name) for name in ("chunked", "tiled", "sequential")]
-    return [*applicable(others, settle), *forms * isinstance(kernel, CoreKernel)]
+    is_tall = isinstance(kernel, ScanKernel) and parameters[1] > parameters[2] > 1
+    forms = forms if isinstance(kernel, CoreKernel) else [Schedule(algorithm="tiled")] * is_tall
+    return [*applicable(others, settle), *forms]
 
 
 def _kept(

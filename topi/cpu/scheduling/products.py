@@ -13,7 +13,7 @@ from topi.cpu.schedule import BLOCK_COLUMNS, Schedule
 from topi.cpu.scheduling.request import Ints, Request
 from topi.ir import scalar
 from topi.lowering.core_kernel import CoreKernel, Pass
-from topi.lowering.kernels import known_value, stride
+from topi.lowering.kernels import MapKernel, known_value, stride
 from topi.lowering.products import ALONG, LINE, PANEL, ProductKernel, Side, is_worth_tiling
 from topi.lowering.schedule import Inapplicable
 
@@ -21,6 +21,7 @@ from topi.lowering.schedule import Inapplicable
 # again, and starting a task.
 _PACKING, _REREADING, _STARTING = 8, 2, 1000
 _SERIES = (1, 2, 4, 8, 12, 16, 24, 48)  # How many may step together. Each needs its own code.
+_OVERLAPPED, _SMALL, _LONG = 4, 512, 256  # Series, the elements of a state, and steps.
 _CACHES = 8  # A block of series may have buffers of this many times the second-level cache.
 _SHORTEST_RUN = 512  # The fewest columns in a task of a thin product.
 _TRIED = 4  # How many shapes of tile `tune` tries.
@@ -90,6 +91,11 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
         share = -(-request.extents[axis] // threads)
         fitting = [n for n in _SERIES if n <= max(room, 1)]
         series = next((n for n in fitting if n >= share), fitting[-1])
+    elif kernel.each and all(type(x.kernel) is MapKernel for x in kernel.each):
+        # A small state waits for its own last step, so the steps of a few series overlap.
+        small = all((request.known(n) or 0) <= _SMALL for n in kernel.state_sizes)
+        many = request.extents[axis] >= _OVERLAPPED * request.limit
+        series = _OVERLAPPED if small and many and request.length >= _LONG else 1
 
     def tiled(part: Pass) -> Tiled | None:
         if not (extents := sizes[id(part)]):
