@@ -13,8 +13,7 @@ import attrs
 from opdef.closures.guards import watch
 from opdef.closures.reach import fingerprint
 from opdef.conversions import as_tensors, concrete, map_sizes, named, stand_ins, strong, type_of
-from opdef.definition import overrides, schema
-from opdef.definition.declaration import Declaration
+from opdef.definition import Declaration, overrides, schema
 from opdef.definition.solver import IncompleteType, Relation, Reporter, Solver, agree
 from strategies import Implementation, Target, dispatch
 from strategies.dispatch import Offer

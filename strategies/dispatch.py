@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from strategies import records
 from strategies.target import Target
 from topi.errors import DispatchError, TraceError
-from topi.ir.trace import Trace
-from topi.ir.types import TupleType, tensor_types
+from topi.ir import Trace, TupleType, tensor_types
 from topi.lowering.schedule import BaseSchedule
 
 

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi.computes.elementwise.maths import cast
-from topi.computes.loops.reduction import reduce
-from topi.computes.loops.scan import is_narrow
-from topi.ir import Input, Loop, TensorType, graphs, types
+from topi.computes.loops import is_narrow, reduce
+from topi.ir import Input, Loop, TensorType, Trace, graphs, types
 from topi.ir.dtypes import COMPLEX128, FLOAT64
-from topi.ir.trace import Trace
 
 
 def extents(data: Any, axis: int | None) -> tuple[Any, Any, Any]:

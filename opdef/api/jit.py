@@ -9,8 +9,7 @@ from typing import Any
 from numpy import ndarray, ufunc
 
 from opdef.conversions import has_symbols
-from opdef.definition import pickling, schema
-from opdef.definition.declaration import Declaration
+from opdef.definition import Declaration, pickling, schema
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared
 from opdef.runtime.report import Inspectable

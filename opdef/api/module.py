@@ -10,8 +10,7 @@ from numpy import ndarray
 from opdef import arrays as users
 from opdef import conversions, tracing
 from opdef.api.as_built import AsBuilt
-from opdef.definition import pickling
-from opdef.definition.declaration import Declaration
+from opdef.definition import Declaration, pickling
 from opdef.export import export
 from opdef.graph import evaluate, infer
 from opdef.graph.expr import Function, has_expressions

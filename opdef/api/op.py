@@ -12,8 +12,7 @@ from numpy import integer, ndarray, timedelta64
 
 from opdef import tracing
 from opdef.conversions import input_tensors, keyword_tensors
-from opdef.definition import pickling, registry, schema
-from opdef.definition.declaration import Declaration, Options
+from opdef.definition import Declaration, Options, pickling, registry, schema
 from opdef.runtime import routing
 from opdef.runtime.executable import Executable, Prepared, forget_eager_plans
 from strategies.dispatch import Forced, StrategyFunction, StrategyTable, check_schedule

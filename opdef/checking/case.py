@@ -13,8 +13,7 @@ import numpy as np
 
 from opdef import arrays as users
 from opdef import conversions, tracing
-from opdef.definition import schema
-from opdef.definition.declaration import Declaration
+from opdef.definition import Declaration, schema
 from topi.computes.shapes.along import replaced
 from topi.errors import ArgumentError
 from topi.ir import Operators, Stage, TensorType, trace

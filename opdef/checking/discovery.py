@@ -19,8 +19,7 @@ from opdef.checking.case import Case, Fault, Refused, told
 from opdef.checking.report import listed_types
 from opdef.checking.runner import answer
 from opdef.checking.values import Hint, Style, drawn
-from opdef.definition import schema
-from opdef.definition.declaration import Declaration
+from opdef.definition import Declaration, schema
 from topi.errors import CheckError
 from topi.ir import Size
 from topi.ir.dtypes import FLOAT32, INT64, as_dtype, doubled, is_float

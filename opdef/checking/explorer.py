@@ -25,8 +25,7 @@ from opdef.checking.trials import Condition, Trial, free_axes, sized, trials
 from opdef.checking.values import Hint, Style, drawn
 from strategies import Target, dispatch
 from topi.errors import CheckError
-from topi.ir import Extern
-from topi.ir.loops import is_endless
+from topi.ir import Extern, is_endless
 from topi.util import trees
 
 T = TypeVar("T")

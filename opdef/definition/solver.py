@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 import attrs
 
 from topi.errors import TypeInferenceError
-from topi.ir import Operators, ranges, sizes
-from topi.ir.trace import Requirement
+from topi.ir import Operators, Requirement, ranges, sizes
 from topi.ir.types import ANY, TensorType, TupleType, as_fields, as_size, tensor_types
 
 

@@ -12,19 +12,16 @@ import numpy as np
 
 from opdef.arrays import host_array, literal_as
 from opdef.conversions import map_sizes, strong
-from opdef.definition.registry import built_in
-from opdef.definition.schema import fields_of
-from opdef.definition.solver import IncompleteType, agree, unknowns
+from opdef.definition import IncompleteType, agree, built_in, fields_of, unknowns
 from opdef.graph import indexing
 from opdef.graph import nodes as graph
 from opdef.graph.infer import named_sizes, type_of
 from opdef.graph.nodes import FunctionNode, Node, nodes
 from topi.computes.elementwise.maps import is_wide, wide_as_float
 from topi.errors import ArgumentError, TraceError, TypeInferenceError
-from topi.ir import ANY, Atom, Dim, Size, TensorType, TupleType, ranges, sizes
+from topi.ir import ANY, ArrayMethods, Atom, Dim, Size, TensorType, TupleType, ranges, sizes
 from topi.ir.callers import held
 from topi.ir.dtypes import ALL_NAMES, WEAK, as_dtype, is_float
-from topi.ir.operators import ArrayMethods
 from topi.util import trees
 
 _VIEWS = ("getitem", "reshape", "transpose")  # The operators behind the methods of `Expr`.

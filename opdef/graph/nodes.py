@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from opdef.definition.declaration import Declaration
-from opdef.definition.registry import built_in
-from opdef.definition.solver import unknowns
+from opdef.definition import Declaration, built_in, unknowns
 from topi.errors import OWN_PACKAGES
 from topi.ir import TensorType
 from topi.util.interning import postorder

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opdef.definition.registry import get_op, registered_name
-from opdef.definition.schema import suggestion
-from opdef.definition.solver import IncompleteType
+from opdef.definition import IncompleteType, get_op, registered_name, suggestion
 from opdef.graph import indexing
 from opdef.graph.expr import Call, Expr, Function, Item, Tuple, Var, const
 from opdef.graph.nodes import Location

@@ -4,8 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any
 
 from opdef.conversions import from_type, map_sizes
-from opdef.definition.schema import value_key
-from opdef.definition.solver import unknowns
+from opdef.definition import unknowns, value_key
 from opdef.graph.expr import Call, Const, Expr, Function, Var, as_expr, has_expressions, rebuilt
 from opdef.graph.infer import equal_sizes, node_types, type_of
 from opdef.graph.nodes import CallNode, Node, Transform, nodes, variables

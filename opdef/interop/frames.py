@@ -7,8 +7,7 @@ from opdef import arrays as users
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import derived
 from topi.errors import ArgumentError, NotNumbers, blaming
-from topi.ir import Loop
-from topi.ir.sizes import same_shape
+from topi.ir import Loop, same_shape
 from topi.ir.stages import coded
 from topi.util import trees
 from topi.util.columns import columns_of, is_frame, is_several, misalignment

@@ -9,8 +9,7 @@ import numpy as np
 
 import topi
 from opdef.api.op import Op, define
-from opdef.definition import registry
-from opdef.definition.schema import attr
+from opdef.definition import attr, registry
 from opdef.ops import references
 from strategies import OpStrategy
 from topi.computes import products

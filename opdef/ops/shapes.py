@@ -8,8 +8,7 @@ import numpy as np
 
 import topi
 from opdef.api.op import define
-from opdef.definition.schema import attr
-from opdef.definition.solver import may_equal
+from opdef.definition import attr, may_equal
 from opdef.graph import indexing
 from opdef.ops import references
 from opdef.ops.references import by_keyword
@@ -18,8 +17,7 @@ from opdef.ops.wrapping import wrapped
 from topi.computes.scatter import update
 from topi.computes.shapes.along import part
 from topi.errors import TypeInferenceError
-from topi.ir import Size, assumptions, sizes, trace
-from topi.ir.types import ANY, as_axis, as_size
+from topi.ir import ANY, Size, as_axis, as_size, assumptions, sizes, trace
 
 
 def _key(instance: Any, field: Any, text: str) -> None:

@@ -5,8 +5,7 @@ from inspect import Parameter, Signature, signature
 from typing import Any
 
 from opdef.api.op import Op
-from opdef.definition import registry
-from opdef.definition.schema import fields_of
+from opdef.definition import fields_of, registry
 from opdef.ops.references import by_keyword
 from topi.ir import sizes
 

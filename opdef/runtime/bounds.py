@@ -7,9 +7,8 @@ from opdef.conversions import concrete
 from opdef.runtime.specialization import Specialization
 from topi.computes.loops.scan import overflow_message
 from topi.errors import BoundsError, OpdefError, RangeError
-from topi.ir import Atom, Loop, Map, Scalar, Stage, Tensor, graphs, ranges, scalar, sizes
+from topi.ir import Atom, Failure, Loop, Map, Scalar, Stage, Tensor, graphs, ranges, scalar, sizes
 from topi.ir.loops import DESCENDING
-from topi.ir.stages import Failure
 from topi.util import trees
 
 Values = dict[Atom, int]

@@ -14,8 +14,7 @@ from topi.autodiff.forward import pushforward
 from topi.autodiff.marks import recording
 from topi.autodiff.reverse import conformed, pullback
 from topi.computes.elementwise.maps import as_tensor
-from topi.computes.shapes.along import inserted
-from topi.computes.shapes.assembly import zeros_like
+from topi.computes.shapes import inserted, zeros_like
 from topi.errors import ArgumentError, AxisError, GradientError, blaming
 from topi.ir import ANY, Input, Map, Tensor, TensorType, is_float, ranges, trace
 from topi.util import postorder, remember, trees

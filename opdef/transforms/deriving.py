@@ -16,8 +16,7 @@ from opdef.api.jit import as_input
 from opdef.api.module import Module, build
 from opdef.api.op import Op
 from opdef.conversions import has_symbols
-from opdef.definition.schema import value_copy, value_key
-from opdef.definition.solver import IncompleteType
+from opdef.definition import IncompleteType, value_copy, value_key
 from opdef.graph import evaluate
 from opdef.graph.expr import Call, Expr, Function, Tuple, Var, as_expr, has_expressions, rebuilt
 from opdef.graph.infer import type_of

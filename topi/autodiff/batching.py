@@ -10,9 +10,7 @@ from topi.autodiff.marks import producer, variable
 from topi.computes import products
 from topi.computes.elementwise.maps import broadcast_to, mapped, zeros
 from topi.computes.expansions.loops import expanded
-from topi.computes.loops import reduction
-from topi.computes.loops.bodies import remade
-from topi.computes.loops.scan import cumsum
+from topi.computes.loops import cumsum, reduction, remade
 from topi.computes.shapes.along import inserted, trailing
 from topi.computes.shapes.views import expand_dims, reshape, squeeze, transpose, without
 from topi.errors import UnsupportedError

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from topi.autodiff.steps import BackwardStep, parts
 from topi.autodiff.sweep import Sweep, Terms
 from topi.computes.elementwise import broadcast_to, mapped, maths, zeros
-from topi.computes.loops import reduction
-from topi.computes.loops.bodies import make_loop
+from topi.computes.loops import make_loop, reduction
 from topi.computes.shapes.views import expand_dims, without
 from topi.ir import Dim, Loop, Map, Shape, Tensor, Tensors, ranges, scalar, sizes
 

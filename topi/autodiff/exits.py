@@ -3,8 +3,7 @@
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.control import PAST_MAX_STEPS
 from topi.computes.elementwise import maths, zeros
-from topi.computes.loops import reduction
-from topi.computes.loops.bodies import masked, remade
+from topi.computes.loops import masked, reduction, remade
 from topi.computes.shapes import along, expand_dims
 from topi.errors import GradientError
 from topi.ir import INT64, Loop, Map, Measure, Stage, Tensor, Tensors, Values, graphs, ranges, sizes

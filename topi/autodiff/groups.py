@@ -4,8 +4,7 @@ import attrs
 
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import broadcast_to, maths, zeros
-from topi.computes.loops.algebra import Binop, is_identity, put
-from topi.computes.loops.modifiers import backwards
+from topi.computes.loops import Binop, backwards, is_identity, put
 from topi.computes.shapes import along
 from topi.ir import Loop, Tensor, scalar
 

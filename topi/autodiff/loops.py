@@ -16,8 +16,7 @@ from topi.autodiff.scalars import Adjoint, adjoints
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import broadcast_to, maths
 from topi.computes.expansions.loops import side_by_side
-from topi.computes.loops import reduction
-from topi.computes.loops.scan import scanop
+from topi.computes.loops import reduction, scanop
 from topi.computes.shapes import expand_dims, unbroadcast, without
 from topi.ir import Dim, Loop, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.scalar import TRUE, at_least_zero, cast, make, variables

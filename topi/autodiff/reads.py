@@ -8,8 +8,7 @@ from topi.computes.elementwise import as_tensor, broadcast_to, mapped, maths, ze
 from topi.computes.loops import paired, reduction
 from topi.computes.scatter import scattered
 from topi.computes.shapes.views import reshape, without
-from topi.ir import Atom, Dim, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
-from topi.ir.assumptions import at_most
+from topi.ir import Atom, Dim, Map, Scalar, Shape, Tensor, at_most, ranges, scalar, sizes
 from topi.ir.dtypes import FLOAT64, carry_dtype, part_dtype
 from topi.ir.scalar import ZERO, of_size
 

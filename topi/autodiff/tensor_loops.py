@@ -19,11 +19,9 @@ from topi.autodiff.reads import summed_to
 from topi.autodiff.steps import BackwardStep, parts, pulled, total_size
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.computes.elementwise import mapped, maths, zeros
-from topi.computes.loops import reduction
-from topi.computes.loops.bodies import as_graph, make_loop
+from topi.computes.loops import as_graph, make_loop, reduction
 from topi.computes.shapes import expand_dims, moveaxis, unbroadcast, without
-from topi.ir import Loop, Shape, Tensor, Tensors, ranges, scalar, sizes, trace
-from topi.ir.assumptions import at_most
+from topi.ir import Loop, Shape, Tensor, Tensors, at_most, ranges, scalar, sizes, trace
 from topi.ir.dtypes import carry_dtype
 from topi.lowering.abilities import for_step
 

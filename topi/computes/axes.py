@@ -18,18 +18,14 @@ import numpy as np
 
 from topi import errors
 from topi.computes.elementwise import maps, maths
-from topi.computes.loops import reduction
-from topi.computes.loops.algebra import Binop
-from topi.computes.loops.bodies import make_loop
-from topi.computes.loops.carry import cast_each
+from topi.computes.loops import Binop, cast_each, make_loop, reduction
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, listed, moveaxis, reshape
 from topi.errors import AxisError, NeedsTensors, TraceError, TypeInferenceError, blaming
-from topi.ir import Atom, Dim, Scalar, Shape, assumptions, graphs, ranges, scalar, sizes
+from topi.ir import Atom, Dim, Extents, Scalar, Shape, assumptions, graphs, ranges, scalar, sizes
 from topi.ir.callers import called
 from topi.ir.dtypes import BOOL, doubled, float_dtype, highest, is_integer, lowest
 from topi.ir.loops import ENDLESS, Loop, Values, is_endless
-from topi.ir.ranges import Extents
 from topi.ir.tensor import Map, Tensor
 from topi.util import setting, trees
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from topi.computes.axes import kept_indices
 from topi.computes.elementwise import as_scalar, as_tensor, maps, maths
-from topi.computes.loops import paired, recurrence
-from topi.computes.loops.bodies import make_loop, masked
+from topi.computes.loops import make_loop, masked, paired, recurrence
 from topi.computes.loops.carry import UserStep, cast_each, require_one_shape, type_of
 from topi.computes.shapes.along import provided
 from topi.computes.shapes.views import expand_dims

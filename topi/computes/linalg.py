@@ -7,16 +7,14 @@ from typing import Any
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcast_to
-from topi.computes.loops import reduction
-from topi.computes.loops.carry import at_least
+from topi.computes.loops import at_least, reduction
 from topi.computes.loops.recurrence import recur
 from topi.computes.patterns import arange, swapaxes
 from topi.computes.shapes.along import gather, positions, provided
 from topi.computes.shapes.views import reshape
 from topi.errors import LinAlgError, TypeInferenceError
-from topi.ir import DType, Tensor, trace
+from topi.ir import DType, Tensor, as_axes, trace
 from topi.ir.dtypes import carry_dtype, float_dtype, part_dtype, promote
-from topi.ir.types import as_axes
 from topi.util import trees
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from topi.computes.axes import compute
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_to, checked_size
-from topi.computes.shapes.along import part, positions, replaced
-from topi.computes.shapes.assembly import zeros_like
+from topi.computes.shapes import part, positions, replaced, zeros_like
 from topi.computes.shapes.views import expand_dims, listed, reshape, transpose
 from topi.errors import AxisError, TypeInferenceError
 from topi.ir import Size, Tensor, as_axis, ranges, sizes

@@ -6,8 +6,7 @@ import numpy as np
 
 from topi.computes.elementwise import apply, as_tensor, broadcast_to, maps, maths, zeros
 from topi.computes.elementwise.promotion import convert
-from topi.computes.loops import modifiers, reduction
-from topi.computes.loops.algebra import Binop
+from topi.computes.loops import Binop, modifiers, reduction
 from topi.computes.shapes import along
 from topi.computes.shapes.views import as_index, reshape
 from topi.errors import TypeInferenceError, blaming

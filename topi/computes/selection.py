@@ -9,8 +9,7 @@ from topi.computes.axes import compute
 from topi.computes.elementwise import complexes, maps, maths
 from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes, broadcast_to
 from topi.computes.elementwise.promotion import convert
-from topi.computes.loops.bodies import make_loop
-from topi.computes.loops.modifiers import measured
+from topi.computes.loops import make_loop, measured
 from topi.computes.loops.monoid import spread
 from topi.computes.shapes import along, views
 from topi.errors import BoundsError, TraceError, TypeInferenceError

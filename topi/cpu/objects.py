@@ -11,9 +11,8 @@ from topi.backend import Launch, Place
 from topi.cpu import scheduling
 from topi.cpu.backend import CpuBackend, source_of
 from topi.cpu.kernels import chains
-from topi.cpu.llvm import INT32, POINTER, Array, Builder, Value, machine
+from topi.cpu.llvm import INT32, POINTER, Array, Builder, Value, defining, linked, machine
 from topi.cpu.llvm.machine import Machine
-from topi.cpu.llvm.modules import defining, linked
 from topi.cpu.partitions import Partition, round_up
 from topi.cpu.runtime import native, pool
 from topi.cpu.runtime.native import Word

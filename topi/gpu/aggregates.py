@@ -19,8 +19,7 @@ import numpy as np
 
 from topi.computes.elementwise.maths import copysign, isfinite, where
 from topi.computes.loops.overflow import SUM_SCALE
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, FLOAT64, INT32, UINT64, is_float
+from topi.ir import BOOL, FLOAT64, INT32, UINT64, is_float, scalar
 from topi.ir.scalar import TRUE, Scalar, cast, const, make, node
 from topi.lowering.kernels import RecurKernel, Scalars, ScanKernel, variables
 from topi.lowering.legalize import lesser

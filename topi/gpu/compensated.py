@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from topi.computes.elementwise.maths import isfinite, where
-from topi.ir import FLOAT32, FLOAT64, is_float, scalar
-from topi.ir.scalar import Scalar, cast
+from topi.ir import FLOAT32, FLOAT64, Scalar, cast, is_float, scalar
 from topi.lowering.kernels import Scalars, ScanKernel, variables
 
 _SCALE = 2.0**20

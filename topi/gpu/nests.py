@@ -15,8 +15,7 @@ from topi.gpu.printer import Dialect, Printer, in_all_threads, variable
 from topi.gpu.spreads import UNKNOWN, Spread, bound, evaluate
 from topi.gpu.teams import BATCH, WORD, CoreLayout, RowsKernel
 from topi.gpu.tiling import log2
-from topi.ir import scalar
-from topi.ir.dtypes import BOOL, INT32, INT64, DType
+from topi.ir import BOOL, INT32, INT64, DType, scalar
 from topi.ir.scalar import FALSE, TRUE, ZERO, Scalar, all_of, cast, const, make, node
 from topi.lowering.core_kernel import CoreKernel, Gate, Pass
 from topi.lowering.kernels import AXES, LENGTH, RecurKernel, Scalars, Store, parameter, variables

@@ -12,9 +12,8 @@ from typing import Any
 from topi.gpu.printer import Dialect, Printer, in_all_threads
 from topi.gpu.teams import Buffer
 from topi.gpu.tiling import BLOCK, EDGE, GROUP, Tiles
-from topi.ir import DType, Scalar, scalar
+from topi.ir import TRUE, DType, Scalar, cast, const, make, scalar
 from topi.ir.dtypes import BOOL, INT64, UINT32
-from topi.ir.scalar import TRUE, cast, const, make
 from topi.lowering.kernels import OUTER, Scalars, Store, parameter
 from topi.lowering.legalize import divided, lesser
 from topi.lowering.products import ALONG, LINE, ProductKernel

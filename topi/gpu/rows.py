@@ -18,9 +18,8 @@ from topi.gpu.compensated import compensated
 from topi.gpu.spreads import MAX_SLOTS, at_least, evaluate
 from topi.gpu.teams import Chip, RowsKernel
 from topi.gpu.tiling import ceil
-from topi.ir import scalar
+from topi.ir import FALSE, ONE, ZERO, Scalar, cast, scalar
 from topi.ir.dtypes import INT64, UINT32, UINT64, is_float
-from topi.ir.scalar import FALSE, ONE, ZERO, Scalar, cast
 from topi.lowering import kernels
 from topi.lowering.core_kernel import Pass, RowReduceKernel
 from topi.lowering.identities import identities

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from topi.gpu.tiling import WARP, ceil, log2
-from topi.ir import INT64, scalar, semantics
-from topi.ir.scalar import ONE, TRUE, Scalar, const, make
+from topi.ir import INT64, ONE, TRUE, Scalar, const, make, scalar, semantics
 from topi.lowering.core_kernel import Pass
 from topi.lowering.kernels import AXES, LENGTH, RecurKernel
 

@@ -17,9 +17,8 @@ import attrs
 from topi.gpu import spreads
 from topi.gpu.spreads import UNKNOWN, Registers, Spread, at_least, bound, volume
 from topi.gpu.tiling import WARP, ceil
-from topi.ir import scalar
+from topi.ir import ONE, TRUE, ZERO, Scalar, const, make, scalar
 from topi.ir.dtypes import INT64, UINT32, UINT64, DType, is_float
-from topi.ir.scalar import ONE, TRUE, ZERO, Scalar, const, make
 from topi.lowering.core_kernel import CoreKernel, Pass, RowReduceKernel
 from topi.lowering.kernels import INNER, Known, MapKernel, Store, parameter, variables
 from topi.lowering.legalize import legalize

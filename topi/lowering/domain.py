@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from topi.ir import Atom, Dim, Scalar, Shape, Tensor, make, ranges, scalar, sizes
-from topi.ir.sizes import Monomial
+from topi.ir import Atom, Dim, Monomial, Scalar, Shape, Tensor, make, ranges, scalar, sizes
 from topi.lowering.kernels import AXES, LENGTH, Scalars, parameter
 
 # The stage's axes that make up OUTER, LENGTH and INNER.

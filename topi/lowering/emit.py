@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from topi.computes.loops import overflow
-from topi.computes.loops.bodies import is_idle
+from topi.computes.loops import is_idle, overflow
 from topi.computes.shapes import along, views
 from topi.ir import Compact, Concat, Loop, Map, Scalar, Shape, Tensor, ranges, scalar, sizes
 from topi.ir.dtypes import BOOL, FLOAT64, INT32

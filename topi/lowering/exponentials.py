@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 
 from topi.computes.elementwise.maths import copysign, where
-from topi.ir import DType, Scalar, scalar
-from topi.ir.dtypes import FLOAT32, INT32
-from topi.ir.scalar import const, make
+from topi.ir import FLOAT32, INT32, DType, Scalar, const, make, scalar
 from topi.lowering.legalize import expanded
 
 LN2 = Fraction(Context(prec=50).ln(2))

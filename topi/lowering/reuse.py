@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from topi.computes.shapes.along import unbroadcast
-from topi.ir import Loop, Map, Scalar, Stage, Tensor, is_float, scalar, sizes
-from topi.ir.loops import is_endless
+from topi.ir import Loop, Map, Scalar, Stage, Tensor, is_endless, is_float, scalar, sizes
 from topi.ir.tensor import MEMORY
 from topi.util.interning import weak_cache
 

@@ -10,8 +10,7 @@ from typing import Any
 
 import attrs
 
-from topi.ir import BOOL, INT64, Loop, Map, Stage, Tensor, graphs, scalar, sizes
-from topi.ir.loops import Combine
+from topi.ir import BOOL, INT64, Combine, Loop, Map, Stage, Tensor, graphs, scalar, sizes
 from topi.lowering.kernels import variables
 from topi.util.interning import postorder
 

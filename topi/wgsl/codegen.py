@@ -11,8 +11,7 @@ from topi.gpu.functions import Source
 from topi.gpu.nests import Nest
 from topi.gpu.printer import block, kernel_file
 from topi.gpu.products import Product
-from topi.ir import BOOL, FLOAT32, FLOAT64, DType, scalar
-from topi.ir.scalar import Scalar, const
+from topi.ir import BOOL, FLOAT32, FLOAT64, DType, Scalar, const, scalar
 from topi.lowering.exponentials import formula
 from topi.lowering.kernels import Kernel, ScanKernel
 from topi.lowering.products import ProductKernel

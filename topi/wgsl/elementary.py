@@ -18,8 +18,7 @@ import numpy as np
 
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maths import copysign, isfinite, isnan, sqrt, where
-from topi.ir import INT64, UINT64, DType
-from topi.ir.scalar import const, make
+from topi.ir import INT64, UINT64, DType, const, make
 from topi.lowering import exponentials
 from topi.lowering.exponentials import LN2, bits_of, by_dtype, float_of, head_and_tail, polynomial
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from topi.gpu.printer import Dialect
-from topi.ir import BOOL, UINT64, DType
-from topi.ir.scalar import Scalar, const
+from topi.ir import BOOL, UINT64, DType, Scalar, const
 
 # These give the same bits whether an integer is signed or not, or else are those of unsigned ones.
 _INFIX = {

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from opdef.definition.declaration import Declaration
+from opdef.definition import Declaration, IncompleteType, unknowns
 from opdef.definition.registry import find, registered_name, stored_name
-from opdef.definition.solver import IncompleteType, unknowns
 from opdef.graph import nodes as graph
 from opdef.graph.nodes import FunctionNode, Node, Transform, VarNode, nodes
 from opdef.graph.text import tokens

@@ -13,8 +13,7 @@ from opdef.interop.dask import loops
 from opdef.interop.dask.splitting import Chunks, Link, Splitting, axes_of, refusal
 from topi.computes.elementwise.maps import as_tensor
 from topi.computes.shapes.along import replaced
-from topi.ir import BOOL, DType, Loop, Scalar, Tensors, TensorType, scalar, sizes
-from topi.ir.stages import Failure
+from topi.ir import BOOL, DType, Failure, Loop, Scalar, Tensors, TensorType, scalar, sizes
 from topi.ir.tensor import Input, Map, Stage, Tensor
 from topi.util.interning import postorder
 

@@ -15,10 +15,7 @@ import attrs
 
 import topi
 from topi.computes.elementwise.maps import apply, broadcast_to, zeros
-from topi.computes.loops.algebra import Binop, totals
-from topi.computes.loops.bodies import remade
-from topi.computes.loops.carry import cast_each
-from topi.computes.loops.modifiers import is_within
+from topi.computes.loops import Binop, cast_each, is_within, remade, totals
 from topi.computes.loops.overflow import SUM_SCALE, watched_components
 from topi.computes.shapes import along
 from topi.ir import BOOL, ONE, TRUE, Dim, Loop, Stage, Tensor, Tensors, Values, make, ranges, scalar

@@ -13,8 +13,7 @@ from opdef.graph.expr import Call, Const, Expr, Function, Item, Tuple, Var
 from opdef.graph.nodes import nodes
 from opdef.ops import shape_of
 from topi.errors import TypeInferenceError, UnsupportedError
-from topi.ir import ANY, INT64, Size, ranges
-from topi.ir.trace import Requirement
+from topi.ir import ANY, INT64, Requirement, Size, ranges
 from topi.util import postorder, trees
 
 Array = np.ndarray[Any, Any]

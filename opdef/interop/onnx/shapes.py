@@ -14,8 +14,7 @@ from opdef.interop.onnx.node import Node, along, arange, cast, converts, formula
 from topi.computes.shapes.along import replaced
 from topi.computes.shapes.views import slice_bounds
 from topi.errors import AttrError, AxisError, TypeInferenceError, UnsupportedError
-from topi.ir import Size, is_float, ranges, sizes
-from topi.ir.types import ANY, as_axes, as_axis
+from topi.ir import ANY, Size, as_axes, as_axis, is_float, ranges, sizes
 
 _FAR = 2**62  # Further than any axis reaches. Exporters write 2**63 - 1 for "to the end".
 _REDUCE: dict[str, Any] = {"none": None, "add": "add", "mul": "multiply"}

@@ -16,8 +16,7 @@ from opdef.api.jit import Jitted, as_input, jit
 from opdef.api.module import Module
 from opdef.api.op import Op
 from opdef.arrays import is_watched
-from opdef.definition.registry import stored_name
-from opdef.definition.schema import fields_of, spelled
+from opdef.definition import fields_of, spelled, stored_name
 from opdef.interop.torch import calls, request
 from opdef.interop.torch.run import library
 from opdef.transforms.deriving import as_callable, name_of

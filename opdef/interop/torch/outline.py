@@ -12,9 +12,8 @@ from opdef.runtime.arguments import Signature, Slot
 from opdef.runtime.executable import Executable
 from opdef.transforms.derived import Recorded
 from topi.errors import ArgumentError, TypeInferenceError, blaming
-from topi.ir import ANY, Atom, Constant, Dim, Map, Tensor, TensorType, sizes, trace
+from topi.ir import ANY, Atom, Constant, Dim, Map, Requirement, Tensor, TensorType, sizes, trace
 from topi.ir.dtypes import ALL_NAMES, FLOAT64, as_dtype, is_float, part_dtype
-from topi.ir.trace import Requirement
 from topi.util import postorder, trees
 
 _TORCH_DTYPES = {getattr(torch, name): name for name in ALL_NAMES}

@@ -11,8 +11,7 @@ import numpy as np
 
 import topi
 from opdef.api.op import define
-from opdef.definition.schema import attr
-from opdef.definition.solver import IncompleteType, Reporter
+from opdef.definition import IncompleteType, Reporter, attr
 from strategies import cpu, cuda
 from strategies.generic import ScanSpec
 from topi.errors import DefinitionError

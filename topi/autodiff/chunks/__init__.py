@@ -14,8 +14,7 @@ from topi.autodiff.chunks.rewrite import in_chunks, split
 from topi.autodiff.marks import variable
 from topi.autodiff.sweep import Cotangents, Sweep, Terms
 from topi.errors import DispatchError
-from topi.ir import Loop, Stage, Tensor, Tensors, sizes, trace
-from topi.ir.assumptions import at_most
+from topi.ir import Loop, Stage, Tensor, Tensors, at_most, sizes, trace
 from topi.lowering.abilities import for_step
 from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_asked
 

@@ -12,8 +12,7 @@ from topi.autodiff.chunks.hoisting import dependents
 from topi.computes.elementwise.maps import mapped
 from topi.computes.loops.bodies import remade
 from topi.computes.shapes import expand_dims, moveaxis, replaced, without
-from topi.ir import Map, Tensor, TensorType, graphs, ranges, scalar, sizes, trace
-from topi.ir.assumptions import at_most, holds
+from topi.ir import Map, Tensor, TensorType, at_most, graphs, holds, ranges, scalar, sizes, trace
 from topi.ir.loops import Loop, Placeholder, Tensors, placeholders
 from topi.ir.stages import Alias, Override
 from topi.lowering.abilities import for_step

@@ -15,8 +15,7 @@ from topi.autodiff.reads import summed_to
 from topi.autodiff.scalars import Adjoint
 from topi.computes import axes
 from topi.computes.elementwise.maps import broadcast_read, zeros
-from topi.computes.loops.algebra import totals
-from topi.computes.loops.bodies import make_loop
+from topi.computes.loops import make_loop, totals
 from topi.computes.shapes.along import part, replaced
 from topi.ir import BOOL, Override, Tensor, Tensors, Values, ranges, scalar, sizes
 

@@ -10,13 +10,10 @@ from topi.autodiff.steps import parts, total_size
 from topi.computes.control import cond
 from topi.computes.elementwise import as_tensor, maths
 from topi.computes.expansions.loops import as_recurrence
-from topi.computes.loops.algebra import Binop, totals
+from topi.computes.loops import Binop, Step, cast_each, make_loop, remade, totals
 from topi.computes.loops.associativity import NOT_YET, counterexample
-from topi.computes.loops.bodies import Step, make_loop, remade
-from topi.computes.loops.carry import cast_each
 from topi.computes.loops.overflow import gates_of, watched_components
-from topi.computes.shapes import moveaxis, part, replaced, reshape
-from topi.computes.shapes.assembly import concatenate
+from topi.computes.shapes import concatenate, moveaxis, part, replaced, reshape
 from topi.ir import Concat, Loop, Map, MatMul, Tensors, Values, ranges, scalar, sizes, trace
 from topi.ir.assumptions import at_most, holds
 from topi.ir.semantics import TRANSCENDENTAL

@@ -7,8 +7,7 @@ from topi.autodiff.batching import Batch
 from topi.autodiff.marks import producer
 from topi.computes.loops.bodies import Step, in_full, make_loop
 from topi.computes.shapes.views import expand_dims
-from topi.ir import Map, Shape, Stage, Tensor, Tensors, graphs, sizes
-from topi.ir.loops import core_type, placeholders
+from topi.ir import Map, Shape, Stage, Tensor, Tensors, core_type, graphs, placeholders, sizes
 from topi.lowering.reuse import is_outer
 from topi.util import postorder
 

@@ -18,10 +18,8 @@ from topi.computes import axes
 from topi.computes.elementwise.maps import formula_of, zeros
 from topi.computes.loops.algebra import totals
 from topi.computes.shapes.along import replaced
-from topi.ir import TRUE, Map, Scalar, Stage, Tensor, graphs, ranges, scalar, sizes
-from topi.ir.assumptions import holds
+from topi.ir import TRUE, Extents, Map, Scalar, Stage, Tensor, graphs, holds, ranges, scalar, sizes
 from topi.ir.loops import Loop, Tensors, placeholders
-from topi.ir.ranges import Extents
 from topi.ir.types import TensorType
 from topi.lowering.schedule import Inapplicable
 from topi.util.interning import postorder

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from topi.autodiff.checkpoints import Chunks
 from topi.computes.elementwise import broadcast_to, maths
 from topi.computes.expansions.grouping import Grouping
-from topi.computes.loops.algebra import latest, put, totals
-from topi.computes.loops.scan import cumsum
+from topi.computes.loops import cumsum, latest, put, totals
 from topi.computes.shapes import along, replaced
 from topi.ir import Loop, Tensor, ranges, scalar
 

@@ -12,10 +12,8 @@ from topi.autodiff.chunks.moves import Moves
 from topi.autodiff.chunks.scales import GATES, MODERATE, WRITES, Border, both_ways, bounded, scaling
 from topi.autodiff.steps import parts
 from topi.computes.elementwise import maths, zeros
-from topi.computes.loops.algebra import totals
-from topi.computes.loops.bodies import make_loop
-from topi.computes.shapes import choose, inserted, moveaxis, positions, replaced, reshape
-from topi.computes.shapes.assembly import stack
+from topi.computes.loops import make_loop, totals
+from topi.computes.shapes import choose, inserted, moveaxis, positions, replaced, reshape, stack
 from topi.ir import Tensor, Tensors, graphs, sizes
 
 Known = Mapping[Tensor, Tensor]  # For tensors of the original step, their values along a chunk.

@@ -6,8 +6,7 @@ from typing import Any, Literal, NamedTuple
 from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import apply, as_tensor, broadcast_shapes, broadcast_to, zeros
 from topi.computes.external import library_order
-from topi.computes.loops.algebra import Binop, put, totals
-from topi.computes.loops.bodies import make_loop
+from topi.computes.loops import Binop, make_loop, put, totals
 from topi.computes.shapes import along, expand_dims, flip, moveaxis, reshape, without
 from topi.errors import UnsupportedError
 from topi.ir import Dim, Loop, Tensor, Tensors, Values, assumptions, ranges, scalar, sizes, trace

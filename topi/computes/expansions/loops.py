@@ -10,13 +10,9 @@ from typing import Any
 from topi.computes.elementwise import as_tensor, broadcast_to, maths, zeros
 from topi.computes.expansions import windows
 from topi.computes.expansions.grouping import Grouping
-from topi.computes.loops import modifiers
-from topi.computes.loops.algebra import Binop
-from topi.computes.loops.bodies import in_full, make_loop, remade
-from topi.computes.loops.carry import at_least, cast_each
+from topi.computes.loops import Binop, at_least, cast_each, in_full, make_loop, modifiers, remade
 from topi.computes.shapes import along, expand_dims, flip, moveaxis, reshape, without
-from topi.ir import Loop, Tensor, Tensors, Values, ranges, sizes
-from topi.ir.scalar import variables
+from topi.ir import Loop, Tensor, Tensors, Values, ranges, sizes, variables
 
 
 def expanded(stage: Loop, in_step: bool = False) -> Tensors:

@@ -13,9 +13,7 @@ import attrs
 
 from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import broadcast_read, broadcast_to, mapped, zeros
-from topi.computes.loops import algebra, overflow
-from topi.computes.loops.algebra import Binop
-from topi.computes.loops.modifiers import is_within
+from topi.computes.loops import Binop, algebra, is_within, overflow
 from topi.computes.selection import bisect
 from topi.computes.shapes import along, expand_dims, replaced, reshape, without
 from topi.errors import RangeError

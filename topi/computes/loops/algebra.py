@@ -10,9 +10,8 @@ from topi.computes.elementwise.maps import broadcast_read, broadcast_to, zeros
 from topi.computes.loops.bodies import make_loop
 from topi.computes.shapes.along import choose, positions, trailing
 from topi.computes.shapes.views import expand_dims, reshape, without
-from topi.ir import Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
+from topi.ir import Combine, Dim, Loop, Map, Scalar, Shape, Tensor, Tensors, Values, ranges, scalar
 from topi.ir.dtypes import BOOL, highest, is_complex, lowest
-from topi.ir.loops import Combine
 
 
 @attrs.frozen(eq=False)

@@ -8,8 +8,7 @@ from topi.computes.elementwise.maps import as_tensor, broadcast_shapes, broadcas
 from topi.computes.loops import carry, modifiers, paired
 from topi.computes.loops.bodies import as_formulas, make_loop, masked
 from topi.computes.loops.carry import UserStep, cast_each
-from topi.computes.shapes import along
-from topi.computes.shapes.assembly import zeros_like
+from topi.computes.shapes import along, zeros_like
 from topi.computes.shapes.views import as_index, expand_dims, without
 from topi.errors import NeedsTensors, TraceError, TypeInferenceError, blaming
 from topi.ir import ZERO, Scalar, Shape, Tensor, TensorType, as_axis, hints, sizes

@@ -13,8 +13,7 @@ from topi.computes.loops.algebra import Binop
 from topi.computes.loops.carry import cast_each, leafwise, split_binop
 from topi.computes.loops.monoid import Monoid, asked_dtypes, per_component
 from topi.computes.loops.paired import on_parts
-from topi.computes.shapes import along, expand_dims, without
-from topi.computes.shapes.assembly import concatenate
+from topi.computes.shapes import along, concatenate, expand_dims, without
 from topi.errors import RangeError, TypeInferenceError
 from topi.ir import DType, Tensor, as_axis, sizes
 from topi.ir.dtypes import BOOL, INT64, highest, is_integer, lowest

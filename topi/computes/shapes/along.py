@@ -7,9 +7,8 @@ from topi.computes.elementwise import maths
 from topi.computes.elementwise.maps import broadcast_read, mapped
 from topi.computes.shapes.views import expand_dims, reshape
 from topi.errors import BoundsError, OpdefError
-from topi.ir import Dim, Map, Scalar, Shape, Tensor, Values, ranges, scalar, sizes
+from topi.ir import Dim, Failure, Map, Scalar, Shape, Tensor, Values, ranges, scalar, sizes
 from topi.ir.scalar import ReadMode
-from topi.ir.stages import Failure
 
 T = TypeVar("T", bound=Tensor | Scalar)
 

@@ -8,9 +8,8 @@ import numpy as np
 from topi.computes.elementwise import maps, maths
 from topi.computes.elementwise.maps import as_tensor, broadcast_read, is_listed, mapped
 from topi.errors import AxisError, BoundsError, TraceError, TypeInferenceError
-from topi.ir import Dim, Map, Scalar, Size, Tensor, hints, ranges, scalar, sizes, trace
+from topi.ir import Dim, Map, Scalar, Size, Tensor, as_axes, hints, ranges, scalar, sizes, trace
 from topi.ir.dtypes import FLOAT64, INT64, UINT64, is_integer
-from topi.ir.types import as_axes
 
 _MAX_MAPS = 12  # The most maps that are looked through, from an index back to an `arange`.
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from topi.cpu.kernels.tasks import STARVED, Task
-from topi.cpu.llvm.builder import POINTER, Value, Variable
-from topi.cpu.llvm.memory import BYTE, Array, copy
+from topi.cpu.llvm import BYTE, POINTER, Array, Value, Variable, copy
 from topi.ir import BOOL, INT64, UINT64
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64

@@ -12,8 +12,7 @@ from functools import partial, reduce
 from topi.cpu.kernels.frame import Frame, Values, is_unit
 from topi.cpu.kernels.tasks import Range, Task
 from topi.cpu.llvm import Array, Value, Variables, transposed
-from topi.ir import BOOL, scalar
-from topi.ir.scalar import TRUE, ZERO, Scalar, variables
+from topi.ir import BOOL, TRUE, ZERO, Scalar, scalar, variables
 from topi.lowering.kernels import AXES, LENGTH, RecurKernel, ScanKernel, Store, roots_of, stride
 from topi.lowering.keyed_kernels import KeyedKernel, WindowKernel
 

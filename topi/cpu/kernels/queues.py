@@ -16,8 +16,7 @@ from topi.cpu.kernels.heap import Block, HashTable, Heap
 from topi.cpu.kernels.loops import side_by_side
 from topi.cpu.kernels.tasks import Task
 from topi.cpu.kernels.windows import Windows
-from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import BYTE, Array, Record, copy
+from topi.cpu.llvm import BYTE, Array, Record, Value, Variable, Variables, copy
 from topi.ir import scalar
 from topi.ir.dtypes import BOOL, INT64, lowest
 from topi.lowering.kernels import INNER, LENGTH, parameter, variables

@@ -6,8 +6,7 @@ from topi.cpu.kernels.frame import Frame, Values
 from topi.cpu.kernels.heap import HashTable, Heap, is_below
 from topi.cpu.kernels.loops import step_roots, sweep, take_step
 from topi.cpu.kernels.tasks import Range, Task
-from topi.cpu.llvm.builder import Value, Variable, Variables
-from topi.cpu.llvm.memory import BYTE, CACHE_LINE, Record, copy
+from topi.cpu.llvm import BYTE, CACHE_LINE, Record, Value, Variable, Variables, copy
 from topi.ir import BOOL, scalar
 from topi.lowering.kernels import INNER, LENGTH, OUTER, Scalars, parameter, roots_of, stride
 from topi.lowering.keyed_kernels import SLOT, KeyedKernel

@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 
 from topi.backend import Place
 from topi.cpu.kernels.tasks import SHARED_WORDS, STARVED, TICKET
-from topi.cpu.llvm import INT32, POINTER, Array, Builder, Value, Variable
-from topi.cpu.llvm.modules import defining, linked
+from topi.cpu.llvm import INT32, POINTER, Array, Builder, Value, Variable, defining, linked
 from topi.cpu.runtime import scratch
 from topi.cpu.runtime.threads import MAX_THREADS
 from topi.ir import BOOL, INT64

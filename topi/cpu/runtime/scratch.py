@@ -5,8 +5,7 @@ buffers of a chain. A block begins with its size. A worker keeps its blocks from
 caller takes spare ones and returns them after the call, so a thread that ends leaves none behind.
 """
 
-from topi.cpu.llvm import POINTER, Array, Builder, Value, Variable
-from topi.cpu.llvm.modules import defining
+from topi.cpu.llvm import POINTER, Array, Builder, Value, Variable, defining
 from topi.ir import BOOL, INT64, UINT64
 
 _SPARES = 64
