@@ -148,11 +148,8 @@ class Function(FunctionNode):
 
 def _bound_sizes(params: Sequence[Var], args: Sequence[Expr]) -> dict[Atom, Dim]:
     """Map each size that `params` name to its value in `args`. Raise if an arg's type is wrong."""
-    typed = [
-        (param, type_of(arg))
-        for param, arg in zip(params, args)
-        if arg.closed and not any(unknowns(param.type))
-    ]
+    known = [(x, arg) for x, arg in zip(params, args) if not any(unknowns(x.type))]
+    typed = [(param, type_of(arg)) for param, arg in known if arg.closed]
     bound = named_sizes([param.type for param, _ in typed], [given for _, given in typed])
 
     def expected(n: Any) -> Any:

@@ -65,11 +65,7 @@ class CallNode(Node):
     """A call of `op` on `args`, with None for an input left out. `location` is the user's line."""
 
     def __init__(
-        self,
-        op: Declaration,
-        args: Sequence[Any | None],
-        attrs: Any,
-        location: Location | None = None,
+        self, op: Declaration, args: Sequence[Any], attrs: Any, location: Location | None = None
     ) -> None:
         super().__init__(x for x in args if x is not None)
         self.op: Any = op  # An `Op`.

@@ -20,11 +20,8 @@ def as_arrays(executable: Executable, inputs: Sequence[Any], target: Any) -> Seq
         given = executable.bind(inputs, target)
         arrays = given.arrays(by_value=True)
         traced, _ = executable.specialization(given, arrays)
-        scans = [
-            x
-            for x in traced.record.owners
-            if isinstance(x, Loop) and x.on_scalars and x.num_running
-        ]
+        loops = (x for x in traced.record.owners if isinstance(x, Loop))
+        scans = [x for x in loops if x.on_scalars and x.num_running]
         for name, value, tensor in zip(given.names, given.values, traced.inputs):
             wide = is_frame(value) and value.shape[1] > 1
             if wide and any(same_shape(scan.shape, (tensor.size,)) for scan in scans):

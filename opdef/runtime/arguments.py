@@ -102,11 +102,8 @@ class Signature:
             for axis in (k for k, letter in enumerate(layout) if letter == "s"):
                 self._strides += [(number, axis, *self._size(number, "strides", axis).leaves)]  # type: ignore[list-item]
         self.names = {atom for t in self.types for n in t.shape for atom in sizes.leaves(n)}
-        self._dims = [
-            (number, axis, n, sizes.as_atom(n))
-            for number, type_ in enumerate(self.types)
-            for axis, n in enumerate(type_.shape)
-        ]
+        axes = ((k, *pair) for k, x in enumerate(self.types) for pair in enumerate(x.shape))
+        self._dims = [(number, axis, n, sizes.as_atom(n)) for number, axis, n in axes]
         self._dims.sort(key=lambda dim: isinstance(dim[2], Size) and dim[3] is None)
 
     def _size(self, number: int, what: str, axis: int) -> Size:

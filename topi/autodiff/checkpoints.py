@@ -11,7 +11,7 @@ from topi.autodiff.steps import BackwardStep, parts
 from topi.autodiff.sweep import Sweep, Terms
 from topi.computes.elementwise import broadcast_to, mapped, maths, zeros
 from topi.computes.loops import make_loop, reduction
-from topi.computes.shapes.views import expand_dims, without
+from topi.computes.shapes.views import expand_dims, squeeze, without
 from topi.ir import Dim, Loop, Map, Shape, Tensor, Tensors, ranges, scalar, sizes
 
 CHUNK = 16  # The most steps between checkpoints, and the most series in a group.
@@ -30,7 +30,7 @@ class Chunks:
     def __init__(self, stage: Loop, grouped: int | None, size: int = 0) -> None:
         self.stage, self.axis, self.ndim = stage, stage.axis, len(stage.shape)
         self.axes = [k for k in (grouped, stage.axis) if k is not None]
-        self._time = self.axis, self.ndim + len(self.axes) - 1  # The walked axis, once it is split.
+        self.time = self.axis, self.ndim + len(self.axes) - 1  # The walked axis, once it is split.
         most = size or CHUNK
         counts = {k: sizes.floordiv(stage.shape[k] + most - 1, most) for k in self.axes}
         self.outer = tuple(counts.get(k, n) for k, n in enumerate(stage.shape))
@@ -85,13 +85,9 @@ class Chunks:
     def split_state(self, x: Tensor) -> Tensor:
         """`split`, for a tensor without the loop's own axis. Each series gets its own copy."""
         whole = self.split(expand_dims(x, self.axis))
-        key = tuple(0 if k in self._time else slice(None) for k in range(whole.ndim))
+        key = tuple(0 if k in self.time else slice(None) for k in range(whole.ndim))
         shape = (*without(self.outer, [self.axis]), *self.inner[:-1], *x.shape[self.ndim - 1 :])
         return broadcast_to(whole[key], shape)
-
-    def joined_state(self, x: Tensor) -> Tensor:
-        """Undo `split_state`, but keep the axis that the loop walks, with length one."""
-        return self.joined(expand_dims(x, self._time), self.axes[:-1])
 
     def real(self, axes: Sequence[int], spare: int = 0) -> Tensor:
         """Return a mask of chunk positions, false in padding and the last `spare` on `axes`."""
@@ -165,5 +161,5 @@ def gradient(step: BackwardStep, sweep: Sweep) -> Terms:
     backward = make_loop(retreat_chunk, carry, walked, chunks.outer, axis, reverse=True)
     each, finals = parts(backward.outputs, len(pooled))
     each = [chunks.joined(g, [axis] if pools else chunks.axes) for pools, g in zip(pooled, each)]
-    finals = [chunks.joined_state(g)[(slice(None),) * axis + (0, ...)] for g in finals]
+    finals = [squeeze(chunks.joined(expand_dims(g, chunks.time), groups), axis) for g in finals]
     return step.terms(finals[: len(carried)], finals[len(carried) :], each)

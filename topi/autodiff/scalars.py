@@ -118,9 +118,7 @@ def _share(a: Scalar, b: Scalar) -> Any:
 
 
 def _by_base(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:
-    if b.op == "const" and b.value == 2:
-        return times(g, b * a)
-    return times(g, times(b, a ** (b - 1)))
+    return times(g, b * a if b.op == "const" and b.value == 2 else times(b, a ** (b - 1)))
 
 
 def _by_exponent(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> Any:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy.typing import NDArray
 
 from topi.backend import Launch, Place
 from topi.cpu import scheduling
@@ -73,11 +73,7 @@ class Recorder(CpuBackend):
         return self._names.setdefault(source, f"@kernel.{len(self._names)}")
 
     def object_file(
-        self,
-        name: str,
-        arena_bytes: int,
-        num_inputs: int,
-        constants: Sequence[np.ndarray[Any, Any]],
+        self, name: str, arena_bytes: int, num_inputs: int, constants: Sequence[NDArray[Any]]
     ) -> ObjectFile:
         """Compile the calls as function `name`. Array order: arena, inputs, constants, outputs."""
         sizes = arena_bytes, self._scratch_bytes, self._buffer_bytes

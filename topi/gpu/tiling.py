@@ -74,11 +74,8 @@ def map_grid(kernel: Kernel, parameters: Sequence[int], threads: int, items: int
     """
     outer, length, inner = parameters[:3]
     height, packs = outer * length, ceil(inner, items)
-    transposes = height > 1 and any(
-        known_value(down, parameters) in (1, -1)
-        and known_value(right, parameters) not in (-1, 0, 1)
-        for down, right in _strides(kernel)
-    )
+    steps = ([known_value(x, parameters) for x in pair] for pair in _strides(kernel))
+    transposes = height > 1 and any(y in (1, -1) and x not in (-1, 0, 1) for y, x in steps)
     across = log2(min(packs, (4 if items > 1 else 16) if transposes else threads))
     tiles, groups = ceil(packs, 1 << across), ceil(height, threads >> across)
     return Grid(across_log2=across, tiles=tiles, groups=groups)

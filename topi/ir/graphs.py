@@ -13,14 +13,14 @@ from topi.ir.tensor import Map, Stage, Tensor
 from topi.ir.types import TensorType
 from topi.util.interning import postorder
 
+Test = Callable[[Stage], bool]
+
 
 def stage_of(x: Tensor | Stage) -> Stage:
     return x.stage if isinstance(x, Tensor) else x
 
 
-def walk(
-    results: Iterable[Tensor], is_leaf: Callable[[Stage], bool] = lambda _: False
-) -> Iterator[Stage]:
+def walk(results: Iterable[Tensor], is_leaf: Test = lambda _: False) -> Iterator[Stage]:
     """Yield each stage that `results` need, after its `references`. The walk stops at a leaf."""
     ends = (x.stage for x in results)
     return postorder(ends, lambda s: () if is_leaf(s) else map(stage_of, s.references))
@@ -36,9 +36,7 @@ def through_maps(tensors: Iterable[Tensor], depth: int) -> set[Tensor]:
 
 
 def substitute(
-    results: Iterable[Tensor],
-    values: Mapping[Tensor, Tensor],
-    is_leaf: Callable[[Stage], bool] = lambda _: False,
+    results: Iterable[Tensor], values: Mapping[Tensor, Tensor], is_leaf: Test = lambda _: False
 ) -> tuple[Tensor, ...]:
     """Rebuild `results` with each key of `values` replaced by its value, a tensor of equal type.
 
@@ -65,7 +63,7 @@ class Rewriter:
     done: dict[Any, Any] = attrs.Factory(dict)
     outputs: dict[Any, Sequence[Tensor]] = attrs.Factory(dict)
     sizes: dict[Atom, Dim] | None = None
-    is_leaf: Callable[[Stage], bool] = lambda _: False
+    is_leaf: Test = lambda _: False
     rule: Callable[[Stage], Sequence[Tensor] | None] | None = None
 
     def __call__(self, results: Iterable[Tensor]) -> tuple[Tensor, ...]:

@@ -46,9 +46,7 @@ def extents_of(shape: Shape) -> Extents:
 
 def nonnegative(dim: Dim, extents: Extents | None = None) -> bool:
     """Whether `dim >= 0` is provable, given sizes of 0 or more and indices within `extents`."""
-    if isinstance(dim, int):
-        return dim >= 0
-    return _remembered(_is_proved, dim, extents or {})
+    return dim >= 0 if isinstance(dim, int) else _remembered(_is_proved, dim, extents or {})
 
 
 def _is_proved(dim: Size, extents: Extents) -> bool:

@@ -11,13 +11,11 @@ from topi.ir.dtypes import FLOAT32, DType, is_float, is_half, is_integer
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 
 # Not correctly rounded, so their last bits differ from target to target.
-TRANSCENDENTAL = frozenset(
-    {
-        *("exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "power", "erf"),
-        *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
-        *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "lgamma"),
-    }
-)
+TRANSCENDENTAL = {
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "power", "erf"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "lgamma"),
+}
 
 
 def convert(x: Any, dtype: DType) -> Any:

@@ -378,11 +378,7 @@ ARITHMETIC: dict[str, Callable[..., Dim]] = {
 
 # NumPy's name for the operation of each compound atom.
 UFUNCS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
-_ON_INTS: dict[str, Callable[[Any, Any], Any]] = {
-    "//": lambda a, b: a // b if b else 0,
-    "min": min,
-    "max": max,
-}
+_ON_INTS: dict[str, Any] = {"//": lambda a, b: a // b if b else 0, "min": min, "max": max}
 
 
 def evaluate(

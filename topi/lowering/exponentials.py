@@ -152,10 +152,4 @@ def _log1p(x: Any) -> Any:
     return copysign(log_at_edges(total, log_of_parts(k, where(k == 0, x, t), lost)), x)
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "exp": _exp,
-    "expm1": _expm1,
-    "tanh": _tanh,
-    "log": _log,
-    "log1p": _log1p,
-}
+FUNCTIONS = {"exp": _exp, "expm1": _expm1, "tanh": _tanh, "log": _log, "log1p": _log1p}

@@ -15,10 +15,7 @@ from topi.util import postorder, trees
 
 
 def traced_as(
-    name: str,
-    schedule: BaseSchedule | None,
-    compute: Callable[[Sequence[Any]], Any],
-    inputs: Sequence[Any],
+    name: str, schedule: BaseSchedule | None, compute: Callable[..., Any], inputs: Sequence[Any]
 ) -> Any:
     """Trace `compute(inputs)`, and label its stages with `name` and `schedule`.
 

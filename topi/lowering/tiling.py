@@ -27,6 +27,8 @@ from topi.util.interning import intern, postorder
 
 _FEWEST_COLUMNS = PANEL // 2  # With fewer, most of a panel would be padding.
 _View = tuple[Tensor, int, tuple[int, ...]]  # A constant, an offset into it, and strides.
+Axes = Sequence[int]
+Writes = Sequence[Write]
 
 
 def with_tiles(
@@ -98,12 +100,7 @@ def with_tiles(
 
 
 def _lowered(
-    domain: Domain,
-    shape: Shape,
-    batch: Sequence[int],
-    values: Scalars,
-    writes: Sequence[Write],
-    *spans: Sequence[int],
+    domain: Domain, shape: Shape, batch: Axes, values: Scalars, writes: Writes, *spans: Axes
 ) -> Side:
     """Lower the `values` and `writes` of one matrix of the product, an operand or the result.
 

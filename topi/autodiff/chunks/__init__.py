@@ -1,7 +1,7 @@
 """Loops with more parallelism: in chunks of steps, blocks of `columns`, or stretches of `folds`.
 
-For chunks, `moves` recognises the step, `algebra` has the products of one chunk, and `rewrite`
-makes a loop of those. This module chooses when to use them, which by default is in a gradient.
+For chunks, `moves` recognises the step, `algebra` has the products of one chunk, `scales` keeps
+those in range, and `rewrite` makes a loop of them. This module chooses when to use each form.
 """
 
 from topi.autodiff.checkpoints import Chunks
@@ -52,12 +52,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     """Return (input, cotangent) pairs from the chunked form. None to differentiate step by step."""
     if stage.chunked or sweep.in_step or not any(x.ndim == 2 for x in stage.update):
         return None
-    ends_unused = all(g is None for g in cotangents[len(stage.emit) :])
-    if (
-        stage.keys is not None
-        and ends_unused
-        and all(is_zero(x.at((0,) * x.ndim)) for x in stage.start)
-    ):
+    from_zero = all(is_zero(x.at((0,) * x.ndim)) for x in stage.start)
+    if stage.is_regrouped and from_zero and all(g is None for g in cotangents[len(stage.emit) :]):
         return None  # Its expansion resets the state within chunks, which need no padding.
     emitted = {y: g for y, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
     asked, record = schedule_asked(stage), trace.current()
@@ -79,9 +75,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
 
 def _joined(chunks: Chunks, g: Tensor, x: Tensor) -> Tensor:
     """Give the cotangent `g` the shape of `x`, if it is that of an element cut into chunks."""
-    if g.ndim == x.ndim:
-        return g
-    return chunks.joined(g, [k for k in chunks.axes if not sizes.same(x.shape[k], 1)])
+    long = (k for k in chunks.axes if not sizes.same(x.shape[k], 1))
+    return g if g.ndim == x.ndim else chunks.joined(g, [*long])
 
 
 def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunks]:

@@ -24,6 +24,7 @@ _SMALLEST_TASK = 128  # Elements. For fewer, claiming a task costs more than the
 _BALANCE = 0.8  # The least share of the threads' time that a division into whole rows must use.
 _PART_WORDS = 10  # The words in a part's description that come before its operands.
 _LINE = 8  # Words in a cache line.
+Cutter = Callable[[Launch, int], Partition]  # It is given the most threads.
 
 
 class _Part(NamedTuple):
@@ -55,11 +56,7 @@ class Blocks(NamedTuple):
 
 
 def divide(
-    launches: Sequence[Launch],
-    rows: int,
-    streams: bool,
-    partition: Callable[[Launch, int], Partition],
-    limit: int,
+    launches: Sequence[Launch], rows: int, streams: bool, partition: Cutter, limit: int
 ) -> Blocks | None:
     """Cut a chain into blocks for up to `limit` threads. None if its parts run better apart."""
     if any(x.kernel.schedule and x.kernel.schedule.threads for x in launches):

@@ -196,7 +196,9 @@ class Product:
     def _pack_left(self, frame: Frame, rows: Span, terms: Span) -> Panel | None:
         """Pack the left side's `rows` and `terms` in a panel. None if it can be read in place."""
         side, along = self.kernel.left, self.tiles.along[0]
-        plain = all(map(_is_contiguous, side.values)) and not (side.runs[1] or side.stores)
+        loads = all(x.op == "load" and x.args[1] is TRUE for x in side.values)
+        contiguous = loads and all(stride(x.args[0], ALONG[-1]) is scalar.ONE for x in side.values)
+        plain = contiguous and not (side.runs[1] or side.stores)
         if plain or self.tiles.fills * buffer_stride(side, ALONG[-1]):
             return None
         shape = (GROUP, self.most) if along else (self.most, GROUP + _SPARE)
@@ -279,8 +281,3 @@ class Product:
             for vector, line, place in panels.visit(frame, result, (rows, columns), 1, lanes):
                 summed = sums.load(line * self.sums.pitch + place, lanes)
                 vector.given(state=[summed]).store(kernel.stores)
-
-
-def _is_contiguous(x: Scalar) -> bool:
-    """Whether `x` is a plain load that is contiguous along the terms."""
-    return x.op == "load" and x.args[1] is TRUE and stride(x.args[0], ALONG[-1]) is scalar.ONE

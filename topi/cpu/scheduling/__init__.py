@@ -44,12 +44,8 @@ def settled(cut: Partition) -> Schedule:
     """Describe the choices in the partition `cut` as a user's `Schedule`."""
     loops, name = cut.loops, _NAMES.get(cut.loops.algorithm)
     if isinstance(loops.algorithm, Tiled) and not (shape := loops.algorithm.tiles).thin:
-        return Schedule(
-            threads=cut.threads,
-            tile_rows=shape.rows,
-            tile_vectors=shape.vectors,
-            block_columns=shape.columns,
-        )
+        tile: Any = {"tile_rows": shape.rows, "tile_vectors": shape.vectors}
+        return Schedule(threads=cut.threads, block_columns=shape.columns, **tile)
     return Schedule(
         algorithm="tiled" if name == "prefix" and loops.tile else name,
         lanes=loops.width if name and loops.width in (4, 8, 16, 32) else None,

@@ -44,7 +44,7 @@ _TRANSPOSE = 3  # What transposing a vector costs, in the same unit.
 def of_product(kernel: ProductKernel, request: Request) -> Partition:
     """The tiles and tasks of a product that is a kernel of its own."""
     extents = kernel.extents(request.parameters)
-    tiles = _tiles(kernel, extents, request.parameters, request.machine, request.asked)
+    tiles = _tiles(kernel, extents, request)
     if kernel.packed and PANEL % (tiles.vectors * tiles.lanes):
         raise Inapplicable(f"a constant is packed {PANEL} columns wide, which a tile must divide")
     loops = Loops(Tiled(tiles), tiles.lanes, kernel.axes, gap=_gap(kernel, request.parameters))
@@ -103,8 +103,7 @@ def in_blocks(kernel: CoreKernel, request: Request) -> AlongCores:
         assert isinstance(part.kernel, ProductKernel)
         nested = all(part is not x for x in own)
         rows = series if takes_series(part) and not nested else extents[0]
-        given = request.parameters, request.machine, request.asked, nested or request.length > 1
-        tiles = _tiles(part.kernel, (rows, *extents[1:]), *given)
+        tiles = _tiles(part.kernel, (rows, *extents[1:]), request, nested or request.length > 1)
         if request.outer * request.inner > 1:
             return Tiled(tiles)
         # A single series would leave the other threads idle.
@@ -151,24 +150,18 @@ def _shapes(kernel: ProductKernel, vector_bytes: int) -> list[tuple[int, int]]:
     ] or [(1, 1)]
 
 
-def _tiles(
-    kernel: ProductKernel,
-    extents: Ints,
-    parameters: Ints,
-    machine: Machine,
-    asked: Schedule,
-    repeats: bool = False,
-) -> Tiles:
-    """The tiles that waste least on these rows, columns and depth, or those `asked` for.
+def _tiles(kernel: ProductKernel, extents: Ints, request: Request, repeats: bool = False) -> Tiles:
+    """The tiles that waste least on these rows, columns and depth, or those that were asked for.
 
     A pass `repeats` if its loop has several steps.
     """
+    parameters, machine, asked = request.parameters, request.machine, request.asked
     (height, width, depth), lanes = extents, _lanes(kernel, machine.vector_bytes)
     ahead = kernel.steady and repeats and width * depth <= _MOST_AHEAD
     may_stream = not (kernel.packed or ahead or asked.options.keys() - {"threads"})
     is_narrow = width <= thin.MAX_ROWS < height and depth >= lanes
     if may_stream and is_narrow and _can_stream(kernel.left):
-        swapped = _tiles(kernel.transposed(), (width, height, depth), parameters, machine, asked)
+        swapped = _tiles(kernel.transposed(), (width, height, depth), request)
         return swapped._replace(swapped=True)
 
     def lead(side: Side, lines: int) -> float:
