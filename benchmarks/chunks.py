@@ -35,6 +35,7 @@ def cases() -> Iterator[Case]:
         *others, gate, beta = layers.random_inputs(step, 2, 1024, 8, 64)
         inputs = *others, torch.exp(-8 * torch.rand_like(gate)), beta
         yield _beside_chunks(step, inputs, "2 × 1,024 × 8, state 64², gates down to e⁻⁸")
+    yield _packed()
     yield from _one_series()
 
 
@@ -46,6 +47,30 @@ def _beside_chunks(step, inputs, setting: str) -> Case:
     exact = _both_passes(chunked[64], [x.double() for x in inputs])
     name = f"{step.__name__}, {setting}, both passes"
     return Case(name, ours, theirs, 2.5, expected=exact, rtol=1e-3, atol=5e-3)
+
+
+def _packed() -> Case:
+    """Five sequences, each with its own states. Their lengths suit the peer, which cannot pad."""
+    lengths = [320, 704, 64, 512, 448]
+    keys = np.repeat(np.arange(5), lengths)[None, :, None]
+    state, *data = layers.random_inputs(layers.gated_delta, 1, 2048, 4, 128)
+    inputs = [state[:, None].repeat(1, 5, 1, 1, 1), *data]
+
+    def step(S, x):
+        return layers.gated_delta(S, *x)
+
+    def ours(S, q, k, v, gate, beta):
+        data = q, k, v, gate, beta
+        return topi.recur(step, S, data, axis=1, loop_ndim=3, by=keys, num_groups=5)[::-1]
+
+    def theirs(S, *data):
+        pieces = zip(S.unbind(1), *(x.split(lengths, 1) for x in data))
+        ys, finals = zip(*(by_hand.gated_delta(*piece, size=64) for piece in pieces))
+        return torch.cat(ys, 1), torch.stack(finals, 1)
+
+    name = "gated_delta, 5 packed sequences of 2,048 in all × 4, state 128², both passes"
+    peer = {"PyTorch by 64": _both_passes(theirs, inputs)}
+    return Case(name, _both_passes(opdef.to_torch(ours), inputs), peer, rtol=1e-3, atol=5e-3)
 
 
 def _both_passes(layer, inputs):

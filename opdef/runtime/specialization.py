@@ -1,7 +1,7 @@
 """A function traced and lowered for one signature and target, and the sizes that it serves."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
 from topi.ir import Atom, Compact, Concat, Constant, Dim, Extern, Map, Stage, Tensor, ranges, sizes
 from topi.ir.loops import Loop, has_formulas
-from topi.ir.trace import Check, equalities
+from topi.ir.trace import Check, Draft, equalities
 from topi.lowering import interleaving, reuse, scheduled
 from topi.lowering.abilities import for_backend
 from topi.lowering.products import ProductKernel
@@ -192,9 +192,11 @@ class Specializer:
                 failure = error
                 continue
             # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
-            equal = equalities(found.record.requirements, names)
-            merged = ranges.solve(equal, names, found.assumed)
-            return trace(pinned, merged) if len(merged) > len(found.assumed) else found
+            while True:
+                equal = equalities(found.record.requirements, names)
+                if len(merged := ranges.solve(equal, names, found.assumed)) == len(found.assumed):
+                    return found
+                found = trace(pinned, merged)
         if free.keys() <= pinned.keys() or isinstance(failure, TraceError):
             raise failure
         # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy,
@@ -214,8 +216,9 @@ class Specializer:
         as_of = dispatch.now() if self.as_of is None else self.as_of
         record = Dispatching(kind, pinned=pinned, target=self.target, as_of=as_of, values=values)
         record.may_speculate, asked = may_speculate, set[Atom]()
+        record.mergeable, result = (values.keys() & self.signature.free) - assumed.keys(), None
         try:
-            with setting(sizes.asked, asked), record.active(), self.guarded():
+            with suppress(Draft), setting(sizes.asked, asked), record.active(), self.guarded():
                 inputs = self.signature.tensors(assumed)
                 result = result_tensors(self.fn(*trees.unflatten(self.structure, inputs)))
         except Exception as error:

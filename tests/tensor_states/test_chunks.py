@@ -139,6 +139,22 @@ def test_more_tokens_need_no_more_code_and_a_state_in_sixteen(step):
     assert 0 < scratch[1] - scratch[0] <= 1.1 * (320 - 64) / 16 * found[0][0, 0].nbytes
 
 
+def test_chunks_are_derived_once_and_for_sizes_that_agree(monkeypatch, small):
+    derived, in_chunks = [], chunks.in_chunks
+    monkeypatch.setattr(chunks, "in_chunks", lambda *xs: derived.append(1) or in_chunks(*xs))
+    inputs, cotangents, loop = case(layers.retnet, 9)
+    with opdef.Target("generic"):
+        close(
+            ours(layers.layer(layers.retnet), inputs, cotangents)[0],
+            theirs(loop, inputs, cotangents)[1],
+        )
+        assert len(derived) == 1
+        with pytest.raises(opdef.TypeInferenceError, match="do not broadcast"):
+            ours(
+                layers.layer(layers.retnet), [*inputs[:3], inputs[3][:, :8], inputs[4]], cotangents
+            )
+
+
 def delta(S, x):
     return layers.gated_delta(S, *x)
 

@@ -67,6 +67,10 @@ def equalities(checks: Iterable[Check], names: Set[Atom]) -> list[tuple[Dim, Dim
     return [(x.left, x.right) for x in equal if x.leaves <= names]
 
 
+class Draft(BaseException):
+    """Ends a trace that has to be made again anyway, because it found some sizes to be equal."""
+
+
 @attrs.define
 class Trace:
     """The record of tracing one graph or one call. `kind` is the back end's, if there is one."""
@@ -89,10 +93,16 @@ class Trace:
     # When a check fails, the call runs again from a trace that may not speculate.
     may_speculate: bool = True
     speculates: bool = False
+    mergeable: Set[Atom] = frozenset()  # If some of these sizes are equal, it is a `Draft`.
 
     @property
     def on_gpu(self) -> bool:
         return self.kind not in ("cpu", "generic")
+
+    def end_if_draft(self) -> None:
+        """Call this before costly work, which would be lost."""
+        if ranges.solve(equalities(self.requirements, self.mergeable), self.mergeable, {}):
+            raise Draft
 
     def note(self, text: str) -> None:
         """Have `explain` tell of a choice that was made for a loop of the current `label`."""

@@ -57,6 +57,7 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
         return None  # Its expansion resets the state within chunks, which need no padding.
     emitted = {y: g for y, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
     asked, record = schedule_asked(stage), trace.current()
+    record.end_if_draft()
     with record.labelled(str(record.owners.get(stage, ""))):
         try:
             used = stage.replace(emit=tuple(stage.emit[k] for k in emitted))

@@ -86,9 +86,10 @@ def _on_diagonal(term: Term, k: sizes.Atom, extents: Extents) -> Term | None:
     factors, at = term.factors, sizes.of_atom(k)
     while tests := _formulas(x for x in scalar.walk(factors) if x.dtype.kind != "f"):
         factors = scalar.replace(factors, tests)
-    for i in (i for i, n in extents.items() if i is not k and holds(n, "==", extents[k])):
+    for i in (i for i in extents if i is not k):
         beyond = at + sizes.of_atom(i) + 1  # It stands for any index above the other one.
-        if all(any(map(is_zero, scalar.substituted(factors, {x: beyond}))) for x in (i, k)):
+        apart = (scalar.substituted(factors, {x: beyond}) for x in (i, k))
+        if all(any(map(is_zero, x)) for x in apart) and holds(extents[i], "==", extents[k]):
             return Term(scalar.substituted(factors, {k: sizes.of_atom(i)}), term.guard)
     return None
 

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from topi.computes.elementwise import maths
+from topi.computes.elementwise import apply, maths
 from topi.computes.shapes.along import provided
 from topi.ir import Override, Tensor, Tensors, scalar
 
@@ -31,10 +31,10 @@ def power(exponent: int, x: Any) -> Any:
 
 def flushed(x: Any, exponent: int) -> Any:
     """`x`, with 0 wherever it is under that power of two."""
-    return maths.where(abs(x) < power(exponent, x), 0, x)
+    return apply(lambda x: maths.where(abs(x) < power(exponent, x), 0, x), [x])
 
 
-def bounded(x: Tensor, most: int = MODERATE, size: Tensor | None = None) -> Any:
+def bounded(x: Any, most: int = MODERATE, size: Tensor | None = None) -> Any:
     """A copy of `x` that fails if it, or the given `size`, is NaN or over 2 to the power `most`."""
     moderate = abs(x if size is None else size) <= power(most, x)
     return provided(moderate, x, "a value is too large for chunks")
@@ -45,7 +45,7 @@ Change = Callable[[Tensor], Tensor] | None
 
 def scaling(exponent: int, most: int = FINITE) -> Change:
     """The change that multiplies by a power of two, and checks that the result is `bounded`."""
-    return lambda x: bounded(x * power(exponent, x), most)
+    return lambda x: apply(lambda x: bounded(x * power(exponent, x), most), [x])
 
 
 def both_ways(x: Tensor, forward: Change = None, backward: Change = None) -> Any:
@@ -69,4 +69,4 @@ class Border:
 
     def left(self, x: Tensor) -> Any:
         """The result `x`, which has the whole scale, outside the border."""
-        return both_ways(x, scaling(-self.total), bounded)
+        return both_ways(x, scaling(-self.total), scaling(0, MODERATE))
