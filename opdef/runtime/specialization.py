@@ -15,9 +15,9 @@ from strategies.target import backend_for
 from topi.autodiff.chunks import rearranged
 from topi.computes.elementwise.promotion import check_fits
 from topi.errors import DispatchError, OpdefError, TraceError, TypeInferenceError, UnsupportedError
-from topi.ir import Atom, Compact, Concat, Constant, Dim, Extern, Map, Stage, Tensor, ranges, sizes
+from topi.ir import Atom, Compact, Concat, Constant, Dim, Extern, Map, Stage, Tensor, sizes
 from topi.ir.loops import Loop, has_formulas
-from topi.ir.trace import Check, Draft, equalities
+from topi.ir.trace import Check, Draft
 from topi.lowering import interleaving, reuse, scheduled
 from topi.lowering.abilities import for_backend
 from topi.lowering.products import ProductKernel
@@ -31,6 +31,7 @@ _TOO_MANY = (
     "keyword-only argument, use a loop such as topi.recur, or write x.shape[0] for len(x)"
 )
 Checks = dict[Check, frozenset[Atom]]  # Each with its `leaves`, which are slow to work out.
+Lengths = dict[Atom, int]
 
 
 class Lowered:
@@ -62,7 +63,7 @@ class Lowered:
         self.uploads: dict[Hashable, list[Any]] = {}  # The constants, per device.
 
 
-def run_checks(checks: Checks, values: dict[Atom, int]) -> None:
+def run_checks(checks: Checks, values: Lengths) -> None:
     """Run each of `checks` for whose sizes there are `values`."""
     for check, leaves in checks.items():
         if leaves <= values.keys():
@@ -87,7 +88,7 @@ class Specialization:
     result: Any
     specializer: "Specializer"
 
-    def cautious(self, values: dict[Atom, int]) -> "Specialization":
+    def cautious(self, values: Lengths) -> "Specialization":
         """A specialization of the same function that serves `values`, and does not speculate."""
         return self.specializer.serving(values, may_speculate=False)
 
@@ -128,7 +129,7 @@ class Specialization:
             kind += " (through the host)" * backend_for(self.record.target).host_externs
         return f"{kind}: {owners}" if (owners := _owners(self.record, stages)) else kind
 
-    def serves(self, values: dict[Atom, int]) -> bool:
+    def serves(self, values: Lengths) -> bool:
         """Whether a call with these sizes may run this trace's program."""
         if any(values[atom] != sizes.evaluate(n, values) for atom, n in self.assumed.items()):
             return False
@@ -160,12 +161,12 @@ class Specializer:
     guarded: Callable[[], AbstractContextManager[None]]
     known: list[Specialization] = attrs.Factory(list)
 
-    def serving(self, values: dict[Atom, int], may_speculate: bool = True) -> Specialization:
+    def serving(self, values: Lengths, may_speculate: bool = True) -> Specialization:
         """Find a specialization that serves the sizes `values`, or trace one."""
         known = [x for x in self.known if x.record.may_speculate == may_speculate]
         if found := next((x for x in known if x.serves(values)), None):
             return found
-        new = self._specialize(values, partial(self._trace, values, may_speculate))
+        new = self._specialize(values, partial(self._trace, values, may_speculate, True))
         dims = (n for stage in new.record.owners for n in stage.dims)
         for atom in set().union(*map(sizes.leaves, dims)) - self.signature.names:
             if atom.op == "name" and not atom.label.startswith("?"):
@@ -176,11 +177,9 @@ class Specializer:
         self.known = [x for x in self.known if x not in known[: 1 - _MAX_KNOWN]] + [new]
         return new
 
-    def _specialize(
-        self, values: dict[Atom, int], trace: Callable[..., Specialization]
-    ) -> Specialization:
+    def _specialize(self, values: Lengths, trace: Callable[..., Specialization]) -> Specialization:
         """Call `trace(pinned, assumed)` with as few assumptions about sizes as `values` allow."""
-        names, pinned = self.signature.names, dict[Atom, int]()
+        pinned = Lengths()
         free = {atom: values[atom] for atom in self.signature.free if atom in values}
         ones = {atom: 1 for atom, n in free.items() if n == 1}
         for assumed in [{}, ones] if ones else [{}]:
@@ -192,11 +191,8 @@ class Specializer:
                 failure = error
                 continue
             # Where two sizes must be equal, saying so lets their axes merge and their stages fuse.
-            while True:
-                equal = equalities(found.record.requirements, names)
-                if len(merged := ranges.solve(equal, names, found.assumed)) == len(found.assumed):
-                    return found
-                found = trace(pinned, merged)
+            merged = found.record.merged(self.signature.names, found.assumed)
+            return trace(pinned, merged) if len(merged) > len(found.assumed) else found
         if free.keys() <= pinned.keys() or isinstance(failure, TraceError):
             raise failure
         # With plain numbers for sizes, a length that merely came out as 1 broadcasts, as in NumPy,
@@ -209,14 +205,15 @@ class Specializer:
             raise
 
     def _trace(
-        self, values: dict[Atom, int], may_speculate: bool, pinned: dict[Atom, int], assumed: Any
+        self, values: Lengths, may_speculate: bool, may_draft: bool, pinned: Lengths, assumed: Any
     ) -> Specialization:
         """Trace `fn`. If Python asks for the value of a size, add it to `pinned`, and try again."""
         kind, assumed = backend_for(self.target).kind, assumed | pinned
         as_of = dispatch.now() if self.as_of is None else self.as_of
         record = Dispatching(kind, pinned=pinned, target=self.target, as_of=as_of, values=values)
         record.may_speculate, asked = may_speculate, set[Atom]()
-        record.mergeable, result = (values.keys() & self.signature.free) - assumed.keys(), None
+        record.mergeable = self.signature.names - assumed.keys() if may_draft else frozenset()
+        again, result = partial(self._trace, values, may_speculate), Draft
         try:
             with suppress(Draft), setting(sizes.asked, asked), record.active(), self.guarded():
                 inputs = self.signature.tensors(assumed)
@@ -230,6 +227,10 @@ class Specializer:
                 raise
         else:
             run_checks({check: check.leaves for check in record.requirements}, values)
-            return Specialization(self.signature, assumed, record, inputs, result, self)
+            if result is not Draft:
+                return Specialization(self.signature, assumed, record, inputs, result, self)
+            with suppress(Exception):  # The rest of `fn` may fail with merged sizes alone.
+                return again(True, pinned, record.merged(self.signature.names, assumed))
+            return again(False, pinned, assumed)
         pinned.update(new)
-        return self._trace(values, may_speculate, pinned, assumed)
+        return again(may_draft, pinned, assumed)

@@ -1,5 +1,6 @@
 """The chunked form of a matrix recurrence, against plain loops in PyTorch."""
 
+import math
 import random
 
 import numpy as np
@@ -153,6 +154,27 @@ def test_chunks_are_derived_once_and_for_sizes_that_agree(monkeypatch, small):
             ours(
                 layers.layer(layers.retnet), [*inputs[:3], inputs[3][:, :8], inputs[4]], cotangents
             )
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda g, k, rate: k - rate * g,
+        lambda g, k, rate: g / math.sqrt(k.shape[1]),
+        lambda g, k, rate: g + sum(range(k.shape[1])) + k.shape[0].bit_length(),
+    ],
+    ids=["broadcast", "float", "int"],
+)
+def test_code_after_a_gradient_may_broadcast_or_ask_for_a_size(after):
+    def loss(k, v, S):
+        return topi.recur(
+            lambda S, x: (S + x[0][:, None] * x[1], x[0] @ S), S, (k, v), 0, loop_ndim=1
+        )[1].sum()
+
+    k, v, S, rate = (np.random.default_rng(0).random(x) for x in ((5, 3), (5, 3), (3, 3), (1, 3)))
+    with opdef.Target("generic"):
+        whole = opdef.jit(lambda k, v, S, rate: after(opdef.grad(loss)(k, v, S), k, rate))
+        same(whole(k, v, S, rate), after(opdef.grad(loss)(k, v, S), k, rate), 1e-12)
 
 
 def delta(S, x):

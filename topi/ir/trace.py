@@ -101,8 +101,12 @@ class Trace:
 
     def end_if_draft(self) -> None:
         """Call this before costly work, which would be lost."""
-        if ranges.solve(equalities(self.requirements, self.mergeable), self.mergeable, {}):
+        if self.merged(self.mergeable, {}):
             raise Draft
+
+    def merged(self, names: Set[Atom], known: dict[Atom, Dim]) -> dict[Atom, Dim]:
+        """Extend `known` with each of `names` that is required to equal other sizes."""
+        return ranges.solve(equalities(self.requirements, names), names, known)
 
     def note(self, text: str) -> None:
         """Have `explain` tell of a choice that was made for a loop of the current `label`."""
