@@ -94,12 +94,8 @@ class _Node:
     def beyond_element(self) -> set[Tensor]:
         """The tensors that the kernel may read at another position than the current element's."""
         size = sizes.product(self.stage.dims)
-        return {
-            x
-            for root in self._roots
-            for x, flat in root.reads.items()
-            if not flat or root.final or not sizes.same(x.size, size)
-        }
+        reads = ((x, flat and not r.final) for r in self._roots for x, flat in r.reads.items())
+        return {x for x, flat in reads if not (flat and sizes.same(x.size, size))}
 
 
 def _fits(stage: Stage, step: KernelStep) -> bool:

@@ -56,13 +56,9 @@ class Program:
                     return False
             return read < write or (read == write and in_lockstep(self.steps[read], source, result))
 
-        return frozenset(
-            (source.stage.number, number)
-            for source in last_read
-            if isinstance(source.stage, Input)
-            for number, result in enumerate(self.results)
-            if not may_share(source, result)
-        )
+        inputs = [(x.stage.number, x) for x in last_read if isinstance(x.stage, Input)]
+        results = list(enumerate(self.results))
+        return frozenset((j, k) for j, x in inputs for k, y in results if not may_share(x, y))
 
 
 class Abilities(Protocol):

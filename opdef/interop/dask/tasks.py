@@ -135,12 +135,8 @@ class Tasks:
     def _add(self, role: str, parts: Any, grid: Chunks, build: Callable[[Block], Any]) -> str:
         """Add and name a layer, with a task per block of `grid` that runs what `build` traces."""
         name, task = self._layer_name(role, parts, grid), cache(partial(self._task, grid))
-        ends = [
-            (axis, reverse, filled(cuts, reverse)[0])
-            for axis, cuts in enumerate(grid)
-            for reverse in (False, True)
-            if len(cuts) > 1
-        ]
+        split = [(axis, cuts) for axis, cuts in enumerate(grid) if len(cuts) > 1]
+        ends = [(k, back, filled(cuts, back)[0]) for k, cuts in split for back in (False, True)]
         layer = {}
         for at in _filled_blocks(grid):
             edges = frozenset((axis, reverse) for axis, reverse, end in ends if at[axis] == end)
