@@ -69,6 +69,28 @@ def test_each_sequence_has_its_own_states(step, layout, groups, reverse):
     close(found, expected(*given, reverse))
 
 
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("groups", [None, 3])
+def test_a_schedule_takes_the_forward_pass_in_chunks(groups):
+    def compute(S, q, k, v, gate, beta):
+        options = {"loop_ndim": 3, "by": KEYS["shuffled"][:, :, None], "num_groups": groups}
+        data = q, k, v, gate, beta
+        final, y = topi.recur(lambda S, x: layers.gated_delta(S, *x), S, data, 1, **options)
+        return (y,) if final is None else (y, final)
+
+    op, arrays = opdef.define(compute), [x.numpy() for x in case(layers.gated_delta, groups)[0]]
+
+    @op.register_strategy("cpu")
+    def _(attrs, inputs, out_type, target):
+        strategy = opdef.OpStrategy()
+        strategy.add_implementation(compute, schedule=topi.cpu.Schedule(algorithm="chunked"))
+        return strategy
+
+    chunked = opdef.jit(lambda *xs: op(*xs))
+    close(chunked(*arrays), opdef.jit(compute)(*arrays))
+    assert "it runs in chunks of" in chunked.explain()
+
+
 @pytest.mark.sweep(6)
 def test_every_target(target):
     given = layers.gla, KEYS["in order"], *case(layers.gla, 4)

@@ -36,7 +36,7 @@ def for_backend(
 ) -> graphs.Rewriter:
     """Return a rewriter of `results` into stages that the classes in `kernels` can run.
 
-    The rule `rearranged` may give another form to each loop that has no keys or window.
+    The rule `rearranged` may give another form to each loop.
     """
     repeated = _repeated_loops(results)
 
@@ -56,7 +56,7 @@ def for_backend(
             return narrowed
         if (simpler := for_step(as_formulas(stage, keep_marks=False), final=True)) is not stage:
             return simpler.outputs
-        if not stage.is_regrouped and (outputs := repeated.get(stage) or rearranged(stage)):
+        if outputs := (not stage.is_regrouped and repeated.get(stage)) or rearranged(stage):
             return outputs
         expands = _needs_expanding(stage) and _kernel_class(stage) not in kernels
         return expanded(stage) if expands else None

@@ -19,12 +19,16 @@ from topi.lowering.abilities import for_step
 from topi.lowering.schedule import BaseSchedule, Inapplicable, schedule_asked
 
 _SHORTEST = 32  # The fewest steps, rows and columns for which chunks pay.
+_GAVE_WAY = "a value is NaN or too large for chunks, sequences are short, or CUDA captures a graph"
 
 
 def rearranged(stage: Stage) -> Tensors | None:
     """Compute the outputs of `stage` as its schedule asks, or with more parallelism. Else None."""
     assert isinstance(stage, Loop)
     asked, record = schedule_asked(stage), trace.current()
+    forced = asked.options.get("algorithm") == "chunked"
+    if stage.is_regrouped and (not forced or _resets(stage, stage.outputs)):
+        return None
     if stage.combine and not record.on_gpu and asked.options.keys() == {"threads"}:
         return in_stretches(stage, forced=False)  # A number of threads must change no bit.
     with record.labelled(str(record.label)):  # The new stages have no schedule.
@@ -35,7 +39,7 @@ def rearranged(stage: Stage) -> Tensors | None:
             return in_stretches(stage, forced=bool(asked.options))
         if not asked.options:
             return in_blocks(stage)
-        if asked.options.get("algorithm") != "chunked" or stage.on_scalars or stage.combine:
+        if not forced or stage.on_scalars or stage.combine:
             return None
         try:
             moves, chunks = _planned(stage, asked, "it runs")
@@ -52,9 +56,8 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
     """Return (input, cotangent) pairs from the chunked form. None to differentiate step by step."""
     if stage.chunked or sweep.in_step or not any(x.ndim == 2 for x in stage.update):
         return None
-    from_zero = all(is_zero(x.at((0,) * x.ndim)) for x in stage.start)
-    if stage.is_regrouped and from_zero and all(g is None for g in cotangents[len(stage.emit) :]):
-        return None  # Its expansion resets the state within chunks, which need no padding.
+    if stage.is_regrouped and _resets(stage, cotangents):
+        return None
     emitted = {y: g for y, g in enumerate(cotangents[: len(stage.emit)]) if g is not None}
     asked, record = schedule_asked(stage), trace.current()
     record.end_if_draft()
@@ -74,6 +77,12 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms | None:
         return iter([(x, _joined(chunks, g, x)) for x, g in terms])
 
 
+def _resets(stage: Loop, used: Cotangents) -> bool:
+    """Whether a loop by key, with these outputs `used`, can reset its state within chunks."""
+    from_zero = all(is_zero(x.at((0,) * x.ndim)) for x in stage.start)
+    return from_zero and all(y is None for y in used[len(stage.emit) :])
+
+
 def _joined(chunks: Chunks, g: Tensor, x: Tensor) -> Tensor:
     """Give the cotangent `g` the shape of `x`, if it is that of an element cut into chunks."""
     long = (k for k in chunks.axes if not sizes.same(x.shape[k], 1))
@@ -87,7 +96,7 @@ def _planned(stage: Loop, asked: BaseSchedule, doing: str) -> tuple[Moves, Chunk
     if algorithm == "sequential":
         raise Inapplicable("its schedule asks for that")
     if not record.may_speculate:
-        raise Inapplicable("a value is NaN or too large for chunks, or a CUDA graph is captured")
+        raise Inapplicable(_GAVE_WAY)
     if len(matrices) != 1 or (new := stage.update[matrices[0]]).ndim > 2 or new.dtype.kind != "f":
         raise Inapplicable("its state is not one matrix of floats beside vectors and scalars")
     lengths = *new.shape, stage.shape[stage.axis]
