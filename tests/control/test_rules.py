@@ -271,3 +271,39 @@ def test_check_compares_a_loop_with_its_reference():
 
     report = str(opdef.check(halved, np.array([0.5, 3.0, 100.0])))
     assert "no fault found" in report and "a stage would have" not in report
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("same_rows", [False, True])
+@pytest.mark.parametrize("width", [0, 3])
+def test_the_gradient_of_one_ragged_sum_after_another(same_rows, width, quick_target):
+    def summed(x, starts, stops):
+        def element(i, j):
+            k = topi.reduce_axis((starts[i], stops[i]))
+            return topi.sum(x[k, j], axis=k)
+
+        return topi.compute(x.shape, element)
+
+    def loss(x, a, b, c, d):
+        return (summed(summed(x, a, b), *((a, b) if same_rows else (c, d))) ** 2).sum()
+
+    x = np.random.default_rng(0).standard_normal((5, width))
+    bounds = np.array([[0, 1, 2, 0, 4], [4, 3, 2, 5, 5], [1, 0, 3, 2, 2], [3, 1, 5, 2, 4]])
+    first, second = (
+        ((a[:, None] <= np.arange(5)) & (np.arange(5) < b[:, None])).astype(float)
+        for a, b in (bounds[:2], bounds[:2] if same_rows else bounds[2:])
+    )
+    both = second @ first
+    same(run(opdef.jit(opdef.grad(loss)), x, *bounds), 2 * both.T @ both @ x, 1e-9)
+
+
+def test_the_gradient_of_two_loops_with_one_limit_that_take_different_steps():
+    def shrunk(x, limit):
+        def element(i):
+            return topi.while_loop(lambda v: v > limit, lambda v: v / 2, x[i], max_steps=50)
+
+        return topi.compute(x.shape, element)
+
+    x = np.array([1000.0, 3.0, 0.5])
+    gradient = opdef.jit(opdef.grad(lambda x: shrunk(shrunk(x, 2.0), 0.6).sum()))
+    same(gradient(x), np.array([2.0**-11, 2.0**-3, 1.0]))

@@ -26,7 +26,7 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         )
     # The maps along the axis are made anew, so it is their own inputs that get the cotangents.
     broadcasts = [] if ragged else [x.stage for x in stage.elements]
-    behind = graphs.walk(stage.elements) if endless else broadcasts
+    behind = graphs.walk(stage.elements, _is_loop) if endless else broadcasts
     maps = [x for x in behind if isinstance(x, Map) and axis < len(x.shape)]
     maps = [x for x in maps if sizes.same(x.shape[axis], length)]
     shorter: dict[Stage, Tensors] = {}
@@ -36,11 +36,15 @@ def gradient(stage: Loop, cotangents: Cotangents, sweep: Sweep) -> Terms:
         shorter = {x: x.replace(shape=along.replaced(x.shape, axis, length)).outputs for x in maps}
     past = along.positions(len(stage.shape), axis, length) >= expand_dims(counts, axis)
     shape = along.replaced(stage.shape, axis, length)
-    elements = (*graphs.Rewriter(outputs=shorter)(stage.elements), past)
+    elements = (*graphs.Rewriter(outputs=shorter, is_leaf=_is_loop)(stage.elements), past)
     changes = {"shape": shape, "elements": elements, "finished": None, "skips": len(elements) - 1}
     plain = remade(stage, lambda state, x: stage.step(state, x[:-1]), stage.on_scalars, **changes)
     inputs = (x for part in (stage, *maps) for x in part.inputs if x.stage not in maps)
     return sweep.through(plain.outputs, cotangents, inputs)
+
+
+def _is_loop(stage: Stage) -> bool:
+    return isinstance(stage, Loop)  # An earlier loop keeps its own length, and so do its elements.
 
 
 def _steps_taken(stage: Loop) -> Tensor:
