@@ -28,9 +28,8 @@ class Packed(Chunks):
         blank = broadcast_to(scalar.const(-1), replaced(at.shape, axis, count * size))
         self.origins = put(blank, axis, self.slots, at)
         super().__init__(stage.replace(shape=replaced(stage.shape, axis, count * size)), None, size)
-        keys = maths.where(
-            self.real([]), self.split(grouping.keys if stage.positional else series), -1
-        )
+        keys = self.split(grouping.keys if stage.positional else series)
+        keys = maths.where(self.real([]), keys, -1)
         self.keys = broadcast_to(totals("maximum", keys, [keys.ndim - 1]), self.outer)
 
     def split(self, x: Tensor) -> Tensor:

@@ -68,27 +68,23 @@ def alternatives(
     others += [Schedule(lanes=n) for n in lanes]
     others += [Schedule(tile=n) for n in sizes if min(n, usual.tile or 0) < parameters[1]]
     others += [Schedule(threads=n) for n in (1, limit) if n != usual.threads]
-    forms = [Schedule(algorithm=name) for name in ("chunked", "tiled", "sequential")]
     is_tall = isinstance(kernel, ScanKernel) and parameters[1] > parameters[2] > 1
-    forms = forms if isinstance(kernel, CoreKernel) else [Schedule(algorithm="tiled")] * is_tall
-    return [*applicable(others, settle), *forms]
+    has_core = isinstance(kernel, CoreKernel)
+    forms = ["chunked", "tiled", "sequential"] if has_core else ["tiled"] * is_tall
+    return [*applicable(others, settle), *(Schedule(algorithm=name) for name in forms)]
 
 
 def _kept(
-    kernel: Kernel, parameters: Sequence[int], machine: Machine, limit: int, asked: Schedule
+    kernel: Any, parameters: Sequence[int], machine: Machine, limit: int, asked: Schedule
 ) -> Partition:
     """Return the partition that obeys the schedule `asked`, or raise `Inapplicable`."""
     request = Request(kernel, parameters, machine, min(limit, asked.threads or limit), asked)
-    cut = _PARTITIONERS.get(type(kernel), _of_loop)(kernel, request)
+    own = _PARTITIONERS.get(type(kernel))  # Scans, compactions and recurrences have none.
+    cut = own(kernel, request) if own else along_rows(request) or in_order(kernel, request)
     if asked is not _DEFAULT and request.length:
         require_kept(asked, settled(cut), "algorithm", "lanes", "tile")
     gap = not cut.loops.gap and _gap(request, cut.loops)
     return cut._replace(loops=cut.loops._replace(gap=gap)) if gap else cut
-
-
-def _of_loop(kernel: Any, request: Request) -> Partition:
-    """Partition a scan, a reduction, a compaction or a recurrence."""
-    return along_rows(request) or in_order(kernel, request)
 
 
 def _gap(request: Request, loops: Loops) -> int:
