@@ -22,8 +22,9 @@ _INVERSE = 56  # The exponent of the scale of an inverse, whose terms have two p
 
 
 class Gates(NamedTuple):
-    """A chunk's `gates`, of shape (steps, width), or None, whose products are scaled.
+    """A chunk's `gates`, of shape (steps, width), or None if the step has none.
 
+    Their products are scaled by 2 to the power `exponent`.
     Each method takes a moment: 0 is before step t, 1 is after it, and 2 is the end of the chunk.
     """
 
