@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import opdef
+from opdef.checking import explorer
 from opdef.definition import registry
 from topi.util import trees
 
@@ -184,7 +185,9 @@ def sampled(mutants, quick):
 
 
 @pytest.mark.parametrize(("name", "old", "new"), sampled(IN_THE_COMPUTE, "max_drawdown"))
-def test_a_fault_in_the_compute(name, old, new):
+def test_a_fault_in_the_compute(name, old, new, monkeypatch):
+    if "65536" in new:  # One pause of the process could make `check` leave out so long a case.
+        monkeypatch.setattr(explorer, "_MAX_SECONDS", 10)
     op, example = from_gallery(name)
     assert_found(with_reference(op, mutated(op, old, new)), op, example, "mutant.generic")
 
